@@ -1,0 +1,1 @@
+"""Bytes: files, checksums, the sorted table and staged writes. Nothing here knows of tensors."""

@@ -1,0 +1,58 @@
+"""How long work tells its caller how far it is. The library itself draws nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+_listener: ContextVar[Callable[[str, int, int], None] | None] = ContextVar("listener", default=None)
+_current: ContextVar[Task | None] = ContextVar("task", default=None)
+
+
+class Task:
+    def __init__(self, label: str, total: int) -> None:
+        self.label, self.total, self.done = label, total, 0
+        self.listener = _listener.get()
+        self.cancelled = False
+
+
+@contextmanager
+def progress(callback: Callable[[str, int, int], None]) -> Iterator[None]:
+    """Call `callback(label, bytes_done, bytes_in_all)` as work inside the block advances, from any thread."""
+    token = _listener.set(callback)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
+
+
+@contextmanager
+def task(label: str, total: int) -> Iterator[None]:
+    """Count the tensor bytes read inside the block. An inner task counts towards the outer one."""
+    if _current.get():
+        yield
+        return
+    state = Task(label, total)
+    token = _current.set(state)
+    try:
+        yield
+    finally:
+        _current.reset(token)
+        if state.listener:
+            state.listener(label, total, total)
+
+
+def cancel() -> None:
+    """Make the current task's other threads stop at their next read."""
+    if state := _current.get():
+        state.cancelled = True
+
+
+def advance(count: int) -> None:
+    if state := _current.get():
+        if state.cancelled:
+            raise InterruptedError("cancelled")
+        if state.listener:
+            state.done += count
+            state.listener(state.label, min(state.done, state.total - 1), state.total)

@@ -1,0 +1,31 @@
+"""What a file is, judged by its content."""
+
+from __future__ import annotations
+
+import re
+from typing import Literal
+
+from tfckpt._io.accidents import archive_kind
+from tfckpt._io.files import File
+
+TABLE_MAGIC = bytes.fromhex("57fb808b247547db")
+
+Kind = Literal["table", "zip", "hdf5", "safetensors", "state", "other"]
+
+_STATE = re.compile(rb"^\W*(all_)?model_checkpoint_paths?\s*:", re.MULTILINE)
+
+
+def kind_of(file: File) -> Kind:
+    with file.open() as reader:
+        head = bytes(reader.read(0, min(512, reader.size)))
+        if reader.size >= 48 and reader.read(reader.size - 8, 8) == TABLE_MAGIC and not archive_kind(head):
+            return "table"
+    if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+        return "zip"
+    if head.startswith(b"\x89HDF\r\n\x1a\n"):
+        return "hdf5"
+    if head[4:9] == b"\0\0\0\0{":
+        return "safetensors"
+    if _STATE.search(head.replace(b"\0", b"")):  # Notepad's UTF-16 too
+        return "state"
+    return "other"

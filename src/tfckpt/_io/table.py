@@ -1,0 +1,162 @@
+"""Reading the sorted table that holds a V2 index, or a whole V1 checkpoint.
+
+    file     data blocks, metaindex block, index block, footer
+    footer   metaindex handle, index handle, zeros up to 40 bytes, 8 magic bytes
+    handle   varint offset, varint size (without the trailer)
+    block    records, uint32 restart offsets, uint32 restart count
+    trailer  type byte (0 plain, 1 Snappy), masked CRC32C of the block and that byte
+    record   varint shared key bytes, varint new key bytes, varint value bytes, new key bytes, value
+
+The index block has one record per data block: a key no lower than the block's last, and its handle.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tfckpt._io import limits
+from tfckpt._io.accidents import accident
+from tfckpt._io.crc import crc32c, mask, masked_crc32c
+from tfckpt._io.files import File, Reader
+from tfckpt._io.sniff import TABLE_MAGIC
+from tfckpt._io.wire import Bytes, read_varint
+from tfckpt.errors import CorruptError, UnsupportedError
+
+FOOTER_BYTES = 48
+TRAILER_BYTES = 5
+_PIECE = 512 << 10
+
+
+class Handle(NamedTuple):
+    offset: int
+    size: int
+
+
+class Table:
+    """The index of a table. Blocks are read on demand, and every one is checksummed."""
+
+    def __init__(self, file: File) -> None:
+        self.file = file
+        self.last_keys: list[bytes] = []
+        self.handles: list[Handle] = []
+        with file.open() as reader:
+            self.metaindex, index = self._footer(reader)
+            block = self.block(reader, index)
+        end = 0
+        for key, start, stop in self.records(block):
+            handle = self._handle(block[start:stop], 0)[0]
+            if handle.offset < end or handle.offset + handle.size + TRAILER_BYTES > index.offset:
+                raise self.damage("its table lists blocks that overlap")
+            end = handle.offset + handle.size + TRAILER_BYTES
+            self.last_keys.append(key)
+            self.handles.append(handle)
+        if not self.handles:
+            raise self.damage("its table lists no blocks")
+
+    def damage(self, cause: str) -> CorruptError:
+        return CorruptError(accident(self.file) or f"is damaged: {cause}; copy it again", file=self.file)
+
+    def _footer(self, reader: Reader) -> tuple[Handle, Handle]:
+        footer = reader.read(reader.size - FOOTER_BYTES, FOOTER_BYTES) if reader.size >= FOOTER_BYTES else b""
+        if not footer.endswith(TABLE_MAGIC):
+            raise self.damage("it does not end as a checkpoint does, so it may be cut short")
+        metaindex, position = self._handle(footer, 0)
+        return metaindex, self._handle(footer, position)[0]
+
+    def _handle(self, buffer: Bytes, position: int) -> tuple[Handle, int]:
+        try:
+            offset, position = read_varint(buffer, position)
+            size, position = read_varint(buffer, position)
+        except IndexError:
+            raise self.damage("a block's address cannot be read") from None
+        return Handle(offset, size), position
+
+    def _bad_checksum(self, handle: Handle) -> CorruptError:
+        return self.damage(f"the block at byte {handle.offset:,} fails its checksum")
+
+    def block(self, reader: Reader, handle: Handle) -> bytes:
+        """A block's contents, checksummed and decompressed."""
+        offset, size = handle
+        if offset + size + TRAILER_BYTES > reader.size:
+            raise self.damage(f"the block at byte {offset:,} ends past the end of the file")
+        stored = memoryview(reader.read(offset, size + TRAILER_BYTES))
+        if masked_crc32c(stored[: size + 1]) != int.from_bytes(stored[size + 1 :], "little"):
+            raise self._bad_checksum(handle)
+        if stored[size] == 0:
+            return bytes(stored[:size])
+        if stored[size] == 1:
+            return self._unsnap(stored[:size])
+        raise UnsupportedError(f"uses unknown compression type {stored[size]}", file=self.file)
+
+    def check_block(self, reader: Reader, handle: Handle) -> None:
+        """Checksum a block of any size in bounded memory."""
+        end, crc = handle.offset + handle.size + 1, 0
+        buffer = memoryview(bytearray(_PIECE))
+        for offset in range(handle.offset, end, _PIECE):
+            piece = buffer[: end - offset]
+            reader.read_into(piece, offset)
+            crc = crc32c(piece, crc)
+        if mask(crc) != int.from_bytes(reader.read(end, 4), "little"):
+            raise self._bad_checksum(handle)
+
+    def _unsnap(self, stored: memoryview) -> bytes:
+        import cramjam
+
+        try:
+            if read_varint(stored, 0)[0] > limits.SNAPPY_RATIO * len(stored):
+                raise self.damage("a compressed block claims more than it can hold")
+            return bytes(cramjam.snappy.decompress_raw(bytes(stored)))
+        except (IndexError, cramjam.DecompressionError):
+            raise self.damage("a block cannot be decompressed") from None
+
+    def records(self, block: bytes) -> Iterator[tuple[bytes, int, int]]:
+        """(key, start, end) of each record in a whole block."""
+        end = len(block) - 4 - 4 * int.from_bytes(block[-4:], "little")
+        if end < 0:
+            raise self.damage("a block has more restart points than bytes")
+        return self.leading_records(block, end)
+
+    def leading_records(self, head: bytes, end: int) -> Iterator[tuple[bytes, int, int]]:
+        """The records that end by `end`. Only the keys of those that are consumed need be in `head`."""
+        position, key, budget = 0, b"", limits.KEY_RATIO * end
+        try:
+            while position < end:
+                shared, fresh, size = head[position], head[position + 1], head[position + 2]
+                if shared | fresh | size < 0x80:
+                    position += 3
+                else:
+                    shared, position = read_varint(head, position)
+                    fresh, position = read_varint(head, position)
+                    size, position = read_varint(head, position)
+                    budget -= shared
+                    if shared + fresh > limits.NAME_BYTES or budget < 0:
+                        raise UnsupportedError(
+                            f"has keys beyond the limit of {limits.NAME_BYTES:,} bytes each", file=self.file
+                        )
+                start = position + fresh
+                if shared > len(key) or start + size > end:
+                    raise IndexError
+                key = key[:shared] + head[position:start]
+                position = start + size
+                yield key, start, position
+        except IndexError:
+            raise self.damage("a record overruns its block") from None
+
+    def items(self) -> Iterator[tuple[bytes, bytes]]:
+        """Every key and value, in order."""
+        previous = None
+        with self.file.open() as reader:
+            for handle in self.handles:
+                block = self.block(reader, handle)
+                for key, start, end in self.records(block):
+                    if previous is not None and key <= previous:
+                        raise self.damage("its keys are out of order")
+                    previous = key
+                    yield key, block[start:end]
+
+    def handle_for(self, key: bytes) -> Handle | None:
+        """The only block that can hold the key."""
+        position = bisect_left(self.last_keys, key)
+        return self.handles[position] if position < len(self.handles) else None

@@ -1,0 +1,35 @@
+"""Late imports: listing a checkpoint takes less time than importing NumPy."""
+
+from __future__ import annotations
+
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from tfckpt.errors import UnsupportedError
+
+__all__ = ["Array", "extra", "np"]
+
+
+class _LateNumpy:
+    def __getattr__(self, name: str) -> Any:
+        value = getattr(importlib.import_module("numpy"), name)
+        setattr(self, name, value)
+        return value
+
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    Array: TypeAlias = np.ndarray[Any, Any]
+else:
+    np = _LateNumpy()
+    Array = Any
+
+
+def extra(module: str, name: str, purpose: str) -> ModuleType:
+    """Import a module that comes with the optional extra `name`, or say what to install."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise UnsupportedError(f"{purpose} needs {module}: pip install 'tfckpt[{name}]'") from error

@@ -1,0 +1,61 @@
+"""Matching and suggesting names. They come from files, so they may hold any bytes."""
+
+from __future__ import annotations
+
+import fnmatch
+import re
+from collections.abc import Iterable
+
+_SHORTLIST = 200
+
+
+def decode(raw: bytes) -> str:
+    """A name as text; bytes that are not UTF-8 survive the round trip."""
+    return raw.decode("utf-8", "surrogateescape")
+
+
+def encode(name: str) -> bytes:
+    return name.encode("utf-8", "surrogateescape")
+
+
+def matches(name: str, pattern: str) -> bool:
+    """Whether the pattern is the name, one of its scopes, or a glob that covers it."""
+    return name == pattern or name.startswith(pattern.rstrip("/") + "/") or fnmatch.fnmatchcase(name, pattern)
+
+
+def natural(name: str) -> list[tuple[int, int, str]]:
+    """A sort key under which layer_2 comes before layer_10."""
+    parts = re.split(r"([0-9]{1,18})", name)
+    return [(0, int(part), "") if i % 2 else (1, 0, part) for i, part in enumerate(parts)]
+
+
+def nearest(wanted: str, names: Iterable[str], count: int = 3) -> list[str]:
+    """The names most like `wanted`, best first."""
+    import difflib
+    import heapq
+
+    low = wanted.lower()
+    pairs = {low[i : i + 2] for i in range(len(low))}
+
+    def overlap(name: str) -> tuple[int, int]:
+        lower = name.lower()
+        return sum(pair in lower for pair in pairs), -len(name)
+
+    def likeness(name: str) -> float:
+        return (low in name.lower()) + difflib.SequenceMatcher(None, low[:200], name.lower()[:200]).ratio()
+
+    # difflib alone takes many seconds on 100,000 names.
+    return sorted(heapq.nlargest(_SHORTLIST, names, key=overlap), key=likeness, reverse=True)[:count]
+
+
+def suggest(wanted: str, names: Iterable[str]) -> str:
+    """The tail of an error message: `; nearest: 'a', 'b'`, or nothing when there are no names."""
+    near = nearest(wanted, names)
+    return f"; nearest: {quoted(near)}" if near else ""
+
+
+def quoted(names: Iterable[str], limit: int = 5) -> str:
+    """`'a', 'b' and 7 more`."""
+    listed = list(names)
+    more = f" and {len(listed) - limit:,} more" if len(listed) > limit else ""
+    return ", ".join(map(repr, listed[:limit])) + more
