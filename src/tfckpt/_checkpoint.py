@@ -1,0 +1,173 @@
+"""`Contents` is what every format reads into and every edit and writer consumes. `Checkpoint` is its public face."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import Any
+
+from tfckpt import _names
+from tfckpt._graph.graph import Graph
+from tfckpt._graph.objects import OBJECT_GRAPH_KEY, VALUE_SUFFIX, ObjectGraph, read_object_graph
+from tfckpt._graph.roles_by_graph import bind_by_graph
+from tfckpt._graph.roles_by_name import bind_by_name
+from tfckpt._graph.roles_by_object import bind_by_object, bind_by_path
+from tfckpt._graph.source import GraphSource
+from tfckpt._io.files import File
+from tfckpt._model.changes import Change
+from tfckpt._model.data import Data
+from tfckpt._model.tensor import Binding, Tensor
+from tfckpt.errors import Error, NotFoundError
+
+_NOTEBOOK_ROWS = 200
+
+
+@dataclass(frozen=True, eq=False)
+class Contents:
+    #: Sorted by key.
+    data: Mapping[str, Data]
+    format: str
+    #: The prefix, file or SavedModel directory that was read; None for arrays in memory.
+    origin: File | None = None
+    #: Every file that the values come from. None of them may be overwritten.
+    files: tuple[File, ...] = ()
+    graph_source: GraphSource | None = None
+    #: Roles that the format itself states, or that an edit carried over. They outrank any guess.
+    known: Mapping[str, Binding] = field(default_factory=dict)
+    changes: tuple[Change, ...] = ()
+    #: The V2 shards and then the index, for as long as `data` is exactly what they hold.
+    bundle_files: tuple[File, ...] = ()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Contents, tuple(getattr(self, item.name) for item in fields(self))  # without the caches
+
+    @property
+    def graph(self) -> Graph | None:
+        return self.graph_source.graph if self.graph_source else None
+
+    @cached_property
+    def objects(self) -> ObjectGraph | None:
+        return read_object_graph(self.data, self.origin)
+
+    @cached_property
+    def _bindings(self) -> Mapping[str, Binding]:
+        try:
+            if self.objects:
+                return bind_by_object(self.objects, self.data)
+            return bind_by_graph(self.graph, self.data) if self.graph else {}
+        except Error as error:
+            # The index alone can still be listed.
+            warnings.warn(f"{error} (roles are guessed from names instead)", stacklevel=2)
+            return {}
+
+    def binding(self, key: str) -> Binding:
+        found = self.known.get(key) or self._bindings.get(key)
+        return found or (bind_by_path if "/.ATTRIBUTES/" in key else bind_by_name)(key, self.data)
+
+    def resolve(self, name: str) -> str:
+        """The key that the user means: a key, with or without `:0`, an object path, or a variable's own name."""
+        bare = name.removesuffix(":0")
+        for key in (name, bare, bare + VALUE_SUFFIX):
+            if key in self.data:
+                return key
+        aliased = self.data if OBJECT_GRAPH_KEY in self.data else self.known
+        own = {key: variable for key in aliased if key in self.data and (variable := self.binding(key).variable)}
+        keys = [key for key, variable in own.items() if variable == bare]
+        if len(keys) == 1:
+            return keys[0]
+        if keys:
+            cause = f"is the name of {len(keys)} variables; use one of their keys: {_names.quoted(keys)}"
+        else:
+            cause = "is not in this checkpoint" + _names.suggest(name, dict.fromkeys([*self.data, *own.values()]))
+        raise NotFoundError(cause, file=self.origin, tensor=name)
+
+    def select(self, patterns: list[str]) -> list[str]:
+        """The keys that names, scopes or globs choose, in key order. Each pattern must choose something."""
+        chosen: set[str] = set()
+        for pattern in patterns:
+            keys = [key for key in self.data if _names.matches(key, pattern)]
+            own = (key for key in self.data if _names.matches(self.binding(key).variable or key, pattern))
+            chosen.update(keys or list(own) or [self.resolve(pattern)])
+        return [key for key in self.data if key in chosen]
+
+
+def by_key(data: Mapping[str, Data]) -> dict[str, Data]:
+    """In TensorFlow's order, which is by the keys' bytes."""
+    return {key: data[key] for key in sorted(data, key=_names.encode)}
+
+
+class Checkpoint(Mapping[str, Tensor]):
+    """An immutable mapping from key to `Tensor`, in TensorFlow's order. Get one from `tfckpt.open`.
+
+    Look-up also takes a trailing `:0`, an object path without `/.ATTRIBUTES/VARIABLE_VALUE`, and a TF2
+    variable's own name where that is unique. `in` and iteration know the keys alone.
+    """
+
+    __slots__ = ("_contents",)
+
+    def __init__(self, contents: Contents) -> None:
+        self._contents = contents
+
+    @property
+    def path(self) -> str | None:
+        """The prefix, file or SavedModel directory that was chosen."""
+        return self._contents.origin.path if self._contents.origin else None
+
+    @property
+    def format(self) -> str:
+        """v1, bundle, object, saved_model, frozen_graph, npz, safetensors, keras_h5 or keras_zip."""
+        return self._contents.format
+
+    @property
+    def changes(self) -> tuple[Change, ...]:
+        """What the edits that led to this checkpoint did, and why."""
+        return self._contents.changes
+
+    def select(self, *patterns: str) -> list[Tensor]:
+        """The tensors that match any of these names, scopes or globs; all of them without a pattern."""
+        contents = self._contents
+        keys = contents.select(list(patterns)) if patterns else contents.data
+        return [Tensor(key, contents.data[key], contents) for key in keys]
+
+    def __getitem__(self, name: str) -> Tensor:
+        if not isinstance(name, str):
+            raise KeyError(name)
+        contents = self._contents
+        key = name if name in contents.data else contents.resolve(name)
+        return Tensor(key, contents.data[key], contents)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._contents.data
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._contents.data)
+
+    def __len__(self) -> int:
+        return len(self._contents.data)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Checkpoint) and other._contents is self._contents
+
+    def __hash__(self) -> int:
+        return id(self._contents)
+
+    def __repr__(self) -> str:
+        return f"<Checkpoint {self.path!r}: {self.format}, {len(self):,} tensors>"
+
+    def _repr_html_(self) -> str:
+        from html import escape
+        from itertools import islice
+
+        def row(tag: str, *cells: object) -> str:
+            texts = (escape(str(cell).encode("utf-8", "backslashreplace").decode()) for cell in cells)
+            return "<tr>" + "".join(f'<{tag} style="text-align:left">{text}</{tag}>' for text in texts) + "</tr>"
+
+        shown = islice(self.values(), _NOTEBOOK_ROWS)
+        rows = [row("td", t.name, t.tf_dtype, list(t.shape), f"{t.nbytes:,}", t.role) for t in shown]
+        if len(self) > _NOTEBOOK_ROWS:
+            rows.append(row("td", f"and {len(self) - _NOTEBOOK_ROWS:,} more"))
+        head = row("th", "name", "dtype", "shape", "bytes", "role")
+        caption = escape(repr(self)[1:-1])
+        return f"<table><caption>{caption}</caption><thead>{head}</thead><tbody>{''.join(rows)}</tbody></table>"

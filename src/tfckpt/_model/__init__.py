@@ -1,0 +1,1 @@
+"""Tensors as descriptions: what they are and how to read them, whatever holds the bytes."""
