@@ -1,0 +1,109 @@
+"""Open, explain, run and edit TensorFlow checkpoints. Only running a graph needs TensorFlow."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from tfckpt.errors import CorruptError, EditError, Error, ExistsError, NotFoundError, UnsupportedError, UsageError
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Change",
+    "Checkpoint",
+    "CorruptError",
+    "EditError",
+    "Error",
+    "ExistsError",
+    "NotFoundError",
+    "Tensor",
+    "UnsupportedError",
+    "UsageError",
+    "assign",
+    "average",
+    "cast",
+    "describe",
+    "diff",
+    "drop",
+    "freeze",
+    "load",
+    "match",
+    "open",
+    "progress",
+    "rename",
+    "repair",
+    "resize",
+    "restore",
+    "save",
+    "stats",
+    "strip",
+    "to_dask",
+    "to_torch",
+    "verify",
+    "view",
+]
+
+# Each name is imported on first use, so that one verb does not pay for the others.
+_HOMES = {
+    "Change": "_model.changes",
+    "Checkpoint": "_checkpoint",
+    "Tensor": "_model.tensor",
+    "assign": "_edit.assign",
+    "average": "_edit.average",
+    "cast": "_edit.cast",
+    "describe": "_run.describe",
+    "diff": "_diagnose.diff",
+    "drop": "_edit.drop",
+    "freeze": "_run.freeze",
+    "load": "_formats.read",
+    "match": "_diagnose.match",
+    "open": "_formats.read",
+    "progress": "_io.progress",
+    "rename": "_edit.rename",
+    "repair": "_diagnose.repair",
+    "resize": "_edit.resize",
+    "restore": "_run.restore",
+    "save": "_formats.write",
+    "stats": "_stats",
+    "strip": "_edit.drop",
+    "to_dask": "_dask",
+    "to_torch": "_export.torch_layout",
+    "verify": "_diagnose.verify",
+    "view": "_view.page",
+}
+
+if TYPE_CHECKING:
+    from tfckpt._checkpoint import Checkpoint
+    from tfckpt._dask import to_dask
+    from tfckpt._diagnose.diff import diff
+    from tfckpt._diagnose.match import match
+    from tfckpt._diagnose.repair import repair
+    from tfckpt._diagnose.verify import verify
+    from tfckpt._edit.assign import assign
+    from tfckpt._edit.average import average
+    from tfckpt._edit.cast import cast
+    from tfckpt._edit.drop import drop, strip
+    from tfckpt._edit.rename import rename
+    from tfckpt._edit.resize import resize
+    from tfckpt._export.torch_layout import to_torch
+    from tfckpt._formats.read import load, open
+    from tfckpt._formats.write import save
+    from tfckpt._io.progress import progress
+    from tfckpt._model.changes import Change
+    from tfckpt._model.tensor import Tensor
+    from tfckpt._run.describe import describe
+    from tfckpt._run.freeze import freeze
+    from tfckpt._run.restore import restore
+    from tfckpt._stats import stats
+    from tfckpt._view.page import view
+else:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'tfckpt' has no attribute {name!r}")
+        value = globals()[name] = getattr(importlib.import_module(f"tfckpt.{_HOMES[name]}"), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return __all__

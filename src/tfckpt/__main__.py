@@ -1,0 +1,3 @@
+from tfckpt._cli.main import main
+
+main()

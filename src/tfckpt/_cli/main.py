@@ -1,0 +1,95 @@
+"""The entry point: finds the verb, and turns whatever goes wrong into one line and an exit status."""
+
+from __future__ import annotations
+
+import importlib
+import io
+import os
+import sys
+import warnings
+from typing import NoReturn
+
+import click
+
+import tfckpt
+from tfckpt._cli.output import notice
+
+#: Verb to module, in the order of the help. Only the module of the chosen verb is imported.
+_VERBS = {
+    **dict.fromkeys(("ls", "show"), "read"),
+    "convert": "convert",
+    **dict.fromkeys(("graph", "run", "freeze"), "run"),
+    "view": "view",
+    **dict.fromkeys(("resize", "rename", "drop", "strip", "cast", "assign", "average"), "edit"),
+    **dict.fromkeys(("verify", "diff", "match", "repair"), "diagnose"),
+}
+_INTERRUPTED = 130
+
+
+class _Verbs(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_VERBS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _VERBS:
+            return None
+        command: click.Command = getattr(importlib.import_module(f"tfckpt._cli.{_VERBS[cmd_name]}"), cmd_name)
+        return command
+
+    def invoke(self, ctx: click.Context) -> object:
+        # Left to click, a closed pipe would exit with 1, which here means damage.
+        try:
+            result = super().invoke(ctx)
+            sys.stdout.flush()
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 0
+        return result
+
+
+@click.group(cls=_Verbs, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(tfckpt.__version__, prog_name="tfckpt")
+@click.option("--debug", is_flag=True, expose_value=False, help="Show a traceback on failure.")
+def cli() -> None:
+    """Open, explain, run and edit TensorFlow checkpoints.
+
+    CKPT is a checkpoint's prefix, its directory or any of its files. The exit status is 0 when all is
+    well, 1 when damage or differences were found, and 2 when the job could not be done.
+
+    \b
+    Example:
+      tfckpt ls training/
+    """
+
+
+def _explain(error: BaseException) -> str:
+    if isinstance(error, tfckpt.Error):
+        return str(error)
+    if isinstance(error, OSError):
+        return f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror or error)
+    if isinstance(error, MemoryError):
+        return "out of memory"
+    return f"unexpected {type(error).__name__}: {error}; run again with --debug for the traceback"
+
+
+def main() -> NoReturn:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    warnings.showwarning = lambda message, *_, **__: notice(str(message))
+    try:
+        status = cli.main(prog_name="tfckpt", standalone_mode=False)
+    except click.ClickException as error:
+        error.show()
+        status = 2
+    except (click.Abort, KeyboardInterrupt):
+        notice("interrupted")
+        status = _INTERRUPTED
+    except Exception as error:
+        if "--debug" in sys.argv:
+            import traceback
+
+            traceback.print_exc()
+        notice(f"error: {_explain(error)}")
+        status = 2
+    sys.exit(status or 0)

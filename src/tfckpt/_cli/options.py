@@ -1,0 +1,50 @@
+"""What the verbs share, so that a flag means the same in all of them."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+import tfckpt
+from tfckpt._cli.output import notice
+from tfckpt._cli.progress import progress_bar
+
+#: Makes the shell complete file names. It checks nothing, since a prefix or a URL is no file.
+PATH = click.Path(readable=False)
+
+checkpoint_argument = click.argument("ckpt", type=PATH)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+force_option = click.option("--force", is_flag=True, help="Replace the output if it exists.")
+graph_option = click.option("--graph", "graph_file", type=PATH, metavar="FILE", help="A graph that lies elsewhere.")
+scheduler_option = click.option("--scheduler", metavar="ADDRESS", help="Do the work on this Dask cluster.")
+
+
+def output_option(help: str, required: bool = True) -> Callable[[Any], Any]:
+    # No long form of `--output`: freeze uses that for the graph's outputs.
+    return click.option("-o", "--out", "out", type=PATH, metavar="OUT", required=required, help=help)
+
+
+def verb(function: Callable[..., int | None]) -> click.Command:
+    """Make a verb of a function, which may return an exit status."""
+
+    @functools.wraps(function)
+    def with_progress(**arguments: Any) -> int | None:
+        with progress_bar():
+            return function(**arguments)
+
+    command = click.command()(with_progress)
+    debug = click.Option(["--debug"], is_flag=True, expose_value=False, help="Show a traceback on failure.")
+    command.params.append(debug)
+    return command
+
+
+def open_checkpoint(path: str, graph_file: str | None = None, weights: bool = True) -> tfckpt.Checkpoint:
+    """Open it, and say which one was chosen when that is not the one named."""
+    checkpoint = tfckpt.open(path, graph=graph_file, weights=weights)
+    if checkpoint.path not in (path.rstrip("/"), os.path.abspath(path)):
+        notice(f"reading {checkpoint.path}")
+    return checkpoint

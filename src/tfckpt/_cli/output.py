@@ -1,0 +1,63 @@
+"""Printing. Names come from files, so nothing reaches a terminal with its control characters."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Sequence
+
+_WIDEST_COLUMN = 100
+
+
+def safe(text: str) -> str:
+    """The text with control, direction and undecodable characters written as escapes."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def say(line: str = "") -> None:
+    """One line of results."""
+    sys.stdout.write(safe(line) + "\n")
+
+
+def notice(message: str) -> None:
+    """A notice or an error, which may have several lines."""
+    sys.stderr.write("tfckpt: " + "\n  ".join(map(safe, message.split("\n"))) + "\n")
+
+
+def print_json(value: object) -> None:
+    """Strict JSON: callers turn NaN and infinity into null or text first."""
+    import json
+
+    sys.stdout.write(json.dumps(value, allow_nan=False, indent=2 if sys.stdout.isatty() else None) + "\n")
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], right: Sequence[str] = ()) -> None:
+    """Aligned columns that are never cut short, so names can be copied. `right` names the numeric ones."""
+    cells = [header, *rows]
+    if not all(map(str.isprintable, map("".join, cells))):
+        cells = [[safe(cell) for cell in row] for row in cells]
+    widths = [min(_WIDEST_COLUMN, max(map(len, column))) for column in zip(*cells, strict=True)]
+    layout = "  ".join(f"%{'' if title in right else '-'}{w}s" for title, w in zip(header, widths, strict=True))
+    lines = [(layout % tuple(row)).rstrip() for row in cells]
+    if sys.stdout.isatty():
+        import click
+
+        click.secho(lines.pop(0), bold=True)
+    sys.stdout.write("\n".join([*lines, ""]))
+
+
+def shape_text(shape: Iterable[int | None] | None) -> str:
+    return "?" if shape is None else f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
+
+
+def size_text(count: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if count < 999.95:
+            return f"{count:.0f} B" if unit == "B" else f"{count:.1f} {unit}"
+        count /= 1000
+    return f"{count:.1f} TB"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

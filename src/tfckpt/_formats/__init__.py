@@ -1,0 +1,1 @@
+"""Every file format, read into `Contents` and written from it."""

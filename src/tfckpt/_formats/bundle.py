@@ -1,0 +1,131 @@
+"""Reading V2 checkpoints, which TensorFlow calls tensor bundles.
+
+PREFIX.index                 a sorted table. Key "": the header (shard count, byte order, version).
+                             Any other key: dtype, shape, shard, offset, size and checksum, or for a
+                             partitioned tensor its slices, each of which has an entry under a binary key.
+PREFIX.data-SSSSS-of-NNNNN   the tensors' bytes, with no header or framing
+"""
+
+from __future__ import annotations
+
+import gc
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tfckpt import _names, _proto
+from tfckpt._formats.bundle_values import Opaque, Strings
+from tfckpt._formats.slices import read_extents, slice_key
+from tfckpt._io import limits
+from tfckpt._io.files import File
+from tfckpt._io.table import Table
+from tfckpt._model import dtypes
+from tfckpt._model.data import Data
+from tfckpt._model.dtypes import DType
+from tfckpt._model.partitioned import Part, assemble, region_of
+from tfckpt._model.regions import Shape, checked_shape, shape_of
+from tfckpt._model.stored import Packed, Shard, Stored
+from tfckpt._proto import Message
+from tfckpt.errors import CorruptError, UnsupportedError
+
+VERSION = 1
+_CLASSES: dict[str, type[Stored]] = {"string": Strings, "opaque": Opaque}
+
+
+def shard_suffix(number: int, count: int) -> str:
+    return f".data-{number:05d}-of-{count:05d}"
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Making 100,000 objects that all survive sets off one fruitless collection after another."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+class Bundle:
+    """The index of a V2 checkpoint: `data` by key, and the `shards` that it points into."""
+
+    def __init__(self, table: Table, prefix: File) -> None:
+        self.index = table.file
+        items = table.items()
+        key, value = next(items, (None, b""))
+        if key != b"":
+            raise table.damage("its header is missing")
+        self.shards = self._shards(_proto.parse("BundleHeaderProto", value, self.index), prefix)
+        self._types: dict[tuple[int, bytes], tuple[type[Stored], DType, Shape, int]] = {}
+        self.data: dict[str, Data] = {}
+        with collector_paused():
+            self._read(items)
+
+    def _shards(self, header: Message, prefix: File) -> list[Shard]:
+        if header.version.min_consumer > VERSION or VERSION in header.version.bad_consumers:
+            raise UnsupportedError("is in a later version of the format; upgrade tfckpt", file=self.index)
+        count = header.num_shards
+        if not 0 <= count <= limits.SHARDS or header.endianness not in (0, 1):
+            raise CorruptError(f"has an impossible header ({count:,} shards)", file=self.index)
+        return [Shard(prefix.plus(shard_suffix(i, count)), header.endianness == 1) for i in range(count)]
+
+    def _read(self, items: Iterator[tuple[bytes, bytes]]) -> None:
+        sliced: list[tuple[bytes, Message]] = []
+        binary: dict[bytes, Message] = {}
+        data = self.data
+        for key, value in items:
+            name = _names.decode(key)
+            entry = _proto.parse("BundleEntryProto", value, self.index, name)
+            if entry.slices:
+                sliced.append((key, entry))
+                data[name] = None  # type: ignore[assignment]  # keeps its place in the order
+            elif key[0] == 0:
+                binary[key] = entry
+            else:
+                data[name] = self._stored(name, entry)
+        for key, entry in sliced:
+            data[_names.decode(key)] = self._partitioned(key, entry, binary)
+        if binary:  # not pieces after all, but names that start with NUL
+            stray = {_names.decode(key): self._stored(_names.decode(key), entry) for key, entry in binary.items()}
+            self.data = dict(sorted((stray | data).items(), key=lambda item: _names.encode(item[0])))
+        if len(self.data) > limits.ENTRIES:
+            raise UnsupportedError(f"has more than {limits.ENTRIES:,} tensors", file=self.index)
+
+    def _type(self, name: str, entry: Message) -> tuple[type[Stored], DType, Shape, int]:
+        signature = entry.dtype, entry.shape.SerializeToString()
+        if signature not in self._types:
+            dtype = dtypes.from_enum(entry.dtype)
+            if entry.dtype <= 0 or entry.shape.unknown_rank:
+                raise CorruptError("has no dtype or no shape", file=self.index, tensor=name)
+            shape = checked_shape((dim.size for dim in entry.shape.dim), self.index, name)
+            self._types[signature] = _CLASSES.get(dtype.kind, Packed), dtype, shape, math.prod(shape)
+        return self._types[signature]
+
+    def _stored(self, name: str, entry: Message) -> Stored:
+        kind, dtype, shape, count = self._type(name, entry)
+        number, offset, size = entry.shard_id, entry.offset, entry.size
+        if not 0 <= number < len(self.shards) or offset < 0:
+            cause = f"is said to be at byte {offset:,} of shard {number}, of {len(self.shards)} shards"
+            raise CorruptError(cause, file=self.index, tensor=name)
+        if size != count * dtype.itemsize if dtype.itemsize else size < count:
+            cause = f"is said to take {size:,} bytes, which cannot be {dtype.name} {list(shape)}"
+            raise CorruptError(cause, file=self.index, tensor=name)
+        shard = self.shards[number]
+        if offset + size > shard.expected:
+            shard.expected = offset + size
+        return kind(name, dtype, shape, shard, offset, size, entry.crc32c)
+
+    def _partitioned(self, key: bytes, entry: Message, pieces: dict[bytes, Message]) -> Data:
+        name = _names.decode(key)
+        _, dtype, shape, _ = self._type(name, entry)
+        parts = []
+        for proto in entry.slices:
+            extents = read_extents(proto, shape, self.index, name)
+            piece = pieces.pop(slice_key(key, extents), None)
+            stored = None if piece is None else self._stored(name, piece)
+            if stored is None or (stored.dtype, stored.shape) != (dtype, shape_of(region_of(extents, shape))):
+                raise CorruptError("lists a piece that the index does not hold", file=self.index, tensor=name)
+            parts.append(Part(extents, stored))
+        return assemble(name, dtype, shape, parts, self.index)

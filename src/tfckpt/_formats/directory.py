@@ -1,0 +1,127 @@
+"""The TensorFlow checkpoints in a directory, and which of them is the latest."""
+
+from __future__ import annotations
+
+import re
+import warnings
+
+from tfckpt import _names
+from tfckpt._formats.state import STATE_NAME, listed_paths
+from tfckpt._io.files import File
+from tfckpt._io.sniff import kind_of
+
+DATA_SHARD = re.compile(r"(.*)\.data-\d{5}-of-\d{5}(?:\.tempstate\d+)?", re.DOTALL)
+V1_SHARD = re.compile(r"(.*)-(\d{5}|\?{5})-of-(\d{5}|\?{5})", re.DOTALL)
+_STEP = re.compile(r"(.*)-(\d{1,18})(?:\.ckpt)?", re.DOTALL)
+#: Content decides, but a directory may hold a whole data set, and each look costs a read.
+_LOOKS = 2000
+
+
+def visible(directory: File) -> list[str]:
+    """Hidden entries are macOS's `._` twins, and saves in progress."""
+    return [name for name in directory.names() if not name.startswith(".")]
+
+
+def stem_and_step(name: str) -> tuple[str, int]:
+    found = _STEP.fullmatch(name)
+    return (found[1], int(found[2])) if found else (name, -1)
+
+
+def v1_shards(prefix: File) -> list[File]:
+    """The shards of `prefix` that exist."""
+    found = ((name, V1_SHARD.fullmatch(name)) for name in prefix.parent.names())
+    return [prefix.parent.child(name) for name, match in found if match and match[1] == prefix.name]
+
+
+def exists(prefix: File) -> bool:
+    if prefix.plus(".index").is_file():
+        return True
+    pattern = V1_SHARD.fullmatch(prefix.name)
+    if pattern and "?" in prefix.name:
+        return bool(v1_shards(prefix.parent.child(pattern[1])))
+    return (prefix.is_file() and prefix.name != STATE_NAME) or bool(v1_shards(prefix))
+
+
+def checkpoints(directory: File) -> list[File]:
+    """Every prefix in the directory, oldest first: by step within one run, otherwise by time."""
+    names = visible(directory)
+    found = {name.removesuffix(".index"): name for name in names if name.endswith(".index")}
+    others = [name for name in names if not DATA_SHARD.fullmatch(name) and not name.endswith(".index")]
+    others.sort(key=lambda name: (name.endswith(".meta"), "ckpt" not in name))
+    for name in () if found and directory.remote else others[:_LOOKS]:
+        file = directory.child(name)
+        if file.is_file() and _is_table(file):
+            shard = V1_SHARD.fullmatch(name)
+            found.setdefault(shard[1] if shard else name, name)
+    newest: dict[str, float] = {}
+    for prefix, name in found.items():
+        stem, file = stem_and_step(prefix)[0], directory.child(name)
+        newest[stem] = max(newest.get(stem, 0.0), file.modified() if file.is_file() else -1.0)
+
+    def age(prefix: str) -> tuple[object, ...]:
+        stem, step = stem_and_step(prefix)
+        return newest[stem], _names.natural(stem), step
+
+    return [directory.child(p) for p in sorted(found, key=age) if directory.child(found[p]).is_file()]
+
+
+def _is_table(file: File) -> bool:
+    try:
+        return kind_of(file) == "table"
+    except PermissionError:
+        return False
+
+
+def _meant(directory: File, path: str) -> File | None:
+    """The checkpoint that a state file's path stands for.
+
+    One of that name in the directory itself wins: after a copy, an absolute path leads to the original.
+    A path is never taken as a URL, so a state file cannot send us to another host.
+    """
+    parts = [part for part in re.split(r"[\\/]+", path) if part not in ("", ".")]
+    if not parts or "\0" in path or parts[-1] == "..":
+        return None
+    absolute = bool(re.match(r"[\\/]|[A-Za-z][\w+.-]*:", path))
+    tails = ["/".join(parts[-count:]) for count in range(1, min(len(parts), 4) + 1) if ".." not in parts[-count:]]
+    tails = [tail for tail in tails if ":" not in tail.partition("/")[0] or "/" not in tail]
+    if directory.remote:
+        options = tails
+    elif absolute:
+        options = [*tails, path] if re.match("/[^/]", path) else tails
+    else:
+        options = ["/".join(parts), *tails]
+    return next((prefix for prefix in map(directory.child, options) if exists(prefix)), None)
+
+
+def latest(directory: File, state: File | None = None) -> File | None:
+    """The checkpoint that the state file names, or else the best guess, with a warning."""
+    state = state or directory.child(STATE_NAME)
+    listed = listed_paths(state)
+    for position, ways in enumerate(listed):
+        if prefix := next(filter(None, (_meant(directory, path) for path in ways)), None):
+            if position:
+                _warn(f"{state} names {listed[0][0]!r}, which is absent; using {prefix.name!r}")
+            return prefix
+    found = checkpoints(directory)
+    if not found:
+        return None
+    if listed:
+        _warn(f"{state} names {listed[0][0]!r}, which is absent; using {found[-1].name!r}")
+    elif len(found) > 1:
+        _warn(f"{directory} has {len(found)} checkpoints and no usable state file; using {found[-1].name!r}")
+    return found[-1]
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, stacklevel=3)
+
+
+def graph_beside(prefix: File) -> File | None:
+    """PREFIX.meta; or the .meta of another step, since people save the graph once; or graph.pbtxt."""
+    if (meta := prefix.plus(".meta")).is_file():
+        return meta
+    stem = stem_and_step(prefix.name)[0]
+    metas = [name for name in visible(prefix.parent) if name.endswith(".meta")]
+    steps = [(found[1], name) for name in metas if (found := stem_and_step(name.removesuffix(".meta")))[0] == stem]
+    other = prefix.parent.child(max(steps)[1] if steps else "graph.pbtxt")
+    return other if other.is_file() else None

@@ -1,0 +1,208 @@
+"""What did the user mean? From any member file, prefix or directory to one checkpoint."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from tfckpt import _names
+from tfckpt._formats import directory as folder
+from tfckpt._formats.directory import DATA_SHARD, V1_SHARD
+from tfckpt._formats.state import STATE_NAME, listed_paths
+from tfckpt._formats.v1 import is_v1
+from tfckpt._graph.graph import VARIABLE_OPS
+from tfckpt._graph.source import GraphSource, may_be_graph
+from tfckpt._io.accidents import accident
+from tfckpt._io.files import File
+from tfckpt._io.sniff import kind_of
+from tfckpt._io.table import Table
+from tfckpt.errors import CorruptError, Error, NotFoundError, UnsupportedError
+
+SAVED_MODEL_GRAPHS = ("saved_model.pb", "saved_model.pbtxt")
+_SAVED_MODEL_EXTRAS = ("fingerprint.pb", "keras_metadata.pb")
+_WEIGHT_ENDINGS = (".pb", ".npz", ".safetensors", ".h5", ".hdf5", ".keras", ".meta", ".pbtxt")
+_DEPTH = 3
+_SUBDIRECTORIES = 200
+
+
+class Found(NamedTuple):
+    #: bundle, v1, saved_model, frozen_graph, zip, hdf5, safetensors, or graph for one with no weights.
+    kind: str
+    #: The prefix, the file or the SavedModel's directory.
+    origin: File
+    #: The V2 index, or the V1 shards.
+    tables: tuple[File, ...] = ()
+    graph: GraphSource | None = None
+
+
+def locate(place: File) -> Found:
+    if place.plus(".index").is_file():
+        return _bundle(place)
+    if place.is_file():
+        return _from_file(place)
+    if place.is_dir():
+        return _from_directory(place, _DEPTH) or _nothing_in(place)
+    return _from_missing(place)
+
+
+def _saved_model_graph(directory: File) -> GraphSource | None:
+    files = (directory.child(name) for name in SAVED_MODEL_GRAPHS)
+    return next((GraphSource(file) for file in files if file.is_file()), None)
+
+
+def _graph_for(prefix: File) -> GraphSource | None:
+    if prefix.name == prefix.parent.name == "variables" and (graph := _saved_model_graph(prefix.parent.parent)):
+        return graph
+    file = folder.graph_beside(prefix)
+    return GraphSource(file) if file else None
+
+
+def _bundle(prefix: File, index: File | None = None) -> Found:
+    return Found("bundle", prefix, (index or prefix.plus(".index"),), _graph_for(prefix))
+
+
+def _sharded_v1(prefix: File, count: str) -> Found:
+    if "?" in count:
+        count = max(shard.name[-5:] for shard in folder.v1_shards(prefix))
+    shards = tuple(prefix.plus(f"-{number:05d}-of-{count}") for number in range(max(1, int(count))))
+    if missing := next((shard for shard in shards if not shard.is_file()), None):
+        raise CorruptError(f"is missing, and is one of this checkpoint's {len(shards)} shards", file=missing)
+    return Found("v1", prefix, shards, _graph_for(prefix))
+
+
+def _from_table(file: File) -> Found:
+    if is_v1(Table(file)):
+        if shard := V1_SHARD.fullmatch(file.name):
+            return _sharded_v1(file.parent.child(shard[1]), shard[3])
+        return Found("v1", file, (file,), _graph_for(file))
+    prefixes = {match[1] for name in file.parent.names() if (match := DATA_SHARD.fullmatch(name))}
+    fitting = [prefix for prefix in prefixes if file.name.startswith(prefix)]
+    renamed = fitting and not file.name.endswith(".index")
+    return _bundle(file.parent.child(max(fitting, key=len) if renamed else file.name.removesuffix(".index")), file)
+
+
+def _from_file(file: File) -> Found:
+    name, directory = file.name, file.parent
+    # A data shard is raw values, so it may look like anything.
+    if shard := DATA_SHARD.fullmatch(name):
+        prefix = directory.child(shard[1])
+        return _bundle(prefix) if prefix.plus(".index").is_file() else _lost_index(prefix)
+    kind = kind_of(file)
+    if kind == "table":
+        return _from_table(file)
+    if kind in ("zip", "hdf5", "safetensors"):
+        return Found(kind, file)
+    if kind == "state" or (name == STATE_NAME and listed_paths(file)):
+        return _from_state(file)
+    if name in SAVED_MODEL_GRAPHS or (name in _SAVED_MODEL_EXTRAS and _saved_model_graph(directory)):
+        return _saved_model(directory, GraphSource(file) if name in SAVED_MODEL_GRAPHS else None)
+    if name.endswith(".meta") and folder.exists(prefix := directory.child(name.removesuffix(".meta"))):
+        return locate(prefix)._replace(graph=GraphSource(file))
+    if name == STATE_NAME and (prefix_found := folder.latest(directory)):
+        return locate(prefix_found)
+    if may_be_graph(file) and not name.endswith(".index"):
+        return _from_graph(GraphSource(file))
+    if story := accident(file):
+        raise CorruptError(story, file=file)
+    if name.endswith(".index") or file.head(2) == b"\0\0" or file.plus(".meta").is_file():
+        Table(file)  # says what is wrong with it
+    raise UnsupportedError("is not a checkpoint, a graph or a weights file" + _nearby(file), file=file)
+
+
+def _from_state(state: File) -> Found:
+    prefix = folder.latest(state.parent, state)
+    return _nothing_in(state.parent) if prefix is None or prefix == state else locate(prefix)
+
+
+def _from_graph(source: GraphSource) -> Found:
+    graph, directory = source.graph, source.file.parent
+    if graph.kind == "saved_model":
+        return _saved_model(directory, source)
+    if not any(node.op in VARIABLE_OPS for node in graph.graph_def.node):
+        return Found("frozen_graph", source.file, graph=source)
+    stem = folder.stem_and_step(source.file.name.rpartition(".")[0])
+    # model-1000.meta belongs to step 1000 alone; model.meta and graph.pbtxt serve every step.
+    if stem[1] < 0 and (prefix := folder.latest(directory)):
+        return locate(prefix)._replace(graph=source)
+    return Found("graph", source.file, graph=source)
+
+
+def _saved_model(directory: File, graph: GraphSource | None = None) -> Found:
+    graph = graph or _saved_model_graph(directory)
+    assert graph is not None
+    prefix = directory.child("variables/variables")
+    if prefix.plus(".index").is_file():
+        return Found("saved_model", directory, (prefix.plus(".index"),), graph)
+    if folder.exists(prefix):
+        return locate(prefix)._replace(graph=graph)
+    variables = any(node.op in VARIABLE_OPS for node in graph.graph.graph_def.node)
+    return Found("graph" if variables else "frozen_graph", directory, graph=graph)
+
+
+def _from_directory(directory: File, depth: int) -> Found | None:
+    if _saved_model_graph(directory):
+        return _saved_model(directory)
+    if prefix := folder.latest(directory):
+        return locate(prefix)
+    names = folder.visible(directory)
+    if shard := next(filter(None, map(DATA_SHARD.fullmatch, names)), None):
+        return _lost_index(directory.child(shard[1]))
+    files = [name for name in names if name.endswith(_WEIGHT_ENDINGS) and directory.child(name).is_file()]
+    if files:
+        return _from_file(directory.child(files[0])) if len(files) == 1 else None
+    inner = [name for name in names[:_SUBDIRECTORIES] if directory.child(name).is_dir()] if depth else []
+    if inner and all(name.isascii() and name.isdigit() for name in inner):  # TensorFlow Serving's versions
+        inner = [max(inner, key=int)]
+    elif "variables" in inner:
+        inner = ["variables"]
+    return _from_directory(directory.child(inner[0]), depth - 1) if len(inner) == 1 else None
+
+
+def _lost_index(prefix: File) -> Found:
+    graph = _graph_for(prefix)
+    advice = "`tfckpt repair` can rebuild it from the graph" if graph else "copy it from the same save"
+    raise NotFoundError(f"is missing, and the data cannot be read without it; {advice}", file=prefix.plus(".index"))
+
+
+def _from_missing(place: File) -> Found:
+    pattern = V1_SHARD.fullmatch(place.name)
+    prefix = place.parent.child(pattern[1]) if pattern else place
+    if folder.v1_shards(prefix):
+        return _sharded_v1(prefix, pattern[3] if pattern else "?")
+    if any((match := DATA_SHARD.fullmatch(name)) and match[1] == place.name for name in place.parent.names()):
+        return _lost_index(place)
+    if place.plus(".meta").is_file():
+        return _from_file(place.plus(".meta"))
+    if place.remote and (found := _from_directory(place, 0)):  # a web server's directories cannot be seen
+        return found
+    raise NotFoundError("no such checkpoint" + _nearby(place), file=place)
+
+
+def _nothing_in(directory: File) -> Found:
+    listed = listed_paths(directory.child(STATE_NAME))
+    names = folder.visible(directory)
+    inner = [name for name in names if name.endswith(_WEIGHT_ENDINGS) or directory.child(name).is_dir()]
+    stale = f"; its state file names {listed[0][0]!r}, which is absent" if listed else ""
+    choice = f"; name one of {_names.quoted(inner, 8)}" if inner else ""
+    for name in names[:_SUBDIRECTORIES] if not inner else ():
+        if (
+            directory.child(name).is_file()
+            and directory.child(name).size()
+            and (story := accident(directory.child(name)))
+        ):
+            raise CorruptError(story, file=directory.child(name))
+    raise NotFoundError(f"holds no {'single ' if inner else ''}checkpoint{stale}{choice}", file=directory)
+
+
+def _nearby(place: File) -> str:
+    """The real paths most like one that led nowhere."""
+    while not place.parent.is_dir() and place.parent != place and not place.remote:
+        place = place.parent
+    directory = place.parent
+    try:
+        names = [prefix.name for prefix in folder.checkpoints(directory)]
+    except (Error, OSError):
+        names = []
+    others = (name for name in folder.visible(directory) if name != place.name)
+    names += [n for n in others if (n.endswith(_WEIGHT_ENDINGS[:-2]) or directory.child(n).is_dir())]
+    near = [directory.child(name).path for name in _names.nearest(place.name, names)]
+    return f"; nearest: {', '.join(near)}" if near else ""

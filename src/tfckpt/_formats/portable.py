@@ -1,0 +1,49 @@
+"""Fitting TensorFlow's dtypes into a format that has fewer, and saying so."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Mapping
+
+from tfckpt import _names
+from tfckpt._model import dtypes
+from tfckpt._model.data import Converted, Data
+from tfckpt._model.dtypes import DType
+
+
+def carrier(dtype: DType) -> DType | None:
+    """An ordinary type that holds every value of an unusual one exactly."""
+    if dtype.quantized:
+        return dtypes.BY_NAME[dtype.numpy_name]
+    if not dtype.in_numpy:
+        return dtypes.BY_NAME["float32" if dtype.kind == "float" else "uint8" if dtype.name[0] == "u" else "int8"]
+    return None
+
+
+def report(what: str, names: list[str]) -> None:
+    if names:
+        warnings.warn(f"{what}: {_names.quoted(names, 20)}", stacklevel=3)
+
+
+def fit(data: Mapping[str, Data], holds: Callable[[DType], bool], target: str) -> dict[str, Data]:
+    """The tensors that the target can hold, widened where need be. Warns of every one that differs."""
+    fitted: dict[str, Data] = {}
+    notes: dict[str, list[str]] = {}
+    for name, tensor in data.items():
+        dtype = tensor.dtype
+        if holds(dtype):
+            fitted[name] = tensor
+        elif wider := carrier(dtype):
+            fitted[name] = Converted(tensor, wider)
+            notes.setdefault(f"{target} has no {dtype.name}; written exactly, as {wider.name}", []).append(name)
+        else:
+            notes.setdefault(f"{target} has no {dtype.name}; left out", []).append(name)
+    for what, names in notes.items():
+        report(what, names)
+    return fitted
+
+
+def restored(data: Data, original: object) -> Data:
+    """Undo `fit`, given the original dtype's name as the file records it."""
+    dtype = dtypes.BY_NAME.get(original) if isinstance(original, str) else None
+    return Converted(data, dtype) if dtype and carrier(dtype) == data.dtype else data

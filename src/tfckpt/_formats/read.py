@@ -1,0 +1,118 @@
+"""From a source, as the user gives it, to `Contents`."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+from tfckpt import _names
+from tfckpt._checkpoint import Checkpoint, Contents, by_key
+from tfckpt._formats.bundle import Bundle, collector_paused
+from tfckpt._formats.locate import SAVED_MODEL_GRAPHS, Found, locate
+from tfckpt._formats.v1 import is_v1, read_v1
+from tfckpt._graph.graph import attr
+from tfckpt._graph.objects import OBJECT_GRAPH_KEY
+from tfckpt._graph.source import GraphSource
+from tfckpt._io.files import File, file_at
+from tfckpt._io.table import Table
+from tfckpt._lazy import Array
+from tfckpt._model.batches import each
+from tfckpt._model.constants import Constant
+from tfckpt._model.data import Data
+from tfckpt._model.tensor import Binding
+from tfckpt.errors import NotFoundError
+
+Path: TypeAlias = str | os.PathLike[str]
+Source: TypeAlias = Path | Checkpoint
+
+
+def _tensorflow(found: Found) -> Contents:
+    tables = [Table(file) for file in found.tables]
+    graphs = (found.graph.file,) if found.graph else ()
+    if found.kind == "v1" or is_v1(tables[0]):
+        return Contents(read_v1(tables), "v1", found.origin, (*found.tables, *graphs), found.graph)
+    saved_model = found.kind == "saved_model"
+    bundle = Bundle(tables[0], found.origin.child("variables/variables") if saved_model else found.origin)
+    kind = found.kind if saved_model or OBJECT_GRAPH_KEY not in bundle.data else "object"
+    files = (*(shard.file for shard in bundle.shards), bundle.index)
+    return Contents(bundle.data, kind, found.origin, (*files, *graphs), found.graph, bundle_files=files)
+
+
+def _frozen(found: Found) -> Contents:
+    assert found.graph is not None
+    file = found.graph.file
+    nodes = (node for node in found.graph.graph.graph_def.node if node.op == "Const")
+    data: dict[str, Data] = {node.name: Constant(node.name, attr(node, "value").tensor, file) for node in nodes}
+    # The integers and scalars of a graph are its shapes, axes and rates.
+    learned = {name for name, t in data.items() if t.shape and (t.dtype.kind == "float" or t.dtype.itemsize == 1)}
+    roles = {name: Binding("weight" if name in learned else "other") for name in data}
+    return Contents(by_key(data), "frozen_graph", found.origin, (file,), found.graph, roles)
+
+
+def read_found(found: Found) -> Contents:
+    if found.tables:
+        return _tensorflow(found)
+    if found.kind == "frozen_graph":
+        return _frozen(found)
+    if found.kind == "graph" and found.graph:
+        return Contents({}, "graph", found.origin, (found.graph.file,), found.graph)
+    from tfckpt._formats.foreign import read_foreign
+
+    return read_foreign(found.kind, found.origin)
+
+
+def graph_at(place: File) -> GraphSource:
+    """The graph that the user supplied: a graph file, a SavedModel or a checkpoint that has one."""
+    names = [place, place.plus(".meta"), *(place.child(name) for name in SAVED_MODEL_GRAPHS)]
+    file = next((file for file in names if file.is_file() and not file.name.endswith(".index")), None)
+    source = GraphSource(file) if file else locate(place).graph
+    if source is None:
+        raise NotFoundError("has no graph; name a .meta, a .pbtxt, a .pb or a SavedModel", file=place)
+    return source
+
+
+def contents_of(source: Source, storage_options: Mapping[str, Any] | None = None, *, weights: bool = True) -> Contents:
+    """With `weights` false, a graph whose checkpoint is absent will do."""
+    if isinstance(source, Checkpoint):
+        contents = source._contents
+    else:
+        contents = read_found(locate(file_at(source, storage_options)))
+    if weights and contents.format == "graph":
+        raise NotFoundError(
+            "is only a graph: its weights are in a .index and .data files, which are not beside it. "
+            "`tfckpt graph` can describe it, and `tfckpt repair` can rebuild a lost .index",
+            file=contents.origin,
+        )
+    return contents
+
+
+def open(
+    source: Source, storage_options: Mapping[str, Any] | None = None, *, graph: Path | None = None, weights: bool = True
+) -> Checkpoint:
+    """Open a checkpoint by its prefix, its directory or any of its files. Only the index is read.
+
+    `storage_options` go to fsspec for a URL. `graph` supplies a graph that lies elsewhere. With `weights`
+    false, a graph whose checkpoint is absent opens too, with no tensors.
+    """
+    contents = contents_of(source, storage_options, weights=weights)
+    if graph is not None:
+        supplied = graph_at(file_at(graph, storage_options))
+        contents = replace(contents, graph_source=supplied, files=(*contents.files, supplied.file))
+    return source if isinstance(source, Checkpoint) and graph is None else Checkpoint(contents)
+
+
+def _load(data: Data) -> Array:
+    return data.load()
+
+
+def load(source: Source, storage_options: Mapping[str, Any] | None = None) -> dict[str, Array]:
+    """Every tensor as a writable, checksummed NumPy array. Variants are left out, with a warning."""
+    contents = contents_of(source, storage_options)
+    wanted = {key: data for key, data in contents.data.items() if data.dtype.kind != "opaque"}
+    if left := [key for key in contents.data if key not in wanted]:
+        warnings.warn(f"left out {_names.quoted(left)}: variants have no NumPy form", stacklevel=2)
+    with collector_paused():
+        return dict(zip(wanted, each(_load, list(wanted.values()), "Reading"), strict=True))

@@ -1,0 +1,104 @@
+"""The files that make up a saved checkpoint or SavedModel, and their safe replacement."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tfckpt import _proto
+from tfckpt._checkpoint import Contents
+from tfckpt._formats import state
+from tfckpt._formats.bundle import shard_suffix
+from tfckpt._formats.bundle_writer import write_data, write_index
+from tfckpt._formats.directory import DATA_SHARD, v1_shards
+from tfckpt._formats.locate import SAVED_MODEL_GRAPHS
+from tfckpt._graph.graph import Graph
+from tfckpt._graph.saver import save_ops
+from tfckpt._io.files import File
+from tfckpt._io.sniff import kind_of
+from tfckpt._io.staging import Stage, staged
+from tfckpt._model.batches import each
+from tfckpt._model.data import Data
+from tfckpt._model.partitioned import Partitioned
+
+_FINGERPRINT = "fingerprint.pb"
+_COMPANIONS = ("assets", "assets.extra", "keras_metadata.pb", "tfhub_module.pb")
+_ASSET_DEPTH = 16
+
+
+def _check(data: Data) -> None:
+    for piece in [part.data for part in data.parts] if isinstance(data, Partitioned) else [data]:
+        piece.check()
+
+
+def _stage_bundle(stage: Stage, prefix: str, contents: Contents) -> None:
+    if contents.bundle_files:
+        # Unedited: keep the shards, padding and byte order too.
+        each(_check, list(contents.data.values()), "Verifying")
+        *shards, index = contents.bundle_files
+        for number, shard in enumerate(shards):
+            if shard.is_file():  # one that holds no tensor may be absent
+                stage.copy(prefix + shard_suffix(number, len(shards)), shard)
+        stage.copy(prefix + ".index", index)
+        return
+    with stage.create(prefix + shard_suffix(0, 1)) as out:
+        entries = write_data(out, contents.data)
+    with stage.create(prefix + ".index") as out:
+        write_index(out, entries)
+
+
+def _members(prefix: File) -> list[str]:
+    """The files of whatever checkpoint is at the prefix now, the index last."""
+    shards = [name for name in prefix.parent.names() if (m := DATA_SHARD.fullmatch(name)) and m[1] == prefix.name]
+    v1 = [file.name for file in [prefix, *v1_shards(prefix)] if file.is_file() and kind_of(file) == "table"]
+    return [*shards, prefix.name + ".meta", *v1, prefix.name + ".index"]
+
+
+def _as_meta(graph: Graph) -> bytes:
+    """A bare GraphDef has a saver's ops but no saver_def to name them, so look for the usual names."""
+    if graph.kind != "graph_def":
+        return _proto.serialize(graph.meta)
+    meta = _proto.new("MetaGraphDef", graph_def=graph.graph_def)
+    scope = next(iter(save_ops(graph)), "").rpartition("/")[0]
+    done = next((n for n in (f"{scope}/control_dependency", f"{scope}/Identity") if n in graph.nodes), None)
+    if done and {f"{scope}/Const", f"{scope}/restore_all"} <= graph.nodes.keys():
+        meta.saver_def.filename_tensor_name, meta.saver_def.save_tensor_name = f"{scope}/Const:0", f"{done}:0"
+        meta.saver_def.restore_op_name, meta.saver_def.version = f"{scope}/restore_all", 2
+    return _proto.serialize(meta)
+
+
+def write_checkpoint(contents: Contents, prefix: File, overwrite: bool) -> None:
+    source = contents.graph_source if contents.format != "frozen_graph" else None
+    with staged(prefix.parent, _members(prefix), overwrite, contents.files) as stage:
+        if source and not source.graph.traced:
+            as_read = source.graph.kind == "meta" and not source.is_text
+            stage.write(prefix.name + ".meta", source.content() if as_read else _as_meta(source.graph))
+        _stage_bundle(stage, prefix.name, contents)
+    state.record(prefix)
+
+
+def _walk(directory: File, name: str, depth: int = _ASSET_DEPTH) -> Iterator[str]:
+    if directory.child(name).is_file():
+        yield name
+    elif depth:
+        for inner in directory.child(name).names():
+            yield from _walk(directory, f"{name}/{inner}", depth - 1)
+
+
+def _companions(directory: File) -> list[str]:
+    return [name for top in _COMPANIONS for name in _walk(directory, top)]
+
+
+def write_saved_model(contents: Contents, directory: File, overwrite: bool) -> None:
+    source, origin = contents.graph_source, contents.origin
+    assert source is not None
+    assert origin is not None
+    variables = [f"variables/{name}" for name in _members(directory.child("variables/variables"))]
+    old = [*_companions(directory), _FINGERPRINT, *SAVED_MODEL_GRAPHS, *variables]
+    with staged(directory, old, overwrite, contents.files) as stage:
+        for name in _companions(origin):
+            stage.copy(name, origin.child(name))
+        # The fingerprint hashes the index and the graph. TensorFlow loads a model that has none.
+        if contents.bundle_files and source.edited is None and origin.child(_FINGERPRINT).is_file():
+            stage.copy(_FINGERPRINT, origin.child(_FINGERPRINT))
+        stage.write(SAVED_MODEL_GRAPHS[source.is_text], source.content())
+        _stage_bundle(stage, "variables/variables", contents)

@@ -1,0 +1,95 @@
+"""`save`: from a checkpoint or a mapping of arrays to files."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from tfckpt._checkpoint import Checkpoint, Contents, by_key
+from tfckpt._formats.directory import DATA_SHARD
+from tfckpt._formats.npz import write_npz
+from tfckpt._formats.read import Path, Source, contents_of
+from tfckpt._formats.safetensors import write_safetensors
+from tfckpt._formats.tensorflow_writer import write_checkpoint, write_saved_model
+from tfckpt._io import progress
+from tfckpt._io.files import File, file_at
+from tfckpt._io.staging import staged_file
+from tfckpt._model.data import Data, InMemory
+from tfckpt._model.tensor import Tensor
+from tfckpt.errors import UsageError
+
+_SINGLE_FILE = {"npz": write_npz, "safetensors": write_safetensors}
+_FORMATS = ("checkpoint", "saved_model", *_SINGLE_FILE)
+_ALIASES = dict.fromkeys(("bundle", "object", "v2", "tf", "tensorflow"), "checkpoint")
+
+
+def data_of(name: str, value: Any) -> Data:
+    """A `Tensor` stays lazy; anything else is taken as an array."""
+    return value._data if isinstance(value, Tensor) else InMemory(value, name)
+
+
+def _from_mapping(mapping: Mapping[str, Any]) -> Contents:
+    data, files = {}, dict[File, None]()
+    for name, value in mapping.items():
+        if not isinstance(name, str):
+            raise UsageError(f"names must be strings, and {name!r} is not")
+        data[name] = data_of(name, value)
+        if isinstance(value, Tensor) and isinstance(value._binder, Contents):
+            files.update(dict.fromkeys(value._binder.files))
+    return Contents(by_key(data), "bundle", files=tuple(files))
+
+
+def _is_saved_model(contents: Contents) -> bool:
+    return contents.format == "saved_model" and contents.graph is not None and contents.graph.kind == "saved_model"
+
+
+def _format_for(contents: Contents, target: File, chosen: str | None) -> str:
+    if chosen is None:
+        ending = target.name.rpartition(".")[2].lower() if "." in target.name else ""
+        return ending if ending in _SINGLE_FILE else "saved_model" if _is_saved_model(contents) else "checkpoint"
+    chosen = _ALIASES.get(chosen, chosen)
+    if chosen not in _FORMATS:
+        raise UsageError(f"unknown format {chosen!r}; choose from {', '.join(_FORMATS)}")
+    if chosen == "saved_model" and not _is_saved_model(contents):
+        raise UsageError("only a SavedModel can be saved as one", file=contents.origin)
+    return chosen
+
+
+def _prefix(contents: Contents, target: File, typed: str) -> File:
+    if typed.endswith(("/", os.sep)):
+        named = contents.origin and contents.format in ("v1", "bundle", "object")
+        return target.child(contents.origin.name if named and contents.origin else "model.ckpt")
+    if target.name.endswith(".index") or DATA_SHARD.fullmatch(target.name):
+        raise UsageError("names one file of a checkpoint; give the prefix, without that ending", file=target)
+    return target
+
+
+def save(
+    mapping: Source | Mapping[str, Any],
+    path: Path,
+    format: str | None = None,
+    overwrite: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
+) -> str:
+    """Write a checkpoint, or any mapping of arrays, and return the path that opens it.
+
+    `format` goes by the ending unless it is given: `npz`, `safetensors`, otherwise `checkpoint`, a V2
+    prefix with its .meta and state file. A SavedModel stays a `saved_model` directory. What a format
+    cannot hold is widened or left out, with a warning. Nothing is replaced without `overwrite`, and an
+    input never is.
+    """
+    plain = isinstance(mapping, Mapping) and not isinstance(mapping, Checkpoint)
+    contents = _from_mapping(mapping) if plain else contents_of(mapping)  # type: ignore[arg-type]
+    target = file_at(path, storage_options)
+    format = _format_for(contents, target, format)
+    with progress.task("Writing", sum(data.nbytes for data in contents.data.values())):
+        if format in _SINGLE_FILE:
+            with staged_file(target, overwrite, contents.files) as out:
+                _SINGLE_FILE[format](out, contents.data)
+        elif format == "saved_model":
+            write_saved_model(contents, target, overwrite)
+        else:
+            target = _prefix(contents, target, os.fspath(path))
+            write_checkpoint(contents, target, overwrite)
+    return target.path
