@@ -4,14 +4,20 @@ from __future__ import annotations
 
 import io
 import struct
+import threading
 import zipfile
 from typing import Any
 
 from tfckpt._formats.npy import Span
+from tfckpt._io import limits
 from tfckpt._io.files import File, Reader
-from tfckpt.errors import CorruptError, UnsupportedError
+from tfckpt._io.progress import advance
+from tfckpt._io.spool import Spool
+from tfckpt.errors import CorruptError, Error, UnsupportedError
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
+_PAGE = 4 << 10
+_HEADERS = 512  # room for a member's zip header and its .npy header, besides its name
 
 
 class SeekingReader(io.RawIOBase):
@@ -20,6 +26,8 @@ class SeekingReader(io.RawIOBase):
     def __init__(self, reader: Reader, offset: int = 0, size: int | None = None) -> None:
         self._reader, self._offset, self._position = reader, offset, 0
         self._size = reader.size - offset if size is None else size
+        #: Why a read failed, for libraries that raise an exception of their own in its place.
+        self.failure: Error | None = None
 
     def readable(self) -> bool:
         return True
@@ -43,7 +51,12 @@ class SeekingReader(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         view = memoryview(buffer).cast("B")[: max(0, self._size - self._position)]
         if view:
-            self._reader.read_into(view, self._offset + self._position)
+            try:
+                self._reader.expect(self._offset + self._position, len(view), _PAGE)
+                self._reader.read_into(view, self._offset + self._position)
+            except Error as error:
+                self.failure = error
+                raise
         self._position += len(view)
         return len(view)
 
@@ -61,6 +74,7 @@ def span_of(reader: Reader, member: zipfile.ZipInfo) -> Span:
     file, name = reader.file, member.filename
     if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) or member.flag_bits & 1:
         raise UnsupportedError("is encrypted or unusually compressed; unpack it first", file=file, tensor=name)
+    reader.expect(max(0, member.header_offset), len(name) + _HEADERS)
     magic, name_size, extra_size = _LOCAL_HEADER.unpack(reader.read(max(0, member.header_offset), _LOCAL_HEADER.size))
     start = member.header_offset + _LOCAL_HEADER.size
     offset = start + name_size + extra_size
@@ -74,3 +88,68 @@ def span_of(reader: Reader, member: zipfile.ZipInfo) -> Span:
         raise CorruptError("is not where the zip directory says; copy the file again", file=file, tensor=name)
     deflated = member.compress_type == zipfile.ZIP_DEFLATED
     return Span(file, offset, member.compress_size, member.file_size, deflated, member.CRC)
+
+
+class Member(File):
+    """One member of a zip file as a file of its own. A deflated one is unpacked to a temporary file, once."""
+
+    def __init__(self, name: str, span: Span) -> None:
+        self.path, self.remote, self.gap = span.file.path, span.file.remote and not span.deflated, span.file.gap
+        self._name, self._span = name, span
+        self._spool: Spool | None = None
+        self._lock = threading.Lock()
+        if span.size > span.stored * (limits.DEFLATE_RATIO if span.deflated else 1):
+            raise CorruptError("claims more bytes than the file can hold", file=self, tensor=name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Member, (self._name, self._span)
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @property
+    def parent(self) -> File:
+        return self._span.file
+
+    def child(self, name: str) -> File:
+        return self.parent.child(f"{self._name}/{name}")
+
+    def is_file(self) -> bool:
+        return True
+
+    def is_dir(self) -> bool:
+        return False
+
+    def names(self) -> list[str]:
+        return []
+
+    def modified(self) -> float:
+        return self.parent.modified()
+
+    def verify(self) -> None:
+        for _ in self._span.pieces(self._name):
+            advance(0)  # lets an interrupt through
+
+    def open(self) -> Reader:
+        if not self._span.deflated:
+            return _MemberReader(self, self._span)
+        with self._lock:
+            self._spool = self._spool or Spool(self._span.pieces(self._name))
+        return self._spool.reader(self)
+
+
+class _MemberReader(Reader):
+    def __init__(self, file: Member, span: Span) -> None:
+        self.file, self.size, self._offset, self._archive = file, span.size, span.offset, span.file.open()
+
+    def expect(self, offset: int, size: int, ahead: int = 0) -> None:
+        self._archive.expect(self._offset + offset, size, ahead)
+
+    def read_into(self, buffer: memoryview, offset: int) -> None:
+        if offset + len(buffer) > self.size:
+            raise self.too_short(offset + len(buffer))
+        self._archive.read_into(buffer, self._offset + offset)
+
+    def close(self) -> None:
+        self._archive.close()

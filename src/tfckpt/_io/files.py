@@ -30,6 +30,9 @@ class Reader(ABC):
         self.read_into(memoryview(buffer), offset)
         return buffer
 
+    def expect(self, offset: int, size: int, ahead: int = 0) -> None:  # noqa: B027 - only requests are worth saving
+        """A hint that this range, and perhaps up to `ahead` bytes from its start, will be read in small pieces."""
+
     def too_short(self, needed: int) -> CorruptError:
         return CorruptError(f"ends before byte {needed:,}; copy it again", file=self.file)
 
