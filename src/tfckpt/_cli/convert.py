@@ -2,21 +2,82 @@
 
 from __future__ import annotations
 
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import click
+
 import tfckpt
-from tfckpt._cli.options import checkpoint_argument, force_option, graph_option, open_checkpoint, output_option, verb
-from tfckpt._cli.output import notice
+from tfckpt._cli import options
+from tfckpt._cli.output import notice, plural, print_json, print_table, say
+
+_FORMATS = ("checkpoint", "saved_model", "npz", "safetensors", "npy", "csv", "keras")
+_SIZE = re.compile(r"(\d+(?:\.\d+)?) ?(?:([kmgt])(i?))?b?", re.IGNORECASE)
+_TORCH_ENDINGS = (".safetensors", ".safetensors.index.json", ".npz", ".npy", ".csv")
 
 
-@verb
-@checkpoint_argument
-@output_option("An .npz or .safetensors file, or a TensorFlow checkpoint prefix.")
-@graph_option
-@force_option
-def convert(ckpt: str, out: str, graph_file: str | None, force: bool) -> None:
-    """Write the tensors in another format.
+def _bytes(_context: click.Context, _option: click.Parameter, text: str | None) -> int | None:
+    if text is None:
+        return None
+    if not (found := _SIZE.fullmatch(text)):
+        raise click.BadParameter("give a size such as 500MB or 2GiB")
+    power: int = (1024 if found[3] else 1000) ** " kmgt".index((found[2] or " ").lower())
+    return int(float(found[1]) * power)
+
+
+def _print_choices(changes: Sequence[tfckpt.Change]) -> None:
+    rows = [[change.name, change.detail, change.reason] for change in changes if change.kind == "layout"]
+    print_table(["tensor", "becomes", "decided by"], rows)
+    for reason, count in Counter(change.reason for change in changes if change.kind == "drop").items():
+        say(f"left out {plural(count, 'tensor')}: {reason}")
+    for change in changes:
+        if change.kind == "note":
+            say(f"note: {change.name}: {change.detail}")
+
+
+@options.verb
+@options.checkpoint_argument
+@click.argument("globs", nargs=-1, metavar="[GLOB]...")
+@options.output_option("An .npz, .safetensors, .npy or .csv file, or a TensorFlow checkpoint prefix.")
+@click.option("--format", type=click.Choice(_FORMATS), help="Whatever the ending. npy makes a folder.")
+@click.option("--layout", type=click.Choice(["torch"]), help="Weights only, in PyTorch's names and axis order.")
+@click.option("--shard-size", metavar="SIZE", callback=_bytes, help="Split safetensors into files of this size.")
+@options.graph_option
+@options.force_option
+@options.json_option
+def convert(
+    ckpt: str,
+    globs: tuple[str, ...],
+    out: str,
+    format: str | None,
+    layout: str | None,
+    shard_size: int | None,
+    graph_file: str | None,
+    force: bool,
+    as_json: bool,
+) -> None:
+    """Write the tensors, or those that match, in another format.
 
     \b
-    Example:
+    Examples:
       tfckpt convert model.ckpt-1000 -o weights.npz
+      tfckpt convert model.ckpt-1000 --layout torch -o model.safetensors
+      tfckpt convert model.ckpt-1000 dense/kernel -o kernel.csv
     """
-    notice(f"wrote {tfckpt.save(open_checkpoint(ckpt, graph_file), out, overwrite=force)}")
+    if layout and not format and not out.lower().endswith(_TORCH_ENDINGS):
+        raise click.UsageError("--layout torch writes safetensors, never a pickle: end OUT in .safetensors")
+    checkpoint = options.open_checkpoint(ckpt, graph_file)
+    tensors: Mapping[str, tfckpt.Tensor] = checkpoint
+    if layout:
+        tensors = checkpoint = tfckpt.to_torch(checkpoint, only=globs)
+    elif globs:
+        # A tensor's own name is also the scope of its optimizer slots, which are not meant.
+        found = ([checkpoint[glob]] if glob in checkpoint else checkpoint.select(glob) for glob in globs)
+        tensors = {tensor.name: tensor for matches in found for tensor in matches}
+    path = tfckpt.save(tensors, out, format, force, shard_size=shard_size)
+    if as_json:
+        print_json({"path": path, "changes": [change._asdict() for change in checkpoint.changes]})
+    elif layout:
+        _print_choices(checkpoint.changes)
+    notice(f"wrote {path}")

@@ -12,6 +12,11 @@ from tfckpt._io.sniff import kind_of
 
 DATA_SHARD = re.compile(r"(.*)\.data-\d{5}-of-\d{5}(?:\.tempstate\d+)?", re.DOTALL)
 V1_SHARD = re.compile(r"(.*)-(\d{5}|\?{5})-of-(\d{5}|\?{5})", re.DOTALL)
+SAFETENSORS_SHARD = re.compile(r"(.*)-\d{5}-of-\d{5,6}\.safetensors", re.DOTALL)
+_KERAS_SHARD = re.compile(r"(.*)_\d{5}\.weights\.h5", re.DOTALL)
+INDEX_ENDING = ".safetensors.index.json"
+NPY_MANIFEST = "tensors.npy.json"
+MANIFEST_ENDINGS = (INDEX_ENDING, ".weights.json", NPY_MANIFEST)
 _STEP = re.compile(r"(.*)-(\d{1,18})(?:\.ckpt)?", re.DOTALL)
 #: Content decides, but a directory may hold a whole data set, and each look costs a read.
 _LOOKS = 2000
@@ -33,12 +38,25 @@ def v1_shards(prefix: File) -> list[File]:
     return [prefix.parent.child(name) for name, match in found if match and match[1] == prefix.name]
 
 
+def manifest_of(shard: File) -> File | None:
+    """The index of a safetensors or Keras shard, if the name is a shard's and the index is beside it."""
+    for pattern, ending in ((SAFETENSORS_SHARD, INDEX_ENDING), (_KERAS_SHARD, ".weights.json")):
+        if (found := pattern.fullmatch(shard.name)) and (index := shard.parent.child(found[1] + ending)).is_file():
+            return index
+    return None
+
+
+def first_shard(pattern: File) -> File:
+    """Shard 0 of `PREFIX-?????-of-NNNNN`, which can be found where nothing can be listed."""
+    return pattern.parent.child(pattern.name.replace("-?????-of-", "-00000-of-"))
+
+
 def exists(prefix: File) -> bool:
     if prefix.plus(".index").is_file():
         return True
     pattern = V1_SHARD.fullmatch(prefix.name)
     if pattern and "?" in prefix.name:
-        return bool(v1_shards(prefix.parent.child(pattern[1])))
+        return first_shard(prefix).is_file() or bool(v1_shards(prefix.parent.child(pattern[1])))
     return (prefix.is_file() and prefix.name != STATE_NAME) or bool(v1_shards(prefix))
 
 

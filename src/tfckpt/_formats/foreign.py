@@ -3,10 +3,29 @@
 from __future__ import annotations
 
 from tfckpt._checkpoint import Contents
+from tfckpt._formats import manifest
 from tfckpt._formats.keras import read_keras, read_keras_zip, weights_member
+from tfckpt._formats.npy import read_npy
+from tfckpt._formats.npy_folder import read_npy_folder
 from tfckpt._formats.npz import read_npz
 from tfckpt._formats.safetensors import read_safetensors
+from tfckpt._formats.safetensors_shards import read_shards
+from tfckpt._io.accidents import accident
 from tfckpt._io.files import File
+from tfckpt._io.sniff import kind_of
+from tfckpt.errors import CorruptError
+
+
+def _from_manifest(file: File) -> Contents:
+    kind, entries = manifest.read_manifest(file)
+    if kind == manifest.NPY_MAP:
+        return read_npy_folder(file, entries)
+    shards = manifest.listed_shards(file, entries)
+    keras = any(shard.name.endswith(".h5") for shard in shards)
+    for shard in shards:
+        if kind_of(shard) != ("hdf5" if keras else "safetensors"):
+            raise CorruptError(accident(shard) or "is neither safetensors nor Keras weights", file=shard)
+    return read_keras(file, shards) if keras else read_shards(file, entries, shards)
 
 
 def read_foreign(kind: str, file: File) -> Contents:
@@ -15,4 +34,7 @@ def read_foreign(kind: str, file: File) -> Contents:
         return read_keras_zip(file, member) if member else read_npz(file)
     if kind == "safetensors":
         return read_safetensors(file)
-    return read_keras(file, [file])
+    if kind == "npy":
+        array = read_npy(file)
+        return Contents({array.name: array}, "npy", file, (file,))
+    return _from_manifest(file) if kind == "manifest" else read_keras(file, [file])

@@ -83,7 +83,7 @@ def _role(path: str, names: Mapping[str, str], tensors: list[Data]) -> Role:
 
 
 def _scope(path: str, names: Mapping[str, str]) -> list[str]:
-    """The names of the layers along the path. Files from before Keras 3.6 have only the path."""
+    """The names of the layers along the path. Older files have only the path."""
     parts = path.split("/") if path else []
     own = [names.get("/".join([*parts[:end], "vars"])) for end in range(1, len(parts) + 1)]
     return [name for name in own if name] if own and own[-1] else [part for part in parts if part not in _LISTS]

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from tfckpt import _names
 from tfckpt._formats import directory as folder
-from tfckpt._formats.directory import DATA_SHARD, V1_SHARD
+from tfckpt._formats.directory import DATA_SHARD, INDEX_ENDING, MANIFEST_ENDINGS, NPY_MANIFEST, V1_SHARD
 from tfckpt._formats.state import STATE_NAME, listed_paths
 from tfckpt._formats.v1 import is_v1
 from tfckpt._graph.graph import VARIABLE_OPS
@@ -19,13 +20,15 @@ from tfckpt.errors import CorruptError, Error, NotFoundError, UnsupportedError
 
 SAVED_MODEL_GRAPHS = ("saved_model.pb", "saved_model.pbtxt")
 _SAVED_MODEL_EXTRAS = ("fingerprint.pb", "keras_metadata.pb")
-_WEIGHT_ENDINGS = (".pb", ".npz", ".safetensors", ".h5", ".hdf5", ".keras", ".meta", ".pbtxt")
+_WEIGHT_ENDINGS = (".pb", ".npz", ".safetensors", ".h5", ".hdf5", ".keras", *MANIFEST_ENDINGS, ".meta", ".pbtxt")
+#: What is asked for where a directory cannot be listed, besides a SavedModel and a state file.
+_USUAL_NAMES = (f"model{INDEX_ENDING}", "model.safetensors", "model.weights.h5", NPY_MANIFEST)
 _DEPTH = 3
 _SUBDIRECTORIES = 200
 
 
 class Found(NamedTuple):
-    #: bundle, v1, saved_model, frozen_graph, zip, hdf5, safetensors, or graph for one with no weights.
+    #: bundle, v1, saved_model, frozen_graph, zip, hdf5, safetensors, npy, manifest, or graph for one with no weights.
     kind: str
     #: The prefix, the file or the SavedModel's directory.
     origin: File
@@ -89,7 +92,9 @@ def _from_file(file: File) -> Found:
     kind = kind_of(file)
     if kind == "table":
         return _from_table(file)
-    if kind in ("zip", "hdf5", "safetensors"):
+    if kind in ("hdf5", "safetensors") and (index := folder.manifest_of(file)):
+        return Found("manifest", index)
+    if kind in ("zip", "hdf5", "safetensors", "npy", "manifest"):
         return Found(kind, file)
     if kind == "state" or (name == STATE_NAME and listed_paths(file)):
         return _from_state(file)
@@ -146,7 +151,10 @@ def _from_directory(directory: File, depth: int) -> Found | None:
     names = folder.visible(directory)
     if shard := next(filter(None, map(DATA_SHARD.fullmatch, names)), None):
         return _lost_index(directory.child(shard[1]))
-    files = [name for name in names if name.endswith(_WEIGHT_ENDINGS) and directory.child(name).is_file()]
+    files = _weight_files(directory, names or (_USUAL_NAMES if directory.remote else ()))
+    if files and (shard := folder.SAFETENSORS_SHARD.fullmatch(files[0])):
+        cause = "is missing, so the shards may be incomplete; copy it too, or name one shard to open that alone"
+        raise NotFoundError(cause, file=directory.child(shard[1] + INDEX_ENDING))
     if files:
         return _from_file(directory.child(files[0])) if len(files) == 1 else None
     inner = [name for name in names[:_SUBDIRECTORIES] if directory.child(name).is_dir()] if depth else []
@@ -155,6 +163,12 @@ def _from_directory(directory: File, depth: int) -> Found | None:
     elif "variables" in inner:
         inner = ["variables"]
     return _from_directory(directory.child(inner[0]), depth - 1) if len(inner) == 1 else None
+
+
+def _weight_files(directory: File, names: Iterable[str]) -> list[str]:
+    """Shards count as their index."""
+    files = (directory.child(name) for name in names if name.endswith(_WEIGHT_ENDINGS))
+    return [file.name for file in files if file.is_file() and not folder.manifest_of(file)]
 
 
 def _lost_index(prefix: File) -> Found:
@@ -166,23 +180,29 @@ def _lost_index(prefix: File) -> Found:
 def _from_missing(place: File) -> Found:
     pattern = V1_SHARD.fullmatch(place.name)
     prefix = place.parent.child(pattern[1]) if pattern else place
-    if folder.v1_shards(prefix):
+    if folder.v1_shards(prefix) or (pattern and folder.first_shard(place).is_file()):
         return _sharded_v1(prefix, pattern[3] if pattern else "?")
     if any((match := DATA_SHARD.fullmatch(name)) and match[1] == place.name for name in place.parent.names()):
         return _lost_index(place)
     if place.plus(".meta").is_file():
         return _from_file(place.plus(".meta"))
+    if place.name.endswith(".safetensors") and place.plus(".index.json").is_file():
+        return Found("manifest", place.plus(".index.json"))
     if place.remote and (found := _from_directory(place, 0)):  # a web server's directories cannot be seen
         return found
+    place.explain_absence()
     raise NotFoundError("no such checkpoint" + _nearby(place), file=place)
 
 
 def _nothing_in(directory: File) -> Found:
+    directory.child(STATE_NAME).explain_absence()
     listed = listed_paths(directory.child(STATE_NAME))
     names = folder.visible(directory)
     inner = [name for name in names if name.endswith(_WEIGHT_ENDINGS) or directory.child(name).is_dir()]
     stale = f"; its state file names {listed[0][0]!r}, which is absent" if listed else ""
     choice = f"; name one of {_names.quoted(inner, 8)}" if inner else ""
+    if directory.remote and not names:
+        choice = "; it cannot be listed, so name one of the checkpoint's files"
     for name in names[:_SUBDIRECTORIES] if not inner else ():
         if (
             directory.child(name).is_file()

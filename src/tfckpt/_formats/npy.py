@@ -16,7 +16,7 @@ from tfckpt._io.files import File
 from tfckpt._io.progress import advance
 from tfckpt._lazy import Array, np
 from tfckpt._model import dtypes
-from tfckpt._model.data import CHUNK_BYTES, Data, InMemory, as_bytes, strings
+from tfckpt._model.data import Data, InMemory, as_bytes, strings
 from tfckpt._model.regions import Region, Shape, checked_shape, slices, whole
 from tfckpt._model.stored import Packed, Shard
 from tfckpt.errors import CorruptError, UnsupportedError
@@ -39,8 +39,8 @@ class Span(NamedTuple):
     deflated: bool = False
     crc: int | None = None
 
-    def pieces(self, name: str, step: int = CHUNK_BYTES) -> Iterator[bytes | bytearray]:
-        crc = size = 0
+    def pieces(self, name: str, step: int | None = None) -> Iterator[bytes | bytearray]:
+        step, crc, size = step or self.file.piece, 0, 0
         try:
             for piece in self._inflated(step) if self.deflated else self._raw(step):
                 crc, size = zlib.crc32(piece, crc), size + len(piece)

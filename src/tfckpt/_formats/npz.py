@@ -13,7 +13,7 @@ from typing import IO
 from tfckpt._checkpoint import Contents, by_key
 from tfckpt._formats import portable
 from tfckpt._formats.archive import members, span_of
-from tfckpt._formats.npy import Npy, write_npy
+from tfckpt._formats.npy import Npy, Span, write_npy
 from tfckpt._io.files import File
 from tfckpt._model.batches import in_turn
 from tfckpt._model.data import Data
@@ -25,6 +25,11 @@ _UNPADDED = "unpadded"
 _PADDING_BYTES = 1 << 30
 
 
+def noted(name: str, span: Span, note: object) -> Data:
+    """The array as it was before `fit_numpy` made this note."""
+    return portable.restored(Npy(name, span, note != _UNPADDED), note)
+
+
 def read_npz(file: File) -> Contents:
     listed = members(file)
     if not all(member.filename.endswith(".npy") for member in listed):
@@ -34,7 +39,7 @@ def read_npz(file: File) -> Contents:
         for member in listed:
             name = member.filename.removesuffix(".npy")
             note = member.comment[len(_MARK) :].decode("latin-1") if member.comment.startswith(_MARK) else None
-            data[name] = portable.restored(Npy(name, span_of(reader, member), note != _UNPADDED), note)
+            data[name] = noted(name, span_of(reader, member), note)
     return Contents(by_key(data), "npz", file, (file,))
 
 

@@ -9,6 +9,7 @@ from tfckpt import _names
 from tfckpt._model import dtypes
 from tfckpt._model.data import Converted, Data
 from tfckpt._model.dtypes import DType
+from tfckpt.errors import UnsupportedError, UsageError
 
 
 def carrier(dtype: DType) -> DType | None:
@@ -41,6 +42,17 @@ def fit(data: Mapping[str, Data], holds: Callable[[DType], bool], target: str) -
     for what, names in notes.items():
         report(what, names)
     return fitted
+
+
+def only(data: Mapping[str, Data], target: str) -> tuple[str, Data]:
+    """The tensor, for a format that holds one."""
+    if len(data) != 1:
+        choice = f"; name one of {_names.quoted(data)}" if data else ""
+        raise UsageError(f"{target} holds one tensor, not {len(data):,}{choice}")
+    ((name, tensor),) = data.items()
+    if tensor.dtype.kind == "opaque":
+        raise UnsupportedError(f"is a {tensor.dtype.name}, which {target} cannot hold", tensor=name)
+    return name, tensor
 
 
 def restored(data: Data, original: object) -> Data:

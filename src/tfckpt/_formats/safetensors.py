@@ -80,12 +80,21 @@ def read_safetensors(file: File) -> Contents:
     return Contents(data, "safetensors", file, (file,))
 
 
-def write_safetensors(out: IO[bytes], data: Mapping[str, Data]) -> None:
+def fit_safetensors(data: Mapping[str, Data]) -> tuple[dict[str, Data], dict[str, str]]:
+    """What the format can hold, and the original dtype of each tensor that had to be widened."""
     fitted = portable.fit(data, lambda dtype: dtype.name in _CODES, "safetensors")
     for name in fitted:
         if name == _METADATA or any("\ud800" <= c <= "\udfff" for c in name):
             raise UnsupportedError("cannot be a name in safetensors; `tfckpt rename` it first", tensor=name)
-    originals = {name: data[name].dtype.name for name in fitted if fitted[name] is not data[name]}
+    return fitted, {name: data[name].dtype.name for name in fitted if fitted[name] is not data[name]}
+
+
+def write_safetensors(out: IO[bytes], data: Mapping[str, Data]) -> None:
+    write_fitted(out, *fit_safetensors(data))
+
+
+def write_fitted(out: IO[bytes], fitted: Mapping[str, Data], widened: Mapping[str, str]) -> None:
+    originals = {name: widened[name] for name in fitted if name in widened}
     header: dict[str, object] = {_METADATA: {_ORIGINALS: json.dumps(originals)}} if originals else {}
     # Widest first, so that every tensor is aligned for those who map the file.
     names = sorted(fitted, key=lambda name: (-fitted[name].dtype.itemsize, fitted[name].position))

@@ -7,10 +7,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from tfckpt._checkpoint import Checkpoint, Contents, by_key
-from tfckpt._formats.directory import DATA_SHARD
+from tfckpt._formats.csv import write_csv
+from tfckpt._formats.directory import DATA_SHARD, INDEX_ENDING
+from tfckpt._formats.keras_writer import write_keras
+from tfckpt._formats.npy_folder import write_npy_folder, write_one_npy
 from tfckpt._formats.npz import write_npz
 from tfckpt._formats.read import Path, Source, contents_of
 from tfckpt._formats.safetensors import write_safetensors
+from tfckpt._formats.safetensors_shards import SHARD_BYTES, write_shards
 from tfckpt._formats.tensorflow_writer import write_checkpoint, write_saved_model
 from tfckpt._io import progress
 from tfckpt._io.files import File, file_at
@@ -19,9 +23,12 @@ from tfckpt._model.data import Data, InMemory
 from tfckpt._model.tensor import Tensor
 from tfckpt.errors import UsageError
 
-_SINGLE_FILE = {"npz": write_npz, "safetensors": write_safetensors}
-_FORMATS = ("checkpoint", "saved_model", *_SINGLE_FILE)
+_SINGLE_FILE = {"npz": write_npz, "safetensors": write_safetensors, "npy": write_one_npy, "csv": write_csv}
+_FORMATS = ("checkpoint", "saved_model", "keras", *_SINGLE_FILE)
 _ALIASES = dict.fromkeys(("bundle", "object", "v2", "tf", "tensorflow"), "checkpoint")
+_ALIASES |= dict.fromkeys(("keras_h5", "keras_zip"), "keras")
+_ENDINGS = {f".{format}": format for format in _SINGLE_FILE} | {INDEX_ENDING: "safetensors"}
+_ENDINGS |= dict.fromkeys((".h5", ".hdf5", ".keras"), "keras")
 
 
 def data_of(name: str, value: Any) -> Data:
@@ -46,8 +53,8 @@ def _is_saved_model(contents: Contents) -> bool:
 
 def _format_for(contents: Contents, target: File, chosen: str | None) -> str:
     if chosen is None:
-        ending = target.name.rpartition(".")[2].lower() if "." in target.name else ""
-        return ending if ending in _SINGLE_FILE else "saved_model" if _is_saved_model(contents) else "checkpoint"
+        usual = "saved_model" if _is_saved_model(contents) else "checkpoint"
+        return next((format for ending, format in _ENDINGS.items() if target.name.lower().endswith(ending)), usual)
     chosen = _ALIASES.get(chosen, chosen)
     if chosen not in _FORMATS:
         raise UsageError(f"unknown format {chosen!r}; choose from {', '.join(_FORMATS)}")
@@ -65,31 +72,58 @@ def _prefix(contents: Contents, target: File, typed: str) -> File:
     return target
 
 
+def _write(contents: Contents, target: File, typed: str, format: str, overwrite: bool, shard_size: int | None) -> File:
+    """Returns the path that opens the result."""
+    if format == "checkpoint":
+        target = _prefix(contents, target, typed)
+        write_checkpoint(contents, target, overwrite)
+    elif format == "saved_model":
+        write_saved_model(contents, target, overwrite)
+    elif format == "keras":
+        write_keras(contents, target, overwrite)
+    elif format == "npy" and not target.name.lower().endswith(".npy"):
+        write_npy_folder(contents, target, overwrite)
+    else:
+        target = target.child(f"model.{format}") if typed.endswith(("/", os.sep)) else target
+        if format == "safetensors" and (shard_size or target.name.endswith(INDEX_ENDING)):
+            return write_shards(contents, target, overwrite, shard_size or SHARD_BYTES)
+        with staged_file(target, overwrite, contents.files) as out:
+            _SINGLE_FILE[format](out, contents.data)
+    return target
+
+
+def _options_for(source: object, target: str, options: Mapping[str, Any] | None) -> Mapping[str, Any] | None:
+    """Options that are meant for the target's store would mean nothing to another kind of store."""
+    scheme, remote, _ = target.partition("://")
+    return options if not remote or str(source).startswith(scheme + remote) else None
+
+
 def save(
     mapping: Source | Mapping[str, Any],
     path: Path,
     format: str | None = None,
     overwrite: bool = False,
     storage_options: Mapping[str, Any] | None = None,
+    *,
+    shard_size: int | None = None,
 ) -> str:
     """Write a checkpoint, or any mapping of arrays, and return the path that opens it.
 
-    `format` goes by the ending unless it is given: `npz`, `safetensors`, otherwise `checkpoint`, a V2
-    prefix with its .meta and state file. A SavedModel stays a `saved_model` directory. What a format
-    cannot hold is widened or left out, with a warning. Nothing is replaced without `overwrite`, and an
-    input never is.
+    `format` goes by the ending unless it is given: `npz`, `safetensors`, `csv` (one tensor), `npy` (one
+    tensor, or without that ending a folder), `keras` (for tensors that were read from a Keras file),
+    otherwise `checkpoint`, a V2 prefix with its .meta and state file. A SavedModel stays a `saved_model`
+    directory. `shard_size` splits safetensors into files of at most that many bytes of values, with an
+    index. What a format cannot hold is widened or left out, with a warning. Nothing is replaced without
+    `overwrite`, and an input never is.
     """
-    plain = isinstance(mapping, Mapping) and not isinstance(mapping, Checkpoint)
-    contents = _from_mapping(mapping) if plain else contents_of(mapping)  # type: ignore[arg-type]
+    typed = os.fsdecode(path)
+    if isinstance(mapping, Mapping) and not isinstance(mapping, Checkpoint):
+        contents = _from_mapping(mapping)
+    else:
+        contents = contents_of(mapping, _options_for(mapping, typed, storage_options))
     target = file_at(path, storage_options)
     format = _format_for(contents, target, format)
+    if shard_size is not None and (format != "safetensors" or shard_size < 1):
+        raise UsageError("a shard size is a positive number of bytes, and only for safetensors", file=target)
     with progress.task("Writing", sum(data.nbytes for data in contents.data.values())):
-        if format in _SINGLE_FILE:
-            with staged_file(target, overwrite, contents.files) as out:
-                _SINGLE_FILE[format](out, contents.data)
-        elif format == "saved_model":
-            write_saved_model(contents, target, overwrite)
-        else:
-            target = _prefix(contents, target, os.fspath(path))
-            write_checkpoint(contents, target, overwrite)
-    return target.path
+        return _write(contents, target, typed, format, overwrite, shard_size).path

@@ -83,6 +83,14 @@ class File(ABC):
     @abstractmethod
     def open(self) -> Reader: ...
 
+    def explain_absence(self) -> None:  # noqa: B027 - a local file that seems absent is absent
+        """Raise the reason, if the file only seems to be absent."""
+
+    @property
+    def piece(self) -> int:
+        """How much to read at a time when streaming."""
+        return 8 << 20 if self.remote else 1 << 20
+
     def plus(self, suffix: str) -> File:
         return self.parent.child(self.name + suffix)
 
@@ -179,7 +187,10 @@ class Window(Reader):
 
     def __init__(self, reader: Reader, offset: int, size: int) -> None:
         self.file, self.size, self.offset = reader.file, reader.size, offset
-        self.bytes = memoryview(reader.read(offset, size))
+        if offset + size > reader.size:
+            raise reader.too_short(offset + size)
+        self.bytes = memoryview(bytearray(size))
+        reader.read_into(self.bytes, offset)
 
     def read_into(self, buffer: memoryview, offset: int) -> None:
         start = offset - self.offset
@@ -191,4 +202,10 @@ def file_at(path: str | os.PathLike[str], storage_options: Mapping[str, Any] | N
     text = os.fsdecode(path)
     if not _URL.match(text):
         return LocalFile(text if os.path.lexists(text) else os.path.expanduser(text))
-    raise UnsupportedError("is a URL; download it first", file=text)
+    if local := re.match("(?i)file://(?:localhost)?(?=/)", text):
+        from urllib.request import url2pathname
+
+        return LocalFile(url2pathname(text[local.end() :]))
+    from tfckpt._io.remote import remote_file
+
+    return remote_file(text, storage_options or {})

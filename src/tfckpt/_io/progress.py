@@ -33,6 +33,13 @@ def task(label: str, total: int) -> Iterator[None]:
     if _current.get():
         yield
         return
+    with phase(label, total):
+        yield
+
+
+@contextmanager
+def phase(label: str, total: int) -> Iterator[None]:
+    """Like `task`, but with a count of its own even inside another."""
     state = Task(label, total)
     token = _current.set(state)
     try:
@@ -41,6 +48,17 @@ def task(label: str, total: int) -> Iterator[None]:
         _current.reset(token)
         if state.listener:
             state.listener(label, total, total)
+
+
+@contextmanager
+def uncounted() -> Iterator[None]:
+    """For reading a temporary copy of bytes that were counted already."""
+    advance(0)
+    token = _current.set(None)
+    try:
+        yield
+    finally:
+        _current.reset(token)
 
 
 def cancel() -> None:

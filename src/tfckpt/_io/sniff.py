@@ -10,8 +10,9 @@ from tfckpt._io.files import File
 
 TABLE_MAGIC = bytes.fromhex("57fb808b247547db")
 
-Kind = Literal["table", "zip", "hdf5", "safetensors", "state", "other"]
+Kind = Literal["table", "zip", "hdf5", "safetensors", "npy", "manifest", "state", "other"]
 
+_OBJECT = re.compile(rb"(\xef\xbb\xbf)?\s*\{")
 _STATE = re.compile(rb"^\W*(all_)?model_checkpoint_paths?\s*:", re.MULTILINE)
 
 
@@ -26,6 +27,10 @@ def kind_of(file: File) -> Kind:
         return "hdf5"
     if head[4:9] == b"\0\0\0\0{":
         return "safetensors"
+    if head.startswith(b"\x93NUMPY"):
+        return "npy"
+    if _OBJECT.match(head) and (file.name.endswith(".json") or b'"weight_map"' in head):
+        return "manifest"
     if _STATE.search(head.replace(b"\0", b"")):  # Notepad's UTF-16 too
         return "state"
     return "other"

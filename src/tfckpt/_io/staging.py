@@ -19,9 +19,8 @@ from contextlib import contextmanager, suppress
 from typing import IO
 
 from tfckpt._io.files import File
+from tfckpt._io.progress import advance
 from tfckpt.errors import ExistsError
-
-_PIECE = 1 << 20
 
 
 class Stage:
@@ -56,8 +55,9 @@ class Stage:
 
     def copy(self, name: str, source: File) -> None:
         with source.open() as reader, self.create(name) as out:
-            for offset in range(0, reader.size, _PIECE):
-                out.write(reader.read(offset, min(_PIECE, reader.size - offset)))
+            for offset in range(0, reader.size, source.piece):
+                out.write(reader.read(offset, min(source.piece, reader.size - offset)))
+                advance(0)  # shows that the work goes on, and lets a cancellation through
 
     def publish(self, old: list[str]) -> None:
         """Put the new files in place of the `old` ones, which are listed with their index last."""
@@ -163,6 +163,17 @@ def refuse_overwrite(existing: Iterable[File], overwrite: bool, inputs: Iterable
         raise ExistsError("exists; pass --force (overwrite=True) to replace it", file=existing[-1])
 
 
+def _stage_for(directory: File) -> Stage:
+    if directory.remote:
+        from tfckpt._io.remote import RemoteFile
+        from tfckpt._io.upload import Upload
+
+        assert isinstance(directory, RemoteFile)
+        return Upload(directory)
+    os.makedirs(directory.path, exist_ok=True)
+    return Stage(directory.path)
+
+
 @contextmanager
 def staged(directory: File, replaces: Iterable[str], overwrite: bool, inputs: Iterable[File]) -> Iterator[Stage]:
     """Publish what the block writes, unless it raises.
@@ -172,8 +183,7 @@ def staged(directory: File, replaces: Iterable[str], overwrite: bool, inputs: It
     """
     old = [name for name in replaces if directory.child(name).is_file() or directory.child(name).is_dir()]
     refuse_overwrite(map(directory.child, old), overwrite, inputs)
-    os.makedirs(directory.path, exist_ok=True)
-    stage = Stage(directory.path)
+    stage = _stage_for(directory)
     try:
         yield stage
         stage.publish(old)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import copy_context
@@ -11,13 +12,16 @@ from tfckpt._io import progress
 from tfckpt._io.files import Window
 from tfckpt._model.data import Data
 from tfckpt._model.stored import Stored
-from tfckpt.errors import Error, UnsupportedError
+from tfckpt.errors import Error
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 _SMALL = 128 << 10
+_SMALL_REMOTE = 1 << 20
 _BATCH_BYTES = 4 << 20
+_JOBS = 64
+_JOB_BYTES = 256 << 20
 _THREADS = 8
 
 
@@ -26,7 +30,7 @@ def batches(datas: Iterable[Data]) -> Iterator[list[Data]]:
     run: list[Data] = []
     shard, start, end = None, 0, 0
     for data in datas:
-        if isinstance(data, Stored) and data.length <= _SMALL:
+        if isinstance(data, Stored) and data.length <= (_SMALL_REMOTE if data.shard.file.remote else _SMALL):
             near = data.shard is shard and 0 <= data.offset - end <= data.shard.file.gap
             if run and not (near and end - start < _BATCH_BYTES):
                 yield run
@@ -100,9 +104,29 @@ def each(function: Callable[[Data], R], datas: Sequence[Data], label: str, sched
     return [results[index] for index in range(len(datas))]
 
 
+def _run_batches(function: Callable[[Data], R], runs: list[list[Data]]) -> list[list[R]]:
+    return [run_batch(function, run) for run in runs]
+
+
+def _on_cluster(function: Callable[[Data], R], runs: list[list[Data]], scheduler: str) -> list[list[R]]:
+    """Neighbouring runs share a job: enough jobs to spread, few enough that scheduling them costs little."""
+    from tfckpt._io.cluster import Job, run_jobs
+
+    sizes = [sum(data.nbytes for data in run) for run in runs]
+    wanted = min(sum(sizes) // _JOBS, _JOB_BYTES)
+    jobs, first, nbytes = [], 0, 0
+    for end, size in enumerate(sizes, 1):
+        nbytes += size
+        if nbytes > wanted or end == len(runs):
+            paths = frozenset(run[0].position[0] for run in runs[first:end])
+            jobs.append(Job(functools.partial(_run_batches, function, runs[first:end]), nbytes, paths))
+            first, nbytes = end, 0
+    return [run for done in run_jobs(jobs, scheduler) for run in done]
+
+
 def _run_all(function: Callable[[Data], R], runs: list[list[Data]], scheduler: str | None) -> list[list[R]]:
     if scheduler is not None:
-        raise UnsupportedError("work on a cluster is not available")
+        return _on_cluster(function, runs, scheduler)
     # Small local tensors keep the interpreter busy, so a second thread would only fight for its lock.
     remote = any("://" in run[0].position[0] for run in runs)
     shared = [i for i, run in enumerate(runs) if remote or run[0].nbytes > _SMALL]

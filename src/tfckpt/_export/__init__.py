@@ -1,0 +1,1 @@
+"""Exports that change names and layouts for another framework."""

@@ -1,0 +1,169 @@
+"""Object stores and whatever else fsspec can reach, behind the few calls that tfckpt needs.
+
+A store is given whole URLs. It never hands back other bytes than those asked for: a reply of the wrong
+length is asked for again, and then reported.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import concurrent.futures
+import re
+import time
+from collections.abc import Callable, Coroutine, Iterator, Mapping
+from contextlib import contextmanager
+from datetime import datetime
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
+
+from tfckpt._io.progress import advance
+from tfckpt._lazy import extra
+from tfckpt.errors import Error, NotFoundError, UnsupportedError, UsageError
+
+T = TypeVar("T")
+
+#: The pause before each attempt, in seconds.
+PAUSES = (0.0, 0.1, 0.5, 2.0)
+_SECRET_OPTION = re.compile("key|secret|token|pass|auth|cred|cookie|header|connection", re.IGNORECASE)
+_ADVICE = "check the credentials, or for public data use anonymous access (see docs/remote.md)"
+
+
+class Transient(Exception):
+    """A failure that may not happen again."""
+
+
+class Denied(Error, PermissionError):
+    """Where listing is forbidden, this is also how a store says that a file is absent."""
+
+
+class Status(NamedTuple):
+    is_file: bool
+    size: int = 0
+    modified: float = 0.0
+
+
+def shown(url: str) -> str:
+    """The URL without the credentials that it may hold."""
+    if url.lower().startswith(("http://", "https://")):
+        return re.sub("://[^/]*@", "://", re.split("[?#]", url)[0], count=1)
+    return re.sub("://[^/:]*:[^/]*@", "://", url, count=1)
+
+
+def retried(attempt: Callable[[], T], url: str) -> T:
+    for pause in PAUSES:
+        time.sleep(pause)
+        try:
+            return attempt()
+        except Transient as error:
+            cause = str(error)
+    raise Error(f"cannot be fetched: {cause} ({len(PAUSES)} attempts); try again, or download it", file=shown(url))
+
+
+def wait(work: Coroutine[Any, Any, T], loop: asyncio.AbstractEventLoop) -> T:
+    """Run it on fsspec's loop. Unlike fsspec's own `sync`, this gives up when the task is cancelled."""
+    future = asyncio.run_coroutine_threadsafe(work, loop)
+    try:
+        while not concurrent.futures.wait([future], 0.1).done:
+            advance(0)
+        return future.result()
+    finally:
+        future.cancel()
+
+
+def _secrets(value: object, secret: bool = False) -> Iterator[str]:
+    if isinstance(value, Mapping):
+        for key, inner in value.items():
+            yield from _secrets(inner, secret or bool(_SECRET_OPTION.search(str(key))))
+    elif secret and isinstance(value, str) and len(value) > 4:
+        yield value
+
+
+def _status(info: Mapping[str, Any]) -> Status:
+    when = next(filter(None, map(info.get, ("LastModified", "mtime", "last_modified", "created"))), 0.0)
+    seconds = when.timestamp() if isinstance(when, datetime) else when if isinstance(when, float | int) else 0.0
+    return Status(info["type"] != "directory", int(info.get("size") or 0), seconds)
+
+
+class Store:
+    """`root` is the URL of the host or bucket. Only that and the options are pickled."""
+
+    def __init__(self, root: str, options: Mapping[str, Any]) -> None:
+        self.root, self.options = root, dict(options)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.root, self.options)
+
+    @cached_property
+    def fs(self) -> Any:
+        fsspec = extra("fsspec", "remote", "A URL")
+        try:
+            fsspec.get_filesystem_class(self.root.partition("://")[0])
+        except ImportError as error:
+            cause = f"needs another package: pip install 'tfckpt[remote]' ({error})"
+            raise UnsupportedError(cause, file=shown(self.root)) from None
+        except ValueError:
+            raise UsageError("is a kind of URL that fsspec does not know", file=shown(self.root)) from None
+        with self.explained(self.root):
+            return fsspec.core.url_to_fs(self.root, **self.options)[0]
+
+    def _described(self, error: BaseException) -> str:
+        text = re.sub(r"""\w+://[^\s"']+""", lambda found: shown(found[0]), str(error))
+        for secret in _secrets(self.options):
+            text = text.replace(secret, "...")
+        return text or type(error).__name__
+
+    @contextmanager
+    def explained(self, url: str) -> Iterator[None]:
+        """Each back end has exceptions of its own. They are not chained, since they can quote credentials."""
+        try:
+            yield
+        except (Error, Transient, InterruptedError, MemoryError):
+            raise
+        except FileNotFoundError:
+            raise NotFoundError("no such file", file=shown(url)) from None
+        except Exception as error:
+            text = self._described(error)
+            if isinstance(error, PermissionError) or re.search("Forbidden|Anonymous caller|Invalid Cred", text):
+                raise Denied(f"access is denied ({text}); {_ADVICE}", file=shown(url)) from None
+            advice = _ADVICE if "credentials" in text.lower() else "check the URL and the storage options"
+            raise Error(f"the request failed ({text}); {advice}", file=shown(url)) from None
+
+    def call(self, method: str, url: str, *before: object, **arguments: Any) -> Any:
+        """`fs.method(*before, url, **arguments)`."""
+        fs = self.fs
+        with self.explained(url):
+            fs.invalidate_cache()  # fsspec shares file systems, and their listings, across the process
+            if fs.async_impl:
+                return wait(getattr(fs, f"_{method}")(*before, url, **arguments), fs.loop)
+            return getattr(fs, method)(*before, url, **arguments)
+
+    def status(self, url: str) -> Status | None:
+        try:
+            return _status(self.call("info", url))
+        except NotFoundError:
+            return None
+
+    def listing(self, url: str) -> dict[str, Status] | None:
+        """A directory's entries, or None where they cannot be known."""
+        try:
+            entries = self.call("ls", url, detail=True)
+        except NotFoundError:
+            return {}
+        except Denied:
+            return None
+        inside = self.fs._strip_protocol(url).strip("/") + "/"
+        found = {("/" + info["name"].strip("/")).removeprefix("/" + inside.lstrip("/")): info for info in entries}
+        return {name: _status(info) for name, info in found.items() if name and "/" not in name}
+
+    def read_into(self, url: str, buffer: memoryview, offset: int, size: int) -> None:
+        """`size` is the length of the whole file."""
+
+        def attempt() -> None:
+            content = self.call("cat_file", url, start=offset, end=offset + len(buffer))
+            if len(content) == size:  # the range was ignored, or was the whole file
+                content = memoryview(content)[offset : offset + len(buffer)]
+            if len(content) != len(buffer):
+                raise Transient(f"the reply has {len(content):,} bytes where {len(buffer):,} were asked for")
+            buffer[:] = content
+
+        retried(attempt, url)
