@@ -10,8 +10,9 @@ from __future__ import annotations
 
 import gc
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 
 from tfckpt import _names, _proto
 from tfckpt._formats.bundle_values import Opaque, Strings
@@ -20,16 +21,19 @@ from tfckpt._io import limits
 from tfckpt._io.files import File
 from tfckpt._io.table import Table
 from tfckpt._model import dtypes
+from tfckpt._model.causes import Witness
 from tfckpt._model.data import Data
 from tfckpt._model.dtypes import DType
 from tfckpt._model.partitioned import Part, assemble, region_of
 from tfckpt._model.regions import Shape, checked_shape, shape_of
 from tfckpt._model.stored import Packed, Shard, Stored
 from tfckpt._proto import Message
-from tfckpt.errors import CorruptError, UnsupportedError
+from tfckpt.errors import CorruptError, Error, UnsupportedError
 
 VERSION = 1
 _CLASSES: dict[str, type[Stored]] = {"string": Strings, "opaque": Opaque}
+_WITNESSES = 16
+_WITNESS_BYTES = 8 << 20
 
 
 def shard_suffix(number: int, count: int) -> str:
@@ -49,10 +53,13 @@ def collector_paused() -> Iterator[None]:
 
 
 class Bundle:
-    """The index of a V2 checkpoint: `data` by key, and the `shards` that it points into."""
+    """The index of a V2 checkpoint: `data` by key, and the `shards` that it points into.
 
-    def __init__(self, table: Table, prefix: File) -> None:
-        self.index = table.file
+    With `report`, an entry that makes no sense is passed to it and left out, rather than raised.
+    """
+
+    def __init__(self, table: Table, prefix: File, report: Callable[[Error], None] | None = None) -> None:
+        self.index, self._report = table.file, report
         items = table.items()
         key, value = next(items, (None, b""))
         if key != b"":
@@ -62,6 +69,7 @@ class Bundle:
         self.data: dict[str, Data] = {}
         with collector_paused():
             self._read(items)
+        self._choose_witnesses()
 
     def _shards(self, header: Message, prefix: File) -> list[Shard]:
         if header.version.min_consumer > VERSION or VERSION in header.version.bad_consumers:
@@ -75,23 +83,42 @@ class Bundle:
         sliced: list[tuple[bytes, Message]] = []
         binary: dict[bytes, Message] = {}
         data = self.data
-        for key, value in items:
+        for key, value in islice(items, limits.ENTRIES):
             name = _names.decode(key)
-            entry = _proto.parse("BundleEntryProto", value, self.index, name)
-            if entry.slices:
-                sliced.append((key, entry))
-                data[name] = None  # type: ignore[assignment]  # keeps its place in the order
-            elif key[0] == 0:
-                binary[key] = entry
-            else:
-                data[name] = self._stored(name, entry)
+            try:
+                entry = _proto.parse("BundleEntryProto", value, self.index, name)
+                if entry.slices:
+                    sliced.append((key, entry))
+                    data[name] = None  # type: ignore[assignment]  # keeps its place in the order
+                elif key[0] == 0:
+                    binary[key] = entry
+                else:
+                    data[name] = self._stored(name, entry)
+            except Error as error:
+                self._refuse(error)
+        if next(items, None):
+            raise UnsupportedError(f"has more entries than the limit of {limits.ENTRIES:,}", file=self.index)
         for key, entry in sliced:
-            data[_names.decode(key)] = self._partitioned(key, entry, binary)
-        if binary:  # not pieces after all, but names that start with NUL
+            try:
+                data[_names.decode(key)] = self._partitioned(key, entry, binary)
+            except Error as error:
+                del data[_names.decode(key)]
+                self._refuse(error)
+        # Not pieces after all, but names that start with NUL; in a damaged index, the pieces of what is lost.
+        if binary and not self._report:
             stray = {_names.decode(key): self._stored(_names.decode(key), entry) for key, entry in binary.items()}
             self.data = dict(sorted((stray | data).items(), key=lambda item: _names.encode(item[0])))
-        if len(self.data) > limits.ENTRIES:
-            raise UnsupportedError(f"has more than {limits.ENTRIES:,} tensors", file=self.index)
+
+    def _refuse(self, error: Error) -> None:
+        if self._report is None:
+            raise error
+        self._report(error)
+
+    def _choose_witnesses(self) -> None:
+        # The step is odd so that it does not fall on the same one of each variable's two or four slots.
+        for tensor in islice(self.data.values(), 0, None, len(self.data) // _WITNESSES | 1):
+            if isinstance(tensor, Packed) and tensor.crc is not None and 0 < tensor.length <= _WITNESS_BYTES:
+                tensor.shard.witnesses.append(Witness(tensor.offset, tensor.length, tensor.crc))
 
     def _type(self, name: str, entry: Message) -> tuple[type[Stored], DType, Shape, int]:
         signature = entry.dtype, entry.shape.SerializeToString()

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import itertools
 import struct
+from abc import abstractmethod
 from collections.abc import Iterator
 
 from tfckpt._io.crc import crc32c, mask
@@ -55,6 +56,15 @@ class Ragged(Stored):
             crc = crc32c(piece, crc)
         return crc
 
+    @abstractmethod
+    def measure(self, reader: Reader) -> tuple[int, int]:
+        """The size and masked checksum that the bytes themselves give. The size is at most `length`."""
+
+    def check(self, region: Region | None = None) -> None:
+        with self.open() as reader:
+            if self.measure(reader) != (self.length, self.crc):
+                raise self.damage(reader)
+
 
 class Strings(Ragged):
     __slots__ = ()
@@ -77,8 +87,8 @@ class Strings(Ragged):
             position, left = position + at, left - count
             yield lengths, position
 
-    def _header(self, reader: Reader, keep: list[int] | None) -> tuple[int, int]:
-        """Verify the lengths. Returns where the contents start, and the CRC up to there."""
+    def _header(self, reader: Reader, keep: list[int] | None) -> tuple[int, int, int]:
+        """Verify the lengths. Returns where the contents start and end, and the CRC up to their start."""
         order = ">" if self.shard.big_endian else "<"
         crc = total = position = 0
         for lengths, position in self._lengths(reader):  # noqa: B007 - the last position is used below
@@ -86,22 +96,20 @@ class Strings(Ragged):
             if keep is not None:
                 keep += lengths
         stored = struct.pack(order + "I", mask(crc))
-        if position + 4 + total != self.length or reader.read(self.offset + position, 4) != stored:
+        if position + 4 + total > self.length or reader.read(self.offset + position, 4) != stored:
             raise self.damage(reader)
-        return position + 4, crc32c(stored, crc)
+        return position + 4, position + 4 + total, crc32c(stored, crc)
 
-    def check(self, region: Region | None = None) -> None:
-        with self.open() as reader:
-            start, crc = self._header(reader, None)
-            if mask(self.continued(crc, reader, start, self.length)) != self.crc:
-                raise self.damage(reader)
+    def measure(self, reader: Reader) -> tuple[int, int]:
+        start, end, crc = self._header(reader, None)
+        return end, mask(self.continued(crc, reader, start, end))
 
     def load(self) -> Array:
         lengths: list[int] = []
         with self.open() as reader:
-            start, crc = self._header(reader, lengths)
+            start, end, crc = self._header(reader, lengths)
             content = b"".join(self.pieces(reader, start, self.length))
-            if mask(crc32c(content, crc)) != self.crc:
+            if end != self.length or mask(crc32c(content, crc)) != self.crc:
                 raise self.damage(reader)
         bounds = itertools.pairwise(itertools.accumulate(lengths, initial=0))
         return strings([content[begin:end] for begin, end in bounds], self.shape)
@@ -118,18 +126,13 @@ class Opaque(Ragged):
 
     __slots__ = ()
 
-    def check(self, region: Region | None = None) -> None:
+    def measure(self, reader: Reader) -> tuple[int, int]:
         if self.shard.big_endian:
             raise UnsupportedError(
                 "is big-endian, and TensorFlow cannot read it either", file=self.shard.file, tensor=self.name
             )
-        with self.open() as reader:
-            variant = self.dtype.name == "variant"
-            crc = self._variant_crc(reader) if variant else self.continued(0, reader, 0, self.length)
-            if mask(crc) != self.crc:
-                raise self.damage(reader)
-
-    def _variant_crc(self, reader: Reader) -> int:
+        if self.dtype.name != "variant":
+            return self.length, mask(self.continued(0, reader, 0, self.length))
         crc = position = 0
         for _ in range(self.size):
             head = reader.read(self.offset + position, min(_LONGEST_VARINT, self.length - position))
@@ -142,9 +145,7 @@ class Opaque(Ragged):
             if position > self.length:
                 raise self.damage(reader)
             crc = self.continued(crc32c(struct.pack("<Q", length), crc), reader, start, position)
-        if position != self.length:
-            raise self.damage(reader)
-        return crc
+        return position, mask(crc)
 
     def read(self, region: Region) -> Array:
         cause = f"is a {self.dtype.name}, which has no NumPy form; only TensorFlow can restore it"

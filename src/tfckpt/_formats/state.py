@@ -8,19 +8,19 @@ import time
 import warnings
 
 from tfckpt import _names, _proto
+from tfckpt._io import limits
 from tfckpt._io.files import File
 from tfckpt._io.staging import staged_file
 from tfckpt._proto import Message
 from tfckpt.errors import UnsupportedError
 
 STATE_NAME = "checkpoint"
-_STATE_BYTES = 16 << 20
-_QUOTED = re.compile(r"""^\s*(all_)?model_checkpoint_paths?\s*:\s*["']?([^"'\r\n]+)""", re.MULTILINE)
+_QUOTED = re.compile(r"""^[ \t]*(all_)?model_checkpoint_paths?\s*+:\s*+["']?([^"'\r\n]+)""", re.MULTILINE)
 
 
 def _text(file: File) -> str | None:
     try:
-        content = file.read_all(_STATE_BYTES)
+        content = file.read_all(limits.STATE_BYTES)
     except UnsupportedError:
         return None
     if content[:2] in (b"\xff\xfe", b"\xfe\xff"):

@@ -8,7 +8,7 @@ Even an unsliced tensor is under a slice's key. The only checksums are those of 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -27,7 +27,8 @@ from tfckpt._model.dtypes import DType
 from tfckpt._model.partitioned import Part, assemble, region_of
 from tfckpt._model.regions import Region, Shape, checked_shape, shape_of, slices
 from tfckpt._model.stored import Packed, Shard
-from tfckpt.errors import CorruptError, UnsupportedError
+from tfckpt._proto import Message
+from tfckpt.errors import CorruptError, Error, UnsupportedError
 
 #: The fields whose packed form is the array's own bytes.
 _RAW_FIELDS = {"float32": 5, "float64": 6, "complex64": 9, "complex128": 12}
@@ -71,7 +72,9 @@ class V1Slice(Data):
         self.name, self.dtype, self.shape, self.blocks, self.key = name, dtype, shape, blocks, key
         self.file = blocks.table.file
         handle = blocks.table.handle_for(key)
-        if handle is None or self.size > handle.size * limits.SNAPPY_RATIO:
+        if handle is None:
+            raise self._named(blocks.table.damage("its table lacks a block"))
+        if self.size > handle.size * limits.SNAPPY_RATIO:
             raise self._absent()
         self.handle = handle
 
@@ -108,7 +111,8 @@ class V1Slice(Data):
         except CorruptError as error:
             raise self._named(error) from None
         advance(len(value))
-        span = _payload(value, 0, len(value), _RAW_FIELDS.get(self.dtype.name, 0))
+        field = _RAW_FIELDS.get(self.dtype.name)
+        span = _payload(value, 0, len(value), field) if field else None
         if span and span[1] - span[0] == self.nbytes:
             return np.frombuffer(value[span[0] : span[1]], self.dtype.numpy).reshape(self.shape).copy()
         message = _proto.parse("SavedTensorSlices", value, self.file, self.name)
@@ -118,7 +122,7 @@ class V1Slice(Data):
             raise self._absent() from None
 
     def check(self, region: Region | None = None) -> None:
-        if self._in_place is None:
+        if self.handle.size <= _LARGE_BLOCK:
             self._decode()
             return
         try:
@@ -170,18 +174,35 @@ def is_v1(table: Table) -> bool:
     return first_value(table).startswith(b"\x0a")
 
 
-def read_v1(tables: list[Table]) -> dict[str, Data]:
+def _add(found: dict[str, tuple[DType, Shape, list[Part]]], meta: Message, blocks: _Blocks) -> None:
+    name, dtype, file = _names.decode(meta.name), dtypes.from_enum(meta.type), blocks.table.file
+    if len(meta.name) > limits.NAME_BYTES:
+        raise UnsupportedError(f"has a name beyond the limit of {limits.NAME_BYTES:,} bytes", file=file)
+    shape = checked_shape((dim.size for dim in meta.shape.dim), file, name)
+    *agreed, parts = found.setdefault(name, (dtype, shape, []))
+    if agreed != [dtype, shape] or dtype.kind == "opaque":
+        raise CorruptError("has conflicting or impossible types", file=file, tensor=name)
+    for proto in meta.slice:
+        extents = read_extents(proto, shape, file, name)
+        piece = shape_of(region_of(extents, shape))
+        parts.append(Part(extents, V1Slice(name, dtype, piece, blocks, slice_key(meta.name, extents))))
+
+
+def read_v1(tables: list[Table], report: Callable[[Error], None] | None = None) -> dict[str, Data]:
+    """With `report`, a tensor that cannot be found is passed to it and left out, rather than raised."""
     found: dict[str, tuple[DType, Shape, list[Part]]] = {}
+    lost = set()
     for table in tables:
         blocks = _Blocks(table)
-        for meta in _proto.parse("SavedTensorSlices", first_value(table), table.file).meta.tensor:
-            name, dtype = _names.decode(meta.name), dtypes.from_enum(meta.type)
-            shape = checked_shape((dim.size for dim in meta.shape.dim), table.file, name)
-            *agreed, parts = found.setdefault(name, (dtype, shape, []))
-            if agreed != [dtype, shape] or dtype.kind == "opaque":
-                raise CorruptError("has conflicting or impossible types", file=table.file, tensor=name)
-            for proto in meta.slice:
-                extents = read_extents(proto, shape, table.file, name)
-                piece = shape_of(region_of(extents, shape))
-                parts.append(Part(extents, V1Slice(name, dtype, piece, blocks, slice_key(meta.name, extents))))
-    return by_key({name: assemble(name, *described, tables[0].file) for name, described in found.items()})
+        listed = _proto.parse("SavedTensorSlices", first_value(table), table.file).meta.tensor
+        if len(found) + len(listed) > limits.ENTRIES:
+            raise UnsupportedError(f"has more entries than the limit of {limits.ENTRIES:,}", file=table.file)
+        for meta in listed:
+            try:
+                _add(found, meta, blocks)
+            except Error as error:
+                if report is None:
+                    raise
+                report(error)
+                lost.add(error.tensor)
+    return by_key({name: assemble(name, *found[name], tables[0].file) for name in found if name not in lost})

@@ -86,6 +86,15 @@ def variable_behind(graph: Graph, name: str) -> str | None:
     return None
 
 
+def _variable_saved(graph: Graph, name: str) -> str | None:
+    """After `tfckpt cast`, a variable reaches its save op through a Cast."""
+    for _ in range(64):
+        if graph.op(name) not in (*_PASS_THROUGH, "Cast") or not (inputs := graph.inputs(name)):
+            break
+        name = inputs[0].node
+    return variable_behind(graph, name)
+
+
 def save_ops(graph: Graph) -> list[str]:
     """The save ops that saver_def leads to, in graph order; without one, all of them."""
     found = [name for name, node in graph.nodes.items() if node.op in SAVE_OPS]
@@ -103,7 +112,7 @@ def saved_by(graph: Graph, op: str) -> list[Saved]:
     specs = strings_of(graph, inputs[2].node) if first == 3 else []
     specs += [""] * (len(keys) - len(specs))
     return [
-        Saved(key, parse_slice(spec, graph.file, key), variable_behind(graph, value.node), value, op)
+        Saved(key, parse_slice(spec, graph.file, key), _variable_saved(graph, value.node), value, op)
         for key, spec, value in zip(keys, specs, inputs[first:], strict=False)
     ]
 

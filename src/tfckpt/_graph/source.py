@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import re
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 from tfckpt import _proto
 from tfckpt._graph.graph import MESSAGES, Graph, Kind
-from tfckpt._io import limits
-from tfckpt._io.accidents import accident
+from tfckpt._io import accidents, limits
 from tfckpt._io.files import File
+from tfckpt._io.wire import shortfall
 from tfckpt._proto import Message
-from tfckpt.errors import CorruptError
+from tfckpt.errors import CorruptError, Error, UnsupportedError
 
 _TEXT_START = re.compile(r"\s*(?:#[^\n]*\n\s*)*([a-z_]+)\s*[:{<]")
 _TEXT_KINDS: dict[str, Kind] = {
@@ -58,6 +59,40 @@ def parse_graph(content: bytes, file: object) -> Graph | None:
     return None
 
 
+def _too_deep(content: bytes) -> bool:
+    from google.protobuf.message import DecodeError
+
+    if _text_kind(content):
+        marks = re.sub(rb'"(?:[^"\\\n]|\\.)*+"?|[^"{}<>]+', b"", content)
+        return any(depth > limits.NESTING for depth in accumulate(1 if mark in b"{<" else -1 for mark in marks))
+    for name in MESSAGES.values():
+        try:
+            _proto.message_class(name).FromString(content)
+        except (DecodeError, RecursionError, UnicodeDecodeError) as error:
+            if re.search("depth|nest", str(error), re.IGNORECASE):
+                return True
+    return False
+
+
+def _unparsed(file: File, content: bytes) -> Error:
+    """Why the content is no graph."""
+    if story := accidents.accident(file):
+        return CorruptError(story, file=file)
+    if _too_deep(content):
+        return UnsupportedError(f"has messages nested beyond the limit of {limits.NESTING} levels", file=file)
+    story = "is damaged, cut short or not a TensorFlow graph; copy it again"
+    if not _text_kind(content):
+        with file.open() as reader:
+            sample = accidents.sample(reader)
+        if sample.all_crlf:
+            story = accidents.LINE_ENDS_GROWN
+        elif sample.reencoded:
+            story = accidents.REENCODED
+        elif may_be_graph(file) and (lost := shortfall(content)):
+            story = f"is damaged or was cut short, by at least {lost:,} bytes; copy it again"
+    return CorruptError(story, file=file)
+
+
 class GraphSource:
     """A graph file, or with `edited` the bytes of a changed graph that started as that file."""
 
@@ -73,10 +108,10 @@ class GraphSource:
 
     @cached_property
     def graph(self) -> Graph:
-        graph = parse_graph(self.content(), self.file)
+        content = self.content()
+        graph = parse_graph(content, self.file)
         if graph is None:
-            cause = accident(self.file) or "is damaged, cut short or not a TensorFlow graph; copy it again"
-            raise CorruptError(cause, file=self.file)
+            raise _unparsed(self.file, content)
         return graph
 
     def replaced(self, graph: Graph) -> GraphSource:

@@ -1,4 +1,4 @@
-"""What tfckpt refuses to believe. Each limit is far above real files; docs/formats.md lists them."""
+"""What tfckpt refuses to believe. Each limit is far above real files; docs/diagnose.md lists them."""
 
 RANK = 64  # NumPy's own limit
 NAME_BYTES = 1 << 16
@@ -6,7 +6,9 @@ ENTRIES = 1 << 24
 SHARDS = 99_999  # five digits in a file name
 TENSOR_BYTES = 1 << 60
 MESSAGE_BYTES = (1 << 31) - 1  # protobuf's own limit
+NESTING = 100  # protobuf's own limit
 HEADER_BYTES = 100 << 20
+STATE_BYTES = 16 << 20
 SNAPPY_RATIO = 22  # the format's densest element turns 3 bytes into 64
 DEFLATE_RATIO = 1040
 KEY_RATIO = 128  # expanded keys against their block; TensorFlow's restart interval keeps it under 16

@@ -16,10 +16,10 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tfckpt._io import limits
-from tfckpt._io.accidents import accident
+from tfckpt._io import accidents, limits
 from tfckpt._io.crc import crc32c, mask, masked_crc32c
 from tfckpt._io.files import File, Reader
+from tfckpt._io.progress import advance
 from tfckpt._io.sniff import TABLE_MAGIC
 from tfckpt._io.wire import Bytes, read_varint
 from tfckpt.errors import CorruptError, UnsupportedError
@@ -34,6 +34,20 @@ class Handle(NamedTuple):
     size: int
 
 
+def _without_footer(reader: Reader, footer: bytes | bytearray) -> str:
+    if sum(a != b for a, b in zip(footer[-8:], TABLE_MAGIC, strict=False)) == 1:
+        return "is damaged: one byte of the magic number at its end is wrong (a flipped bit, say); copy it again"
+    if accidents.ends_in_zeros(reader):
+        return accidents.UNFILLED
+    if b"\xbd" + TABLE_MAGIC[4:7] in footer:  # what is left of the magic number after U+FFFD
+        return accidents.REENCODED
+    if TABLE_MAGIC in footer:
+        return "has stray bytes after its end, as when an editor adds a final line end; copy it again"
+    return (
+        f"was cut short: it stops after {reader.size:,} bytes, before the footer that ends a checkpoint; copy it again"
+    )
+
+
 class Table:
     """The index of a table. Blocks are read on demand, and every one is checksummed."""
 
@@ -43,7 +57,7 @@ class Table:
         self.handles: list[Handle] = []
         with file.open() as reader:
             self.metaindex, index = self._footer(reader)
-            block = self.block(reader, index)
+            block = self._index_block(reader, index)
         end = 0
         for key, start, stop in self.records(block):
             handle = self._handle(block[start:stop], 0)[0]
@@ -56,14 +70,43 @@ class Table:
             raise self.damage("its table lists no blocks")
 
     def damage(self, cause: str) -> CorruptError:
-        return CorruptError(accident(self.file) or f"is damaged: {cause}; copy it again", file=self.file)
+        return CorruptError(f"is damaged: {cause}; copy it again", file=self.file)
 
     def _footer(self, reader: Reader) -> tuple[Handle, Handle]:
         footer = reader.read(reader.size - FOOTER_BYTES, FOOTER_BYTES) if reader.size >= FOOTER_BYTES else b""
         if not footer.endswith(TABLE_MAGIC):
-            raise self.damage("it does not end as a checkpoint does, so it may be cut short")
+            raise CorruptError(accidents.accident(self.file) or _without_footer(reader, footer), file=self.file)
         metaindex, position = self._handle(footer, 0)
         return metaindex, self._handle(footer, position)[0]
+
+    def _index_block(self, reader: Reader, index: Handle) -> bytes:
+        # The footer has no checksum, but the block that it points to lies right before it.
+        surplus = reader.size - (index.offset + index.size + TRAILER_BYTES + FOOTER_BYTES)
+        try:
+            if index.size > _PIECE and surplus >= 0:
+                self.check_block(reader, index)  # before a wrong size costs memory
+            return self.block(reader, index)
+        except CorruptError:
+            if story := accidents.accident(self.file) or self._resized(reader, index, surplus):
+                raise CorruptError(story, file=self.file) from None
+            raise
+
+    def _resized(self, reader: Reader, index: Handle, surplus: int) -> str | None:
+        """Why the file is longer or shorter than its footer says, unless it is the footer that is wrong."""
+        sample = accidents.sample(reader)
+        # A conversion can also put a byte into the footer, which then makes no sense at all.
+        if surplus and sample.all_crlf:
+            return accidents.LINE_ENDS_GROWN
+        in_order = index.offset == self.metaindex.offset + self.metaindex.size + TRAILER_BYTES
+        if not surplus or not in_order or index.offset + surplus < 0:
+            return None
+        try:
+            self.check_block(reader, Handle(index.offset + surplus, index.size))
+        except CorruptError:
+            return None
+        if surplus < 0 and sample.few_crlf and -surplus <= 16 + reader.size // 1000:
+            return accidents.LINE_ENDS_SHRUNK
+        return f"has {abs(surplus):,} bytes too {'many' if surplus > 0 else 'few'} before its end; copy it again"
 
     def _handle(self, buffer: Bytes, position: int) -> tuple[Handle, int]:
         try:
@@ -74,7 +117,7 @@ class Table:
         return Handle(offset, size), position
 
     def _bad_checksum(self, handle: Handle) -> CorruptError:
-        return self.damage(f"the block at byte {handle.offset:,} fails its checksum")
+        return self.damage(f"the block at byte {handle.offset:,} fails its checksum (a flipped bit, say)")
 
     def block(self, reader: Reader, handle: Handle) -> bytes:
         """A block's contents, checksummed and decompressed."""
@@ -98,6 +141,7 @@ class Table:
             piece = buffer[: end - offset]
             reader.read_into(piece, offset)
             crc = crc32c(piece, crc)
+            advance(len(piece))
         if mask(crc) != int.from_bytes(reader.read(end, 4), "little"):
             raise self._bad_checksum(handle)
 
@@ -105,8 +149,9 @@ class Table:
         import cramjam
 
         try:
-            if read_varint(stored, 0)[0] > limits.SNAPPY_RATIO * len(stored):
-                raise self.damage("a compressed block claims more than it can hold")
+            claimed, limit = read_varint(stored, 0)[0], min(limits.SNAPPY_RATIO * len(stored), limits.MESSAGE_BYTES)
+            if claimed > limit:
+                raise self.damage(f"a block claims to decompress to {claimed:,} bytes, and its limit is {limit:,}")
             return bytes(cramjam.snappy.decompress_raw(bytes(stored)))
         except (IndexError, cramjam.DecompressionError):
             raise self.damage("a block cannot be decompressed") from None

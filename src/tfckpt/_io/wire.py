@@ -46,3 +46,18 @@ def delimited_fields(buffer: Bytes, start: int, end: int) -> Iterator[tuple[int,
             start += 8 if kind == 1 else 4
         else:
             raise IndexError("unknown wire type")
+
+
+def shortfall(message: Bytes) -> int:
+    """How far the last field of a message claims to reach past its end."""
+    position = 0
+    try:
+        while position < len(message):
+            tag, position = read_varint(message, position)
+            if tag & 7 not in (0, 2) or tag < 8:
+                return 0
+            size, position = read_varint(message, position)
+            position += size if tag & 7 else 0
+    except IndexError:
+        return 0
+    return position - len(message)

@@ -6,11 +6,11 @@ import math
 from collections.abc import Iterator
 from typing import Self
 
-from tfckpt._io.accidents import accident
 from tfckpt._io.crc import crc32c, mask
 from tfckpt._io.files import File, Reader, Window
 from tfckpt._io.progress import advance
 from tfckpt._lazy import Array, np
+from tfckpt._model.causes import LOCAL_DAMAGE, Story, Witness, story_of
 from tfckpt._model.data import CHUNK_BYTES, Data, as_bytes
 from tfckpt._model.dtypes import DType
 from tfckpt._model.regions import Region, Shape, shape_of, slices, whole
@@ -27,24 +27,27 @@ class Shard:
     def __init__(self, file: File, big_endian: bool = False, expected: int = 0) -> None:
         self.file, self.big_endian, self.expected = file, big_endian, expected
         self.vouched: set[tuple[int, int]] = set()  # (offset, file size) of tensors known to be sound
+        #: A few of its tensors, which tell damage to one of them from an accident to the whole file.
+        self.witnesses: list[Witness] = []
+        self._story: tuple[int, Story | None] | None = None
 
     def missing(self, tensor: str) -> CorruptError:
         cause = "is in this data file, which is missing; put it beside the .index"
         return CorruptError(cause, file=self.file, tensor=tensor)
 
+    def story(self, size: int) -> Story | None:
+        """What happened to the file, which has `size` bytes. Every tensor in it may ask."""
+        if self._story is None or self._story[0] != size:
+            self._story = size, story_of(self.file, self.expected, self.witnesses)
+        return self._story[1]
+
     def damage(self, tensor: str, end: int, size: int) -> CorruptError:
         """Why a tensor that should end at `end` cannot be read from this file of `size` bytes."""
-        if story := accident(self.file):
-            cause = f"cannot be read: this file {story}"
-        elif end > size:
-            cause = f"ends at byte {end:,} but the file has {size:,}: it was cut short; copy it again"
-        elif size != self.expected:
-            cause = (
-                f"fails its checksum, and the file has {size:,} bytes where the index expects "
-                f"{self.expected:,}; copy the .index and the data again, from the same save"
-            )
-        else:
-            cause = "fails its checksum: the data is damaged or from another save; copy it again"
+        self.expected = max(self.expected, end)  # not every format states it in advance
+        story = self.story(size)
+        cause = (
+            f"cannot be read: this file {story.text}" if story and (story.throughout or end > size) else LOCAL_DAMAGE
+        )
         return CorruptError(cause, file=self.file, tensor=tensor)
 
 

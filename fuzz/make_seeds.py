@@ -1,0 +1,83 @@
+"""Write the fuzzer's first inputs with TensorFlow 2: python fuzz/make_seeds.py WORK"""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import cramjam
+import tensorflow as tf2
+import tensorflow.compat.v1 as tf
+from targets import SEPARATOR, MemoryFile
+
+from tfckpt._io.table import Table
+
+VALUES = [1.5, [[1, -2], [3, 4]], [True, False], [1j], ["ab", ""], tf.constant([1, 2], tf.float16).numpy(), []]
+STATE = 'model_checkpoint_path: "C:\\\\a\\303\\251-2"\nall_model_checkpoint_paths: "/a/b-1"\nlast_preserved_timestamp: 1.5\n'
+
+
+def records(path):
+    return [part for item in Table(MemoryFile(Path(path).read_bytes())).items() for part in item]
+
+
+def bundle_seed(prefix):
+    shard = Path(f"{prefix}.data-00000-of-00001").read_bytes()
+    return SEPARATOR.join([shard, *records(f"{prefix}.index")])
+
+
+def mixed():
+    for value in VALUES:
+        tf.Variable(value)
+
+
+def sliced():
+    tf.get_variable("p", [3, 2], partitioner=tf.fixed_size_partitioner(2), initializer=tf.zeros_initializer())
+
+
+def trained():
+    weight = tf.Variable([1.0], use_resource=False)
+    tf.train.MomentumOptimizer(0.1, 0.9).minimize(weight * tf.placeholder(tf.float32, [None]))
+    tf.train.ExponentialMovingAverage(0.9).apply([weight])
+
+
+def from_graph_mode(prefix, build):
+    with tf.Graph().as_default(), tf.Session() as session:
+        build()
+        session.run(tf.global_variables_initializer())
+        saver = tf.train.Saver()
+        saver.save(session, prefix)
+        meta = saver.export_meta_graph(strip_default_attrs=True)
+        tf.train.Saver(write_version=1).save(session, f"{prefix}1", write_meta_graph=False)
+    meta.ClearField("meta_info_def")
+    for node in meta.graph_def.node:
+        node.attr.pop("_output_shapes", None)
+    index = Path(f"{prefix}.index").read_bytes()
+    block = index[: Table(MemoryFile(index)).handles[0].size]
+    yield from [("graph", meta.SerializeToString()), ("bundle", bundle_seed(prefix))]
+    yield from [("v1", SEPARATOR.join(records(f"{prefix}1"))), ("table", index), ("table", block + b"\0")]
+    yield "table", bytes(cramjam.snappy.compress_raw(block)) + b"\1"
+
+
+def seeds(folder):
+    for build in (mixed, sliced, trained):
+        yield from from_graph_mode(f"{folder}/{build.__name__}", build)
+    iterator = iter(tf2.data.Dataset.range(3))
+    prefix = tf2.train.Checkpoint(v=[tf2.Variable([1.0])], data=iterator).write(f"{folder}/objects")
+    yield "bundle", bundle_seed(prefix)
+    yield "graph", tf.train.load_variable(prefix, "_CHECKPOINTABLE_OBJECT_GRAPH")
+    module = tf2.Module()
+    module.v = tf2.Variable([1.0])
+    tf2.saved_model.save(module, f"{folder}/saved")
+    yield "graph", Path(folder, "saved", "saved_model.pb").read_bytes()
+    yield (
+        "graph",
+        b'node { name: "c" op: "Const" attr { key: "value" value { tensor { dtype: DT_HALF half_val: 1 } } } }',
+    )
+    yield from [("state", STATE.encode(encoding)) for encoding in ("utf-8", "utf-16")]
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        for number, (target, content) in enumerate(seeds(scratch)):
+            path = Path(sys.argv[1], "corpus", target, f"seed-{number}")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)

@@ -1,0 +1,73 @@
+"""Fuzz one parser with atheris, under a memory cap.
+
+    python fuzz/make_seeds.py WORK
+    python fuzz/run.py TARGET WORK [SECONDS]
+
+An input that raises anything but a tfckpt.Error, exhausts the memory or keeps the processor for five
+seconds is saved under WORK/findings/TARGET, once per place in the code, and the run goes on. After the
+fix, copy it to fuzz/findings/TARGET, where the tests replay it.
+"""
+
+import os
+import resource
+import signal
+import sys
+import traceback
+from pathlib import Path
+
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # each thread would reserve address space
+
+import atheris
+
+with atheris.instrument_imports(include=["tfckpt"]):
+    import targets
+
+    import tfckpt
+
+MEMORY_BYTES = 2 << 30
+CPU_SECONDS = 5
+
+
+class HangError(Exception):
+    pass
+
+
+def _hang(*_):
+    raise HangError
+
+
+def _save(folder, content, error):
+    frames = traceback.extract_tb(error.__traceback__)
+    place = next((frame for frame in reversed(frames) if f"{os.sep}tfckpt{os.sep}" in frame.filename), frames[-1])
+    path = folder / f"{Path(place.filename).stem}-{place.name.strip('<>_')}-{type(error).__name__}"
+    if not path.exists():
+        traceback.print_exception(error)
+    if not path.exists() or len(content) < path.stat().st_size:
+        path.write_bytes(content)
+
+
+def main(name, work, seconds="600"):
+    findings = Path(work, "findings", name)
+    findings.mkdir(parents=True, exist_ok=True)
+
+    def attempt(content):
+        signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
+        try:
+            targets.TARGETS[name](content)
+        except tfckpt.Error:
+            pass
+        except Exception as error:
+            _save(findings, content, error)
+        finally:
+            signal.setitimer(signal.ITIMER_PROF, 0)
+
+    signal.signal(signal.SIGPROF, _hang)
+    resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
+    flags = [f"-max_total_time={seconds}", "-max_len=16384", "-print_final_stats=1", f"-artifact_prefix={findings}/"]
+    atheris.Setup([sys.argv[0], *flags, str(Path(work, "corpus", name))], attempt)
+    with targets.lenient():
+        atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,175 @@
+"""What is fuzzed. A target takes any bytes, and may raise nothing but a tfckpt.Error.
+
+Random changes never satisfy a checksum, though a hostile file would. So tables are rebuilt around the
+fuzzed records with valid checksums, or read while every checksum is taken to agree.
+"""
+
+import io
+import warnings
+from contextlib import ExitStack, contextmanager, suppress
+from unittest import mock
+
+import tfckpt
+from tfckpt._checkpoint import Contents
+from tfckpt._formats import bundle_values
+from tfckpt._formats import state as state_file
+from tfckpt._formats.bundle import Bundle
+from tfckpt._formats.v1 import read_v1
+from tfckpt._graph import saver
+from tfckpt._graph.objects import OBJECT_GRAPH_KEY
+from tfckpt._graph.roles_by_graph import bind_by_graph
+from tfckpt._graph.source import GraphSource
+from tfckpt._io import crc
+from tfckpt._io import table as tables
+from tfckpt._io.files import File, Reader
+from tfckpt._io.table_builder import write_table
+from tfckpt._io.wire import varint
+from tfckpt._model import stored
+from tfckpt._model.batches import in_turn
+from tfckpt._model.data import InMemory
+
+#: Separates the parts of an input: keys and values in turn, after the data shard for a bundle.
+SEPARATOR = b"\xfe|\xfe"
+#: A few bytes of a graph can rightly stand for a huge constant.
+_LARGEST_VALUE = 1 << 20
+
+
+class MemoryReader(Reader):
+    def __init__(self, file):
+        self.file, self.size = file, len(file.content)
+
+    def read_into(self, buffer, offset):
+        if offset + len(buffer) > self.size:
+            raise self.too_short(offset + len(buffer))
+        buffer[:] = self.file.content[offset : offset + len(buffer)]
+
+
+class MemoryFile(File):
+    """Every file in its directory has the same content."""
+
+    name = path = "memory"
+    parent = property(lambda self: self)
+
+    def __init__(self, content):
+        self.content = content
+
+    def child(self, name):
+        return self
+
+    def is_file(self):
+        return True
+
+    def is_dir(self):
+        return False
+
+    def names(self):
+        return []
+
+    def modified(self):
+        return 0.0
+
+    def open(self):
+        return MemoryReader(self)
+
+
+class _Agreeable(int):
+    __hash__ = int.__hash__
+
+    def __eq__(self, other):
+        return True
+
+    def __ne__(self, other):
+        return False
+
+
+@contextmanager
+def lenient():
+    """Inside this block every checksum agrees, and warnings are silent."""
+    with ExitStack() as stack, warnings.catch_warnings(action="ignore"):
+        for module in (crc, tables, stored, bundle_values):
+            stack.enter_context(
+                mock.patch.object(module, "mask", lambda value, real=module.mask: _Agreeable(real(value)))
+            )
+        yield
+
+
+def _table_of(parts):
+    out = io.BytesIO()
+    write_table(out, sorted(dict(zip(parts[::2], parts[1::2], strict=False)).items()))
+    return tables.Table(MemoryFile(out.getvalue()))
+
+
+def _around(block):
+    """A table whose one data block is this, its type byte included."""
+    handle = varint(0) + varint(max(0, len(block) - 1))
+    index = bytes([0, 1, len(handle)]) + b"\xff" + handle + bytes(4) + b"\1\0\0\0"
+    address = varint(len(block) + 4) + varint(len(index))
+    return block + bytes(4) + index + bytes(5) + (address * 2).ljust(40, b"\0") + tables.TABLE_MAGIC
+
+
+def _read_every_way(data):
+    for tensor in in_turn(data.values()):
+        assert tensor.nbytes >= 0
+        with suppress(tfckpt.Error):
+            tensor.check()
+        with suppress(tfckpt.Error):
+            assert tensor.load().shape == tensor.shape
+            assert sum(chunk.size for chunk in tensor.chunks()) == tensor.size
+        with suppress(tfckpt.Error):
+            corner = tuple((max(0, size - 2), size) for size in tensor.shape)
+            assert tensor.read(corner).shape == tuple(min(2, size) for size in tensor.shape)
+    contents = Contents(data, "bundle")
+    for key in data:
+        contents.binding(key)
+
+
+def table(content):
+    for whole in (content, _around(content)):
+        with suppress(tfckpt.Error):
+            opened = tables.Table(MemoryFile(whole))
+            for key, _ in opened.items():
+                opened.handle_for(key)
+            with opened.file.open() as reader:
+                for handle in opened.handles:
+                    opened.check_block(reader, handle)
+
+
+def bundle(content):
+    shard, *parts = content.split(SEPARATOR)
+    _read_every_way(Bundle(_table_of(parts), MemoryFile(shard)).data)
+
+
+def v1(content):
+    _read_every_way(read_v1([_table_of(content.split(SEPARATOR))]))
+
+
+def state(content):
+    file = MemoryFile(content)
+    state_file.read_state(file)
+    assert all(isinstance(path, str) for ways in state_file.listed_paths(file) for path in ways)
+
+
+def _objects(content):
+    contents = Contents({OBJECT_GRAPH_KEY: InMemory(content)}, "object")
+    data = {**contents.data, **dict.fromkeys(contents.objects.keys.values(), InMemory([1.0]))}
+    contents = Contents(data | contents.data, "object")
+    for key in data:
+        contents.binding(key)
+
+
+def graph(content):
+    """Parsing, the saver, roles and endpoints. The same bytes are also tried as a TF2 object graph."""
+    with suppress(tfckpt.Error):
+        _objects(content)
+    source = GraphSource(MemoryFile(content))
+    parsed = source.graph
+    for name, node in parsed.nodes.items():
+        with suppress(tfckpt.Error):
+            if node.op == "Const" and (value := parsed.constant(name)).size <= _LARGEST_VALUE:
+                value.copy()
+    parsed.descendants(parsed.ancestors(list(parsed.nodes)[-1:]))
+    saved = saver.saved_tensors(parsed)
+    bind_by_graph(parsed, {tensor.key: InMemory([1.0]) for tensor in saved})
+
+
+TARGETS = {target.__name__: target for target in (table, bundle, v1, state, graph)}

@@ -1,0 +1,197 @@
+"""verify, diff, match and repair."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import click
+
+import tfckpt
+from tfckpt._cli.options import (
+    PATH,
+    checkpoint_argument,
+    force_option,
+    graph_option,
+    json_option,
+    open_checkpoint,
+    output_option,
+    scheduler_option,
+    verb,
+)
+from tfckpt._cli.output import notice, plural, print_json, print_table, say, shape_text, size_text
+
+_LISTED = 200
+
+
+def _print_names(names: Sequence[str], indent: str = "  ", limit: int | None = None) -> None:
+    for name in names[:limit]:
+        say(indent + name)
+    if limit and len(names) > limit:
+        say(f"{indent}and {len(names) - limit:,} more; --json lists them all")
+
+
+def _print_problems(problems: Iterable[Any], limit: int | None) -> None:
+    """File by file, and each cause once."""
+    files: dict[str | None, dict[str, list[str]]] = {}
+    for problem in problems:
+        tensors = files.setdefault(problem.file, {}).setdefault(problem.message, [])
+        tensors += [] if problem.tensor is None else [problem.tensor]
+    for file, causes in files.items():
+        say(f"{file}:")
+        for message, tensors in causes.items():
+            if len(tensors) > 1:
+                say(f"  each of {plural(len(tensors), 'tensor')} {message}")
+                _print_names(tensors, "    ", limit)
+            else:
+                say(f"  {tensors[0]!r} {message}" if tensors else f"  {message}")
+
+
+def _print_section(title: str, names: Sequence[str]) -> None:
+    if names:
+        say(f"{title} ({len(names):,}):")
+        _print_names(names)
+        say()
+
+
+def _print_rows(header: Sequence[str], rows: Sequence[Sequence[str]], right: Sequence[str] = ()) -> None:
+    if rows:
+        print_table(header, rows, right)
+        say()
+
+
+@verb
+@checkpoint_argument
+@click.option("--finite", is_flag=True, help="Also look for NaN and Inf.")
+@graph_option
+@scheduler_option
+@json_option
+def verify(ckpt: str, finite: bool, graph_file: str | None, scheduler: str | None, as_json: bool) -> int:
+    """Check every block and tensor, and say what is wrong.
+
+    \b
+    Example:
+      tfckpt verify model.ckpt-1000 --finite
+    """
+    result = tfckpt.verify(ckpt, finite=finite, graph=graph_file, scheduler=scheduler)
+    if as_json:
+        print_json(result.to_dict())
+        return int(not result.ok)
+    for note in result.notes:
+        notice(note)
+    _print_problems(result.problems, _LISTED)
+    verdict = "ok" if result.ok else plural(len(result.problems), "problem")
+    checked = f" ({plural(result.tensors, 'tensor')}, {size_text(result.nbytes)})" if result.tensors else ""
+    say(f"{result.path}: {verdict}{checked}")
+    return int(not result.ok)
+
+
+@verb
+@checkpoint_argument
+@output_option("Where to write the copy: a checkpoint prefix, or a directory.")
+@graph_option
+@force_option
+@json_option
+def repair(ckpt: str, out: str, graph_file: str | None, force: bool, as_json: bool) -> None:
+    """Write a sound copy of all that can be saved.
+
+    Leaves out and lists the damaged tensors, rebuilds a lost .index from the graph, undoes LF to CRLF
+    conversion, and writes a new state file.
+
+    \b
+    Example:
+      tfckpt repair damaged/model.ckpt-1000 -o repaired/model.ckpt-1000
+    """
+    result = tfckpt.repair(ckpt, out, graph=graph_file, overwrite=force)
+    if as_json:
+        print_json(result.to_dict())
+        return
+    _print_problems(result.lost, None)
+    for note in result.notes:
+        say(note)
+    say(f"wrote {result.path}: {plural(len(result.saved), 'tensor')} saved, {len(result.lost):,} lost")
+
+
+def _changed_row(item: Any) -> list[str]:
+    errors = ["-" if error is None else f"{error:.6g}" for error in (item.max_abs, item.max_rel)]
+    return [item.name, f"{item.count:,} of {item.size:,}", *errors, f"{item.nonfinite:,}"]
+
+
+@verb
+@click.argument("a", type=PATH)
+@click.argument("b", type=PATH)
+@click.option("--rtol", type=float, default=0.0, metavar="R", help="Allow this part of the larger magnitude.")
+@click.option("--atol", type=float, default=0.0, metavar="A", help="Allow this much besides.")
+@scheduler_option
+@json_option
+def diff(a: str, b: str, rtol: float, atol: float, scheduler: str | None, as_json: bool) -> int:
+    """Compare the tensors of two checkpoints, in any formats.
+
+    NaN equals NaN, and differs from every number. With a tolerance, a changed dtype is no difference.
+
+    \b
+    Example:
+      tfckpt diff model.ckpt-1000 weights.safetensors --rtol 1e-3
+    """
+    result = tfckpt.diff(open_checkpoint(a), open_checkpoint(b), rtol=rtol, atol=atol, scheduler=scheduler)
+    if as_json:
+        print_json(result.to_dict())
+        return int(not result.ok)
+    _print_section("added, only in B", result.added)
+    _print_section("removed, only in A", result.removed)
+    _print_rows(["reshaped", "A", "B"], [[r.name, shape_text(r.a), shape_text(r.b)] for r in result.reshaped])
+    _print_rows(["retyped", "A", "B"], [[r.name, r.a, r.b] for r in result.retyped])
+    header = ["changed", "elements", "max abs", "max rel", "non-finite"]
+    _print_rows(header, [_changed_row(item) for item in result.changed], header[1:])
+    kinds = ("added", "removed", "reshaped", "retyped", "changed")
+    counts = [f"{count:,} {kind}" for kind in kinds if (count := len(getattr(result, kind)))]
+    say(", ".join([*counts, f"{plural(result.same, 'tensor')} the same"]))
+    return int(not result.ok)
+
+
+def _print_match(result: Any) -> None:
+    _print_section("missing: the model needs these, and the checkpoint lacks them", result.missing)
+    _print_section("extra: the checkpoint has these, and the model does not use them", result.extra)
+    rows = [
+        [m.name, f"{m.dtype} {shape_text(m.shape)}", f"{m.model_dtype or '?'} {shape_text(m.model_shape)}"]
+        for m in result.mismatched
+    ]
+    _print_rows(["mismatched", "checkpoint", "model"], rows)
+    _print_rows(
+        ["checkpoint's name", "model's name", "paired by"], [[p.source, p.target, p.reason] for p in result.pairs]
+    )
+    for item in result.ambiguous:
+        more = f" and {item.count - len(item.candidates):,} more" if item.count > len(item.candidates) else ""
+        guess = f"; by order, {item.guess}" if item.guess else ""
+        say(f"ambiguous: {item.target} could be {' or '.join(item.candidates)}{more}{guess}")
+    for note in result.notes:
+        say(note)
+    say(result.summary)
+    if result.commands:
+        say()
+        _print_names(result.commands)
+
+
+@verb
+@checkpoint_argument
+@click.argument("model", type=PATH)
+@click.option("--save-map", type=PATH, metavar="FILE", help="Write the proposed pairs, for --map; then exit with 0.")
+@force_option
+@json_option
+def match(ckpt: str, model: str, save_map: str | None, force: bool, as_json: bool) -> int:
+    """Say why restoring CKPT into MODEL would fail, and print the commands that fix it.
+
+    MODEL is a graph (.meta, .pbtxt, saved_model.pb), another checkpoint or a Keras file.
+
+    \b
+    Example:
+      tfckpt match pretrained/model.ckpt my-model.meta
+    """
+    result = tfckpt.match(ckpt, model, save_map=save_map, overwrite=force)
+    if as_json:
+        print_json(result.to_dict())
+    else:
+        _print_match(result)
+    if save_map:
+        notice(f"wrote {save_map}")
+    return int(not result.ok and not save_map)

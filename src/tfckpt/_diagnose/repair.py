@@ -1,0 +1,151 @@
+"""`repair`: a sound copy of all that can be saved from a damaged checkpoint."""
+
+from __future__ import annotations
+
+import os
+import re
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tfckpt import _names
+from tfckpt._checkpoint import Checkpoint, Contents
+from tfckpt._diagnose import companions, values
+from tfckpt._diagnose.line_ends import restored
+from tfckpt._diagnose.rebuild import rebuild
+from tfckpt._diagnose.result import Problem, Result, problem_of
+from tfckpt._diagnose.survey import DAMAGE, Entries, Survey, survey
+from tfckpt._formats.bundle import Bundle
+from tfckpt._formats.bundle_writer import write_index
+from tfckpt._formats.read import Path, Source
+from tfckpt._formats.write import save
+from tfckpt._graph.objects import OBJECT_GRAPH_KEY
+from tfckpt._io import limits
+from tfckpt._io.files import LocalFile, file_at
+from tfckpt._model.stored import Stored
+from tfckpt.errors import CorruptError
+
+_CRC_FIELD = re.compile(rb"\x35(?=(....))", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Repair(Result):
+    """`ok` means that no tensor is known to be lost, and that none can be lost unknown."""
+
+    #: The path that opens the copy.
+    path: str
+    saved: tuple[str, ...]
+    #: Each tensor that was left out, and why.
+    lost: tuple[Problem, ...]
+    #: The saved tensors whose checksums were computed afresh, and so prove nothing.
+    unverified: tuple[str, ...]
+    #: What was done, for people.
+    notes: tuple[str, ...]
+
+
+def _old_checksums(found: Survey) -> set[int]:
+    """Everything in a damaged index that may be a checksum. One that the data reproduces is no accident."""
+    index = found.prefix.plus(".index") if found.prefix else None
+    content = index.head(limits.HEADER_BYTES) if index and index.is_file() else b""
+    return {int.from_bytes(crc, "little") for crc in _CRC_FIELD.findall(content)}
+
+
+def _with_new_index(found: Survey, scratch: str, notes: list[str]) -> tuple[Survey, list[str]]:
+    """Also returns the keys that no surviving checksum vouches for."""
+    contents, prefix, graph = found.contents, found.prefix, found.contents.graph
+    assert prefix is not None
+    assert graph is not None
+    # What survives of the old index outranks the new, so damaged data still fails its checksums.
+    entries = rebuild(graph, prefix) | (found.entries or {})
+    index = LocalFile(os.path.join(scratch, "rebuilt.index"))
+    with open(index.path, "wb") as out:
+        write_index(out, entries)
+    bundle = Bundle(Entries(index, entries), prefix)
+    old = _old_checksums(found)
+    unverified = [
+        key
+        for key, tensor in bundle.data.items()
+        if key not in contents.data
+        and any(isinstance(piece, Stored) and piece.length and piece.crc not in old for piece in values.pieces(tensor))
+    ]
+    notes.append(f"rebuilt the index from {graph.file} and the data")
+    if unverified:
+        notes.append(
+            f"the checksums of {len(unverified):,} of the {len(bundle.data):,} tensors were computed from the data as "
+            "it is now, so they cannot vouch for it: damage, or the graph of another model of the same size, "
+            "would go unseen"
+        )
+    kind = "object" if contents.format == "bundle" and OBJECT_GRAPH_KEY in bundle.data else contents.format
+    files = (*(shard.file for shard in bundle.shards), index)
+    return Survey(replace(contents, data=bundle.data, format=kind, bundle_files=files)), unverified
+
+
+def _nothing_left(found: Survey, problems: list[Problem]) -> CorruptError:
+    if not problems:
+        return CorruptError("holds no tensors, so there is nothing to repair", file=found.contents.origin)
+    first = problems[0]
+    cause = f"{first.message}. Nothing can be salvaged"
+    if found.entries is not None and found.contents.graph_source is None:
+        cause += " without the graph; if you have its .meta or saved_model.pb, pass it with --graph"
+    return CorruptError(cause, file=first.file, tensor=first.tensor)
+
+
+def _intact(found: Survey, notes: list[str]) -> tuple[Contents, list[Problem]]:
+    """The tensors that pass their checksums, and the losses."""
+    contents = found.contents
+    problems = [*map(problem_of, found.errors), *values.check_values(contents.data, contents.origin, False, None)]
+    lost = {problem.tensor: problem for problem in problems if problem.tensor is not None}
+    data = {key: tensor for key, tensor in contents.data.items() if key not in lost}
+    if not data or len(problems) > len(found.errors) + sum(key in contents.data for key in lost):
+        raise _nothing_left(found, problems)
+    notes += [f"met this damage: {problem}" for problem in problems if problem.tensor is None]
+    graph_problems = companions.check_graph(contents, set(lost), found.complete)[0]
+    if not found.complete:
+        lost |= {problem.tensor: problem for problem in graph_problems if problem.tensor is not None}
+        notes.append("the list of tensors is itself damaged, so more may be lost than can be named")
+    if lost or not found.complete:
+        contents = replace(contents, data=data, bundle_files=())
+    if contents.graph_source and (graph_problems or lost):
+        reason = "it cannot restore without the lost tensors" if lost else str(graph_problems[0])
+        notes.append(f"left out the graph: {reason}")
+        contents = replace(contents, graph_source=None, format="bundle")
+    return contents, list(lost.values())
+
+
+def repair(
+    source: Source,
+    path: Path,
+    *,
+    graph: Path | None = None,
+    overwrite: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
+) -> Repair:
+    """Write what can be saved of a damaged checkpoint to `path`, with a new state file.
+
+    Tensors that fail their checksums are left out and listed in `lost`. A lost or damaged .index is
+    rebuilt from the graph (`graph` supplies one that lies elsewhere), and LF to CRLF conversion is undone.
+    Raises CorruptError where nothing can be saved.
+    """
+    found, notes, unverified = survey(source, graph, storage_options), list[str](), list[str]()
+    inputs, stale = found.contents.files, companions.stale_state(found.contents)
+    with tempfile.TemporaryDirectory(prefix="tfckpt-") as scratch:
+        found = restored(found, scratch, notes)
+        if found.entries is not None and found.contents.graph_source:
+            try:
+                found, unverified = _with_new_index(found, scratch, notes)
+            except DAMAGE as error:
+                if not found.contents.data:
+                    raise
+                notes.append(f"could not rebuild the index: {error}")
+        contents, lost = _intact(found, notes)
+        is_folder = contents.format != "saved_model" and file_at(path, storage_options).is_dir()
+        target = os.path.join(path, "") if is_folder else path
+        written = save(Checkpoint(replace(contents, files=inputs)), target, None, overwrite, storage_options)
+    if stale:
+        notes.append(f"{stale}; the copy has a new one")
+    unverified = [key for key in unverified if key in contents.data]
+    lost.sort(key=lambda problem: _names.encode(problem.tensor or ""))
+    return Repair(
+        found.complete and not lost, written, tuple(contents.data), tuple(lost), tuple(unverified), tuple(notes)
+    )

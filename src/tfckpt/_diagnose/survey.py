@@ -1,0 +1,230 @@
+"""Opening a checkpoint however damaged it is: what can still be described, and why the rest cannot."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from tfckpt import _proto
+from tfckpt._checkpoint import Checkpoint, Contents
+from tfckpt._diagnose.salvage import Salvaged
+from tfckpt._formats import directory as folder
+from tfckpt._formats.bundle import Bundle
+from tfckpt._formats.bundle_writer import header
+from tfckpt._formats.locate import SAVED_MODEL_GRAPHS, Found, locate
+from tfckpt._formats.read import Path, Source, graph_at, read_found
+from tfckpt._formats.read import open as open_checkpoint
+from tfckpt._formats.slices import read_extents
+from tfckpt._formats.state import STATE_NAME, listed_paths
+from tfckpt._formats.v1 import first_value, is_v1, read_v1
+from tfckpt._graph.objects import OBJECT_GRAPH_KEY
+from tfckpt._graph.source import GraphSource
+from tfckpt._io.files import File, file_at
+from tfckpt._io.table import Table
+from tfckpt._model import dtypes
+from tfckpt._model.partitioned import region_of
+from tfckpt._model.regions import shape_of
+from tfckpt.errors import CorruptError, Error, NotFoundError, UnsupportedError
+
+#: The first record of a V1 file: an empty key, the value's length, and the list of tensors.
+_V1_START = re.compile(rb"\0\0[\x80-\xff]*[\0-\x7f]\x0a")
+_LOOKS = 200
+#: What a damaged file can raise. Any other error, such as a network's, means that the job cannot be done.
+DAMAGE = (CorruptError, NotFoundError, UnsupportedError)
+
+
+@dataclass
+class Survey:
+    #: What can still be described. Its values are not checked yet.
+    contents: Contents
+    errors: list[Error] = field(default_factory=list)
+    #: The V2 prefix, whether or not it has an index.
+    prefix: File | None = None
+    #: The records that are left of a V2 index; None unless some of it is lost.
+    entries: dict[bytes, bytes] | None = None
+    #: False where damage may hide tensors whose names are not known.
+    complete: bool = True
+
+
+class Entries(Table):
+    """Records in memory, in the place of an index."""
+
+    def __init__(self, file: File, entries: dict[bytes, bytes]) -> None:
+        self.file, self.entries = file, entries
+
+    def items(self) -> Iterator[tuple[bytes, bytes]]:
+        return iter(sorted(self.entries.items()))
+
+
+def data_shards(prefix: File) -> list[File]:
+    """The prefix's data files that exist. Of several saves under one prefix, the one with the newest file."""
+    found = (folder.DATA_SHARD.fullmatch(name) for name in prefix.parent.names())
+    files = [prefix.parent.child(m[0]) for m in found if m and m[1] == prefix.name and "tempstate" not in m[0][-30:]]
+    if len({file.name[-5:] for file in files}) < 2:
+        return files
+    newest = max(files, key=lambda file: file.modified())
+    return [file for file in files if file.name[-5:] == newest.name[-5:]]
+
+
+def shard_count(prefix: File) -> int:
+    return next((int(file.name[-5:]) for file in data_shards(prefix)), 1)
+
+
+def _around(prefix: File) -> Found:
+    """The V2 checkpoint that should be at this prefix."""
+    tables = (prefix.plus(".index"),)
+    if prefix.name == prefix.parent.name == "variables":
+        for file in map(prefix.parent.parent.child, SAVED_MODEL_GRAPHS):
+            if file.is_file():
+                return Found("saved_model", file.parent, tables, GraphSource(file))
+    graph = folder.graph_beside(prefix)
+    return Found("bundle", prefix, tables, GraphSource(graph) if graph else None)
+
+
+def _v1_around(file: File) -> Found:
+    prefix, tables = file, [file]
+    if (shard := folder.V1_SHARD.fullmatch(file.name)) and shard[3].isdigit():
+        prefix = file.parent.child(shard[1])
+        tables = [prefix.plus(f"-{number:05d}-of-{shard[3]}") for number in range(max(1, int(shard[3])))]
+    return Found("v1", prefix, tuple(tables), _around(prefix).graph)
+
+
+def _starts_as_v1(file: File) -> bool:
+    return file.is_file() and bool(_V1_START.match(file.head(16)))
+
+
+def _despite(error: Error, place: File) -> Found | None:
+    """The checkpoint that the file which `locate` tripped over belongs to."""
+    if error.file is None:
+        return None
+    near = (place, place.parent, place.parent.parent)
+    base = next((base for base in near if error.file.startswith(base.path.rstrip("/") + "/")), None)
+    file = base.child(error.file[len(base.path) :].lstrip("/")) if base and error.file != place.path else place
+    if file.name.endswith(".index") and (file.is_file() or file != place or data_shards(_prefix_of(file))):
+        return _around(_prefix_of(file))
+    if _starts_as_v1(file) or (folder.V1_SHARD.fullmatch(file.name) and isinstance(error, CorruptError)):
+        return _v1_around(file)
+    if file.is_dir():  # a V1 file that was cut short no longer looks like one
+        cut = [inner for inner in map(file.child, folder.visible(file)[:_LOOKS]) if _starts_as_v1(inner)]
+        return _v1_around(cut[-1]) if cut else None
+    return None
+
+
+def _prefix_of(index: File) -> File:
+    return index.parent.child(index.name.removesuffix(".index"))
+
+
+def _is_damage(error: Error, place: File) -> bool:
+    """As opposed to a wrong path, or a missing extra."""
+    if isinstance(error, NotFoundError) and error.file == place.path:
+        # The state file shows that there was a checkpoint here.
+        return place.is_dir() and bool(listed_paths(place.child(STATE_NAME)))
+    return not isinstance(error.__cause__, ImportError)
+
+
+def _open_table(file: File, errors: list[Error], missing: str) -> Salvaged | None:
+    if not file.is_file():
+        errors.append(NotFoundError(missing, file=file))
+        return None
+    table = Salvaged(file)
+    errors.extend(filter(None, [table.broken, table.unused_damage()]))
+    return table
+
+
+def _v2(found: Found) -> Survey:
+    prefix = found.origin.child("variables/variables") if found.kind == "saved_model" else found.origin
+    index, errors = found.tables[0], list[Error]()
+    advice = "`tfckpt repair` can rebuild it from the graph" if found.graph else "copy it from the same save"
+    table = _open_table(index, errors, f"is missing, and the data cannot be read without it; {advice}")
+    entries = dict(table.surviving()) if table else {}
+    errors += table.bad_blocks.values() if table else ()
+    complete = table is not None and not table.broken and not table.bad_blocks
+    if complete and b"" not in entries:
+        raise CorruptError("has no header, so it is some other kind of table", file=index)
+    bundle = Bundle(Entries(index, {b"": header(shard_count(prefix)), **entries}), prefix, errors.append)
+    kind = found.kind if found.kind == "saved_model" or OBJECT_GRAPH_KEY not in bundle.data else "object"
+    files = (*(shard.file for shard in bundle.shards), index)
+    inputs = (*files, found.graph.file) if found.graph else files
+    contents = Contents(bundle.data, kind, found.origin, inputs, found.graph, bundle_files=() if errors else files)
+    return Survey(contents, errors, prefix, None if complete else entries, complete)
+
+
+def _least_size(table: Table) -> int:
+    """A lower bound on the size of a V1 file: floats are stored as they are, and all else takes a byte."""
+    total = 0
+    for meta in _proto.parse("SavedTensorSlices", first_value(table), table.file).meta.tensor:
+        dtype, shape = dtypes.from_enum(meta.type), tuple(dim.size for dim in meta.shape.dim)
+        each = dtype.itemsize if dtype.kind in ("float", "complex") and dtype.itemsize > 2 else 1
+        for piece in meta.slice:
+            total += each * math.prod(shape_of(region_of(read_extents(piece, shape, table.file, ""), shape)))
+    return total
+
+
+def _v1(found: Found) -> Survey:
+    errors: list[Error] = []
+    tables: list[Table] = []
+    for file in found.tables:
+        table = _open_table(file, errors, f"is missing, and is one of this checkpoint's {len(found.tables)} shards")
+        if table is None:
+            continue
+        try:
+            first_value(table)
+            lacking = _least_size(table) - file.size() if table.broken else 0
+        except DAMAGE as error:
+            errors += [] if table.broken else [error]
+            continue
+        if table.broken and lacking > 0:
+            table.broken.cause = table.broken.cause.replace("cut short:", f"cut short by at least {lacking:,} bytes:")
+        tables.append(table)
+    data = read_v1(tables, errors.append) if tables else {}
+    inputs = (*found.tables, found.graph.file) if found.graph else found.tables
+    return Survey(
+        Contents(data, "v1", found.origin, inputs, found.graph), errors, None, None, len(tables) == len(found.tables)
+    )
+
+
+def _from_found(found: Found) -> Survey:
+    if found.kind == "graph" and found.graph:
+        name = found.graph.file.name
+        saved_model = name in SAVED_MODEL_GRAPHS
+        prefix = found.graph.file.parent.child(
+            "variables/variables" if saved_model else name.rpartition(".")[0] or name
+        )
+        if not data_shards(prefix):
+            cause = "is only a graph: the .index and .data files that hold its weights are missing"
+            return Survey(read_found(found), [NotFoundError(cause, file=found.graph.file)], complete=False)
+        found = _around(prefix)._replace(graph=found.graph)
+    if not found.tables:
+        return Survey(read_found(found))
+    return _v1(found) if found.kind == "v1" or _is_v1(found.tables[0]) else _v2(found)
+
+
+def _is_v1(index: File) -> bool:
+    """Whether a file named as an index is a V1 checkpoint, rather than an index with a flipped bit."""
+    try:
+        return _starts_as_v1(index) and is_v1(Table(index))
+    except DAMAGE:
+        return False
+
+
+def survey(source: Source, graph: Path | None, storage_options: Mapping[str, Any] | None) -> Survey:
+    """Raises only where the path leads to nothing, or cannot be reached."""
+    if isinstance(source, Checkpoint):
+        return Survey(open_checkpoint(source, storage_options, graph=graph)._contents)
+    place = file_at(source, storage_options)
+    supplied = None if graph is None else graph_at(file_at(graph, storage_options))
+    found: Found | None = None
+    try:
+        try:
+            found = locate(place)
+        except DAMAGE as error:
+            if (found := _despite(error, place)) is None:
+                raise
+        return _from_found(found._replace(graph=supplied) if supplied and found.tables else found)
+    except DAMAGE as error:
+        if not _is_damage(error, place):
+            raise
+        return Survey(Contents({}, "unknown", found.origin if found else place), [error], complete=False)

@@ -1,0 +1,144 @@
+"""Checking every tensor, and putting the failures in one file down to one cause."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from functools import partial
+from itertools import islice
+
+from tfckpt._diagnose.result import Problem, problem_of
+from tfckpt._diagnose.survey import DAMAGE
+from tfckpt._formats import directory as folder
+from tfckpt._formats.bundle import Bundle
+from tfckpt._io import accidents
+from tfckpt._io.files import File
+from tfckpt._io.table import Table
+from tfckpt._lazy import np
+from tfckpt._model.batches import each
+from tfckpt._model.causes import LOCAL_DAMAGE, OTHER_SAVE, Witness
+from tfckpt._model.data import Data
+from tfckpt._model.partitioned import Partitioned
+from tfckpt._model.stored import Packed, Shard, Stored
+
+_NEIGHBOURS = 20
+_PROOFS = 4
+_ONE_PLACE = "fails its checksum while its neighbours pass: a flipped bit or other damage within it; copy it again"
+
+
+def pieces(data: Data) -> Iterator[Data]:
+    yield from (part.data for part in data.parts) if isinstance(data, Partitioned) else [data]
+
+
+def _not_finite(data: Data) -> str | None:
+    nans = infinities = 0
+    data.check_size()
+    for chunk in (chunk for piece in pieces(data) for chunk in piece.chunks()):
+        if bad := chunk.size - int(np.count_nonzero(np.isfinite(chunk))):
+            undefined = int(np.count_nonzero(np.isnan(chunk)))
+            nans, infinities = nans + undefined, infinities + bad - undefined
+    counts = [f"{count:,} {what}" for count, what in ((nans, "NaN"), (infinities, "Inf")) if count]
+    return f"holds {' and '.join(counts)} among its {data.size:,} values" if counts else None
+
+
+def _examine(finite: bool, data: Data) -> tuple[str | None, str] | None:
+    """The file at fault and the cause, if anything is wrong."""
+    try:
+        if finite and data.dtype.kind in ("float", "complex"):
+            with np.errstate(all="ignore"):
+                return (None, cause) if (cause := _not_finite(data)) else None
+        data.check()
+    except DAMAGE as error:
+        problem = problem_of(error)
+        return problem.file, problem.message if problem.tensor else f"cannot be read: this file {problem.message}"
+    return None
+
+
+def _own_index(shard: Shard, failed: list[str]) -> File | None:
+    """The index of another checkpoint in the directory whose checksums this file's bytes do have."""
+    others = (
+        [] if shard.file.remote else [name for name in folder.visible(shard.file.parent) if name.endswith(".index")]
+    )
+    for index in map(shard.file.parent.child, others[-_NEIGHBOURS:]):
+        try:
+            data = Bundle(Table(index), index).data
+        except DAMAGE:
+            continue
+        packed = (tensor for key in failed if isinstance(tensor := data.get(key), Packed) and tensor.length)
+        proofs = [Witness(tensor.offset, tensor.length, tensor.crc or 0) for tensor in islice(packed, _PROOFS)]
+        with shard.file.open() as reader:
+            if proofs and all(proof.holds(reader) for proof in proofs):
+                return index
+    return None
+
+
+def _verdict(shard: Shard, held: Mapping[str, Data], failed: list[str], cause: str) -> str:
+    """A tensor knows only a few of its neighbours. This is the cause in the light of all of them."""
+    if cause != LOCAL_DAMAGE and OTHER_SAVE not in cause:
+        return cause
+    if index := _own_index(shard, failed):
+        return (
+            f"cannot be read: this file and its .index are from different saves; the data belongs with {index.name}, "
+            "so put each under its own name"
+        )
+    if cause != LOCAL_DAMAGE or len(held) == 1:
+        return cause
+    if len(failed) == 1:
+        return _ONE_PLACE
+    count = f"{len(failed):,} of the {len(held):,} tensors in it fail their checksums"
+    counter = any(held[key].shape == () and held[key].dtype.kind == "int" for key in failed)
+    if 2 * len(failed) > len(held) or (counter and len(failed) > 2):
+        return f"cannot be read: this file {OTHER_SAVE}, as {count}; copy both again, from the same save"
+    return (
+        f"cannot be read: this file has flipped bits or other damage in several places ({count}), "
+        "unless it and its .index are from different saves; copy both again"
+    )
+
+
+def _by_shard(data: Mapping[str, Data]) -> dict[Shard, dict[str, Data]]:
+    shards: dict[Shard, dict[str, Data]] = {}
+    for key, tensor in data.items():
+        for piece in pieces(tensor):
+            if isinstance(piece, Stored):
+                shards.setdefault(piece.shard, {})[key] = tensor
+    return shards
+
+
+def _refined(data: Mapping[str, Data], problems: list[Problem]) -> list[Problem]:
+    groups: dict[tuple[str | None, str], list[str]] = {}
+    for problem in problems:
+        groups.setdefault((problem.file, problem.message), []).append(problem.tensor or "")
+    shards = {shard.file.path: (shard, held) for shard, held in _by_shard(data).items()}
+    refined = []
+    for (file, cause), failed in groups.items():
+        if file in shards:
+            cause = _verdict(*shards[file], failed, cause)
+        refined += [Problem(file, key, cause) for key in failed]
+    return refined
+
+
+def _total_loss(data: Mapping[str, Data]) -> Problem | None:
+    """Where one file holds everything and is absent or a stand-in, naming each tensor would say nothing more."""
+    stored = [tensor.shard for tensor in data.values() if isinstance(tensor, Stored)]
+    if len(stored) < max(2, len(data)) or any(shard is not stored[0] for shard in stored):
+        return None
+    file, all_of_them = stored[0].file, f"all {len(data):,} tensors"
+    if not file.is_file():
+        return Problem(file.path, None, f"is missing, and with it {all_of_them}; put this data file beside the .index")
+    story = accidents.accident(file) if file.size() not in (0, stored[0].expected) else None
+    return Problem(file.path, None, f"should hold {all_of_them}, but {story}") if story else None
+
+
+def check_values(data: Mapping[str, Data], origin: File | None, finite: bool, scheduler: str | None) -> list[Problem]:
+    if problem := _total_loss(data):
+        return [problem]
+    results = each(partial(_examine, finite), list(data.values()), "Verifying", scheduler)
+    home = origin.path if origin else None
+    problems = [Problem(found[0] or home, key, found[1]) for key, found in zip(data, results, strict=True) if found]
+    return _refined(data, problems) if problems else []
+
+
+def surplus(data: Mapping[str, Data]) -> Iterator[str]:
+    """Notes on V2 data files that go on after their last tensor."""
+    for shard in _by_shard(data):
+        if folder.DATA_SHARD.fullmatch(shard.file.name) and (extra := shard.file.size() - shard.expected) > 0:
+            yield f"{shard.file} has {extra:,} bytes after its last tensor, which do no harm"
