@@ -1,0 +1,52 @@
+"""view."""
+
+from __future__ import annotations
+
+import os
+
+import click
+
+import tfckpt
+from tfckpt._cli.options import checkpoint_argument, force_option, graph_option, open_checkpoint, output_option, verb
+from tfckpt._cli.output import notice, say
+
+
+def _in_browser(checkpoint: tfckpt.Checkpoint) -> None:
+    import tempfile
+    import webbrowser
+    from pathlib import Path
+
+    # The browser reads the page after we have gone, so it stays. Only its owner can enter the directory.
+    page = tfckpt.view(checkpoint, os.path.join(tempfile.mkdtemp(prefix="tfckpt-"), "view.html"))
+    notice(f"wrote {page}")
+    if not webbrowser.open(Path(page).as_uri()):
+        notice("found no browser to open it in; -o chooses where the page is written")
+
+
+@verb
+@checkpoint_argument
+@output_option("Write the page here instead of opening it.", required=False)
+@click.option("--tensorboard", type=click.Path(), metavar="DIR", help="Write event files for TensorBoard.")
+@graph_option
+@force_option
+def view(ckpt: str, out: str | None, tensorboard: str | None, graph_file: str | None, force: bool) -> None:
+    """Show the network and its weights in a browser.
+
+    The page is one file and makes no network request. With --tensorboard, a training directory gives
+    one step per checkpoint.
+
+    \b
+    Examples:
+      tfckpt view mobilenet_v1_1.0_224.ckpt
+      tfckpt view training/ --tensorboard logs
+    """
+    if out is not None:
+        notice(f"wrote {tfckpt.view(open_checkpoint(ckpt, graph_file, weights=False), out, overwrite=force)}")
+    if tensorboard is not None:
+        import shlex
+
+        directory = tfckpt.view(ckpt, tensorboard, tensorboard=True, graph=graph_file, overwrite=force)
+        notice(f"wrote events in {directory}; start TensorBoard with:")
+        say(f"tensorboard --logdir {shlex.quote(directory)}")
+    elif out is None:
+        _in_browser(open_checkpoint(ckpt, graph_file, weights=False))

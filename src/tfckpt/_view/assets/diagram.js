@@ -1,0 +1,115 @@
+// Drawing one level of the network, and moving about it with the keyboard.
+
+const ruler = document.createElement("canvas").getContext("2d");
+ruler.font = `600 13px ${getComputedStyle(document.body).fontFamily}`;
+const LABEL_PADDING = 36;
+let drawn = { buttons: new Map(), edges: [], spots: new Map() };
+
+/** Names differ at their ends, so it is the middle that goes. */
+function fitted(text, width) {
+  let shown = text;
+  for (let kept = Math.min(text.length, 60); ruler.measureText(shown).width > width && kept > 4; kept--) {
+    shown = `${text.slice(0, kept * 0.4)}…${text.slice(-Math.ceil(kept * 0.6))}`;
+  }
+  return shown;
+}
+
+function cardButton(card, width) {
+  const { family, words, marks, hidden, flagged, size } = card.summary;
+  const properties = {
+    class: `card ${family}${hidden ? " training" : ""}`,
+    title: visible(card.name) || card.label,
+    tabindex: -1,
+    onclick: (event) => (event.detail || state.selected !== card ? select(card) : openCard(card)),
+    ondblclick: () => openCard(card),
+  };
+  const about = el("span", { class: "about" },
+    el("span", { class: "clip" }, words),
+    marks.slice(0, 1).map((mark) => el("span", { class: `badge ${mark}` }, mark)),
+    badge(flagged) || (size && el("span", { title: plural(size, "parameter") }, countText(size))));
+  return el("button", properties, el("span", { class: "label" }, fitted(card.label, width - LABEL_PADDING)), about);
+}
+
+function portButton({ card, incoming }, width) {
+  const text = `${incoming ? "from" : "to"} ${card.label}`;
+  const properties = { class: "card port other", title: text, tabindex: -1, onclick: () => reveal(card) };
+  return el("button", properties, el("span", { class: "label" }, fitted(text, width - 8)));
+}
+
+function drawEdges(level, spots) {
+  const labels = new Map();
+  const edges = level.edges.map(([path, shape, kind]) => {
+    const stops = path.map((item) => spots.get(item));
+    const backwards = kind !== ASIDE && stops[0].rank > stops[1].rank;
+    const [first, last] = [stops[0], stops.at(-1)];
+    const [side, tip] = backwards ? [1, last.y + last.half] : [-1, last.y - last.half];
+    if (shape?.length && !backwards && kind !== ASIDE && !labels.has(first)) {
+      labels.set(first, svg("text", { class: "shape", x: first.x + 7, y: first.y + first.half + 16 }, shapeText(shape)));
+    }
+    const element = svg("g", { class: `edge ${["data", "control", "aside"][kind]}` },
+      svg("path", { class: "line", d: route(backwards ? stops.toReversed() : stops, kind === ASIDE) }),
+      svg("path", { class: "head", d: `M${last.x},${tip}l-3.5,${side * 6}h7z` }));
+    return { element, ends: [level.children[path[0]], level.children[path.at(-1)]] };
+  });
+  world.append(svg("svg", { width: 1, height: 1, "aria-hidden": true }, edges.map((edge) => edge.element), [...labels.values()]));
+  return edges;
+}
+
+function drawLevel(level) {
+  world.replaceChildren();
+  drawn = { level, buttons: new Map(), edges: [], spots: new Map() };
+  byId("crumbs").replaceChildren(...level.path.flatMap((card) => [
+    ...(card.parent ? [el("span", {}, "/")] : []),
+    el("button", { class: "clip", "aria-current": card === level ? "location" : undefined, onclick: () => openCard(card) }, card.label),
+  ]));
+  if (!level.children.length) return world.append(el("p", { class: "empty" }, "There is nothing to draw."));
+  const widths = level.children.map((card) => ruler.measureText(card.label).width + LABEL_PADDING + 1);
+  // A rare long name is shortened, so that it does not widen every card.
+  const usual = widths.sort((a, b) => a - b)[Math.floor(widths.length * 0.9)];
+  const width = Math.ceil(clamp(usual, 184, 240) / 2) * 2;
+  const { spots, ...content } = arrange(level, width, viewSize());
+  drawn.edges = drawEdges(level, spots);
+  [...level.children, ...level.ports].forEach((item, number) => {
+    const spot = spots.get(number), button = item instanceof Card ? cardButton(item, width) : portButton(item, width);
+    const style = `left:${Math.round(spot.x - width / 2)}px;top:${spot.y - spot.half}px;width:${width}px;height:${spot.half * 2}px`;
+    const opener = { class: "open", tabindex: -1, title: "Open", "aria-label": `Open ${item.label}`, onclick: () => openCard(item) };
+    world.append(el("div", { class: "slot", style }, button, item.children?.length && el("button", opener)));
+    drawn.buttons.set(item, button);
+    drawn.spots.set(item, spot);
+  });
+  camera.content = content;
+  frame(LEGIBLE, spots.get(level.parts?.[0][0][0] ?? 0));
+}
+
+function markSelected(card) {
+  const stop = drawn.buttons.get(card) ?? drawn.buttons.values().next().value;
+  for (const [item, button] of drawn.buttons) {
+    button.classList.toggle("selected", item === card);
+    button.tabIndex = button === stop ? 0 : -1;
+  }
+  for (const { element, ends } of drawn.edges) element.classList.toggle("near", Boolean(card) && ends.includes(card));
+}
+
+/** The nearest item that way; past the end of a column, the one that the network goes on to. */
+function neighbour(from, dx, dy) {
+  const here = drawn.spots.get(from);
+  const along = (spot) => (spot.x - here.x) * dx + (spot.y - here.y) * dy;
+  const aside = (spot) => Math.abs((spot.x - here.x) * dy + (spot.y - here.y) * dx);
+  const ahead = [...drawn.spots].filter(([, spot]) => along(spot) > 1);
+  const nearest = largest(ahead, ([, spot]) => -along(spot) - 3 * aside(spot));
+  const [start, end] = dy > 0 ? [0, 1] : [1, 0];
+  const onward = dy && drawn.edges.find(({ ends }) => ends[start] === from && ends[end] && drawn.spots.get(ends[end]).frame !== here.frame && drawn.spots.get(ends[end]).rank === here.rank + dy);
+  return onward ? onward.ends[end] : nearest?.[0];
+}
+
+const STEPS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
+world.addEventListener("keydown", (event) => {
+  const from = [...drawn.buttons].find(([, button]) => button === event.target)?.[0];
+  if (!from || !STEPS[event.key] || event.altKey || event.metaKey) return;
+  event.preventDefault();
+  const next = neighbour(from, ...STEPS[event.key]);
+  if (next instanceof Card) select(next);
+  drawn.buttons.get(next)?.focus({ preventScroll: true });
+});
+world.addEventListener("focusin", ({ target }) => target.matches(":focus-visible") && bringIntoView(target));
+canvas.addEventListener("click", (event) => event.target.closest("button") || canvas.classList.contains("dragging") || select(null));

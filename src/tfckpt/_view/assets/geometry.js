@@ -1,0 +1,168 @@
+// From the rows that layout.py chose to pixels. A long network is cut into columns, like text on a page.
+
+const CARD_HEIGHT = 44, PORT_HEIGHT = 28, ROW_GAP = 30, ITEM_GAP = 24, BEND_GAP = 12;
+const GUTTER = 44, LANE = 7, MARGIN = 20;
+const PITCH = CARD_HEIGHT + ROW_GAP;
+const LEGIBLE = 0.8;
+const ASIDE = 2;
+
+/** The positions nearest to those wanted that keep their order and their distances (isotonic regression). */
+function spaced(wanted, widths) {
+  const offsets = [0];
+  for (let i = 1; i < widths.length; i++) {
+    const gap = widths[i - 1] && widths[i] ? ITEM_GAP : BEND_GAP;
+    offsets.push(offsets[i - 1] + (widths[i - 1] + widths[i]) / 2 + gap);
+  }
+  const pools = [];
+  wanted.forEach((x, i) => {
+    const weight = widths[i] ? 1 : 0.25; // bends give way to cards
+    let pool = { count: 1, weight, at: x - offsets[i] };
+    while (pools.length && pools.at(-1).at > pool.at) {
+      const left = pools.pop(), both = left.weight + pool.weight;
+      pool = { count: left.count + pool.count, weight: both, at: (left.at * left.weight + pool.at * pool.weight) / both };
+    }
+    pools.push(pool);
+  });
+  return pools.flatMap((pool) => Array(pool.count).fill(pool.at)).map((at, i) => at + offsets[i]);
+}
+
+/** Across one column: each item as near as it can be to the middle of its neighbours. */
+function column(rows, level) {
+  const x = new Map();
+  const put = (row, wanted) => spaced(wanted, row.map(level.widthOf)).forEach((at, i) => x.set(row[i], at));
+  function follow(item, neighbours) {
+    const placed = (neighbours.get(item) ?? []).filter((other) => x.has(other));
+    const cards = placed.filter(level.widthOf);
+    const near = (cards.length ? cards : placed).map((other) => x.get(other)).sort((a, b) => a - b);
+    return near.length ? (near[near.length >> 1] + near[(near.length - 1) >> 1]) / 2 : x.get(item);
+  }
+  for (const row of rows) put(row, row.map(() => 0));
+  for (const [order, neighbours] of [[rows, level.above], [rows.toReversed(), level.below], [rows, level.above]]) {
+    for (const row of order) put(row, row.map((item) => follow(item, neighbours)));
+  }
+  const items = rows.flat();
+  const edge = (item, side) => x.get(item) + (side * level.widthOf(item)) / 2;
+  const left = edge(largest(items, (item) => -edge(item, -1)), -1);
+  return { rows, x, left, width: edge(largest(items, (item) => edge(item, 1)), 1) - left };
+}
+
+/** One connected part, in columns of at most `depth` rows, cut where few edges cross. */
+function block(rows, depth, level) {
+  const leaving = (row) => sum(row, (item) => level.below.get(item)?.length ?? 0);
+  const even = Math.ceil(rows.length / Math.ceil(rows.length / depth));
+  const result = { columns: [], width: 0, height: 0, crossings: 0 };
+  let lanes = 0;
+  for (let start = 0; start < rows.length; ) {
+    let end = Math.min(start + even, rows.length);
+    const choices = [end, end + 1, end - 1].filter((cut) => cut > start + 1 && cut < rows.length);
+    if (end < rows.length && choices.length) end = largest(choices, (cut) => -leaving(rows[cut - 1]));
+    const made = column(rows.slice(start, end), level);
+    const crossing = end < rows.length ? leaving(rows[end - 1]) : 0;
+    result.columns.push({ ...made, offset: result.width });
+    result.width += made.width + (crossing && GUTTER + (crossing - 1) * LANE);
+    result.height = Math.max(result.height, (end - start) * PITCH - ROW_GAP);
+    result.crossings += Math.max(crossing - 1, 0);
+    lanes = Math.max(lanes, crossing);
+    start = end;
+  }
+  result.top = lanes && 18 + (lanes - 1) * LANE;
+  result.height += lanes && 2 * result.top + 10;
+  return result;
+}
+
+/** Blocks on shelves, left to right. Small ones fill the space beside a tall one. */
+function shelve(blocks, limit) {
+  const places = [];
+  let x = 0, y = 0, left = 0, bottom = 0, shelf = 0, width = 0;
+  for (const made of blocks) {
+    const gap = made.height > CARD_HEIGHT ? GUTTER : 14;
+    if (x && x + made.width > limit) {
+      const beside = left && left + made.width <= limit && shelf && shelf + made.height <= bottom;
+      [x, y] = beside ? [left, shelf] : [(left = 0), bottom];
+    }
+    places.push({ made, x, y });
+    width = Math.max(width, x + made.width);
+    bottom = Math.max(bottom, y + made.height + gap);
+    if (made.height > CARD_HEIGHT) [left, shelf] = [x + made.width + gap, 0];
+    else shelf = y + made.height + gap;
+    x += made.width + gap;
+  }
+  return { places, width, height: Math.max(...places.map(({ made, y }) => y + made.height)) };
+}
+
+const fitScale = (size, view) => Math.min((view.width - 2 * MARGIN) / size.width, (view.height - MARGIN) / size.height);
+
+/** The arrangement that shows the most, for the fewest cuts. */
+function bestArrangement(parts, level, view) {
+  const longest = parts[0].length;
+  const depths = new Set([1, 2, 3, 4, 5, 6, 8, 12, 16].map((count) => Math.ceil(longest / count)));
+  let best;
+  for (const depth of [...depths].filter((rows) => rows === longest || rows > 3)) {
+    const blocks = parts.map((rows) => block(rows, depth, level));
+    const cost = 0.95 ** (blocks[0].columns.length - 1) * 0.96 ** sum(blocks, (made) => made.crossings);
+    for (const scale of [1, 0.9, LEGIBLE, 0.6, 0.4]) {
+      const shelved = shelve(blocks, Math.max((view.width - 2 * MARGIN) / scale, blocks[0].width));
+      const fit = fitScale(shelved, view);
+      // What cannot be read whole should at least need scrolling in one direction only.
+      const across = (view.width - 2 * MARGIN) / shelved.width;
+      const score = fit >= LEGIBLE * 0.85 ? 1 + Math.min(fit, 1) * cost : Math.min(across / LEGIBLE, 1) * (0.5 + fit * cost / 2);
+      if (!best || score > best.score) best = { ...shelved, score };
+    }
+  }
+  return best;
+}
+
+/** The centre of every item of a card's level, and the size of the whole. */
+function arrange(card, cardWidth, view) {
+  const count = card.children.length + card.ports.length;
+  const parts = card.parts ?? card.children.map((_, item) => [[item]]);
+  const rank = new Map(parts.flatMap((rows) => rows.flatMap((row, depth) => row.map((item) => [item, depth]))));
+  const level = { above: new Map(), below: new Map(), widthOf: (item) => (item < count ? cardWidth : 0) };
+  const link = (map, from, to) => map.set(from, [...(map.get(from) ?? []), to]);
+  for (const [path, , kind] of card.edges) {
+    const down = rank.get(path[0]) < rank.get(path[1]) ? path : path.toReversed();
+    for (let i = 1; kind !== ASIDE && i < down.length; i++) {
+      link(level.above, down[i], down[i - 1]);
+      link(level.below, down[i - 1], down[i]);
+    }
+  }
+  const { places, width, height } = bestArrangement(parts, level, view);
+  const spots = new Map();
+  for (const { made, x, y } of places) {
+    for (const strip of made.columns) {
+      const frame = { right: x + strip.offset + strip.width, lanes: [] };
+      strip.rows.forEach((row, depth) => row.forEach((item) => spots.set(item, {
+        x: x + strip.offset + strip.x.get(item) - strip.left,
+        y: y + made.top + depth * PITCH + CARD_HEIGHT / 2,
+        half: (item >= card.children.length && item < count ? PORT_HEIGHT : CARD_HEIGHT) / 2,
+        rank: rank.get(item),
+        frame,
+      })));
+    }
+  }
+  return { spots, width, height };
+}
+
+function rounded(points) {
+  const toward = ([x, y], [a, b]) => `${x + clamp((a - x) / 2, -9, 9)},${y + clamp((b - y) / 2, -9, 9)}`;
+  const corners = points.slice(1, -1).map((at, i) => `L${toward(at, points[i])}Q${at} ${toward(at, points[i + 2])}`);
+  return `${corners.join("")}L${points.at(-1)}`;
+}
+
+/** An edge's line, drawn downwards through its spots, and round through the gutter where a column ends. */
+function route(stops, direct) {
+  let line = `M${stops[0].x},${stops[0].y + stops[0].half}`;
+  stops.slice(1).forEach((to, i) => {
+    const from = stops[i], [start, end] = [from.y + from.half, to.y - to.half];
+    if (direct || from.frame === to.frame) {
+      const pull = direct ? 50 : (end - start) / 2;
+      line += `C${from.x},${start + pull} ${to.x},${end - pull - 4} ${to.x},${end - 4}V${end}`;
+    } else {
+      const lane = (from.frame.lanes.push(from) - 1) * LANE, gutter = from.frame.right + GUTTER / 2 + lane;
+      const [low, high] = [from.y + CARD_HEIGHT / 2 + 24 + lane, to.y - CARD_HEIGHT / 2 - 18 - lane];
+      line += rounded([[from.x, start], [from.x, low], [gutter, low], [gutter, high], [to.x, high], [to.x, end]]);
+    }
+    if (i < stops.length - 2) line += `V${to.y + to.half}`;
+  });
+  return line;
+}

@@ -1,0 +1,120 @@
+"""Event files with the graph, and a histogram of every variable at every step."""
+
+from __future__ import annotations
+
+import math
+import time
+import warnings
+from collections.abc import Iterator
+from functools import partial
+
+from tfckpt import _names, _proto
+from tfckpt._checkpoint import Contents
+from tfckpt._formats.directory import checkpoints, stem_and_step
+from tfckpt._formats.locate import locate
+from tfckpt._formats.read import read_found
+from tfckpt._io.events import write_record
+from tfckpt._io.files import File
+from tfckpt._io.staging import staged_file
+from tfckpt._model.batches import each
+from tfckpt._stats import Stats
+from tfckpt._view.tensors import look, short_name, warn_of_damage
+from tfckpt.errors import Error, UsageError
+
+_NAME = "events.out.tfevents.tfckpt"
+_BINS = 64
+_VALUES_PER_EVENT = 1000
+
+
+def history(latest: Contents) -> list[Contents]:
+    """Every checkpoint that shares a directory with this one, oldest first."""
+    if latest.origin is None or latest.format not in ("v1", "bundle", "object"):
+        return [latest]
+    found = []
+    for prefix in checkpoints(latest.origin.parent):
+        try:
+            found.append(latest if prefix == latest.origin else read_found(locate(prefix)))
+        except Error as error:
+            warnings.warn(f"{error} (this checkpoint is left out)", stacklevel=2)
+    return found if latest in found else [*found, latest]
+
+
+def _step(contents: Contents) -> int:
+    """The step in the name, or else in the checkpoint; -1 where neither has one."""
+    step = stem_and_step(contents.origin.name)[1] if contents.origin else -1
+    data = contents.data.get("global_step")
+    if step < 0 and data is not None and data.shape == () and data.dtype.name in ("int32", "int64"):
+        try:
+            return int(data.load())
+        except Error:
+            return -1  # reported with the other damaged tensors
+    return step
+
+
+def _steps(series: list[Contents]) -> list[int]:
+    steps = [_step(contents) for contents in series]
+    if min(steps) >= 0 and len(set(steps)) == len(steps):
+        return steps
+    if len(series) > 1:
+        warnings.warn("the checkpoints have no distinct steps, so they are numbered from 0 by age", stacklevel=2)
+    return list(range(len(series)))
+
+
+def _histogram(found: Stats) -> _proto.Message:
+    assert found.min is not None and found.max is not None and found.mean is not None and found.std is not None
+    bins, count = len(found.histogram), sum(found.histogram)
+    limits = [found.min * (1 - i / bins) + found.max * (i / bins) for i in range(1, bins + 1)]
+    root_mean_square = math.hypot(found.mean, found.std)
+    return _proto.new(
+        "HistogramProto",
+        min=found.min,
+        max=found.max,
+        num=count,
+        sum=found.mean * count,
+        sum_squares=root_mean_square * root_mean_square * count,
+        bucket_limit=limits,
+        bucket=found.histogram,
+    )
+
+
+def _summaries(contents: Contents) -> Iterator[_proto.Message]:
+    looks = dict(zip(contents.data, each(partial(look, bins=_BINS), [*contents.data.values()], "Reading"), strict=True))
+    warn_of_damage(looks.values())
+    if broken := [key for key, seen in looks.items() if seen.stats and (seen.stats.nan or seen.stats.inf)]:
+        warnings.warn(f"the histograms leave out the NaN and Inf in {_names.quoted(broken)}", stacklevel=2)
+    values = [
+        {"tag": _tag(key, contents), "histo": _histogram(seen.stats)}
+        for key, seen in looks.items()
+        if seen.stats and seen.stats.histogram
+    ]
+    for start in range(0, len(values), _VALUES_PER_EVENT):
+        yield _proto.new("Summary", value=values[start : start + _VALUES_PER_EVENT])
+
+
+def _tag(key: str, contents: Contents) -> str:
+    name = key if short_name(key) in contents.data else short_name(key)
+    return _names.encode(name).decode("utf-8", "backslashreplace")
+
+
+def _events(latest: Contents, series: list[Contents]) -> Iterator[_proto.Message]:
+    now = time.time()
+    yield _proto.new("Event", wall_time=now, file_version="brain.Event:2")
+    try:
+        if graph := latest.graph:
+            yield _proto.new("Event", wall_time=now, graph_def=_proto.serialize(graph.graph_def))
+    except Error as error:
+        warnings.warn(f"{error} (the graph is left out)", stacklevel=2)
+    # TensorBoard takes a step that goes backwards for a restart, and drops what came before it.
+    for step, contents in sorted(zip(_steps(series), series, strict=True), key=lambda pair: pair[0]):
+        saved = next((file.modified() for file in contents.files if not file.remote and file.is_file()), now)
+        for summary in _summaries(contents):
+            yield _proto.new("Event", wall_time=saved, step=step, summary=summary)
+
+
+def write_events(latest: Contents, series: list[Contents], directory: File, overwrite: bool) -> None:
+    if directory.is_file():
+        raise UsageError("is a file; TensorBoard reads a directory", file=directory)
+    inputs = [file for contents in series for file in contents.files]
+    with staged_file(directory.child(_NAME), overwrite, inputs) as out:
+        for event in _events(latest, series):
+            write_record(out, _proto.serialize(event))
