@@ -13,6 +13,7 @@ from tfckpt._formats.directory import DATA_SHARD, v1_shards
 from tfckpt._formats.locate import SAVED_MODEL_GRAPHS
 from tfckpt._graph.graph import Graph
 from tfckpt._graph.saver import save_ops
+from tfckpt._graph.surgery.upgrade import with_v2_saver
 from tfckpt._io.files import File
 from tfckpt._io.sniff import kind_of
 from tfckpt._io.staging import Stage, staged
@@ -70,8 +71,9 @@ def write_checkpoint(contents: Contents, prefix: File, overwrite: bool) -> None:
     source = contents.graph_source if contents.format != "frozen_graph" else None
     with staged(prefix.parent, _members(prefix), overwrite, contents.files) as stage:
         if source and not source.graph.traced:
-            as_read = source.graph.kind == "meta" and not source.is_text
-            stage.write(prefix.name + ".meta", source.content() if as_read else _as_meta(source.graph))
+            graph = with_v2_saver(source.graph)
+            as_read = graph is source.graph and graph.kind == "meta" and not source.is_text
+            stage.write(prefix.name + ".meta", source.content() if as_read else _as_meta(graph))
         _stage_bundle(stage, prefix.name, contents)
     state.record(prefix)
 

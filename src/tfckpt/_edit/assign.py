@@ -1,0 +1,129 @@
+"""`assign`: new values for tensors, from arrays or from another checkpoint."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from tfckpt._checkpoint import Checkpoint, Contents
+from tfckpt._edit.cast import Cast
+from tfckpt._edit.draft import Draft
+from tfckpt._edit.name_map import read_name_map
+from tfckpt._edit.rename import name_checker
+from tfckpt._formats.npy import read_npy
+from tfckpt._formats.read import Path, Source, contents_of
+from tfckpt._formats.write import data_of
+from tfckpt._graph.objects import OBJECT_GRAPH_KEY, VALUE_SUFFIX
+from tfckpt._io.files import file_at
+from tfckpt._model.data import Data
+from tfckpt._model.tensor import Tensor
+from tfckpt.errors import EditError, UsageError
+
+#: A value may become any kind from its own onwards.
+_WIDENING = ("bool", "int", "float", "complex")
+
+
+def _misfit(old: Data, new: Data) -> str:
+    """Why the new values cannot take the old ones' place, or "" where they can."""
+    if old.shape != new.shape:
+        return f"has shape {list(old.shape)}, but the new values have {list(new.shape)}"
+    kinds = new.dtype.kind, old.dtype.kind
+    convertible = set(kinds) <= set(_WIDENING) and _WIDENING.index(kinds[0]) <= _WIDENING.index(kinds[1])
+    if not (convertible or kinds == ("string", "string")):
+        return f"is {old.dtype.name}, but the new values are {new.dtype.name}"
+    return ""
+
+
+def _put(draft: Draft, key: str, values: Data, origin: str) -> None:
+    dtype = draft.old.data[key].dtype
+    converted = values.dtype != dtype
+    draft.set_values(key, Cast(values, dtype, key) if converted else values)
+    draft.record("assign", key, f"<- {origin}" + f", {values.dtype.name} as {dtype.name}" * converted)
+
+
+def _from_arrays(draft: Draft, arrays: Mapping[str, Any]) -> None:
+    for name, value in arrays.items():
+        key = draft.old.resolve(name)
+        values: Data
+        if isinstance(value, os.PathLike):
+            draft.files.append(file := file_at(value))
+            values, origin = read_npy(file, key), file.name
+        else:
+            values, origin = data_of(key, value), "the values given"
+        if isinstance(value, Tensor) and isinstance(value._binder, Contents):
+            draft.files += value._binder.files
+        if cause := _misfit(draft.old.data[key], values):
+            advice = "convert them" if values.shape == draft.old.data[key].shape else "`tfckpt resize` it"
+            raise EditError(f"{cause}; {advice} first", file=draft.old.origin, tensor=key)
+        _put(draft, key, values, origin)
+
+
+def _aliases(contents: Contents) -> dict[str, str]:
+    """Each variable's own name and bare object path, where that is unique, to its key."""
+    pairs = [
+        (name, key)
+        for key in contents.data
+        for name in {contents.binding(key).variable or key, key.removesuffix(VALUE_SUFFIX)}
+    ]
+    counts = Counter(name for name, _ in pairs)
+    return {name: key for name, key in pairs if counts[name] == 1}
+
+
+def _pairs(target: Contents, other: Contents, names: Mapping[str, str]) -> dict[str, str]:
+    """The target's key to the other's. A map is all that is used; without one, names must agree."""
+    if names:
+        pairs: dict[str, str] = {}
+        for theirs, ours in names.items():
+            if pairs.setdefault(key := target.resolve(ours), found := other.resolve(theirs)) != found:
+                raise EditError(f"is given both {pairs[key]!r} and {found!r}", file=target.origin, tensor=key)
+        return pairs
+    same = {key: key for key in target.data if key in other.data and key != OBJECT_GRAPH_KEY}
+    ours_by_alias, theirs_by_alias = _aliases(target), _aliases(other)
+    shared = ((ours_by_alias[name], theirs_by_alias[name]) for name in ours_by_alias.keys() & theirs_by_alias.keys())
+    return {ours: theirs for ours, theirs in sorted(shared) if theirs not in same and theirs != OBJECT_GRAPH_KEY} | same
+
+
+def _from_checkpoint(draft: Draft, other: Contents, names: Mapping[str, str] | Path | None) -> None:
+    if isinstance(names, (str, os.PathLike)):
+        names = read_name_map(names, name_checker(other))
+    draft.files += other.files
+    pairs, notes = _pairs(draft.old, other, names or {}), []
+    for key, data in draft.old.data.items():
+        cause = _misfit(data, other.data[pairs[key]]) if key in pairs else "has no counterpart"
+        if not cause:
+            _put(draft, key, other.data[pairs[key]], pairs[key])
+        elif names and key in pairs:
+            raise EditError(f"{cause} ({pairs[key]!r})", file=draft.old.origin, tensor=key)
+        elif key != OBJECT_GRAPH_KEY:
+            notes.append((key, f"kept: {cause}"))
+    if not any(change.kind == "assign" for change in draft.changes):
+        cause = f"has no tensor that fits {draft.old.origin} by name and shape; `tfckpt match` can propose a map"
+        raise EditError(cause, file=other.origin)
+    used = {*pairs.values(), OBJECT_GRAPH_KEY}
+    for name, detail in [*notes, *((key, "not used: it has no counterpart") for key in other.data if key not in used)]:
+        draft.note(name, detail)
+
+
+def assign(
+    source: Source,
+    values: Mapping[str, Any] | Source,
+    *,
+    names: Mapping[str, str] | Path | None = None,
+    no_graph: bool = False,
+) -> Checkpoint:
+    """Replace values, keeping each tensor's shape and dtype.
+
+    `values` maps names to arrays, or to .npy files as `pathlib.Path`s, all of which must fit. Or it is
+    another checkpoint: what fits by name and shape is taken, and the rest is noted in `changes`. `names`
+    (a mapping or a file) then pairs that checkpoint's names with this one's.
+    """
+    draft = Draft(source, no_graph)
+    if isinstance(values, (Checkpoint, str, os.PathLike)):
+        _from_checkpoint(draft, contents_of(values), names)
+    elif names is not None:
+        raise UsageError("a map of names goes with another checkpoint (--from), not with arrays")
+    else:
+        _from_arrays(draft, values)
+    return draft.finish()

@@ -1,0 +1,104 @@
+"""`average`: the mean of several checkpoints of one model."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+
+from tfckpt import _names
+from tfckpt._checkpoint import Checkpoint, Contents
+from tfckpt._edit.draft import Draft
+from tfckpt._formats import directory
+from tfckpt._formats.locate import locate
+from tfckpt._formats.read import Source, contents_of, read_found
+from tfckpt._graph.objects import OBJECT_GRAPH_KEY
+from tfckpt._io.files import file_at
+from tfckpt._lazy import Array, np
+from tfckpt._model.data import Data, Derived, aligned_chunks
+from tfckpt._model.regions import Region
+from tfckpt.errors import EditError
+
+
+class Averaged(Derived):
+    def __init__(self, terms: Sequence[Data]) -> None:
+        super().__init__(terms[-1])
+        self.terms = terms
+
+    def _mean(self, arrays: Iterable[Array]) -> Array:
+        wide = np.complex128 if self.dtype.kind == "complex" else np.float64
+        rest = iter(arrays)
+        total = next(rest).astype(wide)
+        for array in rest:
+            total += array.astype(wide) if not self.dtype.in_numpy else array
+        total /= len(self.terms)
+        return total.astype(self.dtype.numpy)
+
+    def read(self, region: Region) -> Array:
+        return self._mean(term.read(region) for term in self.terms)
+
+    def load(self) -> Array:
+        return self._mean(term.load() for term in self.terms)
+
+    def check(self, region: Region | None = None) -> None:
+        for term in self.terms:
+            term.check(region)
+
+    def chunks(self) -> Iterator[Array]:
+        return map(self._mean, aligned_chunks(self.terms))
+
+
+def _run_of(path: str | os.PathLike[str], last: int | None) -> list[Contents]:
+    """The checkpoints of the run that `path` belongs to, up to the one that it means."""
+    newest = locate(file_at(path)).origin
+    stem, step = directory.stem_and_step(newest.name)
+    steps = {directory.stem_and_step(prefix.name): prefix for prefix in directory.checkpoints(newest.parent)}
+    run = [prefix for (name, at), prefix in sorted(steps.items()) if name == stem and at <= step]
+    return [read_found(locate(prefix)) for prefix in (run[-last:] if last else run) or [newest]]
+
+
+def _gather(sources: Source | Iterable[Source], last: int | None) -> list[Contents]:
+    listed = [sources] if isinstance(sources, (str, os.PathLike, Checkpoint)) else list(sources)
+    if last is not None and last < 1:
+        raise EditError("--last must be at least 1")
+    if len(listed) == 1 and not isinstance(listed[0], Checkpoint) and (last or file_at(listed[0]).is_dir()):
+        found = _run_of(listed[0], last)
+    else:
+        found = [contents_of(source) for source in (listed[-last:] if last else listed)]
+    if len(found) < (last or 1):
+        raise EditError(f"found {len(found)} checkpoints to average, but {last or 'at least one'} are needed")
+    return found
+
+
+def _check_alike(model: Contents, other: Contents) -> None:
+    if odd := sorted(model.data.keys() ^ other.data.keys()):
+        cause = f"and {model.origin} have different tensors: {_names.quoted(odd)}; `tfckpt match` compares them"
+        raise EditError(f"{other.origin} {cause}")
+    for key, data in model.data.items():
+        theirs = other.data[key]
+        if data.dtype.itemsize and (theirs.dtype, theirs.shape) != (data.dtype, data.shape):
+            there, here = (f"{tensor.dtype.name} {list(tensor.shape)}" for tensor in (theirs, data))
+            cause = f"is {there}, but {here} in {model.origin}"
+            raise EditError(cause, file=other.origin, tensor=key)
+
+
+def average(sources: Source | Iterable[Source], *, last: int | None = None, no_graph: bool = False) -> Checkpoint:
+    """The mean of the checkpoints, summed in float64 and stored in each tensor's own dtype.
+
+    Counters, an optimizer's scalars and the graph come from the last one. A training directory stands for
+    its run's checkpoints in order of step, and `last` keeps only that many.
+    """
+    found = _gather(sources, last)
+    draft = Draft(Checkpoint(found[-1]), no_graph)
+    for contents in found:
+        _check_alike(draft.old, contents)
+        draft.files += contents.files
+        draft.note(str(contents.origin), f"is one of the {len(found)} averaged")
+    for key, data in draft.old.data.items():
+        binding = draft.old.binding(key)
+        setting = not data.shape and binding.role in ("optimizer", "other") and binding.owner is None
+        if data.dtype.kind in ("float", "complex") and not setting:
+            draft.set_values(key, Averaged([contents.data[key] for contents in found]))
+            draft.record("average", key, f"mean of {len(found)}")
+        elif key != OBJECT_GRAPH_KEY:
+            draft.note(key, "copied from the last checkpoint")
+    return draft.finish()

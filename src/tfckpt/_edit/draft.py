@@ -1,0 +1,120 @@
+"""An edit in the making: what all edits do before and after their own work."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+
+from tfckpt._checkpoint import Checkpoint, by_key
+from tfckpt._formats.read import Source, contents_of
+from tfckpt._graph.graph import Graph
+from tfckpt._graph.objects import OBJECT_GRAPH_KEY
+from tfckpt._graph.surgery.upgrade import with_v2_saver
+from tfckpt._io.files import File
+from tfckpt._lazy import Array
+from tfckpt._model.changes import Change
+from tfckpt._model.data import Data, Derived, InMemory
+from tfckpt._model.partitioned import Partitioned, partition
+from tfckpt._model.regions import Region
+from tfckpt.errors import EditError
+
+VARIABLES_ONLY = "pass --no-graph (no_graph=True) to write the variables alone, for a model that you build in code"
+
+
+class Replaced(Derived):
+    """Other values in a tensor's place in the file."""
+
+    def __init__(self, values: Data, old: Data) -> None:
+        super().__init__(values)
+        self._position = old.position
+
+    def read(self, region: Region) -> Array:
+        return self.source.read(region)
+
+    def load(self) -> Array:
+        return self.source.load()
+
+    def chunks(self) -> Iterator[Array]:
+        return self.source.chunks()
+
+    @property
+    def nbytes(self) -> int:
+        return self.source.nbytes
+
+    @property
+    def position(self) -> tuple[str, int]:
+        return self._position
+
+
+class Draft:
+    def __init__(self, source: Source, no_graph: bool) -> None:
+        self.old = old = contents_of(source)
+        self.data = dict(old.data)
+        self.changes: list[Change] = []
+        self.files: list[File] = list(old.files)
+        self.no_graph = no_graph
+        self._keeps_graph = not no_graph and old.format != "frozen_graph"
+        self._graph: Graph | None = None
+        if old.format == "frozen_graph":
+            self.note(str(old.origin), "is a frozen graph; the result holds its constants alone")
+
+    def graph(self, work: str) -> Graph | None:
+        """The graph that must follow a change of keys, shapes or dtypes. Refuses one that cannot."""
+        graph = self.old.graph if self._keeps_graph else None
+        if graph is None:
+            return None
+        if graph.traced and self.old.format != "saved_model":  # the user named the variables, not the model
+            self._keeps_graph = False
+            return None
+        if graph.traced or (graph.kind == "saved_model" and len(graph.root.meta_graphs) > 1):
+            what = "functions" if graph.traced else "several graphs"
+            raise EditError(
+                f"is a SavedModel whose {what} cannot follow {work}; {VARIABLES_ONLY}", file=self.old.origin
+            )
+        return with_v2_saver(graph)
+
+    def set_graph(self, graph: Graph) -> None:
+        self._graph = graph
+
+    def set_objects(self, content: bytes) -> None:
+        self.data[OBJECT_GRAPH_KEY] = Replaced(InMemory(content), self.old.data[OBJECT_GRAPH_KEY])
+
+    def set_values(self, key: str, values: Data) -> None:
+        """New values of the same shape, in the same partitions."""
+        old = self.old.data[key]
+        new = Replaced(values, old)
+        self.data[key] = partition(key, new, [p.extents for p in old.parts]) if isinstance(old, Partitioned) else new
+
+    def record(self, kind: str, name: str, detail: str, reason: str = "") -> None:
+        self.changes.append(Change(kind, name, detail, reason))
+
+    def note(self, name: str, detail: str) -> None:
+        self.record("note", name, detail)
+
+    def followers(self, keys: Iterable[str]) -> dict[str, str]:
+        """The slots and averages of these keys, each with the reason why it follows."""
+        owners = set(keys)
+        bindings = {key: self.old.binding(key) for key in self.old.data if key not in owners}
+        return {
+            key: f"{'average' if binding.role == 'average' else 'slot'} of {binding.owner}"
+            for key, binding in bindings.items()
+            if binding.owner in owners
+        }
+
+    def finish(self, renamed: Mapping[str, str] | None = None) -> Checkpoint:
+        old, names = self.old, renamed or {}
+        source = old.graph_source if self._keeps_graph else None
+        if source and self._graph:
+            source = source.replaced(self._graph)
+        known = {}
+        for key in old.data:
+            binding = old.binding(key)
+            owner = binding.owner and names.get(binding.owner, binding.owner)
+            if names.get(key, key) in self.data:
+                known[names.get(key, key)] = binding._replace(owner=owner if owner in self.data else None)
+        format = old.format
+        if format in ("object", "frozen_graph") or (format == "saved_model" and source is None):
+            format = "object" if OBJECT_GRAPH_KEY in self.data else "bundle"
+        data, files, changes = by_key(self.data), tuple(self.files), (*old.changes, *self.changes)
+        new = replace(old, data=data, format=format, files=files, graph_source=source, bundle_files=())
+        return Checkpoint(replace(new, known=known, changes=changes))

@@ -1,0 +1,107 @@
+"""`drop` and `strip`: taking tensors out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from tfckpt import _names
+from tfckpt._checkpoint import Checkpoint
+from tfckpt._edit.draft import VARIABLES_ONLY, Draft
+from tfckpt._formats.read import Source
+from tfckpt._graph.endpoints import find_endpoints
+from tfckpt._graph.graph import Graph, port
+from tfckpt._graph.objects import OBJECT_GRAPH_KEY
+from tfckpt._graph.saver import saved_tensors
+from tfckpt._graph.surgery.object_paths import without
+from tfckpt._graph.surgery.removal import remove
+from tfckpt._model.data import Converted
+from tfckpt.errors import EditError
+
+_TRAINING = ("optimizer", "average")
+
+
+def _needed_keys(graph: Graph | None) -> set[str]:
+    """The keys whose variables the model's outputs cannot be computed without."""
+    if graph is None:
+        return set()
+    needed = graph.ancestors(port(output.name).node for output in find_endpoints(graph).outputs)
+    return {saved.key for saved in saved_tensors(graph) if saved.variable in needed}
+
+
+def _follow_graph(draft: Draft, graph: Graph, keys: set[str], needed: set[str]) -> None:
+    state = {key for key in keys - needed if draft.old.binding(key).role in _TRAINING}
+    saved = [item for item in saved_tensors(graph) if item.key in keys]
+    try:
+        removal = remove(graph, keys, {item.variable for item in saved if item.variable and item.key in state})
+    except EditError as error:
+        raise EditError(f"{error.cause}; {VARIABLES_ONLY}", file=error.file) from None
+    draft.set_graph(removal.graph)
+    train_ops = [name for name in graph.collection_nodes("train_op") if name in removal.nodes]
+    detail = f"{len(removal.nodes):,} nodes removed" + (
+        f", with the train op {_names.quoted(train_ops)}" if train_ops else ""
+    )
+    draft.record("graph", "saver", f"no longer lists these keys; {detail}")
+    for name in removal.signatures:
+        draft.record("graph", name, "signature removed", "it needs what was dropped")
+    for key in sorted({item.key for item in saved} - state):
+        draft.note(key, "stays in the graph but is no longer restored; run its initializer")
+
+
+def _remove(draft: Draft, graph: Graph | None, reasons: Mapping[str, str], needed: set[str]) -> None:
+    if not draft.data.keys() - reasons.keys() - {OBJECT_GRAPH_KEY}:
+        raise EditError("would be left with no tensors", file=draft.old.origin)
+    for key, reason in reasons.items():
+        data = draft.data.pop(key)
+        draft.record("drop", key, f"{data.dtype.name} {list(data.shape)}", reason)
+    if OBJECT_GRAPH_KEY in draft.data and draft.old.objects:
+        draft.set_objects(without(draft.old.objects, set(reasons)))
+    if graph:
+        _follow_graph(draft, graph, set(reasons), needed)
+
+
+def drop(source: Source, patterns: str | Iterable[str], *, no_graph: bool = False) -> Checkpoint:
+    """Remove the tensors that match these names, scopes or globs, with their slots and averages."""
+    draft = Draft(source, no_graph)
+    patterns = [patterns] if isinstance(patterns, str) else list(patterns)
+    keys = draft.old.select(patterns)
+    # A trained Keras 3 model reaches its weights through its optimizer first.
+    hidden = [key for key in keys if "/_trainable_variables/" in key and draft.old.binding(key).role == "weight"]
+    if hidden and any((b := draft.old.binding(key)).role == "optimizer" and not b.owner for key in keys):
+        cause = "is one of the model's own weights, despite its key; `tfckpt strip` removes the optimizer's state alone"
+        raise EditError(cause, file=draft.old.origin, tensor=hidden[0])
+    graph = draft.graph("a missing variable")
+    _remove(draft, graph, dict.fromkeys(keys, "") | draft.followers(keys), _needed_keys(graph))
+    return draft.finish()
+
+
+def _swap_in_averages(draft: Draft) -> None:
+    old = draft.old
+    averages: dict[str, str] = {}
+    for key in old.data:
+        binding = old.binding(key)
+        if binding.role == "average" and binding.owner and averages.setdefault(binding.owner, key) != key:
+            cause = f"has two averages, {averages[binding.owner]!r} and {key!r}; drop one of them first"
+            raise EditError(cause, file=old.origin, tensor=binding.owner)
+    if not averages:
+        raise EditError("has no moving averages to use; strip it without --use-averages", file=old.origin)
+    for owner, key in averages.items():
+        values, dtype = old.data[key], old.data[owner].dtype
+        draft.set_values(owner, values if values.dtype == dtype else Converted(values, dtype))
+        draft.record("assign", owner, f"<- {key}", "its moving average")
+
+
+def strip(source: Source, use_averages: bool = False, *, no_graph: bool = False) -> Checkpoint:
+    """Remove optimizer state and moving averages. With `use_averages`, the averages become the weights."""
+    draft = Draft(source, no_graph)
+    if use_averages:
+        _swap_in_averages(draft)
+    roles = {key: role for key in draft.old.data if (role := draft.old.binding(key).role) in _TRAINING}
+    if not roles:
+        draft.note(str(draft.old.origin), "has no optimizer state or averages")
+        return draft.finish()
+    graph = draft.graph("the loss of its optimizer's variables")
+    needed = _needed_keys(graph)
+    for key in sorted(needed & roles.keys()):
+        draft.note(key, f"is kept, though its role is {roles.pop(key)}: an output of the graph depends on it")
+    _remove(draft, graph, roles, needed)
+    return draft.finish()

@@ -1,0 +1,94 @@
+"""Reading a file of old and new names, as people really save one.
+
+JSON (an object, or a list of pairs) or two columns. Columns may be separated by tabs, commas, semicolons,
+bars, arrows or spaces, in any common encoding, with a header, titles, comments and blank lines.
+"""
+
+from __future__ import annotations
+
+import csv
+import json
+import os
+import re
+from collections.abc import Callable, Iterator
+
+from tfckpt._io import limits
+from tfckpt._io.files import File, file_at
+from tfckpt.errors import EditError
+
+_ARROW = re.compile(r"\s*(?:-+>|=>|\u2192)\s*|\s+=\s+|:\s+(?=\S+$)")
+_OLD = re.compile(
+    r"(?:old|from|source|src|original|before|current|name|key|tensor|variable|checkpoint)\b", re.IGNORECASE
+)
+_NEW = re.compile(r"(?:new|to|target|dst|dest\w*|after|renamed?)\b", re.IGNORECASE)
+
+
+def _text(file: File) -> str:
+    content = file.read_all(limits.HEADER_BYTES)
+    if content[:2] in (b"\xff\xfe", b"\xfe\xff"):
+        return content.decode("utf-16", "replace")
+    if b"\0" in content[:2]:
+        return content.decode("utf-16-be" if content[0] == 0 else "utf-16-le", "replace")
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return content.decode("cp1252", "replace")
+
+
+def _json_rows(text: str, file: File) -> Iterator[tuple[str, list[str]]]:
+    try:
+        items = json.loads(text, object_pairs_hook=tuple)  # pairs, so that a repeated name is seen
+    except (ValueError, RecursionError) as error:
+        raise EditError(f"is not valid JSON: {error}", file=file) from None
+    for number, item in enumerate(items, 1):
+        if isinstance(items, list) and isinstance(item, tuple):  # a record, such as {"old": ..., "new": ...}
+            item = [value for _, value in sorted(item, key=lambda pair: _is_word(_NEW, pair[0]))]
+        if not isinstance(item, (list, tuple)) or len(item) != 2 or not all(isinstance(n, str) for n in item):
+            raise EditError(f"entry {number} is not a pair of names", file=file)
+        yield f"entry {number}", list(item)
+
+
+def _is_word(pattern: re.Pattern[str], cell: str) -> bool:
+    return "/" not in cell and bool(pattern.match(re.sub(r"_|(?<=[a-z])(?=[A-Z])", " ", cell)))
+
+
+def _splits(line: str) -> Iterator[list[str]]:
+    """Each way of cutting the line into cells."""
+    ways = [next(csv.reader([line], delimiter=mark, skipinitialspace=True)) for mark in "\t,;|" if mark in line]
+    for cells in [*ways, _ARROW.split(line), re.findall(r"""\"[^"]*"|'[^']*'|\S+""", line), line.split("=")]:
+        stripped = [cell.strip().strip("\"'`\u201c\u201d\u2018\u2019") for cell in cells]
+        yield [cell for cell in stripped if cell]
+
+
+def _column_rows(text: str, exists: Callable[[str], bool]) -> Iterator[tuple[str, list[str]]]:
+    for number, raw in enumerate(re.split(r"\r\n|\r|\n", text), 1):
+        line = re.sub(r"(?:^|\s)#.*", "", raw).strip()
+        if re.search(r"[^\s,;|:\"=-]", line) and not re.fullmatch(r"sep=.?", line):
+            ways = list(_splits(line))
+            pairs = [cells for cells in ways if len(cells) == 2]
+            yield f"line {number}", next((cells for cells in pairs if exists(cells[0])), (pairs or ways)[0])
+
+
+def read_name_map(path: str | os.PathLike[str], exists: Callable[[str], bool]) -> dict[str, str]:
+    """`exists` knows the old names, which tells data from a header."""
+    file = file_at(path)
+    text = _text(file)
+    rows = _json_rows(text, file) if text.lstrip()[:1] in ("{", "[") else _column_rows(text, exists)
+    names: dict[str, str] = {}
+    order = 1
+    for where, cells in rows:
+        if where.startswith("line") and not any(map(exists, cells)):
+            header = len(cells) == 2 and any(_is_word(word, cell) for word in (_OLD, _NEW) for cell in cells)
+            if header and not names:
+                order = -1 if _is_word(_NEW, cells[0]) and not _is_word(_NEW, cells[1]) else 1
+            title = len(cells) != 2 and not any("/" in cell for cell in cells)
+            if (header and not names) or (title and not names):
+                continue
+        if len(cells) != 2:
+            raise EditError(f"{where} should have an old and a new name, but has {cells}", file=file)
+        old, new = cells[::order]
+        if names.setdefault(old, new) != new:
+            raise EditError(f"{where} gives {old!r} a second new name", file=file)
+    if not names:
+        raise EditError("has no pairs of names; write one `old new` per line, or a JSON object", file=file)
+    return names

@@ -1,0 +1,151 @@
+"""`rename`: new keys, with the saver, the variables' nodes and the object graph following."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Mapping
+
+from tfckpt import _names
+from tfckpt._checkpoint import Checkpoint, Contents
+from tfckpt._edit.draft import Draft
+from tfckpt._edit.name_map import read_name_map
+from tfckpt._formats.read import Path, Source
+from tfckpt._graph.graph import Graph, port
+from tfckpt._graph.objects import OBJECT_GRAPH_KEY, VALUE_SUFFIX
+from tfckpt._graph.saver import saved_tensors
+from tfckpt._graph.surgery.object_paths import ATTRIBUTES, with_renamed
+from tfckpt._graph.surgery.references import edit_records, rename_nodes
+from tfckpt._graph.surgery.savers import edit_entries
+from tfckpt._proto import Message
+from tfckpt.errors import EditError, NotFoundError
+
+_NODE_NAME = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_./-]*")
+#: The nodes that TensorFlow makes along with a variable, under its name.
+_HELPER = re.compile(r"/(?:read|Assign|initial_value|(?:Initializer|Read|IsInitialized)/.*)$")
+
+
+def name_checker(contents: Contents) -> Callable[[str], bool]:
+    """Whether a name is a key of the checkpoint, one of its scopes or a variable's own name."""
+    names = {key[:at] for key in contents.data for at, c in enumerate(key + "/") if c == "/"}
+    names.update(variable for key in contents.data if (variable := contents.binding(key).variable))
+    return lambda name: name.removesuffix(":0").rstrip("/") in names
+
+
+def _from_mapping(contents: Contents, mapping: Mapping[str, str]) -> dict[str, str]:
+    scoped, exact = {}, {}
+    for old, new in mapping.items():
+        bare, scope = old.removesuffix(":0"), old.rstrip("/") + "/"
+        new = new.removesuffix(":0") if bare != old else new
+        inside = (
+            [] if old in contents.data or bare in contents.data else [k for k in contents.data if k.startswith(scope)]
+        )
+        if inside:
+            scoped.update({key: (new.rstrip("/") + "/").lstrip("/") + key[len(scope) :] for key in inside})
+        else:
+            key = contents.resolve(old)
+            by_alias = key.endswith(VALUE_SUFFIX) and key != bare and ATTRIBUTES not in new
+            exact[key] = new + VALUE_SUFFIX if by_alias else new
+    return scoped | exact
+
+
+def _check(contents: Contents, names: Mapping[str, str]) -> None:
+    taken: dict[str, str] = {}
+    for old, new in names.items():
+        if not isinstance(new, str) or not new:
+            raise EditError(f"would be renamed to {new!r}, which is not a name", file=contents.origin, tensor=old)
+        if taken.setdefault(new, old) != old:
+            cause = f"and {taken[new]!r} would both be named {new!r}; give them different names"
+            raise EditError(cause, file=contents.origin, tensor=old)
+
+
+def _follow_objects(draft: Draft, names: Mapping[str, str]) -> None:
+    objects = draft.old.objects
+    if objects is None:
+        return
+    plain = [old for old, new in names.items() if ATTRIBUTES in old and ATTRIBUTES not in new]
+    if not plain:
+        draft.set_objects(with_renamed(objects, names))
+    elif draft.no_graph:
+        del draft.data[OBJECT_GRAPH_KEY]
+        draft.record("drop", OBJECT_GRAPH_KEY, "dropped", "the new names are not object paths")
+    else:
+        raise EditError(
+            f"would become {names[plain[0]]!r}, which TensorFlow cannot restore into an object. Keep the ending "
+            f"{VALUE_SUFFIX}, or pass --no-graph (no_graph=True) for a checkpoint of plain names",
+            file=draft.old.origin,
+            tensor=plain[0],
+        )
+
+
+def _node_names(draft: Draft, graph: Graph, changed: Mapping[str, str]) -> dict[str, str]:
+    """A variable that is named after its key goes on being so, and a fresh Saver then finds it."""
+    variables = {}
+    for saved in saved_tensors(graph):
+        node = saved.variable or ""
+        if saved.key in changed and (node == saved.key or (saved.slice and node.startswith(saved.key + "/"))):
+            variables[node] = changed[saved.key] + node[len(saved.key) :]
+    owners = {name: name if name in variables else _HELPER.sub("", name) for name in graph.nodes}
+    while True:
+        nodes = {name: variables[owner] + name[len(owner) :] for name, owner in owners.items() if owner in variables}
+        stuck = {
+            owners[n]
+            for n, new in nodes.items()
+            if not _NODE_NAME.fullmatch(new) or (new in graph.nodes and new not in nodes)
+        }
+        if not stuck:
+            return nodes
+        for variable in sorted(stuck):
+            draft.note(
+                variable, f"keeps its name in the graph, where {variables.pop(variable)!r} is taken or not allowed"
+            )
+
+
+def _follow_graph(draft: Draft, old: Graph, changed: Mapping[str, str]) -> None:
+    graph, nodes = old.copy(), _node_names(draft, old, changed)
+
+    def partition(record: Message) -> bool:
+        if record.DESCRIPTOR.name == "VariableDef" and port(record.variable_name).node in nodes:
+            info = record.save_slice_info_def
+            if info.full_name in changed:
+                info.full_name = changed[info.full_name]
+        return True
+
+    edit_entries(graph, lambda entry: entry._replace(key=changed.get(entry.key, entry.key)))
+    edit_records(graph, partition)
+    rename_nodes(graph, nodes)
+    draft.set_graph(graph)
+    draft.record("graph", "saver", f"has the new keys, and {len(nodes):,} nodes of those variables the new names")
+
+
+def rename(
+    source: Source, names: Mapping[str, str] | Callable[[str], str | None] | Path, *, no_graph: bool = False
+) -> Checkpoint:
+    """Give tensors new keys. Two that would get the same key are refused.
+
+    `names` maps old keys or scopes to new ones, or is a function of each key (None keeps it), or is the
+    path of a two-column or JSON file. `no_graph` leaves the graph behind.
+    """
+    draft = Draft(source, no_graph)
+    old = draft.old
+    if isinstance(names, (str, os.PathLike)):
+        names = read_name_map(names, name_checker(old))
+    keys = [key for key in old.data if key != OBJECT_GRAPH_KEY]
+    given = {key: names(key) for key in keys} if callable(names) else _from_mapping(old, names)
+    every = {key: key if (new := given.get(key)) is None else new for key in keys}
+    _check(old, every | {key: key for key in old.data if key == OBJECT_GRAPH_KEY})
+    changed = {key: new for key, new in every.items() if key != new}
+    if not changed:
+        raise NotFoundError(
+            f"has no key that this would rename; its keys are {_names.quoted(keys, 3)}", file=old.origin
+        )
+    graph = draft.graph("a new name")
+    draft.data = {every.get(key, key): data for key, data in old.data.items()}
+    for key, new in changed.items():
+        draft.record("rename", key, f"-> {new}")
+    _follow_objects(draft, every)
+    if graph:
+        _follow_graph(draft, graph, changed)
+    if old.objects is None and (behind := draft.followers(changed)):
+        draft.note(next(iter(behind)), f"and the other slots and averages keep their names ({len(behind):,} in all)")
+    return draft.finish(changed)

@@ -1,0 +1,88 @@
+"""Running every op's rule, inputs first."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from tfckpt._graph.axes import folded, rules_math, rules_nn, rules_pieces, rules_reshape, rules_state  # noqa: F401
+from tfckpt._graph.axes.dims import Value
+from tfckpt._graph.axes.op import RULES, Op, Output, Trace, UnfollowedError
+from tfckpt._graph.graph import Graph, Port
+
+#: A rule indexes and unpacks freely: on a malformed or unforeseen node it fails with one of these.
+_MISFITS = (UnfollowedError, LookupError, ValueError, ArithmeticError)
+_BACK_EDGES = ("NextIteration", "RefNextIteration")
+
+
+def _inputs_first(graph: Graph) -> Iterator[str]:
+    """The nodes in the graph's own order as far as that allows. A loop is cut at its back edge."""
+    seen: set[str] = set()
+    for start in graph.nodes:
+        stack = [(start, False)]
+        while stack:
+            name, ready = stack.pop()
+            if ready:
+                yield name
+            elif name not in seen and name in graph.nodes:
+                seen.add(name)
+                stack.append((name, True))
+                sources = [source.node for source in reversed(graph.inputs(name))]
+                stack += [(source, False) for source in sources if graph.op(source) not in _BACK_EDGES]
+
+
+def _unknown(op: Op) -> list[Output]:
+    """Nothing may change that goes into, or is stated to come out of, an op that we cannot follow."""
+    why = "uses the axis in a way that tfckpt cannot follow"
+    outputs = [op.recorded(number) for number in range(len(op.attr("_output_shapes").list.shape))]
+    stated = [dim for shape in outputs for dim in shape or () if dim.size is not None]
+    op.pin(stated, "produces the axis, and tfckpt cannot change that op")
+    for value in op.inputs:
+        op.pin(value.shape or (), why)
+        op.pin([cell for cell in value.cells or () if any(cell.size == dim.size for dim in stated)], why)
+        for shape in value.store.shapes.values() if value.store else ():
+            op.pin(shape, why)
+    return list(outputs)
+
+
+def _learn(op: Op, number: int, value: Value) -> None:
+    """Recorded shapes hold what set_shape said, which no rule can know."""
+    stated = op.trace.graph.recorded_shape(Port(op.name, number))
+    if stated is None or value.shape is None:
+        return
+    if len(stated) != len(value.shape):
+        op.trace.loose.append((Port(op.name, number), value.shape))
+    elif not all([dim.learn(size) for dim, size in zip(value.shape, stated, strict=True)]):  # noqa: C419
+        op.trace.conflicts.add(op.name)
+
+
+def _op(trace: Trace, name: str) -> Op:
+    return Op(
+        trace, trace.graph.nodes[name], [trace.values.get(source) or Value() for source in trace.graph.inputs(name)]
+    )
+
+
+def trace_graph(graph: Graph) -> Trace:
+    trace = Trace(graph)
+    loops = []
+    for name in _inputs_first(graph):
+        op = _op(trace, name)
+        try:
+            result = RULES.get(op.kind, _unknown)(op)
+        except _MISFITS:
+            result = _unknown(op)
+        for number, output in enumerate(result if isinstance(result, list) else [result]):
+            value = output if isinstance(output, Value) else Value(output)
+            if value.shape is None and any(value is given for given in op.inputs):
+                value.shape = op.recorded(number)
+            trace.values[Port(name, number)] = value
+            _learn(op, number, value)
+            if op.kind == "Const":
+                with suppress(*_MISFITS):
+                    folded.link(op, value)
+        if any(graph.op(source.node) in _BACK_EDGES for source in graph.inputs(name)):
+            loops.append(name)
+    for name in loops:
+        with suppress(*_MISFITS):
+            rules_state.merge(_op(trace, name))
+    return trace

@@ -1,0 +1,163 @@
+"""Keeping a TF2 object graph true when keys are renamed or dropped.
+
+Restoring follows the edges' names and only then reads a key. So a new key needs new edges, and it is best
+to move whole objects: they carry slots, tables and the other paths that lead to their variables.
+"""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping
+from typing import TypeAlias
+
+from tfckpt import _proto
+from tfckpt._graph.objects import ObjectGraph
+from tfckpt._proto import Message
+from tfckpt.errors import EditError
+
+Path: TypeAlias = tuple[str, ...]
+
+ATTRIBUTES = "/.ATTRIBUTES/"
+_SLOT = "/.OPTIMIZER_SLOT/"
+#: tf.train.Checkpoint keeps this on the root, whatever it wraps.
+_COUNTER = ("save_counter",)
+_TABLE_PARTS = ("", "-keys", "-values")
+
+
+def path_of(key: str) -> Path:
+    head = key.partition(ATTRIBUTES)[0]
+    return tuple(re.sub(r"\.([.S])", lambda m: "." if m[1] == "." else "/", name) for name in head.split("/") if head)
+
+
+def _copy(objects: ObjectGraph) -> Message:
+    message = _proto.new("TrackableObjectGraph")
+    message.CopyFrom(objects.message)
+    return message
+
+
+def _walk(message: Message, path: Path) -> int | None:
+    number: int | None = 0
+    for name in path:
+        children = () if number is None else message.nodes[number].children
+        number = next((child.node_id for child in children if child.local_name == name), None)
+    return number
+
+
+def _detach(node: Message, name: str) -> None:
+    for position in reversed(range(len(node.children))):
+        if node.children[position].local_name == name:
+            del node.children[position]
+
+
+def _attach(message: Message, path: Path, number: int) -> None:
+    parent = 0
+    for depth, name in enumerate(path):
+        node, last = message.nodes[parent], depth == len(path) - 1
+        child = number if last else next((c.node_id for c in node.children if c.local_name == name), None)
+        if child is None or last:
+            if child is None:
+                child = len(message.nodes)
+                message.nodes.add().has_checkpoint_values.value = True
+            _detach(node, name)
+            # First, because where two paths lead to one object TensorFlow binds it by the earlier.
+            node.children.insert(0, type(node).ObjectReference(node_id=child, local_name=name))
+        parent = child
+
+
+class _Index:
+    """Paths in sorted order, to find those below one of them."""
+
+    def __init__(self, pairs: Mapping[Path, Path]) -> None:
+        self.pairs, self.sorted = pairs, sorted(pairs)
+
+    def moves_whole(self, prefix: Path, to: Path) -> bool:
+        for position in range(bisect_left(self.sorted, prefix), len(self.sorted)):
+            path = self.sorted[position]
+            if path[: len(prefix)] != prefix:
+                break
+            if self.pairs[path] != to + path[len(prefix) :] and _COUNTER not in (path, self.pairs[path]):
+                return False
+        return True
+
+
+def _moves(paths: Mapping[Path, Path]) -> Iterator[tuple[Path, Path]]:
+    """The highest objects that move with everything in them, and take their new place alone."""
+    forward, backward = _Index(paths), _Index({new: old for old, new in paths.items()})
+    verdicts: dict[tuple[Path, Path], bool] = {}
+    for old, new in paths.items():
+        shared = next(
+            (n for n, (a, b) in enumerate(zip(old[::-1], new[::-1], strict=False)) if a != b), min(len(old), len(new))
+        )
+        for cut in range(shared, -1, -1) if old != new else ():
+            move = old[: len(old) - cut], new[: len(new) - cut]
+            if move not in verdicts:
+                verdicts[move] = not cut or (forward.moves_whole(*move) and backward.moves_whole(*move[::-1]))
+                if verdicts[move]:
+                    yield move
+            if verdicts[move]:
+                break
+
+
+def _edge_moves(message: Message, paths: Mapping[Path, Path]) -> dict[Path, Path]:
+    """The root cannot move or be replaced, so there its children do."""
+    moves: dict[Path, Path] = {}
+    for old, new in _moves(paths):
+        if old and new:
+            moves[old] = new
+        else:
+            names = [child.local_name for child in message.nodes[_walk(message, old) or 0].children]
+            moves |= {(*old, n): (*new, n) for n in names if paths.get((*old, n), (*new, n)) == (*new, n)}
+    return moves
+
+
+def _new_key(attribute_key: str, keys: Mapping[str, str]) -> str:
+    """A hash table's attribute is stored under two keys, which must move together."""
+    found = {keys[k].removesuffix(end) for end in _TABLE_PARTS if (k := attribute_key + end) in keys}
+    if len(found) > 1:
+        raise EditError("is a table, whose -keys and -values must be renamed alike", tensor=attribute_key)
+    return found.pop() if found else attribute_key
+
+
+def with_renamed(objects: ObjectGraph, keys: Mapping[str, str]) -> bytes:
+    """`keys` maps every key to its new name, or to itself."""
+    message = _copy(objects)
+    paths: dict[Path, Path] = {}
+    holders: dict[Path, tuple[int, str]] = {}
+    for number, node in enumerate(message.nodes):
+        for attribute in node.attributes:
+            old, new = attribute.checkpoint_key, _new_key(attribute.checkpoint_key, keys)
+            attribute.checkpoint_key = new
+            if _SLOT not in old and _walk(objects.message, path_of(old)) == number:
+                paths[path_of(old)], holders[path_of(new)] = path_of(new), (number, old)
+    moves = [
+        (old, new, _walk(message, old[:-1]), _walk(message, old)) for old, new in _edge_moves(message, paths).items()
+    ]
+    for path, _, parent, _ in moves:
+        _detach(message.nodes[parent or 0], path[-1])
+    for _, path, _, moved in sorted(moves, key=lambda move: len(move[1])):
+        _attach(message, path, moved or 0)
+    for path, (number, key) in holders.items():
+        if _walk(message, path) != number:
+            raise EditError(f"cannot move to {'/'.join(path)!r}, which leads to another object", tensor=key)
+    return _proto.serialize(message)
+
+
+def without(objects: ObjectGraph, keys: set[str]) -> bytes:
+    """Objects keep their numbers; those that lost their values can no longer be reached."""
+    message, emptied = _copy(objects), set()
+    for number, node in enumerate(message.nodes):
+        for position in reversed(range(len(node.attributes))):
+            key = node.attributes[position].checkpoint_key
+            if any(key + end in keys for end in _TABLE_PARTS):
+                del node.attributes[position]
+                emptied |= set() if node.attributes or node.children else {number}
+    for node in message.nodes:
+        for position in reversed(range(len(node.children))):
+            if node.children[position].node_id in emptied:
+                del node.children[position]
+        for position in reversed(range(len(node.slot_variables))):
+            slot = node.slot_variables[position]
+            if emptied & {slot.original_variable_node_id, slot.slot_variable_node_id}:
+                del node.slot_variables[position]
+    return _proto.serialize(message)
