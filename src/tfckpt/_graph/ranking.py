@@ -50,7 +50,7 @@ class Ranking:
     def _is_detail(self, name: str) -> bool:
         dtype = self.anatomy.shapes.dtype(Port(name, 0))
         unusable = self.flow.depth[name] or (dtype is not None and dtype.kind == "opaque")
-        return bool(unusable or self.ops[name].startswith("TensorArray") and "Gather" not in self.ops[name])
+        return bool(unusable or (self.ops[name].startswith("TensorArray") and "Gather" not in self.ops[name]))
 
     @cached_property
     def _ends(self) -> set[str]:

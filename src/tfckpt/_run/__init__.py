@@ -1,0 +1,1 @@
+"""Describing, running and freezing graphs. Only running imports TensorFlow."""

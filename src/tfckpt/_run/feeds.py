@@ -1,0 +1,46 @@
+"""Checking a value against the tensor that it is fed to."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tfckpt._graph.graph import PartialShape
+from tfckpt._lazy import Array, np
+from tfckpt._model.data import InMemory
+from tfckpt._model.dtypes import DType
+from tfckpt._run.program import shape_text
+from tfckpt.errors import Error, UsageError
+
+
+def _fits(shape: tuple[int, ...], wanted: PartialShape) -> bool:
+    return len(shape) == len(wanted) and all(want in (None, have) for have, want in zip(shape, wanted, strict=True))
+
+
+def _converted(value: Any, dtype: DType, name: str) -> Array:
+    try:
+        array = np.asarray(value, dtype=object if dtype.kind == "string" and not hasattr(value, "dtype") else None)
+        if dtype.kind == "string":
+            return InMemory(array.astype(object), name).load()
+    except Error:
+        raise UsageError("takes strings, and the value holds something else", tensor=name) from None
+    except ValueError as error:
+        raise UsageError(f"was given a value that is not an array: {error}", tensor=name) from None
+    if array.dtype.kind in "OSUT" or (array.dtype.kind == "c" and dtype.kind != "complex") or dtype.kind == "opaque":
+        raise UsageError(f"takes {dtype.name}, and the value is {array.dtype}", tensor=name)
+    with np.errstate(invalid="ignore"):
+        converted = array.astype(dtype.numpy, copy=False)
+    if dtype.kind in ("int", "bool") and converted is not array and not np.array_equal(converted, array):
+        raise UsageError(f"takes {dtype.name}, which cannot hold these {array.dtype} values", tensor=name)
+    return converted
+
+
+def checked(value: Any, dtype: DType, shape: PartialShape | None, name: str) -> Array:
+    """The value in the tensor's dtype. Floats may be rounded; nothing else may change."""
+    array = _converted(value, dtype, name)
+    if shape is None or _fits(array.shape, shape):
+        return array
+    batched = _fits((1, *array.shape), shape)
+    if batched and dtype.kind == "string" and not array.shape:
+        return array.reshape(1)
+    advice = "; add the batch axis, as in value[None]" if batched else ""
+    raise UsageError(f"takes shape {shape_text(shape)}, and the value has {list(array.shape)}{advice}", tensor=name)

@@ -1,0 +1,232 @@
+"""`restore`: a saved graph with its weights, running on TensorFlow."""
+
+from __future__ import annotations
+
+import re
+import tempfile
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any, Self
+
+from tfckpt import _names
+from tfckpt._checkpoint import Checkpoint
+from tfckpt._formats.read import Path, Source, contents_of
+from tfckpt._formats.write import save
+from tfckpt._graph.graph import CONTROL, Port
+from tfckpt._lazy import Array
+from tfckpt._run.assets import assets_of
+from tfckpt._run.engine import Engine, as_array
+from tfckpt._run.feeds import checked
+from tfckpt._run.importing import add_collections, tensorflow
+from tfckpt._run.lookup import choose_signature, graph_of, resolve
+from tfckpt._run.program import Plan, Program, default_fetches, runnable
+from tfckpt._run.safety import is_url
+from tfckpt._run.saving import current_contents
+from tfckpt.errors import UnsupportedError, UsageError
+
+_OPT_IN = "If you trust this graph, pass --allow-unsafe (allow_unsafe=True)"
+_FILLS_PIPELINE = re.compile(r"MakeIterator|QueueEnqueue\w*")
+
+
+class Model:
+    """A restored graph. Variables are loaded, and tables filled, when a fetch first needs them."""
+
+    def __init__(self, source: Source, outputs: Iterable[str] | None, allow_unsafe: bool, init_missing: bool) -> None:
+        contents = contents_of(source)
+        remote = contents.graph_source and contents.graph_source.file.remote and assets_of(graph_of(contents))
+        self._scratch = tempfile.TemporaryDirectory(prefix="tfckpt-") if remote else None
+        self._program = Program(
+            contents, runnable(contents, self._scratch.name if self._scratch else None), init_missing
+        )
+        self._allow_unsafe, self._complete, self._closed = allow_unsafe, False, False
+        #: The queues and iterators that the user has filled.
+        self._filled: set[str] = set()
+        self._keep = set(self._program.graph.nodes) if outputs is None else self._kept(outputs)
+        self._engine = Engine(tensorflow(), self._program, self._keep, allow_unsafe)
+
+    def _kept(self, outputs: Iterable[str]) -> set[str]:
+        program = self._program
+        targets = self._targets([outputs] if isinstance(outputs, str) else outputs, None)
+        plan = program.plan(targets, (), main=program.state.main_ops)
+        return program.graph.ancestors(plan.nodes)
+
+    def _targets(self, names: Iterable[Any], signature: str | None) -> list[Port]:
+        program = self._program
+        chosen = choose_signature(program.graph, program.signatures, signature)
+        return [resolve(program.shapes, _name(name), chosen.outputs if chosen else None) for name in names]
+
+    def _require_imported(self, nodes: Iterable[str]) -> None:
+        if pruned := sorted(set(nodes) - self._keep):
+            cause = f"the outputs given to restore do not use {_names.quoted(pruned, 2)}; restore it without them"
+            raise UsageError(cause, file=self._program.graph.file)
+
+    def _feeds(self, feeds: Mapping[Any, Any], keys: Mapping[str, Port]) -> dict[Port, Array]:
+        values: dict[Port, Array] = {}
+        for typed, value in feeds.items():
+            for tensor in self._feedable(resolve(self._program.shapes, _name(typed), keys)):
+                if tensor in values:
+                    raise UsageError("is fed twice, under different names", tensor=str(tensor))
+                if tensor.node in self._keep:  # one that was pruned cannot matter
+                    values[tensor] = checked(value, *self._engine.type_of(tensor), _name(typed))
+        return values
+
+    def _feedable(self, tensor: Port) -> list[Port]:
+        """A resource variable is only a handle, so feed what reads it."""
+        flow = self._program.flow
+        if flow.ops[tensor.node] != "VarHandleOp":
+            return [tensor]
+        return [Port(name, 0) for name in flow.consumers[tensor.node] if flow.ops[name] == "ReadVariableOp"]
+
+    def _main_ops(self) -> list[str]:
+        """A SavedModel's setup, less any that TensorFlow cannot run: what uses its result fails on its own."""
+        program = self._program
+        broken = self._engine.left_out.keys() - program.safety.hazards.keys()
+        return [op for op in program.state.main_ops if not broken or broken.isdisjoint(program.graph.ancestors([op]))]
+
+    def _check_ops(self, plan: Plan, values: Mapping[Port, Array]) -> None:
+        safety, file, left_out = self._program.safety, self._program.graph.file, self._engine.left_out
+        if not self._allow_unsafe:
+            unsafe = [f"{name!r} is {safety.hazards[name]}" for name in sorted(plan.nodes & safety.hazards.keys())]
+            paths = (t for t, value in values.items() if t.node in safety.paths and value.dtype == object)
+            unsafe += [
+                f"{str(t)!r} is a path to read, and was fed a URL" for t in paths if any(map(is_url, values[t].flat))
+            ]
+            if unsafe:
+                listed = "\n".join([*unsafe[:10], *([f"and {len(unsafe) - 10} more"] if len(unsafe) > 10 else [])])
+                raise UnsupportedError(
+                    f"refused to run:\n{listed}\n{_OPT_IN}, or feed the outputs of these nodes", file=file
+                )
+        for name in sorted(plan.nodes & left_out.keys()):
+            raise UnsupportedError(
+                f"{left_out[name]}; feed its output, or fetch something else", file=file, tensor=name
+            )
+
+    def _check_feeds(
+        self, plan: Plan, targets: list[Port], values: Mapping[Port, Array], keys: Mapping[str, Port]
+    ) -> None:
+        program = self._program
+        missing = [t for t in program.unfed(plan.nodes, targets, values) if not self._is_filled(t.node)]
+        if missing:
+            listed = ", ".join(program.describe_input(tensor, keys.items()) for tensor in missing)
+            raise UsageError(f"missing feed{'s' * (len(missing) > 1)}: {listed}", file=program.graph.file)
+
+    def _is_filled(self, name: str) -> bool:
+        return bool(self._filled) and not self._filled.isdisjoint(self._program.graph.ancestors([name]))
+
+    def _run(self, names: list[Any], feeds: Mapping[Any, Any], signature: str | None) -> list[Array | None]:
+        program, engine = self._program, self._open_engine()
+        chosen = choose_signature(program.graph, program.signatures, signature)
+        keys = chosen.inputs if chosen else {}
+        targets = self._targets(names, signature)
+        self._require_imported(target.node for target in targets)
+        values = self._feeds(feeds, keys)
+        plan = program.plan(targets, values, engine.ready, self._main_ops())
+        self._check_ops(plan, values)
+        self._check_feeds(plan, targets, values, keys)
+        program.require_stored(plan.absent, "pass --init-missing (init_missing=True) to use their initial values")
+        fed = {engine.element(tensor): value for tensor, value in values.items()}
+        engine.prepare(plan, fed)
+        results = engine.run([engine.value(target) for target in targets], fed)
+        self._filled |= {program.state.holder(n) for n in plan.nodes if _FILLS_PIPELINE.fullmatch(program.flow.ops[n])}
+        return [None if result is None else as_array(result) for result in results]
+
+    def run(self, fetches: Any = None, feeds: Mapping[Any, Any] | None = None, *, signature: str | None = None) -> Any:
+        """Compute tensors, or run ops. A name gives an array, a list a list and a dict a dict; an op gives None.
+
+        A name is a signature's key, a tensor, a node, or a unique ending such as `logits/BiasAdd`. Without
+        fetches, the result is a dict of the signature's outputs, or of the graph's likeliest output.
+        """
+        program = self._program
+        if isinstance(fetches, str) and fetches in program.signatures and fetches not in program.graph.nodes:
+            fetches, signature = None, fetches
+        if fetches is None:
+            fetches = {name: name for name in default_fetches(program, signature)}
+        names: list[Any] = []
+        _map(names.append, fetches)
+        results = iter(self._run(names, feeds or {}, signature))
+        return _map(lambda _: next(results), fetches)
+
+    def _open_engine(self) -> Engine:
+        if self._closed:
+            raise UsageError("the model is closed; restore it again", file=self._program.contents.origin)
+        return self._engine
+
+    def _completed(self) -> Engine:
+        """What the user runs directly goes unseen, so everything has to be ready first."""
+        program, engine = self._program, self._open_engine()
+        if not self._complete:
+            self._check_ops(plan := program.plan([], (), engine.ready, self._main_ops()), {})
+            engine.prepare(plan, {})
+            state = program.state
+            stored = [Port(name, CONTROL) for name in state.stored if name in self._keep]
+            engine.prepare(program.plan(stored, (), engine.ready), {})
+            for name in (name for name, inputs in program.flow.inputs.items() if not inputs and name in self._keep):
+                if program.flow.ops[name] != "Const" and (
+                    name in state.variables or state.identity(name) in state.steps
+                ):
+                    self._prepare_if_possible(name)
+            add_collections(program.graph, engine.graph)
+            self._complete = True
+        return engine
+
+    def _prepare_if_possible(self, name: str) -> None:
+        """A table whose file is gone stays empty, and TensorFlow says so if it is used."""
+        plan = self._program.plan([Port(name, CONTROL)], (), self._engine.ready)
+        if plan.steps and plan.nodes <= self._keep and plan.nodes.isdisjoint(self._engine.left_out):
+            with suppress(UsageError, FileNotFoundError):
+                self._engine.prepare(plan, {})
+
+    @property
+    def graph(self) -> Any:
+        """The tf.Graph, with the saved names and collections."""
+        return self._completed().graph
+
+    @property
+    def session(self) -> Any:
+        """The tf.compat.v1.Session, with every stored variable loaded."""
+        return self._completed().session
+
+    def save(self, path: Path, *, overwrite: bool = False) -> str:
+        """Write the whole checkpoint, with its graph and the variables' present values. Returns its path."""
+        return save(Checkpoint(current_contents(self._open_engine())), path, overwrite=overwrite)
+
+    def close(self) -> None:
+        self._closed = True
+        self._engine.session.close()
+        if self._scratch:
+            self._scratch.cleanup()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Model {str(self._program.contents.origin)!r}: {len(self._keep):,} nodes>"
+
+
+def _name(element: Any) -> Any:
+    """A tensor or op of `model.graph` stands for its name."""
+    return getattr(element, "name", element)
+
+
+def _map(function: Any, fetches: Any) -> Any:
+    if isinstance(fetches, Mapping) and not hasattr(fetches, "name"):
+        return {key: _map(function, item) for key, item in fetches.items()}
+    if isinstance(fetches, (list, tuple)):
+        items = [_map(function, item) for item in fetches]
+        return items if isinstance(fetches, list) else tuple(items)
+    return function(fetches)
+
+
+def restore(
+    source: Source, *, outputs: Iterable[str] | None = None, allow_unsafe: bool = False, init_missing: bool = False
+) -> Model:
+    """Load a checkpoint's graph into TensorFlow. Close the model, or use it in a `with` block.
+
+    `outputs` limits the import to what these tensors need. A fetch that would write files, use the network
+    or call Python is refused without `allow_unsafe`. One that reads a variable which the checkpoint lacks
+    is refused without `init_missing`, which gives such variables their initial values.
+    """
+    return Model(source, outputs, allow_unsafe, init_missing)
