@@ -53,7 +53,7 @@ def _array(key: str, data: Data, verify: bool) -> Any:
     if chunks is None or (verify and chunks == data.shape):
         loaded = dask.delayed(functools.partial(data.load), name=f"{name}-load")()
         return dask.array.from_delayed(loaded, data.shape, meta=meta, name=name)
-    array = dask.array.from_array(Tensor(key, data, Binding("other")), chunks, name=name, meta=meta, fancy=False)
+    array = dask.array.from_array(Tensor(key, data, Binding("other")), chunks, name=name, meta=meta)
     if verify:
         checked = dask.delayed(functools.partial(data.check), name=f"{name}-check")()
         return array.map_blocks(_after, checked, meta=meta)

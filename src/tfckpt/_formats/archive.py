@@ -27,7 +27,7 @@ class SeekingReader(io.RawIOBase):
         self._reader, self._offset, self._position = reader, offset, 0
         self._size = reader.size - offset if size is None else size
         #: Why a read failed, for libraries that raise an exception of their own in its place.
-        self.failure: Error | None = None
+        self.failure: BaseException | None = None
 
     def readable(self) -> bool:
         return True
@@ -54,7 +54,7 @@ class SeekingReader(io.RawIOBase):
             try:
                 self._reader.expect(self._offset + self._position, len(view), _PAGE)
                 self._reader.read_into(view, self._offset + self._position)
-            except Error as error:
+            except (Error, KeyboardInterrupt, InterruptedError) as error:
                 self.failure = error
                 raise
         self._position += len(view)

@@ -98,6 +98,9 @@ def _reserve(root: Any, key: str, tensor: Data) -> int | None:
     dataset = root.create_dataset(_names.encode(key), tensor.shape, dtype, dcpl=settings)
     if not tensor.dtype.in_numpy:
         dataset.attrs["dtype"] = "bfloat16"
+    if not tensor.shape:  # h5py ignores the settings for a scalar
+        dataset[()] = tensor.load().view(dtype)
+        return None
     return int(dataset.id.get_offset()) if tensor.size else None
 
 

@@ -190,6 +190,8 @@ def _from_missing(place: File) -> Found:
         return Found("manifest", place.plus(".index.json"))
     if place.remote and (found := _from_directory(place, 0)):  # a web server's directories cannot be seen
         return found
+    if place.remote and listed_paths(place.child(STATE_NAME)):
+        return _nothing_in(place)
     place.explain_absence()
     raise NotFoundError("no such checkpoint" + _nearby(place), file=place)
 

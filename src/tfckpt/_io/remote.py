@@ -33,7 +33,7 @@ class Site:
         self._statuses: dict[str, Status | Denied | None] = {}
         self._listings: dict[str, dict[str, Status] | None] = {}
         self._pieces: deque[tuple[str, int, bytes]] = deque(maxlen=_KEPT_PIECES)
-        self._lock = threading.Lock()
+        self._locks: dict[str, threading.Lock] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Site, (self.store,)
@@ -52,7 +52,7 @@ class Site:
         directory, _, name = url.rpartition("/")
         if (listed := self._listings.get(directory)) is not None:
             return listed.get(name)
-        with self._lock:
+        with self._locks.setdefault(url, threading.Lock()):
             if url not in self._statuses:
                 try:
                     self._statuses[url] = self.store.status(url)

@@ -61,7 +61,8 @@ class Web(Store):
         super().__init__(root, options)
         self._copies: dict[str, Spool] = {}
         self._ranged: set[str] = set()
-        self._first = threading.Lock()  # until Range is known to work, so that one thread downloads, not eight
+        #: Held until Range is known to work, so that one thread downloads a whole file, and not eight.
+        self._locks: dict[str, threading.Lock] = {}
 
     def _request(self, method: str, url: str, span: str, handle: Callable[[Any], Awaitable[T]]) -> T:
         fs = self.fs
@@ -126,7 +127,7 @@ class Web(Store):
 
     def read_into(self, url: str, buffer: memoryview, offset: int, size: int) -> None:
         while buffer:  # a server may send less than it was asked for, and say so
-            with nullcontext() if url in self._ranged else self._first:
+            with nullcontext() if url in self._ranged else self._locks.setdefault(url, threading.Lock()):
                 count = 0 if url in self._copies else self._read_some(url, buffer, offset, size)
             if url in self._copies:
                 count = self._copies[url].read_into(buffer, offset)
