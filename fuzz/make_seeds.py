@@ -12,7 +12,8 @@ from targets import SEPARATOR, MemoryFile
 from tfckpt._io.table import Table
 
 VALUES = [1.5, [[1, -2], [3, 4]], [True, False], [1j], ["ab", ""], tf.constant([1, 2], tf.float16).numpy(), []]
-STATE = 'model_checkpoint_path: "C:\\\\a\\303\\251-2"\nall_model_checkpoint_paths: "/a/b-1"\nlast_preserved_timestamp: 1.5\n'
+STATE = 'model_checkpoint_path: "C:\\\\a\\303\\251-2"\nall_model_checkpoint_paths: "/a/b-1"\n'
+STATE += "last_preserved_timestamp: 1.5\n"
 
 
 def records(path):

@@ -11,11 +11,14 @@ from unittest import mock
 
 import tfckpt
 from tfckpt._checkpoint import Contents
+from tfckpt._diagnose import expected
+from tfckpt._diagnose.salvage import Salvaged
 from tfckpt._formats import bundle_values
 from tfckpt._formats import state as state_file
 from tfckpt._formats.bundle import Bundle
 from tfckpt._formats.v1 import read_v1
 from tfckpt._graph import saver
+from tfckpt._graph.endpoints import find_endpoints
 from tfckpt._graph.objects import OBJECT_GRAPH_KEY
 from tfckpt._graph.roles_by_graph import bind_by_graph
 from tfckpt._graph.source import GraphSource
@@ -99,7 +102,7 @@ def _table_of(parts):
     return tables.Table(MemoryFile(out.getvalue()))
 
 
-def _around(block):
+def table_around(block):
     """A table whose one data block is this, its type byte included."""
     handle = varint(0) + varint(max(0, len(block) - 1))
     index = bytes([0, 1, len(handle)]) + b"\xff" + handle + bytes(4) + b"\1\0\0\0"
@@ -124,7 +127,7 @@ def _read_every_way(data):
 
 
 def table(content):
-    for whole in (content, _around(content)):
+    for whole in (content, table_around(content)):
         with suppress(tfckpt.Error):
             opened = tables.Table(MemoryFile(whole))
             for key, _ in opened.items():
@@ -132,6 +135,10 @@ def table(content):
             with opened.file.open() as reader:
                 for handle in opened.handles:
                     opened.check_block(reader, handle)
+        with suppress(tfckpt.Error):
+            left = Salvaged(MemoryFile(whole))
+            list(left.surviving())
+            left.unused_damage()
 
 
 def bundle(content):
@@ -170,6 +177,8 @@ def graph(content):
     parsed.descendants(parsed.ancestors(list(parsed.nodes)[-1:]))
     saved = saver.saved_tensors(parsed)
     bind_by_graph(parsed, {tensor.key: InMemory([1.0]) for tensor in saved})
+    expected.by_key(parsed)
+    find_endpoints(parsed)
 
 
 TARGETS = {target.__name__: target for target in (table, bundle, v1, state, graph)}

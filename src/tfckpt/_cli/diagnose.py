@@ -75,7 +75,7 @@ def verify(ckpt: str, finite: bool, graph_file: str | None, scheduler: str | Non
     """
     result = tfckpt.verify(ckpt, finite=finite, graph=graph_file, scheduler=scheduler)
     if as_json:
-        print_json(result.to_dict())
+        print_json(dict(result))
         return int(not result.ok)
     for note in result.notes:
         notice(note)
@@ -104,7 +104,7 @@ def repair(ckpt: str, out: str, graph_file: str | None, force: bool, as_json: bo
     """
     result = tfckpt.repair(ckpt, out, graph=graph_file, overwrite=force)
     if as_json:
-        print_json(result.to_dict())
+        print_json(dict(result))
         return
     _print_problems(result.lost, None)
     for note in result.notes:
@@ -135,7 +135,7 @@ def diff(a: str, b: str, rtol: float, atol: float, scheduler: str | None, as_jso
     """
     result = tfckpt.diff(open_checkpoint(a), open_checkpoint(b), rtol=rtol, atol=atol, scheduler=scheduler)
     if as_json:
-        print_json(result.to_dict())
+        print_json(dict(result))
         return int(not result.ok)
     _print_section("added, only in B", result.added)
     _print_section("removed, only in A", result.removed)
@@ -189,7 +189,7 @@ def match(ckpt: str, model: str, save_map: str | None, force: bool, as_json: boo
     """
     result = tfckpt.match(ckpt, model, save_map=save_map, overwrite=force)
     if as_json:
-        print_json(result.to_dict())
+        print_json(dict(result))
     else:
         _print_match(result)
     if save_map:

@@ -10,8 +10,9 @@ from itertools import chain
 from typing import Any
 
 from tfckpt._diagnose.gaps import Gap, gap_between
-from tfckpt._diagnose.result import Record, Result
+from tfckpt._diagnose.result import Result
 from tfckpt._formats.read import Source, contents_of
+from tfckpt._graph.record import Record
 from tfckpt._lazy import Array
 from tfckpt._model.batches import batches, each, in_turn
 from tfckpt._model.data import Data
@@ -54,7 +55,7 @@ class Difference(Result):
     reshaped: tuple[Reshaped, ...]
     retyped: tuple[Retyped, ...]
     changed: tuple[Changed, ...]
-    #: How many tensors have the same shape and values.
+    #: How many tensors are in none of those lists.
     same: int
 
 
@@ -119,4 +120,5 @@ def diff(
     )
     added, removed = tuple(k for k in theirs if k not in ours), tuple(k for k in ours if k not in theirs)
     ok = not (added or removed or reshaped or changed or (retyped and not rtol and not atol))
-    return Difference(ok, added, removed, reshaped, retyped, changed, len(keys) - len(changed))
+    same = len(set(keys).difference(gaps, (item.name for item in retyped)))
+    return Difference(ok, added, removed, reshaped, retyped, changed, same)

@@ -23,7 +23,7 @@ class Expected(NamedTuple):
     shape: PartialShape | None
 
 
-def fits(shape: tuple[int, ...], wanted: PartialShape | None) -> bool:
+def fits(shape: PartialShape, wanted: PartialShape | None) -> bool:
     return wanted is None or (
         len(shape) == len(wanted) and all(b is None or a == b for a, b in zip(shape, wanted, strict=True))
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import NamedTuple
 
 from tfckpt._lazy import Array, np
@@ -40,8 +41,7 @@ def _distance(a: Array, b: Array, wide_a: Array, wide_b: Array) -> Array:
         ((x >> 11 << 11).astype(np.float64), (x & 2047).astype(np.float64)) if long else (wide, 0.0)
         for x, wide, long in zip((a, b), (wide_a, wide_b), long_integers, strict=True)
     )
-    distance = np.abs((high_a - high_b) + (low_a - low_b))
-    return distance
+    return np.abs(np.asarray((high_a - high_b) + (low_a - low_b)))
 
 
 def _numbers(a: Array, b: Array, rtol: float, atol: float) -> Gap:
@@ -55,7 +55,9 @@ def _numbers(a: Array, b: Array, rtol: float, atol: float) -> Gap:
         distance, scale = distance[finite], scale[finite]
     differing = int(np.count_nonzero(distance > (atol + rtol * scale if rtol else atol)))
     relative = np.fmax.reduce(distance / scale, initial=0.0)  # fmax skips the NaN of 0 / 0
-    return Gap(differing + nonfinite, nonfinite, float(distance.max(initial=0.0)), float(relative))
+    # The distance between two huge numbers can overflow.
+    largest = min(float(distance.max(initial=0.0)), sys.float_info.max)
+    return Gap(differing + nonfinite, nonfinite, largest, min(float(relative), 2.0))
 
 
 def _unlike(a: Data, b: Data) -> int:

@@ -14,7 +14,7 @@ from itertools import chain
 from tfckpt import _names
 from tfckpt._diagnose import expected
 from tfckpt._diagnose.expected import Expected
-from tfckpt._diagnose.survey import data_shards, shard_count
+from tfckpt._diagnose.survey import shard_counts
 from tfckpt._formats.bundle import shard_suffix
 from tfckpt._formats.bundle_values import Opaque, Strings
 from tfckpt._formats.bundle_writer import entry, header
@@ -98,21 +98,31 @@ def _partitions(shards: list[list[Expected]], graph: Graph) -> Iterator[tuple[by
         yield _names.encode(key), entry(dtype, shape, slices, shard_id=number)
 
 
-def rebuild(graph: Graph, prefix: File) -> dict[bytes, bytes]:
-    """The records of the index that the graph's saver wrote with the prefix's data files."""
-    shards, count = expected.by_shard(graph), shard_count(prefix)
-    if not shards:
-        raise UnsupportedError("has no saver, so it does not say how the data is laid out", file=graph.file)
+def _entries(shards: list[list[Expected]], graph: Graph, prefix: File, count: int) -> dict[bytes, bytes]:
     if count == 1:  # tfckpt's own edits write one shard whatever the saver would do
         shards = [list(chain.from_iterable(shards))]
     if len(shards) != count:
         raise CorruptError(f"saves {len(shards)} shards, but the checkpoint has {count}", file=graph.file)
     entries = {b"": header(count), **dict(_partitions(shards, graph))}
-    with progress.task("Rebuilding", sum(file.size() for file in data_shards(prefix))):
-        for number, items in enumerate(shards):
-            file = prefix.plus(shard_suffix(number, count))
-            if not file.is_file():
-                raise CorruptError("is missing too, so the index cannot be rebuilt", file=file)
+    files = [prefix.plus(shard_suffix(number, count)) for number in range(count)]
+    if missing := next((file for file in files if not file.is_file()), None):
+        raise CorruptError("is missing too, so the index cannot be rebuilt", file=missing)
+    with progress.task("Rebuilding", sum(file.size() for file in files)):
+        for number, (file, items) in enumerate(zip(files, shards, strict=True)):
             with file.open() as reader:
                 entries.update(_lay_out(reader, number, items, graph))
     return entries
+
+
+def rebuild(graph: Graph, prefix: File) -> dict[bytes, bytes]:
+    """The records of the index that the graph's saver wrote with the prefix's data files."""
+    shards = expected.by_shard(graph)
+    if not shards:
+        raise UnsupportedError("has no saver, so it does not say how the data is laid out", file=graph.file)
+    refusals = []
+    for count in shard_counts(prefix):  # TensorFlow leaves an earlier save's shards if their number differs
+        try:
+            return _entries(shards, graph, prefix, count)
+        except CorruptError as error:
+            refusals.append(error)
+    raise refusals[0]

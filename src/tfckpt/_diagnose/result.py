@@ -2,41 +2,10 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator
-from dataclasses import dataclass, fields
-from typing import Any
+from dataclasses import dataclass
 
+from tfckpt._graph.record import Record
 from tfckpt.errors import Error
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, Record):
-        return value.to_dict()
-    if isinstance(value, tuple):
-        return [_plain(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
-@dataclass(frozen=True)
-class Record:
-    def to_dict(self) -> dict[str, Any]:
-        """The object that `--json` prints."""
-        return {name: self[name] for name in self}
-
-    def keys(self) -> list[str]:
-        return [field.name for field in fields(self)]
-
-    def get(self, name: str, default: Any = None) -> Any:
-        return _plain(getattr(self, name)) if name in self.keys() else default
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.keys())
-
-    def __getitem__(self, name: str) -> Any:
-        if name not in self.keys():
-            raise KeyError(name)
-        return _plain(getattr(self, name))
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from tfckpt._io import limits
 from tfckpt._io.files import File, Reader
 from tfckpt._io.table import FOOTER_BYTES, TRAILER_BYTES, Handle, Table
-from tfckpt._io.wire import read_varint
+from tfckpt._io.wire import read_varint, varint
 from tfckpt.errors import CorruptError
 
 _RESTART_INTERVAL = 16
@@ -112,11 +112,11 @@ class Salvaged(Table):
             return None
         with self.file.open() as reader:
             footer = reader.read(reader.size - FOOTER_BYTES, FOOTER_BYTES)
-            index, end = self._handle(footer, self._handle(footer, 0)[1])
+            index = self._handle(footer, self._handle(footer, 0)[1])[0]
             try:
                 if self.metaindex.offset + self.metaindex.size + TRAILER_BYTES <= index.offset:
                     self.check_block(reader, self.metaindex)
-                    if not any(footer[end:-8]):
+                    if footer[:-8] == b"".join(map(varint, (*self.metaindex, *index))).ljust(FOOTER_BYTES - 8, b"\0"):
                         return None
             except CorruptError:
                 pass

@@ -30,7 +30,7 @@ from tfckpt._model.regions import shape_of
 from tfckpt.errors import CorruptError, Error, NotFoundError, UnsupportedError
 
 #: The first record of a V1 file: an empty key, the value's length, and the list of tensors.
-_V1_START = re.compile(rb"\0\0[\x80-\xff]*[\0-\x7f]\x0a")
+_V1_START = re.compile(rb"\0\0[\x80-\xff]*[\0-\x7f]\r?\n")
 _LOOKS = 200
 #: What a damaged file can raise. Any other error, such as a network's, means that the job cannot be done.
 DAMAGE = (CorruptError, NotFoundError, UnsupportedError)
@@ -60,17 +60,17 @@ class Entries(Table):
 
 
 def data_shards(prefix: File) -> list[File]:
-    """The prefix's data files that exist. Of several saves under one prefix, the one with the newest file."""
+    """The prefix's data files that exist, those left by earlier saves included."""
     found = (folder.DATA_SHARD.fullmatch(name) for name in prefix.parent.names())
-    files = [prefix.parent.child(m[0]) for m in found if m and m[1] == prefix.name and "tempstate" not in m[0][-30:]]
-    if len({file.name[-5:] for file in files}) < 2:
-        return files
-    newest = max(files, key=lambda file: file.modified())
-    return [file for file in files if file.name[-5:] == newest.name[-5:]]
+    return [prefix.parent.child(m[0]) for m in found if m and m[1] == prefix.name and m[0][-6] == "-"]
 
 
-def shard_count(prefix: File) -> int:
-    return next((int(file.name[-5:]) for file in data_shards(prefix)), 1)
+def shard_counts(prefix: File) -> list[int]:
+    """The N of each `-of-N` among the data files, newest first."""
+    files = data_shards(prefix)
+    if len({file.name[-5:] for file in files}) > 1:
+        files.sort(key=lambda file: -file.modified())
+    return list(dict.fromkeys(int(file.name[-5:]) for file in files)) or [1]
 
 
 def _around(prefix: File) -> Found:
@@ -144,7 +144,7 @@ def _v2(found: Found) -> Survey:
     complete = table is not None and not table.broken and not table.bad_blocks
     if complete and b"" not in entries:
         raise CorruptError("has no header, so it is some other kind of table", file=index)
-    bundle = Bundle(Entries(index, {b"": header(shard_count(prefix)), **entries}), prefix, errors.append)
+    bundle = Bundle(Entries(index, {b"": header(shard_counts(prefix)[0]), **entries}), prefix, errors.append)
     kind = found.kind if found.kind == "saved_model" or OBJECT_GRAPH_KEY not in bundle.data else "object"
     files = (*(shard.file for shard in bundle.shards), index)
     inputs = (*files, found.graph.file) if found.graph else files

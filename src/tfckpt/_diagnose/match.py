@@ -1,0 +1,267 @@
+"""`match`: why restoring a checkpoint into a model would fail, and the commands that would fix it."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tfckpt import _names
+from tfckpt._checkpoint import Checkpoint, Contents
+from tfckpt._diagnose import commands, expected, sides
+from tfckpt._diagnose.pairing import Ambiguity, Pair, Pairing
+from tfckpt._diagnose.result import Result
+from tfckpt._diagnose.rules import rules_for
+from tfckpt._diagnose.sides import Item
+from tfckpt._formats.read import Path, Source, contents_of, graph_at
+from tfckpt._graph.graph import PartialShape
+from tfckpt._graph.objects import OBJECT_GRAPH_KEY
+from tfckpt._graph.record import Record
+from tfckpt._io.files import file_at
+from tfckpt._io.staging import staged_file
+from tfckpt.errors import UsageError
+
+_GRAPH_ENDINGS = (".meta", ".pbtxt", ".pb")
+_TENSORFLOW = ("v1", "bundle", "object", "saved_model", "graph")
+
+
+@dataclass(frozen=True)
+class Mismatch(Record):
+    #: The checkpoint's key, with its dtype and shape.
+    name: str
+    dtype: str
+    shape: PartialShape
+    #: The model's. None is what a graph leaves open.
+    model_name: str
+    model_dtype: str | None
+    model_shape: PartialShape | None
+
+
+@dataclass(frozen=True)
+class Match(Result):
+    """`ok` means that the restore would succeed, which extra keys do not prevent."""
+
+    summary: str
+    #: Only in the model, and only in the checkpoint. Those that seem renamed are in `pairs` too.
+    missing: tuple[str, ...]
+    extra: tuple[str, ...]
+    mismatched: tuple[Mismatch, ...]
+    pairs: tuple[Pair, ...]
+    ambiguous: tuple[Ambiguity, ...]
+    #: The model's keys that the commands leave without a value from the checkpoint, or still mismatched.
+    unresolved: tuple[str, ...]
+    #: Shell commands, to be run in order; `output` is the path that the last one writes.
+    commands: tuple[str, ...]
+    output: str | None
+    notes: tuple[str, ...]
+
+
+def _model(model: Source, storage_options: Mapping[str, Any] | None) -> tuple[Contents, dict[str, Item], bool]:
+    """The model, what it wants, and whether it has values of its own to fill in."""
+    place = None if isinstance(model, Checkpoint) else file_at(model, storage_options)
+    if place and place.name.endswith(_GRAPH_ENDINGS) and place.is_file():
+        contents = Contents({}, "graph", place, (place,), graph_at(place))
+        # Only a checkpoint can be given an object graph, so a TF2 SavedModel needs its variables.
+        if contents.graph and contents.graph.traced:
+            contents = contents_of(model, storage_options, weights=False)
+    else:
+        contents = contents_of(model, storage_options, weights=False)
+    if contents.format not in ("graph", "frozen_graph"):
+        return contents, sides.items_of(contents), True
+    assert contents.graph is not None
+    contents, items = sides.wanted_by(contents.graph, contents)
+    if not items:
+        raise UsageError("has no variables, so nothing can be restored into it", file=contents.origin)
+    return contents, items, False
+
+
+def _mismatch(ours: Item, theirs: Item) -> Mismatch | None:
+    assert ours.dtype is not None
+    assert ours.shape is not None
+    if theirs.dtype in (None, ours.dtype) and expected.fits(ours.shape, theirs.shape):
+        return None
+    return Mismatch(ours.key, ours.dtype.name, ours.shape, theirs.key, theirs.dtype and theirs.dtype.name, theirs.shape)
+
+
+def _obstacle(item: Mismatch) -> str | None:
+    """Why no resize or cast would be right."""
+    if item.model_dtype not in (None, item.dtype) and {item.dtype, item.model_dtype} & {"string", "variant"}:
+        return f"is {item.dtype}, which cannot be cast to {item.model_dtype}"
+    if item.model_shape is None or expected.fits(item.shape, item.model_shape):
+        return None
+    if len(item.shape) != len(item.model_shape):
+        return "has another number of axes in the model, which a resize cannot give it"
+    if sorted(size or 0 for size in item.shape) == sorted(size or 0 for size in item.model_shape):
+        return "has its axes in another order in the model, so it needs transposing, not resizing"
+    return None
+
+
+class _Matcher:
+    def __init__(self, source: Source, model: Source, storage_options: Mapping[str, Any] | None) -> None:
+        self.contents = contents_of(source, storage_options)
+        self.ours = sides.items_of(self.contents)
+        self.model, self.theirs, self.has_values = _model(model, storage_options)
+        self.paths = commands.path_of(self.contents, source, "CKPT"), commands.path_of(self.model, model, "MODEL")
+        self.notes: list[str] = []
+        #: The model's key to the checkpoint's, for those that a restore finds as things are.
+        self.same = self._same()
+        used = set(self.same.values())
+        self.missing = {key: item for key, item in self.theirs.items() if key not in self.same}
+        self.extra = {key: item for key, item in self.ours.items() if key not in used}
+        self.pairing = Pairing(self.extra, self.missing, self.same)
+        self.ambiguous = tuple(self.pairing.ambiguous())
+        self.sources = self.same | {pair.target: pair.source for pair in self.pairing.pairs}
+        if self.model.format.startswith("keras"):  # Keras itself goes by order
+            self.sources |= {item.target: item.guess for item in self.ambiguous if item.guess}
+        found = (
+            _mismatch(self.ours[self.sources[key]], item) for key, item in self.theirs.items() if key in self.sources
+        )
+        self.mismatched = tuple(item for item in found if item)
+        self.stuck = {item.model_name: f"{item.name!r} {why}" for item in self.mismatched if (why := _obstacle(item))}
+        self.unfilled = [key for key in self.theirs if key not in self.sources]
+        self.needs_objects = OBJECT_GRAPH_KEY in self.model.data and OBJECT_GRAPH_KEY not in self.contents.data
+
+    def _same(self) -> dict[str, str]:
+        same = {key: key for key in self.theirs if key in self.ours}
+        if OBJECT_GRAPH_KEY in self.model.data and self.model.objects and self.contents.objects:
+            linked = sides.same_objects(self.contents.objects, self.model.objects)
+            same |= {theirs: ours for theirs, ours in linked.items() if theirs in self.theirs and ours in self.ours}
+        return same
+
+    @property
+    def ok(self) -> bool:
+        return not (self.missing or self.mismatched or self.needs_objects)
+
+    @property
+    def only_training_state(self) -> bool:
+        return bool(self.unfilled) and all(self.theirs[key].binding.role != "weight" for key in self.unfilled)
+
+    @property
+    def fills_model(self) -> bool:
+        """Whether the way is to put the values into a copy of the model, rather than to edit the checkpoint."""
+        own_layout = self.model.format not in _TENSORFLOW or OBJECT_GRAPH_KEY in self.model.data
+        wanted = (own_layout and (bool(self.missing) or self.needs_objects)) or self.only_training_state
+        return self.has_values and wanted and len(self.sources) > len(self.stuck)
+
+    def name_map(self) -> dict[str, str]:
+        """For `assign`, all that is to be copied; for `rename`, all that changes."""
+        if self.fills_model:
+            return {self.sources[key]: key for key in self.theirs if key in self.sources and key not in self.stuck}
+        return {ours: theirs for theirs, ours in self.sources.items() if ours != theirs}
+
+    def summary(self) -> str:
+        if self.ok:
+            return f"the restore would succeed: all {len(self.theirs):,} of the model's tensors are there"
+        counts = {"missing": len(self.missing), "mismatched": len(self.mismatched)}
+        parts = [f"{count:,} {what}" for what, count in counts.items() if count]
+        text = f"the restore would fail: {', '.join(parts + ['no object graph'] * self.needs_objects)}"
+        if paired := len(self.sources) - len(self.same):
+            text += f"; {paired:,} can be found under other names"
+        if self.only_training_state:
+            roles = {self.theirs[key].binding.role for key in self.unfilled}
+            what = "optimizer state" if "optimizer" in roles else "training state"
+            besides = {"average": "moving averages", "other": "counters"}
+            also = f" (with {' and '.join(besides[role] for role in besides if role in roles)})" * bool(
+                roles & {*besides}
+            )
+            text += f"; {'after that, ' * bool(paired)}only {what} is missing{also}"
+        return text
+
+
+def _fix_types(script: commands.Script, found: _Matcher) -> None:
+    fixable = [item for item in found.mismatched if item.model_name not in found.stuck]
+    resized = {
+        item.name: [
+            size if wanted is None else wanted for size, wanted in zip(item.shape, item.model_shape, strict=True)
+        ]
+        for item in fixable
+        if item.model_shape is not None and not expected.fits(item.shape, item.model_shape)
+    }
+    if resized:
+        script.edit("resize", *(f"{name}={','.join(map(str, shape))}" for name, shape in resized.items()))
+        found.notes.append(
+            "resize keeps the leading values along each axis and fills the rest with zeros; see its --fill"
+        )
+    casts: dict[str, list[str]] = {}
+    for item in fixable:
+        if item.model_dtype not in (None, item.dtype):
+            casts.setdefault(item.model_dtype or "", []).append(commands.only(item.name, found.ours))
+    for dtype, patterns in casts.items():
+        script.edit("cast", dtype, *patterns)
+
+
+def _script(found: _Matcher, map_file: str | None) -> commands.Script:
+    script = commands.Script(found.paths[0], found.contents.graph_source is not None)
+    names, by_objects = found.name_map(), OBJECT_GRAPH_KEY in found.model.data
+    goals = {ours: theirs for theirs, ours in found.sources.items()}
+    rules = None if found.fills_model else [] if by_objects else rules_for(found.contents.data, goals, found.theirs)
+    whole = all(ours == theirs for ours, theirs in names.items()) and not found.stuck
+    if rules is None and not whole and map_file is None:
+        map_file = os.path.join(script.folder, "names.json")
+        script.add("match", found.paths, ["--save-map", map_file])
+    _fix_types(script, found)
+    if found.fills_model:
+        script.fill(found.paths[1], None if whole else map_file, commands.ending_of(found.model))
+    elif rules is None and map_file:
+        script.edit("rename", options=["--map", map_file])
+    for rule in rules or ():
+        script.edit("rename", *rule)
+    return script
+
+
+def _advice(found: _Matcher) -> list[str]:
+    notes = list(found.stuck.values())
+    if any(pair.reason in ("shape", "layer") for pair in found.pairing.pairs):
+        notes.append("pairs by shape or layer rest on no common name, so check them")
+    if any(item.target in found.sources for item in found.ambiguous):
+        notes.append("the map settles ambiguous pairs by order, which is a guess; edit it where that is wrong")
+    elif found.ambiguous:
+        notes.append("ambiguous pairs are left out; write the map with --save-map, add them, and pass it to --map")
+    if found.unfilled and found.fills_model:
+        notes.append(f"these keep the values that they have in the model: {_names.quoted(found.unfilled)}")
+    elif found.only_training_state:
+        notes.append(
+            "initialise the model, then restore the rest with tf.train.Saver(var_list), or expect_partial() in TF2"
+        )
+    if found.needs_objects and not found.has_values:
+        notes.append("renaming gives no object graph; save a checkpoint from the model, and match against that")
+    if found.contents.format not in _TENSORFLOW and found.model.format in _TENSORFLOW and found.ok:
+        notes.append(f"TensorFlow cannot read the {found.contents.format} format, so `tfckpt convert` it first")
+    return notes
+
+
+def match(
+    source: Source,
+    model: Source,
+    *,
+    save_map: Path | None = None,
+    overwrite: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
+) -> Match:
+    """Say why restoring `source` into `model` would fail. No values are read.
+
+    `model` is a graph, another checkpoint or a Keras file. `save_map` is where to write the proposed
+    pairs, as a JSON object from the checkpoint's names to the model's.
+    """
+    found, map_file = _Matcher(source, model, storage_options), None
+    if save_map is not None:
+        file = file_at(save_map, storage_options)
+        with staged_file(file, overwrite, (*found.contents.files, *found.model.files)) as out:
+            out.write(json.dumps(found.name_map(), indent=2).encode() + b"\n")
+        map_file = file.path
+    script = _script(found, map_file)
+    return Match(
+        ok=found.ok,
+        summary=found.summary(),
+        missing=tuple(found.missing),
+        extra=tuple(found.extra),
+        mismatched=found.mismatched,
+        pairs=tuple(sorted(found.pairing.pairs, key=lambda pair: _names.natural(pair.target))),
+        ambiguous=found.ambiguous,
+        unresolved=(*found.unfilled, *found.stuck),
+        commands=tuple(script.lines),
+        output=script.current if script.lines else None,
+        notes=(*found.notes, *_advice(found)),
+    )

@@ -1,0 +1,159 @@
+"""The two sides of a restore, each as a list of what it holds or wants."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from tfckpt import _names
+from tfckpt._checkpoint import Contents
+from tfckpt._diagnose import expected
+from tfckpt._graph.graph import Graph, PartialShape
+from tfckpt._graph.objects import OBJECT_GRAPH_KEY, VALUE_SUFFIX, ObjectGraph
+from tfckpt._graph.saver import saved_tensors
+from tfckpt._lazy import Array
+from tfckpt._model import dtypes
+from tfckpt._model.data import Data, InMemory
+from tfckpt._model.dtypes import DType
+from tfckpt._model.regions import Region
+from tfckpt._model.tensor import Binding
+from tfckpt.errors import Error, UnsupportedError
+
+#: What libraries call the same thing.
+_SYNONYMS = {
+    **dict.fromkeys(("weights", "weight", "w", "_kernel"), "kernel"),
+    **dict.fromkeys(("biases", "b"), "bias"),
+    **dict.fromkeys(("embedding", "_embeddings"), "embeddings"),
+    "depthwise_weights": "depthwise_kernel",
+    "pointwise_weights": "pointwise_kernel",
+    "batchnorm": "batch_normalization",
+    "layernorm": "layer_normalization",
+}
+#: TF1 numbers an optimizer's slots, and Keras names them.
+_SLOTS = {
+    **dict.fromkeys(("adam", "adam_m"), "m"),
+    **dict.fromkeys(("adam_1", "adam_v"), "v"),
+    "rmsprop": "rms",
+    "rmsprop_1": "momentum",
+    "adagrad": "accumulator",
+    "exponentialmovingaverage": "average",
+}
+#: The word that tells what a tensor is to its layer. The rest of the name, such as the 1 of `w1`, is the layer's.
+_KINDS = {
+    "recurrent": r"recurrent_kernel",
+    "mean": r"(?:moving_|running_)?mean",
+    "variance": r"(?:moving_|running_)?var(?:iance)?(?![a-z])",
+    "gamma": r"gamma",
+    "beta": r"beta",
+    "bias": r"bias(?:es)?|^b(?=.?$|[_\d])|(?<=_)b$",
+    "kernel": r"(?:(?:depth|point)wise_)?(?:kernel|weights?)|filters?|^w(?=.?$|[_\d])|(?<=_)w$",
+}
+
+
+@dataclass(frozen=True)
+class Item:
+    key: str
+    dtype: DType | None
+    shape: PartialShape | None
+    binding: Binding
+    #: Its place in the order in which the model was built, as far as that is known.
+    order: int
+
+    @property
+    def path(self) -> str:
+        return self.key.removesuffix(VALUE_SUFFIX).removesuffix(":0")
+
+    @cached_property
+    def names(self) -> set[tuple[str, ...]]:
+        """The key and the variable's own name, in parts, with one spelling for synonyms."""
+        texts = {self.path, (self.binding.variable or self.path).removesuffix(":0")}
+        return {tuple(_SYNONYMS.get(part, part) for part in text.lower().split("/")) for text in texts}
+
+    @cached_property
+    def _kind_and_rest(self) -> tuple[str | None, str]:
+        for name in (self.path, self.binding.variable or ""):
+            leaf = name.rpartition("/")[2].lower()
+            for kind, pattern in _KINDS.items():
+                if re.search(pattern, leaf):
+                    return kind, re.sub(pattern, "", leaf).strip("_")
+        return None, ""
+
+    @property
+    def kind(self) -> str | None:
+        return self._kind_and_rest[0]
+
+    @property
+    def layer(self) -> tuple[str, str] | None:
+        """Equal for a layer's kernel and its bias."""
+        layer = self.path.rpartition("/")[0], self._kind_and_rest[1]
+        return layer if self.kind and any(layer) else None
+
+    @property
+    def slot(self) -> str:
+        leaf = self.path.rpartition("/")[2].lower()
+        return _SLOTS.get(leaf, leaf)
+
+
+class _Wanted(Data):
+    """A variable of a graph: a type, and no values."""
+
+    def __init__(self, item: expected.Expected) -> None:
+        self.dtype = item.dtype or dtypes.BY_NAME["float32"]
+        self.shape = tuple(size or 0 for size in item.shape or ())
+
+    def read(self, region: Region) -> Array:
+        raise UnsupportedError("a graph holds no values of its variables")
+
+    def check(self, region: Region | None = None) -> None:
+        """There is nothing to check."""
+
+
+def _creation_order(contents: Contents) -> Iterator[str]:
+    try:
+        graph = contents.graph
+        key_of = {saved.variable: saved.key for saved in saved_tensors(graph)} if graph else {}
+        yield from (key_of[name] for name in (graph.nodes if graph else ()) if name in key_of)
+    except Error:
+        pass  # the roles have warned of the graph, and names give an order too
+    yield from sorted(contents.data, key=_names.natural)
+
+
+def items_of(contents: Contents) -> dict[str, Item]:
+    order = {key: number for number, key in enumerate(dict.fromkeys(_creation_order(contents)))}
+    return {
+        key: Item(key, data.dtype, data.shape, contents.binding(key), order[key])
+        for key, data in contents.data.items()
+        if key != OBJECT_GRAPH_KEY
+    }
+
+
+def wanted_by(graph: Graph, contents: Contents) -> tuple[Contents, dict[str, Item]]:
+    """The graph as a checkpoint without values, and its items."""
+    wanted = expected.by_key(graph)
+    data: dict[str, Data] = {key: _Wanted(item) for key, item in wanted.items()}
+    if objects := expected.object_graph_of(graph):
+        data[OBJECT_GRAPH_KEY] = InMemory(objects)
+    contents = replace(contents, data=data, bundle_files=())
+    items = items_of(contents)
+    return contents, {key: replace(items[key], dtype=wanted[key].dtype, shape=wanted[key].shape) for key in items}
+
+
+def same_objects(ours: ObjectGraph, theirs: ObjectGraph) -> dict[str, str]:
+    """The model's key to the checkpoint's. TF2 follows attribute names from the root, so the two may differ."""
+    found = {0: 0} if ours.nodes and theirs.nodes else {}
+    queue = list(found)
+    for number in queue:
+        children = ours.children[found[number]]
+        for name, child in theirs.children[number].items():
+            if name in children and child not in found:
+                found[child] = children[name]
+                queue.append(child)
+    for number in queue:
+        slots = ours.nodes[found[number]].slot_variables
+        saved = {(slot.original_variable_node_id, slot.slot_name): slot.slot_variable_node_id for slot in slots}
+        for slot in theirs.nodes[number].slot_variables:
+            if (own := saved.get((found.get(slot.original_variable_node_id), slot.slot_name))) is not None:
+                found[slot.slot_variable_node_id] = own
+    return {theirs.keys[a]: ours.keys[b] for a, b in found.items() if a in theirs.keys and b in ours.keys}

@@ -1,0 +1,87 @@
+"""Files with valid checksums that claim too much, and what the fuzzer has found."""
+
+import contextlib
+import runpy
+
+import numpy as np
+import pytest
+
+import tfckpt
+from support import ROOT
+from tfckpt import _proto
+from tfckpt._formats.bundle_writer import entry, header, write_index
+from tfckpt._formats.state import listed_paths
+from tfckpt._io import limits
+from tfckpt._io.files import file_at
+from tfckpt._io.wire import varint
+from tfckpt._model.dtypes import BY_NAME
+
+FLOAT = BY_NAME["float32"]
+FUZZ = runpy.run_path(str(ROOT / "fuzz" / "targets.py"))
+
+
+def written(folder, entries):
+    with (folder / "model.index").open("wb") as out:
+        write_index(out, {b"": header(1), **entries})
+    (folder / "model.data-00000-of-00001").write_bytes(bytes(4))
+    return folder / "model"
+
+
+@pytest.mark.parametrize(
+    ("entries", "cause"),
+    [
+        ({b"x": entry(FLOAT, (1,) * 65, size=4)}, "65 axes; the limit is 64"),
+        ({b"x" * 70_000: entry(FLOAT, (), size=4)}, "limit of 65,536 bytes"),
+        ({b"x": entry(FLOAT, (1 << 40, 1 << 40), size=4)}, "impossible shape"),
+        ({b"x": entry(FLOAT, (1 << 40,), size=4)}, "said to take 4 bytes"),
+        ({b"x": entry(FLOAT, (1 << 40,), size=4 << 40)}, "cut short"),
+        ({b"x": entry(BY_NAME["string"], (1 << 40,), size=1 << 41)}, "cut short"),
+        ({b"x": entry(FLOAT, (), size=4, shard_id=3)}, "shard 3"),
+        ({b"": header(1 << 30)}, "impossible header"),
+    ],
+)
+def test_claims_are_refused(tmp_path, entries, cause):
+    prefix = written(tmp_path, entries)
+    with pytest.raises(tfckpt.Error, match=cause):
+        tfckpt.load(prefix)
+    assert cause in tfckpt.verify(prefix).problems[0].message
+
+
+def test_too_many_entries(tmp_path, monkeypatch):
+    prefix = tfckpt.save(dict.fromkeys("abc", np.zeros(1)), tmp_path / "model")
+    monkeypatch.setattr(limits, "ENTRIES", 3)
+    assert len(tfckpt.open(prefix)) == 3
+    monkeypatch.setattr(limits, "ENTRIES", 2)
+    with pytest.raises(tfckpt.UnsupportedError, match="more entries than the limit of 2"):
+        tfckpt.open(prefix)
+
+
+def test_a_block_that_claims_to_decompress_to_gigabytes(tmp_path):
+    content = FUZZ["table_around"](varint(4_000_000_000) + b"\0a\1")
+    with FUZZ["lenient"](), pytest.raises(tfckpt.CorruptError, match="decompress to 4,000,000,000 bytes"):
+        list(FUZZ["tables"].Table(FUZZ["MemoryFile"](content)).items())
+
+
+def test_nesting(tmp_path):
+    nested = b""
+    for _ in range(2000):
+        nested = b"\x12" + varint(len(nested)) + nested
+    node = _proto.serialize(_proto.new("NodeDef", name="a", op="NoOp")) + b"\x3a" + varint(len(nested)) + nested
+    (tmp_path / "deep.pb").write_bytes(b"\x0a" + varint(len(node)) + node)
+    (tmp_path / "deep.pbtxt").write_text(
+        'node { name: "a" op: "NoOp" experimental_type { ' + "args { " * 2000 + "}" * 2002
+    )
+    for name in ("deep.pb", "deep.pbtxt"):
+        with pytest.raises(tfckpt.UnsupportedError, match="limit of 100 levels"):
+            tfckpt.open(tmp_path / name)
+
+
+def test_a_state_file_of_blank_lines(tmp_path):
+    (tmp_path / "checkpoint").write_text("\n" * 300_000 + "x\nmodel_checkpoint_path: 'a'")
+    assert listed_paths(file_at(tmp_path / "checkpoint")) == [["a"]]
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "fuzz" / "findings").glob("*/*")), ids=lambda path: path.name)
+def test_a_finding_raises_nothing_but_our_own_errors(path):
+    with FUZZ["lenient"](), contextlib.suppress(tfckpt.Error):
+        FUZZ["TARGETS"][path.parent.name](path.read_bytes())
