@@ -4,6 +4,7 @@ import pickle
 import subprocess
 import sys
 import tracemalloc
+from collections import Counter
 from fractions import Fraction
 
 import numpy as np
@@ -24,15 +25,15 @@ def of(values, **options):
 
 def assert_exact(values):
     found = of(values, bins=7)
-    exact = [Fraction(value) for value in values.tolist()]
-    mean, peak = sum(exact) / len(exact), max(map(abs, exact))
-    variance = sum((value - mean) ** 2 for value in exact) / len(exact)
+    exact = {Fraction(value): count for value, count in Counter(values.tolist()).items()}
+    mean, peak = sum(value * count for value, count in exact.items()) / len(values), max(map(abs, exact))
+    variance = sum((value - mean) ** 2 * count for value, count in exact.items()) / len(values)
     tiny = Fraction(5e-324)
     assert (found.min, found.max) == (min(exact), max(exact))
     assert abs(Fraction(found.mean) - mean) <= peak / 10**15 + tiny
     slack = Fraction(found.std) / 10**12 + tiny
     assert max(Fraction(found.std) - slack, 0) ** 2 <= variance <= (Fraction(found.std) + slack) ** 2
-    assert sum(found.histogram) == len(exact)
+    assert sum(found.histogram) == len(values)
     assert found.histogram[0] and found.histogram[-1]
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 _DEEPEST = 24
+_DOMINANT = 0.6
 #: More cards than this on one level cannot be read, and are slow to lay out.
 _MOST_CARDS = 120
 
@@ -35,7 +36,7 @@ def by_scope(named: Iterable[tuple[str, Card]]) -> Card:
     pairs = [(name.split("/", _DEEPEST), card) for name, card in named]
     taken = {tuple(parts[:end]) for parts, _ in pairs for end in range(1, len(parts))}
     root = Card("")
-    scopes = {(): root}
+    scopes: dict[tuple[str, ...], Card] = {(): root}
     for parts, card in pairs:
         card.label = parts[-1]
         # As in TensorBoard, the op `dropout` belongs with the scope `dropout/`.
@@ -67,12 +68,28 @@ def _layers(card: Card) -> int:
     return sum(bool(leaf.tensors) for leaf in card.leaves())
 
 
-def open_wrappers(root: Card) -> None:
-    """Put the layers on the first screen: `MobilenetV1` as one box would show nothing."""
+def open_wrappers(root: Card, qualify: bool) -> None:
+    """Put the layers on the first screen: `MobilenetV1` as one box would show nothing.
+
+    With `qualify`, layers keep the name of a wrapper that has rivals, as `actor` has `critic`.
+    """
     total = _layers(root)
     while wrapper := next((card for card in root.children if _is_wrapper(card, total, len(root.children))), None):
+        if qualify and _layers(wrapper) < total * _DOMINANT:
+            for child in wrapper.children:
+                child.label = f"{wrapper.label.rpartition('/')[2]}/{child.label}"
         position = root.children.index(wrapper)
         root.children[position : position + 1] = wrapper.children
+
+
+def open_all(root: Card) -> None:
+    """Open scopes, a level at a time, until only layers are left or there would be too many to see."""
+    while True:
+        nested = {card for card in root.children if any(child.children for child in card.children)}
+        opened = [inner for card in root.children for inner in (card.children if card in nested else [card])]
+        if not nested or len(opened) > _MOST_CARDS:
+            return
+        root.children = opened
 
 
 def _is_wrapper(card: Card, total: int, beside: int) -> bool:
@@ -82,7 +99,7 @@ def _is_wrapper(card: Card, total: int, beside: int) -> bool:
         return True
     inner = sum(bool(child.children and _layers(child)) for child in card.children)
     layers = _layers(card)
-    if beside + len(card.children) > _MOST_CARDS or not layers:
+    if not layers or (layers < total and beside + len(card.children) > _MOST_CARDS):
         return False
     if layers == total:
         return inner > 0 or (layers > 2 and card.children[0].op is not None)

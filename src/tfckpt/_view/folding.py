@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from tfckpt._graph.graph import VARIABLE_OPS, PartialShape
+from tfckpt._graph.graph import CONTROL, VARIABLE_OPS, PartialShape
 from tfckpt._view.network import Op
 
 _PASS_ON = frozenset({"Identity", "ReadVariableOp", "RefIdentity", "Enter", "RefEnter", "Switch", "RefSwitch"})
@@ -16,11 +16,12 @@ class Wire(NamedTuple):
     target: int
     shape: PartialShape | None
     control: bool
-    #: Whether it carries a switch or a rate, such as `keep_prob`, and not the data.
+    #: Whether it is no part of the data's way, like a switch or a rate.
     minor: bool
-
-    def importance(self) -> tuple[bool, int]:
-        return not self.control, len(self.shape or ())
+    #: Whether it joins the model to training ops, or one kind of those to another.
+    across: bool
+    #: Of several wires between two cards, the one with the most is drawn.
+    weight: int
 
 
 class Folded(NamedTuple):
@@ -42,8 +43,14 @@ def stored_sources(ops: list[Op]) -> dict[int, int]:
     return found
 
 
-def _is_minor(op: Op, shape: PartialShape | None) -> bool:
-    return shape == () or (shape is None and op.op.startswith("Placeholder"))
+def _wire(ops: list[Op], source: int, output: int, target: int) -> Wire:
+    across = ops[source].hidden != ops[target].hidden
+    if output == CONTROL:
+        return Wire(source, target, None, True, True, across, 0)
+    shape = ops[source].shape(output)
+    scalar = shape == () or (shape is None and ops[source].op.startswith("Placeholder"))
+    minor = scalar or across
+    return Wire(source, target, shape, False, minor, across, 1 if minor else 2 + len(shape or ()))
 
 
 def fold(ops: list[Op], weights: Mapping[str, int], training: bool) -> Folded:
@@ -56,18 +63,15 @@ def fold(ops: list[Op], weights: Mapping[str, int], training: bool) -> Folded:
     read = {source for sources in reads.values() for source in sources}
     for number in set(stored.values()):
         op = ops[number]
-        if op.mark or (number not in read and (training or any(key in weights for key in op.keys))):
+        if op.mark or (number not in read and (training if op.hidden else any(key in weights for key in op.keys))):
             shown.add(number)
             reads[number] = [number]
-    tensors, wires = {}, []
+    tensors, wires = {}, list[Wire]()
     for number in sorted(shown):
         op = ops[number]
         own = [source for source in reads[number] if op.live or op.hidden or source not in applied]
         keys = (key for source in own for key in ops[source].keys if key in weights)
         tensors[number] = () if op.hidden or op.op == "L2Loss" else tuple(dict.fromkeys(weights[key] for key in keys))
-        for source, output in op.inputs:
-            if source in shown:
-                shape = ops[source].shape(output)
-                wires.append(Wire(source, number, shape, False, _is_minor(ops[source], shape)))
-        wires += [Wire(source, number, None, True, False) for source in op.after if training and source in shown]
+        inputs = [*op.inputs, *((source, CONTROL) for source in op.after if training)]
+        wires += (_wire(ops, source, output, number) for source, output in inputs if source in shown)
     return Folded(tensors, wires)

@@ -33,7 +33,7 @@ def flow_order(count: int, edges: Iterable[Edge]) -> list[int]:
         stack = [] if seen[start] else [(start, iter(sources[start]))]
         seen[start] = True
         while stack:
-            item, pending = stack[-1]
+            pending = stack[-1][1]
             following = next((other for other in pending if not seen[other]), None)
             if following is None:
                 order.append(stack.pop()[0])
@@ -79,7 +79,10 @@ def _part(edges: list[Edge], spare: Iterator[int]) -> tuple[list[list[int]], lis
     rows = defaultdict(list)
     for node, (_, y) in sorted(positions, key=lambda position: position[1][0]):
         rows[y].append(items[node])
-    return [rows[y] for y in sorted(rows, reverse=True)], [(items[a], items[b]) for a, b in links or ()]
+    # A mirror image is as good, so take the one with the earlier items on the left.
+    real = ([item for item in row if item in dense] for row in rows.values())
+    step = -1 if sum(row[-1] - row[0] for row in real if row) < 0 else 1
+    return [rows[y][::step] for y in sorted(rows, reverse=True)], [(items[a], items[b]) for a, b in links or ()]
 
 
 def lay_out(count: int, edges: list[Edge]) -> Layout:

@@ -159,7 +159,7 @@ def _arguments(inliner: _Inliner, entry: _Entry, variables: Mapping[int, str], k
             op = "Const" if number in captured else "Placeholder"
             node = inliner.add(inliner.unique(entry.inputs.get(number, argument.name)), op)
             node.attr["dtype"].type = argument.type
-            recorded = function.arg_attr[number] if number in function.arg_attr else function
+            recorded = function.arg_attr.get(number, function)
             stated = attr(recorded, "_output_shapes").list.shape or shapes[number : number + 1]
             node.attr["_output_shapes"].list.shape.extend(stated)
         if node.op == "Placeholder":

@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Mapping
 
 from tfckpt._graph.anatomy import Anatomy
-from tfckpt._graph.flow import reach
+from tfckpt._graph.flow import Flow, reach
 from tfckpt._graph.graph import VARIABLE_OPS
 
 _INITIALIZER = re.compile(
@@ -27,8 +27,13 @@ def _purpose(name: str, anatomy: Anatomy) -> str | None:
     if name not in anatomy.effects:
         return None
     if _INITIALIZER.fullmatch(op):
-        return "initializer"
-    return "summary" if "Summary" in op else "pipeline" if _PIPELINE.fullmatch(op) else "upkeep"
+        return "initializers"
+    return "summaries" if "Summary" in op else "pipeline" if _PIPELINE.fullmatch(op) else "upkeep"
+
+
+def _is_spare_result(name: str, flow: Flow) -> bool:
+    """A cond or a loop also returns what its gradient would need."""
+    return flow.ops[name] == "Identity" and any(flow.ops[s].endswith(("If", "While")) for s in flow.sources(name))
 
 
 def hidden_ops(
@@ -45,8 +50,10 @@ def hidden_ops(
             continue
         users = flow.consumers[name]
         if users and all(user in hidden for user in users):
-            hidden[name] = hidden[users[0]]
-        elif not users and needed and name not in anatomy.fed and name not in anatomy.learned:
+            hidden[name] = next((hidden[user] for user in users if hidden[user] != "upkeep"), "upkeep")
+        elif users and all(user in hidden or user in inputs for user in users):
+            hidden[name] = "pipeline"
+        elif (not users and _is_spare_result(name, flow)) or (not users and needed and (flow.depth[name] or not (name in anatomy.fed or name in anatomy.learned))):
             hidden[name] = "upkeep"
     for name in flow.order:
         if name not in needed and name not in hidden and flow.ops[name] not in VARIABLE_OPS:

@@ -12,13 +12,13 @@ function moveCamera(x, y, scale = camera.scale) {
   world.style.transform = `translate(${Math.round(camera.x)}px, ${Math.round(camera.y)}px) scale(${scale})`;
 }
 
-/** Show everything; or, if that would be smaller than `least`, start from the spot `first`. */
-function frame(least = 0, first = { x: 0 }) {
+/** Show everything; or, given the spot `first`, start from there if the whole could not be read. */
+function frame(first) {
   const view = viewSize(), { width, height } = camera.content;
   const fit = Math.min(fitScale(camera.content, view), 1.1);
-  const scale = fit >= least * 0.85 ? fit : least;
+  const scale = fit >= BARELY_LEGIBLE || !first ? fit : LEGIBLE;
   const spare = view.width - width * scale;
-  const x = spare > 0 ? spare / 2 : clamp(view.width / 2 - first.x * scale, spare - MARGIN, MARGIN);
+  const x = spare > 0 || !first ? spare / 2 : clamp(view.width / 2 - first.x * scale, spare - MARGIN, MARGIN);
   moveCamera(x, Math.max((view.height - height * scale - MARGIN) * 0.3, 0) + 6, scale);
 }
 

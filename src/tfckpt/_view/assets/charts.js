@@ -22,6 +22,13 @@ function histogram({ counts, min, max, name }) {
     el("figcaption", {}, el("span", {}, `min ${numberText(min, digits)}`), el("span", {}, `max ${numberText(max, digits)}`)));
 }
 
+/** The outline of a histogram, for a tile. */
+function sketch({ counts = [] }) {
+  const most = Math.max(...counts);
+  const steps = counts.length > 1 ? counts.map((count) => `V${1 - count / most}h1`).join("") : "";
+  return svg("svg", { class: "sketch", viewBox: `0 0 ${counts.length || 1} 1`, preserveAspectRatio: "none" }, svg("path", { d: `M0,1${steps}V1` }));
+}
+
 /** Zero is all but transparent, so that one picture suits both themes. */
 function paint(levels, width, height, colours = 1) {
   const image = new ImageData(width, height);
@@ -43,7 +50,7 @@ function filterThumbnails(tensor, kind, [count, height, width, colours], levels)
   const tiles = Array.from({ length: count }, (_, i) => paint(levels.subarray(i * area, (i + 1) * area), width, height, colours));
   const channels = kind === "colour" ? ", 3 channels as RGB" : kind === "filters" && tensor.shape[2] > 1 ? ", channel 0" : "";
   const caption = `${count < all ? `${count} of ` : ""}${plural(all, "filter")}${channels}`;
-  return [el("div", { class: "filters", style: `--side:${width > 4 ? 36 : 17}px` }, tiles), caption];
+  return [el("div", { class: "filters", style: `--side:${width > 4 ? 34 : 21}px` }, tiles), caption];
 }
 
 function heatMap(tensor, dimensions, levels) {
@@ -92,10 +99,11 @@ function slotDetails(slot) {
   return el("details", { class: slot.role, ontoggle }, summary);
 }
 
+/** With a null `scope` it has no heading, because the panel is about this tensor alone. */
 function variableSection(tensor, scope) {
   const heading = el("h4", { title: visible(tensor.key) }, within(tensor.variable || tensor.name, scope));
   return el("section", { class: `variable ${tensor.role}` },
-    el("div", { class: "line" }, heading, badge(tensor), copyButton(tensor.key)),
+    scope !== null && el("div", { class: "line" }, heading, badge(tensor), copyButton(tensor.key)),
     el("p", { class: "soft" }, typeText(tensor)),
     valuesOf(tensor),
     someOf(tensor.slots ?? [], slotDetails, 12));

@@ -5,17 +5,25 @@ ruler.font = `600 13px ${getComputedStyle(document.body).fontFamily}`;
 const LABEL_PADDING = 36;
 let drawn = { buttons: new Map(), edges: [], spots: new Map() };
 
-/** Names differ at their ends, so it is the middle that goes. */
+/** Names differ at their ends, so it is the middle that goes; of a deep path, the start. */
 function fitted(text, width) {
+  const head = text.split("/").length > 2 ? 0 : 0.35;
   let shown = text;
   for (let kept = Math.min(text.length, 60); ruler.measureText(shown).width > width && kept > 4; kept--) {
-    shown = `${text.slice(0, kept * 0.4)}…${text.slice(-Math.ceil(kept * 0.6))}`;
+    shown = `${text.slice(0, kept * head)}…${text.slice(-Math.ceil(kept * (1 - head)))}`;
   }
   return shown;
 }
 
+/** A tile's scope and its own name. A list item's bare number is no name, so it keeps its list's. */
+function tileNames({ scope, label, own: [tensor] }) {
+  const full = [visible(scope), tensor?.variable, tensor?.name].find((name) => name?.endsWith(label)) ?? label;
+  const parts = full.split("/"), kept = Math.min(label.split("/").length, 2) + (/^\d+(\/|$)/.test(label) ? 1 : 0);
+  return [parts.slice(0, -kept).join("/"), parts.slice(-kept).join("/")];
+}
+
 function cardButton(card, width) {
-  const { family, words, marks, hidden, flagged, size } = card.summary;
+  const { main, family, words, marks, hidden, flagged, size } = card.summary;
   const properties = {
     class: `card ${family}${hidden ? " training" : ""}`,
     title: visible(card.name) || card.label,
@@ -23,11 +31,18 @@ function cardButton(card, width) {
     onclick: (event) => (event.detail || state.selected !== card ? select(card) : openCard(card)),
     ondblclick: () => openCard(card),
   };
+  const { edges, children } = card.parent;
+  const undrawn = edges.filter(([[from, to], , kind]) => kind === ASIDE && children[from] === card && children[to] && !children[to].summary.hidden).length;
   const about = el("span", { class: "about" },
-    el("span", { class: "clip" }, words),
-    marks.slice(0, 1).map((mark) => el("span", { class: `badge ${mark}` }, mark)),
+    el("span", { class: "clip" }, undrawn > 1 && !hidden ? `${words} · feeds ${undrawn} others` : words),
+    marks.slice(0, card.op && !main ? 0 : 1).map((mark) => el("span", { class: `badge ${mark}` }, mark)),
     badge(flagged) || (size && el("span", { title: plural(size, "parameter") }, countText(size))));
-  return el("button", properties, el("span", { class: "label" }, fitted(card.label, width - LABEL_PADDING)), about);
+  if (card.parent.parts) return el("button", properties, el("span", { class: "label" }, fitted(card.label, width - LABEL_PADDING)), about);
+  const [outer, label] = tileNames(card);
+  return el("button", { ...properties, class: `${properties.class} tile` },
+    el("span", { class: "label" }, fitted(label, width - LABEL_PADDING)),
+    el("span", { class: "about" }, fitted(outer, width * 1.12)),
+    sketch(main), about);
 }
 
 function portButton({ card, incoming }, width) {
@@ -38,13 +53,15 @@ function portButton({ card, incoming }, width) {
 
 function drawEdges(level, spots) {
   const labels = new Map();
-  const edges = level.edges.map(([path, shape, kind]) => {
+  const edges = level.edges.filter(([path]) => path.every((item) => spots.has(item))).map(([path, shape, kind]) => {
     const stops = path.map((item) => spots.get(item));
-    const backwards = kind !== ASIDE && stops[0].rank > stops[1].rank;
+    const backwards = kind === ASIDE ? stops[0].y > stops[1].y : stops[0].rank > stops[1].rank;
     const [first, last] = [stops[0], stops.at(-1)];
     const [side, tip] = backwards ? [1, last.y + last.half] : [-1, last.y - last.half];
     if (shape?.length && !backwards && kind !== ASIDE && !labels.has(first)) {
-      labels.set(first, svg("text", { class: "shape", x: first.x + 7, y: first.y + first.half + 16 }, shapeText(shape)));
+      const left = stops[1].frame === first.frame && stops[1].x > first.x + 8; // out of the line's way
+      const place = { x: first.x + (left ? -7 : 7), y: first.y + first.half + 15, "text-anchor": left ? "end" : "start" };
+      labels.set(first, svg("text", { class: "shape", ...place }, shapeText(shape)));
     }
     const element = svg("g", { class: `edge ${["data", "control", "aside"][kind]}` },
       svg("path", { class: "line", d: route(backwards ? stops.toReversed() : stops, kind === ASIDE) }),
@@ -55,6 +72,13 @@ function drawEdges(level, spots) {
   return edges;
 }
 
+/** A rare long name is shortened, so that it does not widen every card. */
+function widthFor(level) {
+  const widths = level.children.map((card) => ruler.measureText(card.label).width + LABEL_PADDING + 1);
+  const usual = widths.sort((a, b) => a - b)[Math.floor(widths.length * 0.9)];
+  return Math.ceil(clamp(usual, 180, 240) / 2) * 2;
+}
+
 function drawLevel(level) {
   world.replaceChildren();
   drawn = { level, buttons: new Map(), edges: [], spots: new Map() };
@@ -63,14 +87,12 @@ function drawLevel(level) {
     el("button", { class: "clip", "aria-current": card === level ? "location" : undefined, onclick: () => openCard(card) }, card.label),
   ]));
   if (!level.children.length) return world.append(el("p", { class: "empty" }, "There is nothing to draw."));
-  const widths = level.children.map((card) => ruler.measureText(card.label).width + LABEL_PADDING + 1);
-  // A rare long name is shortened, so that it does not widen every card.
-  const usual = widths.sort((a, b) => a - b)[Math.floor(widths.length * 0.9)];
-  const width = Math.ceil(clamp(usual, 184, 240) / 2) * 2;
-  const { spots, ...content } = arrange(level, width, viewSize());
+  const { spots, cardWidth: width, ...content } = level.parts ? arrange(level, widthFor(level), viewSize()) : tile(level, viewSize());
   drawn.edges = drawEdges(level, spots);
   [...level.children, ...level.ports].forEach((item, number) => {
-    const spot = spots.get(number), button = item instanceof Card ? cardButton(item, width) : portButton(item, width);
+    const spot = spots.get(number);
+    if (!spot) return;
+    const button = item instanceof Card ? cardButton(item, width) : portButton(item, width);
     const style = `left:${Math.round(spot.x - width / 2)}px;top:${spot.y - spot.half}px;width:${width}px;height:${spot.half * 2}px`;
     const opener = { class: "open", tabindex: -1, title: "Open", "aria-label": `Open ${item.label}`, onclick: () => openCard(item) };
     world.append(el("div", { class: "slot", style }, button, item.children?.length && el("button", opener)));
@@ -78,7 +100,8 @@ function drawLevel(level) {
     drawn.spots.set(item, spot);
   });
   camera.content = content;
-  frame(LEGIBLE, spots.get(level.parts?.[0][0][0] ?? 0));
+  if (level.parts) frame(spots.get(level.parts[0][0][level.parts[0][0].length >> 1]) ?? spots.get(0));
+  else moveCamera(MARGIN, 4, 1);
 }
 
 function markSelected(card) {

@@ -1,9 +1,11 @@
 // From the rows that layout.py chose to pixels. A long network is cut into columns, like text on a page.
 
-const CARD_HEIGHT = 44, PORT_HEIGHT = 28, ROW_GAP = 30, ITEM_GAP = 24, BEND_GAP = 12;
+const CARD_HEIGHT = 42, PORT_HEIGHT = 28, ROW_GAP = 28, ITEM_GAP = 24, BEND_GAP = 12;
 const GUTTER = 44, LANE = 7, MARGIN = 20;
 const PITCH = CARD_HEIGHT + ROW_GAP;
-const LEGIBLE = 0.8;
+/** The scale that a large diagram starts at, and the least at which one is shown whole. */
+const LEGIBLE = 0.85, BARELY_LEGIBLE = 0.72;
+const TILE_WIDTH = 200, TILE_HEIGHT = 108, TILE_GAP = 14;
 const ASIDE = 2;
 
 /** The positions nearest to those wanted that keep their order and their distances (isotonic regression). */
@@ -105,17 +107,28 @@ function bestArrangement(parts, level, view) {
       const fit = fitScale(shelved, view);
       // What cannot be read whole should at least need scrolling in one direction only.
       const across = (view.width - 2 * MARGIN) / shelved.width;
-      const score = fit >= LEGIBLE * 0.85 ? 1 + Math.min(fit, 1) * cost : Math.min(across / LEGIBLE, 1) * (0.5 + fit * cost / 2);
+      const score = fit >= BARELY_LEGIBLE ? 1 + Math.min(fit, 1) * cost : Math.min(across / LEGIBLE, 1) * (0.5 + fit * cost / 2);
       if (!best || score > best.score) best = { ...shelved, score };
     }
   }
   return best;
 }
 
+/** The groups of training ops go in a row above the model. */
+function withHeading(heading, parts, level, view) {
+  if (!heading.length || !parts.length) return bestArrangement([...heading, ...parts], level, view);
+  const above = shelve(heading.map((rows) => block(rows, rows.length, level)), view.width / LEGIBLE - 2 * MARGIN);
+  const drop = above.height + ROW_GAP;
+  const below = bestArrangement(parts, level, { ...view, height: view.height - drop });
+  const width = Math.max(above.width, below.width);
+  const moved = (shelved, dy) => shelved.places.map(({ made, x, y }) => ({ made, x: x + (width - shelved.width) / 2, y: y + dy }));
+  return { places: [...moved(above, 0), ...moved(below, drop)], width, height: drop + below.height };
+}
+
 /** The centre of every item of a card's level, and the size of the whole. */
 function arrange(card, cardWidth, view) {
   const count = card.children.length + card.ports.length;
-  const parts = card.parts ?? card.children.map((_, item) => [[item]]);
+  const parts = card.parts.filter((rows) => rows.length > 1 || rows[0][0] < card.children.length); // no lone ports
   const rank = new Map(parts.flatMap((rows) => rows.flatMap((row, depth) => row.map((item) => [item, depth]))));
   const level = { above: new Map(), below: new Map(), widthOf: (item) => (item < count ? cardWidth : 0) };
   const link = (map, from, to) => map.set(from, [...(map.get(from) ?? []), to]);
@@ -126,7 +139,8 @@ function arrange(card, cardWidth, view) {
       link(level.below, down[i - 1], down[i]);
     }
   }
-  const { places, width, height } = bestArrangement(parts, level, view);
+  const isTraining = ([[item]]) => !card.parent && card.children[item].summary.hidden;
+  const { places, width, height } = withHeading(parts.filter(isTraining), parts.filter((rows) => !isTraining(rows)), level, view);
   const spots = new Map();
   for (const { made, x, y } of places) {
     for (const strip of made.columns) {
@@ -140,7 +154,25 @@ function arrange(card, cardWidth, view) {
       })));
     }
   }
-  return { spots, width, height };
+  // The edges that leave a column take their lanes from the right, so that they nest without crossing.
+  for (const [item, others] of level.below) {
+    const from = spots.get(item);
+    for (const to of others.map((other) => spots.get(other))) if (to.frame !== from.frame) from.frame.lanes.push([from, to]);
+  }
+  for (const { frame } of spots.values()) frame.lanes.sort((a, b) => b[0].x - a[0].x || b[1].x - a[1].x);
+  return { spots, width, height, cardWidth };
+}
+
+/** Without a graph there are no edges: the layers fill the window as tiles. */
+function tile(card, view) {
+  const width = view.width - 2 * MARGIN, across = Math.max(1, Math.floor((width + TILE_GAP) / (TILE_WIDTH + TILE_GAP)));
+  const cardWidth = Math.floor((width + TILE_GAP) / across - TILE_GAP);
+  const spots = new Map(card.children.map((_, item) => [item, {
+    x: (item % across) * (cardWidth + TILE_GAP) + cardWidth / 2,
+    y: Math.floor(item / across) * (TILE_HEIGHT + TILE_GAP) + TILE_HEIGHT / 2,
+    half: TILE_HEIGHT / 2,
+  }]));
+  return { spots, width, height: Math.ceil(card.children.length / across) * (TILE_HEIGHT + TILE_GAP), cardWidth };
 }
 
 function rounded(points) {
@@ -158,8 +190,9 @@ function route(stops, direct) {
       const pull = direct ? 50 : (end - start) / 2;
       line += `C${from.x},${start + pull} ${to.x},${end - pull - 4} ${to.x},${end - 4}V${end}`;
     } else {
-      const lane = (from.frame.lanes.push(from) - 1) * LANE, gutter = from.frame.right + GUTTER / 2 + lane;
-      const [low, high] = [from.y + CARD_HEIGHT / 2 + 24 + lane, to.y - CARD_HEIGHT / 2 - 18 - lane];
+      const { lanes, right } = from.frame;
+      const lane = lanes.findIndex(([a, b]) => a === from && b === to) * LANE, gutter = right + GUTTER / 2 + lane;
+      const [low, high] = [from.y + CARD_HEIGHT / 2 + 24 + lane, to.y - CARD_HEIGHT / 2 - 18 - (lanes.length - 1) * LANE + lane];
       line += rounded([[from.x, start], [from.x, low], [gutter, low], [gutter, high], [to.x, high], [to.x, end]]);
     }
     if (i < stops.length - 2) line += `V${to.y + to.half}`;

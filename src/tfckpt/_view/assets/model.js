@@ -35,7 +35,7 @@ const FAMILIES = [
 ];
 const SHORT_OPS = { DepthwiseConv2dNative: "Depthwise", Conv2DBackpropInput: "Conv2D transposed", ResourceGather: "Gather" };
 const opText = (op) => (Object.hasOwn(SHORT_OPS, op) ? SHORT_OPS[op] : op.replace(/V\d$/, "").replace(/^Fused/, ""));
-const isMatrix = (tensor) => tensor.shape.length > 1;
+const isMatrix = (tensor) => tensor.shape.length > 1 && !/bias$/.test(tensor.variable || tensor.name);
 
 class Card {
   constructor(entry, number) {
@@ -73,22 +73,15 @@ function summarise(card) {
   const main = largest(variables, (tensor) => tensor.size);
   const reader = main && leaves.find((leaf) => leaf.own.includes(main)).op;
   const all = variables.flatMap((tensor) => [tensor, ...(tensor.slots ?? [])]);
-  const hidden = leaves.every((leaf) => leaf.op?.hidden) && commonest(leaves.map((leaf) => leaf.op.hidden));
+  const hidden = leaves[0].op?.hidden;
   let family = main ? familyOf(main, reader, leaves) : "other";
   let words = wordsFor(card, main, reader, family);
   if (card.op?.mark && !main) {
-    family = marks.pop();
+    [family] = marks;
     words = [family, shapeText(card.op.shape)].filter(Boolean).join(" · ");
   }
-  if (hidden && !card.op) words = `${hidden} · ${words}`;
-  const flagged = all.find(isSevere) ?? (main?.flag ? main : null); // a bias of zeros is no news
-  return { family, words, marks, hidden, flagged, size: sum(variables, (t) => t.size), bytes: sum(variables, (t) => t.bytes) };
-}
-
-function commonest(items) {
-  const counts = new Map();
-  for (const item of items) counts.set(item, (counts.get(item) ?? 0) + 1);
-  return largest([...counts], ([, count]) => count)[0];
+  const flagged = all.find(isSevere) ?? (main?.flag && main.size > 1 ? main : null); // a bias of zeros is no news
+  return { main, family, words, marks, hidden, flagged, size: sum(variables, (t) => t.size), bytes: sum(variables, (t) => t.bytes) };
 }
 
 function familyOf(main, reader, leaves) {

@@ -4,7 +4,7 @@ const section = (title, ...children) => el("section", {}, title && el("h3", {}, 
 const link = (text, onclick) => el("button", { class: "link", onclick }, text);
 const soft = (text) => el("span", { class: "soft" }, text);
 const item = (text, onclick, ...rest) =>
-  el("button", { class: "line item", onclick, title: text }, el("span", { class: "clip" }, fitted(text, rest.length > 1 ? 200 : 280)), rest);
+  el("button", { class: "line item", onclick, title: text }, el("span", { class: "clip" }, fitted(text, rest.length > 1 ? 172 : 250)), rest);
 const listed = (title, items, render, first = 8) => items.length && section(title, someOf(items, render, first));
 const tensorItem = (tensor) => item(tensor.name, () => select(tensor), badge(tensor) || soft(shapeText(tensor.shape)));
 const cardItem = (card) => item(visible(card.name) || card.label, () => reveal(card), soft(card.op ? opText(card.op.op) : "layer"));
@@ -37,7 +37,7 @@ function sizeByLayer(level) {
   return layers.length > 1 && listed("Weights by layer", layers, (card) => {
     const { family, bytes } = card.summary;
     const bar = el("span", { style: `width:${(100 * bytes) / layers[0].summary.bytes}%` });
-    return item(card.label, () => reveal(card), el("span", { class: `meter ${family}` }, bar), soft(sizeText(bytes)));
+    return item((!level.parts && visible(card.scope)) || card.label, () => reveal(card), el("span", { class: `meter ${family}` }, bar), soft(sizeText(bytes)));
   });
 }
 
@@ -56,7 +56,7 @@ function showOverview(level) {
     marked("Outputs", "output"),
     sizeByLayer(level),
     marked("Losses", "loss"),
-    listed("All zero", tensors.filter((tensor) => tensor.flag === "all zero"), tensorItem, 4));
+    listed("All zero", tensors.filter((tensor) => tensor.flag === "all zero" && tensor.role === "weight"), tensorItem, 4));
 }
 
 function opSections(op) {
@@ -95,8 +95,8 @@ function showTensor(tensor) {
     link("Overview", () => select(null)),
   ];
   showInPanel(
-    section("", el("h2", {}, tensor.name.split("/").at(-1)), el("p", { class: "soft" }, tensor.role), copyable(tensor.key), el("div", { class: "actions" }, actions)),
-    variableSection(tensor, (tensor.variable || tensor.name).split("/").slice(0, -1).join("/")));
+    section("", el("div", { class: "line" }, el("h2", {}, tensor.name.split("/").at(-1)), badge(tensor)), el("p", { class: "soft" }, [tensor.role, tensor.variable].filter(Boolean).join(" · ")), copyable(tensor.key), el("div", { class: "actions" }, actions)),
+    variableSection(tensor, null));
 }
 
 function showResults(matches) {
