@@ -102,6 +102,13 @@ def test_an_interrupted_overwrite_never_leaves_a_mixture(s3, name, options):
     assert list(dict.fromkeys(outcomes)) == ["old", "aside", "new"]
 
 
+def test_an_upload_reports_its_progress(s3):
+    calls = []
+    with tfckpt.progress(lambda *call: calls.append(call)):
+        tfckpt.save({"w": np.ones(1000)}, f"{s3.bucket}/model", storage_options=s3.options)
+    assert 8000 in [done for label, done, _ in calls if label == "Uploading"]
+
+
 def test_an_overwrite_leaves_nothing_behind(s3):
     path = f"{s3.bucket}/m.safetensors"
     tfckpt.save({"a": np.ones(1), "b": np.ones(1)}, path, storage_options=s3.options, shard_size=8)

@@ -126,6 +126,12 @@ def test_names_decide_without_a_graph_and_never_collide(tmp_path):
     assert {name: t.shape for name, t in tfckpt.to_torch(path).items()} == dict(expected.values())
 
 
+@pytest.mark.parametrize(("layer", "shape"), [("conv_dw_1", (8, 1, 3, 3)), ("headwater", (1, 8, 3, 3))])
+def test_a_depthwise_layer_is_known_by_its_abbreviation(tmp_path, layer, shape):
+    path = tfckpt.save({f"{layer}/kernel": np.ones((3, 3, 8, 1))}, tmp_path / "m")
+    assert tfckpt.to_torch(path)[f"{layer}.weight"].shape == shape
+
+
 def test_every_tensor_is_accounted_for(tmp_path):
     done = cli("convert", EXAMPLE, "--layout", "torch", "-o", tmp_path / "m.safetensors", "--json")
     kinds = {change["name"]: change["kind"] for change in json.loads(done.stdout)["changes"]}

@@ -84,6 +84,12 @@ def test_sharded_v1_is_found_through_its_pattern(web, corpus):
     assert_same(tfckpt.load(web.url), tfckpt.load(web.root))
 
 
+def test_assets_that_cannot_be_listed_are_mentioned(web, corpus, tmp_path):
+    web.root = corpus
+    with pytest.warns(UserWarning, match="assets were not copied"):
+        tfckpt.save(f"{web.url}/serving-half-plus-two-tf2", tmp_path / "copy")
+
+
 def test_names_that_need_quoting(web, arrays):
     tfckpt.save(arrays, web.root / "my run" / "50% #1?é")
     assert_same(tfckpt.load(f"{web.url}/my run"), arrays)

@@ -103,7 +103,9 @@ def by_name(name: str, key: str, shape: Shape) -> Kind:
     if rank == 2:
         # BERT's own code keeps its classifiers as [out, in].
         return DENSE_AS_IS if leaf == "output_weights" else DENSE
-    if rank in (3, 4) and "pointwise" not in leaf and re.search(r"depth_?wise", hint):
+    # Keras 3 calls every kernel `kernel`, and `conv_dw_1` and `block1_dwconv` are its own models' layers.
+    abbreviated = rank == 4 and shape[-1] == 1 and re.search(r"(?:^|_)dw(?:conv|_|\d|$)", layer.lower())
+    if rank in (3, 4) and "pointwise" not in leaf and (abbreviated or re.search("depth_?wise", hint)):
         return DEPTHWISE
     # Attention keeps its heads in a third axis.
     return CONVOLUTION if rank in (4, 5) or (rank == 3 and re.search("conv|pointwise", hint)) else UNKNOWN

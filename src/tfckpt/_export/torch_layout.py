@@ -20,6 +20,7 @@ from tfckpt._model.tensor import Binding
 #: An object path that counts layers or variables, and names none.
 _POSITIONAL = re.compile(r"(?:^|/)(?:layer_with_weights-\d+|layer-\d+|_operations/\d+|\d+$)")
 _RECURRENT = re.compile(r"lstm|gru|rnn|recurrent_kernel", re.IGNORECASE)
+_DROPPED = {"optimizer": "optimizer state", "average": "moving averages", "other": "bookkeeping"}
 _GATES = "a recurrent layer's gates keep TensorFlow's order and packing, which PyTorch's may not share"
 
 
@@ -40,7 +41,7 @@ def to_torch(source: Source, *, only: Iterable[str] = ()) -> Checkpoint:
     data, changes = {}, []
     for key in chosen:
         if key not in decided:
-            changes.append(Change("drop", key, "left out", f"{contents.binding(key).role}, and not a parameter"))
+            changes.append(Change("drop", key, "left out", _why_dropped(contents, key)))
             continue
         kind, reason = decided[key]
         tensor = data[dotted[key]] = _arranged(contents.data[key], kind)
@@ -55,6 +56,10 @@ def to_torch(source: Source, *, only: Iterable[str] = ()) -> Checkpoint:
 
 def _is_weight(contents: Contents, key: str) -> bool:
     return contents.binding(key).role == "weight" and bool(contents.data[key].dtype.itemsize)
+
+
+def _why_dropped(contents: Contents, key: str) -> str:
+    return _DROPPED.get(contents.binding(key).role, f"{contents.data[key].dtype.name}, which PyTorch lacks")
 
 
 def _readable_names(contents: Contents, keys: list[str]) -> dict[str, str]:

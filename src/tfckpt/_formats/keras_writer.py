@@ -14,11 +14,12 @@ from typing import IO, Any
 
 from tfckpt import _names
 from tfckpt._checkpoint import Contents
-from tfckpt._formats import hdf5
+from tfckpt._formats import hdf5, manifest
 from tfckpt._formats.archive import members, span_of
 from tfckpt._formats.keras import WEIGHTS_MEMBER, weights_member
 from tfckpt._formats.keras_roles import bind_keras, is_positional
 from tfckpt._io.files import File
+from tfckpt._io.sniff import kind_of
 from tfckpt._io.staging import staged_file
 from tfckpt._model.batches import in_turn
 from tfckpt._model.data import Data, as_bytes
@@ -39,7 +40,9 @@ def _templates(contents: Contents, target: File) -> Sequence[File]:
         )
     if contents.format == "keras_zip":
         return [member] if (member := weights_member(origin)) else []
-    return contents.files[: contents.files.index(origin)] or [origin]  # shards come before their index
+    if kind_of(origin) == "manifest":
+        return manifest.listed_shards(origin, manifest.read_manifest(origin)[1])
+    return [origin]
 
 
 def _check_ending(contents: Contents, target: File, positional: bool) -> None:

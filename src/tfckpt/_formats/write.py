@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -79,6 +80,8 @@ def _write(contents: Contents, target: File, typed: str, format: str, overwrite:
         write_checkpoint(contents, target, overwrite)
     elif format == "saved_model":
         write_saved_model(contents, target, overwrite)
+        if (origin := contents.origin) and origin.remote and not origin.names():
+            warnings.warn(f"{origin} cannot be listed, so any assets were not copied", stacklevel=3)
     elif format == "keras":
         write_keras(contents, target, overwrite)
     elif format == "npy" and not target.name.lower().endswith(".npy"):

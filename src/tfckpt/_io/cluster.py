@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import logging
 import os
 import queue
 import socket
@@ -38,6 +39,10 @@ def _on_worker(work: Callable[[], R], sizes: dict[str, int]) -> R:
     return work()
 
 
+def _has_no_traceback(record: logging.LogRecord) -> bool:
+    return not record.exc_info
+
+
 @contextmanager
 def _connected(scheduler: Any) -> Iterator[Any]:
     distributed = extra("distributed", "dask", "Work on a cluster")
@@ -49,10 +54,14 @@ def _connected(scheduler: Any) -> Iterator[Any]:
     except (OSError, ValueError) as error:
         cause = f"no Dask scheduler answers here ({error}); give its address as tcp://HOST:PORT"
         raise Error(cause, file=shown(str(scheduler))) from error
+    # The client logs a traceback for a lost scheduler, which is raised as an error too.
+    log = logging.getLogger("distributed.client")
+    log.addFilter(_has_no_traceback)
     try:
         yield client
     finally:
         client.close()
+        log.removeFilter(_has_no_traceback)
 
 
 def run_jobs(jobs: Sequence[Job[R]], scheduler: Any) -> list[R]:
@@ -88,7 +97,7 @@ def _collected(futures: list[Any], jobs: Sequence[Job[R]], address: str) -> list
         except Error:
             raise
         except Exception as error:
-            cause = f"the cluster failed ({type(error).__name__}: {error}); its workers need this version of tfckpt"
-            raise Error(cause, file=address) from error
+            advice = "check that it is up, and that its workers have this version of tfckpt"
+            raise Error(f"the cluster failed ({type(error).__name__}: {error}); {advice}", file=address) from error
         advance(jobs[number].nbytes)
     return [results[number] for number in range(len(jobs))]

@@ -25,7 +25,7 @@ T = TypeVar("T")
 #: The pause before each attempt, in seconds.
 PAUSES = (0.0, 0.1, 0.5, 2.0)
 _SECRET_OPTION = re.compile("key|secret|token|pass|auth|cred|cookie|header|connection", re.IGNORECASE)
-_ADVICE = "check the credentials, or for public data use anonymous access (see docs/remote.md)"
+_ADVICE = "check the credentials, or for a public bucket ask for anonymous access, as with FSSPEC_S3_ANON=true"
 
 
 class Transient(Exception):
