@@ -69,7 +69,7 @@ def _print_description(found: Any) -> None:
     if not found.signatures:
         _print_endpoints(found.inputs, {"output": found.outputs})
     _print_endpoints([], {"loss": found.losses, "metric": found.metrics})
-    _section(["train op"], [[name] for name in found.train_ops])
+    _section(["train op", "needs"], [[name, _needs(found.node(name).needs, {})] for name in found.train_ops])
     if not found.outputs:
         notice("found no signature and no evident output; `tfckpt view` draws the graph")
 

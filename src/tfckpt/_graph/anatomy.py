@@ -173,7 +173,8 @@ class Anatomy:
         meeting = {name for weight in weights for name in self._carriers[weight] if name not in weights}
         layers = {name for name in meeting if name in self.fed or name in linear}
         layers |= linear & self.downstream(layers)
-        return {name for name in layers if not LOSS_SCOPE.search(name)} or layers
+        # A sampled softmax has weights of its own, which do not make its labels features.
+        return layers - self.downstream({name for name in layers if LOSS_SCOPE.search(name)}) or layers
 
     @cached_property
     def learned(self) -> set[str]:
@@ -193,13 +194,16 @@ class Anatomy:
         for nodes in passes.values():
             below = self.upstream([source for name in nodes for source in self.carried(name)])
             tops += (self._total(name) for name in sorted(nodes - below))
-        return [name for name in tops if not self.flow.depth[name] and name not in self.training]
+        tops = [name for name in tops if not self.flow.depth[name] and name not in self.training]
+        return list(filter(self.is_scalar, tops)) or tops
 
     def _total(self, name: str) -> str:
         """Sums and renamings leave no trace in the backward pass, so follow them."""
         for _ in range(16):
             steps = {n for n in self.flow.consumers[name] if n in self.forward and self.ops[n] not in SHAPE_OPS}
             if len(steps) != 1 or self.ops[step := steps.pop()] not in ("Identity", "Add", "AddV2", "AddN"):
+                break
+            if self.flow.edges[step] != self.flow.inputs[step]:  # fetching it would run updates
                 break
             name = step
         return name
@@ -219,7 +223,7 @@ class Anatomy:
     @cached_property
     def _objectives(self) -> list[str]:
         listed = [name for name in self.graph.collection_nodes("losses") if not self.flow.depth[name]]
-        return [*self._minimized, *listed]
+        return [*self._minimized, *filter(self.is_scalar, listed)]
 
     @cached_property
     def labels(self) -> set[Port]:
@@ -252,9 +256,17 @@ class Anatomy:
     def losses(self) -> list[str]:
         named = re.compile(r"(?i)loss|cost|entropy")
         others = [name for name in self._scores if name not in self._counting]
-        totals = {name for name in others if not self.upstream([name]).isdisjoint(self._objectives)}
+        totals = self.downstream(self.forward.intersection(self._objectives))
         likely = [name for name in others if name in totals or name in self.labelled or named.search(name)]
-        return list(dict.fromkeys([*self._minimized, *likely, *self._objectives]))
+        return list(dict.fromkeys([*self._minimized, *map(self._original, likely), *self._objectives]))
+
+    def _original(self, name: str) -> str:
+        """The loss itself, where this is a checked or delayed copy of one."""
+        inner = name
+        for _ in range(8):
+            if self.ops[inner] in ("Identity", "CheckNumerics") and inner not in self._objectives:
+                inner = next(iter(self.flow.sources(inner)), inner)
+        return inner if inner in self._objectives else name
 
     @cached_property
     def metrics(self) -> list[str]:

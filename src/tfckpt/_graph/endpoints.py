@@ -118,13 +118,13 @@ class Finder:
         training = {name for name in anatomy.training - anatomy.saver if not self.flow.depth[name]}
         training -= {name for name in training if "Summary" in anatomy.ops[name]}
         ends = [n for n in anatomy.ops if n in training and not any(use.node in training for use in self.graph.uses[n])]
-        groups = [name for name in ends if not UPDATE_OP.fullmatch(anatomy.ops[name]) or self._waits(name)]
+        ends = [n for n in ends if anatomy.ops[n] in ("NoOp", "Identity") or UPDATE_OP.fullmatch(anatomy.ops[n])]
+        ends = [name for name in ends if self._dtype(Port(name, 0)) != "bool"]
+        # `minimize` ends in a group, or in the increment of the global step, which waits for the updates.
+        groups = [name for name in ends if self.flow.edges[name] != self.flow.inputs[name]]
+        ends = [name for name in ends if anatomy.ops[name] != "Identity"]
         listed = [name for name in self.graph.collection_nodes("train_op") if not self.flow.depth[name]]
         return list(dict.fromkeys([*groups, *listed] or ends))[:_LISTED]
-
-    def _waits(self, name: str) -> bool:
-        """`minimize` ends in the increment of the global step, which waits for the updates."""
-        return len(self.flow.edges[name]) > len(self.flow.inputs[name]) or name not in self.anatomy.gradients
 
     def _inputs(self, targets: list[Port]) -> list[Port]:
         """What the targets use, the first target's inputs first, and then the graph's other placeholders."""
@@ -145,7 +145,8 @@ class Finder:
         anatomy, aliases, declared = self.anatomy, dict[Port, str](), dict[Port, str]()
         for signature in self.signatures.values():
             aliases |= {tensor: key for key, tensor in signature.inputs.items() if tensor not in aliases}
-            declared |= {tensor: key for key, tensor in signature.outputs.items() if tensor not in declared}
+            scores_first = sorted(signature.outputs.items(), key=lambda item: self._dtype(item[1]) != "float32")
+            declared |= {tensor: key for key, tensor in scores_first if tensor not in declared}
         outputs = list(declared) or ([] if self.graph.traced else Ranking(anatomy).outputs(self._masks))
         losses, metrics = ([Port(name, 0) for name in names[:_LISTED]] for names in (anatomy.losses, anatomy.metrics))
         train_ops = self._train_ops()

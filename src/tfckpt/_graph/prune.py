@@ -18,8 +18,8 @@ def needed(flow: Flow, targets: Iterable[Port], fed: Collection[Port]) -> set[st
     """The nodes that TensorFlow runs for the targets. A target may be a CONTROL port, which is an op."""
 
     def runs(tensor: Port) -> bool:
-        if tensor.number == CONTROL:  # waiting for a fed placeholder is no wait
-            return not (flow.ops[tensor.node].startswith("Placeholder") and Port(tensor.node, 0) in fed)
+        if tensor.number == CONTROL and flow.ops[tensor.node].startswith("Placeholder"):
+            return Port(tensor.node, 0) not in fed  # waiting for a fed placeholder is no wait
         return tensor not in fed
 
     return reach((t.node for t in targets if runs(t)), lambda name: [p.node for p in flow.edges[name] if runs(p)])

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from functools import cached_property
 
 from tfckpt._graph.anatomy import LOSS_SCOPE, REDUCTIONS, SHAPE_OPS, UPDATE_OP, Anatomy
@@ -55,7 +56,7 @@ class Ranking:
     @cached_property
     def _ends(self) -> set[str]:
         """Model nodes that nothing but bookkeeping uses."""
-        anatomy, spent, ends = self.anatomy, set(), set()
+        anatomy, spent, stored, ends = self.anatomy, set[str](), set[str](), set[str]()
         scalar_model = all(map(anatomy.is_scalar, anatomy.layers))
         for name in reversed(self.flow.order):
             if name not in self.model:
@@ -63,11 +64,14 @@ class Ranking:
             users = [user for user in self.flow.consumers[name] if user not in anatomy.gradients]
             if any(user in anatomy.forward and user not in spent and self.ops[user] not in SHAPE_OPS for user in users):
                 continue
-            stored = any(UPDATE_OP.fullmatch(self.ops[user]) or "Enqueue" in self.ops[user] for user in users)
+            if any(
+                user in stored or UPDATE_OP.fullmatch(self.ops[user]) or "Enqueue" in self.ops[user] for user in users
+            ):
+                stored.add(name)
             check = anatomy.is_scalar(name) and not scalar_model and (users or not self._is_named(name))
-            if stored or check or self._is_detail(name) or _NOISE_SCOPE.search(name):
+            if name in stored or check or self._is_detail(name) or _NOISE_SCOPE.search(name):
                 spent.add(name)
-            elif not any(user in spent and not _NOISE_SCOPE.search(user) for user in users) or name in self.tail:
+            elif name in self.tail:
                 ends.add(name)
         return ends
 
@@ -78,18 +82,24 @@ class Ranking:
         judged = anatomy.upstream([*anatomy.losses, *anatomy.metrics])
         near = (judged & self.tail) - anatomy.layers
         seeds = {name for name in near if self._starts_loss(name)}
+        seeds |= {name for name in self.tail - anatomy.layers if LOSS_SCOPE.search(name)}
 
         def onward(name: str) -> list[str]:
             return [user for user in self.flow.consumers[name] if user in near and self.ops[user] != "Rsqrt"]
 
         return reach(seeds, onward) | anatomy.labelled | set(anatomy.losses)
 
+    def _user_ops(self, name: str) -> set[str]:
+        return {self.ops[user] for user in self.flow.consumers[name] if user in self.anatomy.forward} - SHAPE_OPS
+
+    def _is_residual(self, name: str) -> bool:
+        return self.ops[name] == "Sub" and set() < self._user_ops(name) <= {"Square", "Pow", "Abs", "L2Loss"}
+
     def _starts_loss(self, name: str) -> bool:
-        op = self.ops[name]
-        users = {self.ops[user] for user in self.flow.consumers[name] if user in self.anatomy.forward} - SHAPE_OPS
+        op, users = self.ops[name], self._user_ops(name)
         return bool(
             (op in _LOSS_OPS and not (op == "Square" and "normalize" in name))
-            or LOSS_SCOPE.search(name)
+            or self._is_residual(name)
             or (op in REDUCTIONS and self.anatomy.is_scalar(name))
             or (op in ("Add", "AddV2", "Sub") and users == {"Log"})
             or (op == "Reshape" and users == {"SoftmaxCrossEntropyWithLogits"} and not self._is_named(name))
@@ -141,39 +151,55 @@ class Ranking:
         count = (self.anatomy.shapes.count(name) or (2 if self.ops[name].startswith("TopK") else 1)) if several else 1
         return [Port(name, number) for number in range(min(count, _LONG))]
 
-    def _nominations(self) -> dict[Port, float]:
-        graph, points = self.anatomy.graph, dict[Port, float]()
-
-        def nominate(tensors: set[Port] | list[Port], worth: float) -> None:
-            points.update({tensor: max(worth, points.get(tensor, 0)) for tensor in tensors})
-
-        for name in self._ends:
-            watched = any(user not in self.anatomy.gradients for user in self.flow.consumers[name])
-            nominate(self._results(name), 2 if watched else 3)
-        judged = self._judged()
-        nominate(judged, 3)
-        for tensor in judged:
-            if (inner := self._unclipped(tensor.node)) != tensor.node:
-                points[tensor] += _OP_BONUS.get(self.ops[inner], 0)
-                nominate([Port(inner, 0)], 2)
-        nominate(self._stand_ins(), 2)
-        for name in self.tail:
+    def _by_name(self) -> Iterator[tuple[Port, float]]:
+        anatomy = self.anatomy
+        following = reach(self.model, self.flow.consumers.__getitem__) & anatomy.forward
+        for name in self.tail | (following - anatomy.learned):  # the latter use only shapes, as a count does
             called = self._is_named(name) and _OUTPUT_WORD.search(name.rpartition("/")[2])
-            if (called or self.ops[name] in ("Softmax", "ArgMax")) and not LOSS_SCOPE.search(name):
-                nominate([Port(name, 0)], 1.5)
-        for collection in filter(_OUTPUT_COLLECTION.fullmatch, graph.meta.collection_def):
-            nominate([Port(name, 0) for name in graph.collection_nodes(collection) if name in self.model], 6)
-        return {tensor: worth for tensor, worth in points.items() if not self._is_detail(tensor.node)}
+            if name in self.tail and (called or self.ops[name] in ("Softmax", "Sigmoid", "ArgMax")):
+                yield Port(name, 0), 1.5
+            elif called and self.ops[name] == "Identity" and not self.flow.consumers[name]:
+                yield Port(name, 0), 3
+        for collection in filter(_OUTPUT_COLLECTION.fullmatch, anatomy.graph.meta.collection_def):
+            yield from ((Port(name, 0), 6) for name in anatomy.graph.collection_nodes(collection) if name in self.model)
+
+    def _by_structure(self) -> Iterator[tuple[Port, float]]:
+        anatomy, judged = self.anatomy, self._judged()
+        for name in self._ends:
+            watched = any(user not in anatomy.gradients for user in self.flow.consumers[name])
+            yield from ((tensor, 2 if watched else 3) for tensor in self._results(name))
+        for tensor in judged:
+            inner = self._unclipped(tensor.node)
+            yield tensor, 3 + (inner != tensor.node) * _OP_BONUS.get(self.ops[inner], 0)
+            yield (self._viewed(tensor), 1.5) if inner == tensor.node else (Port(inner, 0), 2)
+        stand_ins = self._stand_ins()
+        later = anatomy.downstream(
+            {user for tensor in stand_ins for user in self.flow.consumers[tensor.node]} & self.model
+        )
+        for tensor in sorted(t for t in stand_ins if t.node not in later)[:_LONG]:
+            # Where all that follows is a verdict, this is a generator's sample and the point of the graph.
+            after = anatomy.downstream({tensor.node})
+            shapes = [anatomy.shapes.shape(t) for t in judged if t.node in after and t != tensor]
+            verdicts = any(shape is not None and (len(shape) < 2 or shape[-1] == 1) for shape in shapes)
+            yield tensor, 7 if verdicts else 2
+
+    def _nominations(self) -> dict[Port, float]:
+        points: dict[Port, float] = {}
+        for tensor, worth in (*self._by_structure(), *self._by_name()):
+            if not self._is_detail(tensor.node):
+                points[tensor] = max(worth, points.get(tensor, 0))
+        clean = {t: w for t, w in points.items() if not (LOSS_SCOPE.search(t.node) or _NOISE_SCOPE.search(t.node))}
+        return clean or points
 
     def _merit(self, name: str) -> float:
-        scope, _, last = name.rpartition("/")
-        named = self._is_named(name)
-        merit = _OP_BONUS.get(self.ops[name], 0) + 0.5 * named + 0.5 * bool(_OUTPUT_WORD.search(scope))
-        merit += 2 * bool(named and _OUTPUT_WORD.search(last))
-        if self.ops[name] == "Identity":  # a renaming of the softmax is as good as the softmax
-            merit += 0.5 * named + max((_OP_BONUS.get(self.ops[s], 0) for s in self.flow.sources(name)), default=0)
-        merit -= 4 * bool(LOSS_SCOPE.search(name) or _NOISE_SCOPE.search(name))
-        merit -= 2 * bool(re.search(r"(?i)discrim|critic", name))
+        scope, last = name.rpartition("/")[::2]
+        named, inner = self._is_named(name), name
+        for _ in range(4):  # a renamed or reshaped softmax is as good as the softmax
+            if self.ops[inner] in ("Identity", "Reshape", "Squeeze"):
+                inner = next(iter(self.flow.sources(inner)), inner)
+        merit = _OP_BONUS.get(self.ops[inner], 0) + 0.5 * bool(_OUTPUT_WORD.search(scope))
+        merit += named * (0.5 + 0.5 * (self.ops[name] == "Identity") + 2 * bool(_OUTPUT_WORD.search(last)))
+        merit -= 2 * bool(re.search(r"(?i)discrim|critic", name)) + 3 * self._is_residual(name)
         return merit - 3 * self.anatomy.is_scalar(name) - 3 * (name not in self.anatomy.fed)
 
     def outputs(self, needs: dict[str, int]) -> list[Port]:

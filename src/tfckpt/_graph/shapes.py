@@ -9,8 +9,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
-from tfckpt._graph.flow import PLACEHOLDER_OPS
-from tfckpt._graph.graph import VARIABLE_OPS, Graph, PartialShape, Port, attr, partial_shape
+from tfckpt._graph.flow import PIPELINE_OPS, PLACEHOLDER_OPS
+from tfckpt._graph.graph import VARIABLE_OPS, Graph, PartialShape, Port, attr, partial_shape, port
 from tfckpt._graph.shape_rules import COMPARISONS, infer
 from tfckpt._model import dtypes
 from tfckpt._model.dtypes import DType
@@ -53,6 +53,8 @@ class Shapes:
         listed = (*graph.meta.meta_info_def.stripped_op_list.op, *signatures, *definitions)
         self.definitions = {definition.name: definition for definition in listed}
         self._shapes: dict[Port, PartialShape | None] = {}
+        outputs = (info for signature in graph.meta.signature_def.values() for info in signature.outputs.values())
+        self._declared = {port(i.name): partial_shape(i.tensor_shape) for i in outputs if i.HasField("tensor_shape")}
 
     def output_types(self, name: str) -> list[int] | None:
         """The dtype enum of each output, or None where the op's definition is not at hand."""
@@ -121,11 +123,14 @@ class Shapes:
             return self.graph.variable_type(tensor.node)[1]
         if (recorded := self.graph.recorded_shape(tensor)) is not None:
             return recorded
+        if self._declared.get(tensor) is not None:
+            return self._declared[tensor]
         if node.op == "Const":
             return partial_shape(attr(node, "value").tensor.tensor_shape)
         if node.op.startswith("Placeholder") and "shape" in node.attr:
             shape = partial_shape(node.attr["shape"].shape)
             vague = node.op == "Placeholder" and self.graph.graph_def.versions.producer <= _LAST_VAGUE_PRODUCER
             return None if vague and not shape else shape
-        listed = attr(node, "output_shapes").list.shape
+        # A dataset or an iterator has this attribute too, but there it describes the elements.
+        listed = attr(node, "output_shapes").list.shape if node.op in PIPELINE_OPS else ()
         return partial_shape(listed[tensor.number]) if 0 <= tensor.number < len(listed) else None

@@ -12,7 +12,7 @@ from tfckpt._model import dtypes
 from tfckpt._model.dtypes import DType
 from tfckpt._run.importing import Importer, quiet, summary
 from tfckpt._run.program import Plan, Program
-from tfckpt.errors import NotFoundError, UsageError
+from tfckpt.errors import Error, NotFoundError, UnsupportedError, UsageError
 
 #: The name scope of the ops that load and read variables.
 OWN_SCOPE = "tfckpt/"
@@ -66,7 +66,9 @@ class Engine:
             return list(self.session.run(fetches, feeds))
         except (self.tf.errors.OpError, ValueError, TypeError) as error:
             node = getattr(getattr(error, "node_def", None), "name", None)
-            kind = NotFoundError if isinstance(error, self.tf.errors.NotFoundError) else UsageError
+            kind: type[Error] = NotFoundError if isinstance(error, self.tf.errors.NotFoundError) else UsageError
+            if isinstance(error, self.tf.errors.UnimplementedError) or "No OpKernel" in str(error):
+                kind = UnsupportedError
             cause = f"failed in TensorFlow: {summary(error)}"
             raise kind(cause, file=self.program.graph.file, tensor=node) from error
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from tfckpt import _names, _proto
 from tfckpt._formats.read import Path, Source, contents_of
+from tfckpt._graph.anatomy import UPDATE_OP
 from tfckpt._graph.flow import PIPELINE_OPS, PLACEHOLDER_OPS, short_name
 from tfckpt._graph.functions import Library
 from tfckpt._graph.graph import CONTROL, Graph, Port, port
@@ -22,6 +23,7 @@ from tfckpt._proto import Message
 from tfckpt._run.constant_state import ConstantState
 from tfckpt._run.lookup import choose_signature, graph_of, resolve
 from tfckpt._run.program import Plan, Program, default_fetches, runnable
+from tfckpt._run.state import Step
 from tfckpt.errors import UnsupportedError, UsageError
 
 _TABLES_OP = "init_all_tables"
@@ -118,11 +120,17 @@ def _pipeline_ends(program: Program, targets: list[Port], cuts: list[Port]) -> l
 
 def _check(program: Program, plan: Plan) -> None:
     file, state = program.graph.file, program.state
-    program.require_stored(plan.absent, "a frozen graph needs a value for every variable")
-    for step in plan.steps:
-        if step.values or program.flow.ops[state.holder(step.op)] in ("Variable", "VariableV2", "VarHandleOp"):
+    setup = (
+        Step(op, {}) for op in program.graph.ancestors(state.main_ops) if UPDATE_OP.fullmatch(program.flow.ops[op])
+    )
+    for step in [*plan.steps, *setup]:
+        if step.values or state.holder(step.op) in plan.load:
             cause = "gets its contents only when the graph runs, so it cannot be frozen; use `tfckpt run`"
             raise UnsupportedError(cause, file=file, tensor=state.holder(step.op))
+    absent = plan.absent or [name for name in plan.load if name not in state.stored]
+    program.require_stored(absent, "a frozen graph needs a value for every variable")
+    for name in sorted(plan.nodes & program.safety.hazards.keys())[:1]:
+        warnings.warn(f"the frozen graph holds {name!r}: {program.safety.hazards[name]}", stacklevel=3)
     for name in sorted(name for name in plan.nodes if program.flow.ops[name] in PIPELINE_OPS):
         raise UsageError("reads an input pipeline; cut it off with --input (inputs=)", file=file, tensor=name)
     size = sum(state.data(name).nbytes for name in plan.load)
@@ -188,7 +196,10 @@ def freeze(
     targets = [resolve(program.shapes, name, keys.outputs if keys else None) for name in wanted]
     cuts = list(dict.fromkeys(resolve(program.shapes, name, keys.inputs if keys else None) for name in _listed(inputs)))
     cuts += _pipeline_ends(program, targets, cuts)
-    plan = program.plan(targets, cuts)
+    # What waited for a node that is cut off now waits for its placeholder.
+    whole = [t.node for t in cuts if program.flow.ops[t.node] in PIPELINE_OPS or program.shapes.count(t.node) == 1]
+    plan = program.plan(targets, [*cuts, *(Port(name, CONTROL) for name in whole)])
+    plan.load = [name for name in program.state.variables if name in plan.nodes]
     _check(program, plan)
     used = {*targets, *(source for name in plan.nodes for source in program.flow.edges[name])}
     if unused := [short_name(t) for t in cuts if t.number == CONTROL or used.isdisjoint([t, Port(t.node, CONTROL)])]:

@@ -26,6 +26,7 @@ from tfckpt._lazy import extra
 from tfckpt._model import dtypes
 from tfckpt._proto import Message
 from tfckpt._run.program import Program
+from tfckpt._run.retired import modernized
 from tfckpt.errors import UnsupportedError
 
 _BLAMED = re.compile(r"[Nn]ode '([^']+)'|\{\{node ([^}]+)\}\}|of node (\S+) was passed|for '([^']+)' \(op")
@@ -116,7 +117,10 @@ class Importer:
         graph_def.versions.CopyFrom(source.versions)
         for name, node in self.graph.nodes.items():
             if name in self.keep:
-                graph_def.node.extend(self._stand_in(name) if name in self.left_out else [node])
+                usable = name not in self.left_out
+                graph_def.node.extend(
+                    modernized(node, self.program.flow.inputs[name]) if usable else self._stand_in(name)
+                )
         self._library.copy_to(graph_def)
         unpin_all(graph_def)
         return self.tf.GraphDef.FromString(graph_def.SerializeToString())

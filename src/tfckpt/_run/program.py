@@ -11,7 +11,7 @@ from tfckpt._checkpoint import Contents
 from tfckpt._graph.endpoints import Finder
 from tfckpt._graph.flow import PIPELINE_OPS, PLACEHOLDER_OPS, short_name
 from tfckpt._graph.functions import with_plain_saver
-from tfckpt._graph.graph import CONTROL, VARIABLE_OPS, Graph, Port
+from tfckpt._graph.graph import CONTROL, Graph, Port
 from tfckpt._graph.prune import needed
 from tfckpt._run.assets import assets_of, bind_assets
 from tfckpt._run.lookup import choose_signature, graph_of
@@ -27,7 +27,7 @@ class Plan:
     #: The variables to load, and then the initializers to run, in order.
     load: list[str] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
-    #: Variables that are read, and that nothing gives a value.
+    #: Variables and tables that are read, and that nothing gives a value.
     absent: list[str] = field(default_factory=list)
     #: The variables, tables and main ops that are ready afterwards.
     ready: set[object] = field(default_factory=set)
@@ -72,9 +72,8 @@ class Program:
 
     def _add_nodes(self, plan: Plan, nodes: set[str], fed: Collection[Port]) -> None:
         plan.nodes |= nodes
-        state, ops = self.state, self.flow.ops
-        holders = (name for name in nodes if ops[name] in VARIABLE_OPS or not self.flow.inputs[name])
-        for name in sorted(name for name in holders if ops[name] != "Const"):
+        state = self.state
+        for name in sorted(nodes & state.holders):
             identity = state.identity(name)
             if identity in plan.ready:
                 continue
@@ -84,7 +83,7 @@ class Program:
             elif identity in state.steps:
                 for step in state.steps[identity]:
                     self._add_step(plan, step, fed)
-            elif ops[name] in VARIABLE_OPS and self._is_read(name, nodes):
+            elif self._is_read(name, nodes):
                 initializer = state.initializer(name) if self.init_missing or name in state.local else None
                 if initializer is None:
                     plan.absent.append(name)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import tempfile
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -12,7 +11,9 @@ from tfckpt import _names
 from tfckpt._checkpoint import Checkpoint
 from tfckpt._formats.read import Path, Source, contents_of
 from tfckpt._formats.write import save
+from tfckpt._graph.flow import PLACEHOLDER_OPS
 from tfckpt._graph.graph import CONTROL, Port
+from tfckpt._graph.prune import needed
 from tfckpt._lazy import Array
 from tfckpt._run.assets import assets_of
 from tfckpt._run.engine import Engine, as_array
@@ -22,10 +23,9 @@ from tfckpt._run.lookup import choose_signature, graph_of, resolve
 from tfckpt._run.program import Plan, Program, default_fetches, runnable
 from tfckpt._run.safety import is_url
 from tfckpt._run.saving import current_contents
-from tfckpt.errors import UnsupportedError, UsageError
+from tfckpt.errors import NotFoundError, UnsupportedError, UsageError
 
 _OPT_IN = "If you trust this graph, pass --allow-unsafe (allow_unsafe=True)"
-_FILLS_PIPELINE = re.compile(r"MakeIterator|QueueEnqueue\w*")
 
 
 class Model:
@@ -48,7 +48,9 @@ class Model:
         program = self._program
         targets = self._targets([outputs] if isinstance(outputs, str) else outputs, None)
         plan = program.plan(targets, (), main=program.state.main_ops)
-        return program.graph.ancestors(plan.nodes)
+        # `save` reads a table through the ops that export it.
+        exports = [saved.value.node for saved in program.state.saved if saved.variable is None]
+        return program.graph.ancestors([*plan.nodes, *exports])
 
     def _targets(self, names: Iterable[Any], signature: str | None) -> list[Port]:
         program = self._program
@@ -60,22 +62,22 @@ class Model:
             cause = f"the outputs given to restore do not use {_names.quoted(pruned, 2)}; restore it without them"
             raise UsageError(cause, file=self._program.graph.file)
 
-    def _feeds(self, feeds: Mapping[Any, Any], keys: Mapping[str, Port]) -> dict[Port, Array]:
-        values: dict[Port, Array] = {}
+    def _feeds(self, feeds: Mapping[Any, Any], keys: Mapping[str, Port], targets: list[Port]) -> dict[Port, Array]:
+        flow, values, handles = self._program.flow, dict[Port, Array](), set[str]()
         for typed, value in feeds.items():
-            for tensor in self._feedable(resolve(self._program.shapes, _name(typed), keys)):
+            tensors = [resolve(self._program.shapes, _name(typed), keys)]
+            if flow.ops[name := tensors[0].node] == "VarHandleOp":  # only a handle, so feed what reads it
+                tensors = [Port(user, 0) for user in flow.consumers[name] if flow.ops[user] == "ReadVariableOp"]
+                handles.add(name)
+            for tensor in tensors:
                 if tensor in values:
                     raise UsageError("is fed twice, under different names", tensor=str(tensor))
                 if tensor.node in self._keep:  # one that was pruned cannot matter
                     values[tensor] = checked(value, *self._engine.type_of(tensor), _name(typed))
+        for name in handles and handles & needed(flow, targets, values):
+            cause = "cannot be fed, as this fetch uses the variable's handle; change it with tfckpt.assign instead"
+            raise UsageError(cause, file=self._program.graph.file, tensor=name)
         return values
-
-    def _feedable(self, tensor: Port) -> list[Port]:
-        """A resource variable is only a handle, so feed what reads it."""
-        flow = self._program.flow
-        if flow.ops[tensor.node] != "VarHandleOp":
-            return [tensor]
-        return [Port(name, 0) for name in flow.consumers[tensor.node] if flow.ops[name] == "ReadVariableOp"]
 
     def _main_ops(self) -> list[str]:
         """A SavedModel's setup, less any that TensorFlow cannot run: what uses its result fails on its own."""
@@ -101,14 +103,16 @@ class Model:
                 f"{left_out[name]}; feed its output, or fetch something else", file=file, tensor=name
             )
 
-    def _check_feeds(
-        self, plan: Plan, targets: list[Port], values: Mapping[Port, Array], keys: Mapping[str, Port]
-    ) -> None:
+    def _check(self, plan: Plan, targets: list[Port], values: Mapping[Port, Array], keys: Mapping[str, Port]) -> None:
         program = self._program
         missing = [t for t in program.unfed(plan.nodes, targets, values) if not self._is_filled(t.node)]
+        # Whatever is wrong with a pipeline, feeding past it is the cure.
+        if all(program.flow.ops[tensor.node] in PLACEHOLDER_OPS for tensor in missing):
+            self._check_ops(plan, values)
         if missing:
             listed = ", ".join(program.describe_input(tensor, keys.items()) for tensor in missing)
             raise UsageError(f"missing feed{'s' * (len(missing) > 1)}: {listed}", file=program.graph.file)
+        program.require_stored(plan.absent, "pass --init-missing (init_missing=True) to use their initial values")
 
     def _is_filled(self, name: str) -> bool:
         return bool(self._filled) and not self._filled.isdisjoint(self._program.graph.ancestors([name]))
@@ -119,15 +123,15 @@ class Model:
         keys = chosen.inputs if chosen else {}
         targets = self._targets(names, signature)
         self._require_imported(target.node for target in targets)
-        values = self._feeds(feeds, keys)
+        values = self._feeds(feeds, keys, targets)
         plan = program.plan(targets, values, engine.ready, self._main_ops())
-        self._check_ops(plan, values)
-        self._check_feeds(plan, targets, values, keys)
-        program.require_stored(plan.absent, "pass --init-missing (init_missing=True) to use their initial values")
+        self._check(plan, targets, values, keys)
         fed = {engine.element(tensor): value for tensor, value in values.items()}
         engine.prepare(plan, fed)
         results = engine.run([engine.value(target) for target in targets], fed)
-        self._filled |= {program.state.holder(n) for n in plan.nodes if _FILLS_PIPELINE.fullmatch(program.flow.ops[n])}
+        for name in plan.nodes:
+            if (op := program.flow.ops[name]).startswith(("MakeIterator", "QueueEnqueue")):
+                self._filled.add(program.flow.sources(name)[op == "MakeIterator"])
         return [None if result is None else as_array(result) for result in results]
 
     def run(self, fetches: Any = None, feeds: Mapping[Any, Any] | None = None, *, signature: str | None = None) -> Any:
@@ -160,11 +164,8 @@ class Model:
             state = program.state
             stored = [Port(name, CONTROL) for name in state.stored if name in self._keep]
             engine.prepare(program.plan(stored, (), engine.ready), {})
-            for name in (name for name, inputs in program.flow.inputs.items() if not inputs and name in self._keep):
-                if program.flow.ops[name] != "Const" and (
-                    name in state.variables or state.identity(name) in state.steps
-                ):
-                    self._prepare_if_possible(name)
+            for name in sorted(state.holders & self._keep):
+                self._prepare_if_possible(name)
             add_collections(program.graph, engine.graph)
             self._complete = True
         return engine
@@ -172,8 +173,11 @@ class Model:
     def _prepare_if_possible(self, name: str) -> None:
         """A table whose file is gone stays empty, and TensorFlow says so if it is used."""
         plan = self._program.plan([Port(name, CONTROL)], (), self._engine.ready)
-        if plan.steps and plan.nodes <= self._keep and plan.nodes.isdisjoint(self._engine.left_out):
-            with suppress(UsageError, FileNotFoundError):
+        if any(step.values for step in plan.steps):  # a saved table would be empty without a word
+            self._check_ops(plan, {})
+            self._engine.prepare(plan, {})
+        elif plan.steps and plan.nodes <= self._keep and plan.nodes.isdisjoint(self._engine.left_out):
+            with suppress(UsageError, NotFoundError, UnsupportedError):
                 self._engine.prepare(plan, {})
 
     @property

@@ -82,8 +82,8 @@ def _current(engine: Engine, graph: Graph, saved: Saved) -> Data | None:
     """The value in the session, or None where the stored one still stands."""
     state = engine.program.state
     if saved.variable is None:
-        holders = (name for name in state.graph.ancestors([saved.value.node]) if not state.flow.inputs[name])
-        if not any(state.identity(name) in engine.ready and state.identity(name) in state.steps for name in holders):
+        holders = map(state.identity, state.graph.ancestors([saved.value.node]) & state.holders)
+        if engine.ready.isdisjoint(holders):
             return None
         return _data(as_array(engine.run([engine.element(saved.value)], {})[0]), None, saved.key)
     if saved.variable in state.stored and state.identity(saved.variable) not in engine.ready:

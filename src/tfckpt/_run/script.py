@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 
 from tfckpt._graph.endpoints import Input, Output
-from tfckpt._graph.graph import CONTROL, Port, port
+from tfckpt._graph.graph import CONTROL, PartialShape, Port, port
 from tfckpt._graph.prune import needed
+from tfckpt._run.assets import assets_of
 from tfckpt._run.program import Plan, Program, shape_text
 from tfckpt.errors import NotFoundError, UnsupportedError
 
@@ -59,9 +60,26 @@ for name, value in results.items():
 _MESSAGES = {"meta": "tf.MetaGraphDef", "graph_def": "tf.GraphDef"}
 
 
-def _example(found: Input) -> str:
+def _likely_shape(program: Program, name: str) -> PartialShape:
+    """For an input of unknown rank, a shape that its first use accepts."""
+    for user in program.flow.consumers[port(name).node]:
+        op, sources = program.flow.ops[user], program.flow.inputs[user]
+        other = program.shapes.shape(sources[1]) if len(sources) > 1 and sources[0] == port(name) else None
+        if op == "Reshape" and sources[0] == port(name):
+            return program.shapes.shape(Port(user, 0)) or ()
+        if op == "MatMul" and other:
+            return None, other[0]
+        if op == "Conv2D" and other and len(other) == 4:
+            return None, 64, 64, other[2]
+        if op == "ParseExample":
+            return (None,)
+    return ()
+
+
+def _example(program: Program, found: Input) -> str:
     """A value of the right dtype and shape, which also switches dropout and training off."""
-    shape = [1 if size is None else size for size in found.shape or ()]
+    sizes = _likely_shape(program, found.name) if found.shape is None else found.shape
+    shape = [1 if size is None else size for size in sizes]
     if found.dtype == "string":
         return f'np.full({shape}, b"", object)' if shape else 'b""'
     one = bool(re.search(r"(?i)keep|temperature|len(gth)?s?$|size$", found.name))
@@ -73,12 +91,12 @@ def _example(found: Input) -> str:
     return f'np.{"ones" if one else "zeros"}({shape}, "{dtype}")'
 
 
-def _endpoints(inputs: list[Input], outputs: list[Output]) -> list[str]:
+def _endpoints(program: Program, inputs: list[Input], outputs: list[Output]) -> list[str]:
     wanted = {name for output in outputs for name in output.needs}
     lines = ["# Put your own values here.", "feeds = {"]
     for found in (found for found in inputs if found.name in wanted):
         note = f"{found.dtype} {shape_text(found.shape)}" + (f", key {found.alias!a}" if found.alias else "")
-        lines.append(f"    {str(port(found.name))!a}: {_example(found)},  # {note}")
+        lines.append(f"    {str(port(found.name))!a}: {_example(program, found)},  # {note}")
     lines += ["}", "outputs = ["]
     for output in outputs:
         note = f"{shape_text(output.shape)}, needs {', '.join(map(ascii, output.needs)) or 'no input'}"
@@ -174,6 +192,10 @@ def script(program: Program, inputs: list[Input], outputs: list[Output]) -> str:
     plan, source = _plan(program, outputs), contents.graph_source
     assert source is not None
     if graph.kind == "saved_model":
+        if contents.origin not in (source.file, source.file.parent, source.file.parent.child("variables/variables")):
+            cause = "has a SavedModel's graph but not its variables; use tfckpt.restore, or `tfckpt assign --from`"
+            raise UnsupportedError(cause, file=contents.origin)
+        assets_of(graph)  # TensorFlow would follow a name out of the directory
         tags = list(graph.meta.meta_info_def.tags)
         loading = [_SAVED_MODEL.format(tags=ascii(tags), directory=ascii(source.file.parent.path))]
         plan.nodes |= graph.ancestors([*program.state.main_ops, port(graph.meta.saver_def.restore_op_name).node])
@@ -181,4 +203,5 @@ def script(program: Program, inputs: list[Input], outputs: list[Output]) -> str:
         loading = _restoring(program, plan)
     imports = "from google.protobuf import text_format\n" * (source.is_text and graph.kind != "saved_model")
     head = _HEAD.format(imports=imports)
-    return "\n".join([head, *_warnings(program, plan.nodes), *_endpoints(inputs, outputs), *loading, _TAIL])
+    head += "\n# Download the model, and put its local paths in place of the URLs below.\n" * source.file.remote
+    return "\n".join([head, *_warnings(program, plan.nodes), *_endpoints(program, inputs, outputs), *loading, _TAIL])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter, defaultdict
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from tfckpt._checkpoint import Contents
 from tfckpt._graph.flow import Flow, reach
@@ -27,6 +27,9 @@ from tfckpt._model.dtypes import DType
 from tfckpt._model.partitioned import Partitioned, region_of
 from tfckpt.errors import CorruptError, NotFoundError
 
+#: A stateful node's op, container and shared name.
+Identity: TypeAlias = tuple[str, bytes, bytes]
+
 ASSIGN_OPS = ("Assign", "AssignVariableOp")
 _TABLE_INIT = re.compile(r"InitializeTable\w*|BoostedTreesCreate\w+")
 
@@ -45,7 +48,7 @@ class State:
         self.variables = [name for name, op in flow.ops.items() if op in VARIABLE_OPS]
         self.saved = saved_tensors(self.graph)
 
-    def identity(self, name: str) -> tuple[str, bytes, bytes]:
+    def identity(self, name: str) -> Identity:
         """Nodes that share a name are the same variable or table."""
         node = self.graph.nodes[name]
         return node.op, attr(node, "container").s, attr(node, "shared_name").s or name.encode()
@@ -140,9 +143,9 @@ class State:
         return next((name for name in users if self.flow.sources(name)[0] == variable), None)
 
     @cached_property
-    def steps(self) -> dict[object, list[Step]]:
+    def steps(self) -> dict[Identity, list[Step]]:
         """By identity: what fills each table, and restores state that is not a plain variable."""
-        steps: dict[object, list[Step]] = defaultdict(list)
+        steps: dict[Identity, list[Step]] = defaultdict(list)
         for name, op in self.flow.ops.items():
             fixed = op.startswith("LookupTableImport") and self.flow.ops[self.holder(name)].startswith("HashTable")
             if (fixed or _TABLE_INIT.fullmatch(op)) and name not in self._restoring:
@@ -150,6 +153,19 @@ class State:
         for step in self.restorers:
             steps[self.identity(self.holder(step.op))].append(step)
         return dict(steps)
+
+    @cached_property
+    def holders(self) -> set[str]:
+        """The nodes that need contents before they are used."""
+        ops = {identity[0] for identity in self.steps}
+        filled = (name for name, op in self.flow.ops.items() if op in ops and self.identity(name) in self.steps)
+        return {*self.variables, *filled, *self.saved_tables}
+
+    @cached_property
+    def saved_tables(self) -> set[str]:
+        behind = {self.holder(s.value.node) for s in self.saved if s.variable is None and s.value.node in self.flow.ops}
+        behind = {self.holder(name) if self.flow.ops[name].startswith("LookupTableExport") else name for name in behind}
+        return {name for name in behind if re.match(r"Mutable\w*HashTable", self.flow.ops[name])}
 
     @cached_property
     def restorers(self) -> list[Step]:
