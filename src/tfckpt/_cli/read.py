@@ -154,7 +154,7 @@ def _print_values(values: Any, full: bool) -> None:
 def _print_histogram(values: Any) -> None:
     if values.size < _FEWEST_DRAWN or values.dtype == object:
         return
-    found = tfckpt.stats({"values": values}, bins=min(_BINS, values.size))["values"]
+    found = tfckpt.stats({"values": values}, bins=min(_BINS, max(_FEWEST_DRAWN, values.size // 3)))["values"]
     notes = [f"{name} {count:,}" for name in _COUNTS if (count := getattr(found, name))]
     if found.histogram:
         notes[:0] = [f"mean {_number(found.mean)}", f"std {_number(found.std)}"]

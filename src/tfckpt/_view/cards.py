@@ -56,10 +56,8 @@ def _shortened(card: Card) -> Card:
     if len(card.children) != 1:
         return card
     (only,) = card.children
-    if only.op is None:
-        only.label = f"{card.label}/{only.label}"
-    else:
-        only.label = card.label
+    # In a graph the outer scope names the layer; a tensor needs its whole path.
+    only.label = f"{card.label}/{only.label}" if next(only.leaves()).op is None else card.label
     return only
 
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Mapping
 
 from tfckpt._graph.anatomy import Anatomy
-from tfckpt._graph.flow import Flow, reach
+from tfckpt._graph.flow import reach
 from tfckpt._graph.graph import VARIABLE_OPS
 
 _INITIALIZER = re.compile(
@@ -31,9 +31,12 @@ def _purpose(name: str, anatomy: Anatomy) -> str | None:
     return "summaries" if "Summary" in op else "pipeline" if _PIPELINE.fullmatch(op) else "upkeep"
 
 
-def _is_spare_result(name: str, flow: Flow) -> bool:
-    """A cond or a loop also returns what its gradient would need."""
-    return flow.ops[name] == "Identity" and any(flow.ops[s].endswith(("If", "While")) for s in flow.sources(name))
+def _is_leftover(name: str, anatomy: Anatomy) -> bool:
+    """Whether an op that nothing reads is no result either."""
+    flow = anatomy.flow
+    # A cond or a loop also returns what its gradient would need.
+    spare = flow.ops[name] == "Identity" and any(flow.ops[s].endswith(("If", "While")) for s in flow.sources(name))
+    return spare or flow.depth[name] > 0 or not (name in anatomy.fed or name in anatomy.learned)
 
 
 def hidden_ops(
@@ -53,7 +56,7 @@ def hidden_ops(
             hidden[name] = next((hidden[user] for user in users if hidden[user] != "upkeep"), "upkeep")
         elif users and all(user in hidden or user in inputs for user in users):
             hidden[name] = "pipeline"
-        elif (not users and _is_spare_result(name, flow)) or (not users and needed and (flow.depth[name] or not (name in anatomy.fed or name in anatomy.learned))):
+        elif not users and needed and _is_leftover(name, anatomy):
             hidden[name] = "upkeep"
     for name in flow.order:
         if name not in needed and name not in hidden and flow.ops[name] not in VARIABLE_OPS:

@@ -56,7 +56,8 @@ function revealWhere(test) {
 
 function toggleTraining({ target }) {
   state.variant = Number(target.checked);
-  const cards = diagramOf(state.variant), { scope } = state.level;
+  const cards = diagramOf(state.variant),
+    { scope } = state.level;
   go((scope && cards.find((card) => card.scope === scope)) || cards[0]);
 }
 
@@ -95,7 +96,9 @@ byId("search").addEventListener("keydown", (event) => {
   if (event.key === "Escape" && !event.target.value) event.target.blur();
   if (event.key !== "Enter" || !searchMatcher()) return;
   search();
-  byId(byId("network").hidden ? "rows" : "panel").querySelector("button")?.click();
+  byId(byId("network").hidden ? "rows" : "panel")
+    .querySelector("button")
+    ?.click();
 });
 addEventListener("popstate", (event) => {
   const [variant, number] = event.state ?? [0, 0];

@@ -1,11 +1,13 @@
 // Panning and zooming, by mouse, wheel, touch and keys.
 
-const canvas = byId("canvas"), world = byId("world");
+const canvas = byId("canvas"),
+  world = byId("world");
 const camera = { x: 0, y: 0, scale: 1, content: { width: 1, height: 1 } };
 const viewSize = () => ({ width: canvas.clientWidth, height: canvas.clientHeight });
 
 function moveCamera(x, y, scale = camera.scale) {
-  const view = viewSize(), kept = 60; // some of the diagram always stays in sight
+  const view = viewSize(),
+    kept = 60; // some of the diagram always stays in sight
   camera.scale = scale;
   camera.x = clamp(x, kept - camera.content.width * scale, view.width - kept);
   camera.y = clamp(y, kept - camera.content.height * scale, view.height - kept);
@@ -14,7 +16,8 @@ function moveCamera(x, y, scale = camera.scale) {
 
 /** Show everything; or, given the spot `first`, start from there if the whole could not be read. */
 function frame(first) {
-  const view = viewSize(), { width, height } = camera.content;
+  const view = viewSize(),
+    { width, height } = camera.content;
   const fit = Math.min(fitScale(camera.content, view), 1.1);
   const scale = fit >= BARELY_LEGIBLE || !first ? fit : LEGIBLE;
   const spare = view.width - width * scale;
@@ -29,9 +32,13 @@ function zoom(factor, x = canvas.clientWidth / 2, y = canvas.clientHeight / 2) {
 }
 
 function bringIntoView(element) {
-  const box = element.getBoundingClientRect(), view = canvas.getBoundingClientRect();
+  const box = element.getBoundingClientRect(),
+    view = canvas.getBoundingClientRect();
   const shift = (before, after) => (before < 0 ? 40 - before : after > 0 ? -40 - after : 0);
-  moveCamera(camera.x + shift(box.left - view.left, box.right - view.right), camera.y + shift(box.top - view.top, box.bottom - view.bottom));
+  moveCamera(
+    camera.x + shift(box.left - view.left, box.right - view.right),
+    camera.y + shift(box.top - view.top, box.bottom - view.bottom),
+  );
 }
 
 function zoomAt(factor, clientX, clientY) {
@@ -39,13 +46,18 @@ function zoomAt(factor, clientX, clientY) {
   zoom(factor, clientX - view.left, clientY - view.top);
 }
 
-canvas.addEventListener("wheel", (event) => {
-  event.preventDefault();
-  const unit = event.deltaMode ? 20 : 1;
-  // A trackpad's pinch arrives as a wheel with Ctrl.
-  if (event.ctrlKey || event.metaKey) zoomAt(Math.exp(-clamp(event.deltaY * unit, -25, 25) / 120), event.clientX, event.clientY);
-  else moveCamera(camera.x - event.deltaX * unit, camera.y - event.deltaY * unit);
-}, { passive: false });
+canvas.addEventListener(
+  "wheel",
+  (event) => {
+    event.preventDefault();
+    const unit = event.deltaMode ? 20 : 1;
+    // A trackpad's pinch arrives as a wheel with Ctrl.
+    if (event.ctrlKey || event.metaKey)
+      zoomAt(Math.exp(-clamp(event.deltaY * unit, -25, 25) / 120), event.clientX, event.clientY);
+    else moveCamera(camera.x - event.deltaX * unit, camera.y - event.deltaY * unit);
+  },
+  { passive: false },
+);
 
 const pointers = new Map();
 canvas.addEventListener("pointerdown", (event) => event.button || pointers.set(event.pointerId, event));

@@ -1,32 +1,63 @@
 // One variable: its numbers, its histogram and its picture.
 
 const NOT_FINITE = -128;
-const [NEGATIVE, POSITIVE, ALARM] = [[217, 98, 43], [63, 116, 232], [255, 0, 200]];
+const [NEGATIVE, POSITIVE, ALARM] = [
+  [217, 98, 43],
+  [63, 116, 232],
+  [255, 0, 200],
+];
 
 function histogram({ counts, min, max, name }) {
-  const [width, height] = [320, 64], step = width / counts.length, most = Math.max(...counts);
+  const [width, height] = [320, 64],
+    step = width / counts.length,
+    most = Math.max(...counts);
   const [low, high] = [Number(min), Number(max)];
   const digits = high - low < Math.abs(high) / 100 ? 7 : 4;
   const limit = (bin) => numberText(low * (1 - bin / counts.length) + high * (bin / counts.length), digits);
   const bars = counts.map((count, bin) => {
     const tall = count && Math.max((count / most) * height, 1.5); // a lone outlier must still show
-    return svg("g", {},
+    return svg(
+      "g",
+      {},
       svg("title", {}, `${plural(count, "value")} from ${limit(bin)} to ${limit(bin + 1)}`),
       svg("rect", { class: "reach", x: bin * step, width: step, height }),
-      svg("rect", { class: "count", x: bin * step + 0.5, y: height - tall, width: step - 1, height: tall }));
+      svg("rect", { class: "count", x: bin * step + 0.5, y: height - tall, width: step - 1, height: tall }),
+    );
   });
   const zero = width / (1 - high / low);
-  const properties = { class: "histogram", viewBox: `0 0 ${width} ${height}`, preserveAspectRatio: "none", role: "img" };
-  return el("figure", {},
-    svg("svg", { ...properties, "aria-label": `Histogram of ${name}` }, bars, low < 0 && high > 0 && svg("line", { x1: zero, x2: zero, y2: height })),
-    el("figcaption", {}, el("span", {}, `min ${numberText(min, digits)}`), el("span", {}, `max ${numberText(max, digits)}`)));
+  const properties = {
+    class: "histogram",
+    viewBox: `0 0 ${width} ${height}`,
+    preserveAspectRatio: "none",
+    role: "img",
+  };
+  return el(
+    "figure",
+    {},
+    svg(
+      "svg",
+      { ...properties, "aria-label": `Histogram of ${name}` },
+      bars,
+      low < 0 && high > 0 && svg("line", { x1: zero, x2: zero, y2: height }),
+    ),
+    el(
+      "figcaption",
+      {},
+      el("span", {}, `min ${numberText(min, digits)}`),
+      el("span", {}, `max ${numberText(max, digits)}`),
+    ),
+  );
 }
 
 /** The outline of a histogram, for a tile. */
 function sketch({ counts = [] }) {
   const most = Math.max(...counts);
   const steps = counts.length > 1 ? counts.map((count) => `V${1 - count / most}h1`).join("") : "";
-  return svg("svg", { class: "sketch", viewBox: `0 0 ${counts.length || 1} 1`, preserveAspectRatio: "none" }, svg("path", { d: `M0,1${steps}V1` }));
+  return svg(
+    "svg",
+    { class: "sketch", viewBox: `0 0 ${counts.length || 1} 1`, preserveAspectRatio: "none" },
+    svg("path", { d: `M0,1${steps}V1` }),
+  );
 }
 
 /** Zero is all but transparent, so that one picture suits both themes. */
@@ -34,10 +65,15 @@ function paint(levels, width, height, colours = 1) {
   const image = new ImageData(width, height);
   const peak = levels.reduce((most, level) => (level === NOT_FINITE ? most : Math.max(most, Math.abs(level))), 1);
   for (let cell = 0; cell < width * height; cell++) {
-    const values = [...levels.subarray(cell * colours, (cell + 1) * colours)], [level] = values;
-    const pixel = values.includes(NOT_FINITE) ? [...ALARM, 255]
-      : colours > 1 ? [...values.map((value) => 128 + (value / peak) * 127), 255]
-      : level ? [...(level < 0 ? NEGATIVE : POSITIVE), 14 + (Math.abs(level) / 127) ** 0.8 * 241] : [128, 128, 128, 18];
+    const values = [...levels.subarray(cell * colours, (cell + 1) * colours)],
+      [level] = values;
+    const pixel = values.includes(NOT_FINITE)
+      ? [...ALARM, 255]
+      : colours > 1
+        ? [...values.map((value) => 128 + (value / peak) * 127), 255]
+        : level
+          ? [...(level < 0 ? NEGATIVE : POSITIVE), 14 + (Math.abs(level) / 127) ** 0.8 * 241]
+          : [128, 128, 128, 18];
     image.data.set(pixel, cell * 4);
   }
   const element = el("canvas", { width, height });
@@ -46,9 +82,13 @@ function paint(levels, width, height, colours = 1) {
 }
 
 function filterThumbnails(tensor, kind, [count, height, width, colours], levels) {
-  const area = height * width * colours, all = tensor.shape[kind === "depthwise" ? 2 : 3];
-  const tiles = Array.from({ length: count }, (_, i) => paint(levels.subarray(i * area, (i + 1) * area), width, height, colours));
-  const channels = kind === "colour" ? ", 3 channels as RGB" : kind === "filters" && tensor.shape[2] > 1 ? ", channel 0" : "";
+  const area = height * width * colours,
+    all = tensor.shape[kind === "depthwise" ? 2 : 3];
+  const tiles = Array.from({ length: count }, (_, i) =>
+    paint(levels.subarray(i * area, (i + 1) * area), width, height, colours),
+  );
+  const channels =
+    kind === "colour" ? ", 3 channels as RGB" : kind === "filters" && tensor.shape[2] > 1 ? ", channel 0" : "";
   const caption = `${count < all ? `${count} of ` : ""}${plural(all, "filter")}${channels}`;
   return [el("div", { class: "filters", style: `--side:${width > 4 ? 34 : 21}px` }, tiles), caption];
 }
@@ -63,7 +103,8 @@ function heatMap(tensor, dimensions, levels) {
 function picture(tensor) {
   const [kind, dimensions, peak, encoded] = tensor.picture;
   const levels = Int8Array.from(atob(encoded), (character) => character.charCodeAt(0));
-  const [image, caption] = dimensions.length > 2 ? filterThumbnails(tensor, kind, dimensions, levels) : heatMap(tensor, dimensions, levels);
+  const [image, caption] =
+    dimensions.length > 2 ? filterThumbnails(tensor, kind, dimensions, levels) : heatMap(tensor, dimensions, levels);
   const scale = kind !== "colour" && el("span", { class: "scale" }, numberText(-peak), el("i"), numberText(peak));
   fill(image, { role: "img", "aria-label": `${caption} of ${tensor.name}` }, []);
   return el("figure", {}, image, el("figcaption", {}, el("span", {}, caption), scale));
@@ -71,19 +112,43 @@ function picture(tensor) {
 
 function percent(count, size) {
   const share = (100 * count) / size;
-  return !count ? "0%" : share < 0.1 ? "<0.1%" : share > 99.9 && count < size ? ">99.9%" : `${Number(share.toFixed(1))}%`;
+  return !count
+    ? "0%"
+    : share < 0.1
+      ? "<0.1%"
+      : share > 99.9 && count < size
+        ? ">99.9%"
+        : `${Number(share.toFixed(1))}%`;
 }
 
 function valuesOf(tensor) {
   if (tensor.damage) return [el("p", { class: "note bad" }, visible(tensor.damage))];
   const { min, mean, std, zeros, nan, inf, size, counts } = tensor;
   const constant = counts.length === 1 && !nan && !inf;
-  const facts = constant ? [[size > 1 ? "every value" : "value", numberText(min)]]
-    : counts.length ? [["mean", numberText(mean)], ["std", numberText(std)], ["zeros", percent(zeros, size)]] : [];
-  facts.push(...[["NaN", nan], ["Inf", inf]].filter(([, count]) => count).map(([term, count]) => [term, whole(count)]));
+  const facts = constant
+    ? [[size > 1 ? "every value" : "value", numberText(min)]]
+    : counts.length
+      ? [
+          ["mean", numberText(mean)],
+          ["std", numberText(std)],
+          ["zeros", percent(zeros, size)],
+        ]
+      : [];
+  facts.push(
+    ...[
+      ["NaN", nan],
+      ["Inf", inf],
+    ]
+      .filter(([, count]) => count)
+      .map(([term, count]) => [term, whole(count)]),
+  );
   return [
     counts.length > 1 && histogram(tensor),
-    el("dl", { class: "facts" }, facts.map(([term, value]) => el("div", {}, el("dt", {}, term), el("dd", {}, value)))),
+    el(
+      "dl",
+      { class: "facts" },
+      facts.map(([term, value]) => el("div", {}, el("dt", {}, term), el("dd", {}, value))),
+    ),
     tensor.picture && !constant && picture(tensor),
     tensor.dtype.startsWith("complex") && el("p", { class: "note" }, "These describe the magnitudes."),
   ].filter(Boolean);
@@ -102,9 +167,12 @@ function slotDetails(slot) {
 /** With a null `scope` it has no heading, because the panel is about this tensor alone. */
 function variableSection(tensor, scope) {
   const heading = el("h4", { title: visible(tensor.key) }, within(tensor.variable || tensor.name, scope));
-  return el("section", { class: `variable ${tensor.role}` },
+  return el(
+    "section",
+    { class: `variable ${tensor.role}` },
     scope !== null && el("div", { class: "line" }, heading, badge(tensor), copyButton(tensor.key)),
     el("p", { class: "soft" }, typeText(tensor)),
     valuesOf(tensor),
-    someOf(tensor.slots ?? [], slotDetails, 12));
+    someOf(tensor.slots ?? [], slotDetails, 12),
+  );
 }

@@ -18,7 +18,8 @@ function fitted(text, width) {
 /** A tile's scope and its own name. A list item's bare number is no name, so it keeps its list's. */
 function tileNames({ scope, label, own: [tensor] }) {
   const full = [visible(scope), tensor?.variable, tensor?.name].find((name) => name?.endsWith(label)) ?? label;
-  const parts = full.split("/"), kept = Math.min(label.split("/").length, 2) + (/^\d+(\/|$)/.test(label) ? 1 : 0);
+  const parts = full.split("/"),
+    kept = Math.min(label.split("/").length, 2) + (/^\d+(\/|$)/.test(label) ? 1 : 0);
   return [parts.slice(0, -kept).join("/"), parts.slice(-kept).join("/")];
 }
 
@@ -32,17 +33,27 @@ function cardButton(card, width) {
     ondblclick: () => openCard(card),
   };
   const { edges, children } = card.parent;
-  const undrawn = edges.filter(([[from, to], , kind]) => kind === ASIDE && children[from] === card && children[to] && !children[to].summary.hidden).length;
-  const about = el("span", { class: "about" },
+  const undrawn = edges.filter(
+    ([[from, to], , kind]) => kind === ASIDE && children[from] === card && children[to] && !children[to].summary.hidden,
+  ).length;
+  const about = el(
+    "span",
+    { class: "about" },
     el("span", { class: "clip" }, undrawn > 1 && !hidden ? `${words} · feeds ${undrawn} others` : words),
     marks.slice(0, card.op && !main ? 0 : 1).map((mark) => el("span", { class: `badge ${mark}` }, mark)),
-    badge(flagged) || (size && el("span", { title: plural(size, "parameter") }, countText(size))));
-  if (card.parent.parts) return el("button", properties, el("span", { class: "label" }, fitted(card.label, width - LABEL_PADDING)), about);
+    badge(flagged) || (size && el("span", { title: plural(size, "parameter") }, countText(size))),
+  );
+  if (card.parent.parts)
+    return el("button", properties, el("span", { class: "label" }, fitted(card.label, width - LABEL_PADDING)), about);
   const [outer, label] = tileNames(card);
-  return el("button", { ...properties, class: `${properties.class} tile` },
+  return el(
+    "button",
+    { ...properties, class: `${properties.class} tile` },
     el("span", { class: "label" }, fitted(label, width - LABEL_PADDING)),
     el("span", { class: "about" }, fitted(outer, width * 1.12)),
-    sketch(main), about);
+    sketch(main),
+    about,
+  );
 }
 
 function portButton({ card, incoming }, width) {
@@ -53,22 +64,38 @@ function portButton({ card, incoming }, width) {
 
 function drawEdges(level, spots) {
   const labels = new Map();
-  const edges = level.edges.filter(([path]) => path.every((item) => spots.has(item))).map(([path, shape, kind]) => {
-    const stops = path.map((item) => spots.get(item));
-    const backwards = kind === ASIDE ? stops[0].y > stops[1].y : stops[0].rank > stops[1].rank;
-    const [first, last] = [stops[0], stops.at(-1)];
-    const [side, tip] = backwards ? [1, last.y + last.half] : [-1, last.y - last.half];
-    if (shape?.length && !backwards && kind !== ASIDE && !labels.has(first)) {
-      const left = stops[1].frame === first.frame && stops[1].x > first.x + 8; // out of the line's way
-      const place = { x: first.x + (left ? -7 : 7), y: first.y + first.half + 15, "text-anchor": left ? "end" : "start" };
-      labels.set(first, svg("text", { class: "shape", ...place }, shapeText(shape)));
-    }
-    const element = svg("g", { class: `edge ${["data", "control", "aside"][kind]}` },
-      svg("path", { class: "line", d: route(backwards ? stops.toReversed() : stops, kind === ASIDE) }),
-      svg("path", { class: "head", d: `M${last.x},${tip}l-3.5,${side * 6}h7z` }));
-    return { element, ends: [level.children[path[0]], level.children[path.at(-1)]] };
-  });
-  world.append(svg("svg", { width: 1, height: 1, "aria-hidden": true }, edges.map((edge) => edge.element), [...labels.values()]));
+  const edges = level.edges
+    .filter(([path]) => path.every((item) => spots.has(item)))
+    .map(([path, shape, kind]) => {
+      const stops = path.map((item) => spots.get(item));
+      const backwards = kind === ASIDE ? stops[0].y > stops[1].y : stops[0].rank > stops[1].rank;
+      const [first, last] = [stops[0], stops.at(-1)];
+      const [side, tip] = backwards ? [1, last.y + last.half] : [-1, last.y - last.half];
+      if (shape?.length && !backwards && kind !== ASIDE && !labels.has(first)) {
+        const left = stops[1].frame === first.frame && stops[1].x > first.x + 8; // out of the line's way
+        const place = {
+          x: first.x + (left ? -7 : 7),
+          y: first.y + first.half + 15,
+          "text-anchor": left ? "end" : "start",
+        };
+        labels.set(first, svg("text", { class: "shape", ...place }, shapeText(shape)));
+      }
+      const element = svg(
+        "g",
+        { class: `edge ${["data", "control", "aside"][kind]}` },
+        svg("path", { class: "line", d: route(backwards ? stops.toReversed() : stops, kind === ASIDE) }),
+        svg("path", { class: "head", d: `M${last.x},${tip}l-3.5,${side * 6}h7z` }),
+      );
+      return { element, ends: [level.children[path[0]], level.children[path.at(-1)]] };
+    });
+  world.append(
+    svg(
+      "svg",
+      { width: 1, height: 1, "aria-hidden": true },
+      edges.map((edge) => edge.element),
+      [...labels.values()],
+    ),
+  );
   return edges;
 }
 
@@ -82,19 +109,35 @@ function widthFor(level) {
 function drawLevel(level) {
   world.replaceChildren();
   drawn = { level, buttons: new Map(), edges: [], spots: new Map() };
-  byId("crumbs").replaceChildren(...level.path.flatMap((card) => [
-    ...(card.parent ? [el("span", {}, "/")] : []),
-    el("button", { class: "clip", "aria-current": card === level ? "location" : undefined, onclick: () => openCard(card) }, card.label),
-  ]));
+  byId("crumbs").replaceChildren(
+    ...level.path.flatMap((card) => [
+      ...(card.parent ? [el("span", {}, "/")] : []),
+      el(
+        "button",
+        { class: "clip", "aria-current": card === level ? "location" : undefined, onclick: () => openCard(card) },
+        card.label,
+      ),
+    ]),
+  );
   if (!level.children.length) return world.append(el("p", { class: "empty" }, "There is nothing to draw."));
-  const { spots, cardWidth: width, ...content } = level.parts ? arrange(level, widthFor(level), viewSize()) : tile(level, viewSize());
+  const {
+    spots,
+    cardWidth: width,
+    ...content
+  } = level.parts ? arrange(level, widthFor(level), viewSize()) : tile(level, viewSize());
   drawn.edges = drawEdges(level, spots);
   [...level.children, ...level.ports].forEach((item, number) => {
     const spot = spots.get(number);
     if (!spot) return;
     const button = item instanceof Card ? cardButton(item, width) : portButton(item, width);
     const style = `left:${Math.round(spot.x - width / 2)}px;top:${spot.y - spot.half}px;width:${width}px;height:${spot.half * 2}px`;
-    const opener = { class: "open", tabindex: -1, title: "Open", "aria-label": `Open ${item.label}`, onclick: () => openCard(item) };
+    const opener = {
+      class: "open",
+      tabindex: -1,
+      title: "Open",
+      "aria-label": `Open ${item.label}`,
+      onclick: () => openCard(item),
+    };
     world.append(el("div", { class: "slot", style }, button, item.children?.length && el("button", opener)));
     drawn.buttons.set(item, button);
     drawn.spots.set(item, spot);
@@ -121,7 +164,15 @@ function neighbour(from, dx, dy) {
   const ahead = [...drawn.spots].filter(([, spot]) => along(spot) > 1);
   const nearest = largest(ahead, ([, spot]) => -along(spot) - 3 * aside(spot));
   const [start, end] = dy > 0 ? [0, 1] : [1, 0];
-  const onward = dy && drawn.edges.find(({ ends }) => ends[start] === from && ends[end] && drawn.spots.get(ends[end]).frame !== here.frame && drawn.spots.get(ends[end]).rank === here.rank + dy);
+  const onward =
+    dy &&
+    drawn.edges.find(
+      ({ ends }) =>
+        ends[start] === from &&
+        ends[end] &&
+        drawn.spots.get(ends[end]).frame !== here.frame &&
+        drawn.spots.get(ends[end]).rank === here.rank + dy,
+    );
   return onward ? onward.ends[end] : nearest?.[0];
 }
 
@@ -135,4 +186,7 @@ world.addEventListener("keydown", (event) => {
   drawn.buttons.get(next)?.focus({ preventScroll: true });
 });
 world.addEventListener("focusin", ({ target }) => target.matches(":focus-visible") && bringIntoView(target));
-canvas.addEventListener("click", (event) => event.target.closest("button") || canvas.classList.contains("dragging") || select(null));
+canvas.addEventListener(
+  "click",
+  (event) => event.target.closest("button") || canvas.classList.contains("dragging") || select(null),
+);

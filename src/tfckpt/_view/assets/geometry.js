@@ -1,11 +1,20 @@
 // From the rows that layout.py chose to pixels. A long network is cut into columns, like text on a page.
 
-const CARD_HEIGHT = 42, PORT_HEIGHT = 28, ROW_GAP = 28, ITEM_GAP = 24, BEND_GAP = 12;
-const GUTTER = 44, LANE = 7, MARGIN = 20;
+const CARD_HEIGHT = 42,
+  PORT_HEIGHT = 28,
+  ROW_GAP = 28,
+  ITEM_GAP = 24,
+  BEND_GAP = 12;
+const GUTTER = 44,
+  LANE = 7,
+  MARGIN = 20;
 const PITCH = CARD_HEIGHT + ROW_GAP;
 /** The scale that a large diagram starts at, and the least at which one is shown whole. */
-const LEGIBLE = 0.85, BARELY_LEGIBLE = 0.72;
-const TILE_WIDTH = 200, TILE_HEIGHT = 108, TILE_GAP = 14;
+const LEGIBLE = 0.85,
+  BARELY_LEGIBLE = 0.72;
+const TILE_WIDTH = 200,
+  TILE_HEIGHT = 108,
+  TILE_GAP = 14;
 const ASIDE = 2;
 
 /** The positions nearest to those wanted that keep their order and their distances (isotonic regression). */
@@ -20,8 +29,13 @@ function spaced(wanted, widths) {
     const weight = widths[i] ? 1 : 0.25; // bends give way to cards
     let pool = { count: 1, weight, at: x - offsets[i] };
     while (pools.length && pools.at(-1).at > pool.at) {
-      const left = pools.pop(), both = left.weight + pool.weight;
-      pool = { count: left.count + pool.count, weight: both, at: (left.at * left.weight + pool.at * pool.weight) / both };
+      const left = pools.pop(),
+        both = left.weight + pool.weight;
+      pool = {
+        count: left.count + pool.count,
+        weight: both,
+        at: (left.at * left.weight + pool.at * pool.weight) / both,
+      };
     }
     pools.push(pool);
   });
@@ -38,14 +52,43 @@ function column(rows, level) {
     const near = (cards.length ? cards : placed).map((other) => x.get(other)).sort((a, b) => a - b);
     return near.length ? (near[near.length >> 1] + near[(near.length - 1) >> 1]) / 2 : x.get(item);
   }
-  for (const row of rows) put(row, row.map(() => 0));
-  for (const [order, neighbours] of [[rows, level.above], [rows.toReversed(), level.below], [rows, level.above]]) {
-    for (const row of order) put(row, row.map((item) => follow(item, neighbours)));
+  for (const row of rows)
+    put(
+      row,
+      row.map(() => 0),
+    );
+  for (const [order, neighbours] of [
+    [rows, level.above],
+    [rows.toReversed(), level.below],
+    [rows, level.above],
+  ]) {
+    for (const row of order)
+      put(
+        row,
+        row.map((item) => follow(item, neighbours)),
+      );
   }
   const items = rows.flat();
   const edge = (item, side) => x.get(item) + (side * level.widthOf(item)) / 2;
-  const left = edge(largest(items, (item) => -edge(item, -1)), -1);
-  return { rows, x, left, width: edge(largest(items, (item) => edge(item, 1)), 1) - left };
+  const left = edge(
+    largest(items, (item) => -edge(item, -1)),
+    -1,
+  );
+  return {
+    rows,
+    x,
+    left,
+    width:
+      edge(
+        largest(items, (item) => edge(item, 1)),
+        1,
+      ) - left,
+  };
+}
+
+/** Mirror a last column whose branches would push its trunk away from the columns before it. */
+function leanLeft({ rows, x, left, width }) {
+  if (x.get(rows[0][0]) - left > width / 2) for (const [item, at] of x) x.set(item, 2 * left + width - at);
 }
 
 /** One connected part, in columns of at most `depth` rows, cut where few edges cross. */
@@ -54,12 +97,13 @@ function block(rows, depth, level) {
   const even = Math.ceil(rows.length / Math.ceil(rows.length / depth));
   const result = { columns: [], width: 0, height: 0, crossings: 0 };
   let lanes = 0;
-  for (let start = 0; start < rows.length; ) {
+  for (let start = 0; start < rows.length;) {
     let end = Math.min(start + even, rows.length);
     const choices = [end, end + 1, end - 1].filter((cut) => cut > start + 1 && cut < rows.length);
     if (end < rows.length && choices.length) end = largest(choices, (cut) => -leaving(rows[cut - 1]));
     const made = column(rows.slice(start, end), level);
     const crossing = end < rows.length ? leaving(rows[end - 1]) : 0;
+    if (start && !crossing && leaving(rows[start - 1]) === 1) leanLeft(made);
     result.columns.push({ ...made, offset: result.width });
     result.width += made.width + (crossing && GUTTER + (crossing - 1) * LANE);
     result.height = Math.max(result.height, (end - start) * PITCH - ROW_GAP);
@@ -75,7 +119,12 @@ function block(rows, depth, level) {
 /** Blocks on shelves, left to right. Small ones fill the space beside a tall one. */
 function shelve(blocks, limit) {
   const places = [];
-  let x = 0, y = 0, left = 0, bottom = 0, shelf = 0, width = 0;
+  let x = 0,
+    y = 0,
+    left = 0,
+    bottom = 0,
+    shelf = 0,
+    width = 0;
   for (const made of blocks) {
     const gap = made.height > CARD_HEIGHT ? GUTTER : 14;
     if (x && x + made.width > limit) {
@@ -107,7 +156,8 @@ function bestArrangement(parts, level, view) {
       const fit = fitScale(shelved, view);
       // What cannot be read whole should at least need scrolling in one direction only.
       const across = (view.width - 2 * MARGIN) / shelved.width;
-      const score = fit >= BARELY_LEGIBLE ? 1 + Math.min(fit, 1) * cost : Math.min(across / LEGIBLE, 1) * (0.5 + fit * cost / 2);
+      const score =
+        fit >= BARELY_LEGIBLE ? 1 + Math.min(fit, 1) * cost : Math.min(across / LEGIBLE, 1) * (0.5 + (fit * cost) / 2);
       if (!best || score > best.score) best = { ...shelved, score };
     }
   }
@@ -117,11 +167,15 @@ function bestArrangement(parts, level, view) {
 /** The groups of training ops go in a row above the model. */
 function withHeading(heading, parts, level, view) {
   if (!heading.length || !parts.length) return bestArrangement([...heading, ...parts], level, view);
-  const above = shelve(heading.map((rows) => block(rows, rows.length, level)), view.width / LEGIBLE - 2 * MARGIN);
+  const above = shelve(
+    heading.map((rows) => block(rows, rows.length, level)),
+    view.width / LEGIBLE - 2 * MARGIN,
+  );
   const drop = above.height + ROW_GAP;
   const below = bestArrangement(parts, level, { ...view, height: view.height - drop });
   const width = Math.max(above.width, below.width);
-  const moved = (shelved, dy) => shelved.places.map(({ made, x, y }) => ({ made, x: x + (width - shelved.width) / 2, y: y + dy }));
+  const moved = (shelved, dy) =>
+    shelved.places.map(({ made, x, y }) => ({ made, x: x + (width - shelved.width) / 2, y: y + dy }));
   return { places: [...moved(above, 0), ...moved(below, drop)], width, height: drop + below.height };
 }
 
@@ -140,24 +194,34 @@ function arrange(card, cardWidth, view) {
     }
   }
   const isTraining = ([[item]]) => !card.parent && card.children[item].summary.hidden;
-  const { places, width, height } = withHeading(parts.filter(isTraining), parts.filter((rows) => !isTraining(rows)), level, view);
+  const { places, width, height } = withHeading(
+    parts.filter(isTraining),
+    parts.filter((rows) => !isTraining(rows)),
+    level,
+    view,
+  );
   const spots = new Map();
   for (const { made, x, y } of places) {
     for (const strip of made.columns) {
       const frame = { right: x + strip.offset + strip.width, lanes: [] };
-      strip.rows.forEach((row, depth) => row.forEach((item) => spots.set(item, {
-        x: x + strip.offset + strip.x.get(item) - strip.left,
-        y: y + made.top + depth * PITCH + CARD_HEIGHT / 2,
-        half: (item >= card.children.length && item < count ? PORT_HEIGHT : CARD_HEIGHT) / 2,
-        rank: rank.get(item),
-        frame,
-      })));
+      strip.rows.forEach((row, depth) =>
+        row.forEach((item) =>
+          spots.set(item, {
+            x: x + strip.offset + strip.x.get(item) - strip.left,
+            y: y + made.top + depth * PITCH + CARD_HEIGHT / 2,
+            half: (item >= card.children.length && item < count ? PORT_HEIGHT : CARD_HEIGHT) / 2,
+            rank: rank.get(item),
+            frame,
+          }),
+        ),
+      );
     }
   }
   // The edges that leave a column take their lanes from the right, so that they nest without crossing.
   for (const [item, others] of level.below) {
     const from = spots.get(item);
-    for (const to of others.map((other) => spots.get(other))) if (to.frame !== from.frame) from.frame.lanes.push([from, to]);
+    for (const to of others.map((other) => spots.get(other)))
+      if (to.frame !== from.frame) from.frame.lanes.push([from, to]);
   }
   for (const { frame } of spots.values()) frame.lanes.sort((a, b) => b[0].x - a[0].x || b[1].x - a[1].x);
   return { spots, width, height, cardWidth };
@@ -165,13 +229,19 @@ function arrange(card, cardWidth, view) {
 
 /** Without a graph there are no edges: the layers fill the window as tiles. */
 function tile(card, view) {
-  const width = view.width - 2 * MARGIN, across = Math.max(1, Math.floor((width + TILE_GAP) / (TILE_WIDTH + TILE_GAP)));
+  const width = view.width - 2 * MARGIN,
+    across = Math.max(1, Math.floor((width + TILE_GAP) / (TILE_WIDTH + TILE_GAP)));
   const cardWidth = Math.floor((width + TILE_GAP) / across - TILE_GAP);
-  const spots = new Map(card.children.map((_, item) => [item, {
-    x: (item % across) * (cardWidth + TILE_GAP) + cardWidth / 2,
-    y: Math.floor(item / across) * (TILE_HEIGHT + TILE_GAP) + TILE_HEIGHT / 2,
-    half: TILE_HEIGHT / 2,
-  }]));
+  const spots = new Map(
+    card.children.map((_, item) => [
+      item,
+      {
+        x: (item % across) * (cardWidth + TILE_GAP) + cardWidth / 2,
+        y: Math.floor(item / across) * (TILE_HEIGHT + TILE_GAP) + TILE_HEIGHT / 2,
+        half: TILE_HEIGHT / 2,
+      },
+    ]),
+  );
   return { spots, width, height: Math.ceil(card.children.length / across) * (TILE_HEIGHT + TILE_GAP), cardWidth };
 }
 
@@ -185,15 +255,27 @@ function rounded(points) {
 function route(stops, direct) {
   let line = `M${stops[0].x},${stops[0].y + stops[0].half}`;
   stops.slice(1).forEach((to, i) => {
-    const from = stops[i], [start, end] = [from.y + from.half, to.y - to.half];
+    const from = stops[i],
+      [start, end] = [from.y + from.half, to.y - to.half];
     if (direct || from.frame === to.frame) {
       const pull = direct ? 50 : (end - start) / 2;
       line += `C${from.x},${start + pull} ${to.x},${end - pull - 4} ${to.x},${end - 4}V${end}`;
     } else {
       const { lanes, right } = from.frame;
-      const lane = lanes.findIndex(([a, b]) => a === from && b === to) * LANE, gutter = right + GUTTER / 2 + lane;
-      const [low, high] = [from.y + CARD_HEIGHT / 2 + 24 + lane, to.y - CARD_HEIGHT / 2 - 18 - (lanes.length - 1) * LANE + lane];
-      line += rounded([[from.x, start], [from.x, low], [gutter, low], [gutter, high], [to.x, high], [to.x, end]]);
+      const lane = lanes.findIndex(([a, b]) => a === from && b === to) * LANE,
+        gutter = right + GUTTER / 2 + lane;
+      const [low, high] = [
+        from.y + CARD_HEIGHT / 2 + 24 + lane,
+        to.y - CARD_HEIGHT / 2 - 18 - (lanes.length - 1) * LANE + lane,
+      ];
+      line += rounded([
+        [from.x, start],
+        [from.x, low],
+        [gutter, low],
+        [gutter, high],
+        [to.x, high],
+        [to.x, end],
+      ]);
     }
     if (i < stops.length - 2) line += `V${to.y + to.half}`;
   });

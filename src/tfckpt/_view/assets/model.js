@@ -4,12 +4,53 @@ const DATA = JSON.parse(byId("data").textContent);
 const ROLES = { weight: "Weights", optimizer: "Optimizer", average: "Averages", other: "Other" };
 
 const tensors = DATA.tensors.map((row) => {
-  const [key, dtype, shape, bytes, role, variable, owner, damage, min, max, mean, std, zeros, nan, inf, counts, picture] = row;
+  const [
+    key,
+    dtype,
+    shape,
+    bytes,
+    role,
+    variable,
+    owner,
+    damage,
+    min,
+    max,
+    mean,
+    std,
+    zeros,
+    nan,
+    inf,
+    counts,
+    picture,
+  ] = row;
   const name = visible(key.replace(/\/\.ATTRIBUTES\/VARIABLE_VALUE$/, ""));
   const size = shape.reduce((product, length) => product * length, 1);
-  const flag = damage ? "damaged" : nan && inf ? "NaN, Inf" : nan ? "NaN" : inf ? "Inf" : size && zeros === size ? "all zero" : "";
+  const flag = damage
+    ? "damaged"
+    : nan && inf
+      ? "NaN, Inf"
+      : nan
+        ? "NaN"
+        : inf
+          ? "Inf"
+          : size && zeros === size
+            ? "all zero"
+            : "";
   const facts = { min, max, mean, std, zeros, nan, inf, counts, picture };
-  return { key, name, dtype, shape, size, bytes, role, variable: visible(variable || ""), owner, damage, flag, ...facts };
+  return {
+    key,
+    name,
+    dtype,
+    shape,
+    size,
+    bytes,
+    role,
+    variable: visible(variable || ""),
+    owner,
+    damage,
+    flag,
+    ...facts,
+  };
 });
 for (const tensor of tensors) {
   tensor.owner = tensors[tensor.owner];
@@ -21,10 +62,17 @@ const ops = DATA.ops.map(([name, op, inputs, shape, attributes, hidden, keys, ma
   return { name: visible(name), raw: name, op: visible(op), inputs, shape, attributes, hidden, stored, mark };
 });
 for (const op of ops) op.inputs = op.inputs.map((number) => ops[number]);
-const endpoints = DATA.endpoints.map(([number, mark, handle, dtype, shape]) => ({ op: ops[number], mark, handle, dtype, shape }));
+const endpoints = DATA.endpoints.map(([number, mark, handle, dtype, shape]) => ({
+  op: ops[number],
+  mark,
+  handle,
+  dtype,
+  shape,
+}));
 
 const isSevere = (tensor) => tensor.flag && tensor.flag !== "all zero";
-const badge = (tensor) => tensor?.flag && el("span", { class: `badge ${isSevere(tensor) ? "bad" : "warn"}` }, tensor.flag);
+const badge = (tensor) =>
+  tensor?.flag && el("span", { class: `badge ${isSevere(tensor) ? "bad" : "warn"}` }, tensor.flag);
 
 const FAMILIES = [
   [/^Depthwise/, "depthwise"],
@@ -33,7 +81,11 @@ const FAMILIES = [
   [/Gather|Embedding/, "embedding"],
   [/Norm|LRN/, "normalization"],
 ];
-const SHORT_OPS = { DepthwiseConv2dNative: "Depthwise", Conv2DBackpropInput: "Conv2D transposed", ResourceGather: "Gather" };
+const SHORT_OPS = {
+  DepthwiseConv2dNative: "Depthwise",
+  Conv2DBackpropInput: "Conv2D transposed",
+  ResourceGather: "Gather",
+};
 const opText = (op) => (Object.hasOwn(SHORT_OPS, op) ? SHORT_OPS[op] : op.replace(/V\d$/, "").replace(/^Fused/, ""));
 const isMatrix = (tensor) => tensor.shape.length > 1 && !/bias$/.test(tensor.variable || tensor.name);
 
@@ -81,7 +133,16 @@ function summarise(card) {
     words = [family, shapeText(card.op.shape)].filter(Boolean).join(" · ");
   }
   const flagged = all.find(isSevere) ?? (main?.flag && main.size > 1 ? main : null); // a bias of zeros is no news
-  return { main, family, words, marks, hidden, flagged, size: sum(variables, (t) => t.size), bytes: sum(variables, (t) => t.bytes) };
+  return {
+    main,
+    family,
+    words,
+    marks,
+    hidden,
+    flagged,
+    size: sum(variables, (t) => t.size),
+    bytes: sum(variables, (t) => t.bytes),
+  };
 }
 
 function familyOf(main, reader, leaves) {
@@ -96,7 +157,10 @@ function familyOf(main, reader, leaves) {
 
 function wordsFor(card, main, reader, family) {
   const { leaves, variables } = card;
-  if (!leaves[0].op) return variables.length > 1 && variables.filter(isMatrix).length !== 1 ? plural(variables.length, "tensor") : shapeText(main.shape);
+  if (!leaves[0].op)
+    return variables.length > 1 && variables.filter(isMatrix).length !== 1
+      ? plural(variables.length, "tensor")
+      : shapeText(main.shape);
   if (!main) return card.op ? opText(card.op.op) : plural(leaves.length, "op");
   const layers = variables.filter(isMatrix).length;
   if (layers > 1 && !card.op) return `${layers} layers`;
