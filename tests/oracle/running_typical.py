@@ -63,6 +63,16 @@ def char_rnn(folder):
     )
 
 
+def functional_loop(folder):
+    tf.enable_control_flow_v2()
+    try:
+        with tf.variable_scope("net", use_resource=True):
+            steps, _ = tf.nn.dynamic_rnn(tf.nn.rnn_cell.GRUCell(2), _images()[..., 0], dtype=tf.float32)
+        tf.train.AdamOptimizer().minimize(tf.reduce_mean(tf.identity(steps, "y")))
+    finally:
+        tf.disable_control_flow_v2()
+
+
 def gan(folder):
     def critic(x):
         with tf.variable_scope("D", reuse=tf.AUTO_REUSE):

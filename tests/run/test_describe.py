@@ -51,6 +51,7 @@ def test_one_node():
         ("keras", ["dense_1/Softmax", "dense_1/BiasAdd"], "loss/mul", "training_1/group_deps"),
         ("keras_sigmoid", ["dense/Sigmoid", "dense/BiasAdd"], "loss/mul", "training_1/group_deps"),
         ("char_rnn", ["Softmax"], "sequence_loss/div_no_nan", "Adam"),
+        ("functional_loop", ["y"], "Mean", "Adam"),
         ("gan", ["G/Tanh"], "add_1", "Adam"),
         ("multi_head", ["kind/Softmax", "where/BiasAdd"], "add_1", "Adagrad"),
         ("towers", ["tower_0/net/fc/BiasAdd", "tower_1/net/fc/BiasAdd"], "tower_0/net/Mean", "GradientDescent"),

@@ -1,4 +1,7 @@
+import functools
+import http.server
 import shutil
+import threading
 
 import numpy as np
 import pytest
@@ -224,6 +227,17 @@ def test_signatures(exported, tf1):
             model.run(signature="other")
         with pytest.raises(tfckpt.UsageError, match="missing feed: 'words'"):
             model.run()
+
+
+def test_the_assets_of_a_remote_model_are_fetched_for_tensorflow(exported):
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=exported)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            with tfckpt.restore(f"http://127.0.0.1:{server.server_port}/saved_model.pb") as model:
+                assert model.run("ids", {"words": ["c", "b"]}).tolist() == [2, 1]
+        finally:
+            server.shutdown()
 
 
 def test_a_tf2_saved_model_runs_learns_and_is_saved(traced, tf2_graph, tmp_path):

@@ -86,7 +86,11 @@ class Anatomy:
         # A layer may be called `slope_grad`; a backward pass begins with a tensor of ones.
         genuine = any("gradient" in name or self.ops[name] == "Fill" for name in named) or self._applies
         named = {name for name in named if self.ops[name] not in stored and not self._is_read(name)}
-        return reach(named, self.flow.consumers.__getitem__) if genuine else set()
+        return reach(named, self._fed_by_gradient) if genuine else set()
+
+    def _fed_by_gradient(self, name: str) -> list[str]:
+        """The backward pass gives a TF2 loop empty lists to fill, and it is still a forward node."""
+        return [user for user in self.flow.consumers[name] if not self.ops[user].endswith("While")]
 
     def _is_read(self, name: str) -> bool:
         return self.ops[name] in ("Identity", "ReadVariableOp") and any(

@@ -57,6 +57,7 @@ class Ranking:
     def _ends(self) -> set[str]:
         """Model nodes that nothing but bookkeeping uses."""
         anatomy, spent, stored, ends = self.anatomy, set[str](), set[str](), set[str]()
+        before = reach((source for name in anatomy.layers for source in self.flow.sources(name)), self.flow.sources)
         scalar_model = all(map(anatomy.is_scalar, anatomy.layers))
         for name in reversed(self.flow.order):
             if name not in self.model:
@@ -71,7 +72,7 @@ class Ranking:
             check = anatomy.is_scalar(name) and not scalar_model and (users or not self._is_named(name))
             if name in stored or check or self._is_detail(name) or _NOISE_SCOPE.search(name):
                 spent.add(name)
-            elif name in self.tail:
+            elif name not in before:
                 ends.add(name)
         return ends
 

@@ -26,7 +26,8 @@ def _converted(value: Any, dtype: DType, name: str) -> Array:
     except ValueError as error:
         raise UsageError(f"was given a value that is not an array: {error}", tensor=name) from None
     if array.dtype.kind in "OSUT" or (array.dtype.kind == "c" and dtype.kind != "complex") or dtype.kind == "opaque":
-        raise UsageError(f"takes {dtype.name}, and the value is {array.dtype}", tensor=name)
+        given = "text" if array.dtype.kind in "SUT" else array.dtype
+        raise UsageError(f"takes {dtype.name}, and the value is {given}", tensor=name)
     with np.errstate(invalid="ignore"):
         converted = array.astype(dtype.numpy, copy=False)
     if dtype.kind in ("int", "bool") and converted is not array and not np.array_equal(converted, array):
