@@ -102,9 +102,8 @@ def test_corpus_forward_pass(corpus, case, tf1, tf2_graph, tmp_path):
         return
     frozen = tfckpt.freeze(prefix, tmp_path / "frozen.pb", [fetch], inputs=feeds)
     close(judge("running.frozen", frozen.path, [fetch], feeds), expected)
-    if case["name"] != "serving-session-bundle":  # the script's example is no valid tf.Example
-        (tmp_path / "restore.py").write_text(found.code())
-        close(tf2_graph("running.script", tmp_path / "restore.py", [fetch], feeds), expected)
+    (tmp_path / "restore.py").write_text(found.code())
+    close(tf2_graph("running.script", tmp_path / "restore.py", [fetch], feeds), expected)
 
 
 #: What stops TensorFlow itself, given these feeds.

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import re
 
 from tfckpt._graph.endpoints import Input, Output
-from tfckpt._graph.graph import CONTROL, PartialShape, Port, port
+from tfckpt._graph.graph import CONTROL, PartialShape, Port, attr, port
 from tfckpt._graph.prune import needed
+from tfckpt._graph.saver import strings_of
+from tfckpt._model import dtypes
 from tfckpt._run.assets import assets_of
 from tfckpt._run.program import Plan, Program, shape_text
 from tfckpt.errors import NotFoundError, UnsupportedError
@@ -57,6 +60,7 @@ results = dict(zip(outputs, sess.run(outputs, feeds)))
 for name, value in results.items():
     print(name, np.shape(value), value)
 """
+_FEATURES = {"float": ("float_list", "0.0"), "int": ("int64_list", "0"), "string": ("bytes_list", 'b""')}
 _MESSAGES = {"meta": "tf.MetaGraphDef", "graph_def": "tf.GraphDef"}
 
 
@@ -76,12 +80,32 @@ def _likely_shape(program: Program, name: str) -> PartialShape:
     return ()
 
 
+def _tf_example(program: Program, name: str) -> str:
+    """Source for a serialized tf.Example with the dense features that the graph parses, or for an empty string."""
+    graph, features = program.graph, []
+    for user in program.flow.consumers[port(name).node]:
+        node, sources = graph.nodes[user], program.flow.sources(user)
+        if node.op in ("ParseExample", "ParseExampleV2"):
+            first = 2 + attr(node, "Nsparse").i
+            holders = sources[3:4] if node.op.endswith("V2") else sources[first : first + attr(node, "Ndense").i]
+            keys = [key for holder in holders for key in strings_of(graph, holder)]
+            for key, enum, shape in zip(
+                keys, attr(node, "Tdense").list.type, attr(node, "dense_shapes").list.shape, strict=False
+            ):
+                kind, zero = _FEATURES.get(dtypes.from_enum(enum).kind, _FEATURES["float"])
+                count = math.prod(abs(dim.size) for dim in shape.dim)
+                features.append(f'        {key!a}: {{"{kind}": {{"value": [{zero}] * {count}}}}},\n')
+    listed = "".join(features)
+    return f'tf.train.Example(features={{"feature": {{\n{listed}    }}}}).SerializeToString()' if features else 'b""'
+
+
 def _example(program: Program, found: Input) -> str:
     """A value of the right dtype and shape, which also switches dropout and training off."""
     sizes = _likely_shape(program, found.name) if found.shape is None else found.shape
     shape = [1 if size is None else size for size in sizes]
     if found.dtype == "string":
-        return f'np.full({shape}, b"", object)' if shape else 'b""'
+        text = _tf_example(program, found.name)
+        return f"np.full({shape}, np.array({text}, object))" if shape else text
     one = bool(re.search(r"(?i)keep|temperature|len(gth)?s?$|size$", found.name))
     if not shape:
         return (
