@@ -18,8 +18,10 @@ from pathlib import Path
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # each thread would reserve address space
 
 import atheris
+import ml_dtypes  # noqa: F401 - with NumPy; a late import would be timed as part of some input
 
 with atheris.instrument_imports(include=["tfckpt"]):
+    import graph_mutator
     import targets
 
     import tfckpt
@@ -46,6 +48,11 @@ def _save(folder, content, error):
         path.write_bytes(content)
 
 
+def _mutate_graph(content, limit, seed):
+    changed = graph_mutator.mutated(content, seed)
+    return atheris.Mutate(content, limit) if changed is None or len(changed) > limit else changed
+
+
 def main(name, work, seconds="600"):
     findings = Path(work, "findings", name)
     findings.mkdir(parents=True, exist_ok=True)
@@ -64,7 +71,8 @@ def main(name, work, seconds="600"):
     signal.signal(signal.SIGPROF, _hang)
     resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
     flags = [f"-max_total_time={seconds}", "-max_len=16384", "-print_final_stats=1", f"-artifact_prefix={findings}/"]
-    atheris.Setup([sys.argv[0], *flags, str(Path(work, "corpus", name))], attempt)
+    mutator = {"custom_mutator": _mutate_graph} if name == "graph" else {}
+    atheris.Setup([sys.argv[0], *flags, str(Path(work, "corpus", name))], attempt, **mutator)
     with targets.lenient():
         atheris.Fuzz()
 

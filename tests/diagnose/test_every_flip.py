@@ -1,5 +1,6 @@
 """Whatever is done to a file, reading it gives the right values or a tfckpt.Error."""
 
+import contextlib
 import random
 import shutil
 
@@ -37,10 +38,15 @@ def test_every_truncation_and_flip(tf1, tmp_path, version, name):
     assert read_or_refuse(prefix, expected)
     file = tmp_path / name
     content, readable = file.read_bytes(), 0
-    for variant in damaged(content):
+    for number, variant in enumerate(damaged(content)):
         file.write_bytes(variant)
         readable += read_or_refuse(prefix, expected)
         assert not tfckpt.verify(prefix).ok, variant
+        if number % 13 == 0:
+            with contextlib.suppress(tfckpt.CorruptError):
+                result = tfckpt.repair(prefix, tmp_path / "out" / "model", overwrite=True)
+                assert_same(tfckpt.load(result.path), {key: expected[key] for key in result.saved})
+                assert not result.ok or len(result.saved) == len(expected)
     # Only the metaindex block and the footer go unread.
     assert readable <= 8 * (13 + 40) * (name != "model.data-00000-of-00001")
 

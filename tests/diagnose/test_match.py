@@ -164,6 +164,11 @@ def test_a_bias_follows_its_kernel(tmp_path):
     }
 
 
+def test_a_bias_is_not_paired_without_its_kernel(tmp_path):
+    result = matched(tmp_path, {"a/w": (2, 4), "a/b": (4,)}, {"x/kernel": (3, 4), "x/bias": (4,)})
+    assert (result.pairs, result.ambiguous, result.commands) == ((), (), ())
+
+
 def test_unrelated_names_go_through_a_map(tmp_path):
     ours = {f"-old $(x) {n}/w": (n + 1, 9) for n in range(6)}
     theirs = {f"new\\1 '{n}'/kernel": (n + 1, 9) for n in range(6)}

@@ -118,7 +118,7 @@ def test_the_sound_blocks_of_an_index_are_salvaged(many_blocks, flip, tmp_path, 
     flip(prefix.with_name("model.index"), offset)
     result = tfckpt.repair(prefix, tmp_path / "out")
     assert (len(result.saved) == 3000) if offset < 0 else (2000 < len(result.saved) < 2200)
-    assert not result.ok
+    assert result.ok is (offset < 0)
     assert_same(tfckpt.load(result.path), {name: many_blocks[1][name] for name in result.saved})
 
 

@@ -254,3 +254,19 @@ def test_memory_does_not_grow_with_the_tensors(tmp_path):
         assert tracemalloc.get_traced_memory()[1] < 12 << 20
     finally:
         tracemalloc.stop()
+
+
+def test_the_work_and_its_results_pickle_for_a_cluster(copy, originals, flip, monkeypatch):
+    def elsewhere(function, datas, label, scheduler):
+        assert scheduler == "tcp://127.0.0.1:1"
+        function, datas = pickle.loads(pickle.dumps((function, datas)))
+        return pickle.loads(pickle.dumps([function(data) for data in datas]))
+
+    prefix = copy("v2")
+    flip(prefix.with_name(DATA), 0)
+    pair = originals / "v1" / "model", originals / "later" / "model"
+    here = tfckpt.verify(prefix, finite=True), tfckpt.diff(*pair)
+    for module in ("values", "diff"):
+        monkeypatch.setattr(f"tfckpt._diagnose.{module}.each", elsewhere)
+    options = {"scheduler": "tcp://127.0.0.1:1"}
+    assert (tfckpt.verify(prefix, finite=True, **options), tfckpt.diff(*pair, **options)) == here

@@ -15,7 +15,7 @@ def _save(prefix, saver=None, config=None, **options):
 def save_arrays(prefix, arrays, version=2, sharded=False):
     """One variable per array. With `sharded` they alternate between two devices, and so two files."""
     for number, (name, value) in enumerate(arrays.items()):
-        with tf.device("/cpu:%d" % (number % 2) if sharded else None):
+        with tf.device(f"/cpu:{number % 2}" if sharded else None):
             tf.Variable(value, name=name)
     return _save(prefix, config=tf.ConfigProto(device_count={"CPU": 2}), write_version=version, sharded=sharded)
 
@@ -34,10 +34,7 @@ def save_awkward(prefix, sharded):
         text = tf.Variable([b"one", b"", b"x" * 200], name="text")
         empty = tf.Variable(np.zeros((0, 3), np.float32), name="empty")
     resource = tf.Variable(np.arange(5, dtype=np.int32), name="resource", use_resource=True)
-    parts = [
-        part
-        for part in tf.get_variable("sliced", [24, 2], partitioner=tf.fixed_size_partitioner(12))
-    ]
+    parts = list(tf.get_variable("sliced", [24, 2], partitioner=tf.fixed_size_partitioner(12)))
     tf.train.Saver([resource], name="another")
     saver = tf.train.Saver({"z/text": text, "a": resource, "none": empty, "sliced": parts}, sharded=sharded)
     return _save(prefix, saver, tf.ConfigProto(device_count={"CPU": 2}))
@@ -131,3 +128,20 @@ def load_keras_vae(path):
     model, layers = _keras_vae()
     model.load_weights(path)
     return [weight for layer in layers for weight in layer.get_weights()]
+
+
+def restore_module(prefix, width, strict=False):
+    """Restore `save_objects` into a model with a last layer of this width, and one layer more."""
+    root = _module()
+    root.logits.bias, root.more = tf2.Variable(tf2.zeros([width])), tf2.Variable(0.0)
+    status = tf2.train.Checkpoint(model=root).read(prefix).expect_partial()
+    if strict:
+        status.assert_existing_objects_matched()
+
+
+def import_graph(meta):
+    tf.train.import_meta_graph(meta)
+
+
+def load_with_keras(path):
+    _keras_vae()[0].load_weights(path)

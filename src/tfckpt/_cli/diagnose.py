@@ -150,15 +150,18 @@ def diff(a: str, b: str, rtol: float, atol: float, scheduler: str | None, as_jso
 
 
 def _print_match(result: Any) -> None:
-    _print_section("missing: the model needs these, and the checkpoint lacks them", result.missing)
-    _print_section("extra: the checkpoint has these, and the model does not use them", result.extra)
+    paired = {name for pair in result.pairs for name in (pair.source, pair.target)}
+    missing, extra = ([name for name in names if name not in paired] for names in (result.missing, result.extra))
+    _print_section("missing: the model needs these, and the checkpoint lacks them", missing)
+    _print_section("extra: the checkpoint has these, and the model does not use them", extra)
     rows = [
         [m.name, f"{m.dtype} {shape_text(m.shape)}", f"{m.model_dtype or '?'} {shape_text(m.model_shape)}"]
         for m in result.mismatched
     ]
     _print_rows(["mismatched", "checkpoint", "model"], rows)
     _print_rows(
-        ["checkpoint's name", "model's name", "paired by"], [[p.source, p.target, p.reason] for p in result.pairs]
+        ["extra in the checkpoint", "missing, under this name", "paired by"],
+        [[p.source, p.target, p.reason] for p in result.pairs],
     )
     for item in result.ambiguous:
         more = f" and {item.count - len(item.candidates):,} more" if item.count > len(item.candidates) else ""

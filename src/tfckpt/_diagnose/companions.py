@@ -87,7 +87,8 @@ def stale_state(contents: Contents) -> str | None:
     if state is None or not listed or file.head(2) in (b"\xef\xbb", b"\xff\xfe", b"\xfe\xff"):
         return f"{file} is a state file that TensorFlow cannot parse"
     latest = _names.decode(state.model_checkpoint_path)
-    if _leads_somewhere(file.parent, latest):
+    # One that names this very checkpoint is right, even if the checkpoint has lost a file.
+    if latest in (contents.origin.name, contents.origin.path) or _leads_somewhere(file.parent, latest):
         return None
     return f"{file} is stale: it names {latest!r}, which is absent"
 

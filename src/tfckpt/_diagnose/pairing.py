@@ -117,10 +117,10 @@ class Pairing:
 
     def _look_alikes(self) -> Marks:
         """By shape, and by kind too unless a tensor of that shape has a name that does not tell its kind."""
-        vague = {
-            item.shape for item in (*self.extra.values(), *self.missing.values()) if _plain(item) and not item.kind
-        }
-        return lambda item: [(item.shape, item.shape in vague or item.kind, _family(item))] if _plain(item) else []
+        stranded = _stranded(self.extra, self.missing) | _stranded(self.missing, self.extra)
+        items = {key: item for key, item in (self.extra | self.missing).items() if _plain(item) and key not in stranded}
+        vague = {item.shape for item in items.values() if not item.kind}
+        return lambda item: [(item.shape, item.shape in vague or item.kind, _family(item))] if item.key in items else []
 
     def _by_shape(self) -> bool:
         marks = self._look_alikes()
@@ -140,6 +140,13 @@ class Pairing:
 
 def _plain(item: Item) -> bool:
     return item.binding.role in ("weight", "other") and item.shape is not None
+
+
+def _stranded(items: Mapping[str, Item], others: Mapping[str, Item]) -> set[str]:
+    """The tensors of layers whose kernel has no look-alike. A bias alone is too common a shape to go by."""
+    shapes = {item.shape for item in others.values()}
+    layers = {item.layer for item in items.values() if item.kind == "kernel" and item.shape not in shapes}
+    return {key for key, item in items.items() if item.layer and item.layer in layers}
 
 
 def _endings(item: Item, length: int) -> list[Hashable]:

@@ -120,7 +120,8 @@ def rebuild(graph: Graph, prefix: File) -> dict[bytes, bytes]:
     if not shards:
         raise UnsupportedError("has no saver, so it does not say how the data is laid out", file=graph.file)
     refusals = []
-    for count in shard_counts(prefix):  # TensorFlow leaves an earlier save's shards if their number differs
+    # TensorFlow leaves an earlier save's shards if their number differs.
+    for count in sorted(shard_counts(prefix), key=lambda count: count != len(shards)):
         try:
             return _entries(shards, graph, prefix, count)
         except CorruptError as error:

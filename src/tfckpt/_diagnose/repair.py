@@ -15,7 +15,7 @@ from tfckpt._diagnose import companions, values
 from tfckpt._diagnose.line_ends import restored
 from tfckpt._diagnose.rebuild import rebuild
 from tfckpt._diagnose.result import Problem, Result, problem_of
-from tfckpt._diagnose.survey import DAMAGE, Entries, Survey, survey
+from tfckpt._diagnose.survey import DAMAGE, Entries, Survey, shard_counts, survey
 from tfckpt._formats.bundle import Bundle
 from tfckpt._formats.bundle_writer import write_index
 from tfckpt._formats.read import Path, Source
@@ -70,6 +70,10 @@ def _with_new_index(found: Survey, scratch: str, notes: list[str]) -> tuple[Surv
         and any(isinstance(piece, Stored) and piece.length and piece.crc not in old for piece in values.pieces(tensor))
     ]
     notes.append(f"rebuilt the index from {graph.file} and the data")
+    if len(shard_counts(prefix)) > 1:
+        notes.append(
+            f"data files of several saves share this prefix; used those ending in -of-{len(bundle.shards):05d}"
+        )
     if unverified:
         notes.append(
             f"the checksums of {len(unverified):,} of the {len(bundle.data):,} tensors were computed from the data as "

@@ -18,6 +18,8 @@ from tfckpt.errors import CorruptError
 _RESTART_INTERVAL = 16
 _RECORD_HEAD = 30  # three varints
 _BUFFER = 1 << 20
+#: The empty block that follows the last data block, with its trailer.
+_METAINDEX = bytes.fromhex("00000000 01000000 00 c0f2a1b0")
 
 
 class _Buffered:
@@ -64,6 +66,8 @@ class Salvaged(Table):
     def __init__(self, file: File) -> None:
         #: Why its own list of blocks is unusable.
         self.broken: CorruptError | None = None
+        #: Whether every data block was found, even so.
+        self.all_found = True
         self.bad_blocks: dict[Handle, CorruptError] = {}
         self._found: dict[bytes, Handle] = {}
         try:
@@ -81,9 +85,11 @@ class Salvaged(Table):
                 try:
                     self.check_block(reader, handle)
                 except CorruptError:
+                    self.all_found = False
                     continue
                 self.handles.append(handle)
                 self._found.update(dict.fromkeys(keys, handle))
+            self.all_found &= bool(self.handles) and source.peek(start, len(_METAINDEX)) == _METAINDEX
 
     def damage(self, cause: str) -> CorruptError:
         return CorruptError(self.broken.cause, file=self.file) if self.broken else super().damage(cause)

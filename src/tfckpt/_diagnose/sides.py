@@ -50,6 +50,8 @@ _KINDS = {
     "bias": r"bias(?:es)?|^b(?=.?$|[_\d])|(?<=_)b$",
     "kernel": r"(?:(?:depth|point)wise_)?(?:kernel|weights?)|filters?|^w(?=.?$|[_\d])|(?<=_)w$",
 }
+#: A Keras 3 key, and below it an own name that only repeats the layer's class.
+_NUMBERED_LAYER = re.compile(r"(?:.*/)?(\w+?)(?:_\d+)?/vars/\d+\n(?:.*/)?\1(?:_\d+)?/\w+")
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,10 @@ class Item:
     @cached_property
     def names(self) -> set[tuple[str, ...]]:
         """The key and the variable's own name, in parts, with one spelling for synonyms."""
-        texts = {self.path, (self.binding.variable or self.path).removesuffix(":0")}
+        own = (self.binding.variable or self.path).removesuffix(":0")
+        # Keras numbers unnamed layers across a whole process, so `dense_1` here need not be `dense_1` there.
+        unnamed = _NUMBERED_LAYER.fullmatch(f"{self.key}\n{own}")
+        texts = {self.path} if unnamed else {self.path, own}
         return {tuple(_SYNONYMS.get(part, part) for part in text.lower().split("/")) for text in texts}
 
     @cached_property

@@ -141,7 +141,7 @@ def _v2(found: Found) -> Survey:
     table = _open_table(index, errors, f"is missing, and the data cannot be read without it; {advice}")
     entries = dict(table.surviving()) if table else {}
     errors += table.bad_blocks.values() if table else ()
-    complete = table is not None and not table.broken and not table.bad_blocks
+    complete = table is not None and table.all_found and not table.bad_blocks
     if complete and b"" not in entries:
         raise CorruptError("has no header, so it is some other kind of table", file=index)
     bundle = Bundle(Entries(index, {b"": header(shard_counts(prefix)[0]), **entries}), prefix, errors.append)

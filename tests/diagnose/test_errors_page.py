@@ -1,0 +1,51 @@
+"""docs/errors.md quotes TensorFlow, so each of its phrases is provoked from TensorFlow."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from support import ROOT, OracleError
+
+DATA = ".data-00000-of-00001"
+DAMAGE = [
+    (".index", lambda content: b"version https://git-lfs" * 5),
+    (".index", lambda content: b"x"),
+    (".index", lambda content: content[:20] + b"?" + content[21:]),
+    (".index", None),
+    (DATA, lambda content: content[:-9]),
+    (DATA, lambda content: b"??" + content[2:]),
+    (DATA, None),
+    (".meta", lambda content: content[:999]),
+]
+
+
+def refusal(oracle, *call):
+    with pytest.raises(OracleError) as caught:
+        oracle(*call)
+    return str(caught.value)
+
+
+def test_tensorflow_says_every_phrase(tf2_graph, tf2, tmp_path):
+    tf, said = tf2_graph, []
+    prefix = tf("diagnosing.save_classifier", tmp_path / "model")
+    for ending, damage in DAMAGE:
+        file = Path(prefix + ending)
+        content = file.read_bytes()
+        file.write_bytes(damage(content)) if damage else file.unlink()
+        said.append(
+            refusal(tf, *(("diagnosing.import_graph", file) if ending == ".meta" else ("reading.load", prefix)))
+        )
+        file.write_bytes(content)
+    for change in ({"scope": "new"}, {"classes": 9}, {"step": "int32"}):
+        meta = tf("diagnosing.export_classifier", tmp_path / "other.meta", **change)
+        said.append(refusal(tf, "diagnosing.restore", meta, prefix))
+    (tmp_path / "checkpoint").unlink()
+    said += [refusal(tf, "reading.load", path) for path in (prefix + DATA, tmp_path)]
+    said += [refusal(tf, "diagnosing.restore", prefix + ".meta", path) for path in (prefix + "x", None)]
+    objects = tf2("diagnosing.save_objects", tmp_path / "objects")
+    said += [refusal(tf2, "diagnosing.restore_module", objects, *options) for options in ([7], [5, True])]
+    said.append(refusal(tf2, "diagnosing.load_with_keras", prefix))
+    phrases = re.findall(r"^\| `([^`]+)` \|", (ROOT / "docs" / "errors.md").read_text(), re.MULTILINE)
+    assert len(phrases) > 15
+    assert [phrase for phrase in phrases if not any(phrase in message for message in said)] == []
