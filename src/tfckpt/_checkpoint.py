@@ -117,7 +117,7 @@ class Checkpoint(Mapping[str, Tensor]):
 
     @property
     def format(self) -> str:
-        """v1, bundle, object, saved_model, frozen_graph, npz, safetensors, keras_h5 or keras_zip."""
+        """v1, bundle, object, saved_model, frozen_graph, npz, npy, safetensors, keras_h5 or keras_zip."""
         return self._contents.format
 
     @property

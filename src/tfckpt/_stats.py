@@ -204,9 +204,9 @@ def stats(
     if bins < 0:
         raise UsageError(f"bins must not be negative, and is {bins}")
     if isinstance(source, Mapping) and not isinstance(source, Checkpoint):
-        from tfckpt._formats.write import _from_mapping
+        from tfckpt._formats.write import contents_of_mapping
 
-        contents = _from_mapping(source)
+        contents = contents_of_mapping(source)
     else:
         contents = contents_of(source)
     wanted = [patterns] if isinstance(patterns, str) else list(patterns)

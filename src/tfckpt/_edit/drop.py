@@ -29,7 +29,9 @@ def _needed_keys(graph: Graph | None) -> set[str]:
 
 
 def _follow_graph(draft: Draft, graph: Graph, keys: set[str], needed: set[str]) -> None:
-    state = {key for key in keys - needed if draft.old.binding(key).role in _TRAINING}
+    bindings = {key: draft.old.binding(key) for key in keys - needed}
+    # A dropped weight stays in the graph to be trained afresh, so its slots must stay too.
+    state = {key for key, binding in bindings.items() if binding.role in _TRAINING and binding.owner not in keys}
     saved = [item for item in saved_tensors(graph) if item.key in keys]
     try:
         removal = remove(graph, keys, {item.variable for item in saved if item.variable and item.key in state})
@@ -44,7 +46,8 @@ def _follow_graph(draft: Draft, graph: Graph, keys: set[str], needed: set[str]) 
     for name in removal.signatures:
         draft.record("graph", name, "signature removed", "it needs what was dropped")
     for key in sorted({item.key for item in saved} - state):
-        draft.note(key, "stays in the graph but is no longer restored; run its initializer")
+        if draft.old.binding(key).owner not in keys:
+            draft.note(key, "stays in the graph, with any slots, but is no longer restored; run the initializer first")
 
 
 def _remove(draft: Draft, graph: Graph | None, reasons: Mapping[str, str], needed: set[str]) -> None:

@@ -141,7 +141,7 @@ class _Tracing:
         axes = self.variables.axes
         for key, dims in axes.items():
             owner = draft.old.binding(key).owner if key in draft.old.data else None
-            if owner in axes and draft.old.data[owner].shape == draft.old.data[key].shape:
+            if owner in axes and owner in draft.old.data and draft.old.data[owner].shape == draft.old.data[key].shape:
                 for dim, other in zip(dims, axes[owner], strict=True):
                     dim.merge(other)
         self.solution = Solution(self.trace)

@@ -11,7 +11,7 @@ from tfckpt._checkpoint import Checkpoint, Contents
 from tfckpt._edit.draft import Draft
 from tfckpt._edit.name_map import read_name_map
 from tfckpt._formats.read import Path, Source
-from tfckpt._graph.graph import Graph, port
+from tfckpt._graph.graph import Graph
 from tfckpt._graph.objects import OBJECT_GRAPH_KEY, VALUE_SUFFIX
 from tfckpt._graph.saver import saved_tensors
 from tfckpt._graph.surgery.object_paths import ATTRIBUTES, with_renamed
@@ -105,10 +105,8 @@ def _follow_graph(draft: Draft, old: Graph, changed: Mapping[str, str]) -> None:
     graph, nodes = old.copy(), _node_names(draft, old, changed)
 
     def partition(record: Message) -> bool:
-        if record.DESCRIPTOR.name == "VariableDef" and port(record.variable_name).node in nodes:
-            info = record.save_slice_info_def
-            if info.full_name in changed:
-                info.full_name = changed[info.full_name]
+        if record.DESCRIPTOR.name == "VariableDef" and (info := record.save_slice_info_def).full_name in changed:
+            info.full_name = changed[info.full_name]
         return True
 
     edit_entries(graph, lambda entry: entry._replace(key=changed.get(entry.key, entry.key)))

@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 
-from tfckpt._graph.roles_by_object import _owner_by_variable_name
+from tfckpt._graph.roles_by_object import owner_by_variable_name
 from tfckpt._model.data import Data
 from tfckpt._model.regions import Shape
 from tfckpt._model.tensor import Binding, Role
@@ -49,7 +49,7 @@ def _bind_named(data: Mapping[str, Data]) -> dict[str, Binding]:
         bindings[key] = Binding("other" if "seed_generator" in name else "weight", name)
         weights.setdefault(name.replace("/", "_"), []).append(key)
     for key, name in state.items():
-        alike = [k for k in _owner_by_variable_name(name, weights) if data[k].shape == data[key].shape]
+        alike = [k for k in owner_by_variable_name(name, weights) if data[k].shape == data[key].shape]
         bindings[key] = Binding("optimizer", name, alike[0] if len(alike) == 1 else None)
     return bindings
 

@@ -37,7 +37,7 @@ def data_of(name: str, value: Any) -> Data:
     return value._data if isinstance(value, Tensor) else InMemory(value, name)
 
 
-def _from_mapping(mapping: Mapping[str, Any]) -> Contents:
+def contents_of_mapping(mapping: Mapping[str, Any]) -> Contents:
     data, files = {}, dict[File, None]()
     for name, value in mapping.items():
         if not isinstance(name, str):
@@ -121,7 +121,7 @@ def save(
     """
     typed = os.fsdecode(path)
     if isinstance(mapping, Mapping) and not isinstance(mapping, Checkpoint):
-        contents = _from_mapping(mapping)
+        contents = contents_of_mapping(mapping)
     else:
         contents = contents_of(mapping, _options_for(mapping, typed, storage_options))
     target = file_at(path, storage_options)

@@ -21,7 +21,7 @@ def _applied(graph: Graph) -> tuple[dict[str, str], set[str], set[str]]:
     slots: dict[str, str] = {}
     scalars, updated = set(), set()
     for node in graph.nodes.values():
-        if "Apply" not in node.op or not APPLY_OP.fullmatch(node.op) or not node.input:
+        if "Apply" not in node.op or not APPLY_OP.fullmatch(node.op) or not graph.inputs(node.name):
             continue
         owner, *others = (variable_behind(graph, port(text).node) for text in node.input if text[:1] != "^")
         if owner is None:

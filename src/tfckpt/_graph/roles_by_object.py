@@ -56,7 +56,7 @@ def _listed_slots(objects: ObjectGraph, optimizer: int, data: Mapping[str, Data]
     return slots
 
 
-def _owner_by_variable_name(name: str, weights: Mapping[str, list[str]]) -> list[str]:
+def owner_by_variable_name(name: str, weights: Mapping[str, list[str]]) -> list[str]:
     """Keras 2 names a slot `Adam/m/dense/kernel`, and Keras 3 `adam/dense_kernel_momentum`."""
     words = re.split(r"[/_]", name)[:32]
     spans = ((start, start + size) for size in range(len(words) - 1, 0, -1) for start in range(len(words) - size + 1))
@@ -97,7 +97,7 @@ def bind_by_object(objects: ObjectGraph, data: Mapping[str, Data]) -> dict[str, 
         if number not in state:
             role = _plain_role(key, name, data[key])
         elif owner is None and name and data[key].shape:
-            alike = [k for k in _owner_by_variable_name(name, weights) if data[k].shape == data[key].shape]
+            alike = [k for k in owner_by_variable_name(name, weights) if data[k].shape == data[key].shape]
             owner = alike[0] if len(alike) == 1 else None
         bindings[key] = Binding(role, name, owner)
     for key in data.keys() - bindings.keys():

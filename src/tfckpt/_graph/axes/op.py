@@ -32,6 +32,8 @@ class Trace:
     lookups: list[tuple[str, Dim]] = field(default_factory=list)
     #: The -1 in a reshape's shape, and the size that it stands for.
     wildcards: list[tuple[Dim, Dim]] = field(default_factory=list)
+    #: Ops that exchange data with the world outside the graph, which must follow if these dims change.
+    borders: list[tuple[str, Dims]] = field(default_factory=list)
     #: Float constants that are a number of elements.
     counts: dict[str, Dim] = field(default_factory=dict)
     #: Nodes at which sizes that must agree do not.

@@ -53,6 +53,10 @@ class Requirement(Relation):
         return known(self.inputs) is None or self.test(*map(now.size, self.inputs))
 
 
+class ImageChannels(Requirement):
+    why = "draws the axis as colours, so it must have 1, 3 or 4 entries"
+
+
 @dataclass(eq=False)
 class Formula(Relation):
     result: Dim

@@ -135,11 +135,11 @@ def _reduce(op: Op) -> Output:
         return shape
     if len(data.cells) == 1:
         return Value(shape, data.cells)
-    return Value(shape, (product(op, data.cells),))
+    return Value(shape, (op.formula(product, *data.cells),))
 
 
-def product(op: Op, dims: Dims) -> Dim:
-    return op.formula(lambda *sizes: math.prod(sizes), *dims)
+def product(*sizes: int) -> int:
+    return math.prod(sizes)
 
 
 @rule("ArgMax ArgMin")
@@ -170,7 +170,7 @@ def _norm(op: Op) -> Output:
 @rule("Size")
 def _size(op: Op) -> Output:
     shape = op.inputs[0].shape
-    return scalar(Dim() if shape is None else shape[0] if len(shape) == 1 else product(op, shape))
+    return scalar(Dim() if shape is None else shape[0] if len(shape) == 1 else op.formula(product, *shape))
 
 
 @rule("Range")

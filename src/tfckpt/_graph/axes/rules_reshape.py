@@ -58,7 +58,10 @@ def _squeeze(op: Op) -> Output:
 @rule("Transpose ConjugateTranspose")
 def _transpose(op: Op) -> Output:
     order = op.ints(1)
-    return tuple(op.shape(0, len(order))[axis] for axis in order)
+    shape, cells = tuple(op.shape(0, len(order))[axis] for axis in order), op.inputs[0].cells
+    if cells and order == [1, 0] and (columns := shape[0].size):  # the gradient of Tile interleaves two shapes so
+        return Value(shape, tuple(cell for column in range(columns) for cell in cells[column::columns]))
+    return shape
 
 
 @rule("InvertPermutation")
@@ -97,9 +100,18 @@ def _reshape(op: Op) -> Output:
     result = tuple(Dim() if cell.size == -1 else cell for cell in cells)
     wild = [(cell, dim) for cell, dim in zip(cells, result, strict=True) if cell is not dim]
     op.trace.wildcards += wild
-    if data.shape is not None:
+    if data.shape and len(result) == len(wild) == 1 and (sizes := known(data.shape)) and _only_pooled(op):
+        result[0].learn(math.prod(sizes))
+        op.trace.relations.append(Product(op.name, result[0], data.shape, ()))
+    elif data.shape is not None:
         _Regrouping(op, data.shape, result, tuple(dim for _, dim in wild)).run()
     return Value(result, data.cells)
+
+
+def _only_pooled(op: Op) -> bool:
+    """Whether a flattened tensor is only gathered up or summed, so that an axis of size 1 in it may grow."""
+    graph = op.trace.graph
+    return all(graph.op(use.node) in ("ConcatV2", "Sum", "Mean", "L2Loss") for use in graph.uses[op.name])
 
 
 def _expanded(dims: Dims, keep: Dims) -> list[Dim]:

@@ -6,6 +6,7 @@ import math
 
 from tfckpt._graph.axes.dims import Dim, Dims, Store, Value
 from tfckpt._graph.axes.op import MAX_CELLS, RULES, Op, Output, UnfollowedError, rule
+from tfckpt._graph.axes.relations import ImageChannels
 from tfckpt._graph.graph import partial_shape
 from tfckpt._model import dtypes
 from tfckpt._proto import Message
@@ -32,12 +33,15 @@ def _placeholder(op: Op) -> Output:
     shape = _dims(op.attr("shape").shape) if "shape" in op.node.attr else None
     if shape == () and op.trace.graph.graph_def.versions.producer < _SCALAR_PLACEHOLDERS_SINCE:
         shape = None
+    if shape is None:
+        op.states("_output_shapes", shape := op.recorded(), 0)
+        return shape
     op.states("shape", shape)
     default = op.inputs[0].shape if op.inputs else None
     for dim, given in zip(shape or (), default or (), strict=False):
         if dim.size is not None:
             op.tie(dim, given)
-    return op.recorded() if shape is None else shape
+    return shape
 
 
 @rule("Variable VariableV2 VarHandleOp TemporaryVariable")
@@ -212,3 +216,18 @@ def _array_read(op: Op) -> Output:
 def _any_shape(op: Op) -> list[Output]:
     """These take, or restore, tensors of whatever shape."""
     return [op.recorded(number) for number in range(len(op.attr("_output_shapes").list.shape))]
+
+
+@rule("DecodeRaw PyFunc PyFuncStateless EagerPyFunc")
+def _outside(op: Op) -> list[Output]:
+    """Like a placeholder's, these shapes are only a promise about data that the graph does not make."""
+    outputs = [op.recorded(number) for number in range(len(op.attr("_output_shapes").list.shape))]
+    shapes = [*outputs, *(value.shape for value in op.inputs)]
+    op.trace.borders.append((op.name, tuple(dim for shape in shapes for dim in shape or ())))
+    return list(outputs)
+
+
+@rule("ImageSummary")
+def _image_summary(op: Op) -> Output:
+    op.trace.relations.append(ImageChannels(op.name, lambda count: count in (1, 3, 4), op.shape(1, 4)[3:]))
+    return ()

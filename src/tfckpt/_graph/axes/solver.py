@@ -117,6 +117,9 @@ class Solution:
         for node, dim, start, length in self.trace.windows:
             if known((dim, start, length)) is not None and self.layout(dim).changed and self._moved(dim, start, length):
                 yield Pin(node, "takes fixed positions, which now hold other entries")
+        for node, dims in self.trace.borders:
+            if any(map(self.resized, dims)):
+                yield Pin(node, "takes or makes data outside the graph, which must have the new size too")
         for node, dim in self.trace.lookups:
             if self.resized(dim) and self.size(dim) < (dim.size or 0):
                 yield Pin(node, "looks rows up by id, so the ids that it is fed must fit the new size")

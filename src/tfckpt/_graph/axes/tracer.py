@@ -79,10 +79,11 @@ def trace_graph(graph: Graph) -> Trace:
             _learn(op, number, value)
             if op.kind == "Const":
                 with suppress(*_MISFITS):
-                    folded.link(op, value)
+                    folded.link_gradient(op, value)
         if any(graph.op(source.node) in _BACK_EDGES for source in graph.inputs(name)):
             loops.append(name)
     for name in loops:
         with suppress(*_MISFITS):
             rules_state.merge(_op(trace, name))
+    folded.link_others(trace)
     return trace

@@ -34,6 +34,8 @@ class Variables:
                 self.pieces.setdefault(piece.key, []).append(piece)
         for key, pieces in self.pieces.items():
             shape = pieces[0].slice.full_shape if pieces[0].slice else shapes.get(key)
+            if shape is None and (own := held_shape(trace, pieces[0].variable or "")) is not None:
+                self.axes[key] = own  # a variable that the checkpoint lacks
             if (
                 shape is not None
                 and shape == shapes.get(key, shape)

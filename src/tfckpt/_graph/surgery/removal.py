@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from tfckpt._graph.graph import CONTROL, Graph, port
+from tfckpt._graph.graph import CONTROL, Graph, Use, port
 from tfckpt._graph.saver import variable_behind
 from tfckpt._graph.surgery.references import remove_nodes
 from tfckpt._graph.surgery.savers import FIRST_TENSOR, keep_entries, saver_entries
@@ -31,14 +31,17 @@ def _dependents(graph: Graph, seeds: set[str]) -> set[str]:
     while queue:
         name = queue.pop()
         for use in graph.uses[name]:
-            kind = graph.op(use.node)
-            spared = kind in ("SaveV2", *_LISTS) or (
-                use.number == CONTROL and kind == "NoOp" and _only_sets(graph, use.node)
-            )
-            if use.node not in gone and not spared:
+            if use.node not in gone and not _can_do_without(graph, use, gone):
                 gone.add(use.node)
                 queue.append(use.node)
     return gone
+
+
+def _can_do_without(graph: Graph, use: Use, gone: set[str]) -> bool:
+    kind = graph.op(use.node)
+    if kind in _LISTS:
+        return any(source.node not in gone for source in graph.inputs(use.node))
+    return kind == "SaveV2" or (kind == "NoOp" and _only_sets(graph, use.node))
 
 
 def _only_sets(graph: Graph, group: str) -> bool:
@@ -67,17 +70,6 @@ def _orphans(graph: Graph, gone: set[str], variables: set[str]) -> set[str]:
     return found
 
 
-def _shorten_lists(old: Graph, graph: Graph, gone: set[str]) -> set[str]:
-    """Returns the lists that are left empty."""
-    emptied = set()
-    for name, node in old.nodes.items():
-        if node.op in _LISTS:
-            count = sum(source.node not in gone for source in old.inputs(name))
-            graph.nodes[name].attr["N"].i = count
-            emptied |= set() if count else {name}
-    return emptied
-
-
 def remove(old: Graph, keys: set[str], variables: set[str]) -> Removal:
     """Stop saving and restoring `keys`, and remove `variables`. Other variables stay, to be initialised."""
     graph, gone = old.copy(), _dependents(old, variables)
@@ -93,8 +85,10 @@ def remove(old: Graph, keys: set[str], variables: set[str]) -> Removal:
             seeds.add(op)
         elif len(kept) < len(entries):
             keep_entries(graph, op, entries, kept)
-    gone |= _dependents(old, seeds)
-    gone |= _dependents(old, _shorten_lists(old, graph, gone))
+    gone = _dependents(old, gone | seeds)
+    for name, node in graph.nodes.items():
+        if node.op in _LISTS:
+            node.attr["N"].i = sum(source.node not in gone for source in old.inputs(name))
     gone |= _orphans(old, gone, variables)
     saver = old.meta.saver_def
     if lost := gone & {port(saver.save_tensor_name).node, saver.restore_op_name}:

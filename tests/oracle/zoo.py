@@ -1,0 +1,235 @@
+"""Small models of every ordinary kind, each with one size `n` that a resize can change.
+
+A builder returns its output and its loss. Nothing is random at run time, so two runs can be compared.
+"""
+
+import os
+
+import editing
+import numpy as np
+import tensorflow.compat.v1 as tf
+
+
+def weights(name, shape, **options):
+    return tf.get_variable(name, shape, initializer=tf.truncated_normal_initializer(stddev=0.3), **options)
+
+
+def dense(x, name, width):
+    return tf.matmul(x, weights(name + "/w", [int(x.shape[-1]), width])) + weights(name + "/b", [width])
+
+
+def conv(x, name, depth, stride=1, padding="SAME"):
+    kernel = weights(name + "/w", [3, 3, int(x.shape[-1]), depth])
+    return tf.nn.bias_add(tf.nn.conv2d(x, kernel, [1, stride, stride, 1], padding), weights(name + "/b", [depth]))
+
+
+def floats(name, *shape):
+    return tf.placeholder(tf.float32, shape, name)
+
+
+def ids(name, *shape):
+    return tf.placeholder(tf.int32, shape, name)
+
+
+def norm_parameters(depth):
+    ones, zeros = tf.ones_initializer(), tf.zeros_initializer()
+    return [
+        tf.get_variable("norm/" + name, [depth], initializer=start, trainable="moving" not in name)
+        for name, start in [("gamma", ones), ("beta", zeros), ("moving_mean", zeros), ("moving_variance", ones)]
+    ]
+
+
+def classify(logits, batch):
+    return logits, tf.losses.sparse_softmax_cross_entropy(ids("labels", batch), logits)
+
+
+def dense_labels(n, batch):
+    logits = dense(tf.nn.relu(dense(floats("x", batch, 6), "first", 6)), "it", n)
+    return logits, tf.reduce_mean(tf.nn.softmax_cross_entropy_with_logits_v2(floats("y", batch, n), logits))
+
+
+def one_hot_smoothed(n, batch):
+    logits = dense(floats("x", batch, 6), "it", n)
+    return logits, tf.losses.softmax_cross_entropy(tf.one_hot(ids("y", batch), n), logits, label_smoothing=0.1)
+
+
+def sigmoid_loss(n, batch):
+    logits = dense(floats("x", batch, 6), "it", n)
+    return logits, tf.losses.sigmoid_cross_entropy(floats("y", batch, n), logits)
+
+
+def squared_error(n, batch):
+    y = dense(floats("x", batch, 6), "it", n)
+    return y, tf.losses.mean_squared_error(floats("y", batch, n), y) + tf.reduce_mean(tf.abs(y))
+
+
+def by_hand(n, batch):
+    p = tf.nn.softmax(dense(floats("x", batch, 6), "it", n))
+    loss = -tf.reduce_sum(floats("y", batch, n) * tf.log(tf.clip_by_value(p, 1e-6, 1)), 1)
+    return tf.log(p[:, 0] / p[:, 1]), tf.reduce_mean(loss) + tf.reduce_sum(tf.reduce_mean(p, 1))
+
+
+def hidden(n, batch):
+    h = tf.nn.tanh(dense(floats("x", batch, 6), "it", n))
+    h = tf.nn.dropout(h, keep_prob=tf.placeholder_with_default(1.0, []))
+    return classify(dense(h, "last", 6), batch)
+
+
+def flatten(n, batch):
+    h = tf.nn.max_pool(tf.nn.relu(conv(floats("x", batch, 6, 6, 2), "it", n)), [1, 2, 2, 1], [1, 2, 2, 1], "VALID")
+    return classify(dense(tf.reshape(h, [-1, 9 * n]), "last", 6), batch)
+
+
+def flatten_by_shape(n, batch):
+    h = conv(floats("x", batch, 6, 6, 2), "it", n, padding="VALID")
+    h = tf.reshape(h, [tf.shape(h)[0], -1])
+    h.set_shape([batch, 16 * n])
+    return classify(dense(h, "last", 3), batch)
+
+
+def inception(n, batch):
+    x = floats("x", batch, 4, 4, 2)
+    h = conv(tf.concat([conv(x, "left", 6), conv(x, "it", n), x], 3), "mix", 6)
+    return classify(dense(tf.reduce_mean(h, [1, 2]), "last", 3), batch)
+
+
+def residual(n, batch):
+    h = conv(floats("x", batch, 4, 4, 2), "it", n)
+    h = h + conv(tf.nn.relu(conv(h, "squeeze", 6)), "expand", n)
+    gate = tf.sigmoid(conv(tf.reduce_mean(h, [1, 2], keepdims=True), "gate", n))
+    return classify(dense(tf.reduce_max(h * gate, [1, 2]), "last", 3), batch)
+
+
+def separable(n, batch):
+    h = conv(floats("x", batch, 4, 4, 2), "it", n)
+    gamma, beta, mean, variance = norm_parameters(n)
+    h = tf.cond(
+        tf.placeholder_with_default(True, []),
+        lambda: tf.nn.fused_batch_norm(h, gamma, beta)[0],
+        lambda: tf.nn.fused_batch_norm(h, gamma, beta, mean, variance, is_training=False)[0],
+    )
+    h = tf.nn.depthwise_conv2d(tf.nn.relu6(h), weights("depthwise", [3, 3, n, 2]), [1, 1, 1, 1], "SAME")
+    return classify(dense(tf.reduce_mean(conv(h, "mix", 6), [1, 2]), "last", 3), batch)
+
+
+def moments(n, batch):
+    h = dense(floats("x", batch, 6), "it", n)
+    gamma, beta, moving_mean, moving_variance = norm_parameters(n)
+    mean, variance = tf.nn.moments(h, [0])
+    updates = [tf.assign_sub(m, (m - v) * 0.1) for m, v in [(moving_mean, mean), (moving_variance, variance)]]
+    with tf.control_dependencies(updates):
+        h = tf.nn.batch_normalization(h, mean, variance, beta, gamma, 1e-3)
+    return classify(dense(h, "last", 3), batch)
+
+
+def u_net(n, batch):
+    x = floats("x", batch, 4, 4, 2)
+    skip = conv(x, "it", n)
+    size = tf.stack([tf.shape(x)[0], 4, 4, n])
+    up = tf.nn.conv2d_transpose(conv(skip, "down", 6, 2), weights("up", [3, 3, n, 6]), size, [1, 2, 2, 1])
+    y = conv(tf.image.resize_bilinear(tf.pad(up + skip, [[0, 0], [1, 1], [1, 1], [0, 0]]), [4, 4]), "last", 2)
+    return y, tf.nn.l2_loss(y - x)
+
+
+def sequence(n, batch):
+    h = tf.tensordot(floats("x", batch, 3, 6), weights("it/w", [6, n]), 1)
+    h = tf.einsum("btd,de->bte", tf.transpose(tf.transpose(h, [2, 0, 1]), [1, 2, 0]), weights("mix", [n, 6]))
+    return classify(tf.reduce_sum(h, 1), batch)
+
+
+def token_classes(n, batch):
+    flat = dense(tf.reshape(floats("x", batch, 3, 6), [-1, 6]), "it", n)
+    logits = tf.reshape(flat, [-1, 3, n])
+    return logits, tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(None, ids("y", batch, 3), logits))
+
+
+def recurrent(n, batch):
+    x = tf.transpose(floats("x", batch, 3, 6), [1, 0, 2])
+    into, loop = weights("it/w", [6, n]), weights("loop", [n, n])
+    start = tf.zeros([tf.shape(x)[1] if batch is None else batch, n])
+    states = tf.scan(lambda h, step: tf.tanh(tf.matmul(step, into) + tf.matmul(h, loop)), x, start)
+    return classify(dense(states[-1], "last", 3), batch)
+
+
+def gated(n, batch):
+    x = floats("x", batch, 6)
+    h = tf.tanh(tf.matmul(x, weights("it/w", [6, n])))
+    gate, update = tf.split(dense(tf.concat([h, x], 1), "gates", 2 * n), 2, 1)
+    return classify(dense(h * tf.sigmoid(gate) + update, "last", 3), batch)
+
+
+def embedding_width(n, batch):
+    h = tf.nn.embedding_lookup(weights("it/w", [9, n]), ids("x", batch, 2))
+    return classify(dense(tf.reshape(h, [-1, 2 * n]), "last", 3), batch)
+
+
+def tied_vocabulary(n, batch):
+    table = weights("it/w", [n, 4])
+    h = tf.reduce_mean(tf.nn.embedding_lookup(table, ids("x", batch, 2)), 1)
+    logits = tf.matmul(h, table, transpose_b=True) + weights("bias", [n])
+    return logits[:, :3], classify(logits, batch)[1]
+
+
+def _partitioned(shape, batch, strategy):
+    table = weights("it/w", shape, partitioner=tf.fixed_size_partitioner(3))
+    h = tf.nn.embedding_lookup(table, ids("x", batch, 2), partition_strategy=strategy)
+    return classify(dense(tf.reduce_sum(h, 1), "last", 3), batch)
+
+
+def partitioned_mod(n, batch):
+    return _partitioned([n + 1, 4], batch, "mod")
+
+
+def partitioned_div(n, batch):
+    return _partitioned([n + 1, 4], batch, "div")
+
+
+def partitioned_width(n, batch):
+    return _partitioned([8, n], batch, "mod")
+
+
+def partitioned_dense(n, batch):
+    h = dense(floats("x", batch, 4), "it", n)
+    return classify(tf.matmul(h, weights("last", [n, 3], partitioner=tf.fixed_size_partitioner(4))), batch)
+
+
+def anchors(n, batch):
+    y = tf.reshape(dense(floats("x", batch, 4), "it", 2 * n), [-1, 2, n], "boxes")
+    return y, tf.reduce_mean(tf.square(y - floats("y", batch, 2, n)))
+
+
+def class_weights(n, batch):
+    y = dense(floats("x", batch, 4), "it", n)
+    return y, tf.reduce_mean(y * tf.constant(np.arange(n, dtype=np.float32), name="importance"))
+
+
+def unknown_op(n, batch):
+    y = dense(floats("x", batch, 4), "it", n)
+    return tf.linalg.diag(y, name="spread"), tf.reduce_mean(y)
+
+
+OPTIMIZERS = {
+    "adam": lambda: tf.train.AdamOptimizer(0.01, epsilon=0.1),
+    "adagrad": lambda: tf.train.AdagradOptimizer(0.01, initial_accumulator_value=0.25),
+    "momentum": lambda: tf.train.MomentumOptimizer(0.01, 0.9),
+    "rmsprop": lambda: tf.train.RMSPropOptimizer(0.01, centered=True),
+    "ftrl": lambda: tf.train.FtrlOptimizer(0.01),
+}
+
+
+def write(prefix, model, n, batch=None, optimizer="adam", resource=False, **saver):
+    """Build a model, train it for a step and save it."""
+    os.makedirs(os.path.dirname(prefix), exist_ok=True)
+    tf.set_random_seed(0)
+    with tf.variable_scope(tf.get_variable_scope(), use_resource=resource):
+        output, loss = globals()[model](n, batch)
+    tf.identity(output, "output")
+    trainer = OPTIMIZERS[optimizer]()
+    step = trainer.minimize(tf.identity(loss, "loss"), tf.train.create_global_step())
+    with tf.control_dependencies([step]):
+        tf.group(tf.train.ExponentialMovingAverage(0.5).apply(tf.trainable_variables()), name="train")
+    start = tf.global_variables_initializer()
+    with editing.new_session() as session:
+        session.run(start)
+        session.run("train", editing.feeds(session.graph))
+        return tf.train.Saver(**saver).save(session, prefix)
