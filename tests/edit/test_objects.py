@@ -8,7 +8,7 @@ import pytest
 import tfckpt
 from support import cli
 
-FAMILIES = ["module", "keras2", "keras2-legacy", "keras3"]
+FAMILIES = ["module", "keras2", "keras2-legacy", "keras3", "keras3-sequential"]
 VALUE = "/.ATTRIBUTES/VARIABLE_VALUE"
 
 
@@ -67,7 +67,7 @@ def test_plain_names_need_no_graph(tf2, tmp_path):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_resize_takes_the_slots_along(tf2, tmp_path, family):
     expected = tf2("objects.write", tmp_path / "old", family)
-    names = "model/head/" if family == "module" else "head/"
+    names = {"module": "model/head/", "keras3-sequential": "net/head/"}.get(family, "head/")
     edited = tfckpt.resize(tmp_path / "old", {names + "kernel": (3, 5), names + "bias": (5,)})
     tfckpt.save(edited, tmp_path / "new")
     output = tf2("objects.restored", tmp_path / "new", family, "model", True, classes=5)
@@ -85,7 +85,7 @@ def test_keras_averages_can_be_swapped_in(tf2, tmp_path, family):
 
 
 def test_dropping_a_keras_3_optimizer_by_name_is_refused(tf2, tmp_path):
-    tf2("objects.write", tmp_path / "old", "keras3", "")
+    tf2("objects.write", tmp_path / "old", "keras3-sequential", "")
     with pytest.raises(tfckpt.EditError, match="strip"):
         tfckpt.drop(tmp_path / "old", "optimizer/*")
 

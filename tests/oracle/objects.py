@@ -26,7 +26,7 @@ class Net(tf.Module):
 
 
 def _keras(family):
-    if family == "keras3":
+    if family.startswith("keras3"):
         import keras
     else:
         import tf_keras as keras
@@ -38,8 +38,15 @@ def build(family, classes=2, head="head", dtype="float32"):
         return Net(classes, head, dtype)
     keras = _keras(family)
     inputs = keras.Input((4,))
-    hidden = keras.layers.BatchNormalization(name="norm")(keras.layers.Dense(3, name="body")(inputs))
-    return keras.Model(inputs, keras.layers.Dense(classes, name=head)(hidden))
+    layers = keras.layers
+    body, norm, last = (
+        layers.Dense(3, name="body"),
+        layers.BatchNormalization(name="norm"),
+        layers.Dense(classes, name=head),
+    )
+    if family == "keras3-sequential":  # here the shortest path to a weight is through the optimizer
+        return keras.Sequential([inputs, body, norm, last], name="net")
+    return keras.Model(inputs, last(norm(body(inputs))))
 
 
 def _train(family, model, **options):

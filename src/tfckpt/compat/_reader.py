@@ -1,0 +1,104 @@
+"""The checkpoint reader and the functions built on it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tfckpt import _names, _proto
+from tfckpt._formats.bundle import collector_paused
+from tfckpt._formats.read import Path, contents_of
+from tfckpt._lazy import np
+from tfckpt._model import dtypes
+from tfckpt.errors import NotFoundError
+
+
+class DType:
+    """As much of `tf.DType` as scripts use. It equals its name, its NumPy type and the real `tf.DType`."""
+
+    def __init__(self, dtype: dtypes.DType) -> None:
+        self._dtype = dtype
+        self.name = dtype.name
+        self.as_datatype_enum = dtype.enum
+        self.size = dtype.itemsize
+        self.is_floating = dtype.kind == "float"
+        self.is_integer = dtype.kind == "int" and not dtype.quantized
+        self.is_complex = dtype.kind == "complex"
+        self.is_bool = dtype.kind == "bool"
+        self.is_quantized = dtype.quantized
+
+    @property
+    def as_numpy_dtype(self) -> Any:
+        return object if self._dtype.kind in ("string", "opaque") else self._dtype.numpy.type
+
+    @property
+    def base_dtype(self) -> DType:
+        return self
+
+    def __eq__(self, other: Any) -> bool:
+        if isinstance(other, str) or hasattr(other, "as_datatype_enum"):
+            return bool(getattr(other, "name", other) == self.name)
+        return isinstance(other, (type, np.dtype)) and not self.is_quantized and self._dtype.numpy == other
+
+    def __hash__(self) -> int:
+        return self.as_datatype_enum
+
+    def __repr__(self) -> str:
+        return f"tf.{self.name}"
+
+    def __str__(self) -> str:
+        return f"<dtype: {self.name!r}>"
+
+
+def _text(name: str | bytes) -> str:
+    return _names.decode(name) if isinstance(name, bytes) else name
+
+
+class CheckpointReader:
+    def __init__(self, filepattern: Path) -> None:
+        self._contents = contents_of(filepattern)
+
+    def has_tensor(self, tensor_str: str | bytes) -> bool:
+        return _text(tensor_str) in self._contents.data
+
+    def get_tensor(self, tensor_str: str | bytes) -> Any:
+        """An array; a NumPy scalar or `bytes` for rank 0."""
+        name, data = _text(tensor_str), self._contents.data
+        if name not in data:
+            cause = f"Key {name} not found in checkpoint{_names.suggest(name, data)}"
+            raise NotFoundError(cause, file=self._contents.origin)
+        array = data[name].load()
+        return array if array.ndim else array[()]
+
+    def get_variable_to_shape_map(self) -> dict[str, list[int]]:
+        with collector_paused():
+            return {name: list(data.shape) for name, data in self._contents.data.items()}
+
+    def get_variable_to_dtype_map(self) -> dict[str, DType]:
+        return {name: DType(data.dtype) for name, data in self._contents.data.items()}
+
+    def debug_string(self) -> bytes:
+        """A line per tensor. Unlike TensorFlow's, it leaves out the binary keys of partitions."""
+        enums = _proto.new("TensorProto").DESCRIPTOR.fields_by_name["dtype"].enum_type.values_by_number
+        lines = []
+        for name, data in self._contents.data.items():
+            dtype = enums[data.dtype.enum].name if data.dtype.enum in enums else data.dtype.name
+            lines.append(f"{name} ({dtype}) [{','.join(map(str, data.shape))}]\n")
+        return _names.encode("".join(lines))
+
+
+def NewCheckpointReader(filepattern: Path) -> CheckpointReader:
+    return CheckpointReader(filepattern)
+
+
+def load_checkpoint(ckpt_dir_or_file: Path) -> CheckpointReader:
+    return CheckpointReader(ckpt_dir_or_file)
+
+
+def list_variables(ckpt_dir_or_file: Path) -> list[tuple[str, list[int]]]:
+    """Sorted (name, shape) pairs."""
+    with collector_paused():
+        return list(CheckpointReader(ckpt_dir_or_file).get_variable_to_shape_map().items())
+
+
+def load_variable(ckpt_dir_or_file: Path, name: str) -> Any:
+    return CheckpointReader(ckpt_dir_or_file).get_tensor(name.removesuffix(":0"))
