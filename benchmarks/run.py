@@ -1,0 +1,160 @@
+"""tfckpt beside TensorFlow, safetensors and the raw limit. See docs/benchmarks.md for the method.
+
+python benchmarks/run.py [--scale] [--rounds N] [--folder DIR] [ROW ...]
+"""
+
+import argparse
+import importlib.util
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+
+HERE = Path(__file__).resolve().parent
+SCENARIOS = HERE.parent.parent / "shared" / "scenarios" / "make.py"
+TFCKPT = Path(sys.executable).with_name("tfckpt")
+
+
+def python(*arguments):
+    done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
+    return done.stdout
+
+
+def process(*command):
+    """Seconds and peak megabytes. A child starts from its parent's peak, so this process imports little."""
+    start = time.perf_counter()
+    child = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(child.pid, 0)
+    child.returncode = os.waitstatus_to_exitcode(status)
+    if child.returncode:
+        sys.exit(f"failed: {command}")
+    return time.perf_counter() - start, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+
+
+class Bench:
+    def __init__(self, folder, rounds):
+        self.folder, self.rounds, self.out = folder, rounds, folder / "out"
+
+    def input(self, name):
+        place = self.folder / name
+        if not place.exists():
+            with tempfile.TemporaryDirectory(dir=self.folder) as scratch:
+                if name == "mobilenet":
+                    python(SCENARIOS, scratch, name)
+                else:
+                    Path(scratch, name).mkdir()
+                    python(HERE / "inputs.py", name, Path(scratch, name))
+                Path(scratch, name).rename(place)
+            os.sync()
+        return next(place.glob("*.index"), place / "model").with_suffix("")
+
+    def calls(self, work, name):
+        return json.loads(python(HERE / "calls.py", work, self.input(name), self.rounds)), None
+
+    def once(self, *command):
+        self.out.mkdir(exist_ok=True)
+        try:
+            return process(*command)
+        finally:
+            shutil.rmtree(self.out)
+            os.sync()
+
+    def processes(self, commands):
+        runs = [{name: self.once(*command) for name, command in commands.items()} for _ in range(self.rounds + 1)][1:]
+        return {name: [run[name][0] for run in runs] for name in commands}, max(run["tfckpt"][1] for run in runs)
+
+    def ls(self):
+        if not SCENARIOS.exists():
+            return None, None
+        prefix = self.input("mobilenet")
+        inspect = [sys.executable, "-m", "tensorflow.python.tools.inspect_checkpoint", f"--file_name={prefix}"]
+        return self.processes({"tfckpt": [TFCKPT, "ls", prefix], "TensorFlow": inspect})
+
+    def verify(self):
+        return self.calls("verify", "large")[0], process(TFCKPT, "verify", self.input("large"))[1]
+
+    def resize(self):
+        prefix = self.input("large")
+        ours = [TFCKPT, "resize", prefix, "embedding=32000,1024", "-o", self.out / "model"]
+        copy = ["sh", "-c", 'cp "$0".index "$0".data-* "$1" && sync', prefix, self.out]
+        return self.processes({"tfckpt": ours, "cp and sync": copy})
+
+
+#: Name: title, how to measure, the baseline, the least speed against it, the most megabytes.
+ROWS = {
+    "ls": ("ls of mobilenet, whole process", Bench.ls, "TensorFlow", 20, 50),
+    "load": ("load of 1.3 GB in 289 tensors", lambda b: b.calls("load", "large"), "TensorFlow", 2.5, None),
+    "small": ("load of 100,000 small tensors", lambda b: b.calls("load", "many"), "TensorFlow", 10, None),
+    "list": ("listing those 100,000", lambda b: b.calls("list", "many"), "TensorFlow", 1, None),
+    "verify": ("verify of the 1.3 GB", Bench.verify, "TensorFlow", 3, 150),
+    "resize": ("resizing one tensor in it, whole process", Bench.resize, "cp and sync", 1 / 1.5, 250),
+    "v1": ("load of a 500 MB V1 file", lambda b: b.calls("load", "v1"), "TensorFlow", 1, None),
+}
+
+
+def row(bench, title, measure, baseline, least, most):
+    """Print one row, and return whether it meets its target."""
+    seconds, megabytes = measure(bench)
+    if seconds is None:
+        print(f"{title}: not measured, for want of {SCENARIOS}")
+        return True
+    ours = seconds.pop("tfckpt")
+    ratios = {name: median(t / o for t, o in zip(times, ours, strict=True)) for name, times in seconds.items()}
+    met = ratios[baseline] >= least and (most is None or megabytes <= most)
+    target = f"{least:.2g}x" + (f", {most} MB" if most else "")
+    print(f"{title}: {median(ours):.3f} s" + (f", {megabytes:.0f} MB" if megabytes else ""))
+    for name, ratio in ratios.items():
+        verdict = f"  target {target}: {'met' if met else 'MISSED'}" if name == baseline else ""
+        print(f"  {name:<12}{median(seconds[name]):8.3f} s  tfckpt is {ratio:.2f}x as fast{verdict}", flush=True)
+    return met
+
+
+def scale(bench):
+    """Each verb once on 1.3 GB and on 13 GB. The embedding grows by a twentieth."""
+    out = bench.out / "model"
+    results = {}
+    for name, rows in (("large", 32_000), ("huge", 1_155_000)):
+        prefix = bench.input(name)
+        verbs = {
+            "verify": [prefix],
+            "diff": [prefix, prefix],
+            "convert": [prefix, "-o", f"{out}.safetensors"],
+            "average": [prefix, prefix, "-o", out],
+            "resize": [prefix, f"embedding={rows},1024", "-o", out],
+        }
+        for verb, arguments in verbs.items():
+            process(TFCKPT, "verify", prefix)  # warms the cache, as far as the input fits in it
+            results.setdefault(verb, []).append(bench.once(TFCKPT, verb, *arguments))
+    for verb, ((small, small_mb), (big, big_mb)) in results.items():
+        print(
+            f"{verb:<8}{small:6.2f} s {small_mb:4.0f} MB  ->{big:7.2f} s {big_mb:4.0f} MB  {big / small:.1f}x the time"
+        )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"some of {', '.join(ROWS)}; by default all")
+    parser.add_argument("--scale", action="store_true", help="compare 1.3 GB with 13 GB instead; needs 30 GB of disk")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--folder", type=Path, help="keep the inputs here, for the next run")
+    options = parser.parse_args()
+    # Without bytecode, importing TensorFlow takes over twice as long, which would flatter us.
+    packages = {Path(importlib.util.find_spec(name).origin).parent.parent for name in ("tfckpt", "tensorflow")}
+    subprocess.run([sys.executable, "-m", "compileall", "-qq", "-j0", *packages], stderr=subprocess.DEVNULL)
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = Bench((options.folder or Path(scratch)).resolve(), options.rounds)
+        bench.folder.mkdir(parents=True, exist_ok=True)
+        if options.scale:
+            return scale(bench)
+        return int(not all([row(bench, *ROWS[name]) for name in options.rows or ROWS]))  # noqa: C419 - run every row
+
+
+if __name__ == "__main__":
+    sys.exit(main())
