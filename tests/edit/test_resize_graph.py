@@ -57,9 +57,9 @@ def test_shrinking(tf, tmp_path, model):
     resize_like_native(tf, tmp_path, model, 11, 6)
 
 
-@pytest.mark.parametrize("model", ["sigmoid_loss", "squared_error", "hidden"])
-def test_from_a_single_unit(tf, tmp_path, model):
-    resize_like_native(tf, tmp_path, model, 1, 3)
+@pytest.mark.parametrize(("model", "batch"), [("sigmoid_loss", None), ("squared_error", 5), ("hidden", 5)])
+def test_from_a_single_unit(tf, tmp_path, model, batch):
+    resize_like_native(tf, tmp_path, model, 1, 3, batch=batch)
 
 
 @pytest.mark.parametrize("model", ["hidden", "flatten", "inception", "separable", "recurrent", "gated"])

@@ -8,16 +8,18 @@ import reading
 import tensorflow.compat.v1 as tf
 
 
-def feeds(graph, scalar=1.0):
+def feeds(graph):
     """The same made-up values for every placeholder of one name and shape. Integers stay below 3 or 7."""
     values = {}
     for op in graph.get_operations():
-        if op.type == "Placeholder" and op.outputs[0].shape.dims is not None:
+        if op.type == "Placeholder":
             tensor = op.outputs[0]
-            shape = [5 if size is None else size for size in tensor.shape.as_list()]
+            shape = [
+                5 if size is None else size for size in ([] if tensor.shape.dims is None else tensor.shape.as_list())
+            ]
             random = np.random.RandomState(len(op.name))
             if tensor.dtype.is_floating:
-                values[tensor] = random.rand(*shape) if shape else scalar
+                values[tensor] = random.rand(*shape) if shape else 1.0
             else:
                 values[tensor] = random.randint(7 if op.name == "x" else 1 if op.name == "y" else 3, size=shape)
     return values

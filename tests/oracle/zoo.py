@@ -140,7 +140,9 @@ def sequence(n, batch):
 def token_classes(n, batch):
     flat = dense(tf.reshape(floats("x", batch, 3, 6), [-1, 6]), "it", n)
     logits = tf.reshape(flat, [-1, 3, n])
-    return logits, tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(None, ids("y", batch, 3), logits))
+    return logits, tf.reduce_mean(
+        tf.nn.sparse_softmax_cross_entropy_with_logits(labels=ids("y", batch, 3), logits=logits)
+    )
 
 
 def recurrent(n, batch):

@@ -15,10 +15,10 @@ from tfckpt._graph.axes.relations import Formula
 from tfckpt._graph.axes.rules_math import BROADCASTING, product, reduced_axes
 from tfckpt._graph.graph import Port
 
-_GRADIENT = re.compile(r"(?:^|/)gradients(?:_\d+)?/(.+)_grad(?:_\d+)?/(Shape|Const)(?:_(\d+))?$")
-_SHAPE = re.compile(r"(?:^|/)(?:Shape|values/shape|weights/shape)(?:_\d+)?$")
+_GRADIENT = re.compile(r"(?:^|/)gradients(?:_\d+)?/(.+)_grad(?:_\d+)?/(Shape|Const)(?:_(\d+))?(?:/shape_as_tensor)?$")
+_SHAPE = re.compile(r"(?:^|/)(?:Shape|values/shape|weights/shape)(?:_\d+)?(?:/shape_as_tensor)?$")
 _SIZE = re.compile(r"(?:^|/)(?:Size|num_elements)(?:_\d+)?$")
-_POSITIONAL = {*BROADCASTING.split(), "ConcatV2"}
+_POSITIONAL = {*BROADCASTING.split(), "ConcatV2", "Einsum", "BatchMatMulV2", "BatchMatMulV3"}
 _LOOK_BACK = 200
 
 

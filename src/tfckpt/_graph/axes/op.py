@@ -34,6 +34,8 @@ class Trace:
     wildcards: list[tuple[Dim, Dim]] = field(default_factory=list)
     #: Ops that exchange data with the world outside the graph, which must follow if these dims change.
     borders: list[tuple[str, Dims]] = field(default_factory=list)
+    #: Constants that list the axes to sum a gradient over: the gradient's shape, and the node with the result.
+    unbroadcasts: dict[str, tuple[Dims, str]] = field(default_factory=dict)
     #: Float constants that are a number of elements.
     counts: dict[str, Dim] = field(default_factory=dict)
     #: Nodes at which sizes that must agree do not.

@@ -52,6 +52,7 @@ class Patch:
         for name, node in self.old.nodes.items():
             if node.op == "Const":
                 self._constant(name, self.trace.values.get(Port(name, 0), Value()), overrides.get(name))
+        self._summed_axes()
         self._recorded_shapes()
         self._slices()
 
@@ -123,6 +124,19 @@ class Patch:
             values[(slice(None),) * axis + (sources == NEW,)] = b"" if values.dtype == object else 0
         return values
 
+    def _summed_axes(self) -> None:
+        """An axis that grew from size 1 is summed away only if the result has not grown with it."""
+        resized = self.solution.resized
+        for name, (gradient, result) in self.trace.unbroadcasts.items():
+            old, shape = self.old.constant(name), self.trace.values[Port(result, 0)].shape or ()
+            grown = {axis for axis, dim in enumerate(gradient) if dim.size == 1 and resized(dim)}
+            kept = {axis for axis, dim in enumerate(shape, len(gradient) - len(shape)) if resized(dim)}
+            if old is not None and (axes := sorted(({*old.flat} | grown) - kept)) != sorted(old.flat):
+                node, new = self.graph.nodes[name], np.array(axes, old.dtype)
+                node.attr["value"].tensor.CopyFrom(constants.from_array(new))
+                node.attr.pop("_output_shapes", None)
+                self.changes.append(Change("graph", name, f"Const {old.tolist()} -> {new.tolist()}"))
+
     def _recorded_shapes(self) -> None:
         count = 0
         for output, value in self.trace.values.items():
@@ -132,8 +146,8 @@ class Patch:
         for output, dims in self.trace.loose:
             shapes = attr(self.graph.nodes[output.node], "_output_shapes").list.shape
             if output.number < len(shapes) and any(map(self.solution.resized, dims)):
-                for dim in shapes[output.number].dim:
-                    dim.size = -1
+                shapes[output.number].Clear()
+                shapes[output.number].unknown_rank = True
         if count:
             self.changes.append(Change("graph", "_output_shapes", f"updated for {count:,} tensors"))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import re
 from collections.abc import Callable
 
 from tfckpt._graph.axes.dims import Dim, Dims, Value, known
@@ -120,10 +121,24 @@ def reduced_axes(op: Op) -> set[int]:
     return {range(rank)[axis] for axis in op.ints(1)}
 
 
+def _undoes_broadcast(op: Op) -> bool:
+    graph = op.trace.graph
+    axes = graph.inputs(op.name)[1].node
+    if graph.op(axes) != "Const":
+        return graph.op(axes) == "BroadcastGradientArgs"
+    # Where shapes were static the axes are a constant, and releases differ on whether it lists axes of size 1.
+    users = [use.node for use in graph.uses[op.name] if use.number >= 0]
+    folded = re.search(r"_grad(?:_\d+)?/Sum(?:_\d+)?$", op.name) and [graph.op(user) for user in users] == ["Reshape"]
+    if folded and any(dim.size == 1 for dim in op.shape(0)):
+        op.trace.unbroadcasts[axes] = op.shape(0), users[0]
+        return True
+    return False
+
+
 @rule("Sum Mean Prod Max Min All Any EuclideanNorm")
 def _reduce(op: Op) -> Output:
     data = op.inputs[0]
-    if op.trace.graph.op(op.trace.graph.inputs(op.name)[1].node) == "BroadcastGradientArgs":
+    if _undoes_broadcast(op):
         # Undoes a broadcast. The Reshape that follows takes its shape from the op's own input.
         op.trace.loose.append((Port(op.name, 0), data.shape or ()))
         return None
