@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import io
 import os
@@ -76,6 +77,7 @@ def main() -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    gc.set_threshold(100_000)  # a long listing makes many objects and no garbage
     warnings.showwarning = lambda message, *_, **__: notice(str(message))
     try:
         status = cli.main(prog_name="tfckpt", standalone_mode=False)

@@ -32,6 +32,7 @@ from tfckpt.errors import CorruptError, Error, UnsupportedError
 
 VERSION = 1
 _CLASSES: dict[str, type[Stored]] = {"string": Strings, "opaque": Opaque}
+_Type = tuple[type[Stored], DType, Shape, int]
 _WITNESSES = 16
 _WITNESS_BYTES = 8 << 20
 
@@ -65,7 +66,7 @@ class Bundle:
         if key != b"":
             raise table.damage("its header is missing")
         self.shards = self._shards(_proto.parse("BundleHeaderProto", value, self.index), prefix)
-        self._types: dict[tuple[int, bytes], tuple[type[Stored], DType, Shape, int]] = {}
+        self._types: dict[bytes, _Type] = {}
         self.data: dict[str, Data] = {}
         with collector_paused():
             self._read(items)
@@ -82,18 +83,18 @@ class Bundle:
     def _read(self, items: Iterator[tuple[bytes, bytes]]) -> None:
         sliced: list[tuple[bytes, Message]] = []
         binary: dict[bytes, Message] = {}
-        data = self.data
+        data, parse = self.data, _proto.parser("BundleEntryProto")
         for key, value in islice(items, limits.ENTRIES):
-            name = _names.decode(key)
+            name = key.decode("utf-8", "surrogateescape")
             try:
-                entry = _proto.parse("BundleEntryProto", value, self.index, name)
+                entry = parse(value, self.index, name)
                 if entry.slices:
                     sliced.append((key, entry))
                     data[name] = None  # type: ignore[assignment]  # keeps its place in the order
                 elif key[0] == 0:
                     binary[key] = entry
                 else:
-                    data[name] = self._stored(name, entry)
+                    data[name] = self._stored(name, entry, value)
             except Error as error:
                 self._refuse(error)
         if next(items, None):
@@ -120,18 +121,22 @@ class Bundle:
             if isinstance(tensor, Packed) and tensor.crc is not None and 0 < tensor.length <= _WITNESS_BYTES:
                 tensor.shard.witnesses.append(Witness(tensor.offset, tensor.length, tensor.crc))
 
-    def _type(self, name: str, entry: Message) -> tuple[type[Stored], DType, Shape, int]:
-        signature = entry.dtype, entry.shape.SerializeToString()
-        if signature not in self._types:
-            dtype = dtypes.from_enum(entry.dtype)
-            if entry.dtype <= 0 or entry.shape.unknown_rank:
-                raise CorruptError("has no dtype or no shape", file=self.index, tensor=name)
-            shape = checked_shape((dim.size for dim in entry.shape.dim), self.index, name)
-            self._types[signature] = _CLASSES.get(dtype.kind, Packed), dtype, shape, math.prod(shape)
-        return self._types[signature]
+    def _type(self, name: str, entry: Message) -> _Type:
+        dtype = dtypes.from_enum(entry.dtype)
+        if entry.dtype <= 0 or entry.shape.unknown_rank:
+            raise CorruptError("has no dtype or no shape", file=self.index, tensor=name)
+        shape = checked_shape((dim.size for dim in entry.shape.dim), self.index, name)
+        return _CLASSES.get(dtype.kind, Packed), dtype, shape, math.prod(shape)
 
-    def _stored(self, name: str, entry: Message) -> Stored:
-        kind, dtype, shape, count = self._type(name, entry)
+    def _stored(self, name: str, entry: Message, raw: bytes = b"") -> Stored:
+        # Many entries share a dtype and a shape, which lead their bytes: 08 dtype 12 length dims.
+        head = raw[: 4 + raw[3]] if len(raw) > 4 and raw[0] == 0x08 and raw[2] == 0x12 and raw[3] < 0x80 else b""
+        described = self._types.get(head)
+        if described is None:
+            described = self._type(name, entry)
+            if head:
+                self._types[head] = described
+        kind, dtype, shape, count = described
         number, offset, size = entry.shard_id, entry.offset, entry.size
         if not 0 <= number < len(self.shards) or offset < 0:
             cause = f"is said to be at byte {offset:,} of shard {number}, of {len(self.shards)} shards"

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 
 from tfckpt._model.data import Data
 from tfckpt._model.tensor import Binding
@@ -48,12 +49,18 @@ def owner_by_name(key: str, data: Mapping[str, Data]) -> str | None:
     return None
 
 
+@lru_cache(maxsize=1024)
+def _may_be_state(last: str) -> bool:
+    """Most keys end alike, so a long listing asks this only a few times."""
+    return any(pattern.fullmatch(last) for pattern in (_SLOT, _AVERAGE, _KERAS_STATE))
+
+
 def bind_by_name(key: str, data: Mapping[str, Data]) -> Binding:
     scope, _, last = key.rpartition("/")
     tensor = data[key]
     if tensor.dtype.kind == "opaque" or key == "_CHECKPOINTABLE_OBJECT_GRAPH":
         return Binding("other")
-    if scope:
+    if scope and _may_be_state(last):
         if _SLOT.fullmatch(last):
             owner = owner_by_name(key, data)
             # A batch-norm layer can have a `momentum` of its own; Saver's slots are capitalised.

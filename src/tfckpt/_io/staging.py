@@ -14,6 +14,7 @@ from __future__ import annotations
 import os
 import shutil
 import tempfile
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import IO
@@ -21,6 +22,8 @@ from typing import IO
 from tfckpt._io.files import File
 from tfckpt._io.progress import advance
 from tfckpt.errors import ExistsError
+
+_SYNC_SECONDS = 0.05
 
 
 class Stage:
@@ -44,7 +47,8 @@ class Stage:
     @contextmanager
     def create(self, name: str) -> Iterator[IO[bytes]]:
         with open(self._path("new", name), "x+b") as out:
-            yield out
+            with _syncing(out.fileno()):
+                yield out
             out.flush()
             os.fsync(out.fileno())
         self._names.append(name)
@@ -130,6 +134,29 @@ class Stage:
     def discard(self) -> None:
         if not self._needed:
             shutil.rmtree(self._root, ignore_errors=True)
+
+
+@contextmanager
+def _syncing(handle: int) -> Iterator[None]:
+    """Keep the disk busy while a file is written. Left to the end, syncing takes as long again as writing."""
+    done, failures = threading.Event(), list[OSError]()
+
+    def sync() -> None:
+        try:
+            while not done.wait(_SYNC_SECONDS):
+                os.fsync(handle)
+        except OSError as error:  # the system reports a failed write only once
+            failures.append(error)
+
+    thread = threading.Thread(target=sync)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+    if failures:
+        raise failures[0]
 
 
 def _sync_directory(path: str) -> None:

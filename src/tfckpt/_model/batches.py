@@ -6,6 +6,7 @@ import functools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import copy_context
+from itertools import chain
 from typing import TypeVar
 
 from tfckpt._io import progress
@@ -100,8 +101,8 @@ def each(function: Callable[[Data], R], datas: Sequence[Data], label: str, sched
     runs = list(batches(datas[index] for index in order))
     with progress.task(label, sum(data.nbytes for data in datas)):
         done = _run_all(function, runs, scheduler)
-    results = dict(zip(order, (result for run in done for result in run), strict=True))
-    return [results[index] for index in range(len(datas))]
+    results = list(chain.from_iterable(done))
+    return [results[position] for position in sorted(range(len(order)), key=order.__getitem__)]
 
 
 def _run_batches(function: Callable[[Data], R], runs: list[list[Data]]) -> list[list[R]]:

@@ -132,6 +132,12 @@ class Packed(Stored):
         return crc
 
     def load(self) -> Array:
+        if window := self.window:  # one of many small tensors, where each call counts
+            start = self.offset - window.offset
+            raw = window.bytes[start : start + self.length]
+            self._compare(crc32c(raw), window)
+            advance(self.length)
+            return self._native(np.ndarray(self.shape, self.dtype.numpy, raw).copy())
         with self.open() as reader:
             array = _allocate(self.shape, self.dtype, self.length)
             self._compare(self._fill(reader, as_bytes(array), 0, 0), reader)

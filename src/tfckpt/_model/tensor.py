@@ -32,14 +32,17 @@ class Tensor:
     that the index spans; a checksum covers a whole tensor, so a part of one is not verified.
     """
 
-    __slots__ = ("_binder", "_data", "_name")
+    __slots__ = ("_binder", "_bound", "_data", "_name")
 
     def __init__(self, name: str, data: Data, binder: Binder | Binding) -> None:
         self._name, self._data, self._binder = name, data, binder
+        self._bound: Binding | None = None
 
     @property
     def _binding(self) -> Binding:
-        return self._binder if isinstance(self._binder, Binding) else self._binder.binding(self._name)
+        if self._bound is None:
+            self._bound = self._binder if isinstance(self._binder, Binding) else self._binder.binding(self._name)
+        return self._bound
 
     @property
     def name(self) -> str:

@@ -6,6 +6,7 @@ Messages do not pickle: keep bytes in anything that has to.
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -39,20 +40,31 @@ def new(message_name: str, /, **fields: Any) -> Message:
     return message_class(message_name)(**fields)
 
 
-def try_parse(name: str, content: Bytes) -> Message | None:
+@cache
+def parser(name: str) -> Callable[[bytes, object, str | None], Message]:
+    """`parse` for one kind of message, with its look-ups done once: an index has an entry per tensor."""
     from google.protobuf.message import DecodeError
 
-    try:
-        return message_class(name).FromString(bytes(content))
-    except (DecodeError, UnicodeDecodeError, RecursionError):
-        return None
+    from_string = message_class(name).FromString
+
+    def parse_one(content: bytes, file: object, tensor: str | None) -> Message:
+        try:
+            return from_string(content)
+        except (DecodeError, UnicodeDecodeError, RecursionError):
+            raise CorruptError(f"has a damaged {name} record; copy it again", file=file, tensor=tensor) from None
+
+    return parse_one
 
 
 def parse(name: str, content: Bytes, file: object, tensor: str | None = None) -> Message:
-    message = try_parse(name, content)
-    if message is None:
-        raise CorruptError(f"has a damaged {name} record; copy it again", file=file, tensor=tensor)
-    return message
+    return parser(name)(bytes(content), file, tensor)
+
+
+def try_parse(name: str, content: Bytes) -> Message | None:
+    try:
+        return parse(name, content, None)
+    except CorruptError:
+        return None
 
 
 def try_parse_text(name: str, text: str, skip_unknown: bool = False) -> Message | None:
