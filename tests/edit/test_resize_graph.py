@@ -10,7 +10,7 @@ MODELS = [
     *("dense_labels", "one_hot_smoothed", "sigmoid_loss", "squared_error", "by_hand", "hidden", "flatten"),
     *("flatten_by_shape", "inception", "residual", "separable", "moments", "u_net", "sequence", "token_classes"),
     *("recurrent", "gated", "embedding_width", "tied_vocabulary", "partitioned_mod", "partitioned_div"),
-    *("partitioned_width", "partitioned_dense"),
+    *("partitioned_width", "partitioned_dense", "shared_ids"),
 ]
 OPTIMIZERS = ["adam", "adagrad", "momentum", "rmsprop", "ftrl"]
 
@@ -42,6 +42,12 @@ def test_growing_keeps_the_outputs_and_trains_like_the_native_model(tf, tmp_path
     if model not in ("u_net", "gated"):  # there the filled weights also feed old units
         np.testing.assert_allclose(new[tuple(map(slice, old.shape))], old, rtol=1e-4, atol=1e-5)
     assert [change for change in edited.changes if change.kind == "note"] == []
+
+
+@pytest.mark.parametrize("batch", [None, 5])
+@pytest.mark.parametrize("model", ["separable", "recurrent", "partitioned_div"])
+def test_conds_and_loops_as_functions(tf2_graph, tmp_path, model, batch):
+    resize_like_native(tf2_graph, tmp_path, model, 6, 10, batch=batch, resource=True, functions=True)
 
 
 @pytest.mark.parametrize("model", ["u_net", "gated"])
@@ -149,8 +155,6 @@ def test_scenarios(tf, scenario, tmp_path, name, change, fetch, kept):
     assert changed == {key.split("/")[0]}
 
 
-#: The node at which a case is refused, if it is.
-REFUSED = {"tfx-taxi-estimator": "dnn/zero_fraction_4/cond"}
 LAST_LAYERS = {
     "srcnn": "w3",
     "tf101-mnist-cnn": "Variable_1",
@@ -172,12 +176,8 @@ def test_the_last_layer_of_each_corpus_graph(corpus, tf1, tf2_graph, tmp_path, c
     if case["name"] not in LAST_LAYERS:
         assert all(tensor.shape == () for tensor in source.values())
         return
-    key, refused_at = LAST_LAYERS[case["name"]], REFUSED.get(case["name"])
+    key = LAST_LAYERS[case["name"]]
     shape = (*source[key].shape[:-1], source[key].shape[-1] + 2)
-    if refused_at:
-        with pytest.raises(tfckpt.EditError, match=f"node '{refused_at}'"):
-            tfckpt.resize(source, {key: shape})
-        return
     after = tfckpt.save(tfckpt.resize(source, {key: shape}), tmp_path / "new")
     oracle = tf2_graph if (case["tf_version"] or "").startswith("2") else tf1
     assert dict(oracle("editing.restore_and_save", after)[1])[key] == list(shape)

@@ -165,6 +165,12 @@ def embedding_width(n, batch):
     return classify(dense(tf.reshape(h, [-1, 2 * n]), "last", 3), batch)
 
 
+def shared_ids(n, batch):
+    words = ids("x", batch, 2)
+    h = tf.gather(weights("it/w", [n + 1, 4]), words) * tf.gather(weights("scale", [n + 1, 1]), words)
+    return classify(tf.reduce_sum(h, 1), batch)
+
+
 def tied_vocabulary(n, batch):
     table = weights("it/w", [n, 4])
     h = tf.reduce_mean(tf.nn.embedding_lookup(table, ids("x", batch, 2)), 1)
@@ -219,8 +225,17 @@ OPTIMIZERS = {
 }
 
 
-def write(prefix, model, n, batch=None, optimizer="adam", resource=False, **saver):
+def write(prefix, model, n, batch=None, optimizer="adam", resource=False, functions=False, **saver):
     """Build a model, train it for a step and save it."""
+    if functions:
+        tf.enable_control_flow_v2()
+    try:
+        return _write(prefix, model, n, batch, optimizer, resource, saver)
+    finally:
+        tf.disable_control_flow_v2()
+
+
+def _write(prefix, model, n, batch, optimizer, resource, saver):
     os.makedirs(os.path.dirname(prefix), exist_ok=True)
     tf.set_random_seed(0)
     with tf.variable_scope(tf.get_variable_scope(), use_resource=resource):

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 from tfckpt import _names
 from tfckpt._edit.draft import VARIABLES_ONLY, Draft
 from tfckpt._edit.initial import readers
-from tfckpt._graph.axes.dims import Pin
+from tfckpt._graph.axes.dims import Pin, Value
 from tfckpt._graph.axes.folded import in_gradient
 from tfckpt._graph.axes.layout import Layout, balanced
 from tfckpt._graph.axes.patch import Patch, new_extents
@@ -155,7 +155,7 @@ class _Tracing:
                     cause = f"has axis {axis} tied to one that was given another size; give both the same"
                     raise EditError(cause, file=self.graph.file, tensor=key)
         for name, values in overrides.items():
-            cells = self.trace.values[Port(name, 0)].cells or ()
+            cells = self.trace.values.get(Port(name, 0), Value()).cells or ()
             if len(cells) == len(values) and not all(map(self.solution.force, cells, map(int, values))):
                 raise BlockedError(Pin(name, "is given a size other than that of the axis that it is tied to"))
         self.solution.solve()
@@ -194,15 +194,15 @@ class _Tracing:
     def patched(self, overrides: Mapping[str, Array]) -> Patch:
         patch = Patch(self.solution, self.variables, overrides)
         # An independent look at the result: no size may disagree that agreed before.
-        result = Graph(patch.graph.kind, patch.graph.root, patch.graph.file, patch.graph.meta_index)
-        if fresh := trace_graph(result).conflicts - self.trace.conflicts:
-            first = next(name for name in self.graph.nodes if name in fresh)
+        if fresh := trace_graph(patch.graph).conflicts - self.trace.conflicts:
+            first = next(name for name in self.trace.graph.nodes if name in fresh)
             raise BlockedError(Pin(first, "would be given sizes that disagree"))
         return patch
 
 
 def by_graph(draft: Draft, graph: Graph, wanted: Mapping[str, Axes], const: Mapping[str, object]) -> dict[str, Plan]:
-    overrides, tracing = _overrides(graph, const), _Tracing(draft, graph)
+    tracing = _Tracing(draft, graph)
+    overrides = _overrides(tracing.trace.graph, const)
     traced = {key: axes for key, axes in wanted.items() if key in tracing.variables.pieces}
     plans = by_roles(draft, {key: axes for key, axes in wanted.items() if key not in traced})
     for key in wanted.keys() - traced.keys():
@@ -212,7 +212,7 @@ def by_graph(draft: Draft, graph: Graph, wanted: Mapping[str, Axes], const: Mapp
         tracing.check_named(traced)
         patch = tracing.patched(overrides)
     except BlockedError as blocked:
-        raise _refusal(graph, next(iter(traced or wanted)), blocked.pin) from None
+        raise _refusal(tracing.trace.graph, next(iter(traced or wanted)), blocked.pin) from None
     plans |= tracing.plans(traced)
     # Slots that the checkpoint has and the graph does not.
     for key, reason in draft.followers(plans).items():

@@ -15,9 +15,11 @@ from tfckpt._graph.axes.relations import Formula
 from tfckpt._graph.axes.rules_math import BROADCASTING, product, reduced_axes
 from tfckpt._graph.graph import Port
 
-_GRADIENT = re.compile(r"(?:^|/)gradients(?:_\d+)?/(.+)_grad(?:_\d+)?/(Shape|Const)(?:_(\d+))?(?:/shape_as_tensor)?$")
-_SHAPE = re.compile(r"(?:^|/)(?:Shape|values/shape|weights/shape)(?:_\d+)?(?:/shape_as_tensor)?$")
-_SIZE = re.compile(r"(?:^|/)(?:Size|num_elements)(?:_\d+)?$")
+_GRADIENT = re.compile(
+    r"(?:^|[/>])gradients(?:_\d+)?/(.+)_grad(?:_\d+)?/(Shape|Const)(?:_(\d+))?(?:/shape_as_tensor)?$"
+)
+_SHAPE = re.compile(r"(?:^|[/>])(?:Shape|values/shape|weights/shape)(?:_\d+)?(?:/shape_as_tensor)?$")
+_SIZE = re.compile(r"(?:^|[/>])(?:Size|num_elements)(?:_\d+)?$")
 _POSITIONAL = {*BROADCASTING.split(), "ConcatV2", "Einsum", "BatchMatMulV2", "BatchMatMulV3"}
 _LOOK_BACK = 200
 
@@ -31,8 +33,14 @@ def link_gradient(op: Op, value: Value) -> None:
     trace, found = op.trace, _GRADIENT.search(op.name)
     if not found:
         return
-    inputs = [trace.values[source] for source in trace.graph.inputs(found[1])]
-    forward, number = Op(trace, trace.graph.nodes[found[1]], inputs), int(found[3] or 0)
+    # The gradient of a function F is a function named F_grad_N.
+    function = trace.graph.function_of(op.name).rpartition("_grad_")[0]
+    name = f"{function}>{found[1]}" if function else found[1]
+    forward, number = (
+        Op(trace, name.replace(">", "_rewritten>") if name not in trace.graph.nodes else name),
+        int(found[3] or 0),
+    )
+    inputs = forward.inputs
     if found[2] == "Const":
         _link_mean_divisor(op, value, forward)
         return

@@ -8,7 +8,8 @@ from typing import TypeAlias
 
 from tfckpt._graph.axes.dims import Dim, Dims, Store, Value, known
 from tfckpt._graph.axes.relations import Formula, Relation, Requirement
-from tfckpt._graph.graph import Graph, Port, attr
+from tfckpt._graph.axes.unrolled import Unrolled
+from tfckpt._graph.graph import Port, attr
 from tfckpt._proto import Message
 
 
@@ -20,7 +21,11 @@ class UnfollowedError(Exception):
 class Trace:
     """All that tracing a graph found out."""
 
-    graph: Graph
+    graph: Unrolled
+    #: Traces a function with these arguments, and returns its results.
+    call: Callable[[Op, str, list[Value]], list[Value]]
+    #: The arguments and results of each function that was traced.
+    functions: dict[str, tuple[list[Value], list[Value]]] = field(default_factory=dict)
     values: dict[Port, Value] = field(default_factory=dict)
     relations: list[Relation] = field(default_factory=list)
     #: Shape attributes that state these dims: node, attribute, position in its list or None, dims.
@@ -36,6 +41,8 @@ class Trace:
     borders: list[tuple[str, Dims]] = field(default_factory=list)
     #: Constants that list the axes to sum a gradient over: the gradient's shape, and the node with the result.
     unbroadcasts: dict[str, tuple[Dims, str]] = field(default_factory=dict)
+    #: By a tensor of ids and a number of rows: that tensor, and the axis that it looks up.
+    vocabularies: dict[tuple[int, int | None], tuple[Value, Dim]] = field(default_factory=dict)
     #: Float constants that are a number of elements.
     counts: dict[str, Dim] = field(default_factory=dict)
     #: Nodes at which sizes that must agree do not.
@@ -43,10 +50,13 @@ class Trace:
 
 
 class Op:
-    def __init__(self, trace: Trace, node: Message, inputs: list[Value]) -> None:
-        self.trace, self.node, self.inputs = trace, node, inputs
-        self.name: str = node.name
-        self.kind: str = node.op
+    def __init__(self, trace: Trace, name: str) -> None:
+        self.trace, self.name, self.node = trace, name, trace.graph.nodes[name]
+        self.inputs = [trace.values.get(source) or Value() for source in trace.graph.inputs(name)]
+        self.kind: str = self.node.op
+
+    def call(self, function: str, arguments: list[Value]) -> list[Value]:
+        return self.trace.call(self, function, arguments)
 
     def attr(self, name: str) -> Message:
         return attr(self.node, name)

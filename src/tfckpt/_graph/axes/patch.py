@@ -7,8 +7,9 @@ from collections.abc import Mapping
 from tfckpt._graph.axes.dims import Dims, Pin, Value
 from tfckpt._graph.axes.layout import NEW
 from tfckpt._graph.axes.solver import BlockedError, Solution
+from tfckpt._graph.axes.unrolled import Unrolled
 from tfckpt._graph.axes.variables import Variables
-from tfckpt._graph.graph import VARIABLE_OPS, Graph, Port, attr, port
+from tfckpt._graph.graph import VARIABLE_OPS, Port, attr, port
 from tfckpt._graph.saver import Slice, parse_slice
 from tfckpt._graph.surgery.references import edit_records
 from tfckpt._graph.surgery.savers import Entry, edit_entries
@@ -45,10 +46,11 @@ class Patch:
     def __init__(self, solution: Solution, variables: Variables, overrides: Mapping[str, Array]) -> None:
         self.solution, self.variables, self.trace = solution, variables, solution.trace
         self.old = self.trace.graph
-        self.graph: Graph = self.old.copy()
+        self.graph = Unrolled.of(self.old.copy())
         self.changes: list[Change] = []
         self._attributes()
         self._signatures()
+        self._functions()
         for name, node in self.old.nodes.items():
             if node.op == "Const":
                 self._constant(name, self.trace.values.get(Port(name, 0), Value()), overrides.get(name))
@@ -81,6 +83,23 @@ class Patch:
             for label, info in [*signature.inputs.items(), *signature.outputs.items()]:
                 if detail := self._resize(info.tensor_shape, self.trace.values.get(port(info.name), Value()).shape):
                     self.changes.append(Change("graph", f"{name}/{label}", f"signature {detail}"))
+
+    def _functions(self) -> None:
+        """A function states its arguments' shapes in three places, and what its handles hold in a fourth."""
+        for name, (arguments, results) in self.trace.functions.items():
+            function = self.graph.functions[name]
+            for number, (value, stated) in enumerate(
+                zip(arguments, attr(function, "_input_shapes").list.shape, strict=False)
+            ):
+                self._resize(stated, value.shape)
+                for again in (
+                    attr(function.arg_attr[number], "_output_shapes").list.shape if number in function.arg_attr else ()
+                ):
+                    self._resize(again, value.shape)
+            declared = [*function.signature.input_arg, *function.signature.output_arg]
+            for argument, value in zip(declared, [*arguments, *results], strict=False):
+                for component, contents in enumerate(argument.handle_data if value.store else ()):
+                    self._resize(contents.shape, value.store.shapes.get(component) if value.store else None)
 
     def _constant(self, name: str, value: Value, override: Array | None) -> None:
         size, shape = self.solution.size, value.shape or ()
@@ -140,7 +159,7 @@ class Patch:
     def _recorded_shapes(self) -> None:
         count = 0
         for output, value in self.trace.values.items():
-            if value.shape and any(map(self.solution.resized, value.shape)):
+            if value.shape and output.node in self.graph.nodes and any(map(self.solution.resized, value.shape)):
                 shapes = attr(self.graph.nodes[output.node], "_output_shapes").list.shape
                 count += output.number < len(shapes) and bool(self._resize(shapes[output.number], value.shape))
         for output, dims in self.trace.loose:

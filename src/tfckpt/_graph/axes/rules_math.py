@@ -43,7 +43,7 @@ def _elementwise(op: Op) -> Output:
     shape = op.inputs[0].shape
     if op.kind == "ReverseV2" and shape:
         op.pin([shape[axis] for axis in op.ints(1)], "reverses the axis")
-    return shape
+    return Value(shape, store=op.inputs[0].store if op.kind == "ZerosLike" else None)  # of a list, an empty one
 
 
 @rule(
@@ -53,7 +53,7 @@ def _elementwise(op: Op) -> Output:
 def _all_alike(op: Op) -> Output:
     shape = op.same(*(value.shape for value in op.inputs))
     op.states("shape", shape)
-    return shape
+    return Value(shape, store=op.inputs[0].store if op.kind == "AddN" and shape == () else None)
 
 
 @rule("Cast")

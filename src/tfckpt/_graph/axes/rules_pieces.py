@@ -192,6 +192,9 @@ def _gather(op: Op) -> Output:
     batch = op.attr("batch_dims").i
     axis = op.axis(2, len(shape)) if op.kind == "GatherV2" else batch
     op.trace.lookups.append((op.name, shape[axis]))
+    if axis == 0 and (table.store or op.trace.graph.op(op.trace.graph.inputs(op.name)[0].node) == "ReadVariableOp"):
+        # Tables with as many rows, and looked up by the same ids, share a vocabulary.
+        op.trace.vocabularies.setdefault((id(picks), shape[0].size), (picks, shape[0]))[1].merge(shape[0])
     for cell in picks.cells or ():
         op.require(operator.lt, cell, shape[axis])
     # Ids of unknown rank still leave the trailing axes in place, and those are what later ops meet.

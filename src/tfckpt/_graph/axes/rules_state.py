@@ -28,7 +28,7 @@ def _constant(op: Op) -> Output:
     return Value(tuple(map(Dim, sizes)), None if values is None else tuple(Dim(int(v)) for v in values.flat))
 
 
-@rule("Placeholder PlaceholderV2 PlaceholderWithDefault")
+@rule("Placeholder PlaceholderV2 PlaceholderWithDefault FakeParam")
 def _placeholder(op: Op) -> Output:
     shape = _dims(op.attr("shape").shape) if "shape" in op.node.attr else None
     if shape == () and op.trace.graph.graph_def.versions.producer < _SCALAR_PLACEHOLDERS_SINCE:
@@ -52,7 +52,7 @@ def _variable(op: Op) -> Output:
     return Value((), store=store) if op.kind == "VarHandleOp" else Value(shape, store=store)
 
 
-def _held(op: Op, store: Store, component: int, shape: Dims | None) -> Dims | None:
+def held(op: Op, store: Store, component: int, shape: Dims | None) -> Dims | None:
     """Tie a shape to what the store holds, which learns it if it knows none."""
     if shape is not None:
         op.same(store.shapes.setdefault(component, shape), shape)
@@ -162,7 +162,7 @@ def _queue(op: Op) -> Output:
 @rule("QueueEnqueue QueueEnqueueV2 QueueEnqueueMany QueueEnqueueManyV2 StackPush StackPushV2")
 def _put(op: Op) -> Output:
     for component, value in enumerate(op.inputs[1:]):
-        _held(op, op.store(), component, value.shape and value.shape["Many" in op.kind :])
+        held(op, op.store(), component, value.shape and value.shape["Many" in op.kind :])
     return op.inputs[1].shape
 
 
@@ -175,7 +175,7 @@ def _take(op: Op) -> list[Output]:
     outputs: list[Output] = []
     for component in range(len(op.attr("component_types").list.type) or 1):
         stated = op.recorded(component)
-        shape = _held(op, op.store(), component, stated and stated[len(batch) :])
+        shape = held(op, op.store(), component, stated and stated[len(batch) :])
         outputs.append(None if shape is None else batch + shape)
     return outputs
 
@@ -195,14 +195,14 @@ def _array_gradient(op: Op) -> list[Output]:
 @rule("TensorArrayWriteV2 TensorArrayWriteV3 TensorArrayScatterV2 TensorArrayScatterV3")
 def _array_write(op: Op) -> Output:
     shape = op.inputs[2].shape
-    _held(op, op.store(), 0, shape and shape["Scatter" in op.kind :])
+    held(op, op.store(), 0, shape and shape["Scatter" in op.kind :])
     return ()
 
 
 @rule("TensorArrayReadV2 TensorArrayReadV3 TensorArrayGatherV2 TensorArrayGatherV3")
 def _array_read(op: Op) -> Output:
     outer, stated = op.shape(1, 1) if "Gather" in op.kind else (), op.recorded()
-    shape = _held(op, op.store(), 0, stated and stated[len(outer) :])
+    shape = held(op, op.store(), 0, stated and stated[len(outer) :])
     op.states("element_shape", shape)
     return None if shape is None else outer + shape
 

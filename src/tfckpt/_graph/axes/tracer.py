@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from tfckpt._graph.axes import folded, rules_math, rules_nn, rules_pieces, rules_reshape, rules_state  # noqa: F401
+from tfckpt._graph.axes import folded, rules_calls, rules_math, rules_nn, rules_pieces, rules_reshape, rules_state  # noqa: F401
 from tfckpt._graph.axes.dims import Value
 from tfckpt._graph.axes.op import RULES, Op, Output, Trace, UnfollowedError
+from tfckpt._graph.axes.unrolled import Unrolled
 from tfckpt._graph.graph import Graph, Port
 
 #: A rule indexes and unpacks freely: on a malformed or unforeseen node it fails with one of these.
-_MISFITS = (UnfollowedError, LookupError, ValueError, ArithmeticError)
+_MISFITS = (UnfollowedError, LookupError, ValueError, ArithmeticError, RecursionError)
 _BACK_EDGES = ("NextIteration", "RefNextIteration")
 
 
-def _inputs_first(graph: Graph) -> Iterator[str]:
+def _inputs_first(graph: Graph, names: Iterable[str]) -> Iterator[str]:
     """The nodes in the graph's own order as far as that allows. A loop is cut at its back edge."""
     seen: set[str] = set()
-    for start in graph.nodes:
+    for start in names:
         stack = [(start, False)]
         while stack:
             name, ready = stack.pop()
@@ -56,17 +57,10 @@ def _learn(op: Op, number: int, value: Value) -> None:
         op.trace.conflicts.add(op.name)
 
 
-def _op(trace: Trace, name: str) -> Op:
-    return Op(
-        trace, trace.graph.nodes[name], [trace.values.get(source) or Value() for source in trace.graph.inputs(name)]
-    )
-
-
-def trace_graph(graph: Graph) -> Trace:
-    trace = Trace(graph)
-    loops = []
-    for name in _inputs_first(graph):
-        op = _op(trace, name)
+def _run(trace: Trace, names: Iterable[str]) -> None:
+    graph, loops = trace.graph, []
+    for name in _inputs_first(graph, names):
+        op = Op(trace, name)
         try:
             result = RULES.get(op.kind, _unknown)(op)
         except _MISFITS:
@@ -84,6 +78,29 @@ def trace_graph(graph: Graph) -> Trace:
             loops.append(name)
     for name in loops:
         with suppress(*_MISFITS):
-            rules_state.merge(_op(trace, name))
+            rules_state.merge(Op(trace, name))
+
+
+def _call(op: Op, name: str, arguments: list[Value]) -> list[Value]:
+    """A function is traced once. It has one set of constants, so all its callers must agree."""
+    trace, function = op.trace, op.trace.graph.functions[name]
+    if name in trace.functions:
+        for first, now in zip(trace.functions[name][0], arguments, strict=True):
+            op.same(first.shape, now.shape)
+            op.same(*(value.store.shapes.get(0) for value in (first, now) if value.store))
+        return trace.functions[name][1]
+    results: list[Value] = []
+    trace.functions[name] = arguments, results
+    for declared, value in zip(function.signature.input_arg, arguments, strict=True):
+        trace.values[Port(f"{name}>{declared.name}", 0)] = value
+    _run(trace, (f"{name}>{node.name}" for node in function.node_def))
+    returned = (trace.graph.inner(name, function.ret.get(result.name, "")) for result in function.signature.output_arg)
+    results += [trace.values.get(output) or Value() for output in returned]
+    return results
+
+
+def trace_graph(graph: Graph) -> Trace:
+    trace = Trace(Unrolled.of(graph), _call)
+    _run(trace, (node.name for node in graph.graph_def.node))
     folded.link_others(trace)
     return trace

@@ -1,0 +1,63 @@
+"""A graph whose nodes include those of its functions, where TF2 keeps the bodies of conds and loops."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+from tfckpt._graph.graph import Graph, Port, Use, port
+from tfckpt._proto import Message
+
+#: Inside a function an output is `node:argument:index`, and a .meta does not define the ops used there.
+#: These are the later arguments of the ops that have rules and several outputs.
+_LATER_OUTPUTS = {
+    "FusedBatchNorm": "batch_mean batch_variance reserve_space_1 reserve_space_2 reserve_space_3",
+    "FusedBatchNormGrad": "scale_backprop offset_backprop",
+    "BroadcastGradientArgs": "r1",
+    "SoftmaxCrossEntropyWithLogits": "backprop",
+    "SparseSoftmaxCrossEntropyWithLogits": "backprop",
+    "TopKV2": "indices",
+    "Unique": "idx",
+    "ListDiff": "idx",
+    "MaxPoolWithArgmax": "argmax",
+    "TensorListPopBack": "tensor",
+}
+
+
+class Unrolled(Graph):
+    """A function's nodes and arguments are named `function>name`. They are the library's own messages."""
+
+    @staticmethod
+    def of(graph: Graph) -> Unrolled:
+        return Unrolled(graph.kind, graph.root, graph.file, graph.meta_index)
+
+    @cached_property
+    def nodes(self) -> dict[str, Message]:
+        nodes = {node.name: node for node in self.graph_def.node}
+        return nodes | {f"{name}>{n.name}": n for name, function in self.functions.items() for n in function.node_def}
+
+    def function_of(self, name: str) -> str:
+        """The function that a node is in, or ""."""
+        function, mark, _ = name.partition(">")
+        return function if mark and function in self.functions else ""
+
+    def inner(self, function: str, text: str) -> Port:
+        node, _, rest = text.partition(":")
+        argument, _, index = rest.partition(":")
+        kind = self.op(name := f"{function}>{node}")
+        later = _LATER_OUTPUTS.get(kind, _LATER_OUTPUTS.get(kind[:-2], "")).split()  # V2 and V3 alike
+        return Port(name, later.index(argument) + 1 if argument in later else port(f":{index}").number)
+
+    def inputs(self, name: str) -> list[Port]:
+        function = self.function_of(name)
+        if not function or name not in self.nodes:
+            return super().inputs(name)
+        return [self.inner(function, text) for text in self.nodes[name].input if not text.startswith("^")]
+
+    @cached_property
+    def uses(self) -> dict[str, list[Use]]:
+        """Data edges alone."""
+        uses: dict[str, list[Use]] = {name: [] for name in self.nodes}
+        for name in self.nodes:
+            for slot, source in enumerate(self.inputs(name)):
+                uses.setdefault(source.node, []).append(Use(name, slot, source.number))
+        return uses

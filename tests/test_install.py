@@ -1,0 +1,61 @@
+"""The package as users get it, in an environment without TensorFlow or any extra."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tfckpt
+from support import EXAMPLE, ROOT, assert_same, corpus_cases, missing
+
+UV = Path(sys.executable).with_name("uv")
+DIGESTS = """
+import hashlib, importlib.util, json, sys, tfckpt
+assert importlib.util.find_spec("tensorflow") is None
+def digest(array):
+    strings = array.dtype == object and b"".join(len(s).to_bytes(8, "little") + s for s in array.flat)
+    return hashlib.sha256(array.tobytes() if strings is False else strings).hexdigest()
+print(json.dumps([{name: digest(array) for name, array in tfckpt.load(path).items()} for path in sys.argv[1:]]))
+"""
+
+
+def run(*command, cwd, status=0):
+    done = subprocess.run(list(map(str, command)), cwd=cwd, capture_output=True, text=True)
+    assert done.returncode == status, done.stderr
+    return done
+
+
+@pytest.fixture(scope="module", params=["wheel", "git"])
+def installed(request, tmp_path_factory):
+    """The bin folder of a new virtual environment."""
+    folder = tmp_path_factory.mktemp("installed")
+    if request.param == "git" and not (ROOT / ".git").exists():
+        missing("this is not a git checkout")
+    run(UV, "venv", "--python", sys.executable, "env", cwd=folder)
+    if request.param == "wheel":
+        run(UV, "build", "--wheel", "--out-dir", folder, ROOT, cwd=folder)
+    package = next(folder.glob("*.whl"), f"git+{ROOT.as_uri()}")
+    run(UV, "pip", "install", "--python", "env/bin/python", package, cwd=folder)
+    return folder / "env" / "bin"
+
+
+def test_the_main_jobs(installed, tmp_path):
+    command = installed / "tfckpt"
+    assert "logits/kernel" in run(command, "ls", EXAMPLE, cwd=tmp_path).stdout
+    run(command, "convert", EXAMPLE, "-o", "weights.npz", cwd=tmp_path)
+    assert_same(dict(np.load(tmp_path / "weights.npz")), tfckpt.load(EXAMPLE))
+    run(command, "view", EXAMPLE, "-o", "page.html", cwd=tmp_path)
+    run(command, "resize", EXAMPLE, "logits/kernel=16,12", "-o", "wider", cwd=tmp_path)
+    run(command, "freeze", "wider", "-o", "frozen.pb", cwd=tmp_path)
+    assert "tfckpt[run]" in run(command, "run", EXAMPLE, "--fetch", "conv/bias", cwd=tmp_path, status=2).stderr
+
+
+def test_the_corpus(installed, corpus, tmp_path):
+    cases = [parameter.values[0] for parameter in corpus_cases("v1", "bundle", "object", "saved_model")]
+    printed = run(installed / "python", "-c", DIGESTS, *(corpus / case["checkpoint"] for case in cases), cwd=tmp_path)
+    for case, found in zip(cases, json.loads(printed.stdout), strict=True):
+        expected = json.loads((corpus / case["name"] / "expected.json").read_text())["tensors"]
+        assert found == {name: tensor["sha256"] for name, tensor in expected.items()}
