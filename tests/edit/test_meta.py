@@ -1,12 +1,14 @@
 """rename, drop, strip and cast keep a .meta true: TensorFlow imports it, restores, and agrees."""
 
+import contextlib
 import re
+import runpy
 
 import numpy as np
 import pytest
 
 import tfckpt
-from support import EXAMPLE, cli, corpus_cases
+from support import EXAMPLE, ROOT, cli, corpus_cases
 
 
 def same_output(tf, before, after, fetch="output:0", tolerance=0, **options):
@@ -87,3 +89,17 @@ def test_corpus_graphs_survive_strip_and_rename(corpus, tf1, tf2_graph, tmp_path
     oracle = tf2_graph if (case["tf_version"] or "").startswith("2") else tf1
     _, saved = oracle("editing.restore_and_save", after)
     assert [name for name, _ in saved] == list(edited)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("seed", range(40))
+def test_a_malformed_graph_is_edited_or_refused(tmp_path, seed):
+    mutated = runpy.run_path(ROOT / "fuzz" / "graph_mutator.py")["mutated"]
+    content = (EXAMPLE / "model.ckpt-100.meta").read_bytes()
+    for step in range(6):
+        content = mutated(content, seed * 10 + step) or content
+    (tmp_path / "graph").write_bytes(content)
+    source = tfckpt.open(EXAMPLE, graph=tmp_path / "graph")
+    for edit, arguments in [(tfckpt.resize, [{"conv/bias": 9}]), (tfckpt.strip, []), (tfckpt.cast, ["float16"])]:
+        with contextlib.suppress(tfckpt.Error):
+            assert edit(source, *arguments).changes

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import tfckpt
 from support import EXAMPLE, assert_same, cli
+from tfckpt._formats.npy import Npy
 from tfckpt._model import data as data_module
 
 
@@ -143,3 +144,11 @@ def test_bad_name_maps_are_refused(make, tmp_path, content):
     (tmp_path / "map").write_text(content)
     with pytest.raises(tfckpt.Error):
         tfckpt.rename(make(a=1, b=2), tmp_path / "map")
+
+
+def test_a_compressed_source_is_decoded_once(tiny_chunks, tmp_path, monkeypatch):
+    np.savez_compressed(tmp_path / "m.npz", w=np.ones((50, 4)))
+    loads, load = [], Npy.load
+    monkeypatch.setattr(Npy, "load", lambda self: loads.append(1) or load(self))
+    assert saved(tfckpt.resize(tmp_path / "m.npz", {"w": (60, 4)}), tmp_path)["w"].sum() == 200
+    assert len(loads) == 1

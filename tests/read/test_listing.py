@@ -58,3 +58,8 @@ def test_loaded_arrays_are_writable_and_independent():
     first, second = tfckpt.load(EXAMPLE), tfckpt.load(EXAMPLE)
     first["conv/bias"][:] = 9
     assert all(np.array_equal(first[name], second[name]) == (name != "conv/bias") for name in first)
+
+
+def test_a_large_tensor_is_shown_by_its_edges(tmp_path):
+    values = np.arange(5_000_000, dtype=np.int32).reshape(2, 2500, 1000)
+    assert np.array2string(values) in cli("show", tfckpt.save({"w": values}, tmp_path / "m"), "w").stdout

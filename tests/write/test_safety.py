@@ -2,8 +2,10 @@
 
 import errno
 import filecmp
+import functools
 import itertools
 import os
+import resource
 import shutil
 
 import pytest
@@ -120,3 +122,9 @@ def test_an_unedited_copy_is_byte_identical(corpus, tmp_path, case):
 def test_tensorflow_reads_v1_as_we_rewrite_it(corpus, tf, tmp_path, case):
     source = corpus / case["checkpoint"]
     assert_same(tf("reading.load", tfckpt.save(source, tmp_path / "m")), tfckpt.load(source))
+
+
+def test_a_full_disk_names_the_file_and_leaves_nothing(tmp_path):
+    limit = functools.partial(resource.setrlimit, resource.RLIMIT_FSIZE, (5000, 5000))
+    assert str(tmp_path / "m.") in cli("strip", EXAMPLE, "-o", tmp_path / "m", status=2, preexec_fn=limit).stderr
+    assert os.listdir(tmp_path) == []

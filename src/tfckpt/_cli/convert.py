@@ -70,7 +70,7 @@ def convert(
     checkpoint = options.open_checkpoint(ckpt, graph_file)
     tensors: Mapping[str, tfckpt.Tensor] = checkpoint
     if layout:
-        tensors = checkpoint = tfckpt.to_torch(checkpoint, only=globs)
+        tensors = checkpoint = tfckpt.to_torch(checkpoint, globs)
     elif globs:
         # A tensor's own name is also the scope of its optimizer slots, which are not meant.
         found = ([checkpoint[glob]] if glob in checkpoint else checkpoint.select(glob) for glob in globs)

@@ -137,23 +137,35 @@ def _plain(value: Any) -> Any:
     return str(value) if isinstance(value, float) and value - value != 0 else value
 
 
-def _print_values(values: Any, full: bool) -> None:
+def _edges(tensor: tfckpt.Tensor, index: tuple[slice, ...] = ()) -> Any:
+    """All that an abbreviated printout shows, and one more entry for the ellipsis to stand for."""
+    import numpy as np
+
+    if len(index) == tensor.ndim:
+        return tensor[index]
+    if tensor.shape[len(index)] <= 2 * _EDGE:
+        return _edges(tensor, (*index, slice(None)))
+    return np.concatenate(
+        [_edges(tensor, (*index, end)) for end in (slice(_EDGE + 1), slice(-_EDGE, None))], len(index)
+    )
+
+
+def _print_values(values: Any, full: bool, abbreviated: bool = False) -> None:
     import numpy as np
 
     def text(item: bytes) -> str:
         return repr(item) if full or len(item) <= 200 else f"{item[:200]!r}... ({plural(len(item), 'byte')})"
 
     options: dict[str, Any] = {"threshold": sys.maxsize, "floatmode": "unique"} if full else {"edgeitems": _EDGE}
-    options["formatter"] = {"object": text}
+    options |= {"formatter": {"object": text}} | ({"threshold": 0} if abbreviated else {})
     if values.dtype.kind == "V" or values.dtype.name.startswith("float8"):  # ml_dtypes prints six digits
         values = values.astype(np.int8 if "int" in values.dtype.name else np.float32)
     for line in np.array2string(values, max_line_width=100, **options).split("\n"):
         say(line)
 
 
-def _print_histogram(values: Any) -> None:
-    if values.size < _FEWEST_DRAWN or values.dtype == object:
-        return
+def _summary(values: Any) -> str:
+    """A histogram and statistics, on one line."""
     found = tfckpt.stats({"values": values}, bins=min(_BINS, max(_FEWEST_DRAWN, values.size // 3)))["values"]
     notes = [f"{name} {count:,}" for name in _COUNTS if (count := getattr(found, name))]
     if found.histogram:
@@ -163,7 +175,7 @@ def _print_histogram(values: Any) -> None:
         # Rounded up, so that a lone outlier shows.
         drawn = "".join(bars[-(-count * (len(bars) - 1) // max(found.histogram))] for count in found.histogram)
         notes.insert(0, f"{_number(found.min)} |{drawn}| {_number(found.max)}")
-    say("  ".join(["magnitudes:", *notes] if values.dtype.kind == "c" else notes))
+    return "  ".join(["magnitudes:", *notes] if values.dtype.kind == "c" else notes)
 
 
 @verb
@@ -185,6 +197,12 @@ def show(ckpt: str, names: tuple[str, ...], full: bool, as_json: bool) -> None:
         wanted.append((checkpoint[sliced[1]], sliced[2]) if sliced else (checkpoint[name], ""))
     shown = []
     for tensor, text in wanted:
+        if tensor.nbytes > _VERIFIED_BYTES and tensor.dtype != object and not (text or full or as_json):
+            summary = _summary(tensor)  # streams the values, and so verifies them
+            say(f"{tensor.name}  {tensor.tf_dtype}  {shape_text(tensor.shape)}")
+            _print_values(_edges(tensor), full, abbreviated=True)
+            say(summary)
+            continue
         values = _values(tensor, text, "://" in ckpt)
         if as_json:
             described = {"name": tensor.name, "dtype": tensor.tf_dtype, "shape": values.shape}
@@ -192,6 +210,7 @@ def show(ckpt: str, names: tuple[str, ...], full: bool, as_json: bool) -> None:
             continue
         say(f"{tensor.name}{f'[{text}]' if text else ''}  {tensor.tf_dtype}  {shape_text(values.shape)}")
         _print_values(values, full)
-        _print_histogram(values)
+        if values.size >= _FEWEST_DRAWN and values.dtype != object:
+            say(_summary(values))
     if as_json:
         print_json({"tensors": shown})

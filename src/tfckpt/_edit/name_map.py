@@ -72,7 +72,7 @@ def _column_rows(text: str, exists: Callable[[str], bool]) -> Iterator[tuple[str
 def read_name_map(path: str | os.PathLike[str], exists: Callable[[str], bool]) -> dict[str, str]:
     """`exists` knows the old names, which tells data from a header."""
     file = file_at(path)
-    text = _text(file)
+    text = re.sub(r"^(?:```|//).*", "", _text(file), flags=re.MULTILINE)  # fences and comments
     rows = _json_rows(text, file) if text.lstrip()[:1] in ("{", "[") else _column_rows(text, exists)
     names: dict[str, str] = {}
     order = 1

@@ -24,15 +24,15 @@ _DROPPED = {"optimizer": "optimizer state", "average": "moving averages", "other
 _GATES = "a recurrent layer's gates keep TensorFlow's order and packing, which PyTorch's may not share"
 
 
-def to_torch(source: Source, *, only: Iterable[str] = ()) -> Checkpoint:
+def to_torch(source: Source, patterns: str | Iterable[str] = ()) -> Checkpoint:
     """The weights in PyTorch's names and layouts, to be saved as safetensors. No values are read yet.
 
     Each tensor's layout follows from the op that consumes it where there is a graph, and from its name
-    otherwise; `changes` records every choice. `only` chooses tensors of the source by name, scope or glob.
+    otherwise; `changes` records every choice. `patterns` choose tensors of the source by name, scope or glob.
     Optimizer state, moving averages and bookkeeping are left out.
     """
     contents = contents_of(source)
-    patterns = [only] if isinstance(only, str) else list(only)
+    patterns = [patterns] if isinstance(patterns, str) else list(patterns)
     chosen = contents.select(patterns) if patterns else list(contents.data)
     weights = [key for key in contents.data if _is_weight(contents, key)]
     names = _readable_names(contents, weights)

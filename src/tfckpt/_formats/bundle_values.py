@@ -18,8 +18,8 @@ from tfckpt._io.files import Reader
 from tfckpt._io.progress import advance
 from tfckpt._io.wire import read_varint, varint
 from tfckpt._lazy import Array
-from tfckpt._model.data import strings
-from tfckpt._model.regions import Region, slices
+from tfckpt._model.data import region_of_whole, strings
+from tfckpt._model.regions import Region
 from tfckpt._model.stored import Stored
 from tfckpt.errors import UnsupportedError
 
@@ -67,7 +67,7 @@ class Ragged(Stored):
 
 
 class Strings(Ragged):
-    __slots__ = ()
+    __slots__ = ("__weakref__",)
 
     def _lengths(self, reader: Reader) -> Iterator[tuple[list[int], int]]:
         """The lengths, some at a time, each time with the position after them."""
@@ -115,7 +115,7 @@ class Strings(Ragged):
         return strings([content[begin:end] for begin, end in bounds], self.shape)
 
     def read(self, region: Region) -> Array:
-        return self.load()[slices(region)].copy()
+        return region_of_whole(self, region)
 
     def chunks(self) -> Iterator[Array]:
         yield self.load().reshape(-1)

@@ -16,8 +16,8 @@ from tfckpt._io.files import File
 from tfckpt._io.progress import advance
 from tfckpt._lazy import Array, np
 from tfckpt._model import dtypes
-from tfckpt._model.data import Data, InMemory, as_bytes, strings
-from tfckpt._model.regions import Region, Shape, checked_shape, slices, whole
+from tfckpt._model.data import Data, InMemory, as_bytes, region_of_whole, strings
+from tfckpt._model.regions import Region, Shape, checked_shape, whole
 from tfckpt._model.stored import Packed, Shard
 from tfckpt.errors import CorruptError, UnsupportedError
 
@@ -142,7 +142,7 @@ class Npy(Data):
         if region == whole(self.shape):
             return self.load()
         if self.span.deflated or self.dtype.kind == "string":
-            return self.load()[slices(region)].copy()
+            return region_of_whole(self, region)
         shard = Shard(self.span.file, self.stored_dtype.byteorder == ">")
         order = -1 if self.fortran else 1
         packed = Packed(self.name, self.dtype, self.shape[::order], shard, self.position[1], self.nbytes, None)

@@ -22,10 +22,10 @@ from tfckpt._io.wire import delimited_fields
 from tfckpt._lazy import Array, np
 from tfckpt._model import dtypes
 from tfckpt._model.constants import listed_values
-from tfckpt._model.data import Data
+from tfckpt._model.data import Data, region_of_whole
 from tfckpt._model.dtypes import DType
 from tfckpt._model.partitioned import Part, assemble, region_of
-from tfckpt._model.regions import Region, Shape, checked_shape, shape_of, slices
+from tfckpt._model.regions import Region, Shape, checked_shape, shape_of
 from tfckpt._model.stored import Packed, Shard
 from tfckpt._proto import Message
 from tfckpt.errors import CorruptError, Error, UnsupportedError
@@ -138,7 +138,7 @@ class V1Slice(Data):
         return self._in_place.load()
 
     def read(self, region: Region) -> Array:
-        return self._in_place.read(region) if self._in_place else self._decode()[slices(region)].copy()
+        return self._in_place.read(region) if self._in_place else region_of_whole(self, region)
 
     def chunks(self) -> Iterator[Array]:
         if self._in_place is None:

@@ -11,6 +11,7 @@ Where links cannot be made, the old files are moved into the hidden directory, t
 
 from __future__ import annotations
 
+import errno
 import os
 import shutil
 import tempfile
@@ -46,11 +47,16 @@ class Stage:
 
     @contextmanager
     def create(self, name: str) -> Iterator[IO[bytes]]:
-        with open(self._path("new", name), "x+b") as out:
-            with _syncing(out.fileno()):
-                yield out
-            out.flush()
-            os.fsync(out.fileno())
+        try:
+            with open(self._path("new", name), "x+b") as out:
+                with _syncing(out.fileno()):
+                    yield out
+                out.flush()
+                os.fsync(out.fileno())
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):  # a failed write names no file
+                error.filename = self._target(name)
+            raise
         self._names.append(name)
 
     def write(self, name: str, content: bytes) -> None:

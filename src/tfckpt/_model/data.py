@@ -9,6 +9,7 @@ writes all the values uses `load` or `chunks`, which do.
 from __future__ import annotations
 
 import math
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -155,6 +156,22 @@ def _as_bytes(item: object, name: str | None) -> bytes:
     if isinstance(item, bytes):
         return bytes(item)
     raise UnsupportedError(f"holds a {type(item).__name__}; only numbers and strings can be saved", tensor=name)
+
+
+_decoded: dict[int, tuple[weakref.ref[Data], Array]] = {}
+
+
+def region_of_whole(data: Data, region: Region) -> Array:
+    """`read`, for data that can only be decoded whole.
+
+    Streaming asks for one region after another, so the latest tensor is kept for as long as its `Data` lives.
+    """
+    key = id(data)
+    kept = _decoded.get(key)
+    if kept is None or kept[0]() is not data:
+        _decoded.clear()
+        kept = _decoded[key] = weakref.ref(data, lambda _: _decoded.pop(key, None)), data.load()
+    return kept[1][slices(region)].copy()
 
 
 def strings(items: list[bytes], shape: Shape) -> Array:

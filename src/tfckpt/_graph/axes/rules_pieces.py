@@ -245,7 +245,10 @@ def _segments_gradient(op: Op) -> Output:
 
 @rule("DynamicPartition")
 def _dynamic_partition(op: Op) -> list[Output]:
-    return [(Dim(), *rows(*op.inputs)) for _ in range(min(op.attr("num_partitions").i, len(op.trace.graph.nodes)))]
+    return [
+        (Dim(), *rows(op.inputs[0], op.inputs[1]))
+        for _ in range(min(op.attr("num_partitions").i, len(op.trace.graph.nodes)))
+    ]
 
 
 @rule("DynamicStitch ParallelDynamicStitch")

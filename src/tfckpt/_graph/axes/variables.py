@@ -86,12 +86,13 @@ class Variables:
             inputs, cut = graph.inputs(name), cut_of.get(dim.root)
             if cut is None or graph.op(name) not in _GATHERS or not variable_behind(graph, inputs[0].node):
                 continue
-            if graph.op(inputs[1].node) != "DynamicPartition":
+            chooser = inputs[1].node
+            if graph.op(chooser) != "DynamicPartition":
                 cut.total.pin(name, "picks from one partition by ids that tfckpt cannot follow")
                 continue
-            chooser = graph.inputs(inputs[1].node)[-1].node
-            if graph.op(chooser) == "Cast":
-                chooser = graph.inputs(chooser)[0].node
+            for step in ("DynamicPartition", "Cast"):
+                if graph.op(chooser) == step and graph.inputs(chooser):
+                    chooser = graph.inputs(chooser)[-1].node
             if graph.op(chooser) in ("FloorMod", "Mod"):
                 cut.dealt = True
             else:

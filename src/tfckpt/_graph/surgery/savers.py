@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from tfckpt import _names, _proto
-from tfckpt._graph.graph import CONTROL, Graph, Port, attr
+from tfckpt._graph.graph import CONTROL, Graph, attr
 from tfckpt._graph.saver import strings_of
 from tfckpt._model import dtypes
 from tfckpt._model.constants import set_shape
 from tfckpt._proto import Message
+from tfckpt.errors import CorruptError
 
 FIRST_TENSOR = 3
 
@@ -27,7 +28,9 @@ def saver_entries(graph: Graph) -> Iterator[tuple[str, list[Entry]]]:
         # A warm start reads its initial values from some other checkpoint, whose keys are not ours to change.
         if node.op in ("SaveV2", "RestoreV2") and "checkpoint_initializer" not in name:
             inputs, types = graph.inputs(name), attr(node, "dtypes").list.type
-            keys, specs = (strings_of(graph, source.node) for source in [*inputs, Port("", 0), Port("", 0)][1:3])
+            if len(inputs) != FIRST_TENSOR + len(types) * (node.op == "SaveV2"):
+                raise CorruptError(f"has a malformed {node.op} op, {name!r}; pass --no-graph", file=graph.file)
+            keys, specs = (strings_of(graph, source.node) for source in inputs[1:FIRST_TENSOR])
             if len(keys) == len(specs) == len(types):
                 yield name, [Entry(*entry) for entry in zip(keys, specs, types, strict=True)]
 
