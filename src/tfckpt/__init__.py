@@ -100,6 +100,8 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> Any:
+        if name == "compat":
+            return importlib.import_module("tfckpt.compat")
         if name not in _HOMES:
             raise AttributeError(f"module 'tfckpt' has no attribute {name!r}")
         value = globals()[name] = getattr(importlib.import_module(f"tfckpt.{_HOMES[name]}"), name)

@@ -87,7 +87,8 @@ class Contents:
         """The keys that names, scopes or globs choose, in key order. Each pattern must choose something."""
         chosen: set[str] = set()
         for pattern in patterns:
-            keys = [key for key in self.data if _names.matches(key, pattern)]
+            # A key means itself alone, though it is also the scope of its slots.
+            keys = [pattern] if pattern in self.data else [key for key in self.data if _names.matches(key, pattern)]
             own = (key for key in self.data if _names.matches(self.binding(key).variable or key, pattern))
             chosen.update(keys or list(own) or [self.resolve(pattern)])
         return [key for key in self.data if key in chosen]

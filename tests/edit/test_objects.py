@@ -113,3 +113,9 @@ def test_a_saved_model_takes_new_values_but_not_new_shapes(tf2, tmp_path):
         assert "--no-graph" in cli(verb, old, *arguments, "-o", tmp_path / "refused", status=2).stderr
     cli("resize", old, "head/bias=3", "head/kernel=3,3", "--no-graph", "-o", tmp_path / "variables")
     assert tf2("objects.restored", tmp_path / "variables", "module", "", classes=3).shape == (5, 3)
+
+
+def test_a_moving_average_is_known_by_its_name(tf2, tmp_path):
+    tf2("objects.write_average", tmp_path / "m")
+    stripped = tfckpt.strip(tmp_path / "m", use_averages=True)
+    assert (len(stripped), stripped["weight"][:].tolist()) == (2, [1, 2])

@@ -152,3 +152,9 @@ def test_a_compressed_source_is_decoded_once(tiny_chunks, tmp_path, monkeypatch)
     monkeypatch.setattr(Npy, "load", lambda self: loads.append(1) or load(self))
     assert saved(tfckpt.resize(tmp_path / "m.npz", {"w": (60, 4)}), tmp_path)["w"].sum() == 200
     assert len(loads) == 1
+
+
+def test_a_key_that_is_also_a_scope_means_itself(make):
+    source = make(**{"conv": np.ones(3), "conv/bias": np.ones(2), "conv/Adam": np.ones(3), "other": 1})
+    assert list(tfckpt.drop(source, "conv")) == ["conv/bias", "other"]
+    assert list(tfckpt.drop(source, "conv/")) == ["conv", "other"]

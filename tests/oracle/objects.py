@@ -103,3 +103,10 @@ def look_up(prefix, name):
     table = tf.lookup.experimental.MutableHashTable(tf.string, tf.int64, -1)
     tf.train.Checkpoint(**{name: table}).read(prefix).assert_consumed()
     return int(table.lookup("a"))
+
+
+def write_average(prefix):
+    weight, averages = tf.Variable([1.0, 2.0], name="w"), tf.train.ExponentialMovingAverage(0.5)
+    averages.apply([weight])
+    weight.assign([5.0, 6.0])
+    tf.train.Checkpoint(weight=weight, shadow=averages.average(weight)).write(prefix)

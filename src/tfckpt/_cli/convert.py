@@ -72,9 +72,7 @@ def convert(
     if layout:
         tensors = checkpoint = tfckpt.to_torch(checkpoint, globs)
     elif globs:
-        # A tensor's own name is also the scope of its optimizer slots, which are not meant.
-        found = ([checkpoint[glob]] if glob in checkpoint else checkpoint.select(glob) for glob in globs)
-        tensors = {tensor.name: tensor for matches in found for tensor in matches}
+        tensors = {tensor.name: tensor for tensor in checkpoint.select(*globs)}
     path = tfckpt.save(tensors, out, format, force, shard_size=shard_size)
     if as_json:
         print_json({"path": path, "changes": [change._asdict() for change in checkpoint.changes]})

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import glob
 import itertools
 import os
 import re
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from tfckpt._checkpoint import Contents
 
@@ -21,14 +20,6 @@ def ending_of(model: Contents) -> str:
     if model.format.startswith("keras"):
         return next((ending for ending in _KERAS_ENDINGS if name.endswith(ending)), _KERAS_ENDINGS[0])
     return f".{model.format}" if model.format in ("npz", "safetensors") else ""
-
-
-def only(key: str, keys: Iterable[str]) -> str:
-    """A pattern that selects this key, but not the keys that it is the scope of."""
-    pattern = glob.escape(key)
-    if pattern == key and key[-1] not in "!^" and any(other.startswith(f"{key}/") for other in keys):
-        return f"{key[:-1]}[{key[-1]}]"
-    return pattern
 
 
 class Script:

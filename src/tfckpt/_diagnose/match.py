@@ -187,7 +187,7 @@ def _fix_types(script: commands.Script, found: _Matcher) -> None:
     casts: dict[str, list[str]] = {}
     for item in fixable:
         if item.model_dtype not in (None, item.dtype):
-            casts.setdefault(item.model_dtype or "", []).append(commands.only(item.name, found.ours))
+            casts.setdefault(item.model_dtype or "", []).append(item.name)
     for dtype, patterns in casts.items():
         script.edit("cast", dtype, *patterns)
 

@@ -30,6 +30,7 @@ _ALIASES = dict.fromkeys(("bundle", "object", "v2", "tf", "tensorflow"), "checkp
 _ALIASES |= dict.fromkeys(("keras_h5", "keras_zip"), "keras")
 _ENDINGS = {f".{format}": format for format in _SINGLE_FILE} | {INDEX_ENDING: "safetensors"}
 _ENDINGS |= dict.fromkeys((".h5", ".hdf5", ".keras"), "keras")
+_OTHER_ENDINGS = (".pb", ".meta", ".pt", ".pth", ".bin", ".onnx", ".tflite", ".pkl", ".json", ".txt")
 
 
 def data_of(name: str, value: Any) -> Data:
@@ -70,6 +71,8 @@ def _prefix(contents: Contents, target: File, typed: str) -> File:
         return target.child(contents.origin.name if named and contents.origin else "model.ckpt")
     if target.name.endswith(".index") or DATA_SHARD.fullmatch(target.name):
         raise UsageError("names one file of a checkpoint; give the prefix, without that ending", file=target)
+    if target.name.endswith(_OTHER_ENDINGS):
+        warnings.warn(f"{target} is written as a TensorFlow checkpoint's prefix, despite its ending", stacklevel=4)
     return target
 
 

@@ -95,7 +95,8 @@ def bind_by_object(objects: ObjectGraph, data: Mapping[str, Data]) -> dict[str, 
         name, owner = names.get(key), keys.get(owners.get(number, -1))
         role: Role = "average" if number in averages else "optimizer"
         if number not in state:
-            role = _plain_role(key, name, data[key])
+            owner = _averaged_weight(name, data[key], weights, data)
+            role = "average" if owner else _plain_role(key, name, data[key])
         elif owner is None and name and data[key].shape:
             alike = [k for k in owner_by_variable_name(name, weights) if data[k].shape == data[key].shape]
             owner = alike[0] if len(alike) == 1 else None
@@ -103,6 +104,16 @@ def bind_by_object(objects: ObjectGraph, data: Mapping[str, Data]) -> dict[str, 
     for key in data.keys() - bindings.keys():
         bindings[key] = bind_by_path(key, data)._replace(variable=names.get(key))
     return bindings
+
+
+def _averaged_weight(
+    name: str | None, tensor: Data, weights: Mapping[str, list[str]], data: Mapping[str, Data]
+) -> str | None:
+    """tf.train.ExponentialMovingAverage leaves no trace in the object graph but its variables' names."""
+    stem, _, last = (name or "").rpartition("/")
+    named = weights.get(stem.replace("/", "_"), []) if last == "ExponentialMovingAverage" else []
+    alike = [key for key in named if (data[key].shape, data[key].dtype) == (tensor.shape, tensor.dtype)]
+    return alike[0] if len(alike) == 1 else None
 
 
 def _plain_role(key: str, name: str | None, tensor: Data) -> Role:
