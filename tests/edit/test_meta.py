@@ -103,3 +103,12 @@ def test_a_malformed_graph_is_edited_or_refused(tmp_path, seed):
     for edit, arguments in [(tfckpt.resize, [{"conv/bias": 9}]), (tfckpt.strip, []), (tfckpt.cast, ["float16"])]:
         with contextlib.suppress(tfckpt.Error):
             assert edit(source, *arguments).changes
+
+
+def test_edits_compose(tf, tmp_path):
+    before = tf("zoo.write", tmp_path / "old" / "m", "partitioned_dense", 6, resource=True)
+    edited = tfckpt.rename(tfckpt.cast(before, "float64"), {"it/w": "a b", "last": "head"})
+    after = tfckpt.save(tfckpt.strip(tfckpt.resize(edited, {"a b": (4, 9)})), tmp_path / "new")
+    assert tfckpt.open(after)["head"].shape == (9, 3)
+    same_output(tf, before, after, tolerance=1e-6)
+    assert tf("editing.restore_and_save", after) == ([], tf("reading.list_variables", after))

@@ -10,7 +10,7 @@ MODELS = [
     *("dense_labels", "one_hot_smoothed", "sigmoid_loss", "squared_error", "by_hand", "hidden", "flatten"),
     *("flatten_by_shape", "inception", "residual", "separable", "moments", "u_net", "sequence", "token_classes"),
     *("recurrent", "gated", "embedding_width", "tied_vocabulary", "partitioned_mod", "partitioned_div"),
-    *("partitioned_width", "partitioned_dense", "shared_ids"),
+    *("partitioned_width", "partitioned_dense", "shared_ids", "cropped", "sparse_input"),
 ]
 OPTIMIZERS = ["adam", "adagrad", "momentum", "rmsprop", "ftrl"]
 
@@ -110,6 +110,12 @@ def test_const_gets_past_a_literal_reshape(tf, tmp_path, batch):
     assert [change.name for change in edited.changes if change.kind == "note"] == ["boxes"]
     with pytest.raises(tfckpt.EditError, match="boxes"):
         tfckpt.resize(tmp_path / "old", {"it/w": (4, 14)}, const={"boxes/shape": [-1, 2, 8]})
+
+
+@pytest.mark.parametrize(("model", "node"), [("transcription", "CTCLoss"), ("parsed_labels", "ParseExample")])
+def test_what_follows_but_changes_its_meaning_gets_a_note(tf, tmp_path, model, node):
+    _, _, edited = resize_like_native(tf, tmp_path, model, 6, 8)
+    assert [node in change.name for change in edited.changes if change.kind == "note"] == [True]
 
 
 def test_const_gives_new_class_weights(tf1, tmp_path):

@@ -93,6 +93,12 @@ def inception(n, batch):
     return classify(dense(tf.reduce_mean(h, [1, 2]), "last", 3), batch)
 
 
+def cropped(n, batch):
+    h = tf.slice(conv(floats("x", batch, 4, 4, 2), "it", n), [0, 1, 1, 0], [-1, 2, 2, n])
+    h = tf.tile(tf.stack(tf.unstack(h, axis=1), 2), [1, 2, 1, 1])
+    return classify(dense(tf.reduce_mean(h, [1, 2]), "last", 3), batch)
+
+
 def residual(n, batch):
     h = conv(floats("x", batch, 4, 4, 2), "it", n)
     h = h + conv(tf.nn.relu(conv(h, "squeeze", 6)), "expand", n)
@@ -199,6 +205,24 @@ def partitioned_width(n, batch):
 def partitioned_dense(n, batch):
     h = dense(floats("x", batch, 4), "it", n)
     return classify(tf.matmul(h, weights("last", [n, 3], partitioner=tf.fixed_size_partitioner(4))), batch)
+
+
+def sparse_input(n, batch):
+    x = tf.SparseTensor([[0, 1], [4, 2]], floats("x", 2), [5, 6])
+    return classify(dense(tf.sparse.sparse_dense_matmul(x, weights("it/w", [6, n])), "last", 3), batch)
+
+
+def transcription(n, batch):
+    logits = tf.tensordot(floats("x", 3, 1, 4), weights("it/w", [4, n]), 1)
+    tf.nn.ctc_greedy_decoder(logits, [3])
+    return logits, tf.reduce_mean(tf.nn.ctc_loss(tf.SparseTensor([[0, 0]], [1], [1, 1]), logits, [3]))
+
+
+def parsed_labels(n, batch):
+    feature = tf.io.FixedLenFeature([n], tf.float32, [0.5] * n)
+    labels = tf.io.parse_example([b""] * 5, {"words": tf.io.VarLenFeature(tf.string), "y": feature})["y"]
+    y = dense(floats("x", batch, 4), "it", n)
+    return y, tf.reduce_mean(tf.square(y - labels))
 
 
 def anchors(n, batch):

@@ -14,11 +14,10 @@ from tfckpt._edit.name_map import read_name_map
 from tfckpt._edit.rename import name_checker
 from tfckpt._formats.npy import read_npy
 from tfckpt._formats.read import Path, Source, contents_of
-from tfckpt._formats.write import data_of
+from tfckpt._formats.write import contents_of_mapping
 from tfckpt._graph.objects import OBJECT_GRAPH_KEY, VALUE_SUFFIX
 from tfckpt._io.files import file_at
 from tfckpt._model.data import Data
-from tfckpt._model.tensor import Tensor
 from tfckpt.errors import EditError, UsageError
 
 #: A value may become any kind from its own onwards.
@@ -44,16 +43,15 @@ def _put(draft: Draft, key: str, values: Data, origin: str) -> None:
 
 
 def _from_arrays(draft: Draft, arrays: Mapping[str, Any]) -> None:
+    given = contents_of_mapping({name: value for name, value in arrays.items() if not isinstance(value, os.PathLike)})
+    draft.files += given.files
     for name, value in arrays.items():
         key = draft.old.resolve(name)
-        values: Data
-        if isinstance(value, os.PathLike):
+        if name in given.data:
+            values, origin = given.data[name], "the values given"
+        else:
             draft.files.append(file := file_at(value))
             values, origin = read_npy(file, key), file.name
-        else:
-            values, origin = data_of(key, value), "the values given"
-        if isinstance(value, Tensor) and isinstance(value._binder, Contents):
-            draft.files += value._binder.files
         if cause := _misfit(draft.old.data[key], values):
             advice = "convert them" if values.shape == draft.old.data[key].shape else "`tfckpt resize` it"
             raise EditError(f"{cause}; {advice} first", file=draft.old.origin, tensor=key)

@@ -95,6 +95,9 @@ class Op:
         shape = self.trace.graph.recorded_shape(Port(self.name, number))
         return None if shape is None else tuple(Dim(size) for size in shape)
 
+    def all_recorded(self) -> list[Output]:
+        return [self.recorded(number) for number in range(len(self.attr("_output_shapes").list.shape))]
+
     def store(self, index: int = 0) -> Store:
         store = self.inputs[index].store
         if store is None:

@@ -225,3 +225,11 @@ def _einsum(op: Op) -> Output:
     if not set(result) <= {".", *letters}:
         raise UnfollowedError
     return tuple(dim for letter in result for dim in (batch if letter == "." else (letters[letter],)))
+
+
+@rule("SparseTensorDenseMatMul")
+def _sparse_matmul(op: Op) -> Output:
+    rows, inner_a = op.cells(2)[:: -1 if op.attr("adjoint_a").b else 1]
+    inner_b, columns = op.shape(3, 2)[:: -1 if op.attr("adjoint_b").b else 1]
+    op.tie(inner_a, inner_b)
+    return (rows, columns)

@@ -177,3 +177,15 @@ def _one_hot(op: Op) -> Output:
 @rule("Multinomial")
 def _sample_classes(op: Op) -> Output:
     return (op.shape(0, 2)[0], *op.cells(1))
+
+
+@rule("CTCLoss CTCLossV2")
+def _ctc_loss(op: Op) -> list[Output]:
+    logits = op.shape(0, 3)
+    op.trace.windows.append((op.name, logits[2], Dim(-1 if op.kind == "CTCLoss" else 0), Dim(1)))  # the blank
+    return [logits[1:2], logits]
+
+
+@rule("CTCGreedyDecoder CTCBeamSearchDecoder")
+def _ctc_decoder(op: Op) -> list[Output]:
+    return op.all_recorded()

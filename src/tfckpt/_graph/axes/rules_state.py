@@ -215,19 +215,33 @@ def _array_read(op: Op) -> Output:
 )
 def _any_shape(op: Op) -> list[Output]:
     """These take, or restore, tensors of whatever shape."""
-    return [op.recorded(number) for number in range(len(op.attr("_output_shapes").list.shape))]
+    return op.all_recorded()
 
 
 @rule("DecodeRaw PyFunc PyFuncStateless EagerPyFunc")
 def _outside(op: Op) -> list[Output]:
     """Like a placeholder's, these shapes are only a promise about data that the graph does not make."""
-    outputs = [op.recorded(number) for number in range(len(op.attr("_output_shapes").list.shape))]
+    outputs = op.all_recorded()
     shapes = [*outputs, *(value.shape for value in op.inputs)]
-    op.trace.borders.append((op.name, tuple(dim for shape in shapes for dim in shape or ())))
-    return list(outputs)
+    op.trace.borders.append((op.name, tuple(dim for shape in shapes if isinstance(shape, tuple) for dim in shape)))
+    return outputs
 
 
 @rule("ImageSummary")
 def _image_summary(op: Op) -> Output:
     op.trace.relations.append(ImageChannels(op.name, lambda count: count in (1, 3, 4), op.shape(1, 4)[3:]))
     return ()
+
+
+@rule("ParseExample ParseExampleV2 ParseSingleExample")
+def _parse(op: Op) -> list[Output]:
+    """The dense features follow three outputs for each sparse one, and their defaults are the last inputs."""
+    outputs, stated = op.all_recorded(), op.attr("dense_shapes").list.shape
+    for number, (proto, default) in enumerate(zip(stated, op.inputs[len(op.inputs) - len(stated) :], strict=True)):
+        shape, at = _dims(proto) or (), 3 * len(op.attr("sparse_types").list.type) + number
+        if default.shape and default.shape[0].size != 0:
+            op.same(shape, default.shape)
+        op.states("dense_shapes", shape, number)
+        op.trace.borders.append((op.name, shape))
+        outputs[at] = (() if op.kind == "ParseSingleExample" else op.shape(0)) + shape
+    return outputs

@@ -35,15 +35,15 @@ def _inputs_first(graph: Graph, names: Iterable[str]) -> Iterator[str]:
 def _unknown(op: Op) -> list[Output]:
     """Nothing may change that goes into, or is stated to come out of, an op that we cannot follow."""
     why = "uses the axis in a way that tfckpt cannot follow"
-    outputs = [op.recorded(number) for number in range(len(op.attr("_output_shapes").list.shape))]
-    stated = [dim for shape in outputs for dim in shape or () if dim.size is not None]
+    outputs = op.all_recorded()
+    stated = [dim for shape in outputs if isinstance(shape, tuple) for dim in shape if dim.size is not None]
     op.pin(stated, "produces the axis, and tfckpt cannot change that op")
     for value in op.inputs:
         op.pin(value.shape or (), why)
         op.pin([cell for cell in value.cells or () if any(cell.size == dim.size for dim in stated)], why)
         for shape in value.store.shapes.values() if value.store else ():
             op.pin(shape, why)
-    return list(outputs)
+    return outputs
 
 
 def _learn(op: Op, number: int, value: Value) -> None:
