@@ -23,6 +23,11 @@ def matches(name: str, pattern: str) -> bool:
     return name == pattern or name.startswith(pattern.rstrip("/") + "/") or fnmatch.fnmatchcase(name, pattern)
 
 
+def listed(names: str | Iterable[str] | None) -> list[str]:
+    """An argument that takes one name or several."""
+    return [names] if isinstance(names, str) else list(names or ())
+
+
 def natural(name: str) -> list[tuple[int, int, str]]:
     """A sort key under which layer_2 comes before layer_10."""
     parts = re.split(r"([0-9]{1,18})", name)
@@ -56,6 +61,6 @@ def suggest(wanted: str, names: Iterable[str]) -> str:
 
 def quoted(names: Iterable[str], limit: int = 5) -> str:
     """`'a', 'b' and 7 more`."""
-    listed = list(names)
-    more = f" and {len(listed) - limit:,} more" if len(listed) > limit else ""
-    return ", ".join(map(repr, listed[:limit])) + more
+    every = list(names)
+    more = f" and {len(every) - limit:,} more" if len(every) > limit else ""
+    return ", ".join(map(repr, every[:limit])) + more

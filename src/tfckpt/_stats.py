@@ -14,6 +14,7 @@ from fractions import Fraction
 from functools import partial
 from typing import Any, NamedTuple
 
+from tfckpt import _names
 from tfckpt._checkpoint import Checkpoint
 from tfckpt._formats.read import Source, contents_of
 from tfckpt._lazy import Array, np
@@ -209,7 +210,7 @@ def stats(
         contents = contents_of_mapping(source)
     else:
         contents = contents_of(source)
-    wanted = [patterns] if isinstance(patterns, str) else list(patterns)
+    wanted = _names.listed(patterns)
     keys = contents.select(wanted) if wanted else list(contents.data)
     found = each(partial(measure, bins=bins), [contents.data[key] for key in keys], "Measuring", scheduler)
     return dict(zip(keys, found, strict=True))

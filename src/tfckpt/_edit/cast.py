@@ -111,7 +111,7 @@ def cast(source: Source, dtype: Any, patterns: str | Iterable[str] = (), *, no_g
     dtypes: its saver converts.
     """
     draft, target = Draft(source, no_graph), _parse_dtype(dtype)
-    keys = _chosen(draft, target, [patterns] if isinstance(patterns, str) else list(patterns))
+    keys = _chosen(draft, target, _names.listed(patterns))
     graph = draft.graph("a new dtype") if keys else None
     for key in keys:
         data, convert = draft.old.data[key], partial(Cast, dtype=target, name=key)

@@ -65,7 +65,7 @@ def _remove(draft: Draft, graph: Graph | None, reasons: Mapping[str, str], neede
 def drop(source: Source, patterns: str | Iterable[str], *, no_graph: bool = False) -> Checkpoint:
     """Remove the tensors that match these names, scopes or globs, with their slots and averages."""
     draft = Draft(source, no_graph)
-    patterns = [patterns] if isinstance(patterns, str) else list(patterns)
+    patterns = _names.listed(patterns)
     keys = draft.old.select(patterns)
     # A trained Keras 3 model reaches its weights through its optimizer first.
     hidden = [key for key in keys if "/_trainable_variables/" in key and draft.old.binding(key).role == "weight"]

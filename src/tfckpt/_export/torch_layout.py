@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
+from tfckpt import _names
 from tfckpt._checkpoint import Checkpoint, Contents, by_key
 from tfckpt._export import kinds
 from tfckpt._export.consumers import Consumers
@@ -32,7 +33,7 @@ def to_torch(source: Source, patterns: str | Iterable[str] = ()) -> Checkpoint:
     Optimizer state, moving averages and bookkeeping are left out.
     """
     contents = contents_of(source)
-    patterns = [patterns] if isinstance(patterns, str) else list(patterns)
+    patterns = _names.listed(patterns)
     chosen = contents.select(patterns) if patterns else list(contents.data)
     weights = [key for key in contents.data if _is_weight(contents, key)]
     names = _readable_names(contents, weights)

@@ -33,17 +33,13 @@ _ENDINGS |= dict.fromkeys((".h5", ".hdf5", ".keras"), "keras")
 _OTHER_ENDINGS = (".pb", ".meta", ".pt", ".pth", ".bin", ".onnx", ".tflite", ".pkl", ".json", ".txt")
 
 
-def data_of(name: str, value: Any) -> Data:
-    """A `Tensor` stays lazy; anything else is taken as an array."""
-    return value._data if isinstance(value, Tensor) else InMemory(value, name)
-
-
 def contents_of_mapping(mapping: Mapping[str, Any]) -> Contents:
-    data, files = {}, dict[File, None]()
+    """A `Tensor` stays lazy; anything else is taken as an array."""
+    data, files = dict[str, Data](), dict[File, None]()
     for name, value in mapping.items():
         if not isinstance(name, str):
             raise UsageError(f"names must be strings, and {name!r} is not")
-        data[name] = data_of(name, value)
+        data[name] = value._data if isinstance(value, Tensor) else InMemory(value, name)
         if isinstance(value, Tensor) and isinstance(value._binder, Contents):
             files.update(dict.fromkeys(value._binder.files))
     return Contents(by_key(data), "bundle", files=tuple(files))

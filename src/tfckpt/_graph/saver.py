@@ -16,7 +16,7 @@ from tfckpt.errors import CorruptError
 #: Each save op, and the index of its first tensor. Input 1 holds the keys; input 2 the slices, if any.
 SAVE_OPS = {"SaveV2": 3, "SaveSlices": 3, "Save": 2}
 RESTORE_OPS = frozenset({"RestoreV2", "RestoreSlice", "Restore"})
-_PASS_THROUGH = frozenset({"Identity", "ReadVariableOp", "RefIdentity", "Enter", "RefEnter", "Switch", "RefSwitch"})
+PASS_THROUGH = frozenset({"Identity", "ReadVariableOp", "RefIdentity", "Enter", "RefEnter", "Switch", "RefSwitch"})
 
 
 class Slice(NamedTuple):
@@ -80,7 +80,7 @@ def variable_behind(graph: Graph, name: str) -> str | None:
             return None
         if node.op in VARIABLE_OPS:
             return name
-        if node.op not in _PASS_THROUGH or not node.input:
+        if node.op not in PASS_THROUGH or not node.input:
             return None
         name = port(node.input[0]).node
     return None
@@ -89,7 +89,7 @@ def variable_behind(graph: Graph, name: str) -> str | None:
 def _variable_saved(graph: Graph, name: str) -> str | None:
     """After `tfckpt cast`, a variable reaches its save op through a Cast."""
     for _ in range(64):
-        if graph.op(name) not in (*_PASS_THROUGH, "Cast") or not (inputs := graph.inputs(name)):
+        if graph.op(name) not in (*PASS_THROUGH, "Cast") or not (inputs := graph.inputs(name)):
             break
         name = inputs[0].node
     return variable_behind(graph, name)

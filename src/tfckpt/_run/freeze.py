@@ -171,10 +171,6 @@ def _refuse_traced(graph: Graph) -> None:
         )
 
 
-def _listed(names: Iterable[str] | None) -> list[str]:
-    return [names] if isinstance(names, str) else list(names or ())
-
-
 def freeze(
     source: Source,
     path: Path,
@@ -192,9 +188,11 @@ def freeze(
     _refuse_traced(graph_of(contents))
     program = Program(contents, runnable(contents))
     keys = choose_signature(program.graph, program.signatures, None)
-    wanted = _listed(outputs) or default_fetches(program, None)
+    wanted = _names.listed(outputs) or default_fetches(program, None)
     targets = [resolve(program.shapes, name, keys.outputs if keys else None) for name in wanted]
-    cuts = list(dict.fromkeys(resolve(program.shapes, name, keys.inputs if keys else None) for name in _listed(inputs)))
+    cuts = list(
+        dict.fromkeys(resolve(program.shapes, name, keys.inputs if keys else None) for name in _names.listed(inputs))
+    )
     cuts += _pipeline_ends(program, targets, cuts)
     # What waited for a node that is cut off now waits for its placeholder.
     whole = [t.node for t in cuts if program.flow.ops[t.node] in PIPELINE_OPS or program.shapes.count(t.node) == 1]

@@ -6,9 +6,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from tfckpt._graph.graph import CONTROL, VARIABLE_OPS, PartialShape
+from tfckpt._graph.saver import PASS_THROUGH
 from tfckpt._view.network import Op
-
-_PASS_ON = frozenset({"Identity", "ReadVariableOp", "RefIdentity", "Enter", "RefEnter", "Switch", "RefSwitch"})
 
 
 class Wire(NamedTuple):
@@ -37,7 +36,7 @@ def stored_sources(ops: list[Op]) -> dict[int, int]:
     for number in queue:
         for reader in ops[number].readers:
             op = ops[reader]
-            if op.op in _PASS_ON and not op.mark and reader not in found and op.inputs[0][0] == number:
+            if op.op in PASS_THROUGH and not op.mark and reader not in found and op.inputs[0][0] == number:
                 found[reader] = found[number]
                 queue.append(reader)
     return found

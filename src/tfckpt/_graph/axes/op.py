@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from tfckpt._graph.axes.dims import Dim, Dims, Store, Value, known
-from tfckpt._graph.axes.relations import Formula, Relation, Requirement
+from tfckpt._graph.axes.relations import Formula, Product, Relation, Requirement
 from tfckpt._graph.axes.unrolled import Unrolled
 from tfckpt._graph.graph import Port, attr
 from tfckpt._proto import Message
@@ -133,6 +133,12 @@ class Op:
         if values is not None:
             self.trace.relations.append(Formula(self.name, result, function, inputs))
         return result
+
+    def product(self, outer: Dim, inner: Dim, free: Dim) -> Dim:
+        """An axis made of two others. `free` is the one that follows if the result is resized."""
+        total = Dim(outer.size * inner.size if outer.size and inner.size else None)
+        self.trace.relations.append(Product(self.name, total, (outer, inner), (free,)))
+        return total
 
     def require(self, test: Callable[..., bool], *inputs: Dim) -> None:
         self.trace.relations.append(Requirement(self.name, test, inputs))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from tfckpt._graph.axes.dims import Dim, Dims
 from tfckpt._graph.axes.op import Op, Output, UnfollowedError, rule
-from tfckpt._graph.axes.relations import Product
 
 
 def _rank(op: Op) -> int:
@@ -50,9 +49,7 @@ def _multiplied(op: Op, channels: Dim, multiplier: Dim) -> Dim:
     if multiplier.size == 1:
         op.pin([multiplier], "has one filter per channel")
         return channels
-    total = Dim(channels.size * multiplier.size if channels.size and multiplier.size else None)
-    op.trace.relations.append(Product(op.name, total, (channels, multiplier), (channels,)))
-    return total
+    return op.product(channels, multiplier, free=channels)
 
 
 def _as_shape(op: Op, index: int) -> Dims:

@@ -84,9 +84,7 @@ def _tiled(op: Op, dim: Dim, count: Dim) -> Dim:
     if dim.size == 1:
         op.pin([dim], "repeats the axis")
         return count
-    total = Dim(dim.size * count.size if dim.size and count.size else None)
-    op.trace.relations.append(Product(op.name, total, (count, dim), (dim,)))
-    return total
+    return op.product(count, dim, free=dim)
 
 
 @rule("Reshape")
