@@ -1,15 +1,25 @@
 // Drawing one level of the network, and moving about it with the keyboard.
 
 const ruler = document.createElement("canvas").getContext("2d");
-ruler.font = `600 13px ${getComputedStyle(document.body).fontFamily}`;
-const LABEL_PADDING = 36;
+const FAMILY = getComputedStyle(document.body).fontFamily;
+/** As diagram.css draws them. Text is measured, since its width depends on the fonts that the reader has. */
+const LABEL_FONT = "600 13px",
+  PORT_FONT = "400 13px",
+  ABOUT_FONT = "400 11px";
+const PADDING = 22,
+  LABEL_PADDING = 36;
 let drawn = { buttons: new Map(), edges: [], spots: new Map() };
 
+function textWidth(text, font = LABEL_FONT) {
+  ruler.font = `${font} ${FAMILY}`;
+  return ruler.measureText(text).width;
+}
+
 /** Names differ at their ends, so it is the middle that goes; of a deep path, the start. */
-function fitted(text, width) {
+function fitted(text, width, font) {
   const head = text.split("/").length > 2 ? 0 : 0.35;
   let shown = text;
-  for (let kept = Math.min(text.length, 60); ruler.measureText(shown).width > width && kept > 4; kept--) {
+  for (let kept = Math.min(text.length, 60); textWidth(shown, font) > width && kept > 4; kept--) {
     shown = `${text.slice(0, kept * head)}…${text.slice(-Math.ceil(kept * (1 - head)))}`;
   }
   return shown;
@@ -50,16 +60,18 @@ function cardButton(card, width) {
     "button",
     { ...properties, class: `${properties.class} tile` },
     el("span", { class: "label" }, fitted(label, width - LABEL_PADDING)),
-    el("span", { class: "about" }, fitted(outer, width * 1.12)),
+    el("span", { class: "about" }, fitted(outer, width - PADDING, ABOUT_FONT)),
     sketch(main),
     about,
   );
 }
 
-function portButton({ card, incoming }, width) {
-  const text = `${incoming ? "from" : "to"} ${card.label}`;
-  const properties = { class: "card port other", title: text, tabindex: -1, onclick: () => reveal(card) };
-  return el("button", properties, el("span", { class: "label" }, fitted(text, width - 8)));
+const portText = ({ card, incoming }) => `${incoming ? "from" : "to"} ${card.label}`;
+
+function portButton(port, width) {
+  const text = portText(port);
+  const properties = { class: "card port other", title: text, tabindex: -1, onclick: () => reveal(port.card) };
+  return el("button", properties, el("span", { class: "label" }, fitted(text, width - PADDING, PORT_FONT)));
 }
 
 function drawEdges(level, spots) {
@@ -101,7 +113,10 @@ function drawEdges(level, spots) {
 
 /** A rare long name is shortened, so that it does not widen every card. */
 function widthFor(level) {
-  const widths = level.children.map((card) => ruler.measureText(card.label).width + LABEL_PADDING + 1);
+  const widths = [
+    ...level.children.map((card) => textWidth(card.label) + LABEL_PADDING + 1),
+    ...level.ports.map((port) => textWidth(portText(port), PORT_FONT) + PADDING + 1),
+  ];
   const usual = widths.sort((a, b) => a - b)[Math.floor(widths.length * 0.9)];
   return Math.ceil(clamp(usual, 180, 240) / 2) * 2;
 }
