@@ -10,7 +10,7 @@ MODELS = [
     *("dense_labels", "one_hot_smoothed", "sigmoid_loss", "squared_error", "by_hand", "hidden", "flatten"),
     *("flatten_by_shape", "inception", "residual", "separable", "moments", "u_net", "sequence", "token_classes"),
     *("recurrent", "gated", "embedding_width", "tied_vocabulary", "partitioned_mod", "partitioned_div"),
-    *("partitioned_width", "partitioned_dense", "shared_ids", "cropped", "sparse_input"),
+    *("partitioned_width", "partitioned_dense", "shared_ids", "cropped", "sparse_input", "tag_transitions"),
 ]
 OPTIMIZERS = ["adam", "adagrad", "momentum", "rmsprop", "ftrl"]
 
@@ -116,6 +116,31 @@ def test_const_gets_past_a_literal_reshape(tf, tmp_path, batch):
 def test_what_follows_but_changes_its_meaning_gets_a_note(tf, tmp_path, model, node):
     _, _, edited = resize_like_native(tf, tmp_path, model, 6, 8)
     assert [node in change.name for change in edited.changes if change.kind == "note"] == [True]
+
+
+@pytest.mark.parametrize("batch", [None, 5])
+@pytest.mark.parametrize("model", ["one_shot_dataset", "shared_iterator", "iterator_handle", "parsed_dataset"])
+def test_a_dataset_follows_and_still_feeds_the_model(tf, tmp_path, model, batch):
+    resize_like_native(tf, tmp_path, model, 7, 9, batch=batch)
+
+
+@pytest.mark.parametrize("size", [7, 40])
+@pytest.mark.parametrize("model", ["sampled", "sampled_mod", "sampled_div"])
+def test_a_sampled_loss_draws_from_the_new_classes(tf, tmp_path, model, size):
+    resize_like_native(tf, tmp_path, model, 20, size, batch=5)
+
+
+@pytest.mark.parametrize(
+    ("model", "shape", "node"),
+    [
+        ("sampled", (3, 4), "'sampler'"),  # fewer classes than samples
+        ("sampled_by_frequency", (9, 4), "'sampler'"),
+        ("generated_dataset", (4, 9), "Dataset|Iterator"),
+    ],
+)
+def test_samplers_and_datasets_that_cannot_follow_are_refused(tf1, tmp_path, model, shape, node):
+    with pytest.raises(tfckpt.EditError, match=node):
+        tfckpt.resize(tf1("zoo.write", tmp_path / "m", model, 6), {"it/w": shape})
 
 
 def test_const_gives_new_class_weights(tf1, tmp_path):

@@ -3,6 +3,7 @@
 A builder returns its output and its loss. Nothing is random at run time, so two runs can be compared.
 """
 
+import functools
 import os
 
 import editing
@@ -223,6 +224,100 @@ def parsed_labels(n, batch):
     labels = tf.io.parse_example([b""] * 5, {"words": tf.io.VarLenFeature(tf.string), "y": feature})["y"]
     y = dense(floats("x", batch, 4), "it", n)
     return y, tf.reduce_mean(tf.square(y - labels))
+
+
+def _piped(n, x, y):
+    output = dense(x, "it", n)
+    return output, tf.losses.softmax_cross_entropy(y, output)
+
+
+def _numbers(n):
+    examples = tf.data.Dataset.from_tensor_slices((np.eye(6, dtype="float32"), np.arange(6)))
+    return examples.map(lambda x, y: (x, tf.one_hot(y, n)))
+
+
+def _initialised(iterator, dataset):
+    with tf.control_dependencies([iterator.make_initializer(dataset)]):
+        return iterator.get_next()
+
+
+def one_shot_dataset(n, batch):
+    examples = _numbers(n).filter(lambda x, y: y[0] < 1).repeat().batch(5, drop_remainder=bool(batch))
+    return _piped(n, *tf.data.make_one_shot_iterator(examples.prefetch(1)).get_next())
+
+
+def shared_iterator(n, batch):
+    iterator = tf.data.Iterator.from_structure((tf.float32, tf.float32), ([None, 6], [None, n]))
+    iterator.make_initializer(_numbers(n).batch(2, drop_remainder=True))
+    examples = tf.data.Dataset.range(2).interleave(lambda _: _numbers(n), 2).concatenate(_numbers(n))
+    return _piped(n, *_initialised(iterator, examples.padded_batch(5, ([6], [n]), drop_remainder=bool(batch))))
+
+
+def iterator_handle(n, batch):
+    pair = tuple(_numbers(n).map(lambda *both: both[i]) for i in range(2))  # noqa: B023 - traced at once
+    handle = tf.data.make_one_shot_iterator(tf.data.Dataset.zip(pair).batch(5)).string_handle()
+    iterator = tf.data.Iterator.from_string_handle(handle, (tf.float32, tf.float32), ([None, 6], [None, n]))
+    return _piped(n, *iterator.get_next())
+
+
+def parsed_dataset(n, batch):
+    def parse(record):
+        fixed = {name: tf.io.FixedLenFeature([size], tf.float32, [0.5] * size) for name, size in [("x", 6), ("y", n)]}
+        found = tf.io.parse_single_example(record, dict(fixed, words=tf.io.VarLenFeature(tf.string)))
+        return found["x"], found["y"]
+
+    examples = tf.data.Dataset.from_tensor_slices([b""] * 5).map(parse, num_parallel_calls=2).batch(5)
+    return _piped(n, *tf.data.make_one_shot_iterator(examples).get_next())
+
+
+def generated_dataset(n, batch):
+    examples = tf.data.Dataset.from_generator(list, tf.float32, [n]).batch(5)
+    tf.add(dense(floats("x", 5, 4), "it", n), tf.data.make_one_shot_iterator(examples).get_next())
+    output = dense(floats("z", batch, 4), "other", 2)
+    return output, tf.reduce_mean(output)
+
+
+def tag_transitions(n, batch):
+    """A CRF's forward algorithm. The loop saves shapes on stacks for its gradient."""
+    scores = tf.tensordot(floats("x", 3, batch, 6), weights("it/w", [6, n]), 1)
+    moves = weights("transitions", [n, n])
+    paths = tf.scan(lambda last, now: now + tf.reduce_logsumexp(last[:, :, None] + moves, [1]), scores)
+    return scores, tf.reduce_mean(tf.reduce_logsumexp(paths[-1], [1]))
+
+
+def unused_states(n, batch):
+    """The loop also collects every step's state, and nothing reads them."""
+    x, loop = floats("x", batch, n), weights("it/w", [n, n])
+
+    def step(i, h, states):
+        h = tf.tanh(tf.matmul(h, loop))
+        return i + 1, h, states.write(i, tf.reduce_sum(h, 1))
+
+    return classify(tf.while_loop(lambda i, *_: i < 3, step, [0, x, tf.TensorArray(tf.float32, 3)])[1], batch)
+
+
+def _sampled(n, batch, sampler=None, strategy="mod", **options):
+    labels, h = tf.cast(ids("labels", batch, 1), tf.int64), dense(floats("x", batch, 6), "first", 4)
+    drawn = (sampler or tf.nn.log_uniform_candidate_sampler)(labels, 1, 4, True, n, seed=1, name="sampler")
+    table, bias = weights("it/w", [n, 4], **options), weights("it/b", [n], **options)
+    loss = tf.nn.nce_loss(table, bias, labels, h, 4, n, sampled_values=drawn, partition_strategy=strategy)
+    return h, tf.reduce_mean(loss)
+
+
+def sampled(n, batch):
+    return _sampled(n, batch)
+
+
+def sampled_mod(n, batch):
+    return _sampled(n, batch, partitioner=tf.fixed_size_partitioner(3))
+
+
+def sampled_div(n, batch):
+    return _sampled(n, batch, strategy="div", partitioner=tf.fixed_size_partitioner(3))
+
+
+def sampled_by_frequency(n, batch):
+    return _sampled(n, batch, functools.partial(tf.nn.fixed_unigram_candidate_sampler, unigrams=[1] * n))
 
 
 def anchors(n, batch):

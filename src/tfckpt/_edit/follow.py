@@ -116,9 +116,9 @@ def _overrides(graph: Graph, const: Mapping[str, object]) -> dict[str, Array]:
 def _refusal(graph: Graph, key: str, pin: Pin) -> EditError:
     node = pin.node
     sources = [node, *(source.node for source in graph.inputs(node))]
-    sources += [
-        inner.node for name in sources[1:] if graph.op(name) in ("Pack", "ConcatV2") for inner in graph.inputs(name)
-    ]
+    for name in sources[1:]:  # a shape may be put together from constants; a concatenation ends with its axis
+        pieces = {"Pack": graph.inputs(name), "ConcatV2": graph.inputs(name)[:-1]}.get(graph.op(name), [])
+        sources += [piece.node for piece in pieces]
     offers = [
         f"--const {name}={','.join(map(str, values.flat)) if values.size <= 16 else 'V,...'}"
         for name in dict.fromkeys(sources)

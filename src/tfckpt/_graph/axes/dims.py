@@ -77,6 +77,10 @@ class Store:
     """The shapes of what a resource holds: a variable's value, a queue's components, an array's elements."""
 
     shapes: dict[int, Dims] = field(default_factory=dict)
+    #: For a dataset, how many components there are. Those of unknown rank have no shape.
+    components: int = 0
+    #: The elements of what was pushed on a stack: a loop saves shapes there for its gradient.
+    cells: Dims | None = None
 
 
 @dataclass

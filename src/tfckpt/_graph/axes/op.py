@@ -45,6 +45,10 @@ class Trace:
     vocabularies: dict[tuple[int, int | None], tuple[Value, Dim]] = field(default_factory=dict)
     #: Float constants that are a number of elements.
     counts: dict[str, Dim] = field(default_factory=dict)
+    #: Candidate samplers, and the number of classes that each draws from.
+    samplers: dict[str, Dim] = field(default_factory=dict)
+    #: Iterators, by their dtypes and by whether they are made from a string handle or give one.
+    iterators: dict[tuple[tuple[int, ...], bool], list[Value]] = field(default_factory=dict)
     #: Nodes at which sizes that must agree do not.
     conflicts: set[str] = field(default_factory=set)
 
@@ -116,6 +120,12 @@ class Op:
         present = [shape for shape in shapes if shape is not None]
         return tuple(self.tie(*dims) for dims in zip(*present, strict=True)) if present else None
 
+    def learn(self, shape: Dims, stated: Sequence[int | None]) -> None:
+        """Take note of the sizes that the graph states for a shape."""
+        for dim, size in zip(shape, stated, strict=True):
+            if not dim.learn(size):
+                self.trace.conflicts.add(self.name)
+
     def pin(self, dims: Sequence[Dim], why: str) -> None:
         for dim in dims:
             dim.pin(self.name, why)
@@ -167,6 +177,7 @@ class Op:
 
 
 MAX_CELLS = 64
+UNCHANGEABLE = "produces the axis, and tfckpt cannot change that op"
 Output: TypeAlias = Value | Dims | None
 Rule: TypeAlias = Callable[[Op], Output | list[Output]]
 RULES: dict[str, Rule] = {}

@@ -49,6 +49,7 @@ class Patch:
         self.graph = Unrolled.of(self.old.copy())
         self.changes: list[Change] = []
         self._attributes()
+        self._samplers()
         self._signatures()
         self._functions()
         for name, node in self.old.nodes.items():
@@ -77,6 +78,12 @@ class Patch:
             if detail and node.op not in VARIABLE_OPS:
                 reason = "feed it the new shape" if node.op.startswith("Placeholder") else ""
                 self.changes.append(Change("graph", name, f"{node.op} {detail}", reason))
+
+    def _samplers(self) -> None:
+        for name, classes in self.trace.samplers.items():
+            if self.solution.resized(classes):
+                self.graph.nodes[name].attr["range_max"].i = size = self.solution.size(classes)
+                self.changes.append(Change("graph", name, f"range_max {classes.size} -> {size}"))
 
     def _signatures(self) -> None:
         for name, signature in self.graph.meta.signature_def.items():

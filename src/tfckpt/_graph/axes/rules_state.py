@@ -14,7 +14,7 @@ from tfckpt._proto import Message
 _SCALAR_PLACEHOLDERS_SINCE = 22  # before this graph version, an empty shape meant any shape
 
 
-def _dims(proto: Message) -> Dims | None:
+def stated_dims(proto: Message) -> Dims | None:
     shape = partial_shape(proto)
     return None if shape is None else tuple(Dim(size) for size in shape)
 
@@ -30,7 +30,7 @@ def _constant(op: Op) -> Output:
 
 @rule("Placeholder PlaceholderV2 PlaceholderWithDefault FakeParam")
 def _placeholder(op: Op) -> Output:
-    shape = _dims(op.attr("shape").shape) if "shape" in op.node.attr else None
+    shape = stated_dims(op.attr("shape").shape) if "shape" in op.node.attr else None
     if shape == () and op.trace.graph.graph_def.versions.producer < _SCALAR_PLACEHOLDERS_SINCE:
         shape = None
     if shape is None:
@@ -46,7 +46,7 @@ def _placeholder(op: Op) -> Output:
 
 @rule("Variable VariableV2 VarHandleOp TemporaryVariable")
 def _variable(op: Op) -> Output:
-    shape = _dims(op.attr("shape").shape)
+    shape = stated_dims(op.attr("shape").shape)
     op.states("shape", shape)
     store = Store({} if shape is None else {0: shape})
     return Value((), store=store) if op.kind == "VarHandleOp" else Value(shape, store=store)
@@ -152,37 +152,45 @@ def merge(op: Op) -> list[Output]:
 
 @rule("FIFOQueue FIFOQueueV2 PaddingFIFOQueue PaddingFIFOQueueV2 RandomShuffleQueue RandomShuffleQueueV2")
 def _queue(op: Op) -> Output:
-    shapes = enumerate(map(_dims, op.attr("shapes").list.shape))
+    shapes = enumerate(map(stated_dims, op.attr("shapes").list.shape))
     store = Store({component: shape for component, shape in shapes if shape is not None})
     for component, shape in store.shapes.items():
         op.states("shapes", shape, component)
     return Value(op.recorded(), store=store)
 
 
-@rule("QueueEnqueue QueueEnqueueV2 QueueEnqueueMany QueueEnqueueManyV2 StackPush StackPushV2")
+@rule("QueueEnqueue QueueEnqueueV2 QueueEnqueueMany QueueEnqueueManyV2")
 def _put(op: Op) -> Output:
     for component, value in enumerate(op.inputs[1:]):
         held(op, op.store(), component, value.shape and value.shape["Many" in op.kind :])
     return op.inputs[1].shape
 
 
-@rule(
-    "QueueDequeue QueueDequeueV2 QueueDequeueMany QueueDequeueManyV2 QueueDequeueUpTo QueueDequeueUpToV2 "
-    "StackPop StackPopV2"
-)
+@rule("QueueDequeue QueueDequeueV2 QueueDequeueMany QueueDequeueManyV2 QueueDequeueUpTo QueueDequeueUpToV2")
 def _take(op: Op) -> list[Output]:
     batch = op.cells(1) if "Many" in op.kind else (Dim(),) if "UpTo" in op.kind else ()
     outputs: list[Output] = []
-    for component in range(len(op.attr("component_types").list.type) or 1):
+    for component in range(len(op.attr("component_types").list.type)):
         stated = op.recorded(component)
         shape = held(op, op.store(), component, stated and stated[len(batch) :])
         outputs.append(None if shape is None else batch + shape)
     return outputs
 
 
+@rule("StackPush StackPushV2")
+def _push(op: Op) -> Output:
+    op.store().cells = op.inputs[1].cells
+    return held(op, op.store(), 0, op.inputs[1].shape)
+
+
+@rule("StackPop StackPopV2")
+def _pop(op: Op) -> Output:
+    return Value(held(op, op.store(), 0, op.recorded()), op.store().cells)
+
+
 @rule("Stack StackV2 TensorArrayV2 TensorArrayV3")
 def _container(op: Op) -> list[Output]:
-    shape = _dims(op.attr("element_shape").shape) if "element_shape" in op.node.attr else None
+    shape = stated_dims(op.attr("element_shape").shape) if "element_shape" in op.node.attr else None
     op.states("element_shape", shape)
     return [Value(op.recorded(), store=Store({} if shape is None else {0: shape})), ()]
 
@@ -236,12 +244,13 @@ def _image_summary(op: Op) -> Output:
 @rule("ParseExample ParseExampleV2 ParseSingleExample")
 def _parse(op: Op) -> list[Output]:
     """The dense features follow three outputs for each sparse one, and their defaults are the last inputs."""
-    outputs, stated = op.all_recorded(), op.attr("dense_shapes").list.shape
+    first, stated = 3 * len(op.attr("sparse_types").list.type), op.attr("dense_shapes").list.shape
+    outputs = op.all_recorded() or [None] * (first + len(stated))  # a function may record no shapes
     for number, (proto, default) in enumerate(zip(stated, op.inputs[len(op.inputs) - len(stated) :], strict=True)):
-        shape, at = _dims(proto) or (), 3 * len(op.attr("sparse_types").list.type) + number
+        shape = stated_dims(proto) or ()
         if default.shape and default.shape[0].size != 0:
             op.same(shape, default.shape)
         op.states("dense_shapes", shape, number)
         op.trace.borders.append((op.name, shape))
-        outputs[at] = (() if op.kind == "ParseSingleExample" else op.shape(0)) + shape
+        outputs[first + number] = (() if op.kind == "ParseSingleExample" else op.shape(0)) + shape
     return outputs

@@ -5,9 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from tfckpt._graph.axes import folded, rules_calls, rules_math, rules_nn, rules_pieces, rules_reshape, rules_state  # noqa: F401
+from tfckpt._graph.axes import (  # noqa: F401 - importing a module of rules registers them
+    folded,
+    rules_calls,
+    rules_datasets,
+    rules_math,
+    rules_nn,
+    rules_pieces,
+    rules_reshape,
+    rules_state,
+    samplers,
+)
 from tfckpt._graph.axes.dims import Value
-from tfckpt._graph.axes.op import RULES, Op, Output, Trace, UnfollowedError
+from tfckpt._graph.axes.op import RULES, UNCHANGEABLE, Op, Output, Trace, UnfollowedError
 from tfckpt._graph.axes.unrolled import Unrolled
 from tfckpt._graph.graph import Graph, Port
 
@@ -16,7 +26,7 @@ _MISFITS = (UnfollowedError, LookupError, ValueError, ArithmeticError, Recursion
 _BACK_EDGES = ("NextIteration", "RefNextIteration")
 
 
-def _inputs_first(graph: Graph, names: Iterable[str]) -> Iterator[str]:
+def _inputs_first(graph: Unrolled, names: Iterable[str]) -> Iterator[str]:
     """The nodes in the graph's own order as far as that allows. A loop is cut at its back edge."""
     seen: set[str] = set()
     for start in names:
@@ -28,7 +38,7 @@ def _inputs_first(graph: Graph, names: Iterable[str]) -> Iterator[str]:
             elif name not in seen and name in graph.nodes:
                 seen.add(name)
                 stack.append((name, True))
-                sources = [source.node for source in reversed(graph.inputs(name))]
+                sources = [*graph.pushes(name), *(source.node for source in reversed(graph.inputs(name)))]
                 stack += [(source, False) for source in sources if graph.op(source) not in _BACK_EDGES]
 
 
@@ -37,7 +47,7 @@ def _unknown(op: Op) -> list[Output]:
     why = "uses the axis in a way that tfckpt cannot follow"
     outputs = op.all_recorded()
     stated = [dim for shape in outputs if isinstance(shape, tuple) for dim in shape if dim.size is not None]
-    op.pin(stated, "produces the axis, and tfckpt cannot change that op")
+    op.pin(stated, UNCHANGEABLE)
     for value in op.inputs:
         op.pin(value.shape or (), why)
         op.pin([cell for cell in value.cells or () if any(cell.size == dim.size for dim in stated)], why)
@@ -53,8 +63,8 @@ def _learn(op: Op, number: int, value: Value) -> None:
         return
     if len(stated) != len(value.shape):
         op.trace.loose.append((Port(op.name, number), value.shape))
-    elif not all([dim.learn(size) for dim, size in zip(value.shape, stated, strict=True)]):  # noqa: C419
-        op.trace.conflicts.add(op.name)
+    else:
+        op.learn(value.shape, stated)
 
 
 def _run(trace: Trace, names: Iterable[str]) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from tfckpt._graph.axes.dims import Dim, Dims, known
 from tfckpt._graph.axes.op import Trace
 from tfckpt._graph.axes.relations import Partitions, Sum
+from tfckpt._graph.axes.samplers import link_samplers
 from tfckpt._graph.graph import Graph, Port
 from tfckpt._graph.saver import Saved, saved_tensors, unsaved_variables, variable_behind
 from tfckpt._model.partitioned import region_of
@@ -44,6 +45,7 @@ class Variables:
                 self.axes[key] = dims
         self._rejoin()
         self._follow_lookups(trace.graph)
+        link_samplers(trace, {part.root: cut.total for cut in self.partitions.values() for part in cut.parts})
 
     def _bind(self, shape: Shape, pieces: list[Saved]) -> Dims | None:
         """None where the graph and the checkpoint disagree."""
