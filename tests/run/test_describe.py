@@ -192,3 +192,8 @@ def test_the_script_of_a_saved_model(tf2_graph, traced, tmp_path):
     (tmp_path / "restore.py").write_text(found.code())
     results = tf2_graph("running.script", tmp_path / "restore.py")
     assert_same(results, {found.outputs[0].name + ":0": np.array([-9], "float32")})
+
+
+def test_a_loops_tensor_array_is_not_a_loss(tf, tmp_path):
+    found = tfckpt.describe(tf("zoo.write", tmp_path / "m", "unused_states", 4))
+    assert found.losses and not [loss.name for loss in found.losses if loss.op == "Exit"]

@@ -32,6 +32,8 @@ LOSS_SCOPE = re.compile(r"(?i)(?:^|[/_])(?:loss(?:es)?|cost|xent\w*|\w*cross_?en
 SHAPE_OPS = frozenset({"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike", "VariableShape"})
 REDUCTIONS = frozenset({"Sum", "Mean", "L2Loss", "Max", "Min", "Prod", "All", "Any"})
 _LINEAR_OP = re.compile(r"(Batch|Sparse|SparseTensorDense)?MatMul(V\d)?|Conv[23]D\w*|DepthwiseConv2dNative")
+_LOOP_OPS = frozenset({"Exit", "Switch", "Merge", "Enter", "Identity"})
+_FLOW_OP = re.compile(r"TensorArray(V|Write|Scatter|Split|$)")
 _COUNTING_OPS = frozenset({"Equal", "NotEqual", "InTopK", "InTopKV2", "EditDistance"})
 
 
@@ -198,7 +200,7 @@ class Anatomy:
         for nodes in passes.values():
             below = self.upstream([source for name in nodes for source in self.carried(name)])
             tops += (self._total(name) for name in sorted(nodes - below))
-        tops = [name for name in tops if not self.flow.depth[name] and name not in self.training]
+        tops = [name for name in tops if not (self.flow.depth[name] or name in self.training or self._is_flow(name))]
         return list(filter(self.is_scalar, tops)) or tops
 
     def _total(self, name: str) -> str:
@@ -218,7 +220,15 @@ class Anatomy:
         ends = (name for name in self.ops if name in self.learned and not self._carriers[name])
         scalars = [name for name in ends if not self.flow.depth[name] and self.is_scalar(name) and self.is_float(name)]
         reduced = self.downstream({name for name in self.learned if self.ops[name] in REDUCTIONS})
-        return [name for name in scalars if name in reduced and not self._only_updates(name)]
+        return [name for name in scalars if name in reduced and not (self._only_updates(name) or self._is_flow(name))]
+
+    def _is_flow(self, name: str) -> bool:
+        """A TensorArray leaves a loop as a float scalar, which only orders its reads and writes."""
+        for _ in range(64):
+            if self.ops[name] not in _LOOP_OPS or not (sources := self.flow.sources(name)):
+                break
+            name = sources[0]
+        return bool(_FLOW_OP.match(self.ops[name]))
 
     def _only_updates(self, name: str) -> bool:
         consumers = self.flow.consumers[name]
