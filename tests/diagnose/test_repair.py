@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tfckpt
-from support import assert_same, cli, corpus_cases
+from support import EXAMPLE, assert_same, cli, corpus_cases
 
 DATA = "model.data-00000-of-00001"
 #: Their indexes are compressed, and ours are not.
@@ -52,6 +52,28 @@ def test_the_corpus_gets_its_indexes_back(corpus, tmp_path, case):
     index = "/variables/variables.index" if case["kind"] == "saved_model" else ".index"
     if case["name"] not in SNAPPY:
         assert Path(result.path + index).read_bytes() == (corpus / (case["checkpoint"] + index)).read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("gone", "member"),
+    [
+        (["*.index"], "."),
+        (["*.index"], "checkpoint"),
+        (["*.index", "checkpoint"], "."),
+        (["*200.index"], "."),
+        (["*200.index"], "checkpoint"),
+    ],
+)
+def test_of_several_steps_the_latest_gets_its_index_back(tmp_path, gone, member):
+    place = shutil.copytree(EXAMPLE, tmp_path / "run", ignore=shutil.ignore_patterns(*gone)) / member
+    assert [Path(problem.file).name for problem in tfckpt.verify(place).problems] == ["model.ckpt-200.index"]
+    assert files(tfckpt.repair(place, tmp_path / "out" / "model").path) == files(EXAMPLE / "model.ckpt-200")
+
+
+def test_a_reader_says_why_it_takes_an_older_step(tmp_path):
+    run = shutil.copytree(EXAMPLE, tmp_path / "run", ignore=shutil.ignore_patterns("*200.index"))
+    with pytest.warns(UserWarning, match="has lost its index .* using 'model.ckpt-100'"):
+        assert_same(tfckpt.load(run), tfckpt.load(EXAMPLE / "model.ckpt-100"))
 
 
 def test_a_tf2_saved_model(tf2, tmp_path):

@@ -113,6 +113,15 @@ def _despite(error: Error, place: File) -> Found | None:
     return None
 
 
+def _meant(place: File) -> Found:
+    """A reader falls back on an older step where the latest has lost its index. Here that loss is the point."""
+    state = place if place.name == STATE_NAME and place.is_file() else place.child(STATE_NAME)
+    lost = folder.named_but_unindexed(state)
+    if lost is None or any(file.is_file() for file in (place.plus(".index"), *map(place.child, SAVED_MODEL_GRAPHS))):
+        return locate(place)
+    return _around(lost)
+
+
 def _prefix_of(index: File) -> File:
     return index.parent.child(index.name.removesuffix(".index"))
 
@@ -219,7 +228,7 @@ def survey(source: Source, graph: Path | None, storage_options: Mapping[str, Any
     found: Found | None = None
     try:
         try:
-            found = locate(place)
+            found = _meant(place)
         except DAMAGE as error:
             if (found := _despite(error, place)) is None:
                 raise

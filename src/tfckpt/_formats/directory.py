@@ -111,6 +111,20 @@ def _meant(directory: File, path: str) -> File | None:
     return next((prefix for prefix in map(directory.child, options) if exists(prefix)), None)
 
 
+def unindexed(directory: File) -> list[File]:
+    """The prefixes that have data but no index, by name and step."""
+    names = visible(directory)
+    found = {shard[1] for shard in map(DATA_SHARD.fullmatch, names) if shard}
+    found -= {name.removesuffix(".index") for name in names if name.endswith(".index")}
+    return [directory.child(name) for name in sorted(found, key=_names.natural)]
+
+
+def named_but_unindexed(state: File) -> File | None:
+    """The checkpoint that a state file calls the latest, if its data is beside that file and its index is not."""
+    names = {re.split(r"[\\/]", path)[-1] for ways in listed_paths(state)[:1] for path in ways}
+    return next((prefix for prefix in unindexed(state.parent) if prefix.name in names), None) if names else None
+
+
 def latest(directory: File, state: File | None = None) -> File | None:
     """The checkpoint that the state file names, or else the best guess, with a warning."""
     state = state or directory.child(STATE_NAME)
@@ -118,16 +132,21 @@ def latest(directory: File, state: File | None = None) -> File | None:
     for position, ways in enumerate(listed):
         if prefix := next(filter(None, (_meant(directory, path) for path in ways)), None):
             if position:
-                _warn(f"{state} names {listed[0][0]!r}, which is absent; using {prefix.name!r}")
+                _warn(_passed_over(state, listed[0][0], prefix))
             return prefix
     found = checkpoints(directory)
     if not found:
         return None
     if listed:
-        _warn(f"{state} names {listed[0][0]!r}, which is absent; using {found[-1].name!r}")
+        _warn(_passed_over(state, listed[0][0], found[-1]))
     elif len(found) > 1:
         _warn(f"{directory} has {len(found)} checkpoints and no usable state file; using {found[-1].name!r}")
     return found[-1]
+
+
+def _passed_over(state: File, named: str, used: File) -> str:
+    why = "has lost its index (see `tfckpt repair`)" if named_but_unindexed(state) else "is absent"
+    return f"{state} names {named!r}, which {why}; using {used.name!r}"
 
 
 def _warn(message: str) -> None:

@@ -114,7 +114,7 @@ def _from_file(file: File) -> Found:
 
 
 def _from_state(state: File) -> Found:
-    prefix = folder.latest(state.parent, state)
+    prefix = folder.latest(state.parent, state) or folder.named_but_unindexed(state)
     return _nothing_in(state.parent) if prefix is None or prefix == state else locate(prefix)
 
 
@@ -148,9 +148,9 @@ def _from_directory(directory: File, depth: int) -> Found | None:
         return _saved_model(directory)
     if prefix := folder.latest(directory):
         return locate(prefix)
+    if lost := folder.unindexed(directory):
+        return _lost_index(folder.named_but_unindexed(directory.child(STATE_NAME)) or lost[-1])
     names = folder.visible(directory)
-    if shard := next(filter(None, map(DATA_SHARD.fullmatch, names)), None):
-        return _lost_index(directory.child(shard[1]))
     files = _weight_files(directory, names or (_USUAL_NAMES if directory.remote else ()))
     if files and (shard := folder.SAFETENSORS_SHARD.fullmatch(files[0])):
         cause = "is missing, so the shards may be incomplete; copy it too, or name one shard to open that alone"
