@@ -3,6 +3,7 @@
 import errno
 import filecmp
 import functools
+import io
 import itertools
 import os
 import resource
@@ -12,6 +13,7 @@ import pytest
 
 import tfckpt
 from support import EXAMPLE, assert_same, cli, corpus_cases
+from tfckpt._io.reserve import reserve
 
 STEPS = ("replace", "fsync", "link", "symlink", "unlink", "mkdir", "rmdir")
 SUFFIXES = (".index", ".data-00000-of-00001", ".meta")
@@ -128,3 +130,12 @@ def test_a_full_disk_names_the_file_and_leaves_nothing(tmp_path):
     limit = functools.partial(resource.setrlimit, resource.RLIMIT_FSIZE, (5000, 5000))
     assert str(tmp_path / "m.") in cli("strip", EXAMPLE, "-o", tmp_path / "m", status=2, preexec_fn=limit).stderr
     assert os.listdir(tmp_path) == []
+
+
+def test_reserving_space_changes_no_size_or_position(tmp_path):
+    with open(tmp_path / "data", "wb") as file:
+        for out in (file, io.BytesIO()):
+            out.write(b"abc")
+            reserve(out, 4 << 20)
+            assert out.tell() == 3
+    assert (tmp_path / "data").read_bytes() == b"abc"

@@ -11,6 +11,7 @@ from tfckpt._formats.bundle_values import Ragged, encode_strings
 from tfckpt._formats.slices import slice_key, write_extents
 from tfckpt._io import limits
 from tfckpt._io.crc import crc32c, mask
+from tfckpt._io.reserve import reserve
 from tfckpt._io.table_builder import write_table
 from tfckpt._model.batches import in_turn
 from tfckpt._model.constants import set_shape
@@ -46,7 +47,9 @@ def _write_values(out: IO[bytes], data: Data) -> tuple[int, int]:
         out.writelines(pieces)
         return sum(map(len, pieces)), crc
     crc = 0
-    for chunk in data.chunks():
+    for number, chunk in enumerate(data.chunks()):
+        if not number:  # by now the size has been checked against the source
+            reserve(out, data.nbytes)
         crc = crc32c(buffer := as_bytes(chunk), crc)
         out.write(buffer)
     return data.nbytes, mask(crc)
