@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import functools
 import uuid
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
-from tfckpt import _names
-from tfckpt._formats.read import Source, contents_of
+from tfckpt._formats.read import Source, contents_of, without_variants
 from tfckpt._lazy import Array, extra, np
 from tfckpt._model.data import Data
 from tfckpt._model.regions import Shape, shape_of, tiles
@@ -26,10 +24,8 @@ def to_dask(
     checksum is verified before any part is handed out, at the cost of reading the tensor once more.
     """
     extra("dask.array", "dask", "to_dask")
-    data = contents_of(source, storage_options).data
-    if left := [key for key, tensor in data.items() if tensor.dtype.kind == "opaque"]:
-        warnings.warn(f"left out {_names.quoted(left)}: variants have no NumPy form", stacklevel=2)
-    return {key: _array(key, tensor, verify) for key, tensor in data.items() if tensor.dtype.kind != "opaque"}
+    data = without_variants(contents_of(source, storage_options).data)
+    return {key: _array(key, tensor, verify) for key, tensor in data.items()}
 
 
 def _chunk_shape(data: Data) -> Shape:

@@ -11,7 +11,7 @@ from tfckpt._diagnose.result import Problem, problem_of
 from tfckpt._diagnose.survey import DAMAGE
 from tfckpt._formats import directory as folder
 from tfckpt._formats.state import STATE_NAME, listed_paths, read_state
-from tfckpt._graph.graph import PartialShape
+from tfckpt._graph.graph import PartialShape, fits, shape_text
 from tfckpt._io import accidents
 from tfckpt._io.files import File
 from tfckpt._model.dtypes import DType
@@ -20,8 +20,7 @@ _OTHER_GRAPH = "the graph disagrees with the checkpoint, so it may be from anoth
 
 
 def type_text(dtype: DType | None, shape: PartialShape | None) -> str:
-    dims = "of any shape" if shape is None else f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
-    return f"{dtype.name} {dims}" if dtype else dims
+    return f"{dtype.name} {shape_text(shape)}" if dtype else shape_text(shape)
 
 
 def check_graph(contents: Contents, lost: set[str | None], complete: bool) -> tuple[list[Problem], list[str]]:
@@ -42,9 +41,7 @@ def check_graph(contents: Contents, lost: set[str | None], complete: bool) -> tu
         cause = "is lost with the damaged or missing file, according to this graph"
         return [Problem(file, key, cause) for key in absent if data and sure], []
     for key, item in wanted.items():
-        if key in data and (
-            item.dtype not in (None, data[key].dtype) or not expected.fits(data[key].shape, item.shape)
-        ):
+        if key in data and (item.dtype not in (None, data[key].dtype) or not fits(data[key].shape, item.shape)):
             theirs, ours = type_text(item.dtype, item.shape), type_text(data[key].dtype, data[key].shape)
             problems.append(Problem(file, key, f"is {theirs} here but was saved as {ours}: {_OTHER_GRAPH}"))
     if sure:

@@ -23,12 +23,6 @@ class Expected(NamedTuple):
     shape: PartialShape | None
 
 
-def fits(shape: PartialShape, wanted: PartialShape | None) -> bool:
-    return wanted is None or (
-        len(shape) == len(wanted) and all(b is None or a == b for a, b in zip(shape, wanted, strict=True))
-    )
-
-
 def _saved_types(node: Message) -> list[DType]:
     return [dtypes.from_enum(enum) for enum in attr(node, "dtypes" if node.op == "SaveV2" else "T").list.type]
 

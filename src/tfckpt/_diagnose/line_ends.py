@@ -11,8 +11,6 @@ from tfckpt._io import accidents
 from tfckpt._io.files import File, LocalFile
 from tfckpt._model.stored import Stored
 
-_PIECE = 1 << 20
-
 
 def _converted(file: File) -> bool:
     with file.open() as reader:
@@ -26,8 +24,8 @@ def _copy(file: File, folder: str, undo: bool) -> LocalFile:
         return target
     with file.open() as reader, open(target.path, "wb") as out:
         held = b""  # a CR at the end of a piece may belong to the next piece's LF
-        for offset in range(0, reader.size, _PIECE):
-            piece = held + reader.read(offset, min(_PIECE, reader.size - offset))
+        for fresh in reader.pieces(0, reader.size):
+            piece = held + fresh
             held = b"\r" if piece.endswith(b"\r") else b""
             piece = piece.removesuffix(held)
             out.write(piece.replace(b"\r\n", b"\n") if undo else piece)

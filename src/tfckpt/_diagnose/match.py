@@ -10,13 +10,13 @@ from typing import Any
 
 from tfckpt import _names
 from tfckpt._checkpoint import Checkpoint, Contents
-from tfckpt._diagnose import commands, expected, sides
+from tfckpt._diagnose import commands, sides
 from tfckpt._diagnose.pairing import Ambiguity, Pair, Pairing
 from tfckpt._diagnose.result import Result
 from tfckpt._diagnose.rules import rules_for
 from tfckpt._diagnose.sides import Item
 from tfckpt._formats.read import Path, Source, contents_of, graph_at
-from tfckpt._graph.graph import PartialShape
+from tfckpt._graph.graph import PartialShape, fits
 from tfckpt._graph.objects import OBJECT_GRAPH_KEY
 from tfckpt._graph.record import Record
 from tfckpt._io.files import file_at
@@ -80,7 +80,7 @@ def _model(model: Source, storage_options: Mapping[str, Any] | None) -> tuple[Co
 def _mismatch(ours: Item, theirs: Item) -> Mismatch | None:
     assert ours.dtype is not None
     assert ours.shape is not None
-    if theirs.dtype in (None, ours.dtype) and expected.fits(ours.shape, theirs.shape):
+    if theirs.dtype in (None, ours.dtype) and fits(ours.shape, theirs.shape):
         return None
     return Mismatch(ours.key, ours.dtype.name, ours.shape, theirs.key, theirs.dtype and theirs.dtype.name, theirs.shape)
 
@@ -89,7 +89,7 @@ def _obstacle(item: Mismatch) -> str | None:
     """Why no resize or cast would be right."""
     if item.model_dtype not in (None, item.dtype) and {item.dtype, item.model_dtype} & {"string", "variant"}:
         return f"is {item.dtype}, which cannot be cast to {item.model_dtype}"
-    if item.model_shape is None or expected.fits(item.shape, item.model_shape):
+    if item.model_shape is None or fits(item.shape, item.model_shape):
         return None
     if len(item.shape) != len(item.model_shape):
         return "has another number of axes in the model, which a resize cannot give it"
@@ -177,7 +177,7 @@ def _fix_types(script: commands.Script, found: _Matcher) -> None:
             size if wanted is None else wanted for size, wanted in zip(item.shape, item.model_shape, strict=True)
         ]
         for item in fixable
-        if item.model_shape is not None and not expected.fits(item.shape, item.model_shape)
+        if item.model_shape is not None and not fits(item.shape, item.model_shape)
     }
     if resized:
         script.edit("resize", *(f"{name}={','.join(map(str, shape))}" for name, shape in resized.items()))

@@ -29,8 +29,6 @@ from tfckpt._model.regions import Shape, checked_shape, shape_of, whole
 from tfckpt._model.stored import Shard
 from tfckpt.errors import CorruptError, UnsupportedError
 
-_PIECE = 1 << 20
-
 
 def _described(item: Expected, graph: Graph) -> tuple[DType, Shape, Extents | None]:
     """The dtype, the whole shape, and the extents unless they cover all of it."""
@@ -60,8 +58,8 @@ def _measure(reader: Reader, key: str, dtype: DType, shape: Shape, offset: int) 
         size, crc = math.prod(shape) * dtype.itemsize, 0
         if size > room:
             return None
-        for at in range(0, size, _PIECE):
-            crc = crc32c(piece := reader.read(offset + at, min(_PIECE, size - at)), crc)
+        for piece in reader.pieces(offset, size):
+            crc = crc32c(piece, crc)
             progress.advance(len(piece))
         return size, mask(crc)
     kind = Strings if dtype.kind == "string" else Opaque

@@ -23,6 +23,7 @@ from tfckpt._formats.write import save
 from tfckpt._graph.objects import OBJECT_GRAPH_KEY
 from tfckpt._io import limits
 from tfckpt._io.files import LocalFile, file_at
+from tfckpt._model.partitioned import pieces
 from tfckpt._model.stored import Stored
 from tfckpt.errors import CorruptError
 
@@ -67,7 +68,7 @@ def _with_new_index(found: Survey, scratch: str, notes: list[str]) -> tuple[Surv
         key
         for key, tensor in bundle.data.items()
         if key not in contents.data
-        and any(isinstance(piece, Stored) and piece.length and piece.crc not in old for piece in values.pieces(tensor))
+        and any(isinstance(piece, Stored) and piece.length and piece.crc not in old for piece in pieces(tensor))
     ]
     notes.append(f"rebuilt the index from {graph.file} and the data")
     if len(shard_counts(prefix)) > 1:

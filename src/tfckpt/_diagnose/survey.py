@@ -115,9 +115,11 @@ def _despite(error: Error, place: File) -> Found | None:
 
 def _meant(place: File) -> Found:
     """A reader falls back on an older step where the latest has lost its index. Here that loss is the point."""
+    if place.plus(".index").is_file():
+        return locate(place)
     state = place if place.name == STATE_NAME and place.is_file() else place.child(STATE_NAME)
     lost = folder.named_but_unindexed(state)
-    if lost is None or any(file.is_file() for file in (place.plus(".index"), *map(place.child, SAVED_MODEL_GRAPHS))):
+    if lost is None or any(place.child(name).is_file() for name in SAVED_MODEL_GRAPHS):
         return locate(place)
     return _around(lost)
 

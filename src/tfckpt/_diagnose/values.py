@@ -17,16 +17,12 @@ from tfckpt._lazy import np
 from tfckpt._model.batches import each
 from tfckpt._model.causes import LOCAL_DAMAGE, OTHER_SAVE, Witness
 from tfckpt._model.data import Data
-from tfckpt._model.partitioned import Partitioned
+from tfckpt._model.partitioned import pieces
 from tfckpt._model.stored import Packed, Shard, Stored
 
 _NEIGHBOURS = 20
 _PROOFS = 4
 _ONE_PLACE = "fails its checksum while its neighbours pass: a flipped bit or other damage within it; copy it again"
-
-
-def pieces(data: Data) -> Iterator[Data]:
-    yield from (part.data for part in data.parts) if isinstance(data, Partitioned) else [data]
 
 
 def _not_finite(data: Data) -> str | None:

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from tfckpt._checkpoint import Contents
+from tfckpt._graph.functions import CALL_OPS
 from tfckpt._graph.graph import Graph, attr
 from tfckpt._graph.saver import saved_tensors
 from tfckpt._model import constants
@@ -21,7 +22,7 @@ _CARRIERS = re.compile(
 )
 #: For each op that calls functions: the attributes that name them, and the inputs that are not arguments.
 _CALLS = {
-    **dict.fromkeys(("PartitionedCall", "StatefulPartitionedCall"), (("f",), 0)),
+    **dict.fromkeys(CALL_OPS, (("f",), 0)),
     **dict.fromkeys(("While", "StatelessWhile"), (("body",), 0)),
     **dict.fromkeys(("If", "StatelessIf"), (("then_branch", "else_branch"), 1)),
 }

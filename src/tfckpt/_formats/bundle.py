@@ -15,6 +15,7 @@ from contextlib import contextmanager
 from itertools import islice
 
 from tfckpt import _names, _proto
+from tfckpt._checkpoint import by_key
 from tfckpt._formats.bundle_values import Opaque, Strings
 from tfckpt._formats.slices import read_extents, slice_key
 from tfckpt._io import limits
@@ -108,7 +109,7 @@ class Bundle:
         # Not pieces after all, but names that start with NUL; in a damaged index, the pieces of what is lost.
         if binary and not self._report:
             stray = {_names.decode(key): self._stored(_names.decode(key), entry) for key, entry in binary.items()}
-            self.data = dict(sorted((stray | data).items(), key=lambda item: _names.encode(item[0])))
+            self.data = by_key(stray | data)
 
     def _refuse(self, error: Error) -> None:
         if self._report is None:

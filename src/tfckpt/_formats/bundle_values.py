@@ -46,8 +46,7 @@ class Ragged(Stored):
     __slots__ = ()
 
     def pieces(self, reader: Reader, start: int, stop: int) -> Iterator[bytearray]:
-        for at in range(start, stop, _PIECE):
-            piece = reader.read(self.offset + at, min(_PIECE, stop - at))
+        for piece in reader.pieces(self.offset + start, stop - start, _PIECE):
             advance(len(piece))
             yield piece
 

@@ -54,8 +54,7 @@ class Span(NamedTuple):
 
     def _raw(self, step: int) -> Iterator[bytearray]:
         with self.file.open() as reader:
-            for at in range(0, self.stored, step):
-                yield reader.read(self.offset + at, min(step, self.stored - at))
+            yield from reader.pieces(self.offset, self.stored, step)
 
     def _inflated(self, step: int) -> Iterator[bytes]:
         inflater = zlib.decompressobj(-zlib.MAX_WBITS)

@@ -104,15 +104,20 @@ def open(
     return source if isinstance(source, Checkpoint) and graph is None else Checkpoint(contents)
 
 
+def without_variants(data: Mapping[str, Data]) -> dict[str, Data]:
+    """The tensors that have a NumPy form. The caller's caller is warned of the others."""
+    wanted = {key: tensor for key, tensor in data.items() if tensor.dtype.kind != "opaque"}
+    if left := [key for key in data if key not in wanted]:
+        warnings.warn(f"left out {_names.quoted(left)}: variants have no NumPy form", stacklevel=3)
+    return wanted
+
+
 def _load(data: Data) -> Array:
     return data.load()
 
 
 def load(source: Source, storage_options: Mapping[str, Any] | None = None) -> dict[str, Array]:
     """Every tensor as a writable, checksummed NumPy array. Variants are left out, with a warning."""
-    contents = contents_of(source, storage_options)
-    wanted = {key: data for key, data in contents.data.items() if data.dtype.kind != "opaque"}
-    if left := [key for key in contents.data if key not in wanted]:
-        warnings.warn(f"left out {_names.quoted(left)}: variants have no NumPy form", stacklevel=2)
+    wanted = without_variants(contents_of(source, storage_options).data)
     with collector_paused():
         return dict(zip(wanted, each(_load, list(wanted.values()), "Reading"), strict=True))

@@ -19,7 +19,7 @@ from tfckpt._io.sniff import kind_of
 from tfckpt._io.staging import Stage, staged
 from tfckpt._model.batches import each
 from tfckpt._model.data import Data
-from tfckpt._model.partitioned import Partitioned
+from tfckpt._model.partitioned import pieces
 
 _FINGERPRINT = "fingerprint.pb"
 _COMPANIONS = ("assets", "assets.extra", "keras_metadata.pb", "tfhub_module.pb")
@@ -27,7 +27,7 @@ _ASSET_DEPTH = 16
 
 
 def _check(data: Data) -> None:
-    for piece in [part.data for part in data.parts] if isinstance(data, Partitioned) else [data]:
+    for piece in pieces(data):
         piece.check()
 
 

@@ -10,10 +10,12 @@ import re
 from collections import defaultdict
 from functools import cached_property
 
-from tfckpt._graph.flow import PIPELINE_OPS, PLACEHOLDER_OPS, Flow, reach
+from tfckpt._graph.flow import PIPELINE_OPS, PLACEHOLDER_OPS, Flow
 from tfckpt._graph.graph import VARIABLE_OPS, Graph, Port, port
+from tfckpt._graph.roles_by_graph import APPLY_OP
 from tfckpt._graph.saver import RESTORE_OPS, SAVE_OPS
 from tfckpt._graph.shapes import Shapes
+from tfckpt._graph.walks import reach
 
 #: Ops that change the variable at their input 0.
 UPDATE_OP = re.compile(
@@ -101,7 +103,7 @@ class Anatomy:
 
     @cached_property
     def _applies(self) -> set[str]:
-        return self.with_op(re.compile(r"(Resource)?(Sparse)?Apply[A-Z]\w*"))
+        return self.with_op(APPLY_OP)
 
     @cached_property
     def training(self) -> set[str]:

@@ -12,11 +12,12 @@ from typing import Any
 
 from tfckpt import _names
 from tfckpt._graph.anatomy import UPDATE_OP, Anatomy
-from tfckpt._graph.flow import PIPELINE_OPS, reach, short_name
+from tfckpt._graph.flow import PIPELINE_OPS, short_name
 from tfckpt._graph.graph import Graph, PartialShape, Port
 from tfckpt._graph.ranking import Ranking
 from tfckpt._graph.record import Record
 from tfckpt._graph.signatures import signatures_of
+from tfckpt._graph.walks import reach
 from tfckpt.errors import Error
 
 _LISTED = 10

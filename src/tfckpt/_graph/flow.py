@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping
 from functools import cached_property
 
 from tfckpt._graph.graph import CONTROL, Graph, Port, port
+from tfckpt._graph.walks import sources_first
 
 #: Ops that hand the model its next batch. Their outputs are the tensors to feed in place of the pipeline.
 PIPELINE_OPS = {
@@ -21,18 +22,6 @@ PLACEHOLDER_OPS = frozenset({"Placeholder", "PlaceholderV2"})
 def short_name(tensor: Port) -> str:
     """The bare node name for output 0, `node:k` otherwise."""
     return tensor.node if tensor.number <= 0 else str(tensor)
-
-
-def reach(starts: Iterable[str], following: Callable[[str], Iterable[str]]) -> set[str]:
-    """The starts, and everything that `following` leads to from them."""
-    seen = set(starts)
-    queue = list(seen)
-    while queue:
-        for name in following(queue.pop()):
-            if name not in seen:
-                seen.add(name)
-                queue.append(name)
-    return seen
 
 
 class Flow:
@@ -58,18 +47,7 @@ class Flow:
     @cached_property
     def order(self) -> list[str]:
         """Every node after its inputs, but for the back edges of loops."""
-        order, seen = [], set()
-        for root in self.ops:
-            stack = [(root, False)]
-            while stack:
-                name, finished = stack.pop()
-                if finished:
-                    order.append(name)
-                elif name not in seen:
-                    seen.add(name)
-                    stack.append((name, True))
-                    stack += [(p.node, False) for p in self.edges[name] if not self._loops_back(p.node)]
-        return order
+        return list(sources_first(self.ops, lambda n: [p.node for p in self.edges[n] if not self._loops_back(p.node)]))
 
     def _loops_back(self, name: str) -> bool:
         return self.ops[name].endswith("NextIteration")

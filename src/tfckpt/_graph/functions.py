@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from tfckpt import _proto
-from tfckpt._graph.flow import reach
 from tfckpt._graph.graph import Graph, attr, port
 from tfckpt._graph.saver import RESTORE_OPS, SAVE_OPS
 from tfckpt._graph.shapes import Shapes, arg_types
+from tfckpt._graph.walks import reach
 from tfckpt._proto import Message
 
 CALL_OPS = ("PartitionedCall", "StatefulPartitionedCall")
@@ -74,8 +74,7 @@ def _inline(shapes: Shapes, call: Message, function: Message) -> list[Message]:
 
     nodes = []
     for inner in function.node_def:
-        nodes.append(node := _proto.new("NodeDef"))
-        node.CopyFrom(inner)
+        nodes.append(node := _proto.copy(inner))
         node.name, node.input[:] = f"{call.name}/{inner.name}", [outside(text) for text in inner.input]
     results = [outside(function.ret.get(arg.name, "")) for arg in function.signature.output_arg]
     types = list(attr(call, "Tout").list.type)

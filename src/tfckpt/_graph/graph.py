@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import Literal, NamedTuple, TypeAlias
 
 from tfckpt import _proto
+from tfckpt._graph.walks import reach
 from tfckpt._lazy import Array
 from tfckpt._model import constants, dtypes
 from tfckpt._model.dtypes import DType
@@ -23,6 +24,9 @@ MESSAGES: dict[Kind, str] = {"meta": "MetaGraphDef", "saved_model": "SavedModel"
 PartialShape: TypeAlias = tuple[int | None, ...]
 
 VARIABLE_OPS = frozenset({"Variable", "VariableV2", "VarHandleOp", "AutoReloadVariable"})
+ASSIGN_OPS = ("Assign", "AssignVariableOp")
+#: Up to this GraphDef version, a placeholder's empty shape meant any shape.
+LAST_VAGUE_PRODUCER = 21
 CONTROL = -1
 
 
@@ -65,6 +69,17 @@ def partial_shape(proto: Message) -> PartialShape | None:
     return tuple(dim.size if dim.size >= 0 else None for dim in proto.dim)
 
 
+def fits(shape: PartialShape, wanted: PartialShape | None) -> bool:
+    """Whether the shape agrees with all that `wanted` states."""
+    return wanted is None or (
+        len(shape) == len(wanted) and all(want in (None, have) for have, want in zip(shape, wanted, strict=True))
+    )
+
+
+def shape_text(shape: PartialShape | None) -> str:
+    return "of any shape" if shape is None else f"[{', '.join('?' if n is None else str(n) for n in shape)}]"
+
+
 class Graph:
     """`root` is the message as read, with every field that we do not know. Treat it as read-only: edit a `copy()`."""
 
@@ -80,9 +95,7 @@ class Graph:
         self.graph_def = root if kind == "graph_def" else self.meta.graph_def
 
     def copy(self) -> Graph:
-        root = _proto.new(MESSAGES[self.kind])
-        root.CopyFrom(self.root)
-        return Graph(self.kind, root, self.file, self.meta_index)
+        return Graph(self.kind, _proto.copy(self.root), self.file, self.meta_index)
 
     @cached_property
     def nodes(self) -> dict[str, Message]:
@@ -118,29 +131,19 @@ class Graph:
         node = self.nodes.get(name)
         return [] if node is None else [port(text) for text in node.input if not text.startswith("^")]
 
-    def ancestors(self, names: Iterable[str], stop: Iterable[str] = (), control: bool = True) -> set[str]:
+    def ancestors(self, names: Iterable[str], stop: Iterable[str] = ()) -> set[str]:
         """The nodes and all that they depend on. The inputs of `stop` nodes are not followed."""
-        seen, stops = {name for name in names if name in self.nodes}, set(stop)
-        queue = list(seen)
-        while queue:
-            name = queue.pop()
-            for text in () if name in stops else self.nodes[name].input:
-                source, number = port(text)
-                if source not in seen and source in self.nodes and (control or number != CONTROL):
-                    seen.add(source)
-                    queue.append(source)
-        return seen
+        stops = set(stop)
 
-    def descendants(self, names: Iterable[str], control: bool = True) -> set[str]:
+        def sources(name: str) -> list[str]:
+            texts = () if name in stops else self.nodes[name].input
+            return [source for source, _ in map(port, texts) if source in self.nodes]
+
+        return reach((name for name in names if name in self.nodes), sources)
+
+    def descendants(self, names: Iterable[str]) -> set[str]:
         """The nodes and all that depend on them."""
-        seen = {name for name in names if name in self.nodes}
-        queue = list(seen)
-        while queue:
-            for use in self.uses[queue.pop()]:
-                if use.node not in seen and (control or use.number != CONTROL):
-                    seen.add(use.node)
-                    queue.append(use.node)
-        return seen
+        return reach((name for name in names if name in self.nodes), lambda name: [u.node for u in self.uses[name]])
 
     def recorded_shape(self, output: Port) -> PartialShape | None:
         """The shape that TensorFlow noted for an output when it saved the graph."""

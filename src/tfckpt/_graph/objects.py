@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 
 from tfckpt import _proto
+from tfckpt._graph.walks import reach
 from tfckpt._model.data import Data
 from tfckpt.errors import CorruptError
 
@@ -44,14 +45,8 @@ class ObjectGraph:
 
     def reachable(self, starts: Iterable[int], without: Iterable[int] = ()) -> set[int]:
         blocked = set(without)
-        seen = {number for number in starts if number < len(self.nodes)}
-        queue = list(seen)
-        while queue:
-            for child in self.children[queue.pop()].values():
-                if child not in seen and child not in blocked:
-                    seen.add(child)
-                    queue.append(child)
-        return seen
+        present = (number for number in starts if number < len(self.nodes))
+        return reach(present, lambda number: [n for n in self.children[number].values() if n not in blocked])
 
     def items(self, number: int, name: str) -> list[int]:
         """The elements of an object's list attribute."""

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 
 from tfckpt import _proto
-from tfckpt._graph.flow import PIPELINE_OPS, Flow, reach
+from tfckpt._graph.flow import PIPELINE_OPS, Flow
 from tfckpt._graph.graph import CONTROL, PartialShape, Port
+from tfckpt._graph.walks import reach
 from tfckpt._model.constants import set_shape
 from tfckpt._proto import Message
 

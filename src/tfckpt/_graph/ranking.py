@@ -12,9 +12,9 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from tfckpt._graph.anatomy import LOSS_SCOPE, REDUCTIONS, SHAPE_OPS, UPDATE_OP, Anatomy
-from tfckpt._graph.flow import reach
 from tfckpt._graph.graph import VARIABLE_OPS, Port
 from tfckpt._graph.saver import saved_tensors
+from tfckpt._graph.walks import reach
 
 _OUTPUT_WORD = re.compile(
     r"(?i)out(put)?s?(?![a-z])|pred|prob|logit|score|class|detect|box|embedding|result|recon|generat|sample|action"

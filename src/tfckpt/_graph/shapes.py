@@ -10,13 +10,12 @@ import re
 from collections.abc import Iterable
 
 from tfckpt._graph.flow import PIPELINE_OPS, PLACEHOLDER_OPS
-from tfckpt._graph.graph import VARIABLE_OPS, Graph, PartialShape, Port, attr, partial_shape, port
+from tfckpt._graph.graph import LAST_VAGUE_PRODUCER, VARIABLE_OPS, Graph, PartialShape, Port, attr, partial_shape, port
 from tfckpt._graph.shape_rules import COMPARISONS, infer
 from tfckpt._model import dtypes
 from tfckpt._model.dtypes import DType
 from tfckpt._proto import Message
 
-_LAST_VAGUE_PRODUCER = 21  # up to this GraphDef version, a placeholder's empty shape meant "unknown"
 _TYPE_LISTS = ("output_types", "component_types", "Tout", "dtypes", "T")
 _TYPE_ATTRS = ("DstT", "out_type", "output_type", "dtype", "Tparams", "Tout", "T", "Tidx")
 _FIXED_TYPES = [
@@ -129,7 +128,7 @@ class Shapes:
             return partial_shape(attr(node, "value").tensor.tensor_shape)
         if node.op.startswith("Placeholder") and "shape" in node.attr:
             shape = partial_shape(node.attr["shape"].shape)
-            vague = node.op == "Placeholder" and self.graph.graph_def.versions.producer <= _LAST_VAGUE_PRODUCER
+            vague = node.op == "Placeholder" and self.graph.graph_def.versions.producer <= LAST_VAGUE_PRODUCER
             return None if vague and not shape else shape
         # A dataset or an iterator has this attribute too, but there it describes the elements.
         listed = attr(node, "output_shapes").list.shape if node.op in PIPELINE_OPS else ()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 from tfckpt.errors import CorruptError, NotFoundError, UnsupportedError
@@ -29,6 +29,11 @@ class Reader(ABC):
         buffer = bytearray(size)
         self.read_into(memoryview(buffer), offset)
         return buffer
+
+    def pieces(self, offset: int, size: int, step: int = 1 << 20) -> Iterator[bytearray]:
+        """A range, at most `step` bytes at a time."""
+        for at in range(0, size, step):
+            yield self.read(offset + at, min(step, size - at))
 
     def expect(self, offset: int, size: int, ahead: int = 0) -> None:  # noqa: B027 - only requests are worth saving
         """A hint that this range, and perhaps up to `ahead` bytes from its start, will be read in small pieces."""

@@ -65,8 +65,8 @@ class Stage:
 
     def copy(self, name: str, source: File) -> None:
         with source.open() as reader, self.create(name) as out:
-            for offset in range(0, reader.size, source.piece):
-                out.write(reader.read(offset, min(source.piece, reader.size - offset)))
+            for piece in reader.pieces(0, reader.size, source.piece):
+                out.write(piece)
                 advance(0)  # shows that the work goes on, and lets a cancellation through
 
     def publish(self, old: list[str]) -> None:

@@ -15,7 +15,6 @@ LOCAL_DAMAGE = (
 )
 OTHER_SAVE = "and its .index are probably from different saves"
 _SAME_SAVE = "copy both again, from the same save"
-_PIECE = 1 << 20
 _SHIFTS = 16
 _CONVINCING = 10
 
@@ -30,11 +29,10 @@ class Witness(NamedTuple):
     def holds(self, reader: Reader, shift: int = 0) -> bool:
         """Whether the bytes are there, or that much earlier."""
         start, crc = self.offset - shift, 0
-        end = start + self.length
-        if start < 0 or end > reader.size:
+        if start < 0 or start + self.length > reader.size:
             return False
-        for at in range(start, end, _PIECE):
-            crc = crc32c(reader.read(at, min(_PIECE, end - at)), crc)
+        for piece in reader.pieces(start, self.length):
+            crc = crc32c(piece, crc)
         return mask(crc) == self.crc
 
 

@@ -107,6 +107,11 @@ class Partitioned(Data):
         return Partitioned(self.name, parts[0].data.dtype if parts else self.dtype, self.shape, parts, self.file)
 
 
+def pieces(data: Data) -> list[Data]:
+    """A tensor's partitions, or else the tensor itself."""
+    return [part.data for part in data.parts] if isinstance(data, Partitioned) else [data]
+
+
 def assemble(name: str, dtype: DType, shape: Shape, parts: list[Part], file: object = None) -> Data:
     """One piece that covers everything is an ordinary tensor."""
     if len(parts) == 1 and region_of(parts[0].extents, shape) == whole(shape):

@@ -40,6 +40,12 @@ def new(message_name: str, /, **fields: Any) -> Message:
     return message_class(message_name)(**fields)
 
 
+def copy(message: Message) -> Message:
+    twin = type(message)()
+    twin.CopyFrom(message)
+    return twin
+
+
 @cache
 def parser(name: str) -> Callable[[bytes, object, str | None], Message]:
     """`parse` for one kind of message, with its look-ups done once: an index has an entry per tensor."""

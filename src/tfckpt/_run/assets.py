@@ -13,8 +13,6 @@ from tfckpt._model.constants import from_array
 from tfckpt._model.data import strings
 from tfckpt.errors import CorruptError
 
-_PIECE = 1 << 20
-
 
 def assets_of(graph: Graph) -> dict[str, str]:
     """The asset's name for each node that holds a path."""
@@ -30,8 +28,7 @@ def assets_of(graph: Graph) -> dict[str, str]:
 def _download(source: File, path: str) -> None:
     os.makedirs(os.path.dirname(path), exist_ok=True)
     with source.open() as reader, open(path, "wb") as out:
-        for offset in range(0, reader.size, _PIECE):
-            out.write(reader.read(offset, min(_PIECE, reader.size - offset)))
+        out.writelines(reader.pieces(0, reader.size))
 
 
 def bind_assets(graph: Graph, folder: File, scratch: str | None) -> None:

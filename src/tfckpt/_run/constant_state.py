@@ -11,9 +11,9 @@ import warnings
 
 from tfckpt import _names
 from tfckpt._graph.anatomy import UPDATE_OP
-from tfckpt._graph.flow import reach
 from tfckpt._graph.graph import CONTROL, Port, attr
 from tfckpt._graph.prune import constant, new_node, unused_name
+from tfckpt._graph.walks import reach
 from tfckpt._lazy import np
 from tfckpt._model.constants import from_array
 from tfckpt._proto import Message

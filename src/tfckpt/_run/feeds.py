@@ -4,16 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from tfckpt._graph.graph import PartialShape
+from tfckpt._graph.graph import PartialShape, fits, shape_text
 from tfckpt._lazy import Array, np
 from tfckpt._model.data import InMemory
 from tfckpt._model.dtypes import DType
-from tfckpt._run.program import shape_text
 from tfckpt.errors import Error, UsageError
-
-
-def _fits(shape: tuple[int, ...], wanted: PartialShape) -> bool:
-    return len(shape) == len(wanted) and all(want in (None, have) for have, want in zip(shape, wanted, strict=True))
 
 
 def _converted(value: Any, dtype: DType, name: str) -> Array:
@@ -38,9 +33,9 @@ def _converted(value: Any, dtype: DType, name: str) -> Array:
 def checked(value: Any, dtype: DType, shape: PartialShape | None, name: str) -> Array:
     """The value in the tensor's dtype. Floats may be rounded; nothing else may change."""
     array = _converted(value, dtype, name)
-    if shape is None or _fits(array.shape, shape):
+    if fits(array.shape, shape):
         return array
-    batched = _fits((1, *array.shape), shape)
+    batched = fits((1, *array.shape), shape)
     if batched and dtype.kind == "string" and not array.shape:
         return array.reshape(1)
     advice = "; add the batch axis, as in value[None]" if batched else ""

@@ -77,7 +77,7 @@ def _cut(program: Program, nodes: dict[str, Message], cuts: list[Port]) -> dict[
     for name in dict.fromkeys(tensor.node for tensor in cuts):
         ports = [tensor for tensor in cuts if tensor.node == name]
         if program.flow.ops[name] in PLACEHOLDER_OPS:
-            nodes[name], names[ports[0]] = _copy(program.graph.nodes[name]), name
+            nodes[name], names[ports[0]] = _proto.copy(program.graph.nodes[name]), name
         elif name not in nodes and ports == [Port(name, 0)]:
             nodes[name], names[ports[0]] = _placeholder(program, name, ports[0]), name
         else:
@@ -100,12 +100,6 @@ def _reconnect(nodes: dict[str, Message], name: str, names: dict[Port, str]) -> 
         nodes[filler] = constant(filler, from_array(np.zeros(0, "float32")))
     inputs = [source or filler for source in sources]
     nodes[name] = new_node(name, "IdentityN", inputs, T=[nodes[source].attr["dtype"].type for source in inputs])
-
-
-def _copy(node: Message) -> Message:
-    copy = _proto.new("NodeDef")
-    copy.CopyFrom(node)
-    return copy
 
 
 def _pipeline_ends(program: Program, targets: list[Port], cuts: list[Port]) -> list[Port]:
@@ -144,7 +138,7 @@ def _too_large(program: Program, size: int) -> UnsupportedError:
 
 
 def _graph_def(program: Program, plan: Plan, targets: list[Port], cuts: list[Port]) -> tuple[Message, dict[Port, str]]:
-    nodes = {name: _copy(node) for name, node in program.graph.nodes.items() if name in plan.nodes}
+    nodes = {name: _proto.copy(node) for name, node in program.graph.nodes.items() if name in plan.nodes}
     ConstantState(program, nodes, cuts).apply(plan.load, targets)
     names = _cut(program, nodes, cuts)
     if plan.steps:

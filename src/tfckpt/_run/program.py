@@ -11,12 +11,12 @@ from tfckpt._checkpoint import Contents
 from tfckpt._graph.endpoints import Finder
 from tfckpt._graph.flow import PIPELINE_OPS, PLACEHOLDER_OPS, short_name
 from tfckpt._graph.functions import with_plain_saver
-from tfckpt._graph.graph import CONTROL, Graph, Port
+from tfckpt._graph.graph import ASSIGN_OPS, CONTROL, Graph, Port, shape_text
 from tfckpt._graph.prune import needed
 from tfckpt._run.assets import assets_of, bind_assets
 from tfckpt._run.lookup import choose_signature, graph_of
 from tfckpt._run.safety import Safety
-from tfckpt._run.state import ASSIGN_OPS, State, Step
+from tfckpt._run.state import State, Step
 from tfckpt.errors import NotFoundError, UsageError
 
 
@@ -133,7 +133,3 @@ def default_fetches(program: Program, signature: str | None) -> list[str]:
     if outputs := program.finder.endpoints().outputs:
         return [outputs[0].name]
     raise UsageError("has no evident output; name a tensor to fetch", file=program.graph.file)
-
-
-def shape_text(shape: Iterable[int | None] | None) -> str:
-    return "of any shape" if shape is None else f"[{', '.join('?' if n is None else str(n) for n in shape)}]"

@@ -46,7 +46,7 @@ class Model:
 
     def _kept(self, outputs: Iterable[str]) -> set[str]:
         program = self._program
-        targets = self._targets([outputs] if isinstance(outputs, str) else outputs, None)
+        targets = self._targets(_names.listed(outputs), None)
         plan = program.plan(targets, (), main=program.state.main_ops)
         # `save` reads a table through the ops that export it.
         exports = [saved.value.node for saved in program.state.saved if saved.variable is None]

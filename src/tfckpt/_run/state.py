@@ -8,8 +8,8 @@ from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 from tfckpt._checkpoint import Contents
-from tfckpt._graph.flow import Flow, reach
-from tfckpt._graph.graph import VARIABLE_OPS, Graph, Port, attr, port
+from tfckpt._graph.flow import Flow
+from tfckpt._graph.graph import ASSIGN_OPS, VARIABLE_OPS, Graph, Port, attr, fits, port
 from tfckpt._graph.saver import (
     RESTORE_OPS,
     SAVE_OPS,
@@ -22,6 +22,7 @@ from tfckpt._graph.saver import (
     unsaved_variables,
 )
 from tfckpt._graph.signatures import INIT_SIGNATURE
+from tfckpt._graph.walks import reach
 from tfckpt._model.data import Converted, Cropped, Data
 from tfckpt._model.dtypes import DType
 from tfckpt._model.partitioned import Partitioned, region_of
@@ -30,7 +31,6 @@ from tfckpt.errors import CorruptError, NotFoundError
 #: A stateful node's op, container and shared name.
 Identity: TypeAlias = tuple[str, bytes, bytes]
 
-ASSIGN_OPS = ("Assign", "AssignVariableOp")
 _TABLE_INIT = re.compile(r"InitializeTable\w*|BoostedTreesCreate\w+")
 
 
@@ -95,10 +95,8 @@ class State:
         if data.dtype != dtype:
             raise self._mismatch(saved.key, data.dtype.name, dtype.name)
         # The first variable op could not tell a scalar from an unknown shape.
-        if shape is not None and (shape or self.flow.ops[variable] != "Variable"):
-            sizes = zip(shape, data.shape, strict=False)
-            if len(shape) != len(data.shape) or any(want not in (None, have) for want, have in sizes):
-                raise self._mismatch(saved.key, list(data.shape), list(shape))
+        if shape is not None and (shape or self.flow.ops[variable] != "Variable") and not fits(data.shape, shape):
+            raise self._mismatch(saved.key, list(data.shape), list(shape))
         return data
 
     def _is_cast(self, saved: Saved, stored: DType) -> bool:

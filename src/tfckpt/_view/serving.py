@@ -10,11 +10,11 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from tfckpt import _proto
+from tfckpt._graph.functions import CALL_OPS
 from tfckpt._graph.graph import Graph, attr, port
 from tfckpt._graph.signatures import signatures_of
 from tfckpt._proto import Message
 
-_CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 _BRANCHES = {"then_branch": 1, "else_branch": 1, "body": 0}  # and the first input that each is given
 #: Calls that each call the next twice would otherwise double the graph with every level.
 _MOST_NODES, _DEEPEST = 100_000, 32
@@ -78,7 +78,7 @@ class _Inliner:
             return given.get(node, "")
 
         returned = {text.partition(":")[0] for text in function.ret.values()}
-        calls = Counter(node.name.rpartition("/")[0] for node in function.node_def if node.op in _CALLS)
+        calls = Counter(node.name.rpartition("/")[0] for node in function.node_def if node.op in CALL_OPS)
         for node in function.node_def:
             new, inputs = names[node.name], [resolve(text) for text in node.input if not text.startswith("^")]
             if node.op == "Identity" and node.name in returned and inputs:
@@ -89,7 +89,7 @@ class _Inliner:
         return [resolve(function.ret.get(arg.name, "")) for arg in function.signature.output_arg]
 
     def _place(self, node: Message, name: str, inputs: list[str], alone: bool, stack: tuple[str, ...]) -> None:
-        if node.op in _CALLS or node.op in self.graph.functions:
+        if node.op in CALL_OPS or node.op in self.graph.functions:
             scope = name[: name.rfind("/") + 1] if alone else f"{name}/"
             results = self.expand(attr(node, "f").func.name or node.op, inputs, scope, stack)
             if results is not None:
@@ -128,7 +128,7 @@ class _Entry(NamedTuple):
 
 def _entry(graph: Graph) -> _Entry | None:
     for name, signature in signatures_of(graph).items():
-        for call in (tensor.node for tensor in signature.outputs.values() if graph.op(tensor.node) in _CALLS):
+        for call in (tensor.node for tensor in signature.outputs.values() if graph.op(tensor.node) in CALL_OPS):
             keys = {tensor: key for key, tensor in signature.inputs.items()}
             inputs = {number: keys[tensor] for number, tensor in enumerate(graph.inputs(call)) if tensor in keys}
             outputs = {tensor.number: key for key, tensor in signature.outputs.items() if tensor.node == call}

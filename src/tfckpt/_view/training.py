@@ -6,8 +6,8 @@ import re
 from collections.abc import Collection, Mapping
 
 from tfckpt._graph.anatomy import Anatomy
-from tfckpt._graph.flow import reach
 from tfckpt._graph.graph import VARIABLE_OPS
+from tfckpt._graph.walks import reach
 
 _INITIALIZER = re.compile(
     r"Assign(VariableOp)?|IsVariableInitialized|VarIsInitializedOp|InitializeTable\w*|LookupTableImport\w*|MakeIterator"

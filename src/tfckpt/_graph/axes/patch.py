@@ -9,7 +9,7 @@ from tfckpt._graph.axes.layout import NEW
 from tfckpt._graph.axes.solver import BlockedError, Solution
 from tfckpt._graph.axes.unrolled import Unrolled
 from tfckpt._graph.axes.variables import Variables
-from tfckpt._graph.graph import VARIABLE_OPS, Port, attr, port
+from tfckpt._graph.graph import ASSIGN_OPS, VARIABLE_OPS, Port, attr, port
 from tfckpt._graph.saver import Slice, parse_slice
 from tfckpt._graph.surgery.references import edit_records
 from tfckpt._graph.surgery.savers import Entry, edit_entries
@@ -18,8 +18,6 @@ from tfckpt._model import constants, dtypes
 from tfckpt._model.changes import Change
 from tfckpt._model.partitioned import Extents
 from tfckpt._proto import Message
-
-_INITIALIZING = ("Assign", "AssignVariableOp")
 
 
 def new_extents(solution: Solution, variables: Variables, key: str, extents: Extents) -> Extents:
@@ -143,7 +141,7 @@ class Patch:
         """A table of numbers along the axis. Only an initial value may gain entries that nobody chose."""
         users = {self.old.op(use.node) for use in self.old.uses[name]}
         for axis, layout in enumerate(map(self.solution.layout, shape)):
-            if layout.grows and not (users <= set(_INITIALIZING) or "/Initializer/" in name):
+            if layout.grows and not (users <= set(ASSIGN_OPS) or "/Initializer/" in name):
                 raise BlockedError(Pin(name, f"has a value for each entry of the axis, and now needs {layout.new}"))
             sources = layout.sources()
             values = np.take(values, sources, axis)

@@ -7,11 +7,9 @@ import math
 from tfckpt._graph.axes.dims import Dim, Dims, Store, Value
 from tfckpt._graph.axes.op import MAX_CELLS, RULES, Op, Output, UnfollowedError, rule
 from tfckpt._graph.axes.relations import ImageChannels
-from tfckpt._graph.graph import partial_shape
+from tfckpt._graph.graph import LAST_VAGUE_PRODUCER, partial_shape
 from tfckpt._model import dtypes
 from tfckpt._proto import Message
-
-_SCALAR_PLACEHOLDERS_SINCE = 22  # before this graph version, an empty shape meant any shape
 
 
 def stated_dims(proto: Message) -> Dims | None:
@@ -31,7 +29,7 @@ def _constant(op: Op) -> Output:
 @rule("Placeholder PlaceholderV2 PlaceholderWithDefault FakeParam")
 def _placeholder(op: Op) -> Output:
     shape = stated_dims(op.attr("shape").shape) if "shape" in op.node.attr else None
-    if shape == () and op.trace.graph.graph_def.versions.producer < _SCALAR_PLACEHOLDERS_SINCE:
+    if shape == () and op.trace.graph.graph_def.versions.producer <= LAST_VAGUE_PRODUCER:
         shape = None
     if shape is None:
         op.states("_output_shapes", shape := op.recorded(), 0)

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from tfckpt._graph.axes.dims import Dim
 from tfckpt._graph.axes.op import Op, Output, Trace, rule
-from tfckpt._graph.flow import reach
+from tfckpt._graph.walks import reach
 
 #: What embedding_lookup does to ids on their way to a table or to its partitions.
 _ID_OPS = frozenset(

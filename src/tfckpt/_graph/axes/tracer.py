@@ -20,6 +20,7 @@ from tfckpt._graph.axes.dims import Value
 from tfckpt._graph.axes.op import RULES, UNCHANGEABLE, Op, Output, Trace, UnfollowedError
 from tfckpt._graph.axes.unrolled import Unrolled
 from tfckpt._graph.graph import Graph, Port
+from tfckpt._graph.walks import sources_first
 
 #: A rule indexes and unpacks freely: on a malformed or unforeseen node it fails with one of these.
 _MISFITS = (UnfollowedError, LookupError, ValueError, ArithmeticError, RecursionError)
@@ -28,18 +29,12 @@ _BACK_EDGES = ("NextIteration", "RefNextIteration")
 
 def _inputs_first(graph: Unrolled, names: Iterable[str]) -> Iterator[str]:
     """The nodes in the graph's own order as far as that allows. A loop is cut at its back edge."""
-    seen: set[str] = set()
-    for start in names:
-        stack = [(start, False)]
-        while stack:
-            name, ready = stack.pop()
-            if ready:
-                yield name
-            elif name not in seen and name in graph.nodes:
-                seen.add(name)
-                stack.append((name, True))
-                sources = [*graph.pushes(name), *(source.node for source in reversed(graph.inputs(name)))]
-                stack += [(source, False) for source in sources if graph.op(source) not in _BACK_EDGES]
+
+    def sources(name: str) -> list[str]:
+        found = [*graph.pushes(name), *(source.node for source in reversed(graph.inputs(name)))]
+        return [source for source in found if source in graph.nodes and graph.op(source) not in _BACK_EDGES]
+
+    return sources_first(names, sources)
 
 
 def _unknown(op: Op) -> list[Output]:

@@ -30,12 +30,6 @@ def path_of(key: str) -> Path:
     return tuple(re.sub(r"\.([.S])", lambda m: "." if m[1] == "." else "/", name) for name in head.split("/") if head)
 
 
-def _copy(objects: ObjectGraph) -> Message:
-    message = _proto.new("TrackableObjectGraph")
-    message.CopyFrom(objects.message)
-    return message
-
-
 def _walk(message: Message, path: Path) -> int | None:
     number: int | None = 0
     for name in path:
@@ -121,7 +115,7 @@ def _new_key(attribute_key: str, keys: Mapping[str, str]) -> str:
 
 def with_renamed(objects: ObjectGraph, keys: Mapping[str, str]) -> bytes:
     """`keys` maps every key to its new name, or to itself."""
-    message = _copy(objects)
+    message = _proto.copy(objects.message)
     paths: dict[Path, Path] = {}
     holders: dict[Path, tuple[int, str]] = {}
     for number, node in enumerate(message.nodes):
@@ -145,7 +139,7 @@ def with_renamed(objects: ObjectGraph, keys: Mapping[str, str]) -> bytes:
 
 def without(objects: ObjectGraph, keys: set[str]) -> bytes:
     """Objects keep their numbers; those that lost their values can no longer be reached."""
-    message, emptied = _copy(objects), set()
+    message, emptied = _proto.copy(objects.message), set()
     for number, node in enumerate(message.nodes):
         for position in reversed(range(len(node.attributes))):
             key = node.attributes[position].checkpoint_key

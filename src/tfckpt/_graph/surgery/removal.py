@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from tfckpt._graph.graph import CONTROL, Graph, Use, port
+from tfckpt._graph.graph import ASSIGN_OPS, CONTROL, Graph, Use, port
 from tfckpt._graph.saver import variable_behind
 from tfckpt._graph.surgery.references import remove_nodes
 from tfckpt._graph.surgery.savers import FIRST_TENSOR, keep_entries, saver_entries
 from tfckpt.errors import EditError
 
-_ASSIGNMENTS = ("Assign", "AssignVariableOp")
 #: These take any number of inputs, and can do with fewer.
 _LISTS = ("MergeSummary",)
 
@@ -48,7 +47,7 @@ def _only_sets(graph: Graph, group: str) -> bool:
     """Whether a NoOp groups initializers or restores, rather than steps of training."""
     members = [port(text).node for text in graph.nodes[group].input]
     named = any(word in group.lower() for word in ("init", "restore"))
-    initializers = all(graph.op(m) in _ASSIGNMENTS and m.endswith("/Assign") for m in members)
+    initializers = all(graph.op(m) in ASSIGN_OPS and m.endswith("/Assign") for m in members)
     return named or initializers
 
 
