@@ -84,8 +84,8 @@ class Patch:
                 self.changes.append(Change("graph", name, f"range_max {classes.size} -> {size}"))
 
     def _signatures(self) -> None:
-        for name, signature in self.graph.meta.signature_def.items():
-            for label, info in [*signature.inputs.items(), *signature.outputs.items()]:
+        for name, signature in sorted(self.graph.meta.signature_def.items()):
+            for label, info in [*sorted(signature.inputs.items()), *sorted(signature.outputs.items())]:
                 if detail := self._resize(info.tensor_shape, self.trace.values.get(port(info.name), Value()).shape):
                     self.changes.append(Change("graph", f"{name}/{label}", f"signature {detail}"))
 
