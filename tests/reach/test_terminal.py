@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import numpy as np
@@ -12,6 +13,8 @@ import pytest
 
 import tfckpt
 from support import EXAMPLE, cli, missing
+from tfckpt._io import cluster, progress
+from tfckpt._model.batches import in_threads
 
 pty = pytest.importorskip("pty")
 HIDE_CURSOR, SHOW_CURSOR = b"\x1b[?25l", b"\x1b[?25h"
@@ -79,6 +82,33 @@ def test_ctrl_c_stops_at_once_and_leaves_nothing(web, gate, hosted, tmp_path, ve
     assert terminal.screen.rstrip().endswith(b"tfckpt: interrupted")
     assert terminal.screen.rindex(SHOW_CURSOR) > terminal.screen.rindex(HIDE_CURSOR)
     assert not list((tmp_path / "out").iterdir())
+
+
+@pytest.mark.parametrize("where", ["threads", "cluster"])
+def test_an_interrupt_that_misses_the_main_thread_still_stops_the_wait(where):
+    """Python handles a signal only in the main thread, which sleeps on if another one received it."""
+    handled, outcomes = threading.Event(), []
+
+    def interrupt(*_):
+        handled.set()
+        raise KeyboardInterrupt
+
+    def work(first):
+        if first:
+            time.sleep(0.2)  # until the main thread waits
+            signal.pthread_kill(threading.get_ident(), signal.SIGUSR1)
+        outcomes.append(handled.wait(10))
+
+    previous = signal.signal(signal.SIGUSR1, interrupt)
+    try:
+        with ThreadPoolExecutor(1) as pool, pytest.raises(KeyboardInterrupt), progress.task("Waiting", 1):
+            if where == "threads":
+                in_threads(work, [True, False], waiting=True)
+            else:
+                cluster._collected([pool.submit(work, True)], [cluster.Job(list, 0, frozenset())], "nowhere")
+    finally:
+        signal.signal(signal.SIGUSR1, previous)
+    assert set(outcomes) == {True}
 
 
 def test_progress_counts_up_to_the_total(tmp_path):

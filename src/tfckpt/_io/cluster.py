@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from tfckpt._io.progress import advance
+from tfckpt._io.progress import WAKE_SECONDS, advance
 from tfckpt._io.store import shown
 from tfckpt._lazy import extra
 from tfckpt.errors import Error, NotFoundError
@@ -89,9 +89,12 @@ def _collected(futures: list[Any], jobs: Sequence[Job[R]], address: str) -> list
     finished: queue.SimpleQueue[int] = queue.SimpleQueue()
     for number, future in enumerate(futures):
         future.add_done_callback(lambda _, number=number: finished.put(number))
-    results = {}
-    for _ in futures:
-        number = finished.get()
+    results: dict[int, R] = {}
+    while len(results) < len(futures):
+        try:
+            number = finished.get(timeout=WAKE_SECONDS)
+        except queue.Empty:
+            continue
         try:
             results[number] = futures[number].result()
         except Error:

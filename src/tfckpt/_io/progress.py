@@ -6,6 +6,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+#: The longest that a wait may last. A signal does not always wake the main thread, which alone can handle it.
+WAKE_SECONDS = 0.1
+
 _listener: ContextVar[Callable[[str, int, int], None] | None] = ContextVar("listener", default=None)
 _current: ContextVar[Task | None] = ContextVar("task", default=None)
 

@@ -16,7 +16,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
-from tfckpt._io.progress import advance
+from tfckpt._io.progress import WAKE_SECONDS, advance
 from tfckpt._lazy import extra
 from tfckpt.errors import Error, NotFoundError, UnsupportedError, UsageError
 
@@ -63,7 +63,7 @@ def wait(work: Coroutine[Any, Any, T], loop: asyncio.AbstractEventLoop) -> T:
     """Run it on fsspec's loop. Unlike fsspec's own `sync`, this gives up when the task is cancelled."""
     future = asyncio.run_coroutine_threadsafe(work, loop)
     try:
-        while not concurrent.futures.wait([future], 0.1).done:
+        while not concurrent.futures.wait([future], WAKE_SECONDS).done:
             advance(0)
         return future.result()
     finally:

@@ -79,12 +79,17 @@ def in_threads(function: Callable[[T], R], items: Sequence[T], waiting: bool = F
     workers = min(len(items), _THREADS if waiting else min(cores, _THREADS))
     if workers < 2:
         return [function(item) for item in items]
-    from concurrent.futures import ThreadPoolExecutor
+    from concurrent.futures import ThreadPoolExecutor, wait
 
     with ThreadPoolExecutor(workers) as pool:
         try:
             futures = [pool.submit(copy_context().run, function, item) for item in items]
-            return [future.result() for future in futures]
+            results = []
+            for future in futures:
+                while not future.done():
+                    wait([future], progress.WAKE_SECONDS)
+                results.append(future.result())
+            return results
         except BaseException:
             progress.cancel()
             pool.shutdown(cancel_futures=True)
