@@ -13,9 +13,9 @@ import tfckpt
 from tfckpt._checkpoint import Contents
 from tfckpt._diagnose import expected
 from tfckpt._diagnose.salvage import Salvaged
-from tfckpt._formats import bundle_values
 from tfckpt._formats import state as state_file
-from tfckpt._formats.bundle import Bundle
+from tfckpt._formats.bundle import values as bundle_values
+from tfckpt._formats.bundle.reader import Bundle
 from tfckpt._formats.v1 import read_v1
 from tfckpt._graph import saver
 from tfckpt._graph.endpoints import find_endpoints
@@ -27,9 +27,9 @@ from tfckpt._io import table as tables
 from tfckpt._io.files import File, Reader
 from tfckpt._io.table_builder import write_table
 from tfckpt._io.wire import varint
-from tfckpt._model import stored
-from tfckpt._model.batches import in_turn
-from tfckpt._model.data import InMemory
+from tfckpt._tensors import stored
+from tfckpt._tensors.batches import in_turn
+from tfckpt._tensors.data import InMemory
 
 #: Separates the parts of an input: keys and values in turn, after the data shard for a bundle.
 SEPARATOR = b"\xfe|\xfe"

@@ -7,10 +7,13 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
-from support import CORPUS, ROOT, SHARED, Oracle, missing
+import tfckpt
+from servers import serving
+from support import CORPUS, MODELS, ROOT, SHARED, Oracle, missing, needed
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=50, suppress_health_check=list(HealthCheck)
@@ -25,6 +28,13 @@ def corpus():
     return CORPUS
 
 
+@pytest.fixture(scope="session")
+def models():
+    if not MODELS.is_dir():
+        missing("the published models are not at ../shared/models")
+    return MODELS
+
+
 def _serve(python, *flags):
     oracle = Oracle(python, *flags)
     yield oracle
@@ -34,7 +44,7 @@ def _serve(python, *flags):
 def _own_python():
     if importlib.util.find_spec("tensorflow") is None:
         missing("TensorFlow 2 is not installed")
-    return sys.executable
+    return os.environ.get("TFCKPT_TF2_PYTHON", sys.executable)
 
 
 @pytest.fixture(scope="session")
@@ -88,3 +98,35 @@ def scenario():
         return next((folder / name).glob("*.index")).with_suffix("")
 
     return prefix
+
+
+@pytest.fixture(scope="session")
+def need():
+    """`need("torch")` is that module."""
+    return needed
+
+
+@pytest.fixture(scope="session")
+def arrays():
+    """One large tensor, one of middling size and many small neighbours."""
+    random = np.random.default_rng(0)
+    small = {f"layer{n:03d}/bias": random.random(64, np.float32) for n in range(200)}
+    large = {"embedding": random.random((8192, 128), np.float32), "head/kernel": random.random((256, 128), np.float32)}
+    return {**small, **large, "words": np.array([b"a", b"b\0"], object), "global_step": np.array(7)}
+
+
+@pytest.fixture
+def web(tmp_path, monkeypatch):
+    """A web server for `web.root`."""
+    needed("aiohttp")
+    monkeypatch.setattr("tfckpt._io.store.PAUSES", (0, 0, 0, 0))
+    (tmp_path / "site").mkdir()
+    with serving(tmp_path / "site") as server:
+        yield server
+
+
+@pytest.fixture
+def hosted(web, arrays):
+    """The URL of a checkpoint of `arrays`."""
+    tfckpt.save(arrays, web.root / "run" / "model.ckpt-7")
+    return f"{web.url}/run/model.ckpt-7"

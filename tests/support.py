@@ -1,6 +1,7 @@
 """What the tests share besides fixtures."""
 
 import hashlib
+import importlib
 import json
 import os
 import subprocess
@@ -16,6 +17,7 @@ from oracle import channel
 ROOT = Path(__file__).resolve().parent.parent
 SHARED = ROOT.parent / "shared"
 CORPUS = SHARED / "corpus"
+MODELS = SHARED / "models"
 EXAMPLE = ROOT / "examples" / "tiny"
 
 
@@ -24,6 +26,13 @@ def missing(reason):
     if os.environ.get("CI"):
         pytest.fail(reason)
     pytest.skip(reason)
+
+
+def needed(module):
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        missing(f"{module} is not installed")
 
 
 def corpus_cases(*kinds, graph=None):
@@ -38,6 +47,36 @@ def corpus_cases(*kinds, graph=None):
         and (graph is None or (case["graph"] or "").endswith(graph))
         and (graph is None or case["graph"])
     ]
+
+
+def published_models(*kinds, has_run=None):
+    """Parameters for the published models. Each is its entry in the manifest, with `path` added."""
+    if not MODELS.is_dir():
+        return [pytest.param(None, id="no-models")]
+    return [
+        pytest.param({**case, "path": (MODELS / case["checkpoint"]).resolve()}, id=case["name"])
+        for case in json.loads((MODELS / "manifest.json").read_text())
+        if (not kinds or case["kind"] in kinds) and has_run in (None, case["has_run"])
+    ]
+
+
+def reference_run(case):
+    """TensorFlow's answer for a published model: run.json, the input arrays and the output arrays."""
+    run = json.loads((MODELS / case["name"] / "run.json").read_text())
+    with np.load(MODELS / case["name"] / "run.npz") as arrays:
+        sides = [[arrays[f"{side}{n}"] for n in range(len(run[f"{side}puts"]))] for side in ("in", "out")]
+    return run, *sides
+
+
+def assert_agrees(actual, expected):
+    """The same shape, and the same values within the tolerance of the reference runs."""
+    actual, expected = np.asarray(actual), np.asarray(expected)
+    assert actual.shape == expected.shape
+    if expected.dtype.kind in "fc":
+        scale = max(1.0, float(np.abs(expected[np.isfinite(expected)]).max(initial=0)))
+        np.testing.assert_allclose(actual, expected, rtol=1e-3, atol=1e-4 * scale)
+    else:
+        np.testing.assert_array_equal(actual, expected)
 
 
 def digest(array):

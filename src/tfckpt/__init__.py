@@ -46,9 +46,9 @@ __all__ = [
 
 # Each name is imported on first use, so that one verb does not pay for the others.
 _HOMES = {
-    "Change": "_model.changes",
+    "Change": "_tensors.changes",
     "Checkpoint": "_checkpoint",
-    "Tensor": "_model.tensor",
+    "Tensor": "_tensors.tensor",
     "assign": "_edit.assign",
     "average": "_edit.average",
     "cast": "_edit.cast",
@@ -90,12 +90,12 @@ if TYPE_CHECKING:
     from tfckpt._formats.read import load, open
     from tfckpt._formats.write import save
     from tfckpt._io.progress import progress
-    from tfckpt._model.changes import Change
-    from tfckpt._model.tensor import Tensor
     from tfckpt._run.describe import describe
     from tfckpt._run.freeze import freeze
     from tfckpt._run.restore import restore
     from tfckpt._stats import stats
+    from tfckpt._tensors.changes import Change
+    from tfckpt._tensors.tensor import Tensor
     from tfckpt._view.page import view
 else:
 

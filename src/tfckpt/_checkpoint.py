@@ -16,9 +16,9 @@ from tfckpt._graph.roles_by_name import bind_by_name
 from tfckpt._graph.roles_by_object import bind_by_object, bind_by_path
 from tfckpt._graph.source import GraphSource
 from tfckpt._io.files import File
-from tfckpt._model.changes import Change
-from tfckpt._model.data import Data
-from tfckpt._model.tensor import Binding, Tensor
+from tfckpt._tensors.changes import Change
+from tfckpt._tensors.data import Data
+from tfckpt._tensors.tensor import Binding, Tensor
 from tfckpt.errors import Error, NotFoundError
 
 _NOTEBOOK_ROWS = 200

@@ -9,9 +9,9 @@ from typing import Any
 
 from tfckpt._formats.read import Source, contents_of, without_variants
 from tfckpt._lazy import Array, extra, np
-from tfckpt._model.data import Data
-from tfckpt._model.regions import Shape, shape_of, tiles
-from tfckpt._model.tensor import Binding, Tensor
+from tfckpt._tensors.data import Data
+from tfckpt._tensors.regions import Shape, shape_of, tiles
+from tfckpt._tensors.tensor import Binding, Tensor
 
 
 def to_dask(

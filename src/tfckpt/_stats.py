@@ -18,8 +18,8 @@ from tfckpt import _names
 from tfckpt._checkpoint import Checkpoint
 from tfckpt._formats.read import Source, contents_of
 from tfckpt._lazy import Array, np
-from tfckpt._model.batches import each
-from tfckpt._model.data import Data
+from tfckpt._tensors.batches import each
+from tfckpt._tensors.data import Data
 from tfckpt.errors import UsageError
 
 _KEPT_BYTES = 8 << 20  # a histogram needs a second pass; up to this size it is made from memory

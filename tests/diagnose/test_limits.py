@@ -9,12 +9,12 @@ import pytest
 import tfckpt
 from support import ROOT
 from tfckpt import _proto
-from tfckpt._formats.bundle_writer import entry, header, write_index
+from tfckpt._formats.bundle.writer import entry, header, write_index
 from tfckpt._formats.state import listed_paths
 from tfckpt._io import limits
 from tfckpt._io.files import file_at
 from tfckpt._io.wire import varint
-from tfckpt._model.dtypes import BY_NAME
+from tfckpt._tensors.dtypes import BY_NAME
 
 FLOAT = BY_NAME["float32"]
 FUZZ = runpy.run_path(str(ROOT / "fuzz" / "targets.py"))

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 import tfckpt
 from support import EXAMPLE, assert_same, cli
-from tfckpt._formats.npy import Npy
-from tfckpt._model import data as data_module
+from tfckpt._formats.numpy.npy import Npy
+from tfckpt._tensors import data as data_module
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from tfckpt import _proto
 from tfckpt._graph.graph import Graph, Port
 from tfckpt._graph.prune import constant, new_node, placeholder
 from tfckpt._graph.shapes import Shapes
-from tfckpt._model.constants import from_array
+from tfckpt._tensors.constants import from_array
 
 META = EXAMPLE / "model.ckpt-200.meta"
 

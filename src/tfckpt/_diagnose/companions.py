@@ -14,7 +14,7 @@ from tfckpt._formats.state import STATE_NAME, listed_paths, read_state
 from tfckpt._graph.graph import PartialShape, fits, shape_text
 from tfckpt._io import accidents
 from tfckpt._io.files import File
-from tfckpt._model.dtypes import DType
+from tfckpt._tensors.dtypes import DType
 
 _OTHER_GRAPH = "the graph disagrees with the checkpoint, so it may be from another model or run"
 

@@ -14,9 +14,9 @@ from tfckpt._diagnose.result import Result
 from tfckpt._formats.read import Source, contents_of
 from tfckpt._graph.record import Record
 from tfckpt._lazy import Array
-from tfckpt._model.batches import batches, each, in_turn
-from tfckpt._model.data import Data
-from tfckpt._model.regions import Region, Shape
+from tfckpt._tensors.batches import batches, each, in_turn
+from tfckpt._tensors.data import Data
+from tfckpt._tensors.regions import Region, Shape
 from tfckpt.errors import UsageError
 
 

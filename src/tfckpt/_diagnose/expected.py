@@ -8,9 +8,9 @@ from tfckpt._graph import saver
 from tfckpt._graph.graph import Graph, PartialShape, attr, partial_shape
 from tfckpt._graph.objects import OBJECT_GRAPH_KEY, ObjectGraph
 from tfckpt._graph.saver import Slice
-from tfckpt._model import dtypes
-from tfckpt._model.dtypes import DType
 from tfckpt._proto import Message
+from tfckpt._tensors import dtypes
+from tfckpt._tensors.dtypes import DType
 from tfckpt.errors import CorruptError
 
 

@@ -6,8 +6,8 @@ import sys
 from typing import NamedTuple
 
 from tfckpt._lazy import Array, np
-from tfckpt._model.data import Data, aligned_chunks
-from tfckpt._model.stored import Stored
+from tfckpt._tensors.data import Data, aligned_chunks
+from tfckpt._tensors.stored import Stored
 
 _STEP = 1 << 15  # elements: the widened copies stay in the processor's cache
 

@@ -9,7 +9,7 @@ from tfckpt._diagnose.survey import DAMAGE, Survey, data_shards, survey
 from tfckpt._graph.source import GraphSource
 from tfckpt._io import accidents
 from tfckpt._io.files import File, LocalFile
-from tfckpt._model.stored import Stored
+from tfckpt._tensors.stored import Stored
 
 
 def _converted(file: File) -> bool:

@@ -15,18 +15,18 @@ from tfckpt import _names
 from tfckpt._diagnose import expected
 from tfckpt._diagnose.expected import Expected
 from tfckpt._diagnose.survey import shard_counts
-from tfckpt._formats.bundle import shard_suffix
-from tfckpt._formats.bundle_values import Opaque, Strings
-from tfckpt._formats.bundle_writer import entry, header
+from tfckpt._formats.bundle.reader import shard_suffix
+from tfckpt._formats.bundle.values import Opaque, Strings
+from tfckpt._formats.bundle.writer import entry, header
 from tfckpt._formats.slices import slice_key
 from tfckpt._graph.graph import Graph
 from tfckpt._io import accidents, progress
 from tfckpt._io.crc import crc32c, mask
 from tfckpt._io.files import File, Reader
-from tfckpt._model.dtypes import DType
-from tfckpt._model.partitioned import Extents, region_of
-from tfckpt._model.regions import Shape, checked_shape, shape_of, whole
-from tfckpt._model.stored import Shard
+from tfckpt._tensors.dtypes import DType
+from tfckpt._tensors.partitioned import Extents, region_of
+from tfckpt._tensors.regions import Shape, checked_shape, shape_of, whole
+from tfckpt._tensors.stored import Shard
 from tfckpt.errors import CorruptError, UnsupportedError
 
 

@@ -16,15 +16,15 @@ from tfckpt._diagnose.line_ends import restored
 from tfckpt._diagnose.rebuild import rebuild
 from tfckpt._diagnose.result import Problem, Result, problem_of
 from tfckpt._diagnose.survey import DAMAGE, Entries, Survey, shard_counts, survey
-from tfckpt._formats.bundle import Bundle
-from tfckpt._formats.bundle_writer import write_index
+from tfckpt._formats.bundle.reader import Bundle
+from tfckpt._formats.bundle.writer import write_index
 from tfckpt._formats.read import Path, Source
 from tfckpt._formats.write import save
 from tfckpt._graph.objects import OBJECT_GRAPH_KEY
 from tfckpt._io import limits
 from tfckpt._io.files import LocalFile, file_at
-from tfckpt._model.partitioned import pieces
-from tfckpt._model.stored import Stored
+from tfckpt._tensors.partitioned import pieces
+from tfckpt._tensors.stored import Stored
 from tfckpt.errors import CorruptError
 
 _CRC_FIELD = re.compile(rb"\x35(?=(....))", re.DOTALL)

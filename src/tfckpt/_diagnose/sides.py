@@ -14,11 +14,11 @@ from tfckpt._graph.graph import Graph, PartialShape
 from tfckpt._graph.objects import OBJECT_GRAPH_KEY, VALUE_SUFFIX, ObjectGraph
 from tfckpt._graph.saver import saved_tensors
 from tfckpt._lazy import Array
-from tfckpt._model import dtypes
-from tfckpt._model.data import Data, InMemory
-from tfckpt._model.dtypes import DType
-from tfckpt._model.regions import Region
-from tfckpt._model.tensor import Binding
+from tfckpt._tensors import dtypes
+from tfckpt._tensors.data import Data, InMemory
+from tfckpt._tensors.dtypes import DType
+from tfckpt._tensors.regions import Region
+from tfckpt._tensors.tensor import Binding
 from tfckpt.errors import Error, UnsupportedError
 
 #: What libraries call the same thing.

@@ -12,8 +12,8 @@ from tfckpt import _proto
 from tfckpt._checkpoint import Checkpoint, Contents
 from tfckpt._diagnose.salvage import Salvaged
 from tfckpt._formats import directory as folder
-from tfckpt._formats.bundle import Bundle
-from tfckpt._formats.bundle_writer import header
+from tfckpt._formats.bundle.reader import Bundle
+from tfckpt._formats.bundle.writer import header
 from tfckpt._formats.locate import SAVED_MODEL_GRAPHS, Found, locate
 from tfckpt._formats.read import Path, Source, graph_at, read_found
 from tfckpt._formats.read import open as open_checkpoint
@@ -24,9 +24,9 @@ from tfckpt._graph.objects import OBJECT_GRAPH_KEY
 from tfckpt._graph.source import GraphSource
 from tfckpt._io.files import File, file_at
 from tfckpt._io.table import Table
-from tfckpt._model import dtypes
-from tfckpt._model.partitioned import region_of
-from tfckpt._model.regions import shape_of
+from tfckpt._tensors import dtypes
+from tfckpt._tensors.partitioned import region_of
+from tfckpt._tensors.regions import shape_of
 from tfckpt.errors import CorruptError, Error, NotFoundError, UnsupportedError
 
 #: The first record of a V1 file: an empty key, the value's length, and the list of tensors.

@@ -9,16 +9,16 @@ from itertools import islice
 from tfckpt._diagnose.result import Problem, problem_of
 from tfckpt._diagnose.survey import DAMAGE
 from tfckpt._formats import directory as folder
-from tfckpt._formats.bundle import Bundle
+from tfckpt._formats.bundle.reader import Bundle
 from tfckpt._io import accidents
 from tfckpt._io.files import File
 from tfckpt._io.table import Table
 from tfckpt._lazy import np
-from tfckpt._model.batches import each
-from tfckpt._model.causes import LOCAL_DAMAGE, OTHER_SAVE, Witness
-from tfckpt._model.data import Data
-from tfckpt._model.partitioned import pieces
-from tfckpt._model.stored import Packed, Shard, Stored
+from tfckpt._tensors.batches import each
+from tfckpt._tensors.causes import LOCAL_DAMAGE, OTHER_SAVE, Witness
+from tfckpt._tensors.data import Data
+from tfckpt._tensors.partitioned import pieces
+from tfckpt._tensors.stored import Packed, Shard, Stored
 
 _NEIGHBOURS = 20
 _PROOFS = 4

@@ -12,12 +12,12 @@ from tfckpt._edit.cast import Cast
 from tfckpt._edit.draft import Draft
 from tfckpt._edit.name_map import read_name_map
 from tfckpt._edit.rename import name_checker
-from tfckpt._formats.npy import read_npy
+from tfckpt._formats.numpy.npy import read_npy
 from tfckpt._formats.read import Path, Source, contents_of
 from tfckpt._formats.write import contents_of_mapping
 from tfckpt._graph.objects import OBJECT_GRAPH_KEY, VALUE_SUFFIX
 from tfckpt._io.files import file_at
-from tfckpt._model.data import Data
+from tfckpt._tensors.data import Data
 from tfckpt.errors import EditError, UsageError
 
 #: A value may become any kind from its own onwards.

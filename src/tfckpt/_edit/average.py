@@ -14,8 +14,8 @@ from tfckpt._formats.read import Source, contents_of, read_found
 from tfckpt._graph.objects import OBJECT_GRAPH_KEY
 from tfckpt._io.files import file_at
 from tfckpt._lazy import Array, np
-from tfckpt._model.data import Data, Derived, aligned_chunks
-from tfckpt._model.regions import Region
+from tfckpt._tensors.data import Data, Derived, aligned_chunks
+from tfckpt._tensors.regions import Region
 from tfckpt.errors import EditError
 
 

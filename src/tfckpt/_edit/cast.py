@@ -14,10 +14,10 @@ from tfckpt._formats.read import Source
 from tfckpt._graph.objects import VALUE_SUFFIX
 from tfckpt._graph.surgery.savers import convert_entries
 from tfckpt._lazy import Array, np
-from tfckpt._model import dtypes
-from tfckpt._model.data import Converted, Data
-from tfckpt._model.dtypes import DType
-from tfckpt._model.partitioned import Partitioned
+from tfckpt._tensors import dtypes
+from tfckpt._tensors.data import Converted, Data
+from tfckpt._tensors.dtypes import DType
+from tfckpt._tensors.partitioned import Partitioned
 from tfckpt.errors import EditError
 
 _ALIASES = {

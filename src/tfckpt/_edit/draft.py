@@ -12,10 +12,10 @@ from tfckpt._graph.objects import OBJECT_GRAPH_KEY
 from tfckpt._graph.surgery.upgrade import with_v2_saver
 from tfckpt._io.files import File
 from tfckpt._lazy import Array
-from tfckpt._model.changes import Change
-from tfckpt._model.data import Data, Derived, InMemory
-from tfckpt._model.partitioned import Partitioned, partition
-from tfckpt._model.regions import Region
+from tfckpt._tensors.changes import Change
+from tfckpt._tensors.data import Data, Derived, InMemory
+from tfckpt._tensors.partitioned import Partitioned, partition
+from tfckpt._tensors.regions import Region
 from tfckpt.errors import EditError
 
 VARIABLES_ONLY = "pass --no-graph (no_graph=True) to write the variables alone, for a model that you build in code"

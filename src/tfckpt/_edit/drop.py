@@ -14,7 +14,7 @@ from tfckpt._graph.objects import OBJECT_GRAPH_KEY
 from tfckpt._graph.saver import saved_tensors
 from tfckpt._graph.surgery.object_paths import without
 from tfckpt._graph.surgery.removal import remove
-from tfckpt._model.data import Converted
+from tfckpt._tensors.data import Converted
 from tfckpt.errors import EditError
 
 _TRAINING = ("optimizer", "average")

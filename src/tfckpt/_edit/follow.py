@@ -18,7 +18,7 @@ from tfckpt._graph.axes.variables import Variables
 from tfckpt._graph.graph import Graph, Port, port
 from tfckpt._graph.objects import VALUE_SUFFIX
 from tfckpt._lazy import Array, np
-from tfckpt._model.partitioned import Extents, Partitioned
+from tfckpt._tensors.partitioned import Extents, Partitioned
 from tfckpt.errors import EditError, NotFoundError
 
 #: The axes of a tensor that change.

@@ -10,7 +10,7 @@ import re
 
 from tfckpt._graph.graph import Graph
 from tfckpt._graph.objects import VALUE_SUFFIX
-from tfckpt._model.tensor import Binding
+from tfckpt._tensors.tensor import Binding
 
 _NORMALIZATION = {
     **dict.fromkeys(("gamma", "moving_variance", "moving_var", "running_var", "layer_norm_scale"), 1.0),

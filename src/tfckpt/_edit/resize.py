@@ -15,9 +15,9 @@ from tfckpt._formats.read import Source
 from tfckpt._graph.axes.layout import NEW, Layout
 from tfckpt._graph.graph import Graph
 from tfckpt._lazy import np
-from tfckpt._model.data import Data
-from tfckpt._model.partitioned import partition
-from tfckpt._model.regions import Shape
+from tfckpt._tensors.data import Data
+from tfckpt._tensors.partitioned import partition
+from tfckpt._tensors.regions import Shape
 from tfckpt.errors import EditError
 
 _FILLS = ("mean", "normal")

@@ -9,8 +9,8 @@ from functools import cached_property
 from tfckpt import _names
 from tfckpt._graph.axes.layout import NEW, Layout
 from tfckpt._lazy import Array, np
-from tfckpt._model.data import CHUNK_BYTES, Data, Derived
-from tfckpt._model.regions import Region, Shape, shape_of, slices, tiles
+from tfckpt._tensors.data import CHUNK_BYTES, Data, Derived
+from tfckpt._tensors.regions import Region, Shape, shape_of, slices, tiles
 
 #: The scale of random entries in a tensor that is all zeros, and so has no scale of its own.
 _FALLBACK_SCALE = 0.01

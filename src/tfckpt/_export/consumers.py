@@ -11,9 +11,9 @@ from tfckpt._checkpoint import Contents
 from tfckpt._graph.functions import CALL_OPS
 from tfckpt._graph.graph import Graph, attr
 from tfckpt._graph.saver import saved_tensors
-from tfckpt._model import constants
-from tfckpt._model.regions import Shape
 from tfckpt._proto import Message
+from tfckpt._tensors import constants
+from tfckpt._tensors.regions import Shape
 
 #: Ops whose first input comes out with its axes as they were.
 _CARRIERS = re.compile(

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from tfckpt._export.consumers import Consumer
 from tfckpt._graph.graph import attr
-from tfckpt._model.regions import Shape
+from tfckpt._tensors.regions import Shape
 
 Layout = Literal["kept", "turned", "depthwise"]
 

@@ -14,9 +14,9 @@ from tfckpt._export.kinds import Kind
 from tfckpt._export.transposed import Grouped, Transposed
 from tfckpt._formats.read import Source, contents_of
 from tfckpt._graph.objects import VALUE_SUFFIX
-from tfckpt._model.changes import Change
-from tfckpt._model.data import Data
-from tfckpt._model.tensor import Binding
+from tfckpt._tensors.changes import Change
+from tfckpt._tensors.data import Data
+from tfckpt._tensors.tensor import Binding
 
 #: An object path that counts layers or variables, and names none.
 _POSITIONAL = re.compile(r"(?:^|/)(?:layer_with_weights-\d+|layer-\d+|_operations/\d+|\d+$)")

@@ -10,10 +10,10 @@ from typing import TypeVar
 from tfckpt._io import progress
 from tfckpt._io.files import LocalFile
 from tfckpt._lazy import Array, np
-from tfckpt._model.data import Data, Derived, as_bytes
-from tfckpt._model.partitioned import Part, Partitioned
-from tfckpt._model.regions import Region, shape_of, tiles
-from tfckpt._model.stored import Packed, Shard
+from tfckpt._tensors.data import Data, Derived, as_bytes
+from tfckpt._tensors.partitioned import Part, Partitioned
+from tfckpt._tensors.regions import Region, shape_of, tiles
+from tfckpt._tensors.stored import Packed, Shard
 
 T = TypeVar("T")
 

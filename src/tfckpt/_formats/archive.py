@@ -8,7 +8,7 @@ import threading
 import zipfile
 from typing import Any
 
-from tfckpt._formats.npy import Span
+from tfckpt._formats.numpy.npy import Span
 from tfckpt._io import limits
 from tfckpt._io.files import File, Reader
 from tfckpt._io.progress import advance

@@ -8,7 +8,7 @@ from typing import IO
 
 from tfckpt._formats import portable
 from tfckpt._lazy import Array, np
-from tfckpt._model.data import Converted, Data
+from tfckpt._tensors.data import Converted, Data
 
 #: What a spreadsheet would take for a formula, also where it splits cells at semicolons or tabs.
 _FORMULA = re.compile(r"""(^|[;\t\r\n])(?=[\s"]*[-=+@\uff0d\uff1d\uff0b\uff20])""")

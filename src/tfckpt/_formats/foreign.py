@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from tfckpt._checkpoint import Contents
 from tfckpt._formats import manifest
-from tfckpt._formats.keras import read_keras, read_keras_zip, weights_member
-from tfckpt._formats.npy import read_npy
-from tfckpt._formats.npy_folder import read_npy_folder
-from tfckpt._formats.npz import read_npz
-from tfckpt._formats.safetensors import read_safetensors
-from tfckpt._formats.safetensors_shards import read_shards
+from tfckpt._formats.keras.reader import read_keras, read_keras_zip, weights_member
+from tfckpt._formats.numpy.folder import read_npy_folder
+from tfckpt._formats.numpy.npy import read_npy
+from tfckpt._formats.numpy.npz import read_npz
+from tfckpt._formats.safetensors.shards import read_shards
+from tfckpt._formats.safetensors.single import read_safetensors
 from tfckpt._io.accidents import accident
 from tfckpt._io.files import File
 from tfckpt._io.sniff import kind_of

@@ -6,9 +6,9 @@ import warnings
 from collections.abc import Callable, Mapping
 
 from tfckpt import _names
-from tfckpt._model import dtypes
-from tfckpt._model.data import Converted, Data
-from tfckpt._model.dtypes import DType
+from tfckpt._tensors import dtypes
+from tfckpt._tensors.data import Converted, Data
+from tfckpt._tensors.dtypes import DType
 from tfckpt.errors import UnsupportedError, UsageError
 
 

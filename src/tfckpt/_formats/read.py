@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from tfckpt import _names
 from tfckpt._checkpoint import Checkpoint, Contents, by_key
-from tfckpt._formats.bundle import Bundle, collector_paused
+from tfckpt._formats.bundle.reader import Bundle, collector_paused
 from tfckpt._formats.locate import SAVED_MODEL_GRAPHS, Found, locate
 from tfckpt._formats.v1 import is_v1, read_v1
 from tfckpt._graph.graph import attr
@@ -19,10 +19,10 @@ from tfckpt._graph.source import GraphSource
 from tfckpt._io.files import File, file_at
 from tfckpt._io.table import Table
 from tfckpt._lazy import Array
-from tfckpt._model.batches import each
-from tfckpt._model.constants import Constant
-from tfckpt._model.data import Data
-from tfckpt._model.tensor import Binding
+from tfckpt._tensors.batches import each
+from tfckpt._tensors.constants import Constant
+from tfckpt._tensors.data import Data
+from tfckpt._tensors.tensor import Binding
 from tfckpt.errors import NotFoundError
 
 Path: TypeAlias = str | os.PathLike[str]

@@ -9,9 +9,9 @@ from __future__ import annotations
 
 import re
 
-from tfckpt._model.partitioned import Extents
-from tfckpt._model.regions import Shape
 from tfckpt._proto import Message
+from tfckpt._tensors.partitioned import Extents
+from tfckpt._tensors.regions import Shape
 from tfckpt.errors import CorruptError
 
 _ESCAPED = re.compile(rb"[\x00\xff]")

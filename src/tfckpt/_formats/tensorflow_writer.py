@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from tfckpt import _proto
 from tfckpt._checkpoint import Contents
 from tfckpt._formats import state
-from tfckpt._formats.bundle import shard_suffix
-from tfckpt._formats.bundle_writer import write_data, write_index
+from tfckpt._formats.bundle.reader import shard_suffix
+from tfckpt._formats.bundle.writer import write_data, write_index
 from tfckpt._formats.directory import DATA_SHARD, v1_shards
 from tfckpt._formats.locate import SAVED_MODEL_GRAPHS
 from tfckpt._graph.graph import Graph
@@ -17,9 +17,9 @@ from tfckpt._graph.surgery.upgrade import with_v2_saver
 from tfckpt._io.files import File
 from tfckpt._io.sniff import kind_of
 from tfckpt._io.staging import Stage, staged
-from tfckpt._model.batches import each
-from tfckpt._model.data import Data
-from tfckpt._model.partitioned import pieces
+from tfckpt._tensors.batches import each
+from tfckpt._tensors.data import Data
+from tfckpt._tensors.partitioned import pieces
 
 _FINGERPRINT = "fingerprint.pb"
 _COMPANIONS = ("assets", "assets.extra", "keras_metadata.pb", "tfhub_module.pb")

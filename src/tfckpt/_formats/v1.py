@@ -20,14 +20,14 @@ from tfckpt._io.progress import advance
 from tfckpt._io.table import Handle, Table
 from tfckpt._io.wire import delimited_fields
 from tfckpt._lazy import Array, np
-from tfckpt._model import dtypes
-from tfckpt._model.constants import listed_values
-from tfckpt._model.data import Data, region_of_whole
-from tfckpt._model.dtypes import DType
-from tfckpt._model.partitioned import Part, assemble, region_of
-from tfckpt._model.regions import Region, Shape, checked_shape, shape_of
-from tfckpt._model.stored import Packed, Shard
 from tfckpt._proto import Message
+from tfckpt._tensors import dtypes
+from tfckpt._tensors.constants import listed_values
+from tfckpt._tensors.data import Data, region_of_whole
+from tfckpt._tensors.dtypes import DType
+from tfckpt._tensors.partitioned import Part, assemble, region_of
+from tfckpt._tensors.regions import Region, Shape, checked_shape, shape_of
+from tfckpt._tensors.stored import Packed, Shard
 from tfckpt.errors import CorruptError, Error, UnsupportedError
 
 #: The fields whose packed form is the array's own bytes.

@@ -10,18 +10,18 @@ from typing import Any
 from tfckpt._checkpoint import Checkpoint, Contents, by_key
 from tfckpt._formats.csv import write_csv
 from tfckpt._formats.directory import DATA_SHARD, INDEX_ENDING
-from tfckpt._formats.keras_writer import write_keras
-from tfckpt._formats.npy_folder import write_npy_folder, write_one_npy
-from tfckpt._formats.npz import write_npz
+from tfckpt._formats.keras.writer import write_keras
+from tfckpt._formats.numpy.folder import write_npy_folder, write_one_npy
+from tfckpt._formats.numpy.npz import write_npz
 from tfckpt._formats.read import Path, Source, contents_of
-from tfckpt._formats.safetensors import write_safetensors
-from tfckpt._formats.safetensors_shards import SHARD_BYTES, write_shards
+from tfckpt._formats.safetensors.shards import SHARD_BYTES, write_shards
+from tfckpt._formats.safetensors.single import write_safetensors
 from tfckpt._formats.tensorflow_writer import write_checkpoint, write_saved_model
 from tfckpt._io import progress
 from tfckpt._io.files import File, file_at
 from tfckpt._io.staging import staged_file
-from tfckpt._model.data import Data, InMemory
-from tfckpt._model.tensor import Tensor
+from tfckpt._tensors.data import Data, InMemory
+from tfckpt._tensors.tensor import Tensor
 from tfckpt.errors import UsageError
 
 _SINGLE_FILE = {"npz": write_npz, "safetensors": write_safetensors, "npy": write_one_npy, "csv": write_csv}

@@ -13,9 +13,9 @@ from typing import Literal, NamedTuple, TypeAlias
 from tfckpt import _proto
 from tfckpt._graph.walks import reach
 from tfckpt._lazy import Array
-from tfckpt._model import constants, dtypes
-from tfckpt._model.dtypes import DType
 from tfckpt._proto import Message
+from tfckpt._tensors import constants, dtypes
+from tfckpt._tensors.dtypes import DType
 
 Kind: TypeAlias = Literal["graph_def", "meta", "saved_model"]
 MESSAGES: dict[Kind, str] = {"meta": "MetaGraphDef", "saved_model": "SavedModel", "graph_def": "GraphDef"}

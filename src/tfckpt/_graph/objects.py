@@ -7,7 +7,7 @@ from functools import cached_property
 
 from tfckpt import _proto
 from tfckpt._graph.walks import reach
-from tfckpt._model.data import Data
+from tfckpt._tensors.data import Data
 from tfckpt.errors import CorruptError
 
 OBJECT_GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"

@@ -8,8 +8,8 @@ from tfckpt import _proto
 from tfckpt._graph.flow import PIPELINE_OPS, Flow
 from tfckpt._graph.graph import CONTROL, PartialShape, Port
 from tfckpt._graph.walks import reach
-from tfckpt._model.constants import set_shape
 from tfckpt._proto import Message
+from tfckpt._tensors.constants import set_shape
 
 #: TensorFlow cannot work out these ops' shapes again, so the recorded ones cannot be contradicted either.
 _SHAPELESS_OPS = frozenset({*PIPELINE_OPS, "Placeholder", "PyFunc", "PyFuncStateless", "EagerPyFunc"})

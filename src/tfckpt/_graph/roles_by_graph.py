@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from tfckpt._graph.graph import Graph, port
 from tfckpt._graph.roles_by_name import WEIGHT, bind_by_name, owner_by_name
 from tfckpt._graph.saver import saved_tensors, variable_behind
-from tfckpt._model.data import Data
-from tfckpt._model.tensor import Binding
+from tfckpt._tensors.data import Data
+from tfckpt._tensors.tensor import Binding
 
 #: An optimizer's update: input 0 is the variable, and the slots follow it.
 APPLY_OP = re.compile(r"(?:Resource)?(?:Sparse)?Apply[A-Z]\w*")

@@ -11,8 +11,8 @@ from collections.abc import Mapping
 
 from tfckpt._graph.objects import VALUE_SUFFIX, ObjectGraph
 from tfckpt._graph.roles_by_name import bind_by_name
-from tfckpt._model.data import Data
-from tfckpt._model.tensor import Binding, Role
+from tfckpt._tensors.data import Data
+from tfckpt._tensors.tensor import Binding, Role
 
 _OPTIMIZER_NAME = re.compile(r"(?:\w*_)?(?:opt|optim|optimi[sz]er)s?(?:_\w*|\d*)", re.IGNORECASE)
 _COUNTERS = {"iter", "iterations", "_iterations"}

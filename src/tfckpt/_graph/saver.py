@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from tfckpt import _names, _proto
 from tfckpt._graph.graph import VARIABLE_OPS, Graph, Port, attr, port
-from tfckpt._model.partitioned import Extents
-from tfckpt._model.regions import Shape
+from tfckpt._tensors.partitioned import Extents
+from tfckpt._tensors.regions import Shape
 from tfckpt.errors import CorruptError
 
 #: Each save op, and the index of its first tensor. Input 1 holds the keys; input 2 the slices, if any.

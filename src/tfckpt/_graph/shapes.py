@@ -12,9 +12,9 @@ from collections.abc import Iterable
 from tfckpt._graph.flow import PIPELINE_OPS, PLACEHOLDER_OPS
 from tfckpt._graph.graph import LAST_VAGUE_PRODUCER, VARIABLE_OPS, Graph, PartialShape, Port, attr, partial_shape, port
 from tfckpt._graph.shape_rules import COMPARISONS, infer
-from tfckpt._model import dtypes
-from tfckpt._model.dtypes import DType
 from tfckpt._proto import Message
+from tfckpt._tensors import dtypes
+from tfckpt._tensors.dtypes import DType
 
 _TYPE_LISTS = ("output_types", "component_types", "Tout", "dtypes", "T")
 _TYPE_ATTRS = ("DstT", "out_type", "output_type", "dtype", "Tparams", "Tout", "T", "Tidx")

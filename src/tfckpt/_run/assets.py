@@ -9,8 +9,8 @@ from tfckpt import _proto
 from tfckpt._graph.graph import Graph, port
 from tfckpt._graph.prune import constant
 from tfckpt._io.files import File
-from tfckpt._model.constants import from_array
-from tfckpt._model.data import strings
+from tfckpt._tensors.constants import from_array
+from tfckpt._tensors.data import strings
 from tfckpt.errors import CorruptError
 
 

@@ -15,9 +15,9 @@ from tfckpt._graph.graph import CONTROL, Port, attr
 from tfckpt._graph.prune import constant, new_node, unused_name
 from tfckpt._graph.walks import reach
 from tfckpt._lazy import np
-from tfckpt._model.constants import from_array
 from tfckpt._proto import Message
 from tfckpt._run.program import Program
+from tfckpt._tensors.constants import from_array
 from tfckpt.errors import UnsupportedError
 
 _CARRIERS = ("Identity", "Switch", "Enter", "Exit", "Merge", "NextIteration")

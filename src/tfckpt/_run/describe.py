@@ -12,11 +12,11 @@ from tfckpt._graph.flow import short_name
 from tfckpt._graph.functions import with_plain_saver
 from tfckpt._graph.graph import CONTROL, PartialShape, Port, partial_shape
 from tfckpt._graph.record import Record
-from tfckpt._model import dtypes
 from tfckpt._proto import Message
 from tfckpt._run.lookup import choose_signature, graph_of, resolve
 from tfckpt._run.program import Program
 from tfckpt._run.script import script
+from tfckpt._tensors import dtypes
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from typing import Any
 from tfckpt._graph.graph import CONTROL, PartialShape, Port
 from tfckpt._io import progress
 from tfckpt._lazy import Array, np
-from tfckpt._model import dtypes
-from tfckpt._model.dtypes import DType
 from tfckpt._run.importing import Importer, quiet, summary
 from tfckpt._run.program import Plan, Program
+from tfckpt._tensors import dtypes
+from tfckpt._tensors.dtypes import DType
 from tfckpt.errors import Error, NotFoundError, UnsupportedError, UsageError
 
 #: The name scope of the ops that load and read variables.

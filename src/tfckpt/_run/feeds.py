@@ -6,8 +6,8 @@ from typing import Any
 
 from tfckpt._graph.graph import PartialShape, fits, shape_text
 from tfckpt._lazy import Array, np
-from tfckpt._model.data import InMemory
-from tfckpt._model.dtypes import DType
+from tfckpt._tensors.data import InMemory
+from tfckpt._tensors.dtypes import DType
 from tfckpt.errors import Error, UsageError
 
 

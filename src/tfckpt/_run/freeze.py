@@ -18,12 +18,12 @@ from tfckpt._io import limits, progress
 from tfckpt._io.files import file_at
 from tfckpt._io.staging import staged_file
 from tfckpt._lazy import np
-from tfckpt._model.constants import from_array
 from tfckpt._proto import Message
 from tfckpt._run.constant_state import ConstantState
 from tfckpt._run.lookup import choose_signature, graph_of, resolve
 from tfckpt._run.program import Plan, Program, default_fetches, runnable
 from tfckpt._run.state import Step
+from tfckpt._tensors.constants import from_array
 from tfckpt.errors import UnsupportedError, UsageError
 
 _TABLES_OP = "init_all_tables"

@@ -23,10 +23,10 @@ from tfckpt._graph.graph import Graph, Port, attr
 from tfckpt._graph.prune import new_node, placeholder, unpin_all, unused_name
 from tfckpt._graph.shapes import Shapes
 from tfckpt._lazy import extra
-from tfckpt._model import dtypes
 from tfckpt._proto import Message
 from tfckpt._run.program import Program
 from tfckpt._run.retired import modernized
+from tfckpt._tensors import dtypes
 from tfckpt.errors import UnsupportedError
 
 _BLAMED = re.compile(r"[Nn]ode '([^']+)'|\{\{node ([^}]+)\}\}|of node (\S+) was passed|for '([^']+)' \(op")

@@ -6,11 +6,11 @@ from tfckpt import _names, _proto
 from tfckpt._graph.graph import Graph, Port, port
 from tfckpt._graph.prune import constant, new_node
 from tfckpt._graph.saver import Saved
-from tfckpt._model.constants import from_array
-from tfckpt._model.data import strings
-from tfckpt._model.dtypes import STRING, DType
 from tfckpt._proto import Message
 from tfckpt._run.state import Step
+from tfckpt._tensors.constants import from_array
+from tfckpt._tensors.data import strings
+from tfckpt._tensors.dtypes import STRING, DType
 
 
 def _text(name: str, texts: list[str] | str) -> Message:

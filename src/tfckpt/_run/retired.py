@@ -5,9 +5,9 @@ from __future__ import annotations
 from tfckpt._graph.graph import Port, attr
 from tfckpt._graph.prune import constant, new_node
 from tfckpt._lazy import np
-from tfckpt._model.constants import from_array
-from tfckpt._model.dtypes import BY_NAME
 from tfckpt._proto import Message
+from tfckpt._tensors.constants import from_array
+from tfckpt._tensors.dtypes import BY_NAME
 
 _FLOAT, _INT = BY_NAME["float32"].enum, BY_NAME["int32"].enum
 

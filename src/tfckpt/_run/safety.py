@@ -14,9 +14,9 @@ from functools import cache, cached_property
 from tfckpt._graph.functions import CALL_OPS, Library, mentioned
 from tfckpt._graph.graph import VARIABLE_OPS, Graph, attr
 from tfckpt._graph.saver import saved_tensors
-from tfckpt._model.constants import to_array
-from tfckpt._model.dtypes import STRING
 from tfckpt._proto import Message
+from tfckpt._tensors.constants import to_array
+from tfckpt._tensors.dtypes import STRING
 from tfckpt.errors import Error
 
 _WRITES = "writes files"

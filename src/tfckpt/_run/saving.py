@@ -12,13 +12,13 @@ from tfckpt._checkpoint import Contents, by_key
 from tfckpt._graph.graph import Graph, Port, port
 from tfckpt._graph.saver import Saved, Slice, unsaved_variables
 from tfckpt._lazy import Array
-from tfckpt._model.data import Converted, Data, InMemory
-from tfckpt._model.dtypes import DType
-from tfckpt._model.partitioned import Part, Partitioned
 from tfckpt._run.engine import OWN_SCOPE, Engine, as_array
 from tfckpt._run.importing import quiet
 from tfckpt._run.lookup import graph_of
 from tfckpt._run.new_saver import add_saver
+from tfckpt._tensors.data import Converted, Data, InMemory
+from tfckpt._tensors.dtypes import DType
+from tfckpt._tensors.partitioned import Part, Partitioned
 from tfckpt.errors import UsageError
 
 

@@ -9,9 +9,9 @@ from tfckpt._graph.endpoints import Input, Output
 from tfckpt._graph.graph import CONTROL, PartialShape, Port, attr, port, shape_text
 from tfckpt._graph.prune import needed
 from tfckpt._graph.saver import strings_of
-from tfckpt._model import dtypes
 from tfckpt._run.assets import assets_of
 from tfckpt._run.program import Plan, Program
+from tfckpt._tensors import dtypes
 from tfckpt.errors import NotFoundError, UnsupportedError
 
 _HEAD = '''\

@@ -23,9 +23,9 @@ from tfckpt._graph.saver import (
 )
 from tfckpt._graph.signatures import INIT_SIGNATURE
 from tfckpt._graph.walks import reach
-from tfckpt._model.data import Converted, Cropped, Data
-from tfckpt._model.dtypes import DType
-from tfckpt._model.partitioned import Partitioned, region_of
+from tfckpt._tensors.data import Converted, Cropped, Data
+from tfckpt._tensors.dtypes import DType
+from tfckpt._tensors.partitioned import Partitioned, region_of
 from tfckpt.errors import CorruptError, NotFoundError
 
 #: A stateful node's op, container and shared name.

@@ -8,8 +8,8 @@ from typing import Any
 
 from tfckpt._graph.endpoints import small_constant
 from tfckpt._graph.graph import Graph, attr, partial_shape
-from tfckpt._model import dtypes
 from tfckpt._proto import Message
+from tfckpt._tensors import dtypes
 from tfckpt._view.folding import stored_sources
 from tfckpt._view.network import Network, Op
 

@@ -11,8 +11,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tfckpt._lazy import Array, np
-from tfckpt._model.regions import Shape
 from tfckpt._stats import real
+from tfckpt._tensors.regions import Shape
 
 _LARGEST_FILTER = 16
 _MOST_FILTERS = 64

@@ -16,8 +16,8 @@ from tfckpt._formats.read import read_found
 from tfckpt._io.events import write_record
 from tfckpt._io.files import File
 from tfckpt._io.staging import staged_file
-from tfckpt._model.batches import each
 from tfckpt._stats import Stats
+from tfckpt._tensors.batches import each
 from tfckpt._view.tensors import look, short_name, warn_of_damage
 from tfckpt.errors import Error, UsageError
 

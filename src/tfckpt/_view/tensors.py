@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 from tfckpt._checkpoint import Contents
 from tfckpt._graph.objects import VALUE_SUFFIX
-from tfckpt._model.batches import each
-from tfckpt._model.data import Data
 from tfckpt._stats import Stats, measure
+from tfckpt._tensors.batches import each
+from tfckpt._tensors.data import Data
 from tfckpt._view.pictures import Picture
 from tfckpt.errors import Error
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from tfckpt import _names, _proto
-from tfckpt._formats.bundle import collector_paused
+from tfckpt._formats.bundle.reader import collector_paused
 from tfckpt._formats.read import Path, contents_of
 from tfckpt._lazy import np
-from tfckpt._model import dtypes
+from tfckpt._tensors import dtypes
 from tfckpt.errors import NotFoundError
 
 

@@ -14,10 +14,10 @@ from tfckpt._graph.saver import Slice, parse_slice
 from tfckpt._graph.surgery.references import edit_records
 from tfckpt._graph.surgery.savers import Entry, edit_entries
 from tfckpt._lazy import Array, np
-from tfckpt._model import constants, dtypes
-from tfckpt._model.changes import Change
-from tfckpt._model.partitioned import Extents
 from tfckpt._proto import Message
+from tfckpt._tensors import constants, dtypes
+from tfckpt._tensors.changes import Change
+from tfckpt._tensors.partitioned import Extents
 
 
 def new_extents(solution: Solution, variables: Variables, key: str, extents: Extents) -> Extents:

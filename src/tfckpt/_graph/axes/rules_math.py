@@ -10,7 +10,7 @@ from collections.abc import Callable
 from tfckpt._graph.axes.dims import Dim, Dims, Value, known
 from tfckpt._graph.axes.op import MAX_CELLS, Op, Output, UnfollowedError, rule, scalar
 from tfckpt._graph.graph import Port
-from tfckpt._model import dtypes
+from tfckpt._tensors import dtypes
 
 _ARITHMETIC: dict[str, Callable[[int, int], int]] = {
     "Add": operator.add,

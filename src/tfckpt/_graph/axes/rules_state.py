@@ -8,8 +8,8 @@ from tfckpt._graph.axes.dims import Dim, Dims, Store, Value
 from tfckpt._graph.axes.op import MAX_CELLS, RULES, Op, Output, UnfollowedError, rule
 from tfckpt._graph.axes.relations import ImageChannels
 from tfckpt._graph.graph import LAST_VAGUE_PRODUCER, partial_shape
-from tfckpt._model import dtypes
 from tfckpt._proto import Message
+from tfckpt._tensors import dtypes
 
 
 def stated_dims(proto: Message) -> Dims | None:

@@ -10,8 +10,8 @@ from tfckpt._graph.axes.relations import Partitions, Sum
 from tfckpt._graph.axes.samplers import link_samplers
 from tfckpt._graph.graph import Graph, Port
 from tfckpt._graph.saver import Saved, saved_tensors, unsaved_variables, variable_behind
-from tfckpt._model.partitioned import region_of
-from tfckpt._model.regions import Shape
+from tfckpt._tensors.partitioned import region_of
+from tfckpt._tensors.regions import Shape
 
 _GATHERS = ("Gather", "GatherV2", "ResourceGather")
 

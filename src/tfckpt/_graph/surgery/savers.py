@@ -8,9 +8,9 @@ from typing import NamedTuple
 from tfckpt import _names, _proto
 from tfckpt._graph.graph import CONTROL, Graph, attr
 from tfckpt._graph.saver import strings_of
-from tfckpt._model import dtypes
-from tfckpt._model.constants import set_shape
 from tfckpt._proto import Message
+from tfckpt._tensors import dtypes
+from tfckpt._tensors.constants import set_shape
 from tfckpt.errors import CorruptError
 
 FIRST_TENSOR = 3

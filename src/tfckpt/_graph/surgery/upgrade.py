@@ -6,8 +6,8 @@ from tfckpt._graph.graph import Graph, attr, port
 from tfckpt._graph.saver import SAVE_OPS, strings_of
 from tfckpt._graph.surgery.references import edit_records, remove_nodes
 from tfckpt._graph.surgery.savers import add_node, set_strings
-from tfckpt._model.dtypes import STRING
 from tfckpt._proto import Message
+from tfckpt._tensors.dtypes import STRING
 
 _V1_OPS = ("Save", "SaveSlices", "Restore", "RestoreSlice")
 _V2 = 2

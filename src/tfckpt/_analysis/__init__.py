@@ -1,0 +1,1 @@
+"""What can be worked out from a graph: axes, shapes, roles, layers, inputs and outputs."""

@@ -1,0 +1,1 @@
+"""V2 checkpoints, which TensorFlow calls tensor bundles."""

@@ -1,0 +1,164 @@
+"""Reading V2 checkpoints, which TensorFlow calls tensor bundles.
+
+PREFIX.index                 a sorted table. Key "": the header (shard count, byte order, version).
+                             Any other key: dtype, shape, shard, offset, size and checksum, or for a
+                             partitioned tensor its slices, each of which has an entry under a binary key.
+PREFIX.data-SSSSS-of-NNNNN   the tensors' bytes, with no header or framing
+"""
+
+from __future__ import annotations
+
+import gc
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import islice
+
+from tfckpt import _names, _proto
+from tfckpt._checkpoint import by_key
+from tfckpt._formats.bundle.values import Opaque, Strings
+from tfckpt._formats.slices import read_extents, slice_key
+from tfckpt._io import limits
+from tfckpt._io.files import File
+from tfckpt._io.table import Table
+from tfckpt._proto import Message
+from tfckpt._tensors import dtypes
+from tfckpt._tensors.causes import Witness
+from tfckpt._tensors.data import Data
+from tfckpt._tensors.dtypes import DType
+from tfckpt._tensors.partitioned import Part, assemble, region_of
+from tfckpt._tensors.regions import Shape, checked_shape, shape_of
+from tfckpt._tensors.stored import Packed, Shard, Stored
+from tfckpt.errors import CorruptError, Error, UnsupportedError
+
+VERSION = 1
+_CLASSES: dict[str, type[Stored]] = {"string": Strings, "opaque": Opaque}
+_Type = tuple[type[Stored], DType, Shape, int]
+_WITNESSES = 16
+_WITNESS_BYTES = 8 << 20
+
+
+def shard_suffix(number: int, count: int) -> str:
+    return f".data-{number:05d}-of-{count:05d}"
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Making 100,000 objects that all survive sets off one fruitless collection after another."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+class Bundle:
+    """The index of a V2 checkpoint: `data` by key, and the `shards` that it points into.
+
+    With `report`, an entry that makes no sense is passed to it and left out, rather than raised.
+    """
+
+    def __init__(self, table: Table, prefix: File, report: Callable[[Error], None] | None = None) -> None:
+        self.index, self._report = table.file, report
+        items = table.items()
+        key, value = next(items, (None, b""))
+        if key != b"":
+            raise table.damage("its header is missing")
+        self.shards = self._shards(_proto.parse("BundleHeaderProto", value, self.index), prefix)
+        self._types: dict[bytes, _Type] = {}
+        self.data: dict[str, Data] = {}
+        with collector_paused():
+            self._read(items)
+        self._choose_witnesses()
+
+    def _shards(self, header: Message, prefix: File) -> list[Shard]:
+        if header.version.min_consumer > VERSION or VERSION in header.version.bad_consumers:
+            raise UnsupportedError("is in a later version of the format; upgrade tfckpt", file=self.index)
+        count = header.num_shards
+        if not 0 <= count <= limits.SHARDS or header.endianness not in (0, 1):
+            raise CorruptError(f"has an impossible header ({count:,} shards)", file=self.index)
+        return [Shard(prefix.plus(shard_suffix(i, count)), header.endianness == 1) for i in range(count)]
+
+    def _read(self, items: Iterator[tuple[bytes, bytes]]) -> None:
+        sliced: list[tuple[bytes, Message]] = []
+        binary: dict[bytes, Message] = {}
+        data, parse = self.data, _proto.parser("BundleEntryProto")
+        for key, value in islice(items, limits.ENTRIES):
+            name = key.decode("utf-8", "surrogateescape")
+            try:
+                entry = parse(value, self.index, name)
+                if entry.slices:
+                    sliced.append((key, entry))
+                    data[name] = None  # type: ignore[assignment]  # keeps its place in the order
+                elif key[0] == 0:
+                    binary[key] = entry
+                else:
+                    data[name] = self._stored(name, entry, value)
+            except Error as error:
+                self._refuse(error)
+        if next(items, None):
+            raise UnsupportedError(f"has more entries than the limit of {limits.ENTRIES:,}", file=self.index)
+        for key, entry in sliced:
+            try:
+                data[_names.decode(key)] = self._partitioned(key, entry, binary)
+            except Error as error:
+                del data[_names.decode(key)]
+                self._refuse(error)
+        # Not pieces after all, but names that start with NUL; in a damaged index, the pieces of what is lost.
+        if binary and not self._report:
+            stray = {_names.decode(key): self._stored(_names.decode(key), entry) for key, entry in binary.items()}
+            self.data = by_key(stray | data)
+
+    def _refuse(self, error: Error) -> None:
+        if self._report is None:
+            raise error
+        self._report(error)
+
+    def _choose_witnesses(self) -> None:
+        # The step is odd so that it does not fall on the same one of each variable's two or four slots.
+        for tensor in islice(self.data.values(), 0, None, len(self.data) // _WITNESSES | 1):
+            if isinstance(tensor, Packed) and tensor.crc is not None and 0 < tensor.length <= _WITNESS_BYTES:
+                tensor.shard.witnesses.append(Witness(tensor.offset, tensor.length, tensor.crc))
+
+    def _type(self, name: str, entry: Message) -> _Type:
+        dtype = dtypes.from_enum(entry.dtype)
+        if entry.dtype <= 0 or entry.shape.unknown_rank:
+            raise CorruptError("has no dtype or no shape", file=self.index, tensor=name)
+        shape = checked_shape((dim.size for dim in entry.shape.dim), self.index, name)
+        return _CLASSES.get(dtype.kind, Packed), dtype, shape, math.prod(shape)
+
+    def _stored(self, name: str, entry: Message, raw: bytes = b"") -> Stored:
+        # Many entries share a dtype and a shape, which lead their bytes: 08 dtype 12 length dims.
+        head = raw[: 4 + raw[3]] if len(raw) > 4 and raw[0] == 0x08 and raw[2] == 0x12 and raw[3] < 0x80 else b""
+        described = self._types.get(head)
+        if described is None:
+            described = self._type(name, entry)
+            if head:
+                self._types[head] = described
+        kind, dtype, shape, count = described
+        number, offset, size = entry.shard_id, entry.offset, entry.size
+        if not 0 <= number < len(self.shards) or offset < 0:
+            cause = f"is said to be at byte {offset:,} of shard {number}, of {len(self.shards)} shards"
+            raise CorruptError(cause, file=self.index, tensor=name)
+        if size != count * dtype.itemsize if dtype.itemsize else size < count:
+            cause = f"is said to take {size:,} bytes, which cannot be {dtype.name} {list(shape)}"
+            raise CorruptError(cause, file=self.index, tensor=name)
+        shard = self.shards[number]
+        if offset + size > shard.expected:
+            shard.expected = offset + size
+        return kind(name, dtype, shape, shard, offset, size, entry.crc32c)
+
+    def _partitioned(self, key: bytes, entry: Message, pieces: dict[bytes, Message]) -> Data:
+        name = _names.decode(key)
+        _, dtype, shape, _ = self._type(name, entry)
+        parts = []
+        for proto in entry.slices:
+            extents = read_extents(proto, shape, self.index, name)
+            piece = pieces.pop(slice_key(key, extents), None)
+            stored = None if piece is None else self._stored(name, piece)
+            if stored is None or (stored.dtype, stored.shape) != (dtype, shape_of(region_of(extents, shape))):
+                raise CorruptError("lists a piece that the index does not hold", file=self.index, tensor=name)
+            parts.append(Part(extents, stored))
+        return assemble(name, dtype, shape, parts, self.index)

@@ -1,0 +1,1 @@
+"""Keras files: HDF5 models and weights, and .keras archives."""

@@ -1,0 +1,1 @@
+"""NumPy's formats: .npy, .npz and a folder of .npy files."""

@@ -1,0 +1,182 @@
+"""One NumPy array in a byte range: a zip member or a whole .npy file. Pickled arrays are refused.
+
+93 "NUMPY", version (2 bytes), header length (2 or 4 bytes), a dict literal, the elements
+"""
+
+from __future__ import annotations
+
+import io
+import re
+import zlib
+from collections.abc import Iterator
+from typing import IO, Any, NamedTuple
+
+from tfckpt._io import limits
+from tfckpt._io.files import File
+from tfckpt._io.progress import advance
+from tfckpt._lazy import Array, np
+from tfckpt._tensors import dtypes
+from tfckpt._tensors.data import Data, InMemory, as_bytes, region_of_whole, strings
+from tfckpt._tensors.regions import Region, Shape, checked_shape, whole
+from tfckpt._tensors.stored import Packed, Shard
+from tfckpt.errors import CorruptError, UnsupportedError
+
+_HEADER_BYTES = 10_000  # NumPy's own limit
+_FIELDS = {
+    "descr": re.compile(r"""['"]descr['"]\s*:\s*['"]([<>|=]?[A-Za-z][0-9]{0,10})['"]"""),
+    "fortran": re.compile(r"""['"]fortran_order['"]\s*:\s*(True|False)"""),
+    "shape": re.compile(r"""['"]shape['"]\s*:\s*\(([0-9L,\s]*)\)"""),
+}
+
+
+class Span(NamedTuple):
+    """`stored` bytes at `offset`, which are or inflate to `size` bytes with this zlib CRC, if known."""
+
+    file: File
+    offset: int
+    stored: int
+    size: int
+    deflated: bool = False
+    crc: int | None = None
+
+    def pieces(self, name: str, step: int | None = None) -> Iterator[bytes | bytearray]:
+        step, crc, size = step or self.file.piece, 0, 0
+        try:
+            for piece in self._inflated(step) if self.deflated else self._raw(step):
+                crc, size = zlib.crc32(piece, crc), size + len(piece)
+                if size > self.size:
+                    break
+                yield piece
+        except zlib.error:
+            size = -1
+        if size != self.size or self.crc not in (None, crc):
+            raise CorruptError("fails its checksum; copy the file again", file=self.file, tensor=name)
+
+    def _raw(self, step: int) -> Iterator[bytearray]:
+        with self.file.open() as reader:
+            yield from reader.pieces(self.offset, self.stored, step)
+
+    def _inflated(self, step: int) -> Iterator[bytes]:
+        inflater = zlib.decompressobj(-zlib.MAX_WBITS)
+        for raw in self._raw(step):
+            piece = inflater.decompress(raw, step)
+            while piece:
+                yield piece
+                piece = inflater.decompress(inflater.unconsumed_tail, step)
+
+
+class Npy(Data):
+    """`padded` is false for strings that all fill their width, so that trailing NULs are theirs."""
+
+    def __init__(self, name: str, span: Span, padded: bool = True) -> None:
+        self.name, self.span, self.padded = name, span, padded
+        if span.size > span.stored * (limits.DEFLATE_RATIO if span.deflated else 1):
+            raise CorruptError("claims more bytes than the file can hold", file=span.file, tensor=name)
+        self.start, fields = self._header()
+        try:
+            self.stored_dtype: np.dtype[Any] = np.dtype(fields["descr"])
+        except (TypeError, ValueError):
+            raise self._unsupported() from None
+        if self.stored_dtype.kind not in "biufcSU":
+            raise self._unsupported()
+        self.dtype = dtypes.from_numpy(self.stored_dtype, name)
+        self.shape = checked_shape(map(int, re.findall("[0-9]{1,30}", fields["shape"])), span.file, name)
+        self.fortran = fields["fortran"] == "True" and len(self.shape) > 1
+        if self.start + self.size * max(1, self.stored_dtype.itemsize) != span.size:
+            raise CorruptError(f"has too few or too many bytes for {list(self.shape)}", file=span.file, tensor=name)
+
+    def _unsupported(self) -> UnsupportedError:
+        cause = "holds pickled objects, records or raw bytes; save it again as plain numbers or strings"
+        return UnsupportedError(cause, file=self.span.file, tensor=self.name)
+
+    def _header(self) -> tuple[int, dict[str, str]]:
+        head, start, end = b"", 0, 12
+        for piece in self.span.pieces(self.name, 256):
+            head += piece
+            start = 10 if head[6:7] == b"\x01" else 12
+            end = start + int.from_bytes(head[8:start], "little")
+            if len(head) >= min(end, _HEADER_BYTES):
+                break
+        if not head.startswith(b"\x93NUMPY") or len(head) < end:
+            raise CorruptError("is not a NumPy array", file=self.span.file, tensor=self.name)
+        found = {key: pattern.search(head[start:end].decode("latin-1")) for key, pattern in _FIELDS.items()}
+        if not all(found.values()):
+            raise self._unsupported()
+        return end, {key: match[1] for key, match in found.items() if match}
+
+    def _flat(self) -> Iterator[Array]:
+        """The elements in stored order."""
+        pending, skip, width = bytearray(), self.start, self.stored_dtype.itemsize
+        for piece in self.span.pieces(self.name):
+            pending += piece[skip:]
+            skip = max(0, skip - len(piece))
+            advance(len(piece))
+            if count := len(pending) // width:
+                taken, pending = pending[: count * width], pending[count * width :]
+                yield self._decoded(taken, width)
+
+    def _decoded(self, raw: bytearray, width: int) -> Array:
+        array = np.frombuffer(raw, self.stored_dtype)
+        if self.dtype.kind != "string":
+            return array.astype(self.dtype.numpy, copy=False)
+        if self.padded:
+            return InMemory(array, self.name).load()
+        return strings([bytes(raw[at : at + width]) for at in range(0, len(raw), width)], array.shape)
+
+    def check(self, region: Region | None = None) -> None:
+        for piece in self.span.pieces(self.name):
+            advance(len(piece))
+
+    def load(self) -> Array:
+        out, at = np.empty(self.size, self.dtype.numpy), 0
+        for chunk in self._flat():
+            out[at : at + len(chunk)] = chunk
+            at += len(chunk)
+        return out.reshape(self.shape[::-1]).T.copy() if self.fortran else out.reshape(self.shape)
+
+    def chunks(self) -> Iterator[Array]:
+        return iter([self.load().reshape(-1)]) if self.fortran else self._flat()
+
+    def read(self, region: Region) -> Array:
+        if region == whole(self.shape):
+            return self.load()
+        if self.span.deflated or self.dtype.kind == "string":
+            return region_of_whole(self, region)
+        shard = Shard(self.span.file, self.stored_dtype.byteorder == ">")
+        order = -1 if self.fortran else 1
+        packed = Packed(self.name, self.dtype, self.shape[::order], shard, self.position[1], self.nbytes, None)
+        values = packed.read(region[::order])
+        return values.T.copy() if self.fortran else values
+
+    @property
+    def nbytes(self) -> int:
+        return self.span.size - self.start
+
+    @property
+    def position(self) -> tuple[str, int]:
+        return self.span.file.path, self.span.offset + self.start
+
+
+def read_npy(file: File, name: str | None = None) -> Npy:
+    size = file.size()
+    return Npy(name or file.name.removesuffix(".npy"), Span(file, 0, size, size))
+
+
+def _write_header(out: IO[bytes], dtype: np.dtype[Any], shape: Shape) -> None:
+    header = io.BytesIO()
+    np.lib.format.write_array_header_1_0(header, {"descr": dtype.str, "fortran_order": False, "shape": shape})
+    out.write(header.getvalue())
+
+
+def write_npy(out: IO[bytes], data: Data) -> None:
+    """Strings become fixed-width bytes. Any other dtype must be one of NumPy's own."""
+    if data.dtype.kind == "string":
+        items = list(data.load().flat)
+        width = max(1, max(map(len, items), default=1))
+        _write_header(out, np.dtype(f"S{width}"), data.shape)
+        for item in items:
+            out.write(item.ljust(width, b"\0"))
+        return
+    _write_header(out, data.dtype.numpy, data.shape)
+    for chunk in data.chunks():
+        out.write(as_bytes(chunk))

@@ -1,0 +1,112 @@
+"""The safetensors format, which has no checksums.
+
+    uint64 header size, a JSON header {name: {dtype, shape, data_offsets}}, the tensors end to end
+
+`__metadata__["tfckpt.dtypes"]` is JSON text that gives the TensorFlow dtype of each widened tensor.
+The safetensors library is not used: it holds a whole file in memory to write it, and reads only local ones.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Mapping
+from typing import IO, Any
+
+from tfckpt._checkpoint import Contents, by_key
+from tfckpt._formats import portable
+from tfckpt._io import limits
+from tfckpt._io.files import File
+from tfckpt._tensors import dtypes
+from tfckpt._tensors.batches import in_turn
+from tfckpt._tensors.data import Data, as_bytes
+from tfckpt._tensors.regions import checked_shape
+from tfckpt._tensors.stored import Packed, Shard
+from tfckpt.errors import CorruptError, UnsupportedError
+
+_CODES = {
+    **{f"float{bits}": f"F{bits}" for bits in (16, 32, 64)},
+    **{f"int{bits}": f"I{bits}" for bits in (8, 16, 32, 64)},
+    **{f"uint{bits}": f"U{bits}" for bits in (8, 16, 32, 64)},
+    "bool": "BOOL",
+    "bfloat16": "BF16",
+    "complex64": "C64",
+    "float8_e5m2": "F8_E5M2",
+    "float8_e4m3fn": "F8_E4M3",
+}
+_DTYPES = {code: dtypes.BY_NAME[name] for name, code in _CODES.items()} | {
+    "F8_E4M3FNUZ": dtypes.BY_NAME["float8_e4m3fnuz"],  # read only: older libraries refuse them
+    "F8_E5M2FNUZ": dtypes.BY_NAME["float8_e5m2fnuz"],
+}
+_METADATA = "__metadata__"
+_ORIGINALS = "tfckpt.dtypes"
+
+
+def _tensor(name: str, fields: Any, shard: Shard, start: int) -> Packed:
+    if fields["dtype"] not in _DTYPES:
+        cause = f"has dtype {fields['dtype']!r}, which TensorFlow lacks"
+        raise UnsupportedError(cause, file=shard.file, tensor=name)
+    dtype, shape = _DTYPES[fields["dtype"]], checked_shape(fields["shape"], shard.file, name)
+    begin, end = fields["data_offsets"]
+    if {type(begin), type(end)} != {int} or begin < 0 or end - begin != math.prod(shape) * dtype.itemsize:
+        raise CorruptError(f"has offsets that do not fit {list(shape)}", file=shard.file, tensor=name)
+    return Packed(name, dtype, shape, shard, start + begin, end - begin, None)
+
+
+def read_safetensors(file: File) -> Contents:
+    with file.open() as reader:
+        size = int.from_bytes(reader.read(0, 8), "little")
+        if size > limits.HEADER_BYTES:
+            raise UnsupportedError(f"has a header of over {limits.HEADER_BYTES:,} bytes", file=file)
+        text, actual = reader.read(8, size), reader.size
+    shard = Shard(file)
+    try:
+        header = json.loads(text)
+        originals = dict(json.loads((header.pop(_METADATA, None) or {}).get(_ORIGINALS, "{}")))
+        packed = [_tensor(name, fields, shard, 8 + size) for name, fields in header.items()]
+        data = by_key({t.name: portable.restored(t, originals.get(t.name)) for t in packed})
+    except (CorruptError, UnsupportedError):
+        raise
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+        raise CorruptError("has a damaged header; copy it again", file=file) from None
+    # With no checksums, that the tensors fill the file exactly is the only evidence that nothing shifted.
+    shard.expected = 8 + size
+    for tensor in sorted(packed, key=lambda tensor: (tensor.offset, tensor.length)):
+        if tensor.offset != shard.expected:
+            raise CorruptError("overlaps its neighbour or leaves a gap", file=file, tensor=tensor.name)
+        shard.expected += tensor.length
+    if actual > shard.expected:
+        raise CorruptError(f"has {actual:,} bytes, but its header describes {shard.expected:,}", file=file)
+    return Contents(data, "safetensors", file, (file,))
+
+
+def fit_safetensors(data: Mapping[str, Data]) -> tuple[dict[str, Data], dict[str, str]]:
+    """What the format can hold, and the original dtype of each tensor that had to be widened."""
+    fitted = portable.fit(data, lambda dtype: dtype.name in _CODES, "safetensors")
+    for name in fitted:
+        if name == _METADATA or any("\ud800" <= c <= "\udfff" for c in name):
+            raise UnsupportedError("cannot be a name in safetensors; `tfckpt rename` it first", tensor=name)
+    return fitted, {name: data[name].dtype.name for name in fitted if fitted[name] is not data[name]}
+
+
+def write_safetensors(out: IO[bytes], data: Mapping[str, Data]) -> None:
+    write_fitted(out, *fit_safetensors(data))
+
+
+def write_fitted(out: IO[bytes], fitted: Mapping[str, Data], widened: Mapping[str, str]) -> None:
+    originals = {name: widened[name] for name in fitted if name in widened}
+    header: dict[str, object] = {_METADATA: {_ORIGINALS: json.dumps(originals)}} if originals else {}
+    # Widest first, so that every tensor is aligned for those who map the file.
+    names = sorted(fitted, key=lambda name: (-fitted[name].dtype.itemsize, fitted[name].position))
+    offset = 0
+    for name in names:
+        tensor = fitted[name]
+        end = offset + tensor.size * tensor.dtype.itemsize
+        header[name] = {"dtype": _CODES[tensor.dtype.name], "shape": tensor.shape, "data_offsets": [offset, end]}
+        offset = end
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    out.write(len(text).to_bytes(8, "little") + text)
+    for tensor in in_turn(fitted[name] for name in names):
+        for chunk in tensor.chunks():
+            out.write(as_bytes(chunk))

@@ -1,0 +1,1 @@
+"""Reading each kind of model file into a `Network`."""

@@ -1,0 +1,1 @@
+"""The one graph that every kind of model is read into."""

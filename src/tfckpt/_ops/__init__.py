@@ -1,0 +1,1 @@
+"""What is known about each op. An op is described once, in the file of its family."""
