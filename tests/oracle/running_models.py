@@ -49,6 +49,16 @@ def partly_saved(folder):
     return {"x:0": X}
 
 
+def grown(folder):
+    """An optimizer joins after the checkpoint is saved. `new.meta` is the graph that wants its slots."""
+    y = tf.identity(_dense(_x()), "y")
+    old = tf.train.Saver()
+    tf.train.AdamOptimizer(0.1).minimize(tf.reduce_sum(y * y), name="train")
+    tf.train.Saver().export_meta_graph(os.path.join(folder, "new.meta"))
+    tf.add_to_collection("savers", old)
+    return {"x:0": X}
+
+
 def updating(folder):
     h, training = _dense(_x()), tf.placeholder_with_default(False, [], "training")
     mean, count = tf.get_variable("mean", [3], trainable=False), tf.Variable(0.0, name="count")

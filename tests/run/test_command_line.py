@@ -3,11 +3,18 @@ import os
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
 import tfckpt
 from support import EXAMPLE, cli
+from tfckpt._cli import main
 
 PREFIX = EXAMPLE / "model.ckpt-200"
+
+
+def in_process(*arguments):
+    """Run a verb in this process, which has TensorFlow imported already."""
+    return CliRunner().invoke(main.cli, list(map(str, arguments)), catch_exceptions=False)
 
 
 @pytest.fixture
@@ -54,6 +61,13 @@ def test_run_writes_results_under_the_names_as_typed(tmp_path):
         for name in results:
             np.testing.assert_allclose(results[name], model.run(name, {"images": images, "labels": [1, 2]}), rtol=1e-5)
     assert "--force" in cli("run", PREFIX, *feeds, "-o", tmp_path / "out.npz", status=2).stderr
+
+
+def test_run_fills_in_missing_variables_without_a_feed(tf1, built, tmp_path):
+    case, filled = built(tf1, "grown"), tmp_path / "filled"
+    in_process("run", case.prefix, "--graph", case.folder / "new.meta", "--init-missing", "--save", filled)
+    restored = tf1("running.restored", case.folder / "new.meta", filled, ["y"], case.feeds)
+    np.testing.assert_allclose(restored["y"], case.y)
 
 
 def test_run_a_signature_on_the_bytes_of_a_file(exported, tmp_path):

@@ -150,6 +150,21 @@ def test_variables_that_the_checkpoint_lacks(tf1, built, tmp_path, resource):
 
 
 @pytest.mark.parametrize("resource", [False, True])
+@pytest.mark.parametrize("outputs", [None, ["y"]])
+def test_save_fills_in_variables_that_no_fetch_needed(tf1, built, tmp_path, resource, outputs):
+    case = built(tf1, "grown", resource)
+    source = tfckpt.open(case.prefix, graph=case.folder / "new.meta")
+    with tfckpt.restore(source, outputs=outputs, init_missing=True) as model:
+        model.run("y", case.feeds)
+        saved = model.save(tmp_path / "filled")
+    near(tf1("running.restored", case.folder / "new.meta", saved, ["y"], case.feeds)["y"], case.y)
+    values = tfckpt.load(saved)
+    assert (values["w/Adam"].any(), values["beta1_power"]) == (False, np.float32(0.9))
+    with tfckpt.restore(source) as model, pytest.warns(UserWarning, match="saved no value for 'beta1_power'"):
+        model.save(tmp_path / "partial")
+
+
+@pytest.mark.parametrize("resource", [False, True])
 def test_training_goes_on_and_is_saved(tf, built, tmp_path, resource):
     case = built(tf, "control_flow", resource)
     expected = tf("running.restored", case.prefix + ".meta", case.prefix, ["y"], case.feeds, ["train"] * 3)["y"]

@@ -219,7 +219,8 @@ def run(
         _check_out(out, force, [*files, checkpoint.path or ckpt])
     only = fetches if fetches and signature is None else None
     with tfckpt.restore(checkpoint, outputs=only, allow_unsafe=allow_unsafe, init_missing=init_missing) as model:
-        results = model.run({name: name for name in fetches} or None, values, signature=signature)
+        only_fill = init_missing and save_to is not None and not (fetches or values or signature or out)
+        results = {} if only_fill else model.run({name: name for name in fetches} or None, values, signature=signature)
         if save_to is not None:
             notice(f"wrote {model.save(save_to, overwrite=force)}")
     if out is not None:

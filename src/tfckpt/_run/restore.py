@@ -41,12 +41,16 @@ class Model:
         self._allow_unsafe, self._complete, self._closed = allow_unsafe, False, False
         #: The queues and iterators that the user has filled.
         self._filled: set[str] = set()
+        #: The last run's feeds, which a missing variable's initializer may need.
+        self._fed: dict[Port, Array] = {}
         self._keep = set(self._program.graph.nodes) if outputs is None else self._kept(outputs)
         self._engine = Engine(tensorflow(), self._program, self._keep, allow_unsafe)
 
     def _kept(self, outputs: Iterable[str]) -> set[str]:
         program = self._program
         targets = self._targets(_names.listed(outputs), None)
+        if program.init_missing:  # `save` fills in every variable, whatever was fetched
+            targets += [Port(name, CONTROL) for name in program.state.missing]
         plan = program.plan(targets, (), main=program.state.main_ops)
         # `save` reads a table through the ops that export it.
         exports = [saved.value.node for saved in program.state.saved if saved.variable is None]
@@ -128,6 +132,7 @@ class Model:
         self._check(plan, targets, values, keys)
         fed = {engine.element(tensor): value for tensor, value in values.items()}
         engine.prepare(plan, fed)
+        self._fed = values if program.init_missing else {}
         results = engine.run([engine.value(target) for target in targets], fed)
         for name in plan.nodes:
             if (op := program.flow.ops[name]).startswith(("MakeIterator", "QueueEnqueue")):
@@ -192,7 +197,22 @@ class Model:
 
     def save(self, path: Path, *, overwrite: bool = False) -> str:
         """Write the whole checkpoint, with its graph and the variables' present values. Returns its path."""
+        if self._program.init_missing:
+            self._initialize_missing()
         return save(Checkpoint(current_contents(self._open_engine())), path, overwrite=overwrite)
+
+    def _initialize_missing(self) -> None:
+        """Give an initial value to each variable that the checkpoint lacks and that no fetch has needed."""
+        program, engine = self._program, self._open_engine()
+        targets = [Port(name, CONTROL) for name in program.state.missing]
+        plan = program.plan(targets, self._fed, engine.ready)
+        if unfed := program.unfed(plan.nodes, targets, self._fed):
+            listed = ", ".join(program.describe_input(tensor) for tensor in unfed)
+            cause = f"cannot fill in the missing variables, because their initial values need a feed: {listed}"
+            raise UsageError(cause, file=program.graph.file)
+        self._check_ops(plan, self._fed)
+        program.require_stored(plan.absent, "the graph gives them no initial value either")
+        engine.prepare(plan, {engine.element(tensor): value for tensor, value in self._fed.items()})
 
     def close(self) -> None:
         self._closed = True

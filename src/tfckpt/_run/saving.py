@@ -112,6 +112,10 @@ def current_contents(engine: Engine) -> Contents:
     graph = _with_additions(engine, original)
     others = [saved for saved in state.saved if saved.variable is None and saved.key in contents.data]
     entries = [*dict.fromkeys(state.stored.values()), *([] if graph.traced else _unstored(engine, graph)), *others]
+    written = {saved.variable for saved in entries}
+    if left := [s.key for s in state.saved if s.op and s.variable in state.missing and s.variable not in written]:
+        cause = f"saved no value for {_names.quoted(left, 3)}. To fill them in, pass --init-missing (init_missing=True)"
+        warnings.warn(cause, stacklevel=3)
     pieces: dict[str, dict[Slice | None, Data | None]] = defaultdict(dict)
     for saved in entries:
         pieces[saved.key][saved.slice] = _current(engine, graph, saved)

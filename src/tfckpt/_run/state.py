@@ -122,6 +122,14 @@ class State:
         return set(self.variables) - shared - {saved.variable for saved in self.saved if saved.op}
 
     @cached_property
+    def missing(self) -> list[str]:
+        """The variables that a checkpoint of this graph should hold, and that this one lacks."""
+        if self.graph.traced:  # it has no initializers to fall back on
+            return []
+        unstored = (name for name in self.variables if name not in self.stored and name not in self.local)
+        return [name for name in unstored if self.identity(name) not in self.steps]
+
+    @cached_property
     def _restoring(self) -> set[str]:
         return reach((n for n, op in self.flow.ops.items() if op in RESTORE_OPS), self.flow.consumers.__getitem__)
 
