@@ -21,7 +21,8 @@ _VERBS = {
     "convert": "convert",
     **dict.fromkeys(("graph", "run", "freeze"), "run"),
     "view": "view",
-    **dict.fromkeys(("resize", "rename", "drop", "strip", "cast", "assign", "average"), "edit"),
+    "resize": "resize",
+    **dict.fromkeys(("rename", "drop", "strip", "cast", "assign", "average"), "edit"),
     **dict.fromkeys(("verify", "diff", "match", "repair"), "diagnose"),
 }
 _INTERRUPTED = 130

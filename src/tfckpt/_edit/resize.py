@@ -14,6 +14,7 @@ from tfckpt._edit.resized import Mean, Normal, Resized, Uniform, resized_shape
 from tfckpt._formats.read import Source
 from tfckpt._graph.axes.layout import NEW, Layout
 from tfckpt._graph.graph import Graph
+from tfckpt._io import limits
 from tfckpt._lazy import np
 from tfckpt._tensors.data import Data
 from tfckpt._tensors.partitioned import partition
@@ -26,7 +27,7 @@ _FILLS = ("mean", "normal")
 def _parse_fill(fill: str | float) -> str | float:
     try:
         return fill if fill in _FILLS else 0.0 if fill == "zeros" else float(fill)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         raise EditError(f"the fill must be zeros, mean, normal or a number, not {fill!r}") from None
 
 
@@ -43,14 +44,20 @@ def _new_shape(key: str, data: Data, given: Sequence[int | None] | int) -> Shape
         size < -1 or (size == 0 and old) for size, old in zip(sizes, data.shape, strict=True)
     ):
         raise EditError(f"is {data.dtype.name} {list(data.shape)}, and cannot become {sizes}", tensor=key)
-    return tuple(old if size == -1 else size for size, old in zip(sizes, data.shape, strict=True))
+    shape = tuple(old if size == -1 else size for size, old in zip(sizes, data.shape, strict=True))
+    if math.prod(max(size, 1) for size in shape) * max(data.dtype.itemsize, 1) > limits.TENSOR_BYTES:
+        raise EditError(f"would be too large; a tensor's limit is {limits.TENSOR_BYTES:,} bytes", tensor=key)
+    return shape
 
 
 def _axes(key: str, old: Shape, new: Shape, take: Sequence[int] | None) -> Axes:
     axes = {axis: Layout(a, b) for axis, (a, b) in enumerate(zip(old, new, strict=True)) if a != b}
     if take is None:
         return axes
-    index = np.array([operator.index(position) for position in take], np.int64)
+    try:
+        index = np.array([operator.index(position) for position in take], np.int64)
+    except (TypeError, OverflowError):
+        raise EditError("needs positions to take that are whole numbers within its shape", tensor=key) from None
     fitting = [axis for axis in axes or range(len(new)) if new[axis] == len(index)]
     if not fitting:
         raise EditError(
@@ -135,10 +142,13 @@ def resize(
     for a fresh one). `const` gives new values to Const nodes. `no_graph` leaves the graph behind.
     """
     draft, choice = Draft(source, no_graph), _parse_fill(fill)
-    wanted = {}
+    wanted, asked = {}, dict[str, Shape]()
     for name, given in shapes.items():
         data = draft.old.data[key := draft.old.resolve(name)]
-        if axes := _axes(key, data.shape, _new_shape(key, data, given), take):
+        shape = _new_shape(key, data, given)
+        if asked.setdefault(key, shape) != shape:
+            raise EditError(f"is given two shapes, {list(asked[key])} and {list(shape)}", tensor=key)
+        if axes := _axes(key, data.shape, shape, take):
             wanted[key] = axes
         else:
             draft.note(key, f"already has shape {list(data.shape)}")

@@ -130,6 +130,8 @@ class Patch:
             new = np.broadcast_to(old.flat[:1].reshape(()), new_shape)
         else:
             new = self._relaid(name, old, shape)
+        if old.dtype.kind == "i" and not reshaped and new.size and new.max() > np.iinfo(old.dtype).max:
+            raise BlockedError(Pin(name, f"holds the size as {old.dtype}, and {new.max():,} is too large for that"))
         if override is None and reshaped and _is_splat(tensor):
             constants.set_shape(tensor.tensor_shape, new_shape)
         else:
