@@ -56,9 +56,15 @@ def fields(names):
     """{message: {field: (number, type, repeated)}} from TensorFlow's own descriptors."""
     for module in ("protobuf.tensor_bundle", "util.saved_tensor_slice", "util.event", "protobuf.saved_model"):
         importlib.import_module(f"tensorflow.core.{module}_pb2")
+    keras = importlib.import_module("tf_keras.protobuf.saved_metadata_pb2")
+    elsewhere = {
+        "tensorflow.BoolValue": "google.protobuf.BoolValue",
+        "tensorflow.KerasMetadata": keras.SavedMetadata.DESCRIPTOR.full_name,
+        "tensorflow.KerasObject": keras.SavedObject.DESCRIPTOR.full_name,
+    }
     pool, found = tf.GraphDef.DESCRIPTOR.file.pool, {}
     for name in names:
-        described = pool.FindMessageTypeByName(name.replace("tensorflow.BoolValue", "google.protobuf.BoolValue"))
+        described = pool.FindMessageTypeByName(elsewhere.get(name, name))
         found[name] = {
             f.name: (
                 f.number,
