@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -34,50 +35,76 @@ _ALIASES = {
 _NUMBERS = ("float", "int", "bool", "complex")
 
 
+@dataclass
+class _Losses:
+    """What a conversion has done to the values so far."""
+
+    overflowed: int = 0
+    nonzero: int = 0
+    zeroed: int = 0
+
+
+def _clip(values: Array, result: Array) -> int:
+    """Give each integer that overflowed the nearest value that fits. Returns how many there were."""
+    import ml_dtypes
+
+    limits = ml_dtypes.iinfo(result.dtype)  # type: ignore[no-untyped-call]
+    low, high = np.asarray(values <= int(limits.min) - 1), np.asarray(values >= int(limits.max) + 1)
+    undefined = np.asarray(np.isnan(values))
+    if values.dtype.kind == "f":  # the limit itself may round to the value
+        low &= values != int(limits.min)
+    result[low], result[high], result[undefined] = limits.min, limits.max, 0
+    return int(np.count_nonzero(low | high | undefined))
+
+
 class Cast(Converted):
-    """Warns of values that do not fit: a float becomes infinite or NaN, and an integer the nearest that fits."""
+    """Warns of values that do not fit, and of a tensor that loses most of its nonzero values.
+
+    A float that is too large becomes infinite or NaN. An integer becomes the nearest that fits.
+    """
 
     def __init__(self, source: Data, dtype: DType, name: str) -> None:
         super().__init__(source, dtype)
         self.name = name
 
-    def _counted(self, values: Array) -> tuple[Array, int]:
-        target = self.dtype.numpy
+    def _converted(self, values: Array, losses: _Losses) -> Array:
         if not self.source.dtype.in_numpy:
             values = values.astype(np.float32 if self.source.dtype.kind == "float" else np.int8)
         with np.errstate(all="ignore"):
-            result = np.asarray(values.astype(target))
-            if self.dtype.kind != "int" or values.dtype == bool:
-                finite = np.isfinite(result)
-                return result, 0 if finite.all() else int(np.count_nonzero(~finite & np.isfinite(values)))
-            import ml_dtypes
+            result = np.asarray(values.astype(self.dtype.numpy))
+            if self.dtype.kind == "int" and values.dtype != bool:
+                losses.overflowed += _clip(values, result)
+            elif not (finite := np.isfinite(result)).all():
+                losses.overflowed += int(np.count_nonzero(~finite & np.isfinite(values)))
+            if self.source.dtype.kind in ("float", "complex"):
+                nonzero = int(np.count_nonzero(values != 0))
+                losses.nonzero += nonzero
+                losses.zeroed += nonzero - int(np.count_nonzero(result.astype(bool)))
+        return result
 
-            limits = ml_dtypes.iinfo(target)  # type: ignore[no-untyped-call]
-            low, high = np.asarray(values <= int(limits.min) - 1), np.asarray(values >= int(limits.max) + 1)
-            undefined = np.asarray(np.isnan(values))
-            if values.dtype.kind == "f":  # the limit itself may round to the value
-                low &= values != int(limits.min)
-            result[low], result[high], result[undefined] = limits.min, limits.max, 0
-            return result, int(np.count_nonzero(low | high | undefined))
+    def _report(self, losses: _Losses) -> None:
+        name, to_integers = self.dtype.name, self.dtype.kind == "int"
+        if losses.overflowed:
+            fate = "clipped" if to_integers else "no longer finite"
+            self._warn(f"{losses.overflowed:,} of its values overflow {name}, and are {fate}")
+        if 2 * losses.zeroed > losses.nonzero:
+            advice = "A cast drops the fraction and does not quantize" if to_integers else "Use a dtype with more range"
+            self._warn(f"{losses.zeroed:,} of its {losses.nonzero:,} nonzero values become zero in {name}. {advice}")
 
-    def _report(self, count: int) -> None:
-        if count:
-            fate = "clipped" if self.dtype.kind == "int" else "no longer finite"
-            message = f"{self.name!r}: {count:,} of its values overflow {self.dtype.name}, and are {fate}"
-            warnings.warn(message, RuntimeWarning, stacklevel=2)
+    def _warn(self, message: str) -> None:
+        warnings.warn(f"{self.name!r}: {message}", RuntimeWarning, stacklevel=3)
 
     def convert(self, values: Array) -> Array:
-        result, count = self._counted(values)
-        self._report(count)
+        losses = _Losses()
+        result = self._converted(values, losses)
+        self._report(losses)
         return result
 
     def chunks(self) -> Iterator[Array]:
-        total = 0
+        losses = _Losses()
         for chunk in self.source.chunks():
-            result, count = self._counted(chunk)
-            total += count
-            yield result
-        self._report(total)
+            yield self._converted(chunk, losses)
+        self._report(losses)
 
 
 def _parse_dtype(dtype: Any) -> DType:
@@ -107,8 +134,8 @@ def _chosen(draft: Draft, target: DType, patterns: list[str]) -> list[str]:
 def cast(source: Source, dtype: Any, patterns: str | Iterable[str] = (), *, no_graph: bool = False) -> Checkpoint:
     """Convert the tensors that match; by default all of the dtype's own kind, so floats for `float16`.
 
-    Overflow is reported by a warning when the values are read. A graph goes on computing in its own
-    dtypes: its saver converts.
+    When the values are read, a warning reports overflow, and each tensor whose nonzero values mostly become
+    zero. A graph goes on computing in its own dtypes: its saver converts.
     """
     draft, target = Draft(source, no_graph), _parse_dtype(dtype)
     keys = _chosen(draft, target, _names.listed(patterns))
