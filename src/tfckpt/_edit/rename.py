@@ -65,7 +65,10 @@ def _follow_objects(draft: Draft, names: Mapping[str, str]) -> None:
         return
     plain = [old for old, new in names.items() if ATTRIBUTES in old and ATTRIBUTES not in new]
     if not plain:
-        draft.set_objects(with_renamed(objects, names))
+        try:
+            draft.set_objects(with_renamed(objects, names))
+        except EditError as error:
+            raise EditError(error.cause, file=draft.old.origin, tensor=error.tensor) from None
     elif draft.no_graph:
         del draft.data[OBJECT_GRAPH_KEY]
         draft.record("drop", OBJECT_GRAPH_KEY, "dropped", "the new names are not object paths")

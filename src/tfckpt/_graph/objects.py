@@ -43,6 +43,24 @@ class ObjectGraph:
         attributes = (attribute for node in self.nodes for attribute in node.attributes)
         return {a.checkpoint_key: a.full_name for a in attributes if a.full_name}
 
+    def stems(self, keys: Iterable[str]) -> dict[str, str]:
+        """For each key, the name under which an object saved it. Keys that no object claims are left out.
+
+        The object graph records only the start of some keys. A table's `t/.ATTRIBUTES/table` is stored as
+        `table-keys` and `table-values`, and an iterator's `ITERATOR` as `ITERATOR_STATE`. A registered saver
+        is told the object's name, and adds what it likes.
+        """
+        attributes = {attribute.checkpoint_key for node in self.nodes for attribute in node.attributes}
+        registered = {node.registered_saver.object_name for node in self.nodes if node.registered_saver.name}
+        stems = {}
+        for key in keys:
+            for end in range(len(key), 0, -1):
+                whole_word = not key[end : end + 1].isalnum()
+                if key[:end] in attributes or (whole_word and key[:end] in registered):
+                    stems[key] = key[:end]
+                    break
+        return stems
+
     def reachable(self, starts: Iterable[int], without: Iterable[int] = ()) -> set[int]:
         blocked = set(without)
         present = (number for number in starts if number < len(self.nodes))

@@ -22,7 +22,6 @@ ATTRIBUTES = "/.ATTRIBUTES/"
 _SLOT = "/.OPTIMIZER_SLOT/"
 #: tf.train.Checkpoint keeps this on the root, whatever it wraps.
 _COUNTER = ("save_counter",)
-_TABLE_PARTS = ("", "-keys", "-values")
 
 
 def path_of(key: str) -> Path:
@@ -105,25 +104,54 @@ def _edge_moves(message: Message, paths: Mapping[Path, Path]) -> dict[Path, Path
     return moves
 
 
-def _new_key(attribute_key: str, keys: Mapping[str, str]) -> str:
-    """A hash table's attribute is stored under two keys, which must move together."""
-    found = {keys[k].removesuffix(end) for end in _TABLE_PARTS if (k := attribute_key + end) in keys}
-    if len(found) > 1:
-        raise EditError("is a table, whose -keys and -values must be renamed alike", tensor=attribute_key)
-    return found.pop() if found else attribute_key
+def _new_stems(objects: ObjectGraph, keys: Mapping[str, str]) -> dict[str, str]:
+    """The new name for each name that an object was saved under. The keys of one name must move together."""
+    stems = objects.stems(keys)
+    savers = [node.registered_saver.name for node in objects.nodes if node.registered_saver.name]
+    renamed: dict[str, str] = {}
+    for old, new in keys.items():
+        stem = stems.get(old)
+        if stem is None:
+            if savers and new != old:
+                cause = f"must keep its name, because the code of the registered saver {savers[0]!r} chose it"
+                raise EditError(cause, tensor=old)
+            continue
+        ending = old[old.index(ATTRIBUTES) :] if ATTRIBUTES in stem else old[len(stem) :]
+        if not new.endswith(ending):
+            raise EditError(f"would become {new!r}, but TensorFlow needs the ending {ending!r}", tensor=old)
+        new_stem = new.removesuffix(old[len(stem) :])
+        if renamed.setdefault(stem, new_stem) != new_stem:
+            cause = "is one of several keys of an object, such as a table's -keys and -values; rename them alike"
+            raise EditError(cause, tensor=old)
+    return renamed
+
+
+def _rename_stems(node: Message, renamed: Mapping[str, str]) -> list[tuple[str, str]]:
+    """Give one object its new names. Returns each old name with the new one."""
+    pairs = []
+    for attribute in node.attributes:
+        old = attribute.checkpoint_key
+        attribute.checkpoint_key = renamed.get(old, old)
+        pairs.append((old, attribute.checkpoint_key))
+    if (old := node.registered_saver.object_name) in renamed:
+        node.registered_saver.object_name = renamed[old]
+        pairs.append((old, renamed[old]))
+    # An attribute without a tensor, such as an old OBJECT_CONFIG_JSON, has no say in where the object goes.
+    return [(old, new) for old, new in pairs if old in renamed]
 
 
 def with_renamed(objects: ObjectGraph, keys: Mapping[str, str]) -> bytes:
     """`keys` maps every key to its new name, or to itself."""
-    message = _proto.copy(objects.message)
+    message, renamed = _proto.copy(objects.message), _new_stems(objects, keys)
     paths: dict[Path, Path] = {}
     holders: dict[Path, tuple[int, str]] = {}
     for number, node in enumerate(message.nodes):
-        for attribute in node.attributes:
-            old, new = attribute.checkpoint_key, _new_key(attribute.checkpoint_key, keys)
-            attribute.checkpoint_key = new
-            if _SLOT not in old and _walk(objects.message, path_of(old)) == number:
-                paths[path_of(old)], holders[path_of(new)] = path_of(new), (number, old)
+        for old, new in _rename_stems(node, renamed):
+            if _SLOT in old or _walk(objects.message, path_of(old)) != number:
+                continue
+            if paths.setdefault(path_of(old), path_of(new)) != path_of(new):
+                raise EditError("is one of several keys of an object; rename them alike", tensor=old)
+            holders[path_of(new)] = number, old
     moves = [
         (old, new, _walk(message, old[:-1]), _walk(message, old)) for old, new in _edge_moves(message, paths).items()
     ]
@@ -140,12 +168,16 @@ def with_renamed(objects: ObjectGraph, keys: Mapping[str, str]) -> bytes:
 def without(objects: ObjectGraph, keys: set[str]) -> bytes:
     """Objects keep their numbers; those that lost their values can no longer be reached."""
     message, emptied = _proto.copy(objects.message), set()
+    stems = set(objects.stems(keys).values())
     for number, node in enumerate(message.nodes):
-        for position in reversed(range(len(node.attributes))):
-            key = node.attributes[position].checkpoint_key
-            if any(key + end in keys for end in _TABLE_PARTS):
-                del node.attributes[position]
-                emptied |= set() if node.attributes or node.children else {number}
+        lost = [at for at, attribute in enumerate(node.attributes) if attribute.checkpoint_key in stems]
+        for position in reversed(lost):
+            del node.attributes[position]
+        lost_saver = node.registered_saver.object_name in stems
+        if lost_saver:
+            node.ClearField("registered_saver")
+        if (lost or lost_saver) and not node.attributes and not node.children:
+            emptied.add(number)
     for node in message.nodes:
         for position in reversed(range(len(node.children))):
             if node.children[position].node_id in emptied:
