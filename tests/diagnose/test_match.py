@@ -90,11 +90,20 @@ def test_only_optimizer_state_is_missing(tf1, tmp_path):
     model = tf1("diagnosing.save_classifier", tmp_path / "model")
     result = tfckpt.match(prefix, model + ".meta")
     assert result.summary.endswith("only optimizer state is missing")
-    assert (len(result.missing), result.unresolved, result.commands) == (10, result.missing, ())
+    assert (len(result.missing), result.unresolved) == (10, result.missing)
+    filled = tf1("diagnosing.restore", model + ".meta", run_printed(prefix, model + ".meta"))
+    assert np.array_equal(filled["logits/kernel"], tfckpt.load(prefix)["logits/kernel"])
+    assert (filled["beta1_power"], filled["logits/kernel/Adam"].any()) == (np.float32(0.9), False)
     restored = tf1("diagnosing.restore", model + ".meta", run_printed(prefix, model))
     assert np.array_equal(restored["logits/kernel"], tfckpt.load(prefix)["logits/kernel"])
     backwards = json.loads(cli("match", model, prefix + ".meta", "--json").stdout)
     assert (backwards["ok"], backwards["extra"]) == (True, list(result.missing))
+
+
+def test_a_new_layer_keeps_the_values_that_the_model_has(tmp_path):
+    result = matched(tmp_path, {"old/fc/w": (2, 3)}, {"head/w": (3, 5), "fc/w": (2, 3)})
+    assert (result.unresolved, result.commands[-1].split()[1]) == (("head/w",), "assign")
+    assert "'head/w'" in result.notes[-1]
 
 
 def test_tf1_names_to_tf2_keys(tf1, tf2, tmp_path):

@@ -40,7 +40,7 @@ class Script:
 
     def _write(self, verb: str, arguments: Sequence[str], options: Sequence[str], ending: str = "") -> None:
         self.current = os.path.join(self.folder, f"step{len(self.lines) + 1}_{verb}{ending}")
-        self.add(verb, arguments, [*options, "-o", self.current])
+        self.add(verb, arguments, [*options, "--save" if verb == "run" else "-o", self.current])
 
     def edit(self, verb: str, *arguments: str, options: Sequence[str] = ()) -> None:
         # It is the model's graph that will restore the result, so the checkpoint's own need not follow.
@@ -49,6 +49,10 @@ class Script:
 
     def fill(self, model: str, map_file: str | None, ending: str) -> None:
         self._write("assign", [model], ["--from", self.current, *(["--map", map_file] if map_file else [])], ending)
+
+    def initialize(self, graph: str) -> None:
+        """Give the variables that the checkpoint lacks the initial values that the graph defines."""
+        self._write("run", [self.current], ["--graph", graph, "--init-missing"])
 
 
 def path_of(contents: Contents, typed: object, placeholder: str) -> str:

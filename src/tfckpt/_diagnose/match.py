@@ -139,10 +139,21 @@ class _Matcher:
         return bool(self.unfilled) and all(self.theirs[key].binding.role != "weight" for key in self.unfilled)
 
     @property
+    def lacks_variables(self) -> bool:
+        """Whether some variables are new in the model, and not merely under a name that could not be told."""
+        return bool(self.unfilled) and bool(self.sources) and not (self.ambiguous or self.stuck)
+
+    @property
+    def initializes(self) -> bool:
+        """Whether the model is a TF1 graph, whose own initializers can make the values that the checkpoint lacks."""
+        return self.lacks_variables and self.model.format == "graph" and not self.needs_objects
+
+    @property
     def fills_model(self) -> bool:
         """Whether the way is to put the values into a copy of the model, rather than to edit the checkpoint."""
         own_layout = self.model.format not in _TENSORFLOW or OBJECT_GRAPH_KEY in self.model.data
-        wanted = (own_layout and (bool(self.missing) or self.needs_objects)) or self.only_training_state
+        needs_layout = own_layout and (bool(self.missing) or self.needs_objects)
+        wanted = needs_layout or self.only_training_state or self.lacks_variables
         return self.has_values and wanted and len(self.sources) > len(self.stuck)
 
     def name_map(self) -> dict[str, str]:
@@ -208,6 +219,8 @@ def _script(found: _Matcher, map_file: str | None) -> commands.Script:
         script.edit("rename", options=["--map", map_file])
     for rule in rules or ():
         script.edit("rename", *rule)
+    if found.initializes:
+        script.initialize(found.paths[1])
     return script
 
 
@@ -221,6 +234,8 @@ def _advice(found: _Matcher) -> list[str]:
         notes.append("ambiguous pairs are left out; write the map with --save-map, add them, and pass it to --map")
     if found.unfilled and found.fills_model:
         notes.append(f"these keep the values that they have in the model: {_names.quoted(found.unfilled)}")
+    elif found.initializes:
+        notes.append(f"the last command needs TensorFlow, and initializes these: {_names.quoted(found.unfilled)}")
     elif found.only_training_state:
         notes.append(
             "initialise the model, then restore the rest with tf.train.Saver(var_list), or expect_partial() in TF2"
