@@ -16,6 +16,7 @@ from tfckpt._graph.roles_by_name import bind_by_name
 from tfckpt._graph.roles_by_object import bind_by_object, bind_by_path
 from tfckpt._graph.source import GraphSource
 from tfckpt._io.files import File
+from tfckpt._ir.network import Network
 from tfckpt._tensors.changes import Change
 from tfckpt._tensors.data import Data
 from tfckpt._tensors.tensor import Binding, Tensor
@@ -46,6 +47,10 @@ class Contents:
     @property
     def graph(self) -> Graph | None:
         return self.graph_source.graph if self.graph_source else None
+
+    @property
+    def network(self) -> Network | None:
+        return self.graph_source.network if self.graph_source else None
 
     @cached_property
     def objects(self) -> ObjectGraph | None:

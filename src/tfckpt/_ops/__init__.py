@@ -1,1 +1,46 @@
 """What is known about each op. An op is described once, in the file of its family."""
+
+from __future__ import annotations
+
+from collections.abc import Container
+from functools import cache
+
+from tfckpt._ir.graph import Node, Value
+from tfckpt._ops import arithmetic, control, nn, state  # noqa: F401 - importing a family describes its ops
+from tfckpt._ops.description import DESCRIPTIONS, OpDescription, Trait
+
+__all__ = ["Trait", "description_of", "has", "ops_with", "source_of", "variable_behind"]
+
+
+def description_of(op: str) -> OpDescription | None:
+    return DESCRIPTIONS.get(op)
+
+
+@cache
+def ops_with(traits: Trait) -> frozenset[str]:
+    """The ops that have any of the traits."""
+    return frozenset(op for op, description in DESCRIPTIONS.items() if description.traits.value & traits.value)
+
+
+def has(node: Node, traits: Trait) -> bool:
+    """Whether the node's op has any of the traits."""
+    return node.op in ops_with(traits)
+
+
+def source_of(value: Value, also: Container[str] = ()) -> Value:
+    """Where a value comes from, looking back through ops that only hand it on, and input 0 of the ops `also`."""
+    passing, seen = ops_with(Trait.PASSES), set()
+    while value not in seen:  # a damaged graph may loop
+        seen.add(value)
+        node = value.node
+        if node.op in passing and value.number < len(node.inputs):
+            value = node.inputs[value.number]
+        elif node.op in also and node.inputs:
+            value = node.inputs[0]
+    return value
+
+
+def variable_behind(value: Value) -> Node | None:
+    """The variable that a value is the handle or the contents of, within the value's own graph."""
+    node = source_of(value, ops_with(Trait.READS | Trait.ROUTES)).node
+    return node if has(node, Trait.VARIABLE) else None

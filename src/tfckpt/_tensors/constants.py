@@ -113,20 +113,21 @@ class Constant(Data):
         self.shape = checked_shape((dim.size for dim in proto.tensor_shape.dim), file, name)
         self.serialized: bytes = proto.SerializeToString()
 
-    def _values(self) -> Array:
+    def view(self) -> Array:
+        """The values, possibly as a read-only view that repeats one of them."""
         return to_array(_proto.parse("TensorProto", self.serialized, self.file, self.name), self.file, self.name)
 
     def read(self, region: Region) -> Array:
-        return np.array(self._values()[slices(region)], order="C")
+        return np.array(self.view()[slices(region)], order="C")
 
     def chunks(self) -> Iterator[Array]:
-        values = self._values()
+        values = self.view()
         for region in tiles(self.shape, self.chunk_elements):
             yield np.array(values[slices(region)], order="C").reshape(-1)
 
     def check(self, region: Region | None = None) -> None:
         """Graphs have no checksums, but the values must fill the shape."""
-        self._values()
+        self.view()
 
     @property
     def nbytes(self) -> int:

@@ -1,0 +1,249 @@
+"""Reading a GraphDef and its functions.
+
+Each part of a node is decoded when it is first asked for, because `ls` looks at only a few nodes of thousands.
+
+At the top level an input is written `node`, `node:1` or `^node`. In a function it is an argument's name, `^node`, or
+`node:output:0`, where `output` is the name of one of the op's output arguments and the number counts within it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
+from typing import Any
+
+from tfckpt._frontends.attributes import Attributes, decode, partial_shape
+from tfckpt._ir.attributes import ShapeAttr
+from tfckpt._ir.graph import ARGUMENT, MISSING, Graph, Node, Value, split_name
+from tfckpt._ir.shapes import PartialShape
+from tfckpt._ir.storage import Stored
+from tfckpt._ops import Trait, has
+from tfckpt._ops.signatures import MOST_OUTPUTS, Argument, OpSignature, signature_of
+from tfckpt._proto import Message
+from tfckpt._tensors import dtypes
+from tfckpt._tensors.dtypes import DType
+
+#: Up to this GraphDef version, a placeholder's empty shape meant any shape.
+LAST_VAGUE_PRODUCER = 21
+
+
+class GraphDefReader:
+    """What the graphs of one GraphDef share. `graph` is its top level."""
+
+    def __init__(
+        self,
+        graph_def: Message,
+        file: object,
+        definitions: Iterable[Message] = (),
+        declared: Callable[[], Mapping[str, PartialShape | None]] = dict,
+        stored: Callable[[], Mapping[str, Stored]] = dict,
+    ) -> None:
+        """`definitions` are the OpDefs that came with it. The rest give shapes by value name and keys by node name."""
+        self.graph_def, self.file, self.stored = graph_def, file, stored
+        self._definitions, self._declared = definitions, declared
+        self._signatures: dict[str, OpSignature | None] = {}
+        self.functions: dict[str, Graph] = {}
+        for function in graph_def.library.function:
+            self.functions[function.signature.name] = _Function(self, function.signature.name, function)
+        self.graph: Graph = _ReadGraph(self, "", graph_def)
+
+    @cached_property
+    def declared(self) -> Mapping[str, PartialShape | None]:
+        return self._declared()
+
+    def signature(self, op: str) -> OpSignature | None:
+        if op not in self._signatures:
+            self._signatures[op] = signature_of(op) or self._own_signature(op)
+        return self._signatures[op]
+
+    @cached_property
+    def _own_definitions(self) -> dict[str, Message]:
+        functions = (function.origin.signature for function in self.functions.values())
+        return {definition.name: definition for definition in (*self._definitions, *functions)}
+
+    def _own_signature(self, op: str) -> OpSignature | None:
+        definition = self._own_definitions.get(op)
+        if definition is None:
+            return None
+        with_default = (attr for attr in definition.attr if attr.HasField("default_value"))
+        defaults = {attr.name: decode(attr.default_value, self.graph, op) for attr in with_default}
+        inputs, outputs = tuple(map(_argument, definition.input_arg)), tuple(map(_argument, definition.output_arg))
+        return OpSignature(inputs, outputs, defaults, definition.is_stateful)
+
+
+def _argument(arg: Message) -> Argument:
+    stated = arg.type_list_attr or arg.type_attr or dtypes.from_enum(arg.type)
+    return Argument(arg.name, stated, arg.number_attr, bool(arg.type_list_attr))
+
+
+class _ReadGraph(Graph):
+    def __init__(self, reader: GraphDefReader, name: str, message: Message) -> None:
+        super().__init__(name, reader.file, reader.functions)
+        self.reader, self.origin = reader, message
+
+    def _start(self) -> None:
+        self.arguments, self.results, self.effects = [], [], []
+
+    @property
+    def messages(self) -> Iterable[Message]:
+        messages: Iterable[Message] = self.origin.node
+        return messages
+
+    @cached_property
+    def nodes(self) -> dict[str, Node]:  # type: ignore[override]
+        return {node.name: node for message in self.messages for node in (_ReadNode(self, message),)}
+
+    def resolve(self, text: str) -> Value:
+        """The value that an input names."""
+        node = self.nodes.get(text)
+        if node is not None and (outputs := node.outputs):
+            return outputs[0]
+        return self.value(text) or self.missing(text)
+
+    def missing(self, text: str) -> Value:
+        name, number = split_name(text)
+        node = Node(self, name, MISSING)
+        node.inputs, node.attrs, node.outputs = (), {}, (Value(node, number, None, None),)
+        return node.outputs[0]
+
+    @cached_property
+    def outputs_used(self) -> dict[str, int]:
+        """How many outputs each node must have, to judge by the inputs of the others."""
+        counts: dict[str, int] = {}
+        for text in (text for message in self.messages for text in message.input if text[:1] != "^"):
+            name, number = text.partition(":")[0], split_name(text)[1]
+            counts[name] = max(counts.get(name, 0), min(number + 1, MOST_OUTPUTS))
+        return counts
+
+
+class _Function(_ReadGraph):
+    def _start(self) -> None:
+        """All of it is read on demand."""
+
+    @property
+    def messages(self) -> Iterable[Message]:
+        messages: Iterable[Message] = self.origin.node_def
+        return messages
+
+    @cached_property
+    def arguments(self) -> list[Value]:  # type: ignore[override]
+        function, values = self.origin, []
+        shapes = function.attr["_input_shapes"].list.shape if "_input_shapes" in function.attr else ()
+        for number, declared in enumerate(function.signature.input_arg):
+            node = Node(self, declared.name, ARGUMENT)
+            shape = partial_shape(shapes[number]) if number < len(shapes) else None
+            value = Value(node, 0, dtypes.from_enum(declared.type) if declared.type else None, shape)
+            node.inputs, node.attrs, node.outputs, node.origin = (), {}, (value,), declared
+            values.append(value)
+        return values
+
+    @cached_property
+    def nodes(self) -> dict[str, Node]:  # type: ignore[override]
+        nodes: dict[str, Node] = {message.name: _ReadNode(self, message) for message in self.messages}
+        for value in self.arguments:
+            while value.node.name in nodes:  # arguments and nodes have separate name spaces in the file
+                value.node.name += "_"
+            nodes[value.node.name] = value.node
+        return {**{value.node.name: value.node for value in self.arguments}, **nodes}
+
+    @cached_property
+    def results(self) -> list[Value]:  # type: ignore[override]
+        return [self.resolve(self.origin.ret.get(declared.name, "")) for declared in self.origin.signature.output_arg]
+
+    @cached_property
+    def effects(self) -> list[Node]:  # type: ignore[override]
+        return [self.nodes[name] for name in sorted(self.origin.control_ret.values()) if name in self.nodes]
+
+    @cached_property
+    def _by_argument_name(self) -> dict[str, Value]:
+        return {value.node.origin.name: value for value in self.arguments}
+
+    def resolve(self, text: str) -> Value:
+        name, _, rest = text.partition(":")
+        output, _, index = rest.partition(":")
+        if (not output or output == "0") and name in self._by_argument_name:
+            return self._by_argument_name[name]
+        node = self.nodes.get(name)
+        if not isinstance(node, _ReadNode):
+            return self.missing(text)
+        offset = node.signature.output_offset(output, node.attrs) if node.signature else 0
+        number = None if offset is None else offset + split_name(f":{index}")[1]
+        return node.outputs[number] if number is not None and number < len(node.outputs) else self.missing(text)
+
+
+class _ReadNode(Node):
+    graph: _ReadGraph
+
+    def __init__(self, graph: _ReadGraph, message: Message) -> None:
+        self.graph, self.name, self.op, self.origin = graph, message.name, message.op, message
+
+    @property
+    def signature(self) -> OpSignature | None:
+        return self.graph.reader.signature(self.op)
+
+    @property
+    def device(self) -> str:  # type: ignore[override]
+        return str(self.origin.device)
+
+    @property
+    def stored(self) -> Stored | None:  # type: ignore[override]
+        return self.graph.reader.stored().get(self.name) if has(self, Trait.VARIABLE) and not self.graph.name else None
+
+    @cached_property
+    def attrs(self) -> Attributes:  # type: ignore[override]
+        signature = self.signature
+        return Attributes(self.origin.attr, signature.defaults if signature else {}, self.graph, self.name)
+
+    def _function_attributes(self) -> Iterable[str]:
+        return self.attrs.holding_functions()
+
+    @property
+    def bodies(self) -> list[Graph]:
+        return super().bodies if self.graph.functions else []  # most files have no function, so skip the search
+
+    @cached_property
+    def inputs(self) -> list[Value]:  # type: ignore[override]
+        resolve = self.graph.resolve
+        return [resolve(text) for text in self.origin.input if text[:1] != "^"]
+
+    @cached_property
+    def after(self) -> list[Node]:  # type: ignore[override]
+        nodes = self.graph.nodes
+        return [nodes[text[1:]] for text in self.origin.input if text[:1] == "^" and text[1:] in nodes]
+
+    @cached_property
+    def outputs(self) -> list[Value]:  # type: ignore[override]
+        signature, stated = self.signature, self.origin.attr
+        recorded = stated["_output_shapes"].list.shape if "_output_shapes" in stated else ()
+        types: list[DType | None]
+        if signature is None:
+            types = [None] * (self.graph.outputs_used.get(self.name, 0 if recorded else 1))
+            types += [None] * (len(recorded) - len(types))
+        else:
+            types = signature.output_dtypes(self.attrs)
+        shapes = [partial_shape(shape) for shape in recorded[: len(types)]]
+        shapes += [None] * (len(types) - len(shapes))
+        return [
+            Value(self, number, dtype, self._unrecorded_shape(number) if shape is None else shape)
+            for number, (dtype, shape) in enumerate(zip(types, shapes, strict=True))
+        ]
+
+    def _unrecorded_shape(self, number: int) -> PartialShape | None:
+        """What a node's own attributes, or a signature, say of an output."""
+        stated: Any = None
+        if self.op == "Const" and "value" in self.origin.attr:
+            return partial_shape(self.origin.attr["value"].tensor.tensor_shape)
+        if self.op.startswith(("Placeholder", "Variable")):
+            stated = self.attrs.get("shape")
+            if stated == ((),) and self.op == "Placeholder" and self._is_vague():
+                stated = None
+        elif has(self, Trait.PIPELINE):
+            listed = self.attrs.get("output_shapes")
+            stated = listed[number] if type(listed) is tuple and number < len(listed) else None
+        if isinstance(stated, ShapeAttr) and stated.dims is not None:
+            return stated.dims
+        declared = self.graph.reader.declared
+        return declared.get(f"{self.name}:{number}") if declared and not self.graph.name else None
+
+    def _is_vague(self) -> bool:
+        return bool(self.graph.reader.graph_def.versions.producer <= LAST_VAGUE_PRODUCER)

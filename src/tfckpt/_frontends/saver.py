@@ -1,0 +1,96 @@
+"""Which variable each checkpoint key belongs to, read from the saver's own ops.
+
+Keys are not node names when the Saver was given a dict, when a variable is partitioned, or in TensorFlow 2.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+from tfckpt import _names
+from tfckpt._ir.graph import Graph, Node, Value, ancestors
+from tfckpt._ir.network import Saved, Saver
+from tfckpt._ir.storage import Slice, parse_slice
+from tfckpt._ops import Trait, has, ops_with, source_of
+
+
+def first_saved(save_op: Node) -> int:
+    """The position of a save op's first tensor. Input 1 holds the keys, and input 2 the slices, if it takes any."""
+    return 2 if save_op.op == "Save" else 3
+
+
+def strings_of(value: Value) -> list[str]:
+    """A string constant's values. Avoids NumPy where it can, since listing comes this way."""
+    node = value.node
+    stated = getattr(node.origin, "attr", {})
+    if node.op == "Const" and "value" in stated:
+        tensor = stated["value"].tensor
+        if not tensor.tensor_content and [dim.size for dim in tensor.tensor_shape.dim] in (
+            [],
+            [len(tensor.string_val)],
+        ):
+            return [_names.decode(item) for item in tensor.string_val]
+    array = value.constant()
+    small = array is not None and array.dtype == object and array.size <= len(node.graph.nodes) * 2
+    return [_names.decode(item) for item in array.flat] if array is not None and small else []
+
+
+def save_ops(graph: Graph, saver: Saver | None) -> list[Node]:
+    """The graph's save ops that the saver leads to, in the graph's order; without a saver, all of them."""
+    saving = ops_with(Trait.SAVES)
+    found = [node for node in graph.nodes.values() if node.op in saving]
+    if len(found) < 2 or saver is None or saver.save not in graph.nodes:
+        return found
+    reached = ancestors([graph.nodes[saver.save]], stop=set(found))
+    return [node for node in found if node in reached] or found
+
+
+def _variable_saved(value: Value, callers: Mapping[Value, Value]) -> Node | None:
+    """After `tfckpt cast`, a variable reaches its save op through a Cast."""
+    through = {"Cast", *ops_with(Trait.READS | Trait.ROUTES)}
+    value = source_of(value, through)
+    while value in callers:
+        value = source_of(callers[value], through)
+    return value.node if has(value.node, Trait.VARIABLE) else None
+
+
+def saved_by(op: Node, callers: Mapping[Value, Value] | None = None) -> list[Saved]:
+    """`callers` gives, for the arguments of the functions that the op lies in, the values that they are called with."""
+    first = first_saved(op)
+    if len(op.inputs) < first:
+        return []
+    keys = strings_of(op.inputs[1])
+    specs = strings_of(op.inputs[2]) if first == 3 else []
+    specs += [""] * (len(keys) - len(specs))
+    return [
+        Saved(key, parse_slice(spec, op.graph.file, key), _variable_saved(value, callers or {}), value, op)
+        for key, spec, value in zip(keys, specs, op.inputs[first:], strict=False)
+    ]
+
+
+def _saved_in_functions(call: Node) -> Iterator[Saved]:
+    """TensorFlow 2 saves in a function, which may call others."""
+    callers: dict[Value, Value] = {}
+    calls, seen = [call], set()
+    while calls:
+        call = calls.pop(0)
+        if (body := call.callee) is None or body in seen:
+            continue
+        seen.add(body)
+        callers.update(zip(body.arguments, call.inputs, strict=False))
+        for node in body.nodes.values():
+            if has(node, Trait.SAVES):
+                yield from saved_by(node, callers)
+            calls.append(node)
+
+
+def saved_tensors(graph: Graph, saver: Saver | None) -> list[Saved] | None:
+    """All that the graph's saver writes, or None where it has no save op."""
+    ops = save_ops(graph, saver)
+    written = [saved for op in ops for saved in saved_by(op)]
+    if not ops and saver is not None and saver.save in graph.nodes:
+        written = list(_saved_in_functions(graph.nodes[saver.save]))
+    first: dict[tuple[str, Slice | None], Saved] = {}
+    for saved in written:
+        first.setdefault((saved.key, saved.slice), saved)
+    return list(first.values()) if ops or written else None

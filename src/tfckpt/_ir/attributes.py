@@ -1,0 +1,33 @@
+"""The kinds of attribute that Python has no type for.
+
+| In the file | Decoded |
+| --- | --- |
+| int, float, bool | The same |
+| string | `str`. Bytes that are not UTF-8 survive, and `_names.encode` gives them back |
+| type | `DType` |
+| shape | `ShapeAttr` |
+| tensor | `Data` |
+| function | `Function` |
+| list | A `tuple` of these |
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from tfckpt._ir.shapes import PartialShape
+
+if TYPE_CHECKING:
+    from tfckpt._ir.graph import Graph
+
+
+class ShapeAttr(NamedTuple):
+    dims: PartialShape | None
+
+
+class Function(NamedTuple):
+    name: str
+    #: None where the model has no function of that name, which may then be an op's.
+    body: Graph | None
+    attrs: Mapping[str, Any] = {}

@@ -1,0 +1,19 @@
+"""Shapes of which only a part may be known."""
+
+from __future__ import annotations
+
+from typing import TypeAlias
+
+#: An unknown size is None. Where the rank is unknown too, the whole shape is None.
+PartialShape: TypeAlias = tuple[int | None, ...]
+
+
+def fits(shape: PartialShape, wanted: PartialShape | None) -> bool:
+    """Whether the shape agrees with all that `wanted` states."""
+    return wanted is None or (
+        len(shape) == len(wanted) and all(want in (None, have) for have, want in zip(shape, wanted, strict=True))
+    )
+
+
+def shape_text(shape: PartialShape | None) -> str:
+    return "of any shape" if shape is None else f"[{', '.join('?' if n is None else str(n) for n in shape)}]"

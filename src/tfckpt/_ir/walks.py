@@ -1,0 +1,35 @@
+"""Walking any graph, given a function from an item to its neighbours. No recursion: graphs are thousands deep."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def reach(starts: Iterable[T], following: Callable[[T], Iterable[T]]) -> set[T]:
+    """The starts, and everything that `following` leads to from them."""
+    seen = set(starts)
+    queue = list(seen)
+    while queue:
+        for item in following(queue.pop()):
+            if item not in seen:
+                seen.add(item)
+                queue.append(item)
+    return seen
+
+
+def sources_first(starts: Iterable[T], sources: Callable[[T], Iterable[T]]) -> Iterator[T]:
+    """Each item after its sources, the last of them first, and otherwise in the order of the starts."""
+    seen: set[T] = set()
+    for start in starts:
+        stack = [(start, False)]
+        while stack:
+            item, finished = stack.pop()
+            if finished:
+                yield item
+            elif item not in seen:
+                seen.add(item)
+                stack.append((item, True))
+                stack += [(source, False) for source in sources(item)]
