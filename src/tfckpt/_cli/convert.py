@@ -13,7 +13,7 @@ from tfckpt._cli import options
 from tfckpt._cli.output import notice, plural, print_json, print_table, say
 
 _FORMATS = ("checkpoint", "saved_model", "npz", "safetensors", "npy", "csv", "keras")
-_SIZE = re.compile(r"(\d+(?:\.\d+)?) ?(?:([kmgt])(i?))?b?", re.IGNORECASE)
+_SIZE = re.compile(r"(\d{1,18}(?:\.\d+)?) ?(?:([kmgt])(i?))?b?", re.IGNORECASE)
 _TORCH_ENDINGS = (".safetensors", ".safetensors.index.json", ".npz", ".npy", ".csv")
 
 

@@ -1,4 +1,4 @@
-"""resize, rename, drop, strip, cast, assign and average."""
+"""What all edits share, and the verbs rename, drop, strip, cast, assign and average."""
 
 from __future__ import annotations
 
@@ -23,7 +23,6 @@ from tfckpt._cli.options import (
 from tfckpt._cli.output import notice, print_json, print_table, say
 
 _GRAPH_LINES = 12
-_RANGE = re.compile(r"(\d+)(?:-|\.\.)(\d+)")
 
 
 def _report(changes: tuple[tfckpt.Change, ...], brief: bool) -> None:
@@ -72,55 +71,15 @@ def edit_verb(function: Callable[..., tfckpt.Checkpoint]) -> click.Command:
     return command
 
 
-def _pairs(texts: tuple[str, ...], form: str) -> dict[str, str]:
-    if odd := next((text for text in texts if "=" not in text), None):
-        raise click.UsageError(f"{odd!r} is not of the form {form}")
-    return {name: value for name, _, value in (text.rpartition("=") for text in texts)}
-
-
-def _numbers(text: str, separators: str = r"[,\s]+") -> list[Any]:
-    words = [word for word in re.split(separators, text.strip("[]() ")) if word]
-    try:
-        return [int(word) if re.fullmatch(r"[-+]?\d+", word) else float(word) for word in words]
-    except ValueError:
-        raise click.UsageError(f"{text!r} is not a list of numbers, such as 1,1,1024,60") from None
-
-
-def _positions(text: str) -> list[int]:
-    expanded = _RANGE.sub(lambda found: ",".join(map(str, range(int(found[1]), int(found[2]) + 1))), text)
-    positions = _numbers(expanded)
-    if not all(isinstance(position, int) for position in positions):
-        raise click.UsageError(f"--take needs whole numbers, not {text!r}")
-    return positions
-
-
-@edit_verb
-@checkpoint_argument
-@click.argument("shapes", nargs=-1, required=True, metavar="NAME=D0,D1,...")
-@click.option("--fill", default="zeros", metavar="F", help="New entries: zeros (default), mean, normal or a number.")
-@click.option("--take", metavar="I,J,...", help="The old position of each new entry; 0-9 is a range, -1 a new one.")
-@click.option("--const", multiple=True, metavar="NODE=V,...", help="New values for a constant of the graph.")
-@graph_option
-def resize(
-    ckpt: str,
-    shapes: tuple[str, ...],
-    fill: str,
-    take: str | None,
-    const: tuple[str, ...],
-    graph_file: str | None,
-    no_graph: bool,
-) -> tfckpt.Checkpoint:
-    """Change a variable's shape, and all that is tied to it.
-
-    \b
-    Example:
-      tfckpt resize model.ckpt-1000 head/kernel=1,1,1024,60 -o wider/model
-    """
-    sizes = {name: _numbers(text, r"[,x\s]+") for name, text in _pairs(shapes, "NAME=D0,D1,...").items()}
-    constants = {name: _numbers(text) for name, text in _pairs(const, "NODE=V,...").items()}
-    positions = None if take is None else _positions(take)
-    checkpoint = open_checkpoint(ckpt, graph_file)
-    return tfckpt.resize(checkpoint, sizes, fill, take=positions, const=constants, no_graph=no_graph)
+def _files_by_name(texts: tuple[str, ...]) -> dict[str, str]:
+    files: dict[str, str] = {}
+    for text in texts:
+        name, _, file = text.rpartition("=")
+        if not name or not file:
+            raise click.UsageError(f"{text!r} is not of the form NAME=FILE.npy")
+        if files.setdefault(name, file) != file:
+            raise click.UsageError(f"{name!r} is given two files: {files[name]!r} and {file!r}")
+    return files
 
 
 @edit_verb
@@ -147,7 +106,7 @@ def rename(
     try:
         substitute = functools.partial(re.compile(regex).sub, replacement)
         substitute("")
-    except (re.error, IndexError) as error:
+    except (re.error, IndexError, OverflowError, ValueError, RecursionError) as error:
         raise click.UsageError(f"cannot replace {regex!r} by {replacement!r}: {error}") from None
     return tfckpt.rename(open_checkpoint(ckpt, graph_file), substitute, no_graph=no_graph)
 
@@ -215,7 +174,7 @@ def assign(
     if bool(values) == (other is not None):
         raise click.UsageError("give either NAME=FILE.npy pairs, or --from OTHER")
     checkpoint = open_checkpoint(ckpt, graph_file)
-    files = {name: Path(path) for name, path in _pairs(values, "NAME=FILE.npy").items()}
+    files = {name: Path(path) for name, path in _files_by_name(values).items()}
     return tfckpt.assign(checkpoint, open_checkpoint(other) if other else files, names=map_file, no_graph=no_graph)
 
 

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import gc
 import importlib
-import io
-import os
 import sys
 import warnings
 from typing import NoReturn
@@ -14,6 +12,7 @@ import click
 
 import tfckpt
 from tfckpt._cli.output import notice
+from tfckpt._cli.streams import prepare_streams
 
 #: Verb to module, in the order of the help. Only the module of the chosen verb is imported.
 _VERBS = {
@@ -37,16 +36,6 @@ class _Verbs(click.Group):
             return None
         command: click.Command = getattr(importlib.import_module(f"tfckpt._cli.{_VERBS[cmd_name]}"), cmd_name)
         return command
-
-    def invoke(self, ctx: click.Context) -> object:
-        # Left to click, a closed pipe would exit with 1, which here means damage.
-        try:
-            result = super().invoke(ctx)
-            sys.stdout.flush()
-        except BrokenPipeError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            return 0
-        return result
 
 
 @click.group(cls=_Verbs, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -75,13 +64,12 @@ def _explain(error: BaseException) -> str:
 
 
 def main() -> NoReturn:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+    prepare_streams()
     gc.set_threshold(100_000)  # a long listing makes many objects and no garbage
     warnings.showwarning = lambda message, *_, **__: notice(str(message))
     try:
         status = cli.main(prog_name="tfckpt", standalone_mode=False)
+        sys.stdout.flush()
     except click.ClickException as error:
         error.show()
         status = 2

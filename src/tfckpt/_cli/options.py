@@ -13,8 +13,17 @@ import tfckpt
 from tfckpt._cli.output import notice
 from tfckpt._cli.progress import progress_bar
 
-#: Makes the shell complete file names. It checks nothing, since a prefix or a URL is no file.
-PATH = click.Path(readable=False)
+
+class _Path(click.Path):
+    """Makes the shell complete file names. A prefix or a URL is no file, so only an empty path is refused."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if value == "":
+            self.fail("the path is empty. Is a shell variable unset?", param, ctx)
+        return value
+
+
+PATH = _Path()
 
 checkpoint_argument = click.argument("ckpt", type=PATH)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

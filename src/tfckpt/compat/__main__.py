@@ -41,10 +41,10 @@ def main() -> int:
         return 1
     try:
         print_tensors_in_checkpoint_file(**flags)
-        sys.stdout.flush()
+        print(end="", flush=True)  # unlike sys.stdout.flush, this bears a closed stdout
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except (Error, OSError, re.error) as error:
+    except (Error, OSError, re.error, OverflowError) as error:
         print(error, file=sys.stderr)
         return 2
     return 0
