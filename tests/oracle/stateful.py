@@ -45,3 +45,26 @@ def read_progress(prefix, names):
     iterator, counter, weight = iter(tf.data.Dataset.range(10)), Counter(), tf.Variable(0.0)
     _root(names, iterator, counter, weight).read(prefix).expect_partial()
     return int(next(iterator)), counter.count, float(weight)
+
+
+def _table(kind):
+    if kind == "dense":
+        return tf.lookup.experimental.DenseHashTable(tf.int64, tf.float32, [-1.0, -1.0], -1, -2, 256)
+    return tf.lookup.experimental.MutableHashTable(tf.string, tf.float32, [-1.0, -1.0])
+
+
+def _table_keys(kind, numbers):
+    numbers = tf.constant(numbers, tf.int64) * 256  # so that they collide, and their order counts
+    return numbers if kind == "dense" else tf.strings.as_string(numbers)
+
+
+def write_table(prefix, kind, numbers, factor):
+    table = _table(kind)
+    table.insert(_table_keys(kind, numbers), [[factor * n, factor] for n in numbers])
+    tf.train.Checkpoint(table=table).write(prefix)
+
+
+def look_up(prefix, kind, numbers):
+    table = _table(kind)
+    tf.train.Checkpoint(table=table).read(prefix).assert_consumed()
+    return table.lookup(_table_keys(kind, numbers)).numpy()

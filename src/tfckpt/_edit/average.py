@@ -7,8 +7,10 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from tfckpt import _names
 from tfckpt._checkpoint import Checkpoint, Contents
+from tfckpt._edit.averaged_table import AveragedValues, table_of
 from tfckpt._edit.draft import Draft
 from tfckpt._formats import directory
+from tfckpt._formats.borrowed_graph import without_contradicting_graph
 from tfckpt._formats.locate import locate
 from tfckpt._formats.read import Source, contents_of, read_found
 from tfckpt._graph.objects import OBJECT_GRAPH_KEY
@@ -63,7 +65,7 @@ def _gather(sources: Source | Iterable[Source], last: int | None) -> list[Conten
     if len(listed) == 1 and not isinstance(listed[0], Checkpoint) and (last or file_at(listed[0]).is_dir()):
         found = _run_of(listed[0], last)
     else:
-        found = [contents_of(source) for source in (listed[-last:] if last else listed)]
+        found = [contents_of(source, graph=False) for source in (listed[-last:] if last else listed)]
     if len(found) < (last or 1):
         raise EditError(f"found {len(found)} checkpoints to average, but {last or 'at least one'} are needed")
     return found
@@ -75,7 +77,8 @@ def _check_alike(model: Contents, other: Contents) -> None:
         raise EditError(f"{other.origin} {cause}")
     for key, data in model.data.items():
         theirs = other.data[key]
-        if data.dtype.itemsize and (theirs.dtype, theirs.shape) != (data.dtype, data.shape):
+        start = 1 if table_of(key, model.data) and table_of(key, other.data) else 0  # a table may have grown
+        if data.dtype.itemsize and (theirs.dtype, theirs.shape[start:]) != (data.dtype, data.shape[start:]):
             there, here = (f"{tensor.dtype.name} {list(tensor.shape)}" for tensor in (theirs, data))
             cause = f"is {there}, but {here} in {model.origin}"
             raise EditError(cause, file=other.origin, tensor=key)
@@ -84,11 +87,12 @@ def _check_alike(model: Contents, other: Contents) -> None:
 def average(sources: Source | Iterable[Source], *, last: int | None = None, no_graph: bool = False) -> Checkpoint:
     """The mean of the checkpoints, summed in float64 and stored in each tensor's own dtype.
 
-    Counters, an optimizer's scalars and the graph come from the last one. A training directory stands for
-    its run's checkpoints in order of step, and `last` keeps only that many.
+    Counters, an optimizer's scalars and the graph come from the last one. A hash table keeps the last one's
+    keys, and its values are averaged key by key. A training directory stands for its run's checkpoints in
+    order of step, and `last` keeps only that many.
     """
     found = _gather(sources, last)
-    draft = Draft(Checkpoint(found[-1]), no_graph)
+    draft = Draft(Checkpoint(without_contradicting_graph(found[-1])), no_graph)
     for contents in found:
         _check_alike(draft.old, contents)
         draft.files += contents.files
@@ -96,9 +100,14 @@ def average(sources: Source | Iterable[Source], *, last: int | None = None, no_g
     for key, data in draft.old.data.items():
         binding = draft.old.binding(key)
         setting = not data.shape and binding.role in ("optimizer", "other") and binding.owner is None
-        if data.dtype.kind in ("float", "complex") and not setting:
+        tables = [table for contents in found if (table := table_of(key, contents.data))]
+        if data.dtype.kind not in ("float", "complex") or setting or (tables and data is tables[-1].keys):
+            if key != OBJECT_GRAPH_KEY:
+                draft.note(key, "copied from the last checkpoint")
+        elif tables:
+            draft.set_values(key, AveragedValues(tables))
+            draft.record("average", key, f"mean of {len(found)}, key by key", "for the keys of the last table")
+        else:
             draft.set_values(key, Averaged([contents.data[key] for contents in found]))
             draft.record("average", key, f"mean of {len(found)}")
-        elif key != OBJECT_GRAPH_KEY:
-            draft.note(key, "copied from the last checkpoint")
     return draft.finish()
