@@ -6,14 +6,17 @@ bars, arrows or spaces, in any common encoding, with a header, titles, comments 
 
 from __future__ import annotations
 
+import codecs
 import csv
 import json
 import os
 import re
+import warnings
 from collections.abc import Callable, Iterator
 
 from tfckpt._io import limits
 from tfckpt._io.files import File, file_at
+from tfckpt._io.text import text_of
 from tfckpt.errors import EditError
 
 _ARROW = re.compile(r"\s*(?:-+>|=>|\u2192)\s*|\s+=\s+|:\s+(?=\S+$)")
@@ -21,18 +24,19 @@ _OLD = re.compile(
     r"(?:old|from|source|src|original|before|current|name|key|tensor|variable|checkpoint)\b", re.IGNORECASE
 )
 _NEW = re.compile(r"(?:new|to|target|dst|dest\w*|after|renamed?)\b", re.IGNORECASE)
+#: The other words of a column's heading, as in `tf_name` or `NewVariable`.
+_FRAMEWORK = re.compile(r"(?:tf|tensorflow|keras|torch|pytorch|ckpt)\d?", re.IGNORECASE)
+_NOUN = re.compile(r"(?:name|key|tensor|var|variable|param|parameter|weight|layer|path|scope|model)s?", re.IGNORECASE)
 
 
-def _text(file: File) -> str:
-    content = file.read_all(limits.HEADER_BYTES)
-    if content[:2] in (b"\xff\xfe", b"\xfe\xff"):
-        return content.decode("utf-16", "replace")
-    if b"\0" in content[:2]:
-        return content.decode("utf-16-be" if content[0] == 0 else "utf-16-le", "replace")
-    try:
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return content.decode("cp1252", "replace")
+def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
+    """Excel on Windows saves accents and curly quotes in this code page."""
+    assert isinstance(error, UnicodeDecodeError)
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+_WINDOWS_1252 = "tfckpt.cp1252"
+codecs.register_error(_WINDOWS_1252, _as_windows_1252)
 
 
 def _json_rows(text: str, file: File) -> Iterator[tuple[str, list[str]]]:
@@ -48,8 +52,27 @@ def _json_rows(text: str, file: File) -> Iterator[tuple[str, list[str]]]:
         yield f"entry {number}", list(item)
 
 
+def _words(cell: str) -> list[str]:
+    return re.split(r"[-_\s]+|(?<=[a-z])(?=[A-Z])(?!Flow|Torch)", cell)
+
+
 def _is_word(pattern: re.Pattern[str], cell: str) -> bool:
-    return "/" not in cell and bool(pattern.match(re.sub(r"_|(?<=[a-z])(?=[A-Z])", " ", cell)))
+    return "/" not in cell and bool(pattern.match(" ".join(_words(cell))))
+
+
+def _is_heading(cell: str) -> bool:
+    """Whether the cell is a phrase, or all words for naming columns. `new_name` is, and `new_head` is not."""
+    known = (_OLD, _NEW, _FRAMEWORK, _NOUN)
+    return " " in cell or all(any(kind.fullmatch(word) for kind in known) for word in _words(cell))
+
+
+def _is_header(cells: list[str]) -> bool:
+    says_which = any(_is_word(kind, cell) for kind in (_OLD, _NEW) for cell in cells)
+    return len(cells) == 2 and says_which and all(map(_is_heading, cells))
+
+
+def _is_title(cells: list[str]) -> bool:
+    return len(cells) != 2 and not any("/" in cell for cell in cells)
 
 
 def _splits(line: str) -> Iterator[list[str]]:
@@ -72,17 +95,18 @@ def _column_rows(text: str, exists: Callable[[str], bool]) -> Iterator[tuple[str
 def read_name_map(path: str | os.PathLike[str], exists: Callable[[str], bool]) -> dict[str, str]:
     """`exists` knows the old names, which tells data from a header."""
     file = file_at(path)
-    text = re.sub(r"^(?:```|//).*", "", _text(file), flags=re.MULTILINE)  # fences and comments
+    text = text_of(file.read_all(limits.HEADER_BYTES), _WINDOWS_1252)
+    text = re.sub(r"^(?:```|//).*", "", text, flags=re.MULTILINE)  # fences and comments
     rows = _json_rows(text, file) if text.lstrip()[:1] in ("{", "[") else _column_rows(text, exists)
     names: dict[str, str] = {}
     order = 1
     for where, cells in rows:
-        if where.startswith("line") and not any(map(exists, cells)):
-            header = len(cells) == 2 and any(_is_word(word, cell) for word in (_OLD, _NEW) for cell in cells)
-            if header and not names:
+        if where.startswith("line") and not names and not any(map(exists, cells)):
+            if _is_header(cells):
                 order = -1 if _is_word(_NEW, cells[0]) and not _is_word(_NEW, cells[1]) else 1
-            title = len(cells) != 2 and not any("/" in cell for cell in cells)
-            if (header and not names) or (title and not names):
+                continue
+            if _is_title(cells):
+                warnings.warn(f"{file}: {where} is skipped as a title: {' '.join(cells)!r}", stacklevel=3)
                 continue
         if len(cells) != 2:
             raise EditError(f"{where} should have an old and a new name, but has {cells}", file=file)

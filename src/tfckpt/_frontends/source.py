@@ -11,6 +11,7 @@ from tfckpt import _proto
 from tfckpt._frontends.meta_graph import MESSAGES, TensorFlowNetwork, choose_meta_graph
 from tfckpt._io import accidents, limits
 from tfckpt._io.files import File
+from tfckpt._io.text import text_of
 from tfckpt._io.wire import shortfall
 from tfckpt._ir.network import FileKind
 from tfckpt._proto import Message
@@ -37,10 +38,9 @@ def _plausible(kind: FileKind, root: Message | None) -> bool:
     return bool(nodes) and bool(nodes[0].name) and bool(re.fullmatch(r"[\w>.-]+", nodes[0].op))
 
 
-def _text_kind(content: bytes) -> tuple[FileKind, str] | None:
-    encoding = "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-    start = _TEXT_START.match(content[:4096].decode(encoding, "replace"))
-    return (_TEXT_KINDS[start[1]], encoding) if start and start[1] in _TEXT_KINDS else None
+def _text_kind(content: bytes) -> FileKind | None:
+    start = _TEXT_START.match(text_of(content[:4096]))
+    return _TEXT_KINDS.get(start[1]) if start else None
 
 
 def may_be_graph(file: File) -> bool:
@@ -50,9 +50,8 @@ def may_be_graph(file: File) -> bool:
 
 
 def parse_graph(content: bytes) -> tuple[FileKind, Message] | None:
-    if text := _text_kind(content):
-        kind, encoding = text
-        root = _proto.try_parse_text(MESSAGES[kind], content.decode(encoding, "replace"), skip_unknown=True)
+    if kind := _text_kind(content):
+        root = _proto.try_parse_text(MESSAGES[kind], text_of(content), skip_unknown=True)
         return (kind, root) if _plausible(kind, root) else None
     for kind, message in MESSAGES.items():
         root = _proto.try_parse(message, content)
