@@ -50,7 +50,9 @@ def test_the_main_jobs(installed, tmp_path):
     run(command, "view", EXAMPLE, "-o", "page.html", cwd=tmp_path)
     run(command, "resize", EXAMPLE, "logits/kernel=16,12", "-o", "wider", cwd=tmp_path)
     run(command, "freeze", "wider", "-o", "frozen.pb", cwd=tmp_path)
-    assert "tfckpt[run]" in run(command, "run", EXAMPLE, "--fetch", "conv/bias", cwd=tmp_path, status=2).stderr
+    assert (
+        "pip install tensorflow" in run(command, "run", EXAMPLE, "--fetch", "conv/bias", cwd=tmp_path, status=2).stderr
+    )
 
 
 def test_the_corpus(installed, corpus, tmp_path):

@@ -11,6 +11,10 @@ from tfckpt.errors import UnsupportedError
 __all__ = ["Array", "extra", "np"]
 
 
+#: What to install for each module of an extra. tfckpt is not on PyPI, so `tfckpt[extra]` could fetch anything.
+_PACKAGES = {"PIL": "pillow", "PIL.Image": "pillow", "dask.array": "'dask[array]'", "fsspec": "'fsspec[http]'"}
+
+
 class _LateNumpy:
     def __getattr__(self, name: str) -> Any:
         value = getattr(importlib.import_module("numpy"), name)
@@ -32,4 +36,6 @@ def extra(module: str, name: str, purpose: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise UnsupportedError(f"{purpose} needs {module}: pip install 'tfckpt[{name}]'") from error
+        package = _PACKAGES.get(module, module.partition(".")[0].replace("_", "-"))
+        advice = f"Run `pip install {package}`, or `pip install '.[{name}]'` in tfckpt's source folder"
+        raise UnsupportedError(f"{purpose} needs {module}. {advice}") from error

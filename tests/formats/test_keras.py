@@ -216,5 +216,5 @@ def test_a_file_that_was_cut_short(corpus, h5py, tmp_path, case):
 
 def test_without_h5py_one_line_says_what_to_install(corpus, monkeypatch):
     monkeypatch.setitem(sys.modules, "h5py", None)
-    with pytest.raises(tfckpt.UnsupportedError, match=r"pip install 'tfckpt\[keras\]'"):
+    with pytest.raises(tfckpt.UnsupportedError, match="`pip install h5py`"):
         tfckpt.open(corpus / "digits-weights-h5")
