@@ -104,7 +104,7 @@ def diff(
     """
     if not (0 <= rtol < math.inf and 0 <= atol < math.inf):
         raise UsageError("rtol and atol must be finite and not negative")
-    ours, theirs = contents_of(a, storage_options).data, contents_of(b, storage_options).data
+    ours, theirs = (contents_of(source, storage_options, graph=False).data for source in (a, b))
     common = [(key, ours[key], theirs[key]) for key in ours if key in theirs]
     reshaped = tuple(Reshaped(key, x.shape, y.shape) for key, x, y in common if x.shape != y.shape)
     retyped = tuple(Retyped(key, x.dtype.name, y.dtype.name) for key, x, y in common if x.dtype != y.dtype)

@@ -12,9 +12,11 @@ from tfckpt import _proto
 from tfckpt._checkpoint import Checkpoint, Contents
 from tfckpt._diagnose.salvage import Salvaged
 from tfckpt._formats import directory as folder
+from tfckpt._formats.borrowed_graph import graph_source_beside, without_contradicting_graph
 from tfckpt._formats.bundle.reader import Bundle
 from tfckpt._formats.bundle.writer import header
 from tfckpt._formats.locate import SAVED_MODEL_GRAPHS, Found, locate
+from tfckpt._formats.other_frameworks import OtherFrameworkError
 from tfckpt._formats.read import Path, Source, graph_at, read_found
 from tfckpt._formats.read import open as open_checkpoint
 from tfckpt._formats.slices import read_extents
@@ -80,8 +82,7 @@ def _around(prefix: File) -> Found:
         for file in map(prefix.parent.parent.child, SAVED_MODEL_GRAPHS):
             if file.is_file():
                 return Found("saved_model", file.parent, tables, GraphSource(file))
-    graph = folder.graph_beside(prefix)
-    return Found("bundle", prefix, tables, GraphSource(graph) if graph else None)
+    return Found("bundle", prefix, tables, graph_source_beside(prefix))
 
 
 def _v1_around(file: File) -> Found:
@@ -125,15 +126,15 @@ def _meant(place: File) -> Found:
 
 
 def _prefix_of(index: File) -> File:
-    return index.parent.child(index.name.removesuffix(".index"))
+    return folder.prefix_in(index.parent, index.name.removesuffix(".index"))
 
 
 def _is_damage(error: Error, place: File) -> bool:
-    """As opposed to a wrong path, or a missing extra."""
+    """As opposed to a wrong path, another framework's file or a missing extra."""
     if isinstance(error, NotFoundError) and error.file == place.path:
         # The state file shows that there was a checkpoint here.
         return place.is_dir() and bool(listed_paths(place.child(STATE_NAME)))
-    return not isinstance(error.__cause__, ImportError)
+    return not isinstance(error, OtherFrameworkError) and not isinstance(error.__cause__, ImportError)
 
 
 def _open_table(file: File, errors: list[Error], missing: str) -> Salvaged | None:
@@ -234,7 +235,10 @@ def survey(source: Source, graph: Path | None, storage_options: Mapping[str, Any
         except DAMAGE as error:
             if (found := _despite(error, place)) is None:
                 raise
-        return _from_found(found._replace(graph=supplied) if supplied and found.tables else found)
+        result = _from_found(found._replace(graph=supplied) if supplied and found.tables else found)
+        if not result.errors:  # otherwise the graph may know the tensors that damage hides
+            result.contents = without_contradicting_graph(result.contents)
+        return result
     except DAMAGE as error:
         if not _is_damage(error, place):
             raise

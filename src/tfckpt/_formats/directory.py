@@ -7,10 +7,12 @@ import warnings
 
 from tfckpt import _names
 from tfckpt._formats.state import STATE_NAME, listed_paths
-from tfckpt._io.files import File
+from tfckpt._io.files import File, Reader
 from tfckpt._io.sniff import kind_of
+from tfckpt.errors import NotFoundError
 
 DATA_SHARD = re.compile(r"(.*)\.data-\d{5}-of-\d{5}(?:\.tempstate\d+)?", re.DOTALL)
+_UNNAMED_FILE = re.compile(r"\.(?:index|meta|data-\d{5}-of-\d{5})")
 V1_SHARD = re.compile(r"(.*)-(\d{5}|\?{5})-of-(\d{5}|\?{5})", re.DOTALL)
 SAFETENSORS_SHARD = re.compile(r"(.*)-\d{5}-of-\d{5,6}\.safetensors", re.DOTALL)
 _KERAS_SHARD = re.compile(r"(.*)_\d{5}\.weights\.h5", re.DOTALL)
@@ -22,9 +24,48 @@ _STEP = re.compile(r"(.*)-(\d{1,18})(?:\.ckpt)?", re.DOTALL)
 _LOOKS = 2000
 
 
+class _UnnamedPrefix(File):
+    """What `saver.save(session, "model/")` writes: its files are `model/.index`, `model/.meta` and so on."""
+
+    def __init__(self, directory: File) -> None:
+        self.path, self.remote, self.gap = directory.path.rstrip("/") + "/", directory.remote, directory.gap
+        self._directory = directory
+
+    @property
+    def name(self) -> str:
+        return ""
+
+    @property
+    def parent(self) -> File:
+        return self._directory
+
+    def child(self, name: str) -> File:
+        return self._directory.child(name)
+
+    def is_file(self) -> bool:
+        return False
+
+    def is_dir(self) -> bool:
+        return False
+
+    def names(self) -> list[str]:
+        return []
+
+    def modified(self) -> float:
+        return self._directory.modified()
+
+    def open(self) -> Reader:
+        raise NotFoundError("no such file", file=self)
+
+
+def prefix_in(directory: File, name: str) -> File:
+    """The prefix of that name, which may be empty."""
+    return directory.child(name) if name else _UnnamedPrefix(directory)
+
+
 def visible(directory: File) -> list[str]:
-    """Hidden entries are macOS's `._` twins, and saves in progress."""
-    return [name for name in directory.names() if not name.startswith(".")]
+    """Hidden entries are macOS's `._` twins, and saves in progress. The files of an unnamed prefix do count."""
+    return [name for name in directory.names() if not name.startswith(".") or _UNNAMED_FILE.fullmatch(name)]
 
 
 def stem_and_step(name: str) -> tuple[str, int]:
@@ -80,7 +121,7 @@ def checkpoints(directory: File) -> list[File]:
         stem, step = stem_and_step(prefix)
         return newest[stem], _names.natural(stem), step
 
-    return [directory.child(p) for p in sorted(found, key=age) if directory.child(found[p]).is_file()]
+    return [prefix_in(directory, p) for p in sorted(found, key=age) if directory.child(found[p]).is_file()]
 
 
 def _is_table(file: File) -> bool:
@@ -96,6 +137,8 @@ def _meant(directory: File, path: str) -> File | None:
     One of that name in the directory itself wins: after a copy, an absolute path leads to the original.
     A path is never taken as a URL, so a state file cannot send us to another host.
     """
+    if (path == "." or path.endswith(("/", "\\"))) and exists(unnamed := _UnnamedPrefix(directory)):
+        return unnamed
     parts = [part for part in re.split(r"[\\/]+", path) if part not in ("", ".")]
     if not parts or "\0" in path or parts[-1] == "..":
         return None
@@ -116,7 +159,7 @@ def unindexed(directory: File) -> list[File]:
     names = visible(directory)
     found = {shard[1] for shard in map(DATA_SHARD.fullmatch, names) if shard}
     found -= {name.removesuffix(".index") for name in names if name.endswith(".index")}
-    return [directory.child(name) for name in sorted(found, key=_names.natural)]
+    return [prefix_in(directory, name) for name in sorted(found, key=_names.natural)]
 
 
 def named_but_unindexed(state: File) -> File | None:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from tfckpt import _names
 from tfckpt._formats import directory as folder
+from tfckpt._formats import other_frameworks
+from tfckpt._formats.borrowed_graph import graph_source_beside
 from tfckpt._formats.directory import DATA_SHARD, INDEX_ENDING, MANIFEST_ENDINGS, NPY_MANIFEST, V1_SHARD
 from tfckpt._formats.state import STATE_NAME, listed_paths
 from tfckpt._formats.v1 import is_v1
@@ -19,7 +22,9 @@ from tfckpt._io.table import Table
 from tfckpt.errors import CorruptError, Error, NotFoundError, UnsupportedError
 
 SAVED_MODEL_GRAPHS = ("saved_model.pb", "saved_model.pbtxt")
-_SAVED_MODEL_EXTRAS = ("fingerprint.pb", "keras_metadata.pb")
+#: A graph of over 2 GB is cut into chunks, which tfckpt does not join.
+_CHUNKED_GRAPH = "saved_model.cpb"
+_SAVED_MODEL_EXTRAS = ("fingerprint.pb", "keras_metadata.pb", "tfhub_module.pb", _CHUNKED_GRAPH)
 _WEIGHT_ENDINGS = (".pb", ".npz", ".safetensors", ".h5", ".hdf5", ".keras", *MANIFEST_ENDINGS, ".meta", ".pbtxt")
 #: What is asked for where a directory cannot be listed, besides a SavedModel and a state file.
 _USUAL_NAMES = (f"model{INDEX_ENDING}", "model.safetensors", "model.weights.h5", NPY_MANIFEST)
@@ -55,8 +60,7 @@ def _saved_model_graph(directory: File) -> GraphSource | None:
 def _graph_for(prefix: File) -> GraphSource | None:
     if prefix.name == prefix.parent.name == "variables" and (graph := _saved_model_graph(prefix.parent.parent)):
         return graph
-    file = folder.graph_beside(prefix)
-    return GraphSource(file) if file else None
+    return graph_source_beside(prefix)
 
 
 def _bundle(prefix: File, index: File | None = None) -> Found:
@@ -80,27 +84,32 @@ def _from_table(file: File) -> Found:
     prefixes = {match[1] for name in file.parent.names() if (match := DATA_SHARD.fullmatch(name))}
     fitting = [prefix for prefix in prefixes if file.name.startswith(prefix)]
     renamed = fitting and not file.name.endswith(".index")
-    return _bundle(file.parent.child(max(fitting, key=len) if renamed else file.name.removesuffix(".index")), file)
+    name = max(fitting, key=len) if renamed else file.name.removesuffix(".index")
+    return _bundle(folder.prefix_in(file.parent, name), file)
 
 
 def _from_file(file: File) -> Found:
     name, directory = file.name, file.parent
     # A data shard is raw values, so it may look like anything.
     if shard := DATA_SHARD.fullmatch(name):
-        prefix = directory.child(shard[1])
+        prefix = folder.prefix_in(directory, shard[1])
         return _bundle(prefix) if prefix.plus(".index").is_file() else _lost_index(prefix)
     kind = kind_of(file)
     if kind == "table":
         return _from_table(file)
+    if kind in ("zip", "other"):
+        other_frameworks.refuse_other_frameworks(file)
     if kind in ("hdf5", "safetensors") and (index := folder.manifest_of(file)):
         return Found("manifest", index)
     if kind in ("zip", "hdf5", "safetensors", "npy", "manifest"):
         return Found(kind, file)
     if kind == "state" or (name == STATE_NAME and listed_paths(file)):
         return _from_state(file)
-    if name in SAVED_MODEL_GRAPHS or (name in _SAVED_MODEL_EXTRAS and _saved_model_graph(directory)):
-        return _saved_model(directory, GraphSource(file) if name in SAVED_MODEL_GRAPHS else None)
-    if name.endswith(".meta") and folder.exists(prefix := directory.child(name.removesuffix(".meta"))):
+    if name in SAVED_MODEL_GRAPHS:
+        return _saved_model(directory, GraphSource(file))
+    if name in _SAVED_MODEL_EXTRAS:
+        return _saved_model(directory) if _saved_model_graph(directory) else _variables_alone(directory)
+    if name.endswith(".meta") and folder.exists(prefix := folder.prefix_in(directory, name.removesuffix(".meta"))):
         return locate(prefix)._replace(graph=GraphSource(file))
     if name == STATE_NAME and (prefix_found := folder.latest(directory)):
         return locate(prefix_found)
@@ -143,6 +152,19 @@ def _saved_model(directory: File, graph: GraphSource | None = None) -> Found:
     return Found("graph" if variables else "frozen_graph", directory, graph=graph)
 
 
+def _variables_alone(directory: File) -> Found:
+    """The variables of a SavedModel whose graph is missing, or is in chunks."""
+    prefix, chunked = directory.child("variables/variables"), directory.child(_CHUNKED_GRAPH)
+    if chunked.is_file():
+        file, cause = chunked, "is a graph in chunks, which tfckpt cannot read"
+    else:
+        file, cause = directory.child(SAVED_MODEL_GRAPHS[0]), "is missing"
+    if not folder.exists(prefix):
+        raise NotFoundError(f"{cause}, and there are no variables beside it", file=file)
+    warnings.warn(f"{file} {cause}; using the variables alone", stacklevel=2)
+    return locate(prefix)
+
+
 def _from_directory(directory: File, depth: int) -> Found | None:
     if _saved_model_graph(directory):
         return _saved_model(directory)
@@ -151,6 +173,8 @@ def _from_directory(directory: File, depth: int) -> Found | None:
     if lost := folder.unindexed(directory):
         return _lost_index(folder.named_but_unindexed(directory.child(STATE_NAME)) or lost[-1])
     names = folder.visible(directory)
+    if _CHUNKED_GRAPH in names or ("variables" in names and set(names).intersection(_SAVED_MODEL_EXTRAS)):
+        return _variables_alone(directory)
     files = _weight_files(directory, names or (_USUAL_NAMES if directory.remote else ()))
     if files and (shard := folder.SAFETENSORS_SHARD.fullmatch(files[0])):
         cause = "is missing, so the shards may be incomplete; copy it too, or name one shard to open that alone"
@@ -205,13 +229,12 @@ def _nothing_in(directory: File) -> Found:
     choice = f"; name one of {_names.quoted(inner, 8)}" if inner else ""
     if directory.remote and not names:
         choice = "; it cannot be listed, so name one of the checkpoint's files"
-    for name in names[:_SUBDIRECTORIES] if not inner else ():
-        if (
-            directory.child(name).is_file()
-            and directory.child(name).size()
-            and (story := accident(directory.child(name)))
-        ):
-            raise CorruptError(story, file=directory.child(name))
+    for file in map(directory.child, () if inner else names[:_SUBDIRECTORIES]):
+        if file.is_file() and file.size():
+            if file.name.endswith(other_frameworks.ENDINGS):
+                other_frameworks.refuse_other_frameworks(file)
+            if story := accident(file):
+                raise CorruptError(story, file=file)
     raise NotFoundError(f"holds no {'single ' if inner else ''}checkpoint{stale}{choice}", file=directory)
 
 

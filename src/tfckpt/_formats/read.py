@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, TypeAlias
 
 from tfckpt import _names
 from tfckpt._checkpoint import Checkpoint, Contents, by_key
+from tfckpt._formats.borrowed_graph import without_contradicting_graph
 from tfckpt._formats.bundle.reader import Bundle, collector_paused
 from tfckpt._formats.locate import SAVED_MODEL_GRAPHS, Found, locate
 from tfckpt._formats.v1 import is_v1, read_v1
@@ -23,7 +24,7 @@ from tfckpt._tensors.batches import each
 from tfckpt._tensors.constants import Constant
 from tfckpt._tensors.data import Data
 from tfckpt._tensors.tensor import Binding
-from tfckpt.errors import NotFoundError
+from tfckpt.errors import NotFoundError, UsageError
 
 Path: TypeAlias = str | os.PathLike[str]
 Source: TypeAlias = Path | Checkpoint
@@ -74,12 +75,19 @@ def graph_at(place: File) -> GraphSource:
     return source
 
 
-def contents_of(source: Source, storage_options: Mapping[str, Any] | None = None, *, weights: bool = True) -> Contents:
-    """With `weights` false, a graph whose checkpoint is absent will do."""
+def contents_of(
+    source: Source, storage_options: Mapping[str, Any] | None = None, *, weights: bool = True, graph: bool = True
+) -> Contents:
+    """With `weights` false, a graph whose checkpoint is absent will do. With `graph` false, none is needed."""
+    if storage_options and not isinstance(storage_options, Mapping):
+        raise UsageError(f"storage_options must be a mapping, not {storage_options!r}; to choose tensors, use select")
     if isinstance(source, Checkpoint):
         contents = source._contents
+    elif source == "":
+        raise NotFoundError("the path of the checkpoint is empty; write '.' for the current directory")
     else:
         contents = read_found(locate(file_at(source, storage_options)))
+        contents = without_contradicting_graph(contents) if graph else contents
     if weights and contents.format == "graph":
         raise NotFoundError(
             "is only a graph: its weights are in a .index and .data files, which are not beside it. "
@@ -97,7 +105,7 @@ def open(
     `storage_options` go to fsspec for a URL. `graph` supplies a graph that lies elsewhere. With `weights`
     false, a graph whose checkpoint is absent opens too, with no tensors.
     """
-    contents = contents_of(source, storage_options, weights=weights)
+    contents = contents_of(source, storage_options, weights=weights, graph=graph is None)
     if graph is not None:
         supplied = graph_at(file_at(graph, storage_options))
         contents = replace(contents, graph_source=supplied, files=(*contents.files, supplied.file))
@@ -116,8 +124,25 @@ def _load(data: Data) -> Array:
     return data.load()
 
 
-def load(source: Source, storage_options: Mapping[str, Any] | None = None) -> dict[str, Array]:
-    """Every tensor as a writable, checksummed NumPy array. Variants are left out, with a warning."""
-    wanted = without_variants(contents_of(source, storage_options).data)
+def load(
+    source: Source,
+    storage_options: Mapping[str, Any] | str | Iterable[str] | None = None,
+    *,
+    patterns: str | Iterable[str] | None = None,
+) -> dict[str, Array]:
+    """The tensors as writable, checksummed NumPy arrays. Variants are left out, with a warning.
+
+    `load(path)` reads every tensor. `load(path, ["fc1/*"])` reads those that match the names, scopes or globs.
+    A mapping in that place is passed to fsspec for a URL; the selection then goes in `patterns`.
+    """
+    if storage_options is not None and not isinstance(storage_options, Mapping):
+        if patterns is not None:
+            raise UsageError("give the selection once: as the second argument, or as patterns=")
+        storage_options, patterns = None, storage_options
+    contents = contents_of(source, storage_options, graph=False)
+    data = contents.data
+    if patterns is not None:
+        data = {key: data[key] for key in contents.select(_names.listed(patterns))}
+    wanted = without_variants(data)
     with collector_paused():
         return dict(zip(wanted, each(_load, list(wanted.values()), "Reading"), strict=True))

@@ -53,7 +53,7 @@ def story_of(file: File, expected: int, witnesses: Sequence[Witness]) -> Story |
         failed = [witness for witness in inside if not witness.holds(reader)]
         most = len(failed) > 1 and 2 * len(failed) >= len(inside)
         if reader.size < expected:
-            return _too_short(reader, expected, failed, most)
+            return _too_short(reader, expected, failed, len(inside) - len(failed), most)
         if reader.size > expected:
             return _too_long(reader, expected, failed, few=len(inside) > 1 and not most)
         if failed and _unfilled(reader, failed):
@@ -73,18 +73,27 @@ def _other_size(reader: Reader, expected: int) -> Story:
     return Story(f"{OTHER_SAVE}: it has {reader.size:,} bytes where the index expects {expected:,}; {_SAME_SAVE}")
 
 
+def _shifted(reader: Reader, failed: list[Witness], shift: int) -> bool:
+    """Whether the tensors that fail are all there, but that much earlier. One may span the place of the change.
+
+    A single find proves little: another model's file may hold the same step or zeros as far from its end.
+    """
+    found = sum(witness.holds(reader, shift) for witness in failed)
+    return found > 0 and (found >= len(failed) - 1 or 2 * found > len(failed))
+
+
 def _too_long(reader: Reader, expected: int, failed: list[Witness], few: bool) -> Story | None:
     sample = accidents.sample(reader)
     if sample.all_crlf:
         return Story(accidents.LINE_ENDS_GROWN)
     if sample.reencoded:
         return Story(accidents.REENCODED)
-    if any(witness.holds(reader, expected - reader.size) for witness in failed):
+    if _shifted(reader, failed, expected - reader.size):
         return Story(f"has {reader.size - expected:,} bytes too many, so its tensors are out of place; copy it again")
     return None if few else _other_size(reader, expected)  # bytes after the last tensor do no harm
 
 
-def _too_short(reader: Reader, expected: int, failed: list[Witness], most: bool) -> Story:
+def _too_short(reader: Reader, expected: int, failed: list[Witness], passed: int, most: bool) -> Story:
     lost, sample = expected - reader.size, accidents.sample(reader)
     shifts = {lost, *range(1, min(lost, _SHIFTS))}
     moved = any(witness.holds(reader, shift) for witness in failed[:1] + failed[-1:] for shift in shifts)
@@ -92,11 +101,11 @@ def _too_short(reader: Reader, expected: int, failed: list[Witness], most: bool)
     slight = lost <= _SHIFTS + expected // 1000
     if slight and sample.few_crlf and (moved or most or sample.chance_crlf >= _CONVINCING):
         return Story(accidents.LINE_ENDS_SHRUNK)
-    if moved:
+    if moved and (slight or _shifted(reader, failed, lost)):
         return Story(
             f"has lost {lost:,} bytes, and not only at its end, so its tensors are out of place; copy it again"
         )
-    if most:
+    if most or (failed and len(failed) >= passed):  # what is left of a file that was only cut short is sound
         return _other_size(reader, expected)
     sizes = f"it has {reader.size:,} of {expected:,}"
     return Story(f"was cut short by {lost:,} byte{'s' * (lost != 1)} ({sizes}); copy it again", throughout=False)

@@ -55,7 +55,7 @@ def _text(name: str | bytes) -> str:
 
 class CheckpointReader:
     def __init__(self, filepattern: Path) -> None:
-        self._contents = contents_of(filepattern)
+        self._contents = contents_of(filepattern, graph=False)
 
     def has_tensor(self, tensor_str: str | bytes) -> bool:
         return _text(tensor_str) in self._contents.data
