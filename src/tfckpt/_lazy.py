@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tfckpt.errors import UnsupportedError
 
-__all__ = ["Array", "extra", "np"]
+__all__ = ["Array", "extra", "np", "on_demand"]
 
 
 #: What to install for each module of an extra. tfckpt is not on PyPI, so `tfckpt[extra]` could fetch anything.
@@ -22,12 +22,27 @@ class _LateNumpy:
         return value
 
 
+class _OnDemand:
+    """functools.cached_property without the lock that it has in Python 3.11, which triples its cost."""
+
+    def __init__(self, function: Any) -> None:
+        self.function, self.name = function, function.__name__
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        if instance is None:
+            return self
+        value = instance.__dict__[self.name] = self.function(instance)
+        return value
+
+
 if TYPE_CHECKING:
+    from functools import cached_property as on_demand
+
     import numpy as np
 
     Array: TypeAlias = np.ndarray[Any, Any]
 else:
-    np = _LateNumpy()
+    np, on_demand = _LateNumpy(), _OnDemand
     Array = Any
 
 

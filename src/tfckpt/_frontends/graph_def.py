@@ -9,7 +9,6 @@ At the top level an input is written `node`, `node:1` or `^node`. In a function 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property
 from typing import Any
 
 from tfckpt._frontends.attributes import Attributes, decode, partial_shape
@@ -17,6 +16,7 @@ from tfckpt._ir.attributes import ShapeAttr
 from tfckpt._ir.graph import ARGUMENT, MISSING, Graph, Node, Value, split_name
 from tfckpt._ir.shapes import PartialShape
 from tfckpt._ir.storage import Stored
+from tfckpt._lazy import on_demand
 from tfckpt._ops import Trait, has
 from tfckpt._ops.signatures import MOST_OUTPUTS, Argument, OpSignature, signature_of
 from tfckpt._proto import Message
@@ -47,7 +47,7 @@ class GraphDefReader:
             self.functions[function.signature.name] = _Function(self, function.signature.name, function)
         self.graph: Graph = _ReadGraph(self, "", graph_def)
 
-    @cached_property
+    @on_demand
     def declared(self) -> Mapping[str, PartialShape | None]:
         return self._declared()
 
@@ -56,7 +56,7 @@ class GraphDefReader:
             self._signatures[op] = signature_of(op) or self._own_signature(op)
         return self._signatures[op]
 
-    @cached_property
+    @on_demand
     def _own_definitions(self) -> dict[str, Message]:
         functions = (function.origin.signature for function in self.functions.values())
         return {definition.name: definition for definition in (*self._definitions, *functions)}
@@ -89,7 +89,7 @@ class _ReadGraph(Graph):
         messages: Iterable[Message] = self.origin.node
         return messages
 
-    @cached_property
+    @on_demand
     def nodes(self) -> dict[str, Node]:  # type: ignore[override]
         return {node.name: node for message in self.messages for node in (_ReadNode(self, message),)}
 
@@ -106,7 +106,7 @@ class _ReadGraph(Graph):
         node.inputs, node.attrs, node.outputs = (), {}, (Value(node, number, None, None),)
         return node.outputs[0]
 
-    @cached_property
+    @on_demand
     def outputs_used(self) -> dict[str, int]:
         """How many outputs each node must have, to judge by the inputs of the others."""
         counts: dict[str, int] = {}
@@ -125,7 +125,7 @@ class _Function(_ReadGraph):
         messages: Iterable[Message] = self.origin.node_def
         return messages
 
-    @cached_property
+    @on_demand
     def arguments(self) -> list[Value]:  # type: ignore[override]
         function, values = self.origin, []
         shapes = function.attr["_input_shapes"].list.shape if "_input_shapes" in function.attr else ()
@@ -137,7 +137,7 @@ class _Function(_ReadGraph):
             values.append(value)
         return values
 
-    @cached_property
+    @on_demand
     def nodes(self) -> dict[str, Node]:  # type: ignore[override]
         nodes: dict[str, Node] = {message.name: _ReadNode(self, message) for message in self.messages}
         for value in self.arguments:
@@ -146,15 +146,15 @@ class _Function(_ReadGraph):
             nodes[value.node.name] = value.node
         return {**{value.node.name: value.node for value in self.arguments}, **nodes}
 
-    @cached_property
+    @on_demand
     def results(self) -> list[Value]:  # type: ignore[override]
         return [self.resolve(self.origin.ret.get(declared.name, "")) for declared in self.origin.signature.output_arg]
 
-    @cached_property
+    @on_demand
     def effects(self) -> list[Node]:  # type: ignore[override]
         return [self.nodes[name] for name in sorted(self.origin.control_ret.values()) if name in self.nodes]
 
-    @cached_property
+    @on_demand
     def _by_argument_name(self) -> dict[str, Value]:
         return {value.node.origin.name: value for value in self.arguments}
 
@@ -189,7 +189,7 @@ class _ReadNode(Node):
     def stored(self) -> Stored | None:  # type: ignore[override]
         return self.graph.reader.stored().get(self.name) if has(self, Trait.VARIABLE) and not self.graph.name else None
 
-    @cached_property
+    @on_demand
     def attrs(self) -> Attributes:  # type: ignore[override]
         signature = self.signature
         return Attributes(self.origin.attr, signature.defaults if signature else {}, self.graph, self.name)
@@ -201,17 +201,17 @@ class _ReadNode(Node):
     def bodies(self) -> list[Graph]:
         return super().bodies if self.graph.functions else []  # most files have no function, so skip the search
 
-    @cached_property
+    @on_demand
     def inputs(self) -> list[Value]:  # type: ignore[override]
         resolve = self.graph.resolve
         return [resolve(text) for text in self.origin.input if text[:1] != "^"]
 
-    @cached_property
+    @on_demand
     def after(self) -> list[Node]:  # type: ignore[override]
         nodes = self.graph.nodes
         return [nodes[text[1:]] for text in self.origin.input if text[:1] == "^" and text[1:] in nodes]
 
-    @cached_property
+    @on_demand
     def outputs(self) -> list[Value]:  # type: ignore[override]
         signature, stated = self.signature, self.origin.attr
         recorded = stated["_output_shapes"].list.shape if "_output_shapes" in stated else ()

@@ -59,6 +59,7 @@ class Rewriter:
         twin.after, twin.origin, twin.stored = self.after(node), node.origin, node.stored
         self._unfinished += [(twin, slot) for slot, value in enumerate(sources) if value.node.graph is not self.new]
         for value, counterpart in zip(node.outputs, twin.outputs, strict=True):
+            counterpart.shape = value.shape
             self.values.setdefault(value, counterpart)  # a value that was replaced stays replaced
         self.waits[node] = [twin]
         return twin

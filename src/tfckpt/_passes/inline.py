@@ -14,13 +14,12 @@ from collections.abc import Collection, Sequence
 from tfckpt._ir.graph import ARGUMENT, Graph, Node, Value, ancestors
 from tfckpt._ir.network import Network
 from tfckpt._ir.rewrite import Rewriter, with_bodies
+from tfckpt._passes.bodies import CONTROL_FLOW_OPS
 from tfckpt.errors import UnsupportedError
 
 #: Calls that each call the next twice would otherwise double the graph with every level.
 MOST_NODES = 1_000_000
 DEEPEST = 64
-#: The ops whose functions are branches and loops. Other ops, such as a dataset's, keep their functions as they are.
-CONTROL_FLOW_OPS = frozenset({"If", "StatelessIf", "Case", "StatelessCase", "While", "StatelessWhile"})
 
 
 class _Inliner:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
+from tfckpt._ir.attributes import ShapeAttr
 from tfckpt._ir.graph import ARGUMENT, Graph, Node, Value, in_order, needed
-from tfckpt._ir.rewrite import Rewriter
+from tfckpt._ir.rewrite import Rewriter, rewrite, with_bodies
+from tfckpt._passes.bodies import LOOP_OPS, is_well_formed
 
 
 def prune(
@@ -31,6 +33,68 @@ def prune(
     return new
 
 
+def _arguments_used(body: Graph, results: Iterable[int]) -> set[int]:
+    kept = needed([*(body.results[number] for number in results), *body.effects])
+    return {number for number, value in enumerate(body.arguments) if value.node in kept}
+
+
+def _parts_used(node: Node, outputs: set[int]) -> tuple[list[int], list[int]]:
+    """The arguments and the results that its bodies need to give these outputs."""
+    if node.op not in LOOP_OPS:
+        return sorted(set().union(*(_arguments_used(body, outputs) for body in node.bodies))), sorted(outputs)
+    cond, body = node.body("cond"), node.body("body")
+    assert cond is not None and body is not None
+    carried = outputs | _arguments_used(cond, [0])
+    while not (more := _arguments_used(body, carried)) <= carried:
+        carried |= more
+    return sorted(carried), sorted(carried)
+
+
+def _narrowed(rewriter: Rewriter, node: Node, arguments: list[int], results: list[int]) -> None:
+    def narrow(attribute: str, body: Graph) -> Graph:
+        kept = body.results if attribute == "cond" else [body.results[number] for number in results]
+        return without_unused(prune(body, kept, [body.arguments[number] for number in arguments], body.effects))
+
+    inputs = [rewriter[value] for value in _inputs_used(node, arguments)]
+    outputs = [node.outputs[number] for number in results]
+    attrs = {name: item for name, item in with_bodies(node, narrow).items() if name != "_output_shapes"}
+    attrs = {name: item for name, item in attrs.items() if name != "_read_only_resource_inputs"}
+    attrs["output_shapes"] = tuple(ShapeAttr(value.stated) for value in outputs)
+    if node.op in LOOP_OPS:
+        attrs["T"] = tuple(value.dtype for value in inputs)
+    else:
+        attrs["Tin"], attrs["Tout"] = tuple(v.dtype for v in inputs[1:]), tuple(v.dtype for v in outputs)
+    twin = rewriter.new.add(node.name, node.op, inputs, attrs, [(value.dtype, value.stated) for value in outputs])
+    twin.origin, twin.after, rewriter.waits[node] = node.origin, rewriter.after(node), [twin]
+    for old, new in zip(outputs, twin.outputs, strict=True):
+        rewriter[old], new.shape = new, old.shape
+
+
+def _inputs_used(node: Node, arguments: list[int]) -> list[Value]:
+    first = 0 if node.op in LOOP_OPS else 1  # the predicate
+    return [*node.inputs[:first], *(node.inputs[first + number] for number in arguments)]
+
+
 def without_unused(graph: Graph) -> Graph:
-    """The same function, without the nodes that neither its results nor its effects need."""
-    return prune(graph, graph.results, graph.arguments, graph.effects)
+    """The same function without what nothing needs, down to single outputs of an If and variables of a While.
+
+    Rebuild TensorFlow 1 control flow first.
+    """
+    values = set(graph.results)
+    nodes = {*graph.effects, *(value.node for value in (*graph.arguments, *graph.results))}
+    parts: dict[Node, tuple[list[int], list[int]]] = {}
+    for node in reversed(graph.order):
+        if node in nodes:
+            inputs = node.inputs
+            if is_well_formed(node):
+                parts[node] = _parts_used(node, {value.number for value in node.outputs if value in values})
+                inputs = _inputs_used(node, parts[node][0])
+            values.update(inputs)
+            nodes.update((*node.after, *(value.node for value in inputs)))
+
+    def visit(rewriter: Rewriter, node: Node) -> bool:
+        if node in parts:
+            _narrowed(rewriter, node, *parts[node])
+        return node in parts
+
+    return rewrite(graph, visit, (node for node in graph.order if node in nodes))
