@@ -1,0 +1,72 @@
+"""Where a Keras file keeps its model's config."""
+
+from __future__ import annotations
+
+import json
+from itertools import count
+from typing import Any
+
+from tfckpt import _names
+from tfckpt._formats.archive import members, span_of
+from tfckpt._formats.keras import hdf5
+from tfckpt._frontends.keras.source import KerasSource, Saved, reading_config
+from tfckpt._io import limits
+from tfckpt._io.files import File
+from tfckpt.errors import CorruptError, UnsupportedError
+
+_WEIGHTS = "model_weights"
+
+
+def h5_source(file: File) -> KerasSource:
+    """For an .h5 file that has the attribute `model_config`."""
+    return KerasSource(file, _read_h5)
+
+
+def zip_source(archive: File) -> KerasSource:
+    return KerasSource(archive, _read_zip)
+
+
+def _read_h5(file: File) -> Saved:
+    with hdf5.opened(file) as root:
+        config = hdf5.text_attribute(root, "model_config") or ""
+        weights = root.get(_WEIGHTS)
+        groups = {}
+        for layer in _name_list(weights, "layer_names", file) if weights is not None else ():
+            names = _name_list(weights[_names.encode(layer)], "weight_names", file)
+            groups[layer] = [f"{_WEIGHTS}/{layer}/{name}" for name in names]
+        holders = [root] if weights is None else [root, weights]
+        version, backend = (
+            next(filter(None, (hdf5.text_attribute(holder, name) for holder in holders)), "")
+            for name in ("keras_version", "backend")
+        )
+        training = hdf5.text_attribute(root, "training_config")
+    if not backend and version.startswith("1."):
+        # Keras 1 does not name its backend, but the name of a TensorFlow variable ends with ":0".
+        backend = "tensorflow" if any(key.endswith(":0") for keys in groups.values() for key in keys) else "theano"
+    return Saved(config, version, backend, groups, training)
+
+
+def _name_list(group: Any, attribute: str, file: File) -> list[str]:
+    """A list that is too long for one attribute is cut into NAME0, NAME1 and so on."""
+    names = []
+    for piece in [attribute] if attribute in group.attrs else (f"{attribute}{number}" for number in count()):
+        if piece not in group.attrs:
+            break
+        stored = group.attrs.get_id(piece)
+        if len(stored.shape or ()) != 1 or stored.shape[0] * stored.dtype.itemsize > file.size():
+            raise CorruptError(f"has a damaged list of {attribute}; copy it again", file=file)
+        names += [_names.decode(name) if isinstance(name, bytes) else str(name) for name in group.attrs[piece]]
+    return names
+
+
+def _read_zip(archive: File) -> Saved:
+    texts = {}
+    with archive.open() as reader:
+        for member in members(archive):
+            if member.filename in ("config.json", "metadata.json"):
+                if member.file_size > limits.HEADER_BYTES:
+                    cause = f"has a {member.filename} beyond the limit of {limits.HEADER_BYTES:,} bytes"
+                    raise UnsupportedError(cause, file=archive)
+                texts[member.filename] = b"".join(span_of(reader, member).pieces(member.filename))
+    with reading_config(archive):
+        return Saved(texts["config.json"], str(json.loads(texts["metadata.json"])["keras_version"]))

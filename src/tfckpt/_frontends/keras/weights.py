@@ -1,0 +1,214 @@
+"""Finding each layer's weights among a file's tensors.
+
+.h5     One group for each layer of the outermost model, with a list of its weights. A nested model has one list.
+.keras  PATH/vars/N. PATH has attribute names, and for a list of layers their classes: layers/dense_1/vars/0.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from tfckpt._frontends.keras.catalog import is_trained, weight_names
+from tfckpt._frontends.keras.config import OPERATION
+from tfckpt._frontends.keras.model import Layer, family
+
+Slot = tuple[Layer, str]
+#: Where different releases keep a model's layers.
+_LAYER_LISTS = ("layers", "_layers", "_layer_checkpoint_dependencies", "_operations", "_pipeline_layers")
+_WITH_CELL = ("SimpleRNN", "GRU", "LSTM", "ConvLSTMND")
+_PROJECTIONS = {"attention_output": "output_dense"}
+#: A weight's name in the file is evidence of its place only if it is one of these.
+_TELLING = frozenset({"kernel", "recurrent_kernel", "bias", "gamma", "beta", "moving_mean", "moving_variance"})
+
+
+def variable_names(model: Layer) -> dict[str, str]:
+    """A name such as `encoder/dense/kernel` for each key of a built-in layer."""
+
+    def names(layer: Layer, scope: str) -> Iterator[tuple[str, str]]:
+        if layer.built_in:
+            yield from ((key, scope + name) for name, key in layer.weights.items())
+        for child in layer.children:
+            yield from names(child, f"{scope}{child.name}/")
+
+    return dict(reversed(list(names(model, ""))))  # a shared weight takes its first name
+
+
+def _slots(layer: Layer) -> list[Slot]:
+    return [(part, name) for part in layer.walk() for name in weight_names(part)]
+
+
+def _give_up(layer: Layer, found: int) -> None:
+    for part in layer.walk():
+        if weight_names(part):
+            part.problem = f"should have {len(_slots(layer))} weights, but the file has {found} for {layer.name!r}"
+
+
+# .h5
+
+
+def bind_listed(model: Layer, groups: Mapping[str, Sequence[str]]) -> None:
+    """`groups` has the keys of each layer of the outermost model, all in the file's order."""
+    names = {layer.name for layer in model.children}
+    # Old configs give a nested Sequential no name. Keras itself goes by order.
+    unnamed = [layer for layer in model.children if layer.name not in groups and _slots(layer)]
+    spare = [keys for name, keys in groups.items() if keys and name not in names]
+    by_order = dict(zip(unnamed, spare, strict=True)) if len(unnamed) == len(spare) else {}
+    for layer in model.children:
+        _bind_list(layer, list(by_order.get(layer) or groups.get(layer.name, ())))
+
+
+def _bind_list(layer: Layer, keys: list[str]) -> None:
+    own = weight_names(layer)
+    if not layer.built_in:
+        layer.weights = {str(number): key for number, key in enumerate(keys)}
+    elif layer.wiring or layer.kind == "Pipeline":
+        _bind_nested_model(layer, keys)
+    elif len(layer.children) == 1 and not own:
+        _bind_list(layer.children[0], keys)
+    elif layer.kind == "Bidirectional" and not all(child.built_in for child in layer.children):
+        _bind_list(layer.children[0], keys[: len(keys) // 2])
+        _bind_list(layer.children[1], keys[len(keys) // 2 :])
+    elif not _bind_in_order(layer, keys):
+        _give_up(layer, len(keys))
+
+
+def _members(model: Layer) -> Iterator[Layer]:
+    """The layers of a model and of the models within it."""
+    for layer in model.children:
+        yield from _members(layer) if layer.wiring else [layer]
+
+
+def _bind_nested_model(model: Layer, keys: list[str]) -> None:
+    """By the scopes in the weights' names where they all fit, since releases disagree about the order."""
+    members = list(_members(model))
+    shares: dict[str | None, list[str]] = {layer.name: [] for layer in members}
+    for key in keys:
+        # The key is model_weights/GROUP/SCOPES/WEIGHT, and a layer's own name may have slashes.
+        parts = key.split("/")[2:-1]
+        scopes = ("/".join(parts[start:end]) for end in range(len(parts), 0, -1) for start in range(end))
+        shares.setdefault(next((scope for scope in scopes if scope in shares), None), []).append(key)
+    unknown = [layer for layer in members if not all(part.built_in for part in layer.walk())]
+    all_fit = all(len(shares[layer.name]) == len(_slots(layer)) for layer in members if layer not in unknown)
+    by_name = members if all_fit and (unknown or None not in shares) else unknown
+    for layer in by_name:
+        _bind_list(layer, shares[layer.name])
+    taken = {key for layer in by_name for key in shares[layer.name]}
+    if by_name is not members and not _bind_in_order(model, [key for key in keys if key not in taken]):
+        _give_up(model, len(keys))
+
+
+def _trained_first(layer: Layer) -> tuple[list[Slot], list[Slot]]:
+    own = weight_names(layer)
+    trained = [(layer, name) for name in own if is_trained(name)]
+    rest = [(layer, name) for name in own if not is_trained(name)]
+    for child in layer.children:
+        child_trained, child_rest = _trained_first(child)
+        trained += child_trained
+        rest += child_rest
+    return (trained, rest) if layer.trainable else ([], trained + rest)
+
+
+def saved_order(layer: Layer) -> list[Slot]:
+    """The order of most releases: the trainable weights, and then the others."""
+    trained, rest = _trained_first(layer)
+    return trained + rest
+
+
+def _bind_in_order(layer: Layer, keys: list[str]) -> bool:
+    leaves = [re.sub(r"(_\d+)?(:\d+)?$", "", key.rpartition("/")[2]) for key in keys]
+    for order in (saved_order(layer), _slots(layer)):
+        slots = [(part, name) for part, name in order if name not in part.weights]
+        if len(slots) != len(keys):
+            return False
+        pairs = zip(slots, leaves, strict=True)
+        if all(name == leaf or not {name, leaf} <= _TELLING for (_, name), leaf in pairs):
+            for (part, name), key in zip(slots, keys, strict=True):
+                part.weights[name] = key
+            return True
+    return False
+
+
+# .keras
+
+
+def snake_case(name: str) -> str:
+    """A class's name as Keras writes it in a path: `Conv2DTranspose` is `conv2d_transpose`."""
+    return re.sub(r"(?<=.)(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])", "_", re.sub(r"\W", "", name)).lower()
+
+
+def list_names(classes: Iterable[str]) -> list[str]:
+    """The groups that Keras makes for a list of layers of these classes."""
+    seen: Counter[str] = Counter()
+    names = []
+    for name in map(snake_case, classes):
+        names.append(f"{name}_{seen[name]}" if seen[name] else name)
+        seen[name] += 1
+    return names
+
+
+def own_places(kind: str, names: Iterable[str]) -> dict[str, str]:
+    """Where a built-in layer's weights are, below the layer's own path."""
+    counts: Counter[str] = Counter()
+    places = {}
+    for name in names:
+        part = name.rpartition("/")[0]
+        group = _PROJECTIONS.get(part, f"{part}_dense") + "/" if part else "cell/" * (family(kind) in _WITH_CELL)
+        places[name] = f"{group}vars/{counts[group]}"
+        counts[group] += 1
+    return places
+
+
+class _PathBinder:
+    def __init__(self, keys: Iterable[str]) -> None:
+        # tf-keras on Windows joins a path with backslashes.
+        self.keys = {key.replace("\\", "/"): key for key in keys}
+        self.below: dict[str, list[str]] = {}
+        for path in self.keys:
+            for slash in re.finditer("/", path):
+                self.below.setdefault(path[: slash.end()], []).append(path)
+        self.shared: dict[object, Layer] = {}
+
+    def bind(self, layer: Layer, prefix: str) -> None:
+        first = self._first_use(layer)
+        if first is not layer:
+            for part, original in zip(layer.walk(), first.walk(), strict=True):
+                part.weights, part.problem = original.weights, original.problem
+        elif layer.built_in:
+            self._bind_own(layer, prefix)
+            for child, place in self._child_places(layer, prefix):
+                self.bind(child, place)
+        else:
+            layer.weights = {path.removeprefix(prefix): self.keys[path] for path in self.below.get(prefix, ())}
+
+    def _first_use(self, layer: Layer) -> Layer:
+        """A layer that two models share is saved once."""
+        identity = layer.stored.get("shared_object_id")
+        return layer if identity is None else self.shared.setdefault((identity, layer.name), layer)
+
+    def _bind_own(self, layer: Layer, prefix: str) -> None:
+        for name, place in own_places(layer.kind, weight_names(layer)).items():
+            if key := self.keys.get(prefix + place) or self.keys.get(f"{prefix}_{place}"):
+                layer.weights[name] = key
+            else:
+                layer.problem = f"has no {name} in the file, which should be at {prefix}{place}"
+
+    def _child_places(self, layer: Layer, prefix: str) -> Iterable[tuple[Layer, str]]:
+        if layer.kind == "Bidirectional":
+            return zip(layer.children, [f"{prefix}forward_layer/", f"{prefix}backward_layer/"], strict=True)
+        if not layer.wiring and layer.kind not in ("StackedRNNCells", "Pipeline"):
+            return [(child, prefix + ("cell/" if layer.kind == "RNN" else "layer/")) for child in layer.children]
+        holder = next((name for name in _LAYER_LISTS if f"{prefix}{name}/" in self.below), "layers")
+        holder = "cells" if layer.kind == "StackedRNNCells" else holder
+        listed = [child for child in layer.children if child.kind not in (OPERATION, "InputLayer")]
+        if layer.release.major == 2:  # tf-keras does not count a layer that it has saved already
+            for child in [child for child in listed if self._first_use(child) is not child]:
+                self.bind(child, prefix)
+                listed.remove(child)
+        names = list_names(child.stored["class_name"].rpartition(">")[2] for child in listed)
+        return [(child, f"{prefix}{holder}/{name}/") for child, name in zip(listed, names, strict=True)]
+
+
+def bind_by_path(model: Layer, keys: Iterable[str]) -> None:
+    _PathBinder(keys).bind(model, "")
