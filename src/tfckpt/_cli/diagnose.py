@@ -60,29 +60,61 @@ def _print_rows(header: Sequence[str], rows: Sequence[Sequence[str]], right: Seq
         say()
 
 
+def _step_text(step: Any) -> str:
+    return step.path if step.step is None else f"step {step.step}"
+
+
+def _print_steps(result: Any) -> None:
+    """Once training has diverged, every later step is full of NaN. Only the first is told in full."""
+    rows = []
+    for step in result.steps:
+        counts = [(len(step.nonfinite), "tensor", " with NaN or Inf"), (step.damaged, "problem", " with the files")]
+        found = [plural(count, noun) + what for count, noun, what in counts if count]
+        rows.append(["-" if step.step is None else str(step.step), step.path, ", ".join(found) or "ok"])
+    _print_rows(["step", "checkpoint", "result"], rows, ["step"])
+    first = result.first_nonfinite
+    later = {(step.path, name) for step in result.steps if step is not first for name in step.nonfinite}
+    _print_problems([problem for problem in result.problems if (problem.file, problem.tensor) not in later], _LISTED)
+    if first is None:
+        say(f"No NaN or Inf was found in {plural(len(result.steps), 'step')}.")
+    elif first is result.steps[0]:
+        say(f"The oldest checkpoint, {_step_text(first)}, already holds NaN or Inf.")
+    else:
+        say(f"NaN or Inf first appears at {_step_text(first)}.")
+        if sound := [step for step in result.steps[: result.steps.index(first)] if step.ok]:
+            say(f"The last sound checkpoint before it is {sound[-1].path}")
+
+
 @verb
 @checkpoint_argument
 @click.option("--finite", is_flag=True, help="Also look for NaN and Inf.")
+@click.option("--all-steps", is_flag=True, help="Check every step of the run, and find the first with NaN or Inf.")
 @graph_option
 @scheduler_option
 @json_option
-def verify(ckpt: str, finite: bool, graph_file: str | None, scheduler: str | None, as_json: bool) -> int:
-    """Check every block and tensor, and say what is wrong.
+def verify(
+    ckpt: str, finite: bool, all_steps: bool, graph_file: str | None, scheduler: str | None, as_json: bool
+) -> int:
+    """Check a checkpoint for damage, and say what caused it.
 
     \b
-    Example:
+    Examples:
       tfckpt verify model.ckpt-1000 --finite
+      tfckpt verify training/ --all-steps
     """
-    result = tfckpt.verify(ckpt, finite=finite, graph=graph_file, scheduler=scheduler)
+    result = tfckpt.verify(ckpt, finite=finite, graph=graph_file, scheduler=scheduler, all_steps=all_steps)
     if as_json:
         print_json(dict(result))
         return int(not result.ok)
     for note in result.notes:
         notice(note)
-    _print_problems(result.problems, _LISTED)
-    verdict = "ok" if result.ok else plural(len(result.problems), "problem")
-    checked = f" ({plural(result.tensors, 'tensor')}, {size_text(result.nbytes)})" if result.tensors else ""
-    say(f"{result.path}: {verdict}{checked}")
+    if all_steps:
+        _print_steps(result)
+    else:
+        _print_problems(result.problems, _LISTED)
+        verdict = "ok" if result.ok else plural(len(result.problems), "problem")
+        checked = f" ({plural(result.tensors, 'tensor')}, {size_text(result.nbytes)})" if result.tensors else ""
+        say(f"{result.path}: {verdict}{checked}")
     return int(not result.ok)
 
 
@@ -117,23 +149,47 @@ def _changed_row(item: Any) -> list[str]:
     return [item.name, f"{item.count:,} of {item.size:,}", *errors, f"{item.nonfinite:,}"]
 
 
+def _print_layers(result: Any) -> None:
+    say(f"from {result.paths[0]}")
+    say(f"to   {result.paths[-1]} ({plural(len(result.paths), 'checkpoint')})")
+    say()
+    header = ["layer", "moved by", "distance", "non-finite", "never moved"]
+    rows = [
+        [
+            layer.name,
+            f"{100 * layer.relative:.3g}%",
+            f"{layer.distance:.4g}",
+            f"{layer.nonfinite:,}",
+            " ".join(layer.unmoved),
+        ]
+        for layer in result.moved
+    ]
+    _print_rows(header, rows, header[1:4])
+    _print_section("layers that never moved", result.unmoved)
+
+
 @verb
 @click.argument("a", type=PATH)
-@click.argument("b", type=PATH)
-@click.option("--rtol", type=float, default=0.0, metavar="R", help="Allow this part of the larger magnitude.")
-@click.option("--atol", type=float, default=0.0, metavar="A", help="Allow this much besides.")
+@click.argument("b", type=PATH, required=False)
+@click.option("--layers", is_flag=True, help="Rank the layers by how far their weights moved.")
+@click.option("--rtol", type=float, default=0.0, metavar="R", help="Relative tolerance, as a part of the larger value.")
+@click.option("--atol", type=float, default=0.0, metavar="A", help="Absolute tolerance, added to the relative one.")
 @scheduler_option
 @json_option
-def diff(a: str, b: str, rtol: float, atol: float, scheduler: str | None, as_json: bool) -> int:
+def diff(a: str, b: str | None, layers: bool, rtol: float, atol: float, scheduler: str | None, as_json: bool) -> int:
     """Compare the tensors of two checkpoints, in any formats.
 
     NaN equals NaN, and differs from every number. With a tolerance, a changed dtype is no difference.
 
+    Without B, A is a training run. Its layers are ranked by how far they moved from the first step to the last.
+
     \b
-    Example:
+    Examples:
+      tfckpt diff training/
       tfckpt diff model.ckpt-1000 weights.safetensors --rtol 1e-3
     """
-    result = tfckpt.diff(open_checkpoint(a), open_checkpoint(b), rtol=rtol, atol=atol, scheduler=scheduler)
+    first, second = (a, None) if b is None else (open_checkpoint(a), open_checkpoint(b))
+    result = tfckpt.diff(first, second, rtol=rtol, atol=atol, scheduler=scheduler, layers=layers)
     if as_json:
         print_json(dict(result))
         return int(not result.ok)
@@ -141,8 +197,11 @@ def diff(a: str, b: str, rtol: float, atol: float, scheduler: str | None, as_jso
     _print_section("removed, only in A", result.removed)
     _print_rows(["reshaped", "A", "B"], [[r.name, shape_text(r.a), shape_text(r.b)] for r in result.reshaped])
     _print_rows(["retyped", "A", "B"], [[r.name, r.a, r.b] for r in result.retyped])
-    header = ["changed", "elements", "max abs", "max rel", "non-finite"]
-    _print_rows(header, [_changed_row(item) for item in result.changed], header[1:])
+    if layers or b is None:
+        _print_layers(result)
+    else:
+        header = ["changed", "elements", "max abs", "max rel", "non-finite"]
+        _print_rows(header, [_changed_row(item) for item in result.changed], header[1:])
     kinds = ("added", "removed", "reshaped", "retyped", "changed")
     counts = [f"{count:,} {kind}" for kind in kinds if (count := len(getattr(result, kind)))]
     say(", ".join([*counts, f"{plural(result.same, 'tensor')} the same"]))

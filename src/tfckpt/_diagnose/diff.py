@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from typing import Any
 
+from tfckpt._checkpoint import Checkpoint, Contents
 from tfckpt._diagnose.gaps import Gap, gap_between
+from tfckpt._diagnose.movement import LayerMovement, ranked, weights_by_layer
 from tfckpt._diagnose.result import Result
-from tfckpt._formats.read import Source, contents_of
+from tfckpt._formats.borrowed_graph import without_contradicting_graph
+from tfckpt._formats.locate import locate
+from tfckpt._formats.read import Source, contents_of, read_found
+from tfckpt._formats.steps import Step, steps_of
 from tfckpt._graph.record import Record
+from tfckpt._io.files import file_at
 from tfckpt._lazy import Array
 from tfckpt._tensors.batches import batches, each, in_turn
 from tfckpt._tensors.data import Data
@@ -59,6 +65,15 @@ class Difference(Result):
     same: int
 
 
+@dataclass(frozen=True)
+class LayerDifference(Difference):
+    #: The layers that moved, the furthest first, and the names of those that never did.
+    moved: tuple[LayerMovement, ...]
+    unmoved: tuple[str, ...]
+    #: The checkpoints that were compared, oldest first.
+    paths: tuple[str | None, ...]
+
+
 class _Pairs(Data):
     """Tensors of `a` that lie side by side, and their namesakes in `b`, as one piece of work for `each`."""
 
@@ -82,43 +97,106 @@ class _Pairs(Data):
         return self.ours[0].position
 
 
-def _compare(rtol: float, atol: float, pairs: Data) -> list[Gap]:
+def _compare(rtol: float, atol: float, norms: bool, pairs: Data) -> list[Gap]:
     assert isinstance(pairs, _Pairs)
-    return [gap_between(a, b, rtol, atol) for a, b in zip(in_turn(pairs.ours), in_turn(pairs.theirs), strict=True)]
+    both = zip(in_turn(pairs.ours), in_turn(pairs.theirs), strict=True)
+    return [gap_between(a, b, rtol, atol, norms) for a, b in both]
+
+
+@dataclass(frozen=True)
+class _Comparison:
+    rtol: float
+    atol: float
+    norms: bool
+    scheduler: str | None
+
+    def gaps(self, ours: Mapping[str, Data], theirs: Mapping[str, Data]) -> dict[str, Gap]:
+        """For each key that has the same shape in both."""
+        alike = (key for key in ours if key in theirs and ours[key].shape == theirs[key].shape)
+        keys = sorted(alike, key=lambda key: ours[key].position)
+        others = (theirs[key] for key in keys)
+        work = [_Pairs(run, [next(others) for _ in run]) for run in batches(ours[key] for key in keys)]
+        found = each(partial(_compare, self.rtol, self.atol, self.norms), work, "Comparing", self.scheduler)
+        return dict(zip(keys, chain.from_iterable(found), strict=True))
+
+
+def _difference(
+    ours: Mapping[str, Data], theirs: Mapping[str, Data], gaps: Mapping[str, Gap], exact: bool
+) -> Difference:
+    common = [(key, ours[key], theirs[key]) for key in ours if key in theirs]
+    reshaped = tuple(Reshaped(key, x.shape, y.shape) for key, x, y in common if x.shape != y.shape)
+    retyped = tuple(Retyped(key, x.dtype.name, y.dtype.name) for key, x, y in common if x.dtype != y.dtype)
+    changed = tuple(
+        Changed(key, gap.differing, ours[key].size, gap.max_abs, gap.max_rel, gap.nonfinite)
+        for key in ours
+        if (gap := gaps.get(key)) and gap.differing
+    )
+    added, removed = tuple(k for k in theirs if k not in ours), tuple(k for k in ours if k not in theirs)
+    ok = not (added or removed or reshaped or changed or (retyped and exact))
+    same = len(gaps.keys() - {item.name for item in changed} - {item.name for item in retyped})
+    return Difference(ok, added, removed, reshaped, retyped, changed, same)
+
+
+def _movements(
+    first: Contents, between: Sequence[Step], last: Contents, gaps: Mapping[str, Gap], comparison: _Comparison
+) -> list[LayerMovement]:
+    layers = weights_by_layer(last, [key for key in last.data if key in gaps])
+    still = {key: first.data[key] for keys in layers.values() for key in keys if not gaps[key].differing}
+    moved = gaps.keys() - still.keys()
+    # A weight may have come back to where it started, as when training restores its best step.
+    for step in between:
+        if still:
+            found = comparison.gaps(still, step.tensors().data)
+            moved.update(key for key, gap in found.items() if gap.differing)
+            still = {key: data for key, data in still.items() if key not in moved}
+    return ranked(layers, gaps, moved)
+
+
+def _run_at(source: Source, storage_options: Mapping[str, Any] | None) -> list[Step]:
+    if isinstance(source, Checkpoint):
+        raise UsageError("give two checkpoints, or the path of a training run")
+    steps = steps_of(place := file_at(source, storage_options))
+    if len(steps) < 2:
+        raise UsageError("has only one step; name a second checkpoint to compare it with", file=place)
+    return steps
 
 
 def diff(
     a: Source,
-    b: Source,
+    b: Source | None = None,
     *,
     rtol: float = 0.0,
     atol: float = 0.0,
     scheduler: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
+    layers: bool = False,
 ) -> Difference:
     """Compare two checkpoints of any formats, a piece at a time.
 
     Two finite elements differ where `|a - b| > atol + rtol * max(|a|, |b|)`. NaN equals NaN, and an
     infinity equals itself; against anything else they always differ. A changed dtype is listed, and
     counts against `ok` unless a tolerance is given. Damage is raised.
+
+    `layers` also ranks the layers by how far their weights moved. Without `b`, `a` is a training run: its first
+    step is compared with its last, and the layers are ranked. A layer is `unmoved` only if no step changed it.
+    The result then also has `moved`, `unmoved` and `paths`.
     """
     if not (0 <= rtol < math.inf and 0 <= atol < math.inf):
         raise UsageError("rtol and atol must be finite and not negative")
-    ours, theirs = (contents_of(source, storage_options, graph=False).data for source in (a, b))
-    common = [(key, ours[key], theirs[key]) for key in ours if key in theirs]
-    reshaped = tuple(Reshaped(key, x.shape, y.shape) for key, x, y in common if x.shape != y.shape)
-    retyped = tuple(Retyped(key, x.dtype.name, y.dtype.name) for key, x, y in common if x.dtype != y.dtype)
-    keys = sorted((key for key, x, y in common if x.shape == y.shape), key=lambda key: ours[key].position)
-    others = (theirs[key] for key in keys)
-    work = [_Pairs(run, [next(others) for _ in run]) for run in batches(ours[key] for key in keys)]
-    found = chain.from_iterable(each(partial(_compare, rtol, atol), work, "Comparing", scheduler))
-    gaps = {key: gap for key, gap in zip(keys, found, strict=True) if gap.differing}
-    changed = tuple(
-        Changed(key, gap.differing, ours[key].size, gap.max_abs, gap.max_rel, gap.nonfinite)
-        for key in ours
-        if (gap := gaps.get(key))
-    )
-    added, removed = tuple(k for k in theirs if k not in ours), tuple(k for k in ours if k not in theirs)
-    ok = not (added or removed or reshaped or changed or (retyped and not rtol and not atol))
-    same = len(set(keys).difference(gaps, (item.name for item in retyped)))
-    return Difference(ok, added, removed, reshaped, retyped, changed, same)
+    between: list[Step] = []
+    if b is None:
+        oldest, *between, newest = _run_at(a, storage_options)
+        first, last, layers = oldest.tensors(), without_contradicting_graph(read_found(locate(newest.place))), True
+    else:
+        first, last = contents_of(a, storage_options, graph=False), contents_of(b, storage_options, graph=layers)
+    comparison = _Comparison(rtol, atol, layers, scheduler)
+    gaps = comparison.gaps(first.data, last.data)
+    result = _difference(first.data, last.data, gaps, exact=not rtol and not atol)
+    if not layers:
+        return result
+    movements = _movements(first, between, last, gaps, comparison)
+    moved = tuple(layer for layer in movements if layer.unmoved != layer.tensors)
+    unmoved = tuple(layer.name for layer in movements if layer.unmoved == layer.tensors)
+    places = [first.origin, *(step.place for step in between), last.origin]
+    paths = tuple(place.path if place else None for place in places)
+    return LayerDifference(**vars(result) | {"ok": result.ok and not moved}, moved=moved, unmoved=unmoved, paths=paths)

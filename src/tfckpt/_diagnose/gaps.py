@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from tfckpt._tensors.data import Data, aligned_chunks
 from tfckpt._tensors.stored import Stored
 
 _STEP = 1 << 15  # elements: the widened copies stay in the processor's cache
+_LARGEST_NORM = 1e300  # JSON has no infinity, and the norms of a layer's tensors must still add up
 
 
 class Gap(NamedTuple):
@@ -17,6 +19,8 @@ class Gap(NamedTuple):
     nonfinite: int = 0
     max_abs: float | None = 0.0
     max_rel: float | None = 0.0
+    #: The L2 norms of a, of b and of their difference, where both are finite. Zeros unless they were asked for.
+    norms: tuple[float, ...] = (0.0, 0.0, 0.0)
 
     def plus(self, other: Gap) -> Gap:
         return Gap(
@@ -24,6 +28,7 @@ class Gap(NamedTuple):
             self.nonfinite + other.nonfinite,
             max(self.max_abs or 0.0, other.max_abs or 0.0),
             max(self.max_rel or 0.0, other.max_rel or 0.0),
+            tuple(min(math.hypot(*pair), _LARGEST_NORM) for pair in zip(self.norms, other.norms, strict=True)),
         )
 
 
@@ -44,7 +49,7 @@ def _distance(a: Array, b: Array, wide_a: Array, wide_b: Array) -> Array:
     return np.abs(np.asarray((high_a - high_b) + (low_a - low_b)))
 
 
-def _numbers(a: Array, b: Array, rtol: float, atol: float) -> Gap:
+def _numbers(a: Array, b: Array, rtol: float, atol: float, norms: bool) -> Gap:
     wide = np.complex128 if "c" in (a.dtype.kind, b.dtype.kind) else np.float64
     x, y = a.astype(wide), b.astype(wide)
     distance, scale = _distance(a, b, x, y), np.maximum(np.abs(x), np.abs(y))
@@ -52,12 +57,13 @@ def _numbers(a: Array, b: Array, rtol: float, atol: float) -> Gap:
     if not np.isfinite(scale.max()):
         finite = np.isfinite(x) & np.isfinite(y)
         nonfinite = int(np.count_nonzero(~(finite | (x == y) | (np.isnan(x) & np.isnan(y)))))
-        distance, scale = distance[finite], scale[finite]
+        distance, scale, x, y = distance[finite], scale[finite], x[finite], y[finite]
     differing = int(np.count_nonzero(distance > (atol + rtol * scale if rtol else atol)))
     relative = np.fmax.reduce(distance / scale, initial=0.0)  # fmax skips the NaN of 0 / 0
     # The distance between two huge numbers can overflow.
     largest = min(float(distance.max(initial=0.0)), sys.float_info.max)
-    return Gap(differing + nonfinite, nonfinite, largest, min(float(relative), 2.0))
+    gap = Gap(differing + nonfinite, nonfinite, largest, min(float(relative), 2.0))
+    return gap._replace(norms=tuple(float(np.linalg.norm(values)) for values in (x, y, distance))) if norms else gap
 
 
 def _unlike(a: Data, b: Data) -> int:
@@ -71,14 +77,14 @@ def _unlike(a: Data, b: Data) -> int:
     return 0 if same else a.size
 
 
-def gap_between(a: Data, b: Data, rtol: float, atol: float) -> Gap:
+def gap_between(a: Data, b: Data, rtol: float, atol: float, norms: bool = False) -> Gap:
     if not a.dtype.itemsize or not b.dtype.itemsize:
         return Gap(_unlike(a, b), 0, None, None)
     gap = Gap()
     for x, y in aligned_chunks([a, b]):
-        if x.dtype == y.dtype and np.array_equal(x.view(np.uint8), y.view(np.uint8)):
+        if not norms and x.dtype == y.dtype and np.array_equal(x.view(np.uint8), y.view(np.uint8)):
             continue
         with np.errstate(all="ignore"):
             for at in range(0, len(x), _STEP):
-                gap = gap.plus(_numbers(x[at : at + _STEP], y[at : at + _STEP], rtol, atol))
+                gap = gap.plus(_numbers(x[at : at + _STEP], y[at : at + _STEP], rtol, atol, norms))
     return gap

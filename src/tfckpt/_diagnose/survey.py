@@ -222,11 +222,11 @@ def _is_v1(index: File) -> bool:
         return False
 
 
-def survey(source: Source, graph: Path | None, storage_options: Mapping[str, Any] | None) -> Survey:
+def survey(source: Source | File, graph: Path | None, storage_options: Mapping[str, Any] | None) -> Survey:
     """Raises only where the path leads to nothing, or cannot be reached."""
     if isinstance(source, Checkpoint):
         return Survey(open_checkpoint(source, storage_options, graph=graph)._contents)
-    place = file_at(source, storage_options)
+    place = source if isinstance(source, File) else file_at(source, storage_options)
     supplied = None if graph is None else graph_at(file_at(graph, storage_options))
     found: Found | None = None
     try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 from functools import partial
 from itertools import islice
@@ -22,6 +23,7 @@ from tfckpt._tensors.stored import Packed, Shard, Stored
 
 _NEIGHBOURS = 20
 _PROOFS = 4
+_NOT_FINITE = re.compile(r"holds .* (?:NaN|Inf) among its .* values")
 _ONE_PLACE = "fails its checksum while its neighbours pass: a flipped bit or other damage within it; copy it again"
 
 
@@ -34,6 +36,11 @@ def _not_finite(data: Data) -> str | None:
             nans, infinities = nans + undefined, infinities + bad - undefined
     counts = [f"{count:,} {what}" for count, what in ((nans, "NaN"), (infinities, "Inf")) if count]
     return f"holds {' and '.join(counts)} among its {data.size:,} values" if counts else None
+
+
+def is_not_finite(problem: Problem) -> bool:
+    """Whether the problem is a NaN or an Inf, as opposed to damage."""
+    return problem.tensor is not None and bool(_NOT_FINITE.fullmatch(problem.message))
 
 
 def _examine(finite: bool, data: Data) -> tuple[str | None, str] | None:

@@ -6,14 +6,30 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from tfckpt._checkpoint import Checkpoint
 from tfckpt._diagnose import companions, values
 from tfckpt._diagnose.result import Problem, Result, problem_of
 from tfckpt._diagnose.survey import Survey, data_shards, survey
 from tfckpt._formats.read import Path, Source
+from tfckpt._formats.steps import Step, steps_of
 from tfckpt._graph.objects import OBJECT_GRAPH_KEY
+from tfckpt._graph.record import Record
 from tfckpt._io import accidents
+from tfckpt._io.files import file_at
+from tfckpt.errors import UsageError
 
 _CHECKSUMMED = ("v1", "bundle", "object", "saved_model", "npz")
+
+
+@dataclass(frozen=True)
+class StepVerdict(Record):
+    #: The step or epoch in the checkpoint's name, if it has one.
+    step: int | None
+    path: str
+    ok: bool
+    #: The tensors that hold NaN or Inf, and how many other problems there are.
+    nonfinite: tuple[str, ...]
+    damaged: int
 
 
 @dataclass(frozen=True)
@@ -28,27 +44,20 @@ class Verification(Result):
     notes: tuple[str, ...]
 
 
+@dataclass(frozen=True)
+class RunVerification(Verification):
+    #: Each checkpoint of the run, oldest first, and the first that holds NaN or Inf.
+    steps: tuple[StepVerdict, ...]
+    first_nonfinite: StepVerdict | None
+
+
 def _unindexed(found: Survey) -> list[Problem]:
     """With no index to read them by, data files can still be seen to be stand-ins."""
     files = data_shards(found.prefix) if found.prefix and not found.contents.data and not found.complete else []
     return [Problem(file.path, None, story) for file in files if file.size() and (story := accidents.accident(file))]
 
 
-def verify(
-    source: Source,
-    *,
-    finite: bool = False,
-    graph: Path | None = None,
-    scheduler: str | None = None,
-    storage_options: Mapping[str, Any] | None = None,
-) -> Verification:
-    """Check every block and tensor in bounded memory, and the graph against them.
-
-    Damage is reported in the result's `problems`, not raised; a path that leads to nothing raises.
-    `finite` also looks for NaN and Inf. `graph` supplies a graph that lies elsewhere, and `scheduler`
-    is the address of a Dask cluster to do the reading.
-    """
-    found = survey(source, graph, storage_options)
+def _verified(found: Survey, finite: bool, scheduler: str | None) -> Verification:
     contents = found.contents
     problems = [*map(problem_of, found.errors), *_unindexed(found)]
     problems += values.check_values(contents.data, contents.origin, finite, scheduler)
@@ -66,3 +75,46 @@ def verify(
     path = contents.origin.path if contents.origin else None
     nbytes = sum(tensor.nbytes for tensor in contents.data.values())
     return Verification(not problems, path, len(contents.data), nbytes, tuple(dict.fromkeys(problems)), tuple(notes))
+
+
+def _verdict(step: Step, result: Verification) -> StepVerdict:
+    nonfinite = tuple(problem.tensor or "" for problem in result.problems if values.is_not_finite(problem))
+    return StepVerdict(step.number, step.place.path, result.ok, nonfinite, len(result.problems) - len(nonfinite))
+
+
+def _of_run(steps: list[Step], results: list[Verification]) -> RunVerification:
+    verdicts = tuple(map(_verdict, steps, results))
+    return RunVerification(
+        ok=all(results),
+        path=results[-1].path,
+        tensors=sum(result.tensors for result in results),
+        nbytes=sum(result.nbytes for result in results),
+        problems=tuple(dict.fromkeys(problem for result in results for problem in result.problems)),
+        notes=tuple(dict.fromkeys(note for result in results for note in result.notes)),
+        steps=verdicts,
+        first_nonfinite=next((verdict for verdict in verdicts if verdict.nonfinite), None),
+    )
+
+
+def verify(
+    source: Source,
+    *,
+    finite: bool = False,
+    graph: Path | None = None,
+    scheduler: str | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    all_steps: bool = False,
+) -> Verification:
+    """Check every block and tensor in bounded memory, and the graph against them.
+
+    Damage is reported in the result's `problems`, not raised; a path that leads to nothing raises.
+    `finite` also looks for NaN and Inf. `graph` supplies a graph that lies elsewhere, and `scheduler`
+    is the address of a Dask cluster to do the reading. `all_steps` checks every step of the source's
+    training run, for NaN and Inf too. The result then also has `steps` and `first_nonfinite`.
+    """
+    if not all_steps:
+        return _verified(survey(source, graph, storage_options), finite, scheduler)
+    if isinstance(source, Checkpoint):
+        raise UsageError("all_steps needs the path of a training run, not an open checkpoint")
+    steps = steps_of(file_at(source, storage_options), lost=True)
+    return _of_run(steps, [_verified(survey(step.place, graph, storage_options), True, scheduler) for step in steps])

@@ -9,10 +9,10 @@ from tfckpt import _names
 from tfckpt._checkpoint import Checkpoint, Contents
 from tfckpt._edit.averaged_table import AveragedValues, table_of
 from tfckpt._edit.draft import Draft
-from tfckpt._formats import directory
 from tfckpt._formats.borrowed_graph import without_contradicting_graph
 from tfckpt._formats.locate import locate
 from tfckpt._formats.read import Source, contents_of, read_found
+from tfckpt._formats.steps import steps_of
 from tfckpt._graph.objects import OBJECT_GRAPH_KEY
 from tfckpt._io.files import file_at
 from tfckpt._lazy import Array, np
@@ -50,12 +50,8 @@ class Averaged(Derived):
 
 
 def _run_of(path: str | os.PathLike[str], last: int | None) -> list[Contents]:
-    """The checkpoints of the run that `path` belongs to, up to the one that it means."""
-    newest = locate(file_at(path)).origin
-    stem, step = directory.stem_and_step(newest.name)
-    steps = {directory.stem_and_step(prefix.name): prefix for prefix in directory.checkpoints(newest.parent)}
-    run = [prefix for (name, at), prefix in sorted(steps.items()) if name == stem and at <= step]
-    return [read_found(locate(prefix)) for prefix in (run[-last:] if last else run) or [newest]]
+    *earlier, newest = steps_of(file_at(path))[-(last or 0) :]
+    return [*(step.tensors() for step in earlier), read_found(locate(newest.place))]
 
 
 def _gather(sources: Source | Iterable[Source], last: int | None) -> list[Contents]:
