@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -199,4 +199,6 @@ def diff(
     unmoved = tuple(layer.name for layer in movements if layer.unmoved == layer.tensors)
     places = [first.origin, *(step.place for step in between), last.origin]
     paths = tuple(place.path if place else None for place in places)
-    return LayerDifference(**vars(result) | {"ok": result.ok and not moved}, moved=moved, unmoved=unmoved, paths=paths)
+    return LayerDifference(
+        **vars(replace(result, ok=result.ok and not moved)), moved=moved, unmoved=unmoved, paths=paths
+    )
