@@ -40,6 +40,8 @@ class Contents:
     changes: tuple[Change, ...] = ()
     #: The V2 shards and then the index, for as long as `data` is exactly what they hold.
     bundle_files: tuple[File, ...] = ()
+    #: The text that a safetensors header holds besides its tensors.
+    metadata: Mapping[str, str] = field(default_factory=dict)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Contents, tuple(getattr(self, item.name) for item in fields(self))  # without the caches

@@ -13,7 +13,8 @@ import pytest
 
 import tfckpt
 from support import EXAMPLE, cli, missing
-from tfckpt._io import cluster, progress
+from tfckpt._io import progress
+from tfckpt._io.remote import cluster
 from tfckpt._tensors.batches import in_threads
 
 pty = pytest.importorskip("pty")

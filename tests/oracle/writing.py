@@ -62,3 +62,33 @@ def next_element(prefix):
     elements, checkpoint = _iterator()
     checkpoint.read(prefix).assert_consumed()
     return int(next(elements))
+
+
+def managed_steps(folder, count):
+    """Resume a run and train on. Returns the step that it resumed from, and the checkpoints that it now keeps."""
+    import tensorflow
+
+    step = tensorflow.Variable(0.0)
+    manager = tensorflow.train.CheckpointManager(tensorflow.train.Checkpoint(step=step), folder, max_to_keep=3)
+    manager.restore_or_initialize()
+    resumed = int(step.numpy())
+    for _ in range(count):
+        step.assign_add(1)
+        manager.save()
+    return resumed, [path.rpartition("/")[2] for path in manager.checkpoints]
+
+
+def saved_model_with_asset(folder):
+    import tensorflow
+
+    with open(folder + "/words.txt", "w") as file:
+        file.write("words")
+    module = tensorflow.Module()
+    module.weight, module.words = tensorflow.Variable([1.0]), tensorflow.saved_model.Asset(file.name)
+    tensorflow.saved_model.save(module, folder + "/model")
+
+
+def asset_of(folder):
+    import tensorflow
+
+    return tensorflow.io.read_file(tensorflow.saved_model.load(folder).words).numpy()

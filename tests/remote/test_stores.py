@@ -2,6 +2,7 @@ import itertools
 import json
 import os
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -139,7 +140,7 @@ def test_a_store_that_mishandles_ranges(need, monkeypatch, arrays, reply):
     memory = need("fsspec").filesystem("memory")
     path = tfckpt.save(arrays, f"memory://{reply}/model", overwrite=True)
     tensor, honest = tfckpt.open(path)["embedding"], type(memory).cat_file
-    monkeypatch.setattr("tfckpt._io.store.PAUSES", (0, 0))
+    monkeypatch.setattr("tfckpt._io.remote.retry.PAUSES", (0, 0))
     if reply == "whole":
         monkeypatch.setattr(type(memory), "cat_file", lambda self, path, **_: honest(self, path))
         np.testing.assert_array_equal(tensor[5:7], arrays["embedding"][5:7])
@@ -165,3 +166,51 @@ def test_gs_against_a_mock(tmp_path, arrays):
         done = cli("show", "gs://models/run", "embedding[70:72]", "--json", env=environment)
     assert json.loads(done.stdout)["tensors"][0]["values"] == arrays["embedding"][70:72].tolist()
     assert sum(r.sent for r in server.log if r.path.startswith("/download/") and DATA in r.path) == 1024
+
+
+@pytest.mark.parametrize("store", ["s3", "memory"])
+@pytest.mark.parametrize("name", ["model", "w.safetensors"])
+def test_an_object_that_is_replaced_is_not_mixed(s3, store, name):
+    path, options = f"{s3.bucket.replace('s3', store, 1)}/{name}", s3.options if store == "s3" else None
+    tensor = tfckpt.open(tfckpt.save({"w": np.ones((9000, 4))}, path, storage_options=options), options)["w"]
+    tfckpt.save({"w": np.zeros((9000, 4))}, path, overwrite=True, storage_options=options)
+    with pytest.raises(tfckpt.Error, match="changed on the server"):
+        tensor[6000]
+
+
+def test_a_rival_that_uploads_first_wins(s3):
+    """The rival saves between our last look and our first upload."""
+    path, rivals = f"{s3.bucket}/model", [{"w": np.zeros(2)}]
+
+    def fault(request):
+        if request.method == "PUT" and rivals:
+            tfckpt.save(rivals.pop(), path, storage_options=s3.options)
+
+    s3.fault = fault
+    with pytest.raises(tfckpt.ExistsError, match="another program"):
+        tfckpt.save({"w": np.ones(3)}, path, storage_options=s3.options)
+    assert_same(tfckpt.load(path, s3.options), {"w": np.zeros(2)})
+
+
+def test_a_buffered_file_system_fetches_nothing_ahead(need, tmp_path, arrays):
+    """hf:// is of this kind: it has no `cat_file` of its own, and its files read ahead."""
+    fsspec, fetched = need("fsspec"), []
+    content = Path(tfckpt.save({"w": arrays["embedding"]}, tmp_path / "w.safetensors")).read_bytes()
+
+    class Buffered(fsspec.spec.AbstractBufferedFile):
+        def _fetch_range(self, start, end):
+            fetched.append(len(content[start:end]))
+            return content[start:end]
+
+    class Hub(fsspec.AbstractFileSystem):
+        protocol = "hub"
+
+        def ls(self, path, detail=True, **_):
+            return [{"name": "repo/w.safetensors", "size": len(content), "type": "file"}] if path == "repo" else []
+
+        def _open(self, path, mode="rb", **options):
+            return Buffered(self, path, mode, **options)
+
+    fsspec.register_implementation("hub", Hub, clobber=True)
+    assert_same(tfckpt.load("hub://repo/w.safetensors"), {"w": arrays["embedding"]})
+    assert sum(fetched) < len(content) + 1000

@@ -3,6 +3,9 @@ import itertools
 import json
 import pickle
 import shutil
+import time
+from email.utils import formatdate
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -240,3 +243,47 @@ def test_file_urls_and_unknown_schemes(tmp_path, need):
     need("fsspec")
     with pytest.raises(tfckpt.UsageError, match="does not know"):
         tfckpt.open("nonsense://a/b")
+
+
+def tagged(handler, reply):
+    file = handler.server.root / handler.path.lstrip("/")
+    weak = "W/" if handler.command == "HEAD" else ""
+    return file.is_file() and reply._replace(headers={**reply.headers, "ETag": f'{weak}"{hash(file.read_bytes())}"'})
+
+
+@pytest.mark.parametrize("name", ["model", "w.safetensors", "w.npz"])
+def test_a_new_etag_with_the_same_size_is_a_change(web, name):
+    web.fault = tagged
+    tfckpt.save({"w": np.ones((9000, 4))}, web.root / name)
+    unread, read = (tfckpt.open(f"{web.url}/{name}")["w"] for _ in range(2))
+    pickled = pickle.dumps(unread)
+    assert read[5000, 0] == 1
+    tfckpt.save({"w": np.zeros((9000, 4))}, web.root / name, overwrite=True)
+    for tensor in (unread, read, pickle.loads(pickled)):
+        with pytest.raises(tfckpt.Error, match="changed on the server"):
+            tensor[6000]
+
+
+@pytest.mark.parametrize(
+    ("method", "headers"),
+    [("HEAD", {"Retry-After": "7"}), ("GET", {"Retry-After": "7"}), ("GET", {"Retry-After": "in 7 seconds"})],
+)
+def test_retry_after_is_obeyed(web, hosted, arrays, monkeypatch, method, headers):
+    """By a clock that moves only when the client sleeps."""
+    clock = SimpleNamespace(now=0.0, time=time.time)
+    clock.monotonic = lambda: clock.now
+    clock.sleep = lambda seconds: setattr(clock, "now", clock.now + seconds + 1e-9)
+    monkeypatch.setattr("tfckpt._io.remote.retry.time", clock)
+    if not headers["Retry-After"].isdigit():
+        headers = {"Retry-After": formatdate(time.time() + 8, usegmt=True)}
+    web.fault = lambda handler, _: handler.command == method and clock.now < 6 and Reply(429, headers=headers)
+    with pytest.warns(UserWarning, match="answered 429, and asks for a wait"):
+        np.testing.assert_array_equal(tfckpt.open(hosted)["head/kernel"], arrays["head/kernel"])
+    assert 6 <= clock.now < 9
+
+
+def test_a_wait_of_hours_is_reported_at_once(web, hosted):
+    web.fault = lambda *_: Reply(503, headers={"Retry-After": "7200"})
+    with pytest.raises(tfckpt.Error, match="try again in 7,200 seconds"):
+        tfckpt.open(hosted)
+    assert len(web.log) == 1

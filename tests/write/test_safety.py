@@ -104,11 +104,13 @@ def test_damage_in_the_source_publishes_nothing(tmp_path):
 
 
 def test_the_state_file_is_relative_and_keeps_its_entries(tf, tmp_path):
-    run = shutil.copytree(EXAMPLE, tmp_path / "run")
+    run = tmp_path / "run"
+    for name in ("first", "second"):
+        tfckpt.save(EXAMPLE, run / name)
     tfckpt.save({"text": [b"a\0", b""], "n": 3}, run / "new \u00e9")
     moved = run.rename(tmp_path / "moved")
     latest, paths = tf("reading.call", "get_checkpoint_state", moved)
-    assert paths == [str(moved / name) for name in ("model.ckpt-100", "model.ckpt-200", "new \u00e9")]
+    assert paths == [str(moved / name) for name in ("first", "second", "new \u00e9")]
     assert_same(tf("reading.load", moved), tfckpt.load(latest))
 
 

@@ -54,6 +54,8 @@ def _frozen(found: Found) -> Contents:
 
 
 def read_found(found: Found) -> Contents:
+    if found.graph:
+        found.graph.file.pin()  # it is read only when it is needed
     if found.tables:
         return _tensorflow(found)
     if found.kind == "frozen_graph":
@@ -108,6 +110,7 @@ def open(
     contents = contents_of(source, storage_options, weights=weights, graph=graph is None)
     if graph is not None:
         supplied = graph_at(file_at(graph, storage_options))
+        supplied.file.pin()
         contents = replace(contents, graph_source=supplied, files=(*contents.files, supplied.file))
     return source if isinstance(source, Checkpoint) and graph is None else Checkpoint(contents)
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
 
 from tfckpt import _proto
 from tfckpt._checkpoint import Contents
@@ -15,6 +16,7 @@ from tfckpt._graph.graph import Graph
 from tfckpt._graph.saver import save_ops
 from tfckpt._graph.surgery.upgrade import with_v2_saver
 from tfckpt._io.files import File
+from tfckpt._io.refusals import files_below, refuse_links, refuse_strangers
 from tfckpt._io.sniff import kind_of
 from tfckpt._io.staging import Stage, staged
 from tfckpt._tensors.batches import each
@@ -31,7 +33,7 @@ def _check(data: Data) -> None:
         piece.check()
 
 
-def _stage_bundle(stage: Stage, prefix: str, contents: Contents) -> None:
+def stage_bundle(stage: Stage, prefix: str, contents: Contents) -> None:
     if contents.bundle_files:
         # Unedited: keep the shards, padding and byte order too.
         each(_check, list(contents.data.values()), "Verifying")
@@ -54,6 +56,41 @@ def _members(prefix: File) -> list[str]:
     return [*shards, prefix.name + ".meta", *v1, prefix.name + ".index"]
 
 
+def _earlier_checkpoint(prefix: File) -> list[str]:
+    """A .meta or an .index with no data beside it may be a whole run's graph, or another program's file."""
+    *data, index = members = _members(prefix)
+    has_index = prefix.plus(".index").is_file() and kind_of(prefix.plus(".index")) == "table"
+    if not has_index and data == [prefix.name + ".meta"]:
+        first_shard = prefix.plus(shard_suffix(0, 1))  # for a store that cannot be listed
+        if not first_shard.is_file():
+            refuse_strangers(prefix.parent, [*data, index], "checkpoint")
+    return list(dict.fromkeys([prefix.name + shard_suffix(0, 1), *members]))
+
+
+def _staged_checkpoint(prefix: File, overwrite: bool, inputs: Iterable[File]) -> AbstractContextManager[Stage]:
+    return staged(
+        prefix.parent, lambda: _earlier_checkpoint(prefix), overwrite, inputs, then=lambda: state.record(prefix)
+    )
+
+
+def _earlier_saved_model(directory: File) -> list[str]:
+    """A folder with no graph in it is someone's own, and so are its `assets` and `variables`."""
+    refuse_links(directory, ["variables/"])
+    prefix = directory.child("variables/variables")
+    variables = [f"variables/{name}" for name in dict.fromkeys([prefix.name + shard_suffix(0, 1), *_members(prefix)])]
+    old = [*files_below(directory, _COMPANIONS), _FINGERPRINT, *SAVED_MODEL_GRAPHS, *variables]
+    if not any(directory.child(name).is_file() for name in SAVED_MODEL_GRAPHS):
+        refuse_strangers(directory, old, "SavedModel")
+    return old
+
+
+def staged_saved_model(
+    directory: File, overwrite: bool, inputs: Iterable[File], size: int = 0
+) -> AbstractContextManager[Stage]:
+    """Write the assets, then the graph, then `stage_bundle(stage, "variables/variables", ...)`."""
+    return staged(directory, lambda: _earlier_saved_model(directory), overwrite, inputs, size)
+
+
 def _as_meta(graph: Graph) -> bytes:
     """A bare GraphDef has a saver's ops but no saver_def to name them, so look for the usual names."""
     if graph.kind != "graph_def":
@@ -69,13 +106,12 @@ def _as_meta(graph: Graph) -> bytes:
 
 def write_checkpoint(contents: Contents, prefix: File, overwrite: bool) -> None:
     source = contents.graph_source if contents.format != "frozen_graph" else None
-    with staged(prefix.parent, _members(prefix), overwrite, contents.files) as stage:
+    with _staged_checkpoint(prefix, overwrite, contents.files) as stage:
         if source and not source.graph.traced:
             graph = with_v2_saver(source.graph)
             as_read = graph is source.graph and graph.kind == "meta" and not source.is_text
             stage.write(prefix.name + ".meta", source.content() if as_read else _as_meta(graph))
-        _stage_bundle(stage, prefix.name, contents)
-    state.record(prefix)
+        stage_bundle(stage, prefix.name, contents)
 
 
 def _walk(directory: File, name: str, depth: int = _ASSET_DEPTH) -> Iterator[str]:
@@ -94,13 +130,11 @@ def write_saved_model(contents: Contents, directory: File, overwrite: bool) -> N
     source, origin = contents.graph_source, contents.origin
     assert source is not None
     assert origin is not None
-    variables = [f"variables/{name}" for name in _members(directory.child("variables/variables"))]
-    old = [*_companions(directory), _FINGERPRINT, *SAVED_MODEL_GRAPHS, *variables]
-    with staged(directory, old, overwrite, contents.files) as stage:
+    with staged_saved_model(directory, overwrite, contents.files) as stage:
         for name in _companions(origin):
             stage.copy(name, origin.child(name))
         # The fingerprint hashes the index and the graph. TensorFlow loads a model that has none.
         if contents.bundle_files and source.edited is None and origin.child(_FINGERPRINT).is_file():
             stage.copy(_FINGERPRINT, origin.child(_FINGERPRINT))
         stage.write(SAVED_MODEL_GRAPHS[source.is_text], source.content())
-        _stage_bundle(stage, "variables/variables", contents)
+        stage_bundle(stage, "variables/variables", contents)

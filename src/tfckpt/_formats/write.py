@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from tfckpt._checkpoint import Checkpoint, Contents, by_key
@@ -18,11 +19,13 @@ from tfckpt._formats.safetensors.shards import SHARD_BYTES, write_shards
 from tfckpt._formats.safetensors.single import write_safetensors
 from tfckpt._formats.tensorflow_writer import write_checkpoint, write_saved_model
 from tfckpt._io import progress
-from tfckpt._io.files import File, file_at
-from tfckpt._io.staging import staged_file
+from tfckpt._io.files import File, output_at
+from tfckpt._io.refusals import NoSpaceError
+from tfckpt._io.sniff import kind_of
+from tfckpt._io.staging import require_space, staged_file
 from tfckpt._tensors.data import Data, InMemory
 from tfckpt._tensors.tensor import Tensor
-from tfckpt.errors import UsageError
+from tfckpt.errors import ExistsError, UsageError
 
 _SINGLE_FILE = {"npz": write_npz, "safetensors": write_safetensors, "npy": write_one_npy, "csv": write_csv}
 _FORMATS = ("checkpoint", "saved_model", "keras", *_SINGLE_FILE)
@@ -35,14 +38,16 @@ _OTHER_ENDINGS = (".pb", ".meta", ".pt", ".pth", ".bin", ".onnx", ".tflite", ".p
 
 def contents_of_mapping(mapping: Mapping[str, Any]) -> Contents:
     """A `Tensor` stays lazy; anything else is taken as an array."""
-    data, files = dict[str, Data](), dict[File, None]()
+    data, sources = dict[str, Data](), dict[Contents, None]()
     for name, value in mapping.items():
         if not isinstance(name, str):
             raise UsageError(f"names must be strings, and {name!r} is not")
         data[name] = value._data if isinstance(value, Tensor) else InMemory(value, name)
         if isinstance(value, Tensor) and isinstance(value._binder, Contents):
-            files.update(dict.fromkeys(value._binder.files))
-    return Contents(by_key(data), "bundle", files=tuple(files))
+            sources[value._binder] = None
+    files = dict.fromkeys(file for source in sources for file in source.files)
+    metadata = next(iter(sources)).metadata if len(sources) == 1 else {}
+    return Contents(by_key(data), "bundle", files=tuple(files), metadata=metadata)
 
 
 def _is_saved_model(contents: Contents) -> bool:
@@ -63,17 +68,42 @@ def _format_for(contents: Contents, target: File, chosen: str | None) -> str:
 
 def _prefix(contents: Contents, target: File, typed: str) -> File:
     if typed.endswith(("/", os.sep)):
-        named = contents.origin and contents.format in ("v1", "bundle", "object")
-        return target.child(contents.origin.name if named and contents.origin else "model.ckpt")
-    if target.name.endswith(".index") or DATA_SHARD.fullmatch(target.name):
+        name = contents.origin.name if contents.origin and contents.format in ("v1", "bundle", "object") else ""
+        target = target.child(name or "model.ckpt")
+    elif target.name.endswith(".index") or DATA_SHARD.fullmatch(target.name):
         raise UsageError("names one file of a checkpoint; give the prefix, without that ending", file=target)
+    # `PREFIX.index` would hide whatever has the name PREFIX itself.
+    if target.is_dir():
+        cause = f"is a folder; to write into it, end the path with a slash or give a name, as in {target.name}/model"
+        raise ExistsError(cause, file=target)
+    if target.is_file() and kind_of(target) not in ("table", "state") and not target.plus(".index").is_file():
+        raise ExistsError("exists and is no checkpoint, so it cannot be the prefix of one; choose another", file=target)
     if target.name.endswith(_OTHER_ENDINGS):
         warnings.warn(f"{target} is written as a TensorFlow checkpoint's prefix, despite its ending", stacklevel=4)
     return target
 
 
+def _require_space(contents: Contents, target: File, format: str, size: int) -> None:
+    try:
+        require_space(target, size)
+    except NoSpaceError:
+        for data in contents.data.values():
+            data.check_size()  # the size may be damage in the source
+        least = sum(_least_bytes(data, format) for data in contents.data.values())
+        require_space(target, least)
+
+
+def _least_bytes(data: Data, format: str) -> int:
+    if format == "csv":
+        return 2 * data.size  # a digit and a comma
+    may_be_left_out = not data.dtype.itemsize or data.dtype.name == "complex128"
+    return 0 if format != "checkpoint" and may_be_left_out else data.nbytes
+
+
 def _write(contents: Contents, target: File, typed: str, format: str, overwrite: bool, shard_size: int | None) -> File:
     """Returns the path that opens the result."""
+    if format != "checkpoint" and not target.remote and target.plus(".index").is_file():
+        raise ExistsError("is the prefix of a checkpoint, which would hide the output; choose another", file=target)
     if format == "checkpoint":
         target = _prefix(contents, target, typed)
         write_checkpoint(contents, target, overwrite)
@@ -90,7 +120,10 @@ def _write(contents: Contents, target: File, typed: str, format: str, overwrite:
         if format == "safetensors" and (shard_size or target.name.endswith(INDEX_ENDING)):
             return write_shards(contents, target, overwrite, shard_size or SHARD_BYTES)
         with staged_file(target, overwrite, contents.files) as out:
-            _SINGLE_FILE[format](out, contents.data)
+            if format == "safetensors":
+                write_safetensors(out, contents.data, contents.metadata)
+            else:
+                _SINGLE_FILE[format](out, contents.data)
     return target
 
 
@@ -123,9 +156,16 @@ def save(
         contents = contents_of_mapping(mapping)
     else:
         contents = contents_of(mapping, _options_for(mapping, typed, storage_options))
-    target = file_at(path, storage_options)
+    target = output_at(path, storage_options)
     format = _format_for(contents, target, format)
     if shard_size is not None and (format != "safetensors" or shard_size < 1):
         raise UsageError("a shard size is a positive number of bytes, and only for safetensors", file=target)
-    with progress.task("Writing", sum(data.nbytes for data in contents.data.values())):
+    size = sum(data.nbytes for data in contents.data.values())
+    _require_space(contents, target, format, size)
+    with progress.task("Writing", size):
         return _write(contents, target, typed, format, overwrite, shard_size).path
+
+
+def save_arrays(arrays: Mapping[str, Any], path: Path, overwrite: bool, inputs: Iterable[File]) -> str:
+    """`save`, for arrays that were computed from these files, which it must therefore not replace."""
+    return save(Checkpoint(replace(contents_of_mapping(arrays), files=tuple(inputs))), path, overwrite=overwrite)

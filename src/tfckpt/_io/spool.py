@@ -8,7 +8,7 @@ import threading
 import weakref
 from collections.abc import Iterable
 
-from tfckpt._io.files import File, Reader
+from tfckpt._io.base import File, Reader
 
 
 class Spool:

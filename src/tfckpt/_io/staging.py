@@ -1,231 +1,170 @@
-"""Writing several files so that a crash at any point leaves the whole old set or the whole new one.
+"""The one way to write an output: a file, a set of files or a folder, which appears whole or not at all.
 
-Files are written and synced in a hidden directory beside their destination. Where nothing is replaced,
-they are then renamed into place, the index last.
-
-Replacing is harder: old and new files have the same names, and no rename swaps three files at once.
-So each old file is first exchanged for a symbolic link that leads, through one link named `current`, to
-that same file. One rename then points `current` at the new files, and the links are exchanged for those.
-Where links cannot be made, the old files are moved into the hidden directory, the index first.
+An input is never replaced, and an earlier output only with `overwrite`. Nothing else is touched. These
+checks are made before the work, and again at its end with the folder locked, so two saves never mix.
 """
 
 from __future__ import annotations
 
-import errno
 import os
-import shutil
 import tempfile
-import threading
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import IO
 
-from tfckpt._io.files import File
-from tfckpt._io.progress import advance
+from tfckpt._io import refusals, signals
+from tfckpt._io.base import File
+from tfckpt._io.exchange import NEW, Exchange
+from tfckpt._io.locks import alone_in
+from tfckpt._io.scratch import Scratch, abandoned, temporary_folder
+from tfckpt._io.stage import Stage
 from tfckpt.errors import ExistsError
 
-_SYNC_SECONDS = 0.05
+__all__ = ["Stage", "alone", "check_output", "require_space", "staged", "staged_file", "staged_folder"]
 
 
-class Stage:
-    """New files for one directory. They are published in the order written, so write the index last."""
-
-    def __init__(self, directory: str) -> None:
-        self._directory = directory
-        self._root = tempfile.mkdtemp(prefix=".tfckpt-", dir=directory)
-        os.chmod(self._root, os.stat(directory).st_mode & 0o777 | 0o700)
-        self._names: list[str] = []
-        self._needed = False  # True while the hidden directory holds the only copy of something
-
-    def _path(self, area: str, name: str) -> str:
-        path = os.path.join(self._root, area, name)
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        return path
-
-    def _target(self, name: str) -> str:
-        return os.path.join(self._directory, name)
-
-    @contextmanager
-    def create(self, name: str) -> Iterator[IO[bytes]]:
-        try:
-            with open(self._path("new", name), "x+b") as out:
-                with _syncing(out.fileno()):
-                    yield out
-                out.flush()
-                os.fsync(out.fileno())
-        except OSError as error:
-            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):  # a failed write names no file
-                error.filename = self._target(name)
-            raise
-        self._names.append(name)
-
-    def write(self, name: str, content: bytes) -> None:
-        with self.create(name) as out:
-            out.write(content)
-
-    def copy(self, name: str, source: File) -> None:
-        with source.open() as reader, self.create(name) as out:
-            for piece in reader.pieces(0, reader.size, source.piece):
-                out.write(piece)
-                advance(0)  # shows that the work goes on, and lets a cancellation through
-
-    def publish(self, old: list[str]) -> None:
-        """Put the new files in place of the `old` ones, which are listed with their index last."""
-        for name in self._names:
-            os.makedirs(os.path.dirname(self._target(name)), exist_ok=True)
-        if len({*old, *self._names}) == 1:
-            os.replace(self._path("new", self._names[0]), self._target(self._names[0]))
-        elif old and self._link_old(old):
-            self._swap(old)
-        else:
-            self._move(old)
-        self._sync(self._names)
-
-    def _link_old(self, old: list[str]) -> bool:
-        try:
-            for name in old:
-                os.link(os.path.realpath(self._target(name)), self._path("old", name))
-            os.symlink("old", self._path("", "current"), target_is_directory=True)
-            os.symlink("new", self._path("", "next"), target_is_directory=True)
-        except (OSError, NotImplementedError):
-            shutil.rmtree(os.path.join(self._root, "old"), ignore_errors=True)
-            return False
-        return os.name == "posix"  # Windows cannot rename one directory link over another
-
-    def _swap(self, old: list[str]) -> None:
-        names = list(dict.fromkeys([*old, *self._names]))
-        scratch = self._path("", "scratch")
-        self._needed = True
-        try:
-            for name in names:
-                here = os.path.realpath(os.path.dirname(self._target(name)))
-                there = os.path.join(os.path.realpath(self._root), "current", name)
-                os.symlink(os.path.relpath(there, here), scratch)
-                os.replace(scratch, self._target(name))
-            self._sync(names)
-            os.replace(self._path("", "next"), self._path("", "current"))
-            _sync_directory(self._root)
-        finally:
-            # Success or not, turn the links back into the files that they now lead to.
-            area = os.readlink(self._path("", "current"))
-            for name in names:
-                if os.path.exists(self._path(area, name)):
-                    os.replace(self._path(area, name), self._target(name))
-                elif os.path.islink(self._target(name)):
-                    os.unlink(self._target(name))
-            self._needed = False
-
-    def _move(self, old: list[str]) -> None:
-        moves = [(self._target(name), self._path("aside", name)) for name in reversed(old)]
-        moves += [(self._path("new", name), self._target(name)) for name in self._names]
-        done: list[tuple[str, str]] = []
-        self._needed = True
-        try:
-            for move in moves:
-                if move is moves[-1]:
-                    self._sync(self._names)
-                os.replace(*move)
-                done.append(move)
-        except BaseException:
-            for source, target in reversed(done):
-                os.replace(target, source)
-            self._needed = False
-            raise
-        self._needed = False
-
-    def _sync(self, names: list[str]) -> None:
-        for directory in {os.path.dirname(self._target(name)) for name in names}:
-            _sync_directory(directory)
-
-    def discard(self) -> None:
-        if not self._needed:
-            shutil.rmtree(self._root, ignore_errors=True)
+def alone(directory: File) -> AbstractContextManager[None]:
+    """Keep other saves out of the folder for a moment. A store has no locks."""
+    return nullcontext() if directory.remote else alone_in(directory.path)
 
 
-@contextmanager
-def _syncing(handle: int) -> Iterator[None]:
-    """Keep the disk busy while a file is written. Left to the end, syncing takes as long again as writing."""
-    done, failures = threading.Event(), list[OSError]()
-
-    def sync() -> None:
-        try:
-            while not done.wait(_SYNC_SECONDS):
-                os.fsync(handle)
-        except OSError as error:  # the system reports a failed write only once
-            failures.append(error)
-
-    thread = threading.Thread(target=sync)
-    thread.start()
+def _clear(directory: str, scratch: Scratch) -> None:
     try:
-        yield
+        with suppress(OSError):  # it stays for the next save, and the first error is the one to report
+            if Exchange(directory, scratch.path).settle():
+                scratch.remove()
+            else:
+                warnings.warn(f"{scratch.path} holds files of an interrupted save, so it is kept", stacklevel=2)
     finally:
-        done.set()
-        thread.join()
-    if failures:
-        raise failures[0]
+        scratch.release()
 
 
-def _sync_directory(path: str) -> None:
-    with suppress(OSError):  # Windows and some network file systems cannot
-        handle = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(handle)
-        finally:
-            os.close(handle)
-
-
-def _identity(file: File) -> object:
-    if file.remote:
-        return file.path
-    try:
-        status = os.stat(file.path)
-    except OSError:
-        return file.path
-    return status.st_dev, status.st_ino
-
-
-def refuse_overwrite(existing: Iterable[File], overwrite: bool, inputs: Iterable[File]) -> None:
-    existing = list(existing)
-    protected = {_identity(file) for file in inputs} if existing else set()
-    for file in existing:
-        if _identity(file) in protected:
-            raise ExistsError("is an input, and inputs are never changed; write to another path", file=file)
-        if file.is_dir():
-            raise ExistsError("is a directory; name a file inside it", file=file)
-    if existing and not overwrite:
-        raise ExistsError("exists; pass --force (overwrite=True) to replace it", file=existing[-1])
-
-
-def _stage_for(directory: File) -> Stage:
-    if directory.remote:
-        from tfckpt._io.remote import RemoteFile
-        from tfckpt._io.upload import Upload
-
-        assert isinstance(directory, RemoteFile)
-        return Upload(directory)
-    os.makedirs(directory.path, exist_ok=True)
-    return Stage(directory.path)
+def _clear_abandoned(directory: str) -> None:
+    for scratch in abandoned(directory):
+        _clear(directory, scratch)
 
 
 @contextmanager
-def staged(directory: File, replaces: Iterable[str], overwrite: bool, inputs: Iterable[File]) -> Iterator[Stage]:
+def _staged_locally(
+    directory: File, check: Callable[[], list[str]], size: int, then: Callable[[], None]
+) -> Iterator[Stage]:
+    if os.path.lexists(directory.path) and not directory.is_dir():
+        raise ExistsError("is not a folder, so nothing can be written inside it", file=directory)
+    with alone(directory):
+        _clear_abandoned(directory.path)
+        check()
+    refusals.refuse_no_space(directory.path, size)
+    os.makedirs(directory.path, exist_ok=True)
+    scratch = None
+    try:
+        with signals.deferred():
+            scratch = Scratch.inside(directory.path)
+        stage = Stage(os.path.join(scratch.path, NEW), directory)
+        yield stage
+        with alone(directory):
+            _clear_abandoned(directory.path)
+            old = check()
+            refusals.refuse_links(directory, stage.names)
+            refusals.refuse_strangers(directory, sorted({*stage.names} - {*old}), "output")
+            exchange = Exchange(directory.path, scratch.path)
+            try:
+                exchange.publish(old, stage.names)
+            finally:
+                exchange.settle()
+            then()
+    finally:
+        if scratch:
+            with signals.deferred():
+                _clear(directory.path, scratch)
+
+
+@contextmanager
+def _uploaded(directory: File, check: Callable[[], list[str]], size: int, then: Callable[[], None]) -> Iterator[Stage]:
+    from tfckpt._io.remote.upload import Upload
+
+    upload = Upload(directory)
+    check()
+    with temporary_folder() as folder:
+        refusals.refuse_no_space(folder, size)
+        stage = Stage(folder, directory)
+        yield stage
+        upload.publish(stage, check)
+    then()
+
+
+@contextmanager
+def staged(
+    directory: File,
+    replaces: Callable[[], Iterable[str]],
+    overwrite: bool,
+    inputs: Iterable[File],
+    size: int = 0,
+    then: Callable[[], None] = lambda: None,
+) -> Iterator[Stage]:
     """Publish what the block writes, unless it raises.
 
-    `replaces` names every file that the result may take the place of, with the index last. Those that
-    exist need `overwrite`, and those that are not written again are removed.
+    `replaces` lists the files of an earlier output, with the index last. Those that exist need `overwrite`,
+    and those that are not written again are removed. `size` is the least that the block will write, in bytes.
+    `then` runs right after the files appear, before another save or a Ctrl-C can come between.
     """
-    old = [name for name in replaces if directory.child(name).is_file() or directory.child(name).is_dir()]
-    refuse_overwrite(map(directory.child, old), overwrite, inputs)
-    stage = _stage_for(directory)
-    try:
-        yield stage
-        stage.publish(old)
-    finally:
-        stage.discard()
+    inputs = list(inputs)
+
+    def check() -> list[str]:
+        old = [name for name in replaces() if refusals.exists(directory.child(name))]
+        refusals.refuse_links(directory, old)
+        refusals.refuse_overwrite(map(directory.child, old), overwrite, inputs)
+        return old
+
+    with signals.unwinding(), (_uploaded if directory.remote else _staged_locally)(directory, check, size, then) as new:
+        yield new
 
 
 @contextmanager
-def staged_file(file: File, overwrite: bool, inputs: Iterable[File]) -> Iterator[IO[bytes]]:
-    """Write one file that appears whole or not at all."""
-    with staged(file.parent, [file.name], overwrite, inputs) as stage, stage.create(file.name) as out:
+def staged_file(file: File, overwrite: bool, inputs: Iterable[File], size: int = 0) -> Iterator[IO[bytes]]:
+    """Write one file."""
+    with staged(file.parent, lambda: [file.name], overwrite, inputs, size) as stage, stage.create(file.name) as out:
         yield out
+
+
+def staged_folder(
+    directory: File,
+    parts: Sequence[str],
+    is_earlier_output: Callable[[File], bool],
+    overwrite: bool,
+    inputs: Iterable[File],
+    size: int = 0,
+) -> AbstractContextManager[Stage]:
+    """Write an output that is a folder. Whatever else is in that folder stays.
+
+    `parts` are the files and subfolders that such an output has, with the one that completes it last. If
+    any exists, `is_earlier_output(directory)` says whether they are ours to replace.
+    """
+
+    def replaces() -> list[str]:
+        old = refusals.files_below(directory, parts)
+        if old and not is_earlier_output(directory):
+            refusals.refuse_strangers(directory, old, "output")
+        return old
+
+    return staged(directory, replaces, overwrite, inputs, size)
+
+
+def require_space(output: File, size: int) -> None:
+    """Refuse an output of `size` bytes that has no room, even once the remains of killed saves are removed."""
+    if output.remote:
+        with temporary_folder():
+            refusals.refuse_no_space(tempfile.gettempdir(), size)
+        return
+    try:
+        refusals.refuse_no_space(output.path, size)
+    except refusals.NoSpaceError:
+        directory = output if output.is_dir() else output.parent
+        with alone(directory):
+            _clear_abandoned(directory.path)
+        refusals.refuse_no_space(output.path, size)
+
+
+def check_output(file: File, overwrite: bool, inputs: Iterable[File]) -> None:
+    """Refuse now what `staged_file` would refuse, before long work or another output."""
+    refusals.refuse_overwrite(filter(refusals.exists, [file]), overwrite, inputs)

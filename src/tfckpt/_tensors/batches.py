@@ -116,7 +116,7 @@ def _run_batches(function: Callable[[Data], R], runs: list[list[Data]]) -> list[
 
 def _on_cluster(function: Callable[[Data], R], runs: list[list[Data]], scheduler: str) -> list[list[R]]:
     """Neighbouring runs share a job: enough jobs to spread, few enough that scheduling them costs little."""
-    from tfckpt._io.cluster import Job, run_jobs
+    from tfckpt._io.remote.cluster import Job, run_jobs
 
     sizes = [sum(data.nbytes for data in run) for run in runs]
     wanted = min(sum(sizes) // _JOBS, _JOB_BYTES)

@@ -72,6 +72,8 @@ class Bundle:
         with collector_paused():
             self._read(items)
         self._choose_witnesses()
+        for shard in self.shards:
+            shard.file.pin(self.index)
 
     def _shards(self, header: Message, prefix: File) -> list[Shard]:
         if header.version.min_consumer > VERSION or VERSION in header.version.bad_consumers:

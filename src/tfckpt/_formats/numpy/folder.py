@@ -14,6 +14,7 @@ from tfckpt._formats.numpy.npz import fit_numpy, noted
 from tfckpt._formats.portable import only
 from tfckpt._graph.objects import VALUE_SUFFIX
 from tfckpt._io.files import File
+from tfckpt._io.refusals import refuse_strangers
 from tfckpt._io.staging import staged
 from tfckpt._tensors.batches import in_threads, in_turn
 from tfckpt._tensors.data import Data
@@ -57,11 +58,16 @@ def read_npy_folder(index: File, entries: dict[str, Any]) -> Contents:
 def write_npy_folder(contents: Contents, directory: File, overwrite: bool) -> None:
     fitted, notes = fit_numpy(contents.data, ".npy")
     files = file_names(fitted)
-    previous = manifest.previous_map(directory.child(NPY_MANIFEST), manifest.NPY_MAP).values()
-    old = [name for entry in previous if isinstance(entry, dict) and _OURS.fullmatch(name := str(entry.get("file")))]
     order = sorted(fitted, key=lambda name: fitted[name].position)
-    directory.names()  # a store then answers for every file from one listing
-    replaces = [*dict.fromkeys([*old, *files.values()]), NPY_MANIFEST]
+
+    def replaces() -> list[str]:
+        directory.names()  # a store then answers for every file from one listing
+        entries = manifest.previous_map(directory.child(NPY_MANIFEST), manifest.NPY_MAP).values()
+        listed = [str(entry.get("file")) for entry in entries if isinstance(entry, dict)]
+        old = dict.fromkeys(filter(_OURS.fullmatch, listed))
+        refuse_strangers(directory, (name for name in files.values() if name not in old), "folder of tensors")
+        return [*old, NPY_MANIFEST]
+
     with staged(directory, replaces, overwrite, contents.files) as stage:
         for name, tensor in zip(order, in_turn(fitted[name] for name in order), strict=True):
             with stage.create(files[name]) as out:

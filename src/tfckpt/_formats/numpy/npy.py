@@ -6,9 +6,10 @@
 from __future__ import annotations
 
 import io
-import re
+import warnings
 import zlib
 from collections.abc import Iterator
+from tokenize import TokenError
 from typing import IO, Any, NamedTuple
 
 from tfckpt._io import limits
@@ -22,11 +23,9 @@ from tfckpt._tensors.stored import Packed, Shard
 from tfckpt.errors import CorruptError, UnsupportedError
 
 _HEADER_BYTES = 10_000  # NumPy's own limit
-_FIELDS = {
-    "descr": re.compile(r"""['"]descr['"]\s*:\s*['"]([<>|=]?[A-Za-z][0-9]{0,10})['"]"""),
-    "fortran": re.compile(r"""['"]fortran_order['"]\s*:\s*(True|False)"""),
-    "shape": re.compile(r"""['"]shape['"]\s*:\s*\(([0-9L,\s]*)\)"""),
-}
+_PREAMBLE_BYTES = 12
+#: NumPy's parser passes on whatever Python's raises.
+_UNPARSED = (ValueError, TypeError, SyntaxError, LookupError, TokenError, RecursionError, MemoryError, OverflowError)
 
 
 class Span(NamedTuple):
@@ -72,16 +71,12 @@ class Npy(Data):
         self.name, self.span, self.padded = name, span, padded
         if span.size > span.stored * (limits.DEFLATE_RATIO if span.deflated else 1):
             raise CorruptError("claims more bytes than the file can hold", file=span.file, tensor=name)
-        self.start, fields = self._header()
-        try:
-            self.stored_dtype: np.dtype[Any] = np.dtype(fields["descr"])
-        except (TypeError, ValueError):
-            raise self._unsupported() from None
+        self.start, shape, fortran, self.stored_dtype = self._header()
         if self.stored_dtype.kind not in "biufcSU":
             raise self._unsupported()
         self.dtype = dtypes.from_numpy(self.stored_dtype, name)
-        self.shape = checked_shape(map(int, re.findall("[0-9]{1,30}", fields["shape"])), span.file, name)
-        self.fortran = fields["fortran"] == "True" and len(self.shape) > 1
+        self.shape = checked_shape(shape, span.file, name)
+        self.fortran = fortran and len(self.shape) > 1
         if self.start + self.size * max(1, self.stored_dtype.itemsize) != span.size:
             raise CorruptError(f"has too few or too many bytes for {list(self.shape)}", file=span.file, tensor=name)
 
@@ -89,20 +84,25 @@ class Npy(Data):
         cause = "holds pickled objects, records or raw bytes; save it again as plain numbers or strings"
         return UnsupportedError(cause, file=self.span.file, tensor=self.name)
 
-    def _header(self) -> tuple[int, dict[str, str]]:
-        head, start, end = b"", 0, 12
+    def _header(self) -> tuple[int, Shape, bool, np.dtype[Any]]:
+        """Where the elements start, the shape, whether they are in Fortran order, and the dtype."""
+        head = b""
         for piece in self.span.pieces(self.name, 256):
             head += piece
-            start = 10 if head[6:7] == b"\x01" else 12
-            end = start + int.from_bytes(head[8:start], "little")
-            if len(head) >= min(end, _HEADER_BYTES):
+            start = 10 if head[6:7] == b"\x01" else _PREAMBLE_BYTES
+            if len(head) >= start + min(int.from_bytes(head[8:start], "little"), _HEADER_BYTES):
                 break
-        if not head.startswith(b"\x93NUMPY") or len(head) < end:
-            raise CorruptError("is not a NumPy array", file=self.span.file, tensor=self.name)
-        found = {key: pattern.search(head[start:end].decode("latin-1")) for key, pattern in _FIELDS.items()}
-        if not all(found.values()):
-            raise self._unsupported()
-        return end, {key: match[1] for key, match in found.items() if match}
+        stream, formats = io.BytesIO(head), np.lib.format
+        try:
+            # Version 3 differs from 2 only in the encoding of a record's field names.
+            major, _ = formats.read_magic(stream)
+            parse = formats.read_array_header_1_0 if major == 1 else formats.read_array_header_2_0
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", ".*created on Python 2")
+                shape, fortran, dtype = parse(stream)
+        except _UNPARSED:
+            raise CorruptError("is not a NumPy array", file=self.span.file, tensor=self.name) from None
+        return stream.tell(), shape, fortran, dtype
 
     def _flat(self) -> Iterator[Array]:
         """The elements in stored order."""

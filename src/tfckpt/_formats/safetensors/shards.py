@@ -32,7 +32,8 @@ def read_shards(index: File, weight_map: dict[str, Any], shards: Sequence[File])
         if unlisted := held[shard.name].keys() - data.keys():
             cause = f"is not listed in {index.name}; copy the files from one save"
             raise CorruptError(cause, file=shard, tensor=min(unlisted))
-    return Contents(by_key(data), "safetensors", index, (*shards, index))
+    metadata = {key: value for contents in read for key, value in contents.metadata.items()}
+    return Contents(by_key(data), "safetensors", index, (*shards, index), metadata=metadata)
 
 
 def _groups(data: dict[str, Data], limit: int) -> list[dict[str, Data]]:
@@ -57,13 +58,16 @@ def write_shards(contents: Contents, target: File, overwrite: bool, limit: int) 
     if len(groups) > limits.SHARDS:
         raise UsageError(f"would have {len(groups):,} shards; choose a larger shard size", file=index)
     shards = {f"{stem}-{n:05d}-of-{len(groups):05d}.safetensors": group for n, group in enumerate(groups, 1)}
-    old = [name for name in directory.names() if (found := SAFETENSORS_SHARD.fullmatch(name)) and found[1] == stem]
-    # Loaders prefer an unsharded file of the same stem, so one must not be left beside the new index.
-    replaces = [*dict.fromkeys([*old, *shards]), f"{stem}.safetensors", index.name]
+
+    def replaces() -> list[str]:
+        old = [name for name in directory.names() if (found := SAFETENSORS_SHARD.fullmatch(name)) and found[1] == stem]
+        # Loaders prefer an unsharded file of the same stem, so one must not be left beside the new index.
+        return [*dict.fromkeys([*old, *shards]), f"{stem}.safetensors", index.name]
+
     with staged(directory, replaces, overwrite, contents.files) as stage:
         for name, group in shards.items():
             with stage.create(name) as out:
-                write_fitted(out, group, originals)
+                write_fitted(out, group, originals, contents.metadata)
         places = dict(sorted((key, name) for name, group in shards.items() for key in group))
         totals = {"total_size": sum(tensor.nbytes for tensor in fitted.values())}
         stage.write(index.name, manifest.encoded({"metadata": totals, manifest.WEIGHT_MAP: places}))

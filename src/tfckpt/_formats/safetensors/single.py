@@ -3,6 +3,7 @@
     uint64 header size, a JSON header {name: {dtype, shape, data_offsets}}, the tensors end to end
 
 `__metadata__["tfckpt.dtypes"]` is JSON text that gives the TensorFlow dtype of each widened tensor.
+The rest of `__metadata__` is carried from the source.
 The safetensors library is not used: it holds a whole file in memory to write it, and reads only local ones.
 """
 
@@ -62,7 +63,8 @@ def read_safetensors(file: File) -> Contents:
     shard = Shard(file)
     try:
         header = json.loads(text)
-        originals = dict(json.loads((header.pop(_METADATA, None) or {}).get(_ORIGINALS, "{}")))
+        metadata = header.pop(_METADATA, None) or {}
+        originals = dict(json.loads(metadata.get(_ORIGINALS, "{}")))
         packed = [_tensor(name, fields, shard, 8 + size) for name, fields in header.items()]
         data = by_key({t.name: portable.restored(t, originals.get(t.name)) for t in packed})
     except (CorruptError, UnsupportedError):
@@ -77,7 +79,8 @@ def read_safetensors(file: File) -> Contents:
         shard.expected += tensor.length
     if actual > shard.expected:
         raise CorruptError(f"has {actual:,} bytes, but its header describes {shard.expected:,}", file=file)
-    return Contents(data, "safetensors", file, (file,))
+    kept = {key: value for key, value in metadata.items() if key != _ORIGINALS and isinstance(value, str)}
+    return Contents(data, "safetensors", file, (file,), metadata=kept)
 
 
 def fit_safetensors(data: Mapping[str, Data]) -> tuple[dict[str, Data], dict[str, str]]:
@@ -89,13 +92,16 @@ def fit_safetensors(data: Mapping[str, Data]) -> tuple[dict[str, Data], dict[str
     return fitted, {name: data[name].dtype.name for name in fitted if fitted[name] is not data[name]}
 
 
-def write_safetensors(out: IO[bytes], data: Mapping[str, Data]) -> None:
-    write_fitted(out, *fit_safetensors(data))
+def write_safetensors(out: IO[bytes], data: Mapping[str, Data], metadata: Mapping[str, str] | None = None) -> None:
+    write_fitted(out, *fit_safetensors(data), metadata or {})
 
 
-def write_fitted(out: IO[bytes], fitted: Mapping[str, Data], widened: Mapping[str, str]) -> None:
+def write_fitted(
+    out: IO[bytes], fitted: Mapping[str, Data], widened: Mapping[str, str], metadata: Mapping[str, str]
+) -> None:
     originals = {name: widened[name] for name in fitted if name in widened}
-    header: dict[str, object] = {_METADATA: {_ORIGINALS: json.dumps(originals)}} if originals else {}
+    metadata = {**metadata, _ORIGINALS: json.dumps(originals)} if originals else dict(metadata)
+    header: dict[str, object] = {_METADATA: metadata} if metadata else {}
     # Widest first, so that every tensor is aligned for those who map the file.
     names = sorted(fitted, key=lambda name: (-fitted[name].dtype.itemsize, fitted[name].position))
     offset = 0

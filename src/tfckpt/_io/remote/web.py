@@ -14,8 +14,9 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import nullcontext
 from typing import Any, TypeVar
 
+from tfckpt._io.remote.retry import Transient, asked_wait
+from tfckpt._io.remote.store import Denied, Status, Store, changed_remotely, shown, version_of, wait
 from tfckpt._io.spool import Spool
-from tfckpt._io.store import Denied, Status, Store, Transient, retried, shown, wait
 from tfckpt.errors import Error, NotFoundError
 
 T = TypeVar("T")
@@ -39,7 +40,7 @@ def _refuse_failure(reply: Any, url: str) -> None:
     if reply.status in (401, 403):
         raise Denied(f"access is denied ({answer}); check the credentials, or sign the link again", file=shown(url))
     if reply.status in _BUSY:
-        raise Transient(answer)
+        raise Transient(answer, asked_wait(reply.headers))
     if reply.status not in (200, 206):
         raise Error(f"cannot be fetched: {answer}; check the URL", file=shown(url))
 
@@ -52,8 +53,13 @@ def _range_of(reply: Any) -> tuple[int, int, int | None]:
     return int(found[1]), int(found[2]) + 1, None if found[3] == "*" else int(found[3])
 
 
-def _changed(url: str) -> Error:
-    return Error("has changed on the server since it was opened; open it again", file=shown(url))
+def _version(reply: Any) -> str:
+    # Apache marks the ETag of a reply that it has compressed.
+    return version_of(reply.headers.get("ETag") or reply.headers.get("Last-Modified")).removesuffix("-gzip")
+
+
+def _file(reply: Any, size: int) -> Status:
+    return Status(True, size, version=_version(reply))
 
 
 class Web(Store):
@@ -88,7 +94,7 @@ class Web(Store):
                 raise Transient("the server is silent" if silent else "the connection was dropped") from None
 
         with self.explained(url):
-            return retried(lambda: wait(exchange(), fs.loop), url)
+            return self.retrier.run(lambda: wait(exchange(), fs.loop), shown(url))
 
     async def _download(self, reply: Any, url: str) -> Spool:
         copy = Spool()
@@ -99,12 +105,12 @@ class Web(Store):
 
     def status(self, url: str) -> Status | None:
         async def by_head(reply: Any) -> Status | None:
-            if reply.status in _ABSENT:
+            if reply.status in _ABSENT or (reply.status in _BUSY and "Retry-After" in reply.headers):
                 _refuse_failure(reply, url)
             if reply.status == 200 and reply.url.path.endswith("/") and reply.content_type == "text/html":
                 return Status(False)  # a directory's page
             sized = reply.status == 200 and reply.content_length and not _encoded(reply)
-            return Status(True, reply.content_length) if sized else None
+            return _file(reply, reply.content_length) if sized else None
 
         async def by_get(reply: Any) -> Status | None:
             if reply.status == 416:
@@ -112,8 +118,8 @@ class Web(Store):
             _refuse_failure(reply, url)
             if reply.status == 206:
                 size = _range_of(reply)[2]
-                return None if size is None else Status(True, size)
-            return await by_head(reply) or Status(True, (await self._download(reply, url)).size)
+                return None if size is None else _file(reply, size)
+            return await by_head(reply) or _file(reply, (await self._download(reply, url)).size)
 
         try:
             # A link that is signed for GET refuses HEAD.
@@ -122,24 +128,32 @@ class Web(Store):
         except NotFoundError:
             return None
 
+    @property
+    def replies_name_versions(self) -> bool:
+        return True
+
     def listing(self, url: str) -> dict[str, Status] | None:
         return None
 
-    def read_into(self, url: str, buffer: memoryview, offset: int, size: int) -> None:
+    def read_into(self, url: str, buffer: memoryview, offset: int, opened: Status) -> None:
         while buffer:  # a server may send less than it was asked for, and say so
             with nullcontext() if url in self._ranged else self._locks.setdefault(url, threading.Lock()):
-                count = 0 if url in self._copies else self._read_some(url, buffer, offset, size)
+                count = 0 if url in self._copies else self._read_some(url, buffer, offset, opened)
             if url in self._copies:
                 count = self._copies[url].read_into(buffer, offset)
-                if self._copies[url].size != size or not count:
-                    raise _changed(url)
+                if self._copies[url].size != opened.size or not count:
+                    raise changed_remotely(url)
             buffer, offset = buffer[count:], offset + count
 
-    def _read_some(self, url: str, buffer: memoryview, offset: int, size: int) -> int:
+    def _read_some(self, url: str, buffer: memoryview, offset: int, opened: Status) -> int:
+        size = opened.size
+
         async def receive(reply: Any) -> int:
             if reply.status == 416:
-                raise _changed(url)
+                raise changed_remotely(url)
             _refuse_failure(reply, url)
+            if opened.differs(None, _version(reply)):
+                raise changed_remotely(url)
             if reply.status == 200:
                 if (received := (await self._download(reply, url)).size) != size:
                     del self._copies[url]
@@ -147,7 +161,7 @@ class Web(Store):
                 return 0
             start, end, total = _range_of(reply)
             if total not in (None, size):
-                raise _changed(url)
+                raise changed_remotely(url)
             if not start <= offset < end:
                 raise Transient("the reply holds other bytes than those asked for")
             return await _receive_part(reply, buffer[: end - offset], offset - start, end - start)

@@ -9,27 +9,24 @@ from __future__ import annotations
 import asyncio
 import concurrent.futures
 import re
-import time
-from collections.abc import Callable, Coroutine, Iterator, Mapping
+from collections.abc import Coroutine, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
+from tfckpt._io.base import changed
 from tfckpt._io.progress import WAKE_SECONDS, advance
+from tfckpt._io.remote.retry import Retrier, Transient
 from tfckpt._lazy import extra
-from tfckpt.errors import Error, NotFoundError, UnsupportedError, UsageError
+from tfckpt.errors import Error, ExistsError, NotFoundError, UnsupportedError, UsageError
 
 T = TypeVar("T")
 
-#: The pause before each attempt, in seconds.
-PAUSES = (0.0, 0.1, 0.5, 2.0)
 _SECRET_OPTION = re.compile("key|secret|token|pass|auth|cred|cookie|header|connection", re.IGNORECASE)
+#: How a store that copies only part of S3, or an older botocore, refuses a conditional write.
+_NO_CONDITIONS = re.compile("not implemented|not supported|Unknown parameter", re.IGNORECASE)
 _ADVICE = "check the credentials, or for a public bucket ask for anonymous access, as with FSSPEC_S3_ANON=true"
-
-
-class Transient(Exception):
-    """A failure that may not happen again."""
 
 
 class Denied(Error, PermissionError):
@@ -40,6 +37,21 @@ class Status(NamedTuple):
     is_file: bool
     size: int = 0
     modified: float = 0.0
+    #: The ETag, or whatever else the server changes with the content. Empty if it has nothing of the kind.
+    version: str = ""
+
+    def differs(self, size: int | None, version: str) -> bool:
+        """Whether a reply that states these is about another version of the file."""
+        return size not in (None, self.size) or bool(version and self.version and version != self.version)
+
+
+def version_of(tag: object) -> str:
+    """One server may quote an ETag or mark it as weak in one reply, and not in the next."""
+    return str(tag or "").removeprefix("W/").strip('"')
+
+
+def changed_remotely(url: str) -> Error:
+    return changed(shown(url), "on the server")
 
 
 def shown(url: str) -> str:
@@ -47,16 +59,6 @@ def shown(url: str) -> str:
     if url.lower().startswith(("http://", "https://")):
         return re.sub("://[^/]*@", "://", re.split("[?#]", url)[0], count=1)
     return re.sub("://[^/:]*:[^/]*@", "://", url, count=1)
-
-
-def retried(attempt: Callable[[], T], url: str) -> T:
-    for pause in PAUSES:
-        time.sleep(pause)
-        try:
-            return attempt()
-        except Transient as error:
-            cause = str(error)
-    raise Error(f"cannot be fetched: {cause} ({len(PAUSES)} attempts); try again, or download it", file=shown(url))
 
 
 def wait(work: Coroutine[Any, Any, T], loop: asyncio.AbstractEventLoop) -> T:
@@ -81,7 +83,8 @@ def _secrets(value: object, secret: bool = False) -> Iterator[str]:
 def _status(info: Mapping[str, Any]) -> Status:
     when = next(filter(None, map(info.get, ("LastModified", "mtime", "last_modified", "created"))), 0.0)
     seconds = when.timestamp() if isinstance(when, datetime) else when if isinstance(when, float | int) else 0.0
-    return Status(info["type"] != "directory", int(info.get("size") or 0), seconds)
+    tag = next(filter(None, map(info.get, ("ETag", "generation", "etag", "blob_id"))), round(seconds, 5))
+    return Status(info["type"] != "directory", int(info.get("size") or 0), seconds, version_of(tag))
 
 
 class Store:
@@ -89,6 +92,7 @@ class Store:
 
     def __init__(self, root: str, options: Mapping[str, Any]) -> None:
         self.root, self.options = root, dict(options)
+        self.retrier = Retrier()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.root, self.options)
@@ -99,7 +103,7 @@ class Store:
         try:
             fsspec.get_filesystem_class(self.root.partition("://")[0])
         except ImportError as error:
-            cause = f"needs another package: pip install 'tfckpt[remote]' ({error})"
+            cause = f"needs another package, such as s3fs for s3:// or gcsfs for gs:// ({error})"
             raise UnsupportedError(cause, file=shown(self.root)) from None
         except ValueError:
             raise UsageError("is a kind of URL that fsspec does not know", file=shown(self.root)) from None
@@ -123,6 +127,8 @@ class Store:
             raise NotFoundError("no such file", file=shown(url)) from None
         except Exception as error:
             text = self._described(error)
+            if isinstance(error, FileExistsError) or "PreconditionFailed" in str(error.__cause__):
+                raise ExistsError("was written by another program during this save", file=shown(url)) from None
             if isinstance(error, PermissionError) or re.search("Forbidden|Anonymous caller|Invalid Cred", text):
                 raise Denied(f"access is denied ({text}); {_ADVICE}", file=shown(url)) from None
             advice = _ADVICE if "credentials" in text.lower() else "check the URL and the storage options"
@@ -132,7 +138,8 @@ class Store:
         """`fs.method(*before, url, **arguments)`."""
         fs = self.fs
         with self.explained(url):
-            fs.invalidate_cache()  # fsspec shares file systems, and their listings, across the process
+            if method != "cat_file":
+                fs.invalidate_cache()  # fsspec shares file systems, and their listings, across the process
             if fs.async_impl:
                 return wait(getattr(fs, f"_{method}")(*before, url, **arguments), fs.loop)
             return getattr(fs, method)(*before, url, **arguments)
@@ -155,15 +162,57 @@ class Store:
         found = {("/" + info["name"].strip("/")).removeprefix("/" + inside.lstrip("/")): info for info in entries}
         return {name: _status(info) for name, info in found.items() if name and "/" not in name}
 
-    def read_into(self, url: str, buffer: memoryview, offset: int, size: int) -> None:
-        """`size` is the length of the whole file."""
+    def put(self, path: str, url: str, callback: object, must_be_new: bool) -> None:
+        if must_be_new:
+            try:
+                self.call("put_file", url, path, callback=callback, mode="create")
+                return
+            except Error as error:
+                if not _NO_CONDITIONS.search(error.cause):
+                    raise
+        self.call("put_file", url, path, callback=callback)
+
+    @property
+    def replies_name_versions(self) -> bool:
+        """If not, `read_into` cannot tell that the file was replaced, and its status must be asked for afterwards."""
+        return hasattr(self.fs, "call_s3")
+
+    async def _from_s3(self, url: str, start: int, end: int, opened: Status) -> bytes:
+        """s3fs's `cat_file` drops the ETag that comes with the bytes."""
+        bucket, key, version = self.fs.split_path(url)
+        options = {**self.fs.req_kw, **({"VersionId": version} if version else {})}
+        reply = await self.fs._call_s3(
+            "get_object", Bucket=bucket, Key=key, Range=f"bytes={start}-{end - 1}", **options
+        )
+        try:
+            if opened.differs(None, version_of(reply.get("ETag"))):
+                raise changed_remotely(url)
+            content: bytes = await reply["Body"].read()
+        except Error:
+            raise
+        except Exception:  # each layer below has its own way to say so
+            raise Transient("the connection was dropped") from None
+        finally:
+            reply["Body"].close()
+        return content
+
+    def _fetch(self, url: str, start: int, end: int, opened: Status) -> Any:
+        if self.replies_name_versions:
+            with self.explained(url):
+                return wait(self._from_s3(url, start, end, opened), self.fs.loop)
+        # The other file systems, such as hf://, would read megabytes ahead of each range and then drop them.
+        options = {} if self.fs.async_impl else {"cache_type": "none"}
+        return self.call("cat_file", url, start=start, end=end, **options)
+
+    def read_into(self, url: str, buffer: memoryview, offset: int, opened: Status) -> None:
+        """`opened` is the version of the file that is wanted."""
 
         def attempt() -> None:
-            content = self.call("cat_file", url, start=offset, end=offset + len(buffer))
-            if len(content) == size:  # the range was ignored, or was the whole file
+            content = self._fetch(url, offset, offset + len(buffer), opened)
+            if len(content) == opened.size:  # the range was ignored, or was the whole file
                 content = memoryview(content)[offset : offset + len(buffer)]
             if len(content) != len(buffer):
                 raise Transient(f"the reply has {len(content):,} bytes where {len(buffer):,} were asked for")
             buffer[:] = content
 
-        retried(attempt, url)
+        self.retrier.run(attempt, shown(url))

@@ -13,11 +13,11 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote, unquote
 
-from tfckpt._io.files import File, Reader
-from tfckpt._io.store import Denied, Status, Store, shown
-from tfckpt._io.web import Web
+from tfckpt._io.base import File, Reader
+from tfckpt._io.remote.store import Denied, Status, Store, changed_remotely, shown
+from tfckpt._io.remote.web import Web
 from tfckpt._lazy import extra
-from tfckpt.errors import NotFoundError, UnsupportedError
+from tfckpt.errors import Error, NotFoundError, UnsupportedError
 
 #: Files that hold no weights and are read in many small pieces.
 _READ_WHOLE = re.compile(r"checkpoint|.*\.(?:index|json)", re.DOTALL)
@@ -48,6 +48,10 @@ class Site:
             self._listings[url] = self.store.listing(url)
         return self._listings[url]
 
+    def knows(self, url: str) -> bool:
+        """Whether `status` would answer without a request."""
+        return url in self._statuses or self._listings.get(url.rpartition("/")[0]) is not None
+
     def status(self, url: str) -> Status | Denied | None:
         directory, _, name = url.rpartition("/")
         if (listed := self._listings.get(directory)) is not None:
@@ -66,9 +70,9 @@ class Site:
                 return memoryview(piece)[offset - start : offset - start + size]
         return None
 
-    def keep(self, url: str, offset: int, size: int, total: int) -> None:
+    def keep(self, url: str, offset: int, size: int, opened: Status) -> None:
         buffer = bytearray(size)
-        self.store.read_into(url, memoryview(buffer), offset, total)
+        self.store.read_into(url, memoryview(buffer), offset, opened)
         self._pieces.append((url, offset, bytes(buffer)))
 
 
@@ -86,6 +90,8 @@ class RemoteFile(File):
         self.is_web = isinstance(site.store, Web)
         self.url = site.store.root + key + query
         self.path = shown(self.url)
+        self._opened: Status | None = None
+        self._index: File | None = None
 
     @property
     def name(self) -> str:
@@ -126,24 +132,44 @@ class RemoteFile(File):
         if isinstance(status := self.site.status(self.url), Denied):
             raise Denied(status.cause, file=self)
 
+    def pin(self, index: File | None = None) -> None:
+        """A request for each shard would slow a listing down. If the index is unchanged later, it serves as well."""
+        if self._opened is None and self.site.knows(self.url):
+            self._opened = self._status()
+        if self._opened is None:
+            self._index = index
+
+    def _compare(self, status: Status | None) -> None:
+        if self._opened and (status is None or self._opened.differs(status.size, status.version)):
+            raise changed_remotely(self.url)
+
+    def confirm(self) -> None:
+        self._compare(self.site.store.status(self.url))
+
     def open(self) -> Reader:
         status = self._status()
         if status is None or not status.is_file:
             self.explain_absence()
             raise NotFoundError("no such file", file=self)
-        return _RemoteReader(self, status.size)
+        self._compare(status)
+        if self._opened is None and self._index is not None:
+            self._index.confirm()
+        self._opened = status
+        return _RemoteReader(self, status)
 
 
 class _RemoteReader(Reader):
-    def __init__(self, file: RemoteFile, size: int) -> None:
-        self.file, self.size, self._site, self._url = file, size, file.site, file.url
-        self._whole = size <= _WHOLE_BYTES and bool(_READ_WHOLE.fullmatch(file.name))
+    def __init__(self, file: RemoteFile, status: Status) -> None:
+        self.file, self.size, self._site, self._url, self._status = file, status.size, file.site, file.url, status
+        self._whole = status.size <= _WHOLE_BYTES and bool(_READ_WHOLE.fullmatch(file.name))
+        self._unconfirmed = False
 
     def expect(self, offset: int, size: int, ahead: int = 0) -> None:
         size = min(size, self.size - offset)
         if 0 < size <= (_WHOLE_BYTES if self._whole else _KEPT_BYTES) and not self._site.kept(self._url, offset, size):
             span = (0, self.size) if self._whole else (offset, min(max(size, ahead), self.size - offset))
-            self._site.keep(self._url, *span, self.size)
+            self._unconfirmed = not self._site.store.replies_name_versions
+            self._site.keep(self._url, *span, self._status)
 
     def read(self, offset: int, size: int) -> bytearray:
         """Headers come this way, and are often read twice."""
@@ -156,7 +182,22 @@ class _RemoteReader(Reader):
         if kept := self._site.kept(self._url, offset, len(buffer)):
             buffer[:] = kept
         elif buffer:
-            self._site.store.read_into(self._url, buffer, offset, self.size)
+            self._unconfirmed = not self._site.store.replies_name_versions
+            self._site.store.read_into(self._url, buffer, offset, self._status)
+
+    def __exit__(self, kind: object = None, error: object = None, *_: object) -> None:
+        if error is None or isinstance(error, Error):  # Ctrl-C does not wait for another request
+            self.close()
+
+    def close(self) -> None:
+        """Raises if the file was replaced while it was being read."""
+        if self._unconfirmed:
+            self._unconfirmed = False
+            try:
+                self.file.confirm()
+            except Error:
+                self._site.forget()  # it may have kept a piece of the new version
+                raise
 
 
 def remote_file(url: str, options: Mapping[str, Any]) -> RemoteFile:

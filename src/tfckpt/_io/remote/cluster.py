@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from tfckpt._io.progress import WAKE_SECONDS, advance
-from tfckpt._io.store import shown
+from tfckpt._io.remote.store import shown
 from tfckpt._lazy import extra
 from tfckpt.errors import Error, NotFoundError
 
