@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -130,3 +131,19 @@ def hosted(web, arrays):
     """The URL of a checkpoint of `arrays`."""
     tfckpt.save(arrays, web.root / "run" / "model.ckpt-7")
     return f"{web.url}/run/model.ckpt-7"
+
+
+@pytest.fixture(scope="session")
+def v1_cells(tf1, tmp_path_factory):
+    """TensorFlow 1's recurrent cells in one checkpoint: its `path`, some `feeds`, and the `outputs` for them."""
+    path = tmp_path_factory.mktemp("cells") / "m"
+    feeds, outputs = tf1("recurrent.v1_cells", path)
+    return SimpleNamespace(path=path, feeds=feeds, outputs=outputs)
+
+
+@pytest.fixture(scope="session")
+def keras_cells(tf2, tmp_path_factory):
+    """The same for Keras 3's recurrent layers, in `path / "saved"` and `path / "model.keras"`."""
+    path = tmp_path_factory.mktemp("cells")
+    feeds, outputs = tf2("recurrent.keras_cells", "keras", path)
+    return SimpleNamespace(path=path, feeds=feeds, outputs=outputs)
