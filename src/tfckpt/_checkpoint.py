@@ -9,11 +9,11 @@ from functools import cached_property
 from typing import Any
 
 from tfckpt import _names
+from tfckpt._analysis.roles.by_graph import bind_by_graph
+from tfckpt._analysis.roles.by_name import bind_by_name
+from tfckpt._analysis.roles.by_object import bind_by_object, bind_by_path
+from tfckpt._frontends.object_graph import OBJECT_GRAPH_KEY, VALUE_SUFFIX, ObjectGraph, read_object_graph
 from tfckpt._graph.graph import Graph
-from tfckpt._graph.objects import OBJECT_GRAPH_KEY, VALUE_SUFFIX, ObjectGraph, read_object_graph
-from tfckpt._graph.roles_by_graph import bind_by_graph
-from tfckpt._graph.roles_by_name import bind_by_name
-from tfckpt._graph.roles_by_object import bind_by_object, bind_by_path
 from tfckpt._graph.source import GraphSource
 from tfckpt._io.files import File
 from tfckpt._ir.network import Network
@@ -63,7 +63,7 @@ class Contents:
         try:
             if self.objects:
                 return bind_by_object(self.objects, self.data)
-            return bind_by_graph(self.graph, self.data) if self.graph else {}
+            return bind_by_graph(self.graph_source.network, self.data) if self.graph_source else {}
         except Error as error:
             # The index alone can still be listed.
             warnings.warn(f"{error} (roles are guessed from names instead)", stacklevel=2)

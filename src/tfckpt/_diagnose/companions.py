@@ -5,15 +5,15 @@ from __future__ import annotations
 import re
 
 from tfckpt import _names
+from tfckpt._analysis import expected
 from tfckpt._checkpoint import Contents
-from tfckpt._diagnose import expected
 from tfckpt._diagnose.result import Problem, problem_of
 from tfckpt._diagnose.survey import DAMAGE
 from tfckpt._formats import directory as folder
 from tfckpt._formats.state import STATE_NAME, listed_paths, read_state
-from tfckpt._graph.graph import PartialShape, fits, shape_text
 from tfckpt._io import accidents
 from tfckpt._io.files import File
+from tfckpt._ir.shapes import PartialShape, fits, shape_text
 from tfckpt._tensors.dtypes import DType
 
 _OTHER_GRAPH = "the graph disagrees with the checkpoint, so it may be from another model or run"
@@ -28,10 +28,10 @@ def check_graph(contents: Contents, lost: set[str | None], complete: bool) -> tu
     if contents.graph_source is None or contents.format == "frozen_graph":
         return [], []
     try:
-        graph = contents.graph_source.graph
+        graph = contents.graph_source.network
         wanted = expected.by_key(graph)
         # Without a saver_def, nothing says which of a graph's variables were saved.
-        sure = graph.meta.HasField("saver_def") and bool(expected.by_shard(graph))
+        sure = graph.saver is not None and bool(expected.by_shard(graph))
     except DAMAGE as error:
         return [problem_of(error)], []
     file, data = contents.graph_source.file.path, contents.data

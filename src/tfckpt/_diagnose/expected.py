@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from tfckpt._frontends.object_graph import OBJECT_GRAPH_KEY, ObjectGraph
 from tfckpt._graph import saver
 from tfckpt._graph.graph import Graph, PartialShape, attr, partial_shape
-from tfckpt._graph.objects import OBJECT_GRAPH_KEY, ObjectGraph
 from tfckpt._graph.saver import Slice
 from tfckpt._proto import Message
 from tfckpt._tensors import dtypes

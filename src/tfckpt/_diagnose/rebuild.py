@@ -12,17 +12,17 @@ from collections.abc import Iterator
 from itertools import chain
 
 from tfckpt import _names
-from tfckpt._diagnose import expected
-from tfckpt._diagnose.expected import Expected
+from tfckpt._analysis import expected
+from tfckpt._analysis.expected import Expected
 from tfckpt._diagnose.survey import shard_counts
 from tfckpt._formats.bundle.reader import shard_suffix
 from tfckpt._formats.bundle.values import Opaque, Strings
 from tfckpt._formats.bundle.writer import entry, header
 from tfckpt._formats.slices import slice_key
-from tfckpt._graph.graph import Graph
 from tfckpt._io import accidents, progress
 from tfckpt._io.crc import crc32c, mask
 from tfckpt._io.files import File, Reader
+from tfckpt._ir.network import Network
 from tfckpt._tensors.dtypes import DType
 from tfckpt._tensors.partitioned import Extents, region_of
 from tfckpt._tensors.regions import Shape, checked_shape, shape_of, whole
@@ -30,7 +30,7 @@ from tfckpt._tensors.stored import Shard
 from tfckpt.errors import CorruptError, UnsupportedError
 
 
-def _described(item: Expected, graph: Graph) -> tuple[DType, Shape, Extents | None]:
+def _described(item: Expected, graph: Network) -> tuple[DType, Shape, Extents | None]:
     """The dtype, the whole shape, and the extents unless they cover all of it."""
     if item.dtype is None or item.shape is None or None in item.shape:
         cause = "has no fixed size in the graph, so the index cannot be rebuilt; copy it from the same save"
@@ -44,7 +44,7 @@ def _described(item: Expected, graph: Graph) -> tuple[DType, Shape, Extents | No
     return item.dtype, shape, item.slice.extents
 
 
-def _misfit(reader: Reader, graph: Graph, detail: str) -> CorruptError:
+def _misfit(reader: Reader, graph: Network, detail: str) -> CorruptError:
     cause = accidents.accident(reader.file) or (
         f"does not fit {graph.file}: {detail}. It may be cut short, or the graph may be of another model"
     )
@@ -69,7 +69,7 @@ def _measure(reader: Reader, key: str, dtype: DType, shape: Shape, offset: int) 
         return None
 
 
-def _lay_out(reader: Reader, number: int, items: list[Expected], graph: Graph) -> Iterator[tuple[bytes, bytes]]:
+def _lay_out(reader: Reader, number: int, items: list[Expected], graph: Network) -> Iterator[tuple[bytes, bytes]]:
     offset = 0
     for item in items:
         dtype, shape, extents = _described(item, graph)
@@ -84,7 +84,7 @@ def _lay_out(reader: Reader, number: int, items: list[Expected], graph: Graph) -
         raise _misfit(reader, graph, f"it has {reader.size:,} bytes where the graph accounts for {offset:,}")
 
 
-def _partitions(shards: list[list[Expected]], graph: Graph) -> Iterator[tuple[bytes, bytes]]:
+def _partitions(shards: list[list[Expected]], graph: Network) -> Iterator[tuple[bytes, bytes]]:
     found: dict[str, tuple[DType, Shape, list[Extents], int]] = {}
     for number, items in enumerate(shards):
         for item in items:
@@ -96,7 +96,7 @@ def _partitions(shards: list[list[Expected]], graph: Graph) -> Iterator[tuple[by
         yield _names.encode(key), entry(dtype, shape, slices, shard_id=number)
 
 
-def _entries(shards: list[list[Expected]], graph: Graph, prefix: File, count: int) -> dict[bytes, bytes]:
+def _entries(shards: list[list[Expected]], graph: Network, prefix: File, count: int) -> dict[bytes, bytes]:
     if count == 1:  # tfckpt's own edits write one shard whatever the saver would do
         shards = [list(chain.from_iterable(shards))]
     if len(shards) != count:
@@ -112,7 +112,7 @@ def _entries(shards: list[list[Expected]], graph: Graph, prefix: File, count: in
     return entries
 
 
-def rebuild(graph: Graph, prefix: File) -> dict[bytes, bytes]:
+def rebuild(graph: Network, prefix: File) -> dict[bytes, bytes]:
     """The records of the index that the graph's saver wrote with the prefix's data files."""
     shards = expected.by_shard(graph)
     if not shards:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -20,9 +19,10 @@ from tfckpt._formats.bundle.reader import Bundle
 from tfckpt._formats.bundle.writer import write_index
 from tfckpt._formats.read import Path, Source
 from tfckpt._formats.write import save
-from tfckpt._graph.objects import OBJECT_GRAPH_KEY
+from tfckpt._frontends.object_graph import OBJECT_GRAPH_KEY
 from tfckpt._io import limits
 from tfckpt._io.files import LocalFile, file_at
+from tfckpt._io.scratch import temporary_folder
 from tfckpt._tensors.partitioned import pieces
 from tfckpt._tensors.stored import Stored
 from tfckpt.errors import CorruptError
@@ -54,7 +54,7 @@ def _old_checksums(found: Survey) -> set[int]:
 
 def _with_new_index(found: Survey, scratch: str, notes: list[str]) -> tuple[Survey, list[str]]:
     """Also returns the keys that no surviving checksum vouches for."""
-    contents, prefix, graph = found.contents, found.prefix, found.contents.graph
+    contents, prefix, graph = found.contents, found.prefix, found.contents.network
     assert prefix is not None
     assert graph is not None
     # What survives of the old index outranks the new, so damaged data still fails its checksums.
@@ -134,7 +134,7 @@ def repair(
     """
     found, notes, unverified = survey(source, graph, storage_options), list[str](), list[str]()
     inputs, stale = found.contents.files, companions.stale_state(found.contents)
-    with tempfile.TemporaryDirectory(prefix="tfckpt-") as scratch:
+    with temporary_folder() as scratch:
         found = restored(found, scratch, notes)
         if found.entries is not None and found.contents.graph_source:
             try:

@@ -12,9 +12,9 @@ from tfckpt import _names
 from tfckpt._checkpoint import Checkpoint
 from tfckpt._edit.draft import Draft
 from tfckpt._formats.read import Source
-from tfckpt._graph.objects import VALUE_SUFFIX
-from tfckpt._graph.surgery.savers import convert_entries
+from tfckpt._frontends.object_graph import VALUE_SUFFIX
 from tfckpt._lazy import Array, np
+from tfckpt._patch.savers import convert_entries
 from tfckpt._tensors import dtypes
 from tfckpt._tensors.data import Converted, Data
 from tfckpt._tensors.dtypes import DType
@@ -139,7 +139,7 @@ def cast(source: Source, dtype: Any, patterns: str | Iterable[str] = (), *, no_g
     """
     draft, target = Draft(source, no_graph), _parse_dtype(dtype)
     keys = _chosen(draft, target, _names.listed(patterns))
-    graph = draft.graph("a new dtype") if keys else None
+    graphs = draft.graphs("a new dtype") if keys else []
     for key in keys:
         data, convert = draft.old.data[key], partial(Cast, dtype=target, name=key)
         if data.dtype.kind == "complex" != target.kind:
@@ -150,10 +150,8 @@ def cast(source: Source, dtype: Any, patterns: str | Iterable[str] = (), *, no_g
         joined = key.endswith(VALUE_SUFFIX)
         draft.data[key] = data.map(convert) if isinstance(data, Partitioned) and not joined else convert(data)
         draft.record("cast", key, f"{data.dtype.name} -> {target.name}")
-    if graph:
-        graph = graph.copy()
-        count = convert_entries(graph, dict.fromkeys(keys, target.enum))
-        draft.set_graph(graph)
+    if graphs:
+        count = max(convert_entries(graph, dict.fromkeys(keys, target)) for graph in graphs)
         draft.record(
             "graph", "saver", f"converts {count:,} tensors on restoring and saving", "the ops keep their dtypes"
         )

@@ -7,11 +7,13 @@ from dataclasses import replace
 
 from tfckpt._checkpoint import Checkpoint, by_key
 from tfckpt._formats.read import Source, contents_of
+from tfckpt._frontends.meta_graph import TensorFlowNetwork
+from tfckpt._frontends.object_graph import OBJECT_GRAPH_KEY
 from tfckpt._graph.graph import Graph
-from tfckpt._graph.objects import OBJECT_GRAPH_KEY
-from tfckpt._graph.surgery.upgrade import with_v2_saver
 from tfckpt._io.files import File
 from tfckpt._lazy import Array
+from tfckpt._patch.editable import Editable
+from tfckpt._patch.upgrade import with_v2_saver
 from tfckpt._tensors.changes import Change
 from tfckpt._tensors.data import Data, Derived, InMemory
 from tfckpt._tensors.partitioned import Partitioned, partition
@@ -54,26 +56,47 @@ class Draft:
         self.files: list[File] = list(old.files)
         self.no_graph = no_graph
         self._keeps_graph = not no_graph and old.format != "frozen_graph"
-        self._graph: Graph | None = None
+        self._graph: Editable | Graph | None = None
         if old.format == "frozen_graph":
             self.note(str(old.origin), "is a frozen graph; the result holds its constants alone")
 
-    def graph(self, work: str) -> Graph | None:
-        """The graph that must follow a change of keys, shapes or dtypes. Refuses one that cannot."""
-        graph = self.old.graph if self._keeps_graph else None
-        if graph is None:
+    def _network(self, work: str) -> TensorFlowNetwork | None:
+        source = self.old.graph_source if self._keeps_graph else None
+        if source is None:
             return None
-        if graph.traced and self.old.format != "saved_model":  # the user named the variables, not the model
+        if source.network.traced and self.old.format != "saved_model":  # the user named the variables, not the model
             self._keeps_graph = False
             return None
-        if graph.traced or (graph.kind == "saved_model" and len(graph.root.meta_graphs) > 1):
-            what = "functions" if graph.traced else "several graphs"
-            raise EditError(
-                f"is a SavedModel whose {what} cannot follow {work}; {VARIABLES_ONLY}", file=self.old.origin
-            )
-        return with_v2_saver(graph)
+        if source.network.traced:
+            cause = f"is a SavedModel whose functions cannot follow {work}; {VARIABLES_ONLY}"
+            raise EditError(cause, file=self.old.origin)
+        return with_v2_saver(source.network)
 
-    def set_graph(self, graph: Graph) -> None:
+    def network(self, work: str) -> TensorFlowNetwork | None:
+        """The one graph that must follow the edit, if there is any. Hand its changed copy to `set_graph`."""
+        network = self._network(work)
+        if network is not None and len(network.all_tags) > 1:
+            cause = f"is a SavedModel with several graphs, which cannot follow {work}; {VARIABLES_ONLY}"
+            raise EditError(cause, file=self.old.origin)
+        return network
+
+    def graphs(self, work: str) -> list[Editable]:
+        """A copy of each graph that must follow the edit, the one for inference first. They become the result's."""
+        network = self._network(work)
+        if network is None:
+            return []
+        self._graph = first = Editable(network)
+        others = (index for index in range(len(network.all_tags)) if index != network.meta_index)
+        networks = (TensorFlowNetwork(network.kind, network.root, network.file, index) for index in others)
+        return [first, *(Editable(other, first.root) for other in networks)]
+
+    def graph(self, work: str) -> Graph | None:
+        network = self.network(work)
+        if network is None:
+            return None
+        return Graph(network.kind, network.root, network.file, network.meta_index)  # type: ignore[arg-type]
+
+    def set_graph(self, graph: Editable | Graph) -> None:
         self._graph = graph
 
     def set_objects(self, content: bytes) -> None:
@@ -105,7 +128,7 @@ class Draft:
         old, names = self.old, renamed or {}
         source = old.graph_source if self._keeps_graph else None
         if source and self._graph:
-            source = source.replaced(self._graph)
+            source = source.with_root(self._graph.root)
         known = {}
         for key in old.data:
             binding = old.binding(key)

@@ -8,37 +8,40 @@ from tfckpt import _names
 from tfckpt._checkpoint import Checkpoint
 from tfckpt._edit.draft import VARIABLES_ONLY, Draft
 from tfckpt._formats.read import Source
+from tfckpt._frontends.object_graph import OBJECT_GRAPH_KEY
 from tfckpt._graph.endpoints import find_endpoints
-from tfckpt._graph.graph import Graph, port
-from tfckpt._graph.objects import OBJECT_GRAPH_KEY
-from tfckpt._graph.saver import saved_tensors
-from tfckpt._graph.surgery.object_paths import without
-from tfckpt._graph.surgery.removal import remove
+from tfckpt._graph.graph import Graph
+from tfckpt._ir.graph import ancestors
+from tfckpt._patch.editable import Editable
+from tfckpt._patch.object_paths import without
+from tfckpt._patch.removal import remove
 from tfckpt._tensors.data import Converted
 from tfckpt.errors import EditError
 
 _TRAINING = ("optimizer", "average")
 
 
-def _needed_keys(graph: Graph | None) -> set[str]:
+def _needed_keys(graphs: list[Editable]) -> set[str]:
     """The keys whose variables the model's outputs cannot be computed without."""
-    if graph is None:
+    if not graphs:
         return set()
-    needed = graph.ancestors(port(output.name).node for output in find_endpoints(graph).outputs)
-    return {saved.key for saved in saved_tensors(graph) if saved.variable in needed}
+    network = graphs[0].network
+    old = Graph(network.kind, network.root, network.file, network.meta_index)  # type: ignore[arg-type]
+    outputs = (network.graph.value(output.name) for output in find_endpoints(old).outputs)
+    needed = ancestors(value.node for value in outputs if value)
+    return {saved.key for saved in network.saved if saved.variable in needed}
 
 
-def _follow_graph(draft: Draft, graph: Graph, keys: set[str], needed: set[str]) -> None:
+def _follow_graph(draft: Draft, graph: Editable, keys: set[str], needed: set[str]) -> None:
     bindings = {key: draft.old.binding(key) for key in keys - needed}
     # A dropped weight stays in the graph to be trained afresh, so its slots must stay too.
     state = {key for key, binding in bindings.items() if binding.role in _TRAINING and binding.owner not in keys}
-    saved = [item for item in saved_tensors(graph) if item.key in keys]
+    saved = [item for item in graph.network.saved if item.key in keys]
     try:
         removal = remove(graph, keys, {item.variable for item in saved if item.variable and item.key in state})
     except EditError as error:
         raise EditError(f"{error.cause}; {VARIABLES_ONLY}", file=error.file) from None
-    draft.set_graph(removal.graph)
-    train_ops = [name for name in graph.collection_nodes("train_op") if name in removal.nodes]
+    train_ops = [node.name for node in graph.network.collection_nodes("train_op") if node.name in removal.nodes]
     detail = f"{len(removal.nodes):,} nodes removed" + (
         f", with the train op {_names.quoted(train_ops)}" if train_ops else ""
     )
@@ -50,7 +53,7 @@ def _follow_graph(draft: Draft, graph: Graph, keys: set[str], needed: set[str]) 
             draft.note(key, "stays in the graph, with any slots, but is no longer restored; run the initializer first")
 
 
-def _remove(draft: Draft, graph: Graph | None, reasons: Mapping[str, str], needed: set[str]) -> None:
+def _remove(draft: Draft, graphs: list[Editable], reasons: Mapping[str, str], needed: set[str]) -> None:
     if not draft.data.keys() - reasons.keys() - {OBJECT_GRAPH_KEY}:
         raise EditError("would be left with no tensors", file=draft.old.origin)
     for key, reason in reasons.items():
@@ -58,7 +61,7 @@ def _remove(draft: Draft, graph: Graph | None, reasons: Mapping[str, str], neede
         draft.record("drop", key, f"{data.dtype.name} {list(data.shape)}", reason)
     if OBJECT_GRAPH_KEY in draft.data and draft.old.objects:
         draft.set_objects(without(draft.old.objects, set(reasons)))
-    if graph:
+    for graph in graphs:
         _follow_graph(draft, graph, set(reasons), needed)
 
 
@@ -72,8 +75,8 @@ def drop(source: Source, patterns: str | Iterable[str], *, no_graph: bool = Fals
     if hidden and any((b := draft.old.binding(key)).role == "optimizer" and not b.owner for key in keys):
         cause = "is one of the model's own weights, despite its key; `tfckpt strip` removes the optimizer's state alone"
         raise EditError(cause, file=draft.old.origin, tensor=hidden[0])
-    graph = draft.graph("a missing variable")
-    _remove(draft, graph, dict.fromkeys(keys, "") | draft.followers(keys), _needed_keys(graph))
+    graphs = draft.graphs("a missing variable")
+    _remove(draft, graphs, dict.fromkeys(keys, "") | draft.followers(keys), _needed_keys(graphs))
     return draft.finish()
 
 
@@ -102,9 +105,9 @@ def strip(source: Source, use_averages: bool = False, *, no_graph: bool = False)
     if not roles:
         draft.note(str(draft.old.origin), "has no optimizer state or averages")
         return draft.finish()
-    graph = draft.graph("the loss of its optimizer's variables")
-    needed = _needed_keys(graph)
+    graphs = draft.graphs("the loss of its optimizer's variables")
+    needed = _needed_keys(graphs)
     for key in sorted(needed & roles.keys()):
         draft.note(key, f"is kept, though its role is {roles.pop(key)}: an output of the graph depends on it")
-    _remove(draft, graph, roles, needed)
+    _remove(draft, graphs, roles, needed)
     return draft.finish()

@@ -11,13 +11,12 @@ from tfckpt._checkpoint import Checkpoint, Contents
 from tfckpt._edit.draft import Draft
 from tfckpt._edit.name_map import read_name_map
 from tfckpt._formats.read import Path, Source
-from tfckpt._graph.graph import Graph
-from tfckpt._graph.objects import OBJECT_GRAPH_KEY, VALUE_SUFFIX
-from tfckpt._graph.saver import saved_tensors
-from tfckpt._graph.surgery.object_paths import ATTRIBUTES, with_renamed
-from tfckpt._graph.surgery.references import edit_records, rename_nodes
-from tfckpt._graph.surgery.savers import edit_entries
-from tfckpt._proto import Message
+from tfckpt._frontends.object_graph import OBJECT_GRAPH_KEY, VALUE_SUFFIX
+from tfckpt._ir.network import Network
+from tfckpt._patch.editable import Editable
+from tfckpt._patch.object_paths import ATTRIBUTES, with_renamed
+from tfckpt._patch.references import rename_nodes, rename_partitions
+from tfckpt._patch.savers import edit_entries
 from tfckpt.errors import EditError, NotFoundError
 
 _NODE_NAME = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_./-]*")
@@ -81,11 +80,11 @@ def _follow_objects(draft: Draft, names: Mapping[str, str]) -> None:
         )
 
 
-def _node_names(draft: Draft, graph: Graph, changed: Mapping[str, str]) -> dict[str, str]:
+def _node_names(draft: Draft, network: Network, changed: Mapping[str, str]) -> dict[str, str]:
     """A variable that is named after its key goes on being so, and a fresh Saver then finds it."""
-    variables = {}
-    for saved in saved_tensors(graph):
-        node = saved.variable or ""
+    graph, variables = network.graph, {}
+    for saved in network.saved:
+        node = saved.variable.name if saved.variable else ""
         if saved.key in changed and (node == saved.key or (saved.slice and node.startswith(saved.key + "/"))):
             variables[node] = changed[saved.key] + node[len(saved.key) :]
     owners = {name: name if name in variables else _HELPER.sub("", name) for name in graph.nodes}
@@ -104,18 +103,11 @@ def _node_names(draft: Draft, graph: Graph, changed: Mapping[str, str]) -> dict[
             )
 
 
-def _follow_graph(draft: Draft, old: Graph, changed: Mapping[str, str]) -> None:
-    graph, nodes = old.copy(), _node_names(draft, old, changed)
-
-    def partition(record: Message) -> bool:
-        if record.DESCRIPTOR.name == "VariableDef" and (info := record.save_slice_info_def).full_name in changed:
-            info.full_name = changed[info.full_name]
-        return True
-
+def _follow_graph(draft: Draft, graph: Editable, changed: Mapping[str, str]) -> None:
+    nodes = _node_names(draft, graph.network, changed)
     edit_entries(graph, lambda entry: entry._replace(key=changed.get(entry.key, entry.key)))
-    edit_records(graph, partition)
+    rename_partitions(graph, changed)
     rename_nodes(graph, nodes)
-    draft.set_graph(graph)
     draft.record("graph", "saver", f"has the new keys, and {len(nodes):,} nodes of those variables the new names")
 
 
@@ -140,12 +132,12 @@ def rename(
         raise NotFoundError(
             f"has no key that this would rename; its keys are {_names.quoted(keys, 3)}", file=old.origin
         )
-    graph = draft.graph("a new name")
+    graphs = draft.graphs("a new name")
     draft.data = {every.get(key, key): data for key, data in old.data.items()}
     for key, new in changed.items():
         draft.record("rename", key, f"-> {new}")
     _follow_objects(draft, every)
-    if graph:
+    for graph in graphs:
         _follow_graph(draft, graph, changed)
     if old.objects is None and (behind := draft.followers(changed)):
         draft.note(next(iter(behind)), f"and the other slots and averages keep their names ({len(behind):,} in all)")

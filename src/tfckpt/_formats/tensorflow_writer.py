@@ -5,20 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 
-from tfckpt import _proto
 from tfckpt._checkpoint import Contents
 from tfckpt._formats import state
 from tfckpt._formats.bundle.reader import shard_suffix
 from tfckpt._formats.bundle.writer import write_data, write_index
 from tfckpt._formats.directory import DATA_SHARD, v1_shards
 from tfckpt._formats.locate import SAVED_MODEL_GRAPHS
-from tfckpt._graph.graph import Graph
-from tfckpt._graph.saver import save_ops
-from tfckpt._graph.surgery.upgrade import with_v2_saver
 from tfckpt._io.files import File
 from tfckpt._io.refusals import files_below, refuse_links, refuse_strangers
 from tfckpt._io.sniff import kind_of
 from tfckpt._io.staging import Stage, staged
+from tfckpt._patch.upgrade import as_meta_graph, with_v2_saver
 from tfckpt._tensors.batches import each
 from tfckpt._tensors.data import Data
 from tfckpt._tensors.partitioned import pieces
@@ -91,26 +88,13 @@ def staged_saved_model(
     return staged(directory, lambda: _earlier_saved_model(directory), overwrite, inputs, size)
 
 
-def _as_meta(graph: Graph) -> bytes:
-    """A bare GraphDef has a saver's ops but no saver_def to name them, so look for the usual names."""
-    if graph.kind != "graph_def":
-        return _proto.serialize(graph.meta)
-    meta = _proto.new("MetaGraphDef", graph_def=graph.graph_def)
-    scope = next(iter(save_ops(graph)), "").rpartition("/")[0]
-    done = next((n for n in (f"{scope}/control_dependency", f"{scope}/Identity") if n in graph.nodes), None)
-    if done and {f"{scope}/Const", f"{scope}/restore_all"} <= graph.nodes.keys():
-        meta.saver_def.filename_tensor_name, meta.saver_def.save_tensor_name = f"{scope}/Const:0", f"{done}:0"
-        meta.saver_def.restore_op_name, meta.saver_def.version = f"{scope}/restore_all", 2
-    return _proto.serialize(meta)
-
-
 def write_checkpoint(contents: Contents, prefix: File, overwrite: bool) -> None:
     source = contents.graph_source if contents.format != "frozen_graph" else None
     with _staged_checkpoint(prefix, overwrite, contents.files) as stage:
-        if source and not source.graph.traced:
-            graph = with_v2_saver(source.graph)
-            as_read = graph is source.graph and graph.kind == "meta" and not source.is_text
-            stage.write(prefix.name + ".meta", source.content() if as_read else _as_meta(graph))
+        if source and not source.network.traced:
+            network = with_v2_saver(source.network)
+            as_read = network is source.network and network.kind == "meta" and not source.is_text
+            stage.write(prefix.name + ".meta", source.content() if as_read else as_meta_graph(network))
         stage_bundle(stage, prefix.name, contents)
 
 

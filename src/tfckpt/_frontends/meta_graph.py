@@ -8,7 +8,8 @@ from functools import cached_property
 from tfckpt import _names, _proto
 from tfckpt._frontends.attributes import partial_shape
 from tfckpt._frontends.graph_def import GraphDefReader
-from tfckpt._frontends.saver import saved_tensors
+from tfckpt._frontends.object_graph import OBJECT_GRAPH_KEY
+from tfckpt._frontends.saver import saved_shards, strings_of
 from tfckpt._ir.graph import Node, split_name
 from tfckpt._ir.network import FileKind, Network, Saved, Saver, Signature
 from tfckpt._ir.shapes import PartialShape
@@ -123,9 +124,33 @@ class TensorFlowNetwork(Network):
         return [name for name in nodes if name in self.reader.graph.nodes]
 
     @cached_property
+    def shards(self) -> list[list[Saved]]:
+        """What each of the saver's save ops writes."""
+        return saved_shards(self.reader.graph, self.saver)
+
+    @cached_property
     def saved(self) -> list[Saved]:  # type: ignore[override]
-        written = saved_tensors(self.reader.graph, self.saver)
-        return self.unsaved(set()) if written is None else written
+        first: dict[tuple[str, Slice | None], Saved] = {}
+        for saved in (saved for shard in self.shards for saved in shard):
+            first.setdefault((saved.key, saved.slice), saved)
+        return list(first.values()) if self.shards else self.unsaved(set())
+
+    @cached_property
+    def objects_node(self) -> Node | None:
+        """The constant in which a TF2 SavedModel gives its save function the checkpoint's object graph."""
+        call = self.reader.graph.nodes.get(self.saver.save) if self.traced and self.saver else None
+        value = next((saved.value for saved in self.saved if saved.key == OBJECT_GRAPH_KEY), None)
+        if call is None or call.callee is None or value is None:
+            return None
+        given = dict(zip(call.callee.arguments, call.inputs, strict=False))
+        # Where the save op lies deeper, the object graph is still the call's last input.
+        candidates = (given.get(value, value), *call.inputs[-1:])
+        return next((found.node for found in candidates if len(strings_of(found)) == 1), None)
+
+    @property
+    def saved_objects(self) -> bytes | None:
+        """The checkpoint's object graph, as a TF2 SavedModel would save it."""
+        return None if self.objects_node is None else _names.encode(strings_of(self.objects_node.outputs[0])[0])
 
     def unsaved(self, saved: Collection[Node | None]) -> list[Saved]:
         """The variables other than the `saved` ones, under the keys that a default saver would give them."""

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from tfckpt import _names
 from tfckpt._ir.graph import Graph, Node, Value, ancestors
 from tfckpt._ir.network import Saved, Saver
-from tfckpt._ir.storage import Slice, parse_slice
+from tfckpt._ir.storage import parse_slice
 from tfckpt._ops import Trait, has, ops_with, source_of
 
 
@@ -68,7 +68,7 @@ def saved_by(op: Node, callers: Mapping[Value, Value] | None = None) -> list[Sav
     ]
 
 
-def _saved_in_functions(call: Node) -> Iterator[Saved]:
+def _saved_in_functions(call: Node) -> Iterator[list[Saved]]:
     """TensorFlow 2 saves in a function, which may call others."""
     callers: dict[Value, Value] = {}
     calls, seen = [call], set()
@@ -80,17 +80,13 @@ def _saved_in_functions(call: Node) -> Iterator[Saved]:
         callers.update(zip(body.arguments, call.inputs, strict=False))
         for node in body.nodes.values():
             if has(node, Trait.SAVES):
-                yield from saved_by(node, callers)
+                yield saved_by(node, callers)
             calls.append(node)
 
 
-def saved_tensors(graph: Graph, saver: Saver | None) -> list[Saved] | None:
-    """All that the graph's saver writes, or None where it has no save op."""
+def saved_shards(graph: Graph, saver: Saver | None) -> list[list[Saved]]:
+    """What each save op of the graph's saver writes."""
     ops = save_ops(graph, saver)
-    written = [saved for op in ops for saved in saved_by(op)]
     if not ops and saver is not None and saver.save in graph.nodes:
-        written = list(_saved_in_functions(graph.nodes[saver.save]))
-    first: dict[tuple[str, Slice | None], Saved] = {}
-    for saved in written:
-        first.setdefault((saved.key, saved.slice), saved)
-    return list(first.values()) if ops or written else None
+        return list(_saved_in_functions(graph.nodes[saver.save]))
+    return [saved_by(op) for op in ops]

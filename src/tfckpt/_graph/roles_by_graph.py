@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 
+from tfckpt._analysis.roles.by_name import WEIGHT, bind_by_name, owner_by_name
 from tfckpt._graph.graph import Graph, port
-from tfckpt._graph.roles_by_name import WEIGHT, bind_by_name, owner_by_name
 from tfckpt._graph.saver import saved_tensors, variable_behind
 from tfckpt._tensors.data import Data
 from tfckpt._tensors.tensor import Binding

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping
 from typing import TypeAlias
 
 from tfckpt import _proto
-from tfckpt._graph.objects import ObjectGraph
+from tfckpt._frontends.object_graph import ObjectGraph
 from tfckpt._proto import Message
 from tfckpt.errors import EditError
 

@@ -1,0 +1,79 @@
+"""The TF2 object graph: the tree of Python objects that a checkpoint's keys are paths through."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+
+from tfckpt import _proto
+from tfckpt._ir.walks import reach
+from tfckpt._tensors.data import Data
+from tfckpt.errors import CorruptError
+
+OBJECT_GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
+VALUE_SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
+
+
+class ObjectGraph:
+    """Objects are numbered; 0 is the root, and an object can have several parents."""
+
+    def __init__(self, content: bytes, file: object) -> None:
+        self.message = _proto.parse("TrackableObjectGraph", content, file, OBJECT_GRAPH_KEY)
+        self.nodes = list(self.message.nodes)
+        self.children = [{child.local_name: child.node_id for child in node.children} for node in self.nodes]
+        slots = [slot for node in self.nodes for slot in node.slot_variables]
+        numbers = [number for children in self.children for number in children.values()]
+        numbers += [n for slot in slots for n in (slot.original_variable_node_id, slot.slot_variable_node_id)]
+        if not all(0 <= number < len(self.nodes) for number in numbers):
+            raise CorruptError("refers to objects that it does not hold", file=file, tensor=OBJECT_GRAPH_KEY)
+
+    @cached_property
+    def keys(self) -> dict[int, str]:
+        """The checkpoint key of each object that is a variable."""
+        return {
+            number: attribute.checkpoint_key
+            for number, node in enumerate(self.nodes)
+            for attribute in node.attributes
+            if attribute.name == "VARIABLE_VALUE"
+        }
+
+    @cached_property
+    def variable_names(self) -> dict[str, str]:
+        """Key to the variable's own name, which need not be unique."""
+        attributes = (attribute for node in self.nodes for attribute in node.attributes)
+        return {a.checkpoint_key: a.full_name for a in attributes if a.full_name}
+
+    def stems(self, keys: Iterable[str]) -> dict[str, str]:
+        """For each key, the name under which an object saved it. Keys that no object claims are left out.
+
+        The object graph records only the start of some keys. A table's `t/.ATTRIBUTES/table` is stored as
+        `table-keys` and `table-values`, and an iterator's `ITERATOR` as `ITERATOR_STATE`. A registered saver
+        is told the object's name, and adds what it likes.
+        """
+        attributes = {attribute.checkpoint_key for node in self.nodes for attribute in node.attributes}
+        registered = {node.registered_saver.object_name for node in self.nodes if node.registered_saver.name}
+        stems = {}
+        for key in keys:
+            for end in range(len(key), 0, -1):
+                whole_word = not key[end : end + 1].isalnum()
+                if key[:end] in attributes or (whole_word and key[:end] in registered):
+                    stems[key] = key[:end]
+                    break
+        return stems
+
+    def reachable(self, starts: Iterable[int], without: Iterable[int] = ()) -> set[int]:
+        blocked = set(without)
+        present = (number for number in starts if number < len(self.nodes))
+        return reach(present, lambda number: [n for n in self.children[number].values() if n not in blocked])
+
+    def items(self, number: int, name: str) -> list[int]:
+        """The elements of an object's list attribute."""
+        children = self.children[number]
+        return list(self.children[children[name]].values()) if name in children else []
+
+
+def read_object_graph(data: Mapping[str, Data], file: object) -> ObjectGraph | None:
+    stored = data.get(OBJECT_GRAPH_KEY)
+    if stored is None or stored.dtype.kind != "string" or stored.shape != ():
+        return None
+    return ObjectGraph(stored.load().item(), file)
