@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import tfckpt
 from support import EXAMPLE, assert_same, cli
-from tfckpt._export import transposed
+from tfckpt._tensors import transposed
 from tfckpt._tensors.data import InMemory
 from tfckpt._tensors.regions import slices
 

@@ -1,4 +1,4 @@
-"""The one recogniser of layers. It goes by what the ops compute, and never by their names."""
+"""The one recogniser of layers. It goes by what the ops compute."""
 
 from __future__ import annotations
 

@@ -45,10 +45,17 @@ def _dense(node: Node, weights: Weights) -> Layer | None:
     kernel, source = weights.views[node.inputs[slot]], node.inputs[1 - slot]
     found = weights_of("kernel", kernel, product_letters(node, slot, len(kernel.shape)))
     layer = _with_bias(Layer("dense", node, [node], [source], node.outputs[0], found), weights)
-    if handed_on(source).node.op == "OneHot" and layer.part("bias") is None:
+    if handed_on(source).node.op == "OneHot" and layer.part("bias") is None and not _is_library_dense(layer):
         layer.kind = "embedding"  # as BERT looks words up on a TPU
         layer.weights = [weight._replace(part="table", axes=weight.axes.replace("I", "V")) for weight in found]
     return layer
+
+
+def _is_library_dense(layer: Layer) -> bool:
+    """A product with a one-hot is a lookup. Only its name can tell that the author wrote a Dense layer."""
+    scope = layer.node.scope.removesuffix("/Tensordot")
+    names = (weight.weight.node.name.rpartition("/") for weight in layer.weights)
+    return any(leaf == "kernel" and f"/{scope}".endswith(f"/{own}") for own, _, leaf in names)
 
 
 def _convolution(node: Node, letters: str | None, weights: Weights) -> Layer | None:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import os
-import tempfile
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
 from tfckpt._io import progress
 from tfckpt._io.files import LocalFile
+from tfckpt._io.scratch import temporary_folder
 from tfckpt._lazy import Array, np
-from tfckpt._tensors.data import Data, Derived, as_bytes
+from tfckpt._tensors.data import Data, Derived, as_bytes, region_of_whole
 from tfckpt._tensors.partitioned import Part, Partitioned
 from tfckpt._tensors.regions import Region, shape_of, tiles
 from tfckpt._tensors.stored import Packed, Shard
@@ -65,7 +65,7 @@ class Transposed(Derived):
             yield self.load().reshape(-1)
             return
         elements = _BAND_BYTES // self.dtype.itemsize
-        with tempfile.TemporaryDirectory(prefix="tfckpt-") as folder:
+        with temporary_folder() as folder:
             turned = self._spilled(os.path.join(folder, "bands"), elements)
             for region in tiles(self.shape, elements):
                 with progress.uncounted():
@@ -98,6 +98,23 @@ class Grouped(Derived):
         first, skip = divmod(start, self.multiplier)
         values = self.source.read((*window, (first, -(-stop // self.multiplier)), (0, self.multiplier)))
         return values.reshape(*values.shape[:-2], 1, -1)[..., skip : skip + stop - start].copy()
+
+    def load(self) -> Array:
+        return self.source.load().reshape(self.shape)
+
+    def chunks(self) -> Iterator[Array]:
+        return self.source.chunks()
+
+
+class Ungrouped(Derived):
+    """The inverse of `Grouped`. Depthwise kernels are small, so it is read whole."""
+
+    def __init__(self, source: Data, multiplier: int) -> None:
+        *window, _, outputs = source.shape
+        super().__init__(source, (*window, outputs // (multiplier or 1), multiplier))
+
+    def read(self, region: Region) -> Array:
+        return region_of_whole(self, region)
 
     def load(self) -> Array:
         return self.source.load().reshape(self.shape)
