@@ -1,0 +1,26 @@
+"""Which nodes lie inside a TensorFlow 1 cond or while loop."""
+
+from __future__ import annotations
+
+from tfckpt._ir.graph import BACK_EDGES, Graph, Node
+
+
+def _step(node: Node) -> int:
+    """1 for a node that leads into a cond or a loop, and -1 for one that leads out."""
+    op = node.op.removeprefix("Ref")
+    if op == "Enter" or (op == "Switch" and not any(value.node.op == "LoopCond" for value in node.inputs)):
+        return 1
+    if op == "Exit" or (op == "Merge" and not any(value.node.op in BACK_EDGES for value in node.inputs)):
+        return -1
+    return 0
+
+
+def control_depths(graph: Graph) -> dict[Node, int]:
+    """How many conds and loops enclose each node. Only at depth 0 can it be fetched."""
+    if not any(node.op.endswith(("Switch", "Enter")) for node in graph.nodes.values()):
+        return dict.fromkeys(graph.nodes.values(), 0)
+    depths: dict[Node, int] = {}
+    for node in graph.order:
+        around = max([depths.get(source, 0) for source in node.sources], default=0)
+        depths[node] = max(0, around + _step(node))
+    return depths

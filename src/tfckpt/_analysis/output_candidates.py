@@ -1,0 +1,274 @@
+"""The values that could be a model's outputs, each with the reason for thinking so. output_ranking.py orders them."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from tfckpt._analysis.losses import DISTANCE_OPS, SUMS, Losses
+from tfckpt._analysis.parts import LOSS_SCOPE, REDUCTIONS, SHAPE_OPS, is_scalar, producers
+from tfckpt._ir.graph import Node, Value
+from tfckpt._ir.walks import reach
+from tfckpt._ops import Trait, has, variable_behind
+
+
+class Reason(NamedTuple):
+    points: float
+    #: Users read this. It goes on from "This tensor".
+    text: str
+
+
+GENERATED = Reason(7, "is made by one network and judged by another")
+LISTED = Reason(6, "is in a collection of outputs")
+UNUSED = Reason(3, "is an end of the graph")
+JUDGED = Reason(3, "is what a loss or a metric judges")
+WATCHED = Reason(2, "is used only by summaries or statistics")
+REUSED = Reason(2, "goes through the same weights as an input does")
+LATE = Reason(1.5, "comes after the last layer")
+
+OUTPUT_WORD = re.compile(
+    r"(?i)out(put)?s?(?![a-z])|pred|prob|logit|score|class|detect|box|embedding|result|recon|generat|sample|action"
+    r"|policy|infer|final|y_?hat|softmax"
+)
+_OUTPUT_COLLECTION = re.compile(r"(?i)outputs?|predict\w*|pred\w*|logits|inference\w*")
+#: Scopes that TensorFlow's own bookkeeping opens.
+_UPKEEP_SCOPE = re.compile(r"(?i)zero_fraction|summar|assert|report_uninit|(Initial|Regular)izer/|moments/|MovingAvg")
+#: Names that TensorFlow gives by default, though no op is called so.
+_DEFAULT_NAMES = frozenset({"truediv", "div", "clipbyvalue", "stack", "unstack", "tensordot", "convolution"})
+_LOSS_OPS = DISTANCE_OPS | {
+    *("Log", "Log1p", "Neg", "SquaredDifference", "ArgMax", "Equal"),
+    *("SoftmaxCrossEntropyWithLogits", "SparseSoftmaxCrossEntropyWithLogits", "CTCLoss"),
+}
+CLIP_OPS = frozenset({"Maximum", "Minimum", "ClipByValue"})
+VIEW_OPS = frozenset({"Identity", "Reshape", "Squeeze", "ExpandDims", "Transpose", "StopGradient", "CheckNumerics"})
+_SEVERAL_RESULTS = re.compile(
+    r"TopK(V2)?|Split(V)?|IdentityN|\w*PartitionedCall|CombinedNonMaxSuppression|CTC\w+Decoder"
+)
+MOST_OUTPUTS = 24
+
+
+def is_named(node: Node) -> bool:
+    """Whether the author chose the name, as far as one can tell."""
+    last = re.sub(r"_\d+$", "", node.name.rpartition("/")[2]).replace("_", "").lower()
+    return not (node.op.lower().startswith(last) or last in _DEFAULT_NAMES)
+
+
+def is_called_output(node: Node) -> bool:
+    return is_named(node) and bool(OUTPUT_WORD.search(node.name.rpartition("/")[2]))
+
+
+def is_verdict(value: Value) -> bool:
+    """Whether it holds one number for each example, or for each place in it."""
+    return value.shape is not None and (len(value.shape) < 2 or value.shape[-1] == 1)
+
+
+class Candidates:
+    def __init__(self, losses: Losses, keys: Collection[str] | None) -> None:
+        self.losses, self.parts, self.keys = losses, losses.parts, keys
+        parts = self.parts
+        #: What follows from the layers and needs no label.
+        self.model = (parts.learned & parts.forward) - losses.labelled - set(losses.losses)
+        self.layers = (parts.layers - losses.labelled - self.untrained - self.unsaved) or parts.layers
+        #: The part of the model past its last layer.
+        self.tail = self.model - parts.before(self.layers)
+
+    def _layers_of(self, weights: set[Node]) -> set[Node]:
+        parts = self.parts
+        forms = reach(weights, lambda node: parts.weight_forms.intersection(parts.results[node]))
+        return {layer for form in forms for layer in parts.results[form] if layer in parts.layers}
+
+    @cached_property
+    def unsaved(self) -> set[Node]:
+        """What depends on weights that the checkpoint lacks."""
+        saved = {item.variable for item in self.parts.network.saved if self.keys is None or item.key in self.keys}
+        lacking = {node for node in self.parts.weights if node not in saved and node.op != "Const"}
+        return self.parts.downstream(lacking) if len(lacking) < len(self.parts.weights) else set()
+
+    @cached_property
+    def untrained(self) -> set[Node]:
+        """What follows the layers that no optimizer trains, unless a trained layer comes later."""
+        parts = self.parts
+        trained = self._layers_of(parts.stepped(parts.steps))
+        if not trained:
+            return set()
+        idle = (parts.layers & parts.products) - parts.upstream(trained)
+        return parts.downstream(idle)
+
+    def can_be_fetched(self, node: Node) -> bool:
+        if not node.outputs or self.parts.depth[node]:
+            return False
+        dtype = node.outputs[0].dtype
+        is_array = node.op.startswith("TensorArray") and "Gather" not in node.op
+        return not is_array and (dtype is None or dtype.kind != "opaque")
+
+    # ---- The ends of the graph
+
+    @cached_property
+    def ends(self) -> set[Node]:
+        """The model's nodes that nothing but bookkeeping uses."""
+        parts = self.parts
+        spent, stored, ends = set[Node](), set[Node](), set[Node]()
+        inner = reach((source for layer in self.layers for source in producers(layer)), producers)
+        all_scalar = all(map(is_scalar, parts.layers))
+        for node in reversed(parts.graph.order):
+            if node not in self.model:
+                continue
+            users = [user for user in parts.users[node] if user not in parts.gradients]
+            if any(user in parts.forward and user not in spent and user.op not in SHAPE_OPS for user in users):
+                continue
+            if any(user in stored or has(user, Trait.CHANGES_VARIABLE) or "Enqueue" in user.op for user in users):
+                stored.add(node)
+            is_statistic = is_scalar(node) and not all_scalar and (users or not is_named(node))
+            is_statistic = is_statistic or (not spent.isdisjoint(users) and self._starts_loss(node))
+            if node in stored or is_statistic or not self.can_be_fetched(node) or _UPKEEP_SCOPE.search(node.name):
+                spent.add(node)
+            elif node not in inner:
+                ends.add(node)
+        return ends
+
+    def is_watched(self, node: Node) -> bool:
+        return any(user not in self.parts.gradients and user.op not in SHAPE_OPS for user in self.parts.users[node])
+
+    # ---- What the losses judge
+
+    def is_error(self, node: Node) -> bool:
+        """Whether it is a difference of which only the size is used."""
+        ops = {result.op for result in self.parts.results[node]}
+        return node.op == "Sub" and bool(ops) and ops <= DISTANCE_OPS
+
+    def _starts_loss(self, node: Node) -> bool:
+        users = {result.op for result in self.parts.results[node]}
+        return (
+            (node.op in _LOSS_OPS and not (node.op == "Square" and "normalize" in node.name))
+            or self.is_error(node)
+            or (node.op in REDUCTIONS and is_scalar(node))
+            or ((node.op in SUMS or node.op == "Sub") and users == {"Log"})
+            or (node.op == "Reshape" and users == {"SoftmaxCrossEntropyWithLogits"} and not is_named(node))
+        )
+
+    def _comparing_filters(self) -> set[Node]:
+        """Fixed filters that are applied to several things so as to compare them, as in a perceptual loss."""
+        parts = self.parts
+        fixed = [n for n in (parts.products & parts.forward) - parts.layers if len(n.inputs) > 1]
+        fixed = [n for n in fixed if n.inputs[1].node not in parts.fed and n.inputs[1].node not in parts.learned]
+        uses = Counter(node.inputs[1] for node in fixed)
+        on_plain_data = {node.inputs[1].shape for node in fixed if node not in parts.learned}
+        return {node for node in fixed if uses[node.inputs[1]] > 1 or node.inputs[1].shape in on_plain_data}
+
+    @cached_property
+    def _loss_side(self) -> set[Node]:
+        """The arithmetic of the losses and metrics, as opposed to the model that they judge."""
+        parts, losses = self.parts, self.losses
+        past = self.tail - parts.layers
+        near = past & parts.upstream([*losses.losses, *losses.metrics])
+        starts = {node for node in near if self._starts_loss(node)} | (near & self._comparing_filters())
+        starts |= {node for node in past if LOSS_SCOPE.search(node.name)}
+        # A root after a sum of squares normalises the output, which is still the model's work.
+        inside = reach(starts, lambda node: [user for user in parts.users[node] if user in near and user.op != "Rsqrt"])
+        return inside | losses.labelled | set(losses.losses)
+
+    @cached_property
+    def judged(self) -> set[Value]:
+        """What the losses and metrics are computed from."""
+        side = self._loss_side
+        taken = {value for node in side if node.op not in SHAPE_OPS for value in node.inputs}
+        return {self._outside(value) for value in taken if value.node in self.model and value.node not in side}
+
+    def _outside(self, value: Value) -> Value:
+        """What a cond was given, for a value inside it."""
+        return self.behind(value, VIEW_OPS | {"Switch"}, lambda node: bool(self.parts.depth[node]))
+
+    def behind(self, value: Value, ops: Collection[str], allowed: Callable[[Node], bool] = bool) -> Value:
+        """Look back through nodes with these ops, as long as each has one input from the model."""
+        seen = set[Value]()
+        while value not in seen and value.node.op in ops and allowed(value.node):
+            seen.add(value)
+            inner = {source for source in value.node.inputs if source.node in self.model}
+            inner = {source for source in inner if source.node in self.parts.ingredients[value.node]}
+            if len(inner) == 1:
+                (value,) = inner
+        return value
+
+    def _unviewed(self, value: Value) -> Value:
+        return self.behind(value, VIEW_OPS | {"ConcatV2"}, lambda node: not is_named(node))
+
+    # ---- One network that feeds another
+
+    def _handed_to(self, layers: set[Node]) -> set[Value]:
+        """What the rest of the model gives these layers."""
+        inside = self.parts.downstream(layers)
+        given = {value for layer in layers for value in layer.inputs if value.node in self.model}
+        return {self._unviewed(value) for value in given if value.node not in inside}
+
+    def _stand_ins(self) -> Iterator[Value]:
+        """Results that go through the same weights as an input does."""
+        parts = self.parts
+        by_weight: dict[Node, set[Node]] = defaultdict(set)
+        for layer in parts.layers:
+            for value in layer.inputs:
+                if value.node in parts.weight_forms:
+                    by_weight[variable_behind(value) or value.node].add(layer)
+        for layers in by_weight.values():
+            first = {layer for layer in layers if parts.learned.isdisjoint(parts.ingredients[layer])}
+            if first and first != layers:
+                recurrent = parts.downstream(first)
+                yield from (value for value in self._handed_to(layers - first) if value.node not in recurrent)
+
+    def _trained_through_others(self) -> Iterator[Value]:
+        """Results that are trained through a later network, whose own weights that optimizer leaves alone."""
+        parts = self.parts
+        for own, differentiated in self.losses.backward_passes:
+            trained = self._layers_of(parts.stepped(parts.steps & reach(own, parts.users.__getitem__)))
+            later = (differentiated & parts.layers & parts.products) - parts.upstream(trained)
+            yield from self._handed_to(later & parts.downstream(trained))
+
+    @cached_property
+    def handed_on(self) -> dict[Value, Reason]:
+        values = {*self._stand_ins(), *self._trained_through_others()}
+        later = self.parts.after(value.node for value in values)
+        first = [value for value in values if value.node not in later]
+        first.sort(key=lambda value: (self.parts.position[value.node], value.number))
+        return {value: GENERATED if self._meets_critic(value) else REUSED for value in first[:MOST_OUTPUTS]}
+
+    def _meets_critic(self, value: Value) -> bool:
+        parts = self.parts
+        later = parts.downstream(parts.after([value.node]) & parts.layers)
+        return any(is_verdict(judged) for judged in self.judged if judged.node in later)
+
+    # ---- All of them
+
+    def _by_structure(self) -> Iterator[tuple[Value, Reason]]:
+        for node in self.ends:
+            values = node.outputs[: MOST_OUTPUTS if _SEVERAL_RESULTS.fullmatch(node.op) else 1]
+            yield from ((value, WATCHED if self.is_watched(node) else UNUSED) for value in values)
+        for value in self.judged:
+            yield value, JUDGED
+            yield self._unviewed(self.behind(value, CLIP_OPS, lambda node: "clip" in node.name.lower())), LATE
+            if value.node.op == "Mul" and self.model.issuperset(producers(value.node)):
+                yield from ((factor, LATE) for factor in value.node.inputs if factor.node in self.tail)
+        yield from self.handed_on.items()
+
+    def _by_name(self) -> Iterator[tuple[Value, Reason]]:
+        parts = self.parts
+        for node in filter(self.can_be_fetched, self.tail):
+            if node.op in ("Softmax", "Sigmoid", "ArgMax") or is_called_output(node):
+                yield node.outputs[0], LATE
+        # A count of detections uses only the shapes of the model's results.
+        for node in (reach(self.model, parts.users.__getitem__) & parts.forward) - parts.learned:
+            if node.op == "Identity" and not parts.users[node] and is_called_output(node):
+                yield node.outputs[0], UNUSED
+        for collection in filter(_OUTPUT_COLLECTION.fullmatch, parts.network.collections):
+            values = filter(None, map(parts.graph.value, parts.network.collection(collection)))
+            yield from ((value, LISTED) for value in values if value.node in self.model)
+
+    def nominate(self) -> dict[Value, Reason]:
+        """Each candidate, with the strongest reason for it."""
+        found: dict[Value, Reason] = {}
+        for value, reason in (*self._by_structure(), *self._by_name()):
+            if self.can_be_fetched(value.node):
+                found[value] = max(reason, found.get(value, reason))
+        clean = [v for v in found if not LOSS_SCOPE.search(v.node.name) and not _UPKEEP_SCOPE.search(v.node.name)]
+        return {value: found[value] for value in clean or found}

@@ -1,0 +1,29 @@
+"""Results that read the same by attribute and by key."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _as_json(item) for key, item in value.items()}
+    return [_as_json(item) for item in value] if isinstance(value, (list, tuple)) else value
+
+
+@dataclass(frozen=True)
+class Record(Mapping[str, Any]):
+    """A frozen dataclass that is also a mapping: `record["shape"]` is `record.shape` as JSON has it."""
+
+    def __iter__(self) -> Iterator[str]:
+        return (field.name for field in fields(self) if not field.name.startswith("_"))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __getitem__(self, key: str) -> Any:
+        if key not in iter(self):
+            raise KeyError(key)
+        return _as_json(getattr(self, key))
