@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tfckpt import _names
-from tfckpt._ir.attributes import Function, ShapeAttr
+from tfckpt._ir.attributes import Function, ShapeAttr, Template
 from tfckpt._ir.graph import Graph
 from tfckpt._ir.shapes import PartialShape
 from tfckpt._proto import Message
@@ -41,7 +41,7 @@ def _item(kind: str, item: Any, graph: Graph, owner: str) -> Any:
         return Constant(owner, item, graph.file)
     if kind == "func":
         return Function(item.name, graph.functions.get(item.name), Attributes(item.attr, {}, graph, owner))
-    return item
+    return Template(item) if kind == "placeholder" else item
 
 
 class Attributes(Mapping[str, Any]):

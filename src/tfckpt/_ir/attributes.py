@@ -8,6 +8,7 @@
 | shape | `ShapeAttr` |
 | tensor | `Data` |
 | function | `Function` |
+| placeholder | `Template` |
 | list | A `tuple` of these |
 """
 
@@ -31,3 +32,9 @@ class Function(NamedTuple):
     #: None where the model has no function of that name, which may then be an op's.
     body: Graph | None
     attrs: Mapping[str, Any] = {}
+
+
+class Template(NamedTuple):
+    """In a TensorFlow 1 function: whatever the caller gives as its own attribute of this name."""
+
+    name: str

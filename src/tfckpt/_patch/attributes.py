@@ -7,7 +7,7 @@ from numbers import Integral, Real
 from typing import Any
 
 from tfckpt import _names, _proto
-from tfckpt._ir.attributes import Function, ShapeAttr
+from tfckpt._ir.attributes import Function, ShapeAttr, Template
 from tfckpt._ir.shapes import PartialShape
 from tfckpt._proto import Message
 from tfckpt._tensors import constants
@@ -31,6 +31,8 @@ def _field(item: Any, name_of: Callable[[Function], str]) -> tuple[str, Any]:
         return "type", item.enum
     if isinstance(item, (str, bytes)):
         return "s", _names.encode(item) if isinstance(item, str) else item
+    if isinstance(item, Template):
+        return "placeholder", item.name
     if isinstance(item, ShapeAttr):
         shape = _proto.new("TensorShapeProto")
         set_partial_shape(shape, item.dims)

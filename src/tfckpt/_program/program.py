@@ -1,0 +1,170 @@
+"""A checkpoint and its graph as something to run: what one call needs, worked out before anything runs."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from tfckpt import _names
+from tfckpt._checkpoint import Contents
+from tfckpt._ir.graph import Node, Value, ancestors, needed
+from tfckpt._ir.network import Network
+from tfckpt._ir.shapes import shape_text
+from tfckpt._ops import Trait, has
+from tfckpt._passes.inline import flattened, inline_calls
+from tfckpt._program.assets import with_assets
+from tfckpt._program.names import Keys, Target, default_signature, keys_of, network_of
+from tfckpt._program.state import State, Step, identity
+from tfckpt.errors import NotFoundError, UnsupportedError, UsageError
+
+if TYPE_CHECKING:
+    from tfckpt._analysis.inputs_and_outputs import Finder
+    from tfckpt._analysis.safety import Safety
+
+
+@dataclass
+class Plan:
+    #: Every node that will run.
+    nodes: set[Node] = field(default_factory=set)
+    #: The variables to load, and then the initializers to run, in order.
+    load: list[Node] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)
+    #: Variables and tables that are read, and that nothing gives a value.
+    absent: list[Node] = field(default_factory=list)
+    #: The variables and tables (by identity) and the setup ops that are ready afterwards.
+    ready: set[object] = field(default_factory=set)
+
+
+def by_name(nodes: Iterable[Node]) -> list[Node]:
+    """In an order that is the same from run to run."""
+    return sorted(nodes, key=lambda node: node.name)
+
+
+def with_calls_written_out(network: Network) -> Network:
+    """TensorFlow 2's calls, that is. A TensorFlow 1 function stays one, since it may have a gradient of its own."""
+    nodes = network.graph.nodes.values() if network.graph.functions else ()
+    if any(node.op.endswith("PartitionedCall") for node in nodes):
+        with suppress(UnsupportedError):  # a function that calls itself still runs as a function
+            network = flattened(network)
+            if network.traced and any(
+                saved.variable is None and "/.ATTRIBUTES/" in saved.key for saved in network.saved
+            ):
+                network = network.with_graph(inline_calls(network.graph))  # the saver's own ops fill the tables
+    return network
+
+
+def runnable(contents: Contents, scratch: str | None = None) -> Network:
+    """The model with its calls written out and its assets' paths filled in. Remote assets are copied to `scratch`."""
+    network = network_of(contents)
+    if network.assets and contents.graph_source:
+        folder = contents.graph_source.file.parent.child("assets")
+        network = network.with_graph(with_assets(network, folder, scratch))
+    return with_calls_written_out(network)
+
+
+class Program:
+    def __init__(self, contents: Contents, network: Network | None = None, init_missing: bool = False) -> None:
+        self.contents, self.init_missing = contents, init_missing
+        self.network = runnable(contents) if network is None else network
+        self.graph, self.file = self.network.graph, self.network.file
+        self.state = State(contents, self.network)
+
+    @cached_property
+    def finder(self) -> Finder:
+        from tfckpt._analysis.inputs_and_outputs import Finder  # late, since a run with given names needs no ranking
+
+        return Finder(self.network, self.contents.data or None)
+
+    @cached_property
+    def safety(self) -> Safety:
+        from tfckpt._analysis.safety import Safety
+
+        return Safety(self.graph, {saved.variable for saved in self.state.saved if saved.op and saved.variable})
+
+    def keys(self, signature: str | None = None) -> Keys:
+        return keys_of(self.network, signature)
+
+    def default_outputs(self, signature: str | None = None) -> list[str]:
+        """The signature's keys, or else the name of the likeliest output."""
+        if signature is not None or default_signature(self.network):
+            return list(self.keys(signature).outputs)
+        if self.network.signatures:
+            choice = _names.quoted(self.network.signatures, 12)
+            raise UsageError(f"has no default signature; pass --signature (signature=) one of {choice}", file=self.file)
+        if outputs := self.finder.endpoints().outputs:
+            return [outputs[0].name]
+        raise UsageError("has no evident output; name one. `tfckpt view` draws the graph", file=self.file)
+
+    def plan(
+        self, targets: Iterable[Target], fed: Collection[Value], ready: Iterable[object] = (), main: Iterable[Node] = ()
+    ) -> Plan:
+        """`ready` is what earlier plans prepared, and `main` the SavedModel's own setup."""
+        plan = Plan(ready=set(ready))
+        for op in main:
+            self._add_step(plan, Step(op, {}), fed)
+        self._add_nodes(plan, needed(targets, fed), fed)
+        return plan
+
+    def _add_step(self, plan: Plan, step: Step, fed: Collection[Value]) -> None:
+        if step.op not in plan.ready:
+            plan.ready.add(step.op)
+            self._add_nodes(plan, needed([step.op], {*fed, *step.values}), fed)
+            plan.steps.append(step)
+
+    def _add_nodes(self, plan: Plan, nodes: set[Node], fed: Collection[Value]) -> None:
+        plan.nodes |= nodes
+        state = self.state
+        for node in by_name(nodes & state.holders):
+            shared = identity(node)
+            if shared in plan.ready:
+                continue
+            plan.ready.add(shared)
+            if node in state.stored:
+                plan.load.append(node)
+            elif shared in state.steps:
+                for step in state.steps[shared]:
+                    self._add_step(plan, step, fed)
+            elif _is_read(node, nodes):
+                initializer = state.initializer(node) if self.init_missing or node in state.local else None
+                if initializer is None:
+                    plan.absent.append(node)
+                else:
+                    self._add_step(plan, Step(initializer, {}), fed)
+
+    def unfed(self, nodes: set[Node], targets: Collection[Target], fed: Collection[Value]) -> list[Value]:
+        """The inputs that the nodes would wait for in vain, as `describe` names them."""
+        missing = {node.outputs[0] for node in nodes if has(node, Trait.PLACEHOLDER) and node.outputs}
+        for source in (node for node in nodes if has(node, Trait.PIPELINE)):
+            used = (v for v in source.outputs if v in targets or any(use.node in nodes for use in v.uses))
+            missing.update(value for value in used if value not in fed)
+        if wrappers := self._wrappers(nodes, missing):
+            remaining = needed(targets, {*fed, *wrappers})
+            missing = wrappers | {value for value in missing if value.node in remaining}
+        return sorted(missing, key=lambda value: (value.node.name, value.number))
+
+    def _wrappers(self, nodes: set[Node], missing: set[Value]) -> set[Value]:
+        """Where a placeholder defaults to the pipeline, it is the one to feed."""
+        piped = {value.node for value in missing if has(value.node, Trait.PIPELINE)}
+        defaulted = [node for node in nodes if node.op == "PlaceholderWithDefault"] if piped else []
+        required = (node.outputs[0] for node in defaulted if node.outputs[0] in self.finder.parts.required)
+        return {value for value in required if not piped.isdisjoint(ancestors([value.node]))}
+
+    def describe_input(self, value: Value, keys: Mapping[str, Value] | None = None) -> str:
+        """`'images' (float32 [?, 8, 8, 1])`."""
+        found = self.finder.input(value)
+        name = next((key for key, keyed in (keys or {}).items() if keyed is value), value.short_name)
+        origin = "" if found.source == "placeholder" else f", in place of the {found.source}"
+        return f"{name!r} ({found.dtype or 'unknown dtype'} {shape_text(found.shape)}{origin})"
+
+    def require_stored(self, absent: list[Node], advice: str) -> None:
+        if absent:
+            cause = f"has no value for {_names.quoted(node.name for node in absent)}, which the graph needs; {advice}"
+            raise NotFoundError(cause, file=self.contents.origin)
+
+
+def _is_read(variable: Node, nodes: set[Node]) -> bool:
+    users = [user for user in variable.users if user in nodes]
+    return not users or not all(has(user, Trait.ASSIGNS) for user in users)
