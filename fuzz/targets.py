@@ -10,8 +10,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from unittest import mock
 
 import tfckpt
+from tfckpt._analysis import expected
 from tfckpt._checkpoint import Contents
-from tfckpt._diagnose import expected
 from tfckpt._diagnose.salvage import Salvaged
 from tfckpt._formats import state as state_file
 from tfckpt._formats.bundle import values as bundle_values
@@ -177,7 +177,7 @@ def graph(content):
     parsed.descendants(parsed.ancestors(list(parsed.nodes)[-1:]))
     saved = saver.saved_tensors(parsed)
     bind_by_graph(parsed, {tensor.key: InMemory([1.0]) for tensor in saved})
-    expected.by_key(parsed)
+    expected.by_key(source.network)
     find_endpoints(parsed)
 
 

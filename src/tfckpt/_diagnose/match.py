@@ -10,17 +10,17 @@ from typing import Any
 
 from tfckpt import _names
 from tfckpt._checkpoint import Checkpoint, Contents
-from tfckpt._diagnose import commands, sides
-from tfckpt._diagnose.pairing import Ambiguity, Pair, Pairing
+from tfckpt._diagnose import commands
+from tfckpt._diagnose.pairing.by_name import Ambiguity, Pair, Pairing
+from tfckpt._diagnose.pairing.items import Item, items_of, same_objects, wanted_by
 from tfckpt._diagnose.result import Result
 from tfckpt._diagnose.rules import rules_for
-from tfckpt._diagnose.sides import Item
 from tfckpt._formats.read import Path, Source, contents_of, graph_at
-from tfckpt._graph.graph import PartialShape, fits
-from tfckpt._graph.objects import OBJECT_GRAPH_KEY
+from tfckpt._frontends.object_graph import OBJECT_GRAPH_KEY
 from tfckpt._graph.record import Record
 from tfckpt._io.files import file_at
 from tfckpt._io.staging import staged_file
+from tfckpt._ir.shapes import PartialShape, fits
 from tfckpt.errors import UsageError
 
 _GRAPH_ENDINGS = (".meta", ".pbtxt", ".pb")
@@ -64,14 +64,13 @@ def _model(model: Source, storage_options: Mapping[str, Any] | None) -> tuple[Co
     if place and place.name.endswith(_GRAPH_ENDINGS) and place.is_file():
         contents = Contents({}, "graph", place, (place,), graph_at(place))
         # Only a checkpoint can be given an object graph, so a TF2 SavedModel needs its variables.
-        if contents.graph and contents.graph.traced:
+        if contents.network and contents.network.traced:
             contents = contents_of(model, storage_options, weights=False)
     else:
         contents = contents_of(model, storage_options, weights=False)
     if contents.format not in ("graph", "frozen_graph"):
-        return contents, sides.items_of(contents), True
-    assert contents.graph is not None
-    contents, items = sides.wanted_by(contents.graph, contents)
+        return contents, items_of(contents), True
+    contents, items = wanted_by(contents)
     if not items:
         raise UsageError("has no variables, so nothing can be restored into it", file=contents.origin)
     return contents, items, False
@@ -101,7 +100,7 @@ def _obstacle(item: Mismatch) -> str | None:
 class _Matcher:
     def __init__(self, source: Source, model: Source, storage_options: Mapping[str, Any] | None) -> None:
         self.contents = contents_of(source, storage_options)
-        self.ours = sides.items_of(self.contents)
+        self.ours = items_of(self.contents)
         self.model, self.theirs, self.has_values = _model(model, storage_options)
         self.paths = commands.path_of(self.contents, source, "CKPT"), commands.path_of(self.model, model, "MODEL")
         self.notes: list[str] = []
@@ -126,7 +125,7 @@ class _Matcher:
     def _same(self) -> dict[str, str]:
         same = {key: key for key in self.theirs if key in self.ours}
         if OBJECT_GRAPH_KEY in self.model.data and self.model.objects and self.contents.objects:
-            linked = sides.same_objects(self.contents.objects, self.model.objects)
+            linked = same_objects(self.contents.objects, self.model.objects)
             same |= {theirs: ours for theirs, ours in linked.items() if theirs in self.theirs and ours in self.ours}
         return same
 

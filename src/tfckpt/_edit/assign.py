@@ -15,7 +15,7 @@ from tfckpt._edit.rename import name_checker
 from tfckpt._formats.numpy.npy import read_npy
 from tfckpt._formats.read import Path, Source, contents_of
 from tfckpt._formats.write import contents_of_mapping
-from tfckpt._graph.objects import OBJECT_GRAPH_KEY, VALUE_SUFFIX
+from tfckpt._frontends.object_graph import OBJECT_GRAPH_KEY, VALUE_SUFFIX
 from tfckpt._io.files import file_at
 from tfckpt._tensors.data import Data
 from tfckpt.errors import EditError, UsageError

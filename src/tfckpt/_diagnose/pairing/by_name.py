@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from tfckpt._diagnose.sides import Item
+from tfckpt._diagnose.pairing.items import Item
 from tfckpt._graph.record import Record
 
 _CANDIDATES = 8

@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from tfckpt import _names
+from tfckpt._analysis import expected
 from tfckpt._checkpoint import Contents
-from tfckpt._diagnose import expected
-from tfckpt._graph.graph import Graph, PartialShape
-from tfckpt._graph.objects import OBJECT_GRAPH_KEY, VALUE_SUFFIX, ObjectGraph
-from tfckpt._graph.saver import saved_tensors
+from tfckpt._frontends.meta_graph import TensorFlowNetwork
+from tfckpt._frontends.object_graph import OBJECT_GRAPH_KEY, VALUE_SUFFIX, ObjectGraph
+from tfckpt._ir.shapes import PartialShape
 from tfckpt._lazy import Array
 from tfckpt._tensors import dtypes
 from tfckpt._tensors.data import Data, InMemory
@@ -117,9 +117,9 @@ class _Wanted(Data):
 
 def _creation_order(contents: Contents) -> Iterator[str]:
     try:
-        graph = contents.graph
-        key_of = {saved.variable: saved.key for saved in saved_tensors(graph)} if graph else {}
-        yield from (key_of[name] for name in (graph.nodes if graph else ()) if name in key_of)
+        if (network := contents.network) is not None:
+            key_of = {saved.variable: saved.key for saved in network.saved}
+            yield from (key_of[node] for node in network.graph.nodes.values() if node in key_of)
     except Error:
         pass  # the roles have warned of the graph, and names give an order too
     yield from sorted(contents.data, key=_names.natural)
@@ -134,11 +134,13 @@ def items_of(contents: Contents) -> dict[str, Item]:
     }
 
 
-def wanted_by(graph: Graph, contents: Contents) -> tuple[Contents, dict[str, Item]]:
+def wanted_by(contents: Contents) -> tuple[Contents, dict[str, Item]]:
     """The graph as a checkpoint without values, and its items."""
-    wanted = expected.by_key(graph)
+    network = contents.network
+    assert isinstance(network, TensorFlowNetwork)
+    wanted = expected.by_key(network)
     data: dict[str, Data] = {key: _Wanted(item) for key, item in wanted.items()}
-    if objects := expected.object_graph_of(graph):
+    if objects := network.saved_objects:
         data[OBJECT_GRAPH_KEY] = InMemory(objects)
     contents = replace(contents, data=data, bundle_files=())
     items = items_of(contents)
