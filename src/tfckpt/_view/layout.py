@@ -1,17 +1,24 @@
-"""Ranks and order for one level of the diagram. The page turns them into pixels, to suit its window."""
+"""Rows, and the order within each, for one level of the diagram. The page turns them into pixels, to suit its window.
+
+This is the usual layered drawing: give each item a row, put a bend wherever an edge passes a row, and then sort
+the rows so that few edges cross.
+"""
 
 from __future__ import annotations
 
 import itertools
+from bisect import bisect_right, insort
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple, TypeAlias
 
-from fast_sugiyama import from_edges
+from tfckpt._ir.walks import reach, sources_first
 
 Edge: TypeAlias = tuple[int, int]
+_Neighbours: TypeAlias = Mapping[int, list[int]]
 
-_FEW_EDGES = 80  # the search for fewer crossings is quadratic
+#: Passes over the rows, downwards and upwards in turn. More passes seldom remove a crossing.
+_SWEEPS = 6
 
 
 class Layout(NamedTuple):
@@ -21,90 +28,92 @@ class Layout(NamedTuple):
     paths: dict[Edge, list[int]]
 
 
-def flow_order(count: int, edges: Iterable[Edge]) -> list[int]:
-    """Every item after those that feed it, as far as loops allow; otherwise in the given order."""
-    sources: list[list[int]] = [[] for _ in range(count)]
-    for source, target in sorted(edges):
+def neighbours(edges: Iterable[Edge]) -> tuple[_Neighbours, _Neighbours]:
+    """The sources of each item, and its targets."""
+    sources, targets = defaultdict(list), defaultdict(list)
+    for source, target in edges:
         sources[target].append(source)
-    order: list[int] = []
-    seen = [False] * count
-    # From the last item back, so that a loop is cut at the edge that leads to an earlier one.
-    for start in _ends_last(count, sources):
-        stack = [] if seen[start] else [(start, iter(sources[start]))]
-        seen[start] = True
-        while stack:
-            pending = stack[-1][1]
-            following = next((other for other in pending if not seen[other]), None)
-            if following is None:
-                order.append(stack.pop()[0])
-            else:
-                seen[following] = True
-                stack.append((following, iter(sources[following])))
-    return order
+        targets[source].append(target)
+    return sources, targets
 
 
-def _ends_last(count: int, sources: list[list[int]]) -> list[int]:
-    feeding = {source for target, found in enumerate(sources) for source in found if source < target}
-    return [*(item for item in range(count) if item not in feeding), *sorted(feeding, reverse=True)]
+def flow_order(count: int, edges: Iterable[Edge]) -> list[int]:
+    """Every item after those that feed it, as far as cycles allow; otherwise in the given order."""
+    sources, _ = neighbours(sorted(edges, reverse=True))
+    return list(sources_first(range(count), sources.__getitem__))
 
 
-def _connected(edges: list[Edge]) -> list[list[Edge]]:
-    touching: dict[int, list[int]] = defaultdict(list)
-    for a, b in edges:
-        touching[a].append(b)
-        touching[b].append(a)
-    part_of: dict[int, int] = {}
-    for first in touching:
-        queue = [first]
-        for item in queue:
-            if item not in part_of:
-                part_of[item] = first
-                queue += touching[item]
-    parts = defaultdict(list)
-    for edge in edges:
-        parts[part_of[edge[0]]].append(edge)
-    return list(parts.values())
+def _ranks(order: list[int], edges: list[Edge]) -> dict[int, int]:
+    """A row for each item, such that the edges lead down and are short."""
+    sources, targets = neighbours(edges)
+    rank: dict[int, int] = {}
+    for item in order:
+        rank[item] = max((rank[source] + 1 for source in sources[item]), default=0)
+    # A side branch, such as the way of the labels to the loss, begins only as high up as it must.
+    for item in reversed(order):
+        if targets[item] and len(targets[item]) >= len(sources[item]):
+            rank[item] = min(rank[target] for target in targets[item]) - 1
+    # What that left hanging far below its only source goes back up. So a shortcut's layer lies where it branches off.
+    for item in order:
+        if sources[item] and len(sources[item]) >= len(targets[item]):
+            rank[item] = max(rank[source] for source in sources[item]) + 1
+    return rank
 
 
-def _part(edges: list[Edge], spare: Iterator[int]) -> tuple[list[list[int]], list[Edge]]:
-    """The rows of one connected part, and its edges cut at their bends, which take their numbers from `spare`."""
-    linked = sorted({item for edge in edges for item in edge})
-    dense = {item: number for number, item in enumerate(linked)}
-    pairs = [(dense[a], dense[b]) for a, b in edges]
-    # One part at a time: given several, fast-sugiyama 0.5 gives bends the numbers of other parts' nodes.
-    ((positions, _, _, links),) = from_edges(
-        pairs, dummy_vertices=True, transpose=len(pairs) < _FEW_EDGES, check_layout=False
-    )
-    items = {node: linked[int(node)] if int(node) < len(linked) else next(spare) for node, _ in positions}
-    rows = defaultdict(list)
-    for node, (_, y) in sorted(positions, key=lambda position: position[1][0]):
-        rows[y].append(items[node])
-    # A mirror image is as good, so take the one with the earlier items on the left.
-    real = ([item for item in row if item in dense] for row in rows.values())
-    step = -1 if sum(row[-1] - row[0] for row in real if row) < 0 else 1
-    return [rows[y][::step] for y in sorted(rows, reverse=True)], [(items[a], items[b]) for a, b in links or ()]
+def _crossings(rows: list[list[int]], below: _Neighbours) -> int:
+    count = 0
+    for upper, lower in itertools.pairwise(rows):
+        place = {item: number for number, item in enumerate(lower)}
+        ends: list[int] = []
+        for item in upper:
+            for end in sorted(place[target] for target in below[item]):
+                count += len(ends) - bisect_right(ends, end)
+                insort(ends, end)
+    return count
+
+
+def _swept(rows: list[list[int]], towards: _Neighbours) -> list[list[int]]:
+    """Each row sorted by where its items' neighbours lie in the row before. An item with none keeps its place."""
+    swept = [rows[0]]
+    for row in rows[1:]:
+        place = {item: number for number, item in enumerate(swept[-1])}
+        middle = {item: sum(place[n] for n in towards[item]) / len(towards[item]) for item in row if towards[item]}
+        moved = iter(sorted(middle, key=middle.__getitem__))
+        swept.append([next(moved) if item in middle else item for item in row])
+    return swept
+
+
+def _untangled(rows: list[list[int]], above: _Neighbours, below: _Neighbours) -> list[list[int]]:
+    best, fewest = rows, _crossings(rows, below)
+    for sweep in range(_SWEEPS):
+        if not fewest:
+            break
+        rows = _swept(rows[::-1], below)[::-1] if sweep % 2 else _swept(rows, above)
+        if (count := _crossings(rows, below)) < fewest:
+            best, fewest = rows, count
+    return best
 
 
 def lay_out(count: int, edges: list[Edge]) -> Layout:
-    place = {item: position for position, item in enumerate(flow_order(count, edges))}
-    # The library is given no loops, so that each chain of bends can be followed downwards.
+    order = flow_order(count, edges)
+    place = {item: position for position, item in enumerate(order)}
+    # An edge that closes a cycle is laid out as if it led the other way.
     downward = sorted({(a, b) if place[a] < place[b] else (b, a) for a, b in edges})
-    spare = itertools.count(count)
-    laid = [_part(part, spare) for part in _connected(downward)]
-    paths = _chains([link for _, links in laid for link in links], count)
-    parts = sorted((rows for rows, _ in laid), key=lambda rows: (-len(rows), min(rows[0])))
-    linked = {item for edge in edges for item in edge}
-    parts += [[[item]] for item in range(count) if item not in linked]
+    rank, spare, paths = _ranks(order, downward), itertools.count(count), {}
+    for source, target in downward:
+        bends = {next(spare): row for row in range(rank[source] + 1, rank[target])}
+        paths[source, target] = [source, *bends, target]
+        rank.update(bends)
+    above, below = neighbours(link for path in paths.values() for link in itertools.pairwise(path))
+    parts, placed = [], set[int]()
+    for first in order:
+        if first in placed:
+            continue
+        part = reach([first], lambda item: [*above[item], *below[item]])
+        placed |= part
+        rows = defaultdict(list)
+        for item in sorted(part):
+            rows[rank[item]].append(item)
+        parts.append(_untangled([rows[number] for number in sorted(rows)], above, below))
+    parts.sort(key=lambda rows: (-len(rows), min(rows[0])))
     return Layout(parts, {(a, b): paths[a, b] if place[a] < place[b] else paths[b, a][::-1] for a, b in edges})
-
-
-def _chains(links: list[Edge], count: int) -> dict[Edge, list[int]]:
-    onward = {source: target for source, target in links if source >= count}
-    chains = {}
-    for source, target in links:
-        if source < count:
-            chain = [source, target]
-            while chain[-1] >= count:
-                chain.append(onward[chain[-1]])
-            chains[source, chain[-1]] = chain
-    return chains
