@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tfckpt import _names
 from tfckpt._analysis.roles.by_graph import bind_by_graph
@@ -21,6 +21,9 @@ from tfckpt._tensors.changes import Change
 from tfckpt._tensors.data import Data
 from tfckpt._tensors.tensor import Binding, Tensor
 from tfckpt.errors import Error, NotFoundError
+
+if TYPE_CHECKING:
+    from tfckpt._frontends.keras.source import KerasSource
 
 _NOTEBOOK_ROWS = 200
 
@@ -42,6 +45,8 @@ class Contents:
     bundle_files: tuple[File, ...] = ()
     #: The text that a safetensors header holds besides its tensors.
     metadata: Mapping[str, str] = field(default_factory=dict)
+    #: The config, for a Keras file that holds a whole model.
+    keras: KerasSource | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Contents, tuple(getattr(self, item.name) for item in fields(self))  # without the caches
@@ -83,6 +88,7 @@ class Contents:
         own = {key: variable for key in aliased if key in self.data and (variable := self.binding(key).variable)}
         keys = [key for key, variable in own.items() if variable == bare]
         if len(keys) == 1:
+            self._warn_of_position(name, keys)
             return keys[0]
         if keys:
             cause = f"is the name of {len(keys)} variables; use one of their keys: {_names.quoted(keys)}"
@@ -96,9 +102,19 @@ class Contents:
         for pattern in patterns:
             # A key means itself alone, though it is also the scope of its slots.
             keys = [pattern] if pattern in self.data else [key for key in self.data if _names.matches(key, pattern)]
-            own = (key for key in self.data if _names.matches(self.binding(key).variable or key, pattern))
-            chosen.update(keys or list(own) or [self.resolve(pattern)])
+            if not keys:
+                keys = [key for key in self.data if _names.matches(self.binding(key).variable or key, pattern)]
+                self._warn_of_position(pattern, keys)
+            chosen.update(keys or [self.resolve(pattern)])
         return [key for key in self.data if key in chosen]
+
+    def _warn_of_position(self, name: str, keys: list[str]) -> None:
+        if numbered := [key for key in keys if self.binding(key).by_position]:
+            warnings.warn(
+                f"{name!r} is taken to mean {_names.quoted(numbered)}. This file does not record the layers' names, so "
+                "they are counted by class, from 0. Your model may use that name for another layer",
+                stacklevel=4,
+            )
 
 
 def by_key(data: Mapping[str, Data]) -> dict[str, Data]:

@@ -19,6 +19,8 @@ class Binding(NamedTuple):
     variable: str | None = None
     #: The key of the variable that this is a slot or an average of.
     owner: str | None = None
+    #: The own name was made from a layer's class and position, so it may be another layer's real name.
+    by_position: bool = False
 
 
 class Binder(Protocol):

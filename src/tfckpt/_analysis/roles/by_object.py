@@ -18,7 +18,7 @@ _OPTIMIZER_NAME = re.compile(r"(?:\w*_)?(?:opt|optim|optimi[sz]er)s?(?:_\w*|\d*)
 _COUNTERS = {"iter", "iterations", "_iterations"}
 _SETTINGS = {"learning_rate", "_learning_rate", "_variables", "_trainable_variables"}
 _AVERAGE_LIST = "_model_variables_moving_average"
-_BOOKKEEPING = re.compile(r"(?:^|/)(?:keras_api/metrics|_?metrics|_compile_metrics|_loss_tracker)/|seed_generator")
+_BOOKKEEPING = re.compile(r"(?:^|/)(?:keras_api/metrics|_?metrics|_compile_metrics|_loss_tracker)/")
 
 
 def _is_optimizer(objects: ObjectGraph, number: int) -> bool:
@@ -116,9 +116,14 @@ def _averaged_weight(
     return alike[0] if len(alike) == 1 else None
 
 
+def is_seed(name: str, tensor: Data) -> bool:
+    """Whether this is the state of a Keras SeedGenerator, and not a layer that happens to have that name."""
+    return "seed_generator" in name and tensor.dtype.kind == "int"
+
+
 def _plain_role(key: str, name: str | None, tensor: Data) -> Role:
     path = key.removesuffix(VALUE_SUFFIX)
-    if _BOOKKEEPING.search(path) or "seed_generator" in (name or ""):
+    if _BOOKKEEPING.search(path) or is_seed(f"{path} {name}", tensor):
         return "other"
     return "weight" if bind_by_name(path, {path: tensor}).role != "other" else "other"
 

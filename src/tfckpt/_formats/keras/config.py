@@ -15,6 +15,7 @@ from tfckpt._io.files import File
 from tfckpt.errors import CorruptError, UnsupportedError
 
 _WEIGHTS = "model_weights"
+_STATE = "optimizer_weights"
 
 
 def h5_source(file: File) -> KerasSource:
@@ -40,10 +41,11 @@ def _read_h5(file: File) -> Saved:
             for name in ("keras_version", "backend")
         )
         training = hdf5.text_attribute(root, "training_config")
+        state = _name_list(root[_STATE], "weight_names", file) if _STATE in root else []
     if not backend and version.startswith("1."):
         # Keras 1 does not name its backend, but the name of a TensorFlow variable ends with ":0".
         backend = "tensorflow" if any(key.endswith(":0") for keys in groups.values() for key in keys) else "theano"
-    return Saved(config, version, backend, groups, training)
+    return Saved(config, version, backend, groups, training, [f"{_STATE}/{name}" for name in state])
 
 
 def _name_list(group: Any, attribute: str, file: File) -> list[str]:

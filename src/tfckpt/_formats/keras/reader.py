@@ -14,8 +14,10 @@ from typing import Any
 
 from tfckpt._checkpoint import Contents, by_key
 from tfckpt._formats.archive import Member, members, span_of
+from tfckpt._formats.keras.config import h5_source, zip_source
 from tfckpt._formats.keras.hdf5 import read_hdf5
-from tfckpt._formats.keras.roles import bind_keras
+from tfckpt._formats.keras.roles import KerasBindings
+from tfckpt._formats.other_frameworks import OtherFrameworkError
 from tfckpt._io.files import File
 from tfckpt._lazy import Array
 from tfckpt._tensors.data import Data, Derived
@@ -23,11 +25,19 @@ from tfckpt._tensors.regions import Region, whole
 from tfckpt.errors import CorruptError
 
 WEIGHTS_MEMBER = "model.weights.h5"
+_PICKLED_MEMBER = "model.weights.npz"
+_PICKLED = (
+    "is a Keras archive that was saved with weights_format='npz', so its weights are pickles, which tfckpt never "
+    "loads. If you trust it, load it with the Keras release that wrote it, and save it again with `model.save`"
+)
 
 
 def weights_member(archive: File) -> Member | None:
     """The HDF5 file inside a .keras archive, or None for any other zip file."""
-    found = next((member for member in members(archive) if member.filename == WEIGHTS_MEMBER), None)
+    listed = {member.filename: member for member in members(archive)}
+    found = listed.get(WEIGHTS_MEMBER)
+    if found is None and {_PICKLED_MEMBER, "config.json"} <= listed.keys():
+        raise OtherFrameworkError(_PICKLED, file=archive)
     if found is None:
         return None
     with archive.open() as reader:
@@ -38,14 +48,17 @@ def read_keras(origin: File, parts: Sequence[File]) -> Contents:
     """`parts` are the HDF5 files: the origin itself, or the shards that it lists."""
     data: dict[str, Data] = {}
     names: dict[str, str] = {}
+    source = None
     for part in parts:
         listing = read_hdf5(part)
         if repeated := data.keys() & listing.data.keys():
             raise CorruptError("is in two shards; copy them from one save", file=part, tensor=min(repeated))
         data |= listing.data
         names |= listing.names
+        if "model_config" in listing.attributes:
+            source = h5_source(part)
     files = tuple(dict.fromkeys([*parts, origin]))
-    return Contents(by_key(data), "keras_h5", origin, files, known=bind_keras(data, names))
+    return Contents(by_key(data), "keras_h5", origin, files, known=KerasBindings(data, names, source), keras=source)
 
 
 def read_keras_zip(archive: File, member: Member) -> Contents:
@@ -56,7 +69,9 @@ def read_keras_zip(archive: File, member: Member) -> Contents:
         raise
     seal = _Seal(member, len(listing.data))
     data: dict[str, Data] = {key: _Sealed(key, tensor, seal) for key, tensor in listing.data.items()}
-    return Contents(by_key(data), "keras_zip", archive, (archive,), known=bind_keras(data, listing.names))
+    source = zip_source(archive)
+    known = KerasBindings(data, listing.names, source)
+    return Contents(by_key(data), "keras_zip", archive, (archive,), known=known, keras=source)
 
 
 class _Seal:

@@ -1,112 +1,180 @@
-"""The roles and own names of the tensors in a Keras file.
+"""The role, own name and owner of each tensor in a Keras file.
 
-Keras 3 stores a layer's variables by position alone. Their names are recovered from the layer's class,
-which is in the path, and their ranks. Where that leaves a doubt, the position stays as the name.
+A path holds the names of attributes and classes, which the model's author chose. So a name alone never makes a
+tensor optimizer state or a metric: the tensors must have that form too.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from functools import cached_property
 
-from tfckpt._graph.roles_by_object import owner_by_variable_name
+from tfckpt._analysis.roles.by_object import is_seed, owner_by_variable_name
+from tfckpt._formats.keras.names import Group, OwnName, groups_of, is_positional, own_names
+from tfckpt._formats.keras.slots import Slots, Trained, find_slots
+from tfckpt._frontends.keras.catalog import is_trained
+from tfckpt._frontends.keras.model import Layer
+from tfckpt._frontends.keras.source import KerasSource
 from tfckpt._tensors.data import Data
-from tfckpt._tensors.regions import Shape
 from tfckpt._tensors.tensor import Binding, Role
+from tfckpt.errors import Error
 
-_POSITIONAL = re.compile(r"(?:(.*)/)?vars/([^/]+)", re.DOTALL)
-_OPTIMIZER_PATH = re.compile(r"(?:^|/)\w*optimi[sz]ers?(?:_\w+)?(?:/|$)", re.IGNORECASE)
-#: An optimizer's default name, for one that is kept in an attribute such as `d_opt`.
+_OPTIMIZER_PATH = re.compile(r"optimi[sz]er", re.IGNORECASE)
+#: An optimizer's default name or its class, for one that is kept in a list or in an attribute such as `d_opt`.
 _OPTIMIZER_NAME = re.compile(
-    r"(?:adam[wx]?|adamax|nadam|sgd|rmsprop|adagrad|adadelta|adafactor|ftrl|lion|lamb|muon)(?:_\d+)?", re.IGNORECASE
+    r"(?:adam_?[wx]?|adamax|nadam|sgd|rm_?sprop|adagrad|adadelta|adafactor|ftrl|lion|lamb|muon)(?:_\d+)?", re.IGNORECASE
 )
-_BOOKKEEPING = re.compile(r"(?:^|/)(?:_?metrics|_compile_metrics|\w*_tracker|\w*seed_generator)(?:/|$)")
-_STATISTICS = ("gamma", "beta", "moving_mean", "moving_variance")
-_LISTS = ("layers", "_layers", "_layer_checkpoint_dependencies")
+#: Keras's own lists of metrics. After `layers/`, the word is the name of a layer's class instead.
+_METRICS = re.compile(r"(?:^|(?<!layers)/)(?:_?metrics|_compile_metrics)(?:/|$)")
+_AVERAGE = re.compile(r"(?:^|/)average/|_average(?:_\d+)?$")
+_STATE = "optimizer_weights/"
 
 
-def is_positional(keys: Mapping[str, object]) -> bool:
-    """Whether this is Keras 3's layout."""
-    return all(map(_POSITIONAL.fullmatch, keys))
+class KerasBindings(Mapping[str, Binding]):
+    """Worked out when the first one is asked for, so that loading the values reads no config."""
+
+    def __init__(self, data: Mapping[str, Data], recorded: Mapping[str, str], source: KerasSource | None) -> None:
+        """`recorded` has the `name` attribute of each HDF5 group."""
+        self._data, self._recorded, self._source = data, recorded, source
+
+    @cached_property
+    def _bindings(self) -> dict[str, Binding]:
+        data, source = self._data, self._source
+        try:
+            model = source.read(data) if source else None
+        except Error:
+            model = source = None  # the tensors can still be listed, and whatever needs the config says why it fails
+        return (
+            _bind_positional(data, self._recorded, model) if is_positional(data) else _bind_named(data, model, source)
+        )
+
+    def __getitem__(self, key: str) -> Binding:
+        return self._bindings[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._bindings)
+
+    def __len__(self) -> int:
+        return len(self._bindings)
 
 
-def bind_keras(data: Mapping[str, Data], names: Mapping[str, str]) -> dict[str, Binding]:
-    """`names` holds the `name` attribute of each group."""
-    return _bind_positional(data, names) if is_positional(data) else _bind_named(data)
+def _trained_keys(layer: Layer) -> Iterator[str]:
+    """In the order of `trainable_weights`."""
+    if layer.trainable:
+        yield from (key for name, key in layer.weights.items() if is_trained(name))
+        for child in layer.children:
+            yield from _trained_keys(child)
 
 
-def _bind_named(data: Mapping[str, Data]) -> dict[str, Binding]:
+def _is_statistic(key: str) -> bool:
+    return "moving_" in key.rpartition("/")[2]
+
+
+# .h5 and .hdf5
+
+
+def _bind_named(data: Mapping[str, Data], model: Layer | None, source: KerasSource | None) -> dict[str, Binding]:
     bindings, state = {}, {}
     weights: dict[str, list[str]] = {}
     for key in data:
         path = key.removesuffix(":0")
-        if path.startswith("optimizer_weights/"):
-            state[key] = path.removeprefix("optimizer_weights/")
+        if path.startswith(_STATE):
+            state[key] = path.removeprefix(_STATE)
             continue
         path = path.removeprefix("model_weights/")
         inner = path.partition("/")[2]
         name = inner if "/" in inner else path
-        bindings[key] = Binding("other" if "seed_generator" in name else "weight", name)
+        bindings[key] = Binding("other" if is_seed(name, data[key]) else "weight", name)
         weights.setdefault(name.replace("/", "_"), []).append(key)
+    owners = {}
     for key, name in state.items():
         alike = [k for k in owner_by_variable_name(name, weights) if data[k].shape == data[key].shape]
-        bindings[key] = Binding("optimizer", name, alike[0] if len(alike) == 1 else None)
+        if len(alike) == 1:
+            owners[key] = alike[0]
+    if model and source and any(data[key].shape and key not in owners for key in state):
+        owners = _numbered_slots([key for key in source.saved.state if key in data], data, model).owners | owners
+    for key, name in state.items():
+        owner = owners.get(key)
+        # The weight's own name is part of the slot's, and may have the word in it.
+        is_average = owner and _AVERAGE.search(name.replace(bindings[owner].variable or "", ""))
+        bindings[key] = Binding("average" if is_average else "optimizer", name, owner)
     return bindings
 
 
-def _bind_positional(data: Mapping[str, Data], names: Mapping[str, str]) -> dict[str, Binding]:
-    layers: dict[str, dict[str, str]] = {}
-    for key in data:
-        found = _POSITIONAL.fullmatch(key)
-        assert found is not None
-        layers.setdefault(found[1] or "", {})[found[2]] = key
-    bindings = {}
-    for path, keys in layers.items():
-        positions = [str(number) for number in range(len(keys))]
-        tensors = [data[keys[position]] for position in positions] if keys.keys() == set(positions) else []
-        role, scope = _role(path, names, tensors), _scope(path, names)
-        leaves: tuple[str, ...] = ()
-        if role == "weight":
-            hint = f"{path.rpartition('/')[2]} {names.get(f'{path}/vars', '')}".lower()
-            leaves = _leaves(hint, [tensor.shape for tensor in tensors])
-        named = dict(zip(positions, leaves, strict=False))
-        for position, key in keys.items():
-            bindings[key] = Binding(role, "/".join([*scope, named.get(position, position)]))
+def _numbered_slots(state: list[str], data: Mapping[str, Data], model: Layer) -> Slots:
+    """Keras up to 2.2 calls its slots Variable, Variable_1 and so on."""
+    order = [key for key in dict.fromkeys(_trained_keys(model)) if not _is_statistic(key)]
+    by_name = sorted(order, key=lambda key: key.split("/", 2)[-1])  # the order of Keras 1 and early Keras 2
+    layers = [
+        Trained([key for name, key in layer.weights.items() if is_trained(name) and not _is_statistic(key)], place=n)
+        for n, layer in enumerate(model.walk())
+    ]
+    return find_slots(state, data, [by_name, order] if model.release.major == 1 else [order, by_name], layers)
+
+
+# .keras and .weights.h5
+
+
+def _bind_positional(data: Mapping[str, Data], recorded: Mapping[str, str], model: Layer | None) -> dict[str, Binding]:
+    groups = groups_of(data)
+    names = own_names(groups, recorded, model)
+    bindings, optimizers, layers = {}, [], []
+    for group in groups:
+        if _is_optimizer(group, recorded):
+            optimizers.append(group)
+            continue
+        role: Role = "other" if _is_bookkeeping(group) else "weight"
+        bindings |= {key: Binding(role, str(names[key]), by_position=names[key].by_position) for key in group.keys}
+        layers += [group] if role == "weight" else []
+    trained = _trained_layers(layers, names, recorded, model)
+    # The config does not give the order of the weights within a custom layer.
+    is_complete = model and all(layer.built_in or not layer.weights for layer in model.walk())
+    orders = [list(dict.fromkeys(_trained_keys(model)))] if model and is_complete else []
+    for group in optimizers:
+        slots = find_slots(group.keys, data, orders, trained)
+        averages = slots.first if model and group.path.startswith("optimizer") and _keeps_averages(model) else {}
+        for key in group.keys:
+            name = "/".join([*names[key].scope, key.rpartition("/")[2]])
+            owner = averages.get(key) or slots.owners.get(key)
+            bindings[key] = Binding("average" if key in averages else "optimizer", name, owner)
     return bindings
 
 
-def _role(path: str, names: Mapping[str, str], tensors: list[Data]) -> Role:
-    counts_steps = bool(tensors) and tensors[0].shape == () and tensors[0].dtype.kind == "int"
-    if _OPTIMIZER_PATH.search(path) or (counts_steps and _OPTIMIZER_NAME.fullmatch(names.get(f"{path}/vars", ""))):
-        return "optimizer"
-    return "other" if _BOOKKEEPING.search(path) else "weight"
+def _is_bookkeeping(group: Group) -> bool:
+    if _METRICS.search(group.path) or all(is_seed(group.path, tensor) for tensor in group.tensors):
+        return True
+    return group.path.endswith("_tracker") and len(group.keys) > 1 and all(t.size == 1 for t in group.tensors)
 
 
-def _scope(path: str, names: Mapping[str, str]) -> list[str]:
-    """The names of the layers along the path. Older files have only the path."""
-    parts = path.split("/") if path else []
-    own = [names.get("/".join([*parts[:end], "vars"])) for end in range(1, len(parts) + 1)]
-    return [name for name in own if name] if own and own[-1] else [part for part in parts if part not in _LISTS]
+def _is_optimizer(group: Group, recorded: Mapping[str, str]) -> bool:
+    """An optimizer's first variable counts its steps."""
+    if group.tensors[0].shape != () or group.tensors[0].dtype.kind != "int":
+        return False
+    names = [*group.path.split("/")[-2:], recorded.get(f"{group.path}/vars", "")]
+    return any(_OPTIMIZER_PATH.search(name) or _OPTIMIZER_NAME.fullmatch(name) for name in names)
 
 
-def _leaves(hint: str, shapes: list[Shape]) -> tuple[str, ...]:
-    """The names of a layer's variables, in order, or none."""
-    ranks = [len(shape) for shape in shapes]
-    if not ranks:
-        return ()
-    if len(set(shapes)) == 1 and ranks[0] == 1:
-        if len(ranks) == 4:
-            return _STATISTICS if re.search("batch_?norm|bn|norm", hint) else ()
-        # Two variables of a batch norm are its statistics; with three, either gamma or beta is absent.
-        if re.search("batch_?norm", hint):
-            return {2: _STATISTICS[2:], 3: ("0", *_STATISTICS[2:])}.get(len(ranks), ())
-        return _STATISTICS[:2] if len(ranks) == 2 and re.search(r"norm|\bln", hint) else ()
-    if ranks == [2] and re.search("emb", hint) and not hint.startswith(("dense", "einsum_dense")):
-        return ("embeddings",)
-    if len(ranks) in (2, 3) and ranks[0] == ranks[1] > 1:
-        if "cell" in hint:
-            return "kernel", "recurrent_kernel", "bias"
-        return ("depthwise_kernel", "pointwise_kernel", "bias") if ranks[0] > 2 and shapes[1][0] == 1 else ()
-    if len(ranks) == 2 and ranks[0] > ranks[1] > 0:
-        return "kernel", "bias"
-    return ("kernel",) if len(ranks) == 1 and ranks[0] > 1 and re.search("dense|conv", hint) else ()
+def _trained_layers(
+    groups: list[Group], names: Mapping[str, OwnName], recorded: Mapping[str, str], model: Layer | None
+) -> list[Trained]:
+    places: dict[str, int] = {}
+    for place, layer in enumerate(model.walk() if model else ()):
+        for key in layer.weights.values():
+            places.setdefault(key, place)
+    layers = []
+    for group in groups:
+        path = group.path.split("/") if group.path else []
+        along = [recorded.get("/".join([*path[:end], "vars"]), "") for end in range(1, len(path) + 1)]
+        keys = [key for key in group.keys if is_trained(names[key].leaf)]
+        layers.append(Trained(keys, path, along, places.get(group.keys[0])))
+    return layers
+
+
+def _keeps_averages(model: Layer) -> bool:
+    entry = model.stored.get("compile_config")
+    for name in ("optimizer", "config", "inner_optimizer", "config"):
+        entry = entry.get(name) if isinstance(entry, dict) else None
+        if isinstance(entry, dict) and entry.get("use_ema"):
+            return True
+    return False

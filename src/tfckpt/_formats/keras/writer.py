@@ -17,8 +17,9 @@ from tfckpt._checkpoint import Contents
 from tfckpt._formats import manifest
 from tfckpt._formats.archive import members, span_of
 from tfckpt._formats.keras import hdf5
+from tfckpt._formats.keras.names import is_positional
 from tfckpt._formats.keras.reader import WEIGHTS_MEMBER, weights_member
-from tfckpt._formats.keras.roles import bind_keras, is_positional
+from tfckpt._formats.keras.roles import KerasBindings
 from tfckpt._io.files import File
 from tfckpt._io.sniff import kind_of
 from tfckpt._io.staging import staged_file
@@ -63,7 +64,8 @@ def _check_tensors(data: Mapping[str, Data], stored: hdf5.Listing, target: File,
     def refuse(key: str, cause: str) -> UnsupportedError:
         return UnsupportedError(f"{cause}; {_OTHERWISE}", file=target, tensor=key)
 
-    state = {key for key, binding in bind_keras(stored.data, stored.names).items() if binding.role == "optimizer"}
+    bindings = KerasBindings(stored.data, stored.names, None)
+    state = {key for key, binding in bindings.items() if binding.role in ("optimizer", "average")}
     if new := data.keys() - stored.data.keys():
         raise refuse(min(new), "has no place in the Keras file that was read")
     if (absent := stored.data.keys() - data.keys()) and absent != state:

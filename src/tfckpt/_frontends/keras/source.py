@@ -29,6 +29,8 @@ class Saved(NamedTuple):
     groups: Mapping[str, Sequence[str]] | None = None
     #: The JSON of the loss, the metrics and the optimizer, for an .h5 file that has them.
     training: str | None = None
+    #: For an .h5 file, the keys of the optimizer's state, in the file's order.
+    state: Sequence[str] = ()
 
 
 @contextmanager

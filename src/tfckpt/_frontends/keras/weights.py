@@ -16,7 +16,7 @@ from tfckpt._frontends.keras.model import Layer, family
 
 Slot = tuple[Layer, str]
 #: Where different releases keep a model's layers.
-_LAYER_LISTS = ("layers", "_layers", "_layer_checkpoint_dependencies", "_operations", "_pipeline_layers")
+LAYER_LISTS = ("layers", "_layers", "_layer_checkpoint_dependencies", "_operations", "_pipeline_layers")
 _WITH_CELL = ("SimpleRNN", "GRU", "LSTM", "ConvLSTMND")
 _PROJECTIONS = {"attention_output": "output_dense"}
 #: A weight's name in the file is evidence of its place only if it is one of these.
@@ -199,7 +199,7 @@ class _PathBinder:
             return zip(layer.children, [f"{prefix}forward_layer/", f"{prefix}backward_layer/"], strict=True)
         if not layer.wiring and layer.kind not in ("StackedRNNCells", "Pipeline"):
             return [(child, prefix + ("cell/" if layer.kind == "RNN" else "layer/")) for child in layer.children]
-        holder = next((name for name in _LAYER_LISTS if f"{prefix}{name}/" in self.below), "layers")
+        holder = next((name for name in LAYER_LISTS if f"{prefix}{name}/" in self.below), "layers")
         holder = "cells" if layer.kind == "StackedRNNCells" else holder
         listed = [child for child in layer.children if child.kind not in (OPERATION, "InputLayer")]
         if layer.release.major == 2:  # tf-keras does not count a layer that it has saved already
