@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tfckpt import _names
+from tfckpt._analysis.record import Record
 from tfckpt._checkpoint import Checkpoint, Contents
 from tfckpt._diagnose import commands
 from tfckpt._diagnose.pairing.by_name import Ambiguity, Pair, Pairing
@@ -17,7 +18,6 @@ from tfckpt._diagnose.result import Result
 from tfckpt._diagnose.rules import rules_for
 from tfckpt._formats.read import Path, Source, contents_of, graph_at
 from tfckpt._frontends.object_graph import OBJECT_GRAPH_KEY
-from tfckpt._graph.record import Record
 from tfckpt._io.files import file_at
 from tfckpt._io.staging import staged_file
 from tfckpt._ir.shapes import PartialShape, fits

@@ -8,8 +8,8 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
+from tfckpt._analysis.record import Record
 from tfckpt._diagnose.pairing.items import Item
-from tfckpt._graph.record import Record
 
 _CANDIDATES = 8
 _LONGEST_NAME = 32  # parts
