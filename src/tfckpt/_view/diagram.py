@@ -12,7 +12,7 @@ from tfckpt._view.cards import Card, by_scope, in_pages, open_all, open_wrappers
 from tfckpt._view.folding import Folded, Wire
 from tfckpt._view.groups import blocks_grouped, runs_grouped, twins_grouped
 from tfckpt._view.layout import Edge, lay_out
-from tfckpt._view.network import Op
+from tfckpt._view.ops import Op
 from tfckpt._view.tensors import short_name
 
 _MOST_PORTS = 6

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from tfckpt._graph.graph import CONTROL, VARIABLE_OPS, PartialShape
-from tfckpt._graph.saver import PASS_THROUGH
-from tfckpt._view.network import Op
+from tfckpt._ir.graph import ARGUMENT
+from tfckpt._ir.shapes import PartialShape
+from tfckpt._ir.walks import reach
+from tfckpt._ops import Trait, has
+from tfckpt._view.ops import Op, Port
 
 
 class Wire(NamedTuple):
@@ -29,48 +31,48 @@ class Folded(NamedTuple):
     wires: list[Wire]
 
 
-def stored_sources(ops: list[Op]) -> dict[int, int]:
-    """For each variable and constant, and each op that merely passes one on: that variable or constant."""
-    found = {number: number for number, op in enumerate(ops) if op.op in VARIABLE_OPS or op.op == "Const"}
-    queue = list(found)
-    for number in queue:
-        for reader in ops[number].readers:
-            op = ops[reader]
-            if op.op in PASS_THROUGH and not op.mark and reader not in found and op.inputs[0][0] == number:
-                found[reader] = found[number]
-                queue.append(reader)
+def stored_sources(ops: list[Op]) -> dict[Port, Op]:
+    """For each variable and constant, and each output that merely passes one on: that variable or constant."""
+    found: dict[Port, Op] = {}
+    for op in ops:
+        if has(op.node, Trait.VARIABLE) or op.op == "Const":
+            found[Port(op, 0)] = op
+        elif not op.mark and not op.again and (op.op == ARGUMENT or has(op.node, Trait.PASSES | Trait.READS)):
+            found.update({Port(op, n): found[port] for n, port in enumerate(op.inputs) if port in found})
     return found
 
 
-def _wire(ops: list[Op], source: int, output: int, target: int) -> Wire:
-    across = ops[source].hidden != ops[target].hidden
-    if output == CONTROL:
-        return Wire(source, target, None, True, True, across, 0)
-    shape = ops[source].shape(output)
-    scalar = shape == () or (shape is None and ops[source].op.startswith("Placeholder"))
-    minor = scalar or across
-    return Wire(source, target, shape, False, minor, across, 1 if minor else 2 + len(shape or ()))
+def _wire(source: Port, target: Op) -> Wire:
+    across = source.op.hidden != target.hidden
+    shape = source.shape
+    minor = across or shape == () or (shape is None and source.op.op.startswith("Placeholder"))
+    return Wire(source.op.number, target.number, shape, False, minor, across, 1 if minor else 2 + len(shape or ()))
 
 
 def fold(ops: list[Op], weights: Mapping[str, int], training: bool) -> Folded:
     """`weights` numbers the keys that cards show. With `training` the hidden ops get cards too."""
     stored = stored_sources(ops)
-    shown = {number for number, op in enumerate(ops) if (training or not op.hidden) and number not in stored}
-    reads = {number: [stored[s] for s, _ in ops[number].inputs if s in stored] for number in shown}
+    shown = {op for op in ops if (training or not op.hidden) and Port(op, 0) not in stored and op.op != "NoOp"}
+    reads = {op: [stored[port] for port in op.inputs if port in stored] for op in shown}
+    readers: dict[Op, list[Op]] = {op: [] for op in ops}
+    for op in ops:
+        for port in op.inputs:
+            readers[port.op].append(op)
+    live = reach((op for op in ops if op.mark == "input"), readers.__getitem__)
     # Weight decay reads every kernel without being its layer.
-    applied = {source for number in shown if ops[number].live for source in reads[number]}
+    applied = {source for op in shown & live for source in reads[op]}
     read = {source for sources in reads.values() for source in sources}
-    for number in set(stored.values()):
-        op = ops[number]
-        if op.mark or (number not in read and (training if op.hidden else any(key in weights for key in op.keys))):
-            shown.add(number)
-            reads[number] = [number]
+    for op in set(stored.values()):
+        if op.mark or (op not in read and (training if op.hidden else op.key in weights)):
+            shown.add(op)
+            reads[op] = [op]
     tensors, wires = {}, list[Wire]()
-    for number in sorted(shown):
-        op = ops[number]
-        own = [source for source in reads[number] if op.live or op.hidden or source not in applied]
-        keys = (key for source in own for key in ops[source].keys if key in weights)
-        tensors[number] = () if op.hidden or op.op == "L2Loss" else tuple(dict.fromkeys(weights[key] for key in keys))
-        inputs = [*op.inputs, *((source, CONTROL) for source in op.after if training)]
-        wires += (_wire(ops, source, output, number) for source, output in inputs if source in shown)
+    for op in filter(shown.__contains__, ops):
+        own = [source for source in reads[op] if op in live or source not in applied]
+        numbers = (weights[source.key] for source in own if source.key and source.key in weights)
+        tensors[op.number] = () if op.hidden or op.op in ("L2Loss", "If", "While") else tuple(dict.fromkeys(numbers))
+        wires += (_wire(port, op) for port in op.inputs if port.op in shown)
+        for earlier in op.after if training else ():
+            if earlier in shown:
+                wires.append(Wire(earlier.number, op.number, None, True, True, earlier.hidden != op.hidden, 0))
     return Folded(tensors, wires)

@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 from tfckpt._view.cards import Card
 from tfckpt._view.layout import Edge, flow_order
-from tfckpt._view.network import Op
+from tfckpt._view.ops import Op
 
 #: One end of a link may lie outside the level.
 Links: TypeAlias = list[tuple[Card, Card]]

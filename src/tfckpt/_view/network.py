@@ -1,116 +1,93 @@
-"""A checkpoint's graph as numbered ops, each with its weights, its shapes and its part in the model."""
+"""The model that the page draws: its ops, its layers, and its inputs and outputs."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from tfckpt._analysis.inputs_and_outputs import Finder, Input, Output
+from tfckpt._analysis.layers import Layer, find_layers
 from tfckpt._checkpoint import Contents
-from tfckpt._graph.endpoints import Finder
-from tfckpt._graph.graph import CONTROL, Graph, PartialShape, Port, port
-from tfckpt._graph.saver import saved_tensors
-from tfckpt._graph.shapes import Shapes
-from tfckpt._view.serving import serving_graph
-from tfckpt._view.training import hidden_ops
+from tfckpt._frontends.traced_calls import with_default_call
+from tfckpt._ir.graph import Node, Value
+from tfckpt._ir.network import Network
+from tfckpt._passes.inline import flattened
+from tfckpt._passes.prune import prune
+from tfckpt._view.ops import Op, Port, list_ops
+from tfckpt._view.training import hidden_nodes
 
 #: The likeliest outputs come first; marking every loose end would mark nothing.
 _GUESSED_OUTPUTS, _LOSSES = 4, 2
 
 
 class Endpoint(NamedTuple):
+    port: Port
+    #: input, output or loss.
     mark: str
     #: The name to feed or fetch.
     handle: str
-    dtype: str | None
-    shape: PartialShape | None
 
 
-@dataclass(slots=True)
-class Op:
-    name: str
-    op: str
-    #: Its data inputs as (op, output), and the ops that it only waits for.
-    inputs: list[tuple[int, int]]
-    after: list[int]
-    #: The checkpoint keys of its value, if it is a variable or a frozen graph's constant.
-    keys: list[str]
-    #: What it is for, if it is no part of the model.
-    hidden: str
-    #: Whether weights meet data here or upstream.
-    live: bool
-    shapes: Shapes
-    readers: list[int]
-    #: input, output or loss.
-    mark: str = ""
-
-    def shape(self, output: int = 0) -> PartialShape | None:
-        return self.shapes.shape(Port(self.name, output))
-
-
-class Network(NamedTuple):
-    graph: Graph
+class Drawn(NamedTuple):
+    network: Network
     ops: list[Op]
-    endpoints: list[tuple[int, Endpoint]]
+    layers: list[Layer]
+    endpoints: list[Endpoint]
     #: The signature or function of a TF2 SavedModel that the ops belong to.
     function: str
 
 
-def _keys(graph: Graph, contents: Contents) -> dict[str, list[str]]:
-    keys = defaultdict(list)
-    if contents.format == "frozen_graph":
-        return {key: [key] for key in contents.data}
-    for saved in saved_tensors(graph):
-        if saved.variable and saved.key in contents.data:
-            keys[saved.variable].append(saved.key)
-    return keys
+def _served(network: Network) -> Network:
+    """The default signature alone. A TF2 SavedModel has the same layers again in each of its other functions."""
+    name, signature = next(iter(network.signatures.items()))
+    values = map(network.graph.value, [*signature.inputs.values(), *signature.outputs.values()])
+    served = network.with_graph(prune(network.graph, list(filter(None, values))))
+    served.signatures = {name: signature}
+    return served
 
 
-def _endpoints(finder: Finder, by_alias: bool) -> list[tuple[str, Endpoint]]:
-    found = finder.endpoints()
-    outputs = found.outputs if finder.signatures else found.outputs[:_GUESSED_OUTPUTS]
-    marked = []
-    for mark, ends in (("input", found.inputs), ("output", outputs), ("loss", found.losses[:_LOSSES])):
-        for end in () if by_alias and mark == "loss" else ends:
-            tensor = port(end.name)
-            handle = end.alias if by_alias and end.alias else str(tensor)
-            marked.append((tensor.node, Endpoint(mark, handle, end.dtype, end.shape)))
-    return marked
-
-
-def read_network(contents: Contents) -> Network | None:
-    """None where there is no graph, or none that computes anything."""
-    graph, function = contents.graph, ""
-    if graph is None:
-        return None
-    if traced := graph.traced:
-        serving = serving_graph(graph, contents.objects.keys if contents.objects else {})
-        if serving is None:
-            return None
-        graph, function = serving.graph, serving.name
-        keys = {node: [key for key in found if key in contents.data] for node, found in serving.keys.items()}
-    else:
-        keys = _keys(graph, contents)
-    finder = Finder(graph)
-    anatomy, marked = finder.anatomy, _endpoints(finder, traced)
-    roles = {node: contents.binding(found[0]).role for node, found in keys.items() if found}
-    inputs = {node for node, end in marked if end.mark == "input"}
-    hidden = hidden_ops(anatomy, [node for node, _ in marked], inputs, roles)
-    numbers = {name: number for number, name in enumerate(anatomy.ops)}
-    ops = [
-        Op(
-            name,
-            op,
-            [(numbers[source], output) for source, output in anatomy.flow.inputs[name]],
-            [numbers[source] for source, output in anatomy.flow.edges[name] if output == CONTROL],
-            keys.get(name, []),
-            hidden.get(name, ""),
-            name in anatomy.fed or name in anatomy.learned,
-            anatomy.shapes,
-            [numbers[reader] for reader in anatomy.flow.consumers[name]],
-        )
-        for name, op in anatomy.ops.items()
+def _ends(finder: Finder) -> list[tuple[Value, str, str]]:
+    network, found = finder.network, finder.endpoints()
+    by_key = network.traced or network.kind == "keras"
+    groups: dict[str, list[Input] | list[Output]] = {
+        "input": found.inputs,
+        "output": found.outputs if network.signatures else found.outputs[:_GUESSED_OUTPUTS],
+        "loss": [] if by_key else found.losses[:_LOSSES],
+    }
+    return [
+        (value, mark, end.alias if by_key and end.alias else value.name)
+        for mark, ends in groups.items()
+        for end in ends
+        if (value := network.graph.value(end.name))
     ]
-    for node, end in marked:
-        ops[numbers[node]].mark = ops[numbers[node]].mark or end.mark
-    return Network(graph, ops, [(numbers[node], end) for node, end in marked], function)
+
+
+def _key(node: Node, contents: Contents) -> str | None:
+    if node.stored is not None:
+        return node.stored.key if node.stored.key in contents.data else None
+    frozen = contents.format == "frozen_graph" and node.op == "Const" and not node.graph.name
+    return node.name if frozen and node.name in contents.data else None
+
+
+def read_network(contents: Contents) -> Drawn | None:
+    """None where there is no graph, or none that computes anything."""
+    network = contents.network
+    if network is not None and network.traced and not network.signatures:
+        network = with_default_call(network, contents.objects.keys if contents.objects else {})
+    if network is None:
+        return None
+    network = flattened(_served(network) if network.traced else network)
+    finder, ops = Finder(network, contents.data.keys()), list_ops(network.graph)
+    for op in ops:
+        op.key = _key(op.node, contents)
+    outermost, ends = {op.node: op for op in ops if not op.within}, _ends(finder)
+    endpoints = [Endpoint(Port(outermost[value.node], value.number), mark, handle) for value, mark, handle in ends]
+    for end in endpoints:
+        end.port.op.mark = end.port.op.mark or end.mark
+    if not network.traced and network.kind != "keras":
+        roles = {op.node: contents.binding(op.key).role for op in outermost.values() if op.key}
+        inputs = {value.node for value, mark, _ in ends if mark == "input"}
+        hidden = hidden_nodes(finder.parts, [value.node for value, _, _ in ends], inputs, roles)
+        for op in ops:
+            op.hidden = hidden.get(op.within[0] if op.within else op.node, "")
+    function = next(iter(network.signatures)) if network.traced else ""
+    return Drawn(network, ops, find_layers(network.graph), endpoints, function)

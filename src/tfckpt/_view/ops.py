@@ -1,76 +1,120 @@
-"""What the page knows of each op."""
+"""The nodes of a graph, and those of its loops and branches, as one list of ops."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from tfckpt._graph.endpoints import small_constant
-from tfckpt._graph.graph import Graph, attr, partial_shape
-from tfckpt._proto import Message
-from tfckpt._tensors import dtypes
-from tfckpt._view.folding import stored_sources
-from tfckpt._view.network import Network, Op
-
-_LONGEST_TEXT, _MOST_ITEMS = 80, 8
+from tfckpt._ir.graph import ARGUMENT, BACK_EDGES, Graph, Node, Value
+from tfckpt._ir.shapes import PartialShape
+from tfckpt._passes.bodies import IF_OPS, LOOP_OPS, branches, is_well_formed, unchanging
+from tfckpt._passes.inline import DEEPEST, MOST_NODES
+from tfckpt.errors import UnsupportedError
 
 
-def _clipped(text: str) -> str:
-    return text if len(text) <= _LONGEST_TEXT else text[: _LONGEST_TEXT - 1] + "…"
+class Port(NamedTuple):
+    """One output of an op."""
+
+    op: Op
+    number: int
+
+    @property
+    def value(self) -> Value:
+        return self.op.node.outputs[self.number]
+
+    @property
+    def shape(self) -> PartialShape | None:
+        return self.value.shape
 
 
-def _item_text(kind: str, value: Any) -> str:
-    if kind == "s":
-        return str(value[: _LONGEST_TEXT * 4].decode("utf-8", "replace"))
-    if kind == "type":
-        return dtypes.from_enum(value).name
-    if kind == "shape":
-        shape = partial_shape(value)
-        return "unknown" if shape is None else str(list(shape)).replace("None", "?")
-    if kind == "tensor":
-        return f"{_item_text('type', value.dtype)} {_item_text('shape', value.tensor_shape)}"
-    return str(value.name) if kind == "func" else f"{value:.6g}" if kind == "f" else str(value)
+@dataclass(eq=False, slots=True)
+class Op:
+    """A node in one place. Two loops may run the same body, whose nodes are then two ops each."""
+
+    number: int
+    name: str
+    node: Node
+    #: The If and While nodes that it lies in, the outermost first.
+    within: tuple[Node, ...] = ()
+    #: An If or a While takes the results of its bodies, and their arguments take what the node is given.
+    inputs: list[Port] = field(default_factory=list)
+    #: For a variable of a loop: its value for the next step.
+    again: Port | None = None
+    after: list[Op] = field(default_factory=list)
+    #: The checkpoint's key, for a variable or a frozen graph's constant.
+    key: str | None = None
+    #: What it is for, if it is no part of the model.
+    hidden: str = ""
+    #: input, output or loss.
+    mark: str = ""
+
+    @property
+    def op(self) -> str:
+        return self.node.op
 
 
-def _attribute_text(value: Message) -> str:
-    kind = value.WhichOneof("value")
-    if kind != "list":
-        return _clipped(_item_text(kind, getattr(value, kind))) if kind else ""
-    for field, items in value.list.ListFields():
-        texts = [_item_text(field.name, item) for item in items[:_MOST_ITEMS]]
-        return _clipped(", ".join([*texts, "…"] if len(items) > _MOST_ITEMS else texts))
-    return ""
+class _Lister:
+    def __init__(self) -> None:
+        self.ops: list[Op] = []
+
+    def graph(self, graph: Graph, scope: str, within: tuple[Node, ...], given: Mapping[Value, Port]) -> dict[Node, Op]:
+        if len(within) > DEEPEST or len(self.ops) > MOST_NODES:
+            raise UnsupportedError("has loops and branches that nest too deeply to draw", file=graph.file)
+        own: dict[Node, Op] = {}
+        for node in graph.order:
+            inner = self._bodies(node, _scoped(node, scope, within), within, own) if is_well_formed(node) else None
+            op = own[node] = Op(len(self.ops), _scoped(node, scope, within), node, within)
+            self.ops.append(op)
+            if node.op == ARGUMENT:
+                op.inputs = [given[value] for value in node.outputs if value in given]
+            else:
+                op.inputs = _ports(node.inputs, own) if inner is None else inner
+            op.after = [own[earlier] for earlier in node.after if earlier in own]
+        for node in graph.order:
+            for user in node.users if node.op in BACK_EDGES and node.outputs else ():
+                own[user].inputs = [port for port in own[user].inputs if port.op is not own[node]]
+                own[user].again = Port(own[node], 0)
+        return own
+
+    def _bodies(self, node: Node, name: str, within: tuple[Node, ...], outer: dict[Node, Op]) -> list[Port]:
+        """List the ops that an If or a While runs, and give their results."""
+        within = (*within, node)
+        if node.op in LOOP_OPS and (body := node.body("body")):
+            own = self.graph(body, f"{name}/", within, _given(body.arguments, node.inputs, outer))
+            constant = unchanging(node)
+            for number, (argument, result) in enumerate(zip(body.arguments, body.results, strict=True)):
+                if number not in constant and result.node in own:
+                    own[argument.node].again = Port(own[result.node], result.number)
+            return _ports(body.results, own)
+        results = _ports(node.inputs[:1], outer)
+        for number, branch in enumerate(filter(None, branches(node))):
+            part = ("then", "else")[number] if node.op in IF_OPS else f"case_{number}"
+            own = self.graph(branch, f"{name}/{part}/", within, _given(branch.arguments, node.inputs[1:], outer))
+            results += _ports(branch.results, own)
+        return results
 
 
-def _constant_text(graph: Graph, name: str) -> str:
-    value = attr(graph.nodes[name], "value")
-    small = 0 <= math.prod(dim.size for dim in value.tensor.tensor_shape.dim) <= _MOST_ITEMS
-    found = small_constant(graph, name) if small else None
-    return _attribute_text(value) if found is None else _clipped(str(found))
+def _scoped(node: Node, scope: str, within: tuple[Node, ...]) -> str:
+    """The nodes of a body repeat the name of their loop or branch, or its last part."""
+    if not within:
+        return node.name
+    holder = within[-1].name
+    return scope + node.name.removeprefix(f"{holder}/").removeprefix(f"{holder.rpartition('/')[2]}/")
 
 
-def _attributes(graph: Graph, op: Op) -> dict[str, str]:
-    if op.op == "Const":
-        return {"value": _constant_text(graph, op.name)}
-    node = graph.nodes[op.name]
-    texts = {key: _attribute_text(node.attr[key]) for key in sorted(node.attr) if not key.startswith("_")}
-    return {key: text for key, text in {**texts, "device": _clipped(node.device)}.items() if text}
+def _ports(values: Sequence[Value], ops: Mapping[Node, Op]) -> list[Port]:
+    """A damaged graph may name nodes that it lacks, or that depend on themselves. Those edges are left out."""
+    return [Port(ops[value.node], value.number) for value in values if value.node in ops]
 
 
-def op_rows(network: Network, numbers: Mapping[str, int]) -> list[list[Any]]:
-    """One row for each op, in the order that model.js unpacks. A variable's readings are looked through."""
-    stored = stored_sources(network.ops)
-    return [
-        [
-            op.name,
-            op.op,
-            [stored.get(source, source) for source, _ in op.inputs],
-            op.shape(),
-            _attributes(network.graph, op) if stored.get(number, number) == number else {},
-            op.hidden,
-            [numbers[key] for key in op.keys],
-            op.mark,
-        ]
-        for number, op in enumerate(network.ops)
-    ]
+def _given(arguments: Sequence[Value], values: Sequence[Value], ops: Mapping[Node, Op]) -> dict[Value, Port]:
+    pairs = zip(arguments, values, strict=True)
+    return {argument: Port(ops[value.node], value.number) for argument, value in pairs if value.node in ops}
+
+
+def list_ops(graph: Graph) -> list[Op]:
+    """Each op comes after its inputs, and its `number` is its place in the list."""
+    lister = _Lister()
+    lister.graph(graph, "", (), {})
+    return lister.ops

@@ -20,7 +20,7 @@ from tfckpt._io.staging import staged_file
 from tfckpt._view.diagram import graph_diagram, names_diagram
 from tfckpt._view.folding import fold
 from tfckpt._view.network import read_network
-from tfckpt._view.ops import op_rows
+from tfckpt._view.op_rows import op_rows
 from tfckpt._view.tensorboard import history, write_events
 from tfckpt._view.tensors import tensor_rows
 from tfckpt.errors import Error
@@ -57,13 +57,16 @@ def _network_data(contents: Contents) -> dict[str, Any]:
     numbers = {key: number for number, key in enumerate(contents.data)}
     weights = {key: number for key, number in numbers.items() if contents.binding(key).role == "weight"}
     variants = (False, True) if any(op.hidden for op in network.ops) else (False,)
-    version = network.graph.meta.meta_info_def.tensorflow_version
+    version = network.network.tensorflow_version
     facts += [version and f"TensorFlow {version}", network.function, f"{len(network.ops):,} ops"]
     return {
         "subtitle": " · ".join(filter(None, facts)),
         "notes": [],
-        "ops": op_rows(network, numbers),
-        "endpoints": [[op, *endpoint] for op, endpoint in network.endpoints],
+        "ops": op_rows(network.ops, numbers),
+        "endpoints": [
+            [port.op.number, mark, handle, port.value.dtype and port.value.dtype.name, port.shape]
+            for port, mark, handle in network.endpoints
+        ],
         "diagrams": [graph_diagram(network.ops, fold(network.ops, weights, training)) for training in variants],
     }
 

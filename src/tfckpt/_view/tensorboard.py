@@ -16,6 +16,7 @@ from tfckpt._formats.read import read_found
 from tfckpt._io.events import write_record
 from tfckpt._io.files import File
 from tfckpt._io.staging import staged_file
+from tfckpt._patch.serialize import graph_def_bytes
 from tfckpt._stats import Stats
 from tfckpt._tensors.batches import each
 from tfckpt._view.tensors import look, short_name, warn_of_damage
@@ -100,8 +101,8 @@ def _events(latest: Contents, series: list[Contents]) -> Iterator[_proto.Message
     now = time.time()
     yield _proto.new("Event", wall_time=now, file_version="brain.Event:2")
     try:
-        if graph := latest.graph:
-            yield _proto.new("Event", wall_time=now, graph_def=_proto.serialize(graph.graph_def))
+        if network := latest.network:
+            yield _proto.new("Event", wall_time=now, graph_def=graph_def_bytes(network))
     except Error as error:
         warnings.warn(f"{error} (the graph is left out)", stacklevel=2)
     # TensorBoard takes a step that goes backwards for a restart, and drops what came before it.

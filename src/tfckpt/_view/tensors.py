@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from tfckpt._checkpoint import Contents
-from tfckpt._graph.objects import VALUE_SUFFIX
+from tfckpt._frontends.object_graph import VALUE_SUFFIX
 from tfckpt._stats import Stats, measure
 from tfckpt._tensors.batches import each
 from tfckpt._tensors.data import Data

@@ -1,0 +1,65 @@
+"""What the page knows of each op."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from tfckpt._analysis.inputs_and_outputs import small_constant
+from tfckpt._ir.attributes import Function, ShapeAttr
+from tfckpt._ir.shapes import shape_text
+from tfckpt._tensors.data import Data
+from tfckpt._tensors.dtypes import DType
+from tfckpt._view.folding import stored_sources
+from tfckpt._view.ops import Op
+from tfckpt.errors import Error
+
+_LONGEST_TEXT, _MOST_ITEMS = 80, 8
+
+
+def _clipped(text: str) -> str:
+    return text if len(text) <= _LONGEST_TEXT else text[: _LONGEST_TEXT - 1] + "…"
+
+
+def _text(item: Any) -> str:
+    if isinstance(item, (DType, Function)):
+        return item.name
+    if isinstance(item, ShapeAttr):
+        return "unknown" if item.dims is None else shape_text(item.dims)
+    if isinstance(item, Data):
+        return f"{item.dtype.name} {shape_text(item.shape)}"
+    if isinstance(item, tuple):
+        return ", ".join(map(_text, item[:_MOST_ITEMS])) + ", …" * (len(item) > _MOST_ITEMS)
+    return "" if item is None else f"{item:.7g}" if isinstance(item, float) else str(item)
+
+
+def _attribute(op: Op, name: str) -> str:
+    try:
+        small = small_constant(op.node) if name == "value" else None
+        return _clipped(_text(op.node.attrs.get(name)) if small is None else str(small))
+    except Error:
+        return "(damaged)"
+
+
+def _attributes(op: Op) -> dict[str, str]:
+    names = ["value"] if op.op == "Const" else sorted(name for name in op.node.attrs if not name.startswith("_"))
+    texts = {name: _attribute(op, name) for name in names} | {"device": _clipped(op.node.device)}
+    return {name: text for name, text in texts.items() if text}
+
+
+def op_rows(ops: list[Op], numbers: Mapping[str, int]) -> list[list[Any]]:
+    """One row for each op, in the order that model.js unpacks. A variable's readings are looked through."""
+    stored = stored_sources(ops)
+    return [
+        [
+            op.name,
+            op.op,
+            [stored.get(port, port.op).number for port in op.inputs],
+            op.node.outputs[0].shape if op.node.outputs else None,
+            _attributes(op),
+            op.hidden,
+            [numbers[op.key]] if op.key else [],
+            op.mark,
+        ]
+        for op in ops
+    ]
