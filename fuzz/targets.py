@@ -11,6 +11,7 @@ from unittest import mock
 
 import tfckpt
 from tfckpt._analysis import expected
+from tfckpt._analysis.inputs_and_outputs import Finder
 from tfckpt._checkpoint import Contents
 from tfckpt._diagnose.salvage import Salvaged
 from tfckpt._formats import state as state_file
@@ -18,7 +19,6 @@ from tfckpt._formats.bundle import values as bundle_values
 from tfckpt._formats.bundle.reader import Bundle
 from tfckpt._formats.v1 import read_v1
 from tfckpt._graph import saver
-from tfckpt._graph.endpoints import find_endpoints
 from tfckpt._graph.objects import OBJECT_GRAPH_KEY
 from tfckpt._graph.roles_by_graph import bind_by_graph
 from tfckpt._graph.source import GraphSource
@@ -178,7 +178,7 @@ def graph(content):
     saved = saver.saved_tensors(parsed)
     bind_by_graph(parsed, {tensor.key: InMemory([1.0]) for tensor in saved})
     expected.by_key(source.network)
-    find_endpoints(parsed)
+    Finder(source.network).endpoints()
 
 
 TARGETS = {target.__name__: target for target in (table, bundle, v1, state, graph)}

@@ -9,6 +9,7 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
+from tfckpt._analysis.record import Record
 from tfckpt._checkpoint import Checkpoint, Contents
 from tfckpt._diagnose.gaps import Gap, gap_between
 from tfckpt._diagnose.movement import LayerMovement, ranked, weights_by_layer
@@ -17,7 +18,6 @@ from tfckpt._formats.borrowed_graph import without_contradicting_graph
 from tfckpt._formats.locate import locate
 from tfckpt._formats.read import Source, contents_of, read_found
 from tfckpt._formats.steps import Step, steps_of
-from tfckpt._graph.record import Record
 from tfckpt._io.files import file_at
 from tfckpt._lazy import Array
 from tfckpt._tensors.batches import batches, each, in_turn

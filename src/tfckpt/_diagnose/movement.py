@@ -6,10 +6,10 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from tfckpt._analysis.record import Record
 from tfckpt._checkpoint import Contents
 from tfckpt._diagnose.gaps import Gap
 from tfckpt._graph.objects import VALUE_SUFFIX
-from tfckpt._graph.record import Record
 
 #: Batch norm updates these from the data, even in a layer that no gradient reaches.
 _STATISTICS = ("moving_mean", "moving_variance", "running_mean", "running_var")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tfckpt._graph.record import Record
+from tfckpt._analysis.record import Record
 from tfckpt.errors import Error
 
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from tfckpt._analysis.record import Record
 from tfckpt._checkpoint import Checkpoint
 from tfckpt._diagnose import companions, values
 from tfckpt._diagnose.result import Problem, Result, problem_of
@@ -13,7 +14,6 @@ from tfckpt._diagnose.survey import Survey, data_shards, survey
 from tfckpt._formats.read import Path, Source
 from tfckpt._formats.steps import Step, steps_of
 from tfckpt._graph.objects import OBJECT_GRAPH_KEY
-from tfckpt._graph.record import Record
 from tfckpt._io import accidents
 from tfckpt._io.files import file_at
 from tfckpt.errors import UsageError

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 
 from tfckpt import _names
+from tfckpt._analysis.inputs_and_outputs import Finder
 from tfckpt._checkpoint import Checkpoint
 from tfckpt._edit.draft import VARIABLES_ONLY, Draft
 from tfckpt._formats.read import Source
 from tfckpt._frontends.object_graph import OBJECT_GRAPH_KEY
-from tfckpt._graph.endpoints import find_endpoints
-from tfckpt._graph.graph import Graph
 from tfckpt._ir.graph import ancestors
 from tfckpt._patch.editable import Editable
 from tfckpt._patch.object_paths import without
@@ -26,8 +25,7 @@ def _needed_keys(graphs: list[Editable]) -> set[str]:
     if not graphs:
         return set()
     network = graphs[0].network
-    old = Graph(network.kind, network.root, network.file, network.meta_index)  # type: ignore[arg-type]
-    outputs = (network.graph.value(output.name) for output in find_endpoints(old).outputs)
+    outputs = (network.graph.value(output.name) for output in Finder(network).endpoints().outputs)
     needed = ancestors(value.node for value in outputs if value)
     return {saved.key for saved in network.saved if saved.variable in needed}
 
