@@ -48,6 +48,12 @@ def test_keras_cells_in_the_functions_of_a_saved_model(keras_cells):
     assert hard.cell.gates["i"].activation == ("HardSigmoid", pytest.approx(1 / 6), 0.5)
 
 
+def test_dropout_that_is_off_leaves_a_cell_plain(tf1, tmp_path):
+    _, outputs = tf1("random_recurrent.keras_1_15", tmp_path / "m", seed=0, count=6)
+    assert any("recurrent_dropout" in name for name in outputs)
+    assert {layer.cell.plain for layer in layers_of(tmp_path / "m") if layer.cell} == {True}
+
+
 def test_attention_and_written_out_normalisation_under_names_that_tell_nothing(tf1, tmp_path):
     tf1("recurrent.v1_transformer", tmp_path / "m")
     layers = layers_of(tmp_path / "m")

@@ -88,7 +88,8 @@ class Cells:
 
     def _gru(self, h: Value) -> Layer | None:
         for kept, added in _either_way(h, *_SUMS):
-            for z, old_h in self._gated(kept):
+            for z, before in self._gated(kept):
+                old_h = self.weights.undropped(before)
                 for rest, new in _either_way(added, "Mul"):
                     operands = rest.node.inputs if rest.node.op == "Sub" else []
                     if len(operands) != 2 or self.weights.scalar(operands[0]) != 1:
@@ -113,7 +114,7 @@ class Cells:
         for source in sorted(_sources(candidate.sum), key=lambda value: old_h not in map(handed_on, value.node.inputs)):
             for r, scaled in self._gated(source):
                 step = _Step({"z": z, "r": r, "h": candidate}, old_h, [*nodes, source.node], {"h": source})
-                step.plain &= scaled is old_h
+                step.plain &= self.weights.undropped(scaled) is old_h
                 return step.layer("GRU", (h,))
         return None
 

@@ -52,7 +52,7 @@ class Sums:
             if len(kernel.shape) != 2:
                 return []
             kernel = kernel.rearranged((1, 0)) if is_transposed(node, 1) else kernel
-            return [Sum(kernel.shape[1], (Product(handed_on(node.inputs[0]), kernel),), (node,))]
+            return [Sum(kernel.shape[1], (Product(self.weights.undropped(node.inputs[0]), kernel),), (node,))]
         if node.op in (*ADDS, "AddN") and node.inputs:
             return self._added(node)
         source = cuts.cut_input(node)

@@ -25,6 +25,9 @@ _ROUNDINGS = ("FakeQuant", "QuantizeAndDequantize", "Dequantize")
 _FROM_OUTSIDE = Trait.PLACEHOLDER | Trait.PIPELINE | Trait.RANDOM
 #: A constant with more elements is not read: shapes, axes and epsilons are all smaller.
 _SMALL = 64
+_LARGEST_STATE = 1 << 20
+#: Every element of their result is one of their first input's.
+_REPEATS = frozenset({*RESHAPES, "Tile", "BroadcastTo", "StridedSlice", "Transpose"})
 #: A view of more pieces is forgotten. Joining a value to itself would otherwise double them with every op.
 _MOST_PIECES = 4096
 
@@ -84,6 +87,31 @@ class Weights:
     def integers(self, value: Value) -> list[int] | None:
         array = self.small(value)
         return array.reshape(-1).tolist() if array is not None and array.dtype.kind == "i" else None
+
+    def filling(self, value: Value) -> float | None:
+        """The one number that every element has, whatever the model is fed and whatever it has learned."""
+        value = source_of(value, ops_with(Trait.ROUTES) | _REPEATS)
+        node = value.node
+        if self.outer is not None and value in self.given:
+            return self.outer.filling(self.given[value])
+        if node.op in ("ZerosLike", "OnesLike"):
+            return float(node.op == "OnesLike")
+        if node.op == "Fill" and node.inputs:
+            return self.scalar(node.inputs[-1])
+        if node.op == "Sum" and node.inputs:  # standalone Keras makes its first state so
+            return 0.0 if source_of(node.inputs[0]).node.op == "ZerosLike" else None
+        data = node.attrs.get("value") if node.op == "Const" and node.stored is None else None
+        if not isinstance(data, Data) or data.dtype.kind != "float" or not 0 < data.size <= _LARGEST_STATE:
+            return None
+        array = data.load()
+        return float(array.flat[0]) if (array == array.flat[0]).all() else None
+
+    def undropped(self, value: Value) -> Value:
+        """As `handed_on`. Outside training, the dropout of a Keras cell is a product with ones, and is skipped too."""
+        value = handed_on(value)
+        if value.node.op == "Mul" and len(value.node.inputs) == 2 and self.filling(value.node.inputs[1]) == 1:
+            return handed_on(value.node.inputs[0])
+        return value
 
     def vector(self, value: Value) -> View | None:
         view = self.views.get(value)
