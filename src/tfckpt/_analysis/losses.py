@@ -15,6 +15,7 @@ from tfckpt._ops import Trait, has, ops_with, source_of
 _LOSS_WORD = re.compile(r"(?i)loss|cost|entropy")
 _ARRAY_STATE_OP = re.compile(r"TensorArray(V|Write|Scatter|Split|$)")
 _COUNTING_OPS = frozenset({"Equal", "NotEqual", "InTopK", "InTopKV2", "EditDistance"})
+DECODERS = frozenset({"CTCGreedyDecoder", "CTCBeamSearchDecoder"})
 SUMS = frozenset({"Add", "AddV2", "AddN"})
 #: They turn an error into its size.
 DISTANCE_OPS = frozenset({"Square", "Pow", "Abs", "L2Loss"})
@@ -24,6 +25,12 @@ def _is_array_state(node: Node) -> bool:
     """A TensorArray leaves a loop as a float scalar, which only orders its reads and writes."""
     source = source_of(node.outputs[0], {"Merge", *ops_with(Trait.ROUTES)}).node
     return bool(_ARRAY_STATE_OP.match(source.op))
+
+
+def _takes_lengths(node: Node, lengths: Value, forms: set[Node]) -> bool:
+    """Whether a decoder takes this input, or one of the forms made of it, as the lengths of its sequences."""
+    decodes = node.op in DECODERS or node.op == "ReverseSequence"
+    return decodes and any(value is lengths or value.node in forms for value in node.inputs[1:])
 
 
 class Losses:
@@ -124,6 +131,8 @@ class Losses:
         parts = self.parts
         own = reach(self._takers(value), lambda node: () if node in parts.learned else parts.results[node])
         meetings = own & parts.learned
+        if any(_takes_lengths(node, value, own - meetings) for node in meetings):
+            return True
         if not meetings or not self._measured.isdisjoint(meetings):
             return False
         return all(self._adds_residual(node) or self._leads_to_softmax(node) for node in meetings)

@@ -23,6 +23,7 @@ class Reason(NamedTuple):
 
 GENERATED = Reason(7, "is made by one network and judged by another")
 LISTED = Reason(6, "is in a collection of outputs")
+FORK = Reason(3.5, "is what several parts of a loss are computed from")
 UNUSED = Reason(3, "is an end of the graph")
 JUDGED = Reason(3, "is what a loss or a metric judges")
 WATCHED = Reason(2, "is used only by summaries or statistics")
@@ -44,6 +45,7 @@ _LOSS_OPS = DISTANCE_OPS | {
 }
 CLIP_OPS = frozenset({"Maximum", "Minimum", "ClipByValue"})
 VIEW_OPS = frozenset({"Identity", "Reshape", "Squeeze", "ExpandDims", "Transpose", "StopGradient", "CheckNumerics"})
+_CUTS_AND_SCALINGS = VIEW_OPS | SUMS | {"StridedSlice", "Slice", "Sub", "Mul", "RealDiv"}
 _SEVERAL_RESULTS = re.compile(
     r"TopK(V2)?|Split(V)?|IdentityN|\w*PartitionedCall|CombinedNonMaxSuppression|CTC\w+Decoder"
 )
@@ -175,7 +177,29 @@ class Candidates:
         """What the losses and metrics are computed from."""
         side = self._loss_side
         taken = {value for node in side if node.op not in SHAPE_OPS for value in node.inputs}
-        return {self._outside(value) for value in taken if value.node in self.model and value.node not in side}
+        values = (value for value in taken if value.node in self.model and value.node not in side)
+        return {self._unflattened(self._outside(value)) for value in values}
+
+    def _unflattened(self, value: Value) -> Value:
+        """The prediction itself, where it and its label were both flattened to be compared."""
+        node = value.node
+        if node.op != "Reshape" or is_named(node) or not node.inputs:
+            return value
+        source, beside = node.inputs[0], (other for user in node.users for other in user.inputs)
+        flattened = value.shape is not None and len(source.shape or ()) > len(value.shape)
+        alike = any(other.node.op == "Reshape" and other.node not in self.parts.learned for other in beside)
+        return source if flattened and alike and source.node in self.model else value
+
+    def _forks(self) -> list[Value]:
+        """The values that several judged ones are cut or scaled from, such as a picture with several losses."""
+
+        def has_one_use(node: Node) -> bool:
+            return len(self.parts.results[node]) == 1 and node not in self.parts.layers
+
+        forks = Counter(self.behind(value, _CUTS_AND_SCALINGS, has_one_use) for value in self.judged)
+        shared = [value for value, count in forks.items() if count > 1 and value not in self.judged]
+        leading = self.parts.upstream(node for node in self.ends if not self.is_watched(node))
+        return [value for value in shared if value.node not in leading]
 
     def _outside(self, value: Value) -> Value:
         """What a cond was given, for a value inside it."""
@@ -249,6 +273,7 @@ class Candidates:
             yield self._unviewed(self.behind(value, CLIP_OPS, lambda node: "clip" in node.name.lower())), LATE
             if value.node.op == "Mul" and self.model.issuperset(producers(value.node)):
                 yield from ((factor, LATE) for factor in value.node.inputs if factor.node in self.tail)
+        yield from ((value, FORK) for value in self._forks())
         yield from self.handed_on.items()
 
     def _by_name(self) -> Iterator[tuple[Value, Reason]]:

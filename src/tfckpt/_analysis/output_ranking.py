@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 
+from tfckpt._analysis.losses import DECODERS
 from tfckpt._analysis.output_candidates import (
     CLIP_OPS,
     GENERATED,
@@ -31,11 +32,13 @@ _FINAL_OPS = {
     "Softmax": Reason(2.5, "is a softmax"),
     "Sigmoid": Reason(2, "is a sigmoid"),
     "LogSoftmax": Reason(1.5, "is the logarithm of a softmax"),
+    "SparseToDense": Reason(2, "is a decoded sequence"),
     "Tanh": Reason(1, "is a tanh"),
     "ArgMax": Reason(1, "picks the best class"),
     "TopKV2": Reason(1, "picks the best classes"),
     "Multinomial": Reason(1, "draws a class"),
 }
+_KEEPING_OPS = VIEW_OPS | CLIP_OPS | {"ConcatV2", "Tile"}
 _CALLED_OUTPUT = Reason(2.5, "is named like an output")
 _NAMED = Reason(0.5, "was named by its author")
 _EXPORTED = Reason(0.5, "is a copy made to give it a name")
@@ -57,6 +60,8 @@ _TWIN = Reason(-2.5, "repeats a better candidate on other inputs")
 _LOSS_STEP = Reason(-2, "lies between a prediction and its loss")
 _CALLED_CRITIC = Reason(-2, "is named like a critic")
 _NOISY = Reason(-1, "has random steps that another result of the same weights does without")
+_CHANNELS_FIRST = Reason(-2, "is another output with its channels moved to the front")
+_LAST_STATE = Reason(-0.5, "is the last state of a loop")
 
 _CRITIC_WORD = re.compile(r"(?i)discrim|critic")
 #: The first few candidates may trail the best by much. Later ones must be nearly as good as the best.
@@ -65,6 +70,13 @@ _FEW, _FAR_BEHIND, _CLOSE_BEHIND = 8, 8, 1.5
 _MOST_COPIES = 3
 #: Comparing candidates in pairs is quadratic, so only the best are compared.
 _MOST_COMPARED = 200
+
+
+def _moves_channels_first(node: Node) -> bool:
+    if node.op != "Transpose" or len(node.inputs) != 2 or node.inputs[1].shape != (4,):
+        return False
+    order = node.inputs[1].constant()
+    return order is not None and order.tolist() == [0, 3, 1, 2]
 
 
 class Ranking:
@@ -93,6 +105,8 @@ class Ranking:
             (_UNTRAINED, node in candidates.untrained),
             (_CRITIC, node in self._critics),
             (_CALLED_CRITIC, _CRITIC_WORD.search(node.name)),
+            (_LAST_STATE, node.op == "Exit"),
+            (_CHANNELS_FIRST, _moves_channels_first(node) and is_called_output(node.inputs[0].node)),
             (_ERROR, candidates.is_error(node)),
             (_SCALAR, is_scalar(node) and not is_called_output(node)),
             (_NOT_FED, node not in self.parts.fed and self.nominated[value] != UNUSED),
@@ -101,14 +115,16 @@ class Ranking:
         yield from (reason for reason, holds in checks if holds)
 
     def _final_op(self, value: Value) -> str:
-        """A softmax is still one when it is reshaped or clipped, and so is a tanh when it is scaled."""
+        """A softmax is still one when it is reshaped, repeated or clipped, and so is a tanh when it is scaled."""
 
         def keeps_meaning(node: Node) -> bool:
             return node.op != "Mul" or sum(source.node in self.parts.fed for source in node.inputs) == 1
 
-        inner = self.candidates.behind(value, VIEW_OPS | CLIP_OPS | {"Mul"}, keeps_meaning).node
-        scaled = inner is not self.candidates.behind(value, VIEW_OPS | CLIP_OPS).node
-        return "" if scaled and inner.op != "Tanh" else inner.op
+        if value.node.op == "SparseToDense" and value.node.inputs:  # a decoder's result is sparse
+            return value.node.op if value.node.inputs[0].node.op in DECODERS else ""
+        inner = self.candidates.behind(value, _KEEPING_OPS | {"Mul"}, keeps_meaning).node
+        scaled = inner is not self.candidates.behind(value, _KEEPING_OPS).node
+        return "" if (scaled and inner.op != "Tanh") or inner.op == "SparseToDense" else inner.op
 
     @cached_property
     def _most_weights(self) -> int:
