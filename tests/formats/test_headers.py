@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import tfckpt
+from support import EXAMPLE
 
 METADATA = {"format": "pt", "licence": "Apache-2.0 \u00e9"}
 
@@ -60,3 +61,9 @@ def test_an_npy_header_means_what_it_means_to_numpy(tmp_path, header, version):
 def test_a_damaged_npy_header(tmp_path, header):
     with pytest.raises(tfckpt.CorruptError):
         tfckpt.open(npy(tmp_path / "a.npy", header))
+
+
+def test_the_torch_layout_says_that_it_is_one(tmp_path, need):
+    path = tfckpt.save(tfckpt.to_torch(EXAMPLE), tmp_path / "model.safetensors")
+    with need("safetensors").safe_open(path, "numpy") as file:
+        assert file.metadata() == {"format": "pt"}
