@@ -44,3 +44,9 @@ def test_the_reference_and_the_help_are_complete():
         options = [parameter for parameter in command.params if isinstance(parameter, click.Option)]
         assert f"tfckpt {verb}" in reference and all(option.opts[0] in reference for option in options), verb
     assert [name for name in tfckpt.__all__ if f"`{name}" not in reference] == []
+
+
+def test_nothing_installs_tfckpt_by_name():
+    """It is not on PyPI, so that could fetch a stranger's package."""
+    files = [*PAGES, *(ROOT / "src").rglob("*.py")]
+    assert [file.name for file in files if re.search(r"install ['\"]?tfckpt\b", file.read_text())] == []
