@@ -46,6 +46,9 @@ def test_tensorflow_says_every_phrase(tf2_graph, tf2, tmp_path):
     objects = tf2("diagnosing.save_objects", tmp_path / "objects")
     said += [refusal(tf2, "diagnosing.restore_module", objects, *options) for options in ([7], [5, True])]
     said.append(refusal(tf2, "diagnosing.load_with_keras", prefix))
+    for provoke in ("old_keras_files", "legacy_optimizer", "other_shapes"):
+        said += tf2(f"refusals.{provoke}", tmp_path)
+    said += tf2("refusals.other_hardware")
     phrases = re.findall(r"^\| `([^`]+)` \|", (ROOT / "docs" / "errors.md").read_text(), re.MULTILINE)
     assert len(phrases) > 15
     assert [phrase for phrase in phrases if not any(phrase in message for message in said)] == []
