@@ -16,7 +16,7 @@ from pathlib import Path
 from statistics import median
 
 HERE = Path(__file__).resolve().parent
-SCENARIOS = HERE.parent.parent / "shared" / "scenarios" / "make.py"
+SCENARIOS = HERE.parent / "tests" / "oracle" / "scenarios.py"
 TFCKPT = Path(sys.executable).with_name("tfckpt")
 
 
@@ -71,8 +71,6 @@ class Bench:
         return {name: [run[name][0] for run in runs] for name in commands}, max(run["tfckpt"][1] for run in runs)
 
     def ls(self):
-        if not SCENARIOS.exists():
-            return None, None
         prefix = self.input("mobilenet")
         inspect = [sys.executable, "-m", "tensorflow.python.tools.inspect_checkpoint", f"--file_name={prefix}"]
         return self.processes({"tfckpt": [TFCKPT, "ls", prefix], "TensorFlow": inspect})
@@ -102,9 +100,6 @@ ROWS = {
 def row(bench, title, measure, baseline, least, most):
     """Print one row, and return whether it meets its target."""
     seconds, megabytes = measure(bench)
-    if seconds is None:
-        print(f"{title}: not measured, for want of {SCENARIOS}")
-        return True
     ours = seconds.pop("tfckpt")
     ratios = {name: median(t / o for t, o in zip(times, ours, strict=True)) for name, times in seconds.items()}
     met = ratios[baseline] >= least and (most is None or megabytes <= most)

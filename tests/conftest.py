@@ -13,8 +13,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import tfckpt
+from kept_files import ABSENT, KeptFiles
 from servers import serving
-from support import CORPUS, MODELS, ROOT, SHARED, Oracle, missing, needed
+from support import CORPUS, MODELS, ROOT, Oracle, missing, needed
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=50, suppress_health_check=list(HealthCheck)
@@ -50,11 +51,13 @@ def _own_python():
 
 @pytest.fixture(scope="session")
 def tf1():
-    """TensorFlow 1.15."""
+    """TensorFlow 1.15. Where it is absent, the files that it wrote stand in for it; see kept_files.py."""
     python = Path(os.environ.get("TFCKPT_TF1_PYTHON", ROOT / ".oracles" / "tf1" / "bin" / "python"))
     if not python.exists():
-        missing("TensorFlow 1.15 is not installed; see docs/development.md")
-    yield from _serve(python, "--graph-mode")
+        yield KeptFiles()
+        return
+    for oracle in _serve(python, "--graph-mode"):
+        yield KeptFiles(oracle) if os.environ.get("TFCKPT_KEEP_TF1") else oracle
 
 
 @pytest.fixture(scope="session")
@@ -69,6 +72,12 @@ def tf2_graph():
     yield from _serve(_own_python(), "--graph-mode")
 
 
+@pytest.fixture(scope="session")
+def oldest_tf(request, tf1):
+    """For a test that needs a TensorFlow in graph mode, but not 1.15: that one if it is installed, or else 2.21."""
+    return tf1 if tf1.python else request.getfixturevalue("tf2_graph")
+
+
 @pytest.fixture(params=["tf1", "tf2_graph"])
 def tf(request):
     """Each TensorFlow in turn, in graph mode."""
@@ -78,11 +87,11 @@ def tf(request):
 @pytest.fixture(scope="session")
 def scenario():
     """`scenario("vae", oracle)` is the prefix of that reference checkpoint, as the oracle writes it. Read only."""
-    script = SHARED / "scenarios" / "make.py"
-    if not script.exists():
-        missing("the scenarios are not at ../shared/scenarios")
+    script = ROOT / "tests" / "oracle" / "scenarios.py"
 
     def prefix(name, oracle):
+        if oracle.python is None:
+            missing(ABSENT)
         folder = (
             ROOT
             / ".oracles"

@@ -35,7 +35,7 @@ def needed(module):
         missing(f"{module} is not installed")
 
 
-def corpus_cases(*kinds, graph=None):
+def corpus_cases(*kinds, graph=None, names=None):
     """Parameters for the manifest's cases; `graph` is an ending that their graph file must have."""
     if not CORPUS.is_dir():
         return [pytest.param(None, id="no-corpus")]
@@ -46,6 +46,7 @@ def corpus_cases(*kinds, graph=None):
         if (not kinds or case["kind"] in kinds)
         and (graph is None or (case["graph"] or "").endswith(graph))
         and (graph is None or case["graph"])
+        and (names is None or case["name"] in names)
     ]
 
 

@@ -14,8 +14,8 @@ def arrays():
 
 
 @pytest.fixture(scope="session")
-def originals(tf1, arrays, tmp_path_factory):
-    """Folders written by TensorFlow 1.15. `later` is the same model with other values."""
+def originals(oldest_tf, arrays, tmp_path_factory):
+    """Folders written by TensorFlow. `later` is the same model with other values."""
     root = tmp_path_factory.mktemp("originals")
     later = {name: value if name == "words" else value + 1 for name, value in arrays.items()}
     for name, values, options in [
@@ -26,7 +26,7 @@ def originals(tf1, arrays, tmp_path_factory):
         ("v1-sharded", arrays, {"version": 1, "sharded": True}),
     ]:
         (root / name).mkdir()
-        tf1("diagnosing.save_arrays", root / name / "model", values, **options)
+        oldest_tf("diagnosing.save_arrays", root / name / "model", values, **options)
         (root / name / "checkpoint").unlink()
     return root
 

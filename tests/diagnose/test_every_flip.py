@@ -27,9 +27,9 @@ def read_or_refuse(prefix, expected):
 
 
 @pytest.mark.parametrize(("version", "name"), [(1, "model"), (2, "model.index"), (2, "model.data-00000-of-00001")])
-def test_every_truncation_and_flip(tf1, tmp_path, version, name):
-    prefix = tf1("diagnosing.save_small", tmp_path / "model", version)
-    expected = tf1("diagnosing.restore", prefix + ".meta", prefix)
+def test_every_truncation_and_flip(oldest_tf, tmp_path, version, name):
+    prefix = oldest_tf("diagnosing.save_small", tmp_path / "model", version)
+    expected = oldest_tf("diagnosing.restore", prefix + ".meta", prefix)
     expected["p"] = expected["p/part_0"].repeat(2)
     expected["p"][1] = expected.pop("p/part_1")[0]
     del expected["p/part_0"]

@@ -85,16 +85,16 @@ def test_the_printed_commands_make_tensorflow_restore(tf, tmp_path, saved, wante
     assert "would succeed" in cli("match", output, meta).stdout
 
 
-def test_only_optimizer_state_is_missing(tf1, tmp_path):
-    prefix = tf1("diagnosing.save_classifier", tmp_path / "saved", train=False)
-    model = tf1("diagnosing.save_classifier", tmp_path / "model")
+def test_only_optimizer_state_is_missing(oldest_tf, tmp_path):
+    prefix = oldest_tf("diagnosing.save_classifier", tmp_path / "saved", train=False)
+    model = oldest_tf("diagnosing.save_classifier", tmp_path / "model")
     result = tfckpt.match(prefix, model + ".meta")
     assert result.summary.endswith("only optimizer state is missing")
     assert (len(result.missing), result.unresolved) == (10, result.missing)
-    filled = tf1("diagnosing.restore", model + ".meta", run_printed(prefix, model + ".meta"))
+    filled = oldest_tf("diagnosing.restore", model + ".meta", run_printed(prefix, model + ".meta"))
     assert np.array_equal(filled["logits/kernel"], tfckpt.load(prefix)["logits/kernel"])
     assert (filled["beta1_power"], filled["logits/kernel/Adam"].any()) == (np.float32(0.9), False)
-    restored = tf1("diagnosing.restore", model + ".meta", run_printed(prefix, model))
+    restored = oldest_tf("diagnosing.restore", model + ".meta", run_printed(prefix, model))
     assert np.array_equal(restored["logits/kernel"], tfckpt.load(prefix)["logits/kernel"])
     backwards = json.loads(cli("match", model, prefix + ".meta", "--json").stdout)
     assert (backwards["ok"], backwards["extra"]) == (True, list(result.missing))
@@ -123,8 +123,8 @@ def test_tf2_goes_by_objects_and_not_by_keys(tf2, tmp_path):
     assert tfckpt.match(prefix, model).ok
 
 
-def test_a_tf1_checkpoint_into_keras_3(scenario, tf1, tf2, tmp_path):
-    prefix, model = scenario("vae", tf1), tmp_path / "model.weights.h5"
+def test_a_tf1_checkpoint_into_keras_3(scenario, oldest_tf, tf2, tmp_path):
+    prefix, model = scenario("vae", oldest_tf), tmp_path / "model.weights.h5"
     tf2("diagnosing.save_keras_vae", model)
     output = run_printed(prefix, model)
     assert output.endswith(".weights.h5")

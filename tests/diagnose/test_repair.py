@@ -169,13 +169,13 @@ def test_line_end_conversion_is_undone(copy, arrays, tmp_path, kind):
 @pytest.mark.parametrize(
     "text", ['model_checkpoint_path: "C:\\\\old\\\\model"\n', '\ufeffmodel_checkpoint_path: "model"\n']
 )
-def test_a_stale_state_file_is_written_anew(tf1, copy, tmp_path, text):
+def test_a_stale_state_file_is_written_anew(oldest_tf, copy, tmp_path, text):
     prefix = copy("v2")
     prefix.with_name("checkpoint").write_text(text, encoding="utf-8")
-    assert tf1("diagnosing.latest", prefix.parent) is None
+    assert oldest_tf("diagnosing.latest", prefix.parent) is None
     (tmp_path / "out").mkdir()
     assert "the copy has a new one" in tfckpt.repair(prefix.parent, tmp_path / "out").notes[0]
-    assert tf1("diagnosing.latest", tmp_path / "out") == str(tmp_path / "out" / "model")
+    assert oldest_tf("diagnosing.latest", tmp_path / "out") == str(tmp_path / "out" / "model")
     assert prefix.with_name("checkpoint").read_text(encoding="utf-8") == text
 
 

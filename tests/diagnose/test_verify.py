@@ -187,12 +187,12 @@ def test_a_damaged_block_of_a_large_index(many_blocks, tmp_path, flip):
     assert tensor.tensor.startswith("0000/")
 
 
-def test_a_graph_that_disagrees(tf1, tmp_path):
-    prefix = tf1("diagnosing.save_classifier", tmp_path / "model", train=False)
+def test_a_graph_that_disagrees(oldest_tf, tmp_path):
+    prefix = oldest_tf("diagnosing.save_classifier", tmp_path / "model", train=False)
     assert tfckpt.verify(prefix).ok
-    tf1("diagnosing.export_classifier", prefix + ".meta", classes=7, step="int32", train=False)
+    oldest_tf("diagnosing.export_classifier", prefix + ".meta", classes=7, step="int32", train=False)
     assert tensors(tfckpt.verify(prefix)) == {"logits/kernel", "logits/bias", "global_step"}
-    other = tf1("diagnosing.export_classifier", tmp_path / "other.meta", kernel="weights", train=False)
+    other = oldest_tf("diagnosing.export_classifier", tmp_path / "other.meta", kernel="weights", train=False)
     result = tfckpt.verify(prefix, graph=other)
     assert tensors(result) == {"hidden/weights", "logits/weights"}
     assert "disagrees" in messages(result)

@@ -9,16 +9,16 @@ import tfckpt
 from support import EXAMPLE, cli
 
 
-def test_totals_explain_the_size_of_mobilenet(scenario, tf1):
-    totals = json.loads(cli("ls", scenario("mobilenet", tf1), "--json").stdout)["totals"]
+def test_totals_explain_the_size_of_mobilenet(scenario, oldest_tf):
+    totals = json.loads(cli("ls", scenario("mobilenet", oldest_tf), "--json").stdout)["totals"]
     assert {role: total["tensors"] for role, total in totals.items()} == {
         "weight": 137, "optimizer": 166, "average": 83, "other": 1, "total": 387
     }  # fmt: skip
 
 
 @pytest.mark.parametrize("name", ["mobilenet", "vae", "detector"])
-def test_names_alone_give_the_roles_that_the_graph_gives(scenario, tf1, tmp_path, name):
-    traced = tfckpt.open(scenario(name, tf1))
+def test_names_alone_give_the_roles_that_the_graph_gives(scenario, oldest_tf, tmp_path, name):
+    traced = tfckpt.open(scenario(name, oldest_tf))
     bare = tfckpt.open(tfckpt.save(dict(traced), tmp_path / "bare"))
     assert [(t.role, t.owner) for t in bare.values()] == [(t.role, t.owner) for t in traced.values()]
 

@@ -75,11 +75,15 @@ FIRST_OUTPUTS = {
 }
 
 
+@pytest.mark.parametrize("case", corpus_cases(graph="", names=FIRST_OUTPUTS))
+def test_the_first_output_is_the_authors(corpus, case):
+    assert tfckpt.describe(corpus / case["checkpoint"]).outputs[0].name == FIRST_OUTPUTS[case["name"]]
+
+
 @pytest.mark.parametrize("case", corpus_cases(graph=""))
 def test_corpus_is_described(corpus, case):
     found = tfckpt.describe(corpus / case["checkpoint"])
     assert 0 < len(found.outputs) <= 24
-    assert found.outputs[0].name == FIRST_OUTPUTS.get(case["name"], found.outputs[0].name)
     assert {name for output in found.outputs for name in output.needs} <= {i.name for i in found.inputs}
     assert not [o.name for o in found.outputs if o.name.startswith(("save/", "gradients", "init"))]
     assert case["name"] == "mnist-gan-generator" or any(v.key for v in found.variables) == bool(found.variables)

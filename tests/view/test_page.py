@@ -43,8 +43,8 @@ def saved(tmp_path):
     return lambda tensors: tfckpt.save(tensors, tmp_path / "model")
 
 
-def test_mobilenet_reads_as_a_network_on_the_first_screen(visit, scenario, tf1):
-    prefix = scenario("mobilenet", tf1)
+def test_mobilenet_reads_as_a_network_on_the_first_screen(visit, scenario, oldest_tf):
+    prefix = scenario("mobilenet", oldest_tf)
     page = visit(prefix)
     assert page.path.stat().st_size < 5_000_000
     canvas = page.locator("#canvas").bounding_box()
@@ -76,8 +76,8 @@ def test_mobilenet_reads_as_a_network_on_the_first_screen(visit, scenario, tf1):
     assert "Conv2d_13_pointwise" in labels(page)
 
 
-def test_training_ops_wait_to_be_asked_for_and_names_can_be_copied(visit, scenario, tf1):
-    page = visit(scenario("vae", tf1))
+def test_training_ops_wait_to_be_asked_for_and_names_can_be_copied(visit, scenario, oldest_tf):
+    page = visit(scenario("vae", oldest_tf))
     training = {"gradients", "optimizer", "saver", "initializers"}
     assert {"encoder", "decoder", "decoder_1", "latent_variable"} <= set(labels(page))
     shown = page.evaluate("diagramOf(0)[0].leaves.map((leaf) => leaf.name)")
@@ -91,8 +91,8 @@ def test_training_ops_wait_to_be_asked_for_and_names_can_be_copied(visit, scenar
     assert training <= set(labels(page))
 
 
-def test_weight_decay_is_no_layer(visit, scenario, tf1):
-    page = visit(scenario("detector", tf1))
+def test_weight_decay_is_no_layer(visit, scenario, oldest_tf):
+    page = visit(scenario("detector", oldest_tf))
     weighted = page.evaluate("state.level.children.filter((card) => card.variables.length).map((card) => card.label)")
     assert weighted == ["0-convolutional", "20-convolutional", "22-convolutional"]
 
@@ -199,8 +199,8 @@ def test_damage_is_flagged_and_the_rest_is_shown(visit, tmp_path):
     assert page.locator(".sketch").count() > 1
 
 
-def test_keyboard_pan_zoom_and_theme(visit, scenario, tf1):
-    page = visit(scenario("detector", tf1))
+def test_keyboard_pan_zoom_and_theme(visit, scenario, oldest_tf):
+    page = visit(scenario("detector", oldest_tf))
     page.focus("#zoom-in")
     for key in ("Tab", "ArrowDown"):
         page.keyboard.press(key)
