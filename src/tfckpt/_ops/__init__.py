@@ -6,14 +6,41 @@ from collections.abc import Container
 from functools import cache
 
 from tfckpt._ir.graph import Node, Value
-from tfckpt._ops import arithmetic, control, nn, state  # noqa: F401 - importing a family describes its ops
+from tfckpt._ops import (  # noqa: F401 - importing a family describes its ops
+    arithmetic,
+    control,
+    convolution,
+    datasets,
+    images,
+    indexing,
+    lists,
+    matrices,
+    nn,
+    pieces,
+    pipelines,
+    recurrent,
+    reductions,
+    shaping,
+    slices,
+    state,
+    text,
+)
 from tfckpt._ops.description import DESCRIPTIONS, OpDescription, Trait
+from tfckpt._ops.rule import Rule
 
-__all__ = ["Trait", "description_of", "has", "ops_with", "source_of", "variable_behind"]
+__all__ = ["Trait", "description_of", "has", "ops_with", "rule_of", "source_of", "variable_behind"]
 
 
 def description_of(op: str) -> OpDescription | None:
     return DESCRIPTIONS.get(op)
+
+
+def rule_of(node: Node) -> Rule | None:
+    """The node's axis rule. In TensorFlow 1, a function's name may serve as an op."""
+    if node.op in node.graph.functions:
+        return control.call
+    description = DESCRIPTIONS.get(node.op)
+    return description.axes if description else None
 
 
 @cache

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Mapping
+from typing import TypeVar
 
-RuleT = TypeVar("RuleT", bound=Callable[..., Any])
+from tfckpt._ops.rule import Rule
+
+RuleT = TypeVar("RuleT", bound=Rule)
 
 
 class Trait(enum.Flag):
@@ -41,14 +43,14 @@ class Trait(enum.Flag):
 
 
 class OpDescription:
-    """As a decorator, it takes the op's axis rule."""
+    """As a decorator, it takes the op's axis rule (see rule.py). Several may decorate one rule."""
 
     def __init__(self, traits: Trait, weights: Mapping[int, str]) -> None:
         self.traits = traits
         #: The inputs that hold weights, each with a letter per axis: D, H and W for the window, I for the channels
         #: that come in, O for those that go out, M for a depthwise multiplier, and V for a vocabulary.
         self.weights = weights
-        self.axes: Callable[..., Any] | None = None
+        self.axes: Rule | None = None
 
     def __call__(self, rule: RuleT) -> RuleT:
         self.axes = rule

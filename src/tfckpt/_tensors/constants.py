@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import struct
 from collections.abc import Iterator
 
 from tfckpt import _proto
@@ -132,3 +133,16 @@ class Constant(Data):
     @property
     def nbytes(self) -> int:
         return super().nbytes if self.dtype.itemsize else len(self.serialized)
+
+
+def integers(data: Data) -> list[int]:
+    """The values of a small int32 or int64 constant, flat. Avoids NumPy where it can, since shapes are read so."""
+    if isinstance(data, Constant):
+        proto, wide = _proto.parse("TensorProto", data.serialized, data.file, data.name), data.dtype.itemsize == 8
+        if proto.tensor_content and len(proto.tensor_content) == data.nbytes:
+            return list(struct.unpack(f"<{data.size}{'q' if wide else 'i'}", proto.tensor_content))
+        listed = proto.int64_val if wide else proto.int_val
+        if not proto.tensor_content and len(listed) == data.size:
+            return list(listed)
+    values: list[int] = data.load().reshape(-1).tolist()
+    return values
