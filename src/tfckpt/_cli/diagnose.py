@@ -125,10 +125,10 @@ def verify(
 @force_option
 @json_option
 def repair(ckpt: str, out: str, graph_file: str | None, force: bool, as_json: bool) -> None:
-    """Write a sound copy of all that can be saved.
+    """Copy what can be saved from a damaged checkpoint.
 
-    Leaves out and lists the damaged tensors, rebuilds a lost .index from the graph, undoes LF to CRLF
-    conversion, and writes a new state file.
+    Damaged tensors are left out and listed. A lost .index is rebuilt from the graph. Line ends that were changed
+    from LF to CRLF are changed back. The copy gets a new state file.
 
     \b
     Example:
@@ -172,16 +172,16 @@ def _print_layers(result: Any) -> None:
 @click.argument("a", type=PATH)
 @click.argument("b", type=PATH, required=False)
 @click.option("--layers", is_flag=True, help="Rank the layers by how far their weights moved.")
-@click.option("--rtol", type=float, default=0.0, metavar="R", help="Relative tolerance, as a part of the larger value.")
-@click.option("--atol", type=float, default=0.0, metavar="A", help="Absolute tolerance, added to the relative one.")
+@click.option("--rtol", type=float, default=0.0, metavar="R", help="Allow a difference of R times the larger value.")
+@click.option("--atol", type=float, default=0.0, metavar="A", help="Allow a difference of A, on top of --rtol.")
 @scheduler_option
 @json_option
 def diff(a: str, b: str | None, layers: bool, rtol: float, atol: float, scheduler: str | None, as_json: bool) -> int:
     """Compare the tensors of two checkpoints, in any formats.
 
-    NaN equals NaN, and differs from every number. With a tolerance, a changed dtype is no difference.
+    Give only A, the folder of a training run, to see which layers moved most from its first step to its last.
 
-    Without B, A is a training run. Its layers are ranked by how far they moved from the first step to the last.
+    NaN equals NaN, and differs from every number. With --rtol or --atol, a changed dtype is not counted.
 
     \b
     Examples:

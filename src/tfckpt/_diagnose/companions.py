@@ -38,12 +38,12 @@ def check_graph(contents: Contents, lost: set[str | None], complete: bool) -> tu
     absent = [key for key in wanted if key not in data and key not in lost]
     problems, notes = [], []
     if not complete:
-        cause = "is lost with the damaged or missing file, according to this graph"
+        cause = "is listed by this graph, and was lost with the damaged or missing file"
         return [Problem(file, key, cause) for key in absent if data and sure], []
     for key, item in wanted.items():
         if key in data and (item.dtype not in (None, data[key].dtype) or not fits(data[key].shape, item.shape)):
             theirs, ours = type_text(item.dtype, item.shape), type_text(data[key].dtype, data[key].shape)
-            problems.append(Problem(file, key, f"is {theirs} here but was saved as {ours}: {_OTHER_GRAPH}"))
+            problems.append(Problem(file, key, f"is {theirs} in this graph, but was saved as {ours}: {_OTHER_GRAPH}"))
     if sure:
         problems += [
             Problem(file, key, f"is restored by this graph but was not saved: {_OTHER_GRAPH}") for key in absent

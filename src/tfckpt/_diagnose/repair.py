@@ -77,9 +77,8 @@ def _with_new_index(found: Survey, scratch: str, notes: list[str]) -> tuple[Surv
         )
     if unverified:
         notes.append(
-            f"the checksums of {len(unverified):,} of the {len(bundle.data):,} tensors were computed from the data as "
-            "it is now, so they cannot vouch for it: damage, or the graph of another model of the same size, "
-            "would go unseen"
+            f"{len(unverified):,} of the {len(bundle.data):,} tensors got new checksums, which cannot vouch for "
+            "the data. Damaged data would go unseen, and so would the graph of another model of the same size"
         )
     kind = "object" if contents.format == "bundle" and OBJECT_GRAPH_KEY in bundle.data else contents.format
     files = (*(shard.file for shard in bundle.shards), index)
@@ -104,11 +103,11 @@ def _intact(found: Survey, notes: list[str]) -> tuple[Contents, list[Problem]]:
     data = {key: tensor for key, tensor in contents.data.items() if key not in lost}
     if not data or len(problems) > len(found.errors) + sum(key in contents.data for key in lost):
         raise _nothing_left(found, problems)
-    notes += [f"met this damage: {problem}" for problem in problems if problem.tensor is None]
+    notes += [f"found this damage: {problem}" for problem in problems if problem.tensor is None]
     graph_problems = companions.check_graph(contents, set(lost), found.complete)[0]
     if not found.complete:
         lost |= {problem.tensor: problem for problem in graph_problems if problem.tensor is not None}
-        notes.append("the list of tensors is itself damaged, so more may be lost than can be named")
+        notes.append("the list of tensors is damaged too, so tensors that are not named here may also be lost")
     if lost or not found.complete:
         contents = replace(contents, data=data, bundle_files=())
     if contents.graph_source and (graph_problems or lost):

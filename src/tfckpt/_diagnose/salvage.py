@@ -126,5 +126,5 @@ class Salvaged(Table):
                         return None
             except CorruptError:
                 pass
-        cause = "is damaged (a flipped bit, say) in a part that no reader uses; `tfckpt repair` writes a clean copy"
+        cause = "has a flipped bit or other damage in a part that no reader uses; `tfckpt repair` writes a clean copy"
         return CorruptError(cause, file=self.file)

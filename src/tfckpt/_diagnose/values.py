@@ -24,7 +24,7 @@ from tfckpt._tensors.stored import Packed, Shard, Stored
 _NEIGHBOURS = 20
 _PROOFS = 4
 _NOT_FINITE = re.compile(r"holds .* (?:NaN|Inf) among its .* values")
-_ONE_PLACE = "fails its checksum while its neighbours pass: a flipped bit or other damage within it; copy it again"
+_ONE_PLACE = "fails its checksum, though the other tensors pass. It has a flipped bit or similar damage; copy it again"
 
 
 def _not_finite(data: Data) -> str | None:
@@ -126,7 +126,7 @@ def _total_loss(data: Mapping[str, Data]) -> Problem | None:
         return None
     file, all_of_them = stored[0].file, f"all {len(data):,} tensors"
     if not file.is_file():
-        return Problem(file.path, None, f"is missing, and with it {all_of_them}; put this data file beside the .index")
+        return Problem(file.path, None, f"is missing. It holds {all_of_them}; put this data file beside the .index")
     story = accidents.accident(file) if file.size() not in (0, stored[0].expected) else None
     return Problem(file.path, None, f"should hold {all_of_them}, but {story}") if story else None
 
