@@ -40,7 +40,7 @@ def python_surface():
             if inspect.isfunction(value):
                 yield label + signature(value)
                 result = vars(inspect.getmodule(value)).get(value.__annotations__.get("return"))
-                if inspect.isclass(result) and result.__name__ not in (*tfckpt.__all__, *compat.__all__):
+                if inspect.isclass(result) and result.__name__ not in ("Checkpoint", *compat.__all__):
                     yield from members(label + "()", result)
             else:
                 yield f"{label}: {' '.join(base.__name__ for base in value.__bases__ if base is not object)}".strip()

@@ -13,13 +13,21 @@ __all__ = [
     "Change",
     "Checkpoint",
     "CorruptError",
+    "Description",
+    "Difference",
     "EditError",
     "Error",
     "ExistsError",
+    "Frozen",
+    "Match",
+    "Model",
     "NotFoundError",
+    "Repair",
+    "Stats",
     "Tensor",
     "UnsupportedError",
     "UsageError",
+    "Verification",
     "assign",
     "average",
     "cast",
@@ -48,14 +56,22 @@ __all__ = [
 _HOMES = {
     "Change": "_tensors.changes",
     "Checkpoint": "_checkpoint",
+    "Description": "_describe.description",
+    "Difference": "_diagnose.diff",
+    "Frozen": "_export.frozen",
+    "Match": "_diagnose.match",
+    "Model": "_run.restore",
+    "Repair": "_diagnose.repair",
+    "Stats": "_stats",
     "Tensor": "_tensors.tensor",
+    "Verification": "_diagnose.verify",
     "assign": "_edit.assign",
     "average": "_edit.average",
     "cast": "_edit.cast",
-    "describe": "_run.describe",
+    "describe": "_describe.description",
     "diff": "_diagnose.diff",
     "drop": "_edit.drop",
-    "freeze": "_run.freeze",
+    "freeze": "_export_model",
     "load": "_formats.read",
     "match": "_diagnose.match",
     "open": "_formats.read",
@@ -76,24 +92,25 @@ _HOMES = {
 if TYPE_CHECKING:
     from tfckpt._checkpoint import Checkpoint
     from tfckpt._dask import to_dask
-    from tfckpt._diagnose.diff import diff
-    from tfckpt._diagnose.match import match
-    from tfckpt._diagnose.repair import repair
-    from tfckpt._diagnose.verify import verify
+    from tfckpt._describe.description import Description, describe
+    from tfckpt._diagnose.diff import Difference, diff
+    from tfckpt._diagnose.match import Match, match
+    from tfckpt._diagnose.repair import Repair, repair
+    from tfckpt._diagnose.verify import Verification, verify
     from tfckpt._edit.assign import assign
     from tfckpt._edit.average import average
     from tfckpt._edit.cast import cast
     from tfckpt._edit.drop import drop, strip
     from tfckpt._edit.rename import rename
     from tfckpt._edit.resize import resize
+    from tfckpt._export.frozen import Frozen
     from tfckpt._export.torch_layout import to_torch
+    from tfckpt._export_model import freeze
     from tfckpt._formats.read import load, open
     from tfckpt._formats.write import save
     from tfckpt._io.progress import progress
-    from tfckpt._run.describe import describe
-    from tfckpt._run.freeze import freeze
-    from tfckpt._run.restore import restore
-    from tfckpt._stats import stats
+    from tfckpt._run.restore import Model, restore
+    from tfckpt._stats import Stats, stats
     from tfckpt._tensors.changes import Change
     from tfckpt._tensors.tensor import Tensor
     from tfckpt._view.page import view

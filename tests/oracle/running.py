@@ -70,3 +70,13 @@ def example(features):
     """A serialized tf.Example of float features."""
     floats = {key: tf.train.Feature(float_list=tf.train.FloatList(value=values)) for key, values in features.items()}
     return tf.train.Example(features=tf.train.Features(feature=floats)).SerializeToString()
+
+
+def registered_ops():
+    from tensorflow.core.framework import op_def_pb2
+
+    if tf.__version__.startswith("1."):
+        from tensorflow.python import pywrap_tensorflow as api
+    else:
+        from tensorflow.python.client import pywrap_tf_session as api
+    return [op.name for op in op_def_pb2.OpList.FromString(api.TF_GetBuffer(api.TF_GetAllOpList())).op]

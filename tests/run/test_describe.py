@@ -10,12 +10,17 @@ from hypothesis import strategies as st
 import tfckpt
 from support import EXAMPLE, assert_same, corpus_cases
 from tfckpt import _proto
-from tfckpt._graph.graph import Graph, Port
-from tfckpt._graph.prune import constant, new_node, placeholder
-from tfckpt._graph.shapes import Shapes
-from tfckpt._tensors.constants import from_array
+from tfckpt._ir.attributes import ShapeAttr
+from tfckpt._patch.attributes import encode
+from tfckpt._tensors.data import InMemory
+from tfckpt._tensors.dtypes import BY_NAME
 
 META = EXAMPLE / "model.ckpt-200.meta"
+FLOAT = BY_NAME["float32"]
+
+
+def new_node(name, op, inputs=(), **attrs):
+    return _proto.new("NodeDef", name=name, op=op, input=inputs, attr={key: encode(attrs[key]) for key in attrs})
 
 
 def test_by_attribute_and_by_key():
@@ -97,7 +102,7 @@ def test_signatures(exported, traced):
 @pytest.mark.parametrize("encoding", [None, "utf-8", "utf-16"])
 @pytest.mark.parametrize("kind", ["meta", "graph_def"])
 def test_a_lone_graph_in_any_form(tmp_path, kind, encoding):
-    graph = tfckpt.open(EXAMPLE)._contents.graph
+    graph = tfckpt.open(EXAMPLE)._contents.network
     root = graph.meta if kind == "meta" else graph.graph_def
     (tmp_path / "graph").write_bytes(_proto.to_text(root).encode(encoding) if encoding else root.SerializeToString())
     found, expected = tfckpt.describe(tmp_path / "graph"), tfckpt.describe(EXAMPLE)
@@ -108,33 +113,35 @@ def test_a_lone_graph_in_any_form(tmp_path, kind, encoding):
 
 
 def test_unknown_ops_and_fields_are_kept(tmp_path):
-    graph, unknown = tfckpt.open(EXAMPLE)._contents.graph.copy(), b"\xfa\x07\x05later"  # field 127
-    graph.nodes["hidden/Relu"].op = "LaterActivation"
-    graph.nodes["hidden/Relu"].MergeFromString(unknown)
+    root, unknown = _proto.copy(tfckpt.open(EXAMPLE)._contents.network.root), b"\xfa\x07\x05later"  # field 127
+    [relu] = [node for node in root.graph_def.node if node.name == "hidden/Relu"]
+    relu.op = "LaterActivation"
+    relu.MergeFromString(unknown)
     shutil.copytree(EXAMPLE, tmp_path / "tiny")
-    (tmp_path / "tiny" / META.name).write_bytes(graph.root.SerializeToString())
+    (tmp_path / "tiny" / META.name).write_bytes(root.SerializeToString())
     frozen = tfckpt.freeze(tmp_path / "tiny", tmp_path / "frozen.pb")
-    node = tfckpt.open(frozen.path)._contents.graph.nodes["hidden/Relu"]
+    node = tfckpt.open(frozen.path)._contents.network.graph.nodes["hidden/Relu"].origin
     assert node.op == "LaterActivation"
     assert unknown in node.SerializeToString()
 
 
 @pytest.mark.parametrize("case", corpus_cases(graph=".meta"))
-def test_inferred_types_never_contradict_tensorflows(corpus, case):
-    graph = tfckpt.open(corpus / case["graph"], weights=False)._contents.graph
-    bare = Graph("graph_def", graph.copy().graph_def, None)
-    for node in bare.nodes.values():
+def test_inferred_types_never_contradict_tensorflows(corpus, case, tmp_path):
+    network = tfckpt.open(corpus / case["graph"], weights=False)._contents.network
+    bare = _proto.copy(network.graph_def)
+    for node in bare.node:
         node.attr.pop("_output_shapes", None)
-    recorded, inferred = Shapes(graph), Shapes(bare)
-    tensors = [Port(name, 0) for name in graph.nodes]
-    pairs = [(t, recorded.shape(t), inferred.shape(t)) for t in tensors]
+    (tmp_path / "bare.pb").write_bytes(bare.SerializeToString())
+    inferred = tfckpt.describe(tmp_path / "bare.pb")._program.graph
+    tensors = [node.outputs[0] for node in network.graph.nodes.values() if node.outputs]
+    pairs = [(t.name, t.stated, inferred.value(t.name).shape) for t in tensors if inferred.value(t.name)]
     pairs = [(t, want, got) for t, want, got in pairs if want is not None and got is not None]
     assert len(pairs) > 10
     for tensor, want, got in pairs:
         assert len(want) == len(got), tensor
         assert all(a == b or None in (a, b) for a, b in zip(want, got, strict=True)), tensor
     for output in tfckpt.describe(corpus / case["graph"]).outputs:
-        assert inferred.dtype(Port(output.name, 0)).name == output.dtype
+        assert inferred.value(output.name).dtype.name == output.dtype
 
 
 _OPS = """Placeholder PlaceholderWithDefault VariableV2 VarHandleOp Const Identity MatMul Conv2D Reshape Mean Merge
@@ -152,7 +159,7 @@ _NODE = st.tuples(
 def test_a_malformed_graph_gives_an_answer_or_an_error(tmp_path_factory, drawn):
     folder = tmp_path_factory.mktemp("malformed")
     nodes = [
-        new_node(name, op, [form.format(source) for source, form in inputs], dtype=1)
+        new_node(name, op, [form.format(source) for source, form in inputs], dtype=FLOAT)
         for name, (op, inputs) in zip(_NAMES, drawn, strict=False)
     ]
     prefix = tfckpt.save(dict.fromkeys(_NAMES, np.float32(1)), folder / "model")
@@ -169,8 +176,9 @@ def test_a_malformed_graph_gives_an_answer_or_an_error(tmp_path_factory, drawn):
 
 def test_names_stay_text_in_the_script(tmp_path):
     name = "x'\"\n\\\u202e{0}"
-    nodes = [placeholder(name, 1, (None, 2)), constant("w", from_array(np.ones((2, 2), "float32")))]
-    nodes.append(new_node("y" + name, "MatMul", [name, "w"], T=1))
+    nodes = [new_node(name, "Placeholder", dtype=FLOAT, shape=ShapeAttr((None, 2)))]
+    nodes.append(new_node("w", "Const", dtype=FLOAT, value=InMemory(np.ones((2, 2), "float32"))))
+    nodes.append(new_node("y" + name, "MatMul", [name, "w"], T=FLOAT))
     (tmp_path / "frozen.pb").write_bytes(_proto.new("GraphDef", node=nodes).SerializeToString())
     code = tfckpt.describe(tmp_path / "frozen.pb").code()
     assert all(line.isascii() and line.isprintable() for line in code.split("\n"))

@@ -14,7 +14,7 @@ def near(actual, expected):
 
 
 def nodes(path):
-    return tfckpt.open(path)._contents.graph.nodes
+    return tfckpt.open(path)._contents.network.graph.nodes
 
 
 @pytest.mark.parametrize("resource", [False, True])
@@ -98,8 +98,8 @@ def test_state_that_cannot_be_constant_is_refused(tf1, built, tmp_path, name, ou
     assert not list(tmp_path.iterdir())
 
 
-def test_function_graphs_are_refused(traced, tmp_path):
-    with pytest.raises(tfckpt.UnsupportedError, match="TF2 SavedModel"):
+def test_a_variable_that_is_set_on_loading_is_refused(traced, tmp_path):
+    with pytest.raises(tfckpt.UnsupportedError, match="gets its contents only when the graph runs"):
         tfckpt.freeze(traced, tmp_path / "frozen.pb")
 
 

@@ -6,6 +6,9 @@ import pytest
 
 import tfckpt
 from tfckpt import _proto
+from tfckpt._ops import description_of
+from tfckpt._ops.signatures import registered_ops, signature_of
+from tfckpt._ops.unsafe import RISKS, risk_of
 
 
 @pytest.fixture(scope="module")
@@ -87,3 +90,29 @@ def test_assets_stay_inside_the_model(traced, tmp_path, name):
         tfckpt.restore(file)
     with pytest.raises(tfckpt.CorruptError, match="outside the model's directory"):
         tfckpt.describe(file).code()
+
+
+def test_every_op_of_tensorflow_is_classified(tf):
+    lines = Path(__file__).with_name("harmless_ops.txt").read_text().splitlines()
+    harmless = {op for line in lines if not line.startswith("#") for op in line.split()}
+    ops = {*registered_ops(), *tf("running.registered_ops")}
+    assert len(ops) > 1500
+    assert sorted(op for op in ops if not (risk_of(op) or description_of(op) or op in harmless)) == []
+    assert harmless.isdisjoint(RISKS)
+
+
+def test_the_inputs_that_hold_paths_are_strings_or_queues():
+    for op, risk in RISKS.items():
+        for slot in (*risk.read_inputs, *risk.write_inputs):
+            assert signature_of(op).inputs[slot].type.name in ("string", "resource"), op
+
+
+@pytest.mark.parametrize("op", ["DecodeProtoV2", "EncodeProto"])
+@pytest.mark.parametrize(
+    ("source", "refused"), [("nowhere://set.pb", True), ("local://", False), ("bytes://a://", False)]
+)
+def test_a_descriptor_source_may_be_a_url(tmp_path, op, source, refused):
+    nodes = [{"name": "proto", "op": op, "attr": {"descriptor_source": {"s": source.encode()}}}]
+    (tmp_path / "graph.pb").write_bytes(_proto.new("GraphDef", node=nodes).SerializeToString())
+    hazards = tfckpt.describe(tmp_path / "graph.pb")._program.safety.hazards
+    assert list(hazards.values()) == ([f"{op}, which reads a URL"] if refused else [])

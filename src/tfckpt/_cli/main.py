@@ -18,7 +18,9 @@ from tfckpt._cli.streams import prepare_streams
 _VERBS = {
     **dict.fromkeys(("ls", "show"), "read"),
     "convert": "convert",
-    **dict.fromkeys(("graph", "run", "freeze"), "run"),
+    "graph": "graph",
+    "run": "run",
+    "freeze": "export",
     "view": "view",
     "resize": "resize",
     **dict.fromkeys(("rename", "drop", "strip", "cast", "assign", "average"), "edit"),

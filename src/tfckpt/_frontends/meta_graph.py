@@ -20,6 +20,8 @@ from tfckpt.errors import NotFoundError
 
 MESSAGES: dict[FileKind, str] = {"meta": "MetaGraphDef", "saved_model": "SavedModel", "graph_def": "GraphDef"}
 INIT_SIGNATURE = "__saved_model_init_op"
+#: A GraphDef has no signatures, so `freeze` lists the inputs and the outputs in these attributes of its last node.
+END_MARKS = ("_tfckpt_inputs", "_tfckpt_outputs")
 _INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
 #: Tags of graphs that are not for plain inference, the least suitable first.
 _UNSUITABLE_TAGS = ("train", "eval", "tpu", "gpu")
@@ -83,12 +85,25 @@ class TensorFlowNetwork(Network):
 
     @cached_property
     def signatures(self) -> dict[str, Signature]:  # type: ignore[override]
+        if self.kind == "graph_def":
+            return self._marked_signature()
         defined = self.meta.signature_def
         public = (name for name in defined if not name.startswith("__"))
         names = sorted(public, key=lambda name: (name != "serving_default", name != "default", name))
         return {
             n: Signature(self._value_names(defined[n].inputs), self._value_names(defined[n].outputs)) for n in names
         }
+
+    def _marked_signature(self) -> dict[str, Signature]:
+        graph = self.reader.graph
+        last = graph.nodes[self.graph_def.node[-1].name] if self.graph_def.node else None
+        ends = []
+        for mark in END_MARKS:
+            names = last.attrs.get(mark) if last else None
+            if type(names) is not tuple or not all(isinstance(name, str) and graph.value(name) for name in names):
+                return {}
+            ends.append({name: "{}:{}".format(*split_name(name)) for name in names})
+        return {"serving_default": Signature(*ends)}
 
     @property
     def collections(self) -> Sequence[str]:
@@ -98,10 +113,12 @@ class TensorFlowNetwork(Network):
         present = name in self.meta.collection_def  # indexing a message's map would add the collection to it
         return self.meta.collection_def[name] if present else _proto.new("CollectionDef")
 
+    def collection_records(self, name: str) -> list[bytes]:
+        """The serialized entries of a collection of variables, loops or other objects."""
+        return list(self.collection_message(name).bytes_list.value)
+
     def _variable_records(self, collection: str) -> list[Message]:
-        parsed = (
-            _proto.try_parse("VariableDef", item) for item in self.collection_message(collection).bytes_list.value
-        )
+        parsed = (_proto.try_parse("VariableDef", item) for item in self.collection_records(collection))
         return [record for record in parsed if record is not None]
 
     def collection(self, name: str) -> list[str]:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 from tfckpt import _names
 from tfckpt._checkpoint import Contents
+from tfckpt._frontends.source import GraphSource
 from tfckpt._ir.graph import Graph, Node, Value, nested_graphs, split_name
 from tfckpt._ir.network import Network
 from tfckpt.errors import NotFoundError, UsageError
@@ -40,6 +42,16 @@ def network_of(contents: Contents) -> Network:
             file=contents.origin,
         )
     return contents.network
+
+
+def with_tags(contents: Contents, tags: str | Iterable[str] | None) -> Contents:
+    """The contents, with the SavedModel's graph that has just these tags. Commas may separate them."""
+    if tags is None:
+        return contents
+    if network_of(contents).kind != "saved_model" or not isinstance(contents.graph_source, GraphSource):
+        raise UsageError("is not a SavedModel, so it has no tags to choose a graph by", file=contents.origin)
+    listed = (tag.strip() for text in _names.listed(tags) for tag in text.split(","))
+    return replace(contents, graph_source=contents.graph_source.with_tags(tuple(filter(None, listed))))
 
 
 def node_of(target: Target) -> Node:

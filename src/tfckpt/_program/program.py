@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 from tfckpt import _names
 from tfckpt._checkpoint import Contents
@@ -14,15 +13,17 @@ from tfckpt._ir.graph import Node, Value, ancestors, needed
 from tfckpt._ir.network import Network
 from tfckpt._ir.shapes import shape_text
 from tfckpt._ops import Trait, has
-from tfckpt._passes.inline import flattened, inline_calls
-from tfckpt._program.assets import with_assets
-from tfckpt._program.names import Keys, Target, default_signature, keys_of, network_of
+from tfckpt._program.loading import runnable
+from tfckpt._program.names import Keys, Target, default_signature, keys_of
 from tfckpt._program.state import State, Step, identity
-from tfckpt.errors import NotFoundError, UnsupportedError, UsageError
+from tfckpt.errors import NotFoundError, UsageError
 
 if TYPE_CHECKING:
     from tfckpt._analysis.inputs_and_outputs import Finder
     from tfckpt._analysis.safety import Safety
+
+#: The values that are supplied. A node among them is not waited for.
+Fed: TypeAlias = Collection[Value | Node]
 
 
 @dataclass
@@ -43,28 +44,6 @@ def by_name(nodes: Iterable[Node]) -> list[Node]:
     return sorted(nodes, key=lambda node: node.name)
 
 
-def with_calls_written_out(network: Network) -> Network:
-    """TensorFlow 2's calls, that is. A TensorFlow 1 function stays one, since it may have a gradient of its own."""
-    nodes = network.graph.nodes.values() if network.graph.functions else ()
-    if any(node.op.endswith("PartitionedCall") for node in nodes):
-        with suppress(UnsupportedError):  # a function that calls itself still runs as a function
-            network = flattened(network)
-            if network.traced and any(
-                saved.variable is None and "/.ATTRIBUTES/" in saved.key for saved in network.saved
-            ):
-                network = network.with_graph(inline_calls(network.graph))  # the saver's own ops fill the tables
-    return network
-
-
-def runnable(contents: Contents, scratch: str | None = None) -> Network:
-    """The model with its calls written out and its assets' paths filled in. Remote assets are copied to `scratch`."""
-    network = network_of(contents)
-    if network.assets and contents.graph_source:
-        folder = contents.graph_source.file.parent.child("assets")
-        network = network.with_graph(with_assets(network, folder, scratch))
-    return with_calls_written_out(network)
-
-
 class Program:
     def __init__(self, contents: Contents, network: Network | None = None, init_missing: bool = False) -> None:
         self.contents, self.init_missing = contents, init_missing
@@ -76,7 +55,11 @@ class Program:
     def finder(self) -> Finder:
         from tfckpt._analysis.inputs_and_outputs import Finder  # late, since a run with given names needs no ranking
 
+        self.infer_shapes()
         return Finder(self.network, self.contents.data or None)
+
+    def infer_shapes(self) -> None:
+        """Fill in `Value.shape` where the file does not state it."""
 
     @cached_property
     def safety(self) -> Safety:
@@ -99,7 +82,7 @@ class Program:
         raise UsageError("has no evident output; name one. `tfckpt view` draws the graph", file=self.file)
 
     def plan(
-        self, targets: Iterable[Target], fed: Collection[Value], ready: Iterable[object] = (), main: Iterable[Node] = ()
+        self, targets: Iterable[Target], fed: Fed, ready: Iterable[object] = (), main: Iterable[Node] = ()
     ) -> Plan:
         """`ready` is what earlier plans prepared, and `main` the SavedModel's own setup."""
         plan = Plan(ready=set(ready))
@@ -108,13 +91,13 @@ class Program:
         self._add_nodes(plan, needed(targets, fed), fed)
         return plan
 
-    def _add_step(self, plan: Plan, step: Step, fed: Collection[Value]) -> None:
+    def _add_step(self, plan: Plan, step: Step, fed: Fed) -> None:
         if step.op not in plan.ready:
             plan.ready.add(step.op)
             self._add_nodes(plan, needed([step.op], {*fed, *step.values}), fed)
             plan.steps.append(step)
 
-    def _add_nodes(self, plan: Plan, nodes: set[Node], fed: Collection[Value]) -> None:
+    def _add_nodes(self, plan: Plan, nodes: set[Node], fed: Fed) -> None:
         plan.nodes |= nodes
         state = self.state
         for node in by_name(nodes & state.holders):
@@ -134,7 +117,7 @@ class Program:
                 else:
                     self._add_step(plan, Step(initializer, {}), fed)
 
-    def unfed(self, nodes: set[Node], targets: Collection[Target], fed: Collection[Value]) -> list[Value]:
+    def unfed(self, nodes: set[Node], targets: Collection[Target], fed: Fed) -> list[Value]:
         """The inputs that the nodes would wait for in vain, as `describe` names them."""
         missing = {node.outputs[0] for node in nodes if has(node, Trait.PLACEHOLDER) and node.outputs}
         for source in (node for node in nodes if has(node, Trait.PIPELINE)):
@@ -158,6 +141,11 @@ class Program:
         name = next((key for key, keyed in (keys or {}).items() if keyed is value), value.short_name)
         origin = "" if found.source == "placeholder" else f", in place of the {found.source}"
         return f"{name!r} ({found.dtype or 'unknown dtype'} {shape_text(found.shape)}{origin})"
+
+    def require_fed(self, missing: list[Value], keys: Mapping[str, Value]) -> None:
+        if missing:
+            listed = ", ".join(self.describe_input(value, keys) for value in missing)
+            raise UsageError(f"missing feed{'s' * (len(missing) > 1)}: {listed}", file=self.file)
 
     def require_stored(self, absent: list[Node], advice: str) -> None:
         if absent:

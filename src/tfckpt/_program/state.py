@@ -78,7 +78,8 @@ class State:
         for shard in saved_shards(self.graph, self.network.saver):
             for saved in shard:
                 first.setdefault((saved.key, saved.slice), saved)
-        return list(first.values()) or self.by_own_name
+        keyed = [(node, node.stored) for node in self.variables if node.stored and node.outputs] if not first else []
+        return [*first.values(), *(Saved(*stored, node, node.outputs[0], None) for node, stored in keyed)]
 
     @cached_property
     def by_own_name(self) -> list[Saved]:

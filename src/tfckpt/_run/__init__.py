@@ -1,1 +1,1 @@
-"""Describing, running and freezing graphs. Only running imports TensorFlow."""
+"""The two engines that run a model: TensorFlow and ONNX Runtime."""

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from tfckpt._graph.graph import PartialShape, fits, shape_text
+from tfckpt._ir.shapes import PartialShape, fits, shape_text
 from tfckpt._lazy import Array, np
 from tfckpt._tensors.data import InMemory
-from tfckpt._tensors.dtypes import DType
+from tfckpt._tensors.dtypes import BY_NAME, DType
 from tfckpt.errors import Error, UsageError
 
 
@@ -30,13 +30,13 @@ def _converted(value: Any, dtype: DType, name: str) -> Array:
     return converted
 
 
-def checked(value: Any, dtype: DType, shape: PartialShape | None, name: str) -> Array:
+def checked(value: Any, dtype: DType | None, shape: PartialShape | None, name: str) -> Array:
     """The value in the tensor's dtype. Floats may be rounded; nothing else may change."""
-    array = _converted(value, dtype, name)
+    array = _converted(value, dtype or BY_NAME["float32"], name)  # the output of an unknown op is most likely float
     if fits(array.shape, shape):
         return array
     batched = fits((1, *array.shape), shape)
-    if batched and dtype.kind == "string" and not array.shape:
+    if batched and array.dtype == object and not array.shape:
         return array.reshape(1)
     advice = "; add the batch axis, as in value[None]" if batched else ""
     raise UsageError(f"takes shape {shape_text(shape)}, and the value has {list(array.shape)}{advice}", tensor=name)

@@ -1,0 +1,119 @@
+"""graph."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import click
+
+import tfckpt
+from tfckpt._cli.options import (
+    checkpoint_argument,
+    graph_option,
+    json_option,
+    open_checkpoint,
+    tags_option,
+    verb,
+)
+from tfckpt._cli.output import notice, plural, print_json, print_table, say, shape_text
+
+_NEEDS_SHOWN = 6
+_NEIGHBOURS_SHOWN = 40
+
+
+def _section(header: list[str], rows: list[list[str]]) -> None:
+    """A table without the columns that are empty."""
+    if rows:
+        shown = [column for column in range(len(header)) if any(row[column] for row in rows)]
+        say()
+        print_table([header[column] for column in shown], [[row[column] for column in shown] for row in rows])
+
+
+def _typed(item: Any) -> list[str]:
+    return [item.name, item.dtype or "?", shape_text(item.shape)]
+
+
+def _note(found: Any) -> str:
+    if found.source != "placeholder":
+        return f"feed this in place of the {found.source}"
+    return "" if found.required else "optional" if found.default is None else f"default {found.default!r}"
+
+
+def _needs(names: list[str], aliases: Mapping[str, str]) -> str:
+    more = f" and {len(names) - _NEEDS_SHOWN} more" if len(names) > _NEEDS_SHOWN else ""
+    return ", ".join(aliases.get(name, name) for name in names[:_NEEDS_SHOWN]) + more or "nothing"
+
+
+def _print_endpoints(inputs: Iterable[Any], sections: Mapping[str, Iterable[Any]]) -> None:
+    inputs = list(inputs)
+    aliases = {found.name: found.alias for found in inputs if found.alias}
+    _section(["key", "input", "dtype", "shape", "note"], [[i.alias or "", *_typed(i), _note(i)] for i in inputs])
+    for title, outputs in sections.items():
+        rows = [[o.alias or "", *_typed(o), _needs(o.needs, aliases)] for o in outputs]
+        _section(["key", title, "dtype", "shape", "needs"], rows)
+
+
+def _print_description(found: Any) -> None:
+    written = f", written by TensorFlow {found.tensorflow_version}" if found.tensorflow_version else ""
+    say(f"{found.graph}: {plural(found.nodes, 'node')}, {plural(len(found.variables), 'variable')}{written}")
+    if len(found.all_tags) > 1:
+        others = (",".join(tags) or "''" for tags in found.all_tags if tags != found.tags)
+        say(f"tags: {','.join(found.tags) or 'none'}. For another graph, pass --tags {' or '.join(others)}")
+    for name, signature in found.signatures.items():
+        say()
+        say(f"signature {name}")
+        _print_endpoints(signature.inputs.values(), {"output": signature.outputs.values()})
+    if not found.signatures:
+        _print_endpoints(found.inputs, {"output": found.outputs})
+    _print_endpoints([], {"loss": found.losses, "metric": found.metrics})
+    _section(["train op", "needs"], [[name, _needs(found.node(name).needs, {})] for name in found.train_ops])
+    if found.missing_ops:
+        say()
+        say(f"ops that TensorFlow 2 lacks: {', '.join(found.missing_ops)}")
+    for note in found.notes:
+        notice(note)
+    if not found.outputs:
+        notice("found no signature and no evident output; `tfckpt view` draws the graph")
+
+
+def _print_node(node: Any) -> None:
+    say(f"{node.name}: {node.op}" + (f" on {node.device}" if node.device else ""))
+    say(f"needs {_needs(node.needs, {})}")
+    _section(["attribute", "value"], [[key, str(value)] for key, value in node["attrs"].items()])
+    for title, items in (("input", node.inputs), ("output", node.outputs), ("used by", node.consumers)):
+        rows = [[*(_typed(item) if item.dtype else [item.name, "", ""]), item.op] for item in items]
+        _section([title, "dtype", "shape", "op"], rows[:_NEIGHBOURS_SHOWN])
+        if len(rows) > _NEIGHBOURS_SHOWN:
+            say(f"and {len(rows) - _NEIGHBOURS_SHOWN:,} more; --json lists them all")
+
+
+@verb
+@checkpoint_argument
+@click.option("--node", metavar="NAME", help="Show one node with its neighbours.")
+@click.option("--code", is_flag=True, help="Print a script that restores the model in plain TensorFlow.")
+@tags_option
+@graph_option
+@json_option
+def graph(ckpt: str, node: str | None, code: bool, tags: str | None, graph_file: str | None, as_json: bool) -> None:
+    """Show the graph's inputs, likeliest outputs, losses and train ops.
+
+    \b
+    Example:
+      tfckpt graph model.ckpt-1000
+      tfckpt graph model.ckpt-1000 --code > restore.py
+    """
+    if code and node is not None:
+        raise click.UsageError("give --node or --code, not both")
+    description = tfckpt.describe(open_checkpoint(ckpt, graph_file, weights=False), tags=tags)
+    if code and as_json:
+        print_json({"code": description.code()})
+    elif code:
+        sys.stdout.write(description.code())  # printable ASCII by construction
+    elif as_json:
+        print_json(dict(description if node is None else description.node(node)))
+    elif node is None:
+        _print_description(description)
+    else:
+        _print_node(description.node(node))

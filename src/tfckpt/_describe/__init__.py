@@ -1,0 +1,1 @@
+"""`describe`: what to feed a model and what to fetch from it."""

@@ -1,0 +1,88 @@
+"""Where an exported model begins and ends."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from tfckpt import _names
+from tfckpt._ir.graph import Node, Value, needed
+from tfckpt._ops import Trait, has
+from tfckpt._program.names import resolve, resolve_value
+from tfckpt._program.program import Program
+from tfckpt.errors import UsageError
+
+
+class Ends(NamedTuple):
+    """In order, each under the name that was typed, or else under its key or its own name."""
+
+    inputs: dict[str, Value]
+    outputs: dict[str, Value]
+    #: The inputs that have a default, which a format may keep if it can.
+    optional: frozenset[str] = frozenset()
+
+
+def cut_off(inputs: Iterable[Value]) -> set[Value | Node]:
+    """The inputs, and the nodes that they stand in for wholly. Whatever waited for such a node need not."""
+    values = list(inputs)
+    whole = (value.node for value in values if has(value.node, Trait.PIPELINE) or len(value.node.outputs) == 1)
+    return {*values, *whole}
+
+
+def _typed_inputs(program: Program, names: list[str], keys: dict[str, Value]) -> dict[str, Value]:
+    inputs: dict[Value, str] = {}
+    for name in names:
+        value = resolve_value(program.graph, name, keys)
+        if value.node.op == "VarHandleOp":
+            cause = "cannot be an input, because it is a resource variable; name the op that reads it"
+            raise UsageError(cause, file=program.file, tensor=value.name)
+        if value.dtype is not None and value.dtype.kind == "opaque":
+            cause = f"cannot be an input, because it is a {value.dtype.name}; name another tensor"
+            raise UsageError(cause, file=program.file, tensor=value.name)
+        inputs.setdefault(value, name)
+    return {name: value for value, name in inputs.items()}
+
+
+def _output(program: Program, name: str, keys: dict[str, Value]) -> Value:
+    target = resolve(program.graph, name, keys)
+    if isinstance(target, Value):
+        return target
+    for node in sorted(needed([target]), key=lambda node: node.name):
+        if has(node, Trait.CHANGES_VARIABLE):
+            cause = "is an op that changes the variables, and has no value; name a tensor, or use `tfckpt run`"
+            raise UsageError(cause, file=program.file, tensor=target.name)
+    raise UsageError("is an op with no value; name a tensor", file=program.file, tensor=target.name)
+
+
+def choose_ends(
+    program: Program,
+    inputs: str | Iterable[str] | None = None,
+    outputs: str | Iterable[str] | None = None,
+    signature: str | None = None,
+) -> Ends:
+    """Without names, the ends are the signature's or the likeliest ones. Inputs that are needed are added."""
+    program.infer_shapes()
+    keys, typed = program.keys(signature), _names.listed(outputs)
+    results = {name: _output(program, name, keys.outputs) for name in typed or program.default_outputs(signature)}
+    chosen = _typed_inputs(program, _names.listed(inputs), keys.inputs)
+    targets = list(results.values())
+    unfed = program.unfed(needed(targets, cut_off(chosen.values())), targets, set(chosen.values()))
+    if piped := [value.short_name for value in unfed if not has(value.node, Trait.PLACEHOLDER)]:
+        cause = f"cut off the input pipeline at {_names.quoted(piped)}; use --input (inputs=) to cut elsewhere"
+        warnings.warn(cause, stacklevel=3)
+    nodes = needed(targets, cut_off([*chosen.values(), *unfed]))
+    used = {*targets, *(value for node in nodes for value in node.inputs)}
+    used |= {value for node in nodes for earlier in node.after for value in earlier.outputs}
+    if unused := [name for name, value in chosen.items() if value not in used]:
+        warnings.warn(f"left out the input {_names.quoted(unused)}, which the outputs do not use", stacklevel=3)
+        chosen = {name: value for name, value in chosen.items() if value in used}
+    # A model that is exported whole keeps every input of its signature, so that its callers need not change.
+    whole = not typed and not chosen
+    for key, value in keys.inputs.items():
+        is_wanted = value in used or (whole and has(value.node, Trait.PLACEHOLDER))
+        if is_wanted and value not in chosen.values():
+            chosen.setdefault(key, value)
+    chosen |= {value.short_name: value for value in unfed if value not in chosen.values()}
+    defaulted = (name for name, value in chosen.items() if value.node.op == "PlaceholderWithDefault")
+    return Ends(chosen, results, frozenset(name for name in defaulted if chosen[name].node in nodes))

@@ -1,0 +1,64 @@
+"""From the graph as it was saved to one that can be run."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from tfckpt._checkpoint import Contents
+from tfckpt._frontends.traced_calls import with_default_call
+from tfckpt._ir.network import Network, Signature
+from tfckpt._ir.rewrite import Rewriter
+from tfckpt._passes.inline import flattened, inline_calls
+from tfckpt._program.assets import with_assets
+from tfckpt._program.names import network_of
+from tfckpt.errors import UnsupportedError
+
+
+def _with_signature(contents: Contents, network: Network) -> Network:
+    """A TF2 SavedModel that has no signature gets one, which calls the model's own function."""
+    if network.signatures or not network.traced:
+        return network
+    called = with_default_call(network, contents.objects.keys if contents.objects else {})
+    if called is None:
+        return network
+    whole = Rewriter(network.graph)
+    for node in network.graph.order:
+        whole.copy(node)
+    call = Rewriter(called.graph, into=whole.finish())
+    for node in called.graph.order:
+        if node.stored:
+            call[node.outputs[0]] = call.new.nodes[node.name].outputs[0]
+        else:
+            call.copy(node)
+    renamed = {value.name: twin.name for value, twin in call.values.items()}
+    network = network.with_graph(call.new)
+    network.signatures = {
+        name: Signature(*({key: renamed[value] for key, value in side.items()} for side in signature))
+        for name, signature in called.signatures.items()
+    }
+    return network
+
+
+def _saves_tables(network: Network) -> bool:
+    return network.traced and any(saved.variable is None and "/.ATTRIBUTES/" in saved.key for saved in network.saved)
+
+
+def written_out(contents: Contents, network: Network) -> Network:
+    """With TensorFlow 2's calls written out. A TensorFlow 1 function stays, since it may have a gradient of its own."""
+    network = _with_signature(contents, network)
+    nodes = network.graph.nodes.values() if network.graph.functions else ()
+    if any(node.op.endswith("PartitionedCall") for node in nodes):
+        with suppress(UnsupportedError):  # a function that calls itself still runs as a function
+            network = flattened(network)
+            if _saves_tables(network):  # the saver's own ops fill them
+                network = network.with_graph(inline_calls(network.graph))
+    return network
+
+
+def runnable(contents: Contents, scratch: str | None = None) -> Network:
+    """The model with its calls written out and its assets' paths filled in. Remote assets are copied to `scratch`."""
+    network = network_of(contents)
+    if network.assets and contents.graph_source:
+        folder = contents.graph_source.file.parent.child("assets")
+        network = network.with_graph(with_assets(network, folder, scratch))
+    return written_out(contents, network)

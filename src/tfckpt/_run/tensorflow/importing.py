@@ -1,0 +1,173 @@
+"""Importing TensorFlow quietly, and a graph into it.
+
+A graph is imported once, because a second import would rename nodes. Nodes that must not or cannot run
+are replaced by placeholders, so that their outputs can be fed and the rest of the graph is unaffected.
+"""
+
+from __future__ import annotations
+
+import importlib
+import logging
+import os
+import re
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from tfckpt import _proto
+from tfckpt._analysis.gradients import backward_nodes
+from tfckpt._frontends.meta_graph import TensorFlowNetwork
+from tfckpt._ir.attributes import ShapeAttr
+from tfckpt._ir.graph import MISSING, Node, Value, in_order
+from tfckpt._ir.network import Network
+from tfckpt._ir.rewrite import Rewriter
+from tfckpt._lazy import extra
+from tfckpt._ops.build import Builder
+from tfckpt._patch.graph_def import node_names, to_graph_def
+from tfckpt._program.missing_ops import ops_run_by, why_opaque
+from tfckpt._program.program import Program
+from tfckpt._run.tensorflow.retired import modernize
+from tfckpt._tensors.dtypes import BY_NAME, DType
+from tfckpt.errors import UnsupportedError
+
+_BLAMED = re.compile(r"[Nn]ode '([^']+)'|\{\{node ([^}]+)\}\}|of node (\S+) was passed|for '([^']+)' \(op")
+_ATTEMPTS = 40
+#: Collections whose entries are plain data. Others can name Python objects or hold a saver's own paths.
+_PARSED_COLLECTIONS = re.compile(r"(\w+_)?variables|global_step|(cond|while)_context|queue_runners")
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """TensorFlow's C++ side writes to descriptor 2, some of it before it reads its own settings."""
+    logger = logging.getLogger("tensorflow")
+    was_disabled, logger.disabled = logger.disabled, True
+    with tempfile.TemporaryFile() as sink, warnings.catch_warnings(action="ignore"):
+        saved = None
+        with suppress(OSError, AttributeError):  # there may be no standard error
+            sys.stderr.flush()
+            saved = os.dup(2)
+            os.dup2(sink.fileno(), 2)
+        try:
+            yield
+        finally:
+            logger.disabled = was_disabled
+            if saved is not None:
+                sys.stderr.flush()
+                os.dup2(saved, 2)
+                os.close(saved)
+
+
+def tensorflow() -> Any:
+    """`tf.compat.v1`, with no global setting changed: the caller may be using eager TensorFlow too."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    with quiet():
+        return extra("tensorflow", "run", "running a graph").compat.v1
+
+
+def summary(error: Exception) -> str:
+    """TensorFlow's own words, without the node dumps and stack traces around them."""
+    text = str(getattr(error, "message", error))
+    lines = [line.strip() for line in text.split("Original stack trace")[0].splitlines()]
+    noise = ("Graph execution error", "Detected at node", "File ", "Node: ", "[[", "2 root error", "(1) ")
+    return " ".join([line for line in lines if line and not line.startswith(noise)][:2])[:500]
+
+
+def _likely_dtype(value: Value) -> DType:
+    """An unknown op's output has the dtype that its users take."""
+    stated = [value.dtype, *(node.attrs.get("T") for node in (*value.node.users, value.node))]
+    return next((dtype for dtype in stated if isinstance(dtype, DType)), BY_NAME["float32"])
+
+
+def _stand_in(rewriter: Rewriter, node: Node) -> None:
+    """Placeholders in the node's place, so that whatever needs it fails and nothing else does."""
+    types = tuple(map(_likely_dtype, node.outputs))
+    if len(types) == 1:
+        attrs = {"dtype": types[0], "shape": ShapeAttr(node.outputs[0].stated)}
+        rewriter.copy(node, op="Placeholder", inputs=(), attrs=attrs).after = ()
+        return
+    build = Builder(rewriter.new, node.name)
+    if types:
+        holes = [build.placeholder("left_out", types[value.number], value.stated) for value in node.outputs]
+        rewriter.copy(node, op="IdentityN", inputs=holes, attrs={"T": types}).after = ()
+    else:
+        hole = build.placeholder("left_out", BY_NAME["float32"], None)
+        rewriter.copy(node, op="NoOp", inputs=(), attrs={}).after = [hole.node]
+
+
+class Importer:
+    """`left_out` says, for each node that was replaced, why."""
+
+    def __init__(self, tf: Any, program: Program, keep: set[Node], allow_unsafe: bool) -> None:
+        self.tf, self.program = tf, program
+        self.nodes = in_order(node for node in program.graph.nodes.values() if node in keep)
+        #: Each node's name in TensorFlow.
+        self.names: dict[str, str] = {}
+        self.left_out: dict[Node, str] = {} if allow_unsafe else dict(program.safety.hazards)
+        registry = importlib.import_module("tensorflow.python.framework.op_def_registry")
+        unknown = {op for op in ops_run_by(self.nodes) if registry.get(op) is None}
+        for node in self.nodes:
+            if unknown and (lacking := sorted(ops_run_by([node]) & unknown)):
+                lacks = f"needs the op {lacking[0]}, which TensorFlow {tf.__version__} lacks"
+                self.left_out[node] = why_opaque(node) or lacks
+            elif absent := [value.name for value in node.inputs if value.node.op == MISSING]:
+                self.left_out[node] = f"takes {absent[0]!r}, which the graph does not hold"
+
+    def _graph_def(self) -> Any:
+        rewriter, network = Rewriter(self.program.graph), self.program.network
+        for node in self.nodes:
+            if node in self.left_out:
+                _stand_in(rewriter, node)
+            elif not modernize(rewriter, node):
+                rewriter.copy(node)
+        rewriter.close_loops()
+        self.names = node_names(rewriter.new)
+        graph_def = to_graph_def(rewriter.new, None if network.kind == "keras" else network.producer)
+        return self.tf.GraphDef.FromString(_proto.serialize(graph_def))
+
+    def _blamed(self, error: Exception) -> Node | None:
+        nodes = {self.names[node.name]: node for node in self.nodes}
+        return next((nodes[name] for match in _BLAMED.findall(str(error)) for name in match if name in nodes), None)
+
+    def run(self) -> Any:
+        """A tf.Graph. A node that TensorFlow rejects is left out too, and only matters if a fetch needs it."""
+        rejected_ops: set[str] = set()
+        for _ in range(_ATTEMPTS):
+            graph, graph_def = self.tf.Graph(), self._graph_def()
+            try:
+                with quiet(), graph.as_default():
+                    self.tf.import_graph_def(graph_def, name="")
+                return graph
+            except (ValueError, TypeError, self.tf.errors.OpError) as error:
+                cause, blamed = summary(error), self._blamed(error)
+            if blamed is None or blamed in self.left_out:
+                break
+            # The same fault tends to repeat in every layer's gradient.
+            alike = backward_nodes(self.program.graph) if blamed.op in rejected_ops else ()
+            for node in [blamed, *(node for node in alike if node.op == blamed.op)]:
+                self.left_out[node] = f"is rejected by TensorFlow {self.tf.__version__}: {cause}"
+            rejected_ops.add(blamed.op)
+        raise UnsupportedError(
+            f"cannot be imported by TensorFlow {self.tf.__version__}: {cause}. "
+            "Try importing only what you need, with restore(..., outputs=[...])",
+            file=self.program.file,
+        )
+
+
+def add_collections(network: Network, target: Any) -> None:
+    """Variables, loops and lists of nodes, so that `tf.trainable_variables()` and `tf.gradients` work."""
+    if not isinstance(network, TensorFlowNetwork):
+        return
+    ops = importlib.import_module("tensorflow.python.framework.ops")
+    with quiet(), target.as_default():
+        for key in network.collections:
+            records = network.collection_records(key)
+            for name in () if records else network.collection(key):
+                with suppress(KeyError, ValueError):  # it names a node that was pruned
+                    target.add_to_collection(key, target.as_graph_element(name))
+            parse: Any = ops.get_from_proto_function(key) if _PARSED_COLLECTIONS.fullmatch(key) else None
+            for record in records if parse else ():
+                with suppress(Exception):  # likewise, or the entry is damaged; the graph runs without it
+                    target.add_to_collection(key, parse(ops.get_collection_proto_type(key).FromString(record)))
