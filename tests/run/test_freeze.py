@@ -98,9 +98,13 @@ def test_state_that_cannot_be_constant_is_refused(tf1, built, tmp_path, name, ou
     assert not list(tmp_path.iterdir())
 
 
-def test_a_variable_that_is_set_on_loading_is_refused(traced, tmp_path):
-    with pytest.raises(tfckpt.UnsupportedError, match="gets its contents only when the graph runs"):
-        tfckpt.freeze(traced, tmp_path / "frozen.pb")
+def test_a_tf2_saved_model_with_its_tables(traced, tf2_graph, tmp_path):
+    with pytest.warns(UserWarning, match="init_all_tables"):
+        frozen = tfckpt.freeze(traced, tmp_path / "frozen.pb")
+    assert (frozen.inputs, frozen.outputs) == (["words"], ["score"])
+    feeds = {"words": np.array([b"c", b"b"], object)}
+    results = tf2_graph("running.frozen", frozen.path, ["score"], feeds, ["init_all_tables"])
+    assert results["score"].tolist() == [-27, 482]
 
 
 @pytest.mark.parametrize("limit", [1000, 5000])  # below the weights alone; below the weights with their nodes

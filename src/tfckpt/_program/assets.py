@@ -9,6 +9,7 @@ from tfckpt._io.files import File
 from tfckpt._ir.graph import Graph, Node, split_name
 from tfckpt._ir.network import Network
 from tfckpt._ir.rewrite import Rewriter, rewrite
+from tfckpt._ops import Trait, has
 from tfckpt._tensors.data import InMemory, strings
 from tfckpt._tensors.dtypes import STRING
 from tfckpt.errors import CorruptError
@@ -40,15 +41,27 @@ def _path_of(name: str, folder: File, scratch: str | None) -> str:
     return path
 
 
+def _reads_of(graph: Graph, assets: dict[str, str]) -> dict[str, str]:
+    """TensorFlow 2 puts each path into a variable of its own. The ops that read those hold the paths too."""
+    reads = {}
+    for name, file in assets.items():
+        for assign in (user for user in graph.nodes[name].users if user.op == "AssignVariableOp"):
+            users = assign.inputs[0].node.users
+            if sum(has(user, Trait.CHANGES_VARIABLE) for user in users) == 1:
+                reads.update({user.name: file for user in users if has(user, Trait.READS)})
+    return reads
+
+
 def with_assets(network: Network, folder: File, scratch: str | None) -> Graph:
     """The graph in which each asset's node is a constant that holds its path. Remote assets are copied to `scratch`."""
     assets = assets_of(network)
+    assets |= _reads_of(network.graph, assets)
 
     def bind(rewriter: Rewriter, node: Node) -> bool:
         if node.name not in assets:
             return False
         path = InMemory(strings([os.fsencode(_path_of(assets[node.name], folder, scratch))], ()))
-        rewriter.copy(node, op="Const", inputs=(), attrs={"dtype": STRING, "value": path})
+        rewriter.copy(node, op="Const", inputs=(), attrs={"dtype": STRING, "value": path}).after = ()
         return True
 
     return rewrite(network.graph, bind) if assets else network.graph
