@@ -153,6 +153,15 @@ def _signature(program: Program, name: str) -> Signature:
     )
 
 
+def _keep_open_ranks(program: Program) -> None:
+    """A TF2 signature that promises no rank is listed as `tf.saved_model.load` lists it."""
+    program.infer_shapes()
+    for name in network_of(program.contents).signatures:
+        for value in program.keys(name).outputs.values():
+            if value.stated is None:
+                value.shape = None
+
+
 def _notes(program: Program, outputs: list[Output], missing_ops: list[str]) -> list[str]:
     main = [output for output in outputs if output.alias] or outputs[:1]
     values = [value for output in main if (value := program.graph.value(output.name))]
@@ -171,6 +180,8 @@ def describe(source: Source, *, tags: str | Iterable[str] | None = None) -> Desc
     contents = with_tags(contents_of(source, weights=False), tags)
     network = written_out(contents, network_of(contents))
     program = Program(contents, network)
+    if network.traced:
+        _keep_open_ranks(program)
     found = program.finder.endpoints()
     missing_ops = lacking_in_tensorflow_2(network.graph.nodes.values())
     return Description(

@@ -271,7 +271,7 @@ def descendants(nodes: Iterable[Node]) -> set[Node]:
     return reach(nodes, lambda node: [*node.users, *node.followers])
 
 
-def needed(targets: Iterable[Value | Node], fed: Container[Value] = ()) -> set[Node]:
+def needed(targets: Iterable[Value | Node], fed: Container[Value | Node] = ()) -> set[Node]:
     """The nodes that run to give these values and to run these nodes, when the `fed` values are supplied."""
 
     def runs(node: Node) -> bool:

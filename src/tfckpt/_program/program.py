@@ -50,6 +50,7 @@ class Program:
         self.network = runnable(contents) if network is None else network
         self.graph, self.file = self.network.graph, self.network.file
         self.state = State(contents, self.network)
+        self._has_shapes = False
 
     @cached_property
     def finder(self) -> Finder:
@@ -60,6 +61,11 @@ class Program:
 
     def infer_shapes(self) -> None:
         """Fill in `Value.shape` where the file does not state it."""
+        from tfckpt._analysis.shapes import infer_shapes
+
+        if not self._has_shapes:
+            infer_shapes(self.graph)
+            self._has_shapes = True
 
     @cached_property
     def safety(self) -> Safety:
