@@ -55,8 +55,12 @@ class Contents:
     def graph(self) -> Graph | None:
         return self.graph_source.graph if self.graph_source else None
 
-    @property
+    @cached_property
     def network(self) -> Network | None:
+        if self.keras:
+            from tfckpt._frontends.keras.network import KerasNetwork
+
+            return KerasNetwork(self.keras, self.data)
         return self.graph_source.network if self.graph_source else None
 
     @cached_property

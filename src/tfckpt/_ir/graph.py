@@ -25,6 +25,9 @@ from tfckpt._tensors.dtypes import DType
 ARGUMENT = "_Arg"
 #: The op of a node that a damaged file refers to but does not hold. Such a node is not among its graph's `nodes`.
 MISSING = "_Missing"
+#: A Keras layer whose code is not known has the op `Keras.CLASS`. Its attribute `_reason` can follow its name in a
+#: sentence. Its inputs are the layer's, and then its weights.
+OPAQUE = "Keras."
 #: The ops whose output goes back to the start of a TensorFlow 1 loop.
 BACK_EDGES = ("NextIteration", "RefNextIteration")
 

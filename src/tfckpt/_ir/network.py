@@ -60,6 +60,8 @@ class Network:
     assets: Mapping[str, str] = {}
     #: The nodes that a SavedModel's loader runs after restoring, to fill tables.
     init_ops: Sequence[str] = ()
+    #: For a Keras model, the class of the layer in each scope.
+    layer_classes: Mapping[str, str] = {}
 
     def __init__(self, kind: FileKind, graph: Graph) -> None:
         self.kind, self.graph = kind, graph

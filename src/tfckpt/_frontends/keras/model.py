@@ -15,7 +15,8 @@ MODELS = ("Functional", "Sequential")
 class Release(NamedTuple):
     """The Keras that saved a model. The same config can mean different numbers in different releases."""
 
-    major: int
+    #: The first three numbers. TensorFlow 1.x to 2.2 call their own Keras 2.1.6-tf, 2.2.4-tf or 2.3.0-tf.
+    version: tuple[int, int, int]
     #: Keras up to 2.3, from before it was part of TensorFlow.
     standalone: bool = False
     #: Theano flips a convolution's kernel, and pads differently.
@@ -23,10 +24,13 @@ class Release(NamedTuple):
 
     @staticmethod
     def parse(version: str, backend: str) -> Release:
-        found = re.match(r"(\d{1,4})\.(\d{1,4})", version)
-        number = (int(found[1]), int(found[2])) if found else (2, 4)
-        standalone = number < (2, 4) and "-tf" not in version
-        return Release(min(max(number[0], 1), 3), standalone, backend == "theano")
+        found = re.match(r"(\d{1,4})\.(\d{1,4})\.?(\d{0,4})", version)
+        number = (int(found[1]), int(found[2]), int(found[3] or 0)) if found else (2, 4, 0)
+        return Release(number, number < (2, 4) and "-tf" not in version, backend == "theano")
+
+    @property
+    def major(self) -> int:
+        return min(max(self.version[0], 1), 3)
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,9 @@ class Ref:
     layer: str
     call: int = 0
     output: int = 0
+    #: Keras 3 records these.
+    dtype: str | None = field(default=None, compare=False)
+    shape: tuple[int | None, ...] | None = field(default=None, compare=False)
 
 
 @dataclass(eq=False)

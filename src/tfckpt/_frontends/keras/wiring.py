@@ -37,7 +37,9 @@ def decode(value: Any) -> Any:
         case "__slice__":
             return slice(*(decode(value["config"][part]) for part in ("start", "stop", "step")))
         case "__keras_tensor__":
-            return Ref(*value["config"]["keras_history"])
+            about = value["config"]
+            layer, call, output = about["keras_history"]
+            return Ref(layer, call, output, about.get("dtype"), tuple(decode(about["shape"])))
     if value.keys() == {"type", "value"}:  # a NumPy array, in Keras 2.0 to 2.2
         return value["value"]
     return {key: decode(item) for key, item in value.items()}

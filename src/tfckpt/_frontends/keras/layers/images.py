@@ -1,0 +1,115 @@
+"""Layers that resize, crop or augment images."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from tfckpt._frontends.keras.builder import FLOAT32, LayerBuilder, expect_rank, integers, translates
+from tfckpt._frontends.keras.catalog import AUGMENTATIONS, KERAS_3_AUGMENTATIONS
+from tfckpt._frontends.keras.layers.core import refuse_training
+from tfckpt._frontends.keras.ranks import rank_of
+from tfckpt._ir.graph import Value
+
+_RESIZE_OPS = {"nearest": "ResizeNearestNeighbor", "bilinear": "ResizeBilinear", "bicubic": "ResizeBicubic"}
+_KERNELS = {
+    "bilinear": "triangle",
+    "bicubic": "keyscubic",
+    **{name: name for name in ("lanczos3", "lanczos5", "gaussian", "mitchellcubic")},
+}
+
+
+def resize(
+    build: LayerBuilder, x: Value, size: Any, method: str = "bilinear", *, centres: bool = True, antialias: bool = False
+) -> Value:
+    """As `tf.image.resize`, of a batch with its channels last."""
+    if method == "nearest":
+        return build.op(_RESIZE_OPS[method], x, size, half_pixel_centers=centres)
+    if method == "area":
+        y = build.op("ResizeArea", x, size)
+    elif method in _RESIZE_OPS and not antialias:
+        y = build.op(_RESIZE_OPS[method], x, size, half_pixel_centers=centres)
+    else:
+        size = size if isinstance(size, Value) else build.vector(size)
+        scale = build.op("RealDiv", build.cast(size, FLOAT32), build.cast(_extent(build, x), FLOAT32))
+        y = build.op("ScaleAndTranslate", x, size, scale, [0, 0], kernel_type=_KERNELS[method], antialias=antialias)
+    return build.cast(y)
+
+
+def _extent(build: LayerBuilder, x: Value) -> Value:
+    return build.slice(build.op("Shape", x), slice(1, 3))
+
+
+def _in_proportion(build: LayerBuilder, x: Value, size: list[int]) -> Value:
+    """The height that would suit the image's width, and the width that would suit its height."""
+    across = build.op("ReverseV2", _extent(build, x), [0])
+    return build.op("FloorDiv", build.op("Mul", across, size), size[::-1])
+
+
+def _middle(build: LayerBuilder, x: Value, extent: Value) -> Value:
+    corner = build.op("FloorDiv", build.op("Sub", _extent(build, x), extent), 2)
+    begin, sizes = build.op("ConcatV2", [[0], corner, [0]], 0), build.op("ConcatV2", [[-1], extent, [-1]], 0)
+    return build.op("Slice", x, begin, sizes)
+
+
+def _largest_crop(build: LayerBuilder, x: Value, size: list[int]) -> Value:
+    """The extent of the largest part of the image that has the proportions of `size`."""
+    return build.op("Maximum", build.op("Minimum", _extent(build, x), _in_proportion(build, x, size)), 1)
+
+
+def _padded(build: LayerBuilder, x: Value, size: list[int]) -> Value:
+    lacking = build.op("Maximum", build.op("Sub", _in_proportion(build, x, size), _extent(build, x)), 0)
+    margin = build.op("ConcatV2", [[0], build.op("FloorDiv", lacking, 2), [0]], 0)
+    return build.op("PadV2", x, build.op("Pack", [margin, margin], axis=1), float(build.options.get("fill_value", 0)))
+
+
+def _on_images(build: LayerBuilder, x: Value, change: Callable[[Value, list[int]], Value]) -> Value:
+    """`change` takes a batch with its channels last, and the layer's height and width. One image will do for `x`."""
+    single = rank_of(x) == 3
+    x = expect_rank(build.op("ExpandDims", x, 0) if single else x, 4)
+    x = build.move_axis(build.cast(x), 1 if build.channels_first else -1, -1)
+    y = build.from_channels_last(change(x, integers([build.options["height"], build.options["width"]])))
+    return build.op("Squeeze", y, squeeze_dims=[0]) if single else y
+
+
+@translates("Resizing")
+def resizing(build: LayerBuilder, x: Value) -> Value:
+    options = build.options
+
+    def change(images: Value, size: list[int]) -> Value:
+        if options.get("crop_to_aspect_ratio"):
+            images = _middle(build, images, _largest_crop(build, images, size))
+        elif options.get("pad_to_aspect_ratio"):
+            images = _padded(build, images, size)
+        return resize(build, images, size, options["interpolation"], antialias=bool(options.get("antialias")))
+
+    return _on_images(build, x, change)
+
+
+@translates("CenterCrop")
+def center_crop(build: LayerBuilder, x: Value) -> Value:
+    """An image that is too small is enlarged instead. For any other, the resize changes nothing."""
+
+    def change(images: Value, size: list[int]) -> Value:
+        fits = build.op("All", build.op("GreaterEqual", _extent(build, images), size), 0)
+        extent = build.op("SelectV2", fits, size, _largest_crop(build, images, size))
+        return resize(build, _middle(build, images, extent), size)
+
+    return _on_images(build, x, change)
+
+
+@translates("RandomCrop")
+def random_crop(build: LayerBuilder, x: Value) -> Value:
+    """For inference, Keras 2 fits the image to the size. Keras 3 leaves it as it is."""
+    refuse_training(build)
+    if build.release.major == 3:
+        return build.cast(x)
+    return _on_images(
+        build, x, lambda images, size: resize(build, _middle(build, images, _largest_crop(build, images, size)), size)
+    )
+
+
+@translates(" ".join([*AUGMENTATIONS, *KERAS_3_AUGMENTATIONS]))
+def augmentation(build: LayerBuilder, x: Value) -> Value:
+    refuse_training(build)
+    return build.cast(x)

@@ -1,0 +1,83 @@
+"""Layers that call another layer."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tfckpt._frontends.keras.builder import LayerBuilder, known_rank, translates
+from tfckpt._frontends.keras.calls import call_layer, values_in
+from tfckpt._frontends.keras.layers.recurrent import hands_mask_on, split_arguments
+from tfckpt._frontends.keras.model import flatten, mapped
+from tfckpt._frontends.keras.ranks import rank_of
+from tfckpt._ir.graph import Value
+
+#: These work on the last axis alone, so they need not be told about time.
+_ANY_RANK = ("Dense", "Activation", "LeakyReLU", "ReLU", "ELU")
+
+
+@translates("Bidirectional")
+def bidirectional(build: LayerBuilder, sequences: Any, initial_state: Any = None, mask: Any = None) -> Any:
+    x, states, mask = split_arguments(build, sequences, initial_state, mask)
+    options, half = build.layer.children[0].options, len(states) // 2
+    (forward, *forward_states), (backward, *backward_states) = (
+        values_in(call_layer(build, layer, [x], {"initial_state": own, "mask": mask}))
+        for layer, own in zip(build.layer.children, (states[:half], states[half:]), strict=True)
+    )
+    if options.get("return_state") and not forward_states:
+        raise ValueError("the states of its layer are not known")
+    forward, backward = build.cast(forward), build.cast(backward)
+    if options.get("return_sequences"):
+        backward = build.op("ReverseV2", backward, [0 if options.get("time_major") else 1])
+    mode = build.options.get("merge_mode", "concat")
+    if mode is None:
+        merged = [forward, backward]
+    elif mode == "concat":
+        merged = [build.op("ConcatV2", [forward, backward], -1)]
+    else:
+        joined = build.op({"sum": "AddV2", "ave": "AddV2", "mul": "Mul"}[mode], forward, backward)
+        merged = [build.op("Mul", joined, 0.5) if mode == "ave" else joined]
+    if options.get("return_sequences") and hands_mask_on(build.release):
+        merged = [build.masked(value, build.mask_of(x, mask)) for value in merged]
+    outputs = [*merged, *forward_states, *backward_states]
+    return outputs if len(outputs) > 1 else outputs[0]
+
+
+@translates("TimeDistributed")
+def time_distributed(build: LayerBuilder, inputs: Any, mask: Any = None) -> Any:
+    """The layer sees every step of every sequence as one batch."""
+    (layer,), first = build.layer.children, values_in(inputs)[0]
+    mask = build.mask_of(first, flatten(mask)[0])
+    if layer.kind in _ANY_RANK and layer.built_in:
+        y = call_layer(build, layer, [first], {})
+        return build.masked(build.op("Identity", y), mask if hands_mask_on(build.release) else None)
+    batch, steps = build.size(first, 0), build.size(first, 1)
+    flat = mapped(inputs, Value, lambda value: _with_leading(build, value, [-1], 2))
+    if mask is not None and (rank_of(mask) or 0) > 2:
+        build.masked(values_in(flat)[0], _with_leading(build, mask, [-1], 2))
+
+    def restored(value: Value) -> Value:
+        y = _with_leading(build, value, [batch, steps], 1)
+        if not hands_mask_on(build.release):
+            return y
+        if build.release.major == 3 or build.release.version < (2, 2):
+            return build.masked(y, mask)
+        if (inner := build.mask_of(value)) is not None:
+            return build.masked(y, _with_leading(build, inner, [batch, steps], 1))
+        within_step = list(range(2, known_rank(mask))) if mask else []
+        return build.masked(y, build.op("Any", mask, within_step) if within_step else mask)
+
+    return mapped(call_layer(build, layer, [flat], {}), Value, restored)
+
+
+def _with_leading(build: LayerBuilder, x: Value, sizes: list[Any], count: int) -> Value:
+    """The tensor with these sizes in place of its first `count`."""
+    if rank_of(x) is not None:
+        return build.reshape(x, [*sizes, *build.sizes(x)[count:]])
+    rest = build.slice(build.op("Shape", x), slice(count, None))
+    return build.op("Reshape", x, build.op("ConcatV2", [build.vector(sizes), rest], 0))
+
+
+@translates("SpectralNormalization")
+def spectral_normalisation(build: LayerBuilder, x: Value) -> Value:
+    """Training leaves the wrapped layer's kernel normalised."""
+    return build.op("Identity", call_layer(build, build.layer.children[0], [x], {}))

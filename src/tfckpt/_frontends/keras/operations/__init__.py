@@ -1,0 +1,1 @@
+"""The layers that slicing, arithmetic and plain functions leave in a config."""

@@ -1,0 +1,29 @@
+"""Each Keras layer, read as ops and run by TensorFlow, gives what Keras gives."""
+
+import pytest
+
+from keras_models import ENDINGS, FAMILY_NAMES, contents_of, disagreements, run_in_tensorflow
+from support import assert_agrees, published_models, reference_run
+
+CASES = [
+    (family, release) for family in FAMILY_NAMES for release in ENDINGS if (family, release) != ("preprocessing", 1)
+]
+
+
+@pytest.mark.parametrize(("family", "release"), CASES)
+def test_the_ops_compute_what_keras_does(family, release, request, tf2, tmp_path):
+    keras = request.getfixturevalue("tf1") if release == 1 else tf2
+    feeds, expected, shapes = keras("keras_layers.write", family, release, tmp_path, ENDINGS[release])
+    for ending in ENDINGS[release]:
+        path = tmp_path / f"model{ending}"
+        network = contents_of(path).network
+        outputs = network.signatures["serving_default"].outputs
+        assert disagreements(outputs, run_in_tensorflow(tf2, path, feeds), expected) == []
+        assert [len(network.graph.value(name).shape) for name in outputs.values()] == [len(shape) for shape in shapes]
+
+
+@pytest.mark.parametrize("case", published_models("keras_h5", "keras_zip", has_run=True))
+def test_published_models_agree(case, models, tf2):
+    _, feeds, expected = reference_run(case)
+    for ours, theirs in zip(run_in_tensorflow(tf2, case["path"], feeds), expected, strict=True):
+        assert_agrees(ours, theirs)

@@ -1,0 +1,44 @@
+"""What the tests of Keras models share."""
+
+import tfckpt
+from oracle.keras_layers import FAMILIES
+from support import assert_agrees
+from tfckpt._patch.graph_def import node_names, to_graph_def
+
+#: The endings that each release saves under. 1 is TensorFlow 1.15's Keras, and 2 is tf-keras.
+ENDINGS = {1: [".h5"], 2: [".h5", ".keras"], 3: [".keras"]}
+FAMILY_NAMES = [family.__name__ for family in FAMILIES]
+
+
+def contents_of(path):
+    return tfckpt.open(path)._contents
+
+
+def run_in_tensorflow(tf2, path, feeds):
+    """The outputs of the graph that tfckpt reads from a Keras file."""
+    contents = contents_of(path)
+    network = contents.network
+    graph, (signature,) = network.graph, network.signatures.values()
+    assert not {node.name: node.attrs["_reason"] for node in graph.nodes.values() if "_reason" in node.attrs}
+    names = node_names(graph)
+
+    def written(name):
+        value = graph.value(name)
+        return f"{names[value.node.name]}:{value.number}"
+
+    weights = {written(saved.value.name): contents.data[saved.key].load() for saved in network.saved}
+    fed = dict(zip(map(written, signature.inputs.values()), feeds, strict=True))
+    fetches = list(map(written, signature.outputs.values()))
+    return tf2("keras_layers.run_graph", to_graph_def(graph).SerializeToString(), weights, fed, fetches)
+
+
+def disagreements(names, actual, expected):
+    """The names of the outputs that differ."""
+    found = []
+    for name, ours, theirs in zip(names, actual, expected, strict=True):
+        try:
+            assert ours.dtype == theirs.dtype
+            assert_agrees(ours, theirs)
+        except AssertionError:
+            found.append(name)
+    return found
