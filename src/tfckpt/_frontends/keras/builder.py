@@ -204,7 +204,8 @@ class LayerBuilder(Builder):
             for mask in marked:
                 masks[mask] |= 1 << position
         vectors = [self.vector(column) for column in zip(*bounds, strict=True)]
-        return self.op("StridedSlice", value, *vectors, **{f"{mask}_mask": bits for mask, bits in masks.items()})
+        attrs: dict[str, Any] = {f"{mask}_mask": bits for mask, bits in masks.items()}
+        return self.op("StridedSlice", value, *vectors, **attrs)
 
     def transpose(self, value: Value, order: Sequence[int]) -> Value:
         return value if list(order) == list(range(len(order))) else self.op("Transpose", value, list(order))

@@ -69,7 +69,7 @@ def _encode(build: LayerBuilder, x: Value, classes: Value, depth: int, weights: 
         raise NotTranslatedError("gives a sparse tensor")
     if mode == "int":
         stated = dtype_named(build.options.get("dtype"))
-        return build.cast(classes, stated if stated and stated.kind == "int" else INT64)
+        return build.cast(classes, stated) if stated and stated.kind == "int" else classes
     if mode == "one_hot" and _ends_in_one(build, x):
         classes = build.op("Squeeze", classes, squeeze_dims=[-1])
     rows = build.op("OneHot", classes, depth, build.constant(1, build.dtype), 0)
@@ -118,4 +118,5 @@ def integer_lookup(build: LayerBuilder, x: Value) -> Value:
     classes = build.op("SelectV2", build.op("Any", hits, -1), found, bucket)
     if mask_token is not None:
         classes = build.op("SelectV2", build.op("Equal", numbers, mask_token), 0 if as_index else -1, classes)
-    return _encode(build, x, classes, options["max_tokens"] if options.get("pad_to_max_tokens") else size)
+    y = _encode(build, x, classes, options["max_tokens"] if options.get("pad_to_max_tokens") else size)
+    return build.cast(y, INT64) if build.release.major == 3 else y
