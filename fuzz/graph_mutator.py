@@ -2,7 +2,8 @@
 
 import random
 
-from tfckpt._graph.source import parse_graph
+from tfckpt._frontends.meta_graph import TensorFlowNetwork
+from tfckpt._frontends.source import parse_graph
 
 _OPS = "Const Identity Cast Placeholder PlaceholderWithDefault VariableV2 Variable VarHandleOp Assign AssignSub Sub Mul"
 _OPS += " SaveV2 SaveSlices Save RestoreV2 ApplyAdam ResourceApplyMomentum Switch Merge NoOp PartitionedCall"
@@ -42,9 +43,10 @@ def _change(chance, nodes):
 def mutated(content, seed):
     """The changed graph, or None to have the bytes changed instead."""
     chance = random.Random(seed)
-    graph = parse_graph(content, None) if chance.random() < 0.7 else None
-    if graph is None:
+    parsed = parse_graph(content) if chance.random() < 0.7 else None
+    if parsed is None:
         return None
+    graph = TensorFlowNetwork(*parsed, None)
     nodes = [*graph.graph_def.node, *(node for f in graph.graph_def.library.function for node in f.node_def)]
     for _ in range(chance.randint(1, 4)):
         _change(chance, nodes)

@@ -12,21 +12,21 @@ from unittest import mock
 import tfckpt
 from tfckpt._analysis import expected
 from tfckpt._analysis.inputs_and_outputs import Finder
+from tfckpt._analysis.roles.by_graph import bind_by_graph
 from tfckpt._checkpoint import Contents
 from tfckpt._diagnose.salvage import Salvaged
 from tfckpt._formats import state as state_file
 from tfckpt._formats.bundle import values as bundle_values
 from tfckpt._formats.bundle.reader import Bundle
 from tfckpt._formats.v1 import read_v1
-from tfckpt._graph import saver
-from tfckpt._graph.objects import OBJECT_GRAPH_KEY
-from tfckpt._graph.roles_by_graph import bind_by_graph
-from tfckpt._graph.source import GraphSource
+from tfckpt._frontends.object_graph import OBJECT_GRAPH_KEY
+from tfckpt._frontends.source import GraphSource
 from tfckpt._io import crc
 from tfckpt._io import table as tables
 from tfckpt._io.files import File, Reader
 from tfckpt._io.table_builder import write_table
 from tfckpt._io.wire import varint
+from tfckpt._ir.graph import ancestors, descendants
 from tfckpt._tensors import stored
 from tfckpt._tensors.batches import in_turn
 from tfckpt._tensors.data import InMemory
@@ -168,17 +168,16 @@ def graph(content):
     """Parsing, the saver, roles and endpoints. The same bytes are also tried as a TF2 object graph."""
     with suppress(tfckpt.Error):
         _objects(content)
-    source = GraphSource(MemoryFile(content))
-    parsed = source.graph
-    for name, node in parsed.nodes.items():
+    network = GraphSource(MemoryFile(content)).network
+    nodes = list(network.graph.nodes.values())
+    for constant in network.constants().values():
         with suppress(tfckpt.Error):
-            if node.op == "Const" and (value := parsed.constant(name)).size <= _LARGEST_VALUE:
-                value.copy()
-    parsed.descendants(parsed.ancestors(list(parsed.nodes)[-1:]))
-    saved = saver.saved_tensors(parsed)
-    bind_by_graph(parsed, {tensor.key: InMemory([1.0]) for tensor in saved})
-    expected.by_key(source.network)
-    Finder(source.network).endpoints()
+            if constant.size <= _LARGEST_VALUE:
+                constant.load()
+    descendants(ancestors(nodes[-1:]))
+    bind_by_graph(network, {saved.key: InMemory([1.0]) for saved in network.saved})
+    expected.by_key(network)
+    Finder(network).endpoints()
 
 
 TARGETS = {target.__name__: target for target in (table, bundle, v1, state, graph)}

@@ -13,8 +13,7 @@ from tfckpt._analysis.roles.by_graph import bind_by_graph
 from tfckpt._analysis.roles.by_name import bind_by_name
 from tfckpt._analysis.roles.by_object import bind_by_object, bind_by_path
 from tfckpt._frontends.object_graph import OBJECT_GRAPH_KEY, VALUE_SUFFIX, ObjectGraph, read_object_graph
-from tfckpt._graph.graph import Graph
-from tfckpt._graph.source import GraphSource
+from tfckpt._frontends.source import GraphSource
 from tfckpt._io.files import File
 from tfckpt._ir.network import Network
 from tfckpt._tensors.changes import Change
@@ -50,10 +49,6 @@ class Contents:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Contents, tuple(getattr(self, item.name) for item in fields(self))  # without the caches
-
-    @property
-    def graph(self) -> Graph | None:
-        return self.graph_source.graph if self.graph_source else None
 
     @cached_property
     def network(self) -> Network | None:

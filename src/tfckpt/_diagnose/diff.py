@@ -11,7 +11,7 @@ from typing import Any
 
 from tfckpt._analysis.record import Record
 from tfckpt._checkpoint import Checkpoint, Contents
-from tfckpt._diagnose.gaps import Gap, gap_between
+from tfckpt._diagnose.distance import Gap, gap_between
 from tfckpt._diagnose.movement import LayerMovement, ranked, weights_by_layer
 from tfckpt._diagnose.result import Result
 from tfckpt._formats.borrowed_graph import without_contradicting_graph

@@ -6,7 +6,7 @@ import os
 from dataclasses import replace
 
 from tfckpt._diagnose.survey import DAMAGE, Survey, data_shards, survey
-from tfckpt._graph.source import GraphSource
+from tfckpt._frontends.source import GraphSource
 from tfckpt._io import accidents
 from tfckpt._io.files import File, LocalFile
 from tfckpt._tensors.stored import Stored
@@ -46,7 +46,7 @@ def _suspects(found: Survey) -> set[File]:
 
 def _graph(source: GraphSource | None, notes: list[str]) -> GraphSource | None:
     try:
-        return source if source is None or source.graph else None
+        return source if source is None or source.network else None
     except DAMAGE as error:
         if source is None or error.cause != accidents.LINE_ENDS_GROWN:
             return source

@@ -22,8 +22,8 @@ from tfckpt._formats.read import open as open_checkpoint
 from tfckpt._formats.slices import read_extents
 from tfckpt._formats.state import STATE_NAME, listed_paths
 from tfckpt._formats.v1 import first_value, is_v1, read_v1
-from tfckpt._graph.objects import OBJECT_GRAPH_KEY
-from tfckpt._graph.source import GraphSource
+from tfckpt._frontends.object_graph import OBJECT_GRAPH_KEY
+from tfckpt._frontends.source import GraphSource
 from tfckpt._io.files import File, file_at
 from tfckpt._io.table import Table
 from tfckpt._tensors import dtypes

@@ -13,7 +13,7 @@ from tfckpt._diagnose.result import Problem, Result, problem_of
 from tfckpt._diagnose.survey import Survey, data_shards, survey
 from tfckpt._formats.read import Path, Source
 from tfckpt._formats.steps import Step, steps_of
-from tfckpt._graph.objects import OBJECT_GRAPH_KEY
+from tfckpt._frontends.object_graph import OBJECT_GRAPH_KEY
 from tfckpt._io import accidents
 from tfckpt._io.files import file_at
 from tfckpt.errors import UsageError

@@ -13,7 +13,7 @@ from tfckpt._formats.borrowed_graph import without_contradicting_graph
 from tfckpt._formats.locate import locate
 from tfckpt._formats.read import Source, contents_of, read_found
 from tfckpt._formats.steps import steps_of
-from tfckpt._graph.objects import OBJECT_GRAPH_KEY
+from tfckpt._frontends.object_graph import OBJECT_GRAPH_KEY
 from tfckpt._io.files import file_at
 from tfckpt._lazy import Array, np
 from tfckpt._tensors.data import Data, Derived, aligned_chunks

@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from tfckpt._checkpoint import Contents
 from tfckpt._formats.directory import graph_beside
-from tfckpt._graph.source import GraphSource
+from tfckpt._frontends.source import GraphSource
 from tfckpt._io.files import File
 from tfckpt._ir.attributes import ShapeAttr
 from tfckpt._ir.network import Network, Saved

@@ -13,8 +13,7 @@ from tfckpt._formats.borrowed_graph import graph_source_beside
 from tfckpt._formats.directory import DATA_SHARD, INDEX_ENDING, MANIFEST_ENDINGS, NPY_MANIFEST, V1_SHARD
 from tfckpt._formats.state import STATE_NAME, listed_paths
 from tfckpt._formats.v1 import is_v1
-from tfckpt._graph.graph import VARIABLE_OPS
-from tfckpt._graph.source import GraphSource, may_be_graph
+from tfckpt._frontends.source import GraphSource, may_be_graph
 from tfckpt._io.accidents import accident
 from tfckpt._io.files import File
 from tfckpt._io.sniff import kind_of
@@ -128,10 +127,10 @@ def _from_state(state: File) -> Found:
 
 
 def _from_graph(source: GraphSource) -> Found:
-    graph, directory = source.graph, source.file.parent
-    if graph.kind == "saved_model":
+    network, directory = source.network, source.file.parent
+    if network.kind == "saved_model":
         return _saved_model(directory, source)
-    if not any(node.op in VARIABLE_OPS for node in graph.graph_def.node):
+    if not network.has_variables:
         return Found("frozen_graph", source.file, graph=source)
     stem = folder.stem_and_step(source.file.name.rpartition(".")[0])
     # model-1000.meta belongs to step 1000 alone; model.meta and graph.pbtxt serve every step.
@@ -148,8 +147,7 @@ def _saved_model(directory: File, graph: GraphSource | None = None) -> Found:
         return Found("saved_model", directory, (prefix.plus(".index"),), graph)
     if folder.exists(prefix):
         return locate(prefix)._replace(graph=graph)
-    variables = any(node.op in VARIABLE_OPS for node in graph.graph.graph_def.node)
-    return Found("graph" if variables else "frozen_graph", directory, graph=graph)
+    return Found("graph" if graph.network.has_variables else "frozen_graph", directory, graph=graph)
 
 
 def _variables_alone(directory: File) -> Found:

@@ -14,14 +14,12 @@ from tfckpt._formats.borrowed_graph import without_contradicting_graph
 from tfckpt._formats.bundle.reader import Bundle, collector_paused
 from tfckpt._formats.locate import SAVED_MODEL_GRAPHS, Found, locate
 from tfckpt._formats.v1 import is_v1, read_v1
-from tfckpt._graph.graph import attr
-from tfckpt._graph.objects import OBJECT_GRAPH_KEY
-from tfckpt._graph.source import GraphSource
+from tfckpt._frontends.object_graph import OBJECT_GRAPH_KEY
+from tfckpt._frontends.source import GraphSource
 from tfckpt._io.files import File, file_at
 from tfckpt._io.table import Table
 from tfckpt._lazy import Array
 from tfckpt._tensors.batches import each
-from tfckpt._tensors.constants import Constant
 from tfckpt._tensors.data import Data
 from tfckpt._tensors.tensor import Binding
 from tfckpt.errors import NotFoundError, UsageError
@@ -45,8 +43,7 @@ def _tensorflow(found: Found) -> Contents:
 def _frozen(found: Found) -> Contents:
     assert found.graph is not None
     file = found.graph.file
-    nodes = (node for node in found.graph.graph.graph_def.node if node.op == "Const")
-    data: dict[str, Data] = {node.name: Constant(node.name, attr(node, "value").tensor, file) for node in nodes}
+    data = found.graph.network.constants()
     # The integers and scalars of a graph are its shapes, axes and rates.
     learned = {name for name, t in data.items() if t.shape and (t.dtype.kind == "float" or t.dtype.itemsize == 1)}
     roles = {name: Binding("weight" if name in learned else "other") for name in data}

@@ -51,7 +51,8 @@ def contents_of_mapping(mapping: Mapping[str, Any]) -> Contents:
 
 
 def _is_saved_model(contents: Contents) -> bool:
-    return contents.format == "saved_model" and contents.graph is not None and contents.graph.kind == "saved_model"
+    network = contents.network if contents.format == "saved_model" else None
+    return network is not None and network.kind == "saved_model"
 
 
 def _format_for(contents: Contents, target: File, chosen: str | None) -> str:

@@ -16,6 +16,7 @@ from tfckpt._ir.shapes import PartialShape
 from tfckpt._ir.storage import Slice, Stored
 from tfckpt._ops import Trait, ops_with
 from tfckpt._proto import Message
+from tfckpt._tensors.constants import Constant
 from tfckpt.errors import NotFoundError
 
 MESSAGES: dict[FileKind, str] = {"meta": "MetaGraphDef", "saved_model": "SavedModel", "graph_def": "GraphDef"}
@@ -73,6 +74,16 @@ class TensorFlowNetwork(Network):
             self.graph_def, file, about.stripped_op_list.op, self._declared_shapes, lambda: self._stored
         )
         super().__init__(kind, self.reader.graph)
+
+    @property
+    def has_variables(self) -> bool:
+        variable_ops = ops_with(Trait.VARIABLE)
+        return any(node.op in variable_ops for node in self.graph_def.node)
+
+    def constants(self) -> dict[str, Constant]:
+        """The values of the Const nodes at the top level. No graph is built, so a frozen graph lists quickly."""
+        nodes = (node for node in self.graph_def.node if node.op == "Const" and "value" in node.attr)
+        return {node.name: Constant(node.name, node.attr["value"].tensor, self.file) for node in nodes}
 
     def _declared_shapes(self) -> dict[str, PartialShape | None]:
         outputs = (info for signature in self.meta.signature_def.values() for info in signature.outputs.values())

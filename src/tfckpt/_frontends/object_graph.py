@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from functools import cached_property
+from typing import NamedTuple
 
 from tfckpt import _proto
 from tfckpt._ir.walks import reach
@@ -14,6 +15,14 @@ OBJECT_GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
 VALUE_SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
 
 
+class Slot(NamedTuple):
+    """One of an optimizer's variables, and the weight that it belongs to. Both are given by their numbers."""
+
+    owner: int
+    name: str
+    variable: int
+
+
 class ObjectGraph:
     """Objects are numbered; 0 is the root, and an object can have several parents."""
 
@@ -21,9 +30,15 @@ class ObjectGraph:
         self.message = _proto.parse("TrackableObjectGraph", content, file, OBJECT_GRAPH_KEY)
         self.nodes = list(self.message.nodes)
         self.children = [{child.local_name: child.node_id for child in node.children} for node in self.nodes]
-        slots = [slot for node in self.nodes for slot in node.slot_variables]
+        self.slots = [
+            [
+                Slot(slot.original_variable_node_id, slot.slot_name, slot.slot_variable_node_id)
+                for slot in node.slot_variables
+            ]
+            for node in self.nodes
+        ]
         numbers = [number for children in self.children for number in children.values()]
-        numbers += [n for slot in slots for n in (slot.original_variable_node_id, slot.slot_variable_node_id)]
+        numbers += [number for slots in self.slots for slot in slots for number in (slot.owner, slot.variable)]
         if not all(0 <= number < len(self.nodes) for number in numbers):
             raise CorruptError("refers to objects that it does not hold", file=file, tensor=OBJECT_GRAPH_KEY)
 

@@ -10,13 +10,13 @@ from tfckpt._io.files import File
 
 TABLE_MAGIC = bytes.fromhex("57fb808b247547db")
 
-Kind = Literal["table", "zip", "hdf5", "safetensors", "npy", "manifest", "state", "other"]
+FileType = Literal["table", "zip", "hdf5", "safetensors", "npy", "manifest", "state", "other"]
 
 _OBJECT = re.compile(rb"(\xef\xbb\xbf)?\s*\{")
 _STATE = re.compile(rb"^\W*(all_)?model_checkpoint_paths?\s*:", re.MULTILINE)
 
 
-def kind_of(file: File) -> Kind:
+def kind_of(file: File) -> FileType:
     with file.open() as reader:
         head = bytes(reader.read(0, min(512, reader.size)))
         if reader.size >= 48 and reader.read(reader.size - 8, 8) == TABLE_MAGIC and not archive_kind(head):

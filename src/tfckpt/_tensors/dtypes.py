@@ -8,14 +8,14 @@ from typing import Any, Literal, NamedTuple
 from tfckpt._lazy import np
 from tfckpt.errors import UnsupportedError
 
-Kind = Literal["float", "int", "complex", "bool", "string", "opaque"]
+ElementKind = Literal["float", "int", "complex", "bool", "string", "opaque"]
 
 
 class DType(NamedTuple):
     enum: int
     name: str
     itemsize: int  # 0 where elements vary in size
-    kind: Kind
+    kind: ElementKind
     numpy_name: str
 
     @property
@@ -42,11 +42,11 @@ def _numpy_dtype(name: str) -> np.dtype[Any]:
     return np.dtype(name)
 
 
-def _plain(enum: int, name: str, itemsize: int, kind: Kind) -> DType:
+def _plain(enum: int, name: str, itemsize: int, kind: ElementKind) -> DType:
     return DType(enum, name, itemsize, kind, name)
 
 
-def _exotic(enum: int, name: str, itemsize: int, kind: Kind) -> DType:
+def _exotic(enum: int, name: str, itemsize: int, kind: ElementKind) -> DType:
     return DType(enum, name, itemsize, kind, f"ml_dtypes.{name}")
 
 

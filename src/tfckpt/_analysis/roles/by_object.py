@@ -23,7 +23,7 @@ _BOOKKEEPING = re.compile(r"(?:^|/)(?:keras_api/metrics|_?metrics|_compile_metri
 
 def _is_optimizer(objects: ObjectGraph, number: int) -> bool:
     names = objects.children[number].keys()
-    return bool(objects.nodes[number].slot_variables or (names & _COUNTERS and names & _SETTINGS))
+    return bool(objects.slots[number] or (names & _COUNTERS and names & _SETTINGS))
 
 
 def optimizers(objects: ObjectGraph) -> set[int]:
@@ -74,11 +74,11 @@ def bind_by_object(objects: ObjectGraph, data: Mapping[str, Data]) -> dict[str, 
     model |= objects.reachable([0], without=trainers.union(catalogues))
     owners: dict[int, int] = {}
     averages: set[int] = set()
-    for optimizer in range(len(objects.nodes)):
-        for slot in objects.nodes[optimizer].slot_variables:
-            owners[slot.slot_variable_node_id] = slot.original_variable_node_id
-            if slot.slot_name == "average":
-                averages.add(slot.slot_variable_node_id)
+    for slots in objects.slots:
+        for slot in slots:
+            owners[slot.variable] = slot.owner
+            if slot.name == "average":
+                averages.add(slot.variable)
     for optimizer in trainers:
         owners.update(
             {slot: owner for slot, owner in _listed_slots(objects, optimizer, data).items() if slot not in model}

@@ -158,9 +158,8 @@ def same_objects(ours: ObjectGraph, theirs: ObjectGraph) -> dict[str, str]:
                 found[child] = children[name]
                 queue.append(child)
     for number in queue:
-        slots = ours.nodes[found[number]].slot_variables
-        saved = {(slot.original_variable_node_id, slot.slot_name): slot.slot_variable_node_id for slot in slots}
-        for slot in theirs.nodes[number].slot_variables:
-            if (own := saved.get((found.get(slot.original_variable_node_id), slot.slot_name))) is not None:
-                found[slot.slot_variable_node_id] = own
+        saved = {(slot.owner, slot.name): slot.variable for slot in ours.slots[found[number]]}
+        for slot in theirs.slots[number]:
+            if (own := saved.get((found.get(slot.owner, -1), slot.name))) is not None:
+                found[slot.variable] = own
     return {theirs.keys[a]: ours.keys[b] for a, b in found.items() if a in theirs.keys and b in ours.keys}

@@ -1,0 +1,48 @@
+"""Only `_frontends` and `_patch` touch a graph's protobuf messages. Everything else works on the graph of `_ir`."""
+
+import ast
+
+import pytest
+
+from support import ROOT
+
+SOURCE = ROOT / "src" / "tfckpt"
+ALLOWED = ("_frontends", "_patch", "_proto", "_graph")
+MESSAGES = {"SavedModel", "MetaGraphDef", "GraphDef", "NodeDef", "AttrValue", "FunctionDef", "VariableDef", "OpDef"}
+#: The fields that lead into those messages. No class of ours has an attribute of such a name, but to hold a message.
+FIELDS = {
+    *"meta_graphs meta_info_def graph_def saver_def collection_def signature_def asset_file_def".split(),
+    *"object_graph_def node_def input_arg output_arg arg_attr control_ret bound_inputs slot_variables".split(),
+}
+
+
+def is_way_in(item):
+    if isinstance(item, ast.Attribute):
+        return item.attr in FIELDS or ast.unparse(item.value).endswith(("node.origin", "graph.origin"))
+    if isinstance(item, ast.Subscript):
+        return isinstance(item.value, ast.Attribute) and item.value.attr == "attr"
+    if isinstance(item, ast.Call) and ast.unparse(item.func).startswith("_proto."):
+        return any(isinstance(argument, ast.Constant) and argument.value in MESSAGES for argument in item.args)
+    return False
+
+
+def touches(tree):
+    return filter(is_way_in, ast.walk(tree))
+
+
+@pytest.mark.parametrize(
+    "code", ["network.graph_def.node", "value.node.origin.input", "message.attr['T']", "_proto.new('NodeDef')"]
+)
+def test_each_way_into_a_message_is_noticed(code):
+    assert list(touches(ast.parse(code)))
+
+
+def test_no_other_module_touches_a_graphs_messages():
+    paths = [path for path in SOURCE.rglob("*.py") if path.relative_to(SOURCE).parts[0] not in ALLOWED]
+    found = [
+        f"{path.relative_to(SOURCE)}:{item.lineno}: {ast.unparse(item)}"
+        for path in paths
+        for item in touches(ast.parse(path.read_text(encoding="utf-8")))
+    ]
+    assert len(paths) > 100
+    assert found == []
