@@ -159,10 +159,8 @@ class Finder:
                 if value := self.graph.value(name):
                     inputs.setdefault(value, key)
             pairs = [(value, key) for key, name in signature.outputs.items() if (value := self.graph.value(name))]
-            if self.network.kind in (
-                "meta",
-                "saved_model",
-            ):  # a signature has no order of its own, so its scores come first
+            # A TensorFlow signature has no order of its own, so its scores come first.
+            if self.network.kind in ("meta", "saved_model"):
                 pairs.sort(key=lambda pair: _dtype(pair[0]) != "float32")
             for value, key in pairs:
                 outputs.setdefault(value, key)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from tfckpt._analysis.inputs_and_outputs import Finder, Input, Output
 from tfckpt._analysis.layers import Layer, find_layers
+from tfckpt._analysis.shapes import infer_shapes
 from tfckpt._checkpoint import Contents
 from tfckpt._frontends.traced_calls import with_default_call
 from tfckpt._ir.graph import Node, Value
@@ -76,6 +77,7 @@ def read_network(contents: Contents) -> Drawn | None:
     if network is None:
         return None
     network = flattened(_served(network) if network.traced else network)
+    infer_shapes(network.graph)
     finder, ops = Finder(network, contents.data.keys()), list_ops(network.graph)
     for op in ops:
         op.key = _key(op.node, contents)
