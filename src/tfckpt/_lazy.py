@@ -12,7 +12,7 @@ __all__ = ["Array", "extra", "np", "on_demand"]
 
 
 #: What to install for each module of an extra. tfckpt is not on PyPI, so `tfckpt[extra]` could fetch anything.
-_PACKAGES = {"PIL": "pillow", "PIL.Image": "pillow", "dask.array": "'dask[array]'", "fsspec": "'fsspec[http]'"}
+_PACKAGES = {"PIL": "pillow", "dask.array": "'dask[array]'", "fsspec": "'fsspec[http]'"}
 
 
 class _LateNumpy:
@@ -51,6 +51,7 @@ def extra(module: str, name: str, purpose: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        package = _PACKAGES.get(module, module.partition(".")[0].replace("_", "-"))
+        top = module.partition(".")[0]
+        package = _PACKAGES.get(module) or _PACKAGES.get(top, top.replace("_", "-"))
         advice = f"Run `pip install {package}`, or `pip install '.[{name}]'` in tfckpt's source folder"
         raise UnsupportedError(f"{purpose} needs {module}. {advice}") from error

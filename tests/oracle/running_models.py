@@ -218,3 +218,22 @@ def export_traced(folder):
     tf2.saved_model.save(module, directory, {"serving_default": score, "learn": learn, "log": log})
     os.remove(os.path.join(folder, "words.txt"))
     return directory
+
+
+def train_classifier(prefix, pictures, labels):
+    """A small CNN, trained on the pictures and saved with its loss and its optimizer."""
+    with tf.Graph().as_default(), tf.Session() as session:
+        tf.set_random_seed(0)
+        image, label = (
+            tf.placeholder(tf.float32, (None, *pictures.shape[1:]), "image"),
+            tf.placeholder(tf.int64, [None]),
+        )
+        hidden = tf.nn.relu(tf.nn.conv2d(image, tf.get_variable("kernel", (3, 3, 3, 4)), 2, "SAME"))
+        count = hidden.shape[1:].num_elements()
+        logits = tf.matmul(tf.reshape(hidden, (-1, count)), tf.get_variable("weights", (count, labels.max() + 1)))
+        tf.nn.softmax(logits, name="probabilities")
+        train = tf.train.AdamOptimizer(0.01).minimize(tf.losses.sparse_softmax_cross_entropy(label, logits))
+        session.run(tf.global_variables_initializer())
+        for _ in range(60):
+            session.run(train, {image: pictures, label: labels})
+        return tf.train.Saver().save(session, prefix)

@@ -17,18 +17,16 @@ from tfckpt._cli.options import (
     tags_option,
     verb,
 )
-from tfckpt._cli.output import notice, plural, print_json, print_table, say, shape_text
+from tfckpt._cli.output import notice, plural, print_filled_columns, print_json, say, shape_text
 
 _NEEDS_SHOWN = 6
 _NEIGHBOURS_SHOWN = 40
 
 
 def _section(header: list[str], rows: list[list[str]]) -> None:
-    """A table without the columns that are empty."""
     if rows:
-        shown = [column for column in range(len(header)) if any(row[column] for row in rows)]
         say()
-        print_table([header[column] for column in shown], [[row[column] for column in shown] for row in rows])
+        print_filled_columns(header, rows)
 
 
 def _typed(item: Any) -> list[str]:

@@ -47,6 +47,12 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], right: Seq
     sys.stdout.write("\n".join([*lines, ""]))
 
 
+def print_filled_columns(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    """A table without the columns that are empty."""
+    shown = [column for column in range(len(header)) if any(row[column] for row in rows)]
+    print_table([header[column] for column in shown], [[row[column] for column in shown] for row in rows])
+
+
 def shape_text(shape: Iterable[int | None] | None) -> str:
     return "?" if shape is None else f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import click
 
 import tfckpt
+from tfckpt._cli.feeds import Typed, parse_feeds
 from tfckpt._cli.options import (
     PATH,
     checkpoint_argument,
@@ -21,41 +22,67 @@ from tfckpt._cli.options import (
     tags_option,
     verb,
 )
-from tfckpt._cli.output import notice, print_json, say
+from tfckpt._cli.output import notice, print_filled_columns, print_json, say
+
+if TYPE_CHECKING:
+    from tfckpt._pictures.batches import Pictures
+    from tfckpt._pictures.classes import Choice
+
+_DEFAULT_TOP = 5
 
 
-def _feed_value(text: str) -> tuple[Any, str | None]:
-    """The value, and the file that it came from."""
-    import ast
-    import json
-
-    import numpy as np
-
-    if text.startswith("@"):
-        with open(text[1:], "rb") as file:
-            return file.read(), text[1:]
-    if text.lower().endswith(".npy"):
-        try:
-            return np.load(text, allow_pickle=False), text
-        except (ValueError, EOFError) as error:
-            raise tfckpt.UsageError(f"is not a plain NumPy array: {error}", file=text) from None
-    for parse in (json.loads, ast.literal_eval):
-        try:
-            return parse(text), None
-        except (ValueError, SyntaxError, TypeError):
-            continue
-    return text, None
+def _scale(_context: click.Context, _option: click.Parameter, text: str | None) -> tuple[float, float] | None:
+    if text is None:
+        return None
+    try:
+        low, high = map(float, text.split(","))
+    except ValueError:
+        low = high = math.nan
+    if not math.isfinite(high - low) or low == high:
+        raise click.BadParameter("give two different numbers, as in --scale=0,1 or --scale=-1,1")
+    return low, high
 
 
-def _parse_feeds(feeds: Iterable[str]) -> tuple[dict[str, Any], list[str]]:
-    values, files = {}, []
-    for feed in feeds:
-        name, equals, text = feed.partition("=")
-        if not (name and equals) or name in values:
-            raise click.UsageError(f"--feed takes NAME=FILE.npy or NAME=VALUE, each name once; got {feed!r}")
-        values[name], file = _feed_value(text)
-        files += [file] if file else []
-    return values, files
+class _Inputs:
+    """The feeds, divided into plain values and pictures."""
+
+    def __init__(
+        self, model: tfckpt.Model, feeds: dict[str | None, Typed], fetches: Any, signature: str | None
+    ) -> None:
+        self.values: dict[str, Any] = {}
+        #: For each input that gets pictures, its tensor and the paths that were typed.
+        self.paths: dict[str, tuple[Any, list[str]]] = {}
+        self._program = model._program
+        for typed, feed in feeds.items():
+            name, tensor = model._input(typed, feeds, fetches, signature)
+            if feed.is_text and self._takes_pictures(tensor):
+                self.paths[name] = tensor, [feed.value]
+            else:
+                self.values[name] = feed.value
+
+    @staticmethod
+    def _takes_pictures(tensor: Any) -> bool:
+        from tfckpt._pictures.fitting import takes_files
+
+        return tensor.dtype is None or tensor.dtype.kind != "string" or takes_files(tensor) is not None
+
+    def pictures(self, more: Sequence[str], scale: tuple[float, float] | None) -> dict[str, Pictures]:
+        """`more` are further paths for the last input, as when the shell has expanded a glob."""
+        if not self.paths:
+            if more or scale:
+                raise click.UsageError(f"{repr(more[0]) if more else '--scale'} only goes with a feed of pictures")
+            return {}
+        from tfckpt._pictures.batches import Pictures
+        from tfckpt._pictures.files import find_pictures
+        from tfckpt._pictures.fitting import Fit
+
+        self._program.infer_shapes()
+        pictures = {}
+        for number, (name, (tensor, paths)) in enumerate(self.paths.items(), 1):
+            files = find_pictures([*paths, *more] if number == len(self.paths) else paths)
+            pictures[name] = Pictures(Fit(name, tensor, scale), files)
+            notice(str(pictures[name].fit))
+        return pictures
 
 
 def _check_out(out: str, force: bool, inputs: list[str]) -> None:
@@ -92,10 +119,37 @@ def _print_results(results: Mapping[str, Any], values: bool) -> None:
             say(line)
 
 
+def _print_classes(rows: list[list[Choice]], files: list[str]) -> None:
+    table = [
+        [file, choice.label or "", str(choice.number), "" if choice.score is None else f"{choice.score:.4f}"]
+        for file, choices in zip(files or map(str, range(len(rows))), rows, strict=True)
+        for choice in choices
+    ]
+    print_filled_columns(["file" if files else "row", "label", "class", "score"], table)
+
+
+def _classes_json(rows: list[list[Choice]], files: list[str]) -> list[dict[str, Any]]:
+    return [
+        {"file": file, "classes": [{"class": c.number, "label": c.label, "score": c.score} for c in choices]}
+        for file, choices in zip(files or [None] * len(rows), rows, strict=True)
+    ]
+
+
 @verb
 @checkpoint_argument
-@click.option("--feed", "feeds", multiple=True, metavar="NAME=VALUE", help="FILE.npy, a literal, or @FILE for bytes.")
+@click.argument("more", nargs=-1, type=PATH, metavar="[PICTURE]...")
+@click.option(
+    "--feed",
+    "feeds",
+    multiple=True,
+    metavar="NAME=VALUE",
+    help="A .npy file, a picture, a folder or glob of pictures, a literal, or @FILE for a file's bytes. "
+    "A model with one input needs no NAME=.",
+)
 @click.option("--fetch", "fetches", multiple=True, metavar="NAME", help="By default the likeliest output.")
+@click.option("--scale", metavar="LOW,HIGH", callback=_scale, help="The range that a picture's 0..255 is mapped to.")
+@click.option("--top", type=click.IntRange(min=1), metavar="K", help="Print the K best classes for each picture.")
+@click.option("--labels", "labels_file", type=PATH, metavar="FILE", help="The classes' names, one on each line.")
 @click.option("--signature", metavar="NAME", help="The SavedModel signature whose keys to use.")
 @output_option("An .npz file for the results, each under its name as typed.", required=False)
 @click.option("--save", "save_to", type=PATH, metavar="PREFIX", help="Write the checkpoint as it is after the run.")
@@ -107,40 +161,68 @@ def _print_results(results: Mapping[str, Any], values: bool) -> None:
 @json_option
 def run(
     ckpt: str,
+    more: tuple[str, ...],
     feeds: tuple[str, ...],
     fetches: tuple[str, ...],
+    scale: tuple[float, float] | None,
+    top: int | None,
+    labels_file: str | None,
     signature: str | None,
     out: str | None,
     save_to: str | None,
-    allow_unsafe: bool,
-    init_missing: bool,
-    tags: str | None,
     graph_file: str | None,
     force: bool,
     as_json: bool,
+    **options: Any,
 ) -> None:
-    """Restore the graph in TensorFlow, feed it and fetch from it.
+    """Run a model on pictures or arrays, and print or store the results.
 
     \b
-    Example:
+    Examples:
+      tfckpt run model.ckpt-1000 --feed cat.jpg --scale=-1,1 --top 5 --labels labels.txt
       tfckpt run model.ckpt-1000 --feed images=x.npy --feed keep_prob=1 --fetch logits -o out.npz
     """
-    checkpoint = open_checkpoint(ckpt, graph_file)
-    values, files = _parse_feeds(feeds)
+    from tfckpt._pictures.classes import best_classes, read_labels
+
+    checkpoint, typed = open_checkpoint(ckpt, graph_file), parse_feeds(feeds)
+    if more and not any(feed.is_text for feed in typed.values()):
+        typed, more = parse_feeds([*feeds, more[0]]), more[1:]
+    labels = None if labels_file is None else read_labels(labels_file)
     if out is not None:
-        _check_out(out, force, [*files, checkpoint.path or ckpt])
-    only = fetches if fetches and signature is None else None
-    with tfckpt.restore(
-        checkpoint, outputs=only, allow_unsafe=allow_unsafe, init_missing=init_missing, tags=tags
-    ) as model:
-        only_fill = init_missing and save_to is not None and not (fetches or values or signature or out)
-        results = {} if only_fill else model.run({name: name for name in fetches} or None, values, signature=signature)
+        _check_out(out, force, [*(feed.file for feed in typed.values() if feed.file), checkpoint.path or ckpt])
+    wanted = {name: name for name in fetches} or None
+    with tfckpt.restore(checkpoint, outputs=fetches if fetches and signature is None else None, **options) as model:
+        inputs = _Inputs(model, typed, wanted, signature)
+        pictures, files = inputs.pictures(more, scale), []
+        if pictures:
+            from tfckpt._pictures.batches import files_of, run_in_batches
+
+            files = files_of(pictures)
+            results = run_in_batches(
+                lambda some: model.run(wanted, inputs.values | some, signature=signature), pictures
+            )
+        elif options["init_missing"] and save_to is not None and not (fetches or typed or signature or out):
+            results = {}
+        else:
+            results = model.run(wanted, inputs.values, signature=signature)
         if save_to is not None:
             notice(f"wrote {model.save(save_to, overwrite=force)}")
     if out is not None:
         arrays = {name: array for name, array in results.items() if array is not None}
         notice(f"wrote {tfckpt.save(arrays, out, overwrite=force)}")
+    classes = None
+    if top or labels:
+        name, classes = best_classes(results, len(files) or None, top or _DEFAULT_TOP, labels)
+        if len(results) > 1:
+            notice(f"the classes are those of {name!r}; use --fetch to choose another output")
     if as_json:
-        print_json({"results": [_entry(name, array, out is None) for name, array in results.items()]})
+        report: dict[str, Any] = {"results": [_entry(n, a, out is None and not classes) for n, a in results.items()]}
+        if pictures:
+            report |= {"files": files, "scale": {name: given.fit.scale for name, given in pictures.items()}}
+        print_json(report | ({"top": _classes_json(classes, files)} if classes else {}))
+    elif classes:
+        _print_classes(classes, files)
     else:
+        for number, file in enumerate(files if len(files) > 1 else ()):
+            say(f"row {number}: {file}")
         _print_results(results, out is None)

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from tfckpt import _names
 from tfckpt._analysis.inputs_and_outputs import Input, Output, plain, small_constant
 from tfckpt._analysis.record import Record
 from tfckpt._formats.read import Source, contents_of
@@ -13,7 +14,7 @@ from tfckpt._ir import graph as ir
 from tfckpt._ir.attributes import Function, ShapeAttr, Template
 from tfckpt._ir.shapes import PartialShape
 from tfckpt._program.loading import written_out
-from tfckpt._program.missing_ops import lacking_in_tensorflow_2
+from tfckpt._program.missing_ops import lacking_in_tensorflow_2, why_opaque
 from tfckpt._program.names import inside_bodies, network_of, node_of, resolve, with_tags
 from tfckpt._program.program import Program
 from tfckpt._program.state import variable_type
@@ -169,6 +170,9 @@ def _notes(program: Program, outputs: list[Output], missing_ops: list[str]) -> l
     notes = []
     if missing_ops and (used := lacking_in_tensorflow_2(nodes)):
         notes.append(f"the output needs {', '.join(used)}, which TensorFlow 2 lacks")
+    if opaque := [node for node in program.graph.nodes.values() if node in nodes and why_opaque(node)]:
+        more = f". The same goes for {_names.quoted(node.name for node in opaque[1:])}" if opaque[1:] else ""
+        notes.append(f"the output needs {opaque[0].name!r}, which {why_opaque(opaque[0])}{more}")
     return notes
 
 

@@ -6,10 +6,11 @@ import math
 import re
 
 from tfckpt._analysis.inputs_and_outputs import Input, Output
+from tfckpt._analysis.likely_shape import likely_shape
 from tfckpt._frontends.saver import strings_of
 from tfckpt._frontends.source import GraphSource
 from tfckpt._ir.graph import Node, Value, ancestors, needed
-from tfckpt._ir.shapes import PartialShape, shape_text
+from tfckpt._ir.shapes import shape_text
 from tfckpt._program.assets import assets_of
 from tfckpt._program.names import resolve_value
 from tfckpt._program.program import Plan, Program, by_name
@@ -65,21 +66,6 @@ _FEATURES = {"float": ("float_list", "0.0"), "int": ("int64_list", "0"), "string
 _MESSAGES = {"meta": "tf.MetaGraphDef", "graph_def": "tf.GraphDef"}
 
 
-def _likely_shape(value: Value) -> PartialShape:
-    """For an input of unknown rank, a shape that its first use accepts."""
-    for user, slot in value.uses:
-        other = user.inputs[1].shape if len(user.inputs) > 1 and slot == 0 else None
-        if user.op == "Reshape" and slot == 0:
-            return user.outputs[0].shape or ()
-        if user.op == "MatMul" and other:
-            return None, other[0]
-        if user.op == "Conv2D" and other and len(other) == 4:
-            return None, 64, 64, other[2]
-        if user.op == "ParseExample":
-            return (None,)
-    return ()
-
-
 def _dense_keys(parser: Node) -> list[str]:
     if parser.op == "ParseExampleV2":
         holders = parser.inputs[3:4]
@@ -104,8 +90,11 @@ def _tf_example(value: Value) -> str:
 
 def _example(value: Value, found: Input) -> str:
     """A value of the right dtype and shape, which also switches dropout and training off."""
-    sizes = _likely_shape(value) if found.shape is None else found.shape
-    shape = [1 if size is None else size for size in sizes]
+    sizes = likely_shape(value) if found.shape is None else found.shape
+    is_picture = found.shape is None and len(sizes) == 4
+    shape = [
+        size if size is not None else 64 if is_picture and axis in (1, 2) else 1 for axis, size in enumerate(sizes)
+    ]
     if found.dtype == "string":
         text = _tf_example(value)
         return f"np.full({shape}, np.array({text}, object))" if shape else text

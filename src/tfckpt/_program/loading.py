@@ -11,6 +11,7 @@ from tfckpt._ir.rewrite import Rewriter
 from tfckpt._passes.inline import flattened, inline_calls
 from tfckpt._program.assets import with_assets
 from tfckpt._program.names import network_of
+from tfckpt._program.state import objects_of
 from tfckpt.errors import UnsupportedError
 
 
@@ -18,7 +19,8 @@ def _with_signature(contents: Contents, network: Network) -> Network:
     """A TF2 SavedModel that has no signature gets one, which calls the model's own function."""
     if network.signatures or not network.traced:
         return network
-    called = with_default_call(network, contents.objects.keys if contents.objects else {})
+    objects = objects_of(contents, network)
+    called = with_default_call(network, objects.keys if objects else {})
     if called is None:
         return network
     whole = Rewriter(network.graph)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from tfckpt._ir.graph import Node, nested_graphs
+from tfckpt._ir.graph import OPAQUE, Node, nested_graphs
 from tfckpt._ops.signatures import signature_of
 
 
@@ -19,10 +19,11 @@ def lacking_in_tensorflow_2(nodes: Collection[Node]) -> list[str]:
 
     def is_lacking(op: str) -> bool:
         signature = signature_of(op)
-        return not op.startswith("_") if signature is None else signature.tf1_only
+        return not op.startswith(("_", OPAQUE)) if signature is None else signature.tf1_only
 
     return sorted(filter(is_lacking, ops_run_by(nodes)))
 
 
 def why_opaque(node: Node) -> str | None:
-    return None
+    """For a Keras layer whose code is not in the file: why it cannot run, to follow its name in a sentence."""
+    return str(node.attrs["_reason"]) if node.op.startswith(OPAQUE) and "_reason" in node.attrs else None

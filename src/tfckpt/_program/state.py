@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeAlias
 
 from tfckpt._checkpoint import Contents
 from tfckpt._frontends.meta_graph import TensorFlowNetwork
+from tfckpt._frontends.object_graph import ObjectGraph
 from tfckpt._frontends.saver import saved_by, saved_shards, strings_of
 from tfckpt._ir.attributes import ShapeAttr
 from tfckpt._ir.graph import Node, Value, ancestors
@@ -49,6 +50,16 @@ def variable_type(variable: Node) -> tuple[DType, PartialShape | None]:
     return dtype if isinstance(dtype, DType) else dtypes.from_enum(0), (
         shape.dims if isinstance(shape, ShapeAttr) else ()
     )
+
+
+def objects_of(contents: Contents, network: Network) -> ObjectGraph | None:
+    """A TF2 SavedModel's graph holds a copy, so it can be described even if its data file is missing."""
+    if isinstance(network, TensorFlowNetwork) and (copy := network.saved_objects):
+        return ObjectGraph(copy, network.file)
+    try:
+        return contents.objects
+    except CorruptError:  # whatever reads the values will say so
+        return None
 
 
 def _fills_table(node: Node) -> bool:
@@ -111,7 +122,8 @@ class State:
 
     def _by_object_path(self) -> list[Saved]:
         """A TF2 checkpoint keys a variable by its place among the objects, and notes its own name beside that."""
-        own_names = self.contents.objects.variable_names if self.contents.objects else {}
+        objects = objects_of(self.contents, self.network)
+        own_names = objects.variable_names if objects else {}
         counts = Counter(own_names.values())
         paths = {name: key for key, name in own_names.items() if counts[name] == 1}
         return [saved._replace(key=paths.get(saved.key, saved.key)) for saved in self.by_own_name]

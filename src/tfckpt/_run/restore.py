@@ -13,7 +13,7 @@ from tfckpt._ir.graph import Value, needed
 from tfckpt._lazy import Array
 from tfckpt._program.loading import runnable
 from tfckpt._program.names import Target, network_of, resolve, resolve_value, with_tags
-from tfckpt._program.program import Program
+from tfckpt._program.program import Program, by_name
 from tfckpt._run.feeds import checked
 from tfckpt._run.tensorflow.engine import TensorFlowEngine
 from tfckpt.errors import UsageError
@@ -32,6 +32,35 @@ class Model:
         keys = self._program.keys(signature).outputs
         return [resolve(self._program.graph, _name(name), keys) for name in names]
 
+    def _fetches(self, fetches: Any, signature: str | None) -> tuple[Any, list[Target], str | None]:
+        """The fetches with the defaults filled in, what they name, and the signature whose keys are meant."""
+        program = self._program
+        if isinstance(fetches, str) and fetches in program.network.signatures and fetches not in program.graph.nodes:
+            fetches, signature = None, fetches
+        if fetches is None:
+            fetches = {name: name for name in program.default_outputs(signature)}
+        names: list[Any] = []
+        _map(names.append, fetches)
+        return fetches, self._targets(names, signature), signature
+
+    def _input(self, name: Any, named: Iterable[Any], fetches: Any, signature: str | None) -> tuple[str, Value]:
+        """An input with its name. The name None stands for the only input that is not among those `named`."""
+        program = self._program
+        if name is not None:
+            return _name(name), resolve_value(program.graph, _name(name), program.keys(signature).inputs)
+        _, targets, signature = self._fetches(fetches, signature)
+        keys = program.keys(signature).inputs
+        fed = {resolve_value(program.graph, _name(other), keys) for other in named if other is not None}
+        nodes = needed(targets, fed)
+        defaulted = (node.outputs[0] for node in by_name(nodes) if node.op == "PlaceholderWithDefault")
+        left = program.unfed(nodes, targets, fed) or [value for value in defaulted if value.shape != ()]
+        if len(left) != 1:
+            listed = ", ".join(program.describe_input(value, keys) for value in left) or "none"
+            raise UsageError(
+                f"a feed with no name needs exactly one input to go to; it has {listed}", file=program.file
+            )
+        return next((key for key, value in keys.items() if value is left[0]), left[0].short_name), left[0]
+
     def _feeds(self, feeds: Mapping[Any, Any], keys: Mapping[str, Value], targets: list[Target]) -> dict[Value, Array]:
         arrays, handles = dict[Value, Array](), set()
         for typed, given in feeds.items():
@@ -48,20 +77,18 @@ class Model:
             raise UsageError(cause, file=self._program.file, tensor=node.name)
         return arrays
 
-    def run(self, fetches: Any = None, feeds: Mapping[Any, Any] | None = None, *, signature: str | None = None) -> Any:
+    def run(self, fetches: Any = None, feeds: Any = None, *, signature: str | None = None) -> Any:
         """Compute tensors, or run ops. A name gives an array, a list a list and a dict a dict; an op gives None.
 
         A name is a signature's key, a tensor, a node, or a unique ending such as `logits/BiasAdd`. Without
         fetches, the result is a dict of the signature's outputs, or of the graph's likeliest output.
+        `feeds` is a dict by name. If only one input is needed, its value alone will do.
         """
-        program, engine = self._program, self._open_engine()
-        if isinstance(fetches, str) and fetches in program.network.signatures and fetches not in program.graph.nodes:
-            fetches, signature = None, fetches
-        if fetches is None:
-            fetches = {name: name for name in program.default_outputs(signature)}
-        names: list[Any] = []
-        _map(names.append, fetches)
-        targets, keys = self._targets(names, signature), program.keys(signature).inputs
+        engine = self._open_engine()
+        fetches, targets, signature = self._fetches(fetches, signature)
+        if feeds is not None and not isinstance(feeds, Mapping):
+            feeds = {self._input(None, (), fetches, signature)[0]: feeds}
+        keys = self._program.keys(signature).inputs
         results = iter(engine.run(targets, self._feeds(feeds or {}, keys, targets), keys))
         return _map(lambda _: next(results), fetches)
 

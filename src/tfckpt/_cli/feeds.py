@@ -1,0 +1,69 @@
+"""Values as they are typed on the command line."""
+
+from __future__ import annotations
+
+import glob
+import os
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import click
+
+import tfckpt
+
+
+class Typed(NamedTuple):
+    value: Any
+    #: The file that the value was read from.
+    file: str | None = None
+    #: Whether it is plain text, which may yet turn out to name pictures.
+    is_text: bool = False
+
+
+def parse_value(text: str) -> Typed:
+    import ast
+    import json
+
+    if text.startswith("@"):
+        with open(text[1:], "rb") as file:
+            return Typed(file.read(), text[1:])
+    if text.lower().endswith(".npy"):
+        import numpy as np
+
+        try:
+            return Typed(np.load(text, allow_pickle=False), text)
+        except (ValueError, EOFError) as error:
+            raise tfckpt.UsageError(f"is not a plain NumPy array: {error}", file=text) from None
+    for parse in (json.loads, ast.literal_eval):
+        try:
+            return Typed(parse(text))
+        except (ValueError, SyntaxError, TypeError):
+            continue
+    return Typed(text, is_text=True)
+
+
+def _needs_no_name(text: str) -> bool:
+    return os.path.exists(text) or glob.has_magic(text) or bool(os.path.splitext(text)[1])
+
+
+def parse_feeds(feeds: Iterable[str]) -> dict[str | None, Typed]:
+    """None stands for the model's only input."""
+    values: dict[str | None, Typed] = {}
+    for feed in feeds:
+        name, equals, text = feed.partition("=")
+        key = name if equals and not os.path.exists(feed) else None
+        value = parse_value(feed if key is None else text)
+        if key == "" or key in values or (key is None and value.is_text and not _needs_no_name(feed)):
+            raise click.UsageError(f"--feed takes NAME=FILE.npy, NAME=PICTURE or NAME=VALUE, each name once: {feed!r}")
+        values[key] = value
+    return values
+
+
+def parse_settings(settings: Iterable[str]) -> dict[str, Any]:
+    values = {}
+    for setting in settings:
+        name, equals, text = setting.partition("=")
+        if not (name and equals) or name in values:
+            raise click.UsageError(f"--set takes NAME=VALUE or NAME=FILE.npy, each name once: {setting!r}")
+        values[name] = parse_value(text).value
+    return values
