@@ -237,3 +237,43 @@ def train_classifier(prefix, pictures, labels):
         for _ in range(60):
             session.run(train, {image: pictures, label: labels})
         return tf.train.Saver().save(session, prefix)
+
+
+def export_unsigned(folder):
+    """A TF2 SavedModel with no signature. Its function uses a constant, a table and a loop. Needs eager mode."""
+    import tensorflow as tf2
+
+    class Scorer(tf2.Module):
+        def __init__(self):
+            self.rows, self.offset = tf2.Variable([1.0, 2.0, 3.0]), tf2.constant([100.0] * 200)
+            self.words = tf2.lookup.StaticHashTable(tf2.lookup.KeyValueTensorInitializer(["a", "b"], [1, 2]), 0)
+
+        @tf2.function
+        def __call__(self, words, training):
+            total = tf.gather(self.rows, self.words.lookup(words), name="picked")
+            for _ in tf.range(2):
+                total = tf.add(total, self.rows[1], name="step")
+            return {"total": total + self.offset[0] + 1000.0 * training}
+
+    module = Scorer()
+    for training in (True, False):
+        module(tf.constant(["b", "x"]), training)
+    tf2.saved_model.save(module, os.path.join(folder, "export"), signatures={})
+    return os.path.join(folder, "export")
+
+
+def export_tagged(folder):
+    """As TF-Hub saves a module: the training graph first, and no `serve` tag. `y` is `x * w`, plus 1 in training."""
+    builder = tf.saved_model.Builder(os.path.join(folder, "export"))
+    for tags in (["train"], []):
+        with tf.Graph().as_default(), tf.Session() as session:
+            x = tf.placeholder(tf.float32, [None], "x")
+            y = x * tf.get_variable("w", initializer=2.0) + float(len(tags))
+            signatures = {"default": tf.saved_model.predict_signature_def({"x": x}, {"y": y})}
+            session.run(tf.global_variables_initializer())
+            if tags:
+                builder.add_meta_graph_and_variables(session, tags, signatures)
+            else:
+                builder.add_meta_graph(tags, signatures)
+    builder.save()
+    return os.path.join(folder, "export")

@@ -7,7 +7,7 @@ from collections.abc import Container, Mapping
 from tfckpt._frontends.meta_graph import TensorFlowNetwork
 from tfckpt._ir.attributes import Function
 from tfckpt._ir.graph import Graph, Node
-from tfckpt._ir.network import Network, Signature
+from tfckpt._ir.network import Network
 
 
 def calls_using(network: Network, keys: Mapping[int, str], wanted: Container[str]) -> Graph:
@@ -32,35 +32,11 @@ def calls_using(network: Network, keys: Mapping[int, str], wanted: Container[str
     return graph
 
 
-def with_default_call(network: Network, keys: Mapping[int, str]) -> Network | None:
-    """A model that was saved without signatures, with a graph that calls it. None if it has no function to call.
-
-    Its one signature has the name of that function, which is `__call__` if there is such.
-    """
-    if not isinstance(network, TensorFlowNetwork) or not network.traced:
-        return None
-    saved, variables = network.meta.object_graph_def, _variables(network)
-    for child in sorted(saved.nodes[0].children, key=lambda child: child.local_name != "__call__"):
-        known = 0 <= child.node_id < len(saved.nodes)
-        for name in saved.nodes[child.node_id].function.concrete_functions if known else ():
-            body = network.graph.functions.get(name)
-            bound = saved.concrete_functions[name].bound_inputs if name in saved.concrete_functions else ()
-            if body is None or len(bound) > len(body.arguments):
-                continue
-            twin = network.with_graph(Graph("", network.file, network.graph.functions))
-            call = _add_call(twin.graph, body, [variables.get(keys.get(number, "")) for number in bound])
-            inputs = {value.node.name: value.name for value in call.inputs[: len(call.inputs) - len(bound)]}
-            outputs = {f"output_{value.number}": value.name for value in call.outputs}
-            twin.signatures = {child.local_name: Signature(inputs, outputs)}
-            return twin
-    return None
-
-
 def _variables(network: Network) -> dict[str, Node]:
     return {saved.key: saved.variable for saved in network.saved if saved.variable}
 
 
-def _add_call(graph: Graph, body: Graph, captured: list[Node | None]) -> Node:
+def _add_call(graph: Graph, body: Graph, captured: list[Node | None]) -> None:
     """`captured` has a variable, or None for anything else, for each of the function's last arguments."""
     inputs = []
     free: list[Node | None] = [None] * (len(body.arguments) - len(captured))
@@ -72,4 +48,4 @@ def _add_call(graph: Graph, body: Graph, captured: list[Node | None]) -> Node:
         inputs.append(node.outputs[0])
     outputs = [(result.dtype, None) for result in body.results]
     attrs = {"f": Function(body.name, body)}
-    return graph.add(graph.fresh_name("call"), "StatefulPartitionedCall", inputs, attrs, outputs)
+    graph.add(graph.fresh_name("call"), "StatefulPartitionedCall", inputs, attrs, outputs)

@@ -5,10 +5,10 @@ from __future__ import annotations
 from contextlib import suppress
 
 from tfckpt._checkpoint import Contents
-from tfckpt._frontends.traced_calls import with_default_call
-from tfckpt._ir.network import Network, Signature
-from tfckpt._ir.rewrite import Rewriter
+from tfckpt._frontends.default_call import with_default_call
+from tfckpt._ir.network import Network
 from tfckpt._passes.inline import flattened, inline_calls
+from tfckpt._passes.ordering import without_idle_waits
 from tfckpt._program.assets import with_assets
 from tfckpt._program.names import network_of
 from tfckpt._program.state import objects_of
@@ -20,25 +20,7 @@ def _with_signature(contents: Contents, network: Network) -> Network:
     if network.signatures or not network.traced:
         return network
     objects = objects_of(contents, network)
-    called = with_default_call(network, objects.keys if objects else {})
-    if called is None:
-        return network
-    whole = Rewriter(network.graph)
-    for node in network.graph.order:
-        whole.copy(node)
-    call = Rewriter(called.graph, into=whole.finish())
-    for node in called.graph.order:
-        if node.stored:
-            call[node.outputs[0]] = call.new.nodes[node.name].outputs[0]
-        else:
-            call.copy(node)
-    renamed = {value.name: twin.name for value, twin in call.values.items()}
-    network = network.with_graph(call.new)
-    network.signatures = {
-        name: Signature(*({key: renamed[value] for key, value in side.items()} for side in signature))
-        for name, signature in called.signatures.items()
-    }
-    return network
+    return with_default_call(network, objects.keys if objects else {}) or network
 
 
 def _saves_tables(network: Network) -> bool:
@@ -54,6 +36,7 @@ def written_out(contents: Contents, network: Network) -> Network:
             network = flattened(network)
             if _saves_tables(network):  # the saver's own ops fill them
                 network = network.with_graph(inline_calls(network.graph))
+            network = network.with_graph(without_idle_waits(network.graph))
     return network
 
 

@@ -8,7 +8,7 @@ from tfckpt._analysis.inputs_and_outputs import Finder, Input, Output
 from tfckpt._analysis.layers import Layer, find_layers
 from tfckpt._analysis.shapes import infer_shapes
 from tfckpt._checkpoint import Contents
-from tfckpt._frontends.traced_calls import with_default_call
+from tfckpt._frontends.default_call import with_default_call
 from tfckpt._ir.graph import Node, Value
 from tfckpt._ir.network import Network
 from tfckpt._passes.inline import flattened
