@@ -92,6 +92,10 @@ def _with_stated(found: Symbolic, stated: PartialShape | None) -> Symbolic:
     return Symbolic(shape, found.cells, found.store)
 
 
+def _plain(dims: Dims) -> PartialShape:
+    return tuple([None if (size := dim.size) is None or size < 0 else size for dim in dims])
+
+
 def _common(a: PartialShape | None, b: PartialShape | None) -> PartialShape | None:
     if a is None or b is None or len(a) != len(b):
         return None
@@ -116,8 +120,7 @@ class _Inference:
         finally:
             self._running.pop()
         for value, symbolic in found.items():
-            sizes = symbolic.shape and [dim.size for dim in symbolic.shape]
-            shape = None if sizes is None else tuple([None if size is None or size < 0 else size for size in sizes])
+            shape = None if symbolic.shape is None else _plain(symbolic.shape)
             self.shapes[value] = _common(self.shapes[value], shape) if value in self.shapes else shape
         return [found.get(value) or Symbolic() for value in graph.results]
 

@@ -9,7 +9,6 @@ from tfckpt._checkpoint import Checkpoint, by_key
 from tfckpt._formats.read import Source, contents_of
 from tfckpt._frontends.meta_graph import TensorFlowNetwork
 from tfckpt._frontends.object_graph import OBJECT_GRAPH_KEY
-from tfckpt._graph.graph import Graph
 from tfckpt._io.files import File
 from tfckpt._lazy import Array
 from tfckpt._patch.editable import Editable
@@ -56,7 +55,7 @@ class Draft:
         self.files: list[File] = list(old.files)
         self.no_graph = no_graph
         self._keeps_graph = not no_graph and old.format != "frozen_graph"
-        self._graph: Editable | Graph | None = None
+        self._graph: Editable | None = None
         if old.format == "frozen_graph":
             self.note(str(old.origin), "is a frozen graph; the result holds its constants alone")
 
@@ -90,13 +89,7 @@ class Draft:
         networks = (TensorFlowNetwork(network.kind, network.root, network.file, index) for index in others)
         return [first, *(Editable(other, first.root) for other in networks)]
 
-    def graph(self, work: str) -> Graph | None:
-        network = self.network(work)
-        if network is None:
-            return None
-        return Graph(network.kind, network.root, network.file, network.meta_index)  # type: ignore[arg-type]
-
-    def set_graph(self, graph: Editable | Graph) -> None:
+    def set_graph(self, graph: Editable) -> None:
         self._graph = graph
 
     def set_objects(self, content: bytes) -> None:

@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import re
 
-from tfckpt._graph.graph import Graph
-from tfckpt._graph.objects import VALUE_SUFFIX
+from tfckpt._frontends.object_graph import VALUE_SUFFIX
+from tfckpt._ir.graph import Node, Use, Value
+from tfckpt._ops import Trait, has, source_of
 from tfckpt._tensors.tensor import Binding
 
 _NORMALIZATION = {
@@ -20,45 +21,44 @@ _NORMALIZATION = {
 _SLOTS = {re.compile(r"(?:Adagrad|Ftrl)$|accumulator"): 0.1, re.compile(r"/RMSProp$"): 1.0}
 #: By input: scale, offset, mean and variance.
 _BATCH_NORM_INPUTS = {1: 1.0, 2: 0.0, 3: 0.0, 4: 1.0}
-_READS = ("Identity", "ReadVariableOp", "Switch", "RefSwitch", "Enter")
 
 
-def _uniform(graph: Graph, name: str) -> float | None:
-    """The one value that a node is full of, if it plainly is."""
-    for _ in range(8):
-        op, inputs = graph.op(name), graph.inputs(name)
-        if op in ("ZerosLike", "OnesLike"):
-            return float(op == "OnesLike")
-        if op not in ("Fill", "Identity", "Cast") or not inputs:
-            break
-        name = inputs[-1].node
-    values = graph.constant(name)
+def _uniform(value: Value) -> float | None:
+    """The one number that a value is full of, if it plainly is."""
+    node = source_of(value, ("Cast",)).node
+    if node.op in ("ZerosLike", "OnesLike"):
+        return float(node.op == "OnesLike")
+    values = source_of(node.inputs[-1] if node.op == "Fill" and node.inputs else value, ("Cast",)).constant()
     if values is None or not values.size or values.dtype.kind in "Oc":
         return None
     return float(values.flat[0]) if not any(values.strides) or (values == values.flat[0]).all() else None
 
 
-def _initializer(graph: Graph, variable: str) -> float | None:
-    inputs = graph.inputs(variable + "/Assign")
-    return _uniform(graph, inputs[1].node) if len(inputs) == 2 else None
+def _initializer(variable: Node) -> float | None:
+    assign = variable.graph.nodes.get(f"{variable.name}/Assign")
+    return _uniform(assign.inputs[1]) if assign and len(assign.inputs) == 2 else None
 
 
-def readers(graph: Graph, variable: str) -> list[tuple[str, int]]:
-    """The nodes, and their inputs, that a variable's value reaches through reads and control flow."""
-    found, queue, seen = [], [variable], {variable}
-    for name in queue:
-        for use in graph.uses[name]:
-            if graph.op(use.node) not in _READS:
-                found += [(use.node, use.slot)] if use.number >= 0 else []
-            elif use.node not in seen:
-                seen.add(use.node)
-                queue.append(use.node)
+def readers(variable: Node) -> list[Use]:
+    """The uses that a variable's value reaches through reads, control flow and calls."""
+    found, queue, seen = [], list(variable.outputs), set(variable.outputs)
+    for value in queue:
+        for use in value.uses:
+            if use.node.callee is not None:
+                onward = use.node.callee.arguments[use.slot :][:1]
+            elif has(use.node, Trait.PASSES | Trait.READS | Trait.ROUTES):
+                onward = list(use.node.outputs)
+            else:
+                onward = []
+                found.append(use)
+            queue += [later for later in onward if later not in seen]
+            seen.update(onward)
     return found
 
 
-def initial_value(key: str, binding: Binding, rank: int, graph: Graph | None, variable: str | None) -> float | None:
+def initial_value(key: str, binding: Binding, rank: int, variable: Node | None) -> float | None:
     """None for an ordinary weight, whose new entries are the user's choice."""
-    stated = _initializer(graph, variable) if graph and variable else None
+    stated = _initializer(variable) if variable else None
     names = [key.removesuffix(VALUE_SUFFIX), binding.variable or ""]
     if binding.role == "optimizer":
         usual = (value for pattern, value in _SLOTS.items() if any(map(pattern.search, names)))
@@ -66,8 +66,8 @@ def initial_value(key: str, binding: Binding, rank: int, graph: Graph | None, va
     if rank != 1:
         return None
     values = [_NORMALIZATION[last] for name in names if (last := name.rpartition("/")[2]) in _NORMALIZATION]
-    for node, slot in readers(graph, variable) if graph and variable else ():
-        if graph and graph.op(node) in ("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3") and slot:
+    for node, slot in readers(variable) if variable else ():
+        if node.op in ("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3") and slot:
             values.append(_BATCH_NORM_INPUTS.get(slot, 0.0))
     if values:
         return values[0] if stated is None else stated

@@ -6,14 +6,14 @@ import math
 import operator
 from collections.abc import Mapping, Sequence
 
+from tfckpt._analysis.axes.layout import NEW, Layout
 from tfckpt._checkpoint import Checkpoint
 from tfckpt._edit.draft import Draft
-from tfckpt._edit.follow import Axes, Plan, by_graph, by_roles
 from tfckpt._edit.initial import initial_value
+from tfckpt._edit.resize_by_graph import by_graph
+from tfckpt._edit.resize_by_roles import Axes, Plan, by_roles
 from tfckpt._edit.resized import Mean, Normal, Resized, Uniform, resized_shape
 from tfckpt._formats.read import Source
-from tfckpt._graph.axes.layout import NEW, Layout
-from tfckpt._graph.graph import Graph
 from tfckpt._io import limits
 from tfckpt._lazy import np
 from tfckpt._tensors.data import Data
@@ -75,13 +75,13 @@ def _axes(key: str, old: Shape, new: Shape, take: Sequence[int] | None) -> Axes:
 class _Builder:
     """Makes each planned tensor, one axis at a time."""
 
-    def __init__(self, draft: Draft, graph: Graph | None, plans: Mapping[str, Plan], fill: str | float) -> None:
-        self.draft, self.graph, self.plans, self.fill = draft, graph, plans, fill
+    def __init__(self, draft: Draft, plans: Mapping[str, Plan], fill: str | float) -> None:
+        self.draft, self.plans, self.fill = draft, plans, fill
         self._stages: dict[tuple[str, int], Data] = {}
 
     def _choice(self, key: str, axis: int) -> str | float:
         plan, shape = self.plans[key], self.draft.old.data[key].shape
-        own = initial_value(key, self.draft.old.binding(key), len(shape), self.graph, plan.variable)
+        own = initial_value(key, self.draft.old.binding(key), len(shape), plan.variable)
         if own is not None and (plan.reason or self.fill == 0):
             return own
         # The next layer's weights from the new units start at zero, so that the model computes what it did.
@@ -152,12 +152,12 @@ def resize(
             wanted[key] = axes
         else:
             draft.note(key, f"already has shape {list(data.shape)}")
-    graph = draft.graph("a new shape") if wanted else None
-    if const and graph is None:
+    network = draft.network("a new shape") if wanted else None
+    if const and network is None:
         raise EditError("--const changes a graph, and no graph is being resized", file=draft.old.origin)
-    plans = by_graph(draft, graph, wanted, const or {}) if graph else by_roles(draft, wanted)
+    plans = by_graph(draft, network, wanted, const or {}) if network else by_roles(draft, wanted)
     later, draft.changes = draft.changes, []
-    builder = _Builder(draft, graph, plans, choice)
+    builder = _Builder(draft, plans, choice)
     for key in sorted(plans, key=lambda key: (draft.old.binding(key).owner is not None, key not in wanted, key)):
         builder.build(key)
     draft.changes += later

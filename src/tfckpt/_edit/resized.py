@@ -7,7 +7,7 @@ import zlib
 from functools import cached_property
 
 from tfckpt import _names
-from tfckpt._graph.axes.layout import NEW, Layout
+from tfckpt._analysis.axes.layout import NEW, Layout
 from tfckpt._lazy import Array, np
 from tfckpt._tensors.data import CHUNK_BYTES, Data, Derived
 from tfckpt._tensors.regions import Region, Shape, shape_of, slices, tiles

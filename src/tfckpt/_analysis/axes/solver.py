@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from tfckpt._graph.axes.dims import Dim, Pin, known
-from tfckpt._graph.axes.folded import in_gradient
-from tfckpt._graph.axes.layout import NEW, Layout, dealt
-from tfckpt._graph.axes.op import Trace
-from tfckpt._graph.axes.relations import Composite, Factored, Partitions, Relation
+from tfckpt._analysis.axes.layout import NEW, Layout, dealt
+from tfckpt._analysis.axes.relations import Composite, Factored, Partitions, Relation
+from tfckpt._analysis.axes.trace import Trace
 from tfckpt._lazy import np
+from tfckpt._ops.symbols import Dim, Pin, known
 
 _ROUNDS = 200
 
@@ -58,7 +57,7 @@ class Solution:
 
     def force(self, cell: Dim, value: int) -> bool:
         """Give an element of a constant the value that the user wrote. False where that contradicts a size."""
-        standing_for = [dim for wildcard, dim in self.trace.wildcards if wildcard is cell]
+        standing_for = self.trace.wildcards.get(cell, [])
         if value == -1 and cell.size != -1:
             for relation in self.trace.relations:
                 if isinstance(relation, Composite) and cell in relation.parts:
@@ -86,8 +85,7 @@ class Solution:
             if root.pins and (self.resized(root) if blocks else self.layout(root).changed):
                 blocks += root.pins
         if blocks:
-            order = {name: position for position, name in enumerate(self.trace.graph.nodes)}
-            raise BlockedError(min(blocks, key=lambda pin: (in_gradient(pin.node), order.get(pin.node, 0))))
+            raise BlockedError(min(blocks, key=lambda pin: self.trace.rank(pin.node)))
 
     def layout(self, dim: Dim) -> Layout:
         """Where the axis's entries go. One that is made of others follows them, piece by piece."""
@@ -114,13 +112,13 @@ class Solution:
             total = self.layout(relation.total)
             if total.changed and not total.same_as(self._derived(relation) or Layout(total.old, total.old)):
                 yield Pin(relation.node, "now groups the entries differently; --take can put each in its group")
-        for node, dim, start, length in self.trace.windows:
+        for node, dim, start, length, _ in self.trace.windows:
             if known((dim, start, length)) is not None and self.layout(dim).changed and self._moved(dim, start, length):
                 yield Pin(node, "takes fixed positions, which now hold other entries")
         for node, dims in self.trace.borders:
             if any(map(self.resized, dims)):
                 yield Pin(node, "takes or makes data outside the graph, which must have the new size too")
-        for node, dim in self.trace.lookups:
+        for node, dim, _ in self.trace.lookups:
             if self.resized(dim) and self.size(dim) < (dim.size or 0):
                 yield Pin(node, "looks rows up by id, so the ids that it is fed must fit the new size")
 

@@ -7,10 +7,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import ClassVar, Protocol
+from typing import Protocol
 
-from tfckpt._graph.axes.dims import Dim, Dims, known
-from tfckpt._graph.axes.layout import Layout, balanced, flattened, joined
+from tfckpt._analysis.axes.layout import Layout, balanced, flattened, joined
+from tfckpt._ir.graph import Node
+from tfckpt._ops.symbols import Dim, Dims, known
+
+_FIXED_FACTORS = "reshapes the axis to or from fixed factors"
 
 
 class Sizes(Protocol):
@@ -23,9 +26,12 @@ class Sizes(Protocol):
 
 @dataclass(eq=False)
 class Relation(ABC):
-    node: str
-    #: Continues a sentence that starts with the node, for when the relation cannot be mended.
-    why: ClassVar[str]
+    node: Node
+
+    @property
+    @abstractmethod
+    def why(self) -> str:
+        """Continues a sentence that starts with the node, for when the relation cannot be mended."""
 
     @property
     @abstractmethod
@@ -43,18 +49,19 @@ class Relation(ABC):
 class Requirement(Relation):
     test: Callable[..., bool]
     inputs: Dims
-    why = "takes positions that the axis would no longer have"
+    reason: str = ""
+
+    @property
+    def why(self) -> str:
+        return self.reason or "takes positions that the axis would no longer have"
 
     @property
     def dims(self) -> Dims:
         return self.inputs
 
     def holds(self, now: Sizes) -> bool:
-        return known(self.inputs) is None or self.test(*map(now.size, self.inputs))
-
-
-class ImageChannels(Requirement):
-    why = "draws the axis as colours, so it must have 1, 3 or 4 entries"
+        before = known(self.inputs)
+        return before is None or self.test(*map(now.size, self.inputs)) or not self.test(*before)
 
 
 @dataclass(eq=False)
@@ -134,7 +141,7 @@ class Sum(Composite):
 
 
 class Product(Composite):
-    why = "reshapes the axis to or from fixed factors"
+    why = _FIXED_FACTORS
 
     def combine(self, sizes: Sequence[int]) -> int:
         return math.prod(sizes)
@@ -174,7 +181,7 @@ class Proportion(Relation):
 
     before: Dims
     after: Dims
-    why = Product.why
+    why = _FIXED_FACTORS
 
     @property
     def dims(self) -> Dims:

@@ -1,0 +1,83 @@
+"""The new values of the constants that hold a resized size, or that have a resized axis."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from tfckpt._analysis.axes.layout import NEW
+from tfckpt._analysis.axes.solver import BlockedError, Solution
+from tfckpt._ir.graph import Node
+from tfckpt._lazy import Array, np
+from tfckpt._ops import Trait, has
+from tfckpt._ops.symbols import Dims, Pin
+
+
+class NewConstant(NamedTuple):
+    #: Where one value fills it, this is a view of that value.
+    values: Array
+    #: What changes, for the report.
+    detail: str
+    #: Whether the user gave the values.
+    given: bool = False
+
+
+def new_constants(solution: Solution, given: Mapping[Node, Array]) -> dict[Node, NewConstant]:
+    constants = (node for node in solution.trace.order if node.op == "Const" and node.outputs)
+    found = {node: new for node in constants if (new := _new_constant(solution, node, given.get(node)))}
+    return found | dict(_summed_axes(solution))
+
+
+def _values(node: Node) -> Array:
+    values = node.outputs[0].constant()
+    if values is None:
+        raise BlockedError(Pin(node, "has no values"))
+    return values
+
+
+def _new_constant(solution: Solution, node: Node, given: Array | None) -> NewConstant | None:
+    symbolic, divisor = solution.trace.symbolic(node.outputs[0]), solution.trace.divisors.get(node)
+    shape, cells = symbolic.shape or (), (divisor,) if divisor else symbolic.cells or ()
+    reshaped = any(solution.layout(dim).changed for dim in shape)
+    if given is None and not reshaped and not any(map(solution.resized, cells)):
+        return None
+    old, new_shape = _values(node), tuple(map(solution.size, shape))
+    if given is not None:
+        if given.size not in (1, math.prod(new_shape)):
+            raise BlockedError(Pin(node, f"needs {math.prod(new_shape)} values, not {given.size}"))
+        new = np.resize(given, new_shape)
+    elif not reshaped:
+        new = np.array([solution.size(cell) for cell in cells]).reshape(old.shape)
+    elif old.size and (not any(old.strides) or (old == old.flat[0]).all()):
+        new = np.broadcast_to(old.flat[:1].reshape(()), new_shape)
+    else:
+        new = _laid_out(solution, node, old, shape)
+    if old.dtype.kind == "i" and not reshaped and new.size and new.max() > np.iinfo(old.dtype).max:
+        raise BlockedError(Pin(node, f"holds the size as {old.dtype}, and {new.max():,} is too large for that"))
+    detail = f"shape {list(old.shape)} -> {list(new.shape)}" if reshaped else f"{old.tolist()} -> {new.tolist()}"
+    return NewConstant(new.astype(old.dtype, copy=False), detail, given is not None)
+
+
+def _laid_out(solution: Solution, node: Node, values: Array, shape: Dims) -> Array:
+    """A table of numbers along the axis. Only an initial value may gain entries that nobody chose."""
+    initial = all(has(user, Trait.ASSIGNS) for user in node.users) or "/Initializer/" in node.name
+    for axis, layout in enumerate(map(solution.layout, shape)):
+        if layout.grows and not initial:
+            raise BlockedError(Pin(node, f"has a value for each entry of the axis, and now needs {layout.new}"))
+        sources = layout.sources()
+        values = np.take(values, sources, axis)
+        values[(slice(None),) * axis + (sources == NEW,)] = b"" if values.dtype == object else 0
+    return values
+
+
+def _summed_axes(solution: Solution) -> Iterator[tuple[Node, NewConstant]]:
+    """An axis that grew from size 1 is summed out of a gradient only if the result has not grown with it."""
+    for node, (gradient, result) in solution.trace.unbroadcasts.items():
+        old, shape = _values(node), solution.trace.symbolic(result).shape or ()
+        grown = {axis for axis, dim in enumerate(gradient) if dim.size == 1 and solution.resized(dim)}
+        kept = {axis for axis, dim in enumerate(shape, len(gradient) - len(shape)) if solution.resized(dim)}
+        axes = sorted(({*old.flat} | grown) - kept)
+        if axes != sorted(old.flat):
+            new = np.array(axes, old.dtype)
+            yield node, NewConstant(new, f"{old.tolist()} -> {new.tolist()}")

@@ -1,0 +1,109 @@
+"""Constants that TensorFlow put in place of `shape(x)` or `size(x)` because x's shape was static.
+
+No edge leads from x to such a constant. Most are tied to it by what they feed, but some feed only a
+divisor, and a stale one would quietly rescale a loss or a gradient. Their names say what they are.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+
+from tfckpt._analysis.axes.relations import Formula
+from tfckpt._analysis.axes.trace import Trace, in_gradient
+from tfckpt._analysis.axes.tracing_op import TracingOp
+from tfckpt._analysis.gradients import gradient_name
+from tfckpt._ir.graph import Graph, Node
+from tfckpt._ops import Trait, has
+from tfckpt._ops.reductions import reduced_axes
+from tfckpt._ops.symbols import Dim, Dims, Symbolic, known
+
+_OF_GRADIENT = re.compile(r"_grad(?:_\d+)?/(Shape|Const)(?:_(\d+))?(?:/shape_as_tensor)?$")
+_SUM_OF_GRADIENT = re.compile(r"_grad(?:_\d+)?/Sum(?:_\d+)?$")
+_SHAPE = re.compile(r"(?:^|/)(?:Shape|values/shape|weights/shape)(?:_\d+)?(?:/shape_as_tensor)?$")
+_SIZE = re.compile(r"(?:^|/)(?:Size|num_elements)(?:_\d+)?$")
+#: Like an elementwise op's, their gradients number the shapes by input.
+_POSITIONAL = ("ConcatV2", "Einsum", "BatchMatMulV2", "BatchMatMulV3")
+_LOOK_BACK = 200
+
+
+def _forward_node(trace: Trace, node: Node) -> Node | None:
+    """The op that a gradient's node belongs to. The gradient of a function F is a function named F_grad_N."""
+    name, graph = gradient_name(node.name), node.graph
+    function = graph.name.rpartition("_grad_")[0]
+    homes = [graph.functions.get(function), graph.functions.get(f"{function}_rewritten")] if function else [graph]
+    found = (home.nodes.get(name.of) for home in homes if home and name)
+    return next((forward for forward in found if forward in trace.order), None)
+
+
+def link_gradient(op: TracingOp, value: Symbolic) -> None:
+    """A gradient's constant is named after the op that it differentiates."""
+    found = _OF_GRADIENT.search(op.node.name)
+    node = _forward_node(op.trace, op.node) if found else None
+    if not found or node is None:
+        return
+    forward, number = TracingOp(op.trace, node), int(found[2] or 0)
+    if found[1] == "Const":
+        _link_mean_divisor(op, value, forward)
+        return
+    positional = has(node, Trait.ELEMENTWISE) or node.op in _POSITIONAL
+    described = forward.inputs[number if positional and number < len(node.inputs) else 0]
+    for shape in (described.contents, op.trace.symbolic(node.outputs[0]).shape):
+        if shape is not None and value.cells is not None and known(shape) == known(value.cells):
+            op.same(shape, value.cells)
+            return
+
+
+def _link_mean_divisor(op: TracingOp, value: Symbolic, forward: TracingOp) -> None:
+    """The gradient of a static Mean divides by a float: the number of elements averaged."""
+    if forward.kind != "Mean" or value.shape != () or value.cells is not None:
+        return
+    dims = tuple(forward.shape(0)[axis] for axis in reduced_axes(forward))
+    sizes, stated = known(dims), op.node.outputs[0].constant()
+    if sizes is None or stated is None or stated.dtype.kind != "f":
+        return
+    if stated == stated.dtype.type(math.prod(sizes)):
+        op.trace.divisors[op.node] = op.multiplied(*dims)
+
+
+def undoes_broadcast(op: TracingOp) -> bool:
+    """Whether it is the Sum in the gradient of a broadcast. The Reshape that follows then decides the shape."""
+    if op.kind != "Sum":
+        return False
+    axes, users = op.node.inputs[1].node, op.node.users
+    if axes.op != "Const":
+        return axes.op == "BroadcastGradientArgs"
+    # Where shapes were static the axes are a constant, and releases differ on whether it lists axes of size 1.
+    folded = _SUM_OF_GRADIENT.search(op.node.name) and [user.op for user in users] == ["Reshape"]
+    if folded and any(dim.size == 1 for dim in op.shape(0)):
+        op.trace.unbroadcasts[axes] = op.shape(0), users[0].outputs[0]
+        return True
+    return False
+
+
+def link_others(trace: Trace) -> None:
+    """Any other was folded from an earlier tensor of just that shape: the one it is tied to, or else the latest."""
+    by_shape: dict[tuple[Graph, tuple[int, ...]], list[Dims]] = {}
+    by_size: dict[tuple[Graph, int], Dims] = {}
+    for value, symbolic in trace.values.items():
+        node, shape = value.node, symbolic.shape
+        if in_gradient(node):
+            continue
+        if node.op != "Const":
+            if shape and (sizes := known(shape)):
+                by_shape.setdefault((node.graph, tuple(sizes)), []).append(shape)
+                by_size[node.graph, math.prod(sizes)] = shape
+        elif symbolic.cells and (stated := known(symbolic.cells)):
+            if shape and _SHAPE.search(node.name):
+                _link_shape(symbolic.cells, by_shape.get((node.graph, tuple(stated)), [])[-_LOOK_BACK:])
+            elif not shape and _SIZE.search(node.name) and (source := by_size.get((node.graph, stated[0]))):
+                trace.relations.append(Formula(node, symbolic.cells[0], lambda *sizes: math.prod(sizes), source))
+
+
+def _link_shape(cells: Dims, candidates: list[Dims]) -> None:
+    def tied(cell: Dim, dim: Dim) -> bool:
+        return cell.root is dim.root
+
+    best = max(reversed(candidates), key=lambda shape: sum(map(tied, cells, shape)), default=())
+    for cell, dim in zip(cells, best, strict=False):
+        cell.merge(dim)

@@ -1,0 +1,67 @@
+"""A resize that has been worked out, as those who write it back to a model's file need it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from tfckpt._analysis.axes.constants import new_constants
+from tfckpt._analysis.axes.solver import Solution
+from tfckpt._analysis.axes.variables import Variables
+from tfckpt._ir.graph import Node, Value
+from tfckpt._ir.shapes import PartialShape
+from tfckpt._lazy import Array
+from tfckpt._ops.symbols import Dim, Dims
+from tfckpt._tensors.partitioned import Extents
+from tfckpt._tensors.regions import Shape
+
+
+class Resizing:
+    """A value may be of the graph or of any of its functions. A size of None is any size."""
+
+    def __init__(self, solution: Solution, variables: Variables, given: Mapping[Node, Array]) -> None:
+        self.solution, self.variables, self.trace = solution, variables, solution.trace
+        self.constants = new_constants(solution, given)
+        #: The new shape of each key that has one.
+        self.shapes: dict[str, Shape] = {
+            key: tuple(map(solution.size, dims)) for key, dims in variables.axes.items() if self.any_resized(dims)
+        }
+
+    def any_resized(self, dims: Dims | None) -> bool:
+        return any(map(self.solution.resized, dims or ()))
+
+    def size(self, dim: Dim) -> int | None:
+        return None if dim.size is None else self.solution.size(dim)
+
+    def changed(self, value: Value) -> bool:
+        return self.any_resized(self.trace.symbolic(value).shape)
+
+    def shape(self, value: Value) -> PartialShape | None:
+        """A value's new shape, as far as it is known."""
+        dims = self.trace.symbolic(value).shape
+        return None if dims is None else tuple(map(self.size, dims))
+
+    def restated(self, value: Value, stated: PartialShape | None) -> PartialShape | None:
+        """A shape that the file states for the value, with the sizes that change replaced."""
+        return self.restated_dims(self.trace.symbolic(value).shape, stated)
+
+    def restated_dims(self, dims: Dims | None, stated: PartialShape | None) -> PartialShape | None:
+        if dims is None or stated is None or len(dims) != len(stated):
+            return stated
+        return tuple(self.size(dim) if size == dim.size else size for dim, size in zip(dims, stated, strict=True))
+
+    def extents(self, key: str, extents: Extents) -> Extents:
+        """Where a piece of a partitioned tensor now lies."""
+        return tuple(self._extent(dim, *extent) for dim, extent in zip(self.variables.axes[key], extents, strict=True))
+
+    def _extent(self, dim: Dim, start: int, length: int) -> tuple[int, int]:
+        size = self.solution.size
+        if length == dim.size:
+            return start, size(dim)
+        if length >= 0 and self.solution.resized(dim):
+            cut = next(cut for cut in self.variables.partitions.values() if cut.total.root is dim.root)
+            old, new = 0, 0
+            for part in cut.parts:
+                if old == start:
+                    return new, size(part)
+                old, new = old + (part.size or 0), new + size(part)
+        return start, length

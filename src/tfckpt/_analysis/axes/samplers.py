@@ -1,0 +1,31 @@
+"""The samplers of NCE and sampled softmax. Their `range_max` is the number of rows that their ids look up."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from tfckpt._analysis.axes.trace import GATHERS, Trace
+from tfckpt._ir.graph import Node
+from tfckpt._ir.walks import reach
+from tfckpt._ops.symbols import Dim
+
+#: What embedding_lookup does to ids on their way to a table or to its partitions.
+_ID_OPS = frozenset(
+    {"Identity", "StopGradient", "Cast", "Reshape", "ConcatV2", "Concat", "DynamicPartition"}
+    | {"FloorDiv", "Div", "FloorMod", "Mod", "Sub", "Select", "SelectV2"}
+)
+
+
+def _onward(node: Node) -> list[Node]:
+    return [user for user in node.users if user.op in _ID_OPS]
+
+
+def link_samplers(trace: Trace, wholes: Mapping[Dim, Dim]) -> None:
+    """Tie each sampler to the tables of its size that it picks from. `wholes` maps a partition's rows to all rows."""
+    for sampler, attribute, classes in trace.counts:
+        if attribute == "range_max":
+            carriers = reach([sampler], _onward)
+            for node, rows, ids in trace.lookups:
+                table = wholes.get(rows.root, rows)
+                if node.op in GATHERS and ids.node in carriers and table.size == classes.size:
+                    table.merge(classes)

@@ -1,1 +1,0 @@
-"""Graphs and object graphs: reading them, and what they say about a checkpoint's tensors."""
