@@ -1,5 +1,8 @@
 """TF2 objects that save more than variables: iterators, tables and objects with a registered saver."""
 
+import os
+import tempfile
+
 import tensorflow as tf
 from tensorflow.python.saved_model import registration
 
@@ -68,3 +71,17 @@ def look_up(prefix, kind, numbers):
     table = _table(kind)
     tf.train.Checkpoint(table=table).read(prefix).assert_consumed()
     return table.lookup(_table_keys(kind, numbers)).numpy()
+
+
+def with_vocabulary(path):
+    """A SavedModel that looks words up in a file of its assets."""
+    with tempfile.TemporaryDirectory() as folder:
+        words = os.path.join(folder, "words.txt")
+        with open(words, "w") as out:
+            out.write("cat\ndog\n")
+        model = tf.Module()
+        model.shift = tf.Variable(0, dtype=tf.int64)
+        model.table = tf.lookup.StaticHashTable(tf.lookup.TextFileInitializer(words, tf.string, -2, tf.int64, -1), -1)
+        spec = [tf.TensorSpec([None], tf.string, "word")]
+        serve = tf.function(lambda word: {"id": model.table.lookup(word) + model.shift}, input_signature=spec)
+        tf.saved_model.save(model, path, serve)

@@ -223,7 +223,9 @@ def script(program: Program) -> str:
     loading = (_loading_saved_model if is_saved_model else _restoring)(program, source, plan)
     imports = "from google.protobuf import text_format\n" if source.is_text and not is_saved_model else ""
     head = _HEAD.format(imports=imports)
-    if source.file.remote:
+    if source.file.container is not source.file:
+        head += "\n# Unpack the archive, and put the unpacked files' paths in place of those below.\n"
+    elif source.file.remote:
         head += "\n# Download the model, and put its local paths in place of the URLs below.\n"
     endpoints = _endpoints(program, found.inputs, outputs)
     return "\n".join([head, *_warnings(program, plan.nodes), *endpoints, *loading, _TAIL])

@@ -19,7 +19,7 @@ def _converted(file: File) -> bool:
 
 def _copy(file: File, folder: str, undo: bool) -> LocalFile:
     target = LocalFile(os.path.join(folder, file.name))
-    if not undo and not file.remote and os.name == "posix":
+    if not undo and file.on_disk and os.name == "posix":
         os.symlink(file.path, target.path)
         return target
     with file.open() as reader, open(target.path, "wb") as out:

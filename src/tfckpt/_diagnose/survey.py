@@ -15,6 +15,7 @@ from tfckpt._formats import directory as folder
 from tfckpt._formats.borrowed_graph import graph_source_beside, without_contradicting_graph
 from tfckpt._formats.bundle.reader import Bundle
 from tfckpt._formats.bundle.writer import header
+from tfckpt._formats.downloads import entered
 from tfckpt._formats.locate import SAVED_MODEL_GRAPHS, Found, locate
 from tfckpt._formats.other_frameworks import OtherFrameworkError
 from tfckpt._formats.read import Path, Source, graph_at, read_found
@@ -24,7 +25,7 @@ from tfckpt._formats.state import STATE_NAME, listed_paths
 from tfckpt._formats.v1 import first_value, is_v1, read_v1
 from tfckpt._frontends.object_graph import OBJECT_GRAPH_KEY
 from tfckpt._frontends.source import GraphSource
-from tfckpt._io.files import File, file_at
+from tfckpt._io.files import File, file_at, through_archives
 from tfckpt._io.table import Table
 from tfckpt._tensors import dtypes
 from tfckpt._tensors.partitioned import region_of
@@ -104,6 +105,7 @@ def _despite(error: Error, place: File) -> Found | None:
     near = (place, place.parent, place.parent.parent)
     base = next((base for base in near if error.file.startswith(base.path.rstrip("/") + "/")), None)
     file = base.child(error.file[len(base.path) :].lstrip("/")) if base and error.file != place.path else place
+    file = through_archives(file)
     if file.name.endswith(".index") and (file.is_file() or file != place or data_shards(_prefix_of(file))):
         return _around(_prefix_of(file))
     if _starts_as_v1(file) or (folder.V1_SHARD.fullmatch(file.name) and isinstance(error, CorruptError)):
@@ -231,6 +233,7 @@ def survey(source: Source | File, graph: Path | None, storage_options: Mapping[s
     found: Found | None = None
     try:
         try:
+            place = entered(place)
             found = _meant(place)
         except DAMAGE as error:
             if (found := _despite(error, place)) is None:

@@ -10,11 +10,12 @@ from tfckpt._checkpoint import Checkpoint, Contents
 from tfckpt._edit.averaged_table import AveragedValues, table_of
 from tfckpt._edit.draft import Draft
 from tfckpt._formats.borrowed_graph import without_contradicting_graph
+from tfckpt._formats.downloads import entered
 from tfckpt._formats.locate import locate
 from tfckpt._formats.read import Source, contents_of, read_found
 from tfckpt._formats.steps import steps_of
 from tfckpt._frontends.object_graph import OBJECT_GRAPH_KEY
-from tfckpt._io.files import file_at
+from tfckpt._io.files import File, file_at
 from tfckpt._lazy import Array, np
 from tfckpt._tensors.data import Data, Derived, aligned_chunks
 from tfckpt._tensors.regions import Region
@@ -49,8 +50,8 @@ class Averaged(Derived):
         return map(self._mean, aligned_chunks(self.terms))
 
 
-def _run_of(path: str | os.PathLike[str], last: int | None) -> list[Contents]:
-    *earlier, newest = steps_of(file_at(path))[-(last or 0) :]
+def _run_of(place: File, last: int | None) -> list[Contents]:
+    *earlier, newest = steps_of(place)[-(last or 0) :]
     return [*(step.tensors() for step in earlier), read_found(locate(newest.place))]
 
 
@@ -58,8 +59,10 @@ def _gather(sources: Source | Iterable[Source], last: int | None) -> list[Conten
     listed = [sources] if isinstance(sources, (str, os.PathLike, Checkpoint)) else list(sources)
     if last is not None and last < 1:
         raise EditError("--last must be at least 1")
-    if len(listed) == 1 and not isinstance(listed[0], Checkpoint) and (last or file_at(listed[0]).is_dir()):
-        found = _run_of(listed[0], last)
+    only = listed[0] if len(listed) == 1 else None
+    place = None if only is None or isinstance(only, Checkpoint) else entered(file_at(only))
+    if place and (last or place.is_dir()):
+        found = _run_of(place, last)
     else:
         found = [contents_of(source, graph=False) for source in (listed[-last:] if last else listed)]
     if len(found) < (last or 1):

@@ -42,6 +42,10 @@ class _UnnamedPrefix(File):
     def child(self, name: str) -> File:
         return self._directory.child(name)
 
+    @property
+    def container(self) -> File:
+        return self if self._directory.container is self._directory else self._directory.container
+
     def is_file(self) -> bool:
         return False
 
@@ -109,7 +113,7 @@ def checkpoints(directory: File) -> list[File]:
     others.sort(key=lambda name: (name.endswith(".meta"), "ckpt" not in name))
     for name in () if found and directory.remote else others[:_LOOKS]:
         file = directory.child(name)
-        if file.is_file() and _is_table(file):
+        if file.is_file() and is_table(file):
             shard = V1_SHARD.fullmatch(name)
             found.setdefault(shard[1] if shard else name, name)
     newest: dict[str, float] = {}
@@ -124,7 +128,7 @@ def checkpoints(directory: File) -> list[File]:
     return [prefix_in(directory, p) for p in sorted(found, key=age) if directory.child(found[p]).is_file()]
 
 
-def _is_table(file: File) -> bool:
+def is_table(file: File) -> bool:
     try:
         return kind_of(file) == "table"
     except PermissionError:

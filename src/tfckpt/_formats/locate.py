@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from tfckpt import _names
 from tfckpt._formats import directory as folder
-from tfckpt._formats import other_frameworks
+from tfckpt._formats import downloads, other_frameworks
 from tfckpt._formats.borrowed_graph import graph_source_beside
-from tfckpt._formats.directory import DATA_SHARD, INDEX_ENDING, MANIFEST_ENDINGS, NPY_MANIFEST, V1_SHARD
+from tfckpt._formats.directory import DATA_SHARD, INDEX_ENDING, NPY_MANIFEST, V1_SHARD
+from tfckpt._formats.downloads import SAVED_MODEL_GRAPHS, WEIGHT_ENDINGS, entered, meant_folders, weight_files
 from tfckpt._formats.state import STATE_NAME, listed_paths
 from tfckpt._formats.v1 import is_v1
 from tfckpt._frontends.source import GraphSource, may_be_graph
@@ -20,15 +20,15 @@ from tfckpt._io.sniff import kind_of
 from tfckpt._io.table import Table
 from tfckpt.errors import CorruptError, Error, NotFoundError, UnsupportedError
 
-SAVED_MODEL_GRAPHS = ("saved_model.pb", "saved_model.pbtxt")
+__all__ = ["SAVED_MODEL_GRAPHS", "Found", "locate"]
+
 #: A graph of over 2 GB is cut into chunks, which tfckpt does not join.
 _CHUNKED_GRAPH = "saved_model.cpb"
 _SAVED_MODEL_EXTRAS = ("fingerprint.pb", "keras_metadata.pb", "tfhub_module.pb", _CHUNKED_GRAPH)
-_WEIGHT_ENDINGS = (".pb", ".npz", ".safetensors", ".h5", ".hdf5", ".keras", *MANIFEST_ENDINGS, ".meta", ".pbtxt")
 #: What is asked for where a directory cannot be listed, besides a SavedModel and a state file.
 _USUAL_NAMES = (f"model{INDEX_ENDING}", "model.safetensors", "model.weights.h5", NPY_MANIFEST)
-_DEPTH = 3
-_SUBDIRECTORIES = 200
+_LOOKS = 200
+_LISTED_MODELS = 20
 
 
 class Found(NamedTuple):
@@ -44,10 +44,11 @@ class Found(NamedTuple):
 def locate(place: File) -> Found:
     if place.plus(".index").is_file():
         return _bundle(place)
+    place = entered(place)
     if place.is_file():
         return _from_file(place)
     if place.is_dir():
-        return _from_directory(place, _DEPTH) or _nothing_in(place)
+        return _from_directory(place, downloads.SEARCH_DEPTH) or _from_below(place)
     return _from_missing(place)
 
 
@@ -173,24 +174,34 @@ def _from_directory(directory: File, depth: int) -> Found | None:
     names = folder.visible(directory)
     if _CHUNKED_GRAPH in names or ("variables" in names and set(names).intersection(_SAVED_MODEL_EXTRAS)):
         return _variables_alone(directory)
-    files = _weight_files(directory, names or (_USUAL_NAMES if directory.remote else ()))
-    if files and (shard := folder.SAFETENSORS_SHARD.fullmatch(files[0])):
+    files = weight_files(directory, names or (_USUAL_NAMES if directory.remote else ()))
+    if files and (shard := folder.SAFETENSORS_SHARD.fullmatch(files[0].name)):
         cause = "is missing, so the shards may be incomplete; copy it too, or name one shard to open that alone"
         raise NotFoundError(cause, file=directory.child(shard[1] + INDEX_ENDING))
     if files:
-        return _from_file(directory.child(files[0])) if len(files) == 1 else None
-    inner = [name for name in names[:_SUBDIRECTORIES] if directory.child(name).is_dir()] if depth else []
-    if inner and all(name.isascii() and name.isdigit() for name in inner):  # TensorFlow Serving's versions
-        inner = [max(inner, key=int)]
-    elif "variables" in inner:
-        inner = ["variables"]
-    return _from_directory(directory.child(inner[0]), depth - 1) if len(inner) == 1 else None
+        return _from_file(files[0]) if len(files) == 1 else None
+    inner = meant_folders([child for child in map(directory.child, names if depth else ()) if child.is_dir()])
+    return _from_directory(inner[0], depth - 1) if len(inner) == 1 else None
 
 
-def _weight_files(directory: File, names: Iterable[str]) -> list[str]:
-    """Shards count as their index."""
-    files = (directory.child(name) for name in names if name.endswith(_WEIGHT_ENDINGS))
-    return [file.name for file in files if file.is_file() and not folder.manifest_of(file)]
+def _from_below(directory: File) -> Found:
+    """The only model below a directory that is not a model itself. An archive counts where there is no other."""
+    search = downloads.search_below(directory)
+    models = search.models or search.archives
+    if not search.complete:
+        limit = f"{downloads.SEARCH_FOLDERS:,} folders, {downloads.SEARCH_DEPTH} deep"
+        cause = f"is too large to search for a model (the limit is {limit}); name the model's own path"
+        raise NotFoundError(cause + (". So far:" + _listed(models) if models else ""), file=directory)
+    if len(models) > 1:
+        what = "models" if search.models else "archives"
+        raise NotFoundError(f"holds {len(models):,} {what}; name one of them:{_listed(models)}", file=directory)
+    return locate(models[0]) if models else _nothing_in(directory)
+
+
+def _listed(models: list[File]) -> str:
+    paths = sorted((model.path for model in models), key=_names.natural)
+    more = [f"and {len(paths) - _LISTED_MODELS:,} more"] if len(paths) > _LISTED_MODELS else []
+    return "".join(f"\n{line}" for line in [*paths[:_LISTED_MODELS], *more])
 
 
 def _lost_index(prefix: File) -> Found:
@@ -222,18 +233,18 @@ def _nothing_in(directory: File) -> Found:
     directory.child(STATE_NAME).explain_absence()
     listed = listed_paths(directory.child(STATE_NAME))
     names = folder.visible(directory)
-    inner = [name for name in names if name.endswith(_WEIGHT_ENDINGS) or directory.child(name).is_dir()]
     stale = f"; its state file names {listed[0][0]!r}, which is absent" if listed else ""
-    choice = f"; name one of {_names.quoted(inner, 8)}" if inner else ""
+    held = f". It holds {_names.quoted(names, 8)}" if names and not listed else ""
     if directory.remote and not names:
-        choice = "; it cannot be listed, so name one of the checkpoint's files"
-    for file in map(directory.child, () if inner else names[:_SUBDIRECTORIES]):
+        held = ". It cannot be listed, so name one of the checkpoint's files"
+    has_folders = any(directory.child(name).is_dir() for name in names[:_LOOKS])
+    for file in map(directory.child, () if has_folders else names[:_LOOKS]):
         if file.is_file() and file.size():
             if file.name.endswith(other_frameworks.ENDINGS):
                 other_frameworks.refuse_other_frameworks(file)
             if story := accident(file):
                 raise CorruptError(story, file=file)
-    raise NotFoundError(f"holds no {'single ' if inner else ''}checkpoint{stale}{choice}", file=directory)
+    raise NotFoundError(f"holds no checkpoint{stale}{held}", file=directory)
 
 
 def _nearby(place: File) -> str:
@@ -246,6 +257,6 @@ def _nearby(place: File) -> str:
     except (Error, OSError):
         names = []
     others = (name for name in folder.visible(directory) if name != place.name)
-    names += [n for n in others if (n.endswith(_WEIGHT_ENDINGS[:-2]) or directory.child(n).is_dir())]
+    names += [n for n in others if (n.endswith(WEIGHT_ENDINGS[:-2]) or directory.child(n).is_dir())]
     near = [directory.child(name).path for name in _names.nearest(place.name, names)]
     return f"; nearest: {', '.join(near)}" if near else ""

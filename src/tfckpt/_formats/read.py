@@ -12,6 +12,7 @@ from tfckpt import _names
 from tfckpt._checkpoint import Checkpoint, Contents, by_key
 from tfckpt._formats.borrowed_graph import without_contradicting_graph
 from tfckpt._formats.bundle.reader import Bundle, collector_paused
+from tfckpt._formats.downloads import entered
 from tfckpt._formats.locate import SAVED_MODEL_GRAPHS, Found, locate
 from tfckpt._formats.v1 import is_v1, read_v1
 from tfckpt._frontends.object_graph import OBJECT_GRAPH_KEY
@@ -66,6 +67,7 @@ def read_found(found: Found) -> Contents:
 
 def graph_at(place: File) -> GraphSource:
     """The graph that the user supplied: a graph file, a SavedModel or a checkpoint that has one."""
+    place = entered(place)
     names = [place, place.plus(".meta"), *(place.child(name) for name in SAVED_MODEL_GRAPHS)]
     file = next((file for file in names if file.is_file() and not file.name.endswith(".index")), None)
     source = GraphSource(file) if file else locate(place).graph

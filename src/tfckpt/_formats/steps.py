@@ -12,6 +12,7 @@ from typing import NamedTuple
 from tfckpt import _names
 from tfckpt._checkpoint import Contents
 from tfckpt._formats import directory as folder
+from tfckpt._formats.downloads import entered, search_below
 from tfckpt._formats.locate import SAVED_MODEL_GRAPHS, Found, locate
 from tfckpt._formats.read import read_found
 from tfckpt._formats.state import STATE_NAME
@@ -95,6 +96,7 @@ def steps_of(place: File, *, lost: bool = False) -> list[Step]:
 
     With `lost`, a step counts even if only its data is left.
     """
+    place = entered(place)
     is_saved_model = any(place.child(name).is_file() for name in SAVED_MODEL_GRAPHS)
     if place.is_dir() and not is_saved_model and not folder.exists(place):
         last = folder.named_but_unindexed(place.child(STATE_NAME)) if lost else None
@@ -102,4 +104,7 @@ def steps_of(place: File, *, lost: bool = False) -> list[Step]:
             return _up_to(last, lost)
         if steps := _largest_run(place):
             return steps
+        folders = {model.parent for model in search_below(place).models}
+        if len(folders) == 1 and place not in folders:  # the run is further down, as in most archives
+            return steps_of(folders.pop(), lost=lost)
     return _up_to(locate(place).origin, lost)

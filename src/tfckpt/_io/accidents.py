@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from tfckpt._io.files import File, Reader
+from tfckpt._io.base import File, Reader
 
 _ARCHIVES = {
     b"\x1f\x8b\x08": "gzip",

@@ -102,6 +102,16 @@ class File(ABC):
         """Raise the reason, if the file only seems to be absent."""
 
     @property
+    def container(self) -> File:
+        """The outermost archive that this file is in. Most files are their own container."""
+        return self
+
+    @property
+    def on_disk(self) -> bool:
+        """Whether another program could open `path`."""
+        return not self.remote and self.container is self
+
+    @property
     def piece(self) -> int:
         """How much to read at a time when streaming."""
         return 8 << 20 if self.remote else 1 << 20
@@ -149,3 +159,21 @@ class Window(Reader):
     def read_into(self, buffer: memoryview, offset: int) -> None:
         start = offset - self.offset
         buffer[:] = self.bytes[start : start + len(buffer)]
+
+
+class Section(Reader):
+    """A byte range of another reader, read as a file of its own."""
+
+    def __init__(self, file: File, whole: Reader, offset: int, size: int) -> None:
+        self.file, self.size, self._whole, self._offset = file, size, whole, offset
+
+    def expect(self, offset: int, size: int, ahead: int = 0) -> None:
+        self._whole.expect(self._offset + offset, size, ahead)
+
+    def read_into(self, buffer: memoryview, offset: int) -> None:
+        if offset + len(buffer) > self.size:
+            raise self.too_short(offset + len(buffer))
+        self._whole.read_into(buffer, self._offset + offset)
+
+    def close(self) -> None:
+        self._whole.close()

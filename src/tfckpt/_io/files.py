@@ -11,13 +11,44 @@ from tfckpt._io.base import File, Reader, Window
 from tfckpt._io.local import LocalFile
 from tfckpt.errors import UsageError
 
-__all__ = ["File", "LocalFile", "Reader", "Window", "file_at", "output_at"]
+__all__ = ["ARCHIVE_ENDINGS", "File", "LocalFile", "Reader", "Window", "file_at", "output_at", "through_archives"]
 
+ARCHIVE_ENDINGS = (".tar", ".tar.gz", ".tgz", ".tar.xz", ".txz", ".tar.bz2", ".tbz2", ".zip")
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 
 
 def file_at(path: str | os.PathLike[str], storage_options: Mapping[str, Any] | None = None) -> File:
-    """The file for a path or URL that the user gave. Never call this with text from a checkpoint."""
+    """The file for a path or URL that the user gave. Never call this with text from a checkpoint.
+
+    The path may go on inside an archive, as in `model.tar.gz/labels.txt`.
+    """
+    return through_archives(_plain_file(path, storage_options))
+
+
+def through_archives(file: File) -> File:
+    """The member that is meant, if one of the path's folders is an archive."""
+    archive = _file_on_the_way(file)
+    if archive is None:
+        return file
+    from tfckpt._io.archives.paths import path_inside
+
+    return path_inside(archive, file) or file
+
+
+def _file_on_the_way(file: File) -> File | None:
+    """A file in the place of one of the path's folders. A server is asked only about names that suit an archive."""
+    while (parent := file.parent) != file:
+        file = parent
+        if file.remote and not file.name.lower().endswith(ARCHIVE_ENDINGS):
+            continue
+        if file.is_file():
+            return file
+        if file.is_dir():
+            break
+    return None
+
+
+def _plain_file(path: str | os.PathLike[str], storage_options: Mapping[str, Any] | None) -> File:
     text = os.fsdecode(path)
     if not _URL.match(text):
         return LocalFile(text if os.path.lexists(text) else os.path.expanduser(text))
@@ -34,4 +65,4 @@ def output_at(path: str | os.PathLike[str], storage_options: Mapping[str, Any] |
     """Like `file_at`, for a path that will be written."""
     if not os.fspath(path):  # as from a shell variable that is not set
         raise UsageError("the output path is empty; name a file or a folder")
-    return file_at(path, storage_options)
+    return _plain_file(path, storage_options)

@@ -12,3 +12,11 @@ STATE_BYTES = 16 << 20
 SNAPPY_RATIO = 22  # the format's densest element turns 3 bytes into 64
 DEFLATE_RATIO = 1040
 KEY_RATIO = 128  # expanded keys against their block; TensorFlow's restart interval keeps it under 16
+
+ARCHIVE_MEMBERS = 100_000
+ARCHIVE_BYTES = 256 << 30  # unpacked
+ARCHIVE_RATIO = 100  # unpacked against packed; trained weights hardly compress
+SMALL_ARCHIVE_BYTES = 1 << 30  # allowed at any ratio, since an untrained model may be all zeros
+ARCHIVE_NESTING = 2  # a download service may put a zip file around a .tar.gz
+MEMBER_NAME = 4096
+MEMBER_DEPTH = 64

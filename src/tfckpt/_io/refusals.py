@@ -22,6 +22,7 @@ def exists(file: File) -> bool:
 
 
 def _identity(file: File) -> object:
+    file = file.container
     if file.remote:
         return file.path
     try:

@@ -6,7 +6,7 @@ import re
 from typing import Literal
 
 from tfckpt._io.accidents import archive_kind
-from tfckpt._io.files import File
+from tfckpt._io.base import File
 
 TABLE_MAGIC = bytes.fromhex("57fb808b247547db")
 

@@ -109,6 +109,8 @@ def staged(
     `then` runs right after the files appear, before another save or a Ctrl-C can come between.
     """
     inputs = list(inputs)
+    if directory.container is not directory:
+        raise ExistsError("is an archive, so nothing can be written inside it", file=directory.container)
 
     def check() -> list[str]:
         old = [name for name in replaces() if refusals.exists(directory.child(name))]

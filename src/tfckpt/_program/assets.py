@@ -33,7 +33,7 @@ def _download(source: File, path: str) -> None:
 
 def _path_of(name: str, folder: File, scratch: str | None) -> str:
     file = folder.child(name)
-    if not file.remote or scratch is None:
+    if file.on_disk or scratch is None:
         return file.path
     path = os.path.join(scratch, name)
     if file.is_file():
@@ -53,7 +53,7 @@ def _reads_of(graph: Graph, assets: dict[str, str]) -> dict[str, str]:
 
 
 def with_assets(network: Network, folder: File, scratch: str | None) -> Graph:
-    """The graph in which each asset's node is a constant that holds its path. Remote assets are copied to `scratch`."""
+    """The graph in which each asset's node is a constant that holds its path. Any not on disk go to `scratch`."""
     assets = assets_of(network)
     assets |= _reads_of(network.graph, assets)
 

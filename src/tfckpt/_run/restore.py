@@ -162,7 +162,7 @@ def restore(
     contents = with_tags(contents_of(source), tags)
     with ExitStack() as cleanup:
         scratch = None
-        if network_of(contents).assets and contents.graph_source and contents.graph_source.file.remote:
+        if network_of(contents).assets and contents.graph_source and not contents.graph_source.file.on_disk:
             from tempfile import TemporaryDirectory
 
             scratch = cleanup.enter_context(TemporaryDirectory(prefix="tfckpt-"))

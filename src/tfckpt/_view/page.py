@@ -13,6 +13,7 @@ from typing import Any
 
 from tfckpt._checkpoint import Checkpoint, Contents
 from tfckpt._formats.bundle.reader import collector_paused
+from tfckpt._formats.downloads import entered
 from tfckpt._formats.read import Path, Source, contents_of
 from tfckpt._formats.read import open as open_checkpoint
 from tfckpt._io.files import file_at
@@ -98,7 +99,7 @@ def view(
     contents = contents_of(open_checkpoint(source, graph=graph, weights=False), weights=False)
     target = file_at(path)
     if tensorboard:
-        place = None if isinstance(source, Checkpoint) else file_at(source)
+        place = None if isinstance(source, Checkpoint) else entered(file_at(source))
         whole_run = place is not None and place != contents.origin and (place.is_dir() or place.name == "checkpoint")
         write_events(contents, history(contents) if whole_run else [contents], target, overwrite)
     else:

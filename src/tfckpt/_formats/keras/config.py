@@ -7,10 +7,10 @@ from itertools import count
 from typing import Any
 
 from tfckpt import _names
-from tfckpt._formats.archive import members, span_of
 from tfckpt._formats.keras import hdf5
 from tfckpt._frontends.keras.source import KerasSource, Saved, reading_config
 from tfckpt._io import limits
+from tfckpt._io.archives.zip_members import members, span_of
 from tfckpt._io.files import File
 from tfckpt.errors import CorruptError, UnsupportedError
 

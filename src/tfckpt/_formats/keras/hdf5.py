@@ -12,8 +12,8 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from tfckpt import _names
-from tfckpt._formats.archive import SeekingReader
 from tfckpt._io import limits
+from tfckpt._io.archives.zip_members import SeekingReader
 from tfckpt._io.files import File
 from tfckpt._io.progress import advance
 from tfckpt._lazy import Array, extra, np

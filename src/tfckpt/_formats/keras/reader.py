@@ -13,11 +13,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tfckpt._checkpoint import Contents, by_key
-from tfckpt._formats.archive import Member, members, span_of
 from tfckpt._formats.keras.config import h5_source, zip_source
 from tfckpt._formats.keras.hdf5 import read_hdf5
 from tfckpt._formats.keras.roles import KerasBindings
 from tfckpt._formats.other_frameworks import OtherFrameworkError
+from tfckpt._io.archives.zip_members import Member, members, span_of
 from tfckpt._io.files import File
 from tfckpt._lazy import Array
 from tfckpt._tensors.data import Data, Derived

@@ -15,11 +15,11 @@ from typing import IO, Any
 from tfckpt import _names
 from tfckpt._checkpoint import Contents
 from tfckpt._formats import manifest
-from tfckpt._formats.archive import members, span_of
 from tfckpt._formats.keras import hdf5
 from tfckpt._formats.keras.names import is_positional
 from tfckpt._formats.keras.reader import WEIGHTS_MEMBER, weights_member
 from tfckpt._formats.keras.roles import KerasBindings
+from tfckpt._io.archives.zip_members import members, span_of
 from tfckpt._io.files import File
 from tfckpt._io.sniff import kind_of
 from tfckpt._io.staging import staged_file

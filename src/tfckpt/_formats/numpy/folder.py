@@ -9,10 +9,11 @@ from typing import IO, Any
 from tfckpt._checkpoint import Contents, by_key
 from tfckpt._formats import manifest
 from tfckpt._formats.directory import NPY_MANIFEST
-from tfckpt._formats.numpy.npy import Span, write_npy
+from tfckpt._formats.numpy.npy import write_npy
 from tfckpt._formats.numpy.npz import fit_numpy, noted
 from tfckpt._formats.portable import only
 from tfckpt._frontends.object_graph import VALUE_SUFFIX
+from tfckpt._io.archives.zip_members import Span
 from tfckpt._io.files import File
 from tfckpt._io.refusals import refuse_strangers
 from tfckpt._io.staging import staged

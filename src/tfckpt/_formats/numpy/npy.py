@@ -7,12 +7,12 @@ from __future__ import annotations
 
 import io
 import warnings
-import zlib
 from collections.abc import Iterator
 from tokenize import TokenError
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 from tfckpt._io import limits
+from tfckpt._io.archives.zip_members import Span
 from tfckpt._io.files import File
 from tfckpt._io.progress import advance
 from tfckpt._lazy import Array, np
@@ -26,42 +26,6 @@ _HEADER_BYTES = 10_000  # NumPy's own limit
 _PREAMBLE_BYTES = 12
 #: NumPy's parser passes on whatever Python's raises.
 _UNPARSED = (ValueError, TypeError, SyntaxError, LookupError, TokenError, RecursionError, MemoryError, OverflowError)
-
-
-class Span(NamedTuple):
-    """`stored` bytes at `offset`, which are or inflate to `size` bytes with this zlib CRC, if known."""
-
-    file: File
-    offset: int
-    stored: int
-    size: int
-    deflated: bool = False
-    crc: int | None = None
-
-    def pieces(self, name: str, step: int | None = None) -> Iterator[bytes | bytearray]:
-        step, crc, size = step or self.file.piece, 0, 0
-        try:
-            for piece in self._inflated(step) if self.deflated else self._raw(step):
-                crc, size = zlib.crc32(piece, crc), size + len(piece)
-                if size > self.size:
-                    break
-                yield piece
-        except zlib.error:
-            size = -1
-        if size != self.size or self.crc not in (None, crc):
-            raise CorruptError("fails its checksum; copy the file again", file=self.file, tensor=name)
-
-    def _raw(self, step: int) -> Iterator[bytearray]:
-        with self.file.open() as reader:
-            yield from reader.pieces(self.offset, self.stored, step)
-
-    def _inflated(self, step: int) -> Iterator[bytes]:
-        inflater = zlib.decompressobj(-zlib.MAX_WBITS)
-        for raw in self._raw(step):
-            piece = inflater.decompress(raw, step)
-            while piece:
-                yield piece
-                piece = inflater.decompress(inflater.unconsumed_tail, step)
 
 
 class Npy(Data):

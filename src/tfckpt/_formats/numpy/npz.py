@@ -12,8 +12,8 @@ from typing import IO
 
 from tfckpt._checkpoint import Contents, by_key
 from tfckpt._formats import portable
-from tfckpt._formats.archive import members, span_of
-from tfckpt._formats.numpy.npy import Npy, Span, write_npy
+from tfckpt._formats.numpy.npy import Npy, write_npy
+from tfckpt._io.archives.zip_members import Span, members, span_of
 from tfckpt._io.files import File
 from tfckpt._tensors.batches import in_turn
 from tfckpt._tensors.data import Data

@@ -6,11 +6,12 @@ import io
 import struct
 import threading
 import zipfile
-from typing import Any
+import zlib
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
-from tfckpt._formats.numpy.npy import Span
 from tfckpt._io import limits
-from tfckpt._io.files import File, Reader
+from tfckpt._io.base import File, Reader, Section
 from tfckpt._io.progress import advance
 from tfckpt._io.spool import Spool
 from tfckpt.errors import CorruptError, Error, UnsupportedError
@@ -18,6 +19,42 @@ from tfckpt.errors import CorruptError, Error, UnsupportedError
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _PAGE = 4 << 10
 _HEADERS = 512  # room for a member's zip header and its .npy header, besides its name
+
+
+class Span(NamedTuple):
+    """`stored` bytes at `offset`, which are or inflate to `size` bytes with this zlib CRC, if known."""
+
+    file: File
+    offset: int
+    stored: int
+    size: int
+    deflated: bool = False
+    crc: int | None = None
+
+    def pieces(self, name: str, step: int | None = None) -> Iterator[bytes | bytearray]:
+        step, crc, size = step or self.file.piece, 0, 0
+        try:
+            for piece in self._inflated(step) if self.deflated else self._raw(step):
+                crc, size = zlib.crc32(piece, crc), size + len(piece)
+                if size > self.size:
+                    break
+                yield piece
+        except zlib.error:
+            size = -1
+        if size != self.size or self.crc not in (None, crc):
+            raise CorruptError("fails its checksum; copy the file again", file=self.file, tensor=name)
+
+    def _raw(self, step: int) -> Iterator[bytearray]:
+        with self.file.open() as reader:
+            yield from reader.pieces(self.offset, self.stored, step)
+
+    def _inflated(self, step: int) -> Iterator[bytes]:
+        inflater = zlib.decompressobj(-zlib.MAX_WBITS)
+        for raw in self._raw(step):
+            piece = inflater.decompress(raw, step)
+            while piece:
+                yield piece
+                piece = inflater.decompress(inflater.unconsumed_tail, step)
 
 
 class SeekingReader(io.RawIOBase):
@@ -133,23 +170,7 @@ class Member(File):
 
     def open(self) -> Reader:
         if not self._span.deflated:
-            return _MemberReader(self, self._span)
+            return Section(self, self._span.file.open(), self._span.offset, self._span.size)
         with self._lock:
             self._spool = self._spool or Spool(self._span.pieces(self._name))
         return self._spool.reader(self)
-
-
-class _MemberReader(Reader):
-    def __init__(self, file: Member, span: Span) -> None:
-        self.file, self.size, self._offset, self._archive = file, span.size, span.offset, span.file.open()
-
-    def expect(self, offset: int, size: int, ahead: int = 0) -> None:
-        self._archive.expect(self._offset + offset, size, ahead)
-
-    def read_into(self, buffer: memoryview, offset: int) -> None:
-        if offset + len(buffer) > self.size:
-            raise self.too_short(offset + len(buffer))
-        self._archive.read_into(buffer, self._offset + offset)
-
-    def close(self) -> None:
-        self._archive.close()
