@@ -19,7 +19,8 @@ def run_in_tensorflow(tf2, path, feeds):
     contents = contents_of(path)
     network = contents.network
     graph, (signature,) = network.graph, network.signatures.values()
-    assert not {node.name: node.attrs["_reason"] for node in graph.nodes.values() if "_reason" in node.attrs}
+    opaque = {node.name: node.attrs["_reason"] for node in graph.nodes.values() if "_reason" in node.attrs}
+    assert not opaque, opaque
     names = node_names(graph)
 
     def written(name):

@@ -4,6 +4,8 @@ import pytest
 
 from keras_models import ENDINGS, FAMILY_NAMES, contents_of, disagreements, run_in_tensorflow
 from support import assert_agrees, published_models, reference_run
+from tfckpt._analysis.shapes import infer_shapes
+from tfckpt._ir.shapes import fits
 
 CASES = [
     (family, release) for family in FAMILY_NAMES for release in ENDINGS if (family, release) != ("preprocessing", 1)
@@ -19,7 +21,12 @@ def test_the_ops_compute_what_keras_does(family, release, request, tf2, tmp_path
         network = contents_of(path).network
         outputs = network.signatures["serving_default"].outputs
         assert disagreements(outputs, run_in_tensorflow(tf2, path, feeds), expected) == []
-        assert [len(network.graph.value(name).shape) for name in outputs.values()] == [len(shape) for shape in shapes]
+        infer_shapes(network.graph)
+        inferred = {key: network.graph.value(name).shape for key, name in outputs.items()}
+        assert {key: shape for (key, shape), y in zip(inferred.items(), expected, strict=True) if not fits(y.shape, shape)} == {}
+        # At least as much is known as Keras knows.
+        pairs = zip(inferred.items(), shapes, strict=True)
+        assert {key: (shape, own) for (key, shape), own in pairs if shape is None or not fits(shape, own)} == {}
 
 
 @pytest.mark.parametrize("case", published_models("keras_h5", "keras_zip", has_run=True))

@@ -246,6 +246,57 @@ def preprocessing(k):
         yield from (k.RandomHue(0.1)(image), k.RandAugment()(image), k.CategoryEncoding(4, "one_hot")(several))
 
 
+def operators(k):
+    x, y = k.floats(3, 4), k.floats(3, 4)
+    yield from (x + y, 2 - x, x * np.float32([1, 2, 3, 4]), x / 3, -x, abs(x) ** 1.5, x > y, x // 0.7, x % 0.7)
+    yield from (x[:, 1:, ::-2], x[:, -1], x[:, None, :2], x @ np.ones((4, 2), "float32"))
+    if k.release != 2:  # tf-keras cannot put an ellipsis in a .keras file
+        yield x[..., 0]
+
+
+def functions(k):
+    yield from _keras_functions(k, k.keras.ops) if k.release == 3 else _tensorflow_functions(k)
+
+
+def _tensorflow_functions(k):
+    import tensorflow.compat.v2 as tf
+
+    x, y, image, words = k.floats(3, 4), k.floats(3, 4), k.floats(2, 4, 4), k.words()
+    unary = (tf.exp, tf.square, tf.sin, tf.atan, tf.round, tf.math.erf, tf.sigmoid, tf.tanh, tf.nn.relu6, tf.nn.elu)
+    yield from (function(x) for function in (*unary, tf.nn.leaky_relu, tf.nn.softmax, tf.stop_gradient, tf.zeros_like))
+    yield from (tf.maximum(x, 0.5), tf.math.squared_difference(x, y), tf.add_n([x, y]))
+    yield from (tf.where(x > 0, x, y), tf.cast(x, tf.int32), words / 2, tf.equal(words, 0), tf.one_hot(words, 8))
+    yield from (tf.reduce_mean(x, [1, 2]), tf.reduce_max(x, -1, keepdims=True), tf.argmax(x, 1), tf.cumsum(x, 1))
+    yield from (tf.norm(x, axis=-1), tf.math.top_k(x, 2)[1])
+    yield from (tf.matmul(x, y, transpose_b=True), tf.concat([x, y], 1), tf.stack([x, y], -1), tf.reverse(x, [1]))
+    yield from (tf.reshape(x, [-1, 6, 2]), tf.transpose(x, [0, 2, 1]), tf.squeeze(tf.expand_dims(x, 1), 1))
+    yield from (*tf.split(x, [1, 3], -1), tf.split(x, 2, -1)[1], tf.unstack(x, axis=1)[2], tf.tile(x, [1, 2, 1]))
+    yield from (tf.pad(x, [[0, 0], [1, 2], [0, 1]], mode) for mode in ("CONSTANT", "REFLECT"))
+    yield from (tf.gather(x, [2, 0], axis=1), tf.slice(x, [0, 1, 1], [-1, 2, -1]), tf.nn.depth_to_space(image, 2))
+    yield from (tf.image.resize(image, [3, 5]), tf.reshape(x, [tf.shape(x)[0], -1]), x[:, : tf.shape(y)[1] - 1])
+    if k.release == 2:
+        yield from (tf.math.reduce_std(x, 1), tf.math.l2_normalize(x, -1), tf.clip_by_value(x, -1, 2))
+        yield from (tf.nn.gelu(x), tf.nn.silu(x), tf.nn.log_softmax(x, 1), tf.roll(x, 1, 1), tf.repeat(x, 2, 1))
+        yield from (tf.reduce_logsumexp(x, 1), tf.range(tf.shape(x)[0]), tf.fill([tf.shape(x)[0], 2], 1.5))
+
+
+def _keras_functions(k, ops):
+    x, y, image, words = k.floats(3, 4), k.floats(3, 4), k.floats(2, 4, 4), k.words()
+    unary = "exp square sin arctan round erf sigmoid tanh relu relu6 elu leaky_relu gelu silu hard_sigmoid hard_silu"
+    yield from (getattr(ops, name)(x) for name in f"{unary} softmax log_softmax glu stop_gradient ones_like".split())
+    yield from (ops.maximum(x, 0.5), ops.clip(x, -1, 2), ops.where(x > 0, x, 0), ops.cast(x, "int32"), words / 2)
+    yield from (words * 0.5, ops.not_equal(words, 0), ops.one_hot(words, 8), ops.mean(words, 1), ops.round(x, 1))
+    yield from (ops.mean(x, (1, 2)), ops.max(x, -1, keepdims=True), ops.argmax(x, 1), ops.cumsum(x, 1), ops.std(x, 1))
+    yield from (ops.logsumexp(x, 1), ops.norm(x, axis=-1), ops.normalize(x), *ops.top_k(x, 2), ops.any(x > 2, 1))
+    yield from (ops.matmul(x, ops.swapaxes(y, 1, 2)), ops.einsum("bij,bkj->bik", x, y), ops.moveaxis(image, 1, -1))
+    yield from (ops.concatenate([x, y], 1), ops.stack([x, y], -1), ops.flip(x, 1), ops.roll(x, -1, 2))
+    yield from (ops.reshape(x, (-1, 6, 2)), ops.transpose(x, (0, 2, 1)), ops.squeeze(ops.expand_dims(x, 1), 1))
+    yield from (*ops.split(x, [1, 3], -1), ops.split(x, 2, -1)[1], ops.unstack(x, axis=1)[2], ops.tile(x, (2, 1)))
+    yield from (ops.pad(x, ((0, 0), (1, 2), (0, 1)), mode) for mode in ("constant", "reflect"))
+    yield from (ops.take(x, np.int32([-1, 0]), 1), ops.repeat(x, 2, 1), ops.image.resize(image, (3, 5)))
+    yield k.keras.activations.relu(x, 0.1, 2.0)
+
+
 def wiring(k):
     x, y, shared = k.floats(4), k.floats(4), k.Dense(4)
     yield from (shared(x), shared(shared(y)))
@@ -259,7 +310,7 @@ def wiring(k):
 
 FAMILIES = [
     *(core, activations, convolution, pooling, normalisation, merging, reshaping),
-    *(recurrent, wrappers, masks, attention, preprocessing, wiring),
+    *(recurrent, wrappers, masks, attention, preprocessing, operators, functions, wiring),
 ]
 
 

@@ -11,6 +11,7 @@ from tfckpt._frontends.keras.model import Layer, dimensions
 from tfckpt._frontends.keras.ranks import rank_of, ranks_after
 from tfckpt._io import limits
 from tfckpt._ir.graph import OPAQUE, Graph, Node, Value
+from tfckpt._ops import source_of
 from tfckpt._ops.build import Builder
 from tfckpt._tensors import dtypes
 from tfckpt._tensors.data import Data
@@ -132,6 +133,11 @@ class LayerBuilder(Builder):
         if len(numbers) not in (1, self.dimensions):
             raise ValueError(f"{option} has {len(numbers)} numbers")
         return numbers * self.dimensions if len(numbers) == 1 else numbers
+
+    def recorded_shape(self, x: Value) -> Sequence[int | None] | None:
+        """The shape of the layer's input as it was saved, for the few layers whose ops depend on a size."""
+        built = (self.layer.stored.get("build_config") or {}).get("input_shape")
+        return self.shared.recorded.get(x) or built or source_of(x).stated
 
     # Weights
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from itertools import repeat
 
 from tfckpt._ir.graph import Node, Value
-from tfckpt._ops import Trait, has
+from tfckpt._ops import Trait, has, source_of
 
 REDUCTIONS = frozenset({"Sum", "Mean", "Prod", "Max", "Min", "Any", "All"})
 _LIKE_FIRST_INPUT = (
@@ -44,6 +44,7 @@ def ranks_after(node: Node) -> Iterable[int | None]:
 
 
 def _length(vector: Value) -> int | None:
+    vector = source_of(vector, ("Cast",))
     node = vector.node
     if node.op == "Pack":
         return len(node.inputs)

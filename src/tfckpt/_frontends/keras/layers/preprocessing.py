@@ -18,7 +18,6 @@ from tfckpt._frontends.keras.builder import (
 from tfckpt._frontends.keras.layers.normalisation import axes_of, spread
 from tfckpt._ir.graph import Value
 from tfckpt._lazy import np
-from tfckpt._ops import source_of
 
 #: `keras.backend.epsilon()`
 EPSILON = 1e-7
@@ -55,8 +54,7 @@ def _ends_in_one(build: LayerBuilder, x: Value) -> bool:
     """Whether a one-hot encoding replaces the last axis of the layer's input, which it does if that has size 1."""
     if build.release.major == 2 or known_rank(x) < 2:
         return known_rank(x) > 1  # Keras 2 refuses any other input with two axes
-    built = (build.layer.stored.get("build_config") or {}).get("input_shape")
-    shape = build.shared.recorded.get(x) or built or source_of(x).stated
+    shape = build.recorded_shape(x)
     if not shape:
         raise NotTranslatedError("needs the size of its input's last axis, which the file does not tell")
     return bool(shape[-1] == 1)
