@@ -1,8 +1,10 @@
 """What the tests of Keras models share."""
 
+import numpy as np
+
 import tfckpt
 from oracle.keras_layers import FAMILIES
-from support import assert_agrees
+from support import ROOT, assert_agrees
 from tfckpt._patch.graph_def import node_names, to_graph_def
 
 #: The endings that each release saves under. 1 is TensorFlow 1.15's Keras, and 2 is tf-keras.
@@ -12,6 +14,14 @@ FAMILY_NAMES = [family.__name__ for family in FAMILIES]
 
 def contents_of(path):
     return tfckpt.open(path)._contents
+
+
+def keras_1_model(backend):
+    """A file that Keras 1.2.2 wrote, with its inputs and Keras's outputs."""
+    path = ROOT / "tests" / "keras_graph" / "keras1" / f"{backend}.h5"
+    with np.load(path.with_suffix(".npz")) as stored:
+        arrays = list(stored.values())
+    return path, arrays[:5], arrays[5:]
 
 
 def run_in_tensorflow(tf2, path, feeds):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from keras_models import ENDINGS, FAMILY_NAMES, contents_of, disagreements, run_in_tensorflow
+from keras_models import ENDINGS, FAMILY_NAMES, contents_of, disagreements, keras_1_model, run_in_tensorflow
 from support import assert_agrees, published_models, reference_run
 from tfckpt._analysis.shapes import infer_shapes
 from tfckpt._ir.shapes import fits
@@ -23,10 +23,12 @@ def test_the_ops_compute_what_keras_does(family, release, request, tf2, tmp_path
         assert disagreements(outputs, run_in_tensorflow(tf2, path, feeds), expected) == []
         infer_shapes(network.graph)
         inferred = {key: network.graph.value(name).shape for key, name in outputs.items()}
-        assert {key: shape for (key, shape), y in zip(inferred.items(), expected, strict=True) if not fits(y.shape, shape)} == {}
-        # At least as much is known as Keras knows.
-        pairs = zip(inferred.items(), shapes, strict=True)
-        assert {key: (shape, own) for (key, shape), own in pairs if shape is None or not fits(shape, own)} == {}
+        assert {
+            key: shape for (key, shape), y in zip(inferred.items(), expected, strict=True) if not fits(y.shape, shape)
+        } == {}
+        # At least as much is known as Keras knows. Keras 3 misstates a few shapes.
+        known = {key: own for key, own, y in zip(outputs, shapes, expected, strict=True) if fits(y.shape, own)}
+        assert {key: inferred[key] for key, own in known.items() if not fits(inferred[key], own)} == {}
 
 
 @pytest.mark.parametrize("case", published_models("keras_h5", "keras_zip", has_run=True))
@@ -34,3 +36,15 @@ def test_published_models_agree(case, models, tf2):
     _, feeds, expected = reference_run(case)
     for ours, theirs in zip(run_in_tensorflow(tf2, case["path"], feeds), expected, strict=True):
         assert_agrees(ours, theirs)
+
+
+@pytest.mark.parametrize("backend", ["tensorflow", "theano"])
+def test_files_from_keras_1_agree(backend, tf2):
+    path, feeds, expected = keras_1_model(backend)
+    names = contents_of(path).network.signatures["serving_default"].outputs
+    assert disagreements(names, run_in_tensorflow(tf2, path, feeds), expected) == []
+
+
+def test_cudnn_layers_run_on_a_cpu(tf2, tmp_path):
+    path, feeds, (expected,) = tf2("keras_layers.cudnn_layers", tmp_path)
+    assert_agrees(run_in_tensorflow(tf2, path, feeds)[0], expected)

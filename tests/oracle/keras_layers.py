@@ -265,7 +265,7 @@ def _tensorflow_functions(k):
     unary = (tf.exp, tf.square, tf.sin, tf.atan, tf.round, tf.math.erf, tf.sigmoid, tf.tanh, tf.nn.relu6, tf.nn.elu)
     yield from (function(x) for function in (*unary, tf.nn.leaky_relu, tf.nn.softmax, tf.stop_gradient, tf.zeros_like))
     yield from (tf.maximum(x, 0.5), tf.math.squared_difference(x, y), tf.add_n([x, y]))
-    yield from (tf.where(x > 0, x, y), tf.cast(x, tf.int32), words / 2, tf.equal(words, 0), tf.one_hot(words, 8))
+    yield from (tf.where(x > 0, x, y), tf.cast(x, tf.int32), tf.equal(words, 0), tf.one_hot(words, 8))
     yield from (tf.reduce_mean(x, [1, 2]), tf.reduce_max(x, -1, keepdims=True), tf.argmax(x, 1), tf.cumsum(x, 1))
     yield from (tf.norm(x, axis=-1), tf.math.top_k(x, 2)[1])
     yield from (tf.matmul(x, y, transpose_b=True), tf.concat([x, y], 1), tf.stack([x, y], -1), tf.reverse(x, [1]))
@@ -273,10 +273,18 @@ def _tensorflow_functions(k):
     yield from (*tf.split(x, [1, 3], -1), tf.split(x, 2, -1)[1], tf.unstack(x, axis=1)[2], tf.tile(x, [1, 2, 1]))
     yield from (tf.pad(x, [[0, 0], [1, 2], [0, 1]], mode) for mode in ("CONSTANT", "REFLECT"))
     yield from (tf.gather(x, [2, 0], axis=1), tf.slice(x, [0, 1, 1], [-1, 2, -1]), tf.nn.depth_to_space(image, 2))
-    yield from (tf.image.resize(image, [3, 5]), tf.reshape(x, [tf.shape(x)[0], -1]), x[:, : tf.shape(y)[1] - 1])
-    if k.release == 2:
+    yield tf.image.resize(image, [3, 5])
+    if k.release == 2:  # TensorFlow 1.15 cannot save these in one model
+        yield from (tf.reshape(x, [tf.shape(x)[0], -1]), x[:, : tf.shape(y)[1] - 1])
         yield from (tf.math.reduce_std(x, 1), tf.math.l2_normalize(x, -1), tf.clip_by_value(x, -1, 2))
-        yield from (tf.nn.gelu(x), tf.nn.silu(x), tf.nn.log_softmax(x, 1), tf.roll(x, 1, 1), tf.repeat(x, 2, 1))
+        yield from (
+            words / 2,
+            tf.nn.gelu(x),
+            tf.nn.silu(x),
+            tf.nn.log_softmax(x, 1),
+            tf.roll(x, 1, 1),
+            tf.repeat(x, 2, 1),
+        )
         yield from (tf.reduce_logsumexp(x, 1), tf.range(tf.shape(x)[0]), tf.fill([tf.shape(x)[0], 2], 1.5))
 
 
@@ -363,3 +371,47 @@ def run_graph(content, weights, feeds, fetches):
         with tf.Session(config=tf.ConfigProto(graph_options=plain)) as session:
             session.run(restore)
             return session.run(fetches, feeds)
+
+
+def cudnn_layers(folder):
+    """A model that only a GPU runs, and the answers of its CPU twin, into which Keras converts the weights."""
+    import tf_keras
+    from tf_keras.src.layers.rnn import cudnn_gru, cudnn_lstm
+
+    layers, random = tf_keras.layers, np.random.RandomState(0)
+
+    def model(lstm, gru):
+        return tf_keras.Sequential(
+            [tf_keras.Input((4, 5)), layers.Bidirectional(lstm(3, return_sequences=True)), gru(2)]
+        )
+
+    path, on_gpu, on_cpu = (
+        os.path.join(folder, "model.h5"),
+        model(cudnn_lstm.CuDNNLSTM, cudnn_gru.CuDNNGRU),
+        model(layers.LSTM, layers.GRU),
+    )
+    randomise(on_gpu, random)
+    on_gpu.save(path)
+    on_cpu.load_weights(path)
+    feeds = [random.rand(2, 4, 5).astype("float32")]
+    return path, feeds, answers(on_cpu, feeds, 2)
+
+
+def with_own_code(release, path):
+    """A model with a Lambda, a layer of its own, and an output that needs neither. Gives the inputs and outputs."""
+    k = Kit(release)
+
+    class Scale(k.Layer):
+        def build(self, shape):
+            self.factor = self.add_weight(name="factor", shape=(int(shape[-1]),), initializer="ones")
+
+        def call(self, x):
+            return x * self.factor
+
+    x = k.floats(4, 3)
+    doubled = k.Lambda(lambda value: 2 * value, name="double")(x)
+    scaled = Scale(name="scale")(k.Conv1D(2, 2, name="conv")(doubled))
+    model = k.keras.Model(k.inputs, [k.Dense(2, name="plain")(x), k.Dense(1, name="head")(scaled)])
+    randomise(model, k.random)
+    model.save(path)
+    return k.feeds, answers(model, k.feeds, release)

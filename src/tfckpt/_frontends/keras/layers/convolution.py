@@ -71,13 +71,15 @@ def convolve(
     if op == "Conv2D" or max(dilations) == 1:
         return _apply(build, op, x, kernel, padding, strides, dilations)
     # On a CPU, only Conv2D dilates by itself. For the others, the offsets within a dilation become a batch.
-    base = [[reach // 2, reach - reach // 2] if padding == "same" else [0, 0] for reach in reaches]
-    padded = build.op("AddV2", build.slice(build.op("Shape", x), slice(1, -1)), [sum(pair) for pair in base])
-    spare = build.op("FloorMod", build.op("Neg", padded), list(dilations))
-    crops = build.op("Pack", [[0] * len(base), spare], axis=1)
-    batched = build.op("SpaceToBatchND", x, list(dilations), build.op("AddV2", crops, base))
-    y = _apply(build, op, batched, kernel, "valid", strides, [1] * len(base))
-    return build.op("BatchToSpaceND", y, list(dilations), crops)
+    paddings, crops = [], []
+    for size, reach, rate in zip(build.sizes(x)[1:-1], reaches, dilations, strict=True):
+        total = reach if padding == "same" else 0
+        spare = build.op("FloorMod", build.op("Sub", -total, size), rate)  # up to a multiple of the rate
+        paddings.append(build.vector([total // 2, build.op("AddV2", spare, total - total // 2)]))
+        crops.append(build.vector([0, spare]))
+    batched = build.op("SpaceToBatchND", x, list(dilations), build.op("Pack", paddings))
+    y = _apply(build, op, batched, kernel, "valid", strides, [1] * len(dilations))
+    return build.op("BatchToSpaceND", y, list(dilations), build.op("Pack", crops))
 
 
 def _apply(

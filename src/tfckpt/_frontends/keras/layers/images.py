@@ -59,8 +59,9 @@ def _largest_crop(build: LayerBuilder, x: Value, size: list[int]) -> Value:
 
 def _padded(build: LayerBuilder, x: Value, size: list[int]) -> Value:
     lacking = build.op("Maximum", build.op("Sub", _in_proportion(build, x, size), _extent(build, x)), 0)
-    margin = build.op("ConcatV2", [[0], build.op("FloorDiv", lacking, 2), [0]], 0)
-    return build.op("PadV2", x, build.op("Pack", [margin, margin], axis=1), float(build.options.get("fill_value", 0)))
+    halves = build.node("Unpack", build.op("FloorDiv", lacking, 2), num=2).outputs
+    pads = build.op("Pack", [build.vector([half, half]) for half in (0, *halves, 0)])
+    return build.op("PadV2", x, pads, float(build.options.get("fill_value", 0)))
 
 
 def _on_images(build: LayerBuilder, x: Value, change: Callable[[Value, list[int]], Value]) -> Value:

@@ -28,6 +28,10 @@ def _unites_masks(release: Release) -> bool:
     return release.version >= (3, 4)
 
 
+def _loses_masks(release: Release) -> bool:
+    return (3,) <= release.version < (3, 4)
+
+
 def _alike(build: LayerBuilder, inputs: Sequence[Value]) -> list[Value]:
     """Whole numbers stay whole unless they meet floats."""
     types = {value.dtype for value in inputs}
@@ -65,7 +69,7 @@ def _masks(build: LayerBuilder, inputs: Sequence[Value], given: Any) -> list[Val
 
 def _joined_mask(build: LayerBuilder, masks: list[Value | None]) -> Value | None:
     present = [mask for mask in masks if mask is not None]
-    if not present or (_unites_masks(build.release) and len(present) < len(masks)):
+    if not present or _loses_masks(build.release) or (_unites_masks(build.release) and len(present) < len(masks)):
         return None
     op = "LogicalOr" if _unites_masks(build.release) else "LogicalAnd"
     return reduce(lambda a, b: build.op(op, a, b), present)
@@ -103,7 +107,7 @@ def concatenate(build: LayerBuilder, inputs: list[Value], mask: Any = None) -> V
     values = _alike(build, inputs)
     y = build.op("ConcatV2", values, axis) if len(values) > 1 else build.op("Identity", values[0])
     y.shape = next((value.shape and (None,) * len(value.shape) for value in values if value.shape), None)
-    if not any(masks):
+    if not any(masks) or _loses_masks(build.release):
         return y
     if axis in (-1, (rank_of(y) or 0) - 1):
         return build.masked(y, _joined_mask(build, masks))

@@ -42,7 +42,7 @@ _BINARY = {
     "AddV2": ("add", "Add"),
     "Sub": ("subtract", "Subtract"),
     "Mul": ("multiply", "Multiply"),
-    "FloorDiv": ("floordiv", "FloorDivide"),
+    "FloorDiv": ("floordiv floor_div", "FloorDivide"),
     "FloorMod": ("floormod mod", "Mod"),
     "Pow": ("pow", "Power"),
     "Maximum": ("maximum", "Maximum"),
