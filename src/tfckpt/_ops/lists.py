@@ -75,6 +75,13 @@ def _new_list_scatter(op: Op) -> Output:
     return _written(op, _new(_given_shape(op, 2), Dim()), _rest(op.inputs[0].shape))
 
 
+@describe("TensorListSplit")
+def _list_of_pieces(op: Op) -> Output:
+    shape = op.shape(0)
+    op.pin(shape[:1], "cuts the axis into the elements of a list")
+    return _written(op, _new(None, Dim()), (Dim(), *shape[1:]))
+
+
 @describe("TensorListResize")
 def _list_resize(op: Op) -> Output:
     return _written(op, op.store(), op.store().shape, grows=True)

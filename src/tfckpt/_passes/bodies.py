@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from tfckpt._ir.graph import Graph, Node
-from tfckpt._ops import source_of
+from tfckpt._ir.graph import Graph, Node, Value, ancestors, descendants
+from tfckpt._ir.walks import reach
+from tfckpt._ops import Trait, has, source_of
 
 LOOP_OPS = frozenset({"While", "StatelessWhile"})
 IF_OPS = frozenset({"If", "StatelessIf"})
@@ -39,3 +40,41 @@ def unchanging(loop: Node) -> set[int]:
     assert body is not None
     pairs = enumerate(zip(body.arguments, body.results, strict=True))
     return {number for number, (argument, result) in pairs if source_of(result) is argument}
+
+
+def counters(loop: Node) -> set[int]:
+    """The positions of a While's integer variables that go up by one on each turn. Fold the graph first."""
+    body = loop.body("body")
+    assert body is not None
+
+    def counts(argument: Value, result: Value) -> bool:
+        step = result.node
+        if step.op not in ("Add", "AddV2") or argument not in step.inputs:
+            return False
+        amount = step.inputs[1 if step.inputs[0] is argument else 0].constant()
+        return amount is not None and amount.dtype.kind == "i" and amount.tolist() == 1
+
+    pairs = enumerate(zip(body.arguments, body.results, strict=True))
+    return {
+        number for number, (argument, result) in pairs if counts(argument, result) and loop.inputs[number].shape == ()
+    }
+
+
+def limits_of(loop: Node) -> list[tuple[int, Value]]:
+    """For a While that runs only until counters reach limits: each counter's position, and its limit in the `cond`.
+
+    The limits are the same on every turn. For any other loop the list is empty.
+    """
+    cond = loop.body("cond")
+    assert cond is not None
+    counting, same = {cond.arguments[number]: number for number in counters(loop)}, unchanging(loop)
+    changing = descendants(value.node for number, value in enumerate(cond.arguments) if number not in same)
+    tests = reach([cond.results[0].node], lambda node: node.sources if node.op == "LogicalAnd" else [])
+    limits = []
+    for test in (node for node in cond.order if node in tests and node.op != "LogicalAnd"):
+        if test.op != "Less" or test.inputs[0] not in counting or test.inputs[1].node in changing:
+            return []
+        if any(has(node, Trait.RANDOM) for node in ancestors([test.inputs[1].node])):
+            return []
+        limits.append((counting[test.inputs[0]], test.inputs[1]))
+    return limits

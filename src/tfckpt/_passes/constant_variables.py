@@ -34,7 +34,12 @@ class _Converter:
     """Converts one graph. `carried` says which variable each value is the handle or the reference of."""
 
     def __init__(
-        self, graph: Graph, data: Mapping[Node, Data], carried: dict[Value, Node], updated: set[Node], within: str = ""
+        self,
+        graph: Graph,
+        data: Mapping[Node, Data | Value],
+        carried: dict[Value, Node],
+        updated: set[Node],
+        within: str = "",
     ) -> None:
         """`within` is the kind of body that the graph is: "branch", "loop", or "" for the top level."""
         self.graph, self.data, self.carried, self.updated, self.within = graph, data, carried, updated, within
@@ -45,8 +50,7 @@ class _Converter:
         for node in self.graph.order:
             variable = next((self.carried[value] for value in node.inputs if value in self.carried), None)
             if node in self.data:
-                attrs = {"dtype": self.data[node].dtype, "value": self.data[node]}
-                self.rewriter.copy(node, op="Const", attrs=attrs)
+                self._fill(node, self.data[node])
                 self.carried[node.outputs[0]] = node
             elif variable is None:
                 self._copy(node)
@@ -65,6 +69,15 @@ class _Converter:
             self._require_unnoticed(update)
             self.updated.add(self.carried[update.inputs[0]])
         return self.rewriter.finish()
+
+    def _fill(self, variable: Node, data: Data | Value) -> None:
+        if isinstance(data, Data):
+            self.rewriter.copy(variable, op="Const", attrs={"dtype": data.dtype, "value": data})
+            return
+        inner = Rewriter(data.node.graph, into=self.rewriter.new)
+        for node in data.node.graph.order:
+            inner.copy(node)
+        self.rewriter.copy(variable, op="Identity", inputs=[inner[data]], attrs={"T": data.dtype})
 
     def _copy(self, node: Node) -> None:
         """A Ref op that carries no variable hands on the result of an update, which is now a plain value."""
@@ -177,14 +190,17 @@ class _Converter:
             noticed = self.within == "loop" or self._is_read_after(update, variable)
         if noticed or update.op not in _SIMPLE_UPDATES or update in self._used:
             raise UnsupportedError(
-                f"({update.op}) changes the variable {variable.name!r}, which a frozen graph cannot do; "
+                f"({update.op}) changes the variable {variable.name!r}, which a frozen or exported model cannot do; "
                 "choose outputs that only read variables, or use `tfckpt run`",
                 file=self.graph.file,
                 tensor=update.name,
             )
 
 
-def constant_variables(graph: Graph, data: Mapping[Node, Data]) -> tuple[Graph, set[Node]]:
-    """The graph with these values in place of its variables, and the variables whose updates were dropped."""
+def constant_variables(graph: Graph, data: Mapping[Node, Data | Value]) -> tuple[Graph, set[Node]]:
+    """The graph with these values in place of its variables, and the variables whose updates were dropped.
+
+    In place of `Data`, a variable may be given the result of a graph with no arguments.
+    """
     updated: set[Node] = set()
     return _Converter(graph, data, {}, updated).run(), updated

@@ -142,7 +142,7 @@ def can_evaluate(op: str) -> bool:
     return op in MOVES or op in _FUNCTIONS or op in _REDUCTIONS or op in _OTHERS
 
 
-def evaluate(node: Node, inputs: Sequence[Array]) -> list[Array] | None:
+def evaluate(node: Node, inputs: Sequence[Array], most: int = 0) -> list[Array] | None:
     """The node's outputs, not yet in their own dtypes. None where it would fail, which is left for when it runs."""
     op, attrs = node.op, node.attrs
     try:
@@ -158,5 +158,5 @@ def evaluate(node: Node, inputs: Sequence[Array]) -> list[Array] | None:
     except (ArithmeticError, LookupError, TypeError, ValueError):
         return None
     outputs = [np.asarray(item) for item in (result if isinstance(result, list) else [result])]
-    fits = len(outputs) == len(node.outputs) and all(array.size <= MOST_ELEMENTS for array in outputs)
+    fits = len(outputs) == len(node.outputs) and all(array.size <= max(most, MOST_ELEMENTS) for array in outputs)
     return outputs if fits else None

@@ -124,6 +124,24 @@ class Converted(Derived):
         return map(self.convert, self.source.chunks())
 
 
+class Reshaped(Derived):
+    """The same values, in the same order, in another shape. Stream it: reading a region reads all of it."""
+
+    def __init__(self, source: Data, shape: Shape) -> None:
+        if math.prod(shape) != source.size:
+            raise ValueError(f"{list(source.shape)} cannot become {list(shape)}")
+        super().__init__(source.source if isinstance(source, Reshaped) else source, shape)
+
+    def read(self, region: Region) -> Array:
+        return region_of_whole(self, region)
+
+    def load(self) -> Array:
+        return self.source.load().reshape(self.shape)
+
+    def chunks(self) -> Iterator[Array]:
+        return self.source.chunks()
+
+
 class InMemory(Data):
     """An array that the caller supplied. It is not copied until it is read."""
 

@@ -1,0 +1,1 @@
+"""Translating a model to ONNX."""

@@ -1,0 +1,39 @@
+"""Writing an ONNX model, or handing it to a runtime."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from tfckpt._export.onnx.encoding import Encoder, OnnxModel, bytes_of, size_of
+from tfckpt._io import limits, progress
+from tfckpt._io.files import File
+from tfckpt._io.staging import staged
+from tfckpt._tensors.data import Data
+
+
+def in_memory(model: OnnxModel) -> tuple[bytes, dict[str, Data]]:
+    """The model's bytes. Above protobuf's limit, they lack the large weights, which are given beside them by name."""
+    encoder = Encoder(model)
+    if size_of(pieces := encoder.pieces()) > limits.MESSAGE_BYTES:
+        encoder = Encoder(model, "weights")
+        pieces = encoder.pieces()
+    return b"".join(bytes_of(pieces)), {name: data for name, _, data in encoder.apart}
+
+
+def write(model: OnnxModel, file: File, overwrite: bool, inputs: Iterable[File]) -> list[File]:
+    """Above protobuf's limit, the weights go to a second file, whose name has `.data` added. Gives the files."""
+    encoder, names = Encoder(model), [file.name]
+    size = size_of(pieces := encoder.pieces())
+    if size > limits.MESSAGE_BYTES:
+        encoder, names = Encoder(model, f"{file.name}.data"), [f"{file.name}.data", file.name]
+        pieces = encoder.pieces()
+    with progress.task("writing", size), staged(file.parent, lambda: names, overwrite, inputs, size) as stage:
+        if encoder.apart:
+            with stage.create(names[0]) as out:
+                end = 0
+                for _, offset, data in encoder.apart:
+                    out.writelines(bytes_of([bytes(offset - end), data]))
+                    end = offset + data.nbytes
+        with stage.create(file.name) as out:
+            out.writelines(bytes_of(pieces))
+    return [file.parent.child(name) for name in reversed(names)]

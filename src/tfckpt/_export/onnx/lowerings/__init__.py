@@ -1,0 +1,25 @@
+"""The lowerings, in one file for each family of ops. Importing a file enters its ops in the table."""
+
+from tfckpt._export.onnx.lowerings import (  # noqa: F401
+    arithmetic,
+    audio,
+    boxes,
+    cells,
+    control,
+    convolution,
+    fourier,
+    gathering,
+    images,
+    lists,
+    matrices,
+    normalisation,
+    pooling,
+    quantization,
+    random,
+    reductions,
+    reshaping,
+    slicing,
+    sources,
+    sparse,
+    text,
+)

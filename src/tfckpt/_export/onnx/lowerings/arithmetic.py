@@ -1,0 +1,240 @@
+"""Elementwise ops."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+from tfckpt._export.onnx.builder import OnnxBuilder
+from tfckpt._export.onnx.facts import BOOL, FLOAT32, FLOAT64
+from tfckpt._export.onnx.table import Untranslatable, lowers
+from tfckpt._export.onnx.tensor import Tensor
+from tfckpt._export.onnx.values import Complex
+from tfckpt._ir.graph import Node
+from tfckpt._tensors.dtypes import BY_NAME
+
+_SAME_NAME = (
+    "Abs Acos Acosh Asin Asinh Atan Atanh BitwiseAnd BitwiseOr BitwiseXor Ceil Cos Cosh Elu Erf Floor Greater IsInf "
+    "Less Log Pow Reciprocal Round Selu Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Tan Tanh"
+)
+_OTHER_NAME = {
+    "GreaterEqual": "GreaterOrEqual",
+    "Inv": "Reciprocal",
+    "Invert": "BitwiseNot",
+    "IsNan": "IsNaN",
+    "LessEqual": "LessOrEqual",
+    "LogicalAnd": "And",
+    "LogicalNot": "Not",
+    "LogicalOr": "Or",
+    "Maximum": "Max",
+    "Minimum": "Min",
+    "Rint": "Round",
+}
+
+
+@lowers(" ".join([_SAME_NAME, *_OTHER_NAME]))
+def _renamed(build: OnnxBuilder, node: Node, *inputs: Tensor) -> Tensor:
+    return build.op(_OTHER_NAME.get(node.op, node.op), *inputs)
+
+
+def _zero_where(test: Tensor, otherwise: Tensor) -> Tensor:
+    return test.build.where(test, 0, otherwise)
+
+
+def _log1p(x: Tensor) -> Tensor:
+    """Dividing by the rounded sum cancels the rounding, which would otherwise swallow a small x."""
+    rounded = x + 1
+    log = rounded.apply("Log")
+    corrected = x.build.where(x < 1, log * x / (rounded - 1), log)
+    return x.build.where(rounded.equals(1), x, corrected)
+
+
+def _expm1(x: Tensor) -> Tensor:
+    return x.build.where(x.apply("Abs") < 1e-3, x + x * x * 0.5, x.apply("Exp") - 1)
+
+
+def atan2(y: Tensor, x: Tensor) -> Tensor:
+    where = y.build.where
+    half_turn = where(y < 0, y.like(-math.pi), y.like(math.pi))
+    slope = (y / x).apply("Atan")
+    return where(x.equals(0), y.apply("Sign") * (math.pi / 2), where(x < 0, slope + half_turn, slope))
+
+
+def _floor_mod(x: Tensor, y: Tensor) -> Tensor:
+    if x.dtype.kind == "int":
+        return x % y
+    rest = x.apply("Mod", y, fmod=1)
+    return x.build.where(~rest.equals(0) & (rest < 0).apply("Xor", y < 0), rest + y, rest)
+
+
+def _floor_div(x: Tensor, y: Tensor) -> Tensor:
+    return (x - x % y) / y if x.dtype.kind == "int" else (x / y).apply("Floor")
+
+
+def _truncate_div(x: Tensor, y: Tensor) -> Tensor:
+    ratio = x / y
+    return ratio if x.dtype.kind == "int" else ratio.apply("Sign") * ratio.apply("Abs").apply("Floor")
+
+
+def _truncate_mod(x: Tensor, y: Tensor) -> Tensor:
+    return x - x / y * y if x.dtype.kind == "int" else x.apply("Mod", y, fmod=1)
+
+
+def _shifted(x: Tensor, count: Tensor, direction: str) -> Tensor:
+    """ONNX shifts only unsigned numbers. A negative number is shifted right as its complement is."""
+    unsigned = BY_NAME["uint64"]
+    count = count.apply("Clip", 0, 8 * x.dtype.itemsize - 1).cast(unsigned)
+    if direction == "LEFT" or x.dtype.name.startswith("u"):
+        return x.cast(unsigned).apply("BitShift", count, direction=direction).cast(x.dtype)
+    signs = -(x < 0).cast(x.dtype)
+    moved = x.apply("BitwiseXor", signs).cast(unsigned).apply("BitShift", count, direction=direction)
+    return moved.cast(x.dtype).apply("BitwiseXor", signs)
+
+
+_FORMULAS: dict[str, Callable[..., Tensor]] = {
+    "Atan2": atan2,
+    "DivNoNan": lambda x, y: _zero_where(y.equals(0), x / y),
+    "Erfc": lambda x: 1 - x.apply("Erf"),
+    "Expm1": _expm1,
+    "FloorDiv": _floor_div,
+    "FloorMod": _floor_mod,
+    "IsFinite": lambda x: ~(x.apply("IsInf") | x.apply("IsNaN")),
+    "LeftShift": lambda x, y: _shifted(x, y, "LEFT"),
+    "Log1p": _log1p,
+    "Mod": _truncate_mod,
+    "MulNoNan": lambda x, y: _zero_where(y.equals(0), x * y),
+    "Relu": lambda x: x.apply("Relu") if x.dtype.kind == "float" else x.apply("Max", 0),
+    "Relu6": lambda x: x.apply("Clip", 0, 6),
+    "RightShift": lambda x, y: _shifted(x, y, "RIGHT"),
+    "Rsqrt": lambda x: x.apply("Sqrt").apply("Reciprocal"),
+    "SelectV2": lambda test, x, y: test.build.where(test, x, y),
+    "SquaredDifference": lambda x, y: (x - y) * (x - y),
+    "TruncateDiv": _truncate_div,
+    "TruncateMod": _truncate_mod,
+    "Xdivy": lambda x, y: _zero_where(x.equals(0), x / y),
+    "Xlog1py": lambda x, y: _zero_where(x.equals(0), x * _log1p(y)),
+    "Xlogy": lambda x, y: _zero_where(x.equals(0), x * y.apply("Log")),
+    # Gradients that a forward pass may hold, as for a saliency map or a force.
+    "EluGrad": lambda slope, y: y.build.where(y < 0, slope * (y + 1), slope),
+    "ReciprocalGrad": lambda y, slope: -slope * y * y,
+    "Relu6Grad": lambda slope, x: _zero_where((x <= 0) | (x >= 6), slope),
+    "ReluGrad": lambda slope, x: _zero_where(x <= 0, slope),
+    "RsqrtGrad": lambda y, slope: slope * y * y * y * -0.5,
+    "SigmoidGrad": lambda y, slope: slope * y * (1 - y),
+    "SoftplusGrad": lambda slope, x: slope * x.apply("Sigmoid"),
+    "SqrtGrad": lambda y, slope: slope * 0.5 / y,
+    "TanhGrad": lambda y, slope: slope * (1 - y * y),
+}
+
+
+@lowers(" ".join(_FORMULAS))
+def _by_formula(build: OnnxBuilder, node: Node, *inputs: Tensor) -> Tensor:
+    return _FORMULAS[node.op](*inputs)
+
+
+@lowers("Add AddV2 AddN AccumulateNV2", linear=True)
+def _add(build: OnnxBuilder, node: Node, *terms: Tensor) -> Tensor:
+    if terms[0].dtype.kind != "string":
+        return functools.reduce(lambda total, term: total + term, terms)
+    build.opset = max(build.opset, 20)
+    return build.op("StringConcat", *terms)
+
+
+@lowers("Sub Neg", linear=True)
+def _subtract(build: OnnxBuilder, node: Node, *inputs: Tensor) -> Tensor:
+    return build.op(node.op, *inputs)
+
+
+@lowers("Mul Square", takes_anything=True)
+def _multiply(build: OnnxBuilder, node: Node, *factors: Any) -> Tensor | Complex:
+    x, y = factors[0], factors[-1]
+    if not isinstance(x, Complex):
+        return build.op("Mul", x, y)
+    return Complex(x.real * y.real - x.imaginary * y.imaginary, x.real * y.imaginary + x.imaginary * y.real)
+
+
+@lowers("Div RealDiv", takes_anything=True)
+def _divide(build: OnnxBuilder, node: Node, x: Any, y: Any) -> Tensor | Complex:
+    if not isinstance(x, Complex):
+        return build.op("Div", x, y)
+    norm = y.real * y.real + y.imaginary * y.imaginary
+    real, imaginary = x.real * y.real + x.imaginary * y.imaginary, x.imaginary * y.real - x.real * y.imaginary
+    return Complex(real / norm, imaginary / norm)
+
+
+@lowers("Exp", takes_anything=True)
+def _exp(build: OnnxBuilder, node: Node, x: Tensor | Complex) -> Tensor | Complex:
+    if not isinstance(x, Complex):
+        return x.apply("Exp")
+    length = x.real.apply("Exp")
+    return Complex(length * x.imaginary.apply("Cos"), length * x.imaginary.apply("Sin"))
+
+
+@lowers("Complex")
+def _complex(build: OnnxBuilder, node: Node, real: Tensor, imaginary: Tensor) -> Complex:
+    if real.shape is not None and None not in real.shape and real.shape == imaginary.shape:
+        return Complex(real, imaginary)
+    return Complex(real.apply("Expand", imaginary.dims()), imaginary.apply("Expand", real.dims()))
+
+
+@lowers("Real Imag Conj ComplexAbs Angle", takes_anything=True)
+def _of_complex(build: OnnxBuilder, node: Node, x: Complex) -> Tensor | Complex:
+    if node.op == "ComplexAbs":
+        return (x.real * x.real + x.imaginary * x.imaginary).apply("Sqrt")
+    if node.op == "Angle":
+        return atan2(x.imaginary, x.real)
+    if node.op == "Conj":
+        return Complex(x.real, -x.imaginary)
+    return x.real if node.op == "Real" else x.imaginary
+
+
+@lowers("Cast", takes_anything=True)
+def _cast(build: OnnxBuilder, node: Node, x: Tensor | Complex) -> Tensor | Complex:
+    dtype, real = node.attrs["DstT"], x.real if isinstance(x, Complex) else x
+    if dtype.kind == "complex":
+        part = FLOAT32 if dtype.itemsize == 8 else FLOAT64
+        zeros = build.filled(real.dims(), 0, part)
+        return Complex(real.cast(part), x.imaginary.cast(part) if isinstance(x, Complex) else zeros)
+    if node.attrs.get("Truncate") and dtype.kind == real.dtype.kind == "float" and dtype.itemsize < real.dtype.itemsize:
+        raise Untranslatable("that cuts bits off in place of rounding")
+    return real.cast(BY_NAME[dtype.numpy_name] if dtype.quantized else dtype)
+
+
+@lowers("Equal NotEqual")
+def _equal(build: OnnxBuilder, node: Node, x: Tensor, y: Tensor) -> Tensor:
+    return x.equals(y) if node.op == "Equal" else ~x.equals(y)
+
+
+@lowers("ApproximateEqual")
+def _nearly_equal(build: OnnxBuilder, node: Node, x: Tensor, y: Tensor) -> Tensor:
+    return (x - y).apply("Abs") < float(node.attrs["tolerance"])
+
+
+@lowers("LeakyRelu")
+def _leaky_relu(build: OnnxBuilder, node: Node, x: Tensor) -> Tensor:
+    return x.apply("LeakyRelu", alpha=float(node.attrs["alpha"]))
+
+
+@lowers("ClipByValue")
+def _clip(build: OnnxBuilder, node: Node, x: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    return x.apply("Min", high).apply("Max", low)
+
+
+@lowers("Select", linear=True)
+def _select(build: OnnxBuilder, node: Node, test: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    """Unlike SelectV2, it lines a vector of tests up with the first axis."""
+    if test.shape is not None and test.rank == 1:
+        test = test.unsqueezed(range(1, x.with_rank_of([y]).rank))
+    elif test.shape is None:
+        ones = build.filled((x.dims().dims() - test.dims().dims()), 1, test.dims().dtype)
+        test = test.reshaped_as(build.concat([test.dims(), ones], 0))
+    return build.where(test.cast(BOOL), x, y)
+
+
+@lowers("BiasAdd BiasAddV1")
+def _add_bias(build: OnnxBuilder, node: Node, x: Tensor, bias: Tensor) -> Tensor:
+    if node.attrs.get("data_format", "NHWC").startswith("NC"):
+        bias = bias.unsqueezed(range(1, x.rank - 1))
+    return x + bias

@@ -1,0 +1,189 @@
+"""Convolutions. Dilated ones that TensorFlow wrote as SpaceToBatch are put together before, in `_passes/dilation`."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from tfckpt._export.onnx.builder import OnnxBuilder
+from tfckpt._export.onnx.lowerings.reshaping import as_given, channels_first
+from tfckpt._export.onnx.lowerings.windows import Window, added_axis, padding_attributes, paddings, spatial
+from tfckpt._export.onnx.table import Untranslatable, lowers
+from tfckpt._export.onnx.tensor import Size, Tensor, same
+from tfckpt._ir.graph import Node
+
+
+def _fixed_sizes(kernel: Tensor, rank: int) -> list[int]:
+    sizes = [size for size in kernel.known((None,) * rank).shape or () if size is not None]
+    if len(sizes) != rank:
+        raise Untranslatable("whose kernel has a size that is known only as the model runs")
+    return sizes
+
+
+def _window(node: Node, sizes: Sequence[int]) -> Window:
+    ones = [1] * (len(sizes) + 2)
+    strides, dilations = node.attrs["strides"], node.attrs.get("dilations") or ones
+    return Window(list(sizes), spatial(node, strides), spatial(node, dilations))
+
+
+def _attributes(window: Window, groups: int) -> dict[str, Any]:
+    attrs = {"kernel_shape": window.sizes, "strides": window.strides}
+    return attrs | ({"dilations": window.dilations} if max(window.dilations) > 1 else {}) | {"group": groups}
+
+
+def _outputs_first(kernel: Tensor) -> Tensor:
+    """TensorFlow's [window..., in, out] as ONNX's [out, in, window...]."""
+    return kernel.transposed([kernel.rank - 1, kernel.rank - 2, *range(kernel.rank - 2)])
+
+
+def _unpadded(x: Tensor, widths: list[tuple[Size, Size]]) -> tuple[Tensor, list[tuple[Size, Size]]]:
+    """Zeros that a Pad has just added become the convolution's own padding."""
+    pad = x.made_by("Pad")
+    amounts = pad.inputs[1].constant() if pad and len(pad.inputs) == 2 and "mode" not in pad.attrs else None
+    if pad is None or amounts is None or not all(isinstance(width, int) for pair in widths for width in pair):
+        return x, widths
+    added = [amounts.reshape(2, -1)[:, x.place(axis)].tolist() for axis in range(x.rank)]
+    if any(added[0] + added[1]) or amounts.min() < 0:
+        return x, widths
+    both = [(own[0] + more[0], own[1] + more[1]) for own, more in zip(widths, added[2:], strict=True)]
+    return Tensor(x.build, pad.inputs[0], x.order), both
+
+
+def _convolved(node: Node, x: Tensor, kernel: Tensor, groups: int) -> Tensor:
+    """`x` has its channels first, and the kernel is in TensorFlow's layout."""
+    window = _window(node, _fixed_sizes(kernel, x.rank)[:-2])
+    widths = paddings(node, x.sizes()[2:], window)
+    added = added_axis(x, window)
+    # For one channel, as of raw sound, ONNX Runtime's 2-D kernel is faster, and nearer to TensorFlow's rounding.
+    stays_2d = same(x.size(1), 1) and not x.build.for_training
+    if added is not None and not stays_2d and all(same(width, 0) for width in widths[added]):
+        x, kernel, window = x.squeezed([2 + added]), kernel.squeezed([added]), window.without(added)
+        del widths[added]
+    else:
+        added = None
+    x, widths = _unpadded(x, widths)
+    padding = padding_attributes(x, node, window, widths)
+    if padding is None:
+        x, padding = x.padded([(0, 0), (0, 0), *widths]), {}
+    result = x.build.op("Conv", x, _outputs_first(kernel), **_attributes(window, groups), **padding)
+    result.known((None, (kernel.shape or (None,))[-1], *[None] * len(window.sizes)))
+    return result if added is None else result.unsqueezed([2 + added])
+
+
+@lowers("Conv2D Conv3D")
+def _convolution(build: OnnxBuilder, node: Node, x: Tensor, kernel: Tensor) -> Tensor:
+    rank = 4 if node.op == "Conv2D" else 5
+    x, per_group = channels_first(x, node, rank), _fixed_sizes(kernel, rank)[-2]
+    channels = x.size(1)
+    return as_given(_convolved(node, x, kernel, channels // per_group if isinstance(channels, int) else 1), node, rank)
+
+
+def _grouped(kernel: Tensor) -> tuple[Tensor, int]:
+    """A depthwise kernel as a grouped one, and the number of groups."""
+    height, width, channels, multiplier = _fixed_sizes(kernel, 4)
+    return kernel.reshaped([height, width, 1, channels * multiplier]), channels
+
+
+@lowers("DepthwiseConv2dNative")
+def _depthwise(build: OnnxBuilder, node: Node, x: Tensor, kernel: Tensor) -> Tensor:
+    return as_given(_convolved(node, channels_first(x, node), *_grouped(kernel)), node)
+
+
+@lowers("Conv2DBackpropInput Conv3DBackpropInputV2 DepthwiseConv2dNativeBackpropInput")
+def _transposed_convolution(build: OnnxBuilder, node: Node, dims: Tensor, kernel: Tensor, x: Tensor) -> Tensor:
+    """It is the gradient of a convolution whose input has the shape `dims`, and is padded as that one would be."""
+    rank = 5 if "3D" in node.op else 4
+    x, sizes, stated = channels_first(x, node, rank), dims.numbers(), node.outputs[0].shape
+    if len(sizes) == rank and stated is not None:
+        sizes = [size if known is None else known for size, known in zip(sizes, stated, strict=True)]
+    if node.op.startswith("Depthwise"):
+        kernel, groups = _grouped(kernel)
+    else:
+        channels = sizes[1 if node.attrs["data_format"][1] == "C" else -1] if len(sizes) == rank else None
+        groups = channels // _fixed_sizes(kernel, rank)[-2] if isinstance(channels, int) else 1
+    lengths = [sizes[axis] for axis in spatial(node, range(rank))] if len(sizes) == rank else sizes
+    window = _window(node, _fixed_sizes(kernel, rank)[:-2])
+    added = added_axis(x, window)
+    added = added if added is not None and same(lengths[added], 1) else None
+    starts, ends, extras, cuts = _trimming(node, x, lengths, window)
+    if added is not None:
+        x, kernel, window = x.squeezed([2 + added]), kernel.squeezed([added]), window.without(added)
+        del starts[added], ends[added], extras[added]
+    attrs = _attributes(window, groups) | ({"pads": starts + ends} if any(starts + ends) else {})
+    attrs |= {"output_padding": extras} if any(extras) else {}
+    result = build.op("ConvTranspose", x, _outputs_first(kernel), **attrs).known((None,) * x.rank)
+    return as_given((result if added is None else result.unsqueezed([2 + added])).sliced(*cuts), node, rank)
+
+
+def _trimming(
+    node: Node, x: Tensor, lengths: Sequence[Size], window: Window
+) -> tuple[list[int], list[int], list[int], list[tuple[int, Size, Size]]]:
+    """For each axis, what ConvTranspose is to cut at the start and the end, and to add. Then what is left to cut."""
+    starts, ends, extras, cuts = [], [], [], []
+    for axis, (before, after) in enumerate(paddings(node, lengths, window)):
+        length, stride, span = lengths[axis], window.strides[axis], window.spans[axis]
+        surplus: Size
+        if node.attrs["padding"] == "SAME" and _is_multiple(length, x.size(2 + axis), stride):
+            before, surplus = max(span - stride, 0) // 2, span - stride
+        elif isinstance(before, int) and isinstance(after, int) and (stride == 1 or isinstance(length, int)):
+            surplus = before + after - (0 if stride == 1 else (length + before + after - span) % stride)
+        else:
+            cuts.append((2 + axis, before, before + length))
+            before, surplus = 0, 1 - stride
+        assert isinstance(surplus, int)
+        starts.append(before)
+        ends.append(max(surplus - before, 0))
+        extras.append(max(before - surplus, 0))
+    return starts, ends, extras, cuts
+
+
+def _is_multiple(length: Size, size: Size, factor: int) -> bool:
+    """Whether the graph computes `length` as `size * factor`, as Keras does."""
+    while isinstance(length, Tensor) and (cast := length.made_by("Cast")):
+        length = Tensor(length.build, cast.inputs[0])
+    if not isinstance(length, Tensor) or not (product := length.made_by("Mul")):
+        return False
+    first, second = (Tensor(length.build, value).number() for value in product.inputs)
+    return (same(first, size) and same(second, factor)) or (same(second, size) and same(first, factor))
+
+
+def _shifted_copies(node: Node, x: Tensor, window: Window, filling: float = 0) -> Iterator[Tensor]:
+    """For each place in the window, what lies under it at every step. `x` has its channels last."""
+    x = x.padded([(0, 0), *paddings(node, x.sizes()[1:-1], window), (0, 0)], filling)
+    for place in itertools.product(*map(range, window.sizes)):
+        cuts = []
+        for axis, (offset, stride, gap) in enumerate(zip(place, window.strides, window.dilations, strict=True)):
+            cuts.append((1 + axis, offset * gap, x.size(1 + axis) - window.spans[axis] + offset * gap + 1, stride))
+        yield x.sliced(*cuts)
+
+
+@lowers("ExtractImagePatches ExtractVolumePatches")
+def _patches(build: OnnxBuilder, node: Node, x: Tensor) -> Tensor:
+    sizes, strides = spatial(node, node.attrs["ksizes"]), spatial(node, node.attrs["strides"])
+    window = Window(sizes, strides, spatial(node, node.attrs.get("rates") or [1] * len(node.attrs["ksizes"])))
+    x = x.known((None,) * (len(sizes) + 2))
+    x = x.padded([(0, 0), *paddings(node, x.sizes()[1:-1], window), (0, 0)])
+    batch, *lengths, channels = x.sizes()
+    counts = [
+        (length - span) // stride + 1 for length, span, stride in zip(lengths, window.spans, strides, strict=True)
+    ]
+    for axis in reversed(range(len(sizes))):  # each axis becomes two: the step, and the place in the window
+        offsets = build.range(sizes[axis]) * window.dilations[axis]
+        x = x.take((build.range(counts[axis]) * strides[axis]).unsqueezed([1]) + offsets, 1 + axis)
+    steps, places = range(1, 2 * len(sizes), 2), range(2, 2 * len(sizes) + 1, 2)
+    depth: Size = channels
+    for size in sizes:
+        depth = depth * size
+    return x.transposed([0, *steps, *places, x.rank - 1]).reshaped([batch, *counts, depth])
+
+
+@lowers("Dilation2D")
+def _grey_dilation(build: OnnxBuilder, node: Node, x: Tensor, kernel: Tensor) -> Tensor:
+    height, width, channels = _fixed_sizes(kernel, 3)
+    if height * width > 1024:
+        raise Untranslatable("with a window of more than 1,024 places")
+    window = Window([height, width], spatial(node, node.attrs["strides"]), spatial(node, node.attrs["rates"]))
+    rows = kernel.reshaped([height * width, channels])
+    copies = _shifted_copies(node, x.known((None,) * 4), window, float("-inf"))
+    return build.op("Max", *(copy + rows.take(place) for place, copy in enumerate(copies)))

@@ -1,0 +1,144 @@
+"""Sums, extremes and rankings along axes."""
+
+from __future__ import annotations
+
+import math
+
+from tfckpt._export.onnx.builder import OnnxBuilder
+from tfckpt._export.onnx.facts import BOOL, INT32, INT64, working_type
+from tfckpt._export.onnx.lowerings.reshaping import flipped
+from tfckpt._export.onnx.table import lowers
+from tfckpt._export.onnx.tensor import Size, Tensor
+from tfckpt._ir.graph import Node
+
+
+def _reduced(op: str, node: Node, x: Tensor, axes: Tensor) -> Tensor:
+    keep, axes = bool(node.attrs["keep_dims"]), axes.reshaped([-1])
+    if axes.data is not None:
+        return x.reduced(op, axes.fixed("axis"), keep)
+    return x.build.op(op, x, axes.cast(INT64), keepdims=int(keep), noop_with_empty_axes=1)
+
+
+@lowers("Sum", linear=True)
+def _sum(build: OnnxBuilder, node: Node, x: Tensor, axes: Tensor) -> Tensor:
+    return _reduced("ReduceSum", node, x, axes)
+
+
+@lowers("Mean", linear=True)
+def _mean(build: OnnxBuilder, node: Node, x: Tensor, axes: Tensor) -> Tensor:
+    chosen = axes.constant()
+    if x.dtype.kind == "float" and chosen is not None and x.shape is not None and x.rank > 2:
+        places = sorted({x.place(range(x.rank)[axis]) for axis in chosen.reshape(-1).tolist()})
+        if x.order is not None and places == list(range(2, x.rank)) and x.dtype.itemsize <= 4:
+            pooled = build.op("GlobalAveragePool", x.stored).known((*(x.stored.shape or ())[:2], *[1] * len(places)))
+            pooled = pooled.laid_out_like(x)
+            return pooled if node.attrs["keep_dims"] else pooled.squeezed(chosen.reshape(-1).tolist())
+    return _reduced("ReduceMean", node, x, axes)
+
+
+@lowers("Max Min Prod")
+def _reduce(build: OnnxBuilder, node: Node, x: Tensor, axes: Tensor) -> Tensor:
+    sizes, chosen = x.listed(), axes.constant()
+    if node.op == "Prod" and sizes and chosen is not None and chosen.size and not node.attrs["keep_dims"]:
+        product: Size = math.prod(sizes)
+        return build.as_sizes(build.tensor(product, INT64), x.dtype)
+    return _reduced(f"Reduce{node.op}", node, x, axes)
+
+
+@lowers("All Any")
+def _all_or_any(build: OnnxBuilder, node: Node, x: Tensor, axes: Tensor) -> Tensor:
+    """By counting, which is right for an empty axis too."""
+    counted = _reduced("ReduceSum", node, (~x if node.op == "All" else x).cast(INT32), axes)
+    return counted.equals(0) if node.op == "All" else counted.cast(BOOL)
+
+
+@lowers("EuclideanNorm")
+def _norm(build: OnnxBuilder, node: Node, x: Tensor, axes: Tensor) -> Tensor:
+    return _reduced("ReduceSum", node, x * x, axes).apply("Sqrt")
+
+
+@lowers("L2Loss")
+def _half_sum_of_squares(build: OnnxBuilder, node: Node, x: Tensor) -> Tensor:
+    return build.op("ReduceSum", (x * x).stored, keepdims=0) / 2
+
+
+@lowers("ArgMax ArgMin")
+def _position_of_extreme(build: OnnxBuilder, node: Node, x: Tensor, axis: Tensor) -> Tensor:
+    along = axis.reshaped([]).fixed("axis")
+    if x.order is None:
+        return build.op(node.op, x, axis=along, keepdims=0).cast(node.attrs["output_type"])
+    found = build.op(node.op, x.stored, axis=x.place(along)).laid_out_like(x)
+    return found.squeezed([along]).cast(node.attrs["output_type"])
+
+
+def top(x: Tensor, count: Size) -> tuple[Tensor, Tensor]:
+    """The largest values along the last axis, and their positions. Of equal values, the first comes first."""
+    working = x.cast(working_type("TopK", x.dtype))
+    values, positions = x.build.node("TopK", [working, x.build.vector([count])], [working.dtype, INT64])
+    shape = x.shape and (*x.shape[:-1], count if isinstance(count, int) else None)
+    return values.known(shape).cast(x.dtype), positions.known(shape)
+
+
+@lowers("TopK TopKV2")
+def _top(build: OnnxBuilder, node: Node, x: Tensor, count: Tensor | None = None) -> list[Tensor]:
+    values, positions = top(x, node.attrs["k"] if count is None else count.number())
+    return [values, positions.cast(node.outputs[1].dtype or INT32)]
+
+
+@lowers("NthElement")
+def _nth(build: OnnxBuilder, node: Node, x: Tensor, n: Tensor) -> Tensor:
+    position = n.number() if node.attrs["reverse"] else x.size(-1) - 1 - n.number()
+    return top(x, position + 1)[0].take(-1, -1)
+
+
+def _at_labels(scores: Tensor, labels: Tensor) -> Tensor:
+    """Each row's score for its label, as a column."""
+    return scores.build.op("GatherElements", scores, labels.cast(INT64).unsqueezed([1]), axis=1).known((None, 1))
+
+
+@lowers("InTopK InTopKV2")
+def _in_top(build: OnnxBuilder, node: Node, scores: Tensor, labels: Tensor, count: Tensor | None = None) -> Tensor:
+    labels = labels.cast(INT64)
+    valid = (labels >= 0) & (labels < scores.size(1))
+    own = _at_labels(scores, build.where(valid, labels, 0))
+    better = (scores > own).cast(INT64).reduced("ReduceSum", [1])
+    unusable = (scores.apply("IsNaN") | scores.apply("IsInf")).cast(INT64).reduced("ReduceSum", [1])
+    return valid & unusable.equals(0) & (better < (node.attrs["k"] if count is None else count.number()))
+
+
+@lowers("Softmax LogSoftmax")
+def _softmax(build: OnnxBuilder, node: Node, x: Tensor) -> Tensor:
+    return x.along(node.op, -1)
+
+
+@lowers("SoftmaxCrossEntropyWithLogits")
+def _cross_entropy(build: OnnxBuilder, node: Node, logits: Tensor, labels: Tensor) -> list[Tensor]:
+    losses = -(labels * logits.along("LogSoftmax", -1)).reduced("ReduceSum", [-1])
+    return [losses, logits.along("Softmax", -1) - labels]
+
+
+@lowers("SparseSoftmaxCrossEntropyWithLogits")
+def _sparse_cross_entropy(build: OnnxBuilder, node: Node, logits: Tensor, labels: Tensor) -> list[Tensor]:
+    chosen = labels.cast(INT64).unsqueezed([1]).equals(build.range(logits.size(1))).cast(logits.dtype)
+    return [-_at_labels(logits.along("LogSoftmax", -1), labels).squeezed([1]), logits.along("Softmax", -1) - chosen]
+
+
+def running_sum(x: Tensor, axis: Size = 0, exclusive: bool = False, reverse: bool = False) -> Tensor:
+    return x.build.op("CumSum", x, axis, exclusive=int(exclusive), reverse=int(reverse)).known(x.shape)
+
+
+@lowers("Cumsum", linear=True)
+def _running_sum(build: OnnxBuilder, node: Node, x: Tensor, axis: Tensor) -> Tensor:
+    return running_sum(x, axis.number(), node.attrs["exclusive"], node.attrs["reverse"])
+
+
+@lowers("Cumprod")
+def _running_product(build: OnnxBuilder, node: Node, x: Tensor, axis: Tensor) -> Tensor:
+    """ONNX has none. Each position gets a copy of the axis with ones from there on, and that is multiplied out."""
+    along = range(x.rank)[axis.reshaped([]).fixed("axis")]
+    x = flipped(x, [along]) if node.attrs["reverse"] else x
+    positions = build.range(x.size(along))
+    own, other = positions.unsqueezed([1]), positions
+    included = (other < own if node.attrs["exclusive"] else other <= own).unsqueezed(range(2, 1 + x.rank - along))
+    products = build.where(included, x.unsqueezed([along]), 1).reduced("ReduceProd", [along + 1])
+    return flipped(products, [along]) if node.attrs["reverse"] else products

@@ -1,0 +1,72 @@
+"""Constants, and ops that make a tensor from a shape or only hand one on."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tfckpt._export.onnx.builder import OnnxBuilder
+from tfckpt._export.onnx.facts import INT64
+from tfckpt._export.onnx.table import Untranslatable, lowers
+from tfckpt._export.onnx.tensor import Tensor
+from tfckpt._export.onnx.values import Complex, Lowered
+from tfckpt._ir.graph import Node
+from tfckpt._ops import Trait, ops_with
+from tfckpt._passes.fold import is_weight
+from tfckpt._tensors.data import Data
+
+
+@lowers("Const HostConst")
+def _constant(build: OnnxBuilder, node: Node) -> Lowered:
+    data = node.attrs["value"]
+    if not isinstance(data, Data) or data.dtype.kind == "opaque":
+        raise Untranslatable("that holds no plain values")
+    if data.dtype.kind == "complex":
+        values = data.load()
+        return Complex(build.constant(values.real.copy()), build.constant(values.imag.copy()))
+    if is_weight(node) or node.stored or data.size > 64:
+        return build.weight(data, node)
+    return build.constant(data.load())
+
+
+@lowers(" ".join(ops_with(Trait.PASSES)), takes_anything=True)
+def _identity(build: OnnxBuilder, node: Node, *inputs: Any) -> list[Lowered]:
+    if build.for_training and (rate := node.attrs.get("_dropout_rate")):
+        return [build.op("Dropout", inputs[0], float(rate))]
+    return list(inputs[: len(node.outputs)])
+
+
+def blank(x: Tensor) -> Any:
+    """The zero of a tensor's type."""
+    return b"" if x.dtype.kind == "string" else 0
+
+
+@lowers("ZerosLike", linear=True)
+def _zeros_like(build: OnnxBuilder, node: Node, x: Tensor) -> Tensor:
+    return build.filled(x.stored.dims(), blank(x), x.dtype).known(x.stored.shape).laid_out_like(x)
+
+
+@lowers("OnesLike")
+def _ones_like(build: OnnxBuilder, node: Node, x: Tensor) -> Tensor:
+    return build.filled(x.stored.dims(), 1, x.dtype).known(x.stored.shape).laid_out_like(x)
+
+
+@lowers("Fill", linear=True)
+def _fill(build: OnnxBuilder, node: Node, dims: Tensor, value: Tensor) -> Tensor:
+    array = value.constant()
+    return build.filled(dims, value if array is None else array.item(), value.dtype)
+
+
+@lowers("Empty")
+def _empty(build: OnnxBuilder, node: Node, dims: Tensor) -> Tensor:
+    return build.filled(dims, 0, node.attrs["dtype"])
+
+
+@lowers("Range")
+def _range(build: OnnxBuilder, node: Node, start: Tensor, limit: Tensor, step: Tensor) -> Tensor:
+    return build.op("Range", start.reshaped([]), limit.reshaped([]), step.reshaped([]))
+
+
+@lowers("LinSpace")
+def _evenly_spaced(build: OnnxBuilder, node: Node, start: Tensor, stop: Tensor, count: Tensor) -> Tensor:
+    gaps = build.op("Max", count.cast(INT64) - 1, 1).cast(start.dtype)
+    return start + build.range(count.number()).cast(start.dtype) * ((stop - start) / gaps)

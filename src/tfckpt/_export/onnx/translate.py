@@ -1,0 +1,96 @@
+"""From a model to an ONNX model."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping, Sequence
+
+from tfckpt._export.cuts import refusal
+from tfckpt._export.forward import forward, simplified
+from tfckpt._export.onnx import lowerings  # noqa: F401 - importing it fills the table
+from tfckpt._export.onnx.builder import OnnxBuilder
+from tfckpt._export.onnx.encoding import OnnxModel, has_type
+from tfckpt._export.onnx.lower import lower_graph
+from tfckpt._export.onnx.tensor import Tensor
+from tfckpt._export.onnx.tidy import tidy
+from tfckpt._export.ranks import likely_rank, likely_result_ranks
+from tfckpt._ir.graph import Graph, Value
+from tfckpt._ir.shapes import PartialShape, shape_text
+from tfckpt._passes.dilation import join_dilations
+from tfckpt._program.program import Program
+from tfckpt.errors import UnsupportedError
+
+
+def _require_plain(graph: Graph, names: Sequence[str], values: Sequence[Value]) -> None:
+    for name, value in zip(names, values, strict=True):
+        if value.dtype is not None and not has_type(value.dtype):
+            cause = f"is a {value.dtype.name}, which cannot enter or leave an exported model; name another tensor"
+            raise UnsupportedError(cause, file=graph.file, tensor=name)
+
+
+def translate(
+    graph: Graph, inputs: Sequence[str], outputs: Sequence[str], *, for_training: bool = False, target: str = "ONNX"
+) -> OnnxModel:
+    """`graph` comes from `forward`, and the names are for its arguments and results. `target` is for messages."""
+    _require_plain(graph, [*inputs, *outputs], [*graph.arguments, *graph.results])
+    graph, build = join_dilations(graph), OnnxBuilder(graph.file, for_training)
+    pairs = zip(inputs, graph.arguments, strict=True)
+    arguments = [build.argument(name, value.dtype, value.shape) for name, value in pairs]
+    results: list[Tensor] = lower_graph(build, graph, arguments)
+    if build.refused:
+        raise refusal(graph, inputs, build.refused, target)
+    for name, result in zip(outputs, results, strict=True):
+        if name not in inputs:
+            build.give([result])
+        elif result.plain().value is arguments[inputs.index(name)].value:
+            build.top.results.append(result.value)
+        else:
+            raise UnsupportedError("names both an input and another output", file=graph.file, tensor=name)
+    for note in build.notes:
+        warnings.warn(note, stacklevel=2)
+    return OnnxModel(tidy(build), inputs, outputs, build.opset)
+
+
+def for_running(
+    program: Program, inputs: Mapping[str, Value], outputs: Mapping[str, Value], shapes: Mapping[Value, PartialShape]
+) -> OnnxModel:
+    """`shapes` comes from the arrays that are fed, for the inputs whose number of axes the graph leaves open."""
+    return translate(
+        forward(program, list(inputs.values()), list(outputs.values()), shapes), list(inputs), list(outputs)
+    )
+
+
+def with_input_ranks(graph: Graph, names: Sequence[str]) -> tuple[Graph, list[str]]:
+    """The forward pass with a number of axes for each input, and a note if any had to be chosen."""
+    ranks = {value: likely_rank(graph, value) for value in graph.arguments if value.shape is None}
+    if not ranks:
+        return graph, []
+    for value, rank in ranks.items():
+        value.shape = value.stated = (None,) * rank
+    pairs = zip(names, graph.arguments, strict=True)
+    taken = (f"{name!r} is {shape_text(x.shape) if x.shape else 'a scalar'}" for name, x in pairs if x in ranks)
+    note = (
+        f"the graph gives no shape for some inputs, so the export takes it that {', '.join(taken)}. "
+        "If that is wrong, set the shape first, as in `tfckpt resize MODEL NAME=?,28,28 -o NEW`"
+    )
+    return simplified(graph), [note]
+
+
+def for_a_file(program: Program, inputs: Mapping[str, Value], outputs: Mapping[str, Value]) -> OnnxModel:
+    """As `for_running`, but every input and output has a number of axes, as ONNX's checker demands."""
+    graph, notes = with_input_ranks(forward(program, list(inputs.values()), list(outputs.values())), list(inputs))
+    model = translate(graph, list(inputs), list(outputs))
+    if any(value.shape is None for value in model.graph.results):
+        for number, (name, rank) in enumerate(zip(outputs, likely_result_ranks(graph), strict=True)):
+            if (value := model.graph.results[number]).shape is None:
+                # A node of its own keeps a runtime from believing this of a value that other ops use.
+                copy = model.graph.add(
+                    model.graph.fresh_name(f"{name}/any_rank"), "Identity", [value], {}, [(value.dtype, (None,) * rank)]
+                )
+                model.graph.results[number] = copy.outputs[0]
+                notes.append(
+                    f"the output {name!r} has a number of axes that depends on the input; the file says {rank}"
+                )
+    for note in notes:
+        warnings.warn(note, stacklevel=2)
+    return model

@@ -1,0 +1,93 @@
+"""Each lowering to ONNX gives what TensorFlow gives, over random attributes, shapes, dtypes and layouts.
+
+Set TFCKPT_SEEDS=200 for a longer search.
+"""
+
+import os
+import warnings
+
+import numpy as np
+import pytest
+
+import tfckpt
+from support import assert_agrees, needed
+from tfckpt._export.onnx.files import in_memory
+from tfckpt._export.onnx.table import LOWERINGS
+from tfckpt._export.onnx.translate import for_a_file
+from tfckpt._ir.shapes import fits
+from tfckpt._program.program import Program
+
+SEEDS = int(os.environ.get("TFCKPT_SEEDS", 6))
+FAMILIES = ["arithmetic", "shapes", "sums", "pictures", "control"]
+#: In test_onnx.py.
+TESTED_ELSEWHERE = ["BatchNormWithGlobalNormalization", "HashTableV2"]
+
+
+def as_text(array):
+    return np.vectorize(bytes.decode, [object])(array) if array.dtype == object else array
+
+
+def translated(path, sample):
+    path.write_bytes(sample["graph"])
+    program = Program(tfckpt.open(path)._contents)
+    inputs, outputs = ({name: program.graph.value(name) for name in sample[side]} for side in ("feeds", "outputs"))
+    with warnings.catch_warnings(record=True) as notes:
+        warnings.simplefilter("always")
+        model = for_a_file(program, inputs, outputs)
+    if any("number of axes" in str(note.message) for note in notes):
+        assert not sample["ranked"], "TensorFlow knows the number of axes"
+    else:
+        for value, expected in zip(model.graph.results, sample["outputs"].values(), strict=True):
+            assert fits(expected.shape, value.shape), f"the file says {value.shape}, and it is {expected.shape}"
+    return in_memory(model)[0]
+
+
+def check(path, sample):
+    onnx, runtime = needed("onnx"), needed("onnxruntime")
+    model = translated(path, sample)
+    onnx.checker.check_model(model, full_check=True)
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    session = runtime.InferenceSession(model, options)
+    results = session.run(None, {name: as_text(array) for name, array in sample["feeds"].items()})
+    for result, expected in zip(results, sample["outputs"].values(), strict=True):
+        assert result.dtype == expected.dtype
+        if expected.dtype == np.float16:
+            np.testing.assert_allclose(result, expected, rtol=5e-3, atol=1e-2, strict=True)
+        else:
+            assert_agrees(result, as_text(expected))
+
+
+def faults_of(oracle, family, op, path):
+    """A capital letter starts the name of an op. The other cases put several ops together."""
+    samples = oracle("op_cases.samples", family, op, range(SEEDS))
+    taken = [sample for sample in samples if "graph" in sample]
+    if not any(op in sample["ops"] or op[0].islower() for sample in taken):
+        yield f"{op}: TensorFlow ran no graph with it: {samples[0].get('refused')}"
+    for sample in taken:
+        try:
+            check(path, sample)
+        except Exception as error:
+            yield f"{op}, seed {sample['seed']}: {type(error).__name__}: {str(error)[:600]}"
+
+
+def assert_family_agrees(oracle, family, tmp_path):
+    ops = oracle("op_cases.listed", [family])[family]
+    faults = [fault for op in ops for fault in faults_of(oracle, family, op, tmp_path / "case.pb")]
+    assert not faults, "\n".join(faults)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_lowerings_agree_with_tensorflow(tf2_graph, family, tmp_path):
+    assert_family_agrees(tf2_graph, family, tmp_path)
+
+
+def test_lowerings_of_retired_ops_agree_with_tensorflow_1(tf1, tmp_path):
+    assert_family_agrees(tf1, "retired", tmp_path)
+
+
+def test_every_lowering_has_a_case(tf1, tf2_graph):
+    listed = tf2_graph("op_cases.listed", FAMILIES) | tf1("op_cases.listed", ["retired"])
+    tested = {LOWERINGS[op].rule for ops in listed.values() for op in ops if op in LOWERINGS}
+    tested |= {LOWERINGS[op].rule for op in TESTED_ELSEWHERE}
+    assert sorted(op for op, lowering in LOWERINGS.items() if lowering.rule not in tested) == []

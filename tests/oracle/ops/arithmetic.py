@@ -1,0 +1,181 @@
+import numpy as np
+import tensorflow.compat.v1 as tf
+from op_cases import ANYTHING, FLOATS, INTEGERS, NUMBERS, Cases, raw
+
+CASES = case = Cases()
+
+
+def pair(draw, dtype, low=-3, high=3):
+    shape = draw.shape(0)
+    other = draw.weight if draw.flag() and dtype in NUMBERS else draw.tensor
+    return draw.tensor(shape, dtype, low, high), other(draw.narrower(shape), dtype, low, high)
+
+
+@case(
+    "Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Elu Erf Erfc Floor Inv Log Reciprocal Rint Round Rsqrt Selu "
+    "Sigmoid Sin Sinh Softplus Softsign Sqrt Tan Tanh"
+)
+def _(draw, op):
+    return raw(op, draw.tensor(draw.shape(0), draw.pick(*FLOATS)))
+
+
+@case("Expm1 Log1p")
+def _(draw, op):
+    scale = draw.pick(1, 1e-4, 1e-9)
+    return raw(op, draw.tensor(draw.shape(0), draw.pick(*FLOATS)) * scale) / scale
+
+
+@case("Abs Relu Relu6 Sign")
+def _(draw, op):
+    return raw(op, draw.tensor(draw.shape(0), draw.pick(*NUMBERS), -8, 8))
+
+
+@case("Exp Neg Square")
+def _(draw, op):
+    return raw(op, draw.tensor(draw.shape(0), draw.pick(*FLOATS, "int32", "complex64")))
+
+
+@case("IsFinite IsInf IsNan")
+def _(draw, op):
+    return raw(op, draw.fed(np.array([np.inf, -np.inf, np.nan, 1, 0], draw.pick(*FLOATS, "float16"))))
+
+
+@case("Add AddV2 Sub Mul Equal NotEqual")
+def _(draw, op):
+    return raw(op, *pair(draw, draw.pick(*NUMBERS, *["string", "bool"] * ("Equal" in op) or ["complex64", "string"])))
+
+
+@case("Greater GreaterEqual Less LessEqual Maximum Minimum SquaredDifference ApproximateEqual")
+def _(draw, op):
+    x, y = pair(draw, draw.pick(*NUMBERS))
+    return raw(op, x, x * x, tolerance=0.5) if op == "ApproximateEqual" else raw(op, x, y)
+
+
+@case("Div RealDiv FloorDiv FloorMod Mod TruncateDiv TruncateMod")
+def _(draw, op):
+    dtype = draw.pick(*FLOATS, *INTEGERS, "complex64" if op == "RealDiv" else "int8")
+    x, y = pair(draw, dtype, -9, 9)
+    return raw(op, x, y * 2 + 1 if "int" in dtype else y)
+
+
+@case("Atan2 DivNoNan MulNoNan Xdivy Xlog1py Xlogy")
+def _(draw, op):
+    dtype = draw.pick(*FLOATS)
+    return raw(op, *(tf.cast(x, dtype) for x in pair(draw, "int32")))
+
+
+@case("Pow")
+def _(draw, op):
+    return raw(op, *pair(draw, draw.pick(*FLOATS, *INTEGERS), 0, 4))
+
+
+@case("LogicalAnd LogicalOr LogicalNot")
+def _(draw, op):
+    return raw(op, *pair(draw, "bool")[op == "LogicalNot" :])
+
+
+@case("BitwiseAnd BitwiseOr BitwiseXor Invert LeftShift RightShift")
+def _(draw, op):
+    return raw(op, *pair(draw, draw.pick(*INTEGERS, "uint8", "int16"), -40, 40)[op == "Invert" :])
+
+
+@case("EluGrad ReciprocalGrad Relu6Grad ReluGrad RsqrtGrad SigmoidGrad SoftplusGrad SqrtGrad TanhGrad")
+def _(draw, op):
+    shape = draw.shape()
+    return raw(op, draw.tensor(shape), draw.tensor(shape, high=8))
+
+
+@case("AddN AccumulateNV2")
+def _(draw, op):
+    shape, dtype = draw.shape(0), draw.pick(*FLOATS, "int32")
+    terms = [draw.tensor(shape, dtype) for _ in range(draw.int(1, 4))]
+    return raw(op, terms) if op == "AddN" else raw(op, terms, shape)
+
+
+@case("Complex")
+def _(draw, op):
+    return raw(op, *pair(draw, "float32"))
+
+
+@case("Real Imag Conj ComplexAbs Angle")
+def _(draw, op):
+    return raw(op, draw.tensor(draw.shape(0), "complex64"))
+
+
+@case("Cast")
+def _(draw, op):
+    types = (*NUMBERS, "bool", "complex64")
+    return raw(op, draw.tensor(draw.shape(0), draw.pick(*types), 0, 9), draw.pick(*types))
+
+
+@case("LeakyRelu")
+def _(draw, op):
+    return raw(op, draw.tensor(draw.shape(0)), draw.pick(0.0, 0.2, -1.0, 1.5))
+
+
+@case("ClipByValue")
+def _(draw, op):
+    shape, dtype = draw.shape(0), draw.pick(*FLOATS, *INTEGERS)
+    low, high = (draw.weight(draw.pick([], shape), dtype, *limits) for limits in ((-2, 0), (0, 2)))
+    return raw(op, draw.tensor(shape, dtype), low, high)
+
+
+@case("Select")
+def _(draw, op):
+    shape, dtype = draw.shape(), draw.pick(*ANYTHING)
+    return raw(op, draw.tensor(draw.pick([], shape[:1], shape), "bool"), *(draw.tensor(shape, dtype) for _ in "xy"))
+
+
+@case("SelectV2")
+def _(draw, op):
+    shape, dtype = draw.shape(), draw.pick(*ANYTHING)
+    return raw(op, *(draw.tensor(draw.narrower(shape), each) for each in ("bool", dtype, dtype)))
+
+
+@case("BiasAdd BiasAddV1")
+def _(draw, op):
+    shape, first = draw.shape(2, 5), op == "BiasAdd" and draw.flag()
+    return raw(op, draw.tensor(shape), draw.weight([shape[1 if first else -1]]), *["NCHW"] * first)
+
+
+@case("FakeQuantWithMinMaxArgs FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel")
+def _(draw, op):
+    shape = draw.shape()
+    low, high = (draw.array(shape[-1:] if "Channel" in op else [], "float32", *r) for r in ((-2, 0.5), (0.6, 2)))
+    bounds = [float(x) if "Args" in op else draw.given(x, "float32") for x in (low, high)]
+    return raw(op, draw.tensor(shape), *bounds, num_bits=draw.pick(4, 8), narrow_range=draw.flag())
+
+
+@case("QuantizeAndDequantizeV2 QuantizeAndDequantizeV3 QuantizeAndDequantizeV4")
+def _(draw, op):
+    shape, signed = draw.shape(), draw.flag()
+    axis = draw.int(-1, len(shape) - 1)
+    low, high = (draw.weight([shape[axis]] * (axis >= 0), "float32", *r) for r in ((-2, -0.5), (0.5, 2)))
+    attrs = {"signed_input": signed, "range_given": draw.flag(), "narrow_range": draw.flag(), "axis": axis}
+    if not op.endswith("3"):
+        attrs["round_mode"] = draw.pick("HALF_TO_EVEN", "HALF_UP")
+    return raw(op, draw.tensor(shape, low=-3 * signed), low, high, num_bits=draw.pick(4, 8), **attrs)
+
+
+@case("Dequantize")
+def _(draw, op):
+    dtype, mode = draw.pick(tf.quint8, tf.qint8), draw.pick("MIN_COMBINED", "MIN_FIRST", "SCALED")
+    stored = tf.constant(draw.array(draw.shape(), dtype.name[1:], -128, 127), dtype)
+    return raw(op, stored, draw.weight([], low=-3, high=-1), draw.weight([], low=1, high=3), mode=mode)
+
+
+@case("RandomUniform RandomStandardNormal TruncatedNormal RandomUniformInt Multinomial RandomShuffle")
+def _(draw, op):
+    """The numbers differ, so this gives whether the mean and the deviation are those of the distribution."""
+    shape, dtype = draw.given([200, 100]), draw.pick(*FLOATS)
+    if op == "RandomUniformInt":
+        x, mean, deviation = raw(op, shape, 2, 5), 3, 0.816
+    elif op == "Multinomial":
+        x, mean, deviation = raw(op, tf.log(draw.fed(np.float32([[1, 3]] * 2))), draw.given(10000)), 0.75, 0.433
+    elif op == "RandomShuffle":
+        x, mean, deviation = raw(op, draw.fed(np.linspace(0, 1, 20000)))[:10000], 0.5, 0.289
+    else:
+        x = raw(op, shape, dtype)
+        mean, deviation = {"RandomUniform": (0.5, 0.289), "TruncatedNormal": (0, 0.88)}.get(op, (0, 1))
+    moments = tf.nn.moments(tf.reshape(tf.cast(x, "float32"), [-1]), [0])
+    return tf.shape(x), abs(moments[0] - mean) < 0.05, abs(tf.sqrt(moments[1]) - deviation) < 0.05
