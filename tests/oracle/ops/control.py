@@ -75,6 +75,8 @@ def _(draw, op):
     dtype = draw.pick("float32", "int32") if op == "TensorListFromTensor" else "float32"
     shape, rows, item = [2, 3], draw.tensor([3, 2, 3], dtype), draw.tensor([2, 3], dtype)
     places = draw.fed(draw.random.permutation(4)[:3].astype("int32"))
+    # Where a scatter lengthens a list and leaves a gap, TensorFlow stacks garbage.
+    gapless = draw.fed(draw.random.permutation(3).astype("int32"))
     makers = {
         "TensorListReserve": lambda: (shape, 3, dtype),
         "TensorListFromTensor": lambda: (rows, shape),
@@ -86,7 +88,7 @@ def _(draw, op):
         "TensorListSetItem": lambda x: raw("TensorListSetItem", x, draw.given(draw.int(0, 5)), item, True),
         "TensorListPushBack": lambda x: raw("TensorListPushBack", x, item),
         "TensorListPopBack": lambda x: raw("TensorListPopBack", x, shape, dtype)[0],
-        "TensorListScatterIntoExistingList": lambda x: raw("TensorListScatterIntoExistingList", x, rows, places),
+        "TensorListScatterIntoExistingList": lambda x: raw("TensorListScatterIntoExistingList", x, rows, gapless),
     }
     maker = op if op in makers else draw.pick(*makers)
     items = raw(maker, *makers[maker]())
