@@ -7,6 +7,7 @@ from tfckpt._frontends.source import parse_graph
 
 _OPS = "Const Identity Cast Placeholder PlaceholderWithDefault VariableV2 Variable VarHandleOp Assign AssignSub Sub Mul"
 _OPS += " SaveV2 SaveSlices Save RestoreV2 ApplyAdam ResourceApplyMomentum Switch Merge NoOp PartitionedCall"
+_OPS += " Enter Exit NextIteration LoopCond While If Case TensorArrayV3 TensorListStack Reshape Fill Conv2D MatMul"
 _SIZES = (-2, -1, 0, 1, 3, 1 << 31, 1 << 62)
 _SPECS = (b"", b"4 0,2", b"4 2 -:-", b"-1 0,9", b"9" * 30 + b" 0,1", b"\xff", b"4 0,2,3")
 
@@ -15,7 +16,7 @@ def _change(chance, nodes):
     node, other = chance.choice(nodes), chance.choice(nodes)
     value = node.attr[chance.choice(sorted({*node.attr, *other.attr}) or ["value"])]
     slot = chance.randint(0, len(node.input))
-    match chance.randrange(10):
+    match chance.randrange(12):
         case 0:
             node.op = chance.choice(_OPS.split())
         case 1:
@@ -38,6 +39,12 @@ def _change(chance, nodes):
             value.tensor.string_val[slot : slot + 1] = [chance.choice(_SPECS)]
         case 9:
             value.tensor.tensor_content = chance.randbytes(chance.randrange(9))
+        case 10:
+            value.i = chance.choice(_SIZES)
+        case 11:
+            value.func.name = chance.choice(
+                [a.func.name for n in nodes for a in n.attr.values() if a.func.name] or ["f"]
+            )
 
 
 def mutated(content, seed):

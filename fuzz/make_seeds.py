@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 import cramjam
+import keras_seeds
 import tensorflow as tf2
 import tensorflow.compat.v1 as tf
 from targets import SEPARATOR, MemoryFile
@@ -58,6 +59,32 @@ def from_graph_mode(prefix, build):
     yield "table", bytes(cramjam.snappy.compress_raw(block)) + b"\1"
 
 
+def branching(x):
+    def step(time, total):
+        return time + 1, tf.cond(time > 0, lambda: tf.tanh(total @ tf.ones([2, 2])), lambda: total + 1)
+
+    return tf.while_loop(lambda time, _: time < 3, step, [0, x])[1]
+
+
+def scanning(x):
+    return tf.map_fn(tf.nn.softmax, tf.reshape(x, [tf.shape(x)[0], -1]))
+
+
+def convolving(x):
+    image = tf.nn.conv2d(tf.reshape(x, [-1, 2, 1, 1]), tf.ones([2, 1, 1, 3]), padding="SAME")
+    return tf2.function(lambda value: tf.concat(tf.split(value[:, 1:], 3, -1), 1))(image)
+
+
+def with_control_flow():
+    """Each graph twice: with Switch and Merge, and with If and While."""
+    for switch in (tf.disable_control_flow_v2, tf.enable_control_flow_v2):
+        switch()
+        for build in (branching, scanning, convolving):
+            with tf.Graph().as_default() as graph:
+                build(tf.placeholder(tf.float32, [None, 2]))
+            yield graph.as_graph_def().SerializeToString()
+
+
 def seeds(folder):
     for build in (mixed, sliced, trained):
         yield from from_graph_mode(f"{folder}/{build.__name__}", build)
@@ -74,6 +101,8 @@ def seeds(folder):
         b'node { name: "c" op: "Const" attr { key: "value" value { tensor { dtype: DT_HALF half_val: 1 } } } }',
     )
     yield from [("state", STATE.encode(encoding)) for encoding in ("utf-8", "utf-16")]
+    yield from (("passes", content) for content in with_control_flow())
+    yield from (("keras", content) for content in keras_seeds.seeds(folder))
 
 
 if __name__ == "__main__":

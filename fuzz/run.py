@@ -13,6 +13,7 @@ import resource
 import signal
 import sys
 import traceback
+from functools import partial
 from pathlib import Path
 
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # each thread would reserve address space
@@ -22,12 +23,15 @@ import ml_dtypes  # noqa: F401 - with NumPy; a late import would be timed as par
 
 with atheris.instrument_imports(include=["tfckpt"]):
     import graph_mutator
+    import json_mutator
     import targets
 
     import tfckpt
+    import tfckpt._frontends.keras.network
 
 MEMORY_BYTES = 2 << 30
 CPU_SECONDS = 5
+MUTATORS = {"graph": graph_mutator, "passes": graph_mutator, "keras": json_mutator}
 
 
 class HangError(Exception):
@@ -48,8 +52,8 @@ def _save(folder, content, error):
         path.write_bytes(content)
 
 
-def _mutate_graph(content, limit, seed):
-    changed = graph_mutator.mutated(content, seed)
+def _mutate(mutator, content, limit, seed):
+    changed = mutator.mutated(content, seed)
     return atheris.Mutate(content, limit) if changed is None or len(changed) > limit else changed
 
 
@@ -71,7 +75,7 @@ def main(name, work, seconds="600"):
     signal.signal(signal.SIGPROF, _hang)
     resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
     flags = [f"-max_total_time={seconds}", "-max_len=16384", "-print_final_stats=1", f"-artifact_prefix={findings}/"]
-    mutator = {"custom_mutator": _mutate_graph} if name == "graph" else {}
+    mutator = {"custom_mutator": partial(_mutate, MUTATORS[name])} if name in MUTATORS else {}
     atheris.Setup([sys.argv[0], *flags, str(Path(work, "corpus", name))], attempt, **mutator)
     with targets.lenient():
         atheris.Fuzz()

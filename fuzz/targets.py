@@ -5,20 +5,26 @@ fuzzed records with valid checksums, or read while every checksum is taken to ag
 """
 
 import io
+import json
 import warnings
 from contextlib import ExitStack, contextmanager, suppress
 from unittest import mock
 
+import numpy as np
+
 import tfckpt
 from tfckpt._analysis import expected
 from tfckpt._analysis.inputs_and_outputs import Finder
+from tfckpt._analysis.layers import find_layers
 from tfckpt._analysis.roles.by_graph import bind_by_graph
+from tfckpt._analysis.shapes import infer_shapes
 from tfckpt._checkpoint import Contents
 from tfckpt._diagnose.salvage import Salvaged
 from tfckpt._formats import state as state_file
 from tfckpt._formats.bundle import values as bundle_values
 from tfckpt._formats.bundle.reader import Bundle
 from tfckpt._formats.v1 import read_v1
+from tfckpt._frontends.keras.source import MALFORMED, KerasSource, Saved
 from tfckpt._frontends.object_graph import OBJECT_GRAPH_KEY
 from tfckpt._frontends.source import GraphSource
 from tfckpt._io import crc
@@ -27,6 +33,10 @@ from tfckpt._io.files import File, Reader
 from tfckpt._io.table_builder import write_table
 from tfckpt._io.wire import varint
 from tfckpt._ir.graph import ancestors, descendants
+from tfckpt._passes.control_flow import rebuild_control_flow
+from tfckpt._passes.fold import fold
+from tfckpt._passes.inline import flattened
+from tfckpt._patch.graph_def import to_graph_def
 from tfckpt._tensors import stored
 from tfckpt._tensors.batches import in_turn
 from tfckpt._tensors.data import InMemory
@@ -180,4 +190,35 @@ def graph(content):
     Finder(network).endpoints()
 
 
-TARGETS = {target.__name__: target for target in (table, bundle, v1, state, graph)}
+def _through_passes(network):
+    graph = flattened(network).graph
+    infer_shapes(graph)
+    find_layers(graph)
+    graph = rebuild_control_flow(graph)
+    infer_shapes(graph)
+    to_graph_def(fold(graph))
+
+
+def passes(content):
+    """Functions, control flow, shapes, layers, folding and writing back."""
+    _through_passes(GraphSource(MemoryFile(content)).network)
+
+
+def _keras_file(content):
+    """The JSON has a model's config, and what else a Keras file would say. Only the config may be malformed."""
+    try:
+        about = json.loads(content)
+        groups = about["groups"] and {name: [key + "" for key in keys] for name, keys in about["groups"].items()}
+        saved = Saved(json.dumps(about["config"]), about["version"] + "", about["backend"] + "", groups or None)
+        data = {key: InMemory(np.broadcast_to(np.float32(0), shape)) for key, shape in about["shapes"].items()}
+    except MALFORMED as error:
+        raise tfckpt.CorruptError("is no input for this target") from error
+    return Contents(data, "keras_h5", keras=KerasSource(MemoryFile(content), lambda _: saved))
+
+
+def keras(content):
+    """A Keras config, its graph and the passes."""
+    _through_passes(_keras_file(content).network)
+
+
+TARGETS = {target.__name__: target for target in (table, bundle, v1, state, graph, passes, keras)}
