@@ -46,6 +46,22 @@ def translates(kinds: str, *, keeps_mask: bool = False) -> Callable[[FunctionT],
     return register
 
 
+@dataclass(eq=False)
+class Trace:
+    """One call of a layer, with the graph's values where the config has references."""
+
+    layer: Layer
+    args: list[Any]
+    kwargs: dict[str, Any]
+    #: The masks that came with the arguments, and those that the outputs have.
+    masks: dict[Value, Value] = field(default_factory=dict)
+    outputs: Any = None
+    #: For a model, the value of each of its input layers.
+    inputs: list[Value] = field(default_factory=list)
+    #: The calls that it made itself, in order.
+    calls: list[Trace] = field(default_factory=list)
+
+
 @dataclass
 class Shared:
     """What all the layers of one model share while its graph is built."""
@@ -96,12 +112,13 @@ class LayerBuilder(Builder):
         self.dtype = dtype
         #: Whether the model's author wrote `training=True` into this call, or into that of a model around it.
         self.training = False
+        self.trace = Trace(layer, [], {})
 
     def within(self, scope: str, graph: Graph | None = None) -> LayerBuilder:
         """With `graph`, a builder for that body."""
         name = self._scoped(scope) if graph is None else scope
         inner = LayerBuilder(graph or self.graph, name, self.layer, self.shared, self.dtype)
-        inner.training = self.training
+        inner.training, inner.trace = self.training, self.trace
         return inner
 
     def node(self, op: str, /, *arguments: Any, name: str | None = None, **attrs: Any) -> Node:

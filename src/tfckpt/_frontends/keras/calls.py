@@ -11,6 +11,7 @@ from tfckpt._frontends.keras.builder import (
     TRANSLATIONS,
     LayerBuilder,
     NotTranslatedError,
+    Trace,
     dtype_named,
     translates,
     with_rank,
@@ -43,15 +44,28 @@ def call_layer(
         # Keras 3's `predict` overrides this argument. Earlier releases obey it.
         training = given.pop("training", None)
         build.training = layer.release.major < 3 and (outer.training if training is None else training is True)
+    trace = build.trace = Trace(layer, list(args), given | ({"training": True} if build.training else {}))
+    outer.trace.calls.append(trace)
+    trace.masks = _masks_in(build, [trace.args, given])
+    trace.outputs = _outputs(build, list(args), given, outputs)
+    trace.masks |= _masks_in(build, trace.outputs)
+    return trace.outputs
+
+
+def _masks_in(build: LayerBuilder, nest: Any) -> dict[Value, Value]:
+    return {value: build.shared.masks[value] for value in values_in(nest) if value in build.shared.masks}
+
+
+def _outputs(build: LayerBuilder, args: list[Any], kwargs: dict[str, Any], count: int) -> Any:
     try:
-        return _named(build, _translate(build, list(args), given))
+        return _named(build, _translate(build, args, dict(kwargs)))
     except NotTranslatedError as error:
         reason = str(error)
     except Error:
         raise
     except MALFORMED as error:
         reason = f"has options, weights or arguments that tfckpt cannot follow ({str(error)[:200]})"
-    return _opaque(build, values_in([list(args), given]), reason, outputs)
+    return _opaque(build, values_in([args, kwargs]), reason, count)
 
 
 def _builder_for(outer: LayerBuilder, layer: Layer, inputs: list[Value]) -> LayerBuilder:
@@ -134,7 +148,10 @@ def call_model(build: LayerBuilder, inputs: Any, mask: Any = None) -> Any:
         stated = layers[place.layer]
         wanted = dtype_named(stated.options.get("dtype")) if stated.stored["class_name"] == "InputLayer" else None
         own = build.cast(value, wanted) if wanted else value
+        if build.scope:
+            own = LayerBuilder(build.graph, build.scope, stated, build.shared).op("Identity", own, name=place.layer)
         results[place.layer, 0] = [build.masked(own, build.mask_of(value, given))]
+        build.trace.inputs.append(own)
     return _run(build, results)
 
 

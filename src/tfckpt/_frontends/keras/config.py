@@ -32,7 +32,7 @@ def read_layer(entry: dict[str, Any], path: JsonPath, release: Release) -> Layer
         config = {"layers": config}
     options = {name: value if name in _NESTED else decode(value) for name, value in config.items()}
     kind, options, built_in = _identify(entry, options, release)
-    name = entry.get("name") or options.get("name") or kind.lower()
+    name = decode(entry.get("name")) or options.get("name") or kind.lower()
     if not isinstance(name, str):
         raise TypeError("a layer's name is not text")
     layer = Layer(name, kind, options, release, entry, (*path, "config"), built_in)
@@ -45,7 +45,7 @@ def read_layer(entry: dict[str, Any], path: JsonPath, release: Release) -> Layer
 
 def _identify(entry: dict[str, Any], options: dict[str, Any], release: Release) -> tuple[str, dict[str, Any], bool]:
     """The class and the options in Keras 2's words, and whether the class is Keras's own."""
-    stored_kind, stored_options = entry["class_name"], options
+    stored_kind, stored_options = decode(entry["class_name"]), options
     module = entry.get("module", "keras") or ""
     from_keras = module.partition(".")[0] in _KERAS_PACKAGES
     kind = _ALIASES.get(stored_kind, stored_kind)

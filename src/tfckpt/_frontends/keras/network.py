@@ -40,7 +40,7 @@ class KerasNetwork(Network):
         with reading_config(source.file):
             by_name = {layer.name: layer for layer in model.children}
             inputs = mapped(model.wiring.inputs, Ref, lambda ref: _placeholder(build, by_name[ref.layer]))
-            outputs = call_model(build, inputs)
+            outputs = build.trace.outputs = call_model(build, inputs)
             signature = Signature(_keyed(model.wiring.inputs, inputs), _keyed(model.wiring.outputs, outputs))
         for layer in model.walk():  # a few are not needed for inference
             for key in layer.weights.values():
@@ -48,6 +48,7 @@ class KerasNetwork(Network):
         handles = {key: value.node.inputs[0] for key, value in shared.variables.items()}
         _keep_only(self.graph, [*values_in([inputs, outputs]), *handles.values()])
         self.signatures, self.layer_classes = {SIGNATURE: signature}, shared.classes
+        self.trace = build.trace
         self.saved = [Saved(key, None, handle.node, handle, None) for key, handle in handles.items()]
 
 

@@ -22,6 +22,8 @@ def decode(value: Any) -> Any:
     """A JSON value without the tags that Keras puts on tuples, arrays, slices and tensors."""
     if isinstance(value, list):
         return [decode(item) for item in value]
+    if isinstance(value, str):
+        return value.encode(errors="replace").decode()  # JSON can spell half a character, which protobuf refuses
     if not isinstance(value, dict):
         return value
     match value.get("class_name"):
@@ -38,8 +40,8 @@ def decode(value: Any) -> Any:
             return slice(*(decode(value["config"][part]) for part in ("start", "stop", "step")))
         case "__keras_tensor__":
             about = value["config"]
-            layer, call, output = about["keras_history"]
-            return Ref(layer, call, output, about.get("dtype"), tuple(decode(about["shape"])))
+            layer, call, output = decode(about["keras_history"])
+            return Ref(layer, call, output, about.get("dtype"), tuple(decode(about["shape"])) or None)
     if value.keys() == {"type", "value"}:  # a NumPy array, in Keras 2.0 to 2.2
         return value["value"]
     return {key: decode(item) for key, item in value.items()}
