@@ -21,6 +21,8 @@ SEEDS = int(os.environ.get("TFCKPT_SEEDS", 6))
 FAMILIES = ["arithmetic", "shapes", "sums", "pictures", "control"]
 #: In test_onnx.py.
 TESTED_ELSEWHERE = ["BatchNormWithGlobalNormalization", "HashTableV2"]
+#: In test_recurrent.py.
+TESTED_ELSEWHERE += ["_LSTM", "CudnnRNN"]
 
 
 def as_text(array):

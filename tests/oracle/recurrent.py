@@ -50,6 +50,14 @@ def v1_cells(prefix):
     return _save(prefix, outputs, feeds)
 
 
+def v1_shared_cell(prefix):
+    """Its weights are partitioned, too."""
+    x, cell = tf.placeholder(tf.float32, [None, None, WIDTH], "x"), tf.nn.rnn_cell.GRUCell(UNITS)
+    with tf.variable_scope("shared", partitioner=tf.fixed_size_partitioner(2)) as scope:
+        outputs = {name: tf.nn.dynamic_rnn(cell, y, dtype="float", scope=scope)[0] for name, y in (("a", x), ("b", -x))}
+    return _save(prefix, outputs, {"x": _sequences()})
+
+
 def v1_transformer(prefix):
     """BERT's block, with its normalisations written out, under names that tell nothing."""
     ids = tf.placeholder(tf.int32, [None, STEPS], "ids")

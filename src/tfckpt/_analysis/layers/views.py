@@ -38,6 +38,20 @@ class Piece(NamedTuple):
     #: Where it starts in the view.
     offset: tuple[int, ...]
 
+    @property
+    def shape(self) -> Shape:
+        """As it lies in an exact view."""
+        return tuple(1 if axis is None else self.box[axis][1] - self.box[axis][0] for axis in self.axes)
+
+    @property
+    def place(self) -> tuple[slice, ...]:
+        return tuple(slice(start, start + size) for start, size in zip(self.offset, self.shape, strict=True))
+
+    @property
+    def order(self) -> list[int]:
+        """The stored axes in the view's order. Those that the view lacks have size 1, and come last."""
+        return list(dict.fromkeys([*(axis for axis in self.axes if axis is not None), *range(len(self.box))]))
+
 
 class View(NamedTuple):
     shape: Shape

@@ -14,6 +14,7 @@ from tfckpt._export.onnx.lower import lower_graph
 from tfckpt._export.onnx.tensor import Tensor
 from tfckpt._export.onnx.tidy import tidy
 from tfckpt._export.ranks import likely_rank, likely_result_ranks
+from tfckpt._export.recurrent import fuse_recurrent
 from tfckpt._ir.graph import Graph, Value
 from tfckpt._ir.shapes import PartialShape, shape_text
 from tfckpt._passes.dilation import join_dilations
@@ -33,7 +34,7 @@ def translate(
 ) -> OnnxModel:
     """`graph` comes from `forward`, and the names are for its arguments and results. `target` is for messages."""
     _require_plain(graph, [*inputs, *outputs], [*graph.arguments, *graph.results])
-    graph, build = join_dilations(graph), OnnxBuilder(graph.file, for_training)
+    graph, build = fuse_recurrent(join_dilations(graph)), OnnxBuilder(graph.file, for_training)
     pairs = zip(inputs, graph.arguments, strict=True)
     arguments = [build.argument(name, value.dtype, value.shape) for name, value in pairs]
     results: list[Tensor] = lower_graph(build, graph, arguments)

@@ -16,6 +16,7 @@ from tfckpt._export.onnx.lowerings import (  # noqa: F401
     pooling,
     quantization,
     random,
+    recurrent,
     reductions,
     reshaping,
     slicing,
