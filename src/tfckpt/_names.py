@@ -18,6 +18,11 @@ def encode(name: str) -> bytes:
     return name.encode("utf-8", "surrogateescape")
 
 
+def is_text(name: str) -> bool:
+    """Whether the name's bytes are UTF-8."""
+    return not re.search("[\ud800-\udfff]", name)
+
+
 def matches(name: str, pattern: str) -> bool:
     """Whether the pattern is the name, one of its scopes, or a glob that covers it."""
     return name == pattern or name.startswith(pattern.rstrip("/") + "/") or fnmatch.fnmatchcase(name, pattern)

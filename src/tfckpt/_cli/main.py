@@ -16,7 +16,8 @@ from tfckpt._cli.streams import prepare_streams
 
 #: Verb to module, in the order of the help. Only the module of the chosen verb is imported.
 _VERBS = {
-    **dict.fromkeys(("ls", "show"), "read"),
+    "ls": "ls",
+    "show": "show",
     "convert": "convert",
     "graph": "graph",
     "run": "run",

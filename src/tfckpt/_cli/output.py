@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Sequence
+from itertools import islice
 
-_WIDEST_COLUMN = 100
+WIDEST_COLUMN = 100
+_PIECES_PER_WRITE = 2000
 
 
 def safe(text: str) -> str:
@@ -32,19 +34,36 @@ def print_json(value: object) -> None:
     sys.stdout.write(json.dumps(value, allow_nan=False, indent=2 if sys.stdout.isatty() else None) + "\n")
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], right: Sequence[str] = ()) -> None:
+def write_all(pieces: Iterable[str]) -> None:
+    """Text that is safe already, in few calls and bounded memory."""
+    rest = iter(pieces)
+    while some := list(islice(rest, _PIECES_PER_WRITE)):
+        sys.stdout.write("".join(some))
+
+
+def table_lines(header: Sequence[str], rows: Iterable[Sequence[str]], right: Sequence[str] = ()) -> list[str]:
     """Aligned columns that are never cut short, so names can be copied. `right` names the numeric ones."""
     cells = [header, *rows]
     if not all(map(str.isprintable, map("".join, cells))):
         cells = [[safe(cell) for cell in row] for row in cells]
-    widths = [min(_WIDEST_COLUMN, max(map(len, column))) for column in zip(*cells, strict=True)]
+    widths = [min(WIDEST_COLUMN, max(map(len, column))) for column in zip(*cells, strict=True)]
     layout = "  ".join(f"%{'' if title in right else '-'}{w}s" for title, w in zip(header, widths, strict=True))
-    lines = [(layout % tuple(row)).rstrip() for row in cells]
+    return [layout % tuple(row) for row in cells]
+
+
+def print_lines(title: str, lines: Iterable[str]) -> None:
+    """The lines of a table, which are safe already."""
     if sys.stdout.isatty():
         import click
 
-        click.secho(lines.pop(0), bold=True)
-    sys.stdout.write("\n".join([*lines, ""]))
+        title = click.style(title.rstrip(), bold=True)
+    sys.stdout.write(title.rstrip() + "\n")
+    write_all(line.rstrip() + "\n" for line in lines)
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], right: Sequence[str] = ()) -> None:
+    title, *lines = table_lines(header, rows, right)
+    print_lines(title, lines)
 
 
 def print_filled_columns(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
@@ -55,6 +74,10 @@ def print_filled_columns(header: Sequence[str], rows: Sequence[Sequence[str]]) -
 
 def shape_text(shape: Iterable[int | None] | None) -> str:
     return "?" if shape is None else f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
+
+
+def number_text(value: float | None) -> str:
+    return "-" if value is None else str(value) if isinstance(value, int) else f"{value:.4g}"
 
 
 def size_text(count: float) -> str:

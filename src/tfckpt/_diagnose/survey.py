@@ -26,7 +26,7 @@ from tfckpt._formats.v1 import first_value, is_v1, read_v1
 from tfckpt._frontends.object_graph import OBJECT_GRAPH_KEY
 from tfckpt._frontends.source import GraphSource
 from tfckpt._io.files import File, file_at, through_archives
-from tfckpt._io.table import Table
+from tfckpt._io.table import Page, Table
 from tfckpt._tensors import dtypes
 from tfckpt._tensors.partitioned import region_of
 from tfckpt._tensors.regions import shape_of
@@ -58,8 +58,9 @@ class Entries(Table):
     def __init__(self, file: File, entries: dict[bytes, bytes]) -> None:
         self.file, self.entries = file, entries
 
-    def items(self) -> Iterator[tuple[bytes, bytes]]:
-        return iter(sorted(self.entries.items()))
+    def pages(self) -> Iterator[Page]:
+        keys = sorted(self.entries)
+        yield Page(keys, [self.entries[key] for key in keys])
 
 
 def data_shards(prefix: File) -> list[File]:
@@ -148,17 +149,31 @@ def _open_table(file: File, errors: list[Error], missing: str) -> Salvaged | Non
     return table
 
 
+def _with_sound_blocks(table: Table, prefix: File, errors: list[Error]) -> Bundle | None:
+    """The index, unless it has to be salvaged. That needs a copy of all its records."""
+    found: list[Error] = []
+    try:
+        bundle = Bundle(table, prefix, found.append)
+    except CorruptError:
+        return None
+    errors += found
+    return bundle
+
+
 def _v2(found: Found) -> Survey:
     prefix = found.origin.child("variables/variables") if found.kind == "saved_model" else found.origin
     index, errors = found.tables[0], list[Error]()
     advice = "`tfckpt repair` can rebuild it from the graph" if found.graph else "copy it from the same save"
     table = _open_table(index, errors, f"is missing, and the data cannot be read without it; {advice}")
-    entries = dict(table.surviving()) if table else {}
-    errors += table.bad_blocks.values() if table else ()
-    complete = table is not None and table.all_found and not table.bad_blocks
-    if complete and b"" not in entries:
-        raise CorruptError("has no header, so it is some other kind of table", file=index)
-    bundle = Bundle(Entries(index, {b"": header(shard_counts(prefix)[0]), **entries}), prefix, errors.append)
+    bundle = _with_sound_blocks(table, prefix, errors) if table and not table.broken else None
+    entries, complete = {}, True
+    if bundle is None:
+        entries = dict(table.surviving()) if table else {}
+        errors += table.bad_blocks.values() if table else ()
+        complete = table is not None and table.all_found and not table.bad_blocks
+        if complete and b"" not in entries:
+            raise CorruptError("has no header, so it is some other kind of table", file=index)
+        bundle = Bundle(Entries(index, {b"": header(shard_counts(prefix)[0]), **entries}), prefix, errors.append)
     kind = found.kind if found.kind == "saved_model" or OBJECT_GRAPH_KEY not in bundle.data else "object"
     files = (*(shard.file for shard in bundle.shards), index)
     inputs = (*files, found.graph.file) if found.graph else files

@@ -15,7 +15,7 @@ from tfckpt._io import accidents
 from tfckpt._io.files import File
 from tfckpt._io.table import Table
 from tfckpt._lazy import np
-from tfckpt._tensors.batches import each
+from tfckpt._tensors.batches import all_sound, each
 from tfckpt._tensors.causes import LOCAL_DAMAGE, OTHER_SAVE, Witness
 from tfckpt._tensors.data import Data
 from tfckpt._tensors.partitioned import pieces
@@ -54,6 +54,17 @@ def _examine(finite: bool, data: Data) -> tuple[str | None, str] | None:
         problem = problem_of(error)
         return problem.file, problem.message if problem.tensor else f"cannot be read: this file {problem.message}"
     return None
+
+
+def _all_finite(batch: list[Data], contents: list[bytes]) -> list[tuple[str | None, str] | None] | None:
+    """No problem for any of these sound tensors, or None if one of them holds NaN or Inf."""
+    for dtype in {data.dtype for data in batch}:
+        if dtype.kind in ("float", "complex"):
+            joined = b"".join(raw for data, raw in zip(batch, contents, strict=True) if data.dtype == dtype)
+            with np.errstate(all="ignore"):
+                if not np.isfinite(np.frombuffer(joined, dtype.numpy)).all():
+                    return None
+    return [None] * len(batch)
 
 
 def _own_index(shard: Shard, failed: list[str]) -> File | None:
@@ -121,20 +132,25 @@ def _refined(data: Mapping[str, Data], problems: list[Problem]) -> list[Problem]
 
 def _total_loss(data: Mapping[str, Data]) -> Problem | None:
     """Where one file holds everything and is absent or a stand-in, naming each tensor would say nothing more."""
-    stored = [tensor.shard for tensor in data.values() if isinstance(tensor, Stored)]
-    if len(stored) < max(2, len(data)) or any(shard is not stored[0] for shard in stored):
+    first = next(iter(data.values()), None)
+    if len(data) < 2 or not isinstance(first, Stored):
         return None
-    file, all_of_them = stored[0].file, f"all {len(data):,} tensors"
+    shard, file, all_of_them = first.shard, first.shard.file, f"all {len(data):,} tensors"
+    if file.is_file() and file.size() in (0, shard.expected):
+        return None
+    if not all(isinstance(tensor, Stored) and tensor.shard is shard for tensor in data.values()):
+        return None
     if not file.is_file():
         return Problem(file.path, None, f"is missing. It holds {all_of_them}; put this data file beside the .index")
-    story = accidents.accident(file) if file.size() not in (0, stored[0].expected) else None
+    story = accidents.accident(file)
     return Problem(file.path, None, f"should hold {all_of_them}, but {story}") if story else None
 
 
 def check_values(data: Mapping[str, Data], origin: File | None, finite: bool, scheduler: str | None) -> list[Problem]:
     if problem := _total_loss(data):
         return [problem]
-    results = each(partial(_examine, finite), list(data.values()), "Verifying", scheduler)
+    shortcut = _all_finite if finite else all_sound
+    results = each(partial(_examine, finite), list(data.values()), "Verifying", scheduler, shortcut)
     home = origin.path if origin else None
     problems = [Problem(found[0] or home, key, found[1]) for key, found in zip(data, results, strict=True) if found]
     return _refined(data, problems) if problems else []
@@ -142,6 +158,8 @@ def check_values(data: Mapping[str, Data], origin: File | None, finite: bool, sc
 
 def surplus(data: Mapping[str, Data]) -> Iterator[str]:
     """Notes on V2 data files that go on after their last tensor."""
-    for shard in _by_shard(data):
+    shards = {tensor.shard for tensor in data.values() if type(tensor) is Packed}
+    shards.update(_by_shard({key: tensor for key, tensor in data.items() if type(tensor) is not Packed}))
+    for shard in sorted(shards, key=lambda shard: shard.file.path):
         if folder.DATA_SHARD.fullmatch(shard.file.name) and (extra := shard.file.size() - shard.expected) > 0:
             yield f"{shard.file} has {extra:,} bytes after its last tensor, which do no harm"

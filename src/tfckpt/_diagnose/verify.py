@@ -16,6 +16,7 @@ from tfckpt._formats.steps import Step, steps_of
 from tfckpt._frontends.object_graph import OBJECT_GRAPH_KEY
 from tfckpt._io import accidents
 from tfckpt._io.files import file_at
+from tfckpt._tensors.batches import total_bytes
 from tfckpt.errors import UsageError
 
 _CHECKSUMMED = ("v1", "bundle", "object", "saved_model", "npz")
@@ -73,7 +74,7 @@ def _verified(found: Survey, finite: bool, scheduler: str | None) -> Verificatio
     if contents.data and contents.format not in _CHECKSUMMED:
         notes.append(f"the {contents.format} format has no checksums of its tensors, so changed values would go unseen")
     path = contents.origin.path if contents.origin else None
-    nbytes = sum(tensor.nbytes for tensor in contents.data.values())
+    nbytes = total_bytes(contents.data.values())
     return Verification(not problems, path, len(contents.data), nbytes, tuple(dict.fromkeys(problems)), tuple(notes))
 
 

@@ -26,8 +26,10 @@ def report(what: str, names: list[str]) -> None:
         warnings.warn(f"{what}: {_names.quoted(names, 20)}", stacklevel=3)
 
 
-def fit(data: Mapping[str, Data], holds: Callable[[DType], bool], target: str) -> dict[str, Data]:
+def fit(data: Mapping[str, Data], holds: Callable[[DType], bool], target: str) -> Mapping[str, Data]:
     """The tensors that the target can hold, widened where need be. Warns of every one that differs."""
+    if all(map(holds, {tensor.dtype for tensor in data.values()})):
+        return data
     fitted: dict[str, Data] = {}
     notes: dict[str, list[str]] = {}
     for name, tensor in data.items():

@@ -19,7 +19,7 @@ from tfckpt._frontends.object_graph import OBJECT_GRAPH_KEY
 from tfckpt._frontends.source import GraphSource
 from tfckpt._io.files import File, file_at
 from tfckpt._io.table import Table
-from tfckpt._lazy import Array
+from tfckpt._lazy import Array, np
 from tfckpt._tensors.batches import each
 from tfckpt._tensors.data import Data
 from tfckpt._tensors.tensor import Binding
@@ -114,16 +114,22 @@ def open(
     return source if isinstance(source, Checkpoint) and graph is None else Checkpoint(contents)
 
 
-def without_variants(data: Mapping[str, Data]) -> dict[str, Data]:
+def without_variants(data: Mapping[str, Data]) -> Mapping[str, Data]:
     """The tensors that have a NumPy form. The caller's caller is warned of the others."""
-    wanted = {key: tensor for key, tensor in data.items() if tensor.dtype.kind != "opaque"}
-    if left := [key for key in data if key not in wanted]:
-        warnings.warn(f"left out {_names.quoted(left)}: variants have no NumPy form", stacklevel=3)
-    return wanted
+    left = [key for key, tensor in data.items() if tensor.dtype.kind == "opaque"]
+    if not left:
+        return data
+    warnings.warn(f"left out {_names.quoted(left)}: variants have no NumPy form", stacklevel=3)
+    return {key: tensor for key, tensor in data.items() if tensor.dtype.kind != "opaque"}
 
 
 def _load(data: Data) -> Array:
     return data.load()
+
+
+def _load_batch(batch: list[Data], pieces: list[bytes]) -> list[Array]:
+    array, types = np.ndarray, {dtype.enum: dtype.numpy for dtype in {data.dtype for data in batch}}
+    return [array(data.shape, types[data.dtype.enum], raw).copy() for data, raw in zip(batch, pieces, strict=True)]
 
 
 def load(
@@ -141,10 +147,10 @@ def load(
         if patterns is not None:
             raise UsageError("give the selection once: as the second argument, or as patterns=")
         storage_options, patterns = None, storage_options
-    contents = contents_of(source, storage_options, graph=False)
-    data = contents.data
-    if patterns is not None:
-        data = {key: data[key] for key in contents.select(_names.listed(patterns))}
-    wanted = without_variants(data)
     with collector_paused():
-        return dict(zip(wanted, each(_load, list(wanted.values()), "Reading"), strict=True))
+        contents = contents_of(source, storage_options, graph=False)
+        data = contents.data
+        if patterns is not None:
+            data = {key: data[key] for key in contents.select(_names.listed(patterns))}
+        wanted = without_variants(data)
+        return dict(zip(wanted, each(_load, list(wanted.values()), "Reading", shortcut=_load_batch), strict=True))

@@ -16,7 +16,7 @@ from tfckpt._io.refusals import files_below, refuse_links, refuse_strangers
 from tfckpt._io.sniff import kind_of
 from tfckpt._io.staging import Stage, staged
 from tfckpt._patch.upgrade import as_meta_graph, with_v2_saver
-from tfckpt._tensors.batches import each
+from tfckpt._tensors.batches import all_sound, each
 from tfckpt._tensors.data import Data
 from tfckpt._tensors.partitioned import pieces
 
@@ -33,7 +33,7 @@ def _check(data: Data) -> None:
 def stage_bundle(stage: Stage, prefix: str, contents: Contents) -> None:
     if contents.bundle_files:
         # Unedited: keep the shards, padding and byte order too.
-        each(_check, list(contents.data.values()), "Verifying")
+        each(_check, list(contents.data.values()), "Verifying", shortcut=all_sound)
         *shards, index = contents.bundle_files
         for number, shard in enumerate(shards):
             if shard.is_file():  # one that holds no tensor may be absent

@@ -164,7 +164,7 @@ class V1Slice(Data):
 
 def first_value(table: Table) -> bytes:
     """The value under the empty key: a V1 file's list of tensors, or a V2 header."""
-    key, value = next(table.items(), (None, b""))
+    key, value = table.first() or (None, b"")
     if key != b"":
         raise table.damage("it has no header, so it is some other kind of table")
     return value

@@ -23,6 +23,7 @@ from tfckpt._io.files import File, output_at
 from tfckpt._io.refusals import NoSpaceError
 from tfckpt._io.sniff import kind_of
 from tfckpt._io.staging import require_space, staged_file
+from tfckpt._tensors.batches import total_bytes
 from tfckpt._tensors.data import Data, InMemory
 from tfckpt._tensors.tensor import Tensor
 from tfckpt.errors import ExistsError, UsageError
@@ -161,7 +162,7 @@ def save(
     format = _format_for(contents, target, format)
     if shard_size is not None and (format != "safetensors" or shard_size < 1):
         raise UsageError("a shard size is a positive number of bytes, and only for safetensors", file=target)
-    size = sum(data.nbytes for data in contents.data.values())
+    size = total_bytes(contents.data.values())
     _require_space(contents, target, format, size)
     with progress.task("Writing", size):
         return _write(contents, target, typed, format, overwrite, shard_size).path

@@ -12,6 +12,7 @@ The index block has one record per data block: a key no lower than the block's l
 
 from __future__ import annotations
 
+import operator
 from bisect import bisect_left
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -32,6 +33,11 @@ _PIECE = 512 << 10
 class Handle(NamedTuple):
     offset: int
     size: int
+
+
+class Page(NamedTuple):
+    keys: list[bytes]
+    values: list[bytes]
 
 
 def _without_footer(reader: Reader, footer: bytes | bytearray) -> str:
@@ -191,15 +197,32 @@ class Table:
 
     def items(self) -> Iterator[tuple[bytes, bytes]]:
         """Every key and value, in order."""
-        previous = None
+        for page in self.pages():
+            yield from zip(page.keys, page.values, strict=True)
+
+    def first(self) -> tuple[bytes, bytes] | None:
+        """The first key and value, without decoding the rest of their block."""
         with self.file.open() as reader:
             for handle in self.handles:
                 block = self.block(reader, handle)
                 for key, start, end in self.records(block):
-                    if previous is not None and key <= previous:
-                        raise self.damage("its keys are out of order")
-                    previous = key
-                    yield key, block[start:end]
+                    return key, block[start:end]
+        return None
+
+    def pages(self) -> Iterator[Page]:
+        """The same as `items`, a block at a time."""
+        last: list[bytes] = []
+        with self.file.open() as reader:
+            for handle in self.handles:
+                block, keys, values = self.block(reader, handle), [], []
+                for key, start, end in self.records(block):
+                    keys.append(key)
+                    values.append(block[start:end])
+                ascending = last + keys
+                if not all(map(operator.lt, ascending, ascending[1:])):
+                    raise self.damage("its keys are out of order")
+                last = ascending[-1:]
+                yield Page(keys, values)
 
     def handle_for(self, key: bytes) -> Handle | None:
         """The only block that can hold the key."""

@@ -7,16 +7,20 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import copy_context
 from itertools import chain
-from typing import TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from tfckpt._io import progress
+from tfckpt._io.crc import crc32c, mask
 from tfckpt._io.files import Window
-from tfckpt._tensors.data import Data
-from tfckpt._tensors.stored import Stored
+from tfckpt._tensors.data import Data, as_bytes
+from tfckpt._tensors.stored import Packed, Stored
 from tfckpt.errors import Error
 
 T = TypeVar("T")
 R = TypeVar("R")
+#: Given a batch and its `sound_bytes`, returns the result for each tensor, or None to have them done one by one.
+Shortcut: TypeAlias = Callable[[list[Data], list[bytes]], list[R] | None]
+_Work: TypeAlias = Callable[[list[Data]], list[R]]
 
 _SMALL = 128 << 10
 _SMALL_REMOTE = 1 << 20
@@ -29,38 +33,71 @@ _THREADS = 8
 def batches(datas: Iterable[Data]) -> Iterator[list[Data]]:
     """Split the sequence into runs of small tensors that lie side by side. Any other is a run of one."""
     run: list[Data] = []
-    shard, start, end = None, 0, 0
+    shard, end, small, stop = None, 0, 0, 0
     for data in datas:
-        if isinstance(data, Stored) and data.length <= (_SMALL_REMOTE if data.shard.file.remote else _SMALL):
-            near = data.shard is shard and 0 <= data.offset - end <= data.shard.file.gap
-            if run and not (near and end - start < _BATCH_BYTES):
-                yield run
-                run = []
-            if not run:
-                shard, start = data.shard, data.offset
-            run.append(data)
-            end = data.offset + data.length
+        if type(data) is Packed or isinstance(data, Stored):  # the first test is several times as fast
+            if data.shard is shard and data.length <= small and end < stop:
+                skipped = data.offset - end
+                if skipped == 0 or 0 < skipped <= shard.file.gap:
+                    run.append(data)
+                    end = data.offset + data.length
+                    continue
+            small = _SMALL_REMOTE if data.shard.file.remote else _SMALL
+            shard = data.shard if data.length <= small else None
+            end, stop = data.offset + data.length, data.offset + _BATCH_BYTES
         else:
-            if run:
-                yield run
-                run = []
-            yield [data]
+            shard = None
+        if run:
+            yield run
+        run = [data]
     if run:
         yield run
+
+
+def file_order(datas: Sequence[Data]) -> list[int]:
+    """The tensors' numbers, in the order in which their bytes are stored."""
+    paths, offsets = [], []
+    for data in datas:
+        path, offset = data.position
+        paths.append(path)
+        offsets.append(offset)
+    order = sorted(range(len(datas)), key=offsets.__getitem__)
+    order.sort(key=paths.__getitem__)
+    return order
+
+
+def _window(stored: Sequence[Stored]) -> Window | None:
+    """None where the file is damaged. Each tensor then meets the damage, or is spared it, under its own name."""
+    first, last = stored[0], stored[-1]
+    try:
+        with first.open() as reader:
+            return Window(reader, first.offset, last.offset + last.length - first.offset)
+    except Error:
+        return None
+
+
+def sound_bytes(batch: list[Data]) -> list[bytes] | None:
+    """The bytes of each tensor, if the batch is several plain little-endian ones that all pass their checksums.
+
+    With many small tensors, the calls that read one cost far more than its bytes. This spares them.
+    """
+    packed = [data for data in batch if type(data) is Packed]
+    if len(packed) < max(2, len(batch)) or packed[0].shard.big_endian or not (window := _window(packed)):
+        return None
+    content, base = bytes(window.bytes), window.offset
+    pieces = [content[(start := data.offset - base) : start + data.length] for data in packed]
+    stated = [data.crc for data in packed]
+    if stated.count(None) < len(stated) and stated != list(map(mask, map(crc32c, pieces))):
+        return None
+    progress.advance(sum(map(len, pieces)))
+    return pieces
 
 
 def fetched(batch: list[Data]) -> Sequence[Data]:
     """The batch, with its bytes read in one request."""
     stored = [data for data in batch if isinstance(data, Stored)]
-    if len(stored) < 2:
-        return batch
-    first, last = stored[0], stored[-1]
-    try:
-        with first.open() as reader:
-            window = Window(reader, first.offset, last.offset + last.length - first.offset)
-    except Error:
-        return batch  # each tensor then meets the damage, or is spared it, under its own name
-    return [data.through(window) for data in stored]
+    window = _window(stored) if len(stored) > 1 else None
+    return [data.through(window) for data in stored] if window else batch
 
 
 def in_turn(datas: Iterable[Data]) -> Iterator[Data]:
@@ -69,7 +106,18 @@ def in_turn(datas: Iterable[Data]) -> Iterator[Data]:
         yield from fetched(batch)
 
 
-def run_batch(function: Callable[[Data], R], batch: list[Data]) -> list[R]:
+def values_in_turn(datas: Iterable[Data]) -> Iterator[bytes | memoryview]:
+    """The checksummed bytes of numeric tensors, end to end, in pieces of bounded size."""
+    for batch in batches(datas):
+        if pieces := sound_bytes(batch):
+            yield b"".join(pieces)
+        else:
+            yield from (as_bytes(chunk) for data in fetched(batch) for chunk in data.chunks())
+
+
+def _run_batch(function: Callable[[Data], R], shortcut: Shortcut[R] | None, batch: list[Data]) -> list[R]:
+    if shortcut and (pieces := sound_bytes(batch)) and (results := shortcut(batch, pieces)):
+        return results
     return [function(data) for data in fetched(batch)]
 
 
@@ -96,25 +144,41 @@ def in_threads(function: Callable[[T], R], items: Sequence[T], waiting: bool = F
             raise
 
 
-def each(function: Callable[[Data], R], datas: Sequence[Data], label: str, scheduler: str | None = None) -> list[R]:
+def each(
+    function: Callable[[Data], R],
+    datas: Sequence[Data],
+    label: str,
+    scheduler: str | None = None,
+    shortcut: Shortcut[R] | None = None,
+) -> list[R]:
     """`function` of each tensor, in order.
 
     With a `scheduler` the work goes to a Dask cluster, so the function and its results must pickle.
     """
-    positions = [data.position for data in datas]
-    order = sorted(range(len(datas)), key=positions.__getitem__)
-    runs = list(batches(datas[index] for index in order))
-    with progress.task(label, sum(data.nbytes for data in datas)):
-        done = _run_all(function, runs, scheduler)
-    results = list(chain.from_iterable(done))
-    return [results[position] for position in sorted(range(len(order)), key=order.__getitem__)]
+    order = file_order(datas)
+    runs = list(batches(map(datas.__getitem__, order)))
+    with progress.task(label, total_bytes(datas)):
+        done = _run_all(functools.partial(_run_batch, function, shortcut), runs, scheduler)
+    results: list[Any] = [None] * len(order)
+    for number, result in zip(order, chain.from_iterable(done), strict=True):
+        results[number] = result
+    return results
 
 
-def _run_batches(function: Callable[[Data], R], runs: list[list[Data]]) -> list[list[R]]:
-    return [run_batch(function, run) for run in runs]
+def total_bytes(datas: Iterable[Data]) -> int:
+    return sum(data.length if type(data) is Packed else data.nbytes for data in datas)
 
 
-def _on_cluster(function: Callable[[Data], R], runs: list[list[Data]], scheduler: str) -> list[list[R]]:
+def all_sound(batch: list[Data], _pieces: list[bytes]) -> list[Any]:
+    """The shortcut for a function that only verifies a tensor, and returns None."""
+    return [None] * len(batch)
+
+
+def _run_batches(work: _Work[R], runs: list[list[Data]]) -> list[list[R]]:
+    return [work(run) for run in runs]
+
+
+def _on_cluster(work: _Work[R], runs: list[list[Data]], scheduler: str) -> list[list[R]]:
     """Neighbouring runs share a job: enough jobs to spread, few enough that scheduling them costs little."""
     from tfckpt._io.remote.cluster import Job, run_jobs
 
@@ -125,17 +189,17 @@ def _on_cluster(function: Callable[[Data], R], runs: list[list[Data]], scheduler
         nbytes += size
         if nbytes > wanted or end == len(runs):
             paths = frozenset(run[0].position[0] for run in runs[first:end])
-            jobs.append(Job(functools.partial(_run_batches, function, runs[first:end]), nbytes, paths))
+            jobs.append(Job(functools.partial(_run_batches, work, runs[first:end]), nbytes, paths))
             first, nbytes = end, 0
     return [run for done in run_jobs(jobs, scheduler) for run in done]
 
 
-def _run_all(function: Callable[[Data], R], runs: list[list[Data]], scheduler: str | None) -> list[list[R]]:
+def _run_all(work: _Work[R], runs: list[list[Data]], scheduler: str | None) -> list[list[R]]:
     if scheduler is not None:
-        return _on_cluster(function, runs, scheduler)
+        return _on_cluster(work, runs, scheduler)
     # Small local tensors keep the interpreter busy, so a second thread would only fight for its lock.
     remote = any("://" in run[0].position[0] for run in runs)
     shared = [i for i, run in enumerate(runs) if remote or run[0].nbytes > _SMALL]
     shared.sort(key=lambda i: -runs[i][0].nbytes)
-    done = dict(zip(shared, in_threads(lambda i: run_batch(function, runs[i]), shared, remote), strict=True))
-    return [done[i] if i in done else run_batch(function, run) for i, run in enumerate(runs)]
+    done = dict(zip(shared, in_threads(lambda i: work(runs[i]), shared, remote), strict=True))
+    return [done[i] if i in done else work(run) for i, run in enumerate(runs)]

@@ -10,17 +10,19 @@ from __future__ import annotations
 
 import gc
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from itertools import islice
+from itertools import chain, compress, islice, repeat
 
 from tfckpt import _names, _proto
 from tfckpt._checkpoint import by_key
+from tfckpt._formats.bundle.plain_entries import decode_plain
 from tfckpt._formats.bundle.values import Opaque, Strings
 from tfckpt._formats.slices import read_extents, slice_key
 from tfckpt._io import limits
 from tfckpt._io.files import File
-from tfckpt._io.table import Table
+from tfckpt._io.table import Page, Table
+from tfckpt._lazy import np
 from tfckpt._proto import Message
 from tfckpt._tensors import dtypes
 from tfckpt._tensors.causes import Witness
@@ -34,6 +36,8 @@ from tfckpt.errors import CorruptError, Error, UnsupportedError
 VERSION = 1
 _CLASSES: dict[str, type[Stored]] = {"string": Strings, "opaque": Opaque}
 _Type = tuple[type[Stored], DType, Shape, int]
+#: Up to here, decoding entries one by one takes less time than importing NumPy.
+_FEW_ENTRIES = 10_000
 _WITNESSES = 16
 _WITNESS_BYTES = 8 << 20
 
@@ -62,15 +66,17 @@ class Bundle:
 
     def __init__(self, table: Table, prefix: File, report: Callable[[Error], None] | None = None) -> None:
         self.index, self._report = table.file, report
-        items = table.items()
-        key, value = next(items, (None, b""))
-        if key != b"":
+        pages = (page for page in table.pages() if page.keys)
+        keys, values = next(pages, Page([], []))
+        if keys[:1] != [b""]:
             raise table.damage("its header is missing")
-        self.shards = self._shards(_proto.parse("BundleHeaderProto", value, self.index), prefix)
-        self._types: dict[bytes, _Type] = {}
+        self.shards = self._shards(_proto.parse("BundleHeaderProto", values[0], self.index), prefix)
         self.data: dict[str, Data] = {}
+        self._types: dict[bytes, _Type] = {}
+        self._sliced: list[tuple[bytes, Message]] = []
+        self._binary: dict[bytes, Message] = {}
         with collector_paused():
-            self._read(items)
+            self._read(chain([Page(keys[1:], values[1:])], pages))
         self._choose_witnesses()
         for shard in self.shards:
             shard.file.pin(self.index)
@@ -83,25 +89,65 @@ class Bundle:
             raise CorruptError(f"has an impossible header ({count:,} shards)", file=self.index)
         return [Shard(prefix.plus(shard_suffix(i, count)), header.endianness == 1) for i in range(count)]
 
-    def _read(self, items: Iterator[tuple[bytes, bytes]]) -> None:
-        sliced: list[tuple[bytes, Message]] = []
-        binary: dict[bytes, Message] = {}
-        data, parse = self.data, _proto.parser("BundleEntryProto")
-        for key, value in islice(items, limits.ENTRIES):
-            name = key.decode("utf-8", "surrogateescape")
-            try:
-                entry = parse(value, self.index, name)
-                if entry.slices:
-                    sliced.append((key, entry))
-                    data[name] = None  # type: ignore[assignment]  # keeps its place in the order
-                elif key[0] == 0:
-                    binary[key] = entry
-                else:
-                    data[name] = self._stored(name, entry, value)
-            except Error as error:
-                self._refuse(error)
-        if next(items, None):
-            raise UnsupportedError(f"has more entries than the limit of {limits.ENTRIES:,}", file=self.index)
+    def _read(self, pages: Iterable[Page]) -> None:
+        count = 0
+        for page in pages:
+            count += len(page.keys)
+            if count > limits.ENTRIES:
+                raise UnsupportedError(f"has more entries than the limit of {limits.ENTRIES:,}", file=self.index)
+            if count > _FEW_ENTRIES and page.keys[0][0] != 0:  # the binary keys of pieces come first
+                self._read_many(page)
+            else:
+                for key, value in zip(*page, strict=True):
+                    self._read_one(key, value)
+        self._assemble()
+
+    def _read_one(self, key: bytes, value: bytes) -> None:
+        name = _names.decode(key)
+        try:
+            entry = _proto.parse("BundleEntryProto", value, self.index, name)
+            if entry.slices:
+                self._sliced.append((key, entry))
+                self.data[name] = None  # type: ignore[assignment]  # keeps its place in the order
+            elif key[0] == 0:
+                self._binary[key] = entry
+            else:
+                self.data[name] = self._stored(name, entry, value)
+        except Error as error:
+            self.data.pop(name, None)
+            self._refuse(error)
+
+    def _packed_type(self, head: bytes) -> tuple[DType, Shape, int]:
+        """The dtype, shape and size in bytes that a plain entry starts with. The size is -1 unless it is fixed."""
+        try:
+            described = self._types.get(head) or self._type("", _proto.parse("BundleEntryProto", head, self.index))
+        except Error:  # it is met again under the tensor's name
+            return dtypes.STRING, (), -1
+        kind, dtype, shape, count = self._types[head] = described
+        return dtype, shape, count * dtype.itemsize if kind is Packed else -1
+
+    def _read_many(self, page: Page) -> None:
+        """The same result as `_read_one` gives for each entry. That still reads whichever are unusual or wrong."""
+        found = decode_plain(page.values)
+        by_head = {head: self._packed_type(head) for head in set(compress(found.heads, found.plain.tolist()))}
+        types = list(map(by_head.get, found.heads, repeat((dtypes.STRING, (), -1))))
+        sizes = np.array([size for _, _, size in types], np.int64)
+        usual = found.plain & (found.sizes == sizes) & (found.shards < len(self.shards))
+        if usual.any():
+            ends, numbers = (found.offsets + sizes)[usual], found.shards[usual]
+            for number in set(numbers.tolist()):
+                shard = self.shards[number]
+                shard.expected = max(shard.expected, int(ends[numbers == number].max()))
+            data, shards = self.data, self.shards
+            places = (found.shards * usual).tolist(), found.offsets.tolist(), found.checksums.tolist()
+            for key, (dtype, shape, size), number, offset, crc in zip(page.keys, types, *places, strict=True):
+                name = key.decode("utf-8", "surrogateescape")
+                data[name] = Packed(name, dtype, shape, shards[number], offset, size, crc)
+        for position in np.flatnonzero(~usual).tolist():
+            self._read_one(page.keys[position], page.values[position])
+
+    def _assemble(self) -> None:
+        data, sliced, binary = self.data, self._sliced, self._binary
         for key, entry in sliced:
             try:
                 data[_names.decode(key)] = self._partitioned(key, entry, binary)

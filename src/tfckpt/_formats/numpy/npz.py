@@ -10,6 +10,7 @@ import zipfile
 from collections.abc import Mapping
 from typing import IO
 
+from tfckpt import _names
 from tfckpt._checkpoint import Contents, by_key
 from tfckpt._formats import portable
 from tfckpt._formats.numpy.npy import Npy, write_npy
@@ -49,7 +50,7 @@ def _holds(dtype: DType) -> bool:
 
 def fit_numpy(data: Mapping[str, Data], target: str) -> tuple[dict[str, Data], dict[str, str]]:
     """What .npy can hold without pickle, and a note for each tensor that it would not describe fully."""
-    fitted = portable.fit(data, _holds, target)
+    fitted = dict(portable.fit(data, _holds, target))
     notes = {name: data[name].dtype.name for name in fitted if fitted[name] is not data[name]}
     texts, lost = [], []
     for name in [name for name, tensor in fitted.items() if tensor.dtype.kind == "string"]:
@@ -73,7 +74,7 @@ def write_npz(out: IO[bytes], data: Mapping[str, Data]) -> None:
     for name in fitted:
         # numpy.load would answer for `a.npy` with the member that holds `a`.
         shadowed = name.endswith(".npy") and name[:-4] in fitted
-        if shadowed or any(c == "\0" or "\ud800" <= c <= "\udfff" for c in name):
+        if shadowed or "\0" in name or not _names.is_text(name):
             raise UnsupportedError("cannot be a name in an .npz; `tfckpt rename` it first", tensor=name)
     names = sorted(fitted, key=lambda name: fitted[name].position)
     with zipfile.ZipFile(out, "w") as archive:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tfckpt._checkpoint import Contents, by_key
@@ -36,7 +36,7 @@ def read_shards(index: File, weight_map: dict[str, Any], shards: Sequence[File])
     return Contents(by_key(data), "safetensors", index, (*shards, index), metadata=metadata)
 
 
-def _groups(data: dict[str, Data], limit: int) -> list[dict[str, Data]]:
+def _groups(data: Mapping[str, Data], limit: int) -> list[dict[str, Data]]:
     """A tensor is never split, so one that is over the limit gets a shard to itself."""
     groups: list[dict[str, Data]] = [{}]
     used = 0

@@ -11,17 +11,22 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Mapping
+import os
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
+from itertools import islice
 from typing import IO, Any
 
+from tfckpt import _names
 from tfckpt._checkpoint import Contents, by_key
 from tfckpt._formats import portable
 from tfckpt._io import limits
 from tfckpt._io.files import File
 from tfckpt._tensors import dtypes
-from tfckpt._tensors.batches import in_turn
-from tfckpt._tensors.data import Data, as_bytes
-from tfckpt._tensors.regions import checked_shape
+from tfckpt._tensors.batches import file_order, values_in_turn
+from tfckpt._tensors.data import Data
+from tfckpt._tensors.regions import Shape, checked_shape
 from tfckpt._tensors.stored import Packed, Shard
 from tfckpt.errors import CorruptError, UnsupportedError
 
@@ -40,6 +45,7 @@ _DTYPES = {code: dtypes.BY_NAME[name] for name, code in _CODES.items()} | {
     "F8_E5M2FNUZ": dtypes.BY_NAME["float8_e5m2fnuz"],
 }
 _METADATA = "__metadata__"
+_LIBRARY_HEADER_BYTES = 100_000_000
 _ORIGINALS = "tfckpt.dtypes"
 
 
@@ -83,36 +89,63 @@ def read_safetensors(file: File) -> Contents:
     return Contents(data, "safetensors", file, (file,), metadata=kept)
 
 
-def fit_safetensors(data: Mapping[str, Data]) -> tuple[dict[str, Data], dict[str, str]]:
+def fit_safetensors(data: Mapping[str, Data]) -> tuple[Mapping[str, Data], dict[str, str]]:
     """What the format can hold, and the original dtype of each tensor that had to be widened."""
     fitted = portable.fit(data, lambda dtype: dtype.name in _CODES, "safetensors")
     for name in fitted:
-        if name == _METADATA or any("\ud800" <= c <= "\udfff" for c in name):
+        if name == _METADATA or not (name.isascii() or _names.is_text(name)):
             raise UnsupportedError("cannot be a name in safetensors; `tfckpt rename` it first", tensor=name)
-    return fitted, {name: data[name].dtype.name for name in fitted if fitted[name] is not data[name]}
+    widened = () if fitted is data else (name for name in fitted if fitted[name] is not data[name])
+    return fitted, {name: data[name].dtype.name for name in widened}
 
 
 def write_safetensors(out: IO[bytes], data: Mapping[str, Data], metadata: Mapping[str, str] | None = None) -> None:
     write_fitted(out, *fit_safetensors(data), metadata or {})
 
 
+@lru_cache(maxsize=1024)
+def _description(dtype: str, shape: Shape) -> tuple[str, int]:
+    """What a tensor's entry in the header starts with, and the size of its values."""
+    text = f'"dtype":"{_CODES[dtype]}","shape":[{",".join(map(str, shape))}]'
+    return text, math.prod(shape) * dtypes.BY_NAME[dtype].itemsize
+
+
+def _header_entries(tensors: Iterable[tuple[str, Data]], metadata: Mapping[str, str]) -> Iterator[str]:
+    encode, offset = json.JSONEncoder(separators=(",", ":")).encode, 0
+    if metadata:
+        yield f'"{_METADATA}":{encode(metadata)}'
+    for name, tensor in tensors:
+        text, size = _description(tensor.dtype.name, tensor.shape)
+        yield f'{encode(name)}:{{{text},"data_offsets":[{offset},{offset + size}]}}'
+        offset += size
+
+
+def _write_header(out: IO[bytes], entries: Iterator[str]) -> None:
+    """A little at a time, since it can take 100 MB. Its size goes in front once that is known."""
+    start, comma = out.tell(), ""
+    out.write(bytes(8) + b"{")
+    while some := ",".join(islice(entries, 10_000)):
+        out.write((comma + some).encode())
+        comma = ","
+    out.write(b"}" + b" " * (-(out.tell() + 1 - start) % 8))
+    size = out.tell() - start - 8
+    out.seek(start)
+    out.write(size.to_bytes(8, "little"))
+    out.seek(0, os.SEEK_END)
+    if size > _LIBRARY_HEADER_BYTES:
+        cause = f"the header has {size:,} bytes, and the safetensors library reads at most {_LIBRARY_HEADER_BYTES:,}"
+        warnings.warn(f"{cause}; use --shard-size to split the file", stacklevel=2)
+
+
 def write_fitted(
     out: IO[bytes], fitted: Mapping[str, Data], widened: Mapping[str, str], metadata: Mapping[str, str]
 ) -> None:
-    originals = {name: widened[name] for name in fitted if name in widened}
+    originals = {name: widened[name] for name in fitted if name in widened} if widened else {}
     metadata = {**metadata, _ORIGINALS: json.dumps(originals)} if originals else dict(metadata)
-    header: dict[str, object] = {_METADATA: metadata} if metadata else {}
+    names, tensors = list(fitted), list(fitted.values())
+    order = file_order(tensors)
     # Widest first, so that every tensor is aligned for those who map the file.
-    names = sorted(fitted, key=lambda name: (-fitted[name].dtype.itemsize, fitted[name].position))
-    offset = 0
-    for name in names:
-        tensor = fitted[name]
-        end = offset + tensor.size * tensor.dtype.itemsize
-        header[name] = {"dtype": _CODES[tensor.dtype.name], "shape": tensor.shape, "data_offsets": [offset, end]}
-        offset = end
-    text = json.dumps(header, separators=(",", ":")).encode()
-    text += b" " * (-len(text) % 8)
-    out.write(len(text).to_bytes(8, "little") + text)
-    for tensor in in_turn(fitted[name] for name in names):
-        for chunk in tensor.chunks():
-            out.write(as_bytes(chunk))
+    order.sort(key=[tensor.dtype.itemsize for tensor in tensors].__getitem__, reverse=True)
+    in_order = zip(map(names.__getitem__, order), map(tensors.__getitem__, order), strict=True)
+    _write_header(out, _header_entries(in_order, metadata))
+    out.writelines(values_in_turn(map(tensors.__getitem__, order)))

@@ -1,8 +1,7 @@
-"""ls and show."""
+"""show."""
 
 from __future__ import annotations
 
-import functools
 import re
 import sys
 from typing import Any
@@ -10,93 +9,18 @@ from typing import Any
 import click
 
 import tfckpt
-from tfckpt._cli.options import checkpoint_argument, graph_option, json_option, open_checkpoint, scheduler_option, verb
-from tfckpt._cli.output import plural, print_json, print_table, say, shape_text, size_text
+from tfckpt._cli.options import checkpoint_argument, json_option, open_checkpoint, verb
+from tfckpt._cli.output import number_text, plural, print_json, say, shape_text
 
-_ROLES = ("weight", "optimizer", "average", "other")
 _SLICED = re.compile(r"(.*)\[([-+0-9:,.\s]*)\]", re.DOTALL)
 #: A slice has no checksum of its own, so a local tensor up to this size is read whole to verify it.
 _VERIFIED_BYTES = 16 << 20
 _EDGE = 3
-_MEASURES = ("min", "max", "mean", "std")
 _COUNTS = ("zeros", "nan", "inf")
 _BINS = 40
 _BARS, _ASCII_BARS = " ▁▂▃▄▅▆▇█", " .:-=+*#@"
 #: Fewer values than this are read more easily than their histogram.
 _FEWEST_DRAWN = 8
-
-
-def _entry(tensor: tfckpt.Tensor) -> dict[str, Any]:
-    return {
-        "name": tensor.name,
-        "dtype": tensor.tf_dtype,
-        "shape": tensor.shape,
-        "role": tensor.role,
-        "size": tensor.size,
-        "nbytes": tensor.nbytes,
-        "variable": tensor.variable,
-        "owner": tensor.owner,
-    }
-
-
-def _totals(entries: list[dict[str, Any]]) -> dict[str, dict[str, int]]:
-    groups = {role: [entry for entry in entries if entry["role"] == role] for role in _ROLES}
-    return {
-        role: {"tensors": len(group), "size": sum(e["size"] for e in group), "nbytes": sum(e["nbytes"] for e in group)}
-        for role, group in {**groups, "total": entries}.items()
-        if group or role == "total"
-    }
-
-
-def _number(value: float | None) -> str:
-    return "-" if value is None else str(value) if isinstance(value, int) else f"{value:.4g}"
-
-
-def _stats_cells(entry: dict[str, Any]) -> list[str]:
-    return [*(_number(entry[name]) for name in _MEASURES), *(f"{entry[name]:,}" for name in _COUNTS)]
-
-
-@verb
-@checkpoint_argument
-@click.argument("globs", nargs=-1, metavar="[GLOB]...")
-@click.option("--stats", is_flag=True, help="Read the values, and add min, max, mean, std, zeros, NaN and Inf.")
-@scheduler_option
-@graph_option
-@json_option
-def ls(
-    ckpt: str, globs: tuple[str, ...], stats: bool, scheduler: str | None, graph_file: str | None, as_json: bool
-) -> None:
-    """List the tensors, with totals by role.
-
-    \b
-    Example:
-      tfckpt ls model.ckpt-1000 '*/kernel'
-    """
-    if scheduler and not stats:
-        raise click.UsageError("--scheduler needs --stats: a plain listing reads only the index")
-    checkpoint = open_checkpoint(ckpt, graph_file)
-    entries = [_entry(tensor) for tensor in checkpoint.select(*globs)]
-    if stats:
-        found = tfckpt.stats(checkpoint, globs, scheduler=scheduler)
-        for entry in entries:
-            entry.update({name: getattr(found[entry["name"]], name) for name in (*_MEASURES, *_COUNTS)})
-    totals = _totals(entries)
-    if as_json:
-        print_json({"format": checkpoint.format, "path": checkpoint.path, "tensors": entries, "totals": totals})
-        return
-    shape, size = functools.cache(shape_text), functools.cache(size_text)
-    header = ["name", "dtype", "shape", "size", "role"]
-    rows = [[e["name"], e["dtype"], shape(e["shape"]), size(e["nbytes"]), e["role"]] for e in entries]
-    if stats:
-        header += [*_MEASURES, *_COUNTS]
-        rows = [row + _stats_cells(entry) for row, entry in zip(rows, entries, strict=True)]
-    if any(entry["variable"] for entry in entries):
-        header.append("variable")
-        rows = [[*row, entry["variable"] or ""] for row, entry in zip(rows, entries, strict=True)]
-    print_table(header, rows, right=["size", *_MEASURES, *_COUNTS])
-    say()
-    sums = [[role, f"{t['tensors']:,}", f"{t['size']:,}", size_text(t["nbytes"])] for role, t in totals.items()]
-    print_table(["role", "tensors", "values", "size"], sums, right=["tensors", "values", "size"])
 
 
 def _index(text: str) -> tuple[Any, ...]:
@@ -169,12 +93,12 @@ def _summary(values: Any) -> str:
     found = tfckpt.stats({"values": values}, bins=min(_BINS, max(_FEWEST_DRAWN, values.size // 3)))["values"]
     notes = [f"{name} {count:,}" for name in _COUNTS if (count := getattr(found, name))]
     if found.histogram:
-        notes[:0] = [f"mean {_number(found.mean)}", f"std {_number(found.std)}"]
+        notes[:0] = [f"mean {number_text(found.mean)}", f"std {number_text(found.std)}"]
     if len(found.histogram) > 1:
         bars = _BARS if (sys.stdout.encoding or "").lower().startswith("utf") else _ASCII_BARS
         # Rounded up, so that a lone outlier shows.
         drawn = "".join(bars[-(-count * (len(bars) - 1) // max(found.histogram))] for count in found.histogram)
-        notes.insert(0, f"{_number(found.min)} |{drawn}| {_number(found.max)}")
+        notes.insert(0, f"{number_text(found.min)} |{drawn}| {number_text(found.max)}")
     return "  ".join(["magnitudes:", *notes] if values.dtype.kind == "c" else notes)
 
 

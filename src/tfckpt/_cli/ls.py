@@ -1,0 +1,159 @@
+"""ls. A listing may have a million lines, so they are made as they are printed."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from itertools import chain
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import click
+
+import tfckpt
+from tfckpt._cli.options import checkpoint_argument, graph_option, json_option, open_checkpoint, scheduler_option, verb
+from tfckpt._cli.output import (
+    WIDEST_COLUMN,
+    number_text,
+    print_json,
+    print_lines,
+    print_table,
+    safe,
+    say,
+    shape_text,
+    size_text,
+    table_lines,
+    write_all,
+)
+
+if TYPE_CHECKING:
+    from tfckpt._tensors.tensor import Binding
+
+_ROLES = ("weight", "optimizer", "average", "other")
+_MEASURES = ("min", "max", "mean", "std")
+_COUNTS = ("zeros", "nan", "inf")
+#: A longer JSON listing is not indented, even on a terminal.
+_MOST_INDENTED = 10_000
+
+
+class _Row(NamedTuple):
+    """What is listed beside a tensor's name. Many tensors share one."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    role: str
+    nbytes: int
+    #: With --stats, the measures and then the counts.
+    stats: tuple[Any, ...]
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def cells(self) -> list[str]:
+        measures, counts = self.stats[: len(_MEASURES)], self.stats[len(_MEASURES) :]
+        described = [self.dtype, shape_text(self.shape), size_text(self.nbytes), self.role]
+        return [*described, *map(number_text, measures), *(f"{count:,}" for count in counts)]
+
+
+class _Listing:
+    def __init__(self, checkpoint: tfckpt.Checkpoint, globs: tuple[str, ...], stats: Mapping[str, Any]) -> None:
+        contents = checkpoint._contents
+        data = {key: contents.data[key] for key in contents.select(list(globs))} if globs else contents.data
+        self.names = list(data)
+        self.bindings: list[Binding] = list(map(contents.binding, data))
+        numbers: dict[tuple[Any, ...], int] = {}
+        #: For each tensor, the position of its row in `rows`.
+        self.numbers: list[int] = []
+        for (name, tensor), binding in zip(data.items(), self.bindings, strict=True):
+            measured = tuple(getattr(stats[name], what) for what in (*_MEASURES, *_COUNTS)) if stats else ()
+            # The name keeps rows of statistics apart, since 0.0 equals -0.0.
+            row = (tensor.dtype.name, tensor.shape, binding.role, tensor.nbytes, measured, measured and name)
+            self.numbers.append(numbers.setdefault(row, len(numbers)))
+        self.rows = [_Row(*row[:-1]) for row in numbers]
+
+    def totals(self) -> dict[str, dict[str, int]]:
+        totals = {role: {"tensors": 0, "size": 0, "nbytes": 0} for role in (*_ROLES, "total")}
+        for number, count in Counter(self.numbers).items():
+            row = self.rows[number]
+            for total in (totals[row.role], totals["total"]):
+                total["tensors"] += count
+                total["size"] += count * row.size
+                total["nbytes"] += count * row.nbytes
+        return {role: total for role, total in totals.items() if total["tensors"] or role == "total"}
+
+
+def _json_entries(listing: _Listing) -> Iterator[str]:
+    import json
+
+    encode = json.JSONEncoder(allow_nan=False).encode
+    described = [
+        encode({"dtype": row.dtype, "shape": row.shape, "role": row.role, "size": row.size, "nbytes": row.nbytes})[1:-1]
+        for row in listing.rows
+    ]
+    measured = [
+        "".join(f', "{what}": {encode(value)}' for what, value in zip((*_MEASURES, *_COUNTS), row.stats, strict=False))
+        for row in listing.rows
+    ]
+    comma = ""
+    for name, number, binding in zip(listing.names, listing.numbers, listing.bindings, strict=True):
+        variable = "null" if binding.variable is None else encode(binding.variable)
+        owner = "null" if binding.owner is None else encode(binding.owner)
+        related = f'"variable": {variable}, "owner": {owner}'
+        yield f'{comma}{{"name": {encode(name)}, {described[number]}, {related}{measured[number]}}}'
+        comma = ", "
+
+
+def _print_json(checkpoint: tfckpt.Checkpoint, listing: _Listing) -> None:
+    import json
+
+    start = f'{{"format": {json.dumps(checkpoint.format)}, "path": {json.dumps(checkpoint.path)}, "tensors": ['
+    pieces = chain([start], _json_entries(listing), [f'], "totals": {json.dumps(listing.totals())}}}\n'])
+    if sys.stdout.isatty() and len(listing.names) <= _MOST_INDENTED:
+        print_json(json.loads("".join(pieces)))
+    else:
+        write_all(pieces)
+
+
+def _print_text(listing: _Listing, stats: bool) -> None:
+    header = ["dtype", "shape", "size", "role", *((*_MEASURES, *_COUNTS) if stats else ())]
+    title, *rows = table_lines(header, [row.cells() for row in listing.rows], right=["size", *_MEASURES, *_COUNTS])
+    names = listing.names if all(map(str.isprintable, listing.names)) else list(map(safe, listing.names))
+    width = min(WIDEST_COLUMN, max(map(len, chain(["name"], names))))
+    lines = (f"{name.ljust(width)}  {rows[number]}" for name, number in zip(names, listing.numbers, strict=True))
+    if any(binding.variable for binding in listing.bindings):
+        title += "  variable"
+        lines = (f"{line}  {safe(own.variable or '')}" for line, own in zip(lines, listing.bindings, strict=True))
+    print_lines(f"{'name'.ljust(width)}  {title}", lines)
+    say()
+    totals = listing.totals().items()
+    sums = [[role, f"{total['tensors']:,}", f"{total['size']:,}", size_text(total["nbytes"])] for role, total in totals]
+    print_table(["role", "tensors", "values", "size"], sums, right=["tensors", "values", "size"])
+
+
+@verb
+@checkpoint_argument
+@click.argument("globs", nargs=-1, metavar="[GLOB]...")
+@click.option("--stats", is_flag=True, help="Read the values too, and add min, max, mean, std, zeros, NaN and Inf.")
+@scheduler_option
+@graph_option
+@json_option
+def ls(
+    ckpt: str, globs: tuple[str, ...], stats: bool, scheduler: str | None, graph_file: str | None, as_json: bool
+) -> None:
+    """List the tensors, and how much of them is weights.
+
+    \b
+    Examples:
+      tfckpt ls model.tar.gz
+      tfckpt ls model.ckpt-1000 '*/kernel'
+    """
+    if scheduler and not stats:
+        raise click.UsageError("--scheduler needs --stats. Without it, ls reads only the index")
+    checkpoint = open_checkpoint(ckpt, graph_file)
+    listing = _Listing(checkpoint, globs, tfckpt.stats(checkpoint, globs, scheduler=scheduler) if stats else {})
+    if as_json:
+        _print_json(checkpoint, listing)
+    else:
+        _print_text(listing, stats)
