@@ -257,7 +257,7 @@ def test_memory_does_not_grow_with_the_tensors(tmp_path):
 
 
 def test_the_work_and_its_results_pickle_for_a_cluster(copy, originals, flip, monkeypatch):
-    def elsewhere(function, datas, label, scheduler):
+    def elsewhere(function, datas, label, scheduler, shortcut=None):
         assert scheduler == "tcp://127.0.0.1:1"
         function, datas = pickle.loads(pickle.dumps((function, datas)))
         return pickle.loads(pickle.dumps([function(data) for data in datas]))
