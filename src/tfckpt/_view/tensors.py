@@ -71,7 +71,7 @@ def tensor_rows(contents: Contents) -> list[list[Any]]:
     numbers = {key: number for number, key in enumerate(contents.data)}
     rows = []
     for (key, data), (found, picture, damage) in zip(contents.data.items(), looks, strict=True):
-        role, variable, owner = contents.binding(key)
+        role, variable, owner, *_ = contents.binding(key)
         row: list[Any] = [key, data.dtype.name, data.shape, data.nbytes, role, variable or 0]
         row += [numbers.get(owner, -1) if owner else -1, damage or 0]
         if found:
