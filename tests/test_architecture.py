@@ -7,7 +7,7 @@ import pytest
 from support import ROOT
 
 SOURCE = ROOT / "src" / "tfckpt"
-ALLOWED = ("_frontends", "_patch", "_proto", "_graph")
+ALLOWED = ("_frontends", "_patch", "_proto")
 MESSAGES = {"SavedModel", "MetaGraphDef", "GraphDef", "NodeDef", "AttrValue", "FunctionDef", "VariableDef", "OpDef"}
 #: The fields that lead into those messages. No class of ours has an attribute of such a name, but to hold a message.
 FIELDS = {

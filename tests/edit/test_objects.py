@@ -98,19 +98,13 @@ def test_cast(tf2, tmp_path):
     )
 
 
-def test_a_saved_model_takes_new_values_but_not_new_shapes(tf2, tmp_path):
+def test_a_saved_model_takes_new_values_and_gives_up_its_variables(tf2, tmp_path):
     old, new = tmp_path / "old", tmp_path / "new"
     tf2("objects.export", old)
     tfckpt.save(tfckpt.assign(old, {"head/kernel": np.zeros((3, 2)), "head/bias": [0, 1]}), new)
     np.testing.assert_allclose(tf2("objects.loaded", new), np.tanh([[0, 1]] * 5), atol=1e-6)
     assert (old / "fingerprint.pb").exists() and not (new / "fingerprint.pb").exists()
-    for verb, *arguments in [
-        ("resize", "head/bias=3"),
-        ("cast", "float16"),
-        ("rename", "head", "top"),
-        ("drop", "head"),
-    ]:
-        assert "--no-graph" in cli(verb, old, *arguments, "-o", tmp_path / "refused", status=2).stderr
+    assert "--no-graph" in cli("drop", old, "head", "-o", tmp_path / "refused", status=2).stderr
     cli("resize", old, "head/bias=3", "head/kernel=3,3", "--no-graph", "-o", tmp_path / "variables")
     assert tf2("objects.restored", tmp_path / "variables", "module", "", classes=3).shape == (5, 3)
 

@@ -11,6 +11,7 @@ from typing import Any
 from tfckpt import _names
 from tfckpt._checkpoint import Checkpoint
 from tfckpt._edit.draft import Draft
+from tfckpt._edit.saved_model_dtypes import cast_variables
 from tfckpt._formats.read import Source
 from tfckpt._frontends.object_graph import VALUE_SUFFIX
 from tfckpt._lazy import Array, np
@@ -135,12 +136,16 @@ def cast(source: Source, dtype: Any, patterns: str | Iterable[str] = (), *, no_g
     """Convert the tensors that match; by default all of the dtype's own kind, so floats for `float16`.
 
     When the values are read, a warning reports overflow, and each tensor whose nonzero values mostly become
-    zero. A graph goes on computing in its own dtypes: its saver converts.
+    zero. A graph goes on computing in its own dtypes: its saver converts, or in a TF2 SavedModel its functions.
     """
     draft, target = Draft(source, no_graph), _parse_dtype(dtype)
-    keys = _chosen(draft, target, _names.listed(patterns))
-    graphs = draft.graphs("a new dtype") if keys else []
-    for key in keys:
+    keys = dict.fromkeys(_chosen(draft, target, _names.listed(patterns)), "")
+    graphs = draft.graphs() if keys else []
+    traced = any(graph.network.traced for graph in graphs)
+    if traced:
+        with draft.naming_file():
+            keys = cast_variables(draft, graphs[0], list(keys), target)
+    for key, reason in keys.items():
         data, convert = draft.old.data[key], partial(Cast, dtype=target, name=key)
         if data.dtype.kind == "complex" != target.kind:
             raise EditError(
@@ -149,8 +154,10 @@ def cast(source: Source, dtype: Any, patterns: str | Iterable[str] = (), *, no_g
         # TF2 cuts tensors only to fit shards, and cannot join pieces of every dtype.
         joined = key.endswith(VALUE_SUFFIX)
         draft.data[key] = data.map(convert) if isinstance(data, Partitioned) and not joined else convert(data)
-        draft.record("cast", key, f"{data.dtype.name} -> {target.name}")
-    if graphs:
+        draft.record("cast", key, f"{data.dtype.name} -> {target.name}", reason)
+    if traced:
+        convert_entries(graphs[0], dict.fromkeys(keys, target))
+    elif graphs:
         count = max(convert_entries(graph, dict.fromkeys(keys, target)) for graph in graphs)
         draft.record(
             "graph", "saver", f"converts {count:,} tensors on restoring and saving", "the ops keep their dtypes"

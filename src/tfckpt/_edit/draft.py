@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 
 from tfckpt._checkpoint import Checkpoint, by_key
@@ -12,6 +13,7 @@ from tfckpt._frontends.object_graph import OBJECT_GRAPH_KEY
 from tfckpt._io.files import File
 from tfckpt._lazy import Array
 from tfckpt._patch.editable import Editable
+from tfckpt._patch.saved_model.keras_metadata import KerasMetadata
 from tfckpt._patch.upgrade import with_v2_saver
 from tfckpt._tensors.changes import Change
 from tfckpt._tensors.data import Data, Derived, InMemory
@@ -56,32 +58,35 @@ class Draft:
         self.no_graph = no_graph
         self._keeps_graph = not no_graph and old.format != "frozen_graph"
         self._graph: Editable | None = None
+        self._metadata: KerasMetadata | None = None
+        #: For each key whose variable gets another name of its own: that name.
+        self.variable_names: dict[str, str] = {}
         if old.format == "frozen_graph":
             self.note(str(old.origin), "is a frozen graph; the result holds its constants alone")
 
-    def _network(self, work: str) -> TensorFlowNetwork | None:
+    def _network(self) -> TensorFlowNetwork | None:
         source = self.old.graph_source if self._keeps_graph else None
         if source is None:
             return None
         if source.network.traced and self.old.format != "saved_model":  # the user named the variables, not the model
             self._keeps_graph = False
             return None
-        if source.network.traced:
-            cause = f"is a SavedModel whose functions cannot follow {work}; {VARIABLES_ONLY}"
-            raise EditError(cause, file=self.old.origin)
         return with_v2_saver(source.network)
 
     def network(self, work: str) -> TensorFlowNetwork | None:
         """The one graph that must follow the edit, if there is any. Hand its changed copy to `set_graph`."""
-        network = self._network(work)
+        network = self._network()
+        if network is not None and network.traced:
+            cause = f"is a SavedModel whose functions cannot follow {work}; {VARIABLES_ONLY}"
+            raise EditError(cause, file=self.old.origin)
         if network is not None and len(network.all_tags) > 1:
             cause = f"is a SavedModel with several graphs, which cannot follow {work}; {VARIABLES_ONLY}"
             raise EditError(cause, file=self.old.origin)
         return network
 
-    def graphs(self, work: str) -> list[Editable]:
+    def graphs(self) -> list[Editable]:
         """A copy of each graph that must follow the edit, the one for inference first. They become the result's."""
-        network = self._network(work)
+        network = self._network()
         if network is None:
             return []
         self._graph = first = Editable(network)
@@ -91,6 +96,21 @@ class Draft:
 
     def set_graph(self, graph: Editable) -> None:
         self._graph = graph
+
+    def keras_metadata(self, graph: Editable) -> KerasMetadata:
+        """A copy of what Keras 2 keeps in a SavedModel. It becomes the result's."""
+        assert self.old.graph_source is not None
+        if self._metadata is None:
+            self._metadata = KerasMetadata(graph, self.old.graph_source)
+        return self._metadata
+
+    @contextmanager
+    def naming_file(self) -> Iterator[None]:
+        """An EditError that is raised inside the block names the checkpoint, if it names no file yet."""
+        try:
+            yield
+        except EditError as error:
+            raise EditError(error.cause, file=error.file or self.old.origin, tensor=error.tensor) from None
 
     def set_objects(self, content: bytes) -> None:
         self.data[OBJECT_GRAPH_KEY] = Replaced(InMemory(content), self.old.data[OBJECT_GRAPH_KEY])
@@ -120,11 +140,15 @@ class Draft:
     def finish(self, renamed: Mapping[str, str] | None = None) -> Checkpoint:
         old, names = self.old, renamed or {}
         source = old.graph_source if self._keeps_graph else None
+        if source and self._metadata:
+            source = source.with_keras_metadata(self._metadata.write())
         if source and self._graph:
             source = source.with_root(self._graph.root)
         known = {}
         for key in old.data:
             binding = old.binding(key)
+            if key in self.variable_names:
+                binding = binding._replace(variable=self.variable_names[key])
             owner = binding.owner and names.get(binding.owner, binding.owner)
             if names.get(key, key) in self.data:
                 known[names.get(key, key)] = binding._replace(owner=owner if owner in self.data else None)

@@ -14,17 +14,20 @@ from tfckpt._ir.graph import ancestors
 from tfckpt._patch.editable import Editable
 from tfckpt._patch.object_paths import without
 from tfckpt._patch.removal import remove
+from tfckpt._patch.saved_model import removal as saved_model
 from tfckpt._tensors.data import Converted
 from tfckpt.errors import EditError
 
 _TRAINING = ("optimizer", "average")
 
 
-def _needed_keys(graphs: list[Editable]) -> set[str]:
+def _needed_keys(draft: Draft, graphs: list[Editable]) -> set[str]:
     """The keys whose variables the model's outputs cannot be computed without."""
     if not graphs:
         return set()
     network = graphs[0].network
+    if network.traced:
+        return saved_model.keys_for_inference(graphs[0], draft.old.objects)
     outputs = (network.graph.value(output.name) for output in Finder(network).endpoints().outputs)
     needed = ancestors(value.node for value in outputs if value)
     return {saved.key for saved in network.saved if saved.variable in needed}
@@ -51,12 +54,32 @@ def _follow_graph(draft: Draft, graph: Editable, keys: set[str], needed: set[str
             draft.note(key, "stays in the graph, with any slots, but is no longer restored; run the initializer first")
 
 
+def _follow_saved_model(draft: Draft, graph: Editable, keys: set[str]) -> None:
+    try:
+        removal = saved_model.remove(graph, draft.old.objects, draft.keras_metadata(graph), keys)
+    except EditError as error:
+        raise EditError(f"{error.cause}; {VARIABLES_ONLY}", file=draft.old.origin, tensor=error.tensor) from None
+    draft.set_objects(removal.objects)
+    optimizer = ", or the optimizer" if removal.optimizers else ""
+    draft.record("graph", "objects", f"no longer hold these variables{optimizer}")
+    for kind, names in (("signature", removal.signatures), ("function", removal.functions)):
+        for name in names:
+            draft.record("graph", name, f"{kind} removed", "it needs what was dropped")
+    if removal.left_keras:
+        draft.note(
+            str(draft.old.origin), "has lost a Keras layer's weights, so load the result with tf.saved_model.load"
+        )
+
+
 def _remove(draft: Draft, graphs: list[Editable], reasons: Mapping[str, str], needed: set[str]) -> None:
     if not draft.data.keys() - reasons.keys() - {OBJECT_GRAPH_KEY}:
         raise EditError("would be left with no tensors", file=draft.old.origin)
     for key, reason in reasons.items():
         data = draft.data.pop(key)
         draft.record("drop", key, f"{data.dtype.name} {list(data.shape)}", reason)
+    if graphs and graphs[0].network.traced:
+        _follow_saved_model(draft, graphs[0], set(reasons))
+        return
     if OBJECT_GRAPH_KEY in draft.data and draft.old.objects:
         draft.set_objects(without(draft.old.objects, set(reasons)))
     for graph in graphs:
@@ -73,8 +96,8 @@ def drop(source: Source, patterns: str | Iterable[str], *, no_graph: bool = Fals
     if hidden and any((b := draft.old.binding(key)).role == "optimizer" and not b.owner for key in keys):
         cause = "is one of the model's own weights, despite its key; `tfckpt strip` removes the optimizer's state alone"
         raise EditError(cause, file=draft.old.origin, tensor=hidden[0])
-    graphs = draft.graphs("a missing variable")
-    _remove(draft, graphs, dict.fromkeys(keys, "") | draft.followers(keys), _needed_keys(graphs))
+    graphs = draft.graphs()
+    _remove(draft, graphs, dict.fromkeys(keys, "") | draft.followers(keys), _needed_keys(draft, graphs))
     return draft.finish()
 
 
@@ -103,8 +126,8 @@ def strip(source: Source, use_averages: bool = False, *, no_graph: bool = False)
     if not roles:
         draft.note(str(draft.old.origin), "has no optimizer state or averages")
         return draft.finish()
-    graphs = draft.graphs("the loss of its optimizer's variables")
-    needed = _needed_keys(graphs)
+    graphs = draft.graphs()
+    needed = _needed_keys(draft, graphs)
     for key in sorted(needed & roles.keys()):
         draft.note(key, f"is kept, though its role is {roles.pop(key)}: an output of the graph depends on it")
     _remove(draft, graphs, roles, needed)

@@ -10,12 +10,14 @@ from tfckpt import _names
 from tfckpt._checkpoint import Checkpoint, Contents
 from tfckpt._edit.draft import Draft
 from tfckpt._edit.name_map import read_name_map
+from tfckpt._edit.saved_model_names import Renaming, other_names, rename_others
 from tfckpt._formats.read import Path, Source
-from tfckpt._frontends.object_graph import OBJECT_GRAPH_KEY, VALUE_SUFFIX
+from tfckpt._frontends.object_graph import OBJECT_GRAPH_KEY, VALUE_SUFFIX, read_object_graph
 from tfckpt._ir.network import Network
 from tfckpt._patch.editable import Editable
 from tfckpt._patch.object_paths import ATTRIBUTES, with_renamed
 from tfckpt._patch.references import rename_nodes, rename_partitions
+from tfckpt._patch.saved_model.variable_names import move_objects
 from tfckpt._patch.savers import edit_entries
 from tfckpt.errors import EditError, NotFoundError
 
@@ -24,11 +26,31 @@ _NODE_NAME = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_./-]*")
 _HELPER = re.compile(r"/(?:read|Assign|initial_value|(?:Initializer|Read|IsInitialized)/.*)$")
 
 
+def _keys_and_scopes(contents: Contents) -> set[str]:
+    return {key[:at] for key in contents.data for at, c in enumerate(key + "/") if c == "/"}
+
+
+def _bare(name: str) -> str:
+    return name.removesuffix(":0").rstrip("/")
+
+
 def name_checker(contents: Contents) -> Callable[[str], bool]:
     """Whether a name is a key of the checkpoint, one of its scopes or a variable's own name."""
-    names = {key[:at] for key in contents.data for at, c in enumerate(key + "/") if c == "/"}
+    names = _keys_and_scopes(contents)
     names.update(variable for key in contents.data if (variable := contents.binding(key).variable))
-    return lambda name: name.removesuffix(":0").rstrip("/") in names
+    return lambda name: _bare(name) in names
+
+
+def _by_scope(mapping: Mapping[str, str]) -> Renaming:
+    """A name changes as the longest scope of it that the mapping has."""
+
+    def renaming(name: str) -> str | None:
+        scope = name
+        while scope and scope not in mapping:
+            scope = scope.rpartition("/")[0]
+        return mapping[scope] + name[len(scope) :] if scope else None
+
+    return renaming
 
 
 def _from_mapping(contents: Contents, mapping: Mapping[str, str]) -> dict[str, str]:
@@ -58,16 +80,18 @@ def _check(contents: Contents, names: Mapping[str, str]) -> None:
             raise EditError(cause, file=contents.origin, tensor=old)
 
 
-def _follow_objects(draft: Draft, names: Mapping[str, str]) -> None:
-    objects = draft.old.objects
+def _follow_objects(draft: Draft, graphs: list[Editable], names: Mapping[str, str]) -> None:
+    objects = read_object_graph(draft.data, draft.old.origin)
     if objects is None:
         return
     plain = [old for old, new in names.items() if ATTRIBUTES in old and ATTRIBUTES not in new]
-    if not plain:
-        try:
-            draft.set_objects(with_renamed(objects, names))
-        except EditError as error:
-            raise EditError(error.cause, file=draft.old.origin, tensor=error.tensor) from None
+    if not plain and graphs and graphs[0].network.traced:
+        metadata = draft.keras_metadata(graphs[0])
+        draft.set_objects(move_objects(graphs[0], objects, metadata, names))
+        if metadata.entries:
+            draft.record("graph", "objects", "have the new paths, and the old ones too", "Keras loads by those")
+    elif not plain:
+        draft.set_objects(with_renamed(objects, names))
     elif draft.no_graph:
         del draft.data[OBJECT_GRAPH_KEY]
         draft.record("drop", OBJECT_GRAPH_KEY, "dropped", "the new names are not object paths")
@@ -108,7 +132,19 @@ def _follow_graph(draft: Draft, graph: Editable, changed: Mapping[str, str]) -> 
     edit_entries(graph, lambda entry: entry._replace(key=changed.get(entry.key, entry.key)))
     rename_partitions(graph, changed)
     rename_nodes(graph, nodes)
-    draft.record("graph", "saver", f"has the new keys, and {len(nodes):,} nodes of those variables the new names")
+    also = "" if graph.network.traced else f", and {len(nodes):,} nodes of those variables the new names"
+    draft.record("graph", "saver", f"has the new keys{also}")
+
+
+def _rename_keys(draft: Draft, graphs: list[Editable], every: Mapping[str, str], changed: Mapping[str, str]) -> None:
+    draft.data = {every.get(key, key): data for key, data in draft.data.items()}
+    for key, new in changed.items():
+        draft.record("rename", key, f"-> {new}")
+    _follow_objects(draft, graphs, every)
+    for graph in graphs:
+        _follow_graph(draft, graph, changed)
+    if draft.old.objects is None and (behind := draft.followers(changed)):
+        draft.note(next(iter(behind)), f"and the other slots and averages keep their names ({len(behind):,} in all)")
 
 
 def rename(
@@ -118,27 +154,33 @@ def rename(
 
     `names` maps old keys or scopes to new ones, or is a function of each key (None keeps it), or is the
     path of a two-column or JSON file. `no_graph` leaves the graph behind.
+
+    In a SavedModel, what matches no key is tried on the signatures, on their inputs' and outputs' keys, and on the
+    variables' own names.
     """
     draft = Draft(source, no_graph)
-    old = draft.old
-    if isinstance(names, (str, os.PathLike)):
-        names = read_name_map(names, name_checker(old))
+    old, graphs = draft.old, draft.graphs()
     keys = [key for key in old.data if key != OBJECT_GRAPH_KEY]
-    given = {key: names(key) for key in keys} if callable(names) else _from_mapping(old, names)
+    others = other_names(draft, graphs)
+    if isinstance(names, (str, os.PathLike)):
+        is_known = name_checker(old)
+        names = read_name_map(names, lambda name: is_known(name) or name in others)
+    renaming: Renaming | None
+    if callable(names):
+        given = {key: names(key) for key in keys}
+        renaming = names if all(new in (None, key) for key, new in given.items()) else None
+    else:
+        others -= _keys_and_scopes(old)
+        given = {**_from_mapping(old, {name: new for name, new in names.items() if _bare(name) not in others})}
+        renaming = _by_scope({_bare(name): _bare(new) for name, new in names.items() if _bare(name) in others})
     every = {key: key if (new := given.get(key)) is None else new for key in keys}
     _check(old, every | {key: key for key in old.data if key == OBJECT_GRAPH_KEY})
     changed = {key: new for key, new in every.items() if key != new}
-    if not changed:
-        raise NotFoundError(
-            f"has no key that this would rename; its keys are {_names.quoted(keys, 3)}", file=old.origin
-        )
-    graphs = draft.graphs("a new name")
-    draft.data = {every.get(key, key): data for key, data in old.data.items()}
-    for key, new in changed.items():
-        draft.record("rename", key, f"-> {new}")
-    _follow_objects(draft, every)
-    for graph in graphs:
-        _follow_graph(draft, graph, changed)
-    if old.objects is None and (behind := draft.followers(changed)):
-        draft.note(next(iter(behind)), f"and the other slots and averages keep their names ({len(behind):,} in all)")
+    with draft.naming_file():
+        renamed_others = renaming is not None and rename_others(draft, graphs, renaming)
+        if changed:
+            _rename_keys(draft, graphs, every, changed)
+    if not changed and not renamed_others:
+        cause = f"has no key that this would rename; its keys are {_names.quoted(keys, 3)}"
+        raise NotFoundError(cause, file=old.origin)
     return draft.finish(changed)

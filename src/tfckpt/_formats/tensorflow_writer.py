@@ -11,6 +11,7 @@ from tfckpt._formats.bundle.reader import shard_suffix
 from tfckpt._formats.bundle.writer import write_data, write_index
 from tfckpt._formats.directory import DATA_SHARD, v1_shards
 from tfckpt._formats.locate import SAVED_MODEL_GRAPHS
+from tfckpt._frontends.source import KERAS_METADATA
 from tfckpt._io.files import File
 from tfckpt._io.refusals import files_below, refuse_links, refuse_strangers
 from tfckpt._io.sniff import kind_of
@@ -21,7 +22,7 @@ from tfckpt._tensors.data import Data
 from tfckpt._tensors.partitioned import pieces
 
 _FINGERPRINT = "fingerprint.pb"
-_COMPANIONS = ("assets", "assets.extra", "keras_metadata.pb", "tfhub_module.pb")
+_COMPANIONS = ("assets", "assets.extra", KERAS_METADATA, "tfhub_module.pb")
 _ASSET_DEPTH = 16
 
 
@@ -116,7 +117,10 @@ def write_saved_model(contents: Contents, directory: File, overwrite: bool) -> N
     assert origin is not None
     with staged_saved_model(directory, overwrite, contents.files) as stage:
         for name in _companions(origin):
-            stage.copy(name, origin.child(name))
+            if name != KERAS_METADATA or source.edited_metadata is None:
+                stage.copy(name, origin.child(name))
+        if source.edited_metadata:
+            stage.write(KERAS_METADATA, source.edited_metadata)
         # The fingerprint hashes the index and the graph. TensorFlow loads a model that has none.
         if contents.bundle_files and source.edited is None and origin.child(_FINGERPRINT).is_file():
             stage.copy(_FINGERPRINT, origin.child(_FINGERPRINT))

@@ -17,6 +17,7 @@ from tfckpt._ir.network import FileKind
 from tfckpt._proto import Message
 from tfckpt.errors import CorruptError, Error, UnsupportedError
 
+KERAS_METADATA = "keras_metadata.pb"
 _TEXT_START = re.compile(r"\s*(?:#[^\n]*\n\s*)*([a-z_]+)\s*[:{<]")
 _TEXT_KINDS: dict[str, FileKind] = {
     "node": "graph_def",
@@ -97,13 +98,30 @@ def _unparsed(file: File, content: bytes) -> Error:
 class GraphSource:
     """A graph file, or with `edited` the bytes of a changed graph that started as that file."""
 
-    def __init__(self, file: File, edited: bytes | None = None, tags: tuple[str, ...] | None = None) -> None:
-        self.file, self.edited = file, edited
+    def __init__(
+        self,
+        file: File,
+        edited: bytes | None = None,
+        tags: tuple[str, ...] | None = None,
+        edited_metadata: bytes | None = None,
+    ) -> None:
+        self.file, self.edited, self.edited_metadata = file, edited, edited_metadata
         #: Which of a SavedModel's graphs is meant. None is the one for inference.
         self.tags = tags
 
     def content(self) -> bytes:
         return self.file.read_all(limits.MESSAGE_BYTES) if self.edited is None else self.edited
+
+    @property
+    def keras_metadata_file(self) -> File:
+        return self.file.parent.child(KERAS_METADATA)
+
+    def keras_metadata(self) -> bytes:
+        """The contents of a SavedModel's keras_metadata.pb. They are empty if it has none."""
+        if self.edited_metadata is not None:
+            return self.edited_metadata
+        file = self.keras_metadata_file
+        return file.read_all(limits.MESSAGE_BYTES) if file.is_file() else b""
 
     @property
     def is_text(self) -> bool:
@@ -121,10 +139,13 @@ class GraphSource:
 
     def with_root(self, root: Message) -> Self:
         """The source of a changed copy of the file's message."""
-        return type(self)(self.file, _proto.serialize(root), self.tags)
+        return type(self)(self.file, _proto.serialize(root), self.tags, self.edited_metadata)
+
+    def with_keras_metadata(self, content: bytes) -> Self:
+        return type(self)(self.file, self.edited, self.tags, content)
 
     def with_tags(self, tags: tuple[str, ...] | None) -> Self:
-        return type(self)(self.file, self.edited, tags)
+        return type(self)(self.file, self.edited, tags, self.edited_metadata)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.file, self.edited, self.tags)
+        return type(self), (self.file, self.edited, self.tags, self.edited_metadata)

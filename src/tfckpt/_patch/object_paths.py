@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping
-from typing import TypeAlias
+from collections.abc import Container, Iterator, Mapping
+from typing import NamedTuple, TypeAlias
 
 from tfckpt import _proto
 from tfckpt._frontends.object_graph import ObjectGraph
@@ -17,11 +17,22 @@ from tfckpt._proto import Message
 from tfckpt.errors import EditError
 
 Path: TypeAlias = tuple[str, ...]
+#: For each new path: the object that it must lead to, and that object's old key.
+Holders: TypeAlias = dict[Path, tuple[int, str]]
 
 ATTRIBUTES = "/.ATTRIBUTES/"
+_EDGE = "TrackableObjectGraph.TrackableObject.ObjectReference"
 _SLOT = "/.OPTIMIZER_SLOT/"
 #: tf.train.Checkpoint keeps this on the root, whatever it wraps.
 _COUNTER = ("save_counter",)
+
+
+class Move(NamedTuple):
+    old: Path
+    new: Path
+    #: The numbers of the object that moves, and of the one that held it.
+    parent: int
+    moved: int
 
 
 def path_of(key: str) -> Path:
@@ -51,10 +62,12 @@ def _attach(message: Message, path: Path, number: int) -> None:
         if child is None or last:
             if child is None:
                 child = len(message.nodes)
-                message.nodes.add().has_checkpoint_values.value = True
+                holder = message.nodes.add()
+                if hasattr(holder, "has_checkpoint_values"):  # only the checkpoint's graph records that
+                    holder.has_checkpoint_values.value = True
             _detach(node, name)
             # First, because where two paths lead to one object TensorFlow binds it by the earlier.
-            node.children.insert(0, type(node).ObjectReference(node_id=child, local_name=name))
+            node.children.insert(0, _proto.new(_EDGE, node_id=child, local_name=name))
         parent = child
 
 
@@ -140,11 +153,11 @@ def _rename_stems(node: Message, renamed: Mapping[str, str]) -> list[tuple[str, 
     return [(old, new) for old, new in pairs if old in renamed]
 
 
-def with_renamed(objects: ObjectGraph, keys: Mapping[str, str]) -> bytes:
-    """`keys` maps every key to its new name, or to itself."""
+def renamed_objects(objects: ObjectGraph, keys: Mapping[str, str]) -> tuple[Message, list[Move], Holders]:
+    """A copy that has the new keys but the old edges, the moves that its edges need, and where those must lead."""
     message, renamed = _proto.copy(objects.message), _new_stems(objects, keys)
     paths: dict[Path, Path] = {}
-    holders: dict[Path, tuple[int, str]] = {}
+    holders: Holders = {}
     for number, node in enumerate(message.nodes):
         for old, new in _rename_stems(node, renamed):
             if _SLOT in old or _walk(objects.message, path_of(old)) != number:
@@ -153,15 +166,32 @@ def with_renamed(objects: ObjectGraph, keys: Mapping[str, str]) -> bytes:
                 raise EditError("is one of several keys of an object; rename them alike", tensor=old)
             holders[path_of(new)] = number, old
     moves = [
-        (old, new, _walk(message, old[:-1]), _walk(message, old)) for old, new in _edge_moves(message, paths).items()
+        Move(old, new, _walk(message, old[:-1]) or 0, _walk(message, old) or 0)
+        for old, new in _edge_moves(message, paths).items()
     ]
-    for path, _, parent, _ in moves:
-        _detach(message.nodes[parent or 0], path[-1])
-    for _, path, _, moved in sorted(moves, key=lambda move: len(move[1])):
-        _attach(message, path, moved or 0)
+    return message, moves, holders
+
+
+def move_edges(message: Message, moves: list[Move], staying: Container[int] = ()) -> None:
+    """The objects in `staying` keep their edges to what moves away."""
+    for move in moves:
+        if move.parent not in staying:
+            _detach(message.nodes[move.parent], move.old[-1])
+    for move in sorted(moves, key=lambda move: len(move.new)):
+        _attach(message, move.new, move.moved)
+
+
+def check_paths(message: Message, holders: Holders) -> None:
     for path, (number, key) in holders.items():
         if _walk(message, path) != number:
             raise EditError(f"cannot move to {'/'.join(path)!r}, which leads to another object", tensor=key)
+
+
+def with_renamed(objects: ObjectGraph, keys: Mapping[str, str]) -> bytes:
+    """`keys` maps every key to its new name, or to itself."""
+    message, moves, holders = renamed_objects(objects, keys)
+    move_edges(message, moves)
+    check_paths(message, holders)
     return _proto.serialize(message)
 
 

@@ -1,0 +1,47 @@
+"""Keeping a SavedModel loadable in Keras 2 when its variables get other dtypes.
+
+Keras makes each layer from its config, and then restores the layer's weights without converting them. So a layer's
+weights must all have the dtype that its config names.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tfckpt._frontends.object_graph import ObjectGraph
+from tfckpt._patch.saved_model.keras_metadata import METRIC, Entry, KerasMetadata, dicts_in
+from tfckpt._patch.saved_model.objects import CATALOGUES
+from tfckpt._tensors.dtypes import DType
+
+POLICIES = ("float16", "bfloat16", "float32", "float64")
+
+
+def layers_with_keys(metadata: KerasMetadata, objects: ObjectGraph) -> Iterator[tuple[Entry, list[str]]]:
+    """Each layer and metric with all the keys inside it. A model counts if it has weights of its own."""
+    for entry in metadata.entries:
+        own = objects.children[entry.number] if entry.number < len(objects.children) else {}
+        if entry.is_layer:
+            listed = [own[name] for name in ("keras_api", *CATALOGUES) if name in own]
+            inside = objects.reachable([entry.number], without=[0, *listed])
+        else:
+            inside = set(own.values())
+        if keys := [objects.keys[number] for number in sorted(inside) if number in objects.keys]:
+            yield entry, keys
+
+
+def why_fixed(entry: Entry, dtype: DType) -> str | None:
+    """Why Keras could not load the object with weights of this dtype."""
+    if entry.identifier == METRIC:
+        return "Keras makes its metrics with their own dtype"
+    if entry.json.get("class_name") in ("BatchNormalization", "SyncBatchNormalization") and dtype.itemsize < 4:
+        return "Keras makes the weights of a batch norm float32"
+    return None
+
+
+def set_layer_dtype(metadata: KerasMetadata, entry: Entry, dtype: DType) -> None:
+    """Where Keras lacks the layer's class, it calls the saved functions. They take the old dtype, as by default."""
+    entry.json["dtype"] = None
+    for config in metadata.copies(entry):
+        for inner in dicts_in(config):  # a wrapper holds the configs of its layers
+            if "dtype" in inner and "trainable" in inner:
+                inner["dtype"] = dtype.name

@@ -1,0 +1,114 @@
+"""Renaming a TF2 SavedModel's variables: the paths that lead to them, or the names that they have themselves."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from tfckpt import _proto
+from tfckpt._frontends.object_graph import ObjectGraph
+from tfckpt._patch.editable import Editable
+from tfckpt._patch.object_paths import Move, check_paths, move_edges, renamed_objects
+from tfckpt._patch.saved_model.keras_metadata import Entry, KerasMetadata, dicts_in
+from tfckpt._patch.saved_model.objects import (
+    catalogues,
+    children,
+    functions_of,
+    make_plain,
+    saved_objects,
+    set_checkpoint_objects,
+)
+from tfckpt._proto import Message
+from tfckpt.errors import EditError
+
+
+def _is_way_in(saved: Message, move: Move) -> bool:
+    """The root's signatures and functions stay where callers look for them."""
+    return len(move.old) == 1 and (move.old == ("signatures",) or bool(functions_of(saved.nodes[move.moved])))
+
+
+def move_objects(
+    graph: Editable, objects: ObjectGraph | None, metadata: KerasMetadata, keys: Mapping[str, str]
+) -> bytes:
+    """Give both object graphs the paths of the new keys. Returns the checkpoint's.
+
+    Keras finds a layer's weights by their old paths, and a list of variables must have no hole. There the new path is
+    added, and the old one stays too.
+    """
+    saved, objects = saved_objects(graph, objects)
+    message, moves, holders = renamed_objects(objects, keys)
+    moves = [move for move in moves if not _is_way_in(saved, move)]
+    staying = set(range(len(saved.nodes))) if metadata.entries else catalogues(saved)
+    before = {number: children(saved.nodes[number]) for number in staying}
+    count = max(len(saved.nodes), len(message.nodes))
+    for each in (message, saved):
+        while len(each.nodes) < count:  # so that new objects get the same numbers in both
+            each.nodes.add()
+        move_edges(each, moves, staying)
+    for node in saved.nodes:
+        if node.WhichOneof("kind") is None and not node.registered_name:
+            make_plain(node)
+    for number, edges in before.items():
+        if taken := sorted(edges.items() - children(saved.nodes[number]).items()):
+            raise EditError(f"needs the name {taken[0][0]!r} to stay with the object that has it; choose another")
+    _require_holders(saved, graph.network.meta.object_graph_def)
+    check_paths(message, holders)
+    content = _proto.serialize(message)
+    set_checkpoint_objects(graph, content)
+    return content
+
+
+def _require_holders(saved: Message, old: Message) -> None:
+    """A list takes only numbers as the names of its items, and a variable takes no children."""
+    for node, was in zip(saved.nodes, old.nodes, strict=False):
+        added = children(node).keys() - children(was).keys()
+        is_list = node.user_object.identifier in ("trackable_list_wrapper", "trackable_tuple_wrapper")
+        for name in sorted(added):
+            if not node.HasField("user_object") or (is_list and not name.isdigit()):
+                kind = "list" if is_list else node.WhichOneof("kind")
+                raise EditError(f"cannot have {name!r} inside a {kind}; choose another path")
+
+
+def name_variables(graph: Editable, objects: ObjectGraph | None, names: Mapping[str, str]) -> bytes:
+    """Give the variable of each key a new name of its own. Returns the checkpoint's object graph."""
+    saved, objects = saved_objects(graph, objects)
+    message = _proto.copy(objects.message)
+    for number, node in enumerate(message.nodes):
+        for attribute in (attribute for attribute in node.attributes if attribute.checkpoint_key in names):
+            attribute.full_name = names[attribute.checkpoint_key]
+            if saved.nodes[number].HasField("variable"):
+                saved.nodes[number].variable.name = attribute.full_name
+    content = _proto.serialize(message)
+    set_checkpoint_objects(graph, content)
+    return content
+
+
+def _is_reference(item: Any, layer: str) -> bool:
+    """A config refers to a layer's output as [layer, call, output]."""
+    return isinstance(item, list) and len(item) > 2 and item[0] == layer and isinstance(item[1], int)
+
+
+def _rename_references(item: Any, old: str, new: str) -> None:
+    pending = [item]
+    while pending:
+        item = pending.pop()
+        if _is_reference(item, old):
+            item[0] = new
+        pending += item.values() if isinstance(item, dict) else item if isinstance(item, list) else ()
+
+
+def rename_layer(metadata: KerasMetadata, entry: Entry, new: str) -> bool:
+    """False where the old name or the new one does not mean just this layer."""
+    old = entry.name
+    if any(other.number != entry.number and other.name in (old, new) for other in metadata.entries):
+        return False
+    for other in metadata.entries:
+        _rename_references(other.json, old, new)
+        for item in dicts_in(other.json):
+            if item.get("name") == old and ("class_name" in item or "trainable" in item):
+                item["name"] = new
+        training = other.json.get("training_config")
+        for by_output in training.values() if isinstance(training, dict) else ():
+            if isinstance(by_output, dict) and old in by_output and "class_name" not in by_output:
+                by_output[new] = by_output.pop(old)
+    return True
