@@ -17,6 +17,8 @@ from kept_files import ABSENT, KeptFiles
 from servers import serving
 from support import CORPUS, MODELS, ROOT, Oracle, missing, needed
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before any test imports ONNX Runtime
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=50, suppress_health_check=list(HealthCheck)
 )

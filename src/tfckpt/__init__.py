@@ -18,6 +18,7 @@ __all__ = [
     "EditError",
     "Error",
     "ExistsError",
+    "Exported",
     "Frozen",
     "Match",
     "Model",
@@ -34,6 +35,7 @@ __all__ = [
     "describe",
     "diff",
     "drop",
+    "export",
     "freeze",
     "load",
     "match",
@@ -58,6 +60,7 @@ _HOMES = {
     "Checkpoint": "_checkpoint",
     "Description": "_describe.description",
     "Difference": "_diagnose.diff",
+    "Exported": "_export_model",
     "Frozen": "_export.frozen",
     "Match": "_diagnose.match",
     "Model": "_run.restore",
@@ -71,6 +74,7 @@ _HOMES = {
     "describe": "_describe.description",
     "diff": "_diagnose.diff",
     "drop": "_edit.drop",
+    "export": "_export_model",
     "freeze": "_export_model",
     "load": "_formats.read",
     "match": "_diagnose.match",
@@ -105,7 +109,7 @@ if TYPE_CHECKING:
     from tfckpt._edit.resize import resize
     from tfckpt._export.frozen import Frozen
     from tfckpt._export.torch_layout import to_torch
-    from tfckpt._export_model import freeze
+    from tfckpt._export_model import Exported, export, freeze
     from tfckpt._formats.read import load, open
     from tfckpt._formats.write import save
     from tfckpt._io.progress import progress

@@ -2,14 +2,148 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
+from tfckpt._analysis.record import Record
 from tfckpt._export.frozen import Frozen, write_frozen
 from tfckpt._formats.read import Path, Source, contents_of
-from tfckpt._io.files import output_at
-from tfckpt._program.ends import choose_ends
+from tfckpt._io.files import File, output_at
+from tfckpt._io.staging import check_output
+from tfckpt._ir.graph import Value
+from tfckpt._ir.shapes import PartialShape
+from tfckpt._program.ends import Ends, choose_ends
+from tfckpt._program.inference import configured
+from tfckpt._program.loading import runnable, scratch_for
 from tfckpt._program.names import with_tags
+from tfckpt._program.notices import notices
 from tfckpt._program.program import Program
+from tfckpt.errors import UsageError
+
+if TYPE_CHECKING:
+    from tfckpt._check.compare import Check
+
+_ENDINGS = {".onnx": "onnx", ".keras": "keras", ".pb": "frozen"}
+
+
+@dataclass(frozen=True)
+class End(Record):
+    #: Its name in the exported model.
+    name: str
+    #: The tensor of the original that it stands for.
+    tensor: str
+    dtype: str | None
+    shape: PartialShape | None
+
+
+@dataclass(frozen=True)
+class Exported(Record):
+    path: str
+    #: onnx, torch, keras, saved_model or frozen.
+    format: str
+    inputs: list[End]
+    outputs: list[End]
+    #: None unless a check was asked for.
+    check: Check | None
+
+
+#: A writer returns the names that the inputs and the outputs have in what it wrote.
+Names = tuple[list[str], list[str]]
+
+
+def _onnx(program: Program, ends: Ends, target: File, overwrite: bool) -> Names:
+    from tfckpt._export.onnx.files import write
+    from tfckpt._export.onnx.translate import for_a_file
+
+    check_output(target, overwrite, program.contents.files)
+    files = write(for_a_file(program, ends.inputs, ends.outputs), target, overwrite, program.contents.files)
+    if len(files) > 1:
+        warnings.warn(f"the weights are in {files[1]}, which has to stay beside the model", stacklevel=3)
+    return list(ends.inputs), list(ends.outputs)
+
+
+def _frozen(program: Program, ends: Ends, target: File, overwrite: bool) -> Names:
+    frozen = write_frozen(program, ends, target, overwrite)
+    return frozen.inputs[: len(ends.inputs)], frozen.outputs
+
+
+_WRITERS: dict[str, Callable[[Program, Ends, File, bool], Names]] = {
+    "onnx": _onnx,
+    "frozen": _frozen,
+}
+
+
+def _format_for(target: File, to: str | None) -> str:
+    implied = next((name for ending, name in _ENDINGS.items() if target.name.lower().endswith(ending)), None)
+    if to is None and implied is None:
+        cause = f"does not end in {', '.join(_ENDINGS)}, so say what to write with --to (to=): {', '.join(_WRITERS)}"
+        raise UsageError(cause, file=target)
+    chosen = to or implied
+    if chosen not in _WRITERS:
+        raise UsageError(f"cannot export to {chosen!r}; choose from {', '.join(_WRITERS)}")
+    return chosen
+
+
+def _ends(program: Program, inputs: Any, outputs: Any, signature: str | None) -> Ends:
+    ends = choose_ends(program, inputs, outputs, signature)
+    # An input that is no placeholder cuts off what lies before it. The user is yet to choose the value of the others.
+    cuts = [value for value in ends.inputs.values() if value.node.op != "Placeholder"]
+    for note in notices(program, list(ends.outputs.values()), cuts):
+        warnings.warn(note, stacklevel=3)
+    return ends
+
+
+def _listed(names: list[str], values: Mapping[str, Value]) -> list[End]:
+    pairs = zip(names, values.values(), strict=True)
+    return [
+        End(name, value.short_name, value.dtype.name if value.dtype else None, value.shape) for name, value in pairs
+    ]
+
+
+def export(
+    source: Source,
+    path: Path,
+    *,
+    to: str | None = None,
+    inputs: str | Iterable[str] | None = None,
+    outputs: str | Iterable[str] | None = None,
+    signature: str | None = None,
+    tags: str | Iterable[str] | None = None,
+    fixed: Mapping[str, Any] | None = None,
+    inference: bool = False,
+    check: bool = False,
+    overwrite: bool = False,
+) -> Exported:
+    """Write the model in a form that runs elsewhere: `onnx`, `torch`, `keras`, `saved_model` or `frozen`.
+
+    The endings .onnx, .keras and .pb imply `to`. Without `inputs` and `outputs`, the ends are the signature's, the
+    Keras model's or the likeliest ones. `fixed` gives inputs a constant value, and `inference` switches training
+    off. `check` runs the result, and compares it with TensorFlow or Keras if one is installed.
+    """
+    target = output_at(path)
+    to = _format_for(target, to)
+    if check:
+        from tfckpt._check.runners import require_loader
+
+        if not target.on_disk:
+            raise UsageError("is not on a local disk, so it cannot be checked; export it there first", file=target)
+        require_loader(to)
+    contents = with_tags(contents_of(source), tags)
+    with ExitStack() as cleanup:
+        scratch = None if to == "frozen" else scratch_for(contents, cleanup)
+        program = configured(Program(contents, runnable(contents, scratch)), fixed, inference, signature)
+        ends = _ends(program, inputs, outputs, signature)
+        names, checked = _WRITERS[to](program, ends, target, overwrite), None
+        if check:
+            from tfckpt._check.compare import check_export
+
+            checked = check_export(program, ends, to, target.path, *names)
+            if not checked.ok:
+                warnings.warn(f"the check of {target} failed: {checked.summary}", stacklevel=2)
+    return Exported(target.path, to, _listed(names[0], ends.inputs), _listed(names[1], ends.outputs), checked)
 
 
 def freeze(
@@ -21,11 +155,13 @@ def freeze(
     overwrite: bool = False,
     signature: str | None = None,
     tags: str | Iterable[str] | None = None,
+    fixed: Mapping[str, Any] | None = None,
+    inference: bool = False,
 ) -> Frozen:
     """Write the part of the graph that computes `outputs`, with its variables as constants.
 
     `outputs` default to the signature's, or to the likeliest one. Each of `inputs` becomes a placeholder,
-    and what led to it is left out.
+    and what led to it is left out. The other arguments are those of `export`.
     """
-    program = Program(with_tags(contents_of(source), tags))
-    return write_frozen(program, choose_ends(program, inputs, outputs, signature), output_at(path), overwrite)
+    program = configured(Program(with_tags(contents_of(source), tags)), fixed, inference, signature)
+    return write_frozen(program, _ends(program, inputs, outputs, signature), output_at(path), overwrite)

@@ -47,7 +47,7 @@ def test_freeze_needs_no_tensorflow_and_run_says_what_to_install(tmp_path, no_te
         "freeze", PREFIX, "--input", "flatten", "--output", "loss", "-o", tmp_path / "f.pb", "--json", **no_tensorflow
     )
     assert set(json.loads(done.stdout)["inputs"]) == {"flatten", "labels"}
-    assert "pip install tensorflow" in cli("run", PREFIX, status=2, **no_tensorflow).stderr
+    assert "pip install tensorflow" in cli("run", PREFIX, "--engine", "tensorflow", status=2, **no_tensorflow).stderr
 
 
 def test_run_writes_results_under_the_names_as_typed(tmp_path):

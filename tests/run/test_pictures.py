@@ -65,7 +65,7 @@ def test_from_an_archive_and_a_png_to_the_right_label(tf2_graph, tmp_path):
     for number, shape in enumerate(SHAPES):
         draw(shape, random, 96).save(tmp_path / f"{number}.png")
     options = ["--scale=-1,1", "--top", "1", "--labels", tmp_path / "labels.txt"]
-    done = cli("run", tmp_path / "shapes", "--feed", tmp_path / "1.png", *options)
+    done = cli("run", tmp_path / "shapes.tar.gz", "--feed", tmp_path / "1.png", *options)
     assert done.stdout.splitlines()[1].split()[:3] == [str(tmp_path / "1.png"), "cross", "1"]
     assert "resized to 16x16, with their values scaled to -1..1" in done.stderr
     report, _ = run(tmp_path / "shapes", "--feed", f"image={tmp_path}/*.png", *options)

@@ -21,7 +21,7 @@ _VERBS = {
     "convert": "convert",
     "graph": "graph",
     "run": "run",
-    "freeze": "export",
+    **dict.fromkeys(("export", "freeze"), "export"),
     "view": "view",
     "resize": "resize",
     **dict.fromkeys(("rename", "drop", "strip", "cast", "assign", "average"), "edit"),

@@ -32,6 +32,10 @@ graph_option = click.option("--graph", "graph_file", type=PATH, metavar="FILE", 
 tags_option = click.option(
     "--tags", metavar="TAG,...", help="Which graph of a SavedModel. By default, the one to serve."
 )
+set_option = click.option("--set", "settings", multiple=True, metavar="NAME=VALUE", help="Give an input a fixed value.")
+inference_option = click.option(
+    "--inference", is_flag=True, help="Switch training off: no dropout, and batch norm's moving statistics."
+)
 scheduler_option = click.option("--scheduler", metavar="ADDRESS", help="Do the work on this Dask cluster.")
 
 

@@ -10,15 +10,17 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import tfckpt
-from tfckpt._cli.feeds import Typed, parse_feeds
+from tfckpt._cli.feeds import Typed, parse_feeds, parse_settings
 from tfckpt._cli.options import (
     PATH,
     checkpoint_argument,
     force_option,
     graph_option,
+    inference_option,
     json_option,
     open_checkpoint,
     output_option,
+    set_option,
     tags_option,
     verb,
 )
@@ -130,8 +132,8 @@ def _print_classes(rows: list[list[Choice]], files: list[str]) -> None:
 
 def _classes_json(rows: list[list[Choice]], files: list[str]) -> list[dict[str, Any]]:
     return [
-        {"file": file, "classes": [{"class": c.number, "label": c.label, "score": c.score} for c in choices]}
-        for file, choices in zip(files or [None] * len(rows), rows, strict=True)
+        {"file": file or None, "classes": [{"class": c.number, "label": c.label, "score": c.score} for c in choices]}
+        for file, choices in zip(files or [""] * len(rows), rows, strict=True)
     ]
 
 
@@ -155,6 +157,14 @@ def _classes_json(rows: list[list[Choice]], files: list[str]) -> list[dict[str, 
 @click.option("--save", "save_to", type=PATH, metavar="PREFIX", help="Write the checkpoint as it is after the run.")
 @click.option("--allow-unsafe", is_flag=True, help="Run ops that write files, use the network or call Python.")
 @click.option("--init-missing", is_flag=True, help="Initialize the variables that the checkpoint lacks.")
+@click.option(
+    "--engine",
+    type=click.Choice(["auto", "tensorflow", "onnx"]),
+    default="auto",
+    help="By default TensorFlow if it is installed and can do the job, and else ONNX Runtime.",
+)
+@inference_option
+@set_option
 @tags_option
 @graph_option
 @force_option
@@ -170,6 +180,7 @@ def run(
     signature: str | None,
     out: str | None,
     save_to: str | None,
+    settings: tuple[str, ...],
     graph_file: str | None,
     force: bool,
     as_json: bool,
@@ -191,7 +202,8 @@ def run(
     if out is not None:
         _check_out(out, force, [*(feed.file for feed in typed.values() if feed.file), checkpoint.path or ckpt])
     wanted = {name: name for name in fetches} or None
-    with tfckpt.restore(checkpoint, outputs=fetches if fetches and signature is None else None, **options) as model:
+    only = fetches if fetches and signature is None else None
+    with tfckpt.restore(checkpoint, outputs=only, fixed=parse_settings(settings), **options) as model:
         inputs = _Inputs(model, typed, wanted, signature)
         pictures, files = inputs.pictures(more, scale), []
         if pictures:
@@ -217,6 +229,7 @@ def run(
             notice(f"the classes are those of {name!r}; use --fetch to choose another output")
     if as_json:
         report: dict[str, Any] = {"results": [_entry(n, a, out is None and not classes) for n, a in results.items()]}
+        report["engine"] = model.engine
         if pictures:
             report |= {"files": files, "scale": {name: given.fit.scale for name, given in pictures.items()}}
         print_json(report | ({"top": _classes_json(classes, files)} if classes else {}))

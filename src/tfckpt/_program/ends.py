@@ -33,6 +33,8 @@ def cut_off(inputs: Iterable[Value]) -> set[Value | Node]:
 def _typed_inputs(program: Program, names: list[str], keys: dict[str, Value]) -> dict[str, Value]:
     inputs: dict[Value, str] = {}
     for name in names:
+        if name in program.fixed:
+            raise UsageError("cannot be an input, because --set or --inference has fixed it", tensor=name)
         value = resolve_value(program.graph, name, keys)
         if value.node.op == "VarHandleOp":
             cause = "cannot be an input, because it is a resource variable; name the op that reads it"
@@ -78,7 +80,7 @@ def choose_ends(
         warnings.warn(f"left out the input {_names.quoted(unused)}, which the outputs do not use", stacklevel=3)
         chosen = {name: value for name, value in chosen.items() if value in used}
     # A model that is exported whole keeps every input of its signature, so that its callers need not change.
-    whole = not typed and not chosen
+    whole = not typed and not chosen and not program.inference
     for key, value in keys.inputs.items():
         is_wanted = value in used or (whole and has(value.node, Trait.PLACEHOLDER))
         if is_wanted and value not in chosen.values():

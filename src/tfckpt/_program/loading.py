@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 from tfckpt._checkpoint import Contents
 from tfckpt._frontends.default_call import with_default_call
@@ -38,6 +38,15 @@ def written_out(contents: Contents, network: Network) -> Network:
                 network = network.with_graph(inline_calls(network.graph))
             network = network.with_graph(without_idle_waits(network.graph))
     return network
+
+
+def scratch_for(contents: Contents, cleanup: ExitStack) -> str | None:
+    """A temporary folder for the assets, if they lie in an archive or on another machine."""
+    if not network_of(contents).assets or contents.graph_source is None or contents.graph_source.file.on_disk:
+        return None
+    from tempfile import TemporaryDirectory
+
+    return cleanup.enter_context(TemporaryDirectory(prefix="tfckpt-"))
 
 
 def runnable(contents: Contents, scratch: str | None = None) -> Network:

@@ -12,6 +12,7 @@ from tfckpt._checkpoint import Contents
 from tfckpt._ir.graph import Node, Value, ancestors, needed
 from tfckpt._ir.network import Network
 from tfckpt._ir.shapes import shape_text
+from tfckpt._lazy import Array
 from tfckpt._ops import Trait, has
 from tfckpt._program.loading import runnable
 from tfckpt._program.names import Keys, Target, default_signature, keys_of
@@ -50,6 +51,9 @@ class Program:
         self.network = runnable(contents) if network is None else network
         self.graph, self.file = self.network.graph, self.network.file
         self.state = State(contents, self.network)
+        #: The values that `--set` and `--inference` have made constant, under each of their names.
+        self.fixed: Mapping[str, Array] = {}
+        self.inference = False
         self._has_shapes = False
 
     @cached_property

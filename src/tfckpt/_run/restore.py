@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import warnings
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from contextlib import ExitStack
 from typing import Any, Self
 
@@ -10,23 +11,29 @@ from tfckpt import _names
 from tfckpt._checkpoint import Checkpoint
 from tfckpt._formats.read import Path, Source, contents_of
 from tfckpt._ir.graph import Value, needed
-from tfckpt._lazy import Array
-from tfckpt._program.loading import runnable
-from tfckpt._program.names import Target, network_of, resolve, resolve_value, with_tags
+from tfckpt._lazy import Array, np
+from tfckpt._program.feeds import checked
+from tfckpt._program.loading import runnable, scratch_for
+from tfckpt._program.names import Target, resolve, resolve_value, with_tags
+from tfckpt._program.notices import notices
 from tfckpt._program.program import Program, by_name
-from tfckpt._run.feeds import checked
-from tfckpt._run.tensorflow.engine import TensorFlowEngine
+from tfckpt._run.engines import Engine, Engines
 from tfckpt.errors import UsageError
 
 
 class Model:
     """A restored model. Get one from `tfckpt.restore`."""
 
-    def __init__(self, program: Program, outputs: list[str] | None, allow_unsafe: bool, cleanup: ExitStack) -> None:
-        self._program, self._cleanup, self._closed = program, cleanup, False
+    def __init__(
+        self, program: Program, engine: str, outputs: list[str] | None, allow_unsafe: bool, cleanup: ExitStack
+    ) -> None:
+        self._program, self._closed = program, False
+        #: The runs that have been looked at for notices, and the notices that were given.
+        self._noticed: set[object] = set()
         targets = None if outputs is None else self._targets(outputs, None)
-        self._engine = TensorFlowEngine(program, targets, allow_unsafe)
-        cleanup.callback(self._engine.close)
+        self._engines = Engines(program, engine, targets, allow_unsafe)
+        self._cleanup = cleanup.pop_all()
+        self._cleanup.callback(self._engines.close)
 
     def _targets(self, names: Iterable[Any], signature: str | None) -> list[Target]:
         keys = self._program.keys(signature).outputs
@@ -61,21 +68,42 @@ class Model:
             )
         return next((key for key, value in keys.items() if value is left[0]), left[0].short_name), left[0]
 
-    def _feeds(self, feeds: Mapping[Any, Any], keys: Mapping[str, Value], targets: list[Target]) -> dict[Value, Array]:
-        arrays, handles = dict[Value, Array](), set()
+    def _is_fixed(self, name: str, given: Any) -> bool:
+        """Feeding a fixed input is harmless if the value is the same."""
+        fixed = self._program.fixed.get(name)
+        if fixed is not None and not np.array_equal(fixed, given):
+            cause = f"cannot be fed another value, because --set or --inference has fixed it at {fixed}"
+            raise UsageError(cause, file=self._program.file, tensor=name)
+        return fixed is not None
+
+    def _fed(self, feeds: Mapping[Any, Any], keys: Mapping[str, Value], targets: list[Target]) -> dict[Value, Any]:
+        """For each value that is fed, its key in `feeds`."""
+        fed, handles = dict[Value, Any](), set()
         for typed, given in feeds.items():
+            if self._is_fixed(_name(typed), given):
+                continue
             values = [resolve_value(self._program.graph, _name(typed), keys)]
+            if self._is_fixed(values[0].name, given):
+                continue
             if (node := values[0].node).op == "VarHandleOp":  # it is only a handle, so feed what reads it
                 values = [user.outputs[0] for user in node.users if user.op == "ReadVariableOp"]
                 handles.add(node)
             for value in values:
-                if value in arrays:
+                if value in fed:
                     raise UsageError("is fed twice, under different names", tensor=value.name)
-                arrays[value] = checked(given, *self._engine.type_of(value), _name(typed))
-        for node in handles and handles & needed(targets, arrays):
+                fed[value] = typed
+        for node in handles and handles & needed(targets, fed):
             cause = "cannot be fed, as this fetch uses the variable's handle; change it with tfckpt.assign instead"
             raise UsageError(cause, file=self._program.file, tensor=node.name)
-        return arrays
+        return fed
+
+    def _give_notices(self, key: Hashable, targets: list[Target], fed: Collection[Value]) -> None:
+        if key not in self._noticed:
+            for note in notices(self._program, targets, fed):
+                if note not in self._noticed:
+                    warnings.warn(note, stacklevel=3)
+                self._noticed.add(note)
+            self._noticed.add(key)
 
     def run(self, fetches: Any = None, feeds: Any = None, *, signature: str | None = None) -> Any:
         """Compute tensors, or run ops. A name gives an array, a list a list and a dict a dict; an op gives None.
@@ -84,38 +112,55 @@ class Model:
         fetches, the result is a dict of the signature's outputs, or of the graph's likeliest output.
         `feeds` is a dict by name. If only one input is needed, its value alone will do.
         """
-        engine = self._open_engine()
+        engines = self._open_engines()
         fetches, targets, signature = self._fetches(fetches, signature)
-        if feeds is not None and not isinstance(feeds, Mapping):
-            feeds = {self._input(None, (), fetches, signature)[0]: feeds}
+        if not isinstance(feeds, Mapping):
+            feeds = {} if feeds is None else {self._input(None, (), fetches, signature)[0]: feeds}
         keys = self._program.keys(signature).inputs
-        results = iter(engine.run(targets, self._feeds(feeds or {}, keys, targets), keys))
+        fed = self._fed(feeds, keys, targets)
+
+        def work(engine: Engine) -> list[Array | None]:
+            arrays = {
+                value: checked(feeds[typed], *engine.type_of(value), _name(typed)) for value, typed in fed.items()
+            }
+            return engine.run(targets, arrays, keys)
+
+        key = tuple(targets), tuple(fed)
+        self._give_notices(key, targets, fed)
+        results = iter(engines.run(key, work))
         return _map(lambda _: next(results), fetches)
 
-    def _open_engine(self) -> TensorFlowEngine:
+    def _open_engines(self) -> Engines:
         if self._closed:
             raise UsageError("the model is closed; restore it again", file=self._program.contents.origin)
-        return self._engine
+        return self._engines
+
+    @property
+    def engine(self) -> str:
+        """`tensorflow` or `onnx`: the one that did the last run, or else the one that will be tried first."""
+        return self._engines.name
 
     @property
     def graph(self) -> Any:
         """The tf.Graph, with the saved names and collections."""
-        return self._open_engine().completed().graph
+        return self._open_engines().require_tensorflow("model.graph").completed().graph
 
     @property
     def session(self) -> Any:
         """The tf.compat.v1.Session, with every stored variable loaded."""
-        return self._open_engine().completed().session
+        return self._open_engines().require_tensorflow("model.session").completed().session
 
     def save(self, path: Path, *, overwrite: bool = False) -> str:
         """Write the whole checkpoint, with its graph and the variables' present values. Returns its path."""
         from tfckpt._formats.write import save
         from tfckpt._run.tensorflow.saving import current_contents
 
-        engine = self._open_engine()
-        if self._program.init_missing:
-            engine.initialize_missing()
-        return save(Checkpoint(current_contents(engine.session)), path, overwrite=overwrite)
+        engines, program = self._open_engines(), self._program
+        if program.init_missing and program.state.missing:
+            engines.require_tensorflow("filling in the missing variables").initialize_missing()
+        # ONNX Runtime changes nothing.
+        contents = current_contents(engines.tensorflow.session) if engines.tensorflow else program.contents
+        return save(Checkpoint(contents), path, overwrite=overwrite)
 
     def close(self) -> None:
         self._closed = True
@@ -152,19 +197,24 @@ def restore(
     allow_unsafe: bool = False,
     init_missing: bool = False,
     tags: str | Iterable[str] | None = None,
+    engine: str = "auto",
+    inference: bool = False,
+    fixed: Mapping[str, Any] | None = None,
 ) -> Model:
-    """Load a checkpoint's graph into TensorFlow. Close the model, or use it in a `with` block.
+    """Load a model, ready to run. Close it, or use it in a `with` block.
 
-    `outputs` limits the import to what these tensors need. A fetch that would write files, use the network
+    `engine` is `tensorflow`, `onnx`, or `auto` for TensorFlow where it is installed and can do the job. `inference`
+    switches training off, and `fixed` gives inputs a constant value. `tags` choose among a SavedModel's graphs.
+
+    `outputs` limits TensorFlow's import to what these tensors need. A fetch that would write files, use the network
     or call Python is refused without `allow_unsafe`. One that reads a variable which the checkpoint lacks
     is refused without `init_missing`, which gives such variables their initial values.
     """
     contents = with_tags(contents_of(source), tags)
     with ExitStack() as cleanup:
-        scratch = None
-        if network_of(contents).assets and contents.graph_source and not contents.graph_source.file.on_disk:
-            from tempfile import TemporaryDirectory
+        program = Program(contents, runnable(contents, scratch_for(contents, cleanup)), init_missing)
+        if inference or fixed:
+            from tfckpt._program.inference import configured
 
-            scratch = cleanup.enter_context(TemporaryDirectory(prefix="tfckpt-"))
-        program = Program(contents, runnable(contents, scratch), init_missing)
-        return Model(program, None if outputs is None else _names.listed(outputs), allow_unsafe, cleanup.pop_all())
+            program = configured(program, fixed, inference)
+        return Model(program, engine, None if outputs is None else _names.listed(outputs), allow_unsafe, cleanup)

@@ -23,10 +23,6 @@ _OPT_IN = "If you trust this graph, pass --allow-unsafe (allow_unsafe=True), or 
 _MOST_LISTED = 10
 
 
-class UnsafeError(UnsupportedError):
-    """A refusal that no other engine should work round."""
-
-
 def _kept(program: Program, targets: Sequence[Target]) -> set[Node]:
     state = program.state
     # `save` fills in every variable, whatever was fetched, and reads a table through the ops that export it.
@@ -72,7 +68,12 @@ class TensorFlowEngine:
         if len(unsafe) > _MOST_LISTED:
             unsafe[_MOST_LISTED:] = [f"and {len(unsafe) - _MOST_LISTED} more"]
         if unsafe:
-            raise UnsafeError("\n".join(["refused to run:", *unsafe, _OPT_IN]), file=self.program.file)
+            raise UnsupportedError("\n".join(["refused to run:", *unsafe, _OPT_IN]), file=self.program.file)
+
+    @staticmethod
+    def is_refusal(error: UnsupportedError) -> bool:
+        """Whether TensorFlow could do the job, but was not allowed to."""
+        return error.cause.endswith(_OPT_IN)
 
     def _check_ops(self, plan: Plan, feeds: Mapping[Value, Array]) -> None:
         if not self._allow_unsafe:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -18,7 +19,7 @@ from tfckpt.errors import Error, NotFoundError, UnsupportedError, UsageError
 OWN_SCOPE = "tfckpt/"
 _BATCH_BYTES = 64 << 20
 #: How TensorFlow says that an op cannot run on this machine, when it does not raise UnimplementedError.
-_NO_KERNEL = ("No OpKernel", "No registered", "only supports NHWC", "only supports the NHWC", "only supports NDHWC")
+_NO_KERNEL = re.compile(r"No OpKernel|No registered|(?i:only)\b.{0,30}\bND?HWC|\bNCD?HW\b.{0,40}not (yet )?supported")
 
 
 class Session:
@@ -69,7 +70,7 @@ class Session:
         except (errors.OpError, ValueError, TypeError) as error:
             node = getattr(getattr(error, "node_def", None), "name", None)
             kind: type[Error] = NotFoundError if isinstance(error, errors.NotFoundError) else UsageError
-            if isinstance(error, errors.UnimplementedError) or any(words in str(error) for words in _NO_KERNEL):
+            if isinstance(error, errors.UnimplementedError) or _NO_KERNEL.search(str(error)):
                 kind = UnsupportedError
             raise kind(f"failed in TensorFlow: {summary(error)}", file=self.program.file, tensor=node) from error
 

@@ -1,0 +1,129 @@
+"""Finding batch norm that works from each batch's own statistics, and the moving averages that it keeps of them.
+
+The averages are found by their updates, since a graph in training mode uses them nowhere else:
+
+    average -= (average - statistic) * rate        or        average = average * decay + statistic * rate
+
+With `zero_debias`, that average is a helper, and the real one is set to it divided by a correction.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tfckpt._ir.graph import Graph, Node, Value, all_nodes
+from tfckpt._ir.walks import reach
+from tfckpt._ops import Trait, has, ops_with, source_of, variable_behind
+from tfckpt._passes.frames import plain_op
+
+FUSED_OPS = ("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
+_DIVISIONS = ("RealDiv", "Div")
+#: Up to TensorFlow 1.1, the moments come from sums, and only their names tell.
+_OLD_MOMENT = re.compile(r"(?:^|/)normalize(?:_\d+)?/(?:shifted_mean|mean|variance)$")
+_USUAL_NAMES = ("moving_mean", "moving_variance")
+
+
+class Average(NamedTuple):
+    #: The variable's handle or reference.
+    variable: Value
+    #: The ops that keep it up to date.
+    updates: tuple[Node, ...] = ()
+
+
+class BatchNorm(NamedTuple):
+    #: What depends on the batch: a fused op's result, or a mean or a variance that is written out.
+    value: Value
+    #: What can take its place: two averages for a fused op, one for a statistic, and none if the graph has none.
+    averages: tuple[Average, ...]
+
+
+def _handle(value: Value) -> Value:
+    return source_of(value, {"Cast", "Switch", "RefSwitch", "AssignSub", *ops_with(Trait.READS)})
+
+
+def _operands(value: Value, *ops: str) -> list[Value]:
+    node = source_of(value, ("Cast", "Switch")).node
+    return list(node.inputs) if node.op in ops else []
+
+
+def _averaged(update: Node) -> list[Value]:
+    """What the update may move its variable towards."""
+    variable, amount = _handle(update.inputs[0]), update.inputs[1]
+    if has(update, Trait.ASSIGNS):
+        products = [_operands(term, "Mul") for term in _operands(amount, "Add", "AddV2")]
+        others = [factors for factors in products if variable not in map(_handle, factors)]
+        return others[0] if len(products) == 2 and len(others) == 1 else [amount]
+    differences = (_operands(factor, "Sub") for factor in _operands(amount, "Mul") or [amount])
+    terms = next((terms for terms in differences if variable in map(_handle, terms)), [])
+    return [term for term in terms if _handle(term) is not variable]
+
+
+def _is_statistic(value: Value) -> bool:
+    node = value.node
+    if node.op in FUSED_OPS:
+        return value.number in (1, 2) and bool(node.attrs["is_training"])
+    return (node.op == "Mean" and value.shape != ()) or bool(_OLD_MOMENT.search(node.name))
+
+
+def _statistic_behind(value: Value) -> Value | None:
+    """On its way to the update it may be reshaped, chosen by a switch, or given Bessel's correction."""
+
+    def earlier(some: Value) -> list[Value]:
+        some, op = source_of(some), plain_op(source_of(some).node)
+        if _is_statistic(some):
+            return [some]
+        taken = 2 if op in ("Merge", "Mul") else int(op in ("Cast", "Switch", "Squeeze", "Reshape"))
+        return list(some.node.inputs[:taken])
+
+    found = [some for some in reach([value], earlier) if _is_statistic(some) and source_of(some) is some]
+    return found[0] if len(found) == 1 else None
+
+
+def _averages(nodes: list[Node]) -> dict[Value, Average]:
+    """The average that is kept of each statistic."""
+    simple = ("Assign", "AssignVariableOp", "AssignSub", "AssignSubVariableOp", "AssignAdd", "AssignAddVariableOp")
+    averages, debiased = dict[Value, Average](), dict[Value, Average]()
+    for update in (node for node in nodes if node.op in simple and len(node.inputs) == 2):
+        average = Average(_handle(update.inputs[0]), (update,))
+        for source in _averaged(update):
+            if helper := _operands(source, *_DIVISIONS):
+                debiased[_handle(helper[0])] = average
+            elif statistic := _statistic_behind(source):
+                # A plain copy of a mean is an initializer, or something else that is no average.
+                is_copy = has(update, Trait.ASSIGNS) and source is update.inputs[1]
+                if not is_copy or statistic.node.op in FUSED_OPS:
+                    averages.setdefault(statistic, average)
+    for statistic, (variable, updates) in averages.items():
+        if real := debiased.get(variable):
+            averages[statistic] = Average(real.variable, (*updates, *real.updates))
+    return averages
+
+
+def _by_name(fused: Node) -> Iterator[Average]:
+    """A graph may have lost its updates, and kept the averages beside the layer's other variables."""
+    owners = [variable for value in fused.inputs[1:3] if (variable := variable_behind(value))] or [fused]
+    for name in _USUAL_NAMES:
+        node = fused.graph.nodes.get(f"{owners[0].scope}/{name}".lstrip("/"))
+        if node is not None and has(node, Trait.VARIABLE):
+            yield Average(node.outputs[0])
+
+
+def _has_weights(fused: Node) -> bool:
+    """Keras uses the same op for layer norm, but with a plain scale of 1 and offset of 0. Frozen weights are `read`."""
+    return any(variable_behind(value) or has(value.node, Trait.PASSES | Trait.READS) for value in fused.inputs[1:3])
+
+
+def find_batch_norms(graph: Graph) -> list[BatchNorm]:
+    """Those of the graph and of its bodies that are in training mode."""
+    nodes = list(all_nodes(graph))
+    averages = _averages(nodes)
+    found = [BatchNorm(value, (average,)) for value, average in averages.items() if value.node.op not in FUSED_OPS]
+    for node in nodes:
+        if node.op in FUSED_OPS and len(node.inputs) == 5 and node.attrs["is_training"]:
+            pair = tuple(averages[value] for value in node.outputs[1:3] if value in averages)
+            pair = pair if len(pair) == 2 else tuple(_by_name(node))
+            if len(pair) == 2 or _has_weights(node):
+                found.append(BatchNorm(node.outputs[0], pair if len(pair) == 2 else ()))
+    return found

@@ -1,0 +1,150 @@
+"""Finding dropout, which TensorFlow writes out as plain ops.
+
+| Written by | As |
+| --- | --- |
+| TensorFlow up to 1.13 | `x / keep * floor(keep + uniform)` |
+| 1.14 to 2.10 or so | `x * scale * cast(uniform >= rate)` |
+| Later releases | `where(uniform >= rate, x * scale, 0)` |
+| Hand | `x * mask / keep`, or `x * (mask / keep)` |
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from tfckpt._ir.graph import Graph, Node, Value, all_nodes
+from tfckpt._lazy import np
+from tfckpt._ops import source_of
+from tfckpt._passes.scalars import Scalars
+
+#: The attributes of an Identity that stands where dropout was. The Keras front end writes the same.
+RATE, AXES = "_dropout_rate", "_dropout_axes"
+_UNIFORM_OPS = ("RandomUniform", "StatelessRandomUniform", "StatelessRandomUniformV2")
+_ADDS, _DIVISIONS = ("Add", "AddV2"), ("RealDiv", "Div", "DivNoNan")
+#: The scale and the rate may each have been rounded to 16 bits.
+_TOLERANCE = 0.02
+
+
+class _Mask(NamedTuple):
+    noise: Value
+    #: The share that is kept, or else the share that is dropped.
+    share: Value
+    is_kept: bool
+
+
+class Dropout(NamedTuple):
+    input: Value
+    output: Value
+    mask: _Mask
+
+    def rate(self, scalars: Scalars) -> float | None:
+        share = scalars.of(self.mask.share)
+        return None if share is None else float(f"{1 - share if self.mask.is_kept else share:.6f}")
+
+    def marks(self, scalars: Scalars) -> dict[str, Any]:
+        """Nothing where the rate is not known."""
+        if not (rate := self.rate(scalars)):
+            return {}
+        sizes = zip(self.mask.noise.shape or (), self.input.shape or (), strict=False)
+        shared = tuple(axis for axis, (noise, size) in enumerate(sizes) if noise == 1 != size)
+        return {RATE: rate, AXES: shared} if shared else {RATE: rate}
+
+
+def marks_of(value: Value) -> dict[str, Any]:
+    """The marks, if the value comes straight from a dropout that was removed."""
+    node = value.node
+    while RATE not in node.attrs and node.op == "Identity" and node.inputs and node.inputs[0].node is not value.node:
+        node = node.inputs[0].node
+    return {name: node.attrs[name] for name in (RATE, AXES) if name in node.attrs}
+
+
+def _either_way(node: Node, ops: tuple[str, ...]) -> list[tuple[Value, Value]]:
+    """The operands in both orders, if the node has one of these ops."""
+    if node.op not in ops or len(node.inputs) != 2:
+        return []
+    return [(node.inputs[0], node.inputs[1]), (node.inputs[1], node.inputs[0])]
+
+
+class _Finder:
+    def __init__(self, scalars: Scalars) -> None:
+        self.scalars = scalars
+
+    def _plain(self, value: Value) -> Value:
+        """Through casts, and out of the loop or the branch that the value was taken into."""
+        seen = set()
+        while value not in seen:
+            seen.add(value)
+            value = source_of(value, ("Cast",))
+            value = self.scalars.decisions.same_as(value) or value
+        return value
+
+    def _is_uniform(self, value: Value) -> bool:
+        """TensorFlow 1 writes `uniform * (1 - 0) + 0`."""
+        for ops, idle in ((_ADDS, 0), (("Mul",), 1)):
+            pairs = _either_way(self._plain(value).node, ops)
+            value = next((other for term, other in pairs if self.scalars.of(term) == idle), value)
+        return self._plain(value).node.op in _UNIFORM_OPS
+
+    def _mask(self, value: Value) -> _Mask | None:
+        node = self._plain(value).node
+        if node.op == "Floor" and node.inputs:
+            pairs = _either_way(self._plain(node.inputs[0]).node, _ADDS)
+            return next((_Mask(noise, keep, True) for keep, noise in pairs if self._is_uniform(noise)), None)
+        comparisons = ("Greater", "GreaterEqual", "Less", "LessEqual")
+        if node.op in comparisons and len(node.inputs) == 2 and self._is_uniform(node.inputs[0]):
+            return _Mask(node.inputs[0], node.inputs[1], node.op.startswith("Less"))
+        return None
+
+    def _makes_up_for(self, factor: Value, divides: bool, mask: _Mask) -> bool:
+        """Whether scaling by the factor keeps the mean. If the rate is an input, it is tried with some value."""
+        decisions = self.scalars.decisions
+        origins = decisions.origins(mask.share)
+        if decisions.origins(factor) != origins:
+            return False
+        trial = Scalars(decisions, dict.fromkeys(origins, np.array(0.25))) if origins else self.scalars
+        share, size = trial.of(mask.share), trial.of(factor)
+        if share is None or not size:
+            return False
+        kept = share if mask.is_kept else 1 - share
+        return math.isclose(kept / size if divides else kept * size, 1, rel_tol=_TOLERANCE)
+
+    def _scalings(self, value: Value) -> Iterator[tuple[Value, Value, bool]]:
+        """Each way to read the value as something times a factor, or divided by it."""
+        node = source_of(value).node
+        yield from ((scaled, factor, False) for scaled, factor in _either_way(node, ("Mul",)))
+        yield from ((scaled, factor, True) for scaled, factor in _either_way(node, _DIVISIONS)[:1])
+
+    def _readings(self, node: Node) -> Iterator[tuple[Value, Value, Value, bool]]:
+        """Each way to read the node as an input, a mask and a factor that it is multiplied or divided by."""
+        pairs = _either_way(node, ("Mul",))
+        if node.op in ("Select", "SelectV2") and len(node.inputs) == 3:
+            otherwise = node.inputs[2]
+            is_zero = otherwise.node.op == "ZerosLike" or self.scalars.of(otherwise) == 0
+            pairs = [(node.inputs[1], node.inputs[0])] if is_zero else []
+        for first, second in pairs:
+            yield from ((x, second, factor, divides) for x, factor, divides in self._scalings(first))
+            yield from ((first, mask, factor, divides) for mask, factor, divides in self._scalings(second))
+        for masked, factor, divides in self._scalings(node.outputs[0]):
+            yield from ((x, mask, factor, divides) for x, mask in _either_way(masked.node, ("Mul",)))
+
+    def dropout(self, node: Node) -> Dropout | None:
+        for x, masking, factor, divides in self._readings(node):
+            if (mask := self._mask(masking)) and self._makes_up_for(factor, divides, mask):
+                return Dropout(x, node.outputs[0], mask)
+        return None
+
+
+def find_dropouts(graph: Graph, scalars: Scalars) -> list[Dropout]:
+    """Those of the graph and of its bodies."""
+    nodes = list(all_nodes(graph))
+    if not any(node.op in _UNIFORM_OPS for node in nodes):
+        return []
+    finder, ops = _Finder(scalars), ("Mul", "Select", "SelectV2", *_DIVISIONS)
+    return [found for node in nodes if node.op in ops and (found := finder.dropout(node))]
+
+
+def has_own_dropout(node: Node) -> bool:
+    """cuDNN's recurrent ops drop out between their layers."""
+    return node.op.startswith("CudnnRNN") and bool(node.attrs.get("is_training") and node.attrs.get("dropout"))

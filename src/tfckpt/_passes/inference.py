@@ -1,0 +1,93 @@
+"""Switching a graph from training to inference: no dropout, and batch norm with its moving statistics.
+
+Nodes keep their names, so the same tensors can be fed and fetched as before.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+from tfckpt._ir.graph import Graph, Node, Value, ancestors, in_order
+from tfckpt._ir.rewrite import Rewriter, rewrite, with_bodies
+from tfckpt._ops.build import Builder
+from tfckpt._passes.batch_statistics import FUSED_OPS, Average, BatchNorm
+from tfckpt._passes.bodies import is_well_formed
+from tfckpt._passes.dropout import Dropout, has_own_dropout
+from tfckpt._passes.scalars import Scalars
+
+
+def _everywhere(graph: Graph, visit: Callable[[Rewriter, Node], bool], first: Iterable[Node] = ()) -> Graph:
+    """As `rewrite`, in branches and loops too. The nodes in `first` are written as early as they can be."""
+    early = ancestors(first)
+
+    def visit_all(rewriter: Rewriter, node: Node) -> bool:
+        if is_well_formed(node):
+            rewriter.copy(node, attrs=with_bodies(node, lambda _, body: _everywhere(body, visit, early)))
+            return True
+        return visit(rewriter, node)
+
+    ahead = in_order(node for node in graph.nodes.values() if node in early)
+    return rewrite(graph, visit_all, dict.fromkeys([*ahead, *graph.order]))
+
+
+def without_dropout(graph: Graph, dropouts: Iterable[Dropout], scalars: Scalars, cudnn: bool = False) -> Graph:
+    """Each dropout becomes an Identity that notes its rate. With `cudnn`, cuDNN's own dropout is turned off too."""
+    by_node = {dropout.output.node: dropout for dropout in dropouts}
+
+    def visit(rewriter: Rewriter, node: Node) -> bool:
+        if dropout := by_node.get(node):
+            attrs = {"T": dropout.output.dtype, **dropout.marks(scalars)}
+            rewriter.copy(node, op="Identity", inputs=[rewriter[dropout.input]], attrs=attrs)
+        elif cudnn and has_own_dropout(node):
+            rewriter.copy(node, attrs={**node.attrs, "is_training": False})
+        else:
+            return False
+        return True
+
+    return _everywhere(graph, visit)
+
+
+def _read(rewriter: Rewriter, build: Builder, average: Average) -> Value:
+    variable = rewriter[average.variable]
+    if variable.dtype is None or variable.dtype.name != "resource":
+        return build.op("Identity", variable, name="moving")
+    dtype = (average.updates[-1] if average.updates else average.variable.node).attrs["dtype"]
+    return build.op("ReadVariableOp", variable, name="moving", dtype=dtype)
+
+
+def _replace_statistic(rewriter: Rewriter, node: Node, average: Average) -> None:
+    build, statistic = Builder(rewriter.new, node.name), node.outputs[0]
+    moving = _read(rewriter, build, average)
+    if moving.dtype != statistic.dtype:
+        moving = build.op("Cast", moving, DstT=statistic.dtype)
+    if node.attrs.get("keep_dims") or len(statistic.shape or ()) > 1:
+        shape: object = statistic.shape
+        if statistic.shape is None or None in statistic.shape:
+            own = build.op(node.op, *rewriter.inputs(node), name="of_batch", keep_dims=True)
+            shape = build.op("Shape", own)
+        moving = build.op("Reshape", moving, shape)
+    rewriter.copy(node, op="Identity", inputs=[moving], attrs={"T": statistic.dtype})
+
+
+def with_moving_statistics(graph: Graph, batch_norms: Iterable[BatchNorm]) -> Graph:
+    """Each batch norm reads its averages, and no longer updates them."""
+    averages = {found.value.node: found.averages for found in batch_norms if found.averages}
+    updates = {update for own in averages.values() for average in own for update in average.updates}
+
+    def visit(rewriter: Rewriter, node: Node) -> bool:
+        if node in updates and node.outputs:
+            rewriter.copy(node, op="Identity", inputs=rewriter.inputs(node)[:1], attrs={"T": node.outputs[0].dtype})
+        elif node in updates:
+            rewriter.copy(node, op="NoOp", inputs=(), attrs={})
+        elif node not in averages:
+            return False
+        elif node.op in FUSED_OPS:
+            moving = [_read(rewriter, Builder(rewriter.new, node.name), average) for average in averages[node]]
+            attrs = {**node.attrs, "is_training": False, "exponential_avg_factor": 1.0}
+            rewriter.copy(node, inputs=[*rewriter.inputs(node)[:3], *moving], attrs=attrs)
+        else:
+            _replace_statistic(rewriter, node, averages[node][0])
+        return True
+
+    variables = [average.variable.node for own in averages.values() for average in own]
+    return _everywhere(graph, visit, variables) if averages else graph
