@@ -158,3 +158,19 @@ def keras_cells(tf2, tmp_path_factory):
     path = tmp_path_factory.mktemp("cells")
     feeds, outputs = tf2("recurrent.keras_cells", "keras", path)
     return SimpleNamespace(path=path, feeds=feeds, outputs=outputs)
+
+
+@pytest.fixture(scope="session")
+def keras_model(tf2, tmp_path_factory):
+    """`keras_model(package, name)` is a folder with that model of oracle/keras_edits.py, and its outputs. Read only."""
+    needed("h5py")
+    made = {}
+
+    def write(package, name, optimizer="Adam"):
+        if (package, name, optimizer) not in made:
+            folder = tmp_path_factory.mktemp(name)
+            paths = [str(folder / file) for file in ("m.keras", "m.weights.h5", "m.h5")]
+            made[package, name, optimizer] = folder, tf2("keras_edits.write", package, name, 10, paths, optimizer)
+        return made[package, name, optimizer]
+
+    return write

@@ -1,6 +1,7 @@
 """What the tests of Keras models share."""
 
 import numpy as np
+import pytest
 
 import tfckpt
 from oracle.keras_layers import FAMILIES
@@ -10,6 +11,15 @@ from tfckpt._patch.graph_def import node_names, to_graph_def
 #: The endings that each release saves under. 1 is TensorFlow 1.15's Keras, and 2 is tf-keras.
 ENDINGS = {1: [".h5"], 2: [".h5", ".keras"], 3: [".keras"]}
 FAMILY_NAMES = [family.__name__ for family in FAMILIES]
+each_whole_file = pytest.mark.parametrize(
+    ("package", "file"), [("keras", "m.keras"), ("keras", "m.h5"), ("tf_keras", "m.keras"), ("tf_keras", "m.h5")]
+)
+
+
+def key_of(checkpoint, ending):
+    """The key of the weight whose own name ends so."""
+    (key,) = (t.name for t in checkpoint.values() if t.role == "weight" and f"/{t.variable}".endswith(f"/{ending}"))
+    return key
 
 
 def contents_of(path):

@@ -52,7 +52,7 @@ class Contents:
 
     @cached_property
     def network(self) -> Network | None:
-        if self.keras:
+        if self.keras and not self.keras.outdated:
             from tfckpt._frontends.keras.network import KerasNetwork
 
             return KerasNetwork(self.keras, self.data)

@@ -132,7 +132,7 @@ def test_what_keras_could_not_load_is_refused(written, tmp_path):
         (folder / "m.h5", "x.weights.h5", "use .h5"),
         (tfckpt.drop(folder / "m.keras", [kernel]), "x.keras", "needed by Keras"),
         (tfckpt.rename(folder / "m.keras", {kernel: "other"}), "x.keras", "has no place"),
-        (tfckpt.resize(folder / "m.keras", {kernel: (11, 3)}), "x.keras", "new shape"),
+        (tfckpt.resize(folder / "m.keras", {kernel: (11, 3)}, no_graph=True), "x.keras", "new shape"),
     ]
     for source, name, cause in cases:
         with pytest.raises(tfckpt.Error, match=cause):

@@ -61,6 +61,8 @@ class Draft:
         self._metadata: KerasMetadata | None = None
         #: For each key whose variable gets another name of its own: that name.
         self.variable_names: dict[str, str] = {}
+        #: A Keras file's config. An edit that changes the config puts the new one here.
+        self.keras = None if no_graph else old.keras
         if old.format == "frozen_graph":
             self.note(str(old.origin), "is a frozen graph; the result holds its constants alone")
 
@@ -157,4 +159,4 @@ class Draft:
             format = "object" if OBJECT_GRAPH_KEY in self.data else "bundle"
         data, files, changes = by_key(self.data), tuple(self.files), (*old.changes, *self.changes)
         new = replace(old, data=data, format=format, files=files, graph_source=source, bundle_files=())
-        return Checkpoint(replace(new, known=known, changes=changes))
+        return Checkpoint(replace(new, known=known, changes=changes, keras=self.keras))

@@ -8,6 +8,7 @@ from tfckpt import _names
 from tfckpt._analysis.inputs_and_outputs import Finder
 from tfckpt._checkpoint import Checkpoint
 from tfckpt._edit.draft import VARIABLES_ONLY, Draft
+from tfckpt._edit.keras_model import follow_drop
 from tfckpt._formats.read import Source
 from tfckpt._frontends.object_graph import OBJECT_GRAPH_KEY
 from tfckpt._ir.graph import ancestors
@@ -84,6 +85,7 @@ def _remove(draft: Draft, graphs: list[Editable], reasons: Mapping[str, str], ne
         draft.set_objects(without(draft.old.objects, set(reasons)))
     for graph in graphs:
         _follow_graph(draft, graph, set(reasons), needed)
+    follow_drop(draft, reasons.keys())
 
 
 def drop(source: Source, patterns: str | Iterable[str], *, no_graph: bool = False) -> Checkpoint:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from tfckpt import _names
 from tfckpt._checkpoint import Checkpoint, Contents
 from tfckpt._edit.draft import Draft
+from tfckpt._edit.keras_model import LayerNames
 from tfckpt._edit.name_map import read_name_map
 from tfckpt._edit.saved_model_names import Renaming, other_names, rename_others
 from tfckpt._formats.read import Path, Source
@@ -143,7 +144,7 @@ def _rename_keys(draft: Draft, graphs: list[Editable], every: Mapping[str, str],
     _follow_objects(draft, graphs, every)
     for graph in graphs:
         _follow_graph(draft, graph, changed)
-    if draft.old.objects is None and (behind := draft.followers(changed)):
+    if draft.old.objects is None and not draft.variable_names and (behind := draft.followers(changed)):
         draft.note(next(iter(behind)), f"and the other slots and averages keep their names ({len(behind):,} in all)")
 
 
@@ -156,31 +157,35 @@ def rename(
     path of a two-column or JSON file. `no_graph` leaves the graph behind.
 
     In a SavedModel, what matches no key is tried on the signatures, on their inputs' and outputs' keys, and on the
-    variables' own names.
+    variables' own names. In a whole Keras model, the names are also tried on the layers.
     """
     draft = Draft(source, no_graph)
     old, graphs = draft.old, draft.graphs()
     keys = [key for key in old.data if key != OBJECT_GRAPH_KEY]
-    others = other_names(draft, graphs)
+    others, layers = other_names(draft, graphs), LayerNames(draft)
     if isinstance(names, (str, os.PathLike)):
         is_known = name_checker(old)
-        names = read_name_map(names, lambda name: is_known(name) or name in others)
+        names = read_name_map(names, lambda name: is_known(name) or name in others or name in layers)
     renaming: Renaming | None
     if callable(names):
+        layers.apply(names)
         given = {key: names(key) for key in keys}
         renaming = names if all(new in (None, key) for key, new in given.items()) else None
     else:
+        names = layers.take(names)
         others -= _keys_and_scopes(old)
         given = {**_from_mapping(old, {name: new for name, new in names.items() if _bare(name) not in others})}
         renaming = _by_scope({_bare(name): _bare(new) for name, new in names.items() if _bare(name) in others})
     every = {key: key if (new := given.get(key)) is None else new for key in keys}
     _check(old, every | {key: key for key in old.data if key == OBJECT_GRAPH_KEY})
     changed = {key: new for key, new in every.items() if key != new}
+    layers.infer(every)
+    changed = layers.follow(changed)
     with draft.naming_file():
         renamed_others = renaming is not None and rename_others(draft, graphs, renaming)
         if changed:
-            _rename_keys(draft, graphs, every, changed)
-    if not changed and not renamed_others:
+            _rename_keys(draft, graphs, every | changed, changed)
+    if not (changed or renamed_others or layers.new):
         cause = f"has no key that this would rename; its keys are {_names.quoted(keys, 3)}"
         raise NotFoundError(cause, file=old.origin)
     return draft.finish(changed)

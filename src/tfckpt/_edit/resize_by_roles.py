@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from tfckpt import _names
 from tfckpt._analysis.axes.layout import Layout, balanced
+from tfckpt._checkpoint import Contents
 from tfckpt._edit.draft import Draft
+from tfckpt._edit.layer_mates import layer_mates
 from tfckpt._frontends.object_graph import VALUE_SUFFIX
 from tfckpt._ir.graph import Node
 from tfckpt._tensors.partitioned import Extents, Partitioned
+from tfckpt.errors import EditError
 
 #: The axes of a tensor that change.
 Axes: TypeAlias = dict[int, Layout]
@@ -27,19 +30,62 @@ class Plan(NamedTuple):
 
 
 def by_roles(draft: Draft, wanted: Mapping[str, Axes]) -> dict[str, Plan]:
-    data = draft.old.data
     owners = {key: binding.owner for key in wanted if (binding := draft.old.binding(key)).owner}
     plans = {owner: Plan(wanted[key], f"{key} is its slot or average") for key, owner in owners.items()}
     plans |= {key: Plan(axes) for key, axes in wanted.items()}
-    for key, reason in draft.followers(plans).items():
-        owner = draft.old.binding(key).owner or ""
-        if data[key].shape == data[owner].shape:
-            plans[key] = Plan(plans[owner].axes, reason)
-        else:
-            draft.note(key, f"is a {reason} but has another shape, so it is left as it is")
+    for key, plan in list(plans.items()):
+        for mate, axes in layer_mates(draft.old, key, plan.axes).items():
+            own = plans.get(mate, Plan({}, f"looks tied to {key}, in the same layer"))
+            # What the user asked of a tensor stands. Only the way its entries are laid out may come from its layer.
+            agreed = {axis: new for axis, new in axes.items() if _agrees(own, axis, new)}
+            plans[mate] = own._replace(axes=own.axes | agreed)
+    plans |= slot_plans(draft, plans)
     for key in wanted:
         _point_out_siblings(draft, key, plans)
     return {key: plan._replace(pieces=_rebalanced(draft, key, plan)) for key, plan in plans.items()}
+
+
+def _agrees(plan: Plan, axis: int, layout: Layout) -> bool:
+    asked = plan.axes.get(axis)
+    return bool(plan.reason) if asked is None else asked.index is None and asked.new == layout.new
+
+
+def slot_plans(draft: Draft, plans: Mapping[str, Plan]) -> dict[str, Plan]:
+    """For the slots and averages of these tensors, unless they have a plan already."""
+    old, found = draft.old, {}
+    for key, reason in draft.followers(plans).items():
+        owner = old.binding(key).owner or ""
+        kept = _axes_in_slot(old, key, owner)
+        if kept is None:
+            draft.note(key, f"is a {reason} but has another shape, so it is left as it is")
+            continue
+        axes = plans[owner].axes
+        found[key] = Plan({own: axes[axis] for own, axis in enumerate(kept) if axis in axes}, reason)
+    if old.format in ("keras_h5", "keras_zip"):
+        _refuse_unowned(old, {**plans, **found})
+    return {key: plan for key, plan in found.items() if plan.axes}
+
+
+def _axes_in_slot(old: Contents, key: str, owner: str) -> list[int] | None:
+    """Adafactor keeps statistics of a matrix's rows and then of its columns, which each lack one axis."""
+    shape, full = old.data[key].shape, old.data[owner].shape
+    every = list(range(len(full)))
+    fitting = [axes for axes in (every, every[:-1], every[:-2] + every[-1:]) if shape == tuple(full[n] for n in axes)]
+    if len(fitting) < 2 or len(full) < 2:
+        return fitting[0] if fitting else None
+    twins = [other for other in old.data if old.binding(other).owner == owner and old.data[other].shape == shape]
+    is_columns = "/c/" in key if any("/c/" in twin for twin in twins) else key != min(twins, key=_names.natural)
+    return fitting[is_columns]
+
+
+def _refuse_unowned(old: Contents, plans: Collection[str]) -> None:
+    """Keras would fail to load a slot that was left behind."""
+    state = {key: old.binding(key).owner for key in old.data if old.binding(key).role == "optimizer"}
+    unowned = {old.data[key].shape for key, owner in state.items() if owner is None and key not in plans}
+    for key in plans:
+        if key not in state and key not in state.values() and old.data[key].size > 1 and old.data[key].shape in unowned:
+            cause = "may have optimizer slots, but the file does not show which; run `tfckpt strip` first"
+            raise EditError(cause, file=old.origin, tensor=key)
 
 
 def _point_out_siblings(draft: Draft, key: str, plans: Mapping[str, Plan]) -> None:

@@ -142,6 +142,19 @@ class Reshaped(Derived):
         return self.source.chunks()
 
 
+class WithoutValues(Data):
+    """A dtype and a shape alone, such as a variable of a graph has."""
+
+    def __init__(self, dtype: DType, shape: Shape) -> None:
+        self.dtype, self.shape = dtype, shape
+
+    def read(self, region: Region) -> Array:
+        raise UnsupportedError("a graph holds no values of its variables")
+
+    def check(self, region: Region | None = None) -> None:
+        """There is nothing to check."""
+
+
 class InMemory(Data):
     """An array that the caller supplied. It is not copied until it is read."""
 

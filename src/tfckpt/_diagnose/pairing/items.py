@@ -13,13 +13,11 @@ from tfckpt._checkpoint import Contents
 from tfckpt._frontends.meta_graph import TensorFlowNetwork
 from tfckpt._frontends.object_graph import OBJECT_GRAPH_KEY, VALUE_SUFFIX, ObjectGraph
 from tfckpt._ir.shapes import PartialShape
-from tfckpt._lazy import Array
 from tfckpt._tensors import dtypes
-from tfckpt._tensors.data import Data, InMemory
+from tfckpt._tensors.data import Data, InMemory, WithoutValues
 from tfckpt._tensors.dtypes import DType
-from tfckpt._tensors.regions import Region
 from tfckpt._tensors.tensor import Binding
-from tfckpt.errors import Error, UnsupportedError
+from tfckpt.errors import Error
 
 #: What libraries call the same thing.
 _SYNONYMS = {
@@ -101,18 +99,8 @@ class Item:
         return _SLOTS.get(leaf, leaf)
 
 
-class _Wanted(Data):
-    """A variable of a graph: a type, and no values."""
-
-    def __init__(self, item: expected.Expected) -> None:
-        self.dtype = item.dtype or dtypes.BY_NAME["float32"]
-        self.shape = tuple(size or 0 for size in item.shape or ())
-
-    def read(self, region: Region) -> Array:
-        raise UnsupportedError("a graph holds no values of its variables")
-
-    def check(self, region: Region | None = None) -> None:
-        """There is nothing to check."""
+def _without_values(item: expected.Expected) -> Data:
+    return WithoutValues(item.dtype or dtypes.BY_NAME["float32"], tuple(size or 0 for size in item.shape or ()))
 
 
 def _creation_order(contents: Contents) -> Iterator[str]:
@@ -139,7 +127,7 @@ def wanted_by(contents: Contents) -> tuple[Contents, dict[str, Item]]:
     network = contents.network
     assert isinstance(network, TensorFlowNetwork)
     wanted = expected.by_key(network)
-    data: dict[str, Data] = {key: _Wanted(item) for key, item in wanted.items()}
+    data: dict[str, Data] = {key: _without_values(item) for key, item in wanted.items()}
     if objects := network.saved_objects:
         data[OBJECT_GRAPH_KEY] = InMemory(objects)
     contents = replace(contents, data=data, bundle_files=())

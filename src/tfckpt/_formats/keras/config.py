@@ -8,14 +8,13 @@ from typing import Any
 
 from tfckpt import _names
 from tfckpt._formats.keras import hdf5
-from tfckpt._frontends.keras.source import KerasSource, Saved, reading_config
+from tfckpt._frontends.keras.source import LAYERS_GROUP, KerasSource, Saved, reading_config
 from tfckpt._io import limits
 from tfckpt._io.archives.zip_members import members, span_of
 from tfckpt._io.files import File
 from tfckpt.errors import CorruptError, UnsupportedError
 
-_WEIGHTS = "model_weights"
-_STATE = "optimizer_weights"
+STATE_GROUP = "optimizer_weights"
 
 
 def h5_source(file: File) -> KerasSource:
@@ -30,22 +29,22 @@ def zip_source(archive: File) -> KerasSource:
 def _read_h5(file: File) -> Saved:
     with hdf5.opened(file) as root:
         config = hdf5.text_attribute(root, "model_config") or ""
-        weights = root.get(_WEIGHTS)
+        weights = root.get(LAYERS_GROUP)
         groups = {}
         for layer in _name_list(weights, "layer_names", file) if weights is not None else ():
             names = _name_list(weights[_names.encode(layer)], "weight_names", file)
-            groups[layer] = [f"{_WEIGHTS}/{layer}/{name}" for name in names]
+            groups[layer] = [f"{LAYERS_GROUP}/{layer}/{name}" for name in names]
         holders = [root] if weights is None else [root, weights]
         version, backend = (
             next(filter(None, (hdf5.text_attribute(holder, name) for holder in holders)), "")
             for name in ("keras_version", "backend")
         )
         training = hdf5.text_attribute(root, "training_config")
-        state = _name_list(root[_STATE], "weight_names", file) if _STATE in root else []
+        state = _name_list(root[STATE_GROUP], "weight_names", file) if STATE_GROUP in root else []
     if not backend and version.startswith("1."):
         # Keras 1 does not name its backend, but the name of a TensorFlow variable ends with ":0".
         backend = "tensorflow" if any(key.endswith(":0") for keys in groups.values() for key in keys) else "theano"
-    return Saved(config, version, backend, groups, training, [f"{_STATE}/{name}" for name in state])
+    return Saved(config, version, backend, groups, training, [f"{STATE_GROUP}/{name}" for name in state])
 
 
 def _name_list(group: Any, attribute: str, file: File) -> list[str]:

@@ -1,13 +1,14 @@
-"""Writing a Keras file again with other values.
+"""Writing a Keras file again, after an edit.
 
 Only Keras knows how a model's layers map to groups, so the file that was read is the template: its groups
-and attributes are copied, and its datasets are made anew.
+and attributes are copied, and its datasets are made anew. An edited config replaces the template's.
 """
 
 from __future__ import annotations
 
 import shutil
 import tempfile
+import warnings
 import zipfile
 from collections.abc import Mapping, Sequence
 from typing import IO, Any
@@ -19,6 +20,8 @@ from tfckpt._formats.keras import hdf5
 from tfckpt._formats.keras.names import is_positional
 from tfckpt._formats.keras.reader import WEIGHTS_MEMBER, weights_member
 from tfckpt._formats.keras.roles import KerasBindings
+from tfckpt._formats.keras.template import Template
+from tfckpt._frontends.keras.source import KerasSource
 from tfckpt._io.archives.zip_members import members, span_of
 from tfckpt._io.files import File
 from tfckpt._io.sniff import kind_of
@@ -28,7 +31,6 @@ from tfckpt._tensors.data import Data, as_bytes
 from tfckpt.errors import UnsupportedError, UsageError
 
 _OTHERWISE = "write .safetensors or .npz instead"
-_LEGACY_OPTIMIZER = "optimizer_weights"
 
 
 def _templates(contents: Contents, target: File) -> Sequence[File]:
@@ -60,33 +62,43 @@ def _check_ending(contents: Contents, target: File, positional: bool) -> None:
         raise UsageError(f"{cause} {' or '.join(endings)}", file=target)
 
 
-def _check_tensors(data: Mapping[str, Data], stored: hdf5.Listing, target: File, has_model: bool) -> None:
+def _check_tensors(data: Mapping[str, Data], stored: hdf5.Listing, target: File, source: KerasSource | None) -> None:
+    """Both go by the paths of the file that is being written."""
+
     def refuse(key: str, cause: str) -> UnsupportedError:
         return UnsupportedError(f"{cause}; {_OTHERWISE}", file=target, tensor=key)
 
-    bindings = KerasBindings(stored.data, stored.names, None)
-    state = {key for key, binding in bindings.items() if binding.role in ("optimizer", "average")}
     if new := data.keys() - stored.data.keys():
         raise refuse(min(new), "has no place in the Keras file that was read")
-    if (absent := stored.data.keys() - data.keys()) and absent != state:
-        raise refuse(min(absent - state or absent), "is needed by Keras: only the whole optimizer can be dropped")
-    positional = is_positional(stored.data)
+    if absent := stored.data.keys() - data.keys():
+        bindings = KerasBindings(stored.data, stored.names, None)
+        state = {key for key, binding in bindings.items() if binding.role in ("optimizer", "average")}
+        if absent != state:
+            raise refuse(min(absent - state or absent), "is needed by Keras: only the whole optimizer can be dropped")
+    takes_bfloat16 = any(t.dtype.name == "bfloat16" for t in data.values()) and _is_keras_3(stored, source)
     for key, tensor in data.items():
-        before, dtype = stored.data[key], tensor.dtype
-        if has_model and tensor.shape != before.shape:
-            raise refuse(key, "has a new shape, which the model's configuration in the file would contradict")
-        usable = (dtype.in_numpy and dtype.kind != "opaque") or (dtype.name == "bfloat16" and positional)
-        if not usable or (dtype.kind == "string") != (before.dtype.kind == "string"):
+        dtype = tensor.dtype
+        usable = (dtype.in_numpy and dtype.kind != "opaque") or (dtype.name == "bfloat16" and takes_bfloat16)
+        if not usable or (dtype.kind == "string") != (stored.data[key].dtype.kind == "string"):
             raise refuse(key, f"is {dtype.name}, which Keras cannot load from this file")
 
 
-def _copy_groups(template: File, root: Any, without: str | None) -> None:
-    with hdf5.opened(template) as source:
-        for path, group in [("/", source), *hdf5.walk(source, template)]:
-            if isinstance(group, hdf5.library().Group) and path.partition("/")[0] != without:
-                copy = root.require_group(path)
-                for name in group.attrs:
-                    copy.attrs.create(name, group.attrs[name], dtype=group.attrs.get_id(name).dtype)
+def _is_keras_3(stored: hdf5.Listing, source: KerasSource | None) -> bool:
+    return is_positional(stored.data) and not (source and source.saved.version.startswith("2."))
+
+
+def _keeps_config(contents: Contents, reshaped: list[str], target: File, zipped: bool) -> bool:
+    """For a file that had a config. An .h5 file can do without one that no longer fits."""
+    source = contents.keras
+    if source and source.outdated and (zipped or not reshaped):
+        raise UnsupportedError(f"cannot be written. {source.outdated}, or {_OTHERWISE}", file=target)
+    if not reshaped or (source and source.edits and not source.outdated):
+        return True
+    if zipped:
+        cause = "has a new shape, which the model's config would contradict; write .weights.h5 instead"
+        raise UnsupportedError(cause, file=target, tensor=reshaped[0])
+    warnings.warn(f"{target} gets the weights alone, since the model's config has the old shapes", stacklevel=4)
+    return False
 
 
 def _reserve(root: Any, key: str, tensor: Data) -> int | None:
@@ -110,12 +122,10 @@ def _reserve(root: Any, key: str, tensor: Data) -> int | None:
     return int(dataset.id.get_offset()) if tensor.size else None
 
 
-def _write_hdf5(out: IO[bytes], data: Mapping[str, Data], templates: Sequence[File]) -> None:
-    trained = any(key.startswith(f"{_LEGACY_OPTIMIZER}/") for key in data)
+def _write_hdf5(out: IO[bytes], data: Mapping[str, Data], template: Template) -> None:
     keys = sorted(data, key=lambda key: data[key].position)
     with hdf5.library().File(out, "w") as root:
-        for template in templates:
-            _copy_groups(template, root, None if trained else _LEGACY_OPTIMIZER)
+        template.copy_groups(root, data)
         offsets = {key: offset for key in keys if (offset := _reserve(root, key, data[key])) is not None}
     for offset, tensor in zip(offsets.values(), in_turn(data[key] for key in offsets), strict=True):
         out.seek(offset)
@@ -123,35 +133,40 @@ def _write_hdf5(out: IO[bytes], data: Mapping[str, Data], templates: Sequence[Fi
             out.write(as_bytes(chunk))
 
 
-def _write_archive(out: IO[bytes], data: Mapping[str, Data], templates: Sequence[File], origin: File) -> None:
+def _write_archive(out: IO[bytes], data: Mapping[str, Data], template: Template, origin: File) -> None:
     with zipfile.ZipFile(out, "w") as archive, origin.open() as reader:
         for member in members(origin):
-            entry = zipfile.ZipInfo(member.filename, member.date_time)
+            name = template.member_name(member.filename)
+            if name is None:
+                continue
+            entry = zipfile.ZipInfo(name, member.date_time)
             entry.external_attr = 0o644 << 16
             with archive.open(entry, "w", force_zip64=True) as stream:
-                if member.filename != WEIGHTS_MEMBER:
+                if name == WEIGHTS_MEMBER:
+                    with tempfile.TemporaryFile() as weights:  # HDF5 seeks as it writes, and a zip member cannot
+                        _write_hdf5(weights, data, template)
+                        weights.seek(0)
+                        shutil.copyfileobj(weights, stream)
+                elif name == "config.json" and template.config:
+                    stream.write(template.config.encode())
+                else:
                     stream.writelines(span_of(reader, member).pieces(member.filename))
-                    continue
-                with tempfile.TemporaryFile() as weights:  # HDF5 seeks as it writes, and a zip member cannot
-                    _write_hdf5(weights, data, templates)
-                    weights.seek(0)
-                    shutil.copyfileobj(weights, stream)
 
 
 def write_keras(contents: Contents, target: File, overwrite: bool) -> None:
-    templates = _templates(contents, target)
+    template = Template(_templates(contents, target), contents.keras)
     assert contents.origin is not None
-    listings = [hdf5.read_hdf5(template) for template in templates]
-    stored = hdf5.Listing(
-        {key: tensor for listing in listings for key, tensor in listing.data.items()},
-        {path: name for listing in listings for path, name in listing.names.items()},
-        frozenset(name for listing in listings for name in listing.attributes),
-    )
+    stored = template.listing()
     _check_ending(contents, target, is_positional(stored.data))
+    source = contents.keras
+    data = {source.place(key) if source else key: tensor for key, tensor in contents.data.items()}
     zipped = contents.format == "keras_zip" and not target.name.lower().endswith(".h5")
-    _check_tensors(contents.data, stored, target, zipped or "model_config" in stored.attributes)
+    if zipped or "model_config" in stored.attributes:
+        reshaped = [key for key, tensor in data.items() if stored.data.get(key, tensor).shape != tensor.shape]
+        template.has_config = _keeps_config(contents, reshaped, target, zipped)
+    _check_tensors(data, stored, target, source)
     with staged_file(target, overwrite, contents.files) as out:
         if zipped:
-            _write_archive(out, contents.data, templates, contents.origin)
+            _write_archive(out, data, template, contents.origin)
         else:
-            _write_hdf5(out, contents.data, templates)
+            _write_hdf5(out, data, template)

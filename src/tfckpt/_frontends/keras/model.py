@@ -85,6 +85,8 @@ class Layer:
     weights: dict[str, str] = field(default_factory=dict)
     #: Why the weights could not be found, if they could not.
     problem: str | None = None
+    #: In a .keras file, the path of the layer's group.
+    group: str | None = None
 
     @property
     def trainable(self) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -13,8 +13,10 @@ from tfckpt._frontends.keras.config import assume_data_format, read_layer
 from tfckpt._frontends.keras.model import Layer, Release
 from tfckpt._frontends.keras.weights import bind_by_path, bind_listed
 from tfckpt._io.files import File
-from tfckpt.errors import CorruptError, Error
+from tfckpt.errors import CorruptError, EditError, Error
 
+#: The group of an .h5 file that holds a group for each layer.
+LAYERS_GROUP = "model_weights"
 #: What JSON of the wrong form makes plain Python code raise.
 MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError, StopIteration)
 
@@ -46,38 +48,70 @@ def reading_config(file: object) -> Iterator[None]:
         raise CorruptError(cause, file=file) from None
 
 
+class Edits(NamedTuple):
+    """How an edited model differs from the file that it was read from."""
+
+    saved: Saved
+    #: The path in that file of each tensor that has been given another key.
+    origins: Mapping[str, str]
+    #: For a .keras file, the new name of each renamed layer, by the path that its group has now.
+    names: Mapping[str, str]
+    #: Applied in turn. Each gives some paths, with all that is below them, a new path, or None to leave them out.
+    moves: tuple[Mapping[str, str | None], ...]
+
+
 @dataclass(frozen=True, eq=False)
 class KerasSource:
-    """The config of a Keras file, or with `edited` the JSON of a changed config that started as that one."""
+    """The config of a Keras file, or of an edited model that started as that file."""
 
     file: File
     load: Callable[[File], Saved]
-    edited: str | None = None
+    edits: Edits | None = None
+    #: Why the config does not describe the tensors any more, after an edit that it could not follow.
+    outdated: str | None = None
 
     @cached_property
     def saved(self) -> Saved:
-        saved = self.load(self.file)
-        return saved if self.edited is None else saved._replace(config=self.edited)
+        return self.edits.saved if self.edits else self.load(self.file)
 
     def json(self) -> Any:
         """A new copy of the config as it is stored."""
+        if self.outdated:
+            raise EditError(self.outdated, file=self.file)
         with reading_config(self.file):
             return json.loads(self.saved.config)
 
-    def replaced(self, config: str) -> KerasSource:
-        return replace(self, edited=config)
+    def origin(self, key: str) -> str:
+        return self.edits.origins.get(key, key) if self.edits else key
+
+    def moved(self, path: str) -> str | None:
+        """Where a group, a dataset or an asset of the file that was read belongs now."""
+        for moves in self.edits.moves if self.edits else ():
+            ends = (end for end in range(len(path), 0, -1) if path[end : end + 1] in ("", "/", "\\"))
+            end = next((end for end in ends if path[:end] in moves), None)
+            if end is not None:
+                if (new := moves[path[:end]]) is None:
+                    return None
+                path = new + path[end:]
+        return path
+
+    def place(self, key: str) -> str:
+        """The path of a tensor in the Keras file that this model is written to."""
+        return self.moved(self.origin(key)) or key
 
     def read(self, keys: Collection[str]) -> Layer:
         """The model, with each layer's weights looked for among these keys."""
-        saved = self.saved
+        saved, placed = self.saved, {self.place(key): key for key in keys}
         release = Release.parse(saved.version, saved.backend)
         with reading_config(self.file):
             model = read_layer(self.json(), (), release)
             if release.major == 1:
                 assume_data_format(model)
             if saved.groups is None:
-                bind_by_path(model, keys)
+                bind_by_path(model, placed)
             else:
-                present = {name: [key for key in group if key in keys] for name, group in saved.groups.items()}
+                present = {name: [path for path in group if path in placed] for name, group in saved.groups.items()}
                 bind_listed(model, present)
+            for layer in model.walk():
+                layer.weights = {name: placed[path] for name, path in layer.weights.items()}
         return model

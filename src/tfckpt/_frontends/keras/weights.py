@@ -172,6 +172,7 @@ class _PathBinder:
 
     def bind(self, layer: Layer, prefix: str) -> None:
         first = self._first_use(layer)
+        layer.group = prefix.removesuffix("/") if first is layer else None
         if first is not layer:
             for part, original in zip(layer.walk(), first.walk(), strict=True):
                 part.weights, part.problem = original.weights, original.problem

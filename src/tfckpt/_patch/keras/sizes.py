@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tfckpt._frontends.keras import keras1
-from tfckpt._frontends.keras.model import JsonPath, Layer, family
+from tfckpt._frontends.keras.model import Layer, family
 from tfckpt._tensors.regions import Shape
 
 _UNITS = [("units", "recurrent_kernel", 0), ("units", "recurrent_kernel_i", 0), ("units", "recurrent_kernel_z", 0)]
@@ -36,17 +35,6 @@ _TIES = {
 }
 
 
-def size_changes(model: Layer, shapes: Mapping[str, Shape]) -> list[tuple[JsonPath, Any]]:
-    """The places in the stored JSON that must change when these keys get these shapes, with their new values."""
-    changes: dict[JsonPath, Any] = {}
-    for layer in model.walk():
-        own = {name: shapes[key] for name, key in layer.weights.items() if key in shapes}
-        for option, size in stated_sizes(layer, own):
-            if size != layer.options.get(option, size):
-                changes[(*layer.path, stored_option(layer, option))] = size
-    return list(changes.items())
-
-
 def stated_sizes(layer: Layer, shapes: Mapping[str, Shape]) -> Iterator[tuple[str, Any]]:
     """The options that the shapes of a layer's weights imply. The shapes are given by the weights' own names."""
     for option, weight, axis in _TIES.get(family(layer.kind), ()) if layer.built_in else ():
@@ -56,6 +44,9 @@ def stated_sizes(layer: Layer, shapes: Mapping[str, Shape]) -> Iterator[tuple[st
         stated, sizes = layer.options.get("output_shape"), list(shapes["attention_output/kernel"][2:])
         if stated:
             yield "output_shape", sizes[0] if isinstance(stated, int) else sizes
+    for part in ("query", "key", "value") if layer.kind == "MultiHeadAttention" and shapes else ():
+        if stated := layer.options.get(f"{part}_shape"):  # tf-keras builds the layer from these
+            yield f"{part}_shape", [*stated[:-1], shapes[f"{part}/kernel"][0]]
     if layer.kind == "EinsumDense" and layer.built_in and "kernel" in shapes:
         kernel, _, output = layer.options["equation"].replace("...", "").partition(",")[2].partition("->")
         stated = layer.options["output_shape"]
@@ -70,10 +61,3 @@ def _keras_1_axis(layer: Layer, axis: int) -> int:
     if "Conv" not in layer.kind:
         return axis
     return 0 if layer.options.get("data_format") == "channels_first" else -1
-
-
-def stored_option(layer: Layer, option: str) -> str:
-    """What the file calls an option."""
-    older = [old for old, new in keras1.RENAMED.items() if new == option]
-    other = ["batch_shape"] if option == "batch_input_shape" else older
-    return next((name for name in (option, *other) if name in layer.stored["config"]), option)

@@ -1,0 +1,1 @@
+"""Writing an edit back to a Keras model's config."""

@@ -1,0 +1,194 @@
+"""New sizes in a Keras config.
+
+A config states a size as an option such as `units`, in the shape of an input, as a number in a Reshape or an op,
+and in the shapes that Keras records for building each layer. When they are all changed, the config is read into a
+graph again, and that graph must be the one that the resize worked out.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from tfckpt._analysis.axes.resizing import Resizing
+from tfckpt._analysis.axes.solver import BlockedError
+from tfckpt._analysis.shapes import infer_shapes
+from tfckpt._frontends.keras.builder import Trace
+from tfckpt._frontends.keras.calls import values_in
+from tfckpt._frontends.keras.model import Layer, refs
+from tfckpt._frontends.keras.network import KerasNetwork
+from tfckpt._frontends.keras.source import KerasSource
+from tfckpt._ir.graph import Node, Value
+from tfckpt._ir.shapes import shape_text
+from tfckpt._lazy import np
+from tfckpt._ops.symbols import Pin
+from tfckpt._patch.keras.editable import EditableModel, containers, items_of, set_option, stored_option
+from tfckpt._patch.keras.sizes import stated_sizes
+from tfckpt._tensors.changes import Change
+from tfckpt._tensors.data import Data, WithoutValues
+
+_FIXED = "holds the size in a form that tfckpt cannot change in a Keras config"
+
+
+def write_sizes(
+    source: KerasSource, network: KerasNetwork, data: Mapping[str, Data], resizing: Resizing
+) -> tuple[KerasSource, list[Change]]:
+    """`network` is what `source` and `data` give."""
+    edited = EditableModel(source, data)
+    writer = _Writer(network, resizing, dict(zip(network.model.walk(), edited.model.walk(), strict=True)))
+    shapes = {key: resizing.shapes.get(key, tensor.shape) for key, tensor in data.items()}
+    for layer in network.model.walk():
+        writer.write_options(layer, {name: shapes[key] for name, key in layer.weights.items()})
+    writer.write_constants()
+    writer.write_shapes(network.trace)
+    result = edited.finish()
+    resized = {key: WithoutValues(tensor.dtype, shapes[key]) for key, tensor in data.items()}
+    _check(network, KerasNetwork(result, resized), resizing)
+    return result, writer.changes
+
+
+class _Writer:
+    def __init__(self, network: KerasNetwork, resizing: Resizing, copies: Mapping[Layer, Layer]) -> None:
+        """`copies` has the editable twin of each of the network's layers."""
+        self.network, self.resizing, self.copies = network, resizing, copies
+        self.changes: list[Change] = []
+        self._done: set[Layer] = set()
+
+    def _set(self, layer: Layer, option: str, value: Any) -> None:
+        copy, old = self.copies[layer], layer.options.get(option)
+        if old is not None and value != old:
+            set_option(copy, option, value)
+            self.changes.append(Change("graph", layer.name, f"{stored_option(copy, option)} {old} -> {value}", ""))
+
+    def write_options(self, layer: Layer, shapes: Mapping[str, tuple[int, ...]]) -> None:
+        if any(key in self.resizing.shapes for key in layer.weights.values()):
+            for option, size in stated_sizes(layer, shapes):
+                self._set(layer, option, size)
+
+    def write_constants(self) -> None:
+        """A shape that the author wrote out, in a Reshape layer or in the call of an op."""
+        for vector in dict.fromkeys(map(_vector_of, self.resizing.constants)):
+            layer = vector.origin
+            if layer not in self.copies or layer.weights:
+                continue  # a layer with weights takes its constants from their shapes
+            old, new = self._numbers(vector, resized=False), self._numbers(vector, resized=True)
+            stored = self.copies[layer].stored
+            lists = containers([stored["config"], stored.get("inbound_nodes")])
+            for numbers in [item for item in lists if isinstance(item, list) and _spells(item, old)]:
+                pairs = zip(list(numbers), new[-len(numbers) :], strict=True)
+                numbers[:] = [item if size is None else size for item, size in pairs]
+                self.changes.append(Change("graph", layer.name, f"{old} -> {new}".replace("None", "?"), ""))
+
+    def _numbers(self, vector: Node, resized: bool) -> list[int | None]:
+        """None stands for a number that is computed."""
+        numbers: list[int | None] = []
+        for value in vector.inputs if vector.op == "Pack" else vector.outputs:
+            new = self.resizing.constants.get(value.node) if resized else None
+            values = new.values if new else value.constant()
+            numbers += [None] if values is None or values.dtype.kind != "i" else values.ravel().tolist()
+        return numbers
+
+    def write_shapes(self, trace: Trace) -> None:
+        """The shapes of the inputs of this call, and of the calls within it."""
+        layer = trace.layer
+        if layer in self._done:
+            return
+        self._done.add(layer)
+        outputs = {call.layer.name: values_in(call.outputs) for call in reversed(trace.calls)}
+        if layer.wiring:
+            by_name = {child.name: child for child in layer.children}
+            for ref, value in zip(refs(layer.wiring.inputs), trace.inputs, strict=False):
+                outputs[ref.layer] = [value]
+                self._write_input(by_name[ref.layer], value)
+            for child in layer.children:
+                self._write_recorded(child, outputs)
+        inputs = trace.inputs or values_in([trace.args, trace.kwargs])
+        if any(map(self.resizing.changed, [*inputs, *values_in(trace.outputs)])):
+            self._write_built(layer, inputs)
+        for call in trace.calls:
+            self.write_shapes(call)
+
+    def _restated(self, value: Value, stated: Any) -> Any:
+        return stated and list(self.resizing.restated(value, tuple(stated)) or ())
+
+    def _write_input(self, layer: Layer, value: Value) -> None:
+        stated = layer.options.get("batch_input_shape")
+        if stored_option(layer, "batch_input_shape") in layer.stored["config"]:
+            self._set(layer, "batch_input_shape", self._restated(value, stated))
+
+    def _write_recorded(self, layer: Layer, outputs: Mapping[str, list[Value]]) -> None:
+        """Keras 3 records the shape of each tensor that a layer is called on."""
+        for item in containers(self.copies[layer].stored.get("inbound_nodes")):
+            if isinstance(item, dict) and "keras_history" in item:
+                name, _, number = items_of(item["keras_history"])
+                for value in outputs.get(name, [])[number : number + 1]:
+                    self._restate(value, item.get("shape"))
+
+    def _restate(self, value: Value, stored: Any) -> None:
+        sizes = items_of(stored)
+        sizes[:] = self._restated(value, sizes)
+
+    def _write_built(self, layer: Layer, inputs: list[Value]) -> None:
+        """What Keras builds a layer from before it is called. Without a `build_config`, the call builds it."""
+        stored = self.copies[layer].stored
+        config = stored["config"] if isinstance(stored["config"], dict) else {}
+        if inputs:
+            for option in ("batch_input_shape", "build_input_shape"):
+                self._restate(inputs[0], config.get(option))
+            for option, axis in (("input_length", 1), ("input_dim", -1)):
+                if isinstance(config.get(option), int) and (layer.kind, option) != ("Embedding", "input_dim"):
+                    config[option] = self._size(inputs[0], axis, config[option])
+        built = stored.get("build_config") or {}
+        sizes = items_of(built.get("input_shape"))
+        if len(inputs) == 1 and sizes and not any(isinstance(size, (list, dict)) for size in sizes):
+            self._restate(inputs[0], sizes)
+        elif built.keys() <= {"input_shape", "shapes_dict"}:
+            stored.pop("build_config", None)
+        if not layer.wiring:
+            for part in layer.walk():
+                if part is not layer:
+                    self.copies[part].stored.pop("build_config", None)
+
+    def _size(self, value: Value, axis: int, stated: int) -> int | None:
+        shape = self.resizing.shape(value)
+        return shape[axis] if shape and len(shape) > 1 and self.resizing.changed(value) else stated
+
+
+def _vector_of(constant: Node) -> Node:
+    """The shape that a number is packed into, if it is."""
+    return next((user for user in constant.users if user.op == "Pack"), constant)
+
+
+def _spells(stored: list[Any], numbers: list[int | None]) -> bool:
+    """Whether a list in the config gives these numbers. A Reshape leaves out the batch size."""
+    if not stored or len(numbers) - len(stored) not in ((0, 1) if numbers[:1] == [None] else (0,)):
+        return False
+    pairs = zip(stored, numbers[-len(stored) :], strict=True)
+    return all(isinstance(item, (list, dict)) if number is None else item == number for item, number in pairs)
+
+
+def _calls(trace: Trace) -> Iterator[Trace]:
+    for call in trace.calls:
+        yield from _calls(call)
+        yield call
+
+
+def _check(old: KerasNetwork, new: KerasNetwork, resizing: Resizing) -> None:
+    """Raises BlockedError unless the new graph has the constants and the shapes that the resize calls for."""
+    for node, constant in resizing.constants.items():
+        twin = new.graph.nodes.get(node.name)
+        values = twin.outputs[0].constant() if twin else None
+        if node.graph is old.graph and (values is None or not np.array_equal(values, constant.values)):
+            raise BlockedError(Pin(node, _FIXED))
+    infer_shapes(new.graph)
+    for call in _calls(old.trace):
+        for value in values_in(call.outputs):
+            if value.node.graph is not old.graph or value.node.name not in old.graph.nodes:
+                continue
+            result = new.graph.value(value.name)
+            if result is None or result.node.op != value.node.op:
+                raise BlockedError(Pin(value.node, "would not take its new input"))
+            wanted = resizing.shape(value)
+            pairs = zip(result.shape or (), wanted or (), strict=False)
+            if any(size != other for size, other in pairs if None not in (size, other)):
+                raise BlockedError(Pin(value.node, f"would give {shape_text(result.shape)}, not {shape_text(wanted)}"))
