@@ -15,6 +15,8 @@ import time
 from pathlib import Path
 from statistics import median
 
+import onnx_rows
+
 HERE = Path(__file__).resolve().parent
 SCENARIOS = HERE.parent / "tests" / "oracle" / "scenarios.py"
 TFCKPT = Path(sys.executable).with_name("tfckpt")
@@ -39,6 +41,8 @@ def process(*command):
 
 
 class Bench:
+    python = staticmethod(python)
+
     def __init__(self, folder, rounds):
         self.folder, self.rounds, self.out = folder, rounds, folder / "out"
 
@@ -94,6 +98,7 @@ ROWS = {
     "verify": ("verify of the 1.3 GB", Bench.verify, "TensorFlow", 3, 150),
     "resize": ("resizing one tensor in it, whole process", Bench.resize, "cp and sync", 1 / 1.5, 250),
     "v1": ("load of a 500 MB V1 file", lambda b: b.calls("load", "v1"), "TensorFlow", 1, None),
+    **onnx_rows.ROWS,
 }
 
 
@@ -103,7 +108,7 @@ def row(bench, title, measure, baseline, least, most):
     ours = seconds.pop("tfckpt")
     ratios = {name: median(t / o for t, o in zip(times, ours, strict=True)) for name, times in seconds.items()}
     met = ratios[baseline] >= least and (most is None or megabytes <= most)
-    target = f"{least:.2g}x" + (f", {most} MB" if most else "")
+    target = ", ".join(filter(None, [least and f"{least:.2g}x", most and f"{most} MB"]))
     print(f"{title}: {median(ours):.3f} s" + (f", {megabytes:.0f} MB" if megabytes else ""))
     for name, ratio in ratios.items():
         verdict = f"  target {target}: {'met' if met else 'MISSED'}" if name == baseline else ""

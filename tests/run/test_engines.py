@@ -70,13 +70,16 @@ def test_save_writes_the_checkpoint_as_it_was(model, tmp_path):
 def test_onnx_runtime_takes_over_what_tensorflow_cannot_do(tf1, tmp_path):
     prefix, x, expected = tf1("training_modes.write_for_gpu", tmp_path)
     with tfckpt.restore(prefix) as model:
-        with pytest.warns(UserWarning, match="running on ONNX Runtime, because .*NHWC"):
+        with pytest.warns(UserWarning, match="running on ONNX Runtime, because .*(NHWC|may need a GPU)"):
             assert_agrees(model.run("y", x), expected)
         assert model.engine == "onnx"
         model.run("double")
-        with pytest.raises(tfckpt.UnsupportedError, match="NHWC"):  # it would use the stored weights
+        with pytest.raises(tfckpt.UnsupportedError, match=r"NHWC|GPU"):  # it would use the stored weights
             model.run("y", x)
-    with tfckpt.restore(prefix, engine="tensorflow") as model, pytest.raises(tfckpt.UnsupportedError, match="NHWC"):
+    with (
+        tfckpt.restore(prefix, engine="tensorflow") as model,
+        pytest.raises(tfckpt.UnsupportedError, match=r"NHWC|GPU"),
+    ):
         model.run("y", x)
 
 

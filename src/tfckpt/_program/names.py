@@ -11,6 +11,8 @@ from tfckpt._checkpoint import Contents
 from tfckpt._frontends.source import GraphSource
 from tfckpt._ir.graph import Graph, Node, Value, nested_graphs, split_name
 from tfckpt._ir.network import Network
+from tfckpt._ops.signatures import signature_of
+from tfckpt._tensors.dtypes import DType
 from tfckpt.errors import NotFoundError, UsageError
 
 #: What can be fetched: a value, or a node that is run for what it does.
@@ -128,9 +130,20 @@ def resolve(graph: Graph, typed: str, keys: Mapping[str, Value] | None = None) -
     return node.outputs[number]
 
 
+def dtype_taken(value: Value) -> DType | None:
+    """The value's dtype. For the output of an unknown op, it is the dtype that a known op takes it in."""
+    for user, slot in () if value.dtype else value.uses:
+        signature = signature_of(user.op)
+        types = [dtype for argument in signature.inputs for dtype in argument.dtypes(user.attrs)] if signature else []
+        if slot < len(types) and types[slot]:
+            return types[slot]
+    return value.dtype
+
+
 def resolve_value(graph: Graph, typed: str, keys: Mapping[str, Value] | None = None) -> Value:
     """As `resolve`, for a name that is to be fed or to be the end of a model."""
     target = resolve(graph, typed, keys)
     if isinstance(target, Node):
         raise UsageError("is an op with no value; name a tensor", file=graph.file, tensor=target.name)
+    target.dtype = dtype_taken(target)
     return target

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 from tfckpt._program.names import Target
 from tfckpt._program.program import Program
+from tfckpt._run.refused import RefusedError
 from tfckpt.errors import Error, UnsupportedError, UsageError
 
 if TYPE_CHECKING:
@@ -102,7 +103,7 @@ class Engines:
             self.name = "tensorflow"
             return work(first)
         except UnsupportedError as error:
-            if self._choice != "auto" or first.changed or first.is_refusal(error):
+            if self._choice != "auto" or first.changed or isinstance(error, RefusedError):
                 raise
             result = self._take_over(error, work)
         self._moved.add(key)

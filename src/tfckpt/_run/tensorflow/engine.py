@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
@@ -13,6 +14,7 @@ from tfckpt._lazy import Array
 from tfckpt._ops import Trait, has
 from tfckpt._program.names import Target, node_of
 from tfckpt._program.program import Plan, Program, by_name
+from tfckpt._run.refused import RefusedError
 from tfckpt._run.tensorflow.importing import add_collections, tensorflow
 from tfckpt._run.tensorflow.session import Session, as_array
 from tfckpt._tensors import dtypes
@@ -21,6 +23,8 @@ from tfckpt.errors import NotFoundError, UnsupportedError, UsageError
 
 _OPT_IN = "If you trust this graph, pass --allow-unsafe (allow_unsafe=True), or feed the outputs of these nodes"
 _MOST_LISTED = 10
+#: TensorFlow's words for a node whose types do not fit. Such a node has no right answer in any engine.
+_MALFORMED = re.compile(r"incompatible with expected|not in the list of allowed values")
 
 
 def _kept(program: Program, targets: Sequence[Target]) -> set[Node]:
@@ -68,12 +72,7 @@ class TensorFlowEngine:
         if len(unsafe) > _MOST_LISTED:
             unsafe[_MOST_LISTED:] = [f"and {len(unsafe) - _MOST_LISTED} more"]
         if unsafe:
-            raise UnsupportedError("\n".join(["refused to run:", *unsafe, _OPT_IN]), file=self.program.file)
-
-    @staticmethod
-    def is_refusal(error: UnsupportedError) -> bool:
-        """Whether TensorFlow could do the job, but was not allowed to."""
-        return error.cause.endswith(_OPT_IN)
+            raise RefusedError("\n".join(["refused to run:", *unsafe, _OPT_IN]), file=self.program.file)
 
     def _check_ops(self, plan: Plan, feeds: Mapping[Value, Array]) -> None:
         if not self._allow_unsafe:
@@ -81,7 +80,8 @@ class TensorFlowEngine:
         left_out = self.session.left_out
         for node in by_name(plan.nodes & left_out.keys()):
             cause = f"{left_out[node]}; feed its output, or fetch something else"
-            raise UnsupportedError(cause, file=self.program.file, tensor=node.name)
+            kind = RefusedError if _MALFORMED.search(cause) else UnsupportedError
+            raise kind(cause, file=self.program.file, tensor=node.name)
 
     def _is_filled(self, value: Value) -> bool:
         return bool(self._filled) and not self._filled.isdisjoint(ancestors([value.node]))

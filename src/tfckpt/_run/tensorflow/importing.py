@@ -21,16 +21,17 @@ from tfckpt import _proto
 from tfckpt._analysis.gradients import backward_nodes
 from tfckpt._frontends.meta_graph import TensorFlowNetwork
 from tfckpt._ir.attributes import ShapeAttr
-from tfckpt._ir.graph import MISSING, Node, Value, in_order
+from tfckpt._ir.graph import MISSING, Node, in_order
 from tfckpt._ir.network import Network
 from tfckpt._ir.rewrite import Rewriter
 from tfckpt._lazy import extra
 from tfckpt._ops.build import Builder
 from tfckpt._patch.graph_def import node_names, to_graph_def
 from tfckpt._program.missing_ops import ops_run_by, why_opaque
+from tfckpt._program.names import dtype_taken
 from tfckpt._program.program import Program
 from tfckpt._run.tensorflow.retired import modernize
-from tfckpt._tensors.dtypes import BY_NAME, DType
+from tfckpt._tensors.dtypes import BY_NAME
 from tfckpt.errors import UnsupportedError
 
 _BLAMED = re.compile(r"[Nn]ode '([^']+)'|\{\{node ([^}]+)\}\}|of node (\S+) was passed|for '([^']+)' \(op")
@@ -75,15 +76,9 @@ def summary(error: Exception) -> str:
     return " ".join([line for line in lines if line and not line.startswith(noise)][:2])[:500]
 
 
-def _likely_dtype(value: Value) -> DType:
-    """An unknown op's output has the dtype that its users take."""
-    stated = [value.dtype, *(node.attrs.get("T") for node in (*value.node.users, value.node))]
-    return next((dtype for dtype in stated if isinstance(dtype, DType)), BY_NAME["float32"])
-
-
 def _stand_in(rewriter: Rewriter, node: Node) -> None:
     """Placeholders in the node's place, so that whatever needs it fails and nothing else does."""
-    types = tuple(map(_likely_dtype, node.outputs))
+    types = tuple(dtype_taken(value) or BY_NAME["float32"] for value in node.outputs)
     if len(types) == 1:
         attrs = {"dtype": types[0], "shape": ShapeAttr(node.outputs[0].stated)}
         rewriter.copy(node, op="Placeholder", inputs=(), attrs=attrs).after = ()

@@ -19,6 +19,7 @@ from tfckpt.errors import Error, NotFoundError, UnsupportedError, UsageError
 OWN_SCOPE = "tfckpt/"
 _BATCH_BYTES = 64 << 20
 #: How TensorFlow says that an op cannot run on this machine, when it does not raise UnimplementedError.
+_UNREGISTERED = re.compile(r"No OpKernel was registered to support Op '(\w+)' used by (?:\{\{)?node ([^ }]+)")
 _NO_KERNEL = re.compile(r"No OpKernel|No registered|(?i:only)\b.{0,30}\bND?HWC|\bNCD?HW\b.{0,40}not (yet )?supported")
 
 
@@ -69,6 +70,9 @@ class Session:
             return list(self.session.run(fetches, feeds))
         except (errors.OpError, ValueError, TypeError) as error:
             node = getattr(getattr(error, "node_def", None), "name", None)
+            if lacking := _UNREGISTERED.search(str(error)):
+                cause = f"is a {lacking[1]} op that TensorFlow cannot run on this machine; it may need a GPU"
+                raise UnsupportedError(cause, file=self.program.file, tensor=lacking[2]) from error
             kind: type[Error] = NotFoundError if isinstance(error, errors.NotFoundError) else UsageError
             if isinstance(error, errors.UnimplementedError) or _NO_KERNEL.search(str(error)):
                 kind = UnsupportedError
