@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Mapping, Sequence
 
-from tfckpt._analysis.axes.layout import NEW, Layout
 from tfckpt._checkpoint import Checkpoint
 from tfckpt._edit.draft import Draft
 from tfckpt._edit.initial import initial_value
 from tfckpt._edit.resize_by_graph import by_graph
-from tfckpt._edit.resize_by_roles import Axes, Plan, by_roles
+from tfckpt._edit.resize_by_roles import Plan, by_roles
+from tfckpt._edit.resize_request import read_request
 from tfckpt._edit.resized import Mean, Normal, Resized, Uniform, resized_shape
 from tfckpt._formats.read import Source
-from tfckpt._io import limits
 from tfckpt._lazy import np
 from tfckpt._tensors.data import Data
-from tfckpt._tensors.partitioned import partition
+from tfckpt._tensors.partitioned import Part, Partitioned, partition
 from tfckpt._tensors.regions import Shape
 from tfckpt.errors import EditError
 
@@ -31,53 +29,14 @@ def _parse_fill(fill: str | float) -> str | float:
         raise EditError(f"the fill must be zeros, mean, normal or a number, not {fill!r}") from None
 
 
-def _new_shape(key: str, data: Data, given: Sequence[int | None] | int) -> Shape:
-    try:
-        sizes = [-1 if size is None else operator.index(size) for size in np.array(given, object, ndmin=1)]
-    except TypeError:
-        raise EditError(f"needs whole numbers for its shape, not {given!r}", tensor=key) from None
-    if len(sizes) != len(data.shape):
-        raise EditError(
-            f"has shape {list(data.shape)}, so it needs {len(data.shape)} sizes, not {len(sizes)}", tensor=key
-        )
-    if data.dtype.kind == "opaque" or any(
-        size < -1 or (size == 0 and old) for size, old in zip(sizes, data.shape, strict=True)
-    ):
-        raise EditError(f"is {data.dtype.name} {list(data.shape)}, and cannot become {sizes}", tensor=key)
-    shape = tuple(old if size == -1 else size for size, old in zip(sizes, data.shape, strict=True))
-    if math.prod(max(size, 1) for size in shape) * max(data.dtype.itemsize, 1) > limits.TENSOR_BYTES:
-        raise EditError(f"would be too large; a tensor's limit is {limits.TENSOR_BYTES:,} bytes", tensor=key)
-    return shape
-
-
-def _axes(key: str, old: Shape, new: Shape, take: Sequence[int] | None) -> Axes:
-    axes = {axis: Layout(a, b) for axis, (a, b) in enumerate(zip(old, new, strict=True)) if a != b}
-    if take is None:
-        return axes
-    try:
-        index = np.array([operator.index(position) for position in take], np.int64)
-    except (TypeError, OverflowError):
-        raise EditError("needs positions to take that are whole numbers within its shape", tensor=key) from None
-    fitting = [axis for axis in axes or range(len(new)) if new[axis] == len(index)]
-    if not fitting:
-        raise EditError(
-            f"is to be {list(new)}, and no axis that changes has the {len(index)} entries taken", tensor=key
-        )
-    for axis in fitting if axes else fitting[-1:]:
-        if index.min() < NEW or index.max() >= old[axis]:
-            raise EditError(
-                f"has positions 0 to {old[axis] - 1} on axis {axis} to take (or -1, for a new one)", tensor=key
-            )
-        axes[axis] = Layout.of(old[axis], index)
-    return {axis: layout for axis, layout in axes.items() if layout.changed}
-
-
 class _Builder:
     """Makes each planned tensor, one axis at a time."""
 
     def __init__(self, draft: Draft, plans: Mapping[str, Plan], fill: str | float) -> None:
         self.draft, self.plans, self.fill = draft, plans, fill
         self._stages: dict[tuple[str, int], Data] = {}
+        #: For each key, the axes whose new entries are zero.
+        self.zeroed: dict[str, set[int]] = {}
 
     def _choice(self, key: str, axis: int) -> str | float:
         plan, shape = self.plans[key], self.draft.old.data[key].shape
@@ -85,8 +44,9 @@ class _Builder:
         if own is not None and (plan.reason or self.fill == 0):
             return own
         # The next layer's weights from the new units start at zero, so that the model computes what it did.
-        depthwise = len(shape) == 4 and axis == 2 and "depthwise" in key.lower()
-        return 0.0 if plan.reason and axis < len(shape) - 1 and not depthwise else self.fill
+        depthwise = len(shape) == 4 and axis == 2 and "depthwise" in f"{key} {plan.variable}".lower()
+        takes_data = axis in plan.inputs if plan.inputs else axis < len(shape) - 1 and not depthwise
+        return 0.0 if (plan.reason and takes_data) or axis in plan.recurrent else self.fill
 
     def _filling(self, key: str, data: Data, axis: int, shape: Shape) -> tuple[Data, str]:
         binding = self.draft.old.binding(key)
@@ -99,13 +59,18 @@ class _Builder:
             choice = 0.0
         if not inexact and choice != 0 and not _holds(data, choice):
             raise EditError(f"is {data.dtype.name}, which cannot be filled with {choice}", tensor=key)
+        if choice == 0:
+            self.zeroed.setdefault(key, set()).add(axis)
         if isinstance(choice, str):
             return Mean(data, shape, axis) if choice == "mean" else Normal(self.draft.old.data[key], shape, key), choice
         return Uniform(data, shape, choice), f"{choice:g}"
 
     def build(self, key: str) -> None:
         plan = self.plans[key]
-        data = old = self.draft.old.data[key]
+        old = self.draft.old.data[key]
+        data = (
+            _joined(key, [self.draft.old.data[piece] for piece in plan.table[0]], plan.table[1]) if plan.table else old
+        )
         words = []
         for axis, layout in sorted(plan.axes.items()):
             shape = resized_shape(data.shape, axis, layout.new)
@@ -115,6 +80,15 @@ class _Builder:
         self.draft.data[key] = partition(key, data, plan.pieces) if plan.pieces else data
         detail = ", ".join([f"{list(old.shape)} -> {list(data.shape)}", *dict.fromkeys(words)])
         self.draft.record("resize", key, detail, plan.reason)
+
+
+def _joined(key: str, pieces: Sequence[Data], axis: int) -> Data:
+    parts, start = [], 0
+    for piece in pieces:
+        extents = tuple((start if number == axis else 0, size) for number, size in enumerate(piece.shape))
+        parts.append(Part(extents, piece))
+        start += piece.shape[axis]
+    return Partitioned(key, pieces[0].dtype, resized_shape(pieces[0].shape, axis, start), parts)
 
 
 def _holds(data: Data, value: str | float) -> bool:
@@ -133,32 +107,29 @@ def resize(
     const: Mapping[str, object] | None = None,
     no_graph: bool = False,
 ) -> Checkpoint:
-    """Grow or shrink axes, keeping the overlap. A size of -1 or None keeps that axis.
+    """Grow or shrink axes, keeping the overlap. A size of -1 or None keeps that axis, and a name may be a glob.
 
     With a graph, everything tied to a resized axis follows, in the checkpoint and in the graph; where the
-    axis cannot be followed, `EditError` names the node. Without one, slots and averages follow.
+    axis cannot be followed, `EditError` names the node. Without one, a layer's bias, slots and averages follow.
+    A name may also be that of an input of the model. There, None stands for any size.
 
     `fill` is `zeros`, `mean`, `normal` or a number. `take` lists the old position of each new entry (-1
     for a fresh one). `const` gives new values to Const nodes. `no_graph` leaves the graph behind.
     """
     draft, choice = Draft(source, no_graph), _parse_fill(fill)
-    wanted, asked = {}, dict[str, Shape]()
-    for name, given in shapes.items():
-        data = draft.old.data[key := draft.old.resolve(name)]
-        shape = _new_shape(key, data, given)
-        if asked.setdefault(key, shape) != shape:
-            raise EditError(f"is given two shapes, {list(asked[key])} and {list(shape)}", tensor=key)
-        if axes := _axes(key, data.shape, shape, take):
-            wanted[key] = axes
-        else:
-            draft.note(key, f"already has shape {list(data.shape)}")
-    network = draft.network("a new shape") if wanted else None
-    if const and network is None:
-        raise EditError("--const changes a graph, and no graph is being resized", file=draft.old.origin)
-    plans = by_graph(draft, network, wanted, const or {}) if network else by_roles(draft, wanted)
+    request = read_request(draft, shapes, take, const or {})
+    traced = by_graph(draft, request) if request.tensors or request.inputs else None
+    if traced is None and (const or request.inputs):
+        what = "an input's shape is part of a graph" if request.inputs else "--const changes a graph"
+        raise EditError(f"{what}, and no graph is being resized", file=draft.old.origin)
+    plans, tracing = traced or (by_roles(draft, request.tensors), None)
     later, draft.changes = draft.changes, []
     builder = _Builder(draft, plans, choice)
-    for key in sorted(plans, key=lambda key: (draft.old.binding(key).owner is not None, key not in wanted, key)):
+    for key in sorted(
+        plans, key=lambda key: (draft.old.binding(key).owner is not None, key not in request.tensors, key)
+    ):
         builder.build(key)
     draft.changes += later
+    for name, detail in tracing.notes(plans, builder.zeroed) if tracing else ():
+        draft.note(name, detail)
     return draft.finish()

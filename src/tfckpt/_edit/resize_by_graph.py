@@ -1,155 +1,66 @@
-"""Which tensors follow a resize, found by tracing the graph, which then follows too."""
+"""A resize with a graph: each of the model's graphs is traced, and then changed to follow."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
-from tfckpt import _names
 from tfckpt._analysis.axes.resizing import Resizing
-from tfckpt._analysis.axes.solver import BlockedError, Solution
-from tfckpt._analysis.axes.trace import Trace, in_gradient
-from tfckpt._analysis.axes.tracer import trace_network
-from tfckpt._analysis.axes.variables import Variables
+from tfckpt._analysis.axes.solver import BlockedError
 from tfckpt._edit.draft import VARIABLES_ONLY, Draft
-from tfckpt._edit.initial import readers
-from tfckpt._edit.resize_by_roles import Axes, Plan, by_roles
-from tfckpt._frontends.meta_graph import TensorFlowNetwork
-from tfckpt._ir.graph import Node, split_name
-from tfckpt._lazy import Array, np
-from tfckpt._ops.symbols import Pin
+from tfckpt._edit.resize_by_roles import Plan, by_roles, slot_plans
+from tfckpt._edit.resize_constants import refusal
+from tfckpt._edit.resize_request import Request
+from tfckpt._edit.resize_tracing import Tracing
 from tfckpt._patch.editable import Editable
-from tfckpt._patch.resize import full_name, write_sizes
-from tfckpt._tensors.partitioned import Partitioned
-from tfckpt.errors import EditError, NotFoundError
+from tfckpt._patch.resize import write_sizes
+from tfckpt.errors import EditError
 
 
-def _given_constants(trace: Trace, const: Mapping[str, object]) -> dict[Node, Array]:
-    constants = {full_name(node): node for node in trace.order if node.op == "Const"} if const else {}
-    found = {}
-    for text, values in const.items():
-        name, file = split_name(text)[0], trace.graph.file
-        old = constants[name].outputs[0].constant() if name in constants else None
-        if old is None:
-            raise NotFoundError(f"has no Const node {name!r}{_names.suggest(name, constants)}", file=file)
-        try:
-            new = np.asarray(values).astype(old.dtype, casting="same_kind" if old.dtype.kind in "if" else "unsafe")
-        except (TypeError, ValueError):
-            raise EditError(f"the constant {name!r} holds {old.dtype} values, not {values!r}", file=file) from None
-        found[constants[name]] = new.ravel()
-    return found
+def _write(draft: Draft, graph: Editable, tracing: Tracing, resizing: Resizing) -> None:
+    draft.changes += [change for change in write_sizes(graph, resizing) if change not in draft.changes]
+    tracing.check(graph.result())
 
 
-def _refusal(key: str, pin: Pin) -> EditError:
-    node = pin.node
-    sources = [node, *(value.node for value in node.inputs)]
-    for source in sources[1:]:  # a shape may be put together from constants; a concatenation ends with its axis
-        pieces = {"Pack": source.inputs, "ConcatV2": source.inputs[:-1]}.get(source.op, [])
-        sources += [piece.node for piece in pieces]
-    offers = [
-        f"--const {full_name(source)}={','.join(map(str, values.flat)) if values.size <= 16 else 'V,...'}"
-        for source in dict.fromkeys(sources)
-        if source.outputs and (values := source.outputs[0].constant()) is not None
-        if values.dtype.kind == "i" or source is node
-    ]
-    ways = f"give new values in place of these: {' '.join(offers[:4])}\nor " if offers else ""
-    cause = f"cannot be resized: node {full_name(node)!r} ({node.op}) {pin.why}. Nothing was written.\n"
-    cause += f"{ways}{VARIABLES_ONLY}"
-    if not offers:
-        cause += "\n(--const NODE=V,... sets a constant, where one holds the size)"
-    return EditError(cause, file=node.graph.file, tensor=key)
-
-
-class _Tracing:
-    def __init__(self, draft: Draft, network: TensorFlowNetwork) -> None:
-        self.draft, self.network = draft, network
-        self.trace = trace_network(network)
-        self.variables = Variables(network, self.trace, {key: data.shape for key, data in draft.old.data.items()})
-        axes = self.variables.axes
-        for key, dims in axes.items():
-            owner = draft.old.binding(key).owner if key in draft.old.data else None
-            if owner in axes and owner in draft.old.data and draft.old.data[owner].shape == draft.old.data[key].shape:
-                for dim, other in zip(dims, axes[owner], strict=True):
-                    dim.merge(other)
-        self.solution = Solution(self.trace)
-
-    def solve(self, wanted: Mapping[str, Axes], given: Mapping[Node, Array]) -> None:
-        for key, axes in wanted.items():
-            if key not in self.variables.axes:
-                raise EditError(f"has another shape in the graph; {VARIABLES_ONLY}", file=self.network.file, tensor=key)
-            for axis, layout in axes.items():
-                if not self.solution.ask(self.variables.axes[key][axis], layout):
-                    cause = f"has axis {axis} tied to one that was given another size; give both the same"
-                    raise EditError(cause, file=self.network.file, tensor=key)
-        for node, values in given.items():
-            cells = self.trace.symbolic(node.outputs[0]).cells or ()
-            if len(cells) == len(values) and not all(map(self.solution.force, cells, map(int, values))):
-                raise BlockedError(Pin(node, "is given a size other than that of the axis that it is tied to"))
-        self.solution.solve()
-
-    def check_named(self, wanted: Mapping[str, Axes]) -> None:
-        """An axis that the user kept may be tied to one that they changed, as in a square recurrent kernel."""
-        for key, axes in wanted.items():
-            for axis, dim in enumerate(self.variables.axes[key]):
-                if axis not in axes and self.solution.resized(dim):
-                    shape = ",".join(str(self.solution.size(dim)) for dim in self.variables.axes[key])
-                    cause = f"has axis {axis} tied to the resized one; ask for {shape}"
-                    raise EditError(cause, file=self.network.file, tensor=key)
-
-    def _reason(self, key: str, variable: Node) -> str:
-        binding = self.draft.old.binding(key)
-        if binding.owner:
-            return f"{'average' if binding.role == 'average' else 'slot'} of {binding.owner}"
-        machinery = ("Assign", "Save", "Apply", "Initialized", "Summary", "Shape", "L2Loss", "Square", "Copy")
-        nodes = [use.node for use in readers(variable)]
-        nodes.sort(key=lambda node: (in_gradient(node), any(word in node.op for word in machinery)))
-        return f"meets the axis at {nodes[0].name} ({nodes[0].op})" if nodes else "tied in the graph"
-
-    def plans(self, resizing: Resizing, wanted: Mapping[str, Axes]) -> dict[str, Plan]:
-        plans = {}
-        for key, dims in self.variables.axes.items():
-            axes = {axis: layout for axis, dim in enumerate(dims) if (layout := self.solution.layout(dim)).changed}
-            data, variable = self.draft.old.data.get(key), self.variables.pieces[key][0].variable
-            if axes and data is None:
-                self.draft.record("graph", variable.name, "variable resized", "it is tied, but not in the checkpoint")
-            elif axes:
-                parts = data.parts if isinstance(data, Partitioned) else ()
-                pieces = [resizing.extents(key, part.extents) for part in parts]
-                plans[key] = Plan(axes, "" if key in wanted else self._reason(key, variable), pieces, variable)
-        return plans
-
-    def check(self, result: TensorFlowNetwork) -> None:
-        """An independent look at the result: no size may disagree that agreed before."""
-        old = set(map(full_name, self.trace.conflicts))
-        trace = trace_network(result)
-        if fresh := [node for node in trace.conflicts if full_name(node) not in old]:
-            raise BlockedError(Pin(min(fresh, key=trace.rank), "would be given sizes that disagree"))
-
-
-def by_graph(
-    draft: Draft, network: TensorFlowNetwork, wanted: Mapping[str, Axes], const: Mapping[str, object]
-) -> dict[str, Plan]:
-    tracing = _Tracing(draft, network)
-    given = _given_constants(tracing.trace, const)
-    traced = {key: axes for key, axes in wanted.items() if key in tracing.variables.pieces}
-    plans = by_roles(draft, {key: axes for key, axes in wanted.items() if key not in traced})
-    for key in wanted.keys() - traced.keys():
-        draft.note(key, "is not a variable of the graph, so nothing in the graph follows it")
+def by_graph(draft: Draft, request: Request) -> tuple[dict[str, Plan], Tracing] | None:
+    """What becomes of each tensor, and the tracing of the graph for inference. None if there is no graph."""
+    tracings, plans = [], dict[str, Plan]()
     try:
-        tracing.solve(traced, given)
-        tracing.check_named(traced)
-        resizing, graph = Resizing(tracing.solution, tracing.variables, given), Editable(network)
-        changes = write_sizes(graph, resizing)
-        tracing.check(graph.result())
+        for graph in draft.graphs("a new shape"):
+            tracings.append(tracing := Tracing(draft, graph.network, request))
+            resizing = tracing.resize()
+            _write(draft, graph, tracing, resizing)
+            _add_plans(draft, plans, tracing.plans(resizing))
     except BlockedError as blocked:
-        raise _refusal(next(iter(traced or wanted)), blocked.pin) from None
-    plans |= tracing.plans(resizing, traced)
-    # Slots that the checkpoint has and the graph does not.
-    for key, reason in draft.followers(plans).items():
-        owner = draft.old.binding(key).owner or ""
-        if key not in tracing.variables.axes and draft.old.data[key].shape == draft.old.data[owner].shape:
-            plans[key] = plans[owner]._replace(reason=reason, variable=None)
-    draft.set_graph(graph)
-    draft.changes += changes
-    for pin in dict.fromkeys(pin for pin in tracing.solution.cautions() if not in_gradient(pin.node)):
-        draft.note(full_name(pin.node), pin.why)
-    return plans
+        name = next(iter([*tracings[-1].wanted, *request.tensors, *request.inputs]))
+        raise refusal(name, blocked.pin, is_input=not request.tensors) from None
+    return (_completed(draft, request, plans, tracings), tracings[0]) if tracings else None
+
+
+def _add_plans(draft: Draft, plans: dict[str, Plan], more: dict[str, Plan]) -> None:
+    for key, plan in more.items():
+        first = plans.setdefault(key, plan).axes
+        if first.keys() != plan.axes.keys() or not all(first[axis].same_as(plan.axes[axis]) for axis in first):
+            cause = f"would need another shape in each of the SavedModel's graphs; {VARIABLES_ONLY}"
+            raise EditError(cause, file=draft.old.origin, tensor=key)
+
+
+def _completed(draft: Draft, request: Request, plans: dict[str, Plan], tracings: list[Tracing]) -> dict[str, Plan]:
+    """Add the tensors that the graph lacks, and leave out those that the checkpoint lacks."""
+    data = draft.old.data
+    for tracing in tracings:
+        for key in plans.keys() & tracing.variables.axes.keys():
+            if (
+                not any(tracing.solution.layout(dim).changed for dim in tracing.variables.axes[key])
+                and not plans[key].table
+            ):
+                cause = f"would follow in only some of the SavedModel's graphs; name it too, or {VARIABLES_ONLY}"
+                raise EditError(cause, file=draft.old.origin, tensor=key)
+    for key in [key for key in plans if key not in data]:
+        variable = plans.pop(key).variable
+        draft.record(
+            "graph", variable.name if variable else key, "variable resized", "it is tied, but not in the checkpoint"
+        )
+    untraced = {key: axes for key, axes in request.tensors.items() if not any(key in t.wanted for t in tracings)}
+    for key in untraced:
+        draft.note(key, "is not a variable of the graph, so nothing in the graph follows it")
+    plans = by_roles(draft, untraced) | plans
+    slots = slot_plans(draft, plans)
+    return plans | {key: plan for key, plan in slots.items() if not any(key in t.variables.axes for t in tracings)}

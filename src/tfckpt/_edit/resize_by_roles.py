@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from tfckpt import _names
 from tfckpt._analysis.axes.layout import Layout, balanced
 from tfckpt._checkpoint import Contents
 from tfckpt._edit.draft import Draft
 from tfckpt._edit.layer_mates import layer_mates
+from tfckpt._edit.resize_request import Axes
 from tfckpt._frontends.object_graph import VALUE_SUFFIX
 from tfckpt._ir.graph import Node
 from tfckpt._tensors.partitioned import Extents, Partitioned
 from tfckpt.errors import EditError
-
-#: The axes of a tensor that change.
-Axes: TypeAlias = dict[int, Layout]
 
 
 class Plan(NamedTuple):
@@ -27,6 +25,12 @@ class Plan(NamedTuple):
     reason: str = ""
     pieces: Sequence[Extents] = ()
     variable: Node | None = None
+    #: The axes along which the graph feeds it data. Empty where that is not known.
+    inputs: frozenset[int] = frozenset()
+    #: The axes along which it takes its own layer's result again, as a recurrent kernel does.
+    recurrent: frozenset[int] = frozenset()
+    #: For a piece of a table: the keys of all the pieces, and the axis. `axes` then has positions in the whole table.
+    table: tuple[tuple[str, ...], int] | None = None
 
 
 def by_roles(draft: Draft, wanted: Mapping[str, Axes]) -> dict[str, Plan]:
@@ -55,18 +59,20 @@ def slot_plans(draft: Draft, plans: Mapping[str, Plan]) -> dict[str, Plan]:
     old, found = draft.old, {}
     for key, reason in draft.followers(plans).items():
         owner = old.binding(key).owner or ""
-        kept = _axes_in_slot(old, key, owner)
+        kept = axes_in_slot(old, key, owner)
         if kept is None:
             draft.note(key, f"is a {reason} but has another shape, so it is left as it is")
             continue
         axes = plans[owner].axes
-        found[key] = Plan({own: axes[axis] for own, axis in enumerate(kept) if axis in axes}, reason)
+        table = plans[owner].table
+        table = table and (tuple(key.replace(owner, piece, 1) for piece in table[0]), table[1])
+        found[key] = Plan({own: axes[axis] for own, axis in enumerate(kept) if axis in axes}, reason, table=table)
     if old.format in ("keras_h5", "keras_zip"):
         _refuse_unowned(old, {**plans, **found})
     return {key: plan for key, plan in found.items() if plan.axes}
 
 
-def _axes_in_slot(old: Contents, key: str, owner: str) -> list[int] | None:
+def axes_in_slot(old: Contents, key: str, owner: str) -> list[int] | None:
     """Adafactor keeps statistics of a matrix's rows and then of its columns, which each lack one axis."""
     shape, full = old.data[key].shape, old.data[owner].shape
     every = list(range(len(full)))

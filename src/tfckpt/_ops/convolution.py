@@ -111,10 +111,17 @@ def _dilation(op: Op) -> Output:
 
 
 def _pooled(op: Op, image: Dims, spans: Sequence[int], strides: Sequence[int]) -> Dims:
-    return tuple(
-        dim if span == stride == 1 else slide(op, axis, dim, Dim(span), stride)
-        for axis, (dim, span, stride) in enumerate(zip(image, spans, strides, strict=True))
-    )
+    result = []
+    for axis, (dim, span, stride) in enumerate(zip(image, spans, strides, strict=True)):
+        if span == stride == 1:
+            result.append(dim)
+        elif span == dim.size and op.attr("padding") == "VALID" and op.attr("ksize"):
+            op.counts("ksize", dim, axis)  # it pools the whole axis, and goes on doing so
+            op.mixes([dim], Mixing.POOLED)
+            result.append(op.unit())
+        else:
+            result.append(slide(op, axis, dim, Dim(span), stride))
+    return tuple(result)
 
 
 @describe("MaxPool AvgPool MaxPool3D AvgPool3D MaxPoolWithArgmax")

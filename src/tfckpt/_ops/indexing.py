@@ -42,8 +42,8 @@ def _depth(op: Op, index: int) -> tuple[Dims, int]:
 @describe("GatherNd ResourceGatherNd")
 def _gather_nd(op: Op) -> Output:
     shape, (outer, depth) = op.inputs[0].contents or op.shape(0), _depth(op, 1)
-    for dim in shape[:depth]:
-        op.looks_up(dim, 1)
+    for coordinate, dim in enumerate(shape[:depth]):
+        op.looks_up(dim, 1, coordinate)
     return (*outer, *shape[depth:])
 
 
@@ -53,8 +53,8 @@ def _scatter_nd(op: Op) -> Output:
     if op.tracing:
         outer, depth = _depth(op, 0)
         op.same((*outer, *shape[depth:]), op.inputs[1].shape)
-        for dim in shape[:depth]:
-            op.looks_up(dim, 0)
+        for coordinate, dim in enumerate(shape[:depth]):
+            op.looks_up(dim, 0, coordinate)
     return shape
 
 
@@ -71,8 +71,8 @@ def _scatter(op: Op) -> Output:
             raise UnfollowedError
         if updates and shape[depth:]:
             op.same(shape[depth:], updates[depth - len(shape) :])
-        for dim in shape[:depth] if op.kind.startswith("Tensor") else ():
-            op.looks_up(dim, 1)
+        for coordinate, dim in enumerate(shape[:depth] if op.kind.startswith("Tensor") else ()):
+            op.looks_up(dim, 1, coordinate)
     return Symbolic(shape, store=op.inputs[0].store)
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import operator
+
 from tfckpt._ops.description import describe
 from tfckpt._ops.rule import Mixing, Op, Output, UnfollowedError
 from tfckpt._ops.symbols import Dim, Dims
@@ -69,6 +71,27 @@ def _matrix_function(op: Op) -> Output:
     return _whole_matrix(op)
 
 
+@describe("Qr")
+def _qr(op: Op) -> list[Output]:
+    """An orthogonal initializer is made with it."""
+    *outer, rows, columns = op.shape(0)
+    op.mixes([rows, columns], Mixing.ORDERED)
+    if op.attr("full_matrices"):
+        inner = rows
+    elif rows.size is None or columns.size is None:
+        inner = Dim()
+    else:
+        inner, other = (columns, rows) if columns.size <= rows.size else (rows, columns)
+        op.require(operator.le, inner, other, why="factors a matrix whose longer side would become the shorter")
+    return [(*outer, rows, inner), (*outer, inner, columns)]
+
+
+@describe("DiagPart")
+def _tensor_diagonal(op: Op) -> Output:
+    shape = op.shape(0)
+    return op.same(shape[: len(shape) // 2], shape[len(shape) // 2 :])
+
+
 @describe("MatrixDeterminant")
 def _determinant(op: Op) -> Output:
     return _whole_matrix(op)[:-2]
@@ -90,9 +113,12 @@ def _diagonal_matrix(op: Op) -> Output:
 
 @describe("MatrixDiagPart MatrixDiagPartV2 MatrixDiagPartV3")
 def _diagonal(op: Op) -> Output:
-    *outer, rows, columns = _whole_matrix(op)
+    *outer, rows, columns = op.shape(0)
     if len(op.inputs) > 1 and op.literal(1) != [0]:
         raise UnfollowedError
+    if rows.size is not None and rows.size == columns.size:
+        return (*outer, op.tie(rows, columns))
+    op.mixes([rows, columns], Mixing.ORDERED)
     return (*outer, op.formula(min, rows, columns))
 
 

@@ -84,7 +84,7 @@ def _ctc_decoder(op: Op) -> list[Output]:
     paths, (_, batch, classes) = op.attr("top_paths", 1), op.shape(0, 3)
     if 3 * paths + 1 != len(op.node.outputs):
         raise UnfollowedError
-    op.mixes([classes], Mixing.ORDERED)
+    op.window(classes, Dim(op.attr("blank_index", -1)), Dim(1))  # the blank
     counts = unknown(paths)
     sparse: list[Output] = [(count, Dim(2)) for count in counts]
     sparse += [(count,) for count in counts]

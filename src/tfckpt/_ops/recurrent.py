@@ -76,8 +76,9 @@ def _gru_cell_gradient(op: Op) -> list[Output]:
 
 @describe("CudnnRNN CudnnRNNV2 CudnnRNNV3")
 def _cudnn(op: Op) -> list[Output]:
-    if op.tracing:  # the weights are one flat buffer, which no axis can be followed into
+    # The weights are one flat buffer. An axis can be followed only where the graph itself puts that together.
+    if op.tracing and op.node.inputs[3].node.op != "ConcatV2":
         raise UnfollowedError
     state, directions = op.shape(1, 3), 2 if op.attr("direction") == "bidirectional" else 1
-    width = op.formula(lambda units: units * directions, state[2])
+    width = state[2] if directions == 1 else op.total((state[2],) * 2, state[2:])
     return [(*op.shape(0, 3)[:2], width), state, op.shape(2, 3) if op.attr("rnn_mode") == "lstm" else None]

@@ -220,8 +220,8 @@ class Op:
     def states(self, attribute: str, dims: Dims | None, position: int | None = None) -> None:
         """A shape attribute, or one shape in a list of them, repeats these sizes."""
 
-    def counts(self, attribute: str, dim: Dim) -> None:
-        """An integer attribute repeats this size."""
+    def counts(self, attribute: str, dim: Dim, position: int | None = None) -> None:
+        """An integer attribute, or one integer in a list of them, repeats this size."""
 
     def mixes(self, dims: Iterable[Dim], how: Mixing) -> None:
         """Entries of the result depend on other entries along these axes."""
@@ -233,8 +233,8 @@ class Op:
     def window(self, dim: Dim, start: Dim, length: Dim, end: Dim | None = None) -> None:
         """The op takes entries by position. `end` is the bound that it was given, if any."""
 
-    def looks_up(self, dim: Dim, index: int) -> None:
-        """Input `index` holds positions along the axis."""
+    def looks_up(self, dim: Dim, index: int, coordinate: int | None = None) -> None:
+        """Input `index` holds positions along the axis, or has them at this place of its last axis."""
 
     def border(self, shapes: Iterable[Dims | None]) -> None:
         """Data of these shapes comes from outside the graph, or leaves it."""

@@ -30,6 +30,7 @@ def _cut(op: Op, dim: Dim, start: Dim, length: Dim) -> Dim:
     if length.size == -1:
         length = op.formula(operator.sub, dim, start)
     op.require(lambda size, at, count: count >= 0 and at + count <= size, dim, start, length)
+    _require_room(op, dim, length, [])
     op.window(dim, start, length)
     return length
 
@@ -76,11 +77,21 @@ def _stepped(op: Op, dim: Dim, begin: Dim | None, end: Dim | None, step: Dim) ->
     forward = (step.size or 1) > 0
     first, last = begin or Dim(0 if forward else _FAR), end or Dim(_FAR if forward else -_FAR)
     length = op.formula(lambda size, *bounds: len(range(size)[slice(*bounds)]), dim, first, last, step)
+    _require_room(op, dim, length, [bound for bound in (begin, end) if bound is not None])
     if step.size == 1:
         op.window(dim, first, length, end)
     else:
         op.mixes([dim], Mixing.ORDERED)
     return length
+
+
+def _require_room(op: Op, dim: Dim, length: Dim, bounds: list[Dim]) -> None:
+    """A slice clips its bounds to the axis without a word, and may so come out short or empty."""
+    if length.size:
+        op.require(lambda count: count > 0, length)
+    for bound in bounds:
+        if bound.size is not None and abs(bound.size) <= (dim.size or 0):
+            op.require(lambda size, at: abs(at) <= size, dim, bound)
 
 
 @describe("StridedSlice")

@@ -6,13 +6,16 @@ from collections.abc import Iterator
 
 from tfckpt._analysis.axes.constants import NewConstant
 from tfckpt._analysis.axes.resizing import Resizing
+from tfckpt._analysis.axes.solver import BlockedError
 from tfckpt._frontends.attributes import partial_shape
 from tfckpt._ir.graph import ARGUMENT, Graph, Node, split_name
+from tfckpt._ir.shapes import shape_text
 from tfckpt._ir.storage import Slice, parse_slice
 from tfckpt._ops import Trait, has
-from tfckpt._ops.symbols import Dims, Symbolic
+from tfckpt._ops.symbols import Dims, Pin, Symbolic
 from tfckpt._patch.attributes import set_partial_shape
 from tfckpt._patch.editable import Editable
+from tfckpt._patch.measuring import compute_at_run_time
 from tfckpt._patch.references import edit_records
 from tfckpt._patch.savers import Entry, edit_entries
 from tfckpt._proto import Message
@@ -23,13 +26,13 @@ from tfckpt._tensors.changes import Change
 def write_sizes(graph: Editable, resizing: Resizing) -> list[Change]:
     """Returns what is different in the graph."""
     writer = _Writer(graph, resizing)
-    changes = [*writer.attributes(), *writer.signatures()]
+    changes = [*writer.inputs(), *writer.attributes(), *writer.counts(), *writer.signatures()]
+    recorded = list(writer.recorded_shapes())
     changes += [writer.constant(node, new) for node, new in resizing.constants.items()]
-    changes += writer.recorded_shapes()
     for function, (arguments, results) in resizing.trace.functions.items():
         writer.function(function, arguments, results)
     writer.slices()
-    return changes
+    return changes + recorded
 
 
 def full_name(node: Node) -> str:
@@ -57,19 +60,39 @@ class _Writer:
 
     def attributes(self) -> Iterator[Change]:
         for node, attribute, position, dims in self.trace.attributes:
-            stated = self.graph.message(node).attr
-            if attribute not in stated or not self.resizing.any_resized(dims):
+            stated = self.graph.message(node).attr if self.resizing.any_resized(dims) else {}
+            if attribute not in stated:
                 continue
             shapes = [stated[attribute].shape] if position is None else stated[attribute].list.shape[position:][:1]
             for shape in shapes:
                 if (detail := self._restate(shape, dims)) and not has(node, Trait.VARIABLE):
                     reason = "feed it the new shape" if node.op.startswith("Placeholder") else ""
                     yield Change("graph", full_name(node), f"{node.op} {detail}", reason)
-        for node, attribute, dim in self.trace.counts:
-            if self.resizing.any_resized((dim,)) and node.attrs[attribute] == dim.size:
-                size = self.resizing.size(dim)
-                self.graph.set_attribute(node, attribute, -1 if size is None else size)
-                yield Change("graph", full_name(node), f"{attribute} {dim.size} -> {'?' if size is None else size}")
+
+    def counts(self) -> Iterator[Change]:
+        for node, attribute, position, dim in self.trace.counts:
+            old = node.attrs[attribute] if position is None else node.attrs[attribute][position]
+            if not self.resizing.any_resized((dim,)) or old != dim.size:
+                continue
+            stated, size = self.graph.message(node).attr[attribute], self.resizing.size(dim)
+            if size is None and position is not None:
+                raise BlockedError(Pin(node, f"holds the size in its {attribute}; give a number in place of the ?"))
+            if position is None:
+                stated.i = -1 if size is None else size
+            else:
+                stated.list.i[position] = size
+            yield Change("graph", full_name(node), f"{attribute} {old} -> {'?' if size is None else size}")
+
+    def inputs(self) -> Iterator[Change]:
+        """An input of unknown rank has no sizes to replace, so its whole shape is written."""
+        infos = [info for signature in self.graph.meta.signature_def.values() for info in signature.inputs.values()]
+        for value, shape in self.resizing.inputs.items():
+            if value.stated is None:
+                message = self.graph.message(value.node)
+                stated = [info.tensor_shape for info in infos if self.trace.graph.value(info.name) is value]
+                for proto in (message.attr["shape"].shape, *_listed_shapes(message, "_output_shapes"), *stated):
+                    set_partial_shape(proto, shape)
+                yield Change("graph", value.node.name, f"{value.node.op} of any shape -> {shape_text(shape)}")
 
     def signatures(self) -> Iterator[Change]:
         for name, signature in sorted(self.graph.meta.signature_def.items()):
@@ -81,7 +104,9 @@ class _Writer:
     def constant(self, node: Node, new: NewConstant) -> Change:
         message, values = self.graph.message(node), new.values
         tensor = message.attr["value"].tensor
-        if values.ndim and not any(values.strides) and not new.given and _is_one_value(tensor):
+        if new.computed or new.filled:
+            compute_at_run_time(self.graph, node, new)
+        elif values.ndim and not any(values.strides) and not new.given and _is_one_value(tensor):
             constants.set_shape(tensor.tensor_shape, values.shape)
         else:
             tensor.CopyFrom(constants.from_array(values, dtypes.from_enum(tensor.dtype)))

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from tfckpt._analysis.axes.layout import NEW
+from tfckpt._analysis.axes.open_sizes import Measured, OpenSizes, Size
 from tfckpt._analysis.axes.solver import BlockedError, Solution
 from tfckpt._ir.graph import Node
 from tfckpt._lazy import Array, np
@@ -21,12 +22,46 @@ class NewConstant(NamedTuple):
     detail: str
     #: Whether the user gave the values.
     given: bool = False
+    #: Where it depends on an open size, the elements that the graph must compute in its place,
+    computed: tuple[Size, ...] = ()
+    #: or the shape that the graph must fill with its one value.
+    filled: tuple[Size, ...] = ()
 
 
-def new_constants(solution: Solution, given: Mapping[Node, Array]) -> dict[Node, NewConstant]:
-    constants = (node for node in solution.trace.order if node.op == "Const" and node.outputs)
+def new_constants(
+    solution: Solution, given: Mapping[Node, Array], open_sizes: OpenSizes | None
+) -> dict[Node, NewConstant]:
+    constants = [node for node in solution.trace.order if node.op == "Const" and node.outputs]
     found = {node: new for node in constants if (new := _new_constant(solution, node, given.get(node)))}
-    return found | dict(_summed_axes(solution))
+    if open_sizes:
+        found |= {node: new for node in constants if node not in given and (new := _opened(open_sizes, node))}
+    return found | dict(_summed_axes(open_sizes.trial if open_sizes else solution))
+
+
+def _opened(open_sizes: OpenSizes, node: Node) -> NewConstant | None:
+    trace = open_sizes.trace
+    symbolic, divisor = trace.symbolic(node.outputs[0]), trace.divisors.get(node)
+    shape, cells = symbolic.shape or (), (divisor,) if divisor else symbolic.cells or ()
+    if any(map(open_sizes.is_open, shape)):
+        old = _values(node)
+        if not _is_uniform(old):
+            raise BlockedError(Pin(node, "has a value for each entry of the axis, so its size cannot be left open"))
+        sizes = open_sizes.sizes(node, shape)
+        return NewConstant(old.flat[:1].reshape(()), f"shape {list(old.shape)} -> {_text(sizes)}", filled=sizes)
+    if not any(open_sizes.is_open(cell) or cell in open_sizes.wildcards for cell in cells):
+        return None
+    old, sizes = _values(node), open_sizes.sizes(node, cells)
+    new = np.array([-1 if isinstance(size, Measured) else size for size in sizes], old.dtype).reshape(old.shape)
+    computed = sizes if any(isinstance(size, Measured) for size in sizes) else ()
+    return NewConstant(new, f"{old.reshape(-1).tolist()} -> {_text(sizes)}", computed=computed)
+
+
+def _text(sizes: tuple[Size, ...]) -> str:
+    return f"[{', '.join('?' if isinstance(size, Measured) else str(size) for size in sizes)}]"
+
+
+def _is_uniform(values: Array) -> bool:
+    return bool(values.size) and (not any(values.strides) or bool((values == values.flat[0]).all()))
 
 
 def _values(node: Node) -> Array:
@@ -49,7 +84,7 @@ def _new_constant(solution: Solution, node: Node, given: Array | None) -> NewCon
         new = np.resize(given, new_shape)
     elif not reshaped:
         new = np.array([solution.size(cell) for cell in cells]).reshape(old.shape)
-    elif old.size and (not any(old.strides) or (old == old.flat[0]).all()):
+    elif _is_uniform(old):
         new = np.broadcast_to(old.flat[:1].reshape(()), new_shape)
     else:
         new = _laid_out(solution, node, old, shape)

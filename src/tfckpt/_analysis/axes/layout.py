@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from tfckpt._lazy import Array, np
 
@@ -34,10 +35,18 @@ class Layout:
         positions = np.arange(start, self.new if stop is None else stop)
         return np.where(positions < self.old, positions, NEW)
 
-    @property
+    @cached_property
     def grows(self) -> bool:
         """Whether any entry is new."""
         return self.new > self.old if self.index is None else bool((self.index == NEW).any())
+
+    @cached_property
+    def loses(self) -> bool:
+        """Whether any old entry is left out, or is there twice."""
+        if self.index is None:
+            return self.new < self.old
+        kept = self.index[self.index != NEW]
+        return not len(np.unique(kept)) == len(kept) == self.old
 
     def same_as(self, other: Layout) -> bool:
         if self.index is None or other.index is None:
@@ -59,6 +68,22 @@ def flattened(parts: Sequence[Layout]) -> Layout:
         outer, inner = index[:, None], part.sources()[None, :]
         index, old = np.where((outer == NEW) | (inner == NEW), NEW, outer * part.old + inner).ravel(), old * part.old
     return Layout.of(old, index)
+
+
+def cut_up(total: Layout, old: Sequence[int], new: Sequence[int]) -> list[Layout]:
+    """The reverse of `joined`, for parts of these sizes. An entry that comes from another part counts as new."""
+    pieces = np.split(total.sources(), np.cumsum(new)[:-1])
+    within = (piece - offset for piece, offset in zip(pieces, itertools.accumulate(old, initial=0), strict=False))
+    return [Layout.of(size, np.where((at >= 0) & (at < size), at, NEW)) for at, size in zip(within, old, strict=True)]
+
+
+def unflattened(total: Layout, old: Sequence[int], new: Sequence[int]) -> list[Layout]:
+    """The reverse of `flattened`, for parts of these sizes."""
+    sources, parts = total.sources().reshape(new), []
+    for axis, places in enumerate(np.unravel_index(np.maximum(sources, 0), old)):
+        others = tuple(other for other in range(len(new)) if other != axis)
+        parts.append(Layout.of(old[axis], np.where(sources == NEW, NEW, places).max(others)))
+    return parts
 
 
 def balanced(total: int, count: int) -> list[int]:

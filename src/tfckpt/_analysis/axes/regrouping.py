@@ -7,7 +7,7 @@ import math
 from tfckpt._analysis.axes.relations import Factored, Product, Proportion
 from tfckpt._analysis.axes.trace import Trace
 from tfckpt._ir.graph import Node
-from tfckpt._ops.symbols import Dim, Dims, factors, known
+from tfckpt._ops.symbols import Dim, Dims, known
 
 _FIRST, _LAST = 0, -1
 
@@ -42,18 +42,24 @@ def _group(before: list[Dim], after: list[Dim]) -> tuple[int, int] | None:
     return counts[0], counts[1]
 
 
+def _taken_apart(dim: Dim) -> Dims:
+    """An axis that merged the batch with others is those axes again."""
+    return dim.root.factors if dim.root.factors and (dim.size is None or dim.root.varies) else (dim,)
+
+
 class _Regrouping:
     """Pairs the axes off from both ends, in the smallest groups that agree."""
 
     def __init__(self, trace: Trace, node: Node, before: Dims, after: Dims, wild: Dim | None) -> None:
         self.trace, self.node, self.wild = trace, node, wild
         kept = {dim.root for dim in after}
-        # An axis that merged the batch with known axes is taken apart again.
-        self.before = [part for dim in before for part in ([dim] if dim.root in kept else factors([dim]))]
+        self.before = [part for dim in before for part in ([dim] if dim.root in kept else _taken_apart(dim))]
         self.after = list(after)
 
     def run(self) -> None:
-        while self._pair(_LAST) or self._pair(_FIRST):
+        if self.before and self.after and self.before[0].size == 1 and self.before[0].root.varies:
+            self._carry_batch(_FIRST)
+        while self._pair(_LAST) or self._pair(_FIRST) or self._split_last():
             pass
         self._rest()
 
@@ -66,6 +72,9 @@ class _Regrouping:
         if before and after and (before[end].root is after[end].root or before[end].size == after[end].size == 1):
             self._tie(before.pop(end), after.pop(end))
             return True
+        if before and after and before[end].size == 1 and before[end].root.varies:
+            self._carry_batch(end)
+            return True
         for side, other in ((before, after), (after, before)):
             # A 1 whose very self is on the other side waits to be paired with it.
             if side and side[end].size == 1 and all(side[end].root is not dim.root for dim in other):
@@ -77,15 +86,47 @@ class _Regrouping:
         counts = _group(before[::direction], after[::direction])
         if counts is None:
             return False
+        if min(counts) > 1 and end == _LAST and self._split_last():
+            return True
         taken = [[side.pop(end) for _ in range(count)] for side, count in zip((before, after), counts, strict=True)]
         self._relate(tuple(taken[0][::direction]), tuple(taken[1][::direction]))
         return True
+
+    def _carry_batch(self, end: int) -> None:
+        """A batch of 1 is about to grow, so it is no axis to drop. It is the next axis, or a factor of that."""
+        batch, axis = self.before.pop(end), self.after[end]
+        if axis.size == 1:
+            self._tie(batch, self.after.pop(end))
+        elif axis.size is not None:
+            self.after[end] = rest = Dim(axis.size)
+            self._relate((batch, rest) if end == _FIRST else (rest, batch), (axis,))
+        elif axis is not self.wild:
+            batch.pin(self.node, "adds or removes an axis of size 1")
+
+    def _split_last(self) -> bool:
+        """Where one side's last axis is a multiple of the other's, it consists of groups of that size.
+
+        So in [8, 8, 33] to [192, 11], the 33 is 3 groups of 11, and the 192 is 8 * 8 * 3.
+        """
+        for side, other in ((self.before, self.after), (self.after, self.before)):
+            whole, group = (side[-1].size or 0, other[-1].size or 0) if side and other else (0, 0)
+            if whole > group > 1 and whole % group == 0:
+                total, groups, member = side.pop(), Dim(whole // group), other.pop()
+                side.append(groups)
+                if side is self.before:
+                    self._relate((total,), (groups, member))
+                else:
+                    self._relate((groups, member), (total,))
+                return True
+        return False
 
     def _relate(self, before: Dims, after: Dims) -> None:
         relations = self.trace.relations
         if len(before) == len(after) == 1:
             self._tie(before[0], after[0])
         elif len(after) == 1:
+            if any(dim.root.varies for dim in before):
+                after[0].root.varies, after[0].root.factors = True, before
             relations.append(Product(self.node, after[0], before, tuple(dim for dim in before if dim.size != 1)))
         elif len(before) == 1:
             relations.append(Factored(self.node, before[0], after, tuple(dim for dim in after if dim is self.wild)))

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Protocol
 
-from tfckpt._analysis.axes.layout import Layout, balanced, flattened, joined
+from tfckpt._analysis.axes.layout import Layout, balanced, cut_up, flattened, joined, unflattened
 from tfckpt._ir.graph import Node
 from tfckpt._ops.symbols import Dim, Dims, known
 
@@ -110,6 +110,10 @@ class Composite(Relation):
     @abstractmethod
     def layout(self, parts: Sequence[Layout]) -> Layout: ...
 
+    @abstractmethod
+    def layouts_of_parts(self, total: Layout, sizes: Sequence[int]) -> list[Layout]:
+        """The parts' layouts that come nearest to giving this one. `sizes` are the parts' new sizes."""
+
     def holds(self, now: Sizes) -> bool:
         if known(self.parts) is None:
             return True
@@ -139,6 +143,13 @@ class Sum(Composite):
     def layout(self, parts: Sequence[Layout]) -> Layout:
         return joined(parts)
 
+    def layouts_of_parts(self, total: Layout, sizes: Sequence[int]) -> list[Layout]:
+        return cut_up(total, known(self.parts) or (), sizes)
+
+
+class Shards(Sum):
+    """Variables that are joined into one table of ids (see shards.py)."""
+
 
 class Product(Composite):
     why = _FIXED_FACTORS
@@ -151,6 +162,9 @@ class Product(Composite):
 
     def layout(self, parts: Sequence[Layout]) -> Layout:
         return flattened(parts)
+
+    def layouts_of_parts(self, total: Layout, sizes: Sequence[int]) -> list[Layout]:
+        return unflattened(total, known(self.parts) or (), sizes)
 
 
 class Factored(Product):
@@ -192,3 +206,9 @@ class Proportion(Relation):
             math.prod(Fraction(now.size(d), d.size) for d in side if d.size) for side in (self.before, self.after)
         )
         return before == after
+
+    def keeps_entries(self, layout_of: Callable[[Dim], Layout]) -> bool:
+        sides = [[layout_of(dim) for dim in side] for side in (self.before, self.after)]
+        if not any(layout.changed for side in sides for layout in side):
+            return True
+        return known(self.dims) is not None and flattened(sides[0]).same_as(flattened(sides[1]))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from tfckpt._analysis.axes.constants import new_constants
+from tfckpt._analysis.axes.open_sizes import OpenSizes
 from tfckpt._analysis.axes.solver import Solution
 from tfckpt._analysis.axes.variables import Variables
 from tfckpt._ir.graph import Node, Value
@@ -18,36 +19,60 @@ from tfckpt._tensors.regions import Shape
 class Resizing:
     """A value may be of the graph or of any of its functions. A size of None is any size."""
 
-    def __init__(self, solution: Solution, variables: Variables, given: Mapping[Node, Array]) -> None:
+    def __init__(
+        self,
+        solution: Solution,
+        variables: Variables,
+        given: Mapping[Node, Array],
+        inputs: Mapping[Value, PartialShape],
+        open_sizes: OpenSizes | None,
+    ) -> None:
         self.solution, self.variables, self.trace = solution, variables, solution.trace
-        self.constants = new_constants(solution, given)
+        #: The inputs that were given a shape.
+        self.inputs, self.open_sizes = inputs, open_sizes
+        #: The inputs' own symbols for the sizes that were open, and are now fixed.
+        self._fixed = {
+            dim: size
+            for value, shape in inputs.items()
+            for dim, stated, size in zip(
+                self.trace.symbolic(value).shape or (), value.stated or (), shape, strict=False
+            )
+            if stated is None and size is not None
+        }
+        self.constants = new_constants(solution, given, open_sizes)
         #: The new shape of each key that has one.
         self.shapes: dict[str, Shape] = {
             key: tuple(map(solution.size, dims)) for key, dims in variables.axes.items() if self.any_resized(dims)
         }
 
     def any_resized(self, dims: Dims | None) -> bool:
-        return any(map(self.solution.resized, dims or ()))
+        return any(self.solution.resized(dim) or dim in self._fixed or self._is_open(dim) for dim in dims or ())
+
+    def _is_open(self, dim: Dim) -> bool:
+        return self.open_sizes is not None and self.open_sizes.is_open(dim)
 
     def size(self, dim: Dim) -> int | None:
-        return None if dim.size is None else self.solution.size(dim)
+        if dim in self._fixed:
+            return self._fixed[dim]
+        return None if dim.size is None or self._is_open(dim) else self.solution.size(dim)
 
     def changed(self, value: Value) -> bool:
-        return self.any_resized(self.trace.symbolic(value).shape)
+        return value in self.inputs or self.any_resized(self.trace.symbolic(value).shape)
 
     def shape(self, value: Value) -> PartialShape | None:
         """A value's new shape, as far as it is known."""
         dims = self.trace.symbolic(value).shape
-        return None if dims is None else tuple(map(self.size, dims))
+        return self.inputs.get(value, None if dims is None else tuple(map(self.size, dims)))
 
     def restated(self, value: Value, stated: PartialShape | None) -> PartialShape | None:
         """A shape that the file states for the value, with the sizes that change replaced."""
-        return self.restated_dims(self.trace.symbolic(value).shape, stated)
+        return self.inputs.get(value, self.restated_dims(self.trace.symbolic(value).shape, stated))
 
     def restated_dims(self, dims: Dims | None, stated: PartialShape | None) -> PartialShape | None:
         if dims is None or stated is None or len(dims) != len(stated):
             return stated
-        return tuple(self.size(dim) if size == dim.size else size for dim, size in zip(dims, stated, strict=True))
+        pairs = zip(dims, stated, strict=True)
+        return tuple(self.size(dim) if size == dim.size or dim in self._fixed else size for dim, size in pairs)
 
     def extents(self, key: str, extents: Extents) -> Extents:
         """Where a piece of a partitioned tensor now lies."""

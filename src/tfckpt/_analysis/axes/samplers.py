@@ -22,7 +22,7 @@ def _onward(node: Node) -> list[Node]:
 
 def link_samplers(trace: Trace, wholes: Mapping[Dim, Dim]) -> None:
     """Tie each sampler to the tables of its size that it picks from. `wholes` maps a partition's rows to all rows."""
-    for sampler, attribute, classes in trace.counts:
+    for sampler, attribute, _, classes in trace.counts:
         if attribute == "range_max":
             carriers = reach([sampler], _onward)
             for node, rows, ids in trace.lookups:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from tfckpt._analysis.axes.layout import NEW, Layout, dealt
-from tfckpt._analysis.axes.relations import Composite, Factored, Partitions, Relation
+from tfckpt._analysis.axes.layout import Layout, dealt
+from tfckpt._analysis.axes.relations import Composite, Partitions, Relation, Shards
 from tfckpt._analysis.axes.trace import Trace
-from tfckpt._lazy import np
+from tfckpt._ir.walks import reach
 from tfckpt._ops.symbols import Dim, Pin, known
 
-_ROUNDS = 200
+#: Each round goes through the relations in the graph's order, so only a change that runs backwards needs another.
+_ROUNDS = 500
 
 
 class BlockedError(Exception):
@@ -69,23 +70,44 @@ class Solution:
     def _broken(self) -> Iterator[Relation]:
         return (r for r in self.trace.relations if any(map(self.resized, r.dims)) and not r.holds(self))
 
+    def _mend(self, relations: Iterable[Relation]) -> bool:
+        mended = False
+        for relation in relations:
+            for dim, size in relation.mend(self).items():
+                mended |= self.size(dim) != size
+                self._sizes[dim.root], self._setters[dim.root] = size, relation
+        return mended
+
     def solve(self) -> None:
         """Mend relations until none can be. One that is stuck may yet be mended by another."""
         for _ in range(_ROUNDS):
-            mended = False
-            for relation in self._broken():
-                for dim, size in relation.mend(self).items():
-                    mended |= self.size(dim) != size
-                    self._sizes[dim.root], self._setters[dim.root] = size, relation
-            if not mended:
+            suggestions = (s for s in self.trace.suggestions if any(map(self.resized, s.inputs)))
+            if not self._mend(self._broken()) and not self._mend(suggestions):
                 break
         blocks = [Pin(relation.node, relation.why) for relation in self._broken()]
-        roots = {*self._sizes} if blocks else {*self._sizes, *self._makers}
+        if not blocks:
+            self._hand_down_orders()
+        roots = {*self._sizes} if blocks else {*self._sizes, *self._makers, *self._asked}
         for root in roots - self._forced:
-            if root.pins and (self.resized(root) if blocks else self.layout(root).changed):
+            if root.pins and (self.resized(root) or (not blocks and self.layout(root).changed)):
                 blocks += root.pins
         if blocks:
             raise BlockedError(min(blocks, key=lambda pin: self.trace.rank(pin.node)))
+
+    def _hand_down_orders(self) -> None:
+        """An order that was asked for may be the same in each group, and is then the order of the axis within."""
+        pending = [root for root, layout in self._asked.items() if layout.index is not None]
+        while pending:
+            root = pending.pop()
+            maker = self._makers.get(root)
+            if maker is None or isinstance(maker, Partitions) or not self._asked[root].old:
+                continue
+            layouts = maker.layouts_of_parts(self._asked[root], [self.size(part) for part in maker.parts])
+            by_root = {part.root: layout for part, layout in zip(maker.parts, layouts, strict=True)}
+            if maker.layout([by_root[part.root] for part in maker.parts]).same_as(self._asked[root]):
+                news = {part: new for part, new in by_root.items() if new.index is not None and part not in self._asked}
+                self._asked |= news
+                pending += news
 
     def layout(self, dim: Dim) -> Layout:
         """Where the axis's entries go. One that is made of others follows them, piece by piece."""
@@ -96,34 +118,31 @@ class Solution:
             maker = self._makers.get(root)
             if isinstance(maker, Partitions):
                 self._layouts[root] = dealt(asked, len(maker.parts)) if maker.dealt and asked.changed else asked
-            elif maker and asked.index is None and not (isinstance(maker, Factored) and root in self._asked):
-                self._layouts[root] = self._derived(maker) or asked
+            elif maker and asked.index is None and not (isinstance(maker, Shards) and self.keeps_ids(maker)):
+                self._layouts[root] = self.derived(maker) or asked
         return self._layouts[root]
 
-    def _derived(self, maker: Composite) -> Layout | None:
+    def derived(self, maker: Composite) -> Layout | None:
+        """The layout that the parts give their total, if any of them changes."""
         parts = [self.layout(part) for part in maker.parts]
         return maker.layout(parts) if any(part.changed for part in parts) else None
 
-    def cautions(self) -> Iterator[Pin]:
-        """Nodes that still run, but no longer see the entries that they did."""
-        for relation in self.trace.relations:
-            if isinstance(relation, Partitions) or not isinstance(relation, Composite) or known(relation.dims) is None:
-                continue
-            total = self.layout(relation.total)
-            if total.changed and not total.same_as(self._derived(relation) or Layout(total.old, total.old)):
-                yield Pin(relation.node, "now groups the entries differently; --take can put each in its group")
-        for node, dim, start, length, _ in self.trace.windows:
-            if known((dim, start, length)) is not None and self.layout(dim).changed and self._moved(dim, start, length):
-                yield Pin(node, "takes fixed positions, which now hold other entries")
-        for node, dims in self.trace.borders:
-            if any(map(self.resized, dims)):
-                yield Pin(node, "takes or makes data outside the graph, which must have the new size too")
-        for node, dim, _ in self.trace.lookups:
-            if self.resized(dim) and self.size(dim) < (dim.size or 0):
-                yield Pin(node, "looks rows up by id, so the ids that it is fed must fit the new size")
+    def keeps_ids(self, shards: Shards) -> bool:
+        """Whether rows move between the pieces. They do not if the user has put any in order."""
+        return all(self.layout(part).index is None for part in shards.parts)
 
-    def _moved(self, dim: Dim, start: Dim, length: Dim) -> bool:
-        whole, piece = self.layout(dim), self.layout(length).sources()
-        old_start, new_start = (start.size or 0) % max(whole.old, 1), self.size(start) % max(whole.new, 1)
-        seen = whole.sources(new_start, min(whole.new, new_start + len(piece)))
-        return not np.array_equal(seen, np.where(piece == NEW, NEW, piece + old_start))
+    def asked_plainly(self, dim: Dim) -> bool:
+        """Whether the user gave the axis a size, and no order."""
+        return dim.root in self._asked and self._asked[dim.root].index is None
+
+    def grows(self, dim: Dim) -> bool:
+        return self.layout(dim).grows
+
+    def loses(self, dim: Dim) -> bool:
+        return self.layout(dim).loses
+
+    def ingredients(self, dim: Dim) -> set[Dim]:
+        """The roots of the axis and of all the axes that it is made of."""
+        return reach(
+            [dim.root], lambda root: [p.root for p in self._makers[root].parts] if root in self._makers else []
+        )

@@ -53,8 +53,8 @@ class Trace:
 
         #: Shape attributes that state these dims: node, attribute, position in its list or None, dims.
         self.attributes: list[tuple[Node, str, int | None, Dims]] = []
-        #: Integer attributes that state a size.
-        self.counts: list[tuple[Node, str, Dim]] = []
+        #: Integer attributes that state a size, in the same form.
+        self.counts: list[tuple[Node, str, int | None, Dim]] = []
         #: Values of no fixed rank, whose recorded shapes go stale if any of these dims change.
         self.loose: list[tuple[Value, Dims]] = []
         #: The -1 in a reshape's shape, and the size that it stands for.

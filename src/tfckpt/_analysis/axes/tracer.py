@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from tfckpt._analysis.axes import folded
 from tfckpt._analysis.axes.trace import Trace, in_gradient
 from tfckpt._analysis.axes.tracing_op import TracingOp, give_shape
+from tfckpt._frontends.concrete_functions import ConcreteFunction, alternatives, concrete_functions
 from tfckpt._ir.graph import ARGUMENT, BACK_EDGES, MISSING, Graph, Node, Value
 from tfckpt._ir.network import Network
+from tfckpt._ir.shapes import PartialShape
 from tfckpt._ir.walks import sources_first
 from tfckpt._ops import Trait, ops_with, rule_of, source_of
 from tfckpt._ops.datasets import agree, held_shapes
@@ -18,9 +20,15 @@ from tfckpt._ops.symbols import Symbolic, dims_of
 from tfckpt._passes.inline import DEEPEST, MOST_NODES
 
 
-def trace_network(network: Network) -> Trace:
-    tracer = _Tracer(network.graph)
+def trace_network(
+    network: Network, object_keys: Mapping[int, str], varying: Mapping[Value, Sequence[bool]] | None = None
+) -> Trace:
+    """`object_keys` are those of the checkpoint's object graph. `varying` marks the inputs' axes that will change."""
+    tracer = _Tracer(network.graph, varying or {})
     tracer.run(network.graph)
+    tracer.run_concrete(concrete_functions(network, object_keys))
+    for group in alternatives(network.graph.functions):
+        tracer.run_alternatives(group)
     tracer.link_iterators()
     folded.link_others(tracer.trace)
     return tracer.trace
@@ -53,8 +61,8 @@ def _states_no_size(function: Graph) -> bool:
 
 
 class _Tracer:
-    def __init__(self, graph: Graph) -> None:
-        self.trace = Trace(graph)
+    def __init__(self, graph: Graph, varying: Mapping[Value, Sequence[bool]]) -> None:
+        self.trace, self._varying = Trace(graph), varying
         self._running: list[Graph] = []
         self._steps = 0
 
@@ -86,6 +94,8 @@ class _Tracer:
             if output.shape is None:
                 output.hidden_by = output.hidden_by or hidden_by
             self._record(value, output)
+            for dim, varies in zip(output.shape or (), self._varying.get(value, ()), strict=False):
+                dim.root.varies |= varies
         if node.op == "Const" and outputs:
             with suppress(*MISFITS):
                 folded.link_gradient(op, outputs[0])
@@ -125,6 +135,28 @@ class _Tracer:
         results = [self.trace.symbolic(value) for value in function.results]
         self.trace.functions[function] = list(arguments), results
         return results
+
+    def run_concrete(self, functions: Sequence[ConcreteFunction]) -> None:
+        """Python calls these. They take the variables' axes, and those of the functions that they call in turn."""
+        by_layer: dict[tuple[int, tuple[PartialShape | None, ...]], list[Symbolic]] = {}
+        for function, captured, layer in functions:
+            own = function.arguments[: len(function.arguments) - len(captured)]
+            arguments = [Symbolic(dims_of(value.stated)) for value in own]
+            if layer is not None:
+                arguments = by_layer.setdefault((layer, tuple(value.stated for value in own)), arguments)
+            bound = [Symbolic() if value is None else self.trace.symbolic(value) for value in captured]
+            self._call_from_outside(function, [*arguments, *bound])
+
+    def run_alternatives(self, group: Sequence[Graph]) -> None:
+        traced = next((function for function in group if function in self.trace.functions), None)
+        for function in group:
+            if traced is not None and function not in self.trace.functions:
+                self._call_from_outside(function, self.trace.functions[traced][0])
+
+    def _call_from_outside(self, function: Graph, arguments: Sequence[Symbolic]) -> None:
+        if function.nodes:
+            with suppress(*MISFITS):
+                self.call(TracingOp(self.trace, next(iter(function.nodes.values()))), function, arguments)
 
     def link_iterators(self) -> None:
         """No edge says whose handle will be fed to an iterator, so it may be that of any with the same types."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
@@ -10,6 +11,7 @@ from tfckpt._analysis.axes.regrouping import regroup
 from tfckpt._analysis.axes.relations import Formula, Product, Requirement, Sum
 from tfckpt._analysis.axes.trace import GATHERS, Lookup, Mix, Trace, Window
 from tfckpt._ir.graph import Graph, Node
+from tfckpt._ops import source_of
 from tfckpt._ops.rule import UNCHANGEABLE, Mixing, Op, UnfollowedError
 from tfckpt._ops.symbols import Dim, Dims, Store, Symbolic, known, unknown
 from tfckpt._passes.bodies import unchanging
@@ -116,6 +118,8 @@ class TracingOp(Op):
 
     def require(self, test: Callable[..., bool], *inputs: Dim, why: str = "") -> None:
         self.trace.relations.append(Requirement(self.node, test, inputs, why))
+        if (sizes := known(inputs)) is not None and not test(*sizes):
+            self.trace.conflicts.add(self.node)
 
     def suggest(self, dim: Dim, function: Callable[..., int], *inputs: Dim) -> None:
         if known((dim, *inputs)) is not None:
@@ -125,8 +129,8 @@ class TracingOp(Op):
         if dims:
             self.trace.attributes.append((self.node, attribute, position, dims))
 
-    def counts(self, attribute: str, dim: Dim) -> None:
-        self.trace.counts.append((self.node, attribute, dim))
+    def counts(self, attribute: str, dim: Dim, position: int | None = None) -> None:
+        self.trace.counts.append((self.node, attribute, position, dim))
 
     def mixes(self, dims: Iterable[Dim], how: Mixing) -> None:
         self.trace.mixes += [Mix(self.node, dim, how) for dim in dims]
@@ -138,16 +142,26 @@ class TracingOp(Op):
     def window(self, dim: Dim, start: Dim, length: Dim, end: Dim | None = None) -> None:
         self.trace.windows.append(Window(self.node, dim, start, length, end))
 
-    def looks_up(self, dim: Dim, index: int) -> None:
+    def looks_up(self, dim: Dim, index: int, coordinate: int | None = None) -> None:
         self.trace.lookups.append(Lookup(self.node, dim, self.node.inputs[index]))
         table, ids = self.inputs[0], self.inputs[index]
+        for position in self._fixed_ids(index, coordinate):
+            self.trace.relations.append(Requirement(self.node, operator.lt, (position, dim)))
         if self.kind in GATHERS:
-            for cell in ids.cells or ():
-                self.require(lambda position, size: position < size, cell, dim)
             in_variable = table.store is not None or self.node.inputs[0].node.op == "ReadVariableOp"
             if in_variable and table.contents and table.contents[0] is dim:
                 # Tables with as many rows, and looked up by the same ids, share a vocabulary.
                 self.trace.vocabularies.setdefault((ids, dim.size), dim).merge(dim)
+
+    def _fixed_ids(self, index: int, coordinate: int | None) -> Dims:
+        """The ids, or the highest of them, where the graph itself holds them."""
+        cells = self.inputs[index].cells
+        if cells is not None and coordinate is None:
+            return cells
+        values = source_of(self.node.inputs[index], ("Cast", "Reshape") if coordinate is None else ()).constant()
+        if values is None or not values.size or values.dtype.kind not in "iu":
+            return ()
+        return (Dim(int((values if coordinate is None else values[..., coordinate]).max())),)
 
     def border(self, shapes: Iterable[Dims | None]) -> None:
         self.trace.borders.append((self.node, tuple(dim for shape in shapes for dim in shape or ())))
