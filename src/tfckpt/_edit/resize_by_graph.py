@@ -23,7 +23,7 @@ def by_graph(draft: Draft, request: Request) -> tuple[dict[str, Plan], Tracing] 
     """What becomes of each tensor, and the tracing of the graph for inference. None if there is no graph."""
     tracings, plans = [], dict[str, Plan]()
     try:
-        for graph in draft.graphs("a new shape"):
+        for graph in draft.graphs():
             tracings.append(tracing := Tracing(draft, graph.network, request))
             resizing = tracing.resize()
             _write(draft, graph, tracing, resizing)
