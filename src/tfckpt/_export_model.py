@@ -70,8 +70,15 @@ def _frozen(program: Program, ends: Ends, target: File, overwrite: bool) -> Name
     return frozen.inputs[: len(ends.inputs)], frozen.outputs
 
 
+def _saved_model(program: Program, ends: Ends, target: File, overwrite: bool) -> Names:
+    from tfckpt._export.saved_model import write_saved_model
+
+    return write_saved_model(program, ends, target, overwrite)
+
+
 _WRITERS: dict[str, Callable[[Program, Ends, File, bool], Names]] = {
     "onnx": _onnx,
+    "saved_model": _saved_model,
     "frozen": _frozen,
 }
 

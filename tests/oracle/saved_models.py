@@ -1,5 +1,6 @@
 """TF2 SavedModels from each source, and what their own loaders make of them after an edit."""
 
+import os
 import shutil
 from unittest import mock
 
@@ -243,3 +244,44 @@ def write_two_heads(folder):
 
 def signature_names(folder):
     return sorted(tf.saved_model.load(folder).signatures)
+
+
+def variables_with_gradients(folder):
+    signature = tf.saved_model.load(folder).signatures["serving_default"]
+    specs = signature.structured_input_signature[1]
+    inputs = {key: tf.ones([size or 2 for size in spec.shape], spec.dtype) for key, spec in specs.items()}
+    with tf.GradientTape() as tape:
+        outputs = list(signature(**inputs).values())
+    variables = signature.trainable_variables
+    pairs = zip(variables, tape.gradient(outputs, variables))
+    return sorted(variable.name[:-2] for variable, gradient in pairs if gradient is not None)
+
+
+def write_vocabulary(folder):
+    with open(folder + ".txt", "w") as file:
+        file.write("a\nb\n")
+    model, whole, line = tf.Module(), tf.lookup.TextFileIndex.WHOLE_LINE, tf.lookup.TextFileIndex.LINE_NUMBER
+    words = tf.lookup.TextFileInitializer(folder + ".txt", tf.string, whole, tf.int64, line)
+    model.table, model.offset = tf.lookup.StaticHashTable(words, -1), tf.Variable(10, dtype=tf.int64)
+    spec = tf.TensorSpec([None], tf.string, "words")
+    look_up = tf.function(lambda words: {"ids": model.table.lookup(words) + model.offset}, [spec], autograph=False)
+    tf.saved_model.save(model, folder, signatures=look_up)
+    os.remove(folder + ".txt")
+
+
+def write_counter(prefix):
+    """In graph mode."""
+    v1 = tf.compat.v1
+    with tf.Graph().as_default(), v1.Session() as session:
+        count, weight = v1.Variable(3.0, use_resource=False), v1.Variable(3.0, use_resource=False)
+        step = v1.placeholder(tf.float32, [], "step")
+        tf.identity(v1.assign_add(count, step * weight), "total")
+        tf.add(step, step, "step/twice"), tf.multiply(step, 2.0, "step_twice")
+        session.run(v1.global_variables_initializer())
+        v1.train.Saver().save(session, prefix)
+
+
+def call_twice(folder, inputs):
+    loaded = tf.saved_model.load(folder)
+    feeds = {key: tf.constant(value) for key, value in inputs.items()}
+    return [float(value) for _ in range(2) for value in loaded.signatures["serving_default"](**feeds).values()]

@@ -64,7 +64,8 @@ def _format_for(contents: Contents, target: File, chosen: str | None) -> str:
     if chosen not in _FORMATS:
         raise UsageError(f"unknown format {chosen!r}; choose from {', '.join(_FORMATS)}")
     if chosen == "saved_model" and not _is_saved_model(contents):
-        raise UsageError("only a SavedModel can be saved as one", file=contents.origin)
+        cause = "only a SavedModel can be saved as one. To make one from a graph, use `tfckpt export --to saved_model`"
+        raise UsageError(cause, file=contents.origin)
     return chosen
 
 

@@ -46,16 +46,23 @@ def require_fit(size: int, file: object) -> None:
         raise UnsupportedError(cause, file=file)
 
 
-def frozen_bytes(graph: Graph, producer: int | None, inputs: Sequence[str], outputs: Sequence[str]) -> bytes:
-    """`inputs` and `outputs` are noted in the file, by the names that they have there."""
+def _all_nodes(graph_def: Message) -> list[Message]:
+    return [*graph_def.node, *(node for function in graph_def.library.function for node in function.node_def)]
+
+
+def portable_graph_def(graph: Graph, producer: int | None) -> Message:
     graph_def = to_graph_def(graph, producer)
-    functions = graph_def.library.function
-    nodes = [*graph_def.node, *(node for function in functions for node in function.node_def)]
-    for node in nodes:
+    for node in _all_nodes(graph_def):
         _drop_later_defaults(node, graph)
         for mark in END_MARKS:  # from an earlier freeze
             node.attr.pop(mark, None)
+    return graph_def
+
+
+def frozen_bytes(graph: Graph, producer: int | None, inputs: Sequence[str], outputs: Sequence[str]) -> bytes:
+    """`inputs` and `outputs` are noted in the file, by the names that they have there."""
+    graph_def = portable_graph_def(graph, producer)
     for mark, names in zip(END_MARKS, (inputs, outputs), strict=True):
         graph_def.node[-1].attr[mark].CopyFrom(encode(tuple(names)))
-    require_fit(sum(node.ByteSize() + _FRAMING for node in nodes), graph.file)
+    require_fit(sum(node.ByteSize() + _FRAMING for node in _all_nodes(graph_def)), graph.file)
     return _proto.serialize(graph_def)

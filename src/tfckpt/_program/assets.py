@@ -52,10 +52,15 @@ def _reads_of(graph: Graph, assets: dict[str, str]) -> dict[str, str]:
     return reads
 
 
+def asset_nodes(network: Network) -> dict[str, str]:
+    """As `assets_of`, with every node that gives a path."""
+    assets = assets_of(network)
+    return assets | _reads_of(network.graph, assets)
+
+
 def with_assets(network: Network, folder: File, scratch: str | None) -> Graph:
     """The graph in which each asset's node is a constant that holds its path. Any not on disk go to `scratch`."""
-    assets = assets_of(network)
-    assets |= _reads_of(network.graph, assets)
+    assets = asset_nodes(network)
 
     def bind(rewriter: Rewriter, node: Node) -> bool:
         if node.name not in assets:

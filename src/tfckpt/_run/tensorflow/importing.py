@@ -26,11 +26,11 @@ from tfckpt._ir.network import Network
 from tfckpt._ir.rewrite import Rewriter
 from tfckpt._lazy import extra
 from tfckpt._ops.build import Builder
+from tfckpt._passes.retired import modernize
 from tfckpt._patch.graph_def import node_names, to_graph_def
 from tfckpt._program.missing_ops import ops_run_by, why_opaque
 from tfckpt._program.names import dtype_taken
 from tfckpt._program.program import Program
-from tfckpt._run.tensorflow.retired import modernize
 from tfckpt._tensors.dtypes import BY_NAME
 from tfckpt.errors import UnsupportedError
 
