@@ -1,8 +1,10 @@
 """The package as users get it, in an environment without TensorFlow or any extra."""
 
 import json
+import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -61,3 +63,33 @@ def test_the_corpus(installed, corpus, tmp_path):
     for case, found in zip(cases, json.loads(printed.stdout), strict=True):
         expected = json.loads((corpus / case["name"] / "expected.json").read_text())["tensors"]
         assert found == {name: tensor["sha256"] for name, tensor in expected.items()}
+
+
+def test_an_archive_and_the_folder_that_holds_it(installed, tmp_path):
+    (tmp_path / "downloads").mkdir()
+    archive = shutil.make_archive(tmp_path / "downloads" / "tiny", "gztar", EXAMPLE.parent, EXAMPLE.name)
+    for source in (archive, "downloads"):
+        assert "logits/kernel" in run(installed / "tfckpt", "ls", source, cwd=tmp_path).stdout
+
+
+@pytest.mark.parametrize("machine", ["x86_64", "aarch64"])
+@pytest.mark.parametrize("system", ["manylinux_2_17", "unknown-linux-musl"])
+def test_the_dependencies_have_wheels(tmp_path, machine, system):
+    """All but ml-dtypes on musl, which the next test does without."""
+    wanted = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    wanted = [name for name in wanted if "musl" not in system or not name.startswith("ml-dtypes")]
+    (tmp_path / "wanted.in").write_text("\n".join(wanted))
+    options = ["--only-binary", ":all:", "--python-platform", f"{machine}-{system}"]
+    assert "numpy==" in run(UV, "pip", "compile", *options, "wanted.in", cwd=tmp_path).stdout
+
+
+def test_without_ml_dtypes_only_their_values_are_out_of_reach(tmp_path):
+    prefix = tfckpt.save(tfckpt.cast(EXAMPLE, "bfloat16", ["logits/kernel"], no_graph=True), tmp_path / "mixed")
+    program = "import sys; sys.modules['ml_dtypes'] = None; from tfckpt._cli.main import main; main()"
+    command = [sys.executable, "-c", program]
+    assert "bfloat16" in run(*command, "ls", prefix, cwd=tmp_path).stdout
+    run(*command, "verify", prefix, cwd=tmp_path)
+    run(*command, "cast", prefix, "int8", "conv/kernel", "-o", "small/model", cwd=tmp_path)
+    run(*command, "convert", prefix, "-o", "w.safetensors", cwd=tmp_path)
+    assert_same(tfckpt.load(tmp_path / "w.safetensors"), tfckpt.load(prefix))
+    assert "pip install ml-dtypes" in run(*command, "show", prefix, "logits/kernel", cwd=tmp_path, status=2).stderr

@@ -75,3 +75,7 @@ def fields(names):
             for f in described.fields
         }
     return found
+
+
+def exists(prefixes):
+    return [tf.train.checkpoint_exists(prefix) for prefix in prefixes]

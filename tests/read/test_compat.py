@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tfckpt
-from support import EXAMPLE, assert_same
+from support import EXAMPLE, assert_same, needed
 from tfckpt import compat
 
 
@@ -49,6 +49,42 @@ def test_state(tf2, tmp_path):
     (tmp_path / "checkpoint").write_text("")
     with pytest.raises(ValueError, match="names no checkpoint"):
         compat.get_checkpoint_state(tmp_path)
+
+
+def test_checkpoint_exists(tf2):
+    names = ["model.ckpt-100", "model.ckpt-100.meta", "model.ckpt-300", "model.ckpt", "model.ckpt-?00", "x*", "", "a/b"]
+    prefixes = [str(EXAMPLE / name) for name in names]
+    ours = [compat.checkpoint_exists(prefix) for prefix in prefixes]
+    assert ours == tf2("reading.exists", prefixes) == [True, True, False, False, True, False, True, False]
+
+
+@pytest.mark.parametrize(
+    "call", [compat.load_checkpoint, compat.list_variables, lambda p: compat.load_variable(p, "a")]
+)
+def test_an_empty_folder_is_a_value_error(tmp_path, call):
+    with pytest.raises(ValueError, match="holds no checkpoint") as raised:
+        call(tmp_path)
+    assert isinstance(raised.value, tfckpt.NotFoundError)
+
+
+def test_dtypes_serve_as_tensorflows_own(prefix):
+    tf = needed("tensorflow")
+    types = compat.load_checkpoint(prefix).get_variable_to_dtype_map()
+    for name, own in {"a": tf.float32, "step": tf.int64, "half": tf.float16, "s": tf.string}.items():
+        assert types[name] in (own,) and types[name] in {own} and own == types[name] and not own != types[name]  # noqa: SIM202
+        assert types[name] not in (tf.float64, tf.int32) and tf.as_dtype(types[name]) is own
+
+
+def test_python_habits(prefix):
+    checkpoint = tfckpt.open(prefix)
+    step = checkpoint["step"]
+    assert [(type(value), value) for value in (int(step), float(step), step.numpy())] == [
+        (int, 7), (float, 7.0), (np.int64, 7)
+    ]  # fmt: skip
+    assert checkpoint["s"].numpy() == b"x\0"
+    assert checkpoint["a"].numpy().tolist() == [[0, 1, 2], [3, 4, 5]]
+    with pytest.raises(TypeError, match=r"'a' has the shape \[2, 3\]"):
+        float(checkpoint["a"])
 
 
 def test_iterator_yields_each_new_checkpoint(tmp_path):

@@ -86,4 +86,5 @@ def main() -> NoReturn:
             traceback.print_exc()
         notice(f"error: {_explain(error)}")
         status = 2
+    gc.freeze()  # collecting at exit would take a tenth as long as a whole `ls`
     sys.exit(status or 0)

@@ -47,9 +47,12 @@ class _Losses:
 
 def _clip(values: Array, result: Array) -> int:
     """Give each integer that overflowed the nearest value that fits. Returns how many there were."""
-    import ml_dtypes
+    if result.dtype.kind in "iu":
+        limits = np.iinfo(result.dtype)
+    else:
+        import ml_dtypes  # which may be missing on musl, so it is needed only for its own types
 
-    limits = ml_dtypes.iinfo(result.dtype)  # type: ignore[no-untyped-call]
+        limits = ml_dtypes.iinfo(result.dtype)  # type: ignore[no-untyped-call, assignment]
     low, high = np.asarray(values <= int(limits.min) - 1), np.asarray(values >= int(limits.max) + 1)
     undefined = np.asarray(np.isnan(values))
     if values.dtype.kind == "f":  # the limit itself may round to the value

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 
 from tfckpt._checkpoint import Contents
-from tfckpt._formats import state
 from tfckpt._formats.bundle.reader import shard_suffix
 from tfckpt._formats.bundle.writer import write_data, write_index
 from tfckpt._formats.directory import DATA_SHARD, v1_shards
 from tfckpt._formats.locate import SAVED_MODEL_GRAPHS
+from tfckpt._formats.state_writer import record
 from tfckpt._frontends.source import KERAS_METADATA
 from tfckpt._io.files import File
 from tfckpt._io.refusals import files_below, refuse_links, refuse_strangers
@@ -66,9 +66,7 @@ def _earlier_checkpoint(prefix: File) -> list[str]:
 
 
 def _staged_checkpoint(prefix: File, overwrite: bool, inputs: Iterable[File]) -> AbstractContextManager[Stage]:
-    return staged(
-        prefix.parent, lambda: _earlier_checkpoint(prefix), overwrite, inputs, then=lambda: state.record(prefix)
-    )
+    return staged(prefix.parent, lambda: _earlier_checkpoint(prefix), overwrite, inputs, then=lambda: record(prefix))
 
 
 def _earlier_saved_model(directory: File) -> list[str]:

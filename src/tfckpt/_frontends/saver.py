@@ -6,6 +6,7 @@ Keys are not node names when the Saver was given a dict, when a variable is part
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from functools import cache
 
 from tfckpt import _names
 from tfckpt._ir.graph import Graph, Node, Value, ancestors
@@ -45,9 +46,14 @@ def save_ops(graph: Graph, saver: Saver | None) -> list[Node]:
     return [node for node in found if node in reached] or found
 
 
-def _variable_saved(value: Value, callers: Mapping[Value, Value]) -> Node | None:
+@cache
+def _ops_before_saving() -> frozenset[str]:
     """After `tfckpt cast`, a variable reaches its save op through a Cast."""
-    through = {"Cast", *ops_with(Trait.READS | Trait.ROUTES)}
+    return ops_with(Trait.READS | Trait.ROUTES) | {"Cast"}
+
+
+def _variable_saved(value: Value, callers: Mapping[Value, Value]) -> Node | None:
+    through = _ops_before_saving()
     value = source_of(value, through)
     while value in callers:
         value = source_of(callers[value], through)

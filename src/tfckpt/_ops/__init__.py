@@ -30,6 +30,8 @@ from tfckpt._ops.rule import Rule
 
 __all__ = ["Trait", "description_of", "has", "ops_with", "rule_of", "source_of", "variable_behind"]
 
+_TOWARDS_VARIABLE = Trait.READS | Trait.ROUTES
+
 
 def description_of(op: str) -> OpDescription | None:
     return DESCRIPTIONS.get(op)
@@ -46,7 +48,8 @@ def rule_of(node: Node) -> Rule | None:
 @cache
 def ops_with(traits: Trait) -> frozenset[str]:
     """The ops that have any of the traits."""
-    return frozenset(op for op, description in DESCRIPTIONS.items() if description.traits.value & traits.value)
+    wanted = {own for own in {description.traits for description in DESCRIPTIONS.values()} if own & traits}
+    return frozenset(op for op, description in DESCRIPTIONS.items() if description.traits in wanted)
 
 
 def has(node: Node, traits: Trait) -> bool:
@@ -69,5 +72,5 @@ def source_of(value: Value, also: Container[str] = ()) -> Value:
 
 def variable_behind(value: Value) -> Node | None:
     """The variable that a value is the handle or the contents of, within the value's own graph."""
-    node = source_of(value, ops_with(Trait.READS | Trait.ROUTES)).node
+    node = source_of(value, ops_with(_TOWARDS_VARIABLE)).node
     return node if has(node, Trait.VARIABLE) else None

@@ -12,6 +12,8 @@ RuleT = TypeVar("RuleT", bound=Rule)
 
 
 class Trait(enum.Flag):
+    __hash__ = object.__hash__  # each combination exists once, and Enum's own hash is slow
+
     NONE = 0
     #: Output k has the values of input k, unchanged.
     PASSES = enum.auto()

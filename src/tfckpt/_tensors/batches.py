@@ -12,7 +12,7 @@ from typing import Any, TypeAlias, TypeVar
 from tfckpt._io import progress
 from tfckpt._io.crc import crc32c, mask
 from tfckpt._io.files import Window
-from tfckpt._tensors.data import Data, as_bytes
+from tfckpt._tensors.data import Data
 from tfckpt._tensors.stored import Packed, Stored
 from tfckpt.errors import Error
 
@@ -112,7 +112,8 @@ def values_in_turn(datas: Iterable[Data]) -> Iterator[bytes | memoryview]:
         if pieces := sound_bytes(batch):
             yield b"".join(pieces)
         else:
-            yield from (as_bytes(chunk) for data in fetched(batch) for chunk in data.chunks())
+            for data in fetched(batch):
+                yield from data.raw_chunks()
 
 
 def _run_batch(function: Callable[[Data], R], shortcut: Shortcut[R] | None, batch: list[Data]) -> list[R]:

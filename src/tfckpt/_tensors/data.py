@@ -53,6 +53,10 @@ class Data(ABC):
         for region in tiles(self.shape, self.chunk_elements):
             yield self.read(region).reshape(-1)
 
+    def raw_chunks(self) -> Iterator[memoryview]:
+        """`chunks` of a numeric tensor, as little-endian bytes."""
+        return map(as_bytes, self.chunks())
+
     @property
     def chunk_elements(self) -> int:
         return CHUNK_BYTES // (self.dtype.itemsize or 16)

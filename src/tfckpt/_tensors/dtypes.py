@@ -35,9 +35,12 @@ class DType(NamedTuple):
 @cache
 def _numpy_dtype(name: str) -> np.dtype[Any]:
     if name.startswith("ml_dtypes."):
-        import ml_dtypes
-
-        scalar: type[np.generic] = getattr(ml_dtypes, name.removeprefix("ml_dtypes."))
+        name = name.removeprefix("ml_dtypes.")
+        try:
+            import ml_dtypes
+        except ImportError as error:  # it has no wheels for musl, so it may have been left out there
+            raise UnsupportedError(f"values of {name} need ml_dtypes. Run `pip install ml-dtypes`") from error
+        scalar: type[np.generic] = getattr(ml_dtypes, name)
         return np.dtype(scalar)
     return np.dtype(name)
 

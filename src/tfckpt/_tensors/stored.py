@@ -143,7 +143,7 @@ class Packed(Stored):
             self._compare(self._fill(reader, as_bytes(array), 0, 0), reader)
         return self._native(array)
 
-    def chunks(self) -> Iterator[Array]:
+    def _stored_chunks(self) -> Iterator[Array]:
         step, crc = _REMOTE_PIECE if self.shard.file.remote else CHUNK_BYTES, 0
         with self.open() as reader:
             for start in range(0, self.length or 1, step):
@@ -151,7 +151,14 @@ class Packed(Stored):
                 crc = self._fill(reader, memoryview(chunk), start, crc)  # type: ignore[arg-type]
                 if start + step >= self.length:
                     self._compare(crc, reader)
-                yield self._native(chunk.view(self.dtype.numpy))
+                yield chunk
+
+    def chunks(self) -> Iterator[Array]:
+        return (self._native(chunk.view(self.dtype.numpy)) for chunk in self._stored_chunks())
+
+    def raw_chunks(self) -> Iterator[memoryview]:
+        """A copy needs no NumPy dtype, which for bfloat16 takes a slow import."""
+        return map(as_bytes, self.chunks() if self.shard.big_endian else self._stored_chunks())
 
     def check(self, region: Region | None = None) -> None:
         with self.open() as reader:

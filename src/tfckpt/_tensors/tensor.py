@@ -100,6 +100,25 @@ class Tensor:
         array = self._data.load()
         return array if dtype is None else array.astype(dtype, copy=False)
 
+    def numpy(self) -> Any:
+        """The values, as in TensorFlow: an array, or a NumPy scalar or `bytes` for a tensor of rank 0."""
+        array = self._data.load()
+        return array if array.ndim else array[()]
+
+    def _only_value(self) -> Any:
+        if self.size != 1:
+            raise TypeError(f"{self._name!r} has the shape {list(self.shape)}, so it is not one number")
+        return self._data.load().item()
+
+    def __int__(self) -> int:
+        return int(self._only_value())
+
+    def __float__(self) -> float:
+        return float(self._only_value())
+
+    def __complex__(self) -> complex:
+        return complex(self._only_value())
+
     def __getitem__(self, index: Any) -> Any:
         region, within = _split_index(index, self.shape)
         return (self._data.load() if region == whole(self.shape) else self._data.read(region))[within]

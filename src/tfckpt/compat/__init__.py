@@ -12,13 +12,20 @@ from tfckpt.compat._reader import (
     load_checkpoint,
     load_variable,
 )
-from tfckpt.compat._state import CheckpointState, checkpoints_iterator, get_checkpoint_state, latest_checkpoint
+from tfckpt.compat._state import (
+    CheckpointState,
+    checkpoint_exists,
+    checkpoints_iterator,
+    get_checkpoint_state,
+    latest_checkpoint,
+)
 
 __all__ = [
     "CheckpointReader",
     "CheckpointState",
     "DType",
     "NewCheckpointReader",
+    "checkpoint_exists",
     "checkpoints_iterator",
     "get_checkpoint_state",
     "latest_checkpoint",

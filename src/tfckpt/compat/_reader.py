@@ -7,13 +7,14 @@ from typing import Any
 from tfckpt import _names, _proto
 from tfckpt._formats.bundle.reader import collector_paused
 from tfckpt._formats.read import Path, contents_of
+from tfckpt._io.files import file_at
 from tfckpt._lazy import np
 from tfckpt._tensors import dtypes
 from tfckpt.errors import NotFoundError
 
 
 class DType:
-    """As much of `tf.DType` as scripts use. It equals its name, its NumPy type and the real `tf.DType`."""
+    """As much of `tf.DType` as scripts use. It equals its name, its number, its NumPy type and the real `tf.DType`."""
 
     def __init__(self, dtype: dtypes.DType) -> None:
         self._dtype = dtype
@@ -35,6 +36,8 @@ class DType:
         return self
 
     def __eq__(self, other: Any) -> bool:
+        if type(other) is int:  # `tf.float32 == dtype` looks it up by hash in a table that has these numbers
+            return other == self.as_datatype_enum
         if isinstance(other, str) or hasattr(other, "as_datatype_enum"):
             return bool(getattr(other, "name", other) == self.name)
         return isinstance(other, (type, np.dtype)) and not self.is_quantized and self._dtype.numpy == other
@@ -90,15 +93,24 @@ def NewCheckpointReader(filepattern: Path) -> CheckpointReader:
     return CheckpointReader(filepattern)
 
 
+class NoCheckpointError(NotFoundError, ValueError):
+    """For a directory without a checkpoint, scripts expect TensorFlow's ValueError."""
+
+
 def load_checkpoint(ckpt_dir_or_file: Path) -> CheckpointReader:
-    return CheckpointReader(ckpt_dir_or_file)
+    try:
+        return CheckpointReader(ckpt_dir_or_file)
+    except NotFoundError as error:
+        if not file_at(ckpt_dir_or_file).is_dir():
+            raise
+        raise NoCheckpointError(error.cause, file=error.file) from None
 
 
 def list_variables(ckpt_dir_or_file: Path) -> list[tuple[str, list[int]]]:
     """Sorted (name, shape) pairs."""
     with collector_paused():
-        return list(CheckpointReader(ckpt_dir_or_file).get_variable_to_shape_map().items())
+        return list(load_checkpoint(ckpt_dir_or_file).get_variable_to_shape_map().items())
 
 
 def load_variable(ckpt_dir_or_file: Path, name: str) -> Any:
-    return CheckpointReader(ckpt_dir_or_file).get_tensor(name.removesuffix(":0"))
+    return load_checkpoint(ckpt_dir_or_file).get_tensor(name.removesuffix(":0"))

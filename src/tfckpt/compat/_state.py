@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -50,6 +51,17 @@ def latest_checkpoint(checkpoint_dir: Path, latest_filename: str | None = None) 
     # As with every state file, what it says must not lead to another host.
     paths = [beside] if "://" in stated and not stated.startswith(folder) else [stated, beside]
     return next((path for path in paths if directory.exists(file_at(path))), None)
+
+
+def checkpoint_exists(checkpoint_prefix: Path) -> bool:
+    """Whether PREFIX.index or PREFIX itself exists. As in TensorFlow, a local prefix may have wildcards."""
+    prefix = os.fsdecode(checkpoint_prefix)
+    if not prefix:
+        return False
+    place = file_at(prefix)
+    if place.plus(".index").is_file() or place.is_file() or place.is_dir():
+        return True
+    return place.on_disk and bool(glob.glob(prefix + ".index") or glob.glob(prefix))
 
 
 def checkpoints_iterator(

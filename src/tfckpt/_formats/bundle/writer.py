@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
 from typing import IO
 
 from tfckpt import _names, _proto
@@ -10,12 +11,12 @@ from tfckpt._formats.bundle.reader import VERSION
 from tfckpt._formats.bundle.values import Ragged, encode_strings
 from tfckpt._formats.slices import slice_key, write_extents
 from tfckpt._io import limits
-from tfckpt._io.crc import crc32c, mask
+from tfckpt._io.crc import crc32c, mask, masked_crc32c
 from tfckpt._io.reserve import reserve
 from tfckpt._io.table_builder import write_table
-from tfckpt._tensors.batches import in_turn
+from tfckpt._tensors.batches import batches, fetched, sound_bytes
 from tfckpt._tensors.constants import set_shape
-from tfckpt._tensors.data import Data, as_bytes
+from tfckpt._tensors.data import Data
 from tfckpt._tensors.dtypes import DType
 from tfckpt._tensors.partitioned import Extents, Partitioned
 from tfckpt._tensors.regions import Shape
@@ -26,13 +27,19 @@ def header(shards: int) -> bytes:
     return _proto.serialize(_proto.new("BundleHeaderProto", num_shards=shards, version={"producer": VERSION}))
 
 
+@lru_cache(maxsize=1024)
+def _typed(dtype: DType, shape: Shape) -> bytes:
+    message = _proto.new("BundleEntryProto", dtype=dtype.enum)
+    set_shape(message.shape, shape)
+    return _proto.serialize(message)
+
+
 def entry(dtype: DType, shape: Shape, slices: Iterable[Extents] = (), **place: int) -> bytes:
     """An index entry: `slices` for a partitioned tensor, otherwise shard_id, offset, size and crc32c."""
-    message = _proto.new("BundleEntryProto", dtype=dtype.enum, **place)
-    set_shape(message.shape, shape)
+    message = _proto.new("BundleEntryProto", **place)
     for extents in slices:
         write_extents(message.slices.add(), extents)
-    return _proto.serialize(message)
+    return _typed(dtype, shape) + _proto.serialize(message)  # messages merge when they are joined
 
 
 def _write_values(out: IO[bytes], data: Data) -> tuple[int, int]:
@@ -47,12 +54,22 @@ def _write_values(out: IO[bytes], data: Data) -> tuple[int, int]:
         out.writelines(pieces)
         return sum(map(len, pieces)), crc
     crc = 0
-    for number, chunk in enumerate(data.chunks()):
+    for number, buffer in enumerate(data.raw_chunks()):
         if not number:  # by now the size has been checked against the source
             reserve(out, data.nbytes)
-        crc = crc32c(buffer := as_bytes(chunk), crc)
+        crc = crc32c(buffer, crc)
         out.write(buffer)
     return data.nbytes, mask(crc)
+
+
+def _write_all(out: IO[bytes], datas: Iterable[Data]) -> Iterator[tuple[int, int]]:
+    """Yields each tensor's size and masked checksum."""
+    for batch in batches(datas):
+        if contents := sound_bytes(batch):
+            out.writelines(contents)
+            yield from zip(map(len, contents), map(masked_crc32c, contents), strict=True)
+        else:
+            yield from (_write_values(out, data) for data in fetched(batch))
 
 
 def write_data(out: IO[bytes], data: Mapping[str, Data]) -> dict[bytes, bytes]:
@@ -71,8 +88,7 @@ def write_data(out: IO[bytes], data: Mapping[str, Data]) -> dict[bytes, bytes]:
     # An empty tensor shares its offset with the one that follows it.
     pieces.sort(key=lambda piece: (piece[1].position, piece[1].size > 0))
     offset = 0
-    for (key, _), piece in zip(pieces, in_turn(piece for _, piece in pieces), strict=True):
-        size, crc = _write_values(out, piece)
+    for (key, piece), (size, crc) in zip(pieces, _write_all(out, (piece for _, piece in pieces)), strict=True):
         entries[key] = entry(piece.dtype, piece.shape, offset=offset, size=size, crc32c=crc)
         offset += size
     return entries

@@ -8,6 +8,7 @@ from __future__ import annotations
 import io
 import warnings
 from collections.abc import Iterator
+from functools import lru_cache
 from tokenize import TokenError
 from typing import IO, Any
 
@@ -17,7 +18,7 @@ from tfckpt._io.files import File
 from tfckpt._io.progress import advance
 from tfckpt._lazy import Array, np
 from tfckpt._tensors import dtypes
-from tfckpt._tensors.data import Data, InMemory, as_bytes, region_of_whole, strings
+from tfckpt._tensors.data import Data, InMemory, region_of_whole, strings
 from tfckpt._tensors.regions import Region, Shape, checked_shape, whole
 from tfckpt._tensors.stored import Packed, Shard
 from tfckpt.errors import CorruptError, UnsupportedError
@@ -126,10 +127,11 @@ def read_npy(file: File, name: str | None = None) -> Npy:
     return Npy(name or file.name.removesuffix(".npy"), Span(file, 0, size, size))
 
 
-def _write_header(out: IO[bytes], dtype: np.dtype[Any], shape: Shape) -> None:
+@lru_cache(maxsize=1024)
+def npy_header(dtype: np.dtype[Any], shape: Shape) -> bytes:
     header = io.BytesIO()
     np.lib.format.write_array_header_1_0(header, {"descr": dtype.str, "fortran_order": False, "shape": shape})
-    out.write(header.getvalue())
+    return header.getvalue()
 
 
 def write_npy(out: IO[bytes], data: Data) -> None:
@@ -137,10 +139,10 @@ def write_npy(out: IO[bytes], data: Data) -> None:
     if data.dtype.kind == "string":
         items = list(data.load().flat)
         width = max(1, max(map(len, items), default=1))
-        _write_header(out, np.dtype(f"S{width}"), data.shape)
+        out.write(npy_header(np.dtype(f"S{width}"), data.shape))
         for item in items:
             out.write(item.ljust(width, b"\0"))
         return
-    _write_header(out, data.dtype.numpy, data.shape)
-    for chunk in data.chunks():
-        out.write(as_bytes(chunk))
+    out.write(npy_header(data.dtype.numpy, data.shape))
+    for chunk in data.raw_chunks():
+        out.write(chunk)
