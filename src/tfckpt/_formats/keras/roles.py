@@ -119,7 +119,8 @@ def _numbered_slots(state: list[str], data: Mapping[str, Data], model: Layer) ->
 def _bind_positional(data: Mapping[str, Data], recorded: Mapping[str, str], model: Layer | None) -> dict[str, Binding]:
     groups = groups_of(data)
     names = own_names(groups, recorded, model)
-    bindings, optimizers, layers = {}, [], []
+    bindings: dict[str, Binding] = {}
+    optimizers, layers = [], []
     for group in groups:
         if _is_optimizer(group, recorded):
             optimizers.append(group)
