@@ -76,6 +76,12 @@ def branches(keras, size):
     return keras.Model(x, layers.Add()([layers.Dense(size, name="left")(x), right]))
 
 
+def pooled(keras, size):
+    layers = keras.layers
+    stack = [layers.Conv2D(3, 3, name="it"), layers.GlobalAveragePooling2D(), layers.Dense(2, name="head")]
+    return keras.Sequential([keras.Input((size, size, 2), batch_size=2, name="x"), *stack])
+
+
 def with_lambda(keras, size):
     layers = keras.layers
     stack = [
@@ -178,6 +184,10 @@ def through_layers(package, path, paths):
             x = functools.reduce(lambda outer, inner: outer.get_layer(inner), name.split("/"), model)(x)
         outputs.append(np.asarray(x))
     return outputs
+
+
+def input_shape(package, path):
+    return tuple(_load(_keras(package), path).inputs[0].shape)
 
 
 def predict(package, path, feeds):

@@ -54,11 +54,13 @@ def keras_network(draft: Draft) -> Network | None:
     return None
 
 
-def follow_resize(draft: Draft, network: Network, resizing: Resizing) -> None:
+def follow_resize(draft: Draft, network: Network, resizing: Resizing) -> Network:
+    """Gives the graph of the changed config."""
     assert draft.keras is not None and isinstance(network, KerasNetwork)
     with reading_config(draft.old.origin):
-        draft.keras, changes = write_sizes(draft.keras, network, draft.old.data, resizing)
+        draft.keras, result, changes = write_sizes(draft.keras, network, draft.old.data, resizing)
     draft.changes += changes
+    return result
 
 
 def follow_drop(draft: Draft, dropped: Collection[str]) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from tfckpt._analysis.axes.resizing import Resizing
 from tfckpt._analysis.axes.solver import BlockedError
 from tfckpt._edit.draft import VARIABLES_ONLY, Draft
+from tfckpt._edit.keras_model import follow_resize, keras_network
 from tfckpt._edit.resize_by_roles import Plan, by_roles, slot_plans
 from tfckpt._edit.resize_constants import refusal
 from tfckpt._edit.resize_request import Request
@@ -28,6 +29,11 @@ def by_graph(draft: Draft, request: Request) -> tuple[dict[str, Plan], Tracing] 
             resizing = tracing.resize()
             _write(draft, graph, tracing, resizing)
             _add_plans(draft, plans, tracing.plans(resizing))
+        if network := keras_network(draft):
+            tracings.append(tracing := Tracing(draft, network, request))
+            resizing = tracing.resize()
+            tracing.check(follow_resize(draft, network, resizing))
+            plans = tracing.plans(resizing)
     except BlockedError as blocked:
         name = next(iter([*tracings[-1].wanted, *request.tensors, *request.inputs]))
         raise refusal(name, blocked.pin, is_input=not request.tensors) from None

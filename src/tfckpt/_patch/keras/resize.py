@@ -32,8 +32,8 @@ _FIXED = "holds the size in a form that tfckpt cannot change in a Keras config"
 
 def write_sizes(
     source: KerasSource, network: KerasNetwork, data: Mapping[str, Data], resizing: Resizing
-) -> tuple[KerasSource, list[Change]]:
-    """`network` is what `source` and `data` give."""
+) -> tuple[KerasSource, KerasNetwork, list[Change]]:
+    """`network` is what `source` and `data` give. Returns the new config, its graph and what changed."""
     edited = EditableModel(source, data)
     writer = _Writer(network, resizing, dict(zip(network.model.walk(), edited.model.walk(), strict=True)))
     shapes = {key: resizing.shapes.get(key, tensor.shape) for key, tensor in data.items()}
@@ -43,8 +43,9 @@ def write_sizes(
     writer.write_shapes(network.trace)
     result = edited.finish()
     resized = {key: WithoutValues(tensor.dtype, shapes[key]) for key, tensor in data.items()}
-    _check(network, KerasNetwork(result, resized), resizing)
-    return result, writer.changes
+    new = KerasNetwork(result, resized)
+    _check(network, new, resizing)
+    return result, new, writer.changes
 
 
 class _Writer:
