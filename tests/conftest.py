@@ -170,6 +170,7 @@ def keras_model(tf2, tmp_path_factory):
         if (package, name, optimizer) not in made:
             folder = tmp_path_factory.mktemp(name)
             paths = [str(folder / file) for file in ("m.keras", "m.weights.h5", "m.h5")]
+            paths = paths[:1] if optimizer != "Adam" else paths  # Keras 3 cannot save every optimizer to .h5
             made[package, name, optimizer] = folder, tf2("keras_edits.write", package, name, 10, paths, optimizer)
         return made[package, name, optimizer]
 

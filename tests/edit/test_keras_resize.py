@@ -61,12 +61,14 @@ def test_an_input_gets_another_size_and_a_free_batch(keras_model, tf2, tmp_path,
     assert_agrees(after[1:], before)
 
 
-def test_a_lambda_stops_the_axis_but_not_the_layers_after_it(keras_model, tf2, tmp_path):
-    folder, (before,) = keras_model("tf_keras", "with_lambda")
-    with pytest.raises(tfckpt.EditError, match=r"'flip'.*Lambda"):
-        grown(folder / "m.h5", "with_lambda")
-    path = tfckpt.save(tfckpt.resize(folder / "m.h5", {"head/kernel": (10, 4)}), tmp_path / "m.h5")
-    (after,), _, _ = tf2("keras_edits.load", "tf_keras", path)
+@pytest.mark.parametrize(("package", "file"), [("keras", "m.keras"), ("tf_keras", "m.h5")])
+def test_a_lambda_stops_the_axis_but_not_the_layers_after_it(keras_model, tf2, tmp_path, package, file):
+    folder, (before,) = keras_model(package, "with_lambda")
+    for shapes in ({"it/kernel": (4, 12)}, {"head/kernel": (12, 3)}):
+        with pytest.raises(tfckpt.EditError, match=r"'flip'.*Lambda"):
+            tfckpt.resize(folder / file, shapes)
+    path = tfckpt.save(tfckpt.resize(folder / file, {"head/kernel": (10, 4)}), tmp_path / file)
+    (after,), _, _ = tf2("keras_edits.load", package, path)
     assert_agrees(after[:, :3], before)
 
 

@@ -86,7 +86,7 @@ def with_lambda(keras, size):
     layers = keras.layers
     stack = [
         layers.Dense(size, name="it"),
-        layers.Lambda(lambda x: x[:, ::-1], name="flip"),
+        layers.Lambda(lambda x: x[:, ::-1], (size,), name="flip"),
         layers.Dense(3, name="head"),
     ]
     return keras.Sequential([keras.Input((4,), name="x"), *stack])
@@ -134,7 +134,7 @@ def write(package, name, size, paths, optimizer="Adam"):
 def _load(keras, path):
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "Skipping")
-        model = keras.models.load_model(path)
+        model = keras.models.load_model(path, safe_mode=False)
     if hasattr(keras, "ops") and path.endswith(".h5") and getattr(model, "optimizer", None):
         # Keras 3 cannot go on training from an .h5 file, even from its own.
         model.optimizer = type(model.optimizer).from_config(model.optimizer.get_config())

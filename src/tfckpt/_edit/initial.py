@@ -59,6 +59,7 @@ def readers(variable: Node) -> list[Use]:
 def initial_value(key: str, binding: Binding, rank: int, variable: Node | None) -> float | None:
     """None for an ordinary weight, whose new entries are the user's choice."""
     stated = _initializer(variable) if variable else None
+    stated = binding.initial if stated is None else stated
     names = [key.removesuffix(VALUE_SUFFIX), binding.variable or ""]
     if binding.role == "optimizer":
         usual = (value for pattern, value in _SLOTS.items() if any(map(pattern.search, names)))

@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
+from tfckpt._analysis.axes.ranks import assume_harmless_ranks
 from tfckpt._analysis.axes.resizing import Resizing
 from tfckpt._edit.draft import Draft
 from tfckpt._frontends.keras.model import Layer
@@ -48,9 +49,11 @@ def _following(draft: Draft) -> Iterator[None]:
 
 def keras_network(draft: Draft) -> Network | None:
     """The graph that a resize is traced through. A model whose code is not in the file has none."""
-    if _source(draft):
+    if source := _source(draft):
         with _following(draft):
-            return draft.old.network
+            network = KerasNetwork(source, draft.old.data)
+            assume_harmless_ranks(network.graph)
+            return network
     return None
 
 

@@ -21,6 +21,8 @@ class Binding(NamedTuple):
     owner: str | None = None
     #: The own name was made from a layer's class and position, so it may be another layer's real name.
     by_position: bool = False
+    #: What a slot's entries start from, where the format tells and the name does not.
+    initial: float | None = None
 
 
 class Binder(Protocol):

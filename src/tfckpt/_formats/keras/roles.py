@@ -7,8 +7,9 @@ tensor optimizer state or a metric: the tensors must have that form too.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
+from typing import Any
 
 from tfckpt._analysis.roles.by_object import is_seed, owner_by_variable_name
 from tfckpt._formats.keras.names import Group, OwnName, groups_of, is_positional, own_names
@@ -28,6 +29,8 @@ _OPTIMIZER_NAME = re.compile(
 #: Keras's own lists of metrics. After `layers/`, the word is the name of a layer's class instead.
 _METRICS = re.compile(r"(?:^|(?<!layers)/)(?:_?metrics|_compile_metrics)(?:/|$)")
 _AVERAGE = re.compile(r"(?:^|/)average/|_average(?:_\d+)?$")
+_ACCUMULATES = re.compile(r"(?:adagrad|ftrl)(?:_\d+)?")
+_FIRST_ACCUMULATOR = 0.1
 _STATE = "optimizer_weights/"
 
 
@@ -134,12 +137,30 @@ def _bind_positional(data: Mapping[str, Data], recorded: Mapping[str, str], mode
     orders = [list(dict.fromkeys(_trained_keys(model)))] if model and is_complete else []
     for group in optimizers:
         slots = find_slots(group.keys, data, orders, trained)
-        averages = slots.first if model and group.path.startswith("optimizer") and _keeps_averages(model) else {}
+        settings = _optimizer_settings(model) if model and group.path.startswith("optimizer") else {}
+        averages = slots.first if settings.get("use_ema") else {}
+        initial = _initial_values(group, slots.owners, averages, settings, recorded)
         for key in group.keys:
             name = "/".join([*names[key].scope, key.rpartition("/")[2]])
             owner = averages.get(key) or slots.owners.get(key)
-            bindings[key] = Binding("average" if key in averages else "optimizer", name, owner)
+            bindings[key] = Binding(
+                "average" if key in averages else "optimizer", name, owner, initial=initial.get(key)
+            )
     return bindings
+
+
+def _initial_values(
+    group: Group,
+    owners: Mapping[str, str],
+    averages: Collection[str],
+    settings: Mapping[str, Any],
+    recorded: Mapping[str, str],
+) -> dict[str, float]:
+    """Adagrad and Ftrl start each weight's first slot above zero."""
+    by_default = _ACCUMULATES.fullmatch(recorded.get(f"{group.path}/vars", ""))
+    value = settings.get("initial_accumulator_value", _FIRST_ACCUMULATOR if by_default else None)
+    first = {owners[key]: key for key in reversed(group.keys) if key in owners and key not in averages}
+    return dict.fromkeys(first.values(), value) if isinstance(value, (int, float)) else {}
 
 
 def _is_bookkeeping(group: Group) -> bool:
@@ -172,10 +193,12 @@ def _trained_layers(
     return layers
 
 
-def _keeps_averages(model: Layer) -> bool:
+def _optimizer_settings(model: Layer) -> dict[str, Any]:
+    """The config of the optimizer that the model was compiled with, and of the one that it wraps."""
+    settings: dict[str, Any] = {}
     entry = model.stored.get("compile_config")
     for name in ("optimizer", "config", "inner_optimizer", "config"):
         entry = entry.get(name) if isinstance(entry, dict) else None
-        if isinstance(entry, dict) and entry.get("use_ema"):
-            return True
-    return False
+        if name == "config" and isinstance(entry, dict):
+            settings |= entry
+    return settings
