@@ -9,7 +9,7 @@ from tfckpt._analysis.axes import folded
 from tfckpt._analysis.axes.trace import Trace, in_gradient
 from tfckpt._analysis.axes.tracing_op import TracingOp, give_shape
 from tfckpt._frontends.concrete_functions import ConcreteFunction, alternatives, concrete_functions
-from tfckpt._ir.graph import ARGUMENT, BACK_EDGES, MISSING, Graph, Node, Value
+from tfckpt._ir.graph import ARGUMENT, BACK_EDGES, MISSING, OPAQUE, Graph, Node, Value
 from tfckpt._ir.network import Network
 from tfckpt._ir.shapes import PartialShape
 from tfckpt._ir.walks import sources_first
@@ -175,6 +175,8 @@ def _unfollowed(op: TracingOp) -> list[Symbolic]:
     outputs = [Symbolic(dims_of(value.stated)) for value in op.node.outputs]
     stated = [dim for output in outputs for dim in output.shape or () if dim.size is not None]
     op.pin(stated, UNCHANGEABLE)
+    if op.node.op.startswith(OPAQUE):  # a Keras config leaves open the sizes that the layer's code decides
+        op.pin([dim for output in outputs for dim in output.shape or ()], why)
     for output in outputs:
         output.hidden_by = None if in_gradient(op.node) else op.node
     for value in op.inputs:
