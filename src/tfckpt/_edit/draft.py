@@ -75,29 +75,13 @@ class Draft:
             return None
         return with_v2_saver(source.network)
 
-    def network(self, work: str) -> TensorFlowNetwork | None:
-        """The one graph that must follow the edit, if there is any. Hand its changed copy to `set_graph`."""
-        network = self._network()
-        if network is not None and network.traced:
-            cause = f"is a SavedModel whose functions cannot follow {work}; {VARIABLES_ONLY}"
-            raise EditError(cause, file=self.old.origin)
-        if network is not None and len(network.all_tags) > 1:
-            cause = f"is a SavedModel with several graphs, which cannot follow {work}; {VARIABLES_ONLY}"
-            raise EditError(cause, file=self.old.origin)
-        return network
-
     def graphs(self) -> list[Editable]:
         """A copy of each graph that must follow the edit, the one for inference first. They become the result's."""
         network = self._network()
         if network is None:
             return []
         self._graph = first = Editable(network)
-        others = (index for index in range(len(network.all_tags)) if index != network.meta_index)
-        networks = (TensorFlowNetwork(network.kind, network.root, network.file, index) for index in others)
-        return [first, *(Editable(other, first.root) for other in networks)]
-
-    def set_graph(self, graph: Editable) -> None:
-        self._graph = graph
+        return [first, *(Editable(other, first.root) for other in network.every_graph()[1:])]
 
     def keras_metadata(self, graph: Editable) -> KerasMetadata:
         """A copy of what Keras 2 keeps in a SavedModel. It becomes the result's."""

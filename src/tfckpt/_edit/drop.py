@@ -9,9 +9,10 @@ from tfckpt._analysis.inputs_and_outputs import Finder
 from tfckpt._checkpoint import Checkpoint
 from tfckpt._edit.draft import VARIABLES_ONLY, Draft
 from tfckpt._edit.keras_model import follow_drop
-from tfckpt._formats.read import Source
+from tfckpt._formats.read import Source, contents_of
 from tfckpt._frontends.object_graph import OBJECT_GRAPH_KEY
 from tfckpt._ir.graph import ancestors
+from tfckpt._patch.cluster_ops import cluster_nodes, remove_cluster_ops
 from tfckpt._patch.editable import Editable
 from tfckpt._patch.object_paths import without
 from tfckpt._patch.removal import remove
@@ -119,18 +120,48 @@ def _swap_in_averages(draft: Draft) -> None:
         draft.record("assign", owner, f"<- {key}", "its moving average")
 
 
-def strip(source: Source, use_averages: bool = False, *, no_graph: bool = False) -> Checkpoint:
-    """Remove optimizer state and moving averages. With `use_averages`, the averages become the weights."""
-    draft = Draft(source, no_graph)
-    if use_averages:
-        _swap_in_averages(draft)
+def _strip_state(draft: Draft) -> None:
     roles = {key: role for key in draft.old.data if (role := draft.old.binding(key).role) in _TRAINING}
     if not roles:
         draft.note(str(draft.old.origin), "has no optimizer state or averages")
-        return draft.finish()
+        return
     graphs = draft.graphs()
     needed = _needed_keys(draft, graphs)
     for key in sorted(needed & roles.keys()):
         draft.note(key, f"is kept, though its role is {roles.pop(key)}: an output of the graph depends on it")
-    _remove(draft, graphs, roles, needed)
+    if roles:
+        _remove(draft, graphs, roles, needed)
+
+
+def _strip_cluster_ops(draft: Draft) -> None:
+    for graph in (graph for graph in draft.graphs() if cluster_nodes(graph.network)):
+        cleared = remove_cluster_ops(graph)
+        detail = f"{_names.quoted(cleared.ops, 6)} taken out; {cleared.nodes:,} nodes removed"
+        draft.record("graph", "TPU and Horovod ops", detail, "without them the graph restores on any machine")
+        for name in cleared.signatures:
+            draft.record("graph", name, "signature removed", "it needs those ops")
+        for name in cleared.inputs:
+            draft.note(name, "split a batch among the TPU's cores. It is now a placeholder for one core's share")
+        if cleared.collectives:
+            more = f" (with {len(cleared.collectives) - 1:,} more like it)" if cleared.collectives[1:] else ""
+            detail = "combined the values of all workers, and now passes on its own. A division by their number stays"
+            draft.note(cleared.collectives[0] + more, detail)
+
+
+def strip(source: Source, use_averages: bool = False, *, no_graph: bool = False) -> Checkpoint:
+    """Remove optimizer state, moving averages, and the ops that train on a TPU or with Horovod.
+
+    With `use_averages`, the averages become the weights.
+    """
+    draft = Draft(source, no_graph)
+    if use_averages:
+        _swap_in_averages(draft)
+    _strip_state(draft)
+    stripped = draft.finish()
+    graph_source = contents_of(stripped).graph_source
+    if graph_source is None or not any(map(cluster_nodes, graph_source.network.every_graph())):
+        return stripped
+    draft = Draft(stripped, no_graph)
+    with draft.naming_file():
+        _strip_cluster_ops(draft)
     return draft.finish()

@@ -75,6 +75,11 @@ class TensorFlowNetwork(Network):
         )
         super().__init__(kind, self.reader.graph)
 
+    def every_graph(self) -> list[TensorFlowNetwork]:
+        """This one, and then the other graphs of its SavedModel."""
+        others = (index for index in range(len(self.all_tags)) if index != self.meta_index)
+        return [self, *(TensorFlowNetwork(self.kind, self.root, self.file, index) for index in others)]
+
     @property
     def has_variables(self) -> bool:
         variable_ops = ops_with(Trait.VARIABLE)
