@@ -1,6 +1,5 @@
 """strip, drop, cast and rename on TF2 SavedModels. TensorFlow's two loaders and Keras's judge the results."""
 
-import functools
 import pickle
 import re
 
@@ -15,16 +14,6 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*become zero in")
 SOURCES = ["module", "keras2", "keras3"]
 VALUE = "/.ATTRIBUTES/VARIABLE_VALUE"
 BOTH = {"a": np.array([1, 2], np.float32), "b": "a"}
-
-
-@pytest.fixture(scope="module")
-def saved(tf2, tmp_path_factory):
-    @functools.cache
-    def write(source, kind="picture", **options):
-        folder = tmp_path_factory.mktemp(source) / "model"
-        return folder, tf2("saved_models.write", folder, source, kind, **options)
-
-    return write
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +34,7 @@ def assert_outputs(tf2, folder, source, expected, kind="picture", tolerance=1e-5
 
 @pytest.mark.parametrize(("source", "optimizer"), [("module", "legacy"), ("keras2", "legacy"), ("keras2", "new")])
 def test_strip(tf2, saved, tmp_path, source, optimizer):
-    folder, expected = saved(source, **({"optimizer": "new"} if optimizer == "new" else {}))
+    folder, expected = saved(source, "picture", **({"optimizer": "new"} if optimizer == "new" else {}))
     assert any(tensor.role == "optimizer" for tensor in tfckpt.open(folder).values())
     new = tfckpt.save(tfckpt.strip(folder), tmp_path / "new")
     assert not any("optimizer" in key for key in tfckpt.open(new))
@@ -56,7 +45,7 @@ def test_strip(tf2, saved, tmp_path, source, optimizer):
 
 
 def test_strip_cures_the_missing_add_slot(tf2, saved, tmp_path):
-    folder, _ = saved("keras2")
+    folder, _ = saved("keras2", "picture")
     with pytest.raises(OracleError, match="no attribute 'add_slot'"):
         tf2("saved_models.load_without_keras_2", folder)
     tf2("saved_models.load_without_keras_2", tfckpt.save(tfckpt.strip(folder), tmp_path / "new"))
@@ -86,11 +75,11 @@ def test_drop_takes_along_what_needs_the_tensor(tf2, two_heads, tmp_path, name, 
 @pytest.mark.parametrize("source", SOURCES)
 def test_dropping_what_every_function_needs_is_refused(saved, source):
     with pytest.raises(tfckpt.EditError, match=r"nothing could be called.*--no-graph"):
-        tfckpt.drop(saved(source)[0], "*head/*")
+        tfckpt.drop(saved(source, "picture")[0], "*head/*")
 
 
 def test_keras_loads_a_model_whose_metrics_were_dropped(tf2, saved, tmp_path):
-    folder, expected = saved("keras2")
+    folder, expected = saved("keras2", "picture")
     assert_outputs(tf2, tfckpt.save(tfckpt.drop(folder, "keras_api/metrics"), tmp_path / "new"), "keras2", expected)
 
 
@@ -110,7 +99,7 @@ def test_cast(tf2, saved, tmp_path, source, kind):
 
 
 def test_a_keras_layer_keeps_one_dtype(tf2, saved, tmp_path):
-    folder, expected = saved("keras2")
+    folder, expected = saved("keras2", "picture")
     edited = tfckpt.cast(folder, "bfloat16", ["head/kernel", "norm/gamma"])
     dtypes = {name: edited[name].tf_dtype for name in ("head/bias", "Adam/head/bias/m", "norm/gamma", "conv/bias")}
     assert list(dtypes.values()) == ["bfloat16", "bfloat16", "float32", "float32"]
@@ -146,7 +135,7 @@ def test_signature_keys_that_cannot_be(two_heads, names, cause):
 
 
 def test_renaming_a_keras_layer(tf2, saved, tmp_path):
-    folder, expected = saved("keras2")
+    folder, expected = saved("keras2", "picture")
     edited = pickle.loads(pickle.dumps(tfckpt.rename(folder, lambda name: re.sub(r"\bhead\b", "top", name))))
     assert edited["top/kernel"].shape == (64, 10)
     new = tfckpt.save(edited, tmp_path / "new")
@@ -166,7 +155,7 @@ def test_renaming_a_keras_layer(tf2, saved, tmp_path):
     ],
 )
 def test_renaming_keys_moves_the_objects(tf2, saved, tmp_path, source, pattern, replacement, path):
-    folder, expected = saved(source)
+    folder, expected = saved(source, "picture")
     new = tfckpt.save(tfckpt.rename(folder, lambda key: re.sub(pattern, replacement, key)), tmp_path / "new")
     kernel = tf2("saved_models.attribute", new, path)
     assert kernel.shape == (64, 10)

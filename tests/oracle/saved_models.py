@@ -99,13 +99,13 @@ def build(source, kind, **sizes):
     n = {**SIZES, **sizes}
     model = Net(kind, n) if source == "module" else _keras_model(source, kind, n)
     random = np.random.RandomState(1)
-    for variable in model.variables:
+    for variable in model.variables if source == "module" else model.weights:
         low = 0.5 if "variance" in variable.name else -0.5
         variable.assign(random.uniform(low, low + 1, variable.shape).astype("float32"))
     return model
 
 
-def write(folder, source, kind, optimizer="legacy", **options):
+def write(folder, source, kind, optimizer="legacy", signature=False, **options):
     """Train for a step, so that there are slots, and save. Returns the model's output."""
     model, x = build(source, kind), data(kind)
     optimizers = _keras(source).optimizers
@@ -120,7 +120,8 @@ def write(folder, source, kind, optimizer="legacy", **options):
         if source == "keras3":
             model.export(folder, verbose=False)
         else:
-            model.save(folder, **options)
+            serve = tf.function(lambda x: model(x), [tf.TensorSpec(model.input_shape, name="x")], autograph=False)
+            model.save(folder, signatures=serve if signature else None, **options)
     return np.asarray(model(x))
 
 
@@ -199,7 +200,7 @@ def trains_alike(folder, source, kind, **sizes):
     x, built, loaded = data(kind, sizes.get("side", 6)), build(source, kind, **sizes), tf.saved_model.load(folder)
     signature = loaded.signatures["serving_default"]
     values = {variable.name.split(":")[0]: variable for variable in signature.variables}
-    for variable in built.variables:
+    for variable in built.variables if source == "module" else built.weights:
         variable.assign(values[getattr(variable, "path", variable.name).split(":")[0]].numpy())
     outputs = [_step(built, built.trainable_variables, x)]
     outputs.append(_step(lambda x: next(iter(signature(x=x).values())), signature.trainable_variables, tf.constant(x)))

@@ -12,11 +12,34 @@ from tfckpt._edit.resize_request import Request
 from tfckpt._edit.resize_tracing import Tracing
 from tfckpt._patch.editable import Editable
 from tfckpt._patch.resize import write_sizes
+from tfckpt._patch.saved_model.keras_sizes import resize_metadata
+from tfckpt._patch.saved_model.sizes import captured_keys, resize_objects
+from tfckpt._tensors.changes import Change
 from tfckpt.errors import EditError
 
 
+def _write_objects(draft: Draft, graph: Editable, tracing: Tracing, resizing: Resizing) -> list[Change]:
+    """What a TF2 SavedModel says of the sizes outside its graph."""
+    objects, metadata = resize_objects(graph, draft.old.objects, resizing), draft.keras_metadata(graph)
+    used = captured_keys(graph, objects)
+    for key in tracing.wanted:
+        if (draft.old.binding(key).owner or key) in used:
+            continue
+        if metadata.entries:
+            cause = (
+                "is used by none of the saved functions, as with save_traces=False, so nothing says what is tied to "
+                f"it. Save the model as an .h5 or .keras file and resize that, or {VARIABLES_ONLY}"
+            )
+            raise EditError(cause, file=draft.old.origin, tensor=key)
+        draft.note(key, "is used by none of the saved functions, so only its slots follow it")
+    return resize_metadata(graph, objects, metadata, draft.old.data, resizing)
+
+
 def _write(draft: Draft, graph: Editable, tracing: Tracing, resizing: Resizing) -> None:
-    draft.changes += [change for change in write_sizes(graph, resizing) if change not in draft.changes]
+    changes = write_sizes(graph, resizing)
+    if graph.network.traced:
+        changes = _write_objects(draft, graph, tracing, resizing) + changes
+    draft.changes += [change for change in changes if change not in draft.changes]
     tracing.check(graph.result())
 
 

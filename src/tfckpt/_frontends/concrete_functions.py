@@ -6,20 +6,21 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from tfckpt._frontends.meta_graph import TensorFlowNetwork
-from tfckpt._ir.graph import Graph, Value
+from tfckpt._ir.graph import Graph, Node, Value
 from tfckpt._ir.network import Network
+from tfckpt._proto import Message
 
 
 class ConcreteFunction(NamedTuple):
     function: Graph
-    #: What its last arguments are bound to: a variable or a constant of the top level, or None for anything else.
+    #: What its last arguments are bound to: a variable, a constant or a value of another function, or else None.
     captured: list[Value | None]
     #: The number of the Keras layer whose computation it is. One layer has several such functions.
     layer: int | None
 
 
 def concrete_functions(network: Network, keys: Mapping[int, str]) -> list[ConcreteFunction]:
-    """`keys` has the checkpoint key of each object that is a variable."""
+    """`keys` has the checkpoint key of each object that is a variable. Custom gradients come last."""
     if not isinstance(network, TensorFlowNetwork) or not network.traced:
         return []
     saved, graph = network.meta.object_graph_def, network.graph
@@ -29,6 +30,8 @@ def concrete_functions(network: Network, keys: Mapping[int, str]) -> list[Concre
     def captured(number: int) -> Value | None:
         if number in objects and objects[number].HasField("constant"):
             return graph.value(objects[number].constant.operation)
+        if number in objects and (inner := objects[number].captured_tensor).concrete_function in graph.functions:
+            return graph.functions[inner.concrete_function].value(inner.name)
         return variables.get(keys.get(number, ""))
 
     layers = {
@@ -37,13 +40,30 @@ def concrete_functions(network: Network, keys: Mapping[int, str]) -> list[Concre
         if layer.user_object.identifier.startswith("_tf_keras")
         for child in layer.children
         if child.node_id in objects and child.local_name.startswith(("__call__", "call_and_return", "_default_save"))
-        for name in objects[child.node_id].function.concrete_functions
+        for name in functions_of(objects[child.node_id])
     }
-    return [
-        ConcreteFunction(graph.functions[name], list(map(captured, function.bound_inputs)), layers.get(name))
-        for name, function in sorted(saved.concrete_functions.items())
-        if name in graph.functions
-    ]
+    functions, gradients, differentiated = [], [], _differentiated(network)
+    for name in sorted(saved.concrete_functions.keys() & graph.functions.keys()):
+        bound = list(map(captured, saved.concrete_functions[name].bound_inputs))
+        if name in differentiated:
+            gradients.append(ConcreteFunction(graph.functions[name], [*differentiated[name].outputs, *bound], None))
+        else:
+            functions.append(ConcreteFunction(graph.functions[name], bound, layers.get(name)))
+    return functions + gradients
+
+
+def functions_of(saved_object: Message) -> list[str]:
+    """The traced functions behind an object that can be called."""
+    bare = saved_object.bare_concrete_function.concrete_function_name
+    return [bare] if bare else list(saved_object.function.concrete_functions)
+
+
+def _differentiated(network: TensorFlowNetwork) -> dict[str, Node]:
+    """For each function that is a custom gradient, as swish has one: the node whose outputs' gradients it takes."""
+    registered = network.graph_def.library.registered_gradients
+    names = {gradient.registered_op_type: gradient.gradient_func for gradient in registered}
+    nodes = (node for function in network.graph.functions.values() for node in function.nodes.values()) if names else ()
+    return {names[kind]: node for node in nodes if (kind := node.attrs.get("_gradient_op_type")) in names}
 
 
 def alternatives(functions: Mapping[str, Graph]) -> list[list[Graph]]:

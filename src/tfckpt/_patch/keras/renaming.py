@@ -35,10 +35,10 @@ def rename_layers(edited: EditableModel, names: Mapping[Layer, str]) -> None:
         if "name" in layer.stored:
             layer.stored["name"] = name
     outermost = {layer.name: names[layer] for layer in edited.model.children if layer in names}
-    _rename_outputs(edited.model.stored.get("compile_config"), outermost)
+    rename_outputs(edited.model.stored.get("compile_config"), outermost)
     if edited.saved.training:
         training = json.loads(edited.saved.training)
-        _rename_outputs(training, outermost)
+        rename_outputs(training, outermost)
         edited.saved = edited.saved._replace(training=json.dumps(training))
     if edited.saved.groups is not None:
         _move_groups(edited, names)
@@ -53,7 +53,7 @@ def _check(model: Layer, names: Mapping[str, str]) -> None:
             raise CannotFollowError(f"The layer {old!r} cannot be named {new!r}. Use letters, digits, '_', '-' and '.'")
 
 
-def _rename_outputs(training: object, names: Mapping[str, str]) -> None:
+def rename_outputs(training: object, names: Mapping[str, str]) -> None:
     settings = [training.get(argument) for argument in _BY_OUTPUT] if isinstance(training, dict) else []
     for by_output in settings:
         if isinstance(by_output, dict) and "class_name" not in by_output:

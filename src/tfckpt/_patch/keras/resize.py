@@ -18,10 +18,11 @@ from tfckpt._frontends.keras.calls import values_in
 from tfckpt._frontends.keras.model import Layer, refs
 from tfckpt._frontends.keras.network import KerasNetwork
 from tfckpt._frontends.keras.source import KerasSource
-from tfckpt._ir.graph import Node, Value
+from tfckpt._ir.graph import Value
 from tfckpt._ir.shapes import shape_text
 from tfckpt._lazy import np
 from tfckpt._ops.symbols import Pin
+from tfckpt._patch.keras.constants import changed_vectors, respell
 from tfckpt._patch.keras.editable import EditableModel, containers, items_of, set_option, stored_option
 from tfckpt._patch.keras.sizes import stated_sizes
 from tfckpt._tensors.changes import Change
@@ -68,26 +69,13 @@ class _Writer:
 
     def write_constants(self) -> None:
         """A shape that the author wrote out, in a Reshape layer or in the call of an op."""
-        for vector in dict.fromkeys(map(_vector_of, self.resizing.constants)):
+        for vector in changed_vectors(self.resizing):
             layer = vector.origin
             if layer not in self.copies or layer.weights:
                 continue  # a layer with weights takes its constants from their shapes
-            old, new = self._numbers(vector, resized=False), self._numbers(vector, resized=True)
             stored = self.copies[layer].stored
-            lists = containers([stored["config"], stored.get("inbound_nodes")])
-            for numbers in [item for item in lists if isinstance(item, list) and _spells(item, old)]:
-                pairs = zip(list(numbers), new[-len(numbers) :], strict=True)
-                numbers[:] = [item if size is None else size for item, size in pairs]
-                self.changes.append(Change("graph", layer.name, f"{old} -> {new}".replace("None", "?"), ""))
-
-    def _numbers(self, vector: Node, resized: bool) -> list[int | None]:
-        """None stands for a number that is computed."""
-        numbers: list[int | None] = []
-        for value in vector.inputs if vector.op == "Pack" else vector.outputs:
-            new = self.resizing.constants.get(value.node) if resized else None
-            values = new.values if new else value.constant()
-            numbers += [None] if values is None or values.dtype.kind != "i" else values.ravel().tolist()
-        return numbers
+            if detail := respell([stored["config"], stored.get("inbound_nodes")], vector, self.resizing):
+                self.changes.append(Change("graph", layer.name, detail, ""))
 
     def write_shapes(self, trace: Trace) -> None:
         """The shapes of the inputs of this call, and of the calls within it."""
@@ -153,19 +141,6 @@ class _Writer:
     def _size(self, value: Value, axis: int, stated: int) -> int | None:
         shape = self.resizing.shape(value)
         return shape[axis] if shape and len(shape) > 1 and self.resizing.changed(value) else stated
-
-
-def _vector_of(constant: Node) -> Node:
-    """The shape that a number is packed into, if it is."""
-    return next((user for user in constant.users if user.op == "Pack"), constant)
-
-
-def _spells(stored: list[Any], numbers: list[int | None]) -> bool:
-    """Whether a list in the config gives these numbers. A Reshape leaves out the batch size."""
-    if not stored or len(numbers) - len(stored) not in ((0, 1) if numbers[:1] == [None] else (0,)):
-        return False
-    pairs = zip(stored, numbers[-len(stored) :], strict=True)
-    return all(isinstance(item, (list, dict)) if number is None else item == number for item, number in pairs)
 
 
 def _calls(trace: Trace) -> Iterator[Trace]:

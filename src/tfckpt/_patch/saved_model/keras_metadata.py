@@ -13,6 +13,7 @@ from tfckpt import _proto
 from tfckpt._frontends.keras.source import reading_config
 from tfckpt._frontends.source import GraphSource
 from tfckpt._patch.editable import Editable, keep
+from tfckpt._patch.keras.editable import containers
 from tfckpt._patch.saved_model.objects import make_plain
 from tfckpt._proto import Message
 
@@ -39,14 +40,7 @@ class Entry(NamedTuple):
 
 def dicts_in(item: Any) -> Iterator[dict[str, Any]]:
     """Every dict in a piece of JSON, the outer ones first."""
-    pending = [item]
-    while pending:
-        item = pending.pop()
-        if isinstance(item, dict):
-            yield item
-            pending += item.values()
-        elif isinstance(item, list):
-            pending += item
+    return (inner for inner in containers(item) if isinstance(inner, dict))
 
 
 class KerasMetadata:

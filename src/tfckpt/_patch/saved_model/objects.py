@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from tfckpt._frontends.concrete_functions import functions_of
 from tfckpt._frontends.object_graph import ObjectGraph
 from tfckpt._patch.editable import Editable
 from tfckpt._proto import Message
@@ -31,12 +32,6 @@ def saved_objects(graph: Editable, objects: ObjectGraph | None) -> tuple[Message
 
 def children(node: Message) -> dict[str, int]:
     return {child.local_name: child.node_id for child in node.children}
-
-
-def functions_of(node: Message) -> list[str]:
-    """The traced functions behind an object that can be called."""
-    bare = node.bare_concrete_function.concrete_function_name
-    return [bare] if bare else list(node.function.concrete_functions)
 
 
 def bound_inputs(saved: Message, function: str) -> list[int]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tfckpt import _proto
 from tfckpt._analysis.roles.by_object import optimizers
+from tfckpt._frontends.concrete_functions import functions_of
 from tfckpt._frontends.object_graph import ObjectGraph
 from tfckpt._ir.graph import Graph, Node, all_nodes
 from tfckpt._ir.walks import reach
@@ -19,7 +20,6 @@ from tfckpt._patch.saved_model.objects import (
     bound_inputs,
     catalogues,
     children,
-    functions_of,
     make_plain,
     needs,
     saved_objects,

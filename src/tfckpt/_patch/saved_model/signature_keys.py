@@ -9,10 +9,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from tfckpt._frontends.concrete_functions import functions_of
 from tfckpt._patch.editable import Editable
 from tfckpt._patch.graph_def import unused_name
 from tfckpt._patch.saved_model.functions import select, select_arguments
-from tfckpt._patch.saved_model.objects import children, functions_of, signatures
+from tfckpt._patch.saved_model.objects import children, signatures
 from tfckpt._proto import Message
 from tfckpt.errors import EditError
 

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 
 from tfckpt import _proto
+from tfckpt._frontends.concrete_functions import functions_of
 from tfckpt._frontends.object_graph import ObjectGraph
 from tfckpt._patch.editable import Editable
+from tfckpt._patch.keras.editable import references
+from tfckpt._patch.keras.renaming import rename_outputs
 from tfckpt._patch.object_paths import Move, check_paths, move_edges, renamed_objects
 from tfckpt._patch.saved_model.keras_metadata import Entry, KerasMetadata, dicts_in
 from tfckpt._patch.saved_model.objects import (
     catalogues,
     children,
-    functions_of,
     make_plain,
     saved_objects,
     set_checkpoint_objects,
@@ -83,32 +84,16 @@ def name_variables(graph: Editable, objects: ObjectGraph | None, names: Mapping[
     return content
 
 
-def _is_reference(item: Any, layer: str) -> bool:
-    """A config refers to a layer's output as [layer, call, output]."""
-    return isinstance(item, list) and len(item) > 2 and item[0] == layer and isinstance(item[1], int)
-
-
-def _rename_references(item: Any, old: str, new: str) -> None:
-    pending = [item]
-    while pending:
-        item = pending.pop()
-        if _is_reference(item, old):
-            item[0] = new
-        pending += item.values() if isinstance(item, dict) else item if isinstance(item, list) else ()
-
-
 def rename_layer(metadata: KerasMetadata, entry: Entry, new: str) -> bool:
     """False where the old name or the new one does not mean just this layer."""
     old = entry.name
     if any(other.number != entry.number and other.name in (old, new) for other in metadata.entries):
         return False
     for other in metadata.entries:
-        _rename_references(other.json, old, new)
+        for reference in references(other.json):
+            reference[0] = new if reference[0] == old else reference[0]
         for item in dicts_in(other.json):
             if item.get("name") == old and ("class_name" in item or "trainable" in item):
                 item["name"] = new
-        training = other.json.get("training_config")
-        for by_output in training.values() if isinstance(training, dict) else ():
-            if isinstance(by_output, dict) and old in by_output and "class_name" not in by_output:
-                by_output[new] = by_output.pop(old)
+        rename_outputs(other.json.get("training_config"), {old: new})
     return True

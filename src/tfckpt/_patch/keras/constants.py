@@ -1,0 +1,43 @@
+"""A shape that a Keras model's author wrote out, in a Reshape layer or in the call of an op."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tfckpt._analysis.axes.resizing import Resizing
+from tfckpt._ir.graph import Node
+from tfckpt._patch.keras.editable import containers
+
+
+def changed_vectors(resizing: Resizing) -> list[Node]:
+    """The constants that change. A number that is packed into a shape counts as that shape."""
+    packed = (next((user for user in node.users if user.op == "Pack"), node) for node in resizing.constants)
+    return list(dict.fromkeys(packed))
+
+
+def _numbers(vector: Node, resizing: Resizing | None) -> list[int | None]:
+    """Without `resizing`, the old ones. None stands for a number that is computed."""
+    numbers: list[int | None] = []
+    for value in vector.inputs if vector.op == "Pack" else vector.outputs:
+        new = resizing.constants.get(value.node) if resizing else None
+        values = new.values if new else value.constant()
+        numbers += [None] if values is None or values.dtype.kind != "i" else values.ravel().tolist()
+    return numbers
+
+
+def _spells(stored: list[Any], numbers: list[int | None]) -> bool:
+    """Whether a list in the config gives these numbers. A Reshape leaves out the batch size."""
+    if not stored or len(numbers) - len(stored) not in ((0, 1) if numbers[:1] == [None] else (0,)):
+        return False
+    pairs = zip(stored, numbers[-len(stored) :], strict=True)
+    return all(isinstance(item, (list, dict)) if number is None else item == number for item, number in pairs)
+
+
+def respell(stored: Any, vector: Node, resizing: Resizing) -> str:
+    """Change the lists in some JSON that give the vector's numbers. Returns how, or "" if there is no such list."""
+    old, new = _numbers(vector, None), _numbers(vector, resizing)
+    lists = [item for item in containers(stored) if isinstance(item, list) and _spells(item, old)]
+    for numbers in lists:
+        pairs = zip(list(numbers), new[-len(numbers) :], strict=True)
+        numbers[:] = [item if size is None else size for item, size in pairs]
+    return f"{old} -> {new}".replace("None", "?") if lists else ""
