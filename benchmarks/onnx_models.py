@@ -1,9 +1,11 @@
-"""Write one of the ONNX benchmarks' models with real TensorFlow: python onnx_models.py NAME FOLDER.
+"""Write one of the ONNX benchmarks' models with real TensorFlow: python onnx_models.py NAME FOLDER [SOURCE].
 
-Each is a TensorFlow 1 checkpoint or a SavedModel, with the input `x` and the output `y`.
+A model is a TensorFlow 1 checkpoint or a SavedModel, with the input `x` and the output `y`.
 """
 
+import shutil
 import sys
+from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
@@ -25,13 +27,18 @@ def lstm(folder):
     _saved_model(folder, model, tf.TensorSpec([None, None], tf.int32, "x"))
 
 
+def gelu(x):
+    """BERT's form. tf2onnx cannot translate the exact one."""
+    return tf.nn.gelu(x, approximate=True)
+
+
 def transformer(folder):
     """Four encoder layers of width 256 with four heads, as in BERT-Mini."""
     ids = keras.Input([128], dtype="int32")
     x = layers.Embedding(10_000, 256)(ids)
     for _ in range(4):
         x = layers.LayerNormalization()(x + layers.MultiHeadAttention(4, 64)(x, x))
-        x = layers.LayerNormalization()(x + layers.Dense(256)(layers.Dense(1024, "gelu")(x)))
+        x = layers.LayerNormalization()(x + layers.Dense(256)(layers.Dense(1024, gelu)(x)))
     _saved_model(folder, keras.Model(ids, layers.Dense(10)(x[:, 0])), tf.TensorSpec([None, 128], tf.int32, "x"))
 
 
@@ -46,10 +53,20 @@ def big(folder):
         v1.train.Saver().save(session, f"{folder}/model")
 
 
+def importable(folder, prefix):
+    """A copy of a checkpoint without the recorded shapes, which TensorFlow disputes. tf2onnx fails on the original."""
+    meta = v1.MetaGraphDef.FromString(Path(f"{prefix}.meta").read_bytes())
+    for node in meta.graph_def.node:
+        node.attr.pop("_output_shapes", None)
+    Path(folder, "model.meta").write_bytes(meta.SerializeToString())
+    for ending in (".index", ".data-00000-of-00001"):
+        shutil.copy(prefix + ending, f"{folder}/model{ending}")
+
+
 def picture(folder):
     np.save(f"{folder}/x.npy", np.random.default_rng(0).random((1, 224, 224, 3), np.float32))
 
 
 if __name__ == "__main__":
-    name, folder = sys.argv[1:]
-    {"lstm": lstm, "transformer": transformer, "big": big, "picture": picture}[name](folder)
+    name, *arguments = sys.argv[1:]
+    {writer.__name__: writer for writer in (lstm, transformer, big, importable, picture)}[name](*arguments)

@@ -8,24 +8,17 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 TFCKPT = Path(sys.executable).with_name("tfckpt")
 OUTPUT = "MobilenetV1/Predictions"
-#: The usual way to get one answer from a checkpoint.
-SCRIPT = f"""
-import sys, numpy, tensorflow.compat.v1 as tf
-with tf.Graph().as_default(), tf.Session() as session:
-    tf.train.import_meta_graph(sys.argv[1] + ".meta", clear_devices=True).restore(session, sys.argv[1])
-    print(session.run("{OUTPUT}:0", {{"input:0": numpy.load(sys.argv[2])}}))
-"""
 #: For inference: each model's input shape.
 SHAPES = {"mobilenet": [1, 224, 224, 3], "lstm": [8, 100], "transformer": [1, 128]}
 
 
-def made(bench, name):
+def made(bench, name, *sources):
     """The folder of one of the inputs in onnx_models.py."""
     place = bench.folder / f"onnx_{name}"
     if not place.exists():
         with tempfile.TemporaryDirectory(dir=bench.folder) as scratch:
             Path(scratch, name).mkdir()
-            bench.python(HERE / "onnx_models.py", name, Path(scratch, name))
+            bench.python(HERE / "onnx_models.py", name, Path(scratch, name), *sources)
             Path(scratch, name).rename(place)
     return place
 
@@ -36,7 +29,8 @@ def exporters(bench, name, folder):
     if name == "mobilenet":
         prefix = bench.input(name)
         ours += [prefix, "--input", "input", "--output", OUTPUT]
-        theirs += ["--checkpoint", f"{prefix}.meta", "--inputs", "input:0", "--outputs", f"{OUTPUT}:0"]
+        meta = made(bench, "importable", prefix) / "model.meta"
+        theirs += ["--checkpoint", meta, "--inputs", "input:0", "--outputs", f"{OUTPUT}:0"]
     else:
         ours += [made(bench, name) / "saved"]
         theirs += ["--saved-model", made(bench, name) / "saved"]
@@ -46,7 +40,9 @@ def exporters(bench, name, folder):
 def first_answer(bench):
     prefix, x = bench.input("mobilenet"), made(bench, "picture") / "x.npy"
     ours = [TFCKPT, "run", prefix, "--engine", "onnx", "--feed", f"input={x}", "--fetch", OUTPUT]
-    return bench.processes({"tfckpt": ours, "TensorFlow": [sys.executable, "-c", SCRIPT, prefix, x]})
+    # This script imports only the forward pass. TensorFlow cannot import the whole graph, which would be slower too.
+    script = bench.python("-m", "tfckpt", "graph", prefix, "--code")
+    return bench.processes({"tfckpt": ours, "TensorFlow": [sys.executable, "-c", script]})
 
 
 def export(bench):

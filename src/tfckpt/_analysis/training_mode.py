@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
 from tfckpt._analysis.gradients import backward_nodes
-from tfckpt._ir.graph import Graph, Node, Value, all_nodes
+from tfckpt._ir.graph import Graph, Node, Value, nested_graphs
 from tfckpt._lazy import Array, np
 from tfckpt._ops import Trait, has
 from tfckpt._passes.batch_statistics import BatchNorm, find_batch_norms
@@ -50,11 +50,14 @@ def _may_switch(value: Value) -> bool:
 
 
 class TrainingMode:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, among: Collection[Node] | None = None) -> None:
+        """`among` limits the search to these nodes of the top level, and their bodies."""
         self.graph, self.decisions = graph, Decisions(graph)
-        self.dropouts: list[Dropout] = find_dropouts(graph, Scalars(self.decisions, {}))
-        self.batch_norms = find_batch_norms(graph)
-        self._cudnn = [node for node in all_nodes(graph) if has_own_dropout(node)]
+        top = [node for node in graph.nodes.values() if among is None or node in among]
+        self._nodes = [*top, *(node for body in nested_graphs(top) for node in body.nodes.values())]
+        self.dropouts: list[Dropout] = find_dropouts(self._nodes, Scalars(self.decisions, {}))
+        self.batch_norms = find_batch_norms(graph, self._nodes)
+        self._cudnn = [node for node in self._nodes if has_own_dropout(node)]
 
     @property
     def is_possible(self) -> bool:
@@ -71,7 +74,7 @@ class TrainingMode:
 
     def _decided_by(self) -> dict[Value, list[Value]]:
         """For each scalar input, the results of the conds whose predicates depend on it."""
-        nodes = [node for node in all_nodes(self.graph) if node.op.endswith(("Merge", "If", "Select", "SelectV2"))]
+        nodes = [node for node in self._nodes if node.op.endswith(("Merge", "If", "Select", "SelectV2"))]
         backward = backward_nodes(self.graph) if nodes else set()
         by_predicate: dict[Value, list[Value]] = {}
         for value in (value for node in nodes if node not in backward for value in node.outputs):

@@ -10,7 +10,7 @@ With `zero_debias`, that average is a helper, and the real one is set to it divi
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from tfckpt._ir.graph import Graph, Node, Value, all_nodes
@@ -81,7 +81,7 @@ def _statistic_behind(value: Value) -> Value | None:
     return found[0] if len(found) == 1 else None
 
 
-def _averages(nodes: list[Node]) -> dict[Value, Average]:
+def _averages(nodes: Iterable[Node]) -> dict[Value, Average]:
     """The average that is kept of each statistic."""
     simple = ("Assign", "AssignVariableOp", "AssignSub", "AssignSubVariableOp", "AssignAdd", "AssignAddVariableOp")
     averages, debiased = dict[Value, Average](), dict[Value, Average]()
@@ -115,10 +115,12 @@ def _has_weights(fused: Node) -> bool:
     return any(variable_behind(value) or has(value.node, Trait.PASSES | Trait.READS) for value in fused.inputs[1:3])
 
 
-def find_batch_norms(graph: Graph) -> list[BatchNorm]:
-    """Those of the graph and of its bodies that are in training mode."""
-    nodes = list(all_nodes(graph))
-    averages = _averages(nodes)
+def find_batch_norms(graph: Graph, nodes: Collection[Node]) -> list[BatchNorm]:
+    """Those that are in training mode, if there is any among these nodes of the graph and of its bodies."""
+    candidates = (node for node in nodes if node.op in (*FUSED_OPS, "Mean", "Sub"))
+    if not any(_is_statistic(value) for node in candidates for value in node.outputs):
+        return []  # the search for updates is slow
+    averages = _averages(all_nodes(graph))
     found = [BatchNorm(value, (average,)) for value, average in averages.items() if value.node.op not in FUSED_OPS]
     for node in nodes:
         if node.op in FUSED_OPS and len(node.inputs) == 5 and node.attrs["is_training"]:

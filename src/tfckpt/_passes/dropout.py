@@ -11,10 +11,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
-from tfckpt._ir.graph import Graph, Node, Value, all_nodes
+from tfckpt._ir.graph import Node, Value
 from tfckpt._lazy import np
 from tfckpt._ops import source_of
 from tfckpt._passes.scalars import Scalars
@@ -136,9 +136,7 @@ class _Finder:
         return None
 
 
-def find_dropouts(graph: Graph, scalars: Scalars) -> list[Dropout]:
-    """Those of the graph and of its bodies."""
-    nodes = list(all_nodes(graph))
+def find_dropouts(nodes: Collection[Node], scalars: Scalars) -> list[Dropout]:
     if not any(node.op in _UNIFORM_OPS for node in nodes):
         return []
     finder, ops = _Finder(scalars), ("Mul", "Select", "SelectV2", *_DIVISIONS)

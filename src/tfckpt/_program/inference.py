@@ -9,7 +9,7 @@ from typing import Any
 from tfckpt import _names
 from tfckpt._analysis.shapes import infer_shapes
 from tfckpt._analysis.training_mode import TrainingMode
-from tfckpt._ir.graph import Graph, Value
+from tfckpt._ir.graph import Graph, Value, all_nodes
 from tfckpt._ir.network import Signature
 from tfckpt._lazy import Array
 from tfckpt._ops import Trait, has
@@ -47,16 +47,19 @@ def _without_dropout(graph: Graph, all_of_it: bool) -> Graph:
     """Dropout that keeps everything always goes, so that it is exactly the identity in any runtime."""
     decisions = Decisions(graph)
     scalars = Scalars(decisions, {})
-    dropouts = [found for found in find_dropouts(graph, scalars) if all_of_it or found.rate(scalars) == 0]
+    dropouts = [
+        found for found in find_dropouts(list(all_nodes(graph)), scalars) if all_of_it or found.rate(scalars) == 0
+    ]
     if dropouts:
         infer_shapes(graph, [value for found in dropouts for value in (found.input, found.mask.noise)])
     return without_dropout(graph, dropouts, Scalars(decisions, {}, defaults=True), cudnn=all_of_it)
 
 
 def _with_moving_statistics(graph: Graph) -> Graph:
-    if written_out := [found.value for found in find_batch_norms(graph) if found.value.node.op not in FUSED_OPS]:
+    batch_norms = find_batch_norms(graph, list(all_nodes(graph)))
+    if written_out := [found.value for found in batch_norms if found.value.node.op not in FUSED_OPS]:
         infer_shapes(graph, written_out)
-    return with_moving_statistics(graph, find_batch_norms(graph))
+    return with_moving_statistics(graph, batch_norms)
 
 
 def _mention_untrained(program: Program, batch_norms: list[BatchNorm]) -> None:

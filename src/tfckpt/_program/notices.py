@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Sequence
 
 from tfckpt import _names
+from tfckpt._analysis.roles.by_name import bind_by_name
 from tfckpt._analysis.training_mode import Training, TrainingMode, type_of
 from tfckpt._ir.graph import Node, Value, needed
 from tfckpt._lazy import Array, np
@@ -13,6 +15,7 @@ from tfckpt._program.names import Target
 from tfckpt._program.program import Program, by_name
 from tfckpt.errors import Error
 
+_AVERAGE_NAME = re.compile(r"(?i)average|ema|shadow")
 _FLAG = "--inference (inference=True)"
 
 
@@ -51,7 +54,7 @@ def _baked_in(training: Training, inference: bool) -> list[str]:
 
 
 def _training(program: Program, results: list[Value], nodes: set[Node], fed: Collection[Value]) -> list[str]:
-    mode = TrainingMode(program.graph)
+    mode = TrainingMode(program.graph, nodes)
     if not mode.is_possible:
         return []
     # Whoever feeds a switch or a rate has chosen, and whoever must feed one is yet to.
@@ -69,14 +72,15 @@ def _training(program: Program, results: list[Value], nodes: set[Node], fed: Col
 
 def _unused_averages(program: Program, nodes: set[Node]) -> list[str]:
     contents = program.contents
-    if not any("average" in key.lower() or "ema" in key.lower() for key in contents.data):
-        return []  # that test is much quicker than finding the roles
-    used = {saved.key for node, saved in program.state.stored.items() if node in nodes}
-    bindings = {key: contents.binding(key) for key in contents.data if key not in used}
-    unused = [key for key, binding in bindings.items() if binding.role == "average" and binding.owner in used]
-    if not unused:
+    suspects = [key for key in contents.data if _AVERAGE_NAME.search(key)]
+    used = {saved.key for node, saved in program.state.stored.items() if node in nodes} if suspects else set()
+    # The name alone is much quicker than the role that the graph gives a key, and is mostly enough.
+    finders = (lambda key: bind_by_name(key, contents.data), contents.binding)
+    bindings = ((key, find(key)) for find in finders for key in suspects if key not in used)
+    unused = next((key for key, binding in bindings if binding.role == "average" and binding.owner in used), None)
+    if unused is None:
         return []
-    cause = f"the checkpoint has moving averages of the weights, such as {unused[0]!r}, which these outputs do not use"
+    cause = f"the checkpoint has moving averages of the weights, such as {unused!r}, which these outputs do not use"
     return [f"{cause}. They often do better: `tfckpt strip --use-averages` swaps them in"]
 
 
@@ -88,10 +92,7 @@ def notices(program: Program, targets: Sequence[Target], fed: Collection[Value])
     results = [target for target in targets if isinstance(target, Value) and not has(target.node, Trait.VARIABLE)]
     if not results:
         return []
-    # The search is slow on a large graph, and most results need none of these ops.
-    suspects = ("Uniform", "FusedBatchNorm", "Mean", "Sum", "CudnnRNN", "If", "While", "Case")
-    suspected = any(word in op for op in {node.op for node in nodes} for word in suspects)
-    notes = _training(program, results, nodes, fed) if suspected else []
+    notes = _training(program, results, nodes, fed)
     if program.inference and (random := [node for node in nodes if has(node, Trait.RANDOM)]):
         notes.append(f"the outputs are still random, because {_listed(random)} is not part of a dropout")
     # Whoever asks for a single number, such as the loss, is following the training and wants the raw weights.
