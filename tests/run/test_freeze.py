@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import tfckpt
-from support import EXAMPLE, assert_same
+from support import EXAMPLE, MODELS, assert_agrees, assert_same, missing, published_models, reference_run
 from tfckpt._io import limits
 
 pytestmark = pytest.mark.filterwarnings("ignore:dropped the updates", "ignore:cut off the input")
@@ -115,3 +115,32 @@ def test_the_size_limit(monkeypatch, tmp_path, limit):
     with pytest.raises(tfckpt.UnsupportedError, match="cannot pass 2 GB"):
         tfckpt.freeze(checkpoint, tmp_path / "frozen.pb")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("case", published_models("saved_model", "keras_h5", "keras_zip", has_run=True))
+def test_published_saved_models_and_keras_files(case, tf2_graph, tmp_path):
+    if case is None:
+        missing("the published models are absent")
+    run, inputs, expected = reference_run(case)
+    frozen = tfckpt.freeze(case["path"], tmp_path / "frozen.pb", signature=run["signature"])
+    names = (frozen.inputs, frozen.outputs) if case["kind"].startswith("keras") else (run["inputs"], run["outputs"])
+    setup = {"init_all_tables"} & nodes(frozen.path).keys()
+    actual = tf2_graph("running.frozen", frozen.path, names[1], dict(zip(names[0], inputs, strict=True)), list(setup))
+    for name, wanted in zip(names[1], expected, strict=True):
+        assert_agrees(actual[name], wanted)
+
+
+def test_a_layer_whose_code_is_not_in_the_file_is_refused(tmp_path):
+    if not MODELS.is_dir():
+        missing("the published models are absent")
+    source = MODELS / "steering-keras1-lambda" / "model.h5"
+    with pytest.raises(tfckpt.UnsupportedError, match=r"'lambda_1' is a Lambda layer.*--input"):
+        tfckpt.freeze(source, tmp_path / "frozen.pb")
+    assert tfckpt.freeze(source, tmp_path / "frozen.pb", inputs=["lambda_1"]).inputs == ["lambda_1"]
+
+
+def test_ops_that_need_a_gpu_are_mentioned(tf1, tmp_path):
+    prefix, _, _ = tf1("training_modes.write_for_gpu", tmp_path)
+    with pytest.warns(UserWarning, match="may run only on a GPU, such as 'Conv2D'"):
+        tfckpt.freeze(prefix, tmp_path / "frozen.pb", ["y"])

@@ -55,10 +55,14 @@ class Cut:
         for step in plan.steps:
             for value, where in step.values.items():
                 self.rewriter[value] = self.build.constant(program.state.piece(*where), name=f"{value.node.name}/saved")
+        optional = {ends.inputs[name].node: name for name in ends.optional}
         for node in in_order(node for node in program.graph.nodes.values() if node in plan.nodes):
-            self.rewriter.copy(node, name=self._own_name(node))
+            if node in optional:
+                placeholders[optional[node]] = self._with_default(optional[node], node)
+            else:
+                self.rewriter.copy(node, name=self._own_name(node))
         self.rewriter.close_loops()
-        self.inputs = [placeholders.get(name) or self.rewriter[value] for name, value in ends.inputs.items()]
+        self.inputs = [placeholders[name] for name in ends.inputs]
         self.outputs = [self._output(name, value) for name, value in ends.outputs.items()]
 
     def _own_name(self, node: Node) -> str | None:
@@ -84,9 +88,17 @@ class Cut:
         self.rewriter.waits[value.node] = [new.node]
         return new
 
+    def _with_default(self, name: str, node: Node) -> Value:
+        value = node.outputs[0]
+        new = self._add(_node_name(name), node.name, value, node.op, self.rewriter.inputs(node))
+        new.node.attrs, self.rewriter[value], self.rewriter.waits[node] = node.attrs, new, [new.node]
+        self.fed.add(value)
+        self._keep_old_names(node)
+        return new
+
     def _keep_old_names(self, node: Node) -> None:
         """Pass the placeholders through a node of the old name, so that `node:1` can still be fed."""
-        if node.name in self.claims:
+        if node.name in self.claims or node.name in self.graph.nodes:
             return
         last = max(value.number for value in self._inputs_of(node))
         sources = [

@@ -11,9 +11,10 @@ from tfckpt._export.cut import Cut, check_runnable
 from tfckpt._io import progress
 from tfckpt._io.files import File
 from tfckpt._io.staging import staged_file
-from tfckpt._ir.graph import Graph, Node, ancestors
+from tfckpt._ir.graph import Graph, Node, all_nodes, ancestors
 from tfckpt._ops import Trait, has
 from tfckpt._passes.constant_variables import constant_variables
+from tfckpt._passes.layer_norm_guard import guard_layer_norms
 from tfckpt._passes.prune import prune
 from tfckpt._patch.frozen import frozen_bytes, require_fit
 from tfckpt._patch.graph_def import node_names, unused_name
@@ -69,11 +70,20 @@ def frozen_graph(program: Program, ends: Ends) -> tuple[Graph, int]:
     if updated:
         listed = _names.quoted((node.name for node in by_name(updated)), 3)
         warnings.warn(f"dropped the updates of {listed}: in the frozen graph they keep their values", stacklevel=4)
+    graph = guard_layer_norms(graph)
     return prune(graph, graph.results, effects=graph.effects), len(set(map(identity, variables)))
+
+
+def _is_for_gpu(node: Node) -> bool:
+    is_channels_first = str(node.attrs.get("data_format")).startswith("NC")
+    return node.op.startswith("Cudnn") or (is_channels_first and not node.op.startswith(("BiasAdd", "FusedBatchNorm")))
 
 
 def write_frozen(program: Program, ends: Ends, target: File, overwrite: bool) -> Frozen:
     graph, variables = frozen_graph(program, ends)
+    if on_gpu := next(filter(_is_for_gpu, all_nodes(graph)), None):
+        cause = f"the frozen graph has ops that TensorFlow may run only on a GPU, such as {on_gpu.name!r}"
+        warnings.warn(f"{cause}. An export to ONNX runs on a CPU too", stacklevel=3)
     names, network = node_names(graph), program.network
     optional = (node for node in graph.nodes.values() if node.op == "PlaceholderWithDefault")
     inputs = [names[node.name] for node in dict.fromkeys([*graph.effects[: len(ends.inputs)], *optional])]

@@ -26,6 +26,7 @@ from tfckpt._ir.network import Network
 from tfckpt._ir.rewrite import Rewriter
 from tfckpt._lazy import extra
 from tfckpt._ops.build import Builder
+from tfckpt._passes.layer_norm_guard import guard_layer_norms
 from tfckpt._passes.retired import modernize
 from tfckpt._patch.graph_def import node_names, to_graph_def
 from tfckpt._program.missing_ops import ops_run_by, why_opaque
@@ -118,8 +119,9 @@ class Importer:
             elif not modernize(rewriter, node):
                 rewriter.copy(node)
         rewriter.close_loops()
-        self.names = node_names(rewriter.new)
-        graph_def = to_graph_def(rewriter.new, None if network.kind == "keras" else network.producer)
+        graph = rewriter.new if self.program.state.variables else guard_layer_norms(rewriter.new)
+        self.names = node_names(graph)
+        graph_def = to_graph_def(graph, None if network.kind == "keras" else network.producer)
         return self.tf.GraphDef.FromString(_proto.serialize(graph_def))
 
     def _blamed(self, error: Exception) -> Node | None:
