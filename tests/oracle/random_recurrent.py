@@ -36,10 +36,12 @@ def _v1_cell(choose):
     return name, makers[name]()
 
 
-def _v1_stack(choose):
+def _v1_stack(choose, keep):
     names, cells = map(list, zip(*[_v1_cell(choose) for _ in range(choose([1, 1, 2]))]))
     if len(cells) == 2 and choose([False, True]):
         names, cells[1] = names + ["residual"], tf.nn.rnn_cell.ResidualWrapper(cells[1])
+    if choose([False, False, True]):
+        names, cells[0] = names + ["dropout"], tf.nn.rnn_cell.DropoutWrapper(cells[0], keep, keep)
     cell = tf.nn.rnn_cell.MultiRNNCell(cells) if len(cells) > 1 else cells[0]
     if choose([False, False, True]):
         names, cell = names + ["projected"], tf2.contrib.rnn.OutputProjectionWrapper(cell, 2, tf.tanh)
@@ -54,9 +56,9 @@ def dynamic_rnns(prefix, seed, count):
         tf.placeholder("float", [BATCH, STEPS, WIDTH], "fixed"),
     )
     lengths, start = tf.placeholder("int32", [None], "lengths"), tf.placeholder("float", [None, UNITS], "start")
-    outputs = {}
+    keep, outputs = tf.placeholder("float", [], "keep"), {}
     for number in range(count):
-        words, cell = _v1_stack(choose)
+        words, cell = _v1_stack(choose, keep)
         extras = [word for word in ("fixed", "lengths", "start", "major", "both") if choose([False, False, True])]
         name, source = "_".join([str(number)] + words + extras), fixed if "fixed" in extras else x
         source = tf.transpose(source, [1, 0, 2]) if "major" in extras else source
@@ -71,9 +73,8 @@ def dynamic_rnns(prefix, seed, count):
             outputs[name], last = tf.nn.dynamic_rnn(cell, source, initial_state=state, **options)
         outputs[name + "_state"] = tf.concat(tf.nest.flatten(last), 1)
     sequences = _values(BATCH, STEPS, WIDTH)
-    return _save(
-        prefix, outputs, {"x": sequences, "fixed": sequences, "lengths": LENGTHS, "start": _values(BATCH, UNITS)}
-    )
+    feeds = {"x": sequences, "fixed": sequences, "lengths": LENGTHS, "start": _values(BATCH, UNITS)}
+    return _save(prefix, outputs, dict(feeds, keep=np.array(1, "f")))
 
 
 def _keras_layer(layers, choose, has_mask):

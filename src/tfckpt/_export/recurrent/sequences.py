@@ -6,6 +6,7 @@ The ops between cells, such as a residual connection, are applied to all steps a
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cached_property
 
 from tfckpt._analysis.layers import Layer
@@ -33,6 +34,7 @@ class Sequences:
             raise NoFit
         self._fused: dict[Layer, Node] = {}
         self._sequences: dict[Value, Value] = {}
+        self._fixed_values: dict[Value, Value | None] = {}
         #: The values whose sequences are right only at the steps that a row takes.
         self._partial: set[Value] = set()
 
@@ -165,19 +167,36 @@ class Sequences:
         )
         return build.op("SelectV2", has_begun, taken, 0.0 if self._is_zeros(start) else self.rewriter[start])
 
-    def _for_all_steps(self, node: Node) -> Value:
-        fixed = [self.loop.outside(value) for value in node.inputs]
-        ranks = [None if value.shape is None else len(value.shape) for value in node.inputs]
-        if all(fixed) or any(rank != 2 for rank, known in zip(ranks, fixed, strict=True) if known is None):
+    def _fixed(self, value: Value) -> Value | None:
+        """The value, if it is the same at every step."""
+        if value not in self._fixed_values:
+            node, outside = value.node, self.loop.outside(value)
+            found = None if outside is None else self._outside(outside)
+            if has(node, Trait.ELEMENTWISE) and all(inputs := [self._fixed(source) for source in node.inputs]):
+                found = self._again(node, inputs)
+            self._fixed_values[value] = found
+        return self._fixed_values[value]
+
+    def _again(self, node: Node, inputs: Sequence[Value | None]) -> Value:
+        if node.op == "AddN":  # it does not broadcast
             raise NoFit
-        inputs = [
-            self._outside(known) if known else self._sequence(x) for x, known in zip(node.inputs, fixed, strict=True)
-        ]
+        return self.build.op(node.op, *inputs, **{key: item for key, item in node.attrs.items() if key[0] != "_"})
+
+    def _for_all_steps(self, node: Node) -> Value:
+        if node.op == "RandomUniform" and (shape := node.inputs[0].node).op == "Shape":  # a dropout's
+            return self._again(node, [self.build.op("Shape", self._sequence(shape.inputs[0]))])
+        if node.op == "RandomUniform" and (sizes := integers(node.inputs[0])):
+            return self._again(node, [self.build.op("Pack", [self.size(0), *sizes])])
+        fixed = [self._fixed(value) for value in node.inputs]
+        varying = [value for value, known in zip(node.inputs, fixed, strict=True) if known is None]
+        if not varying or any(len(value.shape or ()) != 2 for value in varying):
+            raise NoFit
+        inputs = [known or self._sequence(value) for value, known in zip(node.inputs, fixed, strict=True)]
         if node.op == "MatMul" and fixed[1] and not node.attrs["transpose_a"]:
             return self.build.op("BatchMatMulV2", *inputs, adj_y=node.attrs["transpose_b"])
         if node.op == "ConcatV2" and not any(fixed[:-1]) and integers(node.inputs[-1]) in ([1], [-1]):
             return self.build.op("ConcatV2", inputs[:-1], 2)
         is_bias = node.op == "BiasAdd" and node.attrs["data_format"] == "NHWC"
-        if is_bias or (has(node, Trait.ELEMENTWISE) and node.op not in ("AddN", "Select")):
-            return self.build.op(node.op, *inputs, **{key: item for key, item in node.attrs.items() if key[0] != "_"})
+        if is_bias or (has(node, Trait.ELEMENTWISE) and node.op != "Select"):
+            return self._again(node, inputs)
         raise NoFit
