@@ -12,7 +12,8 @@ from tfckpt import _names
 from tfckpt._analysis.record import Record
 from tfckpt._checkpoint import Checkpoint, Contents
 from tfckpt._diagnose import commands
-from tfckpt._diagnose.pairing.by_name import Ambiguity, Pair, Pairing
+from tfckpt._diagnose.pairing import Ambiguity, Pair, Pairing
+from tfckpt._diagnose.pairing.by_name import counted
 from tfckpt._diagnose.pairing.items import Item, items_of, same_objects, wanted_by
 from tfckpt._diagnose.result import Result
 from tfckpt._diagnose.rules import rules_for
@@ -104,14 +105,16 @@ class _Matcher:
         self.model, self.theirs, self.has_values = _model(model, storage_options)
         self.paths = commands.path_of(self.contents, source, "CKPT"), commands.path_of(self.model, model, "MODEL")
         self.notes: list[str] = []
+        same = self._same()
+        pairing = Pairing((self.contents, self.ours), (self.model, self.theirs), same)
         #: The model's key to the checkpoint's, for those that a restore finds as things are.
-        self.same = self._same()
+        self.same = same | {pair.target: pair.source for pair in pairing.pairs if pair.source == pair.target}
+        self.pairs = [pair for pair in pairing.pairs if pair.source != pair.target]
         used = set(self.same.values())
         self.missing = {key: item for key, item in self.theirs.items() if key not in self.same}
         self.extra = {key: item for key, item in self.ours.items() if key not in used}
-        self.pairing = Pairing(self.extra, self.missing, self.same)
-        self.ambiguous = tuple(self.pairing.ambiguous())
-        self.sources = self.same | {pair.target: pair.source for pair in self.pairing.pairs}
+        self.ambiguous = tuple(pairing.ambiguous())
+        self.sources = self.same | {pair.target: pair.source for pair in self.pairs}
         if self.model.format.startswith("keras"):  # Keras itself goes by order
             self.sources |= {item.target: item.guess for item in self.ambiguous if item.guess}
         found = (
@@ -124,6 +127,9 @@ class _Matcher:
 
     def _same(self) -> dict[str, str]:
         same = {key: key for key in self.theirs if key in self.ours}
+        if self.model.format.startswith("keras"):  # `dense_1` in one file need not be `dense_1` in another
+            numbered = {item.key for item in counted(self.theirs.values()) if item.binding.role == "weight"}
+            same = {key: key for key in same if key not in numbered}
         if OBJECT_GRAPH_KEY in self.model.data and self.model.objects and self.contents.objects:
             linked = same_objects(self.contents.objects, self.model.objects)
             same |= {theirs: ours for theirs, ours in linked.items() if theirs in self.theirs and ours in self.ours}
@@ -156,10 +162,11 @@ class _Matcher:
         return self.has_values and wanted and len(self.sources) > len(self.stuck)
 
     def name_map(self) -> dict[str, str]:
-        """For `assign`, all that is to be copied; for `rename`, all that changes."""
-        if self.fills_model:
-            return {self.sources[key]: key for key in self.theirs if key in self.sources and key not in self.stuck}
-        return {ours: theirs for theirs, ours in self.sources.items() if ours != theirs}
+        """For `rename`, all that changes. For `assign`, or where nothing changes, all that is to be copied."""
+        changing = {ours: theirs for theirs, ours in self.sources.items() if ours != theirs}
+        if changing and not self.fills_model:
+            return changing
+        return {self.sources[key]: key for key in self.theirs if key in self.sources and key not in self.stuck}
 
     def summary(self) -> str:
         if self.ok:
@@ -169,6 +176,8 @@ class _Matcher:
         text = f"the restore would fail: {', '.join(parts + ['no object graph'] * self.needs_objects)}"
         if paired := len(self.sources) - len(self.same):
             text += f"; {paired:,} can be found under other names"
+        if unsure := sum(item.target not in self.sources for item in self.ambiguous):
+            text += f"; {unsure:,} could not be paired, and need your choice"
         if self.only_training_state:
             roles = {self.theirs[key].binding.role for key in self.unfilled}
             what = "optimizer state" if "optimizer" in roles else "training state"
@@ -225,12 +234,17 @@ def _script(found: _Matcher, map_file: str | None) -> commands.Script:
 
 def _advice(found: _Matcher) -> list[str]:
     notes = list(found.stuck.values())
-    if any(pair.reason in ("shape", "layer") for pair in found.pairing.pairs):
+    if any(pair.reason in ("shape", "layer") for pair in found.pairs):
         notes.append("pairs by shape or layer rest on no common name, so check them")
     if any(item.target in found.sources for item in found.ambiguous):
-        notes.append("the map settles ambiguous pairs by order, which is a guess; edit it where that is wrong")
-    elif found.ambiguous:
+        notes.append("the map follows the numbers in the layers' names, which is a guess; edit it where that is wrong")
+    if any(item.target not in found.sources for item in found.ambiguous):
         notes.append("ambiguous pairs are left out; write the map with --save-map, add them, and pass it to --map")
+    if misplaced := [key for key in found.missing if key in found.ours]:
+        notes.append(f"these keys are in both files, but may not stand for the same layer: {_names.quoted(misplaced)}")
+    has_graph = bool(found.contents.graph_source or found.contents.keras)
+    if found.ambiguous and found.model.format.startswith("keras") and found.model.keras is None and has_graph:
+        notes.append("a file from model.save has the model's graph, which tells more layers apart than its weights do")
     if found.unfilled and found.fills_model:
         notes.append(f"these keep the values that they have in the model: {_names.quoted(found.unfilled)}")
     elif found.initializes:
@@ -272,7 +286,7 @@ def match(
         missing=tuple(found.missing),
         extra=tuple(found.extra),
         mismatched=found.mismatched,
-        pairs=tuple(sorted(found.pairing.pairs, key=lambda pair: _names.natural(pair.target))),
+        pairs=tuple(sorted(found.pairs, key=lambda pair: _names.natural(pair.target))),
         ambiguous=found.ambiguous,
         unresolved=(*found.unfilled, *found.stuck),
         commands=tuple(script.lines),

@@ -6,11 +6,17 @@ from tfckpt._analysis.layers import Layer, find_layers
 from tfckpt._checkpoint import Contents
 from tfckpt._frontends.traced_calls import calls_using
 from tfckpt._passes.inline import flattened, inline_calls
+from tfckpt.errors import Error
 
 
 def layers_of(contents: Contents) -> list[Layer]:
     """Without a graph there are none."""
-    network = contents.network
+    try:
+        network = contents.network
+    except Error:
+        if contents.keras is None:
+            raise
+        return []  # such as a subclassed model, whose config does not say how its layers are joined
     if network is None:
         return []
     layers = find_layers(flattened(network).graph)

@@ -75,8 +75,8 @@ def _written_out(root: Node, weights: Weights) -> Layer | None:
     _extend(layer, weights)
     if moving is not None:
         return layer if layer.part("mean") else None
-    if variance.node.op in _MERGES:  # a switch chooses between the batch's statistics and the moving ones
-        layer.weights += [w for value in variance.node.inputs for w in weights_of("variance", weights.vector(value))]
+    if stored := weights.chosen_from(variance):  # a switch chooses between the batch's statistics and the moving ones
+        layer.weights += [weight for view in stored for weight in weights_of("variance", view)]
     elif variance.node.op == "Mean":
         layer.kind = _kind_by_axes(weights.integers(variance.node.inputs[-1]))
         _add_statistics(layer, variance, weights)
@@ -105,8 +105,7 @@ def _add_statistics(layer: Layer, variance: Value, weights: Weights) -> None:
 
 
 def _is_mean(value: Value, weights: Weights) -> bool:
-    node = _plainly(value).node
-    return node.op == "Mean" or (node.op in _MERGES and any(weights.vector(item) for item in node.inputs))
+    return _plainly(value).node.op == "Mean" or bool(weights.chosen_from(_plainly(value)))
 
 
 def _reach_input(layer: Layer, weights: Weights) -> bool:
@@ -149,11 +148,11 @@ def _uncentre(layer: Layer, value: Value, weights: Weights) -> None:
 
 def _note_mean(layer: Layer, value: Value, weights: Weights) -> bool:
     """Whether the value is the mean. If it is stored, it joins the layer's weights."""
-    node = _plainly(value).node
-    options = node.inputs if node.op in _MERGES else [value, node.outputs[0]]
-    stored = [weight for option in options for weight in weights_of("mean", weights.vector(option))]
+    source = _plainly(value)
+    options = [*weights.chosen_from(source), weights.vector(value), weights.vector(source)]
+    stored = [weight for option in options for weight in weights_of("mean", option)]
     layer.weights += stored[:1]
-    return bool(stored) or node.op == "Mean"
+    return bool(stored) or source.node.op == "Mean"
 
 
 def _extend(layer: Layer, weights: Weights) -> None:

@@ -12,6 +12,7 @@ from tfckpt._ir.attributes import ShapeAttr
 from tfckpt._ir.graph import ARGUMENT, BACK_EDGES, Graph, Node, Value
 from tfckpt._lazy import Array
 from tfckpt._ops import Trait, description_of, has, ops_with, source_of
+from tfckpt._passes.bodies import IF_OPS, is_well_formed
 from tfckpt._tensors.data import Data
 
 ADDS = ("Add", "AddV2", "BiasAdd", "BiasAddV1")
@@ -116,6 +117,17 @@ class Weights:
     def vector(self, value: Value) -> View | None:
         view = self.views.get(value)
         return view if view is not None and view.is_vector else None
+
+    def chosen_from(self, value: Value) -> list[View]:
+        """The vectors among the values that a switch chooses from, such as a batch norm's moving statistics."""
+        node, found = value.node, list[View | None]()
+        if node.op in ("Merge", "RefMerge"):
+            found = [self.vector(option) for option in node.inputs]
+        elif node.op in IF_OPS and is_well_formed(node):
+            for body in node.bodies:
+                given = dict(zip(body.arguments, node.inputs[1:], strict=True))
+                found.append(Weights(body, self, given).vector(body.results[value.number]))
+        return [view for view in found if view is not None]
 
     def kernel_slot(self, node: Node) -> int | None:
         """Which of a product's two operands is a layer's kernel. The other is then what the layer is applied to."""

@@ -26,6 +26,8 @@ _SYNONYMS = {
     **dict.fromkeys(("embedding", "_embeddings"), "embeddings"),
     "depthwise_weights": "depthwise_kernel",
     "pointwise_weights": "pointwise_kernel",
+    "running_mean": "moving_mean",
+    "running_var": "moving_variance",
     "batchnorm": "batch_normalization",
     "layernorm": "layer_normalization",
 }
@@ -50,9 +52,27 @@ _KINDS = {
 }
 #: A Keras 3 key, and below it an own name that only repeats the layer's class.
 _NUMBERED_LAYER = re.compile(r"(?:.*/)?(\w+?)(?:_\d+)?/vars/\d+\n(?:.*/)?\1(?:_\d+)?/\w+")
+#: The names that Keras, tf.layers and slim give to what has none, and the positions in a checkpoint's keys.
+_COUNTED = re.compile(
+    r"(?:(?:einsum_)?dense|fully_connected|(?:separable_?|depthwise_)?conv(?:olution)?(?:\dd)?(?:_transpose)?"
+    r"|(?:batch|layer|group)_?norm(?:alization)?(?:_v[12])?|embedding|p_re_lu|multi_head_attention|time_distributed"
+    r"|bidirectional|(?:forward_|backward_)?(?:lstm|gru|simple_rnn)(?:_cell)?|variable|input(?:_layer)?|output"
+    r"|add|concatenate|activation|sequential|functional|model)(?:_\d+)?|layer_with_weights-\d+",
+    re.IGNORECASE,
+)
+_NUMBERED = re.compile(r"(.*?)[-_]?(\d{1,9})", re.DOTALL)
 
 
-@dataclass(frozen=True)
+def is_counted(name: str) -> bool:
+    return bool(_COUNTED.fullmatch(name))
+
+
+def _numbered(name: str) -> tuple[str, int]:
+    found = _NUMBERED.fullmatch(name)
+    return (found[1].lower(), int(found[2])) if found else (name.lower(), 0)
+
+
+@dataclass(frozen=True, eq=False)
 class Item:
     key: str
     dtype: DType | None
@@ -60,23 +80,56 @@ class Item:
     binding: Binding
     #: Its place in the order in which the model was built, as far as that is known.
     order: int
+    #: What it is to its layer, where a graph tells. These are the words of `kind`.
+    part: str | None = None
+    #: PyTorch's name with slashes, which then stands in for the key.
+    alias: str | None = None
 
     @property
     def path(self) -> str:
-        return self.key.removesuffix(VALUE_SUFFIX).removesuffix(":0")
+        return self.alias or self.key.removesuffix(VALUE_SUFFIX).removesuffix(":0")
+
+    @property
+    def scope(self) -> str:
+        return self.path.rpartition("/")[0]
+
+    @property
+    def own_name(self) -> str:
+        return self.alias or (self.binding.variable or self.path).removesuffix(":0")
+
+    @property
+    def leaf(self) -> str:
+        return self.own_name.rpartition("/")[2].lower()
+
+    @cached_property
+    def numbered_scopes(self) -> list[tuple[str, int]]:
+        """Its own name's scopes, each as a stem and a number. With no scope, the name is the layer's too."""
+        scopes = self.own_name.split("/")[:-1] or [self.own_name]
+        return [] if self.binding.by_position else [_numbered(scope) for scope in scopes]
+
+    @cached_property
+    def counts(self) -> list[tuple[str, int]]:
+        """The stems and numbers of the parts of its names that a library made by counting, as in `dense_2`."""
+        parts = dict.fromkeys([*self.path.split("/"), *self.own_name.split("/")])
+        return [_numbered(part) for part in parts if is_counted(part)]
 
     @cached_property
     def names(self) -> set[tuple[str, ...]]:
         """The key and the variable's own name, in parts, with one spelling for synonyms."""
-        own = (self.binding.variable or self.path).removesuffix(":0")
+        own = self.own_name
         # Keras numbers unnamed layers across a whole process, so `dense_1` here need not be `dense_1` there.
         unnamed = _NUMBERED_LAYER.fullmatch(f"{self.key}\n{own}")
-        texts = {self.path} if unnamed else {self.path, own}
+        texts = {self.path} if unnamed or self.binding.by_position else {self.path, own}
         return {tuple(_SYNONYMS.get(part, part) for part in text.lower().split("/")) for text in texts}
 
     @cached_property
+    def uncounted_names(self) -> set[tuple[str, ...]]:
+        """The same with `dense` for `dense_2`."""
+        return {tuple(_numbered(part)[0] if is_counted(part) else part for part in name) for name in self.names}
+
+    @cached_property
     def _kind_and_rest(self) -> tuple[str | None, str]:
-        for name in (self.path, self.binding.variable or ""):
+        for name in (self.path, self.own_name):
             leaf = name.rpartition("/")[2].lower()
             for kind, pattern in _KINDS.items():
                 if re.search(pattern, leaf):
@@ -85,13 +138,18 @@ class Item:
 
     @property
     def kind(self) -> str | None:
-        return self._kind_and_rest[0]
+        return self.part or self._kind_and_rest[0]
 
     @property
     def layer(self) -> tuple[str, str] | None:
         """Equal for a layer's kernel and its bias."""
-        layer = self.path.rpartition("/")[0], self._kind_and_rest[1]
+        layer = self.scope, self._kind_and_rest[1]
         return layer if self.kind and any(layer) else None
+
+    @property
+    def family(self) -> tuple[str, bool]:
+        """Nothing is paired across roles, nor a number with a string."""
+        return self.binding.role, self.dtype is None or self.dtype.itemsize > 0
 
     @property
     def slot(self) -> str:

@@ -30,10 +30,7 @@ def _read_h5(file: File) -> Saved:
     with hdf5.opened(file) as root:
         config = hdf5.text_attribute(root, "model_config") or ""
         weights = root.get(LAYERS_GROUP)
-        groups = {}
-        for layer in _name_list(weights, "layer_names", file) if weights is not None else ():
-            names = _name_list(weights[_names.encode(layer)], "weight_names", file)
-            groups[layer] = [f"{LAYERS_GROUP}/{layer}/{name}" for name in names]
+        groups = {} if weights is None else _groups(weights, f"{LAYERS_GROUP}/", file)
         holders = [root] if weights is None else [root, weights]
         version, backend = (
             next(filter(None, (hdf5.text_attribute(holder, name) for holder in holders)), "")
@@ -45,6 +42,22 @@ def _read_h5(file: File) -> Saved:
         # Keras 1 does not name its backend, but the name of a TensorFlow variable ends with ":0".
         backend = "tensorflow" if any(key.endswith(":0") for keys in groups.values() for key in keys) else "theano"
     return Saved(config, version, backend, groups, training, [f"{STATE_GROUP}/{name}" for name in state])
+
+
+def listed_weights(file: File) -> dict[str, list[str]]:
+    """The keys of each layer in an .h5 file, in Keras's order. The file need not have a config."""
+    with hdf5.opened(file) as root:
+        return (
+            _groups(root[LAYERS_GROUP], f"{LAYERS_GROUP}/", file) if LAYERS_GROUP in root else _groups(root, "", file)
+        )
+
+
+def _groups(holder: Any, prefix: str, file: File) -> dict[str, list[str]]:
+    groups = {}
+    for layer in _name_list(holder, "layer_names", file):
+        names = _name_list(holder[_names.encode(layer)], "weight_names", file)
+        groups[layer] = [f"{prefix}{layer}/{name}" for name in names]
+    return groups
 
 
 def _name_list(group: Any, attribute: str, file: File) -> list[str]:

@@ -1,0 +1,144 @@
+"""Pairing whole layers by their place in the two models."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Iterator, Mapping
+
+from tfckpt._diagnose.pairing import orders
+from tfckpt._diagnose.pairing.classes import Classes, LookAlikes
+from tfckpt._diagnose.pairing.group import Group, Place
+from tfckpt._diagnose.pairing.items import is_counted
+from tfckpt._diagnose.pairing.side import Side
+
+
+class Structure:
+    """`settled` and `named` have keys, the model's to the checkpoint's: those that are beyond doubt, and those whose
+    authors named them alike.
+    """
+
+    def __init__(self, ours: Side, theirs: Side, settled: Mapping[str, str], named: Mapping[str, str]) -> None:
+        self.ours, self.theirs = ours, theirs
+        self.both_wired = ours.is_wired and theirs.is_wired
+        self.classes = classes = Classes([*ours.layers, *ours.ends], [*theirs.layers, *theirs.ends])
+        #: The layers that have no look-alike, which says less than a place does.
+        self.alone = {group for group in theirs.layers if classes.partner(group)}
+        #: The layers whose places leave a doubt, which the numbers in their names must not settle.
+        self.doubted: set[Group] = set()
+        #: The model's layer to the checkpoint's, where only the numbers in the checkpoint's names speak for it.
+        self.guesses: dict[Group, Group] = {}
+        has_same_layers = all(classes.of[group].is_even for group in (*ours.layers, *theirs.layers))
+        self._accept(settled)
+        if has_same_layers and self.both_wired:
+            classes.refine(_facts)
+        self._accept(named)
+        classes.refine(_facts, _label, _position)
+        if self.both_wired:
+            self._break_symmetry()
+        else:
+            self._count_off()
+
+    def pairs(self) -> Iterator[tuple[Group, Group]]:
+        """The checkpoint's layer, and the model's."""
+        partners = ((self.classes.partner(group), group) for group in self.theirs.layers)
+        return ((partner, group) for partner, group in partners if partner)
+
+    def _accept(self, keys: Mapping[str, str]) -> None:
+        for target, source in keys.items():
+            pair = self.ours.group_of.get(source), self.theirs.group_of.get(target)
+            groups = [group for group in pair if group is not None and not self.classes.partner(group)]
+            if len(groups) == 2:
+                self.classes.set_apart(groups)
+
+    def _open(self) -> list[LookAlikes]:
+        return [own for own in self.classes.all if own.is_open and next(iter(own.ours)).kind == "layer"]
+
+    def _break_symmetry(self) -> None:
+        """Twin branches go in the order in which they were made, if all the other layers were made in one order."""
+        made: dict[Group, int] = {}
+        for side in (self.ours, self.theirs):
+            by_shapes: dict[Hashable, list[Group]] = {}
+            for group in side.layers:
+                by_shapes.setdefault(group.shapes, []).append(group)
+            for groups in by_shapes.values():
+                made |= {group: rank for rank, group in enumerate(orders.as_made(side, groups) or ())}
+        if all(made.get(ours) == made.get(theirs) for ours, theirs in self.pairs() if ours in made and theirs in made):
+            self.classes.refine(lambda group: [made[group]] if group in made else [], _facts)
+        self.doubted.update(group for own in self._open() for group in (*own.ours, *own.theirs))
+
+    def _count_off(self) -> None:
+        """At least one side has no graph."""
+        if self.ours.places or self.theirs.places:
+            uneven = (own for own in self.classes.all if not own.is_even and own.ours and own.theirs)
+            self.doubted.update(group for own in uneven for group in (*own.ours, *own.theirs))
+        for own in self._open():
+            ours, theirs = list(own.ours), list(own.theirs)
+            if (chain := self._along_a_chain(ours, theirs)) is not None:
+                pairs = chain
+            else:
+                pairs = self._by_keras_order(ours, theirs)
+                made = orders.as_made(self.ours, ours), orders.as_made(self.theirs, theirs)
+                if pairs and made[0] and made[1] and pairs.items() - zip(made[0], made[1], strict=True):
+                    self.doubted.update((*ours, *theirs))
+                    continue
+            for pair in pairs.items():
+                self.classes.set_apart(pair)
+            if any(group.place for group in (*ours, *theirs)):
+                self.doubted.update((*ours, *theirs))
+            if not pairs and not self.ours.is_wired:
+                self._guess(ours, theirs)
+
+    def _along_a_chain(self, ours: list[Group], theirs: list[Group]) -> dict[Group, Group] | None:
+        """Layers that come one after another in one side's graph do so in any list of the other's."""
+        first = orders.as_chained(ours) if self.ours.is_wired else orders.as_listed(ours)
+        second = orders.as_chained(theirs) if self.theirs.is_wired else orders.as_listed(theirs)
+        is_known = first and second and (self.ours.is_wired or self.theirs.is_wired)
+        return dict(zip(first or (), second or (), strict=True)) if is_known else None
+
+    def _by_keras_order(self, ours: list[Group], theirs: list[Group]) -> dict[Group, Group]:
+        if not all(group.place for group in (*ours, *theirs)):
+            first, second = self._listed(self.ours, ours), self._listed(self.theirs, theirs)
+            is_checked = orders.as_made(self.ours, ours) and orders.as_made(self.theirs, theirs)
+            return dict(zip(first, second, strict=True)) if first and second and is_checked else {}
+        pairs: dict[Group, Group] = {}
+        nested = _by_nesting(ours), _by_nesting(theirs)
+        if nested[0].keys() != nested[1].keys():
+            return {}
+        for key, groups in nested[0].items():
+            first, second = orders.as_listed(groups), orders.as_listed(nested[1][key])
+            if first and second and len(first) == len(second):
+                pairs.update(zip(first, second, strict=True))
+        return pairs
+
+    def _listed(self, side: Side, groups: list[Group]) -> list[Group] | None:
+        if all(group.place for group in groups):
+            return orders.as_listed(groups)
+        return orders.as_keras_would_list(side, groups) if side.is_wired else None
+
+    def _guess(self, ours: list[Group], theirs: list[Group]) -> None:
+        numbered, listed, made = orders.as_numbered(ours), orders.as_listed(theirs), orders.as_made(self.theirs, theirs)
+        target = listed or (None if self.theirs.places else made)
+        if numbered and target and made in (None, target) and not self.ours.places:
+            self.guesses.update(zip(target, numbered, strict=True))
+
+
+def _facts(group: Group) -> set[Hashable]:
+    return group.facts
+
+
+def _label(group: Group) -> list[Hashable]:
+    """An input's or an output's name, if its author chose it."""
+    return [group.label] if group.label and not is_counted(group.label) else []
+
+
+def _position(group: Group) -> list[Hashable]:
+    return [] if group.position is None else [group.position]
+
+
+def _by_nesting(groups: list[Group]) -> dict[Hashable, list[Group]]:
+    """Sort layers by how deeply they are nested, and by how many of them each model around them holds."""
+    held: Counter[Place] = Counter(group.place[:depth] for group in groups for depth in range(1, len(group.place)))
+    found: dict[Hashable, list[Group]] = {}
+    for group in groups:
+        found.setdefault(tuple(held[group.place[:depth]] for depth in range(1, len(group.place))), []).append(group)
+    return found

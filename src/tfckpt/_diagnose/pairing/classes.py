@@ -1,0 +1,102 @@
+"""Classes of look-alike layers, which evidence splits until one layer of each side is left.
+
+Evidence counts only where both sides bear it out: it must pick out equally many layers of each. So what one library
+writes otherwise than another, or what one model has and the other lacks, splits nothing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+
+from tfckpt._diagnose.pairing.group import Group
+
+Evidence = Callable[[Group], Iterable[Hashable]]
+
+
+class LookAlikes:
+    """The groups of the checkpoint, and those of the model. A dict keeps their order."""
+
+    def __init__(self) -> None:
+        self.ours: dict[Group, None] = {}
+        self.theirs: dict[Group, None] = {}
+
+    @property
+    def is_even(self) -> bool:
+        return len(self.ours) == len(self.theirs)
+
+    @property
+    def is_open(self) -> bool:
+        """Whether there is something left to tell apart."""
+        return self.is_even and len(self.ours) > 1
+
+
+class Classes:
+    def __init__(self, ours: Sequence[Group], theirs: Sequence[Group]) -> None:
+        self._ours = set(ours)
+        self.all: list[LookAlikes] = []
+        self.of: dict[Group, LookAlikes] = {}
+        self._users: dict[Group, list[Group]] = {group: [] for group in (*ours, *theirs)}
+        by_shapes: dict[Hashable, list[Group]] = {}
+        for group in self._users:
+            by_shapes.setdefault(group.shapes, []).append(group)
+            for source in group.sources:
+                self._users[source].append(group)
+        for groups in by_shapes.values():
+            self.set_apart(groups)
+
+    def set_apart(self, groups: Iterable[Group]) -> LookAlikes:
+        self.all.append(new := LookAlikes())
+        for group in groups:
+            if old := self.of.get(group):
+                del (old.ours if group in self._ours else old.theirs)[group]
+            (new.ours if group in self._ours else new.theirs)[group] = None
+            self.of[group] = new
+        return new
+
+    def partner(self, group: Group) -> Group | None:
+        own = self.of[group]
+        others = own.theirs if group in self._ours else own.ours
+        return next(iter(others)) if own.is_even and len(others) == 1 else None
+
+    def split(self, chosen: Collection[Group]) -> list[LookAlikes]:
+        """Set these apart from the rest of their classes, where that is even. Gives the new classes."""
+        touched: dict[LookAlikes, list[Group]] = {}
+        for group in chosen:
+            if self.of[group].is_open:
+                touched.setdefault(self.of[group], []).append(group)
+        return [
+            self.set_apart(groups)
+            for old, groups in touched.items()
+            if 2 * len(self._ours.intersection(groups)) == len(groups) < 2 * len(old.ours)
+        ]
+
+    def picked_by(self, evidence: Evidence) -> list[list[Group]]:
+        """For each thing that the evidence says, the undecided groups of which it says so."""
+        picked: dict[Hashable, list[Group]] = {}
+        for group in (group for group, own in self.of.items() if own.is_open):
+            for fact in evidence(group):
+                picked.setdefault(fact, []).append(group)
+        return [picked[fact] for fact in sorted(picked, key=repr)]
+
+    def refine(self, *evidence: Evidence) -> None:
+        """Split by the wiring and by the evidence, until nothing changes."""
+        count = 0
+        while count < len(self.all):
+            count = len(self.all)
+            self.spread(self.all)
+            for groups in (groups for each in evidence for groups in self.picked_by(each)):
+                self.spread(self.split(groups))
+
+    def spread(self, classes: Iterable[LookAlikes]) -> None:
+        """Tell the layers that feed a class, and those that it feeds, from their look-alikes."""
+        queue = list(classes)
+        for known in queue:
+            neighbours: dict[Hashable, dict[Group, None]] = {}
+            for group in (*known.ours, *known.theirs):
+                links = [("before", source, marks) for source, marks in group.sources.items()]
+                links += [("after", user, user.sources[group]) for user in self._users[group]]
+                for way, other, marks in links:
+                    for mark in ("", *marks) if self.of[other].is_open else ():
+                        neighbours.setdefault((way, mark), {})[other] = None
+            for fact in sorted(neighbours, key=repr):
+                queue += self.split(neighbours[fact])
