@@ -4,6 +4,7 @@ A builder returns its output and its loss. Nothing is random at run time, so two
 """
 
 import functools
+import importlib
 import os
 
 import editing
@@ -345,7 +346,7 @@ OPTIMIZERS = {
 
 
 def write(prefix, model, n, batch=None, optimizer="adam", resource=False, functions=False, **saver):
-    """Build a model, train it for a step and save it."""
+    """Build a model, train it for a step and save it. One of another module is named `module.model`."""
     if functions:
         tf.enable_control_flow_v2()
     try:
@@ -358,7 +359,8 @@ def _write(prefix, model, n, batch, optimizer, resource, saver):
     os.makedirs(os.path.dirname(prefix), exist_ok=True)
     tf.set_random_seed(0)
     with tf.variable_scope(tf.get_variable_scope(), use_resource=resource):
-        output, loss = globals()[model](n, batch)
+        module, _, name = model.rpartition(".")
+        output, loss = getattr(importlib.import_module(module or "zoo"), name)(n, batch)
     tf.identity(output, "output")
     trainer = OPTIMIZERS[optimizer]()
     step = trainer.minimize(tf.identity(loss, "loss"), tf.train.create_global_step())

@@ -42,10 +42,11 @@ class Script:
         self.current = os.path.join(self.folder, f"step{len(self.lines) + 1}_{verb}{ending}")
         self.add(verb, arguments, [*options, "--save" if verb == "run" else "-o", self.current])
 
-    def edit(self, verb: str, *arguments: str, options: Sequence[str] = ()) -> None:
+    def edit(self, verb: str, *arguments: str, options: Sequence[str] = (), with_graph: bool = False) -> None:
         # It is the model's graph that will restore the result, so the checkpoint's own need not follow.
-        self._write(verb, [self.current, *arguments], [*options, *["--no-graph"] * self._has_graph])
-        self._has_graph = False
+        leaves_graph = self._has_graph and not with_graph
+        self._write(verb, [self.current, *arguments], [*options, *["--no-graph"] * leaves_graph])
+        self._has_graph = self._has_graph and with_graph
 
     def fill(self, model: str, map_file: str | None, ending: str) -> None:
         self._write("assign", [model], ["--from", self.current, *(["--map", map_file] if map_file else [])], ending)

@@ -15,6 +15,7 @@ from tfckpt._diagnose import commands
 from tfckpt._diagnose.pairing import Ambiguity, Pair, Pairing
 from tfckpt._diagnose.pairing.by_name import counted
 from tfckpt._diagnose.pairing.items import Item, items_of, same_objects, wanted_by
+from tfckpt._diagnose.resize_advice import advise
 from tfckpt._diagnose.result import Result
 from tfckpt._diagnose.rules import rules_for
 from tfckpt._formats.read import Path, Source, contents_of, graph_at
@@ -199,10 +200,10 @@ def _fix_types(script: commands.Script, found: _Matcher) -> None:
         if item.model_shape is not None and not fits(item.shape, item.model_shape)
     }
     if resized:
-        script.edit("resize", *(f"{name}={','.join(map(str, shape))}" for name, shape in resized.items()))
-        found.notes.append(
-            "resize keeps the leading values along each axis and fills the rest with zeros; see its --fill"
-        )
+        advice = advise(found.contents, found.model, resized, {ours: theirs for theirs, ours in found.sources.items()})
+        sizes = (f"{name}={','.join(map(str, shape))}" for name, shape in resized.items())
+        script.edit("resize", *sizes, options=advice.options, with_graph=advice.with_graph)
+        found.notes.append(advice.note)
     casts: dict[str, list[str]] = {}
     for item in fixable:
         if item.model_dtype not in (None, item.dtype):

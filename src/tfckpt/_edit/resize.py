@@ -10,6 +10,7 @@ from tfckpt._edit.draft import Draft
 from tfckpt._edit.initial import initial_value
 from tfckpt._edit.resize_by_graph import by_graph
 from tfckpt._edit.resize_by_roles import Plan, by_roles
+from tfckpt._edit.resize_frozen import resize_frozen
 from tfckpt._edit.resize_request import read_request
 from tfckpt._edit.resized import Mean, Normal, Resized, Uniform, resized_shape
 from tfckpt._formats.read import Source
@@ -118,6 +119,8 @@ def resize(
     """
     draft, choice = Draft(source, no_graph), _parse_fill(fill)
     request = read_request(draft, shapes, take, const or {})
+    if request.inputs and draft.old.format == "frozen_graph":
+        return resize_frozen(draft, request)
     traced = by_graph(draft, request) if request.tensors or request.inputs else None
     if traced is None and (const or request.inputs):
         what = "an input's shape is part of a graph" if request.inputs else "--const changes a graph"

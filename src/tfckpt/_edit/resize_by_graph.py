@@ -59,7 +59,7 @@ def by_graph(draft: Draft, request: Request) -> tuple[dict[str, Plan], Tracing] 
             plans = tracing.plans(resizing)
     except BlockedError as blocked:
         name = next(iter([*tracings[-1].wanted, *request.tensors, *request.inputs]))
-        raise refusal(name, blocked.pin, is_input=not request.tensors) from None
+        raise refusal(name, blocked.pin, is_input=not request.tensors) from blocked
     return (_completed(draft, request, plans, tracings), tracings[0]) if tracings else None
 
 

@@ -74,7 +74,7 @@ def _axes(key: str, old: Shape, new: Shape, take: Sequence[int] | None) -> Axes:
         if index.min() < NEW or index.max() >= old[axis]:
             cause = f"has positions 0 to {old[axis] - 1} on axis {axis} to take (or -1, for a new one)"
             raise EditError(cause, tensor=key)
-        axes[axis] = Layout.of(old[axis], index)
+        axes[axis] = Layout.of(old[axis], index, listed=True)
     return {axis: layout for axis, layout in axes.items() if layout.changed}
 
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Set
 
 from tfckpt import _names
 from tfckpt._analysis.axes.cautions import Caution, Cautions
 from tfckpt._analysis.axes.cuts import link_cuts
 from tfckpt._analysis.axes.layout import Layout
-from tfckpt._analysis.axes.open_sizes import OpenSizes
+from tfckpt._analysis.axes.open_sizes import TRIAL_FACTORS, OpenSizes
 from tfckpt._analysis.axes.resizing import Resizing
 from tfckpt._analysis.axes.shards import Shard, find_shards
 from tfckpt._analysis.axes.solver import BlockedError, Solution
@@ -29,9 +30,6 @@ from tfckpt._patch.resize import full_name
 from tfckpt._tensors.partitioned import Partitioned
 from tfckpt.errors import EditError
 
-#: To find what depends on a size that is left open, it is tried this many times as large. A multiple of the old size
-#: divides as evenly as that did.
-_TRIAL_FACTOR = 64
 #: Words in the ops that handle a variable without being its layer.
 _MACHINERY = ("Assign", "Save", "Apply", "Initialized", "Summary", "Shape", "L2Loss", "Square", "Copy")
 
@@ -116,9 +114,11 @@ class Tracing:
                 if not solution.ask(self.variables.axes[key][axis], layout):
                     cause = f"has axis {axis} tied to one that was given another size; give both the same"
                     raise EditError(cause, file=file, tensor=key)
+        loose = dict.fromkeys(dim.root for _, dim, new in self._input_axes() if new is None)
+        factors = dict(zip(loose, itertools.cycle(TRIAL_FACTORS if trial else [1])))
         for value, dim, new in self._input_axes():
             old = dim.size
-            if old is not None and not solution.ask(dim, Layout(old, new or old * (_TRIAL_FACTOR if trial else 1))):
+            if old is not None and not solution.ask(dim, Layout(old, new or old * factors[dim.root])):
                 cause = "has an axis tied to one that was given another size; give both the same"
                 raise EditError(cause, file=file, tensor=value.node.name)
         for node, values in given.items():

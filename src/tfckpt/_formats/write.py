@@ -59,6 +59,8 @@ def _is_saved_model(contents: Contents) -> bool:
 def _format_for(contents: Contents, target: File, chosen: str | None) -> str:
     if chosen is None:
         usual = "saved_model" if _is_saved_model(contents) else "checkpoint"
+        if contents.format == "frozen_graph" and contents.changes:  # its inputs were resized
+            usual = "frozen_graph"
         return next((format for ending, format in _ENDINGS.items() if target.name.lower().endswith(ending)), usual)
     chosen = _ALIASES.get(chosen, chosen)
     if chosen not in _FORMATS:
@@ -114,6 +116,9 @@ def _write(contents: Contents, target: File, typed: str, format: str, overwrite:
         write_saved_model(contents, target, overwrite)
         if (origin := contents.origin) and origin.remote and not origin.names():
             warnings.warn(f"{origin} cannot be listed, so any assets were not copied", stacklevel=3)
+    elif format == "frozen_graph" and contents.graph_source:
+        with staged_file(target, overwrite, contents.files) as out:
+            out.write(contents.graph_source.content())
     elif format == "keras":
         write_keras(contents, target, overwrite)
     elif format == "npy" and not target.name.lower().endswith(".npy"):

@@ -51,6 +51,8 @@ def _zeros_like(op: Op) -> Output:
 @describe("Cast", Trait.ELEMENTWISE)
 def _cast(op: Op) -> Output:
     value = op.inputs[0]
+    if op.attr("DstT").kind == "float":
+        op.mixes(value.cells or (), Mixing.COUNTED)
     return Symbolic(value.shape, value.cells if op.attr("DstT").name in ("int32", "int64") else None)
 
 
@@ -143,12 +145,13 @@ def _broadcast_to(op: Op) -> Output:
 @describe("FakeQuantWithMinMaxVarsPerChannel QuantizeV2")
 def _quantize(op: Op) -> Output:
     """The range is one pair of numbers, or a pair for each entry of one axis."""
-    per_channel = op.kind.endswith("PerChannel")
+    per_channel, others = op.kind.endswith("PerChannel"), list(op.inputs[0].shape or ())
     if per_channel or op.attr("axis", -1) != -1:
         channels = op.shape(0)[-1 if per_channel else op.attr("axis")]
-        op.tie(channels, *op.shape(1, 1), *op.shape(2, 1))
-    elif op.attr("range_given") is False:
-        op.mixes(op.inputs[0].shape or (), Mixing.POOLED)
+        op.tie(channels, *(dim for bound in op.inputs[1:3] for dim in bound.shape or ()))
+        others = [dim for dim in others if dim is not channels]
+    if op.attr("range_given") is False:
+        op.mixes(others, Mixing.POOLED)
     return op.inputs[0].shape
 
 

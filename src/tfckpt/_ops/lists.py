@@ -148,6 +148,8 @@ def _array_gradient(op: Op) -> list[Output]:
 @describe("TensorArrayScatter TensorArrayScatterV2 TensorArrayScatterV3")
 def _array_write(op: Op) -> Output:
     shape = op.inputs[2].shape
+    if shape and "Scatter" in op.kind and shape[0].size == _array(op).length.size:
+        op.tie(shape[0], _array(op).length, *op.shape(1, 1))
     return _written(op, _array(op), _rest(shape) if "Scatter" in op.kind else shape)
 
 

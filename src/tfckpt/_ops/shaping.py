@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from tfckpt._ops.description import Trait, describe
-from tfckpt._ops.rule import Op, Output, UnfollowedError
+from tfckpt._ops.rule import Mixing, Op, Output, UnfollowedError
 from tfckpt._ops.symbols import MOST_CELLS, Dim, Dims, Symbolic, factors, known, scalar, vector
 
 
@@ -34,7 +34,10 @@ def _size(op: Op) -> Output:
     "StatelessRandomUniformV2 StatelessRandomUniformIntV2 StatelessRandomNormalV2 StatelessTruncatedNormalV2"
 )
 def _from_shape(op: Op) -> Output:
-    return op.cells(0) if op.has_cells(0) else None
+    shape = op.cells(0) if op.has_cells(0) else None
+    if op.kind.startswith("Stateless"):  # the same seed fills another shape in another way
+        op.mixes(shape or (), Mixing.ORDERED)
+    return shape
 
 
 @describe("RandomGamma RandomPoisson RandomPoissonV2", Trait.RANDOM)
@@ -64,6 +67,7 @@ def _range(op: Op) -> Output:
     start, limit, delta = (op.cell(index) for index in range(3))
     counting = (start.size, delta.size) == (0, 1)
     length = limit if counting else op.formula(lambda *bounds: len(range(*bounds)), start, limit, delta)
+    op.mixes([length], Mixing.RUNNING)
     bounds = known((start, limit, delta))
     small = bounds is not None and (length.size or 0) <= MOST_CELLS
     return Symbolic((length,), tuple(Dim(i) for i in range(*bounds)) if bounds and small else None)
@@ -71,6 +75,7 @@ def _range(op: Op) -> Output:
 
 @describe("LinSpace")
 def _evenly_spaced(op: Op) -> Output:
+    op.mixes([op.cell(2)], Mixing.ORDERED)
     return (op.cell(2),)
 
 

@@ -58,9 +58,12 @@ class _Writer:
         if not isinstance(size, Measured):
             return self.constant(size)
         shape = self.op("Shape", [self._name(size.value)], T=size.value.dtype, out_type=_INT32)
-        bounds = [self.constant(np.array([bound], np.int32)) for bound in (size.axis, size.axis + 1, 1)]
-        measured = self.op("StridedSlice", [shape, *bounds], T=_INT32, Index=_INT32, shrink_axis_mask=1)
-        return measured if size.times == 1 else self.op("Mul", [measured, self.constant(size.times)], T=_INT32)
+        product = self.constant(size.times)
+        for axis in size.axes:
+            bounds = [self.constant(np.array([bound], np.int32)) for bound in (axis, axis + 1, 1)]
+            measured = self.op("StridedSlice", [shape, *bounds], T=_INT32, Index=_INT32, shrink_axis_mask=1)
+            product = self.op("Mul", [product, measured], T=_INT32)
+        return product
 
     def sizes(self, sizes: Sequence[Size]) -> str:
         return self.op("Pack", [self._size(size) for size in sizes], T=_INT32, N=len(sizes), axis=0)

@@ -15,6 +15,7 @@ from tfckpt._analysis.axes.zeros import Zeros
 from tfckpt._ir.graph import Node
 from tfckpt._ir.network import Network
 from tfckpt._lazy import np
+from tfckpt._ops import source_of
 from tfckpt._ops.rule import Mixing
 from tfckpt._ops.symbols import Dim, known
 
@@ -62,7 +63,14 @@ class Cautions:
         found = [
             Caution(w.node, w.dim, why) for w in windows if w.start.size == 0 and not self.solution.resized(w.length)
         ]
-        return [caution for caution in [*found, *self._borders()] if not in_gradient(caution.node)]
+        return [
+            caution for caution in [*found, *self._borders(), *self._cut_weights()] if not in_gradient(caution.node)
+        ]
+
+    def _cut_weights(self) -> Iterator[Caution]:
+        for node, (dim, *_) in self.trace.contractions:
+            if any(source_of(value).node.op == "Const" for value in node.inputs) and self.solution.loses(dim):
+                yield Caution(node, dim, "has weights for each position of the input, and loses some of them")
 
     def _groups(self) -> Iterator[Caution]:
         solution = self.solution
@@ -123,7 +131,7 @@ class Cautions:
                 continue
             if how is Mixing.SUMMED:
                 harmed = loses or (layout.grows and not self._is_zero(node, dim))
-            elif how is Mixing.POOLED:
+            elif how in (Mixing.POOLED, Mixing.COUNTED):
                 harmed = loses or layout.grows
             else:
                 harmed = how is Mixing.ORDERED or layout.index is not None

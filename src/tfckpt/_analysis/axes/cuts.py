@@ -52,11 +52,16 @@ class _Cuts:
         #: The lengths of slices that now follow from the pieces, and not from the bounds.
         self.decided: set[Dim] = set()
         self.tied = False
+        self._pieces: dict[Dim, Dims] = {}
+        self._note_pieces(self.sums)
 
     def _finest(self, dim: Dim) -> Dims:
         """The most pieces that the axis is known to consist of."""
-        options = (_filled(relation.parts) for relation in self.sums if relation.total.root is dim.root)
-        return max(options, key=len, default=())
+        return self._pieces.get(dim.root, ())
+
+    def _note_pieces(self, relations: Iterable[Sum]) -> None:
+        for relation in relations:
+            self._pieces[relation.total.root] = max(self._finest(relation.total), _filled(relation.parts), key=len)
 
     def find_equal_pieces(self, windows: Sequence[Window]) -> None:
         """Slices cover the axis, and the graph needs them all to be one size, or to consist of pieces of that size."""
@@ -73,13 +78,16 @@ class _Cuts:
 
     def _add(self, relation: Sum) -> None:
         self.sums.append(relation)
+        self._note_pieces([relation])
         self.added.append(relation)
 
     def _consists_of(self, node: Node, dim: Dim, parts: Dims) -> None:
         if len(parts) > 1:
             self.added.append(Sum(node, dim, parts, parts))
         elif dim.root is not parts[0].root:
+            pieces = max(self._finest(dim), self._finest(parts[0]), key=len)
             self.tied |= dim.merge(parts[0])
+            self._pieces[dim.root] = pieces
 
     def align_sums(self) -> None:
         """Where an axis is joined or split in two ways with common seams, the larger pieces consist of the smaller."""

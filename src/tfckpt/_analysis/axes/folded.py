@@ -19,6 +19,9 @@ from tfckpt._ops.reductions import reduced_axes
 from tfckpt._ops.symbols import Dim, Dims, Symbolic, known
 
 _OF_GRADIENT = re.compile(r"_grad(?:_\d+)?/(Shape|Const)(?:_(\d+))?(?:/shape_as_tensor)?$")
+_COPY = re.compile(r"_grad(?:_\d+)?/[^/]+/Const(?:_\d+)?$")
+#: In the gradient of the second op, the first gives a tensor like that op's input, by sizes that were folded.
+_UNDOING = {"Pad": "Slice", "ResizeNearestNeighborGrad": "ResizeNearestNeighbor"}
 _SUM_OF_GRADIENT = re.compile(r"_grad(?:_\d+)?/Sum(?:_\d+)?$")
 _SHAPE = re.compile(r"(?:^|/)(?:Shape|values/shape|weights/shape)(?:_\d+)?(?:/shape_as_tensor)?$")
 _SIZE = re.compile(r"(?:^|/)(?:Size|num_elements)(?:_\d+)?$")
@@ -37,15 +40,30 @@ def _forward_node(trace: Trace, node: Node) -> Node | None:
 
 
 def link_gradient(op: TracingOp, value: Symbolic) -> None:
-    """A gradient's constant is named after the op that it differentiates."""
-    found = _OF_GRADIENT.search(op.node.name)
-    node = _forward_node(op.trace, op.node) if found else None
-    if not found or node is None:
+    """A gradient's node is named after the op that it differentiates. `value` is its first output."""
+    node = _forward_node(op.trace, op.node) if op.kind == "Const" or op.kind in _UNDOING else None
+    if node is None:
         return
-    forward, number = TracingOp(op.trace, node), int(found[2] or 0)
-    if found[1] == "Const":
+    forward, found = TracingOp(op.trace, node), _OF_GRADIENT.search(op.node.name)
+    if _UNDOING.get(op.kind) == node.op:
+        value.shape = op.same(value.shape, forward.inputs[0].shape)
+    elif op.kind == "Const" and _COPY.search(op.node.name):
+        _link_copy(op, value, forward)
+    elif found and found[1] == "Const":
         _link_mean_divisor(op, value, forward)
-        return
+    elif found:
+        _link_shape_of_input(op, value, forward, int(found[2] or 0))
+
+
+def _link_copy(op: TracingOp, value: Symbolic, forward: TracingOp) -> None:
+    """The gradient of a loop has its own copy of each constant that it needs."""
+    if forward.kind in ("Slice", "Pad", "Tile") and value.shape and (numbers := known(value.cells or (Dim(),))):
+        originals = [given.cells for given in forward.inputs[1:] if given.cells and known(given.cells) == numbers]
+        op.same(value.cells, *originals[:1])
+
+
+def _link_shape_of_input(op: TracingOp, value: Symbolic, forward: TracingOp, number: int) -> None:
+    node = forward.node
     positional = has(node, Trait.ELEMENTWISE) or node.op in _POSITIONAL
     described = forward.inputs[number if positional and number < len(node.inputs) else 0]
     for shape in (described.contents, op.trace.symbolic(node.outputs[0]).shape):

@@ -19,11 +19,13 @@ class Layout:
     old: int
     new: int
     index: Array | None = None
+    #: Whether the user listed the positions, so that they stand even if they are the leading ones.
+    listed: bool = False
 
     @staticmethod
-    def of(old: int, index: Array) -> Layout:
-        plain = Layout(old, len(index))
-        return plain if np.array_equal(plain.sources(), index) else Layout(old, len(index), index)
+    def of(old: int, index: Array, listed: bool = False) -> Layout:
+        leading = np.array_equal(Layout(old, len(index)).sources(), index)
+        return Layout(old, len(index), None if leading else index, listed)
 
     @property
     def changed(self) -> bool:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
@@ -11,12 +13,17 @@ from tfckpt._ir.graph import Node, Value, ancestors
 from tfckpt._ops.symbols import Dim, Dims, Pin
 from tfckpt._passes.frames import Frame, Places
 
+#: To find what depends on a size that is left open, it is tried this many times as large. A multiple of the old size
+#: divides as evenly as that did, and a prime of its own tells each open axis from the others.
+TRIAL_FACTORS = (61, 59, 53, 47, 43, 41)
+_MOST_FACTORS = len(TRIAL_FACTORS)
+
 
 class Measured(NamedTuple):
-    """A multiple of the size that an axis of another value has when the model runs."""
+    """`times` the product of the sizes that these axes of another value have when the model runs."""
 
     value: Value
-    axis: int
+    axes: tuple[int, ...]
     times: int
 
 
@@ -71,13 +78,20 @@ class OpenSizes:
         if dim in self.wildcards or not self.is_open(dim):
             return self.wildcards.get(dim, self.solution.size(dim))
         for sources in () if self._is_in_loop(constant) else self._sources(constant):
-            axes = [(value, *pair) for value in sources for pair in enumerate(self.trace.symbolic(value).shape or ())]
-            axes.sort(key=lambda item: item[2].root is not dim.root)
-            for value, axis, other in axes:
-                times, rest = divmod(self.solution.size(dim), self.solution.size(other) or 1)
-                if self.is_open(other) and not rest and self.trial.size(dim) == times * self.trial.size(other):
-                    return Measured(value, axis, times)
+            for value in sources:
+                if measured := self._measured(dim, value):
+                    return measured
         raise BlockedError(Pin(constant, "holds a size that would have to vary; give a number in place of the ?"))
+
+    def _measured(self, dim: Dim, value: Value) -> Measured | None:
+        shape = self.trace.symbolic(value).shape or ()
+        loose = [axis for axis, other in enumerate(shape) if self.is_open(other)][:_MOST_FACTORS]
+        for axes in (axes for count in range(len(loose)) for axes in itertools.combinations(loose, count + 1)):
+            size, tried = (math.prod(s.size(shape[axis]) for axis in axes) for s in (self.solution, self.trial))
+            times, rest = divmod(self.solution.size(dim), size or 1)
+            if not rest and self.trial.size(dim) == times * tried:
+                return Measured(value, axes, times)
+        return None
 
     @cached_property
     def _places(self) -> Places:
@@ -88,11 +102,14 @@ class OpenSizes:
         return place is None or any(isinstance(step, Frame) for step in place)
 
     def _sources(self, constant: Node) -> Iterator[Sequence[Value]]:
-        """The values that can be measured for it: the inputs, or else those that its users also take."""
+        """The values that can be measured for it: the inputs, those that its users also take, and their sources."""
         yield constant.graph.arguments if constant.graph.name else self.inputs
         takers = [*constant.users, *(later for user in constant.users if user.op == "Pack" for later in user.users)]
         beside = (value for taker in takers for value in taker.inputs if value.node.op not in ("Const", "Pack"))
-        yield [value for value in beside if self._is_plain(value) and constant not in ancestors([value.node])]
+        earlier = [value for value in beside if constant not in ancestors([value.node])]
+        yield list(filter(self._is_plain, earlier))
+        behind = sorted(ancestors(value.node for value in earlier), key=self.trace.rank)
+        yield [value for node in behind if node.op != "Const" for value in node.outputs[:1] if self._is_plain(value)]
 
     def _is_plain(self, value: Value) -> bool:
         return bool(value.node.graph.name) or self._places.of(value) == ()

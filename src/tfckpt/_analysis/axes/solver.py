@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from tfckpt._analysis.axes.layout import Layout, dealt
 from tfckpt._analysis.axes.relations import Composite, Partitions, Relation, Shards
@@ -52,7 +53,7 @@ class Solution:
 
     def ask(self, dim: Dim, layout: Layout) -> bool:
         """Resize an axis of a variable. False where an axis tied to it was given another size."""
-        if layout.index is not None or dim.root not in self._asked:
+        if layout.listed or dim.root not in self._asked:
             self._asked[dim.root] = layout
         return self._decide(dim, layout.new)
 
@@ -96,7 +97,7 @@ class Solution:
 
     def _hand_down_orders(self) -> None:
         """An order that was asked for may be the same in each group, and is then the order of the axis within."""
-        pending = [root for root, layout in self._asked.items() if layout.index is not None]
+        pending = [root for root, layout in self._asked.items() if layout.listed]
         while pending:
             root = pending.pop()
             maker = self._makers.get(root)
@@ -106,7 +107,7 @@ class Solution:
             by_root = {part.root: layout for part, layout in zip(maker.parts, layouts, strict=True)}
             if maker.layout([by_root[part.root] for part in maker.parts]).same_as(self._asked[root]):
                 news = {part: new for part, new in by_root.items() if new.index is not None and part not in self._asked}
-                self._asked |= news
+                self._asked |= {part: replace(new, listed=True) for part, new in news.items()}
                 pending += news
 
     def layout(self, dim: Dim) -> Layout:
@@ -118,7 +119,7 @@ class Solution:
             maker = self._makers.get(root)
             if isinstance(maker, Partitions):
                 self._layouts[root] = dealt(asked, len(maker.parts)) if maker.dealt and asked.changed else asked
-            elif maker and asked.index is None and not (isinstance(maker, Shards) and self.keeps_ids(maker)):
+            elif maker and not asked.listed and not (isinstance(maker, Shards) and self.keeps_ids(maker)):
                 self._layouts[root] = self.derived(maker) or asked
         return self._layouts[root]
 
@@ -133,7 +134,7 @@ class Solution:
 
     def asked_plainly(self, dim: Dim) -> bool:
         """Whether the user gave the axis a size, and no order."""
-        return dim.root in self._asked and self._asked[dim.root].index is None
+        return dim.root in self._asked and not self._asked[dim.root].listed
 
     def grows(self, dim: Dim) -> bool:
         return self.layout(dim).grows

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from tfckpt._analysis.axes import folded
+from tfckpt._analysis.axes.loop_bounds import link_loop_bounds
 from tfckpt._analysis.axes.trace import Trace, in_gradient
 from tfckpt._analysis.axes.tracing_op import TracingOp, give_shape
 from tfckpt._frontends.concrete_functions import ConcreteFunction, alternatives, concrete_functions
@@ -31,6 +32,7 @@ def trace_network(
         tracer.run_alternatives(group)
     tracer.link_iterators()
     folded.link_others(tracer.trace)
+    link_loop_bounds(tracer.trace)
     return tracer.trace
 
 
@@ -96,7 +98,7 @@ class _Tracer:
             self._record(value, output)
             for dim, varies in zip(output.shape or (), self._varying.get(value, ()), strict=False):
                 dim.root.varies |= varies
-        if node.op == "Const" and outputs:
+        if outputs and in_gradient(node):
             with suppress(*MISFITS):
                 folded.link_gradient(op, outputs[0])
 
