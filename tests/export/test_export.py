@@ -11,6 +11,7 @@ from click.testing import CliRunner
 import tfckpt
 from support import EXAMPLE, assert_agrees, cli
 from tfckpt import _export_model
+from tfckpt._check.references import _names_only_keras
 from tfckpt._cli import main
 from tfckpt._program.program import Program
 
@@ -93,3 +94,22 @@ def test_check_says_when_it_only_ran_the_result(tmp_path):
     (tmp_path / "tensorflow.py").write_text("raise ImportError('absent')")
     done = cli("export", PREFIX, "-o", tmp_path / "m.onnx", "--check", env=os.environ | {"PYTHONPATH": str(tmp_path)})
     assert "check: ran it on ONNX Runtime; not compared, because TensorFlow is not installed" in done.stdout
+
+
+@pytest.mark.parametrize(("release", "ending"), [(2, ".h5"), (3, ".keras")])
+def test_check_compares_a_keras_model_with_keras(tf2, tmp_path, release, ending):
+    tf2("keras_layers.write", "wiring", release, tmp_path, [ending])
+    check = tfckpt.export(tmp_path / f"model{ending}", tmp_path / "m.onnx", check=True).check
+    assert (check.ok, check.compared_with) == (True, "Keras")
+
+
+@pytest.mark.parametrize(
+    ("layer", "is_safe"),
+    [
+        ({"module": "keras.layers", "class_name": "Dense"}, True),
+        ({"module": "mine", "class_name": "Dense"}, False),
+        ({"class_name": "Dense", "config": {"activity_regularizer": {"class_name": "__lambda__"}}}, False),
+    ],
+)
+def test_keras_is_given_no_config_that_names_other_code(layer, is_safe):
+    assert _names_only_keras({"config": {"layers": [layer]}}) == is_safe

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Mapping
 from importlib.util import find_spec
 from typing import Any, NamedTuple, TypeAlias
 
-from tfckpt._frontends.keras.source import KerasSource
 from tfckpt._ir.graph import OPAQUE, all_nodes
 from tfckpt._lazy import Array, np
 from tfckpt._program.ends import Ends
@@ -17,6 +16,8 @@ from tfckpt._run.tensorflow.importing import quiet
 
 Runner: TypeAlias = Callable[[Mapping[str, Array]], list[Array]]
 
+#: The package that loads the files of each major release.
+_LOADERS = {"2": "tf_keras", "3": "keras"}
 _KERAS_PACKAGES = ("keras", "tf_keras", "tensorflow")
 
 
@@ -46,15 +47,15 @@ def keras_runner(package: str, path: str) -> Runner:
         keras: Any = importlib.import_module(package)
         model = keras.models.load_model(path, compile=False)
 
+    if package == "keras":
+        tree, structure = keras.tree, getattr(model, "_inputs_struct", None)
+    else:
+        tree, structure = importlib.import_module("tensorflow").nest, getattr(model, "_nested_inputs", None)
+
     def run(feeds: Mapping[str, Array]) -> list[Array]:
-        tree = keras.tree if package == "keras" else importlib.import_module("tensorflow").nest
-        structure = (
-            getattr(model, "_nested_inputs", None) if package != "keras" else model.__dict__.get("_inputs_struct")
-        )
         arrays = list(feeds.values())
+        inputs = arrays[0] if structure is None else tree.pack_sequence_as(structure, arrays)
         with quiet():
-            inputs = arrays[0] if len(arrays) == 1 and not isinstance(structure, dict) else None
-            inputs = tree.pack_sequence_as(structure, arrays) if inputs is None else inputs
             return [np.asarray(result) for result in tree.flatten(model.predict_on_batch(inputs))]
 
     return run
@@ -62,13 +63,19 @@ def keras_runner(package: str, path: str) -> Runner:
 
 def _keras(program: Program, ends: Ends) -> Reference | None:
     """Only the whole model, as its file has it, and only in the major release that wrote it."""
-    contents, source, keys = program.contents, program.contents.graph_source, program.keys()
-    if not isinstance(source, KerasSource) or contents.changes or program.fixed or not source.file.on_disk:
+    contents, source, keys = program.contents, program.contents.keras, program.keys()
+    if (
+        source is None
+        or program.network.kind != "keras"
+        or contents.changes
+        or program.fixed
+        or not source.file.on_disk
+    ):
         return None
     whole = [list(side.values()) for side in keys] == [list(ends.inputs.values()), list(ends.outputs.values())]
     is_plain = not any(node.op.startswith(OPAQUE) for node in all_nodes(program.graph))
-    package = "keras" if source.saved.version.startswith("3") else "tf_keras"
-    if not (whole and is_plain and find_spec(package) and _names_only_keras(source.json())):
+    package = None if source.saved.backend == "theano" else _LOADERS.get(source.saved.version.partition(".")[0])
+    if not (whole and is_plain and package and find_spec(package) and _names_only_keras(source.json())):
         return None
     try:
         return Reference("Keras", keras_runner(package, source.file.path))

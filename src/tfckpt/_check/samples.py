@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
 
 from tfckpt._analysis.likely_shape import likely_shape
@@ -27,6 +28,17 @@ def _settings(program: Program) -> dict[Value, float]:
     return settings
 
 
+def _shape(value: Value, exported: PartialShape | None) -> PartialShape:
+    """Where the graph states no shape, the export has chosen a rank, and the input's first use suggests the sizes."""
+    if value.shape is not None:
+        return value.shape
+    likely = likely_shape(value)
+    if exported is None or len(exported) == len(likely):
+        return likely
+    is_flattened = len(exported) == 2 and len(likely) > 2 and None not in likely[1:]
+    return (None, math.prod(size or 0 for size in likely[1:])) if is_flattened else exported
+
+
 def sample_inputs(
     program: Program, inputs: Mapping[str, Value], shapes: Mapping[str, PartialShape]
 ) -> Iterator[dict[str, Array]]:
@@ -34,10 +46,7 @@ def sample_inputs(
     settings, random = _settings(program), np.random.default_rng(0)
 
     def sample(name: str, value: Value, batch: int, size: int, bound: int) -> Array:
-        dtype, stated = value.dtype or BY_NAME["float32"], shapes.get(name, value.shape)
-        if value.shape is None and stated is not None and len(guess := likely_shape(value)) == len(stated):
-            stated = guess
-        stated = likely_shape(value) if stated is None else stated
+        dtype, stated = value.dtype or BY_NAME["float32"], _shape(value, shapes.get(name))
         shape = [known if known is not None else size if axis else batch for axis, known in enumerate(stated)]
         if dtype.kind == "string":
             return np.full(shape, b"a", object)

@@ -6,6 +6,7 @@ The `onnx` package is never imported here: that alone takes longer than a small 
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping
 from types import ModuleType
 
@@ -15,6 +16,8 @@ from tfckpt._tensors.data import Data, strings
 from tfckpt.errors import UnsupportedError, UsageError
 
 _FATAL_ONLY = 4
+_CODE = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : |Status Message:")
+_SOURCE_PLACE = re.compile(r"\S+\.(?:h|cc):\d+ .*? was false\. ?")
 
 
 def onnx_runtime() -> ModuleType:
@@ -24,7 +27,8 @@ def onnx_runtime() -> ModuleType:
 
 def _summary(error: Exception) -> str:
     """Its own words, without the error code and the place in its source."""
-    return " ".join(str(error).rpartition("Status Message: ")[2].rpartition(" : ")[2].split())[:500]
+    text = " ".join(_CODE.sub("", str(error)).split())
+    return _SOURCE_PLACE.sub("", text.replace("Non-zero status code returned while running", "at the"))[:500]
 
 
 def _as_text(name: str, array: Array) -> Array:
