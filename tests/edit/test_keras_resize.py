@@ -72,6 +72,12 @@ def test_a_lambda_stops_the_axis_but_not_the_layers_after_it(keras_model, tf2, t
     assert_agrees(after[:, :3], before)
 
 
+def test_a_new_key_size_changes_what_attention_computes(keras_model):
+    source = tfckpt.open(keras_model("keras", "nested")[0] / "m.keras")
+    edited = tfckpt.resize(source, {key_of(source, "query/kernel"): (10, 2, 6)})
+    assert ["key_dim" in change.detail for change in edited.changes if change.kind == "note"] == [True]
+
+
 def test_without_its_graph_an_h5_model_becomes_a_file_of_weights(keras_model, tf2, tmp_path):
     folder, (before,) = keras_model("tf_keras", "head")
     with pytest.warns(UserWarning, match="the weights alone"):

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from tfckpt import _names
 from tfckpt._checkpoint import Checkpoint, Contents
 from tfckpt._edit.draft import Draft
-from tfckpt._edit.keras_model import LayerNames
+from tfckpt._edit.keras_names import LayerNames
 from tfckpt._edit.name_map import read_name_map
 from tfckpt._edit.saved_model_names import Renaming, other_names, rename_others
 from tfckpt._formats.read import Path, Source

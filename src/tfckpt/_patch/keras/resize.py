@@ -66,6 +66,9 @@ class _Writer:
         if any(key in self.resizing.shapes for key in layer.weights.values()):
             for option, size in stated_sizes(layer, shapes):
                 self._set(layer, option, size)
+                if option in ("key_dim", "head_dim") and size != layer.options[option]:
+                    detail = f"divides its scores by the root of {option}, so its result changes"
+                    self.changes.append(Change("note", layer.name, detail, ""))
 
     def write_constants(self) -> None:
         """A shape that the author wrote out, in a Reshape layer or in the call of an op."""
