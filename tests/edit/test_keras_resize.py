@@ -14,7 +14,7 @@ def grown(path, name):
     if name == "embedding":
         return tfckpt.resize(checkpoint, {key_of(checkpoint, "it/embeddings"): (12, -1)}, "normal")
     weights = (t for t in checkpoint.values() if t.role == "weight" and "it" in t.variable.split("/"))
-    kernel = next(t for t in weights if t.variable.endswith("/kernel"))
+    kernel = next(t for t in weights if t.variable.endswith(("/kernel", "/embeddings")))
     return tfckpt.resize(checkpoint, {kernel.name: (*kernel.shape[:-1], kernel.shape[-1] // 10 * 12)}, "normal")
 
 
@@ -27,6 +27,7 @@ def grown(path, name):
             for name in ("head", "convolution", "embedding", "lstm", "nested", "reshaped")
         ),
         ("keras", "m.h5", "convolution", "Adam"),
+        ("tf_keras", "m.h5", "unknown_ids", "Adam"),
         ("keras", "m.keras", "convolution", "Adafactor"),
     ],
 )

@@ -82,6 +82,13 @@ def pooled(keras, size):
     return keras.Sequential([keras.Input((size, size, 2), batch_size=2, name="x"), *stack])
 
 
+def unknown_ids(keras, size):
+    """The file does not say how many axes the embedding's input has."""
+    layers = keras.layers
+    stack = [layers.Embedding(9, size, name="it"), layers.GlobalAveragePooling1D(), layers.Dense(3)]
+    return keras.Sequential([keras.Input((3,), dtype="int32"), layers.Lambda(lambda ids: ids // 2, (3,)), *stack])
+
+
 def with_lambda(keras, size):
     layers = keras.layers
     stack = [

@@ -111,6 +111,9 @@ class _Tracer:
             give_shape(symbolic, dims_of(value.stated) or ())
         elif len(value.stated) != len(symbolic.shape):
             self.trace.loose.append((value, symbolic.shape))
+            # The rank was guessed, as after a lookup by ids of unknown rank. The last axes are still the right ones.
+            if (missing := len(value.stated) - len(symbolic.shape)) > 0 and symbolic.shape:
+                self.trace.values[value] = Symbolic((*(dims_of(value.stated[:missing]) or ()), *symbolic.shape))
         else:
             for dim, size in zip(symbolic.shape, value.stated, strict=True):
                 if not dim.learn(size):
