@@ -76,8 +76,15 @@ def _saved_model(program: Program, ends: Ends, target: File, overwrite: bool) ->
     return write_saved_model(program, ends, target, overwrite)
 
 
+def _torch(program: Program, ends: Ends, target: File, overwrite: bool) -> Names:
+    from tfckpt._export.torch.write import write
+
+    return write(program, ends.inputs, ends.outputs, target, overwrite), list(ends.outputs)
+
+
 _WRITERS: dict[str, Callable[[Program, Ends, File, bool], Names]] = {
     "onnx": _onnx,
+    "torch": _torch,
     "saved_model": _saved_model,
     "frozen": _frozen,
 }

@@ -1,19 +1,23 @@
-"""Each lowering to ONNX gives what TensorFlow gives, over random attributes, shapes, dtypes and layouts.
+"""ONNX Runtime and PyTorch give what TensorFlow gives for each op, over random attributes, shapes, dtypes and layouts.
 
 Set TFCKPT_SEEDS=200 for a longer search.
 """
 
 import os
+import re
 import warnings
 
 import numpy as np
 import pytest
 
 import tfckpt
+from exported import torch_answers, torch_model
 from support import assert_agrees, needed
 from tfckpt._export.onnx.files import in_memory
 from tfckpt._export.onnx.table import LOWERINGS
 from tfckpt._export.onnx.translate import for_a_file
+from tfckpt._export.torch.write import write
+from tfckpt._io.files import output_at
 from tfckpt._ir.shapes import fits
 from tfckpt._program.program import Program
 
@@ -23,19 +27,25 @@ FAMILIES = ["arithmetic", "shapes", "sums", "pictures", "control"]
 TESTED_ELSEWHERE = ["BatchNormWithGlobalNormalization", "HashTableV2"]
 #: In test_recurrent.py.
 TESTED_ELSEWHERE += ["_LSTM", "CudnnRNN"]
+TESTED_ELSEWHERE += ["_BatchNorm", "_LayerNorm", "_Dropout"]  # in the cases that put several ops together
+NOT_IN_PYTORCH = "is text|on string values|on uint64 values|axis is computed|gives the positions|LookupTableFindV2"
 
 
 def as_text(array):
     return np.vectorize(bytes.decode, [object])(array) if array.dtype == object else array
 
 
-def translated(path, sample):
+def ends_of(path, sample):
     path.write_bytes(sample["graph"])
     program = Program(tfckpt.open(path)._contents)
     inputs, outputs = ({name: program.graph.value(name) for name in sample[side]} for side in ("feeds", "outputs"))
+    return program, inputs, outputs
+
+
+def translated(path, sample):
     with warnings.catch_warnings(record=True) as notes:
         warnings.simplefilter("always")
-        model = for_a_file(program, inputs, outputs)
+        model = for_a_file(*ends_of(path, sample))
     if any("number of axes" in str(note.message) for note in notes):
         assert not sample["ranked"], "TensorFlow knows the number of axes"
     else:
@@ -52,12 +62,28 @@ def check(path, sample):
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     session = runtime.InferenceSession(model, options)
     results = session.run(None, {name: as_text(array) for name, array in sample["feeds"].items()})
+    assert_results(results, sample)
+
+
+def assert_results(results, sample):
     for result, expected in zip(results, sample["outputs"].values(), strict=True):
         assert result.dtype == expected.dtype
         if expected.dtype == np.float16:
             np.testing.assert_allclose(result, expected, rtol=5e-3, atol=1e-2, strict=True)
         else:
             assert_agrees(result, as_text(expected))
+
+
+def check_in_pytorch(path, sample):
+    """PyTorch has no text, and the export refuses what is computed as the model runs and PyTorch wants fixed."""
+    try:
+        with warnings.catch_warnings(record=True):
+            write(*ends_of(path, sample), output_at(path.parent / "torch"), True)
+    except tfckpt.UnsupportedError as error:
+        assert re.search(NOT_IN_PYTORCH, str(error)), error
+        return
+    results = torch_answers(torch_model(path.parent / "torch"), *sample["feeds"].values())
+    assert_results(results, sample)
 
 
 def faults_of(oracle, family, op, path):
@@ -69,6 +95,8 @@ def faults_of(oracle, family, op, path):
     for sample in taken:
         try:
             check(path, sample)
+            if sample["seed"] < SEEDS / 2:
+                check_in_pytorch(path, sample)
         except Exception as error:
             yield f"{op}, seed {sample['seed']}: {type(error).__name__}: {str(error)[:600]}"
 

@@ -48,7 +48,8 @@ def _advice(graph: Graph, inputs: Sequence[str], refused: Collection[Node]) -> s
         return node in refused or any(n in refused for body in nested_graphs([node]) for n in body.nodes.values())
 
     starts, ends = _ends_without(graph, filter(holds_refused, graph.order))
-    if not starts or not ends or len(starts) + len(ends) > _MOST_NAMES:
+    plain = all(value.dtype is None or value.dtype.kind != "opaque" for value in (*starts, *ends))
+    if not (plain and starts and ends) or len(starts) + len(ends) > _MOST_NAMES:
         return "To leave them out, name tensors after them with --input, or tensors before them with --output"
     names = dict(zip(graph.arguments, inputs, strict=True))
     flags = [f"--input {shlex.quote(names.get(v, v.short_name))}" for v in starts if starts != graph.arguments]

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from tfckpt._ir.graph import Graph, Node, Value, ancestors, descendants
+from tfckpt._ir.rewrite import Rewriter, rewrite, with_bodies
 from tfckpt._ir.walks import reach
 from tfckpt._ops import Trait, has, source_of
 
@@ -78,3 +81,15 @@ def limits_of(loop: Node) -> list[tuple[int, Value]]:
             return []
         limits.append((counting[test.inputs[0]], test.inputs[1]))
     return limits
+
+
+def rewrite_throughout(graph: Graph, visit: Callable[[Rewriter, Node], bool]) -> Graph:
+    """As `rewrite`, and in the same way in every branch and loop."""
+
+    def visit_all(rewriter: Rewriter, node: Node) -> bool:
+        if not is_well_formed(node):
+            return visit(rewriter, node)
+        rewriter.copy(node, attrs=with_bodies(node, lambda _, body: rewrite(body, visit_all)))
+        return True
+
+    return rewrite(graph, visit_all)

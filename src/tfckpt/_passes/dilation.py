@@ -6,11 +6,11 @@ padding by the first one's paddings less the last one's crops, and then convolvi
 
 from __future__ import annotations
 
-from tfckpt._ir.graph import Graph, Node, Value
-from tfckpt._ir.rewrite import Rewriter, rewrite, with_bodies
+from tfckpt._ir.graph import Graph, Node, Value, all_nodes
+from tfckpt._ir.rewrite import Rewriter
 from tfckpt._lazy import np
 from tfckpt._ops.build import Builder
-from tfckpt._passes.bodies import is_well_formed
+from tfckpt._passes.bodies import rewrite_throughout
 from tfckpt._passes.prune import without_unused
 
 _CONVOLUTIONS = ("Conv2D", "Conv3D", "DepthwiseConv2dNative")
@@ -55,9 +55,6 @@ def _padded(build: Builder, x: Value, paddings: Value, crops: Value, rank: int) 
 
 
 def _join(rewriter: Rewriter, end: Node) -> bool:
-    if is_well_formed(end):
-        rewriter.copy(end, attrs=with_bodies(end, lambda _, body: join_dilations(body)))
-        return True
     chain = _chain(end) if end.op == "BatchToSpaceND" else None
     dilations = chain and _dilations(chain, end)
     if not chain or not dilations:
@@ -77,6 +74,6 @@ def _join(rewriter: Rewriter, end: Node) -> bool:
 
 def join_dilations(graph: Graph) -> Graph:
     """For export only: TensorFlow's own Pad refuses the negative paddings that this may write."""
-    if not any(node.op == "BatchToSpaceND" or is_well_formed(node) for node in graph.nodes.values()):
+    if not any(node.op == "BatchToSpaceND" for node in all_nodes(graph)):
         return graph
-    return without_unused(rewrite(graph, _join))
+    return without_unused(rewrite_throughout(graph, _join))

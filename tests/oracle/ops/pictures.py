@@ -82,12 +82,6 @@ def _(draw, op):
     return raw(op, picture(draw), steps(draw), steps(draw), steps(draw, most=2), **padding(draw, False))
 
 
-@case("ExtractVolumePatches")
-def _(draw, op):
-    """With a free size, TensorFlow records a wrong number of axes for the result."""
-    return raw(op, draw.tensor([2, 5, 7, 6, 2], fixed=range(5)), steps(draw, 3), steps(draw, 3), **padding(draw, False))
-
-
 @case("Dilation2D")
 def _(draw, op):
     kernel = draw.weight([*draw.ints(2, 1, 3), 2])
@@ -228,3 +222,42 @@ def _(draw, op):
 @case("StaticRegexFullMatch")
 def _(draw, op):
     return raw(op, draw.tensor(draw.shape(), "string"), draw.pick("[ab]", r"c\s.*", ""))
+
+
+@case("written_out_normalisation")
+def _(draw, op):
+    """The usual ways to write a batch norm or a layer norm, and ways that only look like them."""
+    shape = draw.ints(draw.int(2, 4), 2, 4)
+    x, sizes = draw.tensor(shape, fixed=[1, -1, -2]), draw.pick(shape[-1:], shape[1:2] + [1] * (len(shape) - 2))
+    mean, variance, scale, offset = (tf.constant(draw.array(sizes, low=0.5)) for _ in range(4))
+    if draw.flag():
+        mean, variance = tf.nn.moments(x, draw.pick([-1], [-1], [1], [-2, -1]), keepdims=True)
+    ways = [
+        lambda: tf.nn.batch_normalization(x, mean, variance, draw.pick(offset, None), draw.pick(scale, None), 0.01),
+        lambda: (x - mean) / tf.sqrt(variance + 0.01) * scale + offset,
+        lambda: scale * ((x - mean) * tf.rsqrt(0.01 + variance)) + offset,
+        lambda: (x - mean) * tf.sqrt(variance + 0.01) * scale + offset,
+        lambda: (x + mean) * tf.rsqrt(variance + 0.01) * scale - offset,
+        lambda: ((x - mean) * tf.rsqrt(variance + 0.01) + offset) * scale,
+    ]
+    return [way() for way in ways]
+
+
+@case("dropout")
+def _(draw, op):
+    x, rate = tf.ones([100, 100]) + draw.tensor([100, 100], low=0), draw.given(draw.pick(0, 0.25), "float32")
+    dropped = draw.pick(
+        lambda: tf.nn.dropout(x, rate=rate),
+        lambda: x / (1 - rate) * tf.floor(1 - rate + tf.random.uniform(tf.shape(x))),
+    )()
+    share = tf.reduce_mean(tf.cast(tf.equal(dropped, 0), "float32"))
+    return abs(share - rate) <= rate / 5, tf.reduce_max(dropped * abs(dropped * (1 - rate) - x)) < 1e-3
+
+
+@case("dense")
+def _(draw, op):
+    x = draw.tensor([*draw.shape(2, 3), 4], fixed=[-1])
+    flat = tf.matmul(tf.reshape(x, [-1, 4]), draw.weight([4, 3])) + draw.weight([3])
+    leading = tf.shape(x)[:-1]
+    sizes = tf.concat([draw.pick(leading, leading[::-1]), [3]], 0)
+    return tf.tensordot(x, draw.weight([4, 3]), 1) + draw.weight([3]), tf.reshape(flat, sizes)

@@ -159,6 +159,12 @@ def _(draw, op):
     return raw(op, *sparse(draw, shape), draw.tensor(shape))
 
 
+@case("SparseDenseCwiseAdd SparseDenseCwiseDiv SparseDenseCwiseMul")
+def _(draw, op):
+    shape = draw.shape(1, 3)
+    return raw(op, *sparse(draw, shape), draw.tensor(draw.narrower(shape)))
+
+
 @case("SparseTensorDenseMatMul")
 def _(draw, op):
     turns = [draw.flag(), draw.flag()]

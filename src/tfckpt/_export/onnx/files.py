@@ -10,11 +10,13 @@ from tfckpt._io.files import File
 from tfckpt._io.staging import staged
 from tfckpt._tensors.data import Data
 
+_LARGEST = limits.MESSAGE_BYTES
+
 
 def in_memory(model: OnnxModel) -> tuple[bytes, dict[str, Data]]:
     """The model's bytes. Above protobuf's limit, they lack the large weights, which are given beside them by name."""
     encoder = Encoder(model)
-    if size_of(pieces := encoder.pieces()) > limits.MESSAGE_BYTES:
+    if size_of(pieces := encoder.pieces()) > _LARGEST:
         encoder = Encoder(model, "weights")
         pieces = encoder.pieces()
     return b"".join(bytes_of(pieces)), {name: data for name, _, data in encoder.apart}
@@ -24,7 +26,7 @@ def write(model: OnnxModel, file: File, overwrite: bool, inputs: Iterable[File])
     """Above protobuf's limit, the weights go to a second file, whose name has `.data` added. Gives the files."""
     encoder, names = Encoder(model), [file.name]
     size = size_of(pieces := encoder.pieces())
-    if size > limits.MESSAGE_BYTES:
+    if size > _LARGEST:
         encoder, names = Encoder(model, f"{file.name}.data"), [f"{file.name}.data", file.name]
         pieces = encoder.pieces()
     with progress.task("writing", size), staged(file.parent, lambda: names, overwrite, inputs, size) as stage:

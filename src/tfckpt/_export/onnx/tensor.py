@@ -97,6 +97,8 @@ class Tensor:
             axis = range(self.rank)[axis]
             if (size := self.shape[axis]) is not None:
                 return size
+        if turn := self.made_by("Transpose"):
+            return self._input(0).size(turn.attrs["perm"][self.place(axis)])
         return self.build.op("Gather", self.build.op("Shape", self.stored), self.place(axis)).known(())
 
     def sizes(self) -> list[Size]:
@@ -166,7 +168,8 @@ class Tensor:
         order, shape = self.order, self.shape
         if order is None or shape is None:
             return self
-        if self._is_in_order() and shape.count(None) < 2 and 0 not in shape:
+        is_cheap = self._is_in_order() and shape.count(None) < 2 and 0 not in shape
+        if is_cheap and (self.data is not None or not self.build.for_training):  # PyTorch's permute costs nothing
             return self.stored.reshaped([-1 if size is None else size for size in shape])
         if self.data is not None:
             return self._derived(Transposed(self.data, order), order)

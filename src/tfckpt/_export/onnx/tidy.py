@@ -33,15 +33,19 @@ def _drop_unused(top: Graph) -> None:
         graph.nodes = {node.name: node for node in graph.nodes.values() if node in used}
 
 
-def _bias_for(product: Node, term: Value) -> int | None:
-    """The number of outputs of a convolution or a matrix product, if the term is a constant for each of them."""
+def _bias_for(product: Node, term: Value, any_rank: bool) -> int | None:
+    """The number of outputs of a convolution or a matrix product, if the term is a constant for each of them.
+
+    ONNX's Gemm takes only matrices. PyTorch's Linear takes `any_rank`.
+    """
     result, shape = product.outputs[0].shape, term.shape
-    if term.node.op != "Const" or len(product.inputs) != 2 or result is None or not shape or shape[0] != result[1:2][0]:
+    if term.node.op != "Const" or len(product.inputs) != 2 or result is None or not shape:
         return None
     if product.op in ("Conv", "ConvTranspose"):
-        return shape[0] if shape[1:] == (1,) * (len(result) - 2) else None
-    matrices = all(value.shape is not None and len(value.shape) == 2 for value in product.inputs)
-    return shape[0] if matrices and len(shape) == 1 and term.dtype and term.dtype.name == "float32" else None
+        return shape[0] if shape == (result[1], *[1] * (len(result) - 2)) else None
+    ranks = [len(value.shape or ()) for value in product.inputs]
+    fits = (ranks[0] == 2 or any_rank) and ranks[1] == 2 and shape == result[-1:]
+    return shape[0] if fits and term.dtype and term.dtype.name == "float32" else None
 
 
 def _join_biases(build: OnnxBuilder) -> None:
@@ -54,7 +58,11 @@ def _join_biases(build: OnnxBuilder) -> None:
             product = made.node
             if product.op not in ("Conv", "ConvTranspose", "MatMul", "Gemm") or len(made.shape or ()) < 2:
                 continue
-            if uses[made] == 1 and product.graph is add.graph and (count := _bias_for(product, term)):
+            if (
+                uses[made] == 1
+                and product.graph is add.graph
+                and (count := _bias_for(product, term, build.for_training))
+            ):
                 add.op, add.attrs = "Gemm" if product.op == "MatMul" else product.op, product.attrs
                 add.inputs = [*product.inputs, Tensor(build, term).reshaped([count]).value]
                 add.name, add.origin = product.name, product.origin

@@ -5,15 +5,17 @@ from __future__ import annotations
 import warnings
 from collections.abc import Mapping, Sequence
 
+from tfckpt._analysis.likely_shape import likely_rank, likely_result_ranks
 from tfckpt._export.cuts import refusal
+from tfckpt._export.dropout import fuse_dropout
 from tfckpt._export.forward import forward, simplified
+from tfckpt._export.normalisation import fuse_normalisation
 from tfckpt._export.onnx import lowerings  # noqa: F401 - importing it fills the table
 from tfckpt._export.onnx.builder import OnnxBuilder
 from tfckpt._export.onnx.encoding import OnnxModel, has_type
 from tfckpt._export.onnx.lower import lower_graph
 from tfckpt._export.onnx.tensor import Tensor
 from tfckpt._export.onnx.tidy import tidy
-from tfckpt._export.ranks import likely_rank, likely_result_ranks
 from tfckpt._export.recurrent import fuse_recurrent
 from tfckpt._ir.graph import Graph, Value
 from tfckpt._ir.shapes import PartialShape, shape_text
@@ -29,12 +31,17 @@ def _require_plain(graph: Graph, names: Sequence[str], values: Sequence[Value]) 
             raise UnsupportedError(cause, file=graph.file, tensor=name)
 
 
+def prepared(graph: Graph) -> Graph:
+    """The forward pass, with each layer that TensorFlow wrote in several ops as one node."""
+    return fuse_recurrent(fuse_dropout(fuse_normalisation(join_dilations(graph))))
+
+
 def translate(
     graph: Graph, inputs: Sequence[str], outputs: Sequence[str], *, for_training: bool = False, target: str = "ONNX"
 ) -> OnnxModel:
-    """`graph` comes from `forward`, and the names are for its arguments and results. `target` is for messages."""
+    """`graph` comes from `prepared`, and the names are for its arguments and results. `target` is for messages."""
     _require_plain(graph, [*inputs, *outputs], [*graph.arguments, *graph.results])
-    graph, build = fuse_recurrent(join_dilations(graph)), OnnxBuilder(graph.file, for_training)
+    build = OnnxBuilder(graph.file, for_training)
     pairs = zip(inputs, graph.arguments, strict=True)
     arguments = [build.argument(name, value.dtype, value.shape) for name, value in pairs]
     results: list[Tensor] = lower_graph(build, graph, arguments)
@@ -56,9 +63,8 @@ def for_running(
     program: Program, inputs: Mapping[str, Value], outputs: Mapping[str, Value], shapes: Mapping[Value, PartialShape]
 ) -> OnnxModel:
     """`shapes` comes from the arrays that are fed, for the inputs whose number of axes the graph leaves open."""
-    return translate(
-        forward(program, list(inputs.values()), list(outputs.values()), shapes), list(inputs), list(outputs)
-    )
+    graph = forward(program, list(inputs.values()), list(outputs.values()), shapes)
+    return translate(prepared(graph), list(inputs), list(outputs))
 
 
 def with_input_ranks(graph: Graph, names: Sequence[str]) -> tuple[Graph, list[str]]:
@@ -80,7 +86,7 @@ def with_input_ranks(graph: Graph, names: Sequence[str]) -> tuple[Graph, list[st
 def for_a_file(program: Program, inputs: Mapping[str, Value], outputs: Mapping[str, Value]) -> OnnxModel:
     """As `for_running`, but every input and output has a number of axes, as ONNX's checker demands."""
     graph, notes = with_input_ranks(forward(program, list(inputs.values()), list(outputs.values())), list(inputs))
-    model = translate(graph, list(inputs), list(outputs))
+    model = translate(prepared(graph), list(inputs), list(outputs))
     if any(value.shape is None for value in model.graph.results):
         for number, (name, rank) in enumerate(zip(outputs, likely_result_ranks(graph), strict=True)):
             if (value := model.graph.results[number]).shape is None:

@@ -109,7 +109,6 @@ _FORMULAS: dict[str, Callable[..., Tensor]] = {
     "Relu6": lambda x: x.apply("Clip", 0, 6),
     "RightShift": lambda x, y: _shifted(x, y, "RIGHT"),
     "Rsqrt": lambda x: x.apply("Sqrt").apply("Reciprocal"),
-    "SelectV2": lambda test, x, y: test.build.where(test, x, y),
     "SquaredDifference": lambda x, y: (x - y) * (x - y),
     "TruncateDiv": _truncate_div,
     "TruncateMod": _truncate_mod,
@@ -134,10 +133,20 @@ def _by_formula(build: OnnxBuilder, node: Node, *inputs: Tensor) -> Tensor:
     return _FORMULAS[node.op](*inputs)
 
 
+def _is_plainly(x: Tensor, number: int) -> bool:
+    """Whether it is that number, and no variable that happens to hold it."""
+    return (
+        x.shape == ()
+        and x.value.node not in x.build.weights
+        and (value := x.constant()) is not None
+        and value == number
+    )
+
+
 @lowers("Add AddV2 AddN AccumulateNV2", linear=True)
 def _add(build: OnnxBuilder, node: Node, *terms: Tensor) -> Tensor:
     if terms[0].dtype.kind != "string":
-        return functools.reduce(lambda total, term: total + term, terms)
+        return functools.reduce(lambda total, term: total if _is_plainly(term, 0) else total + term, terms)
     build.opset = max(build.opset, 20)
     return build.op("StringConcat", *terms)
 
@@ -151,7 +160,7 @@ def _subtract(build: OnnxBuilder, node: Node, *inputs: Tensor) -> Tensor:
 def _multiply(build: OnnxBuilder, node: Node, *factors: Any) -> Tensor | Complex:
     x, y = factors[0], factors[-1]
     if not isinstance(x, Complex):
-        return build.op("Mul", x, y)
+        return x if _is_plainly(y, 1) else build.op("Mul", x, y)
     return Complex(x.real * y.real - x.imaginary * y.imaginary, x.real * y.imaginary + x.imaginary * y.real)
 
 
@@ -220,6 +229,11 @@ def _leaky_relu(build: OnnxBuilder, node: Node, x: Tensor) -> Tensor:
 @lowers("ClipByValue")
 def _clip(build: OnnxBuilder, node: Node, x: Tensor, low: Tensor, high: Tensor) -> Tensor:
     return x.apply("Min", high).apply("Max", low)
+
+
+@lowers("SelectV2", linear=True)
+def _where(build: OnnxBuilder, node: Node, test: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    return build.where(test, x, y)
 
 
 @lowers("Select", linear=True)

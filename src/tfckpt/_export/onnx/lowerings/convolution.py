@@ -158,10 +158,10 @@ def _shifted_copies(node: Node, x: Tensor, window: Window, filling: float = 0) -
         yield x.sliced(*cuts)
 
 
-@lowers("ExtractImagePatches ExtractVolumePatches")
+@lowers("ExtractImagePatches")
 def _patches(build: OnnxBuilder, node: Node, x: Tensor) -> Tensor:
     sizes, strides = spatial(node, node.attrs["ksizes"]), spatial(node, node.attrs["strides"])
-    window = Window(sizes, strides, spatial(node, node.attrs.get("rates") or [1] * len(node.attrs["ksizes"])))
+    window = Window(sizes, strides, spatial(node, node.attrs["rates"]))
     x = x.known((None,) * (len(sizes) + 2))
     x = x.padded([(0, 0), *paddings(node, x.sizes()[1:-1], window), (0, 0)])
     batch, *lengths, channels = x.sizes()

@@ -6,7 +6,7 @@ import string
 from typing import Any
 
 from tfckpt._export.onnx.builder import OnnxBuilder
-from tfckpt._export.onnx.facts import FLOAT32, INT64
+from tfckpt._export.onnx.facts import INT64
 from tfckpt._export.onnx.table import Untranslatable, lowers
 from tfckpt._export.onnx.tensor import Size, Tensor
 from tfckpt._export.onnx.values import Complex
@@ -21,16 +21,16 @@ def _product(a: Tensor, b: Tensor) -> Tensor:
     matrices = a.shape is not None and b.shape is not None and a.rank == b.rank == 2 and a.dtype.kind == "float"
     if matrices and (a.order or b.order):  # Gemm turns a matrix for nothing, so a tied weight is stored once
         return a.build.op("Gemm", a.stored, b.stored, transA=int(bool(a.order)), transB=int(bool(b.order)))
-    return a.build.op("MatMul", a, b)
+    return a.build.op("MatMul", a, b).known((a.shape[0], b.shape[1]) if matrices and a.shape and b.shape else None)
 
 
 @lowers("MatMul SparseMatMul BatchMatMul BatchMatMulV2 BatchMatMulV3", takes_anything=True)
 def _matmul(build: OnnxBuilder, node: Node, a: Any, b: Any) -> Tensor | Complex:
-    batched = node.op.startswith("Batch")
+    batched, dtype = node.op.startswith("Batch"), node.outputs[0].dtype
 
     def prepared(x: Tensor, turn: bool) -> Tensor:
         x = x if batched else x.known((None, None))
-        x = x.cast(node.attrs.get("Tout", FLOAT32)) if node.op in ("BatchMatMulV3", "SparseMatMul") else x
+        x = x.cast(dtype) if dtype is not None and dtype.kind != "complex" else x
         return _turned(x) if turn else x
 
     turns = [node.attrs[name] for name in (("adj_x", "adj_y") if batched else ("transpose_a", "transpose_b"))]
@@ -71,7 +71,8 @@ def _as_matmul(a: Tensor, b: Tensor, first: str, second: str, result: str) -> Te
 
     left = arranged(a, first, shared, rows, summed) if shared or not rows else arranged(a, first, rows, summed)
     product = a.build.op("MatMul", left, arranged(b, second, shared, summed, columns))
-    product.known((None,) * left.rank)
+    width = _all_of(sizes(b, second, columns))
+    product.known((*[None] * (left.rank - 1), width if isinstance(width, int) else None))
     if len(columns) != 1 or (len(rows) != 1 and (shared or not rows)):
         outer = [product.size(axis) for axis in range(len(shared))]
         row_sizes = [product.size(axis) for axis in range(len(rows))] if not shared else sizes(a, first, rows)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from tfckpt._export.onnx.builder import OnnxBuilder
 from tfckpt._export.onnx.lowerings.reshaping import as_given, channels_first
 from tfckpt._export.onnx.table import lowers
-from tfckpt._export.onnx.tensor import Size, Tensor
+from tfckpt._export.onnx.tensor import Size, Tensor, inverse
 from tfckpt._ir.graph import Node
 
 
@@ -23,6 +23,8 @@ def _batch_norm(
     x = channels_first(x, node, rank)
     if not node.attrs["is_training"]:
         return [as_given(_normalised(x, epsilon, scale, offset, mean, variance), node, rank), mean, variance]
+    if build.for_training and not any(value.uses or value in node.graph.results for value in node.outputs[1:]):
+        return [as_given(build.op("_BatchStatistics", x, scale, offset, epsilon=epsilon).known(x.shape), node, rank)]
     # Keras's layer normalisation is written this way too, so this is not only for training.
     axes, wide = [0, *range(2, rank)], x.cast(scale.dtype)
     own_mean = wide.reduced("ReduceMean", axes, keep=True)
@@ -38,6 +40,21 @@ def _batch_norm(
     if (factor := node.attrs.get("exponential_avg_factor", 1.0)) != 1:
         updated = [old * (1 - factor) + new * factor for old, new in zip((mean, variance), updated, strict=True)]
     return [as_given(result, node, rank), *updated]
+
+
+@lowers("_BatchNorm")
+def _written_out_batch_norm(build: OnnxBuilder, node: Node, x: Tensor, *statistics: Tensor) -> Tensor:
+    channels = x.rank + node.attrs["axis"]
+    order = [0, channels, *(axis for axis in range(1, x.rank) if axis != channels)]
+    vectors = (each.reshaped([x.size(channels)]) for each in statistics)
+    return _normalised(x.transposed(order), node.attrs["epsilon"], *vectors).transposed(inverse(order))
+
+
+@lowers("_LayerNorm")
+def _layer_norm(build: OnnxBuilder, node: Node, x: Tensor, *weights: Tensor) -> Tensor:
+    axis = node.attrs["axis"]
+    shaped = (each.reshaped(x.sizes()[axis:]) for each in weights)
+    return build.op("LayerNormalization", x, *shaped, axis=axis, epsilon=node.attrs["epsilon"])
 
 
 @lowers("BatchNormWithGlobalNormalization")

@@ -31,6 +31,11 @@ def _random(build: OnnxBuilder, node: Node, dims: Tensor) -> Tensor:
     )
 
 
+@lowers("_Dropout")
+def _dropout(build: OnnxBuilder, node: Node, x: Tensor, rate: Tensor) -> Tensor:
+    return x.apply("Dropout", rate, build.constant(True))
+
+
 @lowers("RandomUniformInt")
 def _random_integers(build: OnnxBuilder, node: Node, dims: Tensor, low: Tensor, high: Tensor) -> Tensor:
     return (_drawn("RandomUniformLike", dims, FLOAT64) * (high - low).cast(FLOAT64)).cast(low.dtype) + low

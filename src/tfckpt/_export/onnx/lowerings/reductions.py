@@ -8,7 +8,7 @@ from tfckpt._export.onnx.builder import OnnxBuilder
 from tfckpt._export.onnx.facts import BOOL, INT32, INT64, working_type
 from tfckpt._export.onnx.lowerings.reshaping import flipped
 from tfckpt._export.onnx.table import lowers
-from tfckpt._export.onnx.tensor import Size, Tensor
+from tfckpt._export.onnx.tensor import Size, Tensor, same
 from tfckpt._ir.graph import Node
 
 
@@ -73,6 +73,8 @@ def _position_of_extreme(build: OnnxBuilder, node: Node, x: Tensor, axis: Tensor
 
 def top(x: Tensor, count: Size) -> tuple[Tensor, Tensor]:
     """The largest values along the last axis, and their positions. Of equal values, the first comes first."""
+    if same(count, 0):  # ONNX asks for at least one
+        return (nothing := x.sliced((-1, 0, 0))), nothing.cast(INT64)
     working = x.cast(working_type("TopK", x.dtype))
     values, positions = x.build.node("TopK", [working, x.build.vector([count])], [working.dtype, INT64])
     shape = x.shape and (*x.shape[:-1], count if isinstance(count, int) else None)

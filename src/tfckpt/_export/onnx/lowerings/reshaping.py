@@ -37,7 +37,32 @@ def _reshape(build: OnnxBuilder, node: Node, x: Tensor, dims: Tensor) -> Tensor:
     result, sizes = node.outputs[0].shape, dims.listed()
     if result is not None and result.count(None) < 2 and 0 not in result:
         sizes = [-1 if size is None else size for size in result]
-    return x.reshaped_as(dims) if sizes is None else x.reshaped(sizes)
+    if sizes is None:
+        return x.reshaped_as(dims)
+    product = _product_in_shape(x, sizes)
+    return x.reshaped(sizes) if product is None else product
+
+
+def _product_in_shape(x: Tensor, sizes: Sequence[Size]) -> Tensor | None:
+    """TensorFlow flattens a dense layer's input to a matrix, and unflattens the result. ONNX's MatMul needs neither."""
+    add = x.made_by("Add")
+    product = x.value.node if add is None else add.inputs[0].node
+    if x.order or product.op != "MatMul" or product.inputs[0].node.op != "Reshape":
+        return None
+    source, rows, kernel = (Tensor(x.build, value) for value in (product.inputs[0].node.inputs[0], *product.inputs))
+    if source.shape is None or rows.shape is None or kernel.data is None or not (rows.rank == kernel.rank == 2):
+        return None
+    if source.rank != len(sizes) or not same(source.size(-1), kernel.size(0)) or not same(sizes[-1], kernel.size(1)):
+        return None
+    # Of the sizes before the last, one follows from the others.
+    if sum(not same(size, source.size(axis)) for axis, size in enumerate(sizes[:-1])) > 1:
+        return None
+    if add is not None and len(add.inputs[1].shape or (0, 0)) != 1:
+        return None
+    here, x.build.source = x.build.source, product.origin
+    result = x.build.op("MatMul", source, kernel).known((*source.shape[:-1], kernel.data.shape[1]))
+    x.build.source = here
+    return result if add is None else result + Tensor(x.build, add.inputs[1])
 
 
 @lowers("ExpandDims", linear=True)

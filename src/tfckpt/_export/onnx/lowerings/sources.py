@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from tfckpt._export.onnx.builder import OnnxBuilder
 from tfckpt._export.onnx.facts import INT64
 from tfckpt._export.onnx.table import Untranslatable, lowers
-from tfckpt._export.onnx.tensor import Tensor
+from tfckpt._export.onnx.tensor import Tensor, inverse
 from tfckpt._export.onnx.values import Complex, Lowered
 from tfckpt._ir.graph import Node
 from tfckpt._ops import Trait, ops_with
+from tfckpt._passes.dropout import AXES, RATE
 from tfckpt._passes.fold import is_weight
 from tfckpt._tensors.data import Data
 
@@ -30,9 +32,18 @@ def _constant(build: OnnxBuilder, node: Node) -> Lowered:
 
 @lowers(" ".join(ops_with(Trait.PASSES)), takes_anything=True)
 def _identity(build: OnnxBuilder, node: Node, *inputs: Any) -> list[Lowered]:
-    if build.for_training and (rate := node.attrs.get("_dropout_rate")):
-        return [build.op("Dropout", inputs[0], float(rate))]
+    if build.for_training and node.attrs.get(RATE):
+        return [_dropout(inputs[0], float(node.attrs[RATE]), node.attrs.get(AXES))]
     return list(inputs[: len(node.outputs)])
+
+
+def _dropout(x: Tensor, rate: float, whole: Sequence[int] | None) -> Tensor:
+    """Along the axes `whole`, everything is dropped or nothing. They go last, and `_axes` lists the others."""
+    if not whole:
+        return x.apply("Dropout", rate)
+    varying = [axis for axis in range(x.rank) if axis not in whole]
+    dropped = x.transposed([*varying, *whole]).plain().apply("Dropout", rate, _axes=list(range(len(varying))))
+    return dropped.transposed(inverse([*varying, *whole]))
 
 
 def blank(x: Tensor) -> Any:

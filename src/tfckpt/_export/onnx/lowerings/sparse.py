@@ -9,7 +9,7 @@ from tfckpt._export.onnx.facts import BOOL, INT64
 from tfckpt._export.onnx.lowerings.gathering import largest, scattered, true_positions
 from tfckpt._export.onnx.lowerings.reductions import running_sum, top
 from tfckpt._export.onnx.table import lowers
-from tfckpt._export.onnx.tensor import Size, Tensor
+from tfckpt._export.onnx.tensor import TO_THE_END, Size, Tensor
 from tfckpt._ir.graph import Node
 from tfckpt._lazy import np
 
@@ -66,6 +66,14 @@ def _to_dense(build: OnnxBuilder, node: Node, indices: Tensor, dims: Tensor, val
 @lowers("SparseTensorDenseAdd")
 def _add_to_dense(build: OnnxBuilder, node: Node, indices: Tensor, values: Tensor, _: Tensor, x: Tensor) -> Tensor:
     return scattered(x, indices, values, "add")
+
+
+@lowers("SparseDenseCwiseAdd SparseDenseCwiseDiv SparseDenseCwiseMul")
+def _with_dense(build: OnnxBuilder, node: Node, indices: Tensor, values: Tensor, dims: Tensor, x: Tensor) -> Tensor:
+    if x.rank:
+        places = indices.sliced((1, -x.rank, TO_THE_END)).apply("Min", x.dims() - 1)  # an axis of size 1 is broadcast
+        x = build.op("GatherND", x, places)
+    return build.op(node.op[-3:], values, x)
 
 
 @lowers("SparseTensorDenseMatMul")

@@ -15,7 +15,7 @@ from tfckpt._lazy import np
 
 
 @lowers(" ".join(TABLE_OPS))
-def _table(build: OnnxBuilder, node: Node) -> Table:
+def _table(build: OnnxBuilder, node: Node, *_: Tensor) -> Table:
     keys, values = node.attrs[ENTRIES]
     if keys.ndim != 1:
         raise Untranslatable("whose keys are vectors")

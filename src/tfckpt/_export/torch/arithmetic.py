@@ -1,0 +1,220 @@
+"""Elementwise ops, reductions and random numbers."""
+
+from __future__ import annotations
+
+from tfckpt._export.onnx.table import Untranslatable
+from tfckpt._export.torch.forward_pass import ForwardPass
+from tfckpt._export.torch.literals import as_tuple, call, listed, number, torch_type
+from tfckpt._export.torch.table import Code, Number, Sizes, words
+from tfckpt._ir.graph import Node, Value
+
+_OF_TORCH = "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor IsInf IsNaN Log Round Sigmoid Sign Sin "
+_OF_TORCH += "Sinh Sqrt Tan Tanh Reciprocal Det"
+_OF_F = "Elu Relu Selu Softplus Softsign"
+_OPERATORS = {
+    "Add": "+",
+    "Sub": "-",
+    "Mul": "*",
+    "Div": "/",
+    "Mod": "%",
+    "Equal": "==",
+    "Greater": ">",
+    "GreaterOrEqual": ">=",
+    "Less": "<",
+    "LessOrEqual": "<=",
+    "And": "&",
+    "Or": "|",
+    "Xor": "^",
+    "BitwiseAnd": "&",
+    "BitwiseOr": "|",
+    "BitwiseXor": "^",
+}
+#: The TensorFlow ops whose integer division may be given a negative number, and then rounds towards zero.
+_TRUNCATING = ("Div", "RealDiv", "TruncateDiv", "Mod", "TruncateMod")
+
+
+def _is_exact(value: Value) -> bool:
+    """Python's integers behave as TensorFlow's do. Its floats have more digits, and could round otherwise."""
+    return value.dtype is not None and value.dtype.name in ("int32", "int64", "bool")
+
+
+def _are_numbers(code: ForwardPass, *values: Value) -> bool:
+    return all(code.is_number(value) and _is_exact(value) for value in values)
+
+
+@words(f"{_OF_TORCH} {_OF_F}")
+def _function(code: ForwardPass, node: Node, x: Value) -> str:
+    return f"{'F' if node.op in _OF_F.split() else 'torch'}.{node.op.lower()}({code.tensor(x)})"
+
+
+def _operator(node: Node, a: str, b: str) -> str:
+    if node.op != "Div" or node.outputs[0].dtype is None or node.outputs[0].dtype.kind == "float":
+        return f"{a} {_OPERATORS[node.op]} {b}"
+    return f"{a} // {b}"
+
+
+@words(" ".join(_OPERATORS))
+def _binary(code: ForwardPass, node: Node, a: Value, b: Value) -> Code:
+    if node.attrs.get("fmod"):
+        return f"torch.fmod({code.tensor(a)}, {code.operand(b)})"
+    if node.op == "Div" and a.dtype and a.dtype.kind == "int" and getattr(node.origin, "op", "") in _TRUNCATING:
+        return f"torch.div({code.tensor(a)}, {code.operand(b)}, rounding_mode='trunc')"
+    if _are_numbers(code, a, b):
+        return Number(_operator(node, code.number(a), code.number(b)))
+    left, right = code.known_sizes(a), code.known_sizes(b)
+    if left is not None and node.op in ("Add", "Sub", "Mul", "Div") and (right is not None or _are_numbers(code, b)):
+        right = [code.number(b)] * len(left) if right is None else right
+        if len(left) == len(right):
+            return Sizes([f"({_operator(node, x, y)})" for x, y in zip(left, right, strict=True)])
+    if a is b and node.op == "Mul" and a.dtype and a.dtype.kind != "bool":
+        return f"{code.tensor(a)}.square()"
+    return _operator(node, code.tensor(a) if code.is_number(b) else code.operand(a), code.operand(b))
+
+
+@words("Neg Not BitwiseNot")
+def _opposite(code: ForwardPass, node: Node, x: Value) -> Code:
+    sign = "-" if node.op == "Neg" else "~"
+    if _are_numbers(code, x):
+        return Number(f"{'not ' if node.op == 'Not' else sign}{code.number(x)}")
+    return sign + code.tensor(x)
+
+
+@words("Identity")
+def _identity(code: ForwardPass, node: Node, x: Value) -> Code:
+    return Number(code.number(x)) if code.is_number(x) else code.tensor(x)
+
+
+@words("Pow")
+def _power(code: ForwardPass, node: Node, x: Value, exponent: Value) -> str:
+    return f"{code.tensor(x)}.pow({code.operand(exponent)})"
+
+
+@words("Max Min")
+def _extreme(code: ForwardPass, node: Node, *values: Value) -> Code:
+    kind = node.op.lower()
+    if _are_numbers(code, *values):
+        return Number(f"{kind}({listed(map(code.number, values))})")
+    first, *others = sorted(values, key=code.is_number)
+    text = code.tensor(first)
+    for other in others:
+        bound = f"{text}.clamp({'min' if kind == 'max' else 'max'}={code.operand(other)})"
+        text = bound if code.is_number(other) else f"torch.{kind}imum({text}, {code.tensor(other)})"
+    return text
+
+
+@words("Clip")
+def _clip(code: ForwardPass, node: Node, x: Value, low: Value, high: Value) -> str:
+    bounds = code.number(low), code.number(high)
+    return f"F.relu6({code.tensor(x)})" if bounds == ("(0.0)", "(6.0)") else f"{code.tensor(x)}.clamp({listed(bounds)})"
+
+
+@words("LeakyRelu")
+def _leaky_relu(code: ForwardPass, node: Node, x: Value) -> str:
+    return f"F.leaky_relu({code.tensor(x)}, {number(node.attrs['alpha'])})"
+
+
+@words("Where")
+def _where(code: ForwardPass, node: Node, test: Value, a: Value, b: Value) -> Code:
+    if _are_numbers(code, test, a, b):
+        return Number(f"{code.number(a)} if {code.number(test)} else {code.number(b)}")
+    is_usual = a.dtype is not None and a.dtype.name in ("float32", "int64")
+    first = code.tensor(a) if code.is_number(b) and not is_usual else code.operand(a)
+    if (code.is_number(a) or code.is_number(b)) and a.dtype and a.dtype.kind == "bool":
+        return f"torch.where({code.tensor(test)}, {code.tensor(a)}, {code.tensor(b)})"
+    return f"torch.where({code.tensor(test)}, {first}, {code.operand(b)})"
+
+
+@words("Cast")
+def _cast(code: ForwardPass, node: Node, x: Value) -> Code:
+    dtype, result, sizes = torch_type(node.attrs["to"]), node.outputs[0], code.known_sizes(x)
+    torch_type(x.dtype)
+    if _are_numbers(code, x) and dtype in ("torch.int32", "torch.int64", "torch.float32"):
+        is_truth = x.dtype is not None and x.dtype.kind == "bool"
+        return Number(
+            f"float({code.number(x)})" if "float" in dtype else f"int({code.number(x)})" if is_truth else code.number(x)
+        )
+    if sizes is not None and _is_exact(result) and dtype != "torch.bool":
+        return Sizes(sizes)
+    method = {"float32": "float", "float64": "double", "int32": "int", "int64": "long", "bool": "bool"}.get(dtype[6:])
+    return f"{code.tensor(x)}.{method}()" if method else f"{code.tensor(x)}.to({dtype})"
+
+
+@words("Softmax LogSoftmax")
+def _softmax(code: ForwardPass, node: Node, x: Value) -> str:
+    return f"F.{'log_' * (node.op != 'Softmax')}softmax({code.tensor(x)}, dim={node.attrs['axis']})"
+
+
+def _in_own_type(x: Value) -> str | None:
+    """PyTorch sums integers as int64."""
+    return torch_type(x.dtype) if x.dtype and x.dtype.name == "int32" else None
+
+
+@words("ReduceSum ReduceMean ReduceMax ReduceMin ReduceProd")
+def _reduce(code: ForwardPass, node: Node, x: Value, axes: Value | None = None) -> str:
+    how, keep, text = node.op[6:].lower(), True if node.attrs["keepdims"] else None, code.tensor(x)
+    if axes is None:
+        return call(f"{text}.sum", dtype=_in_own_type(x))
+    if (array := axes.constant()) is None:
+        raise Untranslatable("whose axis is computed as the model runs")
+    dims = array.item() if array.size == 1 else as_tuple(array.tolist())
+    if how == "prod":
+        for axis in sorted(array.tolist(), key=lambda axis: -abs(axis)):
+            text = call(f"{text}.prod", axis, keepdim=keep, dtype=_in_own_type(x))
+        return text
+    if how == "mean" and x.dtype and x.dtype.kind == "int":
+        return call(f"{text}.double().mean", dims, keepdim=keep) + f".to({torch_type(x.dtype)})"
+    method = f"a{how}" if how in ("max", "min") else how
+    return call(f"{text}.{method}", dims, keepdim=keep, dtype=_in_own_type(x) if how == "sum" else None)
+
+
+@words("ArgMax ArgMin")
+def _position(code: ForwardPass, node: Node, x: Value) -> str:
+    return call(
+        f"{code.tensor(x)}.{node.op.lower()}", node.attrs["axis"], keepdim=bool(node.attrs.get("keepdims", 1)) or None
+    )
+
+
+@words("TopK")
+def _top(code: ForwardPass, node: Node, x: Value, count: Value) -> str:
+    return call("top_k", code.tensor(x), code.number(count))
+
+
+@words("CumSum")
+def _running_sum(code: ForwardPass, node: Node, x: Value, axis: Value) -> str:
+    along, source = code.number(axis), code.tensor(x)
+    flip = f".flip({along})" * node.attrs["reverse"]
+    text = call(f"{source}{flip}.cumsum", along, dtype=_in_own_type(x)) + flip
+    return f"{text} - {source}" if node.attrs["exclusive"] else text
+
+
+@words("Trilu")
+def _triangle(code: ForwardPass, node: Node, x: Value, offset: Value) -> str:
+    return f"{code.tensor(x)}.tri{'u' if node.attrs['upper'] else 'l'}({code.number(offset)})"
+
+
+@words("Einsum")
+def _einsum(code: ForwardPass, node: Node, *values: Value) -> str:
+    return call("torch.einsum", ascii(node.attrs["equation"]), *map(code.tensor, values))
+
+
+@words("DFT")
+def _fourier(code: ForwardPass, node: Node, x: Value) -> str:
+    if node.attrs["onesided"]:
+        return f"torch.view_as_real(torch.fft.rfft({code.tensor(x)}[..., 0]))"
+    signal = f"torch.view_as_complex({code.tensor(x)}.contiguous())"
+    return f"torch.view_as_real(torch.fft.{'i' * node.attrs['inverse']}fft({signal}))"
+
+
+@words("RandomUniformLike RandomNormalLike")
+def _random(code: ForwardPass, node: Node, like: Value) -> str:
+    kind = "torch.rand" if "Uniform" in node.op else "torch.randn"
+    if like.node.op != "ConstantOfShape":
+        return f"{kind}_like({code.tensor(like)})"
+    dtype = torch_type(like.dtype) if like.dtype and like.dtype.name != "float32" else None
+    return call(kind, f"[{listed(code.sizes(like.node.inputs[0]))}]", dtype=dtype, device="device")
+
+
+@words("NonMaxSuppression")
+def _suppress(code: ForwardPass, node: Node, boxes: Value, scores: Value, *limits: Value) -> str:
+    plain = [number(array.flat[0]) if (array := x.constant()) is not None else code.number(x) for x in limits]
+    return call("suppress_overlaps", code.tensor(boxes), code.tensor(scores), *plain)

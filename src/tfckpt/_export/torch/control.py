@@ -1,0 +1,116 @@
+"""Branches, loops and lists, as Python's own."""
+
+from __future__ import annotations
+
+import re
+
+from tfckpt._export.torch.forward_pass import ForwardPass
+from tfckpt._export.torch.literals import call, listed
+from tfckpt._export.torch.table import Code, Number, words
+from tfckpt._ir.graph import Graph, Node, Value
+
+
+def _only_op(branch: Graph) -> Node | None:
+    ops = [node for node in branch.nodes.values() if node.op != "Const"]
+    return ops[0] if len(ops) == 1 and list(branch.results) == list(ops[0].outputs) else None
+
+
+def _switched_layer(code: ForwardPass, node: Node, test: Value) -> str | None:
+    """For an If that only puts a batch norm or a dropout in training mode, the one call that does."""
+    on, off = _only_op(node.attrs["then_branch"]), _only_op(node.attrs["else_branch"])
+    if on is None or off is None or on.inputs[0] is not off.inputs[0]:
+        return None
+    x, training = code.tensor(on.inputs[0]), code.operand(test)
+    if (on.op, off.op) == ("Dropout", "Identity") and on not in code.layers:
+        return call("F.dropout", x, code.number(on.inputs[1]), f"bool({training})")
+    same = list(on.inputs) == list(off.inputs[:3]) and on.attrs == off.attrs
+    if on.op == "_BatchStatistics" and same and off in code.layers:
+        return call("batch_norm", code.layers[off], x, training)
+    return None
+
+
+@words("If")
+def _branch(code: ForwardPass, node: Node, test: Value) -> str:
+    if text := _switched_layer(code, node, test):
+        return text
+    names = [code.variable(value) for value in node.outputs]
+    for head, part in ((f"if {code.operand(test)}", "then_branch"), ("else", "else_branch")):
+        with code.block(head):
+            code.write(node.attrs[part])
+            for name, result in zip(names, node.attrs[part].results, strict=True):
+                code.line(f"{name} = {code.tensor(result)}")
+    code.code.update(zip(node.outputs, names, strict=True))
+    return ""
+
+
+@words("Loop")
+def _loop(code: ForwardPass, node: Node, turns: Value | None, test: Value | None, *starts: Value) -> str:
+    body: Graph = node.attrs["body"]
+    (turn, going_on, *carried), (goes_on, *results) = body.arguments, body.results
+    states = [code.named("state") for _ in carried]
+    lists = [code.named("outputs") for _ in results[len(carried) :]]
+    for name, start in (*zip(states, map(code.tensor, starts), strict=True), *((name, "[]") for name in lists)):
+        code.line(f"{name} = {start}")
+    step, running = code.named("step"), code.named("running")
+    code.code.update({turn: Number(step), going_on: Number("True"), **dict(zip(carried, states, strict=True))})
+    if test is not None:
+        code.line(f"{running} = {code.operand(test)}")
+    with code.block(f"while {running}" if turns is None else f"for {step} in range({code.number(turns)})"):
+        code.write(body)
+        for name, item in zip(lists, results[len(carried) :], strict=True):
+            code.line(f"{name}.append({code.tensor(item)})")
+        updates = {name: code.tensor(result) for name, result in zip(states, results, strict=False)}
+        updates |= {running: code.operand(goes_on)} if test is not None else {}
+        if set(re.findall(r"\w+", listed(updates.values()))) & set(states):  # all must be read before any is set
+            code.line(f"{listed(updates)} = {listed(updates.values())}")
+        else:
+            for name, text in updates.items():
+                code.line(f"{name} = {text}")
+    code.code.update(zip(node.outputs, [*states, *lists], strict=True))
+    for name in lists:
+        code.line(f"{name} = torch.stack({name})")
+    return ""
+
+
+@words("SequenceEmpty")
+def _empty(code: ForwardPass, node: Node) -> str:
+    return "[]"
+
+
+@words("SequenceLength")
+def _length(code: ForwardPass, node: Node, items: Value) -> Code:
+    return Number(f"len({code.tensor(items)})")
+
+
+@words("SequenceAt")
+def _item(code: ForwardPass, node: Node, items: Value, position: Value) -> str:
+    return f"{code.tensor(items)}[{code.number(position)}]"
+
+
+@words("SequenceInsert")
+def _insert(code: ForwardPass, node: Node, items: Value, item: Value, position: Value | None = None) -> str:
+    text = code.tensor(items)
+    if position is None:
+        return f"[*{text}, {code.tensor(item)}]"
+    return f"[*{text}[:{code.number(position)}], {code.tensor(item)}, *{text}[{code.number(position)}:]]"
+
+
+@words("SequenceErase")
+def _erase(code: ForwardPass, node: Node, items: Value, position: Value | None = None) -> str:
+    text = code.tensor(items)
+    return (
+        f"{text}[:-1]"
+        if position is None
+        else f"{text}[:{code.number(position)}] + {text}[{code.number(position)} + 1:]"
+    )
+
+
+@words("SplitToSequence")
+def _as_list(code: ForwardPass, node: Node, x: Value, lengths: Value | None = None) -> str:
+    pieces = "unbind()" if lengths is None else f"split([{listed(code.sizes(lengths))}])"
+    return f"list({code.tensor(x)}.{pieces})"
+
+
+@words("ConcatFromSequence")
+def _join(code: ForwardPass, node: Node, items: Value) -> str:
+    return call("torch.cat", code.tensor(items))

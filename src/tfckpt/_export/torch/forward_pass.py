@@ -1,0 +1,156 @@
+"""The body of `forward`, at first with one assignment for each ONNX op."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from tfckpt._export.onnx.builder import ABSENT
+from tfckpt._export.onnx.table import Untranslatable
+from tfckpt._export.onnx.tidy import graphs_in
+from tfckpt._export.torch.literals import call, listed, number, torch_type
+from tfckpt._export.torch.names import Names, scopes_of
+from tfckpt._export.torch.table import WORDINGS, Code, Number, Sizes
+from tfckpt._export.torch.weights import Weight, Weights
+from tfckpt._ir.graph import ARGUMENT, Graph, Node, Value
+
+#: Longer vectors of integers are buffers.
+_MOST_SIZES = 8
+#: These are written out wherever they are used.
+_PLAIN_NUMBER = re.compile(r"\w+(\.shape\[\d+\])?|\(-?\d+\)")
+
+
+class ForwardPass:
+    def __init__(self, graph: Graph, weights: Weights, names: Names, layers: Mapping[Node, str]) -> None:
+        """`layers` has the attribute of the layer that does a node's work."""
+        self.graph, self.weights, self.names, self.layers = graph, weights, names, layers
+        self.lines: list[str] = []
+        self.code: dict[Value, Code] = {}
+        #: The variables that hold plain numbers.
+        self.numbers: set[str] = set()
+        #: For each TensorFlow node that has no counterpart in PyTorch, the reason.
+        self.refused: dict[Node, str] = {}
+        graphs = list(graphs_in(graph))
+        self.uses = Counter(value for each in graphs for node in each.nodes.values() for value in node.inputs)
+        self.uses.update(value for each in graphs for value in each.results)
+        #: For each variable, the name that it should have in the end. Most of them are polished away.
+        self.wanted: dict[str, str] = {}
+        self._indent = ""
+
+    def line(self, text: str) -> None:
+        self.lines.append(self._indent + text)
+
+    @contextmanager
+    def block(self, head: str) -> Iterator[None]:
+        self.line(f"{head}:")
+        self._indent += "    "
+        yield
+        self._indent = self._indent[:-4]
+
+    def named(self, *parts: str) -> str:
+        """A new variable."""
+        name = f"_{len(self.wanted)}"
+        self.wanted[name] = self.names.stem(list(parts))
+        return name
+
+    def variable(self, value: Value) -> str:
+        """A new variable, named after the layer or the scope that gives the value."""
+        node = value.node
+        if node in self.layers:
+            return self.named(self.layers[node].removeprefix("self."))
+        scopes = scopes_of(node.origin.name if isinstance(node.origin, Node) else node.name, keep_last=True)
+        return self.named(*(scopes[:-1] or scopes))
+
+    def _code(self, value: Value) -> Code:
+        if value not in self.code:
+            self.code[value] = self._constant(value)
+        return self.code[value]
+
+    def _constant(self, value: Value) -> Code:
+        data, node = value.node.attrs["value"], value.node
+        torch_type(data.dtype)
+        is_plain = not (node.stored and data.dtype.kind == "float")
+        if is_plain and data.shape == ():
+            return Number(f"({number(data.load()[()])})")
+        if is_plain and data.dtype.name in ("int32", "int64") and len(data.shape) == 1 and data.size <= _MOST_SIZES:
+            return Sizes([f"({size})" for size in data.load().tolist()])
+        return self.weights.text_of(Weight.of(value))
+
+    def is_number(self, value: Value) -> bool:
+        return isinstance(self._code(value), Number)
+
+    def known_sizes(self, value: Value) -> Sequence[str] | None:
+        code = self._code(value)
+        return code.parts if isinstance(code, Sizes) else None
+
+    def tensor(self, value: Value) -> str:
+        code = self._code(value)
+        if isinstance(code, str):
+            return code
+        items = code.text if isinstance(code, Number) else f"[{listed(code.parts)}]"
+        is_usual = value.dtype is not None and value.dtype.name in ("int64", "bool") and items != "[]"
+        return call("torch.tensor", items, dtype=None if is_usual else torch_type(value.dtype), device="device")
+
+    def operand(self, value: Value) -> str:
+        """A plain number if it is one, and else a tensor."""
+        code = self._code(value)
+        return code.text if isinstance(code, Number) else self.tensor(value)
+
+    def number(self, value: Value) -> str:
+        """A tensor of one element, as a plain number."""
+        code = self._code(value)
+        if isinstance(code, Sizes):
+            return code.parts[0]
+        return code.text if isinstance(code, Number) else f"{code}.item()"
+
+    def sizes(self, value: Value) -> list[str]:
+        """The elements of an integer vector. Where their count is not known, one starred expression."""
+        code = self._code(value)
+        if isinstance(code, Sizes):
+            return list(code.parts)
+        if (array := value.constant()) is not None:
+            return [f"({size})" for size in array.tolist()]
+        count = value.shape[0] if value.shape else None
+        return [f"*{code}.tolist()"] if count is None else [f"int({code}[{place}])" for place in range(count)]
+
+    def _assign(self, value: Value, code: Code) -> None:
+        if isinstance(code, Number) and not _PLAIN_NUMBER.fullmatch(code.text):
+            name = self.named("size" if value.dtype and value.dtype.kind == "int" else "number")
+            self.line(f"{name} = {code.text}")
+            self.numbers.add(name)
+            code = Number(name)
+        elif isinstance(code, str) and not code.isidentifier():
+            name = self.variable(value)
+            self.line(f"{name} = {code}")
+            code = name
+        self.code[value] = code
+
+    def _write(self, node: Node) -> None:
+        if node.op not in WORDINGS:
+            raise Untranslatable("")
+        for value in node.outputs:
+            torch_type(value.dtype)
+        code = WORDINGS[node.op](self, node, *(None if value.node.op == ABSENT else value for value in node.inputs))
+        if all(value in self.code for value in node.outputs):  # control flow writes its own lines
+            return
+        if len(node.outputs) == 1:
+            self._assign(node.outputs[0], code)
+            return
+        names = [self.variable(value) if self.uses[value] else "_" for value in node.outputs]
+        self.line(f"{listed(names)} = {code}")
+        self.code.update(zip(node.outputs, names, strict=True))
+
+    def write(self, graph: Graph) -> None:
+        """The graph's arguments must be in `code`."""
+        for node in graph.nodes.values():
+            if node.op in ("Const", ARGUMENT, ABSENT):
+                continue
+            indent = self._indent
+            try:
+                self._write(node)
+            except Untranslatable as reason:
+                self.refused[node.origin if isinstance(node.origin, Node) else node] = str(reason)
+                self.code.update(dict.fromkeys(node.outputs, "refused"))
+                self._indent = indent

@@ -1,0 +1,151 @@
+"""From one assignment for each op to lines as a person would write them.
+
+A value that nothing uses goes. One that only the next line uses is written into that line, if there is room, and is
+otherwise called `x`. What is needed again later keeps the name of its scope.
+"""
+
+from __future__ import annotations
+
+import ast
+import copy
+import itertools
+from collections import Counter
+from collections.abc import Collection, Iterator
+
+from tfckpt._export.torch.forward_pass import ForwardPass
+from tfckpt._export.torch.printing import WIDTH
+
+_CHEAP = (ast.Name, ast.Constant)
+_ARRANGING = ("F.pad", "torch.cat")
+
+
+def _names(node: ast.AST, context: type) -> Iterator[ast.Name]:
+    return (each for each in ast.walk(node) if isinstance(each, ast.Name) and isinstance(each.ctx, context))
+
+
+def _blocks(statement: ast.stmt) -> list[list[ast.stmt]]:
+    return [statement.body, statement.orelse] if isinstance(statement, (ast.If, ast.For, ast.While)) else []
+
+
+def _head(statement: ast.stmt) -> ast.AST | None:
+    """The part of a statement that runs exactly once."""
+    if isinstance(statement, ast.If):
+        return statement.test
+    return statement.iter if isinstance(statement, ast.For) else None if _blocks(statement) else statement
+
+
+def _only_arranges(value: ast.expr) -> bool:
+    functions = [ast.unparse(each.func) for each in ast.walk(value) if isinstance(each, ast.Call)]
+    return not any(
+        name.startswith(("self.", "F.", "torch.", "batch_norm")) and name not in _ARRANGING for name in functions
+    )
+
+
+class _Substitute(ast.NodeTransformer):
+    def __init__(self, values: dict[str, ast.expr]) -> None:
+        self.values = values
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        return self.values.get(node.id, node)
+
+
+class _Polisher:
+    def __init__(self, body: list[ast.stmt], code: ForwardPass, heavy: Collection[str]) -> None:
+        self.numbers, self.wanted, self.heavy = code.numbers, code.wanted, heavy
+        self.reads = Counter(name.id for statement in body for name in _names(statement, ast.Load))
+        self.writes = Counter(name.id for statement in body for name in _names(statement, ast.Store))
+        #: The variables that only the next statement reads.
+        self.passing: set[str] = set()
+
+    def _target(self, statement: ast.stmt) -> str | None:
+        """The variable that the statement sets, if no other does."""
+        target = statement.targets[0] if isinstance(statement, ast.Assign) else None
+        return target.id if isinstance(target, ast.Name) and self.writes[target.id] == 1 else None
+
+    def drop_unused(self, block: list[ast.stmt]) -> None:
+        for statement in reversed(block[:]):
+            for inner in _blocks(statement):
+                self.drop_unused(inner)
+            if (name := self._target(statement)) and not self.reads[name]:
+                block.remove(statement)
+                self.reads.subtract(each.id for each in _names(statement, ast.Load))
+            elif isinstance(statement, (ast.Assign, ast.For)):
+                target = statement.target if isinstance(statement, ast.For) else statement.targets[0]
+                for each in _names(target, ast.Store):
+                    each.id = each.id if self.reads[each.id] else "_"
+
+    def _reads_in_head(self, name: str, statement: ast.stmt) -> int:
+        head = _head(statement)
+        return 0 if head is None else sum(each.id == name for each in _names(head, ast.Load))
+
+    def _mark_passing(self, statement: ast.stmt, following: ast.stmt) -> None:
+        name = self._target(statement)
+        if name and name not in self.numbers and self._reads_in_head(name, following) == self.reads[name]:
+            self.passing.add(name)
+
+    def _layers_in(self, node: ast.AST) -> int:
+        return sum(isinstance(each, ast.Call) and ast.unparse(each.func) in self.heavy for each in ast.walk(node))
+
+    def _merged(self, statement: ast.stmt, following: ast.stmt, depth: int) -> ast.stmt | None:
+        """The following statement with this one's value written into it, if that reads well."""
+        name = self._target(statement)
+        if not (
+            name and isinstance(statement, ast.Assign) and self.reads[name] == self._reads_in_head(name, following) == 1
+        ):
+            return None
+        if _blocks(following):
+            following = copy.copy(following)
+            field = "test" if isinstance(following, ast.If) else "iter"
+            head = _Substitute({name: statement.value}).visit(copy.deepcopy(getattr(following, field)))
+            setattr(following, field, head)
+            return following if self._width(head) + 4 * depth + 16 <= WIDTH else None
+        merged: ast.stmt = _Substitute({name: statement.value}).visit(copy.deepcopy(following))
+        if isinstance(statement.value, _CHEAP) or isinstance(getattr(following, "value", None), ast.Name):
+            return merged
+        if self._layers_in(following) and not _only_arranges(statement.value):
+            return None  # a line starts with its layer, and goes on with that layer's norm and activation
+        width = self._width(merged) + 4 * depth
+        calls = sum(isinstance(each, ast.Call) for each in ast.walk(merged))
+        return merged if width <= WIDTH and self._layers_in(merged) < 2 and calls <= 4 else None
+
+    def _width(self, node: ast.AST) -> int:
+        """Once the variables have their names, which may get a number."""
+        names = (each.id for each in ast.walk(node) if isinstance(each, ast.Name) and each.id in self.wanted)
+        growth = sum((1 if name in self.passing else len(self.wanted[name]) + 2) - len(name) for name in names)
+        return len(ast.unparse(node)) + growth
+
+    def merge(self, block: list[ast.stmt], depth: int) -> None:
+        for statement, following in itertools.pairwise(block):
+            self._mark_passing(statement, following)
+        done: list[ast.stmt] = []
+        for statement in block:
+            for inner in _blocks(statement):
+                self.merge(inner, depth + 1)
+            while done and (merged := self._merged(done[-1], statement, depth)):
+                statement = merged
+                done.pop()
+            if done:
+                self._mark_passing(done[-1], statement)
+            done.append(statement)
+        block[:] = done
+
+
+def polished(code: ForwardPass, heavy: Collection[str]) -> list[ast.stmt]:
+    """`heavy` has the layers of which a line should call only one."""
+    function = ast.parse("\n    ".join(["def forward():", *code.lines])).body[0]
+    assert isinstance(function, ast.FunctionDef)
+    polisher = _Polisher(function.body, code, heavy)
+    polisher.drop_unused(function.body)
+    polisher.merge(function.body, depth=2)
+    # An argument may be called `x` too. That does no harm if only the first line needs it.
+    later = function.body if _blocks(function.body[0]) else function.body[1:]
+    is_taken = any(name.id == "x" for statement in later for name in _names(statement, ast.Load))
+    chain = code.names.new(["y"]) if is_taken else "x"
+    names = dict.fromkeys(polisher.passing, chain)
+    for node in sorted(_names(function, ast.Store), key=lambda node: (node.lineno, node.col_offset)):
+        if node.id in code.wanted and node.id not in names:
+            names[node.id] = code.names.new([code.wanted[node.id]])
+    for each in ast.walk(function):
+        if isinstance(each, ast.Name):
+            each.id = names.get(each.id, each.id)
+    return function.body

@@ -1,0 +1,103 @@
+"""Printing statements as ruff's formatter would."""
+
+from __future__ import annotations
+
+import ast
+import copy
+from collections.abc import Iterator, Sequence
+
+WIDTH = 88
+_INDENT = "    "
+
+
+def _is_simple(bound: ast.expr | None) -> bool:
+    bound = bound.operand if isinstance(bound, ast.UnaryOp) else bound
+    return bound is None or isinstance(bound, (ast.Name, ast.Constant))
+
+
+class _Respell(ast.NodeTransformer):
+    """Python's own printer differs in its quotes, its exponents and the spaces in a slice."""
+
+    def visit_Constant(self, node: ast.Constant) -> ast.expr:
+        if isinstance(node.value, str):
+            return ast.Name('"' + node.value.encode("unicode_escape").decode().replace('"', '\\"') + '"')
+        return ast.Name(repr(node.value).replace("e+", "e")) if isinstance(node.value, float) else node
+
+    def visit_Slice(self, node: ast.Slice) -> ast.expr:
+        bounds = [node.lower, node.upper, *([node.step] if node.step else [])]
+        space = "" if all(map(_is_simple, bounds)) else " "
+        texts = [one_line(bound) if bound else "" for bound in bounds]
+        spaced = (
+            space * bool(text and n) + text + space * bool(text and n < len(texts) - 1) for n, text in enumerate(texts)
+        )
+        return ast.Name(":".join(spaced))
+
+
+def one_line(node: ast.AST) -> str:
+    text = ast.unparse(ast.fix_missing_locations(_Respell().visit(copy.deepcopy(node))))
+    if isinstance(node, (ast.Assign, ast.Return)) and isinstance(node.value, ast.Tuple) and len(node.value.elts) > 1:
+        value = one_line(node.value)
+        return text.removesuffix(value) + value[1:-1]
+    return text
+
+
+def _bracketed(node: ast.AST) -> tuple[str, Sequence[ast.AST], str] | None:
+    """What comes before its last brackets' items, those items, and what closes them."""
+    if isinstance(node, ast.keyword) and (inner := _bracketed(node.value)):
+        return f"{node.arg}={inner[0]}", inner[1], inner[2]
+    if isinstance(node, ast.Call) and (node.args or node.keywords):
+        return f"{one_line(node.func)}(", [*node.args, *node.keywords], ")"
+    if isinstance(node, ast.BinOp) and isinstance(node.right, ast.Call) and not isinstance(node.left, ast.BinOp):
+        inner = _bracketed(node.right)
+        return inner and (one_line(node).removesuffix(one_line(node.right)) + inner[0], inner[1], inner[2])
+    if isinstance(node, ast.Subscript):
+        items = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
+        return one_line(ast.Subscript(node.value, ast.Name(""))).removesuffix("]"), items, "]"
+    if isinstance(node, (ast.List, ast.Tuple)) and len(node.elts) > isinstance(node, ast.Tuple):
+        return ("[", node.elts, "]") if isinstance(node, ast.List) else ("(", node.elts, ")")
+    return None
+
+
+def _spread(indent: str, before: str, node: ast.AST, after: str) -> Iterator[str]:
+    """A line that is too long is opened at its last brackets. The items go on one line, or else each on its own."""
+    text, parts, inner = one_line(node), _bracketed(node), indent + _INDENT
+    if len(indent + before + text + after) <= WIDTH:
+        yield indent + before + text + after
+    elif parts is None or len(indent + before + parts[0]) > WIDTH:
+        is_value = bool(before) and len(inner + text) <= WIDTH
+        yield from (
+            (f"{indent}{before}(", inner + text, f"{indent}){after}") if is_value else [indent + before + text + after]
+        )
+    else:
+        yield indent + before + parts[0]
+        together = inner + ", ".join(map(one_line, parts[1]))
+        if len(together) <= WIDTH and not isinstance(node, (ast.List, ast.Tuple)):
+            yield together
+        else:
+            comma = "," if len(parts[1]) > 1 or not isinstance(node, ast.Subscript) else ""
+            yield from (line for item in parts[1] for line in _spread(inner, "", item, comma))
+        yield indent + parts[2] + after
+
+
+def printed(block: Sequence[ast.stmt], depth: int) -> Iterator[str]:
+    indent = _INDENT * depth
+    for statement in block:
+        if isinstance(statement, (ast.If, ast.While, ast.For)):
+            if isinstance(statement, ast.For):
+                yield f"{indent}for {one_line(statement.target)} in {one_line(statement.iter)}:"
+            else:
+                yield f"{indent}{type(statement).__name__.lower()} {one_line(statement.test)}:"
+            yield from printed(statement.body or [ast.Pass()], depth + 1)
+            if statement.orelse:
+                yield f"{indent}else:"
+                yield from printed(statement.orelse, depth + 1)
+        elif len(indent + (line := one_line(statement))) <= WIDTH or not hasattr(statement, "value"):
+            yield indent + line
+        elif isinstance(statement, ast.Assign):
+            target = one_line(ast.Assign(statement.targets, ast.Name(""))).rstrip() + " "
+            if isinstance(statement.targets[0], ast.Tuple) and len(indent + target) > WIDTH - 20:
+                yield from (f"{indent}(", *(f"{indent}{_INDENT}{one_line(x)}," for x in statement.targets[0].elts))
+                target = ") = "
+            yield from _spread(indent, target, statement.value, "")
+        else:
+            yield from _spread(indent, "return " * isinstance(statement, ast.Return), statement.value, "")

@@ -1,0 +1,118 @@
+"""The text of `model.py`, and the tensors of `model.safetensors`."""
+
+from __future__ import annotations
+
+import ast
+import os
+import re
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import NamedTuple
+
+from tfckpt._export.onnx.encoding import OnnxModel
+from tfckpt._export.torch import arithmetic, control, shapes  # noqa: F401 - importing them fills the table
+from tfckpt._export.torch.forward_pass import ForwardPass
+from tfckpt._export.torch.layers import declare, find_modules, scopes_for
+from tfckpt._export.torch.literals import listed
+from tfckpt._export.torch.names import BUILTINS, MODULE_ATTRIBUTES, Names, common_scope, scopes_of
+from tfckpt._export.torch.polish import polished
+from tfckpt._export.torch.printing import WIDTH, printed
+from tfckpt._export.torch.weights import Weights
+from tfckpt._ir.graph import Node, Value, split_name
+from tfckpt._ir.shapes import shape_text
+from tfckpt._tensors.data import Data
+
+#: The first line of every file that is written, by which an earlier output is known.
+FIRST_LINE = '"""A TensorFlow model in PyTorch, written by tfckpt.'
+_LONGEST_ATTRIBUTE, _LONGEST_VARIABLE = 44, 22
+_LIGHT_LAYERS = ("BatchNormalization", "Dropout", "LayerNormalization")
+_LOAD = '''def load(path=None):
+    """The model with its weights, in eval mode. They lie beside this file."""
+    model = Model()
+    load_model(model, path or __file__.removesuffix(".py") + ".safetensors")
+    return model.eval()
+'''
+
+
+class Source(NamedTuple):
+    text: str
+    tensors: dict[str, Data]
+    #: The names of `forward`'s arguments.
+    arguments: list[str]
+    #: For each TensorFlow node that has no counterpart in PyTorch, the reason. If there is any, there is no text.
+    refused: dict[Node, str]
+
+
+@cache
+def _helpers() -> dict[str, str]:
+    with open(os.path.join(os.path.dirname(__file__), "helpers.txt"), encoding="ascii") as file:
+        return {re.split(r"\W", text)[1]: text for text in file.read().strip().split("\n\n\n")}
+
+
+def _words_in(text: str) -> set[str]:
+    return set(re.findall(r"(?<![\w.])\w+", re.sub(r'""".*?"""', "", text, flags=re.DOTALL)))
+
+
+def _helpers_for(text: str) -> list[str]:
+    used = _words_in(text)
+    used |= {word for name, helper in _helpers().items() if name in used for word in _words_in(helper)}
+    return [helper for name, helper in _helpers().items() if name in used]
+
+
+def _described(names: Sequence[str], values: Sequence[Value]) -> list[str]:
+    pairs = zip(names, values, strict=True)
+    return [f"    {name}: {x.dtype.name if x.dtype else ''} {shape_text(x.shape)}" for name, x in pairs]
+
+
+def _identifiers(names: Names, given: Sequence[str]) -> list[str]:
+    return [names.new(scopes_of(split_name(name)[0], keep_last=True), "value") for name in given]
+
+
+def _forward_method(model: OnnxModel, code: ForwardPass, arguments: list[str], layers: dict[Node, str]) -> list[str]:
+    graph = model.graph
+    heavy = {attribute for node, attribute in layers.items() if node.op not in _LIGHT_LAYERS}
+    body = list(printed(polished(code, heavy), 2))
+    if any("device=device" in line for line in body):
+        source = f"{arguments[0]}.device" if arguments else "next(iter(self.state_dict().values())).device"
+        body.insert(0, f"        device = {source if arguments or code.weights.tensors else None}")
+    head = [f"    def forward({listed(['self', *arguments])}):"]
+    if len(head[0]) > WIDTH:
+        head = ["    def forward(", *(f"        {name}," for name in ("self", *arguments)), "    ):"]
+    outputs = _identifiers(Names(_LONGEST_ATTRIBUTE), model.outputs)
+    about = ["Takes", *_described(arguments, graph.arguments), "and returns"] if arguments else ["Returns"]
+    about += _described(outputs, graph.results)
+    return [*head, '        """', *(f"        {line}" for line in about), '        """', *body]
+
+
+def _file(init: list[str], forward: list[str]) -> str:
+    model = "\n".join(["class Model(nn.Module):", "    def __init__(self):", *init, "", *forward])
+    code = "\n\n\n".join([*_helpers_for(model), model, _LOAD])
+    imports = {
+        "torch": "import torch",
+        "load_model": "from safetensors.torch import load_model",
+        "nn": "from torch import nn",
+        "F": "from torch.nn import functional as F",
+    }
+    head = f'{FIRST_LINE}\n\n`load()` gives the model with its weights, which are in model.safetensors.\n"""\n\n'
+    return head + "\n".join(line for name, line in imports.items() if name in _words_in(code)) + "\n\n\n" + code
+
+
+def source_of(model: OnnxModel, trains: Callable[[Node], bool]) -> Source:
+    """`trains` says whether a constant of the ONNX graph that no layer holds is a parameter."""
+    graph, modules = model.graph, find_modules(model.graph)
+    outer = common_scope(scopes_for(node, layer) for node, layer in modules.items() if layer.parts)
+    weights = Weights(Names(_LONGEST_ATTRIBUTE, MODULE_ATTRIBUTES.split(), outer), trains)
+    layers = declare(modules, weights)
+    names = Names(_LONGEST_VARIABLE, [*BUILTINS, *_helpers()], outer)
+    names.taken.remove("x")
+    arguments = _identifiers(names, model.inputs)
+    names.taken.add("x")
+    code = ForwardPass(graph, weights, names, layers)
+    code.code.update(zip(graph.arguments, arguments, strict=True))
+    code.write(graph)
+    if code.refused:
+        return Source("", {}, arguments, code.refused)
+    code.line(f"return {listed(map(code.tensor, graph.results))}")
+    forward = _forward_method(model, code, arguments, layers)
+    init = list(printed(ast.parse("\n".join(["super().__init__()", *weights.lines])).body, 2))
+    return Source(_file(init, forward), weights.tensors, arguments, {})

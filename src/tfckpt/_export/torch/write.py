@@ -1,0 +1,73 @@
+"""Writing the folder."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Mapping
+
+from tfckpt._export.cuts import refusal
+from tfckpt._export.forward import forward
+from tfckpt._export.onnx.translate import prepared, translate, with_input_ranks
+from tfckpt._export.torch.source import FIRST_LINE, Source, source_of
+from tfckpt._formats.safetensors.single import write_safetensors
+from tfckpt._io import progress
+from tfckpt._io.files import File
+from tfckpt._io.staging import staged_folder
+from tfckpt._ir.graph import Node, Value
+from tfckpt._passes.fold import is_weight
+from tfckpt._program.program import Program
+from tfckpt.errors import UnsupportedError
+
+_CODE, _WEIGHTS = "model.py", "model.safetensors"
+
+
+def _trainable(program: Program) -> Callable[[Node], bool]:
+    """A variable trains unless the graph lists those that do without it. Freezing leaves a `read` after each."""
+    nodes, listed = program.graph.nodes, {node.name for node in program.network.collection_nodes("trainable_variables")}
+    was_read = {name.rpartition("/")[0] for name in nodes if name.endswith(("/read", "/ReadVariableOp"))}
+
+    def trains(constant: Node) -> bool:
+        origin = constant.origin
+        if not isinstance(origin, Node) or origin.op != "Const":
+            return False
+        if program.state.variables:
+            return origin.stored is not None and (not listed or origin.name in listed or origin.name not in nodes)
+        return origin.name in was_read or origin.name.endswith("/resource") or (not was_read and is_weight(origin))
+
+    return trains
+
+
+def generated(program: Program, inputs: Mapping[str, Value], outputs: Mapping[str, Value]) -> Source:
+    graph, notes = with_input_ranks(forward(program, list(inputs.values()), list(outputs.values())), list(inputs))
+    graph = prepared(graph)
+    model = translate(graph, list(inputs), list(outputs), for_training=True, target="PyTorch")
+    for name, value in (*inputs.items(), *outputs.items()):
+        if value.dtype is not None and value.dtype.kind == "string":
+            cause = "is text, which PyTorch has no tensors for. Name numeric tensors with --input and --output"
+            raise UnsupportedError(cause, file=program.file, tensor=name)
+    source = source_of(model, _trainable(program))
+    if source.refused:
+        raise refusal(graph, list(inputs), source.refused, "PyTorch")
+    for note in notes:
+        warnings.warn(note, stacklevel=2)
+    return source
+
+
+def _is_earlier_output(directory: File) -> bool:
+    code = directory.child(_CODE)
+    return code.is_file() and code.head(len(FIRST_LINE)) == FIRST_LINE.encode()
+
+
+def write(
+    program: Program, inputs: Mapping[str, Value], outputs: Mapping[str, Value], directory: File, overwrite: bool
+) -> list[str]:
+    """Gives the names of `forward`'s arguments."""
+    source = generated(program, inputs, outputs)
+    size = sum(data.nbytes for data in source.tensors.values())
+    staging = staged_folder(directory, [_WEIGHTS, _CODE], _is_earlier_output, overwrite, program.contents.files, size)
+    with progress.task("writing", size), staging as stage:
+        with stage.create(_WEIGHTS) as out:
+            write_safetensors(out, source.tensors, {"format": "pt"})
+        with stage.create(_CODE) as out:
+            out.write(source.text.encode())
+    return source.arguments
