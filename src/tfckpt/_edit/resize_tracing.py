@@ -167,9 +167,8 @@ class Tracing:
             raise BlockedError(Pin(min(fresh, key=trace.rank), "would be given sizes that disagree"))
 
     def _reason(self, key: str, variable: Node) -> str:
-        binding = self.draft.old.binding(key)
-        if binding.owner:
-            return f"{'average' if binding.role == 'average' else 'slot'} of {binding.owner}"
+        if key in self._owners:
+            return f"{'average' if self.draft.old.binding(key).role == 'average' else 'slot'} of {self._owners[key]}"
         nodes = [use.node for use in readers(variable)]
         nodes.sort(key=lambda node: (in_gradient(node), any(word in node.op for word in _MACHINERY)))
         return f"meets the axis at {nodes[0].name} ({nodes[0].op})" if nodes else "tied in the graph"

@@ -42,6 +42,11 @@ def _group(before: list[Dim], after: list[Dim]) -> tuple[int, int] | None:
     return counts[0], counts[1]
 
 
+def _will_grow(dim: Dim) -> bool:
+    """Whether it is a 1 that comes from an input's size, which is about to change."""
+    return dim.size == 1 and dim.root.varies
+
+
 def _taken_apart(dim: Dim) -> Dims:
     """An axis that merged the batch with others is those axes again."""
     return dim.root.factors if dim.root.factors and (dim.size is None or dim.root.varies) else (dim,)
@@ -57,7 +62,7 @@ class _Regrouping:
         self.after = list(after)
 
     def run(self) -> None:
-        if self.before and self.after and self.before[0].size == 1 and self.before[0].root.varies:
+        if self.before and self.after and _will_grow(self.before[0]):
             self._carry_batch(_FIRST)
         while self._pair(_LAST) or self._pair(_FIRST) or self._split_last():
             pass
@@ -72,7 +77,7 @@ class _Regrouping:
         if before and after and (before[end].root is after[end].root or before[end].size == after[end].size == 1):
             self._tie(before.pop(end), after.pop(end))
             return True
-        if before and after and before[end].size == 1 and before[end].root.varies:
+        if before and after and _will_grow(before[end]):
             self._carry_batch(end)
             return True
         for side, other in ((before, after), (after, before)):
@@ -88,6 +93,8 @@ class _Regrouping:
             return False
         if min(counts) > 1 and end == _LAST and self._split_last():
             return True
+        while end == _LAST and counts[1] == 1 and counts[0] < len(before) - 1 and _will_grow(before[-1 - counts[0]]):
+            counts = counts[0] + 1, 1  # a picture that has shrunk to one pixel is flattened
         taken = [[side.pop(end) for _ in range(count)] for side, count in zip((before, after), counts, strict=True)]
         self._relate(tuple(taken[0][::direction]), tuple(taken[1][::direction]))
         return True
