@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 import tfckpt
-from support import missing
+from support import missing, published_models
 
 QUIET = ["gpu", "quic", "background-networking", "component-update", "sync"]
 
@@ -28,12 +28,15 @@ def browser():
 def visit(browser, tmp_path):
     """`visit(source)` opens its page. The test fails if the page logs anything or asks for anything."""
     context = browser.new_context(viewport={"width": 1280, "height": 720}, offline=True)
+    context.set_default_timeout(20_000)
     complaints, numbers = [], itertools.count()
 
-    def opened(source, **options):
+    def opened(source, window=None, **options):
         path = tmp_path / f"page-{next(numbers)}.html"
         tfckpt.view(source, path, **options)
         page = context.new_page()
+        if window:
+            page.set_viewport_size({"width": window[0], "height": window[1]})
         page.on("console", lambda message: complaints.append(message.text))
         page.on("pageerror", lambda error: complaints.append(error.stack))
         page.on("request", lambda request: request.url == path.as_uri() or complaints.append(request.url))
@@ -44,3 +47,14 @@ def visit(browser, tmp_path):
     yield opened
     context.close()
     assert not complaints
+
+
+@pytest.fixture
+def saved(tmp_path):
+    return lambda tensors: tfckpt.save(tensors, tmp_path / "model")
+
+
+@pytest.fixture
+def published(models):
+    """`published("srcnn")` is that model's path."""
+    return lambda name: next(case.values[0]["path"] for case in published_models() if case.id == name)

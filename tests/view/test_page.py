@@ -8,6 +8,7 @@ import shutil
 
 import numpy as np
 import pytest
+from pages import card, labels
 
 import tfckpt
 from support import EXAMPLE, corpus_cases
@@ -26,21 +27,8 @@ TOUR = """(most) => DATA.diagrams.flatMap((_, variant) => {
 })"""
 
 
-def labels(page):
-    return page.locator(".card .label").all_inner_texts()
-
-
-def card(page, label):
-    return page.locator(".card", has=page.get_by_text(label, exact=True))
-
-
 def names_in_table(page):
     return page.locator("#rows button").all_inner_texts()
-
-
-@pytest.fixture
-def saved(tmp_path):
-    return lambda tensors: tfckpt.save(tensors, tmp_path / "model")
 
 
 def test_mobilenet_reads_as_a_network_on_the_first_screen(visit, scenario, oldest_tf):

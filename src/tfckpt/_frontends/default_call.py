@@ -86,6 +86,9 @@ def _add_call(objects: _Objects, body: Graph, function: Message) -> Signature:
     types = tuple(result.dtype for result in body.results)
     attrs = {"f": Function(body.name, body), "Tin": tuple(value.dtype for value in inputs), "Tout": types}
     call = graph.add(graph.fresh_name("call"), "StatefulPartitionedCall", inputs, attrs, [(t, None) for t in types])
+    for value in call.outputs:  # a result can be fetched by its position too
+        name = graph.fresh_name(f"output_{value.number}")
+        graph.add(name, "Identity", [value], {"T": value.dtype}, [(value.dtype, None)])
     outputs = dict(zip(_output_keys(function, len(types)), (value.name for value in call.outputs), strict=True))
     return Signature({value.node.name: value.name for value in inputs[:free]}, outputs)
 

@@ -1,177 +1,137 @@
-"""From ops to the levels that the page draws: each has cards, the edges between them, and a layout."""
+"""From ops to the tree of cards, with the edges and the layout of each level."""
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
-from tfckpt import _names
-from tfckpt._checkpoint import Contents
-from tfckpt._view.cards import Card, by_scope, in_pages, open_all, open_wrappers
+from tfckpt._view import groups
+from tfckpt._view.captions import caption
+from tfckpt._view.cards import MOST_CARDS, Card, by_scope, in_pages, open_wrappers
+from tfckpt._view.cycles import without_cycles
 from tfckpt._view.folding import Folded, Wire
-from tfckpt._view.groups import blocks_grouped, runs_grouped, twins_grouped
-from tfckpt._view.layout import Edge, lay_out
+from tfckpt._view.groups import Level
+from tfckpt._view.levels import MOST_PORTS, Links, level_entry
+from tfckpt._view.network import Drawn
 from tfckpt._view.ops import Op
-from tfckpt._view.tensors import short_name
 
-_MOST_PORTS = 6
 _CROWDED = 10
-_MOST_EDGES = 300
-#: A scalar that goes to this many cards, or is gathered from them, is a setting or a penalty.
-_BROADCAST = 4
-DATA, CONTROL, ASIDE = range(3)
+#: These Keras classes hold other layers, and may be opened to fill the first screen.
+_MODEL_CLASSES = ("Sequential", "Functional", "Model")
 
 
-#: The weightiest wire from one card to another.
-_Links: TypeAlias = dict[tuple[Card, Card], Wire]
-
-
-def _flatten(root: Card, levels: Mapping[Card, dict[str, Any]]) -> list[dict[str, Any]]:
+def card_rows(root: Card, details: Mapping[Card, dict[str, Any]] = {}) -> list[dict[str, Any]]:
     """The cards as model.js reads them; the root is number 0."""
     order = [root]
     for card in order:
         order.extend(card.children)
     numbers = {card: number for number, card in enumerate(order)}
-    entries = []
+    rows = []
     for card in order:
-        entry = {"label": card.label, "scope": card.scope, "tensors": card.tensors, **levels.get(card, {})}
-        entry["children"] = [numbers[child] for child in card.children]
-        entry["ports"] = [[numbers[other], incoming] for other, incoming in entry.get("ports", ())]
-        entries.append(
-            {key: value for key, value in entry.items() if value} | ({} if card.op is None else {"op": card.op})
-        )
-    return entries
+        row = {"label": card.label, "scope": card.scope, "tensors": card.tensors, **details.get(card, {})}
+        row["children"] = [numbers[child] for child in card.children]
+        row["ports"] = [[[numbers[other] for other in others], incoming] for others, incoming in row.get("ports", ())]
+        rows.append({key: value for key, value in row.items() if value} | ({"op": card.op.number} if card.op else {}))
+    return rows
 
 
-def names_diagram(contents: Contents) -> list[dict[str, Any]]:
-    """Without a graph: the model's tensors by name or object path, with no edges."""
-    bindings = {key: contents.binding(key) for key in contents.data}
-    keys = [key for key, binding in bindings.items() if binding.role == "weight"] or list(bindings)
-    own = [bindings[key].variable or "" for key in keys]
-    # `dense/kernel` says more than `layer_with_weights-0/kernel`, but only if it says which layer.
-    telling = len(set(own)) == len(own) and sum("/" in name for name in own) > len(own) / 2 and all(own)
-    names = dict(zip(keys, own if telling else map(short_name, keys), strict=True))
-    numbers = {key: number for number, key in enumerate(contents.data)}
-    root = by_scope((names[key], Card("", tensors=(numbers[key],))) for key in sorted(keys, key=_names.natural))
-    open_wrappers(root, qualify=False)
-    open_all(root)
-    pending = [root]
-    for card in pending:
-        card.children = in_pages(card.children)
-        pending.extend(child for child in card.children if child.children)
-    return _flatten(root, {})
-
-
-def graph_diagram(ops: list[Op], folded: Folded) -> list[dict[str, Any]]:
-    by_purpose = defaultdict(list)
-    for op, tensors in folded.tensors.items():
-        by_purpose[ops[op].hidden].append((ops[op].name, Card("", op=op, tensors=tensors)))
-    root = by_scope(by_purpose.pop("", ()))
-    _lift_inputs(root, ops)
-    open_wrappers(root, qualify=True)
+def _tree(drawn: Drawn, folded: Folded, loops: set[str]) -> Card:
+    leaves = [
+        Card(op.name, op=op, tensors=own, own_layers=folded.layers.get(op, ())) for op, own in folded.tensors.items()
+    ]
+    # Inputs belong on the first screen, however deep their scope. A signature's outputs lie in no scope.
+    inputs = [leaf for leaf in leaves if leaf.marks == {"input"}]
+    inputs = inputs if len(inputs) <= MOST_PORTS else []
+    outputs = [leaf for leaf in leaves if leaf.ops[0].op == "Output"]
+    by_purpose, apart = defaultdict(list), {*inputs, *outputs}
+    for leaf in leaves:
+        if leaf not in apart:
+            by_purpose[leaf.ops[0].hidden].append((leaf.label, leaf))
+    kept = loops | {scope for scope, kind in drawn.network.layer_classes.items() if kind not in _MODEL_CLASSES}
+    root = by_scope(by_purpose.pop("", ()), kept)
+    open_wrappers(root, qualify=True, kept=kept)
+    root.children = [*inputs, *root.children, *outputs]
     # Training ops are strewn through the model's scopes. Kept apart, they leave the model as it was.
     for purpose, named in sorted(by_purpose.items()):
         group = by_scope(named)
         open_wrappers(group, qualify=False)
         root.children.append(Card(purpose, children=group.children))
-    builder = _Builder(ops, folded.wires)
-    builder.build(root)
-    return _flatten(root, builder.levels)
-
-
-def _lift_inputs(root: Card, ops: list[Op]) -> None:
-    """Inputs belong on the first screen, however deep their scope."""
-
-    def is_input(card: Card) -> bool:
-        return card.op is not None and ops[card.op].mark == "input"
-
-    def prune(card: Card) -> bool:
-        if not card.children:
-            return not is_input(card)
-        card.children = [child for child in card.children if prune(child)]
-        return bool(card.children)
-
-    inputs = [leaf for leaf in root.leaves() if is_input(leaf)]
-    if len(inputs) <= _MOST_PORTS:
-        root.children = [*inputs, *filter(prune, root.children)]
-        for card in inputs:
-            card.label = ops[card.op or 0].name
+    return root
 
 
 class _Builder:
-    def __init__(self, ops: list[Op], wires: list[Wire]) -> None:
-        self.ops = ops
-        self.levels: dict[Card, dict[str, Any]] = {}
-        self.touching: dict[int, list[Wire]] = defaultdict(list)
+    def __init__(self, drawn: Drawn, wires: list[Wire], loops: set[str]) -> None:
+        self.drawn, self.loops = drawn, loops
+        self.details: dict[Card, dict[str, Any]] = {}
+        self.arriving: dict[Op, list[Wire]] = defaultdict(list)
+        self.leaving: dict[Op, list[Wire]] = defaultdict(list)
+        self.sources: dict[Op, list[Op]] = defaultdict(list)
         for wire in wires:
-            self.touching[wire.source].append(wire)
-            self.touching[wire.target].append(wire)
+            self.arriving[wire.target].append(wire)
+            self.leaving[wire.source].append(wire)
+            if wire.kind != "again" and not wire.across:
+                self.sources[wire.target].append(wire.source)
         #: The card that stands for each op, seen from the level being built.
-        self.seen_as: dict[int, Card] = {}
+        self.seen_as: dict[Op, Card] = {}
 
-    def _claim(self, card: Card) -> list[int]:
-        inside = [leaf.op for leaf in card.leaves() if leaf.op is not None]
-        self.seen_as.update(dict.fromkeys(inside, card))
-        return inside
+    def _claim(self, card: Card) -> None:
+        self.seen_as.update(dict.fromkeys(card.ops, card))
 
-    def _links(self, cards: list[Card]) -> _Links:
-        links: _Links = {}
-        for op in [op for card in cards for op in self._claim(card)]:
-            for wire in self.touching[op]:
-                ends = self.seen_as[wire.source], self.seen_as[wire.target]
-                if ends[0] is not ends[1] and (ends not in links or wire.weight > links[ends].weight):
-                    links[ends] = wire
+    def _level(self, cards: list[Card]) -> Level:
+        card_of = {op: card for card in cards for op in card.ops}
+        ends = ((card_of.get(source), card) for op, card in card_of.items() for source in self.sources[op])
+        return Level(cards, {(source, card): None for source, card in ends if source and source is not card})
+
+    def _links(self, cards: list[Card]) -> Links:
+        for card in cards:
+            self._claim(card)
+        links, inside, seen_as = defaultdict(list), set(cards), self.seen_as
+        for card in cards:
+            for op in card.ops:
+                for wire in self.arriving[op]:
+                    if seen_as[wire.source] is not card:
+                        links[seen_as[wire.source], card].append(wire)
+                for wire in self.leaving[op]:
+                    if seen_as[wire.target] not in inside:
+                        links[card, seen_as[wire.target]].append(wire)
         return links
 
-    def _regroup(self, card: Card, children: list[Card], links: _Links) -> _Links:
-        if children == card.children:
-            return links
-        card.children = children
-        return self._links(children)
+    def _regrouped(self, card: Card, is_root: bool) -> list[Card]:
+        level = self._level(card.children)
+        parts = without_cycles(level.cards, level.links, self.sources)
+        level = level if parts == level.cards else self._level(parts)
+        # In Keras, outside a loop, every op is in a layer that its author named.
+        has_loose_ops = self.drawn.network.kind != "keras"
+        is_loop = card.scope in self.loops
+        if is_loop or (has_loose_ops and (is_root or len(card.main_layers) > 1)):
+            level = level.merge(groups.layer_groups(level, self.drawn.layers))
+        if not card.repeats:
+            level = level.merge(groups.repeat_groups(level))
+        # A group that was made to tidy its level is not tidied again, unless it is very large.
+        most = _CROWDED if is_root or card.scope else 4 * _CROWDED
+        tidying = [groups.parallel_groups, groups.block_groups, *[groups.run_groups] * has_loose_ops]
+        for grouping in tidying:
+            if len(level.cards) > most:
+                level = level.merge(grouping(level))
+        if most < len(level.cards) <= MOST_CARDS and card.layers:
+            level = level.merge(groups.stage_groups(level, self._links(level.cards)))
+        pages = in_pages(level.in_flow_order())
+        return level.cards if len(pages) == len(level.cards) else pages
 
-    def build(self, card: Card) -> None:
-        links = self._links(card.children)
-        if len(card.children) > _CROWDED:
-            for grouping in (blocks_grouped, runs_grouped, twins_grouped):
-                links = self._regroup(card, grouping(card.children, list(links), self.ops), links)
-            links = self._regroup(card, in_pages(card.children), links)
-        self.levels[card] = _level(card.children, links)
-        for child in card.children:
-            if child.children:
+    def build(self, card: Card, is_root: bool = False) -> None:
+        details = self.details[card] = caption(card, self.drawn.network.layer_classes)._asdict() if not is_root else {}
+        details["loop"] = card.scope in self.loops
+        if card.children:
+            card.children = self._regrouped(card, is_root)
+            details |= level_entry(card.children, self._links(card.children))
+            for child in card.children:
                 self.build(child)
                 self._claim(child)
 
 
-def _set_aside(edges: Mapping[Edge, Wire], cards: int) -> set[Edge]:
-    """The edges that would tie the diagram in a knot. The page draws them only for a selected card."""
-    if cards > _MOST_PORTS and all(max(edge) >= cards for edge in edges):
-        return set(edges)  # cards that only lie side by side read better as a grid than as one long row
-    fans = Counter(end for (a, b), wire in edges.items() if wire.minor for end in (a, ~b))
-    aside = {(a, b) for (a, b), wire in edges.items() if wire.minor and max(fans[a], fans[~b]) >= _BROADCAST}
-    aside |= {edge for edge, wire in edges.items() if wire.across and max(edge) < cards}
-    nearest_first = sorted(edges.keys() - aside, key=lambda edge: (abs(edge[0] - edge[1]), edge))
-    return aside.union(nearest_first[_MOST_EDGES:])
-
-
-def _level(cards: list[Card], links: _Links) -> dict[str, Any]:
-    """Items are numbered: first the cards, then ports that stand for cards outside, then bends."""
-    index = {card: number for number, card in enumerate(cards)}
-    ports: dict[tuple[Card, bool], int] = {}
-    room = Counter[bool]()
-    edges: dict[Edge, Wire] = {}
-    for (a, b), link in sorted(links.items(), key=lambda pair: pair[1].minor):
-        for outside, incoming in ((a, True), (b, False)):
-            if outside not in index and (outside, incoming) not in ports and room[incoming] < _MOST_PORTS:
-                ports[outside, incoming] = len(cards) + len(ports)
-                room[incoming] += 1
-        source, target = index.get(a, ports.get((a, True))), index.get(b, ports.get((b, False)))
-        if source is not None and target is not None:
-            edges[source, target] = link
-    aside = _set_aside(edges, len(cards))
-    parts, paths = lay_out(len(cards) + len(ports), [edge for edge in edges if edge not in aside])
-    drawn = [
-        [paths.get(edge, edge), link.shape, ASIDE if edge in aside else CONTROL if link.control else DATA]
-        for edge, link in edges.items()
-    ]
-    return {"ports": list(ports), "parts": parts, "edges": drawn}
+def graph_diagram(drawn: Drawn, folded: Folded) -> list[dict[str, Any]]:
+    loops = {op.loop for op in drawn.ops if op.loop and not op.hidden}
+    root, builder = _tree(drawn, folded, loops), _Builder(drawn, folded.wires, loops)
+    builder.build(root, is_root=True)
+    return card_rows(root, builder.details)

@@ -9,11 +9,12 @@ from __future__ import annotations
 import itertools
 from bisect import bisect_right, insort
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from typing import NamedTuple, TypeAlias
+from collections.abc import Hashable, Iterable, Mapping
+from typing import NamedTuple, TypeAlias, TypeVar
 
 from tfckpt._ir.walks import reach, sources_first
 
+T = TypeVar("T", bound=Hashable)
 Edge: TypeAlias = tuple[int, int]
 _Neighbours: TypeAlias = Mapping[int, list[int]]
 
@@ -28,7 +29,7 @@ class Layout(NamedTuple):
     paths: dict[Edge, list[int]]
 
 
-def neighbours(edges: Iterable[Edge]) -> tuple[_Neighbours, _Neighbours]:
+def neighbours(edges: Iterable[tuple[T, T]]) -> tuple[Mapping[T, list[T]], Mapping[T, list[T]]]:
     """The sources of each item, and its targets."""
     sources, targets = defaultdict(list), defaultdict(list)
     for source, target in edges:

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from tfckpt._analysis.inputs_and_outputs import Finder, Input, Output
 from tfckpt._analysis.layers import Layer, find_layers
+from tfckpt._analysis.parts import Parts
 from tfckpt._analysis.shapes import infer_shapes
 from tfckpt._checkpoint import Contents
 from tfckpt._frontends.default_call import with_default_call
-from tfckpt._ir.graph import Node, Value
+from tfckpt._ir.graph import Graph, Node
 from tfckpt._ir.network import Network
 from tfckpt._passes.inline import flattened
 from tfckpt._passes.prune import prune
+from tfckpt._program.state import objects_of
 from tfckpt._view.ops import Op, Port, list_ops
 from tfckpt._view.training import hidden_nodes
 
@@ -26,15 +29,16 @@ class Endpoint(NamedTuple):
     mark: str
     #: The name to feed or fetch.
     handle: str
+    #: Why it is taken for an output, if that is a guess.
+    reasons: list[str]
 
 
 class Drawn(NamedTuple):
     network: Network
     ops: list[Op]
-    layers: list[Layer]
+    #: Each use of a layer with its ops, the one at its heart first.
+    layers: dict[Layer, list[Op]]
     endpoints: list[Endpoint]
-    #: The signature or function of a TF2 SavedModel that the ops belong to.
-    function: str
 
 
 def _served(network: Network) -> Network:
@@ -46,20 +50,9 @@ def _served(network: Network) -> Network:
     return served
 
 
-def _ends(finder: Finder) -> list[tuple[Value, str, str]]:
-    network, found = finder.network, finder.endpoints()
-    by_key = network.traced or network.kind == "keras"
-    groups: dict[str, list[Input] | list[Output]] = {
-        "input": found.inputs,
-        "output": found.outputs if network.signatures else found.outputs[:_GUESSED_OUTPUTS],
-        "loss": [] if by_key else found.losses[:_LOSSES],
-    }
-    return [
-        (value, mark, end.alias if by_key and end.alias else value.name)
-        for mark, ends in groups.items()
-        for end in ends
-        if (value := network.graph.value(end.name))
-    ]
+def goes_by_keys(network: Network) -> bool:
+    """Whether its users know the inputs and outputs by their keys, and never see the names of nodes."""
+    return network.traced or network.kind == "keras"
 
 
 def _key(node: Node, contents: Contents) -> str | None:
@@ -69,11 +62,60 @@ def _key(node: Node, contents: Contents) -> str | None:
     return node.name if frozen and node.name in contents.data else None
 
 
+def _output_op(port: Port, key: str, ops: list[Op]) -> Port:
+    """Add an op that stands for a signature's output. The node that gives it may give the others too."""
+    value = port.value
+    node = Graph().add(key, "Output", [value], {}, [(value.dtype, value.shape)])
+    ops.append(Op(len(ops), key, node, inputs=[port]))
+    return Port(ops[-1], 0)
+
+
+def _endpoints(finder: Finder, ops: list[Op], by_position: bool) -> list[Endpoint]:
+    """`by_position` is for a SavedModel with no signature, whose results are numbered."""
+    network, found = finder.network, finder.endpoints()
+    outermost, by_key = {op.node: op for op in ops if not op.within}, goes_by_keys(network)
+    groups: dict[str, Sequence[Input | Output]] = {
+        "input": found.inputs,
+        "output": found.outputs if network.signatures else found.outputs[:_GUESSED_OUTPUTS],
+        "loss": [] if by_key else found.losses[:_LOSSES],
+    }
+    endpoints = []
+    for mark, end in ((mark, end) for mark, ends in groups.items() for end in ends):
+        value = network.graph.value(end.name)
+        if value is None:
+            continue
+        port, handle = Port(outermost[value.node], value.number), end.alias if by_key and end.alias else value.name
+        if by_key and mark == "output":
+            port, handle = _output_op(port, handle, ops), f"output_{value.number}" if by_position else handle
+        elif by_key:
+            port.op.name = handle
+        port.op.mark = port.op.mark or mark
+        endpoints.append(Endpoint(port, mark, handle, end.reasons if isinstance(end, Output) else []))
+    return endpoints
+
+
+def _hide_training(ops: list[Op], endpoints: list[Endpoint], parts: Parts, contents: Contents) -> None:
+    roles = {op.node: contents.binding(op.key).role for op in ops if op.key and not op.within}
+    inputs = {end.port.op.node for end in endpoints if end.mark == "input"}
+    hidden = hidden_nodes(parts, [end.port.op.node for end in endpoints], inputs, roles)
+    for op in ops:
+        op.hidden = hidden.get(op.within[0] if op.within else op.node, "")
+
+
+def _located(layers: list[Layer], ops: list[Op]) -> dict[Layer, list[Op]]:
+    by_place = {(op.within, op.node): op for op in ops}
+    places = {layer: [(tuple(layer.within), node) for node in (layer.node, *layer.nodes)] for layer in layers}
+    located = {layer: [by_place[place] for place in own if place in by_place] for layer, own in places.items()}
+    return {layer: own for layer, own in located.items() if own and not own[0].hidden}
+
+
 def read_network(contents: Contents) -> Drawn | None:
     """None where there is no graph, or none that computes anything."""
     network = contents.network
-    if network is not None and network.traced and not network.signatures:
-        network = with_default_call(network, contents.objects.keys if contents.objects else {})
+    unsigned = network is not None and network.traced and not network.signatures
+    if network is not None and unsigned:
+        objects = objects_of(contents, network)
+        network = with_default_call(network, objects.keys if objects else {})
     if network is None:
         return None
     network = flattened(_served(network) if network.traced else network)
@@ -81,15 +123,8 @@ def read_network(contents: Contents) -> Drawn | None:
     finder, ops = Finder(network, contents.data.keys()), list_ops(network.graph)
     for op in ops:
         op.key = _key(op.node, contents)
-    outermost, ends = {op.node: op for op in ops if not op.within}, _ends(finder)
-    endpoints = [Endpoint(Port(outermost[value.node], value.number), mark, handle) for value, mark, handle in ends]
-    for end in endpoints:
-        end.port.op.mark = end.port.op.mark or end.mark
-    if not network.traced and network.kind != "keras":
-        roles = {op.node: contents.binding(op.key).role for op in outermost.values() if op.key}
-        inputs = {value.node for value, mark, _ in ends if mark == "input"}
-        hidden = hidden_nodes(finder.parts, [value.node for value, _, _ in ends], inputs, roles)
-        for op in ops:
-            op.hidden = hidden.get(op.within[0] if op.within else op.node, "")
-    function = next(iter(network.signatures)) if network.traced else ""
-    return Drawn(network, ops, find_layers(network.graph), endpoints, function)
+        op.enclosed = bool(op.within or finder.parts.depth[op.node])
+    endpoints = _endpoints(finder, ops, unsigned)
+    if not goes_by_keys(network):
+        _hide_training(ops, endpoints, finder.parts, contents)
+    return Drawn(network, ops, _located(find_layers(network.graph), ops), endpoints)

@@ -10,8 +10,7 @@ from tfckpt._ir.attributes import Function, ShapeAttr
 from tfckpt._ir.shapes import shape_text
 from tfckpt._tensors.data import Data
 from tfckpt._tensors.dtypes import DType
-from tfckpt._view.folding import stored_sources
-from tfckpt._view.ops import Op
+from tfckpt._view.ops import Op, Port
 from tfckpt.errors import Error
 
 _LONGEST_TEXT, _MOST_ITEMS = 80, 8
@@ -47,19 +46,24 @@ def _attributes(op: Op) -> dict[str, str]:
     return {name: text for name, text in texts.items() if text}
 
 
+def port_row(port: Port) -> int | list[int]:
+    """Most ports are an op's first output, which goes by the op's number alone."""
+    return [port.op.number, port.number] if port.number else port.op.number
+
+
 def op_rows(ops: list[Op], numbers: Mapping[str, int]) -> list[list[Any]]:
-    """One row for each op, in the order that model.js unpacks. A variable's readings are looked through."""
-    stored = stored_sources(ops)
+    """One row for each op, in the order that model.js unpacks."""
     return [
         [
             op.name,
             op.op,
-            [stored.get(port, port.op).number for port in op.inputs],
-            op.node.outputs[0].shape if op.node.outputs else None,
+            [port_row(port) for port in (*op.inputs, op.again) if port],
+            [[value.dtype.name if value.dtype else 0, value.shape] for value in op.node.outputs],
             _attributes(op),
             op.hidden,
-            [numbers[op.key]] if op.key else [],
+            numbers[op.key] if op.key else -1,
             op.mark,
+            int(op.enclosed),
         ]
         for op in ops
     ]

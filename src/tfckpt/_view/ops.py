@@ -39,8 +39,9 @@ class Op:
     within: tuple[Node, ...] = ()
     #: An If or a While takes the results of its bodies, and their arguments take what the node is given.
     inputs: list[Port] = field(default_factory=list)
-    #: For a variable of a loop: its value for the next step.
+    #: For a variable of a loop: its value for the next step, and the loop's scope.
     again: Port | None = None
+    loop: str = ""
     after: list[Op] = field(default_factory=list)
     #: The checkpoint's key, for a variable or a frozen graph's constant.
     key: str | None = None
@@ -48,6 +49,8 @@ class Op:
     hidden: str = ""
     #: input, output or loss.
     mark: str = ""
+    #: Whether it lies in a loop or a branch, where it can be neither fed nor fetched.
+    enclosed: bool = False
 
     @property
     def op(self) -> str:
@@ -63,8 +66,9 @@ class _Lister:
             raise UnsupportedError("has loops and branches that nest too deeply to draw", file=graph.file)
         own: dict[Node, Op] = {}
         for node in graph.order:
-            inner = self._bodies(node, _scoped(node, scope, within), within, own) if is_well_formed(node) else None
-            op = own[node] = Op(len(self.ops), _scoped(node, scope, within), node, within)
+            name = _scoped(node, scope, within)
+            inner = self._bodies(node, name, within, own) if is_well_formed(node) else None
+            op = own[node] = Op(len(self.ops), name, node, within)
             self.ops.append(op)
             if node.op == ARGUMENT:
                 op.inputs = [given[value] for value in node.outputs if value in given]
@@ -74,7 +78,7 @@ class _Lister:
         for node in graph.order:
             for user in node.users if node.op in BACK_EDGES and node.outputs else ():
                 own[user].inputs = [port for port in own[user].inputs if port.op is not own[node]]
-                own[user].again = Port(own[node], 0)
+                own[user].again, own[user].loop = Port(own[node], 0), own[user].name.rpartition("/")[0]
         return own
 
     def _bodies(self, node: Node, name: str, within: tuple[Node, ...], outer: dict[Node, Op]) -> list[Port]:
@@ -85,7 +89,7 @@ class _Lister:
             constant = unchanging(node)
             for number, (argument, result) in enumerate(zip(body.arguments, body.results, strict=True)):
                 if number not in constant and result.node in own:
-                    own[argument.node].again = Port(own[result.node], result.number)
+                    own[argument.node].again, own[argument.node].loop = Port(own[result.node], result.number), name
             return _ports(body.results, own)
         results = _ports(node.inputs[:1], outer)
         for number, branch in enumerate(filter(None, branches(node))):

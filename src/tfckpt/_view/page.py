@@ -18,17 +18,21 @@ from tfckpt._formats.read import Path, Source, contents_of
 from tfckpt._formats.read import open as open_checkpoint
 from tfckpt._io.files import file_at
 from tfckpt._io.staging import staged_file
-from tfckpt._view.diagram import graph_diagram, names_diagram
-from tfckpt._view.folding import fold
-from tfckpt._view.network import read_network
-from tfckpt._view.op_rows import op_rows
+from tfckpt._view.diagram import card_rows, graph_diagram
+from tfckpt._view.folding import Folder
+from tfckpt._view.network import Drawn, goes_by_keys, read_network
+from tfckpt._view.op_rows import op_rows, port_row
 from tfckpt._view.tensorboard import history, write_events
-from tfckpt._view.tensors import tensor_rows
+from tfckpt._view.tensors import causes_of_damage, look_at_all, tensor_rows, warn_of_damage
+from tfckpt._view.tiles import tiles_of
 from tfckpt.errors import Error
 
 _STYLES = ("page", "diagram", "panel")
 #: They share one scope, so each comes after those that it needs while loading.
-_SCRIPTS = ("dom", "model", "geometry", "camera", "diagram", "charts", "panel", "table", "app")
+_SCRIPTS = (
+    *("dom", "model", "summary", "geometry", "u_shape", "camera", "edges", "diagram", "arrows"),
+    *("charts", "pictures", "values", "panel", "search", "table", "place", "app"),
+)
 _FORMATS = {
     "v1": "V1 checkpoint",
     "bundle": "Checkpoint",
@@ -39,42 +43,61 @@ _FORMATS = {
     "keras_h5": "Keras HDF5",
     "keras_zip": "Keras archive",
 }
-_NO_GRAPH = "There is no graph to draw, so the layers are grouped by name and their connections are unknown."
 
 
 def _asset(name: str) -> str:
     return (resources.files("tfckpt._view") / "assets" / name).read_text("utf-8")
 
 
-def _network_data(contents: Contents) -> dict[str, Any]:
+def _subtitle(contents: Contents, drawn: Drawn | None) -> str:
     facts = [_FORMATS.get(contents.format, contents.format)]
-    try:
-        network, notes = read_network(contents), [_NO_GRAPH]
-    except Error as error:
-        warnings.warn(f"{error} (layers are grouped by name instead)", stacklevel=2)
-        network, notes = None, [str(error), _NO_GRAPH]
-    if network is None:
-        return {"subtitle": facts[0], "notes": notes, "ops": [], "endpoints": [], "diagrams": [names_diagram(contents)]}
+    if drawn is not None:
+        network = drawn.network
+        facts += [f"TensorFlow {network.tensorflow_version}"] if network.tensorflow_version else []
+        facts += list(network.signatures)[:1] if network.traced else []
+        facts += [f"{len(drawn.ops):,} ops"] if network.kind != "keras" else []
+    return " · ".join(facts)
+
+
+def _diagrams(contents: Contents, drawn: Drawn | None) -> dict[str, Any]:
+    if drawn is None:
+        root, note = tiles_of(contents)
+        return {"notes": [note], "ops": [], "endpoints": [], "diagrams": [card_rows(root)]}
     numbers = {key: number for number, key in enumerate(contents.data)}
     weights = {key: number for key, number in numbers.items() if contents.binding(key).role == "weight"}
-    variants = (False, True) if any(op.hidden for op in network.ops) else (False,)
-    version = network.network.tensorflow_version
-    facts += [version and f"TensorFlow {version}", network.function, f"{len(network.ops):,} ops"]
     return {
-        "subtitle": " · ".join(filter(None, facts)),
         "notes": [],
-        "ops": op_rows(network.ops, numbers),
-        "endpoints": [
-            [port.op.number, mark, handle, port.value.dtype and port.value.dtype.name, port.shape]
-            for port, mark, handle in network.endpoints
-        ],
-        "diagrams": [graph_diagram(network.ops, fold(network.ops, weights, training)) for training in variants],
+        "ops": op_rows(drawn.ops, numbers),
+        "endpoints": [[port_row(port), *rest] for port, *rest in drawn.endpoints],
+        "diagrams": [graph_diagram(drawn, folded) for folded in Folder(drawn, weights).fold()],
+        "keyed": goes_by_keys(drawn.network),
+    }
+
+
+def page_data(contents: Contents) -> dict[str, Any]:
+    """All that the page shows, as model.js reads it."""
+    drawn, trouble = None, []
+    try:
+        drawn = read_network(contents)
+    except Error as error:
+        warnings.warn(f"{error} (layers are grouped by name instead)", stacklevel=2)
+        trouble.append(f"{error}.")
+    axes = {weight.key: weight.axes for layer in (drawn.layers if drawn else ()) for weight in layer.weights}
+    looks = look_at_all(contents, axes)
+    warn_of_damage(looks)
+    return {
+        "subtitle": _subtitle(contents, drawn),
+        # An edit that was not saved has no path at which a command would find these values.
+        "source": str(contents.origin) if contents.origin and not contents.changes else None,
+        "trouble": [*trouble, *causes_of_damage(looks)],
+        "tensors": tensor_rows(contents, looks),
+        **_diagrams(contents, drawn),
     }
 
 
 def render(contents: Contents) -> bytes:
     with collector_paused():
-        data = {**_network_data(contents), "tensors": tensor_rows(contents)}
+        data = page_data(contents)
     script = '"use strict";\n' + "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
     page = Template(_asset("page.html")).substitute(
         title=html.escape(contents.origin.name if contents.origin else "Checkpoint"),

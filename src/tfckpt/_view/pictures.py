@@ -8,7 +8,8 @@ from __future__ import annotations
 import base64
 import math
 from collections.abc import Iterable, Iterator
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 from tfckpt._lazy import Array, np
 from tfckpt._stats import real
@@ -18,55 +19,141 @@ _LARGEST_FILTER = 16
 _MOST_FILTERS = 64
 _LONGEST_SIDE = 128
 _NOT_FINITE = -128
+#: This share of the values are the bulk, and a value so many times as far out as any of them is an outlier.
+_BULK, _FAR_OUT = 0.95, 4
 
 
-def _spread(size: int, count: int) -> Array:
-    count = max(1, min(size, count))
-    return np.arange(count, dtype=np.int64) * (size - 1) // max(count - 1, 1)
+class Side(NamedTuple):
+    """One dimension of a picture: `taken` places, spread evenly over `length`, which lie `stride` values apart."""
+
+    taken: int
+    length: int
+    stride: int
+
+    def offsets(self) -> Array:
+        return np.arange(self.taken, dtype=np.int64) * (self.length - 1) // max(self.taken - 1, 1) * self.stride
 
 
-def _filters(shape: Shape, cells: int) -> tuple[str, Array]:
-    """Positions by filter, row, column and channel, in a kernel of [height, width, in, out]."""
-    height, width, inputs, outputs = shape
-    area = np.arange(height * width).reshape(1, height, width, 1) * (inputs * outputs)
-    depthwise = outputs == 1 and inputs > 1
-    colours = 3 if inputs == 3 and not depthwise else 1
-    count = max(1, min(inputs if depthwise else outputs, _MOST_FILTERS, cells // (height * width * colours)))
-    kind = "depthwise" if depthwise else "colour" if colours == 3 else "filters"
-    return kind, area + np.arange(count).reshape(-1, 1, 1, 1) + np.arange(colours) * outputs
+class Plan(NamedTuple):
+    kind: str
+    sides: list[Side]
+    caption: str
 
 
-def _positions(shape: Shape, cells: int) -> tuple[str, Array]:
-    if len(shape) == 4 and min(shape[:2]) > 1 and max(shape[:2]) <= _LARGEST_FILTER:
-        return _filters(shape, cells)
+def _counted(shown: int, count: int, noun: str) -> str:
+    return f"{shown:,} of " * (shown < count) + f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _filters(shape: Shape, cells: int, axes: str) -> Plan:
+    """The sides are the filter, the row, the column and the colour. A kernel is HWIO unless `axes` says otherwise."""
+    height, width, third, fourth = shape
+    (channels, channel_stride), (filters, stride) = sizes = (third, fourth), (fourth, 1)
+    if axes == "HWOI":
+        (filters, stride), (channels, channel_stride) = sizes
+    kind, words = "colour" if channels == 3 else "filters", "{filters}"
+    if axes == "HWIM":
+        kind, filters, channels = "depthwise", third * fourth, 1
+    elif not axes and filters == 1 and channels > 1:  # it may be depthwise, or one filter
+        kind, filters, channels, words = "depthwise", channels, 1, "{slices} along axis 2"
+    elif filters == 1 and channels not in (1, 3):
+        kind, filters, stride, channels, words = "channels", channels, channel_stride, 1, "1 filter, {channels}"
+    elif channels > 1:
+        words += ", 3 channels as RGB" if channels == 3 else f", channel 0 of {channels:,}"
+    colours = 3 if kind == "colour" else 1
+    shown = max(1, min(filters, _MOST_FILTERS, cells // (height * width * colours)))
+    window = [Side(height, height, width * third * fourth), Side(width, width, third * fourth)]
+    counts = {f"{noun}s": _counted(shown, filters, noun) for noun in ("filter", "slice", "channel")}
+    return Plan(
+        kind, [Side(shown, shown, stride), *window, Side(colours, colours, channel_stride)], words.format(**counts)
+    )
+
+
+def _plan(shape: Shape, cells: int, axes: str) -> Plan:
+    is_window = len(shape) == 4 and min(shape[:2]) > 1 and max(shape[:2]) <= _LARGEST_FILTER
+    if is_window and axes[:2] in ("", "HW"):
+        return _filters(shape, cells, axes)
     size = math.prod(shape)
     if size in shape:
-        return "vector", _spread(size, min(cells, _LONGEST_SIDE))
-    columns = next(length for length in reversed(shape) if length > 1)
-    rows = size // columns
-    across = _spread(columns, min(_LONGEST_SIDE, cells // min(rows, math.isqrt(cells // 2))))
-    down = _spread(rows, min(_LONGEST_SIDE // 2, cells // len(across)))
-    return "matrix", down[:, None] * columns + across
+        sides = [Side(min(size, cells, _LONGEST_SIDE), size, 1)]
+    else:
+        columns = next(length for length in reversed(shape) if length > 1)
+        rows = size // columns
+        across = max(1, min(columns, _LONGEST_SIDE, cells // min(rows, math.isqrt(cells // 2))))
+        sides = [Side(max(1, min(rows, _LONGEST_SIDE, cells // across)), rows, columns), Side(across, columns, 1)]
+    taken = math.prod(side.taken for side in sides)
+    return Plan("vector" if len(sides) == 1 else "matrix", sides, _counted(taken, size, "value"))
+
+
+class Scale(NamedTuple):
+    """The colours run from `centre - reach` to `centre + reach`."""
+
+    centre: float
+    reach: float
+    #: Whether some values lie further out.
+    clipped: bool
+
+
+def colour_scale(values: Array) -> Scale:
+    """A scale on which the bulk of these finite values can be told apart."""
+    if not values.size:
+        return Scale(0.0, 0.0, False)
+    ordered, edge = np.sort(values), math.ceil((values.size - 1) * (1 - _BULK)) * (values.size > 4)
+    low, middle, high = (float(ordered[place]) for place in (edge, values.size // 2, -1 - edge))
+    # A batch norm's scales all lie near 1. Measured from 0 they would have one colour.
+    centre = middle if high - low < abs(middle) else 0.0
+    distances = np.sort(np.abs(ordered[ordered != centre] - centre))
+    if not distances.size:
+        return Scale(0.0, abs(middle), False)
+    bulk, furthest = float(distances[int((distances.size - 1) * _BULK)]), float(distances[-1])
+    if distances.size > 3 and furthest > _FAR_OUT * bulk:
+        return Scale(centre, 1.5 * bulk, True)
+    return Scale(centre, furthest, False) if math.isfinite(furthest) else Scale(0.0, float(np.abs(values).max()), False)
+
+
+def _text(array: Array) -> str:
+    return base64.b64encode(array.tobytes()).decode()
 
 
 class Picture:
-    def __init__(self, shape: Shape, dtype_kind: str, cells: int) -> None:
-        self.dtype_kind = dtype_kind
-        self.kind, self.positions = _positions(shape, cells)
+    def __init__(self, shape: Shape, dtype_kind: str, cells: int, axes: str = "") -> None:
+        self.dtype_kind, self.plan = dtype_kind, _plan(shape, cells, axes)
+        self.positions: Array = sum(np.ix_(*(side.offsets() for side in self.plan.sides)))  # type: ignore[assignment]
         self.values = np.zeros(self.positions.shape)
 
     def watch(self, chunks: Iterable[Array]) -> Iterator[Array]:
         start = 0
         for chunk in chunks:
             inside = (self.positions >= start) & (self.positions < start + len(chunk))
-            self.values[inside] = real(chunk[self.positions[inside] - start], self.dtype_kind)
+            picked = real(chunk[self.positions[inside] - start], self.dtype_kind)
+            if not start:
+                self.values = np.zeros(self.positions.shape, picked.dtype)
+            self.values[inside] = picked
             start += len(chunk)
             yield chunk
 
+    @cached_property
+    def scale(self) -> Scale:
+        return colour_scale(self.values[np.isfinite(self.values)].astype(np.float64))
+
     def encoded(self) -> list[Any]:
-        """The kind, the dimensions, the value that 127 stands for, and the samples as signed bytes."""
-        finite = np.isfinite(self.values)
-        values = np.where(finite, self.values, 0)
-        peak = float(np.abs(values).max())
-        levels = np.where(finite, np.rint(values / (peak or 1) * 127), _NOT_FINITE).astype(np.int8)
-        return [self.kind, levels.shape, peak, base64.b64encode(levels.tobytes()).decode()]
+        """The kind, the dimensions, the distance from the centre that 127 stands for, and a signed byte per sample."""
+        centre, reach, _ = self.scale
+        shares = np.clip((self.values.astype(np.float64) - centre) / (reach or 1), -1, 1)
+        levels = np.where(np.isfinite(self.values), np.rint(shares * 127), _NOT_FINITE).astype(np.int8)
+        return [self.plan.kind, levels.shape, reach, _text(levels)]
+
+    def row(self) -> list[Any]:
+        """As pictures.js unpacks it: the colours, and then the samples' exact values and where they are from."""
+        with np.errstate(all="ignore"):
+            colours = self.encoded()
+        exact = self.values.astype(self.values.dtype.newbyteorder("<"))
+        where = [side[1:] for side in self.plan.sides]
+        return [
+            *colours,
+            self.scale.centre,
+            self.scale.clipped,
+            exact.dtype.name,
+            _text(exact),
+            where,
+            self.plan.caption,
+        ]

@@ -19,7 +19,7 @@ from tfckpt._io.staging import staged_file
 from tfckpt._patch.serialize import graph_def_bytes
 from tfckpt._stats import Stats
 from tfckpt._tensors.batches import each
-from tfckpt._view.tensors import look, short_name, warn_of_damage
+from tfckpt._view.tensors import Wanted, look, short_name, warn_of_damage
 from tfckpt.errors import Error, UsageError
 
 _NAME = "events.out.tfevents.tfckpt"
@@ -79,7 +79,9 @@ def _histogram(found: Stats) -> _proto.Message:
 
 
 def _summaries(contents: Contents) -> Iterator[_proto.Message]:
-    looks = dict(zip(contents.data, each(partial(look, bins=_BINS), [*contents.data.values()], "Reading"), strict=True))
+    looks = dict(
+        zip(contents.data, each(partial(look, wanted=Wanted(_BINS)), [*contents.data.values()], "Reading"), strict=True)
+    )
     warn_of_damage(looks.values())
     if broken := [key for key, seen in looks.items() if seen.stats and (seen.stats.nan or seen.stats.inf)]:
         warnings.warn(f"the histograms leave out the NaN and Inf in {_names.quoted(broken)}", stacklevel=2)

@@ -2,13 +2,13 @@
 
 const canvas = byId("canvas"),
   world = byId("world");
-const camera = { x: 0, y: 0, scale: 1, content: { width: 1, height: 1 } };
+const camera = { x: 0, y: 0, scale: 1, moved: false, content: { width: 1, height: 1 } };
 const viewSize = () => ({ width: canvas.clientWidth, height: canvas.clientHeight });
 
 function moveCamera(x, y, scale = camera.scale) {
   const view = viewSize(),
     kept = 60; // some of the diagram always stays in sight
-  camera.scale = scale;
+  Object.assign(camera, { scale, moved: true });
   camera.x = clamp(x, kept - camera.content.width * scale, view.width - kept);
   camera.y = clamp(y, kept - camera.content.height * scale, view.height - kept);
   world.style.transform = `translate(${Math.round(camera.x)}px, ${Math.round(camera.y)}px) scale(${scale})`;
@@ -35,10 +35,8 @@ function bringIntoView(element) {
   const box = element.getBoundingClientRect(),
     view = canvas.getBoundingClientRect();
   const shift = (before, after) => (before < 0 ? 40 - before : after > 0 ? -40 - after : 0);
-  moveCamera(
-    camera.x + shift(box.left - view.left, box.right - view.right),
-    camera.y + shift(box.top - view.top, box.bottom - view.bottom),
-  );
+  const [x, y] = [shift(box.left - view.left, box.right - view.right), shift(box.top - view.top, box.bottom - view.bottom)];
+  if (x || y) moveCamera(camera.x + x, camera.y + y);
 }
 
 function zoomAt(factor, clientX, clientY) {
@@ -82,4 +80,3 @@ for (const type of ["pointerup", "pointercancel"]) {
 
 byId("zoom-in").addEventListener("click", () => zoom(1.25));
 byId("zoom-out").addEventListener("click", () => zoom(0.8));
-byId("zoom-fit").addEventListener("click", () => frame());

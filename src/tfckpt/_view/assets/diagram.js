@@ -1,4 +1,4 @@
-// Drawing one level of the network, and moving about it with the keyboard.
+// Drawing one level of the network.
 
 const ruler = document.createElement("canvas").getContext("2d");
 const FAMILY = getComputedStyle(document.body).fontFamily;
@@ -33,28 +33,48 @@ function tileNames({ scope, label, own: [tensor] }) {
   return [parts.slice(0, -kept).join("/"), parts.slice(-kept).join("/")];
 }
 
+/** The badges on a card's upper edge. */
+function cardTabs({ summary: { mark, shared } }) {
+  const why = "Other cards apply these weights too. They are counted once.";
+  return el("span", { class: "tabbed" }, mark && badgeOf(mark, mark), shared && badgeOf("shared", "shared", why));
+}
+
+/** What follows a card's words: what is wrong with its tensors, or else its count of parameters. */
+function cardNotes(card) {
+  const { finding, size, main } = card.summary;
+  const isOneValue = !card.parent.parts && size === 1 && main.size === 1;
+  return [
+    finding && badgeOf(...finding),
+    size && !finding && !isOneValue && el("span", { class: "count", title: plural(size, "parameter") }, countText(size)),
+  ].filter(Boolean);
+}
+
+function cardWords(card) {
+  const { words, hidden } = card.summary;
+  const undrawn = card.parent.edges.filter(
+    ({ from, to, kind }) => kind === "aside" && from === card && to instanceof Card && !to.summary.hidden,
+  ).length;
+  return undrawn > 1 && !hidden ? `${words} · feeds ${undrawn} others` : words;
+}
+
+const repeatsText = (card) => (card.repeats ? `×${whole(card.repeats)}` : "");
+
 function cardButton(card, width) {
-  const { main, family, words, marks, hidden, flagged, size } = card.summary;
+  const { main, family, hidden, words } = card.summary;
   const properties = {
-    class: `card ${family}${hidden ? " training" : ""}`,
-    title: visible(card.name) || card.label,
+    class: ["card", family, hidden && "training", card.repeats && "repeated"].filter(Boolean).join(" "),
+    title: `${visible(card.name) || card.label}\n${words}`,
     tabindex: -1,
     onclick: (event) => (event.detail || state.selected !== card ? select(card) : openCard(card)),
     ondblclick: () => openCard(card),
   };
-  const { edges, children } = card.parent;
-  const undrawn = edges.filter(
-    ([[from, to], , kind]) => kind === ASIDE && children[from] === card && children[to] && !children[to].summary.hidden,
-  ).length;
-  const about = el(
-    "span",
-    { class: "about" },
-    el("span", { class: "clip" }, undrawn > 1 && !hidden ? `${words} · feeds ${undrawn} others` : words),
-    marks.slice(0, card.op && !main ? 0 : 1).map((mark) => el("span", { class: `badge ${mark}` }, mark)),
-    badge(flagged) || (size && el("span", { title: plural(size, "parameter") }, countText(size))),
-  );
-  if (card.parent.parts)
-    return el("button", properties, el("span", { class: "label" }, fitted(card.label, width - LABEL_PADDING)), about);
+  const about = el("span", { class: "about" }, el("span", { class: "clip words" }, cardWords(card)), cardNotes(card));
+  if (card.parent.parts) {
+    const label = fitted(card.label, width - LABEL_PADDING - textWidth(repeatsText(card)) * 1.3);
+    const times = card.repeats && el("span", { class: "times" }, repeatsText(card));
+    const title = el("span", { class: "title" }, el("span", { class: "label" }, label), times);
+    return el("button", properties, title, about, cardTabs(card));
+  }
   const [outer, label] = tileNames(card);
   return el(
     "button",
@@ -66,84 +86,49 @@ function cardButton(card, width) {
   );
 }
 
-const portText = ({ card, incoming }) => `${incoming ? "from" : "to"} ${card.label}`;
+const portText = ({ cards, incoming }) =>
+  `${incoming ? "from" : "to"} ${cards.length > 1 ? `${whole(cards.length)} others` : cards[0].label}`;
 
 function portButton(port, width) {
   const text = portText(port);
-  const properties = { class: "card port other", title: text, tabindex: -1, onclick: () => reveal(port.card) };
+  const list = () => showInPanel(listed(port.incoming ? "From" : "To", port.cards, cardItem, 50));
+  const onclick = () => (port.cards.length > 1 ? list() : reveal(port.cards[0]));
+  const properties = { class: "card port other", title: text, tabindex: -1, onclick };
   return el("button", properties, el("span", { class: "label" }, fitted(text, width - PADDING, PORT_FONT)));
 }
 
-function drawEdges(level, spots) {
-  const labels = new Map();
-  const edges = level.edges
-    .filter(([path]) => path.every((item) => spots.has(item)))
-    .map(([path, shape, kind]) => {
-      const stops = path.map((item) => spots.get(item));
-      const backwards = kind === ASIDE ? stops[0].y > stops[1].y : stops[0].rank > stops[1].rank;
-      const [first, last] = [stops[0], stops.at(-1)];
-      const [side, tip] = backwards ? [1, last.y + last.half] : [-1, last.y - last.half];
-      if (shape?.length && !backwards && kind !== ASIDE && !labels.has(first)) {
-        const left = stops[1].frame === first.frame && stops[1].x > first.x + 8; // out of the line's way
-        const place = {
-          x: first.x + (left ? -7 : 7),
-          y: first.y + first.half + 15,
-          "text-anchor": left ? "end" : "start",
-        };
-        labels.set(first, svg("text", { class: "shape", ...place }, shapeText(shape)));
-      }
-      const element = svg(
-        "g",
-        { class: `edge ${["data", "control", "aside"][kind]}` },
-        svg("path", { class: "line", d: route(backwards ? stops.toReversed() : stops, kind === ASIDE) }),
-        svg("path", { class: "head", d: `M${last.x},${tip}l-3.5,${side * 6}h7z` }),
-      );
-      return { element, ends: [level.children[path[0]], level.children[path.at(-1)]] };
-    });
-  world.append(
-    svg(
-      "svg",
-      { width: 1, height: 1, "aria-hidden": true },
-      edges.map((edge) => edge.element),
-      [...labels.values()],
-    ),
-  );
-  return edges;
-}
-
-/** A rare long name is shortened, so that it does not widen every card. */
+/** A rare long name is shortened, so that it does not widen every card. A layer's words are not. */
 function widthFor(level) {
-  const widths = [
-    ...level.children.map((card) => textWidth(card.label) + LABEL_PADDING + 1),
+  const names = [
+    ...level.children.map((card) => textWidth(card.label + repeatsText(card)) + LABEL_PADDING + 1),
     ...level.ports.map((port) => textWidth(portText(port), PORT_FONT) + PADDING + 1),
   ];
-  const usual = widths.sort((a, b) => a - b)[Math.floor(widths.length * 0.9)];
-  return Math.ceil(clamp(usual, 180, 240) / 2) * 2;
+  const notesWidth = (card) => sum(cardNotes(card), (note) => textWidth(note.textContent, ABOUT_FONT) + (note.matches(".badge") ? 22 : 6));
+  const layers = level.children.filter((card) => card.family || card.summary.main);
+  const words = layers.map((card) => textWidth(card.summary.words, ABOUT_FONT) + notesWidth(card) + PADDING + 1);
+  const usual = names.sort((a, b) => a - b)[Math.floor(names.length * 0.9)];
+  return Math.ceil(clamp(Math.max(Math.min(usual, 220), ...words), 170, 260) / 2) * 2;
 }
 
-function drawLevel(level) {
+/** `view` is the size of window to arrange the cards for, and `seen` where the camera was. */
+function drawLevel(level, view = viewSize(), seen = null) {
   world.replaceChildren();
-  drawn = { level, buttons: new Map(), edges: [], spots: new Map() };
+  drawn = { level, view, buttons: new Map(), edges: [], spots: new Map() };
   byId("crumbs").replaceChildren(
     ...level.path.flatMap((card) => [
       ...(card.parent ? [el("span", {}, "/")] : []),
       el(
         "button",
-        { class: "clip", "aria-current": card === level ? "location" : undefined, onclick: () => openCard(card) },
+        { class: "clip", "aria-current": card === level ? "location" : undefined, onclick: () => goUpTo(card) },
         card.label,
       ),
     ]),
   );
   if (!level.children.length) return world.append(el("p", { class: "empty" }, "There is nothing to draw."));
-  const {
-    spots,
-    cardWidth: width,
-    ...content
-  } = level.parts ? arrange(level, widthFor(level), viewSize()) : tile(level, viewSize());
-  drawn.edges = drawEdges(level, spots);
-  [...level.children, ...level.ports].forEach((item, number) => {
+  const { spots, cardWidth: width, ...content } = level.parts ? arrange(level, widthFor(level), view) : tile(level, view);
+  drawn.edges = drawEdges(level, spots, width);
+  level.items.forEach((item, number) => {
     const spot = spots.get(number);
-    if (!spot) return;
     const button = item instanceof Card ? cardButton(item, width) : portButton(item, width);
     const style = `left:${Math.round(spot.x - width / 2)}px;top:${spot.y - spot.half}px;width:${width}px;height:${spot.half * 2}px`;
     const opener = {
@@ -158,8 +143,10 @@ function drawLevel(level) {
     drawn.spots.set(item, spot);
   });
   camera.content = content;
-  if (level.parts) frame(spots.get(level.parts[0][0][level.parts[0][0].length >> 1]) ?? spots.get(0));
+  if (seen) moveCamera(seen.x, seen.y, seen.scale);
+  else if (level.parts) frame(spots.get(level.parts[0][0][level.parts[0][0].length >> 1]) ?? spots.get(0));
   else moveCamera(MARGIN, 4, 1);
+  camera.moved = seen?.moved ?? false;
 }
 
 function markSelected(card) {
@@ -168,39 +155,12 @@ function markSelected(card) {
     button.classList.toggle("selected", item === card);
     button.tabIndex = button === stop ? 0 : -1;
   }
-  for (const { element, ends } of drawn.edges) element.classList.toggle("near", Boolean(card) && ends.includes(card));
+  for (const { element, label, from, to } of drawn.edges) {
+    for (const part of [element, label]) part?.classList.toggle("near", from === card || to === card);
+  }
 }
 
-/** The nearest item that way; past the end of a column, the one that the network goes on to. */
-function neighbour(from, dx, dy) {
-  const here = drawn.spots.get(from);
-  const along = (spot) => (spot.x - here.x) * dx + (spot.y - here.y) * dy;
-  const aside = (spot) => Math.abs((spot.x - here.x) * dy + (spot.y - here.y) * dx);
-  const ahead = [...drawn.spots].filter(([, spot]) => along(spot) > 1);
-  const nearest = largest(ahead, ([, spot]) => -along(spot) - 3 * aside(spot));
-  const [start, end] = dy > 0 ? [0, 1] : [1, 0];
-  const onward =
-    dy &&
-    drawn.edges.find(
-      ({ ends }) =>
-        ends[start] === from &&
-        ends[end] &&
-        drawn.spots.get(ends[end]).frame !== here.frame &&
-        drawn.spots.get(ends[end]).rank === here.rank + dy,
-    );
-  return onward ? onward.ends[end] : nearest?.[0];
-}
-
-const STEPS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
-world.addEventListener("keydown", (event) => {
-  const from = [...drawn.buttons].find(([, button]) => button === event.target)?.[0];
-  if (!from || !STEPS[event.key] || event.altKey || event.metaKey) return;
-  event.preventDefault();
-  const next = neighbour(from, ...STEPS[event.key]);
-  if (next instanceof Card) select(next);
-  drawn.buttons.get(next)?.focus({ preventScroll: true });
-});
-world.addEventListener("focusin", ({ target }) => target.matches(":focus-visible") && bringIntoView(target));
+addEventListener("keyup", ({ key, target }) => key === "Tab" && world.contains(target) && bringIntoView(target));
 canvas.addEventListener(
   "click",
   (event) => event.target.closest("button") || canvas.classList.contains("dragging") || select(null),

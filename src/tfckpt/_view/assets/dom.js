@@ -36,20 +36,28 @@ function shapeText(shape) {
   return shape?.length === 0 ? "scalar" : shape?.length === 1 ? `[${text}]` : text;
 }
 
-/** Integers too large for a double arrive as text. */
+/** Every digit that Python sent. Integers too large for a double arrive as text. */
+const exactText = (value) => String(value).replace("e+", "e").replaceAll("-", "−");
+
+/** A statistic in a few digits. It takes more where it would pass for a whole number, as 0.99999 would for 1. */
 function numberText(value, digits = 4) {
   if (value === null || value === undefined) return "–";
   const size = Math.abs(value);
-  if (typeof value === "string" || (Number.isSafeInteger(value) && size < 1e12)) return String(value).replace("-", "−");
-  const text = size >= 1e5 || size < 1e-3 ? value.toExponential(digits - 2) : String(Number(value.toPrecision(digits)));
-  return text.replace("e+", "e").replaceAll("-", "−");
+  if (typeof value === "string" || !Number.isFinite(value) || (Number.isInteger(value) && size < 1e12))
+    return exactText(value);
+  if (size >= 1e7 || size < 1e-3) return exactText(value.toExponential(Math.max(digits - 2, 0)));
+  while (digits < 17 && Number.isInteger(Number(value.toPrecision(digits)))) digits++;
+  return exactText(Number(value.toPrecision(digits)));
 }
+
+/** Enough digits to tell the ends of a range apart. */
+const digitsFor = (low, high) => (high - low < Math.abs(high) / 100 ? 7 : 4);
 
 /** Control and direction characters could make one name pass for another. */
 const visible = (name) =>
   name.replace(/[\p{Cc}\p{Cf}\p{Cs}]/gu, (character) => `\\u${character.codePointAt(0).toString(16).padStart(4, "0")}`);
 
-function copyButton(text) {
+function copyButton(text, what = visible(text)) {
   async function copy({ currentTarget: button }) {
     try {
       await navigator.clipboard.writeText(text);
@@ -60,7 +68,7 @@ function copyButton(text) {
     }
     setTimeout(() => (button.textContent = "Copy"), 1500);
   }
-  return el("button", { class: "copy", "aria-label": `Copy ${visible(text)}`, onclick: copy }, "Copy");
+  return el("button", { class: "copy", "aria-label": `Copy ${what}`, onclick: copy }, "Copy");
 }
 
 const copyable = (name) => el("div", { class: "line name" }, el("code", {}, visible(name)), copyButton(name));

@@ -15,7 +15,8 @@ const LEGIBLE = 0.85,
 const TILE_WIDTH = 200,
   TILE_HEIGHT = 108,
   TILE_GAP = 14;
-const ASIDE = 2;
+/** Room on the right of a loop for its ways back and their labels. */
+const RETURN_ROOM = 150;
 
 /** The positions nearest to those wanted that keep their order and their distances (isotonic regression). */
 function spaced(wanted, widths) {
@@ -86,9 +87,13 @@ function column(rows, level) {
   };
 }
 
+function mirror({ x, left, width }) {
+  for (const [item, at] of x) x.set(item, 2 * left + width - at);
+}
+
 /** Mirror a last column whose branches would push its trunk away from the columns before it. */
-function leanLeft({ rows, x, left, width }) {
-  if (x.get(rows[0][0]) - left > width / 2) for (const [item, at] of x) x.set(item, 2 * left + width - at);
+function leanLeft(made) {
+  if (made.x.get(made.rows[0][0]) - made.left > made.width / 2) mirror(made);
 }
 
 /** One connected part, in columns of at most `depth` rows, cut where few edges cross. */
@@ -146,10 +151,11 @@ const fitScale = (size, view) => Math.min((view.width - 2 * MARGIN) / size.width
 /** The arrangement that shows the most, for the fewest cuts. */
 function bestArrangement(parts, level, view) {
   const longest = parts[0].length;
-  const depths = new Set([1, 2, 3, 4, 5, 6, 8, 12, 16].map((count) => Math.ceil(longest / count)));
+  const counts = level.uncut ? [1] : [1, 2, 3, 4, 5, 6, 8, 12, 16];
+  const depths = new Set(counts.map((count) => Math.ceil(longest / count)));
   let best;
   for (const depth of [...depths].filter((rows) => rows === longest || rows > 3)) {
-    const blocks = parts.map((rows) => block(rows, depth, level));
+    const blocks = parts.map((rows) => (rows === level.u ? uBlock(rows, level.skips, level) : block(rows, depth, level)));
     const cost = 0.95 ** (blocks[0].columns.length - 1) * 0.96 ** sum(blocks, (made) => made.crossings);
     for (const scale of [1, 0.9, LEGIBLE, 0.6, 0.4]) {
       const shelved = shelve(blocks, Math.max((view.width - 2 * MARGIN) / scale, blocks[0].width));
@@ -182,18 +188,22 @@ function withHeading(heading, parts, level, view) {
 /** The centre of every item of a card's level, and the size of the whole. */
 function arrange(card, cardWidth, view) {
   const count = card.children.length + card.ports.length;
-  const parts = card.parts.filter((rows) => rows.length > 1 || rows[0][0] < card.children.length); // no lone ports
+  const { parts } = card;
   const rank = new Map(parts.flatMap((rows) => rows.flatMap((row, depth) => row.map((item) => [item, depth]))));
   const level = { above: new Map(), below: new Map(), widthOf: (item) => (item < count ? cardWidth : 0) };
+  const skips = card.edges.filter(({ kind }) => kind === "skip");
+  const returns = card.edges.some(({ kind }) => kind === "again");
+  // A U and a loop's body lose their shape if they are cut into columns.
+  Object.assign(level, { skips, u: skips.length && parts[0], uncut: returns || skips.length > 0 });
   const link = (map, from, to) => map.set(from, [...(map.get(from) ?? []), to]);
-  for (const [path, , kind] of card.edges) {
+  for (const { path, kind } of card.edges) {
     const down = rank.get(path[0]) < rank.get(path[1]) ? path : path.toReversed();
-    for (let i = 1; kind !== ASIDE && i < down.length; i++) {
+    for (let i = 1; (kind === "data" || kind === "order") && i < down.length; i++) {
       link(level.above, down[i], down[i - 1]);
       link(level.below, down[i - 1], down[i]);
     }
   }
-  const isTraining = ([[item]]) => !card.parent && card.children[item].summary.hidden;
+  const isTraining = ([[item]]) => !card.parent && card.children[item]?.summary.hidden;
   const { places, width, height } = withHeading(
     parts.filter(isTraining),
     parts.filter((rows) => !isTraining(rows)),
@@ -203,14 +213,15 @@ function arrange(card, cardWidth, view) {
   const spots = new Map();
   for (const { made, x, y } of places) {
     for (const strip of made.columns) {
-      const frame = { right: x + strip.offset + strip.width, lanes: [] };
+      const frame = { right: x + strip.offset + strip.width, lanes: [], rising: strip.rising };
       strip.rows.forEach((row, depth) =>
         row.forEach((item) =>
           spots.set(item, {
             x: x + strip.offset + strip.x.get(item) - strip.left,
-            y: y + made.top + depth * PITCH + CARD_HEIGHT / 2,
+            y: y + (returns ? 24 : 0) + made.top + (strip.lines?.[depth] ?? depth) * PITCH + CARD_HEIGHT / 2,
             half: (item >= card.children.length && item < count ? PORT_HEIGHT : CARD_HEIGHT) / 2,
             rank: rank.get(item),
+            order: spots.size,
             frame,
           }),
         ),
@@ -224,7 +235,7 @@ function arrange(card, cardWidth, view) {
       if (to.frame !== from.frame) from.frame.lanes.push([from, to]);
   }
   for (const { frame } of spots.values()) frame.lanes.sort((a, b) => b[0].x - a[0].x || b[1].x - a[1].x);
-  return { spots, width, height, cardWidth };
+  return { spots, width: width + (returns ? RETURN_ROOM : 0), height: height + (returns ? 48 : 0), cardWidth };
 }
 
 /** Without a graph there are no edges: the layers fill the window as tiles. */
@@ -239,45 +250,9 @@ function tile(card, view) {
         x: (item % across) * (cardWidth + TILE_GAP) + cardWidth / 2,
         y: Math.floor(item / across) * (TILE_HEIGHT + TILE_GAP) + TILE_HEIGHT / 2,
         half: TILE_HEIGHT / 2,
+        order: item,
       },
     ]),
   );
   return { spots, width, height: Math.ceil(card.children.length / across) * (TILE_HEIGHT + TILE_GAP), cardWidth };
-}
-
-function rounded(points) {
-  const toward = ([x, y], [a, b]) => `${x + clamp((a - x) / 2, -9, 9)},${y + clamp((b - y) / 2, -9, 9)}`;
-  const corners = points.slice(1, -1).map((at, i) => `L${toward(at, points[i])}Q${at} ${toward(at, points[i + 2])}`);
-  return `${corners.join("")}L${points.at(-1)}`;
-}
-
-/** An edge's line, drawn downwards through its spots, and round through the gutter where a column ends. */
-function route(stops, direct) {
-  let line = `M${stops[0].x},${stops[0].y + stops[0].half}`;
-  stops.slice(1).forEach((to, i) => {
-    const from = stops[i],
-      [start, end] = [from.y + from.half, to.y - to.half];
-    if (direct || from.frame === to.frame) {
-      const pull = direct ? 50 : (end - start) / 2;
-      line += `C${from.x},${start + pull} ${to.x},${end - pull - 4} ${to.x},${end - 4}V${end}`;
-    } else {
-      const { lanes, right } = from.frame;
-      const lane = lanes.findIndex(([a, b]) => a === from && b === to) * LANE,
-        gutter = right + GUTTER / 2 + lane;
-      const [low, high] = [
-        from.y + CARD_HEIGHT / 2 + 24 + lane,
-        to.y - CARD_HEIGHT / 2 - 18 - (lanes.length - 1) * LANE + lane,
-      ];
-      line += rounded([
-        [from.x, start],
-        [from.x, low],
-        [gutter, low],
-        [gutter, high],
-        [to.x, high],
-        [to.x, end],
-      ]);
-    }
-    if (i < stops.length - 2) line += `V${to.y + to.half}`;
-  });
-  return line;
 }

@@ -1,100 +1,86 @@
-// The checkpoint as Python described it (tensors.py, ops.py, diagram.py), unpacked into linked objects.
+// The checkpoint as Python described it (tensors.py, op_rows.py, diagram.py), unpacked into linked objects.
 
 const DATA = JSON.parse(byId("data").textContent);
 const ROLES = { weight: "Weights", optimizer: "Optimizer", average: "Averages", other: "Other" };
 
-const tensors = DATA.tensors.map((row) => {
-  const [
-    key,
-    dtype,
-    shape,
-    bytes,
-    role,
-    variable,
-    owner,
-    damage,
-    min,
-    max,
-    mean,
-    std,
-    zeros,
-    nan,
-    inf,
-    counts,
-    picture,
-  ] = row;
-  const name = visible(key.replace(/\/\.ATTRIBUTES\/VARIABLE_VALUE$/, ""));
-  const size = shape.reduce((product, length) => product * length, 1);
-  const flag = damage
-    ? "damaged"
-    : nan && inf
-      ? "NaN, Inf"
-      : nan
-        ? "NaN"
-        : inf
-          ? "Inf"
-          : size && zeros === size
-            ? "all zero"
-            : "";
-  const facts = { min, max, mean, std, zeros, nan, inf, counts, picture };
-  return {
-    key,
-    name,
-    dtype,
-    shape,
-    size,
-    bytes,
-    role,
-    variable: visible(variable || ""),
-    owner,
-    damage,
-    flag,
-    ...facts,
-  };
-});
+class Tensor {
+  constructor(row, number) {
+    const [key, dtype, shape, bytes, role, variable, owner, damage, ...measured] = row;
+    const [min, max, mean, std, zeros, nan, inf, counts, picture, values, first] = measured;
+    Object.assign(this, { number, key, dtype, shape, bytes, role, owner, damage });
+    Object.assign(this, { min, max, mean, std, zeros, nan, inf, counts, picture, values, first });
+    this.name = visible(key.replace(/\/\.ATTRIBUTES\/VARIABLE_VALUE$/, ""));
+    this.variable = visible(variable || "");
+    this.size = shape.reduce((product, length) => product * length, 1);
+  }
+
+  get flag() {
+    if (this.damage) return "damaged";
+    if (this.nan || this.inf) return [this.nan && "NaN", this.inf && "Inf"].filter(Boolean).join(", ");
+    return this.size && this.zeros === this.size ? "all zero" : "";
+  }
+
+  /** The last part of its name, such as `kernel`. */
+  get ending() {
+    return (this.variable || this.name).split("/").at(-1);
+  }
+}
+
+const tensors = DATA.tensors.map((row, number) => new Tensor(row, number));
 for (const tensor of tensors) {
   tensor.owner = tensors[tensor.owner];
   if (tensor.owner) (tensor.owner.slots ??= []).push(tensor);
 }
 
-const ops = DATA.ops.map(([name, op, inputs, shape, attributes, hidden, keys, mark]) => {
-  const stored = keys.map((number) => tensors[number]);
-  return { name: visible(name), raw: name, op: visible(op), inputs, shape, attributes, hidden, stored, mark };
-});
-for (const op of ops) op.inputs = op.inputs.map((number) => ops[number]);
-const endpoints = DATA.endpoints.map(([number, mark, handle, dtype, shape]) => ({
-  op: ops[number],
+/** One output of an op. TensorFlow calls it a tensor, but here that word is for what the checkpoint stores. */
+class Value {
+  constructor(op, number, [dtype, shape]) {
+    Object.assign(this, { op, number, dtype, shape });
+  }
+
+  /** The name to feed or fetch. */
+  get handle() {
+    return this.key ?? `${this.op.raw}:${this.number}`;
+  }
+
+  /** A list of tensors is a scalar to TensorFlow, whatever it holds. */
+  get text() {
+    const isList = this.dtype === "variant" || /^TensorArray(Write|Scatter)/.test(this.op.op);
+    return isList ? "list" : this.dtype === "resource" ? "" : shapeText(this.shape);
+  }
+}
+
+class Op {
+  constructor([name, op, inputs, outputs, attributes, hidden, key, mark, enclosed], number) {
+    Object.assign(this, { number, raw: name, inputs, attributes, hidden, mark, enclosed, readers: [] });
+    this.name = visible(name);
+    this.op = visible(op);
+    this.outputs = outputs.map((row, position) => new Value(this, position, row));
+    this.stored = tensors[key];
+  }
+}
+
+const ops = DATA.ops.map((row, number) => new Op(row, number));
+const valueAt = (port) => (Array.isArray(port) ? ops[port[0]].outputs[port[1]] : ops[port].outputs[0]);
+for (const op of ops) {
+  op.inputs = op.inputs.map(valueAt);
+  for (const value of op.inputs) value.op.readers.push(op);
+}
+const endpoints = DATA.endpoints.map(([port, mark, key, reasons]) => ({
+  value: Object.assign(valueAt(port), { key }),
   mark,
-  handle,
-  dtype,
-  shape,
+  reasons,
 }));
 
 const isSevere = (tensor) => tensor.flag && tensor.flag !== "all zero";
-const badge = (tensor) =>
-  tensor?.flag && el("span", { class: `badge ${isSevere(tensor) ? "bad" : "warn"}` }, tensor.flag);
-
-const FAMILIES = [
-  [/^Depthwise/, "depthwise"],
-  [/^Conv|Conv[23]D/, "convolution"],
-  [/MatMul|Einsum|LSTM|GRU|RNN/, "dense"],
-  [/Gather|Embedding/, "embedding"],
-  [/Norm|LRN/, "normalization"],
-];
-const SHORT_OPS = {
-  DepthwiseConv2dNative: "Depthwise",
-  Conv2DBackpropInput: "Conv2D transposed",
-  ResourceGather: "Gather",
-};
-const opText = (op) => (Object.hasOwn(SHORT_OPS, op) ? SHORT_OPS[op] : op.replace(/V\d$/, "").replace(/^Fused/, ""));
-const isMatrix = (tensor) => tensor.shape.length > 1 && !/bias$/.test(tensor.variable || tensor.name);
+const isMatrix = (tensor) => tensor.shape.length > 1 && tensor.ending !== "bias";
 
 class Card {
-  constructor(entry, number) {
-    Object.assign(this, { number, scope: "", children: [], ports: [], edges: [], ...entry });
-    this.label = visible(entry.label ?? "");
-    this.op = ops[entry.op];
-    this.own = (entry.tensors ?? []).map((index) => tensors[index]);
+  constructor(row, number) {
+    Object.assign(this, { number, scope: "", children: [], ports: [], edges: [], ...row });
+    this.label = visible(row.label ?? "");
+    this.op = ops[row.op];
+    this.own = (row.tensors ?? []).map((index) => tensors[index]);
   }
 
   get name() {
@@ -113,75 +99,44 @@ class Card {
     return this.parent ? [...this.parent.path, this] : [this];
   }
 
-  /** What the card says of itself: its colour, a few words, and its marks. */
+  /** The cards of its level, and then the ports. An edge's path counts in this list. */
+  get items() {
+    return (this.knownItems ??= [...this.children, ...this.ports]);
+  }
+
+  /** What the card says of itself: see summary.js. */
   get summary() {
     return (this.knownSummary ??= summarise(this));
   }
-}
 
-function summarise(card) {
-  const { leaves, variables } = card;
-  const marks = [...new Set(leaves.map((leaf) => leaf.op?.mark).filter(Boolean))];
-  const main = largest(variables, (tensor) => tensor.size);
-  const reader = main && leaves.find((leaf) => leaf.own.includes(main)).op;
-  const all = variables.flatMap((tensor) => [tensor, ...(tensor.slots ?? [])]);
-  const hidden = leaves[0].op?.hidden;
-  let family = main ? familyOf(main, reader, leaves) : "other";
-  let words = wordsFor(card, main, reader, family);
-  if (card.op?.mark && !main) {
-    [family] = marks;
-    words = [family, shapeText(card.op.shape)].filter(Boolean).join(" · ");
+  contains(card) {
+    return card === this || (Boolean(card.parent) && this.contains(card.parent));
   }
-  const flagged = all.find(isSevere) ?? (main?.flag && main.size > 1 ? main : null); // a bias of zeros is no news
-  return {
-    main,
-    family,
-    words,
-    marks,
-    hidden,
-    flagged,
-    size: sum(variables, (t) => t.size),
-    bytes: sum(variables, (t) => t.bytes),
-  };
 }
 
-function familyOf(main, reader, leaves) {
-  const byOp = (op) => FAMILIES.find(([pattern]) => pattern.test(op?.op ?? ""))?.[1];
-  const name = main.variable || main.name;
-  if (byOp(reader)) return byOp(reader);
-  if (!isMatrix(main)) return /gamma|beta|moving_|norm/i.test(name) ? "normalization" : "other";
-  const kinds = new Set(leaves.map((leaf) => byOp(leaf.op)));
-  const byShape = /embed/i.test(name) ? "embedding" : main.shape.length > 3 ? "convolution" : "dense";
-  return ["depthwise", "convolution", "dense"].find((kind) => kinds.has(kind)) ?? byShape;
-}
-
-function wordsFor(card, main, reader, family) {
-  const { leaves, variables } = card;
-  if (!leaves[0].op)
-    return variables.length > 1 && variables.filter(isMatrix).length !== 1
-      ? plural(variables.length, "tensor")
-      : shapeText(main.shape);
-  if (!main) return card.op ? opText(card.op.op) : plural(leaves.length, "op");
-  const layers = variables.filter(isMatrix).length;
-  if (layers > 1 && !card.op) return `${layers} layers`;
-  const [pattern] = FAMILIES.find(([, name]) => name === family) ?? [];
-  const op = leaves.find((leaf) => pattern?.test(leaf.op.op))?.op ?? (card.op ? reader : null);
-  if (!op) return plural(leaves.length, "op");
-  const window = /Conv/.test(op.op) ? main.shape.slice(0, -2) : isMatrix(main) ? main.shape : [];
-  return `${opText(op.op)} ${window.join("×")}`.trim();
+function linked(rows) {
+  const cards = rows.map((row, number) => new Card(row, number));
+  const appliers = new Map();
+  for (const card of cards) {
+    card.appliers = appliers;
+    card.children = card.children.map((number) => Object.assign(cards[number], { parent: card }));
+    card.ports = card.ports.map(([numbers, incoming]) => ({ cards: numbers.map((n) => cards[n]), incoming }));
+    card.edges = card.edges.map(([path, kind, ports]) => ({
+      path,
+      kind,
+      from: card.items[path[0]],
+      to: card.items[path.at(-1)],
+      values: ports.map(valueAt),
+    }));
+  }
+  // For each weight, the cards that apply it, in the order in which they run.
+  for (const card of cards.filter((card) => card.own.length).sort((a, b) => a.op?.number - b.op?.number)) {
+    for (const tensor of card.own) appliers.get(tensor)?.push(card) ?? appliers.set(tensor, [card]);
+  }
+  cards[0].label = ops.length ? "Network" : "Layers";
+  return cards;
 }
 
 /** Diagram 0 is the model; diagram 1, where there is one, adds the training ops. */
 const diagrams = [];
-function diagramOf(variant) {
-  if (!diagrams[variant]) {
-    const cards = DATA.diagrams[variant].map((entry, number) => new Card(entry, number));
-    for (const card of cards) {
-      card.children = card.children.map((number) => Object.assign(cards[number], { parent: card }));
-      card.ports = card.ports.map(([number, incoming]) => ({ card: cards[number], incoming }));
-    }
-    cards[0].label = ops.length ? "Network" : "Layers";
-    diagrams[variant] = cards;
-  }
-  return diagrams[variant];
-}
+const diagramOf = (variant) => (diagrams[variant] ??= linked(DATA.diagrams[variant]));

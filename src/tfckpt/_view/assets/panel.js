@@ -1,4 +1,4 @@
-// The side panel: an overview, the selected layer, op or tensor, or what a search found.
+// The side panel: an overview, or the selected layer, op or tensor.
 
 const section = (title, ...children) => el("section", {}, title && el("h3", {}, title), ...children);
 const link = (text, onclick) => el("button", { class: "link", onclick }, text);
@@ -7,7 +7,7 @@ const item = (text, onclick, ...rest) =>
   el(
     "button",
     { class: "line item", onclick, title: text },
-    el("span", { class: "clip" }, fitted(text, rest.length > 1 ? 172 : 250)),
+    el("span", { class: "clip" }, fitted(text, rest.length > 1 ? 172 : 310 - sum(rest, (note) => textWidth(note.textContent, PORT_FONT)), PORT_FONT)),
     rest,
   );
 const listed = (title, items, render, first = 8) => items.length && section(title, someOf(items, render, first));
@@ -18,7 +18,7 @@ const tensorItem = (tensor) =>
     badge(tensor) || soft(shapeText(tensor.shape)),
   );
 const cardItem = (card) =>
-  item(visible(card.name) || card.label, () => reveal(card), soft(card.op ? opText(card.op.op) : "layer"));
+  item(visible(card.name) || card.label, () => reveal(card), soft(card.summary.words));
 
 function showInPanel(...sections) {
   const panel = byId("panel"),
@@ -76,18 +76,28 @@ function sizeByLayer(level) {
   );
 }
 
-function endpoint({ op, handle, dtype, shape }) {
-  const about = [dtype, shapeText(shape)].filter(Boolean).join(" · ");
-  const find = () => revealWhere((card) => card.op === op);
-  return el(
-    "div",
-    { class: "endpoint" },
-    copyable(handle),
-    el("button", { class: "soft", title: "Show in the network", onclick: find }, about || op.op),
-  );
+/** A value's name with a way to copy it, and under that its type. */
+function valueEntry(value, kind = "value", reasons = []) {
+  const about = [value.dtype, value.text].filter(Boolean).join(" · ") || value.op.op;
+  const why = reasons.length && el("span", { class: "soft", title: `This tensor ${reasons.join(", ")}.` }, " · a guess");
+  const name = value.op.enclosed ? el("div", { class: "name" }, el("code", {}, value.op.name)) : copyable(value.handle);
+  const find = el("button", { class: "soft", title: "Show in the network", onclick: () => revealOp(value.op) }, about);
+  return el("div", { class: kind }, name, find, why);
+}
+
+const endpoint = ({ value, reasons }) => valueEntry(value, "endpoint", reasons);
+
+/** What is wrong with the files, once for each cause, above everything else. */
+function showTrouble() {
+  const notes = someOf(DATA.trouble, (text) => el("p", { class: "note bad" }, visible(text)), 3);
+  const advice = ["For a full report, and what can be saved: ", el("code", {}, visible(command("verify")))];
+  byId("trouble").hidden = !notes.length;
+  byId("trouble").append(...notes);
+  if (tensors.some((tensor) => tensor.damage)) byId("trouble").append(el("p", { class: "note bad" }, advice));
 }
 
 function showOverview(level) {
+  const isIdle = (tensor) => tensor.role === "weight" && !level.appliers.has(tensor);
   const marked = (title, mark) =>
     listed(
       title,
@@ -102,6 +112,7 @@ function showOverview(level) {
     marked("Outputs", "output"),
     sizeByLayer(level),
     marked("Losses", "loss"),
+    listed("Weights that the diagram does not use", ops.length ? tensors.filter(isIdle) : [], tensorItem, 4),
     listed(
       "All zero",
       tensors.filter((tensor) => tensor.flag === "all zero" && tensor.role === "weight"),
@@ -111,69 +122,123 @@ function showOverview(level) {
   );
 }
 
-function opSections(op) {
-  function input(source) {
-    if (source.stored.length && (source.op !== "Const" || source.stored[0].role === "weight"))
-      return tensorItem(source.stored[0]);
-    if (source.op === "Const")
-      return el(
-        "div",
-        { class: "line" },
-        el("span", { class: "clip" }, source.name.split("/").at(-1)),
-        soft(visible(source.attributes.value ?? "")),
-      );
-    return item(source.name, () => revealWhere((card) => card.op === source), soft(shapeText(source.shape)));
+/** Where a value comes from, looking back through the ops that only read it or hand it on. */
+function originOf(value) {
+  const passing = /^(Identity|ReadVariableOp|Enter|RefEnter|_Arg)$/;
+  const seen = new Set();
+  while (passing.test(value.op.op) && value.op.inputs.length === 1 && !value.op.mark && !seen.has(value)) {
+    seen.add(value);
+    [value] = value.op.inputs;
   }
-  const rows = Object.entries(op.attributes).flatMap((pair) => [
-    el("dt", {}, visible(pair[0])),
-    el("dd", {}, visible(pair[1])),
+  return value;
+}
+
+function inputItem(value) {
+  const { op, text } = originOf(value);
+  if (op.stored && (op.op !== "Const" || op.stored.role === "weight")) return tensorItem(op.stored);
+  if (op.op !== "Const") return item(op.name, () => revealOp(op), soft(text));
+  const name = el("span", { class: "clip" }, op.name.split("/").at(-1));
+  return el("div", { class: "line" }, name, el("span", { class: "soft constant" }, visible(op.attributes.value ?? "")));
+}
+
+function opSections(op) {
+  const rows = Object.entries(op.attributes).flatMap(([name, text]) => [
+    el("dt", {}, visible(name)),
+    el("dd", {}, visible(text)),
   ]);
   return [
-    listed("Inputs", op.inputs, input),
+    listed("Inputs", op.inputs, inputItem),
     rows.length && section("Attributes", el("dl", { class: "attributes" }, rows)),
   ];
 }
 
+/** Why a name is of no use to TensorFlow, where that is so. */
+function nameNote(values) {
+  if (values.some(({ op }) => op.enclosed)) return "Inside a loop or a branch, a tensor cannot be fed or fetched.";
+  return DATA.keyed && values.some(({ key }) => !key) && "This name is for tfckpt, as in run --fetch and export --output.";
+}
+
+function namesOf(values) {
+  const note = nameNote(values);
+  return [...someOf(values, (value) => valueEntry(value), 2), note && el("p", { class: "soft small" }, note)];
+}
+
+/** The tensors that a card gives the rest of the model. */
+function resultsOf(card) {
+  if (card.op) return card.op.outputs.filter((value) => !value.number || value.key || isRead(value));
+  const marked = endpoints.filter(({ value }) => card.leaves.some((leaf) => leaf.op === value.op));
+  const leaving = card.parent.edges.filter(({ from, to }) => from === card && !to.summary?.hidden);
+  return [...new Set([...marked.map(({ value }) => value), ...leaving.flatMap((edge) => edge.values)])];
+}
+
+const isRead = (value) => value.op.readers.some((reader) => !reader.hidden && reader.inputs.includes(value));
+
+/** Every card that this one takes from or gives to, whether or not the edge is drawn. */
+function neighbourSections(card) {
+  return [
+    ["Comes from", "to", "from"],
+    ["Goes to", "from", "to"],
+  ].map(([title, own, other]) => {
+    const edges = card.parent.edges.filter((edge) => edge[own] === card);
+    const pairs = edges.flatMap((edge) => (edge[other].cards ?? [edge[other]]).map((end) => [end, edge]));
+    const shape = (edge) => (edge[other].cards?.length > 1 ? "" : edgeText(edge));
+    return listed(title, pairs, ([end, edge]) => item(end.label, () => reveal(end), soft(shape(edge))));
+  });
+}
+
+/** The other places that apply its weights, each as the largest card that does not hold this one. */
+function sharingSection(card) {
+  const places = sharersOf(card).map((leaf) => leaf.path.find((outer) => !outer.contains(card)));
+  return listed("Shares weights with", [...new Set(places)], cardItem, 4);
+}
+
 function showCard(card) {
-  const { op, leaves, variables, summary } = card;
-  const about = [
-    op ? op.op : leaves[0].op && plural(leaves.length, "op"),
-    shapeText(op?.shape),
-    summary.size && plural(summary.size, "parameter"),
-  ];
-  const back = link("Overview", () => (card === state.level ? showOverview(card) : select(null)));
-  const name = endpoints.find((end) => end.op === op)?.handle || card.name;
+  const { op, variables, summary } = card;
+  const size = sum(variables, (tensor) => tensor.size);
+  const about = [summary.words, repeatsText(card), op?.op !== summary.words && op?.op, size && plural(size, "parameter")];
+  const back = link("Overview", () => (card === state.level ? showOverview(card.path[0]) : select(null)));
+  const open = card.children.length && card !== state.level && link("Open layer", () => openCard(card));
   // The matrices say the most about a layer, so they come before its biases.
   const ordered = [...variables.filter(isMatrix), ...variables.filter((tensor) => !isMatrix(tensor))];
+  const more = (button) => section("", button);
   showInPanel(
     section(
       "",
       el("h2", {}, card.label),
       el("p", { class: "soft" }, about.filter(Boolean).join(" · ")),
-      name && copyable(name),
-      el(
-        "div",
-        { class: "actions" },
-        card.children.length && card !== state.level && link("Open layer", () => openCard(card)),
-        back,
-      ),
+      card.scope && ops.length && el("p", { class: "soft small" }, `Scope ${visible(card.scope)}`),
+      ops.length ? namesOf(resultsOf(card)) : card.name && copyable(card.name),
+      el("div", { class: "actions" }, open, back),
     ),
+    sharingSection(card),
     variables.filter(isMatrix).length > 2 && sizeByLayer(card),
-    someOf(
-      ordered,
-      (tensor) => variableSection(tensor, card.scope),
-      8,
-      (button) => section("", button),
-    ),
+    someOf(ordered, (tensor) => variableSection(tensor, card.scope), 8, more),
     op ? opSections(op) : [],
+    neighbourSections(card),
+  );
+}
+
+/** An op that has no card of its own. */
+function showOp(op) {
+  showInPanel(
+    section(
+      "",
+      el("h2", {}, op.name.split("/").at(-1)),
+      el("p", { class: "soft" }, `${op.op} · has no card of its own`),
+      op.outputs.length ? namesOf(op.outputs) : copyable(op.raw),
+      el("div", { class: "actions" }, link("Overview", () => select(null))),
+    ),
+    op.stored ? [variableSection(op.stored, "")] : [],
+    opSections(op),
+    listed("Used by", [...new Set(op.readers)], opItem),
   );
 }
 
 function showTensor(tensor) {
-  const { owner } = tensor,
-    reads = (card) => card.own.includes(owner ?? tensor);
+  const { owner } = tensor;
+  const applier = state.level.appliers.get(owner ?? tensor)?.[0];
   const actions = [
-    diagramOf(state.variant).some(reads) && link("Show in the network", () => revealWhere(reads)),
+    applier && link("Show in the network", () => reveal(applier)),
     owner && link("Its variable", () => select(owner)),
     link("Overview", () => select(null)),
   ];
@@ -187,28 +252,4 @@ function showTensor(tensor) {
     ),
     variableSection(tensor, null),
   );
-}
-
-function showResults(matches) {
-  const cards = diagramOf(state.variant).filter(
-    (card) => (card.scope || card.op) && matches(`${card.name} ${card.op?.op ?? ""}`),
-  );
-  const found = [
-    listed(
-      "Layers",
-      cards.filter((card) => !card.op),
-      cardItem,
-    ),
-    listed(
-      "Tensors",
-      tensors.filter((tensor) => matches(`${tensor.key} ${tensor.variable}`)),
-      tensorItem,
-    ),
-    listed(
-      "Ops",
-      cards.filter((card) => card.op),
-      cardItem,
-    ),
-  ];
-  showInPanel(found.some(Boolean) ? found : section("", soft("Nothing has that in its name.")));
 }

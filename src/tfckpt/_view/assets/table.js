@@ -1,11 +1,14 @@
-// The table of tensors. Rows are added as the reader nears the end, so its length costs nothing.
+// The table of tensors. Only the rows near the window exist, so its length costs nothing.
 
-const PAGE_ROWS = 100;
+const WINDOW_ROWS = 200;
+const ROW_HEIGHT = tensors.some((tensor) => tensor.variable) ? 46 : 30;
+/** Browsers cannot scroll through much more than this, so the rows of a longer table stand for less height. */
+const MOST_HEIGHT = 8e6;
 const padded = (name) => name.toLowerCase().replace(/\d+/g, (digits) => digits.padStart(12, "0"));
 const measure = (title) => ({
   title,
   number: true,
-  text: (t) => numberText(t[title.toLowerCase()]),
+  text: (t) => (t.counts?.length === 1 && title !== "Std" ? exactText(t.min) : numberText(t[title.toLowerCase()])),
   order: (t) => Number(t[title.toLowerCase()] ?? NaN),
 });
 const COLUMNS = [
@@ -22,7 +25,7 @@ const COLUMNS = [
     order: (t) => t.zeros / t.size,
   },
 ];
-const table = { filter: "all", column: COLUMNS[0], direction: 1, sorted: null, found: [] };
+const table = { filter: "all", column: COLUMNS[0], direction: 1, sorted: null, found: [], rows: new Map() };
 const passes = (tensor, filter) => filter === "all" || (filter === "flagged" ? tensor.flag : tensor.role === filter);
 
 function sortedTensors() {
@@ -33,43 +36,53 @@ function sortedTensors() {
   return [...known, ...keyed.filter(([key]) => Number.isNaN(key))].map(([, tensor]) => tensor);
 }
 
-function tableRow(tensor, first) {
-  const name = el(
-    "td",
-    {},
-    el("button", { tabindex: first ? 0 : -1 }, tensor.name),
-    badge(tensor),
-    tensor.variable && el("div", { class: "soft" }, tensor.variable),
-  );
+function tableRow(tensor) {
+  const label = el("button", { tabindex: -1, title: tensor.name }, el("bdi", {}, tensor.name));
+  const name = el("td", {}, el("div", { class: "line" }, label, badge(tensor)));
+  if (tensor.variable) name.append(el("div", { class: "soft clip" }, tensor.variable));
   const cells = COLUMNS.slice(1).map((column) => el("td", { class: column.number && "number" }, column.text(tensor)));
-  function onclick({ currentTarget: row }) {
-    byId("rows").querySelector(".selected")?.classList.remove("selected");
-    row.classList.add("selected");
-    select(tensor);
+  const onclick = () => (select(tensor), drawRows());
+  return el("tr", { style: `height:${ROW_HEIGHT}px`, onclick }, name, cells);
+}
+
+const rowUnit = () => Math.min(ROW_HEIGHT, MOST_HEIGHT / table.found.length);
+
+/** Rows that stay in the window keep their elements, and with them the focus. */
+function drawRows() {
+  const { found, rows } = table;
+  const top = Math.floor(byId("scroller").scrollTop / rowUnit());
+  const start = clamp(top - WINDOW_ROWS / 4, 0, Math.max(found.length - WINDOW_ROWS, 0));
+  const wanted = new Set(found.slice(start, start + WINDOW_ROWS));
+  for (const [tensor, row] of rows) if (!wanted.has(tensor)) rows.delete(tensor) && row.remove();
+  let previous = null;
+  for (const tensor of wanted) {
+    if (!rows.has(tensor)) {
+      rows.set(tensor, tableRow(tensor));
+      if (previous) previous.after(rows.get(tensor));
+      else byId("rows").prepend(rows.get(tensor));
+    }
+    previous = rows.get(tensor);
+    previous.classList.toggle("selected", tensor === state.selected);
   }
-  return el("tr", { class: tensor === state.selected ? "selected" : undefined, onclick }, name, cells);
+  byId("above").style.height = `${start * rowUnit()}px`;
+  byId("below").style.height = `${(found.length - start - wanted.size) * rowUnit()}px`;
 }
 
-function addRows() {
-  const start = byId("rows").children.length;
-  byId("rows").append(
-    ...table.found.slice(start, start + PAGE_ROWS).map((tensor, i) => tableRow(tensor, !start && !i)),
-  );
-}
-
-function drawTable() {
+function drawTable(scroll = 0) {
   const matches = searchMatcher();
   table.sorted ??= sortedTensors();
-  table.found = table.sorted.filter((t) => passes(t, table.filter) && (!matches || matches(`${t.key} ${t.variable}`)));
+  table.found = table.sorted.filter((t) => passes(t, table.filter) && (!matches || matches(tensorNames(t))));
   for (const button of byId("filters").children) button.setAttribute("aria-pressed", button.value === table.filter);
   COLUMNS.forEach((column, i) => {
     byId("columns").children[i].ariaSort =
       column !== table.column ? null : table.direction > 0 ? "ascending" : "descending";
   });
   byId("count").textContent = `${plural(table.found.length, "tensor")} · ${sizeText(sum(table.found, (t) => t.bytes))}`;
+  table.rows.clear();
   byId("rows").replaceChildren();
-  byId("scroller").scrollTop = 0;
-  addRows();
+  drawRows(); // gives the table its height, without which it could not be scrolled
+  byId("scroller").scrollTop = scroll;
+  drawRows();
 }
 
 function sortBy(column) {
@@ -91,16 +104,17 @@ for (const [filter, title] of Object.entries({ all: "All", ...ROLES, flagged: "F
   if (tensors.some((tensor) => passes(tensor, filter)))
     byId("filters").append(el("button", { value: filter, onclick: () => showTable(filter) }, title));
 }
-new IntersectionObserver((entries) => entries.at(-1).isIntersecting && addRows(), {
-  root: byId("scroller"),
-  rootMargin: "600px",
-}).observe(byId("more"));
+byId("scroller").addEventListener("scroll", () => state.tab === "tensors" && drawRows());
 
-byId("rows").addEventListener("keydown", (event) => {
-  const row = event.target.closest("tr"),
-    next = { ArrowDown: row.nextSibling, ArrowUp: row.previousSibling }[event.key];
-  if (!next) return;
+const ROW_STEPS = { ArrowDown: 1, ArrowUp: -1, PageDown: 15, PageUp: -15, End: Infinity, Home: -Infinity };
+byId("scroller").addEventListener("keydown", (event) => {
+  if (!ROW_STEPS[event.key] || !table.found.length) return;
   event.preventDefault();
-  next.querySelector("button").focus();
-  next.click();
+  const place = clamp(table.found.indexOf(state.selected) + ROW_STEPS[event.key], 0, table.found.length - 1);
+  const tensor = table.found[place];
+  select(tensor);
+  if (!table.rows.has(tensor)) byId("scroller").scrollTop = place * rowUnit();
+  drawRows();
+  table.rows.get(tensor).querySelector("button").focus({ preventScroll: true });
+  table.rows.get(tensor).scrollIntoView({ block: "nearest" });
 });

@@ -1,0 +1,90 @@
+"""Keeping cycles out of a diagram whose graph has none.
+
+If data leaves a scope and later comes back to it, one card for the scope would have arrows both ways. Such a scope is
+cut into parts.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from tfckpt._ir.walks import reach, sources_first
+from tfckpt._view.cards import Card
+from tfckpt._view.layout import neighbours
+from tfckpt._view.ops import Op
+
+T = TypeVar("T", bound=Hashable)
+
+
+def cycles_among(items: Sequence[T], links: Iterable[tuple[T, T]]) -> list[list[T]]:
+    """The groups of two or more items that can all reach one another, each in the given order."""
+    sources, targets = neighbours(links)
+    place, placed, groups = {item: number for number, item in enumerate(items)}, set[T](), []
+
+    def onward(item: T) -> list[T]:
+        return [target for target in targets[item] if target not in placed]
+
+    for item in reversed(list(sources_first(items, sources.__getitem__))):
+        if item not in placed:
+            group = reach([item], onward)
+            placed.update(group)
+            groups.append(group)
+    return [sorted(group, key=place.__getitem__) for group in groups if len(group) > 1]
+
+
+def _turns(cards: list[Card], sources: Mapping[Op, list[Op]]) -> list[tuple[Card, set[Op]]]:
+    """An order in which the ops could run, keeping to one card for as long as it has an op that is ready."""
+    card_of = {op: card for card in cards for op in card.ops}
+    edges = [(source, op) for op in card_of for source in sources[op] if source in card_of]
+    targets, waiting = neighbours(edges)[1], Counter(op for _, op in edges)
+    from_others = Counter(card_of[op] for source, op in edges if card_of[source] is not card_of[op])
+    ready: dict[Card, list[Op]] = defaultdict(list)
+    for op in card_of:
+        if not waiting[op]:
+            ready[card_of[op]].append(op)
+    turns = []
+    while ready:
+        # A card that can be finished goes first, so that it is not cut.
+        card = min(ready, key=lambda card: (from_others[card] > 0, min(op.number for op in ready[card])))
+        for op in ready[card]:  # the list grows meanwhile
+            for target in targets[op]:
+                waiting[target] -= 1
+                from_others[card_of[target]] -= card_of[target] is not card
+                if not waiting[target]:
+                    ready[card_of[target]].append(target)
+        turns.append((card, set(ready.pop(card))))
+    return turns
+
+
+def _parts(card: Card, turn_of: Mapping[Op, int]) -> dict[int, Card]:
+    """The card's part in each turn."""
+    if card.op:
+        return {turn_of[card.op]: card}
+    children = defaultdict(list)
+    for child in card.children:
+        for turn, part in _parts(child, turn_of).items():
+            children[turn].append(part)
+    if len(children) == 1:
+        return dict.fromkeys(children, card)
+    parts = {}
+    for number, turn in enumerate(sorted(children), 1):
+        if len(children[turn]) == 1:
+            (only,) = children[turn]
+            only.label = f"{card.label}/{only.label}"
+            parts[turn] = only
+        else:
+            parts[turn] = replace(card, label=f"{card.label} ({number} of {len(children)})", children=children[turn])
+    return parts
+
+
+def without_cycles(cards: list[Card], links: Iterable[tuple[Card, Card]], sources: Mapping[Op, list[Op]]) -> list[Card]:
+    """The cards, with parts in place of those that lie on a cycle. `sources` is the graph of ops, which has none."""
+    replaced: dict[Card, list[Card]] = {}
+    for cycle in cycles_among(cards, links):
+        turn_of = {op: turn for turn, (_, ops) in enumerate(_turns(cycle, sources)) for op in ops}
+        if all(op in turn_of for card in cycle for op in card.ops):  # a damaged graph may have a cycle of its own
+            replaced.update({card: list(_parts(card, turn_of).values()) for card in cycle})
+    return [part for card in cards for part in replaced.get(card, [card])]
