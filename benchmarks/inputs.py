@@ -1,9 +1,13 @@
-"""Write one of the benchmarks' inputs with real TensorFlow: python inputs.py NAME FOLDER."""
+"""Write one of the benchmarks' inputs: python inputs.py NAME FOLDER."""
 
+import shutil
 import sys
+from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
+
+import tfckpt
 
 WIDTH = 1024
 
@@ -36,6 +40,12 @@ def many(prefix):
     save(prefix, {f"block_{i // 100}/unit_{i % 100}/weights": (8, 8) for i in range(100_000)})
 
 
+def million(prefix):
+    """TensorFlow takes minutes to write these. tfckpt writes the same format."""
+    values = np.random.default_rng(0).random((1_000_000, 8, 8), np.float32)
+    tfckpt.save({f"block_{i // 100}/unit_{i % 100}/weights": array for i, array in enumerate(values)}, prefix)
+
+
 def v1(prefix):
     names, slices, tensors = arguments(transformer(10))
     tf.raw_ops.SaveSlices(filename=prefix, tensor_names=names, shapes_and_slices=slices, data=tensors)
@@ -50,6 +60,57 @@ def huge(prefix):
     tf.raw_ops.MergeV2Checkpoints(checkpoint_prefixes=parts, destination_prefix=prefix, delete_old_dirs=False)
 
 
+def save_with_graph(prefix, build):
+    """A TensorFlow 1 checkpoint of the loss that `build` returns, trained with Adam."""
+    v1 = tf.compat.v1
+    with tf.Graph().as_default(), v1.Session() as session:
+        v1.train.AdamOptimizer().minimize(build())
+        session.run(v1.global_variables_initializer())
+        v1.train.Saver().save(session, str(prefix), write_state=False)
+
+
+def steps(folder, factor):
+    """A run that kept 100 steps for each `factor`, of a model with four dense layers."""
+
+    def build():
+        values = tf.compat.v1.placeholder(tf.float32, [None, 32])
+        for layer in range(4):
+            values = values @ tf.compat.v1.get_variable(f"layer_{layer}/kernel", [32, 32])
+        return tf.reduce_sum(values)
+
+    save_with_graph(folder / "model-0", build)
+    for file in list(folder.iterdir()):
+        for step in range(1, 100 * factor):
+            shutil.copy(file, folder / file.name.replace("model-0", f"model-{step}"))
+    (folder / "checkpoint").write_text(f'model_checkpoint_path: "model-{100 * factor - 1}"\n')
+
+
+def partitions(folder, factor):
+    """An embedding in 30 partitions for each `factor`."""
+
+    def build():
+        cut = tf.compat.v1.fixed_size_partitioner(30 * factor)
+        table = tf.compat.v1.get_variable("embedding", [3000 * factor, 16], partitioner=cut)
+        return tf.reduce_sum(tf.nn.embedding_lookup(table, tf.compat.v1.placeholder(tf.int32, [None])))
+
+    save_with_graph(folder / "model", build)
+
+
+def keys(folder, factor):
+    """1,200 tensors for each `factor`, under two schemes of names."""
+    old = {name: (4,) * len(shape) for name, shape in transformer(100 * factor).items()}
+    save(str(folder / "old"), old)
+    new = {"encoder/" + name.replace("kernel", "weights"): old[name] for name in old}
+    save(str(folder / "new"), new)
+
+
+FIXED = {"large": large, "many": many, "million": million, "v1": v1, "huge": huge}
+GROWING = {"steps": steps, "partitions": partitions, "keys": keys}
+
 if __name__ == "__main__":
     name, folder = sys.argv[1:]
-    {"large": large, "many": many, "v1": v1, "huge": huge}[name](f"{folder}/model")
+    if name in FIXED:
+        FIXED[name](f"{folder}/model")
+    for factor in (1, 10) if name in GROWING else ():
+        Path(folder, f"{factor}x").mkdir()
+        GROWING[name](Path(folder, f"{factor}x"), factor)

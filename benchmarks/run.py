@@ -10,16 +10,18 @@ import os
 import shutil
 import subprocess
 import sys
+import tarfile
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 from statistics import median
-
-import onnx_rows
 
 HERE = Path(__file__).resolve().parent
 SCENARIOS = HERE.parent / "tests" / "oracle" / "scenarios.py"
 TFCKPT = Path(sys.executable).with_name("tfckpt")
+#: The first release. It is the baseline for a million tensors.
+FIRST_RELEASE = "e2188e7"
 
 
 def python(*arguments):
@@ -79,6 +81,17 @@ class Bench:
         inspect = [sys.executable, "-m", "tensorflow.python.tools.inspect_checkpoint", f"--file_name={prefix}"]
         return self.processes({"tfckpt": [TFCKPT, "ls", prefix], "TensorFlow": inspect})
 
+    def first_release(self):
+        """The command that runs it."""
+        place = self.folder / "first-release"
+        if not place.exists():
+            archive = self.folder / "first-release.tar"
+            subprocess.run(["git", "archive", "-o", archive, FIRST_RELEASE, "src"], cwd=HERE.parent, check=True)
+            with tarfile.open(archive) as tar:
+                tar.extractall(place, filter="data")
+            python("-m", "compileall", "-qq", place)
+        return ["env", f"PYTHONPATH={place / 'src'}", sys.executable, "-m", "tfckpt"]
+
     def verify(self):
         return self.calls("verify", "large")[0], process(TFCKPT, "verify", self.input("large"))[1]
 
@@ -89,31 +102,65 @@ class Bench:
         return self.processes({"tfckpt": ours, "cp and sync": copy})
 
 
-#: Name: title, how to measure, the baseline, the least speed against it, the most megabytes.
-ROWS = {
-    "ls": ("ls of mobilenet, whole process", Bench.ls, "TensorFlow", 20, 50),
-    "load": ("load of 1.3 GB in 289 tensors", lambda b: b.calls("load", "large"), "TensorFlow", 2.5, None),
-    "small": ("load of 100,000 small tensors", lambda b: b.calls("load", "many"), "TensorFlow", 10, None),
-    "list": ("listing those 100,000", lambda b: b.calls("list", "many"), "TensorFlow", 1, None),
-    "verify": ("verify of the 1.3 GB", Bench.verify, "TensorFlow", 3, 150),
-    "resize": ("resizing one tensor in it, whole process", Bench.resize, "cp and sync", 1 / 1.5, 250),
-    "v1": ("load of a 500 MB V1 file", lambda b: b.calls("load", "v1"), "TensorFlow", 1, None),
-    **onnx_rows.ROWS,
-}
+def verdict(met):
+    return "met" if met else "MISSED"
 
 
-def row(bench, title, measure, baseline, least, most):
-    """Print one row, and return whether it meets its target."""
+def against_others(title, measure, baseline, least, most, bench):
+    """`least` is the speed to reach against the baseline, and `most` the megabytes to stay under."""
     seconds, megabytes = measure(bench)
     ours = seconds.pop("tfckpt")
     ratios = {name: median(t / o for t, o in zip(times, ours, strict=True)) for name, times in seconds.items()}
     met = ratios[baseline] >= least and (most is None or megabytes <= most)
-    target = ", ".join(filter(None, [least and f"{least:.2g}x", most and f"{most} MB"]))
+    target = f"{least:.2g}x" + (f", {most} MB" if most else "")
     print(f"{title}: {median(ours):.3f} s" + (f", {megabytes:.0f} MB" if megabytes else ""))
     for name, ratio in ratios.items():
-        verdict = f"  target {target}: {'met' if met else 'MISSED'}" if name == baseline else ""
-        print(f"  {name:<12}{median(seconds[name]):8.3f} s  tfckpt is {ratio:.2f}x as fast{verdict}", flush=True)
+        note = f"  target {target}: {verdict(met)}" if name == baseline else ""
+        print(f"  {name:<12}{median(seconds[name]):8.3f} s  tfckpt is {ratio:.2f}x as fast{note}")
     return met
+
+
+def million(bench):
+    """Each verb runs once, since the baseline takes most of a minute for the three."""
+    prefix, earlier, results = bench.input("million"), bench.first_release(), []
+    process(TFCKPT, "verify", prefix)  # warms the cache
+    print("A million tensors, whole process, against the first release (target: half the time and memory)")
+    for verb, *options in (["ls"], ["verify"], ["convert", "-o", bench.out / "model.safetensors"]):
+        now, then = (bench.once(*command, verb, prefix, *options) for command in ([TFCKPT], earlier))
+        time_share, memory_share = now[0] / then[0], now[1] / then[1]
+        results.append(max(time_share, memory_share) <= 0.5)
+        figures = f"{now[0]:5.1f} s {now[1]:4.0f} MB, against {then[0]:4.1f} s {then[1]:4.0f} MB"
+        print(f"  {verb:<8}{figures}: {time_share:.2f} and {memory_share:.2f}  {verdict(results[-1])}")
+    return all(results)
+
+
+def growth(title, job, name, bench):
+    bench.input(name)
+    seconds = json.loads(python(HERE / "growth.py", job, bench.folder / name, bench.rounds))
+    ratio = median(large / small for small, large in zip(seconds["1x"], seconds["10x"], strict=True))
+    times = f"{median(seconds['1x']):.3f} s and {median(seconds['10x']):.3f} s"
+    print(f"{title}: {times}, {ratio:.1f} times as long  target 12: {verdict(ratio <= 12)}")
+    return ratio <= 12
+
+
+def call_row(title, work, name, least):
+    return partial(against_others, title, lambda bench: bench.calls(work, name), "TensorFlow", least, None)
+
+
+#: Each prints its figures, and returns whether they meet its target.
+ROWS = {
+    "ls": partial(against_others, "ls of mobilenet, whole process", Bench.ls, "TensorFlow", 25, 50),
+    "load": call_row("load of 1.3 GB in 289 tensors", "load", "large", 2.5),
+    "small": call_row("load of 100,000 small tensors", "load", "many", 18),
+    "list": call_row("listing those 100,000", "list", "many", 1),
+    "verify": partial(against_others, "verify of the 1.3 GB", Bench.verify, "TensorFlow", 3, 150),
+    "resize": partial(against_others, "resizing one tensor, whole process", Bench.resize, "cp and sync", 1 / 1.5, 250),
+    "v1": call_row("load of a 500 MB V1 file", "load", "v1", 1),
+    "million": million,
+    "steps": partial(growth, "average of 100 and 1,000 steps", "average", "steps"),
+    "partitions": partial(growth, "resize of 30 and 300 partitions", "resize", "partitions"),
+    "keys": partial(growth, "match of 1,200 and 12,000 keys", "match", "keys"),
+}
 
 
 def scale(bench):
@@ -145,6 +192,9 @@ def main():
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--folder", type=Path, help="keep the inputs here, for the next run")
     options = parser.parse_args()
+    if unknown := set(options.rows) - set(ROWS):
+        parser.error(f"no such row: {', '.join(sorted(unknown))}")
+    sys.stdout.reconfigure(line_buffering=True)
     # Without bytecode, importing TensorFlow takes over twice as long, which would flatter us.
     packages = {Path(importlib.util.find_spec(name).origin).parent.parent for name in ("tfckpt", "tensorflow")}
     subprocess.run([sys.executable, "-m", "compileall", "-qq", "-j0", *packages], stderr=subprocess.DEVNULL)
@@ -153,7 +203,9 @@ def main():
         bench.folder.mkdir(parents=True, exist_ok=True)
         if options.scale:
             return scale(bench)
-        return int(not all([row(bench, *ROWS[name]) for name in options.rows or ROWS]))  # noqa: C419 - run every row
+        missed = [name for name in options.rows or ROWS if not ROWS[name](bench)]
+    print(f"Missed: {', '.join(missed)}" if missed else "Every target is met.")
+    return int(bool(missed))
 
 
 if __name__ == "__main__":

@@ -2,7 +2,9 @@
 
 import json
 import pickle
+import resource
 import shutil
+from functools import partial
 
 import numpy as np
 import pytest
@@ -158,3 +160,15 @@ def test_a_key_that_is_also_a_scope_means_itself(make):
     source = make(**{"conv": np.ones(3), "conv/bias": np.ones(2), "conv/Adam": np.ones(3), "other": 1})
     assert list(tfckpt.drop(source, "conv")) == ["conv/bias", "other"]
     assert list(tfckpt.drop(source, "conv/")) == ["conv", "other"]
+
+
+def test_more_steps_than_a_process_may_open_files(tmp_path):
+    for step in range(40):
+        tfckpt.save(
+            {"small": np.float32([step]), "large": np.full(1_100_000, step, np.float16)}, tmp_path / f"m-{step}"
+        )
+    few_files = partial(resource.setrlimit, resource.RLIMIT_NOFILE, (30, 30))
+    cli("average", tmp_path, "-o", tmp_path / "mean" / "m", preexec_fn=few_files)
+    assert {key: set(values.tolist()) for key, values in tfckpt.load(tmp_path / "mean").items()} == {
+        "small": {19.5}, "large": {19.5}
+    }  # fmt: skip

@@ -11,6 +11,7 @@ from typing import Any
 from tfckpt import _names
 from tfckpt._analysis.record import Record
 from tfckpt._checkpoint import Checkpoint, Contents
+from tfckpt._collector import collector_paused
 from tfckpt._diagnose import commands
 from tfckpt._diagnose.pairing import Ambiguity, Pair, Pairing
 from tfckpt._diagnose.pairing.by_name import counted
@@ -261,6 +262,7 @@ def _advice(found: _Matcher) -> list[str]:
     return notes
 
 
+@collector_paused()
 def match(
     source: Source,
     model: Source,

@@ -18,13 +18,21 @@ class Rule(NamedTuple):
 
 
 @lru_cache(maxsize=1 << 12)
+def _differing_runs(ours: tuple[int, ...], theirs: tuple[int, ...]) -> list[tuple[int, int, int, int]]:
+    """Where each run that differs starts and stops, in ours and in theirs."""
+    # From the end, since it is the scopes in front that come and go.
+    steps = SequenceMatcher(None, ours[::-1], theirs[::-1], autojunk=False).get_opcodes()
+    n, m = len(ours), len(theirs)
+    return [(n - b, n - a, m - d, m - c) for step, a, b, c, d in reversed(steps) if step != "equal"]
+
+
 def _edits(name: str, goal: str) -> list[tuple[list[str], int, int, list[str]]]:
     """Each run of the name's parts that must change: all the parts, where the run is, and what it becomes."""
     ours, theirs = name.split("/"), goal.split("/")
-    # From the end, since it is the scopes in front that come and go.
-    steps = SequenceMatcher(None, ours[::-1], theirs[::-1], autojunk=False).get_opcodes() if name != goal else []
-    n, m = len(ours), len(theirs)
-    return [(ours, n - b, n - a, theirs[m - d : m - c]) for step, a, b, c, d in reversed(steps) if step != "equal"]
+    # Only which parts are equal matters, and thousands of names have that in common.
+    number_of = (ours + theirs).index
+    runs = _differing_runs(tuple(map(number_of, ours)), tuple(map(number_of, theirs)))
+    return [(ours, start, stop, theirs[first:last]) for start, stop, first, last in runs]
 
 
 def _distance(name: str, goal: str) -> int:

@@ -21,6 +21,10 @@ from tfckpt._tensors.data import Data, Derived, aligned_chunks
 from tfckpt._tensors.regions import Region
 from tfckpt.errors import EditError
 
+#: Reading the checkpoints side by side takes an open file and a chunk of memory for each.
+_MOST_STREAMS = 32
+_ELEMENTS_AT_ONCE = 1 << 20
+
 
 class Averaged(Derived):
     def __init__(self, terms: Sequence[Data]) -> None:
@@ -47,7 +51,13 @@ class Averaged(Derived):
             term.check(region)
 
     def chunks(self) -> Iterator[Array]:
-        return map(self._mean, aligned_chunks(self.terms))
+        if len(self.terms) <= _MOST_STREAMS:
+            return map(self._mean, aligned_chunks(self.terms))
+        return super().chunks()  # which reads from one checkpoint at a time
+
+    @property
+    def chunk_elements(self) -> int:
+        return _ELEMENTS_AT_ONCE
 
 
 def _run_of(place: File, last: int | None) -> list[Contents]:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from tfckpt._checkpoint import Checkpoint
+from tfckpt._collector import collector_paused
 from tfckpt._edit.draft import Draft
 from tfckpt._edit.initial import initial_value
 from tfckpt._edit.resize_by_graph import by_graph
@@ -99,6 +100,7 @@ def _holds(data: Data, value: str | float) -> bool:
         return bool(np.array(value).astype(data.dtype.numpy) == value)
 
 
+@collector_paused()
 def resize(
     source: Source,
     shapes: Mapping[str, Sequence[int | None] | int],

@@ -10,8 +10,9 @@ from typing import Any, TypeAlias
 
 from tfckpt import _names
 from tfckpt._checkpoint import Checkpoint, Contents, by_key
+from tfckpt._collector import collector_paused
 from tfckpt._formats.borrowed_graph import without_contradicting_graph
-from tfckpt._formats.bundle.reader import Bundle, collector_paused
+from tfckpt._formats.bundle.reader import Bundle
 from tfckpt._formats.downloads import entered
 from tfckpt._formats.locate import SAVED_MODEL_GRAPHS, Found, locate
 from tfckpt._formats.v1 import is_v1, read_v1

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import itertools
+from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 from tfckpt._lazy import Array, np
-from tfckpt._tensors.data import Cropped, Data
+from tfckpt._tensors.data import Cropped, Data, Derived
 from tfckpt._tensors.dtypes import DType
 from tfckpt._tensors.regions import Region, Shape, overlap, relative, shape_of, slices, whole
 from tfckpt.errors import CorruptError
@@ -28,6 +29,25 @@ class Part(NamedTuple):
 def region_of(extents: Extents, shape: Shape) -> Region:
     pairs = zip(extents, shape, strict=True)
     return tuple((0, size) if length < 0 else (start, start + length) for (start, length), size in pairs)
+
+
+class _BoxFinder:
+    """Finds the few boxes near a region among thousands, by their order along the axis that is cut most."""
+
+    def __init__(self, boxes: list[Region]) -> None:
+        cuts = [len(set(spans)) for spans in zip(*boxes, strict=True)]
+        self._axis = cuts.index(max(cuts)) if cuts else None
+        spans = [(0, 0) if self._axis is None else box[self._axis] for box in boxes]
+        self._order = sorted(range(len(boxes)), key=spans.__getitem__)
+        self._starts = [spans[number][0] for number in self._order]
+        #: How far any of the boxes up to this one reaches.
+        self._reaches = list(itertools.accumulate((spans[number][1] for number in self._order), max))
+
+    def near(self, region: Region) -> list[int]:
+        if self._axis is None:
+            return self._order
+        start, stop = region[self._axis]
+        return self._order[bisect_right(self._reaches, start) : bisect_left(self._starts, stop)]
 
 
 class Partitioned(Data):
@@ -64,6 +84,15 @@ class Partitioned(Data):
                 tensor=self.name,
             )
 
+    @cached_property
+    def _finder(self) -> _BoxFinder:
+        return _BoxFinder(self.regions)
+
+    def _touched(self, region: Region) -> list[tuple[Part, Region, Region]]:
+        """Each part that overlaps the region, with its box and the overlap."""
+        near = ((self.parts[number], self.regions[number]) for number in self._finder.near(region))
+        return [(part, box, common) for part, box in near if (common := overlap(region, box)) is not None]
+
     def check_size(self) -> None:
         self._require_complete()
         for part in self.parts:
@@ -71,9 +100,8 @@ class Partitioned(Data):
 
     def check(self, region: Region | None = None) -> None:
         self._require_complete()
-        for part, box in zip(self.parts, self.regions, strict=True):
-            if region is None or overlap(region, box) is not None:
-                part.data.check()
+        for part in self.parts if region is None else (part for part, _, _ in self._touched(region)):
+            part.data.check()
 
     def load(self) -> Array:
         self.check_size()
@@ -84,8 +112,7 @@ class Partitioned(Data):
 
     def read(self, region: Region) -> Array:
         self._require_complete()
-        pairs = zip(self.parts, self.regions, strict=True)
-        touched = [(part, box, common) for part, box in pairs if (common := overlap(region, box)) is not None]
+        touched = self._touched(region)
         for part, _, _ in touched:
             part.data.check_size()
         out = np.empty(shape_of(region), self.dtype.numpy)
@@ -97,8 +124,8 @@ class Partitioned(Data):
     def nbytes(self) -> int:
         return super().nbytes or sum(part.data.nbytes for part in self.parts)
 
-    @property
-    def position(self) -> tuple[str, int]:
+    @cached_property
+    def position(self) -> tuple[str, int]:  # type: ignore[override]
         return min((part.data.position for part in self.parts), default=super().position)
 
     def map(self, function: Callable[[Data], Data]) -> Partitioned:
@@ -119,7 +146,22 @@ def assemble(name: str, dtype: DType, shape: Shape, parts: list[Part], file: obj
     return Partitioned(name, dtype, shape, parts, file)
 
 
+class _CheckedOnce(Derived):
+    """A checksum may cover all the pieces that are cut from this, so it is verified for the first of them alone."""
+
+    _is_checked = False
+
+    def read(self, region: Region) -> Array:
+        return self.source.read(region)
+
+    def check(self, region: Region | None = None) -> None:
+        if not self._is_checked:
+            self.source.check()
+            self._is_checked = True
+
+
 def partition(name: str, data: Data, layout: Iterable[Extents]) -> Data:
     """The same values, cut into these pieces."""
-    parts = [Part(extents, Cropped(data, region_of(extents, data.shape))) for extents in layout]
+    source = _CheckedOnce(data)
+    parts = [Part(extents, Cropped(source, region_of(extents, data.shape))) for extents in layout]
     return assemble(name, data.dtype, data.shape, parts)

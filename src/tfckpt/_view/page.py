@@ -12,7 +12,7 @@ from string import Template
 from typing import Any
 
 from tfckpt._checkpoint import Checkpoint, Contents
-from tfckpt._formats.bundle.reader import collector_paused
+from tfckpt._collector import collector_paused
 from tfckpt._formats.downloads import entered
 from tfckpt._formats.read import Path, Source, contents_of
 from tfckpt._formats.read import open as open_checkpoint

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tfckpt import _names, _proto
-from tfckpt._formats.bundle.reader import collector_paused
+from tfckpt._collector import collector_paused
 from tfckpt._formats.read import Path, contents_of
 from tfckpt._io.files import file_at
 from tfckpt._lazy import np

@@ -39,6 +39,7 @@ class Resizing:
             )
             if stated is None and size is not None
         }
+        self._pieces: dict[Dim, dict[int, tuple[int, int]]] = {}
         self.constants = new_constants(solution, given, open_sizes)
         #: The new shape of each key that has one.
         self.shapes: dict[str, Shape] = {
@@ -83,10 +84,16 @@ class Resizing:
         if length == dim.size:
             return start, size(dim)
         if length >= 0 and self.solution.resized(dim):
+            return self._new_pieces(dim).get(start, (start, length))
+        return start, length
+
+    def _new_pieces(self, dim: Dim) -> dict[int, tuple[int, int]]:
+        """For each old start of a piece along a partitioned axis, its new start and length."""
+        if dim.root not in self._pieces:
             cut = next(cut for cut in self.variables.partitions.values() if cut.total.root is dim.root)
+            pieces = self._pieces[dim.root] = {}
             old, new = 0, 0
             for part in cut.parts:
-                if old == start:
-                    return new, size(part)
-                old, new = old + (part.size or 0), new + size(part)
-        return start, length
+                pieces.setdefault(old, (new, self.solution.size(part)))
+                old, new = old + (part.size or 0), new + self.solution.size(part)
+        return self._pieces[dim.root]

@@ -8,14 +8,13 @@ PREFIX.data-SSSSS-of-NNNNN   the tensors' bytes, with no header or framing
 
 from __future__ import annotations
 
-import gc
 import math
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from itertools import chain, compress, islice, repeat
 
 from tfckpt import _names, _proto
 from tfckpt._checkpoint import by_key
+from tfckpt._collector import collector_paused
 from tfckpt._formats.bundle.plain_entries import decode_plain
 from tfckpt._formats.bundle.values import Opaque, Strings
 from tfckpt._formats.slices import read_extents, slice_key
@@ -44,18 +43,6 @@ _WITNESS_BYTES = 8 << 20
 
 def shard_suffix(number: int, count: int) -> str:
     return f".data-{number:05d}-of-{count:05d}"
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Making 100,000 objects that all survive sets off one fruitless collection after another."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
 
 
 class Bundle:
