@@ -66,7 +66,9 @@ def test_tensorflow_and_tfckpt_read_the_same(tf2, arrays, prefix):
     assert_same(tf2("reading.load", prefix), arrays)
     loaded = tfckpt.load(prefix)
     assert_same(loaded, arrays)
-    assert list(loaded) == sorted(arrays) and all(array.flags.owndata for key, array in loaded.items() if "/w1" in key)
+    assert list(loaded) == sorted(arrays) and all(
+        array.flags.writeable and array.flags.aligned for array in loaded.values()
+    )
 
 
 def test_conversions_and_the_listing(arrays, prefix, tmp_path):

@@ -41,8 +41,10 @@ def _print_choices(changes: Sequence[tfckpt.Change]) -> None:
 @options.checkpoint_argument
 @click.argument("globs", nargs=-1, metavar="[GLOB]...")
 @options.output_option("An .npz, .safetensors, .npy or .csv file, or a TensorFlow checkpoint prefix.")
-@click.option("--format", type=click.Choice(_FORMATS), help="Whatever the ending. npy makes a folder.")
-@click.option("--layout", type=click.Choice(["torch"]), help="Weights only, in PyTorch's names and axis order.")
+@click.option(
+    "--format", type=click.Choice(_FORMATS), help="Write this format, whatever OUT ends in. npy writes a folder."
+)
+@click.option("--layout", type=click.Choice(["torch"]), help="Write the weights as PyTorch names and orders them.")
 @click.option("--shard-size", metavar="SIZE", callback=_bytes, help="Split safetensors into files of this size.")
 @options.graph_option
 @options.force_option
@@ -58,7 +60,7 @@ def convert(
     force: bool,
     as_json: bool,
 ) -> None:
-    """Write the tensors, or those that match, in another format.
+    """Write the tensors in another format. GLOB chooses some of them.
 
     \b
     Examples:
@@ -70,7 +72,7 @@ def convert(
         command = shlex.join(["tfckpt", "export", ckpt, "-o", out, *(["--graph", graph_file] if graph_file else [])])
         raise tfckpt.UsageError(f"`convert` writes only tensors. For an ONNX model, run:\n{command}")
     if layout and not format and not out.lower().endswith(_TORCH_ENDINGS):
-        raise click.UsageError("--layout torch writes safetensors, never a pickle: end OUT in .safetensors")
+        raise click.UsageError("--layout torch writes safetensors, never a pickle. Give OUT the ending .safetensors")
     checkpoint = options.open_checkpoint(ckpt, graph_file)
     tensors: Mapping[str, tfckpt.Tensor] = checkpoint
     if layout:

@@ -47,8 +47,10 @@ class _Verbs(click.Group):
 def cli() -> None:
     """Open, explain, run and edit TensorFlow checkpoints.
 
-    CKPT is a checkpoint's prefix, its directory or any of its files. The exit status is 0 when all is
-    well, 1 when damage or differences were found, and 2 when the job could not be done.
+    CKPT is a model's folder, archive or URL, a checkpoint's prefix, or any of its files.
+
+    The exit status is 0 when all is well, 1 when damage or differences were found, and 2 when the job
+    could not be done.
 
     \b
     Example:

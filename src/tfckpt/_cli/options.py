@@ -28,7 +28,7 @@ PATH = _Path()
 checkpoint_argument = click.argument("ckpt", type=PATH)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 force_option = click.option("--force", is_flag=True, help="Replace the output if it exists.")
-graph_option = click.option("--graph", "graph_file", type=PATH, metavar="FILE", help="A graph that lies elsewhere.")
+graph_option = click.option("--graph", "graph_file", type=PATH, metavar="FILE", help="Use the graph in this file.")
 tags_option = click.option(
     "--tags", metavar="TAG,...", help="Which graph of a SavedModel. By default, the one to serve."
 )

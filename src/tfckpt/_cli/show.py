@@ -105,7 +105,7 @@ def _summary(values: Any) -> str:
 @verb
 @checkpoint_argument
 @click.argument("names", nargs=-1, required=True, metavar="NAME[SLICE]...")
-@click.option("--full", is_flag=True, help="Abbreviate nothing.")
+@click.option("--full", is_flag=True, help="Print every value, with all its digits.")
 @json_option
 def show(ckpt: str, names: tuple[str, ...], full: bool, as_json: bool) -> None:
     """Print the values of tensors, or of slices of them, with a small histogram.

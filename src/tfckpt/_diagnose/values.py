@@ -56,7 +56,7 @@ def _examine(finite: bool, data: Data) -> tuple[str | None, str] | None:
     return None
 
 
-def _all_finite(batch: list[Data], contents: list[bytes]) -> list[tuple[str | None, str] | None] | None:
+def _all_finite(batch: list[Data], contents: list[bytearray]) -> list[tuple[str | None, str] | None] | None:
     """No problem for any of these sound tensors, or None if one of them holds NaN or Inf."""
     for dtype in {data.dtype for data in batch}:
         if dtype.kind in ("float", "complex"):

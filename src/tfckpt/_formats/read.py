@@ -102,7 +102,7 @@ def contents_of(
 def open(
     source: Source, storage_options: Mapping[str, Any] | None = None, *, graph: Path | None = None, weights: bool = True
 ) -> Checkpoint:
-    """Open a checkpoint by its prefix, its directory or any of its files. Only the index is read.
+    """Open a checkpoint by its prefix, its directory, its archive or any of its files. No values are read yet.
 
     `storage_options` go to fsspec for a URL. `graph` supplies a graph that lies elsewhere. With `weights`
     false, a graph whose checkpoint is absent opens too, with no tensors.
@@ -128,9 +128,9 @@ def _load(data: Data) -> Array:
     return data.load()
 
 
-def _load_batch(batch: list[Data], pieces: list[bytes]) -> list[Array]:
+def _load_batch(batch: list[Data], pieces: list[bytearray]) -> list[Array]:
     array, types = np.ndarray, {dtype.enum: dtype.numpy for dtype in {data.dtype for data in batch}}
-    return [array(data.shape, types[data.dtype.enum], raw).copy() for data, raw in zip(batch, pieces, strict=True)]
+    return [array(data.shape, types[data.dtype.enum], raw) for data, raw in zip(batch, pieces, strict=True)]
 
 
 def load(

@@ -167,7 +167,7 @@ def save(
     target = output_at(path, storage_options)
     format = _format_for(contents, target, format)
     if shard_size is not None and (format != "safetensors" or shard_size < 1):
-        raise UsageError("a shard size is a positive number of bytes, and only for safetensors", file=target)
+        raise UsageError("a shard size must be a positive number of bytes, and works only for safetensors", file=target)
     size = total_bytes(contents.data.values())
     _require_space(contents, target, format, size)
     with progress.task("Writing", size):

@@ -153,7 +153,8 @@ class Window(Reader):
         self.file, self.size, self.offset = reader.file, reader.size, offset
         if offset + size > reader.size:
             raise reader.too_short(offset + size)
-        self.bytes = memoryview(bytearray(size))
+        self.content = bytearray(size)
+        self.bytes = memoryview(self.content)
         reader.read_into(self.bytes, offset)
 
     def read_into(self, buffer: memoryview, offset: int) -> None:

@@ -57,7 +57,9 @@ def refuse_links(directory: File, names: Iterable[str]) -> None:
     """A folder inside the output that is a link would take a save outside it."""
     for name in () if directory.remote else names:
         if link := link_on_the_way(directory.path, name):
-            raise ExistsError("is a link, and a save follows none; remove the link, or write elsewhere", file=link)
+            raise ExistsError(
+                "is a link, and tfckpt does not write through links; remove the link, or write elsewhere", file=link
+            )
 
 
 def files_below(directory: File, names: Sequence[str]) -> list[str]:

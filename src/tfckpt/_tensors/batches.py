@@ -19,7 +19,7 @@ from tfckpt.errors import Error
 T = TypeVar("T")
 R = TypeVar("R")
 #: Given a batch and its `sound_bytes`, returns the result for each tensor, or None to have them done one by one.
-Shortcut: TypeAlias = Callable[[list[Data], list[bytes]], list[R] | None]
+Shortcut: TypeAlias = Callable[[list[Data], list[bytearray]], list[R] | None]
 _Work: TypeAlias = Callable[[list[Data]], list[R]]
 
 _SMALL = 128 << 10
@@ -76,15 +76,15 @@ def _window(stored: Sequence[Stored]) -> Window | None:
         return None
 
 
-def sound_bytes(batch: list[Data]) -> list[bytes] | None:
-    """The bytes of each tensor, if the batch is several plain little-endian ones that all pass their checksums.
+def sound_bytes(batch: list[Data]) -> list[bytearray] | None:
+    """A copy of each tensor's bytes, if the batch is several little-endian numeric ones that pass their checksums.
 
     With many small tensors, the calls that read one cost far more than its bytes. This spares them.
     """
     packed = [data for data in batch if type(data) is Packed]
     if len(packed) < max(2, len(batch)) or packed[0].shard.big_endian or not (window := _window(packed)):
         return None
-    content, base = bytes(window.bytes), window.offset
+    content, base = window.content, window.offset
     pieces = [content[(start := data.offset - base) : start + data.length] for data in packed]
     stated = [data.crc for data in packed]
     if stated.count(None) < len(stated) and stated != list(map(mask, map(crc32c, pieces))):
@@ -170,7 +170,7 @@ def total_bytes(datas: Iterable[Data]) -> int:
     return sum(data.length if type(data) is Packed else data.nbytes for data in datas)
 
 
-def all_sound(batch: list[Data], _pieces: list[bytes]) -> list[Any]:
+def all_sound(batch: list[Data], _pieces: list[bytearray]) -> list[Any]:
     """The shortcut for a function that only verifies a tensor, and returns None."""
     return [None] * len(batch)
 

@@ -35,8 +35,8 @@ from tfckpt.errors import CorruptError, Error, UnsupportedError
 VERSION = 1
 _CLASSES: dict[str, type[Stored]] = {"string": Strings, "opaque": Opaque}
 _Type = tuple[type[Stored], DType, Shape, int]
-#: Up to here, decoding entries one by one takes less time than importing NumPy.
-_FEW_ENTRIES = 10_000
+#: Up to here, entries are decoded one by one, which spares a small checkpoint the import of NumPy.
+_FEW_ENTRIES = 5000
 _WITNESSES = 16
 _WITNESS_BYTES = 8 << 20
 

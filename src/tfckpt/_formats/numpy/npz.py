@@ -34,7 +34,9 @@ def noted(name: str, span: Span, note: object) -> Data:
 def read_npz(file: File) -> Contents:
     listed = members(file)
     if not all(member.filename.endswith(".npy") for member in listed):
-        raise CorruptError("is a zip archive; unpack it first", file=file)
+        raise CorruptError(
+            "is a zip archive, but not an .npz file. To open the model inside, give it the ending .zip", file=file
+        )
     data: dict[str, Data] = {}
     with file.open() as reader:
         for member in listed:

@@ -209,7 +209,9 @@ def remote_file(url: str, options: Mapping[str, Any]) -> RemoteFile:
         rest, mark, query = rest.partition("#")[0].partition("?")
         query = mark + quote(query, _URL_PUNCTUATION)
     elif "::" in rest:
-        raise UnsupportedError("chained URLs are not supported; unpack the archive first", file=shown(url))
+        raise UnsupportedError(
+            "is a chained URL, which tfckpt does not read. To open an archive, give its own URL", file=shown(url)
+        )
     host, slash, key = rest.partition("/")
     key = (slash + key).rstrip("/")
     site = Site((Web if web else Store)(f"{scheme}://{host}", options))
