@@ -212,11 +212,12 @@ class Tracing:
 
     def notes(self, plans: Mapping[str, Plan], zeroed: Mapping[str, Set[int]]) -> list[tuple[str, str]]:
         """`zeroed` has, by key, the axes whose new entries are zero."""
+        absent = {key: range(len(dims)) for key, dims in self.variables.axes.items() if key not in self.draft.old.data}
         variables = {
             piece.variable: {
                 dim.root for axis, dim in enumerate(self.trace.held_by(piece.variable) or ()) if axis in axes
             }
-            for key, axes in zeroed.items()
+            for key, axes in {**absent, **zeroed}.items()
             for piece in self.variables.pieces.get(key, ())
         }
         cautions = Cautions(self.network, self.solution, variables)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from tfckpt._ops.description import Trait, describe
 from tfckpt._ops.rule import Mixing, Op, Output
-from tfckpt._ops.symbols import Dim, Symbolic, sizes, vector
+from tfckpt._ops.symbols import Dim, Dims, Symbolic, known, sizes, vector
 
 
 def _towards_zero(a: int, b: int) -> int:
@@ -26,6 +26,9 @@ _ARITHMETIC: dict[str, Callable[[int, int], int]] = {
     "FloorMod": operator.mod,
     "Maximum": max,
     "Minimum": min,
+    # Older releases bring a negative axis into range with these. Their results count as 0 and 1.
+    "Less": lambda a, b: int(a < b),
+    "GreaterEqual": lambda a, b: int(a >= b),
 }
 
 
@@ -107,7 +110,16 @@ def _binary(op: Op) -> Output:
 @describe("Betainc")
 def _ternary(op: Op) -> Output:
     a, b, c = (value.shape for value in op.inputs)
-    return op.broadcast(op.broadcast(a, b), c)
+    return Symbolic(op.broadcast(op.broadcast(a, b), c), _chosen_cells(op))
+
+
+def _chosen_cells(op: Op) -> Dims | None:
+    tests, first, second = (value.cells for value in op.inputs)
+    alike = len({sizes(value.shape or ()) for value in op.inputs}) == 1
+    if not (tests and first and second and alike) or known(tests) is None:
+        return None
+    op.pin(tests, "chooses between two numbers by the size of the axis")
+    return tuple(a if test.size else b for test, a, b in zip(tests, first, second, strict=True))
 
 
 @describe("ClipByValue", Trait.ELEMENTWISE)
@@ -120,7 +132,7 @@ def _select(op: Op) -> Output:
     condition, shape = op.inputs[0].shape, op.same(op.inputs[1].shape, op.inputs[2].shape)
     if condition and shape:
         op.same(condition, shape[: len(condition)])
-    return shape
+    return Symbolic(shape, _chosen_cells(op))
 
 
 @describe("BroadcastArgs")

@@ -82,8 +82,11 @@ class _Cuts:
         self.added.append(relation)
 
     def _consists_of(self, node: Node, dim: Dim, parts: Dims) -> None:
-        if len(parts) > 1:
-            self.added.append(Sum(node, dim, parts, parts))
+        if len(parts) > 1 and _seams(own := self._finest(dim)) == _seams(parts):
+            for mine, theirs in zip(own, parts, strict=True):
+                self._consists_of(node, mine, (theirs,))
+        elif len(parts) > 1:
+            self._add(Sum(node, dim, parts, parts))
         elif dim.root is not parts[0].root:
             pieces = max(self._finest(dim), self._finest(parts[0]), key=len)
             self.tied |= dim.merge(parts[0])

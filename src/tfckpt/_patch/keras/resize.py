@@ -41,6 +41,7 @@ def write_sizes(
     for layer in network.model.walk():
         writer.write_options(layer, {name: shapes[key] for name, key in layer.weights.items()})
     writer.write_constants()
+    writer.write_pools()
     writer.write_shapes(network.trace)
     result = edited.finish()
     resized = {key: WithoutValues(tensor.dtype, shapes[key]) for key, tensor in data.items()}
@@ -79,6 +80,20 @@ class _Writer:
             stored = self.copies[layer].stored
             if detail := respell([stored["config"], stored.get("inbound_nodes")], vector, self.resizing):
                 self.changes.append(Change("graph", layer.name, detail, ""))
+
+    def write_pools(self) -> None:
+        """A window that covers a whole axis goes on covering it."""
+        windows: dict[Layer, list[int | None]] = {}
+        for node, attribute, position, dim in self.resizing.trace.counts:
+            if attribute == "ksize" and position and node.origin in self.copies and self.resizing.any_resized((dim,)):
+                if self.resizing.size(dim) is None:
+                    raise BlockedError(Pin(node, "holds the size in its pool_size; give a number in place of the ?"))
+                sizes = windows.setdefault(node.origin, list(items_of(node.origin.options.get("pool_size"))))
+                if sizes:
+                    sizes[min(position, len(sizes)) - 1] = self.resizing.size(dim)
+        for layer, sizes in windows.items():
+            if sizes:
+                self._set(layer, "pool_size", sizes)
 
     def write_shapes(self, trace: Trace) -> None:
         """The shapes of the inputs of this call, and of the calls within it."""
