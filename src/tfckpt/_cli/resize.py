@@ -88,11 +88,14 @@ def resize(
     graph_file: str | None,
     no_graph: bool,
 ) -> tfckpt.Checkpoint:
-    """Change a variable's shape, and all that is tied to it.
+    """Change the shape of a weight or an input, and all that is tied to it.
+
+    A size of -1 leaves that axis alone. For an input, ? means any size.
 
     \b
-    Example:
+    Examples:
       tfckpt resize model.ckpt-1000 head/kernel=1,1,1024,60 -o wider/model
+      tfckpt resize model.ckpt-1000 'images=?,320,320,3' -o larger/model
     """
     sizes = {name: _sizes(text) for name, text in _by_name(shapes, "NAME=D0,D1,...").items()}
     constants = {name: _values(text) for name, text in _by_name(const, "NODE=V,...").items()}
