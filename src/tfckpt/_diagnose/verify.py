@@ -65,6 +65,11 @@ def _verified(found: Survey, finite: bool, scheduler: str | None) -> Verificatio
     sound = not problems
     disagreements, notes = companions.check_graph(contents, {error.tensor for error in found.errors}, found.complete)
     problems += [*disagreements, *companions.check_assets(contents)]
+    if contents.keras:
+        from tfckpt._diagnose.keras_config import check_keras
+
+        misfits, remarks = check_keras(contents, contents.keras)
+        problems, notes = problems + misfits, notes + remarks
     if sound and contents.bundle_files:
         notes += values.surplus(contents.data)
     if sound and OBJECT_GRAPH_KEY in contents.data:
