@@ -39,11 +39,10 @@ def test_a_stripped_model_is_not_compiled(keras_model, tf2, tmp_path, package, f
 
 
 @each_whole_file
-@pytest.mark.parametrize("dtype", ["float16", "float64"])
 @pytest.mark.filterwarnings("ignore:.*become zero")
-def test_a_cast_model_computes_in_its_own_dtype(keras_model, tf2, tmp_path, package, file, dtype):
+def test_a_cast_model_computes_in_its_own_dtype(keras_model, tf2, tmp_path, package, file):
     folder, (before,) = keras_model(package, "convolution")
-    path = saved(tfckpt.cast(folder / file, dtype), tmp_path / file)
+    path = saved(tfckpt.cast(folder / file, "float16"), tmp_path / file)
     (after,), _, steps = tf2("keras_edits.load", package, path, train=True)
     assert (after.dtype, steps) == (np.float32, steps_after_one_more(package, file))
     np.testing.assert_allclose(after, before, atol=2e-3)

@@ -102,3 +102,13 @@ def test_a_published_model_is_widened_and_stripped(models, need, tf2, tmp_path, 
     assert_agrees(old / old.sum(-1, keepdims=True) if is_softmax else old, expected)
     stripped = tfckpt.save(tfckpt.strip(source), tmp_path / "small" / case["path"].name)
     assert_agrees(tf2("keras_edits.predict", package, stripped, feeds)[0], expected)
+
+
+def test_tensorflow_1_goes_on_training_an_edited_model(tf1, need, tmp_path):
+    need("h5py")
+    before = tf1("keras_edits.write_with_tensorflow_1", tmp_path / "old.h5")
+    edited = tfckpt.rename(tfckpt.resize(tmp_path / "old.h5", {"other/kernel": (4, 3)}), {"other": "third"})
+    after, layers, steps = tf1("keras_edits.load_with_tensorflow_1", tfckpt.save(edited, tmp_path / "new.h5"))
+    assert (layers[-1], after[1].shape, steps) == ("third", (2, 3), 2)
+    assert_agrees(after[0], before[0])
+    assert_agrees(after[1][:, :2], before[1])

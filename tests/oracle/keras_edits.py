@@ -28,7 +28,8 @@ def convolution(keras, size):
 def embedding(keras, size):
     layers = keras.layers
     ids = keras.Input((3,), dtype="int32", name="x")
-    x = layers.GlobalAveragePooling1D()(layers.Embedding(size, 4, name="it")(ids))
+    pretrained = keras.initializers.Constant(np.linspace(-1, 1, size * 4).reshape(size, 4))
+    x = layers.GlobalAveragePooling1D()(layers.Embedding(size, 4, pretrained, name="it")(ids))
     return keras.Model(ids, layers.Dense(3, name="head")(x))
 
 
@@ -212,3 +213,28 @@ def checkpoint(package, name, size, prefix, save):
     state = tf.train.Checkpoint(model=model, optimizer=model.optimizer)
     state.write(prefix) if save else state.read(prefix).assert_consumed()
     return _outputs(model)
+
+
+def write_with_tensorflow_1(path):
+    from tensorflow import keras
+
+    model = two_heads(keras, 10)
+    model.compile("adam", "mse")
+    model.train_on_batch(_feed_of_four(), [np.ones((2, 10)), np.ones((2, 2))])
+    model.save(path)
+    return model.predict(_feed_of_four())
+
+
+def load_with_tensorflow_1(path):
+    """The outputs, the layers' names, and how many steps the optimizer has taken after one more."""
+    from tensorflow import keras
+
+    keras.backend.clear_session()
+    model = keras.models.load_model(path)
+    outputs = model.predict(_feed_of_four())
+    model.train_on_batch(_feed_of_four(), outputs)
+    return outputs, [layer.name for layer in model.layers], int(keras.backend.get_value(model.optimizer.iterations))
+
+
+def _feed_of_four():
+    return np.random.RandomState(0).rand(2, 4)

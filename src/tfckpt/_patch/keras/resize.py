@@ -70,6 +70,18 @@ class _Writer:
                 if option in ("key_dim", "head_dim") and size != layer.options[option]:
                     detail = f"divides its scores by the root of {option}, so its result changes"
                     self.changes.append(Change("note", layer.name, detail, ""))
+            self._write_initializers(layer)
+
+    def _write_initializers(self, layer: Layer) -> None:
+        """A table of initial values has the old shape, and Keras would fail on it before it loads the weights."""
+        config = self.copies[layer].stored["config"]
+        for name, key in layer.weights.items():
+            option = f"{name.rpartition('/')[2].replace('_kernel', '')}_initializer"
+            initializer = layer.options.get(option)
+            settings = initializer.get("config") if isinstance(initializer, dict) else None
+            if key in self.resizing.shapes and isinstance(settings, dict) and isinstance(settings.get("value"), list):
+                config[option].update(class_name="Zeros", config={})
+                self.changes.append(Change("graph", layer.name, f"{option} is now Zeros", "it had the old shape"))
 
     def write_constants(self) -> None:
         """A shape that the author wrote out, in a Reshape layer or in the call of an op."""
