@@ -14,6 +14,7 @@ from hypothesis import HealthCheck, settings
 
 import tfckpt
 from kept_files import ABSENT, KeptFiles
+from keras_models import ENDINGS
 from servers import serving
 from support import CORPUS, MODELS, ROOT, Oracle, missing, needed
 
@@ -158,6 +159,32 @@ def keras_cells(tf2, tmp_path_factory):
     path = tmp_path_factory.mktemp("cells")
     feeds, outputs = tf2("recurrent.keras_cells", "keras", path)
     return SimpleNamespace(path=path, feeds=feeds, outputs=outputs)
+
+
+@pytest.fixture(scope="session")
+def keras_on_torch():
+    """Keras 3 with the PyTorch backend."""
+    _own_python()
+    if importlib.util.find_spec("torch") is None:
+        missing("PyTorch is not installed")
+    yield from _serve(sys.executable, "--keras-on-torch")
+
+
+@pytest.fixture(scope="session")
+def layer_family(request, tmp_path_factory):
+    """`layer_family(name, release)` is that model of oracle/keras_layers.py, under each of its endings. Read only."""
+    needed("h5py")
+    made = {}
+
+    def write(name, release):
+        if (name, release) not in made:
+            folder, keras = tmp_path_factory.mktemp(name), request.getfixturevalue("tf1" if release == 1 else "tf2")
+            feeds, outputs, shapes = keras("keras_layers.write", name, release, folder, ENDINGS[release])
+            paths = [folder / f"model{ending}" for ending in ENDINGS[release]]
+            made[name, release] = SimpleNamespace(paths=paths, feeds=feeds, outputs=outputs, shapes=shapes)
+        return made[name, release]
+
+    return write
 
 
 @pytest.fixture(scope="session")

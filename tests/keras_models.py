@@ -11,6 +11,10 @@ from tfckpt._patch.graph_def import node_names, to_graph_def
 #: The endings that each release saves under. 1 is TensorFlow 1.15's Keras, and 2 is tf-keras.
 ENDINGS = {1: [".h5"], 2: [".h5", ".keras"], 3: [".keras"]}
 FAMILY_NAMES = [family.__name__ for family in FAMILIES]
+#: TensorFlow 1.15 has no preprocessing layers.
+FAMILY_CASES = [
+    (family, release) for family in FAMILY_NAMES for release in ENDINGS if (family, release) != ("preprocessing", 1)
+]
 each_whole_file = pytest.mark.parametrize(
     ("package", "file"), [("keras", "m.keras"), ("keras", "m.h5"), ("tf_keras", "m.keras"), ("tf_keras", "m.h5")]
 )
@@ -63,3 +67,23 @@ def disagreements(names, actual, expected):
         except AssertionError:
             found.append(name)
     return found
+
+
+def onnx_failures(path, feeds, expected, folder):
+    """A line for each output of a Keras file whose ONNX export is refused, or gives other values."""
+    from tfckpt._run.onnx_session import OnnxSession
+
+    (signature,) = contents_of(path).network.signatures.values()
+    fed, answers = dict(zip(signature.inputs, feeds, strict=True)), dict(zip(signature.outputs, expected, strict=True))
+
+    def failures(names):
+        try:
+            exported = tfckpt.export(path, folder / "model.onnx", outputs=names, overwrite=True)
+            actual = OnnxSession(exported.path, path).run({end.name: fed[end.name] for end in exported.inputs})
+        except tfckpt.Error as error:
+            if len(names) == 1:
+                return [f"{names[0]}: {error.cause}"]
+            return [*failures(names[: len(names) // 2]), *failures(names[len(names) // 2 :])]
+        return [f"{name}: differs" for name in disagreements(names, actual, [answers[name] for name in names])]
+
+    return failures(list(answers))

@@ -65,6 +65,15 @@ def _onnx(program: Program, ends: Ends, target: File, overwrite: bool) -> Names:
     return list(ends.inputs), list(ends.outputs)
 
 
+def _keras(program: Program, ends: Ends, target: File, overwrite: bool) -> Names:
+    from tfckpt._export.keras3.upgrade import write_keras_3
+
+    check_output(target, overwrite, program.contents.files)
+    for note in write_keras_3(program.contents, target, overwrite, program.inference):
+        warnings.warn(note, stacklevel=3)
+    return [name.replace("/", "_") for name in ends.inputs], [name.replace("/", "_") for name in ends.outputs]
+
+
 def _frozen(program: Program, ends: Ends, target: File, overwrite: bool) -> Names:
     frozen = write_frozen(program, ends, target, overwrite)
     return frozen.inputs[: len(ends.inputs)], frozen.outputs
@@ -86,6 +95,7 @@ _WRITERS: dict[str, Callable[[Program, Ends, File, bool], Names]] = {
     "onnx": _onnx,
     "torch": _torch,
     "saved_model": _saved_model,
+    "keras": _keras,
     "frozen": _frozen,
 }
 
@@ -139,6 +149,8 @@ def export(
     """
     target = output_at(path)
     to = _format_for(target, to)
+    if to == "keras" and (inputs or outputs or fixed or signature):
+        raise UsageError("gets the whole model, so leave out --input, --output, --set and --signature", file=target)
     if check:
         from tfckpt._check.runners import require_loader
 
@@ -146,6 +158,10 @@ def export(
             raise UsageError("is not on a local disk, so it cannot be checked; export it there first", file=target)
         require_loader(to)
     contents = with_tags(contents_of(source), tags)
+    if to == "keras":
+        from tfckpt._export.keras3.upgrade import as_keras_model
+
+        contents = as_keras_model(contents)
     with ExitStack() as cleanup:
         scratch = None if to == "frozen" else scratch_for(contents, cleanup)
         program = configured(Program(contents, runnable(contents, scratch)), fixed, inference, signature)

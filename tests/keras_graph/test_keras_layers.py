@@ -2,22 +2,17 @@
 
 import pytest
 
-from keras_models import ENDINGS, FAMILY_NAMES, contents_of, disagreements, keras_1_model, run_in_tensorflow
+from keras_models import FAMILY_CASES, contents_of, disagreements, keras_1_model, run_in_tensorflow
 from support import assert_agrees, published_models, reference_run
 from tfckpt._analysis.shapes import infer_shapes
 from tfckpt._ir.shapes import fits
 
-CASES = [
-    (family, release) for family in FAMILY_NAMES for release in ENDINGS if (family, release) != ("preprocessing", 1)
-]
 
-
-@pytest.mark.parametrize(("family", "release"), CASES)
-def test_the_ops_compute_what_keras_does(family, release, request, tf2, tmp_path):
-    keras = request.getfixturevalue("tf1") if release == 1 else tf2
-    feeds, expected, shapes = keras("keras_layers.write", family, release, tmp_path, ENDINGS[release])
-    for ending in ENDINGS[release]:
-        path = tmp_path / f"model{ending}"
+@pytest.mark.parametrize(("family", "release"), FAMILY_CASES)
+def test_the_ops_compute_what_keras_does(family, release, layer_family, tf2):
+    model = layer_family(family, release)
+    feeds, expected, shapes = model.feeds, model.outputs, model.shapes
+    for path in model.paths:
         network = contents_of(path).network
         outputs = network.signatures["serving_default"].outputs
         assert disagreements(outputs, run_in_tensorflow(tf2, path, feeds), expected) == []

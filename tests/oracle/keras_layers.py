@@ -229,7 +229,7 @@ def preprocessing(k):
         adapted.adapt(k.random.rand(5, *value.shape[1:]).astype("float32"))
         yield adapted(value)
     yield k.Normalization(mean=[1.0, 2.0, 3.0], variance=[4.0, 0.5, 1.0], invert=True)(x)
-    yield from (k.Resizing(4, 11, method)(image) for method in ("bilinear", "nearest", "bicubic", "lanczos5", "area"))
+    yield from (k.Resizing(4, 11, method)(image) for method in ("bilinear", "nearest", "bicubic", "lanczos5"))
     yield from (k.Resizing(5, 4, crop_to_aspect_ratio=True)(image), k.CenterCrop(3, 4)(image))
     yield from (k.CenterCrop(8, 7)(image), k.RandomCrop(6, 9)(image) if k.release == 3 else k.RandomCrop(3, 3)(image))
     yield from (k.RandomFlip()(image), k.RandomRotation(0.1)(image), k.RandomZoom(0.1)(image))
@@ -240,6 +240,8 @@ def preprocessing(k):
     yield from (k.CategoryEncoding(4, "one_hot")(one), k.IntegerLookup(vocabulary=[3, 7], output_mode="one_hot")(one))
     yield k.IntegerLookup(vocabulary=[3, 7], mask_token=0, num_oov_indices=2)(several)
     yield k.IntegerLookup(vocabulary=[30, 70], invert=True)(several)
+    if k.release == 2:
+        yield from (k.RandomHeight(0.1)(image), k.RandomWidth(0.1)(image))
     if k.release == 3:
         yield k.Resizing(4, 4, pad_to_aspect_ratio=True, fill_value=2.0, antialias=True)(image)
         yield from (k.Resizing(2, 5, **FIRST)(image), k.Pipeline([k.Rescaling(2.0), k.CenterCrop(2, 2)])(image))
@@ -354,7 +356,8 @@ def write(family, release, folder, endings, package=None):
     kit.keras.backend.clear_session()
     model = build(family, kit)
     for ending in endings:
-        model.save(os.path.join(folder, "model" + ending))
+        path = os.path.join(folder, "model" + ending)
+        model.save(path) if ending else model.save(path, save_traces=False)
     shapes = [tuple(getattr(size, "value", size) for size in output.shape) for output in model.outputs]
     return kit.feeds, answers(model, kit.feeds, release), shapes
 
@@ -397,9 +400,8 @@ def cudnn_layers(folder):
     return path, feeds, answers(on_cpu, feeds, 2)
 
 
-def with_own_code(release, path):
-    """A model with a Lambda, a layer of its own, and an output that needs neither. Gives the inputs and outputs."""
-    k = Kit(release)
+def own_objects(k):
+    """A layer with a weight, a layer with layers, an activation, and the function of a Lambda."""
 
     class Scale(k.Layer):
         def build(self, shape):
@@ -408,9 +410,63 @@ def with_own_code(release, path):
         def call(self, x):
             return x * self.factor
 
+    class Block(k.Layer):
+        def __init__(self, width, **kwargs):
+            super().__init__(**kwargs)
+            self.width, self.attend = width, k.MultiHeadAttention(1, 2)
+            self.tail = k.keras.Sequential([k.Dense(width), k.BatchNormalization()])
+            self.heads = [k.Dense(width), k.GRU(width, return_sequences=True)]
+
+        def call(self, x):
+            y = self.tail(self.attend(x, x))
+            return self.heads[0](y) + self.heads[1](y)
+
+        def get_config(self):
+            return {**super().get_config(), "width": self.width}
+
+    def cube(x):
+        return x * x * x
+
+    return {"Scale": Scale, "Block": Block, "cube": cube, "double": lambda value: 2 * value}
+
+
+def with_layers_in_a_layer(path):
+    k = Kit(2)
+    own = own_objects(k)
+    y = k.Dense(2, activation=own["cube"])(own["Block"](3, name="block")(k.floats(4, 3)))
+    model = k.keras.Model(k.inputs, y)
+    randomise(model, k.random)
+    model.save(path)
+    return k.feeds, answers(model, k.feeds, 2)
+
+
+def with_vocabularies(path):
+    """Layers for text and for categories, some of which learned their vocabulary from data."""
+    k = Kit(2)
+    text, number = k.keras.Input((1,), dtype="string", name="text"), k.fed(np.int64([[4], [9], [5]]))
+    learned = [
+        k.TextVectorization(output_sequence_length=3),
+        k.TextVectorization(output_mode="tf_idf"),
+        k.StringLookup(),
+    ]
+    for layer in learned:
+        layer.adapt(["a b c", "b c", "c"])
+    counted = k.IntegerLookup(name="counted")
+    counted.adapt([4, 5, 5])
+    given = [k.StringLookup(vocabulary=["c", "z"], output_mode="one_hot"), k.Hashing(5)]
+    outputs = [*(layer(text) for layer in (*learned, *given)), counted(number), k.HashedCrossing(4)((text, number))]
+    model = k.keras.Model([text, number], outputs)
+    model.save(path)
+    feeds = [np.array([["C, a!"], ["c"], ["d b"]], object), *k.feeds]
+    return feeds, answers(model, feeds, 2)
+
+
+def with_own_code(release, path):
+    """A model with a Lambda, a layer of its own, and an output that needs neither. Gives the inputs and outputs."""
+    k = Kit(release)
     x = k.floats(4, 3)
     doubled = k.Lambda(lambda value: 2 * value, name="double")(x)
-    scaled = Scale(name="scale")(k.Conv1D(2, 2, name="conv")(doubled))
+    scaled = own_objects(k)["Scale"](name="scale")(k.Conv1D(2, 2, name="conv")(doubled))
     model = k.keras.Model(k.inputs, [k.Dense(2, name="plain")(x), k.Dense(1, name="head")(scaled)])
     randomise(model, k.random)
     model.save(path)

@@ -10,6 +10,8 @@ import channel
 if __name__ == "__main__":
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
+    if "--keras-on-torch" in sys.argv:
+        os.environ["KERAS_BACKEND"] = "torch"
     import tensorflow.compat.v1 as tf
 
     if "--graph-mode" in sys.argv:

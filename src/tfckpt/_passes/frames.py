@@ -69,7 +69,7 @@ class Places:
         place = self.of_node.get(node, ())
         if place is None or plain_op(node) != "Switch" or is_loop_switch(node):
             return place
-        return (*place, Branch(source_of(node.inputs[1]), value.number == 1))
+        return (*place, Branch(source_of(node.inputs[1]), value.number == 1)) if len(node.inputs) == 2 else None
 
     def _place(self, node: Node) -> Place | None:
         op = plain_op(node)

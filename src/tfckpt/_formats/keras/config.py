@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import json
+import re
+import zipfile
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -15,6 +18,7 @@ from tfckpt._io.files import File
 from tfckpt.errors import CorruptError, UnsupportedError
 
 STATE_GROUP = "optimizer_weights"
+_VOCABULARY = re.compile(r"assets/(.*)/vocabulary\.txt")
 
 
 def h5_source(file: File) -> KerasSource:
@@ -73,14 +77,18 @@ def _name_list(group: Any, attribute: str, file: File) -> list[str]:
     return names
 
 
-def _read_zip(archive: File) -> Saved:
-    texts = {}
+def _read_member(archive: File, member: zipfile.ZipInfo) -> bytes:
+    if member.file_size > limits.HEADER_BYTES:
+        raise UnsupportedError(
+            f"has a {member.filename} beyond the limit of {limits.HEADER_BYTES:,} bytes", file=archive
+        )
     with archive.open() as reader:
-        for member in members(archive):
-            if member.filename in ("config.json", "metadata.json"):
-                if member.file_size > limits.HEADER_BYTES:
-                    cause = f"has a {member.filename} beyond the limit of {limits.HEADER_BYTES:,} bytes"
-                    raise UnsupportedError(cause, file=archive)
-                texts[member.filename] = b"".join(span_of(reader, member).pieces(member.filename))
+        return b"".join(span_of(reader, member).pieces(member.filename))
+
+
+def _read_zip(archive: File) -> Saved:
+    texts = {member.filename: partial(_read_member, archive, member) for member in members(archive)}
+    vocabularies = {found[1]: read for name, read in texts.items() if (found := _VOCABULARY.fullmatch(name))}
     with reading_config(archive):
-        return Saved(texts["config.json"], str(json.loads(texts["metadata.json"])["keras_version"]))
+        version = str(json.loads(texts["metadata.json"]())["keras_version"])
+        return Saved(texts["config.json"](), version, vocabularies=vocabularies)

@@ -53,6 +53,8 @@ class Trace:
     layer: Layer
     args: list[Any]
     kwargs: dict[str, Any]
+    #: What the model's author wrote into this call, or into that of a model around it, if anything.
+    training: bool | None = None
     #: The masks that came with the arguments, and those that the outputs have.
     masks: dict[Value, Value] = field(default_factory=dict)
     outputs: Any = None
@@ -110,15 +112,13 @@ class LayerBuilder(Builder):
         self.layer, self.options, self.release, self.shared = layer, layer.options, layer.release, shared
         #: What the layer computes in.
         self.dtype = dtype
-        #: Whether the model's author wrote `training=True` into this call, or into that of a model around it.
-        self.training = False
         self.trace = Trace(layer, [], {})
 
     def within(self, scope: str, graph: Graph | None = None) -> LayerBuilder:
         """With `graph`, a builder for that body."""
         name = self._scoped(scope) if graph is None else scope
         inner = LayerBuilder(graph or self.graph, name, self.layer, self.shared, self.dtype)
-        inner.training, inner.trace = self.training, self.trace
+        inner.trace = self.trace
         return inner
 
     def node(self, op: str, /, *arguments: Any, name: str | None = None, **attrs: Any) -> Node:
@@ -134,6 +134,10 @@ class LayerBuilder(Builder):
         return self._add(name, OPAQUE + kind, given, {"_reason": reason}, *[(None, None)] * outputs)
 
     # Options
+
+    @property
+    def training(self) -> bool:
+        return self.trace.training is True
 
     @property
     def dimensions(self) -> int:

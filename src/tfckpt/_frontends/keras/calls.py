@@ -16,7 +16,6 @@ from tfckpt._frontends.keras.builder import (
     translates,
     with_rank,
 )
-from tfckpt._frontends.keras.config import OPERATION
 from tfckpt._frontends.keras.model import Layer, Ref, family, flatten, mapped, refs
 from tfckpt._frontends.keras.source import MALFORMED
 from tfckpt._io import limits
@@ -40,11 +39,10 @@ def call_layer(
     if len(build.shared.graph.nodes) + len(build.shared.classes) > MOST_NODES:
         raise UnsupportedError(f"has a model beyond the limit of {MOST_NODES:,} ops", file=build.graph.file)
     given = {name: item for name, item in kwargs.items() if item is not None}
-    if layer.kind not in ("TFOpLambda", OPERATION):
-        # Keras 3's `predict` overrides this argument. Earlier releases obey it.
-        training = given.pop("training", None)
-        build.training = layer.release.major < 3 and (outer.training if training is None else training is True)
-    trace = build.trace = Trace(layer, list(args), given | ({"training": True} if build.training else {}))
+    training = given.pop("training", outer.trace.training)
+    # Keras 3 saves this argument whether or not the author gave it, and `predict` overrides it.
+    obeyed = isinstance(training, bool) and layer.release.major < 3
+    trace = build.trace = Trace(layer, list(args), given, training if obeyed else None)
     outer.trace.calls.append(trace)
     trace.masks = _masks_in(build, [trace.args, given])
     trace.outputs = _outputs(build, list(args), given, outputs)
@@ -85,8 +83,10 @@ def _translate(build: LayerBuilder, args: list[Any], kwargs: dict[str, Any]) -> 
     translation = TRANSLATIONS.get(family(layer.kind))
     if layer.kind == "Lambda":
         raise NotTranslatedError("is a Lambda layer, whose Python code tfckpt never loads")
-    if not layer.built_in or translation is None:
+    if not layer.built_in:
         raise NotTranslatedError(f"is of the class {layer.kind}, whose code tfckpt does not have")
+    if translation is None:
+        raise NotTranslatedError(f"is a {layer.kind} layer, which tfckpt does not translate")
     if layer.problem:
         raise NotTranslatedError(layer.problem)
     policy = layer.options.get("dtype")

@@ -16,6 +16,8 @@ _CELL = "units! activation use_bias dropout recurrent_dropout implementation ena
 _LOOP = "return_sequences return_state go_backwards stateful unroll time_major zero_output_for_mask num_constants"
 _GATED = f"{_CELL} recurrent_activation use_cudnn"
 _ATTENTION = "dropout use_bias sliding_window flash_attention use_gate"
+_LOOKUP = "num_oov_indices! max_tokens mask_token oov_token vocabulary vocabulary_size has_input_vocabulary invert"
+_LOOKUP += " output_mode pad_to_max_tokens idf_weights sparse"
 _LORA = "lora_rank lora_alpha"
 
 #: The options of each class, over all releases. Every release saves those that are marked with "!".
@@ -95,8 +97,12 @@ _OPTIONS = {
     "RandomCrop": "height! width! data_format",
     "Discretization": "bin_boundaries! num_bins epsilon output_mode",
     "CategoryEncoding": "num_tokens! output_mode",
-    "IntegerLookup": "num_oov_indices! max_tokens mask_token oov_token vocabulary vocabulary_dtype vocabulary_size"
-    " invert output_mode pad_to_max_tokens oov_method has_input_vocabulary",
+    "IntegerLookup": f"{_LOOKUP} vocabulary_dtype oov_method",
+    "StringLookup": f"{_LOOKUP} encoding",
+    "TextVectorization": "standardize! split! ngrams output_sequence_length! max_tokens output_mode pad_to_max_tokens"
+    " sparse ragged vocabulary vocabulary_size idf_weights encoding",
+    "Hashing": "num_bins! salt! mask_value output_mode sparse",
+    "HashedCrossing": "num_bins! output_mode! sparse",
     "Pipeline": "layers!",
     "TFOpLambda": "function!",
     "SlicingOpLambda": "function!",
@@ -125,6 +131,8 @@ _KERAS_3_AUGMENTATIONS = (
 )
 KERAS_3_AUGMENTATIONS = frozenset(_KERAS_3_AUGMENTATIONS.split())
 
+#: These have a vocabulary, which is outside the config if the layer learned it from data.
+LOOKUPS = ("IntegerLookup", "StringLookup", "TextVectorization")
 _COMMON = frozenset({"name", "trainable", "dtype", "batch_input_shape", "seed", "dynamic", "autocast", "rng_type"})
 _TRAINING_ONLY = ("_initializer", "_regularizer", "_constraint")
 #: Keras up to 2.3 had no such classes, so in its files they are the author's own.
@@ -149,6 +157,11 @@ def is_built_in(kind: str, options: Mapping[str, Any], release: Release) -> bool
     foreign = [name for name, value in options.items() if value and name not in known]
     has_required = all(word[:-1] in options for word in words if word.endswith("!"))
     return has_required and all(name.endswith(_TRAINING_ONLY) for name in foreign)
+
+
+def option_names(kind: str) -> frozenset[str]:
+    """Those of the class itself, over all releases."""
+    return frozenset(_OPTIONS.get(family(kind), AUGMENTATIONS.get(kind, "")).replace("!", "").split())
 
 
 def is_trained(weight: str) -> bool:

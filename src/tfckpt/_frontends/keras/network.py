@@ -48,7 +48,7 @@ class KerasNetwork(Network):
         handles = {key: value.node.inputs[0] for key, value in shared.variables.items()}
         _keep_only(self.graph, [*values_in([inputs, outputs]), *handles.values()])
         self.signatures, self.layer_classes = {SIGNATURE: signature}, shared.classes
-        self.trace = build.trace
+        self.trace, self.masks = build.trace, shared.masks
         self.saved = [Saved(key, None, handle.node, handle, None) for key, handle in handles.items()]
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from tfckpt._frontends.keras.config import assume_data_format, read_layer
 from tfckpt._frontends.keras.model import Layer, Release
-from tfckpt._frontends.keras.weights import bind_by_path, bind_listed
+from tfckpt._frontends.keras.weights import bind_by_path, bind_listed, bind_vocabularies
 from tfckpt._io.files import File
 from tfckpt.errors import CorruptError, EditError, Error
 
@@ -33,6 +33,8 @@ class Saved(NamedTuple):
     training: str | None = None
     #: For an .h5 file, the keys of the optimizer's state, in the file's order.
     state: Sequence[str] = ()
+    #: For a .keras file, a way to read each vocabulary, by the path of its layer.
+    vocabularies: Mapping[str, Callable[[], bytes]] = {}
 
 
 @contextmanager
@@ -109,6 +111,8 @@ class KerasSource:
                 assume_data_format(model)
             if saved.groups is None:
                 bind_by_path(model, placed)
+                vocabularies = {self.moved(path): read for path, read in saved.vocabularies.items()}
+                bind_vocabularies(model, vocabularies, placed)
             else:
                 present = {name: [path for path in group if path in placed] for name, group in saved.groups.items()}
                 bind_listed(model, present)

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 
-from tfckpt._frontends.keras.catalog import is_trained, weight_names
+from tfckpt._frontends.keras.catalog import LOOKUPS, is_trained, weight_names
 from tfckpt._frontends.keras.config import OPERATION
 from tfckpt._frontends.keras.model import Layer, family
 
@@ -151,6 +151,8 @@ def list_names(classes: Iterable[str]) -> list[str]:
 def own_places(kind: str, names: Iterable[str]) -> dict[str, str]:
     """Where a built-in layer's weights are, below the layer's own path."""
     counts: Counter[str] = Counter()
+    if kind == "SpectralNormalization":
+        counts[""] = 1  # it first repeats its layer's kernel
     places = {}
     for name in names:
         part = name.rpartition("/")[0]
@@ -213,3 +215,13 @@ class _PathBinder:
 
 def bind_by_path(model: Layer, keys: Iterable[str]) -> None:
     _PathBinder(keys).bind(model, "")
+
+
+def bind_vocabularies(model: Layer, texts: Mapping[str | None, Callable[[], bytes]], keys: Container[str]) -> None:
+    """A vocabulary that a layer learned from data is a text file, with a line for each token."""
+    for layer in model.walk():
+        if layer.built_in and layer.kind in LOOKUPS and layer.group in texts and not layer.options.get("vocabulary"):
+            lines = texts[layer.group]().decode(errors="replace").replace("\r\n", "\n").split("\n")
+            layer.options["vocabulary"] = list(map(int, lines)) if layer.kind == "IntegerLookup" else lines
+            if (key := f"{layer.group}/vars/idf_weights") in keys:
+                layer.weights["idf_weights"] = key

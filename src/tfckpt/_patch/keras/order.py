@@ -1,12 +1,9 @@
-"""The order in which Keras lists a functional model's layers.
-
-The layers that are farthest from the outputs come first. Among equally far ones, the first is the one that a
-depth-first walk from the outputs meets first.
-"""
+"""Whether Keras would still find each layer's weights after an edit."""
 
 from __future__ import annotations
 
 from tfckpt._frontends.keras.model import Call, Layer, refs
+from tfckpt._frontends.keras.order import keras_order
 from tfckpt._patch.keras.editable import CannotFollowError, keys_of
 
 
@@ -29,20 +26,6 @@ def layer_order(model: Layer) -> list[Layer]:
     def producers(tensors: object) -> list[Call]:
         return [calls[ref.layer, ref.call] for ref in refs(tensors) if (ref.layer, ref.call) in calls]
 
-    met: dict[Layer, int] = {}
-    finished: dict[Call, None] = {}
-    pending = [(call, False) for call in reversed(producers(model.wiring.outputs))]
-    while pending:
-        call, is_done = pending.pop()
-        if is_done:
-            finished[call] = None
-        elif call not in finished:
-            met.setdefault(call.layer, len(met))
-            pending += [(call, True), *((source, False) for source in reversed(producers([call.args, call.kwargs])))]
-    call_depths: dict[Call, int] = {}
-    depths: dict[Layer, int] = {}
-    for call in reversed(finished):
-        depths[call.layer] = depth = max(call_depths.get(call, 0), depths.get(call.layer, 0))
-        for source in producers([call.args, call.kwargs]):
-            call_depths[source] = max(call_depths.get(source, 0), depth + 1)
-    return sorted(met, key=lambda layer: (-depths[layer], met[layer]))
+    return keras_order(
+        producers(model.wiring.outputs), lambda call: producers([call.args, call.kwargs]), lambda call: call.layer
+    )[1]

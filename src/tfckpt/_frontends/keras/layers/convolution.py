@@ -35,12 +35,12 @@ def kernel_of(build: LayerBuilder, name: str = "kernel") -> Value:
     return build.op("ReverseV2", kernel, list(range(spatial))) if build.release.theano else kernel
 
 
-def _reaches(build: LayerBuilder, dilations: Sequence[int]) -> list[int]:
+def reaches_of(build: LayerBuilder, dilations: Sequence[int]) -> list[int]:
     """How far each window extends past its first element."""
     return [(size - 1) * rate for size, rate in zip(build.per_axis("kernel_size"), dilations, strict=True)]
 
 
-def _explicit_pads(build: LayerBuilder, padding: str, reaches: list[int]) -> Pads | None:
+def explicit_pads(build: LayerBuilder, padding: str, reaches: list[int]) -> Pads | None:
     """None where TensorFlow's own SAME or VALID says it."""
     if padding == "causal":
         return [[reach, 0] for reach in reaches]
@@ -64,8 +64,8 @@ def convolve(
     depthwise: bool = False,
 ) -> Value:
     """`x` has its channels last."""
-    reaches = _reaches(build, dilations)
-    if (pads := _explicit_pads(build, padding, reaches)) is not None:
+    reaches = reaches_of(build, dilations)
+    if (pads := explicit_pads(build, padding, reaches)) is not None:
         x, padding = pad(build, x, pads), "valid"
     op = "DepthwiseConv2dNative" if depthwise else "Conv3D" if build.dimensions == 3 else "Conv2D"
     if op == "Conv2D" or max(dilations) == 1:
@@ -126,13 +126,13 @@ def depthwise_convolution(build: LayerBuilder, x: Value) -> Value:
     return _finish(build, y)
 
 
-def _growth(build: LayerBuilder, padding: str, strides: list[int], reaches: list[int]) -> list[int]:
+def growth_of(padding: str, strides: list[int], reaches: list[int], output_padding: list[int] | None) -> list[int]:
     """A transposed convolution's output has `size * stride + growth` elements along each axis."""
     pairs = list(zip(strides, reaches, strict=True))
-    if build.options.get("output_padding") is None:
+    if output_padding is None:
         return [max(reach + 1 - stride, 0) if padding == "valid" else 0 for stride, reach in pairs]
     least = [(reach + 1 if padding == "valid" else (reach + 1) % 2) - stride for stride, reach in pairs]
-    return [base + more for base, more in zip(least, build.per_axis("output_padding"), strict=True)]
+    return [base + more for base, more in zip(least, output_padding, strict=True)]
 
 
 @translates("ConvNDTranspose")
@@ -141,14 +141,15 @@ def transposed_convolution(build: LayerBuilder, x: Value) -> Value:
     padding, strides, dilations = build.options["padding"], build.per_axis("strides"), build.per_axis("dilation_rate")
     if padding not in ("valid", "same") or (padding == "same" and build.release.theano):
         raise NotTranslatedError(f"is a transposed convolution with Theano's padding {padding!r}")
-    reaches = _reaches(build, dilations)
+    reaches = reaches_of(build, dilations)
     if max(dilations) > 1:  # Keras allows no stride then, so this is a convolution with the kernel turned round
         pads = [[reach, reach] if padding == "valid" else [reach - reach // 2, reach // 2] for reach in reaches]
         turned = build.move_axis(build.op("ReverseV2", kernel, list(range(spatial))), -1, -2)
         return _finish(build, convolve(build, pad(build, x, pads), turned, "valid", strides, dilations))
     batch, *sizes, _ = build.sizes(x)
     grown: list[Any] = []
-    for size, stride, growth in zip(sizes, strides, _growth(build, padding, strides, reaches), strict=True):
+    more = None if build.options.get("output_padding") is None else build.per_axis("output_padding")
+    for size, stride, growth in zip(sizes, strides, growth_of(padding, strides, reaches, more), strict=True):
         scaled = build.op("Mul", size, stride)
         grown.append(build.op("AddV2", scaled, growth) if growth else scaled)
     if stated := build.options.get("output_shape"):  # Keras 1

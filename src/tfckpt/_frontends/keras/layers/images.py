@@ -60,7 +60,7 @@ def _largest_crop(build: LayerBuilder, x: Value, size: list[int]) -> Value:
 def _padded(build: LayerBuilder, x: Value, size: list[int]) -> Value:
     lacking = build.op("Maximum", build.op("Sub", _in_proportion(build, x, size), _extent(build, x)), 0)
     halves = build.node("Unpack", build.op("FloorDiv", lacking, 2), num=2).outputs
-    pads = build.op("Pack", [build.vector([half, half]) for half in (0, *halves, 0)])
+    pads = build.op("Pack", [[0, 0], *(build.vector([half, half]) for half in halves), [0, 0]])
     return build.op("PadV2", x, pads, float(build.options.get("fill_value", 0)))
 
 

@@ -7,7 +7,7 @@ from functools import reduce
 from string import ascii_lowercase, ascii_uppercase
 from typing import Any
 
-from tfckpt._frontends.keras.builder import BOOL, LayerBuilder, integers, known_rank, translates
+from tfckpt._frontends.keras.builder import LayerBuilder, integers, known_rank, translates
 from tfckpt._frontends.keras.layers.normalisation import unit_length
 from tfckpt._frontends.keras.model import Release
 from tfckpt._frontends.keras.ranks import rank_of
@@ -72,7 +72,7 @@ def _joined_mask(build: LayerBuilder, masks: list[Value | None]) -> Value | None
     if not present or _loses_masks(build.release) or (_unites_masks(build.release) and len(present) < len(masks)):
         return None
     op = "LogicalOr" if _unites_masks(build.release) else "LogicalAnd"
-    return reduce(lambda a, b: build.op(op, a, b), present)
+    return reduce(lambda a, b: build.op(op, a, b), dict.fromkeys(present))
 
 
 @translates(" ".join(_OPS))
@@ -112,12 +112,9 @@ def concatenate(build: LayerBuilder, inputs: list[Value], mask: Any = None) -> V
     if axis in (-1, (rank_of(y) or 0) - 1):
         return build.masked(y, _joined_mask(build, masks))
     filled = [
-        own or build.op("Fill", build.slice(build.op("Shape", value), slice(-1)), True, T=BOOL)
-        for value, own in zip(values, masks, strict=True)
+        own or build.op("Fill", build.vector(build.sizes(x)[:-1]), True) for x, own in zip(values, masks, strict=True)
     ]
-    joined = build.op("ConcatV2", filled, axis + 1 if axis < 0 else axis)
-    joined.shape = y.shape and y.shape[1:]
-    return build.masked(y, joined)
+    return build.masked(y, build.op("ConcatV2", filled, axis + 1 if axis < 0 else axis))
 
 
 @translates("Dot")

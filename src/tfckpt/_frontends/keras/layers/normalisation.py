@@ -76,7 +76,8 @@ def _fused(build: LayerBuilder, x: Value, epsilon: float, by_batch: bool) -> Val
     mean, variance = build.weight("moving_mean"), build.weight("moving_variance")
     gamma = build.optional_weight("gamma") or build.op("Fill", build.op("Shape", mean), 1.0)
     beta = build.optional_weight("beta") or build.op("Fill", build.op("Shape", mean), 0.0)
-    return build.op("FusedBatchNormV3", x, gamma, beta, mean, variance, epsilon=epsilon, is_training=by_batch)
+    attrs: dict[str, Any] = {"epsilon": epsilon, "_momentum": float(build.options.get("momentum", 0.99))}
+    return build.op("FusedBatchNormV3", x, gamma, beta, mean, variance, is_training=by_batch, **attrs)
 
 
 @translates("LayerNormalization", keeps_mask=True)

@@ -65,6 +65,8 @@ def _encode(build: LayerBuilder, x: Value, classes: Value, depth: int, weights: 
     mode = build.options.get("output_mode", "int")
     if build.options.get("sparse"):
         raise NotTranslatedError("gives a sparse tensor")
+    if mode == "tf_idf":
+        raise NotTranslatedError("weighs its counts by TF-IDF, which tfckpt does not translate")
     if mode == "int":
         stated = dtype_named(build.options.get("dtype"))
         return build.cast(classes, stated) if stated and stated.kind == "int" else classes
@@ -98,7 +100,7 @@ def integer_lookup(build: LayerBuilder, x: Value) -> Value:
     """The indices are: the mask token's if the output is "int", those for unknown numbers, and the vocabulary's."""
     options: dict[str, Any] = build.options
     if not isinstance(options.get("vocabulary"), list) or options.get("oov_method", "floormod") != "floormod":
-        raise NotTranslatedError("has a vocabulary that is not in its config, or hashes unknown numbers")
+        raise NotTranslatedError("has a vocabulary that is not in the file, or hashes unknown numbers")
     mask_token, (unknown,) = options.get("mask_token"), integers(options["num_oov_indices"])
     as_index = options.get("output_mode", "int") == "int"
     first_unknown = int(mask_token is not None and as_index)

@@ -55,7 +55,7 @@ def _for_cell(build: LayerBuilder, layer: Layer) -> LayerBuilder:
     if layer is build.layer:
         return build
     own = LayerBuilder(build.graph, build.within(layer.name).scope, layer, build.shared, build.dtype)
-    own.training = build.training
+    own.trace = build.trace
     return own
 
 

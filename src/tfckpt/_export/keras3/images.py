@@ -1,0 +1,138 @@
+"""Layers for images and other grids, where Keras 3 lacks an option or a class."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from tfckpt._export.keras3.conversion import Conversion, converts
+from tfckpt._export.keras3.layers import einsum_dense, plain, rebuilt, steepened
+from tfckpt._export.keras3.parts import NewLayer, NotExportedError, Tensor, layer, operation
+from tfckpt._export.keras3.weights import changed, weights_of
+from tfckpt._frontends.keras.builder import LayerBuilder, Shared, Trace
+from tfckpt._frontends.keras.layers.convolution import explicit_pads, growth_of, reaches_of
+from tfckpt._frontends.keras.model import Layer
+from tfckpt._ir.graph import Graph
+from tfckpt._lazy import Array, np
+
+
+def _reading(old: Layer) -> LayerBuilder:
+    """The front end's view of a layer's options."""
+    return LayerBuilder(Graph(), "", old, Shared(Graph(), {}, {}))
+
+
+def _layout(read: LayerBuilder) -> dict[str, str]:
+    return {"data_format": "channels_first" if read.channels_first else "channels_last"}
+
+
+def _space(read: LayerBuilder, shape: Any) -> list[Any]:
+    if shape is None or None in (sizes := list(shape[2:] if read.channels_first else shape[1:-1])):
+        raise NotExportedError("needs an input whose size is fixed")
+    return sizes
+
+
+@converts("ConvND DepthwiseConvND SeparableConvND")
+def _convolution(to: Conversion, call: Trace) -> Tensor:
+    old, read = call.layer, _reading(call.layer)
+    padding = old.options.get("padding", "valid")
+    pads = explicit_pads(read, padding, reaches_of(read, read.per_axis("dilation_rate")))
+    if pads is None or (old.kind, padding) == ("Conv1D", "causal"):
+        return plain(to, call)
+    padded = layer(
+        f"ZeroPadding{read.dimensions}D",
+        f"{old.name}_padding",
+        padding=pads if len(pads) > 1 else pads[0],
+        **_layout(read),
+    )
+    return to.once(old, lambda: rebuilt(to, old, padding="valid"))(padded(to.argument(call.args[0])))
+
+
+@converts("ConvNDTranspose")
+def _transposed_convolution(to: Conversion, call: Trace) -> Tensor:
+    """Keras 1 states the size of the output, where later releases state how much to add to the least size."""
+    old, read = call.layer, _reading(call.layer)
+    if not old.options.get("output_shape"):
+        return plain(to, call)
+    padding, strides = old.options["padding"], read.per_axis("strides")
+    reaches = reaches_of(read, [1] * read.dimensions)
+    sizes = zip(_space(read, call.args[0].shape), _space(read, old.options["output_shape"]), strides, strict=True)
+    wanted = [after - before * stride for before, after, stride in sizes]
+    if wanted == growth_of(padding, strides, reaches, None):
+        return plain(to, call)
+    least = growth_of(padding, strides, reaches, [0] * read.dimensions)
+    return plain(to, call, output_padding=[own - base for own, base in zip(wanted, least, strict=True)])
+
+
+@converts("MaxPoolingND AveragePoolingND")
+def _pooling(to: Conversion, call: Trace) -> Tensor | None:
+    by_theano = call.layer.release.theano and call.layer.options["padding"] == "same"
+    return None if by_theano else plain(to, call)
+
+
+@converts("UpSamplingND")
+def _up_sampling(to: Conversion, call: Trace) -> Tensor:
+    """Standalone Keras interpolates between pixels' corners. That is the moving average of the repeated pixels."""
+    old, read = call.layer, _reading(call.layer)
+    if not old.release.standalone or old.options.get("interpolation") != "bilinear":
+        return plain(to, call)
+    pads = [[0, factor - 1] for factor in read.per_axis("size")]
+    widths = [[0, 0], [0, 0], *pads] if read.channels_first else [[0, 0], *pads, [0, 0]]
+    padded = operation("Pad", f"{old.name}_edge", pad_width=widths, mode="symmetric")(
+        plain(to, call, interpolation="nearest")
+    )
+    return layer("AveragePooling2D", f"{old.name}_blend", pool_size=read.per_axis("size"), strides=1, **_layout(read))(
+        padded
+    )
+
+
+@converts("LocallyConnectedND")
+def _locally_connected(to: Conversion, call: Trace) -> Tensor:
+    """A frozen convolution lays each window out as channels, and an EinsumDense has a kernel for each place."""
+    old, read, x = call.layer, _reading(call.layer), to.argument(call.args[0])
+    if old.problem or old.options.get("implementation", 1) != 1:
+        raise NotExportedError(old.problem or "is locally connected with an implementation other than the default")
+    space, window, rank = _space(read, call.outputs.shape), read.per_axis("kernel_size"), read.dimensions
+    _, features, filters = to.data[old.weights["kernel"]].shape
+    channels = features // math.prod(window)
+
+    def spreading() -> Array:
+        ones = np.eye(features, dtype="float32")
+        return (
+            np.moveaxis(ones.reshape(channels, *window, -1), 0, -2)
+            if read.channels_first
+            else ones.reshape(*window, channels, -1)
+        )
+
+    config = {
+        "name": f"{old.name}_windows",
+        "filters": features,
+        "kernel_size": window,
+        "strides": read.per_axis("strides"),
+    }
+    config |= {"use_bias": False, "trainable": False, **_layout(read)}
+    windows = to.once(old, lambda: NewLayer(f"Conv{rank}D", config, {"vars/0": spreading}), "_windows")(x)
+    weights, places = steepened(to, old, weights_of(old, to.data)), "hw"[:rank]
+    weights["kernel"] = changed(weights["kernel"], lambda kernel: kernel.reshape(*space, features, filters))
+    sizes, equation = [*space, filters], f"b{places}i,{places}io->b{places}o"
+    if read.channels_first:
+        sizes, equation = [filters, *space], f"bi{places},{places}io->bo{places}"
+    if "bias" in weights:
+        weights["bias"] = changed(weights["bias"], lambda bias: bias.reshape(sizes))
+    return einsum_dense(to, old, equation, sizes, weights)(windows)
+
+
+@converts("RandomCrop")
+def _random_crop(to: Conversion, call: Trace) -> Tensor:
+    """Keras 2 fits the image to the size for inference, and Keras 3 may leave it as it is."""
+    old, cropped = call.layer, plain(to, call)
+    if old.release.major == 3:
+        return cropped
+    size = {side: old.options[side] for side in ("height", "width")}
+    return layer("Resizing", f"{old.name}_fit", **size, crop_to_aspect_ratio=True, data_format="channels_last")(cropped)
+
+
+@converts("RandomHeight RandomWidth")
+def _without_augmentation(to: Conversion, call: Trace) -> Tensor:
+    old = call.layer
+    to.report.note(f"Keras 3 has no {old.kind}, so {old.name!r} now leaves its input as it is in training too.")
+    return to.once(old, lambda: layer("Identity", old.name))(to.argument(call.args[0]))

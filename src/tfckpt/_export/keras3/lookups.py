@@ -1,0 +1,63 @@
+"""Layers that turn numbers or text into indices."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tfckpt._export.keras3.conversion import Conversion, converts
+from tfckpt._export.keras3.layers import plain, rebuilt
+from tfckpt._export.keras3.own_code import own_function
+from tfckpt._export.keras3.parts import NewLayer, NotExportedError, Tensor, operation
+from tfckpt._frontends.keras.builder import Trace
+from tfckpt._frontends.keras.model import Layer
+from tfckpt._lazy import np
+
+#: What TextVectorization can do by itself. Any other name is a function of the author's own.
+_TEXT_STEPS = {
+    "standardize": ("lower_and_strip_punctuation", "lower", "strip_punctuation"),
+    "split": ("whitespace", "character"),
+}
+
+
+def _as_before(call: Trace, y: Tensor, dtype: str) -> Tensor:
+    return operation("Cast", f"{call.layer.name}_cast", "core", dtype=dtype)(y) if call.layer.release.major < 3 else y
+
+
+def _gives_indices(old: Layer) -> bool:
+    return bool(old.options.get("output_mode", "int") == "int")
+
+
+@converts("Discretization")
+def _discretisation(to: Conversion, call: Trace) -> Tensor:
+    """Keras 3 gives the indices as int32."""
+    return _as_before(call, plain(to, call), "int64") if _gives_indices(call.layer) else plain(to, call)
+
+
+@converts("IntegerLookup StringLookup TextVectorization")
+def _lookup(to: Conversion, call: Trace) -> Tensor:
+    """Keras 3 gives one-hot rows and counts as whole numbers."""
+    old = call.layer
+    y = to.once(old, lambda: _with_vocabulary(to, old))(to.argument(call.args[0]))
+    return y if _gives_indices(old) else _as_before(call, y, "float32")
+
+
+def _with_vocabulary(to: Conversion, old: Layer) -> NewLayer:
+    if not isinstance(old.options.get("vocabulary"), list):
+        raise NotExportedError("has a vocabulary that is not in the file")
+    changes: dict[str, Any] = {}
+    for option, own in _TEXT_STEPS.items():
+        stated = old.options.get(option)
+        name = stated["config"] if isinstance(stated, dict) else stated
+        if name is not None and name not in own:
+            changes[option] = own_function(to, name, f"the {option} function of {old.name!r}")
+    if "idf_weights" in old.weights:
+        changes["idf_weights"] = to.data[old.weights["idf_weights"]].load().tolist()
+    new = rebuilt(to, old, **changes)
+    if weights := new.config.get("idf_weights"):
+        # Keras loads them once more, with those of the tokens that it adds to the vocabulary.
+        lacking = len(weights) < (old.options.get("vocabulary_size") or 0)
+        whole = [sum(weights) / len(weights)] * (old.options.get("num_oov_indices", 1) * lacking) + weights
+        new.weights = dict.fromkeys(
+            ["vars/idf_weights", "_lookup_layer/vars/idf_weights"], lambda: np.array(whole, "float32")
+        )
+    return new

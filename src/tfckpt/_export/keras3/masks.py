@@ -1,0 +1,105 @@
+"""Which masks Keras 3 has to be told about.
+
+A mask travels along with its tensor, but each release has its own rules for which layers hand it on. Where Keras 3
+might not do as the old release did, the mask is computed by operations and given to the layer as an argument.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tfckpt._frontends.keras.builder import TRANSLATIONS, Trace
+from tfckpt._frontends.keras.calls import values_in
+from tfckpt._frontends.keras.model import Layer, family
+from tfckpt._ir.graph import OPAQUE, Value
+
+RECURRENT = frozenset({"RNN", "SimpleRNN", "GRU", "LSTM", "CuDNNGRU", "CuDNNLSTM", "ConvLSTMND", "Bidirectional"})
+MULTI_HEAD = ("MultiHeadAttention", "GroupedQueryAttention")
+#: From Keras 3.4 these leave an input out at the steps where it is masked.
+_SKIPPING = ("Multiply", "Maximum", "Minimum")
+#: The layers whose output depends on a mask in Keras 3.
+_OBEYING = RECURRENT | {*MULTI_HEAD, *_SKIPPING, "GlobalAveragePooling1D", "Softmax", "Attention", "AdditiveAttention"}
+_MAKING = ("Embedding", "Masking")
+#: These hand a mask on in some releases, and not in others.
+_FICKLE = {
+    "Add",
+    "Subtract",
+    "Average",
+    "Concatenate",
+    "Rescaling",
+    "Normalization",
+    "Identity",
+    "ReLU",
+    "TimeDistributed",
+}
+
+
+def _obeys_masks(layer: Layer) -> bool:
+    parts = layer.walk() if layer.kind == "TimeDistributed" else [layer]
+    return any(part.built_in and not _OBEYING.isdisjoint((part.kind, family(part.kind))) for part in parts)
+
+
+def _hands_on(layer: Layer) -> bool:
+    """Whether every release hands the input's mask on. A layer of the author's own is taken to behave as before."""
+    translation = TRANSLATIONS.get(family(layer.kind)) if layer.built_in else None
+    return translation is None or translation.keeps_mask
+
+
+def obeyed_mask(trace: Trace, value: Value) -> Value | None:
+    """The mask that came with an argument, if the old layer took notice of it."""
+    mask, parts = trace.masks.get(value), set(trace.layer.walk())
+    used = mask is not None and any(use.node.origin in parts for use in mask.uses)
+    return mask if used and trace.layer.kind not in _SKIPPING else None
+
+
+def leaves(trace: Trace) -> Iterator[Trace]:
+    """The calls of a model's layers, and of those in the models within it."""
+    for call in trace.calls:
+        yield from leaves(call) if call.layer.wiring else [call]
+
+
+class MaskPlan:
+    def __init__(self, model: Trace) -> None:
+        #: The values whose mask in Keras 3 may not be the one that they had.
+        self.unsure: set[Value] = set()
+        #: The calls that must not be left to the masks that come with their arguments.
+        self.explicit: set[Trace] = set()
+        self._follow(model)
+
+    def _follow(self, model: Trace) -> None:
+        for call in model.calls:
+            inputs = values_in(call.args)
+            if call.layer.wiring:
+                pairs = zip(inputs, call.inputs, strict=False)
+                self.unsure.update(inner for outer, inner in pairs if outer in self.unsure)
+                self._follow(call)
+                inner_outputs = (source for value in values_in(call.outputs) for source in value.node.inputs[:1])
+                unsure = not self.unsure.isdisjoint(inner_outputs)
+            else:
+                unsure = self._follow_layer(call, inputs + values_in([call.kwargs.get(k) for k in ("value", "key")]))
+            if unsure:
+                self.unsure.update(values_in(call.outputs))
+
+    def _follow_layer(self, call: Trace, inputs: list[Value]) -> bool:
+        """Whether the masks of its outputs are unsure."""
+        layer = call.layer
+        unsure, masked = not self.unsure.isdisjoint(inputs), any(value in call.masks for value in inputs)
+        if layer.kind in _MAKING or not (unsure or masked):
+            return False
+        if any(mask.node.op.startswith(OPAQUE) for mask in call.masks.values()) or _hands_on(layer):
+            return unsure
+        if _obeys_masks(layer) and (unsure or not self._comes_by_itself(call, inputs)):
+            self.explicit.add(call)
+        gives_mask = any(value in call.masks for value in values_in(call.outputs))
+        return gives_mask or layer.kind in (*_FICKLE, *_SKIPPING, *MULTI_HEAD, "Softmax")
+
+    def _comes_by_itself(self, call: Trace, inputs: list[Value]) -> bool:
+        """Whether Keras 3 obeys the masks of the inputs just as the old layer did."""
+        kind = call.layer.kind
+        if kind in _SKIPPING:
+            return call.layer.release.version >= (3, 4)
+        if family(kind) in RECURRENT and (len(inputs) > 1 or values_in(call.kwargs.get("initial_state"))):
+            return False  # with an initial state, Keras 3 ignores the sequence's own mask
+        if kind in MULTI_HEAD or call.layer.options.get("time_major"):
+            return False  # Keras 3's attention takes the masks off its inputs, for other layers too
+        return all(obeyed_mask(call, value) for value in inputs[:2] if value in call.masks)

@@ -1,0 +1,158 @@
+"""The Keras model within a SavedModel that Keras 2 wrote.
+
+Each Keras object has some JSON, which is in keras_metadata.pb from TensorFlow 2.5 on, and before that in the object
+graph of saved_model.pb. That of the root has the model's config. The weights are attributes in the object graph.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import count, takewhile
+
+from tfckpt import _proto
+from tfckpt._frontends.keras.catalog import LOOKUPS, weight_names
+from tfckpt._frontends.keras.config import read_layer
+from tfckpt._frontends.keras.model import Layer, Release
+from tfckpt._frontends.keras.source import KerasSource, Saved, reading_config
+from tfckpt._frontends.keras.weights import list_names, own_places
+from tfckpt._frontends.meta_graph import TensorFlowNetwork
+from tfckpt._frontends.object_graph import ObjectGraph
+from tfckpt._io import limits
+from tfckpt._io.files import File
+
+METADATA = "keras_metadata.pb"
+#: The attributes that Keras adds when it saves. They only repeat others.
+_ADDED = re.compile(r"keras_api|(non_)?(trainable_)?variables|(layer_)?(metrics|regularization_losses)|layers|states")
+
+
+def _object_metadata(network: TensorFlowNetwork, folder: File) -> dict[int, str]:
+    """The JSON of each Keras object, by its number in the object graph."""
+    file = folder.child(METADATA)
+    if file.is_file():
+        message = _proto.parse("KerasMetadata", file.read_all(limits.MESSAGE_BYTES), file)
+        return {node.node_id: node.metadata for node in message.nodes}
+    objects = (node.user_object for node in network.meta.object_graph_def.nodes)
+    return {number: own.metadata for number, own in enumerate(objects) if own.metadata}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SavedModelSource(KerasSource):
+    network: TensorFlowNetwork
+    objects: ObjectGraph
+    metadata: Mapping[int, str]
+
+    def read(self, keys: Collection[str]) -> Layer:
+        with reading_config(self.file):
+            model = read_layer(self.json(), (), Release.parse(self.saved.version, ""))
+            _Binder(self, keys).bind(model, 0)
+        return model
+
+
+def saved_model_source(file: File, network: TensorFlowNetwork, objects: ObjectGraph) -> KerasSource | None:
+    """`file` is the SavedModel's folder. None if its root object is no Keras model."""
+    metadata = _object_metadata(network, file)
+    if 0 not in metadata:
+        return None
+    with reading_config(file):
+        root = json.loads(metadata[0])
+        config = root.get("model_config") or {}
+        config = {"class_name": root["class_name"], "config": root.get("config") or {}} | config
+        if shape := root.get("build_input_shape"):
+            config["build_config"] = {"input_shape": shape}
+        training = json.dumps(root["training_config"]) if root.get("training_config") else None
+        saved = Saved(json.dumps(config), str(root.get("keras_version", "")), training=training)
+    return SavedModelSource(file, lambda _: saved, network=network, objects=objects, metadata=metadata)
+
+
+class _Binder:
+    def __init__(self, source: SavedModelSource, keys: Collection[str]) -> None:
+        self.network, self.objects, self.metadata = source.network, source.objects, source.metadata
+        self.keys = {number: key for number, key in self.objects.keys.items() if key in keys}
+
+    def _at(self, number: int | None, *path: str) -> int | None:
+        for name in path:
+            children = {} if number is None else self.objects.children[number]
+            number = children.get(name, children.get(f"_{name}"))
+        return number
+
+    def _layers(self, model: int) -> list[int]:
+        children = self.objects.children[model]
+        return [children[name] for name in takewhile(children.__contains__, (f"layer-{n}" for n in count()))]
+
+    def bind(self, layer: Layer, number: int | None) -> None:
+        if not layer.built_in:
+            layer.weights = {} if number is None else dict(self._paths(number, "", set()))
+            return
+        for name, place in own_places(layer.kind, weight_names(layer)).items():
+            holder, leaf = self._at(number, *place.split("/")[:-2]), name.rpartition("/")[2]
+            variable = self._at(holder, f"adapt_{leaf}") or self._at(holder, leaf)
+            if variable in self.keys:
+                layer.weights[name] = self.keys[variable]
+            else:
+                layer.problem = f"has no {name} among the SavedModel's variables"
+        if layer.kind in LOOKUPS and not layer.options.get("vocabulary"):
+            self._bind_vocabulary(layer, self._at(number, "lookup_layer") or number)
+        for child, own in zip(layer.children, self._children(layer, number), strict=True):
+            self.bind(child, own)
+
+    def _bind_vocabulary(self, layer: Layer, number: int | None) -> None:
+        """The function that fills the layer's table is bound to the table, and to two constants: keys and values."""
+        table, saved = self._at(number, "lookup_table"), self.network.meta.object_graph_def
+        children = [] if table is None else saved.nodes[table].children
+        filling = [saved.nodes[child.node_id].function for child in children if child.local_name == "_initialize"]
+        names = [
+            name for function in filling for name in function.concrete_functions if name in saved.concrete_functions
+        ]
+        bound = (
+            saved.nodes[own].constant.operation
+            for name in names[:1]
+            for own in saved.concrete_functions[name].bound_inputs
+        )
+        columns = [value.constant() for name in bound if (value := self.network.graph.value(name))]
+        tokens = columns[bool(layer.options.get("invert"))] if len(columns) == 2 else None
+        if tokens is None:
+            return
+        layer.options["vocabulary"] = [
+            t.decode(errors="replace") if isinstance(t, bytes) else t for t in tokens.tolist()
+        ]
+        if (weights := self._at(number, "idf_weights")) in self.keys:
+            layer.weights["idf_weights"] = self.keys[weights]  # they begin with those for unknown tokens
+            unknown = [layer.options.get("oov_token", "[UNK]")] * min(
+                layer.options.get("num_oov_indices", 1), len(tokens)
+            )
+            layer.options["vocabulary"][:0] = unknown
+
+    def _children(self, layer: Layer, number: int | None) -> list[int | None]:
+        if layer.wiring:
+            found: list[int | None] = [] if number is None else [*self._layers(number)]
+            lacking = len(layer.children) - len(found)  # a Sequential does not list an input that it made itself
+            return [*[None] * lacking, *found] if lacking in (0, 1) else [None] * len(layer.children)
+        if layer.kind == "Bidirectional":
+            return [self._at(number, "forward_layer"), self._at(number, "backward_layer")]
+        if layer.kind == "StackedRNNCells":
+            return [self._at(number, "cells", str(place)) for place in range(len(layer.children))]
+        return [self._at(number, "cell" if layer.kind == "RNN" else "layer") for _ in layer.children]
+
+    def _paths(self, number: int, prefix: str, seen: set[int]) -> Iterator[tuple[str, str]]:
+        """The variables of a layer of the author's own, with the paths that they would have in a .keras file."""
+        if number in seen:
+            return
+        seen.add(number)
+        own, inner = [], {"layers": self._layers(number)}
+        for name, child in self.objects.children[number].items():
+            if child in self.metadata and not name.startswith(("layer-", "layer_with_weights-")):
+                yield from self._paths(child, f"{prefix}{name}/", seen)
+            elif child not in self.metadata and not _ADDED.fullmatch(name):
+                items = [child] if child in self.keys else list(self.objects.children[child].values())
+                own += [item for item in items if item in self.keys]
+                inner[name] = [item for item in items if item in self.metadata]
+        trained = self.objects.items(number, "trainable_variables")
+        for place, variable in enumerate(sorted(dict.fromkeys(own), key=lambda item: item not in trained)):
+            yield f"{prefix}vars/{place}", self.keys[variable]
+        for name, layers in inner.items():
+            classes = [json.loads(self.metadata.get(item, "{}")).get("class_name", "") for item in layers]
+            for item, group in zip(layers, list_names(own.rpartition(">")[2] for own in classes), strict=True):
+                yield from self._paths(item, f"{prefix}{name}/{group}/", seen)

@@ -1,0 +1,169 @@
+"""Real Keras 3 loads each export, computes what the old model did, and trains it."""
+
+import json
+import warnings
+import zipfile
+
+import pytest
+
+import tfckpt
+from keras_models import FAMILY_CASES, contents_of, disagreements, keras_1_model
+from support import EXAMPLE, MODELS, assert_agrees, published_models, reference_run
+
+#: Outputs that may differ, with the words of the note that has to say so.
+NOTED = {"attention_2": "may now give zeros", "attention_2_1": "may now give zeros"}
+NOTED_ON_TORCH = dict.fromkeys(
+    ["up_sampling2d_4", "up_sampling2d_5", "resizing_2", "resizing_3"], "only the TensorFlow"
+)
+KERAS_SAVED_MODELS = ("mlperf-kws-dscnn", "unicode-thai-bilstm")
+
+
+@pytest.fixture(params=["tensorflow", "torch"])
+def keras(request):
+    oracle = request.getfixturevalue("tf2" if request.param == "tensorflow" else "keras_on_torch")
+
+    def use(*args, train_on=request.param):
+        result = oracle("keras_upgraded.use", *args, train=train_on == request.param)
+        assert result["backend"] == request.param
+        return result
+
+    return use
+
+
+@pytest.fixture
+def upgrade(tmp_path):
+    def export(source, **options):
+        """The new file, and the notes."""
+        with warnings.catch_warnings(record=True, action="always") as notes:
+            tfckpt.export(source, tmp_path / "new.keras", overwrite=True, **options)
+        return tmp_path / "new.keras", "\n".join(str(note.message) for note in notes)
+
+    return export
+
+
+def assert_same_model(result, old, expected, notes):
+    outputs, noted = result["outputs"], NOTED
+    if result["backend"] == "torch":  # it has its own ideas about 64-bit types
+        outputs = [ours.astype(theirs.dtype) for ours, theirs in zip(outputs, expected, strict=True)]
+        noted = NOTED | NOTED_ON_TORCH
+    differing = disagreements(contents_of(old).network.signatures["serving_default"].outputs, outputs, expected)
+    assert [name for name in differing if name not in noted or noted[name] not in notes] == []
+    if result["trained"]:
+        changed, trainable = result["trained"]
+        assert changed > trainable / 2
+
+
+@pytest.mark.parametrize(("family", "release"), [case for case in FAMILY_CASES if case[1] < 3])
+def test_every_built_in_layer_comes_over(family, release, layer_family, keras, upgrade):
+    model = layer_family(family, release)
+    old = model.paths[len(family) % len(model.paths)]
+    path, notes = upgrade(old)
+    result = keras(path, model.feeds, train_on="torch" if release == 1 else "tensorflow")  # each is slow
+    assert_same_model(result, old, model.outputs, notes)
+    layers = [layer for layer in contents_of(old).network.model.children if "Op" not in layer.kind and not layer.wiring]
+    assert {layer.name for layer in layers} - result["layers"].keys() == set()
+
+
+@pytest.mark.parametrize("family", ["attention", "normalisation", "operators"])
+def test_a_keras_3_file_stays_as_it_was(family, layer_family, tf2, upgrade):
+    model = layer_family(family, 3)
+    path, notes = upgrade(model.paths[0])
+    result = tf2("keras_upgraded.use", path, model.feeds, train=False)
+    assert_same_model(result, model.paths[0], model.outputs, notes)
+
+
+@pytest.mark.parametrize("backend", ["tensorflow", "theano"])
+def test_keras_1_comes_over(backend, keras, upgrade):
+    old, feeds, expected = keras_1_model(backend)
+    path, notes = upgrade(old)
+    assert_same_model(keras(path, feeds, train_on=None), old, expected, notes)
+    assert "training=True" in notes
+    path, notes = upgrade(old, inference=True)
+    assert "training=True" not in notes
+    assert backend == "theano" or keras(path, feeds)["trained"][0] > 0
+
+
+def test_cudnn_layers_become_plain_ones(tf2, upgrade, tmp_path):
+    old, feeds, (expected,) = tf2("keras_layers.cudnn_layers", tmp_path)
+    result = tf2("keras_upgraded.use", upgrade(old)[0], feeds)
+    assert_agrees(result["outputs"][0], expected)
+    assert result["class"] == "Sequential"
+
+
+@pytest.mark.parametrize("family", ["wiring", "attention"])
+def test_a_saved_model_comes_over(family, tf2, upgrade, tmp_path):
+    feeds, expected, _ = tf2("keras_layers.write", family, 2, tmp_path, ["", ".h5"])
+    path, notes = upgrade(tmp_path / "model")
+    assert_same_model(tf2("keras_upgraded.use", path, feeds, train=False), tmp_path / "model.h5", expected, notes)
+
+
+def published():
+    cases = published_models("keras_h5", "keras_zip", "saved_model", has_run=True)
+    return [
+        own
+        for own in cases
+        if not MODELS.is_dir() or own.values[0]["kind"] != "saved_model" or own.id in KERAS_SAVED_MODELS
+    ]
+
+
+@pytest.mark.parametrize("case", published())
+def test_published_models_come_over(case, models, keras, upgrade):
+    _, feeds, expected = reference_run(case)
+    result = keras(upgrade(case["path"])[0], feeds)
+    for ours, theirs in zip(result["outputs"], expected, strict=True):
+        assert_agrees(ours, theirs)
+    assert result["trained"][0] > 0
+
+
+def test_what_was_frozen_stays_frozen(layer_family, tf2, upgrade):
+    model = layer_family("wiring", 2)
+    frozen = tf2("keras_upgraded.use", upgrade(model.paths[0])[0], model.feeds, train=False)["frozen"]
+    assert [path.split("/")[-2] for path in frozen if path.endswith("gamma")] == ["batch_normalization"]
+
+
+@pytest.mark.parametrize("ending", [".h5", ".keras", ""])
+def test_a_lambda_and_a_custom_layer_take_custom_objects(ending, tf2, upgrade, tmp_path):
+    feeds, expected = tf2("keras_layers.with_own_code", 2, tmp_path / f"old{ending}")
+    path, notes = upgrade(tmp_path / f"old{ending}")
+    assert "custom_objects={'double': ..., 'Scale': ...}" in notes
+    result = tf2("keras_upgraded.use", path, feeds, own=["double", "Scale"])
+    assert disagreements(["plain", "head"], result["outputs"], expected) == []
+    layers = json.loads(zipfile.ZipFile(path).read("config.json"))["config"]["layers"]
+    (function,) = (layer["config"]["function"] for layer in layers if layer["class_name"] == "Lambda")
+    assert function["config"] == "double"  # and no bytecode
+
+
+@pytest.mark.parametrize("ending", [".h5", ".keras", ""])
+def test_a_custom_layer_keeps_the_weights_of_its_own_layers(ending, tf2, upgrade, tmp_path):
+    feeds, (expected,) = tf2("keras_layers.with_layers_in_a_layer", tmp_path / f"old{ending}")
+    path, notes = upgrade(tmp_path / f"old{ending}")
+    assert ("load_own_variables" in notes) == (ending == ".h5")
+    result = tf2("keras_upgraded.use", path, feeds, own=["Block", "cube"], by_order=ending == ".h5")
+    assert_agrees(result["outputs"][0], expected)
+
+
+@pytest.mark.parametrize("ending", [".keras", ""])
+def test_vocabularies_come_over(ending, tf2, upgrade, tmp_path):
+    feeds, expected = tf2("keras_layers.with_vocabularies", tmp_path / f"old{ending}")
+    result = tf2("keras_upgraded.use", upgrade(tmp_path / f"old{ending}")[0], feeds, train=False)
+    assert disagreements(range(len(expected)), result["outputs"], expected) == []
+
+
+def test_the_notes_say_what_was_left_behind(keras_model, upgrade):
+    folder, _ = keras_model("tf_keras", "head")
+    assert "The optimizer, its state and the loss were not carried over" in upgrade(folder / "m.h5")[1]
+
+
+def test_the_check_compares_with_the_old_keras(layer_family, tf2, tmp_path):
+    check = tf2("keras_upgraded.checked", layer_family("merging", 2).paths[0], tmp_path / "new.keras")
+    assert (check["ok"], check["compared_with"]) == (True, "Keras")
+
+
+def test_what_is_no_keras_model_is_refused(tmp_path, models):
+    with pytest.raises(tfckpt.UnsupportedError, match="class MyModel, whose layers are joined by Python code"):
+        tfckpt.export(models / "tfjava-module", tmp_path / "new.keras")
+    with pytest.raises(tfckpt.UnsupportedError, match=r"has no Keras layers; export it with `--to onnx`"):
+        tfckpt.export(EXAMPLE, tmp_path / "new.keras")
+    with pytest.raises(tfckpt.UsageError, match="gets the whole model"):
+        tfckpt.export(keras_1_model("theano")[0], tmp_path / "new.keras", outputs="dense_1")
+    assert list(tmp_path.iterdir()) == []

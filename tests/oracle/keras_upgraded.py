@@ -1,0 +1,48 @@
+"""Keras 3 loads, runs and trains a model."""
+
+import numpy as np
+from keras_layers import Kit, own_objects
+
+
+def _loads_in_order(self, store):
+    """The method that docs/keras.md gives to a class that holds layers."""
+    for layer in self._flatten_layers(include_self=False):
+        layer.load_own_variables = lambda store: None
+    for number, weight in enumerate(self.trainable_weights + self.non_trainable_weights):
+        weight.assign(store[str(number)])
+
+
+def _training_step(keras, model, feeds):
+    """How many weights one step changes, and how many are trainable."""
+    ends = [y for y in model.outputs if y.dtype == "float32"]
+    pooled = keras.Model(model.inputs, sum(keras.ops.mean(keras.ops.tanh(y)) for y in ends) + keras.ops.zeros((3, 1)))
+    before = [keras.ops.convert_to_numpy(weight).copy() for weight in pooled.trainable_weights]
+    pooled.compile(keras.optimizers.SGD(1.0), lambda _, y: keras.ops.mean(y), run_eagerly=True)
+    loss = pooled.train_on_batch(feeds, np.zeros((3, 1), "float32"))
+    assert np.isfinite(loss)
+    after = [keras.ops.convert_to_numpy(weight) for weight in pooled.trainable_weights]
+    assert all(np.isfinite(weight).all() for weight in after)
+    return sum(not np.array_equal(*pair) for pair in zip(before, after)), len(before)
+
+
+def use(path, feeds, own=(), by_order=False, train=True):
+    import keras
+
+    objects = {name: item for name, item in own_objects(Kit(3)).items() if name in own}
+    if by_order:
+        objects["Block"].load_own_variables = _loads_in_order
+    model = keras.models.load_model(path, custom_objects=objects)
+    feeds = [keras.ops.convert_to_tensor(x, "string" if x.dtype == object else None) for x in feeds]
+    feeds = feeds[0] if len(feeds) == 1 else feeds
+    outputs = [keras.ops.convert_to_numpy(y) for y in keras.tree.flatten(model(feeds, training=False))]
+    layers = {layer.name: type(layer).__name__ for layer in model._flatten_layers(include_self=False)}
+    result = {"outputs": outputs, "layers": layers, "class": type(model).__name__, "backend": keras.backend.backend()}
+    result["frozen"] = [weight.path for weight in model.non_trainable_weights]
+    result["trained"] = _training_step(keras, model, feeds) if train and model.trainable_weights else None
+    return result
+
+
+def checked(source, path):
+    import tfckpt
+
+    return dict(tfckpt.export(source, path, check=True).check)
