@@ -10,6 +10,7 @@ from keras_models import contents_of
 from tfckpt._analysis.layers import find_layers
 from tfckpt._analysis.shapes import infer_shapes
 from tfckpt._ir.graph import OPAQUE, needed
+from tfckpt._program.loading import runnable
 
 
 def layer(kind, name, *sources, **options):
@@ -117,3 +118,12 @@ def test_a_model_that_doubles_at_each_level_is_refused(network_of, monkeypatch):
 def test_a_subclassed_model_says_why_it_has_no_graph(network_of):
     with pytest.raises(tfckpt.UnsupportedError, match="class Translator, whose layers are joined by Python code"):
         network_of({"class_name": "Translator", "config": {}})
+
+
+def test_a_saved_model_keeps_the_rates_of_its_dropout_layers(models):
+    graph = runnable(contents_of(models / "mlperf-kws-dscnn")).graph
+    running = needed([graph.value("StatefulPartitionedCall")])
+    marked = {
+        node.scope.rpartition("/")[2]: node.attrs["_dropout_rate"] for node in running if "_dropout_rate" in node.attrs
+    }
+    assert marked == {"dropout": 0.2, "dropout_1": 0.4}

@@ -11,10 +11,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from tfckpt._ir.graph import Node, Value
+from tfckpt._ir.graph import Graph, Node, Value
+from tfckpt._ir.rewrite import Rewriter, rewrite
 from tfckpt._lazy import np
 from tfckpt._ops import source_of
 from tfckpt._passes.scalars import Scalars
@@ -146,3 +147,16 @@ def find_dropouts(nodes: Collection[Node], scalars: Scalars) -> list[Dropout]:
 def has_own_dropout(node: Node) -> bool:
     """cuDNN's recurrent ops drop out between their layers."""
     return node.op.startswith("CudnnRNN") and bool(node.attrs.get("is_training") and node.attrs.get("dropout"))
+
+
+def mark_layers(graph: Graph, layers: Mapping[str, tuple[float, tuple[int, ...]]]) -> Graph:
+    """For inference, Keras traces a dropout layer as an Identity in the layer's scope. Give that its rate and axes."""
+
+    def visit(rewriter: Rewriter, node: Node) -> bool:
+        layer = layers.get(node.scope.rpartition("/")[2]) if node.op == "Identity" else None
+        if layer is None or any(value.node.scope == node.scope for value in node.inputs):
+            return False
+        rewriter.copy(node, attrs={"T": node.attrs.get("T"), RATE: layer[0], **({AXES: layer[1]} if layer[1] else {})})
+        return True
+
+    return rewrite(graph, visit) if layers else graph

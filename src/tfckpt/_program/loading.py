@@ -6,7 +6,9 @@ from contextlib import ExitStack, suppress
 
 from tfckpt._checkpoint import Contents
 from tfckpt._frontends.default_call import with_default_call
+from tfckpt._frontends.keras_metadata import dropout_layers
 from tfckpt._ir.network import Network
+from tfckpt._passes.dropout import mark_layers
 from tfckpt._passes.inline import flattened, inline_calls
 from tfckpt._passes.ordering import without_idle_waits
 from tfckpt._program.assets import with_assets
@@ -55,4 +57,7 @@ def runnable(contents: Contents, scratch: str | None = None) -> Network:
     if network.assets and contents.graph_source:
         folder = contents.graph_source.file.parent.child("assets")
         network = network.with_graph(with_assets(network, folder, scratch))
-    return written_out(contents, network)
+    network = written_out(contents, network)
+    if network.traced and contents.graph_source:
+        network = network.with_graph(mark_layers(network.graph, dropout_layers(contents.graph_source)))
+    return network

@@ -18,7 +18,6 @@ from tfckpt._frontends.keras.calls import values_in
 from tfckpt._frontends.keras.network import KerasNetwork
 from tfckpt._frontends.keras.saved_model import saved_model_source
 from tfckpt._frontends.keras.source import KerasSource, reading_config
-from tfckpt._frontends.meta_graph import TensorFlowNetwork
 from tfckpt._io.files import File
 from tfckpt._io.staging import staged_file
 from tfckpt.errors import UnsupportedError, UsageError
@@ -31,8 +30,8 @@ def as_keras_model(contents: Contents) -> Contents:
     if contents.keras:
         return contents
     network, origin, source = contents.network, contents.origin, None
-    if isinstance(network, TensorFlowNetwork) and network.traced and origin and contents.objects:
-        source = saved_model_source(origin, network, contents.objects)
+    if contents.graph_source and contents.graph_source.network.traced and contents.objects:
+        source = saved_model_source(contents.graph_source, contents.objects)
     if source is None and network is None:
         raise UnsupportedError("has only weights, and a .keras file needs the model's layers too", file=origin)
     if source is None:

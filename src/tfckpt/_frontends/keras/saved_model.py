@@ -1,7 +1,6 @@
 """The Keras model within a SavedModel that Keras 2 wrote.
 
-Each Keras object has some JSON, which is in keras_metadata.pb from TensorFlow 2.5 on, and before that in the object
-graph of saved_model.pb. That of the root has the model's config. The weights are attributes in the object graph.
+The root object's metadata has the model's config. The weights are attributes in the object graph.
 """
 
 from __future__ import annotations
@@ -12,30 +11,18 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import count, takewhile
 
-from tfckpt import _proto
 from tfckpt._frontends.keras.catalog import LOOKUPS, weight_names
 from tfckpt._frontends.keras.config import read_layer
 from tfckpt._frontends.keras.model import Layer, Release
 from tfckpt._frontends.keras.source import KerasSource, Saved, reading_config
 from tfckpt._frontends.keras.weights import list_names, own_places
+from tfckpt._frontends.keras_metadata import object_metadata
 from tfckpt._frontends.meta_graph import TensorFlowNetwork
 from tfckpt._frontends.object_graph import ObjectGraph
-from tfckpt._io import limits
-from tfckpt._io.files import File
+from tfckpt._frontends.source import GraphSource
 
-METADATA = "keras_metadata.pb"
 #: The attributes that Keras adds when it saves. They only repeat others.
 _ADDED = re.compile(r"keras_api|(non_)?(trainable_)?variables|(layer_)?(metrics|regularization_losses)|layers|states")
-
-
-def _object_metadata(network: TensorFlowNetwork, folder: File) -> dict[int, str]:
-    """The JSON of each Keras object, by its number in the object graph."""
-    file = folder.child(METADATA)
-    if file.is_file():
-        message = _proto.parse("KerasMetadata", file.read_all(limits.MESSAGE_BYTES), file)
-        return {node.node_id: node.metadata for node in message.nodes}
-    objects = (node.user_object for node in network.meta.object_graph_def.nodes)
-    return {number: own.metadata for number, own in enumerate(objects) if own.metadata}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -51,9 +38,9 @@ class SavedModelSource(KerasSource):
         return model
 
 
-def saved_model_source(file: File, network: TensorFlowNetwork, objects: ObjectGraph) -> KerasSource | None:
-    """`file` is the SavedModel's folder. None if its root object is no Keras model."""
-    metadata = _object_metadata(network, file)
+def saved_model_source(source: GraphSource, objects: ObjectGraph) -> KerasSource | None:
+    """None if the SavedModel's root object is no Keras model."""
+    file, network, metadata = source.file.parent, source.network, object_metadata(source)
     if 0 not in metadata:
         return None
     with reading_config(file):
