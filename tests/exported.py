@@ -21,4 +21,4 @@ def torch_answers(model, *inputs):
     torch = needed("torch")
     with torch.no_grad():
         results = model(*(torch.from_numpy(array.copy()) for array in inputs))
-    return [result.numpy() for result in (results if isinstance(results, tuple) else [results])]
+    return [result.detach().numpy() for result in (results if isinstance(results, tuple) else [results])]

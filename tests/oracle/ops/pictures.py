@@ -29,6 +29,14 @@ def _(draw, op):
     return raw(op, x, kernel, steps(draw, most=4), dilations=gaps, **padding(draw)) + draw.weight([6])
 
 
+@case("FusedPadConv2D FusedResizeAndPadConv2D")
+def _(draw, op):
+    """TensorFlow's kernel gets only the first picture of a batch right."""
+    size, widths = [draw.ints(2, 5, 12)] * ("Resize" in op), [[0, 0], draw.ints(2, 0, 2), draw.ints(2, 0, 2), [0, 0]]
+    options = [draw.pick("REFLECT", "SYMMETRIC"), steps(draw, most=1), draw.pick("SAME", "VALID")]
+    return raw(op, picture(draw, 2)[:1], *size, widths, draw.weight([3, 3, 2, 3]), *options, *[draw.flag()] * len(size))
+
+
 @case("Conv3D")
 def _(draw, op):
     return raw(

@@ -57,6 +57,17 @@ def _(draw, op):
     return raw(op, draw.given(draw.narrower(shape), fed=True), draw.given(shape))
 
 
+@case("BroadcastGradientArgs")
+def _(draw, op):
+    shape = draw.shape()
+    return raw(op, draw.given(draw.pick(shape, draw.narrower(shape)), fed=True), draw.given(shape))
+
+
+@case("ConcatOffset")
+def _(draw, op):
+    return raw(op, draw.pick(1, -2), [draw.given([2, draw.int(0, 4), 3]) for _ in range(3)])
+
+
 @case("BroadcastTo")
 def _(draw, op):
     shape = draw.shape()

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tfckpt._export.onnx.builder import OnnxBuilder
-from tfckpt._export.onnx.lowerings.reshaping import as_given, channels_first
+from tfckpt._export.onnx.lowerings.images import resized
+from tfckpt._export.onnx.lowerings.reshaping import as_given, channels_first, mirror_pad
 from tfckpt._export.onnx.lowerings.windows import Window, added_axis, padding_attributes, paddings, spatial
 from tfckpt._export.onnx.table import Untranslatable, lowers
 from tfckpt._export.onnx.tensor import Size, Tensor, same
@@ -73,10 +74,23 @@ def _convolved(node: Node, x: Tensor, kernel: Tensor, groups: int) -> Tensor:
 
 @lowers("Conv2D Conv3D")
 def _convolution(build: OnnxBuilder, node: Node, x: Tensor, kernel: Tensor) -> Tensor:
-    rank = 4 if node.op == "Conv2D" else 5
+    rank = 5 if node.op == "Conv3D" else 4
     x, per_group = channels_first(x, node, rank), _fixed_sizes(kernel, rank)[-2]
     channels = x.size(1)
     return as_given(_convolved(node, x, kernel, channels // per_group if isinstance(channels, int) else 1), node, rank)
+
+
+@lowers("FusedPadConv2D FusedResizeAndPadConv2D")
+def _fused_convolution(build: OnnxBuilder, node: Node, x: Tensor, *rest: Tensor) -> Tensor:
+    """The tool optimize_for_inference writes these."""
+    *size, amounts, kernel = rest
+    if size:
+        corners = "align_corners" if node.attrs["resize_align_corners"] else "asymmetric"
+        attrs = {"mode": "linear", "coordinate_transformation_mode": corners}
+        lengths, channels = size[0].known((2,)).numbers(), _fixed_sizes(kernel, 4)[2]
+        x = resized(channels_first(x, node), None, lengths, **attrs).known((None, channels, None, None))
+        x = as_given(x, node)
+    return _convolution(build, node, mirror_pad(build, node, x, amounts), kernel)
 
 
 def _grouped(kernel: Tensor) -> tuple[Tensor, int]:

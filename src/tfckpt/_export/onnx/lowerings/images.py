@@ -50,7 +50,7 @@ def _is_own_size(sizes: Value, picture: Value) -> bool:
     return bounds in ([[1], [3], [1]], [[1], [-1], [1]]) and not (cut.attrs["begin_mask"] or cut.attrs["end_mask"])
 
 
-def _resized(x: Tensor, factors: Sequence[int] | None, lengths: Sequence[Size], **attrs: str) -> Tensor:
+def resized(x: Tensor, factors: Sequence[int] | None, lengths: Sequence[Size], **attrs: str) -> Tensor:
     build = x.build
     if factors is None:
         return build.op("Resize", x, None, None, build.vector([*x.sizes()[:2], *lengths]), **attrs)
@@ -63,7 +63,7 @@ def _bilinear(build: OnnxBuilder, node: Node, x: Tensor, size: Tensor) -> Tensor
     corners = "half_pixel" if node.attrs["half_pixel_centers"] else "asymmetric"
     corners = "align_corners" if node.attrs["align_corners"] else corners
     factors = _whole_factors(x, node, lengths)
-    return as_given(_resized(x, factors, lengths, mode="linear", coordinate_transformation_mode=corners), node)
+    return as_given(resized(x, factors, lengths, mode="linear", coordinate_transformation_mode=corners), node)
 
 
 @lowers("ResizeNearestNeighbor")
@@ -72,7 +72,7 @@ def _nearest(build: OnnxBuilder, node: Node, x: Tensor, size: Tensor) -> Tensor:
     factors = None if node.attrs["align_corners"] else _whole_factors(x, node, lengths)
     if factors is not None and x.dtype.kind == "float" and x.dtype.itemsize <= 4:
         attrs = {"mode": "nearest", "nearest_mode": "floor", "coordinate_transformation_mode": "asymmetric"}
-        return as_given(_resized(x, factors, lengths, **attrs), node)
+        return as_given(resized(x, factors, lengths, **attrs), node)
     for axis, new in enumerate(lengths, 2):  # Resize rounds in its own way, and would sometimes pick the next pixel
         old, steps = x.size(axis), build.range(new).cast(FLOAT32)
         places = (steps + 0.5 if node.attrs["half_pixel_centers"] else steps) * _scale(node, build, old, new)

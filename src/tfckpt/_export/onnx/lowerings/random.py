@@ -33,7 +33,10 @@ def _random(build: OnnxBuilder, node: Node, dims: Tensor) -> Tensor:
 
 @lowers("_Dropout")
 def _dropout(build: OnnxBuilder, node: Node, x: Tensor, rate: Tensor) -> Tensor:
-    return x.apply("Dropout", rate, build.constant(True))
+    if build.for_training:
+        return x.apply("Dropout", rate, build.constant(True))
+    # ONNX Runtime optimises a Dropout away, even one that is told to be on.
+    return build.where(x.cast(FLOAT32).apply("RandomUniformLike") >= rate.cast(FLOAT32), x / (1 - rate), 0)
 
 
 @lowers("RandomUniformInt")

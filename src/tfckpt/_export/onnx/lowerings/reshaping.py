@@ -8,6 +8,7 @@ from typing import Any
 
 from tfckpt._export.onnx.builder import OnnxBuilder
 from tfckpt._export.onnx.facts import INT64
+from tfckpt._export.onnx.lowerings.gathering import true_positions
 from tfckpt._export.onnx.table import Untranslatable, lowers
 from tfckpt._export.onnx.tensor import TO_THE_END, Size, Tensor, inverse, same
 from tfckpt._export.onnx.values import Complex
@@ -29,6 +30,26 @@ def _count(build: OnnxBuilder, node: Node, x: Tensor) -> Tensor:
 @lowers("BroadcastArgs")
 def _broadcast_shape(build: OnnxBuilder, node: Node, a: Tensor, b: Tensor) -> Tensor:
     return build.op("Shape", build.filled(a, 0, a.dtype).apply("Expand", b.cast(INT64))).cast(a.dtype)
+
+
+@lowers("BroadcastGradientArgs")
+def _broadcast_axes(build: OnnxBuilder, node: Node, *shapes: Tensor) -> list[Tensor]:
+    """For each of two shapes, the axes along which it is repeated when they meet."""
+    sizes = [dims.numbers() for dims in shapes]
+    rank = max(map(len, sizes))
+    a, b = (build.vector([1] * (rank - len(each)) + each) for each in sizes)
+    differ = (~a.equals(b)).cast(INT64).reduced("ReduceSum", [0]) + abs(len(sizes[0]) - len(sizes[1])) > 0
+    return [true_positions(dims.equals(1) & differ).cast(shapes[0].dtype) for dims in (a, b)]
+
+
+@lowers("ConcatOffset")
+def _concat_starts(build: OnnxBuilder, node: Node, axis: Tensor, *shapes: Tensor) -> list[Tensor]:
+    sizes = [dims.numbers() for dims in shapes]
+    along, starts = range(len(sizes[0]))[axis.fixed("axis")], []
+    for number in range(len(shapes)):
+        start = sum(each[along] for each in sizes[:number])
+        starts.append(build.vector([start if other == along else 0 for other in range(len(sizes[0]))]))
+    return [build.as_sizes(start, shapes[0].dtype) for start in starts]
 
 
 @lowers("Reshape", linear=True)
@@ -160,7 +181,7 @@ def _pad(build: OnnxBuilder, node: Node, x: Tensor, amounts: Tensor, value: Tens
 
 
 @lowers("MirrorPad", linear=True)
-def _mirror_pad(build: OnnxBuilder, node: Node, x: Tensor, amounts: Tensor) -> Tensor:
+def mirror_pad(build: OnnxBuilder, node: Node, x: Tensor, amounts: Tensor) -> Tensor:
     widths = pairs(amounts, None if x.shape is None else x.rank)
     if node.attrs["mode"] == "REFLECT":
         return x.padded(widths, mode="reflect")

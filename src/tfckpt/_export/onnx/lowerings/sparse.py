@@ -73,7 +73,7 @@ def _with_dense(build: OnnxBuilder, node: Node, indices: Tensor, values: Tensor,
     if x.rank:
         places = indices.sliced((1, -x.rank, TO_THE_END)).apply("Min", x.dims() - 1)  # an axis of size 1 is broadcast
         x = build.op("GatherND", x, places)
-    return build.op(node.op[-3:], values, x)
+    return build.op(node.op[-3:], values, x).known((None,))
 
 
 @lowers("SparseTensorDenseMatMul")
