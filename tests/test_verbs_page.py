@@ -35,7 +35,7 @@ OTHERS = {
     "verify": "",
     "repair": "-o {out}",
     "diff": "{file}",
-    "match": "{file}",
+    "match": "{folder}/tf1",
     "view": "-o out.html",
     "graph": "",
     "run": "--feed x={folder}/x.npy",
@@ -68,7 +68,11 @@ def outcome(verb, file):
     names = {"kernel": kernel.name, "bias": bias.name, "scope": scope, "file": file, "folder": file.parent, "out": out}
     np.save("bias.npy", np.zeros(2, "f"))
     name, *options = verb.split()
+    options += ["--save-map", "map.json"] if verb == "match" else []  # it then exits with 0
     result = CliRunner().invoke(cli, [name, str(file), *options, *(a.format(**names) for a in arguments.split())])
+    if verb == "drop" and isinstance(result.exception, tfckpt.EditError):
+        slots = [t.name for t in source.values() if t.role == "optimizer"]
+        return "unneeded" if tfckpt.drop(source, slots)._contents.network else "no"
     if isinstance(result.exception, tfckpt.Error):
         return "no"
     assert result.exit_code == 0, (verb, result.output, result.exception)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+import tfckpt
 from support import ROOT, OracleError
 
 DATA = ".data-00000-of-00001"
@@ -52,3 +53,10 @@ def test_tensorflow_says_every_phrase(tf2_graph, tf2, tmp_path):
     phrases = re.findall(r"^\| `([^`]+)` \|", (ROOT / "docs" / "errors.md").read_text(), re.MULTILINE)
     assert len(phrases) > 15
     assert [phrase for phrase in phrases if not any(phrase in message for message in said)] == []
+
+
+def test_strip_cures_the_error_of_a_legacy_optimizer(tf2, tmp_path):
+    tf2("refusals.legacy_optimizer", tmp_path)
+    stripped = tfckpt.save(tfckpt.strip(tmp_path / "ckpt"), tmp_path / "out" / "ckpt")
+    (kernel,) = (tensor for tensor in tfckpt.open(stripped).values() if tensor.ndim == 2)
+    assert tf2("refusals.restore_into_new_optimizer", stripped).tolist() == kernel[...].tolist()

@@ -62,6 +62,14 @@ def legacy_optimizer(folder):
     )
 
 
+def restore_into_new_optimizer(prefix):
+    import tf_keras
+
+    model = _trained([tf_keras.layers.Dense(2)], "adam")
+    tf.train.Checkpoint(model=model, optimizer=model.optimizer).read(prefix).expect_partial()
+    return model.get_weights()[0]
+
+
 def other_shapes(folder):
     import keras
 
