@@ -129,8 +129,12 @@ def _load(data: Data) -> Array:
 
 
 def _load_batch(batch: list[Data], pieces: list[bytearray]) -> list[Array]:
-    array, types = np.ndarray, {dtype.enum: dtype.numpy for dtype in {data.dtype for data in batch}}
-    return [array(data.shape, types[data.dtype.enum], raw) for data, raw in zip(batch, pieces, strict=True)]
+    arrays, array, dtype = [], np.ndarray, None
+    for data, raw in zip(batch, pieces, strict=True):
+        if data.dtype is not dtype:
+            dtype, numpy_dtype = data.dtype, data.dtype.numpy
+        arrays.append(array(data.shape, numpy_dtype, raw))
+    return arrays
 
 
 def load(
@@ -154,4 +158,6 @@ def load(
         if patterns is not None:
             data = {key: data[key] for key in contents.select(_names.listed(patterns))}
         wanted = without_variants(data)
-        return dict(zip(wanted, each(_load, list(wanted.values()), "Reading", shortcut=_load_batch), strict=True))
+        arrays = dict(zip(wanted, each(_load, list(wanted.values()), "Reading", shortcut=_load_batch), strict=True))
+        del contents, data, wanted  # or the collector would go through them all when it resumes
+    return arrays

@@ -10,7 +10,7 @@ from itertools import chain
 from typing import Any, TypeAlias, TypeVar
 
 from tfckpt._io import progress
-from tfckpt._io.crc import crc32c, mask
+from tfckpt._io.crc import masked_crc32c_of_each
 from tfckpt._io.files import Window
 from tfckpt._tensors.data import Data
 from tfckpt._tensors.stored import Packed, Stored
@@ -87,7 +87,7 @@ def sound_bytes(batch: list[Data]) -> list[bytearray] | None:
     content, base = window.content, window.offset
     pieces = [content[(start := data.offset - base) : start + data.length] for data in packed]
     stated = [data.crc for data in packed]
-    if stated.count(None) < len(stated) and stated != list(map(mask, map(crc32c, pieces))):
+    if stated.count(None) < len(stated) and stated != masked_crc32c_of_each(pieces):
         return None
     progress.advance(sum(map(len, pieces)))
     return pieces

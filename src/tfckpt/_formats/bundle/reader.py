@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable
-from itertools import chain, compress, islice, repeat
+from itertools import chain, islice
 
 from tfckpt import _names, _proto
 from tfckpt._checkpoint import by_key
@@ -37,6 +37,7 @@ _CLASSES: dict[str, type[Stored]] = {"string": Strings, "opaque": Opaque}
 _Type = tuple[type[Stored], DType, Shape, int]
 #: Up to here, entries are decoded one by one, which spares a small checkpoint the import of NumPy.
 _FEW_ENTRIES = 5000
+_TYPE_COLUMNS = [("dtype", object), ("shape", object), ("size", object)]
 _WITNESSES = 16
 _WITNESS_BYTES = 8 << 20
 
@@ -116,20 +117,22 @@ class Bundle:
     def _read_many(self, page: Page) -> None:
         """The same result as `_read_one` gives for each entry. That still reads whichever are unusual or wrong."""
         found = decode_plain(page.values)
-        by_head = {head: self._packed_type(head) for head in set(compress(found.heads, found.plain.tolist()))}
-        types = list(map(by_head.get, found.heads, repeat((dtypes.STRING, (), -1))))
-        sizes = np.array([size for _, _, size in types], np.int64)
+        number_of = {head: number for number, head in enumerate(dict.fromkeys(found.heads))}
+        type_numbers = np.fromiter(map(number_of.__getitem__, found.heads), np.intp, len(found.heads))
+        types = np.fromiter(map(self._packed_type, number_of), _TYPE_COLUMNS, len(number_of))[type_numbers]
+        sizes = types["size"].astype(np.int64)
         usual = found.plain & (found.sizes == sizes) & (found.shards < len(self.shards))
+        ends, shard_numbers = (found.offsets + sizes)[usual], found.shards[usual]
+        for number in set(shard_numbers.tolist()):
+            shard = self.shards[number]
+            shard.expected = max(shard.expected, int(ends[shard_numbers == number].max()))
         if usual.any():
-            ends, numbers = (found.offsets + sizes)[usual], found.shards[usual]
-            for number in set(numbers.tolist()):
-                shard = self.shards[number]
-                shard.expected = max(shard.expected, int(ends[numbers == number].max()))
-            data, shards = self.data, self.shards
-            places = (found.shards * usual).tolist(), found.offsets.tolist(), found.checksums.tolist()
-            for key, (dtype, shape, size), number, offset, crc in zip(page.keys, types, *places, strict=True):
-                name = key.decode("utf-8", "surrogateescape")
-                data[name] = Packed(name, dtype, shape, shards[number], offset, size, crc)
+            # The unusual entries get a tensor too. It keeps their place in the order until it is replaced below.
+            names = [key.decode("utf-8", "surrogateescape") for key in page.keys]
+            shards = map(self.shards.__getitem__, (found.shards * usual).tolist())
+            columns = types["dtype"].tolist(), types["shape"].tolist(), shards, found.offsets.tolist()
+            tensors = map(Packed, names, *columns, types["size"].tolist(), found.checksums.tolist())
+            self.data.update(zip(names, tensors, strict=True))
         for position in np.flatnonzero(~usual).tolist():
             self._read_one(page.keys[position], page.values[position])
 

@@ -11,7 +11,7 @@ from tfckpt._formats.bundle.reader import VERSION
 from tfckpt._formats.bundle.values import Ragged, encode_strings
 from tfckpt._formats.slices import slice_key, write_extents
 from tfckpt._io import limits
-from tfckpt._io.crc import crc32c, mask, masked_crc32c
+from tfckpt._io.crc import crc32c, mask, masked_crc32c_of_each
 from tfckpt._io.reserve import reserve
 from tfckpt._io.table_builder import write_table
 from tfckpt._tensors.batches import batches, fetched, sound_bytes
@@ -67,7 +67,7 @@ def _write_all(out: IO[bytes], datas: Iterable[Data]) -> Iterator[tuple[int, int
     for batch in batches(datas):
         if contents := sound_bytes(batch):
             out.writelines(contents)
-            yield from zip(map(len, contents), map(masked_crc32c, contents), strict=True)
+            yield from zip(map(len, contents), masked_crc32c_of_each(contents), strict=True)
         else:
             yield from (_write_values(out, data) for data in fetched(batch))
 
