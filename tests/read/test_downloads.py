@@ -255,6 +255,16 @@ def test_the_archives_own_checksums_are_verified(tmp_path):
             tfckpt.load(tmp_path / "flipped")
 
 
+def test_a_damaged_zip_directory_hides_no_member(tmp_path):
+    np.savez(tmp_path / "w.npz", a=np.ones(2), b=np.ones(2))
+    content = (tmp_path / "w.npz").read_bytes()
+    directory_size, first_comment_size = content.rindex(b"PK\5\6") + 12, content.index(b"PK\1\2") + 32
+    for offset, byte in ((directory_size, b"\0"), (first_comment_size, b"\x80")):
+        (tmp_path / "w.npz").write_bytes(content[:offset] + byte + content[offset + 1 :])
+        with pytest.raises(tfckpt.CorruptError, match="damaged"):
+            tfckpt.open(tmp_path / "w.npz")
+
+
 def test_damage_inside_an_archive_is_named_and_repaired(tmp_path, arrays):
     files = {name: content for name, content in RUN.items() if "-100" not in name}
     archive = pack(tmp_path / "a.tgz", inside("run", {**files, "model.ckpt-200.index": b"<html>"}))
@@ -287,6 +297,14 @@ def test_limits(tmp_path, monkeypatch, ending, files, refusal):
     monkeypatch.setattr(limits, "SMALL_ARCHIVE_BYTES", 1 << 20)
     with pytest.raises(tfckpt.UnsupportedError, match=refusal):
         tfckpt.open(pack(tmp_path / f"a{ending}", files))
+
+
+@pytest.mark.parametrize("fields", [{"comment": "x" * 70_000}, {f"field{number}": "x" for number in range(101)}])
+def test_oversized_tar_headers(tmp_path, fields):
+    with tarfile.open(tmp_path / "a.tgz", "w:gz", pax_headers=fields) as archive:
+        archive.add(EXAMPLE, "tiny")
+    with pytest.raises(tfckpt.UnsupportedError, match="header"):
+        tfckpt.open(tmp_path / "a.tgz")
 
 
 def test_the_archive_is_an_input_and_no_place_to_write(download):

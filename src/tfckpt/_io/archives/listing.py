@@ -42,7 +42,7 @@ def parts_of(name: str) -> Parts:
     return tuple(part for part in re.split(r"[/\\]", name) if part not in ("", "."))
 
 
-def _beyond_limit(archive: File, what: str) -> UnsupportedError:
+def beyond_limit(archive: File, what: str) -> UnsupportedError:
     return UnsupportedError(f"{what}. {_ADVICE}", file=archive)
 
 
@@ -54,7 +54,7 @@ def size_limit(archive: File) -> int:
 
 def check_size(archive: File, size: int, limit: int) -> None:
     if size > limit:
-        raise _beyond_limit(archive, f"unpacks to at least {size:,} bytes, and the limit for it is {limit:,}")
+        raise beyond_limit(archive, f"unpacks to at least {size:,} bytes, and the limit for it is {limit:,}")
 
 
 def check_room(archive: File, size: int) -> None:
@@ -86,14 +86,14 @@ class Listing:
 
     def _check_count(self, count: int) -> None:
         if count > limits.ARCHIVE_MEMBERS:
-            raise _beyond_limit(self._archive, f"has more members than the limit of {limits.ARCHIVE_MEMBERS:,}")
+            raise beyond_limit(self._archive, f"has more members than the limit of {limits.ARCHIVE_MEMBERS:,}")
 
     def _accepted(self, name: str) -> Parts:
         """The name's parts, or none if it cannot be a path inside the archive."""
         parts = parts_of(name)
         if len(name) > limits.MEMBER_NAME or len(parts) > limits.MEMBER_DEPTH:
             limit = f"{limits.MEMBER_NAME:,} characters and {limits.MEMBER_DEPTH} folders"
-            raise _beyond_limit(self._archive, f"has a member whose name is beyond the limit of {limit}")
+            raise beyond_limit(self._archive, f"has a member whose name is beyond the limit of {limit}")
         if ".." in parts or "\0" in name:
             self._left_out.append(name)
             return ()

@@ -15,7 +15,7 @@ import zlib
 from typing import IO, cast
 
 from tfckpt._io import progress
-from tfckpt._io.archives.listing import Entry, Listing, check_room, check_size, size_limit
+from tfckpt._io.archives.listing import Entry, Listing, beyond_limit, check_room, check_size, size_limit
 from tfckpt._io.archives.zip_members import SeekingReader
 from tfckpt._io.base import File, Reader
 from tfckpt._io.spool import Spool
@@ -25,7 +25,9 @@ from tfckpt.errors import CorruptError, Error, UnsupportedError
 MODULES = {"gzip": "gzip", "xz": "lzma", "bzip2": "bz2"}
 _STEP = 1 << 20
 #: tarfile reads a long name or an extended header whole, whatever size it claims.
-_HEADER_BYTES = 128 << 10
+_HEADER_BYTES = 64 << 10
+#: tarfile copies the fields that apply to the whole archive for each member.
+_GLOBAL_FIELDS = 100
 _DAMAGE = (tarfile.TarError, EOFError, OSError, zlib.error, lzma.LZMAError, ValueError, OverflowError, RecursionError)
 
 
@@ -69,6 +71,7 @@ class _Headers:
 
     def __init__(self, packed: Reader, unpacker: _Unpacker | None) -> None:
         self._packed, self._unpacker, self._position = packed, unpacker, 0
+        self._budget = _HEADER_BYTES
 
     def tell(self) -> int:
         return self._position
@@ -76,9 +79,15 @@ class _Headers:
     def seek(self, position: int) -> None:
         self._position = position
 
+    def start_member(self) -> None:
+        self._budget = _HEADER_BYTES
+
     def read(self, size: int) -> bytes:
-        if self._position < 0 or not 0 <= size <= _HEADER_BYTES:
+        if self._position < 0 or size < 0:
             raise _damaged(self._packed.file)
+        self._budget -= size
+        if self._budget < 0:
+            raise beyond_limit(self._packed.file, f"has a member whose headers take over {_HEADER_BYTES:,} bytes")
         reader = self._packed
         if self._unpacker:
             self._unpacker.unpack_to(self._position + size)
@@ -101,18 +110,16 @@ def _entry(member: tarfile.TarInfo, archive: File, spool: Spool | None) -> Entry
     return Entry(member.size, member.mtime, locate)
 
 
-def _list_members(listing: Listing, tar: tarfile.TarFile, archive: File, spool: Spool | None) -> None:
-    while member := tar.next():
-        listing.count_member()
-        tar.members.clear()  # type: ignore[attr-defined]  # tarfile would keep every header
-        if member.size < 0:
-            raise _damaged(archive)
-        if member.isreg():
-            listing.add_file(member.name, _entry(member, archive, spool))
-        elif member.islnk():
-            listing.add_link(member.name, member.linkname)
-        elif member.issym() and not posixpath.isabs(member.linkname):
-            listing.add_link(member.name, posixpath.join(posixpath.dirname(member.name), member.linkname))
+def _add(listing: Listing, member: tarfile.TarInfo, archive: File, spool: Spool | None) -> None:
+    listing.count_member()
+    if member.size < 0:
+        raise _damaged(archive)
+    if member.isreg():
+        listing.add_file(member.name, _entry(member, archive, spool))
+    elif member.islnk():
+        listing.add_link(member.name, member.linkname)
+    elif member.issym() and not posixpath.isabs(member.linkname):
+        listing.add_link(member.name, posixpath.join(posixpath.dirname(member.name), member.linkname))
 
 
 def _listed(packed: Reader, compression: str | None) -> Listing:
@@ -123,7 +130,12 @@ def _listed(packed: Reader, compression: str | None) -> Listing:
         raise CorruptError(f"is a {compression} archive that holds no tar file; unpack it first", file=archive)
     headers.seek(0)
     with tarfile.TarFile(fileobj=cast(IO[bytes], headers), encoding="utf-8") as tar:
-        _list_members(listing, tar, archive, unpacker.spool if unpacker else None)
+        while member := tar.next():
+            _add(listing, member, archive, unpacker.spool if unpacker else None)
+            if len(tar.pax_headers) > _GLOBAL_FIELDS:
+                raise beyond_limit(archive, f"has over {_GLOBAL_FIELDS} global header fields")
+            tar.members.clear()  # type: ignore[attr-defined]  # tarfile would keep every header
+            headers.start_member()
         headers.seek(tar.offset)
     # tarfile takes a damaged or missing header for the end of the archive. The real end is a block of zeros.
     ending = headers.read(tarfile.BLOCKSIZE)

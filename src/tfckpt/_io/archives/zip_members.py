@@ -99,12 +99,18 @@ class SeekingReader(io.RawIOBase):
 
 
 def members(file: File) -> list[zipfile.ZipInfo]:
+    damaged = CorruptError("is a zip file that is damaged or cut short; copy it again", file=file)
     with file.open() as reader:
         try:
             with zipfile.ZipFile(SeekingReader(reader)) as archive:
-                return [member for member in archive.infolist() if not member.filename.endswith("/")]
+                listed = archive.infolist()
         except (zipfile.BadZipFile, NotImplementedError, UnicodeDecodeError, struct.error):
-            raise CorruptError("is a zip file that is damaged or cut short; copy it again", file=file) from None
+            raise damaged from None
+    # The directory has no checksum. One wrong length in it can hide all members, or turn some into a comment.
+    all_hidden = not listed and file.head(4) == b"PK\x03\x04"
+    if all_hidden or any(b"PK\x01\x02" in member.comment for member in listed):
+        raise damaged
+    return [member for member in listed if not member.filename.endswith("/")]
 
 
 def span_of(reader: Reader, member: zipfile.ZipInfo) -> Span:
