@@ -86,6 +86,8 @@ class Contents:
         aliased = self.data if OBJECT_GRAPH_KEY in self.data else self.known
         own = {key: variable for key in aliased if key in self.data and (variable := self.binding(key).variable)}
         keys = [key for key, variable in own.items() if variable == bare]
+        if not keys and "/" in bare:
+            keys = [key for key, names in self._layer_paths.items() if bare in names]
         if len(keys) == 1:
             self._warn_of_position(name, keys)
             return keys[0]
@@ -104,8 +106,24 @@ class Contents:
             if not keys:
                 keys = [key for key in self.data if _names.matches(self.binding(key).variable or key, pattern)]
                 self._warn_of_position(pattern, keys)
+            if not keys:
+                paths = self._layer_paths.items()
+                keys = [key for key, names in paths if any(_names.matches(name, pattern) for name in names)]
             chosen.update(keys or [self.resolve(pattern)])
         return [key for key in self.data if key in chosen]
+
+    @cached_property
+    def _layer_paths(self) -> Mapping[str, list[str]]:
+        """For each weight of a Keras model: `lstm/kernel`, and the same after the names of the models around it."""
+        if self.keras is None:
+            return {}
+        from tfckpt._frontends.keras.weights import variable_names
+
+        try:
+            paths = {key: name.split("/") for key, name in variable_names(self.keras.read(self.data)).items()}
+        except Error:
+            return {}
+        return {key: ["/".join(parts[start:]) for start in range(len(parts) - 1)] for key, parts in paths.items()}
 
     def _warn_of_position(self, name: str, keys: list[str]) -> None:
         if numbered := [key for key in keys if self.binding(key).by_position]:

@@ -145,3 +145,10 @@ def test_what_cannot_be_taken_out_is_still_saved_as_tensors(keras_model, tmp_pat
     with pytest.raises(tfckpt.UnsupportedError, match=cause):
         tfckpt.save(edited, tmp_path / "m.keras")
     assert list(tfckpt.open(tfckpt.save(edited, tmp_path / "m.safetensors"))) == list(edited)
+
+
+@each_whole_file
+def test_a_weight_is_found_by_its_layers_name(keras_model, package, file):
+    nested, recurrent = (tfckpt.open(keras_model(package, name)[0] / file) for name in ("nested", "lstm"))
+    assert (nested["narrow/kernel"].shape, recurrent["it/recurrent_kernel"].shape) == ((6, 4), (10, 40))
+    assert sorted(tensor.shape for tensor in nested.select("narrow")) == [(4,), (6, 4)]

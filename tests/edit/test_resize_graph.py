@@ -51,11 +51,11 @@ def test_conds_and_loops_as_functions(tf2_graph, tmp_path, model, batch):
 
 
 @pytest.mark.parametrize("model", ["u_net", "gated"])
-def test_zeros_keep_the_outputs(tf1, tmp_path, model):
+def test_zeros_keep_the_outputs(tf1, oldest_tf, tmp_path, model):
     before = tf1("zoo.write", tmp_path / "m", model, 6)
     shape = (*tfckpt.open(before)["it/w"].shape[:-1], 8)
     after = tfckpt.save(tfckpt.resize(before, {"it/w": shape}), tmp_path / "new")
-    np.testing.assert_allclose(*(tf1("editing.outputs", p, "output:0") for p in (after, before)), atol=1e-5)
+    np.testing.assert_allclose(*(oldest_tf("editing.outputs", p, "output:0") for p in (after, before)), atol=1e-5)
 
 
 @pytest.mark.parametrize("model", ["dense_labels", "flatten", "inception", "partitioned_mod", "partitioned_div"])
@@ -69,12 +69,12 @@ def test_from_a_single_unit(tf, tmp_path, model, batch):
 
 
 @pytest.mark.parametrize("model", ["hidden", "flatten", "inception", "separable", "recurrent", "gated"])
-def test_reordering_hidden_units_changes_no_output(tf1, tmp_path, model):
+def test_reordering_hidden_units_changes_no_output(tf1, oldest_tf, tmp_path, model):
     before = tf1("zoo.write", tmp_path / "m", model, 5)
     edited = tfckpt.resize(before, {"it/w": tfckpt.open(before)["it/w"].shape}, take=[4, 2, 0, 1, 3])
     after = tfckpt.save(edited, tmp_path / "new")
     assert not np.array_equal(edited["it/w"], tfckpt.open(before)["it/w"])
-    np.testing.assert_allclose(*(tf1("editing.outputs", p, "output:0") for p in (after, before)), atol=1e-4)
+    np.testing.assert_allclose(*(oldest_tf("editing.outputs", p, "output:0") for p in (after, before)), atol=1e-4)
 
 
 def test_new_slot_and_norm_entries_start_from_their_own_values(tf1, tmp_path):

@@ -30,7 +30,7 @@ def assert_like_native(tf, after, native):
 
 
 @pytest.mark.parametrize("cell", CELLS)
-def test_a_recurrent_layer_widens_in_one_command(tf1, tmp_path, cell):
+def test_a_recurrent_layer_widens_in_one_command(tf1, oldest_tf, tmp_path, cell):
     batch = [None, 5][CELLS.index(cell) % 2]
     before, native = old_and_native(tf1, tmp_path, f"zoo_cells.{cell}", 5, 8, batch=batch, optimizer="momentum")
     shapes = {key: tensor.shape for key, tensor in tfckpt.open(native).items()}
@@ -38,7 +38,7 @@ def test_a_recurrent_layer_widens_in_one_command(tf1, tmp_path, cell):
     edited = tfckpt.resize(before, {key: (-1, shapes[key][1])}, fill="normal")
     assert ({key: tensor.shape for key, tensor in edited.items()}, notes(edited)) == (shapes, [])
     after = tfckpt.save(edited, tmp_path / "new")
-    np.testing.assert_allclose(*(tf1("editing.outputs", p, "output:0") for p in (after, before)), atol=1e-5)
+    np.testing.assert_allclose(*(oldest_tf("editing.outputs", p, "output:0") for p in (after, before)), atol=1e-5)
     assert_like_native(tf1, after, native)
 
 

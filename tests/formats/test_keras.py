@@ -187,21 +187,21 @@ def test_cycles_and_false_sizes(h5py, tmp_path):
         tfckpt.load(tmp_path / "m.h5")
 
 
-def test_a_deflated_archive(corpus, h5py, tmp_path):
-    source = corpus / "flownet-keras/final_model.keras"
+def test_a_deflated_archive(written, h5py, tmp_path):
+    source = written["keras"][0] / "m.keras"
     with zipfile.ZipFile(source) as old, zipfile.ZipFile(tmp_path / "m.keras", "w", zipfile.ZIP_DEFLATED) as new:
         for name in old.namelist():
             new.writestr(name, old.read(name))
     assert_same(pickle.loads(pickle.dumps(tfckpt.open(tmp_path / "m.keras"))), read_with_h5py(h5py, source))
 
 
-def test_the_checksum_of_an_archive_is_verified(corpus, h5py, tmp_path):
-    source = corpus / "flownet-keras/final_model.keras"
+def test_the_checksum_of_an_archive_is_verified(written, h5py, tmp_path):
+    source = written["keras"][0] / "m.keras"
     content = bytearray(source.read_bytes())
-    content[content.index(np.asarray(tfckpt.open(source)["dense_1/kernel"]).tobytes()) + 99] ^= 1
+    content[content.index(np.asarray(tfckpt.open(source)["head/kernel"]).tobytes()) + 99] ^= 1
     (tmp_path / "m.keras").write_bytes(content)
     with pytest.raises(tfckpt.CorruptError, match="checksum"):
-        np.asarray(tfckpt.open(tmp_path / "m.keras")["dense_1/kernel"])
+        np.asarray(tfckpt.open(tmp_path / "m.keras")["head/kernel"])
     with serving(tmp_path) as server, pytest.raises(tfckpt.CorruptError, match="checksum"):
         tfckpt.load(f"{server.url}/m.keras")
 
@@ -214,7 +214,7 @@ def test_a_file_that_was_cut_short(corpus, h5py, tmp_path, case):
         tfckpt.load(path)
 
 
-def test_without_h5py_one_line_says_what_to_install(corpus, monkeypatch):
+def test_without_h5py_one_line_says_what_to_install(written, monkeypatch):
     monkeypatch.setitem(sys.modules, "h5py", None)
     with pytest.raises(tfckpt.UnsupportedError, match="`pip install h5py`"):
-        tfckpt.open(corpus / "digits-weights-h5")
+        tfckpt.open(written["keras"][0] / "m.weights.h5")

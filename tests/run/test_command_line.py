@@ -63,10 +63,10 @@ def test_run_writes_results_under_the_names_as_typed(tmp_path):
     assert "--force" in cli("run", PREFIX, *feeds, "-o", tmp_path / "out.npz", status=2).stderr
 
 
-def test_run_fills_in_missing_variables_without_a_feed(tf1, built, tmp_path):
+def test_run_fills_in_missing_variables_without_a_feed(tf1, oldest_tf, built, tmp_path):
     case, filled = built(tf1, "grown"), tmp_path / "filled"
     in_process("run", case.prefix, "--graph", case.folder / "new.meta", "--init-missing", "--save", filled)
-    restored = tf1("running.restored", case.folder / "new.meta", filled, ["y"], case.feeds)
+    restored = oldest_tf("running.restored", case.folder / "new.meta", filled, ["y"], case.feeds)
     np.testing.assert_allclose(restored["y"], case.y)
 
 

@@ -19,10 +19,10 @@ def nodes(path):
 
 @pytest.mark.parametrize("resource", [False, True])
 @pytest.mark.parametrize("name", ["control_flow", "renamed", "updating", "queued", "dataset", "defaulted"])
-def test_both_tensorflows_get_the_same_numbers(tf, tf1, tf2_graph, built, tmp_path, name, resource):
+def test_both_tensorflows_get_the_same_numbers(tf, oldest_tf, tf2_graph, built, tmp_path, name, resource):
     case = built(tf, name, resource)
     frozen = tfckpt.freeze(case.prefix, tmp_path / "frozen.pb", ["y"])
-    for reader in (tf1, tf2_graph):
+    for reader in {oldest_tf, tf2_graph}:
         near(reader("running.frozen", frozen.path, ["y"], case.feeds)["y"], case.y)
     assert not [
         n.op for n in nodes(frozen.path).values() if any(w in n.op for w in ("Var", "Resource", "Ref", "Assign"))
@@ -31,12 +31,12 @@ def test_both_tensorflows_get_the_same_numbers(tf, tf1, tf2_graph, built, tmp_pa
 
 @pytest.mark.parametrize("resource", [False, True])
 @pytest.mark.parametrize(("name", "switch"), [("control_flow", {"flag": False}), ("updating", {"training": True})])
-def test_the_other_branch(tf1, built, tmp_path, name, switch, resource):
+def test_the_other_branch(tf1, oldest_tf, built, tmp_path, name, switch, resource):
     case = built(tf1, name, resource)
-    expected = tf1("running.restored", case.prefix + ".meta", case.prefix, ["y"], case.feeds | switch)["y"]
+    expected = oldest_tf("running.restored", case.prefix + ".meta", case.prefix, ["y"], case.feeds | switch)["y"]
     assert np.abs(expected - case.y).max() > 0.01
     frozen = tfckpt.freeze(case.prefix, tmp_path / "frozen.pb", ["y"])
-    near(tf1("running.frozen", frozen.path, ["y"], case.feeds | switch)["y"], expected)
+    near(oldest_tf("running.frozen", frozen.path, ["y"], case.feeds | switch)["y"], expected)
 
 
 def test_the_constants_are_the_variables_and_the_result_runs(tmp_path):
@@ -60,11 +60,11 @@ def test_an_input_cuts_the_graph(tmp_path):
     assert (found.name, found.dtype, found.shape, frozen.variables) == ("hidden/Relu", "float32", (None, 16), 2)
 
 
-def test_a_later_output_of_a_queue_is_fed_by_either_name(tf1, built, tmp_path):
+def test_a_later_output_of_a_queue_is_fed_by_either_name(tf1, oldest_tf, built, tmp_path):
     case = built(tf1, "queued")
     frozen = tfckpt.freeze(case.prefix, tmp_path / "frozen.pb", ["y"], inputs=["batch:1"])
     assert frozen.inputs == ["batch_1"]
-    near(tf1("running.frozen", frozen.path, ["y"], {"batch_1": case.feeds["batch:1"]})["y"], case.y)
+    near(oldest_tf("running.frozen", frozen.path, ["y"], {"batch_1": case.feeds["batch:1"]})["y"], case.y)
 
 
 def test_dropped_updates_and_cut_pipelines_are_announced(tf1, built, tmp_path):
@@ -74,12 +74,14 @@ def test_dropped_updates_and_cut_pipelines_are_announced(tf1, built, tmp_path):
         tfckpt.freeze(built(tf1, "queued").prefix, tmp_path / "b.pb", ["y"])
 
 
-def test_a_saved_model_with_a_table(tf1, exported, tmp_path):
+def test_a_saved_model_with_a_table(oldest_tf, exported, tmp_path):
     words = np.array([b"c", b"a"], object)
     with pytest.warns(UserWarning, match="init_all_tables"):
         frozen = tfckpt.freeze(exported, tmp_path / "frozen.pb", ["rows"])
-    actual = tf1("running.frozen", frozen.path, frozen.outputs, {"words_in": words}, ["init_all_tables"])
-    near(actual[frozen.outputs[0]], tf1("running.signature", exported, "serving_default", {"words": words})["rows"])
+    actual = oldest_tf("running.frozen", frozen.path, frozen.outputs, {"words_in": words}, ["init_all_tables"])
+    near(
+        actual[frozen.outputs[0]], oldest_tf("running.signature", exported, "serving_default", {"words": words})["rows"]
+    )
 
 
 @pytest.mark.parametrize("resource", [False, True])

@@ -99,7 +99,7 @@ def test_a_variable_used_by_its_handle_cannot_be_fed(tf1, built):
         model.run("y", case.feeds | {"rows": np.zeros((5, 4))})
 
 
-def test_a_text_graph_that_lies_elsewhere(tf1, built, tmp_path):
+def test_a_text_graph_that_lies_elsewhere(tf1, oldest_tf, built, tmp_path):
     case = built(tf1, "control_flow")
     bare = tfckpt.save(tfckpt.load(case.prefix), tmp_path / "bare")
     with pytest.raises(tfckpt.NotFoundError, match=r"(?s)has no graph.*--graph.*you can still ls"):
@@ -107,7 +107,7 @@ def test_a_text_graph_that_lies_elsewhere(tf1, built, tmp_path):
     with tfckpt.restore(tfckpt.open(bare, graph=case.folder / "graph.pbtxt")) as model:
         near(model.run("y", case.feeds), case.y)
         saved = model.save(tmp_path / "again")
-    near(tf1("running.restored", saved + ".meta", saved, ["y"], case.feeds)["y"], case.y)
+    near(oldest_tf("running.restored", saved + ".meta", saved, ["y"], case.feeds)["y"], case.y)
 
 
 def test_a_graph_of_another_shape_is_refused(tmp_path):
@@ -135,7 +135,7 @@ def test_an_iterator_that_the_user_started_is_used(tf1, built):
 
 
 @pytest.mark.parametrize("resource", [False, True])
-def test_variables_that_the_checkpoint_lacks(tf1, built, tmp_path, resource):
+def test_variables_that_the_checkpoint_lacks(tf1, oldest_tf, built, tmp_path, resource):
     case = built(tf1, "partly_saved", resource)
     with tfckpt.restore(case.prefix) as model:
         near(model.run("with_local", case.feeds), case.y + 2)
@@ -147,18 +147,18 @@ def test_variables_that_the_checkpoint_lacks(tf1, built, tmp_path, resource):
     with tfckpt.restore(case.prefix, init_missing=True) as model:
         near(model.run("z", case.feeds), case.y + 5)
         saved = model.save(tmp_path / "whole")
-    near(tf1("running.restored", saved + ".meta", saved, ["z"], case.feeds)["z"], case.y + 5)
+    near(oldest_tf("running.restored", saved + ".meta", saved, ["z"], case.feeds)["z"], case.y + 5)
 
 
 @pytest.mark.parametrize("resource", [False, True])
 @pytest.mark.parametrize("outputs", [None, ["y"]])
-def test_save_fills_in_variables_that_no_fetch_needed(tf1, built, tmp_path, resource, outputs):
+def test_save_fills_in_variables_that_no_fetch_needed(tf1, oldest_tf, built, tmp_path, resource, outputs):
     case = built(tf1, "grown", resource)
     source = tfckpt.open(case.prefix, graph=case.folder / "new.meta")
     with tfckpt.restore(source, outputs=outputs, init_missing=True) as model:
         model.run("y", case.feeds)
         saved = model.save(tmp_path / "filled")
-    near(tf1("running.restored", case.folder / "new.meta", saved, ["y"], case.feeds)["y"], case.y)
+    near(oldest_tf("running.restored", case.folder / "new.meta", saved, ["y"], case.feeds)["y"], case.y)
     values = tfckpt.load(saved)
     assert (values["w/Adam"].any(), values["beta1_power"]) == (False, np.float32(0.9))
     with tfckpt.restore(source) as model, pytest.warns(UserWarning, match="saved no value for 'beta1_power'"):
@@ -184,12 +184,12 @@ def test_training_goes_on_and_is_saved(tf, built, tmp_path, resource):
 
 
 @pytest.mark.parametrize("fetch", ["conv/bias", "table/part_1"])
-def test_save_keeps_what_was_never_loaded(tf1, built, tmp_path, fetch):
+def test_save_keeps_what_was_never_loaded(tf1, oldest_tf, built, tmp_path, fetch):
     source = PREFIX if fetch == "conv/bias" else built(tf1, "control_flow").prefix
     with tfckpt.restore(source, outputs=[fetch]) as model:
         model.run(fetch)
         saved = model.save(tmp_path / "copy")
-    assert_same(tf1("reading.load", saved), tf1("reading.load", source))
+    assert_same(oldest_tf("reading.load", saved), oldest_tf("reading.load", source))
 
 
 def test_a_new_head_can_be_trained_and_saved(tf2_graph, tmp_path):
@@ -229,12 +229,12 @@ def test_an_edited_checkpoint_runs_without_being_saved(model, tmp_path):
         assert tfckpt.open(halved.save(tmp_path / "half"))["conv/kernel"].tf_dtype == "float16"
 
 
-def test_signatures(exported, tf1):
+def test_signatures(exported, oldest_tf):
     words = np.array([b"c", b"a"], object)
     with tfckpt.restore(exported) as model:
         assert_same(
             model.run(feeds={"words": ["c", "a"]}),
-            tf1("running.signature", exported, "serving_default", {"words": words}),
+            oldest_tf("running.signature", exported, "serving_default", {"words": words}),
         )
         assert model.run("ids", {"words": "b"}).tolist() == [1]
         assert model.run(signature="total", feeds={"s/values": [1, 2]}) == {"sum": 3}

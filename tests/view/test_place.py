@@ -80,8 +80,8 @@ def test_any_row_can_be_scrolled_to_and_stays_there(visit, saved):
     assert page.locator("#rows .selected").bounding_box()["y"] < 720
 
 
-def test_search_finds_what_copy_gives_and_tensorflow_takes_it(visit, scenario, tf1):
-    prefix = scenario("detector", tf1)
+def test_search_finds_what_copy_gives_and_tensorflow_takes_it(visit, scenario, oldest_tf):
+    prefix = scenario("detector", oldest_tf)
     page, names = visit(prefix), []
     for label in ("input", "0-convolutional"):
         card(page, label).click()
@@ -89,7 +89,7 @@ def test_search_finds_what_copy_gives_and_tensorflow_takes_it(visit, scenario, t
         page.fill("#search", names[-1])
         page.press("#search", "Enter")
         assert page.locator("#panel code").first.inner_text() == names[-1]
-    assert names[0] == "input:0" and tf1("viewing.can_be_fed", f"{prefix}.meta", names) == [True, True]
+    assert names[0] == "input:0" and oldest_tf("viewing.can_be_fed", f"{prefix}.meta", names) == [True, True]
 
     page.fill("#search", "2?-conv*/conv2d")
     found = [item.get_attribute("title") for item in page.locator("#panel .item").all()]
