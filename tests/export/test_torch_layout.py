@@ -169,3 +169,18 @@ def test_a_large_kernel_is_read_once_in_bounded_memory_and_checksummed(web, tmp_
         shard.write(b"flip")
     with pytest.raises(tfckpt.CorruptError, match="checksum"):
         tfckpt.save(tfckpt.to_torch(path), tmp_path / "damaged.safetensors")
+
+
+def test_a_kernel_is_turned_whatever_else_is_done_with_it(tf1, tmp_path):
+    tf1("layouts.reused_kernels", tmp_path / "m", RANDOM.random((4, 4), np.float32))
+    stored, converted = tfckpt.load(tmp_path / "m"), tfckpt.load(tfckpt.to_torch(tmp_path / "m"))
+    turned = {f"{name}.weight": stored[f"{name}/v"].T for name in ("sampled", "spectral", "lora", "down", "up")}
+    expected = turned | {"hot.weight": stored["hot/kernel"].T, "already.weight": stored["already/kernel"]}
+    assert_same({name: converted[name] for name in expected}, expected)
+
+
+def test_keras_3s_depthwise_kernel_in_an_h5_file(tf2, torch, state, tmp_path):
+    images, expected = tf2("layouts.keras_3_depthwise", tmp_path / "whole.h5")
+    model = torch.nn.Sequential(OrderedDict(a=torch.nn.Conv2d(3, 6, 3, groups=3)))
+    model.load_state_dict({name[name.index("a.") :]: value for name, value in state(tmp_path / "whole.h5").items()})
+    np.testing.assert_allclose(applied(torch, model, images), expected, atol=1e-5)

@@ -57,3 +57,59 @@ def misleading_names(prefix, x):
         "up": tf.nn.conv2d_transpose(image, _variable("up/v", 2, 2, 4, 4), [1, 4, 4, 4], [1, 2, 2, 1], "VALID"),
     }
     return _saved(prefix, outputs)
+
+
+def reused_kernels(prefix, x):
+    """Square dense kernels that also serve another end, or reach their product by a detour, and one OIHW kernel."""
+    matrix, ids = tf.constant(x), tf.constant([2, 0, 1, 3])
+    sampled, spectral = _variable("sampled/v", 4, 4), _variable("spectral/v", 4, 4)
+    tf.nn.sampled_softmax_loss(tf.transpose(sampled), tf.zeros(4), tf.ones([4, 1], "int64"), matrix, 2, 4)
+    flat = tf.reshape(spectral, [-1, 4])
+    left = tf.nn.l2_normalize(tf.matmul(_variable("spectral_u", 1, 4, trainable=False), flat, transpose_b=True))
+    normalised = tf.reshape(flat / tf.norm(tf.matmul(left, flat)), [4, 4])
+    lora = _variable("lora/v", 4, 4) + tf.matmul(_variable("down/v", 4, 4), _variable("up/v", 4, 4)) * 0.5
+    image, already = tf.constant(x.reshape(1, 2, 2, 4)), _variable("already/kernel", 4, 4, 4, 4)
+    outputs = {
+        "sampled": tf.matmul(matrix, sampled),
+        "spectral": tf.matmul(matrix, normalised),
+        "lora": tf.matmul(matrix, lora),
+        "hot": tf.layers.dense(tf.one_hot(ids, 4), 4, name="hot"),
+        "already": tf.nn.conv2d(image, tf.transpose(already, [2, 3, 1, 0]), [1, 1, 1, 1], "SAME"),
+    }
+    return _saved(prefix, outputs)
+
+
+def keras_3_depthwise(path):
+    """Keras 3 calls this kernel just `kernel`."""
+    import keras
+
+    model = keras.Sequential([keras.Input((5, 5, 3)), keras.layers.DepthwiseConv2D(3, depth_multiplier=2, name="a")])
+    (model.save if "whole" in path else model.save_weights)(path)
+    images = np.random.rand(1, 5, 5, 3).astype("f")
+    return images, model(images).numpy()
+
+
+def _small_network(keras):
+    layers, images = keras.layers, keras.Input((4, 4, 3))
+    x = layers.Conv2D(3, 3, padding="same", name="stem")(images)
+    x = layers.BatchNormalization(epsilon=1e-5, name="norm")(layers.DepthwiseConv2D(3, 1, "same", 2, name="thin")(x))
+    x = layers.Bidirectional(layers.LSTM(3, return_sequences=True), name="both")(layers.Reshape((16, 6))(x))
+    return keras.Model(images, layers.Dense(6, name="head")(layers.GRU(6, name="gru")(x)))
+
+
+def save_small_network(library, path):
+    _small_network(__import__(library)).save(path)
+
+
+def run_small_network(library, path, images):
+    return __import__(library).models.load_model(path)(images).numpy()
+
+
+def small_lstm(prefix):
+    """Needs TensorFlow 1. Its cell keeps one kernel, orders its gates i, c, f, o, and adds 1 to the forget gate."""
+    cell = tf.nn.rnn_cell.BasicLSTMCell(4, name="cell")
+    y = tf.nn.dynamic_rnn(cell, tf.placeholder("float", [None, None, 4], "x"), dtype="float", scope="memory")[0]
+    tf.identity(y, name="y")
+    with tf.Session() as session:
+        session.run(tf.global_variables_initializer())
+        tf.train.Saver().save(session, prefix)

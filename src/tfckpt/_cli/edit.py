@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import click
 
@@ -159,23 +159,34 @@ def cast(ckpt: str, dtype: str, globs: tuple[str, ...], graph_file: str | None, 
 @click.argument("values", nargs=-1, metavar="[NAME=FILE.npy]...")
 @click.option("--from", "other", type=PATH, metavar="OTHER", help="Take what fits from this checkpoint.")
 @click.option("--map", "map_file", type=PATH, metavar="FILE", help="Pairs of names: in OTHER, then in CKPT.")
+@click.option("--layout", type=click.Choice(["torch"]), help="OTHER has PyTorch's names and axis order.")
 @graph_option
 def assign(
-    ckpt: str, values: tuple[str, ...], other: str | None, map_file: str | None, graph_file: str | None, no_graph: bool
+    ckpt: str,
+    values: tuple[str, ...],
+    other: str | None,
+    map_file: str | None,
+    layout: Literal["torch"] | None,
+    graph_file: str | None,
+    no_graph: bool,
 ) -> tfckpt.Checkpoint:
     """Replace values, from .npy files or another checkpoint.
 
     \b
-    Example:
+    Examples:
       tfckpt assign fresh/model --from pretrained/model -o warm/model
+      tfckpt assign model.keras --from tuned.safetensors --layout torch -o tuned.keras
     """
     from pathlib import Path
 
     if bool(values) == (other is not None):
         raise click.UsageError("give either NAME=FILE.npy pairs, or --from OTHER")
+    if layout and other is None:
+        raise click.UsageError("--layout goes with --from OTHER")
     checkpoint = open_checkpoint(ckpt, graph_file)
     files = {name: Path(path) for name, path in _files_by_name(values).items()}
-    return tfckpt.assign(checkpoint, open_checkpoint(other) if other else files, names=map_file, no_graph=no_graph)
+    given = open_checkpoint(other) if other else files
+    return tfckpt.assign(checkpoint, given, names=map_file, no_graph=no_graph, layout=layout)
 
 
 @edit_verb

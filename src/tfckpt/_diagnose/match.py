@@ -16,9 +16,11 @@ from tfckpt._diagnose import commands
 from tfckpt._diagnose.pairing import Ambiguity, Pair, Pairing
 from tfckpt._diagnose.pairing.by_name import counted
 from tfckpt._diagnose.pairing.items import Item, items_of, same_objects, wanted_by
+from tfckpt._diagnose.pairing.torch_items import in_torch_terms
 from tfckpt._diagnose.resize_advice import advise
 from tfckpt._diagnose.result import Result
 from tfckpt._diagnose.rules import rules_for
+from tfckpt._edit.torch_layout.state_dict import is_state_dict
 from tfckpt._formats.read import Path, Source, contents_of, graph_at
 from tfckpt._frontends.object_graph import OBJECT_GRAPH_KEY
 from tfckpt._io.files import file_at
@@ -105,6 +107,9 @@ class _Matcher:
         self.contents = contents_of(source, storage_options)
         self.ours = items_of(self.contents)
         self.model, self.theirs, self.has_values = _model(model, storage_options)
+        self.from_torch = is_state_dict(self.contents, self.model)
+        if self.from_torch:
+            self.ours, self.theirs = in_torch_terms(self.contents, self.ours, self.model, self.theirs)
         self.paths = commands.path_of(self.contents, source, "CKPT"), commands.path_of(self.model, model, "MODEL")
         self.notes: list[str] = []
         same = self._same()
@@ -128,7 +133,7 @@ class _Matcher:
         self.needs_objects = OBJECT_GRAPH_KEY in self.model.data and OBJECT_GRAPH_KEY not in self.contents.data
 
     def _same(self) -> dict[str, str]:
-        same = {key: key for key in self.theirs if key in self.ours}
+        same = {key: key for key in self.theirs if key in self.ours and not self.from_torch}
         if self.model.format.startswith("keras"):  # `dense_1` in one file need not be `dense_1` in another
             numbered = {item.key for item in counted(self.theirs.values()) if item.binding.role == "weight"}
             same = {key: key for key in same if key not in numbered}
@@ -139,7 +144,7 @@ class _Matcher:
 
     @property
     def ok(self) -> bool:
-        return not (self.missing or self.mismatched or self.needs_objects)
+        return not (self.from_torch or self.missing or self.mismatched or self.needs_objects)
 
     @property
     def only_training_state(self) -> bool:
@@ -160,7 +165,7 @@ class _Matcher:
         """Whether the way is to put the values into a copy of the model, rather than to edit the checkpoint."""
         own_layout = self.model.format not in _TENSORFLOW or OBJECT_GRAPH_KEY in self.model.data
         needs_layout = own_layout and (bool(self.missing) or self.needs_objects)
-        wanted = needs_layout or self.only_training_state or self.lacks_variables
+        wanted = self.from_torch or needs_layout or self.only_training_state or self.lacks_variables
         return self.has_values and wanted and len(self.sources) > len(self.stuck)
 
     def name_map(self) -> dict[str, str]:
@@ -175,7 +180,7 @@ class _Matcher:
             return f"the restore would succeed: all {len(self.theirs):,} of the model's tensors are there"
         counts = {"missing": len(self.missing), "mismatched": len(self.mismatched)}
         parts = [f"{count:,} {what}" for what, count in counts.items() if count]
-        text = f"the restore would fail: {', '.join(parts + ['no object graph'] * self.needs_objects)}"
+        text = f"the restore would fail: {', '.join(parts + ['no object graph'] * self.needs_objects) or 'other axes'}"
         if paired := len(self.sources) - len(self.same):
             text += f"; {paired:,} can be found under other names"
         if unsure := sum(item.target not in self.sources for item in self.ambiguous):
@@ -215,6 +220,8 @@ def _fix_types(script: commands.Script, found: _Matcher) -> None:
 
 def _script(found: _Matcher, map_file: str | None) -> commands.Script:
     script = commands.Script(found.paths[0], found.contents.graph_source is not None)
+    if found.from_torch and not found.fills_model:  # renaming would leave the kernels as PyTorch has them
+        return script
     names, by_objects = found.name_map(), OBJECT_GRAPH_KEY in found.model.data
     goals = {ours: theirs for theirs, ours in found.sources.items()}
     rules = None if found.fills_model else [] if by_objects else rules_for(found.contents.data, goals, found.theirs)
@@ -224,7 +231,7 @@ def _script(found: _Matcher, map_file: str | None) -> commands.Script:
         script.add("match", found.paths, ["--save-map", map_file])
     _fix_types(script, found)
     if found.fills_model:
-        script.fill(found.paths[1], None if whole else map_file, commands.ending_of(found.model))
+        script.fill(found.paths[1], None if whole else map_file, commands.ending_of(found.model), found.from_torch)
     elif rules is None and map_file:
         script.edit("rename", options=["--map", map_file])
     for rule in rules or ():
@@ -255,7 +262,11 @@ def _advice(found: _Matcher) -> list[str]:
         notes.append(
             "initialise the model, then restore the rest with tf.train.Saver(var_list), or expect_partial() in TF2"
         )
-    if found.needs_objects and not found.has_values:
+    if found.from_torch:
+        notes.append("the checkpoint is a PyTorch state dict, so the model's shapes are given as PyTorch has them")
+    if found.from_torch and not found.has_values:
+        notes.append("a graph alone cannot be filled; save a checkpoint from the model, and match against that")
+    elif found.needs_objects and not found.has_values:
         notes.append("renaming gives no object graph; save a checkpoint from the model, and match against that")
     if found.contents.format not in _TENSORFLOW and found.model.format in _TENSORFLOW and found.ok:
         notes.append(f"TensorFlow cannot read the {found.contents.format} format, so `tfckpt convert` it first")

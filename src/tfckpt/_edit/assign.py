@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from tfckpt._checkpoint import Checkpoint, Contents
 from tfckpt._edit.cast import Cast
@@ -83,23 +84,67 @@ def _pairs(target: Contents, other: Contents, names: Mapping[str, str]) -> dict[
     return {ours: theirs for ours, theirs in sorted(shared) if theirs not in same and theirs != OBJECT_GRAPH_KEY} | same
 
 
-def _from_checkpoint(draft: Draft, other: Contents, names: Mapping[str, str] | Path | None) -> None:
+class _Offer(NamedTuple):
+    """What another checkpoint has for one tensor."""
+
+    #: The names of the tensors that it is made from.
+    names: list[str]
+    values: Data
+    #: How it was turned, and what decided that.
+    how: str = ""
+    misfit: str = ""
+
+
+def _offers_in_torch_layout(draft: Draft, other: Contents, names: Mapping[str, str]) -> dict[str, _Offer]:
+    from tfckpt._edit.torch_layout import cells  # late, since other edits need no layers
+    from tfckpt._edit.torch_layout.state_dict import StateDict
+
+    state, offers = StateDict(draft.old, other), dict[str, _Offer]()
+    for key, name in state.pairs(names).items():
+        if state.is_cell(key, name):
+            layer, parts = state.cells[key], cells.siblings(name, other)
+            how = f"the gates in the order {', '.join(layer.cell.gate_order if layer.cell else '')}"
+            filled = cells.filled_cell(layer, draft.old, other, parts)
+            offers |= {own: _Offer(list(parts.values()), values, how) for own, values in filled.items()}
+            for difference in cells.differences(layer):
+                warnings.warn(f"the {layer.kind} of {key!r} {difference}, so compare the outputs", stacklevel=4)
+        elif (shape := state.shape_of(key)) != other.data[name].shape:
+            misfit = (
+                f"has shape {list(shape)} in PyTorch's layout, but the new values have {list(other.data[name].shape)}"
+            )
+            offers[key] = _Offer([name], other.data[name], misfit=misfit)
+        else:
+            placement = state.placements.get(key)
+            how = f"{placement.arrangement.label}, {placement.reason}" if placement else ""
+            offers[key] = _Offer([name], state.values(key, name), how)
+    return offers
+
+
+def _offers(draft: Draft, other: Contents, names: Mapping[str, str]) -> dict[str, _Offer]:
+    if other.metadata.get("format") == "pt" and draft.old.format != other.format:
+        cause = "says that it is PyTorch's, but nothing is transposed without --layout torch (layout='torch')"
+        warnings.warn(f"{other.origin or 'the source'} {cause}", stacklevel=4)
+    return {key: _Offer([name], other.data[name]) for key, name in _pairs(draft.old, other, names).items()}
+
+
+def _from_checkpoint(draft: Draft, other: Contents, names: Mapping[str, str] | Path | None, layout: str | None) -> None:
     if isinstance(names, (str, os.PathLike)):
         names = read_name_map(names, name_checker(other))
     draft.files += other.files
-    pairs, notes = _pairs(draft.old, other, names or {}), []
+    offers, notes = (_offers_in_torch_layout if layout else _offers)(draft, other, names or {}), []
     for key, data in draft.old.data.items():
-        cause = _misfit(data, other.data[pairs[key]]) if key in pairs else "has no counterpart"
-        if not cause:
-            _put(draft, key, other.data[pairs[key]], pairs[key])
-        elif names and key in pairs:
-            raise EditError(f"{cause} ({pairs[key]!r})", file=draft.old.origin, tensor=key)
+        offer = offers.get(key)
+        cause = offer.misfit or _misfit(data, offer.values) if offer else "has no counterpart"
+        if offer and not cause:
+            _put(draft, key, offer.values, ", ".join(offer.names) + f" ({offer.how})" * bool(offer.how))
+        elif offer and names:
+            raise EditError(f"{cause} ({offer.names[0]!r})", file=draft.old.origin, tensor=key)
         elif key != OBJECT_GRAPH_KEY:
             notes.append((key, f"kept: {cause}"))
     if not any(change.kind == "assign" for change in draft.changes):
         cause = f"has no tensor that fits {draft.old.origin} by name and shape; `tfckpt match` can propose a map"
         raise EditError(cause, file=other.origin)
-    used = {*pairs.values(), OBJECT_GRAPH_KEY}
+    used = {OBJECT_GRAPH_KEY, *(name for offer in offers.values() for name in offer.names)}
     for name, detail in [*notes, *((key, "not used: it has no counterpart") for key in other.data if key not in used)]:
         draft.note(name, detail)
 
@@ -110,16 +155,22 @@ def assign(
     *,
     names: Mapping[str, str] | Path | None = None,
     no_graph: bool = False,
+    layout: Literal["torch"] | None = None,
 ) -> Checkpoint:
     """Replace values, keeping each tensor's shape and dtype.
 
     `values` maps names to arrays, or to .npy files as `pathlib.Path`s, all of which must fit. Or it is
     another checkpoint: what fits by name and shape is taken, and the rest is noted in `changes`. `names`
-    (a mapping or a file) then pairs that checkpoint's names with this one's.
+    (a mapping or a file) then pairs that checkpoint's names with this one's. With `layout="torch"`, that
+    checkpoint or mapping is a PyTorch state dict, whose kernels are turned to this model's axes.
     """
+    if layout not in (None, "torch"):
+        raise UsageError(f"the layout must be 'torch' or None, not {layout!r}")
     draft = Draft(source, no_graph)
     if isinstance(values, (Checkpoint, str, os.PathLike)):
-        _from_checkpoint(draft, contents_of(values), names)
+        _from_checkpoint(draft, contents_of(values), names, layout)
+    elif layout:
+        _from_checkpoint(draft, contents_of_mapping(values), names, layout)
     elif names is not None:
         raise UsageError("a map of names goes with another checkpoint (--from), not with arrays")
     else:

@@ -120,6 +120,8 @@ class Item:
         # Keras numbers unnamed layers across a whole process, so `dense_1` here need not be `dense_1` there.
         unnamed = _NUMBERED_LAYER.fullmatch(f"{self.key}\n{own}")
         texts = {self.path} if unnamed or self.binding.by_position else {self.path, own}
+        if self.alias:  # a module's name joins its scopes with underscores
+            texts.add(re.sub(r"[-_](?=[A-Za-z][^/]*/)", "/", self.alias))
         return {tuple(_SYNONYMS.get(part, part) for part in text.lower().split("/")) for text in texts}
 
     @cached_property

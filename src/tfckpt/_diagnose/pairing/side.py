@@ -20,7 +20,7 @@ from tfckpt._ir.network import Network
 from tfckpt.errors import Error
 
 #: These tell apart the parts of one Keras layer, which share a place.
-_PARTS = re.compile(r"(?<![a-z])(forward|backward|query|key|value)(?![a-z])")
+_PARTS = re.compile(r"(?<![a-z])(backward|bw|query|key|value)(?![a-z])")
 _KIND_OF_PART = {"recurrent_kernel": "recurrent", "scale": "gamma", "offset": "beta", "table": "kernel"}
 
 
@@ -42,7 +42,8 @@ class Side:
         #: Whether the items' `order` is that in which the model's code made them.
         self.knows_creation = self.is_wired and model is None and not contents.objects
         for weight in (weight for layer in layers for weight in layer.weights if weight.key in weights):
-            weights[weight.key] = replace(weights[weight.key], part=_KIND_OF_PART.get(weight.part, weight.part))
+            if (item := weights[weight.key]).alias is None:  # PyTorch has one word for a kernel and a scale
+                weights[weight.key] = replace(item, part=_KIND_OF_PART.get(weight.part, weight.part))
         self.layers = self._grouped(weights, layers)
         self.group_of = {item.key: group for group in self.layers for item in group.items}
         self.ends = wire(network, layers, self.group_of) if network is not None and self.is_wired else []
@@ -52,7 +53,9 @@ class Side:
         for group in self.layers:
             item = group.items[0]
             group.place = self.places.get(item.key, ())
-            group.facts.update(("part", word) for word in _PARTS.findall(f"{item.key} {item.own_name}"))
+            group.facts.update(
+                ("part", word.replace("bw", "backward")) for word in _PARTS.findall(f"{item.key} {item.own_name}")
+            )
             group.facts.add(("class", classes.get(item.key) or _class_of(group)))
         if model is None:  # the layers of a nested model that an .h5 file lists as one
             counts = Counter((group.place, group.shapes, frozenset(group.facts)) for group in self.layers)

@@ -1,0 +1,85 @@
+"""The way back: a model's weights from a PyTorch state dict."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+from tfckpt._analysis.layers import Layer
+from tfckpt._checkpoint import Contents
+from tfckpt._edit.torch_layout import cells
+from tfckpt._edit.torch_layout.plan import Placement, plan
+from tfckpt._tensors.data import Data
+from tfckpt.errors import EditError
+
+_PLAIN_ARRAYS = ("safetensors", "npz", "npy")
+
+
+def is_state_dict(contents: Contents, model: Contents) -> bool:
+    """Whether it is PyTorch's, by its own word or by its names, and the model is not."""
+    its_names = [key for key in contents.data if key.endswith(".weight") or cells.CELL_WEIGHT.fullmatch(key)]
+    if contents.format not in _PLAIN_ARRAYS or model.format in _PLAIN_ARRAYS or model.data.keys() & its_names:
+        return False
+    return contents.metadata.get("format") == "pt" or bool(its_names)
+
+
+def _spelled_plainly(names: Iterable[str]) -> dict[str, str]:
+    """By their letters and digits alone, where those are unique. A scope such as `Conv-1` is no Python name."""
+    plain = {name: re.sub(r"[\W_]", "", name.lower()) for name in names}
+    counts = Counter(plain.values())
+    return {spelling: name for name, spelling in plain.items() if counts[spelling] == 1}
+
+
+class StateDict:
+    """`model` is what is to be filled, and `state` has PyTorch's names and layouts."""
+
+    def __init__(self, model: Contents, state: Contents) -> None:
+        self.model, self.state = model, state
+        self.placements: dict[str, Placement] = plan(model)
+        has_cells = any(cells.CELL_WEIGHT.fullmatch(name) for name in state.data)
+        layers = {tuple(p.layer.keys): p.layer for p in self.placements.values() if p.layer and has_cells}
+        #: The cells that can take the weights of nn.LSTM and its kind, by each of their keys.
+        self.cells: dict[str, Layer] = {
+            key: layer
+            for keys, layer in layers.items()
+            if cells.can_be_filled(layer) and self.placements.keys() >= set(keys)
+            for key in keys
+        }
+
+    def pairs(self, names: Mapping[str, str]) -> dict[str, str]:
+        """The model's key to the state dict's name. A map is all that is used; without one, names must agree."""
+        by_name = {placement.name: key for key, placement in self.placements.items()}
+        if names:
+            pairs: dict[str, str] = {}
+            for theirs, ours in names.items():
+                key, name = by_name.get(ours) or self.model.resolve(ours), self.state.resolve(theirs)
+                if pairs.setdefault(key, name) != name:
+                    raise EditError(f"is given both {pairs[key]!r} and {name!r}", file=self.model.origin, tensor=key)
+            return pairs
+        for key, layer in self.cells.items():
+            if key == layer.keys[0]:  # the module may be named after the cell, or after the layer around it
+                scope = self.cell_scope(layer)
+                by_name |= {f"{module}.weight_ih_l0": key for module in (scope, scope.rpartition("/")[0])}
+        pairs = {key: name for name, key in by_name.items() if name in self.state.data}
+        ours, theirs = _spelled_plainly(by_name), _spelled_plainly(self.state.data)
+        return {by_name[ours[spelling]]: theirs[spelling] for spelling in ours if spelling in theirs} | pairs
+
+    def cell_scope(self, layer: Layer) -> str:
+        """The scope that all the cell's weights lie in."""
+        scopes = [self.placements[key].readable.split("/")[:-1] for key in layer.keys]
+        shared = next((n for n, parts in enumerate(zip(*scopes, strict=False)) if len(set(parts)) > 1), None)
+        return "/".join(min(scopes, key=len)[:shared])
+
+    def is_cell(self, key: str, name: str) -> bool:
+        return key in self.cells and bool(cells.CELL_WEIGHT.fullmatch(name))
+
+    def shape_of(self, key: str) -> tuple[int, ...]:
+        """The shape that the model's tensor has in PyTorch."""
+        data = self.model.data[key]
+        return self.placements[key].arrangement.to_torch(data).shape if key in self.placements else data.shape
+
+    def values(self, key: str, name: str) -> Data:
+        """In the model's layout. The state dict's tensor must have the shape that `shape_of` gives."""
+        data, placement = self.state.data[name], self.placements.get(key)
+        return data if placement is None else placement.arrangement.from_torch(data, self.model.data[key].shape)

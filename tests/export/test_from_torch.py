@@ -1,0 +1,92 @@
+"""The way back: a PyTorch state dict fills a TensorFlow or Keras model."""
+
+import numpy as np
+import pytest
+
+import tfckpt
+from support import CORPUS, EXAMPLE, assert_agrees, assert_same, cli
+
+RANDOM = np.random.default_rng(0)
+
+
+def weights(checkpoint):
+    return {key: tensor.numpy() for key, tensor in checkpoint.items() if tensor.role == "weight"}
+
+
+def blank(path):
+    return tfckpt.assign(path, {key: np.zeros_like(value) for key, value in weights(tfckpt.open(path)).items()})
+
+
+def saved(need, module, path):
+    need("safetensors.torch").save_file({name: value.clone() for name, value in module.state_dict().items()}, path)
+    return path
+
+
+@pytest.mark.parametrize("function", ["misleading_names", "reused_kernels"])
+def test_square_kernels_come_back_as_they_were(tf1, tmp_path, function):
+    tf1(f"layouts.{function}", path := tmp_path / "m", RANDOM.random((4, 4), np.float32))
+    assert_same(weights(tfckpt.assign(blank(path), tfckpt.to_torch(path), layout="torch")), weights(tfckpt.open(path)))
+
+
+def test_match_tells_berts_feed_forward_matrices_apart(corpus, tmp_path):
+    model = CORPUS / "detext-tiny-bert"
+    state = tfckpt.save(tfckpt.to_torch(model), tmp_path / "bert.safetensors")
+    result = tfckpt.match(state, model, save_map=tmp_path / "map.json")
+    assert (result.unresolved, result.mismatched, len(result.commands)) == ((), (), 1)
+    assert "--layout torch" in result.commands[0]
+    filled = tfckpt.assign(blank(model), state, names=tmp_path / "map.json", layout="torch")
+    assert_same(weights(filled), weights(tfckpt.open(model)))
+
+
+def small_network(torch):
+    nn = torch.nn
+    layers = {
+        "stem": nn.Conv2d(3, 3, 3, padding=1),
+        "thin": nn.Conv2d(3, 6, 3, padding=1, groups=3),
+        "norm": nn.BatchNorm2d(6),
+        "both": nn.LSTM(6, 3, batch_first=True, bidirectional=True),
+        "gru": nn.GRU(6, 6, batch_first=True),
+        "head": nn.Linear(6, 6),
+    }
+    net, images = nn.ModuleDict(layers).eval(), RANDOM.random((2, 4, 4, 3), np.float32)
+    with torch.no_grad():
+        for name, value in net.norm.state_dict().items():
+            value.copy_(torch.rand(value.shape) + 0.5 * (name != "num_batches_tracked"))
+        x = net.norm(net.thin(net.stem(torch.from_numpy(images).movedim(-1, 1)))).movedim(1, -1).reshape(2, 16, 6)
+        return net, images, net.head(net.gru(net.both(x)[0])[1][0]).numpy()
+
+
+@pytest.mark.parametrize(("library", "ending"), [("keras", ".keras"), ("tf_keras", ".h5")])
+def test_keras_computes_what_pytorchs_own_layers_did(tf2, need, tmp_path, library, ending):
+    net, images, expected = small_network(need("torch"))
+    state, model = saved(need, net, tmp_path / "net.safetensors"), tmp_path / f"blank{ending}"
+    tf2("layouts.save_small_network", library, model)
+    assert tfckpt.match(state, model, save_map=tmp_path / "map.json").unresolved == ()
+    filled = tfckpt.assign(model, state, names=tmp_path / "map.json", layout="torch")
+    output = tfckpt.save(filled, tmp_path / f"filled{ending}")
+    assert_agrees(tf2("layouts.run_small_network", library, output, images), expected)
+
+
+def test_tensorflow_1s_lstm_gets_its_gate_order_and_forget_bias(tf1, need, tmp_path):
+    torch, x = need("torch"), RANDOM.random((2, 5, 4), np.float32)
+    net = torch.nn.ModuleDict({"memory": torch.nn.LSTM(4, 4, batch_first=True)})
+    tf1("layouts.small_lstm", tmp_path / "m")
+    state = saved(need, net, tmp_path / "net.safetensors")
+    cli("assign", tmp_path / "m", "--from", state, "--layout", "torch", "-o", tmp_path / "filled")
+    assert_agrees(tf1("layouts.run", tmp_path / "filled", "y:0", {"x:0": x}), net.memory(torch.tensor(x))[0].detach())
+    wider = {name: value.numpy() for name, value in torch.nn.LSTM(5, 4).state_dict().items()}
+    with pytest.raises(tfckpt.EditError, match=r"weight_ih_l0.*\[16, 5\].*needs floats of shape \[16, 4\]"):
+        tfckpt.assign(tmp_path / "m", wider, names={"weight_ih_l0": "memory/cell/kernel"}, layout="torch")
+
+
+def test_what_does_not_fit_is_told_in_pytorchs_shapes():
+    state = {"logits.weight": np.ones((16, 10), "f4"), "logits.bias": np.ones(10, "f4")}
+    changes = {change.name: change.detail for change in tfckpt.assign(EXAMPLE, state, layout="torch").changes}
+    assert changes["logits/kernel"] == "kept: has shape [10, 16] in PyTorch's layout, but the new values have [16, 10]"
+    with pytest.raises(tfckpt.UsageError, match="layout"):
+        tfckpt.assign(EXAMPLE, state, layout="jax")
+
+
+def test_a_state_dict_without_the_layout_is_warned_of():
+    with pytest.warns(UserWarning, match="--layout torch"):
+        tfckpt.assign(EXAMPLE, tfckpt.to_torch(EXAMPLE), names={"logits.bias": "logits/bias"})
