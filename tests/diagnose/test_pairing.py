@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import tfckpt
-from support import assert_agrees
+from support import CORPUS, assert_agrees
 
 TWINS = int(os.environ.get("TFCKPT_TWINS", 8))
 FILES = {"keras": ["whole.keras", "m.weights.h5"], "tf_keras": ["whole.h5", "m.h5", "whole.keras"]}
@@ -122,3 +122,23 @@ def test_the_map_for_equal_keys_can_be_used(need, tmp_path):
     old, blank = (weights_file(need("h5py"), tmp_path / f"{name}.weights.h5", ["dense", "dense_1"]) for name in "ab")
     assert tfckpt.match(old, blank).ok
     assert filled(old, blank, tmp_path / "filled.weights.h5")
+
+
+def test_assign_without_a_map_says_when_it_goes_by_counted_names(need, tmp_path):
+    blank = weights_file(need("h5py"), tmp_path / "blank.weights.h5", ["dense_1", "dense_2"])
+    with pytest.warns(UserWarning, match="'dense_1/kernel'.*tfckpt match"):
+        tfckpt.assign(blank, checkpoint(tmp_path / "m", ["dense", "dense_1"]))
+
+
+def scrambled(path):
+    """The same model under names that tell nothing, and those names."""
+    keys = [key for key, tensor in tfckpt.open(path).items() if tensor.role == "weight"]
+    random.Random(0).shuffle(keys)
+    names = {key: f"v{number}x" for number, key in enumerate(keys)}
+    return tfckpt.rename(path, names), names
+
+
+@pytest.mark.parametrize("name", ["phasenet-unet", "pensieve-a3c", "mtcnn-pnet-gpu"])
+def test_a_published_model_is_paired_by_its_graph_alone(corpus, name):
+    twin, names = scrambled(CORPUS / name)
+    assert {pair.source: pair.target for pair in tfckpt.match(CORPUS / name, twin).pairs}.items() >= names.items()

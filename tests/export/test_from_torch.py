@@ -90,3 +90,31 @@ def test_what_does_not_fit_is_told_in_pytorchs_shapes():
 def test_a_state_dict_without_the_layout_is_warned_of():
     with pytest.warns(UserWarning, match="--layout torch"):
         tfckpt.assign(EXAMPLE, tfckpt.to_torch(EXAMPLE), names={"logits.bias": "logits/bias"})
+
+
+def test_linear_layers_fill_keras_attention(tf2, need, tmp_path):
+    torch, x = need("torch"), RANDOM.random((2, 3, 6), np.float32)
+    names = ("query", "key", "value", "attention_output")
+    layers = torch.nn.ModuleDict({name: torch.nn.Linear(6, 6) for name in names})
+    state = saved(need, torch.nn.ModuleDict({"look": layers}), tmp_path / "net.safetensors")
+    heads = [layers[name](torch.tensor(x)).reshape(2, 3, 2, 3).transpose(1, 2) for name in names[:3]]
+    mixed = torch.nn.functional.scaled_dot_product_attention(*heads).transpose(1, 2).reshape(2, 3, 6)
+    tf2("layouts.save_attention", model := tmp_path / "blank.keras")
+    assert tfckpt.match(state, model, save_map=tmp_path / "map.json").unresolved == ()
+    output = tfckpt.save(tfckpt.assign(model, state, names=tmp_path / "map.json", layout="torch"), tmp_path / "a.keras")
+    assert_agrees(tf2("layouts.run_small_network", "keras", output, x), layers[names[3]](mixed).detach())
+
+
+def test_the_weights_of_an_exported_model_come_back(corpus, tmp_path):
+    model = CORPUS / "mtcnn-pnet-gpu" / "pnet-3000000"
+    tfckpt.export(model, tmp_path / "net", to="torch")
+    state = tmp_path / "net" / "model.safetensors"
+    pairs = tfckpt.match(state, model, save_map=tmp_path / "map.json").pairs
+    assert {pair.source for pair in pairs} == set(tfckpt.open(state))
+    filled, original = (
+        tfckpt.assign(blank(model), state, names=tmp_path / "map.json", layout="torch"),
+        tfckpt.open(model),
+    )
+    assert_same(
+        {pair.target: filled[pair.target] for pair in pairs}, {pair.target: original[pair.target] for pair in pairs}
+    )

@@ -113,3 +113,10 @@ def small_lstm(prefix):
     with tf.Session() as session:
         session.run(tf.global_variables_initializer())
         tf.train.Saver().save(session, prefix)
+
+
+def save_attention(path):
+    import keras
+
+    x = keras.Input((3, 6))
+    keras.Model(x, keras.layers.MultiHeadAttention(2, 3, name="look")(x, x)).save(path)

@@ -89,12 +89,14 @@ def _mismatch(ours: Item, theirs: Item) -> Mismatch | None:
     return Mismatch(ours.key, ours.dtype.name, ours.shape, theirs.key, theirs.dtype and theirs.dtype.name, theirs.shape)
 
 
-def _obstacle(item: Mismatch) -> str | None:
+def _obstacle(item: Mismatch, from_torch: bool) -> str | None:
     """Why no resize or cast would be right."""
     if item.model_dtype not in (None, item.dtype) and {item.dtype, item.model_dtype} & {"string", "variant"}:
         return f"is {item.dtype}, which cannot be cast to {item.model_dtype}"
     if item.model_shape is None or fits(item.shape, item.model_shape):
         return None
+    if from_torch:
+        return "has another shape in the model; `tfckpt resize` the model first"
     if len(item.shape) != len(item.model_shape):
         return "has another number of axes in the model, which a resize cannot give it"
     if sorted(size or 0 for size in item.shape) == sorted(size or 0 for size in item.model_shape):
@@ -128,7 +130,11 @@ class _Matcher:
             _mismatch(self.ours[self.sources[key]], item) for key, item in self.theirs.items() if key in self.sources
         )
         self.mismatched = tuple(item for item in found if item)
-        self.stuck = {item.model_name: f"{item.name!r} {why}" for item in self.mismatched if (why := _obstacle(item))}
+        self.stuck = {
+            item.model_name: f"{item.name!r} {why}"
+            for item in self.mismatched
+            if (why := _obstacle(item, self.from_torch))
+        }
         self.unfilled = [key for key in self.theirs if key not in self.sources]
         self.needs_objects = OBJECT_GRAPH_KEY in self.model.data and OBJECT_GRAPH_KEY not in self.contents.data
 

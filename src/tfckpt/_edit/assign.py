@@ -8,6 +8,8 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
+from tfckpt import _names
+from tfckpt._analysis.counted_names import is_counted
 from tfckpt._checkpoint import Checkpoint, Contents
 from tfckpt._edit.cast import Cast
 from tfckpt._edit.draft import Draft
@@ -106,17 +108,16 @@ def _offers_in_torch_layout(draft: Draft, other: Contents, names: Mapping[str, s
             how = f"the gates in the order {', '.join(layer.cell.gate_order if layer.cell else '')}"
             filled = cells.filled_cell(layer, draft.old, other, parts)
             offers |= {own: _Offer(list(parts.values()), values, how) for own, values in filled.items()}
-            for difference in cells.differences(layer):
-                warnings.warn(f"the {layer.kind} of {key!r} {difference}, so compare the outputs", stacklevel=4)
-        elif (shape := state.shape_of(key)) != other.data[name].shape:
-            misfit = (
-                f"has shape {list(shape)} in PyTorch's layout, but the new values have {list(other.data[name].shape)}"
-            )
-            offers[key] = _Offer([name], other.data[name], misfit=misfit)
-        else:
+        elif (values := state.values(key, name)) is not None:
             placement = state.placements.get(key)
             how = f"{placement.arrangement.label}, {placement.reason}" if placement else ""
-            offers[key] = _Offer([name], state.values(key, name), how)
+            offers[key] = _Offer([name], values, how)
+        else:
+            wanted, given = list(state.shape_of(key)), other.data[name]
+            misfit = f"has shape {wanted} in PyTorch's layout, but the new values have {list(given.shape)}"
+            offers[key] = _Offer([name], given, misfit=misfit)
+        for doubt in state.doubts(key, name):
+            warnings.warn(f"{key!r} {doubt}, so compare the outputs", stacklevel=4)
     return offers
 
 
@@ -124,7 +125,20 @@ def _offers(draft: Draft, other: Contents, names: Mapping[str, str]) -> dict[str
     if other.metadata.get("format") == "pt" and draft.old.format != other.format:
         cause = "says that it is PyTorch's, but nothing is transposed without --layout torch (layout='torch')"
         warnings.warn(f"{other.origin or 'the source'} {cause}", stacklevel=4)
-    return {key: _Offer([name], other.data[name]) for key, name in _pairs(draft.old, other, names).items()}
+    pairs = _pairs(draft.old, other, names)
+    if not names and (counted := _paired_by_counting(draft.old, pairs)):
+        cause = "by names that Keras counted out, which need not mean the same layer in both files"
+        warnings.warn(f"paired {_names.quoted(counted, 3)} {cause}; `tfckpt match` goes by their places", stacklevel=4)
+    return {key: _Offer([name], other.data[name]) for key, name in pairs.items()}
+
+
+def _paired_by_counting(target: Contents, pairs: Mapping[str, str]) -> list[str]:
+    """Own names such as `dense_1/kernel` that paired unlike keys, where the model has others of the same shape."""
+    weights = [key for key in target.data if target.binding(key).role == "weight"]
+    shapes = Counter(target.data[key].shape for key in weights)
+    unsure = (key for key in weights if pairs.get(key, key) != key and shapes[target.data[key].shape] > 1)
+    names = (target.binding(key).variable or key for key in unsure)
+    return [name for name in names if any(is_counted(part) and part[-1].isdigit() for part in name.split("/")[-2:-1])]
 
 
 def _from_checkpoint(draft: Draft, other: Contents, names: Mapping[str, str] | Path | None, layout: str | None) -> None:

@@ -58,7 +58,11 @@ class Pairing:
         self._left = left = Unpaired(extra, {key: item for key, item in theirs[1].items() if key not in same})
         self._structure: Structure | None = None
         if left.extra and left.missing:
-            doubted = self._by_structure(Side(*ours), Side(*theirs), counted([*ours[1].values(), *theirs[1].values()]))
+            # A state dict that has every one of the model's own names was made from that model.
+            aliases = [{item.alias for item in items.values()} for items in (ours[1], theirs[1])]
+            is_its_own = None not in aliases[1] and aliases[1] <= aliases[0]
+            numbered = set() if is_its_own else counted([*ours[1].values(), *theirs[1].values()])
+            doubted = self._by_structure(Side(*ours), Side(*theirs), numbered)
             for key in [key for key, item in left.missing.items() if not {item, left.extra.get(key)} & doubted]:
                 left.take(key, key, "name")
             pair_by_name(left, doubted)
@@ -139,19 +143,22 @@ class Pairing:
         guesses = {key: guess for theirs, ours in layers.items() for key, guess in _weights_of(ours, theirs).items()}
         ours = grouped(sorted(left.extra.values(), key=lambda item: item.order), marks)
         for mark, targets in grouped(sorted(left.missing.values(), key=lambda item: item.order), marks).items():
-            for place, target in enumerate(targets if mark in ours else ()):
-                keys = self._candidates(target, ours[mark])
+            alike = [item.key for item in ours.get(mark, ())]
+            # The candidates are those in the layers that the structure leaves open, if there are any.
+            rivals = grouped(ours.get(mark, ()), lambda item: self._class_of(item, is_ours=True))
+            by_class = {own: [item.key for item in items] for own, items in rivals.items()}
+            for place, target in enumerate(targets if alike else ()):
+                keys = next((by_class[own] for own in self._class_of(target, is_ours=False) if own in by_class), alike)
                 first, guess = max(0, min(place, len(keys) - _CANDIDATES)), guesses.get(target.key)
                 guess = guess if guess in left.extra else None
                 yield Ambiguity(target.key, tuple(keys[first : first + _CANDIDATES]), len(keys), guess)
 
-    def _candidates(self, target: Item, alike: list[Item]) -> list[str]:
-        """Those in the layers that the structure leaves open, if there are any."""
-        structure, keys = self._structure, [item.key for item in alike]
-        if structure is None or (group := structure.theirs.group_of.get(target.key)) is None:
-            return keys
-        rivals = structure.classes.of[group].ours
-        return [key for key in keys if structure.ours.group_of.get(key) in rivals] or keys
+    def _class_of(self, item: Item, *, is_ours: bool) -> list[Hashable]:
+        structure = self._structure
+        if structure is None:
+            return []
+        group = (structure.ours if is_ours else structure.theirs).group_of.get(item.key)
+        return [] if group is None else [structure.classes.of[group]]
 
 
 def _plain(item: Item) -> bool:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping
 
+from tfckpt._analysis.counted_names import is_counted
 from tfckpt._diagnose.pairing import orders
 from tfckpt._diagnose.pairing.classes import Classes, LookAlikes
 from tfckpt._diagnose.pairing.group import Group, Place
-from tfckpt._diagnose.pairing.items import is_counted
 from tfckpt._diagnose.pairing.side import Side
 
 

@@ -9,6 +9,7 @@ from functools import cached_property
 
 from tfckpt import _names
 from tfckpt._analysis import expected
+from tfckpt._analysis.counted_names import is_counted, stem_and_number
 from tfckpt._checkpoint import Contents
 from tfckpt._frontends.meta_graph import TensorFlowNetwork
 from tfckpt._frontends.object_graph import OBJECT_GRAPH_KEY, VALUE_SUFFIX, ObjectGraph
@@ -52,24 +53,6 @@ _KINDS = {
 }
 #: A Keras 3 key, and below it an own name that only repeats the layer's class.
 _NUMBERED_LAYER = re.compile(r"(?:.*/)?(\w+?)(?:_\d+)?/vars/\d+\n(?:.*/)?\1(?:_\d+)?/\w+")
-#: The names that Keras, tf.layers and slim give to what has none, and the positions in a checkpoint's keys.
-_COUNTED = re.compile(
-    r"(?:(?:einsum_)?dense|fully_connected|(?:separable_?|depthwise_)?conv(?:olution)?(?:\dd)?(?:_transpose)?"
-    r"|(?:batch|layer|group)_?norm(?:alization)?(?:_v[12])?|embedding|p_re_lu|multi_head_attention|time_distributed"
-    r"|bidirectional|(?:forward_|backward_)?(?:lstm|gru|simple_rnn)(?:_cell)?|variable|input(?:_layer)?|output"
-    r"|add|concatenate|activation|sequential|functional|model)(?:_\d+)?|layer_with_weights-\d+",
-    re.IGNORECASE,
-)
-_NUMBERED = re.compile(r"(.*?)[-_]?(\d{1,9})", re.DOTALL)
-
-
-def is_counted(name: str) -> bool:
-    return bool(_COUNTED.fullmatch(name))
-
-
-def _numbered(name: str) -> tuple[str, int]:
-    found = _NUMBERED.fullmatch(name)
-    return (found[1].lower(), int(found[2])) if found else (name.lower(), 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,13 +88,13 @@ class Item:
     def numbered_scopes(self) -> list[tuple[str, int]]:
         """Its own name's scopes, each as a stem and a number. With no scope, the name is the layer's too."""
         scopes = self.own_name.split("/")[:-1] or [self.own_name]
-        return [] if self.binding.by_position else [_numbered(scope) for scope in scopes]
+        return [] if self.binding.by_position else [stem_and_number(scope) for scope in scopes]
 
     @cached_property
     def counts(self) -> list[tuple[str, int]]:
         """The stems and numbers of the parts of its names that a library made by counting, as in `dense_2`."""
         parts = dict.fromkeys([*self.path.split("/"), *self.own_name.split("/")])
-        return [_numbered(part) for part in parts if is_counted(part)]
+        return [stem_and_number(part) for part in parts if is_counted(part)]
 
     @cached_property
     def names(self) -> set[tuple[str, ...]]:
@@ -127,7 +110,7 @@ class Item:
     @cached_property
     def uncounted_names(self) -> set[tuple[str, ...]]:
         """The same with `dense` for `dense_2`."""
-        return {tuple(_numbered(part)[0] if is_counted(part) else part for part in name) for name in self.names}
+        return {tuple(stem_and_number(part)[0] if is_counted(part) else part for part in name) for name in self.names}
 
     @cached_property
     def _kind_and_rest(self) -> tuple[str | None, str]:

@@ -14,6 +14,7 @@ from tfckpt._diagnose.pairing.items import Item
 from tfckpt._diagnose.pairing.places import places_of
 from tfckpt._diagnose.pairing.wiring import wire
 from tfckpt._edit.model_layers import layers_of
+from tfckpt._frontends.keras.model import Layer as KerasLayer
 from tfckpt._frontends.keras.network import KerasNetwork
 from tfckpt._frontends.keras.weights import snake_case
 from tfckpt._ir.network import Network
@@ -47,20 +48,23 @@ class Side:
         self.layers = self._grouped(weights, layers)
         self.group_of = {item.key: group for group in self.layers for item in group.items}
         self.ends = wire(network, layers, self.group_of) if network is not None and self.is_wired else []
-        classes = (
-            {key: snake_case(layer.kind) for layer in model.walk() for key in layer.weights.values()} if model else {}
-        )
+        self._describe_layers(model)
+
+    def _describe_layers(self, model: KerasLayer | None) -> None:
+        configured = model.walk() if model else ()
+        classes = {key: snake_case(layer.kind) for layer in configured for key in layer.weights.values()}
         for group in self.layers:
             item = group.items[0]
             group.place = self.places.get(item.key, ())
-            group.facts.update(
-                ("part", word.replace("bw", "backward")) for word in _PARTS.findall(f"{item.key} {item.own_name}")
-            )
+            words = _PARTS.findall(f"{item.key} {item.own_name}")
+            group.facts.update(("part", "backward" if word == "bw" else word) for word in words)
             group.facts.add(("class", classes.get(item.key) or _class_of(group)))
-        if model is None:  # the layers of a nested model that an .h5 file lists as one
-            counts = Counter((group.place, group.shapes, frozenset(group.facts)) for group in self.layers)
-            for group in self.layers:
-                group.place = () if counts[group.place, group.shapes, frozenset(group.facts)] > 1 else group.place
+        # An .h5 file lists a nested model as one layer, which gives its look-alikes no order.
+        alike = {group: (group.place, group.shapes, frozenset(group.facts)) for group in self.layers}
+        counts = Counter(alike.values())
+        for group in self.layers:
+            if model is None and counts[alike[group]] > 1:
+                group.place = ()
 
     def _grouped(self, weights: Mapping[str, Item], layers: Sequence[Layer]) -> list[Group]:
         """Layers that share a weight are one group. What no layer has is grouped by its name."""

@@ -47,9 +47,9 @@ def differences(layer: Layer) -> Iterator[str]:
     """How the cell computes something else than PyTorch's does with the same weights."""
     assert layer.cell is not None
     if layer.kind == "GRU" and not layer.cell.reset_after:
-        yield "resets its state before the product, and nn.GRU resets it after"
+        yield "is of a GRU that resets its state before the product, and nn.GRU resets it after"
     if any(gate.activation.name == "HardSigmoid" for gate in layer.cell.gates.values()):
-        yield "has a hard sigmoid in its gates"
+        yield "is of a cell that has a hard sigmoid in its gates"
 
 
 def _loaded(layer: Layer, state: Contents, names: Mapping[str, str]) -> dict[str, Array]:

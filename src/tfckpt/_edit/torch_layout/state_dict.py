@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from tfckpt._analysis.layers import Layer
+from tfckpt._analysis.layers.weights import is_product
 from tfckpt._checkpoint import Contents
 from tfckpt._edit.torch_layout import cells
 from tfckpt._edit.torch_layout.plan import Placement, plan
-from tfckpt._tensors.data import Data
+from tfckpt._tensors.data import Data, Reshaped
+from tfckpt._tensors.regions import Shape
+from tfckpt._tensors.transposed import Transposed
 from tfckpt.errors import EditError
 
 _PLAIN_ARRAYS = ("safetensors", "npz", "npy")
@@ -37,6 +41,7 @@ class StateDict:
     def __init__(self, model: Contents, state: Contents) -> None:
         self.model, self.state = model, state
         self.placements: dict[str, Placement] = plan(model)
+        self._shapes = {data.shape for data in state.data.values()}
         has_cells = any(cells.CELL_WEIGHT.fullmatch(name) for name in state.data)
         layers = {tuple(p.layer.keys): p.layer for p in self.placements.values() if p.layer and has_cells}
         #: The cells that can take the weights of nn.LSTM and its kind, by each of their keys.
@@ -62,8 +67,8 @@ class StateDict:
                 scope = self.cell_scope(layer)
                 by_name |= {f"{module}.weight_ih_l0": key for module in (scope, scope.rpartition("/")[0])}
         pairs = {key: name for name, key in by_name.items() if name in self.state.data}
-        ours, theirs = _spelled_plainly(by_name), _spelled_plainly(self.state.data)
-        return {by_name[ours[spelling]]: theirs[spelling] for spelling in ours if spelling in theirs} | pairs
+        wanted, given = _spelled_plainly(by_name), _spelled_plainly(self.state.data)
+        return {by_name[wanted[spelling]]: given[spelling] for spelling in wanted if spelling in given} | pairs
 
     def cell_scope(self, layer: Layer) -> str:
         """The scope that all the cell's weights lie in."""
@@ -74,12 +79,41 @@ class StateDict:
     def is_cell(self, key: str, name: str) -> bool:
         return key in self.cells and bool(cells.CELL_WEIGHT.fullmatch(name))
 
-    def shape_of(self, key: str) -> tuple[int, ...]:
-        """The shape that the model's tensor has in PyTorch."""
-        data = self.model.data[key]
-        return self.placements[key].arrangement.to_torch(data).shape if key in self.placements else data.shape
+    def _as_a_matrix(self, key: str) -> Shape | None:
+        """For an attention kernel with an axis for the heads, its shape as [in, out], if the state dict has it so."""
+        placement, shape = self.placements.get(key), self.model.data[key].shape
+        weights = placement.layer.weights if placement and placement.layer else ()
+        axes = next((weight.axes for weight in weights if weight.key == key), "")
+        if len(axes) < 3 or not re.fullmatch("I+O+", axes) or shape in self._shapes:
+            return None
+        return math.prod(shape[: axes.count("I")]), math.prod(shape[axes.count("I") :])
 
-    def values(self, key: str, name: str) -> Data:
-        """In the model's layout. The state dict's tensor must have the shape that `shape_of` gives."""
-        data, placement = self.state.data[name], self.placements.get(key)
-        return data if placement is None else placement.arrangement.from_torch(data, self.model.data[key].shape)
+    def shape_of(self, key: str) -> Shape:
+        """The shape that the model's tensor has in PyTorch."""
+        data, placement = self.model.data[key], self.placements.get(key)
+        if matrix := self._as_a_matrix(key):
+            return matrix[::-1]
+        return data.shape if placement is None else placement.arrangement.to_torch(data).shape
+
+    def values(self, key: str, name: str) -> Data | None:
+        """In the model's layout, or None if the state dict's tensor has another shape."""
+        data, placement, stored = self.state.data[name], self.placements.get(key), self.model.data[key].shape
+        wanted, is_bias = self.shape_of(key), placement is not None and placement.arrangement.leaf == "bias"
+        if _without_ones(data.shape) != _without_ones(wanted) and not (is_bias and data.shape == (math.prod(wanted),)):
+            return None
+        data = data if data.shape == wanted else Reshaped(data, wanted)
+        if self._as_a_matrix(key):
+            return Reshaped(Transposed(data, (1, 0)), stored)
+        return data if placement is None else placement.arrangement.from_torch(data, stored)
+
+    def doubts(self, key: str, name: str) -> Iterator[str]:
+        """What the shapes cannot tell to be right."""
+        layer = self.placements[key].layer if key in self.placements else None
+        if self.is_cell(key, name):
+            yield from cells.differences(self.cells[key])
+        elif layer and layer.kind == "embedding" and is_product(layer.node) and len(set(self.shape_of(key))) == 1:
+            yield "multiplies a one-hot, and is taken to be an nn.Embedding's weight and not an nn.Linear's"
+
+
+def _without_ones(shape: Shape) -> Shape:
+    return tuple(size for size in shape if size != 1)
