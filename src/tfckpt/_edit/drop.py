@@ -62,8 +62,9 @@ def _follow_saved_model(draft: Draft, graph: Editable, keys: set[str]) -> None:
     except EditError as error:
         raise EditError(f"{error.cause}; {VARIABLES_ONLY}", file=draft.old.origin, tensor=error.tensor) from None
     draft.set_objects(removal.objects)
-    optimizer = ", or the optimizer" if removal.optimizers else ""
-    draft.record("graph", "objects", f"no longer hold these variables{optimizer}")
+    draft.record("graph", "saver", "no longer lists these keys")
+    if removal.optimizers:
+        draft.record("graph", "optimizer", "object removed", "it holds nothing now")
     for kind, names in (("signature", removal.signatures), ("function", removal.functions)):
         for name in names:
             draft.record("graph", name, f"{kind} removed", "it needs what was dropped")

@@ -13,8 +13,8 @@ from tfckpt.errors import EditError
 
 def _leave(draft: Draft, chosen: dict[str, str], keys: list[str], why: str) -> None:
     if keys := [key for key in keys if key in chosen]:
-        more = f", as do {len(keys) - 1:,} more" if len(keys) > 1 else ""
-        draft.note(keys[0], f"stays {draft.old.data[keys[0]].dtype.name}{more}: {why}")
+        more = f" (with {len(keys) - 1:,} more like it)" if len(keys) > 1 else ""
+        draft.note(keys[0] + more, f"stays {draft.old.data[keys[0]].dtype.name}: {why}")
     for key in keys:
         del chosen[key]
 
@@ -54,12 +54,14 @@ def cast_variables(draft: Draft, graph: Editable, keys: list[str], target: DType
     _follow_keras(draft, graph, chosen, target)
     assert objects is not None
     # The loader has the optimizer make each slot, and that takes the weight's dtype.
+    lone_slots = []
     for slot in (slot for slots in objects.slots for slot in slots):
         key, owner = objects.keys.get(slot.variable, ""), objects.keys.get(slot.owner, "")
         if key in variables and owner in chosen:
             chosen.setdefault(key, f"slot of {owner}")
         elif key in chosen and owner in variables and draft.old.data[owner].dtype != target:
-            _leave(draft, chosen, [key], "a slot is loaded with the dtype of its weight")
+            lone_slots.append(key)
+    _leave(draft, chosen, lone_slots, "a slot is loaded with the dtype of its weight")
     if not chosen:
         raise EditError(f"has none of these tensors that could be loaded as {target.name}; {VARIABLES_ONLY}")
     set_dtypes(graph, objects, dict.fromkeys(chosen, target))

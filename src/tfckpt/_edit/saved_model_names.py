@@ -9,7 +9,7 @@ from tfckpt._edit.draft import Draft
 from tfckpt._patch.editable import Editable
 from tfckpt._patch.saved_model.keras_dtypes import layers_with_keys
 from tfckpt._patch.saved_model.signature_keys import rename_keys, rename_signatures, signature_keys
-from tfckpt._patch.saved_model.variable_names import name_variables, rename_layer
+from tfckpt._patch.saved_model.variable_names import name_variables, rename_layers
 from tfckpt.errors import EditError
 
 #: Gives a new name, or None to keep the old one.
@@ -72,16 +72,21 @@ def _new_layer_name(layer: str, old: str, new: str) -> str:
 
 
 def _rename_layers(draft: Draft, graph: Editable, old: Mapping[str, str], new: Mapping[str, str]) -> None:
-    metadata = draft.keras_metadata(graph)
-    for entry, keys in list(layers_with_keys(metadata, draft.old.objects)) if draft.old.objects else ():
-        layer = entry.name
-        names = {_new_layer_name(layer, old[key], new.get(key, old[key])) for key in keys if key in old}
-        if len(names) != 1 or (name := names.pop()) == layer:
-            continue
-        if rename_layer(metadata, entry, name):
-            draft.record("graph", layer, f"Keras layer -> {name}")
-        else:
+    """A Keras layer takes the name that all its variables now have in their scope."""
+    metadata, wanted = draft.keras_metadata(graph), {}
+    for entry, keys in layers_with_keys(metadata, draft.old.objects) if draft.old.objects else ():
+        names = {_new_layer_name(entry.name, old[key], new.get(key, old[key])) for key in keys if key in old}
+        if len(names) == 1 and entry.name not in names:
+            wanted[entry.name] = names.pop()
+    taken, renamed = set(metadata.name_counts), {}
+    for layer, name in wanted.items():
+        if metadata.name_counts[layer] > 1 or name in taken:
             draft.note(layer, f"keeps its name as a Keras layer, since another is called {layer!r} or {name!r}")
+        else:
+            taken.add(name)
+            renamed[layer] = name
+            draft.record("graph", layer, f"Keras layer -> {name}")
+    rename_layers(metadata, renamed)
 
 
 def _rename_variables(draft: Draft, graph: Editable, renaming: Renaming) -> bool:

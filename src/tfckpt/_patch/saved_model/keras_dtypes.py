@@ -41,7 +41,7 @@ def why_fixed(entry: Entry, dtype: DType) -> str | None:
 def set_layer_dtype(metadata: KerasMetadata, entry: Entry, dtype: DType) -> None:
     """Where Keras lacks the layer's class, it calls the saved functions. They take the old dtype, as by default."""
     entry.json["dtype"] = None
-    for config in metadata.copies(entry):
+    for config in metadata.configs(entry):
         for inner in dicts_in(config):  # a wrapper holds the configs of its layers
             if "dtype" in inner and "trainable" in inner:
                 inner["dtype"] = dtype.name

@@ -6,7 +6,9 @@ Since TensorFlow 2.5 the pieces are in keras_metadata.pb. Before that each was i
 from __future__ import annotations
 
 import json
+from collections import Counter
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from tfckpt import _proto
@@ -59,20 +61,33 @@ class KerasMetadata:
                 if holder.identifier.startswith("_tf_keras") and holder.metadata and 0 <= number < len(self._objects)
             ]
 
-    def copies(self, entry: Entry) -> list[dict[str, Any]]:
-        """A layer's config, and the copies of it in the configs of the models and wrappers that hold the layer.
+    @cached_property
+    def _stated(self) -> dict[tuple[str, str], list[dict[str, Any]]]:
+        """By class and name: the dicts that hold a layer's config. Ask for it before any layer is renamed."""
+        stated: dict[tuple[str, str], list[dict[str, Any]]] = {}
+        for item in (item for entry in self.entries for item in dicts_in(entry.json)):
+            if "class_name" in item and isinstance(item.get("config"), dict):
+                stated.setdefault((str(item["class_name"]), str(item["config"].get("name"))), []).append(item)
+        return stated
 
-        Keras loads from the first. Where two layers have one name, the copies cannot be told apart and are left out.
+    @cached_property
+    def name_counts(self) -> Counter[str]:
+        """How many objects had each name when the model was read."""
+        return Counter({entry.number: entry.name for entry in self.entries}.values())
+
+    def holders(self, entry: Entry) -> list[dict[str, Any]]:
+        """The dicts whose `config` is the layer's: its own JSON, and its place in the models and wrappers that hold it.
+
+        Keras loads from the first. Where two layers have one name, the others cannot be told apart and are left out.
         """
-        own = entry.json.get("config")
-        if not isinstance(own, dict):
+        if not isinstance(entry.json.get("config"), dict):
             return []
-        if len({other.number for other in self.entries if other.name == entry.name}) > 1:
-            return [own]
-        stated = (item for other in self.entries for item in dicts_in(other.json) if "class_name" in item)
-        configs = (item.get("config") for item in stated if item["class_name"] == entry.json.get("class_name"))
-        named = (config for config in configs if isinstance(config, dict) and config.get("name") == entry.name)
-        return [own, *(config for config in named if config is not own)]
+        found = self._stated.get((str(entry.json.get("class_name")), entry.name), [])
+        others = [item for item in found if item is not entry.json] if self.name_counts[entry.name] == 1 else []
+        return [entry.json, *others]
+
+    def configs(self, entry: Entry) -> list[dict[str, Any]]:
+        return [holder["config"] for holder in self.holders(entry)]
 
     def remove(self, numbers: set[int]) -> None:
         for entry in self.entries:

@@ -114,7 +114,7 @@ class _Writer:
             self._restate_spec(spec, inputs)
         for field in ("build_input_shape", "batch_input_shape", "input_spec", "save_spec", "full_save_spec"):
             self._restate(entry.json.get(field), inputs)
-        for config in self.metadata.copies(entry):
+        for config in self.metadata.configs(entry):
             old = list(items_of(config.get("batch_input_shape")))
             for option in ("batch_input_shape", "build_input_shape"):
                 self._restate(config.get(option), inputs)
@@ -129,7 +129,7 @@ class _Writer:
         layers.sort(key=lambda layer: order.index(layer["name"]) if layer["name"] in order else 0)
         self._restate([layer.get("batch_input_shape") for layer in layers], inputs)
         shapes = {layer["name"]: items_of(layer.get("batch_input_shape")) for layer in layers}
-        for other in self.metadata.entries:
+        for other in self.metadata.entries if shapes else ():
             if other.json.get("class_name") == "InputLayer" and other.name in shapes:
                 for holder in (other.json, other.json["config"]):
                     items_of(holder.get("batch_input_shape"))[:] = shapes[other.name]
@@ -161,26 +161,24 @@ class _Writer:
 
     def write_options(self, entry: Entry) -> None:
         changed = not self.resizing.shapes.keys().isdisjoint(self._weights(entry.number).values())
-        for config in self.metadata.copies(entry) if entry.is_layer else ():
+        for config in self.metadata.configs(entry) if entry.is_layer else ():
             layer = read_layer({"class_name": entry.json["class_name"], "config": config}, (), _RELEASE)
             self._write_options(layer, entry.number)
             changed &= not layer.built_in
         if changed:
             self.changes.append(Change("note", entry.name, _OWN_CODE, ""))
 
-    def _is_in(self, entry: Entry, node: Node, functions: set[Graph]) -> bool:
-        return node.graph in functions or entry.name in node.scope.split("/")
-
     def write_constants(self, entry: Entry, vectors: list[Node]) -> None:
-        functions, kind = with_callees(self.traces[entry.number]), entry.json.get("class_name")
-        own = [vector for vector in vectors if self._is_in(entry, vector, functions)]
-        if kind == "Lambda" and own:
-            self.changes.append(Change("note", entry.name, _OWN_CODE, ""))
-        if kind not in ("Reshape", *_OP_LAYERS):
+        kind = entry.json.get("class_name")
+        if kind not in ("Lambda", "Reshape", *_OP_LAYERS):
             return
-        stated = (item for other in self.metadata.entries for item in dicts_in(other.json))
-        calls = [item["inbound_nodes"] for item in stated if "inbound_nodes" in item and item.get("name") == entry.name]
-        details = [respell([self.metadata.copies(entry), calls], vector, self.resizing) for vector in own]
+        functions = with_callees(self.traces[entry.number])
+        own = [vector for vector in vectors if vector.graph in functions or entry.name in vector.scope.split("/")]
+        if kind == "Lambda":
+            self.changes += [Change("note", entry.name, _OWN_CODE, "")] if own else []
+            return
+        stored = [[holder["config"], holder.get("inbound_nodes")] for holder in self.metadata.holders(entry)]
+        details = [respell(stored, vector, self.resizing) for vector in own]
         self.changes += [Change("graph", entry.name, detail, "in Keras's metadata") for detail in details if detail]
         if own and not any(details):
             detail = "has a size in Keras's metadata that tfckpt cannot change; load the model with tf.saved_model.load"

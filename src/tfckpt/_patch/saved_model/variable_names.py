@@ -11,7 +11,7 @@ from tfckpt._patch.editable import Editable
 from tfckpt._patch.keras.editable import references
 from tfckpt._patch.keras.renaming import rename_outputs
 from tfckpt._patch.object_paths import Move, check_paths, move_edges, renamed_objects
-from tfckpt._patch.saved_model.keras_metadata import Entry, KerasMetadata, dicts_in
+from tfckpt._patch.saved_model.keras_metadata import KerasMetadata
 from tfckpt._patch.saved_model.objects import (
     catalogues,
     children,
@@ -84,16 +84,19 @@ def name_variables(graph: Editable, objects: ObjectGraph | None, names: Mapping[
     return content
 
 
-def rename_layer(metadata: KerasMetadata, entry: Entry, new: str) -> bool:
-    """False where the old name or the new one does not mean just this layer."""
-    old = entry.name
-    if any(other.number != entry.number and other.name in (old, new) for other in metadata.entries):
-        return False
-    for other in metadata.entries:
-        for reference in references(other.json):
-            reference[0] = new if reference[0] == old else reference[0]
-        for item in dicts_in(other.json):
-            if item.get("name") == old and ("class_name" in item or "trainable" in item):
-                item["name"] = new
-        rename_outputs(other.json.get("training_config"), {old: new})
-    return True
+def rename_layers(metadata: KerasMetadata, names: Mapping[str, str]) -> None:
+    """Each old name must mean one layer."""
+    renamed = [
+        (holder, names[entry.name])
+        for entry in metadata.entries
+        if entry.name in names
+        for holder in metadata.holders(entry) or [entry.json]
+    ]
+    for holder, name in renamed:
+        for named in (holder, holder.get("config") or {}):
+            if "name" in named:
+                named["name"] = name
+    for entry in metadata.entries:
+        for reference in references(entry.json):
+            reference[0] = names.get(reference[0], reference[0])
+        rename_outputs(entry.json.get("training_config"), names)
