@@ -88,6 +88,8 @@ class Contents:
         keys = [key for key, variable in own.items() if variable == bare]
         if not keys and "/" in bare:
             keys = [key for key, names in self._layer_paths.items() if bare in names]
+        if len(keys) > 1 and self.objects:
+            keys = [key for key in keys if key not in self.objects.copies]
         if len(keys) == 1:
             self._warn_of_position(name, keys)
             return keys[0]

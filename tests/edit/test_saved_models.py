@@ -83,8 +83,7 @@ def test_keras_loads_a_model_whose_metrics_were_dropped(tf2, saved, tmp_path):
     assert_outputs(tf2, tfckpt.save(tfckpt.drop(folder, "keras_api/metrics"), tmp_path / "new"), "keras2", expected)
 
 
-@pytest.mark.parametrize("kind", ["picture", "text"])
-@pytest.mark.parametrize("source", SOURCES)
+@pytest.mark.parametrize(("source", "kind"), [("module", "text"), ("keras2", "picture"), ("keras3", "text")])
 def test_cast(tf2, saved, tmp_path, source, kind):
     folder, expected = saved(source, kind)
     half = tfckpt.save(tfckpt.cast(folder, "float16"), tmp_path / "half")

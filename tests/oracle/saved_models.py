@@ -15,6 +15,8 @@ def data(kind, side=6):
     random = np.random.RandomState(0)
     if kind == "text":
         return random.randint(0, 9, (2, 4)).astype("int32")
+    if kind == "sequence":
+        return random.rand(2, 5, 3).astype("float32")
     return random.rand(2, side, side, 3).astype("float32")
 
 
@@ -245,6 +247,33 @@ def write_two_heads(folder):
 
 def signature_names(folder):
     return sorted(tf.saved_model.load(folder).signatures)
+
+
+def write_mixture(folder):
+    keras = _keras("keras2")
+    layers = keras.layers
+
+    class Double(layers.Layer):
+        def call(self, x):
+            return 2 * x
+
+    inputs = keras.Input((5, 3), name="x")
+    value = layers.TimeDistributed(layers.Dense(4), name="each")(inputs)
+    value = layers.MultiHeadAttention(2, 3)(value, value)
+    value = keras.Sequential([keras.Input((5, 4)), layers.Dense(3, name="inner"), Double()])(value)
+    model = keras.Model(inputs, layers.Dense(2)(tf.reshape(value, [-1, 15])))
+    model.save(folder)
+    return model(data("sequence")).numpy()
+
+
+def write_with_copies(folder):
+    """As Keras 3.4's `export` does: the lists `variables` and `_all_variables` each hold every weight."""
+    model = tf.__internal__.tracking.AutoTrackable()
+    for attribute in ("variables", "_all_variables"):
+        pair = [tf.Variable(tf.ones([3, 2]), name="kernel"), tf.Variable(tf.ones([2]), name="bias")]
+        setattr(model, attribute, pair)
+    serve = tf.function(lambda x: x @ pair[0] + pair[1], [tf.TensorSpec([None, 3], name="x")], autograph=False)
+    tf.saved_model.save(model, folder, signatures=serve)
 
 
 def variables_with_gradients(folder):

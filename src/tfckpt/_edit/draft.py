@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 
 from tfckpt._checkpoint import Checkpoint, by_key
 from tfckpt._formats.read import Source, contents_of
@@ -102,16 +103,28 @@ class Draft:
         self.data[OBJECT_GRAPH_KEY] = Replaced(InMemory(content), self.old.data[OBJECT_GRAPH_KEY])
 
     def set_values(self, key: str, values: Data) -> None:
-        """New values of the same shape, in the same partitions."""
+        """New values of the same shape, in the same partitions. A copy of the tensor gets them too."""
         old = self.old.data[key]
         new = Replaced(values, old)
         self.data[key] = partition(key, new, [p.extents for p in old.parts]) if isinstance(old, Partitioned) else new
+        for copy, original in self.copies.items():
+            if key in (copy, original):
+                self.data[copy] = self.data[original] = self.data[key]
 
     def record(self, kind: str, name: str, detail: str, reason: str = "") -> None:
         self.changes.append(Change(kind, name, detail, reason))
 
     def note(self, name: str, detail: str) -> None:
         self.record("note", name, detail)
+
+    @cached_property
+    def copies(self) -> dict[str, str]:
+        """For each key that only repeats another, as in an early Keras 3 export: that other key."""
+        data = self.old.data
+        pairs = self.old.objects.copies.items() if self.old.objects else ()
+        return {
+            copy: key for copy, key in pairs if copy in data and key in data and data[copy].shape == data[key].shape
+        }
 
     def followers(self, keys: Iterable[str]) -> dict[str, str]:
         """The slots and averages of these keys, each with the reason why it follows."""

@@ -133,7 +133,17 @@ def resize(
     for key in sorted(
         plans, key=lambda key: (draft.old.binding(key).owner is not None, key not in request.tensors, key)
     ):
-        builder.build(key)
+        if key not in draft.copies:
+            builder.build(key)
+    for copy, key in draft.copies.items():
+        if key in plans:
+            draft.data[copy] = draft.data[key]
+            draft.record(
+                "resize",
+                copy,
+                f"{list(draft.old.data[copy].shape)} -> {list(draft.data[key].shape)}",
+                f"a copy of {key}",
+            )
     draft.changes += later
     for name, detail in tracing.notes(plans, builder.zeroed) if tracing else ():
         draft.note(name, detail)

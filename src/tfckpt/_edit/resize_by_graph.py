@@ -21,7 +21,7 @@ from tfckpt.errors import EditError
 def _write_objects(draft: Draft, graph: Editable, tracing: Tracing, resizing: Resizing) -> list[Change]:
     """What a TF2 SavedModel says of the sizes outside its graph."""
     objects, metadata = resize_objects(graph, draft.old.objects, resizing), draft.keras_metadata(graph)
-    used = captured_keys(graph, objects)
+    used = {draft.copies.get(key, key) for key in captured_keys(graph, objects)}
     for key in tracing.wanted:
         if (draft.old.binding(key).owner or key) in used:
             continue

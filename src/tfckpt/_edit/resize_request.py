@@ -127,7 +127,7 @@ def read_request(
         keys = _keys(draft, name)
         if not keys:
             request.inputs[name] = _numbers(name, given)
-        for key in keys:
+        for key in (draft.copies.get(key, key) for key in keys):
             data, sizes = draft.old.data[key], _numbers(key, given)
             shape = _new_shape(key, data, sizes)
             if asked.setdefault(key, shape) != shape:

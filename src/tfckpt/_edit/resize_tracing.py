@@ -58,6 +58,9 @@ class Tracing:
             if key in axes and owner in axes and owner in data:
                 for dim, axis in zip(axes[key], axes_in_slot(self.draft.old, key, owner) or (), strict=False):
                     dim.merge(axes[owner][axis])
+        for copy, key in self.draft.copies.items():
+            for dim, other in zip(axes.get(copy, ()), axes.get(key, ()), strict=False):
+                dim.merge(other)
         self.shards = find_shards(self.trace, self.variables, self._owners)
         self.wanted = {key: axes for key, axes in self.request.tensors.items() if key in self.variables.pieces}
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import NamedTuple
@@ -57,6 +58,19 @@ class ObjectGraph:
         """Key to the variable's own name, which need not be unique."""
         attributes = (attribute for node in self.nodes for attribute in node.attributes)
         return {a.checkpoint_key: a.full_name for a in attributes if a.full_name}
+
+    @cached_property
+    def copies(self) -> dict[str, str]:
+        """Early Keras 3 exports each weight twice, and each loader may use another. This pairs their keys."""
+
+        def by_name(attribute: str) -> dict[str, str]:
+            keys = [self.keys[number] for number in self.items(0, attribute) if number in self.keys]
+            counts = Counter(self.variable_names.get(key) for key in keys)
+            return {name: key for key in keys if (name := self.variable_names.get(key)) and counts[name] == 1}
+
+        used = by_name("_all_variables") if self.nodes else {}
+        listed = by_name("variables") if used else {}
+        return {key: used[name] for name, key in listed.items() if used.get(name, key) != key}
 
     def stems(self, keys: Iterable[str]) -> dict[str, str]:
         """For each key, the name under which an object saved it. Keys that no object claims are left out.

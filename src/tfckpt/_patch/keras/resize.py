@@ -59,7 +59,7 @@ class _Writer:
 
     def _set(self, layer: Layer, option: str, value: Any) -> None:
         copy, old = self.copies[layer], layer.options.get(option)
-        if old is not None and value != old:
+        if (old is not None or option == "output_shape") and value != old:
             set_option(copy, option, value)
             self.changes.append(Change("graph", layer.name, f"{stored_option(copy, option)} {old} -> {value}", ""))
 

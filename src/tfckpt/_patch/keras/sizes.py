@@ -42,7 +42,7 @@ def stated_sizes(layer: Layer, shapes: Mapping[str, Shape]) -> Iterator[tuple[st
             yield option, shapes[weight][_keras_1_axis(layer, axis) if layer.release.major == 1 else axis]
     if layer.kind == "MultiHeadAttention" and "attention_output/kernel" in shapes:
         stated, sizes = layer.options.get("output_shape"), list(shapes["attention_output/kernel"][2:])
-        if stated:
+        if stated or sizes != [shapes["query/kernel"][0]]:  # without the option, the output is as wide as the query
             yield "output_shape", sizes[0] if isinstance(stated, int) else sizes
     for part in ("query", "key", "value") if layer.kind == "MultiHeadAttention" and shapes else ():
         if stated := layer.options.get(f"{part}_shape"):  # tf-keras builds the layer from these

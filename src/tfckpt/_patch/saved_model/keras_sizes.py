@@ -37,6 +37,8 @@ _WEIGHT_HOLDERS = {
 }
 #: The attributes in which a wrapper holds the layers that its config describes.
 _WRAPPED = {"Bidirectional": ("forward_layer", "backward_layer"), "RNN": ("cell",)}
+#: The shapes of an attention layer's inputs, in the order that it takes them.
+_ATTENDED = ("query_shape", "value_shape", "key_shape")
 _OP_LAYERS = ("TFOpLambda", "SlicingOpLambda", "TensorFlowOpLayer", "InstanceMethod", "ClassMethod")
 _OWN_CODE = (
     "is a Keras layer with code of its own. Its saved functions have the new sizes, but its config and code do not"
@@ -120,7 +122,7 @@ class _Writer:
                 self._restate(config.get(option), inputs)
             if old[1:] == [config.get("input_length")]:
                 config["input_length"] = items_of(config["batch_input_shape"])[1]
-            self._restate([config.get(f"{part}_shape") for part in ("query", "value", "key")], inputs)
+            self._restate([config.get(option) for option in _ATTENDED], inputs)
             self._write_input_layers(config, inputs)
 
     def _write_input_layers(self, model: dict[str, Any], inputs: Sequence[Value]) -> None:
@@ -149,7 +151,7 @@ class _Writer:
         shapes: dict[str, Shape] = {n: self.resizing.shapes.get(key, self.data[key].shape) for n, key in keys.items()}
         for option, size in stated_sizes(layer, shapes) if self.resizing.shapes.keys() & keys.values() else ():
             old = layer.options.get(option)
-            if old is not None and size != old and not option.endswith(("query_shape", "key_shape", "value_shape")):
+            if size != old and (old is not None or option == "output_shape") and option not in _ATTENDED:
                 set_option(layer, option, size)
                 self.changes.append(Change("graph", layer.name, f"{option} {old} -> {size}", "in Keras's metadata"))
         if layer.kind == "StackedRNNCells":
