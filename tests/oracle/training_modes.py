@@ -61,6 +61,33 @@ def by_hand(x, training):
     return tf.div(y, keep) * tf.floor(keep + tf.random_uniform(tf.shape(y)))
 
 
+def old_moments(x, training):
+    """tf.nn.moments as TensorFlow 1.1 wrote it out."""
+    averages = [tf.get_variable(name, [2], trainable=False) for name in ("moving_mean", "moving_variance")]
+    with tf.name_scope("moments"):
+        shift = tf.stop_gradient(tf.reduce_mean(x, [0, 1, 2], keepdims=True))
+        shifted = tf.reduce_mean(x - shift, [0, 1, 2], keepdims=True, name="shifted_mean")
+        squares = tf.reduce_mean(tf.squared_difference(x, shift), [0, 1, 2], keepdims=True)
+        moments = tf.add(shifted, shift, "mean"), tf.subtract(squares, tf.square(shifted), "variance")
+        moments = [tf.squeeze(moment, [0, 1, 2]) for moment in moments]
+    for average, moment in zip(averages, moments):
+        moving_averages.assign_moving_average(average, moment, 0.9, False)
+    return tf.nn.batch_normalization(x, *(moments if training else averages), None, tf.get_variable("s", [2]), 1e-3)
+
+
+def only_norm(x, training):
+    return _keras().layers.BatchNormalization(name="norm", fused=False)(x, training=training)
+
+
+def renorm(x, training):
+    return _keras().layers.BatchNormalization(name="norm", renorm=True)(x, training=training)
+
+
+def no_averages(x, training):
+    noise = tf.random_normal(tf.shape(x), name="noise")
+    return tf.nn.batch_normalization(x + noise, *tf.nn.moments(x, [0, 1, 2]), None, tf.get_variable("s", [2]), 1e-3)
+
+
 def in_a_loop(x, training):
     def step(turn, y):
         y = tf.tanh(y * tf.get_variable("w", [2]))

@@ -146,7 +146,7 @@ def test_inferred_types_never_contradict_tensorflows(corpus, case, tmp_path):
 
 _OPS = """Placeholder PlaceholderWithDefault VariableV2 VarHandleOp Const Identity MatMul Conv2D Reshape Mean Merge
 Switch Enter Exit NextIteration Assign ApplyAdam SaveV2 RestoreV2 QueueDequeueV2 ReadFile Softmax ResourceGather
-ReadVariableOp Odd"""
+ReadVariableOp Odd RandomUniform Mul Floor Add AssignSub Sub FusedBatchNormV3 SquaredDifference Select If"""
 _NAMES = ["a", "b", "c", "d", "loss/e", "gradients/a_grad/f"]
 _NODE = st.tuples(
     st.sampled_from(_OPS.split()),
@@ -167,7 +167,11 @@ def test_a_malformed_graph_gives_an_answer_or_an_error(tmp_path_factory, drawn):
     found = tfckpt.describe(prefix)
     assert {output.name.split(":")[0] for output in found.outputs} <= set(_NAMES)
     last = found.node(nodes[-1].name).name
-    for attempt in (found.code, lambda: tfckpt.freeze(prefix, folder / "frozen.pb", [last]).path):
+    for attempt in (
+        found.code,
+        lambda: tfckpt.freeze(prefix, folder / "frozen.pb", [last]).path,
+        lambda: tfckpt.freeze(prefix, folder / "inference.pb", [last], inference=True).path,
+    ):
         try:
             assert attempt()
         except tfckpt.Error as error:

@@ -39,11 +39,10 @@ def test_any_tensor_is_fed_and_fetched(model, tf2_graph):
     assert model.engine == "onnx"
 
 
-@pytest.mark.parametrize("resource", [False, True])
 @pytest.mark.parametrize("name", ["control_flow", "renamed", "updating", "queued", "dataset", "defaulted", "tables"])
 @pytest.mark.filterwarnings("ignore:left out the updates")
-def test_matches_tensorflow(tf, built, name, resource):
-    case = built(tf, name, resource)
+def test_matches_tensorflow(tf, tf1, built, name):
+    case = built(tf, name, resource=tf is not tf1)
     with tfckpt.restore(case.prefix, engine="onnx") as model:
         assert_agrees(model.run("y", case.feeds), case.y)
 

@@ -14,12 +14,16 @@ from tfckpt._ir.graph import all_nodes
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 OF_TRAINING = ("Switch", "Merge", "If", "Random", "Assign", "Mean")
+#: TensorFlow 1.15 writes Switch and Merge. TensorFlow 2 writes If and While, and another form of dropout.
 CASES = [
-    *((model, switch) for model in ("fused", "written_out", "by_hand", "in_a_loop") for switch in ("baked", "input")),
-    ("fused", "default"),
-    ("written_out", "negated"),
-    ("by_hand", "variable"),
-    ("rate_input", "input"),
+    *((version, model, "input") for version in ("tf1", "tf2_graph") for model in ("fused", "written_out", "in_a_loop")),
+    *(("tf1", model, "baked") for model in ("written_out", "by_hand", "in_a_loop", "old_moments")),
+    ("tf1", "by_hand", "variable"),
+    ("tf1", "rate_input", "input"),
+    ("tf1", "written_out", "negated"),
+    ("tf2_graph", "fused", "baked"),
+    ("tf2_graph", "by_hand", "input"),
+    ("tf2_graph", "only_norm", "default"),
 ]
 
 
@@ -46,9 +50,9 @@ def check(source, x, expected, judge, folder, loops=False):
     assert left <= ({"Switch", "Merge"} if loops else set())
 
 
-@pytest.mark.parametrize(("model", "switch"), CASES)
-def test_inference_mode_gives_the_answer_of_the_model_built_for_inference(tf, tmp_path, model, switch):
-    resource = model == "by_hand" and switch == "baked"
+@pytest.mark.parametrize(("version", "model", "switch"), CASES)
+def test_inference_mode_gives_the_answer_of_the_model_built_for_inference(request, tmp_path, version, model, switch):
+    tf, resource = request.getfixturevalue(version), model == "by_hand" and switch == "baked"
     check(*tf("training_modes.write", tmp_path, model, switch, resource), tf, tmp_path, loops=model == "in_a_loop")
 
 
@@ -59,6 +63,14 @@ def test_slim(tf1, tmp_path, switch, resource):
 
 def test_a_tf2_saved_model(tf2, tf2_graph, tmp_path):
     check(*tf2("training_modes.export_traced", tmp_path / "model"), tf2_graph, tmp_path)
+
+
+@pytest.mark.parametrize("model", ["renorm", "no_averages"])
+def test_what_cannot_be_switched_off_is_mentioned(tf2_graph, tmp_path, model):
+    prefix, _, _ = tf2_graph("training_modes.write", tmp_path, model, "baked")
+    notice = said(lambda: tfckpt.freeze(prefix, tmp_path / "frozen.pb", ["y"], inference=True))
+    assert "each result depends on the rest of its batch" in notice
+    assert ("may still be random, because 'noise/" in notice) == (model == "no_averages")
 
 
 def test_the_notice_is_for_those_who_have_not_chosen(tf2_graph, tmp_path):

@@ -56,7 +56,7 @@ class TrainingMode:
         top = [node for node in graph.nodes.values() if among is None or node in among]
         self._nodes = [*top, *(node for body in nested_graphs(top) for node in body.nodes.values())]
         self.dropouts: list[Dropout] = find_dropouts(self._nodes, Scalars(self.decisions, {}))
-        self.batch_norms = find_batch_norms(graph, self._nodes)
+        self.batch_norms = find_batch_norms(self.decisions, self._nodes)
         self._cudnn = [node for node in self._nodes if has_own_dropout(node)]
 
     @property

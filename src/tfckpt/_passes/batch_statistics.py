@@ -10,18 +10,19 @@ With `zero_debias`, that average is a helper, and the real one is set to it divi
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from tfckpt._ir.graph import Graph, Node, Value, all_nodes
+from tfckpt._ir.graph import Node, Value, all_nodes
 from tfckpt._ir.walks import reach
 from tfckpt._ops import Trait, has, ops_with, source_of, variable_behind
-from tfckpt._passes.frames import plain_op
+from tfckpt._passes.scalars import Decisions
 
 FUSED_OPS = ("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
 _DIVISIONS = ("RealDiv", "Div")
-#: Up to TensorFlow 1.1, the moments come from sums, and only their names tell.
-_OLD_MOMENT = re.compile(r"(?:^|/)normalize(?:_\d+)?/(?:shifted_mean|mean|variance)$")
+#: Up to TensorFlow 1.2, the moments come from sums and differences, and only their names tell.
+_OLD_MOMENT = re.compile(r"(?:^|/)(?:moments|normalize)(?:_\d+)?/(?:shifted_mean|mean|variance)(?:_\d+)?$")
+_REARRANGING = ("Cast", "Squeeze", "Reshape")
 _USUAL_NAMES = ("moving_mean", "moving_variance")
 
 
@@ -64,33 +65,42 @@ def _is_statistic(value: Value) -> bool:
     node = value.node
     if node.op in FUSED_OPS:
         return value.number in (1, 2) and bool(node.attrs["is_training"])
-    return (node.op == "Mean" and value.shape != ()) or bool(_OLD_MOMENT.search(node.name))
+    return value.shape != () and (node.op == "Mean" or bool(_OLD_MOMENT.search(node.name)))
 
 
-def _statistic_behind(value: Value) -> Value | None:
+def _statistic_behind(value: Value, decisions: Decisions) -> Value | None:
     """On its way to the update it may be reshaped, chosen by a switch, or given Bessel's correction."""
 
-    def earlier(some: Value) -> list[Value]:
-        some, op = source_of(some), plain_op(source_of(some).node)
+    def earlier(some: Value) -> Sequence[Value]:
+        if same := decisions.same_as(some):
+            return [same]
         if _is_statistic(some):
-            return [some]
-        taken = 2 if op in ("Merge", "Mul") else int(op in ("Cast", "Switch", "Squeeze", "Reshape"))
-        return list(some.node.inputs[:taken])
+            return []
+        if choice := decisions.choice(some):
+            return choice[1:]
+        return (
+            some.node.inputs if some.node.op == "Mul" else some.node.inputs[:1] if some.node.op in _REARRANGING else []
+        )
 
-    found = [some for some in reach([value], earlier) if _is_statistic(some) and source_of(some) is some]
+    found = [some for some in reach([value], earlier) if _is_statistic(some) and not decisions.same_as(some)]
     return found[0] if len(found) == 1 else None
 
 
-def _averages(nodes: Iterable[Node]) -> dict[Value, Average]:
+def _is_renorm(variable: Node) -> bool:
+    """Batch renormalisation also corrects its scale and offset from each batch, so its averages are not enough."""
+    return f"{variable.scope}/renorm_mean" in variable.graph.nodes
+
+
+def _averages(decisions: Decisions) -> dict[Value, Average]:
     """The average that is kept of each statistic."""
     simple = ("Assign", "AssignVariableOp", "AssignSub", "AssignSubVariableOp", "AssignAdd", "AssignAddVariableOp")
     averages, debiased = dict[Value, Average](), dict[Value, Average]()
-    for update in (node for node in nodes if node.op in simple and len(node.inputs) == 2):
+    for update in (node for node in all_nodes(decisions.graph) if node.op in simple and len(node.inputs) == 2):
         average = Average(_handle(update.inputs[0]), (update,))
         for source in _averaged(update):
             if helper := _operands(source, *_DIVISIONS):
                 debiased[_handle(helper[0])] = average
-            elif statistic := _statistic_behind(source):
+            elif statistic := _statistic_behind(source, decisions):
                 # A plain copy of a mean is an initializer, or something else that is no average.
                 is_copy = has(update, Trait.ASSIGNS) and source is update.inputs[1]
                 if not is_copy or statistic.node.op in FUSED_OPS:
@@ -98,7 +108,7 @@ def _averages(nodes: Iterable[Node]) -> dict[Value, Average]:
     for statistic, (variable, updates) in averages.items():
         if real := debiased.get(variable):
             averages[statistic] = Average(real.variable, (*updates, *real.updates))
-    return averages
+    return {statistic: average for statistic, average in averages.items() if not _is_renorm(average.variable.node)}
 
 
 def _by_name(fused: Node) -> Iterator[Average]:
@@ -115,17 +125,38 @@ def _has_weights(fused: Node) -> bool:
     return any(variable_behind(value) or has(value.node, Trait.PASSES | Trait.READS) for value in fused.inputs[1:3])
 
 
-def find_batch_norms(graph: Graph, nodes: Collection[Node]) -> list[BatchNorm]:
+def _is_variance(node: Node) -> bool:
+    squares = ("SquaredDifference", "Square")
+    return node.op == "Mean" and len(node.inputs) == 2 and node.inputs[0].node.op in squares
+
+
+def _lacks_average(variance: Node, averaged: Collection[Value]) -> bool:
+    """Whether it is taken over the batch and normalises something, and no average is kept of it."""
+    axes, shape = source_of(variance.inputs[1]).constant(), variance.outputs[0].shape
+    if axes is None or 0 not in axes or (shape is not None and set(shape) <= {1}):
+        return False
+
+    def onward(node: Node) -> list[Node]:
+        goes_on = node is variance or node.op in (*_REARRANGING, "Add", "AddV2", "Sub") or has(node, Trait.PASSES)
+        return node.users if goes_on else []
+
+    later = reach([variance], onward)
+    is_averaged = any(value in averaged for node in later for value in node.outputs)
+    return not is_averaged and any(node.op in ("Rsqrt", "Sqrt") for node in later)
+
+
+def find_batch_norms(decisions: Decisions, nodes: Collection[Node]) -> list[BatchNorm]:
     """Those that are in training mode, if there is any among these nodes of the graph and of its bodies."""
-    candidates = (node for node in nodes if node.op in (*FUSED_OPS, "Mean", "Sub"))
-    if not any(_is_statistic(value) for node in candidates for value in node.outputs):
+    fused = [node for node in nodes if node.op in FUSED_OPS and len(node.inputs) == 5 and node.attrs["is_training"]]
+    variances = list(filter(_is_variance, nodes))
+    if not (fused or variances or any(node.op == "Sub" and _OLD_MOMENT.search(node.name) for node in nodes)):
         return []  # the search for updates is slow
-    averages = _averages(all_nodes(graph))
+    averages = _averages(decisions)
     found = [BatchNorm(value, (average,)) for value, average in averages.items() if value.node.op not in FUSED_OPS]
-    for node in nodes:
-        if node.op in FUSED_OPS and len(node.inputs) == 5 and node.attrs["is_training"]:
-            pair = tuple(averages[value] for value in node.outputs[1:3] if value in averages)
-            pair = pair if len(pair) == 2 else tuple(_by_name(node))
-            if len(pair) == 2 or _has_weights(node):
-                found.append(BatchNorm(node.outputs[0], pair if len(pair) == 2 else ()))
+    found += [BatchNorm(node.outputs[0], ()) for node in variances if _lacks_average(node, averages)]
+    for node in fused:
+        pair = tuple(averages[value] for value in node.outputs[1:3] if value in averages)
+        pair = pair if len(pair) == 2 else tuple(_by_name(node))
+        if len(pair) == 2 or _has_weights(node):
+            found.append(BatchNorm(node.outputs[0], pair if len(pair) == 2 else ()))
     return found

@@ -60,18 +60,23 @@ def _replace_statistic(rewriter: Rewriter, node: Node, average: Average) -> None
     moving = _read(rewriter, build, average)
     if moving.dtype != statistic.dtype:
         moving = build.op("Cast", moving, DstT=statistic.dtype)
-    if node.attrs.get("keep_dims") or len(statistic.shape or ()) > 1:
+    if statistic.shape is None or len(statistic.shape) > 1:
         shape: object = statistic.shape
         if statistic.shape is None or None in statistic.shape:
-            own = build.op(node.op, *rewriter.inputs(node), name="of_batch", keep_dims=True)
-            shape = build.op("Shape", own)
+            aside = Rewriter(node.graph, into=rewriter.new)
+            own = aside.copy(node, name=f"{node.name}/of_batch", inputs=rewriter.inputs(node))
+            shape = build.op("Shape", own.outputs[0])
         moving = build.op("Reshape", moving, shape)
     rewriter.copy(node, op="Identity", inputs=[moving], attrs={"T": statistic.dtype})
 
 
 def with_moving_statistics(graph: Graph, batch_norms: Iterable[BatchNorm]) -> Graph:
     """Each batch norm reads its averages, and no longer updates them."""
-    averages = {found.value.node: found.averages for found in batch_norms if found.averages}
+    averages = {
+        value.node: own
+        for value, own in batch_norms
+        if own and all(average.variable.node.graph is value.node.graph for average in own)
+    }
     updates = {update for own in averages.values() for average in own for update in average.updates}
 
     def visit(rewriter: Rewriter, node: Node) -> bool:

@@ -23,7 +23,7 @@ from tfckpt._program.names import resolve_value
 from tfckpt._program.program import Program
 from tfckpt._program.state import variable_type
 from tfckpt._tensors.data import InMemory
-from tfckpt.errors import UsageError
+from tfckpt.errors import Error, UsageError
 
 
 def _checked(value: Value, given: Any, name: str) -> Array:
@@ -35,8 +35,10 @@ def _checked(value: Value, given: Any, name: str) -> Array:
 
 def _settings(program: Program, values: Mapping[str, Any], signature: str | None) -> dict[Value, Array]:
     fixed: dict[Value, Array] = {}
+    signatures = [*program.network.signatures, signature]  # a key means what it does in the chosen one
+    keys = {key: value for each in signatures for key, value in program.keys(each).inputs.items()}
     for name, given in values.items():
-        value = resolve_value(program.graph, name, program.keys(signature).inputs)
+        value = resolve_value(program.graph, name, keys)
         if value in fixed:
             raise UsageError("is set twice, under different names", file=program.file, tensor=value.name)
         fixed[value] = _checked(value, given, name)
@@ -56,7 +58,7 @@ def _without_dropout(graph: Graph, all_of_it: bool) -> Graph:
 
 
 def _with_moving_statistics(graph: Graph) -> Graph:
-    batch_norms = find_batch_norms(graph, list(all_nodes(graph)))
+    batch_norms = find_batch_norms(Decisions(graph), list(all_nodes(graph)))
     if written_out := [found.value for found in batch_norms if found.value.node.op not in FUSED_OPS]:
         infer_shapes(graph, written_out)
     return with_moving_statistics(graph, batch_norms)
@@ -67,7 +69,11 @@ def _mention_untrained(program: Program, batch_norms: list[BatchNorm]) -> None:
     variables = [average.variable.node for found in batch_norms for average in found.averages]
     stored = [node for node in variables if node in program.state.stored]
     arrays = (program.state.data(node).load() for node in stored)
-    if stored and all((array == 0).all() or (array == 1).all() for array in arrays):
+    try:
+        is_untrained = bool(stored) and all((array == 0).all() or (array == 1).all() for array in arrays)
+    except Error:  # whatever needs the values will say so
+        return
+    if is_untrained:
         cause = f"the moving statistics, such as {stored[0].name!r}, still have their initial values"
         warnings.warn(f"{cause}. If the model was trained, it may do better without --inference", stacklevel=4)
 

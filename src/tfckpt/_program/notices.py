@@ -11,6 +11,7 @@ from tfckpt._analysis.training_mode import Training, TrainingMode, type_of
 from tfckpt._ir.graph import Node, Value, needed
 from tfckpt._lazy import Array, np
 from tfckpt._ops import Trait, has
+from tfckpt._passes.scalars import Decisions, Scalars
 from tfckpt._program.names import Target
 from tfckpt._program.program import Program, by_name
 from tfckpt.errors import Error
@@ -45,10 +46,13 @@ def _baked_in(training: Training, inference: bool) -> list[str]:
         parts.append(f"dropout is on at {_listed(random)}")
     if curable := [found.value.node for found in training.batch_norms if found.averages]:
         parts.append(f"batch norm uses each batch's own statistics at {_listed(curable)}")
-    if parts and not inference:
-        notes.append(f"the model is in training mode: {', and '.join(parts)}. For its real answers, pass {_FLAG}")
+    if parts:
+        advice = "--inference could not switch that off" if inference else f"For its real answers, pass {_FLAG}"
+        notes.append(f"the model is in training mode: {', and '.join(parts)}. {advice}")
     if bare := [found.value.node for found in training.batch_norms if not found.averages]:
-        cause = f"batch norm at {_listed(bare)} is in training mode and has no moving statistics"
+        cause = (
+            f"batch norm at {_listed(bare)} is in training mode and has no moving statistics that --inference can use"
+        )
         notes.append(f"{cause}, so each result depends on the rest of its batch")
     return notes
 
@@ -68,6 +72,11 @@ def _training(program: Program, results: list[Value], nodes: set[Node], fed: Col
         names = _names.quoted(value.short_name for value in unset)
         notes.append(f"the model takes {names} only to switch training on and off. To fix it at off, pass {_FLAG}")
     return notes
+
+
+def _random_sources(program: Program, results: list[Value], fed: Collection[Value]) -> set[Node]:
+    values = Scalars(Decisions(program.graph), dict.fromkeys(fed), defaults=True).feeding(results)
+    return {value.node for value in values if has(value.node, Trait.RANDOM) and value not in fed}
 
 
 def _unused_averages(program: Program, nodes: set[Node]) -> list[str]:
@@ -93,7 +102,7 @@ def notices(program: Program, targets: Sequence[Target], fed: Collection[Value])
     if not results:
         return []
     notes = _training(program, results, nodes, fed)
-    if program.inference and (random := [node for node in nodes if has(node, Trait.RANDOM)]):
-        notes.append(f"the outputs are still random, because {_listed(random)} is not part of a dropout")
+    if program.inference and (random := _random_sources(program, results, fed)):
+        notes.append(f"the outputs may still be random, because {_listed(random)} is not part of a known dropout")
     # Whoever asks for a single number, such as the loss, is following the training and wants the raw weights.
     return notes if any(value.shape == () for value in results) else [*notes, *_unused_averages(program, nodes)]
