@@ -20,6 +20,8 @@ from tfckpt._analysis.roles.by_graph import bind_by_graph
 from tfckpt._analysis.shapes import infer_shapes
 from tfckpt._checkpoint import Contents
 from tfckpt._diagnose.salvage import Salvaged
+from tfckpt._export.keras3.archive import write_archive
+from tfckpt._export.keras3.upgrade import upgrade
 from tfckpt._formats import state as state_file
 from tfckpt._formats.bundle import values as bundle_values
 from tfckpt._formats.bundle.reader import Bundle
@@ -217,8 +219,12 @@ def _keras_file(content):
 
 
 def keras(content):
-    """A Keras config, its graph and the passes."""
-    _through_passes(_keras_file(content).network)
+    """A Keras config, its graph, the passes and the export to Keras 3."""
+    contents = _keras_file(content)
+    with suppress(tfckpt.Error):
+        _through_passes(contents.network)
+    if all(tensor.size <= _LARGEST_VALUE for tensor in contents.data.values()):
+        write_archive(upgrade(contents, inference=False)[0], io.BytesIO())
 
 
 TARGETS = {target.__name__: target for target in (table, bundle, v1, state, graph, passes, keras)}

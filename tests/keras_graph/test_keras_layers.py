@@ -43,3 +43,9 @@ def test_files_from_keras_1_agree(backend, tf2):
 def test_cudnn_layers_run_on_a_cpu(tf2, tmp_path):
     path, feeds, (expected,) = tf2("keras_layers.cudnn_layers", tmp_path)
     assert_agrees(run_in_tensorflow(tf2, path, feeds)[0], expected)
+
+
+@pytest.mark.parametrize("release", [2, 3])
+def test_hashing_in_a_sequential_that_takes_any_batch(release, tf2, tmp_path):
+    feeds, (expected,) = tf2("keras_layers.hashed_and_unbuilt", release, tmp_path / "model.keras")
+    assert_agrees(run_in_tensorflow(tf2, tmp_path / "model.keras", feeds)[0], expected)

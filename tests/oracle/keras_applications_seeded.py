@@ -4,8 +4,7 @@ import os
 
 import numpy as np
 
-#: The least size that these take. The others take 40.
-SIZES = {"Inception": 80, "Xception": 72}
+SIZE = 64
 
 
 def write(name, folder):
@@ -14,7 +13,7 @@ def write(name, folder):
 
     keras.backend.clear_session()
     keras.utils.set_random_seed(0)
-    size = next((size for start, size in SIZES.items() if name.startswith(start)), 40)
+    size = SIZE + 43 * ("ception" in name)  # these pad less
     model = getattr(keras.applications, name)(weights=None, include_top=False, input_shape=(size, size, 3))
     pictures = np.random.RandomState(0).uniform(0, 255, (4, size, size, 3)).astype("float32")
     # With batch norm's first statistics the values fade to nothing, and any answer would agree.
@@ -22,8 +21,11 @@ def write(name, folder):
         if isinstance(layer, keras.layers.BatchNormalization):
             layer.momentum, layer.epsilon = 0.0, max(layer.epsilon, 1e-3)
     model(pictures, training=True)
+    for weight in model.weights:
+        if weight.name == "moving_variance":  # a channel that hardly varies would blow up rounding errors
+            weight.assign(np.maximum(weight.numpy(), weight.numpy().mean()))
     features = np.asarray(model(pictures, training=False))
-    assert features.std() > 1e-3, name
+    assert features.std(axis=0).max() > 1e-2 * max(1, np.abs(features).max()), f"{name} hardly depends on its input"
     path = os.path.join(folder, "model.keras")
     model.save(path)
     return path, [pictures], [features]

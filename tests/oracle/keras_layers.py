@@ -48,6 +48,9 @@ def core(k):
     if k.release > 1:
         yield from (k.Identity()(x), k.Dense(2, dtype="float64")(x), k.Dense(2)(k.fed(np.int32([[1], [2], [3]]))))
         yield k.EinsumDense("abc,cde->abde", (None, 2, 3), bias_axes="d", activation="tanh")(steps)
+        source = importlib.import_module(f"{PACKAGES[k.release]}.src.applications")
+        scaled = source.convnext.StochasticDepth(0.5)(source.convnext.LayerScale(0.1, 5)(x))
+        yield from (source.inception_resnet_v2.CustomScaleLayer(0.2)([x, scaled]), k.Dense(2)(inputs=x))
         yield k.EinsumDense("...x,xy->...y", 3, bias_axes="y")(steps)
 
 
@@ -471,3 +474,12 @@ def with_own_code(release, path):
     randomise(model, k.random)
     model.save(path)
     return k.feeds, answers(model, k.feeds, release)
+
+
+def hashed_and_unbuilt(release, path):
+    """A Sequential that takes its input from a batch of 3. Gives a batch of 2, and the outputs for it."""
+    k, numbers = Kit(release), np.int64([[1, 7], [0, 42], [5, 5]])
+    model = k.keras.Sequential([k.Hashing(9, mask_value=0), k.Hashing(5, salt=3), k.Embedding(5, 2)])
+    model(numbers)
+    model.save(path)
+    return [numbers[:2]], answers(model, numbers[:2], release)

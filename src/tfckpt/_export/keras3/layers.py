@@ -11,7 +11,7 @@ from tfckpt._export.keras3.own_code import own_function, own_layer
 from tfckpt._export.keras3.parts import NewLayer, NotExportedError, Tensor, Weight, layer, operation
 from tfckpt._export.keras3.weights import changed, placed, weights_of
 from tfckpt._frontends.keras.builder import Trace, integers
-from tfckpt._frontends.keras.catalog import option_names
+from tfckpt._frontends.keras.catalog import APPLICATION_LAYERS, option_names
 from tfckpt._frontends.keras.config import OPERATION, read_layer
 from tfckpt._frontends.keras.layers.activations import function_name
 from tfckpt._frontends.keras.model import Layer, dimensions, flatten, mapped
@@ -56,7 +56,10 @@ def rebuilt(
         options["negative_slope"] = options.pop("alpha")
     if weights is None:
         weights = steepened(to, old, weights_of(old, to.data))
-    return NewLayer(kind or old.kind, options | changes, placed(kind or old.kind, weights))
+    new = NewLayer(kind or old.kind, options | changes, placed(kind or old.kind, weights))
+    if old.kind in APPLICATION_LAYERS:
+        new.module, new.registered_name = f"keras.src.applications.{APPLICATION_LAYERS[old.kind]}", old.kind
+    return new
 
 
 def steepened(to: Conversion, old: Layer, weights: dict[str, Weight]) -> dict[str, Weight]:

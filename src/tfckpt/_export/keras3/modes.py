@@ -8,7 +8,7 @@ from tfckpt._export.keras3.masks import leaves
 from tfckpt._frontends.keras.builder import Trace
 from tfckpt._frontends.keras.model import Layer
 
-_WORDS = ("BatchNormalization", "Dropout", "Noise", "Random")
+_WORDS = ("BatchNormalization", "Dropout", "Noise", "Random", "Stochastic")
 
 
 def _has_modes(layer: Layer) -> bool:

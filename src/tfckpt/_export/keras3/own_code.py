@@ -47,8 +47,8 @@ def _weights(to: Conversion, old: Layer) -> dict[str, Weight]:
     if old.weights and all(name.isdigit() for name in old.weights):  # an .h5 file has only their order
         if len({key.rpartition("/")[0] for key in old.weights.values()}) > 1:
             to.report.note(
-                f"{old.name!r} holds layers of its own, and an .h5 file does not say in which attributes. "
-                'Add the method `load_own_variables` to its class, as "Your own layers" in docs/keras.md shows.'
+                f"{old.name!r} seems to hold layers, and an .h5 file does not say in which attributes. If it does, "
+                'add the method `load_own_variables` to its class, as "Your own layers" in docs/keras.md shows.'
             )
         return {f"vars/{name}": to.data[key] for name, key in old.weights.items()}
     weights: dict[str, Weight] = {}

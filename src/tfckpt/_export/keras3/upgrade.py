@@ -44,7 +44,8 @@ def as_keras_model(contents: Contents) -> Contents:
     return replace(contents, keras=source, graph_source=None)
 
 
-def _upgrade(contents: Contents, inference: bool) -> tuple[NewLayer, list[str]]:
+def upgrade(contents: Contents, inference: bool) -> tuple[NewLayer, list[str]]:
+    """The new model, and the notes for the user."""
     source, report = contents.keras, Report()
     assert source is not None
     network = KerasNetwork(source, contents.data)
@@ -100,7 +101,7 @@ def write_keras_3(contents: Contents, target: File, overwrite: bool, inference: 
     """`contents` is from `as_keras_model`. Gives the notes for the user."""
     if not target.name.endswith(".keras"):
         raise UsageError("has to end in .keras, or Keras will not load it", file=target)
-    model, notes = _upgrade(contents, inference)
+    model, notes = upgrade(contents, inference)
     with staged_file(target, overwrite, contents.files) as out:
         write_archive(model, out)
     return notes

@@ -13,9 +13,11 @@ from tfckpt._frontends.keras.builder import (
     NotTranslatedError,
     Trace,
     dtype_named,
+    expect_rank,
     translates,
     with_rank,
 )
+from tfckpt._frontends.keras.config import OPERATION
 from tfckpt._frontends.keras.model import Layer, Ref, family, flatten, mapped, refs
 from tfckpt._frontends.keras.source import MALFORMED
 from tfckpt._io import limits
@@ -35,13 +37,15 @@ def call_layer(
     outer: LayerBuilder, layer: Layer, args: Sequence[Any], kwargs: Mapping[str, Any], outputs: int = 1
 ) -> Any:
     """The layer's outputs, under its own name. `outputs` is how many are used, which an opaque node needs to know."""
+    if not args and "inputs" in kwargs and layer.kind != OPERATION:  # Keras 3 keeps `layer(inputs=x)` as it was written
+        args, kwargs = [kwargs["inputs"]], {**kwargs, "inputs": None}
     build = _builder_for(outer, layer, values_in(list(args)))
     if len(build.shared.graph.nodes) + len(build.shared.classes) > MOST_NODES:
         raise UnsupportedError(f"has a model beyond the limit of {MOST_NODES:,} ops", file=build.graph.file)
     given = {name: item for name, item in kwargs.items() if item is not None}
     training = given.pop("training", outer.trace.training)
-    # Keras 3 saves this argument whether or not the author gave it, and `predict` overrides it.
-    obeyed = isinstance(training, bool) and layer.release.major < 3
+    # From Keras 3.0 to 3.15, this argument is saved whether or not the author gave it, and `predict` overrides it.
+    obeyed = isinstance(training, bool) and not (3,) <= layer.release.version < (3, 16)
     trace = build.trace = Trace(layer, list(args), given, training if obeyed else None)
     outer.trace.calls.append(trace)
     trace.masks = _masks_in(build, [trace.args, given])
@@ -92,6 +96,8 @@ def _translate(build: LayerBuilder, args: list[Any], kwargs: dict[str, Any]) -> 
     policy = layer.options.get("dtype")
     if isinstance(policy, dict) and dtype_named(policy) is None:
         raise NotTranslatedError("is quantized, or has a dtype policy that tfckpt does not know")
+    if args and isinstance(args[0], Value) and args[0].shape is None and (shape := build.recorded_shape(args[0])):
+        expect_rank(args[0], len(shape))
     if not translation.keeps_mask:
         return translation.function(build, *args, **kwargs)
     mask = build.mask_of(values_in(args)[0], kwargs.pop("mask", None))

@@ -103,6 +103,9 @@ _OPTIONS = {
     " sparse ragged vocabulary vocabulary_size idf_weights encoding",
     "Hashing": "num_bins! salt! mask_value output_mode sparse",
     "HashedCrossing": "num_bins! output_mode! sparse",
+    "LayerScale": "init_values! projection_dim!",
+    "StochasticDepth": "drop_path_rate!",
+    "CustomScaleLayer": "scale!",
     "Pipeline": "layers!",
     "TFOpLambda": "function!",
     "SlicingOpLambda": "function!",
@@ -131,6 +134,12 @@ _KERAS_3_AUGMENTATIONS = (
 )
 KERAS_3_AUGMENTATIONS = frozenset(_KERAS_3_AUGMENTATIONS.split())
 
+#: The classes that are not in keras.layers, with their module in keras.applications.
+APPLICATION_LAYERS = {
+    "LayerScale": "convnext",
+    "StochasticDepth": "convnext",
+    "CustomScaleLayer": "inception_resnet_v2",
+}
 #: These have a vocabulary, which is outside the config if the layer learned it from data.
 LOOKUPS = ("IntegerLookup", "StringLookup", "TextVectorization")
 _COMMON = frozenset({"name", "trainable", "dtype", "batch_input_shape", "seed", "dynamic", "autocast", "rng_type"})
@@ -150,7 +159,7 @@ def is_built_in(kind: str, options: Mapping[str, Any], release: Release) -> bool
     if listed is None or "ND" in kind:
         return False
     too_new = any(word in kind for word in _NOT_STANDALONE) and not kind.startswith(("BatchNorm", "Cropping"))
-    if release.standalone and too_new:
+    if release.standalone and (too_new or kind in APPLICATION_LAYERS):
         return False
     words = listed.split()
     known = _COMMON | {word.rstrip("!") for word in words}
@@ -186,6 +195,8 @@ def weight_names(layer: Layer) -> list[str]:
             return ["depthwise_kernel", "pointwise_kernel", *bias]
         case "Embedding":
             return ["embeddings"]
+        case "LayerScale":
+            return ["gamma"]
         case "PReLU":
             return ["alpha"]
         case "BatchNormalization":

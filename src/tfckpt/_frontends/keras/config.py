@@ -15,6 +15,7 @@ _ALIASES = {
     "BatchNormalizationV1": "BatchNormalization",
     "BatchNormalizationV2": "BatchNormalization",
     "SyncBatchNormalization": "BatchNormalization",
+    "Custom>CustomScaleLayer": "CustomScaleLayer",
     "UnifiedLSTM": "LSTM",
     "UnifiedGRU": "GRU",
     "GroupQueryAttention": "GroupedQueryAttention",

@@ -6,6 +6,7 @@ node's `origin` is its `Layer`. Dropout is an Identity with the attribute `_drop
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -63,8 +64,19 @@ def _placeholder(build: LayerBuilder, layer: Layer) -> Value:
     shape = None if stated is None else tuple(None if size is None else integers([size])[0] for size in stated)
     if shape is not None and (len(shape) > limits.RANK or any(size < 0 for size in shape if size)):
         raise ValueError(f"the input {layer.name!r} has an impossible shape")
+    if shape and shape[0] != 1 and _has_its_first_batch(build.layer, layer):
+        shape = (None, *shape[1:])
     own = LayerBuilder(build.graph, "", layer, build.shared)
     return own.placeholder(layer.name, dtype_named(layer.options.get("dtype")) or FLOAT32, shape)
+
+
+def _has_its_first_batch(model: Layer, source: Layer) -> bool:
+    """A Sequential without an input makes one from the first batch that it sees, and still takes any other size."""
+    first = model.children[1:2]
+    if model.kind != "Sequential" or not first or any(part.options.get("stateful") for part in model.walk()):
+        return False
+    is_unnamed = source.name == f"{first[0].name}_input" or bool(re.fullmatch(r"input_layer(_\d+)?", source.name))
+    return is_unnamed and "batch_input_shape" not in first[0].options
 
 
 def _keyed(places: Any, values: Any) -> dict[str, str]:

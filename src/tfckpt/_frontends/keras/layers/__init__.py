@@ -2,6 +2,7 @@
 
 from tfckpt._frontends.keras.layers import (  # noqa: F401 - importing a family registers its translations
     activations,
+    applications,
     attention,
     convolution,
     core,

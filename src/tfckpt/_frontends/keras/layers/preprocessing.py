@@ -14,10 +14,13 @@ from tfckpt._frontends.keras.builder import (
     integers,
     known_rank,
     translates,
+    with_rank,
 )
 from tfckpt._frontends.keras.layers.normalisation import axes_of, spread
+from tfckpt._frontends.keras.ranks import rank_of
 from tfckpt._ir.graph import Value
 from tfckpt._lazy import np
+from tfckpt._tensors.dtypes import STRING
 
 #: `keras.backend.epsilon()`
 EPSILON = 1e-7
@@ -93,6 +96,27 @@ def discretisation(build: LayerBuilder, x: Value) -> Value:
         raise NotTranslatedError("has no bin boundaries in its config")
     boundaries = [float(number) for number in build.options["bin_boundaries"]]
     return _encode(build, x, build.op("Bucketize", build.cast(x, FLOAT32), boundaries=boundaries), len(boundaries) + 1)
+
+
+@translates("Hashing")
+def hashing(build: LayerBuilder, x: Value) -> Value:
+    """With a mask value, that has bin 0 to itself."""
+    (bins,), salt, mask_value = (
+        integers(build.options["num_bins"]),
+        build.options["salt"],
+        build.options.get("mask_value"),
+    )
+    reserved = int(mask_value is not None and bins > 1)
+    text = x if x.dtype == STRING else build.op("AsString", build.cast(x, INT64))
+    if salt is None:
+        classes = build.op("StringToHashBucketFast", text, num_buckets=bins - reserved)
+    else:
+        classes = build.op("StringToHashBucketStrong", text, num_buckets=bins - reserved, key=(integers(salt) * 2)[:2])
+    with_rank(classes, rank_of(x))
+    if reserved:
+        masked = build.op("Equal", x, mask_value.encode() if isinstance(mask_value, str) else mask_value)
+        classes = build.op("SelectV2", masked, 0, build.op("AddV2", classes, 1))
+    return _encode(build, x, classes, bins)
 
 
 @translates("IntegerLookup")

@@ -1,216 +1,48 @@
-"""TensorFlow ops as Keras 3's operations. They stand in for the op layers of Keras 2, and compute masks."""
+"""Ops that make, slice, join, reshape and resize tensors."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 
-from tfckpt._export.keras3.parts import NewLayer, NotExportedError, Tensor, layer, operation
-from tfckpt._frontends.keras.builder import FunctionT
-from tfckpt._ir.graph import Node, Value
-from tfckpt._lazy import Array, np
+from tfckpt._export.keras3.ops.table import Op, lowers
+from tfckpt._export.keras3.parts import NotExportedError, Tensor, layer
+from tfckpt._ir.graph import Value
+from tfckpt._lazy import np
 from tfckpt._ops import source_of
 from tfckpt._passes.evaluate import strided_index
 
 
-class Known(Protocol):
-    def argument(self, value: Value) -> Any:
-        """A value as a `Tensor`, or as an array if it is constant."""
-
-    def constant(self, value: Value) -> Array | None: ...
-
-
-#: The class of each op that Keras has with the same inputs and no options, by the module of the class.
-_SAME = {
-    "numpy": "Abs Ceil Cos Cosh Equal Exp Expm1 Floor Greater GreaterEqual Less LessEqual Log Log1p LogicalAnd "
-    "LogicalNot LogicalOr Maximum Minimum NotEqual Reciprocal Round Sign Sin Sinh Sqrt Square Tan Tanh ZerosLike "
-    "OnesLike Add AddV2=Add Sub=Subtract Mul=Multiply RealDiv=Divide FloorDiv=FloorDivide FloorMod=Mod "
-    "DivNoNan=DivideNoNan Pow=Power Neg=Negative BiasAdd=Add SelectV2=Where Asin=Arcsin Acos=Arccos Atan=Arctan "
-    "Asinh=Arcsinh Acosh=Arccosh Atanh=Arctanh Atan2=Arctan2 IsNan=Isnan IsInf=Isinf IsFinite=Isfinite",
-    "nn": "Relu Relu6 Elu Selu Sigmoid Softplus Softsign Softmax LogSoftmax",
-    "math": "Erf Rsqrt",
-    "core": "StopGradient",
-}
-_CLASSES = {
-    word.partition("=")[0]: (word.rpartition("=")[2], module)
-    for module, words in _SAME.items()
-    for word in words.split()
-}
-
-
-class Op:
-    """One node, as a lowering sees it."""
-
-    def __init__(self, node: Node, known: Known) -> None:
-        self.node, self.attrs, self.known = node, node.attrs, known
-        self.name = str(node.origin.name)
-
-    def input(self, slot: int = 0) -> Any:
-        return self.known.argument(self.node.inputs[slot])
-
-    def inputs(self, slots: slice = slice(None)) -> list[Any]:
-        return [self.known.argument(value) for value in self.node.inputs[slots]]
-
-    def fixed(self, slot: int) -> Any:
-        """An input that Keras takes as an option, as plain numbers."""
-        array = self.known.constant(self.node.inputs[slot])
-        if array is None:
-            raise NotExportedError(f"has a {self.node.op} op that takes a size which is known only when the model runs")
-        return array.tolist()
-
-    def shape(self, value: Value) -> list[int | None]:
-        if value.shape is None:
-            raise NotExportedError(f"has a {self.node.op} op on a tensor whose number of axes is not known")
-        return list(value.shape)
-
-    def new(self, kind: str, module: str = "numpy", **config: Any) -> NewLayer:
-        return operation(kind, self.name, module, **config)
-
-
-_LOWERINGS: dict[str, Callable[[Op], Any]] = {}
-
-
-def _lowers(ops: str) -> Callable[[FunctionT], FunctionT]:
-    def register(lowering: FunctionT) -> FunctionT:
-        _LOWERINGS.update(dict.fromkeys(ops.split(), lowering))
-        return lowering
-
-    return register
-
-
-def lower(value: Value, known: Known) -> Tensor:
-    node = value.node
-    op = Op(node, known)
-    if node.op in _CLASSES and node.attrs.get("data_format") != "NCHW":
-        return op.new(*_CLASSES[node.op])(*op.inputs())
-    if node.op not in _LOWERINGS or node.attrs.get("data_format", "NHWC") not in ("NHWC", "NDHWC"):
-        raise NotExportedError(node.attrs.get("_reason") or f"uses the op {node.op}, which Keras 3 has no match for")
-    result = _LOWERINGS[node.op](op)
-    tensor: Tensor = result[value.number] if isinstance(result, list) else result
-    return tensor
-
-
-def _outputs(op: Op, first: Tensor) -> list[Tensor]:
-    return [Tensor(first.call, number) for number in range(len(op.node.outputs))]
-
-
-@_lowers("Cast")
-def _cast(op: Op) -> Tensor:
-    return op.new("Cast", "core", dtype=op.attrs["DstT"].name)(op.input())
-
-
-@_lowers("LeakyRelu")
-def _leaky_relu(op: Op) -> Tensor:
-    return op.new("LeakyRelu", "nn", negative_slope=op.attrs["alpha"])(op.input())
-
-
-@_lowers("SquaredDifference")
-def _squared_difference(op: Op) -> Tensor:
-    return op.new("Square")(op.new("Subtract")(*op.inputs()))
-
-
-@_lowers("ClipByValue")
-def _clip(op: Op) -> Tensor:
-    return op.new("Maximum")(op.new("Minimum")(op.input(0), op.input(2)), op.input(1))
-
-
-@_lowers("AddN")
-def _add_all(op: Op) -> Tensor:
-    total, *rest = op.inputs()
-    for term in rest:
-        total = op.new("Add")(total, term)
-    tensor: Tensor = total
-    return tensor
-
-
-@_lowers("Select")
-def _select(op: Op) -> Tensor:
-    condition = op.input()  # a vector chooses whole rows
-    for _ in range(len(op.shape(op.node.inputs[1])) - len(op.shape(op.node.inputs[0]))):
-        condition = op.new("ExpandDims", axis=-1)(condition)
-    return op.new("Where")(condition, op.input(1), op.input(2))
-
-
-@_lowers("Sum Mean Prod Max Min Any All")
-def _reduce(op: Op) -> Tensor:
-    return op.new(op.node.op, axis=op.fixed(1), keepdims=op.attrs["keep_dims"])(op.input())
-
-
-@_lowers("ArgMax ArgMin")
-def _position(op: Op) -> Tensor:
-    position = op.new(op.node.op.capitalize(), axis=op.fixed(1))(op.input())
-    return op.new("Cast", "core", dtype=op.attrs["output_type"].name)(position)
-
-
-@_lowers("Cumsum")
-def _running_sum(op: Op) -> Tensor:
-    def turned(x: Tensor) -> Tensor:
-        return op.new("Flip", axis=op.fixed(1))(x) if op.attrs["reverse"] else x
-
-    sums = turned(op.new("Cumsum", axis=op.fixed(1))(turned(op.input())))
-    return op.new("Subtract")(sums, op.input()) if op.attrs["exclusive"] else sums
-
-
-@_lowers("TopKV2")
-def _top_k(op: Op) -> list[Tensor]:
-    return _outputs(op, op.new("TopK", "math", k=op.fixed(1), sorted=True)(op.input()))
-
-
-@_lowers("MatMul BatchMatMul BatchMatMulV2 BatchMatMulV3")
-def _matmul(op: Op) -> Tensor:
-    turns = [
-        op.attrs.get(plain) or op.attrs.get(batch)
-        for plain, batch in (("transpose_a", "adj_x"), ("transpose_b", "adj_y"))
-    ]
-    sides = [
-        op.new("Swapaxes", axis1=-1, axis2=-2)(x) if turn else x for x, turn in zip(op.inputs(), turns, strict=True)
-    ]
-    return op.new("Matmul")(*sides)
-
-
-@_lowers("Einsum")
-def _einsum(op: Op) -> Tensor:
-    return op.new("Einsum", subscripts=op.attrs["equation"])(*op.inputs())
-
-
-@_lowers("OneHot")
-def _one_hot(op: Op) -> Tensor:
-    rows = op.new("OneHot", "nn", num_classes=op.fixed(1), axis=op.attrs["axis"], dtype=op.attrs["T"].name)(op.input())
-    on, off = op.fixed(2), op.fixed(3)
-    return rows if (on, off) == (1, 0) else op.new("Add")(op.new("Multiply")(rows, on - off), off)
-
-
-@_lowers("ExpandDims")
+@lowers("ExpandDims")
 def _expand(op: Op) -> Tensor:
     return op.new("ExpandDims", axis=op.fixed(1))(op.input())
 
 
-@_lowers("Squeeze")
+@lowers("Squeeze")
 def _squeeze(op: Op) -> Tensor:
     return op.new("Squeeze", axis=list(op.attrs["squeeze_dims"]) or None)(op.input())
 
 
-@_lowers("Transpose")
+@lowers("Transpose")
 def _transpose(op: Op) -> Tensor:
     return op.new("Transpose", axes=op.fixed(1))(op.input())
 
 
-@_lowers("ReverseV2")
+@lowers("ReverseV2")
 def _reverse(op: Op) -> Tensor:
     return op.new("Flip", axis=op.fixed(1))(op.input())
 
 
-@_lowers("Tile")
+@lowers("Tile")
 def _tile(op: Op) -> Tensor:
     return op.new("Tile", repeats=op.fixed(1))(op.input())
 
 
-@_lowers("ConcatV2")
+@lowers("ConcatV2")
 def _concatenate(op: Op) -> Tensor:
     return op.new("Concatenate", axis=op.fixed(-1))(op.inputs(slice(-1)))
 
 
-@_lowers("Pack")
+@lowers("Pack")
 def _stack(op: Op) -> Tensor:
     return op.new("Stack", axis=op.attrs["axis"])(op.inputs())
 
@@ -219,17 +51,17 @@ def _along(op: Op, x: Value, axis: int, key: Any) -> Tensor:
     return op.new("GetItem")(op.known.argument(x), [*[slice(None)] * range(len(op.shape(x)))[axis], key])
 
 
-@_lowers("Unpack")
+@lowers("Unpack")
 def _unstack(op: Op) -> list[Tensor]:
     return [_along(op, op.node.inputs[0], op.attrs["axis"], number) for number in range(op.attrs["num"])]
 
 
-@_lowers("Split")
+@lowers("Split")
 def _split(op: Op) -> list[Tensor]:
-    return _outputs(op, op.new("Split", indices_or_sections=op.attrs["num_split"], axis=op.fixed(0))(op.input(1)))
+    return op.outputs(op.new("Split", indices_or_sections=op.attrs["num_split"], axis=op.fixed(0))(op.input(1)))
 
 
-@_lowers("SplitV")
+@lowers("SplitV")
 def _split_unevenly(op: Op) -> list[Tensor]:
     sizes = op.fixed(1)  # one may be -1, and the cuts after it are counted from the end
     cuts = [-sum(sizes[end:]) if -1 in sizes[:end] else sum(sizes[:end]) for end in range(1, len(sizes))]
@@ -237,7 +69,7 @@ def _split_unevenly(op: Op) -> list[Tensor]:
     return [_along(op, op.node.inputs[0], op.fixed(2), slice(*pair)) for pair in pairs]
 
 
-@_lowers("StridedSlice")
+@lowers("StridedSlice")
 def _strided_slice(op: Op) -> Tensor:
     x, key = op.input(), strided_index(op.attrs, op.fixed(1), op.fixed(2), op.fixed(3))
     taken = [item for item in key if item is not None]
@@ -255,20 +87,20 @@ def _forwards(item: slice) -> slice:
     return slice(start, stop, -item.step)
 
 
-@_lowers("Slice")
+@lowers("Slice")
 def _slice(op: Op) -> Tensor:
     pairs = zip(op.fixed(1), op.fixed(2), strict=True)
     return op.new("GetItem")(op.input(), [slice(start, None if size < 0 else start + size) for start, size in pairs])
 
 
-@_lowers("GatherV2")
+@lowers("GatherV2")
 def _gather(op: Op) -> Tensor:
     if op.attrs["batch_dims"]:
         raise NotExportedError("gathers with batch_dims, which Keras 3 has no match for")
     return op.new("Take", axis=op.fixed(2))(op.input(0), op.input(1))
 
 
-@_lowers("Pad PadV2 MirrorPad")
+@lowers("Pad PadV2 MirrorPad")
 def _pad(op: Op) -> Tensor:
     fill = {"constant_values": op.fixed(2)} if op.node.op == "PadV2" else {}
     return op.new("Pad", pad_width=op.fixed(1), mode=op.attrs.get("mode", "constant").lower())(op.input(), **fill)
@@ -302,7 +134,7 @@ def _ones(op: Op, size: Value, dtype: str) -> Tensor:
     return op.new("OnesLike", dtype=dtype)(op.new("GetItem")(op.known.argument(found[0]), key))
 
 
-@_lowers("Range")
+@lowers("Range")
 def _range(op: Op) -> Tensor:
     if (op.fixed(0), op.fixed(2)) != (0, 1):
         raise NotExportedError("makes a range that does not count from 0 in ones")
@@ -310,7 +142,7 @@ def _range(op: Op) -> Tensor:
     return op.new("Subtract")(op.new("Cumsum", axis=0, dtype=dtype)(_ones(op, op.node.inputs[1], dtype)), 1)
 
 
-@_lowers("Fill")
+@lowers("Fill")
 def _fill(op: Op) -> Tensor:
     sizes, dtype = _listed(op.node.inputs[0]), op.attrs["T"].name
     fixed = [op.known.constant(size) for size in sizes]
@@ -322,7 +154,7 @@ def _fill(op: Op) -> Tensor:
     return tensor
 
 
-@_lowers("Reshape")
+@lowers("Reshape")
 def _reshape(op: Op) -> Tensor:
     if (stated := op.known.constant(op.node.inputs[1])) is not None:
         return op.new("Reshape", newshape=stated.tolist())(op.input())
@@ -332,7 +164,7 @@ def _reshape(op: Op) -> Tensor:
     return op.new("Reshape", newshape=sizes if sizes.count(-1) < 2 else op.fixed(1))(op.input())
 
 
-@_lowers("DepthToSpace SpaceToDepth")
+@lowers("DepthToSpace SpaceToDepth")
 def _move_blocks(op: Op) -> Tensor:
     block, (_, *before), (_, *after) = op.attrs["block_size"], op.shape(op.node.inputs[0]), op.shape(op.node.outputs[0])
     if None in before:
@@ -343,7 +175,7 @@ def _move_blocks(op: Op) -> Tensor:
     return layer("Reshape", op.name, target_shape=after)(layer("Permute", op.name, dims=[1, 3, 2, 4, 5])(blocks))
 
 
-@_lowers("ResizeBilinear ResizeNearestNeighbor ResizeBicubic")
+@lowers("ResizeBilinear ResizeNearestNeighbor ResizeBicubic")
 def _resize(op: Op) -> Tensor:
     if op.attrs["align_corners"] or not op.attrs["half_pixel_centers"]:
         raise NotExportedError("resizes by the pixels' corners, and Keras 3 goes by their centres")
@@ -354,7 +186,7 @@ def _resize(op: Op) -> Tensor:
     )
 
 
-@_lowers("MaxPool AvgPool")
+@lowers("MaxPool AvgPool")
 def _pool(op: Op) -> Tensor:
     sliding = {"pool_size": op.attrs["ksize"][1:-1], "strides": op.attrs["strides"][1:-1]}
     kind = "MaxPooling2D" if op.node.op == "MaxPool" else "AveragePooling2D"

@@ -1,0 +1,92 @@
+"""Arithmetic, reductions and products."""
+
+from __future__ import annotations
+
+from tfckpt._export.keras3.ops.table import Op, lowers
+from tfckpt._export.keras3.parts import Tensor
+
+
+@lowers("Cast")
+def _cast(op: Op) -> Tensor:
+    return op.new("Cast", "core", dtype=op.attrs["DstT"].name)(op.input())
+
+
+@lowers("LeakyRelu")
+def _leaky_relu(op: Op) -> Tensor:
+    return op.new("LeakyRelu", "nn", negative_slope=op.attrs["alpha"])(op.input())
+
+
+@lowers("SquaredDifference")
+def _squared_difference(op: Op) -> Tensor:
+    return op.new("Square")(op.new("Subtract")(*op.inputs()))
+
+
+@lowers("ClipByValue")
+def _clip(op: Op) -> Tensor:
+    return op.new("Maximum")(op.new("Minimum")(op.input(0), op.input(2)), op.input(1))
+
+
+@lowers("AddN")
+def _add_all(op: Op) -> Tensor:
+    total, *rest = op.inputs()
+    for term in rest:
+        total = op.new("Add")(total, term)
+    tensor: Tensor = total
+    return tensor
+
+
+@lowers("Select")
+def _select(op: Op) -> Tensor:
+    condition = op.input()  # a vector chooses whole rows
+    for _ in range(len(op.shape(op.node.inputs[1])) - len(op.shape(op.node.inputs[0]))):
+        condition = op.new("ExpandDims", axis=-1)(condition)
+    return op.new("Where")(condition, op.input(1), op.input(2))
+
+
+@lowers("Sum Mean Prod Max Min Any All")
+def _reduce(op: Op) -> Tensor:
+    return op.new(op.node.op, axis=op.fixed(1), keepdims=op.attrs["keep_dims"])(op.input())
+
+
+@lowers("ArgMax ArgMin")
+def _position(op: Op) -> Tensor:
+    position = op.new(op.node.op.capitalize(), axis=op.fixed(1))(op.input())
+    return op.new("Cast", "core", dtype=op.attrs["output_type"].name)(position)
+
+
+@lowers("Cumsum")
+def _running_sum(op: Op) -> Tensor:
+    def turned(x: Tensor) -> Tensor:
+        return op.new("Flip", axis=op.fixed(1))(x) if op.attrs["reverse"] else x
+
+    sums = turned(op.new("Cumsum", axis=op.fixed(1))(turned(op.input())))
+    return op.new("Subtract")(sums, op.input()) if op.attrs["exclusive"] else sums
+
+
+@lowers("TopKV2")
+def _top_k(op: Op) -> list[Tensor]:
+    return op.outputs(op.new("TopK", "math", k=op.fixed(1), sorted=True)(op.input()))
+
+
+@lowers("MatMul BatchMatMul BatchMatMulV2 BatchMatMulV3")
+def _matmul(op: Op) -> Tensor:
+    turns = [
+        op.attrs.get(plain) or op.attrs.get(batch)
+        for plain, batch in (("transpose_a", "adj_x"), ("transpose_b", "adj_y"))
+    ]
+    sides = [
+        op.new("Swapaxes", axis1=-1, axis2=-2)(x) if turn else x for x, turn in zip(op.inputs(), turns, strict=True)
+    ]
+    return op.new("Matmul")(*sides)
+
+
+@lowers("Einsum")
+def _einsum(op: Op) -> Tensor:
+    return op.new("Einsum", subscripts=op.attrs["equation"])(*op.inputs())
+
+
+@lowers("OneHot")
+def _one_hot(op: Op) -> Tensor:
+    rows = op.new("OneHot", "nn", num_classes=op.fixed(1), axis=op.attrs["axis"], dtype=op.attrs["T"].name)(op.input())
+    on, off = op.fixed(2), op.fixed(3)
+    return rows if (on, off) == (1, 0) else op.new("Add")(op.new("Multiply")(rows, on - off), off)
