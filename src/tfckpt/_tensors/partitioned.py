@@ -125,7 +125,7 @@ class Partitioned(Data):
         return super().nbytes or sum(part.data.nbytes for part in self.parts)
 
     @cached_property
-    def position(self) -> tuple[str, int]:  # type: ignore[override]
+    def position(self) -> tuple[str, int]:
         return min((part.data.position for part in self.parts), default=super().position)
 
     def map(self, function: Callable[[Data], Data]) -> Partitioned:
