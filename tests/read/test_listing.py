@@ -35,6 +35,15 @@ def test_listing_imports_no_numpy():
     assert b"logits/kernel" in done.stdout and b" numpy" not in done.stderr
 
 
+def test_listing_imports_nothing_that_writes_runs_or_unpacks():
+    program = "import atexit, sys; atexit.register(lambda: print(*sys.modules)); import tfckpt.__main__"
+    done = subprocess.run([sys.executable, "-c", program, "ls", EXAMPLE], capture_output=True, text=True, check=True)
+    modules = set(done.stdout.splitlines()[-1].split())
+    parts = ("_export", "_run", "_edit", "_passes", "_patch", "_view", "_io.staging", "_io.archives", "_io.remote")
+    assert "tfckpt._cli.ls" in modules
+    assert modules.isdisjoint({"rich", "tempfile", "tarfile", "zipfile", *(f"tfckpt.{part}" for part in parts)})
+
+
 def test_show(tmp_path):
     path = tfckpt.save({"w": np.arange(5000) / 7, "a[0]": [5], "\x1b[31m": 1}, tmp_path / "m")
     assert "..." in cli("show", path, "w").stdout
