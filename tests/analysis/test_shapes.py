@@ -8,6 +8,7 @@ from programs import PROGRAMS
 from support import corpus_cases
 from tfckpt._analysis.shapes import infer_shapes
 from tfckpt._ir.graph import Graph, all_nodes
+from tfckpt._ir.shapes import fits
 from tfckpt._ops.build import Builder
 from tfckpt._passes.control_flow import rebuild_control_flow
 from tfckpt._passes.prune import prune
@@ -49,6 +50,18 @@ def test_shapes_come_through_conds_loops_and_lists(request, tmp_path, writer, pr
     for version in (graph, rebuild_control_flow(graph)):
         infer_shapes(version)
         assert version.results[0].shape == (None, 3)
+
+
+@pytest.mark.parametrize("open_axes", [0, 1, 2])
+def test_each_rule_agrees_with_a_real_run_and_knows_the_rank(tf2_graph, tmp_path, open_axes):
+    shapes = tf2_graph("many_ops.write", tmp_path / "a.pb", open_axes)
+    graph = tfckpt.open(tmp_path / "a.pb")._contents.network.graph
+    infer_shapes(graph)
+    found = {name: graph.value(name).shape for name in shapes}
+    assert [(name, found[name], real) for name, (_, real) in shapes.items() if not fits(real, found[name])] == []
+    # What a batch norm keeps for its gradient differs between releases.
+    ranked = [name for name, (static, _) in shapes.items() if static is not None and "BatchNorm" not in name]
+    assert [name for name in ranked if found[name] is None] == []
 
 
 def shape_of(make, *shapes):

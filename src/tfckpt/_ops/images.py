@@ -91,11 +91,12 @@ def _decode_image(op: Op) -> Output:
     return (Dim(), Dim(), op.fixed(op.attr("channels") or None))
 
 
-@describe("ImageSummary")
-def _image_summary(op: Op) -> Output:
+@describe("ImageSummary EncodePng EncodeJpeg")
+def _encode_image(op: Op) -> Output:
+    image = op.shape(1, 4) if op.kind == "ImageSummary" else op.shape(0)
     why = "draws the axis as colours, so it must have 1, 3 or 4 entries"
-    op.require(lambda count: count in (1, 3, 4), op.shape(1, 4)[3], why=why)
-    return ()
+    op.require(lambda count: count in (1, 3, 4), image[-1], why=why)
+    return image[:-3] if op.kind == "EncodePng" else ()
 
 
 @describe("NonMaxSuppression NonMaxSuppressionV2 NonMaxSuppressionV3 NonMaxSuppressionV4 NonMaxSuppressionV5")

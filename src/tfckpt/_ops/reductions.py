@@ -143,7 +143,7 @@ def _where(op: Op) -> Output:
     return (Dim(), op.fixed(None if shape is None else len(shape)))
 
 
-@describe("Bincount")
+@describe("Bincount DenseBincount")
 def _bincount(op: Op) -> Output:
     op.mixes(op.inputs[0].shape or (), Mixing.POOLED)
-    return (op.cell(1),)
+    return (*(op.shape(0)[:-1] if op.kind == "DenseBincount" else ()), op.cell(1))
