@@ -145,3 +145,20 @@ def test_match_proposes_the_resize_that_keeps_the_groups(oldest_tf, tmp_path, mo
     for key in ("it/b", "it/w/Adam"):
         np.testing.assert_array_equal(*(c[key].reshape(-1, n)[:, :kept] for c, n in ((new, classes), (old, 11))))
     assert tfckpt.match(arguments[-1], f"{native}.meta").ok
+
+
+def test_a_saved_models_functions_follow_its_input_and_a_given_constant(tf2, tmp_path):
+    tf2("zoo_layouts.keras_models", tmp_path)
+    random = np.random.default_rng(0)
+    for name, shape in (("detector", (3, 5, 6, 3)), ("reader", (2, 7, 3))):
+        edited = tfckpt.resize(tmp_path / name, {"x": (*[None] * (len(shape) - 1), 3)})
+        after = tfckpt.save(edited, tmp_path / f"open_{name}")
+        np.testing.assert_allclose(*tf2("zoo_layouts.served_and_rebuilt", after, random.random(shape, "f")), atol=1e-5)
+        assert notes(edited) == []
+    const, x = {"detector/groups/Reshape/shape/3": 4}, random.random((1, 8, 8, 3), "f")
+    after = tfckpt.save(
+        tfckpt.resize(tmp_path / "detector", {"head/kernel": (1, 1, 4, 12)}, const=const), tmp_path / "4"
+    )
+    old, _ = tf2("zoo_layouts.served_and_rebuilt", tmp_path / "detector", x)
+    for new in tf2("zoo_layouts.served_and_rebuilt", after, x):
+        np.testing.assert_allclose(new, old[..., :4], atol=1e-5)

@@ -72,3 +72,23 @@ def as_native(prefix, native):
             session.run("train", values)
             results.append([output, np.concatenate([v.ravel() for v in session.run(tf.trainable_variables())])])
     return results
+
+
+def keras_models(folder):
+    """Needs eager TensorFlow 2. Each is saved with a batch of 1."""
+    import tf_keras
+
+    layers = tf_keras.layers
+    detector = [layers.Conv2D(6, 3, padding="same"), layers.UpSampling2D(), layers.Conv2DTranspose(4, 3, 2, "same")]
+    detector += [layers.Conv2D(33, 1, name="head"), layers.Reshape((-1, 3, 11), name="groups")]
+    reader = [layers.Bidirectional(layers.SimpleRNN(4, return_sequences=True)), layers.Dense(2)]
+    for name, shape, stack in (("detector", (8, 8, 3), detector), ("reader", (5, 3), reader)):
+        tf_keras.Sequential([tf_keras.Input(shape, batch_size=1, name="x"), *stack], name).save(f"{folder}/{name}")
+
+
+def served_and_rebuilt(path, x):
+    """What a SavedModel's own functions give, and what Keras gives when it builds the layers again."""
+    import tf_keras
+
+    (served,) = tf.saved_model.load_v2(path).signatures["serving_default"](tf.constant(x)).values()
+    return served.numpy(), tf_keras.models.load_model(path)(x).numpy()

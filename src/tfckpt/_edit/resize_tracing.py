@@ -19,12 +19,13 @@ from tfckpt._analysis.axes.variables import Variables
 from tfckpt._edit.draft import VARIABLES_ONLY, Draft
 from tfckpt._edit.initial import readers
 from tfckpt._edit.resize_by_roles import Plan, axes_in_slot
-from tfckpt._edit.resize_constants import given_constants
+from tfckpt._edit.resize_constants import given_constants, twins_behind
 from tfckpt._edit.resize_request import Request, input_shape, inputs_named
 from tfckpt._ir.graph import Node, Value
 from tfckpt._ir.network import Network
 from tfckpt._lazy import Array
 from tfckpt._ops import Trait, has
+from tfckpt._ops.rule import Mixing
 from tfckpt._ops.symbols import Dim, Pin
 from tfckpt._patch.resize import full_name
 from tfckpt._tensors.partitioned import Partitioned
@@ -91,11 +92,23 @@ class Tracing:
 
     def _resize(self) -> Resizing:
         given = given_constants(self.trace, self.request.constants)
-        self.solution = self._solved(given, trial=False)
+        while True:
+            try:
+                self.solution = self._solved(given, trial=False)
+                break
+            except BlockedError as blocked:
+                if not (twins := twins_behind(blocked.pin.node, given)):
+                    raise
+                given |= twins
         self._check_named()
-        open_sizes = None
+        for node, dim, how in self.trace.mixes if self.wanted else ():
+            # What follows would meet the weights' entries in the wrong places.
+            if how is Mixing.REVERSED and not dim.root.varies and self.solution.layout(dim).changed:
+                raise BlockedError(Pin(node, how.value))
+        open_sizes, self._trial = None, self.solution
         if any(new is None and dim.size is not None for _, dim, new in self._input_axes()):
-            open_sizes = OpenSizes(self.solution, self._solved(given, trial=True), list(self.inputs))
+            self._trial = self._solved(given, trial=True)
+            open_sizes = OpenSizes(self.solution, self._trial, list(self.inputs))
         self._check_weights(open_sizes)
         return Resizing(self.solution, self.variables, given, self.inputs, open_sizes)
 
@@ -223,8 +236,9 @@ class Tracing:
             for key, axes in {**absent, **zeroed}.items()
             for piece in self.variables.pieces.get(key, ())
         }
-        cautions = Cautions(self.network, self.solution, variables)
-        found = cautions.about_weights() if self.wanted else cautions.about_inputs()
+        found = Cautions(self.network, self.solution, variables).about_weights() if self.wanted else []
+        if self.inputs:
+            found += Cautions(self.network, self._trial, {}).about_inputs()
         notes = _one_for_each_axis(found, self.trace)
         own = {dim.root for _, dim, _ in self._input_axes()}
         for key, plan in plans.items():

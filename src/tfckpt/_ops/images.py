@@ -12,19 +12,7 @@ from tfckpt._ops.symbols import Dim, replaced, unknown
 def _resize_image(op: Op) -> Output:
     batch, *extents, channels = op.shape(0, 4)
     op.mixes([*extents, *op.cells(1, 2)], Mixing.ORDERED)
-    for extent, size in zip(extents, op.cells(1, 2), strict=True):
-        _suggest_same_scale(op, extent, size)
     return (batch, *op.cells(1, 2), channels)
-
-
-def _suggest_same_scale(op: Op, extent: Dim, size: Dim) -> None:
-    """A feature map that is enlarged a whole number of times goes on being so when the picture's size changes."""
-    if extent.size is None or size.size is None or not 1 < extent.size < size.size or not extent.root.computed:
-        return
-    corner = 1 if op.attr("align_corners") and size.size % extent.size else 0
-    scale, rest = divmod(size.size - corner, extent.size - corner)
-    if not rest:
-        op.suggest(size, lambda new: (new - corner) * scale + corner, extent)
 
 
 @describe("ResizeBilinearGrad ResizeBicubicGrad")

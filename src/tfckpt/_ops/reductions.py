@@ -102,8 +102,7 @@ def _mixes_along(op: Op, index: int, how: Mixing) -> None:
 @describe("ReverseV2")
 def _reverse(op: Op) -> Output:
     data = op.inputs[0]
-    if op.tracing and data.shape:
-        op.pin([data.shape[axis] for axis in op.ints(1)], "reverses the axis")
+    _mixes_along(op, 1, Mixing.REVERSED)
     flat = data.cells and len(data.shape or ()) == 1 and op.literal(1) in ([0], [-1])
     return Symbolic(data.shape, data.cells[::-1] if flat and data.cells else None)
 

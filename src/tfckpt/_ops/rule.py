@@ -45,6 +45,7 @@ class Mixing(enum.Enum):
     POOLED = "combines all the entries of the axis"
     #: Each result depends on the entries before it.
     RUNNING = "runs along the axis"
+    REVERSED = "reverses the axis"
     COUNTED = "computes with the size of the axis"
     ORDERED = "depends on the order and the number of the axis's entries"
 

@@ -33,7 +33,7 @@ class Dim:
         self.pins: tuple[Pin, ...] = ()
         #: A 1 that an op made up, as keepdims does. It broadcasts against anything.
         self.unit = False
-        #: A batch size that is about to change, so that it is no mere 1.
+        #: It comes from an input's size, which is about to change. If it is 1, it is no mere 1.
         self.varies = False
         #: The result of a formula, which cannot be solved backwards.
         self.computed = False

@@ -11,6 +11,7 @@ from tfckpt._analysis.axes.layout import NEW, Layout
 from tfckpt._analysis.axes.relations import Composite, Factored, Partitions, Proportion, Shards
 from tfckpt._analysis.axes.solver import Solution
 from tfckpt._analysis.axes.trace import Window, in_gradient
+from tfckpt._analysis.axes.upsampling import RESIZES, extents
 from tfckpt._analysis.axes.zeros import Zeros
 from tfckpt._ir.graph import Node
 from tfckpt._ir.network import Network
@@ -55,21 +56,30 @@ class Cautions:
         return [caution for caution in found if not in_gradient(caution.node)]
 
     def about_inputs(self) -> list[Caution]:
-        """For a resize of inputs alone, after which the outputs are expected to differ."""
-        why = "takes fixed positions, so it leaves out the rest of the larger input"
-        windows = (
-            w for w in self.trace.windows if self.solution.grows(w.dim) and w.dim.root.varies and w.dim.size == 1
-        )
-        found = [
-            Caution(w.node, w.dim, why) for w in windows if w.start.size == 0 and not self.solution.resized(w.length)
-        ]
-        return [
-            caution for caution in [*found, *self._borders(), *self._cut_weights()] if not in_gradient(caution.node)
-        ]
+        """For a resize of inputs, after which the outputs are expected to differ."""
+        found = [*self._first_alone(), *self._fixed_pictures(), *self._borders(), *self._cut_weights()]
+        return [caution for caution in found if not in_gradient(caution.node)]
+
+    def _first_alone(self) -> Iterator[Caution]:
+        resized = self.solution.resized
+        for node, dim, start, length, _ in self.trace.windows:
+            if dim.size == 1 and dim.root.varies and resized(dim) and start.size == 0 and not resized(length):
+                yield Caution(node, dim, "takes only the first entry of an axis that now has more")
+
+    def _fixed_pictures(self) -> Iterator[Caution]:
+        for node in self.trace.order:
+            before, after = extents(self.trace, node) if node.op in RESIZES else ((), ())
+            changed = [old for old, new in zip(before, after, strict=False) if self._stays(new, beside=old)]
+            if changed:
+                yield Caution(node, changed[0], "scales to a fixed size, which stays as it was")
+
+    def _stays(self, dim: Dim, beside: Dim) -> bool:
+        return dim.size is not None and self.solution.resized(beside) and not self.solution.resized(dim)
 
     def _cut_weights(self) -> Iterator[Caution]:
         for node, (dim, *_) in self.trace.contractions:
-            if any(source_of(value).node.op == "Const" for value in node.inputs) and self.solution.loses(dim):
+            smaller = self.solution.size(dim) < (dim.size or 0)
+            if smaller and any(source_of(value).node.op == "Const" for value in node.inputs):
                 yield Caution(node, dim, "has weights for each position of the input, and loses some of them")
 
     def _groups(self) -> Iterator[Caution]:

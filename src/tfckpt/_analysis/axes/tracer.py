@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
@@ -9,6 +10,7 @@ from tfckpt._analysis.axes import folded
 from tfckpt._analysis.axes.loop_bounds import link_loop_bounds
 from tfckpt._analysis.axes.trace import Trace, in_gradient
 from tfckpt._analysis.axes.tracing_op import TracingOp, give_shape
+from tfckpt._analysis.axes.upsampling import link_upsampling
 from tfckpt._frontends.concrete_functions import ConcreteFunction, alternatives, concrete_functions
 from tfckpt._ir.graph import ARGUMENT, BACK_EDGES, MISSING, OPAQUE, Graph, Node, Value
 from tfckpt._ir.network import Network
@@ -33,6 +35,7 @@ def trace_network(
     tracer.link_iterators()
     folded.link_others(tracer.trace)
     link_loop_bounds(tracer.trace)
+    link_upsampling(tracer.trace)
     return tracer.trace
 
 
@@ -144,13 +147,24 @@ class _Tracer:
     def run_concrete(self, functions: Sequence[ConcreteFunction]) -> None:
         """Python calls these. They take the variables' axes, and those of the functions that they call in turn."""
         by_layer: dict[tuple[int, tuple[PartialShape | None, ...]], list[Symbolic]] = {}
-        for function, captured, layer in functions:
+        for function, captured, layer in self._outermost_first(functions):
             own = function.arguments[: len(function.arguments) - len(captured)]
             arguments = [Symbolic(dims_of(value.stated)) for value in own]
             if layer is not None:
                 arguments = by_layer.setdefault((layer, tuple(value.stated for value in own)), arguments)
             bound = [Symbolic() if value is None else self.trace.symbolic(value) for value in captured]
             self._call_from_outside(function, [*arguments, *bound])
+
+    def _outermost_first(self, functions: Sequence[ConcreteFunction]) -> Iterator[ConcreteFunction]:
+        """A rule must know already which of its sizes come from an input, so start where that is known."""
+
+        def is_linked(concrete: ConcreteFunction) -> bool:
+            called = (body for node in concrete.function.nodes.values() for body in node.bodies)
+            return any(function in self.trace.functions for function in (concrete.function, *called))
+
+        by_object = sorted(functions, key=lambda concrete: concrete.layer or 0)
+        for _, group in itertools.groupby(by_object, key=lambda concrete: concrete.layer):
+            yield from sorted(group, key=is_linked, reverse=True)
 
     def run_alternatives(self, group: Sequence[Graph]) -> None:
         traced = next((function for function in group if function in self.trace.functions), None)

@@ -67,6 +67,7 @@ class TracingOp(Op):
 
     def total(self, parts: Dims, free: Dims, total: Dim | None = None) -> Dim:
         total = super().total(parts, free, total)
+        total.root.varies |= any(part.root.varies for part in parts)
         self.trace.relations.append(Sum(self.node, total, parts, free))
         return total
 

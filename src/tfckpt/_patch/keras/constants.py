@@ -11,7 +11,9 @@ from tfckpt._patch.keras.editable import containers
 
 def changed_vectors(resizing: Resizing) -> list[Node]:
     """The constants that change. A number that is packed into a shape counts as that shape."""
-    packed = (next((user for user in node.users if user.op == "Pack"), node) for node in resizing.constants)
+    # A constant that is only indexed is a tensor's shape, which TensorFlow wrote out. No config holds it.
+    written = (node for node in resizing.constants if any(user.op != "StridedSlice" for user in node.users))
+    packed = (next((user for user in node.users if user.op == "Pack"), node) for node in written)
     return list(dict.fromkeys(packed))
 
 
