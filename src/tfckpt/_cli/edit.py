@@ -93,7 +93,8 @@ def rename(
 ) -> tfckpt.Checkpoint:
     """Give tensors new names, by a regular expression or a map.
 
-    The replacement is that of Python's re.sub, so \\1 is the first group.
+    The replacement is that of Python's re.sub, so \\1 is the first group. In a SavedModel, a pattern that
+    matches no key is tried on the signatures' keys and on the variables' own names.
 
     \b
     Example:
@@ -131,6 +132,8 @@ def drop(ckpt: str, globs: tuple[str, ...], graph_file: str | None, no_graph: bo
 @graph_option
 def strip(ckpt: str, use_averages: bool, graph_file: str | None, no_graph: bool) -> tfckpt.Checkpoint:
     """Remove optimizer state and moving averages.
+
+    The ops that trained the model on a TPU or with Horovod go too.
 
     \b
     Example:

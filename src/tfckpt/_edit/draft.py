@@ -81,6 +81,9 @@ class Draft:
         network = self._network()
         if network is None:
             return []
+        if network.traced and len(network.all_tags) > 1:
+            cause = f"is a TF2 SavedModel with several graphs, which share one set of objects; {VARIABLES_ONLY}"
+            raise EditError(cause, file=self.old.origin)
         self._graph = first = Editable(network)
         return [first, *(Editable(other, first.root) for other in network.every_graph()[1:])]
 

@@ -6,6 +6,7 @@ from tfckpt import _names
 from tfckpt._edit.draft import VARIABLES_ONLY, Draft
 from tfckpt._patch.editable import Editable
 from tfckpt._patch.saved_model import keras_dtypes
+from tfckpt._patch.saved_model.keras_metadata import layers_with_keys
 from tfckpt._patch.saved_model.variable_dtypes import set_dtypes, variable_keys
 from tfckpt._tensors.dtypes import DType
 from tfckpt.errors import EditError
@@ -21,7 +22,7 @@ def _leave(draft: Draft, chosen: dict[str, str], keys: list[str], why: str) -> N
 
 def _follow_keras(draft: Draft, graph: Editable, chosen: dict[str, str], target: DType) -> None:
     metadata, data, objects = draft.keras_metadata(graph), draft.old.data, draft.old.objects
-    layers = list(keras_dtypes.layers_with_keys(metadata, objects)) if objects else []
+    layers = list(layers_with_keys(metadata, objects)) if objects else []
     fixed: dict[str, str] = {}
     for entry, keys in layers:
         if why := keras_dtypes.why_fixed(entry, target):

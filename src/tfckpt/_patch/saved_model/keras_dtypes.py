@@ -6,27 +6,10 @@ weights must all have the dtype that its config names.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
-from tfckpt._frontends.object_graph import ObjectGraph
 from tfckpt._patch.saved_model.keras_metadata import METRIC, Entry, KerasMetadata, dicts_in
-from tfckpt._patch.saved_model.objects import CATALOGUES
 from tfckpt._tensors.dtypes import DType
 
 POLICIES = ("float16", "bfloat16", "float32", "float64")
-
-
-def layers_with_keys(metadata: KerasMetadata, objects: ObjectGraph) -> Iterator[tuple[Entry, list[str]]]:
-    """Each layer and metric with all the keys inside it. A model counts if it has weights of its own."""
-    for entry in metadata.entries:
-        own = objects.children[entry.number] if entry.number < len(objects.children) else {}
-        if entry.is_layer:
-            listed = [own[name] for name in ("keras_api", *CATALOGUES) if name in own]
-            inside = objects.reachable([entry.number], without=[0, *listed])
-        else:
-            inside = set(own.values())
-        if keys := [objects.keys[number] for number in sorted(inside) if number in objects.keys]:
-            yield entry, keys
 
 
 def why_fixed(entry: Entry, dtype: DType) -> str | None:

@@ -13,10 +13,11 @@ from typing import Any, NamedTuple
 
 from tfckpt import _proto
 from tfckpt._frontends.keras.source import reading_config
+from tfckpt._frontends.object_graph import ObjectGraph
 from tfckpt._frontends.source import GraphSource
 from tfckpt._patch.editable import Editable, keep
 from tfckpt._patch.keras.editable import containers
-from tfckpt._patch.saved_model.objects import make_plain
+from tfckpt._patch.saved_model.objects import CATALOGUES, make_plain
 from tfckpt._proto import Message
 
 METRIC = "_tf_keras_metric"
@@ -102,3 +103,16 @@ class KerasMetadata:
             if entry.json != json.loads(entry.message.metadata):
                 entry.message.metadata = json.dumps(entry.json)
         return _proto.serialize(self._message)
+
+
+def layers_with_keys(metadata: KerasMetadata, objects: ObjectGraph) -> Iterator[tuple[Entry, list[str]]]:
+    """Each layer and metric with all the keys inside it. A model counts if it has weights of its own."""
+    for entry in metadata.entries:
+        own = objects.children[entry.number] if entry.number < len(objects.children) else {}
+        if entry.is_layer:
+            listed = [own[name] for name in ("keras_api", *CATALOGUES) if name in own]
+            inside = objects.reachable([entry.number], without=[0, *listed])
+        else:
+            inside = set(own.values())
+        if keys := [objects.keys[number] for number in sorted(inside) if number in objects.keys]:
+            yield entry, keys

@@ -19,14 +19,24 @@ from tfckpt.errors import CorruptError
 CATALOGUES = ("variables", "trainable_variables", "non_trainable_variables", "_all_variables")
 
 
+def _damaged(graph: Editable) -> CorruptError:
+    cause = "has an object graph that is damaged, or that does not belong to its variables; pass --no-graph"
+    return CorruptError(cause, file=graph.network.file)
+
+
+def checked_objects(graph: Editable) -> Message:
+    """The graph in saved_model.pb, once it is known to hold every object that it refers to."""
+    saved = graph.meta.object_graph_def
+    if any(not 0 <= number < len(saved.nodes) for node in saved.nodes for number in needs(saved, node)):
+        raise _damaged(graph)
+    return saved
+
+
 def saved_objects(graph: Editable, objects: ObjectGraph | None) -> tuple[Message, ObjectGraph]:
     """The two graphs, once they are known to belong together."""
-    saved = graph.meta.object_graph_def
-    count = len(saved.nodes)
-    numbers = [number for node in saved.nodes for number in needs(saved, node)]
-    if objects is None or any(not 0 <= number < count for number in (*numbers, *objects.keys)):
-        cause = "has an object graph that is damaged, or that does not belong to its variables; pass --no-graph"
-        raise CorruptError(cause, file=graph.network.file)
+    saved = checked_objects(graph)
+    if objects is None or any(number >= len(saved.nodes) for number in objects.keys):
+        raise _damaged(graph)
     return saved, objects
 
 

@@ -13,7 +13,7 @@ from tfckpt._frontends.concrete_functions import functions_of
 from tfckpt._patch.editable import Editable
 from tfckpt._patch.graph_def import unused_name
 from tfckpt._patch.saved_model.functions import select, select_arguments
-from tfckpt._patch.saved_model.objects import children, signatures
+from tfckpt._patch.saved_model.objects import checked_objects, children, signatures
 from tfckpt._proto import Message
 from tfckpt.errors import EditError
 
@@ -105,7 +105,7 @@ def _signature_edges(saved: Message) -> Message:
 
 
 def rename_keys(graph: Editable, name: str, inputs: Mapping[str, str], outputs: Mapping[str, str]) -> None:
-    signature, saved = graph.meta.signature_def[name], graph.meta.object_graph_def
+    signature, saved = graph.meta.signature_def[name], checked_objects(graph)
     _rename_entries(signature.inputs, inputs)
     _rename_entries(signature.defaults, inputs)
     _rename_entries(signature.outputs, outputs)
@@ -114,7 +114,7 @@ def rename_keys(graph: Editable, name: str, inputs: Mapping[str, str], outputs: 
 
 
 def rename_signatures(graph: Editable, names: Mapping[str, str]) -> None:
-    saved = graph.meta.object_graph_def
+    saved = checked_objects(graph)
     _rename_entries(graph.meta.signature_def, names)
     for edge in _signature_edges(saved) if graph.network.traced and signatures(saved) else ():
         edge.local_name = names.get(edge.local_name, edge.local_name)

@@ -80,7 +80,7 @@ def _written_slot(node: Node) -> int | None:
     """The input that holds what the op stores in its variable."""
     if node.op in ("AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp"):
         return 1
-    return 2 if node.op.startswith("ResourceScatter") and "dtype" in node.attrs else None
+    return 2 if node.op.startswith("ResourceScatter") else None
 
 
 def _convert_read(graph: Editable, node: Node, new: DType) -> None:
@@ -108,13 +108,15 @@ def _convert_use(graph: Editable, use: Use, key: str, new: DType) -> None:
     node, slot = use.node, _written_slot(use.node)
     if node.op in _INDIFFERENT or _passed_on(use) is not None:
         return
-    if node.op in _READS:
+    if node.op in _READS and "dtype" in node.attrs:
         _convert_read(graph, node, new)
-    elif slot is not None and slot < len(node.inputs):
+    elif slot is not None and slot < len(node.inputs) and "dtype" in node.attrs:
         _convert_write(graph, node, slot, new)
     else:
         advice = ". Strip the model first, which removes its training step" if has(node, Trait.OPTIMIZES) else ""
-        raise EditError(f"is changed in place by {node.name!r} ({node.op}), which cannot convert{advice}", tensor=key)
+        raise EditError(
+            f"is used by {node.name!r} ({node.op}), which needs it in its present dtype{advice}", tensor=key
+        )
     graph.set_attribute(node, "dtype", new)
 
 

@@ -93,8 +93,8 @@ def rename_layers(metadata: KerasMetadata, names: Mapping[str, str]) -> None:
         for holder in metadata.holders(entry) or [entry.json]
     ]
     for holder, name in renamed:
-        for named in (holder, holder.get("config") or {}):
-            if "name" in named:
+        for named in (holder, holder.get("config")):
+            if isinstance(named, dict) and "name" in named:
                 named["name"] = name
     for entry in metadata.entries:
         for reference in references(entry.json):

@@ -1,0 +1,63 @@
+"""Whatever is wrong inside a SavedModel's messages, an edit gives a result or raises one of tfckpt's own errors."""
+
+import contextlib
+import os
+import random
+import runpy
+import shutil
+
+import pytest
+
+import tfckpt
+from support import ROOT
+from tfckpt import _proto
+
+ROUNDS = int(os.environ.get("TFCKPT_DAMAGE_ROUNDS", "25"))
+mutated_json = runpy.run_path(str(ROOT / "fuzz" / "json_mutator.py"))["mutated"]
+EDITS = [
+    tfckpt.strip,
+    lambda folder: tfckpt.cast(folder, "float16"),
+    lambda folder: tfckpt.drop(folder, "keras_api/metrics"),
+    lambda folder: tfckpt.rename(folder, {"x": "z", "head": "top", "layer_with_weights-0": "first"}),
+    lambda folder: tfckpt.resize(folder, {"conv/kernel": (3, 3, 3, 5)}),
+]
+
+
+def fields(message):
+    """Each message within this one, with each field that it has."""
+    for field, value in message.ListFields():
+        yield message, field
+        if field.message_type:
+            items = [value] if hasattr(value, "ListFields") else value.values() if hasattr(value, "values") else value
+            for item in items:
+                yield from fields(item) if hasattr(item, "ListFields") else ()
+
+
+def damage(chance, root):
+    """Each kind of field is as likely to be hit as any other."""
+    by_kind = {}
+    for message, field in fields(root):
+        by_kind.setdefault(field.full_name, []).append((message, field))
+    for kind in chance.sample(sorted(by_kind), min(4, len(by_kind))):
+        for message, field in chance.choices(by_kind[kind], k=chance.choice([1, 30])):
+            value = getattr(message, field.name)
+            if field.name == "metadata":
+                message.metadata = (mutated_json(value.encode(), chance.random()) or b"[").decode()
+            elif field.name.endswith("node_id"):
+                setattr(message, field.name, chance.choice([-1, 0, 1, 20, 10_000]))
+            elif hasattr(value, "append") and len(value):
+                del value[chance.randrange(len(value))]
+            else:
+                message.ClearField(field.name)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("seed", range(ROUNDS))
+def test_an_edit_raises_only_our_own_errors(saved, tmp_path, seed):
+    chance, folder = random.Random(seed), shutil.copytree(saved("keras2", "picture")[0], tmp_path / "model")
+    name, kind = chance.choice([("saved_model.pb", "SavedModel"), ("keras_metadata.pb", "KerasMetadata")])
+    root = _proto.parse(kind, (folder / name).read_bytes(), name)
+    damage(chance, root.meta_graphs[0].object_graph_def if kind == "SavedModel" and seed % 2 else root)
+    (folder / name).write_bytes(_proto.serialize(root))
+    with contextlib.suppress(tfckpt.Error):
+        tfckpt.save(EDITS[seed % len(EDITS)](folder), tmp_path / "new")
