@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import tfckpt
 from support import OracleError, assert_same, cli, missing
-from tfckpt._diagnose.rules import rules_for
+from tfckpt._diagnose.rename_rules import rules_for
 
 
 @pytest.fixture(autouse=True)

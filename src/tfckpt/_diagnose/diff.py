@@ -12,7 +12,7 @@ from typing import Any
 from tfckpt._analysis.record import Record
 from tfckpt._checkpoint import Checkpoint, Contents
 from tfckpt._diagnose.distance import Gap, gap_between
-from tfckpt._diagnose.movement import LayerMovement, ranked, weights_by_layer
+from tfckpt._diagnose.layer_movement import LayerMovement, ranked, weights_by_layer
 from tfckpt._diagnose.result import Result
 from tfckpt._formats.borrowed_graph import without_contradicting_graph
 from tfckpt._formats.locate import locate

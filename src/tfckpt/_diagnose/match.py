@@ -17,9 +17,9 @@ from tfckpt._diagnose.pairing import Ambiguity, Pair, Pairing
 from tfckpt._diagnose.pairing.by_name import counted
 from tfckpt._diagnose.pairing.items import Item, items_of, same_objects, wanted_by
 from tfckpt._diagnose.pairing.torch_items import in_torch_terms
+from tfckpt._diagnose.rename_rules import rules_for
 from tfckpt._diagnose.resize_advice import advise
 from tfckpt._diagnose.result import Result
-from tfckpt._diagnose.rules import rules_for
 from tfckpt._edit.torch_layout.state_dict import is_state_dict
 from tfckpt._formats.read import Path, Source, contents_of, graph_at
 from tfckpt._frontends.object_graph import OBJECT_GRAPH_KEY

@@ -10,7 +10,7 @@ from typing import Any
 
 from tfckpt import _names
 from tfckpt._checkpoint import Checkpoint, Contents
-from tfckpt._diagnose import companions, values
+from tfckpt._diagnose import companions, tensor_checks
 from tfckpt._diagnose.line_ends import restored
 from tfckpt._diagnose.rebuild import rebuild
 from tfckpt._diagnose.result import Problem, Result, problem_of
@@ -98,7 +98,10 @@ def _nothing_left(found: Survey, problems: list[Problem]) -> CorruptError:
 def _intact(found: Survey, notes: list[str]) -> tuple[Contents, list[Problem]]:
     """The tensors that pass their checksums, and the losses."""
     contents = found.contents
-    problems = [*map(problem_of, found.errors), *values.check_values(contents.data, contents.origin, False, None)]
+    problems = [
+        *map(problem_of, found.errors),
+        *tensor_checks.check_values(contents.data, contents.origin, False, None),
+    ]
     lost = {problem.tensor: problem for problem in problems if problem.tensor is not None}
     data = {key: tensor for key, tensor in contents.data.items() if key not in lost}
     if not data or len(problems) > len(found.errors) + sum(key in contents.data for key in lost):

@@ -8,7 +8,7 @@ from typing import Any
 
 from tfckpt._analysis.record import Record
 from tfckpt._checkpoint import Checkpoint
-from tfckpt._diagnose import companions, values
+from tfckpt._diagnose import companions, tensor_checks
 from tfckpt._diagnose.result import Problem, Result, problem_of
 from tfckpt._diagnose.survey import Survey, data_shards, survey
 from tfckpt._formats.read import Path, Source
@@ -61,7 +61,7 @@ def _unindexed(found: Survey) -> list[Problem]:
 def _verified(found: Survey, finite: bool, scheduler: str | None) -> Verification:
     contents = found.contents
     problems = [*map(problem_of, found.errors), *_unindexed(found)]
-    problems += values.check_values(contents.data, contents.origin, finite, scheduler)
+    problems += tensor_checks.check_values(contents.data, contents.origin, finite, scheduler)
     sound = not problems
     disagreements, notes = companions.check_graph(contents, {error.tensor for error in found.errors}, found.complete)
     problems += [*disagreements, *companions.check_assets(contents)]
@@ -71,7 +71,7 @@ def _verified(found: Survey, finite: bool, scheduler: str | None) -> Verificatio
         misfits, remarks = check_keras(contents, contents.keras)
         problems, notes = problems + misfits, notes + remarks
     if sound and contents.bundle_files:
-        notes += values.surplus(contents.data)
+        notes += tensor_checks.surplus(contents.data)
     if sound and OBJECT_GRAPH_KEY in contents.data:
         notes += companions.check_objects(contents)
     if stale := companions.stale_state(contents):
@@ -84,7 +84,7 @@ def _verified(found: Survey, finite: bool, scheduler: str | None) -> Verificatio
 
 
 def _verdict(step: Step, result: Verification) -> StepVerdict:
-    nonfinite = tuple(problem.tensor or "" for problem in result.problems if values.is_not_finite(problem))
+    nonfinite = tuple(problem.tensor or "" for problem in result.problems if tensor_checks.is_not_finite(problem))
     return StepVerdict(step.number, step.place.path, result.ok, nonfinite, len(result.problems) - len(nonfinite))
 
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from tfckpt._checkpoint import Checkpoint
 from tfckpt._collector import collector_paused
 from tfckpt._edit.draft import Draft
-from tfckpt._edit.initial import initial_value
+from tfckpt._edit.initial_values import initial_value
 from tfckpt._edit.resize_by_graph import by_graph
 from tfckpt._edit.resize_by_roles import Plan, by_roles
 from tfckpt._edit.resize_frozen import resize_frozen

@@ -17,7 +17,7 @@ from tfckpt._analysis.axes.trace import Trace, in_gradient
 from tfckpt._analysis.axes.tracer import trace_network
 from tfckpt._analysis.axes.variables import Variables
 from tfckpt._edit.draft import VARIABLES_ONLY, Draft
-from tfckpt._edit.initial import readers
+from tfckpt._edit.initial_values import readers
 from tfckpt._edit.resize_by_roles import Plan, axes_in_slot
 from tfckpt._edit.resize_constants import given_constants, twins_behind
 from tfckpt._edit.resize_request import Request, input_shape, inputs_named

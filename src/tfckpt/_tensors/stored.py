@@ -10,9 +10,9 @@ from tfckpt._io.crc import crc32c, mask
 from tfckpt._io.files import File, Reader, Window
 from tfckpt._io.progress import advance
 from tfckpt._lazy import Array, np
-from tfckpt._tensors.causes import LOCAL_DAMAGE, Story, Witness, story_of
 from tfckpt._tensors.data import CHUNK_BYTES, Data, as_bytes
 from tfckpt._tensors.dtypes import DType
+from tfckpt._tensors.read_failures import LOCAL_DAMAGE, Story, Witness, story_of
 from tfckpt._tensors.regions import Region, Shape, shape_of, slices, whole
 from tfckpt.errors import CorruptError, NotFoundError
 

@@ -24,10 +24,10 @@ from tfckpt._io.table import Page, Table
 from tfckpt._lazy import np
 from tfckpt._proto import Message
 from tfckpt._tensors import dtypes
-from tfckpt._tensors.causes import Witness
 from tfckpt._tensors.data import Data
 from tfckpt._tensors.dtypes import DType
 from tfckpt._tensors.partitioned import Part, assemble, region_of
+from tfckpt._tensors.read_failures import Witness
 from tfckpt._tensors.regions import Shape, checked_shape, shape_of
 from tfckpt._tensors.stored import Packed, Shard, Stored
 from tfckpt.errors import CorruptError, Error, UnsupportedError

@@ -16,9 +16,9 @@ from tfckpt._io.files import File
 from tfckpt._io.table import Table
 from tfckpt._lazy import np
 from tfckpt._tensors.batches import all_sound, each
-from tfckpt._tensors.causes import LOCAL_DAMAGE, OTHER_SAVE, Witness
 from tfckpt._tensors.data import Data
 from tfckpt._tensors.partitioned import pieces
+from tfckpt._tensors.read_failures import LOCAL_DAMAGE, OTHER_SAVE, Witness
 from tfckpt._tensors.stored import Packed, Shard, Stored
 
 _NEIGHBOURS = 20
