@@ -100,3 +100,11 @@ def test_published_models_get_two_more_classes(tf2, case, tmp_path):
     assert output.shape[-1] == classes + 2
     old = output[..., :classes]
     assert_agrees(old / old.sum(-1, keepdims=True) if softmax else old, expected[0])
+
+
+@pytest.mark.parametrize("case", [c for c in published_models() if c.id in ("thai-segmenter-bigru", "no-models")])
+def test_a_published_tf1_tagger_keeps_its_tags(tf2, case, tmp_path):
+    run, inputs, expected = reference_run(case)
+    new = tfckpt.save(tfckpt.resize(case["path"], {"dense/kernel": (256, 4)}), tmp_path / "new")
+    assert tfckpt.open(new)["dense/bias"].shape == (4,)
+    assert_agrees(tf2("saved_models.call", new, dict(zip(run["inputs"], inputs, strict=True)))["outputs"], expected[0])
