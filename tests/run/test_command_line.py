@@ -87,3 +87,9 @@ def test_run_a_signature_on_the_bytes_of_a_file(exported, tmp_path):
 )
 def test_run_mistakes(arguments, message):
     assert message in cli("run", PREFIX, *arguments, status=2).stderr
+
+
+def test_the_results_never_replace_an_input(tmp_path):
+    weights = tfckpt.save(tfckpt.load(PREFIX), tmp_path / "weights.npz")
+    with pytest.raises(tfckpt.ExistsError, match="is an input"):
+        in_process("run", weights, "--graph", f"{PREFIX}.meta", "-o", weights, "--force")

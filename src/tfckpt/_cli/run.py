@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +24,8 @@ from tfckpt._cli.options import (
     verb,
 )
 from tfckpt._cli.output import notice, print_filled_columns, print_json, say
+from tfckpt._io.files import File, file_at, output_at
+from tfckpt._io.staging import check_output
 
 if TYPE_CHECKING:
     from tfckpt._pictures.batches import Pictures
@@ -87,14 +88,11 @@ class _Inputs:
         return pictures
 
 
-def _check_out(out: str, force: bool, inputs: list[str]) -> None:
+def _check_out(out: str, force: bool, inputs: list[File]) -> None:
     """Before the run, which may be long."""
     if not out.lower().endswith((".npz", ".safetensors")):
         raise click.UsageError("-o takes a file that ends in .npz or .safetensors")
-    if os.path.exists(out) and any(os.path.exists(path) and os.path.samefile(out, path) for path in inputs):
-        raise tfckpt.ExistsError("is an input, and inputs are never changed; write to another path", file=out)
-    if os.path.exists(out) and not force:
-        raise tfckpt.ExistsError("exists; pass --force to replace it", file=out)
+    check_output(output_at(out), force, inputs)
 
 
 def _json_value(value: Any) -> Any:
@@ -146,7 +144,7 @@ def _classes_json(rows: list[list[Choice]], files: list[str]) -> list[dict[str, 
     multiple=True,
     metavar="NAME=VALUE",
     help="A .npy file, a picture, a folder or glob of pictures, a literal, or @FILE for a file's bytes. "
-    "A model with one input needs no NAME=.",
+    "A model with one input needs no name.",
 )
 @click.option("--fetch", "fetches", multiple=True, metavar="NAME", help="By default the likeliest output.")
 @click.option("--scale", metavar="LOW,HIGH", callback=_scale, help="The range that a picture's 0..255 is mapped to.")
@@ -199,8 +197,9 @@ def run(
     if more and not any(feed.is_text for feed in typed.values()):
         typed, more = parse_feeds([*feeds, more[0]]), more[1:]
     labels = None if labels_file is None else read_labels(labels_file)
+    sources = [*checkpoint._contents.files, *(file_at(feed.file) for feed in typed.values() if feed.file)]
     if out is not None:
-        _check_out(out, force, [*(feed.file for feed in typed.values() if feed.file), checkpoint.path or ckpt])
+        _check_out(out, force, sources)
     wanted = {name: name for name in fetches} or None
     only = fetches if fetches and signature is None else None
     with tfckpt.restore(checkpoint, outputs=only, fixed=parse_settings(settings), **options) as model:
@@ -220,8 +219,10 @@ def run(
         if save_to is not None:
             notice(f"wrote {model.save(save_to, overwrite=force)}")
     if out is not None:
+        from tfckpt._formats.write import save_arrays
+
         arrays = {name: array for name, array in results.items() if array is not None}
-        notice(f"wrote {tfckpt.save(arrays, out, overwrite=force)}")
+        notice(f"wrote {save_arrays(arrays, out, force, sources)}")
     classes = None
     if top or labels:
         name, classes = best_classes(results, len(files) or None, top or _DEFAULT_TOP, labels)
