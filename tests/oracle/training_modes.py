@@ -79,6 +79,12 @@ def only_norm(x, training):
     return _keras().layers.BatchNormalization(name="norm", fused=False)(x, training=training)
 
 
+def gaussian(x, training):
+    return _keras().layers.GaussianDropout(0.3, name="gaussian_dropout")(
+        x * tf.get_variable("w", [2]), training=training
+    )
+
+
 def renorm(x, training):
     return _keras().layers.BatchNormalization(name="norm", renorm=True)(x, training=training)
 

@@ -70,7 +70,16 @@ def test_what_cannot_be_switched_off_is_mentioned(tf2_graph, tmp_path, model):
     prefix, _, _ = tf2_graph("training_modes.write", tmp_path, model, "baked")
     notice = said(lambda: tfckpt.freeze(prefix, tmp_path / "frozen.pb", ["y"], inference=True))
     assert "each result depends on the rest of its batch" in notice
-    assert ("may still be random, because 'noise/" in notice) == (model == "no_averages")
+    assert ("may be random because of 'noise/" in notice) == (model == "no_averages")
+
+
+def test_noise_layers_that_are_on_are_mentioned(tf2_graph, tmp_path):
+    prefix, _, _ = tf2_graph("training_modes.write", tmp_path, "gaussian", "baked")
+    assert "may be random because of 'gaussian_dropout/" in said(
+        lambda: tfckpt.freeze(prefix, tmp_path / "a.pb", ["y"])
+    )
+    prefix, _, _ = tf2_graph("training_modes.write", tmp_path / "switched", "gaussian", "default")
+    assert "random" not in said(lambda: tfckpt.freeze(prefix, tmp_path / "b.pb", ["y"], inference=True))
 
 
 def test_the_notice_is_for_those_who_have_not_chosen(tf2_graph, tmp_path):

@@ -18,6 +18,8 @@ from tfckpt._passes.scalars import Decisions, Scalars
 _SWITCH_NAME = re.compile(
     r"(?i)(?:^|/)(?:\w*_)?(?:is_?)?(?:train(?:ing)?|learning_phase)(?:_(?:phase|mode|flag|\d+))*$"
 )
+#: Random ops with such names are for training, though their form is not that of plain dropout.
+NOISE_LAYER = re.compile(r"(?i)drop_?(out|connect)|gaussian_?noise")
 #: Each one that is tried costs two walks through the graph.
 _MOST_SWITCHES = 32
 
@@ -58,6 +60,7 @@ class TrainingMode:
         self.dropouts: list[Dropout] = find_dropouts(self._nodes, Scalars(self.decisions, {}))
         self.batch_norms = find_batch_norms(self.decisions, self._nodes)
         self._cudnn = [node for node in self._nodes if has_own_dropout(node)]
+        self.random = [node for node in self._nodes if has(node, Trait.RANDOM)]
 
     @property
     def is_possible(self) -> bool:
@@ -71,6 +74,14 @@ class TrainingMode:
         rates |= {node: node.attrs["dropout"] for node in self._cudnn if not values.isdisjoint(node.outputs)}
         dropouts = {node: rate for node, rate in rates.items() if rate != 0}
         return Training(dropouts, [found for found in self.batch_norms if found.value in values])
+
+    def other_noise(self, results: Iterable[Value], given: Mapping[Value, Array | None]) -> list[Node]:
+        """The random ops that go into the results, and that belong to no dropout of a known form."""
+        if not self.random:
+            return []
+        scalars = Scalars(self.decisions, given, defaults=True)
+        values = scalars.feeding(results).difference(given, scalars.feeding(d.mask.noise for d in self.dropouts))
+        return [node for node in self.random if not values.isdisjoint(node.outputs)]
 
     def _decided_by(self) -> dict[Value, list[Value]]:
         """For each scalar input, the results of the conds whose predicates depend on it."""
@@ -89,7 +100,11 @@ class TrainingMode:
     def _off(self, switch: Value, results: list[Value]) -> bool | None:
         """The setting under which less of training happens."""
         affected = [*results, *(d.output for d in self.dropouts if switch in self.decisions.origins(d.mask.share))]
-        when = [self.in_effect(affected, {switch: np.array(setting)}, False).nodes for setting in (False, True)]
+        when = []
+        for setting in (False, True):
+            given = {switch: np.array(setting)}
+            layers = (node for node in self.other_noise(affected, given) if NOISE_LAYER.search(node.name))
+            when.append({*self.in_effect(affected, given, False).nodes, *layers})
         if when[0] != when[1]:
             return False if when[0] < when[1] else True if when[1] < when[0] else None
         return False if type_of(switch)[0] == "bool" and _SWITCH_NAME.search(switch.node.name) else None

@@ -237,6 +237,7 @@ def run(
     elif classes:
         _print_classes(classes, files)
     else:
-        for number, file in enumerate(files if len(files) > 1 else ()):
+        has_rows = len(files) > 1 and not any(name.endswith(f"/{files[0]}") for name in results)
+        for number, file in enumerate(files if has_rows else ()):
             say(f"row {number}: {file}")
         _print_results(results, out is None)

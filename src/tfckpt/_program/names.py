@@ -106,7 +106,7 @@ def _by_suffix(graph: Graph, suffix: str, typed: str, keys: Mapping[str, Value])
     if inside_bodies(graph, suffix):
         cause = "lies inside a loop or a branch, so it has no single value. Name one of that loop's or branch's outputs"
         raise UsageError(cause, file=graph.file, tensor=typed)
-    cause = "is not in the graph" + _names.suggest(suffix, [*keys, *graph.nodes])
+    cause = "is not in the graph" + _names.suggest(suffix, dict.fromkeys([*keys, *graph.nodes]))
     raise NotFoundError(cause, file=graph.file, tensor=typed)
 
 

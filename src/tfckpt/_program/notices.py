@@ -7,11 +7,10 @@ from collections.abc import Collection, Sequence
 
 from tfckpt import _names
 from tfckpt._analysis.roles.by_name import bind_by_name
-from tfckpt._analysis.training_mode import Training, TrainingMode, type_of
+from tfckpt._analysis.training_mode import NOISE_LAYER, Training, TrainingMode, type_of
 from tfckpt._ir.graph import Node, Value, needed
 from tfckpt._lazy import Array, np
 from tfckpt._ops import Trait, has
-from tfckpt._passes.scalars import Decisions, Scalars
 from tfckpt._program.names import Target
 from tfckpt._program.program import Program, by_name
 from tfckpt.errors import Error
@@ -59,24 +58,23 @@ def _baked_in(training: Training, inference: bool) -> list[str]:
 
 def _training(program: Program, results: list[Value], nodes: set[Node], fed: Collection[Value]) -> list[str]:
     mode = TrainingMode(program.graph, nodes)
-    if not mode.is_possible:
+    if not mode.is_possible and not mode.random:
         return []
     # Whoever feeds a switch or a rate has chosen, and whoever must feed one is yet to.
     chosen = [value for value in mode.switches if value in fed or has(value.node, Trait.PLACEHOLDER)]
     given = {**_stored_scalars(program, mode), **dict.fromkeys(fed), **{v: np.array(mode.switches[v]) for v in chosen}}
     training = mode.in_effect(results, given, defaults=True)
     notes = _baked_in(training, program.inference)
+    # Other noise may be meant, as a VAE's is. It is mentioned to those who asked for inference, or if its name tells.
+    noise = mode.other_noise(results, given)
+    if noise := [node for node in noise if program.inference or NOISE_LAYER.search(node.name)]:
+        notes.append(f"the outputs may be random because of {_listed(noise)}, which --inference does not remove")
     controls = [*chosen, *mode.rate_inputs(mode.in_effect(results, {}, defaults=False).dropouts)]
     unset = [v for v in controls if v not in fed and v.node in nodes and has(v.node, Trait.PLACEHOLDER)]
     if unset and not program.inference:
         names = _names.quoted(value.short_name for value in unset)
         notes.append(f"the model takes {names} only to switch training on and off. To fix it at off, pass {_FLAG}")
     return notes
-
-
-def _random_sources(program: Program, results: list[Value], fed: Collection[Value]) -> set[Node]:
-    values = Scalars(Decisions(program.graph), dict.fromkeys(fed), defaults=True).feeding(results)
-    return {value.node for value in values if has(value.node, Trait.RANDOM) and value not in fed}
 
 
 def _unused_averages(program: Program, nodes: set[Node]) -> list[str]:
@@ -102,7 +100,5 @@ def notices(program: Program, targets: Sequence[Target], fed: Collection[Value])
     if not results:
         return []
     notes = _training(program, results, nodes, fed)
-    if program.inference and (random := _random_sources(program, results, fed)):
-        notes.append(f"the outputs may still be random, because {_listed(random)} is not part of a known dropout")
     # Whoever asks for a single number, such as the loss, is following the training and wants the raw weights.
     return notes if any(value.shape == () for value in results) else [*notes, *_unused_averages(program, nodes)]
