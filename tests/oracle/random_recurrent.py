@@ -103,7 +103,7 @@ def _keras_model(keras, seed, count):
         source, extra = choose(["x", "fixed", "holes", "holes"]), choose(["", "", "start", "both"])
         words, layer = _keras_layer(layers, choose, source == "holes")
         state = [inputs["start"]] * (2 if words[0] == "LSTM" else 1) if extra == "start" else None
-        layer = layers.Bidirectional(layer) if extra == "both" else layer
+        layer = layers.Bidirectional(layer) if extra == "both" and not layer.go_backwards else layer
         for place, value in enumerate(tf.nest.flatten(layer(sources[source], initial_state=state))):
             outputs["_".join([str(number)] + words + [source, extra, str(place)])] = value
     for name, value in inputs.items():  # Keras 3 refuses an input that leads nowhere

@@ -204,9 +204,9 @@ class _Matcher:
 
 def _fix_types(script: commands.Script, found: _Matcher) -> None:
     fixable = [item for item in found.mismatched if item.model_name not in found.stuck]
-    resized = {
+    resized: dict[str, list[int]] = {
         item.name: [
-            size if wanted is None else wanted for size, wanted in zip(item.shape, item.model_shape, strict=True)
+            (size or 0) if wanted is None else wanted for size, wanted in zip(item.shape, item.model_shape, strict=True)
         ]
         for item in fixable
         if item.model_shape is not None and not fits(item.shape, item.model_shape)

@@ -183,15 +183,16 @@ class Sequences:
         return self.build.op(node.op, *inputs, **{key: item for key, item in node.attrs.items() if key[0] != "_"})
 
     def _for_all_steps(self, node: Node) -> Value:
-        if node.op == "RandomUniform" and (shape := node.inputs[0].node).op == "Shape":  # a dropout's
-            return self._again(node, [self.build.op("Shape", self._sequence(shape.inputs[0]))])
-        if node.op == "RandomUniform" and (sizes := integers(node.inputs[0])):
-            return self._again(node, [self.build.op("Pack", [self.size(0), *sizes])])
         fixed = [self._fixed(value) for value in node.inputs]
         varying = [value for value, known in zip(node.inputs, fixed, strict=True) if known is None]
         if not varying or any(len(value.shape or ()) != 2 for value in varying):
             raise NoFit
         inputs = [known or self._sequence(value) for value, known in zip(node.inputs, fixed, strict=True)]
+        if node.op == "_Dropout" and fixed[1]:
+            name, sequence = self.build.graph.fresh_name(node.name), inputs[0]
+            dropout = self.build.graph.add(name, node.op, inputs, node.attrs, [(sequence.dtype, sequence.shape)])
+            dropout.origin = node.origin
+            return dropout.outputs[0]
         if node.op == "MatMul" and fixed[1] and not node.attrs["transpose_a"]:
             return self.build.op("BatchMatMulV2", *inputs, adj_y=node.attrs["transpose_b"])
         if node.op == "ConcatV2" and not any(fixed[:-1]) and integers(node.inputs[-1]) in ([1], [-1]):
