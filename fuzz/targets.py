@@ -20,7 +20,6 @@ from tfckpt._analysis.roles.by_graph import bind_by_graph
 from tfckpt._analysis.shapes import infer_shapes
 from tfckpt._checkpoint import Contents
 from tfckpt._diagnose.salvage import Salvaged
-from tfckpt._export.keras3.archive import write_archive
 from tfckpt._export.keras3.upgrade import upgrade
 from tfckpt._formats import state as state_file
 from tfckpt._formats.bundle import values as bundle_values
@@ -224,7 +223,7 @@ def keras(content):
     with suppress(tfckpt.Error):
         _through_passes(contents.network)
     if all(tensor.size <= _LARGEST_VALUE for tensor in contents.data.values()):
-        write_archive(upgrade(contents, inference=False)[0], io.BytesIO())
+        upgrade(contents, io.BytesIO(), inference=False)
 
 
 TARGETS = {target.__name__: target for target in (table, bundle, v1, state, graph, passes, keras)}

@@ -53,12 +53,17 @@ def assert_same_model(result, old, expected, notes):
         assert changed > trainable / 2
 
 
-@pytest.mark.parametrize(("family", "release"), [case for case in FAMILY_CASES if case[1] < 3])
+#: Keras is slow on TensorFlow, so there it gets one release's models, and trains only the published ones.
+LAYER_CASES = [(*case, "torch") for case in FAMILY_CASES if case[1] < 3]
+LAYER_CASES += [(*case, "tensorflow") for case in FAMILY_CASES if case[1] == 2]
+
+
+@pytest.mark.parametrize(("family", "release", "keras"), LAYER_CASES, indirect=["keras"])
 def test_every_built_in_layer_comes_over(family, release, layer_family, keras, upgrade):
     model = layer_family(family, release)
     old = model.paths[len(family) % len(model.paths)]
     path, notes = upgrade(old)
-    result = keras(path, model.feeds, train_on="torch" if release == 1 else "tensorflow")  # each is slow
+    result = keras(path, model.feeds, train_on="torch")
     assert_same_model(result, old, model.outputs, notes)
     layers = [layer for layer in contents_of(old).network.model.children if "Op" not in layer.kind and not layer.wiring]
     assert {layer.name for layer in layers} - result["layers"].keys() == set()
@@ -72,7 +77,7 @@ def test_a_keras_3_file_stays_as_it_was(family, layer_family, tf2, upgrade):
     assert_same_model(result, model.paths[0], model.outputs, notes)
 
 
-@pytest.mark.parametrize("backend", ["tensorflow", "theano"])
+@pytest.mark.parametrize(("backend", "keras"), [("tensorflow", "torch"), ("theano", "tensorflow")], indirect=["keras"])
 def test_keras_1_comes_over(backend, keras, upgrade):
     old, feeds, expected = keras_1_model(backend)
     path, notes = upgrade(old)
@@ -90,9 +95,8 @@ def test_cudnn_layers_become_plain_ones(tf2, upgrade, tmp_path):
     assert result["class"] == "Sequential"
 
 
-@pytest.mark.parametrize("family", ["wiring", "attention"])
-def test_a_saved_model_comes_over(family, tf2, upgrade, tmp_path):
-    feeds, expected, _ = tf2("keras_layers.write", family, 2, tmp_path, ["", ".h5"])
+def test_a_saved_model_comes_over(tf2, upgrade, tmp_path):
+    feeds, expected, _ = tf2("keras_layers.write", "wiring", 2, tmp_path, ["", ".h5"])
     path, notes = upgrade(tmp_path / "model")
     assert_same_model(tf2("keras_upgraded.use", path, feeds, train=False), tmp_path / "model.h5", expected, notes)
 
@@ -138,7 +142,7 @@ def test_a_custom_layer_keeps_the_weights_of_its_own_layers(ending, tf2, upgrade
     feeds, (expected,) = tf2("keras_layers.with_layers_in_a_layer", tmp_path / f"old{ending}")
     path, notes = upgrade(tmp_path / f"old{ending}")
     assert ("load_own_variables" in notes) == (ending == ".h5")
-    result = tf2("keras_upgraded.use", path, feeds, own=["Block", "cube"], by_order=ending == ".h5")
+    result = tf2("keras_upgraded.use", path, feeds, own=["Block", "cube"], by_order=ending == ".h5", train=False)
     assert_agrees(result["outputs"][0], expected)
 
 

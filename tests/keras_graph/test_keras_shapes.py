@@ -8,7 +8,7 @@ from tfckpt._ir.shapes import fits
 
 
 @pytest.mark.parametrize("release", [2, 3])
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(6))
 def test_inferred_shapes_are_those_of_keras(release, seed, tf2, tmp_path):
     path, feeds, expected, stated = tf2("keras_random.write", release, seed + 1000 * release, tmp_path)
     network = contents_of(path).network

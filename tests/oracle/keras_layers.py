@@ -353,14 +353,18 @@ def answers(model, feeds, release):
     return [np.asarray(output) for output in (outputs if isinstance(outputs, (list, tuple)) else [outputs])]
 
 
+def save(model, path):
+    """Without an ending, as a SavedModel. Tracing its layers would take long."""
+    model.save(path, **({} if os.path.splitext(path)[1] else {"save_traces": False}))
+
+
 def write(family, release, folder, endings, package=None):
     """Save the family's model as model.ENDING. Gives its inputs, its outputs and the shapes that Keras states."""
     kit = Kit(release, package)
     kit.keras.backend.clear_session()
     model = build(family, kit)
     for ending in endings:
-        path = os.path.join(folder, "model" + ending)
-        model.save(path) if ending else model.save(path, save_traces=False)
+        save(model, os.path.join(folder, "model" + ending))
     shapes = [tuple(getattr(size, "value", size) for size in output.shape) for output in model.outputs]
     return kit.feeds, answers(model, kit.feeds, release), shapes
 
@@ -439,7 +443,7 @@ def with_layers_in_a_layer(path):
     y = k.Dense(2, activation=own["cube"])(own["Block"](3, name="block")(k.floats(4, 3)))
     model = k.keras.Model(k.inputs, y)
     randomise(model, k.random)
-    model.save(path)
+    save(model, path)
     return k.feeds, answers(model, k.feeds, 2)
 
 
@@ -459,7 +463,7 @@ def with_vocabularies(path):
     given = [k.StringLookup(vocabulary=["c", "z"], output_mode="one_hot"), k.Hashing(5)]
     outputs = [*(layer(text) for layer in (*learned, *given)), counted(number), k.HashedCrossing(4)((text, number))]
     model = k.keras.Model([text, number], outputs)
-    model.save(path)
+    save(model, path)
     feeds = [np.array([["C, a!"], ["c"], ["d b"]], object), *k.feeds]
     return feeds, answers(model, feeds, 2)
 

@@ -15,6 +15,9 @@ from tfckpt._frontends.keras.model import Layer
 from tfckpt._ir.graph import Graph
 from tfckpt._lazy import Array, np
 
+#: The kernel that lays out a window of this many values takes 256 MB.
+_MOST_FEATURES = 8192
+
 
 def _reading(old: Layer) -> LayerBuilder:
     """The front end's view of a layer's options."""
@@ -93,6 +96,8 @@ def _locally_connected(to: Conversion, call: Trace) -> Tensor:
         raise NotExportedError(old.problem or "is locally connected with an implementation other than the default")
     space, window, rank = _space(read, call.outputs.shape), read.per_axis("kernel_size"), read.dimensions
     _, features, filters = to.data[old.weights["kernel"]].shape
+    if features > _MOST_FEATURES:
+        raise NotExportedError(f"has windows of more than {_MOST_FEATURES:,} values")
     channels = features // math.prod(window)
 
     def spreading() -> Array:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from dataclasses import replace
-from typing import Any
+from typing import IO, Any
 
 from tfckpt._analysis.shapes import infer_shapes
 from tfckpt._checkpoint import Contents
@@ -13,7 +13,7 @@ from tfckpt._export.keras3.archive import write_archive
 from tfckpt._export.keras3.conversion import Conversion, Report
 from tfckpt._export.keras3.masks import MaskPlan
 from tfckpt._export.keras3.modes import fixed_modes
-from tfckpt._export.keras3.parts import NewLayer, NotExportedError
+from tfckpt._export.keras3.parts import NotExportedError
 from tfckpt._frontends.keras.calls import values_in
 from tfckpt._frontends.keras.network import KerasNetwork
 from tfckpt._frontends.keras.saved_model import saved_model_source
@@ -44,8 +44,8 @@ def as_keras_model(contents: Contents) -> Contents:
     return replace(contents, keras=source, graph_source=None)
 
 
-def upgrade(contents: Contents, inference: bool) -> tuple[NewLayer, list[str]]:
-    """The new model, and the notes for the user."""
+def upgrade(contents: Contents, out: IO[bytes], inference: bool) -> list[str]:
+    """Write the .keras file, and give the notes for the user."""
     source, report = contents.keras, Report()
     assert source is not None
     network = KerasNetwork(source, contents.data)
@@ -61,7 +61,8 @@ def upgrade(contents: Contents, inference: bool) -> tuple[NewLayer, list[str]]:
             reasons = "".join(f"\n  {name!r} {reason}" for name, reason in report.refused.items())
             raise UnsupportedError(f"cannot be written for Keras 3:{reasons}", file=source.file)
         _note_losses(contents, source, network, plan, report)
-    return model, list(report.notes)
+        write_archive(model, out)
+    return list(report.notes)
 
 
 def _note_losses(
@@ -101,7 +102,5 @@ def write_keras_3(contents: Contents, target: File, overwrite: bool, inference: 
     """`contents` is from `as_keras_model`. Gives the notes for the user."""
     if not target.name.endswith(".keras"):
         raise UsageError("has to end in .keras, or Keras will not load it", file=target)
-    model, notes = upgrade(contents, inference)
     with staged_file(target, overwrite, contents.files) as out:
-        write_archive(model, out)
-    return notes
+        return upgrade(contents, out, inference)

@@ -47,8 +47,8 @@ def weights_of(layer: Layer, data: Mapping[str, Data]) -> dict[str, Weight]:
             return data[variable.stored.key]
 
         def load() -> Array:
-            array = Constants(data).of(value)
-            assert array is not None
+            if (array := Constants(data).of(value)) is None:
+                raise ValueError(f"the weights of {layer.name!r} have shapes that do not fit it")
             return array
 
         return load
