@@ -67,7 +67,7 @@ def big_export(bench):
     return bench.processes({"tfckpt": [TFCKPT, "export", folder, "-o", bench.out / "model.onnx"], "cp and sync": copy})
 
 
-#: As in run.py.
+#: The arguments of `against_others` in run.py.
 ROWS = {
     "run": ("run of mobilenet to its first answer, whole process", first_answer, "TensorFlow", 4, None),
     "export": ("export of mobilenet to ONNX, whole process", export, "tf2onnx", 5, None),

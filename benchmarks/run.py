@@ -17,6 +17,8 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
+import onnx_rows
+
 HERE = Path(__file__).resolve().parent
 SCENARIOS = HERE.parent / "tests" / "oracle" / "scenarios.py"
 TFCKPT = Path(sys.executable).with_name("tfckpt")
@@ -112,7 +114,7 @@ def against_others(title, measure, baseline, least, most, bench):
     ours = seconds.pop("tfckpt")
     ratios = {name: median(t / o for t, o in zip(times, ours, strict=True)) for name, times in seconds.items()}
     met = ratios[baseline] >= least and (most is None or megabytes <= most)
-    target = f"{least:.2g}x" + (f", {most} MB" if most else "")
+    target = ", ".join(filter(None, [least and f"{least:.2g}x", most and f"{most} MB"]))
     print(f"{title}: {median(ours):.3f} s" + (f", {megabytes:.0f} MB" if megabytes else ""))
     for name, ratio in ratios.items():
         note = f"  target {target}: {verdict(met)}" if name == baseline else ""
@@ -162,6 +164,7 @@ ROWS = {
     "steps": partial(growth, "average of 100 and 1,000 steps", "average", "steps"),
     "partitions": partial(growth, "resize of 30 and 300 partitions", "resize", "partitions"),
     "keys": partial(growth, "match of 1,200 and 12,000 keys", "match", "keys"),
+    **{name: partial(against_others, *row) for name, row in onnx_rows.ROWS.items()},
 }
 
 
