@@ -101,7 +101,7 @@ def seeds(folder):
         b'node { name: "c" op: "Const" attr { key: "value" value { tensor { dtype: DT_HALF half_val: 1 } } } }',
     )
     yield from [("state", STATE.encode(encoding)) for encoding in ("utf-8", "utf-16")]
-    yield from (("passes", content) for content in with_control_flow())
+    yield from ((target, content) for content in with_control_flow() for target in ("passes", "export"))
     yield from (("keras", content) for content in keras_seeds.seeds(folder))
 
 

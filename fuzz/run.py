@@ -31,7 +31,7 @@ with atheris.instrument_imports(include=["tfckpt"]):
 
 MEMORY_BYTES = 2 << 30
 CPU_SECONDS = 5
-MUTATORS = {"graph": graph_mutator, "passes": graph_mutator, "keras": json_mutator}
+MUTATORS = {"graph": graph_mutator, "passes": graph_mutator, "export": graph_mutator, "keras": json_mutator}
 
 
 class HangError(Exception):

@@ -21,6 +21,9 @@ from tfckpt._analysis.shapes import infer_shapes
 from tfckpt._checkpoint import Contents
 from tfckpt._diagnose.salvage import Salvaged
 from tfckpt._export.keras3.upgrade import upgrade
+from tfckpt._export.onnx.encoding import Encoder
+from tfckpt._export.onnx.translate import for_a_file
+from tfckpt._export.torch.write import generated
 from tfckpt._formats import state as state_file
 from tfckpt._formats.bundle import values as bundle_values
 from tfckpt._formats.bundle.reader import Bundle
@@ -38,6 +41,8 @@ from tfckpt._passes.control_flow import rebuild_control_flow
 from tfckpt._passes.fold import fold
 from tfckpt._passes.inline import flattened
 from tfckpt._patch.graph_def import to_graph_def
+from tfckpt._program.ends import choose_ends
+from tfckpt._program.program import Program
 from tfckpt._tensors import stored
 from tfckpt._tensors.batches import in_turn
 from tfckpt._tensors.data import InMemory
@@ -205,6 +210,15 @@ def passes(content):
     _through_passes(GraphSource(MemoryFile(content)).network)
 
 
+def export(content):
+    """From the graph's last node to ONNX's bytes and PyTorch's code."""
+    source = GraphSource(MemoryFile(content))
+    program = Program(Contents({}, "graph_def", graph_source=source))
+    ends = choose_ends(program, None, list(program.graph.nodes)[-1:] or None)
+    Encoder(for_a_file(program, ends.inputs, ends.outputs)).pieces()
+    compile(generated(program, ends.inputs, ends.outputs).text, "model.py", "exec")
+
+
 def _keras_file(content):
     """The JSON has a model's config, and what else a Keras file would say. Only the config may be malformed."""
     try:
@@ -226,4 +240,4 @@ def keras(content):
         upgrade(contents, io.BytesIO(), inference=False)
 
 
-TARGETS = {target.__name__: target for target in (table, bundle, v1, state, graph, passes, keras)}
+TARGETS = {target.__name__: target for target in (table, bundle, v1, state, graph, passes, export, keras)}

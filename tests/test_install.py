@@ -1,6 +1,7 @@
 """The package as users get it, in an environment without TensorFlow or any extra."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -55,6 +56,20 @@ def test_the_main_jobs(installed, tmp_path):
     assert (
         "pip install tensorflow" in run(command, "run", EXAMPLE, "--fetch", "conv/bias", cwd=tmp_path, status=2).stderr
     )
+
+
+def test_the_readmes_tour_needs_no_tensorflow(tmp_path):
+    readme = (ROOT / "README.md").read_text()
+    run(UV, "venv", "--python", sys.executable, "env", cwd=tmp_path)
+    extras = re.search(r"pip install '\.(\[.*?\])'", readme)[1]
+    run(UV, "pip", "install", "--python", "env/bin/python", f"{ROOT}{extras}", cwd=tmp_path)
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    tour = re.search(r"```sh\n(.*?)```", readme, re.DOTALL)[1]
+    done = run("bash", "-ec", f"PATH=$PWD/env/bin:$PATH\n{tour}", cwd=tmp_path)
+    assert "ONNX Runtime" in done.stderr
+    assert "No module named" in run("env/bin/python", "-c", "import tensorflow", cwd=tmp_path, status=1).stderr
+    shown = re.search(r"```text\n(.*?)```", readme, re.DOTALL)[1]
+    assert run("env/bin/tfckpt", "export", "examples/tiny", "-o", "tiny.onnx", cwd=tmp_path).stdout == shown
 
 
 def test_the_corpus(installed, corpus, tmp_path):

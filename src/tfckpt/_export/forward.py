@@ -18,6 +18,7 @@ from tfckpt._ir.shapes import PartialShape
 from tfckpt._ir.storage import Stored
 from tfckpt._ops import Trait, has
 from tfckpt._ops.build import Builder
+from tfckpt._ops.signatures import signature_of
 from tfckpt._passes.constant_variables import constant_variables
 from tfckpt._passes.control_flow import rebuild_control_flow
 from tfckpt._passes.fold import fold
@@ -27,7 +28,7 @@ from tfckpt._passes.side_effects import without_side_effects
 from tfckpt._program.program import Program, by_name
 from tfckpt._program.state import Step, identity
 from tfckpt._tensors.data import Data
-from tfckpt.errors import UnsupportedError, UsageError
+from tfckpt.errors import CorruptError, UnsupportedError, UsageError
 
 #: Folding shows more shapes, and those let more be folded. Real models need two or three rounds.
 _MOST_ROUNDS = 8
@@ -45,6 +46,18 @@ def simplified(graph: Graph) -> Graph:
     return graph
 
 
+def _require_usable(node: Node) -> None:
+    if node.op.startswith(("LookupTableInsert", "LookupTableRemove")):
+        cause = f"({node.op}) changes a table, which an exported model cannot do; choose other outputs"
+        raise UnsupportedError(cause, file=node.graph.file, tensor=node.name)
+    if (signature := signature_of(node.op)) is None:
+        return
+    count = sum(len(argument.dtypes(node.attrs)) for argument in signature.inputs)
+    if len(node.inputs) != count or any(value.dtype is None for value in node.outputs):
+        fault = f"has {len(node.inputs)} inputs in place of {count}" if len(node.inputs) != count else "has no dtype"
+        raise CorruptError(f"({node.op}) {fault}; the graph is damaged", file=node.graph.file, tensor=node.name)
+
+
 class _Cutter:
     def __init__(self, program: Program) -> None:
         self.program, self.state = program, program.state
@@ -56,9 +69,7 @@ class _Cutter:
         graph, originals = prune(self.program.graph, results, arguments), self.program.graph.nodes
         graph = inline_calls(graph)
         for node in all_nodes(graph):
-            if node.op.startswith(("LookupTableInsert", "LookupTableRemove")):
-                cause = f"({node.op}) changes a table, which an exported model cannot do; choose other outputs"
-                raise UnsupportedError(cause, file=graph.file, tensor=node.name)
+            _require_usable(node)
         contents = {}
         for node in graph.nodes.values():
             if node.op in TABLE_OPS:

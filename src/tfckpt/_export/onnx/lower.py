@@ -7,13 +7,13 @@ from typing import Any
 
 from tfckpt._export.onnx.builder import OnnxBuilder
 from tfckpt._export.onnx.facts import FLOAT32, FLOAT64
-from tfckpt._export.onnx.table import LOWERINGS, Lowering, Untranslatable
+from tfckpt._export.onnx.table import LOWERINGS, Lowering, Untranslatable, is_used
 from tfckpt._export.onnx.tensor import Tensor
 from tfckpt._export.onnx.values import Complex, Lowered
 from tfckpt._ir.graph import ARGUMENT, Graph, Node, Value, needed
 
 #: What a lowering raises when a node's attributes and shapes do not fit together, as in a damaged file.
-_MISFITS = (ArithmeticError, LookupError, TypeError, ValueError)
+_MISFITS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 
 def lower_graph(
@@ -73,7 +73,10 @@ def _apply(build: OnnxBuilder, lowering: Lowering, node: Node, inputs: Sequence[
         raise Untranslatable("on complex numbers")
     real, imaginary = (outputs([x[part] if isinstance(x, Complex) else x for x in inputs]) for part in (0, 1))
     is_complex = (value.dtype is not None and value.dtype.kind == "complex" for value in node.outputs)
-    return [Complex(a, b) if paired else a for a, b, paired in zip(real, imaginary, is_complex, strict=True)]
+    return [
+        Complex(a, b) if paired and a is not None else a
+        for a, b, paired in zip(real, imaginary, is_complex, strict=True)
+    ]
 
 
 def _named(build: OnnxBuilder, node: Node, outputs: list[Any]) -> list[Lowered | None]:
@@ -82,7 +85,7 @@ def _named(build: OnnxBuilder, node: Node, outputs: list[Any]) -> list[Lowered |
         for tensor in output if isinstance(output, Complex) else [output] if isinstance(output, Tensor) else []:
             tensor.known(value.shape)
     for value in node.outputs[len(outputs) :]:
-        if value.uses or value in node.graph.results:
+        if is_used(value):
             raise Untranslatable(f"whose output {value.number} is used")
     if outputs and isinstance(outputs[0], Tensor):
         made, nodes = outputs[0].value.node, build.graph.nodes

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
+from tfckpt._ir.graph import Value
+
 RuleT = TypeVar("RuleT", bound=Callable[..., Any])
 
 
@@ -22,6 +24,11 @@ class Lowering(NamedTuple):
 
 
 LOWERINGS: dict[str, Lowering] = {}
+
+
+def is_used(output: Value) -> bool:
+    """A lowering may give None for an output that is not."""
+    return bool(output.uses) or output in output.node.graph.results
 
 
 def lowers(ops: str, *, takes_anything: bool = False, linear: bool = False) -> Callable[[RuleT], RuleT]:

@@ -15,7 +15,7 @@ from tfckpt._export.onnx.facts import INT32, INT64
 from tfckpt._export.onnx.table import Untranslatable
 from tfckpt._ir.graph import Node, Value
 from tfckpt._ir.shapes import PartialShape
-from tfckpt._lazy import Array, np
+from tfckpt._lazy import Array
 from tfckpt._tensors.data import Converted, Data, InMemory, Reshaped
 from tfckpt._tensors.dtypes import DType
 from tfckpt._tensors.transposed import Transposed
@@ -413,7 +413,8 @@ def same(a: object, b: object) -> bool:
 
 
 def inverse(order: Iterable[int]) -> list[int]:
-    return [int(axis) for axis in np.argsort(list(order))]
+    places = list(order)
+    return sorted(range(len(places)), key=places.__getitem__)
 
 
 def _ones(shape: PartialShape) -> list[int]:

@@ -26,6 +26,9 @@ from tfckpt.errors import UnsupportedError
 
 def _require_plain(graph: Graph, names: Sequence[str], values: Sequence[Value]) -> None:
     for name, value in zip(names, values, strict=True):
+        if value.dtype is None and value in graph.arguments:
+            cause = "has a type that the graph does not state; name a tensor after it with --input"
+            raise UnsupportedError(cause, file=graph.file, tensor=name)
         if value.dtype is not None and not has_type(value.dtype):
             cause = f"is a {value.dtype.name}, which cannot enter or leave an exported model; name another tensor"
             raise UnsupportedError(cause, file=graph.file, tensor=name)

@@ -8,7 +8,7 @@ from typing import Any
 from tfckpt._export.onnx.builder import OnnxBuilder
 from tfckpt._export.onnx.facts import BOOL, INT64
 from tfckpt._export.onnx.lowerings.sources import blank
-from tfckpt._export.onnx.table import Untranslatable, lowers
+from tfckpt._export.onnx.table import Untranslatable, is_used, lowers
 from tfckpt._export.onnx.tensor import Size, Tensor
 from tfckpt._ir.graph import Node
 
@@ -86,9 +86,9 @@ def _where(build: OnnxBuilder, node: Node, x: Tensor) -> Tensor:
 
 
 @lowers("DynamicPartition")
-def _partition(build: OnnxBuilder, node: Node, x: Tensor, partitions: Tensor) -> list[Tensor]:
+def _partition(build: OnnxBuilder, node: Node, x: Tensor, partitions: Tensor) -> list[Tensor | None]:
     rows, flat = x.reshaped([math.prod(partitions.sizes()), *x.sizes()[partitions.rank :]]), partitions.reshaped([-1])
-    return [rows.take(true_positions(flat.equals(number))) for number in range(len(node.outputs))]
+    return [rows.take(true_positions(flat.equals(value.number))) if is_used(value) else None for value in node.outputs]
 
 
 def largest(x: Tensor, floor: int) -> Tensor:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tfckpt._export.onnx.builder import OnnxBuilder
 from tfckpt._export.onnx.lowerings.reshaping import as_given, channels_first
-from tfckpt._export.onnx.table import lowers
+from tfckpt._export.onnx.table import is_used, lowers
 from tfckpt._export.onnx.tensor import Size, Tensor, inverse
 from tfckpt._ir.graph import Node
 
@@ -23,7 +23,7 @@ def _batch_norm(
     x = channels_first(x, node, rank)
     if not node.attrs["is_training"]:
         return [as_given(_normalised(x, epsilon, scale, offset, mean, variance), node, rank), mean, variance]
-    if build.for_training and not any(value.uses or value in node.graph.results for value in node.outputs[1:]):
+    if build.for_training and not any(map(is_used, node.outputs[1:])):
         return [as_given(build.op("_BatchStatistics", x, scale, offset, epsilon=epsilon).known(x.shape), node, rank)]
     # Keras's layer normalisation is written this way too, so this is not only for training.
     axes, wide = [0, *range(2, rank)], x.cast(scale.dtype)

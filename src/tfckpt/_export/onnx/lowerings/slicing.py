@@ -6,7 +6,7 @@ from typing import Any
 
 from tfckpt._export.onnx.builder import OnnxBuilder
 from tfckpt._export.onnx.facts import INT64
-from tfckpt._export.onnx.table import lowers
+from tfckpt._export.onnx.table import is_used, lowers
 from tfckpt._export.onnx.tensor import TO_THE_END, Size, Tensor, same
 from tfckpt._ir.graph import Node
 from tfckpt._passes.evaluate import strided_index
@@ -134,7 +134,7 @@ def _split_by_sizes(build: OnnxBuilder, node: Node, x: Tensor, sizes: Tensor, ax
 
 
 @lowers("Unpack", linear=True)
-def _unpack(build: OnnxBuilder, node: Node, x: Tensor) -> list[Tensor]:
+def _unpack(build: OnnxBuilder, node: Node, x: Tensor) -> list[Tensor | None]:
     if (sizes := x.listed()) is not None:
         return [build.as_sizes(build.tensor(size, INT64), x.dtype) for size in sizes]
-    return [x.take(position, node.attrs["axis"]) for position in range(len(node.outputs))]
+    return [x.take(value.number, node.attrs["axis"]) if is_used(value) else None for value in node.outputs]
