@@ -165,7 +165,7 @@ FEEDS = {
     "go-musicnn": lambda: {"model/Placeholder": noise(1, 187, 96), "model/Placeholder_2": OFF},
     "go-deepdenoiser-unet": lambda: {"X": noise(2, 31, 201, 2), "drop_rate": np.zeros((), "f"), "is_training": OFF},
     "go-fusiongan": lambda: {f"{x.upper()}_input/images_{x}": noise(1, 132, 132, 1) for x in ("ir", "vi")},
-    "go-unet-coreograph": lambda: {"placeholders/data": noise(1, 128, 128, 1), "placeholders/training": OFF},
+    "go-unet-coreograph": lambda: {"placeholders/data": noise(32, 128, 128, 1), "placeholders/training": OFF},
     "go-ssd-mobilenet": lambda: {"image_tensor": RANDOM.integers(0, 256, (2, 90, 120, 3), "uint8")},
     "go-yolov3": lambda: {"input/input_data": noise(1, 416, 416, 3), "input/trainable": OFF},
 }
@@ -176,8 +176,9 @@ FEEDS = {
 def test_published_graphs_with_seeded_weights(models, tf1, exported, tmp_path, case):
     feeds, outputs = FEEDS[case["name"]](), case.get("authors_outputs") or ["fusion/fusion_model/layer5/Tanh:0"]
     (meta,) = (file for file in (models / case["name"]).iterdir() if file.name.endswith(".meta"))
+    gain = 1.4 if "ssd" in case["name"] else 1  # with less, its boxes tie, and their order is a matter of rounding
     named = {f"{name}:0": array for name, array in feeds.items()}
-    expected = tf1("exporting.with_seeded_weights", meta, tmp_path / "m", named, outputs)
+    expected = tf1("exporting.with_seeded_weights", meta, tmp_path / "m", named, outputs, gain)
     results = answers(exported(tmp_path / "m", list(feeds), outputs), *feeds.values())
     assert all(np.isfinite(array).all() for array in expected) and expected[0].std() > 0
     for result, wanted in zip(results, expected, strict=True):

@@ -110,7 +110,7 @@ def oldest_batch_norm(path, x):
         return session.run("y:0", {given.name: x})
 
 
-def with_seeded_weights(meta, prefix, feeds, outputs):
+def with_seeded_weights(meta, prefix, feeds, outputs, gain):
     """Fill a graph whose data file is missing, so that its activations neither die nor explode."""
     from tensorflow.contrib import rnn  # noqa: F401 - importing it registers its ops
 
@@ -122,7 +122,8 @@ def with_seeded_weights(meta, prefix, feeds, outputs):
         given = {}
         for variable, assignment in sorted(first.items(), key=lambda item: item[0].name):
             shape, name = variable.shape.as_list(), variable.name.lower()
-            values = random.normal(0, np.prod(shape[:-1]) ** -0.5 if len(shape) > 1 else 0.1, shape)
+            inputs = np.prod(shape[: 2 if "depthwise_weights" in name else -1])
+            values = random.normal(0, gain * inputs**-0.5 if len(shape) > 1 else 0.1, shape)
             is_factor = "variance" in name or "gamma" in name
             given[assignment.inputs[1]] = (values + is_factor).astype(variable.dtype.as_numpy_dtype)
         session.run(list(first.values()), given)

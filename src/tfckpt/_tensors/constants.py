@@ -137,7 +137,7 @@ class Constant(Data):
 
 def integers(data: Data) -> list[int]:
     """The values of a small int32 or int64 constant, flat. Avoids NumPy where it can, since shapes are read so."""
-    if isinstance(data, Constant):
+    if isinstance(data, Constant) and data.dtype.name in ("int32", "int64"):
         proto, wide = _proto.parse("TensorProto", data.serialized, data.file, data.name), data.dtype.itemsize == 8
         if proto.tensor_content and len(proto.tensor_content) == data.nbytes:
             return list(struct.unpack(f"<{data.size}{'q' if wide else 'i'}", proto.tensor_content))

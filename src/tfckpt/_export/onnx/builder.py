@@ -12,8 +12,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from tfckpt._export.onnx import facts
+from tfckpt._export.onnx.broadcasting import broadcast_shape, in_one_layout
 from tfckpt._export.onnx.facts import BOOL, FLOAT32, INT64
-from tfckpt._export.onnx.tensor import Size, Tensor, in_one_layout, same
+from tfckpt._export.onnx.tensor import Size, Tensor, same
 from tfckpt._ir.graph import ARGUMENT, Graph, Node, Value
 from tfckpt._ir.shapes import PartialShape
 from tfckpt._lazy import np
@@ -179,6 +180,8 @@ class OnnxBuilder:
         elementwise = op in facts.ELEMENTWISE
         tensors = [None if x is None else self.tensor(x, dtype if elementwise else None) for x in inputs]
         dtype = dtype or next((x.dtype for slot in typed if (x := tensors[slot]) is not None), FLOAT32)
+        if op == "Equal" and dtype.kind == "string":
+            self.opset = max(self.opset, 19)
         working = facts.working_type(op, dtype)
         if working != dtype:
             if working.itemsize < dtype.itemsize:
@@ -190,7 +193,7 @@ class OnnxBuilder:
         other = attrs.get("to") or (BOOL if op in facts.TESTS else INT64 if op in facts.GIVE_INT64 else None)
         if elementwise:
             tensors, order = in_one_layout(tensors)
-            result = self.node(op, tensors, [other or working], **attrs)[0].known(_broadcast(tensors))
+            result = self.node(op, tensors, [other or working], **attrs)[0].known(broadcast_shape(tensors))
             result = Tensor(self, result.value, order)
         else:
             result = self.node(op, tensors, [other or working], **attrs)[0]
@@ -242,15 +245,3 @@ class OnnxBuilder:
 
     def stack(self, parts: Sequence[Tensor], axis: int) -> Tensor:
         return self.concat([x.unsqueezed([axis]) for x in parts], axis)
-
-
-def _broadcast(tensors: Sequence[Tensor | None]) -> PartialShape | None:
-    given = [x.shape for x in tensors if x is not None]
-    shapes = [shape for shape in given if shape is not None]
-    if len(shapes) < len(given):
-        return None
-    rank = max(map(len, shapes))
-    columns = zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True)
-    return tuple(
-        next((size for size in column if size not in (1, None)), None if None in column else 1) for column in columns
-    )

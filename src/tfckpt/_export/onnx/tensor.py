@@ -12,6 +12,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tfckpt._export.onnx.facts import INT32, INT64
+from tfckpt._export.onnx.operators import Operators
 from tfckpt._export.onnx.table import Untranslatable
 from tfckpt._ir.graph import Node, Value
 from tfckpt._ir.shapes import PartialShape
@@ -32,8 +33,8 @@ _MOST_SIZES = 64
 TO_THE_END = (1 << 63) - 1
 
 
-class Tensor:
-    __slots__ = ("build", "order", "value")
+class Tensor(Operators):
+    __slots__ = ("order", "value")
 
     def __init__(self, build: OnnxBuilder, value: Value, order: Sequence[int] | None = None) -> None:
         self.build, self.value = build, value
@@ -215,7 +216,7 @@ class Tensor:
         if shape is not None and wanted.count(None) < 2:
             if wanted == shape:
                 return self
-            if self.order and not self._is_in_order() and _without_ones(wanted) == _without_ones(shape):
+            if self.order and not self._is_in_order() and without_ones(wanted) == without_ones(shape):
                 return self.squeezed(_ones(shape)).unsqueezed(_ones(wanted))
         source = self.stored if self._is_in_order() else self.plain()
         if source.data is not None and None not in wanted:
@@ -339,71 +340,6 @@ class Tensor:
         shape = tuple(sum(parts) if all(isinstance(part, int) for part in parts) else None for parts in totals)  # type: ignore[arg-type]
         return result.known(shape).laid_out_like(self)
 
-    # Arithmetic. `//` and `%` are for numbers that are not negative.
-
-    def apply(self, op: str, *others: Any, **attrs: Any) -> Tensor:
-        return self.build.op(op, self, *others, **attrs)
-
-    def __add__(self, other: Any) -> Tensor:
-        return self if same(other, 0) else self.apply("Add", other)
-
-    def __sub__(self, other: Any) -> Tensor:
-        return self if same(other, 0) else self.apply("Sub", other)
-
-    def __mul__(self, other: Any) -> Tensor:
-        return self if same(other, 1) else self.apply("Mul", other)
-
-    def __truediv__(self, other: Any) -> Tensor:
-        return self if same(other, 1) else self.apply("Div", other)
-
-    __radd__, __rmul__, __floordiv__ = __add__, __mul__, __truediv__
-
-    def __rsub__(self, other: Any) -> Tensor:
-        return self.build.op("Sub", other, self)
-
-    def __rtruediv__(self, other: Any) -> Tensor:
-        return self.build.op("Div", other, self)
-
-    __rfloordiv__ = __rtruediv__
-
-    def __mod__(self, other: Any) -> Tensor:
-        return self.apply("Mod", other)
-
-    def __rmod__(self, other: Any) -> Tensor:
-        return self.build.op("Mod", other, self)
-
-    def __neg__(self) -> Tensor:
-        return self.apply("Neg")
-
-    def __lt__(self, other: Any) -> Tensor:
-        return self.apply("Less", other)
-
-    def __le__(self, other: Any) -> Tensor:
-        return self.apply("LessOrEqual", other)
-
-    def __gt__(self, other: Any) -> Tensor:
-        return self.apply("Greater", other)
-
-    def __ge__(self, other: Any) -> Tensor:
-        return self.apply("GreaterOrEqual", other)
-
-    def __and__(self, other: Any) -> Tensor:
-        return self.apply("And", other)
-
-    def __or__(self, other: Any) -> Tensor:
-        return self.apply("Or", other)
-
-    def __invert__(self) -> Tensor:
-        return self.apply("Not")
-
-    def equals(self, other: Any) -> Tensor:
-        if self.dtype.kind == "string":
-            self.build.opset = max(self.build.opset, 19)
-        return self.apply("Equal", other)
-
-    def __bool__(self) -> bool:
-        raise TypeError("a tensor has no truth value until the model runs")
-
 
 def same(a: object, b: object) -> bool:
     """Whether two sizes are known to be equal."""
@@ -421,29 +357,5 @@ def _ones(shape: PartialShape) -> list[int]:
     return [axis for axis, size in enumerate(shape) if size == 1]
 
 
-def _without_ones(shape: PartialShape) -> list[int | None]:
+def without_ones(shape: PartialShape) -> list[int | None]:
     return [size for size in shape if size != 1]
-
-
-def in_one_layout(tensors: Sequence[Tensor | None], broadcast: bool = True) -> tuple[list[Tensor | None], Order | None]:
-    """Tensors that broadcast together, as they would lie in one layout, and that layout's order."""
-    given = [x for x in tensors if x is not None]
-    if all(x.order is None for x in given) or any(x.shape is None for x in given):
-        return list(tensors), None
-    rank = max(x.rank for x in given)
-    owing = [x for x in given if x.order is not None and x.rank == rank and x.data is None]
-    if not owing:
-        return list(tensors), None
-    order = max(owing, key=lambda x: len(_without_ones(x.shape or ()))).order
-    assert order is not None
-
-    def laid_out(x: Tensor) -> Tensor:
-        if not _without_ones(x.shape or ()):
-            return x.stored
-        turned = x.unsqueezed(range(rank - x.rank)).transposed(inverse(order)).plain()
-        if turned.data is None or not broadcast:
-            return turned
-        leading = next(axis for axis, size in enumerate(turned.data.shape) if size != 1)
-        return turned.squeezed(range(leading))
-
-    return [None if x is None else laid_out(x) for x in tensors], order
