@@ -42,6 +42,7 @@ def trained():
 
 
 def from_graph_mode(prefix, build):
+    tf.disable_control_flow_v2()  # its cond reads a reference variable before that has a value
     with tf.Graph().as_default(), tf.Session() as session:
         build()
         session.run(tf.global_variables_initializer())
