@@ -10,7 +10,7 @@ from tfckpt._io import progress
 from tfckpt._io.files import LocalFile
 from tfckpt._io.scratch import temporary_folder
 from tfckpt._lazy import Array, np
-from tfckpt._tensors.data import Data, Derived, as_bytes, region_of_whole
+from tfckpt._tensors.data import Data, Derived, Reshaped, as_bytes
 from tfckpt._tensors.partitioned import Part, Partitioned
 from tfckpt._tensors.regions import Region, shape_of, tiles
 from tfckpt._tensors.stored import Packed, Shard
@@ -106,18 +106,9 @@ class Grouped(Derived):
         return self.source.chunks()
 
 
-class Ungrouped(Derived):
+class Ungrouped(Reshaped):
     """The inverse of `Grouped`. Depthwise kernels are small, so it is read whole."""
 
     def __init__(self, source: Data, multiplier: int) -> None:
         *window, _, outputs = source.shape
         super().__init__(source, (*window, outputs // (multiplier or 1), multiplier))
-
-    def read(self, region: Region) -> Array:
-        return region_of_whole(self, region)
-
-    def load(self) -> Array:
-        return self.source.load().reshape(self.shape)
-
-    def chunks(self) -> Iterator[Array]:
-        return self.source.chunks()

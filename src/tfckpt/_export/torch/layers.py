@@ -79,6 +79,8 @@ def _linear(node: Node) -> Layer | None:
     parts = _weights(list(node.inputs[1:]), "weight", "bias")
     if parts is None or len(parts["weight"].data.shape) != 2 or node.inputs[0].node.op == "Const":
         return None
+    if "bias" not in parts and getattr(node.inputs[0].node.origin, "op", "") == "OneHot":
+        return None  # it looks rows up, so its table keeps an embedding's layout
     parts["weight"] = parts["weight"] if node.attrs.get("transB") else parts["weight"].transposed()
     return Layer(call("nn.Linear", *parts["weight"].data.shape[::-1], bias=None if "bias" in parts else False), parts)
 
