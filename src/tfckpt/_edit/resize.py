@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from tfckpt._checkpoint import Checkpoint
 from tfckpt._collector import collector_paused
@@ -12,6 +12,7 @@ from tfckpt._edit.initial_values import initial_value
 from tfckpt._edit.resize_by_graph import by_graph
 from tfckpt._edit.resize_by_roles import Plan, by_roles
 from tfckpt._edit.resize_frozen import resize_frozen
+from tfckpt._edit.resize_outcome import notes_on
 from tfckpt._edit.resize_request import read_request
 from tfckpt._edit.resized import Mean, Normal, Resized, Uniform, resized_shape
 from tfckpt._formats.read import Source
@@ -67,7 +68,21 @@ class _Builder:
             return Mean(data, shape, axis) if choice == "mean" else Normal(self.draft.old.data[key], shape, key), choice
         return Uniform(data, shape, choice), f"{choice:g}"
 
-    def build(self, key: str) -> None:
+    def build_all(self, named: Container[str]) -> None:
+        """The named tensors come first in the report. An average must be made after its variable."""
+        draft = self.draft
+        for key in sorted(
+            self.plans, key=lambda key: (draft.old.binding(key).owner is not None, key not in named, key)
+        ):
+            if key not in draft.copies:
+                self._build(key)
+        for copy, key in draft.copies.items():
+            if key in self.plans:
+                draft.data[copy] = draft.data[key]
+                detail = f"{list(draft.old.data[copy].shape)} -> {list(draft.data[key].shape)}"
+                draft.record("resize", copy, detail, f"a copy of {key}")
+
+    def _build(self, key: str) -> None:
         plan = self.plans[key]
         old = self.draft.old.data[key]
         data = (
@@ -130,21 +145,8 @@ def resize(
     plans, tracing = traced or (by_roles(draft, request.tensors), None)
     later, draft.changes = draft.changes, []
     builder = _Builder(draft, plans, choice)
-    for key in sorted(
-        plans, key=lambda key: (draft.old.binding(key).owner is not None, key not in request.tensors, key)
-    ):
-        if key not in draft.copies:
-            builder.build(key)
-    for copy, key in draft.copies.items():
-        if key in plans:
-            draft.data[copy] = draft.data[key]
-            draft.record(
-                "resize",
-                copy,
-                f"{list(draft.old.data[copy].shape)} -> {list(draft.data[key].shape)}",
-                f"a copy of {key}",
-            )
+    builder.build_all(named=request.tensors)
     draft.changes += later
-    for name, detail in tracing.notes(plans, builder.zeroed) if tracing else ():
-        draft.note(name, detail)
+    if tracing:
+        draft.changes += notes_on(tracing, plans, builder.zeroed)
     return draft.finish()

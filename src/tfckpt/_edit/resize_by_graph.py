@@ -8,6 +8,7 @@ from tfckpt._edit.draft import VARIABLES_ONLY, Draft
 from tfckpt._edit.keras_model import follow_resize, keras_network
 from tfckpt._edit.resize_by_roles import Plan, by_roles, slot_plans
 from tfckpt._edit.resize_constants import refusal
+from tfckpt._edit.resize_outcome import plans_of
 from tfckpt._edit.resize_request import Request
 from tfckpt._edit.resize_tracing import Tracing
 from tfckpt._patch.editable import Editable
@@ -51,12 +52,12 @@ def by_graph(draft: Draft, request: Request) -> tuple[dict[str, Plan], Tracing] 
             tracings.append(tracing := Tracing(draft, graph.network, request))
             resizing = tracing.resize()
             _write(draft, graph, tracing, resizing)
-            _add_plans(draft, plans, tracing.plans(resizing))
+            _add_plans(draft, plans, plans_of(tracing, resizing))
         if network := keras_network(draft):
             tracings.append(tracing := Tracing(draft, network, request))
             resizing = tracing.resize()
             tracing.check(follow_resize(draft, network, resizing))
-            plans = tracing.plans(resizing)
+            plans = plans_of(tracing, resizing)
     except BlockedError as blocked:
         name = next(iter([*tracings[-1].wanted, *request.tensors, *request.inputs]))
         raise refusal(name, blocked.pin, is_input=not request.tensors) from blocked

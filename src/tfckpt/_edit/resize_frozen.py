@@ -8,11 +8,11 @@ from tfckpt._analysis.axes.solver import BlockedError
 from tfckpt._checkpoint import Checkpoint, by_key
 from tfckpt._edit.draft import Draft
 from tfckpt._edit.resize_constants import refusal
+from tfckpt._edit.resize_outcome import notes_on
 from tfckpt._edit.resize_request import Request
 from tfckpt._edit.resize_tracing import Tracing
 from tfckpt._patch.editable import Editable
 from tfckpt._patch.resize import write_sizes
-from tfckpt._tensors.changes import Change
 from tfckpt.errors import EditError
 
 
@@ -27,7 +27,7 @@ def resize_frozen(draft: Draft, request: Request) -> Checkpoint:
         tracing.check(graph.result())
     except BlockedError as blocked:
         raise refusal(next(iter(request.inputs)), blocked.pin, is_input=True) from blocked
-    changes += [Change("note", name, detail) for name, detail in tracing.notes({}, {})]
+    changes += notes_on(tracing, {}, {})
     source = old.graph_source.with_root(graph.root)
     data = by_key(source.network.constants())
     known = {key: old.binding(key) for key in data if key in old.data}

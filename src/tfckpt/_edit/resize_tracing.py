@@ -1,24 +1,20 @@
-"""Working out a resize on one graph: which tensors follow, and what the user should know."""
+"""Working out a resize on one graph: tracing it, and solving for the sizes that were asked for."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Set
+from collections.abc import Mapping
 
-from tfckpt import _names
-from tfckpt._analysis.axes.cautions import Caution, Cautions
 from tfckpt._analysis.axes.cuts import link_cuts
 from tfckpt._analysis.axes.layout import Layout
 from tfckpt._analysis.axes.open_sizes import TRIAL_FACTORS, OpenSizes
 from tfckpt._analysis.axes.resizing import Resizing
-from tfckpt._analysis.axes.shards import Shard, find_shards
+from tfckpt._analysis.axes.shards import find_shards
 from tfckpt._analysis.axes.solver import BlockedError, Solution
-from tfckpt._analysis.axes.trace import Trace, in_gradient
 from tfckpt._analysis.axes.tracer import trace_network
 from tfckpt._analysis.axes.variables import Variables
 from tfckpt._edit.draft import VARIABLES_ONLY, Draft
-from tfckpt._edit.initial_values import readers
-from tfckpt._edit.resize_by_roles import Plan, axes_in_slot
+from tfckpt._edit.resize_by_roles import axes_in_slot
 from tfckpt._edit.resize_constants import given_constants, twins_behind
 from tfckpt._edit.resize_request import Request, input_shape, inputs_named
 from tfckpt._ir.graph import Node, Value
@@ -28,21 +24,21 @@ from tfckpt._ops import Trait, has
 from tfckpt._ops.rule import Mixing
 from tfckpt._ops.symbols import Dim, Pin
 from tfckpt._patch.resize import full_name
-from tfckpt._tensors.partitioned import Partitioned
 from tfckpt.errors import EditError
-
-#: Words in the ops that handle a variable without being its layer.
-_MACHINERY = ("Assign", "Save", "Apply", "Initialized", "Summary", "Shape", "L2Loss", "Square", "Copy")
 
 
 class Tracing:
     """Methods raise BlockedError where the axis cannot be followed."""
 
+    solution: Solution
+    #: The same with made-up sizes for the inputs' axes that are left open, if there are any.
+    trial: Solution
+
     def __init__(self, draft: Draft, network: Network, request: Request) -> None:
         self.draft, self.network, self.request = draft, network, request
         objects = draft.old.objects if network.traced else None
         self._object_keys = objects.keys if objects else {}
-        self._owners = {key: owner for key in draft.old.data if (owner := draft.old.binding(key).owner)}
+        self.owners = {key: owner for key in draft.old.data if (owner := draft.old.binding(key).owner)}
         self.inputs = {
             value: input_shape(name, value, sizes)
             for name, sizes in request.inputs.items()
@@ -55,14 +51,14 @@ class Tracing:
         self.trace = trace_network(self.network, self._object_keys, self._varying())
         self.variables = Variables(self.network, self.trace, {key: item.shape for key, item in data.items()})
         axes = self.variables.axes
-        for key, owner in self._owners.items():
+        for key, owner in self.owners.items():
             if key in axes and owner in axes and owner in data:
                 for dim, axis in zip(axes[key], axes_in_slot(self.draft.old, key, owner) or (), strict=False):
                     dim.merge(axes[owner][axis])
         for copy, key in self.draft.copies.items():
             for dim, other in zip(axes.get(copy, ()), axes.get(key, ()), strict=False):
                 dim.merge(other)
-        self.shards = find_shards(self.trace, self.variables, self._owners)
+        self.shards = find_shards(self.trace, self.variables, self.owners)
         self.wanted = {key: axes for key, axes in self.request.tensors.items() if key in self.variables.pieces}
 
     def _varying(self) -> dict[Value, list[bool]]:
@@ -92,27 +88,33 @@ class Tracing:
 
     def _resize(self) -> Resizing:
         given = given_constants(self.trace, self.request.constants)
+        self.solution = self.trial = self._solved_with_twins(given)
+        self._check_named()
+        self._check_reversals()
+        open_sizes = None
+        if any(new is None and dim.size is not None for _, dim, new in self.input_axes()):
+            self.trial = self._solved(given, trial=True)
+            open_sizes = OpenSizes(self.solution, self.trial, list(self.inputs))
+        self._check_weights(open_sizes)
+        return Resizing(self.solution, self.variables, given, self.inputs, open_sizes)
+
+    def _solved_with_twins(self, given: dict[Node, Array]) -> Solution:
+        """The twins of the given constants are added to them as they turn out to be in the way."""
         while True:
             try:
-                self.solution = self._solved(given, trial=False)
-                break
+                return self._solved(given, trial=False)
             except BlockedError as blocked:
                 if not (twins := twins_behind(blocked.pin.node, given)):
                     raise
                 given |= twins
-        self._check_named()
+
+    def _check_reversals(self) -> None:
+        """The next layer would meet a reversed axis's entries in the wrong places."""
         for node, dim, how in self.trace.mixes if self.wanted else ():
-            # What follows would meet the weights' entries in the wrong places.
             if how is Mixing.REVERSED and not dim.root.varies and self.solution.layout(dim).changed:
                 raise BlockedError(Pin(node, how.value))
-        open_sizes, self._trial = None, self.solution
-        if any(new is None and dim.size is not None for _, dim, new in self._input_axes()):
-            self._trial = self._solved(given, trial=True)
-            open_sizes = OpenSizes(self.solution, self._trial, list(self.inputs))
-        self._check_weights(open_sizes)
-        return Resizing(self.solution, self.variables, given, self.inputs, open_sizes)
 
-    def _input_axes(self) -> list[tuple[Value, Dim, int | None]]:
+    def input_axes(self) -> list[tuple[Value, Dim, int | None]]:
         """The inputs' axes that get another size than the file states."""
         return [
             (value, dim, new)
@@ -130,9 +132,9 @@ class Tracing:
                 if not solution.ask(self.variables.axes[key][axis], layout):
                     cause = f"has axis {axis} tied to one that was given another size; give both the same"
                     raise EditError(cause, file=file, tensor=key)
-        loose = dict.fromkeys(dim.root for _, dim, new in self._input_axes() if new is None)
+        loose = dict.fromkeys(dim.root for _, dim, new in self.input_axes() if new is None)
         factors = dict(zip(loose, itertools.cycle(TRIAL_FACTORS if trial else [1])))
-        for value, dim, new in self._input_axes():
+        for value, dim, new in self.input_axes():
             old = dim.size
             if old is not None and not solution.ask(dim, Layout(old, new or old * factors[dim.root])):
                 cause = "has an axis tied to one that was given another size; give both the same"
@@ -161,14 +163,17 @@ class Tracing:
 
     def _check_weights(self, open_sizes: OpenSizes | None) -> None:
         """No variable can have an open size, and only state that is kept for each example can follow the batch."""
-        batches = {dim.root for value, dim, _ in self._input_axes() if dim is self._first_axis(value)}
         trained = set(self.network.collection_nodes("trainable_variables"))
         for key, dims in self.variables.axes.items():
             variable = self.variables.pieces[key][0].variable
             if open_sizes and any(map(open_sizes.is_open, dims)):
                 raise BlockedError(Pin(variable, "has a size that depends on the input's; give a number in place of ?"))
-            if variable in trained and any(batches & self.solution.ingredients(dim) for dim in dims):
+            if variable in trained and self.follows_batch(key):
                 raise BlockedError(Pin(variable, "has weights for each example of the batch"))
+
+    def follows_batch(self, key: str) -> bool:
+        batches = {dim.root for value, dim, _ in self.input_axes() if dim is self._first_axis(value)}
+        return bool(batches) and any(batches & self.solution.ingredients(dim) for dim in self.variables.axes[key])
 
     def _first_axis(self, value: Value) -> Dim | None:
         """The batch axis. The only axis of a vector may be anything."""
@@ -178,85 +183,6 @@ class Tracing:
     def check(self, result: Network) -> None:
         """An independent look at the result: no size may disagree that agreed before."""
         old = set(map(full_name, self.trace.conflicts))
-        trace: Trace = trace_network(result, self._object_keys)
+        trace = trace_network(result, self._object_keys)
         if fresh := [node for node in trace.conflicts if full_name(node) not in old]:
             raise BlockedError(Pin(min(fresh, key=trace.rank), "would be given sizes that disagree"))
-
-    def _reason(self, key: str, variable: Node) -> str:
-        if key in self._owners:
-            return f"{'average' if self.draft.old.binding(key).role == 'average' else 'slot'} of {self._owners[key]}"
-        nodes = [use.node for use in readers(variable)]
-        nodes.sort(key=lambda node: (in_gradient(node), any(word in node.op for word in _MACHINERY)))
-        return f"meets the axis at {nodes[0].name} ({nodes[0].op})" if nodes else "tied in the graph"
-
-    def plans(self, resizing: Resizing) -> dict[str, Plan]:
-        """What becomes of each tensor that changes. Those that the checkpoint lacks are among them."""
-        contracted = {dim for node, dims in self.trace.contractions if not in_gradient(node) for dim in dims}
-        plans = {}
-        for key, dims in self.variables.axes.items():
-            axes = {axis: layout for axis, dim in enumerate(dims) if (layout := self.solution.layout(dim)).changed}
-            shard = self.shards.get(key)
-            moved = self._moved_rows(shard) if shard else None
-            if not axes and not moved:
-                continue
-            data, variable = self.draft.old.data.get(key), self.variables.pieces[key][0].variable
-            parts = data.parts if isinstance(data, Partitioned) else ()
-            inputs = frozenset(axis for axis, dim in enumerate(self.trace.held_by(variable) or ()) if dim in contracted)
-            made = {root for axis in axes.keys() - inputs for root in self.solution.ingredients(dims[axis])}
-            plans[key] = Plan(
-                axes | {shard.axis: moved} if shard and moved else axes,
-                "" if key in self.wanted else self._reason(key, variable),
-                [resizing.extents(key, part.extents) for part in parts],
-                variable,
-                inputs,
-                frozenset(axis for axis in inputs if made & self.solution.ingredients(dims[axis])),
-                (shard.keys, shard.axis) if shard and moved else None,
-            )
-        return plans
-
-    def _moved_rows(self, shard: Shard) -> Layout | None:
-        """The positions, in the old table, of a piece's new rows. None if those are its own, in their places."""
-        solution, parts = self.solution, shard.relation.parts
-        if not solution.keeps_ids(shard.relation) or not all(key in self.draft.old.data for key in shard.keys):
-            return None
-        whole, part = solution.layout(shard.relation.total), parts[shard.position]
-        start = sum(map(solution.size, parts[: shard.position]))
-        in_place = start == sum(earlier.size or 0 for earlier in parts[: shard.position])
-        if in_place and (not solution.grows(part) or part is parts[-1]) and whole.index is None:
-            return None
-        return Layout(whole.old, solution.size(part), whole.sources(start, start + solution.size(part)))
-
-    def notes(self, plans: Mapping[str, Plan], zeroed: Mapping[str, Set[int]]) -> list[tuple[str, str]]:
-        """`zeroed` has, by key, the axes whose new entries are zero."""
-        absent = {key: range(len(dims)) for key, dims in self.variables.axes.items() if key not in self.draft.old.data}
-        variables = {
-            piece.variable: {
-                dim.root for axis, dim in enumerate(self.trace.held_by(piece.variable) or ()) if axis in axes
-            }
-            for key, axes in {**absent, **zeroed}.items()
-            for piece in self.variables.pieces.get(key, ())
-        }
-        found = Cautions(self.network, self.solution, variables).about_weights() if self.wanted else []
-        if self.inputs:
-            found += Cautions(self.network, self._trial, {}).about_inputs()
-        notes = _one_for_each_axis(found, self.trace)
-        own = {dim.root for _, dim, _ in self._input_axes()}
-        for key, plan in plans.items():
-            dims = [self.variables.axes[key][axis] for axis in plan.axes] if key in self.variables.axes else []
-            if not self.wanted and key not in self._owners and any(dim.root not in own for dim in dims):
-                notes.append((key, "has weights for each position of the input, so it needs training at the new size"))
-        if moved := [key for key, plan in plans.items() if plan.table and key not in self._owners]:
-            notes.append((moved[0], "is a piece of one table of ids; rows move between the pieces, so ids keep theirs"))
-        return notes
-
-
-def _one_for_each_axis(cautions: list[Caution], trace: Trace) -> list[tuple[str, str]]:
-    """Where several nodes do the same to one axis, the last of them stands for all."""
-    groups: dict[tuple[Dim, str], dict[str, Node]] = {}
-    for node, dim, why in sorted(cautions, key=lambda caution: trace.rank(caution.node)):
-        groups.setdefault((dim.root, why), {})[node.name] = node
-    notes = []
-    for (_, why), nodes in groups.items():
-        *others, last = nodes
-        notes.append((last, f"{why} (likewise {_names.quoted(others)})" if others else why))
-    return list(dict.fromkeys(notes))

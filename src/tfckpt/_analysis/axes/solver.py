@@ -13,6 +13,8 @@ from tfckpt._ops.symbols import Dim, Pin, known
 
 #: Each round goes through the relations in the graph's order, so only a change that runs backwards needs another.
 _ROUNDS = 500
+#: The new position of each entry is held in memory.
+_MOST_MOVED = 1 << 28
 
 
 class BlockedError(Exception):
@@ -126,7 +128,11 @@ class Solution:
     def derived(self, maker: Composite) -> Layout | None:
         """The layout that the parts give their total, if any of them changes."""
         parts = [self.layout(part) for part in maker.parts]
-        return maker.layout(parts) if any(part.changed for part in parts) else None
+        if not any(part.changed for part in parts):
+            return None
+        if max(self.size(maker.total), maker.total.size or 0) > _MOST_MOVED:
+            raise BlockedError(Pin(maker.node, f"would have to rearrange an axis of over {_MOST_MOVED:,} entries"))
+        return maker.layout(parts)
 
     def keeps_ids(self, shards: Shards) -> bool:
         """Whether rows move between the pieces. They do not if the user has put any in order."""

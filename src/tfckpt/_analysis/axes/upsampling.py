@@ -25,7 +25,7 @@ def link_upsampling(trace: Trace) -> None:
         before, after = extents(trace, node) if node.op in RESIZES else ((), ())
         if not before or len(before) != len(after) or known((*before, *after)) is None:
             continue
-        product = node.inputs[1].node
+        product = node.inputs[-1].node
         factors = [trace.symbolic(value).cells or () for value in product.inputs] if product.op == "Mul" else []
         if repeated := next((cells for cells in factors if known(cells) == known(before)), None):
             for cell, dim in zip(repeated, before, strict=True):
