@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 
 import click
@@ -9,6 +10,14 @@ import click
 import tfckpt
 from tfckpt._cli.options import checkpoint_argument, force_option, graph_option, open_checkpoint, output_option, verb
 from tfckpt._cli.output import notice, say
+from tfckpt._collector import collector_paused
+
+
+def _write_page(checkpoint: tfckpt.Checkpoint, path: str, overwrite: bool = False) -> str:
+    with collector_paused():
+        page = tfckpt.view(checkpoint, path, overwrite=overwrite)
+        gc.freeze()  # the command is about to end, so collecting the graph would only delay it
+    return page
 
 
 def _in_browser(checkpoint: tfckpt.Checkpoint) -> None:
@@ -17,7 +26,7 @@ def _in_browser(checkpoint: tfckpt.Checkpoint) -> None:
     from pathlib import Path
 
     # The browser reads the page after we have gone, so it stays. Only its owner can enter the directory.
-    page = tfckpt.view(checkpoint, os.path.join(tempfile.mkdtemp(prefix="tfckpt-"), "view.html"))
+    page = _write_page(checkpoint, os.path.join(tempfile.mkdtemp(prefix="tfckpt-"), "view.html"))
     notice(f"wrote {page}")
     if not webbrowser.open(Path(page).as_uri()):
         notice("found no browser to open it in; -o chooses where the page is written")
@@ -41,7 +50,7 @@ def view(ckpt: str, out: str | None, tensorboard: str | None, graph_file: str | 
       tfckpt view training/ --tensorboard logs
     """
     if out is not None:
-        notice(f"wrote {tfckpt.view(open_checkpoint(ckpt, graph_file, weights=False), out, overwrite=force)}")
+        notice(f"wrote {_write_page(open_checkpoint(ckpt, graph_file, weights=False), out, force)}")
     if tensorboard is not None:
         import shlex
 

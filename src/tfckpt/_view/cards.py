@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -145,3 +146,9 @@ def in_pages(cards: list[Card]) -> list[Card]:
 def spanning(cards: list[Card]) -> Card:
     """One card for several, named after the first and the last."""
     return Card(f"{cards[0].label} … {cards[-1].label}", children=cards) if len(cards) > 1 else cards[0]
+
+
+def repeated(cards: list[Card], count: int) -> Card:
+    """One card for `count` repeats, named after the first."""
+    main = next((card for card in cards if card.weights), cards[0])
+    return Card(re.sub(r"_\d+$| \(\d+ of \d+\)$", "", main.label), children=cards, repeats=count)

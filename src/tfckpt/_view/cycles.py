@@ -82,6 +82,8 @@ def _parts(card: Card, turn_of: Mapping[Op, int]) -> dict[int, Card]:
 
 def without_cycles(cards: list[Card], links: Iterable[tuple[Card, Card]], sources: Mapping[Op, list[Op]]) -> list[Card]:
     """The cards, with parts in place of those that lie on a cycle. `sources` is the graph of ops, which has none."""
+    if not any(card.children for card in cards):
+        return cards
     replaced: dict[Card, list[Card]] = {}
     for cycle in cycles_among(cards, links):
         turn_of = {op: turn for turn, (_, ops) in enumerate(_turns(cycle, sources)) for op in ops}

@@ -6,13 +6,14 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from tfckpt._view import groups
+from tfckpt._view import tidying
 from tfckpt._view.captions import caption
 from tfckpt._view.cards import MOST_CARDS, Card, by_scope, in_pages, open_wrappers
 from tfckpt._view.cycles import without_cycles
 from tfckpt._view.folding import Folded, Wire
-from tfckpt._view.groups import Level
+from tfckpt._view.layer_groups import layer_groups, repeat_groups
 from tfckpt._view.levels import MOST_PORTS, Links, level_entry
+from tfckpt._view.linked_cards import Level
 from tfckpt._view.network import Drawn
 from tfckpt._view.ops import Op
 
@@ -98,6 +99,8 @@ class _Builder:
         return links
 
     def _regrouped(self, card: Card, is_root: bool) -> list[Card]:
+        if len(card.children) <= _CROWDED and not card.layers and len(card.children) == len(card.ops):
+            return card.children  # a few plain ops, as most scopes of the gradients are
         level = self._level(card.children)
         parts = without_cycles(level.cards, level.links, self.sources)
         level = level if parts == level.cards else self._level(parts)
@@ -105,19 +108,19 @@ class _Builder:
         has_loose_ops = self.drawn.network.kind != "keras"
         is_loop = card.scope in self.loops
         if is_loop or (has_loose_ops and (is_root or len(card.main_layers) > 1)):
-            level = level.merge(groups.layer_groups(level, self.drawn.layers))
-        if not card.repeats:
-            level = level.merge(groups.repeat_groups(level))
+            level = level.merge(layer_groups(level, self.drawn.layers))
+        if card.layers and not card.repeats:
+            level = level.merge(repeat_groups(level))
         # A group that was made to tidy its level is not tidied again, unless it is very large.
         most = _CROWDED if is_root or card.scope else 4 * _CROWDED
-        tidying = [groups.parallel_groups, groups.block_groups, *[groups.run_groups] * has_loose_ops]
-        for grouping in tidying:
-            if len(level.cards) > most:
+        for grouping in (tidying.parallel_groups, tidying.block_groups, tidying.run_groups, tidying.chain_groups):
+            if len(level.cards) > most and (has_loose_ops or grouping is not tidying.run_groups):
                 level = level.merge(grouping(level))
         if most < len(level.cards) <= MOST_CARDS and card.layers:
-            level = level.merge(groups.stage_groups(level, self._links(level.cards)))
-        pages = in_pages(level.in_flow_order())
-        return level.cards if len(pages) == len(level.cards) else pages
+            level = level.merge(tidying.stage_groups(level, self._links(level.cards)))
+        level = level.merge(tidying.module_groups(level))
+        level = level.merge(tidying.trunk_groups(level))
+        return level.cards if len(level.cards) <= MOST_CARDS else in_pages(level.in_flow_order())
 
     def build(self, card: Card, is_root: bool = False) -> None:
         details = self.details[card] = caption(card, self.drawn.network.layer_classes)._asdict() if not is_root else {}

@@ -30,20 +30,14 @@ class Wire(NamedTuple):
     target: Op
     #: `again` takes a loop's variable to the next step, and `order` carries nothing.
     kind: Literal["data", "again", "order"]
-    port: Port | None = None
+    port: Port | None
+    #: Whether it is no part of the data's way, like a switch or a rate.
+    minor: bool
 
     @property
     def across(self) -> bool:
         """Whether it joins the model to training ops, or one kind of those to another."""
         return self.source.hidden != self.target.hidden
-
-    @property
-    def minor(self) -> bool:
-        """Whether it is no part of the data's way, like a switch or a rate."""
-        if self.port is None or self.across:
-            return True
-        is_scalar = self.port.shape == () or (self.port.shape is None and self.source.op.startswith("Placeholder"))
-        return is_scalar and not _is_list(self.port)
 
 
 class Folded(NamedTuple):
@@ -59,6 +53,12 @@ def _is_list(port: Port) -> bool:
     dtype = port.value.dtype
     is_array = port.op.op.startswith(("TensorArrayWrite", "TensorArrayScatter"))
     return is_array or (dtype is not None and dtype.name == "variant")
+
+
+def _wire(source: Op, target: Op, kind: Literal["data", "again"], port: Port) -> Wire:
+    shape = port.shape
+    is_scalar = shape == () or (shape is None and source.op.startswith("Placeholder"))
+    return Wire(source, target, kind, port, source.hidden != target.hidden or (is_scalar and not _is_list(port)))
 
 
 def _last_value(leaving: Op) -> Port | None:
@@ -90,12 +90,16 @@ class Folder:
         if not op.inputs:
             return False
         if op.op == "Identity" and not op.within and is_named(op.node) and not op.name.endswith("/read"):
-            # In Keras it repeats its layer's result, unless the layer has no other op.
-            return op.name in self.classes and op.inputs[0].op.name.startswith(f"{op.name}/")
+            return bool(self.classes) and not self._is_whole_layer(op)
         if plain_op(op.node) == "Switch":
             return is_loop_switch(op.node)
         passes = has(op.node, Trait.PASSES | Trait.READS | Trait.ROUTES)
         return passes or op.op == ARGUMENT or (op.op in LOOP_OPS and len(op.inputs) == len(op.node.outputs))
+
+    def _is_whole_layer(self, identity: Op) -> bool:
+        """In Keras, an Identity repeats its layer's result. For a layer such as Dropout, it is the only op."""
+        is_layer = self.classes.get(identity.name, "InputLayer") != "InputLayer"
+        return is_layer and not identity.inputs[0].op.name.startswith(f"{identity.name}/")
 
     def origin(self, port: Port) -> Port:
         """Where a value comes from, looking back through the ops that hand it on."""
@@ -161,11 +165,13 @@ class Folder:
             if port.op in shown:
                 # What leaves a loop or a Keras layer has a better name outside it.
                 is_outer = (port.op.enclosed and not given.op.enclosed) or given.op.name in self.classes
-                yield Wire(port.op, op, "data", given if is_outer and not _is_list(port) else port)
+                yield _wire(port.op, op, "data", given if is_outer and not _is_list(port) else port)
         if op.again and (port := self.origin(op.again)).op in shown:
-            yield Wire(port.op, op, "again", port)
+            yield _wire(port.op, op, "again", port)
         if training:
-            yield from (Wire(earlier, op, "order") for earlier in op.after if earlier in shown and op.hidden)
+            yield from (
+                Wire(earlier, op, "order", None, minor=True) for earlier in op.after if earlier in shown and op.hidden
+            )
 
     def fold(self) -> Iterator[Folded]:
         """The model alone, and then the model with its training ops if it has any."""

@@ -85,6 +85,8 @@ def _swept(rows: list[list[int]], towards: _Neighbours) -> list[list[int]]:
 
 
 def _untangled(rows: list[list[int]], above: _Neighbours, below: _Neighbours) -> list[list[int]]:
+    if all(len(row) == 1 for row in rows[::2]) or all(len(row) == 1 for row in rows[1::2]):
+        return rows  # edges cross only between two rows that both have several items
     best, fewest = rows, _crossings(rows, below)
     for sweep in range(_SWEEPS):
         if not fewest:

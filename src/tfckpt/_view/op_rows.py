@@ -41,7 +41,9 @@ def _attribute(op: Op, name: str) -> str:
 
 
 def _attributes(op: Op) -> dict[str, str]:
-    names = ["value"] if op.op == "Const" else sorted(name for name in op.node.attrs if not name.startswith("_"))
+    # The attribute T is the dtype, which the outputs show.
+    shown = (name for name in op.node.attrs if name != "T" and not name.startswith("_"))
+    names = ["value"] if op.op == "Const" else sorted(shown)
     texts = {name: _attribute(op, name) for name in names} | {"device": _clipped(op.node.device)}
     return {name: text for name, text in texts.items() if text}
 

@@ -20,7 +20,7 @@ from tfckpt._view.pictures import Picture
 from tfckpt.errors import Error
 
 #: The values that all pictures, all histograms and all listings may hold between them. This bounds the page's size.
-_ALL_CELLS, _ALL_BINS, _ALL_VALUES = 600_000, 500_000, 60_000
+_ALL_CELLS, _ALL_BINS, _ALL_VALUES = 600_000, 500_000, 40_000
 #: What one tensor may have of each. The first that fits the budget is taken.
 _CELLS, _BINS, _VALUES = (4096, 1024, 256, 64, 0), (48, 24, 12, 6), (256, 64, 16, 1)
 _MOST_STRING_BYTES = 8192

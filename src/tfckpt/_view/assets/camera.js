@@ -19,7 +19,8 @@ function frame(first) {
   const view = viewSize(),
     { width, height } = camera.content;
   const fit = Math.min(fitScale(camera.content, view), 1.1);
-  const scale = fit >= BARELY_LEGIBLE || !first ? fit : LEGIBLE;
+  const across = (view.width - 2 * MARGIN) / width;
+  const scale = fit >= BARELY_LEGIBLE || !first ? fit : across >= BARELY_LEGIBLE ? Math.min(across, LEGIBLE) : LEGIBLE;
   const spare = view.width - width * scale;
   const x = spare > 0 || !first ? spare / 2 : clamp(view.width / 2 - first.x * scale, spare - MARGIN, MARGIN);
   moveCamera(x, Math.max((view.height - height * scale - MARGIN) * 0.3, 0) + 6, scale);

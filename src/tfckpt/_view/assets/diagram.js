@@ -110,6 +110,13 @@ function widthFor(level) {
   return Math.ceil(clamp(Math.max(Math.min(usual, 220), ...words), 170, 260) / 2) * 2;
 }
 
+/** Where to start if the level does not fit the window: at the main input, or else in the middle of the top row. */
+function startOf(level, spots) {
+  const [top] = level.parts[0];
+  const input = level.children.findIndex((card) => card.op && card.op === endpoints[0]?.value.op);
+  return spots.get(level.parts[0].flat().includes(input) ? input : top[top.length >> 1]);
+}
+
 /** `view` is the size of window to arrange the cards for, and `seen` where the camera was. */
 function drawLevel(level, view = viewSize(), seen = null) {
   world.replaceChildren();
@@ -144,7 +151,7 @@ function drawLevel(level, view = viewSize(), seen = null) {
   });
   camera.content = content;
   if (seen) moveCamera(seen.x, seen.y, seen.scale);
-  else if (level.parts) frame(spots.get(level.parts[0][0][level.parts[0][0].length >> 1]) ?? spots.get(0));
+  else if (level.parts) frame(startOf(level, spots));
   else moveCamera(MARGIN, 4, 1);
   camera.moved = seen?.moved ?? false;
 }

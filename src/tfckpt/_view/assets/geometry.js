@@ -11,7 +11,7 @@ const GUTTER = 44,
 const PITCH = CARD_HEIGHT + ROW_GAP;
 /** The scale that a large diagram starts at, and the least at which one is shown whole. */
 const LEGIBLE = 0.85,
-  BARELY_LEGIBLE = 0.72;
+  BARELY_LEGIBLE = 0.7;
 const TILE_WIDTH = 200,
   TILE_HEIGHT = 108,
   TILE_GAP = 14;
