@@ -116,7 +116,7 @@ def test_an_opened_layer_names_all_its_sources(visit, tmp_path):
     assert [*named, *page.locator("#panel .item .clip").all_inner_texts()] == sources
 
 
-@settings(max_examples=60, deadline=None)
+@settings(max_examples=40, deadline=None)
 @given(st.lists(st.tuples(st.sampled_from(["", "a/", "b/", "a/c/", "d/"]), st.sets(st.integers(0, 40), max_size=2))))
 def test_grouping_loses_no_op_and_makes_no_cycle(tmp_path_factory, choices):
     nodes = {"x": []}

@@ -126,6 +126,8 @@ def test_a_hundred_thousand_tensors_never_become_many_elements(visit, saved):
     page.locator("#rows tr").last.scroll_into_view_if_needed()
     page.locator("#rows tr").nth(150).wait_for()
     assert page.evaluate("document.querySelectorAll('*').length") < 10_000
+    page.evaluate("byId('scroller').scrollTop = 70_000 * ROW_HEIGHT")
+    page.locator("#rows").get_by_text("v29999", exact=True).wait_for()
     page.fill("#search", "v54321")
     assert names_in_table(page) == ["v54321"]
 

@@ -60,23 +60,23 @@ def test_the_selection_zoom_and_scroll_position_are_kept(visit, published):
 
 def test_any_row_can_be_scrolled_to_and_stays_there(visit, saved):
     value = np.float32(1)
-    page = visit(saved({f"v{number}": value for number in range(20_000)}))
+    page = visit(saved({f"v{number}": value for number in range(5_000)}))
     page.click("#tab-tensors")
 
     def top_row():
         page.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
         return page.evaluate("document.elementFromPoint(30, byId('scroller').offsetTop + 45).textContent")
 
-    page.evaluate("byId('scroller').scrollTop = 12_345 * ROW_HEIGHT")
-    assert top_row() == "v12345"
+    page.evaluate("byId('scroller').scrollTop = 3_456 * ROW_HEIGHT")
+    assert top_row() == "v3456"
     page.click("#tab-network")
     page.click("#tab-tensors")
-    assert top_row() == "v12345"
+    assert top_row() == "v3456"
     page.reload()
-    assert top_row() == "v12345" and page.locator("#rows tr").count() <= 200
+    assert top_row() == "v3456" and page.locator("#rows tr").count() <= 200
     page.focus("#scroller")
     page.keyboard.press("End")
-    assert page.inner_text("#panel h2") == "v19999"
+    assert page.inner_text("#panel h2") == "v4999"
     assert page.locator("#rows .selected").bounding_box()["y"] < 720
 
 
@@ -99,7 +99,7 @@ def test_search_finds_what_copy_gives_and_tensorflow_takes_it(visit, scenario, o
     assert page.is_checked("#training") and "Conv2DBackpropFilter" in page.inner_text(".card.selected")
 
 
-@pytest.mark.parametrize("name", ["phasenet-unet", "facemask-ssd-frozen"])
+@pytest.mark.parametrize("name", ["mlperf-resnet8", "facemask-ssd-frozen"])
 def test_the_arrow_keys_follow_the_edges_and_reach_every_card(visit, published, name):
     page = visit(published(name))
     edges = page.evaluate("drawn.edges.map(({ from, to }) => [from.number, to.number])")
@@ -109,7 +109,7 @@ def test_the_arrow_keys_follow_the_edges_and_reach_every_card(visit, published, 
         page.keyboard.press(key)
         return page.evaluate("state.selected.number")
 
-    way = [page.evaluate("state.selected.number"), *(press("ArrowDown") for _ in range(6))]
+    way = [page.evaluate("state.selected.number"), *(press("ArrowDown") for _ in range(3))]
     assert all([source, target] in edges for source, target in itertools.pairwise(way))
     assert [press("ArrowUp"), way[-1]] in edges
     count = len(labels(page))

@@ -15,7 +15,7 @@ from tfckpt._analysis.output_candidates import is_named
 from tfckpt._analysis.parts import REDUCTIONS, SHAPE_OPS
 from tfckpt._ir.graph import ARGUMENT
 from tfckpt._ir.walks import reach
-from tfckpt._ops import Trait, has, ops_with
+from tfckpt._ops import Trait, has, ops_with, source_of
 from tfckpt._passes.bodies import CONTROL_FLOW_OPS, LOOP_OPS
 from tfckpt._passes.frames import is_loop_switch, plain_op
 from tfckpt._view.network import Drawn
@@ -97,9 +97,9 @@ class Folder:
         return passes or op.op == ARGUMENT or (op.op in LOOP_OPS and len(op.inputs) == len(op.node.outputs))
 
     def _is_whole_layer(self, identity: Op) -> bool:
-        """In Keras, an Identity repeats its layer's result. For a layer such as Dropout, it is the only op."""
+        """In Keras, an Identity repeats its layer's result. A layer such as Dropout does nothing else."""
         is_layer = self.classes.get(identity.name, "InputLayer") != "InputLayer"
-        return is_layer and not identity.inputs[0].op.name.startswith(f"{identity.name}/")
+        return is_layer and not source_of(identity.node.outputs[0]).name.startswith(f"{identity.name}/")
 
     def origin(self, port: Port) -> Port:
         """Where a value comes from, looking back through the ops that hand it on."""

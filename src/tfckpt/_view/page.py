@@ -76,12 +76,13 @@ def _diagrams(contents: Contents, drawn: Drawn | None) -> dict[str, Any]:
 
 def page_data(contents: Contents) -> dict[str, Any]:
     """All that the page shows, as model.js reads it."""
-    drawn, trouble = None, []
+    trouble: list[str] = []
     try:
         drawn = read_network(contents)
+        diagrams = _diagrams(contents, drawn)
     except Error as error:
         warnings.warn(f"{error} (layers are grouped by name instead)", stacklevel=2)
-        trouble.append(f"{error}.")
+        drawn, diagrams, trouble = None, _diagrams(contents, None), [f"{error}."]
     axes = {weight.key: weight.axes for layer in (drawn.layers if drawn else ()) for weight in layer.weights}
     looks = look_at_all(contents, axes)
     warn_of_damage(looks)
@@ -91,7 +92,7 @@ def page_data(contents: Contents) -> dict[str, Any]:
         "source": str(contents.origin) if contents.origin and not contents.changes else None,
         "trouble": [*trouble, *causes_of_damage(looks)],
         "tensors": tensor_rows(contents, looks),
-        **_diagrams(contents, drawn),
+        **diagrams,
     }
 
 

@@ -36,7 +36,10 @@ function bringIntoView(element) {
   const box = element.getBoundingClientRect(),
     view = canvas.getBoundingClientRect();
   const shift = (before, after) => (before < 0 ? 40 - before : after > 0 ? -40 - after : 0);
-  const [x, y] = [shift(box.left - view.left, box.right - view.right), shift(box.top - view.top, box.bottom - view.bottom)];
+  const [x, y] = [
+    shift(box.left - view.left, box.right - view.right),
+    shift(box.top - view.top, box.bottom - view.bottom),
+  ];
   if (x || y) moveCamera(camera.x + x, camera.y + y);
 }
 

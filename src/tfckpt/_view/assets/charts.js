@@ -33,12 +33,7 @@ function histogram({ counts, min, max, name }) {
       bars,
       low < 0 && high > 0 && svg("line", { x1: zero, x2: zero, y2: height }),
     ),
-    el(
-      "figcaption",
-      {},
-      el("span", {}, `min ${exactText(min)}`),
-      el("span", {}, `max ${exactText(max)}`),
-    ),
+    el("figcaption", {}, el("span", {}, `min ${exactText(min)}`), el("span", {}, `max ${exactText(max)}`)),
   );
 }
 

@@ -45,7 +45,10 @@ function cardNotes(card) {
   const isOneValue = !card.parent.parts && size === 1 && main.size === 1;
   return [
     finding && badgeOf(...finding),
-    size && !finding && !isOneValue && el("span", { class: "count", title: plural(size, "parameter") }, countText(size)),
+    size &&
+      !finding &&
+      !isOneValue &&
+      el("span", { class: "count", title: plural(size, "parameter") }, countText(size)),
   ].filter(Boolean);
 }
 
@@ -103,7 +106,8 @@ function widthFor(level) {
     ...level.children.map((card) => textWidth(card.label + repeatsText(card)) + LABEL_PADDING + 1),
     ...level.ports.map((port) => textWidth(portText(port), PORT_FONT) + PADDING + 1),
   ];
-  const notesWidth = (card) => sum(cardNotes(card), (note) => textWidth(note.textContent, ABOUT_FONT) + (note.matches(".badge") ? 22 : 6));
+  const notesWidth = (card) =>
+    sum(cardNotes(card), (note) => textWidth(note.textContent, ABOUT_FONT) + (note.matches(".badge") ? 22 : 6));
   const layers = level.children.filter((card) => card.family || card.summary.main);
   const words = layers.map((card) => textWidth(card.summary.words, ABOUT_FONT) + notesWidth(card) + PADDING + 1);
   const usual = names.sort((a, b) => a - b)[Math.floor(names.length * 0.9)];
@@ -132,7 +136,11 @@ function drawLevel(level, view = viewSize(), seen = null) {
     ]),
   );
   if (!level.children.length) return world.append(el("p", { class: "empty" }, "There is nothing to draw."));
-  const { spots, cardWidth: width, ...content } = level.parts ? arrange(level, widthFor(level), view) : tile(level, view);
+  const {
+    spots,
+    cardWidth: width,
+    ...content
+  } = level.parts ? arrange(level, widthFor(level), view) : tile(level, view);
   drawn.edges = drawEdges(level, spots, width);
   level.items.forEach((item, number) => {
     const spot = spots.get(number);

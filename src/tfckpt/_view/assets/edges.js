@@ -81,12 +81,18 @@ function edgeShape({ kind }, stops, width, lane) {
 function* labelPlaces(edge, width, all) {
   const { stops, text, kind, line } = edge;
   const [first, last] = [stops[0], stops.at(-1)];
-  const agrees = (end) => all.every((other) => other[end] !== edge[end] || other.kind !== "data" || other.text === text);
+  const agrees = (end) =>
+    all.every((other) => other[end] !== edge[end] || other.kind !== "data" || other.text === text);
   const beside = (x, y, leftFirst) => [x + 7, x - 7 - width][leftFirst ? "toReversed" : "slice"]().map((at) => [at, y]);
   if (kind === "skip") yield [(first.x + last.x - width) / 2, first.y - 8];
   if (kind === "data" && agrees("from"))
-    yield* beside(first.x, exitOf(first) + 11 * heading(first), stops[1].x > first.x + 8 && stops[1].frame === first.frame);
-  if (kind === "data" && agrees("to")) yield* beside(last.x, entryOf(last) - 9 * heading(last), stops.at(-2).x > last.x);
+    yield* beside(
+      first.x,
+      exitOf(first) + 11 * heading(first),
+      stops[1].x > first.x + 8 && stops[1].frame === first.frame,
+    );
+  if (kind === "data" && agrees("to"))
+    yield* beside(last.x, entryOf(last) - 9 * heading(last), stops.at(-2).x > last.x);
   if (kind === "again") for (const y of [first.y, last.y, first.y - PITCH]) yield [first.frame.right + 40, y];
   const length = line.getTotalLength();
   for (const share of [0.5, 0.35, 0.65, 0.2, 0.8]) {
@@ -132,7 +138,11 @@ function drawEdges(level, spots, width) {
     const text = edge.kind === "again" ? `next step ${edgeText(edge)}`.trim() : edgeText(edge);
     return { ...edge, stops, line, element, text };
   });
-  const sheet = svg("svg", { width: 1, height: 1, "aria-hidden": true }, edges.map((edge) => edge.element));
+  const sheet = svg(
+    "svg",
+    { width: 1, height: 1, "aria-hidden": true },
+    edges.map((edge) => edge.element),
+  );
   world.append(sheet);
   const cards = level.items.map((_, item) => spots.get(item));
   const boxOf = ({ x, y, half }) => ({ left: x - width / 2, right: x + width / 2, top: y - half, bottom: y + half });

@@ -155,7 +155,9 @@ function bestArrangement(parts, level, view) {
   const depths = new Set(counts.map((count) => Math.ceil(longest / count)));
   let best;
   for (const depth of [...depths].filter((rows) => rows === longest || rows > 3)) {
-    const blocks = parts.map((rows) => (rows === level.u ? uBlock(rows, level.skips, level) : block(rows, depth, level)));
+    const blocks = parts.map((rows) =>
+      rows === level.u ? uBlock(rows, level.skips, level) : block(rows, depth, level),
+    );
     const cost = 0.95 ** (blocks[0].columns.length - 1) * 0.96 ** sum(blocks, (made) => made.crossings);
     for (const scale of [1, 0.9, LEGIBLE, 0.6, 0.4]) {
       const shelved = shelve(blocks, Math.max((view.width - 2 * MARGIN) / scale, blocks[0].width));

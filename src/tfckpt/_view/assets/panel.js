@@ -7,7 +7,15 @@ const item = (text, onclick, ...rest) =>
   el(
     "button",
     { class: "line item", onclick, title: text },
-    el("span", { class: "clip" }, fitted(text, rest.length > 1 ? 172 : 310 - sum(rest, (note) => textWidth(note.textContent, PORT_FONT)), PORT_FONT)),
+    el(
+      "span",
+      { class: "clip" },
+      fitted(
+        text,
+        rest.length > 1 ? 172 : 310 - sum(rest, (note) => textWidth(note.textContent, PORT_FONT)),
+        PORT_FONT,
+      ),
+    ),
     rest,
   );
 const listed = (title, items, render, first = 8) => items.length && section(title, someOf(items, render, first));
@@ -17,8 +25,7 @@ const tensorItem = (tensor) =>
     () => select(tensor),
     badge(tensor) || soft(shapeText(tensor.shape)),
   );
-const cardItem = (card) =>
-  item(visible(card.name) || card.label, () => reveal(card), soft(card.summary.words));
+const cardItem = (card) => item(visible(card.name) || card.label, () => reveal(card), soft(card.summary.words));
 
 function showInPanel(...sections) {
   const panel = byId("panel"),
@@ -79,7 +86,8 @@ function sizeByLayer(level) {
 /** A value's name with a way to copy it, and under that its type. */
 function valueEntry(value, kind = "value", reasons = []) {
   const about = [value.dtype, value.text].filter(Boolean).join(" · ") || value.op.op;
-  const why = reasons.length && el("span", { class: "soft", title: `This tensor ${reasons.join(", ")}.` }, " · a guess");
+  const why =
+    reasons.length && el("span", { class: "soft", title: `This tensor ${reasons.join(", ")}.` }, " · a guess");
   const name = value.op.enclosed ? el("div", { class: "name" }, el("code", {}, value.op.name)) : copyable(value.handle);
   const find = el("button", { class: "soft", title: "Show in the network", onclick: () => revealOp(value.op) }, about);
   return el("div", { class: kind }, name, find, why);
@@ -155,7 +163,9 @@ function opSections(op) {
 /** Why a name is of no use to TensorFlow, where that is so. */
 function nameNote(values) {
   if (values.some(({ op }) => op.enclosed)) return "Inside a loop or a branch, a tensor cannot be fed or fetched.";
-  return DATA.keyed && values.some(({ key }) => !key) && "This name is for tfckpt, as in run --fetch and export --output.";
+  return (
+    DATA.keyed && values.some(({ key }) => !key) && "This name is for tfckpt, as in run --fetch and export --output."
+  );
 }
 
 function namesOf(values) {
@@ -195,7 +205,12 @@ function sharingSection(card) {
 function showCard(card) {
   const { op, variables, summary } = card;
   const size = sum(variables, (tensor) => tensor.size);
-  const about = [summary.words, repeatsText(card), op?.op !== summary.words && op?.op, size && plural(size, "parameter")];
+  const about = [
+    summary.words,
+    repeatsText(card),
+    op?.op !== summary.words && op?.op,
+    size && plural(size, "parameter"),
+  ];
   const back = link("Overview", () => (card === state.level ? showOverview(card.path[0]) : select(null)));
   const open = card.children.length && card !== state.level && link("Open layer", () => openCard(card));
   // The matrices say the most about a layer, so they come before its biases.
@@ -226,7 +241,11 @@ function showOp(op) {
       el("h2", {}, op.name.split("/").at(-1)),
       el("p", { class: "soft" }, `${op.op} · has no card of its own`),
       op.outputs.length ? namesOf(op.outputs) : copyable(op.raw),
-      el("div", { class: "actions" }, link("Overview", () => select(null))),
+      el(
+        "div",
+        { class: "actions" },
+        link("Overview", () => select(null)),
+      ),
     ),
     op.stored ? [variableSection(op.stored, "")] : [],
     opSections(op),

@@ -39,7 +39,9 @@ function storePlaces() {
   notePlace();
   const { filter, column, direction } = table;
   const kept = { places, filter, column: COLUMNS.indexOf(column), direction, search: byId("search").value };
-  withStorage((storage) => storage.setItem(PAGE, JSON.stringify({ ...kept, theme: document.documentElement.dataset.theme })));
+  withStorage((storage) =>
+    storage.setItem(PAGE, JSON.stringify({ ...kept, theme: document.documentElement.dataset.theme })),
+  );
 }
 
 function loadPlaces() {

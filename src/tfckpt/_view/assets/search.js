@@ -5,8 +5,14 @@ const escaped = (text) => text.replace(/[$()*+.?[\\\]^{|}]/g, "\\$&");
 /** As in the shell, but `*` also runs over slashes. */
 function globPattern(glob) {
   const pieces = glob.replace(/\*+/g, "*").match(/\[!?[^\]!][^\]]*\]|./gs);
-  const set = (piece) => `[${piece.slice(1, -1).replace(/[\\^[]/g, "\\$&").replace(/^!/, "^")}]`;
-  const source = pieces.map((piece) => ({ "*": ".*", "?": "." })[piece] ?? (piece.length > 1 ? set(piece) : escaped(piece)));
+  const set = (piece) =>
+    `[${piece
+      .slice(1, -1)
+      .replace(/[\\^[]/g, "\\$&")
+      .replace(/^!/, "^")}]`;
+  const source = pieces.map(
+    (piece) => ({ "*": ".*", "?": "." })[piece] ?? (piece.length > 1 ? set(piece) : escaped(piece)),
+  );
   try {
     return new RegExp(`^${source.join("")}$`, "s");
   } catch {

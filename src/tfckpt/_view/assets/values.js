@@ -23,7 +23,9 @@ function exactValues({ values, shape, size, name }) {
   const text = nested(values, shape);
   const shown = el("pre", { class: "values" }, text.split("\n").map(visible).join("\n"));
   const line = el("div", { class: "line name" }, shown, copyButton(text, `the values of ${name}`));
-  return size <= LISTED_AT_ONCE ? line : el("details", { class: "listing" }, el("summary", {}, `All ${size} values`), line);
+  return size <= LISTED_AT_ONCE
+    ? line
+    : el("details", { class: "listing" }, el("summary", {}, `All ${size} values`), line);
 }
 
 const shellWord = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
@@ -42,7 +44,8 @@ function showCommand(tensor) {
 
 function factsOf({ min, mean, std, zeros, nan, inf, size, counts, first, shape, values }) {
   const facts = [];
-  if (counts.length > 1) facts.push(["mean", numberText(mean)], ["std", numberText(std)], ["zeros", percent(zeros, size)]);
+  if (counts.length > 1)
+    facts.push(["mean", numberText(mean)], ["std", numberText(std)], ["zeros", percent(zeros, size)]);
   else if (counts.length && !(values && size <= LISTED_AT_ONCE))
     facts.push([nan || inf ? "every other value" : "every value", exactText(min)]);
   const place = (position) => (shape.length ? `, first at [${indexAt(position, shape).join(", ")}]` : "");
@@ -53,7 +56,8 @@ function factsOf({ min, mean, std, zeros, nan, inf, size, counts, first, shape, 
 }
 
 function valuesOf(tensor, alone) {
-  if (tensor.damage) return [el("p", { class: "soft" }, alone ? `It ${visible(tensor.damage)}.` : "It cannot be read.")];
+  if (tensor.damage)
+    return [el("p", { class: "soft" }, alone ? `It ${visible(tensor.damage)}.` : "It cannot be read.")];
   const { counts, nan, inf, size, values, dtype } = tensor;
   const constant = counts.length === 1 && !nan && !inf;
   const few = values && size <= LISTED_AT_ONCE;
@@ -62,7 +66,9 @@ function valuesOf(tensor, alone) {
     counts.length > 1 && size > 4 && histogram(tensor),
     factsOf(tensor),
     tensor.picture && !constant && picture(tensor),
-    dtype.startsWith("complex") && size > 1 && el("p", { class: "note" }, "The charts and statistics are of the magnitudes."),
+    dtype.startsWith("complex") &&
+      size > 1 &&
+      el("p", { class: "note" }, "The charts and statistics are of the magnitudes."),
     values ? !few && exactValues(tensor) : size && !constant && !/variant|resource/.test(dtype) && showCommand(tensor),
   ].filter(Boolean);
 }
