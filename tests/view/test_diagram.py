@@ -7,9 +7,9 @@ import itertools
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pages import CYCLES, card, edge_labels, labels, words
 
 import tfckpt
+from pages import CYCLES, card, edge_labels, labels, words
 from tfckpt._view.cycles import cycles_among
 from tfckpt._view.page import page_data
 

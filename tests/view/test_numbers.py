@@ -8,9 +8,9 @@ import shutil
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from pages import card, copied, pointed_at
 
 import tfckpt
+from pages import card, copied, pointed_at
 from support import EXAMPLE
 from tfckpt._cli.main import cli
 from tfckpt._view.pictures import Picture, colour_scale

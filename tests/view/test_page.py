@@ -8,9 +8,9 @@ import shutil
 
 import numpy as np
 import pytest
-from pages import card, labels
 
 import tfckpt
+from pages import card, labels
 from support import EXAMPLE, corpus_cases
 
 HOSTILE = "</script><img src=x onerror=console.log('ran')>"

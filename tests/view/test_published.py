@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 import pytest
-from pages import CYCLES, pointed_at
 
 import tfckpt
+from pages import CYCLES, pointed_at
 from support import published_models
 from tfckpt._ir.graph import ancestors
 
