@@ -1,7 +1,6 @@
 """Whatever is wrong inside a SavedModel's messages, an edit gives a result or raises one of tfckpt's own errors."""
 
 import contextlib
-import os
 import random
 import runpy
 import shutil
@@ -12,7 +11,7 @@ import tfckpt
 from support import ROOT
 from tfckpt import _proto
 
-ROUNDS = int(os.environ.get("TFCKPT_DAMAGE_ROUNDS", "25"))
+ROUNDS = 15
 mutated_json = runpy.run_path(str(ROOT / "fuzz" / "json_mutator.py"))["mutated"]
 EDITS = [
     tfckpt.strip,

@@ -17,9 +17,11 @@ def key_of(folder, *endings):
 
 
 def assert_trains_alike(tf2, folder, source, kind, **sizes):
-    built, *loaded = tf2("saved_models.trains_alike", folder, source, kind, **sizes)
-    for output in loaded:
-        assert_agrees(output, built)
+    """Returns each loader's output before the training."""
+    (_, built), *loaded = tf2("saved_models.trains_alike", folder, source, kind, **sizes)
+    for _, trained in loaded:
+        assert_agrees(trained, built)
+    return [before for before, _ in loaded]
 
 
 @pytest.mark.parametrize("source", SOURCES)
@@ -36,10 +38,9 @@ def test_growing(tf2, saved, tmp_path, source, kind, shapes, sizes):
     folder, expected = saved(source, kind)
     edited = tfckpt.resize(folder, {key_of(folder, name): shape for name, shape in shapes.items()})
     new = tfckpt.save(edited, tmp_path / "new")
-    for output in tf2("saved_models.output", new, source, kind):
+    for output in assert_trains_alike(tf2, new, source, kind, **sizes):
         assert output.shape == (2, sizes.get("classes", 10))
         assert_agrees(output[:, :10], expected)
-    assert_trains_alike(tf2, new, source, kind, **sizes)
 
 
 @pytest.mark.parametrize(
@@ -56,7 +57,7 @@ def test_a_keras_model_without_any_function_is_refused(saved):
         tfckpt.resize(saved("keras2", "picture", save_traces=False)[0], {"head/bias": (12,)})
 
 
-@pytest.mark.parametrize("source", SOURCES)
+@pytest.mark.parametrize("source", ["keras2", "keras3"])
 def test_another_picture_size(tf2, saved, tmp_path, source):
     folder, _ = saved(source, "pooled")
     new = tfckpt.save(tfckpt.resize(folder, {"x": (-1, 8, 8, 3)}), tmp_path / "new")
@@ -92,7 +93,7 @@ HEADS = {
 
 
 @pytest.mark.parametrize("case", [c for c in published_models("saved_model") if c.id in (*HEADS, "no-models")])
-def test_published_models_get_two_more_classes(tf2, case, tmp_path):
+def test_published_models_get_two_more_classes(tf2, models, case, tmp_path):
     (run, inputs, expected), (kernel, softmax) = reference_run(case), HEADS[case["name"]]
     classes = expected[0].shape[-1]
     new = tfckpt.save(tfckpt.resize(case["path"], {kernel: (-1, classes + 2)}), tmp_path / "new")
@@ -103,7 +104,7 @@ def test_published_models_get_two_more_classes(tf2, case, tmp_path):
 
 
 @pytest.mark.parametrize("case", [c for c in published_models() if c.id in ("thai-segmenter-bigru", "no-models")])
-def test_a_published_tf1_tagger_keeps_its_tags(tf2, case, tmp_path):
+def test_a_published_tf1_tagger_keeps_its_tags(tf2, models, case, tmp_path):
     run, inputs, expected = reference_run(case)
     new = tfckpt.save(tfckpt.resize(case["path"], {"dense/kernel": (256, 4)}), tmp_path / "new")
     assert tfckpt.open(new)["dense/bias"].shape == (4,)

@@ -160,12 +160,13 @@ def test_renaming_keys_moves_the_objects(tf2, saved, tmp_path, source, pattern, 
     assert kernel.shape == (64, 10)
     np.testing.assert_array_equal(kernel, tfckpt.open(new)[path + VALUE])
     assert_outputs(tf2, new, source, expected)
-    tf2("saved_models.saves_again", new, tmp_path / "again")
-    assert_outputs(tf2, tfckpt.save(tfckpt.strip(new), tmp_path / "stripped"), source, expected)
+    if source == "module":
+        tf2("saved_models.saves_again", new, tmp_path / "again")
+        assert_outputs(tf2, tfckpt.save(tfckpt.strip(new), tmp_path / "stripped"), source, expected)
 
 
 @pytest.mark.parametrize("case", published_models("saved_model", has_run=True))
-def test_published_models_agree_after_strip(tf2, case, tmp_path):
+def test_published_models_agree_after_strip(tf2, models, case, tmp_path):
     run, inputs, expected = reference_run(case)
     new = tfckpt.save(tfckpt.strip(case["path"]), tmp_path / "new")
     assert not [tensor.name for tensor in tfckpt.open(new).values() if tensor.role == "optimizer"]

@@ -17,7 +17,7 @@ def key(name):
 
 
 @pytest.mark.parametrize("case", published_models(has_run=True))
-def test_published_models(tf2, case, tmp_path):
+def test_published_models(tf2, models, case, tmp_path):
     run, inputs, expected = reference_run(case)
     named = {side: run[side] for side in ("inputs", "outputs") if not case["kind"].startswith("keras")}
     exported = tfckpt.export(case["path"], tmp_path / "1", to="saved_model", signature=run.get("signature"), **named)

@@ -190,15 +190,16 @@ def keras_names(folder):
 
 def _step(function, variables, x):
     with tf.GradientTape() as tape:
-        loss = tf.reduce_sum(tf.sin(function(x)))
+        before = function(x)
+        loss = tf.reduce_sum(tf.sin(before))
     for variable, gradient in zip(variables, tape.gradient(loss, variables)):
         if gradient is not None:
             variable.assign_sub(0.1 * tf.convert_to_tensor(gradient))
-    return np.asarray(function(x))
+    return np.asarray(before), np.asarray(function(x))
 
 
 def trains_alike(folder, source, kind, **sizes):
-    """Outputs after a training step: of a model built at these sizes with the saved values, and of those loaded."""
+    """Outputs before and after a step: of a model built at these sizes with the saved values, and of those loaded."""
     x, built, loaded = data(kind, sizes.get("side", 6)), build(source, kind, **sizes), tf.saved_model.load(folder)
     signature = loaded.signatures["serving_default"]
     values = {variable.name.split(":")[0]: variable for variable in signature.variables}
@@ -211,6 +212,7 @@ def trains_alike(folder, source, kind, **sizes):
         assert [w.shape for w in model.weights] == [w.shape for w in built.weights]
         assert (model.input_shape, model.output_shape) == (built.input_shape, built.output_shape)
         outputs.append(_step(model, model.trainable_variables, x))
+        model.run_eagerly = True
         model.train_on_batch(x, np.zeros((2, model.output_shape[1]), "float32"))
     return outputs
 
