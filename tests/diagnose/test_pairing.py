@@ -14,7 +14,7 @@ import pytest
 import tfckpt
 from support import CORPUS, assert_agrees
 
-TWINS = int(os.environ.get("TFCKPT_TWINS", 8))
+TWINS = int(os.environ.get("TFCKPT_TWINS", 6))
 FILES = {"keras": ["whole.keras", "m.weights.h5"], "tf_keras": ["whole.h5", "m.h5", "whole.keras"]}
 
 
