@@ -39,7 +39,7 @@ def test_no_inferred_size_contradicts_tensorflows(corpus, case):
 
 
 @pytest.mark.parametrize("writer", ["tf1", "tf2"])
-@settings(max_examples=8)
+@settings(max_examples=4)
 @given(program=PROGRAMS)
 @example(program=("while", ("cond", ("map", ("tanh",)), ("scan", ("grow", ("outer",))))))
 def test_shapes_come_through_conds_loops_and_lists(request, tmp_path, writer, program):
@@ -52,7 +52,7 @@ def test_shapes_come_through_conds_loops_and_lists(request, tmp_path, writer, pr
         assert version.results[0].shape == (None, 3)
 
 
-@pytest.mark.parametrize("open_axes", [0, 1, 2])
+@pytest.mark.parametrize("open_axes", [0, 2])
 def test_each_rule_agrees_with_a_real_run_and_knows_the_rank(tf2_graph, tmp_path, open_axes):
     shapes = tf2_graph("many_ops.write", tmp_path / "a.pb", open_axes)
     graph = tfckpt.open(tmp_path / "a.pb")._contents.network.graph

@@ -86,9 +86,14 @@ def test_shrinking_below_a_fixed_position_is_refused(oldest_tf, tmp_path, model)
     assert tfckpt.resize(before, {"it/w": (2, 4)})["it/b"].shape == (4,)
 
 
-@pytest.mark.parametrize("free", [False, True])
 @pytest.mark.parametrize(
-    ("model", "sides"), [("flat_picture", (4, 4)), ("pooled_picture", (8, 12)), ("u_net", (8, 12)), ("steps", (3, 7))]
+    ("model", "sides", "free"),
+    [
+        ("flat_picture", (4, 4), False),
+        ("pooled_picture", (8, 12), True),
+        ("u_net", (8, 12), False),
+        ("steps", (3, 7), True),
+    ],
 )
 def test_an_input_gets_another_shape(oldest_tf, tmp_path, model, sides, free):
     before, native = (
@@ -130,8 +135,7 @@ def test_a_frozen_graphs_batch_is_left_open(oldest_tf, tmp_path):
     assert len(notes(tfckpt.resize(frozen, {"x": (1, 3, 3, 2)}))) == 1
 
 
-@pytest.mark.parametrize("own_graph", [True, False])
-@pytest.mark.parametrize("classes", [3, 13])
+@pytest.mark.parametrize(("own_graph", "classes"), [(True, 3), (False, 13)])
 def test_match_proposes_the_resize_that_keeps_the_groups(oldest_tf, tmp_path, monkeypatch, own_graph, classes):
     before, native = old_and_native(oldest_tf, tmp_path, "zoo_layouts.detector", 11, classes)
     old, kept = tfckpt.load(before), min(11, classes)

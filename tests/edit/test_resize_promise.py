@@ -1,4 +1,7 @@
-"""After a resize the old outputs are unchanged, or there is a note or a refusal. TensorFlow is the judge."""
+"""After a resize the old outputs are unchanged, or there is a note or a refusal. TensorFlow is the judge.
+
+For a longer search, set RESIZE_CHAINS and RESIZE_SEED.
+"""
 
 import os
 import random

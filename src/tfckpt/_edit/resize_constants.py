@@ -102,5 +102,5 @@ def refusal(name: str, pin: Pin, is_input: bool) -> EditError:
     ways += [] if is_input else [VARIABLES_ONLY]
     lines = [f"cannot be resized: node {full_name(node)!r} ({node.op}) {pin.why}. Nothing was written."]
     lines += ["\nor ".join(ways)] if ways else []
-    lines += [] if offers else ["(--const NODE=V,... sets a constant, where one holds the size)"]
+    lines += [] if offers or is_input else ["(--const NODE=V,... sets a constant, where one holds the size)"]
     return EditError("\n".join(lines), file=node.graph.file, tensor=name)

@@ -81,7 +81,8 @@ class _Writer:
                 stated.i = -1 if size is None else size
             else:
                 stated.list.i[position] = size
-            yield Change("graph", full_name(node), f"{attribute} {old} -> {'?' if size is None else size}")
+            label = attribute if position is None else f"{attribute}[{position}]"
+            yield Change("graph", full_name(node), f"{label} {old} -> {'?' if size is None else size}")
 
     def inputs(self) -> Iterator[Change]:
         """An input of unknown rank has no sizes to replace, so its whole shape is written."""
