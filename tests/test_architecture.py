@@ -14,11 +14,14 @@ FIELDS = {
     *"meta_graphs meta_info_def graph_def saver_def collection_def signature_def asset_file_def".split(),
     *"object_graph_def node_def input_arg output_arg arg_attr control_ret bound_inputs slot_variables".split(),
 }
+#: An exporter's node has another node of ours as its origin.
+NODE_FIELDS = {"name", "op", "attrs"}
 
 
 def is_way_in(item):
     if isinstance(item, ast.Attribute):
-        return item.attr in FIELDS or ast.unparse(item.value).endswith(("node.origin", "graph.origin"))
+        of_origin = ast.unparse(item.value).endswith(("node.origin", "graph.origin"))
+        return item.attr in FIELDS or (of_origin and item.attr not in NODE_FIELDS)
     if isinstance(item, ast.Subscript):
         return isinstance(item.value, ast.Attribute) and item.value.attr == "attr"
     if isinstance(item, ast.Call) and ast.unparse(item.func).startswith("_proto."):
