@@ -2,12 +2,13 @@
 
 import pickle
 import re
+import shutil
 
 import numpy as np
 import pytest
 
 import tfckpt
-from keras_models import each_whole_file, key_of
+from keras_models import contents_of, each_whole_file, keras_1_model, key_of
 from support import assert_agrees, assert_same
 
 
@@ -152,3 +153,32 @@ def test_a_weight_is_found_by_its_layers_name(keras_model, package, file):
     nested, recurrent = (tfckpt.open(keras_model(package, name)[0] / file) for name in ("nested", "lstm"))
     assert (nested["narrow/kernel"].shape, recurrent["it/recurrent_kernel"].shape) == ((6, 4), (10, 40))
     assert sorted(tensor.shape for tensor in nested.select("narrow")) == [(4,), (6, 4)]
+
+
+def test_a_config_that_cannot_be_read_is_carried_over_by_strip(keras_model, need, tmp_path):
+    path = shutil.copyfile(keras_model("tf_keras", "head")[0] / "m.h5", tmp_path / "odd.h5")
+    with need("h5py").File(path, "a") as root:
+        root.attrs["model_config"] = "{}"
+    with need("h5py").File(tfckpt.save(tfckpt.strip(path), tmp_path / "small.h5")) as root:
+        assert (root.attrs["model_config"], list(root)) == ("{}", ["model_weights"])
+
+
+def test_a_subclassed_model_takes_a_new_order_but_no_new_shape(tf2, need, tmp_path):
+    need("h5py")
+    tf2("keras_state.write", "keras", "subclassed", "Adam", {}, tmp_path, ["m.keras"])
+    source = tfckpt.open(tmp_path / "m.keras")
+    kernel = key_of(source, "head/kernel")
+    tfckpt.save(tfckpt.resize(source, {kernel: (4, 3)}, take=[2, 1, 0]), tmp_path / "turned.keras")
+    wider = tfckpt.resize(tfckpt.strip(source), {kernel: (4, 5)})
+    with pytest.raises(tfckpt.UnsupportedError, match=r"Python code.*\.weights\.h5"):
+        tfckpt.save(wider, tmp_path / "wider.keras")
+    assert tfckpt.open(tfckpt.save(wider, tmp_path / "wider.weights.h5"))[key_of(source, "head/bias")].shape == (5,)
+
+
+def test_a_layer_of_keras_1_is_renamed_with_its_weights(need, tmp_path):
+    need("h5py")
+    path = keras_1_model("tensorflow")[0]
+    layer = next(layer for layer in contents_of(path).network.model.children if "kernel" in layer.weights)
+    renamed = tfckpt.rename(path, lambda name: re.sub(rf"{layer.name}(?!\d)", "scores", name))
+    written = tfckpt.open(tfckpt.save(renamed, tmp_path / "m.h5"))
+    assert_same({"kernel": written["scores/kernel"]}, {"kernel": tfckpt.open(path)[layer.weights["kernel"]]})

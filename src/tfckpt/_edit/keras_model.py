@@ -7,12 +7,13 @@ An edit also serves for tensors that are saved in another format. So where the c
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from tfckpt._analysis.axes.ranks import assume_harmless_ranks
 from tfckpt._analysis.axes.resizing import Resizing
 from tfckpt._edit.draft import Draft
+from tfckpt._edit.resize_request import Request
 from tfckpt._frontends.keras.network import KerasNetwork
 from tfckpt._frontends.keras.source import KerasSource, reading_config
 from tfckpt._ir.network import Network
@@ -46,14 +47,18 @@ def following(draft: Draft) -> Iterator[None]:
         _give_up(draft, f"The file {error.cause}")
 
 
-def keras_network(draft: Draft) -> Network | None:
+def keras_network(draft: Draft, request: Request) -> Network | None:
     """The graph that a resize is traced through. A model whose code is not in the file has none."""
-    if source := config_of(draft):
-        with following(draft):
-            network = KerasNetwork(source, draft.old.data)
-            assume_harmless_ranks(network.graph)
-            return network
-    return None
+    if (source := config_of(draft)) is None:
+        return None
+    try:
+        network = KerasNetwork(source, draft.old.data)
+    except Error as error:
+        if any(layout.old != layout.new for axes in request.tensors.values() for layout in axes.values()):
+            _give_up(draft, f"The file {error.cause.partition(';')[0]}. Write .weights.h5")
+        return None
+    assume_harmless_ranks(network.graph)
+    return network
 
 
 def follow_resize(draft: Draft, network: Network, resizing: Resizing) -> Network:
@@ -72,22 +77,27 @@ def follow_drop(draft: Draft, dropped: Collection[str]) -> None:
     old = draft.old
     state = {key for key in old.data if old.binding(key).role in ("optimizer", "average")}
     loses_state = bool(state) and state <= set(dropped)
-    with following(draft):
-        for key in () if loses_state else sorted(state.intersection(dropped)):
-            if old.binding(key).owner not in dropped:
-                raise CannotFollowError(f"{key!r} is needed by Keras: only the whole optimizer can be dropped")
+    weights = set(dropped) - state
+    # Without its optimizer a model still fits its config, even one that tfckpt cannot read.
+    with suppress(Error) if loses_state and not weights else following(draft):
+        if not loses_state:
+            _check_slots(draft, state.intersection(dropped), weights)
         edited = EditableModel(source, old.data)
-        weights = keys_of(edited.model)
-        if strays := sorted(set(dropped) - state - set(weights)):
-            raise CannotFollowError(f"{strays[0]!r} is needed by Keras, and the config does not say what it is for")
+        if strays := weights.difference(keys_of(edited.model)):
+            raise CannotFollowError(f"{min(strays)!r} is needed by Keras, and the config does not say what it is for")
         changes = remove_weights(edited, old.data, dropped)
         if loses_state and uncompile(edited):
             changes.append(Change("graph", edited.model.name, "no longer compiled", "its optimizer is gone"))
         result = edited.finish()
-        if changes and any(key in dropped for key in weights):
+        if weights:
             model = result.read(draft.data)
-            if keys_of(model) != [key for key in weights if key not in dropped]:
+            if keys_of(model) != [key for key in keys_of(edited.model) if key not in weights]:
                 raise CannotFollowError("A weight that was dropped is shared with a layer that stays")
             check_order(model)
         draft.keras = result
         draft.changes += changes
+
+
+def _check_slots(draft: Draft, slots: set[str], weights: set[str]) -> None:
+    if alone := [key for key in slots if draft.old.binding(key).owner not in weights]:
+        raise CannotFollowError(f"{min(alone)!r} is needed by Keras: only the whole optimizer can be dropped")

@@ -61,7 +61,7 @@ class LayerNames:
 
         `names` has the new key, or the new own name, of each tensor.
         """
-        for layer in self.scopes.keys() - self.new.keys():
+        for layer in [layer for layer in self.scopes if layer not in self.new]:
             found = set()
             for key in keys_of(layer):
                 # A positional key has the layer's class, where an .h5 file's key has its name.
@@ -87,18 +87,20 @@ class LayerNames:
             draft.variable_names |= own_names
             for layer, name in self.new.items():
                 draft.record("graph", layer.name, f"layer renamed to {name}")
-            if strange := [new for new in changed.values() if draft.keras.place(new) != new]:
-                draft.note(strange[0], f"is {draft.keras.place(strange[0])} in a Keras file, where Keras looks for it")
+            if misplaced := [new for new in changed.values() if draft.keras.place(new) != new]:
+                place = draft.keras.place(misplaced[0])
+                draft.note(misplaced[0], f"is written to a Keras file as {place}, where Keras looks for it")
             return keys
         if not changed:
             raise EditError(f"cannot be renamed. {draft.keras and draft.keras.outdated}", file=draft.old.origin)
         return dict(changed)
 
     def _check_keys(self, changed: Mapping[str, str]) -> None:
+        renamed = {key for layer in self.new for key in keys_of(layer)}
         for key, new in changed.items():
             endings = tuple(name.rpartition("/")[2] for name in (key, self._own_name(key)))
-            is_slot = self.draft.old.binding(key).owner is not None
-            if not self.new or not (is_slot or new.endswith(endings)):
+            follows = key in renamed or self.draft.old.binding(key).owner is not None
+            if not self.new or not (follows or new.endswith(endings)):
                 raise CannotFollowError(f"{new!r} has no place in a Keras file. Only a whole layer can be renamed")
 
     def _new_own_names(self) -> dict[str, str]:

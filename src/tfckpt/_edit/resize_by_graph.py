@@ -53,7 +53,7 @@ def by_graph(draft: Draft, request: Request) -> tuple[dict[str, Plan], Tracing] 
             resizing = tracing.resize()
             _write(draft, graph, tracing, resizing)
             _add_plans(draft, plans, plans_of(tracing, resizing))
-        if network := keras_network(draft):
+        if network := keras_network(draft, request):
             tracings.append(tracing := Tracing(draft, network, request))
             resizing = tracing.resize()
             tracing.check(follow_resize(draft, network, resizing))
