@@ -21,6 +21,8 @@ from support import ROOT, missing
 
 KEPT = ROOT / "tests" / "tf1_files"
 LARGEST_ARCHIVE = 30_000
+#: These modules build hundreds of models, for tests that need 1.15 as the judge anyway.
+NOT_KEPT = ("zoo", "architectures", "clusters", "keras_edits")
 #: Stands for the call's folder, in what the call returned and in a state file.
 FOLDER = "{folder}"
 RETURNED = "returned.txt"
@@ -38,7 +40,7 @@ class KeptFiles:
 
     def __call__(self, function, *args, **kwargs):
         paths = [Path(argument) for argument in args if str(argument).startswith(os.sep)]
-        if len(paths) != 1 or not _is_unused(paths[0]):
+        if function.partition(".")[0] in NOT_KEPT or len(paths) != 1 or not _is_unused(paths[0]):
             missing(ABSENT)
         folder = paths[0] if paths[0].is_dir() else paths[0].parent
         archive = KEPT / _archive_name(function, _literal([args, kwargs], folder))
