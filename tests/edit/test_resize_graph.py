@@ -51,8 +51,8 @@ def test_conds_and_loops_as_functions(tf2_graph, tmp_path, model, batch):
 
 
 @pytest.mark.parametrize("model", ["u_net", "gated"])
-def test_zeros_keep_the_outputs(tf1, oldest_tf, tmp_path, model):
-    before = tf1("zoo.write", tmp_path / "m", model, 6)
+def test_zeros_keep_the_outputs(oldest_tf, tmp_path, model):
+    before = oldest_tf("zoo.write", tmp_path / "m", model, 6)
     shape = (*tfckpt.open(before)["it/w"].shape[:-1], 8)
     after = tfckpt.save(tfckpt.resize(before, {"it/w": shape}), tmp_path / "new")
     np.testing.assert_allclose(*(oldest_tf("editing.outputs", p, "output:0") for p in (after, before)), atol=1e-5)
@@ -69,16 +69,16 @@ def test_from_a_single_unit(tf, tmp_path, model, batch):
 
 
 @pytest.mark.parametrize("model", ["hidden", "flatten", "inception", "separable", "recurrent", "gated"])
-def test_reordering_hidden_units_changes_no_output(tf1, oldest_tf, tmp_path, model):
-    before = tf1("zoo.write", tmp_path / "m", model, 5)
+def test_reordering_hidden_units_changes_no_output(oldest_tf, tmp_path, model):
+    before = oldest_tf("zoo.write", tmp_path / "m", model, 5)
     edited = tfckpt.resize(before, {"it/w": tfckpt.open(before)["it/w"].shape}, take=[4, 2, 0, 1, 3])
     after = tfckpt.save(edited, tmp_path / "new")
     assert not np.array_equal(edited["it/w"], tfckpt.open(before)["it/w"])
     np.testing.assert_allclose(*(oldest_tf("editing.outputs", p, "output:0") for p in (after, before)), atol=1e-4)
 
 
-def test_new_slot_and_norm_entries_start_from_their_own_values(tf1, tmp_path):
-    before = tf1("zoo.write", tmp_path / "m", "separable", 4, optimizer="adagrad")
+def test_new_slot_and_norm_entries_start_from_their_own_values(oldest_tf, tmp_path):
+    before = oldest_tf("zoo.write", tmp_path / "m", "separable", 4, optimizer="adagrad")
     after = tfckpt.load(tfckpt.resize(before, {"it/w": (3, 3, 2, 6)}, fill="normal"))
     expected = {"it/w/Adagrad": 0.25, "norm/gamma": 1, "norm/beta": 0, "norm/moving_variance": 1}
     expected |= {"norm/moving_mean": 0, "norm/gamma/ExponentialMovingAverage": 1}
@@ -94,8 +94,8 @@ def test_new_slot_and_norm_entries_start_from_their_own_values(tf1, tmp_path):
         ("unknown_op", 7, "'spread'", "--const"),
     ],
 )
-def test_what_cannot_be_followed_is_refused_by_node(tf1, tmp_path, model, size, node, offer):
-    before = tf1("zoo.write", tmp_path / "old" / "m", model, 6)
+def test_what_cannot_be_followed_is_refused_by_node(oldest_tf, tmp_path, model, size, node, offer):
+    before = oldest_tf("zoo.write", tmp_path / "old" / "m", model, 6)
     message = cli("resize", before, f"it/w=4,{size}", "-o", tmp_path / "new" / "m", status=2).stderr
     assert all(text in message for text in (node, offer, "--no-graph"))
     assert not (tmp_path / "new").exists()
@@ -138,18 +138,18 @@ def test_a_sampled_loss_draws_from_the_new_classes(tf, tmp_path, model, size):
         ("generated_dataset", (4, 9), "Dataset|Iterator"),
     ],
 )
-def test_samplers_and_datasets_that_cannot_follow_are_refused(tf1, tmp_path, model, shape, node):
+def test_samplers_and_datasets_that_cannot_follow_are_refused(oldest_tf, tmp_path, model, shape, node):
     with pytest.raises(tfckpt.EditError, match=node):
-        tfckpt.resize(tf1("zoo.write", tmp_path / "m", model, 6), {"it/w": shape})
+        tfckpt.resize(oldest_tf("zoo.write", tmp_path / "m", model, 6), {"it/w": shape})
 
 
-def test_const_gives_new_class_weights(tf1, tmp_path):
-    resize_like_native(tf1, tmp_path, "class_weights", 6, 8, {"importance": list(range(8))})
+def test_const_gives_new_class_weights(oldest_tf, tmp_path):
+    resize_like_native(oldest_tf, tmp_path, "class_weights", 6, 8, {"importance": list(range(8))})
 
 
-def test_a_tied_axis_of_the_named_tensor_is_not_changed_unasked(tf1, tmp_path):
+def test_a_tied_axis_of_the_named_tensor_is_not_changed_unasked(oldest_tf, tmp_path):
     with pytest.raises(tfckpt.EditError, match="ask for 8,8"):
-        tfckpt.resize(tf1("zoo.write", tmp_path / "m", "recurrent", 5), {"loop": (5, 8)})
+        tfckpt.resize(oldest_tf("zoo.write", tmp_path / "m", "recurrent", 5), {"loop": (5, 8)})
 
 
 def test_a_tf1_saved_model_follows_with_its_signature(tf, tmp_path):
