@@ -94,14 +94,12 @@ def test_a_published_model_is_widened_and_stripped(models, need, tf2, tmp_path, 
     package = "keras" if case["kind"] == "keras_zip" else "tf_keras"
     last = [layer for layer in source._contents.network.model.walk() if "kernel" in layer.weights][-1]
     kernel, classes = source[last.weights["kernel"]], expected.shape[-1]
-    wider = tfckpt.resize(source, {kernel.name: (*kernel.shape[:-1], classes + 2)})
+    wider = tfckpt.strip(tfckpt.resize(source, {kernel.name: (*kernel.shape[:-1], classes + 2)}))
     (after,) = tf2("keras_edits.predict", package, tfckpt.save(wider, tmp_path / case["path"].name), feeds)
     old = after[..., :classes]
     assert after.shape[-1] == classes + 2
     is_softmax = np.allclose(expected.sum(-1), 1, atol=1e-4)
     assert_agrees(old / old.sum(-1, keepdims=True) if is_softmax else old, expected)
-    stripped = tfckpt.save(tfckpt.strip(source), tmp_path / "small" / case["path"].name)
-    assert_agrees(tf2("keras_edits.predict", package, stripped, feeds)[0], expected)
 
 
 def test_tensorflow_1_goes_on_training_an_edited_model(tf1, need, tmp_path):

@@ -26,8 +26,8 @@ def built(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def exported(tf1, tmp_path_factory):
-    return tf1("running_models.export", tmp_path_factory.mktemp("exported"))
+def exported(oldest_tf, tmp_path_factory):
+    return oldest_tf("running_models.export", tmp_path_factory.mktemp("exported"))
 
 
 @pytest.fixture(scope="session")

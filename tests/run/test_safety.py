@@ -12,8 +12,8 @@ from tfckpt._ops.unsafe import RISKS, risk_of
 
 
 @pytest.fixture(scope="module")
-def case(tf1, built):
-    return built(tf1, "unsafe")
+def case(oldest_tf, built):
+    return built(oldest_tf, "unsafe")
 
 
 @pytest.fixture(scope="module")
@@ -57,15 +57,15 @@ def test_the_session_holds_no_unsafe_op(case, model, fetch):
     assert not (case.folder / "written").exists()
 
 
-def test_opting_in(tf1, tmp_path):
-    prefix, feeds, _ = tf1("running_models.build", "unsafe", tmp_path)
+def test_opting_in(oldest_tf, tmp_path):
+    prefix, feeds, _ = oldest_tf("running_models.build", "unsafe", tmp_path)
     with tfckpt.restore(prefix, allow_unsafe=True) as model:
         model.run("hidden", feeds)
     assert (tmp_path / "written").exists()
 
 
-def test_a_saved_models_main_op_is_checked(tf1, tmp_path):
-    directory = tf1("running_models.export", tmp_path, main_op_writes=True)
+def test_a_saved_models_main_op_is_checked(oldest_tf, tmp_path):
+    directory = oldest_tf("running_models.export", tmp_path, main_op_writes=True)
     with tfckpt.restore(directory) as model:
         for use in (lambda: model.run(feeds={"words": ["a"]}), lambda: model.session):
             with pytest.raises(tfckpt.UnsupportedError, match="'write' is WriteFile"):
