@@ -22,7 +22,7 @@ import onnx_rows
 HERE = Path(__file__).resolve().parent
 SCENARIOS = HERE.parent / "tests" / "oracle" / "scenarios.py"
 TFCKPT = Path(sys.executable).with_name("tfckpt")
-#: The first release. It is the baseline for a million tensors.
+#: The first release. It is the baseline for a million tensors, and for the rows that end in "before".
 FIRST_RELEASE = "e2188e7"
 
 
@@ -94,6 +94,13 @@ class Bench:
             python("-m", "compileall", "-qq", place)
         return ["env", f"PYTHONPATH={place / 'src'}", sys.executable, "-m", "tfckpt"]
 
+    def against_first_release(self, verb):
+        if verb == "view" and importlib.util.find_spec("fast_sugiyama") is None:
+            sys.exit("The first release's view needs: pip install fast-sugiyama")
+        arguments = [verb, self.input("mobilenet"), *["-o", self.out / "page.html"] * (verb == "view")]
+        commands = {"tfckpt": [sys.executable, "-m", "tfckpt"], "release 1": self.first_release()}
+        return self.processes({name: [*command, *arguments] for name, command in commands.items()})
+
     def verify(self):
         return self.calls("verify", "large")[0], process(TFCKPT, "verify", self.input("large"))[1]
 
@@ -151,6 +158,11 @@ def call_row(title, work, name, least):
     return partial(against_others, title, lambda bench: bench.calls(work, name), "TensorFlow", least, None)
 
 
+def release_row(verb):
+    measure = partial(Bench.against_first_release, verb=verb)
+    return partial(against_others, f"{verb} of mobilenet, whole process", measure, "release 1", 1, None)
+
+
 #: Each prints its figures, and returns whether they meet its target.
 ROWS = {
     "ls": partial(against_others, "ls of mobilenet, whole process", Bench.ls, "TensorFlow", 25, 50),
@@ -165,6 +177,7 @@ ROWS = {
     "partitions": partial(growth, "resize of 30 and 300 partitions", "resize", "partitions"),
     "keys": partial(growth, "match of 1,200 and 12,000 keys", "match", "keys"),
     **{name: partial(against_others, *row) for name, row in onnx_rows.ROWS.items()},
+    **{f"{verb}-before": release_row(verb) for verb in ("ls", "graph", "view")},
 }
 
 
