@@ -144,7 +144,20 @@ class Tracing:
             if len(cells) == len(values) and not all(map(solution.force, cells, map(int, values))):
                 raise BlockedError(Pin(node, "is given a size other than that of the axis that it is tied to"))
         solution.solve()
+        self._check_doubts(solution, given, left_open=trial)
         return solution
+
+    def _check_doubts(self, solution: Solution, given: Mapping[Node, Array], left_open: bool) -> None:
+        for constant, number, axis, is_cap in self.trace.doubts:
+            if constant in given or not solution.resized(axis) or solution.resized(number):
+                continue
+            if is_cap and not left_open and solution.size(axis) <= solution.size(number):
+                continue
+            why = (
+                f"holds {number.size} as a loop's bound or an index along an axis of {axis.size} entries, and the "
+                "graph does not say whether that should change with the axis (give the same value to keep it)"
+            )
+            raise BlockedError(Pin(constant, why))
 
     def _check_named(self) -> None:
         """An axis that the user kept may be tied to one that they changed, as in a square recurrent kernel."""

@@ -57,7 +57,8 @@ class Cautions:
 
     def about_inputs(self) -> list[Caution]:
         """For a resize of inputs, after which the outputs are expected to differ."""
-        found = [*self._first_alone(), *self._fixed_pictures(), *self._borders(), *self._cut_weights()]
+        found = [*self._first_alone(), *self._former_ends(), *self._fixed_pictures()]
+        found += [*self._borders(), *self._cut_weights()]
         return [caution for caution in found if not in_gradient(caution.node)]
 
     def _first_alone(self) -> Iterator[Caution]:
@@ -65,6 +66,12 @@ class Cautions:
         for node, dim, start, length, _ in self.trace.windows:
             if dim.size == 1 and dim.root.varies and resized(dim) and start.size == 0 and not resized(length):
                 yield Caution(node, dim, "takes only the first entry of an axis that now has more")
+
+    def _former_ends(self) -> Iterator[Caution]:
+        for node, dim, start, length, _ in self.trace.windows:
+            at_end = (start.size or 0) > 0 and (start.size or 0) + (length.size or 0) == dim.size
+            if at_end and self._stays(start, beside=dim) and self._stays(length, beside=dim):
+                yield Caution(node, dim, "takes fixed positions, which are no longer the last of the axis")
 
     def _fixed_pictures(self) -> Iterator[Caution]:
         for node in self.trace.order:

@@ -41,12 +41,14 @@ def _forward_node(trace: Trace, node: Node) -> Node | None:
 
 def link_gradient(op: TracingOp, value: Symbolic) -> None:
     """A gradient's node is named after the op that it differentiates. `value` is its first output."""
-    node = _forward_node(op.trace, op.node) if op.kind == "Const" or op.kind in _UNDOING else None
+    node = _forward_node(op.trace, op.node) if op.kind in ("Const", "TensorListFromTensor", *_UNDOING) else None
     if node is None:
         return
     forward, found = TracingOp(op.trace, node), _OF_GRADIENT.search(op.node.name)
     if _UNDOING.get(op.kind) == node.op:
         value.shape = op.same(value.shape, forward.inputs[0].shape)
+    elif (op.kind, node.op) == ("TensorListFromTensor", "TensorListStack"):
+        op.same(op.inputs[0].shape, op.trace.symbolic(node.outputs[0]).shape)
     elif op.kind == "Const" and _COPY.search(op.node.name):
         _link_copy(op, value, forward)
     elif found and found[1] == "Const":

@@ -37,6 +37,16 @@ class Mix(NamedTuple):
     how: Mixing
 
 
+class Doubt(NamedTuple):
+    """A constant has a number that picks entries of an axis, and that Python may have worked out from its size."""
+
+    constant: Node
+    number: Dim
+    axis: Dim
+    #: It is a loop's spare limit, such as `maximum_iterations`, and does no harm while the axis is no longer.
+    is_cap: bool
+
+
 class Trace:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
@@ -66,6 +76,7 @@ class Trace:
 
         self.windows: list[Window] = []
         self.lookups: list[Lookup] = []
+        self.doubts: list[Doubt] = []
         self.mixes: list[Mix] = []
         #: Ops that multiply their inputs along these axes, and add the products up.
         self.contractions: list[tuple[Node, Dims]] = []
