@@ -266,7 +266,7 @@ def test_the_work_and_its_results_pickle_for_a_cluster(copy, originals, flip, mo
     flip(prefix.with_name(DATA), 0)
     pair = originals / "v1" / "model", originals / "later" / "model"
     here = tfckpt.verify(prefix, finite=True), tfckpt.diff(*pair)
-    for module in ("values", "diff"):
+    for module in ("tensor_checks", "diff"):
         monkeypatch.setattr(f"tfckpt._diagnose.{module}.each", elsewhere)
     options = {"scheduler": "tcp://127.0.0.1:1"}
     assert (tfckpt.verify(prefix, finite=True, **options), tfckpt.diff(*pair, **options)) == here

@@ -17,10 +17,15 @@ def _step(node: Node) -> int:
 
 def control_depths(graph: Graph) -> dict[Node, int]:
     """How many conds and loops enclose each node. Only at depth 0 can it be fetched."""
-    if not any(node.op.endswith(("Switch", "Enter")) for node in graph.nodes.values()):
-        return dict.fromkeys(graph.nodes.values(), 0)
-    depths: dict[Node, int] = {}
+    depths = dict.fromkeys(graph.nodes.values(), 0)
+    if not any(node.op.endswith(("Switch", "Enter")) for node in depths):
+        return depths
+    nested: set[Node] = set()
     for node in graph.order:
+        if not node.op.endswith(("Switch", "Enter")) and nested.isdisjoint(node.sources):
+            continue
         around = max([depths.get(source, 0) for source in node.sources], default=0)
         depths[node] = max(0, around + _step(node))
+        if depths[node]:
+            nested.add(node)
     return depths

@@ -8,6 +8,7 @@ from functools import cached_property
 
 from tfckpt._analysis.gradients import backward_nodes
 from tfckpt._analysis.nesting import control_depths
+from tfckpt._analysis.shapes import infer_shapes
 from tfckpt._ir.graph import BACK_EDGES, MISSING, Node, Value, ancestors, descendants
 from tfckpt._ir.network import Network
 from tfckpt._ir.walks import reach
@@ -120,6 +121,15 @@ class Parts:
             again = descendants(looping)
             pending = [node for node in pending if node in again]
         return masks
+
+    def infer_shapes(self) -> None:
+        """Most of a training graph is gradients, initializers and savers. There, the file's own shapes are enough."""
+        if not self.gradients or self.graph.functions:
+            infer_shapes(self.graph)
+            return
+        model = self.forward & reach([*self.fed, *self.learned], self.users.__getitem__)
+        model |= {node for node in self.forward if all("Summary" in user.op for user in self.users[node])}
+        infer_shapes(self.graph, [value for node in self.in_file_order(model) for value in node.outputs])
 
     # ---- Training and saving
 

@@ -36,8 +36,17 @@ def infer_shapes(graph: Graph, values: Iterable[Value] | None = None) -> None:
             value.shape = shape
 
 
+def _is_stated(node: Node) -> bool:
+    """Whether it gives floats, and the file states all their sizes but perhaps the batch's."""
+    return all(
+        v.stated is not None and None not in v.stated[1:] and v.dtype and v.dtype.kind == "float" for v in node.outputs
+    )
+
+
 def _needed_for(graph: Graph, wanted: Iterable[Node]) -> list[Node]:
-    needed = reach(wanted, lambda node: [value.node for value in node.inputs])
+    """A node that is stated has nothing to gain. It is run only for the sake of others, and without its inputs."""
+    open_nodes = (node for node in wanted if not _is_stated(node))
+    needed = reach(open_nodes, lambda node: [] if _is_stated(node) else [value.node for value in node.inputs])
     return in_order(node for node in graph.nodes.values() if node in needed)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -18,6 +19,7 @@ from tfckpt._cli.options import (
     verb,
 )
 from tfckpt._cli.output import notice, plural, print_filled_columns, print_json, say, shape_text
+from tfckpt._collector import collector_paused
 
 _NEEDS_SHOWN = 6
 _NEIGHBOURS_SHOWN = 40
@@ -104,7 +106,9 @@ def graph(ckpt: str, node: str | None, code: bool, tags: str | None, graph_file:
     """
     if code and node is not None:
         raise click.UsageError("give --node or --code, not both")
-    description = tfckpt.describe(open_checkpoint(ckpt, graph_file, weights=False), tags=tags)
+    with collector_paused():
+        description = tfckpt.describe(open_checkpoint(ckpt, graph_file, weights=False), tags=tags)
+        gc.freeze()  # the command is about to end, so collecting the graph would only delay it
     if code and as_json:
         print_json({"code": description.code()})
     elif code:

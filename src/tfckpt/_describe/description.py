@@ -126,6 +126,7 @@ def _consumer(node: ir.Node) -> Neighbour:
 
 
 def _node(program: Program, node: ir.Node) -> Node:
+    program.infer_shapes([*node.inputs, *node.outputs, *(value for user in node.users for value in user.outputs)])
     attrs = {name: _attribute(node.attrs[name]) for name in sorted(node.attrs) if name != "_output_shapes"}
     if (value := small_constant(node)) is not None:
         attrs["value"] = value

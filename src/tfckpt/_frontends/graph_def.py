@@ -42,6 +42,7 @@ class GraphDefReader:
         self.graph_def, self.file, self.stored = graph_def, file, stored
         self._definitions, self._declared = definitions, declared
         self._signatures: dict[str, OpSignature | None] = {}
+        self._shapes: dict[bytes, tuple[PartialShape | None, ...]] = {}
         self.functions: dict[str, Graph] = {}
         for function in graph_def.library.function:
             self.functions[function.signature.name] = _Function(self, function.signature.name, function)
@@ -50,6 +51,13 @@ class GraphDefReader:
     @on_demand
     def declared(self) -> Mapping[str, PartialShape | None]:
         return self._declared()
+
+    def shapes_in(self, recorded: Message) -> tuple[PartialShape | None, ...]:
+        """An `_output_shapes` attribute. A graph repeats few of them, so each is decoded once."""
+        content = recorded.SerializeToString()
+        if content not in self._shapes:
+            self._shapes[content] = tuple(map(partial_shape, recorded.list.shape))
+        return self._shapes[content]
 
     def signature(self, op: str) -> OpSignature | None:
         if op not in self._signatures:
@@ -202,26 +210,39 @@ class _ReadNode(Node):
         return super().bodies if self.graph.functions else []  # most files have no function, so skip the search
 
     @on_demand
+    def _texts(self) -> list[str]:
+        """Slicing copies a repeated field much faster than iterating does."""
+        texts: list[str] = self.origin.input[:]
+        return texts
+
+    @on_demand
     def inputs(self) -> list[Value]:  # type: ignore[override]
         resolve = self.graph.resolve
-        return [resolve(text) for text in self.origin.input if text[:1] != "^"]
+        return [resolve(text) for text in self._texts if text[:1] != "^"]
 
     @on_demand
     def after(self) -> list[Node]:  # type: ignore[override]
         nodes = self.graph.nodes
-        return [nodes[text[1:]] for text in self.origin.input if text[:1] == "^" and text[1:] in nodes]
+        return [nodes[text[1:]] for text in self._texts if text[:1] == "^" and text[1:] in nodes]
 
     @on_demand
     def outputs(self) -> list[Value]:  # type: ignore[override]
-        signature, stated = self.signature, self.origin.attr
-        recorded = stated["_output_shapes"].list.shape if "_output_shapes" in stated else ()
+        reader, stated = self.graph.reader, self.origin.attr
+        signature = reader.signature(self.op)
+        recorded = reader.shapes_in(stated["_output_shapes"]) if "_output_shapes" in stated else ()
+        if signature is not None and len(signature.outputs) == len(recorded) == 1 and recorded[0] is not None:
+            # Most nodes are like this, and reading their one type directly halves the time to read a graph.
+            _, kind, number, mixed = signature.outputs[0]
+            enum = stated[kind].type if isinstance(kind, str) and not (number or mixed) and kind in stated else 0
+            if enum:
+                return [Value(self, 0, dtypes.from_enum(enum), recorded[0])]
         types: list[DType | None]
         if signature is None:
             types = [None] * (self.graph.outputs_used.get(self.name, 0 if recorded else 1))
             types += [None] * (len(recorded) - len(types))
         else:
             types = signature.output_dtypes(self.attrs)
-        shapes = [partial_shape(shape) for shape in recorded[: len(types)]]
+        shapes = list(recorded[: len(types)])
         shapes += [None] * (len(types) - len(shapes))
         return [
             Value(self, number, dtype, self._unrecorded_shape(number) if shape is None else shape)

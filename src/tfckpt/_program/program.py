@@ -60,16 +60,18 @@ class Program:
     def finder(self) -> Finder:
         from tfckpt._analysis.inputs_and_outputs import Finder  # late, since a run with given names needs no ranking
 
-        self.infer_shapes()
-        return Finder(self.network, self.contents.data or None)
+        finder = Finder(self.network, self.contents.data or None)
+        if not self._has_shapes:
+            finder.parts.infer_shapes()
+        return finder
 
-    def infer_shapes(self) -> None:
-        """Fill in `Value.shape` where the file does not state it."""
+    def infer_shapes(self, values: Collection[Value] | None = None) -> None:
+        """Fill in `Value.shape` where the file does not state it: for all values, or at least for these."""
         from tfckpt._analysis.shapes import infer_shapes
 
-        if not self._has_shapes:
-            infer_shapes(self.graph)
-            self._has_shapes = True
+        if not self._has_shapes and (values is None or values):
+            infer_shapes(self.graph, values)
+            self._has_shapes = values is None
 
     @cached_property
     def safety(self) -> Safety:

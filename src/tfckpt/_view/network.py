@@ -8,12 +8,10 @@ from typing import NamedTuple
 from tfckpt._analysis.inputs_and_outputs import Finder, Input, Output
 from tfckpt._analysis.layers import Layer, find_layers
 from tfckpt._analysis.parts import Parts
-from tfckpt._analysis.shapes import infer_shapes
 from tfckpt._checkpoint import Contents
 from tfckpt._frontends.default_call import with_default_call
 from tfckpt._ir.graph import Graph, Node
 from tfckpt._ir.network import Network
-from tfckpt._ir.walks import reach
 from tfckpt._passes.inline import flattened
 from tfckpt._passes.prune import prune
 from tfckpt._program.state import objects_of
@@ -110,15 +108,6 @@ def _located(layers: list[Layer], ops: list[Op]) -> dict[Layer, list[Op]]:
     return {layer: own for layer, own in located.items() if own and not own[0].hidden}
 
 
-def _infer_shapes(parts: Parts) -> None:
-    """Most of a training graph is hidden at first. There, the shapes that the file states are enough."""
-    if not parts.gradients or parts.graph.functions:
-        infer_shapes(parts.graph)
-    else:
-        model = parts.forward & reach([*parts.fed, *parts.learned], parts.users.__getitem__)
-        infer_shapes(parts.graph, [value for node in parts.in_file_order(model) for value in node.outputs])
-
-
 def read_network(contents: Contents) -> Drawn | None:
     """None where there is no graph, or none that computes anything."""
     network = contents.network
@@ -130,7 +119,7 @@ def read_network(contents: Contents) -> Drawn | None:
         return None
     network = flattened(_served(network) if network.traced else network)
     finder, ops = Finder(network, contents.data.keys()), list_ops(network.graph)
-    _infer_shapes(finder.parts)
+    finder.parts.infer_shapes()
     for op in ops:
         op.key = _key(op.node, contents)
         op.enclosed = bool(op.within or finder.parts.depth[op.node])
