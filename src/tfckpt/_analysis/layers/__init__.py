@@ -10,8 +10,9 @@ from tfckpt._analysis.layers.cells import Cells
 from tfckpt._analysis.layers.layer import Cell, Layer, LayerKind, LayerWeight
 from tfckpt._analysis.layers.linear import linear_layer
 from tfckpt._analysis.layers.normalisation import normalisation_layer
-from tfckpt._analysis.layers.weights import Weights, handed_on
+from tfckpt._analysis.layers.weights import Weights, handed_on, is_product
 from tfckpt._ir.graph import Graph, Node
+from tfckpt._ir.walks import reach
 from tfckpt._passes.bodies import CONTROL_FLOW_OPS, LOOP_OPS
 from tfckpt._passes.inline import DEEPEST, MOST_NODES
 from tfckpt.errors import UnsupportedError
@@ -45,7 +46,10 @@ def layers_in(weights: Weights, *, loops: bool = False) -> list[Layer]:
     """The layers of one graph alone. `loops` says that it is the body of a While."""
     nodes = weights.forward
     cells = Cells(weights, loops=loops)
-    found = [layer for node in nodes if (layer := block_cell(node, weights) or cells.layer_at(node))]
+    # A cell that is written out has a matrix product. Most convolutional networks have one at most, at their end.
+    products = [node for node in nodes if is_product(node) or node.op == "Einsum"]
+    after = reach(products, lambda node: node.users)
+    found = [x for node in nodes if (x := block_cell(node, weights) or (node in after and cells.layer_at(node)))]
     in_cells = {node for layer in found for node in layer.nodes}
     for node in nodes:
         if node not in in_cells and (layer := linear_layer(node, weights) or normalisation_layer(node, weights)):
