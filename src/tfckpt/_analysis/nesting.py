@@ -22,7 +22,7 @@ def control_depths(graph: Graph) -> dict[Node, int]:
         return depths
     nested: set[Node] = set()
     for node in graph.order:
-        if not node.op.endswith(("Switch", "Enter")) and nested.isdisjoint(node.sources):
+        if not node.op.endswith(("Switch", "Enter")) and (not nested or nested.isdisjoint(node.sources)):
             continue
         around = max([depths.get(source, 0) for source in node.sources], default=0)
         depths[node] = max(0, around + _step(node))

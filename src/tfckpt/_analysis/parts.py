@@ -55,8 +55,10 @@ class Parts:
         self.users: dict[Node, list[Node]] = {node: [] for node in self.nodes}
         #: For each node, the nodes whose values its own value is made of. A shape or a condition is not among them.
         self.ingredients: dict[Node, list[Node]] = {}
+        self._by_op: dict[str, list[Node]] = {}
         opaque = SHAPE_OPS | ops_with(Trait.PIPELINE)
         for node in self.nodes:
+            self._by_op.setdefault(node.op, []).append(node)
             sources = producers(node)
             for source in sources:
                 self.users[source].append(node)
@@ -66,12 +68,10 @@ class Parts:
         return sorted(nodes, key=self.position.__getitem__)
 
     def with_trait(self, traits: Trait) -> set[Node]:
-        ops = ops_with(traits)
-        return {node for node in self.nodes if node.op in ops}
+        return {node for op in ops_with(traits) & self._by_op.keys() for node in self._by_op[op]}
 
     def _with_op(self, pattern: re.Pattern[str]) -> set[Node]:
-        ops = set(filter(pattern.fullmatch, {node.op for node in self.nodes}))
-        return {node for node in self.nodes if node.op in ops}
+        return {node for op in filter(pattern.fullmatch, self._by_op) for node in self._by_op[op]}
 
     @cached_property
     def depth(self) -> dict[Node, int]:
@@ -171,7 +171,7 @@ class Parts:
         ends = self.with_trait(Trait.PIPELINE)
         piped = reach(ends, self.users.__getitem__)
         found: list[Value] = []
-        for node in self.nodes:
+        for node in self.in_file_order(piped | self.with_trait(Trait.PLACEHOLDER)):
             if node in ends:
                 found += (value for value in node.outputs if value.uses)
             elif has(node, Trait.PLACEHOLDER) or (node in piped and _bypasses_pipeline(node, ends)):

@@ -9,7 +9,7 @@ Nodes and values compare by identity, so they can be kept in sets and used as ke
 
 from __future__ import annotations
 
-from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tfckpt._ir.attributes import Function
@@ -254,29 +254,11 @@ class Graph:
         return f"<Graph {self.name!r}: {len(self.nodes):,} nodes>"
 
 
-def _is_in_order(nodes: Collection[Node]) -> bool:
-    """TensorFlow writes most graphs in order, and checking that is quicker than sorting."""
-    later = set(nodes)
-    for node in nodes:
-        for value in node.inputs:
-            if value.node in later:
-                return False
-        if not later.isdisjoint(node.after):
-            return False
-        later.remove(node)
-    return True
-
-
 def in_order(nodes: Iterable[Node]) -> list[Node]:
     """These nodes alone, each after those of them that it needs. A TensorFlow 1 loop is cut at its back edge."""
     given = dict.fromkeys(nodes)
-    if _is_in_order(given):
-        return list(given)
-
-    def sources(node: Node) -> list[Node]:
-        return [source for source in reversed(node.sources) if source in given and source.op not in BACK_EDGES]
-
-    return list(sources_first(given, sources))
+    forwards = {node for node in given if node.op not in BACK_EDGES}
+    return list(sources_first(given, lambda node: filter(forwards.__contains__, reversed(node.sources))))
 
 
 def ancestors(nodes: Iterable[Node], stop: Container[Node] = ()) -> set[Node]:

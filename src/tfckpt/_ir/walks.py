@@ -31,5 +31,7 @@ def sources_first(starts: Iterable[T], sources: Callable[[T], Iterable[T]]) -> I
                 yield item
             elif item not in seen:
                 seen.add(item)
-                stack.append((item, True))
-                stack += [(source, False) for source in sources(item)]
+                if waiting := [(source, False) for source in sources(item) if source not in seen]:
+                    stack += [(item, True), *waiting]
+                else:
+                    yield item

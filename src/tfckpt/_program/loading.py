@@ -5,8 +5,6 @@ from __future__ import annotations
 from contextlib import ExitStack, suppress
 
 from tfckpt._checkpoint import Contents
-from tfckpt._frontends.default_call import with_default_call
-from tfckpt._frontends.keras_metadata import dropout_layers
 from tfckpt._ir.network import Network
 from tfckpt._passes.dropout import mark_layers
 from tfckpt._passes.inline import flattened, inline_calls
@@ -21,6 +19,8 @@ def _with_signature(contents: Contents, network: Network) -> Network:
     """A TF2 SavedModel that has no signature gets one, which calls the model's own function."""
     if network.signatures or not network.traced:
         return network
+    from tfckpt._frontends.default_call import with_default_call
+
     objects = objects_of(contents, network)
     return with_default_call(network, objects.keys if objects else {}) or network
 
@@ -59,5 +59,7 @@ def runnable(contents: Contents, scratch: str | None = None) -> Network:
         network = network.with_graph(with_assets(network, folder, scratch))
     network = written_out(contents, network)
     if network.traced and contents.graph_source:
+        from tfckpt._frontends.keras_metadata import dropout_layers
+
         network = network.with_graph(mark_layers(network.graph, dropout_layers(contents.graph_source)))
     return network
