@@ -31,7 +31,7 @@ def gradient_name(name: str) -> GradientName | None:
 
 def backward_nodes(graph: Graph) -> set[Node]:
     """The backward passes, and all that is computed from them."""
-    named = {node: name for node in graph.nodes.values() if (name := gradient_name(node.name))}
+    named = {node: name for node in graph.nodes.values() if "grad" in node.name and (name := gradient_name(node.name))}
     # A layer may be called `slope_grad`. A real backward pass starts from a tensor of ones, or feeds an optimizer.
     real = any(name.scope or node.op == "Fill" for node, name in named.items())
     if not real and not (named and any(has(node, Trait.OPTIMIZES) for node in graph.nodes.values())):

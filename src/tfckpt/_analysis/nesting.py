@@ -20,12 +20,10 @@ def control_depths(graph: Graph) -> dict[Node, int]:
     depths = dict.fromkeys(graph.nodes.values(), 0)
     if not any(node.op.endswith(("Switch", "Enter")) for node in depths):
         return depths
-    nested: set[Node] = set()
+    inside: set[Node] = set()  # the nodes that have a source in a cond or a loop
     for node in graph.order:
-        if not node.op.endswith(("Switch", "Enter")) and (not nested or nested.isdisjoint(node.sources)):
-            continue
-        around = max([depths.get(source, 0) for source in node.sources], default=0)
-        depths[node] = max(0, around + _step(node))
-        if depths[node]:
-            nested.add(node)
+        if node in inside or node.op.endswith(("Switch", "Enter")):
+            around = max([depths.get(source, 0) for source in node.sources], default=0)
+            depths[node] = max(0, around + _step(node))
+            inside.update([*node.users, *node.followers] if depths[node] else ())
     return depths

@@ -128,7 +128,8 @@ class Parts:
             infer_shapes(self.graph)
             return
         model = self.forward & reach([*self.fed, *self.learned], self.users.__getitem__)
-        model |= {node for node in self.forward if all("Summary" in user.op for user in self.users[node])}
+        ends = (node for node in self.forward if all("Summary" in user.op for user in self.users[node]))
+        model |= {node for node in ends if node.inputs}  # such as a metric, which only reads variables
         infer_shapes(self.graph, [value for node in self.in_file_order(model) for value in node.outputs])
 
     # ---- Training and saving

@@ -10,6 +10,7 @@ import itertools
 from bisect import bisect_right, insort
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping
+from functools import lru_cache
 from typing import NamedTuple, TypeAlias, TypeVar
 
 from tfckpt._ir.walks import reach, sources_first
@@ -98,6 +99,13 @@ def _untangled(rows: list[list[int]], above: _Neighbours, below: _Neighbours) ->
 
 
 def lay_out(count: int, edges: list[Edge]) -> Layout:
+    """Do not change the result: a model's blocks are mostly alike, and share one."""
+    return _lay_out(count, tuple(edges))
+
+
+@lru_cache(maxsize=256)
+def _lay_out(count: int, given: tuple[Edge, ...]) -> Layout:
+    edges = list(given)
     order = flow_order(count, edges)
     place = {item: position for position, item in enumerate(order)}
     # An edge that closes a cycle is laid out as if it led the other way.
