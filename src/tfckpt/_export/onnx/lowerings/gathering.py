@@ -42,7 +42,7 @@ def scattered(x: Tensor, indices: Tensor, updates: Tensor, reduction: str = "") 
     """`x` with the updates written at, or combined with, the positions in the last axis of `indices`."""
     if not reduction:
         return x.build.op("ScatterND", x, indices.cast(INT64), updates).known(x.shape)
-    # ONNX Runtime's ScatterND shares the updates among threads, and loses some of those that meet at one position.
+    # Element by element, since that is the form of a combining scatter that PyTorch has too.
     build = x.build
     positions = build.op("GatherND", x.numbered(), indices.cast(INT64)).reshaped([-1])
     working = x.dtype if x.dtype.kind != "float" or x.dtype.itemsize > 2 else build.constant(0.0).dtype

@@ -209,7 +209,7 @@ def _reverse(build: OnnxBuilder, node: Node, x: Tensor, axes: Tensor) -> Tensor:
 @lowers("ReverseSequence", linear=True)
 def _reverse_sequence(build: OnnxBuilder, node: Node, x: Tensor, lengths: Tensor) -> Tensor:
     time, batch = node.attrs["seq_dim"], node.attrs["batch_dim"]
-    lengths = lengths.cast(INT64).apply("Max", 1)  # for a length of 0, ONNX Runtime gives zeros
+    lengths = lengths.cast(INT64).apply("Max", 1)  # ONNX does not say what a length of 0 does
     if {x.place(time), x.place(batch)} == {0, 1}:
         axes = {"time_axis": x.place(time), "batch_axis": x.place(batch)}
         return build.op("ReverseSequence", x.stored, lengths, **axes).laid_out_like(x)
