@@ -11,7 +11,7 @@ import click
 import pytest
 
 import tfckpt
-from support import ROOT
+from support import ROOT, needed
 from tfckpt._cli.main import cli
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -25,6 +25,8 @@ def test_the_page_runs(page, tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     environment = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     for language, code in BLOCK.findall(page.read_text()):
+        if "import torch" in code:
+            needed("torch")
         command = ["bash", "-ec", FINDERS + code] if language == "sh" else [sys.executable, "-c", code]
         done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
         assert done.returncode == 0, code + done.stderr
