@@ -16,14 +16,19 @@ NOTED_ON_TORCH = dict.fromkeys(
     ["up_sampling2d_4", "up_sampling2d_5", "resizing_2", "resizing_3"], "only the TensorFlow"
 )
 KERAS_SAVED_MODELS = ("mlperf-kws-dscnn", "unicode-thai-bilstm")
+#: A function of oracle/keras_own_layers.py, the constants that it takes, and the model's inputs in Keras's order.
+WITH_OWN_LAYERS = {
+    "basic-pitch": ("basic_pitch", ["Const", "Const_1", "Const_2"], ["input_2"]),
+    "detext-tiny-bert": ("bert", [], ["input_word_ids", "input_mask", "input_type_ids"]),
+}
 
 
 @pytest.fixture(params=["tensorflow", "torch"])
 def keras(request):
     oracle = request.getfixturevalue("tf2" if request.param == "tensorflow" else "keras_on_torch")
 
-    def use(*args, train_on=request.param):
-        result = oracle("keras_upgraded.use", *args, train=train_on == request.param)
+    def use(*args, train_on=request.param, **options):
+        result = oracle("keras_upgraded.use", *args, train=train_on == request.param, **options)
         assert result["backend"] == request.param
         return result
 
@@ -119,6 +124,18 @@ def test_published_models_come_over(case, models, keras, upgrade):
     assert result["trained"][0] > 0
 
 
+@pytest.mark.parametrize("case", [c for c in published_models() if c.id in (*WITH_OWN_LAYERS, "no-models")])
+def test_published_models_come_over_with_their_own_layers(case, models, keras, upgrade):
+    run, feeds, expected = reference_run(case)
+    feeds = dict(zip(run["inputs"], feeds, strict=True))
+    function, constants, inputs = WITH_OWN_LAYERS[case["name"]]
+    filters = [contents_of(case["path"]).network.graph.value(name).constant() for name in constants]
+    result = keras(upgrade(case["path"])[0], [feeds[name] for name in inputs], published=(function, *filters))
+    for ours, theirs in zip(result["outputs"], expected, strict=True):
+        assert_agrees(ours, theirs)
+    assert result["trained"][0] > result["trained"][1] / 2
+
+
 def test_what_was_frozen_stays_frozen(layer_family, tf2, upgrade):
     model = layer_family("wiring", 2)
     frozen = tf2("keras_upgraded.use", upgrade(model.paths[0])[0], model.feeds, train=False)["frozen"]
@@ -137,12 +154,15 @@ def test_a_lambda_and_a_custom_layer_take_custom_objects(ending, tf2, upgrade, t
     assert function["config"] == "double"  # and no bytecode
 
 
+@pytest.mark.parametrize("kind", ["Block", "Maze"])
 @pytest.mark.parametrize("ending", [".h5", ".keras", ""])
-def test_a_custom_layer_keeps_the_weights_of_its_own_layers(ending, tf2, upgrade, tmp_path):
-    feeds, (expected,) = tf2("keras_layers.with_layers_in_a_layer", tmp_path / f"old{ending}")
+def test_a_custom_layer_keeps_the_weights_of_its_own_layers(ending, kind, tf2, upgrade, tmp_path):
+    # An .h5 file forgets a dict's order, and tf-keras leaves a list in a list out of a .keras file.
+    options = {"keys": "ab" if ending == ".h5" else "ba", "nested": ending != ".keras"} if kind == "Maze" else {}
+    feeds, (expected,) = tf2("keras_layers.with_layers_in_a_layer", tmp_path / f"old{ending}", kind, **options)
     path, notes = upgrade(tmp_path / f"old{ending}")
     assert ("load_own_variables" in notes) == (ending == ".h5")
-    result = tf2("keras_upgraded.use", path, feeds, own=["Block", "cube"], by_order=ending == ".h5", train=False)
+    result = tf2("keras_upgraded.use", path, feeds, own=[kind, "cube"], by_order=ending == ".h5", train=False)
     assert_agrees(result["outputs"][0], expected)
 
 

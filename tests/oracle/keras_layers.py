@@ -431,16 +431,35 @@ def own_objects(k):
         def get_config(self):
             return {**super().get_config(), "width": self.width}
 
+    class Maze(k.Layer):
+        """Its layers have one shape, so weights in the wrong place would load."""
+
+        def __init__(self, width, keys, nested, **kwargs):
+            super().__init__(**kwargs)
+            self._output_dense, self._early = k.Dense(width), k.Dense(width)
+            self.late = self._early
+            self.pairs = [[k.Dense(width), k.Dense(width)], (k.Dense(width), Scale())] if nested else [[], []]
+            self.named = {key: k.Dense(width) for key in keys}
+
+        def call(self, x):
+            for layer in (self._output_dense, self.late, *self.pairs[0], *self.pairs[1], *self.named.values()):
+                x = layer(x)
+            return x
+
+        def get_config(self):
+            own = {"width": self.late.units, "keys": "".join(self.named), "nested": bool(self.pairs[0])}
+            return {**super().get_config(), **own}
+
     def cube(x):
         return x * x * x
 
-    return {"Scale": Scale, "Block": Block, "cube": cube, "double": lambda value: 2 * value}
+    return {"Scale": Scale, "Block": Block, "Maze": Maze, "cube": cube, "double": lambda value: 2 * value}
 
 
-def with_layers_in_a_layer(path):
+def with_layers_in_a_layer(path, kind="Block", **options):
     k = Kit(2)
     own = own_objects(k)
-    y = k.Dense(2, activation=own["cube"])(own["Block"](3, name="block")(k.floats(4, 3)))
+    y = k.Dense(2, activation=own["cube"])(own[kind](3, name="block", **options)(k.floats(4, 3)))
     model = k.keras.Model(k.inputs, y)
     randomise(model, k.random)
     save(model, path)

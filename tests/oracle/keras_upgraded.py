@@ -25,12 +25,16 @@ def _training_step(keras, model, feeds):
     return sum(not np.array_equal(*pair) for pair in zip(before, after)), len(before)
 
 
-def use(path, feeds, own=(), by_order=False, train=True):
+def use(path, feeds, own=(), by_order=False, train=True, published=None):
+    """`published` is a function of keras_own_layers.py, and its arguments."""
     import keras
+    import keras_own_layers
 
     objects = {name: item for name, item in own_objects(Kit(3)).items() if name in own}
     if by_order:
-        objects["Block"].load_own_variables = _loads_in_order
+        objects[own[0]].load_own_variables = _loads_in_order
+    if published:
+        objects = getattr(keras_own_layers, published[0])(*published[1:])
     model = keras.models.load_model(path, custom_objects=objects)
     feeds = [keras.ops.convert_to_tensor(x, "string" if x.dtype == object else None) for x in feeds]
     feeds = feeds[0] if len(feeds) == 1 else feeds

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Container
 from typing import Any
 
 from tfckpt._export.keras3.conversion import OWN_CODE, Conversion, converts
@@ -10,15 +11,14 @@ from tfckpt._export.keras3.options import common_options
 from tfckpt._export.keras3.parts import NewLayer, Tensor, Weight
 from tfckpt._frontends.keras.builder import Trace
 from tfckpt._frontends.keras.model import Layer
+from tfckpt._frontends.keras.weights import PROJECTIONS
 from tfckpt._frontends.keras.wiring import decode
+from tfckpt._frontends.object_graph import VALUE_SUFFIX
 
 #: Keras 3's base class refuses these.
 _REMOVED = ("batch_input_shape", "input_dtype", "dtype", "dynamic")
-#: Keras 3 keeps the layers of its own classes in other attributes.
-_ATTRIBUTES = [
-    (re.compile(r"(^|/)_(query|key|value|output)_dense/"), r"\1\2_dense/"),
-    (re.compile(r"(^|/)(_layer_checkpoint_dependencies|_layers)/"), r"\1layers/"),
-]
+_PRIVATE_LAYER = re.compile(r"(|.*/)_(\w+_dense/vars/\d+)")
+_OLD_LAYER_LISTS = re.compile(r"(^|/)(_layer_checkpoint_dependencies|_layers)/")
 
 
 def own_function(to: Conversion, name: str, purpose: str) -> dict[str, Any]:
@@ -48,15 +48,23 @@ def _weights(to: Conversion, old: Layer) -> dict[str, Weight]:
         if len({key.rpartition("/")[0] for key in old.weights.values()}) > 1:
             to.report.note(
                 f"{old.name!r} seems to hold layers, and an .h5 file does not say in which attributes. If it does, "
-                'add the method `load_own_variables` to its class, as "Your own layers" in docs/keras.md shows.'
+                'add the method `load_own_variables` to its class, as "Your own layers" in docs/keras.md shows. '
+                "The weights go by order, and Keras 2 sorted the layers of a dict by their keys."
             )
         return {f"vars/{name}": to.data[key] for name, key in old.weights.items()}
-    weights: dict[str, Weight] = {}
-    for path, key in old.weights.items():
-        for pattern, replacement in _ATTRIBUTES:
-            path = pattern.sub(replacement, path)
-        weights[path] = to.data[key]
-    return weights
+    # A SavedModel names the classes within a layer, so its paths are already those of Keras 3.
+    return {
+        path if key.endswith(VALUE_SUFFIX) else _new_path(path, old.weights): to.data[key]
+        for path, key in old.weights.items()
+    }
+
+
+def _new_path(path: str, paths: Container[str]) -> str:
+    """For a path of a .keras file. A layer that has all four projections is taken for Keras's own attention."""
+    found = _PRIVATE_LAYER.fullmatch(path)
+    if found and all(f"{found[1]}{name}/vars/0" in paths for name in PROJECTIONS):
+        path = found[1] + found[2]
+    return _OLD_LAYER_LISTS.sub(r"\1layers/", path)
 
 
 def own_layer(to: Conversion, old: Layer) -> NewLayer:

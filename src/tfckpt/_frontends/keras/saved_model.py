@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import count, takewhile
 
@@ -15,7 +15,7 @@ from tfckpt._frontends.keras.catalog import LOOKUPS, weight_names
 from tfckpt._frontends.keras.config import read_layer
 from tfckpt._frontends.keras.model import Layer, Release
 from tfckpt._frontends.keras.source import KerasSource, Saved, reading_config
-from tfckpt._frontends.keras.weights import list_names, own_places
+from tfckpt._frontends.keras.weights import PROJECTIONS, list_names, own_places
 from tfckpt._frontends.keras_metadata import object_metadata
 from tfckpt._frontends.meta_graph import TensorFlowNetwork
 from tfckpt._frontends.object_graph import ObjectGraph
@@ -23,6 +23,7 @@ from tfckpt._frontends.source import GraphSource
 
 #: The attributes that Keras adds when it saves. They only repeat others.
 _ADDED = re.compile(r"keras_api|(non_)?(trainable_)?variables|(layer_)?(metrics|regularization_losses)|layers|states")
+_CONTAINERS = ("trackable_list_wrapper", "trackable_tuple_wrapper", "trackable_dict_wrapper")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -124,22 +125,56 @@ class _Binder:
         return [self._at(number, "cell" if layer.kind == "RNN" else "layer") for _ in layer.children]
 
     def _paths(self, number: int, prefix: str, seen: set[int]) -> Iterator[tuple[str, str]]:
-        """The variables of a layer of the author's own, with the paths that they would have in a .keras file."""
+        """The variables of a layer of the author's own, with the paths at which Keras 3 looks for them.
+
+        A layer that two attributes hold is under the first that Keras 3 visits: a model's layers, then the public
+        attributes, then the private ones.
+        """
         if number in seen:
             return
         seen.add(number)
-        own, inner = [], {"layers": self._layers(number)}
-        for name, child in self.objects.children[number].items():
-            if child in self.metadata and not name.startswith(("layer-", "layer_with_weights-")):
-                yield from self._paths(child, f"{prefix}{name}/", seen)
-            elif child not in self.metadata and not _ADDED.fullmatch(name):
-                items = [child] if child in self.keys else list(self.objects.children[child].values())
-                own += [item for item in items if item in self.keys]
-                inner[name] = [item for item in items if item in self.metadata]
+        attributes = self._attributes(number)
+        own = dict.fromkeys(item for child in attributes.values() for item in self._held(child) if item in self.keys)
         trained = self.objects.items(number, "trainable_variables")
-        for place, variable in enumerate(sorted(dict.fromkeys(own), key=lambda item: item not in trained)):
+        for place, variable in enumerate(sorted(own, key=lambda item: item not in trained)):
             yield f"{prefix}vars/{place}", self.keys[variable]
-        for name, layers in inner.items():
-            classes = [json.loads(self.metadata.get(item, "{}")).get("class_name", "") for item in layers]
-            for item, group in zip(layers, list_names(own.rpartition(">")[2] for own in classes), strict=True):
-                yield from self._paths(item, f"{prefix}{name}/{group}/", seen)
+        yield from self._listed_paths(self._layers(number), f"{prefix}layers/", seen)
+        for name in sorted(attributes, key=lambda name: (name.startswith("_"), name)):
+            yield from self._paths_below(attributes[name], f"{prefix}{name}/", seen)
+
+    def _attributes(self, number: int) -> dict[str, int]:
+        """Keras 3's own attention, which has a `_softmax`, shows its projections as public attributes too."""
+        children = self.objects.children[number]
+        return {
+            name.removeprefix("_") if name in PROJECTIONS and "_softmax" in children else name: child
+            for name, child in children.items()
+            if not name.startswith(("layer-", "layer_with_weights-"))
+            and (child in self.metadata or not _ADDED.fullmatch(name))
+        }
+
+    def _is_container(self, number: int) -> bool:
+        saved = self.network.meta.object_graph_def.nodes
+        return number < len(saved) and saved[number].user_object.identifier in _CONTAINERS
+
+    def _held(self, start: int) -> Iterator[int]:
+        """An attribute's value, and what is in its lists and dicts, in their order."""
+        pending, seen = [start], set()
+        while pending:
+            yield (number := pending.pop())
+            if number not in seen and self._is_container(number):
+                seen.add(number)
+                pending += reversed(self.objects.children[number].values())
+
+    def _paths_below(self, number: int, prefix: str, seen: set[int]) -> Iterator[tuple[str, str]]:
+        if number in self.metadata:
+            yield from self._paths(number, prefix, seen)
+        elif number not in seen and self._is_container(number):
+            seen.add(number)
+            yield from self._listed_paths(self.objects.children[number].values(), prefix, seen)
+
+    def _listed_paths(self, items: Iterable[int], prefix: str, seen: set[int]) -> Iterator[tuple[str, str]]:
+        """Keras 3 names a layer in a list after its class, and a list in a list `container`."""
+        listed = [item for item in items if item in self.metadata or self._is_container(item)]
+        classes = (json.loads(self.metadata.get(item, "{}")).get("class_name", "container") for item in listed)
+        for item, group in zip(listed, list_names(own.rpartition(">")[2] for own in classes), strict=True):
+            yield from self._paths_below(item, f"{prefix}{group}/", seen)

@@ -17,8 +17,10 @@ from tfckpt._frontends.keras.model import Layer, family
 Slot = tuple[Layer, str]
 #: Where different releases keep a model's layers.
 LAYER_LISTS = ("layers", "_layers", "_layer_checkpoint_dependencies", "_operations", "_pipeline_layers")
+#: The attributes in which Keras 2's attention keeps its layers. Keras 3 saves them without the underscore.
+PROJECTIONS = ("_query_dense", "_key_dense", "_value_dense", "_output_dense")
 _WITH_CELL = ("SimpleRNN", "GRU", "LSTM", "ConvLSTMND")
-_PROJECTIONS = {"attention_output": "output_dense"}
+_RENAMED = {"attention_output": "output_dense"}
 #: A weight's name in the file is evidence of its place only if it is one of these.
 _TELLING = frozenset({"kernel", "recurrent_kernel", "bias", "gamma", "beta", "moving_mean", "moving_variance"})
 
@@ -156,7 +158,7 @@ def own_places(kind: str, names: Iterable[str]) -> dict[str, str]:
     places = {}
     for name in names:
         part = name.rpartition("/")[0]
-        group = _PROJECTIONS.get(part, f"{part}_dense") + "/" if part else "cell/" * (family(kind) in _WITH_CELL)
+        group = _RENAMED.get(part, f"{part}_dense") + "/" if part else "cell/" * (family(kind) in _WITH_CELL)
         places[name] = f"{group}vars/{counts[group]}"
         counts[group] += 1
     return places
