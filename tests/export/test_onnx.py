@@ -2,6 +2,7 @@
 
 import io
 import shlex
+import shutil
 import wave
 from collections import Counter
 
@@ -183,3 +184,17 @@ def test_published_graphs_with_seeded_weights(models, tf1, exported, tmp_path, c
     assert all(np.isfinite(array).all() for array in expected) and expected[0].std() > 0
     for result, wanted in zip(results, expected, strict=True):
         assert_agrees(result, wanted)
+
+
+def test_a_published_speech_module_with_seeded_weights(models, tf2, exported, tmp_path):
+    """It reads a WAV file by its name, so the export begins at the samples."""
+    samples = RANDOM.integers(-9000, 9000, (16000, 1), "int16")
+    with wave.open(str(tmp_path / "a.wav"), "wb") as file:
+        file.setparams((1, 2, 16000, 0, "NONE", ""))
+        file.writeframes(samples.tobytes())
+    (tmp_path / "m").mkdir()
+    shutil.copyfile(models / "go-speech-stft-module" / "saved_model.pb", tmp_path / "m" / "saved_model.pb")
+    ids, names, scores = tf2("saved_models.with_seeded_weights", tmp_path / "m", tmp_path / "a.wav")
+    results = answers(exported(tmp_path / "m", ["DecodeWav"]), samples / np.float32(32768))
+    assert (results[0], results[1][0].encode()) == (ids, names[0])
+    assert_agrees(results[2], scores)

@@ -112,6 +112,10 @@ def test_shared_weights_stay_shared(tf1, exported, tmp_path):
     assert sorted(tuple(parameter.shape) for parameter in model.parameters()) == [(4, 4, 2), (7, 4)]
 
 
+def test_a_convolution_with_one_filter_holds_its_bias(corpus, exported):
+    assert exported(corpus / "basic-pitch").contours_reduced.bias.shape == (1,)
+
+
 def test_a_frozen_graph_has_parameters(models, exported):
     run, *_ = reference_run({"name": "mlnet-cifar-cnn"})
     (graph,) = (case.values[0]["path"] for case in published_models() if case.id == "mlnet-cifar-cnn")

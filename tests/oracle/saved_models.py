@@ -317,3 +317,16 @@ def call_twice(folder, inputs):
     loaded = tf.saved_model.load(folder)
     feeds = {key: tf.constant(value) for key, value in inputs.items()}
     return [float(value) for _ in range(2) for value in loaded.signatures["serving_default"](**feeds).values()]
+
+
+def with_seeded_weights(folder, x):
+    """Fill a SavedModel whose data file is missing, and call it."""
+    random = np.random.RandomState(0)
+    model = tf.saved_model.load(folder, options=tf.saved_model.LoadOptions(experimental_skip_checkpoint=True))
+    for variable in tf.train.TrackableView(model).descendants():
+        if isinstance(variable, tf.Variable):
+            shape = variable.shape.as_list()
+            values = random.normal(0, np.prod(shape[:-1]) ** -0.5 if shape[1:] else 0.1, shape)
+            variable.assign((values + ("variance" in variable.name)).astype(variable.dtype.as_numpy_dtype))
+    tf.train.Checkpoint(model).write(os.path.join(folder, "variables", "variables"))
+    return [y.numpy() for y in tf.nest.flatten(model(tf.constant(x)))]

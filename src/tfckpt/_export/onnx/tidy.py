@@ -42,7 +42,8 @@ def _bias_for(product: Node, term: Value, any_rank: bool) -> int | None:
     if term.node.op != "Const" or len(product.inputs) != 2 or result is None or not shape:
         return None
     if product.op in ("Conv", "ConvTranspose"):
-        return shape[0] if shape == (result[1], *[1] * (len(result) - 2)) else None
+        spread = (1,) * (len(result) - len(shape)) + shape
+        return result[1] if spread == (1, result[1], *[1] * (len(result) - 2)) else None
     ranks = [len(value.shape or ()) for value in product.inputs]
     fits = (ranks[0] == 2 or any_rank) and ranks[1] == 2 and shape == result[-1:]
     return shape[0] if fits and term.dtype and term.dtype.name == "float32" else None
