@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -209,3 +210,12 @@ def test_rules_bring_every_key_to_its_goal(keys, targets):
     for rule in rules or ():
         names = [re.sub(*rule, name) for name in names]
     assert rules is None or (names[:2] == targets and len(set(names)) == 3)
+
+
+def test_a_scope_with_its_size_in_its_name_gets_a_note(tmp_path):
+    ours, theirs = ({f"vocab_{size}/part_{n}": (size // 2, 8) for n in range(2)} for size in (70, 100))
+    result = matched(tmp_path, ours, theirs)
+    assert result.pairs == result.commands == ()
+    command = shlex.split(re.search("`(.*)`", result.notes[0])[1])
+    cli(*command[1:])
+    assert len(tfckpt.match("OUT", tmp_path / "theirs").mismatched) == 2

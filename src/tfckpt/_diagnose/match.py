@@ -19,6 +19,7 @@ from tfckpt._diagnose.pairing.items import Item, items_of, same_objects, wanted_
 from tfckpt._diagnose.pairing.torch_items import in_torch_terms
 from tfckpt._diagnose.rename_rules import rules_for
 from tfckpt._diagnose.resize_advice import advise
+from tfckpt._diagnose.resized_scopes import resized_scopes
 from tfckpt._diagnose.result import Result
 from tfckpt._edit.torch_layout.state_dict import is_state_dict
 from tfckpt._formats.read import Path, Source, contents_of, graph_at
@@ -164,7 +165,8 @@ class _Matcher:
     @property
     def initializes(self) -> bool:
         """Whether the model is a TF1 graph, whose own initializers can make the values that the checkpoint lacks."""
-        return self.lacks_variables and self.model.format == "graph" and not self.needs_objects
+        keeps_a_weight = any(self.theirs[key].binding.role == "weight" for key in self.sources)
+        return self.lacks_variables and keeps_a_weight and self.model.format == "graph" and not self.needs_objects
 
     @property
     def fills_model(self) -> bool:
@@ -260,6 +262,10 @@ def _advice(found: _Matcher) -> list[str]:
     has_graph = bool(found.contents.graph_source or found.contents.keras)
     if found.ambiguous and found.model.format.startswith("keras") and found.model.keras is None and has_graph:
         notes.append("a file from model.save has the model's graph, which tells more layers apart than its weights do")
+    if not found.ambiguous and not found.from_torch:
+        used = set(found.sources.values())
+        unused = (item for key, item in found.ours.items() if key not in used)
+        notes += resized_scopes(unused, (found.theirs[key] for key in found.unfilled), found.paths[0])
     if found.unfilled and found.fills_model:
         notes.append(f"these keep the values that they have in the model: {_names.quoted(found.unfilled)}")
     elif found.initializes:
