@@ -279,3 +279,9 @@ def test_a_node_that_tensorflow_rejects_matters_only_if_it_is_needed(model, tmp_
             odd.run("probabilities", BATCH)
         with pytest.raises(tfckpt.UnsupportedError, match="'loss' is rejected by TensorFlow"):
             odd.run("loss", BATCH | {"hidden/Relu": hidden})
+
+
+def test_a_fixed_batch_size_is_met_with_the_command_that_frees_it(tmp_path):
+    fixed = tfckpt.save(tfckpt.resize(EXAMPLE, {"images": (1, 8, 8, 1)}), tmp_path / "one")
+    with tfckpt.restore(fixed) as model, pytest.raises(tfckpt.UsageError, match=r"resize MODEL 'images=\?,8,8,1'"):
+        model.run("probabilities", {"images": np.zeros((2, 8, 8, 1))})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from typing import Any
 
 from tfckpt._ir.shapes import PartialShape, fits, shape_text
@@ -39,4 +40,7 @@ def checked(value: Any, dtype: DType | None, shape: PartialShape | None, name: s
     if batched and array.dtype == object and not array.shape:
         return array.reshape(1)
     advice = "; add the batch axis, as in value[None]" if batched else ""
+    if not batched and shape and array.ndim > 1 and fits(array.shape[1:], shape[1:]):
+        sizes = ",".join("?" if size is None else str(size) for size in (None, *shape[1:]))
+        advice = f". To free the batch size, run `tfckpt resize MODEL {shlex.quote(f'{name}={sizes}')} -o OUT`"
     raise UsageError(f"takes shape {shape_text(shape)}, and the value has {list(array.shape)}{advice}", tensor=name)
