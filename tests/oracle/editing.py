@@ -98,3 +98,18 @@ def fine_tune(prefix, train):
         saver.restore(session, prefix)
         session.run(train, feeds(session.graph))
         return reading.load(saver.save(session, folder + "/again"))
+
+
+def train_anew(prefix, fetch, given):
+    """Add an optimizer to a .meta, as for fine-tuning. Gives the trainable variables, and those that a step changes."""
+    saver = tf.train.import_meta_graph(prefix + ".meta", clear_devices=True)
+    variables = {variable.op.name: variable for variable in tf.trainable_variables()}
+    output = tf.get_default_graph().get_tensor_by_name(fetch)
+    step = tf.train.AdamOptimizer(0.1).minimize(tf.reduce_sum(tf.square(output - 0.3)))
+    with new_session() as session:
+        session.run(tf.global_variables_initializer())
+        saver.restore(session, prefix)
+        before = session.run(variables)
+        session.run(step, given)
+        after = session.run(variables)
+    return sorted(variables), sorted(name for name in variables if (before[name] != after[name]).any())

@@ -65,7 +65,8 @@ class Draft:
         #: A Keras file's config. An edit that changes the config puts the new one here.
         self.keras = None if no_graph else old.keras
         if old.format == "frozen_graph":
-            self.note(str(old.origin), "is a frozen graph; the result holds its constants alone")
+            advice = "To keep the graph, `convert` it to a checkpoint, edit that, and `freeze` it"
+            self.note(str(old.origin), f"is a frozen graph; the result holds its constants alone. {advice}")
 
     def _network(self) -> TensorFlowNetwork | None:
         source = self.old.graph_source if self._keeps_graph else None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 
@@ -11,7 +12,7 @@ from tfckpt._formats.bundle.writer import write_data, write_index
 from tfckpt._formats.directory import DATA_SHARD, v1_shards
 from tfckpt._formats.locate import SAVED_MODEL_GRAPHS
 from tfckpt._formats.state_writer import record
-from tfckpt._frontends.source import KERAS_METADATA
+from tfckpt._frontends.source import KERAS_METADATA, GraphSource
 from tfckpt._io.files import File
 from tfckpt._io.refusals import files_below, refuse_links, refuse_strangers
 from tfckpt._io.sniff import kind_of
@@ -20,6 +21,7 @@ from tfckpt._patch.upgrade import as_meta_graph, with_v2_saver
 from tfckpt._tensors.batches import all_sound, each
 from tfckpt._tensors.data import Data
 from tfckpt._tensors.partitioned import pieces
+from tfckpt.errors import Error
 
 _FINGERPRINT = "fingerprint.pb"
 _COMPANIONS = ("assets", "assets.extra", KERAS_METADATA, "tfhub_module.pb")
@@ -87,13 +89,33 @@ def staged_saved_model(
     return staged(directory, lambda: _earlier_saved_model(directory), overwrite, inputs, size)
 
 
+def _thawed_meta(source: GraphSource) -> bytes | None:
+    from tfckpt._analysis.frozen_weights import frozen_weights
+    from tfckpt._patch.thaw import thawed
+
+    try:
+        weights = frozen_weights(source.network.graph)
+        return as_meta_graph(thawed(source.network, weights)) if weights else None
+    except Error as error:
+        warnings.warn(f"{error} (its constants are written without the graph)", stacklevel=6)
+        return None
+
+
+def _meta(contents: Contents) -> bytes | None:
+    source = contents.graph_source
+    if source is None or source.network.traced:
+        return None
+    if contents.format == "frozen_graph":
+        return _thawed_meta(source)
+    network = with_v2_saver(source.network)
+    as_read = network is source.network and network.kind == "meta" and not source.is_text
+    return source.content() if as_read else as_meta_graph(network)
+
+
 def write_checkpoint(contents: Contents, prefix: File, overwrite: bool) -> None:
-    source = contents.graph_source if contents.format != "frozen_graph" else None
     with _staged_checkpoint(prefix, overwrite, contents.files) as stage:
-        if source and not source.network.traced:
-            network = with_v2_saver(source.network)
-            as_read = network is source.network and network.kind == "meta" and not source.is_text
-            stage.write(prefix.name + ".meta", source.content() if as_read else as_meta_graph(network))
+        if (meta := _meta(contents)) is not None:
+            stage.write(prefix.name + ".meta", meta)
         stage_bundle(stage, prefix.name, contents)
 
 

@@ -97,4 +97,7 @@ def bind_by_graph(network: Network, data: Mapping[str, Data]) -> dict[str, Bindi
             if binding is WEIGHT and (owner := owner_by_name(key, data)) in trainable_keys and _is_colocated(node):
                 binding = Binding("optimizer", owner=owner)
         bindings[key] = binding
-    return bindings
+    # A frozen graph that was converted to a checkpoint has its other constants there too.
+    nodes = network.graph.nodes
+    constants = (key for key in data if key not in bindings and key in nodes and nodes[key].op == "Const")
+    return bindings | dict.fromkeys(constants, Binding("other"))

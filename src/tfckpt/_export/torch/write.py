@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Mapping
 
+from tfckpt._analysis.frozen_weights import marked_as_variables
 from tfckpt._export.cuts import refusal
 from tfckpt._export.forward import forward
 from tfckpt._export.onnx.translate import prepared, translate, with_input_ranks
@@ -22,9 +23,9 @@ _CODE, _WEIGHTS = "model.py", "model.safetensors"
 
 
 def _trainable(program: Program) -> Callable[[Node], bool]:
-    """A variable trains unless the graph lists those that do without it. Freezing leaves a `read` after each."""
+    """A variable trains unless the graph lists those that do without it."""
     nodes, listed = program.graph.nodes, {node.name for node in program.network.collection_nodes("trainable_variables")}
-    was_read = {name.rpartition("/")[0] for name in nodes if name.endswith(("/read", "/ReadVariableOp"))}
+    marked = marked_as_variables(program.graph)
 
     def trains(constant: Node) -> bool:
         origin = constant.origin
@@ -32,7 +33,7 @@ def _trainable(program: Program) -> Callable[[Node], bool]:
             return False
         if program.state.variables:
             return origin.stored is not None and (not listed or origin.name in listed or origin.name not in nodes)
-        return origin.name in was_read or origin.name.endswith("/resource") or (not was_read and is_weight(origin))
+        return origin.name in marked or (not marked and is_weight(origin))
 
     return trains
 

@@ -1,0 +1,25 @@
+"""Which constants of a frozen graph were its variables."""
+
+from __future__ import annotations
+
+from tfckpt._analysis.layers import find_layers
+from tfckpt._ir.graph import Graph, Node
+from tfckpt._passes.inline import inline_calls
+
+
+def marked_as_variables(graph: Graph) -> set[str]:
+    """By their names. TensorFlow 1's freezing leaves a `read` after each, and TensorFlow 2's calls it `resource`."""
+    read = {name.rpartition("/")[0] for name in graph.nodes if name.endswith(("/read", "/ReadVariableOp"))}
+    return read | {name for name in graph.nodes if name.endswith("/resource")}
+
+
+def frozen_weights(graph: Graph) -> dict[Node, str]:
+    """The float constants that are marked so or that a layer holds, each with what it is to its layer, or ""."""
+    parts = {weight.key: weight.part for layer in find_layers(inline_calls(graph)) for weight in layer.weights}
+    names = marked_as_variables(graph) | parts.keys()
+    constants = (node for node in graph.nodes.values() if node.op == "Const" and node.name in names and not node.after)
+    return {
+        node: parts.get(node.name, "")
+        for node in constants
+        if node.outputs[0].shape and (dtype := node.outputs[0].dtype) and dtype.kind == "float"
+    }
