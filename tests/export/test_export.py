@@ -79,6 +79,14 @@ def test_check_compares_with_tensorflow(tmp_path, name, runner):
     assert check.largest_difference < 1e-4
 
 
+def test_check_makes_up_a_signal_that_fills_a_long_window(tf2_graph, tmp_path):
+    tf2_graph("exporting.long_window", tmp_path / "m")
+    check = tfckpt.export(tmp_path / "m", tmp_path / "m.onnx", outputs="filtered", check=True).check
+    assert (check.ok, check.compared_with) == (True, "TensorFlow")
+    check = tfckpt.export(tmp_path / "m", tmp_path / "n.onnx", outputs="cropped", check=True).check
+    assert check.compared_with is None and "every output is empty" in check.summary
+
+
 def test_check_notices_a_wrong_export(monkeypatch, tmp_path):
     def write_another_step(_program, _ends, target, overwrite):
         other = Program(tfckpt.open(EXAMPLE / "model.ckpt-100")._contents)

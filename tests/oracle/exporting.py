@@ -162,3 +162,10 @@ def shared_weights(prefix, ids):
     y = tf.nn.conv1d(tf.nn.conv1d(tf.nn.conv1d(y, kernel, 1, "SAME"), kernel, 1, "SAME"), kernel, 2, "SAME")
     y = tf.matmul(tf.reduce_mean(y, 1), table, transpose_b=True)
     return _saved(prefix, {"ids:0": ids}, tf.identity(tf.matmul(y, table), "y"))
+
+
+def long_window(prefix):
+    x = tf.placeholder(tf.float32, [None, None, 1], "x")
+    tf.nn.bias_add(tf.nn.conv1d(x, _weight("w", 1024, 1, 2), 512, "VALID"), _weight("b", 2), name="filtered")
+    tf.tanh(x[:, 50_000:], "cropped")
+    _saved(prefix, {}, [])

@@ -20,6 +20,8 @@ def write(name, folder):
     for layer in model._flatten_layers():
         if isinstance(layer, keras.layers.BatchNormalization):
             layer.momentum, layer.epsilon = 0.0, max(layer.epsilon, 1e-3)
+        elif isinstance(layer, keras.layers.Dropout):
+            layer.rate = 0.0  # or the statistics would not be those of inference
     model(pictures, training=True)
     for weight in model.weights:
         if weight.name == "moving_variance":  # a channel that hardly varies would blow up rounding errors

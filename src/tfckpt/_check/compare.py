@@ -52,6 +52,8 @@ def _difference(actual: Array, expected: Array) -> tuple[float, bool]:
 def _compare(loaded: Loaded, reference: Reference, names: Sequence[str], feeds: Mapping[str, Array]) -> Check:
     """Raises if the original cannot run on these feeds."""
     expected, again = reference.run(feeds), reference.run(feeds)
+    if not any(array.size for array in expected):  # such as from a window that is longer than the input
+        raise Error("every output is empty")
     try:
         actual = loaded.run(feeds)
     except Exception as error:

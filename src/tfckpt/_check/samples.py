@@ -15,6 +15,8 @@ from tfckpt._tensors.dtypes import BY_NAME
 
 #: The batch size, every other open size, and the bound below which integers are drawn. The first set tests the most.
 _ATTEMPTS = ((2, 32, 3), (1, 64, 2), (1, 256, 2), (1, 1, 2), (1, 32, 1))
+#: A last try for a signal of free length, which may have to fill a long window. It is a second of speech.
+_LONG_SIGNAL = (1, 16_000, 2)
 
 
 def _settings(program: Program) -> dict[Value, float]:
@@ -57,5 +59,7 @@ def sample_inputs(
         values = random.integers(0, bound, shape) if dtype.kind in ("int", "bool") else random.random(shape)
         return np.asarray(values).astype(dtype.numpy)
 
-    for attempt in _ATTEMPTS:
+    open_sizes = [(value, _shape(value, shapes.get(name))[1:].count(None)) for name, value in inputs.items()]
+    free = {(value.dtype and value.dtype.kind, count) for value, count in open_sizes if count}
+    for attempt in (*_ATTEMPTS, _LONG_SIGNAL) if free == {("float", 1)} else _ATTEMPTS:
         yield {name: sample(name, value, *attempt) for name, value in inputs.items()}
