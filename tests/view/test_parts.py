@@ -70,3 +70,11 @@ def test_the_browser_opens_only_without_an_output_and_tensorflow_is_not_needed(t
     written = Path(cli("view", EXAMPLE, cwd=tmp_path, env=environment).stderr.split("wrote ")[1].strip())
     assert (tmp_path / "opened").read_text() == written.as_uri()
     assert written.stat().st_size > 10_000
+
+
+def test_a_checkpoint_with_an_empty_name_is_titled_after_its_folder(tmp_path):
+    (tmp_path / "tagger").mkdir()
+    for file in EXAMPLE.glob("model.ckpt-200.*"):
+        shutil.copyfile(file, tmp_path / "tagger" / file.suffix)
+    tfckpt.view(tmp_path / "tagger", tmp_path / "page.html")
+    assert "<title>tagger " in (tmp_path / "page.html").read_text()

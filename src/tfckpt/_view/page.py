@@ -49,6 +49,11 @@ def _asset(name: str) -> str:
     return (resources.files("tfckpt._view") / "assets" / name).read_text("utf-8")
 
 
+def _title(contents: Contents) -> str:
+    """A checkpoint that was saved to `folder/` has an empty name."""
+    return (contents.origin.name or contents.origin.parent.name) if contents.origin else "Checkpoint"
+
+
 def _subtitle(contents: Contents, drawn: Drawn | None) -> str:
     facts = [_FORMATS.get(contents.format, contents.format)]
     if drawn is not None:
@@ -101,7 +106,7 @@ def render(contents: Contents) -> bytes:
         data = page_data(contents)
     script = '"use strict";\n' + "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
     page = Template(_asset("page.html")).substitute(
-        title=html.escape(contents.origin.name if contents.origin else "Checkpoint"),
+        title=html.escape(_title(contents)),
         style="\n".join(_asset(f"{name}.css") for name in _STYLES),
         # With no `<` in it, no name can end the element that it lies in.
         data=json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c"),
