@@ -210,20 +210,17 @@ class _ReadNode(Node):
         return super().bodies if self.graph.functions else []  # most files have no function, so skip the search
 
     @on_demand
-    def _texts(self) -> list[str]:
-        """Slicing copies a repeated field much faster than iterating does."""
-        texts: list[str] = self.origin.input[:]
-        return texts
-
-    @on_demand
     def inputs(self) -> list[Value]:  # type: ignore[override]
-        resolve = self.graph.resolve
-        return [resolve(text) for text in self._texts if text[:1] != "^"]
+        texts, resolve = self.origin.input[:], self.graph.resolve  # a slice copies much faster than a loop does
+        values = [resolve(text) for text in texts if text[:1] != "^"]
+        if len(values) == len(texts):
+            self.__dict__.setdefault("after", [])
+        return values
 
     @on_demand
     def after(self) -> list[Node]:  # type: ignore[override]
         nodes = self.graph.nodes
-        return [nodes[text[1:]] for text in self._texts if text[:1] == "^" and text[1:] in nodes]
+        return [nodes[text[1:]] for text in self.origin.input[:] if text[:1] == "^" and text[1:] in nodes]
 
     @on_demand
     def outputs(self) -> list[Value]:  # type: ignore[override]

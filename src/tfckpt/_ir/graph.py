@@ -109,7 +109,9 @@ class Node:
     @property
     def sources(self) -> list[Node]:
         """The nodes that it needs, for their values or for order."""
-        return [value.node for value in self.inputs] + list(self.after)
+        nodes = [value.node for value in self.inputs]
+        nodes += self.after
+        return nodes
 
     @property
     def users(self) -> list[Node]:

@@ -24,7 +24,10 @@ def sources_first(starts: Iterable[T], sources: Callable[[T], Iterable[T]]) -> I
     """Each item after its sources, the last of them first, and otherwise in the order of the starts."""
     seen: set[T] = set()
     for start in starts:
-        stack = [(start, False)]
+        if start in seen:
+            continue
+        seen.add(start)
+        stack = [(source, False) for source in sources(start) if source not in seen]
         while stack:
             item, finished = stack.pop()
             if finished:
@@ -35,3 +38,4 @@ def sources_first(starts: Iterable[T], sources: Callable[[T], Iterable[T]]) -> I
                     stack += [(item, True), *waiting]
                 else:
                     yield item
+        yield start
