@@ -13,7 +13,7 @@ import tfckpt
 
 #: New sizes for the 6 columns of the layer, with the entries to take and the fill.
 GROWTHS = [(8, None, "zeros"), (12, None, "zeros"), (9, None, "normal")]
-RESIZES = [*GROWTHS, (6, [4, 2, 0, 5, 1, 3], "zeros"), (8, [-1, 0, 1, 2, -1, 3, 4, 5], "zeros"), (4, None, "zeros")]
+TAKES = [(6, [4, 2, 0, 5, 1, 3], "zeros"), (8, [-1, 0, 1, 2, -1, 3, 4, 5], "zeros")]
 
 
 def has_columns(larger, smaller):
@@ -29,7 +29,7 @@ def test_random_graphs_keep_their_outputs_or_say_that_they_do_not(tf2_graph, tmp
     before = tf2_graph("random_chains.write", tmp_path, [(rng.choice([None, 5]), chain) for chain in chains])
     counts, written = Counter(), []
     for number, chain in enumerate(chains):
-        for size, take, fill in [rng.choice(GROWTHS), rng.choice(RESIZES[3:])]:
+        for size, take, fill in [rng.choice(GROWTHS), rng.choice(TAKES), (4, None, "zeros")]:
             case, must_follow = (chain, size, take, fill), size >= 6 and set(chain) <= set(harmless)
             try:
                 edited = tfckpt.resize(tmp_path / str(number), {"it": (4, size)}, fill, take=take)

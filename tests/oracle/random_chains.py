@@ -42,6 +42,11 @@ def _quantize(h):
     return tf.quantization.fake_quant_with_min_max_vars_per_channel(h, low, high)
 
 
+def _round_by_channel(h, op, bounds, **options):
+    low, high = (bounds(np.full(_width(h), bound, "f")) for bound in (-4, 4))
+    return op(input=h, input_min=low, input_max=high, axis=1, **options)
+
+
 def _loop(h):
     kernel = _weights(_width(h), _width(h))
     return tf.while_loop(lambda i, _: i < 2, lambda i, state: (i + 1, tf.tanh(tf.matmul(state, kernel))), [0, h])[1]
@@ -100,6 +105,8 @@ STEPS = {
     "noise": lambda h: h + tf.random.stateless_uniform(tf.shape(h), [1, 2]),
     "positions": lambda h: h + tf.cast(tf.range(tf.shape(h)[1]), "float32"),
     "quantize": _quantize,
+    "given_ranges": lambda h: _round_by_channel(h, tf.raw_ops.QuantizeAndDequantizeV3, tf.Variable, num_bits=8),
+    "own_ranges": lambda h: _round_by_channel(h, tf.raw_ops.QuantizeAndDequantizeV2, tf.constant, range_given=False),
 }
 
 
