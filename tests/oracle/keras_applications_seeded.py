@@ -15,13 +15,17 @@ def write(name, folder):
     keras.utils.set_random_seed(0)
     size = SIZE + 43 * ("ception" in name)  # these pad less
     model = getattr(keras.applications, name)(weights=None, include_top=False, input_shape=(size, size, 3))
-    pictures = np.random.RandomState(0).uniform(0, 255, (4, size, size, 3)).astype("float32")
+    random = np.random.RandomState(0)
+    pictures = random.uniform(0, 255, (4, size, size, 3)).astype("float32")
     # With batch norm's first statistics the values fade to nothing, and any answer would agree.
     for layer in model._flatten_layers():
         if isinstance(layer, keras.layers.BatchNormalization):
             layer.momentum, layer.epsilon = 0.0, max(layer.epsilon, 1e-3)
         elif isinstance(layer, keras.layers.Dropout):
             layer.rate = 0.0  # or the statistics would not be those of inference
+    for weight in model.weights:
+        if weight.name == "beta":  # with half of each ReLU off, a deep model's rounding errors pass the tolerance
+            weight.assign(random.uniform(0, 1, weight.shape))
     model(pictures, training=True)
     for weight in model.weights:
         if weight.name == "moving_variance":  # a channel that hardly varies would blow up rounding errors
