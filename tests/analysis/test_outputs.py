@@ -40,3 +40,15 @@ def test_the_authors_outputs_come_first(models, case):
     names, wanted = tensor_names(tfckpt.describe(case["path"]).outputs), case["authors_outputs"]
     assert names[0] in wanted
     assert set(wanted) <= set(names[: len(wanted) + 3])
+
+
+@pytest.mark.parametrize("op", ["FunctionBufferingResourceGetNext", "ExperimentalFunctionBufferingResourceGetNext"])
+def test_an_old_prefetch_to_the_gpu_is_an_input(tmp_path, op):
+    (tmp_path / "graph.pbtxt").write_text(
+        f'node {{ name: "buffer" op: "{op.removesuffix("GetNext")}" }}'
+        f'node {{ name: "next" op: "{op}" input: "buffer" }}'
+        'node { name: "y" op: "Softmax" input: "next" attr { key: "T" value { type: DT_FLOAT } } }'
+    )
+    found = tfckpt.describe(tmp_path / "graph.pbtxt")
+    assert [(end.name, end.source) for end in found.inputs] == [("next", "dataset")]
+    assert found.outputs[0].needs == ["next"]

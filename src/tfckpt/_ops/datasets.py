@@ -182,3 +182,5 @@ def _next(op: Op) -> list[Output]:
 
 
 describe("MultiDeviceIteratorGetNextFromShard", Trait.FROM_DATASET)
+# Up to TensorFlow 1.12, these brought a dataset's elements to each GPU.
+describe("FunctionBufferingResourceGetNext ExperimentalFunctionBufferingResourceGetNext", Trait.FROM_DATASET)
