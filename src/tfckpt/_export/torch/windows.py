@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tfckpt._export.onnx.table import Untranslatable
 from tfckpt._export.torch.forward_pass import ForwardPass
 from tfckpt._export.torch.literals import as_tuple, call, listed, number, one_or_each
 from tfckpt._export.torch.table import words
@@ -48,10 +47,9 @@ def _pool(code: ForwardPass, node: Node, x: Value) -> str:
     stride = None if list(strides) == list(window) else one_or_each(strides)
     padding = one_or_each(padding_of(node)) if any(padding_of(node)) else None
     if node.op == "MaxPool":
-        source, indices = padded_input(code, node, "-torch.inf"), len(node.outputs) > 1
-        if indices:
-            raise Untranslatable("that gives the positions too")
-        return call(f"F.max_pool{len(window)}d", source, one_or_each(window), stride=stride, padding=padding)
+        start = ("max_pool_with_places", code.tensor(x)) if node.outputs[1:] else (f"F.max_pool{len(window)}d",)
+        source = padded_input(code, node, "-torch.inf")
+        return call(*start, source, one_or_each(window), stride=stride, padding=padding)
 
     def pooled(source: str, **options: object) -> str:
         return call(f"F.avg_pool{len(window)}d", source, one_or_each(window), stride=stride, padding=padding, **options)
