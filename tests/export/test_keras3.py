@@ -183,6 +183,12 @@ def test_the_check_compares_with_the_old_keras(layer_family, tf2, tmp_path):
     assert (check["ok"], check["compared_with"]) == (True, "Keras")
 
 
+def test_the_check_says_that_it_lacks_the_authors_code(tf2, tmp_path):
+    tf2("keras_layers.with_own_code", 2, tmp_path / "old.h5")
+    check = tf2("keras_upgraded.checked", tmp_path / "old.h5", tmp_path / "new.keras")
+    assert not check["ok"] and "custom_objects" in check["summary"]
+
+
 def test_what_is_no_keras_model_is_refused(tmp_path, models):
     with pytest.raises(tfckpt.UnsupportedError, match="class MyModel, whose layers are joined by Python code"):
         tfckpt.export(models / "tfjava-module", tmp_path / "new.keras")

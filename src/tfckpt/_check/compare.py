@@ -113,5 +113,7 @@ def check_export(program: Program, ends: Ends, to: str, path: str, inputs: list[
         try:
             loaded = load_exported(to, path, inputs, outputs)
         except Exception as error:
-            return Check(False, None, None, None, f"the export could not be loaded: {_words(error)}")
+            needs_code = to == "keras" and "Could not locate" in str(error)  # Keras's words for a class or a function
+            why = "Keras needs your `custom_objects` for it" if needs_code else _words(error)
+            return Check(False, None, None, None, f"the export could not be loaded: {why}")
         return _check(program, ends, loaded)
