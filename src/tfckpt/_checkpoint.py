@@ -12,7 +12,7 @@ from tfckpt import _names
 from tfckpt._analysis.roles.by_graph import bind_by_graph
 from tfckpt._analysis.roles.by_name import bind_by_name
 from tfckpt._analysis.roles.by_object import bind_by_object, bind_by_path
-from tfckpt._frontends.object_graph import OBJECT_GRAPH_KEY, VALUE_SUFFIX, ObjectGraph, read_object_graph
+from tfckpt._frontends.object_graph import OBJECT_GRAPH_KEY, VALUE_SUFFIX, ObjectGraph, read_object_graph, same_objects
 from tfckpt._frontends.source import GraphSource
 from tfckpt._io.files import File
 from tfckpt._ir.network import Network
@@ -61,6 +61,22 @@ class Contents:
     @cached_property
     def objects(self) -> ObjectGraph | None:
         return read_object_graph(self.data, self.origin)
+
+    @cached_property
+    def moved_keys(self) -> Mapping[str, str]:
+        """The keys of a TF2 graph that the checkpoint has under other keys, as after `save_weights` into a SavedModel.
+
+        `tf.saved_model.load` finds them by their objects.
+        """
+        network = self.graph_source.network if self.graph_source else None
+        if network is None or not network.traced or all(saved.key in self.data for saved in network.saved):
+            return {}
+        try:
+            ours, theirs = self.objects, ObjectGraph(network.saved_objects or b"", network.file)
+        except Error:  # whatever reads the values will say so
+            return {}
+        found = same_objects(ours, theirs) if ours else {}
+        return {key: own for key, own in found.items() if key not in self.data and own in self.data}
 
     @cached_property
     def _bindings(self) -> Mapping[str, Binding]:

@@ -330,3 +330,20 @@ def with_seeded_weights(folder, x):
             variable.assign((values + ("variance" in variable.name)).astype(variable.dtype.as_numpy_dtype))
     tf.train.Checkpoint(model).write(os.path.join(folder, "variables", "variables"))
     return [y.numpy() for y in tf.nest.flatten(model(tf.constant(x)))]
+
+
+def write_with_other_keys(folder, x):
+    """Its variables were saved again later, from objects that lack the shortest ways to them. Gives its answer."""
+
+    def build(value):
+        model = tf.Module()
+        model.block = tf.Module()
+        model.block.layers = [tf.Variable(np.full((2, 2), value + n, "f"), name=f"w{n}") for n in range(2)]
+        return model
+
+    first = build(1)
+    first.everything = first.block.layers[::-1]
+    first.call = tf.function(lambda x: {"y": tf.tanh(x @ first.block.layers[0] / 9) @ first.block.layers[1]})
+    tf.saved_model.save(first, folder, first.call.get_concrete_function(tf.TensorSpec([None, 2], name="x")))
+    tf.train.Checkpoint(build(3)).write(os.path.join(folder, "variables", "variables"))
+    return tf.saved_model.load(folder).signatures["serving_default"](x=x)["y"].numpy()

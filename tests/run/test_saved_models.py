@@ -7,7 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 import tfckpt
-from support import EXAMPLE, missing, published_models, reference_run
+from support import EXAMPLE, assert_agrees, missing, published_models, reference_run
 from tfckpt import _proto
 from tfckpt._cli import main
 
@@ -95,3 +95,16 @@ def test_every_published_model_is_described_with_true_sizes(case):
             else:
                 shape = (keyed.get(name) or found.node(name).outputs[int(name.partition(":")[2] or 0)]).shape
             assert shape is None or all(size in (None, real) for size, real in zip(shape, array.shape, strict=True))
+
+
+def test_variables_that_were_saved_again_under_other_keys(tf2, tmp_path):
+    x = np.float32([[1, -0.5]])
+    expected = tf2("saved_models.write_with_other_keys", tmp_path / "m", x)
+    for engine in ("tensorflow", "onnx"):
+        with tfckpt.restore(tmp_path / "m", engine=engine) as model:
+            assert_agrees(model.run("y", {"x": x}), expected)
+    assert "TensorFlow Serving does not" in tfckpt.verify(tmp_path / "m").problems[0].message
+    served = tfckpt.export(tmp_path / "m", tmp_path / "served", to="saved_model")
+    assert_agrees(tf2("saved_models.call", served.path, {"x": x})["y"], expected)
+    with pytest.raises(tfckpt.EditError, match="saved later than its graph"):
+        tfckpt.resize(tmp_path / "m", {"w1": (2, 3)})

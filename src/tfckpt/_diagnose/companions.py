@@ -17,6 +17,10 @@ from tfckpt._ir.shapes import PartialShape, fits, shape_text
 from tfckpt._tensors.dtypes import DType
 
 _OTHER_GRAPH = "the graph disagrees with the checkpoint, so it may be from another model or run"
+_MOVED = (
+    "was saved under another key than this graph's. tf.saved_model.load finds it, but TensorFlow Serving does not; "
+    "`tfckpt export --to saved_model` writes a model for both"
+)
 
 
 def type_text(dtype: DType | None, shape: PartialShape | None) -> str:
@@ -45,9 +49,8 @@ def check_graph(contents: Contents, lost: set[str | None], complete: bool) -> tu
             theirs, ours = type_text(item.dtype, item.shape), type_text(data[key].dtype, data[key].shape)
             problems.append(Problem(file, key, f"is {theirs} in this graph, but was saved as {ours}: {_OTHER_GRAPH}"))
     if sure:
-        problems += [
-            Problem(file, key, f"is restored by this graph but was not saved: {_OTHER_GRAPH}") for key in absent
-        ]
+        lacking = f"is restored by this graph but was not saved: {_OTHER_GRAPH}"
+        problems += [Problem(file, key, _MOVED if key in contents.moved_keys else lacking) for key in absent]
     elif absent:
         notes.append(f"{file} has variables that the checkpoint lacks: {_names.quoted(absent)}")
     if sure and (extra := [key for key in data if key not in wanted]):

@@ -15,7 +15,7 @@ from tfckpt._collector import collector_paused
 from tfckpt._diagnose import commands
 from tfckpt._diagnose.pairing import Ambiguity, Pair, Pairing
 from tfckpt._diagnose.pairing.by_name import counted
-from tfckpt._diagnose.pairing.items import Item, items_of, same_objects, wanted_by
+from tfckpt._diagnose.pairing.items import Item, items_of, wanted_by
 from tfckpt._diagnose.pairing.torch_items import in_torch_terms
 from tfckpt._diagnose.rename_rules import rules_for
 from tfckpt._diagnose.resize_advice import advise
@@ -23,7 +23,7 @@ from tfckpt._diagnose.resized_scopes import resized_scopes
 from tfckpt._diagnose.result import Result
 from tfckpt._edit.torch_layout.state_dict import is_state_dict
 from tfckpt._formats.read import Path, Source, contents_of, graph_at
-from tfckpt._frontends.object_graph import OBJECT_GRAPH_KEY
+from tfckpt._frontends.object_graph import OBJECT_GRAPH_KEY, same_objects
 from tfckpt._io.files import file_at
 from tfckpt._io.staging import staged_file
 from tfckpt._ir.shapes import PartialShape, fits

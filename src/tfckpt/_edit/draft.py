@@ -85,6 +85,10 @@ class Draft:
         if network.traced and len(network.all_tags) > 1:
             cause = f"is a TF2 SavedModel with several graphs, which share one set of objects; {VARIABLES_ONLY}"
             raise EditError(cause, file=self.old.origin)
+        if self.old.moved_keys:
+            cause = "has variables that were saved later than its graph, under other keys"
+            cure = f"Load it and save it again in TensorFlow, or {VARIABLES_ONLY}"
+            raise EditError(f"{cause}. {cure}", file=self.old.origin)
         self._graph = first = Editable(network)
         return [first, *(Editable(other, first.root) for other in network.every_graph()[1:])]
 

@@ -101,6 +101,24 @@ class ObjectGraph:
         return list(self.children[children[name]].values()) if name in children else []
 
 
+def same_objects(ours: ObjectGraph, theirs: ObjectGraph) -> dict[str, str]:
+    """The model's key to the checkpoint's. TF2 follows attribute names from the root, so the two may differ."""
+    found = {0: 0} if ours.nodes and theirs.nodes else {}
+    queue = list(found)
+    for number in queue:
+        children = ours.children[found[number]]
+        for name, child in theirs.children[number].items():
+            if name in children and child not in found:
+                found[child] = children[name]
+                queue.append(child)
+    for number in queue:
+        saved = {(slot.owner, slot.name): slot.variable for slot in ours.slots[found[number]]}
+        for slot in theirs.slots[number]:
+            if (own := saved.get((found.get(slot.owner, -1), slot.name))) is not None:
+                found[slot.variable] = own
+    return {theirs.keys[a]: ours.keys[b] for a, b in found.items() if a in theirs.keys and b in ours.keys}
+
+
 def read_object_graph(data: Mapping[str, Data], file: object) -> ObjectGraph | None:
     stored = data.get(OBJECT_GRAPH_KEY)
     if stored is None or stored.dtype.kind != "string" or stored.shape != ():

@@ -117,11 +117,14 @@ class State:
         take(self.saved)
         if not found.keys() >= set(identities.values()):
             take(saved for op in self._having(Trait.SAVES) for saved in saved_by(op))
-            take(() if self.network.traced else self._by_object_path())
+            take(self._by_object_path())
         return {node: found[shared] for node, shared in identities.items() if shared in found}
 
     def _by_object_path(self) -> list[Saved]:
         """A TF2 checkpoint keys a variable by its place among the objects, and notes its own name beside that."""
+        if self.network.traced:
+            moved = self.contents.moved_keys
+            return [saved._replace(key=moved[saved.key]) for saved in self.saved if saved.key in moved]
         objects = objects_of(self.contents, self.network)
         own_names = objects.variable_names if objects else {}
         counts = Counter(own_names.values())

@@ -56,7 +56,7 @@ def goes_by_keys(network: Network) -> bool:
 
 def _key(node: Node, contents: Contents) -> str | None:
     if node.stored is not None:
-        return node.stored.key if node.stored.key in contents.data else None
+        return node.stored.key if node.stored.key in contents.data else contents.moved_keys.get(node.stored.key)
     frozen = contents.format == "frozen_graph" and node.op == "Const" and not node.graph.name
     return node.name if frozen and node.name in contents.data else None
 

@@ -12,7 +12,7 @@ from tfckpt._analysis import expected
 from tfckpt._analysis.counted_names import is_counted, stem_and_number
 from tfckpt._checkpoint import Contents
 from tfckpt._frontends.meta_graph import TensorFlowNetwork
-from tfckpt._frontends.object_graph import OBJECT_GRAPH_KEY, VALUE_SUFFIX, ObjectGraph
+from tfckpt._frontends.object_graph import OBJECT_GRAPH_KEY, VALUE_SUFFIX
 from tfckpt._ir.shapes import PartialShape
 from tfckpt._tensors import dtypes
 from tfckpt._tensors.data import Data, InMemory, WithoutValues
@@ -176,21 +176,3 @@ def wanted_by(contents: Contents) -> tuple[Contents, dict[str, Item]]:
     contents = replace(contents, data=data, bundle_files=())
     items = items_of(contents)
     return contents, {key: replace(items[key], dtype=wanted[key].dtype, shape=wanted[key].shape) for key in items}
-
-
-def same_objects(ours: ObjectGraph, theirs: ObjectGraph) -> dict[str, str]:
-    """The model's key to the checkpoint's. TF2 follows attribute names from the root, so the two may differ."""
-    found = {0: 0} if ours.nodes and theirs.nodes else {}
-    queue = list(found)
-    for number in queue:
-        children = ours.children[found[number]]
-        for name, child in theirs.children[number].items():
-            if name in children and child not in found:
-                found[child] = children[name]
-                queue.append(child)
-    for number in queue:
-        saved = {(slot.owner, slot.name): slot.variable for slot in ours.slots[found[number]]}
-        for slot in theirs.slots[number]:
-            if (own := saved.get((found.get(slot.owner, -1), slot.name))) is not None:
-                found[slot.variable] = own
-    return {theirs.keys[a]: ours.keys[b] for a, b in found.items() if a in theirs.keys and b in ours.keys}
