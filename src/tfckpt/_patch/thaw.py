@@ -9,7 +9,6 @@ from tfckpt._frontends.meta_graph import TensorFlowNetwork
 from tfckpt._ir.attributes import ShapeAttr
 from tfckpt._ir.graph import Node
 from tfckpt._lazy import np
-from tfckpt._patch.additions import editable_meta_graph
 from tfckpt._patch.editable import Editable
 from tfckpt._patch.new_saver import with_new_saver
 from tfckpt._tensors.data import Converted, InMemory
@@ -40,7 +39,8 @@ def _make_variable(graph: Editable, node: Node, part: str) -> None:
 
 def thawed(network: TensorFlowNetwork, weights: Mapping[Node, str]) -> TensorFlowNetwork:
     """A meta graph with a saver, whose keys are the constants' names. `weights` says what each is to its layer."""
-    graph = editable_meta_graph(network)
+    copy = TensorFlowNetwork("meta", _proto.new("MetaGraphDef", graph_def=network.graph_def), network.file)
+    graph = Editable(copy, copy.root)  # one copy of the weights is enough
     for node, part in weights.items():
         _make_variable(graph, node, part)
     network = graph.result()
