@@ -182,3 +182,22 @@ def test_a_layer_of_keras_1_is_renamed_with_its_weights(need, tmp_path):
     renamed = tfckpt.rename(path, lambda name: re.sub(rf"{layer.name}(?!\d)", "scores", name))
     written = tfckpt.open(tfckpt.save(renamed, tmp_path / "m.h5"))
     assert_same({"kernel": written["scores/kernel"]}, {"kernel": tfckpt.open(path)[layer.weights["kernel"]]})
+
+
+def test_the_authors_own_datasets_stay_as_they_are(keras_model, need, tmp_path):
+    old = shutil.copyfile(keras_model("tf_keras", "head")[0] / "m.h5", tmp_path / "old.h5")
+    own = {
+        "meta/blob": np.void(b"\x80\0\1"),
+        "meta/coded": np.bytes_(b"a\0b"),
+        "meta/table": np.array([(1, 0.5)], "i4,f4"),
+        "classes": np.array([b"cat", b"dog"]),
+        "meta/mean": np.float32([0.1234567]),
+    }
+    with need("h5py").File(old, "a") as file:
+        file.update(own)
+    assert {tfckpt.open(old)[key].role for key in own} == {"other"}
+    new = tfckpt.save(tfckpt.cast(tfckpt.strip(old), "float16", ["model_weights"]), tmp_path / "new.h5")
+    with need("h5py").File(new) as file:
+        assert {key: (file[key].dtype, file[key][()].tobytes()) for key in own} == {
+            key: (array.dtype, array.tobytes()) for key, array in own.items()
+        }

@@ -80,10 +80,14 @@ def _is_statistic(key: str) -> bool:
 def _bind_named(data: Mapping[str, Data], model: Layer | None, source: KerasSource | None) -> dict[str, Binding]:
     bindings, state = {}, {}
     weights: dict[str, list[str]] = {}
+    is_whole = any(key.startswith("model_weights/") for key in data)
     for key in data:
         path = key.removesuffix(":0")
         if path.startswith(_STATE):
             state[key] = path.removeprefix(_STATE)
+            continue
+        if is_whole and not path.startswith("model_weights/"):  # the author's own, such as the names of the classes
+            bindings[key] = Binding("other", path)
             continue
         path = path.removeprefix("model_weights/")
         inner = path.partition("/")[2]

@@ -11,7 +11,7 @@ import tempfile
 import warnings
 import zipfile
 from collections.abc import Mapping, Sequence
-from typing import IO, Any
+from typing import IO, Any, TypeGuard
 
 from tfckpt import _names
 from tfckpt._checkpoint import Contents
@@ -62,6 +62,11 @@ def _check_ending(contents: Contents, target: File, positional: bool) -> None:
         raise UsageError(f"{cause} {' or '.join(endings)}", file=target)
 
 
+def _is_copied(tensor: Data) -> TypeGuard[hdf5.Dataset]:
+    """Text and records that an author keeps in the file. They stay in their own HDF5 types."""
+    return isinstance(tensor, hdf5.Dataset) and tensor.dtype.kind in ("string", "opaque")
+
+
 def _check_tensors(data: Mapping[str, Data], stored: hdf5.Listing, target: File, source: KerasSource | None) -> None:
     """Both go by the paths of the file that is being written."""
 
@@ -76,7 +81,7 @@ def _check_tensors(data: Mapping[str, Data], stored: hdf5.Listing, target: File,
         if absent != state:
             raise refuse(min(absent - state or absent), "is needed by Keras: only the whole optimizer can be dropped")
     takes_bfloat16 = any(t.dtype.name == "bfloat16" for t in data.values()) and _is_keras_3(stored, source)
-    for key, tensor in data.items():
+    for key, tensor in (item for item in data.items() if not _is_copied(item[1])):
         dtype = tensor.dtype
         usable = (dtype.in_numpy and dtype.kind != "opaque") or (dtype.name == "bfloat16" and takes_bfloat16)
         if not usable or (dtype.kind == "string") != (stored.data[key].dtype.kind == "string"):
@@ -104,6 +109,10 @@ def _keeps_config(contents: Contents, reshaped: list[str], target: File, zipped:
 def _reserve(root: Any, key: str, tensor: Data) -> int | None:
     """Make the dataset, and say where its bytes go. None means that nothing is left to write."""
     h5py = hdf5.library()
+    if _is_copied(tensor):
+        with hdf5.opened(tensor.file, tensor.name) as old:
+            root.copy(old[_names.encode(tensor.name)], root, _names.encode(key))
+        return None
     if tensor.dtype.kind == "string":
         values = tensor.load()
         if any(b"\0" in item for item in values.flat):
