@@ -47,3 +47,13 @@ def test_published_graphs_compute_what_they_did(oldest_tf, models, case, tmp_pat
     outputs = oldest_tf("running.restored", prefix + ".meta", prefix, run["outputs"], feeds)
     for name, wanted in zip(run["outputs"], expected, strict=True):
         assert_agrees(outputs[name], wanted)
+
+
+def test_a_constant_that_belies_its_type_stays_a_constant(tmp_path):
+    (tmp_path / "odd.pbtxt").write_text(
+        'node { name: "w" op: "Const" attr { key: "dtype" value { type: DT_FLOAT } } attr { key: "value" value {'
+        ' tensor { dtype: DT_STRING tensor_shape { dim { size: 1 } } string_val: "a" } } } }'
+        'node { name: "w/read" op: "Identity" input: "w" attr { key: "T" value { type: DT_FLOAT } } }'
+    )
+    assert tfckpt.load(tfckpt.save(tmp_path / "odd.pbtxt", tmp_path / "m"))["w"].tolist() == [b"a"]
+    assert not (tmp_path / "m.meta").exists()

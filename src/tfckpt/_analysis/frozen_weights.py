@@ -5,6 +5,7 @@ from __future__ import annotations
 from tfckpt._analysis.layers import find_layers
 from tfckpt._ir.graph import Graph, Node
 from tfckpt._passes.inline import inline_calls
+from tfckpt._tensors.data import Data
 
 
 def marked_as_variables(graph: Graph) -> set[str]:
@@ -18,8 +19,11 @@ def frozen_weights(graph: Graph) -> dict[Node, str]:
     parts = {weight.key: weight.part for layer in find_layers(inline_calls(graph)) for weight in layer.weights}
     names = marked_as_variables(graph) | parts.keys()
     constants = (node for node in graph.nodes.values() if node.op == "Const" and node.name in names and not node.after)
-    return {
-        node: parts.get(node.name, "")
-        for node in constants
-        if node.outputs[0].shape and (dtype := node.outputs[0].dtype) and dtype.kind == "float"
-    }
+    return {node: parts.get(node.name, "") for node in constants if _is_float_array(node)}
+
+
+def _is_float_array(constant: Node) -> bool:
+    data = constant.attrs.get("value")
+    if not isinstance(data, Data) or data.dtype != constant.attrs.get("dtype"):
+        return False
+    return bool(data.shape) and data.dtype.kind == "float"
