@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import tfckpt
-from support import ROOT, OracleError
+from support import ROOT, OracleError, assert_agrees
 
 DATA = ".data-00000-of-00001"
 DAMAGE = [
@@ -47,7 +47,7 @@ def test_tensorflow_says_every_phrase(tf2_graph, tf2, tmp_path):
     objects = tf2("diagnosing.save_objects", tmp_path / "objects")
     said += [refusal(tf2, "diagnosing.restore_module", objects, *options) for options in ([7], [5, True])]
     said.append(refusal(tf2, "diagnosing.load_with_keras", prefix))
-    for provoke in ("old_keras_files", "legacy_optimizer", "other_shapes"):
+    for provoke in ("old_keras_files", "legacy_optimizer", "other_shapes", "serving_keras_3"):
         said += tf2(f"refusals.{provoke}", tmp_path)
     said += tf2("refusals.other_hardware")
     phrases = re.findall(r"^\| `([^`]+)` \|", (ROOT / "docs" / "errors.md").read_text(), re.MULTILINE)
@@ -60,3 +60,10 @@ def test_strip_cures_the_error_of_a_legacy_optimizer(tf2, tmp_path):
     stripped = tfckpt.save(tfckpt.strip(tmp_path / "ckpt"), tmp_path / "out" / "ckpt")
     (kernel,) = (tensor for tensor in tfckpt.open(stripped).values() if tensor.ndim == 2)
     assert tf2("refusals.restore_into_new_optimizer", stripped).tolist() == kernel[...].tolist()
+
+
+def test_export_cures_a_keras_3_model_that_does_not_serve(tf2, tmp_path):
+    assert tf2("refusals.serving_keras_3", tmp_path)
+    (kernel,) = (tensor for tensor in tfckpt.open(tmp_path / "keras_3").values() if tensor.ndim == 2)
+    served = tfckpt.export(tmp_path / "keras_3", tmp_path / "served", to="saved_model")
+    assert_agrees(tf2("saved_models.call", served.path, {"inputs": [[1.0, 0.0]]})["output_0"], kernel[:1])

@@ -6,7 +6,7 @@ import pytest
 import tfckpt
 from support import assert_agrees, published_models, reference_run
 
-SOURCES = ["module", "keras2", "keras3"]
+SOURCES = ["module", "keras2", "keras3", "keras3_saved"]
 
 
 def key_of(folder, *endings):

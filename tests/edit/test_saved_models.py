@@ -11,7 +11,7 @@ from support import OracleError, assert_agrees, published_models, reference_run
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*become zero in")
 
-SOURCES = ["module", "keras2", "keras3"]
+SOURCES = ["module", "keras2", "keras3", "keras3_saved"]
 VALUE = "/.ATTRIBUTES/VARIABLE_VALUE"
 BOTH = {"a": np.array([1, 2], np.float32), "b": "a"}
 
@@ -32,7 +32,16 @@ def assert_outputs(tf2, folder, source, expected, kind="picture", tolerance=1e-5
         np.testing.assert_allclose(output, expected, atol=tolerance)
 
 
-@pytest.mark.parametrize(("source", "optimizer"), [("module", "legacy"), ("keras2", "legacy"), ("keras2", "new")])
+@pytest.mark.parametrize("engine", ["tensorflow", "onnx"])
+def test_a_keras_3_model_from_tf_saved_model_save_runs(tf2, saved, engine):
+    folder, expected = saved("keras3_saved", "picture")
+    with tfckpt.restore(folder, engine=engine) as model:
+        assert_agrees(model.run("output_0", {"x": tf2("saved_models.data", "picture")}), expected)
+
+
+@pytest.mark.parametrize(
+    ("source", "optimizer"), [("module", "legacy"), ("keras2", "legacy"), ("keras2", "new"), ("keras3_saved", "legacy")]
+)
 def test_strip(tf2, saved, tmp_path, source, optimizer):
     folder, expected = saved(source, "picture", **({"optimizer": "new"} if optimizer == "new" else {}))
     assert any(tensor.role == "optimizer" for tensor in tfckpt.open(folder).values())

@@ -79,6 +79,15 @@ def other_shapes(folder):
     return _said(lambda: wide.load_weights(path))
 
 
+def serving_keras_3(folder):
+    import keras
+    import saved_models
+
+    path = os.path.join(folder, "keras_3")
+    tf.saved_model.save(keras.Sequential([keras.Input((2,)), keras.layers.Dense(2)]), path)
+    return _said(lambda: saved_models.call(path, {"inputs": [[1.0, 2.0]]}))
+
+
 def other_hardware():
     """Graphs that were made for a GPU or a TPU."""
 

@@ -21,7 +21,7 @@ def data(kind, side=6):
 
 
 def _keras(source):
-    if source == "keras3":
+    if source.startswith("keras3"):
         import keras
     else:
         import tf_keras as keras
@@ -111,7 +111,7 @@ def write(folder, source, kind, optimizer="legacy", signature=False, **options):
     """Train for a step, so that there are slots, and save. Returns the model's output."""
     model, x = build(source, kind), data(kind)
     optimizers = _keras(source).optimizers
-    adam = (optimizers.legacy if optimizer == "legacy" and source != "keras3" else optimizers).Adam(1e-4)
+    adam = (optimizers.legacy if optimizer == "legacy" and "keras3" not in source else optimizers).Adam(1e-4)
     if source == "module":
         model.optimizer = adam
         adam.minimize(lambda: tf.reduce_sum(model(x)), model.trainable_variables)
@@ -119,10 +119,13 @@ def write(folder, source, kind, optimizer="legacy", signature=False, **options):
     else:
         model.compile(adam, "mse", run_eagerly=True)
         model.train_on_batch(x, np.ones((2, 10), "float32"))
+        spec = tf.TensorSpec(model.input_shape, x.dtype if source == "keras3_saved" else "float32", "x")
+        serve = tf.function(lambda x: model(x), [spec], autograph=False)
         if source == "keras3":
             model.export(folder, verbose=False)
+        elif source == "keras3_saved":
+            tf.saved_model.save(model, folder, signatures=serve)
         else:
-            serve = tf.function(lambda x: model(x), [tf.TensorSpec(model.input_shape, name="x")], autograph=False)
             model.save(folder, signatures=serve if signature else None, **options)
     return np.asarray(model(x))
 

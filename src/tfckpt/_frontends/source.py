@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from tfckpt import _proto
 from tfckpt._frontends.meta_graph import MESSAGES, TensorFlowNetwork, choose_meta_graph
+from tfckpt._frontends.stand_ins import remove_stand_ins
 from tfckpt._io import accidents, limits
 from tfckpt._io.files import File
 from tfckpt._io.text import text_of
@@ -135,6 +136,8 @@ class GraphSource:
             raise _unparsed(self.file, content)
         kind, root = parsed
         chosen = choose_meta_graph(root, self.tags, self.file) if kind == "saved_model" else None
+        if chosen is not None:
+            remove_stand_ins(root.meta_graphs[chosen])
         return TensorFlowNetwork(kind, root, self.file, chosen)
 
     def with_root(self, root: Message) -> Self:
