@@ -1,7 +1,7 @@
 """`tf.saved_model.save` of a Keras 3 model gives the saver a stand-in for each variable, initialised from the real one.
 
-`tf.saved_model.load` goes by the objects, and never sees them. A loader that runs the saver, as TensorFlow Serving does,
-fills the stand-ins and leaves the model without values. Here the saver gets the real variables.
+`tf.saved_model.load` goes by the objects, and never sees them. A loader that runs the saver, as TensorFlow Serving
+does, fills the stand-ins and leaves the model without values. Here the saver gets the real variables.
 """
 
 from __future__ import annotations
