@@ -84,7 +84,7 @@ def test_check_makes_up_a_signal_that_fills_a_long_window(tf2_graph, tmp_path):
     check = tfckpt.export(tmp_path / "m", tmp_path / "m.onnx", outputs="filtered", check=True).check
     assert (check.ok, check.compared_with) == (True, "TensorFlow")
     check = tfckpt.export(tmp_path / "m", tmp_path / "n.onnx", outputs="cropped", check=True).check
-    assert check.compared_with is None and "every output is empty" in check.summary
+    assert check.compared_with is None and "not compared, because every output is empty" in check.summary
 
 
 def test_check_notices_a_wrong_export(monkeypatch, tmp_path):

@@ -32,6 +32,10 @@ class Check(Record):
     summary: str
 
 
+class _NothingToCompareError(Exception):
+    """The original ran and gave only empty outputs, such as from a window that is longer than the input."""
+
+
 def _words(error: Exception) -> str:
     return (error.cause if isinstance(error, Error) else f"{type(error).__name__}: {error}").split("\n")[0][:300]
 
@@ -52,8 +56,8 @@ def _difference(actual: Array, expected: Array) -> tuple[float, bool]:
 def _compare(loaded: Loaded, reference: Reference, names: Sequence[str], feeds: Mapping[str, Array]) -> Check:
     """Raises if the original cannot run on these feeds."""
     expected, again = reference.run(feeds), reference.run(feeds)
-    if not any(array.size for array in expected):  # such as from a window that is longer than the input
-        raise Error("every output is empty")
+    if not any(array.size for array in expected):
+        raise _NothingToCompareError
     try:
         actual = loaded.run(feeds)
     except Exception as error:
@@ -94,6 +98,8 @@ def _check(program: Program, ends: Ends, loaded: Loaded) -> Check:
             assert reference is not None
             try:
                 return _compare(loaded, reference, list(ends.outputs), feeds)
+            except _NothingToCompareError:
+                why = "every output is empty on the made-up inputs"
             except Exception as error:
                 why = f"{reference.name} could not run the original ({_words(error)})"
     failures = []
