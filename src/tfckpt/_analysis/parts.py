@@ -52,7 +52,7 @@ class Parts:
         self.network, self.graph = network, network.graph
         self.nodes = list(self.graph.nodes.values())
         self.position = {node: number for number, node in enumerate(self.nodes)}
-        self.users: dict[Node, list[Node]] = {node: [] for node in self.nodes}
+        self.users = self.graph.users
         #: For each node, the nodes whose values its own value is made of. A shape or a condition is not among them.
         self.ingredients: dict[Node, list[Node]] = {}
         self._by_op: dict[str, list[Node]] = {}
@@ -60,8 +60,6 @@ class Parts:
         for node in self.nodes:
             self._by_op.setdefault(node.op, []).append(node)
             sources = producers(node)
-            for source in sources:
-                self.users[source].append(node)
             self.ingredients[node] = [] if node.op in opaque else sources[:1] if node.op.endswith("Switch") else sources
 
     def in_file_order(self, nodes: Iterable[Node]) -> list[Node]:

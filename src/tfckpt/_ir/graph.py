@@ -114,10 +114,9 @@ class Node:
         return nodes
 
     @property
-    def users(self) -> list[Node]:
+    def users(self) -> Sequence[Node]:
         """The nodes that take one of its outputs, each once."""
-        uses = self.graph.uses
-        return list({use.node: None for value in self.outputs for use in uses.get(value, ())})
+        return self.graph.users.get(self, ())
 
     @property
     def followers(self) -> Sequence[Node]:
@@ -183,6 +182,7 @@ class Graph:
         self.reserved: Container[str] = ()
         self._suffixes: dict[str, int] = {}
         self._uses: dict[Value, list[Use]] | None = None
+        self._users: dict[Node, list[Node]] | None = None
         self._followers: dict[Node, list[Node]] | None = None
         self._order: list[Node] | None = None
         self._start()
@@ -211,7 +211,7 @@ class Graph:
         node = self.nodes[name] = Node(self, name, op)
         node.inputs, node.attrs = list(inputs), attrs
         node.outputs = [Value(node, number, dtype, shape) for number, (dtype, shape) in enumerate(outputs)]
-        self._uses = self._followers = self._order = None
+        self._uses = self._users = self._followers = self._order = None
         return node
 
     def add_argument(self, name: str, dtype: DType | None, shape: PartialShape | None = None) -> Value:
@@ -234,6 +234,21 @@ class Graph:
                     uses.setdefault(value, []).append(Use(node, slot))
             self._uses = uses
         return self._uses
+
+    @property
+    def users(self) -> Mapping[Node, Sequence[Node]]:
+        """For every node, the nodes that take one of its outputs, each once and in the file's order."""
+        if self._users is None:
+            users: dict[Node, list[Node]] = {node: [] for node in self.nodes.values()}
+            for node in self.nodes.values():
+                for value in node.inputs:
+                    known = users.get(value.node)
+                    if not known:
+                        users[value.node] = [node]
+                    elif known[-1] is not node:
+                        known.append(node)
+            self._users = users
+        return self._users
 
     @property
     def followers(self) -> Mapping[Node, list[Node]]:

@@ -136,7 +136,7 @@ def _lacks_average(variance: Node, averaged: Collection[Value]) -> bool:
     if axes is None or 0 not in axes or (shape is not None and set(shape) <= {1}):
         return False
 
-    def onward(node: Node) -> list[Node]:
+    def onward(node: Node) -> Sequence[Node]:
         goes_on = node is variance or node.op in (*_REARRANGING, "Add", "AddV2", "Sub") or has(node, Trait.PASSES)
         return node.users if goes_on else []
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from tfckpt._analysis.likely_shape import likely_shape
@@ -66,7 +67,7 @@ def _constant_operand(node: Node) -> Array | None:
 def _scales_itself(value: Value) -> bool:
     """Whether the graph starts by dividing its input by 255, or by taking a mean colour off it."""
 
-    def following(node: Node) -> list[Node]:
+    def following(node: Node) -> Sequence[Node]:
         early = node is value.node or node.op in (*_ARITHMETIC, *_REARRANGING) or node.op.startswith("Resize")
         return node.users if early or has(node, Trait.PASSES) else []
 
