@@ -1,3 +1,4 @@
+import gc
 import hashlib
 import importlib.util
 import os
@@ -19,6 +20,7 @@ from servers import serving
 from support import CORPUS, MODELS, ROOT, Oracle, missing, needed
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before any test imports ONNX Runtime
+gc.set_threshold(20_000)  # at the default, collecting takes a tenth of the time
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=50, suppress_health_check=list(HealthCheck)

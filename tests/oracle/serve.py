@@ -1,5 +1,6 @@
 """A long-lived TensorFlow process that calls the functions of this folder for the tests."""
 
+import gc
 import importlib
 import os
 import sys
@@ -12,6 +13,7 @@ if __name__ == "__main__":
     os.dup2(2, 1)
     if "--keras-on-torch" in sys.argv:
         os.environ["KERAS_BACKEND"] = "torch"
+    gc.set_threshold(20_000)  # at the default, collecting takes up to a tenth of this process's time
     import tensorflow.compat.v1 as tf
 
     if "--graph-mode" in sys.argv:
