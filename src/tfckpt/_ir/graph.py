@@ -242,10 +242,8 @@ class Graph:
             users: dict[Node, list[Node]] = {node: [] for node in self.nodes.values()}
             for node in self.nodes.values():
                 for value in node.inputs:
-                    known = users.get(value.node)
-                    if not known:
-                        users[value.node] = [node]
-                    elif known[-1] is not node:
+                    known = users.setdefault(value.node, [])
+                    if not known or known[-1] is not node:
                         known.append(node)
             self._users = users
         return self._users
