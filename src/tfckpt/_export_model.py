@@ -111,8 +111,8 @@ def _format_for(target: File, to: str | None) -> str:
     return chosen
 
 
-def _ends(program: Program, inputs: Any, outputs: Any, signature: str | None) -> Ends:
-    ends = choose_ends(program, inputs, outputs, signature)
+def _ends(program: Program, inputs: Any, outputs: Any, signature: str | None, to: str) -> Ends:
+    ends = choose_ends(program, inputs, outputs, signature, only_used=to == "frozen")
     # An input that is no placeholder cuts off what lies before it. The user is yet to choose the value of the others.
     cuts = [value for value in ends.inputs.values() if value.node.op != "Placeholder"]
     for note in notices(program, list(ends.outputs.values()), cuts):
@@ -165,7 +165,7 @@ def export(
     with ExitStack() as cleanup:
         scratch = None if to == "frozen" else scratch_for(contents, cleanup)
         program = configured(Program(contents, runnable(contents, scratch)), fixed, inference, signature)
-        ends = _ends(program, inputs, outputs, signature)
+        ends = _ends(program, inputs, outputs, signature, to)
         names, checked = _WRITERS[to](program, ends, target, overwrite), None
         if check:
             from tfckpt._check.compare import check_export
@@ -194,4 +194,4 @@ def freeze(
     and what led to it is left out. The other arguments are those of `export`.
     """
     program = configured(Program(with_tags(contents_of(source), tags)), fixed, inference, signature)
-    return write_frozen(program, _ends(program, inputs, outputs, signature), output_at(path), overwrite)
+    return write_frozen(program, _ends(program, inputs, outputs, signature, "frozen"), output_at(path), overwrite)

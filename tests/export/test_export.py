@@ -9,7 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 import tfckpt
-from support import EXAMPLE, assert_agrees, cli
+from support import EXAMPLE, assert_agrees, cli, needed
 from tfckpt import _export_model
 from tfckpt._check.references import _names_only_keras
 from tfckpt._cli import main
@@ -34,6 +34,17 @@ def test_the_ends_have_the_names_as_typed_in_that_order(tf2_graph, tmp_path):
     expected = tf2_graph("running.restored", f"{PREFIX}.meta", PREFIX, outputs, feeds)
     for name, actual in zip(outputs, session.run(None, feeds), strict=True):
         assert_agrees(actual, expected[name])
+
+
+@pytest.mark.parametrize("to", ["onnx", "torch", "saved_model"])
+def test_a_named_input_keeps_its_place_though_nothing_uses_it(tmp_path, to):
+    if to == "torch":
+        needed("torch")
+    inputs = ["labels", "hidden/Relu", "images"]
+    with pytest.warns(UserWarning, match="kept the input 'labels', 'images', which the outputs do not use"):
+        exported = tfckpt.export(PREFIX, tmp_path / "m", to=to, inputs=inputs, outputs="probabilities", check=True)
+    assert [end.tensor for end in exported.inputs] == inputs
+    assert (exported.check.ok, exported.check.compared_with) == (True, "TensorFlow")
 
 
 def test_a_frozen_graph_lists_its_ends_first_and_in_order(tmp_path):

@@ -62,8 +62,13 @@ def choose_ends(
     inputs: str | Iterable[str] | None = None,
     outputs: str | Iterable[str] | None = None,
     signature: str | None = None,
+    *,
+    only_used: bool = False,
 ) -> Ends:
-    """Without names, the ends are the signature's or the likeliest ones. Inputs that are needed are added."""
+    """Without names, the ends are the signature's or the likeliest ones. Inputs that are needed are added.
+
+    A named input that the outputs do not use stays, so that callers can pass what they named, unless `only_used`.
+    """
     program.infer_shapes()
     keys, typed = program.keys(signature), _names.listed(outputs)
     results = {name: _output(program, name, keys.outputs) for name in typed or program.default_outputs(signature)}
@@ -77,8 +82,9 @@ def choose_ends(
     used = {*targets, *(value for node in nodes for value in node.inputs)}
     used |= {value for node in nodes for earlier in node.after for value in earlier.outputs}
     if unused := [name for name, value in chosen.items() if value not in used]:
-        warnings.warn(f"left out the input {_names.quoted(unused)}, which the outputs do not use", stacklevel=3)
-        chosen = {name: value for name, value in chosen.items() if value in used}
+        done = "left out" if only_used else "kept"
+        warnings.warn(f"{done} the input {_names.quoted(unused)}, which the outputs do not use", stacklevel=3)
+        chosen = {name: value for name, value in chosen.items() if value in used or not only_used}
     # A model that is exported whole keeps every input of its signature, so that its callers need not change.
     whole = not typed and not chosen and not program.inference
     for key, value in keys.inputs.items():
