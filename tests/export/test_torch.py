@@ -112,6 +112,17 @@ def test_shared_weights_stay_shared(tf1, exported, tmp_path):
     assert sorted(tuple(parameter.shape) for parameter in model.parameters()) == [(4, 4, 2), (7, 4)]
 
 
+def test_a_transformers_dense_layer_and_gelu_are_pytorchs_own(tf2_graph, exported, tmp_path):
+    x = noise(2, 5, 2, 3)
+    expected = tf2_graph("exporting.attention_output", tmp_path / "m", x)
+    model = exported(tmp_path / "m", inputs=["x"], outputs=["y"])
+    assert_agrees(torch_answers(model, x)[0], expected)
+    assert [name for name, _ in model.named_parameters()] == ["out.weight", "out.bias"]
+    code = (tmp_path / "out" / "model.py").read_text()
+    assert (code.count("F.gelu("), code.count('approximate="tanh"')) == (2, 1)  # equal values are computed once
+    assert (code.count("torch.erf("), code.count("torch.tanh(")) == (2, 1)
+
+
 def test_a_convolution_with_one_filter_holds_its_bias(corpus, exported):
     assert exported(corpus / "basic-pitch").contours_reduced.bias.shape == (1,)
 

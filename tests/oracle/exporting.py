@@ -2,6 +2,7 @@
 
 import numpy as np
 import tensorflow.compat.v1 as tf
+from ops.arithmetic import gelus, nearly_gelus
 
 
 def _saved(prefix, feeds, outputs):
@@ -162,6 +163,14 @@ def shared_weights(prefix, ids):
     y = tf.nn.conv1d(tf.nn.conv1d(tf.nn.conv1d(y, kernel, 1, "SAME"), kernel, 1, "SAME"), kernel, 2, "SAME")
     y = tf.matmul(tf.reduce_mean(y, 1), table, transpose_b=True)
     return _saved(prefix, {"ids:0": ids}, tf.identity(tf.matmul(y, table), "y"))
+
+
+def attention_output(prefix, x):
+    """The heads are joined, and a dense layer and GELUs follow."""
+    heads = tf.placeholder(tf.float32, [None, None, 2, 3], "x")
+    y = tf.reshape(heads, [tf.shape(heads)[0], -1, 6])
+    y = tf.nn.bias_add(tf.tensordot(y, _weight("out/kernel", 6, 4), 1), _weight("out/bias", 4))
+    return _saved(prefix, {"x:0": x}, tf.concat(gelus(y) + nearly_gelus(y), -1, "y"))
 
 
 def long_window(prefix):

@@ -179,3 +179,29 @@ def _(draw, op):
         mean, deviation = {"RandomUniform": (0.5, 0.289), "TruncatedNormal": (0, 0.88)}.get(op, (0, 1))
     moments = tf.nn.moments(tf.reshape(tf.cast(x, "float32"), [-1]), [0])
     return tf.shape(x), abs(moments[0] - mean) < 0.05, abs(tf.sqrt(moments[1]) - deviation) < 0.05
+
+
+def gelus(x):
+    """As TensorFlow, Keras, BERT and others spell it: three that are exact, and two that are approximate."""
+    return [
+        0.5 * x * tf.erfc(-x * 0.7071067811865476),
+        x * (0.5 * (1 + tf.erf(x / tf.sqrt(2.0)))),
+        x * (1 + tf.erf(x * 0.70710678)) / 2,
+        x * (0.5 * (1 + tf.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * tf.pow(x, 3))))),
+        0.5 * x * (1 + tf.tanh(x * 0.7978845608 * (1 + 0.044715 * x * x))),
+    ]
+
+
+def nearly_gelus(x):
+    return [
+        0.5 * x * (1 + tf.erf(x / 1.4)),
+        0.5 * x * (1 + tf.tanh(0.7978845608 * x)),
+        0.5 * (x + 1) * (1 + tf.erf(x * 0.70710678)),
+        x * (1 + tf.erf(x * 0.70710678)),
+    ]
+
+
+@case("gelu")
+def _(draw, op):
+    x = draw.tensor(draw.shape(0)) * draw.pick(1, 3)
+    return gelus(x) + nearly_gelus(x)

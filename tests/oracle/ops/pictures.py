@@ -265,6 +265,7 @@ def _(draw, op):
 @case("dense")
 def _(draw, op):
     x = draw.tensor([*draw.shape(2, 3), 4], fixed=[-1])
+    x = draw.pick(x, tf.reshape(x, [tf.shape(x)[0], -1, 4]))
     flat = tf.matmul(tf.reshape(x, [-1, 4]), draw.weight([4, 3])) + draw.weight([3])
     leading = tf.shape(x)[:-1]
     sizes = tf.concat([draw.pick(leading, leading[::-1]), [3]], 0)

@@ -44,6 +44,8 @@ class OnnxBuilder:
         self.sizes: set[Value] = set()
         #: For a vector that is the shape of a tensor, that tensor.
         self.shape_of: dict[Value, Tensor] = {}
+        #: Two Reshapes in a row are written as one. For its result, what the second was given.
+        self.skipped: dict[Value, Value] = {}
         self._graphs = [self.top]
         self._made: list[dict[Hashable, Node]] = [{}]
         self._names = Graph()

@@ -25,9 +25,9 @@ TESTS = _ops("Equal Greater GreaterOrEqual Less LessOrEqual IsInf IsNaN")
 #: These work in any layout, so they are given their inputs as those lie in memory.
 ELEMENTWISE = TESTS | _ops(
     "Abs Acos Acosh Add And Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Cast Ceil Clip "
-    "Cos Cosh Div Dropout Elu Erf Exp Floor HardSigmoid HardSwish Identity LeakyRelu Log Max Min Mod Mul Neg Not Or "
-    "Pow PRelu RandomNormalLike RandomUniformLike Reciprocal Relu Round Selu Sigmoid Sign Sin Sinh Softplus Softsign "
-    "Sqrt StringConcat Sub Sum Tan Tanh Where Xor"
+    "Cos Cosh Div Dropout Elu Erf Exp Floor Gelu HardSigmoid HardSwish Identity LeakyRelu Log Max Min Mod Mul Neg "
+    "Not Or Pow PRelu RandomNormalLike RandomUniformLike Reciprocal Relu Round Selu Sigmoid Sign Sin Sinh Softplus "
+    "Softsign Sqrt StringConcat Sub Sum Tan Tanh Where Xor"
 )
 GIVE_INT64 = _ops("ArgMax ArgMin NonMaxSuppression NonZero SequenceLength Shape Size")
 #: Two of these may give different results for the same inputs, so they are never merged.

@@ -222,7 +222,10 @@ class Tensor(Operators):
         if source.data is not None and None not in wanted:
             return source._derived(Reshaped(source.data, tuple(fixed)), wanted)
         if source.made_by("Reshape") and len(fixed) == len(sizes):
-            return source._input(0).reshaped(sizes)
+            result = source._input(0).reshaped(sizes)
+            if result.value.node.graph is self.build.graph:
+                self.build.skipped[result.value] = source.value
+            return result
         if shape is not None and self.order is None and 0 not in fixed:  # in ONNX, 0 stands for the input's own size
             copied = [
                 0 if axis < len(shape) and same(size, self.size(axis)) else size for axis, size in enumerate(sizes)

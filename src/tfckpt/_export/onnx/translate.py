@@ -9,6 +9,7 @@ from tfckpt._analysis.likely_shape import likely_rank, likely_result_ranks
 from tfckpt._export.cuts import refusal
 from tfckpt._export.dropout import fuse_dropout
 from tfckpt._export.forward import forward, simplified
+from tfckpt._export.gelu import fuse_gelu
 from tfckpt._export.normalisation import fuse_normalisation
 from tfckpt._export.onnx import lowerings  # noqa: F401 - importing it fills the table
 from tfckpt._export.onnx.builder import OnnxBuilder
@@ -36,7 +37,7 @@ def _require_plain(graph: Graph, names: Sequence[str], values: Sequence[Value]) 
 
 def prepared(graph: Graph) -> Graph:
     """The forward pass, with each layer that TensorFlow wrote in several ops as one node."""
-    return fuse_recurrent(fuse_dropout(fuse_normalisation(join_dilations(graph))))
+    return fuse_gelu(fuse_recurrent(fuse_dropout(fuse_normalisation(join_dilations(graph)))))
 
 
 def translate(

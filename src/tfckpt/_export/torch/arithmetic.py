@@ -113,6 +113,11 @@ def _leaky_relu(code: ForwardPass, node: Node, x: Value) -> str:
     return f"F.leaky_relu({code.tensor(x)}, {number(node.attrs['alpha'])})"
 
 
+@words("Gelu")
+def _gelu(code: ForwardPass, node: Node, x: Value) -> str:
+    return call("F.gelu", code.tensor(x), approximate="'tanh'" if node.attrs["approximate"] == "tanh" else None)
+
+
 @words("Where")
 def _where(code: ForwardPass, node: Node, test: Value, a: Value, b: Value) -> Code:
     if _are_numbers(code, test, a, b):

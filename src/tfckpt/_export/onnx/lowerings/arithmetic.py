@@ -133,6 +133,16 @@ def _by_formula(build: OnnxBuilder, node: Node, *inputs: Tensor) -> Tensor:
     return _FORMULAS[node.op](*inputs)
 
 
+@lowers("_Gelu")
+def _gelu(build: OnnxBuilder, node: Node, x: Tensor) -> Tensor:
+    """ONNX has Gelu only from opset 20 on. These are the two spellings that runtimes know and fuse."""
+    if build.for_training:
+        return build.op("Gelu", x, approximate="tanh" if node.attrs["approximate"] else "none")
+    if node.attrs["approximate"]:
+        return x * 0.5 * (((x + x.apply("Pow", 3) * 0.044715) * math.sqrt(2 / math.pi)).apply("Tanh") + 1)
+    return x * ((x / math.sqrt(2)).apply("Erf") + 1) * 0.5
+
+
 def _is_plainly(x: Tensor, number: int) -> bool:
     """Whether it is that number, and no variable that happens to hold it."""
     return (

@@ -70,7 +70,8 @@ def _product_in_shape(x: Tensor, sizes: Sequence[Size]) -> Tensor | None:
     product = x.value.node if add is None else add.inputs[0].node
     if x.order or product.op != "MatMul" or product.inputs[0].node.op != "Reshape":
         return None
-    source, rows, kernel = (Tensor(x.build, value) for value in (product.inputs[0].node.inputs[0], *product.inputs))
+    unflattened = x.build.skipped.get(product.inputs[0], product.inputs[0].node.inputs[0])
+    source, rows, kernel = (Tensor(x.build, value) for value in (unflattened, *product.inputs))
     if source.shape is None or rows.shape is None or kernel.data is None or not (rows.rank == kernel.rank == 2):
         return None
     if source.rank != len(sizes) or not same(source.size(-1), kernel.size(0)) or not same(sizes[-1], kernel.size(1)):
