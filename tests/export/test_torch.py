@@ -117,8 +117,9 @@ def test_a_transformers_dense_layer_and_gelu_are_pytorchs_own(tf2_graph, exporte
     expected = tf2_graph("exporting.attention_output", tmp_path / "m", x)
     model = exported(tmp_path / "m", inputs=["x"], outputs=["y"])
     assert_agrees(torch_answers(model, x)[0], expected)
-    assert [name for name, _ in model.named_parameters()] == ["out.weight", "out.bias"]
+    assert [name for name, _ in model.named_parameters()] == ["out.weight", "out.bias", "mlp.weight", "mlp.bias"]
     code = (tmp_path / "out" / "model.py").read_text()
+    assert code.count(".reshape(") == 1
     assert (code.count("F.gelu("), code.count('approximate="tanh"')) == (2, 1)  # equal values are computed once
     assert (code.count("torch.erf("), code.count("torch.tanh(")) == (2, 1)
 
@@ -163,6 +164,11 @@ def test_any_name_becomes_a_plain_identifier(name):
     assert first != second and len(second) < 60
     for each in (first, second):
         assert isinstance(ast.parse(each).body[0].value, ast.Name) and each.isascii() and not each.startswith("_")
+
+
+def test_a_name_that_is_cut_short_keeps_its_number():
+    assert Names(22).new(scopes_of("encoder/layer_3/attention/self/query")) == "attention_self_query"
+    assert Names(22).new(["encoder_layer_3_attention_self_query"]) == "attention_self_query_3"
 
 
 def test_only_an_earlier_export_is_replaced(tmp_path):

@@ -166,10 +166,12 @@ def shared_weights(prefix, ids):
 
 
 def attention_output(prefix, x):
-    """The heads are joined, and a dense layer and GELUs follow."""
+    """The heads are joined, and two dense layers and GELUs follow."""
     heads = tf.placeholder(tf.float32, [None, None, 2, 3], "x")
     y = tf.reshape(heads, [tf.shape(heads)[0], -1, 6])
     y = tf.nn.bias_add(tf.tensordot(y, _weight("out/kernel", 6, 4), 1), _weight("out/bias", 4))
+    rows = tf.matmul(tf.reshape(y, [-1, 4]), _weight("mlp/kernel", 4, 5)) + _weight("mlp/bias", 1, 5)  # as in GPT-2
+    y = tf.reshape(rows, [tf.shape(y)[0], tf.shape(y)[1], 5])
     return _saved(prefix, {"x:0": x}, tf.concat(gelus(y) + nearly_gelus(y), -1, "y"))
 
 

@@ -105,6 +105,13 @@ def _(draw, op):
     return raw(op, x, steps(draw, axes, 4), steps(draw, axes, 4), **padding(draw, op == "MaxPool", 1))
 
 
+@case("window_larger_than_input")
+def _(draw, op):
+    x = draw.tensor([2, 1, 2, 2, 3], fixed=[-1])
+    solid = [pool(x, 3, 1, "SAME") for pool in (tf.nn.avg_pool3d, tf.nn.max_pool3d)]
+    return solid + [pool(x[0], 3, 1, "SAME") for pool in (tf.nn.avg_pool2d, tf.nn.max_pool2d)]
+
+
 @case("MaxPoolWithArgmax")
 def _(draw, op):
     size = [1, *draw.ints(2, 2, 3), 1]
@@ -266,7 +273,7 @@ def _(draw, op):
 def _(draw, op):
     x = draw.tensor([*draw.shape(2, 3), 4], fixed=[-1])
     x = draw.pick(x, tf.reshape(x, [tf.shape(x)[0], -1, 4]))
-    flat = tf.matmul(tf.reshape(x, [-1, 4]), draw.weight([4, 3])) + draw.weight([3])
+    flat = tf.matmul(tf.reshape(x, [-1, 4]), draw.weight([4, 3])) + draw.weight(draw.pick([3], [1, 3], [1, 1, 3]))
     leading = tf.shape(x)[:-1]
     sizes = tf.concat([draw.pick(leading, leading[::-1]), [3]], 0)
     return tf.tensordot(x, draw.weight([4, 3]), 1) + draw.weight([3]), tf.reshape(flat, sizes)

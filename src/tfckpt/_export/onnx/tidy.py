@@ -41,12 +41,12 @@ def _bias_for(product: Node, term: Value, any_rank: bool) -> int | None:
     result, shape = product.outputs[0].shape, term.shape
     if term.node.op != "Const" or len(product.inputs) != 2 or result is None or not shape:
         return None
+    spread = (1,) * (len(result) - len(shape)) + shape
     if product.op in ("Conv", "ConvTranspose"):
-        spread = (1,) * (len(result) - len(shape)) + shape
         return result[1] if spread == (1, result[1], *[1] * (len(result) - 2)) else None
     ranks = [len(value.shape or ()) for value in product.inputs]
-    fits = (ranks[0] == 2 or any_rank) and ranks[1] == 2 and shape == result[-1:]
-    return shape[0] if fits and term.dtype and term.dtype.name == "float32" else None
+    fits = (ranks[0] == 2 or any_rank) and ranks[1] == 2 and spread == (*[1] * (len(result) - 1), result[-1])
+    return shape[-1] if fits and term.dtype and term.dtype.name == "float32" else None
 
 
 def _join_biases(build: OnnxBuilder) -> None:

@@ -49,17 +49,17 @@ class ForwardPass:
         yield
         self._indent = self._indent[:-4]
 
-    def named(self, *parts: str, kind: str = "value") -> str:
+    def named(self, *parts: str) -> str:
         """A new variable."""
         name = f"_{len(self.wanted)}"
-        self.wanted[name] = self.names.stem(list(parts), kind)
+        self.wanted[name] = self.names.stem(list(parts))
         return name
 
     def variable(self, value: Value) -> str:
         """A new variable, named after the layer or the scope that gives the value."""
         node = value.node
         if node in self.layers:
-            return self.named(self.layers[node].removeprefix("self."), kind="layer")
+            return self.named(self.layers[node].removeprefix("self."))
         scopes = scopes_of(node.origin.name if isinstance(node.origin, Node) else node.name, keep_last=True)
         return self.named(*(scopes[:-1] or scopes))
 

@@ -62,6 +62,8 @@ class Names:
         words = "_".join(parts).split("_")
         while len(words) > 1 and len("_".join(words)) > self.longest:
             words = words[1:]
+        if words[0].isdigit():  # what is left of `layer_3/query` becomes `query_3`
+            words = [*words[1:], words[0]]
         stem = "_".join(words)[: self.longest] or otherwise
         return f"{otherwise}_{stem}" if stem[0].isdigit() else stem
 

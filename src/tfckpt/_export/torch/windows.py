@@ -18,11 +18,12 @@ def _pads(node: Node) -> tuple[Sequence[int], Sequence[int]]:
 
 def padding_of(node: Node) -> Sequence[int]:
     """The padding that the layer can do itself: all of it, or none."""
-    before, after = _pads(node)
-    is_small = node.op == "Conv" or all(
-        2 * n <= size for n, size in zip(before, node.attrs["kernel_shape"], strict=True)
-    )
-    return before if before == after and is_small else [0] * len(before)
+    (before, after), window = _pads(node), node.attrs["kernel_shape"]
+    can_pad = node.op == "Conv" or all(2 * n <= size for n, size in zip(before, window, strict=True))
+    if node.op == "AveragePool" and len(window) == 3:  # PyTorch wants this window to fit before it pads
+        lengths = (node.inputs[0].shape or (None,) * 5)[2:]
+        can_pad &= all((length or 1) >= size for length, size in zip(lengths, window, strict=True))
+    return before if before == after and can_pad else [0] * len(before)
 
 
 def _last_axis_first(before: Sequence[object], after: Sequence[object]) -> list[object]:

@@ -79,7 +79,7 @@ def _product_in_shape(x: Tensor, sizes: Sequence[Size]) -> Tensor | None:
     # Of the sizes before the last, one follows from the others.
     if sum(not same(size, source.size(axis)) for axis, size in enumerate(sizes[:-1])) > 1:
         return None
-    if add is not None and len(add.inputs[1].shape or (0, 0)) != 1:
+    if add is not None and (add.inputs[1].shape or (0, 0))[:-1] not in ((), (1,) * (len(sizes) > 1)):
         return None
     here, x.build.source = x.build.source, product.origin
     result = x.build.op("MatMul", source, kernel).known((*source.shape[:-1], kernel.data.shape[1]))
