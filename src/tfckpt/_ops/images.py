@@ -29,6 +29,18 @@ def _crop_and_resize(op: Op) -> Output:
     return (op.tie(op.shape(1, 2)[0], *op.shape(2, 1)), *op.cells(3, 2), channels)
 
 
+@describe("ImageProjectiveTransform ImageProjectiveTransformV2 ImageProjectiveTransformV3")
+def _warp(op: Op) -> Output:
+    batch, *extents, channels = op.shape(0, 4)
+    op.mixes(extents, Mixing.ORDERED)
+    op.pin(op.shape(1, 2)[1:], "takes the entries as a transformation")
+    return (
+        *(op.broadcast((batch,), op.shape(1, 2)[:1]) or ()),
+        *(op.cells(2, 2) if op.inputs[2:] else extents),
+        channels,
+    )
+
+
 @describe("RandomCrop", Trait.RANDOM)
 def _random_crop(op: Op) -> Output:
     return (*op.cells(1, 2), op.shape(0, 3)[2])

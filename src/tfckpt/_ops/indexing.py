@@ -162,6 +162,31 @@ def _fill_empty_rows(op: Op) -> list[Output]:
     return [(count, op.shape(0, 2)[1]), (count,), (Dim(),), op.shape(1, 1)]
 
 
+@describe("UnravelIndex")
+def _unravel(op: Op) -> Output:
+    if op.tracing:
+        raise UnfollowedError
+    return (*op.shape(1, 1), *op.shape(0))
+
+
+@describe("RaggedRange")
+def _ragged_range(op: Op) -> list[Output]:
+    return [op.rank_only(1), op.rank_only(1)]
+
+
+@describe("RaggedGather")
+def _ragged_gather(op: Op) -> list[Output]:
+    return [*(op.rank_only(1) for _ in op.node.outputs[1:]), (Dim(), *op.shape(len(op.inputs) - 2)[1:])]
+
+
+@describe("RaggedTensorToTensor")
+def _padded(op: Op) -> Output:
+    axes = op.rank_only(1 + sum(kind != "FIRST_DIM_SIZE" for kind in op.attr("row_partition_types")))
+    wanted = op.cells(0) if op.inputs[0].shape else axes
+    outer = (Dim(size.size) if (size.size or 0) > 0 else dim for dim, size in zip(axes, wanted, strict=False))
+    return (*outer, *op.shape(1)[1:])
+
+
 @describe(
     "UniformCandidateSampler LogUniformCandidateSampler LearnedUnigramCandidateSampler "
     "ThreadUnsafeUnigramCandidateSampler FixedUnigramCandidateSampler"

@@ -277,3 +277,23 @@ def _(draw, op):
     leading = tf.shape(x)[:-1]
     sizes = tf.concat([draw.pick(leading, leading[::-1]), [3]], 0)
     return tf.tensordot(x, draw.weight([4, 3]), 1) + draw.weight([3]), tf.reshape(flat, sizes)
+
+
+@case("AdjustHue AdjustSaturation")
+def _(draw, op):
+    x = draw.tensor([*draw.shape(2, 3), 3], low=draw.pick(0, -1), high=draw.pick(1, 255), fixed=[-1])
+    return raw(op, x, draw.weight([], low=-1 if op == "AdjustHue" else 0, high=1 if op == "AdjustHue" else 3))
+
+
+def transforms(draw):
+    """One for all of two pictures, or one for each."""
+    return draw.fed(draw.array([draw.int(1, 2), 8], low=-1, high=1) * np.float32([2, 1, 9, 1, 2, 9, 0.02, 0.02]))
+
+
+@case("ImageProjectiveTransformV2 ImageProjectiveTransformV3")
+def _(draw, op):
+    how = draw.pick("NEAREST", "BILINEAR")
+    x = draw.tensor([2, *draw.ints(3, 1, 6)], draw.pick("float32", "uint8") if how == "NEAREST" else "float32")
+    fill = [draw.weight([], low=0, high=3)] * op.endswith("3")
+    inputs = [x, transforms(draw), draw.given(draw.ints(2, 1, 7)), *fill]
+    return [raw(op, *inputs, how, fill_mode=mode) for mode in ("CONSTANT", "REFLECT", "WRAP", "NEAREST")]

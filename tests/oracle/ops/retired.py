@@ -23,3 +23,9 @@ def _(draw, op):
 def _(draw, op):
     places = draw.tensor([2, *draw.shape(1, 2), 2], low=-1.5, high=6)
     return tf.contrib.resampler.resampler(draw.tensor([2, 5, 4, 3]), places)
+
+
+@case("ImageProjectiveTransformV2")
+def _(draw, op):
+    angles, how = draw.tensor([2]), draw.pick("NEAREST", "BILINEAR")
+    return tf.contrib.image.rotate(draw.tensor([2, 5, 4, 3]), angles, how)

@@ -320,3 +320,47 @@ def _(draw, op):
     shape, binary = draw.shape(1, 2), op == "DenseBincount" and draw.flag()
     weights = tf.zeros([0]) if binary or draw.flag() else draw.tensor(shape)
     return raw(op, draw.tensor(shape, "int32", 0, 5), draw.given(4), weights, *[True] * binary)
+
+
+@case("UnravelIndex")
+def _(draw, op):
+    sizes, dtype = draw.shape(), draw.pick("int32", "int64")
+    return raw(op, draw.tensor(draw.shape(0, 1), dtype, 0, np.prod(sizes) - 1), draw.given(sizes, dtype))
+
+
+def ragged(draw):
+    """With one or two ragged axes, and rows that are empty."""
+    nested, dtype = [draw.ints(draw.int(1, 4), 0, 3)], draw.pick("int32", "int64")
+    nested += [draw.ints(sum(nested[0]), 0, 3)] * draw.flag()
+    values = draw.tensor([sum(nested[-1]), *draw.shape(0, 1)], draw.pick("float32", "int32", "string"))
+    by_ids = draw.flag() and all(map(sum, nested))  # TensorFlow takes the largest id, which PyTorch cannot of none
+    for lengths in reversed(nested):
+        if by_ids:
+            ids, count = draw.given(np.repeat(range(len(lengths)), lengths), dtype), draw.given(len(lengths), dtype)
+            values = tf.RaggedTensor.from_value_rowids(values, ids, count, validate=False)
+        else:
+            splits = draw.given(np.cumsum([0, *lengths]), dtype)
+            values = tf.RaggedTensor.from_row_splits(values, splits, validate=False)
+    return values, len(nested[0])
+
+
+@case("RaggedTensorToTensor")
+def _(draw, op):
+    x, _ = ragged(draw)
+    sizes = [draw.pick(-1, 2, 5) for _ in range(x.ragged_rank + 1)] + [-1] * (x.flat_values.shape.ndims - 1)
+    default = draw.tensor([], "string" if x.dtype == tf.string else x.dtype.name)
+    return x.to_tensor(), x.to_tensor(default, shape=draw.given(sizes, x.row_splits.dtype.name))
+
+
+@case("RaggedGather")
+def _(draw, op):
+    x, rows = ragged(draw)
+    chosen = tf.gather(x, draw.tensor(draw.shape(1, 2), "int32", 0, rows - 1))
+    return [*chosen.nested_row_splits, chosen.flat_values]
+
+
+@case("RaggedRange")
+def _(draw, op):
+    dtype, count = draw.pick("int32", "int64", "float32"), draw.int(1, 4)
+    start, limit = (draw.tensor(draw.pick([], [count]), dtype, -6, 6) for _ in range(2))
+    return list(raw(op, start, limit, draw.given(draw.pick(1, 2, -1, [3] * count), dtype)))

@@ -227,3 +227,15 @@ def _(draw, op):
     power = raw("AudioSpectrogram", samples, draw.pick(256, 480, 640), draw.pick(160, 320), op == "Mfcc" or draw.flag())
     limits = draw.pick(4000.0, 3500.0), draw.pick(20.0, 125.0)
     return raw(op, power, draw.given(draw.pick(8000, 16000)), *limits, draw.pick(20, 40), 13) if op == "Mfcc" else power
+
+
+@case("MatrixInverse MatrixSolve MatrixTriangularSolve")
+def _(draw, op):
+    """The rows are shuffled, so that the largest pivot is not on the diagonal."""
+    outer, size, dtype = draw.shape(0, 2), draw.int(1, 5), draw.pick(*FLOATS)
+    strong = np.eye(size, dtype=dtype) if "Tri" in op else draw.random.permutation(np.eye(size, dtype=dtype))
+    matrix = draw.fed(draw.array([*outer, size, size], dtype, -1, 1) * (draw.flag() or "Tri" in op) + strong * 6)
+    if op == "MatrixInverse":
+        return raw(op, matrix, adjoint=draw.flag())
+    sides = draw.tensor([*(draw.narrower(outer) if "Tri" in op else outer), size, draw.int(1, 3)], dtype)
+    return raw(op, matrix, sides, adjoint=draw.flag(), **({"lower": draw.flag()} if "Tri" in op else {}))

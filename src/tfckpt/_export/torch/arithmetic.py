@@ -197,6 +197,11 @@ def _triangle(code: ForwardPass, node: Node, x: Value, offset: Value) -> str:
     return f"{code.tensor(x)}.tri{'u' if node.attrs['upper'] else 'l'}({code.number(offset)})"
 
 
+@words("_Solve")
+def _solve(code: ForwardPass, node: Node, matrix: Value, sides: Value) -> str:
+    return call("torch.linalg.solve", code.tensor(matrix), code.tensor(sides))
+
+
 @words("Einsum")
 def _einsum(code: ForwardPass, node: Node, *values: Value) -> str:
     return call("torch.einsum", ascii(node.attrs["equation"]), *map(code.tensor, values))

@@ -51,6 +51,12 @@ def scattered(x: Tensor, indices: Tensor, updates: Tensor, reduction: str = "") 
     return combined.cast(x.dtype).reshaped_as(x.dims()).known(x.shape)
 
 
+def counts(ids: Tensor, size: Size) -> Tensor:
+    """How often a vector holds each number below `size`."""
+    build, ids = ids.build, ids.cast(INT64).known((None,))
+    return scattered(build.filled([size], 0, INT64), ids.unsqueezed([1]), build.filled(ids.sizes(), 1, INT64), "add")
+
+
 @lowers("ScatterNd")
 def _scatter(build: OnnxBuilder, node: Node, indices: Tensor, updates: Tensor, dims: Tensor) -> Tensor:
     return scattered(build.filled(dims, blank(updates), updates.dtype), indices, updates, "add")

@@ -216,25 +216,36 @@ def _resampler(build: OnnxBuilder, node: Node, x: Tensor, places: Tensor) -> Ten
     return _between_pixels(x, which, places.take(1, -1), places.take(0, -1))
 
 
-@lowers("AdjustContrastv2")
-def _contrast(build: OnnxBuilder, node: Node, x: Tensor, factor: Tensor) -> Tensor:
-    mean = x.reduced("ReduceMean", [-3, -2], keep=True)
-    return (x - mean) * factor.cast(x.dtype) + mean
+def _moved_inside(place: Tensor, length: Tensor, mode: str) -> Tensor:
+    where, last = place.build.where, length - 1
+    if mode == "REFLECT":
+        place = place - (place / (length * 2)).apply("Floor") * (length * 2)
+        place = where(place >= length, length * 2 - place - 1, place)
+    elif mode == "WRAP":  # TensorFlow counts the turns in steps of `last`, and goes back in steps of `length`
+        turns = (place.apply("Abs") / last.apply("Max", 1)).apply("Floor")
+        place = where(place < 0, place + length * (turns + 1), where(place > last, place - length * turns, place))
+    elif mode not in ("CONSTANT", "NEAREST"):
+        raise Untranslatable(f"with the fill mode {mode!r}")
+    return place if mode == "CONSTANT" else place.apply("Max", 0).apply("Min", last)
 
 
-@lowers("RGBToHSV")
-def _to_hsv(build: OnnxBuilder, node: Node, x: Tensor) -> Tensor:
-    red, green, blue = (x.take(channel, -1) for channel in range(3))
-    value = x.reduced("ReduceMax", [-1])
-    spread = value - x.reduced("ReduceMin", [-1])
-    others = build.where(green.equals(value), (blue - red) / spread + 2, (red - green) / spread + 4)
-    hue = build.where(spread > 0, build.where(red.equals(value), (green - blue) / spread, others) / 6, 0)
-    return build.stack([build.where(hue < 0, hue + 1, hue), build.where(value > 0, spread / value, 0), value], -1)
-
-
-@lowers("HSVToRGB")
-def _to_rgb(build: OnnxBuilder, node: Node, x: Tensor) -> Tensor:
-    hue, saturation, value = (x.take([channel], -1) for channel in range(3))
-    distance = (hue * 6 - x.like([3, 2, 4])).apply("Abs")
-    pure = (distance * x.like([1, -1, -1]) + x.like([-1, 2, 2])).apply("Clip", 0, 1)
-    return (1 - saturation + saturation * pure) * value
+@lowers("ImageProjectiveTransform ImageProjectiveTransformV2 ImageProjectiveTransformV3")
+def _warp(build: OnnxBuilder, node: Node, x: Tensor, transforms: Tensor, *rest: Tensor) -> Tensor:
+    """`rest` is the size of the result from V2 on, and the fill value from V3 on."""
+    dtype, is_nearest = x.dtype, node.attrs["interpolation"] == "NEAREST"
+    if dtype.kind != "float" and not is_nearest:
+        raise Untranslatable("that interpolates between integers")
+    x = x.known((None,) * 4).cast(dtype if dtype.kind == "float" else FLOAT32)
+    height, width = rest[0].known((2,)).numbers() if rest else x.sizes()[1:3]
+    down, across = build.range(height).cast(FLOAT32).unsqueezed([1]), build.range(width).cast(FLOAT32)
+    t = [transforms.known((None, 8)).take([number], 1).unsqueezed([2]) for number in range(8)]
+    depth = t[6] * across + t[7] * down + 1
+    places = []
+    for axis, (a, b, c) in ((1, t[3:6]), (2, t[:3])):
+        place = (a * across + b * down + c) / depth
+        place = _moved_inside(place, _float(build, x.size(axis)), node.attrs.get("fill_mode", "CONSTANT"))
+        place = place.apply("Sign") * (place.apply("Abs") + 0.5).apply("Floor") if is_nearest else place
+        places.append(build.where(depth.equals(0), -2, place).cast(x.dtype))
+    fill = rest[1].cast(dtype).cast(x.dtype) if rest[1:] else 0
+    sample, which = _pixels if is_nearest else _between_pixels, build.range(x.size(0)).unsqueezed([1, 2])
+    return (sample(x - fill, which, *places) + fill).cast(dtype)

@@ -1,4 +1,4 @@
-"""Matrix products, and the diagonals and triangles of matrices."""
+"""Matrix products, linear equations, and the diagonals and triangles of matrices."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 from tfckpt._export.onnx.builder import OnnxBuilder
 from tfckpt._export.onnx.facts import INT64
 from tfckpt._export.onnx.table import Untranslatable, lowers
-from tfckpt._export.onnx.tensor import Size, Tensor
+from tfckpt._export.onnx.tensor import TO_THE_END, Size, Tensor
 from tfckpt._export.onnx.values import Complex
 from tfckpt._ir.graph import Node
 
@@ -173,6 +173,36 @@ def _diag_part(build: OnnxBuilder, node: Node, x: Tensor) -> Tensor:
 @lowers("MatrixDeterminant")
 def _determinant(build: OnnxBuilder, node: Node, x: Tensor) -> Tensor:
     return build.op("Det", x)
+
+
+def _solved(matrix: Tensor, sides: Tensor) -> Tensor:
+    """ONNX has no such op, so this is Gauss-Jordan elimination, with the largest pivot of each column."""
+    build, size, rank = matrix.build, matrix.size(-1), max(matrix.rank, sides.rank)
+    pairs = (matrix, sides), (sides, matrix)
+    matrix, sides = (x.apply("Expand", [*y.sizes()[:-2], 1, 1]).known((None,) * rank) for x, y in pairs)
+    if build.for_training:
+        return build.op("_Solve", matrix, sides).known((None,) * rank)
+    rows = build.range(size).unsqueezed([1])
+
+    def eliminate(turn: Tensor, both: Tensor) -> list[Tensor]:
+        here, both = turn.unsqueezed([0]), both.known((None,) * rank)
+        candidates = build.where(rows < turn, -1, both.take(here, -1).apply("Abs"))
+        is_pivot = rows.equals(build.op("ArgMax", candidates, axis=rank - 2).known((None,) * rank))
+        pivot = build.where(is_pivot, both, 0).reduced("ReduceSum", [-2], keep=True)
+        pivot, swapped = pivot / pivot.take(here, -1), build.where(is_pivot, both.take(here, -2), both)
+        return [build.where(rows.equals(turn), pivot, swapped - swapped.take(here, -1) * pivot)]
+
+    (result,) = build.repeated(size, [build.concat([matrix, sides], rank - 1)], eliminate)
+    return result.known((None,) * rank).sliced((-1, size, TO_THE_END))
+
+
+@lowers("MatrixInverse MatrixSolve MatrixTriangularSolve")
+def _solve(build: OnnxBuilder, node: Node, matrix: Tensor, sides: Tensor | None = None) -> Tensor:
+    if sides is None:
+        sides = _offsets(build, matrix.size(-1), matrix.size(-1)).equals(0).cast(matrix.dtype)
+    if "lower" in node.attrs:
+        matrix = build.op("Trilu", matrix, 0, upper=int(not node.attrs["lower"])).known(matrix.shape)
+    return _solved(_turned(matrix) if node.attrs["adjoint"] else matrix, sides)
 
 
 @lowers("Cross")

@@ -6,7 +6,7 @@ import math
 
 from tfckpt._export.onnx.builder import OnnxBuilder
 from tfckpt._export.onnx.facts import BOOL, INT64
-from tfckpt._export.onnx.lowerings.gathering import largest, scattered, true_positions
+from tfckpt._export.onnx.lowerings.gathering import counts, largest, scattered, true_positions
 from tfckpt._export.onnx.lowerings.reductions import running_sum, top
 from tfckpt._export.onnx.table import lowers
 from tfckpt._export.onnx.tensor import TO_THE_END, Size, Tensor
@@ -32,8 +32,7 @@ def _by_segment(node: Node, rows: Tensor, ids: Tensor, count: Size | None) -> Te
     result = scattered(build.filled([count, *row], _start_of(how, rows), rows.dtype), places, rows, _REDUCTIONS[how])
     if how in ("Sum", "Prod") or node.op.startswith("Unsorted"):
         return result
-    members = scattered(build.filled([count], 0, INT64), places, build.filled(ids.sizes(), 1, INT64), "add")
-    members = members.unsqueezed(range(1, rows.rank))
+    members = counts(ids, count).unsqueezed(range(1, rows.rank))
     if how in ("Max", "Min"):
         return build.where(members.equals(0), 0, result)
     divisor = members.apply("Max", 1).cast(rows.dtype)
@@ -106,6 +105,13 @@ def _reshape(build: OnnxBuilder, node: Node, indices: Tensor, dims: Tensor, want
     new = build.where(free, rest, wanted).known(wanted.shape)
     strides = build.vector(_strides(new.numbers())).apply("Max", 1)
     return [_flat_positions(indices, dims).unsqueezed([1]) // strides % new.apply("Max", 1), new]
+
+
+@lowers("UnravelIndex")
+def _unravel(build: OnnxBuilder, node: Node, positions: Tensor, dims: Tensor) -> Tensor:
+    strides, sizes = build.vector(_strides(dims.numbers())), dims.cast(INT64)
+    axes = range(1, positions.rank + 1)
+    return (positions.cast(INT64) // strides.unsqueezed(axes) % sizes.unsqueezed(axes)).cast(positions.dtype)
 
 
 @lowers("SparseReorder")
