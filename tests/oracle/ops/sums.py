@@ -239,3 +239,11 @@ def _(draw, op):
         return raw(op, matrix, adjoint=draw.flag())
     sides = draw.tensor([*(draw.narrower(outer) if "Tri" in op else outer), size, draw.int(1, 3)], dtype)
     return raw(op, matrix, sides, adjoint=draw.flag(), **({"lower": draw.flag()} if "Tri" in op else {}))
+
+
+@case("negative_integer_quotients")
+def _(draw, op):
+    """TensorFlow rounds them towards zero, and Python's `//` does not."""
+    x = draw.fed(np.int32([[-3, 3], [0, 0]]))
+    quotients = raw("SparseDenseCwiseDiv", np.int64([[0, 0], [0, 1]]), x[0], np.int64([2, 2]), draw.given([2, 2]))
+    return tf.segment_mean(x, [0, 0]), tf.reduce_mean(x, 0), quotients

@@ -29,7 +29,7 @@ _OPERATORS = {
     "BitwiseOr": "|",
     "BitwiseXor": "^",
 }
-#: The TensorFlow ops whose integer division may be given a negative number, and then rounds towards zero.
+#: The TensorFlow ops that divide whatever integers they are given. Other ops divide no size that is negative.
 _TRUNCATING = ("Div", "RealDiv", "TruncateDiv", "Mod", "TruncateMod")
 
 
@@ -57,8 +57,10 @@ def _operator(node: Node, a: str, b: str) -> str:
 def _binary(code: ForwardPass, node: Node, a: Value, b: Value) -> Code:
     if node.attrs.get("fmod"):
         return f"torch.fmod({code.tensor(a)}, {code.operand(b)})"
-    if node.op == "Div" and a.dtype and a.dtype.kind == "int" and getattr(node.origin, "op", "") in _TRUNCATING:
-        return f"torch.div({code.tensor(a)}, {code.operand(b)}, rounding_mode='trunc')"
+    if node.op == "Div" and a.dtype and a.dtype.kind == "int":  # it rounds towards zero, and `//` rounds down
+        are_sizes = code.is_number(a) or code.known_sizes(a) is not None
+        if not are_sizes or getattr(node.origin, "op", "") in _TRUNCATING:
+            return f"torch.div({code.tensor(a)}, {code.operand(b)}, rounding_mode='trunc')"
     if _are_numbers(code, a, b):
         return Number(_operator(node, code.number(a), code.number(b)))
     left, right = code.known_sizes(a), code.known_sizes(b)
