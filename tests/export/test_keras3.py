@@ -27,8 +27,8 @@ WITH_OWN_LAYERS = {
 def keras(request):
     oracle = request.getfixturevalue("tf2" if request.param == "tensorflow" else "keras_on_torch")
 
-    def use(*args, train_on=request.param, **options):
-        result = oracle("keras_upgraded.use", *args, train=train_on == request.param, **options)
+    def use(*args, train=True, **options):
+        result = oracle("keras_upgraded.use", *args, train=train, **options)
         assert result["backend"] == request.param
         return result
 
@@ -58,17 +58,12 @@ def assert_same_model(result, old, expected, notes):
         assert changed > trainable / 2
 
 
-#: Keras is slow on TensorFlow, so there it gets one release's models, and trains only the published ones.
-LAYER_CASES = [(*case, "torch") for case in FAMILY_CASES if case[1] < 3]
-LAYER_CASES += [(*case, "tensorflow") for case in FAMILY_CASES if case[1] == 2]
-
-
-@pytest.mark.parametrize(("family", "release", "keras"), LAYER_CASES, indirect=["keras"])
+@pytest.mark.parametrize(("family", "release"), [case for case in FAMILY_CASES if case[1] < 3])
 def test_every_built_in_layer_comes_over(family, release, layer_family, keras, upgrade):
     model = layer_family(family, release)
     old = model.paths[len(family) % len(model.paths)]
     path, notes = upgrade(old)
-    result = keras(path, model.feeds, train_on="torch")
+    result = keras(path, model.feeds)
     assert_same_model(result, old, model.outputs, notes)
     layers = [layer for layer in contents_of(old).network.model.children if "Op" not in layer.kind and not layer.wiring]
     assert {layer.name for layer in layers} - result["layers"].keys() == set()
@@ -86,7 +81,7 @@ def test_a_keras_3_file_stays_as_it_was(family, layer_family, tf2, upgrade):
 def test_keras_1_comes_over(backend, keras, upgrade):
     old, feeds, expected = keras_1_model(backend)
     path, notes = upgrade(old)
-    assert_same_model(keras(path, feeds, train_on=None), old, expected, notes)
+    assert_same_model(keras(path, feeds, train=False), old, expected, notes)
     assert "training=True" in notes
     path, notes = upgrade(old, inference=True)
     assert "training=True" not in notes
