@@ -27,7 +27,8 @@ def _worked_out(value: Value, known: dict[Value, Array], depth: int = 0) -> Arra
     if value in known:
         return known[value]
     if node.op == "Const":
-        return value.constant() if value.shape == () and node.stored is None else None
+        number = value.constant() if value.shape == () and node.stored is None else None
+        return number if number is not None and number.dtype == np.float32 else None
     if depth > _DEEPEST or (node.op not in _SMOOTH and node.op not in _CURVES):
         return None
     inputs = []

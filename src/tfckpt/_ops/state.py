@@ -12,11 +12,10 @@ from tfckpt._tensors.constants import integers
 
 @describe("Const")
 def _constant(op: Op) -> Output:
-    dtype, shape = op.node.outputs[0].dtype, op.node.outputs[0].stated
+    data, shape = op.attr("value"), op.node.outputs[0].stated
     small = shape is not None and math.prod(size or 0 for size in shape) <= MOST_CELLS
-    if not small or dtype is None or dtype.name not in ("int32", "int64"):
+    if not small or data.dtype.name not in ("int32", "int64"):
         return op.recorded()
-    data = op.attr("value")
     return Symbolic(tuple(map(Dim, data.shape)), tuple(map(Dim, integers(data))))
 
 

@@ -101,7 +101,7 @@ class _Conversion:
         array = self.array_of.get(node, node)
         stated = getattr(node.attrs.get("element_shape"), "dims", None)
         stated = stated if stated is not None else getattr(array.attrs.get("element_shape"), "dims", None)
-        shape = -1 if stated is None else [-1 if size is None else size for size in stated]
+        shape = -1 if stated is None else [-1 if size is None or size >> 31 else size for size in stated]  # int32
         typed = {"element_dtype": array.attrs.get("dtype")}
         if not action:
             new = build.node("TensorListReserve", shape, rewriter[node.inputs[0]], **typed)
