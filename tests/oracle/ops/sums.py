@@ -245,5 +245,6 @@ def _(draw, op):
 def _(draw, op):
     """TensorFlow rounds them towards zero, and Python's `//` does not."""
     x = draw.fed(np.int32([[-3, 3], [0, 0]]))
-    quotients = raw("SparseDenseCwiseDiv", np.int64([[0, 0], [0, 1]]), x[0], np.int64([2, 2]), draw.given([2, 2]))
+    places, dims, divisors = np.int64([[0, 0], [0, 1]]), np.int64([2, 2]), draw.given([2, 2])
+    quotients = [raw("SparseDenseCwiseDiv", places, values, dims, divisors) for values in (x[0], np.int32([-3, 3]))]
     return tf.segment_mean(x, [0, 0]), tf.reduce_mean(x, 0), quotients

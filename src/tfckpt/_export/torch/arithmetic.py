@@ -30,7 +30,7 @@ _OPERATORS = {
     "BitwiseXor": "^",
 }
 #: The TensorFlow ops that divide whatever integers they are given. Other ops divide no size that is negative.
-_TRUNCATING = ("Div", "RealDiv", "TruncateDiv", "Mod", "TruncateMod")
+_TRUNCATING = ("Div", "RealDiv", "TruncateDiv", "Mod", "TruncateMod", "SparseDenseCwiseDiv")
 
 
 def _is_exact(value: Value) -> bool:
