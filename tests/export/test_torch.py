@@ -166,7 +166,7 @@ def test_any_name_becomes_a_plain_identifier(name):
         assert isinstance(ast.parse(each).body[0].value, ast.Name) and each.isascii() and not each.startswith("_")
 
 
-def test_a_name_that_is_cut_short_keeps_its_number():
+def test_a_name_that_is_cut_short_does_not_start_with_a_number():
     assert Names(22).new(scopes_of("encoder/layer_3/attention/self/query")) == "attention_self_query"
     assert Names(22).new(["encoder_layer_3_attention_self_query"]) == "attention_self_query_3"
 
