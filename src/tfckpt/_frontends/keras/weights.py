@@ -150,6 +150,38 @@ def list_names(classes: Iterable[str]) -> list[str]:
     return names
 
 
+def with_groups(layers: Iterable[Layer]) -> Iterator[tuple[Layer, str]]:
+    """A model's layers, each with its group in the file of the release that saved them.
+
+    A layer's `group` and `weights` bear on the next name, so they must be bound before that is asked for.
+    """
+    seen: Counter[str] = Counter()
+    for layer in layers:
+        if layer.kind not in (OPERATION, "InputLayer"):
+            name = _class_in_path(layer)
+            yield layer, f"{name}_{seen[name]}" if seen[name] else name
+            seen[name] += _times_counted(layer)
+
+
+def _class_in_path(layer: Layer) -> str:
+    return snake_case(layer.stored["class_name"].rpartition(">")[2])
+
+
+def _times_counted(layer: Layer) -> int:
+    """Keras 2.12 and 2.13 list a model's layer twice if it has weights, so they write dense, dense_2, dense_4."""
+    if layer.release.major == 3:
+        return 1
+    if layer.release.version >= (2, 14):
+        return 0 if layer.group is None else 1  # a shared layer that was saved already
+    return 2 if any(map(_has_weights, layer.walk())) else 1
+
+
+def _has_weights(layer: Layer) -> bool:
+    """To Keras 2, a vocabulary that is learned from data is a weight."""
+    learns_vocabulary = layer.kind in LOOKUPS and not layer.stored["config"].get("vocabulary")
+    return bool(layer.weights or weight_names(layer) or learns_vocabulary)
+
+
 def own_places(kind: str, names: Iterable[str]) -> dict[str, str]:
     """Where a built-in layer's weights are, below the layer's own path."""
     counts: Counter[str] = Counter()
@@ -164,33 +196,46 @@ def own_places(kind: str, names: Iterable[str]) -> dict[str, str]:
     return places
 
 
+def _first_uses(model: Layer) -> dict[Layer, Layer]:
+    """For each later entry of a layer that two models share, the first. Only that one is saved."""
+    entries: dict[tuple[object, str], list[Layer]] = {}
+    for layer in model.walk():
+        entries.setdefault((layer.stored.get("shared_object_id"), layer.name), []).append(layer)
+    first = {}
+    for (identity, name), layers in entries.items():
+        if identity is not None:
+            # A Sequential copies its entries before Keras finds that one is shared, so that one lacks the id.
+            unmarked = entries.get((None, name), [])
+            lost_its_twin = len(layers) == len(unmarked) == 1 and unmarked[0].kind == layers[0].kind
+            first |= dict.fromkeys(layers, unmarked[0] if lost_its_twin else layers[0])
+    return first
+
+
 class _PathBinder:
-    def __init__(self, keys: Iterable[str]) -> None:
+    def __init__(self, model: Layer, keys: Iterable[str]) -> None:
         # tf-keras on Windows joins a path with backslashes.
         self.keys = {key.replace("\\", "/"): key for key in keys}
         self.below: dict[str, list[str]] = {}
         for path in self.keys:
             for slash in re.finditer("/", path):
                 self.below.setdefault(path[: slash.end()], []).append(path)
-        self.shared: dict[object, Layer] = {}
+        self.first_uses = _first_uses(model)
 
     def bind(self, layer: Layer, prefix: str) -> None:
-        first = self._first_use(layer)
+        first = self.first_uses.get(layer, layer)
         layer.group = prefix.removesuffix("/") if first is layer else None
         if first is not layer:
             for part, original in zip(layer.walk(), first.walk(), strict=True):
                 part.weights, part.problem = original.weights, original.problem
         elif layer.built_in:
             self._bind_own(layer, prefix)
-            for child, place in self._child_places(layer, prefix):
-                self.bind(child, place)
+            if layer.wiring or layer.kind == "Pipeline":
+                self._bind_layers(layer, prefix)
+            else:
+                for child, place in zip(layer.children, _part_places(layer), strict=True):
+                    self.bind(child, prefix + place)
         else:
             layer.weights = {path.removeprefix(prefix): self.keys[path] for path in self.below.get(prefix, ())}
-
-    def _first_use(self, layer: Layer) -> Layer:
-        """A layer that two models share is saved once."""
-        identity = layer.stored.get("shared_object_id")
-        return layer if identity is None else self.shared.setdefault((identity, layer.name), layer)
 
     def _bind_own(self, layer: Layer, prefix: str) -> None:
         for name, place in own_places(layer.kind, weight_names(layer)).items():
@@ -199,24 +244,35 @@ class _PathBinder:
             else:
                 layer.problem = f"has no {name} in the file, which should be at {prefix}{place}"
 
-    def _child_places(self, layer: Layer, prefix: str) -> Iterable[tuple[Layer, str]]:
-        if layer.kind == "Bidirectional":
-            return zip(layer.children, [f"{prefix}forward_layer/", f"{prefix}backward_layer/"], strict=True)
-        if not layer.wiring and layer.kind not in ("StackedRNNCells", "Pipeline"):
-            return [(child, prefix + ("cell/" if layer.kind == "RNN" else "layer/")) for child in layer.children]
-        holder = next((name for name in LAYER_LISTS if f"{prefix}{name}/" in self.below), "layers")
-        holder = "cells" if layer.kind == "StackedRNNCells" else holder
-        listed = [child for child in layer.children if child.kind not in (OPERATION, "InputLayer")]
-        if layer.release.major == 2:  # tf-keras does not count a layer that it has saved already
-            for child in [child for child in listed if self._first_use(child) is not child]:
-                self.bind(child, prefix)
-                listed.remove(child)
-        names = list_names(child.stored["class_name"].rpartition(">")[2] for child in listed)
-        return [(child, f"{prefix}{holder}/{name}/") for child, name in zip(listed, names, strict=True)]
+    def _bind_layers(self, model: Layer, prefix: str) -> None:
+        holder = next((path for name in LAYER_LISTS if (path := f"{prefix}{name}/") in self.below), f"{prefix}layers/")
+        unclaimed = {path.removeprefix(holder).partition("/")[0] for path in self.below.get(holder, ())}
+        lacking = set()
+        for layer, group in with_groups(model.children):
+            self.bind(layer, f"{holder}{group}/")
+            if group not in unclaimed and layer.group:
+                lacking.add(_class_in_path(layer))
+            unclaimed.discard(group)
+        # With a group too many and another missing, the file is numbered in some other way, and no place is sure.
+        misnumbered = {name: group for group in sorted(unclaimed) if (name := re.sub(r"_\d+$", "", group)) in lacking}
+        for layer in model.children:
+            if stray := misnumbered.get(_class_in_path(layer)):
+                for part in layer.walk():
+                    part.weights = {}
+                    part.problem = f"has no sure place in the file, whose group {holder}{stray} belongs to no layer"
+
+
+def _part_places(layer: Layer) -> list[str]:
+    """Where the layers within a wrapper or a recurrent layer are, below its own path."""
+    if layer.kind == "Bidirectional":
+        return ["forward_layer/", "backward_layer/"]
+    if layer.kind == "StackedRNNCells":
+        return [f"cells/{name}/" for name in list_names(map(_class_in_path, layer.children))]
+    return ["cell/" if layer.kind == "RNN" else "layer/"] * len(layer.children)
 
 
 def bind_by_path(model: Layer, keys: Iterable[str]) -> None:
-    _PathBinder(keys).bind(model, "")
+    _PathBinder(model, keys).bind(model, "")
 
 
 def bind_vocabularies(model: Layer, texts: Mapping[str | None, Callable[[], bytes]], keys: Container[str]) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 from tfckpt._frontends.keras.catalog import weight_names
 from tfckpt._frontends.keras.model import Layer, family, refs
 from tfckpt._frontends.keras.source import LAYERS_GROUP
-from tfckpt._frontends.keras.weights import list_names
+from tfckpt._frontends.keras.weights import with_groups
 from tfckpt._ir.walks import reach
 from tfckpt._patch.keras.editable import (
     CannotFollowError,
@@ -155,11 +155,9 @@ class _Removal:
                 self.edited.move({group: group if layer in kept else None for layer, group in groups.items()})
             return
         moves: dict[str, str | None] = {layer.group: None for layer in gone if layer.group}
-        listed = [layer for layer in kept if layer.group]
-        names = list_names(layer.stored["class_name"].rpartition(">")[2] for layer in listed)
-        for layer, name in zip(listed, names, strict=True):
-            assert layer.group is not None
-            moves[layer.group] = f"{layer.group.rpartition('/')[0]}/{name}"
+        for layer, name in with_groups(kept):
+            if layer.group:
+                moves[layer.group] = f"{layer.group.rpartition('/')[0]}/{name}"
         self.edited.move(moves)
 
 
