@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from tfckpt._checkpoint import Contents
 from tfckpt._diagnose.result import Problem, problem_of
 from tfckpt._diagnose.survey import DAMAGE
-from tfckpt._formats.keras.reader import WEIGHTS_MEMBER
+from tfckpt._formats.keras.folder import WEIGHTS_MEMBER
 from tfckpt._frontends.keras.model import Layer
 from tfckpt._frontends.keras.source import KerasSource, reading_config
 from tfckpt._io.archives.zip_members import members, span_of

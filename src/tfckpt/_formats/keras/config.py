@@ -5,12 +5,14 @@ from __future__ import annotations
 import json
 import re
 import zipfile
+from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import count
 from typing import Any
 
 from tfckpt import _names
 from tfckpt._formats.keras import hdf5
+from tfckpt._formats.keras.folder import CONFIG_MEMBER, folder_members
 from tfckpt._frontends.keras.source import LAYERS_GROUP, KerasSource, Saved, reading_config
 from tfckpt._io import limits
 from tfckpt._io.archives.zip_members import members, span_of
@@ -28,6 +30,10 @@ def h5_source(file: File) -> KerasSource:
 
 def zip_source(archive: File) -> KerasSource:
     return KerasSource(archive, _read_zip)
+
+
+def folder_source(folder: File) -> KerasSource:
+    return KerasSource(folder.child(CONFIG_MEMBER), _read_folder)
 
 
 def _read_h5(file: File) -> Saved:
@@ -88,7 +94,16 @@ def _read_member(archive: File, member: zipfile.ZipInfo) -> bytes:
 
 def _read_zip(archive: File) -> Saved:
     texts = {member.filename: partial(_read_member, archive, member) for member in members(archive)}
+    return _from_members(texts, archive)
+
+
+def _read_folder(config: File) -> Saved:
+    texts = {name: partial(file.read_all, limits.HEADER_BYTES) for name, file in folder_members(config.parent).items()}
+    return _from_members(texts, config.parent)
+
+
+def _from_members(texts: Mapping[str, Callable[[], bytes]], model: File) -> Saved:
     vocabularies = {found[1]: read for name, read in texts.items() if (found := _VOCABULARY.fullmatch(name))}
-    with reading_config(archive):
+    with reading_config(model):
         version = str(json.loads(texts["metadata.json"]())["keras_version"])
-        return Saved(texts["config.json"](), version, vocabularies=vocabularies)
+        return Saved(texts[CONFIG_MEMBER](), version, vocabularies=vocabularies)

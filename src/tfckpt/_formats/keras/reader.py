@@ -3,7 +3,7 @@
 .h5, .hdf5      Keras 1 and 2: [model_weights/]LAYER/WEIGHT:0 and optimizer_weights/WEIGHT:0
 .weights.h5     Keras 3: PATH/vars/N, where PATH leads through attributes and lists of layers
 .weights.json   Keras 3: an index of several .weights.h5 files
-.keras          a zip file of config.json, metadata.json, model.weights.h5 and any assets
+.keras          a zip file of config.json, metadata.json, model.weights.h5 and any assets; or a folder of those
 """
 
 from __future__ import annotations
@@ -13,8 +13,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tfckpt._checkpoint import Contents, by_key
-from tfckpt._formats.keras.config import h5_source, zip_source
+from tfckpt._formats.keras.config import folder_source, h5_source, zip_source
+from tfckpt._formats.keras.folder import CONFIG_MEMBER, DESCRIPTIONS, WEIGHTS_MEMBER, is_in_folder
 from tfckpt._formats.keras.hdf5 import read_hdf5
+from tfckpt._formats.keras.names import is_positional
 from tfckpt._formats.keras.roles import KerasBindings
 from tfckpt._formats.other_frameworks import OtherFrameworkError
 from tfckpt._io.archives.zip_members import Member, members, span_of
@@ -24,7 +26,6 @@ from tfckpt._tensors.data import Data, Derived
 from tfckpt._tensors.regions import Region, whole
 from tfckpt.errors import CorruptError
 
-WEIGHTS_MEMBER = "model.weights.h5"
 _PICKLED_MEMBER = "model.weights.npz"
 _PICKLED = (
     "is a Keras archive that was saved with weights_format='npz', so its weights are pickles, which tfckpt never "
@@ -36,7 +37,7 @@ def weights_member(archive: File) -> Member | None:
     """The HDF5 file inside a .keras archive, or None for any other zip file."""
     listed = {member.filename: member for member in members(archive)}
     found = listed.get(WEIGHTS_MEMBER)
-    if found is None and {_PICKLED_MEMBER, "config.json"} <= listed.keys():
+    if found is None and {_PICKLED_MEMBER, CONFIG_MEMBER} <= listed.keys():
         raise OtherFrameworkError(_PICKLED, file=archive)
     if found is None:
         return None
@@ -58,6 +59,10 @@ def read_keras(origin: File, parts: Sequence[File]) -> Contents:
         if "model_config" in listing.attributes:
             source = h5_source(part)
     files = tuple(dict.fromkeys([*parts, origin]))
+    if is_positional(data) and is_in_folder(origin):
+        source = folder_source(origin.parent)
+        files += tuple(origin.parent.child(name) for name in DESCRIPTIONS)
+        source.file.pin()  # it is read only when it is needed
     return Contents(by_key(data), "keras_h5", origin, files, known=KerasBindings(data, names, source), keras=source)
 
 

@@ -10,15 +10,16 @@ import shutil
 import tempfile
 import warnings
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import IO, Any, TypeGuard
 
 from tfckpt import _names
 from tfckpt._checkpoint import Contents
 from tfckpt._formats import manifest
 from tfckpt._formats.keras import hdf5
+from tfckpt._formats.keras.folder import CONFIG_MEMBER, WEIGHTS_MEMBER, folder_members, is_in_folder
 from tfckpt._formats.keras.names import is_positional
-from tfckpt._formats.keras.reader import WEIGHTS_MEMBER, weights_member
+from tfckpt._formats.keras.reader import weights_member
 from tfckpt._formats.keras.roles import KerasBindings
 from tfckpt._formats.keras.template import Template
 from tfckpt._frontends.keras.source import KerasSource
@@ -49,10 +50,15 @@ def _templates(contents: Contents, target: File) -> Sequence[File]:
     return [origin]
 
 
+def _has_members(contents: Contents) -> bool:
+    """Whether it was read from a .keras archive, or from the folder of one."""
+    return contents.format == "keras_zip" or (contents.origin is not None and is_in_folder(contents.origin))
+
+
 def _check_ending(contents: Contents, target: File, positional: bool) -> None:
     """Keras chooses its reader by the ending."""
     assert contents.origin is not None
-    endings = [".weights.h5", *[".keras"] * (contents.format == "keras_zip")] if positional else [".h5", ".hdf5"]
+    endings = [".weights.h5", *[".keras"] * _has_members(contents)] if positional else [".h5", ".hdf5"]
     own, wanted = (
         next((end for end in (".weights.h5", ".h5", ".hdf5", ".keras") if file.name.lower().endswith(end)), None)
         for file in (contents.origin, target)
@@ -93,16 +99,17 @@ def _is_keras_3(stored: hdf5.Listing, source: KerasSource | None) -> bool:
 
 
 def _keeps_config(contents: Contents, reshaped: list[str], target: File, zipped: bool) -> bool:
-    """For a file that had a config. An .h5 file can do without one that no longer fits."""
+    """For a file that had a config. An .h5 file can do without one that no longer fits, if the user left it out."""
     source = contents.keras
     if source and source.outdated and (zipped or not reshaped):
         raise UnsupportedError(f"cannot be written. {source.outdated}, or {_OTHERWISE}", file=target)
     if not reshaped or (source and source.edits and not source.outdated):
         return True
-    if zipped:
-        cause = "has a new shape, which the model's config would contradict; write .weights.h5 instead"
+    if zipped or source:
+        advice = "write .weights.h5 instead" if zipped else "pass --no-graph (no_graph=True) to write the weights alone"
+        cause = f"has a new shape, which the model's config would contradict; {advice}"
         raise UnsupportedError(cause, file=target, tensor=reshaped[0])
-    warnings.warn(f"{target} gets the weights alone, since the model's config has the old shapes", stacklevel=4)
+    warnings.warn(f"{target} gets the weights alone, as --no-graph asks", stacklevel=4)
     return False
 
 
@@ -142,9 +149,23 @@ def _write_hdf5(out: IO[bytes], data: Mapping[str, Data], template: Template) ->
             out.write(as_bytes(chunk))
 
 
-def _write_archive(out: IO[bytes], data: Mapping[str, Data], template: Template, origin: File) -> None:
-    with zipfile.ZipFile(out, "w") as archive, origin.open() as reader:
-        for member in members(origin):
+def _members_of(contents: Contents) -> Iterator[tuple[zipfile.ZipInfo, Iterator[bytes | bytearray]]]:
+    """Each member's name and date, and its bytes, which are read only if they are asked for."""
+    origin = contents.origin
+    assert origin is not None
+    if contents.format == "keras_zip":
+        with origin.open() as reader:
+            for member in members(origin):
+                yield member, span_of(reader, member).pieces(member.filename)
+    else:
+        for name, file in folder_members(origin.parent).items():
+            with file.open() as reader:
+                yield zipfile.ZipInfo(name), reader.pieces(0, reader.size)
+
+
+def _write_archive(out: IO[bytes], data: Mapping[str, Data], template: Template, contents: Contents) -> None:
+    with zipfile.ZipFile(out, "w") as archive:
+        for member, pieces in _members_of(contents):
             name = template.member_name(member.filename)
             if name is None:
                 continue
@@ -156,26 +177,25 @@ def _write_archive(out: IO[bytes], data: Mapping[str, Data], template: Template,
                         _write_hdf5(weights, data, template)
                         weights.seek(0)
                         shutil.copyfileobj(weights, stream)
-                elif name == "config.json" and template.config:
+                elif name == CONFIG_MEMBER and template.config:
                     stream.write(template.config.encode())
                 else:
-                    stream.writelines(span_of(reader, member).pieces(member.filename))
+                    stream.writelines(pieces)
 
 
 def write_keras(contents: Contents, target: File, overwrite: bool) -> None:
     template = Template(_templates(contents, target), contents.keras)
-    assert contents.origin is not None
     stored = template.listing()
     _check_ending(contents, target, is_positional(stored.data))
     source = contents.keras
     data = {source.place(key) if source else key: tensor for key, tensor in contents.data.items()}
-    zipped = contents.format == "keras_zip" and not target.name.lower().endswith(".h5")
+    zipped = _has_members(contents) and not target.name.lower().endswith(".h5")
     if zipped or "model_config" in stored.attributes:
         reshaped = [key for key, tensor in data.items() if stored.data.get(key, tensor).shape != tensor.shape]
         template.has_config = _keeps_config(contents, reshaped, target, zipped)
     _check_tensors(data, stored, target, source)
     with staged_file(target, overwrite, contents.files) as out:
         if zipped:
-            _write_archive(out, data, template, contents.origin)
+            _write_archive(out, data, template, contents)
         else:
             _write_hdf5(out, data, template)
