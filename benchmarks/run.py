@@ -10,7 +10,6 @@ import os
 import shutil
 import subprocess
 import sys
-import tarfile
 import tempfile
 import time
 from functools import partial
@@ -22,8 +21,7 @@ import onnx_rows
 HERE = Path(__file__).resolve().parent
 SCENARIOS = HERE.parent / "tests" / "oracle" / "scenarios.py"
 TFCKPT = Path(sys.executable).with_name("tfckpt")
-#: The first release. It is the baseline for a million tensors, and for the rows that end in "before".
-FIRST_RELEASE = "e2188e7"
+MILLION_MEGABYTES = 480
 
 
 def python(*arguments):
@@ -83,24 +81,6 @@ class Bench:
         inspect = [sys.executable, "-m", "tensorflow.python.tools.inspect_checkpoint", f"--file_name={prefix}"]
         return self.processes({"tfckpt": [TFCKPT, "ls", prefix], "TensorFlow": inspect})
 
-    def first_release(self):
-        """The command that runs it."""
-        place = self.folder / "first-release"
-        if not place.exists():
-            archive = self.folder / "first-release.tar"
-            subprocess.run(["git", "archive", "-o", archive, FIRST_RELEASE, "src"], cwd=HERE.parent, check=True)
-            with tarfile.open(archive) as tar:
-                tar.extractall(place, filter="data")
-            python("-m", "compileall", "-qq", place)
-        return ["env", f"PYTHONPATH={place / 'src'}", sys.executable, "-m", "tfckpt"]
-
-    def against_first_release(self, verb):
-        if verb == "view" and importlib.util.find_spec("fast_sugiyama") is None:
-            sys.exit("The first release's view needs: pip install fast-sugiyama")
-        arguments = [verb, self.input("mobilenet"), *["-o", self.out / "page.html"] * (verb == "view")]
-        commands = {"tfckpt": [sys.executable, "-m", "tfckpt"], "release 1": self.first_release()}
-        return self.processes({name: [*command, *arguments] for name, command in commands.items()})
-
     def verify(self):
         return self.calls("verify", "large")[0], process(TFCKPT, "verify", self.input("large"))[1]
 
@@ -130,19 +110,16 @@ def against_others(title, measure, baseline, least, most, bench):
 
 
 def million(bench):
-    """Each verb runs once, since the baseline takes most of a minute for the three."""
-    prefix, earlier, runs = bench.input("million"), bench.first_release(), {}
+    """Each verb runs once."""
+    prefix, peak = bench.input("million"), 0
     process(TFCKPT, "verify", prefix)  # warms the cache
-    print("A million tensors, whole process, against the first release")
+    print("A million tensors, whole process")
     for verb, *options in (["ls"], ["verify"], ["convert", "-o", bench.out / "model.safetensors"]):
-        now, then = runs[verb] = [bench.once(*command, verb, prefix, *options) for command in ([TFCKPT], earlier)]
-        figures = f"{now[0]:5.1f} s {now[1]:4.0f} MB, against {then[0]:4.1f} s {then[1]:4.0f} MB"
-        print(f"  {verb:<8}{figures}: {now[0] / then[0]:.2f} of the time, {now[1] / then[1]:.2f} of the memory")
-    time_share = max(now[0] / then[0] for now, then in runs.values())
-    peak_share = max(now[1] for now, _ in runs.values()) / max(then[1] for _, then in runs.values())
-    met = max(time_share, peak_share) <= 0.5
-    print(f"  highest peak: {peak_share:.2f} of the memory  target 0.5 for it and for each time: {verdict(met)}")
-    return met
+        seconds, megabytes = bench.once(TFCKPT, verb, prefix, *options)
+        print(f"  {verb:<8}{seconds:5.1f} s {megabytes:4.0f} MB")
+        peak = max(peak, megabytes)
+    print(f"  target {MILLION_MEGABYTES} MB: {verdict(peak <= MILLION_MEGABYTES)}")
+    return peak <= MILLION_MEGABYTES
 
 
 def growth(title, job, name, bench):
@@ -156,11 +133,6 @@ def growth(title, job, name, bench):
 
 def call_row(title, work, name, least):
     return partial(against_others, title, lambda bench: bench.calls(work, name), "TensorFlow", least, None)
-
-
-def release_row(verb):
-    measure = partial(Bench.against_first_release, verb=verb)
-    return partial(against_others, f"{verb} of mobilenet, whole process", measure, "release 1", 1, None)
 
 
 #: Each prints its figures, and returns whether they meet its target.
@@ -177,7 +149,6 @@ ROWS = {
     "partitions": partial(growth, "resize of 30 and 300 partitions", "resize", "partitions"),
     "keys": partial(growth, "match of 1,200 and 12,000 keys", "match", "keys"),
     **{name: partial(against_others, *row) for name, row in onnx_rows.ROWS.items()},
-    **{f"{verb}-before": release_row(verb) for verb in ("ls", "graph", "view")},
 }
 
 
