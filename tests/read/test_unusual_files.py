@@ -102,13 +102,15 @@ def test_load_takes_a_selection():
     everything = tfckpt.load(PREFIX)
     expected = {key: everything[key] for key in ("conv/bias", "global_step")}
     assert_same(tfckpt.load(PREFIX, ["conv/b*s", "global_step:0"]), expected)
-    assert_same(tfckpt.load(PREFIX, {"anon": True}, patterns=list(expected)), expected)
+    assert_same(tfckpt.load(PREFIX, list(expected), storage_options={"anon": True}), expected)
     assert_same(tfckpt.load(PREFIX, "global_step"), {"global_step": np.int64(100)})
     assert_same(tfckpt.load(PREFIX, storage_options={}), everything)
     with pytest.raises(tfckpt.NotFoundError):
         tfckpt.load(PREFIX, ["fc1/*"])
     with pytest.raises(tfckpt.UsageError, match="select"):
         tfckpt.open(PREFIX, ["conv/*"])
+    with pytest.raises(tfckpt.UsageError, match="storage_options="):
+        tfckpt.load(PREFIX, {"anon": True})
 
 
 @pytest.mark.parametrize(

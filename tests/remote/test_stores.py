@@ -48,8 +48,8 @@ def test_the_command_line_writes_and_reads_s3(s3):
 def test_every_format_goes_to_s3_and_back(s3, name, options):
     arrays = {"a/b": np.arange(60.0), "c": np.ones((3, 20), np.int32)}
     path = tfckpt.save(arrays, f"{s3.bucket}/{name}", storage_options=s3.options, **options)
-    assert_same(tfckpt.load(path, s3.options), arrays)
-    assert_same(tfckpt.load(s3.bucket, s3.options), arrays)
+    assert_same(tfckpt.load(path, storage_options=s3.options), arrays)
+    assert_same(tfckpt.load(s3.bucket, storage_options=s3.options), arrays)
 
 
 def test_a_saved_model_goes_to_s3_with_its_assets(s3, corpus):
@@ -70,7 +70,7 @@ def test_nothing_in_s3_is_overwritten_unasked(s3):
         tfckpt.save({"w": np.zeros(3)}, path, storage_options=s3.options)
     with pytest.raises(tfckpt.ExistsError, match="input"):
         tfckpt.save(path, path, overwrite=True, storage_options=s3.options)
-    assert_same(tfckpt.load(path, s3.options), {"w": np.ones(3)})
+    assert_same(tfckpt.load(path, storage_options=s3.options), {"w": np.ones(3)})
 
 
 @pytest.mark.parametrize(("name", "options"), [("model", {}), ("model.safetensors", {"shard_size": 8})])
@@ -91,11 +91,11 @@ def test_an_interrupted_overwrite_never_leaves_a_mixture(s3, name, options):
             except tfckpt.Error as error:
                 assert "denied" in str(error)
         try:
-            found = tfckpt.load(folder, s3.options)
+            found = tfckpt.load(folder, storage_options=s3.options)
             outcomes.append("old" if found["a"][0] == 1 else "new")
         except tfckpt.NotFoundError:
             (rescue,) = (str(w.message).rpartition(" ")[2] for w in warned if "are whole in" in str(w.message))
-            found = tfckpt.load(rescue, s3.options)
+            found = tfckpt.load(rescue, storage_options=s3.options)
             outcomes.append("aside")
         assert_same(found, old if outcomes[-1] == "old" else new)
         if outcomes[-1] == "new":
@@ -189,7 +189,7 @@ def test_a_rival_that_uploads_first_wins(s3):
     s3.fault = fault
     with pytest.raises(tfckpt.ExistsError, match="another program"):
         tfckpt.save({"w": np.ones(3)}, path, storage_options=s3.options)
-    assert_same(tfckpt.load(path, s3.options), {"w": np.zeros(2)})
+    assert_same(tfckpt.load(path, storage_options=s3.options), {"w": np.zeros(2)})
 
 
 def test_a_buffered_file_system_fetches_nothing_ahead(need, tmp_path, arrays):

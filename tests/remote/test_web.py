@@ -208,7 +208,7 @@ def test_credentials_stay_out_of_messages(web, reply, cause):
 
 def test_headers_are_sent(web, hosted, arrays):
     web.fault = lambda handler, _: None if handler.headers["Authorization"] == "Bearer dummy" else Reply(401)
-    assert_same(tfckpt.load(hosted, {"headers": {"Authorization": "Bearer dummy"}}), arrays)
+    assert_same(tfckpt.load(hosted, storage_options={"headers": {"Authorization": "Bearer dummy"}}), arrays)
 
 
 @pytest.mark.parametrize("form", ["{url}/model", "//{host}/model", "../../model", "%2e%2e/model", "@{host}/model"])

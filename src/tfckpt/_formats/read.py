@@ -139,19 +139,17 @@ def _load_batch(batch: list[Data], pieces: list[bytearray]) -> list[Array]:
 
 def load(
     source: Source,
-    storage_options: Mapping[str, Any] | str | Iterable[str] | None = None,
-    *,
     patterns: str | Iterable[str] | None = None,
+    *,
+    storage_options: Mapping[str, Any] | None = None,
 ) -> dict[str, Array]:
     """The tensors as writable, checksummed NumPy arrays. Variants are left out, with a warning.
 
     `load(path)` reads every tensor. `load(path, ["fc1/*"])` reads those that match the names, scopes or globs.
-    A mapping in that place is passed to fsspec for a URL; the selection then goes in `patterns`.
+    `storage_options` go to fsspec for a URL.
     """
-    if storage_options is not None and not isinstance(storage_options, Mapping):
-        if patterns is not None:
-            raise UsageError("give the selection once: as the second argument, or as patterns=")
-        storage_options, patterns = None, storage_options
+    if isinstance(patterns, Mapping):
+        raise UsageError("the second argument chooses tensors; pass a store's options as storage_options=")
     with collector_paused():
         contents = contents_of(source, storage_options, graph=False)
         data = contents.data
