@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 import warnings
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -15,6 +17,7 @@ from tfckpt._analysis.roles.by_object import bind_by_object, bind_by_path
 from tfckpt._frontends.object_graph import OBJECT_GRAPH_KEY, VALUE_SUFFIX, ObjectGraph, read_object_graph, same_objects
 from tfckpt._frontends.source import GraphSource
 from tfckpt._io.files import File
+from tfckpt._io.model_folder import SAVED_MODEL_GRAPHS, SAVED_MODEL_PARTS, ModelFolder, walk
 from tfckpt._ir.network import Network
 from tfckpt._tensors.changes import Change
 from tfckpt._tensors.data import Data
@@ -34,7 +37,7 @@ class Contents:
     format: str
     #: The prefix, file or SavedModel directory that was read; None for arrays in memory.
     origin: File | None = None
-    #: Every file that the values come from. None of them may be overwritten.
+    #: Every file that the values come from.
     files: tuple[File, ...] = ()
     graph_source: GraphSource | None = None
     #: Roles that the format itself states, or that an edit carried over. They outrank any guess.
@@ -57,6 +60,23 @@ class Contents:
 
             return KerasNetwork(self.keras, self.data)
         return self.graph_source.network if self.graph_source else None
+
+    def inputs(self) -> Iterator[File]:
+        """Every file that is part of the model. No output may replace one."""
+        yield from self.files
+        for file in self.files:
+            if file.container is file:
+                if file.name in SAVED_MODEL_GRAPHS:
+                    yield from map(file.parent.child, walk(file.parent, SAVED_MODEL_PARTS))
+                elif file.name.endswith((".index", ".meta")) or self.format == "v1":
+                    yield file.parent.child("checkpoint")
+        source = self.graph_source
+        if source is not None:
+            from tfckpt._analysis.named_files import READERS, named_files
+
+            with suppress(Error):  # whatever needs the graph will report this
+                if re.search(READERS.pattern.encode(), source.content()):  # most graphs need not be parsed
+                    yield from named_files(source.network, ModelFolder(source.file, self.origin)).values()
 
     @cached_property
     def objects(self) -> ObjectGraph | None:

@@ -4,6 +4,7 @@
 again: a change of format gets a folder of its own.
 """
 
+import shutil
 from pathlib import Path
 
 import ml_dtypes
@@ -30,7 +31,19 @@ STRINGS = {"padded": np.array([b"a", b"bcd"], object), "unpadded": np.array([b"a
         ("1/arrays", NUMBERS | STRINGS),
         ("1/model.safetensors", NUMBERS),
         ("1/sharded", NUMBERS),
+        ("2/arrays", NUMBERS | STRINGS),
+        ("2/sharded", NUMBERS),
     ],
 )
 def test_opens_with_its_names_dtypes_and_values(name, expected):
     assert_same(tfckpt.load(Path(__file__).parent / "released" / name), expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "out", "options"),
+    [("arrays", "", {"format": "npy"}), ("sharded", "model.safetensors", {"shard_size": 16})],
+)
+def test_stored_checksums_still_let_force_replace_the_files(tmp_path, name, out, options):
+    folder = shutil.copytree(Path(__file__).parent / "released/2" / name, tmp_path / name)
+    tfckpt.save({"new": np.ones(1)}, folder / out, overwrite=True, **options)
+    assert list(tfckpt.open(folder)) == ["new"]

@@ -1,21 +1,23 @@
-"""Which nodes could do more than compute: write files, use the network or call Python.
+"""Which nodes could do more than compute: write files, read other files, use the network or call Python.
 
-Reading a local file is allowed, as vocabularies need it. TensorFlow opens URLs through the same ops, so
-a read is allowed only where its path can be traced to constants or feeds that are no URLs.
+Reading a file is allowed, as vocabularies need it, but only where its path can be traced to feeds and constants. It
+must be no URL, which TensorFlow opens through the same ops, and a constant must name one of the model's own files.
 """
 
 from __future__ import annotations
 
+import os
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cached_property
+from typing import TypeAlias
 
 from tfckpt import _names
 from tfckpt._ir.attributes import Template
 from tfckpt._ir.graph import ARGUMENT, Graph, Node, Value, nested_graphs
 from tfckpt._ops import Trait, has
-from tfckpt._ops.unsafe import WRITES, Risk, risk_of
+from tfckpt._ops.unsafe import RISKS, WRITES, Risk, risk_of
 from tfckpt.errors import Error
 
 #: Ops whose strings are among those of their input 0, besides those that pass, route or read a value.
@@ -29,7 +31,11 @@ _QUEUE = re.compile(r"((Padding)?FIFO|RandomShuffle)Queue(V2)?")
 #: Ops that use a queue or a variable without putting anything into it.
 _ONLY_LOOKS = re.compile(r"ReadVariableOp|\w+Initialized(Op)?|Queue(Dequeue|Close|Size)\w*|ReaderRead(UpTo)?(V2)?")
 _MAPS = re.compile(r"(FlatMap|(Parallel)?Map|(Parallel)?Interleave)Dataset(V\d)?")
-_COMPUTED = "reads a computed path that could be a URL"
+_COMPUTED = "reads a computed path that could be a URL or any file"
+_OUTSIDE = "outside the model's folder"
+
+#: Whether the graph may read a path, given whether that is a pattern.
+MayRead: TypeAlias = Callable[[str, bool], bool]
 
 
 def is_url(path: bytes) -> bool:
@@ -44,7 +50,7 @@ def _fills(node: Node) -> bool:
     return has(node, Trait.ASSIGNS) or node.op.startswith("QueueEnqueue")
 
 
-def _stated_paths(node: Node, attributes: Iterable[str], risk: Risk) -> list[bytes] | None:
+def _stated_paths(node: Node, attributes: Iterable[str]) -> list[bytes] | None:
     """The paths in these attributes. None where the caller of a function is to fill one in."""
     paths = []
     for name in attributes:
@@ -52,7 +58,7 @@ def _stated_paths(node: Node, attributes: Iterable[str], risk: Risk) -> list[byt
         if isinstance(stated, Template):
             return None
         for item in stated if type(stated) is tuple else [stated]:
-            if isinstance(item, str) and item and not re.fullmatch(risk.no_file, item, re.DOTALL):
+            if isinstance(item, str) and item and not re.fullmatch(RISKS[node.op].no_file, item, re.DOTALL):
                 paths.append(_names.encode(item))
     return paths
 
@@ -77,20 +83,35 @@ def _run_by(nodes: Collection[Node]) -> list[Graph]:
 
 
 class Safety:
-    def __init__(self, graph: Graph, restored: Collection[Node] = ()) -> None:
+    def __init__(self, graph: Graph, restored: Collection[Node] = (), may_read: MayRead = lambda *_: True) -> None:
         """`restored` are the variables whose values come from the checkpoint."""
-        self.graph, self._restored = graph, restored
+        self.graph, self._restored, self._may_read = graph, restored, may_read
         self._bodies = _run_by(graph.nodes.values())
         #: The graph's nodes whose values end up as paths.
         self.paths: set[Node] = set()
-        inside = {body: next(filter(None, map(self._hazard, body.nodes.values())), None) for body in self._bodies}
+        #: For each constant that holds a path to read, the ops that read it.
+        self.readers: dict[Node, list[Node]] = {}
+        found = {node: hazard for node in self._every_node() if (hazard := self._hazard(node))}
+        # The constant is the hazard and not its reader, since it may be a mere default that the user feeds past.
+        found |= {node: hazard for node in self.readers if (hazard := self._outside(node))}
+        inside = {node.graph: hazard for node, hazard in reversed(found.items()) if node.graph is not graph}
         #: For each unsafe node of the graph, a phrase such as `WriteFile, which writes files`.
         self.hazards: dict[Node, str] = {}
         for node in graph.nodes.values():
-            if own := self._hazard(node):
-                self.hazards[node] = own + self._written_out_from(node)
-            elif any(inside.values()) and (unsafe := [body for body in _run_by([node]) if inside[body]]):
+            if node in found:
+                self.hazards[node] = found[node] + self._written_out_from(node)
+            elif inside and (unsafe := [body for body in _run_by([node]) if body in inside]):
                 self.hazards[node] = f"{inside[unsafe[0]]}, in the function {unsafe[0].name!r}"
+
+    def _first_outside(self, paths: Iterable[bytes], reader: Node) -> str | None:
+        texts = (os.fsdecode(path) for path in paths if path and not is_url(path))
+        return next((text for text in texts if not self._may_read(text, RISKS[reader.op].reads_pattern)), None)
+
+    def _outside(self, constant: Node) -> str | None:
+        for reader in self.readers[constant]:
+            if path := self._first_outside(_constant_strings(constant.outputs[0]) or (), reader):
+                return f"the path {path!r}, {_OUTSIDE}, which {reader.name!r} ({reader.op}) reads"
+        return None
 
     def _written_out_from(self, node: Node) -> str:
         function = self._functions_by_origin.get(id(node.origin))
@@ -112,23 +133,34 @@ class Safety:
 
     def _by_arguments(self, node: Node, risk: Risk) -> str | None:
         """Why an op is unsafe that is harmless unless it is told otherwise."""
-
-        def paths(slots: Iterable[int], attributes: Iterable[str], may_be_fed: bool) -> list[bytes] | None:
-            given = self._strings([node.inputs[slot] for slot in slots if slot < len(node.inputs)], may_be_fed)
-            stated = _stated_paths(node, attributes, risk)
-            return None if given is None or stated is None else given + stated
-
-        written = paths(risk.write_inputs, risk.write_attributes, may_be_fed=False)
+        written = self._paths(node, risk.write_inputs, risk.write_attributes, is_read=False)
         if written is None or any(written):
             return WRITES
-        read = paths(risk.read_inputs, risk.read_attributes, may_be_fed=True)
+        read = self._paths(node, risk.read_inputs, risk.read_attributes, is_read=True)
         if read is None:
             return _COMPUTED
-        return "reads a URL" if any(map(is_url, read)) else None
+        if any(map(is_url, read)):
+            return "reads a URL"
+        path = self._first_outside(_stated_paths(node, risk.read_attributes) or (), node)
+        return f"reads {path!r}, {_OUTSIDE}" if path else None
 
-    def _strings(self, values: list[Value], may_be_fed: bool) -> list[bytes] | None:
+    def _paths(self, node: Node, slots: Iterable[int], attributes: Iterable[str], is_read: bool) -> list[bytes] | None:
+        """The paths that these inputs and attributes may hold, besides fed ones. None if that cannot be told."""
+        paths = _stated_paths(node, attributes)
+        constants = self._constants([node.inputs[slot] for slot in slots if slot < len(node.inputs)], is_read)
+        if paths is None or constants is None:
+            return None
+        for constant in constants:
+            if (strings := _constant_strings(constant)) is None:
+                return None
+            paths += strings
+            if is_read:
+                self.readers.setdefault(constant.node, []).append(node)
+        return paths
+
+    def _constants(self, values: list[Value], may_be_fed: bool) -> list[Value] | None:
         """The constants that these values' strings come from, or None if that cannot be told."""
-        pending, seen, found = list(values), set(values), list[bytes]()
+        pending, seen, found = list(values), set(values), list[Value]()
         while pending:
             value = pending.pop()
             node = value.node
@@ -136,9 +168,7 @@ class Safety:
             if at_top:
                 self.paths.add(node)
             if node.op == "Const":
-                if (strings := _constant_strings(value)) is None:
-                    return None
-                found += strings
+                found.append(value)
             elif not (may_be_fed and at_top and node.op == "Placeholder"):
                 for origin in self._origins(value):
                     if origin is None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import shlex
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
@@ -68,9 +67,6 @@ def convert(
       tfckpt convert model.ckpt-1000 --layout torch -o model.safetensors
       tfckpt convert model.ckpt-1000 dense/kernel -o kernel.csv
     """
-    if out.lower().endswith(".onnx") and not format:
-        command = shlex.join(["tfckpt", "export", ckpt, "-o", out, *(["--graph", graph_file] if graph_file else [])])
-        raise tfckpt.UsageError(f"`convert` writes only tensors. For an ONNX model, run:\n{command}")
     if layout and not format and not out.lower().endswith(_TORCH_ENDINGS):
         raise click.UsageError("--layout torch writes safetensors, never a pickle. Give OUT the ending .safetensors")
     checkpoint = options.open_checkpoint(ckpt, graph_file)

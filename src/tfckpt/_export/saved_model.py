@@ -152,8 +152,8 @@ def _write(
     program: Program, graph: bytes, data: Mapping[str, Data], assets: Mapping[str, File], target: File, overwrite: bool
 ) -> None:
     size = sum(values.nbytes for values in data.values())
-    inputs = (*program.contents.files, *assets.values())
-    with staged_saved_model(target, overwrite, inputs, size + len(graph)) as stage, progress.task("Writing", size):
+    staging = staged_saved_model(target, overwrite, program.contents, size + len(graph))
+    with staging as stage, progress.task("Writing", size):
         for name, file in assets.items():
             stage.copy(f"assets/{name}", file)
         stage.write("saved_model.pb", graph)

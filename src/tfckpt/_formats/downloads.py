@@ -13,8 +13,8 @@ from tfckpt._formats.other_frameworks import refuse_other_frameworks
 from tfckpt._frontends.source import may_be_graph
 from tfckpt._io.accidents import archive_kind
 from tfckpt._io.files import ARCHIVE_ENDINGS, File
+from tfckpt._io.model_folder import SAVED_MODEL_GRAPHS
 
-SAVED_MODEL_GRAPHS = ("saved_model.pb", "saved_model.pbtxt")
 WEIGHT_ENDINGS = (".pb", ".npz", ".safetensors", ".h5", ".hdf5", ".keras", *folder.MANIFEST_ENDINGS, ".meta", ".pbtxt")
 #: A file with one of these endings is a model or a part of one. If it is an archive instead, that is an accident.
 _NOT_ARCHIVES = (".index", ".meta", ".pb", ".pbtxt", ".npz", ".keras")

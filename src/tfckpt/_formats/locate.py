@@ -10,12 +10,13 @@ from tfckpt._formats import directory as folder
 from tfckpt._formats import downloads, other_frameworks
 from tfckpt._formats.borrowed_graph import graph_source_beside
 from tfckpt._formats.directory import DATA_SHARD, INDEX_ENDING, NPY_MANIFEST, V1_SHARD
-from tfckpt._formats.downloads import SAVED_MODEL_GRAPHS, WEIGHT_ENDINGS, entered, meant_folders, weight_files
+from tfckpt._formats.downloads import WEIGHT_ENDINGS, entered, meant_folders, weight_files
 from tfckpt._formats.state import STATE_NAME, listed_paths
 from tfckpt._formats.v1 import is_v1
 from tfckpt._frontends.source import GraphSource, may_be_graph
 from tfckpt._io.accidents import accident
 from tfckpt._io.files import File
+from tfckpt._io.model_folder import SAVED_MODEL_GRAPHS
 from tfckpt._io.sniff import kind_of
 from tfckpt._io.table import Table
 from tfckpt.errors import CorruptError, Error, NotFoundError, UnsupportedError

@@ -3,6 +3,8 @@
 {"weight_map": {tensor: file}}                       sharded safetensors, as Hugging Face writes them
 {"weight_map": {group: file or [file, ...]}}         sharded Keras 3 weights
 {"tfckpt.npy": {tensor: {"file": ..., "note": ...}}}   a folder of .npy files
+
+One that tfckpt wrote also has the member "tfckpt.checksums"; see `_io/checksums.py`.
 """
 
 from __future__ import annotations

@@ -6,10 +6,12 @@ import os
 import re
 import time
 import warnings
+from collections.abc import Collection
 
 from tfckpt import _names, _proto
 from tfckpt._formats.state import STATE_NAME, listed_paths, read_state
 from tfckpt._io.files import File
+from tfckpt._io.refusals import any_is_input
 from tfckpt._io.staging import alone, staged_file
 from tfckpt.errors import ExistsError
 
@@ -26,29 +28,35 @@ def _series_and_step(name: str) -> tuple[object, int] | None:
     return ((found[1], found[3]), int(found[2])) if found else None
 
 
-def _may_follow(name: str, latest: str) -> bool:
-    """Training resumes from the latest checkpoint, and then deletes those before it. So a run's order must hold."""
+def _may_follow(name: str, latest: str, is_input: bool) -> bool:
+    """Training resumes from the latest checkpoint, and then deletes those before it. So a run's order must hold.
+
+    An input's folder must also go on meaning that input, unless the output is a later step.
+    """
     old, new = _series_and_step(latest), _series_and_step(name)
-    return old is None or name == latest or (new is not None and new[0] == old[0] and new[1] > old[1])
+    if old is None:
+        return name == latest or not is_input
+    return name == latest or (new is not None and new[0] == old[0] and new[1] > old[1])
 
 
-def record(prefix: File) -> None:
+def record(prefix: File, inputs: Collection[File]) -> None:
     """Make the prefix the latest checkpoint of its directory, unless that would disturb a training run."""
     with alone(prefix.parent):
         for _ in range(_ATTEMPTS):
             try:
-                _record(prefix)
+                _record(prefix, inputs)
                 return
             except ExistsError:  # in a store, which has no locks, another save has just made the file
                 continue
     warnings.warn(f"{prefix} is not listed in the state file, which cannot be replaced", stacklevel=2)
 
 
-def _record(prefix: File) -> None:
+def _record(prefix: File, inputs: Collection[File]) -> None:
     file = prefix.parent.child(STATE_NAME)
     existed, state, listed = file.is_file(), read_state(file), listed_paths(file)
     latest = _V1_SHARDS.sub("", re.split(r"[\\/]", listed[0][0])[-1]) if listed else ""
-    if not _may_follow(prefix.name, latest):
+    latest_files = (prefix.parent.child(latest + ending) for ending in (".index", "") if latest)
+    if not _may_follow(prefix.name, latest, any_is_input(latest_files, inputs)):
         message = f"{file} is left as it is, so {latest!r} stays the latest checkpoint; open the new one by its name"
         warnings.warn(message, stacklevel=2)
         return

@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
 
+from tfckpt._analysis.named_files import assets_of
 from tfckpt._checkpoint import Contents
+from tfckpt._formats import manifest
 from tfckpt._formats.bundle.reader import shard_suffix
 from tfckpt._formats.bundle.writer import write_data, write_index
 from tfckpt._formats.directory import DATA_SHARD, v1_shards
 from tfckpt._formats.locate import SAVED_MODEL_GRAPHS
 from tfckpt._formats.state_writer import record
 from tfckpt._frontends.source import KERAS_METADATA, GraphSource
+from tfckpt._io.checksums import Checksums, blank
 from tfckpt._io.files import File
+from tfckpt._io.model_folder import ASSET_FOLDERS, SAVED_MODEL_PARTS, ModelFolder, walk
 from tfckpt._io.refusals import files_below, refuse_links, refuse_strangers
 from tfckpt._io.sniff import kind_of
 from tfckpt._io.staging import Stage, staged
@@ -21,11 +27,10 @@ from tfckpt._patch.upgrade import as_meta_graph, with_v2_saver
 from tfckpt._tensors.batches import all_sound, each
 from tfckpt._tensors.data import Data
 from tfckpt._tensors.partitioned import pieces
-from tfckpt.errors import Error
+from tfckpt.errors import Error, ExistsError
 
 _FINGERPRINT = "fingerprint.pb"
-_COMPANIONS = ("assets", "assets.extra", KERAS_METADATA, "tfhub_module.pb")
-_ASSET_DEPTH = 16
+_CHECKSUMS = "saved_model.checksums.json"
 
 
 def _check(data: Data) -> None:
@@ -67,26 +72,37 @@ def _earlier_checkpoint(prefix: File) -> list[str]:
     return list(dict.fromkeys([prefix.name + shard_suffix(0, 1), *members]))
 
 
-def _staged_checkpoint(prefix: File, overwrite: bool, inputs: Iterable[File]) -> AbstractContextManager[Stage]:
-    return staged(prefix.parent, lambda: _earlier_checkpoint(prefix), overwrite, inputs, then=lambda: record(prefix))
-
-
-def _earlier_saved_model(directory: File) -> list[str]:
-    """A folder with no graph in it is someone's own, and so are its `assets` and `variables`."""
+def _earlier_saved_model(directory: File, checksums: Checksums) -> list[str]:
+    """An asset that someone added or changed stays. Any other part would be taken for the new model's."""
     refuse_links(directory, ["variables/"])
     prefix = directory.child("variables/variables")
     variables = [f"variables/{name}" for name in dict.fromkeys([prefix.name + shard_suffix(0, 1), *_members(prefix)])]
-    old = [*files_below(directory, _COMPANIONS), _FINGERPRINT, *SAVED_MODEL_GRAPHS, *variables]
-    if not any(directory.child(name).is_file() for name in SAVED_MODEL_GRAPHS):
-        refuse_strangers(directory, old, "SavedModel")
-    return old
+    assets = files_below(directory, ASSET_FOLDERS)
+    others = [*(name for name in SAVED_MODEL_PARTS if name not in ASSET_FOLDERS), *SAVED_MODEL_GRAPHS, *variables]
+    if not any(directory.child(name).is_file() for name in (*SAVED_MODEL_GRAPHS, _CHECKSUMS)):
+        refuse_strangers(directory, [*assets, *others], "SavedModel")  # the folder is someone's own
+    return [_CHECKSUMS, *checksums.unchanged(assets), *others]
 
 
-def staged_saved_model(
-    directory: File, overwrite: bool, inputs: Iterable[File], size: int = 0
-) -> AbstractContextManager[Stage]:
+def _refuse_inside(directory: File, contents: Contents) -> None:
+    """An output among a SavedModel's assets would become a part of that model."""
+    if contents.graph_source and contents.graph_source.file.name in SAVED_MODEL_GRAPHS and directory.on_disk:
+        place = Path(directory.path).resolve()
+        for part in map(contents.graph_source.file.parent.child, (*ASSET_FOLDERS, "variables")):
+            if place.is_relative_to(Path(part.path).resolve()):
+                raise ExistsError(f"lies in {part}, which is part of the input; write to another path", file=directory)
+
+
+@contextmanager
+def staged_saved_model(directory: File, overwrite: bool, source: Contents, size: int = 0) -> Iterator[Stage]:
     """Write the assets, then the graph, then `stage_bundle(stage, "variables/variables", ...)`."""
-    return staged(directory, lambda: _earlier_saved_model(directory), overwrite, inputs, size)
+    _refuse_inside(directory, source)
+    checksums = Checksums(directory, _CHECKSUMS)
+    replaces = partial(_earlier_saved_model, directory, checksums)
+    with staged(directory, replaces, overwrite, source.inputs(), size, checksums=checksums) as stage:
+        yield stage
+        stage.write(_CHECKSUMS, manifest.encoded(blank(len(stage.names) + 1)))
+        stage.publish_first(_CHECKSUMS)
 
 
 def _thawed_meta(source: GraphSource) -> bytes | None:
@@ -113,36 +129,38 @@ def _meta(contents: Contents) -> bytes | None:
 
 
 def write_checkpoint(contents: Contents, prefix: File, overwrite: bool) -> None:
-    with _staged_checkpoint(prefix, overwrite, contents.files) as stage:
+    replaces, enter = partial(_earlier_checkpoint, prefix), partial(record, prefix, contents.files)
+    with staged(prefix.parent, replaces, overwrite, contents.inputs(), then=enter) as stage:
         if (meta := _meta(contents)) is not None:
             stage.write(prefix.name + ".meta", meta)
         stage_bundle(stage, prefix.name, contents)
 
 
-def _walk(directory: File, name: str, depth: int = _ASSET_DEPTH) -> Iterator[str]:
-    if directory.child(name).is_file():
-        yield name
-    elif depth:
-        for inner in directory.child(name).names():
-            yield from _walk(directory, f"{name}/{inner}", depth - 1)
-
-
-def _companions(directory: File) -> list[str]:
-    return [name for top in _COMPANIONS for name in _walk(directory, top)]
+def _companions(source: GraphSource, origin: File) -> list[str]:
+    """The files to copy as they are. On a web server, only the graph can tell which assets there are."""
+    folder = ModelFolder(source.file, origin)
+    names = list(walk(origin, (name for name in SAVED_MODEL_PARTS if name != _FINGERPRINT)))
+    if origin.remote and not origin.names():
+        names += dict.fromkeys(f"assets/{name}" for name in assets_of(source.network).values())
+    for name in names:
+        folder.require(origin.child(name))
+    return names
 
 
 def write_saved_model(contents: Contents, directory: File, overwrite: bool) -> None:
     source, origin = contents.graph_source, contents.origin
     assert source is not None
     assert origin is not None
-    with staged_saved_model(directory, overwrite, contents.files) as stage:
-        for name in _companions(origin):
+    companions = _companions(source, origin)
+    with staged_saved_model(directory, overwrite, contents) as stage:
+        for name in companions:
             if name != KERAS_METADATA or source.edited_metadata is None:
                 stage.copy(name, origin.child(name))
         if source.edited_metadata:
             stage.write(KERAS_METADATA, source.edited_metadata)
         # The fingerprint hashes the index and the graph. TensorFlow loads a model that has none.
         if contents.bundle_files and source.edited is None and origin.child(_FINGERPRINT).is_file():
+            ModelFolder(source.file, origin).require(origin.child(_FINGERPRINT))
             stage.copy(_FINGERPRINT, origin.child(_FINGERPRINT))
         stage.write(SAVED_MODEL_GRAPHS[source.is_text], source.content())
         stage_bundle(stage, "variables/variables", contents)

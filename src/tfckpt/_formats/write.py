@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 from tfckpt._checkpoint import Checkpoint, Contents, by_key
 from tfckpt._formats.csv import write_csv
 from tfckpt._formats.directory import DATA_SHARD, INDEX_ENDING
+from tfckpt._formats.endings import refuse_other_ending
 from tfckpt._formats.keras.writer import write_keras
 from tfckpt._formats.numpy.folder import write_npy_folder, write_one_npy
 from tfckpt._formats.numpy.npz import write_npz
@@ -34,7 +34,6 @@ _ALIASES = dict.fromkeys(("bundle", "object", "v2", "tf", "tensorflow"), "checkp
 _ALIASES |= dict.fromkeys(("keras_h5", "keras_zip"), "keras")
 _ENDINGS = {f".{format}": format for format in _SINGLE_FILE} | {INDEX_ENDING: "safetensors"}
 _ENDINGS |= dict.fromkeys((".h5", ".hdf5", ".keras"), "keras")
-_OTHER_ENDINGS = (".pb", ".meta", ".pt", ".pth", ".bin", ".onnx", ".tflite", ".pkl", ".json", ".txt")
 
 
 def contents_of_mapping(mapping: Mapping[str, Any]) -> Contents:
@@ -83,8 +82,6 @@ def _prefix(contents: Contents, target: File, typed: str) -> File:
         raise ExistsError(cause, file=target)
     if target.is_file() and kind_of(target) not in ("table", "state") and not target.plus(".index").is_file():
         raise ExistsError("exists and is no checkpoint, so it cannot be the prefix of one; choose another", file=target)
-    if target.name.endswith(_OTHER_ENDINGS):
-        warnings.warn(f"{target} is written as a TensorFlow checkpoint's prefix, despite its ending", stacklevel=4)
     return target
 
 
@@ -114,10 +111,8 @@ def _write(contents: Contents, target: File, typed: str, format: str, overwrite:
         write_checkpoint(contents, target, overwrite)
     elif format == "saved_model":
         write_saved_model(contents, target, overwrite)
-        if (origin := contents.origin) and origin.remote and not origin.names():
-            warnings.warn(f"{origin} cannot be listed, so any assets were not copied", stacklevel=3)
     elif format == "frozen_graph" and contents.graph_source:
-        with staged_file(target, overwrite, contents.files) as out:
+        with staged_file(target, overwrite, contents.inputs()) as out:
             out.write(contents.graph_source.content())
     elif format == "keras":
         write_keras(contents, target, overwrite)
@@ -127,7 +122,7 @@ def _write(contents: Contents, target: File, typed: str, format: str, overwrite:
         target = target.child(f"model.{format}") if typed.endswith(("/", os.sep)) else target
         if format == "safetensors" and (shard_size or target.name.endswith(INDEX_ENDING)):
             return write_shards(contents, target, overwrite, shard_size or SHARD_BYTES)
-        with staged_file(target, overwrite, contents.files) as out:
+        with staged_file(target, overwrite, contents.inputs()) as out:
             if format == "safetensors":
                 write_safetensors(out, contents.data, contents.metadata)
             else:
@@ -155,9 +150,9 @@ def save(
     `format` goes by the ending unless it is given: `npz`, `safetensors`, `csv` (one tensor), `npy` (one
     tensor, or without that ending a folder), `keras` (for tensors that were read from a Keras file),
     otherwise `checkpoint`, a V2 prefix with its .meta and state file. A SavedModel stays a `saved_model`
-    directory. `shard_size` splits safetensors into files of at most that many bytes of values, with an
-    index. What a format cannot hold is widened or left out, with a warning. Nothing is replaced without
-    `overwrite`, and an input never is.
+    directory. The ending of any other format, such as .tflite or .pt, is refused. `shard_size` splits
+    safetensors into files of at most that many bytes of values, with an index. What a format cannot hold is
+    widened or left out, with a warning. Nothing is replaced without `overwrite`, and an input never is.
     """
     typed = os.fsdecode(path)
     if isinstance(mapping, Mapping) and not isinstance(mapping, Checkpoint):
@@ -165,7 +160,9 @@ def save(
     else:
         contents = contents_of(mapping, _options_for(mapping, typed, storage_options))
     target = output_at(path, storage_options)
-    format = _format_for(contents, target, format)
+    is_chosen, format = format is not None, _format_for(contents, target, format)
+    if not is_chosen and not typed.endswith(("/", os.sep)):
+        refuse_other_ending(target, format)
     if shard_size is not None and (format != "safetensors" or shard_size < 1):
         raise UsageError("a shard size must be a positive number of bytes, and works only for safetensors", file=target)
     size = total_bytes(contents.data.values())

@@ -32,6 +32,11 @@ def _identity(file: File) -> object:
     return status.st_dev, status.st_ino
 
 
+def any_is_input(files: Iterable[File], inputs: Iterable[File]) -> bool:
+    identities = set(map(_identity, files))
+    return bool(identities) and not identities.isdisjoint(map(_identity, inputs))
+
+
 def refuse_overwrite(existing: Iterable[File], overwrite: bool, inputs: Iterable[File]) -> None:
     existing = list(existing)
     protected = {_identity(file) for file in inputs} if existing else set()

@@ -47,6 +47,9 @@ class Stage:
         with self.create(name) as out:
             out.write(content)
 
+    def publish_first(self, name: str) -> None:
+        self.names.insert(0, self.names.pop(self.names.index(name)))
+
     def copy(self, name: str, source: File) -> None:
         with source.open() as reader, self.create(name) as out:
             for piece in reader.pieces(0, reader.size, source.piece):

@@ -9,19 +9,21 @@ from __future__ import annotations
 import os
 import tempfile
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import cache
 from typing import IO
 
 from tfckpt._io import refusals, signals
 from tfckpt._io.base import File
+from tfckpt._io.checksums import Checksums
 from tfckpt._io.exchange import NEW, Exchange
 from tfckpt._io.locks import alone_in
 from tfckpt._io.scratch import Scratch, abandoned, temporary_folder
 from tfckpt._io.stage import Stage
 from tfckpt.errors import ExistsError
 
-__all__ = ["Stage", "alone", "check_output", "require_space", "staged", "staged_file", "staged_folder"]
+__all__ = ["Stage", "alone", "check_output", "require_space", "staged", "staged_file"]
 
 
 def alone(directory: File) -> AbstractContextManager[None]:
@@ -101,25 +103,32 @@ def staged(
     inputs: Iterable[File],
     size: int = 0,
     then: Callable[[], None] = lambda: None,
+    checksums: Checksums | None = None,
 ) -> Iterator[Stage]:
     """Publish what the block writes, unless it raises.
 
     `replaces` lists the files of an earlier output, with the index last. Those that exist need `overwrite`,
     and those that are not written again are removed. `size` is the least that the block will write, in bytes.
     `then` runs right after the files appear, before another save or a Ctrl-C can come between.
+    With `checksums`, the files are replaced only if they are as tfckpt wrote them. The block writes their blank.
     """
-    inputs = list(inputs)
+    listed_inputs = cache(lambda: list(inputs))  # listing them may take a look at the graph
     if directory.container is not directory:
         raise ExistsError("is an archive, so nothing can be written inside it", file=directory.container)
 
     def check() -> list[str]:
         old = [name for name in replaces() if refusals.exists(directory.child(name))]
         refusals.refuse_links(directory, old)
-        refusals.refuse_overwrite(map(directory.child, old), overwrite, inputs)
+        if old:
+            refusals.refuse_overwrite(map(directory.child, old), overwrite, listed_inputs())
+        if old and checksums:
+            checksums.refuse_changed(old)
         return old
 
     with signals.unwinding(), (_uploaded if directory.remote else _staged_locally)(directory, check, size, then) as new:
         yield new
+        if checksums:
+            checksums.fill_in(new)
 
 
 @contextmanager
@@ -127,29 +136,6 @@ def staged_file(file: File, overwrite: bool, inputs: Iterable[File], size: int =
     """Write one file."""
     with staged(file.parent, lambda: [file.name], overwrite, inputs, size) as stage, stage.create(file.name) as out:
         yield out
-
-
-def staged_folder(
-    directory: File,
-    parts: Sequence[str],
-    is_earlier_output: Callable[[File], bool],
-    overwrite: bool,
-    inputs: Iterable[File],
-    size: int = 0,
-) -> AbstractContextManager[Stage]:
-    """Write an output that is a folder. Whatever else is in that folder stays.
-
-    `parts` are the files and subfolders that such an output has, with the one that completes it last. If
-    any exists, `is_earlier_output(directory)` says whether they are ours to replace.
-    """
-
-    def replaces() -> list[str]:
-        old = refusals.files_below(directory, parts)
-        if old and not is_earlier_output(directory):
-            refusals.refuse_strangers(directory, old, "output")
-        return old
-
-    return staged(directory, replaces, overwrite, inputs, size)
 
 
 def require_space(output: File, size: int) -> None:

@@ -17,6 +17,8 @@ class Risk(NamedTuple):
     #: The inputs and the attributes that hold a path to read. TensorFlow would open a URL there too.
     read_inputs: tuple[int, ...] = ()
     read_attributes: tuple[str, ...] = ()
+    #: Whether that path may have wildcards, or is the start of the files' names.
+    reads_pattern: bool = False
     #: The inputs and the attributes that say where to write. The op is harmless while they are empty.
     write_inputs: tuple[int, ...] = ()
     write_attributes: tuple[str, ...] = ()
@@ -62,19 +64,26 @@ _mark(
 _mark("Abort", Risk("ends the process"))
 # A reader's state holds the name of the file that it is to go on with.
 _mark("ReaderRestoreState ReaderRestoreStateV2", Risk("hands a reader a path that cannot be checked"))
+_mark(
+    "LoadDataset SnapshotChunkDataset ListSnapshotChunksDataset SnapshotDatasetReader",
+    Risk("reads files whose paths cannot be checked"),
+)
 
 _mark(
-    "ReadFile MatchingFiles MatchingFilesDataset ExperimentalMatchingFilesDataset TextLineDataset TFRecordDataset "
-    "TFRecordDatasetV2 FixedLengthRecordDataset FixedLengthRecordDatasetV2 CSVDataset CSVDatasetV2 "
-    "ExperimentalCSVDataset LoadDataset SnapshotChunkDataset ListSnapshotChunksDataset SnapshotDatasetReader Restore "
-    "RestoreV2 RestoreSlice DTensorRestoreV2 LoadAndRemapMatrix",
+    "ReadFile TextLineDataset TFRecordDataset TFRecordDatasetV2 FixedLengthRecordDataset FixedLengthRecordDatasetV2 "
+    "CSVDataset CSVDatasetV2 ExperimentalCSVDataset",
     Risk(read_inputs=(0,)),
+)
+_mark(
+    "MatchingFiles MatchingFilesDataset ExperimentalMatchingFilesDataset Restore RestoreV2 RestoreSlice "
+    "DTensorRestoreV2 LoadAndRemapMatrix",
+    Risk(read_inputs=(0,), reads_pattern=True),
 )
 _mark("GenerateVocabRemapping", Risk(read_inputs=(0, 1)))
 _mark("InitializeTableFromTextFile InitializeTableFromTextFileV2", Risk(read_inputs=(1,)))
 _mark("ReaderRead ReaderReadV2 ReaderReadUpTo ReaderReadUpToV2", Risk(read_inputs=(1,)))
 _mark("FixedUnigramCandidateSampler", Risk(read_attributes=("vocab_file",)))
-_mark("RecordInput", Risk(read_attributes=("file_pattern",)))
+_mark("RecordInput", Risk(read_attributes=("file_pattern",), reads_pattern=True))
 _mark("Skipgram SkipgramWord2vec", Risk(read_attributes=("filename",)))
 _mark("ImmutableConst", Risk(read_attributes=("memory_region_name",)))
 _mark("DecodeProtoV2 EncodeProto", Risk(read_attributes=("descriptor_source",), no_file=r"local://|bytes://.*"))

@@ -14,9 +14,10 @@ from typing import Any
 from tfckpt._checkpoint import Checkpoint, Contents
 from tfckpt._collector import collector_paused
 from tfckpt._formats.downloads import entered
+from tfckpt._formats.endings import refuse_other_ending
 from tfckpt._formats.read import Path, Source, contents_of
 from tfckpt._formats.read import open as open_checkpoint
-from tfckpt._io.files import file_at
+from tfckpt._io.files import file_at, output_at
 from tfckpt._io.staging import staged_file
 from tfckpt._view.diagram import card_rows, graph_diagram
 from tfckpt._view.folding import Folder
@@ -126,12 +127,13 @@ def view(
     tensors are flagged on the page and left out of the events, with a warning.
     """
     contents = contents_of(open_checkpoint(source, graph=graph, weights=False), weights=False)
-    target = file_at(path)
+    target = output_at(path)
     if tensorboard:
         place = None if isinstance(source, Checkpoint) else entered(file_at(source))
         whole_run = place is not None and place != contents.origin and (place.is_dir() or place.name == "checkpoint")
         write_events(contents, history(contents) if whole_run else [contents], target, overwrite)
     else:
-        with staged_file(target, overwrite, contents.files) as out:
+        refuse_other_ending(target, "page")
+        with staged_file(target, overwrite, contents.inputs()) as out:
             out.write(render(contents))
     return target.path

@@ -15,6 +15,7 @@ from tfckpt._formats.locate import locate
 from tfckpt._formats.read import read_found
 from tfckpt._io.events import write_record
 from tfckpt._io.files import File
+from tfckpt._io.refusals import refuse_strangers
 from tfckpt._io.staging import staged_file
 from tfckpt._patch.serialize import graph_def_bytes
 from tfckpt._stats import Stats
@@ -23,6 +24,7 @@ from tfckpt._view.tensors import Wanted, look, short_name, warn_of_damage
 from tfckpt.errors import Error, UsageError
 
 _NAME = "events.out.tfevents.tfckpt"
+_VERSION = "brain.Event:2"
 _BINS = 64
 _VALUES_PER_EVENT = 1000
 
@@ -101,7 +103,7 @@ def _tag(key: str, contents: Contents) -> str:
 
 def _events(latest: Contents, series: list[Contents]) -> Iterator[_proto.Message]:
     now = time.time()
-    yield _proto.new("Event", wall_time=now, file_version="brain.Event:2")
+    yield _proto.new("Event", wall_time=now, file_version=_VERSION)
     try:
         if network := latest.network:
             yield _proto.new("Event", wall_time=now, graph_def=graph_def_bytes(network))
@@ -117,7 +119,10 @@ def _events(latest: Contents, series: list[Contents]) -> Iterator[_proto.Message
 def write_events(latest: Contents, series: list[Contents], directory: File, overwrite: bool) -> None:
     if directory.is_file():
         raise UsageError("is a file; TensorBoard reads a directory", file=directory)
-    inputs = [file for contents in series for file in contents.files]
-    with staged_file(directory.child(_NAME), overwrite, inputs) as out:
+    file = directory.child(_NAME)
+    if file.is_file() and _VERSION.encode() not in file.head(64):
+        refuse_strangers(directory, [_NAME], "set of events")
+    inputs = (part for contents in series for part in contents.inputs())
+    with staged_file(file, overwrite, inputs) as out:
         for event in _events(latest, series):
             write_record(out, _proto.serialize(event))

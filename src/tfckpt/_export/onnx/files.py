@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
 
 from tfckpt._export.onnx.encoding import Encoder, OnnxModel, bytes_of, size_of
 from tfckpt._io import limits, progress
 from tfckpt._io.files import File
+from tfckpt._io.refusals import refuse_strangers
 from tfckpt._io.staging import staged
 from tfckpt._tensors.data import Data
 
@@ -22,6 +24,16 @@ def in_memory(model: OnnxModel) -> tuple[bytes, dict[str, Data]]:
     return b"".join(bytes_of(pieces)), {name: data for name, _, data in encoder.apart}
 
 
+def _names_its_weights(model: File) -> bool:
+    """Whether the model that is there now keeps its weights in the file beside it."""
+    if not model.is_file():
+        return False
+    name = os.fsencode(f"{model.name}.data")
+    with model.open() as reader:
+        starts = range(0, reader.size, model.piece)
+        return any(name in reader.read(start, min(model.piece + len(name), reader.size - start)) for start in starts)
+
+
 def write(model: OnnxModel, file: File, overwrite: bool, inputs: Iterable[File]) -> list[File]:
     """Above protobuf's limit, the weights go to a second file, whose name has `.data` added. Gives the files."""
     encoder, names = Encoder(model), [file.name]
@@ -29,7 +41,13 @@ def write(model: OnnxModel, file: File, overwrite: bool, inputs: Iterable[File])
     if size > _LARGEST:
         encoder, names = Encoder(model, f"{file.name}.data"), [f"{file.name}.data", file.name]
         pieces = encoder.pieces()
-    with progress.task("writing", size), staged(file.parent, lambda: names, overwrite, inputs, size) as stage:
+
+    def replaces() -> list[str]:
+        if encoder.apart and not _names_its_weights(file):
+            refuse_strangers(file.parent, names[:1], "ONNX model of this name")
+        return names
+
+    with progress.task("writing", size), staged(file.parent, replaces, overwrite, inputs, size) as stage:
         if encoder.apart:
             with stage.create(names[0]) as out:
                 end = 0

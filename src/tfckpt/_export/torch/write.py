@@ -9,11 +9,12 @@ from tfckpt._analysis.frozen_weights import marked_as_variables
 from tfckpt._export.cuts import refusal
 from tfckpt._export.forward import forward
 from tfckpt._export.onnx.translate import prepared, translate, with_input_ranks
-from tfckpt._export.torch.source import FIRST_LINE, Source, source_of
+from tfckpt._export.torch.source import Source, source_of
 from tfckpt._formats.safetensors.single import write_safetensors
 from tfckpt._io import progress
+from tfckpt._io.checksums import Checksums, blank
 from tfckpt._io.files import File
-from tfckpt._io.staging import staged_folder
+from tfckpt._io.staging import staged
 from tfckpt._ir.graph import Node, Value
 from tfckpt._passes.fold import is_weight
 from tfckpt._program.program import Program
@@ -54,21 +55,17 @@ def generated(program: Program, inputs: Mapping[str, Value], outputs: Mapping[st
     return source
 
 
-def _is_earlier_output(directory: File) -> bool:
-    code = directory.child(_CODE)
-    return code.is_file() and code.head(len(FIRST_LINE)) == FIRST_LINE.encode()
-
-
 def write(
     program: Program, inputs: Mapping[str, Value], outputs: Mapping[str, Value], directory: File, overwrite: bool
 ) -> list[str]:
     """Gives the names of `forward`'s arguments."""
     source = generated(program, inputs, outputs)
     size = sum(data.nbytes for data in source.tensors.values())
-    staging = staged_folder(directory, [_WEIGHTS, _CODE], _is_earlier_output, overwrite, program.contents.files, size)
+    names, checksums = [_WEIGHTS, _CODE], Checksums(directory, _WEIGHTS)
+    staging = staged(directory, lambda: names, overwrite, program.contents.inputs(), size, checksums=checksums)
     with progress.task("writing", size), staging as stage:
         with stage.create(_WEIGHTS) as out:
-            write_safetensors(out, source.tensors, {"format": "pt"})
+            write_safetensors(out, source.tensors, {"format": "pt", **blank(len(names))})
         with stage.create(_CODE) as out:
             out.write(source.text.encode())
     return source.arguments

@@ -14,6 +14,7 @@ from tfckpt._formats.numpy.npz import fit_numpy, noted
 from tfckpt._formats.portable import only
 from tfckpt._frontends.object_graph import VALUE_SUFFIX
 from tfckpt._io.archives.zip_members import Span
+from tfckpt._io.checksums import Checksums, blank
 from tfckpt._io.files import File
 from tfckpt._io.refusals import refuse_strangers
 from tfckpt._io.staging import staged
@@ -69,12 +70,13 @@ def write_npy_folder(contents: Contents, directory: File, overwrite: bool) -> No
         refuse_strangers(directory, (name for name in files.values() if name not in old), "folder of tensors")
         return [*old, NPY_MANIFEST]
 
-    with staged(directory, replaces, overwrite, contents.files) as stage:
+    checksums = Checksums(directory, NPY_MANIFEST)
+    with staged(directory, replaces, overwrite, contents.inputs(), checksums=checksums) as stage:
         for name, tensor in zip(order, in_turn(fitted[name] for name in order), strict=True):
             with stage.create(files[name]) as out:
                 write_npy(out, tensor)
         entries = {name: {"file": files[name]} | ({"note": notes[name]} if name in notes else {}) for name in fitted}
-        stage.write(NPY_MANIFEST, manifest.encoded({manifest.NPY_MAP: entries}))
+        stage.write(NPY_MANIFEST, manifest.encoded({**blank(len(files) + 1), manifest.NPY_MAP: entries}))
 
 
 def write_one_npy(out: IO[bytes], data: Mapping[str, Data]) -> None:

@@ -10,6 +10,7 @@ from tfckpt._formats import manifest
 from tfckpt._formats.directory import INDEX_ENDING, SAFETENSORS_SHARD
 from tfckpt._formats.safetensors.single import fit_safetensors, read_safetensors, write_fitted
 from tfckpt._io import limits
+from tfckpt._io.checksums import Checksums, blank
 from tfckpt._io.files import File
 from tfckpt._io.staging import staged
 from tfckpt._tensors.batches import in_threads
@@ -64,11 +65,13 @@ def write_shards(contents: Contents, target: File, overwrite: bool, limit: int) 
         # Loaders prefer an unsharded file of the same stem, so one must not be left beside the new index.
         return [*dict.fromkeys([*old, *shards]), f"{stem}.safetensors", index.name]
 
-    with staged(directory, replaces, overwrite, contents.files) as stage:
+    checksums = Checksums(directory, index.name)
+    with staged(directory, replaces, overwrite, contents.inputs(), checksums=checksums) as stage:
         for name, group in shards.items():
             with stage.create(name) as out:
                 write_fitted(out, group, originals, contents.metadata)
         places = dict(sorted((key, name) for name, group in shards.items() for key in group))
         totals = {"total_size": sum(tensor.nbytes for tensor in fitted.values())}
-        stage.write(index.name, manifest.encoded({"metadata": totals, manifest.WEIGHT_MAP: places}))
+        root = {**blank(len(shards) + 1), "metadata": totals, manifest.WEIGHT_MAP: places}
+        stage.write(index.name, manifest.encoded(root))
     return index

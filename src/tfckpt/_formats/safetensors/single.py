@@ -3,6 +3,7 @@
     uint64 header size, a JSON header {name: {dtype, shape, data_offsets}}, the tensors end to end
 
 `__metadata__["tfckpt.dtypes"]` is JSON text that gives the TensorFlow dtype of each widened tensor.
+`__metadata__["tfckpt.checksums"]` is in the weights of a PyTorch export; see `_io/checksums.py`.
 The rest of `__metadata__` is carried from the source.
 The safetensors library is not used: it holds a whole file in memory to write it, and reads only local ones.
 """
@@ -21,7 +22,7 @@ from typing import IO, Any
 from tfckpt import _names
 from tfckpt._checkpoint import Contents, by_key
 from tfckpt._formats import portable
-from tfckpt._io import limits
+from tfckpt._io import checksums, limits
 from tfckpt._io.files import File
 from tfckpt._tensors import dtypes
 from tfckpt._tensors.batches import file_order, values_in_turn
@@ -47,6 +48,7 @@ _DTYPES = {code: dtypes.BY_NAME[name] for name, code in _CODES.items()} | {
 _METADATA = "__metadata__"
 _LIBRARY_HEADER_BYTES = 100_000_000
 _ORIGINALS = "tfckpt.dtypes"
+_OWN_KEYS = (_ORIGINALS, checksums.KEY)
 
 
 def _tensor(name: str, fields: Any, shard: Shard, start: int) -> Packed:
@@ -85,7 +87,7 @@ def read_safetensors(file: File) -> Contents:
         shard.expected += tensor.length
     if actual > shard.expected:
         raise CorruptError(f"has {actual:,} bytes, but its header describes {shard.expected:,}", file=file)
-    kept = {key: value for key, value in metadata.items() if key != _ORIGINALS and isinstance(value, str)}
+    kept = {key: value for key, value in metadata.items() if key not in _OWN_KEYS and isinstance(value, str)}
     return Contents(data, "safetensors", file, (file,), metadata=kept)
 
 

@@ -1,0 +1,43 @@
+"""An output is never written under the ending of another format."""
+
+import pytest
+
+import tfckpt
+from support import EXAMPLE, cli
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [
+        ("m.tflite", "export MODEL --to saved_model"),
+        ("M.PT", "export MODEL --to torch"),
+        ("m.pth", "--layout torch"),
+        ("m.onnx", "export MODEL -o model.onnx"),
+        ("m.pb", "export MODEL -o frozen.pb"),
+        ("m.gguf", "writes none"),
+        ("m.pkl", r"\.npz"),
+        ("m.ckpt.meta", "PREFIX.meta"),
+        ("m.tar.gz", "pack"),
+        ("pytorch_model.bin", r"\.safetensors"),
+        ("model.json", "Leave the ending out"),
+    ],
+)
+def test_save_refuses_it_and_says_what_to_do(tmp_path, name, advice):
+    with pytest.raises(tfckpt.UsageError, match=advice):
+        tfckpt.save(EXAMPLE, tmp_path / name)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", ["model.ckpt-100", "model.v2", "run.0.93", "m.model", "m.tf", "m.pt-5", "m.pt/"])
+def test_ordinary_prefixes_are_written(tf2, tmp_path, name):
+    assert "logits/bias" in tf2("reading.load", tfckpt.save(EXAMPLE, f"{tmp_path}/{name}"))
+
+
+def test_a_format_that_is_named_wins(tmp_path):
+    assert tfckpt.open(tfckpt.save(EXAMPLE, tmp_path / "m.pt", "checkpoint")).format == "bundle"
+
+
+@pytest.mark.parametrize("verb", ["convert", "strip", "repair", "view"])
+def test_every_verb_refuses_it(tmp_path, verb):
+    assert "tfckpt export" in cli(verb, EXAMPLE, "-o", tmp_path / "m.tflite", status=2).stderr
+    assert not list(tmp_path.iterdir())
