@@ -5,8 +5,8 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tfckpt._analysis.record import Record
 from tfckpt._export.frozen import Frozen, write_frozen
@@ -15,11 +15,10 @@ from tfckpt._io.files import File, output_at
 from tfckpt._io.staging import check_output
 from tfckpt._ir.graph import Value
 from tfckpt._ir.shapes import PartialShape
-from tfckpt._program.ends import Ends, choose_ends
-from tfckpt._program.inference import configured
+from tfckpt._program.ends import Ends, choose_ends, named_ends
 from tfckpt._program.loading import runnable, scratch_for
+from tfckpt._program.modes import Modes
 from tfckpt._program.names import with_tags
-from tfckpt._program.notices import notices
 from tfckpt._program.program import Program
 from tfckpt.errors import UsageError
 
@@ -48,10 +47,14 @@ class Exported(Record):
     outputs: list[End]
     #: None unless a check was asked for.
     check: Check | None
+    _written: Names | Frozen = field(repr=False, compare=False)
 
 
-#: A writer returns the names that the inputs and the outputs have in what it wrote.
-Names = tuple[list[str], list[str]]
+class Names(NamedTuple):
+    """The names that the inputs and the outputs have in what was written."""
+
+    inputs: list[str]
+    outputs: list[str]
 
 
 def _onnx(program: Program, ends: Ends, target: File, overwrite: bool) -> Names:
@@ -62,7 +65,7 @@ def _onnx(program: Program, ends: Ends, target: File, overwrite: bool) -> Names:
     files = write(for_a_file(program, ends.inputs, ends.outputs), target, overwrite, program.contents.files)
     if len(files) > 1:
         warnings.warn(f"the weights are in {files[1]}, which has to stay beside the model", stacklevel=3)
-    return list(ends.inputs), list(ends.outputs)
+    return Names(list(ends.inputs), list(ends.outputs))
 
 
 def _keras(program: Program, ends: Ends, target: File, overwrite: bool) -> Names:
@@ -71,32 +74,27 @@ def _keras(program: Program, ends: Ends, target: File, overwrite: bool) -> Names
     check_output(target, overwrite, program.contents.files)
     for note in write_keras_3(program.contents, target, overwrite, program.inference):
         warnings.warn(note, stacklevel=3)
-    return [name.replace("/", "_") for name in ends.inputs], [name.replace("/", "_") for name in ends.outputs]
-
-
-def _frozen(program: Program, ends: Ends, target: File, overwrite: bool) -> Names:
-    frozen = write_frozen(program, ends, target, overwrite)
-    return frozen.inputs[: len(ends.inputs)], frozen.outputs
+    return Names([name.replace("/", "_") for name in ends.inputs], [name.replace("/", "_") for name in ends.outputs])
 
 
 def _saved_model(program: Program, ends: Ends, target: File, overwrite: bool) -> Names:
     from tfckpt._export.saved_model import write_saved_model
 
-    return write_saved_model(program, ends, target, overwrite)
+    return Names(*write_saved_model(program, ends, target, overwrite))
 
 
 def _torch(program: Program, ends: Ends, target: File, overwrite: bool) -> Names:
     from tfckpt._export.torch.write import write
 
-    return write(program, ends.inputs, ends.outputs, target, overwrite), list(ends.outputs)
+    return Names(write(program, ends.inputs, ends.outputs, target, overwrite), list(ends.outputs))
 
 
-_WRITERS: dict[str, Callable[[Program, Ends, File, bool], Names]] = {
+_WRITERS: dict[str, Callable[[Program, Ends, File, bool], Names | Frozen]] = {
     "onnx": _onnx,
     "torch": _torch,
     "saved_model": _saved_model,
     "keras": _keras,
-    "frozen": _frozen,
+    "frozen": write_frozen,
 }
 
 
@@ -111,13 +109,15 @@ def _format_for(target: File, to: str | None) -> str:
     return chosen
 
 
-def _ends(program: Program, inputs: Any, outputs: Any, signature: str | None, to: str) -> Ends:
-    ends = choose_ends(program, inputs, outputs, signature, only_used=to == "frozen")
-    # An input that is no placeholder cuts off what lies before it. The user is yet to choose the value of the others.
-    cuts = [value for value in ends.inputs.values() if value.node.op != "Placeholder"]
-    for note in notices(program, list(ends.outputs.values()), cuts):
-        warnings.warn(note, stacklevel=3)
-    return ends
+def _prepared(modes: Modes, inputs: Any, outputs: Any, signature: str | None) -> tuple[Program, Ends]:
+    """The form of the program to write, and its ends."""
+    targets, fed = named_ends(modes.program, inputs, outputs, signature)
+    program, notes, _ = modes.form_for(targets, fed)
+    for target in targets:
+        program.own(target)  # or else say why it is gone
+    for note in notes:
+        warnings.warn(note, stacklevel=4)
+    return program, choose_ends(program, inputs, outputs, signature)
 
 
 def _listed(names: list[str], values: Mapping[str, Value]) -> list[End]:
@@ -137,15 +137,15 @@ def export(
     signature: str | None = None,
     tags: str | Iterable[str] | None = None,
     fixed: Mapping[str, Any] | None = None,
-    inference: bool = False,
+    inference: bool = True,
     check: bool = False,
     overwrite: bool = False,
 ) -> Exported:
     """Write the model in a form that runs elsewhere: `onnx`, `torch`, `keras`, `saved_model` or `frozen`.
 
-    The endings .onnx, .keras and .pb imply `to`. Without `inputs` and `outputs`, the ends are the signature's, the
-    Keras model's or the likeliest ones. `fixed` gives inputs a constant value, and `inference` switches training
-    off. `check` runs the result, and compares it with TensorFlow or Keras if one is installed.
+    The endings .onnx, .keras and .pb imply `to`. Without `inputs` and `outputs`, it takes those of the signature,
+    the Keras model or the forward pass. `fixed` gives inputs a constant value. Training is switched off, unless
+    `inference` is false. `check` runs the result, and compares it with TensorFlow or Keras if one is installed.
     """
     target = output_at(path)
     to = _format_for(target, to)
@@ -164,16 +164,17 @@ def export(
         contents = as_keras_model(contents)
     with ExitStack() as cleanup:
         scratch = None if to == "frozen" else scratch_for(contents, cleanup)
-        program = configured(Program(contents, runnable(contents, scratch)), fixed, inference, signature)
-        ends = _ends(program, inputs, outputs, signature, to)
-        names, checked = _WRITERS[to](program, ends, target, overwrite), None
+        modes = Modes(Program(contents, runnable(contents, scratch, inference)), fixed, inference, signature)
+        program, ends = _prepared(modes, inputs, outputs, signature)
+        written, checked = _WRITERS[to](program, ends, target, overwrite), None
+        names = written.inputs[: len(ends.inputs)], written.outputs  # a frozen graph also lists inputs with defaults
         if check:
             from tfckpt._check.compare import check_export
 
             checked = check_export(program, ends, to, target.path, *names)
             if not checked.ok:
                 warnings.warn(f"the check of {target} failed: {checked.summary}", stacklevel=2)
-    return Exported(target.path, to, _listed(names[0], ends.inputs), _listed(names[1], ends.outputs), checked)
+    return Exported(target.path, to, _listed(names[0], ends.inputs), _listed(names[1], ends.outputs), checked, written)
 
 
 def freeze(
@@ -186,12 +187,20 @@ def freeze(
     signature: str | None = None,
     tags: str | Iterable[str] | None = None,
     fixed: Mapping[str, Any] | None = None,
-    inference: bool = False,
+    inference: bool = True,
 ) -> Frozen:
-    """Write the part of the graph that computes `outputs`, with its variables as constants.
-
-    `outputs` default to the signature's, or to the likeliest one. Each of `inputs` becomes a placeholder,
-    and what led to it is left out. The other arguments are those of `export`.
-    """
-    program = configured(Program(with_tags(contents_of(source), tags)), fixed, inference, signature)
-    return write_frozen(program, _ends(program, inputs, outputs, signature, "frozen"), output_at(path), overwrite)
+    """`export` to a frozen graph: the part of the graph that computes `outputs`, with its variables as constants."""
+    exported = export(
+        source,
+        path,
+        to="frozen",
+        inputs=inputs,
+        outputs=outputs,
+        signature=signature,
+        tags=tags,
+        fixed=fixed,
+        inference=inference,
+        overwrite=overwrite,
+    )
+    assert isinstance(exported._written, Frozen)
+    return exported._written

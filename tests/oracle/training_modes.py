@@ -85,13 +85,69 @@ def gaussian(x, training):
     )
 
 
+def noise_layer(x, training):
+    return _keras().layers.GaussianNoise(0.3)(x * tf.get_variable("w", [2]), training=training)
+
+
+def alpha(x, training):
+    return _keras().layers.AlphaDropout(0.3, name="a")(x * tf.get_variable("w", [2]), training=training)
+
+
+def weighted(x, training):
+    from tensorflow.contrib import layers
+
+    return layers.batch_norm(x, is_training=training, fused=False, batch_weights=tf.ones([3]))
+
+
+def other_masks(x, training):
+    """The rate on the left of the comparison, and the mask of Keras's random_binomial."""
+    y, shape = x * tf.get_variable("w", [2]), tf.shape(x)
+    if not training:
+        return y
+    y = y * tf.cast(tf.less_equal(0.25, tf.random_uniform(shape)), tf.float32) / 0.75
+    return y * tf.where(tf.random_uniform(shape) <= 0.5, tf.ones(shape), tf.zeros(shape)) * 2
+
+
+def unscaled(x, training):
+    """Dropout as its paper has it, which scales for inference."""
+    y = x * tf.get_variable("w", [2])
+    return y * tf.floor(0.5 + tf.random_uniform(tf.shape(x))) if training else y * 0.5
+
+
+def denoising(x, training):
+    noisy = _either(training, lambda: x + 0.1 * tf.random_normal(tf.shape(x)), lambda: x)
+    return tf.layers.conv2d(noisy, 2, 1)
+
+
+def sparse(x, training):
+    """As graph convolutional networks do it."""
+    rate = tf.placeholder_with_default(0.5, (), "rate") if tf.is_tensor(training) else 0.5 if training else 0.0
+    rows = tf.sparse.from_dense(tf.reshape(x, [-1, 2]))
+    with tf.name_scope("sparse_dropout"):
+        kept = tf.cast(tf.floor(1 - rate + tf.random_uniform(tf.shape(rows.values))), tf.bool)
+    rows = tf.sparse_retain(rows, kept)
+    return tf.sparse_tensor_dense_matmul(rows, tf.get_variable("w", [2, 2])) / (1 - rate)
+
+
+def in_a_function(x, training):
+    from tensorflow.python.framework import function
+
+    layer = function.Defun(tf.float32, func_name="layer")(lambda y: tf.nn.dropout(y, rate=0.5) if training else y)
+    return tf.reshape(layer(x * tf.get_variable("w", [2])), tf.shape(x))
+
+
+def sampling(x, training):
+    """A VAE's noise is part of the model."""
+    mean, spread = (tf.layers.conv2d(x, 2, 1) for _ in range(2))
+    return tf.layers.conv2d(mean + tf.exp(spread) * tf.random_normal(tf.shape(mean), name="gaussian_noise"), 2, 1)
+
+
 def renorm(x, training):
     return _keras().layers.BatchNormalization(name="norm", renorm=True)(x, training=training)
 
 
 def no_averages(x, training):
-    noise = tf.random_normal(tf.shape(x), name="noise")
-    return tf.nn.batch_normalization(x + noise, *tf.nn.moments(x, [0, 1, 2]), None, tf.get_variable("s", [2]), 1e-3)
+    return tf.nn.batch_normalization(x, *tf.nn.moments(x, [0, 1, 2]), None, tf.get_variable("s", [2]), 1e-3)
 
 
 def in_a_loop(x, training):
@@ -135,6 +191,64 @@ def write(folder, model, switch, resource=False):
         y, variables = _build(model, False)
         tf.train.Saver(variables).restore(session, prefix)
         return prefix, X, session.run(y, {"x:0": X})
+
+
+def write_never_updated(folder, fused, switch):
+    """Two batch norms and a dropout, trained with the update ops of the second batch norm alone.
+
+    Returns the prefix, a frozen graph of the first batch norm, an input, and the answers that the authors get.
+    """
+
+    def build(first, second, dropping):
+        x = tf.placeholder(tf.float32, [None, 4, 4, 2], "x")
+        a, b = (_keras().layers.BatchNormalization(fused=fused, name=name, momentum=0.5) for name in "ab")
+        x = tf.identity(a(x, training=first), "first")
+        return tf.identity(_keras().layers.Dropout(0.5)(b(x * x, training=second), training=dropping), "y"), b.updates
+
+    with tf.Graph().as_default() as graph, tf.Session() as session:
+        training = tf.placeholder_with_default(False, (), "phase") if switch == "off" else SWITCHES[switch]()
+        y, updates = build(training, training, training)
+        step = tf.train.GradientDescentOptimizer(0.01).minimize(tf.reduce_mean(y))
+        session.run(tf.global_variables_initializer())
+        feeds = {"x:0": X} if switch == "baked" else {"x:0": X, "phase:0": True}
+        session.run([step, updates], feeds)
+        prefix = tf.train.Saver().save(session, os.path.join(folder, "model"))
+        frozen = tf.graph_util.convert_variables_to_constants(session, graph.as_graph_def(), ["first"])
+        tf.train.write_graph(frozen, folder, "first.pb", as_text=False)
+    with tf.Graph().as_default(), tf.Session() as session:
+        build(switch != "off", False, False)
+        tf.train.Saver().restore(session, prefix)
+        return prefix, os.path.join(folder, "first.pb"), X, session.run({"y": "y:0", "first": "first:0"}, {"x:0": X})
+
+
+def write_for_training(folder):
+    """A baked batch norm, and a metric. Returns the prefix, an input, and the answers before and after a step."""
+
+    def build(training):
+        x = tf.placeholder(tf.float32, [None, 4, 4, 2], "x")
+        norm = _keras().layers.BatchNormalization(name="norm", momentum=0.5)
+        return x, tf.identity(norm(x * x, training=training), "y"), norm.updates
+
+    def answer(prefix):
+        with tf.Graph().as_default(), tf.Session() as session:
+            x, y, _ = build(False)
+            tf.train.Saver().restore(session, prefix)
+            return session.run(y, {x: X})
+
+    with tf.Graph().as_default(), tf.Session() as session:
+        x, y, updates = build(True)
+        with tf.control_dependencies([tf.group(updates, name="updates")]):
+            step = tf.train.GradientDescentOptimizer(0.1).minimize(tf.reduce_mean(y * y * y), name="train")
+        mean, update = tf.metrics.mean(y)
+        tf.identity(mean, "mean_y")
+        tf.group(update, name="evaluate")
+        tf.identity(tf.gradients(y * y * y, x)[0], "saliency")
+        session.run(tf.global_variables_initializer())
+        prefixes = []
+        for name in ("before", "after"):
+            session.run(step, {"x:0": X})
+            prefixes.append(tf.train.Saver().save(session, os.path.join(folder, name, "model")))
+    return prefixes, X, [answer(prefix) for prefix in prefixes]
 
 
 def export_traced(folder):

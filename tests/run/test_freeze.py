@@ -35,7 +35,7 @@ def test_the_other_branch(tf1, oldest_tf, built, tmp_path, name, switch, resourc
     case = built(tf1, name, resource)
     expected = oldest_tf("running.restored", case.prefix + ".meta", case.prefix, ["y"], case.feeds | switch)["y"]
     assert np.abs(expected - case.y).max() > 0.01
-    frozen = tfckpt.freeze(case.prefix, tmp_path / "frozen.pb", ["y"])
+    frozen = tfckpt.freeze(case.prefix, tmp_path / "frozen.pb", ["y"], inference=False)
     near(oldest_tf("running.frozen", frozen.path, ["y"], case.feeds | switch)["y"], expected)
 
 
@@ -54,9 +54,10 @@ def test_the_constants_are_the_variables_and_the_result_runs(tmp_path):
 
 
 def test_an_input_cuts_the_graph(tmp_path):
-    with pytest.warns(UserWarning, match="left out the input 'labels'"):
+    with pytest.warns(UserWarning, match="kept the input 'labels'"):
         frozen = tfckpt.freeze(EXAMPLE, tmp_path / "head.pb", "probabilities", inputs=["hidden/Relu", "labels"])
-    [found] = tfckpt.describe(frozen.path).inputs
+    found, unused = tfckpt.describe(frozen.path).inputs
+    assert unused.name == "labels"
     assert (found.name, found.dtype, found.shape, frozen.variables) == ("hidden/Relu", "float32", (None, 16), 2)
 
 

@@ -24,6 +24,9 @@ CASES = [
     ("tf2_graph", "fused", "baked"),
     ("tf2_graph", "by_hand", "input"),
     ("tf2_graph", "only_norm", "default"),
+    *(("tf1", model, "baked") for model in ("weighted", "other_masks", "in_a_function", "noise_layer")),
+    *(("tf2_graph", model, "baked") for model in ("gaussian", "noise_layer")),
+    *(("tf1", model, "default") for model in ("alpha", "denoising", "renorm")),
 ]
 
 
@@ -38,12 +41,12 @@ def nodes(path):
 
 
 def check(source, x, expected, judge, folder, loops=False):
-    assert "--inference" in "".join(tfckpt.describe(source).notes)
-    assert "--inference" in said(lambda: tfckpt.freeze(source, folder / "training.pb", ["y"]))
     for engine in ("tensorflow", "onnx"):
-        with tfckpt.restore(source, engine=engine, inference=True) as model:
-            assert "training mode" not in said(lambda: assert_agrees(model.run("y", {"x": x}), expected))
-    frozen = tfckpt.freeze(source, folder / "frozen.pb", ["y"], inference=True)
+        with tfckpt.restore(source, engine=engine) as model:
+            assert "training mode" not in said(lambda: assert_agrees(model.run("y", x), expected))
+    with tfckpt.restore(source, outputs=["y"]) as model:
+        assert_agrees(model.run("y", {"x": x}), expected)
+    frozen = tfckpt.freeze(source, folder / "frozen.pb", ["y"])
     assert frozen.inputs == ["x"]
     assert_agrees(judge("running.frozen", frozen.path, ["y"], {"x": x})["y"], expected)
     left = {node.op for node in nodes(frozen.path) if any(word in node.op for word in OF_TRAINING)}
@@ -65,36 +68,105 @@ def test_a_tf2_saved_model(tf2, tf2_graph, tmp_path):
     check(*tf2("training_modes.export_traced", tmp_path / "model"), tf2_graph, tmp_path)
 
 
-@pytest.mark.parametrize("model", ["renorm", "no_averages"])
-def test_what_cannot_be_switched_off_is_mentioned(tf2_graph, tmp_path, model):
-    prefix, _, _ = tf2_graph("training_modes.write", tmp_path, model, "baked")
-    notice = said(lambda: tfckpt.freeze(prefix, tmp_path / "frozen.pb", ["y"], inference=True))
-    assert "each result depends on the rest of its batch" in notice
-    assert ("may be random because of 'noise/" in notice) == (model == "no_averages")
+@pytest.mark.parametrize("model", ["renorm", "alpha", "unscaled", "denoising", "sparse"])
+def test_what_cannot_be_switched_off_is_refused(tf1, tmp_path, model):
+    prefix, x, expected = tf1("training_modes.write", tmp_path, model, "baked")
+    with pytest.raises(tfckpt.UnsupportedError, match="--no-inference"):
+        tfckpt.export(prefix, tmp_path / "m.onnx", outputs="y")
+    with tfckpt.restore(prefix) as restored, pytest.raises(tfckpt.UnsupportedError, match="--no-inference"):
+        restored.run("y", x)
+    frozen = tfckpt.freeze(prefix, tmp_path / "frozen.pb", ["y"], inference=False)
+    assert np.abs(tf1("running.frozen", frozen.path, ["y"], {"x": x})["y"] - expected).max() > 1e-2
 
 
-def test_noise_layers_that_are_on_are_mentioned(tf2_graph, tmp_path):
-    prefix, _, _ = tf2_graph("training_modes.write", tmp_path, "gaussian", "baked")
-    assert "may be random because of 'gaussian_dropout/" in said(
-        lambda: tfckpt.freeze(prefix, tmp_path / "a.pb", ["y"])
-    )
-    prefix, _, _ = tf2_graph("training_modes.write", tmp_path / "switched", "gaussian", "default")
-    assert "random" not in said(lambda: tfckpt.freeze(prefix, tmp_path / "b.pb", ["y"], inference=True))
+def test_the_rate_of_a_sparse_dropout_is_set_to_zero(tf1, tmp_path):
+    prefix, x, expected = tf1("training_modes.write", tmp_path, "sparse", "input")
+    frozen = tfckpt.freeze(prefix, tmp_path / "frozen.pb", ["y"])
+    assert frozen.inputs == ["x"]
+    assert_agrees(tf1("running.frozen", frozen.path, ["y"], {"x": x})["y"], expected)
 
 
-def test_the_notice_is_for_those_who_have_not_chosen(tf2_graph, tmp_path):
-    prefix, x, expected = tf2_graph("training_modes.write", tmp_path, "fused", "default")
+def test_the_noise_of_a_vae_stays(tf1, tmp_path):
+    prefix, x, _ = tf1("training_modes.write", tmp_path, "sampling", "baked")
     with tfckpt.restore(prefix) as model:
+        assert "draws random numbers at 'gaussian_noise/" in said(lambda: model.run("y", x))
+        assert np.abs(model.run("y", x) - model.run("y", x)).max() > 0.1
+
+
+def test_a_batch_norm_with_no_moving_statistics_stays(tf1, tmp_path):
+    prefix, x, expected = tf1("training_modes.write", tmp_path, "no_averages", "baked")
+    with tfckpt.restore(prefix, engine="onnx") as model:
+        assert "depends on the rest of its batch" in said(lambda: assert_agrees(model.run("y", x), expected))
+
+
+@pytest.mark.parametrize("fused", [False, True])
+@pytest.mark.parametrize("switch", ["baked", "input", "off"])
+def test_statistics_that_were_never_updated_are_not_used(tf, tmp_path, fused, switch):
+    prefix, frozen, x, expected = tf("training_modes.write_never_updated", tmp_path, fused, switch)
+    for engine in ("tensorflow", "onnx"):
+        with tfckpt.restore(prefix, engine=engine) as model:
+            assert_agrees(model.run("y", x), expected["y"])
+            assert_agrees(model.run("y", x), expected["y"])  # so the first run has updated nothing
+    with tfckpt.restore(frozen, engine="onnx") as model:
+        assert_agrees(model.run("first", x), expected["first"])
+    assert tfckpt.freeze(prefix, tmp_path / "frozen.pb", ["y"]).inputs == ["x"]
+
+
+def test_a_train_op_runs_on_the_saved_graph_and_inference_sees_its_work(tf, tmp_path):
+    (before, after), x, answers = tf("training_modes.write_for_training", tmp_path)
+    with tfckpt.restore(before) as model:
+        assert_agrees(model.run("y", x), answers[0])
+        model.run("train", x)
+        assert_agrees(model.run("y", x), answers[1])
+        model.run("evaluate", x)
+        assert_agrees(model.run("mean_y"), answers[1].mean())
+        saved = model.save(tmp_path / "saved" / "model")
+        assert tfckpt.diff(saved, after, atol=1e-5).ok
+        assert not [node for node in nodes(saved) if node.name.startswith("tfckpt")]
+        assert np.abs(model.session.run("y:0", {"x:0": x}) - answers[1]).max() > 0.1
+        model.run("updates", x)
+        assert np.abs(model.run("y", x) - answers[1]).max() > 0.01
+        with pytest.raises(tfckpt.UnsupportedError, match=r"gradient.*--no-inference"):
+            model.run("saliency", x)
+
+
+def test_a_switch_that_is_fed_or_named_wins(tf, tmp_path):
+    prefix, x, expected = tf("training_modes.write", tmp_path, "only_norm", "default")
+    training = tf("running.restored", f"{prefix}.meta", prefix, ["y"], {"x": x, "phase": True})["y"]
+    for engine in ("tensorflow", "onnx"):
+        with tfckpt.restore(prefix, engine=engine) as model:
+            assert_agrees(model.run("y", {"x": x, "phase": True}), training)
+            assert_agrees(model.run("y", {"x": x, "phase": False}), expected)
+            assert_agrees(model.run("y", {"x": x}), expected)
+    with tfckpt.restore(prefix, fixed={"phase": True}) as model:
+        assert_agrees(model.run("y", x), training)
+        with pytest.raises(tfckpt.UsageError, match="'phase' cannot be fed another value"):
+            model.run("y", {"x": x, "phase": False})
+    frozen = tfckpt.freeze(prefix, tmp_path / "frozen.pb", ["y"], inputs=["x", "phase"])
+    for phase, answer in ((True, training), (False, expected)):
+        assert_agrees(tf("running.frozen", frozen.path, ["y"], {"x": x, "phase": phase})["y"], answer)
+
+
+def test_a_rate_that_is_fed_or_set_wins(tf1, tmp_path):
+    prefix, x, expected = tf1("training_modes.write", tmp_path, "rate_input", "input")
+    with tfckpt.restore(prefix) as fed, tfckpt.restore(prefix, fixed={"keep_prob": 0.5}) as fixed:
+        for y in (fed.run("y", {"x": x, "keep_prob": 0.5}), fixed.run("y", x)):
+            assert 0 < np.count_nonzero(y) < y.size
+            assert_agrees(y[y != 0], 2 * expected[y != 0])
+
+
+def test_no_inference_keeps_the_graph_as_saved_and_says_what_is_on(tf2_graph, tmp_path):
+    prefix, x, expected = tf2_graph("training_modes.write", tmp_path, "fused", "default")
+    assert "dropout is on at" in "".join(tfckpt.describe(prefix).notes)
+    with tfckpt.restore(prefix, inference=False) as model:
         for feeds, fetch in [({"phase": False}, "y"), ({"phase": True}, "y"), ({}, ["y", "GradientDescent"])]:
             assert said(lambda: model.run(fetch, {"x": x} | feeds)) == ""  # noqa: B023
         notice = said(lambda: model.run("y", {"x": x}))
         assert "dropout is on at" in notice and "batch norm uses each batch's own statistics" in notice
         assert said(lambda: model.run("y", {"x": x})) == ""
-    with tfckpt.restore(prefix, inference=True) as model:
-        assert_agrees(model.run("y", {"x": x, "phase": False}), expected)
-        with pytest.raises(tfckpt.UsageError, match="'phase' cannot be fed another value"):
-            model.run("y", {"x": x, "phase": True})
-        assert tfckpt.diff(model.save(tmp_path / "again" / "model"), prefix).ok
+    arguments = ["freeze", prefix, "--output", "y", "--no-inference", "-o", str(tmp_path / "frozen.pb")]
+    assert "inputs:  x, phase\n" in CliRunner().invoke(main.cli, arguments, catch_exceptions=False).stdout
+    assert np.abs(tf2_graph("running.frozen", tmp_path / "frozen.pb", ["y"], {"x": x})["y"] - expected).max() > 0.1
 
 
 @pytest.mark.parametrize(("model", "setting"), [("fused", "phase=false"), ("rate_input", "keep_prob=1")])
@@ -117,7 +189,7 @@ def test_set_can_choose_the_training_branch(tf1, tmp_path):
 @pytest.mark.parametrize("switch", ["baked", "input"])
 def test_removed_dropout_leaves_its_rate(tf1, tmp_path, switch):
     prefix, _, _ = tf1("training_modes.write", tmp_path, "fused", switch)
-    frozen = tfckpt.freeze(prefix, tmp_path / "frozen.pb", ["y"], inference=True)
+    frozen = tfckpt.freeze(prefix, tmp_path / "frozen.pb", ["y"])
     marked = [node.attrs for node in nodes(frozen.path) if "_dropout_rate" in node.attrs]
     assert [(round(a["_dropout_rate"], 4), a.get("_dropout_axes")) for a in marked] == [(0.5, None), (0.3, (1, 2))]
 

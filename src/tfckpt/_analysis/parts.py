@@ -19,7 +19,7 @@ _EFFECT_OP = re.compile(
     r"|IsVariableInitialized|VarIsInitializedOp|InitializeTable\w*|LookupTable(Import|Insert)\w*|MergeV2Checkpoints"
     r"|WriteFile|IteratorToStringHandle|\w+Dataset(V\d)?"
 )
-_PRODUCT_OP = re.compile(r"(Batch|Sparse|SparseTensorDense)?MatMul(V\d)?|Conv[23]D\w*|DepthwiseConv2dNative|Einsum")
+PRODUCT_OP = re.compile(r"(Batch|Sparse|SparseTensorDense)?MatMul(V\d)?|Conv[23]D\w*|DepthwiseConv2dNative|Einsum")
 LOSS_SCOPE = re.compile(r"(?i)(?:^|[/_])(?:loss(?:es)?|cost|xent\w*|\w*cross_?entropy\w*|metrics?|accuracy)(?:_\d+)?/")
 #: Their results do not depend on their input's values.
 SHAPE_OPS = frozenset({"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike", "VariableShape"})
@@ -194,7 +194,7 @@ class Parts:
     @cached_property
     def products(self) -> set[Node]:
         """The matrix products and convolutions."""
-        return self._with_op(_PRODUCT_OP)
+        return self._with_op(PRODUCT_OP)
 
     @cached_property
     def weight_forms(self) -> set[Node]:

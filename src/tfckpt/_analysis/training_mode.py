@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
 from tfckpt._analysis.gradients import backward_nodes
+from tfckpt._analysis.parts import PRODUCT_OP
 from tfckpt._ir.graph import Graph, Node, Value, nested_graphs
+from tfckpt._ir.walks import reach
 from tfckpt._lazy import Array, np
 from tfckpt._ops import Trait, has
 from tfckpt._passes.batch_statistics import BatchNorm, find_batch_norms
-from tfckpt._passes.dropout import Dropout, find_dropouts, has_own_dropout
+from tfckpt._passes.dropout import Dropout, Mask, find_dropouts, find_masks, has_own_dropout
+from tfckpt._passes.noise import Noise, find_noise
 from tfckpt._passes.scalars import Decisions, Scalars
 
 _SWITCH_NAME = re.compile(
     r"(?i)(?:^|/)(?:\w*_)?(?:is_?)?(?:train(?:ing)?|learning_phase)(?:_(?:phase|mode|flag|\d+))*$"
 )
-#: Random ops with such names are for training, though their form is not that of plain dropout.
-NOISE_LAYER = re.compile(r"(?i)drop_?(out|connect)|gaussian_?noise")
+#: Random ops in such scopes are for training, whatever their form.
+_DROPPING_NAME = re.compile(r"(?i)drop_?(out|connect|path|block)|zone_?out|stochastic_?depth")
+_NOISE_LAYER_NAME = re.compile(r"(?i)gaussian_?noise")
 #: Each one that is tried costs two walks through the graph.
 _MOST_SWITCHES = 32
 
@@ -27,13 +31,15 @@ _MOST_SWITCHES = 32
 class Training(NamedTuple):
     """What some results go through that belongs to training."""
 
-    #: Each with its rate, or with None if that is not known.
+    #: Each with its rate, or with None if that is not known. A noise layer counts as dropout with a rate of 1.
     dropouts: dict[Node, float | None]
     batch_norms: list[BatchNorm]
+    #: The random ops of what is like dropout, but has no form that can be taken out.
+    unremovable: list[Node]
 
     @property
     def nodes(self) -> set[Node]:
-        return {*self.dropouts, *(found.value.node for found in self.batch_norms)}
+        return {*self.dropouts, *(found.value.node for found in self.batch_norms), *self.unremovable}
 
 
 def type_of(value: Value) -> tuple[str | None, tuple[int | None, ...] | None]:
@@ -44,11 +50,20 @@ def type_of(value: Value) -> tuple[str | None, tuple[int | None, ...] | None]:
     return value.dtype and value.dtype.kind, value.shape
 
 
+def _is_input(value: Value) -> bool:
+    return has(value.node, Trait.PLACEHOLDER) or value.node.op == "PlaceholderWithDefault"
+
+
 def _may_switch(value: Value) -> bool:
     kind, shape = type_of(value)
-    is_input = has(value.node, Trait.PLACEHOLDER) or value.node.op == "PlaceholderWithDefault"
     # A step counter may turn dropout on after a while, but it is no switch.
-    return (is_input or (has(value.node, Trait.VARIABLE) and kind == "bool")) and kind != "string" and not shape
+    is_settable = _is_input(value) or (has(value.node, Trait.VARIABLE) and kind == "bool")
+    return is_settable and kind != "string" and not shape
+
+
+def _is_layer(noise: Noise) -> bool:
+    """Noise that is added may also be part of the model, such as an agent's exploration. There the name decides."""
+    return not noise.is_added or bool(_NOISE_LAYER_NAME.search(noise.random.name))
 
 
 class TrainingMode:
@@ -56,36 +71,84 @@ class TrainingMode:
         """`among` limits the search to these nodes of the top level, and their bodies."""
         self.graph, self.decisions = graph, Decisions(graph)
         top = [node for node in graph.nodes.values() if among is None or node in among]
-        self._nodes = [*top, *(node for body in nested_graphs(top) for node in body.nodes.values())]
-        self.dropouts: list[Dropout] = find_dropouts(self._nodes, Scalars(self.decisions, {}))
-        self.batch_norms = find_batch_norms(self.decisions, self._nodes)
-        self._cudnn = [node for node in self._nodes if has_own_dropout(node)]
-        self.random = [node for node in self._nodes if has(node, Trait.RANDOM)]
+        self.nodes = [*top, *(node for body in nested_graphs(top) for node in body.nodes.values())]
+        self._constants = Scalars(self.decisions, {})
+        self.random = [node for node in self.nodes if has(node, Trait.RANDOM)]
+        self.batch_norms = find_batch_norms(self.decisions, self.nodes)
+        self.cudnn = [node for node in self.nodes if has_own_dropout(node)]
+        self.dropouts: list[Dropout] = find_dropouts(self.nodes, self._constants)
+        noises = find_noise(self.nodes, self._constants)
+        self.noise_layers = list(filter(_is_layer, noises))
+        self._other_noises = [noise for noise in noises if not _is_layer(noise)]
+        taken = {found.mask.noise for found in self.dropouts}
+        #: The masks that belong to no dropout of a known form, such as those of sparse and alpha dropout.
+        self._other_masks = [mask for mask in find_masks(self.nodes, self._constants) if mask.noise not in taken]
 
     @property
     def is_possible(self) -> bool:
-        return bool(self.dropouts or self.batch_norms or self._cudnn)
+        return bool(self.random or self.batch_norms or self.cudnn)
+
+    # ---- What is on
+
+    def _drawn_for(self, masks: Iterable[Mask]) -> set[Node]:
+        """The random ops behind the masks."""
+        values = self._constants.feeding(mask.noise for mask in masks)
+        return {value.node for value in values if has(value.node, Trait.RANDOM)}
+
+    @cached_property
+    def _removable(self) -> set[Node]:
+        """The random ops that go when the dropouts and the noise layers are taken out."""
+        return self._drawn_for(found.mask for found in self.dropouts) | {noise.random for noise in self.noise_layers}
+
+    def _enters_layer(self, noise: Noise) -> bool:
+        nodes, start = set(self.nodes), noise.output.node
+        holders = (node for node in nodes if start.graph in node.bodies)  # the cond that it lies in
+        later = reach([start, *holders], lambda node: nodes.intersection(node.users))
+        return any(PRODUCT_OP.fullmatch(node.op) for node in later)
+
+    def _unremovable(self, values: set[Value], scalars: Scalars) -> list[Node]:
+        found, harmless = set[Node](), set(self._removable)
+        for mask in (mask for mask in self._other_masks if mask.noise in values):
+            rate = mask.rate(scalars)
+            if rate is not None and 0 < rate < 1:
+                found |= self._drawn_for([mask])
+            elif rate is not None or any(
+                map(_is_input, self.decisions.origins(mask.share))
+            ):  # whoever feeds it chooses
+                harmless |= self._drawn_for([mask])
+        for noise in self._other_noises:
+            if noise.output in values and all(map(scalars.of, noise.sizes)) and self._enters_layer(noise):
+                found.add(noise.random)
+        named = (node for node in self.random if node not in harmless and _DROPPING_NAME.search(node.name))
+        found.update(node for node in named if not values.isdisjoint(node.outputs))
+        return [node for node in self.random if node in found]
 
     def in_effect(self, results: Iterable[Value], given: Mapping[Value, Array | None], defaults: bool) -> Training:
         """The arguments are those of `Scalars`. A cond whose predicate is not known may go either way."""
         scalars = Scalars(self.decisions, given, defaults)
         values = scalars.feeding(results).difference(given) if self.is_possible else set()
         rates = {found.output.node: found.rate(scalars) for found in self.dropouts if found.output in values}
-        rates |= {node: node.attrs["dropout"] for node in self._cudnn if not values.isdisjoint(node.outputs)}
+        rates |= {node: node.attrs["dropout"] for node in self.cudnn if not values.isdisjoint(node.outputs)}
+        rates |= {noise.output.node: 1 for noise in self.noise_layers if noise.output in values}
         dropouts = {node: rate for node, rate in rates.items() if rate != 0}
-        return Training(dropouts, [found for found in self.batch_norms if found.value in values])
+        batch_norms = [found for found in self.batch_norms if found.value in values]
+        return Training(dropouts, batch_norms, self._unremovable(values, scalars))
 
     def other_noise(self, results: Iterable[Value], given: Mapping[Value, Array | None]) -> list[Node]:
-        """The random ops that go into the results, and that belong to no dropout of a known form."""
-        if not self.random:
+        """The random ops that make the results random, and that belong to no dropout of a known form."""
+        if self._removable.issuperset(self.random):
             return []
         scalars = Scalars(self.decisions, given, defaults=True)
-        values = scalars.feeding(results).difference(given, scalars.feeding(d.mask.noise for d in self.dropouts))
-        return [node for node in self.random if not values.isdisjoint(node.outputs)]
+        values = scalars.feeding(results).difference(given)
+        idle = self._removable | self._drawn_for(mask for mask in self._other_masks if mask.rate(scalars) in (0, 1))
+        return [node for node in self.random if node not in idle and not values.isdisjoint(node.outputs)]
 
+    # ---- What switches it
+
+    @cached_property
     def _decided_by(self) -> dict[Value, list[Value]]:
         """For each scalar input, the results of the conds whose predicates depend on it."""
-        nodes = [node for node in self._nodes if node.op.endswith(("Merge", "If", "Select", "SelectV2"))]
+        nodes = [node for node in self.nodes if node.op.endswith(("Merge", "If", "Select", "SelectV2"))]
         backward = backward_nodes(self.graph) if nodes else set()
         by_predicate: dict[Value, list[Value]] = {}
         for value in (value for node in nodes if node not in backward for value in node.outputs):
@@ -97,27 +160,73 @@ class TrainingMode:
                 decided.setdefault(origin, []).extend(results)
         return decided
 
-    def _off(self, switch: Value, results: list[Value]) -> bool | None:
+    def _amounts(self) -> Iterator[tuple[Node, Value]]:
+        """Each node that `Training` may list, with each value that sets how much it drops or adds."""
+        for found in self.dropouts:
+            yield from ((found.output.node, found.mask.share), (found.output.node, found.mask.noise))
+        for mask in self._other_masks:
+            yield from ((node, mask.share) for node in self._drawn_for([mask]))
+        yield from ((noise.output.node, size) for noise in self.noise_layers for size in noise.sizes)
+        yield from ((noise.random, size) for noise in self._other_noises for size in noise.sizes)
+
+    def affected_by(self, switch: Value) -> list[Value]:
+        """The values that are computed in one way or another, depending on a scalar input."""
+        masks = [(found.output, found.mask) for found in self.dropouts]
+        masks += [(mask.noise, mask) for mask in self._other_masks]
+        rated = (value for value, mask in masks if switch in self.decisions.origins(mask.share))
+        return [*self._decided_by.get(switch, ()), *rated]
+
+    def _either_way(self, switch: Value) -> tuple[set[Node], set[Node]]:
+        """What belongs to training if the switch is false, and if it is true."""
+        affected = self.affected_by(switch)
+        false, true = (self.in_effect(affected, {switch: np.array(way)}, False).nodes for way in (False, True))
+        return false, true
+
+    def _off(self, switch: Value) -> bool | None:
         """The setting under which less of training happens."""
-        affected = [*results, *(d.output for d in self.dropouts if switch in self.decisions.origins(d.mask.share))]
-        when = []
-        for setting in (False, True):
-            given = {switch: np.array(setting)}
-            layers = (node for node in self.other_noise(affected, given) if NOISE_LAYER.search(node.name))
-            when.append({*self.in_effect(affected, given, False).nodes, *layers})
-        if when[0] != when[1]:
-            return False if when[0] < when[1] else True if when[1] < when[0] else None
+        false, true = self._either_way(switch)
+        if false != true:
+            return False if false < true else True if true < false else None
         return False if type_of(switch)[0] == "bool" and _SWITCH_NAME.search(switch.node.name) else None
 
     @cached_property
     def switches(self) -> dict[Value, bool]:
         """The inputs and variables that switch training on, each with the value that switches it off."""
-        tried = list(self._decided_by().items())[:_MOST_SWITCHES]
-        return {switch: off for switch, results in tried if (off := self._off(switch, results)) is not None}
+        tried = list(self._decided_by)[:_MOST_SWITCHES]
+        return {switch: off for switch in tried if (off := self._off(switch)) is not None}
 
-    def rate_inputs(self, nodes: Iterable[Node]) -> list[Value]:
-        """The placeholders that set the rates of these dropouts."""
-        wanted = set(nodes)
-        shares = (found.mask.share for found in self.dropouts if found.output.node in wanted)
-        origins = {origin: None for share in shares for origin in self.decisions.origins(share)}
-        return [value for value in origins if value.node.op.startswith("Placeholder") and value not in self.switches]
+    @cached_property
+    def rates(self) -> dict[Value, int]:
+        """The other inputs that set a rate of dropout, each with the value at which nothing is dropped."""
+        masks = [found.mask for found in self.dropouts]
+        # A mask of another form may be anything, unless it has a dropout's name.
+        masks += (mask for mask in self._other_masks if _DROPPING_NAME.search(mask.noise.node.name))
+        by_input: dict[Value, list[Mask]] = {}
+        for mask in masks:
+            origins = [origin for origin in self.decisions.origins(mask.share) if origin not in self.switches]
+            if len(origins) == 1 and _is_input(origins[0]) and type_of(origins[0])[0] == "float":
+                by_input.setdefault(origins[0], []).append(mask)
+        training = {switch: np.array(not off) for switch, off in self.switches.items()}
+        rates = {}
+        for value, own in by_input.items():
+            for number in (0, 1):
+                scalars = Scalars(self.decisions, {**training, value: np.array(number, "float32")})
+                if all(mask.rate(scalars) == 0 for mask in own):
+                    rates[value] = number
+        return rates
+
+    @property
+    def settings(self) -> dict[Value, int]:
+        """All that switches training off."""
+        return {**self.switches, **self.rates}
+
+    def governed_by(self, chosen: Collection[Value]) -> set[Node]:
+        """The nodes of training that these values turn on and off, or set the amount of."""
+        governed = set[Node]()
+        for switch in filter(self._decided_by.__contains__, chosen):
+            false, true = self._either_way(switch)
+            governed |= false ^ true
+        for node, amount in self._amounts() if chosen else ():
+            if not self._constants.feeding([amount]).isdisjoint(chosen):
+                governed.add(node)
+        return governed

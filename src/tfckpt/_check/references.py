@@ -68,7 +68,7 @@ def _keras(program: Program, ends: Ends) -> Reference | None:
         source is None
         or program.network.kind != "keras"
         or contents.changes
-        or program.fixed
+        or program.network is not contents.network
         or not source.file.on_disk
     ):
         return None
@@ -90,7 +90,7 @@ def _tensorflow(program: Program, ends: Ends) -> Reference:
     engine = TensorFlowEngine(program, targets, allow_unsafe=False)
 
     def run(feeds: Mapping[str, Array]) -> list[Array]:
-        results = engine.run(targets, {ends.inputs[name]: array for name, array in feeds.items()}, ends.inputs)
+        results = engine.run(program, targets, {ends.inputs[name]: array for name, array in feeds.items()}, ends.inputs)
         return [result for result in results if result is not None]
 
     return Reference("TensorFlow", run)

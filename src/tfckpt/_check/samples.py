@@ -19,17 +19,6 @@ _ATTEMPTS = ((2, 32, 3), (1, 64, 2), (1, 256, 2), (1, 1, 2), (1, 32, 1))
 _LONG_SIGNAL = (1, 16_000, 2)
 
 
-def _settings(program: Program) -> dict[Value, float]:
-    """The values that turn training off."""
-    mode = TrainingMode(program.graph)
-    settings: dict[Value, float] = dict(mode.switches)
-    for value in mode.rate_inputs(found.output.node for found in mode.dropouts):
-        outputs = [found.output for found in mode.dropouts if value in mode.decisions.origins(found.mask.share)]
-        rates = mode.in_effect(outputs, {value: np.array(1.0)}, defaults=False).dropouts.values()
-        settings[value] = 0 if 1 in rates else 1
-    return settings
-
-
 def _shape(value: Value, exported: PartialShape | None) -> PartialShape:
     """Where the graph states no shape, the export has chosen a rank, and the input's first use suggests the sizes."""
     if value.shape is not None:
@@ -45,7 +34,7 @@ def sample_inputs(
     program: Program, inputs: Mapping[str, Value], shapes: Mapping[str, PartialShape]
 ) -> Iterator[dict[str, Array]]:
     """`shapes` are those that the exported file states, if it does."""
-    settings, random = _settings(program), np.random.default_rng(0)
+    settings, random = TrainingMode(program.graph).settings, np.random.default_rng(0)
 
     def sample(name: str, value: Value, batch: int, size: int, bound: int) -> Array:
         dtype, stated = value.dtype or BY_NAME["float32"], _shape(value, shapes.get(name))

@@ -20,7 +20,7 @@ def _ends_options(command: Callable[..., Any]) -> Callable[..., Any]:
         click.option(
             "--input", "inputs", multiple=True, metavar="NAME", help="Start here, and leave out what led to it."
         ),
-        click.option("--output", "outputs", multiple=True, metavar="NAME", help="By default the likeliest output."),
+        click.option("--output", "outputs", multiple=True, metavar="NAME", help="By default the model's outputs."),
         click.option("--signature", metavar="NAME", help="The SavedModel signature to take."),
         options.tags_option,
         options.set_option,
@@ -49,7 +49,7 @@ def export(
 
     \b
     Examples:
-      tfckpt export model.ckpt-1000 -o model.onnx --inference --check
+      tfckpt export model.ckpt-1000 -o model.onnx --check
       tfckpt export model.h5 --to torch -o model_torch
       tfckpt export model.ckpt-1000 --input images --output logits --to saved_model -o serving/1
     """
@@ -81,7 +81,7 @@ def freeze(
 
     \b
     Example:
-      tfckpt freeze model.ckpt-1000 --output probabilities --inference -o frozen.pb
+      tfckpt freeze model.ckpt-1000 --output probabilities -o frozen.pb
     """
     checkpoint = options.open_checkpoint(ckpt, graph_file)
     frozen = tfckpt.freeze(checkpoint, out, fixed=parse_settings(settings), overwrite=force, **others)

@@ -34,7 +34,9 @@ tags_option = click.option(
 )
 set_option = click.option("--set", "settings", multiple=True, metavar="NAME=VALUE", help="Give an input a fixed value.")
 inference_option = click.option(
-    "--inference", is_flag=True, help="Switch training off: no dropout, and batch norm's moving statistics."
+    "--inference/--no-inference",
+    default=True,
+    help="Switch dropout off, and use batch norm's moving statistics (the default); or keep the graph as it was saved.",
 )
 scheduler_option = click.option("--scheduler", metavar="ADDRESS", help="Do the work on this Dask cluster.")
 

@@ -9,6 +9,7 @@ from typing import Any
 from tfckpt import _names
 from tfckpt._analysis.inputs_and_outputs import Input, Output, plain, small_constant
 from tfckpt._analysis.record import Record
+from tfckpt._analysis.training_mode import TrainingMode
 from tfckpt._formats.read import Source, contents_of
 from tfckpt._ir import graph as ir
 from tfckpt._ir.attributes import Function, ShapeAttr, Template
@@ -16,7 +17,7 @@ from tfckpt._ir.shapes import PartialShape
 from tfckpt._program.loading import written_out
 from tfckpt._program.missing_ops import lacking_in_tensorflow_2, why_opaque
 from tfckpt._program.names import inside_bodies, network_of, node_of, resolve, with_tags
-from tfckpt._program.notices import notices
+from tfckpt._program.notices import training_notices, unused_averages
 from tfckpt._program.program import Program
 from tfckpt._program.state import variable_type
 from tfckpt._tensors.data import Data
@@ -169,7 +170,9 @@ def _notes(program: Program, outputs: list[Output], missing_ops: list[str]) -> l
     main = [output for output in outputs if output.alias] or outputs[:1]
     values = [value for output in main if (value := program.graph.value(output.name))]
     nodes = ir.needed(values, set(program.finder.parts.required))
-    notes = notices(program, values, [value for value in program.finder.parts.required if value.node.inputs])
+    piped = [value for value in program.finder.parts.required if value.node.inputs]
+    notes = training_notices(program, TrainingMode(program.graph, nodes), values, piped)
+    notes += unused_averages(program, values, nodes)
     if missing_ops and (used := lacking_in_tensorflow_2(nodes)):
         notes.append(f"the output needs {', '.join(used)}, which TensorFlow 2 lacks")
     if opaque := [node for node in program.graph.nodes.values() if node in nodes and why_opaque(node)]:

@@ -82,6 +82,10 @@ class Network:
         names = (split_name(item)[0] for item in self.collection(name))
         return [self.graph.nodes[node] for node in names if node in self.graph.nodes]
 
+    def for_inference(self) -> Network:
+        """The model read again for inference, where the file says which of its calls are in training mode."""
+        return self
+
     def with_graph(self, graph: Graph) -> Self:
         twin = copy.copy(self)
         twin.graph = graph

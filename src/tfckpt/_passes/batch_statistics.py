@@ -13,7 +13,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from tfckpt._ir.graph import Node, Value, all_nodes
+from tfckpt._ir.graph import ARGUMENT, Graph, Node, Value, all_nodes
 from tfckpt._ir.walks import reach
 from tfckpt._ops import Trait, has, ops_with, source_of, variable_behind
 from tfckpt._passes.scalars import Decisions
@@ -23,11 +23,13 @@ _DIVISIONS = ("RealDiv", "Div")
 #: Up to TensorFlow 1.2, the moments come from sums and differences, and only their names tell.
 _OLD_MOMENT = re.compile(r"(?:^|/)(?:moments|normalize)(?:_\d+)?/(?:shifted_mean|mean|variance)(?:_\d+)?$")
 _REARRANGING = ("Cast", "Squeeze", "Reshape")
+_CHOOSING = ("Switch", "Merge", "If", "StatelessIf")
+_SQUARES, _ROOTS = ("SquaredDifference", "Square"), ("Rsqrt", "Sqrt")
 _USUAL_NAMES = ("moving_mean", "moving_variance")
 
 
 class Average(NamedTuple):
-    #: The variable's handle or reference.
+    #: The variable's handle, reference or contents.
     variable: Value
     #: The ops that keep it up to date.
     updates: tuple[Node, ...] = ()
@@ -38,6 +40,19 @@ class BatchNorm(NamedTuple):
     value: Value
     #: What can take its place: two averages for a fused op, one for a statistic, and none if the graph has none.
     averages: tuple[Average, ...]
+
+    @property
+    def layer(self) -> tuple[Graph, str]:
+        """The same for a mean and a variance that belong together."""
+        node = self.value.node
+        return node.graph, node.name if node.op in FUSED_OPS else node.scope or node.name
+
+    @property
+    def can_use_averages(self) -> bool:
+        """Batch renormalisation also corrects its scale and offset from each batch, so its averages are not enough."""
+        variables = [average.variable.node for average in self.averages]
+        is_renorm = any(f"{node.scope}/renorm_mean" in node.graph.nodes for node in variables)
+        return bool(variables) and not is_renorm and all(node.graph is self.value.node.graph for node in variables)
 
 
 def _handle(value: Value) -> Value:
@@ -61,11 +76,19 @@ def _averaged(update: Node) -> list[Value]:
     return [term for term in terms if _handle(term) is not variable]
 
 
+def _averaged_over(node: Node) -> Node | None:
+    """For a mean, the op that reduces. `weighted_moments` scales a sum."""
+    if node.op == "Mean":
+        return node
+    scaled = node.inputs if node.op == "Mul" else node.inputs[:1] if node.op in _DIVISIONS else ()
+    return next((value.node for value in scaled if value.node.op == "Sum"), None)
+
+
 def _is_statistic(value: Value) -> bool:
     node = value.node
     if node.op in FUSED_OPS:
         return value.number in (1, 2) and bool(node.attrs["is_training"])
-    return value.shape != () and (node.op == "Mean" or bool(_OLD_MOMENT.search(node.name)))
+    return value.shape != () and (_averaged_over(node) is not None or bool(_OLD_MOMENT.search(node.name)))
 
 
 def _statistic_behind(value: Value, decisions: Decisions) -> Value | None:
@@ -86,11 +109,6 @@ def _statistic_behind(value: Value, decisions: Decisions) -> Value | None:
     return found[0] if len(found) == 1 else None
 
 
-def _is_renorm(variable: Node) -> bool:
-    """Batch renormalisation also corrects its scale and offset from each batch, so its averages are not enough."""
-    return f"{variable.scope}/renorm_mean" in variable.graph.nodes
-
-
 def _averages(decisions: Decisions) -> dict[Value, Average]:
     """The average that is kept of each statistic."""
     simple = ("Assign", "AssignVariableOp", "AssignSub", "AssignSubVariableOp", "AssignAdd", "AssignAddVariableOp")
@@ -108,7 +126,7 @@ def _averages(decisions: Decisions) -> dict[Value, Average]:
     for statistic, (variable, updates) in averages.items():
         if real := debiased.get(variable):
             averages[statistic] = Average(real.variable, (*updates, *real.updates))
-    return {statistic: average for statistic, average in averages.items() if not _is_renorm(average.variable.node)}
+    return averages
 
 
 def _by_name(fused: Node) -> Iterator[Average]:
@@ -120,14 +138,22 @@ def _by_name(fused: Node) -> Iterator[Average]:
             yield Average(node.outputs[0])
 
 
+def _by_inputs(fused: Node) -> Iterator[Average]:
+    """From TensorFlow 2.2 the op takes the old averages, to give the new ones. Earlier it is given empty tensors."""
+    for value in fused.inputs[3:]:
+        holder = _handle(value)
+        if has(holder.node, Trait.VARIABLE) or getattr(holder.constant(), "size", 0):
+            yield Average(value)
+
+
 def _has_weights(fused: Node) -> bool:
     """Keras uses the same op for layer norm, but with a plain scale of 1 and offset of 0. Frozen weights are `read`."""
-    return any(variable_behind(value) or has(value.node, Trait.PASSES | Trait.READS) for value in fused.inputs[1:3])
+    handed_on = Trait.PASSES | Trait.READS | Trait.ROUTES
+    return any(variable_behind(v) or has(v.node, handed_on) or v.node.op == ARGUMENT for v in fused.inputs[1:3])
 
 
 def _is_variance(node: Node) -> bool:
-    squares = ("SquaredDifference", "Square")
-    return node.op == "Mean" and len(node.inputs) == 2 and node.inputs[0].node.op in squares
+    return node.op == "Mean" and len(node.inputs) == 2 and node.inputs[0].node.op in _SQUARES
 
 
 def _lacks_average(variance: Node, averaged: Collection[Value]) -> bool:
@@ -137,26 +163,29 @@ def _lacks_average(variance: Node, averaged: Collection[Value]) -> bool:
         return False
 
     def onward(node: Node) -> Sequence[Node]:
-        goes_on = node is variance or node.op in (*_REARRANGING, "Add", "AddV2", "Sub") or has(node, Trait.PASSES)
+        goes_on = (
+            node is variance or node.op in (*_REARRANGING, *_CHOOSING, "Add", "AddV2", "Sub") or has(node, Trait.PASSES)
+        )
         return node.users if goes_on else []
 
     later = reach([variance], onward)
     is_averaged = any(value in averaged for node in later for value in node.outputs)
-    return not is_averaged and any(node.op in ("Rsqrt", "Sqrt") for node in later)
+    return not is_averaged and any(node.op in _ROOTS for node in later)
 
 
 def find_batch_norms(decisions: Decisions, nodes: Collection[Node]) -> list[BatchNorm]:
     """Those that are in training mode, if there is any among these nodes of the graph and of its bodies."""
     fused = [node for node in nodes if node.op in FUSED_OPS and len(node.inputs) == 5 and node.attrs["is_training"]]
     variances = list(filter(_is_variance, nodes))
-    if not (fused or variances or any(node.op == "Sub" and _OLD_MOMENT.search(node.name) for node in nodes)):
+    if not fused and not any(node.op in _SQUARES for node in nodes):
         return []  # the search for updates is slow
     averages = _averages(decisions)
     found = [BatchNorm(value, (average,)) for value, average in averages.items() if value.node.op not in FUSED_OPS]
     found += [BatchNorm(node.outputs[0], ()) for node in variances if _lacks_average(node, averages)]
     for node in fused:
         pair = tuple(averages[value] for value in node.outputs[1:3] if value in averages)
-        pair = pair if len(pair) == 2 else tuple(_by_name(node))
+        for others in (_by_name, _by_inputs):
+            pair = pair if len(pair) == 2 else tuple(others(node))
         if len(pair) == 2 or _has_weights(node):
             found.append(BatchNorm(node.outputs[0], pair if len(pair) == 2 else ()))
     return found

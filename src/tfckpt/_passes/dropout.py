@@ -24,25 +24,29 @@ from tfckpt._passes.scalars import Scalars
 RATE, AXES = "_dropout_rate", "_dropout_axes"
 _UNIFORM_OPS = ("RandomUniform", "StatelessRandomUniform", "StatelessRandomUniformV2")
 _ADDS, _DIVISIONS = ("Add", "AddV2"), ("RealDiv", "Div", "DivNoNan")
+_SELECTS, _COMPARISONS = ("Select", "SelectV2"), ("Greater", "GreaterEqual", "Less", "LessEqual")
 #: The scale and the rate may each have been rounded to 16 bits.
 _TOLERANCE = 0.02
 
 
-class _Mask(NamedTuple):
+class Mask(NamedTuple):
     noise: Value
     #: The share that is kept, or else the share that is dropped.
     share: Value
     is_kept: bool
 
+    def rate(self, scalars: Scalars) -> float | None:
+        share = scalars.of(self.share)
+        return None if share is None else float(f"{1 - share if self.is_kept else share:.6f}")
+
 
 class Dropout(NamedTuple):
     input: Value
     output: Value
-    mask: _Mask
+    mask: Mask
 
     def rate(self, scalars: Scalars) -> float | None:
-        share = scalars.of(self.mask.share)
-        return None if share is None else float(f"{1 - share if self.mask.is_kept else share:.6f}")
+        return self.mask.rate(scalars)
 
     def marks(self, scalars: Scalars) -> dict[str, Any]:
         """Nothing where the rate is not known."""
@@ -88,17 +92,26 @@ class _Finder:
             value = next((other for term, other in pairs if self.scalars.of(term) == idle), value)
         return self._plain(value).node.op in _UNIFORM_OPS
 
-    def _mask(self, value: Value) -> _Mask | None:
+    def mask(self, value: Value) -> Mask | None:
         node = self._plain(value).node
+        if node.op in _SELECTS and list(map(self._filling, node.inputs[1:])) == [1, 0]:  # Keras's random_binomial
+            node = self._plain(node.inputs[0]).node
         if node.op == "Floor" and node.inputs:
             pairs = _either_way(self._plain(node.inputs[0]).node, _ADDS)
-            return next((_Mask(noise, keep, True) for keep, noise in pairs if self._is_uniform(noise)), None)
-        comparisons = ("Greater", "GreaterEqual", "Less", "LessEqual")
-        if node.op in comparisons and len(node.inputs) == 2 and self._is_uniform(node.inputs[0]):
-            return _Mask(node.inputs[0], node.inputs[1], node.op.startswith("Less"))
+            return next((Mask(noise, keep, True) for keep, noise in pairs if self._is_uniform(noise)), None)
+        for noise, share in _either_way(node, _COMPARISONS):
+            if self._is_uniform(noise):
+                return Mask(noise, share, node.op.startswith("Less") == (noise is node.inputs[0]))
         return None
 
-    def _makes_up_for(self, factor: Value, divides: bool, mask: _Mask) -> bool:
+    def _filling(self, value: Value) -> float | None:
+        """The one number that a tensor is filled with."""
+        node = value.node
+        if node.op in ("ZerosLike", "OnesLike"):
+            return node.op == "OnesLike"
+        return self.scalars.of(node.inputs[1] if node.op == "Fill" and len(node.inputs) == 2 else value)
+
+    def _makes_up_for(self, factor: Value, divides: bool, mask: Mask) -> bool:
         """Whether scaling by the factor keeps the mean. If the rate is an input, it is tried with some value."""
         decisions = self.scalars.decisions
         origins = decisions.origins(mask.share)
@@ -120,10 +133,8 @@ class _Finder:
     def _readings(self, node: Node) -> Iterator[tuple[Value, Value, Value, bool]]:
         """Each way to read the node as an input, a mask and a factor that it is multiplied or divided by."""
         pairs = _either_way(node, ("Mul",))
-        if node.op in ("Select", "SelectV2") and len(node.inputs) == 3:
-            otherwise = node.inputs[2]
-            is_zero = otherwise.node.op == "ZerosLike" or self.scalars.of(otherwise) == 0
-            pairs = [(node.inputs[1], node.inputs[0])] if is_zero else []
+        if node.op in _SELECTS and len(node.inputs) == 3:
+            pairs = [(node.inputs[1], node.inputs[0])] if self._filling(node.inputs[2]) == 0 else []
         for first, second in pairs:
             yield from ((x, second, factor, divides) for x, factor, divides in self._scalings(first))
             yield from ((first, mask, factor, divides) for mask, factor, divides in self._scalings(second))
@@ -132,7 +143,7 @@ class _Finder:
 
     def dropout(self, node: Node) -> Dropout | None:
         for x, masking, factor, divides in self._readings(node):
-            if (mask := self._mask(masking)) and self._makes_up_for(factor, divides, mask):
+            if (mask := self.mask(masking)) and self._makes_up_for(factor, divides, mask):
                 return Dropout(x, node.outputs[0], mask)
         return None
 
@@ -140,8 +151,16 @@ class _Finder:
 def find_dropouts(nodes: Collection[Node], scalars: Scalars) -> list[Dropout]:
     if not any(node.op in _UNIFORM_OPS for node in nodes):
         return []
-    finder, ops = _Finder(scalars), ("Mul", "Select", "SelectV2", *_DIVISIONS)
+    finder, ops = _Finder(scalars), ("Mul", *_SELECTS, *_DIVISIONS)
     return [found for node in nodes if node.op in ops and (found := finder.dropout(node))]
+
+
+def find_masks(nodes: Collection[Node], scalars: Scalars) -> list[Mask]:
+    """Every random choice of what to keep, whether or not it is part of a dropout."""
+    if not any(node.op in _UNIFORM_OPS for node in nodes):
+        return []
+    finder = _Finder(scalars)
+    return [found for node in nodes if node.op in ("Floor", *_COMPARISONS) and (found := finder.mask(node.outputs[0]))]
 
 
 def has_own_dropout(node: Node) -> bool:

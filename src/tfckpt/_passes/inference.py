@@ -5,14 +5,15 @@ Nodes keep their names, so the same tensors can be fed and fetched as before.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 from tfckpt._ir.graph import Graph, Node, Value, ancestors, in_order
 from tfckpt._ir.rewrite import Rewriter, rewrite, with_bodies
 from tfckpt._ops.build import Builder
 from tfckpt._passes.batch_statistics import FUSED_OPS, Average, BatchNorm
 from tfckpt._passes.bodies import is_well_formed
-from tfckpt._passes.dropout import Dropout, has_own_dropout
+from tfckpt._passes.dropout import Dropout
+from tfckpt._passes.noise import Noise
 from tfckpt._passes.scalars import Scalars
 
 
@@ -30,21 +31,23 @@ def _everywhere(graph: Graph, visit: Callable[[Rewriter, Node], bool], first: It
     return rewrite(graph, visit_all, dict.fromkeys([*ahead, *graph.order]))
 
 
-def without_dropout(graph: Graph, dropouts: Iterable[Dropout], scalars: Scalars, cudnn: bool = False) -> Graph:
-    """Each dropout becomes an Identity that notes its rate. With `cudnn`, cuDNN's own dropout is turned off too."""
+def without_dropout(
+    graph: Graph, dropouts: Iterable[Dropout | Noise], scalars: Scalars, cudnn: Collection[Node] = ()
+) -> Graph:
+    """Each becomes an Identity, which notes a dropout's rate. `cudnn` are the ops whose own dropout is turned off."""
     by_node = {dropout.output.node: dropout for dropout in dropouts}
 
     def visit(rewriter: Rewriter, node: Node) -> bool:
         if dropout := by_node.get(node):
-            attrs = {"T": dropout.output.dtype, **dropout.marks(scalars)}
+            attrs = {"T": dropout.output.dtype, **(dropout.marks(scalars) if isinstance(dropout, Dropout) else {})}
             rewriter.copy(node, op="Identity", inputs=[rewriter[dropout.input]], attrs=attrs)
-        elif cudnn and has_own_dropout(node):
+        elif node in cudnn:
             rewriter.copy(node, attrs={**node.attrs, "is_training": False})
         else:
             return False
         return True
 
-    return _everywhere(graph, visit)
+    return _everywhere(graph, visit) if by_node or cudnn else graph
 
 
 def _read(rewriter: Rewriter, build: Builder, average: Average) -> Value:
@@ -70,14 +73,11 @@ def _replace_statistic(rewriter: Rewriter, node: Node, average: Average) -> None
     rewriter.copy(node, op="Identity", inputs=[moving], attrs={"T": statistic.dtype})
 
 
-def with_moving_statistics(graph: Graph, batch_norms: Iterable[BatchNorm]) -> Graph:
-    """Each batch norm reads its averages, and no longer updates them."""
-    averages = {
-        value.node: own
-        for value, own in batch_norms
-        if own and all(average.variable.node.graph is value.node.graph for average in own)
-    }
-    updates = {update for own in averages.values() for average in own for update in average.updates}
+def with_moving_statistics(graph: Graph, batch_norms: Iterable[BatchNorm], idle: Iterable[BatchNorm] = ()) -> Graph:
+    """Each batch norm reads its averages, and no longer updates them. Those in `idle` only stop updating."""
+    averages = {found.value.node: found.averages for found in batch_norms}
+    every = [*averages.values(), *(found.averages for found in idle)]
+    updates = {update for own in every for average in own for update in average.updates}
 
     def visit(rewriter: Rewriter, node: Node) -> bool:
         if node in updates and node.outputs:
@@ -95,4 +95,4 @@ def with_moving_statistics(graph: Graph, batch_norms: Iterable[BatchNorm]) -> Gr
         return True
 
     variables = [average.variable.node for own in averages.values() for average in own]
-    return _everywhere(graph, visit, variables) if averages else graph
+    return _everywhere(graph, visit, variables) if averages or updates else graph

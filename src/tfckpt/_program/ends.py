@@ -34,7 +34,7 @@ def _typed_inputs(program: Program, names: list[str], keys: dict[str, Value]) ->
     inputs: dict[Value, str] = {}
     for name in names:
         if name in program.fixed:
-            raise UsageError("cannot be an input, because --set or --inference has fixed it", tensor=name)
+            raise UsageError("cannot be an input, because --set has fixed it", tensor=name)
         value = resolve_value(program.graph, name, keys)
         if value.node.op == "VarHandleOp":
             cause = "cannot be an input, because it is a resource variable; name the op that reads it"
@@ -57,21 +57,33 @@ def _output(program: Program, name: str, keys: dict[str, Value]) -> Value:
     raise UsageError("is an op with no value; name a tensor", file=program.file, tensor=target.name)
 
 
+def _outputs(program: Program, names: list[str], signature: str | None) -> dict[str, Value]:
+    keys = program.keys(signature).outputs
+    return {name: _output(program, name, keys) for name in names or program.default_outputs(signature)}
+
+
+def named_ends(
+    program: Program, inputs: str | Iterable[str] | None, outputs: str | Iterable[str] | None, signature: str | None
+) -> tuple[list[Value], list[Value]]:
+    """The outputs, and those of the inputs that were named."""
+    results = _outputs(program, _names.listed(outputs), signature)
+    chosen = _typed_inputs(program, _names.listed(inputs), program.keys(signature).inputs)
+    return list(results.values()), list(chosen.values())
+
+
 def choose_ends(
     program: Program,
     inputs: str | Iterable[str] | None = None,
     outputs: str | Iterable[str] | None = None,
     signature: str | None = None,
-    *,
-    only_used: bool = False,
 ) -> Ends:
-    """Without names, the ends are the signature's or the likeliest ones. Inputs that are needed are added.
+    """Without names, the ends are the signature's or those of the forward pass. Inputs that are needed are added.
 
-    A named input that the outputs do not use stays, so that callers can pass what they named, unless `only_used`.
+    A named input that the outputs do not use stays, so that callers can pass what they named.
     """
     program.infer_shapes()
     keys, typed = program.keys(signature), _names.listed(outputs)
-    results = {name: _output(program, name, keys.outputs) for name in typed or program.default_outputs(signature)}
+    results = _outputs(program, typed, signature)
     chosen = _typed_inputs(program, _names.listed(inputs), keys.inputs)
     targets = list(results.values())
     unfed = program.unfed(needed(targets, cut_off(chosen.values())), targets, set(chosen.values()))
@@ -82,11 +94,9 @@ def choose_ends(
     used = {*targets, *(value for node in nodes for value in node.inputs)}
     used |= {value for node in nodes for earlier in node.after for value in earlier.outputs}
     if unused := [name for name, value in chosen.items() if value not in used]:
-        done = "left out" if only_used else "kept"
-        warnings.warn(f"{done} the input {_names.quoted(unused)}, which the outputs do not use", stacklevel=3)
-        chosen = {name: value for name, value in chosen.items() if value in used or not only_used}
+        warnings.warn(f"kept the input {_names.quoted(unused)}, which the outputs do not use", stacklevel=3)
     # A model that is exported whole keeps every input of its signature, so that its callers need not change.
-    whole = not typed and not chosen and not program.inference
+    whole = not typed and not chosen
     for key, value in keys.inputs.items():
         is_wanted = value in used or (whole and has(value.node, Trait.PLACEHOLDER))
         if is_wanted and value not in chosen.values():

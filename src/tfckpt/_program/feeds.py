@@ -5,8 +5,11 @@ from __future__ import annotations
 import shlex
 from typing import Any
 
+from tfckpt._ir.graph import Value
 from tfckpt._ir.shapes import PartialShape, fits, shape_text
 from tfckpt._lazy import Array, np
+from tfckpt._ops import Trait, has
+from tfckpt._program.state import variable_type
 from tfckpt._tensors.data import InMemory
 from tfckpt._tensors.dtypes import BY_NAME, DType
 from tfckpt.errors import Error, UsageError
@@ -44,3 +47,11 @@ def checked(value: Any, dtype: DType | None, shape: PartialShape | None, name: s
         sizes = ",".join("?" if size is None else str(size) for size in (None, *shape[1:]))
         advice = f". To free the batch size, run `tfckpt resize MODEL {shlex.quote(f'{name}={sizes}')} -o OUT`"
     raise UsageError(f"takes shape {shape_text(shape)}, and the value has {list(array.shape)}{advice}", tensor=name)
+
+
+def setting_for(value: Value, given: Any, name: str) -> Array:
+    """The constant that is to take the place of an input, or of a variable's contents."""
+    dtype, shape = variable_type(value.node) if has(value.node, Trait.VARIABLE) else (value.dtype, value.shape)
+    if isinstance(given, str) and dtype and dtype.kind == "bool":
+        given = {"true": True, "false": False}.get(given.lower(), given)
+    return checked(given, dtype, shape, name)

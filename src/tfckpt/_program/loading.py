@@ -51,9 +51,9 @@ def scratch_for(contents: Contents, cleanup: ExitStack) -> str | None:
     return cleanup.enter_context(TemporaryDirectory(prefix="tfckpt-"))
 
 
-def runnable(contents: Contents, scratch: str | None = None) -> Network:
+def runnable(contents: Contents, scratch: str | None = None, inference: bool = False) -> Network:
     """The model with its calls written out and its assets' paths filled in. Remote assets are copied to `scratch`."""
-    network = network_of(contents)
+    network = network_of(contents).for_inference() if inference else network_of(contents)
     if network.assets and contents.graph_source:
         folder = contents.graph_source.file.parent.child("assets")
         network = network.with_graph(with_assets(network, folder, scratch))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, TypeVar, cast
 
 from tfckpt import _names
 from tfckpt._checkpoint import Contents
@@ -15,7 +15,7 @@ from tfckpt._ir.shapes import shape_text
 from tfckpt._lazy import Array
 from tfckpt._ops import Trait, has
 from tfckpt._program.loading import runnable
-from tfckpt._program.names import Keys, Target, default_signature, keys_of
+from tfckpt._program.names import Keys, Target, default_signature, keys_of, name_of, node_of
 from tfckpt._program.state import State, Step, identity
 from tfckpt.errors import NotFoundError, UsageError
 
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 #: The values that are supplied. A node among them is not waited for.
 Fed: TypeAlias = Collection[Value | Node]
+T = TypeVar("T", bound=Target)
 
 
 @dataclass
@@ -36,7 +37,7 @@ class Plan:
     steps: list[Step] = field(default_factory=list)
     #: Variables and tables that are read, and that nothing gives a value.
     absent: list[Node] = field(default_factory=list)
-    #: The variables and tables (by identity) and the setup ops that are ready afterwards.
+    #: The variables and tables (by identity) and the setup ops (by name) that are ready afterwards.
     ready: set[object] = field(default_factory=set)
 
 
@@ -54,6 +55,8 @@ class Program:
         #: The values that `--set` and `--inference` have made constant, under each of their names.
         self.fixed: Mapping[str, Array] = {}
         self.inference = False
+        #: The program as it was saved, if this is another form of it.
+        self.saved = self
         self._has_shapes = False
 
     @cached_property
@@ -82,6 +85,23 @@ class Program:
     def keys(self, signature: str | None = None) -> Keys:
         return keys_of(self.network, signature)
 
+    def own(self, target: T) -> T:
+        """This program's value or node, for one of the same name in another form of the program."""
+        if node_of(target).graph is self.graph:
+            return target
+        found = self.graph.nodes.get(target.name) if isinstance(target, Node) else self.graph.value(target.name)
+        if found is None:
+            cause = (
+                "lies in a branch that is not taken, because of --set or because training is switched off. "
+                "Give the branch's switch another value, or pass --no-inference (inference=False)"
+            )
+            raise UsageError(cause, file=self.file, tensor=name_of(target))
+        return cast("T", found)
+
+    def present(self, values: Iterable[Value]) -> list[Value]:
+        """As `own`, but without those that lie in a branch which this form lacks."""
+        return [found for value in values if (found := self.graph.value(value.name))]
+
     def default_outputs(self, signature: str | None = None) -> list[str]:
         """The signature's keys, or else the name of the likeliest output."""
         if signature is not None or default_signature(self.network):
@@ -89,7 +109,7 @@ class Program:
         if self.network.signatures:
             choice = _names.quoted(self.network.signatures, 12)
             raise UsageError(f"has no default signature; pass --signature (signature=) one of {choice}", file=self.file)
-        if outputs := self.finder.endpoints().outputs:
+        if outputs := self.saved.finder.endpoints().outputs:
             return [outputs[0].name]
         raise UsageError("has no evident output; name one. `tfckpt view` draws the graph", file=self.file)
 
@@ -104,8 +124,8 @@ class Program:
         return plan
 
     def _add_step(self, plan: Plan, step: Step, fed: Fed) -> None:
-        if step.op not in plan.ready:
-            plan.ready.add(step.op)
+        if step.op.name not in plan.ready:
+            plan.ready.add(step.op.name)
             self._add_nodes(plan, needed([step.op], {*fed, *step.values}), fed)
             plan.steps.append(step)
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, TypeAlias
 
+from tfckpt._ir.graph import Value
+from tfckpt._lazy import Array
 from tfckpt._program.names import Target
 from tfckpt._program.program import Program
 from tfckpt._run.refused import RefusedError
@@ -17,8 +19,12 @@ if TYPE_CHECKING:
     from tfckpt._run.tensorflow.engine import TensorFlowEngine
 
 Engine: TypeAlias = "OnnxEngine | TensorFlowEngine"
-T = TypeVar("T")
+#: Gives the arrays to feed, in the dtypes that an engine takes.
+Feeds: TypeAlias = "Callable[[Engine], Mapping[Value, Array]]"
+Results: TypeAlias = "list[Array | None]"
 
+#: Each holds its own copy of the weights.
+_KEPT_FORMS = 4
 ENGINES = ("auto", "tensorflow", "onnx")
 _NO_ENGINE = (
     "running a model needs ONNX Runtime or TensorFlow. Run `pip install onnxruntime`, which is small, or "
@@ -45,7 +51,8 @@ class Engines:
             raise UsageError(f"the engine must be one of {', '.join(ENGINES)}, not {choice!r}")
         self._program, self._choice = program, choice
         self.tensorflow: TensorFlowEngine | None = None
-        self._onnx: OnnxEngine | None = None
+        #: One for each of the forms that were run last.
+        self._onnx: dict[Program, OnnxEngine] = {}
         #: The runs that TensorFlow could not do.
         self._moved: set[Hashable] = set()
         #: Why TensorFlow could not import the graph.
@@ -72,11 +79,14 @@ class Engines:
             self._failure = error
             warnings.warn(f"running on ONNX Runtime, because the graph {error.cause.split('. Try')[0]}", stacklevel=5)
 
-    def _onnx_engine(self) -> OnnxEngine:
+    def _onnx_engine(self, form: Program | None = None) -> OnnxEngine:
         from tfckpt._run.onnx_engine import OnnxEngine
 
-        self._onnx = self._onnx or OnnxEngine(self._program)
-        return self._onnx
+        form = form or self._program
+        self._onnx[form] = self._onnx.pop(form) if form in self._onnx else OnnxEngine(form)
+        if len(self._onnx) > _KEPT_FORMS:
+            self._onnx.pop(next(iter(self._onnx))).close()
+        return self._onnx[form]
 
     def _has_onnx(self) -> bool:
         try:
@@ -92,30 +102,37 @@ class Engines:
             raise self._failure or UnsupportedError(f"{purpose} {NEEDS_TENSORFLOW}", file=self._program.file)
         return self.tensorflow
 
-    def run(self, key: Hashable, work: Callable[[Engine], T]) -> T:
-        """`key` is the same for runs with the same feeds and fetches."""
+    def run(
+        self, key: Hashable, form: Program, targets: Sequence[Target], feeds: Feeds, keys: Mapping[str, Value]
+    ) -> Results:
+        """Run a form of the program. `key` is the same for runs with the same feeds and fetches."""
         first = self.tensorflow
+
+        def on_onnx() -> Results:
+            engine = self._onnx_engine(form)
+            return engine.run(targets, feeds(engine), keys)
+
         # ONNX Runtime would start from the stored weights, so it cannot take over once they have changed.
         if first is None or (key in self._moved and not first.changed):
             self.name = "onnx"
-            return work(self._onnx_engine())
+            return on_onnx()
         try:
             self.name = "tensorflow"
-            return work(first)
+            return first.run(form, targets, feeds(first), keys)
         except UnsupportedError as error:
             if self._choice != "auto" or first.changed or isinstance(error, RefusedError):
                 raise
-            result = self._take_over(error, work)
+            result = self._take_over(error, on_onnx)
         self._moved.add(key)
         self.name = "onnx"
         return result
 
-    def _take_over(self, failure: UnsupportedError, work: Callable[[Engine], T]) -> T:
+    def _take_over(self, failure: UnsupportedError, work: Callable[[], Results]) -> Results:
         if not self._has_onnx():
             cause = f"{failure.cause}\nONNX Runtime may be able to run it: `pip install onnxruntime`"
             raise UnsupportedError(cause, file=failure.file, tensor=failure.tensor) from None
         try:
-            result = work(self._onnx_engine())
+            result = work()
         except Error as error:
             name = "the model" if error.tensor is None else repr(error.tensor)
             cause = f"{failure.cause}\nONNX Runtime cannot run it either: {name} {error.cause}"
@@ -125,6 +142,6 @@ class Engines:
         return result
 
     def close(self) -> None:
-        for engine in (self.tensorflow, self._onnx):
+        for engine in (self.tensorflow, *self._onnx.values()):
             if engine is not None:
                 engine.close()

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Collection, Hashable, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import ExitStack
+from functools import lru_cache
 from typing import Any, Self
 
 from tfckpt import _names
@@ -14,24 +15,31 @@ from tfckpt._ir.graph import Value, needed
 from tfckpt._lazy import Array, np
 from tfckpt._program.feeds import checked
 from tfckpt._program.loading import runnable, scratch_for
+from tfckpt._program.modes import Modes
 from tfckpt._program.names import Target, resolve, resolve_value, with_tags
-from tfckpt._program.notices import notices
 from tfckpt._program.program import Program, by_name
 from tfckpt._run.engines import Engine, Engines
 from tfckpt.errors import UsageError
+
+#: Each choice of fetches and feeds may have a copy of the graph, with training switched off for it.
+_KEPT_FORMS = 32
 
 
 class Model:
     """A restored model. Get one from `tfckpt.restore`."""
 
     def __init__(
-        self, program: Program, engine: str, outputs: list[str] | None, allow_unsafe: bool, cleanup: ExitStack
+        self, modes: Modes, engine: str, outputs: list[str] | None, allow_unsafe: bool, cleanup: ExitStack
     ) -> None:
-        self._program, self._closed = program, False
-        #: The runs that have been looked at for notices, and the notices that were given.
-        self._noticed: set[object] = set()
+        self._program, self._closed = modes.program, False
+        self._form = lru_cache(_KEPT_FORMS)(modes.form_for)
+        self._notes_given: set[str] = set()
         targets = None if outputs is None else self._targets(outputs, None)
-        self._engines = Engines(program, engine, targets, allow_unsafe)
+        if targets:  # inference reads statistics that the saved graph may only update
+            form = self._form(tuple(targets), frozenset()).program
+            variables = needed(map(form.own, targets)).intersection(form.state.variables)
+            targets += map(self._program.own, by_name(variables))
+        self._engines = Engines(self._program, engine, targets, allow_unsafe)
         self._cleanup = cleanup.pop_all()
         self._cleanup.callback(self._engines.close)
 
@@ -58,9 +66,7 @@ class Model:
         _, targets, signature = self._fetches(fetches, signature)
         keys = program.keys(signature).inputs
         fed = {resolve_value(program.graph, _name(other), keys) for other in named if other is not None}
-        nodes = needed(targets, fed)
-        defaulted = (node.outputs[0] for node in by_name(nodes) if node.op == "PlaceholderWithDefault")
-        left = program.unfed(nodes, targets, fed) or [value for value in defaulted if value.shape != ()]
+        left = [program.own(value) for value in self._unfed(targets, fed)]
         if len(left) != 1:
             listed = ", ".join(program.describe_input(value, keys) for value in left) or "none"
             raise UsageError(
@@ -68,11 +74,26 @@ class Model:
             )
         return next((key for key, value in keys.items() if value is left[0]), left[0].short_name), left[0]
 
+    def _unfed(self, targets: list[Target], fed: Collection[Value]) -> list[Value]:
+        """The inputs that are still to be fed, or else those that could be."""
+        form = self._form(tuple(targets), frozenset(fed)).program
+        targets, fed = [form.own(target) for target in targets], set(form.present(fed))
+        nodes = needed(targets, fed)
+        defaulted = (node.outputs[0] for node in by_name(nodes) if node.op == "PlaceholderWithDefault")
+        return form.unfed(nodes, targets, fed) or [value for value in defaulted if value.shape != ()]
+
+    def _mixes_batch(self, fetches: Any, fed_names: Iterable[str], signature: str | None) -> bool:
+        """Whether batch norm makes each example's result depend on the others that are fed with it."""
+        _, targets, signature = self._fetches(fetches, signature)
+        keys = self._program.keys(signature).inputs
+        fed = frozenset(resolve_value(self._program.graph, name, keys) for name in fed_names)
+        return self._form(tuple(targets), fed).mixes_batch
+
     def _is_fixed(self, name: str, given: Any) -> bool:
         """Feeding a fixed input is harmless if the value is the same."""
         fixed = self._program.fixed.get(name)
         if fixed is not None and not np.array_equal(fixed, given):
-            cause = f"cannot be fed another value, because --set or --inference has fixed it at {fixed}"
+            cause = f"cannot be fed another value, because --set has fixed it at {fixed}"
             raise UsageError(cause, file=self._program.file, tensor=name)
         return fixed is not None
 
@@ -97,20 +118,13 @@ class Model:
             raise UsageError(cause, file=self._program.file, tensor=node.name)
         return fed
 
-    def _give_notices(self, key: Hashable, targets: list[Target], fed: Collection[Value]) -> None:
-        if key not in self._noticed:
-            for note in notices(self._program, targets, fed):
-                if note not in self._noticed:
-                    warnings.warn(note, stacklevel=3)
-                self._noticed.add(note)
-            self._noticed.add(key)
-
     def run(self, fetches: Any = None, feeds: Any = None, *, signature: str | None = None) -> Any:
         """Compute tensors, or run ops. A name gives an array, a list a list and a dict a dict; an op gives None.
 
         A name is a signature's key, a tensor, a node, or a unique ending such as `logits/BiasAdd`. Without
-        fetches, the result is a dict of the signature's outputs, or of the graph's likeliest output.
-        `feeds` is a dict by name. If only one input is needed, its value alone will do.
+        fetches, the result is a dict of the signature's outputs, or of the heads of the graph's forward pass.
+        `feeds` is a dict by name. If only one input is needed, its value alone will do. Training is switched off,
+        unless a train op is among the fetches or its switch is among the feeds.
         """
         engines = self._open_engines()
         fetches, targets, signature = self._fetches(fetches, signature)
@@ -119,15 +133,17 @@ class Model:
         keys = self._program.keys(signature).inputs
         fed = self._fed(feeds, keys, targets)
 
-        def work(engine: Engine) -> list[Array | None]:
-            arrays = {
-                value: checked(feeds[typed], *engine.type_of(value), _name(typed)) for value, typed in fed.items()
-            }
-            return engine.run(targets, arrays, keys)
+        form, notes, _ = self._form(tuple(targets), frozenset(fed))
+        for note in (note for note in notes if note not in self._notes_given):
+            self._notes_given.add(note)
+            warnings.warn(note, stacklevel=2)
 
-        key = tuple(targets), tuple(fed)
-        self._give_notices(key, targets, fed)
-        results = iter(engines.run(key, work))
+        def arrays(engine: Engine) -> dict[Value, Array]:
+            typed = {value: fed[self._program.own(value)] for value in form.present(fed)}
+            return {value: checked(feeds[name], *engine.type_of(value), _name(name)) for value, name in typed.items()}
+
+        key, own = (tuple(targets), tuple(fed)), [form.own(target) for target in targets]
+        results = iter(engines.run(key, form, own, arrays, form.keys(signature).inputs))
         return _map(lambda _: next(results), fetches)
 
     def _open_engines(self) -> Engines:
@@ -198,13 +214,14 @@ def restore(
     init_missing: bool = False,
     tags: str | Iterable[str] | None = None,
     engine: str = "auto",
-    inference: bool = False,
+    inference: bool = True,
     fixed: Mapping[str, Any] | None = None,
 ) -> Model:
     """Load a model, ready to run. Close it, or use it in a `with` block.
 
-    `engine` is `tensorflow`, `onnx`, or `auto` for TensorFlow where it is installed and can do the job. `inference`
-    switches training off, and `fixed` gives inputs a constant value. `tags` choose among a SavedModel's graphs.
+    `engine` is `tensorflow`, `onnx`, or `auto` for TensorFlow where it is installed and can do the job. With
+    `inference=False`, every fetch runs on the graph as it was saved, with its dropout and its batch statistics.
+    `fixed` gives inputs a constant value. `tags` choose among a SavedModel's graphs.
 
     `outputs` limits TensorFlow's import to what these tensors need. A fetch that would write files, use the network
     or call Python is refused without `allow_unsafe`. One that reads a variable which the checkpoint lacks
@@ -212,9 +229,6 @@ def restore(
     """
     contents = with_tags(contents_of(source), tags)
     with ExitStack() as cleanup:
-        program = Program(contents, runnable(contents, scratch_for(contents, cleanup)), init_missing)
-        if inference or fixed:
-            from tfckpt._program.inference import configured
-
-            program = configured(program, fixed, inference)
-        return Model(program, engine, None if outputs is None else _names.listed(outputs), allow_unsafe, cleanup)
+        network = runnable(contents, scratch_for(contents, cleanup), inference)
+        modes = Modes(Program(contents, network, init_missing), fixed, inference)
+        return Model(modes, engine, None if outputs is None else _names.listed(outputs), allow_unsafe, cleanup)

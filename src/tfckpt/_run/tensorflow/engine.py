@@ -43,16 +43,19 @@ class TensorFlowEngine:
         self.keep = set(program.graph.nodes.values()) if outputs is None else _kept(program, outputs)
         #: Whether the variables or the tables may differ from the checkpoint by now.
         self.changed = False
-        #: The queues and iterators that the user has filled.
-        self._filled: set[Node] = set()
+        #: The names of the queues and iterators that the user has filled.
+        self._filled: set[str] = set()
         #: The last run's feeds, which a missing variable's initializer may need.
         self._fed: Mapping[Value, Array] = {}
         self.session = Session(tensorflow(), program, self.keep, allow_unsafe)
 
+    def _is_kept(self, node: Node) -> bool:
+        return self.program.own(node) in self.keep
+
     def type_of(self, value: Value) -> tuple[DType | None, PartialShape | None]:
-        if value.node not in self.keep:
+        if not self._is_kept(value.node):
             return value.dtype, value.shape
-        element = self.session.element(value)
+        element = self.session.element(self.program.own(value))
         if not hasattr(element, "dtype"):
             raise UsageError("is an op with no value, so it cannot be fed", tensor=value.node.name)
         shape = None if element.shape.rank is None else tuple(element.shape.as_list())
@@ -63,8 +66,8 @@ class TensorFlowEngine:
         broken = self.session.left_out.keys() - self.program.safety.hazards.keys()
         return [op for op in self.program.state.main_ops if not broken or broken.isdisjoint(ancestors([op]))]
 
-    def _refuse_unsafe(self, plan: Plan, feeds: Mapping[Value, Array]) -> None:
-        safety = self.program.safety
+    def _refuse_unsafe(self, program: Program, plan: Plan, feeds: Mapping[Value, Array]) -> None:
+        safety = program.safety
         unsafe = [f"{node.name!r} is {safety.hazards[node]}" for node in by_name(plan.nodes & safety.hazards.keys())]
         for value, array in feeds.items():
             if value.node in safety.paths and array.dtype == object and any(map(is_url, array.flat)):
@@ -74,37 +77,39 @@ class TensorFlowEngine:
         if unsafe:
             raise RefusedError("\n".join(["refused to run:", *unsafe, _OPT_IN]), file=self.program.file)
 
-    def _check_ops(self, plan: Plan, feeds: Mapping[Value, Array]) -> None:
+    def _check_ops(self, plan: Plan, feeds: Mapping[Value, Array], form: Program | None = None) -> None:
+        """The plan is one of `form`, if that is given. It can be carried out afterwards."""
+        program = form or self.program
         if not self._allow_unsafe:
-            self._refuse_unsafe(plan, feeds)
-        left_out = self.session.left_out
+            self._refuse_unsafe(program, plan, feeds)
+        left_out = self.session.take_in(program, plan.nodes | {value.node for value in feeds})
         for node in by_name(plan.nodes & left_out.keys()):
             cause = f"{left_out[node]}; feed its output, or fetch something else"
             kind = RefusedError if _MALFORMED.search(cause) else UnsupportedError
             raise kind(cause, file=self.program.file, tensor=node.name)
 
     def _is_filled(self, value: Value) -> bool:
-        return bool(self._filled) and not self._filled.isdisjoint(ancestors([value.node]))
+        return bool(self._filled) and any(node.name in self._filled for node in ancestors([value.node]))
 
     def run(
-        self, targets: Sequence[Target], feeds: Mapping[Value, Array], keys: Mapping[str, Value]
+        self, program: Program, targets: Sequence[Target], feeds: Mapping[Value, Array], keys: Mapping[str, Value]
     ) -> list[Array | None]:
-        """`keys` are the names by which to ask for a missing feed."""
-        program, session = self.program, self.session
-        if pruned := sorted({node.name for node in map(node_of, targets) if node not in self.keep}):
+        """Run a form of the engine's program. `keys` are the names by which to ask for a missing feed."""
+        session = self.session
+        if pruned := sorted({node.name for node in map(node_of, targets) if not self._is_kept(node)}):
             cause = f"the outputs given to restore do not use {_names.quoted(pruned, 2)}; restore it without them"
             raise UsageError(cause, file=program.file)
-        feeds = {value: array for value, array in feeds.items() if value.node in self.keep}
-        plan = program.plan(targets, feeds, session.ready, self._main_ops())
+        feeds = {value: array for value, array in feeds.items() if self._is_kept(value.node)}
+        plan = program.plan(targets, feeds, session.ready, map(program.own, self._main_ops()))
         missing = [value for value in program.unfed(plan.nodes, targets, feeds) if not self._is_filled(value)]
         # Whatever is wrong with a pipeline, feeding past it is the cure.
         if all(has(value.node, Trait.PLACEHOLDER) for value in missing):
-            self._check_ops(plan, feeds)
+            self._check_ops(plan, feeds, program)
         program.require_fed(missing, keys)
         program.require_stored(plan.absent, "pass --init-missing (init_missing=True) to use their initial values")
         fed = {session.element(value): array for value, array in feeds.items()}
         session.prepare(plan, fed)
-        self._fed = feeds if program.init_missing else {}
+        self._fed = {self.program.own(value): array for value, array in feeds.items()} if program.init_missing else {}
         results = session.run([session.fetch(target) for target in targets], fed)
         self._note_effects(plan, targets)
         return [None if result is None else as_array(result) for result in results]
@@ -116,9 +121,9 @@ class TensorFlowEngine:
             inner = (part for body in node.bodies for part in body.nodes.values())
             self.changed |= any(has(n, Trait.CHANGES_VARIABLE) or "TableInsert" in n.op for n in (node, *inner))
             if node.op == "MakeIterator":
-                self._filled.add(node.inputs[1].node)
+                self._filled.add(node.inputs[1].node.name)
             elif node.op.startswith("QueueEnqueue"):
-                self._filled.add(node.inputs[0].node)
+                self._filled.add(node.inputs[0].node.name)
 
     def completed(self) -> Session:
         """What the user runs directly goes unseen, so everything has to be ready first."""

@@ -1,7 +1,10 @@
 """Importing TensorFlow quietly, and a graph into it.
 
-A graph is imported once, because a second import would rename nodes. Nodes that must not or cannot run
-are replaced by placeholders, so that their outputs can be fed and the rest of the graph is unaffected.
+The saved graph is imported once, under its own names. Nodes that must not or cannot run are replaced by placeholders,
+so that their outputs can be fed and the rest of the graph is unaffected.
+
+Another form of the graph, such as the one for inference, joins it in a scope. The two share the nodes that have no
+inputs, so they have the same variables, tables, queues and placeholders.
 """
 
 from __future__ import annotations
@@ -23,7 +26,7 @@ from tfckpt._frontends.meta_graph import TensorFlowNetwork
 from tfckpt._ir.attributes import ShapeAttr
 from tfckpt._ir.graph import MISSING, Node, in_order
 from tfckpt._ir.network import Network
-from tfckpt._ir.rewrite import Rewriter
+from tfckpt._ir.rewrite import Rewriter, rewrite
 from tfckpt._lazy import extra
 from tfckpt._ops.build import Builder
 from tfckpt._passes.layer_norm_guard import guard_layer_norms
@@ -35,6 +38,9 @@ from tfckpt._program.program import Program
 from tfckpt._tensors.dtypes import BY_NAME
 from tfckpt.errors import UnsupportedError
 
+#: The name scope of the ops that tfckpt adds, and within it, that of each other form of the graph.
+OWN_SCOPE = "tfckpt/"
+FORM_SCOPE = re.compile(rf"{OWN_SCOPE}form(?:_\d+)?/")
 _BLAMED = re.compile(r"[Nn]ode '([^']+)'|\{\{node ([^}]+)\}\}|of node (\S+) was passed|for '([^']+)' \(op")
 _ATTEMPTS = 40
 #: Collections whose entries are plain data. Others can name Python objects or hold a saver's own paths.
@@ -71,7 +77,7 @@ def tensorflow() -> Any:
 
 def summary(error: Exception) -> str:
     """TensorFlow's own words, without the node dumps and stack traces around them."""
-    text = str(getattr(error, "message", error))
+    text = FORM_SCOPE.sub("", str(getattr(error, "message", error)))
     lines = [line.strip() for line in text.split("Original stack trace")[0].splitlines()]
     noise = ("Graph execution error", "Detected at node", "File ", "Node: ", "[[", "2 root error", "(1) ")
     return " ".join([line for line in lines if line and not line.startswith(noise)][:2])[:500]
@@ -98,6 +104,8 @@ class Importer:
 
     def __init__(self, tf: Any, program: Program, keep: set[Node], allow_unsafe: bool) -> None:
         self.tf, self.program = tf, program
+        #: The names of the nodes that an earlier import has brought.
+        self._shared: dict[str, str] = {}
         self.nodes = in_order(node for node in program.graph.nodes.values() if node in keep)
         #: Each node's name in TensorFlow.
         self.names: dict[str, str] = {}
@@ -111,6 +119,12 @@ class Importer:
             elif absent := [value.name for value in node.inputs if value.node.op == MISSING]:
                 self.left_out[node] = f"takes {absent[0]!r}, which the graph does not hold"
 
+    def _leave_shared(self, rewriter: Rewriter, node: Node) -> bool:
+        if node.name in self._shared:
+            _stand_in(rewriter, node)
+            rewriter.waits[node] = []  # it has no inputs, so there is nothing to wait for
+        return node.name in self._shared
+
     def _graph_def(self) -> Any:
         rewriter, network = Rewriter(self.program.graph), self.program.network
         for node in self.nodes:
@@ -120,23 +134,42 @@ class Importer:
                 rewriter.copy(node)
         rewriter.close_loops()
         graph = rewriter.new if self.program.state.variables else guard_layer_norms(rewriter.new)
+        graph = rewrite(graph, self._leave_shared) if self._shared else graph
         self.names = node_names(graph)
         graph_def = to_graph_def(graph, None if network.kind == "keras" else network.producer)
         return self.tf.GraphDef.FromString(_proto.serialize(graph_def))
 
     def _blamed(self, error: Exception) -> Node | None:
         nodes = {self.names[node.name]: node for node in self.nodes}
-        return next((nodes[name] for match in _BLAMED.findall(str(error)) for name in match if name in nodes), None)
+        blamed = _BLAMED.findall(FORM_SCOPE.sub("", str(error)))
+        return next((nodes[name] for match in blamed for name in match if name in nodes), None)
 
-    def run(self) -> Any:
-        """A tf.Graph. A node that TensorFlow rejects is left out too, and only matters if a fetch needs it."""
+    def join(self, graph: Any, first: Importer) -> None:
+        """Import into the graph that `first` has filled."""
+        sources = {node.name: node for node in first.nodes if not node.sources and len(node.outputs) == 1}
+        for node in self.nodes:
+            twin = sources.get(node.name)
+            if twin is not None and twin.attrs is node.attrs and twin not in first.left_out:
+                self._shared[node.name] = first.names[node.name]
+        scope = self.run(graph, f"{OWN_SCOPE}form")
+        self.names = {name: f"{scope}{own}" for name, own in self.names.items()} | self._shared
+
+    def _import(self, graph: Any, scope: str) -> str:
+        graph_def = self._graph_def()
+        shared = {f"{self.names[name]}:0": graph.get_tensor_by_name(f"{own}:0") for name, own in self._shared.items()}
+        with quiet(), graph.as_default(), graph.name_scope(scope) as unused_scope:
+            self.tf.import_graph_def(graph_def, shared, name=unused_scope)
+        return str(unused_scope)
+
+    def run(self, graph: Any, scope: str = "") -> str:
+        """Import into a tf.Graph, and return the scope that was used.
+
+        A node that TensorFlow rejects is left out too, and only matters if a fetch needs it.
+        """
         rejected_ops: set[str] = set()
         for _ in range(_ATTEMPTS):
-            graph, graph_def = self.tf.Graph(), self._graph_def()
             try:
-                with quiet(), graph.as_default():
-                    self.tf.import_graph_def(graph_def, name="")
-                return graph
+                return self._import(graph, scope)
             except (ValueError, TypeError, self.tf.errors.OpError) as error:
                 cause, blamed = summary(error), self._blamed(error)
             if blamed is None or blamed in self.left_out:

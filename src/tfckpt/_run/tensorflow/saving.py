@@ -19,8 +19,8 @@ from tfckpt._patch.additions import with_additions
 from tfckpt._patch.new_saver import with_new_saver
 from tfckpt._program.names import network_of
 from tfckpt._program.state import State, identity, variable_type
-from tfckpt._run.tensorflow.importing import quiet
-from tfckpt._run.tensorflow.session import OWN_SCOPE, Session, as_array
+from tfckpt._run.tensorflow.importing import OWN_SCOPE, quiet
+from tfckpt._run.tensorflow.session import Session, as_array
 from tfckpt._tensors.data import Converted, Data, InMemory
 from tfckpt._tensors.dtypes import DType
 from tfckpt._tensors.partitioned import Part, Partitioned

@@ -5,18 +5,17 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from tfckpt._io import progress
-from tfckpt._ir.graph import Node, Value
+from tfckpt._ir.graph import Graph, Node, Value, ancestors
 from tfckpt._lazy import Array, np
 from tfckpt._program.names import Target
 from tfckpt._program.program import Plan, Program
 from tfckpt._program.state import identity
-from tfckpt._run.tensorflow.importing import Importer, quiet, summary
+from tfckpt._run.tensorflow.importing import FORM_SCOPE, OWN_SCOPE, Importer, quiet, summary
 from tfckpt.errors import Error, NotFoundError, UnsupportedError, UsageError
 
-#: The name scope of the ops that load and read variables.
-OWN_SCOPE = "tfckpt/"
 _BATCH_BYTES = 64 << 20
 #: How TensorFlow says that an op cannot run on this machine, when it does not raise UnimplementedError.
 _UNREGISTERED = re.compile(r"No OpKernel was registered to support Op '(\w+)' used by (?:\{\{)?node ([^ }]+)")
@@ -26,9 +25,12 @@ _NO_KERNEL = re.compile(r"No OpKernel|No registered|(?i:only)\b.{0,30}\bND?HWC|\
 class Session:
     def __init__(self, tf: Any, program: Program, keep: set[Node], allow_unsafe: bool) -> None:
         self.tf, self.program = tf, program
-        importer = Importer(tf, program, keep, allow_unsafe)
-        self.graph, self.left_out = importer.run(), importer.left_out
-        self._names = importer.names
+        self.graph, self._allow_unsafe = tf.Graph(), allow_unsafe
+        self._importer = Importer(tf, program, keep, allow_unsafe)
+        self._importer.run(self.graph)
+        self.left_out = self._importer.left_out
+        #: For each other form of the graph, the names that its nodes have in TensorFlow, and why some were left out.
+        self._forms = WeakKeyDictionary[Graph, tuple[dict[str, str], dict[str, str]]]()
         self.imported = {op.name for op in self.graph.get_operations()}
         # Placing only what runs lets a graph hold ops that have no kernel on this machine.
         config = tf.ConfigProto(allow_soft_placement=True, graph_options={"place_pruned_graph": True})
@@ -38,8 +40,21 @@ class Session:
         self.ready: set[object] = set()
         self._reads: dict[str, Any] = {}
 
+    def take_in(self, form: Program, nodes: set[Node]) -> dict[Node, str]:
+        """Import what these nodes of a form of the program need. Returns why some of them had to be left out."""
+        if form is self.program:
+            return self.left_out
+        names, left_out = self._forms.get(form.graph, ({}, {}))
+        if any(node.name not in names for node in nodes):
+            importer = Importer(self.tf, form, ancestors(nodes), self._allow_unsafe)
+            importer.join(self.graph, self._importer)
+            names, left_out = importer.names, {node.name: why for node, why in importer.left_out.items()}
+            self._forms[form.graph] = names, left_out
+        return {form.graph.nodes[name]: why for name, why in left_out.items()}
+
     def operation(self, node: Node) -> Any:
-        return self.graph.get_operation_by_name(self._names.get(node.name, node.name))
+        names = self._forms[node.graph][0] if node.graph in self._forms else self._importer.names
+        return self.graph.get_operation_by_name(names.get(node.name, node.name))
 
     def element(self, target: Target) -> Any:
         """The tf.Tensor or the tf.Operation."""
@@ -69,8 +84,8 @@ class Session:
         try:
             return list(self.session.run(fetches, feeds))
         except (errors.OpError, ValueError, TypeError) as error:
-            node = getattr(getattr(error, "node_def", None), "name", None)
-            if lacking := _UNREGISTERED.search(str(error)):
+            node = FORM_SCOPE.sub("", getattr(getattr(error, "node_def", None), "name", "")) or None
+            if lacking := _UNREGISTERED.search(FORM_SCOPE.sub("", str(error))):
                 cause = f"is a {lacking[1]} op that TensorFlow cannot run on this machine; it may need a GPU"
                 raise UnsupportedError(cause, file=self.program.file, tensor=lacking[2]) from error
             kind: type[Error] = NotFoundError if isinstance(error, errors.NotFoundError) else UsageError
@@ -105,12 +120,12 @@ class Session:
 
     def prepare(self, plan: Plan, feeds: Mapping[Any, Array]) -> None:
         if plan.load:
-            self._load(plan.load)
+            self._load([self.program.own(node) for node in plan.load])
         piece = self.program.state.piece
         for step in plan.steps:
             values = {self.element(value): piece(*where).load() for value, where in step.values.items()}
             self.run([self.element(step.op)], {**feeds, **values})
-            self.ready.add(step.op)
+            self.ready.add(step.op.name)
         self.ready |= plan.ready - set(map(identity, plan.absent))
 
 
