@@ -142,7 +142,8 @@ def _by_inputs(fused: Node) -> Iterator[Average]:
     """From TensorFlow 2.2 the op takes the old averages, to give the new ones. Earlier it is given empty tensors."""
     for value in fused.inputs[3:]:
         holder = _handle(value)
-        if has(holder.node, Trait.VARIABLE) or getattr(holder.constant(), "size", 0):
+        frozen = holder.constant()
+        if has(holder.node, Trait.VARIABLE) or (frozen is not None and frozen.size):
             yield Average(value)
 
 
