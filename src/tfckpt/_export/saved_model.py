@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
-import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from tfckpt._checkpoint import by_key
 from tfckpt._export.cut import Cut, check_runnable
+from tfckpt._export.own_files import as_assets
 from tfckpt._formats.tensorflow_writer import stage_bundle, staged_saved_model
 from tfckpt._io import progress
 from tfckpt._io.files import File
@@ -22,12 +22,10 @@ from tfckpt._passes.prune import prune
 from tfckpt._passes.retired import modernize
 from tfckpt._patch.graph_def import unused_name
 from tfckpt._patch.saved_model.create import NewSavedModel
-from tfckpt._program.assets import asset_nodes
 from tfckpt._program.ends import Ends, cut_off
 from tfckpt._program.program import Plan, Program
 from tfckpt._program.state import holder, identity
-from tfckpt._tensors.data import Data, InMemory, strings
-from tfckpt._tensors.dtypes import STRING
+from tfckpt._tensors.data import Data
 from tfckpt.errors import UsageError
 
 
@@ -76,36 +74,6 @@ def _with_resource_variables(graph: Graph, data: Mapping[str, Data]) -> Graph:
     return rewrite(graph, to_resource)
 
 
-def _with_own_assets(program: Program, graph: Graph) -> tuple[Graph, dict[str, str], dict[str, File]]:
-    """Also gives the file name that each asset's node now holds, and the file to copy under each name."""
-    source = program.contents.graph_source
-    held = {name: file for name, file in asset_nodes(source.network).items() if name in graph.nodes} if source else {}
-    if source is None or not held:
-        return graph, {}, {}
-    copies: dict[str, str] = {}
-    for file in sorted(set(held.values())):
-        copies[file] = unused_name(re.sub(r"[^A-Za-z0-9_.-]|^\.", "_", file) or "asset", copies.values())
-
-    def rename(rewriter: Rewriter, node: Node) -> bool:
-        if node.name in held:
-            name = InMemory(strings([copies[held[node.name]].encode()], ()))
-            rewriter.copy(node, attrs={"dtype": STRING, "value": name})
-        return node.name in held
-
-    files = {copy: source.file.parent.child("assets").child(file) for file, copy in copies.items()}
-    return rewrite(graph, rename), {name: copies[file] for name, file in held.items()}, files
-
-
-def _warn_of_files(graph: Graph, assets: Mapping[str, str]) -> None:
-    """A path in a graph is not to be trusted, so the file is not copied."""
-    for node in graph.nodes.values():
-        if node.op.startswith("InitializeTableFromTextFile") and not ancestors([node]) & set(
-            map(graph.nodes.get, assets)
-        ):
-            cause = f"{node.name!r} fills a table from a file outside the model, which must be there when it is loaded"
-            warnings.warn(cause, stacklevel=5)
-
-
 def _trainable(program: Program, variables: Iterable[Node]) -> set[Node]:
     """Only TensorFlow 1 lists them in the graph. Otherwise they are all floats but a batch norm's statistics."""
     network = program.network
@@ -131,8 +99,7 @@ def write_saved_model(program: Program, ends: Ends, target: File, overwrite: boo
         setup.after = [cut.rewriter.waits[step.op][0] for step in plan.steps]
         cut.graph.effects = [setup]
     graph = _with_resource_variables(rewrite(cut.graph, modernize), data)
-    graph, assets, files = _with_own_assets(program, prune(graph, graph.results, effects=graph.effects))
-    _warn_of_files(graph, assets)
+    graph, assets, files = as_assets(program, prune(graph, graph.results, effects=graph.effects))
 
     model = NewSavedModel(graph, None if program.network.kind == "keras" else program.network.producer)
     inputs, outputs = graph.results[: len(input_keys)], graph.results[len(input_keys) :]

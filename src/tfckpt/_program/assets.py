@@ -1,49 +1,83 @@
-"""A SavedModel's assets: files in its `assets` directory whose paths the loader has to supply."""
+"""The files that a graph names. Their paths are from its author's machine, so the loader has to supply new ones."""
 
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 
-from tfckpt._analysis.named_files import _reads_of, assets_of
-from tfckpt._io.files import File
+from tfckpt._analysis.named_files import assets_of as assets_of
+from tfckpt._analysis.named_files import named_files, path_in, written_paths
+from tfckpt._checkpoint import Contents
+from tfckpt._io.files import File, LocalFile
+from tfckpt._io.model_folder import ModelFolder, local_path
 from tfckpt._ir.graph import Graph, Node
 from tfckpt._ir.network import Network
 from tfckpt._ir.rewrite import Rewriter, rewrite
+from tfckpt._lazy import Array
 from tfckpt._tensors.data import InMemory, strings
 from tfckpt._tensors.dtypes import STRING
 
 
-def _download(source: File, path: str) -> None:
-    os.makedirs(os.path.dirname(path), exist_ok=True)
-    with source.open() as reader, open(path, "wb") as out:
-        out.writelines(reader.pieces(0, reader.size))
+def path_attributes(path: str) -> dict[str, object]:
+    """Those of a constant that holds the path."""
+    return {"dtype": STRING, "value": InMemory(strings([os.fsencode(path)], ()))}
 
 
-def _path_of(name: str, folder: File, scratch: str | None) -> str:
-    file = folder.child(name)
-    if file.on_disk or scratch is None:
-        return file.path
-    path = os.path.join(scratch, name)
+def _local_copy(file: File, folder: str) -> str:
+    path = os.path.join(folder, file.name)
     if file.is_file():
-        _download(file, path)
+        os.makedirs(folder, exist_ok=True)
+        with file.open() as reader, open(path, "wb") as out:
+            out.writelines(reader.pieces(0, reader.size))
     return path
 
 
-def asset_nodes(network: Network) -> dict[str, str]:
-    """As `assets_of`, with every node that gives a path."""
-    assets = assets_of(network)
-    return assets | _reads_of(network.graph, assets)
-
-
-def with_assets(network: Network, folder: File, scratch: str | None) -> Graph:
-    """The graph in which each asset's node is a constant that holds its path. Any not on disk go to `scratch`."""
-    assets = asset_nodes(network)
+def with_own_files(contents: Contents, network: Network, scratch: str | None) -> Network:
+    """Each node that names a file of the model becomes a constant with its path. Any not on disk go to `scratch`."""
+    if contents.graph_source is None:
+        return network
+    files = named_files(network, ModelFolder(contents.graph_source.file, contents.origin))
+    paths = {
+        file: file.path if file.on_disk or scratch is None else _local_copy(file, os.path.join(scratch, str(number)))
+        for number, file in enumerate(dict.fromkeys(files.values()))
+    }
 
     def bind(rewriter: Rewriter, node: Node) -> bool:
-        if node.name not in assets:
-            return False
-        path = InMemory(strings([os.fsencode(_path_of(assets[node.name], folder, scratch))], ()))
-        rewriter.copy(node, op="Const", inputs=(), attrs={"dtype": STRING, "value": path}).after = ()
-        return True
+        if node.name in files:
+            rewriter.copy(node, op="Const", inputs=(), attrs=path_attributes(paths[files[node.name]])).after = ()
+        return node.name in files
 
-    return rewrite(network.graph, bind) if assets else network.graph
+    return network.with_graph(rewrite(network.graph, bind)) if files else network
+
+
+class OwnFiles:
+    """What a graph may read without being trusted: the model's own files, and those that the user named."""
+
+    def __init__(self, contents: Contents, graph: Graph, fixed: Iterable[Array]) -> None:
+        """`graph` is from `with_own_files`, and `fixed` are the values that the user gave to its inputs."""
+        self._source = source = contents.graph_source
+        self.folder = ModelFolder(source.file, contents.origin) if source else None
+        self._given = {os.fsdecode(item) for array in fixed if array.dtype == object for item in array.flat}
+        #: By the path that the loader supplied for it, each file that the graph names.
+        self.supplied: dict[str, File] = {}
+        for name, file in named_files(source.network, self.folder).items() if source and self.folder else ():
+            if name in graph.nodes and (path := path_in(graph.nodes[name])):
+                self.supplied[path] = file
+
+    def may_read(self, path: str, is_pattern: bool = False) -> bool:
+        if self.folder is None or path in self._given:
+            return path in self._given
+        if path in self.supplied and not is_pattern:
+            return self.folder.holds(self.supplied[path])
+        return self.folder.covers(path, is_pattern)
+
+    def file_at(self, path: str, trusted: bool) -> File | None:
+        """The file to read for a path that the graph has computed. Only a `trusted` graph may name any."""
+        if "\0" not in path and (trusted or self.may_read(path)):
+            file = self.supplied.get(path) or LocalFile(local_path(path))
+            if file.is_file():
+                return file
+        if self._source is None or self.folder is None:
+            return None
+        # A path may come from the checkpoint, where the loader has not seen it.
+        return self.folder.find([path, *written_paths(self._source.network.graph).values()]).get(path)

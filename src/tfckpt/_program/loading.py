@@ -9,7 +9,7 @@ from tfckpt._ir.network import Network
 from tfckpt._passes.dropout import mark_layers
 from tfckpt._passes.inline import flattened, inline_calls
 from tfckpt._passes.ordering import without_idle_waits
-from tfckpt._program.assets import with_assets
+from tfckpt._program.assets import with_own_files
 from tfckpt._program.names import network_of
 from tfckpt._program.state import objects_of
 from tfckpt.errors import UnsupportedError
@@ -43,8 +43,8 @@ def written_out(contents: Contents, network: Network) -> Network:
 
 
 def scratch_for(contents: Contents, cleanup: ExitStack) -> str | None:
-    """A temporary folder for the assets, if they lie in an archive or on another machine."""
-    if not network_of(contents).assets or contents.graph_source is None or contents.graph_source.file.on_disk:
+    """A temporary folder for the files that the graph names, if they lie in an archive or on another machine."""
+    if contents.graph_source is None or contents.graph_source.file.on_disk:
         return None
     from tempfile import TemporaryDirectory
 
@@ -52,12 +52,9 @@ def scratch_for(contents: Contents, cleanup: ExitStack) -> str | None:
 
 
 def runnable(contents: Contents, scratch: str | None = None, inference: bool = False) -> Network:
-    """The model with its calls written out and its assets' paths filled in. Remote assets are copied to `scratch`."""
+    """The model with its calls written out and its files' paths filled in. Remote files are copied to `scratch`."""
     network = network_of(contents).for_inference() if inference else network_of(contents)
-    if network.assets and contents.graph_source:
-        folder = contents.graph_source.file.parent.child("assets")
-        network = network.with_graph(with_assets(network, folder, scratch))
-    network = written_out(contents, network)
+    network = written_out(contents, with_own_files(contents, network, scratch))
     if network.traced and contents.graph_source:
         from tfckpt._frontends.keras_metadata import dropout_layers
 

@@ -14,6 +14,7 @@ from tfckpt._ir.network import Network
 from tfckpt._ir.shapes import shape_text
 from tfckpt._lazy import Array
 from tfckpt._ops import Trait, has
+from tfckpt._program.assets import OwnFiles
 from tfckpt._program.loading import runnable
 from tfckpt._program.names import Keys, Target, default_signature, keys_of, name_of, node_of
 from tfckpt._program.state import State, Step, identity
@@ -57,6 +58,8 @@ class Program:
         self.inference = False
         #: The program as it was saved, if this is another form of it.
         self.saved = self
+        #: Whether the graph may read any file. Other forms go by `saved`.
+        self.allow_unsafe = False
         self._has_shapes = False
 
     @cached_property
@@ -77,10 +80,15 @@ class Program:
             self._has_shapes = values is None
 
     @cached_property
+    def files(self) -> OwnFiles:
+        return OwnFiles(self.contents, self.saved.graph, self.fixed.values())
+
+    @cached_property
     def safety(self) -> Safety:
         from tfckpt._analysis.safety import Safety
 
-        return Safety(self.graph, {saved.variable for saved in self.state.saved if saved.op and saved.variable})
+        restored = {saved.variable for saved in self.state.saved if saved.op and saved.variable}
+        return Safety(self.graph, restored | self.state.stored.keys(), self.files.may_read)
 
     def keys(self, signature: str | None = None) -> Keys:
         return keys_of(self.network, signature)

@@ -21,7 +21,10 @@ from tfckpt._tensors import dtypes
 from tfckpt._tensors.dtypes import DType
 from tfckpt.errors import NotFoundError, UnsupportedError, UsageError
 
-_OPT_IN = "If you trust this graph, pass --allow-unsafe (allow_unsafe=True), or feed the outputs of these nodes"
+_OPT_IN = (
+    "If you trust this graph, pass --allow-unsafe (allow_unsafe=True), or feed the outputs of these nodes. "
+    "A vocabulary is also found beside the graph"
+)
 _MOST_LISTED = 10
 #: TensorFlow's words for a node whose types do not fit. Such a node has no right answer in any engine.
 _MALFORMED = re.compile(r"incompatible with expected|not in the list of allowed values")
