@@ -112,7 +112,7 @@ def _format_for(target: File, to: str | None) -> str:
 def _prepared(modes: Modes, inputs: Any, outputs: Any, signature: str | None) -> tuple[Program, Ends]:
     """The form of the program to write, and its ends."""
     targets, fed = named_ends(modes.program, inputs, outputs, signature)
-    program, notes, _ = modes.form_for(targets, fed)
+    program, notes, *_ = modes.form_for(targets, fed)
     for target in targets:
         program.own(target)  # or else say why it is gone
     for note in notes:

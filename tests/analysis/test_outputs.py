@@ -4,13 +4,19 @@ import pytest
 
 import tfckpt
 from support import published_models
+from tfckpt._program.ends import default_outputs
 
 KINDS = [
     *("crf", "crf_with_given_lengths", "ctc", "translator", "language_model", "attention_classifier"),
     *("ddpg", "dqn", "actor_critic", "gaussian_policy"),
     *("wasserstein_gan", "autoencoder", "segmenter", "style_transfer"),
     *("triplets", "recommender", "second_head", "tested_without_dropout", "regression"),
+    *("game", "one_layer_detector", "suppressing_detector", "mixture", "stepping"),
+    *("separate_actor_and_critic", "two_generators", "encoder", "pretrained_encoder", "tuned_encoder"),
 ]
+SEPARATE_NETWORKS = ["separate_actor_and_critic", "two_generators", "gaussian_policy"]
+#: A decoder's score comes with its tags, and an encoder's summary with its last layer.
+ONE_MORE = ["crf", "crf_with_given_lengths", "pretrained_encoder"]
 
 
 def tensor_names(outputs):
@@ -29,6 +35,32 @@ def test_structure_alone_finds_the_prediction(unnamed, kind):
     outputs = tfckpt.describe(folder / f"{kind}.meta").outputs
     assert tensor_names(outputs)[0] in wanted[kind]
     assert all(output.reasons for output in outputs)
+
+
+def default_names(path):
+    return {name if ":" in name else f"{name}:0" for name in default_outputs(tfckpt.describe(path)._program)}
+
+
+@pytest.mark.parametrize("kind", sorted(set(KINDS) - set(SEPARATE_NETWORKS)))
+def test_every_head_is_taken_and_nothing_else(unnamed, kind):
+    folder, wanted = unnamed
+    names = default_names(folder / f"{kind}.meta")
+    assert names >= set(wanted[kind])
+    assert len(names) == len(wanted[kind]) + (kind in ONE_MORE)
+
+
+@pytest.mark.parametrize("kind", SEPARATE_NETWORKS)
+def test_separate_networks_are_listed(unnamed, kind):
+    folder, wanted = unnamed
+    with pytest.raises(tfckpt.UsageError, match=r"holds 2 networks.*--output") as refusal:
+        default_names(folder / f"{kind}.meta")
+    assert repr(wanted[kind][0].removesuffix(":0")) in str(refusal.value)
+    assert "holds 2 networks" in "".join(tfckpt.describe(folder / f"{kind}.meta").notes)
+
+
+def test_the_hidden_layers_of_an_encoder_are_not_offered(unnamed):
+    folder, wanted = unnamed
+    assert set(tensor_names(tfckpt.describe(folder / "encoder.meta").outputs)) == set(wanted["encoder"])
 
 
 def test_a_crf_is_decoded_without_its_targets(unnamed):

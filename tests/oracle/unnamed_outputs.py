@@ -80,7 +80,7 @@ def actor_critic():
     entropy = -tf.reduce_sum(policy * tf.log(policy + 1e-8), 1)
     advantage = reward - value
     _minimize(tf.reduce_mean(tf.square(advantage) - chosen * tf.stop_gradient(advantage) - 0.01 * entropy))
-    return [policy]
+    return [policy, value]
 
 
 def gaussian_policy():
@@ -176,10 +176,10 @@ def second_head():
     x, labels = _floats(7), _ids()
     early = dense(x, 8, tf.nn.relu)
     helper, logits = dense(early, 3), dense(dense(early, 8, tf.nn.relu), 3)
-    tf.nn.softmax(helper)
+    helping = tf.nn.softmax(helper)
     _minimize(_cross_entropy(labels, logits) + 0.4 * _cross_entropy(labels, helper))
     tf.metrics.accuracy(labels, tf.argmax(logits, 1))
-    return [tf.nn.softmax(logits)]
+    return [tf.nn.softmax(logits), helping]
 
 
 def tested_without_dropout():
@@ -224,6 +224,111 @@ def attention_classifier():
     chance = tf.sigmoid(logits)
     tf.reduce_mean(tf.cast(tf.equal(tf.round(chance), labels), tf.float32))
     return [chance]
+
+
+def game():
+    """Both towers have batch norm, whose statistics only the one for playing reads."""
+    board, moves, outcome = _floats(4, 4, 2), _floats(16), _floats()
+
+    def heads(training):
+        with tf.variable_scope("n1", reuse=tf.AUTO_REUSE):
+            trunk = tf.layers.batch_normalization(tf.layers.conv2d(board, 3, 1, name="c"), training=training, name="n")
+        flat = tf.reshape(tf.nn.relu(trunk), [-1, 48])
+        return _network("n2", flat, 16), tf.reshape(_network("n3", flat, 1, tf.tanh), [-1])
+
+    logits, value = heads(True)
+    error = tf.nn.softmax_cross_entropy_with_logits(labels=moves, logits=logits) + tf.square(value - outcome)
+    _minimize(tf.reduce_mean(error))
+    logits, value = heads(False)
+    return [tf.nn.softmax(logits), value]
+
+
+def one_layer_detector():
+    """The boxes, the confidences and the classes are parts of one layer's result."""
+    found, truth = tf.layers.conv2d(_floats(4, 4, 3), 8, 1), _floats(4, 4, 8)
+    parts = [tf.exp(found[..., :4]), tf.sigmoid(found[..., 4:5]), tf.nn.softmax(found[..., 5:])]
+    errors = [tf.square(part - wanted) for part, wanted in zip(parts, tf.split(truth, [4, 1, 3], 3))]
+    _minimize(tf.add_n([tf.reduce_mean(error) for error in errors]))
+    return parts
+
+
+def suppressing_detector():
+    hidden = dense(tf.placeholder(tf.float32, [9, 5]), 6, tf.nn.relu)
+    boxes, chances = dense(hidden, 4), tf.nn.softmax(dense(hidden, 3))
+    scores = tf.reduce_max(chances, 1)
+    kept = tf.image.non_max_suppression(boxes, scores, 3)
+    return [tf.gather(part, kept) for part in (boxes, scores, tf.argmax(chances, 1))]
+
+
+def mixture():
+    mean, spread = tf.split(_network("n1", _floats(3), 4), 2, 1)
+    spread = tf.nn.softplus(spread)
+    _minimize(tf.reduce_mean(tf.square(_floats(2) - mean) / spread + tf.log(spread)))
+    return [mean, spread]
+
+
+def stepping():
+    """The state is fed, and its h is also what the head reads."""
+    state = tf.nn.rnn_cell.LSTMStateTuple(_floats(4), _floats(4))
+    _, state = tf.nn.dynamic_rnn(tf.nn.rnn_cell.LSTMCell(4), _floats(None, 3), initial_state=state)
+    logits = dense(state.h, 5)
+    _minimize(_cross_entropy(_ids(), logits))
+    return [tf.nn.softmax(logits), *state]
+
+
+def separate_actor_and_critic():
+    state, action, reward = _floats(3), _ids(), _floats(1)
+    logits, value = _network("n1", state, 4), _network("n2", state, 1)
+    _minimize(_cross_entropy(action, logits), "n1")
+    _minimize(tf.reduce_mean(tf.square(reward - value)), "n2")
+    return [tf.nn.softmax(logits), value]
+
+
+def two_generators():
+    pictures = [_floats(5), _floats(5)]
+    fakes = [_network(f"g{n}", picture, 5, tf.tanh) for n, picture in enumerate(pictures)]
+    fooling = 0
+    for n, fake in enumerate(fakes):
+        verdict = _network(f"d{n}", fake, 1)
+        _minimize(tf.reduce_mean(tf.square(verdict) + tf.square(_network(f"d{n}", pictures[1 - n], 1) - 1)), f"d{n}")
+        again = _network(f"g{1 - n}", fake, 5, tf.tanh)
+        fooling += tf.reduce_mean(tf.square(verdict - 1)) + tf.reduce_mean(tf.abs(again - pictures[n]))
+    _minimize(fooling, "g")
+    return fakes
+
+
+def _encoder(layers=4):
+    """As Google's BERT has it: the layers work on a matrix, and each one's output is reshaped afterwards."""
+    ids = tf.placeholder(tf.int32, [2, 5])
+    with tf.variable_scope("encoder"):
+        flat, outputs = tf.reshape(_embedded(ids), [-1, 4]), []
+        for number in range(layers):
+            with tf.variable_scope(f"layer_{number}"):
+                rows = tf.reshape(dense(flat, 4), [2, 5, 4])
+                mixed = tf.matmul(tf.nn.softmax(tf.matmul(rows, rows, transpose_b=True)), rows)
+                flat = tf.contrib.layers.layer_norm(flat + dense(tf.reshape(mixed, [-1, 4]), 4), begin_norm_axis=-1)
+            outputs.append(flat)
+        last = [tf.reshape(output, [2, 5, 4]) for output in outputs][-1]
+    return last, dense(tf.squeeze(last[:, :1], 1), 4, tf.tanh)
+
+
+def encoder():
+    return list(_encoder())
+
+
+def pretrained_encoder():
+    last, pooled = _encoder()
+    picked = tf.gather(tf.reshape(last, [-1, 4]), tf.reshape(tf.placeholder(tf.int32, [2, 2]), [-1]))
+    heads = [tf.nn.log_softmax(dense(picked, 20)), tf.nn.log_softmax(dense(pooled, 2))]
+    for head, size in zip(heads, (20, 2)):
+        tf.reduce_mean(-tf.reduce_sum(head * tf.one_hot(_ids(), size), -1))
+    return [last, *heads]
+
+
+def tuned_encoder():
+    logits = dense(_encoder()[1], 3)
+    _minimize(_cross_entropy(_ids(), logits))
+    return [tf.nn.softmax(logits)]
 
 
 def write(folder, kinds):

@@ -14,6 +14,7 @@ from typing import Any
 from tfckpt import _names
 from tfckpt._analysis.losses import Losses
 from tfckpt._analysis.output_candidates import Candidates
+from tfckpt._analysis.output_heads import Heads, find_heads
 from tfckpt._analysis.output_ranking import Ranking
 from tfckpt._analysis.parts import Parts
 from tfckpt._analysis.record import Record
@@ -166,11 +167,22 @@ class Finder:
                 outputs.setdefault(value, key)
         return inputs, outputs
 
+    @cached_property
+    def _losses(self) -> Losses:
+        return Losses(self.parts)
+
+    @cached_property
+    def _ranking(self) -> Ranking:
+        return Ranking(Candidates(self._losses, self._keys), self._masks)
+
+    @cached_property
+    def heads(self) -> Heads:
+        """The outputs that make up the model, where no signature names them."""
+        return Heads([], []) if self._declared()[1] or self.network.traced else find_heads(self._ranking)
+
     def endpoints(self) -> Endpoints:
-        (aliases, declared), found = self._declared(), Losses(self.parts)
-        guessed: dict[Value, list[str]] = {}
-        if not declared and not self.network.traced:
-            guessed = Ranking(Candidates(found, self._keys), self._masks).outputs()
+        (aliases, declared), found = self._declared(), self._losses
+        guessed = self._ranking.outputs([*self.heads.chosen, *self.heads.rivals]) if self.heads.chosen else {}
         outputs = [*declared, *guessed]
         losses = [node.outputs[0] for node in found.losses[:_MOST_LISTED]]
         metrics = [node.outputs[0] for node in found.metrics[:_MOST_LISTED]]

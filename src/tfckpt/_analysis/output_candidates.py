@@ -25,6 +25,8 @@ GENERATED = Reason(7, "is made by one network and judged by another")
 LISTED = Reason(6, "is in a collection of outputs")
 FORK = Reason(3.5, "is what several parts of a loss are computed from")
 UNUSED = Reason(3, "is an end of the graph")
+LAST_LAYER = Reason(3.25, "is the output of the last of a stack of layers")
+POOLED = Reason(3.25, "sums up the output of a stack of layers")
 JUDGED = Reason(3, "is what a loss or a metric judges")
 WATCHED = Reason(2, "is used only by summaries or statistics")
 REUSED = Reason(2, "goes through the same weights as an input does")
@@ -52,9 +54,13 @@ _SEVERAL_RESULTS = re.compile(
 MOST_OUTPUTS = 24
 
 
+def without_number(name: str) -> str:
+    return re.sub(r"_\d+$", "", name)
+
+
 def is_named(node: Node) -> bool:
     """Whether the author chose the name, as far as one can tell."""
-    last = re.sub(r"_\d+$", "", node.name.rpartition("/")[2]).replace("_", "").lower()
+    last = without_number(node.name.rpartition("/")[2]).replace("_", "").lower()
     return not (node.op.lower().startswith(last) or last in _DEFAULT_NAMES)
 
 
@@ -133,6 +139,32 @@ class Candidates:
 
     def is_watched(self, node: Node) -> bool:
         return any(user not in self.parts.gradients and user.op not in SHAPE_OPS for user in self.parts.users[node])
+
+    @cached_property
+    def taps(self) -> set[Node]:
+        """The ends that only reshape a hidden layer's output. BERT makes one for each layer."""
+        views = [node for node in self.ends if node.op in VIEW_OPS and not is_named(node) and node.inputs]
+        hidden = self.parts.before(self.layers) if views else set()
+        return {node for node in views if self.behind(node.outputs[0], VIEW_OPS).node in hidden}
+
+    def _last_layers(self) -> Iterator[Value]:
+        """The last tap is no end if a head goes on from it. It has the same form and name as the others."""
+
+        def kind(node: Node) -> tuple[str, str, int]:
+            return without_number(node.name), node.op, len(node.outputs[0].shape or ())
+
+        parts = self.parts
+        for tap in {kind(node): node for node in parts.in_file_order(self.taps)}.values():
+            later = parts.after([tap.inputs[0].node]) & self.model
+            twins = [
+                node for node in parts.in_file_order(later - self.taps) if node.outputs and kind(node) == kind(tap)
+            ]
+            yield from (node.outputs[0] for node in twins[-1:] if node.outputs[0].shape == tap.outputs[0].shape)
+
+    def _pooled(self, last: Value) -> list[Value]:
+        """BERT sums a text up by its first place, through a layer with a tanh."""
+        cuts = (user for user in self.parts.results[last.node] if user.op == "StridedSlice")
+        return [node.outputs[0] for node in self.parts.in_file_order(self.parts.after(cuts)) if node.op == "Tanh"][:1]
 
     # ---- What the losses judge
 
@@ -275,6 +307,9 @@ class Candidates:
                 yield from ((factor, LATE) for factor in value.node.inputs if factor.node in self.tail)
         yield from ((value, FORK) for value in self._forks())
         yield from self.handed_on.items()
+        for last in self._last_layers():
+            yield last, LAST_LAYER
+            yield from ((value, POOLED) for value in self._pooled(last))
 
     def _by_name(self) -> Iterator[tuple[Value, Reason]]:
         parts = self.parts

@@ -49,6 +49,7 @@ _ALL_WEIGHTS = 3
 _UNSAVED = Reason(-6, "needs weights that the checkpoint lacks")
 _UNTRAINED = Reason(-4, "comes from layers that no optimizer trains")
 _CRITIC = Reason(-4, "is a critic's verdict")
+_HIDDEN = Reason(-4, "is the output of a hidden layer")
 _SAME_VALUES = Reason(-3.5, "has the same values as a better candidate")
 _NEEDS_MORE = Reason(-3, "needs inputs that another result of the same weights does without")
 _ERROR = Reason(-3, "is a difference that a loss measures")
@@ -70,6 +71,10 @@ _FEW, _FAR_BEHIND, _CLOSE_BEHIND = 8, 8, 1.5
 _MOST_COPIES = 3
 #: Comparing candidates in pairs is quadratic, so only the best are compared.
 _MOST_COMPARED = 200
+
+
+def _score(reasons: list[Reason]) -> float:
+    return round(sum(reason.points for reason in reasons), 6)
 
 
 def _moves_channels_first(node: Node) -> bool:
@@ -104,6 +109,7 @@ class Ranking:
             (_UNSAVED, node in candidates.unsaved),
             (_UNTRAINED, node in candidates.untrained),
             (_CRITIC, node in self._critics),
+            (_HIDDEN, node in candidates.taps),
             (_CALLED_CRITIC, _CRITIC_WORD.search(node.name)),
             (_LAST_STATE, node.op == "Exit"),
             (_CHANNELS_FIRST, _moves_channels_first(node) and is_called_output(node.inputs[0].node)),
@@ -131,8 +137,8 @@ class Ranking:
         return max([1, *(self.weights[value.node].bit_count() for value in self.nominated)])
 
     @cached_property
-    def _critics(self) -> set[Node]:
-        """What follows from the layers that judge a generated value, wherever else those weights are used."""
+    def _critics_weights(self) -> int:
+        """The weights of the layers that judge a generated value."""
         parts = self.parts
         generated = [value.node for value, reason in self.candidates.handed_on.items() if reason == GENERATED]
         judging = parts.after(generated) & parts.layers
@@ -141,8 +147,13 @@ class Ranking:
             theirs |= self.weights[node]
         for node in generated:
             own |= self.weights[node]
+        return theirs & ~own
+
+    @cached_property
+    def _critics(self) -> set[Node]:
+        """The verdicts that follow from those weights, wherever else they are used."""
         verdicts = (value.node for value in self.nominated if is_verdict(value))
-        return {node for node in verdicts if self.weights[node] & theirs & ~own}
+        return {node for node in verdicts if self.weights[node] & self._critics_weights}
 
     @cached_property
     def _pieces(self) -> set[Node]:
@@ -210,24 +221,37 @@ class Ranking:
         surplus = {value for group in copies.values() if len(group) > _MOST_COPIES for value in group[1:]}
         return [value for value in ranked if value not in surplus]
 
-    def outputs(self) -> dict[Value, list[str]]:
-        """The likeliest outputs, best first, each with what speaks for it and against it."""
+    @cached_property
+    def ranked(self) -> dict[Value, list[Reason]]:
+        """The candidates, best first, each with what speaks for it and against it."""
         reasons = {value: list(self._own_reasons(value)) for value in self.nominated}
-
-        def score(value: Value) -> float:
-            return round(sum(reason.points for reason in reasons[value]), 6)
+        position = self.parts.position
 
         def best_first(values: list[Value]) -> list[Value]:
-            return sorted(values, key=lambda value: (-score(value), self.parts.position[value.node], value.number))
+            return sorted(values, key=lambda value: (-_score(reasons[value]), position[value.node], value.number))
 
         ranked = self._without_copies(best_first(list(reasons)))[:_MOST_COMPARED]
         for value in ranked:
             reasons[value] += self._relative_reasons(value, [rival for rival in ranked if rival is not value])
         for value, reason in list(self._repeats(best_first(ranked))):
             reasons[value].append(reason)
-        ranked = best_first(ranked)[:MOST_OUTPUTS]
+        return {value: reasons[value] for value in best_first(ranked)}
+
+    def may_be_head(self, value: Value) -> bool:
+        """False for what only serves the training of another network, or cannot be computed."""
+        ruled_out = {_UNSAVED, _UNTRAINED, _ERROR, _NOT_FED}.intersection(self.ranked[value])
+        return not ruled_out and not self.weights[value.node] & self._critics_weights
+
+    def outputs(self, first: list[Value]) -> dict[Value, list[str]]:
+        """These values, and then the likeliest other outputs. Each has its reasons in words."""
+        scores = [_score(reasons) for reasons in self.ranked.values()]
+        likely = (
+            value
+            for place, value in enumerate(list(self.ranked)[:MOST_OUTPUTS])
+            if scores[0] - scores[place] <= (_FAR_BEHIND if place < _FEW else _CLOSE_BEHIND)
+            and value.node not in self.candidates.taps
+        )
+        listed = list(dict.fromkeys([*first, *likely]))[: max(MOST_OUTPUTS, len(first))]
         return {
-            value: [reason.text for reason in reasons[value] if reason.text]
-            for place, value in enumerate(ranked)
-            if score(ranked[0]) - score(value) <= (_FAR_BEHIND if place < _FEW else _CLOSE_BEHIND)
+            value: [reason.text for reason in self.ranked.get(value, [_LAST_STATE]) if reason.text] for value in listed
         }

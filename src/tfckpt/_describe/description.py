@@ -14,6 +14,7 @@ from tfckpt._formats.read import Source, contents_of
 from tfckpt._ir import graph as ir
 from tfckpt._ir.attributes import Function, ShapeAttr, Template
 from tfckpt._ir.shapes import PartialShape
+from tfckpt._program.ends import other_networks
 from tfckpt._program.loading import written_out
 from tfckpt._program.missing_ops import lacking_in_tensorflow_2, why_opaque
 from tfckpt._program.names import inside_bodies, network_of, node_of, resolve, with_tags
@@ -73,7 +74,7 @@ class Description(Record):
     tensorflow_version: str | None
     nodes: int
     inputs: list[Input]
-    #: The likeliest first.
+    #: Those of the signatures. Without one: the heads of the forward pass, and then other likely ones.
     outputs: list[Output]
     losses: list[Output]
     metrics: list[Output]
@@ -167,12 +168,18 @@ def _keep_open_ranks(program: Program) -> None:
 
 
 def _notes(program: Program, outputs: list[Output], missing_ops: list[str]) -> list[str]:
-    main = [output for output in outputs if output.alias] or outputs[:1]
-    values = [value for output in main if (value := program.graph.value(output.name))]
+    declared = [value for output in outputs if output.alias and (value := program.graph.value(output.name))]
+    values = declared or program.finder.heads.chosen
     nodes = ir.needed(values, set(program.finder.parts.required))
     piped = [value for value in program.finder.parts.required if value.node.inputs]
     notes = training_notices(program, TrainingMode(program.graph, nodes), values, piped)
     notes += unused_averages(program, values, nodes)
+    if cause := other_networks(program):
+        notes.append(f"the graph {cause}")
+    elif not declared and len(values) > 1:
+        notes.append(
+            f"the model has {len(values)} outputs, which are listed first. run, export and freeze take them all"
+        )
     if missing_ops and (used := lacking_in_tensorflow_2(nodes)):
         notes.append(f"the output needs {', '.join(used)}, which TensorFlow 2 lacks")
     if opaque := [node for node in program.graph.nodes.values() if node in nodes and why_opaque(node)]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Mapping
 
 from tfckpt._analysis.inputs_and_outputs import Input, Output
 from tfckpt._analysis.likely_shape import likely_shape
@@ -11,7 +12,9 @@ from tfckpt._frontends.saver import strings_of
 from tfckpt._frontends.source import GraphSource
 from tfckpt._ir.graph import Node, Value, ancestors, needed
 from tfckpt._ir.shapes import shape_text
+from tfckpt._lazy import Array
 from tfckpt._program.assets import assets_of
+from tfckpt._program.modes import Modes
 from tfckpt._program.names import resolve_value
 from tfckpt._program.program import Plan, Program, by_name
 from tfckpt.errors import NotFoundError, UnsupportedError
@@ -62,6 +65,10 @@ results = dict(zip(outputs, sess.run(outputs, feeds)))
 for name, value in results.items():
     print(name, np.shape(value), value)
 """
+_IN_TRAINING = """\
+# WARNING: this graph was saved in training mode, and no feed switches that off. For the answers of inference,
+# use `tfckpt run`, or `tfckpt freeze` it first.
+"""
 _FEATURES = {"float": ("float_list", "0.0"), "int": ("int64_list", "0"), "string": ("bytes_list", 'b""')}
 _MESSAGES = {"meta": "tf.MetaGraphDef", "graph_def": "tf.GraphDef"}
 
@@ -89,7 +96,7 @@ def _tf_example(value: Value) -> str:
 
 
 def _example(value: Value, found: Input) -> str:
-    """A value of the right dtype and shape, which also switches dropout and training off."""
+    """A value of the right dtype and shape."""
     sizes = likely_shape(value) if found.shape is None else found.shape
     is_picture = found.shape is None and len(sizes) == 4
     shape = [
@@ -107,13 +114,28 @@ def _example(value: Value, found: Input) -> str:
     return f'np.{"ones" if one else "zeros"}({shape}, "{dtype}")'
 
 
+def _for_inference(program: Program, outputs: list[Output]) -> tuple[Mapping[str, Array], list[str]]:
+    """The values to feed the training switches, and a comment if those are not enough."""
+    results = [resolve_value(program.graph, output.name) for output in outputs]
+    piped = [value for value in program.finder.parts.required if value.node.inputs]
+    try:
+        form = Modes(program, None, inference=True).form_for(results, piped)
+    except UnsupportedError:
+        return {}, [_IN_TRAINING]
+    return form.program.fixed, [_IN_TRAINING] if form.is_rewritten else []
+
+
 def _endpoints(program: Program, inputs: list[Input], outputs: list[Output]) -> list[str]:
     wanted = {name for output in outputs for name in output.needs}
-    lines = ["# Put your own values here.", "feeds = {"]
-    for found in (found for found in inputs if found.name in wanted):
+    settings, lines = _for_inference(program, outputs)
+    lines += ["# Put your own values here.", "feeds = {"]
+    for found in (found for found in inputs if found.name in wanted or found.name in settings):
         note = f"{found.dtype} {shape_text(found.shape)}" + (f", key {found.alias!a}" if found.alias else "")
         value = resolve_value(program.graph, found.name)
-        lines.append(f"    {value.name!a}: {_example(value, found)},  # {note}")
+        if found.name in settings:
+            lines.append(f"    {value.name!a}: {settings[found.name].tolist()!a},  # {note}, set for inference")
+        else:
+            lines.append(f"    {value.name!a}: {_example(value, found)},  # {note}")
     lines += ["}", "outputs = ["]
     for output in outputs:
         note = f"{shape_text(output.shape)}, needs {', '.join(map(ascii, output.needs)) or 'no input'}"

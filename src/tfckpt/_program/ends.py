@@ -8,10 +8,13 @@ from typing import NamedTuple
 
 from tfckpt import _names
 from tfckpt._ir.graph import Node, Value, needed
+from tfckpt._ir.shapes import shape_text
 from tfckpt._ops import Trait, has
-from tfckpt._program.names import resolve, resolve_value
+from tfckpt._program.names import default_signature, resolve, resolve_value
 from tfckpt._program.program import Program
 from tfckpt.errors import UsageError
+
+_MOST_RIVALS = 12
 
 
 class Ends(NamedTuple):
@@ -57,9 +60,37 @@ def _output(program: Program, name: str, keys: dict[str, Value]) -> Value:
     raise UsageError("is an op with no value; name a tensor", file=program.file, tensor=target.name)
 
 
+def other_networks(program: Program) -> str | None:
+    """Why no outputs can be taken by default, if the graph has several networks that could be meant."""
+    chosen, rivals = program.finder.heads
+    if not rivals:
+        return None
+    shown = (f"{value.short_name!r} {shape_text(value.shape)}" for value in (*chosen, *rivals[:_MOST_RIVALS]))
+    more = f" and {len(rivals) - _MOST_RIVALS} more" if len(rivals) > _MOST_RIVALS else ""
+    return (
+        f"holds {len(rivals) + 1} networks that share no weights. Their outputs are {', '.join(shown)}{more}. "
+        "Name those that you want with --output (outputs=), or with --fetch for `run`"
+    )
+
+
+def default_outputs(program: Program, signature: str | None = None) -> list[str]:
+    """The signature's keys, or else the names of the heads of the forward pass."""
+    network, file = program.network, program.file
+    if signature is not None or default_signature(network):
+        return list(program.keys(signature).outputs)
+    if network.signatures:
+        choice = _names.quoted(network.signatures, 12)
+        raise UsageError(f"has no default signature; pass --signature (signature=) one of {choice}", file=file)
+    if cause := other_networks(program.saved):
+        raise UsageError(cause, file=file)
+    if heads := program.saved.finder.heads.chosen:
+        return [value.short_name for value in heads]
+    raise UsageError("has no evident output; name one. `tfckpt view` draws the graph", file=file)
+
+
 def _outputs(program: Program, names: list[str], signature: str | None) -> dict[str, Value]:
     keys = program.keys(signature).outputs
-    return {name: _output(program, name, keys) for name in names or program.default_outputs(signature)}
+    return {name: _output(program, name, keys) for name in names or default_outputs(program, signature)}
 
 
 def named_ends(

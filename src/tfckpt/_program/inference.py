@@ -95,7 +95,7 @@ class SwitchingOff:
         self.fixed = {**fixed, **self._own}
         self._given: dict[Value, Array | None] = {**dict.fromkeys(fed), **self.fixed}
         self.notes: list[str] = []
-        self.mixes_batch = False
+        self.mixes_batch = self.is_rewritten = False
 
     # ---- The switches and rates
 
@@ -172,6 +172,7 @@ class SwitchingOff:
             self._refuse(stuck, "is part of a batch norm in training mode, whose form cannot be changed for inference")
         self._require_no_gradient([found.value.node for found in changing])
         if changing:
+            self.is_rewritten = True
             self.notes.append(
                 f"switched batch norm to its moving statistics at {first_of(f.value.node for f in changing)}"
             )
@@ -206,6 +207,7 @@ class SwitchingOff:
             self.notes.append(f"set {settings} for inference")
         if dropping := [node for node in on.dropouts if node not in governed]:
             self._require_no_gradient(dropping)
+            self.is_rewritten = True
             self.notes.append(f"switched dropout off at {first_of(dropping)}")
         if noise := [node for node in mode.other_noise(self._results, self._given) if node not in governed]:
             self.notes.append(f"the model draws random numbers at {first_of(noise)}, so its outputs may vary")

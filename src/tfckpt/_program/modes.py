@@ -28,6 +28,8 @@ class Form(NamedTuple):
     notes: list[str]
     #: Whether batch norm still uses each batch's own statistics.
     mixes_batch: bool = False
+    #: Whether it took more than giving the switches a value.
+    is_rewritten: bool = False
 
 
 def _settings(program: Program, values: Mapping[str, Any], signature: str | None) -> dict[Value, Array]:
@@ -106,4 +108,4 @@ class Modes:
         off = SwitchingOff(source, mode, targets, nodes, fed, fixed)
         graph = off.graph()
         program = self._as_saved if graph is None else self._derived(source, graph, off.fixed)
-        return Form(program, [*off.notes, *advice], off.mixes_batch)
+        return Form(program, [*off.notes, *advice], off.mixes_batch, off.is_rewritten)

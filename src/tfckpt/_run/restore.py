@@ -13,6 +13,7 @@ from tfckpt._checkpoint import Checkpoint
 from tfckpt._formats.read import Path, Source, contents_of
 from tfckpt._ir.graph import Value, needed
 from tfckpt._lazy import Array, np
+from tfckpt._program.ends import default_outputs
 from tfckpt._program.feeds import checked
 from tfckpt._program.loading import runnable, scratch_for
 from tfckpt._program.modes import Modes
@@ -53,7 +54,7 @@ class Model:
         if isinstance(fetches, str) and fetches in program.network.signatures and fetches not in program.graph.nodes:
             fetches, signature = None, fetches
         if fetches is None:
-            fetches = {name: name for name in program.default_outputs(signature)}
+            fetches = {name: name for name in default_outputs(program, signature)}
         names: list[Any] = []
         _map(names.append, fetches)
         return fetches, self._targets(names, signature), signature
@@ -133,7 +134,7 @@ class Model:
         keys = self._program.keys(signature).inputs
         fed = self._fed(feeds, keys, targets)
 
-        form, notes, _ = self._form(tuple(targets), frozenset(fed))
+        form, notes, *_ = self._form(tuple(targets), frozenset(fed))
         for note in (note for note in notes if note not in self._notes_given):
             self._notes_given.add(note)
             warnings.warn(note, stacklevel=2)
