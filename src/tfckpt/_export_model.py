@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tfckpt._analysis.record import Record
 from tfckpt._export.frozen import Frozen, write_frozen
+from tfckpt._formats.endings import refuse_other_ending
 from tfckpt._formats.read import Path, Source, contents_of
 from tfckpt._io.files import File, output_at
 from tfckpt._io.staging import check_output
@@ -61,8 +62,8 @@ def _onnx(program: Program, ends: Ends, target: File, overwrite: bool) -> Names:
     from tfckpt._export.onnx.files import write
     from tfckpt._export.onnx.translate import for_a_file
 
-    check_output(target, overwrite, program.contents.files)
-    files = write(for_a_file(program, ends.inputs, ends.outputs), target, overwrite, program.contents.files)
+    check_output(target, overwrite, program.contents.inputs())
+    files = write(for_a_file(program, ends.inputs, ends.outputs), target, overwrite, program.contents.inputs())
     if len(files) > 1:
         warnings.warn(f"the weights are in {files[1]}, which has to stay beside the model", stacklevel=3)
     return Names(list(ends.inputs), list(ends.outputs))
@@ -71,7 +72,7 @@ def _onnx(program: Program, ends: Ends, target: File, overwrite: bool) -> Names:
 def _keras(program: Program, ends: Ends, target: File, overwrite: bool) -> Names:
     from tfckpt._export.keras3.upgrade import write_keras_3
 
-    check_output(target, overwrite, program.contents.files)
+    check_output(target, overwrite, program.contents.inputs())
     for note in write_keras_3(program.contents, target, overwrite, program.inference):
         warnings.warn(note, stacklevel=3)
     return Names([name.replace("/", "_") for name in ends.inputs], [name.replace("/", "_") for name in ends.outputs])
@@ -106,6 +107,7 @@ def _format_for(target: File, to: str | None) -> str:
     chosen = to or implied
     if chosen not in _WRITERS:
         raise UsageError(f"cannot export to {chosen!r}; choose from {', '.join(_WRITERS)}")
+    refuse_other_ending(target, chosen)
     return chosen
 
 

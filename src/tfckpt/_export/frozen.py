@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from tfckpt import _names
 from tfckpt._analysis.record import Record
 from tfckpt._export.cut import Cut, check_runnable
+from tfckpt._export.own_files import as_constants
 from tfckpt._io import progress
 from tfckpt._io.files import File
 from tfckpt._io.staging import staged_file
@@ -71,7 +72,7 @@ def frozen_graph(program: Program, ends: Ends) -> tuple[Graph, int]:
         listed = _names.quoted((node.name for node in by_name(updated)), 3)
         warnings.warn(f"dropped the updates of {listed}: in the frozen graph they keep their values", stacklevel=4)
     graph = guard_layer_norms(graph)
-    return prune(graph, graph.results, effects=graph.effects), len(set(map(identity, variables)))
+    return as_constants(program, prune(graph, graph.results, effects=graph.effects)), len(set(map(identity, variables)))
 
 
 def _is_for_gpu(node: Node) -> bool:
@@ -89,6 +90,6 @@ def write_frozen(program: Program, ends: Ends, target: File, overwrite: bool) ->
     inputs = [names[node.name] for node in dict.fromkeys([*graph.effects[: len(ends.inputs)], *optional])]
     outputs = [names[value.node.name] + f":{value.number}" * bool(value.number) for value in graph.results]
     size = sum(node.attrs["value"].nbytes for node in graph.nodes.values() if node.stored)
-    with staged_file(target, overwrite, program.contents.files) as out, progress.task("Freezing", size):
+    with staged_file(target, overwrite, program.contents.inputs()) as out, progress.task("Freezing", size):
         out.write(frozen_bytes(graph, None if network.kind == "keras" else network.producer, inputs, outputs))
     return Frozen(target.path, inputs, outputs, len(graph.nodes), variables)

@@ -16,7 +16,7 @@ from tfckpt._lazy import Array
 from tfckpt._ops import Trait, has
 from tfckpt._program.assets import OwnFiles
 from tfckpt._program.loading import runnable
-from tfckpt._program.names import Keys, Target, default_signature, keys_of, name_of, node_of
+from tfckpt._program.names import Keys, Target, keys_of, name_of, node_of
 from tfckpt._program.state import State, Step, identity
 from tfckpt.errors import NotFoundError, UsageError
 
@@ -109,17 +109,6 @@ class Program:
     def present(self, values: Iterable[Value]) -> list[Value]:
         """As `own`, but without those that lie in a branch which this form lacks."""
         return [found for value in values if (found := self.graph.value(value.name))]
-
-    def default_outputs(self, signature: str | None = None) -> list[str]:
-        """The signature's keys, or else the name of the likeliest output."""
-        if signature is not None or default_signature(self.network):
-            return list(self.keys(signature).outputs)
-        if self.network.signatures:
-            choice = _names.quoted(self.network.signatures, 12)
-            raise UsageError(f"has no default signature; pass --signature (signature=) one of {choice}", file=self.file)
-        if outputs := self.saved.finder.endpoints().outputs:
-            return [outputs[0].name]
-        raise UsageError("has no evident output; name one. `tfckpt view` draws the graph", file=self.file)
 
     def plan(
         self, targets: Iterable[Target], fed: Fed, ready: Iterable[object] = (), main: Iterable[Node] = ()

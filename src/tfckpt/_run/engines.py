@@ -50,6 +50,7 @@ class Engines:
         if choice not in ENGINES:
             raise UsageError(f"the engine must be one of {', '.join(ENGINES)}, not {choice!r}")
         self._program, self._choice = program, choice
+        program.saved.allow_unsafe = allow_unsafe
         self.tensorflow: TensorFlowEngine | None = None
         #: One for each of the forms that were run last.
         self._onnx: dict[Program, OnnxEngine] = {}
