@@ -70,7 +70,7 @@ def test_a_later_output_of_a_queue_is_fed_by_either_name(tf1, oldest_tf, built, 
 
 def test_dropped_updates_and_cut_pipelines_are_announced(tf1, built, tmp_path):
     with pytest.warns(UserWarning, match="dropped the updates of 'mean'"):
-        tfckpt.freeze(built(tf1, "updating").prefix, tmp_path / "a.pb", ["y"])
+        tfckpt.freeze(built(tf1, "updating").prefix, tmp_path / "a.pb", ["y"], inference=False)
     with pytest.warns(UserWarning, match="cut off the input pipeline at 'batch:1'"):
         tfckpt.freeze(built(tf1, "queued").prefix, tmp_path / "b.pb", ["y"])
 

@@ -13,12 +13,8 @@ from tfckpt._frontends.saver import strings_of
 from tfckpt._frontends.source import GraphSource
 from tfckpt._ir.graph import Node, Value, ancestors, needed
 from tfckpt._ir.shapes import shape_text
-<<<<<<< HEAD
 from tfckpt._lazy import Array
-from tfckpt._program.assets import assets_of
 from tfckpt._program.modes import Modes
-=======
->>>>>>> 7f0a009 (Protect all parts of an input in export, and put vocabularies in frozen graphs)
 from tfckpt._program.names import resolve_value
 from tfckpt._program.program import Plan, Program, by_name
 from tfckpt.errors import NotFoundError, UnsupportedError
