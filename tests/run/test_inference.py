@@ -83,6 +83,7 @@ def test_the_rate_of_a_sparse_dropout_is_set_to_zero(tf1, tmp_path):
     prefix, x, expected = tf1("training_modes.write", tmp_path, "sparse", "input")
     frozen = tfckpt.freeze(prefix, tmp_path / "frozen.pb", ["y"])
     assert frozen.inputs == ["x"]
+    assert not [node for node in nodes(frozen.path) if "Random" in node.op]
     assert_agrees(tf1("running.frozen", frozen.path, ["y"], {"x": x})["y"], expected)
 
 

@@ -52,7 +52,7 @@ def test_scenario(tf, tf1, tf2_graph, scenario, tmp_path, name, fetch):
     expected = tf("running.restored_part", f"{prefix}.meta", prefix, [fetch], feeds)
     with tfckpt.restore(prefix, outputs=[fetch]) as model:
         close({fetch: model.run(fetch, feeds)}, expected)
-    frozen = tfckpt.freeze(prefix, tmp_path / "frozen.pb", [fetch])
+    frozen = tfckpt.freeze(prefix, tmp_path / "frozen.pb", [fetch], inference=False)
     for reader in (tf1, tf2_graph):
         close(reader("running.frozen", frozen.path, [fetch], feeds), expected)
     (tmp_path / "restore.py").write_text(found.code())

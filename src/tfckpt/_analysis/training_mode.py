@@ -134,13 +134,17 @@ class TrainingMode:
         batch_norms = [found for found in self.batch_norms if found.value in values]
         return Training(dropouts, batch_norms, self._unremovable(values, scalars))
 
+    def without_effect(self, scalars: Scalars) -> set[Node]:
+        """The random ops behind the masks that keep all or nothing, whatever is drawn."""
+        return self._drawn_for(mask for mask in self._other_masks if mask.rate(scalars) in (0, 1))
+
     def other_noise(self, results: Iterable[Value], given: Mapping[Value, Array | None]) -> list[Node]:
         """The random ops that make the results random, and that belong to no dropout of a known form."""
         if self._removable.issuperset(self.random):
             return []
         scalars = Scalars(self.decisions, given, defaults=True)
         values = scalars.feeding(results).difference(given)
-        idle = self._removable | self._drawn_for(mask for mask in self._other_masks if mask.rate(scalars) in (0, 1))
+        idle = self._removable | self.without_effect(scalars)
         return [node for node in self.random if node not in idle and not values.isdisjoint(node.outputs)]
 
     # ---- What switches it
@@ -204,7 +208,7 @@ class TrainingMode:
         by_input: dict[Value, list[Mask]] = {}
         for mask in masks:
             origins = [origin for origin in self.decisions.origins(mask.share) if origin not in self.switches]
-            if len(origins) == 1 and _is_input(origins[0]) and type_of(origins[0])[0] == "float":
+            if len(origins) == 1 and _is_input(origins[0]) and type_of(origins[0])[0] in ("float", "bool"):
                 by_input.setdefault(origins[0], []).append(mask)
         training = {switch: np.array(not off) for switch, off in self.switches.items()}
         rates = {}

@@ -12,7 +12,7 @@ from tfckpt._ir.rewrite import Rewriter, rewrite, with_bodies
 from tfckpt._ops.build import Builder
 from tfckpt._passes.batch_statistics import FUSED_OPS, Average, BatchNorm
 from tfckpt._passes.bodies import is_well_formed
-from tfckpt._passes.dropout import Dropout
+from tfckpt._passes.dropout import Dropout, has_own_dropout
 from tfckpt._passes.noise import Noise
 from tfckpt._passes.scalars import Scalars
 
@@ -32,22 +32,30 @@ def _everywhere(graph: Graph, visit: Callable[[Rewriter, Node], bool], first: It
 
 
 def without_dropout(
-    graph: Graph, dropouts: Iterable[Dropout | Noise], scalars: Scalars, cudnn: Collection[Node] = ()
+    graph: Graph, dropouts: Iterable[Dropout | Noise], scalars: Scalars, stilled: Collection[Node] = ()
 ) -> Graph:
-    """Each becomes an Identity, which notes a dropout's rate. `cudnn` are the ops whose own dropout is turned off."""
+    """Each becomes an Identity, which notes a dropout's rate.
+
+    The `stilled` ops stop drawing numbers: cuDNN's for their own dropout, and uniform ones whose numbers do not matter.
+    """
     by_node = {dropout.output.node: dropout for dropout in dropouts}
 
     def visit(rewriter: Rewriter, node: Node) -> bool:
         if dropout := by_node.get(node):
             attrs = {"T": dropout.output.dtype, **(dropout.marks(scalars) if isinstance(dropout, Dropout) else {})}
             rewriter.copy(node, op="Identity", inputs=[rewriter[dropout.input]], attrs=attrs)
-        elif node in cudnn:
+        elif node in stilled and has_own_dropout(node):
             rewriter.copy(node, attrs={**node.attrs, "is_training": False})
+        elif node in stilled:
+            shape, dtype = rewriter[node.inputs[0]], node.outputs[0].dtype
+            half = Builder(rewriter.new, node.name).constant(0.5, dtype)
+            half.node.after = [shape.node]  # so that it lies in the same TensorFlow 1 loop or branch
+            rewriter.copy(node, op="Fill", inputs=[shape, half], attrs={"T": dtype, "index_type": shape.dtype})
         else:
             return False
         return True
 
-    return _everywhere(graph, visit) if by_node or cudnn else graph
+    return _everywhere(graph, visit) if by_node or stilled else graph
 
 
 def _read(rewriter: Rewriter, build: Builder, average: Average) -> Value:

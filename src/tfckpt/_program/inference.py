@@ -58,7 +58,8 @@ def settled(
         infer_shapes(mode.graph, [value for found in dropouts for value in (found.input, found.mask.noise)])
     # What is left of a dropout notes the rate that it had in training.
     training = {switch: np.array(not off) for switch, off in mode.switches.items()} if dropouts else {}
-    graph = without_dropout(mode.graph, removed, Scalars(mode.decisions, training, defaults=True), cudnn)
+    stilled = {*cudnn, *mode.without_effect(now)}
+    graph = without_dropout(mode.graph, removed, Scalars(mode.decisions, training, defaults=True), stilled)
     constants = {graph.nodes[v.node.name].outputs[v.number]: InMemory(array) for v, array in fixed.items()}
     return settle_branches(with_constants(graph, constants))
 

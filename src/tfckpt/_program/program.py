@@ -155,6 +155,11 @@ class Program:
         if wrappers := self._wrappers(nodes, missing):
             remaining = needed(targets, {*fed, *wrappers})
             missing = wrappers | {value for value in missing if value.node in remaining}
+        if batches := {
+            value for value in missing if has(value.node, Trait.PIPELINE)
+        }:  # they replace an iterator's handle
+            remaining = needed(targets, {*fed, *wrappers, *batches})
+            missing = wrappers | batches | {value for value in missing if value.node in remaining}
         return sorted(missing, key=lambda value: (value.node.name, value.number))
 
     def _wrappers(self, nodes: set[Node], missing: set[Value]) -> set[Value]:
