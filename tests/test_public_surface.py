@@ -1,17 +1,20 @@
-"""What is released stays: public_surface.txt only ever gains lines, or optional arguments.
+"""A program that follows the released manual keeps working, unless CHANGELOG.md gives the step to upgrade it.
 
-After adding to the surface, run this file with python to rewrite the snapshot.
+public_surface.txt has the names, arguments, flags and JSON keys of the last release. Adding to them is free.
+At a release, run this file with python to write the snapshot again.
 """
 
 import dataclasses
 import inspect
 import json
+import re
 from pathlib import Path
 
 import click
 from click.testing import CliRunner
 
 import tfckpt
+from support import ROOT
 from tfckpt import compat
 from tfckpt._cli.main import cli
 
@@ -70,8 +73,44 @@ def surface():
     return [*python_surface(), *command_surface()]
 
 
-def test_the_surface_is_the_snapshot():
-    assert surface() == SNAPSHOT.read_text().splitlines()
+def parts(line):
+    """A line as the promises that it makes. Each has its owner, the word that CHANGELOG.md would use, and a detail."""
+    if call := re.fullmatch(r"(\S+?)\((.+)\)", line):
+        owner, (positional, _, named) = call[1], call[2].partition("*, ")
+        arguments = [re.findall(r"(\w+)(=\(.*?\)|=[^,]*|)", side) for side in (positional, named)]
+        places = {(owner, name, f"is argument {place}") for place, (name, _) in enumerate(arguments[0])}
+        defaults = {(owner, name, default) for side in arguments for name, default in side if default}
+        return {*places, *defaults, *((owner, name, "exists") for side in arguments for name, _ in side)}
+    if line.startswith("tfckpt "):
+        _, verb, *flags = line.split()
+        return {(verb, flag, "exists") for flag in flags if flag.startswith("-")}
+    name, _, bases = line.removesuffix("()").partition(": ")
+    owner, _, word = name.rpartition(".")
+    return {(owner, word, detail) for detail in ("exists", *bases.split())}
+
+
+def broken(released, today, changelog):
+    """The released promises that no longer hold, and of which no one section of the changelog speaks."""
+    lost = set().union(*map(parts, released)) - set().union(*map(parts, today))
+    sections = [set(re.findall(r"[\w-]+", " ".join(re.findall("`(.+?)`", text)))) for text in changelog.split("\n- ")]
+    return sorted(
+        (owner, word, detail)
+        for owner, word, detail in lost
+        if not any({re.findall(r"\w+", owner.replace("--json", ""))[-1], word} <= words for words in sections)
+    )
+
+
+def test_what_was_released_still_holds_or_has_an_upgrade_step():
+    assert broken(SNAPSHOT.read_text().splitlines(), surface(), (ROOT / "CHANGELOG.md").read_text()) == []
+
+
+def test_a_break_is_noticed_unless_the_changelog_names_it():
+    released = ["tfckpt.cast(source, dtype, *, no_graph=False)", "tfckpt cast --force ckpt", "tfckpt.Tensor.role"]
+    wider = ["tfckpt.cast(source, dtype, more=(), *, lossy=False, no_graph=False)", "tfckpt cast --force --lossy"]
+    assert broken(released, [*wider, released[2]], "") == []
+    narrower = ["tfckpt.cast(dtype, source, *, no_graph=True)", "tfckpt cast ckpt"]
+    assert {word for _, word, _ in broken(released, narrower, "")} == {"source", "dtype", "no_graph", "--force", "role"}
+    assert broken(released[1:2], narrower, "- `tfckpt cast --force` is gone") == []
 
 
 if __name__ == "__main__":

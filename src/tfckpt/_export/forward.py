@@ -80,7 +80,10 @@ class _Cutter:
         graph, updated = constant_variables(graph, contents)
         if updated:
             names = _names.quoted(sorted(node.name for node in updated), 3)
-            warnings.warn(f"left out the updates of {names}: every run starts from the stored values", stacklevel=4)
+            cause = f"left out the updates of {names}: every run starts from the stored values"
+            warnings.warn(
+                f"{cause}. A model that remembers earlier calls needs TensorFlow or a SavedModel", stacklevel=4
+            )
         return without_side_effects(rebuild_control_flow(graph))
 
     def _contents(self, node: Node, variable: Node) -> Data | Value | None:

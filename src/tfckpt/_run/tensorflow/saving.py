@@ -56,6 +56,13 @@ def _with_additions(session: Session) -> TensorFlowNetwork | None:
         return with_additions(network, session.graph.as_graph_def().SerializeToString(), added, entries)
     else:
         extensible, why = network, "a graph that was restored with outputs="
+    trainable = (split_name(variable.name)[0] for variable in session.graph.get_collection("trainable_variables"))
+    if weights := sorted(added.intersection(trainable)):
+        cause = (
+            f"cannot take the new weights {_names.quoted(weights, 2)}, because nodes cannot be added to {why}. "
+            "Read the values with `model.session.run`, and store them with `tfckpt.save`"
+        )
+        raise UsageError(cause, file=session.program.contents.origin)
     if added:
         warnings.warn(f"left out {_names.quoted(sorted(added), 2)}: nodes cannot be added to {why}", stacklevel=4)
     return extensible
