@@ -1,7 +1,9 @@
 """The values that the page shows, and what it says of them."""
 
 import ast
+import contextlib
 import json
+import os
 import shlex
 import shutil
 
@@ -56,7 +58,7 @@ def test_a_tile_says_which_of_its_tensors_is_flagged(visit, saved):
 def test_a_heat_map_gives_each_value_and_the_first_nan(visit, saved):
     values = RANDOM.normal(size=(2, 150, 200)).astype(np.float32)
     values[1, 70, 3] = values[1, 149, 199] = np.nan
-    page = visit(saved({"it's/w": values}))
+    page = visit(path := saved({"it's/w": values}))
     page.locator(".card").click()
     for across, down in ((0.001, 0.001), (0.5, 0.3), (0.2, 0.99)):
         index, value = pointed_at(page, page.locator(".heat"), across, down)
@@ -65,7 +67,8 @@ def test_a_heat_map_gives_each_value_and_the_first_nan(visit, saved):
     assert "2, first at [1, 70, 3]" in page.inner_text(".facts")
     assert page.inner_text(".scale.alarm") == "NaN or Inf"
     command = shlex.split(copied(page, page.get_by_label("Copy the command")))
-    printed = CliRunner().invoke(cli, [*command[1:], "--json"]).stdout
+    with contextlib.chdir(os.path.dirname(path)):
+        printed = CliRunner().invoke(cli, [*command[1:], "--json"]).stdout
     assert json.loads(printed)["tensors"][0]["name"] == "it's/w"
 
 

@@ -11,9 +11,11 @@ from tfckpt._ir.shapes import shape_text
 from tfckpt._tensors.data import Data
 from tfckpt._tensors.dtypes import DType
 from tfckpt._view.ops import Op, Port
+from tfckpt._view.private import Private
 from tfckpt.errors import Error
 
 _LONGEST_TEXT, _MOST_ITEMS = 80, 8
+_LONGEST_PATH = 4096
 
 
 def _clipped(text: str) -> str:
@@ -32,19 +34,20 @@ def _text(item: Any) -> str:
     return "" if item is None else f"{item:.7g}" if isinstance(item, float) else str(item)
 
 
-def _attribute(op: Op, name: str) -> str:
+def _attribute(op: Op, name: str, private: Private) -> str:
     try:
         small = small_constant(op.node) if name == "value" else None
-        return _clipped(_text(op.node.attrs.get(name)) if small is None else str(small))
+        text = _text(op.node.attrs.get(name)) if small is None else str(small)
+        return _clipped(private.text(text[:_LONGEST_PATH]))
     except Error:
         return "(damaged)"
 
 
-def _attributes(op: Op) -> dict[str, str]:
+def _attributes(op: Op, private: Private) -> dict[str, str]:
     # The attribute T is the dtype, which the outputs show.
     shown = (name for name in op.node.attrs if name != "T" and not name.startswith("_"))
     names = ["value"] if op.op == "Const" else sorted(shown)
-    texts = {name: _attribute(op, name) for name in names} | {"device": _clipped(op.node.device)}
+    texts = {name: _attribute(op, name, private) for name in names} | {"device": _clipped(op.node.device)}
     return {name: text for name, text in texts.items() if text}
 
 
@@ -53,7 +56,7 @@ def port_row(port: Port) -> int | list[int]:
     return [port.op.number, port.number] if port.number else port.op.number
 
 
-def op_rows(ops: list[Op], numbers: Mapping[str, int]) -> list[list[Any]]:
+def op_rows(ops: list[Op], numbers: Mapping[str, int], private: Private) -> list[list[Any]]:
     """One row for each op, in the order that model.js unpacks."""
     return [
         [
@@ -61,7 +64,7 @@ def op_rows(ops: list[Op], numbers: Mapping[str, int]) -> list[list[Any]]:
             op.op,
             [port_row(port) for port in (*op.inputs, op.again) if port],
             [[value.dtype.name if value.dtype else 0, value.shape] for value in op.node.outputs],
-            _attributes(op),
+            _attributes(op, private),
             op.hidden,
             numbers[op.key] if op.key else -1,
             op.mark,

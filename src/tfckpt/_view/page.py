@@ -18,11 +18,12 @@ from tfckpt._formats.endings import refuse_other_ending
 from tfckpt._formats.read import Path, Source, contents_of
 from tfckpt._formats.read import open as open_checkpoint
 from tfckpt._io.files import file_at, output_at
-from tfckpt._io.staging import staged_file
+from tfckpt._io.staging import check_output, staged_file
 from tfckpt._view.diagram import card_rows, graph_diagram
 from tfckpt._view.folding import Folder
 from tfckpt._view.network import Drawn, goes_by_keys, read_network
 from tfckpt._view.op_rows import op_rows, port_row
+from tfckpt._view.private import Private
 from tfckpt._view.tensorboard import history, write_events
 from tfckpt._view.tensors import causes_of_damage, look_at_all, tensor_rows, warn_of_damage
 from tfckpt._view.tiles import tiles_of
@@ -73,7 +74,7 @@ def _diagrams(contents: Contents, drawn: Drawn | None) -> dict[str, Any]:
     weights = {key: number for key, number in numbers.items() if contents.binding(key).role == "weight"}
     return {
         "notes": [],
-        "ops": op_rows(drawn.ops, numbers),
+        "ops": op_rows(drawn.ops, numbers, Private(contents)),
         "endpoints": [[port_row(port), *rest] for port, *rest in drawn.endpoints],
         "diagrams": [graph_diagram(drawn, folded) for folded in Folder(drawn, weights).fold()],
         "keyed": goes_by_keys(drawn.network),
@@ -92,12 +93,13 @@ def page_data(contents: Contents) -> dict[str, Any]:
     axes = {weight.key: weight.axes for layer in (drawn.layers if drawn else ()) for weight in layer.weights}
     looks = look_at_all(contents, axes)
     warn_of_damage(looks)
+    private = Private(contents)
     return {
         "subtitle": _subtitle(contents, drawn),
         # An edit that was not saved has no path at which a command would find these values.
-        "source": str(contents.origin) if contents.origin and not contents.changes else None,
-        "trouble": [*trouble, *causes_of_damage(looks)],
-        "tensors": tensor_rows(contents, looks),
+        "source": _title(contents) if contents.origin and not contents.changes else None,
+        "trouble": [private.message(text) for text in (*trouble, *causes_of_damage(looks))],
+        "tensors": tensor_rows(contents, looks, private),
         **diagrams,
     }
 
@@ -133,6 +135,7 @@ def view(
         whole_run = place is not None and place != contents.origin and (place.is_dir() or place.name == "checkpoint")
         write_events(contents, history(contents) if whole_run else [contents], target, overwrite)
     else:
+        check_output(target, overwrite, contents.inputs())
         refuse_other_ending(target, "page")
         with staged_file(target, overwrite, contents.inputs()) as out:
             out.write(render(contents))
