@@ -41,3 +41,9 @@ def test_a_format_that_is_named_wins(tmp_path):
 def test_every_verb_refuses_it(tmp_path, verb):
     assert "tfckpt export" in cli(verb, EXAMPLE, "-o", tmp_path / "m.tflite", status=2).stderr
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("to", "name"), [("frozen", "m.tflite"), ("torch", "m.pt"), ("saved_model", "m.pb")])
+def test_export_refuses_it_too(tmp_path, to, name):
+    with pytest.raises(tfckpt.UsageError, match="has the ending of"):
+        tfckpt.export(EXAMPLE, tmp_path / name, to=to)

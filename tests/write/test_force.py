@@ -187,6 +187,7 @@ def test_a_download_cache_of_links_is_copied(original, tf2, tmp_path):
     assert tf2("writing.asset_of", tfckpt.save(tmp_path / "snapshot", tmp_path / "out")) == b"words"
 
 
+@pytest.mark.filterwarnings("ignore:.*cannot be listed")
 def test_a_copy_from_a_web_server_has_its_assets(original, web, tf2, tmp_path):
     shutil.copytree(original, web.root / "model")
     assert tf2("writing.asset_of", tfckpt.save(f"{web.url}/model", tmp_path / "copy")) == b"words"

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 
-from tfckpt._analysis.named_files import assets_of as assets_of
 from tfckpt._analysis.named_files import named_files, path_in, written_paths
 from tfckpt._checkpoint import Contents
 from tfckpt._io.files import File, LocalFile
