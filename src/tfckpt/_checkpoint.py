@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from tfckpt import _names
+from tfckpt._analysis.counted_names import uncounted
 from tfckpt._analysis.roles.by_graph import bind_by_graph
 from tfckpt._analysis.roles.by_name import bind_by_name
 from tfckpt._analysis.roles.by_object import bind_by_object, bind_by_path
@@ -22,7 +23,7 @@ from tfckpt._ir.network import Network
 from tfckpt._tensors.changes import Change
 from tfckpt._tensors.data import Data
 from tfckpt._tensors.tensor import Binding, Tensor
-from tfckpt.errors import Error, NotFoundError
+from tfckpt.errors import Error, NotFoundError, UsageError
 
 if TYPE_CHECKING:
     from tfckpt._frontends.keras.source import KerasSource
@@ -127,7 +128,7 @@ class Contents:
         if len(keys) > 1 and self.objects:
             keys = [key for key in keys if key not in self.objects.copies]
         if len(keys) == 1:
-            self._warn_of_position(name, keys)
+            self._refuse_position(name, keys)
             return keys[0]
         if keys:
             cause = f"is the name of {len(keys)} variables; use one of their keys: {_names.quoted(keys)}"
@@ -143,7 +144,7 @@ class Contents:
             keys = [pattern] if pattern in self.data else [key for key in self.data if _names.matches(key, pattern)]
             if not keys:
                 keys = [key for key in self.data if _names.matches(self.binding(key).variable or key, pattern)]
-                self._warn_of_position(pattern, keys)
+                self._refuse_position(pattern, keys)
             if not keys:
                 paths = self._layer_paths.items()
                 keys = [key for key, names in paths if any(_names.matches(name, pattern) for name in names)]
@@ -163,12 +164,17 @@ class Contents:
             return {}
         return {key: ["/".join(parts[start:]) for start in range(len(parts) - 1)] for key, parts in paths.items()}
 
-    def _warn_of_position(self, name: str, keys: list[str]) -> None:
-        if numbered := [key for key in keys if self.binding(key).by_position]:
-            warnings.warn(
-                f"{name!r} is taken to mean {_names.quoted(numbered)}. This file does not record the layers' names, so "
-                "they are counted by class, from 0. Your model may use that name for another layer",
-                stacklevel=4,
+    def _refuse_position(self, name: str, keys: list[str]) -> None:
+        """A file that does not name its layers cannot say which of two Dense layers the user calls `dense_1`."""
+        numbered = {key: uncounted(b.variable or key) for key in keys if (b := self.binding(key)).by_position}
+        others = self.data.keys() - set(keys) if numbered else ()
+        rivals = {uncounted(self.binding(key).variable or key) for key in others}
+        if unsure := [key for key, own in numbered.items() if own in rivals]:
+            raise UsageError(
+                "may stand for several layers, since this file does not record the layers' names. "
+                f"Use a key: counting the layers of its class from 0 gives {_names.quoted(unsure)}",
+                file=self.origin,
+                tensor=name,
             )
 
 

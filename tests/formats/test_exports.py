@@ -142,3 +142,17 @@ def test_shards_are_inputs_and_a_shard_size_needs_safetensors(sharded):
         tfckpt.save(sharded, sharded.parent / "model.safetensors", overwrite=True, shard_size=10**6)
     with pytest.raises(tfckpt.UsageError, match="only for safetensors"):
         tfckpt.save(sharded, sharded.parent / "w.npz", shard_size=10**6)
+
+
+@pytest.mark.parametrize(
+    ("values", "name"),
+    [
+        (np.ones(2, np.complex128), "m.safetensors"),
+        (np.array([b"word"], object), "m.safetensors"),
+        (np.array([b"a\0", b"longer"], object), "m.npz"),
+    ],
+)
+def test_a_tensor_that_the_format_cannot_hold_is_not_lost(tmp_path, values, name):
+    with pytest.raises(tfckpt.UnsupportedError, match=r"'odd'.*cannot hold"):
+        tfckpt.save({**ARRAYS, "odd": values}, tmp_path / name)
+    assert not list(tmp_path.iterdir())

@@ -81,3 +81,15 @@ def test_a_graph_alone_is_no_empty_listing(run):
     (run / "model.ckpt-100.index").unlink()
     for name in ("model.ckpt-100", "model.ckpt-100.meta"):
         assert ".index" in cli("ls", run / name, status=2).stderr
+
+
+@pytest.mark.filterwarnings("ignore:.*(absent|no usable state file)")
+def test_the_files_times_do_not_choose_between_runs(tmp_path):
+    for name in ("generator-5", "generator-10", "discriminator-10"):
+        (tmp_path / "checkpoint").unlink(missing_ok=True)
+        tfckpt.save({"w": 1}, tmp_path / name)
+    (tmp_path / "checkpoint").unlink()
+    with pytest.raises(tfckpt.NotFoundError, match=r"several runs.*'generator-10'"):
+        tfckpt.open(tmp_path)
+    (tmp_path / "checkpoint").write_text('model_checkpoint_path: "/gone/generator-15"')
+    assert tfckpt.open(tmp_path).path == str(tmp_path / "generator-10")

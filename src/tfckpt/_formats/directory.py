@@ -172,8 +172,13 @@ def named_but_unindexed(state: File) -> File | None:
     return next((prefix for prefix in unindexed(state.parent) if prefix.name in names), None) if names else None
 
 
+def _run_of(path: str) -> str:
+    """What the names of one run's checkpoints have in common: all but their steps and scores."""
+    return re.sub(r"[-_.]?\d+", "", re.split(r"[\\/]", path)[-1])
+
+
 def latest(directory: File, state: File | None = None) -> File | None:
-    """The checkpoint that the state file names, or else the best guess, with a warning."""
+    """The checkpoint that the state file names, or else the last of the only run, with a warning."""
     state = state or directory.child(STATE_NAME)
     listed = listed_paths(state)
     for position, ways in enumerate(listed):
@@ -184,6 +189,12 @@ def latest(directory: File, state: File | None = None) -> File | None:
     found = checkpoints(directory)
     if not found:
         return None
+    # Among different runs, only the files' times could decide, and a copy or a download changes those.
+    named = [prefix for prefix in found if listed and _run_of(prefix.name) == _run_of(listed[0][0])]
+    found = named or found
+    if len(runs := {_run_of(prefix.name): prefix.name for prefix in found}) > 1:
+        cause = "holds the checkpoints of several runs, and no state file says which is the latest; name one, such as"
+        raise NotFoundError(f"{cause} {_names.quoted(runs.values(), 8)}", file=directory)
     if listed:
         _warn(_passed_over(state, listed[0][0], found[-1]))
     elif len(found) > 1:

@@ -11,6 +11,7 @@ from tfckpt._formats import downloads, other_frameworks
 from tfckpt._formats.borrowed_graph import graph_source_beside
 from tfckpt._formats.directory import DATA_SHARD, INDEX_ENDING, NPY_MANIFEST, V1_SHARD
 from tfckpt._formats.downloads import WEIGHT_ENDINGS, entered, meant_folders, weight_files
+from tfckpt._formats.keras.folder import DESCRIPTIONS, WEIGHTS_MEMBER, is_in_folder
 from tfckpt._formats.state import STATE_NAME, listed_paths
 from tfckpt._formats.v1 import is_v1
 from tfckpt._frontends.source import GraphSource, may_be_graph
@@ -95,6 +96,8 @@ def _from_file(file: File) -> Found:
     if shard := DATA_SHARD.fullmatch(name):
         prefix = folder.prefix_in(directory, shard[1])
         return _bundle(prefix) if prefix.plus(".index").is_file() else _lost_index(prefix)
+    if name in DESCRIPTIONS and is_in_folder(weights := directory.child(WEIGHTS_MEMBER)):
+        return _from_file(weights)
     kind = kind_of(file)
     if kind == "table":
         return _from_table(file)

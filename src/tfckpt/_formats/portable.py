@@ -26,8 +26,13 @@ def report(what: str, names: list[str]) -> None:
         warnings.warn(f"{what}: {_names.quoted(names, 20)}", stacklevel=3)
 
 
+def cannot_hold(name: str, dtype: DType, target: str) -> UnsupportedError:
+    cause = f"is {dtype.name}, which {target} cannot hold. Write an .npz or a checkpoint, or choose the other tensors"
+    return UnsupportedError(cause, tensor=name)
+
+
 def fit(data: Mapping[str, Data], holds: Callable[[DType], bool], target: str) -> Mapping[str, Data]:
-    """The tensors that the target can hold, widened where need be. Warns of every one that differs."""
+    """The tensors that the target can hold, widened where need be. Numbers are never left out."""
     if all(map(holds, {tensor.dtype for tensor in data.values()})):
         return data
     fitted: dict[str, Data] = {}
@@ -39,8 +44,10 @@ def fit(data: Mapping[str, Data], holds: Callable[[DType], bool], target: str) -
         elif wider := carrier(dtype):
             fitted[name] = Converted(tensor, wider)
             notes.setdefault(f"{target} has no {dtype.name}; written exactly, as {wider.name}", []).append(name)
-        else:
+        elif dtype.kind in ("string", "opaque"):
             notes.setdefault(f"{target} has no {dtype.name}; left out", []).append(name)
+        else:
+            raise cannot_hold(name, dtype, target)
     for what, names in notes.items():
         report(what, names)
     return fitted

@@ -142,6 +142,8 @@ def _companions(source: GraphSource, origin: File) -> list[str]:
     names = list(walk(origin, (name for name in SAVED_MODEL_PARTS if name != _FINGERPRINT)))
     if origin.remote and not origin.names():
         names += dict.fromkeys(f"assets/{name}" for name in assets_of(source.network).values())
+        cause = "cannot be listed, so if it has files that its graph does not name, those assets were not copied"
+        warnings.warn(f"{origin} {cause}", stacklevel=5)
     for name in names:
         folder.require(origin.child(name))
     return names

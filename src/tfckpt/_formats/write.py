@@ -14,10 +14,12 @@ from tfckpt._formats.endings import refuse_other_ending
 from tfckpt._formats.keras.writer import write_keras
 from tfckpt._formats.numpy.folder import write_npy_folder, write_one_npy
 from tfckpt._formats.numpy.npz import write_npz
+from tfckpt._formats.portable import cannot_hold
 from tfckpt._formats.read import Path, Source, contents_of
 from tfckpt._formats.safetensors.shards import SHARD_BYTES, write_shards
 from tfckpt._formats.safetensors.single import write_safetensors
 from tfckpt._formats.tensorflow_writer import write_checkpoint, write_saved_model
+from tfckpt._frontends.object_graph import OBJECT_GRAPH_KEY
 from tfckpt._io import progress
 from tfckpt._io.files import File, output_at
 from tfckpt._io.refusals import NoSpaceError
@@ -98,8 +100,15 @@ def _require_space(contents: Contents, target: File, format: str, size: int) -> 
 def _least_bytes(data: Data, format: str) -> int:
     if format == "csv":
         return 2 * data.size  # a digit and a comma
-    may_be_left_out = not data.dtype.itemsize or data.dtype.name == "complex128"
+    may_be_left_out = not data.dtype.itemsize
     return 0 if format != "checkpoint" and may_be_left_out else data.nbytes
+
+
+def _refuse_chosen_text(contents: Contents) -> None:
+    """A whole model's strings stay behind in its own files. Any that the caller chose or computed are wanted."""
+    for key, data in contents.data.items() if contents.origin is None else ():
+        if data.dtype.kind == "string" and not key.endswith((OBJECT_GRAPH_KEY, "/OBJECT_CONFIG_JSON")):
+            raise cannot_hold(key, data.dtype, "safetensors")
 
 
 def _write(contents: Contents, target: File, typed: str, format: str, overwrite: bool, shard_size: int | None) -> File:
@@ -165,6 +174,8 @@ def save(
         refuse_other_ending(target, format)
     if shard_size is not None and (format != "safetensors" or shard_size < 1):
         raise UsageError("a shard size must be a positive number of bytes, and works only for safetensors", file=target)
+    if format == "safetensors":
+        _refuse_chosen_text(contents)
     size = total_bytes(contents.data.values())
     _require_space(contents, target, format, size)
     with progress.task("Writing", size):

@@ -54,20 +54,18 @@ def fit_numpy(data: Mapping[str, Data], target: str) -> tuple[dict[str, Data], d
     """What .npy can hold without pickle, and a note for each tensor that it would not describe fully."""
     fitted = dict(portable.fit(data, _holds, target))
     notes = {name: data[name].dtype.name for name in fitted if fitted[name] is not data[name]}
-    texts, lost = [], []
+    texts = []
     for name in [name for name, tensor in fitted.items() if tensor.dtype.kind == "string"]:
         items = list(fitted[name].load().flat)
         lengths = [len(item) for item in items]
         padding = max(lengths, default=0) * len(items) - sum(lengths)
         nuls = any(item.endswith(b"\0") for item in items)
         if padding > _PADDING_BYTES or (nuls and padding):
-            lost.append(name)
-            del fitted[name]
-        else:
-            texts.append(name)
-            notes.update({name: _UNPADDED} if nuls else {})
+            cause = f"has strings that {target} cannot hold, as it pads them to one width with NULs"
+            raise UnsupportedError(f"{cause}. Write a checkpoint, or choose the other tensors", tensor=name)
+        texts.append(name)
+        notes.update({name: _UNPADDED} if nuls else {})
     portable.report("strings are written as fixed-width bytes, whose trailing NULs NumPy hides", texts)
-    portable.report("these strings do not survive padding to one width; left out", lost)
     return fitted, notes
 
 
