@@ -12,6 +12,8 @@ from support import OracleError, assert_agrees
         ("sharded", "net/logits:0", "input0:0", "placeholder for one core's share"),
         ("infeed", "net/w/Read/ReadVariableOp:0", None, None),
         ("horovod", "mean_logits:0", "x:0", "combined the values of all workers"),
+        ("horovod mean", "mean_logits:0", "x:0", "combined the values of all workers"),
+        ("tpu mean", "mean_logits:0", "x:0", "combined the values of all workers"),
     ],
 )
 def test_the_stripped_graph_restores(tf, tmp_path, kind, fetch, feed, note):

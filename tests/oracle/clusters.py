@@ -43,10 +43,23 @@ def _horovod():
     tf.group([v.assign(tf.identity(v, "HorovodBroadcast")) for v in tf.global_variables()])
 
 
+def _averaged(kind):
+    """A mean over four workers in the forward pass, as a synchronized batch norm takes."""
+    logits = _logits(tf.placeholder(tf.float32, [2, 3], name="x"))
+    if kind == "tpu":
+        total = tf.tpu.cross_replica_sum(logits, [[0, 1, 2, 3], [4, 5, 6, 7]])
+    else:
+        total = tf.identity(logits, "HorovodAllreduce")
+    tf.identity(total / tf.cast(4, tf.float32), "mean_logits")
+
+
 def write(prefix, kind):
     """Returns the logits for X."""
     with tf.Graph().as_default():
-        {"sharded": _sharded, "infeed": _infeed_loop, "horovod": _horovod}[kind]()
+        if kind.endswith(" mean"):
+            _averaged(kind.split()[0])
+        else:
+            {"sharded": _sharded, "infeed": _infeed_loop, "horovod": _horovod}[kind]()
         meta = tf.train.Saver().export_meta_graph()
         shapes = {variable.op.name: variable.shape for variable in tf.global_variables()}
     for node in meta.graph_def.node:

@@ -145,7 +145,7 @@ def _strip_cluster_ops(draft: Draft) -> None:
             draft.note(name, "split a batch among the TPU's cores. It is now a placeholder for one core's share")
         if cleared.collectives:
             more = f" (with {len(cleared.collectives) - 1:,} more like it)" if cleared.collectives[1:] else ""
-            detail = "combined the values of all workers, and now passes on its own. A division by their number stays"
+            detail = "combined the values of all workers, and now takes this one's for each of them"
             draft.note(cleared.collectives[0] + more, detail)
 
 

@@ -1,7 +1,7 @@
 """Taking out of a TF1 graph the ops that trained it on a TPU or with Horovod.
 
-TensorFlow will not even restore a graph that holds one of them. An op of the forward pass becomes what it would be with
-one worker. The others go, with all that is computed from them.
+TensorFlow will not even restore a graph that holds one of them. An op of the forward pass becomes what it would be if
+every worker had this one's values. The others go, with all that is computed from them.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from tfckpt._ir.attributes import ShapeAttr
 from tfckpt._ir.graph import Graph, Node, all_nodes
 from tfckpt._ir.network import Network
 from tfckpt._lazy import np
-from tfckpt._ops import Trait, has
+from tfckpt._ops import Trait, has, source_of
 from tfckpt._ops.cluster import COLLECTIVES, COUNTS, is_for_cluster
 from tfckpt._patch.attributes import encode
 from tfckpt._patch.editable import Editable, keep
@@ -25,6 +25,7 @@ from tfckpt._tensors.data import InMemory
 
 #: The attributes that tell TensorFlow which nodes to compile for the TPU.
 _MARKS = ("_tpu_", "_xla_", "_pivot_for_cluster", "_XlaSharding", "_replication_info")
+_MOST_WORKERS = 1 << 16
 
 
 class Cleared(NamedTuple):
@@ -33,7 +34,7 @@ class Cleared(NamedTuple):
     #: How many nodes went in all.
     nodes: int
     signatures: list[str]
-    #: The nodes that combined the values of all workers, and now give their own.
+    #: The nodes that combined the values of all workers, and now have only this one's.
     collectives: list[str]
     #: The nodes that split a batch among the replicas, and now are placeholders for one replica's share.
     inputs: list[str]
@@ -62,6 +63,19 @@ def _become(graph: Editable, node: Node, op: str, slots: list[int], **attrs: Any
         message.attr[name].CopyFrom(encode(item))
 
 
+def _workers(node: Node) -> int:
+    """How many values a sum over the workers adds. Horovod shows that only by the constant that it then divides by."""
+    if node.op == "CrossReplicaSum":
+        groups = node.inputs[1].constant() if node.inputs[1:] else None
+        return groups.shape[1] if groups is not None and groups.ndim == 2 else 1
+    for user in node.users if node.op == "HorovodAllreduce" else ():
+        if user.op in ("RealDiv", "Div") and user.inputs[0].node is node:
+            count = source_of(user.inputs[1], ["Cast"]).constant()
+            if count is not None and count.shape == () and float(count).is_integer():
+                return int(count)
+    return 1
+
+
 def _for_one_worker(graph: Editable, node: Node) -> bool:
     """Rewrite the node in ordinary ops. False where it has no such form."""
     dtype = node.attrs.get("T")
@@ -71,6 +85,8 @@ def _for_one_worker(graph: Editable, node: Node) -> bool:
         return False
     elif node.op == "TPUReplicatedInput" and len(set(node.inputs)) > 1 and dtype.kind != "opaque":
         _become(graph, node, "Placeholder", [], dtype=dtype, shape=ShapeAttr(node.outputs[0].stated))
+    elif 1 < (workers := _workers(node)) <= _MOST_WORKERS:
+        _become(graph, node, "AddN", [0] * workers, T=dtype, N=workers)
     elif node.op in (*COLLECTIVES, "TPUReplicatedInput", "TPUReplicatedOutput", "XlaSharding"):
         _become(graph, node, "Identity", [0], T=dtype)
     else:
