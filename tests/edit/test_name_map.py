@@ -40,3 +40,8 @@ def test_a_skipped_title_is_announced(renamed):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
 def test_encodings(renamed, encoding):
     assert renamed("b \u201cgr\u00f6\u00dfe\u201d\r\n", encoding) == ["gr\u00f6\u00dfe", "logits/w"]
+
+
+def test_a_pair_with_an_unknown_separator_is_no_title(renamed):
+    with pytest.raises(tfckpt.EditError, match="line 1 should have an old and a new name"):
+        renamed("logits>head\nb c\n")

@@ -62,7 +62,7 @@ def test_groups_that_fit_no_numbering_get_no_layers_name(tmp_path):
         tfckpt.export(folder, tmp_path / "m.onnx")
 
 
-@pytest.mark.parametrize("member", ["", "model.weights.h5"])
+@pytest.mark.parametrize("member", ["", "model.weights.h5", "config.json"])
 def test_an_unzipped_archive_is_the_whole_model(member, tmp_path):
     folder = unzipped(RECORDED / "lookups.keras", tmp_path / "model")
     assert_runs_as_in_keras(folder / member, RECORDED / "lookups.npz", tmp_path)

@@ -85,7 +85,7 @@ def test_an_attributes_name_does_not_decide_a_role(tf2, tmp_path):
 def test_tf_keras_names_come_from_the_config(tf2, tmp_path):
     weights = tf2("keras_state.write", "tf_keras", "stack", "Adam", {}, tmp_path, ["m.keras", "m.weights.h5"])
     assert_same({t.variable: t for t in tfckpt.open(tmp_path / "m.keras").values() if t.role == "weight"}, weights)
-    with pytest.warns(UserWarning, match="does not record the layers' names"):
+    with pytest.raises(tfckpt.UsageError, match="does not record the layers' names"):
         tfckpt.open(tmp_path / "m.weights.h5")["dense_1/bias"]
 
 

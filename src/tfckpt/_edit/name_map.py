@@ -71,8 +71,10 @@ def _is_header(cells: list[str]) -> bool:
     return len(cells) == 2 and says_which and all(map(_is_heading, cells))
 
 
-def _is_title(cells: list[str]) -> bool:
-    return len(cells) != 2 and not any("/" in cell for cell in cells)
+def _is_title(cells: list[str], exists: Callable[[str], bool]) -> bool:
+    """A line that has one of the old names in it may be a pair with an unknown separator, such as `old>new`."""
+    text = " ".join(cells)
+    return len(cells) != 2 and "/" not in text and not any(map(exists, re.findall(r"\w+", text)))
 
 
 def _splits(line: str) -> Iterator[list[str]]:
@@ -105,7 +107,7 @@ def read_name_map(path: str | os.PathLike[str], exists: Callable[[str], bool]) -
             if _is_header(cells):
                 order = -1 if _is_word(_NEW, cells[0]) and not _is_word(_NEW, cells[1]) else 1
                 continue
-            if _is_title(cells):
+            if _is_title(cells, exists):
                 warnings.warn(f"{file}: {where} is skipped as a title: {' '.join(cells)!r}", stacklevel=3)
                 continue
         if len(cells) != 2:

@@ -14,6 +14,7 @@ from tfckpt._edit.name_map import read_name_map
 from tfckpt._edit.saved_model_names import Renaming, other_names, rename_others
 from tfckpt._formats.read import Path, Source
 from tfckpt._frontends.object_graph import OBJECT_GRAPH_KEY, VALUE_SUFFIX, read_object_graph
+from tfckpt._io.files import file_at
 from tfckpt._ir.network import Network
 from tfckpt._patch.editable import Editable
 from tfckpt._patch.object_paths import ATTRIBUTES, with_renamed
@@ -164,6 +165,7 @@ def rename(
     keys = [key for key in old.data if key != OBJECT_GRAPH_KEY]
     others, layers = other_names(draft, graphs), LayerNames(draft)
     if isinstance(names, (str, os.PathLike)):
+        draft.files.append(file_at(names))
         is_known = name_checker(old)
         names = read_name_map(names, lambda name: is_known(name) or name in others or name in layers)
     renaming: Renaming | None

@@ -194,7 +194,7 @@ def write_keras(contents: Contents, target: File, overwrite: bool) -> None:
         reshaped = [key for key, tensor in data.items() if stored.data.get(key, tensor).shape != tensor.shape]
         template.has_config = _keeps_config(contents, reshaped, target, zipped)
     _check_tensors(data, stored, target, source)
-    with staged_file(target, overwrite, contents.files) as out:
+    with staged_file(target, overwrite, contents.inputs()) as out:
         if zipped:
             _write_archive(out, data, template, contents)
         else:

@@ -201,7 +201,7 @@ def _first_uses(model: Layer) -> dict[Layer, Layer]:
     entries: dict[tuple[object, str], list[Layer]] = {}
     for layer in model.walk():
         entries.setdefault((layer.stored.get("shared_object_id"), layer.name), []).append(layer)
-    first = {}
+    first: dict[Layer, Layer] = {}
     for (identity, name), layers in entries.items():
         if identity is not None:
             # A Sequential copies its entries before Keras finds that one is shared, so that one lacks the id.
