@@ -104,7 +104,7 @@ def test_without_ml_dtypes_only_their_values_are_out_of_reach(tmp_path):
     command = [sys.executable, "-c", program]
     assert "bfloat16" in run(*command, "ls", prefix, cwd=tmp_path).stdout
     run(*command, "verify", prefix, cwd=tmp_path)
-    run(*command, "cast", prefix, "int8", "conv/kernel", "-o", "small/model", cwd=tmp_path)
+    run(*command, "cast", prefix, "int8", "conv/kernel", "--lossy", "-o", "small/model", cwd=tmp_path)
     run(*command, "convert", prefix, "-o", "w.safetensors", cwd=tmp_path)
     assert_same(tfckpt.load(tmp_path / "w.safetensors"), tfckpt.load(prefix))
     assert "pip install ml-dtypes" in run(*command, "show", prefix, "logits/kernel", cwd=tmp_path, status=2).stderr

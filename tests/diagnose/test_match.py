@@ -136,7 +136,7 @@ def test_a_tf1_checkpoint_into_keras_3(scenario, oldest_tf, tf2, tmp_path):
     )
 
 
-def test_for_keras_order_settles_what_is_still_shown_as_ambiguous(tmp_path):
+def test_the_numbers_in_the_names_are_a_hint_and_stay_out_of_the_map(tmp_path):
     try:
         import h5py
     except ImportError:
@@ -149,10 +149,8 @@ def test_for_keras_order_settles_what_is_still_shown_as_ambiguous(tmp_path):
     prefix = tfckpt.save(saved, tmp_path / "saved")
     printed = cli("match", prefix, tmp_path / "model.weights.h5", "--save-map", "map.json").stdout
     assert printed.count("ambiguous: ") == 22
-    wanted = {
-        f"fc{n}/{leaf}": f"layers/{layer}/vars/{i}" for n, layer in enumerate(layers) for i, leaf in enumerate("Wb")
-    }
-    assert json.loads(Path("map.json").read_text()) == wanted
+    assert "; by order, fc10/W" in printed
+    assert json.loads(Path("map.json").read_text()) == {}
     assert "--force" in cli("match", prefix, tmp_path / "model.weights.h5", "--save-map", "map.json", status=2).stderr
 
 

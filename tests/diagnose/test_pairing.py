@@ -25,7 +25,7 @@ def filled(source, blank, output):
     mapped = set(json.loads(names.read_text()).values())
     left_out = {key for key, tensor in tfckpt.open(blank).items() if tensor.role == "weight"} - mapped
     assert left_out <= {item.target for item in result.ambiguous} | set(result.unresolved)
-    if left_out or any(item.guess for item in result.ambiguous):
+    if left_out:
         return None
     return tfckpt.save(tfckpt.assign(blank, source, names=names), output)
 
@@ -124,10 +124,21 @@ def test_the_map_for_equal_keys_can_be_used(need, tmp_path):
     assert filled(old, blank, tmp_path / "filled.weights.h5")
 
 
-def test_assign_without_a_map_says_when_it_goes_by_counted_names(need, tmp_path):
+@pytest.mark.parametrize("partial", [False, True])
+def test_assign_does_not_go_by_numbers_that_start_elsewhere(need, tmp_path, partial):
     blank = weights_file(need("h5py"), tmp_path / "blank.weights.h5", ["dense_1", "dense_2"])
-    with pytest.warns(UserWarning, match="'dense_1/kernel'.*tfckpt match"):
-        tfckpt.assign(blank, checkpoint(tmp_path / "m", ["dense", "dense_1"]))
+    with pytest.raises(tfckpt.EditError, match="tfckpt match"):
+        tfckpt.assign(blank, checkpoint(tmp_path / "m", ["dense", "dense_1"]), partial=partial)
+
+
+def test_equal_positions_yield_to_the_layers_names(need, tmp_path):
+    old = weights_file(need("h5py"), tmp_path / "old.weights.h5", ["down", "up"])
+    new = weights_file(need("h5py"), tmp_path / "new.weights.h5", ["up", "down"])
+    assert not tfckpt.match(old, new).ok
+    changes = {change.name: change.detail for change in tfckpt.assign(new, old).changes}
+    assert changes["layers/dense/vars/0"] == "<- layers/dense_1/vars/0"
+    with pytest.raises(tfckpt.EditError, match="is 'down/kernel', but 'up/kernel'"):
+        tfckpt.average([old, new])
 
 
 def scrambled(path):

@@ -33,7 +33,7 @@ def test_each_edit_keeps_the_outputs(tf, tmp_path, model, resource):
     assert tf("editing.restore_and_save", stripped) == ([], tf("reading.list_variables", stripped))
 
     halved = tfckpt.save(tfckpt.cast(tfckpt.cast(before, "float64"), "float16"), tmp_path / "h")
-    assert {tensor.tf_dtype for tensor in tfckpt.open(halved).values()} == {"float16", "int64"}
+    assert {tensor.tf_dtype for tensor in tfckpt.open(halved).values() if tensor.role == "weight"} == {"float16"}
     same_output(tf, before, halved, tolerance=0.02)
 
 

@@ -85,12 +85,13 @@ def test_take_from_the_command_line(tmp_path):
     assert np.array_equal(tfckpt.open(tmp_path / "m")["logits/bias"], tfckpt.open(EXAMPLE)["logits/bias"][[7, 0, 1, 2]])
 
 
-def test_cast_reports_overflow_and_spares_counters(make, tmp_path):
+def test_a_lossy_cast_reports_overflow_and_spares_counters(make, tmp_path):
     source = make(w=np.array([1e6, 1, np.inf], np.float32), step=np.int64(2**40))
-    assert "'w': 1 of its values overflow" in cli("cast", source.path, "float16", "-o", tmp_path / "m").stderr
+    done = cli("cast", source.path, "float16", "--lossy", "-o", tmp_path / "m")
+    assert "'w': 1 of its values overflow" in done.stderr
     assert_same(tfckpt.load(tmp_path / "m"), {"w": np.array([np.inf, 1, np.inf], np.float16), "step": np.int64(2**40)})
     with pytest.warns(RuntimeWarning, match="clipped"):
-        assert tfckpt.cast(source, "int32")["step"][()] == 2**31 - 1
+        assert tfckpt.cast(source, "int32", lossy=True)["step"][()] == 2**31 - 1
 
 
 def test_assign(make, tmp_path):

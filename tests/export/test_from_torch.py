@@ -87,9 +87,32 @@ def test_what_does_not_fit_is_told_in_pytorchs_shapes():
         tfckpt.assign(EXAMPLE, state, layout="jax")
 
 
-def test_a_state_dict_without_the_layout_is_warned_of():
-    with pytest.warns(UserWarning, match="--layout torch"):
-        tfckpt.assign(EXAMPLE, tfckpt.to_torch(EXAMPLE), names={"logits.bias": "logits/bias"})
+def test_a_state_dict_without_the_layout_is_refused():
+    with pytest.raises(tfckpt.EditError, match="--layout torch"):
+        tfckpt.assign(EXAMPLE, tfckpt.to_torch(EXAMPLE), names={"logits.weight": "logits/kernel"})
+
+
+def test_an_unused_tensor_is_compared_in_pytorchs_shape():
+    state = {"logits.bias": np.ones(10, "f4"), "head.weight": np.ones((10, 16), "f4")}
+    with pytest.raises(tfckpt.EditError, match=r"'logits/kernel' would be left unfilled.*'head\.weight'"):
+        tfckpt.assign(EXAMPLE, state, layout="torch")
+    assert (tfckpt.assign(EXAMPLE, state, layout="torch", partial=True)["logits/bias"][...] == 1).all()
+
+
+def test_a_square_kernel_after_a_one_hot_may_be_either_module(tf1, tmp_path):
+    tf1("layouts.misleading_names", path := tmp_path / "m", RANDOM.random((4, 4), np.float32))
+    with pytest.raises(tfckpt.EditError, match=r"nn\.Embedding or, transposed, of an nn\.Linear"):
+        tfckpt.assign(path, {"onehot.weight": np.eye(4, dtype="f4")}, layout="torch")
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"), [({"reset_after": False}, "resets"), ({"recurrent_activation": "hard_sigmoid"}, "hard")]
+)
+def test_a_cell_that_computes_something_else_is_refused(tf2, need, tmp_path, options, cause):
+    tf2("filling.save_gru", model := tmp_path / "m.keras", options)
+    state = {name: value.numpy() for name, value in need("torch").nn.GRU(4, 4).state_dict().items()}
+    with pytest.raises(tfckpt.EditError, match=cause):
+        tfckpt.assign(model, state, names={"weight_ih_l0": "it/kernel"}, layout="torch")
 
 
 def test_linear_layers_fill_keras_attention(tf2, need, tmp_path):

@@ -255,5 +255,6 @@ def match(ckpt: str, model: str, save_map: str | None, force: bool, as_json: boo
     else:
         _print_match(result)
     if save_map:
-        notice(f"wrote {save_map}")
+        left_out = f", without {plural(len(result.ambiguous), 'ambiguous tensor')}" if result.ambiguous else ""
+        notice(f"wrote {save_map}{left_out}")
     return int(not result.ok and not save_map)

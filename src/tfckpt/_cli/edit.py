@@ -146,15 +146,20 @@ def strip(ckpt: str, use_averages: bool, graph_file: str | None, no_graph: bool)
 @checkpoint_argument
 @click.argument("dtype")
 @click.argument("globs", nargs=-1, metavar="[GLOB]...")
+@click.option("--lossy", is_flag=True, help="Convert a tensor even if its values overflow or become zero.")
 @graph_option
-def cast(ckpt: str, dtype: str, globs: tuple[str, ...], graph_file: str | None, no_graph: bool) -> tfckpt.Checkpoint:
-    """Convert tensors to another dtype, reporting overflow.
+def cast(
+    ckpt: str, dtype: str, globs: tuple[str, ...], lossy: bool, graph_file: str | None, no_graph: bool
+) -> tfckpt.Checkpoint:
+    """Convert tensors to another dtype.
+
+    A tensor whose values would overflow or become zero keeps its dtype. If a GLOB names it, the cast is refused.
 
     \b
     Example:
       tfckpt cast model.ckpt-1000 float16 -o half/model
     """
-    return tfckpt.cast(open_checkpoint(ckpt, graph_file), dtype, globs, no_graph=no_graph)
+    return tfckpt.cast(open_checkpoint(ckpt, graph_file), dtype, globs, no_graph=no_graph, lossy=lossy)
 
 
 @edit_verb
@@ -163,6 +168,7 @@ def cast(ckpt: str, dtype: str, globs: tuple[str, ...], graph_file: str | None, 
 @click.option("--from", "other", type=PATH, metavar="OTHER", help="Take what fits from this checkpoint.")
 @click.option("--map", "map_file", type=PATH, metavar="FILE", help="Pairs of names: in OTHER, then in CKPT.")
 @click.option("--layout", type=click.Choice(["torch"]), help="OTHER has PyTorch's names and axis order.")
+@click.option("--partial", is_flag=True, help="Leave a weight unfilled though OTHER has an unused one of its shape.")
 @graph_option
 def assign(
     ckpt: str,
@@ -170,6 +176,7 @@ def assign(
     other: str | None,
     map_file: str | None,
     layout: Literal["torch"] | None,
+    partial: bool,
     graph_file: str | None,
     no_graph: bool,
 ) -> tfckpt.Checkpoint:
@@ -189,7 +196,7 @@ def assign(
     checkpoint = open_checkpoint(ckpt, graph_file)
     files = {name: Path(path) for name, path in _files_by_name(values).items()}
     given = open_checkpoint(other) if other else files
-    return tfckpt.assign(checkpoint, given, names=map_file, no_graph=no_graph, layout=layout)
+    return tfckpt.assign(checkpoint, given, names=map_file, no_graph=no_graph, layout=layout, partial=partial)
 
 
 @edit_verb

@@ -48,9 +48,9 @@ class Script:
         self._write(verb, [self.current, *arguments], [*options, *["--no-graph"] * leaves_graph])
         self._has_graph = self._has_graph and with_graph
 
-    def fill(self, model: str, map_file: str | None, ending: str, from_torch: bool) -> None:
+    def fill(self, model: str, map_file: str | None, ending: str, flags: Sequence[str]) -> None:
         options = ["--from", self.current, *(["--map", map_file] if map_file else [])]
-        self._write("assign", [model], [*options, *["--layout", "torch"] * from_torch], ending)
+        self._write("assign", [model], [*options, *flags], ending)
 
     def initialize(self, graph: str) -> None:
         """Give the variables that the checkpoint lacks the initial values that the graph defines."""

@@ -6,6 +6,7 @@ import json
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 from tfckpt import _names
@@ -13,15 +14,16 @@ from tfckpt._analysis.record import Record
 from tfckpt._checkpoint import Checkpoint, Contents
 from tfckpt._collector import collector_paused
 from tfckpt._diagnose import commands
-from tfckpt._diagnose.pairing import Ambiguity, Pair, Pairing
-from tfckpt._diagnose.pairing.by_name import counted
-from tfckpt._diagnose.pairing.items import Item, items_of, wanted_by
-from tfckpt._diagnose.pairing.torch_items import in_torch_terms
 from tfckpt._diagnose.rename_rules import rules_for
 from tfckpt._diagnose.resize_advice import advise
 from tfckpt._diagnose.resized_scopes import resized_scopes
 from tfckpt._diagnose.result import Result
+from tfckpt._edit.pairing import Ambiguity, Pair, Pairing
+from tfckpt._edit.pairing.by_name import counted
+from tfckpt._edit.pairing.items import Item, items_of, wanted_by
+from tfckpt._edit.pairing.torch_items import in_torch_terms
 from tfckpt._edit.torch_layout.state_dict import is_state_dict
+from tfckpt._formats.endings import refuse_other_ending
 from tfckpt._formats.read import Path, Source, contents_of, graph_at
 from tfckpt._frontends.object_graph import OBJECT_GRAPH_KEY, same_objects
 from tfckpt._io.files import file_at
@@ -125,8 +127,6 @@ class _Matcher:
         self.extra = {key: item for key, item in self.ours.items() if key not in used}
         self.ambiguous = tuple(pairing.ambiguous())
         self.sources = self.same | {pair.target: pair.source for pair in self.pairs}
-        if self.model.format.startswith("keras"):  # Keras itself goes by order
-            self.sources |= {item.target: item.guess for item in self.ambiguous if item.guess}
         found = (
             _mismatch(self.ours[self.sources[key]], item) for key, item in self.theirs.items() if key in self.sources
         )
@@ -176,6 +176,14 @@ class _Matcher:
         wanted = self.from_torch or needs_layout or self.only_training_state or self.lacks_variables
         return self.has_values and wanted and len(self.sources) > len(self.stuck)
 
+    @property
+    def leaves_weights(self) -> bool:
+        """Whether some weights keep the model's values for certain, though others of the checkpoint go unused."""
+        filled = {target: source for target, source in self.sources.items() if target not in self.stuck}
+        sides = ((self.theirs, filled.keys()), (self.ours, set(filled.values())))
+        left = [any(items[key].binding.role == "weight" for key in items.keys() - done) for items, done in sides]
+        return all(left) and not any(self.theirs[item.target].binding.role == "weight" for item in self.ambiguous)
+
     def name_map(self) -> dict[str, str]:
         """For `rename`, all that changes. For `assign`, or where nothing changes, all that is to be copied."""
         changing = {ours: theirs for theirs, ours in self.sources.items() if ours != theirs}
@@ -191,7 +199,7 @@ class _Matcher:
         text = f"the restore would fail: {', '.join(parts + ['no object graph'] * self.needs_objects) or 'other axes'}"
         if paired := len(self.sources) - len(self.same):
             text += f"; {paired:,} can be found under other names"
-        if unsure := sum(item.target not in self.sources for item in self.ambiguous):
+        if unsure := len(self.ambiguous):
             text += f"; {unsure:,} could not be paired, and need your choice"
         if self.only_training_state:
             roles = {self.theirs[key].binding.role for key in self.unfilled}
@@ -239,7 +247,8 @@ def _script(found: _Matcher, map_file: str | None) -> commands.Script:
         script.add("match", found.paths, ["--save-map", map_file])
     _fix_types(script, found)
     if found.fills_model:
-        script.fill(found.paths[1], None if whole else map_file, commands.ending_of(found.model), found.from_torch)
+        flags = ["--layout", "torch"] * found.from_torch + ["--partial"] * found.leaves_weights
+        script.fill(found.paths[1], None if whole else map_file, commands.ending_of(found.model), flags)
     elif rules is None and map_file:
         script.edit("rename", options=["--map", map_file])
     for rule in rules or ():
@@ -252,10 +261,8 @@ def _script(found: _Matcher, map_file: str | None) -> commands.Script:
 def _advice(found: _Matcher) -> list[str]:
     notes = list(found.stuck.values())
     if any(pair.reason in ("shape", "layer") for pair in found.pairs):
-        notes.append("pairs by shape or layer rest on no common name, so check them")
-    if any(item.target in found.sources for item in found.ambiguous):
-        notes.append("the map follows the numbers in the layers' names, which is a guess; edit it where that is wrong")
-    if any(item.target not in found.sources for item in found.ambiguous):
+        notes.append("a pair by shape or layer has no common name, but no other tensor on either side would fit")
+    if found.ambiguous:
         notes.append("ambiguous pairs are left out; write the map with --save-map, add them, and pass it to --map")
     if misplaced := [key for key in found.missing if key in found.ours]:
         notes.append(f"these keys are in both files, but may not stand for the same layer: {_names.quoted(misplaced)}")
@@ -302,7 +309,8 @@ def match(
     found, map_file = _Matcher(source, model, storage_options), None
     if save_map is not None:
         file = file_at(save_map, storage_options)
-        with staged_file(file, overwrite, (*found.contents.files, *found.model.files)) as out:
+        refuse_other_ending(file, "map")
+        with staged_file(file, overwrite, chain(found.contents.inputs(), found.model.inputs())) as out:
             out.write(json.dumps(found.name_map(), indent=2).encode() + b"\n")
         map_file = file.path
     script = _script(found, map_file)

@@ -6,7 +6,7 @@ import re
 import shlex
 from collections.abc import Iterable
 
-from tfckpt._diagnose.pairing.items import Item
+from tfckpt._edit.pairing.items import Item
 
 _MOST_HINTS = 3
 

@@ -3,28 +3,29 @@
 from __future__ import annotations
 
 import os
-import warnings
-from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, Literal, NamedTuple
 
 from tfckpt import _names
-from tfckpt._analysis.counted_names import is_counted
 from tfckpt._checkpoint import Checkpoint, Contents
-from tfckpt._edit.cast import Cast
+from tfckpt._edit.cast_values import Cast, harmful
 from tfckpt._edit.draft import Draft
 from tfckpt._edit.name_map import read_name_map
+from tfckpt._edit.namesakes import namesakes
 from tfckpt._edit.rename import name_checker
+from tfckpt._edit.torch_layout import cells
+from tfckpt._edit.torch_layout.state_dict import StateDict, is_state_dict
 from tfckpt._formats.numpy.npy import read_npy
 from tfckpt._formats.read import Path, Source, contents_of
 from tfckpt._formats.write import contents_of_mapping
-from tfckpt._frontends.object_graph import OBJECT_GRAPH_KEY, VALUE_SUFFIX
+from tfckpt._frontends.object_graph import OBJECT_GRAPH_KEY
 from tfckpt._io.files import file_at
 from tfckpt._tensors.data import Data
 from tfckpt.errors import EditError, UsageError
 
 #: A value may become any kind from its own onwards.
 _WIDENING = ("bool", "int", "float", "complex")
+_TORCH = "--layout torch (layout='torch')"
 
 
 def _misfit(old: Data, new: Data) -> str:
@@ -38,16 +39,23 @@ def _misfit(old: Data, new: Data) -> str:
     return ""
 
 
-def _put(draft: Draft, key: str, values: Data, origin: str) -> None:
-    dtype = draft.old.data[key].dtype
-    converted = values.dtype != dtype
-    draft.set_values(key, Cast(values, dtype, key) if converted else values)
-    draft.record("assign", key, f"<- {origin}" + f", {values.dtype.name} as {dtype.name}" * converted)
+def _put(draft: Draft, new: Mapping[str, tuple[Data, str]]) -> None:
+    """`new` has each key's values, and where they come from."""
+    old = draft.old.data
+    casts = {key: Cast(values, old[key].dtype) for key, (values, _) in new.items() if values.dtype != old[key].dtype}
+    for key, harm in harmful(casts).items():
+        advice = "Cast it to a dtype with more range first, or cast the new values with --lossy"
+        raise EditError(f"cannot hold {new[key][1]}: {harm}. {advice}", file=draft.old.origin, tensor=key)
+    for key, (values, origin) in new.items():
+        draft.set_values(key, casts.get(key, values))
+        conversion = f", {values.dtype.name} as {old[key].dtype.name}" if key in casts else ""
+        draft.record("assign", key, f"<- {origin}{conversion}")
 
 
 def _from_arrays(draft: Draft, arrays: Mapping[str, Any]) -> None:
     given = contents_of_mapping({name: value for name, value in arrays.items() if not isinstance(value, os.PathLike)})
     draft.files += given.files
+    new = {}
     for name, value in arrays.items():
         key = draft.old.resolve(name)
         if name in given.data:
@@ -58,32 +66,17 @@ def _from_arrays(draft: Draft, arrays: Mapping[str, Any]) -> None:
         if cause := _misfit(draft.old.data[key], values):
             advice = "convert them" if values.shape == draft.old.data[key].shape else "`tfckpt resize` it"
             raise EditError(f"{cause}; {advice} first", file=draft.old.origin, tensor=key)
-        _put(draft, key, values, origin)
+        new[key] = values, origin
+    _put(draft, new)
 
 
-def _aliases(contents: Contents) -> dict[str, str]:
-    """Each variable's own name and bare object path, where that is unique, to its key."""
-    pairs = [
-        (name, key)
-        for key in contents.data
-        for name in {contents.binding(key).variable or key, key.removesuffix(VALUE_SUFFIX)}
-    ]
-    counts = Counter(name for name, _ in pairs)
-    return {name: key for name, key in pairs if counts[name] == 1}
-
-
-def _pairs(target: Contents, other: Contents, names: Mapping[str, str]) -> dict[str, str]:
-    """The target's key to the other's. A map is all that is used; without one, names must agree."""
-    if names:
-        pairs: dict[str, str] = {}
-        for theirs, ours in names.items():
-            if pairs.setdefault(key := target.resolve(ours), found := other.resolve(theirs)) != found:
-                raise EditError(f"is given both {pairs[key]!r} and {found!r}", file=target.origin, tensor=key)
-        return pairs
-    same = {key: key for key in target.data if key in other.data and key != OBJECT_GRAPH_KEY}
-    ours_by_alias, theirs_by_alias = _aliases(target), _aliases(other)
-    shared = ((ours_by_alias[name], theirs_by_alias[name]) for name in ours_by_alias.keys() & theirs_by_alias.keys())
-    return {ours: theirs for ours, theirs in sorted(shared) if theirs not in same and theirs != OBJECT_GRAPH_KEY} | same
+def _mapped(target: Contents, other: Contents, names: Mapping[str, str]) -> dict[str, str]:
+    """The target's key to the other's."""
+    pairs: dict[str, str] = {}
+    for theirs, ours in names.items():
+        if pairs.setdefault(key := target.resolve(ours), found := other.resolve(theirs)) != found:
+            raise EditError(f"is given both {pairs[key]!r} and {found!r}", file=target.origin, tensor=key)
+    return pairs
 
 
 class _Offer(NamedTuple):
@@ -96,17 +89,20 @@ class _Offer(NamedTuple):
     how: str = ""
     misfit: str = ""
 
+    @property
+    def origin(self) -> str:
+        return ", ".join(self.names) + (f" ({self.how})" if self.how else "")
 
-def _offers_in_torch_layout(draft: Draft, other: Contents, names: Mapping[str, str]) -> dict[str, _Offer]:
-    from tfckpt._edit.torch_layout import cells  # late, since other edits need no layers
-    from tfckpt._edit.torch_layout.state_dict import StateDict
 
-    state, offers = StateDict(draft.old, other), dict[str, _Offer]()
+def _offers_in_torch_layout(state: StateDict, names: Mapping[str, str]) -> dict[str, _Offer]:
+    model, other, offers = state.model, state.state, dict[str, _Offer]()
     for key, name in state.pairs(names).items():
+        if obstacle := state.obstacle(key, name):
+            raise EditError(f"cannot be filled from {name!r}: {obstacle}", file=model.origin, tensor=key)
         if state.is_cell(key, name):
             layer, parts = state.cells[key], cells.siblings(name, other)
             how = f"the gates in the order {', '.join(layer.cell.gate_order if layer.cell else '')}"
-            filled = cells.filled_cell(layer, draft.old, other, parts)
+            filled = cells.filled_cell(layer, model, other, parts)
             offers |= {own: _Offer(list(parts.values()), values, how) for own, values in filled.items()}
         elif (values := state.values(key, name)) is not None:
             placement = state.placements.get(key)
@@ -116,48 +112,79 @@ def _offers_in_torch_layout(draft: Draft, other: Contents, names: Mapping[str, s
             wanted, given = list(state.shape_of(key)), other.data[name]
             misfit = f"has shape {wanted} in PyTorch's layout, but the new values have {list(given.shape)}"
             offers[key] = _Offer([name], given, misfit=misfit)
-        for doubt in state.doubts(key, name):
-            warnings.warn(f"{key!r} {doubt}, so compare the outputs", stacklevel=4)
     return offers
 
 
-def _offers(draft: Draft, other: Contents, names: Mapping[str, str]) -> dict[str, _Offer]:
-    if other.metadata.get("format") == "pt" and draft.old.format != other.format:
-        cause = "says that it is PyTorch's, but nothing is transposed without --layout torch (layout='torch')"
-        warnings.warn(f"{other.origin or 'the source'} {cause}", stacklevel=4)
-    pairs = _pairs(draft.old, other, names)
-    if not names and (counted := _paired_by_counting(draft.old, pairs)):
-        cause = "by names that Keras counted out, which need not mean the same layer in both files"
-        warnings.warn(f"paired {_names.quoted(counted, 3)} {cause}; `tfckpt match` goes by their places", stacklevel=4)
+def _offers(target: Contents, other: Contents, names: Mapping[str, str]) -> dict[str, _Offer]:
+    """A map is all that is used; without one, names must agree."""
+    pairs = _mapped(target, other, names) if names else namesakes(target, other)
+    if is_state_dict(other, target):
+        state = StateDict(target, other)
+        if turned := [key for key, name in pairs.items() if state.turns(key, name)]:
+            cause = f"is a PyTorch state dict, so {pairs[turned[0]]!r} must be transposed; pass {_TORCH}"
+            raise EditError(cause, file=other.origin)
     return {key: _Offer([name], other.data[name]) for key, name in pairs.items()}
 
 
-def _paired_by_counting(target: Contents, pairs: Mapping[str, str]) -> list[str]:
-    """Own names such as `dense_1/kernel` that paired unlike keys, where the model has others of the same shape."""
-    weights = [key for key in target.data if target.binding(key).role == "weight"]
-    shapes = Counter(target.data[key].shape for key in weights)
-    unsure = (key for key in weights if pairs.get(key, key) != key and shapes[target.data[key].shape] > 1)
-    names = (target.binding(key).variable or key for key in unsure)
-    return [name for name in names if any(is_counted(part) and part[-1].isdigit() for part in name.split("/")[-2:-1])]
+def _weights_besides(contents: Contents, keys: Collection[str]) -> list[str]:
+    """Optimizer state and counters are no weights. A key that only repeats one of `keys` counts as that key."""
+    copies = contents.objects.copies if contents.objects else {}
+    originals = {copies.get(key, key) for key in keys}
+    rest = (key for key in contents.data if copies.get(key, key) not in originals)
+    return [key for key in rest if contents.binding(key).role == "weight"]
 
 
-def _from_checkpoint(draft: Draft, other: Contents, names: Mapping[str, str] | Path | None, layout: str | None) -> None:
+def _refuse_unfilled(
+    target: Contents, other: Contents, taken: Mapping[str, _Offer], fits: Callable[[str, str], bool]
+) -> None:
+    """A weight that keeps its values, while one of its shape goes unused, has most likely lost its partner."""
+    used = {name for offer in taken.values() for name in offer.names}
+    by_shape = {other.data[name].shape: name for name in reversed(_weights_besides(other, used))}
+    rivals = {}
+    for key in _weights_besides(target, taken):
+        if rival := next((name for name in by_shape.values() if fits(key, name)), None):
+            rivals[key] = rival
+    if rivals:
+        key, *others = rivals
+        also = f" So would {len(others):,} more: {_names.quoted(others, 3)}." if others else ""
+        raise EditError(
+            f"would be left unfilled, though {other.origin or 'the source'} has the unused {rivals[key]!r} of its "
+            f"shape.{also} Pair them in a map, which `tfckpt match --save-map` can start, "
+            "or pass --partial (partial=True) to keep the values that they have",
+            file=target.origin,
+            tensor=key,
+        )
+
+
+def _from_checkpoint(
+    draft: Draft, other: Contents, names: Mapping[str, str] | Path | None, layout: str | None, partial: bool
+) -> None:
     if isinstance(names, (str, os.PathLike)):
+        draft.files.append(file_at(names))
         names = read_name_map(names, name_checker(other))
     draft.files += other.files
-    offers, notes = (_offers_in_torch_layout if layout else _offers)(draft, other, names or {}), []
-    for key, data in draft.old.data.items():
+    target, state = draft.old, StateDict(draft.old, other) if layout else None
+    offers = _offers_in_torch_layout(state, names or {}) if state else _offers(target, other, names or {})
+    taken, notes = {}, []
+    for key, data in target.data.items():
         offer = offers.get(key)
         cause = offer.misfit or _misfit(data, offer.values) if offer else "has no counterpart"
         if offer and not cause:
-            _put(draft, key, offer.values, ", ".join(offer.names) + f" ({offer.how})" * bool(offer.how))
+            taken[key] = offer
         elif offer and names:
-            raise EditError(f"{cause} ({offer.names[0]!r})", file=draft.old.origin, tensor=key)
+            raise EditError(f"{cause} ({offer.names[0]!r})", file=target.origin, tensor=key)
         elif key != OBJECT_GRAPH_KEY:
             notes.append((key, f"kept: {cause}"))
-    if not any(change.kind == "assign" for change in draft.changes):
-        cause = f"has no tensor that fits {draft.old.origin} by name and shape; `tfckpt match` can propose a map"
-        raise EditError(cause, file=other.origin)
+    if not taken:
+        advice = f"pass {_TORCH}" if not layout and is_state_dict(other, target) else "`tfckpt match` can propose a map"
+        raise EditError(f"has no tensor that fits {target.origin} by name and shape; {advice}", file=other.origin)
+
+    def has_its_shape(key: str, name: str) -> bool:
+        return target.data[key].shape == other.data[name].shape
+
+    if not partial:
+        _refuse_unfilled(target, other, taken, state.fits if state else has_its_shape)
+    _put(draft, {key: (offer.values, offer.origin) for key, offer in taken.items()})
     used = {OBJECT_GRAPH_KEY, *(name for offer in offers.values() for name in offer.names)}
     for name, detail in [*notes, *((key, "not used: it has no counterpart") for key in other.data if key not in used)]:
         draft.note(name, detail)
@@ -170,6 +197,7 @@ def assign(
     names: Mapping[str, str] | Path | None = None,
     no_graph: bool = False,
     layout: Literal["torch"] | None = None,
+    partial: bool = False,
 ) -> Checkpoint:
     """Replace values, keeping each tensor's shape and dtype.
 
@@ -177,14 +205,17 @@ def assign(
     another checkpoint: what fits by name and shape is taken, and the rest is noted in `changes`. `names`
     (a mapping or a file) then pairs that checkpoint's names with this one's. With `layout="torch"`, that
     checkpoint or mapping is a PyTorch state dict, whose kernels are turned to this model's axes.
+
+    It is refused to leave a weight unfilled while the other checkpoint has an unused weight of its shape,
+    unless `partial`.
     """
     if layout not in (None, "torch"):
         raise UsageError(f"the layout must be 'torch' or None, not {layout!r}")
     draft = Draft(source, no_graph)
     if isinstance(values, (Checkpoint, str, os.PathLike)):
-        _from_checkpoint(draft, contents_of(values), names, layout)
+        _from_checkpoint(draft, contents_of(values), names, layout, partial)
     elif layout:
-        _from_checkpoint(draft, contents_of_mapping(values), names, layout)
+        _from_checkpoint(draft, contents_of_mapping(values), names, layout, partial)
     elif names is not None:
         raise UsageError("a map of names goes with another checkpoint (--from), not with arrays")
     else:

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 
 from tfckpt import _names
+from tfckpt._analysis.counted_names import is_counted
 from tfckpt._checkpoint import Checkpoint, Contents
 from tfckpt._edit.averaged_table import AveragedValues, table_of
 from tfckpt._edit.draft import Draft
@@ -93,6 +94,19 @@ def _check_alike(model: Contents, other: Contents) -> None:
             raise EditError(cause, file=other.origin, tensor=key)
 
 
+def _check_layers(model: Contents, other: Contents) -> None:
+    """A Keras key such as `layers/dense_1/vars/0` is only a position, which another layer may have in another file."""
+    if not model.format.startswith("keras") and OBJECT_GRAPH_KEY not in model.data:
+        return
+    names = {key: model.binding(key).variable or key for key in model.data if model.binding(key).role == "weight"}
+    # `dense_1` is no name that an author gave, so it may well be at another position.
+    chosen = {name for name in names.values() if not any(map(is_counted, name.split("/")[-2:]))}
+    for key, name in names.items():
+        if (theirs := other.binding(key).variable) != name and name in chosen and theirs in chosen:
+            cause = f"is {theirs!r}, but {name!r} in {model.origin}; `tfckpt match` can put the layers in one order"
+            raise EditError(cause, file=other.origin, tensor=key)
+
+
 def average(sources: Source | Iterable[Source], *, last: int | None = None, no_graph: bool = False) -> Checkpoint:
     """The mean of the checkpoints, summed in float64 and stored in each tensor's own dtype.
 
@@ -104,6 +118,7 @@ def average(sources: Source | Iterable[Source], *, last: int | None = None, no_g
     draft = Draft(Checkpoint(without_contradicting_graph(found[-1])), no_graph)
     for contents in found:
         _check_alike(draft.old, contents)
+        _check_layers(draft.old, contents)
         draft.files += contents.files
         draft.note(str(contents.origin), f"is one of the {len(found)} averaged")
     for key, data in draft.old.data.items():

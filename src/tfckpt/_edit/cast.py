@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 from tfckpt import _names
-from tfckpt._checkpoint import Checkpoint
+from tfckpt._checkpoint import Checkpoint, Contents
+from tfckpt._edit.cast_values import Cast, LossyCast, harmful
 from tfckpt._edit.draft import Draft
-from tfckpt._edit.saved_model_dtypes import cast_variables
+from tfckpt._edit.saved_model_dtypes import VariableCast
 from tfckpt._formats.read import Source
 from tfckpt._frontends.object_graph import VALUE_SUFFIX
-from tfckpt._lazy import Array, np
+from tfckpt._ir.walks import reach
+from tfckpt._lazy import np
 from tfckpt._patch.savers import convert_entries
 from tfckpt._tensors import dtypes
-from tfckpt._tensors.data import Converted, Data
 from tfckpt._tensors.dtypes import DType
 from tfckpt._tensors.partitioned import Partitioned
 from tfckpt.errors import EditError
@@ -34,81 +35,7 @@ _ALIASES = {
     "fp64": "float64",
 }
 _NUMBERS = ("float", "int", "bool", "complex")
-
-
-@dataclass
-class _Losses:
-    """What a conversion has done to the values so far."""
-
-    overflowed: int = 0
-    nonzero: int = 0
-    zeroed: int = 0
-
-
-def _clip(values: Array, result: Array) -> int:
-    """Give each integer that overflowed the nearest value that fits. Returns how many there were."""
-    if result.dtype.kind in "iu":
-        limits = np.iinfo(result.dtype)
-    else:
-        import ml_dtypes  # which may be missing on musl, so it is needed only for its own types
-
-        limits = ml_dtypes.iinfo(result.dtype)  # type: ignore[no-untyped-call, assignment]
-    low, high = np.asarray(values <= int(limits.min) - 1), np.asarray(values >= int(limits.max) + 1)
-    undefined = np.asarray(np.isnan(values))
-    if values.dtype.kind == "f":  # the limit itself may round to the value
-        low &= values != int(limits.min)
-    result[low], result[high], result[undefined] = limits.min, limits.max, 0
-    return int(np.count_nonzero(low | high | undefined))
-
-
-class Cast(Converted):
-    """Warns of values that do not fit, and of a tensor that loses most of its nonzero values.
-
-    A float that is too large becomes infinite or NaN. An integer becomes the nearest that fits.
-    """
-
-    def __init__(self, source: Data, dtype: DType, name: str) -> None:
-        super().__init__(source, dtype)
-        self.name = name
-
-    def _converted(self, values: Array, losses: _Losses) -> Array:
-        if not self.source.dtype.in_numpy:
-            values = values.astype(np.float32 if self.source.dtype.kind == "float" else np.int8)
-        with np.errstate(all="ignore"):
-            result = np.asarray(values.astype(self.dtype.numpy))
-            if self.dtype.kind == "int" and values.dtype != bool:
-                losses.overflowed += _clip(values, result)
-            elif not (finite := np.isfinite(result)).all():
-                losses.overflowed += int(np.count_nonzero(~finite & np.isfinite(values)))
-            if self.source.dtype.kind in ("float", "complex"):
-                nonzero = int(np.count_nonzero(values != 0))
-                losses.nonzero += nonzero
-                losses.zeroed += nonzero - int(np.count_nonzero(result.astype(bool)))
-        return result
-
-    def _report(self, losses: _Losses) -> None:
-        name, to_integers = self.dtype.name, self.dtype.kind == "int"
-        if losses.overflowed:
-            fate = "clipped" if to_integers else "no longer finite"
-            self._warn(f"{losses.overflowed:,} of its values overflow {name}, and are {fate}")
-        if 2 * losses.zeroed > losses.nonzero:
-            advice = "A cast drops the fraction and does not quantize" if to_integers else "Use a dtype with more range"
-            self._warn(f"{losses.zeroed:,} of its {losses.nonzero:,} nonzero values become zero in {name}. {advice}")
-
-    def _warn(self, message: str) -> None:
-        warnings.warn(f"{self.name!r}: {message}", RuntimeWarning, stacklevel=3)
-
-    def convert(self, values: Array) -> Array:
-        losses = _Losses()
-        result = self._converted(values, losses)
-        self._report(losses)
-        return result
-
-    def chunks(self) -> Iterator[Array]:
-        losses = _Losses()
-        for chunk in self.source.chunks():
-            yield self._converted(chunk, losses)
-        self._report(losses)
+_KERAS_LAYER = re.compile(r"(?:.*/)?(?:layer_with_weights-|_operations/)\d+/")
 
 
 def _parse_dtype(dtype: Any) -> DType:
@@ -135,36 +62,85 @@ def _chosen(draft: Draft, target: DType, patterns: list[str]) -> list[str]:
     return [key for key in data if key in chosen and data[key].dtype != target]
 
 
-def cast(source: Source, dtype: Any, patterns: str | Iterable[str] = (), *, no_graph: bool = False) -> Checkpoint:
-    """Convert the tensors that match; by default all of the dtype's own kind, so floats for `float16`.
+def _restored_together(contents: Contents) -> Iterator[list[str]]:
+    """TensorFlow 2 restores without converting, and gives one dtype to a weight and its slots, and to a Keras layer."""
+    layers: dict[str, list[str]] = {}
+    for key in contents.data if contents.objects else ():
+        if owner := contents.binding(key).owner:
+            yield [key, owner]
+        elif layer := _KERAS_LAYER.match(key):
+            layers.setdefault(layer[0], []).append(key)
+    yield from layers.values()
 
-    When the values are read, a warning reports overflow, and each tensor whose nonzero values mostly become
-    zero. A graph goes on computing in its own dtypes: its saver converts, or in a TF2 SavedModel its functions.
-    """
-    draft, target = Draft(source, no_graph), _parse_dtype(dtype)
-    keys = dict.fromkeys(_chosen(draft, target, _names.listed(patterns)), "")
-    graphs = draft.graphs() if keys else []
-    traced = any(graph.network.traced for graph in graphs)
-    if traced:
-        with draft.naming_file():
-            keys = cast_variables(draft, graphs[0], list(keys), target)
+
+def _refuse(draft: Draft, harms: Mapping[str, str]) -> EditError:
+    key, *others = harms
+    also = f"; {_names.quoted(others, 3)} would lose values too" if others else ""
+    cause = f"would lose values: {harms[key]}{also}. Use a dtype with more range, or pass --lossy (lossy=True)"
+    return EditError(cause, file=draft.old.origin, tensor=key)
+
+
+def _spare(draft: Draft, keys: dict[str, str], harms: Mapping[str, str], groups: Iterable[Collection[str]]) -> None:
+    """Take the harmed tensors out of `keys`, and those that must have the same dtype."""
+    tied: dict[str, set[str]] = {key: set() for key in keys}
+    for group in groups:
+        members = [key for key in group if key in keys]
+        for first, second in pairwise(members):
+            tied[first].add(second)
+            tied[second].add(first)
+    why = {key: f"if it is cast, {harm}" for key, harm in harms.items()}
+    for harmed in harms:
+        is_state = draft.old.binding(harmed).role == "optimizer"
+        advice = ". `tfckpt strip` removes that optimizer state" if is_state else ""
+        for key in reach([harmed], tied.__getitem__):
+            why.setdefault(key, f"it is loaded with the same dtype as {harmed!r}{advice}")
+    for key in [key for key in keys if key in why]:
+        draft.note(key, f"stays {draft.old.data[key].dtype.name}: {why[key]}")
+        del keys[key]
+
+
+def _convert(draft: Draft, keys: Mapping[str, str], target: DType, lossy: bool) -> None:
     for key, reason in keys.items():
-        data, convert = draft.old.data[key], partial(Cast, dtype=target, name=key)
-        if data.dtype.kind == "complex" != target.kind:
-            raise EditError(
-                f"is complex, and {target.name} would lose its imaginary part", file=draft.old.origin, tensor=key
-            )
+        data = draft.old.data[key]
+        convert = partial(LossyCast, dtype=target, name=key) if lossy else partial(Cast, dtype=target)
         # TF2 cuts tensors only to fit shards, and cannot join pieces of every dtype.
         joined = key.endswith(VALUE_SUFFIX)
         draft.data[key] = data.map(convert) if isinstance(data, Partitioned) and not joined else convert(data)
         draft.record("cast", key, f"{data.dtype.name} -> {target.name}", reason)
-    if traced:
+
+
+def cast(
+    source: Source, dtype: Any, patterns: str | Iterable[str] = (), *, no_graph: bool = False, lossy: bool = False
+) -> Checkpoint:
+    """Convert the tensors that match; by default all of the dtype's own kind, so floats for `float16`.
+
+    A tensor whose values would overflow or vanish keeps its dtype, with a note in `changes`. If a pattern chose it,
+    the cast is refused. The values are read once to find that out. `lossy` converts every tensor regardless.
+    A graph goes on computing in its own dtypes: its saver converts, or in a TF2 SavedModel its functions.
+    """
+    draft, target, patterns = Draft(source, no_graph), _parse_dtype(dtype), _names.listed(patterns)
+    data, keys = draft.old.data, dict.fromkeys(_chosen(draft, target, patterns), "")
+    graphs = draft.graphs() if keys else []
+    variables = VariableCast(draft, graphs[0], target) if any(graph.network.traced for graph in graphs) else None
+    with draft.naming_file():
+        keys = variables.choose(keys) if variables else keys
+        for key in keys:
+            if data[key].dtype.kind == "complex" != target.kind:
+                raise EditError(f"is complex, and {target.name} would lose its imaginary part", tensor=key)
+        if not lossy and (harms := harmful({key: Cast(data[key], target) for key in keys})):
+            if patterns:
+                raise _refuse(draft, harms)
+            _spare(draft, keys, harms, [*_restored_together(draft.old), *(variables.tied() if variables else ())])
+        if variables and keys:
+            variables.apply(keys)
+    _convert(draft, keys, target, lossy)
+    if keys and variables:
         convert_entries(graphs[0], dict.fromkeys(keys, target))
-    elif graphs:
+    elif keys and graphs:
         count = max(convert_entries(graph, dict.fromkeys(keys, target)) for graph in graphs)
         draft.record(
             "graph", "saver", f"converts {count:,} tensors on restoring and saving", "the ops keep their dtypes"
         )
     elif keys and draft.old.objects:
-        draft.note(str(draft.old.origin), f"now restores only into variables of dtype {target.name}")
+        draft.note(str(draft.old.origin), f"now restores the tensors that were cast only into {target.name} variables")
     return draft.finish()

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Iterator
+
 from tfckpt import _names
 from tfckpt._edit.draft import VARIABLES_ONLY, Draft
 from tfckpt._patch.editable import Editable
 from tfckpt._patch.saved_model import keras_dtypes
 from tfckpt._patch.saved_model.keras_metadata import layers_with_keys
-from tfckpt._patch.saved_model.variable_dtypes import set_dtypes, variable_keys
+from tfckpt._patch.saved_model.variable_dtypes import handles, set_dtypes, variable_keys
 from tfckpt._tensors.dtypes import DType
 from tfckpt.errors import EditError
 
@@ -20,53 +22,72 @@ def _leave(draft: Draft, chosen: dict[str, str], keys: list[str], why: str) -> N
         del chosen[key]
 
 
-def _follow_keras(draft: Draft, graph: Editable, chosen: dict[str, str], target: DType) -> None:
-    metadata, data, objects = draft.keras_metadata(graph), draft.old.data, draft.old.objects
-    layers = list(layers_with_keys(metadata, objects)) if objects else []
-    fixed: dict[str, str] = {}
-    for entry, keys in layers:
-        if why := keras_dtypes.why_fixed(entry, target):
-            fixed |= dict.fromkeys(keys, why)
-    for why in dict.fromkeys(fixed.values()):
-        _leave(draft, chosen, [key for key in fixed if fixed[key] == why], why)
-    for entry, keys in layers:
-        named = [key for key in keys if key in chosen]
-        if named and (target.name not in keras_dtypes.POLICIES or any(data[k].dtype.kind != "float" for k in named)):
-            cause = f"is a weight of the Keras layer {entry.name!r}, which could not load it as {target.name}"
-            raise EditError(f"{cause}; {VARIABLES_ONLY}", tensor=named[0])
-        for key in keys if named else ():
-            if key not in fixed and data[key].dtype.kind == "float" and data[key].dtype != target:
-                chosen.setdefault(key, f"the weights of the Keras layer {entry.name} have one dtype")
-    changed = [entry for entry, keys in layers if not chosen.keys().isdisjoint(keys)]
-    for entry in changed:
-        keras_dtypes.set_layer_dtype(metadata, entry, target)
-    if changed:
-        layer_names = _names.quoted(dict.fromkeys(entry.name for entry in changed), 3)
+class VariableCast:
+    def __init__(self, draft: Draft, graph: Editable, target: DType) -> None:
+        objects = draft.old.objects
+        self.draft, self.graph, self.target, self.objects = draft, graph, target, objects
+        self.metadata = draft.keras_metadata(graph)
+        self.layers = list(layers_with_keys(self.metadata, objects)) if objects else []
+
+    def choose(self, keys: Collection[str]) -> dict[str, str]:
+        """The keys that a cast of these comes to, each with the reason if it was not asked for."""
+        chosen, variables = dict.fromkeys(keys, ""), variable_keys(self.graph, self.objects)
+        others = [key for key in keys if key not in variables]
+        _leave(self.draft, chosen, others, "it is a table's, or another object's, state")
+        self._follow_layers(chosen)
+        self._follow_slots(chosen, variables)
+        if not chosen:
+            raise EditError(f"has none of these tensors that could be loaded as {self.target.name}; {VARIABLES_ONLY}")
+        return chosen
+
+    def _follow_layers(self, chosen: dict[str, str]) -> None:
+        data, target = self.draft.old.data, self.target
+        fixed: dict[str, str] = {}
+        for entry, keys in self.layers:
+            if why := keras_dtypes.why_fixed(entry, target):
+                fixed |= dict.fromkeys(keys, why)
+        for why in dict.fromkeys(fixed.values()):
+            _leave(self.draft, chosen, [key for key in fixed if fixed[key] == why], why)
+        for entry, keys in self.layers:
+            named = [key for key in keys if key in chosen]
+            are_floats = all(data[key].dtype.kind == "float" for key in named)
+            if named and not (target.name in keras_dtypes.POLICIES and are_floats):
+                cause = f"is a weight of the Keras layer {entry.name!r}, which could not load it as {target.name}"
+                raise EditError(f"{cause}; {VARIABLES_ONLY}", tensor=named[0])
+            for key in keys if named else ():
+                if key not in fixed and data[key].dtype.kind == "float" and data[key].dtype != target:
+                    chosen.setdefault(key, f"the weights of the Keras layer {entry.name} have one dtype")
+
+    def _follow_slots(self, chosen: dict[str, str], variables: Collection[str]) -> None:
+        """The loader has the optimizer make each slot, and that takes the weight's dtype."""
+        objects, lone_slots = self.objects, []
+        assert objects is not None
+        for slot in (slot for slots in objects.slots for slot in slots):
+            key, owner = objects.keys.get(slot.variable, ""), objects.keys.get(slot.owner, "")
+            if key in variables and owner in chosen:
+                chosen.setdefault(key, f"slot of {owner}")
+            elif key in chosen and owner in variables and self.draft.old.data[owner].dtype != self.target:
+                lone_slots.append(key)
+        _leave(self.draft, chosen, lone_slots, "a slot is loaded with the dtype of its weight")
+
+    def tied(self) -> Iterator[Collection[str]]:
+        """The keys that need one dtype: those of a Keras layer, and those that go through one function."""
+        assert self.objects is not None
+        yield from (keys for _, keys in self.layers)
+        yield from handles(self.graph, self.objects.keys).values()
+
+    def apply(self, chosen: Collection[str]) -> None:
+        """Change the graph."""
+        draft, target = self.draft, self.target
+        changed = [entry for entry, keys in self.layers if any(key in chosen for key in keys)]
+        for entry in changed:
+            keras_dtypes.set_layer_dtype(self.metadata, entry, target)
+        if changed:
+            layer_names = _names.quoted(dict.fromkeys(entry.name for entry in changed), 3)
+            draft.record(
+                "graph", "Keras metadata", f"{layer_names}: dtype {target.name}", "loaded in Keras, they compute in it"
+            )
+        set_dtypes(self.graph, self.objects, dict.fromkeys(chosen, target))
         draft.record(
-            "graph", "Keras metadata", f"{layer_names}: dtype {target.name}", "loaded in Keras, they compute in it"
+            "graph", "functions", f"convert {len(chosen):,} variables as they read them", "the ops keep their dtypes"
         )
-
-
-def cast_variables(draft: Draft, graph: Editable, keys: list[str], target: DType) -> dict[str, str]:
-    """Change the graph. Returns the keys that must then be cast, each with the reason if it was not asked for."""
-    chosen, objects = dict.fromkeys(keys, ""), draft.old.objects
-    variables = variable_keys(graph, objects)
-    _leave(draft, chosen, [key for key in keys if key not in variables], "it is a table's, or another object's, state")
-    _follow_keras(draft, graph, chosen, target)
-    assert objects is not None
-    # The loader has the optimizer make each slot, and that takes the weight's dtype.
-    lone_slots = []
-    for slot in (slot for slots in objects.slots for slot in slots):
-        key, owner = objects.keys.get(slot.variable, ""), objects.keys.get(slot.owner, "")
-        if key in variables and owner in chosen:
-            chosen.setdefault(key, f"slot of {owner}")
-        elif key in chosen and owner in variables and draft.old.data[owner].dtype != target:
-            lone_slots.append(key)
-    _leave(draft, chosen, lone_slots, "a slot is loaded with the dtype of its weight")
-    if not chosen:
-        raise EditError(f"has none of these tensors that could be loaded as {target.name}; {VARIABLES_ONLY}")
-    set_dtypes(graph, objects, dict.fromkeys(chosen, target))
-    draft.record(
-        "graph", "functions", f"convert {len(chosen):,} variables as they read them", "the ops keep their dtypes"
-    )
-    return chosen

@@ -11,7 +11,7 @@ _EMBEDDING = Arrangement("embedding", "weight")
 _UNKNOWN = Arrangement("unrecognised")
 _NORM_LEAVES = {"gamma": "weight", "beta": "bias", "moving_mean": "running_mean", "moving_variance": "running_var"}
 _KERNEL_WORD = re.compile(r"(?:^|[^a-z])(?:kernels?|weights?|filters?|matrix|w|dw)(?:$|[^a-z])", re.IGNORECASE)
-_EMBEDDING_WORD = re.compile(r"embed|(?:^|[^a-z])(?:emb|wte|wpe)(?:$|[^a-z])", re.IGNORECASE)
+EMBEDDING_WORD = re.compile(r"embed|(?:^|[^a-z])(?:emb|wte|wpe)(?:$|[^a-z])", re.IGNORECASE)
 
 
 def arrangement_by_name(name: str, key: str, shape: Shape) -> Arrangement:
@@ -26,7 +26,7 @@ def arrangement_by_name(name: str, key: str, shape: Shape) -> Arrangement:
     if rank == 1 and leaf in ("bias", "biases", "b"):
         return Arrangement("bias", "bias")
     # `embedding_projection/kernel` is a dense layer, but `embedding/weights` is a table.
-    if rank == 2 and not leaf.endswith("kernel") and _EMBEDDING_WORD.search(f"{layer}/{leaf}"):
+    if rank == 2 and not leaf.endswith("kernel") and EMBEDDING_WORD.search(f"{layer}/{leaf}"):
         return _EMBEDDING
     if rank == 2 and "symbol_modality" in name:  # Tensor2Tensor's embeddings
         return _EMBEDDING

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from tfckpt._analysis.layers import Cell, Layer
 from tfckpt._analysis.layers.views import View
@@ -43,13 +43,14 @@ def siblings(name: str, state: Contents) -> dict[str, str]:
     return {part: own for part, own in names.items() if own in state.data}
 
 
-def differences(layer: Layer) -> Iterator[str]:
-    """How the cell computes something else than PyTorch's does with the same weights."""
+def difference(layer: Layer) -> str | None:
+    """How the cell computes something else than PyTorch's does with the same weights, and what to do."""
     assert layer.cell is not None
     if layer.kind == "GRU" and not layer.cell.reset_after:
-        yield "is of a GRU that resets its state before the product, and nn.GRU resets it after"
+        return "its GRU resets the state before the product, and nn.GRU after. Use Keras's GRU with reset_after=True"
     if any(gate.activation.name == "HardSigmoid" for gate in layer.cell.gates.values()):
-        yield "is of a cell that has a hard sigmoid in its gates"
+        return "its gates have a hard sigmoid, and PyTorch's do not. Build it with recurrent_activation='sigmoid'"
+    return None
 
 
 def _loaded(layer: Layer, state: Contents, names: Mapping[str, str]) -> dict[str, Array]:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 
 from tfckpt._analysis.layers import Layer
 from tfckpt._analysis.layers.weights import is_product
 from tfckpt._checkpoint import Contents
 from tfckpt._edit.torch_layout import cells
+from tfckpt._edit.torch_layout.by_name import EMBEDDING_WORD
 from tfckpt._edit.torch_layout.plan import Placement, plan
 from tfckpt._tensors.data import Data, Reshaped
 from tfckpt._tensors.regions import Shape
@@ -106,13 +107,32 @@ class StateDict:
             return Reshaped(Transposed(data, (1, 0)), stored)
         return data if placement is None else placement.arrangement.from_torch(data, stored)
 
-    def doubts(self, key: str, name: str) -> Iterator[str]:
-        """What the shapes cannot tell to be right."""
-        layer = self.placements[key].layer if key in self.placements else None
+    def fits(self, key: str, name: str) -> bool:
+        """Whether the state dict's tensor has the shape of the model's, or of a part of the model's cell."""
         if self.is_cell(key, name):
-            yield from cells.differences(self.cells[key])
-        elif layer and layer.kind == "embedding" and is_product(layer.node) and len(set(self.shape_of(key))) == 1:
-            yield "multiplies a one-hot, and is taken to be an nn.Embedding's weight and not an nn.Linear's"
+            return self.state.data[name].shape in cells.shapes_in_torch(self.cells[key]).values()
+        return self.values(key, name) is not None
+
+    def turns(self, key: str, name: str) -> bool:
+        """Whether the state dict's tensor fits the model's with its axes in another order."""
+        order = self.placements[key].arrangement.order if key in self.placements else ()
+        return list(order) != sorted(order) and self.fits(key, name)
+
+    def obstacle(self, key: str, name: str) -> str | None:
+        """Why the model might not compute what PyTorch does with this tensor, though the shapes agree."""
+        if self.is_cell(key, name):
+            return cells.difference(self.cells[key])
+        placement, shape = self.placements.get(key), self.shape_of(key)
+        if placement is None or placement.layer is None or len(shape) != 2 or shape[0] != shape[1]:
+            return None
+        multiplies_a_one_hot = placement.layer.kind == "embedding" and is_product(placement.layer.node)
+        is_as_converted = name == placement.name and self.state.metadata.get("format") == "pt"
+        if multiplies_a_one_hot and not (is_as_converted or EMBEDDING_WORD.search(f"{placement.readable} {name}")):
+            return (
+                "it is square and multiplies a one-hot, so that may be the weight of an nn.Embedding or, transposed, "
+                "of an nn.Linear. Leave it out, and assign it as an array in the model's layout (NAME=FILE.npy)"
+            )
+        return None
 
 
 def _without_ones(shape: Shape) -> Shape:

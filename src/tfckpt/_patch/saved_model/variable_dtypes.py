@@ -43,7 +43,7 @@ def _passed_on(use: Use) -> list[Value] | None:
     return [value for body in node.bodies for value in body.arguments[position : position + 1]]
 
 
-def _handles(graph: Editable, keys: Mapping[int, str]) -> dict[Value, set[str]]:
+def handles(graph: Editable, keys: Mapping[int, str]) -> dict[Value, set[str]]:
     """For every value that is a variable's handle, the keys of the variables that it can be."""
     network, saved = graph.network, graph.meta.object_graph_def
     pending = [(item.variable.outputs[0], item.key) for item in network.saved if item.variable]
@@ -51,14 +51,14 @@ def _handles(graph: Editable, keys: Mapping[int, str]) -> dict[Value, set[str]]:
         captured = zip(reversed(body.arguments), reversed(bound_inputs(saved, name)), strict=False)
         pending += [(argument, keys[number]) for argument, number in captured if number in keys]
     callers = _callers(network.graph)
-    handles: dict[Value, set[str]] = defaultdict(set)
+    found: dict[Value, set[str]] = defaultdict(set)
     while pending:
         value, key = pending.pop()
-        if key not in handles[value]:
-            handles[value].add(key)
+        if key not in found[value]:
+            found[value].add(key)
             pending += [(onward, key) for use in value.uses for onward in _passed_on(use) or ()]
             pending += [(onward, key) for onward in _returned(value, callers)]
-    return handles
+    return found
 
 
 def _callers(top: Graph) -> dict[Graph, list[Node]]:
@@ -141,7 +141,7 @@ def _restate(graph: Editable, value: Value, new: DType) -> None:
 def set_dtypes(graph: Editable, objects: ObjectGraph | None, dtypes: Mapping[str, DType]) -> None:
     """Each key must be that of a plain variable."""
     saved, objects = saved_objects(graph, objects)
-    for value, keys in _handles(graph, objects.keys).items():
+    for value, keys in handles(graph, objects.keys).items():
         key = min(keys, key=lambda key: (key not in dtypes, key))
         if key not in dtypes:
             continue

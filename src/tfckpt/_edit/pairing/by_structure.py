@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping
 
 from tfckpt._analysis.counted_names import is_counted
-from tfckpt._diagnose.pairing import orders
-from tfckpt._diagnose.pairing.classes import Classes, LookAlikes
-from tfckpt._diagnose.pairing.group import Group, Place
-from tfckpt._diagnose.pairing.side import Side
+from tfckpt._edit.pairing import orders
+from tfckpt._edit.pairing.classes import Classes, LookAlikes
+from tfckpt._edit.pairing.group import Group, Place
+from tfckpt._edit.pairing.side import Side
 
 
 class Structure:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 
-from tfckpt._diagnose.pairing.group import Group
+from tfckpt._edit.pairing.group import Group
 
 Evidence = Callable[[Group], Iterable[Hashable]]
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from tfckpt._diagnose.pairing.items import Item
+from tfckpt._edit.pairing.items import Item
 
 
 class Step(NamedTuple):

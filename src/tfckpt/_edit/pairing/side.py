@@ -9,11 +9,11 @@ from dataclasses import replace
 
 from tfckpt._analysis.layers import Layer
 from tfckpt._checkpoint import Contents
-from tfckpt._diagnose.pairing.group import Group
-from tfckpt._diagnose.pairing.items import Item
-from tfckpt._diagnose.pairing.places import places_of
-from tfckpt._diagnose.pairing.wiring import wire
 from tfckpt._edit.model_layers import layers_of
+from tfckpt._edit.pairing.group import Group
+from tfckpt._edit.pairing.items import Item
+from tfckpt._edit.pairing.places import places_of
+from tfckpt._edit.pairing.wiring import wire
 from tfckpt._frontends.keras.model import Layer as KerasLayer
 from tfckpt._frontends.keras.network import KerasNetwork
 from tfckpt._frontends.keras.weights import snake_case

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import NamedTuple
 
-from tfckpt._diagnose.pairing.items import Item
+from tfckpt._edit.pairing.items import Item
 
 Marks = Callable[[Item], Iterable[Hashable]]
 

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from tfckpt._analysis.gradients import backward_nodes
 from tfckpt._analysis.layers import Layer
-from tfckpt._diagnose.pairing.group import Group
+from tfckpt._edit.pairing.group import Group
 from tfckpt._ir.graph import BACK_EDGES, Graph, Node, Value
 from tfckpt._ir.network import Network
 from tfckpt._ops import Trait, has

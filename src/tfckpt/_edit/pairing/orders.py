@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection
 from itertools import pairwise
 
-from tfckpt._diagnose.pairing.group import Group
-from tfckpt._diagnose.pairing.side import Side
+from tfckpt._edit.pairing.group import Group
+from tfckpt._edit.pairing.side import Side
 from tfckpt._ir.walks import reach, sources_first
 
 

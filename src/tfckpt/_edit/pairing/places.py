@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 
 from tfckpt._checkpoint import Contents
-from tfckpt._diagnose.pairing.group import Place, Step
+from tfckpt._edit.pairing.group import Place, Step
 from tfckpt._formats.keras.config import listed_weights
 from tfckpt._frontends.keras.model import Layer
 from tfckpt._frontends.keras.weights import LAYER_LISTS
@@ -14,6 +14,8 @@ from tfckpt._frontends.object_graph import ObjectGraph
 
 _NUMBERED = re.compile(r"(.*?)(?:_(\d{1,9}))?", re.DOTALL)
 _WITH_WEIGHTS = re.compile(r"layer_with_weights-(\d{1,9})")
+#: An attribute and its child, where that is in a model's list of layers: Keras 2's, or Keras 3's.
+_LISTED = re.compile(r"(?:(.*)/layer_with_weights-|_operations/)(\d{1,9})", re.DOTALL)
 #: Attributes that only repeat what a better path leads to.
 _REPEATING = re.compile(r"(?:\w+_)?variables|keras_api|layer-\d+|optimizer|signatures")
 
@@ -50,8 +52,10 @@ def _among_objects(objects: ObjectGraph) -> Iterator[tuple[str, Place]]:
         for name in sorted(children, key=lambda name: not _WITH_WEIGHTS.fullmatch(name)):
             if (child := children[name]) not in seen and not _REPEATING.fullmatch(name):
                 seen.add(child)
-                listed = _WITH_WEIGHTS.fullmatch(name)
-                queue.append((child, (*place, Step(path, int(listed[1]))), "") if listed else (child, place, name))
+                if listed := _LISTED.fullmatch(f"{path}/{name}"):
+                    queue.append((child, (*place, Step(listed[1] or "", int(listed[2]))), ""))
+                else:
+                    queue.append((child, place, name))
 
 
 def _in_path(key: str) -> Place:

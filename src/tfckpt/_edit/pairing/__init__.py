@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 from tfckpt._analysis.record import Record
 from tfckpt._checkpoint import Contents
-from tfckpt._diagnose.pairing.by_name import counted, counted_differently, pair_by_name
-from tfckpt._diagnose.pairing.by_structure import Structure
-from tfckpt._diagnose.pairing.group import Group
-from tfckpt._diagnose.pairing.items import Item
-from tfckpt._diagnose.pairing.side import Side
-from tfckpt._diagnose.pairing.unpaired import Marks, Unpaired, grouped
+from tfckpt._edit.pairing.by_name import counted, counted_differently, pair_by_name
+from tfckpt._edit.pairing.by_structure import Structure
+from tfckpt._edit.pairing.group import Group
+from tfckpt._edit.pairing.items import Item
+from tfckpt._edit.pairing.side import Side
+from tfckpt._edit.pairing.unpaired import Marks, Unpaired, grouped
 
 _CANDIDATES = 8
 
@@ -33,6 +33,7 @@ class Ambiguity(Record):
     candidates: tuple[str, ...]
     count: int
     #: The candidate that the numbers in the checkpoint's names point to, where nothing else tells an order.
+    #: It is a hint for the user, and never enters a map.
     guess: str | None
 
 

@@ -6,8 +6,9 @@ from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable
 from functools import partial
 
-from tfckpt._diagnose.pairing.items import Item
-from tfckpt._diagnose.pairing.unpaired import Marks, Unpaired
+from tfckpt._analysis.counted_names import is_counted, stem_and_number
+from tfckpt._edit.pairing.items import Item
+from tfckpt._edit.pairing.unpaired import Marks, Unpaired
 
 Name = tuple[str, ...]
 _LONGEST = 32  # parts of a name
@@ -30,9 +31,11 @@ def pair_by_name(left: Unpaired, doubted: Collection[Item] = ()) -> None:
         # Every layer has a `kernel` and every variable an `Adam`, so those words alone are no evidence.
         least = 3 if item.binding.owner else 2 if item.kind and item.shape else 1
         long = [name for name in names(item) if len(name) >= length and (length >= least or len(name) == length)]
-        return [(name[-length:], item.shape, item.family) for name in long]
+        return [(_with_plain_leaf(name)[-length:], item.shape, item.family) for name in long]
 
     longest = max((len(name) for item in left.items() for name in item.names), default=0)
+    for length in range(min(_LONGEST, longest), 1, -1):
+        left.pair("name", partial(_authors_name, length=length))
     for length in range(min(_LONGEST, longest), 0, -1):
         left.pair("name", partial(endings, length=length))
     # A change of shape as well is believed where the names differ as those of other pairs do, or by a scope.
@@ -41,6 +44,22 @@ def pair_by_name(left: Unpaired, doubted: Collection[Item] = ()) -> None:
         left.pair("name", within(ours), within(theirs))
     left.pair("name", within(()), tails)
     left.pair("name", tails, within(()))
+
+
+def _authors_name(item: Item, length: int) -> list[Hashable]:
+    """The end of a weight's own name, if its key only counts layers. Equal keys must not outrank that name."""
+    if not item.counts or item.own_name == item.path or item.binding.by_position or item.binding.role != "weight":
+        return []
+    parts = item.own_name.split("/")[-length:]
+    if len(parts) < length or all(map(is_counted, parts[:-1])):
+        return []
+    name = tuple(stem_and_number(part)[0] if is_counted(part) else part for part in parts)
+    return [(_with_plain_leaf(name), item.shape)]
+
+
+def _with_plain_leaf(name: Name) -> Name:
+    """Keras 3 calls a depthwise kernel `kernel`, so with equal shapes the two words mean the same."""
+    return (*name[:-1], "kernel") if name[-1] == "depthwise_kernel" else name
 
 
 def _scopes(a: Name, b: Name) -> tuple[Name, Name]:

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from tfckpt._checkpoint import Contents
-from tfckpt._diagnose.pairing.items import Item
+from tfckpt._edit.pairing.items import Item
 from tfckpt._edit.torch_layout import cells
 from tfckpt._edit.torch_layout.state_dict import StateDict
 from tfckpt._tensors.regions import Shape
