@@ -142,6 +142,16 @@ def sampling(x, training):
     return tf.layers.conv2d(mean + tf.exp(spread) * tf.random_normal(tf.shape(mean), name="gaussian_noise"), 2, 1)
 
 
+def virtual_batches(x, training):
+    return _keras().layers.BatchNormalization(name="norm", virtual_batch_size=3)(x, training=training)
+
+
+def quantized(x, training):
+    from tensorflow.contrib.quantize.python import quant_ops
+
+    return quant_ops.MovingAvgQuantize(x * tf.get_variable("w", [2]), is_training=training, ema_decay=0.5)
+
+
 def renorm(x, training):
     return _keras().layers.BatchNormalization(name="norm", renorm=True)(x, training=training)
 

@@ -24,9 +24,9 @@ CASES = [
     ("tf2_graph", "fused", "baked"),
     ("tf2_graph", "by_hand", "input"),
     ("tf2_graph", "only_norm", "default"),
-    *(("tf1", model, "baked") for model in ("weighted", "other_masks", "in_a_function", "noise_layer")),
+    *(("tf1", model, "baked") for model in ("weighted", "other_masks", "in_a_function", "noise_layer", "quantized")),
     *(("tf2_graph", model, "baked") for model in ("gaussian", "noise_layer")),
-    *(("tf1", model, "default") for model in ("alpha", "denoising", "renorm")),
+    *(("tf1", model, "default") for model in ("alpha", "denoising", "renorm", "virtual_batches")),
 ]
 
 
@@ -68,7 +68,7 @@ def test_a_tf2_saved_model(tf2, tf2_graph, tmp_path):
     check(*tf2("training_modes.export_traced", tmp_path / "model"), tf2_graph, tmp_path)
 
 
-@pytest.mark.parametrize("model", ["renorm", "alpha", "unscaled", "denoising", "sparse"])
+@pytest.mark.parametrize("model", ["renorm", "virtual_batches", "alpha", "unscaled", "denoising", "sparse"])
 def test_what_cannot_be_switched_off_is_refused(tf1, tmp_path, model):
     prefix, x, expected = tf1("training_modes.write", tmp_path, model, "baked")
     with pytest.raises(tfckpt.UnsupportedError, match="--no-inference"):

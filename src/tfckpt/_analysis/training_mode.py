@@ -13,7 +13,7 @@ from tfckpt._ir.graph import Graph, Node, Value, nested_graphs
 from tfckpt._ir.walks import reach
 from tfckpt._lazy import Array, np
 from tfckpt._ops import Trait, has
-from tfckpt._passes.batch_statistics import BatchNorm, find_batch_norms
+from tfckpt._passes.batch_statistics import BatchNorm, find_batch_norms, find_range_updates
 from tfckpt._passes.dropout import Dropout, Mask, find_dropouts, find_masks, has_own_dropout
 from tfckpt._passes.noise import Noise, find_noise
 from tfckpt._passes.scalars import Decisions, Scalars
@@ -61,6 +61,10 @@ def _may_switch(value: Value) -> bool:
     return is_settable and kind != "string" and not shape
 
 
+def _is_named_switch(value: Value) -> bool:
+    return type_of(value)[0] == "bool" and bool(_SWITCH_NAME.search(value.node.name))
+
+
 def _is_layer(noise: Noise) -> bool:
     """Noise that is added may also be part of the model, such as an agent's exploration. There the name decides."""
     return not noise.is_added or bool(_NOISE_LAYER_NAME.search(noise.random.name))
@@ -76,6 +80,7 @@ class TrainingMode:
         self.random = [node for node in self.nodes if has(node, Trait.RANDOM)]
         self.batch_norms = find_batch_norms(self.decisions, self.nodes)
         self.cudnn = [node for node in self.nodes if has_own_dropout(node)]
+        self.range_updates = find_range_updates(self.nodes)
         self.dropouts: list[Dropout] = find_dropouts(self.nodes, self._constants)
         noises = find_noise(self.nodes, self._constants)
         self.noise_layers = list(filter(_is_layer, noises))
@@ -191,13 +196,16 @@ class TrainingMode:
         false, true = self._either_way(switch)
         if false != true:
             return False if false < true else True if true < false else None
-        return False if type_of(switch)[0] == "bool" and _SWITCH_NAME.search(switch.node.name) else None
+        return False if _is_named_switch(switch) else None
 
     @cached_property
     def switches(self) -> dict[Value, bool]:
         """The inputs and variables that switch training on, each with the value that switches it off."""
         tried = list(self._decided_by)[:_MOST_SWITCHES]
-        return {switch: off for switch in tried if (off := self._off(switch)) is not None}
+        # A switch may also be cast to a number, and weigh the two ways.
+        inputs = (node.outputs[0] for node in self.nodes if node.op.startswith("Placeholder") and node.outputs)
+        tried += (value for value in inputs if _may_switch(value) and _is_named_switch(value))
+        return {switch: off for switch in dict.fromkeys(tried) if (off := self._off(switch)) is not None}
 
     @cached_property
     def rates(self) -> dict[Value, int]:

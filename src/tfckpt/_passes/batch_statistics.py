@@ -10,7 +10,7 @@ With `zero_debias`, that average is a helper, and the real one is set to it divi
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from tfckpt._ir.graph import ARGUMENT, Graph, Node, Value, all_nodes
@@ -23,6 +23,8 @@ _DIVISIONS = ("RealDiv", "Div")
 #: Up to TensorFlow 1.2, the moments come from sums and differences, and only their names tell.
 _OLD_MOMENT = re.compile(r"(?:^|/)(?:moments|normalize)(?:_\d+)?/(?:shifted_mean|mean|variance)(?:_\d+)?$")
 _REARRANGING = ("Cast", "Squeeze", "Reshape")
+_SUMS = ("Add", "AddV2", "Sub")
+_UPDATES = ("Assign", "AssignVariableOp", "AssignSub", "AssignSubVariableOp", "AssignAdd", "AssignAddVariableOp")
 _CHOOSING = ("Switch", "Merge", "If", "StatelessIf")
 _SQUARES, _ROOTS = ("SquaredDifference", "Square"), ("Rsqrt", "Sqrt")
 _USUAL_NAMES = ("moving_mean", "moving_variance")
@@ -40,6 +42,8 @@ class BatchNorm(NamedTuple):
     value: Value
     #: What can take its place: two averages for a fused op, one for a statistic, and none if the graph has none.
     averages: tuple[Average, ...]
+    #: False if the averages are not kept of this very value.
+    is_matched: bool = True
 
     @property
     def layer(self) -> tuple[Graph, str]:
@@ -52,7 +56,8 @@ class BatchNorm(NamedTuple):
         """Batch renormalisation also corrects its scale and offset from each batch, so its averages are not enough."""
         variables = [average.variable.node for average in self.averages]
         is_renorm = any(f"{node.scope}/renorm_mean" in node.graph.nodes for node in variables)
-        return bool(variables) and not is_renorm and all(node.graph is self.value.node.graph for node in variables)
+        are_at_hand = bool(variables) and all(node.graph is self.value.node.graph for node in variables)
+        return are_at_hand and self.is_matched and not is_renorm
 
 
 def _handle(value: Value) -> Value:
@@ -111,9 +116,8 @@ def _statistic_behind(value: Value, decisions: Decisions) -> Value | None:
 
 def _averages(decisions: Decisions) -> dict[Value, Average]:
     """The average that is kept of each statistic."""
-    simple = ("Assign", "AssignVariableOp", "AssignSub", "AssignSubVariableOp", "AssignAdd", "AssignAddVariableOp")
     averages, debiased = dict[Value, Average](), dict[Value, Average]()
-    for update in (node for node in all_nodes(decisions.graph) if node.op in simple and len(node.inputs) == 2):
+    for update in (node for node in all_nodes(decisions.graph) if node.op in _UPDATES and len(node.inputs) == 2):
         average = Average(_handle(update.inputs[0]), (update,))
         for source in _averaged(update):
             if helper := _operands(source, *_DIVISIONS):
@@ -157,21 +161,37 @@ def _is_variance(node: Node) -> bool:
     return node.op == "Mean" and len(node.inputs) == 2 and node.inputs[0].node.op in _SQUARES
 
 
+def _later(start: Node, ops: Collection[str], stops: Collection[Value] = ()) -> set[Node]:
+    """What is computed from the node by these ops and by those that only move values, and the first op beyond."""
+
+    def onward(node: Node) -> Sequence[Node]:
+        moves = node.op in (*_REARRANGING, *_CHOOSING) or has(node, Trait.PASSES)
+        is_stop = any(value in stops for value in node.outputs)
+        return node.users if (node is start or moves or node.op in ops) and not is_stop else []
+
+    return reach([start], onward)
+
+
 def _lacks_average(variance: Node, averaged: Collection[Value]) -> bool:
-    """Whether it is taken over the batch and normalises something, and no average is kept of it."""
+    """Whether it is taken over the batch and normalises something, and no average can take its place."""
     axes, shape = source_of(variance.inputs[1]).constant(), variance.outputs[0].shape
     if axes is None or 0 not in axes or (shape is not None and set(shape) <= {1}):
         return False
+    return any(node.op in _ROOTS for node in _later(variance, _SUMS, averaged))
 
-    def onward(node: Node) -> Sequence[Node]:
-        goes_on = (
-            node is variance or node.op in (*_REARRANGING, *_CHOOSING, "Add", "AddV2", "Sub") or has(node, Trait.PASSES)
-        )
-        return node.users if goes_on else []
 
-    later = reach([variance], onward)
-    is_averaged = any(value in averaged for node in later for value in node.outputs)
-    return not is_averaged and any(node.op in _ROOTS for node in later)
+def _unmatched(variance: Node) -> BatchNorm:
+    """A variable may still keep track of it in some other way, as with virtual batches."""
+    later = _later(variance, (*_SUMS, *_DIVISIONS, "Mul", "Mean"))
+    updates = sorted((node for node in later if node.op in _UPDATES), key=lambda node: node.name)
+    averages = tuple(Average(_handle(update.inputs[0]), (update,)) for update in updates)
+    return BatchNorm(variance.outputs[0], averages, is_matched=False)
+
+
+def find_range_updates(nodes: Iterable[Node]) -> list[Node]:
+    """Training for quantization moves each range towards that of the batch, and quantizes with the result."""
+    bounds = (source_of(value) for node in nodes if node.op.startswith("FakeQuant") for value in node.inputs[1:])
+    return [value.node for value in bounds if value.node.op in _UPDATES]
 
 
 def find_batch_norms(decisions: Decisions, nodes: Collection[Node]) -> list[BatchNorm]:
@@ -182,7 +202,7 @@ def find_batch_norms(decisions: Decisions, nodes: Collection[Node]) -> list[Batc
         return []  # the search for updates is slow
     averages = _averages(decisions)
     found = [BatchNorm(value, (average,)) for value, average in averages.items() if value.node.op not in FUSED_OPS]
-    found += [BatchNorm(node.outputs[0], ()) for node in variances if _lacks_average(node, averages)]
+    found += [_unmatched(node) for node in variances if _lacks_average(node, averages)]
     for node in fused:
         pair = tuple(averages[value] for value in node.outputs[1:3] if value in averages)
         for others in (_by_name, _by_inputs):

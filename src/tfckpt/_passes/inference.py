@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterable
 
 from tfckpt._ir.graph import Graph, Node, Value, ancestors, in_order
 from tfckpt._ir.rewrite import Rewriter, rewrite, with_bodies
+from tfckpt._ops import Trait, has
 from tfckpt._ops.build import Builder
 from tfckpt._passes.batch_statistics import FUSED_OPS, Average, BatchNorm
 from tfckpt._passes.bodies import is_well_formed
@@ -31,12 +32,21 @@ def _everywhere(graph: Graph, visit: Callable[[Rewriter, Node], bool], first: It
     return rewrite(graph, visit_all, dict.fromkeys([*ahead, *graph.order]))
 
 
+def _skip_update(rewriter: Rewriter, update: Node) -> None:
+    """Whatever takes the update's result gets the variable as it is."""
+    if update.outputs:
+        rewriter.copy(update, op="Identity", inputs=rewriter.inputs(update)[:1], attrs={"T": update.outputs[0].dtype})
+    else:
+        rewriter.copy(update, op="NoOp", inputs=(), attrs={})
+
+
 def without_dropout(
     graph: Graph, dropouts: Iterable[Dropout | Noise], scalars: Scalars, stilled: Collection[Node] = ()
 ) -> Graph:
     """Each becomes an Identity, which notes a dropout's rate.
 
-    The `stilled` ops stop drawing numbers: cuDNN's for their own dropout, and uniform ones whose numbers do not matter.
+    The `stilled` ops lose what they do for training: cuDNN's their own dropout, updates their effect, and uniform ops
+    whose numbers do not matter their randomness.
     """
     by_node = {dropout.output.node: dropout for dropout in dropouts}
 
@@ -46,6 +56,8 @@ def without_dropout(
             rewriter.copy(node, op="Identity", inputs=[rewriter[dropout.input]], attrs=attrs)
         elif node in stilled and has_own_dropout(node):
             rewriter.copy(node, attrs={**node.attrs, "is_training": False})
+        elif node in stilled and has(node, Trait.CHANGES_VARIABLE):
+            _skip_update(rewriter, node)
         elif node in stilled:
             shape, dtype = rewriter[node.inputs[0]], node.outputs[0].dtype
             half = Builder(rewriter.new, node.name).constant(0.5, dtype)
@@ -88,10 +100,8 @@ def with_moving_statistics(graph: Graph, batch_norms: Iterable[BatchNorm], idle:
     updates = {update for own in every for average in own for update in average.updates}
 
     def visit(rewriter: Rewriter, node: Node) -> bool:
-        if node in updates and node.outputs:
-            rewriter.copy(node, op="Identity", inputs=rewriter.inputs(node)[:1], attrs={"T": node.outputs[0].dtype})
-        elif node in updates:
-            rewriter.copy(node, op="NoOp", inputs=(), attrs={})
+        if node in updates:
+            _skip_update(rewriter, node)
         elif node not in averages:
             return False
         elif node.op in FUSED_OPS:

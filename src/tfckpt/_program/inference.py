@@ -46,7 +46,7 @@ def settled(
     mode: TrainingMode,
     fixed: Mapping[Value, Array],
     removed: Iterable[Dropout | Noise] = (),
-    cudnn: Collection[Node] = (),
+    stilled: Collection[Node] = (),
 ) -> Graph:
     """The graph with these values as constants, and without the branches that are then never taken.
 
@@ -58,7 +58,7 @@ def settled(
         infer_shapes(mode.graph, [value for found in dropouts for value in (found.input, found.mask.noise)])
     # What is left of a dropout notes the rate that it had in training.
     training = {switch: np.array(not off) for switch, off in mode.switches.items()} if dropouts else {}
-    stilled = {*cudnn, *mode.without_effect(now)}
+    stilled = {*stilled, *mode.without_effect(now)}
     graph = without_dropout(mode.graph, removed, Scalars(mode.decisions, training, defaults=True), stilled)
     constants = {graph.nodes[v.node.name].outputs[v.number]: InMemory(array) for v, array in fixed.items()}
     return settle_branches(with_constants(graph, constants))
@@ -210,14 +210,17 @@ class SwitchingOff:
             self._require_no_gradient(dropping)
             self.is_rewritten = True
             self.notes.append(f"switched dropout off at {first_of(dropping)}")
+        if mode.range_updates:
+            self.is_rewritten = True
+            self.notes.append(f"switched quantization to its stored ranges at {first_of(mode.range_updates)}")
         if noise := [node for node in mode.other_noise(self._results, self._given) if node not in governed]:
             self.notes.append(f"the model draws random numbers at {first_of(noise)}, so its outputs may vary")
         layers: list[Dropout | Noise] = [*mode.dropouts, *mode.noise_layers]
         removed = [found for found in layers if found.output.node not in governed]
-        cudnn = [node for node in mode.cudnn if node not in governed]
+        stilled = [node for node in (*mode.cudnn, *mode.range_updates) if node not in governed]
         batch_norms = [found for found in mode.batch_norms if found.value.node not in governed]
-        if not (self._own or removed or cudnn or batch_norms):
+        if not (self._own or removed or stilled or batch_norms):
             return None
-        graph = settled(mode, self.fixed, removed, cudnn)
+        graph = settled(mode, self.fixed, removed, stilled)
         is_on = any(found in batch_norms for found in mode.in_effect(self._results, self._given, False).batch_norms)
         return self._with_moving_statistics(graph) if is_on else graph
