@@ -12,7 +12,7 @@ import tfckpt
 from exported import torch_answers, torch_model
 from programs import INPUTS, PROGRAMS
 from support import EXAMPLE, ROOT, assert_agrees, cli, needed, published_models, reference_run
-from tfckpt._export.torch.names import Names, scopes_of
+from tfckpt._export.torch.names import MODULE_ATTRIBUTES, Names, scopes_of
 
 RANDOM = np.random.default_rng(0)
 pytestmark = pytest.mark.filterwarnings("ignore:the graph gives no shape")
@@ -164,6 +164,12 @@ def test_any_name_becomes_a_plain_identifier(name):
     assert first != second and len(second) < 60
     for each in (first, second):
         assert isinstance(ast.parse(each).body[0].value, ast.Name) and each.isascii() and not each.startswith("_")
+
+
+def test_no_layer_is_named_as_something_that_a_module_has():
+    own = set(dir(needed("torch").nn.Module()))
+    names = Names(44, MODULE_ATTRIBUTES.split())
+    assert not own & {names.new(scopes_of(name)) for name in sorted(own)}
 
 
 def test_a_name_that_is_cut_short_does_not_start_with_a_number():

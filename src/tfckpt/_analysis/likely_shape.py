@@ -7,7 +7,7 @@ from tfckpt._ir.graph import Graph, Node, Use, Value, descendants
 from tfckpt._ir.rewrite import Rewriter, rewrite
 from tfckpt._ir.shapes import PartialShape
 from tfckpt._ops import Trait, has
-from tfckpt._passes.bodies import is_well_formed
+from tfckpt._passes.bodies import IF_OPS, is_well_formed
 
 #: A batch of flat rows is what most graphs are fed that do not say.
 _USUAL = 2
@@ -62,6 +62,14 @@ def likely_rank(graph: Graph, argument: Value) -> int:
                 seen.add(output)
                 pending.append((output, added + more))
     return _USUAL if is_data and argument.dtype is not None and argument.dtype.kind != "string" else 0
+
+
+def only_scales(graph: Graph, argument: Value) -> bool:
+    """Whether it is only used element by element until it meets the other inputs, as a rate or a switch is."""
+    others = descendants(value.node for value in graph.arguments if value is not argument and value.shape)
+    others |= descendants(node for node in graph.nodes.values() if has(node, Trait.RANDOM))
+    own = descendants([argument.node]) - others - {argument.node}
+    return all(has(node, Trait.ELEMENTWISE | Trait.PASSES) or node.op in IF_OPS for node in own)
 
 
 def likely_shape(value: Value) -> PartialShape:

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from tfckpt._ir.graph import Graph, Node, Value, ancestors, descendants, needed, nested_graphs
 from tfckpt._passes.fold import is_weight
+from tfckpt._passes.side_effects import ASSERT
 from tfckpt.errors import UnsupportedError
 
 _MOST_NAMES = 12
@@ -43,6 +44,12 @@ def _is_size(value: Value) -> bool:
     return value.dtype is not None and value.dtype.kind == "int" and value.shape is not None and len(value.shape) < 2
 
 
+def _unasserted(value: Value) -> Value:
+    while value.node.op == ASSERT:
+        value = value.node.inputs[0]
+    return value
+
+
 def _advice(graph: Graph, inputs: Sequence[str], refused: Collection[Node]) -> str:
     def holds_refused(node: Node) -> bool:
         return node in refused or any(n in refused for body in nested_graphs([node]) for n in body.nodes.values())
@@ -53,7 +60,7 @@ def _advice(graph: Graph, inputs: Sequence[str], refused: Collection[Node]) -> s
         return "To leave them out, name tensors after them with --input, or tensors before them with --output"
     names = dict(zip(graph.arguments, inputs, strict=True))
     flags = [f"--input {shlex.quote(names.get(v, v.short_name))}" for v in starts if starts != graph.arguments]
-    flags += [f"--output {shlex.quote(value.short_name)}" for value in ends if ends != graph.results]
+    flags += [f"--output {shlex.quote(_unasserted(value).short_name)}" for value in ends if ends != graph.results]
     return f"To leave them out, and do that part yourself, pass:\n  {' '.join(flags)}"
 
 

@@ -11,7 +11,7 @@ from tfckpt._ops.symbols import Store, Symbolic
 @describe("DebugIdentity DebugIdentityV2 DebugGradientIdentity DebugGradientRefIdentity", Trait.PASSES)
 @describe("CheckNumerics CheckNumericsV2 Print", Trait.PASSES | Trait.CHECKS)
 @describe("Enter RefEnter Exit RefExit NextIteration RefNextIteration", Trait.ROUTES)
-@describe("LoopCond DestroyTemporaryVariable")
+@describe("LoopCond DestroyTemporaryVariable _Assert")
 def _identity(op: Op) -> list[Output]:
     return list(op.inputs)
 

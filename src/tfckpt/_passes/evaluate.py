@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from fractions import Fraction
 from typing import Any
 
 from tfckpt._ir.graph import Node
@@ -22,7 +23,6 @@ _FUNCTIONS = {
     "Mul": "multiply",
     "RealDiv": "divide",
     "Pow": "power",
-    "FloorDiv": "floor_divide",
     "FloorMod": "mod",
     "Maximum": "maximum",
     "Minimum": "minimum",
@@ -47,7 +47,6 @@ _FUNCTIONS = {
     "ZerosLike": "zeros_like",
     "OnesLike": "ones_like",
     "Exp": "exp",
-    "InvertPermutation": "argsort",
     "Reciprocal": "reciprocal",
 }
 _REDUCTIONS = {"Sum": "sum", "Prod": "prod", "Max": "max", "Min": "min", "All": "all", "Any": "any"}
@@ -82,12 +81,17 @@ def _small(sizes: Array) -> list[int]:
 
 
 def _range(_attrs: Any, start: Array, limit: Array, step: Array) -> Array:
-    count = _small(np.array(max(0, math.ceil((limit.item() - start.item()) / step.item()))))[0]
-    steps: Array = start + step * np.arange(count, dtype=start.dtype)
+    """Floats are counted in their own type, as TensorFlow does: in float64, 0 to 1 by a float32 0.01 has 101 steps."""
+    quotient = (limit - start) / step if start.dtype.kind == "f" else Fraction(limit.item() - start.item(), step.item())
+    if quotient < 0:
+        raise ValueError("the step leads away from the limit")
+    steps: Array = start + step * np.arange(_small(np.array(math.ceil(quotient)))[0], dtype=start.dtype)
     return steps
 
 
 def _slice(_attrs: Any, x: Array, begin: Array, size: Array) -> Array:
+    if (begin < 0).any() or (size < -1).any() or (begin + np.maximum(size, 0) > x.shape).any():
+        raise ValueError("out of range")
     pairs = zip(begin.tolist(), size.tolist(), strict=True)
     return x[tuple(slice(start, None if length < 0 else start + length) for start, length in pairs)]
 
@@ -100,7 +104,34 @@ def _gather(attrs: Mapping[str, Any], x: Array, indices: Array, axis: Any = 0) -
 
 def _split(_attrs: Any, x: Array, sizes: Array, axis: Array) -> list[Array]:
     rest = x.shape[int(axis)] - sizes[sizes >= 0].sum()
-    return np.split(x, np.cumsum(np.where(sizes < 0, rest, sizes))[:-1], int(axis))
+    lengths = np.where(sizes == -1, rest, sizes)
+    if (lengths < 0).any() or lengths.sum() != x.shape[int(axis)]:
+        raise ValueError("the pieces do not make up the axis")
+    return np.split(x, np.cumsum(lengths)[:-1], int(axis))
+
+
+def _reshape(_attrs: Any, x: Array, shape: Array) -> Array:
+    if (shape < -1).any():
+        raise ValueError("NumPy takes any negative size for -1")
+    return x.reshape(shape.reshape(-1).tolist())
+
+
+def _floor_divide(_attrs: Any, x: Array, y: Array) -> Any:
+    """TensorFlow rounds the quotient of floats first, so 1 // 0.1 is 10, and not 9 as in NumPy."""
+    _small(np.array(np.broadcast_shapes(x.shape, y.shape)))
+    return np.floor(x / y) if x.dtype.kind == "f" else x // y
+
+
+def _inverse_order(_attrs: Any, order: Array) -> Array:
+    if sorted(order.tolist()) != list(range(len(order))):
+        raise ValueError("no permutation")
+    return np.argsort(order)
+
+
+def _cast(attrs: Mapping[str, Any], x: Array) -> Array:
+    if attrs.get("Truncate") and x.dtype.kind == "f":
+        raise ValueError("NumPy only rounds")
+    return x if x.dtype == object else x.astype(attrs["DstT"].numpy)
 
 
 def _list_diff(_attrs: Any, x: Array, y: Array) -> list[Array]:
@@ -120,14 +151,16 @@ MOVES: dict[str, tuple[slice, Callable[..., Any]]] = {
     "Concat": (slice(1, None), lambda _, axis, *parts: np.concatenate(parts, int(axis))),
     "Split": (slice(1, 2), lambda attrs, axis, x: np.split(x, attrs["num_split"], int(axis))),
     "SplitV": (slice(1), _split),
-    "Reshape": (slice(1), lambda _, x, shape: x.reshape(shape.reshape(-1).tolist())),
+    "Reshape": (slice(1), _reshape),
     "ExpandDims": (slice(1), lambda _, x, axis: np.expand_dims(x, axis.item())),
     "Squeeze": (slice(1), lambda attrs, x: np.squeeze(x, attrs["squeeze_dims"] or None)),
     "Transpose": (slice(1), lambda _, x, order: x.transpose(order.tolist())),
     "ReverseV2": (slice(1), lambda _, x, axes: np.flip(x, axes.tolist())),
 }
 _OTHERS: dict[str, Callable[..., Any]] = {
-    "Cast": lambda _, x: x,
+    "Cast": _cast,
+    "FloorDiv": _floor_divide,
+    "InvertPermutation": _inverse_order,
     "Range": _range,
     "Fill": lambda _, shape, value: np.full(_small(shape), value),
     "Tile": lambda _, x, times: np.tile(x, _small(times)),
@@ -147,6 +180,8 @@ def evaluate(node: Node, inputs: Sequence[Array], most: int = 0) -> list[Array] 
     op, attrs = node.op, node.attrs
     try:
         with np.errstate(all="raise", under="ignore"):
+            if op in ("RealDiv", "Reciprocal") and inputs[0].dtype.kind != "f":
+                return None  # NumPy would divide the integers as floats
             if op in _FUNCTIONS:
                 _small(np.array(np.broadcast_shapes(*(array.shape for array in inputs))))
                 result = getattr(np, _FUNCTIONS[op])(*inputs)

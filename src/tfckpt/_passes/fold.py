@@ -16,6 +16,7 @@ from tfckpt._ops import Trait, has
 from tfckpt._ops.build import Builder
 from tfckpt._passes.bodies import IF_OPS, LOOP_OPS, branches, is_well_formed, unchanging
 from tfckpt._passes.evaluate import MOST_ELEMENTS, MOVES, can_evaluate, evaluate
+from tfckpt._passes.side_effects import ASSERT
 from tfckpt._tensors.data import InMemory
 
 #: Marks a constant that was worked out from plain numbers, and so is no weight.
@@ -166,7 +167,8 @@ def _bypass(rewriter: Rewriter, node: Node, inputs: Sequence[Value]) -> bool:
     """Leave out an op that changes nothing. An Identity that marks a dropout stays."""
     passes = has(node, Trait.PASSES) and not has(node, Trait.CHECKS) and "_dropout_rate" not in node.attrs
     idle_cast = node.op == "Cast" and len(inputs) == 1 and inputs[0].dtype == node.outputs[0].dtype
-    if not (passes or idle_cast) or len(inputs) < len(node.outputs):
+    holds = node.op == ASSERT and (condition := inputs[1].constant()) is not None and condition.all()
+    if not (passes or idle_cast or holds) or len(inputs) < len(node.outputs):
         return False
     for output, source in zip(node.outputs, inputs, strict=False):
         if source.shape is None and source.node.op != ARGUMENT and source.node.graph.name == node.graph.name:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
 from tfckpt._export.onnx.files import in_memory
+from tfckpt._export.onnx.tidy import graphs_in
 from tfckpt._export.onnx.translate import for_running
 from tfckpt._ir.graph import Node, Value, needed
 from tfckpt._ir.shapes import PartialShape
@@ -56,10 +57,12 @@ class OnnxEngine:
         shapes = {value: (None,) * fed[value] for value in inputs if value.shape is None}
         named = [{value.short_name: value for value in side} for side in (inputs, outputs)]
         try:
-            content, weights = in_memory(for_running(self.program, named[0], named[1], shapes))
+            model = for_running(self.program, named[0], named[1], shapes)
+            content, weights = in_memory(model)
         except UnsupportedError as error:
             raise UnsupportedError(_in_terms_of_run(error.cause), file=error.file, tensor=error.tensor) from None
-        return OnnxSession(content, self.program.file, weights), inputs, outputs
+        nodes = {node.name: node for graph in graphs_in(model.graph) for node in graph.nodes.values()}
+        return OnnxSession(content, self.program.file, weights, nodes), inputs, outputs
 
     def run(
         self, targets: Sequence[Target], feeds: Mapping[Value, Array], keys: Mapping[str, Value]

@@ -10,6 +10,8 @@ import re
 from collections.abc import Mapping
 from types import ModuleType
 
+from tfckpt._export.onnx.facts import FAULT
+from tfckpt._ir.graph import Node
 from tfckpt._ir.shapes import PartialShape
 from tfckpt._lazy import Array, extra, np
 from tfckpt._tensors.data import Data, strings
@@ -18,6 +20,8 @@ from tfckpt.errors import UnsupportedError, UsageError
 _FATAL_ONLY = 4
 _CODE = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : |Status Message:")
 _SOURCE_PLACE = re.compile(r"\S+\.(?:h|cc):\d+ .*? was false\. ?")
+_FAILED_NODE = re.compile(r"node\. Name:'(.*?)' Status Message:")
+_BAD_INDEX = re.compile(r"out of data bounds|out of range|invalid (sequence )?ind|must be within", re.IGNORECASE)
 
 
 def onnx_runtime() -> ModuleType:
@@ -39,9 +43,18 @@ def _as_text(name: str, array: Array) -> Array:
 
 
 class OnnxSession:
-    def __init__(self, model: bytes | str, file: object, weights: Mapping[str, Data] | None = None) -> None:
-        """`model` is the bytes or a path, and `weights` are those that the bytes lack. Errors name `file`."""
-        runtime, self._file = onnx_runtime(), file
+    def __init__(
+        self,
+        model: bytes | str,
+        file: object,
+        weights: Mapping[str, Data] | None = None,
+        nodes: Mapping[str, Node] = {},
+    ) -> None:
+        """`model` is the bytes or a path, and `weights` are those that the bytes lack.
+
+        Errors name `file`, and the origin of the one of the model's `nodes` that failed.
+        """
+        runtime, self._file, self._nodes = onnx_runtime(), file, nodes
         options = runtime.SessionOptions()
         options.log_severity_level = _FATAL_ONLY
         if weights:
@@ -57,13 +70,26 @@ class OnnxSession:
         inputs = self._session.get_inputs()
         return {item.name: tuple(size if isinstance(size, int) else None for size in item.shape) for item in inputs}
 
+    def _failure(self, error: Exception) -> UsageError:
+        names = _FAILED_NODE.findall(str(error))  # a loop or a branch comes before the node in it
+        node = self._nodes.get(names[-1]) if names else None
+        if node is None or not isinstance(node.origin, Node):
+            return UsageError(f"failed in ONNX Runtime: {_summary(error)}", file=self._file)
+        fault = f"failed in ONNX Runtime: {_summary(error)}"
+        if FAULT in node.attrs:
+            fault = f"{node.attrs[FAULT]}; check the feeds"
+        elif node.op.startswith(("Gather", "Scatter", "Sequence")) and _BAD_INDEX.search(str(error)):
+            fault = "was given an index that is negative or too large; check the feeds"
+        kind = node.origin.op.removeprefix("_")
+        return UsageError(f"({kind}) {fault}", file=self._file, tensor=node.origin.name)
+
     def run(self, feeds: Mapping[str, Array]) -> list[Array]:
         """Every output, in order."""
         fed = {name: _as_text(name, array) if array.dtype == object else array for name, array in feeds.items()}
         try:
             results = self._session.run(None, fed)
         except Exception as error:
-            raise UsageError(f"failed in ONNX Runtime: {_summary(error)}", file=self._file) from error
+            raise self._failure(error) from error
         return [
             strings([text.encode() for text in array.flat], array.shape) if array.dtype == object else array
             for array in map(np.asarray, results)

@@ -16,57 +16,60 @@ def pair(draw, dtype, low=-3, high=3):
     "Sigmoid Sin Sinh Softplus Softsign Sqrt Tan Tanh"
 )
 def _(draw, op):
-    return raw(op, draw.tensor(draw.shape(0), draw.pick(*FLOATS)))
+    return raw(op, draw.tensor(draw.shape(0), draw.dtype(*FLOATS)))
 
 
 @case("Expm1 Log1p")
 def _(draw, op):
-    scale = draw.pick(1, 1e-4, 1e-9)
-    return raw(op, draw.tensor(draw.shape(0), draw.pick(*FLOATS)) * scale) / scale
+    scale = 1 if draw.twist else draw.pick(1, 1e-4, 1e-9)
+    return raw(op, draw.tensor(draw.shape(0), draw.dtype(*FLOATS)) * scale) / scale
 
 
 @case("Abs Relu Relu6 Sign")
 def _(draw, op):
-    return raw(op, draw.tensor(draw.shape(0), draw.pick(*NUMBERS), -8, 8))
+    return raw(op, draw.tensor(draw.shape(0), draw.dtype(*NUMBERS), -8, 8))
 
 
 @case("Exp Neg Square")
 def _(draw, op):
-    return raw(op, draw.tensor(draw.shape(0), draw.pick(*FLOATS, "int32", "complex64")))
+    return raw(op, draw.tensor(draw.shape(0), draw.dtype(*FLOATS, "int32", "complex64")))
 
 
 @case("IsFinite IsInf IsNan")
 def _(draw, op):
-    return raw(op, draw.fed(np.array([np.inf, -np.inf, np.nan, 1, 0], draw.pick(*FLOATS, "float16"))))
+    return raw(op, draw.fed(np.array([np.inf, -np.inf, np.nan, 1, 0], draw.dtype(*FLOATS, "float16"))))
 
 
 @case("Add AddV2 Sub Mul Equal NotEqual")
 def _(draw, op):
-    return raw(op, *pair(draw, draw.pick(*NUMBERS, *["string", "bool"] * ("Equal" in op) or ["complex64", "string"])))
+    return raw(op, *pair(draw, draw.dtype(*NUMBERS, *["string", "bool"] * ("Equal" in op) or ["complex64", "string"])))
 
 
 @case("Greater GreaterEqual Less LessEqual Maximum Minimum SquaredDifference ApproximateEqual")
 def _(draw, op):
-    x, y = pair(draw, draw.pick(*NUMBERS))
+    x, y = pair(draw, draw.dtype(*NUMBERS))
     return raw(op, x, x * x, tolerance=0.5) if op == "ApproximateEqual" else raw(op, x, y)
 
 
 @case("Div RealDiv FloorDiv FloorMod Mod TruncateDiv TruncateMod")
 def _(draw, op):
-    dtype = draw.pick(*FLOATS, *INTEGERS, "complex64" if op == "RealDiv" else "int8")
-    x, y = pair(draw, dtype, -9, 9)
-    return raw(op, x, y * 2 + 1 if "int" in dtype else y)
+    dtype = draw.dtype(*FLOATS, *INTEGERS, "complex64" if op == "RealDiv" else "int8")
+    if "int" not in dtype:
+        return raw(op, *pair(draw, dtype, -9, 9))
+    x, y = pair(draw, dtype, 1, 9)  # a divisor is zero only in the trials
+    signs = [1] if dtype.startswith("u") else [1, -1]
+    return [raw(op, x * a, y * b) for a in signs for b in signs]
 
 
 @case("Atan2 DivNoNan MulNoNan Xdivy Xlog1py Xlogy")
 def _(draw, op):
-    dtype = draw.pick(*FLOATS)
-    return raw(op, *(tf.cast(x, dtype) for x in pair(draw, "int32")))
+    dtype = draw.dtype(*FLOATS)
+    return raw(op, *(pair(draw, dtype) if draw.twist else (tf.cast(x, dtype) for x in pair(draw, "int32"))))
 
 
 @case("Pow")
 def _(draw, op):
-    return raw(op, *pair(draw, draw.pick(*FLOATS, *INTEGERS), 0, 4))
+    return raw(op, *pair(draw, draw.dtype(*FLOATS, *INTEGERS), 0, 4))
 
 
 @case("LogicalAnd LogicalOr LogicalNot")
@@ -76,7 +79,7 @@ def _(draw, op):
 
 @case("BitwiseAnd BitwiseOr BitwiseXor Invert LeftShift RightShift")
 def _(draw, op):
-    return raw(op, *pair(draw, draw.pick(*INTEGERS, "uint8", "int16"), -40, 40)[op == "Invert" :])
+    return raw(op, *pair(draw, draw.dtype(*INTEGERS, "uint8", "int16"), -40, 40)[op == "Invert" :])
 
 
 @case("EluGrad ReciprocalGrad Relu6Grad ReluGrad RsqrtGrad SigmoidGrad SoftplusGrad SqrtGrad TanhGrad")
@@ -87,7 +90,7 @@ def _(draw, op):
 
 @case("AddN AccumulateNV2")
 def _(draw, op):
-    shape, dtype = draw.shape(0), draw.pick(*FLOATS, "int32")
+    shape, dtype = draw.shape(0), draw.dtype(*FLOATS, "int32")
     terms = [draw.tensor(shape, dtype) for _ in range(draw.int(1, 4))]
     return raw(op, terms) if op == "AddN" else raw(op, terms, shape)
 
@@ -105,7 +108,7 @@ def _(draw, op):
 @case("Cast")
 def _(draw, op):
     types = (*NUMBERS, "bool", "complex64")
-    return raw(op, draw.tensor(draw.shape(0), draw.pick(*types), 0, 9), draw.pick(*types))
+    return raw(op, draw.tensor(draw.shape(0), draw.dtype(*types), 0, 9), draw.pick(*types))
 
 
 @case("LeakyRelu")
@@ -115,20 +118,20 @@ def _(draw, op):
 
 @case("ClipByValue")
 def _(draw, op):
-    shape, dtype = draw.shape(0), draw.pick(*FLOATS, *INTEGERS)
+    shape, dtype = draw.shape(0), draw.dtype(*FLOATS, *INTEGERS)
     low, high = (draw.weight(draw.pick([], shape), dtype, *limits) for limits in ((-2, 0), (0, 2)))
     return raw(op, draw.tensor(shape, dtype), low, high)
 
 
 @case("Select")
 def _(draw, op):
-    shape, dtype = draw.shape(), draw.pick(*ANYTHING)
+    shape, dtype = draw.shape(), draw.dtype(*ANYTHING)
     return raw(op, draw.tensor(draw.pick([], shape[:1], shape), "bool"), *(draw.tensor(shape, dtype) for _ in "xy"))
 
 
 @case("SelectV2")
 def _(draw, op):
-    shape, dtype = draw.shape(), draw.pick(*ANYTHING)
+    shape, dtype = draw.shape(), draw.dtype(*ANYTHING)
     return raw(op, *(draw.tensor(draw.narrower(shape), each) for each in ("bool", dtype, dtype)))
 
 
@@ -167,7 +170,7 @@ def _(draw, op):
 @case("RandomUniform RandomStandardNormal TruncatedNormal RandomUniformInt Multinomial RandomShuffle")
 def _(draw, op):
     """The numbers differ, so this gives whether the mean and the deviation are those of the distribution."""
-    shape, dtype = draw.given([200, 100]), draw.pick(*FLOATS)
+    shape, dtype = draw.given([200, 100]), draw.dtype(*FLOATS)
     if op == "RandomUniformInt":
         x, mean, deviation = raw(op, shape, 2, 5), 3, 0.816
     elif op == "Multinomial":

@@ -72,7 +72,7 @@ def _(draw, op):
 )
 def _(draw, op):
     # TensorFlow aborts on a list of integers in which a scatter has left gaps.
-    dtype = draw.pick("float32", "int32") if op == "TensorListFromTensor" else "float32"
+    dtype = draw.dtype("float32", "int32") if op == "TensorListFromTensor" else "float32"
     shape, rows, item = [2, 3], draw.tensor([3, 2, 3], dtype), draw.tensor([2, 3], dtype)
     places = draw.fed(draw.random.permutation(4)[:3].astype("int32"))
     # Where a scatter lengthens a list and leaves a gap, TensorFlow stacks garbage.

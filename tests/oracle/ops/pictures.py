@@ -5,7 +5,7 @@ from op_cases import FLOATS, INTEGERS, Cases, raw
 CASES = case = Cases()
 
 
-def picture(draw, channels=None, dtype="float32", axes=2, least=5):
+def picture(draw, channels=None, dtype=None, axes=2, least=5):
     return draw.tensor([draw.int(1, 2), *draw.ints(axes, least, 11), channels or draw.int(1, 4)], dtype, fixed=[-1])
 
 
@@ -101,7 +101,7 @@ def _(draw, op):
     axes = 3 if "3D" in op else 2
     if op == "MaxPool" and draw.int(0, 4) == 0:
         return raw(op, picture(draw, 4), [1, 1, 1, 2], [1, 1, 1, 2], "VALID")
-    x = picture(draw, dtype=draw.pick(*FLOATS) if axes == 2 else "float32", axes=axes)
+    x = picture(draw, dtype=draw.dtype(*FLOATS) if axes == 2 else "float32", axes=axes)
     return raw(op, x, steps(draw, axes, 4), steps(draw, axes, 4), **padding(draw, op == "MaxPool", 1))
 
 
@@ -144,7 +144,7 @@ def _(draw, op):
 
 @case("ResizeBilinear ResizeNearestNeighbor ResizeBicubic ResizeArea")
 def _(draw, op):
-    x = picture(draw, dtype=draw.pick("float32", "float32", "uint8", "int32"), least=2 if op == "ResizeArea" else 1)
+    x = picture(draw, dtype=draw.dtype("float32", "float32", "uint8", "int32"), least=2 if op == "ResizeArea" else 1)
     size = draw.given(draw.ints(2, 1, 23)) if draw.int(0, 2) else tf.shape(x)[1:3] * draw.ints(2, 1, 3)
     corners = draw.pick({}, {"align_corners": True}, {} if op == "ResizeArea" else {"half_pixel_centers": True})
     return raw(op, x, size, **corners)
@@ -160,7 +160,7 @@ def _(draw, op):
 @case("CropAndResize")
 def _(draw, op):
     boxes, which = draw.tensor([3, 4], low=-0.2, high=1.2), draw.tensor([3], "int32", 0, 1)
-    x, size = draw.tensor([2, 7, 6, 2], draw.pick("float32", "uint8")), draw.given(draw.ints(2, 1, 5))
+    x, size = draw.tensor([2, 7, 6, 2], draw.dtype("float32", "uint8")), draw.given(draw.ints(2, 1, 5))
     return raw(op, x, boxes, which, size, draw.pick("bilinear", "nearest"), draw.pick(0.0, 9.0))
 
 
@@ -220,12 +220,12 @@ def _(draw, op):
 
 @case("AsString")
 def _(draw, op):
-    return raw(op, draw.tensor(draw.shape(0), draw.pick(*INTEGERS, "bool"), -99, 99))
+    return raw(op, draw.tensor(draw.shape(0), draw.dtype(*INTEGERS, "bool"), -99, 99))
 
 
 @case("StringToNumber")
 def _(draw, op):
-    return raw(op, draw.fed(np.array([b"12", b"-3", b"0"], object)), draw.pick(*FLOATS, *INTEGERS))
+    return raw(op, draw.fed(np.array([b"12", b"-3", b"0"], object)), draw.dtype(*FLOATS, *INTEGERS))
 
 
 @case("StringJoin")
@@ -293,7 +293,7 @@ def transforms(draw):
 @case("ImageProjectiveTransformV2 ImageProjectiveTransformV3")
 def _(draw, op):
     how = draw.pick("NEAREST", "BILINEAR")
-    x = draw.tensor([2, *draw.ints(3, 1, 6)], draw.pick("float32", "uint8") if how == "NEAREST" else "float32")
+    x = draw.tensor([2, *draw.ints(3, 1, 6)], draw.dtype("float32", "uint8") if how == "NEAREST" else "float32")
     fill = [draw.weight([], low=0, high=3)] * op.endswith("3")
     inputs = [x, transforms(draw), draw.given(draw.ints(2, 1, 7)), *fill]
     return [raw(op, *inputs, how, fill_mode=mode) for mode in ("CONSTANT", "REFLECT", "WRAP", "NEAREST")]

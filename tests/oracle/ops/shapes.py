@@ -7,7 +7,7 @@ CASES = case = Cases()
 
 @case("Const")
 def _(draw, op):
-    return tf.constant(draw.array(draw.shape(0), draw.pick(*ANYTHING, "float16", "int16")))
+    return tf.constant(draw.array(draw.shape(0), draw.dtype(*ANYTHING, "float16", "int16")))
 
 
 @case(
@@ -15,7 +15,7 @@ def _(draw, op):
     "DebugGradientIdentity"
 )
 def _(draw, op):
-    return raw(op, draw.tensor(draw.shape(0), draw.pick(*FLOATS, *INTEGERS, "bool")))
+    return raw(op, draw.tensor(draw.shape(0), draw.dtype(*FLOATS, *INTEGERS, "bool")))
 
 
 @case("IdentityN ShapeN")
@@ -42,7 +42,10 @@ def _(draw, op):
 
 @case("Range")
 def _(draw, op):
-    dtype, sign = draw.pick(*FLOATS, *INTEGERS), draw.pick(1, -1)
+    dtype, sign = draw.dtype(*FLOATS, *INTEGERS), draw.pick(1, -1)
+    if "float" in dtype and draw.flag():  # the count hangs on how the quotient is rounded
+        step = draw.pick(0.01, 0.1, 0.3, 0.001)
+        return raw(op, *(draw.given(sign * x, dtype) for x in (0, step * draw.pick(3, 7, 100, 1000), step)))
     return raw(op, *(draw.given(sign * draw.int(*limits), dtype) for limits in ((-2, 2), (2, 9), (1, 3))))
 
 
@@ -109,13 +112,13 @@ def _(draw, op):
 
 @case("Pack")
 def _(draw, op):
-    shape, dtype = draw.shape(0, 3), draw.pick(*ANYTHING)
+    shape, dtype = draw.shape(0, 3), draw.dtype(*ANYTHING)
     return raw(op, [draw.tensor(shape, dtype) for _ in range(draw.int(1, 3))], draw.axis(len(shape) + 1))
 
 
 @case("Concat ConcatV2")
 def _(draw, op):
-    shape, dtype, parts = draw.shape(), draw.pick(*ANYTHING), []
+    shape, dtype, parts = draw.shape(), draw.dtype(*ANYTHING), []
     axis = draw.axis(len(shape))
     for _ in range(draw.int(2, 3)):
         shape[axis] = draw.int(0, 3)
@@ -131,7 +134,7 @@ def _(draw, op):
 
 @case("Pad PadV2")
 def _(draw, op):
-    shape, dtype = draw.shape(), draw.pick(*ANYTHING)
+    shape, dtype = draw.shape(), draw.dtype(*ANYTHING)
     widths = draw.given([draw.ints(2, 0, 2) for _ in shape], draw.pick(*INTEGERS))
     return raw(op, draw.tensor(shape, dtype), widths, *[draw.tensor([], dtype) for _ in op[3:4]])
 
@@ -140,7 +143,7 @@ def _(draw, op):
 def _(draw, op):
     shape, mode = draw.shape(), draw.pick("REFLECT", "SYMMETRIC")
     widths = [draw.ints(2, 0, draw.pick(min(size - 1, 1), size - (mode == "REFLECT"))) for size in shape]
-    return raw(op, draw.tensor(shape, draw.pick(*FLOATS, "int32")), draw.given(widths), mode)
+    return raw(op, draw.tensor(shape, draw.dtype(*FLOATS, "int32")), draw.given(widths), mode)
 
 
 @case("Reverse ReverseV2")
@@ -166,7 +169,7 @@ def _(draw, op):
 def _(draw, op):
     block, shape = draw.int(2, 3), draw.ints(4, 1, 3)
     factors = [1, 1, 1, block * block] if op == "DepthToSpace" else [1, block, block, 1]
-    return raw(op, draw.tensor(np.multiply(shape, factors), draw.pick(*FLOATS, "int32", "uint8")), block)
+    return raw(op, draw.tensor(np.multiply(shape, factors), draw.dtype(*FLOATS, "int32", "uint8")), block)
 
 
 @case("SpaceToBatch SpaceToBatchND BatchToSpace BatchToSpaceND")
@@ -260,7 +263,7 @@ def _(draw, op):
 
 @case("ScatterNd TensorScatterUpdate TensorScatterAdd TensorScatterSub TensorScatterMin TensorScatterMax")
 def _(draw, op):
-    shape, dtype = draw.shape(), draw.pick(*FLOATS, *INTEGERS)
+    shape, dtype = draw.shape(), draw.dtype(*FLOATS, *INTEGERS)
     depth = draw.int(1, len(shape))
     positions = positions_in(draw, shape[:depth], [4])
     positions = np.unique(positions, axis=0) if op.endswith("Update") else positions
@@ -270,14 +273,14 @@ def _(draw, op):
 
 @case("OneHot")
 def _(draw, op):
-    shape, dtype = draw.shape(0, 3), draw.pick(*FLOATS, "int32", "bool")
+    shape, dtype = draw.shape(0, 3), draw.dtype(*FLOATS, "int32", "bool")
     indices = draw.tensor(shape, draw.pick(*INTEGERS, "uint8"), -2, 5)
     return raw(op, indices, draw.given(4), draw.tensor([], dtype), draw.tensor([], dtype), draw.int(-1, len(shape)))
 
 
 @case("Where")
 def _(draw, op):
-    return raw(op, draw.tensor(draw.shape(0), draw.pick("bool", "int32"), 0, 1))
+    return raw(op, draw.tensor(draw.shape(0), draw.dtype("bool", "int32"), 0, 1))
 
 
 @case("DynamicPartition")
@@ -297,22 +300,23 @@ def _(draw, op):
 def _(draw, op):
     if op.endswith("V2"):
         return raw(op, draw.tensor([4, 4], "int32", 0, 1), [draw.axis(2)])
-    return raw(op, draw.tensor([draw.int(0, 9)], draw.pick(*INTEGERS, "string", "float32")), draw.pick(*INTEGERS))
+    return raw(op, draw.tensor([draw.int(0, 9)], draw.dtype(*INTEGERS, "string", "float32")), draw.pick(*INTEGERS))
 
 
 @case("ListDiff")
 def _(draw, op):
-    return raw(op, draw.tensor([6], "int32"), draw.tensor([draw.int(0, 3)], "int32"))
+    return raw(op, draw.tensor([6], draw.dtype("int32")), draw.tensor([draw.int(0, 3)], draw.dtype("int32")))
 
 
 @case("LowerBound UpperBound")
 def _(draw, op):
-    return raw(op, draw.fed(np.sort(draw.array([2, 5], "int32"))), draw.tensor([2, 4], "int32"), draw.pick(*INTEGERS))
+    rows = tf.constant(np.sort(draw.array([2, 5], draw.dtype("int32"))))
+    return raw(op, rows, draw.tensor([2, 4], draw.dtype("int32")), draw.pick(*INTEGERS))
 
 
 @case("Bucketize")
 def _(draw, op):
-    return raw(op, draw.tensor(draw.shape(0), draw.pick(*FLOATS, *INTEGERS)), [-1.0, 0.0, 0.5, 2.0])
+    return raw(op, draw.tensor(draw.shape(0), draw.dtype(*FLOATS, *INTEGERS)), [-1.0, 0.0, 0.5, 2.0])
 
 
 @case("Bincount DenseBincount")
@@ -332,7 +336,7 @@ def ragged(draw):
     """With one or two ragged axes, and rows that are empty."""
     nested, dtype = [draw.ints(draw.int(1, 4), 0, 3)], draw.pick("int32", "int64")
     nested += [draw.ints(sum(nested[0]), 0, 3)] * draw.flag()
-    values = draw.tensor([sum(nested[-1]), *draw.shape(0, 1)], draw.pick("float32", "int32", "string"))
+    values = draw.tensor([sum(nested[-1]), *draw.shape(0, 1)], draw.dtype("float32", "int32", "string"))
     by_ids = draw.flag() and all(map(sum, nested))  # TensorFlow takes the largest id, which PyTorch cannot of none
     for lengths in reversed(nested):
         if by_ids:

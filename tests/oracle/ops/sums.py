@@ -8,27 +8,27 @@ CASES = case = Cases()
 @case("Sum Mean Max Min Prod All Any EuclideanNorm")
 def _(draw, op):
     shape, types = draw.shape(), FLOATS if op == "EuclideanNorm" else (*FLOATS, *INTEGERS)
-    x = draw.tensor(shape, "bool" if op in ("All", "Any") else draw.pick(*types), -2, 2)
+    x = draw.tensor(shape, "bool" if op in ("All", "Any") else draw.dtype(*types), -2, 2)
     axes = draw.given(draw.pick(draw.axes(len(shape)), draw.axis(len(shape))), fed=draw.int(0, 4) == 0)
     return raw(op, x, axes, draw.flag()), tf.reduce_prod(tf.shape(x))
 
 
 @case("L2Loss Softmax LogSoftmax")
 def _(draw, op):
-    return raw(op, draw.tensor(draw.shape(), draw.pick(*FLOATS)))
+    return raw(op, draw.tensor(draw.shape(), draw.dtype(*FLOATS)))
 
 
 @case("ArgMax ArgMin")
 def _(draw, op):
     shape = draw.shape()
-    x = draw.tensor(shape, draw.pick(*FLOATS, *INTEGERS, "uint8"))
+    x = draw.tensor(shape, draw.dtype(*FLOATS, *INTEGERS, "uint8"))
     return raw(op, x, draw.axis(len(shape)), draw.pick(*INTEGERS))
 
 
 @case("TopKV2 NthElement")
 def _(draw, op):
     shape = draw.shape()
-    x, count = draw.tensor(shape, draw.pick(*FLOATS, *INTEGERS)), draw.int(0, shape[-1] - (op == "NthElement"))
+    x, count = draw.tensor(shape, draw.dtype(*FLOATS, *INTEGERS)), draw.int(0, shape[-1] - (op == "NthElement"))
     return raw(op, x, draw.given(count), op == "TopKV2" or draw.flag())
 
 
@@ -48,14 +48,14 @@ def _(draw, op):
 @case("Cumsum Cumprod")
 def _(draw, op):
     shape = draw.shape()
-    return raw(op, draw.tensor(shape, draw.pick(*FLOATS, *INTEGERS)), draw.axis(len(shape)), draw.flag(), draw.flag())
+    return raw(op, draw.tensor(shape, draw.dtype(*FLOATS, *INTEGERS)), draw.axis(len(shape)), draw.flag(), draw.flag())
 
 
 @case("MatMul SparseMatMul BatchMatMul BatchMatMulV2 BatchMatMulV3")
 def _(draw, op):
     (rows, inner, columns), turns = draw.ints(3, 1, 4), [draw.flag(), draw.flag()]
     batch = draw.shape(0, 2) if "Batch" in op else []
-    dtype = "float32" if "Sparse" in op else draw.pick(*FLOATS, "int32", "complex64")
+    dtype = "float32" if "Sparse" in op else draw.dtype(*FLOATS, "int32", "complex64")
     a = draw.tensor(batch + [rows, inner][:: -1 if turns[0] else 1], dtype)
     shape = (draw.narrower(batch) if "V" in op else batch) + [inner, columns][:: -1 if turns[1] else 1]
     product = raw(
@@ -83,7 +83,7 @@ def _(draw, op):
 
 @case("MatrixBandPart")
 def _(draw, op):
-    x = draw.tensor(draw.shape(0, 2) + draw.ints(2, 2, 4), draw.pick(*FLOATS, "int32", "bool"))
+    x = draw.tensor(draw.shape(0, 2) + draw.ints(2, 2, 4), draw.dtype(*FLOATS, "int32", "bool"))
     return raw(op, x, *(draw.given(draw.int(-1, 2), "int64") for _ in range(2)))
 
 
@@ -123,14 +123,14 @@ def _(draw, op):
 def _(draw, op):
     shape = draw.shape(1, 3)
     ids = draw.fed(np.sort(draw.array(shape[:1], draw.pick(*INTEGERS), 0, 3)))
-    return raw(op, draw.tensor(shape, draw.pick(*FLOATS, "int32")), ids)
+    return raw(op, draw.tensor(shape, draw.dtype(*FLOATS, "int32")), ids)
 
 
 @case("UnsortedSegmentSum UnsortedSegmentProd UnsortedSegmentMax UnsortedSegmentMin")
 def _(draw, op):
     shape = draw.shape(1, 3)
     ids = draw.tensor(shape[: draw.int(1, 2)], draw.pick(*INTEGERS), -1, 3)
-    return raw(op, draw.tensor(shape, draw.pick(*FLOATS, "int32")), ids, draw.given(4))
+    return raw(op, draw.tensor(shape, draw.dtype(*FLOATS, "int32")), ids, draw.given(4))
 
 
 @case(" ".join(f"SparseSegment{how} SparseSegment{how}WithNumSegments" for how in ("Sum", "Mean", "SqrtN")))
@@ -148,7 +148,7 @@ def sparse(draw, shape, dtype="float32", shuffled=False):
 
 @case("SparseToDense")
 def _(draw, op):
-    dtype = draw.pick("float32", "int64", "string", "bool")
+    dtype = draw.dtype("float32", "int64", "string", "bool")
     indices, values, dims = sparse(draw, draw.shape(1, 3), dtype)
     return raw(op, indices, dims, draw.pick(values, draw.tensor([], dtype)), draw.tensor([], dtype))
 
@@ -186,7 +186,7 @@ def _(draw, op):
 
 @case("SparseFillEmptyRows")
 def _(draw, op):
-    dtype = draw.pick("float32", "int64", "string")
+    dtype = draw.dtype("float32", "int64", "string")
     return raw(op, *sparse(draw, [5, draw.int(1, 3)], dtype), draw.tensor([], dtype))
 
 
@@ -197,7 +197,7 @@ def _(draw, op):
 
 @case("FFT FFT2D FFT3D IFFT IFFT2D IFFT3D")
 def _(draw, op):
-    return raw(op, draw.tensor(draw.shape(3), draw.pick("complex64", "complex128")))
+    return raw(op, draw.tensor(draw.shape(3), draw.dtype("complex64", "complex128")))
 
 
 @case("RFFT RFFT2D RFFT3D IRFFT IRFFT2D IRFFT3D")
@@ -232,7 +232,7 @@ def _(draw, op):
 @case("MatrixInverse MatrixSolve MatrixTriangularSolve")
 def _(draw, op):
     """The rows are shuffled, so that the largest pivot is not on the diagonal."""
-    outer, size, dtype = draw.shape(0, 2), draw.int(1, 5), draw.pick(*FLOATS)
+    outer, size, dtype = draw.shape(0, 2), draw.int(1, 5), draw.dtype(*FLOATS)
     strong = np.eye(size, dtype=dtype) if "Tri" in op else draw.random.permutation(np.eye(size, dtype=dtype))
     matrix = draw.fed(draw.array([*outer, size, size], dtype, -1, 1) * (draw.flag() or "Tri" in op) + strong * 6)
     if op == "MatrixInverse":

@@ -14,6 +14,7 @@ from typing import Any
 from tfckpt._export.onnx import facts
 from tfckpt._export.onnx.broadcasting import broadcast_shape, in_one_layout
 from tfckpt._export.onnx.facts import BOOL, FLOAT32, INT64
+from tfckpt._export.onnx.table import Untranslatable
 from tfckpt._export.onnx.tensor import Size, Tensor, same
 from tfckpt._ir.graph import ARGUMENT, Graph, Node, Value
 from tfckpt._ir.shapes import PartialShape
@@ -34,8 +35,6 @@ class OnnxBuilder:
         #: The TensorFlow node that is being lowered. New nodes are named after it, and have it as their `origin`.
         self.source: Node | None = None
         self.opset = facts.OPSET
-        #: What the user should know about the translation.
-        self.notes: dict[str, None] = {}
         #: The TensorFlow nodes that could not be lowered, each with the reason or "".
         self.refused: dict[Node, str] = {}
         #: The constants that hold a model's own values, as opposed to shapes, axes and the like.
@@ -172,6 +171,10 @@ class OnnxBuilder:
         node = self._add(op, [value for value in values if value], attrs, types, key)
         return [Tensor(self, value) for value in node.outputs]
 
+    def has_kernel(self, op: str, dtype: DType) -> bool:
+        """Whether `op` can compute in this type, or in a wider one."""
+        return facts.is_exact(op, dtype, self.for_training)
+
     def op(self, op: str, /, *inputs: Any, **attrs: Any) -> Tensor:
         """Add an op with one output, in a type for which ONNX Runtime has a kernel.
 
@@ -184,10 +187,10 @@ class OnnxBuilder:
         dtype = dtype or next((x.dtype for slot in typed if (x := tensors[slot]) is not None), FLOAT32)
         if op == "Equal" and dtype.kind == "string":
             self.opset = max(self.opset, 19)
-        working = facts.working_type(op, dtype)
+        working = facts.working_type(op, dtype, self.for_training)
+        if not self.has_kernel(op, dtype):
+            raise Untranslatable(f"on {dtype.name} values, since {op} would round them to {working.name}")
         if working != dtype:
-            if working.itemsize < dtype.itemsize:
-                self.notes[f"{op} is computed in {working.name}: ONNX Runtime has none for {dtype.name}"] = None
             tensors = [
                 x.cast(working) if x is not None and slot in typed and x.dtype == dtype else x
                 for slot, x in enumerate(tensors)

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from tfckpt._export.onnx.builder import ABSENT
+from tfckpt._export.onnx.facts import FAULT
 from tfckpt._export.onnx.tidy import graphs_in
 from tfckpt._io.wire import varint
 from tfckpt._ir.graph import ARGUMENT, Graph, Node, Value
@@ -142,7 +143,7 @@ class Encoder:
         pieces += [_text(2, self._name(value)) for value in node.outputs]
         pieces += [_text(3, node.name), _text(4, node.op)]
         for name, item in node.attrs.items():
-            pieces += self._attribute(name, item)
+            pieces += [_text(6, item)] if name == FAULT else self._attribute(name, item)  # 6 is its doc string
         return [*pieces, _text(7, _ML_DOMAIN)] if node.op in _ML_OPS else pieces
 
     def _shape(self, shape: PartialShape, name: str | None) -> bytes:

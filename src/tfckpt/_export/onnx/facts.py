@@ -10,6 +10,8 @@ FLOAT32, FLOAT64 = BY_NAME["float32"], BY_NAME["float64"]
 
 #: Nearly every runtime has this version. A later one is asked for only by an op that needs it.
 OPSET = 18
+#: The attribute of a check that says what has gone wrong if it fails. It is not written as an attribute.
+FAULT = "_fault"
 
 
 def sequence_of(dtype: DType) -> DType:
@@ -29,6 +31,8 @@ ELEMENTWISE = TESTS | _ops(
     "Not Or Pow PRelu RandomNormalLike RandomUniformLike Reciprocal Relu Round Selu Sigmoid Sign Sin Sinh Softplus "
     "Softsign Sqrt StringConcat Sub Sum Tan Tanh Where Xor"
 )
+# Only PyTorch has these.
+ELEMENTWISE |= _ops("Atan2 Erfc Expm1 FloorDiv Hypot Log1p _Indices")
 GIVE_INT64 = _ops("ArgMax ArgMin NonMaxSuppression NonZero SequenceLength Shape Size")
 #: Two of these may give different results for the same inputs, so they are never merged.
 RANDOM = _ops("Dropout Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike")
@@ -38,7 +42,7 @@ _KERNELS = {
     "float32": "Acos Acosh Asin Asinh Atan Atanh AveragePool Conv ConvTranspose Cosh Det Elu Erf GlobalAveragePool "
     "HardSigmoid HardSwish LRN LeakyRelu Multinomial PRelu Resize Selu Sinh Softplus Softsign Tan",
     "float32 float64": "BatchNormalization Ceil Cos DepthToSpace DFT Exp Floor Gemm IsInf IsNaN Log LogSoftmax MaxPool "
-    "Reciprocal Round Sigmoid Sin Softmax SpaceToDepth Sqrt Sum Tanh",
+    "Atan2 Erfc Expm1 Hypot Log1p Reciprocal Round Sigmoid Sin Softmax SpaceToDepth Sqrt Sum Tanh",
     "float32 float64 int32 int64": "ArgMax ArgMin Clip CumSum Einsum MatMul Max Min Mod Neg Pow Range ReduceLogSumExp "
     "ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum TopK Trilu",
     "float32 float64 int32 int64 bool": "Pad",
@@ -53,15 +57,23 @@ _TYPES = {op: names.split() for names, ops in _KERNELS.items() for op in ops.spl
 _TYPED_INPUTS = {"Where": (1, 2), "Pad": (0, 2), "Resize": (0,), "CumSum": (0,), "DFT": (0,)}
 
 
-def working_type(op: str, dtype: DType) -> DType:
+def working_type(op: str, dtype: DType, for_pytorch: bool = False) -> DType:
     """The type to compute in: the given one if there is a kernel for it, or else the nearest that there is one for."""
     names = _TYPES.get(op)
-    if names is None or dtype.name in names or dtype.kind == "string":
+    if names is None or dtype.name in names or dtype.kind == "string" or (for_pytorch and dtype == FLOAT64):
         return dtype
     if dtype.kind == "float":
         return FLOAT32
     wide_enough = ("int32", "int64", "float32") if dtype.itemsize < 4 else ("int64", "float64", "float32")
     return next(BY_NAME[name] for name in wide_enough if name in names)
+
+
+def is_exact(op: str, dtype: DType, for_pytorch: bool = False) -> bool:
+    """Whether the type to compute in has as many digits as the given one."""
+    working = working_type(op, dtype, for_pytorch)
+    if dtype.kind == "int" and working.kind == "float":
+        return working.itemsize > dtype.itemsize
+    return working.itemsize >= dtype.itemsize
 
 
 def typed_inputs(op: str, count: int) -> list[int]:

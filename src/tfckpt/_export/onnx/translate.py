@@ -5,7 +5,8 @@ from __future__ import annotations
 import warnings
 from collections.abc import Mapping, Sequence
 
-from tfckpt._analysis.likely_shape import likely_rank, likely_result_ranks
+from tfckpt import _names
+from tfckpt._analysis.likely_shape import likely_rank, likely_result_ranks, only_scales
 from tfckpt._export.cuts import refusal
 from tfckpt._export.dropout import fuse_dropout
 from tfckpt._export.forward import forward, simplified
@@ -13,16 +14,22 @@ from tfckpt._export.gelu import fuse_gelu
 from tfckpt._export.normalisation import fuse_normalisation
 from tfckpt._export.onnx import lowerings  # noqa: F401 - importing it fills the table
 from tfckpt._export.onnx.builder import OnnxBuilder
+from tfckpt._export.onnx.checks import checked
 from tfckpt._export.onnx.encoding import OnnxModel, has_type
+from tfckpt._export.onnx.facts import INT64
 from tfckpt._export.onnx.lower import lower_graph
 from tfckpt._export.onnx.tensor import Tensor
 from tfckpt._export.onnx.tidy import tidy
 from tfckpt._export.recurrent import fuse_recurrent
-from tfckpt._ir.graph import Graph, Value
+from tfckpt._ir.graph import Graph, Node, Value
 from tfckpt._ir.shapes import PartialShape, shape_text
 from tfckpt._passes.dilation import join_dilations
+from tfckpt._passes.side_effects import asserts_in, without_asserts
 from tfckpt._program.program import Program
 from tfckpt.errors import UnsupportedError
+
+#: Marks an input whose number of axes was chosen, if another number would be computed wrongly.
+_RANK_MATTERS = "_rank_matters"
 
 
 def _require_plain(graph: Graph, names: Sequence[str], values: Sequence[Value]) -> None:
@@ -40,6 +47,16 @@ def prepared(graph: Graph) -> Graph:
     return fuse_gelu(fuse_recurrent(fuse_dropout(fuse_normalisation(join_dilations(graph)))))
 
 
+def _held_to_rank(argument: Node, x: Tensor) -> Tensor:
+    """An input whose number of axes was chosen must have that many. An ONNX runtime sees to that by itself."""
+    build = x.build
+    if not (build.for_training and argument.attrs.get(_RANK_MATTERS)):
+        return x
+    build.source = argument
+    rank = build.node("_Rank", [x], [INT64])[0].known(())
+    return checked(x, ~rank.equals(x.rank), f"must have {x.rank} axes, as the export took it to have")
+
+
 def translate(
     graph: Graph, inputs: Sequence[str], outputs: Sequence[str], *, for_training: bool = False, target: str = "ONNX"
 ) -> OnnxModel:
@@ -48,18 +65,22 @@ def translate(
     build = OnnxBuilder(graph.file, for_training)
     pairs = zip(inputs, graph.arguments, strict=True)
     arguments = [build.argument(name, value.dtype, value.shape) for name, value in pairs]
-    results: list[Tensor] = lower_graph(build, graph, arguments)
+    given = [_held_to_rank(value.node, x) for value, x in zip(graph.arguments, arguments, strict=True)]
+    results: list[Tensor] = lower_graph(build, graph, given)
+    if build.refused and (asserts := asserts_in(graph)):
+        model = translate(without_asserts(graph), inputs, outputs, for_training=for_training, target=target)
+        names = _names.quoted(sorted({node.name for node in asserts}), 3)
+        warnings.warn(f"left out the asserts {names}, since what they test cannot be translated", stacklevel=2)
+        return model
     if build.refused:
         raise refusal(graph, inputs, build.refused, target)
     for name, result in zip(outputs, results, strict=True):
         if name not in inputs:
             build.give([result])
-        elif result.plain().value is arguments[inputs.index(name)].value:
-            build.top.results.append(result.value)
+        elif result.plain().value is given[inputs.index(name)].value:
+            build.top.results.append(arguments[inputs.index(name)].value)
         else:
             raise UnsupportedError("names both an input and another output", file=graph.file, tensor=name)
-    for note in build.notes:
-        warnings.warn(note, stacklevel=2)
     return OnnxModel(tidy(build), inputs, outputs, build.opset)
 
 
@@ -77,6 +98,7 @@ def with_input_ranks(graph: Graph, names: Sequence[str]) -> tuple[Graph, list[st
     if not ranks:
         return graph, []
     for value, rank in ranks.items():
+        value.node.attrs = {_RANK_MATTERS: rank > 0 or not only_scales(graph, value)}
         value.shape = value.stated = (None,) * rank
     pairs = zip(names, graph.arguments, strict=True)
     taken = (f"{name!r} is {shape_text(x.shape) if x.shape else 'a scalar'}" for name, x in pairs if x in ranks)

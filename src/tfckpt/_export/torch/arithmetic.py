@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from tfckpt._export.onnx.table import Untranslatable
 from tfckpt._export.torch.forward_pass import ForwardPass
 from tfckpt._export.torch.literals import as_tuple, call, listed, number, torch_type
@@ -9,13 +11,14 @@ from tfckpt._export.torch.table import Code, Number, Sizes, words
 from tfckpt._ir.graph import Node, Value
 
 _OF_TORCH = "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor IsInf IsNaN Log Round Sigmoid Sign Sin "
-_OF_TORCH += "Sinh Sqrt Tan Tanh Reciprocal Det"
+_OF_TORCH += "Sinh Sqrt Tan Tanh Reciprocal Det Atan2 Erfc Expm1 Hypot Log1p"
 _OF_F = "Elu Relu Selu Softplus Softsign"
 _OPERATORS = {
     "Add": "+",
     "Sub": "-",
     "Mul": "*",
     "Div": "/",
+    "FloorDiv": "//",
     "Mod": "%",
     "Equal": "==",
     "Greater": ">",
@@ -30,7 +33,8 @@ _OPERATORS = {
     "BitwiseXor": "^",
 }
 #: The TensorFlow ops that divide whatever integers they are given. Other ops divide no size that is negative.
-_TRUNCATING = ("Div", "RealDiv", "TruncateDiv", "Mod", "TruncateMod", "SparseDenseCwiseDiv")
+_TRUNCATING = ("Div", "RealDiv", "TruncateDiv", "Mod", "TruncateMod", "SparseDenseCwiseDiv", "Mean")
+_LARGEST_HALF = 65504
 
 
 def _is_exact(value: Value) -> bool:
@@ -43,8 +47,16 @@ def _are_numbers(code: ForwardPass, *values: Value) -> bool:
 
 
 @words(f"{_OF_TORCH} {_OF_F}")
-def _function(code: ForwardPass, node: Node, x: Value) -> str:
-    return f"{'F' if node.op in _OF_F.split() else 'torch'}.{node.op.lower()}({code.tensor(x)})"
+def _function(code: ForwardPass, node: Node, *inputs: Value) -> str:
+    return call(f"{'F' if node.op in _OF_F.split() else 'torch'}.{node.op.lower()}", *map(code.tensor, inputs))
+
+
+def _beside(code: ForwardPass, node: Node, value: Value, other: Value) -> str:
+    """An operand. A huge number that masks a softmax's input must not become infinite after `.half()`."""
+    array = value.constant() if code.is_number(value) and node.outputs[0] in code.scores else None
+    if array is None or array.dtype.kind != "f" or not _LARGEST_HALF < abs(float(array)) < math.inf:
+        return code.operand(value)
+    return code.operand(value) if code.is_number(other) else call("finite_in", code.tensor(other), code.operand(value))
 
 
 def _operator(node: Node, a: str, b: str) -> str:
@@ -64,13 +76,19 @@ def _binary(code: ForwardPass, node: Node, a: Value, b: Value) -> Code:
     if _are_numbers(code, a, b):
         return Number(_operator(node, code.number(a), code.number(b)))
     left, right = code.known_sizes(a), code.known_sizes(b)
-    if left is not None and node.op in ("Add", "Sub", "Mul", "Div") and (right is not None or _are_numbers(code, b)):
+    if (
+        left is not None
+        and node.op in ("Add", "Sub", "Mul", "Div", "FloorDiv")
+        and (right is not None or _are_numbers(code, b))
+    ):
         right = [code.number(b)] * len(left) if right is None else right
         if len(left) == len(right):
             return Sizes([f"({_operator(node, x, y)})" for x, y in zip(left, right, strict=True)])
     if a is b and node.op == "Mul" and a.dtype and a.dtype.kind != "bool":
         return f"{code.tensor(a)}.square()"
-    return _operator(node, code.tensor(a) if code.is_number(b) else code.operand(a), code.operand(b))
+    # PyTorch divides a plain number by a tensor with a reciprocal, which rounds twice.
+    as_tensor = code.is_number(b) or (node.op == "Div" and code.operand(a) != "(1.0)")
+    return _operator(node, code.tensor(a) if as_tensor else _beside(code, node, a, b), _beside(code, node, b, a))
 
 
 @words("Neg Not BitwiseNot")
@@ -125,10 +143,10 @@ def _where(code: ForwardPass, node: Node, test: Value, a: Value, b: Value) -> Co
     if _are_numbers(code, test, a, b):
         return Number(f"{code.number(a)} if {code.number(test)} else {code.number(b)}")
     is_usual = a.dtype is not None and a.dtype.name in ("float32", "int64")
-    first = code.tensor(a) if code.is_number(b) and not is_usual else code.operand(a)
+    first = code.tensor(a) if code.is_number(b) and not is_usual else _beside(code, node, a, b)
     if (code.is_number(a) or code.is_number(b)) and a.dtype and a.dtype.kind == "bool":
         return f"torch.where({code.tensor(test)}, {code.tensor(a)}, {code.tensor(b)})"
-    return f"torch.where({code.tensor(test)}, {first}, {code.operand(b)})"
+    return f"torch.where({code.tensor(test)}, {first}, {_beside(code, node, b, a)})"
 
 
 @words("Cast")
@@ -142,6 +160,8 @@ def _cast(code: ForwardPass, node: Node, x: Value) -> Code:
         )
     if sizes is not None and _is_exact(result) and dtype != "torch.bool":
         return Sizes(sizes)
+    if dtype == "torch.float32" and result in code.scores and x.dtype and x.dtype.kind != "float":
+        return f"{code.tensor(x)}.to(dtype)"  # a mask follows the weights to `.half()`
     method = {"float32": "float", "float64": "double", "int32": "int", "int64": "long", "bool": "bool"}.get(dtype[6:])
     return f"{code.tensor(x)}.{method}()" if method else f"{code.tensor(x)}.to({dtype})"
 
@@ -168,8 +188,8 @@ def _reduce(code: ForwardPass, node: Node, x: Value, axes: Value | None = None) 
         for axis in sorted(array.tolist(), key=lambda axis: -abs(axis)):
             text = call(f"{text}.prod", axis, keepdim=keep, dtype=_in_own_type(x))
         return text
-    if how == "mean" and x.dtype and x.dtype.kind == "int":
-        return call(f"{text}.double().mean", dims, keepdim=keep) + f".to({torch_type(x.dtype)})"
+    if how in ("max", "min") and not (x.shape and all(x.shape[axis] for axis in array.tolist())):
+        return call(f"reduce_{how}", text, array.tolist(), keepdim=keep)  # an axis may be empty
     method = f"a{how}" if how in ("max", "min") else how
     return call(f"{text}.{method}", dims, keepdim=keep, dtype=_in_own_type(x) if how == "sum" else None)
 
@@ -190,8 +210,9 @@ def _top(code: ForwardPass, node: Node, x: Value, count: Value) -> str:
 def _running_sum(code: ForwardPass, node: Node, x: Value, axis: Value) -> str:
     along, source = code.number(axis), code.tensor(x)
     flip = f".flip({along})" * node.attrs["reverse"]
-    text = call(f"{source}{flip}.cumsum", along, dtype=_in_own_type(x)) + flip
-    return f"{text} - {source}" if node.attrs["exclusive"] else text
+    if node.attrs["exclusive"]:
+        return call("exclusive_cumsum", source + flip, along) + flip
+    return call(f"{source}{flip}.cumsum", along, dtype=_in_own_type(x)) + flip
 
 
 @words("Trilu")
@@ -201,7 +222,12 @@ def _triangle(code: ForwardPass, node: Node, x: Value, offset: Value) -> str:
 
 @words("_Solve")
 def _solve(code: ForwardPass, node: Node, matrix: Value, sides: Value) -> str:
-    return call("torch.linalg.solve", code.tensor(matrix), code.tensor(sides))
+    return call("solve", code.tensor(matrix), code.tensor(sides))
+
+
+@words("_SolveTriangular")
+def _solve_triangular(code: ForwardPass, node: Node, matrix: Value, sides: Value) -> str:
+    return call("torch.linalg.solve_triangular", code.tensor(matrix), code.tensor(sides), upper=not node.attrs["lower"])
 
 
 @words("Einsum")

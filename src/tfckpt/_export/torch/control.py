@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 
+from tfckpt._export.onnx.facts import FAULT
 from tfckpt._export.torch.forward_pass import ForwardPass
-from tfckpt._export.torch.literals import call, listed
+from tfckpt._export.torch.literals import call, listed, torch_type
 from tfckpt._export.torch.table import Code, Number, words
 from tfckpt._ir.graph import Graph, Node, Value
 
@@ -43,6 +44,19 @@ def _branch(code: ForwardPass, node: Node, test: Value) -> str:
     return ""
 
 
+@words("_Checked")
+def _check(code: ForwardPass, node: Node, x: Value, wrong: Value) -> Code:
+    with code.block(f"if {code.operand(wrong)}{'' if wrong.shape == () else '.any()'}"):
+        code.line(f"raise ValueError({f'{node.origin.name} {node.attrs[FAULT]}'!a})")
+    return code.code_of(x)
+
+
+@words("_Indices")
+def _indices(code: ForwardPass, node: Node, x: Value) -> Code:
+    text = call("not_negative", code.operand(x))
+    return Number(text) if code.is_number(x) else text
+
+
 @words("Loop")
 def _loop(code: ForwardPass, node: Node, turns: Value | None, test: Value | None, *starts: Value) -> str:
     body: Graph = node.attrs["body"]
@@ -67,8 +81,11 @@ def _loop(code: ForwardPass, node: Node, turns: Value | None, test: Value | None
             for name, text in updates.items():
                 code.line(f"{name} = {text}")
     code.code.update(zip(node.outputs, [*states, *lists], strict=True))
-    for name in lists:
-        code.line(f"{name} = torch.stack({name})")
+    always_runs = test is None and turns is not None and (count := turns.constant()) is not None and count > 0
+    for name, item in zip(lists, results[len(carried) :], strict=True):
+        sizes = [0, *(size or 0 for size in item.shape or ())]
+        empty = call("torch.zeros", *sizes, dtype=torch_type(item.dtype), device="device")
+        code.line(f"{name} = torch.stack({name})" + ("" if always_runs else f" if {name} else {empty}"))
     return ""
 
 
@@ -98,11 +115,7 @@ def _insert(code: ForwardPass, node: Node, items: Value, item: Value, position: 
 @words("SequenceErase")
 def _erase(code: ForwardPass, node: Node, items: Value, position: Value | None = None) -> str:
     text = code.tensor(items)
-    return (
-        f"{text}[:-1]"
-        if position is None
-        else f"{text}[:{code.number(position)}] + {text}[{code.number(position)} + 1:]"
-    )
+    return f"{text}[:-1]" if position is None else call("without_item", text, code.number(position))
 
 
 @words("SplitToSequence")

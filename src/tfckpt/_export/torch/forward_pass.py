@@ -15,11 +15,21 @@ from tfckpt._export.torch.names import Names, scopes_of
 from tfckpt._export.torch.table import WORDINGS, Code, Number, Sizes
 from tfckpt._export.torch.weights import Weight, Weights
 from tfckpt._ir.graph import ARGUMENT, Graph, Node, Value
+from tfckpt._ir.walks import reach
 
 #: Longer vectors of integers are buffers.
 _MOST_SIZES = 8
 #: These are written out wherever they are used.
 _PLAIN_NUMBER = re.compile(r"\w+(\.shape\[\d+\])?|\(-?\d+\)")
+_APPLY_MASKS = ("Add", "Sub", "Mul", "Where", "Expand", "Reshape", "Tile", "Transpose", "Unsqueeze")
+
+
+def _before_softmax(graphs: Sequence[Graph]) -> set[Value]:
+    def sources(value: Value) -> Sequence[Value]:
+        return value.node.inputs if value.node.op in _APPLY_MASKS else ()
+
+    nodes = (node for graph in graphs for node in graph.nodes.values())
+    return reach((node.inputs[0] for node in nodes if node.op in ("Softmax", "LogSoftmax")), sources)
 
 
 class ForwardPass:
@@ -35,6 +45,8 @@ class ForwardPass:
         graphs = list(graphs_in(graph))
         self.uses = Counter(value for each in graphs for node in each.nodes.values() for value in node.inputs)
         self.uses.update(value for each in graphs for value in each.results)
+        #: The values that a softmax's input is made from, element by element. An attention's mask is among them.
+        self.scores = _before_softmax(graphs)
         #: For each variable, the name that it should have in the end. Most of them are polished away.
         self.wanted: dict[str, str] = {}
         self._indent = ""
@@ -63,7 +75,7 @@ class ForwardPass:
         scopes = scopes_of(node.origin.name if isinstance(node.origin, Node) else node.name, keep_last=True)
         return self.named(*(scopes[:-1] or scopes))
 
-    def _code(self, value: Value) -> Code:
+    def code_of(self, value: Value) -> Code:
         if value not in self.code:
             self.code[value] = self._constant(value)
         return self.code[value]
@@ -79,14 +91,14 @@ class ForwardPass:
         return self.weights.text_of(Weight.of(value))
 
     def is_number(self, value: Value) -> bool:
-        return isinstance(self._code(value), Number)
+        return isinstance(self.code_of(value), Number)
 
     def known_sizes(self, value: Value) -> Sequence[str] | None:
-        code = self._code(value)
+        code = self.code_of(value)
         return code.parts if isinstance(code, Sizes) else None
 
     def tensor(self, value: Value) -> str:
-        code = self._code(value)
+        code = self.code_of(value)
         if isinstance(code, str):
             return code
         items = code.text if isinstance(code, Number) else f"[{listed(code.parts)}]"
@@ -95,19 +107,19 @@ class ForwardPass:
 
     def operand(self, value: Value) -> str:
         """A plain number if it is one, and else a tensor."""
-        code = self._code(value)
+        code = self.code_of(value)
         return code.text if isinstance(code, Number) else self.tensor(value)
 
     def number(self, value: Value) -> str:
         """A tensor of one element, as a plain number."""
-        code = self._code(value)
+        code = self.code_of(value)
         if isinstance(code, Sizes):
             return code.parts[0]
         return code.text if isinstance(code, Number) else f"{code}.item()"
 
     def sizes(self, value: Value) -> list[str]:
         """The elements of an integer vector. Where their count is not known, one starred expression."""
-        code = self._code(value)
+        code = self.code_of(value)
         if isinstance(code, Sizes):
             return list(code.parts)
         if (array := value.constant()) is not None:

@@ -20,6 +20,8 @@ def number(value: Any) -> str:
         return repr(value if isinstance(value, int) else value.item())
     if not math.isfinite(value):
         return "torch.nan" if math.isnan(value) else "torch.inf" if value > 0 else "-torch.inf"
+    if isinstance(value, np.float64):
+        return repr(float(value))
     if abs(float(value)) == _LARGEST_SINGLE:  # in fewer digits it would be too large
         return f"torch.finfo(torch.float32).{'max' if value > 0 else 'min'}"
     is_single = abs(float(value)) <= _LARGEST_SINGLE and float(np.float32(value)) == float(value)

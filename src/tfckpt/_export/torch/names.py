@@ -14,7 +14,7 @@ _SAYS_NOTHING = re.compile(
     r"batch_norm|layer_norm|tensordot|einsum|embedding_lookup|gather|resource_gather|read|read_variable_op|cond|while|"
     r"depthwise_conv2d_native|conv\dd_backprop_input|lstm|gru|rnn|dilated|identity|const|dropout|stateful_partitioned_call|partitioned_call)(_v\d)?(_\d+)?"
 )
-_OWN_WORDS = "self torch nn F load_model load x device"
+_OWN_WORDS = "self torch nn F load_model load x device dtype"
 
 
 def snake_case(text: str) -> str:
@@ -81,7 +81,9 @@ BUILTINS = frozenset(dir(builtins)) - {"input"}
 MODULE_ATTRIBUTES = (
     "add_module apply bfloat16 buffers call_super_init children compile cpu cuda double dump_patches eval extra_repr "
     "float forward get_buffer get_extra_state get_parameter get_submodule half ipu load_state_dict modules mtia "
-    "named_buffers named_children named_modules named_parameters parameters register_buffer register_module "
-    "register_parameter set_extra_state set_submodule share_memory state_dict to to_empty train training type xpu "
-    "zero_grad"
+    "named_buffers named_children named_modules named_parameters parameters register_backward_hook "
+    "register_buffer register_forward_hook register_forward_pre_hook register_full_backward_hook "
+    "register_full_backward_pre_hook register_load_state_dict_post_hook register_load_state_dict_pre_hook "
+    "register_module register_parameter register_state_dict_post_hook register_state_dict_pre_hook set_extra_state "
+    "set_submodule share_memory state_dict to to_empty train training type xpu zero_grad"
 )

@@ -6,6 +6,7 @@ import math
 
 from tfckpt._export.onnx.table import Untranslatable
 from tfckpt._export.onnx.tensor import TO_THE_END
+from tfckpt._export.onnx.tidy import graphs_in
 from tfckpt._export.torch.forward_pass import ForwardPass
 from tfckpt._export.torch.literals import as_tuple, call, listed, number, torch_type
 from tfckpt._export.torch.table import Code, Number, Sizes, words
@@ -34,9 +35,22 @@ def _shape(code: ForwardPass, node: Node, x: Value) -> Code:
     return Sizes([f"{code.tensor(x)}.shape[{axis}]" if n is None else f"({n})" for axis, n in enumerate(x.shape)])
 
 
+@words("_Rank")
+def _rank(code: ForwardPass, node: Node, x: Value) -> Code:
+    return Number(f"torch.as_tensor({code.tensor(x)}).ndim" if x.shape == () else f"{code.tensor(x)}.ndim")
+
+
 @words("Size")
 def _size(code: ForwardPass, node: Node, x: Value) -> Code:
     return Number(f"{code.tensor(x)}.numel()")
+
+
+def _starts_with_batch(code: ForwardPass, sizes: list[str], batch: int | None) -> bool:
+    """Where the batch is moved to another axis, a first size that equals it may be, say, the number of steps."""
+    if sizes[0] != f"({batch})" or f"({batch})" not in sizes[1:]:
+        return sizes[0] == f"({batch})"
+    nodes = (node for graph in graphs_in(code.graph) for node in graph.nodes.values())
+    return not any(node.op == "Transpose" and node.attrs["perm"][0] for node in nodes)
 
 
 @words("Reshape")
@@ -51,8 +65,8 @@ def _reshape(code: ForwardPass, node: Node, x: Value, dims: Value) -> Code:
         return f"{text}.flatten(1)"
     batch = next((value.shape[0] for value in code.graph.arguments if value.shape), None)
     is_fixed = len(sizes) > 1 and all(size.strip("()").isdigit() and size != "(0)" for size in sizes)
-    if is_fixed and (sizes[0] == f"({batch})" or len(sizes) == 2):  # so that the code suits other batch sizes too
-        sizes[0] = "-1"
+    if is_fixed and (len(sizes) == 2 or _starts_with_batch(code, sizes, batch)):
+        sizes[0] = "-1"  # so that the code suits other batch sizes too
     is_starred = any(size.startswith("*") for size in sizes)
     return f"{text}.reshape({f'[{listed(sizes)}]' if is_starred or not sizes else listed(sizes)})"
 
@@ -127,8 +141,9 @@ def _slice(code: ForwardPass, node: Node, x: Value, starts: Value, stops: Value,
 
 @words("Gather")
 def _gather(code: ForwardPass, node: Node, x: Value, indices: Value) -> Code:
-    if node in code.layers:
-        return f"{code.layers[node]}({code.tensor(indices)})"
+    if node in code.layers:  # an embedding refuses a negative id by itself
+        ids = indices.node.inputs[0] if indices.node.op == "_Indices" else indices
+        return f"{code.layers[node]}({code.tensor(ids)})"
     sizes, positions = code.known_sizes(x), indices.constant()
     if sizes is not None and positions is not None and positions.ndim < 2:
         chosen = [sizes[position] for position in positions.reshape(-1).tolist()]

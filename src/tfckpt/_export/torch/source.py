@@ -22,10 +22,14 @@ from tfckpt._ir.graph import Node, Value, split_name
 from tfckpt._ir.shapes import shape_text
 from tfckpt._tensors.data import Data
 
-#: The first line of every file that is written, by which an earlier output is known.
-FIRST_LINE = '"""A TensorFlow model in PyTorch, written by tfckpt.'
 _LONGEST_ATTRIBUTE, _LONGEST_VARIABLE = 44, 22
 _LIGHT_LAYERS = ("BatchNormalization", "Dropout", "LayerNormalization")
+_HEAD = '''"""A TensorFlow model in PyTorch, written by tfckpt.
+
+`load()` gives the model with its weights, which are in model.safetensors.
+"""
+
+'''
 _LOAD = '''def load(path=None):
     """The model with its weights, in eval mode. They lie beside this file."""
     model = Model()
@@ -75,6 +79,9 @@ def _forward_method(model: OnnxModel, code: ForwardPass, arguments: list[str], l
     if any("device=device" in line for line in body):
         source = f"{arguments[0]}.device" if arguments else "next(iter(self.state_dict().values())).device"
         body.insert(0, f"        device = {source if arguments or code.weights.tensors else None}")
+    if any(".to(dtype)" in line for line in body):
+        has_weights = any("nn.Parameter" in line or "nn.Linear" in line for line in code.weights.lines)
+        body.insert(0, f"        dtype = {'next(self.parameters()).dtype' if has_weights else 'torch.float32'}")
     head = [f"    def forward({listed(['self', *arguments])}):"]
     if len(head[0]) > WIDTH:
         head = ["    def forward(", *(f"        {name}," for name in ("self", *arguments)), "    ):"]
@@ -93,8 +100,7 @@ def _file(init: list[str], forward: list[str]) -> str:
         "nn": "from torch import nn",
         "F": "from torch.nn import functional as F",
     }
-    head = f'{FIRST_LINE}\n\n`load()` gives the model with its weights, which are in model.safetensors.\n"""\n\n'
-    return head + "\n".join(line for name, line in imports.items() if name in _words_in(code)) + "\n\n\n" + code
+    return _HEAD + "\n".join(line for name, line in imports.items() if name in _words_in(code)) + "\n\n\n" + code
 
 
 def source_of(model: OnnxModel, trains: Callable[[Node], bool]) -> Source:

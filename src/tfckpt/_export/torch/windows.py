@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 from tfckpt._export.torch.forward_pass import ForwardPass
@@ -86,6 +87,9 @@ def _pad(code: ForwardPass, node: Node, x: Value, amounts: Value, value: Value |
             text = call("pad_from_inside", text, axis, widths[axis], widths[rank + axis], reflect=mode == "reflect")
         return text
     pairs = as_tuple(_last_axis_first(widths[first:rank], widths[rank + first :]))
+    if value and x.dtype and x.dtype.name == "int64" and not re.fullmatch(r"\(-?\d{1,15}\)", code.number(value)):
+        filling = code.operand(value)  # F.pad would round it to a float64
+        return f"{call('F.pad', f'{code.tensor(x)} - {filling}', pairs)} + {filling}"
     return call("F.pad", code.tensor(x), pairs, mode=mode and repr(mode), value=value and code.number(value))
 
 

@@ -8,6 +8,8 @@ from tfckpt._export.onnx.lowerings import (  # noqa: F401
     colours,
     control,
     convolution,
+    division,
+    equations,
     fourier,
     gathering,
     images,

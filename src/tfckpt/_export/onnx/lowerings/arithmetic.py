@@ -9,15 +9,17 @@ from typing import Any
 
 from tfckpt._export.onnx.builder import OnnxBuilder
 from tfckpt._export.onnx.facts import BOOL, FLOAT32, FLOAT64
+from tfckpt._export.onnx.lowerings import curves
 from tfckpt._export.onnx.table import Untranslatable, lowers
 from tfckpt._export.onnx.tensor import Tensor
 from tfckpt._export.onnx.values import Complex
-from tfckpt._ir.graph import Node
+from tfckpt._ir.graph import Node, Use, Value
+from tfckpt._ir.walks import reach
 from tfckpt._tensors.dtypes import BY_NAME
 
 _SAME_NAME = (
     "Abs Acos Acosh Asin Asinh Atan Atanh BitwiseAnd BitwiseOr BitwiseXor Ceil Cos Cosh Elu Erf Floor Greater IsInf "
-    "Less Log Pow Reciprocal Round Selu Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Tan Tanh"
+    "Less Log Reciprocal Round Selu Sin Sinh Softplus Softsign Sqrt Tan Tanh"
 )
 _OTHER_NAME = {
     "GreaterEqual": "GreaterOrEqual",
@@ -32,54 +34,66 @@ _OTHER_NAME = {
     "Minimum": "Min",
     "Rint": "Round",
 }
+#: What a very small input of these ops is off by shows in their result.
+_MAGNIFY = ("Log", "Xlogy", "Pow", "Sqrt", "Rsqrt", "Reciprocal", "Inv")
+_DIVIDE = ("Div", "RealDiv", "DivNoNan", "Xdivy")
+_LOSE_TAILS = ("Add", "AddV2", "Sub", "BiasAdd", "MatMul", "BatchMatMul", "BatchMatMulV2", "Einsum", "Shape", "Sigmoid")
+_LOSE_TAILS += ("Tanh", "Softmax", "Exp", "_BatchNorm", "_LayerNorm")
 
 
 @lowers(" ".join([_SAME_NAME, *_OTHER_NAME]))
 def _renamed(build: OnnxBuilder, node: Node, *inputs: Tensor) -> Tensor:
+    if node.op in curves.IN_FLOAT64 and inputs[0].dtype == FLOAT64 and not build.for_training:
+        return curves.IN_FLOAT64[node.op](*inputs)
+    if node.op == "Round" and inputs[0].dtype.kind == "int":
+        return inputs[0]
     return build.op(_OTHER_NAME.get(node.op, node.op), *inputs)
+
+
+def _tail_is_magnified(node: Node) -> bool:
+    """Whether a later op takes the logarithm of the result or divides by it, before a layer mixes it with others."""
+
+    def carries(use: Use) -> bool:
+        return use.node.op not in _LOSE_TAILS and not use.node.op.startswith(("Conv", "Depthwise", "FusedBatchNorm"))
+
+    def following(value: Value) -> list[Value]:
+        return [output for use in value.uses if carries(use) for output in use.node.outputs]
+
+    uses = [use for value in reach(node.outputs, following) for use in value.uses]
+    return any(use.node.op in _MAGNIFY or (use.node.op in _DIVIDE and use.slot == 1) for use in uses)
+
+
+@lowers("Sigmoid")
+def _sigmoid(build: OnnxBuilder, node: Node, x: Tensor) -> Tensor:
+    if build.for_training or not (x.dtype == FLOAT64 or _tail_is_magnified(node)):
+        return x.apply("Sigmoid")
+    return _widely(curves.sigmoid, x)
+
+
+@lowers("Sign")
+def _sign(build: OnnxBuilder, node: Node, x: Tensor) -> Tensor:
+    """Runtimes differ in the sign of NaN."""
+    return build.where(x.apply("IsNaN"), x, x.apply("Sign")) if x.dtype.kind == "float" else x.apply("Sign")
+
+
+def _widely(formula: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
+    """The steps of a formula need more digits than a float of 16 bits has."""
+    return formula(*(x.cast(FLOAT32) if x.dtype.itemsize < 4 else x for x in inputs)).cast(inputs[0].dtype)
+
+
+def _curve(op: str, *inputs: Tensor) -> Tensor:
+    """PyTorch has these ops, and ONNX does not."""
+    build = inputs[0].build
+    return build.op(op, *inputs) if build.for_training else _widely(getattr(curves, op.lower()), *inputs)
+
+
+@lowers("Atan2 Erfc Expm1 Log1p")
+def _by_curve(build: OnnxBuilder, node: Node, *inputs: Tensor) -> Tensor:
+    return _curve(node.op, *inputs)
 
 
 def _zero_where(test: Tensor, otherwise: Tensor) -> Tensor:
     return test.build.where(test, 0, otherwise)
-
-
-def _log1p(x: Tensor) -> Tensor:
-    """Dividing by the rounded sum cancels the rounding, which would otherwise swallow a small x."""
-    rounded = x + 1
-    log = rounded.apply("Log")
-    corrected = x.build.where(x < 1, log * x / (rounded - 1), log)
-    return x.build.where(rounded.equals(1), x, corrected)
-
-
-def _expm1(x: Tensor) -> Tensor:
-    return x.build.where(x.apply("Abs") < 1e-3, x + x * x * 0.5, x.apply("Exp") - 1)
-
-
-def atan2(y: Tensor, x: Tensor) -> Tensor:
-    where = y.build.where
-    half_turn = where(y < 0, y.like(-math.pi), y.like(math.pi))
-    slope = (y / x).apply("Atan")
-    return where(x.equals(0), y.apply("Sign") * (math.pi / 2), where(x < 0, slope + half_turn, slope))
-
-
-def _floor_mod(x: Tensor, y: Tensor) -> Tensor:
-    if x.dtype.kind == "int":
-        return x % y
-    rest = x.apply("Mod", y, fmod=1)
-    return x.build.where(~rest.equals(0) & (rest < 0).apply("Xor", y < 0), rest + y, rest)
-
-
-def _floor_div(x: Tensor, y: Tensor) -> Tensor:
-    return (x - x % y) / y if x.dtype.kind == "int" else (x / y).apply("Floor")
-
-
-def _truncate_div(x: Tensor, y: Tensor) -> Tensor:
-    ratio = x / y
-    return ratio if x.dtype.kind == "int" else ratio.apply("Sign") * ratio.apply("Abs").apply("Floor")
-
-
-def _truncate_mod(x: Tensor, y: Tensor) -> Tensor:
-    return x - x / y * y if x.dtype.kind == "int" else x.apply("Mod", y, fmod=1)
 
 
 def _shifted(x: Tensor, count: Tensor, direction: str) -> Tensor:
@@ -94,36 +108,27 @@ def _shifted(x: Tensor, count: Tensor, direction: str) -> Tensor:
 
 
 _FORMULAS: dict[str, Callable[..., Tensor]] = {
-    "Atan2": atan2,
     "DivNoNan": lambda x, y: _zero_where(y.equals(0), x / y),
-    "Erfc": lambda x: 1 - x.apply("Erf"),
-    "Expm1": _expm1,
-    "FloorDiv": _floor_div,
-    "FloorMod": _floor_mod,
     "IsFinite": lambda x: ~(x.apply("IsInf") | x.apply("IsNaN")),
     "LeftShift": lambda x, y: _shifted(x, y, "LEFT"),
-    "Log1p": _log1p,
-    "Mod": _truncate_mod,
     "MulNoNan": lambda x, y: _zero_where(y.equals(0), x * y),
     "Relu": lambda x: x.apply("Relu") if x.dtype.kind == "float" else x.apply("Max", 0),
     "Relu6": lambda x: x.apply("Clip", 0, 6),
     "RightShift": lambda x, y: _shifted(x, y, "RIGHT"),
     "Rsqrt": lambda x: x.apply("Sqrt").apply("Reciprocal"),
     "SquaredDifference": lambda x, y: (x - y) * (x - y),
-    "TruncateDiv": _truncate_div,
-    "TruncateMod": _truncate_mod,
     "Xdivy": lambda x, y: _zero_where(x.equals(0), x / y),
-    "Xlog1py": lambda x, y: _zero_where(x.equals(0), x * _log1p(y)),
+    "Xlog1py": lambda x, y: _zero_where(x.equals(0), x * _curve("Log1p", y)),
     "Xlogy": lambda x, y: _zero_where(x.equals(0), x * y.apply("Log")),
     # Gradients that a forward pass may hold, as for a saliency map or a force.
     "EluGrad": lambda slope, y: y.build.where(y < 0, slope * (y + 1), slope),
     "ReciprocalGrad": lambda y, slope: -slope * y * y,
-    "Relu6Grad": lambda slope, x: _zero_where((x <= 0) | (x >= 6), slope),
-    "ReluGrad": lambda slope, x: _zero_where(x <= 0, slope),
-    "RsqrtGrad": lambda y, slope: slope * y * y * y * -0.5,
+    "Relu6Grad": lambda slope, x: slope * ((x > 0) & (x < 6)).cast(slope.dtype),
+    "ReluGrad": lambda slope, x: slope * (x > 0).cast(slope.dtype),
+    "RsqrtGrad": lambda y, slope: y * y * -0.5 * (slope * y),
     "SigmoidGrad": lambda y, slope: slope * y * (1 - y),
-    "SoftplusGrad": lambda slope, x: slope * x.apply("Sigmoid"),
-    "SqrtGrad": lambda y, slope: slope * 0.5 / y,
+    "SoftplusGrad": lambda slope, x: slope * curves.sigmoid(x),
+    "SqrtGrad": lambda y, slope: _zero_where(slope.equals(0), slope * 0.5 / y),
     "TanhGrad": lambda y, slope: slope * (1 - y * y),
 }
 
@@ -201,9 +206,9 @@ def _complex(build: OnnxBuilder, node: Node, real: Tensor, imaginary: Tensor) ->
 @lowers("Real Imag Conj ComplexAbs Angle", takes_anything=True)
 def _of_complex(build: OnnxBuilder, node: Node, x: Complex) -> Tensor | Complex:
     if node.op == "ComplexAbs":
-        return (x.real * x.real + x.imaginary * x.imaginary).apply("Sqrt")
+        return _curve("Hypot", x.real, x.imaginary)
     if node.op == "Angle":
-        return atan2(x.imaginary, x.real)
+        return _curve("Atan2", x.imaginary, x.real)
     if node.op == "Conj":
         return Complex(x.real, -x.imaginary)
     return x.real if node.op == "Real" else x.imaginary
@@ -233,6 +238,8 @@ def _nearly_equal(build: OnnxBuilder, node: Node, x: Tensor, y: Tensor) -> Tenso
 
 @lowers("LeakyRelu")
 def _leaky_relu(build: OnnxBuilder, node: Node, x: Tensor) -> Tensor:
+    if not build.has_kernel("LeakyRelu", x.dtype):
+        return build.where(x > 0, x, x * float(node.attrs["alpha"]))
     return x.apply("LeakyRelu", alpha=float(node.attrs["alpha"]))
 
 

@@ -11,6 +11,7 @@ from tfckpt._export.onnx.lowerings.reductions import top
 from tfckpt._export.onnx.table import Untranslatable, lowers
 from tfckpt._export.onnx.tensor import Tensor
 from tfckpt._ir.graph import Node
+from tfckpt._lazy import np
 
 
 def _kept(boxes: Tensor, scores: Tensor, most: Tensor, *thresholds: Tensor) -> Tensor:
@@ -27,6 +28,7 @@ def _suppress(
     if len(rest) == 3 and rest[2].reshaped([]).fixed("sigma") != 0:
         raise Untranslatable("that lowers scores softly")
     thresholds = rest[:2] or [build.constant(node.attrs["iou_threshold"], FLOAT32)]
+    thresholds = [*thresholds, build.constant(np.finfo(np.float32).min)][:2]  # a score of -inf is never kept
     chosen = _kept(boxes.unsqueezed([0]), scores.unsqueezed([0, 1]), most, *thresholds).take(2, 1)
     count = chosen.size(0)
     room = [(0, most.number() - count if node.attrs.get("pad_to_max_output_size") else 0)]

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tfckpt._export.onnx.builder import OnnxBuilder
+from tfckpt._export.onnx.facts import BOOL
 from tfckpt._export.onnx.lowerings.images import resized
+from tfckpt._export.onnx.lowerings.patches import convolved_patches, patches, spread_patches
 from tfckpt._export.onnx.lowerings.reshaping import as_given, channels_first, mirror_pad
-from tfckpt._export.onnx.lowerings.windows import Window, added_axis, padding_attributes, paddings, spatial
+from tfckpt._export.onnx.lowerings.windows import Window, added_axis, lowest, padding_attributes, paddings, spatial
 from tfckpt._export.onnx.table import Untranslatable, lowers
 from tfckpt._export.onnx.tensor import Size, Tensor, same
 from tfckpt._ir.graph import Node
@@ -55,6 +58,8 @@ def _convolved(node: Node, x: Tensor, kernel: Tensor, groups: int) -> Tensor:
     """`x` has its channels first, and the kernel is in TensorFlow's layout."""
     window = _window(node, _fixed_sizes(kernel, x.rank)[:-2])
     widths = paddings(node, x.sizes()[2:], window)
+    if not x.build.has_kernel("Conv", x.dtype):
+        return convolved_patches(x.padded([(0, 0), (0, 0), *widths]), _outputs_first(kernel), window, groups)
     added = added_axis(x, window)
     # For one channel, as of raw sound, ONNX Runtime's 2-D kernel is faster, and nearer to TensorFlow's rounding.
     stays_2d = same(x.size(1), 1) and not x.build.for_training
@@ -121,6 +126,9 @@ def _transposed_convolution(build: OnnxBuilder, node: Node, dims: Tensor, kernel
     added = added_axis(x, window)
     added = added if added is not None and same(lengths[added], 1) else None
     starts, ends, extras, cuts = _trimming(node, x, lengths, window)
+    if not build.has_kernel("ConvTranspose", x.dtype):
+        trims = [(start, end - extra) for start, end, extra in zip(starts, ends, extras, strict=True)]
+        return as_given(spread_patches(x, _outputs_first(kernel), window, groups, trims).sliced(*cuts), node, rank)
     if added is not None:
         x, kernel, window = x.squeezed([2 + added]), kernel.squeezed([added]), window.without(added)
         del starts[added], ends[added], extras[added]
@@ -178,18 +186,10 @@ def _patches(build: OnnxBuilder, node: Node, x: Tensor) -> Tensor:
     window = Window(sizes, strides, spatial(node, node.attrs["rates"]))
     x = x.known((None,) * (len(sizes) + 2))
     x = x.padded([(0, 0), *paddings(node, x.sizes()[1:-1], window), (0, 0)])
-    batch, *lengths, channels = x.sizes()
-    counts = [
-        (length - span) // stride + 1 for length, span, stride in zip(lengths, window.spans, strides, strict=True)
-    ]
-    for axis in reversed(range(len(sizes))):  # each axis becomes two: the step, and the place in the window
-        offsets = build.range(sizes[axis]) * window.dilations[axis]
-        x = x.take((build.range(counts[axis]) * strides[axis]).unsqueezed([1]) + offsets, 1 + axis)
+    cut = patches(x, window, first=1)
     steps, places = range(1, 2 * len(sizes), 2), range(2, 2 * len(sizes) + 1, 2)
-    depth: Size = channels
-    for size in sizes:
-        depth = depth * size
-    return x.transposed([0, *steps, *places, x.rank - 1]).reshaped([batch, *counts, depth])
+    shape = [x.size(0), *map(cut.size, steps), x.size(-1) * math.prod(sizes)]
+    return cut.transposed([0, *steps, *places, cut.rank - 1]).reshaped(shape)
 
 
 @lowers("Dilation2D")
@@ -199,5 +199,9 @@ def _grey_dilation(build: OnnxBuilder, node: Node, x: Tensor, kernel: Tensor) ->
         raise Untranslatable("with a window of more than 1,024 places")
     window = Window([height, width], spatial(node, node.attrs["strides"]), spatial(node, node.attrs["rates"]))
     rows = kernel.reshaped([height * width, channels])
-    copies = _shifted_copies(node, x.known((None,) * 4), window, float("-inf"))
-    return build.op("Max", *(copy + rows.take(place) for place, copy in enumerate(copies)))
+    copies = _shifted_copies(node, x.known((None,) * 4), window, lowest(x))
+    sums = [copy + rows.take(place) for place, copy in enumerate(copies)]
+    if x.dtype.kind == "int":  # the padding would wrap around
+        inside = _shifted_copies(node, build.filled(x.sizes(), True, BOOL), window)
+        sums = [build.where(test, each, lowest(x)) for test, each in zip(inside, sums, strict=True)]
+    return build.op("Max", *sums)

@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from tfckpt._export.onnx.builder import OnnxBuilder
+from tfckpt._export.onnx.checks import as_indices, checked, never_negative, within
 from tfckpt._export.onnx.facts import BOOL, INT64
 from tfckpt._export.onnx.lowerings.sources import blank
 from tfckpt._export.onnx.table import Untranslatable, is_used, lowers
@@ -17,9 +18,10 @@ from tfckpt._ir.graph import Node
 def _gather(build: OnnxBuilder, node: Node, x: Tensor, indices: Tensor, axis: Tensor | None = None) -> Tensor:
     along, batch = 0 if axis is None else axis.reshaped([]).fixed("axis"), node.attrs.get("batch_dims", 0)
     sizes, positions = x.listed(), indices.constant()
-    if sizes is not None and positions is not None and positions.ndim < 2:
+    if sizes is not None and positions is not None and positions.ndim < 2 and never_negative(indices):
         chosen = build.vector([sizes[position] for position in positions.reshape(-1).tolist()])
         return build.as_sizes(chosen if positions.ndim else build.tensor(sizes[positions.item()], INT64), x.dtype)
+    indices = as_indices(indices)
     if not batch:
         return x.take(indices, along)
     batch, along = range(indices.rank + 1)[batch] if batch > 0 else indices.rank + batch, range(x.rank)[along]
@@ -35,16 +37,17 @@ def _gather(build: OnnxBuilder, node: Node, x: Tensor, indices: Tensor, axis: Te
 
 @lowers("GatherNd", linear=True)
 def _gather_nd(build: OnnxBuilder, node: Node, x: Tensor, indices: Tensor) -> Tensor:
-    return build.op("GatherND", x, indices.cast(INT64))
+    return build.op("GatherND", x, as_indices(indices.cast(INT64)))
 
 
 def scattered(x: Tensor, indices: Tensor, updates: Tensor, reduction: str = "") -> Tensor:
     """`x` with the updates written at, or combined with, the positions in the last axis of `indices`."""
+    indices = as_indices(indices.cast(INT64))
     if not reduction:
-        return x.build.op("ScatterND", x, indices.cast(INT64), updates).known(x.shape)
+        return x.build.op("ScatterND", x, indices, updates).known(x.shape)
     # Element by element, since that is the form of a combining scatter that PyTorch has too.
     build = x.build
-    positions = build.op("GatherND", x.numbered(), indices.cast(INT64)).reshaped([-1])
+    positions = build.op("GatherND", x.numbered(), indices).reshaped([-1])
     working = x.dtype if x.dtype.kind != "float" or x.dtype.itemsize > 2 else build.constant(0.0).dtype
     flat, changes = x.reshaped([-1]).cast(working), updates.reshaped([-1]).cast(working)
     combined = build.op("ScatterElements", flat, positions, changes, reduction=reduction)
@@ -93,7 +96,8 @@ def _where(build: OnnxBuilder, node: Node, x: Tensor) -> Tensor:
 
 @lowers("DynamicPartition")
 def _partition(build: OnnxBuilder, node: Node, x: Tensor, partitions: Tensor) -> list[Tensor | None]:
-    rows, flat = x.reshaped([math.prod(partitions.sizes()), *x.sizes()[partitions.rank :]]), partitions.reshaped([-1])
+    rows = x.reshaped([math.prod(partitions.sizes()), *x.sizes()[partitions.rank :]])
+    flat = within(partitions.reshaped([-1]), len(node.outputs), "a partition")
     return [rows.take(true_positions(flat.equals(value.number))) if is_used(value) else None for value in node.outputs]
 
 
@@ -110,7 +114,9 @@ def _stitch(build: OnnxBuilder, node: Node, *inputs: Tensor) -> Tensor:
     rows = build.concat([x.reshaped([math.prod(at.sizes()), *row]) for at, x in zip(indices, pieces, strict=True)], 0)
     # Where a position is given twice, the later row wins.
     nowhere = build.filled([largest(positions, -1) + 1], -1, INT64)
-    source = build.op("ScatterElements", nowhere, positions, build.range(positions.size(0)), reduction="max")
+    source = build.op(
+        "ScatterElements", nowhere, as_indices(positions), build.range(positions.size(0)), reduction="max"
+    )
     return build.concat([rows, build.filled([1, *row], blank(rows), rows.dtype)], 0).take(source.known((None,)))
 
 
@@ -118,6 +124,8 @@ def _stitch(build: OnnxBuilder, node: Node, *inputs: Tensor) -> Tensor:
 def _unique(build: OnnxBuilder, node: Node, x: Tensor, axis: Tensor | None = None) -> list[Tensor]:
     axes = [] if axis is None else axis.fixed("axis")
     working = x.cast(INT64) if x.dtype.kind in ("int", "bool") else x
+    if x.dtype.kind == "float" and not build.for_training:
+        working = checked(x, x.apply("IsNaN"), "was given NaN, which ONNX Runtime cannot tell from other values")
     along = {"axis": axes[0]} if axes else {}
     _, first, positions, counts = build.node("Unique", [working], [working.dtype, *[INT64] * 3], sorted=0, **along)
     index = node.attrs["out_idx"]
@@ -139,7 +147,7 @@ def _count_true(tests: Tensor) -> Tensor:
 @lowers("LowerBound UpperBound")
 def _search_sorted(build: OnnxBuilder, node: Node, rows: Tensor, values: Tensor) -> Tensor:
     bounds, sought = rows.unsqueezed([1]), values.unsqueezed([2])
-    return _count_true(bounds < sought if node.op == "LowerBound" else bounds <= sought).cast(node.attrs["out_type"])
+    return _count_true(bounds < sought if node.op == "LowerBound" else ~(sought < bounds)).cast(node.attrs["out_type"])
 
 
 @lowers("Bucketize")
@@ -166,7 +174,8 @@ def _bincount(build: OnnxBuilder, node: Node, x: Tensor, size: Tensor, weights: 
     if weights.shape is None:
         raise Untranslatable("that may or may not have weights")
     rows: Size = x.size(0) if by_row else 1
-    bins = x.cast(INT64).apply("Min", count).reshaped([rows, x.size(1) if by_row else -1])  # the last bin is cut off
+    bins = as_indices(x.cast(INT64)).apply("Min", count)  # the last bin is cut off
+    bins = bins.reshaped([rows, x.size(1) if by_row else -1])
     unweighted = 0 in weights.shape or node.attrs.get("binary_output")
     amounts = build.filled(bins.dims(), 1, weights.dtype) if unweighted else weights.reshaped_as(bins.dims())
     how = "max" if node.attrs.get("binary_output") else "add"

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from tfckpt._export.onnx.builder import OnnxBuilder
+from tfckpt._export.onnx.checks import checked, within
 from tfckpt._export.onnx.facts import FLOAT32, INT64
 from tfckpt._export.onnx.lowerings.reshaping import as_given, channels_first
 from tfckpt._export.onnx.table import Untranslatable, lowers
@@ -170,22 +171,22 @@ def _scale_and_move(build: OnnxBuilder, node: Node, x: Tensor, size: Tensor, sca
     return _resampled(node, x, size, weights)
 
 
-def _pixels(pictures: Tensor, which: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
-    """The pixels at whole positions, which broadcast together. Positions outside give zeros."""
+def _pixels(pictures: Tensor, which: Tensor, rows: Tensor, columns: Tensor, fill: Tensor | int = 0) -> Tensor:
+    """The pixels at whole positions, which broadcast together. Positions outside give `fill`."""
     count, height, width, channels = pictures.sizes()
     rows, columns = rows.cast(INT64), columns.cast(INT64)
     inside = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
     positions = pictures.build.where(inside, (which * height + rows) * width + columns, 0)
     found = pictures.reshaped([count * height * width, channels]).take(positions)
-    return pictures.build.where(inside.unsqueezed([-1]), found, 0)
+    return pictures.build.where(inside.unsqueezed([-1]), found, fill)
 
 
-def _between_pixels(pictures: Tensor, which: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+def _between_pixels(pictures: Tensor, which: Tensor, rows: Tensor, columns: Tensor, fill: Tensor | int = 0) -> Tensor:
     top, left = rows.apply("Floor"), columns.apply("Floor")
     down, across = (rows - top).unsqueezed([-1]), (columns - left).unsqueezed([-1])
     lines = []
     for row in (top, top + 1):
-        first, second = _pixels(pictures, which, row, left), _pixels(pictures, which, row, left + 1)
+        first, second = (_pixels(pictures, which, row, column, fill) for column in (left, left + 1))
         lines.append(first + (second - first) * across)
     return lines[0] + (lines[1] - lines[0]) * down
 
@@ -193,7 +194,8 @@ def _between_pixels(pictures: Tensor, which: Tensor, rows: Tensor, columns: Tens
 @lowers("CropAndResize")
 def _crop_and_resize(build: OnnxBuilder, node: Node, x: Tensor, boxes: Tensor, which: Tensor, size: Tensor) -> Tensor:
     x, boxes = x.known((None,) * 4).cast(FLOAT32), boxes.known((None, 4))
-    places, within = [], []
+    boxes = checked(boxes, ~(boxes.apply("Abs") < math.inf), "was given a box that is not finite")
+    places, inside = [], []
     for axis, new in enumerate(size.known((2,)).numbers()):
         start, end, last = boxes.take([axis], 1), boxes.take([axis + 2], 1), _float(build, x.size(1 + axis) - 1)
         step = (end - start) * last / _float(build, build.maximum(new - 1, 1))
@@ -201,13 +203,13 @@ def _crop_and_resize(build: OnnxBuilder, node: Node, x: Tensor, boxes: Tensor, w
         if not isinstance(new, int) or same(new, 1):
             spread = build.where(build.tensor(new) > 1, spread, (start + end) * 0.5 * last)
         places.append(spread.unsqueezed([2 - axis]))
-        within.append((places[-1] >= 0) & (places[-1] <= last))
-    which = which.cast(INT64).known((None,)).unsqueezed([1, 2])
+        inside.append((places[-1] >= 0) & (places[-1] <= last))
+    which = within(which, x.size(0), "a box index").known((None,)).unsqueezed([1, 2])
     if node.attrs["method"] == "nearest":
         crops = _pixels(x, which, *((place + 0.5).apply("Floor") for place in places))
     else:
         crops = _between_pixels(x, which, *places)
-    return build.where((within[0] & within[1]).unsqueezed([-1]), crops, node.attrs["extrapolation_value"])
+    return build.where((inside[0] & inside[1]).unsqueezed([-1]), crops, node.attrs["extrapolation_value"])
 
 
 @lowers("Resampler Addons>Resampler")
@@ -235,7 +237,7 @@ def _warp(build: OnnxBuilder, node: Node, x: Tensor, transforms: Tensor, *rest: 
     dtype, is_nearest = x.dtype, node.attrs["interpolation"] == "NEAREST"
     if dtype.kind != "float" and not is_nearest:
         raise Untranslatable("that interpolates between integers")
-    x = x.known((None,) * 4).cast(dtype if dtype.kind == "float" else FLOAT32)
+    x = x.known((None,) * 4)
     height, width = rest[0].known((2,)).numbers() if rest else x.sizes()[1:3]
     down, across = build.range(height).cast(FLOAT32).unsqueezed([1]), build.range(width).cast(FLOAT32)
     t = [transforms.known((None, 8)).take([number], 1).unsqueezed([2]) for number in range(8)]
@@ -245,7 +247,7 @@ def _warp(build: OnnxBuilder, node: Node, x: Tensor, transforms: Tensor, *rest: 
         place = (a * across + b * down + c) / depth
         place = _moved_inside(place, _float(build, x.size(axis)), node.attrs.get("fill_mode", "CONSTANT"))
         place = place.apply("Sign") * (place.apply("Abs") + 0.5).apply("Floor") if is_nearest else place
-        places.append(build.where(depth.equals(0), -2, place).cast(x.dtype))
-    fill = rest[1].cast(dtype).cast(x.dtype) if rest[1:] else 0
+        places.append(build.where(depth.equals(0), -2, place).cast(FLOAT32 if is_nearest else dtype))
+    fill = rest[1].cast(dtype) if rest[1:] else 0
     sample, which = _pixels if is_nearest else _between_pixels, build.range(x.size(0)).unsqueezed([1, 2])
-    return (sample(x - fill, which, *places) + fill).cast(dtype)
+    return sample(x, which, places[0], places[1], fill)

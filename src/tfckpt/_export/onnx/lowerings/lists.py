@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, TypeGuard
 
 from tfckpt._export.onnx.builder import OnnxBuilder
+from tfckpt._export.onnx.checks import as_indices, checked
 from tfckpt._export.onnx.facts import INT32, INT64, sequence_of
 from tfckpt._export.onnx.lowerings.gathering import largest, scattered
 from tfckpt._export.onnx.lowerings.sources import blank
@@ -108,21 +109,25 @@ def _stack(build: OnnxBuilder, node: Node, items: TensorList, dims: Tensor) -> T
 
 @lowers("TensorListGather", takes_anything=True)
 def _gather(build: OnnxBuilder, node: Node, items: TensorList, indices: Tensor, dims: Tensor) -> Tensor:
-    return _stack(build, node, items, dims).take(indices.known((None,)))
+    return _stack(build, node, items, dims).take(as_indices(indices.known((None,))))
 
 
 @lowers("TensorListGetItem", takes_anything=True)
 def _read(build: OnnxBuilder, node: Node, items: TensorList, index: Tensor, dims: Tensor) -> Tensor:
+    return _at(build, items, as_indices(index).number(), dims)
+
+
+def _at(build: OnnxBuilder, items: TensorList, position: Size, dims: Tensor) -> Tensor:
     if isinstance(items, Items):
-        return _with_item_rank(_item(items, index.number()), dims, 0)
-    return _rows(build, items, dims).take(index.number())
+        return _with_item_rank(_item(items, position), dims, 0)
+    return _rows(build, items, dims).take(position)
 
 
 @lowers("TensorListSetItem", takes_anything=True)
 def _write(build: OnnxBuilder, node: Node, items: TensorList, index: Tensor, item: Tensor) -> Items:
     if isinstance(items, Reserved) and not _are_known(items.item_sizes) and item.shape is not None:
         items = items._replace(item_sizes=item.sizes())
-    sequence, position = as_sequence(build, items), index.number()
+    sequence, position = as_sequence(build, items), as_indices(index).number()
     if node.attrs.get("resize_if_index_out_of_bounds"):
         sequence = _lengthened(sequence, position + 1, item)
     return Items(_changed("SequenceInsert", _changed("SequenceErase", sequence, position), item, position))
@@ -141,7 +146,7 @@ def _append(build: OnnxBuilder, node: Node, items: TensorList, item: Tensor) -> 
 
 @lowers("TensorListPopBack", takes_anything=True)
 def _pop(build: OnnxBuilder, node: Node, items: TensorList, dims: Tensor) -> list[Any]:
-    last = _read(build, node, items, build.constant(-1), dims)
+    last = _at(build, items, -1, dims)
     return [Items(_changed("SequenceErase", as_sequence(build, items))), last]
 
 
@@ -149,6 +154,9 @@ def _pop(build: OnnxBuilder, node: Node, items: TensorList, dims: Tensor) -> lis
 def _from_scattered(
     build: OnnxBuilder, node: Node, rows: Tensor, indices: Tensor, _: Tensor, *count: Tensor
 ) -> Stacked:
+    if count and not same(count[0].number(), -1):
+        beyond = (count[0] >= 0) & (indices >= count[0])
+        indices = checked(indices, beyond, "was given an index beyond the end of the list")
     return _scatter(build, node, Reserved(count[0].number() if count else 0, rows.dtype, None), rows, indices)
 
 

@@ -1,19 +1,21 @@
-"""Matrix products, linear equations, and the diagonals and triangles of matrices."""
+"""Matrix products, and the diagonals and triangles of matrices."""
 
 from __future__ import annotations
 
 import string
+from functools import partial
 from typing import Any
 
 from tfckpt._export.onnx.builder import OnnxBuilder
 from tfckpt._export.onnx.facts import INT64
+from tfckpt._export.onnx.lowerings.reductions import exact_sum
 from tfckpt._export.onnx.table import Untranslatable, lowers
-from tfckpt._export.onnx.tensor import TO_THE_END, Size, Tensor
+from tfckpt._export.onnx.tensor import Size, Tensor
 from tfckpt._export.onnx.values import Complex
 from tfckpt._ir.graph import Node
 
 
-def _turned(x: Tensor) -> Tensor:
+def turned(x: Tensor) -> Tensor:
     return x.transposed([*range(x.rank - 2), x.rank - 1, x.rank - 2])
 
 
@@ -31,7 +33,7 @@ def _matmul(build: OnnxBuilder, node: Node, a: Any, b: Any) -> Tensor | Complex:
     def prepared(x: Tensor, turn: bool) -> Tensor:
         x = x if batched else x.known((None, None))
         x = x.cast(dtype) if dtype is not None and dtype.kind != "complex" else x
-        return _turned(x) if turn else x
+        return turned(x) if turn else x
 
     turns = [node.attrs[name] for name in (("adj_x", "adj_y") if batched else ("transpose_a", "transpose_b"))]
     if not isinstance(a, Complex):
@@ -64,10 +66,10 @@ def _as_matmul(a: Tensor, b: Tensor, first: str, second: str, result: str) -> Te
         return [x.size(term.index(letter)) for letter in letters]
 
     def arranged(x: Tensor, term: str, kept: list[str], *groups: list[str]) -> Tensor:
-        turned = x.transposed([term.index(letter) for group in (kept, *groups) for letter in group])
+        moved = x.transposed([term.index(letter) for group in (kept, *groups) for letter in group])
         if all(len(group) == 1 for group in groups):
-            return turned
-        return turned.reshaped([*sizes(x, term, kept), *(_all_of(sizes(x, term, group)) for group in groups)])
+            return moved
+        return moved.reshaped([*sizes(x, term, kept), *(_all_of(sizes(x, term, group)) for group in groups)])
 
     left = arranged(a, first, shared, rows, summed) if shared or not rows else arranged(a, first, rows, summed)
     product = a.build.op("MatMul", left, arranged(b, second, shared, summed, columns))
@@ -102,14 +104,14 @@ def _einsum(build: OnnxBuilder, node: Node, *inputs: Tensor) -> Tensor:
     for number, (x, term) in enumerate(zip(inputs, terms, strict=True)):
         others = result + "".join(terms[:number] + terms[number + 1 :])
         lone = [axis for axis, letter in enumerate(term) if letter not in others]
-        operands.append(x.known((None,) * len(term)).reduced("ReduceSum", lone))
+        operands.append(exact_sum(x.known((None,) * len(term)), partial(Tensor.reduced, op="ReduceSum", axes=lone)))
         terms[number] = "".join(letter for letter in term if letter in others)
     if len(operands) == 1:
         return operands[0].transposed([terms[0].index(letter) for letter in result])
     return _as_matmul(operands[0], operands[1], terms[0], terms[1], result)
 
 
-def _offsets(build: OnnxBuilder, rows: Size, columns: Size) -> Tensor:
+def offsets(build: OnnxBuilder, rows: Size, columns: Size) -> Tensor:
     """For each element of a matrix, how far it lies to the right of the diagonal."""
     return build.range(columns) - build.range(rows).unsqueezed([1])
 
@@ -133,7 +135,7 @@ def _main_diagonal_only(offset: Tensor | None) -> None:
 def _from_diagonal(build: OnnxBuilder, node: Node, x: Tensor, offset: Tensor | None = None, *rest: Tensor) -> Tensor:
     _main_diagonal_only(offset)
     size, filling = x.size(-1), rest[2] if rest else x.like(0)
-    square = build.where(_offsets(build, size, size).equals(0), x.unsqueezed([-1]), filling)
+    square = build.where(offsets(build, size, size).equals(0), x.unsqueezed([-1]), filling)
     if not rest or all(isinstance(given := count.number(), int) and given < 0 for count in rest[:2]):
         return square
     extra = [(0, build.maximum(count.number() - size, 0)) for count in rest[:2]]
@@ -155,8 +157,8 @@ def _diagonal(build: OnnxBuilder, node: Node, x: Tensor, offset: Tensor | None =
 @lowers("MatrixSetDiag MatrixSetDiagV2 MatrixSetDiagV3")
 def _with_diagonal(build: OnnxBuilder, node: Node, x: Tensor, values: Tensor, offset: Tensor | None = None) -> Tensor:
     _main_diagonal_only(offset)
-    for_rows = values.take(build.range(x.size(-2)).apply("Min", values.size(-1) - 1), -1).unsqueezed([-1])
-    return build.where(_offsets(build, x.size(-2), x.size(-1)).equals(0), for_rows, x)
+    for_rows = values.padded([*[(0, 0)] * (x.rank - 2), (0, x.size(-2) - values.size(-1))]).unsqueezed([-1])
+    return build.where(offsets(build, x.size(-2), x.size(-1)).equals(0), for_rows, x)
 
 
 @lowers("Diag")
@@ -168,41 +170,6 @@ def _diag(build: OnnxBuilder, node: Node, x: Tensor) -> Tensor:
 def _diag_part(build: OnnxBuilder, node: Node, x: Tensor) -> Tensor:
     half = x.sizes()[: x.rank // 2]
     return _diagonal_of(x.reshaped([_all_of(half)] * 2)).reshaped(half)
-
-
-@lowers("MatrixDeterminant")
-def _determinant(build: OnnxBuilder, node: Node, x: Tensor) -> Tensor:
-    return build.op("Det", x)
-
-
-def _solved(matrix: Tensor, sides: Tensor) -> Tensor:
-    """ONNX has no such op, so this is Gauss-Jordan elimination, with the largest pivot of each column."""
-    build, size, rank = matrix.build, matrix.size(-1), max(matrix.rank, sides.rank)
-    pairs = (matrix, sides), (sides, matrix)
-    matrix, sides = (x.apply("Expand", [*y.sizes()[:-2], 1, 1]).known((None,) * rank) for x, y in pairs)
-    if build.for_training:
-        return build.op("_Solve", matrix, sides).known((None,) * rank)
-    rows = build.range(size).unsqueezed([1])
-
-    def eliminate(turn: Tensor, both: Tensor) -> list[Tensor]:
-        here, both = turn.unsqueezed([0]), both.known((None,) * rank)
-        candidates = build.where(rows < turn, -1, both.take(here, -1).apply("Abs"))
-        is_pivot = rows.equals(build.op("ArgMax", candidates, axis=rank - 2).known((None,) * rank))
-        pivot = build.where(is_pivot, both, 0).reduced("ReduceSum", [-2], keep=True)
-        pivot, swapped = pivot / pivot.take(here, -1), build.where(is_pivot, both.take(here, -2), both)
-        return [build.where(rows.equals(turn), pivot, swapped - swapped.take(here, -1) * pivot)]
-
-    (result,) = build.repeated(size, [build.concat([matrix, sides], rank - 1)], eliminate)
-    return result.known((None,) * rank).sliced((-1, size, TO_THE_END))
-
-
-@lowers("MatrixInverse MatrixSolve MatrixTriangularSolve")
-def _solve(build: OnnxBuilder, node: Node, matrix: Tensor, sides: Tensor | None = None) -> Tensor:
-    if sides is None:
-        sides = _offsets(build, matrix.size(-1), matrix.size(-1)).equals(0).cast(matrix.dtype)
-    if "lower" in node.attrs:
-        matrix = build.op("Trilu", matrix, 0, upper=int(not node.attrs["lower"])).known(matrix.shape)
-    return _solved(_turned(matrix) if node.attrs["adjoint"] else matrix, sides)
 
 
 @lowers("Cross")

@@ -54,7 +54,7 @@ def _written_out_batch_norm(build: OnnxBuilder, node: Node, x: Tensor, *statisti
 def _layer_norm(build: OnnxBuilder, node: Node, x: Tensor, *weights: Tensor) -> Tensor:
     axis = node.attrs["axis"]
     shaped = (each.reshaped(x.sizes()[axis:]) for each in weights)
-    return build.op("LayerNormalization", x, *shaped, axis=axis, epsilon=node.attrs["epsilon"])
+    return build.op("LayerNormalization", x, *shaped, axis=axis, epsilon=node.attrs["epsilon"]).known(x.shape)
 
 
 @lowers("BatchNormWithGlobalNormalization")

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tfckpt._export.onnx.builder import OnnxBuilder
-from tfckpt._export.onnx.facts import INT64
+from tfckpt._export.onnx.facts import INT64, working_type
+from tfckpt._export.onnx.lowerings.patches import pooled_patches
 from tfckpt._export.onnx.lowerings.reshaping import as_given, channels_first
-from tfckpt._export.onnx.lowerings.windows import Window, added_axis, padding_attributes, paddings, spatial
+from tfckpt._export.onnx.lowerings.windows import Window, added_axis, lowest, padding_attributes, paddings, spatial
 from tfckpt._export.onnx.table import Untranslatable, lowers
 from tfckpt._export.onnx.tensor import Tensor, same
 from tfckpt._ir.graph import Node
@@ -23,22 +24,22 @@ def _pooled(node: Node, x: Tensor, window: Window) -> Tensor:
     else:
         added = None
 
+    has_kernel = build.has_kernel(op, x.dtype)
+
     def pool(source: Tensor, **padding: object) -> Tensor:
+        if not has_kernel:
+            return pooled_patches("ReduceMax" if op == "MaxPool" else "ReduceMean", source, window)
         result = build.op(op, source, kernel_shape=window.sizes, strides=window.strides, **padding)
         return result.known((*(x.shape or ())[:2], *[None] * len(window.sizes)))
 
     everywhere = [(0, 0), (0, 0), *widths]
-    if (padding := padding_attributes(x, node, window, widths)) is not None:
+    if has_kernel and (padding := padding_attributes(x, node, window, widths)) is not None:
         result = pool(x, **padding)
     elif op == "MaxPool":
-        result = pool(x.padded(everywhere, float("-inf") if x.dtype.kind == "float" else _lowest(x)))
+        result = pool(x.padded(everywhere, lowest(x)))
     else:
         result = pool(x.padded(everywhere)) / pool(build.filled(x.sizes(), 1, x.dtype).padded(everywhere))
     return result if added is None else result.unsqueezed([2 + added])
-
-
-def _lowest(x: Tensor) -> int:
-    return 0 if x.dtype.name.startswith("u") else -(1 << (8 * x.dtype.itemsize - 1))
 
 
 def _pool(node: Node, x: Tensor, sizes: Sequence[int], strides: Sequence[int]) -> Tensor:
@@ -73,6 +74,9 @@ def _max_pool_with_positions(build: OnnxBuilder, node: Node, x: Tensor) -> list[
     padding = padding_attributes(x, node, window, paddings(node, x.sizes()[2:], window))
     if padding is None:
         raise Untranslatable("whose window skips elements of a picture with a free size")
+    if not build.has_kernel("MaxPool", x.dtype):
+        raise Untranslatable(f"on {x.dtype.name} values")
+    dtype, x = x.dtype, x.cast(working_type("MaxPool", x.dtype))
     attrs = {"kernel_shape": window.sizes, "strides": window.strides, **padding}
     values, positions = (each.known((None,) * 4) for each in build.node("MaxPool", [x], [x.dtype, INT64], **attrs))
     _, channels, height, width = x.sizes()
@@ -80,4 +84,4 @@ def _max_pool_with_positions(build: OnnxBuilder, node: Node, x: Tensor) -> list[
     counted = place * channels + plane % channels
     if node.attrs.get("include_batch_in_index"):
         counted = counted + plane // channels * (height * width * channels)
-    return [as_given(values, node), as_given(counted.cast(node.attrs["Targmax"]), node)]
+    return [as_given(values.cast(dtype), node), as_given(counted.cast(node.attrs["Targmax"]), node)]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from tfckpt._export.onnx.builder import OnnxBuilder
+from tfckpt._export.onnx.checks import as_indices, checked
 from tfckpt._export.onnx.facts import FLOAT64, INT64
 from tfckpt._export.onnx.lowerings.gathering import counts, largest, scattered, true_positions
 from tfckpt._export.onnx.lowerings.reductions import running_sum
@@ -28,6 +29,7 @@ def _places(splits: Tensor) -> tuple[Tensor, Tensor]:
 @lowers("RaggedRange")
 def _ranges(build: OnnxBuilder, node: Node, start: Tensor, limit: Tensor, step: Tensor) -> list[Tensor]:
     start, limit, step = (x.reshaped([-1]) for x in (start, limit, step))
+    step = checked(step, step.equals(0), "was given a step of 0")
     working = start.dtype if start.dtype.kind == "float" else FLOAT64
     lengths = ((limit - start).cast(working) / step.cast(working)).apply("Ceil").cast(INT64).apply("Max", 0)
     splits = _splits(lengths)
@@ -42,7 +44,7 @@ def _gather_rows(build: OnnxBuilder, node: Node, *inputs: Tensor) -> list[Tensor
     sizes, chosen = indices.sizes(), indices.cast(INT64).reshaped([-1])
     results = [build.range(math.prod(sizes[:axis]) + 1) * sizes[axis] for axis in range(1, len(sizes))]
     for splits in (each.cast(INT64).known((None,)) for each in nested):
-        starts = splits.take(chosen)
+        starts = splits.take(as_indices(chosen))
         results.append(_splits(splits.take(chosen + 1) - starts))
         rows, columns = _places(results[-1])
         chosen = starts.take(rows) + columns

@@ -9,11 +9,15 @@ from tfckpt._analysis.layers.layer import Activation
 from tfckpt._export.onnx.builder import OnnxBuilder
 from tfckpt._export.onnx.facts import INT32, INT64
 from tfckpt._export.onnx.lowerings.reductions import running_sum, top
-from tfckpt._export.onnx.table import Untranslatable, lowers
+from tfckpt._export.onnx.table import Untranslatable, is_used, lowers
 from tfckpt._export.onnx.tensor import Tensor
 from tfckpt._ir.graph import Node
+from tfckpt._lazy import np
+from tfckpt._tensors.data import InMemory
 
 _USUAL = {"_LSTM": ["Sigmoid", "Tanh", "Tanh"], "_GRU": ["Sigmoid", "Tanh"], "_RNN": ["Tanh"]}
+#: This opens or shuts a gate, whatever the state adds to it.
+_SATURATING = 1e4
 _AS_ONNX = {"Linear": Activation("Affine", 1.0, 0.0), "Elu": Activation("Elu", 1.0)}
 
 
@@ -43,6 +47,18 @@ def _taken_steps_first(x: Tensor, mask: Tensor) -> Tensor:
     return _rows_at(x, top(urgency.transposed([1, 0]), count)[1].cast(INT64).transposed([1, 0]))
 
 
+def _holding_memory(x: Tensor, kernel: Tensor, lengths: Tensor, gate: Activation) -> tuple[Tensor, Tensor]:
+    """An LSTM's input and kernel with one more feature, which past a row's end shuts out all that would change c."""
+    weights = kernel.constant()
+    if weights is None or gate.name not in ("Sigmoid", "HardSigmoid"):
+        return x, kernel
+    build, units = x.build, len(weights) // 4
+    is_padding = (build.range(x.size(0)).unsqueezed([1]) >= lengths).unsqueezed([2])
+    column = np.repeat(np.array([-_SATURATING, 0, _SATURATING, 0], weights.dtype), units)  # the gates lie as "iofc"
+    wider = build.weight(InMemory(np.column_stack([weights, column])), kernel.value.node, (kernel.value, "wider"))
+    return build.concat([build.where(is_padding, 0, x), is_padding.cast(x.dtype)], 2), wider
+
+
 @lowers("_LSTM _GRU _RNN")
 def _whole_sequence(
     build: OnnxBuilder, node: Node, x: Tensor, kernel: Tensor, state: Tensor, *rest: Tensor
@@ -56,6 +72,11 @@ def _whole_sequence(
         x, lengths = _taken_steps_first(x, mask), mask.cast(INT64).reduced("ReduceSum", [0])
     elif lengths is not None:
         lengths = lengths.known((None,)).cast(INT64).apply("Clip", 0, x.size(0))
+
+    # OpenVINO's last states are those after the padding. So h is read from the outputs, and c is held still.
+    is_portable = lengths is not None and not build.for_training
+    if lengths is not None and is_portable and node.op == "_LSTM" and is_used(node.outputs[2]):
+        x, kernel = _holding_memory(x, kernel, lengths, node.attrs["activations"][0])
 
     def one_direction(tensor: Tensor | None) -> Tensor | None:
         return None if tensor is None else tensor.unsqueezed([0])
@@ -73,9 +94,11 @@ def _whole_sequence(
     every, *lasts = build.node(node.op[1:], inputs, [x.dtype] * len(node.outputs), hidden_size=units, **attrs)
     every = every.known((steps, 1, rows, units)).squeezed([1])
     lasts = [last.known((1, rows, units)).squeezed([0]) for last in lasts]
+    if lengths is not None and is_portable:
+        lasts[0] = _rows_at(every, (lengths - 1).apply("Max", 0))
     for place, name in enumerate(names):
-        if lengths is not None and name in given:  # ONNX Runtime gives zeros for a row that takes no step
-            lasts[place] = build.where(lengths.unsqueezed([1]) > 0, lasts[place], given[name])
+        if lengths is not None and (name in given or is_portable):  # runtimes differ for a row that takes no step
+            lasts[place] = build.where(lengths.unsqueezed([1]) > 0, lasts[place], given.get(name, 0))
     if mask is not None:
         first = given["h"] if "h" in given else build.filled([x.size(1), state.size(1)], 0, x.dtype)
         every = _rows_at(build.concat([first.unsqueezed([0]), every], 0), running_sum(mask.cast(INT64)))

@@ -3,13 +3,21 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 from tfckpt._export.onnx.builder import OnnxBuilder
-from tfckpt._export.onnx.facts import BOOL, INT32, INT64, working_type
+from tfckpt._export.onnx.checks import as_indices, checked
+from tfckpt._export.onnx.facts import BOOL, FLOAT32, INT32, INT64, working_type
 from tfckpt._export.onnx.lowerings.reshaping import flipped
 from tfckpt._export.onnx.table import lowers
 from tfckpt._export.onnx.tensor import Size, Tensor, same
 from tfckpt._ir.graph import Node
+
+#: ONNX Runtime adds and multiplies integers as float64, which holds every integer below this.
+_EXACT = 1 << 53
+#: So an int64 is summed in three parts of this size.
+_PART = 1 << 22
 
 
 def _reduced(op: str, node: Node, x: Tensor, axes: Tensor) -> Tensor:
@@ -19,9 +27,41 @@ def _reduced(op: str, node: Node, x: Tensor, axes: Tensor) -> Tensor:
     return x.build.op(op, x, axes.cast(INT64), keepdims=int(keep), noop_with_empty_axes=1)
 
 
+def exact_sum(x: Tensor, total: Callable[[Tensor], Tensor]) -> Tensor:
+    """`total(x)`, which is a ReduceSum, but right for large integers and wrapping around as TensorFlow does."""
+    cast = x.made_by("Cast")
+    source = cast.inputs[0].dtype if cast else None
+    if x.dtype.kind != "int" or x.build.for_training or source == BOOL:
+        return total(x)
+    if x.dtype.itemsize < 8 or source == INT32:
+        return total(x.cast(INT64)).cast(x.dtype)
+    rest, sums = x.cast(INT64), []
+    for _ in range(2):
+        above = rest / _PART
+        sums.append(total(rest - above * _PART))
+        rest = above
+    return ((total(rest) * _PART + sums[1]) * _PART + sums[0]).cast(x.dtype)
+
+
+def _exact_product(x: Tensor, product: Callable[[Tensor], Tensor]) -> Tensor:
+    if x.dtype.kind != "int" or x.build.for_training:
+        return product(x)
+    result = product(x.cast(INT64))
+    fault = "has a product of integers beyond 2**53, which ONNX Runtime would round"
+    return checked(result, (result >= _EXACT) | (result <= -_EXACT), fault).cast(x.dtype)
+
+
 @lowers("Sum", linear=True)
 def _sum(build: OnnxBuilder, node: Node, x: Tensor, axes: Tensor) -> Tensor:
-    return _reduced("ReduceSum", node, x, axes)
+    return exact_sum(x, partial(_reduced, "ReduceSum", node, axes=axes))
+
+
+def _count_along(x: Tensor, axes: Tensor) -> Size:
+    """How many elements go into each result of a reduction."""
+    axes = axes.reshaped([-1])
+    if axes.data is not None and x.shape is not None:
+        return math.prod(x.size(axis) for axis in sorted({range(x.rank)[axis] for axis in axes.fixed("axis")}))
+    return x.build.op("ReduceProd", x.dims().take(axes), keepdims=0).known(())
 
 
 @lowers("Mean", linear=True)
@@ -33,16 +73,31 @@ def _mean(build: OnnxBuilder, node: Node, x: Tensor, axes: Tensor) -> Tensor:
             pooled = build.op("GlobalAveragePool", x.stored).known((*(x.stored.shape or ())[:2], *[1] * len(places)))
             pooled = pooled.laid_out_like(x)
             return pooled if node.attrs["keep_dims"] else pooled.squeezed(chosen.reshape(-1).tolist())
-    return _reduced("ReduceMean", node, x, axes)
+    count = _count_along(x, axes)
+    if x.dtype.kind == "int":
+        return (_sum(build, node, x.cast(INT64), axes) / build.maximum(count, 1)).cast(x.dtype)
+    if build.for_training or (isinstance(count, int) and count):
+        return _reduced("ReduceMean", node, x, axes)
+    wide = x.cast(FLOAT32) if x.dtype.itemsize < 4 else x  # the mean of nothing is NaN, and ONNX Runtime's is 0
+    return (_sum(build, node, wide, axes) / build.tensor(count).cast(wide.dtype)).cast(x.dtype)
 
 
-@lowers("Max Min Prod")
-def _reduce(build: OnnxBuilder, node: Node, x: Tensor, axes: Tensor) -> Tensor:
+@lowers("Max Min")
+def _extreme(build: OnnxBuilder, node: Node, x: Tensor, axes: Tensor) -> Tensor:
+    result = _reduced(f"Reduce{node.op}", node, x, axes)
+    if x.dtype.kind != "float" or build.for_training:
+        return result
+    # ONNX Runtime passes over a NaN, unless it comes first.
+    return build.where(_reduced("ReduceSum", node, x.apply("IsNaN").cast(FLOAT32), axes) > 0, math.nan, result)
+
+
+@lowers("Prod")
+def _product(build: OnnxBuilder, node: Node, x: Tensor, axes: Tensor) -> Tensor:
     sizes, chosen = x.listed(), axes.constant()
-    if node.op == "Prod" and sizes and chosen is not None and chosen.size and not node.attrs["keep_dims"]:
+    if sizes and chosen is not None and chosen.size and not node.attrs["keep_dims"]:
         product: Size = math.prod(sizes)
         return build.as_sizes(build.tensor(product, INT64), x.dtype)
-    return _reduced(f"Reduce{node.op}", node, x, axes)
+    return _exact_product(x, partial(_reduced, "ReduceProd", node, axes=axes))
 
 
 @lowers("All Any")
@@ -122,7 +177,8 @@ def _cross_entropy(build: OnnxBuilder, node: Node, logits: Tensor, labels: Tenso
 @lowers("SparseSoftmaxCrossEntropyWithLogits")
 def _sparse_cross_entropy(build: OnnxBuilder, node: Node, logits: Tensor, labels: Tensor) -> list[Tensor]:
     chosen = labels.cast(INT64).unsqueezed([1]).equals(build.range(logits.size(1))).cast(logits.dtype)
-    return [-_at_labels(logits.along("LogSoftmax", -1), labels).squeezed([1]), logits.along("Softmax", -1) - chosen]
+    own = _at_labels(logits.along("LogSoftmax", -1), as_indices(labels))
+    return [-own.squeezed([1]), logits.along("Softmax", -1) - chosen]
 
 
 def running_sum(x: Tensor, axis: Size = 0, exclusive: bool = False, reverse: bool = False) -> Tensor:
@@ -142,5 +198,6 @@ def _running_product(build: OnnxBuilder, node: Node, x: Tensor, axis: Tensor) ->
     positions = build.range(x.size(along))
     own, other = positions.unsqueezed([1]), positions
     included = (other < own if node.attrs["exclusive"] else other <= own).unsqueezed(range(2, 1 + x.rank - along))
-    products = build.where(included, x.unsqueezed([along]), 1).reduced("ReduceProd", [along + 1])
+    factors = build.where(included, x.unsqueezed([along]), 1)
+    products = _exact_product(factors, lambda each: each.reduced("ReduceProd", [along + 1]))
     return flipped(products, [along]) if node.attrs["reverse"] else products

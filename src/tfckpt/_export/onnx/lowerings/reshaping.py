@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from tfckpt._export.onnx.builder import OnnxBuilder
-from tfckpt._export.onnx.facts import INT64
+from tfckpt._export.onnx.checks import as_indices, checked, negative, within
+from tfckpt._export.onnx.facts import FLOAT64, INT64
 from tfckpt._export.onnx.lowerings.gathering import true_positions
 from tfckpt._export.onnx.table import Untranslatable, lowers
 from tfckpt._export.onnx.tensor import TO_THE_END, Size, Tensor, inverse, same
@@ -119,7 +120,7 @@ def _conjugate_transpose(build: OnnxBuilder, node: Node, x: Any, order: Tensor) 
 
 @lowers("InvertPermutation")
 def _invert_permutation(build: OnnxBuilder, node: Node, order: Tensor) -> Tensor:
-    return build.op("ScatterElements", order, order, build.range(order.size(0)).cast(order.dtype))
+    return build.op("ScatterElements", order, as_indices(order), build.range(order.size(0)).cast(order.dtype))
 
 
 @lowers("Pack ParallelConcat", linear=True)
@@ -162,7 +163,7 @@ def pairs(amounts: Tensor, count: int | None = None) -> list[Sequence[Size]]:
     count = amounts.shape[0] if amounts.shape and amounts.shape[0] is not None else count
     if count is None:
         raise Untranslatable("with paddings whose number is not known")
-    flat = amounts.reshaped([2 * count]).numbers()
+    flat = checked(amounts, negative(amounts), "was given a negative amount").reshaped([2 * count]).numbers()
     return [flat[2 * axis : 2 * axis + 2] for axis in range(count)]
 
 
@@ -210,7 +211,8 @@ def _reverse(build: OnnxBuilder, node: Node, x: Tensor, axes: Tensor) -> Tensor:
 @lowers("ReverseSequence", linear=True)
 def _reverse_sequence(build: OnnxBuilder, node: Node, x: Tensor, lengths: Tensor) -> Tensor:
     time, batch = node.attrs["seq_dim"], node.attrs["batch_dim"]
-    lengths = lengths.cast(INT64).apply("Max", 1)  # ONNX does not say what a length of 0 does
+    lengths = within(lengths, x.size(time) + 1, "a length")
+    lengths = lengths.apply("Max", 1)  # ONNX does not say what a length of 0 does
     if {x.place(time), x.place(batch)} == {0, 1}:
         axes = {"time_axis": x.place(time), "batch_axis": x.place(batch)}
         return build.op("ReverseSequence", x.stored, lengths, **axes).laid_out_like(x)
@@ -241,7 +243,11 @@ def as_given(x: Tensor, node: Node, rank: int = 4) -> Tensor:
 
 @lowers("DepthToSpace SpaceToDepth")
 def _move_blocks(build: OnnxBuilder, node: Node, x: Tensor) -> Tensor:
-    return as_given(build.op(node.op, channels_first(x, node), blocksize=node.attrs["block_size"]), node)
+    x, block = channels_first(x, node), node.attrs["block_size"]
+    if build.has_kernel(node.op, x.dtype):
+        return as_given(build.op(node.op, x, blocksize=block), node)
+    places = build.op(node.op, x.numbered().cast(FLOAT64), blocksize=block).known((None,) * 4)
+    return as_given(x.reshaped([-1]).take(places), node)
 
 
 def _blocks(node: Node, inputs: Sequence[Tensor]) -> tuple[list[int], list[Sequence[Size]]]:

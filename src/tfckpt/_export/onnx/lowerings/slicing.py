@@ -5,11 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from tfckpt._export.onnx.builder import OnnxBuilder
+from tfckpt._export.onnx.checks import checked, either, negative, never_negative
 from tfckpt._export.onnx.facts import INT64
 from tfckpt._export.onnx.table import is_used, lowers
 from tfckpt._export.onnx.tensor import TO_THE_END, Size, Tensor, same
 from tfckpt._ir.graph import Node
 from tfckpt._passes.evaluate import strided_index
+
+_BEYOND = "was given a slice that is out of range"
 
 
 def _cut(x: Tensor, axis: int, part: slice) -> tuple[int, Size, Size, Size]:
@@ -92,7 +95,10 @@ def _slice(build: OnnxBuilder, node: Node, x: Tensor, begin: Tensor, size: Tenso
     count = None if x.shape is None else (x.rank,)
     if (begin.known(count).shape or (None,))[0] is None or (size.known(count).shape or (None,))[0] is None:
         starts, lengths = begin.cast(INT64), size.cast(INT64)
-        return build.op("Slice", x, starts, build.where(lengths < 0, TO_THE_END, starts + lengths))
+        stops = build.where(lengths.equals(-1), x.dims(), starts + lengths)
+        return build.op(
+            "Slice", x, checked(starts, (starts < 0) | (stops < starts) | (stops > x.dims()), _BEYOND), stops
+        )
     cuts: list[tuple[int, Size, Size]] = []
     for axis, (start, length) in enumerate(zip(begin.numbers(), size.numbers(), strict=True)):
         if isinstance(length, Tensor):
@@ -102,7 +108,17 @@ def _slice(build: OnnxBuilder, node: Node, x: Tensor, begin: Tensor, size: Tenso
     sizes = x.listed()
     if sizes is not None and cuts and isinstance(cuts[0][1], int) and isinstance(cuts[0][2], int):
         return build.as_sizes(build.vector(sizes[cuts[0][1] : cuts[0][2]]), x.dtype)
-    return x.sliced(*cuts)
+    bounds = enumerate(zip(begin.numbers(), size.numbers(), strict=True))
+    return checked(x.sliced(*cuts), either(*(_is_beyond(x, axis, *pair) for axis, pair in bounds)), _BEYOND)
+
+
+def _is_beyond(x: Tensor, axis: int, start: Size, length: Size) -> Tensor | bool:
+    """ONNX cuts a slice short at the end of the axis, where TensorFlow fails. A length of -1 is all the rest."""
+    if same(start, 0) and (same(length, -1) or same(length, x.size(axis))):
+        return False
+    too_short = False if never_negative(length) else length < -1
+    stop = start + (length if never_negative(length) else x.build.maximum(length, 0))
+    return either(negative(start), too_short, stop > x.size(axis))
 
 
 def split(x: Tensor, axis: int, count: int, sizes: Tensor | None = None) -> list[Tensor]:

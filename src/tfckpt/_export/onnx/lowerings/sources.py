@@ -6,14 +6,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from tfckpt._export.onnx.builder import OnnxBuilder
+from tfckpt._export.onnx.checks import checked, never_negative
 from tfckpt._export.onnx.facts import INT64
 from tfckpt._export.onnx.table import Untranslatable, lowers
-from tfckpt._export.onnx.tensor import Tensor, inverse
+from tfckpt._export.onnx.tensor import Tensor, inverse, same
 from tfckpt._export.onnx.values import Complex, Lowered
 from tfckpt._ir.graph import Node
 from tfckpt._ops import Trait, ops_with
 from tfckpt._passes.dropout import AXES, RATE
 from tfckpt._passes.fold import is_weight
+from tfckpt._passes.side_effects import ASSERT
 from tfckpt._tensors.data import Data
 
 
@@ -35,6 +37,11 @@ def _identity(build: OnnxBuilder, node: Node, *inputs: Any) -> list[Lowered]:
     if build.for_training and node.attrs.get(RATE):
         return [_dropout(inputs[0], float(node.attrs[RATE]), node.attrs.get(AXES))]
     return list(inputs[: len(node.outputs)])
+
+
+@lowers(ASSERT, linear=True)
+def _assert(build: OnnxBuilder, node: Node, x: Tensor, condition: Tensor) -> Tensor:
+    return checked(x, ~condition, "asserts something that does not hold for this input")
 
 
 def _dropout(x: Tensor, rate: float, whole: Sequence[int] | None) -> Tensor:
@@ -74,10 +81,21 @@ def _empty(build: OnnxBuilder, node: Node, dims: Tensor) -> Tensor:
 
 @lowers("Range")
 def _range(build: OnnxBuilder, node: Node, start: Tensor, limit: Tensor, step: Tensor) -> Tensor:
-    return build.op("Range", start.reshaped([]), limit.reshaped([]), step.reshaped([]))
+    start, limit, step = (x.reshaped([]) for x in (start, limit, step))
+    fault = "was given a step that does not lead to its limit"
+    if start.dtype.kind == "float":  # the count is rounded in the type itself, and Range would work it out in float64
+        count = ((limit - start) / step).apply("Ceil")
+        count = checked(count, ~((limit - start) / step >= 0) | step.equals(0), fault)
+        return start + build.range(count.number()).cast(start.dtype) * step
+    counts_up = never_negative(step) and same(start.number(), 0) and never_negative(limit)
+    if not (counts_up or build.for_training):  # PyTorch's arange fails by itself
+        limit = checked(limit, ((limit < start) & (step > 0)) | ((limit > start) & (step < 0)), fault)
+    return build.op("Range", start, limit, step)
 
 
 @lowers("LinSpace")
 def _evenly_spaced(build: OnnxBuilder, node: Node, start: Tensor, stop: Tensor, count: Tensor) -> Tensor:
     gaps = build.op("Max", count.cast(INT64) - 1, 1).cast(start.dtype)
-    return start + build.range(count.number()).cast(start.dtype) * ((stop - start) / gaps)
+    steps = build.range(count.number()).cast(start.dtype)
+    between = build.where(steps.equals(gaps), stop, start + steps * ((stop - start) / gaps))
+    return build.where(steps.equals(0), start, between)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from tfckpt._export.onnx.builder import OnnxBuilder
+from tfckpt._export.onnx.checks import as_indices, checked, within
 from tfckpt._export.onnx.facts import BOOL, INT64
 from tfckpt._export.onnx.lowerings.gathering import counts, largest, scattered, true_positions
 from tfckpt._export.onnx.lowerings.reductions import running_sum, top
@@ -13,13 +14,16 @@ from tfckpt._export.onnx.tensor import TO_THE_END, Size, Tensor
 from tfckpt._ir.graph import Node
 from tfckpt._lazy import np
 
+_OUT_OF_RANGE = "was given an index that is out of range"
 _REDUCTIONS = {"Sum": "add", "Mean": "add", "SqrtN": "add", "Prod": "mul", "Max": "max", "Min": "min"}
 
 
-def _start_of(how: str, x: Tensor) -> float:
-    """What a reduction gives for no rows."""
+def _start_of(how: str, x: Tensor, is_sorted: bool) -> float:
+    """What a reduction starts from. An unsorted segment with no rows keeps that."""
     if how not in ("Max", "Min"):
         return int(how == "Prod")
+    if is_sorted and x.dtype.kind == "float":
+        return -math.inf if how == "Max" else math.inf
     limits = np.finfo(x.dtype.numpy) if x.dtype.kind == "float" else np.iinfo(x.dtype.numpy)
     return limits.min if how == "Max" else limits.max
 
@@ -27,10 +31,15 @@ def _start_of(how: str, x: Tensor) -> float:
 def _by_segment(node: Node, rows: Tensor, ids: Tensor, count: Size | None) -> Tensor:
     build, ids = rows.build, ids.cast(INT64).known((None,))
     how = node.op.partition("Segment")[2].removesuffix("WithNumSegments")
+    is_sorted = not node.op.startswith("Unsorted")
+    if is_sorted:
+        falling = ids.sliced((0, 1, TO_THE_END)) < ids.sliced((0, 0, -1))
+        ids = checked(ids, falling, "was given segment ids that are not sorted")
     count = largest(ids, -1) + 1 if count is None else count
     places, row = ids.unsqueezed([1]), rows.sizes()[1:]
-    result = scattered(build.filled([count, *row], _start_of(how, rows), rows.dtype), places, rows, _REDUCTIONS[how])
-    if how in ("Sum", "Prod") or node.op.startswith("Unsorted"):
+    start = build.filled([count, *row], _start_of(how, rows, is_sorted), rows.dtype)
+    result = scattered(start, places, rows, _REDUCTIONS[how])
+    if how in ("Sum", "Prod") or not is_sorted:
         return result
     members = counts(ids, count).unsqueezed(range(1, rows.rank))
     if how in ("Max", "Min"):
@@ -53,7 +62,8 @@ def _unsorted_segments(build: OnnxBuilder, node: Node, x: Tensor, ids: Tensor, c
 
 @lowers(" ".join(f"SparseSegment{how} SparseSegment{how}WithNumSegments" for how in ("Sum", "Mean", "SqrtN")))
 def _chosen_segments(build: OnnxBuilder, node: Node, x: Tensor, indices: Tensor, ids: Tensor, *count: Tensor) -> Tensor:
-    return _by_segment(node, x.take(indices.known((None,))), ids, count[0].number() if count else None)
+    rows = x.take(as_indices(indices.known((None,))))
+    return _by_segment(node, rows, ids, count[0].number() if count else None)
 
 
 @lowers("SparseToDense")
@@ -69,6 +79,9 @@ def _add_to_dense(build: OnnxBuilder, node: Node, indices: Tensor, values: Tenso
 
 @lowers("SparseDenseCwiseAdd SparseDenseCwiseDiv SparseDenseCwiseMul")
 def _with_dense(build: OnnxBuilder, node: Node, indices: Tensor, values: Tensor, dims: Tensor, x: Tensor) -> Tensor:
+    values = checked(values, (indices < 0) | (indices >= dims), _OUT_OF_RANGE)
+    if node.op.endswith("Div"):
+        x = checked(x, x.equals(0), "divides by zero")
     if x.rank:
         places = indices.sliced((1, -x.rank, TO_THE_END)).apply("Min", x.dims() - 1)  # an axis of size 1 is broadcast
         x = build.op("GatherND", x, places)
@@ -79,7 +92,7 @@ def _with_dense(build: OnnxBuilder, node: Node, indices: Tensor, values: Tensor,
 def _times_dense(build: OnnxBuilder, node: Node, indices: Tensor, values: Tensor, dims: Tensor, x: Tensor) -> Tensor:
     turned, x = int(node.attrs["adjoint_a"]), x.transposed([1, 0] if node.attrs["adjoint_b"] else [0, 1])
     indices = indices.known((None, 2))
-    terms = x.take(indices.take(1 - turned, 1)) * values.unsqueezed([1])
+    terms = x.take(as_indices(indices.take(1 - turned, 1))) * values.unsqueezed([1])
     zeros = build.filled([dims.take(turned).number(), x.size(1)], 0, x.dtype)
     return scattered(zeros, indices.take([turned], 1), terms, "add")
 
@@ -89,6 +102,7 @@ def _strides(sizes: list[Size]) -> list[Size]:
 
 
 def _flat_positions(indices: Tensor, dims: Tensor) -> Tensor:
+    indices = checked(indices, (indices < 0) | (indices >= dims), _OUT_OF_RANGE)
     sizes = dims.known(indices.shape and indices.shape[1:]).numbers()
     return (indices.known((None, None)) * indices.build.vector(_strides(sizes))).reduced("ReduceSum", [1])
 
@@ -103,6 +117,8 @@ def _reshape(build: OnnxBuilder, node: Node, indices: Tensor, dims: Tensor, want
     free = wanted < 0
     rest = dims.reduced("ReduceProd", [0]) / build.where(free, 1, wanted).reduced("ReduceProd", [0]).apply("Max", 1)
     new = build.where(free, rest, wanted).known(wanted.shape)
+    differs = ~new.reduced("ReduceProd", [0]).equals(dims.reduced("ReduceProd", [0]))
+    new = checked(new, differs, "was given a shape with another number of elements")
     strides = build.vector(_strides(new.numbers())).apply("Max", 1)
     return [_flat_positions(indices, dims).unsqueezed([1]) // strides % new.apply("Max", 1), new]
 
@@ -111,7 +127,8 @@ def _reshape(build: OnnxBuilder, node: Node, indices: Tensor, dims: Tensor, want
 def _unravel(build: OnnxBuilder, node: Node, positions: Tensor, dims: Tensor) -> Tensor:
     strides, sizes = build.vector(_strides(dims.numbers())), dims.cast(INT64)
     axes = range(1, positions.rank + 1)
-    return (positions.cast(INT64) // strides.unsqueezed(axes) % sizes.unsqueezed(axes)).cast(positions.dtype)
+    flat = within(positions, sizes.reduced("ReduceProd", [0]), "an index")
+    return (flat // strides.unsqueezed(axes) % sizes.unsqueezed(axes)).cast(positions.dtype)
 
 
 @lowers("SparseReorder")
@@ -139,7 +156,9 @@ def _greedy_decode(build: OnnxBuilder, node: Node, logits: Tensor, lengths: Tens
     steps, batch, classes = logits.known((None,) * 3).sizes()
     blank = node.attrs.get("blank_index", -1)
     best = build.op("ArgMax", logits, axis=2, keepdims=0).transposed([1, 0]).plain()
-    running = build.range(steps) < lengths.cast(INT64).known((None,)).unsqueezed([1])
+    lengths = lengths.cast(INT64).known((None,))
+    lengths = checked(lengths, lengths > steps, "was given a length beyond the number of steps")
+    running = build.range(steps) < lengths.unsqueezed([1])
     kept = running & ~best.equals(classes + blank if blank < 0 else blank)
     if node.attrs["merge_repeated"]:
         kept = kept & ~best.equals(best.padded([(0, 0), (1, 0)], -1).sliced((1, 0, -1)))

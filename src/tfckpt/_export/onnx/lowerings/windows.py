@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from tfckpt._export.onnx.tensor import Size, Tensor
 from tfckpt._ir.graph import Node
+from tfckpt._lazy import np
 
 
 class Window(NamedTuple):
@@ -57,6 +59,11 @@ def padding_attributes(
     # ONNX Runtime refuses automatic padding with dilation, and gets it wrong where the window skips elements.
     steps = zip(window.sizes, window.strides, window.dilations, strict=True)
     return {"auto_pad": "SAME_UPPER"} if all(size >= stride and gap == 1 for size, stride, gap in steps) else None
+
+
+def lowest(x: Tensor) -> float:
+    """Padding that is never the maximum."""
+    return -math.inf if x.dtype.kind == "float" else int(np.iinfo(x.dtype.numpy).min)
 
 
 def added_axis(x: Tensor, window: Window) -> int | None:

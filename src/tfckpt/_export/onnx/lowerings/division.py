@@ -1,0 +1,59 @@
+"""Quotients, remainders and powers. On integers they are exact over the whole range, and wrap around."""
+
+from __future__ import annotations
+
+from tfckpt._export.onnx.builder import OnnxBuilder
+from tfckpt._export.onnx.checks import checked, negative, never_negative
+from tfckpt._export.onnx.facts import INT64
+from tfckpt._export.onnx.table import lowers
+from tfckpt._export.onnx.tensor import Tensor
+from tfckpt._ir.graph import Node
+
+
+@lowers("FloorDiv")
+def _floor_div(build: OnnxBuilder, node: Node, x: Tensor, y: Tensor) -> Tensor:
+    if x.dtype.kind != "int":
+        return (x / y).apply("Floor")
+    if build.for_training:
+        return x.apply("FloorDiv", y)
+    if never_negative(x) and never_negative(y):
+        return x / y
+    towards_zero = x / y
+    return towards_zero - (~(x % y).equals(x - towards_zero * y)).cast(x.dtype)
+
+
+@lowers("FloorMod")
+def _floor_mod(build: OnnxBuilder, node: Node, x: Tensor, y: Tensor) -> Tensor:
+    if x.dtype.kind == "int":
+        return x % y
+    rest = x.apply("Mod", y, fmod=1)
+    return build.where(~rest.equals(0) & (rest < 0).apply("Xor", y < 0), rest + y, rest)
+
+
+@lowers("TruncateDiv")
+def _truncate_div(build: OnnxBuilder, node: Node, x: Tensor, y: Tensor) -> Tensor:
+    ratio = x / y
+    return ratio if x.dtype.kind == "int" else ratio.apply("Sign") * ratio.apply("Abs").apply("Floor")
+
+
+@lowers("Mod TruncateMod")
+def _truncate_mod(build: OnnxBuilder, node: Node, x: Tensor, y: Tensor) -> Tensor:
+    return x - x / y * y if x.dtype.kind == "int" else x.apply("Mod", y, fmod=1)
+
+
+@lowers("Pow")
+def _power(build: OnnxBuilder, node: Node, x: Tensor, exponent: Tensor) -> Tensor:
+    """ONNX Runtime raises integers as floats. So they are squared once for each bit of the exponent."""
+    if x.dtype.kind != "int":
+        return x.apply("Pow", exponent)
+    exponent = checked(exponent, negative(exponent), "raises an integer to a negative power")
+    if build.for_training:
+        return x.apply("Pow", exponent)
+
+    def next_bit(_turn: Tensor, result: Tensor, square: Tensor, bits: Tensor) -> list[Tensor]:
+        return [build.where((bits % 2).equals(1), result * square, result), square * square, bits / 2]
+
+    fixed = exponent.constant()
+    turns = 8 * x.dtype.itemsize if fixed is None else max(int(fixed.max(initial=0)).bit_length(), 1)
+    ones = build.filled((x + exponent).dims(), 1, INT64)
+    return build.repeated(turns, [ones, x.cast(INT64), exponent.cast(INT64)], next_bit)[0].cast(x.dtype)
