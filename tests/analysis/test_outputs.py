@@ -12,6 +12,7 @@ KINDS = [
     *("wasserstein_gan", "autoencoder", "segmenter", "style_transfer"),
     *("triplets", "recommender", "second_head", "tested_without_dropout", "regression"),
     *("game", "one_layer_detector", "suppressing_detector", "mixture", "stepping"),
+    *("pyramid", "spans", "compiled_by_keras", "holding_its_test_data"),
     *("separate_actor_and_critic", "two_generators", "encoder", "pretrained_encoder", "tuned_encoder"),
 ]
 SEPARATE_NETWORKS = ["separate_actor_and_critic", "two_generators", "gaussian_policy"]

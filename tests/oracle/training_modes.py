@@ -278,6 +278,26 @@ def export_traced(folder):
     return folder, X, model(X, training=False).numpy()
 
 
+def export_switched(folder, package, kind, baked):
+    """A SavedModel that calls Keras layers in training mode: always, or if its input `q` says so. Needs eager mode."""
+    import importlib
+
+    import tensorflow as tf2
+
+    keras = importlib.import_module(package)
+    first = keras.layers.Reshape((4, 8)) if kind == "recurrent" else keras.layers.RandomRotation(0.2)
+    last = keras.layers.LSTM(3, dropout=0.3, recurrent_dropout=0.2) if kind == "recurrent" else keras.layers.Dense(2)
+    model = keras.Sequential([keras.Input(X.shape[1:]), first, last])
+
+    def serve(x, q=True):
+        return {"y": _either(q, lambda: model(x, training=True), lambda: model(x, training=False))}
+
+    module, inputs = tf2.Module(), [tf.TensorSpec(X.shape, name="x"), tf.TensorSpec((), tf.bool, "q")]
+    module.held = [model] if package == "tf_keras" else [variable.value for variable in model.variables]
+    tf2.saved_model.save(module, folder, tf2.function(serve, input_signature=inputs[: 1 if baked else 2]))
+    return folder, X, model(X, training=False).numpy()
+
+
 def write_for_gpu(folder):
     """A channels-first model that TensorFlow cannot run on a CPU, and the answer of its channels-last twin."""
     with tf.Graph().as_default(), tf.Session() as session:

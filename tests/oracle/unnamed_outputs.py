@@ -260,6 +260,36 @@ def suppressing_detector():
     return [tf.gather(part, kept) for part in (boxes, scores, tf.argmax(chances, 1))]
 
 
+def pyramid():
+    fine = tf.layers.conv2d(_floats(4, 4, 2), 3, 1)
+    outputs = []
+    for features in (fine, tf.layers.conv2d(fine, 3, 1, 2)):
+        outputs += [_network("n1", features, 4), tf.sigmoid(_network("n2", features, 2))]
+    return outputs
+
+
+def compiled_by_keras():
+    """Keras leaves a trial step of each recurrent layer in the graph."""
+    layers, x = tf.keras.layers, tf.keras.Input((5, 3))
+    hidden = layers.GRU(3)(layers.LSTM(3, return_sequences=True)(x))
+    model = tf.keras.Model(x, [layers.Dense(4, activation="softmax")(hidden), layers.Dense(1)(hidden)])
+    model.compile("adam", ["categorical_crossentropy", "mse"], metrics=["acc"])
+    model._make_train_function()
+    return model.outputs
+
+
+def spans():
+    return tf.unstack(_network("n1", _floats(6, 4), 2), axis=2)
+
+
+def holding_its_test_data():
+    logits = _network("n1", _floats(5), 3)
+    _minimize(_cross_entropy(_ids(), logits))
+    chances = tf.nn.softmax(logits)
+    tf.nn.softmax(_network("n1", tf.ones([9, 5]), 3))
+    return [chances]
+
+
 def mixture():
     mean, spread = tf.split(_network("n1", _floats(3), 4), 2, 1)
     spread = tf.nn.softplus(spread)

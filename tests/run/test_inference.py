@@ -68,6 +68,26 @@ def test_a_tf2_saved_model(tf2, tf2_graph, tmp_path):
     check(*tf2("training_modes.export_traced", tmp_path / "model"), tf2_graph, tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("package", "kind", "baked"),
+    [("tf_keras", "recurrent", True), ("keras", "recurrent", False), ("keras", "rotating", False)],
+)
+def test_keras_layers_that_were_traced_for_training(tf2, tmp_path, package, kind, baked):
+    source, x, expected = tf2("training_modes.export_switched", tmp_path / "model", package, kind, baked)
+    for engine in ("tensorflow", "onnx"):
+        with tfckpt.restore(source, engine=engine) as model:
+            assert_agrees(model.run("y", x), expected)
+
+
+def test_augmentation_that_is_always_on_is_refused(tf2, tmp_path):
+    source, x, _ = tf2("training_modes.export_switched", tmp_path / "model", "keras", "rotating", True)
+    with (
+        tfckpt.restore(source) as model,
+        pytest.raises(tfckpt.UnsupportedError, match=r"random_rotation.*--no-inference"),
+    ):
+        model.run("y", x)
+
+
 @pytest.mark.parametrize("model", ["renorm", "virtual_batches", "alpha", "unscaled", "denoising", "sparse"])
 def test_what_cannot_be_switched_off_is_refused(tf1, tmp_path, model):
     prefix, x, expected = tf1("training_modes.write", tmp_path, model, "baked")

@@ -49,7 +49,7 @@ CLIP_OPS = frozenset({"Maximum", "Minimum", "ClipByValue"})
 VIEW_OPS = frozenset({"Identity", "Reshape", "Squeeze", "ExpandDims", "Transpose", "StopGradient", "CheckNumerics"})
 _CUTS_AND_SCALINGS = VIEW_OPS | SUMS | {"StridedSlice", "Slice", "Sub", "Mul", "RealDiv"}
 _SEVERAL_RESULTS = re.compile(
-    r"TopK(V2)?|Split(V)?|IdentityN|\w*PartitionedCall|CombinedNonMaxSuppression|CTC\w+Decoder"
+    r"TopK(V2)?|Split(V)?|Unpack|IdentityN|\w*PartitionedCall|CombinedNonMaxSuppression|CTC\w+Decoder"
 )
 MOST_OUTPUTS = 24
 

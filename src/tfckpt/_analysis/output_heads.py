@@ -3,6 +3,7 @@
 It starts from the best candidate, and adds
 
 - each head that has kernels of its own and shares others, such as a value head beside a policy;
+- each further use of a head on other features, as a detector has for each scale;
 - each other part of a last layer's result, such as the scores beside the boxes;
 - what the author has marked as an output, by a name, by a collection or by freezing the graph at it;
 - the last state of a loop whose first state is fed.
@@ -152,6 +153,19 @@ class _Chooser:
         cuts = (node for node in own if node.op in _CUTS and (node not in theirs or len(node.outputs) > 1))
         return reason == UNUSED or any(cuts)
 
+    def _is_other_scale(self, value: Value) -> bool:
+        """Whether it is a head that is used again on other features, as a detector's is for each size."""
+        is_end = self.ranking.nominated[value] == UNUSED and value.node.op != "Exit" and not is_scalar(value.node)
+        alike = [chosen for chosen in self.chosen if self._inputs([chosen]) == self._inputs([value])]
+        if not is_end or not alike or any(self._kernels([chosen]) == self._kernels([value]) for chosen in self.chosen):
+            return False
+        own, theirs = (self._since_last_layers(values) & self.parts.layers for values in ([value], self.chosen))
+        return own.isdisjoint(theirs) and bool(self._weights_of(own) & self._weights_of(theirs))
+
+    def _weights_of(self, layers: set[Node]) -> set[Node]:
+        forms = (source for layer in layers for source in self.parts.ingredients[layer])
+        return self.parts.upstream(self.parts.weight_forms.intersection(forms)).intersection(self.parts.weights)
+
     def _fed_states(self) -> list[Value]:
         """A model that is run step by step needs each step's last state for the next step."""
         parts = self.parts
@@ -206,7 +220,7 @@ class _Chooser:
                 self.chosen.append(value)
         if sum(map(self._is_marked, self.chosen)) < 2:  # or else the author has listed them
             for value in self.others:
-                if not self._needs_more(value) and self._is_other_part(value):
+                if self._is_other_scale(value) or (not self._needs_more(value) and self._is_other_part(value)):
                     self.chosen.append(self._repeated(value))
         if not self.parts.steps:  # an encoder that is published to be built on
             self.chosen += (value for value in self.others if self.ranking.nominated[value] in (LAST_LAYER, POOLED))

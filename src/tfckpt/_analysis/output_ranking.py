@@ -55,6 +55,7 @@ _NEEDS_MORE = Reason(-3, "needs inputs that another result of the same weights d
 _ERROR = Reason(-3, "is a difference that a loss measures")
 _SCALAR = Reason(-3, "is a single number")
 _NOT_FED = Reason(-3, "depends on the values of no input")
+_ON_CONSTANTS = Reason(-3, "runs on data that the graph holds, where another result takes an input")
 _ONE_NUMBER = Reason(-2.5, "gives one number for each example, where another network gives more")
 _PIECE = Reason(-2.5, "is only a piece of a later result")
 _TWIN = Reason(-2.5, "repeats a better candidate on other inputs")
@@ -171,12 +172,24 @@ class Ranking:
         random = (node for node in parts.with_trait(Trait.RANDOM) if not parts.depth[node])
         return parts.downstream(parts.downstream(random) & parts.layers)
 
+    @cached_property
+    def _varying(self) -> set[Node]:
+        parts = self.parts
+        return parts.fed | parts.downstream(parts.with_trait(Trait.RANDOM))
+
+    def _runs_on_constants(self, value: Value) -> bool:
+        """A tutorial's graph may hold its test data."""
+        return value.node in self.parts.learned and value.node not in self._varying
+
     def _relative_reasons(self, value: Value, rivals: list[Value]) -> Iterator[Reason]:
         node, weights, needs = value.node, self.weights, self.needs
         covering = [rival for rival in rivals if not weights[node] & ~weights[rival.node]]
         fewer = (r for r in covering if needs[r.node] != needs[node] and not needs[r.node] & ~needs[node])
-        if any(self.nominated[rival] == UNUSED and rival.node in self.parts.learned for rival in fewer):
+        ends = (rival for rival in fewer if self.nominated[rival] == UNUSED and rival.node in self.parts.learned)
+        if not all(map(self._runs_on_constants, ends)):
             yield _NEEDS_MORE
+        if self._runs_on_constants(value) and any(rival.node in self.parts.fed for rival in covering):
+            yield _ON_CONSTANTS
         if node in self._noisy and any(rival.node not in self._noisy for rival in covering):
             yield _NOISY
         if self._is_one_number(value) and any(self._is_other_network(value, rival) for rival in rivals):
@@ -239,7 +252,7 @@ class Ranking:
 
     def may_be_head(self, value: Value) -> bool:
         """False for what only serves the training of another network, or cannot be computed."""
-        ruled_out = {_UNSAVED, _UNTRAINED, _ERROR, _NOT_FED}.intersection(self.ranked[value])
+        ruled_out = {_UNSAVED, _UNTRAINED, _ERROR, _NOT_FED, _ON_CONSTANTS}.intersection(self.ranked[value])
         return not ruled_out and not self.weights[value.node] & self._critics_weights
 
     def outputs(self, first: list[Value]) -> dict[Value, list[str]]:

@@ -23,6 +23,10 @@ _SWITCH_NAME = re.compile(
 )
 #: Random ops in such scopes are for training, whatever their form.
 _DROPPING_NAME = re.compile(r"(?i)drop_?(out|connect|path|block)|zone_?out|stochastic_?depth")
+_AUGMENTING_NAME = re.compile(
+    r"(?i)(?:^|[/_])rand(?:om)?_?(?:flip|crop|rotat|zoom|transl|shear|height|width|contrast|bright|hue|satur|augment)"
+)
+_STATELESS_RANDOM_OP = re.compile(r"Stateless(Random(?!Get)|TruncatedNormal|Multinomial)")
 _NOISE_LAYER_NAME = re.compile(r"(?i)gaussian_?noise")
 #: Each one that is tried costs two walks through the graph.
 _MOST_SWITCHES = 32
@@ -48,6 +52,11 @@ def type_of(value: Value) -> tuple[str | None, tuple[int | None, ...] | None]:
     if has(node, Trait.VARIABLE):
         return getattr(node.attrs.get("dtype"), "kind", None), getattr(node.attrs.get("shape"), "dims", None)
     return value.dtype and value.dtype.kind, value.shape
+
+
+def is_random(node: Node) -> bool:
+    """Keras gives a stateless op a new seed on each call."""
+    return has(node, Trait.RANDOM) or bool(_STATELESS_RANDOM_OP.match(node.op))
 
 
 def _is_input(value: Value) -> bool:
@@ -77,7 +86,7 @@ class TrainingMode:
         top = [node for node in graph.nodes.values() if among is None or node in among]
         self.nodes = [*top, *(node for body in nested_graphs(top) for node in body.nodes.values())]
         self._constants = Scalars(self.decisions, {})
-        self.random = [node for node in self.nodes if has(node, Trait.RANDOM)]
+        self.random = [node for node in self.nodes if is_random(node)]
         self.batch_norms = find_batch_norms(self.decisions, self.nodes)
         self.cudnn = [node for node in self.nodes if has_own_dropout(node)]
         self.range_updates = find_range_updates(self.nodes)
@@ -98,7 +107,7 @@ class TrainingMode:
     def _drawn_for(self, masks: Iterable[Mask]) -> set[Node]:
         """The random ops behind the masks."""
         values = self._constants.feeding(mask.noise for mask in masks)
-        return {value.node for value in values if has(value.node, Trait.RANDOM)}
+        return {value.node for value in values if is_random(value.node)}
 
     @cached_property
     def _removable(self) -> set[Node]:
@@ -125,7 +134,8 @@ class TrainingMode:
             if noise.output in values and all(map(scalars.of, noise.sizes)) and self._enters_layer(noise):
                 found.add(noise.random)
         named = (node for node in self.random if node not in harmless and _DROPPING_NAME.search(node.name))
-        found.update(node for node in named if not values.isdisjoint(node.outputs))
+        augmenting = (node for node in self.random if _AUGMENTING_NAME.search(node.name))
+        found.update(node for node in (*named, *augmenting) if not values.isdisjoint(node.outputs))
         return [node for node in self.random if node in found]
 
     def in_effect(self, results: Iterable[Value], given: Mapping[Value, Array | None], defaults: bool) -> Training:

@@ -88,7 +88,7 @@ def _gradients(graph: Graph, bodies: list[Graph]) -> list[Graph]:
 
 
 class _Writer:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, prefix: str) -> None:
         self.graph = graph
         #: The name of each function that is written, those that others call first.
         self.functions: dict[Graph, str] = {}
@@ -97,7 +97,7 @@ class _Writer:
         for body in dict.fromkeys([*bodies, *_gradients(graph, bodies)]):
             name = body.name
             if not _is_as_read(body):
-                name = unused_name("body_" + re.sub(r"[^A-Za-z0-9_]", "_", name), taken)
+                name = unused_name(prefix + re.sub(r"[^A-Za-z0-9_]", "_", name), taken)
                 taken.add(name)
             self.functions[body] = name
 
@@ -181,12 +181,13 @@ class _Writer:
         signature.is_stateful = any(own.stateful for node in body.nodes.values() if (own := signature_of(node.op)))
 
 
-def to_graph_def(graph: Graph, producer: int | None = None) -> Message:
+def to_graph_def(graph: Graph, producer: int | None = None, prefix: str = "body_") -> Message:
     """The graph's arguments become placeholders, and the bodies that it runs become functions.
 
     `producer` is the version of the GraphDef that the graph was read from, if any. Some ops' meaning depends on it.
+    `prefix` starts the name of each function that a pass has made.
     """
-    writer, graph_def = _Writer(graph), _proto.new("GraphDef")
+    writer, graph_def = _Writer(graph, prefix), _proto.new("GraphDef")
     graph_def.versions.producer = PRODUCER if producer is None else producer
     writer.top_level(graph_def)
     for body in writer.functions:

@@ -202,7 +202,7 @@ class SwitchingOff:
         mode, governed = self._mode, self._governed
         on = mode.in_effect(self._results, self._given, defaults=True)
         if stuck := [node for node in on.unremovable if node not in governed]:
-            self._refuse(stuck, "adds dropout or noise in a form that cannot be switched off")
+            self._refuse(stuck, "adds dropout, noise or augmentation in a form that cannot be switched off")
         if self._own:
             settings = _names.quoted(f"{value.short_name}={array}" for value, array in self._own.items())
             self.notes.append(f"set {settings} for inference")

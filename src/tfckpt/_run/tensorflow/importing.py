@@ -125,7 +125,7 @@ class Importer:
             rewriter.waits[node] = []  # it has no inputs, so there is nothing to wait for
         return node.name in self._shared
 
-    def _graph_def(self) -> Any:
+    def _graph_def(self, scope: str) -> Any:
         rewriter, network = Rewriter(self.program.graph), self.program.network
         for node in self.nodes:
             if node in self.left_out:
@@ -136,7 +136,10 @@ class Importer:
         graph = rewriter.new if self.program.state.variables else guard_layer_norms(rewriter.new)
         graph = rewrite(graph, self._leave_shared) if self._shared else graph
         self.names = node_names(graph)
-        graph_def = to_graph_def(graph, None if network.kind == "keras" else network.producer)
+        # All forms share one library of functions.
+        graph_def = to_graph_def(
+            graph, None if network.kind == "keras" else network.producer, f"{scope}body_".replace("/", "_")
+        )
         return self.tf.GraphDef.FromString(_proto.serialize(graph_def))
 
     def _blamed(self, error: Exception) -> Node | None:
@@ -155,9 +158,11 @@ class Importer:
         self.names = {name: f"{scope}{own}" for name, own in self.names.items()} | self._shared
 
     def _import(self, graph: Any, scope: str) -> str:
-        graph_def = self._graph_def()
-        shared = {f"{self.names[name]}:0": graph.get_tensor_by_name(f"{own}:0") for name, own in self._shared.items()}
         with quiet(), graph.as_default(), graph.name_scope(scope) as unused_scope:
+            graph_def = self._graph_def(unused_scope)
+            shared = {
+                f"{self.names[name]}:0": graph.get_tensor_by_name(f"{own}:0") for name, own in self._shared.items()
+            }
             self.tf.import_graph_def(graph_def, shared, name=unused_scope)
         return str(unused_scope)
 
