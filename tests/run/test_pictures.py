@@ -1,45 +1,16 @@
-import json
 import tarfile
 
 import numpy as np
 import pytest
-from click.testing import CliRunner
+from picture_runs import PIXELS, model, picture, run, values
 from PIL import Image, ImageDraw
 
 import tfckpt
 from support import EXAMPLE, cli
-from tfckpt._cli import main
-from tfckpt._ir.graph import Graph
-from tfckpt._ops.build import Builder
-from tfckpt._patch.graph_def import to_graph_def
 from tfckpt._pictures.classes import read_labels
-from tfckpt._tensors.dtypes import BY_NAME
+from tfckpt._pictures.files import find_pictures
 
 SHAPES = ["circle", "cross", "bars"]
-PIXELS = np.random.default_rng(0).integers(0, 256, (4, 6, 3), "uint8")
-
-
-def run(*arguments):
-    done = CliRunner().invoke(main.cli, ["run", *map(str, arguments), "--json"], catch_exceptions=False)
-    assert done.exit_code == 0, done.output
-    return json.loads(done.stdout), done.stderr
-
-
-def values(*arguments):
-    return np.array(run(*arguments)[0]["results"][0]["value"])
-
-
-def model(folder, shape, dtype="float32", compute=lambda build, x: build.op("Identity", x, name="y")):
-    graph = Graph()
-    compute(Builder(graph), Builder(graph).placeholder("x", BY_NAME[dtype], shape))
-    (folder / "model.pb").write_bytes(to_graph_def(graph).SerializeToString())
-    return folder / "model.pb", "--fetch", "y"
-
-
-def picture(path, pixels=PIXELS, **options):
-    path.parent.mkdir(exist_ok=True)
-    Image.fromarray(pixels).save(path, **options)
-    return path
 
 
 def draw(shape, random, size):
@@ -93,20 +64,38 @@ def test_a_picture_is_fitted_to_the_input(tmp_path, shape, expected):
     np.testing.assert_allclose(actual, expected[None], atol=1e-4)
 
 
-def divided(build, x):
-    return build.op("RealDiv", x, 255.0, name="y")
+def test_a_flat_input_is_laid_out_as_the_graph_reshapes_it(tmp_path):
+    def planes(build, x):
+        return build.op("Reshape", build.op("RealDiv", x, 255.0), [-1, 3, 4, 6], name="y")
+
+    actual = values(*model(tmp_path, (None, 72), compute=planes), picture(tmp_path / "a.png"))
+    np.testing.assert_allclose(actual[0], PIXELS.transpose(2, 0, 1) / 255, atol=1e-6)
 
 
-def test_the_scaling_is_always_said(tmp_path):
-    feed = ["--feed", picture(tmp_path / "a.png")]
-    for arguments, words, expected in [
-        ({}, "scaled to 0..1. That is a guess", PIXELS / 255),
-        ({"dtype": "uint8"}, "scaled to 0..255, because the input takes integers", PIXELS),
-        ({"compute": divided}, "scaled to 0..255, because the graph seems to scale", PIXELS / 255),
-    ]:
-        report, said = run(*model(tmp_path, (None, 4, 6, 3), **arguments), *feed)
-        assert words in said
-        np.testing.assert_allclose(report["results"][0]["value"][0], expected, atol=1e-6)
+def test_links_in_a_folder_give_each_picture_once(tmp_path):
+    files = [str(picture(tmp_path / "in" / "a" / "x.png")), str(tmp_path / "in" / "b" / "y.png")]
+    picture(tmp_path / "elsewhere" / "y.png")
+    for name, target in [("a/up", ".."), ("a/up2", ".."), ("a/out", "../.."), ("0", "a"), ("b", "../elsewhere")]:
+        (tmp_path / "in" / name).symlink_to(target)
+    assert find_pictures([f"{tmp_path}/in"]) == find_pictures([f"{tmp_path}/in/**/*.png"]) == files
+
+
+def test_pictures_that_cannot_be_read_are_named(tmp_path):
+    for name in ("IMG_1.HEIC", "b.avif"):
+        (tmp_path / name).write_bytes(b"picture")
+    with pytest.raises(tfckpt.UnsupportedError, match=r"holds only .*IMG_1.HEIC.*b.avif.*as JPEG or PNG"):
+        find_pictures([str(tmp_path)])
+    file = picture(tmp_path / "a.png")
+    with pytest.warns(UserWarning, match=r"left out .*IMG_1.HEIC.*b.avif"):
+        assert find_pictures([str(tmp_path)]) == [str(file)]
+
+
+def test_force_replaces_no_file_that_is_read(tmp_path):
+    (tmp_path / "labels.npz").write_text("a\n" * 10)
+    options = ["--scale=0,1", "--labels", tmp_path / "labels.npz", "-o", tmp_path / "labels.npz", "--force"]
+    with pytest.raises(tfckpt.Error, match="input"):
+        run(EXAMPLE, picture(tmp_path / "a.png"), *options)
+    assert (tmp_path / "labels.npz").read_text() == "a\n" * 10
 
 
 @pytest.mark.parametrize("batch", [None, 1, 3])
@@ -128,7 +117,7 @@ def test_files_that_the_shell_expanded_and_results_with_no_batch_axis(tmp_path):
 
 def test_pictures_of_different_sizes_keep_them(tmp_path):
     files = [picture(tmp_path / "a.png"), picture(tmp_path / "b.png", PIXELS[:2])]
-    report, _ = run(*model(tmp_path, (None, None, None, 3)), *files)
+    report, _ = run(*model(tmp_path, (None, None, None, 3)), *files, "--scale=0,1")
     assert [(r["name"], r["shape"]) for r in report["results"]] == [
         (f"y/{files[0]}", [4, 6, 3]),
         (f"y/{files[1]}", [2, 6, 3]),
@@ -141,6 +130,8 @@ def test_pictures_as_cameras_and_editors_save_them(tmp_path):
     turned[0x0112] = 6  # to be shown after a quarter turn clockwise
     assert (values(*arguments, picture(tmp_path / "a.png", np.rot90(PIXELS), exif=turned))[0] == PIXELS).all()
     assert (values(*arguments, picture(tmp_path / "b.png", GREY.astype("uint16") * 257))[0] == GREY[..., None]).all()
+    (tmp_path / "deep.pgm").write_bytes(b"P5 6 4 65535\n" + (GREY.astype(int) * 257).astype(">u2").tobytes())
+    assert (values(*arguments, tmp_path / "deep.pgm")[0] == GREY[..., None]).all()
     assert (values(*arguments, picture(tmp_path / "c.png", np.zeros((2, 2, 4), "uint8"))) == 255).all()
 
 
@@ -161,11 +152,11 @@ def test_mistakes_name_their_cause(tmp_path):
         ([tmp_path / "absent.jpg"], "absent.jpg: is not a picture, a folder"),
         ([tmp_path / "empty"], "holds no picture"),
         (
-            [tmp_path / "a.png", "--labels", tmp_path / "nine.txt"],
+            [tmp_path / "a.png", "--scale=0,1", "--labels", tmp_path / "nine.txt"],
             "has 9 names, but 'probabilities' has 10.*background",
         ),
         ([tmp_path / "a.png", "--fetch", "loss"], "exactly one input to go to; it has 'images' .*, 'labels'"),
-        ([tmp_path / "a.png", "--fetch", "conv/Conv2D", "--top", 1], "needs one score for each class"),
+        ([tmp_path / "a.png", "--fetch", "conv/Conv2D", "--scale=0,1", "--top", 1], "needs one score for each class"),
     ]:
         with pytest.raises(tfckpt.Error, match=message):
             run(EXAMPLE, *arguments)
@@ -193,9 +184,6 @@ def test_the_best_classes_of_an_array(tmp_path):
     report, _ = run(*model(tmp_path, (None, 3)), "--feed", "[[1, 3, 2], [5, 0, 0]]", "--top", 2)
     best = [[(choice["class"], choice["score"]) for choice in row["classes"]] for row in report["top"]]
     assert best == [[(1, 3), (2, 2)], [(0, 5), (1, 0)]]
-    with pytest.warns(UserWarning, match="probability of class 1"):
-        report, _ = run(*model(tmp_path, (None, 1)), "--feed", "[[0.25]]", "--top", 1)
-    assert report["top"][0]["classes"] == [{"class": 0, "label": None, "score": 0.75}]
 
 
 def test_one_input_needs_no_name_in_python():

@@ -67,3 +67,8 @@ def parse_settings(settings: Iterable[str]) -> dict[str, Any]:
             raise click.UsageError(f"--set takes NAME=VALUE or NAME=FILE.npy, each name once: {setting!r}")
         values[name] = parse_value(text).value
     return values
+
+
+def files_in(settings: Iterable[str]) -> list[str]:
+    """The files that these settings read."""
+    return [file for setting in settings if (file := parse_value(setting.partition("=")[2]).file)]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import tfckpt
-from tfckpt._cli.feeds import Typed, parse_feeds, parse_settings
+from tfckpt._cli.feeds import Typed, files_in, parse_feeds, parse_settings
 from tfckpt._cli.options import (
     PATH,
     checkpoint_argument,
@@ -53,13 +53,13 @@ class _Inputs:
         self, model: tfckpt.Model, feeds: dict[str | None, Typed], fetches: Any, signature: str | None
     ) -> None:
         self.values: dict[str, Any] = {}
-        #: For each input that gets pictures, its tensor and the paths that were typed.
-        self.paths: dict[str, tuple[Any, list[str]]] = {}
-        self._program = model._program
+        #: For each input that gets pictures, the paths that were typed.
+        self.paths: dict[str, list[str]] = {}
+        self._model, self._fetches, self._signature = model, fetches, signature
         for typed, feed in feeds.items():
             name, tensor = model._input(typed, feeds, fetches, signature)
             if feed.is_text and self._takes_pictures(tensor):
-                self.paths[name] = tensor, [feed.value]
+                self.paths[name] = [feed.value]
             else:
                 self.values[name] = feed.value
 
@@ -75,16 +75,13 @@ class _Inputs:
             if more or scale:
                 raise click.UsageError(f"{repr(more[0]) if more else '--scale'} only goes with a feed of pictures")
             return {}
-        from tfckpt._pictures.batches import Pictures
-        from tfckpt._pictures.files import find_pictures
-        from tfckpt._pictures.fitting import Fit
+        from tfckpt._pictures.batches import pictures_for
 
-        self._program.infer_shapes()
         pictures = {}
-        for number, (name, (tensor, paths)) in enumerate(self.paths.items(), 1):
-            files = find_pictures([*paths, *more] if number == len(self.paths) else paths)
-            pictures[name] = Pictures(Fit(name, tensor, scale), files)
-            notice(str(pictures[name].fit))
+        for number, (name, paths) in enumerate(self.paths.items(), 1):
+            texts = [*paths, *more] if number == len(self.paths) else paths
+            pictures[name] = pictures_for(self._model, name, texts, scale, self._fetches, self._signature)
+            notice(str(pictures[name]))
         return pictures
 
 
@@ -146,10 +143,17 @@ def _classes_json(rows: list[list[Choice]], files: list[str]) -> list[dict[str, 
     help="A .npy file, a picture, a folder or glob of pictures, a literal, or @FILE for a file's bytes. "
     "A model with one input needs no name.",
 )
-@click.option("--fetch", "fetches", multiple=True, metavar="NAME", help="By default the likeliest output.")
-@click.option("--scale", metavar="LOW,HIGH", callback=_scale, help="The range that a picture's 0..255 is mapped to.")
+@click.option("--fetch", "fetches", multiple=True, metavar="NAME", help="By default the model's outputs.")
+@click.option(
+    "--scale",
+    metavar="LOW,HIGH",
+    callback=_scale,
+    help="The range that a picture's 0..255 is mapped to. By default it is worked out from the model.",
+)
 @click.option("--top", type=click.IntRange(min=1), metavar="K", help="Print the K best classes for each picture.")
-@click.option("--labels", "labels_file", type=PATH, metavar="FILE", help="The classes' names, one on each line.")
+@click.option(
+    "--labels", "labels_file", type=PATH, metavar="FILE", help="The classes' names: lines, CSV, JSON or pbtxt."
+)
 @click.option("--signature", metavar="NAME", help="The SavedModel signature whose keys to use.")
 @output_option("An .npz file for the results, each under its name as typed.", required=False)
 @click.option("--save", "save_to", type=PATH, metavar="PREFIX", help="Write the checkpoint as it is after the run.")
@@ -191,27 +195,29 @@ def run(
       tfckpt run model.ckpt-1000 --feed cat.jpg --scale=-1,1 --top 5 --labels labels.txt
       tfckpt run model.ckpt-1000 --feed images=x.npy --feed keep_prob=1 --fetch logits -o out.npz
     """
-    from tfckpt._pictures.classes import best_classes, read_labels
+    from tfckpt._pictures.classes import best_classes, outputs_of, read_labels
 
     checkpoint, typed = open_checkpoint(ckpt, graph_file), parse_feeds(feeds)
     if more and not any(feed.is_text for feed in typed.values()):
         typed, more = parse_feeds([*feeds, more[0]]), more[1:]
     labels = None if labels_file is None else read_labels(labels_file)
-    sources = [*checkpoint._contents.files, *(file_at(feed.file) for feed in typed.values() if feed.file)]
+    fixed = parse_settings(settings)
+    read = [labels_file, *(feed.file for feed in typed.values()), *files_in(settings)]
+    sources = [*checkpoint._contents.inputs(), *(file_at(path) for path in read if path)]
+    if save_to is not None and output_at(save_to).is_file():
+        check_output(output_at(save_to), force, sources)
     if out is not None:
         _check_out(out, force, sources)
     wanted = {name: name for name in fetches} or None
     only = fetches if fetches and signature is None else None
-    with tfckpt.restore(checkpoint, outputs=only, fixed=parse_settings(settings), **options) as model:
+    with tfckpt.restore(checkpoint, outputs=only, fixed=fixed, **options) as model:
         inputs = _Inputs(model, typed, wanted, signature)
         pictures, files = inputs.pictures(more, scale), []
         if pictures:
-            from tfckpt._pictures.batches import files_of, run_in_batches
+            from tfckpt._pictures.batches import files_of, run_on_pictures
 
             files = files_of(pictures)
-            results = run_in_batches(
-                lambda some: model.run(wanted, inputs.values | some, signature=signature), pictures
-            )
+            results = run_on_pictures(model, wanted, inputs.values, pictures, signature)
         elif options["init_missing"] and save_to is not None and not (fetches or typed or signature or out):
             results = {}
         else:
@@ -225,14 +231,16 @@ def run(
         notice(f"wrote {save_arrays(arrays, out, force, sources)}")
     classes = None
     if top or labels:
-        name, classes = best_classes(results, len(files) or None, top or _DEFAULT_TOP, labels)
+        outputs, count = outputs_of(model, wanted, signature), top or _DEFAULT_TOP
+        name, classes = best_classes(results, outputs, count, labels, files=len(files), feeds=inputs.values.values())
         if len(results) > 1:
             notice(f"the classes are those of {name!r}; use --fetch to choose another output")
     if as_json:
         report: dict[str, Any] = {"results": [_entry(n, a, out is None and not classes) for n, a in results.items()]}
         report["engine"] = model.engine
         if pictures:
-            report |= {"files": files, "scale": {name: given.fit.scale for name, given in pictures.items()}}
+            scales = {name: given.range and given.range[:2] for name, given in pictures.items()}
+            report |= {"files": files, "scale": scales}
         print_json(report | ({"top": _classes_json(classes, files)} if classes else {}))
     elif classes:
         _print_classes(classes, files)

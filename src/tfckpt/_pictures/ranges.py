@@ -1,0 +1,182 @@
+"""The range of values that a model takes for a picture's 0..255. It is worked out from evidence, or else refused."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from tfckpt._lazy import Array, np
+from tfckpt._pictures.fitting import Fit
+from tfckpt._pictures.stem import Stem
+from tfckpt._pictures.trained_pixels import NoEvidenceError, Pixels, pixels_in_training
+from tfckpt._run.restore import Model
+from tfckpt.errors import Error, UsageError
+
+
+class Range(NamedTuple):
+    low: float
+    high: float
+    #: What shows it, as words that can follow "because". Empty where the user gave it.
+    reason: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.low:g}..{self.high:g}"
+
+    @property
+    def span(self) -> float:
+        return self.high - self.low
+
+
+_UNIT, _SIGNED, _BYTES = _USUAL = Range(0, 1), Range(-1, 1), Range(0, 255)
+_INTEGERS = {"uint8": _BYTES, "int8": Range(-128, 127), "int32": _BYTES, "int64": _BYTES}
+#: Pictures whose mean is within this share of the range's span from zero may have had their mean taken off.
+_CENTRED = 0.2
+
+
+def _could_be(pixels: Pixels, scale: Range) -> bool:
+    """Whether pictures in this range have such a mean and spread.
+
+    The spread counts as a share of the most that the mean allows, which black-and-white pictures reach. Photographs
+    have about half of it. Taken for -1..1, those in 0..1 or -0.5..0.5 would have too little.
+    """
+    if not 0.03 < (pixels.mean - scale.low) / scale.span < 0.97:
+        return False
+    if pixels.spread is None:
+        return True
+    share = pixels.spread / math.sqrt((pixels.mean - scale.low) * (scale.high - pixels.mean))
+    if scale != _SIGNED:
+        return 0.15 <= share <= 1.15
+    return (0.33 if abs(pixels.mean) < 0.3 else 0.42) <= share <= 1.15
+
+
+def _could_be_standardised(pixels: Pixels) -> bool:
+    return abs(pixels.mean) < 0.7 and (pixels.spread is None or 0.75 < pixels.spread < 2)
+
+
+def _by_batch_norm(stem: Stem) -> Range | str:
+    """The range, or why there is no telling."""
+    if (norm := stem.batch_norm) is None:
+        return "no batch norm follows its first layer"
+    try:
+        explanations = pixels_in_training(stem, norm)
+    except NoEvidenceError as lack:
+        return f"the batch norm {norm.name!r} {lack}"
+    fitting = [scale for scale in _USUAL if any(_could_be(pixels, scale) for pixels in explanations)]
+    best = next((pixels for pixels in explanations if fitting and _could_be(pixels, fitting[0])), explanations[0])
+    said = f"the batch norm {norm.name!r} was trained on a mean pixel of {round(best.mean, 2) + 0:.3g}"
+    said += "" if best.spread is None else f" with a spread of {float(f'{best.spread:.2g}'):g}"
+    rivals = [str(scale) for scale in fitting]
+    if any(map(_could_be_standardised, explanations)):
+        rivals.append("pictures that were standardised")
+    elif len(fitting) == 1 and fitting[0].low == 0 and best.mean < _CENTRED * fitting[0].span:
+        rivals.append("pictures that had a mean taken off")
+    if len(rivals) == len(fitting) == 1:
+        return fitting[0]._replace(reason=said)
+    return f"{said}, which fits {' as well as '.join(rivals) or 'no usual range'}"
+
+
+def _ends(black: Array, grey: Array, white: Array) -> tuple[float, float] | None:
+    """What the graph makes of a range's two ends, if it is linear between them. Padding is left out."""
+    moved = black != white
+    if not moved.any():
+        return None
+    black, grey, white = (array[moved].astype(float) for array in (black, grey, white))
+    if not np.median(np.abs(black + white - 2 * grey) / np.abs(white - black)) < 0.05:
+        return None
+    return float(np.median(np.minimum(black, white))), float(np.median(np.maximum(black, white)))
+
+
+def _is_about(scale: Range, low: float, high: float) -> bool:
+    return max(abs(low - scale.low), abs(high - scale.high)) < 0.02 * scale.span
+
+
+def _is_usual(low: float, high: float) -> bool:
+    """Whether it is a usual range, or 0..1 or 0..255 with the mean of some pictures taken off."""
+    is_centred = 0.1 < -low / (high - low) < 0.9 and any(_is_about(scale, 0, high - low) for scale in _USUAL)
+    return is_centred or any(_is_about(scale, low, high) for scale in _USUAL)
+
+
+def _by_arithmetic(every: dict[Range, tuple[float, float]]) -> list[Range]:
+    """The ranges that make sense of a graph which turns each into these ends."""
+    ends = {
+        scale: (low, high) for scale, (low, high) in every.items() if high > low and not _is_about(scale, low, high)
+    }
+    if usual := [scale for scale, (low, high) in ends.items() if _is_usual(low, high)]:
+        return usual
+    if _BYTES in ends and 0.5 < ends[_BYTES][1] - ends[_BYTES][0] < 16:
+        return [_BYTES]
+    fitting = []
+    for scale, (low, high) in ends.items():  # it may take off the pictures' mean, and divide by their spread
+        spread = scale.span / (high - low)
+        pixels = Pixels(scale.low - low * spread, spread)
+        if abs(pixels.mean) > 1e-6 and _could_be(pixels, scale) and not _could_be_standardised(pixels):
+            fitting.append(scale)
+    return fitting
+
+
+def _ignores_range(stem: Stem) -> bool:
+    picture = np.random.default_rng(0).uniform(0, 1, stem.shape)
+    answers = zip(*(stem.answers(stem.prepared, each) for each in (picture, picture * 255, 1 - picture)), strict=True)
+    return all(np.allclose(a, b, atol=0.02 * np.abs(b).max()) and not np.allclose(a, c) for a, b, c in answers)
+
+
+def _by_graph(stem: Stem) -> Range | None:
+    if not stem.prepared:
+        return None
+    if _ignores_range(stem):
+        return _BYTES._replace(reason="the graph normalises each picture, so that any range would do")
+    points = {scale: (scale.low, (scale.low + scale.high) / 2, scale.high) for scale in _USUAL}
+    answers = {point: stem.answers(stem.prepared, point) for point in set().union(*points.values())}
+    found: dict[Range, tuple[float, float]] = {}
+    for number in range(len(stem.prepared)):
+        every = {scale: _ends(*(answers[point][number] for point in three)) for scale, three in points.items()}
+        ends = {scale: pair for scale, pair in every.items() if pair}
+        found |= {scale: ends[scale] for scale in _by_arithmetic(ends)}
+    if len(found) != 1:
+        return None
+    [(scale, (low, high))] = found.items()
+    return scale._replace(reason=f"the graph itself turns that into {round(low, 2) + 0:g}..{round(high, 2) + 0:g}")
+
+
+def _stem(model: Model, fit: Fit, fetches: Any, signature: str | None) -> Stem:
+    """A fetch may end before the first batch norm, so the model's own outputs count too."""
+    _, targets, signature = model._fetches(fetches, signature)
+    outputs: Sequence[Any] = []
+    with suppress(Error):
+        outputs = model._fetches(None, signature)[1] if fetches else []
+    return Stem(model, fit, [*targets, *outputs], signature)
+
+
+def range_for(
+    model: Model, fit: Fit, given: tuple[float, float] | None, fetches: Any = None, signature: str | None = None
+) -> Range | None:
+    """None for an input that takes the files as they are. `given` is the user's own choice."""
+    if fit.kind == "string":
+        if given is not None:
+            raise UsageError("is decoded and scaled by the graph itself; leave out --scale", tensor=fit.name)
+        return None
+    if given is not None:
+        return Range(*given)
+    if fit.value.dtype is not None and (integers := _INTEGERS.get(fit.value.dtype.name)):
+        return integers._replace(reason="the input takes integers")
+    why = f"it takes {fit.kind} values"
+    if fit.kind == "float":
+        stem = _stem(model, fit, fetches, signature)
+        by_graph, by_norm = _by_graph(stem), _by_batch_norm(stem)
+        if isinstance(by_norm, str):
+            if by_graph is not None:
+                return by_graph
+            why = f"the graph does not scale them in a usual way, and {by_norm}"
+        elif by_graph is None or by_graph[:2] == by_norm[:2]:
+            return by_graph or by_norm
+        else:
+            why = f"{by_graph} fits because {by_graph.reason}, but {by_norm} because {by_norm.reason}"
+    raise UsageError(
+        f"takes pictures in a range that the model does not show: {why}.\n"
+        "Pass the range that it was trained on: --scale=0,1 or --scale=-1,1 or --scale=0,255. "
+        "For any other preparation, feed a .npy file",
+        file=model._program.file,
+        tensor=fit.name,
+    )
