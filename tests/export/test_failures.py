@@ -19,12 +19,15 @@ def exports_of(path):
     needed("onnx").checker.check_model(path.with_suffix(".onnx"), full_check=True)
     session = needed("onnxruntime").InferenceSession(path.with_suffix(".onnx"))
     model = torch_model(path.parent / "torch")
-    return {"ONNX": lambda x: session.run(None, {"x": x})[0], "PyTorch": lambda x: torch_answers(model, x)[0]}
+    return {
+        "ONNX": lambda x: session.run(None, {"x": np.asarray(x)})[0],
+        "PyTorch": lambda x: torch_answers(model, np.asarray(x))[0],
+    }
 
 
 def answer(run, x):
     try:
-        return run(np.asarray(x))
+        return run(x)
     except Exception:
         return None
 
@@ -85,12 +88,20 @@ def test_an_assert_that_cannot_be_translated_does_not_stop_the_export(tf2_graph,
     assert all(is_same(run(x), expected) for run in exports.values())
 
 
-def test_an_input_of_another_rank_than_was_chosen_gets_no_wrong_answer(tf2_graph, tmp_path):
-    usual, other = tf2_graph("failures.any_rank", tmp_path / "a.pb")
-    with pytest.warns(UserWarning, match=r"takes it that 'x' is \[\?, \?\]"):
+@pytest.mark.parametrize("graph", ["any_rank", "taken_for_a_scalar"])
+def test_an_input_of_another_rank_than_was_chosen_gets_no_wrong_answer(tf2_graph, tmp_path, graph):
+    usual, other = tf2_graph(f"failures.{graph}", tmp_path / "a.pb")
+    with pytest.warns(UserWarning, match="takes it that 'x' is"):
         exports = exports_of(tmp_path / "a.pb")
     for run in exports.values():
         assert is_same(run(usual[0]), usual[1]) and answer(run, other[0]) is None
+
+
+def test_pytorch_takes_any_rank_for_an_input_that_is_reshaped(tf2_graph, tmp_path):
+    trials = tf2_graph("failures.reshaped", tmp_path / "a.pb")
+    with pytest.warns(UserWarning, match="takes it that 'x' is"):
+        run = exports_of(tmp_path / "a.pb")["PyTorch"]
+    assert all(is_same(run(x), expected) for x, expected in trials)
 
 
 def test_a_squeeze_drops_a_free_size_that_is_one(tf2_graph, tmp_path):

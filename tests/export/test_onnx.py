@@ -110,7 +110,10 @@ def cut_in(error):
 def test_all_missing_ops_are_named_with_a_cut_that_works(tf1, exported, tmp_path):
     x = RANDOM.normal(size=(2, 4)).astype("float32")
     expected = tf1("exporting.foreign_ends", tmp_path / "m", x)
-    with pytest.raises(tfckpt.UnsupportedError, match=r"(?s)DecodeBase64.*DecodeRaw.*Digamma.*Lgamma, at 'y'") as error:
+    with pytest.raises(
+        tfckpt.UnsupportedError,
+        match=r"(?s)DecodeBase64.*DecodeRaw.*Digamma.*Lgamma, at 'y'\nThey are needed for 'y'\.",
+    ) as error:
         exported(tmp_path / "m", ["text"], ["y"])
     assert cut_in(error) == [["DecodeRaw"], ["logits"]]
     assert not (tmp_path / "m.onnx").exists()

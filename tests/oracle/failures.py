@@ -100,6 +100,15 @@ def any_rank(path):
     return _written(path, lambda x: x / tf.reduce_sum(x), inputs, None, False)
 
 
+def reshaped(path):
+    inputs = [f32([[1, 2, 3, 4]]), f32([[[1, 2], [3, 4]]])]
+    return _written(path, lambda x: tf.reduce_sum(tf.reshape(x / 2, [-1, 4]), 1), inputs, None, False)
+
+
+def taken_for_a_scalar(path):
+    return _written(path, lambda x: tf.stack([tf.ones_like(x), x], -1), [f32(2), f32([2, 3])], None, False)
+
+
 def squeezed(path):
     inputs = [f32([[1], [2]]), f32([[3]])]
     return _written(path, lambda x: tf.squeeze(x) + 1, inputs, [None, 1], False)

@@ -6,6 +6,7 @@ from tfckpt._analysis.shapes import infer_shapes
 from tfckpt._ir.graph import Graph, Node, Use, Value, descendants
 from tfckpt._ir.rewrite import Rewriter, rewrite
 from tfckpt._ir.shapes import PartialShape
+from tfckpt._ir.walks import reach
 from tfckpt._ops import Trait, has
 from tfckpt._passes.bodies import IF_OPS, is_well_formed
 
@@ -42,10 +43,14 @@ def _axes_added(use: Use) -> int | None:
     return len(table) - 1 if table else None
 
 
+def _from_other_inputs(graph: Graph, argument: Value) -> set[Node]:
+    others = descendants(value.node for value in graph.arguments if value is not argument and value.shape)
+    return others | descendants(node for node in graph.nodes.values() if has(node, Trait.RANDOM))
+
+
 def likely_rank(graph: Graph, argument: Value) -> int:
     """From the first tensor after it whose rank is known. A switch or a rate that only scales others is a scalar."""
-    others = descendants(value.node for value in graph.arguments if value is not argument and value.shape)
-    others |= descendants(node for node in graph.nodes.values() if has(node, Trait.RANDOM))
+    others = _from_other_inputs(graph, argument)
     pending, seen, is_data = [(argument, 0)], {argument}, False
     for value, added in pending:
         if value.shape is not None:
@@ -64,12 +69,22 @@ def likely_rank(graph: Graph, argument: Value) -> int:
     return _USUAL if is_data and argument.dtype is not None and argument.dtype.kind != "string" else 0
 
 
-def only_scales(graph: Graph, argument: Value) -> bool:
-    """Whether it is only used element by element until it meets the other inputs, as a rate or a switch is."""
-    others = descendants(value.node for value in graph.arguments if value is not argument and value.shape)
-    others |= descendants(node for node in graph.nodes.values() if has(node, Trait.RANDOM))
-    own = descendants([argument.node]) - others - {argument.node}
-    return all(has(node, Trait.ELEMENTWISE | Trait.PASSES) or node.op in IF_OPS for node in own)
+def rank_matters(graph: Graph, argument: Value, rank: int) -> bool:
+    """Whether an input that is taken to have this rank could be computed wrongly if it has another.
+
+    It cannot if it is only used element by element until it is reshaped, or as a rate or a switch of other inputs.
+    """
+    others = _from_other_inputs(graph, argument)
+    own = reach([argument.node], lambda node: [] if node.op == "Reshape" or node in others else node.users)
+
+    def is_harmless(node: Node) -> bool:
+        if node in others or node.op in IF_OPS:
+            return rank == 0
+        if not has(node, Trait.ELEMENTWISE | Trait.PASSES) or node.op in ("OnesLike", "ZerosLike", "Select"):
+            return node.op == "Reshape"
+        return rank == 0 or not any(value.shape for value in node.inputs if value.node not in own)
+
+    return not all(map(is_harmless, own - {argument.node}))
 
 
 def likely_shape(value: Value) -> PartialShape:

@@ -5,9 +5,11 @@ from __future__ import annotations
 import shlex
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
+from tfckpt import _names
 from tfckpt._ir.graph import Graph, Node, Value, ancestors, descendants, needed, nested_graphs
 from tfckpt._passes.fold import is_weight
 from tfckpt._passes.side_effects import ASSERT
+from tfckpt._program.missing_ops import why_opaque
 from tfckpt.errors import UnsupportedError
 
 _MOST_NAMES = 12
@@ -51,10 +53,7 @@ def _unasserted(value: Value) -> Value:
 
 
 def _advice(graph: Graph, inputs: Sequence[str], refused: Collection[Node]) -> str:
-    def holds_refused(node: Node) -> bool:
-        return node in refused or any(n in refused for body in nested_graphs([node]) for n in body.nodes.values())
-
-    starts, ends = _ends_without(graph, filter(holds_refused, graph.order))
+    starts, ends = _ends_without(graph, refused)
     plain = all(value.dtype is None or value.dtype.kind != "opaque" for value in (*starts, *ends))
     if not (plain and starts and ends) or len(starts) + len(ends) > _MOST_NAMES:
         return "To leave them out, name tensors after them with --input, or tensors before them with --output"
@@ -64,14 +63,24 @@ def _advice(graph: Graph, inputs: Sequence[str], refused: Collection[Node]) -> s
     return f"To leave them out, and do that part yourself, pass:\n  {' '.join(flags)}"
 
 
-def refusal(graph: Graph, inputs: Sequence[str], refused: Mapping[Node, str], target: str) -> UnsupportedError:
+def refusal(
+    graph: Graph, inputs: Sequence[str], refused: Mapping[Node, str], target: str, outputs: Sequence[str] = ()
+) -> UnsupportedError:
     """`refused` has each node's reason, or "" if its op is not translated at all."""
+
+    def holds_refused(node: Node) -> bool:
+        return node in refused or any(n in refused for body in nested_graphs([node]) for n in body.nodes.values())
+
     kinds: dict[str, list[Node]] = {}
     for node, reason in refused.items():
-        kinds.setdefault(f"{node.op} {reason}".strip(), []).append(node)
+        kinds.setdefault(f"{node.op} {reason or why_opaque(node) or ''}".strip(), []).append(node)
     lines = [
         f"  {kind}, at {nodes[0].name!r}{f' and {len(nodes) - 1} more' if nodes[1:] else ''}"
         for kind, nodes in kinds.items()
     ]
-    cause = "\n".join([f"has ops that cannot be translated to {target}:", *lines, _advice(graph, inputs, refused)])
+    outermost = list(filter(holds_refused, graph.order))
+    spoiled = descendants(outermost)
+    if needing := [name for name, value in zip(outputs, graph.results, strict=False) if value.node in spoiled]:
+        lines.append(f"They are needed for {_names.quoted(needing, _MOST_NAMES)}.")
+    cause = "\n".join([f"has ops that cannot be translated to {target}:", *lines, _advice(graph, inputs, outermost)])
     return UnsupportedError(cause, file=graph.file)

@@ -11,11 +11,15 @@ from tfckpt._export.onnx.tensor import Size, Tensor
 from tfckpt._ir.graph import ARGUMENT, Value
 
 _GIVE_COUNTS = ("ArgMax", "ArgMin", "NonMaxSuppression", "NonZero", "SequenceLength", "Shape", "Size")
-#: These give no negative number if their first input holds none.
-_MOVE_ELEMENTS = ("Expand", "Gather", "GatherND", "Identity", "Reshape", "Slice", "Squeeze", "Tile", "Transpose")
-_MOVE_ELEMENTS += ("Unsqueeze", "CumSum", "ReduceMax", "ReduceSum", "_Checked")
-#: These give none if all their inputs hold none.
-_KEEP_SIGNS = ("Add", "Concat", "Div", "FloorDiv", "Min", "Mul", "Pad")
+#: For each op, the inputs that must hold no negative number for it to give none.
+_DECIDING = {
+    "CumSum Expand Gather GatherND Identity ReduceMax ReduceSum Reshape Slice Squeeze Tile Transpose": slice(1),
+    "Unsqueeze _Checked": slice(1),
+    "Add Concat Div FloorDiv Min Mul Pad": slice(None),
+    "Clip Mod Where": slice(1, None),
+    "Range": slice(None, None, 2),
+}
+_DECIDING = {op: inputs for ops, inputs in _DECIDING.items() for op in ops.split()}
 #: How many ops back the proof that a value is not negative looks.
 _DEEPEST = 16
 
@@ -43,9 +47,7 @@ def never_negative(x: Size) -> bool:
             return value.dtype in (INT32, INT64) and _keeps_sign(inputs[0]) and holds(inputs[0], depth)
         if node.op == "Max":
             return any(holds(each, depth) for each in inputs)
-        deciding = {"Clip": inputs[1:], "Mod": inputs[1:], "Where": inputs[1:], "Range": inputs[::2]}.get(node.op)
-        deciding = inputs[:1] if node.op in _MOVE_ELEMENTS else inputs if node.op in _KEEP_SIGNS else deciding
-        return deciding is not None and all(holds(each, depth) for each in deciding)
+        return node.op in _DECIDING and all(holds(each, depth) for each in inputs[_DECIDING[node.op]])
 
     return x >= 0 if isinstance(x, int) else holds(x.value, _DEEPEST)
 
@@ -64,9 +66,9 @@ def checked(x: Tensor, wrong: Tensor | bool, fault: str) -> Tensor:
     if build.for_training:
         (result,) = build.node("_Checked", [x.stored, wrong], [x.dtype], **{FAULT: fault})
         return result.known(x.stored.shape).laid_out_like(x)
-    count = wrong.cast(INT64) if wrong.shape == () else build.op("ReduceSum", wrong.cast(INT64), keepdims=0)
     if x.dtype.kind == "string":  # ONNX Runtime cannot gather rows of text
         return x.reshaped_as(checked(x.dims(), wrong, fault)).known(x.shape)
+    count = wrong.cast(INT64) if wrong.shape == () else build.op("ReduceSum", wrong.cast(INT64), keepdims=0)
     result = build.op("Gather", build.op("Unsqueeze", x.stored, [0]), count, **{FAULT: fault})
     return result.known(x.stored.shape).laid_out_like(x)
 

@@ -33,7 +33,7 @@ ELEMENTWISE = TESTS | _ops(
 )
 # Only PyTorch has these.
 ELEMENTWISE |= _ops("Atan2 Erfc Expm1 FloorDiv Hypot Log1p _Indices")
-GIVE_INT64 = _ops("ArgMax ArgMin NonMaxSuppression NonZero SequenceLength Shape Size")
+GIVE_INT64 = _ops("ArgMax ArgMin NonMaxSuppression NonZero SequenceLength Shape Size _Rank")
 #: Two of these may give different results for the same inputs, so they are never merged.
 RANDOM = _ops("Dropout Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike")
 

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 
 from tfckpt import _names
-from tfckpt._analysis.likely_shape import likely_rank, likely_result_ranks, only_scales
+from tfckpt._analysis.likely_shape import likely_rank, likely_result_ranks, rank_matters
 from tfckpt._export.cuts import refusal
 from tfckpt._export.dropout import fuse_dropout
 from tfckpt._export.forward import forward, simplified
@@ -16,7 +16,6 @@ from tfckpt._export.onnx import lowerings  # noqa: F401 - importing it fills the
 from tfckpt._export.onnx.builder import OnnxBuilder
 from tfckpt._export.onnx.checks import checked
 from tfckpt._export.onnx.encoding import OnnxModel, has_type
-from tfckpt._export.onnx.facts import INT64
 from tfckpt._export.onnx.lower import lower_graph
 from tfckpt._export.onnx.tensor import Tensor
 from tfckpt._export.onnx.tidy import tidy
@@ -48,13 +47,14 @@ def prepared(graph: Graph) -> Graph:
 
 
 def _held_to_rank(argument: Node, x: Tensor) -> Tensor:
-    """An input whose number of axes was chosen must have that many. An ONNX runtime sees to that by itself."""
+    """An input whose number of axes was chosen must have that many. ONNX Runtime sees to that, unless it is none."""
     build = x.build
-    if not (build.for_training and argument.attrs.get(_RANK_MATTERS)):
+    if not argument.attrs.get(_RANK_MATTERS) or (x.rank and not build.for_training):
         return x
     build.source = argument
-    rank = build.node("_Rank", [x], [INT64])[0].known(())
-    return checked(x, ~rank.equals(x.rank), f"must have {x.rank} axes, as the export took it to have")
+    if not x.rank:
+        return checked(x, ~build.op("Size", x).known(()).equals(1), "must be a single value")
+    return checked(x, ~build.op("_Rank", x).known(()).equals(x.rank), f"must have {x.rank} axes")
 
 
 def translate(
@@ -73,7 +73,7 @@ def translate(
         warnings.warn(f"left out the asserts {names}, since what they test cannot be translated", stacklevel=2)
         return model
     if build.refused:
-        raise refusal(graph, inputs, build.refused, target)
+        raise refusal(graph, inputs, build.refused, target, outputs)
     for name, result in zip(outputs, results, strict=True):
         if name not in inputs:
             build.give([result])
@@ -98,7 +98,7 @@ def with_input_ranks(graph: Graph, names: Sequence[str]) -> tuple[Graph, list[st
     if not ranks:
         return graph, []
     for value, rank in ranks.items():
-        value.node.attrs = {_RANK_MATTERS: rank > 0 or not only_scales(graph, value)}
+        value.node.attrs = {_RANK_MATTERS: rank_matters(graph, value, rank)}
         value.shape = value.stated = (None,) * rank
     pairs = zip(names, graph.arguments, strict=True)
     taken = (f"{name!r} is {shape_text(x.shape) if x.shape else 'a scalar'}" for name, x in pairs if x in ranks)

@@ -93,6 +93,11 @@ def _binary(code: ForwardPass, node: Node, a: Value, b: Value) -> Code:
 
 @words("Neg Not BitwiseNot")
 def _opposite(code: ForwardPass, node: Node, x: Value) -> Code:
+    if node.op == "Not" and x.node.op == "Equal" and code.uses[x] == 1:
+        a, b = x.node.inputs
+        if _are_numbers(code, a, b):
+            return Number(f"{code.number(a)} != {code.number(b)}")
+        return f"{code.tensor(a) if code.is_number(b) else code.operand(a)} != {code.operand(b)}"
     sign = "-" if node.op == "Neg" else "~"
     if _are_numbers(code, x):
         return Number(f"{'not ' if node.op == 'Not' else sign}{code.number(x)}")
@@ -209,7 +214,7 @@ def _top(code: ForwardPass, node: Node, x: Value, count: Value) -> str:
 @words("CumSum")
 def _running_sum(code: ForwardPass, node: Node, x: Value, axis: Value) -> str:
     along, source = code.number(axis), code.tensor(x)
-    flip = f".flip({along})" * node.attrs["reverse"]
+    flip = f".flip({along})" if node.attrs["reverse"] else ""
     if node.attrs["exclusive"]:
         return call("exclusive_cumsum", source + flip, along) + flip
     return call(f"{source}{flip}.cumsum", along, dtype=_in_own_type(x)) + flip

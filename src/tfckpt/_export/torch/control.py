@@ -47,7 +47,8 @@ def _branch(code: ForwardPass, node: Node, test: Value) -> str:
 @words("_Checked")
 def _check(code: ForwardPass, node: Node, x: Value, wrong: Value) -> Code:
     with code.block(f"if {code.operand(wrong)}{'' if wrong.shape == () else '.any()'}"):
-        code.line(f"raise ValueError({f'{node.origin.name} {node.attrs[FAULT]}'!a})")
+        name = "/".join(node.origin.name.split("/")[-3:])
+        code.line(call("raise ValueError", ascii(f"{name} {node.attrs[FAULT]}")))
     return code.code_of(x)
 
 

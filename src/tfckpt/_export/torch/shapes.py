@@ -37,7 +37,7 @@ def _shape(code: ForwardPass, node: Node, x: Value) -> Code:
 
 @words("_Rank")
 def _rank(code: ForwardPass, node: Node, x: Value) -> Code:
-    return Number(f"torch.as_tensor({code.tensor(x)}).ndim" if x.shape == () else f"{code.tensor(x)}.ndim")
+    return Number(f"{code.tensor(x)}.ndim")
 
 
 @words("Size")

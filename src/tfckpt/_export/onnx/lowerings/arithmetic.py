@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -13,8 +14,7 @@ from tfckpt._export.onnx.lowerings import curves
 from tfckpt._export.onnx.table import Untranslatable, lowers
 from tfckpt._export.onnx.tensor import Tensor
 from tfckpt._export.onnx.values import Complex
-from tfckpt._ir.graph import Node, Use, Value
-from tfckpt._ir.walks import reach
+from tfckpt._ir.graph import Node
 from tfckpt._tensors.dtypes import BY_NAME
 
 _SAME_NAME = (
@@ -37,8 +37,10 @@ _OTHER_NAME = {
 #: What a very small input of these ops is off by shows in their result.
 _MAGNIFY = ("Log", "Xlogy", "Pow", "Sqrt", "Rsqrt", "Reciprocal", "Inv")
 _DIVIDE = ("Div", "RealDiv", "DivNoNan", "Xdivy")
-_LOSE_TAILS = ("Add", "AddV2", "Sub", "BiasAdd", "MatMul", "BatchMatMul", "BatchMatMulV2", "Einsum", "Shape", "Sigmoid")
-_LOSE_TAILS += ("Tanh", "Softmax", "Exp", "_BatchNorm", "_LayerNorm")
+#: How many ops on such an op is looked for.
+_FARTHEST = 12
+#: The search stops at these, whose results do not hang on a tail.
+_LOSE_TAILS = re.compile(r"Conv|Depthwise|MatMul|Einsum|Norm|Shape|Sigmoid|Tanh|Softmax|^Exp$|^Sub$|^_(LSTM|GRU|RNN)")
 
 
 @lowers(" ".join([_SAME_NAME, *_OTHER_NAME]))
@@ -52,15 +54,13 @@ def _renamed(build: OnnxBuilder, node: Node, *inputs: Tensor) -> Tensor:
 
 def _tail_is_magnified(node: Node) -> bool:
     """Whether a later op takes the logarithm of the result or divides by it, before a layer mixes it with others."""
-
-    def carries(use: Use) -> bool:
-        return use.node.op not in _LOSE_TAILS and not use.node.op.startswith(("Conv", "Depthwise", "FusedBatchNorm"))
-
-    def following(value: Value) -> list[Value]:
-        return [output for use in value.uses if carries(use) for output in use.node.outputs]
-
-    uses = [use for value in reach(node.outputs, following) for use in value.uses]
-    return any(use.node.op in _MAGNIFY or (use.node.op in _DIVIDE and use.slot == 1) for use in uses)
+    nodes = {node}
+    for _ in range(_FARTHEST):
+        uses = [use for each in nodes for value in each.outputs for use in value.uses]
+        if any(use.node.op in _MAGNIFY or (use.node.op in _DIVIDE and use.slot == 1) for use in uses):
+            return True
+        nodes = {use.node for use in uses if not _LOSE_TAILS.search(use.node.op)}
+    return False
 
 
 @lowers("Sigmoid")

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 
 from tfckpt._export.onnx.builder import OnnxBuilder
 from tfckpt._export.onnx.checks import as_indices, checked
@@ -100,9 +101,18 @@ def _product(build: OnnxBuilder, node: Node, x: Tensor, axes: Tensor) -> Tensor:
     return _exact_product(x, partial(_reduced, "ReduceProd", node, axes=axes))
 
 
+def _compared_sizes(x: Tensor) -> list[tuple[Size, Size]]:
+    """For a comparison of two shapes, as an assert makes it, the pairs of sizes."""
+    equal = x.made_by("Equal")
+    left, right = (Tensor(x.build, value).listed() for value in equal.inputs) if equal else (None, None)
+    return list(zip(left, right, strict=True)) if left and right and len(left) == len(right) else []
+
+
 @lowers("All Any")
 def _all_or_any(build: OnnxBuilder, node: Node, x: Tensor, axes: Tensor) -> Tensor:
     """By counting, which is right for an empty axis too."""
+    if node.op == "All" and node.outputs[0].shape == () and (pairs := _compared_sizes(x)):
+        return reduce(operator.and_, (build.op("Equal", *pair) for pair in pairs))
     counted = _reduced("ReduceSum", node, (~x if node.op == "All" else x).cast(INT32), axes)
     return counted.equals(0) if node.op == "All" else counted.cast(BOOL)
 
