@@ -231,8 +231,20 @@ def write_never_updated(folder, fused, switch):
         return prefix, os.path.join(folder, "first.pb"), X, session.run({"y": "y:0", "first": "first:0"}, {"x:0": X})
 
 
+def write_without_statistics(folder, switch):
+    """The saver has only the trainable variables. Returns the prefix, an input, and the answer that the authors get."""
+    from tensorflow.contrib import layers
+
+    with tf.Graph().as_default(), tf.Session() as session:
+        x = tf.placeholder(tf.float32, [None, 4, 4, 2], "x")
+        y = tf.identity(layers.batch_norm(x, is_training=SWITCHES[switch](), updates_collections=None), "y")
+        session.run(tf.global_variables_initializer())
+        prefix = tf.train.Saver(tf.trainable_variables()).save(session, os.path.join(folder, "model"))
+        return prefix, X, session.run(y, {x: X} if switch == "baked" else {x: X, "phase:0": True})
+
+
 def write_for_training(folder):
-    """A baked batch norm, and a metric. Returns the prefix, an input, and the answers before and after a step."""
+    """A baked batch norm, and a metric. Returns the prefixes after 0, 1 and 2 steps, an input, and their answers."""
 
     def build(training):
         x = tf.placeholder(tf.float32, [None, 4, 4, 2], "x")
@@ -254,7 +266,7 @@ def write_for_training(folder):
         tf.group(update, name="evaluate")
         tf.identity(tf.gradients(y * y * y, x)[0], "saliency")
         session.run(tf.global_variables_initializer())
-        prefixes = []
+        prefixes = [tf.train.Saver().save(session, os.path.join(folder, "initial", "model"))]
         for name in ("before", "after"):
             session.run(step, {"x:0": X})
             prefixes.append(tf.train.Saver().save(session, os.path.join(folder, name, "model")))

@@ -133,8 +133,20 @@ def test_statistics_that_were_never_updated_are_not_used(tf, tmp_path, fused, sw
     assert tfckpt.freeze(prefix, tmp_path / "frozen.pb", ["y"]).inputs == ["x"]
 
 
+@pytest.mark.parametrize("switch", ["baked", "input"])
+def test_statistics_that_were_not_saved_are_not_needed(tf1, tmp_path, switch):
+    prefix, x, expected = tf1("training_modes.write_without_statistics", tmp_path, switch)
+    for engine in ("tensorflow", "onnx"):
+        with tfckpt.restore(prefix, engine=engine) as model:
+            assert_agrees(model.run("y", x), expected)
+
+
 def test_a_train_op_runs_on_the_saved_graph_and_inference_sees_its_work(tf, tmp_path):
-    (before, after), x, answers = tf("training_modes.write_for_training", tmp_path)
+    (initial, before, after), x, (_, *answers) = tf("training_modes.write_for_training", tmp_path)
+    with tfckpt.restore(initial) as model:
+        assert "no trained moving statistics" in said(lambda: model.run("y", x))
+        model.run("train", x)
+        assert_agrees(model.run("y", x), answers[0])
     with tfckpt.restore(before) as model:
         assert_agrees(model.run("y", x), answers[0])
         model.run("train", x)

@@ -32,12 +32,16 @@ def _everywhere(graph: Graph, visit: Callable[[Rewriter, Node], bool], first: It
     return rewrite(graph, visit_all, dict.fromkeys([*ahead, *graph.order]))
 
 
-def _skip_update(rewriter: Rewriter, update: Node) -> None:
-    """Whatever takes the update's result gets the variable as it is."""
-    if update.outputs:
+def _skip_update(rewriter: Rewriter, update: Node, beside: Node | None = None) -> None:
+    """Whatever takes its result gets the variable as it is. If nothing does, the variable needs no value.
+
+    `beside` is an earlier node of the same TensorFlow 1 loop or branch, which keeps the update in there.
+    """
+    if update.outputs and (update.outputs[0].uses or update.outputs[0] in update.graph.results):
         rewriter.copy(update, op="Identity", inputs=rewriter.inputs(update)[:1], attrs={"T": update.outputs[0].dtype})
     else:
-        rewriter.copy(update, op="NoOp", inputs=(), attrs={})
+        twin = rewriter.copy(update, op="NoOp", inputs=(), attrs={})
+        twin.outputs, twin.after = (), [*twin.after, *(rewriter.waits.get(beside, ()) if beside else ())]
 
 
 def without_dropout(
@@ -93,15 +97,16 @@ def _replace_statistic(rewriter: Rewriter, node: Node, average: Average) -> None
     rewriter.copy(node, op="Identity", inputs=[moving], attrs={"T": statistic.dtype})
 
 
-def with_moving_statistics(graph: Graph, batch_norms: Iterable[BatchNorm], idle: Iterable[BatchNorm] = ()) -> Graph:
+def with_moving_statistics(graph: Graph, batch_norms: Collection[BatchNorm], idle: Iterable[BatchNorm]) -> Graph:
     """Each batch norm reads its averages, and no longer updates them. Those in `idle` only stop updating."""
     averages = {found.value.node: found.averages for found in batch_norms}
-    every = [*averages.values(), *(found.averages for found in idle)]
-    updates = {update for own in every for average in own for update in average.updates}
+    updates = {
+        update: found.value.node for found in (*batch_norms, *idle) for own in found.averages for update in own.updates
+    }
 
     def visit(rewriter: Rewriter, node: Node) -> bool:
         if node in updates:
-            _skip_update(rewriter, node)
+            _skip_update(rewriter, node, updates[node])
         elif node not in averages:
             return False
         elif node.op in FUSED_OPS:

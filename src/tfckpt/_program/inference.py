@@ -64,6 +64,11 @@ def settled(
     return settle_branches(with_constants(graph, constants))
 
 
+def has_initial_values(statistic: Array) -> bool:
+    """An author who did not run the update ops has left each mean at 0 and each variance at 1."""
+    return bool((statistic == 0).all() or (statistic == 1).all())
+
+
 def _outermost(value: Value, decisions: Decisions) -> Value:
     """The variable or the constant that a branch or a loop was handed."""
     chain = reach([value], lambda some: [same] if (same := decisions.same_as(some)) else [])
@@ -81,8 +86,15 @@ class SwitchingOff:
         nodes: set[Node],
         fed: Collection[Value],
         fixed: Mapping[Value, Array],
+        updated: Collection[str],
     ) -> None:
-        """`nodes` are what the targets need, and what `mode` has looked at."""
+        """`nodes` are what the targets need, and what `mode` has looked at.
+
+        `updated` names the statistics that training has changed since they were loaded.
+        """
+        self._updated = updated
+        #: The names of the statistics that were found to have their initial values.
+        self.initial: set[str] = set()
         self._program, self._mode, self._nodes, self._fed = program, mode, nodes, fed
         self._results = [target for target in targets if isinstance(target, Value)]
         if len(self._results) < len(targets):  # such as the update of a metric
@@ -136,14 +148,22 @@ class SwitchingOff:
 
     # ---- Batch norm
 
-    def _are_initial(self, statistics: Iterable[Value]) -> bool:
-        """An author who did not run the update ops has left each mean at 0 and each variance at 1."""
-        for statistic in statistics:
-            value = self._program.graph.value(statistic.name) or statistic
-            array = value.constant() if value.node.op == "Const" else stored_values(self._program, [value]).get(value)
-            if array is None or not ((array == 0).all() or (array == 1).all()):
-                return False
-        return True
+    def _is_initial(self, statistic: Value) -> bool:
+        """An author may also have left the statistics out of the checkpoint."""
+        program = self._program
+        value = program.graph.value(statistic.name) or statistic
+        if value.node.name in self._updated:
+            return False
+        if value.node in program.state.missing:
+            return bool(program.state.stored)
+        array = value.constant() if value.node.op == "Const" else stored_values(program, [value]).get(value)
+        return array is not None and has_initial_values(array)
+
+    def _are_initial(self, statistics: Collection[Value]) -> bool:
+        are_initial = all(map(self._is_initial, statistics))
+        if are_initial:
+            self.initial.update(value.node.name for value in statistics if has(value.node, Trait.VARIABLE))
+        return are_initial
 
     def _never_updated(self, batch_norms: Iterable[BatchNorm], decisions: Decisions) -> set[object]:
         """Those of their layers whose moving statistics still have their initial values."""

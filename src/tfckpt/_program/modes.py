@@ -30,6 +30,8 @@ class Form(NamedTuple):
     mixes_batch: bool = False
     #: Whether it took more than giving the switches a value.
     is_rewritten: bool = False
+    #: The moving statistics that are passed over for as long as they have their initial values.
+    initial: Collection[str] = ()
 
 
 def _settings(program: Program, values: Mapping[str, Any], signature: str | None) -> dict[Value, Array]:
@@ -60,6 +62,8 @@ class Modes:
         self._saved, self._values, self._signature = saved, values or {}, signature
         self._inference = saved.inference = inference
         self._fixed = _settings(saved, self._values, signature)
+        #: The moving statistics that training has changed since they were loaded.
+        self.updated: set[str] = set()
         #: The program in which names are looked up. It has every node of the saved one.
         self.program = saved
         if self._fixed:
@@ -105,7 +109,7 @@ class Modes:
         advice = unused_averages(source, targets, nodes)
         if not self._inference:
             return Form(self._as_saved, [*training_notices(source, mode, targets, {*fed, *fixed}), *advice])
-        off = SwitchingOff(source, mode, targets, nodes, fed, fixed)
+        off = SwitchingOff(source, mode, targets, nodes, fed, fixed, self.updated)
         graph = off.graph()
         program = self._as_saved if graph is None else self._derived(source, graph, off.fixed)
-        return Form(program, [*off.notes, *advice], off.mixes_batch, off.is_rewritten)
+        return Form(program, [*off.notes, *advice], off.mixes_batch, off.is_rewritten, off.initial)

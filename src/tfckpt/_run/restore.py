@@ -15,10 +15,12 @@ from tfckpt._ir.graph import Value, needed
 from tfckpt._lazy import Array, np
 from tfckpt._program.ends import default_outputs
 from tfckpt._program.feeds import checked
+from tfckpt._program.inference import has_initial_values
 from tfckpt._program.loading import runnable, scratch_for
-from tfckpt._program.modes import Modes
+from tfckpt._program.modes import Form, Modes
 from tfckpt._program.names import Target, resolve, resolve_value, with_tags
 from tfckpt._program.program import Program, by_name
+from tfckpt._program.state import identity
 from tfckpt._run.engines import Engine, Engines
 from tfckpt.errors import UsageError
 
@@ -32,7 +34,7 @@ class Model:
     def __init__(
         self, modes: Modes, engine: str, outputs: list[str] | None, allow_unsafe: bool, cleanup: ExitStack
     ) -> None:
-        self._program, self._closed = modes.program, False
+        self._modes, self._program, self._closed = modes, modes.program, False
         self._form = lru_cache(_KEPT_FORMS)(modes.form_for)
         self._notes_given: set[str] = set()
         targets = None if outputs is None else self._targets(outputs, None)
@@ -119,6 +121,18 @@ class Model:
             raise UsageError(cause, file=self._program.file, tensor=node.name)
         return fed
 
+    def _present_form(self, targets: tuple[Target, ...], fed: frozenset[Value]) -> Form:
+        """Training may by now have updated statistics that the checkpoint had at their initial values."""
+        form, engine = self._form(targets, fed), self._engines.tensorflow
+        if engine is None or not engine.changed:
+            return form
+        variables = (self._program.graph.nodes[name] for name in form.initial)
+        loaded = (node for node in variables if identity(node) in engine.session.ready)
+        if updated := {node.name for node in loaded if not has_initial_values(engine.session.read(node))}:
+            self._modes.updated |= updated
+            self._form.cache_clear()
+        return self._form(targets, fed)
+
     def run(self, fetches: Any = None, feeds: Any = None, *, signature: str | None = None) -> Any:
         """Compute tensors, or run ops. A name gives an array, a list a list and a dict a dict; an op gives None.
 
@@ -134,7 +148,7 @@ class Model:
         keys = self._program.keys(signature).inputs
         fed = self._fed(feeds, keys, targets)
 
-        form, notes, *_ = self._form(tuple(targets), frozenset(fed))
+        form, notes, *_ = self._present_form(tuple(targets), frozenset(fed))
         for note in (note for note in notes if note not in self._notes_given):
             self._notes_given.add(note)
             warnings.warn(note, stacklevel=2)
