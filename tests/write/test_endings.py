@@ -9,11 +9,11 @@ from support import EXAMPLE, cli
 @pytest.mark.parametrize(
     ("name", "advice"),
     [
-        ("m.tflite", "export MODEL --to saved_model"),
-        ("M.PT", "export MODEL --to torch"),
+        ("m.tflite", "export .*ckpt-200 --to saved_model"),
+        ("M.PT", "export .*ckpt-200 --to torch"),
         ("m.pth", "--layout torch"),
-        ("m.onnx", "export MODEL -o model.onnx"),
-        ("m.pb", "export MODEL -o frozen.pb"),
+        ("m.onnx", "export .*ckpt-200 -o .*onnx"),
+        ("m.pb", "export .*ckpt-200 -o .*pb"),
         ("m.gguf", "writes none"),
         ("m.pkl", r"\.npz"),
         ("m.ckpt.meta", "PREFIX.meta"),

@@ -171,7 +171,7 @@ def save(
     target = output_at(path, storage_options)
     is_chosen, format = format is not None, _format_for(contents, target, format)
     if not is_chosen and not typed.endswith(("/", os.sep)):
-        refuse_other_ending(target, format)
+        refuse_other_ending(target, format, contents)
     if shard_size is not None and (format != "safetensors" or shard_size < 1):
         raise UsageError("a shard size must be a positive number of bytes, and works only for safetensors", file=target)
     if format == "safetensors":

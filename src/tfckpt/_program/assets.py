@@ -36,10 +36,11 @@ def with_own_files(contents: Contents, network: Network, scratch: str | None) ->
     if contents.graph_source is None:
         return network
     files = named_files(network, ModelFolder(contents.graph_source.file, contents.origin))
-    paths = {
-        file: file.path if file.on_disk or scratch is None else _local_copy(file, os.path.join(scratch, str(number)))
-        for number, file in enumerate(dict.fromkeys(files.values()))
-    }
+    paths = {file: file.path for file in files.values()}
+    folders = list(dict.fromkeys(file.parent for file in paths))  # some ops look beside the file that they are given
+    for file in paths:
+        if scratch is not None and not file.on_disk:
+            paths[file] = _local_copy(file, os.path.join(scratch, str(folders.index(file.parent))))
 
     def bind(rewriter: Rewriter, node: Node) -> bool:
         if node.name in files:
