@@ -1,12 +1,13 @@
 """`assign` fills every weight that it can pair, and refuses to leave one whose partner goes unused."""
 
+import json
 import shlex
 
 import numpy as np
 import pytest
 
 import tfckpt
-from support import assert_agrees, cli
+from support import assert_agrees, assert_same, cli
 
 FILES = {"keras": ["whole.keras", "m.weights.h5", "ckpt"], "tf_keras": ["whole.h5", "m.h5", "ckpt"]}
 
@@ -69,3 +70,16 @@ def test_match_passes_partial_for_a_layer_that_is_new(tmp_path):
     printed = cli("match", trained, blank, status=1, cwd=tmp_path).stdout
     cli(*shlex.split(printed.splitlines()[-1])[1:])
     assert [array.max() for array in tfckpt.load(tmp_path / "matched").values()] == [3, 5, 5]
+
+
+@pytest.mark.parametrize("names", [list("abcd"), [None] * 4])
+def test_equal_keys_of_a_nested_checkpoint_and_a_flat_one_are_other_layers(tf2, tmp_path, names):
+    for nested in (False, True):
+        tf2("filling.save_dense_stack", tmp_path / str(nested) / "m", nested, names)
+    flat, nested = tfckpt.open(tmp_path / "False"), tfckpt.open(tmp_path / "True")
+    result = tfckpt.match(flat, nested, save_map=tmp_path / "map.json")
+    pairs = json.loads((tmp_path / "map.json").read_text())
+    assert (len(pairs), len(result.ambiguous)) == ((8, 0) if names[0] else (0, 8))
+    assert_same(
+        {target: flat[source] for source, target in pairs.items()}, {key: nested[key] for key in pairs.values()}
+    )

@@ -93,3 +93,15 @@ def run_after_cast(path):
         return [model(x).numpy()]
     models = [keras.models.load_model(path), *([] if path.endswith(".h5") else [tf.saved_model.load(path)])]
     return [model(x).numpy() for model in models]
+
+
+def save_dense_stack(prefix, nested, names):
+    """Four layers that look alike, each with its number in its weights."""
+    import tf_keras as keras
+
+    layers = [keras.layers.Dense(2, name=name) for name in names]
+    base = [keras.Sequential([keras.Input((2,)), *layers[:2]])] if nested else layers[:2]
+    model = keras.Sequential([keras.Input((2,)), *base, *layers[2:]])
+    for number, layer in enumerate(layers):
+        layer.set_weights([np.full(weight.shape, number) for weight in layer.weights])
+    model.save_weights(prefix)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import chain
@@ -18,6 +19,7 @@ from tfckpt._diagnose.rename_rules import rules_for
 from tfckpt._diagnose.resize_advice import advise
 from tfckpt._diagnose.resized_scopes import resized_scopes
 from tfckpt._diagnose.result import Result
+from tfckpt._edit.namesakes import displaced, with_their_owners
 from tfckpt._edit.pairing import Ambiguity, Pair, Pairing
 from tfckpt._edit.pairing.by_name import counted
 from tfckpt._edit.pairing.items import Item, items_of, wanted_by
@@ -33,6 +35,7 @@ from tfckpt.errors import UsageError
 
 _GRAPH_ENDINGS = (".meta", ".pbtxt", ".pb")
 _TENSORFLOW = ("v1", "bundle", "object", "saved_model", "graph")
+_POSITION = re.compile(r"(?:layer_with_weights-|_operations/)\d+/")
 
 
 @dataclass(frozen=True)
@@ -84,6 +87,11 @@ def _model(model: Source, storage_options: Mapping[str, Any] | None) -> tuple[Co
     return contents, items, False
 
 
+def _depths(items: Mapping[str, Item]) -> set[int]:
+    """In how many Keras models each layer of a TF2 checkpoint lies."""
+    return {len(_POSITION.findall(key)) for key in items} - {0}
+
+
 def _mismatch(ours: Item, theirs: Item) -> Mismatch | None:
     assert ours.dtype is not None
     assert ours.shape is not None
@@ -119,14 +127,15 @@ class _Matcher:
         self.notes: list[str] = []
         same = self._same()
         pairing = Pairing((self.contents, self.ours), (self.model, self.theirs), same)
+        sources = same | {pair.target: pair.source for pair in pairing.pairs}
+        self.sources = sources if self.from_torch else with_their_owners(sources, self.model, self.contents)
         #: The model's key to the checkpoint's, for those that a restore finds as things are.
-        self.same = same | {pair.target: pair.source for pair in pairing.pairs if pair.source == pair.target}
-        self.pairs = [pair for pair in pairing.pairs if pair.source != pair.target]
+        self.same = {key: source for key, source in self.sources.items() if key in same or key == source}
+        self.pairs = [pair for pair in pairing.pairs if pair.source != pair.target and pair.target in self.sources]
         used = set(self.same.values())
         self.missing = {key: item for key, item in self.theirs.items() if key not in self.same}
         self.extra = {key: item for key, item in self.ours.items() if key not in used}
         self.ambiguous = tuple(pairing.ambiguous())
-        self.sources = self.same | {pair.target: pair.source for pair in self.pairs}
         found = (
             _mismatch(self.ours[self.sources[key]], item) for key, item in self.theirs.items() if key in self.sources
         )
@@ -141,12 +150,18 @@ class _Matcher:
 
     def _same(self) -> dict[str, str]:
         same = {key: key for key in self.theirs if key in self.ours and not self.from_torch}
-        if self.model.format.startswith("keras"):  # `dense_1` in one file need not be `dense_1` in another
-            numbered = {item.key for item in counted(self.theirs.values()) if item.binding.role == "weight"}
-            same = {key: key for key in same if key not in numbered}
         if OBJECT_GRAPH_KEY in self.model.data and self.model.objects and self.contents.objects:
             linked = same_objects(self.contents.objects, self.model.objects)
             same |= {theirs: ours for theirs, ours in linked.items() if theirs in self.theirs and ours in self.ours}
+        # `dense_1` in one Keras file need not be `dense_1` in another, and a checkpoint's positions can mislead too.
+        is_keras, is_nested_otherwise = (
+            self.model.format.startswith("keras"),
+            _depths(self.ours) != _depths(self.theirs),
+        )
+        if is_keras or is_nested_otherwise or displaced(same, self.model, self.contents):
+            weights = [item for item in self.theirs.values() if item.binding.role == "weight"]
+            numbered = {item.key for item in counted(weights) if is_keras or _POSITION.search(item.key)}
+            same = {key: source for key, source in same.items() if key not in numbered}
         return same
 
     @property

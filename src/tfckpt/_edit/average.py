@@ -6,10 +6,10 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 
 from tfckpt import _names
-from tfckpt._analysis.counted_names import is_counted
 from tfckpt._checkpoint import Checkpoint, Contents
 from tfckpt._edit.averaged_table import AveragedValues, table_of
 from tfckpt._edit.draft import Draft
+from tfckpt._edit.namesakes import displaced
 from tfckpt._formats.borrowed_graph import without_contradicting_graph
 from tfckpt._formats.downloads import entered
 from tfckpt._formats.locate import locate
@@ -96,15 +96,10 @@ def _check_alike(model: Contents, other: Contents) -> None:
 
 def _check_layers(model: Contents, other: Contents) -> None:
     """A Keras key such as `layers/dense_1/vars/0` is only a position, which another layer may have in another file."""
-    if not model.format.startswith("keras") and OBJECT_GRAPH_KEY not in model.data:
-        return
-    names = {key: model.binding(key).variable or key for key in model.data if model.binding(key).role == "weight"}
-    # `dense_1` is no name that an author gave, so it may well be at another position.
-    chosen = {name for name in names.values() if not any(map(is_counted, name.split("/")[-2:]))}
-    for key, name in names.items():
-        if (theirs := other.binding(key).variable) != name and name in chosen and theirs in chosen:
-            cause = f"is {theirs!r}, but {name!r} in {model.origin}; `tfckpt match` can put the layers in one order"
-            raise EditError(cause, file=other.origin, tensor=key)
+    for key in displaced({key: key for key in model.data}, model, other):
+        there, here = other.binding(key).variable, model.binding(key).variable
+        cause = f"is {there!r}, but {here!r} in {model.origin}; `tfckpt match` can put the layers in one order"
+        raise EditError(cause, file=other.origin, tensor=key)
 
 
 def average(sources: Source | Iterable[Source], *, last: int | None = None, no_graph: bool = False) -> Checkpoint:

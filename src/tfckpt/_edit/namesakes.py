@@ -1,4 +1,4 @@
-"""Which tensors of two checkpoints have the same name, for `assign` without a map.
+"""Which tensors of two checkpoints have the same name.
 
 A number that a library counted out, as in `dense_1`, need not mean the same layer in both files. So a pair that rests
 on one is checked against the structure of the two models.
@@ -56,7 +56,7 @@ def _in_one_layer(ours: Item, theirs: Item) -> bool:
     return all(a == b or (is_counted(a) and is_counted(b)) for a, b in zip(shorter, inner, strict=True))
 
 
-def _with_their_owners(pairs: Mapping[str, str], target: Contents, other: Contents) -> dict[str, str]:
+def with_their_owners(pairs: Mapping[str, str], target: Contents, other: Contents) -> dict[str, str]:
     """Without the slots whose weights are not a pair. Keras 3 only numbers its slots."""
 
     def follows(ours: str, theirs: str) -> bool:
@@ -66,11 +66,28 @@ def _with_their_owners(pairs: Mapping[str, str], target: Contents, other: Conten
     return {ours: theirs for ours, theirs in pairs.items() if follows(ours, theirs)}
 
 
+def _named_weights(contents: Contents) -> dict[str, str]:
+    """The key of each weight whose layer its author named, to a name such as `head/kernel`."""
+    bindings = {key: contents.binding(key) for key in contents.data}
+    names = {key: (own.variable or "").split("/")[-2:] for key, own in bindings.items() if own.role == "weight"}
+    named = (key for key, name in names.items() if len(name) == 2 and not is_counted(name[0]))
+    return {key: "/".join(names[key]) for key in named if not bindings[key].by_position}
+
+
+def displaced(pairs: Mapping[str, str], target: Contents, other: Contents) -> list[str]:
+    """The target's keys that are paired with a layer of another name, though the other has their own layer too."""
+    if not (_may_be_from_keras(target) and _may_be_from_keras(other)):
+        return []
+    ours, theirs = _named_weights(target), _named_weights(other)
+    offered = set(theirs.values())
+    return [key for key, source in pairs.items() if ours.get(key) in offered and ours[key] != theirs.get(source)]
+
+
 def namesakes(target: Contents, other: Contents) -> dict[str, str]:
-    """The target's key to the other's."""
+    """The target's key to the other's, for `assign` without a map."""
     alike = _spelled_alike(target, other)
     if not (_may_be_from_keras(target) or _may_be_from_keras(other)) or _weights(target) == _weights(other):
-        return _with_their_owners(alike, target, other)
+        return with_their_owners(alike, target, other)
     wanted, offered = items_of(target), items_of(other)
     weights = [[item for item in items.values() if item.binding.role == "weight"] for items in (wanted, offered)]
     numbered, shifted = counted([*weights[0], *weights[1]]), counted_differently(*weights)
@@ -94,4 +111,4 @@ def namesakes(target: Contents, other: Contents) -> dict[str, str]:
     for ours, theirs in alike.items():
         if ours not in proven and theirs not in claimed and agrees_throughout(wanted[ours], offered[theirs]):
             pairs[ours] = theirs
-    return _with_their_owners(pairs, target, other)
+    return with_their_owners(pairs, target, other)
