@@ -11,6 +11,7 @@ from tfckpt._lazy import Array, np
 from tfckpt._tensors.batches import each
 from tfckpt._tensors.data import Converted, Data
 from tfckpt._tensors.dtypes import DType
+from tfckpt.errors import CorruptError
 
 
 def _limits(dtype: DType) -> Any:
@@ -142,8 +143,11 @@ def _widens(cast: Cast) -> bool:
 def _harm(cast: Data) -> str:
     assert isinstance(cast, Cast)
     losses = _Losses(cast.source.dtype, cast.dtype)
-    for chunk in cast.source.chunks():
-        losses.count(chunk)
+    try:
+        for chunk in cast.source.chunks():
+            losses.count(chunk)
+    except CorruptError:
+        return ""  # as after any edit, reading or saving this tensor reports the damage
     return losses.harm()
 
 
