@@ -78,7 +78,7 @@ def onnx_failures(path, feeds, expected, folder):
 
     def failures(names):
         try:
-            exported = tfckpt.export(path, folder / "model.onnx", outputs=names, overwrite=True)
+            exported = tfckpt.export(path, folder / "model.onnx", outputs=names, inference=False, overwrite=True)
             actual = OnnxSession(exported.path, path).run({end.name: fed[end.name] for end in exported.inputs})
         except tfckpt.Error as error:
             if len(names) == 1:
@@ -87,3 +87,13 @@ def onnx_failures(path, feeds, expected, folder):
         return [f"{name}: differs" for name in disagreements(names, actual, [answers[name] for name in names])]
 
     return failures(list(answers))
+
+
+def run_export(path, to, feeds, folder):
+    """The outputs of a Keras file's export, which is run in this process."""
+    from tfckpt._check.runners import load_exported
+
+    target = folder / {"onnx": "new.onnx", "keras": "new.keras"}.get(to, to)
+    exported = tfckpt.export(path, target, to=to, overwrite=True)
+    inputs, outputs = ([end.name for end in ends] for ends in (exported.inputs, exported.outputs))
+    return load_exported(to, exported.path, inputs, outputs).run(dict(zip(inputs, feeds, strict=True)))

@@ -11,7 +11,6 @@ from keras_models import FAMILY_CASES, contents_of, disagreements, keras_1_model
 from support import EXAMPLE, MODELS, assert_agrees, published_models, reference_run
 
 #: Outputs that may differ, with the words of the note that has to say so.
-NOTED = {"attention_2": "may now give zeros", "attention_2_1": "may now give zeros"}
 NOTED_ON_TORCH = dict.fromkeys(
     ["up_sampling2d_4", "up_sampling2d_5", "resizing_2", "resizing_3"], "only the TensorFlow"
 )
@@ -47,10 +46,10 @@ def upgrade(tmp_path):
 
 
 def assert_same_model(result, old, expected, notes):
-    outputs, noted = result["outputs"], NOTED
+    outputs, noted = result["outputs"], {}
     if result["backend"] == "torch":  # it has its own ideas about 64-bit types
         outputs = [ours.astype(theirs.dtype) for ours, theirs in zip(outputs, expected, strict=True)]
-        noted = NOTED | NOTED_ON_TORCH
+        noted = NOTED_ON_TORCH
     differing = disagreements(contents_of(old).network.signatures["serving_default"].outputs, outputs, expected)
     assert [name for name in differing if name not in noted or noted[name] not in notes] == []
     if result["trained"]:
@@ -62,7 +61,7 @@ def assert_same_model(result, old, expected, notes):
 def test_every_built_in_layer_comes_over(family, release, layer_family, keras, upgrade):
     model = layer_family(family, release)
     old = model.paths[len(family) % len(model.paths)]
-    path, notes = upgrade(old)
+    path, notes = upgrade(old, inference=False)
     result = keras(path, model.feeds)
     assert_same_model(result, old, model.outputs, notes)
     layers = [layer for layer in contents_of(old).network.model.children if "Op" not in layer.kind and not layer.wiring]
@@ -78,14 +77,12 @@ def test_a_keras_3_file_stays_as_it_was(family, layer_family, tf2, upgrade):
 
 
 @pytest.mark.parametrize(("backend", "keras"), [("tensorflow", "torch"), ("theano", "tensorflow")], indirect=["keras"])
-def test_keras_1_comes_over(backend, keras, upgrade):
+def test_keras_1_comes_over(backend, keras, tf2, upgrade):
     old, feeds, expected = keras_1_model(backend)
     path, notes = upgrade(old)
     assert_same_model(keras(path, feeds, train=False), old, expected, notes)
-    assert "training=True" in notes
-    path, notes = upgrade(old, inference=True)
-    assert "training=True" not in notes
-    assert backend == "theano" or keras(path, feeds)["trained"][0] > 0
+    assert "training=True" in notes  # a batch norm with mode 2 has no moving statistics to switch to
+    assert backend == "theano" or tf2("keras_upgraded.use", path, feeds)["trained"][0] > 0
 
 
 def test_cudnn_layers_become_plain_ones(tf2, upgrade, tmp_path):
@@ -159,6 +156,34 @@ def test_a_custom_layer_keeps_the_weights_of_its_own_layers(ending, kind, tf2, u
     assert ("load_own_variables" in notes) == (ending == ".h5")
     result = tf2("keras_upgraded.use", path, feeds, own=[kind, "cube"], by_order=ending == ".h5", train=False)
     assert_agrees(result["outputs"][0], expected)
+
+
+def test_weights_that_an_h5_file_cannot_place_are_refused(tf2, upgrade, tmp_path):
+    tf2("keras_layers.with_layers_in_a_layer", tmp_path / "old.h5", "Maze", keys="ba", nested=False)
+    with pytest.raises(tfckpt.UnsupportedError, match=r"'block' holds layers, and an \.h5 file does not say which"):
+        upgrade(tmp_path / "old.h5")
+
+
+def test_a_custom_layer_gets_the_mask_that_it_had(tf2, upgrade, tmp_path):
+    feeds, (expected,) = tf2("keras_modes.with_masks_for_own_code", tmp_path / "old.h5", "after_a_recurrent_layer")
+    result = tf2("keras_upgraded.use", upgrade(tmp_path / "old.h5")[0], feeds, own=["MaskedSum"], train=False)
+    assert_agrees(result["outputs"][0], expected)
+
+
+@pytest.mark.parametrize("case", ["through_two_recurrent_layers", "from_a_lambda"])
+def test_a_mask_of_the_authors_own_that_would_be_lost_is_refused(case, tf2, upgrade, tmp_path):
+    tf2("keras_modes.with_masks_for_own_code", tmp_path / "old.h5", case)
+    with pytest.raises(tfckpt.UnsupportedError, match="may hand on a mask"):
+        upgrade(tmp_path / "old.h5")
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_the_reported_names_are_those_in_the_file(tf2, tmp_path):
+    tf2("keras_modes.with_clashing_names", tmp_path / "old.h5")
+    exported = tfckpt.export(tmp_path / "old.h5", tmp_path / "new.keras")
+    config = json.loads(zipfile.ZipFile(exported.path).read("config.json"))["config"]
+    assert [end.name for end in exported.inputs] == [name for name, _, _ in config["input_layers"]] == ["a_b_1", "a_b"]
+    assert [end.name for end in exported.outputs] == config["output_layers"][:1]
 
 
 @pytest.mark.parametrize("ending", [".keras", ""])

@@ -450,10 +450,20 @@ def own_objects(k):
             own = {"width": self.late.units, "keys": "".join(self.named), "nested": bool(self.pairs[0])}
             return {**super().get_config(), **own}
 
+    class MaskedSum(k.Layer):
+        def call(self, x, mask=None):
+            import tensorflow as tf
+
+            return tf.reduce_sum(x if mask is None else tf.where(mask[..., None], x, 0), 1)
+
+        def compute_mask(self, x, mask=None):
+            return None
+
     def cube(x):
         return x * x * x
 
-    return {"Scale": Scale, "Block": Block, "Maze": Maze, "cube": cube, "double": lambda value: 2 * value}
+    classes = {own.__name__: own for own in (Scale, Block, Maze, MaskedSum)}
+    return {**classes, "cube": cube, "double": lambda value: 2 * value}
 
 
 def with_layers_in_a_layer(path, kind="Block", **options):

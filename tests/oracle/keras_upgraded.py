@@ -1,5 +1,7 @@
 """Keras 3 loads, runs and trains a model."""
 
+import re
+
 import numpy as np
 from keras_layers import Kit, own_objects
 
@@ -8,7 +10,11 @@ def _loads_in_order(self, store):
     """The method that docs/keras.md gives to a class that holds layers."""
     for layer in self._flatten_layers(include_self=False):
         layer.load_own_variables = lambda store: None
-    for number, weight in enumerate(self.trainable_weights + self.non_trainable_weights):
+    weights = self.trainable_weights + self.non_trainable_weights
+    names = [re.sub(r"_\d+\b", "", "/".join(weight.path.split("/")[-2:])) for weight in weights]
+    if names != bytes(store["names"][:]).decode().split("\n"):
+        raise ValueError(f"the file has other weights than {names}, or has them in another order")
+    for number, weight in enumerate(weights):
         weight.assign(store[str(number)])
 
 

@@ -11,13 +11,13 @@ from typing import IO, Any
 from tfckpt._export.keras3.models import to_json
 from tfckpt._export.keras3.parts import NewLayer, Weight
 from tfckpt._formats.keras import hdf5
-from tfckpt._formats.keras.reader import WEIGHTS_MEMBER
+from tfckpt._formats.keras.folder import WEIGHTS_MEMBER
 from tfckpt._tensors import dtypes
 from tfckpt._tensors.data import Converted, Data, InMemory
 from tfckpt._tensors.regions import slices, tiles
 
-#: The release whose format this is.
-KERAS_VERSION = "3.0.0"
+#: The release whose rules the export follows. A reader goes by this to tell what each layer computes.
+KERAS_VERSION = "3.16.0"
 
 
 def _add(root: Any, path: str, weight: Weight) -> None:

@@ -1,4 +1,4 @@
-"""Attention layers. Where a query may look at no key, Keras 2 takes the values' mean, and Keras 3 may take zeros."""
+"""Attention layers. For a query that may look at no key, Keras 2 takes the values' mean, and Keras 3 may take zeros."""
 
 from __future__ import annotations
 
@@ -7,33 +7,69 @@ from typing import Any
 
 from tfckpt._export.keras3.conversion import Conversion, converts
 from tfckpt._export.keras3.layers import keywords, rebuilt
-from tfckpt._export.keras3.masks import obeyed_mask
-from tfckpt._export.keras3.parts import Tensor, operation
+from tfckpt._export.keras3.masks import MULTI_HEAD
+from tfckpt._export.keras3.parts import NotExportedError, Tensor, operation
 from tfckpt._frontends.keras.builder import Trace
+from tfckpt._frontends.keras.calls import values_in
+from tfckpt._frontends.keras.layers.activations import softmax_zeroes
+from tfckpt._frontends.keras.ranks import rank_of
+from tfckpt._ir.graph import OPAQUE
 
 #: The arguments of multi-head attention, with the axis that the mask of each lacks in [batch, queries, keys].
 _SIDES = {"query": -1, "value": -2, "key": -2}
 
 
-def _note_blind_steps(to: Conversion, call: Trace) -> None:
-    if call.layer.release.major < 3:
-        to.report.note(f"At a step that has only masked steps to attend to, {call.layer.name!r} may now give zeros.")
+def _where_seeing(to: Conversion, call: Trace, masked: Tensor, even: Tensor) -> list[Tensor]:
+    """The outputs of the masked call, but those of the even one for each query that may look at no key.
+
+    The even call has no mask and keys that are all zeros, so it weighs all values alike.
+    """
+
+    def apply(kind: str, *args: Any, **config: Any) -> Tensor:
+        return operation(kind, f"{call.layer.name}_blind", **config)(*args)
+
+    assert call.allowed is not None
+    sees = apply("Any", to.argument(call.allowed), axis=-1, keepdims=True)
+    if len(call.allowed.shape or ()) == 4:  # the second axis is the heads', and has one element
+        sees = apply("Squeeze", sees, axis=1)
+    for_output = for_scores = sees
+    outputs = values_in(call.outputs)
+    if call.layer.kind in MULTI_HEAD:
+        for_scores = apply("ExpandDims", sees, axis=-3)
+        for _ in range(len(outputs[0].shape or ()) - 3):
+            for_output = apply("ExpandDims", for_output, axis=-1)
+    choices = enumerate([for_output, for_scores][: len(outputs)])
+    return [apply("Where", own, Tensor(masked.call, number), Tensor(even.call, number)) for number, own in choices]
+
+
+def _may_be_blind(to: Conversion, call: Trace) -> bool:
+    if call.allowed is None or any(mask.node.op.startswith(OPAQUE) for mask in call.masks.values()):
+        return False
+    fixed = to.constant(call.allowed)
+    return fixed is None or not fixed.any(-1).all()
+
+
+def _unmasked(call: Trace, kind: str, tensor: Tensor) -> Tensor:
+    return operation(kind, f"{call.layer.name}_even")(tensor)
 
 
 @converts("Attention AdditiveAttention")
-def _attention(to: Conversion, call: Trace) -> Tensor:
+def _attention(to: Conversion, call: Trace) -> Tensor | list[Tensor]:
     old, sides, kwargs = call.layer, call.args[0], keywords(to, call)
     if old.options.get("causal"):
         kwargs["use_causal_mask"] = True
-    if kwargs.get("use_causal_mask") and obeyed_mask(call, sides[1]):
-        _note_blind_steps(to, call)
     masks = [to.mask(call, *pair) for pair in zip(sides[:2], call.kwargs.get("mask") or [None, None], strict=False)]
-    kwargs |= {"mask": masks} if any(masks) else {}
-    return to.once(old, lambda: rebuilt(to, old))([to.input(call, side) for side in sides], **kwargs)
+    new, inputs = to.once(old, lambda: rebuilt(to, old)), [to.input(call, side) for side in sides]
+    y = new(inputs, **kwargs, **({"mask": masks} if any(masks) else {}))
+    if old.release.version >= (3, 15) or not _may_be_blind(to, call):
+        return y
+    even = [inputs[0], _unmasked(call, "Copy", inputs[1]), _unmasked(call, "ZerosLike", inputs[-1])]
+    kwargs = {**kwargs, "use_causal_mask": False, **({"mask": [masks[0], None]} if masks[0] else {})}
+    return _where_seeing(to, call, y, new(even, **kwargs))
 
 
 @converts("MultiHeadAttention GroupedQueryAttention")
-def _multi_head_attention(to: Conversion, call: Trace) -> Tensor:
+def _multi_head_attention(to: Conversion, call: Trace) -> Tensor | list[Tensor]:
     """The masks are joined as `attention_mask`, since Keras 3 ignores the argument `query_mask`."""
     old = call.layer
     sides = dict(zip(_SIDES, call.args, strict=False))
@@ -48,11 +84,18 @@ def _multi_head_attention(to: Conversion, call: Trace) -> Tensor:
     if allowed:
         allowed += [kwargs["attention_mask"]] if "attention_mask" in kwargs else []
         kwargs["attention_mask"] = reduce(lambda a, b: operation("LogicalAnd", f"{old.name}_mask")(a, b), allowed)
-    changes: dict[str, Any] = {}
-    if masks["query"] and kwargs.get("return_attention_scores"):
-        _note_blind_steps(to, call)
-    elif masks["query"] and old.release.major < 3 and old.options.get("dropout"):
-        changes = {"dropout": 0.0}
-        to.report.note(f"{old.name!r} has lost its dropout, with which Keras 3 gives other values at masked steps.")
-    new = to.once(old, lambda: rebuilt(to, old, **changes))
-    return new(*(to.input(call, sides[name]) for name in _SIDES if name in sides), **kwargs)
+    new, inputs = (
+        to.once(old, lambda: rebuilt(to, old)),
+        [to.input(call, sides[name]) for name in _SIDES if name in sides],
+    )
+    y = new(*inputs, **kwargs)
+    is_sequence = rank_of(sides["query"]) in (3, None)
+    gives_zeros = old.options.get("dropout") or kwargs.get("return_attention_scores") or not is_sequence
+    if not gives_zeros or softmax_zeroes(old.release) or not _may_be_blind(to, call):
+        return y
+    shape = (call.allowed and call.allowed.shape) or ()
+    if not is_sequence or (len(shape) == 4 and shape[1] != 1):
+        raise NotExportedError("has a mask for each head or over several axes, with which Keras 3 may give zeros")
+    even = [*(_unmasked(call, "Copy", side) for side in inputs[:2]), _unmasked(call, "ZerosLike", inputs[-1])]
+    kept = {name: item for name, item in kwargs.items() if name in ("return_attention_scores", "training")}
+    return _where_seeing(to, call, y, new(*even, **kept))

@@ -10,7 +10,7 @@ from typing import Any
 
 from tfckpt._export.keras3 import ops
 from tfckpt._export.keras3.constants import Constants
-from tfckpt._export.keras3.masks import MaskPlan, leaves, obeyed_mask
+from tfckpt._export.keras3.masks import MaskPlan, obeyed_mask
 from tfckpt._export.keras3.models import chain_of, functional, sequential
 from tfckpt._export.keras3.parts import NewLayer, NotExportedError, Tensor, layer, operation
 from tfckpt._frontends.keras.builder import FunctionT, Trace
@@ -56,6 +56,8 @@ class Conversion:
     def __init__(self, data: Mapping[str, Data], report: Report, plan: MaskPlan, modes: Mapping[Trace, bool]) -> None:
         self.data, self.report, self.plan, self.modes = data, report, plan, modes
         self.tensors: dict[Value, Tensor] = {}
+        #: The new model's inputs and outputs, once it is made.
+        self.ends: tuple[Any, Any] = ([], [])
         self._constants = Constants(data, self.tensors)
         self._made: dict[tuple[Layer, str], NewLayer] = {}
 
@@ -107,7 +109,7 @@ class Conversion:
 
     def run(self, calls: Iterable[Trace]) -> None:
         for call in calls:
-            if call.layer.wiring and self.plan.explicit and any(inner.masks for inner in (call, *leaves(call))):
+            if call.layer.wiring and self.plan.explicit and any(inner.masks for inner in (call, *call.leaves())):
                 self.report.note(
                     f"The layers of {call.layer.name!r} were moved into the model around it, to reach a mask."
                 )
@@ -171,6 +173,7 @@ class Conversion:
             fed[place.layer] = self.feed(value, place.layer, shape, sparse=bool(stated.get("sparse")))
         self.run(call.calls)
         inputs, outputs = mapped(wiring.inputs, Ref, lambda ref: fed[ref.layer]), self.outputs(call)
+        self.ends = inputs, outputs
         config = {"name": old.name, "trainable": old.trainable}
         sources = [tensor.call.layer for tensor in flatten(inputs)]
         shaped = all(source.config["batch_shape"] is not None for source in sources)

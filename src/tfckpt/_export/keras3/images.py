@@ -38,6 +38,8 @@ def _space(read: LayerBuilder, shape: Any) -> list[Any]:
 def _convolution(to: Conversion, call: Trace) -> Tensor:
     old, read = call.layer, _reading(call.layer)
     padding = old.options.get("padding", "valid")
+    if old.release.major < 3 and min(max(read.per_axis("strides")), max(read.per_axis("dilation_rate"))) > 1:
+        raise NotExportedError("has both strides and a dilation, which Keras 3 computes differently")
     pads = explicit_pads(read, padding, reaches_of(read, read.per_axis("dilation_rate")))
     if pads is None or (old.kind, padding) == ("Conv1D", "causal"):
         return plain(to, call)
@@ -76,13 +78,20 @@ def _pooling(to: Conversion, call: Trace) -> Tensor | None:
 def _up_sampling(to: Conversion, call: Trace) -> Tensor:
     """Standalone Keras interpolates between pixels' corners. That is the moving average of the repeated pixels."""
     old, read = call.layer, _reading(call.layer)
-    if not old.release.standalone or old.options.get("interpolation") != "bilinear":
+    if old.options.get("interpolation", "nearest") == "nearest":
         return plain(to, call)
+    x, before, after = to.argument(call.args[0]), call.args[0].dtype, call.outputs.dtype
+    # Keras 3.6 began to round an image of integers. Keras 2 gave floats.
+    if before and before.kind == "int" and old.release.version < (3, 6):
+        x = operation("Cast", f"{old.name}_floats", "core", dtype="float32")(x)
+    if not old.release.standalone:
+        y = to.once(old, lambda: rebuilt(to, old))(x)
+        cuts_off = after and after.kind == "int" and old.release.version < (3, 6)
+        return operation("Cast", f"{old.name}_cast", "core", dtype=after.name)(y) if cuts_off else y
     pads = [[0, factor - 1] for factor in read.per_axis("size")]
     widths = [[0, 0], [0, 0], *pads] if read.channels_first else [[0, 0], *pads, [0, 0]]
-    padded = operation("Pad", f"{old.name}_edge", pad_width=widths, mode="symmetric")(
-        plain(to, call, interpolation="nearest")
-    )
+    repeated = to.once(old, lambda: rebuilt(to, old, interpolation="nearest"))(x)
+    padded = operation("Pad", f"{old.name}_edge", pad_width=widths, mode="symmetric")(repeated)
     return layer("AveragePooling2D", f"{old.name}_blend", pool_size=read.per_axis("size"), strides=1, **_layout(read))(
         padded
     )
@@ -127,13 +136,26 @@ def _locally_connected(to: Conversion, call: Trace) -> Tensor:
 
 
 @converts("RandomCrop")
-def _random_crop(to: Conversion, call: Trace) -> Tensor:
-    """Keras 2 fits the image to the size for inference, and Keras 3 may leave it as it is."""
-    old, cropped = call.layer, plain(to, call)
-    if old.release.major == 3:
-        return cropped
+def _random_crop(to: Conversion, call: Trace) -> Tensor | None:
+    """Before Keras 3.8 it fits the image to the size for inference, and now it leaves the image as it is."""
+    old, version = call.layer, call.layer.release.version
+    if version >= (3, 8):
+        return plain(to, call)
+    if not (2, 7) <= version < (3, 6) or (call.outputs.dtype and call.outputs.dtype.kind == "int"):
+        to.report.note(
+            f"Keras 3 has no layer that fits an image as {old.name!r} did, so it now does so in training too."
+        )
+        return None
     size = {side: old.options[side] for side in ("height", "width")}
-    return layer("Resizing", f"{old.name}_fit", **size, crop_to_aspect_ratio=True, data_format="channels_last")(cropped)
+    fit = layer(
+        "Resizing",
+        f"{old.name}_fit",
+        **size,
+        interpolation="bilinear",
+        crop_to_aspect_ratio=True,
+        **_layout(_reading(old)),
+    )
+    return fit(plain(to, call))
 
 
 @converts("RandomHeight RandomWidth")

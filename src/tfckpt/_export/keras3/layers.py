@@ -14,9 +14,9 @@ from tfckpt._frontends.keras.builder import Trace, integers
 from tfckpt._frontends.keras.catalog import APPLICATION_LAYERS, option_names
 from tfckpt._frontends.keras.config import OPERATION, read_layer
 from tfckpt._frontends.keras.layers.activations import function_name
-from tfckpt._frontends.keras.model import Layer, dimensions, flatten, mapped
+from tfckpt._frontends.keras.model import Layer, dimensions, mapped
+from tfckpt._frontends.keras.releases import DOT_HAS_ONE_BATCH_AXIS
 from tfckpt._ir.graph import Value
-from tfckpt._lazy import np
 
 #: The slope of `hard_sigmoid` was 1/5 and is now 1/6, so its input has to grow by this much.
 STEEPER = 1.2
@@ -99,19 +99,12 @@ def _as_operations(_to: Conversion, _call: Trace) -> None:
 
 
 @converts(OPERATION)
-def _operation(to: Conversion, call: Trace) -> Tensor:
+def _operation(to: Conversion, call: Trace) -> Tensor | None:
+    if call.layer.options["function"] == "FloorDivide" and call.layer.release.version < (3, 16):
+        return None  # it rounded as TensorFlow does
     stored = call.layer.stored
     new = to.once(call.layer, lambda: NewLayer(stored["class_name"], dict(stored["config"]), module=stored["module"]))
-    args = to.arguments(call.args)
-    return new(*(args if new.kind == "GetItem" else map(_as_array, args)), **keywords(to, call))
-
-
-def _as_array(argument: Any) -> Any:
-    """A list of numbers was an array in the file."""
-    if not isinstance(argument, list) or not all(isinstance(leaf, (int, float)) for leaf in flatten(argument)):
-        return argument
-    array = np.array(argument)
-    return array.astype({"f": "float32", "i": "int32"}.get(array.dtype.kind, "bool"))
+    return new(*to.arguments(call.args), **keywords(to, call))
 
 
 @converts("Activation")
@@ -120,6 +113,19 @@ def _activation_layer(to: Conversion, call: Trace) -> Tensor:
     if is_old_hard_sigmoid(old):
         x = layer("Rescaling", f"{old.name}_steeper", scale=STEEPER, offset=0.0)(x)
     return to.once(old, lambda: rebuilt(to, old))(x)
+
+
+@converts("Dot")
+def _dot(to: Conversion, call: Trace) -> Tensor | None:
+    has_more_axes = any(len(value.shape or ()) > 3 for value in call.args[0])
+    return None if has_more_axes and not call.layer.release.has(DOT_HAS_ONE_BATCH_AXIS) else plain(to, call)
+
+
+@converts("GlobalAveragePoolingND")
+def _global_average(to: Conversion, call: Trace) -> Tensor | None:
+    """Keras 2 gives the mean of integers as an integer."""
+    dtype = call.outputs.dtype
+    return None if dtype and dtype.kind == "int" else plain(to, call)
 
 
 @converts("ThresholdedReLU")
@@ -137,11 +143,16 @@ def _prelu(to: Conversion, call: Trace) -> Tensor:
 
 
 @converts("BatchNormalization")
-def _batch_normalisation(to: Conversion, call: Trace) -> Tensor:
+def _batch_normalisation(to: Conversion, call: Trace) -> Tensor | None:
     old, (x,) = call.layer, call.args
     axes, kwargs = integers(old.options["axis"]), to.training(call)
     if old.options.get("mode") == 1:
         return _by_sample(to, old, to.argument(x))
+    if call.by_batch and x in call.masks and old.release.version < (2, 12):
+        raise NotExportedError("takes the statistics of masked steps too, which Keras 3 leaves out")
+    if call.by_batch and not old.trainable:
+        to.report.note(f"Keras 3 takes no batch statistics in a frozen layer, so {old.name!r} is now plain operations.")
+        return None
     if len(axes) == 1:
         return to.once(old, lambda: rebuilt(to, old, axis=axes[0]))(to.argument(x), **kwargs)
     # Keras 3 takes one axis, so these are put last and made into one.

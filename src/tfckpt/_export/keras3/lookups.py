@@ -8,7 +8,8 @@ from tfckpt._export.keras3.conversion import Conversion, converts
 from tfckpt._export.keras3.layers import plain, rebuilt
 from tfckpt._export.keras3.own_code import own_function
 from tfckpt._export.keras3.parts import NewLayer, NotExportedError, Tensor, operation
-from tfckpt._frontends.keras.builder import Trace
+from tfckpt._frontends.keras.builder import INT32, Trace
+from tfckpt._frontends.keras.layers.preprocessing import boundaries_of, cuts_off_to
 from tfckpt._frontends.keras.model import Layer
 from tfckpt._lazy import np
 
@@ -19,8 +20,8 @@ _TEXT_STEPS = {
 }
 
 
-def _as_before(call: Trace, y: Tensor, dtype: str) -> Tensor:
-    return operation("Cast", f"{call.layer.name}_cast", "core", dtype=dtype)(y) if call.layer.release.major < 3 else y
+def _cast(old: Layer, tensor: Tensor, dtype: str) -> Tensor:
+    return operation("Cast", f"{old.name}_cast", "core", dtype=dtype)(tensor)
 
 
 def _gives_indices(old: Layer) -> bool:
@@ -29,8 +30,14 @@ def _gives_indices(old: Layer) -> bool:
 
 @converts("Discretization")
 def _discretisation(to: Conversion, call: Trace) -> Tensor:
-    """Keras 3 gives the indices as int32."""
-    return _as_before(call, plain(to, call), "int64") if _gives_indices(call.layer) else plain(to, call)
+    """Keras 3 gives the indices as int32. Before 3.12, it cut the input's fractions off."""
+    old, x = call.layer, to.argument(call.args[0])
+    if not _gives_indices(old):
+        return plain(to, call)
+    if (whole := cuts_off_to(old)) is not None:
+        x = _cast(old, x, whole.name)
+    y, before = to.once(old, lambda: rebuilt(to, old, bin_boundaries=boundaries_of(old)))(x), call.outputs.dtype
+    return y if before in (None, INT32) else _cast(old, y, before.name)
 
 
 @converts("IntegerLookup StringLookup TextVectorization")
@@ -38,7 +45,7 @@ def _lookup(to: Conversion, call: Trace) -> Tensor:
     """Keras 3 gives one-hot rows and counts as whole numbers."""
     old = call.layer
     y = to.once(old, lambda: _with_vocabulary(to, old))(to.argument(call.args[0]))
-    return y if _gives_indices(old) else _as_before(call, y, "float32")
+    return y if _gives_indices(old) or old.release.major == 3 else _cast(old, y, "float32")
 
 
 def _with_vocabulary(to: Conversion, old: Layer) -> NewLayer:

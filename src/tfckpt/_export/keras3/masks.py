@@ -6,12 +6,12 @@ might not do as the old release did, the mask is computed by operations and give
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 from tfckpt._frontends.keras.builder import TRANSLATIONS, Trace
 from tfckpt._frontends.keras.calls import values_in
+from tfckpt._frontends.keras.layers.recurrent import zeroes_wrong_steps
 from tfckpt._frontends.keras.model import Layer, family
 from tfckpt._ir.graph import OPAQUE, Value
+from tfckpt._ops import source_of
 
 RECURRENT = frozenset({"RNN", "SimpleRNN", "GRU", "LSTM", "CuDNNGRU", "CuDNNLSTM", "ConvLSTMND", "Bidirectional"})
 MULTI_HEAD = ("MultiHeadAttention", "GroupedQueryAttention")
@@ -40,9 +40,18 @@ def _obeys_masks(layer: Layer) -> bool:
 
 
 def _hands_on(layer: Layer) -> bool:
-    """Whether every release hands the input's mask on. A layer of the author's own is taken to behave as before."""
-    translation = TRANSLATIONS.get(family(layer.kind)) if layer.built_in else None
+    """Whether every release hands the input's mask on."""
+    translation = TRANSLATIONS.get(family(layer.kind))
     return translation is None or translation.keeps_mask
+
+
+def _may_drop_mask(call: Trace, inputs: list[Value]) -> bool:
+    """Whether the old layer handed a mask on that Keras 3 would lose or change."""
+    if not any(value in call.masks for value in values_in(call.outputs)):
+        return False
+    is_merge = call.layer.kind in (*_SKIPPING, "Add", "Subtract", "Average", "Concatenate")
+    masks_differ = len({call.masks.get(value) for value in inputs}) > 1
+    return family(call.layer.kind) in (*RECURRENT, "TimeDistributed") or (is_merge and masks_differ)
 
 
 def obeyed_mask(trace: Trace, value: Value) -> Value | None:
@@ -50,12 +59,6 @@ def obeyed_mask(trace: Trace, value: Value) -> Value | None:
     mask, parts = trace.masks.get(value), set(trace.layer.walk())
     used = mask is not None and any(use.node.origin in parts for use in mask.uses)
     return mask if used and trace.layer.kind not in _SKIPPING else None
-
-
-def leaves(trace: Trace) -> Iterator[Trace]:
-    """The calls of a model's layers, and of those in the models within it."""
-    for call in trace.calls:
-        yield from leaves(call) if call.layer.wiring else [call]
 
 
 class MaskPlan:
@@ -84,14 +87,24 @@ class MaskPlan:
         """Whether the masks of its outputs are unsure."""
         layer = call.layer
         unsure, masked = not self.unsure.isdisjoint(inputs), any(value in call.masks for value in inputs)
+        if layer.kind == "Lambda":  # a .keras file has no place for the function that computes its mask
+            return bool(layer.options.get("mask"))
         if layer.kind in _MAKING or not (unsure or masked):
             return False
-        if any(mask.node.op.startswith(OPAQUE) for mask in call.masks.values()) or _hands_on(layer):
+        if not layer.built_in:
+            if unsure:
+                self.explicit.add(call)
+            return False
+        if _hands_on(layer):
             return unsure
+        if not unsure and any(mask.node.op.startswith(OPAQUE) for mask in call.masks.values()):
+            return _may_drop_mask(call, inputs)  # the author's code makes this mask, so it can only come by itself
         if _obeys_masks(layer) and (unsure or not self._comes_by_itself(call, inputs)):
             self.explicit.add(call)
         gives_mask = any(value in call.masks for value in values_in(call.outputs))
-        return gives_mask or layer.kind in (*_FICKLE, *_SKIPPING, *MULTI_HEAD, "Softmax")
+        # An op layer that changes nothing is left out, so its input's mask goes on.
+        is_left_out = not {source_of(value) for value in inputs}.isdisjoint(map(source_of, values_in(call.outputs)))
+        return gives_mask or is_left_out or layer.kind in (*_FICKLE, *_SKIPPING, *MULTI_HEAD, "Softmax")
 
     def _comes_by_itself(self, call: Trace, inputs: list[Value]) -> bool:
         """Whether Keras 3 obeys the masks of the inputs just as the old layer did."""
@@ -100,6 +113,8 @@ class MaskPlan:
             return call.layer.release.version >= (3, 4)
         if family(kind) in RECURRENT and (len(inputs) > 1 or values_in(call.kwargs.get("initial_state"))):
             return False  # with an initial state, Keras 3 ignores the sequence's own mask
+        if any(map(zeroes_wrong_steps, call.layer.walk())):
+            return False  # only some backends do the same
         if kind in MULTI_HEAD or call.layer.options.get("time_major"):
             return False  # Keras 3's attention takes the masks off its inputs, for other layers too
         return all(obeyed_mask(call, value) for value in inputs[:2] if value in call.masks)

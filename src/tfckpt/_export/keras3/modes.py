@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from tfckpt._export.keras3.masks import leaves
 from tfckpt._frontends.keras.builder import Trace
 from tfckpt._frontends.keras.model import Layer
 
@@ -12,26 +11,32 @@ _WORDS = ("BatchNormalization", "Dropout", "Noise", "Random", "Stochastic")
 
 
 def _has_modes(layer: Layer) -> bool:
-    """Whether the layer computes something else in training."""
-    parts = [part for part in layer.walk() if part.built_in]
+    """Whether the layer may compute something else in training."""
+    parts = list(layer.walk())
+    if any(not part.built_in and part.kind != "Lambda" for part in parts):
+        return True
     dropping = any(part.options.get("dropout") or part.options.get("recurrent_dropout") for part in parts)
     return dropping or any(word in part.kind for part in parts for word in _WORDS)
 
 
-def _stated(call: Trace) -> bool | None:
-    """Keras 1's batch normalisation with mode 2 always takes the batch's statistics."""
-    return True if call.layer.options.get("mode") == 2 else call.training
+def _stated(call: Trace, inference: bool) -> bool | None:
+    if call.by_batch:
+        return True
+    return None if call.training and inference else call.training
 
 
 def fixed_modes(model: Trace, inference: bool, note: Callable[[str], None]) -> dict[Trace, bool]:
-    """The `training` argument of each call that needs one. With `inference`, no call is fixed in training mode."""
-    calls = [call for call in leaves(model) if _has_modes(call.layer)]
-    modes = {call: mode for call in calls if (mode := _stated(call)) is not None and not (mode and inference)}
+    """The `training` argument of each call that needs one."""
+    calls = [call for call in model.leaves() if _has_modes(call.layer)]
+    wrapped = [inner for call in calls for inner in call.walk() if inner is not call and not inner.layer.children]
+    if any(inner.by_batch for inner in wrapped):
+        calls += [inner for inner in wrapped if _has_modes(inner.layer)]
+    modes = {call: mode for call in calls if (mode := _stated(call, inference)) is not None}
     forced = next((call.layer.name for call, mode in modes.items() if mode), None)
     if forced is None or len(modes) == len(calls):
         return modes
     note(
         f"{forced!r} is called with training=True, which Keras 3 passes on to later layers. So the other layers are "
-        "called with training=False, in `fit` too. Export with --inference to drop both."
+        "called with training=False, in `fit` too."
     )
     return dict.fromkeys(calls, False) | modes

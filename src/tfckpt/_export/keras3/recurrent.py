@@ -14,7 +14,9 @@ from tfckpt._export.keras3.weights import changed, weights_of
 from tfckpt._frontends.keras.builder import Trace
 from tfckpt._frontends.keras.calls import values_in
 from tfckpt._frontends.keras.layers.cells import GATES, cell_kind
-from tfckpt._frontends.keras.model import Layer, flatten, mapped
+from tfckpt._frontends.keras.layers.recurrent import masked_steps_give_state, zeroes_wrong_steps
+from tfckpt._frontends.keras.model import Layer, dimensions, flatten, mapped
+from tfckpt._frontends.keras.releases import STATES_IN_CELL_ORDER
 from tfckpt._frontends.keras.weights import list_names
 from tfckpt._ir.graph import Value
 from tfckpt._lazy import Array, np
@@ -67,11 +69,10 @@ def _arguments(to: Conversion, call: Trace) -> tuple[Tensor, dict[str, Any]]:
     if call.kwargs.get("constants") or call.layer.options.get("num_constants"):
         raise NotExportedError("passes constants to its cell, which Keras 3 cannot")
     kwargs = {"initial_state": to.arguments(states), "mask": to.mask(call, x, flatten(call.kwargs.get("mask"))[0])}
-    release, gives_steps = call.layer.release, any(part.options.get("return_sequences") for part in call.layer.walk())
-    if states and gives_steps and obeyed_mask(call, x) and release.standalone and release.version < (2, 2, 5):
-        to.report.note(
-            f"Before the first step that is not masked, {call.layer.name!r} gives zeros and not its initial state."
-        )
+    shows_order = states or call.layer.options.get("return_state")
+    is_stacked = any(part.kind == "StackedRNNCells" and len(part.children) > 1 for part in call.layer.walk())
+    if shows_order and is_stacked and not call.layer.release.has(STATES_IN_CELL_ORDER):
+        raise NotExportedError("has the states of its last cell first, and Keras 3 has them last")
     return to.input(call, x), {name: item for name, item in kwargs.items() if item} | to.training(call)
 
 
@@ -91,8 +92,35 @@ def _batch_first(call: Trace, options: dict[str, Any], new: NewLayer, x: Tensor,
 
 @converts("RNN SimpleRNN GRU LSTM CuDNNGRU CuDNNLSTM ConvLSTMND")
 def _recurrent(to: Conversion, call: Trace) -> Any:
-    old = call.layer
-    return _batch_first(call, old.options, to.once(old, lambda: _recurrent_layer(to, old)), *_arguments(to, call))
+    old, (x, kwargs) = call.layer, _arguments(to, call)
+    result = _batch_first(call, old.options, to.once(old, lambda: _recurrent_layer(to, old)), x, kwargs)
+    if not isinstance(result, Tensor):
+        return result
+    states = [Tensor(result.call, number) for number in range(1, len(values_in(call.outputs)))]
+    return [_with_old_masked_steps(old, result, kwargs), *states]
+
+
+def _with_old_masked_steps(old: Layer, y: Tensor, kwargs: dict[str, Any]) -> Tensor:
+    """The output of a recurrent layer's call, with what the old release gave at masked steps."""
+
+    def apply(kind: str, *args: Any, **config: Any) -> Tensor:
+        return operation(kind, f"{old.name}_masked", **config)(*args)
+
+    if "mask" in kwargs and zeroes_wrong_steps(old):
+        y.call.layer.config |= {"unroll": False, "zero_output_for_mask": False}
+        return apply("Where", apply("ExpandDims", kwargs["mask"], axis=-1), y, 0.0)
+    if not (masked_steps_give_state(old) and kwargs.keys() >= {"mask", "initial_state"}):
+        return y
+    # Until a step counts, it gave the initial state. Keras 3 gives zeros.
+    mask, first = kwargs["mask"], kwargs["initial_state"][0]
+    if old.options.get("return_sequences"):
+        mask = apply("Flip", mask, axis=1) if old.options.get("go_backwards") else mask
+        has_begun, first = apply("Greater", apply("Cumsum", mask, axis=1), 0), apply("ExpandDims", first, axis=1)
+    else:
+        has_begun = apply("Any", mask, axis=1)
+    for _ in range(dimensions(old.kind) + 1):
+        has_begun = apply("ExpandDims", has_begun, axis=-1)
+    return apply("Where", has_begun, y, first)
 
 
 @converts("Bidirectional")
@@ -101,7 +129,9 @@ def _bidirectional(to: Conversion, call: Trace) -> Any:
     forward, backward = (to.once(own, lambda own=own: _recurrent_layer(to, own)) for own in old.children)  # type: ignore[misc]
     options = old.children[0].options
     is_masked = "mask" in kwargs or any(obeyed_mask(call, value) for value in call.masks)
-    if old.release.standalone and is_masked and options.get("return_sequences"):
+    gives_zeros, gives_steps = bool(options.get("zero_output_for_mask")), bool(options.get("return_sequences"))
+    starts_from_state = "initial_state" in kwargs and masked_steps_give_state(old.children[0])
+    if is_masked and (gives_zeros != gives_steps or starts_from_state or any(map(zeroes_wrong_steps, old.children))):
         return _apart(to, call, [forward, backward], x, kwargs)
 
     def both() -> NewLayer:
@@ -116,17 +146,17 @@ def _bidirectional(to: Conversion, call: Trace) -> Any:
 
 
 def _apart(to: Conversion, call: Trace, layers: list[NewLayer], x: Tensor, kwargs: dict[str, Any]) -> list[Tensor]:
-    """At a masked step, standalone Keras repeats the last output. Keras 3's Bidirectional would give zeros."""
+    """At a masked step, Keras 3's Bidirectional gives zeros in a sequence, and never for a last output alone."""
     old, states = call.layer, kwargs.pop("initial_state", [])
     to.report.note(f"{old.name!r} is now two layers and their merge, so that masked steps give what they gave.")
     halves = states[: len(states) // 2], states[len(states) // 2 :]
-    ends = [
-        new(x, **kwargs, **({"initial_state": own} if own else {})) for new, own in zip(layers, halves, strict=True)
-    ]
-    outputs = [
-        operation("Copy", f"{old.name}_unmasked")(ends[0]),
-        operation("Flip", f"{old.name}_flip", axis=1)(ends[1]),
-    ]
+    given = [kwargs | ({"initial_state": own} if own else {}) for own in halves]
+    ends = [new(x, **own) for new, own in zip(layers, given, strict=True)]
+    forward, backward = map(_with_old_masked_steps, old.children, ends, given)
+    outputs = [forward, backward]
+    if old.children[0].options.get("return_sequences"):
+        flipped = operation("Flip", f"{old.name}_flip", axis=1)(backward)
+        outputs = [operation("Copy", f"{old.name}_unmasked")(forward), flipped]
     if mode := old.options.get("merge_mode", "concat"):
         outputs = [to.once(old, lambda: layer(_MERGES[mode], old.name))(outputs)]
     count = (len(values_in(call.outputs)) - len(outputs)) // 2

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from dataclasses import replace
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from tfckpt._analysis.shapes import infer_shapes
 from tfckpt._checkpoint import Contents
@@ -13,8 +13,9 @@ from tfckpt._export.keras3.archive import write_archive
 from tfckpt._export.keras3.conversion import Conversion, Report
 from tfckpt._export.keras3.masks import MaskPlan
 from tfckpt._export.keras3.modes import fixed_modes
-from tfckpt._export.keras3.parts import NotExportedError
+from tfckpt._export.keras3.parts import NotExportedError, Tensor
 from tfckpt._frontends.keras.calls import values_in
+from tfckpt._frontends.keras.model import flatten
 from tfckpt._frontends.keras.network import KerasNetwork
 from tfckpt._frontends.keras.saved_model import saved_model_source
 from tfckpt._frontends.keras.source import KerasSource, reading_config
@@ -23,6 +24,14 @@ from tfckpt._io.staging import staged_file
 from tfckpt.errors import UnsupportedError, UsageError
 
 _INSTEAD = "export it with `--to onnx`, `--to torch` or `--to saved_model` instead"
+
+
+class Written(NamedTuple):
+    #: The names that the inputs and the outputs have in the file.
+    inputs: list[str]
+    outputs: list[str]
+    #: For the user.
+    notes: list[str]
 
 
 def as_keras_model(contents: Contents) -> Contents:
@@ -44,17 +53,19 @@ def as_keras_model(contents: Contents) -> Contents:
     return replace(contents, keras=source, graph_source=None)
 
 
-def upgrade(contents: Contents, out: IO[bytes], inference: bool) -> list[str]:
-    """Write the .keras file, and give the notes for the user."""
+def upgrade(contents: Contents, out: IO[bytes], inference: bool) -> Written:
     source, report = contents.keras, Report()
     assert source is not None
-    network = KerasNetwork(source, contents.data)
+    network = KerasNetwork(source, contents.data, inference=inference)
+    for node in network.graph.nodes.values():
+        if node.attrs.get("_unsettled"):
+            report.refused[node.origin.name] = node.attrs["_reason"]
     infer_shapes(network.graph)
     plan = MaskPlan(network.trace)
     with reading_config(source.file):
         try:
-            modes = fixed_modes(network.trace, inference, report.note)
-            model = Conversion(contents.data, report, plan, modes).model(network.trace)
+            conversion = Conversion(contents.data, report, plan, fixed_modes(network.trace, inference, report.note))
+            model = conversion.model(network.trace)
         except NotExportedError as error:
             report.refused[network.model.name] = str(error)
         if report.refused:
@@ -62,7 +73,15 @@ def upgrade(contents: Contents, out: IO[bytes], inference: bool) -> list[str]:
             raise UnsupportedError(f"cannot be written for Keras 3:{reasons}", file=source.file)
         _note_losses(contents, source, network, plan, report)
         write_archive(model, out)
-    return list(report.notes)
+    inputs, outputs = conversion.ends
+    return Written(_names(inputs), _names(outputs), list(report.notes))
+
+
+def _names(ends: Any) -> list[str]:
+    """The keys if the model has a dict, and otherwise the names of the layers."""
+    if isinstance(ends, dict) and all(isinstance(end, Tensor) for end in ends.values()):
+        return sorted(ends)
+    return [end.call.layer.config["name"].replace("/", "_") for end in flatten(ends)]
 
 
 def _note_losses(
@@ -70,9 +89,7 @@ def _note_losses(
 ) -> None:
     old = list(network.model.walk())
     if slashed := [layer.name for layer in old if "/" in layer.name]:
-        report.note(
-            f"Keras 3 allows no slash in a name, so {slashed[0]!r} is now {slashed[0].replace('/', '_')!r}, and so on."
-        )
+        report.note(f"Keras 3 allows no slash in a name, so names such as {slashed[0]!r} have an underscore for it.")
     if any(value in plan.unsure and value in network.masks for value in values_in(network.trace.outputs)):
         report.note("Keras 3 may not bring the output's mask to the loss. Pass `sample_weight` to leave padding out.")
     if len({key for layer in old for key in layer.weights.values()}) < sum(len(layer.weights) for layer in old):
@@ -99,8 +116,12 @@ def _compile_hint(compiled: dict[str, Any]) -> str:
 
 
 def write_keras_3(contents: Contents, target: File, overwrite: bool, inference: bool) -> list[str]:
-    """`contents` is from `as_keras_model`. Gives the notes for the user."""
+    return write_upgraded(contents, target, overwrite, inference).notes
+
+
+def write_upgraded(contents: Contents, target: File, overwrite: bool, inference: bool) -> Written:
+    """`contents` is from `as_keras_model`."""
     if not target.name.endswith(".keras"):
         raise UsageError("has to end in .keras, or Keras will not load it", file=target)
-    with staged_file(target, overwrite, contents.files) as out:
+    with staged_file(target, overwrite, contents.inputs()) as out:
         return upgrade(contents, out, inference)

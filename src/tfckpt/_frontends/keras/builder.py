@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 from tfckpt._frontends.keras.model import Layer, dimensions
 from tfckpt._frontends.keras.ranks import rank_of, ranks_after
+from tfckpt._frontends.keras.releases import Change
 from tfckpt._io import limits
 from tfckpt._ir.graph import OPAQUE, Graph, Node, Value
 from tfckpt._ops import source_of
@@ -23,6 +24,10 @@ FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 
 class NotTranslatedError(Exception):
     """A layer cannot be written as ops. The message says why, and follows the layer's name in a sentence."""
+
+
+class UnsettledError(NotTranslatedError):
+    """It is not known what the layer computed, so an export to Keras 3 cannot keep it either."""
 
 
 class Translation(NamedTuple):
@@ -62,6 +67,23 @@ class Trace:
     inputs: list[Value] = field(default_factory=list)
     #: The calls that it made itself, in order.
     calls: list[Trace] = field(default_factory=list)
+    #: Whether it is a batch norm that takes the batch's own statistics.
+    by_batch: bool = False
+    #: Why it is not known what a recurrent layer gave at its masked steps, if it is not.
+    doubt: str | None = None
+    #: For attention, which keys each query may look at, if that can be none.
+    allowed: Value | None = None
+
+    def walk(self) -> Iterator[Trace]:
+        """This call and all those within it."""
+        yield self
+        for call in self.calls:
+            yield from call.walk()
+
+    def leaves(self) -> Iterator[Trace]:
+        """The calls of a model's layers, and of those in the models within it."""
+        for call in self.calls:
+            yield from call.leaves() if call.layer.wiring else [call]
 
 
 @dataclass
@@ -72,6 +94,10 @@ class Shared:
     data: Mapping[str, Data]
     #: The name for the variable of each key.
     names: Mapping[str, str]
+    #: Whether to switch off the calls that the author fixed in training mode.
+    inference: bool = False
+    #: Whether an input states the size of the batch.
+    has_fixed_batch: bool = False
     variables: dict[str, Value] = field(default_factory=dict)
     #: Keras sends a mask along with a tensor. It is true at the steps that count.
     masks: dict[Value, Value] = field(default_factory=dict)
@@ -128,16 +154,26 @@ class LayerBuilder(Builder):
             with_rank(value, rank)
         return node
 
-    def opaque(self, name: str, kind: str, inputs: Sequence[Value], reason: str, outputs: int = 1) -> Node:
+    def opaque(
+        self, name: str, kind: str, inputs: Sequence[Value], reason: str, outputs: int = 1, *, unsettled: bool = False
+    ) -> Node:
         """A node that stands for code which tfckpt does not have."""
         given = self.graph.own(list(inputs)) if isinstance(self.graph, Body) else list(inputs)
-        return self._add(name, OPAQUE + kind, given, {"_reason": reason}, *[(None, None)] * outputs)
+        return self._add(
+            name, OPAQUE + kind, given, {"_reason": reason, "_unsettled": unsettled}, *[(None, None)] * outputs
+        )
 
     # Options
 
     @property
     def training(self) -> bool:
-        return self.trace.training is True
+        return self.trace.training is True and not self.shared.inference
+
+    def has(self, change: Change) -> bool:
+        """Whether the release that saved the layer has the change. Ask only where it makes a difference."""
+        if (answer := self.release.has(change)) is None:
+            raise UnsettledError(self.release.doubt(change))
+        return answer
 
     @property
     def dimensions(self) -> int:
@@ -190,7 +226,24 @@ class LayerBuilder(Builder):
             self.shared.masks[value] = mask
         return value
 
+    def mask_since(self, change: Change, mask: Value | None) -> Value | None:
+        """A mask that only the releases with this change have."""
+        has_it = self.release.has(change)
+        if mask is not None and has_it is None:
+            return self.unsettled_mask(mask, self.release.doubt(change))
+        return mask if has_it else None
+
+    def unsettled_mask(self, mask: Value, reason: str) -> Value:
+        """A mask that may have been another, or none. It stops only the layers that obey it."""
+        (unsettled,) = self.opaque("mask", self.layer.kind, [mask], reason, unsettled=True).outputs
+        unsettled.dtype, unsettled.shape = BOOL, mask.shape
+        return unsettled
+
     # Ops that most layers need
+
+    def autocast(self, value: Value) -> Value:
+        """As Keras casts a layer's input: floats get the layer's dtype, and others stay as they are."""
+        return self.cast(value) if value.dtype is None or value.dtype.kind == "float" else value
 
     def cast(self, value: Value, dtype: DType | None = None) -> Value:
         """To the layer's own dtype, unless another is given."""

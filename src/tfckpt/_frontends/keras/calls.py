@@ -12,6 +12,7 @@ from tfckpt._frontends.keras.builder import (
     LayerBuilder,
     NotTranslatedError,
     Trace,
+    UnsettledError,
     dtype_named,
     expect_rank,
     translates,
@@ -19,6 +20,7 @@ from tfckpt._frontends.keras.builder import (
 )
 from tfckpt._frontends.keras.config import OPERATION
 from tfckpt._frontends.keras.model import Layer, Ref, family, flatten, mapped, refs
+from tfckpt._frontends.keras.releases import SAVE_AGAIN
 from tfckpt._frontends.keras.source import MALFORMED
 from tfckpt._io import limits
 from tfckpt._ir.graph import Value
@@ -59,15 +61,16 @@ def _masks_in(build: LayerBuilder, nest: Any) -> dict[Value, Value]:
 
 
 def _outputs(build: LayerBuilder, args: list[Any], kwargs: dict[str, Any], count: int) -> Any:
+    unsettled = False
     try:
         return _named(build, _translate(build, args, dict(kwargs)))
     except NotTranslatedError as error:
-        reason = str(error)
+        reason, unsettled = str(error), isinstance(error, UnsettledError)
     except Error:
         raise
     except MALFORMED as error:
         reason = f"has options, weights or arguments that tfckpt cannot follow ({str(error)[:200]})"
-    return _opaque(build, values_in([args, kwargs]), reason, count)
+    return _opaque(build, values_in([args, kwargs]), reason, count, unsettled)
 
 
 def _builder_for(outer: LayerBuilder, layer: Layer, inputs: list[Value]) -> LayerBuilder:
@@ -126,11 +129,11 @@ def _named(build: LayerBuilder, result: Any) -> Any:
     return mapped(result, Value, named.__getitem__)
 
 
-def _opaque(build: LayerBuilder, inputs: list[Value], reason: str, outputs: int) -> Any:
+def _opaque(build: LayerBuilder, inputs: list[Value], reason: str, outputs: int, unsettled: bool) -> Any:
     layer = build.layer
     weights = [build.variable_for(key) for part in layer.walk() for key in part.weights.values()]
     top = LayerBuilder(build.graph, "", layer, build.shared)
-    values = top.opaque(build.scope, layer.kind, [*inputs, *weights], reason, outputs).outputs
+    values = top.opaque(build.scope, layer.kind, [*inputs, *weights], reason, outputs, unsettled=unsettled).outputs
     masks = [build.shared.masks[value] for value in inputs if value in build.shared.masks]
     if layer.options.get("mask") if layer.kind == "Lambda" else masks:
         # Whether it hands a mask on is part of its unknown code.
@@ -158,7 +161,17 @@ def call_model(build: LayerBuilder, inputs: Any, mask: Any = None) -> Any:
             own = LayerBuilder(build.graph, build.scope, stated, build.shared).op("Identity", own, name=place.layer)
         results[place.layer, 0] = [build.masked(own, build.mask_of(value, given))]
         build.trace.inputs.append(own)
-    return _run(build, results)
+    outputs = _run(build, results)
+    if build.scope and build.release.may_be((1, 13)):
+        return mapped(outputs, Value, lambda value: _without_sure_mask(build, value))
+    return outputs
+
+
+def _without_sure_mask(build: LayerBuilder, output: Value) -> Value:
+    if (mask := build.mask_of(output)) is None:
+        return output
+    reason = f"may be from TensorFlow 1.13, in which alone a nested model hands no mask on; {SAVE_AGAIN}"
+    return build.masked(build.op("Identity", output), build.unsettled_mask(mask, reason))
 
 
 @translates("Pipeline")

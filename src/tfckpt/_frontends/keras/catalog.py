@@ -9,7 +9,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from tfckpt._frontends.keras.model import Layer, Release, family
+from tfckpt._frontends.keras.model import Layer, family
+from tfckpt._frontends.keras.releases import Release
 
 _CONVOLUTION = "kernel_size! strides padding data_format dilation_rate activation use_bias filters groups"
 _CELL = "units! activation use_bias dropout recurrent_dropout implementation enable_caching_device"

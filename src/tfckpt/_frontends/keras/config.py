@@ -6,7 +6,8 @@ from typing import Any
 
 from tfckpt._frontends.keras import keras1
 from tfckpt._frontends.keras.catalog import is_built_in
-from tfckpt._frontends.keras.model import MODELS, JsonPath, Layer, Ref, Release, Wiring
+from tfckpt._frontends.keras.model import MODELS, JsonPath, Layer, Ref, Wiring, family
+from tfckpt._frontends.keras.releases import BIDIRECTIONAL_GIVES_ZEROS, SEPARABLE_DILATES, TRANSPOSED_DILATES, Release
 from tfckpt._frontends.keras.wiring import chain, decode, functional_wiring
 
 _KERAS_PACKAGES = ("keras", "tf_keras", "tensorflow")
@@ -24,6 +25,47 @@ _ALIASES = {
 _NESTED = ("layers", "layer", "backward_layer", "cell", "cells")
 #: The class that stands for all of Keras 3's operations. The option `function` says which it is.
 OPERATION = "Operation"
+
+
+#: The first releases of these layers saved a dilation, but did not apply it.
+_DILATES = {"SeparableConvND": SEPARABLE_DILATES, "ConvNDTranspose": TRANSPOSED_DILATES}
+
+
+def read_model(entry: dict[str, Any], release: Release) -> Layer:
+    """The outermost model. Its layers have the release as far as the whole config tells it."""
+    model = read_layer(entry, (), release)
+    layers = list(model.walk())
+    release = _narrowed(release, [layer for layer in layers if layer.built_in])
+    for layer in layers:
+        layer.release = release
+    if release.major == 1:
+        _assume_data_format(model)
+    return model
+
+
+def _narrowed(release: Release, layers: list[Layer]) -> Release:
+    """Tell apart the TensorFlows that state one version, by how each of them writes a config."""
+    kinds = {layer.stored["class_name"] for layer in layers}
+    if kinds & {"TFOpLambda", "SlicingOpLambda", "MultiHeadAttention"}:
+        release = release.only((2, 4))
+    if any(layer.kind == "Sequential" and isinstance(layer.stored["config"], dict) for layer in layers):
+        release = release.only((1, 11), (1, 12)) if release.version == (2, 1, 6) else release
+    if release.version != (2, 2, 4):
+        return release
+    # Nearly every layer with weights names one of these initializers, which took a dtype only in TensorFlow 1.
+    stated = (option for layer in layers for option in layer.options.values() if isinstance(option, dict))
+    initializers = [option["config"] for option in stated if option.get("class_name") in ("Zeros", "Ones")]
+    if initializers:
+        is_first = all("dtype" in config for config in initializers)
+        release = release.only((1, 13), (1, 14), (1, 15)) if is_first else release.only((2, 0), (2, 1))
+    # TensorFlow 1.13 sets this option in every Bidirectional.
+    wrapped = [layer.options["layer"]["config"] for layer in layers if layer.kind == "Bidirectional"]
+    if any("zero_output_for_mask" not in config for config in wrapped):
+        release = release.only((1, 14), (1, 15), (2, 0), (2, 1))
+    if inputs := [layer for layer in layers if layer.stored["class_name"] == "InputLayer"]:
+        has_ragged = "ragged" in inputs[0].options
+        release = release.only((1, 15), (2, 1)) if has_ragged else release.only((1, 13), (1, 14), (2, 0))
+    return release
 
 
 def read_layer(entry: dict[str, Any], path: JsonPath, release: Release) -> Layer:
@@ -63,7 +105,11 @@ def _identify(entry: dict[str, Any], options: dict[str, Any], release: Release) 
     elif release.major == 3:
         renamed = {"batch_shape": "batch_input_shape", **({"negative_slope": "alpha"} if kind == "LeakyReLU" else {})}
         options = {renamed.get(name, name): value for name, value in options.items()}
+        if kind == "ELU":  # the first releases do not save it
+            options.setdefault("alpha", 1.0)
     if from_keras and kind not in MODELS and is_built_in(kind, options, release):
+        if family(kind) in _DILATES and release.has(_DILATES[family(kind)]) is False:
+            options = {**options, "dilation_rate": 1}
         return kind, options, True
     return str(stored_kind), stored_options, False
 
@@ -96,8 +142,10 @@ def _directions(forward: Layer, backward: Layer, own_backward: bool) -> list[Lay
         backward.options["go_backwards"] = not forward.options.get("go_backwards")
     for prefix, layer in (("forward_", forward), ("backward_", backward)):
         layer.name = prefix + layer.name.removeprefix(prefix)
-        if layer.built_in and not layer.release.standalone:
-            layer.options["zero_output_for_mask"] = bool(layer.options.get("return_sequences"))
+        if layer.built_in and layer.release.has(BIDIRECTIONAL_GIVES_ZEROS) is not False:
+            # TensorFlow 1.13 alone gives zeros for a last output too, and says so in the config.
+            always = layer.release.may_be((1, 13)) and layer.options.get("zero_output_for_mask")
+            layer.options["zero_output_for_mask"] = bool(layer.options.get("return_sequences") or always)
     return [forward, backward]
 
 
@@ -141,7 +189,7 @@ def _merged_wiring(model: Layer, merge: Layer) -> Wiring:
     return Wiring([*calls, *rest], inputs, output)
 
 
-def assume_data_format(model: Layer) -> None:
+def _assume_data_format(model: Layer) -> None:
     """Give the Keras 1 layers that were saved without an ordering the one that the model's other layers have."""
     layers = [layer for layer in model.walk() if layer.built_in]
     stated = {layer.options["data_format"] for layer in layers if "data_format" in layer.options}

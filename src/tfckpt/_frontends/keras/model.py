@@ -5,32 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
+
+from tfckpt._frontends.keras.releases import Release
 
 #: The keys and indices that lead to a place in the config's JSON.
 JsonPath = tuple[str | int, ...]
 MODELS = ("Functional", "Sequential")
-
-
-class Release(NamedTuple):
-    """The Keras that saved a model. The same config can mean different numbers in different releases."""
-
-    #: The first three numbers. TensorFlow 1.x to 2.2 call their own Keras 2.1.6-tf, 2.2.4-tf or 2.3.0-tf.
-    version: tuple[int, int, int]
-    #: Keras up to 2.3, from before it was part of TensorFlow.
-    standalone: bool = False
-    #: Theano flips a convolution's kernel, and pads differently.
-    theano: bool = False
-
-    @staticmethod
-    def parse(version: str, backend: str) -> Release:
-        found = re.match(r"(\d{1,4})\.(\d{1,4})\.?(\d{0,4})", version)
-        number = (int(found[1]), int(found[2]), int(found[3] or 0)) if found else (2, 4, 0)
-        return Release(number, number < (2, 4) and "-tf" not in version, backend == "theano")
-
-    @property
-    def major(self) -> int:
-        return min(max(self.version[0], 1), 3)
 
 
 @dataclass(frozen=True)

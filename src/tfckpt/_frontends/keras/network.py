@@ -1,4 +1,4 @@
-"""A Keras model as a graph of TensorFlow ops, in inference mode.
+"""A Keras model as a graph of TensorFlow ops, as `predict` runs it.
 
 The ops of a layer are in a scope of its name, and the node that has just the layer's name gives its outputs. Each
 node's `origin` is its `Layer`. Dropout is an Identity with the attribute `_dropout_rate`.
@@ -13,6 +13,7 @@ from typing import Any
 from tfckpt._frontends.keras import layers, operations  # noqa: F401 - importing a family registers its translations
 from tfckpt._frontends.keras.builder import FLOAT32, LayerBuilder, Shared, dtype_named, integers
 from tfckpt._frontends.keras.calls import call_model, values_in
+from tfckpt._frontends.keras.masked_steps import refuse_doubtful_steps
 from tfckpt._frontends.keras.model import Layer, Ref, flatten, mapped, refs
 from tfckpt._frontends.keras.source import KerasSource, reading_config
 from tfckpt._io import limits
@@ -25,9 +26,10 @@ SIGNATURE = "serving_default"
 
 
 class KerasNetwork(Network):
-    def __init__(self, source: KerasSource, data: Mapping[str, Data]) -> None:
-        """`data` has the file's tensors, of which only the dtypes and shapes are looked at."""
+    def __init__(self, source: KerasSource, data: Mapping[str, Data], *, inference: bool = False) -> None:
+        """`data` has the file's tensors. `inference` switches off the calls that have `training=True`."""
         super().__init__("keras", Graph("", source.file))
+        self._source, self._data = source, data
         self.model = model = source.read(data)
         self.keras_version = source.saved.version
         if model.wiring is None:
@@ -36,12 +38,14 @@ class KerasNetwork(Network):
                 "file; export a SavedModel from that code, and give tfckpt the SavedModel",
                 file=source.file,
             )
-        shared = Shared(self.graph, data, dict(reversed(list(_weight_names(model, "")))))
+        shared = Shared(self.graph, data, dict(reversed(list(_weight_names(model, "")))), inference)
         build = LayerBuilder(self.graph, "", model, shared)
         with reading_config(source.file):
             by_name = {layer.name: layer for layer in model.children}
             inputs = mapped(model.wiring.inputs, Ref, lambda ref: _placeholder(build, by_name[ref.layer]))
+            shared.has_fixed_batch = any(value.shape and value.shape[0] for value in values_in(inputs))
             outputs = build.trace.outputs = call_model(build, inputs)
+            refuse_doubtful_steps(build.trace)
             signature = Signature(_keyed(model.wiring.inputs, inputs), _keyed(model.wiring.outputs, outputs))
         for layer in model.walk():  # a few are not needed for inference
             for key in layer.weights.values():
@@ -51,6 +55,11 @@ class KerasNetwork(Network):
         self.signatures, self.layer_classes = {SIGNATURE: signature}, shared.classes
         self.trace, self.masks = build.trace, shared.masks
         self.saved = [Saved(key, None, handle.node, handle, None) for key, handle in handles.items()]
+
+    def for_inference(self) -> Network:
+        if not any(call.training or call.by_batch for call in self.trace.walk()):
+            return self
+        return KerasNetwork(self._source, self._data, inference=True)
 
 
 def _weight_names(layer: Layer, scope: str) -> Iterator[tuple[str, str]]:

@@ -12,8 +12,9 @@ from dataclasses import dataclass
 from itertools import count, takewhile
 
 from tfckpt._frontends.keras.catalog import LOOKUPS, weight_names
-from tfckpt._frontends.keras.config import read_layer
-from tfckpt._frontends.keras.model import Layer, Release
+from tfckpt._frontends.keras.config import read_model
+from tfckpt._frontends.keras.model import Layer
+from tfckpt._frontends.keras.releases import Release
 from tfckpt._frontends.keras.source import KerasSource, Saved, reading_config
 from tfckpt._frontends.keras.weights import PROJECTIONS, list_names, own_places
 from tfckpt._frontends.keras_metadata import object_metadata
@@ -33,8 +34,9 @@ class SavedModelSource(KerasSource):
     metadata: Mapping[int, str]
 
     def read(self, keys: Collection[str]) -> Layer:
+        writer = Release.parse(self.network.meta.meta_info_def.tensorflow_version, "").version
         with reading_config(self.file):
-            model = read_layer(self.json(), (), Release.parse(self.saved.version, ""))
+            model = read_model(self.json(), Release.parse(self.saved.version, "").only(writer[:2]))
             _Binder(self, keys).bind(model, 0)
         return model
 

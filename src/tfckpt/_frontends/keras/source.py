@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from tfckpt._frontends.keras.config import assume_data_format, read_layer
-from tfckpt._frontends.keras.model import Layer, Release
+from tfckpt._frontends.keras.config import read_model
+from tfckpt._frontends.keras.model import Layer
+from tfckpt._frontends.keras.releases import Release
 from tfckpt._frontends.keras.weights import bind_by_path, bind_listed, bind_vocabularies
 from tfckpt._io.files import File
 from tfckpt.errors import CorruptError, EditError, Error
@@ -106,9 +107,7 @@ class KerasSource:
         saved, placed = self.saved, {self.place(key): key for key in keys}
         release = Release.parse(saved.version, saved.backend)
         with reading_config(self.file):
-            model = read_layer(self.json(), (), release)
-            if release.major == 1:
-                assume_data_format(model)
+            model = read_model(self.json(), release)
             if saved.groups is None:
                 bind_by_path(model, placed)
                 vocabularies = {self.moved(path): read for path, read in saved.vocabularies.items()}

@@ -12,6 +12,8 @@ from graphlib import TopologicalSorter
 from typing import Any
 
 from tfckpt._frontends.keras.model import MODELS, Call, Layer, Ref, Wiring, mapped, refs
+from tfckpt._lazy import np
+from tfckpt._tensors.dtypes import BY_NAME
 
 _CONSTANT = "_CONSTANT_VALUE"
 #: Their first argument is saved as it was given. Any other layer's single tensor is saved in a list.
@@ -64,10 +66,20 @@ def _with_refs(value: Any) -> Any:
     return value
 
 
+def _argument(stored: Any) -> Any:
+    """An array keeps its dtype, which takes part in the dtype of Keras 3's result."""
+    value = decode(stored)
+    if isinstance(stored, dict) and stored.get("class_name") in ("__numpy__", "__tensor__"):
+        dtype = BY_NAME.get(stored["config"].get("dtype"))
+        if dtype and dtype.in_numpy and dtype.kind in ("bool", "int", "float"):
+            return np.array(value, dtype.numpy)
+    return value
+
+
 def _call(layer: Layer, number: int, node: Any) -> Call:
-    node = decode(node)
     if isinstance(node, dict) and node.keys() == {"args", "kwargs"}:
-        return Call(layer, number, list(node["args"]), dict(node["kwargs"]))
+        return Call(layer, number, [_argument(item) for item in node["args"]], dict(decode(node["kwargs"])))
+    node = decode(node)
     first = node
     while not _is_tensor(first):  # every tensor of the first argument repeats the other arguments
         first = next(iter(first.values())) if isinstance(first, dict) else list.__getitem__(first, 0)

@@ -9,7 +9,8 @@ from typing import Any
 from tfckpt._analysis.axes.resizing import Resizing
 from tfckpt._frontends.concrete_functions import concrete_functions
 from tfckpt._frontends.keras.config import read_layer
-from tfckpt._frontends.keras.model import Layer, Release, flatten
+from tfckpt._frontends.keras.model import Layer, flatten
+from tfckpt._frontends.keras.releases import Release
 from tfckpt._frontends.keras.source import reading_config
 from tfckpt._frontends.object_graph import ObjectGraph
 from tfckpt._ir.graph import Graph, Node, Value

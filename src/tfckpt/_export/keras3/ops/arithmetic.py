@@ -8,12 +8,20 @@ from tfckpt._export.keras3.parts import Tensor
 
 @lowers("Cast")
 def _cast(op: Op) -> Tensor:
-    return op.new("Cast", "core", dtype=op.attrs["DstT"].name)(op.input())
+    return op.cast(op.input(), op.attrs["DstT"])
 
 
 @lowers("LeakyRelu")
 def _leaky_relu(op: Op) -> Tensor:
     return op.new("LeakyRelu", "nn", negative_slope=op.attrs["alpha"])(op.input())
+
+
+@lowers("FloorDiv")
+def _floor_divide(op: Op) -> Tensor:
+    """Keras 3 takes 1 // 0.1 for 9, and TensorFlow for 10."""
+    if op.attrs["T"].kind == "int":
+        return op.new("FloorDivide")(*op.inputs())
+    return op.new("Floor")(op.new("Divide")(*op.inputs()))
 
 
 @lowers("SquaredDifference")
@@ -45,13 +53,15 @@ def _select(op: Op) -> Tensor:
 
 @lowers("Sum Mean Prod Max Min Any All")
 def _reduce(op: Op) -> Tensor:
-    return op.new(op.node.op, axis=op.fixed(1), keepdims=op.attrs["keep_dims"])(op.input())
+    y = op.new(op.node.op, axis=op.fixed(1), keepdims=op.attrs["keep_dims"])(op.input())
+    widens = op.node.op in ("Sum", "Mean", "Prod") and op.attrs["T"].kind == "int"
+    return op.cast(y, op.attrs["T"]) if widens else y
 
 
 @lowers("ArgMax ArgMin")
 def _position(op: Op) -> Tensor:
     position = op.new(op.node.op.capitalize(), axis=op.fixed(1))(op.input())
-    return op.new("Cast", "core", dtype=op.attrs["output_type"].name)(position)
+    return op.cast(position, op.attrs["output_type"])
 
 
 @lowers("Cumsum")
@@ -59,8 +69,13 @@ def _running_sum(op: Op) -> Tensor:
     def turned(x: Tensor) -> Tensor:
         return op.new("Flip", axis=op.fixed(1))(x) if op.attrs["reverse"] else x
 
-    sums = turned(op.new("Cumsum", axis=op.fixed(1))(turned(op.input())))
-    return op.new("Subtract")(sums, op.input()) if op.attrs["exclusive"] else sums
+    x = turned(op.input())
+    if op.attrs["exclusive"]:  # subtracting each element from its sum would lose the small ones
+        axes = range(len(op.shape(op.node.inputs[0])))
+        axis = axes[op.fixed(1)]
+        padded = op.new("Pad", pad_width=[[int(own == axis), 0] for own in axes], mode="constant")(x)
+        x = op.new("GetItem")(padded, [*[slice(None)] * axis, slice(None, -1)])
+    return turned(op.new("Cumsum", axis=op.fixed(1))(x))
 
 
 @lowers("TopKV2")
@@ -87,6 +102,9 @@ def _einsum(op: Op) -> Tensor:
 
 @lowers("OneHot")
 def _one_hot(op: Op) -> Tensor:
-    rows = op.new("OneHot", "nn", num_classes=op.fixed(1), axis=op.attrs["axis"], dtype=op.attrs["T"].name)(op.input())
-    on, off = op.fixed(2), op.fixed(3)
-    return rows if (on, off) == (1, 0) else op.new("Add")(op.new("Multiply")(rows, on - off), off)
+    on, off, dtype = op.fixed(2), op.fixed(3), op.attrs["T"]
+    is_plain = (on, off) == (1, 0)
+    encode = op.new(
+        "OneHot", "nn", num_classes=op.fixed(1), axis=op.attrs["axis"], dtype=dtype.name if is_plain else "bool"
+    )
+    return encode(op.input()) if is_plain else op.cast(op.new("Where")(encode(op.input()), on, off), dtype)

@@ -6,6 +6,7 @@ from typing import Any
 
 from tfckpt._export.keras3.ops.table import Op, lowers
 from tfckpt._export.keras3.parts import NotExportedError, Tensor, layer
+from tfckpt._frontends.keras.builder import FLOAT32
 from tfckpt._ir.graph import Value
 from tfckpt._lazy import np
 from tfckpt._ops import source_of
@@ -181,9 +182,12 @@ def _resize(op: Op) -> Tensor:
         raise NotExportedError("resizes by the pixels' corners, and Keras 3 goes by their centres")
     method = op.node.op.removeprefix("Resize").removesuffix("Neighbor").lower()
     height, width = op.fixed(1)
-    return layer("Resizing", op.name, height=height, width=width, interpolation=method, data_format="channels_last")(
-        op.input()
-    )
+    resizing = layer("Resizing", op.name, height=height, width=width, interpolation=method, data_format="channels_last")
+    before, after = op.attrs["T"], op.node.outputs[0].dtype
+    if before.kind == "float" or after is None:
+        return resizing(op.input())
+    y = resizing(op.cast(op.input(), FLOAT32))  # some backends would give integers back
+    return y if after == FLOAT32 else op.cast(y, after)
 
 
 @lowers("MaxPool AvgPool")

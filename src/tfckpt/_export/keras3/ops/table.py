@@ -9,6 +9,7 @@ from tfckpt._export.keras3.parts import NewLayer, NotExportedError, Tensor, oper
 from tfckpt._frontends.keras.builder import FunctionT
 from tfckpt._ir.graph import Node, Value
 from tfckpt._lazy import Array
+from tfckpt._tensors.dtypes import DType
 
 
 class Known(Protocol):
@@ -22,7 +23,7 @@ class Known(Protocol):
 _SAME = {
     "numpy": "Abs Ceil Cos Cosh Equal Exp Expm1 Floor Greater GreaterEqual Less LessEqual Log Log1p LogicalAnd "
     "LogicalNot LogicalOr Maximum Minimum NotEqual Reciprocal Round Sign Sin Sinh Sqrt Square Tan Tanh ZerosLike "
-    "OnesLike Add AddV2=Add Sub=Subtract Mul=Multiply RealDiv=Divide FloorDiv=FloorDivide FloorMod=Mod "
+    "OnesLike Add AddV2=Add Sub=Subtract Mul=Multiply RealDiv=Divide FloorMod=Mod "
     "DivNoNan=DivideNoNan Pow=Power Neg=Negative BiasAdd=Add SelectV2=Where Asin=Arcsin Acos=Arccos Atan=Arctan "
     "Asinh=Arcsinh Acosh=Arccosh Atanh=Arctanh Atan2=Arctan2 IsNan=Isnan IsInf=Isinf IsFinite=Isfinite",
     "nn": "Relu Relu6 Elu Selu Sigmoid Softplus Softsign Softmax LogSoftmax",
@@ -64,6 +65,9 @@ class Op:
     def outputs(self, first: Tensor) -> list[Tensor]:
         """All the outputs of the call that gave the first."""
         return [Tensor(first.call, number) for number in range(len(self.node.outputs))]
+
+    def cast(self, tensor: Tensor, dtype: DType) -> Tensor:
+        return self.new("Cast", "core", dtype=dtype.name)(tensor)
 
     def new(self, kind: str, module: str = "numpy", **config: Any) -> NewLayer:
         return operation(kind, self.name, module, **config)

@@ -9,8 +9,8 @@ from typing import Any
 from tfckpt._frontends.keras.builder import LayerBuilder, integers, translates
 from tfckpt._frontends.keras.calls import call_layer
 from tfckpt._frontends.keras.config import read_layer
-from tfckpt._frontends.keras.model import Release
 from tfckpt._frontends.keras.ranks import rank_of
+from tfckpt._frontends.keras.releases import RELU_KEEPS_MASK, SOFTMAX_OBEYS_MASK, Release
 from tfckpt._ir.graph import Value
 
 #: What Keras gives a masked score, so that the softmax makes it zero.
@@ -24,6 +24,7 @@ _SINGLE_OPS = {
     "relu6": "Relu6",
     "exponential": "Exp",
 }
+FOR_INTEGERS_TOO = ("linear", "relu", "relu6")
 #: TensorFlow's functions are saved under their Python names.
 _ALIASES = {"softmax_v2": "softmax", "log_softmax_v2": "log_softmax", "swish": "silu", "hard_swish": "hard_silu"}
 #: The release that brought a name. Before it, the name is the author's own, and authors define these differently.
@@ -184,15 +185,16 @@ def activate(build: LayerBuilder, x: Value, option: str = "activation") -> Value
 
 @translates("Activation", keeps_mask=True)
 def activation_layer(build: LayerBuilder, x: Value) -> Value:
-    return activate(build, build.cast(x))
+    takes_integers = function_name(build.options["activation"], build.release) in FOR_INTEGERS_TOO
+    return activate(build, build.autocast(x) if takes_integers else build.cast(x))
 
 
 @translates("ReLU")
 def relu_layer(build: LayerBuilder, x: Value) -> Value:
-    options, release = build.options, build.release
-    y = relu(build, build.cast(x), options.get("negative_slope", 0), options["max_value"], options.get("threshold", 0))
-    loses_mask = release.version < (2, 4) and not release.standalone
-    return build.masked(y, None if loses_mask else build.mask_of(x))
+    slope, most, threshold = (build.options.get(name) for name in ("negative_slope", "max_value", "threshold"))
+    is_plain = not slope and not threshold and most in (None, 6)
+    y = relu(build, build.autocast(x) if is_plain else build.cast(x), slope or 0, most, threshold or 0)
+    return build.masked(y, build.mask_since(RELU_KEEPS_MASK, build.mask_of(x)))
 
 
 @translates("LeakyReLU", keeps_mask=True)
@@ -233,6 +235,6 @@ def softmax_zeroes(release: Release) -> bool:
 @translates("Softmax")
 def softmax_layer(build: LayerBuilder, x: Value, mask: Value | None = None) -> Value:
     mask = build.mask_of(x, mask)
-    applied = mask if build.release.version >= (2, 4) else None
+    applied = build.mask_since(SOFTMAX_OBEYS_MASK, mask)
     y = masked_softmax(build, build.cast(x), applied, build.options["axis"], zeros=softmax_zeroes(build.release))
     return build.masked(y, mask)

@@ -6,7 +6,15 @@ from functools import reduce
 from string import ascii_lowercase
 from typing import Any
 
-from tfckpt._frontends.keras.builder import BOOL, LayerBuilder, integers, known_rank, translates, with_rank
+from tfckpt._frontends.keras.builder import (
+    BOOL,
+    LayerBuilder,
+    NotTranslatedError,
+    integers,
+    known_rank,
+    translates,
+    with_rank,
+)
 from tfckpt._frontends.keras.layers.activations import masked_softmax, softmax_zeroes
 from tfckpt._frontends.keras.layers.core import drop
 from tfckpt._frontends.keras.layers.reshaping import repeat
@@ -54,13 +62,17 @@ def attention(
     return_attention_scores: bool = False,
     use_causal_mask: bool = False,
 ) -> Any:
+    if any(side.dtype and side.dtype.kind != "float" for side in inputs):
+        raise NotTranslatedError("is given integers or booleans; cast its inputs to floats")
     query, value, key = (build.cast(side) for side in (*inputs, inputs[1])[:3])
     query_mask, value_mask = (build.mask_of(inputs[side], mask[side] if mask else None) for side in (0, 1))
     allowed = [_expanded(build, value_mask, -2)]
     if use_causal_mask or build.options.get("causal"):
         allowed.append(build.op("GreaterEqual", _distances(build, query, value, -2), 0))
+    seen = _all_of(build, allowed)
+    build.trace.allowed = seen if value_mask else None
     zeros = build.release.version >= (3, 15)
-    weights = _dropped(build, masked_softmax(build, _scores(build, query, key), _all_of(build, allowed), zeros=zeros))
+    weights = _dropped(build, masked_softmax(build, _scores(build, query, key), seen, zeros=zeros))
     y = build.op("BatchMatMulV2", weights, value)
     if query_mask is not None:
         y = build.masked(build.op("SelectV2", _expanded(build, query_mask, -1), y, 0.0), query_mask)
@@ -116,6 +128,7 @@ def multi_head_attention(
     if attention_mask is not None:
         given = attention_mask if isinstance(attention_mask, Value) else build.constant(attention_mask)
         allowed.append(build.cast(given, BOOL))
+    may_be_blind = any(allowed)
     if use_causal_mask:
         allowed.append(build.op("GreaterEqual", _distances(build, query, value, 1), 0))
     if window := options.get("sliding_window"):
@@ -128,6 +141,7 @@ def multi_head_attention(
     scoring, mixing, attended = _equations(build, known_rank(queries))
     queries = build.op("Mul", queries, build.weight_shape("query/kernel")[-1] ** -0.5)
     scores, mask = build.op("Einsum", [keys, queries], equation=scoring), _all_of(build, allowed)
+    build.trace.allowed = mask if may_be_blind else None
     while mask is not None and known_rank(mask) < known_rank(scores):
         mask = build.op("ExpandDims", mask, -2 * attended - 1)
     # Without these, Keras 3 takes a shorter way, on which a query with no key to look at gets the mean of the values.

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from tfckpt._frontends.keras.builder import LayerBuilder, NotTranslatedError
 from tfckpt._frontends.keras.layers.activations import activate
 from tfckpt._frontends.keras.layers.convolution import as_configured, convolve, kernel_of
+from tfckpt._frontends.keras.layers.core import refuse_training
 from tfckpt._frontends.keras.model import family
 from tfckpt._ir.graph import Value
 
@@ -58,8 +59,8 @@ def cell_of(build: LayerBuilder) -> Cell:
         raise NotTranslatedError(f"has a cell of the class {layer.kind}, whose code tfckpt does not have")
     if layer.problem:
         raise NotTranslatedError(layer.problem)
-    if build.training and (build.options.get("dropout") or build.options.get("recurrent_dropout")):
-        raise NotTranslatedError("is called with training=True, so its output is random")
+    if build.options.get("dropout") or build.options.get("recurrent_dropout"):
+        refuse_training(build)
     if family(layer.kind) == "ConvLSTMND":
         return _convolutional_lstm(build)
     kind, weights = cell_kind(layer.kind), cell_weights(build)

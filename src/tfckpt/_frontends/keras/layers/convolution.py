@@ -5,7 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from tfckpt._frontends.keras.builder import LayerBuilder, NotTranslatedError, expect_rank, integers, translates
+from tfckpt._frontends.keras.builder import (
+    LayerBuilder,
+    NotTranslatedError,
+    expect_rank,
+    integers,
+    translates,
+)
 from tfckpt._frontends.keras.layers.activations import activate
 from tfckpt._frontends.keras.layers.core import add_bias
 from tfckpt._frontends.keras.model import family
@@ -70,6 +76,8 @@ def convolve(
     op = "DepthwiseConv2dNative" if depthwise else "Conv3D" if build.dimensions == 3 else "Conv2D"
     if op == "Conv2D" or max(dilations) == 1:
         return _apply(build, op, x, kernel, padding, strides, dilations)
+    if max(strides) > 1 and build.release.major == 3:
+        return _strided_and_dilated(build, x, kernel, padding, strides, dilations)
     # On a CPU, only Conv2D dilates by itself. For the others, the offsets within a dilation become a batch.
     paddings, crops = [], []
     for size, reach, rate in zip(build.sizes(x)[1:-1], reaches, dilations, strict=True):
@@ -80,6 +88,22 @@ def convolve(
     batched = build.op("SpaceToBatchND", x, list(dilations), build.op("Pack", paddings))
     y = _apply(build, op, batched, kernel, "valid", strides, [1] * len(dilations))
     return build.op("BatchToSpaceND", y, list(dilations), build.op("Pack", crops))
+
+
+def _strided_and_dilated(
+    build: LayerBuilder, x: Value, kernel: Value, padding: str, strides: Sequence[int], dilations: Sequence[int]
+) -> Value:
+    """A depthwise convolution, as one without strides, of which only some outputs are kept."""
+    if padding == "same":
+        pads = []
+        for size, reach, stride in zip(build.sizes(x)[1:-1], reaches_of(build, dilations), strides, strict=True):
+            beyond_last_start = build.op("FloorMod", build.op("Sub", size, 1), stride)
+            total = build.op("Maximum", build.op("Sub", reach, beyond_last_start), 0)
+            before = build.op("FloorDiv", total, 2)
+            pads.append(build.vector([before, build.op("Sub", total, before)]))
+        x = build.op("Pad", x, build.op("Pack", [[0, 0], *pads, [0, 0]]))
+    y = convolve(build, x, kernel, "valid", [1] * len(strides), dilations, depthwise=True)
+    return build.slice(y, slice(None), *(slice(None, None, stride) for stride in strides))
 
 
 def _apply(

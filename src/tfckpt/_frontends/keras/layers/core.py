@@ -67,7 +67,7 @@ def embedding(build: LayerBuilder, x: Value) -> Value:
 
 @translates("Masking")
 def masking(build: LayerBuilder, x: Value, mask: Any = None) -> Value:
-    x = build.cast(x) if x.dtype is None or x.dtype.kind == "float" else x
+    x = build.autocast(x)
     steps = build.op("Any", build.op("NotEqual", x, build.options["mask_value"]), -1)
     return build.masked(build.op("SelectV2", build.op("ExpandDims", steps, -1), x, 0), steps)
 
@@ -86,7 +86,7 @@ def unchanged(_build: LayerBuilder, x: Value) -> Value:
 
 def refuse_training(build: LayerBuilder) -> None:
     if build.training:
-        raise NotTranslatedError("is called with training=True, so its output is random")
+        raise NotTranslatedError("is called with training=True, so its output is random; leave out --no-inference")
 
 
 @translates("GaussianNoise GaussianDropout AlphaDropout", keeps_mask=True)

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from tfckpt._frontends.keras.builder import FLOAT32, LayerBuilder, expect_rank, integers, translates
+from tfckpt._frontends.keras.builder import FLOAT32, INT32, LayerBuilder, expect_rank, integers, translates
 from tfckpt._frontends.keras.catalog import AUGMENTATIONS, KERAS_3_AUGMENTATIONS
 from tfckpt._frontends.keras.layers.core import refuse_training
 from tfckpt._frontends.keras.ranks import rank_of
 from tfckpt._ir.graph import Value
+from tfckpt._lazy import np
 
 _RESIZE_OPS = {"nearest": "ResizeNearestNeighbor", "bilinear": "ResizeBilinear", "bicubic": "ResizeBicubic"}
 _KERNELS = {
@@ -36,6 +38,17 @@ def resize(
     return build.cast(y)
 
 
+def as_before_resizing(build: LayerBuilder, y: Value, x: Value) -> Value:
+    """Keras 3 gives a resized image of integers its dtype back. Before 3.6 it cut the fractions off."""
+    if build.release.major < 3 or x.dtype is None or x.dtype.kind != "int" or y.dtype == x.dtype:
+        return y
+    if build.release.version >= (3, 6):
+        y = build.op("Round", y)
+        if x.dtype.itemsize < 4:
+            y = build.op("ClipByValue", y, np.iinfo(x.dtype.numpy).min, np.iinfo(x.dtype.numpy).max)
+    return build.cast(y, x.dtype)
+
+
 def _extent(build: LayerBuilder, x: Value) -> Value:
     return build.slice(build.op("Shape", x), slice(1, 3))
 
@@ -47,7 +60,14 @@ def _in_proportion(build: LayerBuilder, x: Value, size: list[int]) -> Value:
 
 
 def _middle(build: LayerBuilder, x: Value, extent: Value) -> Value:
-    corner = build.op("FloorDiv", build.op("Sub", _extent(build, x), extent), 2)
+    return _part(build, x, _middle_corner(build, x, extent), extent)
+
+
+def _middle_corner(build: LayerBuilder, x: Value, extent: Value) -> Value:
+    return build.op("FloorDiv", build.op("Sub", _extent(build, x), extent), 2)
+
+
+def _part(build: LayerBuilder, x: Value, corner: Value, extent: Value) -> Value:
     begin, sizes = build.op("ConcatV2", [[0], corner, [0]], 0), build.op("ConcatV2", [[-1], extent, [-1]], 0)
     return build.op("Slice", x, begin, sizes)
 
@@ -96,18 +116,38 @@ def center_crop(build: LayerBuilder, x: Value) -> Value:
         extent = build.op("SelectV2", fits, size, _largest_crop(build, images, size))
         return resize(build, _middle(build, images, extent), size)
 
-    return _on_images(build, x, change)
+    y = _on_images(build, x, change)
+    return build.cast(y, x.dtype) if build.release.version < (2, 8) else y
 
 
 @translates("RandomCrop")
 def random_crop(build: LayerBuilder, x: Value) -> Value:
-    """For inference, Keras 2 fits the image to the size. Keras 3 leaves it as it is."""
+    """For inference, the releases fit the image to the size in three ways. From Keras 3.8 they leave it as it is."""
     refuse_training(build)
-    if build.release.major == 3:
+    version = build.release.version
+    if version >= (3, 8):
         return build.cast(x)
-    return _on_images(
-        build, x, lambda images, size: resize(build, _middle(build, images, _largest_crop(build, images, size)), size)
-    )
+    fit = _resize_then_crop if version < (2, 7) else _crop_then_resize if version < (3, 6) else _crop_from_corner
+    y = _on_images(build, x, partial(fit, build))
+    return build.cast(y, x.dtype) if version[:2] == (2, 7) else y
+
+
+def _resize_then_crop(build: LayerBuilder, x: Value, size: list[int]) -> Value:
+    extent = _extent(build, x)
+    suited = build.op("FloorDiv", build.op("Mul", extent, size[::-1]), build.op("ReverseV2", extent, [0]))
+    covering = build.op("Maximum", suited, size)
+    return _middle(build, resize(build, x, covering), build.constant(size, INT32))
+
+
+def _crop_then_resize(build: LayerBuilder, x: Value, size: list[int]) -> Value:
+    return resize(build, _middle(build, x, _largest_crop(build, x, size)), size)
+
+
+def _crop_from_corner(build: LayerBuilder, x: Value, size: list[int]) -> Value:
+    """It starts where the largest crop does, but takes no more than the size."""
+    corner = _middle_corner(build, x, _largest_crop(build, x, size))
+    extent = build.op("Minimum", build.op("Sub", _extent(build, x), corner), size)
+    return resize(build, _part(build, x, corner, extent), size)
 
 
 @translates(" ".join([*AUGMENTATIONS, *KERAS_3_AUGMENTATIONS]))

@@ -9,8 +9,9 @@ from typing import Any
 
 from tfckpt._frontends.keras.builder import LayerBuilder, integers, known_rank, translates
 from tfckpt._frontends.keras.layers.normalisation import unit_length
-from tfckpt._frontends.keras.model import Release
+from tfckpt._frontends.keras.promotion import alike, divide
 from tfckpt._frontends.keras.ranks import rank_of
+from tfckpt._frontends.keras.releases import DOT_HAS_ONE_BATCH_AXIS, Release
 from tfckpt._ir.graph import Value
 
 _OPS = {
@@ -34,10 +35,7 @@ def _loses_masks(release: Release) -> bool:
 
 def _alike(build: LayerBuilder, inputs: Sequence[Value]) -> list[Value]:
     """Whole numbers stay whole unless they meet floats."""
-    types = {value.dtype for value in inputs}
-    if len(types) == 1 and inputs[0].dtype and inputs[0].dtype.kind != "float" and build.layer.kind != "Average":
-        return list(inputs)
-    return [build.cast(value) for value in inputs]
+    return alike(build, *map(build.autocast, inputs))
 
 
 def _same_rank(build: LayerBuilder, inputs: list[Value]) -> list[Value]:
@@ -82,7 +80,7 @@ def elementwise(build: LayerBuilder, inputs: list[Value], mask: Any = None) -> V
     if _unites_masks(build.release) and any(masks) and kind in ("Multiply", "Maximum", "Minimum"):
         return build.masked(_skipping_masked(build, values, masks, joined), joined)
     y = reduce(lambda a, b: build.op(_OPS[kind], a, b), values)
-    return build.masked(build.op("RealDiv", y, len(values)) if kind == "Average" else y, joined)
+    return build.masked(divide(build, y, len(values)) if kind == "Average" else y, joined)
 
 
 def _skipping_masked(build: LayerBuilder, values: list[Value], masks: list[Any], joined: Value | None) -> Value:
@@ -119,17 +117,17 @@ def concatenate(build: LayerBuilder, inputs: list[Value], mask: Any = None) -> V
 
 @translates("Dot")
 def dot(build: LayerBuilder, inputs: list[Value], mask: Any = None) -> Value:
-    left, right = (build.cast(value) for value in inputs)
+    left, right = _alike(build, inputs)
     stated = integers(build.options["axes"])
     axes = [range(known_rank(value))[axis] for value, axis in zip((left, right), (stated * 2)[:2], strict=True)]
     if build.options.get("normalize"):
-        left, right = unit_length(build, left, axes[0]), unit_length(build, right, axes[1])
+        left, right = unit_length(build, build.cast(left), axes[0]), unit_length(build, build.cast(right), axes[1])
     ranks = known_rank(left), known_rank(right)
     if ranks == (2, 2):
         return build.op("Sum", build.op("Mul", left, right), 1, keep_dims=True)
     if ranks == (3, 3):
         return build.op("BatchMatMulV2", left, right, adj_x=axes[0] == 1, adj_y=axes[1] == 2)
-    if build.release.version < (2, 2, 5) and max(ranks) > 3:
+    if max(ranks) > 3 and not build.has(DOT_HAS_ONE_BATCH_AXIS):
         # These releases treat all axes but the last two as the batch.
         return build.op("BatchMatMulV2", left, right, adj_x=axes[0] != ranks[0] - 1, adj_y=axes[1] == ranks[1] - 1)
     spelled = [

@@ -8,11 +8,13 @@ from tfckpt._frontends.keras.builder import (
     FLOAT32,
     LayerBuilder,
     NotTranslatedError,
+    UnsettledError,
     integers,
     known_rank,
     translates,
 )
 from tfckpt._frontends.keras.ranks import rank_of
+from tfckpt._frontends.keras.releases import FROZEN_NORM_INFERS, SAVE_AGAIN
 from tfckpt._ir.graph import Value
 
 #: cuDNN's smallest epsilon. TensorFlow's fused op is given no less.
@@ -55,6 +57,7 @@ def normalise(
 
 @translates("BatchNormalization", keeps_mask=True)
 def batch_normalisation(build: LayerBuilder, x: Value) -> Value:
+    mask = build.mask_of(x) if build.release.version >= (2, 12) else None
     x, epsilon, mode = build.cast(x), float(build.options["epsilon"]), build.options.get("mode", 0)
     axes = axes_of(x, build.options["axis"])
     if mode == 1:  # Keras 1's normalisation of each sample
@@ -62,14 +65,43 @@ def batch_normalisation(build: LayerBuilder, x: Value) -> Value:
         spread_out = build.op("AddV2", build.op("Sqrt", build.op("AddV2", variance, epsilon)), epsilon)
         y = build.op("RealDiv", build.op("Sub", x, mean), spread_out)
         return build.op("AddV2", build.op("Mul", y, build.weight("gamma")), build.weight("beta"))
-    by_batch = mode == 2 or (build.training and build.layer.trainable)
+    by_batch = build.trace.by_batch = mode == 2 or _takes_batch_statistics(build)
     fusable = build.dtype == FLOAT32 and epsilon >= _LEAST_FUSED_EPSILON and len(build.weight_shape("moving_mean")) == 1
-    if rank_of(x) == 4 and axes in ([-1], [-3]) and fusable:
+    # The fused op would be put in inference mode again, by the names of its variables.
+    if rank_of(x) == 4 and axes in ([-1], [-3]) and fusable and not (by_batch and (mask or build.shared.inference)):
         return build.move_axis(_fused(build, build.move_axis(x, axes[0], -1), epsilon, by_batch), -1, axes[0])
     gamma, beta, mean, variance = _weights(build, axes, "gamma", "beta", "moving_mean", "moving_variance")
     if by_batch:
-        mean, variance = moments(build, x, [axis for axis in range(known_rank(x)) if axis - known_rank(x) not in axes])
+        others = [axis for axis in range(known_rank(x)) if axis - known_rank(x) not in axes]
+        mean, variance = _masked_moments(build, x, others, mask) if mask else moments(build, x, others)
     return normalise(build, x, mean, variance, gamma, beta)
+
+
+def _takes_batch_statistics(build: LayerBuilder) -> bool:
+    """For inference, it still does if training has left its moving statistics as they were."""
+    layer = build.layer
+    if not build.trace.training:
+        return False
+    if not layer.trainable and build.release.may_be((2, 0), (2, 1)):
+        cause = "may be from TensorFlow 2.0 or 2.1, whose frozen batch norm obeys training=True only once it is loaded"
+        raise UnsettledError(f"{cause}; {SAVE_AGAIN}")
+    if not layer.trainable:
+        return not build.has(FROZEN_NORM_INFERS)
+    if not build.shared.inference:
+        return True
+    mean, variance = (build.shared.data[layer.weights[name]].load() for name in ("moving_mean", "moving_variance"))
+    return bool((mean == 0).all() and (variance == 1).all())
+
+
+def _masked_moments(build: LayerBuilder, x: Value, axes: list[int], mask: Value) -> tuple[Value, Value]:
+    shares = build.op("ExpandDims", build.cast(mask), -1)
+    count = build.op("Sum", build.op("Mul", shares, build.op("OnesLike", x)), axes, keep_dims=True)
+
+    def average(value: Value) -> Value:
+        return build.op("DivNoNan", build.op("Sum", build.op("Mul", value, shares), axes, keep_dims=True), count)
+
+    mean = average(x)
+    return mean, average(build.op("SquaredDifference", x, mean))
 
 
 def _fused(build: LayerBuilder, x: Value, epsilon: float, by_batch: bool) -> Value:
@@ -80,9 +112,17 @@ def _fused(build: LayerBuilder, x: Value, epsilon: float, by_batch: bool) -> Val
     return build.op("FusedBatchNormV3", x, gamma, beta, mean, variance, is_training=by_batch, **attrs)
 
 
+def _of_floats(build: LayerBuilder, x: Value) -> Value:
+    if x.dtype and x.dtype.kind != "float":
+        raise NotTranslatedError(
+            f"is given {x.dtype.name}, to which Keras cuts its result off; cast the input to floats"
+        )
+    return build.cast(x)
+
+
 @translates("LayerNormalization", keeps_mask=True)
 def layer_normalisation(build: LayerBuilder, x: Value) -> Value:
-    x, axes = build.cast(x), axes_of(x, build.options["axis"])
+    x, axes = _of_floats(build, x), axes_of(x, build.options["axis"])
     gamma, beta = _weights(build, axes, "gamma", "beta")
     mean, variance = moments(build, x, axes)
     if build.options.get("rms_scaling"):  # despite the name, it divides by the standard deviation
@@ -105,9 +145,9 @@ def rms_normalisation(build: LayerBuilder, x: Value) -> Value:
 @translates("GroupNormalization", keeps_mask=True)
 def group_normalisation(build: LayerBuilder, x: Value) -> Value:
     if build.release.major == 2 and build.mask_of(x):
-        raise NotTranslatedError("is a group normalisation with a mask")
+        raise UnsettledError("is a group normalisation with a mask, which tfckpt does not translate")
     (axis,), (groups,) = axes_of(x, build.options["axis"]), integers(build.options["groups"])
-    x = build.move_axis(build.cast(x), axis, -1)
+    x = build.move_axis(_of_floats(build, x), axis, -1)
     *outer, channels = build.sizes(x)
     grouped = build.reshape(
         x, [*outer, channels, 1] if groups == -1 else [*outer, groups, build.op("FloorDiv", channels, groups)]

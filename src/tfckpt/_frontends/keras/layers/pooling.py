@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from tfckpt._frontends.keras.builder import LayerBuilder, expect_rank, translates
+from tfckpt._frontends.keras.builder import BOOL, LayerBuilder, expect_rank, translates
 from tfckpt._frontends.keras.layers.convolution import pad
+from tfckpt._frontends.keras.promotion import floating
+from tfckpt._frontends.keras.releases import AVERAGE_SKIPS_MASKED
 from tfckpt._ir.graph import Value
 
 
@@ -33,8 +35,10 @@ def _theano_same(build: LayerBuilder, x: Value) -> Value:
 
 @translates("MaxPoolingND AveragePoolingND")
 def pooling(build: LayerBuilder, x: Value) -> Value:
-    x, padding = build.to_channels_last(build.cast(x)), {"same": "SAME", "valid": "VALID"}[build.options["padding"]]
-    y = _theano_same(build, x) if build.release.theano and padding == "SAME" else _pool(build, x, padding)
+    x, padding = build.to_channels_last(build.autocast(x)), {"same": "SAME", "valid": "VALID"}[build.options["padding"]]
+    floats = build.cast(x)
+    y = _theano_same(build, floats) if build.release.theano and padding == "SAME" else _pool(build, floats, padding)
+    y = build.cast(y, x.dtype) if "Max" in build.layer.kind else y
     return build.from_channels_last(y)
 
 
@@ -42,12 +46,16 @@ def pooling(build: LayerBuilder, x: Value) -> Value:
 def global_pooling(build: LayerBuilder, x: Value, mask: Any = None) -> Value:
     first = 2 if build.channels_first else 1
     axes, keep = list(range(first, first + build.dimensions)), bool(build.options.get("keepdims"))
-    # Keras 2.2.3 taught the average to leave masked steps out.
-    skips = build.layer.kind == "GlobalAveragePooling1D" and build.release.version >= (2, 2, 3)
-    mask = build.mask_of(x, mask) if skips else None
-    x = build.cast(expect_rank(x, build.dimensions + 2))
-    if mask is None:
-        return build.op("Max" if "Max" in build.layer.kind else "Mean", x, axes, keep_dims=keep)
+    skips = build.layer.kind == "GlobalAveragePooling1D"
+    mask = build.mask_since(AVERAGE_SKIPS_MASKED, build.mask_of(x, mask)) if skips else None
+    x = build.autocast(expect_rank(x, build.dimensions + 2))
+    if "Max" in build.layer.kind:
+        return build.op("Max", x, axes, keep_dims=keep)
+    if mask is None:  # Keras 2 rounds the mean of integers
+        return build.op(
+            "Mean", x if build.release.major < 3 and x.dtype != BOOL else floating(build, x), axes, keep_dims=keep
+        )
+    x = build.cast(x)
     counted = build.op("ExpandDims", build.cast(mask), 1 if build.channels_first else 2)
     total = build.op("Sum", build.op("Mul", x, counted), axes, keep_dims=keep)
     return build.op("RealDiv", total, build.op("Sum", counted, axes, keep_dims=keep))

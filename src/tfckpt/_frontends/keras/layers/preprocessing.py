@@ -10,6 +10,7 @@ from tfckpt._frontends.keras.builder import (
     INT64,
     LayerBuilder,
     NotTranslatedError,
+    UnsettledError,
     dtype_named,
     integers,
     known_rank,
@@ -17,10 +18,11 @@ from tfckpt._frontends.keras.builder import (
     with_rank,
 )
 from tfckpt._frontends.keras.layers.normalisation import axes_of, spread
+from tfckpt._frontends.keras.model import Layer
 from tfckpt._frontends.keras.ranks import rank_of
 from tfckpt._ir.graph import Value
 from tfckpt._lazy import np
-from tfckpt._tensors.dtypes import STRING
+from tfckpt._tensors.dtypes import STRING, DType
 
 #: `keras.backend.epsilon()`
 EPSILON = 1e-7
@@ -90,12 +92,28 @@ def category_encoding(build: LayerBuilder, x: Value, count_weights: Value | None
     return _encode(build, x, x if x.dtype == INT64 else build.cast(x, INT32), depth, count_weights)
 
 
+def boundaries_of(layer: Layer) -> list[float]:
+    """The least number of each bin but the first. In Keras 2.5, a number on a boundary is in the bin below."""
+    stated = [float(number) for number in layer.options["bin_boundaries"] or ()]
+    if layer.release.version[:2] != (2, 5):
+        return stated
+    least = float(np.finfo("float32").tiny)  # a runtime may take anything smaller for zero
+    return [float(np.nextafter(np.float32(number), np.float32("inf"))) if number else least for number in stated]
+
+
+def cuts_off_to(layer: Layer) -> DType | None:
+    """Keras 3.0 to 3.11 cast a Discretization's input to the dtype of its indices."""
+    stated = dtype_named(layer.options.get("dtype"))
+    return stated if stated and stated.kind == "int" and (3,) <= layer.release.version < (3, 12) else None
+
+
 @translates("Discretization")
 def discretisation(build: LayerBuilder, x: Value) -> Value:
     if build.options["bin_boundaries"] is None:
-        raise NotTranslatedError("has no bin boundaries in its config")
-    boundaries = [float(number) for number in build.options["bin_boundaries"]]
-    return _encode(build, x, build.op("Bucketize", build.cast(x, FLOAT32), boundaries=boundaries), len(boundaries) + 1)
+        raise UnsettledError("has no bin boundaries in its config")
+    boundaries = boundaries_of(build.layer)
+    numbers = build.cast(build.cast(x, cuts_off_to(build.layer) or FLOAT32), FLOAT32)
+    return _encode(build, x, build.op("Bucketize", numbers, boundaries=boundaries), len(boundaries) + 1)
 
 
 @translates("Hashing")

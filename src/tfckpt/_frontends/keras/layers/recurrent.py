@@ -7,6 +7,7 @@ then all that the body reads from outside. A stateful layer starts from zeros, a
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 from tfckpt._frontends.keras.builder import (
@@ -14,15 +15,18 @@ from tfckpt._frontends.keras.builder import (
     Body,
     LayerBuilder,
     NotTranslatedError,
+    UnsettledError,
     expect_rank,
     known_rank,
     translates,
     with_rank,
 )
 from tfckpt._frontends.keras.calls import values_in
+from tfckpt._frontends.keras.layers.activations import function_name
 from tfckpt._frontends.keras.layers.cells import Cell, cell_of
-from tfckpt._frontends.keras.model import Layer, Release, flatten
+from tfckpt._frontends.keras.model import Layer, flatten
 from tfckpt._frontends.keras.ranks import rank_of
+from tfckpt._frontends.keras.releases import MASKED_STEP_REPEATS_OUTPUT, SAVE_AGAIN, STATES_IN_CELL_ORDER, Release
 from tfckpt._ir.attributes import Function
 from tfckpt._ir.graph import Graph, Value
 
@@ -30,6 +34,45 @@ from tfckpt._ir.graph import Graph, Value
 def hands_mask_on(release: Release) -> bool:
     """From Keras 3.16, recurrent layers and their wrappers obey a mask, but the next layer does not get it."""
     return release.version < (3, 16)
+
+
+def masked_steps_give_state(layer: Layer) -> bool:
+    """Whether they give the first state, and not the last output. That differs before the first step that counts."""
+    release = layer.release
+    return release.has(MASKED_STEP_REPEATS_OUTPUT) is False and not release.theano and not layer.options.get("unroll")
+
+
+def zeroes_wrong_steps(layer: Layer) -> bool:
+    """An unrolled layer zeroes its masked outputs afterwards. If it goes backwards, it forgets to reverse the mask."""
+    return all(
+        layer.options.get(name) for name in ("unroll", "go_backwards", "return_sequences", "zero_output_for_mask")
+    )
+
+
+def _may_ignore_zero_output(layer: Layer) -> bool:
+    """In TensorFlow 2.0 and 2.1, a layer that cuDNN could run repeats its output on a CPU, and gives zeros on a GPU."""
+    options, release = layer.options, layer.release
+    if layer.kind not in ("LSTM", "GRU") or not release.may_be((2, 0), (2, 1)):
+        return False
+    activations = [function_name(options.get(name), release) for name in ("activation", "recurrent_activation")]
+    is_plain = options.get("use_bias", True) and not options.get("recurrent_dropout") and not options.get("unroll")
+    return bool(activations == ["tanh", "sigmoid"] and is_plain and options.get("reset_after", True))
+
+
+def _check_masked_steps(build: LayerBuilder, cells: list[tuple[Layer, Cell]]) -> None:
+    if len(cells) > 1 and masked_steps_give_state(build.layer) and build.has(STATES_IN_CELL_ORDER):
+        raise UnsettledError(f"is from a release that gives the first cell's state at a masked step; {SAVE_AGAIN}")
+    if build.options.get("zero_output_for_mask") and _may_ignore_zero_output(build.layer):
+        cause = "may be from TensorFlow 2.0 or 2.1, where its output at a masked step depends on how it is run"
+        build.trace.doubt = f"{cause}; {SAVE_AGAIN}"
+        if not build.options.get("return_sequences"):
+            raise UnsettledError(build.trace.doubt)
+
+
+def _last_cell_first(states: list[Value], counts: list[int]) -> list[Value]:
+    """`counts` has the number of states of each cell, in the order that they have now."""
+    bounds = list(pairwise(accumulate(counts, initial=0)))
+    return [state for start, stop in reversed(bounds) for state in states[start:stop]]
 
 
 def split_arguments(build: LayerBuilder, inputs: Any, initial_state: Any, mask: Any) -> tuple[Value, list[Value], Any]:
@@ -68,17 +111,29 @@ def recurrent(build: LayerBuilder, sequences: Any, initial_state: Any = None, ma
     states = [build.cast(expect_rank(state, rank - 1)) for state in states]
     if build.channels_first:
         steps, states = build.move_axis(steps, 2, -1), [build.move_axis(state, 1, -1) for state in states]
+    counts = [cell.states for _, cell in cells]
+    shows_order = len(cells) > 1 and (states or options.get("return_state"))
+    is_reversed = shows_order and not build.has(STATES_IN_CELL_ORDER)
+    if is_reversed:
+        states = _last_cell_first(states, counts[::-1])
     if not states:
         for _, cell in cells:
             states += [build.op("Fill", cell.state_shape(steps), 0, T=build.dtype, name="zeros")] * cell.states
-    if len(states) != sum(cell.states for _, cell in cells):
+    if len(states) != sum(counts):
         raise NotTranslatedError(f"is given {len(states)} initial states, which does not fit its cell")
     counted = None
     if mask is not None:
+        _check_masked_steps(build, cells)
         counted = _in_time_order(build, mask if known_rank(with_rank(mask, 2)) == 2 else _per_step(build, mask))
         for _ in range(rank - 2):
             counted = build.op("ExpandDims", counted, -1)
-    outputs, states = _unroll(build, cells, steps, states, counted)
+    if counted and zeroes_wrong_steps(build.layer):
+        outputs, states = _unroll(build, cells, steps, states, counted, zeros=False)
+        outputs = build.op("SelectV2", build.op("ReverseV2", counted, [0]), outputs, 0)
+    else:
+        outputs, states = _unroll(build, cells, steps, states, counted, zeros=bool(options.get("zero_output_for_mask")))
+    if is_reversed:
+        states = _last_cell_first(states, counts)
     if build.channels_first:
         outputs, states = build.move_axis(outputs, -1, 2), [build.move_axis(state, -1, 1) for state in states]
     if options.get("return_sequences"):
@@ -101,7 +156,13 @@ def _in_time_order(build: LayerBuilder, x: Value) -> Value:
 
 
 def _unroll(
-    build: LayerBuilder, cells: list[tuple[Layer, Cell]], steps: Value, states: list[Value], counted: Value | None
+    build: LayerBuilder,
+    cells: list[tuple[Layer, Cell]],
+    steps: Value,
+    states: list[Value],
+    counted: Value | None,
+    *,
+    zeros: bool,
 ) -> tuple[Value, list[Value]]:
     """All the outputs, with time first, and the last states. A masked step leaves the states as they are."""
     element = [-1] * (known_rank(steps) - 1)
@@ -110,11 +171,9 @@ def _unroll(
     masks = counted and build.op("TensorListFromTensor", counted, element)
     outputs = build.op("TensorListReserve", element, length, element_dtype=build.dtype)
     repeated = []  # a masked step repeats the output before it, unless it gives zeros
-    if masks and not build.options.get("zero_output_for_mask"):
+    if masks and not zeros:
         last_h = states[-cells[-1][1].states]
-        repeated = [
-            last_h if build.release.standalone and build.release.version < (2, 2, 5) else build.op("ZerosLike", last_h)
-        ]
+        repeated = [last_h if masked_steps_give_state(build.layer) else build.op("ZerosLike", last_h)]
 
     def item(body: LayerBuilder, listed: Value, whole: Any, time: Value) -> Value:
         return with_rank(body.op("TensorListGetItem", listed, time, element, element_dtype=whole.dtype), len(element))

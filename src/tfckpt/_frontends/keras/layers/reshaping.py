@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tfckpt._frontends.keras.builder import LayerBuilder, expect_rank, integers, known_rank, translates
-from tfckpt._frontends.keras.layers.images import resize
+from tfckpt._frontends.keras.layers.images import as_before_resizing, resize
 from tfckpt._frontends.keras.ranks import rank_of
 from tfckpt._ir.graph import Value
 
@@ -72,8 +72,8 @@ def up_sampling(build: LayerBuilder, x: Value) -> Value:
         size = build.op("Mul", build.slice(build.op("Shape", x), slice(1, 3)), factors)
         method = build.options.get("interpolation", "nearest")
         # Standalone Keras lines up the pixels' corners. For the nearest pixel, that makes no difference.
-        centres = method != "nearest" and not build.release.standalone
-        return build.from_channels_last(resize(build, x, size, method, centres=centres))
+        y = resize(build, x, size, method, centres=method != "nearest" and not build.release.standalone)
+        return build.from_channels_last(as_before_resizing(build, y, x))
     for axis, factor in enumerate(factors, 1):
         x = repeat(build, x, factor, axis) if factor != 1 else x
     return build.from_channels_last(x)

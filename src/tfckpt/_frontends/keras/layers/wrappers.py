@@ -9,10 +9,12 @@ from tfckpt._frontends.keras.calls import call_layer, values_in
 from tfckpt._frontends.keras.layers.recurrent import hands_mask_on, split_arguments
 from tfckpt._frontends.keras.model import flatten, mapped
 from tfckpt._frontends.keras.ranks import rank_of
+from tfckpt._frontends.keras.releases import SAVE_AGAIN, STEPS_GET_MASKS
 from tfckpt._ir.graph import Value
 
 #: These work on the last axis alone, so they need not be told about time.
 _ANY_RANK = ("Dense", "Activation", "LeakyReLU", "ReLU", "ELU")
+_BY_BATCH_SIZE = f"is from a release in which its mask depends on whether the batch's size is known; {SAVE_AGAIN}"
 
 
 @translates("Bidirectional")
@@ -53,20 +55,35 @@ def time_distributed(build: LayerBuilder, inputs: Any, mask: Any = None) -> Any:
     batch, steps = build.size(first, 0), build.size(first, 1)
     flat = mapped(inputs, Value, lambda value: _with_leading(build, value, [-1], 2))
     if mask is not None and (rank_of(mask) or 0) > 2:
-        build.masked(values_in(flat)[0], _with_leading(build, mask, [-1], 2))
+        inner = build.mask_since(STEPS_GET_MASKS, _with_leading(build, mask, [-1], 2))
+        if inner and build.shared.has_fixed_batch and _heeds_batch_size(build):
+            inner = build.unsettled_mask(inner, _BY_BATCH_SIZE)
+        build.masked(values_in(flat)[0], inner)
 
     def restored(value: Value) -> Value:
         y = _with_leading(build, value, [batch, steps], 1)
         if not hands_mask_on(build.release):
             return y
-        if build.release.major == 3 or build.release.version < (2, 2):
+        if build.release.major == 3 or build.release.has(STEPS_GET_MASKS) is False:
             return build.masked(y, mask)
         if (inner := build.mask_of(value)) is not None:
-            return build.masked(y, _with_leading(build, inner, [batch, steps], 1))
-        within_step = list(range(2, known_rank(mask))) if mask else []
-        return build.masked(y, build.op("Any", mask, within_step) if within_step else mask)
+            return build.masked(y, _new_mask(build, _with_leading(build, inner, [batch, steps], 1)))
+        if mask is not None and (within_step := list(range(2, known_rank(mask)))):
+            return build.masked(y, _new_mask(build, build.op("Any", mask, within_step)))
+        return build.masked(y, mask)
 
     return mapped(call_layer(build, layer, [flat], {}), Value, restored)
+
+
+def _new_mask(build: LayerBuilder, mask: Value) -> Value | None:
+    """A mask that TimeDistributed has worked out. Before TensorFlow 2.2, it did not if it knew the batch's size."""
+    if build.release.may_be((2, 0), (2, 1)) or (build.shared.has_fixed_batch and _heeds_batch_size(build)):
+        return build.unsettled_mask(mask, _BY_BATCH_SIZE)
+    return build.mask_since(STEPS_GET_MASKS, mask)
+
+
+def _heeds_batch_size(build: LayerBuilder) -> bool:
+    return build.release.standalone or build.release.version < (2, 3)
 
 
 def _with_leading(build: LayerBuilder, x: Value, sizes: list[Any], count: int) -> Value:

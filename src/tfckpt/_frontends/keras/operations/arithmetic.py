@@ -7,7 +7,6 @@ from typing import Any
 
 from tfckpt._frontends.keras.builder import (
     BOOL,
-    FLOAT32,
     INT32,
     LayerBuilder,
     NotTranslatedError,
@@ -16,7 +15,8 @@ from tfckpt._frontends.keras.builder import (
     known_rank,
 )
 from tfckpt._frontends.keras.layers.normalisation import moments
-from tfckpt._frontends.keras.operations.table import alike, floating, function, tensor
+from tfckpt._frontends.keras.operations.table import function
+from tfckpt._frontends.keras.promotion import alike, divide, floating, tensor
 from tfckpt._frontends.keras.ranks import rank_of
 from tfckpt._ir.graph import Value
 from tfckpt._tensors import dtypes
@@ -29,7 +29,6 @@ _OF_FLOATS = {
     "IsNan": "is_nan Isnan",
     "IsInf": "is_inf Isinf",
     "IsFinite": "is_finite Isfinite",
-    "Round": "round rint Round",
 }
 _UNARY = {
     "Abs": "abs Abs Absolute",
@@ -42,13 +41,11 @@ _BINARY = {
     "AddV2": ("add", "Add"),
     "Sub": ("subtract", "Subtract"),
     "Mul": ("multiply", "Multiply"),
-    "FloorDiv": ("floordiv floor_div", "FloorDivide"),
-    "FloorMod": ("floormod mod", "Mod"),
+    "FloorMod": ("floormod", "Mod"),
     "Pow": ("pow", "Power"),
     "Maximum": ("maximum", "Maximum"),
     "Minimum": ("minimum", "Minimum"),
     "SquaredDifference": ("squared_difference", ""),
-    "DivNoNan": ("divide_no_nan", "DivideNoNan"),
     "Equal": ("equal", "Equal"),
     "NotEqual": ("not_equal", "NotEqual"),
     "Less": ("less", "Less"),
@@ -67,12 +64,23 @@ _REDUCTIONS = {
     "Any": "Any",
     "All": "All",
 }
+#: Keras 3 makes a Python number a tensor of 32 bits for these, before it looks for a common dtype.
+_WIDENING = ("FloorMod", "Less", "LessEqual", "Greater", "GreaterEqual")
 
 
 def _elementwise(op: str, build: LayerBuilder, *items: Any) -> Value:
     if op.startswith("Logical"):
         return build.op(op, *(tensor(build, item, BOOL) for item in items))
-    return build.op(op, *alike(build, *items, at_least=FLOAT32 if op in _OF_FLOATS else None))
+    if op in _WIDENING and build.release.major == 3:
+        items = tuple(tensor(build, item) for item in items)
+    values = alike(build, *items)
+    if op in _OF_FLOATS or op == "Atan2":
+        values = [floating(build, value) for value in values]
+    return build.op(op, *(_counting(build, value) if op in ("Square", "FloorMod") else value for value in values))
+
+
+def _counting(build: LayerBuilder, x: Value) -> Value:
+    return build.cast(x, INT32) if x.dtype == BOOL else x
 
 
 for _op, _names in (_OF_FLOATS | _UNARY).items():
@@ -86,21 +94,33 @@ function("atan2", "y x")(partial(_elementwise, "Atan2"))
 function("Arctan2", "x1 x2")(partial(_elementwise, "Atan2"))
 
 
-@function("Round", "x decimals=0")
+@function("round rint Round", "x decimals=0")
 def _round(build: LayerBuilder, x: Any, decimals: int) -> Value:
+    x = tensor(build, x)
+    if x.dtype.kind != "float" and decimals >= 0:
+        return build.op("Identity", x)
     if not decimals:
         return build.op("Round", x)
-    return build.op("RealDiv", build.op("Round", build.op("Mul", x, 10.0**decimals)), 10.0**decimals)
+    scaled = build.op("Round", build.op("Mul", floating(build, x), 10.0**decimals))
+    y = build.op("RealDiv", scaled, 10.0**decimals) if decimals > 0 else build.op("Mul", scaled, 10.0**-decimals)
+    return build.cast(y, x.dtype)
 
 
-@function("truediv divide realdiv", "x y")
-@function("Divide TrueDivide", "x1 x2")
-def _divide(build: LayerBuilder, x: Any, y: Any) -> Value:
+function("truediv divide realdiv", "x y")(divide)
+function("Divide TrueDivide", "x1 x2")(divide)
+function("divide_no_nan", "x y")(partial(divide, op="DivNoNan"))
+function("DivideNoNan", "x1 x2")(partial(divide, op="DivNoNan"))
+
+
+@function("floordiv floor_div", "x y")
+@function("FloorDivide", "x1 x2")
+def _floor_divide(build: LayerBuilder, x: Any, y: Any) -> Value:
+    """From Keras 3.16, 1 // 0.1 is 9, as in Python. TensorFlow rounds the quotient first, and gets 10."""
     x, y = alike(build, x, y)
-    if x.dtype.kind != "float":
-        wide = build.release.major < 3 and x.dtype.itemsize > 2
-        x, y = (build.cast(side, dtypes.BY_NAME["float64"] if wide else FLOAT32) for side in (x, y))
-    return build.op("RealDiv", x, y)
+    if x.dtype.kind != "float" or build.release.version < (3, 16):
+        return build.op("FloorDiv", x, y)
+    whole = build.op("Round", build.op("RealDiv", build.op("Sub", x, build.op("FloorMod", x, y)), y))
+    return build.op("SelectV2", build.op("Equal", y, 0), build.op("RealDiv", x, y), whole)
 
 
 @function("add_n", "inputs")
@@ -126,24 +146,31 @@ def axes_or_all(x: Value, axis: Any) -> list[int]:
     return list(range(known_rank(x))) if axis is None else integers(axis)
 
 
-def _reduce(op: str, build: LayerBuilder, x: Any, axis: Any, keep: bool) -> Value:
-    x = tensor(build, x, BOOL if op in ("Any", "All") else None)
+def _reduce(op: str, build: LayerBuilder, x: Any, axis: Any, keep: bool, dtype: Any = None) -> Value:
+    x = tensor(build, x, BOOL if op in ("Any", "All") else dtype_named(dtype))
     if build.release.major == 3 and op == "Mean":
         x = floating(build, x)
-    elif x.dtype == BOOL and op == "Sum":
-        x = build.cast(x, INT32)
-    return build.op(op, x, axes_or_all(x, axis), keep_dims=bool(keep))
+    axes = axes_or_all(x, axis)
+    if build.release.major == 3 and op in ("Sum", "Prod") and not dtype and _is_small_integer(x):
+        # Keras 3 gives 32 bits. Few runtimes compute with unsigned ones.
+        y = build.op(op, build.cast(x, INT32), axes, keep_dims=bool(keep))
+        return build.cast(y, dtypes.BY_NAME["uint32"]) if x.dtype.name.startswith("u") else y
+    return build.op(op, x, axes, keep_dims=bool(keep))
+
+
+def _is_small_integer(x: Value) -> bool:
+    return x.dtype is not None and x.dtype.kind in ("bool", "int") and x.dtype.itemsize < 4
 
 
 for _op, _classes in _REDUCTIONS.items():
     function(f"reduce_{_op.lower()}", "input_tensor axis=null keepdims=false")(partial(_reduce, _op))
-    function(_classes, "x axis=null keepdims=false")(partial(_reduce, _op))
+    function(_classes, "x axis=null keepdims=false dtype=null")(partial(_reduce, _op))
 
 
 @function("reduce_variance", "input_tensor axis=null keepdims=false")
 @function("Var", "x axis=null keepdims=false")
 def _variance(build: LayerBuilder, x: Any, axis: Any, keep: bool) -> Value:
-    return _moments(build, x, axis, keep)[1]
+    return _moments(build, floating(build, x), axis, keep)[1]
 
 
 @function("reduce_std", "input_tensor axis=null keepdims=false")
@@ -155,25 +182,28 @@ def _deviation(build: LayerBuilder, x: Any, axis: Any, keep: bool) -> Value:
 @function("moments Moments", "x axes keepdims=false")
 def _moments(build: LayerBuilder, x: Any, axis: Any, keep: bool) -> list[Value]:
     axes = axes_or_all(x, axis)
-    both = moments(build, floating(build, x), axes)
+    if x.dtype and x.dtype.kind != "float":
+        raise NotTranslatedError("takes the moments of integers, which Keras cuts off; cast them to floats")
+    both = moments(build, x, axes)
     return [value if keep else build.op("Squeeze", value, squeeze_dims=axes) for value in both]
 
 
 @function("reduce_logsumexp", "input_tensor axis=null keepdims=false")
 @function("Logsumexp", "x axis=null keepdims=false")
 def _log_sum_exp(build: LayerBuilder, x: Value, axis: Any, keep: bool) -> Value:
-    axes = axes_or_all(x, axis)
+    x, axes = floating(build, x), axes_or_all(x, axis)
     most = build.op("Max", x, axes, keep_dims=True)
+    most = build.op("SelectV2", build.op("IsFinite", most), most, 0)
     total = build.op("Sum", build.op("Exp", build.op("Sub", x, most)), axes, keep_dims=True)
     y = build.op("AddV2", build.op("Log", total), most)
     return y if keep else build.op("Squeeze", y, squeeze_dims=axes)
 
 
 @function("norm", 'tensor ord="euclidean" axis=null keepdims=false')
-@function("Norm", "x ord=2 axis keepdims=false")
+@function("Norm", 'x ord="euclidean" axis=null keepdims=false')
 def _norm(build: LayerBuilder, x: Value, order: Any, axis: Any, keep: bool) -> Value:
-    axes = axes_or_all(x, axis)
-    if order in (1, 2) and (axis is None or len(axes) == 1):
+    x, axes = floating(build, x), axes_or_all(x, axis)
+    if order in (1, 2) and (len(axes) == 1 or (axis is None and build.release.major < 3)):
         order = {1: "sum", 2: "euclidean"}[order]
     if order not in ("sum", "euclidean", "fro"):
         raise NotTranslatedError(f"takes a norm of the order {order}")
@@ -196,9 +226,14 @@ for _op in ("ArgMax", "ArgMin"):
 
 
 @function("cumsum", "x axis=0 exclusive=false reverse=false")
-@function("Cumsum", "x axis exclusive=false reverse=false")
 def _running_sum(build: LayerBuilder, x: Value, axis: int, exclusive: bool, reverse: bool) -> Value:
     return build.op("Cumsum", x, axis, exclusive=bool(exclusive), reverse=bool(reverse))
+
+
+@function("Cumsum", "x axis=null dtype=null")
+def _running_sum_of_keras(build: LayerBuilder, x: Value, axis: int | None, dtype: Any) -> Value:
+    x = _counting(build, tensor(build, x, dtype_named(dtype)))
+    return build.op("Cumsum", build.reshape(x, [-1]) if axis is None else x, axis or 0)
 
 
 @function("top_k", "input k=1")
@@ -207,10 +242,17 @@ def _top_k(build: LayerBuilder, x: Value, k: Any) -> list[Value]:
     return list(build.node("TopKV2", x, k).outputs)
 
 
+def _factors(build: LayerBuilder, *items: Any) -> list[Value]:
+    values = alike(build, *items)
+    if build.release.major == 3 and _is_small_integer(values[0]):
+        raise NotTranslatedError("multiplies matrices of small integers, which overflow differently in each backend")
+    return values
+
+
 @function("matmul", "a b transpose_a=false transpose_b=false")
 @function("Matmul", "x1 x2 transpose_a=false transpose_b=false")
 def _matmul(build: LayerBuilder, a: Any, b: Any, turn_a: bool, turn_b: bool) -> Value:
-    a, b = alike(build, a, b)
+    a, b = _factors(build, a, b)
     if rank_of(b) == 1:
         return build.op("Sum", build.op("Mul", a, b), -1)
     if rank_of(a) == rank_of(b) == 2:
@@ -230,4 +272,4 @@ def _dot(build: LayerBuilder, a: Any, b: Any) -> Value:
 def _einsum(build: LayerBuilder, equation: str, *operands: Any) -> Value:
     if "->" not in equation or len(operands) > 2:
         raise NotTranslatedError("has an einsum without '->', or with more than two operands")
-    return build.op("Einsum", alike(build, *operands), equation=equation.replace(" ", ""))
+    return build.op("Einsum", _factors(build, *operands), equation=equation.replace(" ", ""))

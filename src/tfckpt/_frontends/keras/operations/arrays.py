@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import Any
 
 from tfckpt._frontends.keras.builder import (
+    FLOAT32,
     INT32,
     LayerBuilder,
     NotTranslatedError,
@@ -16,8 +17,10 @@ from tfckpt._frontends.keras.builder import (
 from tfckpt._frontends.keras.layers.reshaping import repeat
 from tfckpt._frontends.keras.model import flatten, mapped
 from tfckpt._frontends.keras.operations.arithmetic import axes_or_all
-from tfckpt._frontends.keras.operations.table import alike, function, tensor
+from tfckpt._frontends.keras.operations.table import function
+from tfckpt._frontends.keras.promotion import alike, floating, tensor
 from tfckpt._ir.graph import Value
+from tfckpt._lazy import np
 from tfckpt._ops import source_of
 from tfckpt._tensors.dtypes import DType
 
@@ -36,7 +39,6 @@ def _sizes(build: LayerBuilder, stated: Any) -> Value:
 
 
 @function("identity", "input")
-@function("convert_to_tensor", "value")
 @function("Copy", "x")
 def _identity(build: LayerBuilder, x: Any) -> Value:
     return tensor(build, x)
@@ -48,9 +50,30 @@ def _stop_gradient(build: LayerBuilder, x: Value) -> Value:
     return build.op("StopGradient", x)
 
 
-@function("cast Cast ConvertToTensor", "x dtype=null")
 def _cast(build: LayerBuilder, x: Any, dtype: Any) -> Value:
     return tensor(build, x, dtype and _dtype(dtype))
+
+
+def _same_tensor(build: LayerBuilder, x: Value) -> Value:
+    """A function that has nothing to do gives back its argument, which still has its mask."""
+    return build.masked(build.op("Identity", x), build.mask_of(x))
+
+
+@function("cast Cast ConvertToTensor", "x dtype=null")
+@function("convert_to_tensor", "value dtype=null")
+def _cast_layer(build: LayerBuilder, x: Any, dtype: Any) -> Value:
+    if isinstance(x, Value) and (not dtype or dtype == _held_in(x)):
+        return _same_tensor(build, x)
+    return _cast(build, x, dtype)
+
+
+def _held_in(x: Value) -> str | None:
+    """The name of a tensor's dtype in Keras. With mixed precision, that is not its dtype here."""
+    policy = x.node.origin.options.get("dtype")
+    name = policy["config"]["name"] if isinstance(policy, dict) else policy
+    if x.dtype == FLOAT32 and isinstance(name, str) and name.startswith("mixed_"):
+        return name.removeprefix("mixed_")
+    return x.dtype.name if x.dtype else None
 
 
 @function("shape", 'input out_type="int32"')
@@ -75,7 +98,9 @@ def _filled(build: LayerBuilder, shape: Any, value: Any, dtype: Any) -> Value:
 
 @function("range", "start limit=null delta=1 dtype=null")
 def _range(build: LayerBuilder, start: Any, limit: Any, step: Any, dtype: Any) -> Value:
-    bounds = alike(build, *((0, start) if limit is None else (start, limit)), step)
+    stated = (0, start, step) if limit is None else (start, limit, step)
+    has_fractions = any(isinstance(item, float) for item in stated)
+    bounds = alike(build, *(floating(build, item) if has_fractions else item for item in stated))
     return _cast(build, build.op("Range", *bounds), dtype)
 
 
@@ -83,7 +108,7 @@ def _range(build: LayerBuilder, start: Any, limit: Any, step: Any, dtype: Any) -
 @function("GetItem", "x key")
 def _get_item(build: LayerBuilder, x: Any, key: Any) -> Value:
     items = key if isinstance(key, list) else [key]
-    if any(isinstance(item, list) for item in items) or any(
+    if any(isinstance(item, (list, np.ndarray)) for item in items) or any(
         known_rank(v) for v in flatten(items) if isinstance(v, Value)
     ):
         raise NotTranslatedError("indexes a tensor with a list or with another tensor")
@@ -152,7 +177,14 @@ def _swap(build: LayerBuilder, x: Value, first: int, second: int) -> Value:
     return build.transpose(x, order)
 
 
-function("Moveaxis", "x source destination")(LayerBuilder.move_axis)
+@function("image_transpose", "image")
+def _transpose_image(build: LayerBuilder, x: Value) -> Value:
+    return _swap(build, x, -3, -2)
+
+
+@function("Moveaxis", "x source destination")
+def _move_axis(build: LayerBuilder, x: Value, source: int, target: int) -> Value:
+    return _same_tensor(build, x) if source == target else build.move_axis(x, source, target)
 
 
 @function("reverse", "tensor axis")
@@ -246,8 +278,11 @@ def _unstack(build: LayerBuilder, x: Value, count: Any, axis: int) -> list[Value
     return list(build.node("Unpack", x, num=_count(count), axis=integers(axis)[0]).outputs)
 
 
-@function("one_hot", "indices depth axis=-1 dtype=null on_value=1.0 off_value=0.0")
-@function("OneHot", "x num_classes axis=-1 dtype=null on_value=1.0 off_value=0.0")
+@function("one_hot", "indices depth axis=-1 dtype=null on_value=null off_value=null")
+@function("OneHot", "x num_classes axis=-1 dtype=null on_value=null off_value=null")
 def _one_hot(build: LayerBuilder, x: Value, depth: Any, axis: int, dtype: Any, on: Any, off: Any) -> Value:
     x = x if x.dtype and x.dtype.kind == "int" else build.cast(x, INT32)
-    return build.op("OneHot", x, depth, _cast(build, on, dtype), off, axis=integers(axis)[0])
+    stated = next((value for value in (on, off) if value is not None), 1.0)
+    own = _cast(build, stated, dtype).dtype
+    on, off = tensor(build, 1 if on is None else on, own), tensor(build, 0 if off is None else off, own)
+    return build.op("OneHot", x, depth, on, off, axis=integers(axis)[0])

@@ -6,11 +6,13 @@ from functools import partial
 from typing import Any
 
 from tfckpt._frontends.keras.builder import INT32, LayerBuilder, NotTranslatedError, expect_rank, integers
-from tfckpt._frontends.keras.layers.activations import FUNCTIONS
-from tfckpt._frontends.keras.layers.images import resize
+from tfckpt._frontends.keras.layers.activations import FOR_INTEGERS_TOO, FUNCTIONS
+from tfckpt._frontends.keras.layers.images import as_before_resizing, resize
 from tfckpt._frontends.keras.layers.normalisation import unit_length
 from tfckpt._frontends.keras.operations.arithmetic import axes_or_all
-from tfckpt._frontends.keras.operations.table import floating, function, tensor
+from tfckpt._frontends.keras.operations.table import function
+from tfckpt._frontends.keras.promotion import floating, tensor
+from tfckpt._frontends.keras.ranks import rank_of
 from tfckpt._ir.graph import Value
 
 #: For each activation, TensorFlow's parameters if it has the function, and those of Keras 3's operation after `x`.
@@ -29,14 +31,14 @@ _ACTIVATIONS = {
 
 
 def _activate(name: str, build: LayerBuilder, x: Any, *options: Any) -> Value:
-    return FUNCTIONS[name](build, floating(build, x), *options)
+    takes_integers = name in FOR_INTEGERS_TOO and not any(options)
+    return FUNCTIONS[name](build, tensor(build, x) if takes_integers else floating(build, x), *options)
 
 
 for _name, (_in_tensorflow, _in_keras) in _ACTIVATIONS.items():
     if _in_tensorflow:
         function(_name, _in_tensorflow)(partial(_activate, _name))
     function(_name.title().replace("_", ""), f"x {_in_keras}")(partial(_activate, _name))
-function("swish", "features")(partial(_activate, "silu"))
 function("ReLU", "x negative_slope=0 max_value=null threshold=0")(partial(_activate, "relu"))
 
 
@@ -63,12 +65,13 @@ def _normalise(build: LayerBuilder, x: Value, axis: Any, order: int, epsilon: fl
     'images size interpolation="bilinear" antialias=false data_format="channels_last" fill_mode=0 fill_value=0',
 )
 def _resize(build: LayerBuilder, x: Value, size: Any, method: str, antialias: bool, *layout: Any) -> Value:
+    if rank_of(x) == 3:
+        y = _resize(build, build.op("ExpandDims", x, 0), size, method, antialias, *layout)
+        return build.op("Squeeze", y, squeeze_dims=[0])
     if layout[:1] == ("channels_first",):
         return build.move_axis(_resize(build, build.move_axis(x, 1, -1), size, method, antialias), -1, 1)
-    centres = not build.options["function"].startswith("compat.v1")
-    return resize(
-        build, expect_rank(x, 4), tensor(build, size, INT32), method, centres=centres, antialias=bool(antialias)
-    )
+    y = resize(build, expect_rank(x, 4), tensor(build, size, INT32), method, antialias=bool(antialias))
+    return as_before_resizing(build, y, x)
 
 
 def _move_blocks(op: str, build: LayerBuilder, x: Value, size: int, layout: str) -> Value:

@@ -3,19 +3,15 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from tfckpt._frontends.keras.builder import FLOAT32, FunctionT, LayerBuilder, NotTranslatedError, translates
+from tfckpt._frontends.keras.builder import FunctionT, LayerBuilder, NotTranslatedError, translates
 from tfckpt._frontends.keras.config import OPERATION
-from tfckpt._frontends.keras.model import flatten
-from tfckpt._ir.graph import Value
-from tfckpt._tensors.dtypes import DType
+from tfckpt._frontends.keras.operations.names import SHORT_NAMES
 
 #: These make no difference to the values.
 _IGNORED = ("name", "function", "trainable", "is_stable", "sorted", "validate_indices")
-_KINDS = ("bool", "int", "float", "complex")
 
 
 class _Function(NamedTuple):
@@ -31,7 +27,7 @@ _FUNCTIONS: dict[str, _Function] = {}
 def function(names: str, parameters: str) -> Callable[[FunctionT], FunctionT]:
     """Make the decorated function the translation of those that are named.
 
-    A name is TensorFlow's without its module, as `reduce_sum`, or the class of a Keras 3 operation, as `Sum`.
+    A name is TensorFlow's as `names.py` shortens it, as `reduce_sum`, or the class of a Keras 3 operation, as `Sum`.
     `parameters` are what that library calls them, with defaults in JSON: `x axis=null`.
     """
 
@@ -47,7 +43,7 @@ def function(names: str, parameters: str) -> Callable[[FunctionT], FunctionT]:
 @translates(f"TFOpLambda SlicingOpLambda {OPERATION}")
 def call_function(build: LayerBuilder, *args: Any, **kwargs: Any) -> Any:
     stated = build.options["function"]
-    found = _FUNCTIONS.get(re.sub(r"^(compat\.v1\.)?((math|nn|linalg|image|__operators__)\.)?", "", stated))
+    found = _FUNCTIONS.get(stated if build.layer.kind == OPERATION else SHORT_NAMES.get(stated, ""))
     if found is None:
         raise NotTranslatedError(f"calls the function {stated}, which tfckpt does not translate")
     if build.layer.kind == OPERATION:
@@ -62,28 +58,3 @@ def call_function(build: LayerBuilder, *args: Any, **kwargs: Any) -> Any:
     if absent := [name for name in found.parameters if name not in given and name not in found.defaults]:
         raise NotTranslatedError(f"calls {stated}, but the file lacks the argument {absent[0]}")
     return found.translate(build, *(given.get(name, found.defaults.get(name)) for name in found.parameters))
-
-
-def tensor(build: LayerBuilder, item: Any, dtype: DType | None = None) -> Value:
-    """A value, plain numbers, or a list that mixes the two."""
-    if isinstance(item, Value):
-        return build.cast(item, dtype or item.dtype)
-    if not any(isinstance(leaf, Value) for leaf in flatten(item)):
-        return build.constant(item, dtype)
-    return build.op("Pack", alike(build, *item, at_least=dtype))
-
-
-def alike(build: LayerBuilder, *items: Any, at_least: DType | None = None) -> list[Value]:
-    """The items as values of one type. As in Keras 3, floats outrank whole numbers, and values outrank constants."""
-    leaves = flatten(list(items))
-    types = [leaf.dtype or build.dtype for leaf in leaves if isinstance(leaf, Value)]
-    if at_least is None and any(isinstance(leaf, float) for leaf in leaves):
-        at_least = FLOAT32
-    if at_least is not None and all(_KINDS.index(dtype.kind) < _KINDS.index(at_least.kind) for dtype in types):
-        types.append(at_least)
-    widest = max(types, key=lambda dtype: (_KINDS.index(dtype.kind), dtype.itemsize), default=None)
-    return [tensor(build, item, widest) for item in items]
-
-
-def floating(build: LayerBuilder, item: Any) -> Value:
-    return alike(build, item, at_least=FLOAT32)[0]

@@ -1,0 +1,85 @@
+"""A quick part of scripts/sweep_keras_functions.py: the cases in which an export once differed from Keras."""
+
+import pytest
+
+import tfckpt
+from keras_models import disagreements, run_export
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+_IMAGE = "x[:, :, :, None]"
+_IN_BOTH = [
+    ("k.Bidirectional(k.SimpleRNN(2, return_sequences=True, unroll=True))(x) + 0.0", "masked"),
+    ("k.Activation('relu')(x)", "int32"),
+    ("k.MaxPooling1D(2)(x)", "int32"),
+    ("k.GlobalMaxPooling1D()(x)", "int32"),
+    ("k.Dot(2)([x, y])", "int32 int32"),
+]
+#: For each release, expressions with the kinds of their inputs.
+CASES = {
+    2: [
+        *_IN_BOTH,
+        (f"tf.image.transpose({_IMAGE})", "float32"),
+        (f"tf.image.resize({_IMAGE}, [6, 2])", "uint8"),
+        ("tf.image.resize(x, [2, 5])", "float32"),
+        ("tf.cast(x, 'float32')", "masked"),
+        ("tf.convert_to_tensor(x)", "masked"),
+        ("tf.identity(x)", "masked"),
+        ("tf.reduce_logsumexp(x, -1)", "extreme"),
+        ("tf.cumsum(x, 1, exclusive=True)", "extreme"),
+        ("tf.reduce_sum(x, 1)", "uint8"),
+        ("tf.reduce_mean(x, 1)", "int32"),
+        ("tf.round(x)", "int32"),
+        ("tf.math.divide_no_nan(x, y)", "int32 int32"),
+        ("tf.one_hot(x, 4, off_value=2)", "int32"),
+        ("tf.ones_like(x) // 0.1", "float32"),
+        ("k.GlobalAveragePooling1D()(x)", "int32"),
+    ],
+    3: [
+        *_IN_BOTH,
+        (f"k.UpSampling2D(interpolation='bilinear')({_IMAGE})", "uint8"),
+        (f"k.DepthwiseConv2D(2, strides=2, dilation_rate=2, padding='same')({_IMAGE})", "float32"),
+        ("k.SeparableConv1D(2, 2, strides=3, dilation_rate=2)(x)", "float32"),
+        ("ops.cast(x, 'float32')", "masked"),
+        ("ops.moveaxis(x, 1, 1)", "masked"),
+        ("ops.sum(x, 1)", "int8"),
+        ("ops.sum(x, 1) / 2", "uint8"),
+        ("ops.cumsum(x, 1)", "bool"),
+        ("ops.norm(x, axis=1)", "uint8"),
+        ("ops.round(x, 1)", "uint8"),
+        ("ops.ones_like(x) // 0.1", "float32"),
+        ("x + y", "uint8 int8"),
+        ("x > y", "uint8 int8"),
+        ("x + np.array([1, 2, 300])", "uint8"),
+        ("x / 2", "bool"),
+        ("2 - x", "bool"),
+        ("k.Concatenate()([x, y])", "uint8 int32"),
+    ],
+}
+
+
+@pytest.fixture(scope="module", params=CASES)
+def model(request, tf2, tmp_path_factory):
+    cases = CASES[request.param]
+    return cases, *tf2("keras_functions.write", request.param, cases, tmp_path_factory.mktemp("functions"))
+
+
+@pytest.mark.parametrize("to", ["onnx", "torch"])
+def test_the_ops_compute_what_keras_does(model, to, need, tmp_path):
+    need("onnxruntime" if to == "onnx" else to)
+    cases, path, feeds, expected = model
+    assert disagreements(cases, run_export(path, to, feeds, tmp_path), expected) == []
+
+
+def test_keras_3_computes_what_keras_did(model, tf2, tmp_path):
+    cases, path, feeds, expected = model
+    tfckpt.export(path, tmp_path / "new.keras")
+    actual = tf2("keras_upgraded.use", tmp_path / "new.keras", feeds, train=False)["outputs"]
+    assert disagreements(cases, actual, expected) == []
+
+
+def test_integers_are_resized_as_floats_on_another_backend(tf2, keras_on_torch, tmp_path):
+    cases = [(f"tf.image.resize({_IMAGE}, [8, 6])", "uint8")]
+    path, feeds, expected = tf2("keras_functions.write", 2, cases, tmp_path)
+    tfckpt.export(path, tmp_path / "new.keras")
+    actual = keras_on_torch("keras_upgraded.use", tmp_path / "new.keras", feeds, train=False)["outputs"]
+    assert disagreements(cases, actual, expected) == []
