@@ -85,7 +85,8 @@ def test_a_path_from_the_checkpoint_is_not_trusted(model, tmp_path):
     (tmp_path / "g.pbtxt").write_text("""
         node { name: "v" op: "VariableV2" attr { key: "dtype" value { type: DT_STRING } }
                attr { key: "shape" value { shape {} } } }
-        node { name: "read" op: "ReadFile" input: "v" }
+        node { name: "path" op: "Identity" input: "v" attr { key: "T" value { type: DT_STRING } } }
+        node { name: "read" op: "ReadFile" input: "path" }
     """)
     prefix = tfckpt.save({"v": bytes(tmp_path.parent / "secret")}, tmp_path / "no_saver")
     source = tfckpt.open(prefix, graph=tmp_path / "g.pbtxt")

@@ -49,7 +49,7 @@ def generated(program: Program, inputs: Mapping[str, Value], outputs: Mapping[st
             raise UnsupportedError(cause, file=program.file, tensor=name)
     source = source_of(model, _trainable(program))
     if source.refused:
-        raise refusal(graph, list(inputs), source.refused, "PyTorch")
+        raise refusal(graph, list(inputs), source.refused, "PyTorch", list(outputs))
     for note in notes:
         warnings.warn(note, stacklevel=2)
     return source
