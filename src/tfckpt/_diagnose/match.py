@@ -154,10 +154,8 @@ class _Matcher:
             linked = same_objects(self.contents.objects, self.model.objects)
             same |= {theirs: ours for theirs, ours in linked.items() if theirs in self.theirs and ours in self.ours}
         # `dense_1` in one Keras file need not be `dense_1` in another, and a checkpoint's positions can mislead too.
-        is_keras, is_nested_otherwise = (
-            self.model.format.startswith("keras"),
-            _depths(self.ours) != _depths(self.theirs),
-        )
+        is_keras = self.model.format.startswith("keras")
+        is_nested_otherwise = _depths(self.ours) != _depths(self.theirs)
         if is_keras or is_nested_otherwise or displaced(same, self.model, self.contents):
             weights = [item for item in self.theirs.values() if item.binding.role == "weight"]
             numbered = {item.key for item in counted(weights) if is_keras or _POSITION.search(item.key)}
