@@ -126,7 +126,7 @@ def test_published_saved_models_and_keras_files(case, tf2_graph, tmp_path):
     if case is None:
         missing("the published models are absent")
     run, inputs, expected = reference_run(case)
-    frozen = tfckpt.freeze(case["path"], tmp_path / "frozen.pb", signature=run["signature"])
+    frozen = tfckpt.freeze(case["path"], tmp_path / "frozen.pb", signature=run["signature"], inference=False)
     names = (frozen.inputs, frozen.outputs) if case["kind"].startswith("keras") else (run["inputs"], run["outputs"])
     setup = {"init_all_tables"} & nodes(frozen.path).keys()
     actual = tf2_graph("running.frozen", frozen.path, names[1], dict(zip(names[0], inputs, strict=True)), list(setup))

@@ -180,6 +180,16 @@ def test_a_switch_that_is_fed_or_named_wins(tf, tmp_path):
         assert_agrees(tf("running.frozen", frozen.path, ["y"], {"x": x, "phase": phase})["y"], answer)
 
 
+def test_the_script_feeds_the_switches_or_warns(tf1, exported, tmp_path):
+    prefix, x, _ = tf1("training_modes.write", tmp_path / "switched", "written_out", "negated")
+    (tmp_path / "restore.py").write_text(code := tfckpt.describe(prefix).code())
+    expected = tf1("running.restored", f"{prefix}.meta", prefix, ["y"], {"x": 0 * x[:1], "testing": True})["y"]
+    assert_agrees(tf1("running.script", tmp_path / "restore.py")["y:0"], expected)
+    assert "WARNING" not in code + tfckpt.describe(exported).code()
+    baked, _, _ = tf1("training_modes.write", tmp_path / "baked", "written_out", "baked")
+    assert "WARNING: this graph was saved in training mode" in tfckpt.describe(baked).code()
+
+
 def test_a_rate_that_is_fed_or_set_wins(tf1, tmp_path):
     prefix, x, expected = tf1("training_modes.write", tmp_path, "rate_input", "input")
     with tfckpt.restore(prefix) as fed, tfckpt.restore(prefix, fixed={"keep_prob": 0.5}) as fixed:

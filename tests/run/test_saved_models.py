@@ -108,3 +108,13 @@ def test_variables_that_were_saved_again_under_other_keys(tf2, tmp_path):
     assert_agrees(tf2("saved_models.call", served.path, {"x": x})["y"], expected)
     with pytest.raises(tfckpt.EditError, match="saved later than its graph"):
         tfckpt.resize(tmp_path / "m", {"w1": (2, 3)})
+
+
+def test_new_weights_that_a_save_would_lose_are_refused(traced, need, tmp_path):
+    tf = need("tensorflow").compat.v1
+    with tfckpt.restore(traced) as model:
+        with model.graph.as_default():
+            tf.get_variable("head", [2])
+        with pytest.raises(tfckpt.UsageError, match="cannot take the new weights 'head'"):
+            model.save(tmp_path / "saved")
+    assert not list(tmp_path.iterdir())

@@ -11,7 +11,7 @@ from tfckpt._analysis.likely_shape import likely_shape
 from tfckpt._analysis.named_files import assets_of
 from tfckpt._frontends.saver import strings_of
 from tfckpt._frontends.source import GraphSource
-from tfckpt._ir.graph import Node, Value, ancestors, needed
+from tfckpt._ir.graph import Node, Value, needed
 from tfckpt._ir.shapes import shape_text
 from tfckpt._lazy import Array
 from tfckpt._program.modes import Modes
@@ -204,7 +204,8 @@ def _loading_saved_model(program: Program, source: GraphSource, plan: Plan) -> l
         raise UnsupportedError(cause, file=origin)
     assets_of(network)  # TensorFlow would follow a name out of the directory
     restore = program.graph.nodes.get(network.saver.restore) if network.saver else None
-    plan.nodes |= ancestors([*program.state.main_ops, *([restore] if restore else [])])
+    fed = {value for value in [network.saver and program.graph.value(network.saver.filename)] if value}
+    plan.nodes |= needed([*program.state.main_ops, *([restore] if restore else [])], fed)
     return [_SAVED_MODEL.format(tags=ascii(list(network.tags)), directory=ascii(folder.path))]
 
 

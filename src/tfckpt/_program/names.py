@@ -20,7 +20,7 @@ Target: TypeAlias = Value | Node
 
 _WHY_NO_GRAPH = {
     "object": "a TF2 checkpoint holds only values, and the model is in the Python code that wrote it",
-    "keras_h5": "this Keras file holds only weights. Use the file that model.save wrote",
+    "keras_h5": "this Keras file holds only weights. Use the file that model.save wrote, or all of its unzipped folder",
     "keras_zip": "this Keras file holds only weights. Use the file that model.save wrote",
     "bundle": "no .meta or graph.pbtxt lies beside it",
     "v1": "no .meta or graph.pbtxt lies beside it",
