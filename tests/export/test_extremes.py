@@ -34,6 +34,8 @@ CASES = {
         ("ReluGrad Relu6Grad SqrtGrad SoftplusGrad FloorDiv", "float32", f"{FLOATS} tails"),
         ("Sign", "float16", "nan"),
         ("FloorDiv FloorMod Pow", "int64", "tails huge zeros"),
+        ("Div Maximum", "uint64", "huge"),
+        ("Div TruncateMod", "int64", "huge"),
         ("Pow", "int8", "tails huge"),
     ],
     "sums": [
@@ -132,7 +134,7 @@ def faults_of(sample, is_elementwise, folder):
             for kind, trial in {"plain": (sample["feeds"], sample["outputs"]), **sample["trials"]}.items():  # noqa: B007
                 assert_as_tensorflow(run, *trial, is_elementwise)
         except Exception as error:
-            if not (target is in_pytorch and re.search("axis is computed", str(error))):
+            if not (target is in_pytorch and re.search("axis is computed|on uint64 values", str(error))):
                 yield f"seed {sample['seed']}, {target.__name__}, {kind}: {' '.join(str(error).split())[:400]}"
 
 

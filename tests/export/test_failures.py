@@ -104,6 +104,12 @@ def test_pytorch_takes_any_rank_for_an_input_that_is_reshaped(tf2_graph, tmp_pat
     assert all(is_same(run(x), expected) for x, expected in trials)
 
 
+def test_pytorch_does_not_take_the_steps_of_a_sequence_for_the_batch(tf2_graph, tmp_path):
+    ((x, expected),) = tf2_graph("failures.time_major", tmp_path / "a.pb")
+    run = exports_of(tmp_path / "a.pb")["PyTorch"]
+    assert is_same(run(x), expected) and answer(run, np.concatenate([x, x])) is None
+
+
 def test_a_squeeze_drops_a_free_size_that_is_one(tf2_graph, tmp_path):
     trials = tf2_graph("failures.squeezed", tmp_path / "a.pb")
     with warnings.catch_warnings(action="ignore"):

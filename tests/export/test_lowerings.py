@@ -29,7 +29,7 @@ TESTED_ELSEWHERE = ["BatchNormWithGlobalNormalization", "HashTableV2"]
 TESTED_ELSEWHERE += ["_LSTM", "CudnnRNN"]
 TESTED_ELSEWHERE += ["_BatchNorm", "_LayerNorm", "_Dropout", "_Gelu"]  # in the cases that put several ops together
 TESTED_ELSEWHERE += ["_Assert"]  # in test_failures.py
-NOT_IN_PYTORCH = "is text|on string values|on uint64 values|axis is computed|LookupTableFindV2"
+NOT_IN_PYTORCH = "is text|on string values|axis is computed|LookupTableFindV2"
 
 
 def as_text(array):

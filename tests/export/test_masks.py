@@ -23,6 +23,12 @@ def test_last_states_do_not_rely_on_the_runtime_stopping_at_a_rows_end(tf2, tmp_
             assert_agrees(result, wanted)
 
 
+def test_norms_keep_their_shapes_when_a_cell_is_put_together(tf2, tmp_path):
+    ids, (expected,) = tf2("masked.norms_before_a_cell", tmp_path / "m.h5")
+    tfckpt.export(tmp_path / "m.h5", tmp_path / "m.onnx")
+    assert_agrees(needed("onnxruntime").InferenceSession(tmp_path / "m.onnx").run(None, {"ids": ids})[0], expected)
+
+
 @pytest.mark.parametrize("name", ["m.h5", "saved"])
 def test_masked_attention_survives_half_precision(tf2, tmp_path, name):
     """From its config, the mask is a choice between scores. Traced, it is a product that is added to them."""

@@ -31,6 +31,11 @@ def _padded_to_three(x):
     return tf.pad(x, [[0, 3 - tf.size(x)]])
 
 
+def _of_any_rank(x):
+    squeezed = tf.squeeze(x)
+    return _after(tf.assert_positive(squeezed), tf.reduce_mean(squeezed))
+
+
 def _tails(x):
     return tf.stack([tf.log(tf.sigmoid(x) * 0.5), 1 / tf.sigmoid(x), tf.log(tf.erfc(-x / 4))])
 
@@ -46,6 +51,7 @@ GRAPHS = {
     "inverse": (lambda x: tf.linalg.inv(x, name="op"), [f32(np.diag([1, 1e-12, 1e12])), *SINGULAR]),
     "quotient": (lambda x: tf.floordiv(7, x, name="op"), [i32([-2, 2]), i32([1, 0])]),
     "remainder": (lambda x: tf.floormod(7, x, name="op"), [i32([-2, 2]), i32([1, 0])]),
+    "unsigned": (lambda x: tf.cast(tf.cast(x, tf.uint32), tf.float32), [i32([7, -1])]),
     "padding": (_padded_to_three, [f32([1, 2]), f32([1, 2, 3, 4])]),
     "assert": (lambda x: _after(tf.Assert(x[0] < 3, ["large"], name="op"), x), [i32([1]), i32([3])]),
     "guarded_assert": (lambda x: _after(tf.assert_non_negative(x), x), [f32([0, 1]), f32([1, -1])]),
@@ -53,6 +59,7 @@ GRAPHS = {
     "asserting_loop": (_asserting_loop, [f32([1, 2]), f32([1, -2, 3])]),
     "asserting_branch": (_asserting_branch, [f32([1, 2]), f32([-1, 9]), f32([1, 9])]),
     "no_turns": (lambda x: tf.map_fn(lambda item: item * TABLE[1], x), [f32([1]), f32([])]),
+    "any_rank": (_of_any_rank, [i32([[2, 3, 7], [1, 1, 9]]), i32([[5]]), i32([[1, -1]])]),
     "tails": (_tails, [f32([-20, -30, 0, 5])]),
     "fake_quant": (lambda x: tf.quantization.fake_quant_with_min_max_args(x, -0.3, 0.3), [f32([-1, 1])]),
     "running_sum": (lambda x: tf.cumsum(x, exclusive=True), [f32([0.5, 0.25, 1, 1e10]), f32([])]),
@@ -106,7 +113,17 @@ def reshaped(path):
 
 
 def taken_for_a_scalar(path):
-    return _written(path, lambda x: tf.stack([tf.ones_like(x), x], -1), [f32(2), f32([2, 3])], None, False)
+    return _written(path, lambda x: tf.fill([2], x), [f32(2), f32([2, 3])], None, False)
+
+
+def time_major(path):
+    """The batch is as long as a sequence."""
+
+    def function(x):
+        rows = tf.reshape(tf.transpose(x, [1, 0, 2]), [4, 3]) * TABLE[1]
+        return tf.reshape(rows, [2, 2, 3])[-1]
+
+    return _written(path, function, [TABLE.reshape(2, 2, 3)], [2, 2, 3], False)
 
 
 def squeezed(path):

@@ -24,5 +24,12 @@ def last_states(path):
     return _written(path, head)
 
 
+def norms_before_a_cell(path):
+    def head(x):
+        return layers.GRU(2)(layers.LayerNormalization()(layers.LayerNormalization(center=False, scale=False)(x)))
+
+    return _written(path, head)
+
+
 def attention(path):
     return _written(path, lambda x: layers.MultiHeadAttention(2, 3)(x, x))

@@ -12,6 +12,7 @@ from tfckpt._passes.bodies import IF_OPS, is_well_formed
 
 #: A batch of flat rows is what most graphs are fed that do not say.
 _USUAL = 2
+_ON_LAST_AXIS = ("BiasAdd", "Softmax")
 
 
 def _rank_taken(use: Use) -> int | None:
@@ -33,7 +34,7 @@ def _rank_taken(use: Use) -> int | None:
 def _axes_added(use: Use) -> int | None:
     """How many more axes the node's output has than this input, if that is fixed."""
     node = use.node
-    if has(node, Trait.ELEMENTWISE | Trait.PASSES) or (use.slot == 0 and node.op in ("BiasAdd", "Softmax")):
+    if has(node, Trait.ELEMENTWISE | Trait.PASSES) or (use.slot == 0 and node.op in _ON_LAST_AXIS):
         return 0
     if use.slot == 0 and node.op in ("ExpandDims", "OneHot"):
         return 1
@@ -61,7 +62,7 @@ def likely_rank(graph: Graph, argument: Value) -> int:
             more, output = _axes_added(use), use.node.outputs[0]
             if has(use.node, Trait.ELEMENTWISE) and any(x.node in others and x not in seen for x in use.node.inputs):
                 continue
-            is_data |= more != 0 and use.slot == 0 and not is_well_formed(use.node)
+            is_data |= (more != 0 or use.node.op in _ON_LAST_AXIS) and use.slot == 0 and not is_well_formed(use.node)
             if more is not None and output not in seen:
                 is_data |= more != 0
                 seen.add(output)
@@ -80,8 +81,8 @@ def rank_matters(graph: Graph, argument: Value, rank: int) -> bool:
     def is_harmless(node: Node) -> bool:
         if node in others or node.op in IF_OPS:
             return rank == 0
-        if not has(node, Trait.ELEMENTWISE | Trait.PASSES) or node.op in ("OnesLike", "ZerosLike", "Select"):
-            return node.op == "Reshape"
+        if not has(node, Trait.ELEMENTWISE | Trait.PASSES):
+            return node.op in ("Reshape", "Softmax")
         return rank == 0 or not any(value.shape for value in node.inputs if value.node not in own)
 
     return not all(map(is_harmless, own - {argument.node}))

@@ -64,7 +64,7 @@ def _advice(graph: Graph, inputs: Sequence[str], refused: Collection[Node]) -> s
 
 
 def refusal(
-    graph: Graph, inputs: Sequence[str], refused: Mapping[Node, str], target: str, outputs: Sequence[str] = ()
+    graph: Graph, inputs: Sequence[str], refused: Mapping[Node, str], target: str, outputs: Sequence[str]
 ) -> UnsupportedError:
     """`refused` has each node's reason, or "" if its op is not translated at all."""
 
@@ -80,7 +80,7 @@ def refusal(
     ]
     outermost = list(filter(holds_refused, graph.order))
     spoiled = descendants(outermost)
-    if needing := [name for name, value in zip(outputs, graph.results, strict=False) if value.node in spoiled]:
+    if needing := [name for name, value in zip(outputs, graph.results, strict=True) if value.node in spoiled]:
         lines.append(f"They are needed for {_names.quoted(needing, _MOST_NAMES)}.")
     cause = "\n".join([f"has ops that cannot be translated to {target}:", *lines, _advice(graph, inputs, outermost)])
     return UnsupportedError(cause, file=graph.file)

@@ -103,10 +103,10 @@ def asserts_in(graph: Graph) -> list[Node]:
     return [node for node in all_nodes(graph) if node.op == ASSERT]
 
 
-def without_asserts(graph: Graph) -> Graph:
+def without_asserts(graph: Graph, asserts: Container[Node]) -> Graph:
     def visit(rewriter: Rewriter, node: Node) -> bool:
-        if node.op == ASSERT:
+        if node in asserts:
             rewriter.replace(node, rewriter.inputs(node))
-        return node.op == ASSERT
+        return node in asserts
 
     return without_unused(rewrite_throughout(graph, visit))

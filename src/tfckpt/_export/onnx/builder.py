@@ -189,7 +189,7 @@ class OnnxBuilder:
             self.opset = max(self.opset, 19)
         working = facts.working_type(op, dtype, self.for_training)
         if not self.has_kernel(op, dtype):
-            raise Untranslatable(f"on {dtype.name} values, since {op} would round them to {working.name}")
+            raise Untranslatable(f"on {dtype.name} values, which {op} cannot take without changing them")
         if working != dtype:
             tensors = [
                 x.cast(working) if x is not None and slot in typed and x.dtype == dtype else x

@@ -43,8 +43,9 @@ _KERNELS = {
     "HardSigmoid HardSwish LRN LeakyRelu Multinomial PRelu Resize Selu Sinh Softplus Softsign Tan",
     "float32 float64": "BatchNormalization Ceil Cos DepthToSpace DFT Exp Floor Gemm IsInf IsNaN Log LogSoftmax MaxPool "
     "Atan2 Erfc Expm1 Hypot Log1p Reciprocal Round Sigmoid Sin Softmax SpaceToDepth Sqrt Sum Tanh",
-    "float32 float64 int32 int64": "ArgMax ArgMin Clip CumSum Einsum MatMul Max Min Mod Neg Pow Range ReduceLogSumExp "
+    "float32 float64 int32 int64": "ArgMax ArgMin CumSum Einsum MatMul Neg Pow Range ReduceLogSumExp "
     "ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum TopK Trilu",
+    "float32 float64 int32 int64 uint64": "Clip Max Min Mod",
     "float32 float64 int32 int64 bool": "Pad",
     "float32 float64 int32 int64 string": "Where",
     "float32 float64 int32 int64 uint8 uint32 uint64": "Abs Add Div Greater GreaterOrEqual Less LessOrEqual Mul Sub",
@@ -53,6 +54,7 @@ _KERNELS = {
     "float32 int32 int64 bool": "NonZero",
 }
 _TYPES = {op: names.split() for names, ops in _KERNELS.items() for op in ops.split()}
+_RANKING = _ops("ArgMax ArgMin ReduceMax ReduceMin TopK")
 #: Which inputs have the type in question. For any other op, all that are not int64 shapes or axes.
 _TYPED_INPUTS = {"Where": (1, 2), "Pad": (0, 2), "Resize": (0,), "CumSum": (0,), "DFT": (0,)}
 
@@ -71,6 +73,8 @@ def working_type(op: str, dtype: DType, for_pytorch: bool = False) -> DType:
 def is_exact(op: str, dtype: DType, for_pytorch: bool = False) -> bool:
     """Whether the type to compute in has as many digits as the given one."""
     working = working_type(op, dtype, for_pytorch)
+    if dtype.name == "uint64" and op in _RANKING:
+        return False  # the upper half of the range would count as negative
     if dtype.kind == "int" and working.kind == "float":
         return working.itemsize > dtype.itemsize
     return working.itemsize >= dtype.itemsize

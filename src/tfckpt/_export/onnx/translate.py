@@ -20,7 +20,7 @@ from tfckpt._export.onnx.lower import lower_graph
 from tfckpt._export.onnx.tensor import Tensor
 from tfckpt._export.onnx.tidy import tidy
 from tfckpt._export.recurrent import fuse_recurrent
-from tfckpt._ir.graph import Graph, Node, Value
+from tfckpt._ir.graph import Graph, Node, Value, ancestors
 from tfckpt._ir.shapes import PartialShape, shape_text
 from tfckpt._passes.dilation import join_dilations
 from tfckpt._passes.side_effects import asserts_in, without_asserts
@@ -68,7 +68,8 @@ def translate(
     given = [_held_to_rank(value.node, x) for value, x in zip(graph.arguments, arguments, strict=True)]
     results: list[Tensor] = lower_graph(build, graph, given)
     if build.refused and (asserts := asserts_in(graph)):
-        model = translate(without_asserts(graph), inputs, outputs, for_training=for_training, target=target)
+        asserts = [node for node in asserts if ancestors([node.inputs[1].node]) & set(build.refused)] or asserts
+        model = translate(without_asserts(graph, asserts), inputs, outputs, for_training=for_training, target=target)
         names = _names.quoted(sorted({node.name for node in asserts}), 3)
         warnings.warn(f"left out the asserts {names}, since what they test cannot be translated", stacklevel=2)
         return model

@@ -109,6 +109,11 @@ def _identity(code: ForwardPass, node: Node, x: Value) -> Code:
     return Number(code.number(x)) if code.is_number(x) else code.tensor(x)
 
 
+@words("BitShift")
+def _shift(code: ForwardPass, node: Node, x: Value, count: Value) -> str:
+    return f"{code.tensor(x)} {'<<' if node.attrs['direction'] == 'LEFT' else '>>'} {code.operand(count)}"
+
+
 @words("Pow")
 def _power(code: ForwardPass, node: Node, x: Value, exponent: Value) -> str:
     return f"{code.tensor(x)}.pow({code.operand(exponent)})"
@@ -156,8 +161,7 @@ def _where(code: ForwardPass, node: Node, test: Value, a: Value, b: Value) -> Co
 
 @words("Cast")
 def _cast(code: ForwardPass, node: Node, x: Value) -> Code:
-    dtype, result, sizes = torch_type(node.attrs["to"]), node.outputs[0], code.known_sizes(x)
-    torch_type(x.dtype)
+    dtype, result, sizes = torch_type(node.attrs["to"], only_held=True), node.outputs[0], code.known_sizes(x)
     if _are_numbers(code, x) and dtype in ("torch.int32", "torch.int64", "torch.float32"):
         is_truth = x.dtype is not None and x.dtype.kind == "bool"
         return Number(

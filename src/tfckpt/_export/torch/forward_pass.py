@@ -21,6 +21,7 @@ from tfckpt._ir.walks import reach
 _MOST_SIZES = 8
 #: These are written out wherever they are used.
 _PLAIN_NUMBER = re.compile(r"\w+(\.shape\[\d+\])?|\(-?\d+\)")
+_ONLY_HOLD = ("Cast", "Identity", "Reshape", "Shape", "Size", "Squeeze", "Transpose", "Unsqueeze")
 _APPLY_MASKS = ("Add", "Sub", "Mul", "Where", "Expand", "Reshape", "Tile", "Transpose", "Unsqueeze")
 
 
@@ -142,8 +143,9 @@ class ForwardPass:
     def _write(self, node: Node) -> None:
         if node.op not in WORDINGS:
             raise Untranslatable("")
-        for value in node.outputs:
-            torch_type(value.dtype)
+        for value in (*node.inputs, *node.outputs):
+            if value.node.op != ABSENT:
+                torch_type(value.dtype, only_held=node.op in _ONLY_HOLD)
         code = WORDINGS[node.op](self, node, *(None if value.node.op == ABSENT else value for value in node.inputs))
         if all(value in self.code for value in node.outputs):  # control flow writes its own lines
             return

@@ -43,7 +43,10 @@ def one_or_each(items: Iterable[object]) -> str:
     return texts[0] if len(set(texts)) == 1 else as_tuple(texts)
 
 
-def torch_type(dtype: DType | None) -> str:
+def torch_type(dtype: DType | None, only_held: bool = False) -> str:
+    """PyTorch holds wide unsigned integers and converts them, but does not compute with them."""
+    if only_held and dtype is not None and dtype.name in ("uint16", "uint32", "uint64"):
+        return f"torch.{dtype.name}"
     if dtype is None or dtype.numpy_name.removeprefix("ml_dtypes.") not in _TYPES:
         raise Untranslatable(f"on {dtype.name if dtype else 'unknown'} values, which PyTorch cannot compute with")
     return f"torch.{dtype.numpy_name.removeprefix('ml_dtypes.')}"

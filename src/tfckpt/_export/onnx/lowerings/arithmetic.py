@@ -11,6 +11,7 @@ from typing import Any
 from tfckpt._export.onnx.builder import OnnxBuilder
 from tfckpt._export.onnx.facts import BOOL, FLOAT32, FLOAT64
 from tfckpt._export.onnx.lowerings import curves
+from tfckpt._export.onnx.lowerings.division import quotient
 from tfckpt._export.onnx.table import Untranslatable, lowers
 from tfckpt._export.onnx.tensor import Tensor
 from tfckpt._export.onnx.values import Complex
@@ -99,7 +100,10 @@ def _zero_where(test: Tensor, otherwise: Tensor) -> Tensor:
 def _shifted(x: Tensor, count: Tensor, direction: str) -> Tensor:
     """ONNX shifts only unsigned numbers. A negative number is shifted right as its complement is."""
     unsigned = BY_NAME["uint64"]
-    count = count.apply("Clip", 0, 8 * x.dtype.itemsize - 1).cast(unsigned)
+    count = count.apply("Clip", 0, 8 * x.dtype.itemsize - 1)
+    if x.build.for_training:
+        return x.apply("BitShift", count, direction=direction)
+    count = count.cast(unsigned)
     if direction == "LEFT" or x.dtype.name.startswith("u"):
         return x.cast(unsigned).apply("BitShift", count, direction=direction).cast(x.dtype)
     signs = -(x < 0).cast(x.dtype)
@@ -182,7 +186,7 @@ def _multiply(build: OnnxBuilder, node: Node, *factors: Any) -> Tensor | Complex
 @lowers("Div RealDiv", takes_anything=True)
 def _divide(build: OnnxBuilder, node: Node, x: Any, y: Any) -> Tensor | Complex:
     if not isinstance(x, Complex):
-        return build.op("Div", x, y)
+        return quotient(x, y)
     norm = y.real * y.real + y.imaginary * y.imaginary
     real, imaginary = x.real * y.real + x.imaginary * y.imaginary, x.imaginary * y.real - x.real * y.imaginary
     return Complex(real / norm, imaginary / norm)

@@ -10,6 +10,19 @@ from tfckpt._export.onnx.tensor import Tensor
 from tfckpt._ir.graph import Node
 
 
+def _safe_divisor(y: Tensor) -> Tensor:
+    """1 in place of -1, by which a runtime cannot divide the lowest integer without crashing."""
+    is_safe = never_negative(y) or ((fixed := y.constant()) is not None and -1 not in fixed)
+    return y if is_safe else y.build.where(y.equals(-1), y.like(1), y)
+
+
+def quotient(x: Tensor, y: Tensor) -> Tensor:
+    """That of integers is rounded towards zero."""
+    if x.dtype.kind != "int" or never_negative(x) or (divisor := _safe_divisor(y)) is y:
+        return x.apply("Div", y)
+    return x.build.where(y.equals(-1), -x, x / divisor)
+
+
 @lowers("FloorDiv")
 def _floor_div(build: OnnxBuilder, node: Node, x: Tensor, y: Tensor) -> Tensor:
     if x.dtype.kind != "int":
@@ -18,27 +31,27 @@ def _floor_div(build: OnnxBuilder, node: Node, x: Tensor, y: Tensor) -> Tensor:
         return x.apply("FloorDiv", y)
     if never_negative(x) and never_negative(y):
         return x / y
-    towards_zero = x / y
-    return towards_zero - (~(x % y).equals(x - towards_zero * y)).cast(x.dtype)
+    towards_zero = quotient(x, y)
+    return towards_zero - (~(x % _safe_divisor(y)).equals(x - towards_zero * y)).cast(x.dtype)
 
 
 @lowers("FloorMod")
 def _floor_mod(build: OnnxBuilder, node: Node, x: Tensor, y: Tensor) -> Tensor:
     if x.dtype.kind == "int":
-        return x % y
+        return x % _safe_divisor(y)
     rest = x.apply("Mod", y, fmod=1)
     return build.where(~rest.equals(0) & (rest < 0).apply("Xor", y < 0), rest + y, rest)
 
 
 @lowers("TruncateDiv")
 def _truncate_div(build: OnnxBuilder, node: Node, x: Tensor, y: Tensor) -> Tensor:
-    ratio = x / y
+    ratio = quotient(x, y)
     return ratio if x.dtype.kind == "int" else ratio.apply("Sign") * ratio.apply("Abs").apply("Floor")
 
 
 @lowers("Mod TruncateMod")
 def _truncate_mod(build: OnnxBuilder, node: Node, x: Tensor, y: Tensor) -> Tensor:
-    return x - x / y * y if x.dtype.kind == "int" else x.apply("Mod", y, fmod=1)
+    return x - quotient(x, y) * y if x.dtype.kind == "int" else x.apply("Mod", y, fmod=1)
 
 
 @lowers("Pow")

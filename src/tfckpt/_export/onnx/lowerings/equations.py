@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from tfckpt._export.onnx.builder import OnnxBuilder
 from tfckpt._export.onnx.checks import checked
 from tfckpt._export.onnx.facts import FLOAT32, FLOAT64
@@ -23,7 +25,8 @@ def _eliminated(wide: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
     def eliminate(turn: Tensor, matrix: Tensor, subtracted: Tensor, sign: Tensor) -> list[Tensor]:
         here, matrix, subtracted = turn.unsqueezed([0]), matrix.known((None,) * rank), subtracted.known((None,) * rank)
-        candidates = build.where(rows < turn, -1, matrix.take(here, -1).apply("Abs"))
+        sizes = matrix.take(here, -1).apply("Abs")
+        candidates = build.where(rows < turn, -1, build.where(sizes.apply("IsNaN"), math.inf, sizes))
         best = build.op("ArgMax", candidates, axis=rank - 2).known((None,) * rank)
         order = build.where(rows.equals(turn), best, build.where(rows.equals(best), turn, rows))
         order = order.apply("Expand", matrix.dims())

@@ -11,7 +11,7 @@ from tfckpt._export.onnx.builder import OnnxBuilder
 from tfckpt._export.onnx.checks import as_indices, checked
 from tfckpt._export.onnx.facts import BOOL, FLOAT32, INT32, INT64, working_type
 from tfckpt._export.onnx.lowerings.reshaping import flipped
-from tfckpt._export.onnx.table import lowers
+from tfckpt._export.onnx.table import Untranslatable, lowers
 from tfckpt._export.onnx.tensor import Size, Tensor, same
 from tfckpt._ir.graph import Node
 
@@ -25,6 +25,8 @@ def _reduced(op: str, node: Node, x: Tensor, axes: Tensor) -> Tensor:
     keep, axes = bool(node.attrs["keep_dims"]), axes.reshaped([-1])
     if axes.data is not None:
         return x.reduced(op, axes.fixed("axis"), keep)
+    if x.shape is None and node.outputs[0].shape == () and not keep:  # all axes, however many there are
+        return x.stored.reshaped([-1]).reduced(op, [0])
     return x.build.op(op, x, axes.cast(INT64), keepdims=int(keep), noop_with_empty_axes=1)
 
 
@@ -62,7 +64,7 @@ def _count_along(x: Tensor, axes: Tensor) -> Size:
     axes = axes.reshaped([-1])
     if axes.data is not None and x.shape is not None:
         return math.prod(x.size(axis) for axis in sorted({range(x.rank)[axis] for axis in axes.fixed("axis")}))
-    return x.build.op("ReduceProd", x.dims().take(axes), keepdims=0).known(())
+    return x.dims().take(axes.known((None,))).known((None,)).reduced("ReduceProd", [0])
 
 
 @lowers("Mean", linear=True)
@@ -140,6 +142,8 @@ def top(x: Tensor, count: Size) -> tuple[Tensor, Tensor]:
     """The largest values along the last axis, and their positions. Of equal values, the first comes first."""
     if same(count, 0):  # ONNX asks for at least one
         return (nothing := x.sliced((-1, 0, 0))), nothing.cast(INT64)
+    if not x.build.has_kernel("TopK", x.dtype):
+        raise Untranslatable(f"on {x.dtype.name} values")
     working = x.cast(working_type("TopK", x.dtype))
     values, positions = x.build.node("TopK", [working, x.build.vector([count])], [working.dtype, INT64])
     shape = x.shape and (*x.shape[:-1], count if isinstance(count, int) else None)
