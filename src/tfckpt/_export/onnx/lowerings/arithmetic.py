@@ -38,10 +38,10 @@ _OTHER_NAME = {
 #: What a very small input of these ops is off by shows in their result.
 _MAGNIFY = ("Log", "Xlogy", "Pow", "Sqrt", "Rsqrt", "Reciprocal", "Inv")
 _DIVIDE = ("Div", "RealDiv", "DivNoNan", "Xdivy")
-#: How many ops on such an op is looked for.
+#: The search for such an op goes this many ops ahead.
 _FARTHEST = 12
 #: The search stops at these, whose results do not hang on a tail.
-_LOSE_TAILS = re.compile(r"Conv|Depthwise|MatMul|Einsum|Norm|Shape|Sigmoid|Tanh|Softmax|^Exp$|^Sub$|^_(LSTM|GRU|RNN)")
+_LOSE_TAILS = re.compile(r"Conv|Depthwise|MatMul|Einsum|Norm|Shape|Sigmoid|Tanh|Softmax|^Exp$|^_(LSTM|GRU|RNN)")
 
 
 @lowers(" ".join([_SAME_NAME, *_OTHER_NAME]))
