@@ -8,6 +8,7 @@ import random
 from collections import Counter
 
 import numpy as np
+import pytest
 
 import tfckpt
 
@@ -50,3 +51,11 @@ def test_random_graphs_keep_their_outputs_or_say_that_they_do_not(tf2_graph, tmp
             wrong.append((case, "changed without a note"))
     assert not wrong, "\n".join(map(str, wrong))
     assert min(counts[outcome] for outcome in ("silent", "noted", "refused")) >= 5, counts
+
+
+def test_new_entries_that_would_make_the_outputs_nan_are_refused(tf2_graph, tmp_path):
+    [before] = tf2_graph("random_chains.write", tmp_path, [(None, ["log", "dense"])])
+    with pytest.raises(tfckpt.EditError, match=r"\(Log\) is not finite .* pass --fill mean"):
+        tfckpt.resize(tmp_path / "0", {"it": (4, 8)})
+    path = tfckpt.save(tfckpt.resize(tmp_path / "0", {"it": (4, 8)}, "mean"), tmp_path / "new")
+    assert has_columns(tf2_graph("random_chains.outputs", [path])[0], before)

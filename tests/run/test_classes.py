@@ -4,9 +4,9 @@ import json
 
 import numpy as np
 import pytest
-from picture_runs import model, run
 
 import tfckpt
+from picture_runs import model, run
 from tfckpt._pictures.classes import read_labels
 
 NAMES = ["tabby cat", "dog", "bird, small"]

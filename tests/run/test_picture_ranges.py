@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from picture_runs import PIXELS, model, picture, run, scenes
 
 import tfckpt
+from picture_runs import PIXELS, model, picture, run, scenes
 from support import assert_agrees
 
 RANGES = {"0..1": (0, 1), "-1..1": (-1, 1), "0..255": (0, 255)}

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from picture_runs import model, picture, run, values
 
 import tfckpt
+from picture_runs import model, picture, run, values
 from support import assert_agrees
 
 AS_THEY_ARE = ("--scale=0,255", "--engine", "onnx")

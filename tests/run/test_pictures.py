@@ -2,10 +2,10 @@ import tarfile
 
 import numpy as np
 import pytest
-from picture_runs import PIXELS, model, picture, run, values
 from PIL import Image, ImageDraw
 
 import tfckpt
+from picture_runs import PIXELS, model, picture, run, values
 from support import EXAMPLE, cli
 from tfckpt._pictures.classes import read_labels
 from tfckpt._pictures.files import find_pictures

@@ -11,6 +11,7 @@ from tfckpt._edit.draft import Draft
 from tfckpt._edit.initial_values import initial_value
 from tfckpt._edit.resize_by_graph import by_graph
 from tfckpt._edit.resize_by_roles import Plan, by_roles
+from tfckpt._edit.resize_colours import NewValues
 from tfckpt._edit.resize_frozen import resize_frozen
 from tfckpt._edit.resize_outcome import notes_on
 from tfckpt._edit.resize_request import read_request
@@ -35,8 +36,10 @@ def _parse_fill(fill: str | float) -> str | float:
 class _Builder:
     """Makes each planned tensor, one axis at a time."""
 
-    def __init__(self, draft: Draft, plans: Mapping[str, Plan], fill: str | float) -> None:
-        self.draft, self.plans, self.fill = draft, plans, fill
+    def __init__(
+        self, draft: Draft, plans: Mapping[str, Plan], fill: str | float, recoloured: Mapping[str, NewValues]
+    ) -> None:
+        self.draft, self.plans, self.fill, self.recoloured = draft, plans, fill, recoloured
         self._stages: dict[tuple[str, int], Data] = {}
         #: For each key, the axes whose new entries are zero.
         self.zeroed: dict[str, set[int]] = {}
@@ -89,11 +92,16 @@ class _Builder:
             _joined(key, [self.draft.old.data[piece] for piece in plan.table[0]], plan.table[1]) if plan.table else old
         )
         words = []
-        for axis, layout in sorted(plan.axes.items()):
+        if key in self.recoloured:
+            data, how = self.recoloured[key]
+            words.append(how)
+        for axis, layout in sorted(plan.axes.items()) if plan.table or data.shape == old.shape else ():
             shape = resized_shape(data.shape, axis, layout.new)
             filling, how = self._filling(key, data, axis, shape) if layout.grows else (Uniform(data, shape, 0), "")
             data = self._stages[key, axis] = Resized(data, axis, layout, filling)
-            words += [f"new entries {how}"] * bool(how) + ["entries moved"] * (layout.index is not None)
+            words += [f"new entries {how}"] * bool(how) + ["entries moved"] * (
+                layout.index is not None and layout.old > 1
+            )
         self.draft.data[key] = partition(key, data, plan.pieces) if plan.pieces else data
         detail = ", ".join([f"{list(old.shape)} -> {list(data.shape)}", *dict.fromkeys(words)])
         self.draft.record("resize", key, detail, plan.reason)
@@ -144,7 +152,9 @@ def resize(
         raise EditError(f"{what}, and no graph is being resized", file=draft.old.origin)
     plans, tracing = traced or (by_roles(draft, request.tensors), None)
     later, draft.changes = draft.changes, []
-    builder = _Builder(draft, plans, choice)
+    recoloured = tracing.recoloured if tracing else {}
+    plans = {key: Plan({}, "follows the colours") for key in recoloured} | plans
+    builder = _Builder(draft, plans, choice, recoloured)
     builder.build_all(named=request.tensors)
     draft.changes += later
     if tracing:

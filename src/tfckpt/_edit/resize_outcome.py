@@ -80,7 +80,7 @@ def notes_on(tracing: Tracing, plans: Mapping[str, Plan], zeroed: Mapping[str, S
         if tracing.wanted:
             cautions += Cautions(tracing.network, tracing.solution, _zeroed_roots(tracing, zeroed)).about_weights()
         if tracing.inputs:
-            cautions += Cautions(tracing.network, tracing.trial, {}).about_inputs()
+            cautions += Cautions(tracing.network, tracing.trial, {}).about_inputs(tracing.colours(tracing.solution))
     except BlockedError as blocked:
         name = next(iter([*tracing.wanted, *tracing.request.inputs]))
         raise refusal(name, blocked.pin, is_input=not tracing.wanted) from blocked
@@ -115,10 +115,20 @@ def _about_inputs(tracing: Tracing, plans: Mapping[str, Plan]) -> Iterator[tuple
         if shape == value.stated:
             yield value.node.name, f"already has shape {shape_text(shape)}"
     own, axes = {dim.root for _, dim, _ in tracing.input_axes()}, tracing.variables.axes
+    for node in (tracing.trace.repeaters or ())[:1]:
+        yield node.name, "repeats the grey channel for each colour, so the weights after it stay as they are"
+    colours, solution = tracing.colours(tracing.solution), tracing.solution
     for key, plan in plans.items():
         if tracing.wanted or key in tracing.owners or key not in axes:
             continue
+        is_reshaped = (
+            key in tracing.recoloured and tracing.recoloured[key].data.shape != tracing.draft.old.data[key].shape
+        )
+        changed = [] if is_reshaped else [axes[key][axis] for axis in plan.axes]
+        changed = [dim for dim in changed if not solution.follows_only(dim, colours)]
         if tracing.follows_batch(key):
             yield key, "has values for each example of the batch; those of new examples are only filled in"
-        elif any(axes[key][axis].root not in own for axis in plan.axes):
+        elif any(dim.root not in own for dim in changed):
             yield key, "has weights for each position of the input, so it needs training at the new size"
+        elif any(map(solution.loses, changed)):
+            yield key, "loses its weights for the entries of the input that are left out, so its result changes"

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping
+from contextlib import suppress
 
+from tfckpt._analysis.axes.colours import COLOURS
+from tfckpt._analysis.axes.constants import NewConstant, with_values
 from tfckpt._analysis.axes.cuts import link_cuts
 from tfckpt._analysis.axes.layout import Layout
 from tfckpt._analysis.axes.open_sizes import TRIAL_FACTORS, OpenSizes
@@ -15,11 +18,19 @@ from tfckpt._analysis.axes.tracer import trace_network
 from tfckpt._analysis.axes.variables import Variables
 from tfckpt._edit.draft import VARIABLES_ONLY, Draft
 from tfckpt._edit.resize_by_roles import axes_in_slot
+from tfckpt._edit.resize_colours import (
+    NewValues,
+    Recolouring,
+    colour_axis,
+    needs_three_channels,
+    require_no_saved_normalization,
+    tie_normalizations,
+)
 from tfckpt._edit.resize_constants import given_constants, twins_behind
 from tfckpt._edit.resize_request import Request, input_shape, inputs_named
 from tfckpt._ir.graph import Node, Value
 from tfckpt._ir.network import Network
-from tfckpt._lazy import Array
+from tfckpt._lazy import Array, np
 from tfckpt._ops import Trait, has
 from tfckpt._ops.rule import Mixing
 from tfckpt._ops.symbols import Dim, Pin
@@ -44,11 +55,22 @@ class Tracing:
             for name, sizes in request.inputs.items()
             for value in inputs_named(network, name)
         }
+        #: For each input that goes from three colours to one or back, the axis of the colours.
+        self._colour_axes = {
+            value: axis for value, shape in self.inputs.items() if (axis := colour_axis(value, shape)) is not None
+        }
+        for value in self._colour_axes:
+            require_no_saved_normalization(draft.old, len(self.inputs[value]))
+        #: The values that take the place of some keys' own, so that a grey picture keeps its answer.
+        self.recoloured: dict[str, NewValues] = {}
+        self._may_repeat = True
         self._trace()
 
     def _trace(self) -> None:
         data = self.draft.old.data
-        self.trace = trace_network(self.network, self._object_keys, self._varying())
+        greyed = {value: axis for value, axis in self._colour_axes.items() if (self.inputs[value])[axis] == 1}
+        self.trace = trace_network(self.network, self._object_keys, self._varying(), greyed, self._may_repeat)
+        tie_normalizations(self.trace)
         self.variables = Variables(self.network, self.trace, {key: item.shape for key, item in data.items()})
         axes = self.variables.axes
         for key, owner in self.owners.items():
@@ -73,6 +95,16 @@ class Tracing:
         return {value: [True] for value in others if value.stated and value.stated[:1] in batches} | varying
 
     def resize(self) -> Resizing:
+        """An op with a number for each colour can repeat a grey channel. Where it may not, weights make up for it."""
+        if self.trace.repeaters:
+            with suppress(BlockedError, EditError):
+                if not needs_three_channels(self.trace.repeaters):
+                    return self._resize_with_cuts()
+            self._may_repeat = False
+            self._trace()
+        return self._resize_with_cuts()
+
+    def _resize_with_cuts(self) -> Resizing:
         """Slices at an axis's seams move with its pieces. Should that lead nowhere, they are tried where they are."""
         has_cuts = link_cuts(self.trace)
         try:
@@ -96,7 +128,41 @@ class Tracing:
             self.trial = self._solved(given, trial=True)
             open_sizes = OpenSizes(self.solution, self.trial, list(self.inputs))
         self._check_weights(open_sizes)
-        return Resizing(self.solution, self.variables, given, self.inputs, open_sizes)
+        return Resizing(self.solution, self.variables, given, self.inputs, open_sizes, self._recolour())
+
+    def _picture_channels(self) -> list[Dim]:
+        axes = [
+            ((self.trace.symbolic(value).shape or ())[axis], self.inputs[value][axis])
+            for value, axis in self._colour_axes.items()
+        ]
+        return [dim.root for dim, new in axes if {dim.size, new} == {1, COLOURS}]
+
+    def colours(self, solution: Solution) -> list[Dim]:
+        """The roots of the axes that go from three colours to one, or back. A flat input gets one by a reshape."""
+        convolved = [dims[0].root for node, dims in self.trace.contractions if node.op == "Conv2D" and not self.wanted]
+        greyed = [dim for dim in convolved if (dim.size, solution.size(dim)) == (COLOURS, 1)]
+        return list(dict.fromkeys([*self._picture_channels(), *greyed]))
+
+    def _recolour(self) -> dict[Node, NewConstant]:
+        """Sets `recoloured`, and returns the same for the weights of a frozen graph."""
+        tensors, constants = dict[str, NewValues](), dict[Node, NewValues]()
+        for colour in self.colours(self.solution):
+            try:
+                found = Recolouring(self.draft.old, self.network, self.solution, self.variables, colour)
+            except BlockedError as blocked:
+                node, why = blocked.pin
+                cause = (
+                    f"cannot be resized: node {full_name(node)!r} ({node.op}) {why}. Nothing was written.\n"
+                    "Keep the model's channels and convert the pictures instead, as `tfckpt run` does"
+                )
+                raise EditError(cause, file=self.network.file, tensor=next(iter(self.request.inputs))) from blocked
+            if found.tensors.keys() & tensors.keys() or found.constants.keys() & constants.keys():
+                cause = "has a layer that takes the colours of several inputs; resize one input at a time"
+                raise EditError(cause, file=self.network.file)
+            tensors |= found.tensors
+            constants |= found.constants
+        self.recoloured = tensors
+        return {node: with_values(self.solution, node, data.load(), how) for node, (data, how) in constants.items()}
 
     def _solved_with_twins(self, given: dict[Node, Array]) -> Solution:
         """The twins of the given constants are added to them as they turn out to be in the way."""
@@ -134,6 +200,8 @@ class Tracing:
                     raise EditError(cause, file=file, tensor=key)
         loose = dict.fromkeys(dim.root for _, dim, new in self.input_axes() if new is None)
         factors = dict(zip(loose, itertools.cycle(TRIAL_FACTORS if trial else [1])))
+        for colour in (colour for colour in self._picture_channels() if colour.size == 1):
+            solution.ask(colour, Layout(1, COLOURS, np.zeros(COLOURS, np.int64), listed=True))
         for value, dim, new in self.input_axes():
             old = dim.size
             if old is not None and not solution.ask(dim, Layout(old, new or old * factors[dim.root])):

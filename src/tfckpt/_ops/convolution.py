@@ -49,6 +49,10 @@ def _convolved(op: Op, image: Dims, kernel: Dims) -> Dims:
 def _channels_out(op: Op, channels: Dim, into: Dim, out: Dim) -> Dim:
     if op.kind.startswith("Depthwise"):
         channels = op.tie(channels, into)
+        if op.turns_grey(channels) and channels.size and out.size:  # the one channel gets every colour's filters
+            filters = channels.size * out.size
+            op.suggest(out, lambda count: filters // count, channels)
+            return Dim(filters)
         if out.size == 1:
             op.pin([out], "has one filter per channel")
             return channels

@@ -210,6 +210,10 @@ class Op:
 
     # The rest matters only to a resize.
 
+    def turns_grey(self, dim: Dim) -> bool:
+        """Whether the axis has a picture's colours, which become one channel."""
+        return False
+
     def pin(self, dims: Iterable[Dim], why: str) -> None:
         """These cannot change. `why` continues a sentence that starts with the node."""
 

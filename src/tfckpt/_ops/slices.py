@@ -74,6 +74,9 @@ def _stepped(op: Op, dim: Dim, begin: Dim | None, end: Dim | None, step: Dim) ->
             return dim
         if _is_whole(dim, end):
             return op.tie(dim, end)
+    if step.size == -1 and begin is None and end is None and dim.root.varies:  # as from RGB to BGR
+        op.mixes([dim], Mixing.REVERSED)
+        return dim
     forward = (step.size or 1) > 0
     first, last = begin or Dim(0 if forward else _FAR), end or Dim(_FAR if forward else -_FAR)
     length = op.formula(lambda size, *bounds: len(range(size)[slice(*bounds)]), dim, first, last, step)

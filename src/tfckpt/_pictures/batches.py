@@ -101,7 +101,8 @@ class _Runner:
         self.fetches, targets, _ = model._fetches(fetches, signature)
         self.count = len(files_of(pictures))
         fed = {name: model._input(name, (), fetches, signature)[1] for name in [*values, *pictures]}
-        program, _, self.mixes = model._form(tuple(targets), frozenset(fed.values()))
+        form = model._form(tuple(targets), frozenset(fed.values()))
+        program, self.mixes = form.program, form.mixes_batch
         nodes = needed(map(program.own, targets), set(program.present(fed.values())))
         nodes |= {node for body in nested_graphs(nodes) for node in body.nodes.values()}
         self.trains = any(has(node, Trait.CHANGES_VARIABLE) for node in nodes)

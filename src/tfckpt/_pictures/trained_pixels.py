@@ -57,7 +57,7 @@ class _Answers:
         return np.moveaxis(array, axis, -1).reshape(-1, count).astype(float)
 
     def to(self, picture: Array | float) -> Array:
-        return np.asarray(self._whole(np.multiply(picture, _AMPLITUDE)) - self.black) / _AMPLITUDE
+        return np.asarray((self._whole(np.multiply(picture, _AMPLITUDE)) - self.black) / _AMPLITUDE)
 
     def variance_for_noise(self, channels: int, grain: int) -> Array:
         random, squares = np.random.default_rng(0), []

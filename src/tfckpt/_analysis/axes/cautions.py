@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Collection, Iterator, Mapping, Set
 from functools import cached_property
 from typing import NamedTuple
 
 from tfckpt._analysis.axes.influence import influential
 from tfckpt._analysis.axes.layout import NEW, Layout
 from tfckpt._analysis.axes.relations import Composite, Factored, Partitions, Proportion, Shards
-from tfckpt._analysis.axes.solver import Solution
+from tfckpt._analysis.axes.solver import BlockedError, Solution
 from tfckpt._analysis.axes.trace import Window, in_gradient
 from tfckpt._analysis.axes.upsampling import RESIZES, extents
 from tfckpt._analysis.axes.zeros import Zeros
@@ -18,7 +18,7 @@ from tfckpt._ir.network import Network
 from tfckpt._lazy import np
 from tfckpt._ops import source_of
 from tfckpt._ops.rule import Mixing
-from tfckpt._ops.symbols import Dim, known
+from tfckpt._ops.symbols import Dim, Pin, known
 
 #: The input that must not be zero.
 _POLES = {"Log": 0, "Rsqrt": 0, "Reciprocal": 0, "Inv": 0, "RealDiv": 1, "Div": 1}
@@ -47,18 +47,22 @@ class Cautions:
         return influential(self.network, self.trace)
 
     def about_weights(self) -> list[Caution]:
-        """For a resize of variables."""
-        arithmetic = [*self._mixes(), *self._contractions(), *self._poles()]
+        """For a resize of variables. Raises BlockedError where the outputs would no longer be finite."""
+        for node, _, why in self._poles():
+            if not in_gradient(node) and node in self._influential:
+                raise BlockedError(Pin(node, why))
+        arithmetic = [*self._mixes(), *self._contractions()]
         found = [*self._groups(), *self._windows(), *self._lookups(), *self._borders()]
         found += [
             caution for caution in arithmetic if not in_gradient(caution.node) and caution.node in self._influential
         ]
         return [caution for caution in found if not in_gradient(caution.node)]
 
-    def about_inputs(self) -> list[Caution]:
-        """For a resize of inputs, after which the outputs are expected to differ."""
+    def about_inputs(self, colours: Collection[Dim]) -> list[Caution]:
+        """For a resize of inputs, after which the outputs are expected to differ. A change of `colours` is exact."""
         found = [*self._first_alone(), *self._former_ends(), *self._fixed_pictures()]
-        found += [*self._borders(), *self._cut_weights()]
+        found += self._borders()
+        found += [caution for caution in self._cut_weights() if not self.solution.follows_only(caution.dim, colours)]
         return [caution for caution in found if not in_gradient(caution.node)]
 
     def _first_alone(self) -> Iterator[Caution]:
@@ -171,4 +175,4 @@ class Cautions:
                 grown = [dim for dim in self.trace.symbolic(value).shape or () if self.solution.grows(dim)]
                 for dim in grown:
                     if dim.root in self._zeros.along(value):
-                        yield Caution(node, dim, "is not finite for the new entries, which are zero; see --fill")
+                        yield Caution(node, dim, "is not finite for new entries that are zero; pass --fill mean")

@@ -29,13 +29,13 @@ class NewConstant(NamedTuple):
 
 
 def new_constants(
-    solution: Solution, given: Mapping[Node, Array], open_sizes: OpenSizes | None
+    solution: Solution, given: Mapping[Node, Array], open_sizes: OpenSizes | None, settled: Mapping[Node, NewConstant]
 ) -> dict[Node, NewConstant]:
-    constants = [node for node in solution.trace.order if node.op == "Const" and node.outputs]
+    constants = [node for node in solution.trace.order if node.op == "Const" and node.outputs and node not in settled]
     found = {node: new for node in constants if (new := _new_constant(solution, node, given.get(node)))}
     if open_sizes:
         found |= {node: new for node in constants if node not in given and (new := _opened(open_sizes, node))}
-    return found | dict(_summed_axes(open_sizes.trial if open_sizes else solution))
+    return found | dict(settled) | dict(_summed_axes(open_sizes.trial if open_sizes else solution))
 
 
 def _opened(open_sizes: OpenSizes, node: Node) -> NewConstant | None:
@@ -92,6 +92,14 @@ def _new_constant(solution: Solution, node: Node, given: Array | None) -> NewCon
         raise BlockedError(Pin(node, f"holds the size as {old.dtype}, and {new.max():,} is too large for that"))
     detail = f"shape {list(old.shape)} -> {list(new.shape)}" if reshaped else f"{old.tolist()} -> {new.tolist()}"
     return NewConstant(new.astype(old.dtype, copy=False), detail, given is not None)
+
+
+def with_values(solution: Solution, node: Node, values: Array, how: str) -> NewConstant:
+    """A constant that is laid out from these values in place of its own, unless they have its new shape already."""
+    old, new = _values(node).shape, values
+    if values.shape == old:
+        new = _laid_out(solution, node, values, solution.trace.symbolic(node.outputs[0]).shape or ())
+    return NewConstant(new, f"shape {list(old)} -> {list(new.shape)}, {how}")
 
 
 def _laid_out(solution: Solution, node: Node, values: Array, shape: Dims) -> Array:

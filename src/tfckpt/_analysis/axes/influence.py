@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from tfckpt._analysis.axes.trace import Trace
 from tfckpt._analysis.inputs_and_outputs import Finder
@@ -16,10 +16,10 @@ from tfckpt._ops import Trait, has, source_of
 from tfckpt._passes.bodies import LOOP_OPS
 
 
-def crossings(trace: Trace) -> dict[Value, list[Value]]:
+def crossings(nodes: Iterable[Node]) -> dict[Value, list[Value]]:
     """For each argument of a body, and each output of a node that runs one, the values that it may be."""
     sources: dict[Value, list[Value]] = {}
-    for node in trace.order:
+    for node in nodes:
         for target, source in _crossings(node):
             sources.setdefault(target, []).append(source)
     return sources
@@ -35,7 +35,7 @@ def _crossings(node: Node) -> Iterator[tuple[Value, Value]]:
             yield from zip(node.outputs, looped.arguments, strict=False)
 
 
-def _outputs(network: Network, trace: Trace) -> list[Value]:
+def model_outputs(network: Network, trace: Trace) -> list[Value]:
     names = [name for signature in network.signatures.values() for name in signature.outputs.values()]
     if not names and network.traced:
         return [value for function in trace.functions for value in function.results]
@@ -62,7 +62,7 @@ def _cancelled_softmax(node: Node) -> Node | None:
 
 def influential(network: Network, trace: Trace) -> set[Node]:
     """The nodes whose values go into an output."""
-    across = crossings(trace)
+    across = crossings(trace.order)
 
     def sources(value: Value) -> list[Value]:
         if value in across:
@@ -70,4 +70,4 @@ def influential(network: Network, trace: Trace) -> set[Node]:
         node = _cancelled_softmax(value.node) or value.node
         return [] if node.op in SHAPE_OPS else list(node.inputs)
 
-    return {value.node for value in reach(_outputs(network, trace), sources)}
+    return {value.node for value in reach(model_outputs(network, trace), sources)}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from tfckpt._analysis.axes.constants import new_constants
+from tfckpt._analysis.axes.constants import NewConstant, new_constants
 from tfckpt._analysis.axes.open_sizes import OpenSizes
 from tfckpt._analysis.axes.solver import Solution
 from tfckpt._analysis.axes.variables import Variables
@@ -26,7 +26,9 @@ class Resizing:
         given: Mapping[Node, Array],
         inputs: Mapping[Value, PartialShape],
         open_sizes: OpenSizes | None,
+        settled: Mapping[Node, NewConstant],
     ) -> None:
+        """`settled` are constants whose new values are known already."""
         self.solution, self.variables, self.trace = solution, variables, solution.trace
         #: The inputs that were given a shape.
         self.inputs, self.open_sizes = inputs, open_sizes
@@ -40,7 +42,7 @@ class Resizing:
             if stated is None and size is not None
         }
         self._pieces: dict[Dim, dict[int, tuple[int, int]]] = {}
-        self.constants = new_constants(solution, given, open_sizes)
+        self.constants = new_constants(solution, given, open_sizes, settled)
         #: The new shape of each key that has one.
         self.shapes: dict[str, Shape] = {
             key: tuple(map(solution.size, dims)) for key, dims in variables.axes.items() if self.any_resized(dims)

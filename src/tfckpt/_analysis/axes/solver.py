@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 
 from tfckpt._analysis.axes.layout import Layout, dealt
@@ -124,6 +124,20 @@ class Solution:
             elif maker and not asked.listed and not (isinstance(maker, Shards) and self.keeps_ids(maker)):
                 self._layouts[root] = self.derived(maker) or asked
         return self._layouts[root]
+
+    def layout_if(self, dim: Dim, root: Dim, layout: Layout) -> Layout:
+        """Where the axis's entries would go if `root` were the only axis to change, and got this layout."""
+        if dim.root is root:
+            return layout
+        if root not in self.ingredients(dim):
+            return Layout(dim.size or 1, dim.size or 1)
+        maker = self._makers[dim.root]
+        return maker.layout([self.layout_if(part, root, layout) for part in maker.parts])
+
+    def follows_only(self, dim: Dim, roots: Collection[Dim]) -> bool:
+        """Whether the axis changes for no other reason than that these do."""
+        plain = (root for root in self.ingredients(dim) if root not in self._makers and root not in roots)
+        return not self.ingredients(dim).isdisjoint(roots) and not any(map(self.resized, plain))
 
     def derived(self, maker: Composite) -> Layout | None:
         """The layout that the parts give their total, if any of them changes."""

@@ -82,6 +82,10 @@ class Trace:
         self.contractions: list[tuple[Node, Dims]] = []
         #: Ops that exchange data with the world outside the graph, which must follow if these dims change.
         self.borders: list[tuple[Node, Dims]] = []
+        #: The axes of colours that become one channel.
+        self.greyed: list[Dim] = []
+        #: The ops that repeat such a channel, by broadcasting it against three colours. None where no op may.
+        self.repeaters: list[Node] | None = None
         #: By a tensor of ids and a number of rows: the axis that it looks up.
         self.vocabularies: dict[tuple[Symbolic, int | None], Dim] = {}
 

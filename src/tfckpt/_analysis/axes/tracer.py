@@ -24,10 +24,18 @@ from tfckpt._passes.inline import DEEPEST, MOST_NODES
 
 
 def trace_network(
-    network: Network, object_keys: Mapping[int, str], varying: Mapping[Value, Sequence[bool]] | None = None
+    network: Network,
+    object_keys: Mapping[int, str],
+    varying: Mapping[Value, Sequence[bool]] | None = None,
+    greyed: Mapping[Value, int] | None = None,
+    may_repeat: bool = False,
 ) -> Trace:
-    """`object_keys` are those of the checkpoint's object graph. `varying` marks the inputs' axes that will change."""
-    tracer = _Tracer(network.graph, varying or {})
+    """`object_keys` are those of the checkpoint's object graph. `varying` marks the inputs' axes that will change.
+
+    `greyed` has the axis of each input whose colours become one channel. With `may_repeat`, ops may broadcast that.
+    """
+    tracer = _Tracer(network.graph, varying or {}, greyed or {})
+    tracer.trace.repeaters = [] if may_repeat else None
     tracer.run(network.graph)
     tracer.run_concrete(concrete_functions(network, object_keys))
     for group in alternatives(network.graph.functions):
@@ -66,8 +74,8 @@ def _states_no_size(function: Graph) -> bool:
 
 
 class _Tracer:
-    def __init__(self, graph: Graph, varying: Mapping[Value, Sequence[bool]]) -> None:
-        self.trace, self._varying = Trace(graph), varying
+    def __init__(self, graph: Graph, varying: Mapping[Value, Sequence[bool]], greyed: Mapping[Value, int]) -> None:
+        self.trace, self._varying, self._greyed = Trace(graph), varying, greyed
         self._running: list[Graph] = []
         self._steps = 0
 
@@ -101,6 +109,8 @@ class _Tracer:
             self._record(value, output)
             for dim, varies in zip(output.shape or (), self._varying.get(value, ()), strict=False):
                 dim.root.varies |= varies
+            if value in self._greyed and output.shape:
+                self.trace.greyed.append(output.shape[self._greyed[value]])
         if outputs and in_gradient(node):
             with suppress(*MISFITS):
                 folded.link_gradient(op, outputs[0])

@@ -44,7 +44,13 @@ class TracingOp(Op):
         store.shapes[component] = self.same(store.shapes.get(component), shape)
         return store.shapes[component]
 
+    def turns_grey(self, dim: Dim) -> bool:
+        return any(dim.root is colours.root for colours in self.trace.greyed)
+
     def _broadcast(self, a: Dim, b: Dim) -> Dim:
+        if self.trace.repeaters is not None and a.size == b.size and self.turns_grey(a) != self.turns_grey(b):
+            self.trace.repeaters.append(self.node)
+            return b if self.turns_grey(a) else a
         for one, other in ((a, b), (b, a)):
             if one.root.unit:
                 return other

@@ -32,7 +32,7 @@ class Zeros:
 
     def __init__(self, solution: Solution, variables: Mapping[Node, Set[Dim]]) -> None:
         self.solution, self.trace, self._variables = solution, solution.trace, variables
-        self._across = crossings(self.trace)
+        self._across = crossings(self.trace.order)
         self._grown = {value: grown for value in self.trace.values if (grown := self._grown_axes(value))}
         # Assume the best, and take back what does not follow, until a round of every loop changes nothing.
         self._zero = dict(self._grown)

@@ -6,6 +6,7 @@ from typing import Any
 
 from tfckpt._analysis.axes.resizing import Resizing
 from tfckpt._ir.graph import Node
+from tfckpt._lazy import Array, np
 from tfckpt._patch.keras.editable import containers
 
 
@@ -35,8 +36,20 @@ def _spells(stored: list[Any], numbers: list[int | None]) -> bool:
     return all(isinstance(item, (list, dict)) if number is None else item == number for item, number in pairs)
 
 
+def _revalue(stored: Any, old: Array, new: list[float]) -> str:
+    """A number for each entry of an axis, such as a Normalization's mean of each colour."""
+    lists = [item for item in containers(stored) if isinstance(item, list) and len(item) == len(old)]
+    lists = [item for item in lists if all(type(number) in (int, float) for number in item)]
+    lists = [item for item in lists if np.array_equal(np.array(item).astype(old.dtype), old)]
+    for numbers in lists:
+        numbers[:] = new
+    return f"{len(old)} values -> {len(new)}" if lists else ""
+
+
 def respell(stored: Any, vector: Node, resizing: Resizing) -> str:
     """Change the lists in some JSON that give the vector's numbers. Returns how, or "" if there is no such list."""
+    if (values := vector.outputs[0].constant()) is not None and values.dtype.kind == "f":
+        return _revalue(stored, values.ravel(), resizing.constants[vector].values.ravel().tolist())
     old, new = _numbers(vector, None), _numbers(vector, resizing)
     lists = [item for item in containers(stored) if isinstance(item, list) and _spells(item, old)]
     for numbers in lists:
