@@ -70,12 +70,13 @@ def _onnx(program: Program, ends: Ends, target: File, overwrite: bool) -> Names:
 
 
 def _keras(program: Program, ends: Ends, target: File, overwrite: bool) -> Names:
-    from tfckpt._export.keras3.upgrade import write_keras_3
+    from tfckpt._export.keras3.upgrade import write_upgraded
 
     check_output(target, overwrite, program.contents.inputs())
-    for note in write_keras_3(program.contents, target, overwrite, program.inference):
+    written = write_upgraded(program.contents, target, overwrite, program.inference)
+    for note in written.notes:
         warnings.warn(note, stacklevel=3)
-    return Names([name.replace("/", "_") for name in ends.inputs], [name.replace("/", "_") for name in ends.outputs])
+    return Names(written.inputs, written.outputs)
 
 
 def _saved_model(program: Program, ends: Ends, target: File, overwrite: bool) -> Names:

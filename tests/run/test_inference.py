@@ -183,8 +183,9 @@ def test_a_switch_that_is_fed_or_named_wins(tf, tmp_path):
 def test_the_script_feeds_the_switches_or_warns(tf1, exported, tmp_path):
     prefix, x, _ = tf1("training_modes.write", tmp_path / "switched", "written_out", "negated")
     (tmp_path / "restore.py").write_text(code := tfckpt.describe(prefix).code())
-    expected = tf1("running.restored", f"{prefix}.meta", prefix, ["y"], {"x": 0 * x[:1], "testing": True})["y"]
-    assert_agrees(tf1("running.script", tmp_path / "restore.py")["y:0"], expected)
+    name, actual = next(iter(tf1("running.script", tmp_path / "restore.py").items()))
+    expected = tf1("running.restored", f"{prefix}.meta", prefix, [name], {"x": 0 * x[:1], "testing": True})[name]
+    assert_agrees(actual, expected)
     assert "WARNING" not in code + tfckpt.describe(exported).code()
     baked, _, _ = tf1("training_modes.write", tmp_path / "baked", "written_out", "baked")
     assert "WARNING: this graph was saved in training mode" in tfckpt.describe(baked).code()
