@@ -7,7 +7,7 @@ from typing import Any
 
 from tfckpt._export.keras3.conversion import Conversion, converts
 from tfckpt._export.keras3.layers import einsum_dense, plain, rebuilt, steepened
-from tfckpt._export.keras3.parts import NewLayer, NotExportedError, Tensor, layer, operation
+from tfckpt._export.keras3.parts import NewLayer, NotExportedError, Tensor, cast, layer, operation
 from tfckpt._export.keras3.weights import changed, weights_of
 from tfckpt._frontends.keras.builder import LayerBuilder, Shared, Trace
 from tfckpt._frontends.keras.layers.convolution import explicit_pads, growth_of, reaches_of
@@ -83,11 +83,11 @@ def _up_sampling(to: Conversion, call: Trace) -> Tensor:
     x, before, after = to.argument(call.args[0]), call.args[0].dtype, call.outputs.dtype
     # Keras 3.6 began to round an image of integers. Keras 2 gave floats.
     if before and before.kind == "int" and old.release.version < (3, 6):
-        x = operation("Cast", f"{old.name}_floats", "core", dtype="float32")(x)
+        x = cast(x, old.name, "float32")
     if not old.release.standalone:
         y = to.once(old, lambda: rebuilt(to, old))(x)
         cuts_off = after and after.kind == "int" and old.release.version < (3, 6)
-        return operation("Cast", f"{old.name}_cast", "core", dtype=after.name)(y) if cuts_off else y
+        return cast(y, old.name, after.name) if cuts_off else y
     pads = [[0, factor - 1] for factor in read.per_axis("size")]
     widths = [[0, 0], [0, 0], *pads] if read.channels_first else [[0, 0], *pads, [0, 0]]
     repeated = to.once(old, lambda: rebuilt(to, old, interpolation="nearest"))(x)

@@ -8,7 +8,7 @@ from typing import Any
 from tfckpt._export.keras3.conversion import ANY_OTHER, Conversion, converts
 from tfckpt._export.keras3.options import common_options, options_for
 from tfckpt._export.keras3.own_code import own_function, own_layer
-from tfckpt._export.keras3.parts import NewLayer, NotExportedError, Tensor, Weight, layer, operation
+from tfckpt._export.keras3.parts import NewLayer, NotExportedError, Tensor, Weight, cast, layer, operation
 from tfckpt._export.keras3.weights import changed, placed, weights_of
 from tfckpt._frontends.keras.builder import Trace, integers
 from tfckpt._frontends.keras.catalog import APPLICATION_LAYERS, option_names
@@ -112,6 +112,16 @@ def _activation_layer(to: Conversion, call: Trace) -> Tensor:
     (x,), old = _inputs(to, call), call.layer
     if is_old_hard_sigmoid(old):
         x = layer("Rescaling", f"{old.name}_steeper", scale=STEEPER, offset=0.0)(x)
+    return to.once(old, lambda: rebuilt(to, old))(x)
+
+
+@converts("ReLU LeakyReLU LayerNormalization GroupNormalization UnitNormalization")
+def _of_floats(to: Conversion, call: Trace) -> Tensor:
+    """Keras 2 makes floats of integers for these, and Keras 3 does not."""
+    old, before, after = call.layer, call.args[0].dtype, call.outputs.dtype
+    if old.release.major == 3 or before is None or after is None or before.kind == after.kind:
+        return plain(to, call)
+    x = cast(to.argument(call.args[0]), old.name, after.name)
     return to.once(old, lambda: rebuilt(to, old))(x)
 
 

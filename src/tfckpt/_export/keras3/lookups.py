@@ -7,7 +7,7 @@ from typing import Any
 from tfckpt._export.keras3.conversion import Conversion, converts
 from tfckpt._export.keras3.layers import plain, rebuilt
 from tfckpt._export.keras3.own_code import own_function
-from tfckpt._export.keras3.parts import NewLayer, NotExportedError, Tensor, operation
+from tfckpt._export.keras3.parts import NewLayer, NotExportedError, Tensor, cast
 from tfckpt._frontends.keras.builder import INT32, Trace
 from tfckpt._frontends.keras.layers.preprocessing import boundaries_of, cuts_off_to
 from tfckpt._frontends.keras.model import Layer
@@ -18,10 +18,6 @@ _TEXT_STEPS = {
     "standardize": ("lower_and_strip_punctuation", "lower", "strip_punctuation"),
     "split": ("whitespace", "character"),
 }
-
-
-def _cast(old: Layer, tensor: Tensor, dtype: str) -> Tensor:
-    return operation("Cast", f"{old.name}_cast", "core", dtype=dtype)(tensor)
 
 
 def _gives_indices(old: Layer) -> bool:
@@ -35,9 +31,9 @@ def _discretisation(to: Conversion, call: Trace) -> Tensor:
     if not _gives_indices(old):
         return plain(to, call)
     if (whole := cuts_off_to(old)) is not None:
-        x = _cast(old, x, whole.name)
+        x = cast(x, old.name, whole.name)
     y, before = to.once(old, lambda: rebuilt(to, old, bin_boundaries=boundaries_of(old)))(x), call.outputs.dtype
-    return y if before in (None, INT32) else _cast(old, y, before.name)
+    return y if before in (None, INT32) else cast(y, old.name, before.name)
 
 
 @converts("IntegerLookup StringLookup TextVectorization")
@@ -45,7 +41,7 @@ def _lookup(to: Conversion, call: Trace) -> Tensor:
     """Keras 3 gives one-hot rows and counts as whole numbers."""
     old = call.layer
     y = to.once(old, lambda: _with_vocabulary(to, old))(to.argument(call.args[0]))
-    return y if _gives_indices(old) or old.release.major == 3 else _cast(old, y, "float32")
+    return y if _gives_indices(old) or old.release.major == 3 else cast(y, old.name, "float32")
 
 
 def _with_vocabulary(to: Conversion, old: Layer) -> NewLayer:

@@ -78,3 +78,8 @@ def layer(kind: str, name: str, **config: Any) -> NewLayer:
 def operation(kind: str, name: str, module: str = "numpy", **config: Any) -> NewLayer:
     """What a function of `keras.ops` leaves in a model. `module` is the one in keras.src.ops that has its class."""
     return NewLayer(kind, {"name": name, **config}, module=f"keras.src.ops.{module}")
+
+
+def cast(tensor: Tensor, name: str, dtype: str) -> Tensor:
+    """`name` is that of the layer that needs the cast."""
+    return operation("Cast", f"{name}_cast", "core", dtype=dtype)(tensor)

@@ -226,6 +226,10 @@ class LayerBuilder(Builder):
             self.shared.masks[value] = mask
         return value
 
+    def same_tensor(self, value: Value) -> Value:
+        """For a layer or a function that gives back its argument, which still has its mask."""
+        return self.masked(self.op("Identity", value), self.mask_of(value))
+
     def mask_since(self, change: Change, mask: Value | None) -> Value | None:
         """A mask that only the releases with this change have."""
         has_it = self.release.has(change)

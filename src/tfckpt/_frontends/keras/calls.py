@@ -135,7 +135,7 @@ def _opaque(build: LayerBuilder, inputs: list[Value], reason: str, outputs: int,
     top = LayerBuilder(build.graph, "", layer, build.shared)
     values = top.opaque(build.scope, layer.kind, [*inputs, *weights], reason, outputs, unsettled=unsettled).outputs
     masks = [build.shared.masks[value] for value in inputs if value in build.shared.masks]
-    if layer.options.get("mask") if layer.kind == "Lambda" else masks:
+    if layer.options.get("mask") if layer.kind == "Lambda" else masks or layer.options.get("mask_zero"):
         # Whether it hands a mask on is part of its unknown code.
         unknown = build.opaque("mask", layer.kind, [*inputs, *masks], f"{reason}, and it may hand on a mask")
         for value in values:

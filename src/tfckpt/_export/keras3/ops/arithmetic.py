@@ -24,6 +24,12 @@ def _floor_divide(op: Op) -> Tensor:
     return op.new("Floor")(op.new("Divide")(*op.inputs()))
 
 
+@lowers("FloorMod")
+def _remainder(op: Op) -> Tensor:
+    y = op.new("Mod")(*op.inputs())  # a Python number makes it 32 bits wide
+    return op.cast(y, op.attrs["T"]) if op.attrs["T"].itemsize < 4 else y
+
+
 @lowers("SquaredDifference")
 def _squared_difference(op: Op) -> Tensor:
     return op.new("Square")(op.new("Subtract")(*op.inputs()))

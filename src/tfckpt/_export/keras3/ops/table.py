@@ -23,7 +23,7 @@ class Known(Protocol):
 _SAME = {
     "numpy": "Abs Ceil Cos Cosh Equal Exp Expm1 Floor Greater GreaterEqual Less LessEqual Log Log1p LogicalAnd "
     "LogicalNot LogicalOr Maximum Minimum NotEqual Reciprocal Round Sign Sin Sinh Sqrt Square Tan Tanh ZerosLike "
-    "OnesLike Add AddV2=Add Sub=Subtract Mul=Multiply RealDiv=Divide FloorMod=Mod "
+    "OnesLike Add AddV2=Add Sub=Subtract Mul=Multiply RealDiv=Divide "
     "DivNoNan=DivideNoNan Pow=Power Neg=Negative BiasAdd=Add SelectV2=Where Asin=Arcsin Acos=Arccos Atan=Arctan "
     "Asinh=Arcsinh Acosh=Arccosh Atanh=Arctanh Atan2=Arctan2 IsNan=Isnan IsInf=Isinf IsFinite=Isfinite",
     "nn": "Relu Relu6 Elu Selu Sigmoid Softplus Softsign Softmax LogSoftmax",

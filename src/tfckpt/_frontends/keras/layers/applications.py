@@ -15,7 +15,7 @@ def layer_scale(build: LayerBuilder, x: Value) -> Value:
 @translates("StochasticDepth")
 def stochastic_depth(build: LayerBuilder, x: Value) -> Value:
     refuse_training(build)
-    return x
+    return build.same_tensor(x)
 
 
 @translates("CustomScaleLayer")

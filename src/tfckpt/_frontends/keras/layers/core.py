@@ -75,7 +75,7 @@ def masking(build: LayerBuilder, x: Value, mask: Any = None) -> Value:
 @translates("Identity")
 def identity(build: LayerBuilder, x: Any) -> Any:
     if build.release.major == 3 and isinstance(x, Value):
-        return build.masked(build.op("Identity", x), build.mask_of(x))
+        return build.same_tensor(x)
     return x
 
 

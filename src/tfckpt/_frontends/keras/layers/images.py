@@ -153,4 +153,4 @@ def _crop_from_corner(build: LayerBuilder, x: Value, size: list[int]) -> Value:
 @translates(" ".join([*AUGMENTATIONS, *KERAS_3_AUGMENTATIONS]))
 def augmentation(build: LayerBuilder, x: Value) -> Value:
     refuse_training(build)
-    return build.cast(x)
+    return build.same_tensor(build.cast(x)) if build.release.major == 2 else build.cast(x)

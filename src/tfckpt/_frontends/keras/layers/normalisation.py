@@ -113,7 +113,7 @@ def _fused(build: LayerBuilder, x: Value, epsilon: float, by_batch: bool) -> Val
 
 
 def _of_floats(build: LayerBuilder, x: Value) -> Value:
-    if x.dtype and x.dtype.kind != "float":
+    if build.release.major == 3 and x.dtype and x.dtype.kind != "float":
         raise NotTranslatedError(
             f"is given {x.dtype.name}, to which Keras cuts its result off; cast the input to floats"
         )

@@ -113,7 +113,10 @@ def discretisation(build: LayerBuilder, x: Value) -> Value:
         raise UnsettledError("has no bin boundaries in its config")
     boundaries = boundaries_of(build.layer)
     numbers = build.cast(build.cast(x, cuts_off_to(build.layer) or FLOAT32), FLOAT32)
-    return _encode(build, x, build.op("Bucketize", numbers, boundaries=boundaries), len(boundaries) + 1)
+    classes = build.op("Bucketize", numbers, boundaries=boundaries)
+    if (2, 6) <= build.release.version < (2, 8):  # their config does not state the dtype of the indices
+        classes = build.cast(classes, INT64)
+    return _encode(build, x, classes, len(boundaries) + 1)
 
 
 @translates("Hashing")

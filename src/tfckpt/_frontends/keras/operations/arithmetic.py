@@ -125,6 +125,8 @@ def _floor_divide(build: LayerBuilder, x: Any, y: Any) -> Value:
 
 @function("add_n", "inputs")
 def _add_all(build: LayerBuilder, inputs: list[Any]) -> Value:
+    if len(inputs) == 1:
+        return build.same_tensor(inputs[0])
     return reduce(partial(build.op, "AddV2"), alike(build, *inputs))
 
 
@@ -202,7 +204,7 @@ def _log_sum_exp(build: LayerBuilder, x: Value, axis: Any, keep: bool) -> Value:
 @function("norm", 'tensor ord="euclidean" axis=null keepdims=false')
 @function("Norm", 'x ord="euclidean" axis=null keepdims=false')
 def _norm(build: LayerBuilder, x: Value, order: Any, axis: Any, keep: bool) -> Value:
-    x, axes = floating(build, x), axes_or_all(x, axis)
+    x, axes = floating(build, x) if build.release.major == 3 else x, axes_or_all(x, axis)
     if order in (1, 2) and (len(axes) == 1 or (axis is None and build.release.major < 3)):
         order = {1: "sum", 2: "euclidean"}[order]
     if order not in ("sum", "euclidean", "fro"):

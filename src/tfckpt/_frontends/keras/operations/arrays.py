@@ -54,16 +54,11 @@ def _cast(build: LayerBuilder, x: Any, dtype: Any) -> Value:
     return tensor(build, x, dtype and _dtype(dtype))
 
 
-def _same_tensor(build: LayerBuilder, x: Value) -> Value:
-    """A function that has nothing to do gives back its argument, which still has its mask."""
-    return build.masked(build.op("Identity", x), build.mask_of(x))
-
-
 @function("cast Cast ConvertToTensor", "x dtype=null")
 @function("convert_to_tensor", "value dtype=null")
 def _cast_layer(build: LayerBuilder, x: Any, dtype: Any) -> Value:
     if isinstance(x, Value) and (not dtype or dtype == _held_in(x)):
-        return _same_tensor(build, x)
+        return build.same_tensor(x)
     return _cast(build, x, dtype)
 
 
@@ -184,7 +179,7 @@ def _transpose_image(build: LayerBuilder, x: Value) -> Value:
 
 @function("Moveaxis", "x source destination")
 def _move_axis(build: LayerBuilder, x: Value, source: int, target: int) -> Value:
-    return _same_tensor(build, x) if source == target else build.move_axis(x, source, target)
+    return build.same_tensor(x) if source == target else build.move_axis(x, source, target)
 
 
 @function("reverse", "tensor axis")
