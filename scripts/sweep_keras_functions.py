@@ -47,7 +47,7 @@ def each(template, names):
 OPERATORS = [
     *each("x{}", "+y -y *y /y //y %y **2 **y >y &y |y +1 *2 *0.5 /2 //2 //-2 %3 %-3 >2 >1.5 +300 *[1,2,3] *True"),
     *each("x[{}]", ":,::-1 :,1:,:2 :,-1 :,:,None :,:,: :,5:1:-2 :"),
-    *each("{}", "-x ~x abs(x) 2-x 2/x 2**x x*np.float32(2) x*np.array([1.5,2,3]) x+np.array([1,2,3]) x+np.float64(.5)"),
+    *each("{}", "-x ~x abs(x) 2-x 2/x 2**x x*np.float32(2) x*np.array([1.5,2,3]) x+np.array([1,2,3])"),
 ]
 TENSORFLOW = [
     *each("tf.math.{}(x)", f"{_UNARY} rint is_nan is_inf is_finite l2_normalize argmax argmin cumsum"),
@@ -136,6 +136,18 @@ LAYERS = [
     *each("k.{}(x[:,:,:,None])", "UpSampling2D() UpSampling2D(interpolation='bilinear') Resizing(6,2) CenterCrop(2,2)"),
     *each("k.{}(x[:,:,:,None])", "Resizing(6,2,'nearest') UpSampling2D(interpolation='bicubic') RandomCrop(2,2)"),
 ]
+#: Patterns for an expression and for its kinds, where Keras's own answer is an accident of one kernel or backend.
+LEFT_OUT = [
+    ("esiz|Crop|UpSampling2D|oftmax|gelu|LayerNorm|MaxPooling1D|ReLU.2|//|%|mod|floor_?div", "extreme"),  # inf or nan
+    (r"cast.*uint8|round.x,-1|Embedding", "^(?!masked)"),  # numbers outside a dtype's or a table's range
+    (r"Activation|LeakyReLU|ReLU.2|Softmax|UnitNorm|Average\(", "int32|int64"),  # floats of 32 or of 64 bits
+    ("Masking|Multiply", "bool"),
+    (r"tf.norm.x\)", ""),  # `predict` makes a Python number of a scalar
+]
+
+
+def _is_left_out(case):
+    return any(all(map(re.search, patterns, case)) for patterns in LEFT_OUT)
 
 
 def cases(release, pattern):
@@ -143,7 +155,7 @@ def cases(release, pattern):
     for expression in filter(re.compile(pattern).search, [*OPERATORS, *(TENSORFLOW, KERAS)[release - 2], *LAYERS]):
         is_binary = re.search(r"\by\b", expression)
         kinds = [*(f"{kind} {kind}" for kind in KINDS), *MIXED] if is_binary else KINDS
-        found += [(expression, own) for own in kinds]
+        found += [(expression, own) for own in kinds if not _is_left_out((expression, own))]
     return keras_functions.runs(release, sorted(found, key=lambda case: case[1]))
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from functools import reduce
 from typing import Any
 
-from tfckpt._frontends.keras.builder import BOOL, FLOAT32, INT32, LayerBuilder
+from tfckpt._frontends.keras.builder import BOOL, FLOAT32, INT32, LayerBuilder, NotTranslatedError
 from tfckpt._frontends.keras.model import flatten
 from tfckpt._ir.graph import Value
 from tfckpt._lazy import np
@@ -71,3 +71,15 @@ def divide(build: LayerBuilder, x: Any, y: Any, op: str = "RealDiv") -> Value:
     if build.release.major < 3 and dtype.kind == "int" and dtype.itemsize > 2:
         sides = [build.cast(side, FLOAT64) for side in sides]
     return build.op(op, *(floating(build, side) for side in sides))
+
+
+def is_small_integer(x: Value) -> bool:
+    return x.dtype is not None and x.dtype.kind in ("bool", "int") and x.dtype.itemsize < 4
+
+
+def factors(build: LayerBuilder, *items: Any) -> list[Value]:
+    """As `alike`, for a product of matrices."""
+    values = alike(build, *items)
+    if build.release.major == 3 and is_small_integer(values[0]):
+        raise NotTranslatedError("multiplies small integers, which overflow differently in each backend; cast them")
+    return values

@@ -9,7 +9,7 @@ from typing import Any
 
 from tfckpt._frontends.keras.builder import LayerBuilder, integers, known_rank, translates
 from tfckpt._frontends.keras.layers.normalisation import unit_length
-from tfckpt._frontends.keras.promotion import alike, divide
+from tfckpt._frontends.keras.promotion import alike, divide, factors
 from tfckpt._frontends.keras.ranks import rank_of
 from tfckpt._frontends.keras.releases import DOT_HAS_ONE_BATCH_AXIS, Release
 from tfckpt._ir.graph import Value
@@ -117,7 +117,7 @@ def concatenate(build: LayerBuilder, inputs: list[Value], mask: Any = None) -> V
 
 @translates("Dot")
 def dot(build: LayerBuilder, inputs: list[Value], mask: Any = None) -> Value:
-    left, right = _alike(build, inputs)
+    left, right = factors(build, *map(build.autocast, inputs))
     stated = integers(build.options["axes"])
     axes = [range(known_rank(value))[axis] for value, axis in zip((left, right), (stated * 2)[:2], strict=True)]
     if build.options.get("normalize"):

@@ -16,7 +16,7 @@ from tfckpt._frontends.keras.builder import (
 )
 from tfckpt._frontends.keras.layers.normalisation import moments
 from tfckpt._frontends.keras.operations.table import function
-from tfckpt._frontends.keras.promotion import alike, divide, floating, tensor
+from tfckpt._frontends.keras.promotion import alike, divide, factors, floating, is_small_integer, tensor
 from tfckpt._frontends.keras.ranks import rank_of
 from tfckpt._ir.graph import Value
 from tfckpt._tensors import dtypes
@@ -148,25 +148,21 @@ def axes_or_all(x: Value, axis: Any) -> list[int]:
     return list(range(known_rank(x))) if axis is None else integers(axis)
 
 
-def _reduce(op: str, build: LayerBuilder, x: Any, axis: Any, keep: bool, dtype: Any = None) -> Value:
-    x = tensor(build, x, BOOL if op in ("Any", "All") else dtype_named(dtype))
+def _reduce(op: str, build: LayerBuilder, x: Any, axis: Any, keep: bool) -> Value:
+    x = tensor(build, x, BOOL if op in ("Any", "All") else None)
     if build.release.major == 3 and op == "Mean":
         x = floating(build, x)
     axes = axes_or_all(x, axis)
-    if build.release.major == 3 and op in ("Sum", "Prod") and not dtype and _is_small_integer(x):
+    if build.release.major == 3 and op in ("Sum", "Prod") and is_small_integer(x):
         # Keras 3 gives 32 bits. Few runtimes compute with unsigned ones.
         y = build.op(op, build.cast(x, INT32), axes, keep_dims=bool(keep))
         return build.cast(y, dtypes.BY_NAME["uint32"]) if x.dtype.name.startswith("u") else y
     return build.op(op, x, axes, keep_dims=bool(keep))
 
 
-def _is_small_integer(x: Value) -> bool:
-    return x.dtype is not None and x.dtype.kind in ("bool", "int") and x.dtype.itemsize < 4
-
-
 for _op, _classes in _REDUCTIONS.items():
     function(f"reduce_{_op.lower()}", "input_tensor axis=null keepdims=false")(partial(_reduce, _op))
-    function(_classes, "x axis=null keepdims=false dtype=null")(partial(_reduce, _op))
+    function(_classes, "x axis=null keepdims=false")(partial(_reduce, _op))
 
 
 @function("reduce_variance", "input_tensor axis=null keepdims=false")
@@ -244,17 +240,10 @@ def _top_k(build: LayerBuilder, x: Value, k: Any) -> list[Value]:
     return list(build.node("TopKV2", x, k).outputs)
 
 
-def _factors(build: LayerBuilder, *items: Any) -> list[Value]:
-    values = alike(build, *items)
-    if build.release.major == 3 and _is_small_integer(values[0]):
-        raise NotTranslatedError("multiplies matrices of small integers, which overflow differently in each backend")
-    return values
-
-
 @function("matmul", "a b transpose_a=false transpose_b=false")
 @function("Matmul", "x1 x2 transpose_a=false transpose_b=false")
 def _matmul(build: LayerBuilder, a: Any, b: Any, turn_a: bool, turn_b: bool) -> Value:
-    a, b = _factors(build, a, b)
+    a, b = factors(build, a, b)
     if rank_of(b) == 1:
         return build.op("Sum", build.op("Mul", a, b), -1)
     if rank_of(a) == rank_of(b) == 2:
@@ -274,4 +263,4 @@ def _dot(build: LayerBuilder, a: Any, b: Any) -> Value:
 def _einsum(build: LayerBuilder, equation: str, *operands: Any) -> Value:
     if "->" not in equation or len(operands) > 2:
         raise NotTranslatedError("has an einsum without '->', or with more than two operands")
-    return build.op("Einsum", _factors(build, *operands), equation=equation.replace(" ", ""))
+    return build.op("Einsum", factors(build, *operands), equation=equation.replace(" ", ""))

@@ -125,7 +125,9 @@ def _gather(build: LayerBuilder, x: Any, indices: Any, axis: Any, batch_dims: in
 @function("Take", "x indices axis=null")
 def _take(build: LayerBuilder, x: Any, indices: Any, axis: Any) -> Value:
     x, axis = (build.reshape(x, [-1]), 0) if axis is None else (tensor(build, x), axis)
-    return _gather(build, x, build.op("FloorMod", tensor(build, indices, INT32), build.size(x, axis)), axis, 0)
+    indices = tensor(build, indices, INT32)
+    from_end = build.op("AddV2", indices, build.size(x, axis))
+    return _gather(build, x, build.op("SelectV2", build.op("Less", indices, 0), from_end, indices), axis, 0)
 
 
 @function("reshape", "tensor shape")
