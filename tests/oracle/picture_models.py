@@ -18,6 +18,7 @@ PREPARATIONS = {
     "shifted first": lambda x: (x - 128) / 128,
     "resized": lambda x: tf.image.resize_bilinear(x, (6, 6)) / 255 - 0.5,
     "padded": lambda x: tf.pad(x / 255, [[0, 0], [1, 1], [1, 1], [0, 0]]),
+    "dropout": lambda x: tf.nn.dropout(x / 255, rate=0.5),
     "clipped": lambda x: tf.clip_by_value(x / 255, 0, 1),
     "inverted": lambda x: 1 - x / 255,
     "converted": lambda x: tf.image.convert_image_dtype(tf.cast(x, tf.uint8), tf.float32),
@@ -32,6 +33,7 @@ PREPARATIONS = {
     "vgg from one": lambda x: _as_vgg(x * 255),
     "halved": lambda x: (x + 1) / 2,
     "nothing": lambda x: tf.reverse(x, [3]),
+    "sixteenths": lambda x: x / 16,
     "gain": lambda x: x * 2,
     "logarithm": lambda x: tf.log(tf.abs(x) + 1),
 }
@@ -66,11 +68,12 @@ def _batch_norm(x, training, fused, momentum):
 
 def _classifier(shape, stem, training, fused, momentum):
     tf.set_random_seed(0)
-    hidden = x = tf.placeholder(tf.float32, (None, *shape), "x")
+    x = tf.placeholder(tf.float32, (None, *shape), "x")
+    hidden = x / 255 if stem == "divided" else x
     if stem == "depthwise":
         hidden = tf.nn.depthwise_conv2d(x, tf.get_variable("kernel", (3, 3, shape[-1], 4)), [1] * 4, "SAME")
     elif stem != "none":
-        hidden = tf.nn.conv2d(x, tf.get_variable("kernel", (3, 3, shape[-1], 16)), 2, "SAME")
+        hidden = tf.nn.conv2d(hidden, tf.get_variable("kernel", (3, 3, shape[-1], 16)), 2, "SAME")
         hidden += tf.get_variable("bias", (16,), initializer=tf.random_normal_initializer())
     hidden, updates = _batch_norm(tf.nn.relu(hidden) if stem == "activated" else hidden, training, fused, momentum)
     pooled = tf.reduce_mean(tf.nn.relu(hidden), (1, 2))

@@ -94,6 +94,8 @@ def test_numbers_from_one_and_with_gaps(tmp_path):
         ("a.csv", "id,trainId,name\n0,2,a\n1,1,b\n2,0,c", "numbers its classes in several ways"),
         ("a.csv", "id,en,de\n0,a,d\n1,b,e\n2,c,f", "call the one with the classes' names 'name'"),
         ("a.pbtxt", "item { id: 1 name: 'a' }\nitem { id: 2", "is not a valid label map"),
+        ("a.csv", "a,n/a\nb,0\nc,2", "has 'n/a' among the numbers"),
+        ("a.json", '[{"id": 0, "name": "a"}, {"id": 1}]', "lacks the name of a class"),
         ("a.json", "[1,", "is not valid JSON"),
         ("a.yaml", "names:\n- a\n- b", "does not read"),
     ],

@@ -34,11 +34,17 @@ def test_the_graph_shows_the_range(tf2_graph, tmp_path, name, scale):
     assert_agrees(actual, expected)
 
 
-@pytest.mark.parametrize("name", ["nothing", "gain", "logarithm"])
+@pytest.mark.parametrize("name", ["nothing", "sixteenths", "gain", "logarithm"])
 def test_other_arithmetic_is_no_evidence(tf2_graph, tmp_path, name):
     tf2_graph("picture_models.prepared", tmp_path / "m.pb", name, scaled(PIXELS[None], 0, 1))
     with pytest.raises(tfckpt.UsageError, match=r"(?s)'x' takes pictures in a range .*no batch norm.*--scale=0,1"):
         answer(tmp_path / "m.pb", picture(tmp_path / "a.png"))
+
+
+@pytest.mark.parametrize("stem", ["plain", "normalised"])
+def test_keras_layers_that_prepare_pictures_show_the_range(tf2, tmp_path, stem):
+    tf2("grey_models.write_keras", "keras", stem, 3, tmp_path / "m.keras")
+    assert run(tmp_path / "m.keras", picture(tmp_path / "a.png"), "--engine", "onnx")[0]["scale"] == {"image": [0, 1]}
 
 
 @pytest.mark.parametrize(("dtype", "low"), [("uint8", 0), ("int32", 0), ("int8", -128)])
@@ -62,6 +68,12 @@ def test_the_first_batch_norm_shows_the_range(tf2_graph, tmp_path, scale, stem, 
         assert_agrees(actual, expected)
 
 
+def test_working_the_range_out_swallows_no_notice(tf2_graph, tmp_path):
+    tf2_graph("picture_models.prepared", tmp_path / "m.pb", "dropout", scaled(PIXELS[None], 0, 255))
+    with pytest.warns(UserWarning, match="dropout"):
+        assert answer(tmp_path / "m.pb", picture(tmp_path / "a.png"))[0] == [0, 255]
+
+
 @pytest.mark.parametrize(
     ("scale", "options", "cause"),
     [
@@ -72,6 +84,7 @@ def test_the_first_batch_norm_shows_the_range(tf2_graph, tmp_path, scale, stem, 
         ((0, 1), {"steps": 0}, "never updated"),
         ((0, 1), {"steps": 2, "momentum": 0.99}, "hardly updated|standardised"),
         ((0, 255), {"steps": 1, "momentum": 0.995}, "had a mean taken off|hardly updated"),
+        ((0, 1), {"stem": "divided", "steps": 100}, "0..255 fits because the graph .* but the batch norm"),
         ((-1, 1), {"stem": "activated"}, "comes after an activation"),
     ],
 )

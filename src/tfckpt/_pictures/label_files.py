@@ -85,20 +85,26 @@ def _name_column(columns: Mapping[Any, Sequence[object]]) -> Sequence[object]:
         if heading in headed and None not in headed[heading]:
             return headed[heading]
     texts = {key: column for key, column in columns.items() if _numbers_in(column) is None} or columns
+    if all(None in column or key in ("id", "index") for key, column in texts.items()):
+        raise _UnreadableError("lacks the name of a class; give each a number and a name")
     named = [key for key in texts if "name" in _heading(key)] or list(texts)
     if len(named) > 1 and isinstance(named[0], str):
         raise _UnreadableError(f"has the columns {_names.quoted(named)}; call the one with the classes' names 'name'")
     return texts[named[-1]]  # as in ["n02123045", "tabby"]
 
 
+def _require_no_broken_numbers(columns: Mapping[Any, Sequence[object]]) -> None:
+    for key, column in columns.items():
+        odd = [cell for cell in column if _number(cell) is None]
+        if 0 < 2 * len(odd) < len(column):
+            raise _UnreadableError(f"has {odd[0]!r} among the numbers of its column {key!r}; correct that row")
+
+
 def _from_columns(columns: Mapping[Any, Sequence[object]]) -> dict[int, str]:
     """A column goes by its heading, or in a table with none by its position, from 1."""
     number_key, numbers = _number_column(columns) or (None, None)
-    if numbers is None:
-        for key, column in columns.items():
-            odd = [cell for cell in column if _number(cell) is None]
-            if len(columns) > 1 and 0 < 2 * len(odd) < len(column):
-                raise _UnreadableError(f"has {odd[0]!r} among the numbers of its column {key!r}; correct that row")
+    if numbers is None and len(columns) > 1:
+        _require_no_broken_numbers(columns)
     names = _name_column({key: column for key, column in columns.items() if key != number_key})
     return _by_number(numbers or range(len(names)), names)
 
@@ -196,9 +202,12 @@ def _is_header(row: Sequence[str]) -> bool:
 
 
 def _has_header(rows: Sequence[Sequence[str]]) -> bool:
-    """The first row has words where the others have numbers, or else the usual headings."""
+    """The first row has the usual headings, or a word above numbers that lack none."""
     numeric = [column for column in zip(*rows, strict=True) if _numbers_in(column[1:])]
-    return any(_number(column[0]) is None for column in numeric) if numeric else _is_header(rows[0])
+    if not numeric:
+        return _is_header(rows[0])
+    headed = [_numbers_in(column[1:]) or [] for column in numeric if _number(column[0]) is None]
+    return bool(headed) and (_is_header(rows[0]) or any(map(_is_sequence, headed)))
 
 
 def _from_table(text: str, is_table: bool) -> dict[int, str] | None:
@@ -214,6 +223,7 @@ def _from_table(text: str, is_table: bool) -> dict[int, str] | None:
         columns = dict(zip(keys, zip(*rows[has_header:], strict=True), strict=True))
         if has_header or _number_column(columns):
             return _from_columns(columns)
+        _require_no_broken_numbers(columns)
     rows = _rows(text, ",") if is_table else []
     if rows and all(len(row) == 1 for row in rows) and not _from_numbered_lines([cell for [cell] in rows]):
         return dict(enumerate(cell for [cell] in rows[_is_header(rows[0]) :]))

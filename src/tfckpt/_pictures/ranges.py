@@ -29,10 +29,12 @@ class Range(NamedTuple):
         return self.high - self.low
 
 
-_UNIT, _SIGNED, _BYTES = _USUAL = Range(0, 1), Range(-1, 1), Range(0, 255)
+_SIGNED, _BYTES = Range(-1, 1), Range(0, 255)
+_USUAL = (Range(0, 1), _SIGNED, _BYTES)
 _INTEGERS = {"uint8": _BYTES, "int8": Range(-128, 127), "int32": _BYTES, "int64": _BYTES}
 #: Pictures whose mean is within this share of the range's span from zero may have had their mean taken off.
 _CENTRED = 0.2
+_LEAST_SPREAD_OF_BYTES = 2
 
 
 def _could_be(pixels: Pixels, scale: Range) -> bool:
@@ -55,14 +57,24 @@ def _could_be_standardised(pixels: Pixels) -> bool:
     return abs(pixels.mean) < 0.7 and (pixels.spread is None or 0.75 < pixels.spread < 2)
 
 
-def _by_batch_norm(stem: Stem) -> Range | str:
-    """The range, or why there is no telling."""
+class _Finding(NamedTuple):
+    """What the first batch norm says."""
+
+    said: str
+    fitting: Sequence[Range] = ()
+    #: Whether one range fits, and no other way to prepare pictures does.
+    is_sure: bool = False
+
+
+def _by_batch_norm(stem: Stem) -> _Finding:
     if (norm := stem.batch_norm) is None:
-        return "no batch norm follows its first layer"
+        return _Finding("no batch norm follows its first layer")
     try:
         explanations = pixels_in_training(stem, norm)
     except NoEvidenceError as lack:
-        return f"the batch norm {norm.name!r} {lack}"
+        if lack.most_spread < _LEAST_SPREAD_OF_BYTES:
+            return _Finding(f"the batch norm {norm.name!r} {lack}, and variances too small for 0..255", _USUAL[:2])
+        return _Finding(f"the batch norm {norm.name!r} {lack}")
     fitting = [scale for scale in _USUAL if any(_could_be(pixels, scale) for pixels in explanations)]
     best = next((pixels for pixels in explanations if fitting and _could_be(pixels, fitting[0])), explanations[0])
     said = f"the batch norm {norm.name!r} was trained on a mean pixel of {round(best.mean, 2) + 0:.3g}"
@@ -72,9 +84,11 @@ def _by_batch_norm(stem: Stem) -> Range | str:
         rivals.append("pictures that were standardised")
     elif len(fitting) == 1 and fitting[0].low == 0 and best.mean < _CENTRED * fitting[0].span:
         rivals.append("pictures that had a mean taken off")
+    elif fitting == [_SIGNED] and 2 * sum(_could_be(pixels, _SIGNED) for pixels in explanations) < len(explanations):
+        rivals.append("a short training on a narrower range")
     if len(rivals) == len(fitting) == 1:
-        return fitting[0]._replace(reason=said)
-    return f"{said}, which fits {' as well as '.join(rivals) or 'no usual range'}"
+        return _Finding(said, fitting, is_sure=True)
+    return _Finding(f"{said}, which fits {' as well as '.join(rivals) or 'no usual range'}", fitting)
 
 
 def _ends(black: Array, grey: Array, white: Array) -> tuple[float, float] | None:
@@ -105,7 +119,7 @@ def _by_arithmetic(every: dict[Range, tuple[float, float]]) -> list[Range]:
     }
     if usual := [scale for scale, (low, high) in ends.items() if _is_usual(low, high)]:
         return usual
-    if _BYTES in ends and 0.5 < ends[_BYTES][1] - ends[_BYTES][0] < 16:
+    if _BYTES in ends and _is_about(Range(0, 2), *ends[_BYTES]):
         return [_BYTES]
     fitting = []
     for scale, (low, high) in ends.items():  # it may take off the pictures' mean, and divide by their spread
@@ -143,10 +157,10 @@ def _by_graph(stem: Stem) -> Range | None:
 def _stem(model: Model, fit: Fit, fetches: Any, signature: str | None) -> Stem:
     """A fetch may end before the first batch norm, so the model's own outputs count too."""
     _, targets, signature = model._fetches(fetches, signature)
-    outputs: Sequence[Any] = []
-    with suppress(Error):
-        outputs = model._fetches(None, signature)[1] if fetches else []
-    return Stem(model, fit, [*targets, *outputs], signature)
+    if fetches:
+        with suppress(Error):  # the model may have no evident output, or one that cannot be run
+            return Stem(model, fit, [*targets, *model._fetches(None, signature)[1]], signature)
+    return Stem(model, fit, targets, signature)
 
 
 def range_for(
@@ -165,14 +179,14 @@ def range_for(
     if fit.kind == "float":
         stem = _stem(model, fit, fetches, signature)
         by_graph, by_norm = _by_graph(stem), _by_batch_norm(stem)
-        if isinstance(by_norm, str):
-            if by_graph is not None:
-                return by_graph
-            why = f"the graph does not scale them in a usual way, and {by_norm}"
-        elif by_graph is None or by_graph[:2] == by_norm[:2]:
-            return by_graph or by_norm
+        if by_graph is None:
+            if by_norm.is_sure:
+                return by_norm.fitting[0]._replace(reason=by_norm.said)
+            why = f"the graph does not scale them in a usual way, and {by_norm.said}"
+        elif not by_norm.fitting or by_graph._replace(reason="") in by_norm.fitting:
+            return by_graph
         else:
-            why = f"{by_graph} fits because {by_graph.reason}, but {by_norm} because {by_norm.reason}"
+            why = f"{by_graph} fits because {by_graph.reason}, but {by_norm.said}"
     raise UsageError(
         f"takes pictures in a range that the model does not show: {why}.\n"
         "Pass the range that it was trained on: --scale=0,1 or --scale=-1,1 or --scale=0,255. "

@@ -70,8 +70,11 @@ class Stem:
         """These values, when the model is fed a picture that is broadcast to `shape`."""
         batch = np.broadcast_to(np.asarray(picture, np.float32), (self._fit.layout.batch or 1, *self.shape))
         feeds = {self._fit.name: np.ascontiguousarray(self._fit.arranged(batch))}
+        given = set(self._model._notes_given)
         with warnings.catch_warnings(action="ignore"):  # about a run that the user did not ask for
-            return list(self._model.run([value.name for value in values], feeds, signature=self._signature))
+            answers = self._model.run([value.name for value in values], feeds, signature=self._signature)
+        self._model._notes_given = given  # the user's own run is still to give them
+        return list(answers)
 
     @cached_property
     def prepared(self) -> list[Value]:

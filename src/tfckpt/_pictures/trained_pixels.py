@@ -39,6 +39,11 @@ class Pixels(NamedTuple):
 class NoEvidenceError(Exception):
     """The message continues a sentence that starts with the batch norm."""
 
+    def __init__(self, message: str, most_spread: float = math.inf) -> None:
+        super().__init__(message)
+        #: The variances may still rule out a range.
+        self.most_spread = most_spread
+
 
 class _Answers:
     """The batch norm's input for made-up pictures, as [positions, channels], less its answer to black."""
@@ -129,5 +134,6 @@ def pixels_in_training(stem: Stem, norm: BatchNorm) -> list[Pixels]:
             whole = None if spread is None else math.sqrt(spread**2 / learned + colour.var())
             found.append((initial, Pixels(float(colour.mean()), whole)))
     if not found:
-        raise NoEvidenceError("has moving means that no one mean pixel explains")
+        most = max((spread or math.inf for spread, _ in spreads), default=math.inf)
+        raise NoEvidenceError("has moving means that no one mean pixel explains", most)
     return [pixels for _, pixels in sorted(found, key=lambda pair: pair[0])]
