@@ -68,7 +68,7 @@ class Tracing:
 
     def _trace(self) -> None:
         data = self.draft.old.data
-        greyed = {value: axis for value, axis in self._colour_axes.items() if (self.inputs[value])[axis] == 1}
+        greyed = {value: axis for value, axis in self._colour_axes.items() if self.inputs[value][axis] == 1}
         self.trace = trace_network(self.network, self._object_keys, self._varying(), greyed, self._may_repeat)
         tie_normalizations(self.trace)
         self.variables = Variables(self.network, self.trace, {key: item.shape for key, item in data.items()})

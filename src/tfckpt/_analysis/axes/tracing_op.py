@@ -45,7 +45,7 @@ class TracingOp(Op):
         return store.shapes[component]
 
     def turns_grey(self, dim: Dim) -> bool:
-        return any(dim.root is colours.root for colours in self.trace.greyed)
+        return dim.size == 3 and any(dim.root is colours.root for colours in self.trace.greyed)
 
     def _broadcast(self, a: Dim, b: Dim) -> Dim:
         if self.trace.repeaters is not None and a.size == b.size and self.turns_grey(a) != self.turns_grey(b):
