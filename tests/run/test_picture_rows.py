@@ -66,3 +66,20 @@ def test_an_array_with_a_row_for_each_picture(tmp_path):
     feeds = ["--feed", f"x={tmp_path / 'in'}", "--feed", "weights=[1, 2, 3]"]
     actual = values(*model(tmp_path, (None, 3, 4, 1), compute=weighted), *feeds, *AS_THEY_ARE)
     assert_agrees(actual, pixels.max((1, 2, 3)) * [1, 2, 3])
+
+
+def test_batch_norm_on_the_batch_sees_each_picture_alone_or_is_refused(tmp_path):
+    def normalised(axes):
+        def compute(build, x):
+            mean = build.op("Mean", x, axes, keep_dims=True)
+            variance = build.op("Mean", build.op("SquaredDifference", x, mean), axes, keep_dims=True, name="variance")
+            return build.op("Mul", build.op("Sub", x, mean), build.op("Rsqrt", variance), name="y")
+
+        return [*model(tmp_path, (None, 3, 4, 1), compute=compute), tmp_path / "in", *AS_THEY_ARE]
+
+    pixels = folder_of(tmp_path, 3, 4)
+    expected = (pixels - pixels.mean((1, 2), keepdims=True)) / pixels.std((1, 2), keepdims=True)
+    assert_agrees(values(*normalised([0, 1])), (pixels - pixels.mean(1, keepdims=True)) / pixels.std(1, keepdims=True))
+    assert_agrees(values(*normalised([0, 1, 2])), expected)
+    with pytest.raises(tfckpt.UsageError, match=r"'variance' is a batch norm with no trained statistics.*\.npy"):
+        values(*normalised([0]))

@@ -52,6 +52,16 @@ class BatchNorm(NamedTuple):
         return node.graph, node.name if node.op in FUSED_OPS else node.scope or node.name
 
     @property
+    def needs_several(self) -> bool:
+        """Whether an example gives each statistic a single number, so that alone it is normalised to nothing."""
+        node = self.value.node
+        shape = node.inputs[0].shape or ()
+        if node.op in FUSED_OPS:
+            return shape[1:].count(1) >= 2
+        axes = source_of(node.inputs[1]).constant() if node.op == "Mean" else None
+        return axes is not None and all(axis == 0 or shape[axis : axis + 1] == (1,) for axis in axes.flat)
+
+    @property
     def can_use_averages(self) -> bool:
         """Batch renormalisation also corrects its scale and offset from each batch, so its averages are not enough."""
         variables = [average.variable.node for average in self.averages]

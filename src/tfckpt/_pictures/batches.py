@@ -102,7 +102,13 @@ class _Runner:
         self.count = len(files_of(pictures))
         fed = {name: model._input(name, (), fetches, signature)[1] for name in [*values, *pictures]}
         form = model._form(tuple(targets), frozenset(fed.values()))
-        program, self.mixes = form.program, form.mixes_batch
+        program, self.mixes = form.program, bool(form.by_batch)
+        if needy := [found.value.node.name for found in form.by_batch if found.needs_several]:
+            cause = (
+                "is a batch norm with no trained statistics, which gives every picture the same answer when it is "
+                "alone. Feed a batch of several as a .npy file"
+            )
+            raise UsageError(cause, file=program.file, tensor=min(needy))
         nodes = needed(map(program.own, targets), set(program.present(fed.values())))
         nodes |= {node for body in nested_graphs(nodes) for node in body.nodes.values()}
         self.trains = any(has(node, Trait.CHANGES_VARIABLE) for node in nodes)

@@ -108,7 +108,8 @@ class SwitchingOff:
         self.fixed = {**fixed, **self._own}
         self._given: dict[Value, Array | None] = {**dict.fromkeys(fed), **self.fixed}
         self.notes: list[str] = []
-        self.mixes_batch = self.is_rewritten = False
+        self.by_batch: list[BatchNorm] = []
+        self.is_rewritten = False
 
     # ---- The switches and rates
 
@@ -198,7 +199,8 @@ class SwitchingOff:
                 f"switched batch norm to its moving statistics at {first_of(f.value.node for f in changing)}"
             )
         if staying:
-            self.mixes_batch = True
+            infer_shapes(graph, [found.value.node.inputs[0] for found in staying])
+            self.by_batch = staying
             self.notes.append(
                 f"batch norm at {first_of(found.value.node for found in staying)} has no trained moving statistics. "
                 "So it runs as it did for its authors, and each result depends on the rest of its batch"

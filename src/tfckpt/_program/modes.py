@@ -11,6 +11,7 @@ from tfckpt._ir.graph import Graph, Node, Value, all_nodes, needed, nested_graph
 from tfckpt._ir.network import Signature
 from tfckpt._lazy import Array
 from tfckpt._ops import Trait, has
+from tfckpt._passes.batch_statistics import BatchNorm
 from tfckpt._passes.inline import inline_calls
 from tfckpt._passes.settle import with_constants
 from tfckpt._program.feeds import setting_for
@@ -26,8 +27,8 @@ class Form(NamedTuple):
     program: Program
     #: What the user should know about it, in sentences.
     notes: list[str]
-    #: Whether batch norm still uses each batch's own statistics.
-    mixes_batch: bool = False
+    #: The batch norms that still use each batch's own statistics.
+    by_batch: Sequence[BatchNorm] = ()
     #: Whether it took more than giving the switches a value.
     is_rewritten: bool = False
     #: The moving statistics that are passed over for as long as they have their initial values.
@@ -112,4 +113,4 @@ class Modes:
         off = SwitchingOff(source, mode, targets, nodes, fed, fixed, self.updated)
         graph = off.graph()
         program = self._as_saved if graph is None else self._derived(source, graph, off.fixed)
-        return Form(program, [*off.notes, *advice], off.mixes_batch, off.is_rewritten, off.initial)
+        return Form(program, [*off.notes, *advice], off.by_batch, off.is_rewritten, off.initial)

@@ -85,13 +85,6 @@ class Model:
         defaulted = (node.outputs[0] for node in by_name(nodes) if node.op == "PlaceholderWithDefault")
         return form.unfed(nodes, targets, fed) or [value for value in defaulted if value.shape != ()]
 
-    def _mixes_batch(self, fetches: Any, fed_names: Iterable[str], signature: str | None) -> bool:
-        """Whether batch norm makes each example's result depend on the others that are fed with it."""
-        _, targets, signature = self._fetches(fetches, signature)
-        keys = self._program.keys(signature).inputs
-        fed = frozenset(resolve_value(self._program.graph, name, keys) for name in fed_names)
-        return self._form(tuple(targets), fed).mixes_batch
-
     def _is_fixed(self, name: str, given: Any) -> bool:
         """Feeding a fixed input is harmless if the value is the same."""
         fixed = self._program.fixed.get(name)
