@@ -26,7 +26,7 @@ UNSETTLED = {
 def recorded(case, folder):
     """The model's file, its inputs and its release's answers."""
     release, name = case.split("/")
-    path = folder / ("old.keras" if release.startswith("keras-3") else "old.h5")
+    path = folder / ("old.keras" if release.startswith(("keras-2.13", "keras-3")) else "old.h5")
     with np.load(FOLDER / f"{release}.npz") as stored:
         stored[f"{name}/file"].tofile(path)
         sides = [[stored[key] for key in sorted(stored) if key.startswith(f"{name}/{side}")] for side in ("in", "out")]
@@ -47,6 +47,13 @@ def test_keras_3_computes_what_the_release_did(case, tf2, tmp_path):
     tfckpt.export(path, tmp_path / "new.keras")
     actual = tf2("keras_upgraded.use", tmp_path / "new.keras", feeds, train=False)["outputs"]
     assert disagreements(range(len(expected)), actual, expected) == []
+
+
+def test_the_layers_within_a_custom_layer_of_keras_2_13_come_over(tf2, tmp_path):
+    path, feeds, expected = recorded("keras-2.13/own_stack", tmp_path)
+    tfckpt.export(path, tmp_path / "new.keras")
+    actual = tf2("keras_upgraded.use", tmp_path / "new.keras", feeds, own=["Stack"], train=False)["outputs"]
+    assert disagreements(["stack"], actual, expected) == []
 
 
 def test_states_in_the_old_order_do_not_reach_keras_3(tmp_path):

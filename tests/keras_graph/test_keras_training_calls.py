@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tfckpt
-from keras_models import disagreements, run_export
+from keras_models import contents_of, disagreements, run_export
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -20,6 +20,15 @@ def test_the_ops_are_in_inference_mode(model, to, need, tmp_path):
     need("onnxruntime" if to == "onnx" else to)
     path, feeds, expected = model
     assert disagreements(range(len(expected)), run_export(path, to, feeds, tmp_path), expected) == []
+
+
+def test_a_restored_model_is_in_inference_mode(model, need):
+    need("onnxruntime")
+    path, feeds, expected = model
+    (signature,) = contents_of(path).network.signatures.values()
+    with tfckpt.restore(path, engine="onnx") as restored:
+        actual = restored.run(list(signature.outputs), dict(zip(signature.inputs, feeds, strict=True)))
+    assert disagreements(signature.outputs, actual, expected) == []
 
 
 @pytest.mark.parametrize("inference", [True, False])

@@ -450,6 +450,14 @@ def own_objects(k):
             own = {"width": self.late.units, "keys": "".join(self.named), "nested": bool(self.pairs[0])}
             return {**super().get_config(), **own}
 
+    class Stack(k.Layer):
+        def __init__(self, **kwargs):
+            super().__init__(**kwargs)
+            self.layers_in_turn = k.keras.Sequential([k.Dense(3) for _ in range(3)])
+
+        def call(self, x):
+            return self.layers_in_turn(x)
+
     class MaskedSum(k.Layer):
         def call(self, x, mask=None):
             import tensorflow as tf
@@ -462,7 +470,7 @@ def own_objects(k):
     def cube(x):
         return x * x * x
 
-    classes = {own.__name__: own for own in (Scale, Block, Maze, MaskedSum)}
+    classes = {own.__name__: own for own in (Scale, Block, Maze, Stack, MaskedSum)}
     return {**classes, "cube": cube, "double": lambda value: 2 * value}
 
 

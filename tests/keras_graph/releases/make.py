@@ -15,6 +15,7 @@ import tensorflow as tf
 PACKAGE, RELEASE = sys.argv[1:]
 keras = tf.keras if PACKAGE == "tf" else __import__(PACKAGE)
 layers, random, inputs, feeds = keras.layers, np.random.RandomState(0), [], []
+FOLDER = os.path.dirname(os.path.abspath(__file__))
 STEPS = {"return_sequences": True}
 
 
@@ -60,6 +61,13 @@ def bins():
     return kind([-0.5, 0.0, 1.0])(fed(np.float32([[-0.7, -0.5], [-0.2, 0], [0.7, 1]])))
 
 
+def own_stack():
+    sys.path.append(os.path.join(FOLDER, "..", "..", "oracle"))
+    from keras_layers import Kit, own_objects
+
+    return [own_objects(Kit(2, PACKAGE))["Stack"]()(floats(3))]
+
+
 MODELS = {
     "keras-2.0.8": {
         "dilation": lambda: [
@@ -101,6 +109,7 @@ MODELS = {
         "unsettled_softmax": lambda: [layers.Softmax()(words(3))],
     },
     "tensorflow-2.5": {"bins": lambda: [bins()]},
+    "keras-2.13": {"own_stack": own_stack},
     "keras-3.5": {"several": lambda: [*crops(), layers.UpSampling2D(interpolation="bilinear")(pixels())]},
     "keras-3.6": {"several": lambda: [*crops(), bins()]},
 }
@@ -113,10 +122,10 @@ for name, make in MODELS[RELEASE].items():
     if name != "bins":  # its boundaries are a weight
         model.set_weights([random.uniform(0.1, 0.9, w.shape) - 0.4 * (w.ndim > 1) for w in model.get_weights()])
     with tempfile.TemporaryDirectory() as folder:
-        path = os.path.join(folder, "model.keras" if RELEASE.startswith("keras-3") else "model.h5")
+        path = os.path.join(folder, "model.keras" if RELEASE.startswith(("keras-2.13", "keras-3")) else "model.h5")
         model.save(path)
         arrays[f"{name}/file"] = np.fromfile(path, "uint8")
     answers = model.predict_on_batch(list(feeds))
     for side, values in (("in", feeds), ("out", answers if isinstance(answers, (list, tuple)) else [answers])):
         arrays.update({f"{name}/{side}{number:02d}": np.asarray(value) for number, value in enumerate(values)})
-np.savez_compressed(os.path.join(os.path.dirname(os.path.abspath(__file__)), RELEASE + ".npz"), **arrays)
+np.savez_compressed(os.path.join(FOLDER, RELEASE + ".npz"), **arrays)
