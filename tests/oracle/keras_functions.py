@@ -13,10 +13,12 @@ _EXTREMES = [0.0, -0.0, 0.5, 1.5, 2.5, -0.5, 1e-20, -1e-20, 1e20, -1e20, 100.0, 
 
 
 def _input(k, kind):
-    """`kind` is a dtype, `extreme` for floats at the edges, or `masked` for floats that come with a mask."""
+    """`kind` is a dtype, `extreme` floats, `masked` floats that come with a mask, or `words` with zeros among them."""
     if kind == "masked":
         counted = k.random.permutation([[1, 1, 0, 0], [0, 1, 0, 1], [1, 1, 1, 0]])
         return k.Masking()(k.fed((k.random.uniform(0.1, 1, SHAPE) * counted[..., None]).astype("float32")))
+    if kind == "words":
+        return k.fed(k.random.randint(0, 3, SHAPE).astype("int32") * (k.random.rand(*SHAPE[:2], 1) > 0.3))
     if kind == "extreme":
         values = k.random.choice(_EXTREMES, SHAPE).astype("float32")
         values[0, 0] = -np.inf

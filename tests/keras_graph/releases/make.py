@@ -111,7 +111,7 @@ MODELS = {
     "tensorflow-2.5": {"bins": lambda: [bins()]},
     "keras-2.13": {"own_stack": own_stack},
     "keras-3.5": {"several": lambda: [*crops(), layers.UpSampling2D(interpolation="bilinear")(pixels())]},
-    "keras-3.6": {"several": lambda: [*crops(), bins()]},
+    "keras-3.6": {"several": lambda: [*crops(), bins(), layers.SimpleRNN(2)(keras.ops.cast(words(), "float32"))]},
 }
 
 arrays = {}

@@ -103,7 +103,8 @@ def _operation(to: Conversion, call: Trace) -> Tensor | None:
     if call.layer.options["function"] == "FloorDivide" and call.layer.release.version < (3, 16):
         return None  # it rounded as TensorFlow does
     stored = call.layer.stored
-    new = to.once(call.layer, lambda: NewLayer(stored["class_name"], dict(stored["config"]), module=stored["module"]))
+    config = {**stored["config"], "name": call.layer.name}  # early releases leave the name out of some
+    new = to.once(call.layer, lambda: NewLayer(stored["class_name"], config, module=stored["module"]))
     return new(*to.arguments(call.args), **keywords(to, call))
 
 
@@ -115,11 +116,11 @@ def _activation_layer(to: Conversion, call: Trace) -> Tensor:
     return to.once(old, lambda: rebuilt(to, old))(x)
 
 
-@converts("ReLU LeakyReLU LayerNormalization GroupNormalization UnitNormalization")
+@converts("ReLU LeakyReLU LayerNormalization GroupNormalization UnitNormalization Resizing CenterCrop")
 def _of_floats(to: Conversion, call: Trace) -> Tensor:
-    """Keras 2 makes floats of integers for these, and Keras 3 does not."""
+    """Keras 3 does not always make floats of integers for these."""
     old, before, after = call.layer, call.args[0].dtype, call.outputs.dtype
-    if old.release.major == 3 or before is None or after is None or before.kind == after.kind:
+    if before is None or after is None or before.kind == after.kind:
         return plain(to, call)
     x = cast(to.argument(call.args[0]), old.name, after.name)
     return to.once(old, lambda: rebuilt(to, old))(x)

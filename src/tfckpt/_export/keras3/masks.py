@@ -89,6 +89,8 @@ class MaskPlan:
         unsure, masked = not self.unsure.isdisjoint(inputs), any(value in call.masks for value in inputs)
         if layer.kind == "Lambda":  # a .keras file has no place for the function that computes its mask
             return bool(layer.options.get("mask"))
+        if layer.kind == "TimeDistributed" and not masked and any(y in call.masks for y in values_in(call.outputs)):
+            return True  # Keras 3 takes no mask from the layer within
         if layer.kind in _MAKING or not (unsure or masked):
             return False
         if not layer.built_in:

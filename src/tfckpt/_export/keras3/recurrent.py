@@ -191,7 +191,7 @@ def _wrapper(to: Conversion, call: Trace) -> Tensor:
     new = to.once(old, lambda: _holding(to, old, "layer", _wrapped(to, call)))
     if old.kind == "SpectralNormalization":
         new.weights["vars/0"] = new.inner["layer"].weights["vars/0"]
-    mask = to.mask(call, x)
+    mask = to.mask(call, x, call.kwargs.get("mask"))
     return new(to.input(call, x), **({"mask": mask} if mask else {}), **to.training(call))
 
 

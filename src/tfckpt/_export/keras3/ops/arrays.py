@@ -7,7 +7,7 @@ from typing import Any
 from tfckpt._export.keras3.ops.table import Op, lowers
 from tfckpt._export.keras3.parts import NotExportedError, Tensor, layer
 from tfckpt._frontends.keras.builder import FLOAT32
-from tfckpt._ir.graph import Value
+from tfckpt._ir.graph import Value, ancestors
 from tfckpt._lazy import np
 from tfckpt._ops import source_of
 from tfckpt._passes.evaluate import strided_index
@@ -122,8 +122,23 @@ def _listed(sizes: Value) -> list[Value]:
 
 
 def _keeps_batch(op: Op) -> bool:
-    found = [_axis_behind(op, size) for size in _listed(op.node.inputs[1])[:1]]
-    return any(own is not None and own[1] == 0 for own in found)
+    """Whether a Reshape is given the size of a batch, and no op since has merged or moved its input's first axis."""
+    if (measured := _batch_given_to(op)) is None:
+        return False
+    for node in set(ancestors([op.node.inputs[0].node])).difference(ancestors([measured.node])):
+        if node.origin is not op.node.origin and node.origin.kind not in ("TFOpLambda", "TensorFlowOpLayer"):
+            continue  # any other layer gives back the batch that it took
+        earlier = Op(node, op.known)
+        if (node.op == "Reshape" and not _batch_given_to(earlier)) or (node.op == "Transpose" and earlier.fixed(1)[0]):
+            return False
+    return True
+
+
+def _batch_given_to(op: Op) -> Value | None:
+    """The tensor whose first size a Reshape takes for its own."""
+    sizes = _listed(op.node.inputs[1])
+    found = _axis_behind(op, sizes[0]) if sizes else None
+    return found[0] if found and found[1] == 0 else None
 
 
 def _ones(op: Op, size: Value, dtype: str) -> Tensor:

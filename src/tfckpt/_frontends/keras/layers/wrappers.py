@@ -49,6 +49,10 @@ def time_distributed(build: LayerBuilder, inputs: Any, mask: Any = None) -> Any:
     """The layer sees every step of every sequence as one batch."""
     (layer,), first = build.layer.children, values_in(inputs)[0]
     mask = build.mask_of(first, flatten(mask)[0])
+    if layer.kind == "Embedding" and layer.built_in and mask is None:
+        y = call_layer(build, layer, [first], {})
+        made = build.mask_of(y) if build.release.major < 3 else None
+        return build.masked(build.op("Identity", y), made and _new_mask(build, made))
     if layer.kind in _ANY_RANK and layer.built_in:
         y = call_layer(build, layer, [first], {})
         return build.masked(build.op("Identity", y), mask if hands_mask_on(build.release) else None)
@@ -66,7 +70,9 @@ def time_distributed(build: LayerBuilder, inputs: Any, mask: Any = None) -> Any:
             return y
         if build.release.major == 3 or build.release.has(STEPS_GET_MASKS) is False:
             return build.masked(y, mask)
-        if (inner := build.mask_of(value)) is not None:
+        if (inner := build.mask_of(value)) is not None and inner is build.mask_of(values_in(flat)[0]):
+            return build.masked(y, mask)
+        if inner is not None:
             return build.masked(y, _new_mask(build, _with_leading(build, inner, [batch, steps], 1)))
         if mask is not None and (within_step := list(range(2, known_rank(mask)))):
             return build.masked(y, _new_mask(build, build.op("Any", mask, within_step)))
@@ -77,6 +83,8 @@ def time_distributed(build: LayerBuilder, inputs: Any, mask: Any = None) -> Any:
 
 def _new_mask(build: LayerBuilder, mask: Value) -> Value | None:
     """A mask that TimeDistributed has worked out. Before TensorFlow 2.2, it did not if it knew the batch's size."""
+    if build.release.has(STEPS_GET_MASKS) is False:
+        return None
     if build.release.may_be((2, 0), (2, 1)) or (build.shared.has_fixed_batch and _heeds_batch_size(build)):
         return build.unsettled_mask(mask, _BY_BATCH_SIZE)
     return build.mask_since(STEPS_GET_MASKS, mask)
