@@ -7,6 +7,7 @@ from keras_models import disagreements, run_export
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 _IMAGE = "x[:, :, :, None]"
+_ATTENTION = "k.MultiHeadAttention(3, 2, dropout=0.1)"
 _IN_BOTH = [
     ("k.Bidirectional(k.SimpleRNN(2, return_sequences=True, unroll=True))(x) + 0.0", "masked"),
     ("k.Activation('relu')(x)", "int32"),
@@ -28,6 +29,8 @@ CASES = {
         ("k.RandomFlip()(x)", "masked"),
         ("k.LayerNormalization()(x)", "int32"),
         ("x % 3", "uint8"),
+        (f"{_ATTENTION}(x, x, attention_mask=y[:, :, :1] > 0, use_causal_mask=True)", "float32 float32"),
+        (f"{_ATTENTION}(x, x, attention_mask=tf.transpose(y, [0, 2, 1])[:, :, :, None] > 0)", "float32 float32"),
         (f"k.Resizing(6, 2)({_IMAGE})", "uint8"),
         ("k.GRU(2)(k.TimeDistributed(k.GRU(2))(k.TimeDistributed(k.Embedding(3, 2, mask_zero=True))(x)))", "words"),
         ("tf.reshape(tf.reshape(x, [-1, 3]), [tf.shape(x)[0], 6, 2])", "float32"),

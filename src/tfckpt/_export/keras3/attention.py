@@ -42,8 +42,12 @@ def _where_seeing(to: Conversion, call: Trace, masked: Tensor, even: Tensor) -> 
     return [apply("Where", own, Tensor(masked.call, number), Tensor(even.call, number)) for number, own in choices]
 
 
+def _has_unknown_mask(call: Trace) -> bool:
+    return any(mask.node.op.startswith(OPAQUE) for mask in call.masks.values())
+
+
 def _may_be_blind(to: Conversion, call: Trace) -> bool:
-    if call.allowed is None or any(mask.node.op.startswith(OPAQUE) for mask in call.masks.values()):
+    if call.allowed is None or _has_unknown_mask(call):
         return False
     fixed = to.constant(call.allowed)
     return fixed is None or not fixed.any(-1).all()
@@ -84,18 +88,34 @@ def _multi_head_attention(to: Conversion, call: Trace) -> Tensor | list[Tensor]:
     if allowed:
         allowed += [kwargs["attention_mask"]] if "attention_mask" in kwargs else []
         kwargs["attention_mask"] = reduce(lambda a, b: operation("LogicalAnd", f"{old.name}_mask")(a, b), allowed)
-    new, inputs = (
-        to.once(old, lambda: rebuilt(to, old)),
-        [to.input(call, sides[name]) for name in _SIDES if name in sides],
-    )
+    new = to.once(old, lambda: rebuilt(to, old))
+    inputs = [to.input(call, sides[name]) for name in _SIDES if name in sides]
     y = new(*inputs, **kwargs)
+    # Keras 3 gives zeros only on its longer way, which it takes for scores, for several axes, or for dropout.
     is_sequence = rank_of(sides["query"]) in (3, None)
-    gives_zeros = old.options.get("dropout") or kwargs.get("return_attention_scores") or not is_sequence
-    if not gives_zeros or softmax_zeroes(old.release) or not _may_be_blind(to, call):
+    needs_longer_way = kwargs.get("return_attention_scores") or not is_sequence
+    is_masked = call.masks or "attention_mask" in kwargs
+    if not is_masked or softmax_zeroes(old.release) or not (needs_longer_way or old.options.get("dropout")):
         return y
-    shape = (call.allowed and call.allowed.shape) or ()
-    if not is_sequence or (len(shape) == 4 and shape[1] != 1):
+    if is_sequence and _is_one_for_all_heads(call):
+        return _with_even_call(to, call, y, inputs, kwargs) if _may_be_blind(to, call) else y
+    if needs_longer_way and _may_be_blind(to, call):
         raise NotExportedError("has a mask for each head or over several axes, with which Keras 3 may give zeros")
+    if not needs_longer_way:
+        new.config["dropout"] = 0.0
+        to.report.note(f"{old.name!r} has lost its dropout, with which Keras 3 gives other values at masked steps.")
+    return y
+
+
+def _is_one_for_all_heads(call: Trace) -> bool:
+    """Whether the call's mask can be computed, and is the same for each head."""
+    shape = None if call.allowed is None or _has_unknown_mask(call) else call.allowed.shape
+    return shape is not None and (len(shape) < 4 or shape[1] == 1)
+
+
+def _with_even_call(
+    to: Conversion, call: Trace, y: Tensor, inputs: list[Tensor], kwargs: dict[str, Any]
+) -> list[Tensor]:
     even = [*(_unmasked(call, "Copy", side) for side in inputs[:2]), _unmasked(call, "ZerosLike", inputs[-1])]
     kept = {name: item for name, item in kwargs.items() if name in ("return_attention_scores", "training")}
-    return _where_seeing(to, call, y, new(*even, **kept))
+    return _where_seeing(to, call, y, y.call.layer(*even, **kept))

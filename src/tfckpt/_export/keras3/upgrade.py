@@ -115,10 +115,6 @@ def _compile_hint(compiled: dict[str, Any]) -> str:
     return f"Call `compile` before `fit`.{had}"
 
 
-def write_keras_3(contents: Contents, target: File, overwrite: bool, inference: bool) -> list[str]:
-    return write_upgraded(contents, target, overwrite, inference).notes
-
-
 def write_upgraded(contents: Contents, target: File, overwrite: bool, inference: bool) -> Written:
     """`contents` is from `as_keras_model`."""
     if not target.name.endswith(".keras"):
