@@ -58,10 +58,19 @@ def maxout_dense(build: LayerBuilder, x: Value) -> Value:
     return build.op("Max", y if bias is None else build.op("AddV2", y, bias), 1)
 
 
+def counted_from_end(build: LayerBuilder, indices: Value, table: Value, axis: int) -> Value:
+    """From Keras 3.3, a negative index counts from the end, as in Python."""
+    if build.release.version < (3, 3):
+        return indices
+    size = build.cast(build.size(table, axis), indices.dtype)
+    return build.op("SelectV2", build.op("Less", indices, 0), build.op("AddV2", indices, size), indices)
+
+
 @translates("Embedding")
 def embedding(build: LayerBuilder, x: Value) -> Value:
     words = x if x.dtype in (INT32, INT64) else build.cast(x, INT32)
-    y = build.op("GatherV2", build.weight("embeddings"), words, 0)
+    table = build.weight("embeddings")
+    y = build.op("GatherV2", table, counted_from_end(build, words, table, 0), 0)
     return build.masked(y, build.op("NotEqual", x, 0) if build.options.get("mask_zero") else None)
 
 

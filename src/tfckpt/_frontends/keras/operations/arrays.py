@@ -14,6 +14,7 @@ from tfckpt._frontends.keras.builder import (
     integers,
     known_rank,
 )
+from tfckpt._frontends.keras.layers.core import counted_from_end
 from tfckpt._frontends.keras.layers.reshaping import repeat
 from tfckpt._frontends.keras.model import flatten, mapped
 from tfckpt._frontends.keras.operations.arithmetic import axes_or_all
@@ -125,9 +126,7 @@ def _gather(build: LayerBuilder, x: Any, indices: Any, axis: Any, batch_dims: in
 @function("Take", "x indices axis=null")
 def _take(build: LayerBuilder, x: Any, indices: Any, axis: Any) -> Value:
     x, axis = (build.reshape(x, [-1]), 0) if axis is None else (tensor(build, x), axis)
-    indices = tensor(build, indices, INT32)
-    from_end = build.op("AddV2", indices, build.size(x, axis))
-    return _gather(build, x, build.op("SelectV2", build.op("Less", indices, 0), from_end, indices), axis, 0)
+    return _gather(build, x, counted_from_end(build, tensor(build, indices, INT32), x, axis), axis, 0)
 
 
 @function("reshape", "tensor shape")

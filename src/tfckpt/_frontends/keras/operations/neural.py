@@ -42,8 +42,10 @@ for _name, (_in_tensorflow, _in_keras) in _ACTIVATIONS.items():
 function("ReLU", "x negative_slope=0 max_value=null threshold=0")(partial(_activate, "relu"))
 
 
-@function("bias_add", "value bias")
-def _add_bias(build: LayerBuilder, x: Value, bias: Any) -> Value:
+@function("bias_add", 'value bias data_format="NHWC"')
+def _add_bias(build: LayerBuilder, x: Value, bias: Any, layout: str) -> Value:
+    if layout.startswith("NC"):
+        return build.move_axis(build.op("BiasAdd", build.move_axis(x, 1, -1), bias), -1, 1)
     return build.op("BiasAdd", x, bias)
 
 
