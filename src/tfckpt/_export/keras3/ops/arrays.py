@@ -7,6 +7,7 @@ from typing import Any
 from tfckpt._export.keras3.ops.table import Op, lowers
 from tfckpt._export.keras3.parts import NotExportedError, Tensor, layer
 from tfckpt._frontends.keras.builder import FLOAT32
+from tfckpt._frontends.keras.model import Layer
 from tfckpt._ir.graph import Value, ancestors
 from tfckpt._lazy import np
 from tfckpt._ops import source_of
@@ -126,7 +127,8 @@ def _keeps_batch(op: Op) -> bool:
     if (measured := _batch_given_to(op)) is None:
         return False
     for node in set(ancestors([op.node.inputs[0].node])).difference(ancestors([measured.node])):
-        if node.origin is not op.node.origin and node.origin.kind not in ("TFOpLambda", "TensorFlowOpLayer"):
+        owner: Layer = node.origin
+        if owner is not op.node.origin and owner.kind not in ("TFOpLambda", "TensorFlowOpLayer"):
             continue  # any other layer gives back the batch that it took
         earlier = Op(node, op.known)
         if (node.op == "Reshape" and not _batch_given_to(earlier)) or (node.op == "Transpose" and earlier.fixed(1)[0]):
