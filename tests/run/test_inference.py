@@ -191,6 +191,24 @@ def test_the_script_feeds_the_switches_or_warns(tf1, exported, tmp_path):
     assert "WARNING: this graph was saved in training mode" in tfckpt.describe(baked).code()
 
 
+@pytest.mark.parametrize("resource", [False, True])
+@pytest.mark.parametrize("name", ["flag", "Identity"])
+def test_a_switch_may_be_fed_as_a_variable_or_further_on(tf1, tmp_path, resource, name):
+    prefix, x, _ = tf1("training_modes.write", tmp_path, "only_norm", "variable", resource)
+    training = tf1("running.restored", f"{prefix}.meta", prefix, ["y"], {"x": x})["y"]
+    with tfckpt.restore(prefix) as model:
+        assert_agrees(model.run("y", {"x": x, name: True}), training)
+
+
+def test_naming_the_outputs_leaves_the_choice_to_each_run(tf1, tmp_path):
+    prefix, x, expected = tf1("training_modes.write", tmp_path / "norm", "fused", "baked")
+    with tfckpt.restore(prefix, outputs=["y", "GradientDescent"]) as model:
+        assert_agrees(model.run("y", x), expected)
+    prefix, x, _ = tf1("training_modes.write", tmp_path / "noisy", "denoising", "baked")
+    with tfckpt.restore(prefix, outputs=["y"]) as model:
+        assert_agrees(*(model.run("y", {"add": x}) for _ in range(2)))
+
+
 def test_a_rate_that_is_fed_or_set_wins(tf1, tmp_path):
     prefix, x, expected = tf1("training_modes.write", tmp_path, "rate_input", "input")
     with tfckpt.restore(prefix) as fed, tfckpt.restore(prefix, fixed={"keep_prob": 0.5}) as fixed:

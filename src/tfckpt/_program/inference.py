@@ -99,7 +99,9 @@ class SwitchingOff:
         self._results = [target for target in targets if isinstance(target, Value)]
         if len(self._results) < len(targets):  # such as the update of a metric
             self._results += (value for node in nodes if has(node, Trait.CHANGES_VARIABLE) for value in node.inputs)
-        chosen = {*fed, *fixed}
+        # A switch may be named by a copy of it, or by what reads its variable.
+        scalars = [value for value in (*fed, *fixed) if type_of(value)[1] == () or type_of(value)[0] == "bool"]
+        chosen = {*fed, *fixed, *(origin for value in scalars for origin in mode.decisions.origins(value))}
         self._governed = mode.governed_by(chosen)
         self._own = {
             value: self._setting(value, off) for value, off in mode.settings.items() if self._is_ours(value, chosen)

@@ -60,9 +60,9 @@ class Modes:
         self, saved: Program, values: Mapping[str, Any] | None, inference: bool, signature: str | None = None
     ) -> None:
         """`values` fix some inputs, by name. `signature` is the one whose keys those names may be."""
-        self._saved, self._values, self._signature = saved, values or {}, signature
+        self._saved, self._signature = saved, signature
         self._inference = saved.inference = inference
-        self._fixed = _settings(saved, self._values, signature)
+        self._fixed = _settings(saved, values or {}, signature)
         #: The moving statistics that training has changed since they were loaded.
         self.updated: set[str] = set()
         #: The program in which names are looked up. It has every node of the saved one.
@@ -93,6 +93,14 @@ class Modes:
     def _written_out(self) -> Program:
         saved = self._saved
         return Program(saved.contents, saved.network.with_graph(inline_calls(saved.graph)), saved.init_missing)
+
+    def statistics_for(self, targets: Sequence[Target]) -> list[Node]:
+        """The moving statistics that the targets may read for inference, though as saved they do not need them."""
+        nodes = needed(targets)
+        batch_norms = TrainingMode(self.program.graph, nodes).batch_norms if self._inference else []
+        return [
+            average.variable.node for found in batch_norms if found.value.node in nodes for average in found.averages
+        ]
 
     def form_for(self, targets: Sequence[Target], fed: Collection[Value]) -> Form:
         """The form that computes the targets from the fed values. A step of training gets the graph as it was saved."""

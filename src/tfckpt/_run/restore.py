@@ -38,10 +38,8 @@ class Model:
         self._form = lru_cache(_KEPT_FORMS)(modes.form_for)
         self._notes_given: set[str] = set()
         targets = None if outputs is None else self._targets(outputs, None)
-        if targets:  # inference reads statistics that the saved graph may only update
-            form = self._form(tuple(targets), frozenset()).program
-            variables = needed(map(form.own, targets)).intersection(form.state.variables)
-            targets += map(self._program.own, by_name(variables))
+        if targets:
+            targets += modes.statistics_for(targets)
         self._engines = Engines(self._program, engine, targets, allow_unsafe)
         self._cleanup = cleanup.pop_all()
         self._cleanup.callback(self._engines.close)
