@@ -30,9 +30,10 @@ from tfckpt._analysis.output_candidates import (
 )
 from tfckpt._analysis.output_ranking import Ranking
 from tfckpt._analysis.parts import is_scalar
+from tfckpt._analysis.training_mode import type_of
 from tfckpt._ir.graph import Node, Value
 from tfckpt._ir.walks import reach
-from tfckpt._ops import Trait, has, source_of
+from tfckpt._ops import Trait, source_of
 
 #: Their result says all that matters about each of their inputs.
 _JOINS = frozenset({"ConcatV2", "Concat", "Pack", "Tile"})
@@ -46,11 +47,6 @@ class Heads(NamedTuple):
     chosen: list[Value]
     #: The best candidate of each other network that could be the one that is meant.
     rivals: list[Value]
-
-
-def _rank(weight: Node) -> int:
-    shape = getattr(weight.attrs.get("shape"), "dims", None) if has(weight, Trait.VARIABLE) else weight.outputs[0].shape
-    return len(shape or ())
 
 
 def _same_cuts(cut: Node) -> list[Node]:
@@ -79,8 +75,12 @@ class _Chooser:
     def _all_kernels(self) -> int:
         """Biases and batch norm's statistics make no head. In a bit mask, as `Ranking.weights` has them."""
         trainable = set(self.parts.network.collection_nodes("trainable_variables"))
-        weights = enumerate(self.parts.weights)
-        return sum(1 << n for n, node in weights if _rank(node) > 1 and (node in trainable or not trainable))
+        mask = 0
+        for number, node in enumerate(self.parts.weights):
+            _, shape = type_of(node.outputs[0])
+            if len(shape or ()) > 1 and (node in trainable or not trainable):
+                mask |= 1 << number
+        return mask
 
     def _kernels(self, values: Iterable[Value]) -> int:
         mask = 0
@@ -100,10 +100,12 @@ class _Chooser:
     def _since_last_layers(self, values: Iterable[Value], stops: Iterable[Node] = ()) -> set[Node]:
         """The nodes that the values are made of, back to and with their last layers."""
         parts, stopping = self.parts, set(stops)
-        going_on = parts.learned - parts.layers - stopping
-        nodes = reach(
-            (value.node for value in values), lambda node: parts.ingredients[node] if node in going_on else ()
-        )
+
+        def earlier(node: Node) -> list[Node]:
+            goes_on = node in parts.learned and node not in parts.layers and node not in stopping
+            return parts.ingredients[node] if goes_on else []
+
+        nodes = reach((value.node for value in values), earlier)
         return (nodes & parts.learned) - stopping
 
     def _known(self) -> set[Node]:

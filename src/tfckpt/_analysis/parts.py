@@ -177,6 +177,11 @@ class Parts:
                 found += node.outputs[:1]
         return found
 
+    @property
+    def piped(self) -> list[Value]:
+        """Those of the required values that are fed in place of a pipeline."""
+        return [value for value in self.required if value.node.inputs]
+
     @cached_property
     def weights(self) -> list[Node]:
         """The nodes that hold weights. In a frozen graph those are constants."""

@@ -120,15 +120,17 @@ class TrainingMode:
         later = reach([start, *holders], lambda node: nodes.intersection(node.users))
         return any(PRODUCT_OP.fullmatch(node.op) for node in later)
 
+    def _is_fed(self, mask: Mask) -> bool:
+        """Whoever feeds its rate chooses how much is dropped."""
+        return any(map(_is_input, self.decisions.origins(mask.share)))
+
     def _unremovable(self, values: set[Value], scalars: Scalars) -> list[Node]:
         found, harmless = set[Node](), set(self._removable)
         for mask in (mask for mask in self._other_masks if mask.noise in values):
             rate = mask.rate(scalars)
             if rate is not None and 0 < rate < 1:
                 found |= self._drawn_for([mask])
-            elif rate is not None or any(
-                map(_is_input, self.decisions.origins(mask.share))
-            ):  # whoever feeds it chooses
+            elif rate is not None or self._is_fed(mask):
                 harmless |= self._drawn_for([mask])
         for noise in self._other_noises:
             if noise.output in values and all(map(scalars.of, noise.sizes)) and self._enters_layer(noise):
@@ -217,6 +219,11 @@ class TrainingMode:
         tried += (value for value in inputs if _may_switch(value) and _is_named_switch(value))
         return {switch: off for switch in dict.fromkeys(tried) if (off := self._off(switch)) is not None}
 
+    @property
+    def switched_on(self) -> dict[Value, Array]:
+        """Each switch with its value in training."""
+        return {switch: np.array(not off) for switch, off in self.switches.items()}
+
     @cached_property
     def rates(self) -> dict[Value, int]:
         """The other inputs that set a rate of dropout, each with the value at which nothing is dropped."""
@@ -228,11 +235,10 @@ class TrainingMode:
             origins = [origin for origin in self.decisions.origins(mask.share) if origin not in self.switches]
             if len(origins) == 1 and _is_input(origins[0]) and type_of(origins[0])[0] in ("float", "bool"):
                 by_input.setdefault(origins[0], []).append(mask)
-        training = {switch: np.array(not off) for switch, off in self.switches.items()}
         rates = {}
         for value, own in by_input.items():
             for number in (0, 1):
-                scalars = Scalars(self.decisions, {**training, value: np.array(number, "float32")})
+                scalars = Scalars(self.decisions, {**self.switched_on, value: np.array(number, "float32")})
                 if all(mask.rate(scalars) == 0 for mask in own):
                     rates[value] = number
         return rates

@@ -171,8 +171,7 @@ def _notes(program: Program, outputs: list[Output], missing_ops: list[str]) -> l
     declared = [value for output in outputs if output.alias and (value := program.graph.value(output.name))]
     values = declared or program.finder.heads.chosen
     nodes = ir.needed(values, set(program.finder.parts.required))
-    piped = [value for value in program.finder.parts.required if value.node.inputs]
-    notes = training_notices(program, TrainingMode(program.graph, nodes), values, piped)
+    notes = training_notices(program, TrainingMode(program.graph, nodes), values, program.finder.parts.piped)
     notes += unused_averages(program, values, nodes)
     if cause := other_networks(program):
         notes.append(f"the graph {cause}")

@@ -117,9 +117,8 @@ def _example(value: Value, found: Input) -> str:
 def _for_inference(program: Program, outputs: list[Output]) -> tuple[Mapping[str, Array], list[str]]:
     """The values to feed the training switches, and a comment if those are not enough."""
     results = [resolve_value(program.graph, output.name) for output in outputs]
-    piped = [value for value in program.finder.parts.required if value.node.inputs]
     try:
-        form = Modes(program, None, inference=True).form_for(results, piped)
+        form = Modes(program, None, inference=True).form_for(results, program.finder.parts.piped)
     except UnsupportedError:
         return {}, [_IN_TRAINING]
     return form.program.fixed, [_IN_TRAINING] if form.is_rewritten else []
@@ -159,12 +158,19 @@ def _prefix(program: Program) -> str:
     return f"{shard[1]}-?????{shard[2]}" if shard else f"{contents.origin}{inside}"
 
 
+def _run_by_loader(program: Program, ops: list[Node]) -> set[Node]:
+    """The nodes that these ops need, once the saver is fed the checkpoint's path."""
+    saver = program.network.saver
+    filename = program.graph.value(saver.filename) if saver else None
+    return needed(ops, [filename] if filename else [])
+
+
 def _own_saver_works(program: Program, plan: Plan) -> bool:
     saver, state, contents = program.network.saver, program.state, program.contents
     restore = program.graph.nodes.get(saver.restore) if saver else None
     if saver is None or restore is None or contents.format == "graph":
         return restore is not None
-    nodes = needed([restore], {value for value in [program.graph.value(saver.filename)] if value})
+    nodes = _run_by_loader(program, [restore])
     readable = contents.format == "v1" or all(node.op not in ("Restore", "RestoreSlice") for node in nodes)
     complete = all(saved.key in contents.data for saved in state.saved)
     covered = {state.stored[node] for node in plan.load} <= set(state.saved)
@@ -204,8 +210,7 @@ def _loading_saved_model(program: Program, source: GraphSource, plan: Plan) -> l
         raise UnsupportedError(cause, file=origin)
     assets_of(network)  # TensorFlow would follow a name out of the directory
     restore = program.graph.nodes.get(network.saver.restore) if network.saver else None
-    fed = {value for value in [network.saver and program.graph.value(network.saver.filename)] if value}
-    plan.nodes |= needed([*program.state.main_ops, *([restore] if restore else [])], fed)
+    plan.nodes |= _run_by_loader(program, [*program.state.main_ops, *([restore] if restore else [])])
     return [_SAVED_MODEL.format(tags=ascii(list(network.tags)), directory=ascii(folder.path))]
 
 

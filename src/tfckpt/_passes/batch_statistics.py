@@ -91,19 +91,17 @@ def _averaged(update: Node) -> list[Value]:
     return [term for term in terms if _handle(term) is not variable]
 
 
-def _averaged_over(node: Node) -> Node | None:
-    """For a mean, the op that reduces. `weighted_moments` scales a sum."""
-    if node.op == "Mean":
-        return node
+def _is_mean(node: Node) -> bool:
+    """`weighted_moments` writes one as a scaled sum."""
     scaled = node.inputs if node.op == "Mul" else node.inputs[:1] if node.op in _DIVISIONS else ()
-    return next((value.node for value in scaled if value.node.op == "Sum"), None)
+    return node.op == "Mean" or any(value.node.op == "Sum" for value in scaled)
 
 
 def _is_statistic(value: Value) -> bool:
     node = value.node
     if node.op in FUSED_OPS:
         return value.number in (1, 2) and bool(node.attrs["is_training"])
-    return value.shape != () and (_averaged_over(node) is not None or bool(_OLD_MOMENT.search(node.name)))
+    return value.shape != () and (_is_mean(node) or bool(_OLD_MOMENT.search(node.name)))
 
 
 def _statistic_behind(value: Value, decisions: Decisions) -> Value | None:

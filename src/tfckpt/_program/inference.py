@@ -57,7 +57,7 @@ def settled(
     if dropouts := [found for found in removed if isinstance(found, Dropout)]:
         infer_shapes(mode.graph, [value for found in dropouts for value in (found.input, found.mask.noise)])
     # What is left of a dropout notes the rate that it had in training.
-    training = {switch: np.array(not off) for switch, off in mode.switches.items()} if dropouts else {}
+    training = mode.switched_on if dropouts else {}
     stilled = {*stilled, *mode.without_effect(now)}
     graph = without_dropout(mode.graph, removed, Scalars(mode.decisions, training, defaults=True), stilled)
     constants = {graph.nodes[v.node.name].outputs[v.number]: InMemory(array) for v, array in fixed.items()}
