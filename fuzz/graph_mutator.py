@@ -2,8 +2,8 @@
 
 import random
 
-from tfckpt._frontends.meta_graph import TensorFlowNetwork
-from tfckpt._frontends.source import parse_graph
+from tfckpt._readers.tensorflow.meta_graph import TensorFlowNetwork
+from tfckpt._readers.tensorflow.source import parse_graph
 
 _OPS = "Const Identity Cast Placeholder PlaceholderWithDefault VariableV2 Variable VarHandleOp Assign AssignSub Sub Mul"
 _OPS += " SaveV2 SaveSlices Save RestoreV2 ApplyAdam ResourceApplyMomentum Switch Merge NoOp PartitionedCall"

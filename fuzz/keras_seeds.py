@@ -5,9 +5,9 @@ import sys
 from pathlib import Path
 
 import tfckpt
-from tfckpt._frontends.keras.model import refs
-from tfckpt._frontends.keras.weights import saved_order
-from tfckpt._ir.walks import reach
+from tfckpt._graph.walks import reach
+from tfckpt._readers.keras.model import refs
+from tfckpt._readers.keras.weights import saved_order
 
 TESTS = Path(__file__).resolve().parent.parent / "tests"
 
@@ -40,7 +40,7 @@ def seeds(folder):
     sys.path.insert(0, str(TESTS / "oracle"))
     import keras_layers
 
-    yield from _by_output(tfckpt.open(TESTS / "keras_graph" / "keras1" / "theano.h5")._contents)
+    yield from _by_output(tfckpt.open(TESTS / "readers" / "keras" / "keras1" / "theano.h5")._contents)
     for family in keras_layers.FAMILIES:
         for release, ending in ((2, ".h5"), (3, ".keras")):
             keras_layers.write(family.__name__, release, folder, [ending])

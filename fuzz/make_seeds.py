@@ -10,7 +10,7 @@ import tensorflow as tf2
 import tensorflow.compat.v1 as tf
 from targets import SEPARATOR, MemoryFile
 
-from tfckpt._io.table import Table
+from tfckpt._storage.io.table import Table
 
 VALUES = [1.5, [[1, -2], [3, 4]], [True, False], [1j], ["ab", ""], tf.constant([1, 2], tf.float16).numpy(), []]
 STATE = 'model_checkpoint_path: "C:\\\\a\\303\\251-2"\nall_model_checkpoint_paths: "/a/b-1"\n'

@@ -27,7 +27,7 @@ with atheris.instrument_imports(include=["tfckpt"]):
     import targets
 
     import tfckpt
-    import tfckpt._frontends.keras.network
+    import tfckpt._readers.keras.network
 
 MEMORY_BYTES = 2 << 30
 CPU_SECONDS = 5

@@ -15,37 +15,37 @@ import numpy as np
 import tfckpt
 from tfckpt._analysis import expected
 from tfckpt._analysis.inputs_and_outputs import Finder
-from tfckpt._analysis.layers import find_layers
 from tfckpt._analysis.roles.by_graph import bind_by_graph
-from tfckpt._analysis.shapes import infer_shapes
-from tfckpt._checkpoint import Contents
 from tfckpt._diagnose.salvage import Salvaged
-from tfckpt._export.keras3.upgrade import upgrade
-from tfckpt._export.onnx.encoding import Encoder
-from tfckpt._export.onnx.translate import for_a_file
+from tfckpt._export.keras.upgrade import upgrade
 from tfckpt._export.torch.write import generated
-from tfckpt._formats import state as state_file
-from tfckpt._formats.bundle import values as bundle_values
-from tfckpt._formats.bundle.reader import Bundle
-from tfckpt._formats.v1 import read_v1
-from tfckpt._frontends.keras.source import MALFORMED, KerasSource, Saved
-from tfckpt._frontends.object_graph import OBJECT_GRAPH_KEY
-from tfckpt._frontends.source import GraphSource
-from tfckpt._io import crc
-from tfckpt._io import table as tables
-from tfckpt._io.files import File, Reader
-from tfckpt._io.table_builder import write_table
-from tfckpt._io.wire import varint
-from tfckpt._ir.graph import ancestors, descendants
-from tfckpt._passes.control_flow import rebuild_control_flow
-from tfckpt._passes.fold import fold
-from tfckpt._passes.inline import flattened
-from tfckpt._patch.graph_def import to_graph_def
-from tfckpt._program.ends import choose_ends
-from tfckpt._program.program import Program
-from tfckpt._tensors import stored
-from tfckpt._tensors.batches import in_turn
-from tfckpt._tensors.data import InMemory
+from tfckpt._graph.graph import ancestors, descendants
+from tfckpt._graph.passes.control_flow import rebuild_control_flow
+from tfckpt._graph.passes.fold import fold
+from tfckpt._graph.passes.inline import flattened
+from tfckpt._graph.shape_inference import infer_shapes
+from tfckpt._layers.recognise import find_layers
+from tfckpt._model.checkpoint import Contents
+from tfckpt._model.program.program import Program
+from tfckpt._model.program.signature import choose_ends
+from tfckpt._readers.keras.source import MALFORMED, KerasSource, SavedConfig
+from tfckpt._readers.tensorflow.object_graph import OBJECT_GRAPH_KEY
+from tfckpt._readers.tensorflow.source import GraphSource
+from tfckpt._storage.formats import state as state_file
+from tfckpt._storage.formats.bundle import values as bundle_values
+from tfckpt._storage.formats.bundle.reader import Bundle
+from tfckpt._storage.formats.v1 import read_v1
+from tfckpt._storage.io import crc
+from tfckpt._storage.io import table as tables
+from tfckpt._storage.io.files import File, Reader
+from tfckpt._storage.io.table_builder import write_table
+from tfckpt._storage.io.wire import varint
+from tfckpt._storage.tensors import stored
+from tfckpt._storage.tensors.batches import in_turn
+from tfckpt._storage.tensors.data import InMemory
+from tfckpt._translate.onnx.encoding import Encoder
+from tfckpt._translate.onnx.translate import for_a_file
+from tfckpt._writers.graph_def import to_graph_def
 
 #: Separates the parts of an input: keys and values in turn, after the data shard for a bundle.
 SEPARATOR = b"\xfe|\xfe"
@@ -224,7 +224,7 @@ def _keras_file(content):
     try:
         about = json.loads(content)
         groups = about["groups"] and {name: [key + "" for key in keys] for name, keys in about["groups"].items()}
-        saved = Saved(json.dumps(about["config"]), about["version"] + "", about["backend"] + "", groups or None)
+        saved = SavedConfig(json.dumps(about["config"]), about["version"] + "", about["backend"] + "", groups or None)
         data = {key: InMemory(np.broadcast_to(np.float32(0), shape)) for key, shape in about["shapes"].items()}
     except MALFORMED as error:
         raise tfckpt.CorruptError("is no input for this target") from error

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from grpc_tools import protoc
 
-FOLDER = Path(__file__).resolve().parent.parent / "src" / "tfckpt" / "_proto"
+FOLDER = Path(__file__).resolve().parent.parent / "src" / "tfckpt" / "_storage" / "protobuf"
 
 if __name__ == "__main__":
     output = sys.argv[1] if len(sys.argv) > 1 else FOLDER / "schema.binpb"

@@ -1,8 +1,8 @@
-"""Write src/tfckpt/_ops/signatures.tsv from the op registries of TensorFlow 2 and 1.15.
+"""Write src/tfckpt/_graph/ops/signatures.tsv from the op registries of TensorFlow 2 and 1.15.
 
 Usage: .venv/bin/python scripts/list_ops.py .oracles/tf1/bin/python
 
-Each line is an op's name, a tab, and its signature as JSON. src/tfckpt/_ops/signatures.py reads it.
+Each line is an op's name, a tab, and its signature as JSON. src/tfckpt/_graph/ops/signatures.py reads it.
 This file also runs under TensorFlow 1.15's Python 3.7, to list the ops there.
 """
 
@@ -15,7 +15,7 @@ from pathlib import Path
 import tensorflow as tf
 from tensorflow.core.framework import op_def_pb2
 
-TABLE = Path(__file__).resolve().parent.parent / "src" / "tfckpt" / "_ops" / "signatures.tsv"
+TABLE = Path(__file__).resolve().parent.parent / "src" / "tfckpt" / "_graph" / "ops" / "signatures.tsv"
 #: Importing one of these registers its ops.
 CONTRIB = "factorization image layers nearest_neighbor resampler rnn.python.ops.gru_ops seq2seq tensor_forest text"
 

@@ -6,7 +6,7 @@ import pytest
 import tfckpt
 from oracle.keras_layers import FAMILIES
 from support import ROOT, assert_agrees
-from tfckpt._patch.graph_def import node_names, to_graph_def
+from tfckpt._writers.graph_def import node_names, to_graph_def
 
 #: The endings that each release saves under. 1 is TensorFlow 1.15's Keras, and 2 is tf-keras.
 ENDINGS = {1: [".h5"], 2: [".h5", ".keras"], 3: [".keras"]}
@@ -32,7 +32,7 @@ def contents_of(path):
 
 def keras_1_model(backend):
     """A file that Keras 1.2.2 wrote, with its inputs and Keras's outputs."""
-    path = ROOT / "tests" / "keras_graph" / "keras1" / f"{backend}.h5"
+    path = ROOT / "tests" / "readers" / "keras" / "keras1" / f"{backend}.h5"
     with np.load(path.with_suffix(".npz")) as stored:
         arrays = list(stored.values())
     return path, arrays[:5], arrays[5:]
@@ -91,7 +91,7 @@ def onnx_failures(path, feeds, expected, folder):
 
 def run_export(path, to, feeds, folder):
     """The outputs of a Keras file's export, which is run in this process."""
-    from tfckpt._check.runners import load_exported
+    from tfckpt._export.check.runners import load_exported
 
     target = folder / {"onnx": "new.onnx", "keras": "new.keras"}.get(to, to)
     exported = tfckpt.export(path, target, to=to, overwrite=True)

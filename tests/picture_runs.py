@@ -7,10 +7,10 @@ from click.testing import CliRunner
 from PIL import Image
 
 from tfckpt._cli import main
-from tfckpt._ir.graph import Graph
-from tfckpt._ops.build import Builder
-from tfckpt._patch.graph_def import to_graph_def
-from tfckpt._tensors.dtypes import BY_NAME
+from tfckpt._graph.graph import Graph
+from tfckpt._graph.ops.build import Builder
+from tfckpt._storage.tensors.dtypes import BY_NAME
+from tfckpt._writers.graph_def import to_graph_def
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (4, 6, 3), "uint8")
 

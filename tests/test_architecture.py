@@ -1,4 +1,4 @@
-"""Only `_frontends` and `_patch` touch a graph's protobuf messages. Everything else works on the graph of `_ir`."""
+"""Only the readers, the writers and the patches touch a graph's protobuf messages. Everything else works on `Graph`."""
 
 import ast
 
@@ -7,7 +7,7 @@ import pytest
 from support import ROOT
 
 SOURCE = ROOT / "src" / "tfckpt"
-ALLOWED = ("_frontends", "_patch", "_proto")
+ALLOWED = ("_storage/protobuf", "_readers", "_writers", "_edit/patch", "_edit/resize/patch")
 MESSAGES = {"SavedModel", "MetaGraphDef", "GraphDef", "NodeDef", "AttrValue", "FunctionDef", "VariableDef", "OpDef"}
 #: The fields that lead into those messages. No class of ours has an attribute of such a name, but to hold a message.
 FIELDS = {
@@ -24,7 +24,7 @@ def is_way_in(item):
         return item.attr in FIELDS or (of_origin and item.attr not in NODE_FIELDS)
     if isinstance(item, ast.Subscript):
         return isinstance(item.value, ast.Attribute) and item.value.attr == "attr"
-    if isinstance(item, ast.Call) and ast.unparse(item.func).startswith("_proto."):
+    if isinstance(item, ast.Call) and ast.unparse(item.func).startswith("protobuf."):
         return any(isinstance(argument, ast.Constant) and argument.value in MESSAGES for argument in item.args)
     return False
 
@@ -34,14 +34,14 @@ def touches(tree):
 
 
 @pytest.mark.parametrize(
-    "code", ["network.graph_def.node", "value.node.origin.input", "message.attr['T']", "_proto.new('NodeDef')"]
+    "code", ["network.graph_def.node", "value.node.origin.input", "message.attr['T']", "protobuf.new('NodeDef')"]
 )
 def test_each_way_into_a_message_is_noticed(code):
     assert list(touches(ast.parse(code)))
 
 
 def test_no_other_module_touches_a_graphs_messages():
-    paths = [path for path in SOURCE.rglob("*.py") if path.relative_to(SOURCE).parts[0] not in ALLOWED]
+    paths = [path for path in SOURCE.rglob("*.py") if not path.relative_to(SOURCE).as_posix().startswith(ALLOWED)]
     found = [
         f"{path.relative_to(SOURCE)}:{item.lineno}: {ast.unparse(item)}"
         for path in paths

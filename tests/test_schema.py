@@ -4,7 +4,7 @@ import sys
 from google.protobuf.descriptor import FieldDescriptor
 
 from support import ROOT
-from tfckpt import _proto
+from tfckpt._storage import protobuf
 
 
 def messages(described):
@@ -14,7 +14,7 @@ def messages(described):
 
 
 def test_fields_are_tensorflows(tf2):
-    ours = list(messages(_proto.new("GraphDef").DESCRIPTOR.file.message_types_by_name.values()))
+    ours = list(messages(protobuf.new("GraphDef").DESCRIPTOR.file.message_types_by_name.values()))
     theirs = tf2("reading.fields", [message.full_name for message in ours])
     for field in (field for message in ours for field in message.fields):
         number, kind, repeated, values = theirs[field.containing_type.full_name][field.name]
@@ -25,4 +25,4 @@ def test_fields_are_tensorflows(tf2):
 
 def test_the_descriptor_set_is_current(tmp_path):
     subprocess.run([sys.executable, ROOT / "scripts" / "compile_schema.py", tmp_path / "schema"], check=True)
-    assert (tmp_path / "schema").read_bytes() == (ROOT / "src/tfckpt/_proto/schema.binpb").read_bytes()
+    assert (tmp_path / "schema").read_bytes() == (ROOT / "src/tfckpt/_storage/protobuf/schema.binpb").read_bytes()

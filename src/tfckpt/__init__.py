@@ -56,47 +56,44 @@ __all__ = [
 
 # Each name is imported on first use, so that one verb does not pay for the others.
 _HOMES = {
-    "Change": "_tensors.changes",
-    "Checkpoint": "_checkpoint",
-    "Description": "_describe.description",
+    "Change": "_storage.tensors.changes",
+    "Checkpoint": "_model.checkpoint",
+    "Description": "_run.describe.description",
     "Difference": "_diagnose.diff",
-    "Exported": "_export_model",
-    "Frozen": "_export.frozen",
+    "Exported": "_export.export",
+    "Frozen": "_export.tensorflow.frozen",
     "Match": "_diagnose.match",
     "Model": "_run.restore",
     "Repair": "_diagnose.repair",
-    "Stats": "_stats",
-    "Tensor": "_tensors.tensor",
+    "Stats": "_model.stats",
+    "Tensor": "_storage.tensors.tensor",
     "Verification": "_diagnose.verify",
     "assign": "_edit.assign",
     "average": "_edit.average",
     "cast": "_edit.cast",
-    "describe": "_describe.description",
+    "describe": "_run.describe.description",
     "diff": "_diagnose.diff",
     "drop": "_edit.drop",
-    "export": "_export_model",
-    "freeze": "_export_model",
-    "load": "_formats.read",
+    "export": "_export.export",
+    "freeze": "_export.export",
+    "load": "_model.files.read",
     "match": "_diagnose.match",
-    "open": "_formats.read",
-    "progress": "_io.progress",
+    "open": "_model.files.read",
+    "progress": "_storage.io.progress",
     "rename": "_edit.rename",
     "repair": "_diagnose.repair",
-    "resize": "_edit.resize",
+    "resize": "_edit.resize.resize",
     "restore": "_run.restore",
-    "save": "_formats.write",
-    "stats": "_stats",
+    "save": "_model.files.write",
+    "stats": "_model.stats",
     "strip": "_edit.drop",
-    "to_dask": "_dask",
+    "to_dask": "_model.dask_arrays",
     "to_torch": "_export.torch_layout",
     "verify": "_diagnose.verify",
     "view": "_view.page",
 }
 
 if TYPE_CHECKING:
-    from tfckpt._checkpoint import Checkpoint
-    from tfckpt._dask import to_dask
-    from tfckpt._describe.description import Description, describe
     from tfckpt._diagnose.diff import Difference, diff
     from tfckpt._diagnose.match import Match, match
     from tfckpt._diagnose.repair import Repair, repair
@@ -106,17 +103,20 @@ if TYPE_CHECKING:
     from tfckpt._edit.cast import cast
     from tfckpt._edit.drop import drop, strip
     from tfckpt._edit.rename import rename
-    from tfckpt._edit.resize import resize
-    from tfckpt._export.frozen import Frozen
+    from tfckpt._edit.resize.resize import resize
+    from tfckpt._export.export import Exported, export, freeze
+    from tfckpt._export.tensorflow.frozen import Frozen
     from tfckpt._export.torch_layout import to_torch
-    from tfckpt._export_model import Exported, export, freeze
-    from tfckpt._formats.read import load, open
-    from tfckpt._formats.write import save
-    from tfckpt._io.progress import progress
+    from tfckpt._model.checkpoint import Checkpoint
+    from tfckpt._model.dask_arrays import to_dask
+    from tfckpt._model.files.read import load, open
+    from tfckpt._model.files.write import save
+    from tfckpt._model.stats import Stats, stats
+    from tfckpt._run.describe.description import Description, describe
     from tfckpt._run.restore import Model, restore
-    from tfckpt._stats import Stats, stats
-    from tfckpt._tensors.changes import Change
-    from tfckpt._tensors.tensor import Tensor
+    from tfckpt._storage.io.progress import progress
+    from tfckpt._storage.tensors.changes import Change
+    from tfckpt._storage.tensors.tensor import Tensor
     from tfckpt._view.page import view
 else:
 

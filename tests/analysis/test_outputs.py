@@ -4,7 +4,7 @@ import pytest
 
 import tfckpt
 from support import published_models
-from tfckpt._program.ends import default_outputs
+from tfckpt._model.program.signature import default_outputs
 
 KINDS = [
     *("crf", "crf_with_given_lengths", "ctc", "translator", "language_model", "attention_classifier"),

@@ -13,9 +13,9 @@ import pytest
 
 import tfckpt
 from support import EXAMPLE, cli, missing
-from tfckpt._io import progress
-from tfckpt._io.remote import cluster
-from tfckpt._tensors.batches import in_threads
+from tfckpt._storage.io import progress
+from tfckpt._storage.io.remote import cluster
+from tfckpt._storage.tensors.batches import in_threads
 
 pty = pytest.importorskip("pty")
 HIDE_CURSOR, SHOW_CURSOR = b"\x1b[?25l", b"\x1b[?25h"

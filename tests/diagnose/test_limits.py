@@ -8,13 +8,13 @@ import pytest
 
 import tfckpt
 from support import ROOT
-from tfckpt import _proto
-from tfckpt._formats.bundle.writer import entry, header, write_index
-from tfckpt._formats.state import listed_paths
-from tfckpt._io import limits
-from tfckpt._io.files import file_at
-from tfckpt._io.wire import varint
-from tfckpt._tensors.dtypes import BY_NAME
+from tfckpt._storage import protobuf
+from tfckpt._storage.formats.bundle.writer import entry, header, write_index
+from tfckpt._storage.formats.state import listed_paths
+from tfckpt._storage.io import limits
+from tfckpt._storage.io.files import file_at
+from tfckpt._storage.io.wire import varint
+from tfckpt._storage.tensors.dtypes import BY_NAME
 
 FLOAT = BY_NAME["float32"]
 FUZZ = runpy.run_path(str(ROOT / "fuzz" / "targets.py"))
@@ -66,7 +66,7 @@ def test_nesting(tmp_path):
     nested = b""
     for _ in range(2000):
         nested = b"\x12" + varint(len(nested)) + nested
-    node = _proto.serialize(_proto.new("NodeDef", name="a", op="NoOp")) + b"\x3a" + varint(len(nested)) + nested
+    node = protobuf.serialize(protobuf.new("NodeDef", name="a", op="NoOp")) + b"\x3a" + varint(len(nested)) + nested
     (tmp_path / "deep.pb").write_bytes(b"\x0a" + varint(len(node)) + node)
     (tmp_path / "deep.pbtxt").write_text(
         'node { name: "a" op: "NoOp" experimental_type { ' + "args { " * 2000 + "}" * 2002

@@ -9,7 +9,7 @@ import pytest
 
 import tfckpt
 from support import ROOT
-from tfckpt import _proto
+from tfckpt._storage import protobuf
 
 ROUNDS = 15
 mutated_json = runpy.run_path(str(ROOT / "fuzz" / "json_mutator.py"))["mutated"]
@@ -55,8 +55,8 @@ def damage(chance, root):
 def test_an_edit_raises_only_our_own_errors(saved, tmp_path, seed):
     chance, folder = random.Random(seed), shutil.copytree(saved("keras2", "picture")[0], tmp_path / "model")
     name, kind = chance.choice([("saved_model.pb", "SavedModel"), ("keras_metadata.pb", "KerasMetadata")])
-    root = _proto.parse(kind, (folder / name).read_bytes(), name)
+    root = protobuf.parse(kind, (folder / name).read_bytes(), name)
     damage(chance, root.meta_graphs[0].object_graph_def if kind == "SavedModel" and seed % 2 else root)
-    (folder / name).write_bytes(_proto.serialize(root))
+    (folder / name).write_bytes(protobuf.serialize(root))
     with contextlib.suppress(tfckpt.Error):
         tfckpt.save(EDITS[seed % len(EDITS)](folder), tmp_path / "new")

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 import tfckpt
 from support import EXAMPLE, assert_same, cli
-from tfckpt._formats.numpy.npy import Npy
-from tfckpt._tensors import data as data_module
+from tfckpt._model.files.numpy.npy import Npy
+from tfckpt._storage.tensors import data as data_module
 
 
 @pytest.fixture

@@ -10,10 +10,10 @@ from click.testing import CliRunner
 
 import tfckpt
 from support import EXAMPLE, assert_agrees, cli, needed
-from tfckpt import _export_model
-from tfckpt._check.references import _names_only_keras
 from tfckpt._cli import main
-from tfckpt._program.program import Program
+from tfckpt._export import export as exporting
+from tfckpt._export.check.references import _names_only_keras
+from tfckpt._model.program.program import Program
 
 pytestmark = pytest.mark.filterwarnings("ignore:the checkpoint has moving averages")
 
@@ -101,10 +101,10 @@ def test_check_makes_up_a_signal_that_fills_a_long_window(tf2_graph, tmp_path):
 def test_check_notices_a_wrong_export(monkeypatch, tmp_path):
     def write_another_step(_program, _ends, target, overwrite):
         other = Program(tfckpt.open(EXAMPLE / "model.ckpt-100")._contents)
-        return write(other, _export_model.choose_ends(other), target, overwrite)
+        return write(other, exporting.choose_ends(other), target, overwrite)
 
-    write = _export_model._WRITERS["onnx"]
-    monkeypatch.setitem(_export_model._WRITERS, "onnx", write_another_step)
+    write = exporting._WRITERS["onnx"]
+    monkeypatch.setitem(exporting._WRITERS, "onnx", write_another_step)
     with pytest.warns(UserWarning, match="check of .* failed: .*'probabilities' is off by"):
         assert export(PREFIX, "-o", tmp_path / "m.onnx", "--check").return_value == 1
 

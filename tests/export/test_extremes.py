@@ -14,13 +14,13 @@ import pytest
 import tfckpt
 from exported import torch_answers, torch_model
 from support import needed
-from tfckpt._export.forward import forward, simplified
-from tfckpt._export.onnx.files import in_memory
-from tfckpt._export.onnx.translate import for_a_file
 from tfckpt._export.torch.write import write
-from tfckpt._io.files import output_at
-from tfckpt._passes.fold import fix_values
-from tfckpt._program.program import Program
+from tfckpt._graph.passes.fold import fix_values
+from tfckpt._model.program.program import Program
+from tfckpt._storage.io.files import output_at
+from tfckpt._translate.forward import forward, simplified
+from tfckpt._translate.onnx.files import in_memory
+from tfckpt._translate.onnx.translate import for_a_file
 
 SEEDS = range(int(os.environ.get("TFCKPT_EXTREME_SEEDS", 2)))
 FLOATS, SIZES, POSITIONS = "nan infinite masked zeros halves", "tails huge tiny small", "negative beyond"

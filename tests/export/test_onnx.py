@@ -13,11 +13,11 @@ from hypothesis import example, given, settings
 import tfckpt
 from programs import INPUTS, PROGRAMS
 from support import assert_agrees, needed, published_models, reference_run
-from tfckpt._export.onnx.files import write
-from tfckpt._export.onnx.translate import for_a_file
-from tfckpt._io.files import output_at
-from tfckpt._program.ends import choose_ends
-from tfckpt._program.program import Program
+from tfckpt._model.program.program import Program
+from tfckpt._model.program.signature import choose_ends
+from tfckpt._storage.io.files import output_at
+from tfckpt._translate.onnx.files import write
+from tfckpt._translate.onnx.translate import for_a_file
 
 RANDOM = np.random.default_rng(0)
 
@@ -148,7 +148,7 @@ def test_the_oldest_batch_norm(tf1, exported, tmp_path):
 
 def test_weights_go_beside_a_model_that_is_too_large_for_one_file(models, exported, monkeypatch):
     _, inputs, (expected,) = reference_run({"name": "mlperf-resnet8"})
-    monkeypatch.setattr("tfckpt._export.onnx.files._LARGEST", 100_000)
+    monkeypatch.setattr("tfckpt._translate.onnx.files._LARGEST", 100_000)
     path = exported(next((models / "mlperf-resnet8").glob("*.h5")))
     assert path.stat().st_size < 100_000 < path.with_name("m.onnx.data").stat().st_size
     assert_agrees(answers(path, *inputs)[0], expected)

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 import tfckpt
 from support import EXAMPLE, assert_same, cli
-from tfckpt._tensors import transposed
-from tfckpt._tensors.data import InMemory
-from tfckpt._tensors.regions import slices
+from tfckpt._storage.tensors import transposed
+from tfckpt._storage.tensors.data import InMemory
+from tfckpt._storage.tensors.regions import slices
 
 RANDOM = np.random.default_rng(0)
 

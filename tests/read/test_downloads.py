@@ -17,7 +17,7 @@ import tfckpt
 from servers import Reply, serving
 from support import EXAMPLE, assert_same, corpus_cases, needed
 from tfckpt._cli.main import cli as verbs
-from tfckpt._io import limits
+from tfckpt._storage.io import limits
 
 ENDINGS = {".tar": "w", ".tar.gz": "w:gz", ".tgz": "w:gz", ".tar.xz": "w:xz", ".tar.bz2": "w:bz2", ".zip": None}
 RUN = {file.name: file.read_bytes() for file in sorted(EXAMPLE.iterdir())}

@@ -39,7 +39,8 @@ def test_listing_imports_nothing_that_writes_runs_or_unpacks():
     program = "import atexit, sys; atexit.register(lambda: print(*sys.modules)); import tfckpt.__main__"
     done = subprocess.run([sys.executable, "-c", program, "ls", EXAMPLE], capture_output=True, text=True, check=True)
     modules = set(done.stdout.splitlines()[-1].split())
-    parts = ("_export", "_run", "_edit", "_passes", "_patch", "_view", "_io.staging", "_io.archives", "_io.remote")
+    parts = ("_export", "_translate", "_run", "_edit", "_graph.passes", "_writers", "_view")
+    parts += ("_storage.io.staging", "_storage.io.archives", "_storage.io.remote")
     assert "tfckpt._cli.ls" in modules
     assert modules.isdisjoint({"rich", "tempfile", "tarfile", "zipfile", *(f"tfckpt.{part}" for part in parts)})
 

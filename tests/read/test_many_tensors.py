@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 import tfckpt
 from support import assert_same, cli, needed
 from tfckpt._diagnose.survey import Entries
-from tfckpt._formats.bundle import reader
-from tfckpt._formats.bundle.writer import entry, header
-from tfckpt._io.files import LocalFile
-from tfckpt._io.table import Table
-from tfckpt._io.table_builder import write_table
-from tfckpt._tensors import dtypes
+from tfckpt._storage.formats.bundle import reader
+from tfckpt._storage.formats.bundle.writer import entry, header
+from tfckpt._storage.io.files import LocalFile
+from tfckpt._storage.io.table import Table
+from tfckpt._storage.io.table_builder import write_table
+from tfckpt._storage.tensors import dtypes
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(left out|strings are written)")
 NUMBERS = st.sampled_from([0, 1, 127, 128, 2**31 - 1, 2**32, 2**56, 2**63 - 1, -1])

@@ -13,10 +13,10 @@ from hypothesis.extra import numpy as npst
 
 import tfckpt
 from support import assert_same, cli
-from tfckpt._formats.bundle.writer import entry, write_index
-from tfckpt._io.crc import crc32c, mask, masked_crc32c
-from tfckpt._io.table import Table
-from tfckpt._tensors.dtypes import BY_NAME
+from tfckpt._storage.formats.bundle.writer import entry, write_index
+from tfckpt._storage.io.crc import crc32c, mask, masked_crc32c
+from tfckpt._storage.io.table import Table
+from tfckpt._storage.tensors.dtypes import BY_NAME
 
 V1_TYPES = "float32 float64 float16 int8 int16 int32 int64 uint8 uint16 bool complex64 complex128 string".split()
 V1_TYPES += ["qint8", "quint8", "qint32"]

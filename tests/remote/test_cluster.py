@@ -11,7 +11,7 @@ import pytest
 
 import tfckpt
 from support import assert_same, cli
-from tfckpt._io.remote import cluster as cluster_module
+from tfckpt._storage.io.remote import cluster as cluster_module
 
 LARGE = {f"w{n:02d}": np.full((512, 520), n, np.float32) for n in range(12)}
 

@@ -9,18 +9,18 @@ from hypothesis import strategies as st
 
 import tfckpt
 from support import EXAMPLE, assert_same, corpus_cases
-from tfckpt import _proto
-from tfckpt._ir.attributes import ShapeAttr
-from tfckpt._patch.attributes import encode
-from tfckpt._tensors.data import InMemory
-from tfckpt._tensors.dtypes import BY_NAME
+from tfckpt._graph.attributes import ShapeAttr
+from tfckpt._storage import protobuf
+from tfckpt._storage.tensors.data import InMemory
+from tfckpt._storage.tensors.dtypes import BY_NAME
+from tfckpt._writers.attributes import encode
 
 META = EXAMPLE / "model.ckpt-200.meta"
 FLOAT = BY_NAME["float32"]
 
 
 def new_node(name, op, inputs=(), **attrs):
-    return _proto.new("NodeDef", name=name, op=op, input=inputs, attr={key: encode(attrs[key]) for key in attrs})
+    return protobuf.new("NodeDef", name=name, op=op, input=inputs, attr={key: encode(attrs[key]) for key in attrs})
 
 
 def test_by_attribute_and_by_key():
@@ -104,7 +104,7 @@ def test_signatures(exported, traced):
 def test_a_lone_graph_in_any_form(tmp_path, kind, encoding):
     graph = tfckpt.open(EXAMPLE)._contents.network
     root = graph.meta if kind == "meta" else graph.graph_def
-    (tmp_path / "graph").write_bytes(_proto.to_text(root).encode(encoding) if encoding else root.SerializeToString())
+    (tmp_path / "graph").write_bytes(protobuf.to_text(root).encode(encoding) if encoding else root.SerializeToString())
     found, expected = tfckpt.describe(tmp_path / "graph"), tfckpt.describe(EXAMPLE)
     assert (found.inputs, found.outputs, found.losses) == (expected.inputs, expected.outputs, expected.losses)
     assert not any(variable.key for variable in found.variables)
@@ -113,7 +113,7 @@ def test_a_lone_graph_in_any_form(tmp_path, kind, encoding):
 
 
 def test_unknown_ops_and_fields_are_kept(tmp_path):
-    root, unknown = _proto.copy(tfckpt.open(EXAMPLE)._contents.network.root), b"\xfa\x07\x05later"  # field 127
+    root, unknown = protobuf.copy(tfckpt.open(EXAMPLE)._contents.network.root), b"\xfa\x07\x05later"  # field 127
     [relu] = [node for node in root.graph_def.node if node.name == "hidden/Relu"]
     relu.op = "LaterActivation"
     relu.MergeFromString(unknown)
@@ -128,7 +128,7 @@ def test_unknown_ops_and_fields_are_kept(tmp_path):
 @pytest.mark.parametrize("case", corpus_cases(graph=".meta"))
 def test_inferred_types_never_contradict_tensorflows(corpus, case, tmp_path):
     network = tfckpt.open(corpus / case["graph"], weights=False)._contents.network
-    bare = _proto.copy(network.graph_def)
+    bare = protobuf.copy(network.graph_def)
     for node in bare.node:
         node.attr.pop("_output_shapes", None)
     (tmp_path / "bare.pb").write_bytes(bare.SerializeToString())
@@ -163,7 +163,7 @@ def test_a_malformed_graph_gives_an_answer_or_an_error(tmp_path_factory, drawn):
         for name, (op, inputs) in zip(_NAMES, drawn, strict=False)
     ]
     prefix = tfckpt.save(dict.fromkeys(_NAMES, np.float32(1)), folder / "model")
-    (folder / "model.meta").write_bytes(_proto.new("MetaGraphDef", graph_def={"node": nodes}).SerializeToString())
+    (folder / "model.meta").write_bytes(protobuf.new("MetaGraphDef", graph_def={"node": nodes}).SerializeToString())
     found = tfckpt.describe(prefix)
     assert {output.name.split(":")[0] for output in found.outputs} <= set(_NAMES)
     last = found.node(nodes[-1].name).name
@@ -183,7 +183,7 @@ def test_names_stay_text_in_the_script(tmp_path):
     nodes = [new_node(name, "Placeholder", dtype=FLOAT, shape=ShapeAttr((None, 2)))]
     nodes.append(new_node("w", "Const", dtype=FLOAT, value=InMemory(np.ones((2, 2), "float32"))))
     nodes.append(new_node("y" + name, "MatMul", [name, "w"], T=FLOAT))
-    (tmp_path / "frozen.pb").write_bytes(_proto.new("GraphDef", node=nodes).SerializeToString())
+    (tmp_path / "frozen.pb").write_bytes(protobuf.new("GraphDef", node=nodes).SerializeToString())
     code = tfckpt.describe(tmp_path / "frozen.pb").code()
     assert all(line.isascii() and line.isprintable() for line in code.split("\n"))
     strings = {node.value for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Constant)}

@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 
 import tfckpt
 from support import EXAMPLE, MODELS, assert_agrees, assert_same, missing, published_models, reference_run
-from tfckpt._io import limits
+from tfckpt._storage.io import limits
 
 pytestmark = pytest.mark.filterwarnings("ignore:dropped the updates", "ignore:cut off the input")
 

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 import tfckpt
 from support import EXAMPLE, assert_agrees
 from tfckpt._cli import main
-from tfckpt._ir.graph import all_nodes
+from tfckpt._graph.graph import all_nodes
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

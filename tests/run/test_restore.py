@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 import tfckpt
 from support import EXAMPLE, assert_same
-from tfckpt import _proto
+from tfckpt._storage import protobuf
 
 IMAGES = np.random.default_rng(0).random((3, 8, 8, 1), "float32")
 BATCH = {"images": IMAGES, "labels": np.array([1, 2, 3], "int32")}
@@ -267,7 +267,7 @@ def test_a_tf2_saved_model_runs_learns_and_is_saved(traced, tf2_graph, tmp_path)
 
 def test_a_node_that_tensorflow_rejects_matters_only_if_it_is_needed(model, tmp_path):
     checkpoint = tfckpt.open(EXAMPLE)
-    root = _proto.copy(checkpoint._contents.network.root)
+    root = protobuf.copy(checkpoint._contents.network.root)
     nodes = {node.name: node for node in root.graph_def.node}
     nodes["loss"].attr["T"].type = 7
     nodes["hidden/Relu"].op = "NoSuchActivation"

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 import tfckpt
-from tfckpt import _proto
-from tfckpt._ops import description_of
-from tfckpt._ops.signatures import registered_ops, signature_of
-from tfckpt._ops.unsafe import RISKS, risk_of
+from tfckpt._graph.ops import description_of
+from tfckpt._graph.ops.signatures import registered_ops, signature_of
+from tfckpt._graph.ops.unsafe import RISKS, risk_of
+from tfckpt._storage import protobuf
 
 
 @pytest.fixture(scope="module")
@@ -83,7 +83,7 @@ def test_a_signatures_functions_are_checked(traced):
 @pytest.mark.parametrize("name", ["../../outside.txt", "/outside.txt", "a\\..\\..\\b", "C:outside", "nowhere://file"])
 def test_assets_stay_inside_the_model(traced, tmp_path, name):
     file = Path(shutil.copytree(traced, tmp_path / "model")) / "saved_model.pb"
-    root = _proto.parse("SavedModel", file.read_bytes(), file)
+    root = protobuf.parse("SavedModel", file.read_bytes(), file)
     root.meta_graphs[0].asset_file_def[0].filename = name
     file.write_bytes(root.SerializeToString())
     with pytest.raises(tfckpt.CorruptError, match="outside the model's directory"):
@@ -113,6 +113,6 @@ def test_the_inputs_that_hold_paths_are_strings_or_queues():
 )
 def test_a_descriptor_source_may_be_a_url(tmp_path, op, source, refused):
     nodes = [{"name": "proto", "op": op, "attr": {"descriptor_source": {"s": source.encode()}}}]
-    (tmp_path / "graph.pb").write_bytes(_proto.new("GraphDef", node=nodes).SerializeToString())
+    (tmp_path / "graph.pb").write_bytes(protobuf.new("GraphDef", node=nodes).SerializeToString())
     hazards = tfckpt.describe(tmp_path / "graph.pb")._program.safety.hazards
     assert list(hazards.values()) == ([f"{op}, which reads a URL"] if refused else [])

@@ -8,8 +8,8 @@ from click.testing import CliRunner
 
 import tfckpt
 from support import EXAMPLE, assert_agrees, missing, published_models, reference_run
-from tfckpt import _proto
 from tfckpt._cli import main
+from tfckpt._storage import protobuf
 
 WORDS = np.array([b"b", b"x"], object)
 
@@ -68,7 +68,7 @@ def test_a_model_is_described_without_its_data_file(unsigned, tmp_path):
 
 
 def test_the_ops_that_tensorflow_2_lacks_are_listed(tmp_path):
-    root = _proto.copy(tfckpt.open(EXAMPLE)._contents.network.root)
+    root = protobuf.copy(tfckpt.open(EXAMPLE)._contents.network.root)
     nodes = {node.name: node for node in root.graph_def.node}
     nodes["hidden/Relu"].op, nodes["loss"].op = "OwnActivation", "GatherTree"
     (tmp_path / "odd.meta").write_bytes(root.SerializeToString())

@@ -10,7 +10,7 @@ import pytest
 import tfckpt
 from pages import CYCLES, pointed_at
 from support import published_models
-from tfckpt._ir.graph import ancestors
+from tfckpt._graph.graph import ancestors
 
 SEEN = """() => ({
   edges: drawn.edges.filter((edge) => edge.label && edge.values.length === 1 && edge.kind !== "again")

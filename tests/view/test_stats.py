@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import tfckpt
 from support import EXAMPLE, cli
-from tfckpt._tensors.dtypes import BY_NAME
+from tfckpt._storage.tensors.dtypes import BY_NAME
 
 NUMERIC = [dtype for dtype in BY_NAME.values() if dtype.itemsize and not dtype.quantized]
 

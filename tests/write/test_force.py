@@ -8,7 +8,7 @@ import pytest
 
 import tfckpt
 from support import EXAMPLE
-from tfckpt._export.onnx import files as onnx_files
+from tfckpt._translate.onnx import files as onnx_files
 
 pytestmark = pytest.mark.filterwarnings("ignore:the checkpoint has moving averages")
 

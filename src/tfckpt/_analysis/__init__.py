@@ -1,1 +1,1 @@
-"""What can be worked out from a graph: axes, shapes, roles, layers, inputs and outputs."""
+"""What can be worked out from a graph: roles, inputs and outputs, training mode and safety."""

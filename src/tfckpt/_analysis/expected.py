@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from tfckpt._frontends.meta_graph import TensorFlowNetwork
-from tfckpt._frontends.object_graph import OBJECT_GRAPH_KEY
-from tfckpt._frontends.saver import first_saved
-from tfckpt._ir.attributes import ShapeAttr
-from tfckpt._ir.network import Network, Saved
-from tfckpt._ir.shapes import PartialShape
-from tfckpt._ir.storage import Slice
-from tfckpt._tensors.dtypes import DType
+from tfckpt._graph.attributes import ShapeAttr
+from tfckpt._graph.network import Network, Saved
+from tfckpt._graph.shapes import PartialShape
+from tfckpt._graph.storage import Slice
+from tfckpt._readers.tensorflow.meta_graph import TensorFlowNetwork
+from tfckpt._readers.tensorflow.object_graph import OBJECT_GRAPH_KEY
+from tfckpt._readers.tensorflow.saver import first_saved
+from tfckpt._storage.tensors.dtypes import DType
 
 
 class Expected(NamedTuple):

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from tfckpt._analysis.layers import find_layers
-from tfckpt._ir.graph import Graph, Node
-from tfckpt._passes.inline import inline_calls
-from tfckpt._tensors.data import Data
+from tfckpt._graph.graph import Graph, Node
+from tfckpt._graph.passes.inline import inline_calls
+from tfckpt._layers.recognise import find_layers
+from tfckpt._storage.tensors.data import Data
 
 
 def marked_as_variables(graph: Graph) -> set[str]:

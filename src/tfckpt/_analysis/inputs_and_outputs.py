@@ -18,11 +18,11 @@ from tfckpt._analysis.output_heads import Heads, find_heads
 from tfckpt._analysis.output_ranking import Ranking
 from tfckpt._analysis.parts import Parts
 from tfckpt._analysis.record import Record
-from tfckpt._ir.graph import Node, Value, ancestors
-from tfckpt._ir.network import Network
-from tfckpt._ir.shapes import PartialShape
-from tfckpt._ops import Trait, has
-from tfckpt._tensors.data import Data
+from tfckpt._graph.graph import Node, Value, ancestors
+from tfckpt._graph.network import Network
+from tfckpt._graph.ops import Trait, has
+from tfckpt._graph.shapes import PartialShape
+from tfckpt._storage.tensors.data import Data
 from tfckpt.errors import Error
 
 #: The most losses, metrics and train ops to list, and the most values of a constant to print.

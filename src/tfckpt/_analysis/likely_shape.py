@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from tfckpt._analysis.shapes import infer_shapes
-from tfckpt._ir.graph import Graph, Node, Use, Value, descendants
-from tfckpt._ir.rewrite import Rewriter, rewrite
-from tfckpt._ir.shapes import PartialShape
-from tfckpt._ir.walks import reach
-from tfckpt._ops import Trait, has
-from tfckpt._passes.bodies import IF_OPS, is_well_formed
+from tfckpt._graph.graph import Graph, Node, Use, Value, descendants
+from tfckpt._graph.ops import Trait, has
+from tfckpt._graph.passes.bodies import IF_OPS, is_well_formed
+from tfckpt._graph.rewrite import Rewriter, rewrite
+from tfckpt._graph.shape_inference import infer_shapes
+from tfckpt._graph.shapes import PartialShape
+from tfckpt._graph.walks import reach
 
 #: A batch of flat rows is what most graphs are fed that do not say.
 _USUAL = 2

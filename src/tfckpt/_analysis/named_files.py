@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 import re
 
-from tfckpt._io.files import File
-from tfckpt._io.model_folder import ModelFolder
-from tfckpt._ir.graph import Graph, Node, all_nodes, split_name
-from tfckpt._ir.network import Network
-from tfckpt._ops import Trait, has
-from tfckpt._tensors.data import Data
+from tfckpt._graph.graph import Graph, Node, all_nodes, split_name
+from tfckpt._graph.network import Network
+from tfckpt._graph.ops import Trait, has
+from tfckpt._storage.io.files import File
+from tfckpt._storage.io.model_folder import ModelFolder
+from tfckpt._storage.tensors.data import Data
 from tfckpt.errors import CorruptError
 
 #: In the names of the ops that read a part of the model. The other readers take training data or checkpoints.

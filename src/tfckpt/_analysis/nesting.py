@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tfckpt._ir.graph import BACK_EDGES, Graph, Node
+from tfckpt._graph.graph import BACK_EDGES, Graph, Node
 
 
 def _step(node: Node) -> int:

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from tfckpt._analysis.losses import DISTANCE_OPS, SUMS, Losses
 from tfckpt._analysis.parts import LOSS_SCOPE, REDUCTIONS, SHAPE_OPS, is_scalar, producers
-from tfckpt._ir.graph import Node, Value
-from tfckpt._ir.walks import reach
-from tfckpt._ops import Trait, has, variable_behind
+from tfckpt._graph.graph import Node, Value
+from tfckpt._graph.ops import Trait, has, variable_behind
+from tfckpt._graph.walks import reach
 
 
 class Reason(NamedTuple):

@@ -31,9 +31,9 @@ from tfckpt._analysis.output_candidates import (
 from tfckpt._analysis.output_ranking import Ranking
 from tfckpt._analysis.parts import is_scalar
 from tfckpt._analysis.training_mode import type_of
-from tfckpt._ir.graph import Node, Value
-from tfckpt._ir.walks import reach
-from tfckpt._ops import Trait, source_of
+from tfckpt._graph.graph import Node, Value
+from tfckpt._graph.ops import Trait, source_of
+from tfckpt._graph.walks import reach
 
 #: Their result says all that matters about each of their inputs.
 _JOINS = frozenset({"ConcatV2", "Concat", "Pack", "Tile"})

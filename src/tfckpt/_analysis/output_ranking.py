@@ -24,8 +24,8 @@ from tfckpt._analysis.output_candidates import (
     is_verdict,
 )
 from tfckpt._analysis.parts import is_scalar
-from tfckpt._ir.graph import Node, Value
-from tfckpt._ops import Trait
+from tfckpt._graph.graph import Node, Value
+from tfckpt._graph.ops import Trait
 
 #: What the last op says of a candidate. Probabilities come before the class, since the class follows from them.
 _FINAL_OPS = {

@@ -6,13 +6,13 @@ import re
 from collections.abc import Container, Iterable, Mapping
 from functools import cached_property
 
-from tfckpt._analysis.gradients import backward_nodes
 from tfckpt._analysis.nesting import control_depths
-from tfckpt._analysis.shapes import infer_shapes
-from tfckpt._ir.graph import BACK_EDGES, MISSING, Node, Value, ancestors, descendants
-from tfckpt._ir.network import Network
-from tfckpt._ir.walks import reach
-from tfckpt._ops import Trait, has, ops_with, variable_behind
+from tfckpt._graph.gradients import backward_nodes
+from tfckpt._graph.graph import BACK_EDGES, MISSING, Node, Value, ancestors, descendants
+from tfckpt._graph.network import Network
+from tfckpt._graph.ops import Trait, has, ops_with, variable_behind
+from tfckpt._graph.shape_inference import infer_shapes
+from tfckpt._graph.walks import reach
 
 _EFFECT_OP = re.compile(
     r"NoOp|Assert|PrintV2|\w*Summary(V2)?|Queue(Enqueue|Close|Size)\w*|\w*Stage|MakeIterator"

@@ -14,10 +14,10 @@ from functools import cached_property
 from typing import TypeAlias
 
 from tfckpt import _names
-from tfckpt._ir.attributes import Template
-from tfckpt._ir.graph import ARGUMENT, Graph, Node, Value, nested_graphs
-from tfckpt._ops import Trait, has
-from tfckpt._ops.unsafe import RISKS, WRITES, Risk, risk_of
+from tfckpt._graph.attributes import Template
+from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value, nested_graphs
+from tfckpt._graph.ops import Trait, has
+from tfckpt._graph.ops.unsafe import RISKS, WRITES, Risk, risk_of
 from tfckpt.errors import Error
 
 #: Ops whose strings are among those of their input 0, besides those that pass, route or read a value.

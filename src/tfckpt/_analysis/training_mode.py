@@ -7,16 +7,16 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
-from tfckpt._analysis.gradients import backward_nodes
 from tfckpt._analysis.parts import PRODUCT_OP
-from tfckpt._ir.graph import Graph, Node, Value, nested_graphs
-from tfckpt._ir.walks import reach
+from tfckpt._graph.gradients import backward_nodes
+from tfckpt._graph.graph import Graph, Node, Value, nested_graphs
+from tfckpt._graph.ops import Trait, has
+from tfckpt._graph.passes.batch_statistics import BatchNorm, find_batch_norms, find_range_updates
+from tfckpt._graph.passes.dropout import Dropout, Mask, find_dropouts, find_masks, has_own_dropout
+from tfckpt._graph.passes.noise import Noise, find_noise
+from tfckpt._graph.passes.scalars import Decisions, Scalars
+from tfckpt._graph.walks import reach
 from tfckpt._lazy import Array, np
-from tfckpt._ops import Trait, has
-from tfckpt._passes.batch_statistics import BatchNorm, find_batch_norms, find_range_updates
-from tfckpt._passes.dropout import Dropout, Mask, find_dropouts, find_masks, has_own_dropout
-from tfckpt._passes.noise import Noise, find_noise
-from tfckpt._passes.scalars import Decisions, Scalars
 
 _SWITCH_NAME = re.compile(
     r"(?i)(?:^|/)(?:\w*_)?(?:is_?)?(?:train(?:ing)?|learning_phase)(?:_(?:phase|mode|flag|\d+))*$"

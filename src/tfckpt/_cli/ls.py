@@ -28,7 +28,7 @@ from tfckpt._cli.output import (
 )
 
 if TYPE_CHECKING:
-    from tfckpt._tensors.tensor import Binding
+    from tfckpt._storage.tensors.tensor import Binding
 
 _ROLES = ("weight", "optimizer", "average", "other")
 _MEASURES = ("min", "max", "mean", "std")
@@ -57,7 +57,7 @@ class _Row(NamedTuple):
         return [*described, *map(number_text, measures), *(f"{count:,}" for count in counts)]
 
 
-class _Listing:
+class _TensorList:
     def __init__(self, checkpoint: tfckpt.Checkpoint, globs: tuple[str, ...], stats: Mapping[str, Any]) -> None:
         contents = checkpoint._contents
         data = {key: contents.data[key] for key in contents.select(list(globs))} if globs else contents.data
@@ -84,7 +84,7 @@ class _Listing:
         return {role: total for role, total in totals.items() if total["tensors"] or role == "total"}
 
 
-def _json_entries(listing: _Listing) -> Iterator[str]:
+def _json_entries(listing: _TensorList) -> Iterator[str]:
     import json
 
     encode = json.JSONEncoder(allow_nan=False).encode
@@ -105,7 +105,7 @@ def _json_entries(listing: _Listing) -> Iterator[str]:
         comma = ", "
 
 
-def _print_json(checkpoint: tfckpt.Checkpoint, listing: _Listing) -> None:
+def _print_json(checkpoint: tfckpt.Checkpoint, listing: _TensorList) -> None:
     import json
 
     start = f'{{"format": {json.dumps(checkpoint.format)}, "path": {json.dumps(checkpoint.path)}, "tensors": ['
@@ -116,7 +116,7 @@ def _print_json(checkpoint: tfckpt.Checkpoint, listing: _Listing) -> None:
         write_all(pieces)
 
 
-def _print_text(listing: _Listing, stats: bool) -> None:
+def _print_text(listing: _TensorList, stats: bool) -> None:
     header = ["dtype", "shape", "size", "role", *((*_MEASURES, *_COUNTS) if stats else ())]
     title, *rows = table_lines(header, [row.cells() for row in listing.rows], right=["size", *_MEASURES, *_COUNTS])
     names = listing.names if all(map(str.isprintable, listing.names)) else list(map(safe, listing.names))
@@ -152,7 +152,7 @@ def ls(
     if scheduler and not stats:
         raise click.UsageError("--scheduler needs --stats. Without it, ls reads only the index")
     checkpoint = open_checkpoint(ckpt, graph_file)
-    listing = _Listing(checkpoint, globs, tfckpt.stats(checkpoint, globs, scheduler=scheduler) if stats else {})
+    listing = _TensorList(checkpoint, globs, tfckpt.stats(checkpoint, globs, scheduler=scheduler) if stats else {})
     if as_json:
         _print_json(checkpoint, listing)
     else:

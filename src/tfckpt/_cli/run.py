@@ -24,12 +24,12 @@ from tfckpt._cli.options import (
     verb,
 )
 from tfckpt._cli.output import notice, print_filled_columns, print_json, say
-from tfckpt._io.files import File, file_at, output_at
-from tfckpt._io.staging import check_output
+from tfckpt._storage.io.files import File, file_at, output_at
+from tfckpt._storage.io.staging import check_output
 
 if TYPE_CHECKING:
-    from tfckpt._pictures.batches import Pictures
-    from tfckpt._pictures.classes import Choice
+    from tfckpt._run.pictures.batches import Pictures
+    from tfckpt._run.pictures.classes import ScoredClass
 
 _DEFAULT_TOP = 5
 
@@ -65,7 +65,7 @@ class _Inputs:
 
     @staticmethod
     def _takes_pictures(tensor: Any) -> bool:
-        from tfckpt._pictures.fitting import takes_files
+        from tfckpt._run.pictures.fitting import takes_files
 
         return tensor.dtype is None or tensor.dtype.kind != "string" or takes_files(tensor) is not None
 
@@ -75,7 +75,7 @@ class _Inputs:
             if more or scale:
                 raise click.UsageError(f"{repr(more[0]) if more else '--scale'} only goes with a feed of pictures")
             return {}
-        from tfckpt._pictures.batches import pictures_for
+        from tfckpt._run.pictures.batches import pictures_for
 
         pictures = {}
         for number, (name, paths) in enumerate(self.paths.items(), 1):
@@ -116,7 +116,7 @@ def _print_results(results: Mapping[str, Any], values: bool) -> None:
             say(line)
 
 
-def _print_classes(rows: list[list[Choice]], files: list[str]) -> None:
+def _print_classes(rows: list[list[ScoredClass]], files: list[str]) -> None:
     table = [
         [file, choice.label or "", str(choice.number), "" if choice.score is None else f"{choice.score:.4f}"]
         for file, choices in zip(files or map(str, range(len(rows))), rows, strict=True)
@@ -125,7 +125,7 @@ def _print_classes(rows: list[list[Choice]], files: list[str]) -> None:
     print_filled_columns(["file" if files else "row", "label", "class", "score"], table)
 
 
-def _classes_json(rows: list[list[Choice]], files: list[str]) -> list[dict[str, Any]]:
+def _classes_json(rows: list[list[ScoredClass]], files: list[str]) -> list[dict[str, Any]]:
     return [
         {"file": file or None, "classes": [{"class": c.number, "label": c.label, "score": c.score} for c in choices]}
         for file, choices in zip(files or [""] * len(rows), rows, strict=True)
@@ -195,7 +195,7 @@ def run(
       tfckpt run model.ckpt-1000 --feed cat.jpg --scale=-1,1 --top 5 --labels labels.txt
       tfckpt run model.ckpt-1000 --feed images=x.npy --feed keep_prob=1 --fetch logits -o out.npz
     """
-    from tfckpt._pictures.classes import best_classes, outputs_of, read_labels
+    from tfckpt._run.pictures.classes import best_classes, outputs_of, read_labels
 
     checkpoint, typed = open_checkpoint(ckpt, graph_file), parse_feeds(feeds)
     if more and not any(feed.is_text for feed in typed.values()):
@@ -214,7 +214,7 @@ def run(
         inputs = _Inputs(model, typed, wanted, signature)
         pictures, files = inputs.pictures(more, scale), []
         if pictures:
-            from tfckpt._pictures.batches import files_of, run_on_pictures
+            from tfckpt._run.pictures.batches import files_of, run_on_pictures
 
             files = files_of(pictures)
             results = run_on_pictures(model, wanted, inputs.values, pictures, signature)
@@ -225,7 +225,7 @@ def run(
         if save_to is not None:
             notice(f"wrote {model.save(save_to, overwrite=force)}")
     if out is not None:
-        from tfckpt._formats.write import save_arrays
+        from tfckpt._model.files.write import save_arrays
 
         arrays = {name: array for name, array in results.items() if array is not None}
         notice(f"wrote {save_arrays(arrays, out, force, sources)}")

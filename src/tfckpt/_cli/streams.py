@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
 
 
-class _Output(io.FileIO):
+class _QuietStream(io.FileIO):
     """Discards all that is written after a failure. A closed pipe is no error; a full disk is raised once."""
 
     failed = False
@@ -38,7 +38,7 @@ def _prepared(stream: TextIO | None) -> TextIO:
     if stream.isatty():
         stream.reconfigure(errors="backslashreplace")
         return stream
-    buffer = io.BufferedWriter(_Output(stream.fileno(), "w", closefd=False))
+    buffer = io.BufferedWriter(_QuietStream(stream.fileno(), "w", closefd=False))
     promptly = stream.line_buffering or stream.write_through
     return io.TextIOWrapper(buffer, stream.encoding, "backslashreplace", line_buffering=promptly)
 

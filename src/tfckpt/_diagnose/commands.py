@@ -8,7 +8,7 @@ import re
 import shlex
 from collections.abc import Sequence
 
-from tfckpt._checkpoint import Contents
+from tfckpt._model.checkpoint import Contents
 
 _FOLDER = "matched"
 _KERAS_ENDINGS = (".weights.h5", ".keras", ".hdf5", ".h5")

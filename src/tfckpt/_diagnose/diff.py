@@ -10,24 +10,24 @@ from itertools import chain
 from typing import Any
 
 from tfckpt._analysis.record import Record
-from tfckpt._checkpoint import Checkpoint, Contents
 from tfckpt._diagnose.distance import Gap, gap_between
 from tfckpt._diagnose.layer_movement import LayerMovement, ranked, weights_by_layer
 from tfckpt._diagnose.result import Result
-from tfckpt._formats.borrowed_graph import without_contradicting_graph
-from tfckpt._formats.locate import locate
-from tfckpt._formats.read import Source, contents_of, read_found
-from tfckpt._formats.steps import Step, steps_of
-from tfckpt._io.files import file_at
 from tfckpt._lazy import Array
-from tfckpt._tensors.batches import batches, each, in_turn
-from tfckpt._tensors.data import Data
-from tfckpt._tensors.regions import Region, Shape
+from tfckpt._model.checkpoint import Checkpoint, Contents
+from tfckpt._model.files.borrowed_graph import without_contradicting_graph
+from tfckpt._model.files.locate import locate
+from tfckpt._model.files.read import Source, contents_of, read_found
+from tfckpt._model.files.steps import SavedStep, steps_of
+from tfckpt._storage.io.files import file_at
+from tfckpt._storage.tensors.batches import batches, each, in_turn
+from tfckpt._storage.tensors.data import Data
+from tfckpt._storage.tensors.regions import Region, Shape
 from tfckpt.errors import UsageError
 
 
 @dataclass(frozen=True)
-class Reshaped(Record):
+class ShapeChange(Record):
     name: str
     a: Shape
     b: Shape
@@ -58,7 +58,7 @@ class Difference(Result):
     #: Only in `b`, and only in `a`.
     added: tuple[str, ...]
     removed: tuple[str, ...]
-    reshaped: tuple[Reshaped, ...]
+    reshaped: tuple[ShapeChange, ...]
     retyped: tuple[Retyped, ...]
     changed: tuple[Changed, ...]
     #: How many tensors are in none of those lists.
@@ -124,7 +124,7 @@ def _difference(
     ours: Mapping[str, Data], theirs: Mapping[str, Data], gaps: Mapping[str, Gap], exact: bool
 ) -> Difference:
     common = [(key, ours[key], theirs[key]) for key in ours if key in theirs]
-    reshaped = tuple(Reshaped(key, x.shape, y.shape) for key, x, y in common if x.shape != y.shape)
+    reshaped = tuple(ShapeChange(key, x.shape, y.shape) for key, x, y in common if x.shape != y.shape)
     retyped = tuple(Retyped(key, x.dtype.name, y.dtype.name) for key, x, y in common if x.dtype != y.dtype)
     changed = tuple(
         Changed(key, gap.differing, ours[key].size, gap.max_abs, gap.max_rel, gap.nonfinite)
@@ -138,7 +138,7 @@ def _difference(
 
 
 def _movements(
-    first: Contents, between: Sequence[Step], last: Contents, gaps: Mapping[str, Gap], comparison: _Comparison
+    first: Contents, between: Sequence[SavedStep], last: Contents, gaps: Mapping[str, Gap], comparison: _Comparison
 ) -> list[LayerMovement]:
     layers = weights_by_layer(last, [key for key in last.data if key in gaps])
     still = {key: first.data[key] for keys in layers.values() for key in keys if not gaps[key].differing}
@@ -152,7 +152,7 @@ def _movements(
     return ranked(layers, gaps, moved)
 
 
-def _run_at(source: Source, storage_options: Mapping[str, Any] | None) -> list[Step]:
+def _run_at(source: Source, storage_options: Mapping[str, Any] | None) -> list[SavedStep]:
     if isinstance(source, Checkpoint):
         raise UsageError("give two checkpoints, or the path of a training run")
     steps = steps_of(place := file_at(source, storage_options))
@@ -183,7 +183,7 @@ def diff(
     """
     if not (0 <= rtol < math.inf and 0 <= atol < math.inf):
         raise UsageError("rtol and atol must be finite and not negative")
-    between: list[Step] = []
+    between: list[SavedStep] = []
     if b is None:
         oldest, *between, newest = _run_at(a, storage_options)
         first, last, layers = oldest.tensors(), without_contradicting_graph(read_found(locate(newest.place))), True

@@ -7,8 +7,8 @@ import sys
 from typing import NamedTuple
 
 from tfckpt._lazy import Array, np
-from tfckpt._tensors.data import Data, aligned_chunks
-from tfckpt._tensors.stored import Stored
+from tfckpt._storage.tensors.data import Data, aligned_chunks
+from tfckpt._storage.tensors.stored import Stored
 
 _STEP = 1 << 15  # elements: the widened copies stay in the processor's cache
 _LARGEST_NORM = 1e300  # JSON has no infinity, and the norms of a layer's tensors must still add up

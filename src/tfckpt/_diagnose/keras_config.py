@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from tfckpt._checkpoint import Contents
 from tfckpt._diagnose.result import Problem, problem_of
 from tfckpt._diagnose.survey import DAMAGE
-from tfckpt._formats.keras.folder import WEIGHTS_MEMBER
-from tfckpt._frontends.keras.model import Layer
-from tfckpt._frontends.keras.source import KerasSource, reading_config
-from tfckpt._io.archives.zip_members import members, span_of
-from tfckpt._io.files import File
-from tfckpt._patch.keras.sizes import stated_sizes
+from tfckpt._edit.resize.patch.keras_sizes import stated_sizes
+from tfckpt._model.checkpoint import Contents
+from tfckpt._model.files.keras.folder import WEIGHTS_MEMBER
+from tfckpt._readers.keras.model import KerasLayer
+from tfckpt._readers.keras.source import KerasSource, reading_config
+from tfckpt._storage.io.archives.zip_members import members, span_of
+from tfckpt._storage.io.files import File
 
 
 def check_keras(contents: Contents, source: KerasSource) -> tuple[list[Problem], list[str]]:
@@ -44,7 +44,7 @@ def _damaged_members(archive: File) -> Iterator[Problem]:
                 yield Problem(archive.path, None, f"has a member {member.filename!r} that {error.cause}")
 
 
-def _other_sizes(contents: Contents, layer: Layer, file: File) -> Iterator[Problem]:
+def _other_sizes(contents: Contents, layer: KerasLayer, file: File) -> Iterator[Problem]:
     tensors = {name: contents.data[key] for name, key in layer.weights.items()}
     # These lay out their kernels in more than one way.
     is_irregular = layer.release.major == 1 or layer.kind.startswith("LocallyConnected")

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from tfckpt._analysis.record import Record
-from tfckpt._checkpoint import Contents
 from tfckpt._diagnose.distance import Gap
-from tfckpt._frontends.object_graph import VALUE_SUFFIX
+from tfckpt._model.checkpoint import Contents
+from tfckpt._readers.tensorflow.object_graph import VALUE_SUFFIX
 
 #: Batch norm updates these from the data, even in a layer that no gradient reaches.
 _STATISTICS = ("moving_mean", "moving_variance", "running_mean", "running_var")

@@ -6,15 +6,15 @@ import os
 from dataclasses import replace
 
 from tfckpt._diagnose.survey import DAMAGE, Survey, data_shards, survey
-from tfckpt._frontends.source import GraphSource
-from tfckpt._io import accidents
-from tfckpt._io.files import File, LocalFile
-from tfckpt._tensors.stored import Stored
+from tfckpt._readers.tensorflow.source import GraphSource
+from tfckpt._storage.io import damage
+from tfckpt._storage.io.files import File, LocalFile
+from tfckpt._storage.tensors.stored import Stored
 
 
 def _converted(file: File) -> bool:
     with file.open() as reader:
-        return accidents.sample(reader).all_crlf
+        return damage.sample(reader).all_crlf
 
 
 def _copy(file: File, folder: str, undo: bool) -> LocalFile:
@@ -48,7 +48,7 @@ def _graph(source: GraphSource | None, notes: list[str]) -> GraphSource | None:
     try:
         return source if source is None or source.network else None
     except DAMAGE as error:
-        if source is None or error.cause != accidents.LINE_ENDS_GROWN:
+        if source is None or error.cause != damage.LINE_ENDS_GROWN:
             return source
     notes.append(f"undid the line-end conversion of {source.file}; a graph has no checksums to confirm the result")
     return GraphSource(source.file, source.content().replace(b"\r\n", b"\n"))

@@ -12,25 +12,25 @@ from typing import Any
 
 from tfckpt import _names
 from tfckpt._analysis.record import Record
-from tfckpt._checkpoint import Checkpoint, Contents
 from tfckpt._collector import collector_paused
 from tfckpt._diagnose import commands
 from tfckpt._diagnose.rename_rules import rules_for
 from tfckpt._diagnose.resize_advice import advise
 from tfckpt._diagnose.resized_scopes import resized_scopes
 from tfckpt._diagnose.result import Result
-from tfckpt._edit.namesakes import displaced, with_their_owners
 from tfckpt._edit.pairing import Ambiguity, Pair, Pairing
 from tfckpt._edit.pairing.by_name import counted
 from tfckpt._edit.pairing.items import Item, items_of, wanted_by
 from tfckpt._edit.pairing.torch_items import in_torch_terms
+from tfckpt._edit.same_names import displaced, with_their_owners
 from tfckpt._edit.torch_layout.state_dict import is_state_dict
-from tfckpt._formats.endings import refuse_other_ending
-from tfckpt._formats.read import Path, Source, contents_of, graph_at
-from tfckpt._frontends.object_graph import OBJECT_GRAPH_KEY, same_objects
-from tfckpt._io.files import file_at
-from tfckpt._io.staging import staged_file
-from tfckpt._ir.shapes import PartialShape, fits
+from tfckpt._graph.shapes import PartialShape, fits
+from tfckpt._model.checkpoint import Checkpoint, Contents
+from tfckpt._model.files.endings import refuse_other_ending
+from tfckpt._model.files.read import Path, Source, contents_of, graph_at
+from tfckpt._readers.tensorflow.object_graph import OBJECT_GRAPH_KEY, same_objects
+from tfckpt._storage.io.files import file_at
+from tfckpt._storage.io.staging import staged_file
 from tfckpt.errors import UsageError
 
 _GRAPH_ENDINGS = (".meta", ".pbtxt", ".pb")

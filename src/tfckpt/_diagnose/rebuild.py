@@ -15,18 +15,18 @@ from tfckpt import _names
 from tfckpt._analysis import expected
 from tfckpt._analysis.expected import Expected
 from tfckpt._diagnose.survey import shard_counts
-from tfckpt._formats.bundle.reader import shard_suffix
-from tfckpt._formats.bundle.values import Opaque, Strings
-from tfckpt._formats.bundle.writer import entry, header
-from tfckpt._formats.slices import slice_key
-from tfckpt._io import accidents, progress
-from tfckpt._io.crc import crc32c, mask
-from tfckpt._io.files import File, Reader
-from tfckpt._ir.network import Network
-from tfckpt._tensors.dtypes import DType
-from tfckpt._tensors.partitioned import Extents, region_of
-from tfckpt._tensors.regions import Shape, checked_shape, shape_of, whole
-from tfckpt._tensors.stored import Shard
+from tfckpt._graph.network import Network
+from tfckpt._storage.formats.bundle.reader import shard_suffix
+from tfckpt._storage.formats.bundle.values import Opaque, Strings
+from tfckpt._storage.formats.bundle.writer import entry, header
+from tfckpt._storage.formats.slices import slice_key
+from tfckpt._storage.io import damage, progress
+from tfckpt._storage.io.crc import crc32c, mask
+from tfckpt._storage.io.files import File, Reader
+from tfckpt._storage.tensors.dtypes import DType
+from tfckpt._storage.tensors.partitioned import Extents, region_of
+from tfckpt._storage.tensors.regions import Shape, checked_shape, shape_of, whole
+from tfckpt._storage.tensors.stored import Shard
 from tfckpt.errors import CorruptError, UnsupportedError
 
 
@@ -45,7 +45,7 @@ def _described(item: Expected, graph: Network) -> tuple[DType, Shape, Extents | 
 
 
 def _misfit(reader: Reader, graph: Network, detail: str) -> CorruptError:
-    cause = accidents.accident(reader.file) or (
+    cause = damage.accident(reader.file) or (
         f"does not fit {graph.file}: {detail}. It may be cut short, or the graph may be of another model"
     )
     return CorruptError(f"{cause}. The index cannot be rebuilt", file=reader.file)

@@ -9,22 +9,22 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tfckpt import _names
-from tfckpt._checkpoint import Checkpoint, Contents
-from tfckpt._diagnose import companions, tensor_checks
+from tfckpt._diagnose import side_files, tensor_checks
 from tfckpt._diagnose.line_ends import restored
 from tfckpt._diagnose.rebuild import rebuild
 from tfckpt._diagnose.result import Problem, Result, problem_of
 from tfckpt._diagnose.survey import DAMAGE, Entries, Survey, shard_counts, survey
-from tfckpt._formats.bundle.reader import Bundle
-from tfckpt._formats.bundle.writer import write_index
-from tfckpt._formats.read import Path, Source
-from tfckpt._formats.write import save
-from tfckpt._frontends.object_graph import OBJECT_GRAPH_KEY
-from tfckpt._io import limits
-from tfckpt._io.files import LocalFile, file_at
-from tfckpt._io.scratch import temporary_folder
-from tfckpt._tensors.partitioned import pieces
-from tfckpt._tensors.stored import Stored
+from tfckpt._model.checkpoint import Checkpoint, Contents
+from tfckpt._model.files.read import Path, Source
+from tfckpt._model.files.write import save
+from tfckpt._readers.tensorflow.object_graph import OBJECT_GRAPH_KEY
+from tfckpt._storage.formats.bundle.reader import Bundle
+from tfckpt._storage.formats.bundle.writer import write_index
+from tfckpt._storage.io import limits
+from tfckpt._storage.io.files import LocalFile, file_at
+from tfckpt._storage.io.scratch import temporary_folder
+from tfckpt._storage.tensors.partitioned import pieces
+from tfckpt._storage.tensors.stored import Stored
 from tfckpt.errors import CorruptError
 
 _CRC_FIELD = re.compile(rb"\x35(?=(....))", re.DOTALL)
@@ -107,7 +107,7 @@ def _intact(found: Survey, notes: list[str]) -> tuple[Contents, list[Problem]]:
     if not data or len(problems) > len(found.errors) + sum(key in contents.data for key in lost):
         raise _nothing_left(found, problems)
     notes += [f"found this damage: {problem}" for problem in problems if problem.tensor is None]
-    graph_problems = companions.check_graph(contents, set(lost), found.complete)[0]
+    graph_problems = side_files.check_graph(contents, set(lost), found.complete)[0]
     if not found.complete:
         lost |= {problem.tensor: problem for problem in graph_problems if problem.tensor is not None}
         notes.append("the list of tensors is damaged too, so tensors that are not named here may also be lost")
@@ -135,7 +135,7 @@ def repair(
     Raises CorruptError where nothing can be saved.
     """
     found, notes, unverified = survey(source, graph, storage_options), list[str](), list[str]()
-    inputs, stale = found.contents.files, companions.stale_state(found.contents)
+    inputs, stale = found.contents.files, side_files.stale_state(found.contents)
     with temporary_folder() as scratch:
         found = restored(found, scratch, notes)
         if found.entries is not None and found.contents.graph_source:

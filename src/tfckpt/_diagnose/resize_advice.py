@@ -6,17 +6,17 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from tfckpt._analysis.axes.relations import Factored
-from tfckpt._analysis.axes.solver import BlockedError
-from tfckpt._analysis.axes.tracer import trace_network
-from tfckpt._analysis.axes.variables import Variables
-from tfckpt._checkpoint import Checkpoint, Contents
-from tfckpt._edit.resize import resize
-from tfckpt._edit.resize_constants import constants_behind, option_for
-from tfckpt._ir.graph import Node
-from tfckpt._ir.network import Network
+from tfckpt._edit.resize.axes.relations import Factored
+from tfckpt._edit.resize.axes.solver import BlockedError
+from tfckpt._edit.resize.axes.tracer import trace_network
+from tfckpt._edit.resize.axes.variables import Variables
+from tfckpt._edit.resize.constants import constants_behind, option_for
+from tfckpt._edit.resize.patch.graph_def import full_name
+from tfckpt._edit.resize.resize import resize
+from tfckpt._graph.graph import Node
+from tfckpt._graph.network import Network
 from tfckpt._lazy import Array
-from tfckpt._patch.resize import full_name
+from tfckpt._model.checkpoint import Checkpoint, Contents
 from tfckpt.errors import Error
 
 #: Each try gets past one more node that holds a size in a constant.

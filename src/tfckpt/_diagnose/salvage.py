@@ -9,10 +9,10 @@ from __future__ import annotations
 import struct
 from collections.abc import Iterator
 
-from tfckpt._io import limits
-from tfckpt._io.files import File, Reader
-from tfckpt._io.table import FOOTER_BYTES, TRAILER_BYTES, Handle, Table
-from tfckpt._io.wire import read_varint, varint
+from tfckpt._storage.io import limits
+from tfckpt._storage.io.files import File, Reader
+from tfckpt._storage.io.table import FOOTER_BYTES, TRAILER_BYTES, Handle, Table
+from tfckpt._storage.io.wire import read_varint, varint
 from tfckpt.errors import CorruptError
 
 _RESTART_INTERVAL = 16

@@ -8,28 +8,28 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from tfckpt import _proto
-from tfckpt._checkpoint import Checkpoint, Contents
 from tfckpt._diagnose.salvage import Salvaged
-from tfckpt._formats import directory as folder
-from tfckpt._formats.borrowed_graph import graph_source_beside, without_contradicting_graph
-from tfckpt._formats.bundle.reader import Bundle
-from tfckpt._formats.bundle.writer import header
-from tfckpt._formats.downloads import entered
-from tfckpt._formats.locate import SAVED_MODEL_GRAPHS, Found, locate
-from tfckpt._formats.other_frameworks import OtherFrameworkError
-from tfckpt._formats.read import Path, Source, graph_at, read_found
-from tfckpt._formats.read import open as open_checkpoint
-from tfckpt._formats.slices import read_extents
-from tfckpt._formats.state import STATE_NAME, listed_paths
-from tfckpt._formats.v1 import first_value, is_v1, read_v1
-from tfckpt._frontends.object_graph import OBJECT_GRAPH_KEY
-from tfckpt._frontends.source import GraphSource
-from tfckpt._io.files import File, file_at, through_archives
-from tfckpt._io.table import Page, Table
-from tfckpt._tensors import dtypes
-from tfckpt._tensors.partitioned import region_of
-from tfckpt._tensors.regions import shape_of
+from tfckpt._model.checkpoint import Checkpoint, Contents
+from tfckpt._model.files.borrowed_graph import graph_source_beside, without_contradicting_graph
+from tfckpt._model.files.downloads import entered
+from tfckpt._model.files.locate import SAVED_MODEL_GRAPHS, Found, locate
+from tfckpt._model.files.other_frameworks import OtherFrameworkError
+from tfckpt._model.files.read import Path, Source, graph_at, read_found
+from tfckpt._model.files.read import open as open_checkpoint
+from tfckpt._readers.tensorflow.object_graph import OBJECT_GRAPH_KEY
+from tfckpt._readers.tensorflow.source import GraphSource
+from tfckpt._storage import protobuf
+from tfckpt._storage.formats import directory as folder
+from tfckpt._storage.formats.bundle.reader import Bundle
+from tfckpt._storage.formats.bundle.writer import header
+from tfckpt._storage.formats.slices import read_extents
+from tfckpt._storage.formats.state import STATE_NAME, listed_paths
+from tfckpt._storage.formats.v1 import first_value, is_v1, read_v1
+from tfckpt._storage.io.files import File, file_at, through_archives
+from tfckpt._storage.io.table import Page, Table
+from tfckpt._storage.tensors import dtypes
+from tfckpt._storage.tensors.partitioned import region_of
+from tfckpt._storage.tensors.regions import shape_of
 from tfckpt.errors import CorruptError, Error, NotFoundError, UnsupportedError
 
 #: The first record of a V1 file: an empty key, the value's length, and the list of tensors.
@@ -184,7 +184,7 @@ def _v2(found: Found) -> Survey:
 def _least_size(table: Table) -> int:
     """A lower bound on the size of a V1 file: floats are stored as they are, and all else takes a byte."""
     total = 0
-    for meta in _proto.parse("SavedTensorSlices", first_value(table), table.file).meta.tensor:
+    for meta in protobuf.parse("SavedTensorSlices", first_value(table), table.file).meta.tensor:
         dtype, shape = dtypes.from_enum(meta.type), tuple(dim.size for dim in meta.shape.dim)
         each = dtype.itemsize if dtype.kind in ("float", "complex") and dtype.itemsize > 2 else 1
         for piece in meta.slice:

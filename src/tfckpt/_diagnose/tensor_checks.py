@@ -9,17 +9,17 @@ from itertools import islice
 
 from tfckpt._diagnose.result import Problem, problem_of
 from tfckpt._diagnose.survey import DAMAGE
-from tfckpt._formats import directory as folder
-from tfckpt._formats.bundle.reader import Bundle
-from tfckpt._io import accidents
-from tfckpt._io.files import File
-from tfckpt._io.table import Table
 from tfckpt._lazy import np
-from tfckpt._tensors.batches import all_sound, each
-from tfckpt._tensors.data import Data
-from tfckpt._tensors.partitioned import pieces
-from tfckpt._tensors.read_failures import LOCAL_DAMAGE, OTHER_SAVE, Witness
-from tfckpt._tensors.stored import Packed, Shard, Stored
+from tfckpt._storage.formats import directory as folder
+from tfckpt._storage.formats.bundle.reader import Bundle
+from tfckpt._storage.io import damage
+from tfckpt._storage.io.files import File
+from tfckpt._storage.io.table import Table
+from tfckpt._storage.tensors.batches import all_sound, each
+from tfckpt._storage.tensors.data import Data
+from tfckpt._storage.tensors.partitioned import pieces
+from tfckpt._storage.tensors.read_failures import LOCAL_DAMAGE, OTHER_SAVE, Witness
+from tfckpt._storage.tensors.stored import Packed, Shard, Stored
 
 _NEIGHBOURS = 20
 _PROOFS = 4
@@ -142,7 +142,7 @@ def _total_loss(data: Mapping[str, Data]) -> Problem | None:
         return None
     if not file.is_file():
         return Problem(file.path, None, f"is missing. It holds {all_of_them}; put this data file beside the .index")
-    story = accidents.accident(file)
+    story = damage.accident(file)
     return Problem(file.path, None, f"should hold {all_of_them}, but {story}") if story else None
 
 

@@ -7,16 +7,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from tfckpt._analysis.record import Record
-from tfckpt._checkpoint import Checkpoint
-from tfckpt._diagnose import companions, tensor_checks
+from tfckpt._diagnose import side_files, tensor_checks
 from tfckpt._diagnose.result import Problem, Result, problem_of
 from tfckpt._diagnose.survey import Survey, data_shards, survey
-from tfckpt._formats.read import Path, Source
-from tfckpt._formats.steps import Step, steps_of
-from tfckpt._frontends.object_graph import OBJECT_GRAPH_KEY
-from tfckpt._io import accidents
-from tfckpt._io.files import file_at
-from tfckpt._tensors.batches import total_bytes
+from tfckpt._model.checkpoint import Checkpoint
+from tfckpt._model.files.read import Path, Source
+from tfckpt._model.files.steps import SavedStep, steps_of
+from tfckpt._readers.tensorflow.object_graph import OBJECT_GRAPH_KEY
+from tfckpt._storage.io import damage
+from tfckpt._storage.io.files import file_at
+from tfckpt._storage.tensors.batches import total_bytes
 from tfckpt.errors import UsageError
 
 _CHECKSUMMED = ("v1", "bundle", "object", "saved_model", "npz")
@@ -55,7 +55,7 @@ class RunVerification(Verification):
 def _unindexed(found: Survey) -> list[Problem]:
     """With no index to read them by, data files can still be seen to be stand-ins."""
     files = data_shards(found.prefix) if found.prefix and not found.contents.data and not found.complete else []
-    return [Problem(file.path, None, story) for file in files if file.size() and (story := accidents.accident(file))]
+    return [Problem(file.path, None, story) for file in files if file.size() and (story := damage.accident(file))]
 
 
 def _verified(found: Survey, finite: bool, scheduler: str | None) -> Verification:
@@ -63,8 +63,8 @@ def _verified(found: Survey, finite: bool, scheduler: str | None) -> Verificatio
     problems = [*map(problem_of, found.errors), *_unindexed(found)]
     problems += tensor_checks.check_values(contents.data, contents.origin, finite, scheduler)
     sound = not problems
-    disagreements, notes = companions.check_graph(contents, {error.tensor for error in found.errors}, found.complete)
-    problems += [*disagreements, *companions.check_assets(contents)]
+    disagreements, notes = side_files.check_graph(contents, {error.tensor for error in found.errors}, found.complete)
+    problems += [*disagreements, *side_files.check_assets(contents)]
     if contents.keras:
         from tfckpt._diagnose.keras_config import check_keras
 
@@ -73,8 +73,8 @@ def _verified(found: Survey, finite: bool, scheduler: str | None) -> Verificatio
     if sound and contents.bundle_files:
         notes += tensor_checks.surplus(contents.data)
     if sound and OBJECT_GRAPH_KEY in contents.data:
-        notes += companions.check_objects(contents)
-    if stale := companions.stale_state(contents):
+        notes += side_files.check_objects(contents)
+    if stale := side_files.stale_state(contents):
         notes.append(f"{stale}; `tfckpt repair` writes a copy with a new one")
     if contents.data and contents.format not in _CHECKSUMMED:
         notes.append(f"the {contents.format} format has no checksums of its tensors, so changed values would go unseen")
@@ -83,12 +83,12 @@ def _verified(found: Survey, finite: bool, scheduler: str | None) -> Verificatio
     return Verification(not problems, path, len(contents.data), nbytes, tuple(dict.fromkeys(problems)), tuple(notes))
 
 
-def _verdict(step: Step, result: Verification) -> StepVerdict:
+def _verdict(step: SavedStep, result: Verification) -> StepVerdict:
     nonfinite = tuple(problem.tensor or "" for problem in result.problems if tensor_checks.is_not_finite(problem))
     return StepVerdict(step.number, step.place.path, result.ok, nonfinite, len(result.problems) - len(nonfinite))
 
 
-def _of_run(steps: list[Step], results: list[Verification]) -> RunVerification:
+def _of_run(steps: list[SavedStep], results: list[Verification]) -> RunVerification:
     verdicts = tuple(map(_verdict, steps, results))
     return RunVerification(
         ok=all(results),

@@ -7,20 +7,20 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any, Literal, NamedTuple
 
 from tfckpt import _names
-from tfckpt._checkpoint import Checkpoint, Contents
 from tfckpt._edit.cast_values import Cast, harmful
 from tfckpt._edit.draft import Draft
 from tfckpt._edit.name_map import read_name_map
-from tfckpt._edit.namesakes import namesakes
 from tfckpt._edit.rename import name_checker
+from tfckpt._edit.same_names import namesakes
 from tfckpt._edit.torch_layout import cells
 from tfckpt._edit.torch_layout.state_dict import StateDict, is_state_dict
-from tfckpt._formats.numpy.npy import read_npy
-from tfckpt._formats.read import Path, Source, contents_of
-from tfckpt._formats.write import contents_of_mapping
-from tfckpt._frontends.object_graph import OBJECT_GRAPH_KEY
-from tfckpt._io.files import file_at
-from tfckpt._tensors.data import Data
+from tfckpt._model.checkpoint import Checkpoint, Contents
+from tfckpt._model.files.numpy.npy import read_npy
+from tfckpt._model.files.read import Path, Source, contents_of
+from tfckpt._model.files.write import contents_of_mapping
+from tfckpt._readers.tensorflow.object_graph import OBJECT_GRAPH_KEY
+from tfckpt._storage.io.files import file_at
+from tfckpt._storage.tensors.data import Data
 from tfckpt.errors import EditError, UsageError
 
 #: A value may become any kind from its own onwards.

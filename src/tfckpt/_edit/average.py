@@ -6,20 +6,20 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 
 from tfckpt import _names
-from tfckpt._checkpoint import Checkpoint, Contents
 from tfckpt._edit.averaged_table import AveragedValues, table_of
 from tfckpt._edit.draft import Draft
-from tfckpt._edit.namesakes import displaced
-from tfckpt._formats.borrowed_graph import without_contradicting_graph
-from tfckpt._formats.downloads import entered
-from tfckpt._formats.locate import locate
-from tfckpt._formats.read import Source, contents_of, read_found
-from tfckpt._formats.steps import steps_of
-from tfckpt._frontends.object_graph import OBJECT_GRAPH_KEY
-from tfckpt._io.files import File, file_at
+from tfckpt._edit.same_names import displaced
 from tfckpt._lazy import Array, np
-from tfckpt._tensors.data import Data, Derived, aligned_chunks
-from tfckpt._tensors.regions import Region
+from tfckpt._model.checkpoint import Checkpoint, Contents
+from tfckpt._model.files.borrowed_graph import without_contradicting_graph
+from tfckpt._model.files.downloads import entered
+from tfckpt._model.files.locate import locate
+from tfckpt._model.files.read import Source, contents_of, read_found
+from tfckpt._model.files.steps import steps_of
+from tfckpt._readers.tensorflow.object_graph import OBJECT_GRAPH_KEY
+from tfckpt._storage.io.files import File, file_at
+from tfckpt._storage.tensors.data import Data, Derived, aligned_chunks
+from tfckpt._storage.tensors.regions import Region
 from tfckpt.errors import EditError
 
 #: Reading the checkpoints side by side takes an open file and a chunk of memory for each.

@@ -9,22 +9,22 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 from tfckpt._lazy import Array, np
-from tfckpt._tensors.data import Data, Derived, region_of_whole
-from tfckpt._tensors.regions import Region
+from tfckpt._storage.tensors.data import Data, Derived, region_of_whole
+from tfckpt._storage.tensors.regions import Region
 
 
-class Table(NamedTuple):
+class SavedTable(NamedTuple):
     keys: Data
     values: Data
 
 
-def table_of(key: str, data: Mapping[str, Data]) -> Table | None:
+def table_of(key: str, data: Mapping[str, Data]) -> SavedTable | None:
     """The table that this tensor is half of, if any."""
     name, _, half = key.rpartition("-")
     keys, values = data.get(f"{name}-keys"), data.get(f"{name}-values")
     if half not in ("keys", "values") or keys is None or values is None:
         return None
-    return Table(keys, values) if keys.shape and keys.shape[:1] == values.shape[:1] else None
+    return SavedTable(keys, values) if keys.shape and keys.shape[:1] == values.shape[:1] else None
 
 
 def _row_keys(keys: Data) -> list[Hashable]:
@@ -38,7 +38,7 @@ class AveragedValues(Derived):
     Rows are paired by key, so the table is held in memory.
     """
 
-    def __init__(self, tables: Sequence[Table]) -> None:
+    def __init__(self, tables: Sequence[SavedTable]) -> None:
         super().__init__(tables[-1].values)
         self.tables = tables
 

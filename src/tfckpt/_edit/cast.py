@@ -9,18 +9,18 @@ from itertools import pairwise
 from typing import Any
 
 from tfckpt import _names
-from tfckpt._checkpoint import Checkpoint, Contents
 from tfckpt._edit.cast_values import Cast, LossyCast, harmful
 from tfckpt._edit.draft import Draft
 from tfckpt._edit.saved_model_dtypes import VariableCast
-from tfckpt._formats.read import Source
-from tfckpt._frontends.object_graph import VALUE_SUFFIX
-from tfckpt._ir.walks import reach
+from tfckpt._graph.walks import reach
 from tfckpt._lazy import np
-from tfckpt._patch.savers import convert_entries
-from tfckpt._tensors import dtypes
-from tfckpt._tensors.dtypes import DType
-from tfckpt._tensors.partitioned import Partitioned
+from tfckpt._model.checkpoint import Checkpoint, Contents
+from tfckpt._model.files.read import Source
+from tfckpt._readers.tensorflow.object_graph import VALUE_SUFFIX
+from tfckpt._storage.tensors import dtypes
+from tfckpt._storage.tensors.dtypes import DType
+from tfckpt._storage.tensors.partitioned import Partitioned
+from tfckpt._writers.savers import convert_entries
 from tfckpt.errors import EditError
 
 _ALIASES = {

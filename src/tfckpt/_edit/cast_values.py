@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from tfckpt._lazy import Array, np
-from tfckpt._tensors.batches import each
-from tfckpt._tensors.data import Converted, Data
-from tfckpt._tensors.dtypes import DType
+from tfckpt._storage.tensors.batches import each
+from tfckpt._storage.tensors.data import Converted, Data
+from tfckpt._storage.tensors.dtypes import DType
 from tfckpt.errors import CorruptError
 
 
@@ -39,7 +39,7 @@ def _beyond_integers(values: Array, dtype: DType) -> tuple[Array, Array]:
 
 
 @dataclass
-class _Losses:
+class _CastLosses:
     """What a conversion does to the values that have been counted so far."""
 
     source: DType
@@ -117,18 +117,18 @@ class LossyCast(Cast):
         super().__init__(source, dtype)
         self.name = name
 
-    def _report(self, losses: _Losses) -> None:
+    def _report(self, losses: _CastLosses) -> None:
         if harm := losses.harm():
             warnings.warn(f"{self.name!r}: {harm}", RuntimeWarning, stacklevel=3)
 
     def convert(self, values: Array) -> Array:
-        losses = _Losses(self.source.dtype, self.dtype)
+        losses = _CastLosses(self.source.dtype, self.dtype)
         losses.count(values)
         self._report(losses)
         return super().convert(values)
 
     def chunks(self) -> Iterator[Array]:
-        losses = _Losses(self.source.dtype, self.dtype)
+        losses = _CastLosses(self.source.dtype, self.dtype)
         for chunk in self.source.chunks():
             losses.count(chunk)
             yield super().convert(chunk)
@@ -142,7 +142,7 @@ def _widens(cast: Cast) -> bool:
 
 def _harm(cast: Data) -> str:
     assert isinstance(cast, Cast)
-    losses = _Losses(cast.source.dtype, cast.dtype)
+    losses = _CastLosses(cast.source.dtype, cast.dtype)
     try:
         for chunk in cast.source.chunks():
             losses.count(chunk)

@@ -7,19 +7,19 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 
-from tfckpt._checkpoint import Checkpoint, by_key
-from tfckpt._formats.read import Source, contents_of
-from tfckpt._frontends.meta_graph import TensorFlowNetwork
-from tfckpt._frontends.object_graph import OBJECT_GRAPH_KEY
-from tfckpt._io.files import File
+from tfckpt._edit.patch.saved_model.keras_metadata import KerasMetadata
 from tfckpt._lazy import Array
-from tfckpt._patch.editable import Editable
-from tfckpt._patch.saved_model.keras_metadata import KerasMetadata
-from tfckpt._patch.upgrade import with_v2_saver
-from tfckpt._tensors.changes import Change
-from tfckpt._tensors.data import Data, Derived, InMemory
-from tfckpt._tensors.partitioned import Partitioned, partition
-from tfckpt._tensors.regions import Region
+from tfckpt._model.checkpoint import Checkpoint
+from tfckpt._model.files.read import Source, contents_of
+from tfckpt._readers.tensorflow.meta_graph import TensorFlowNetwork
+from tfckpt._readers.tensorflow.object_graph import OBJECT_GRAPH_KEY
+from tfckpt._storage.io.files import File
+from tfckpt._storage.tensors.changes import Change
+from tfckpt._storage.tensors.data import Data, Derived, InMemory, by_key
+from tfckpt._storage.tensors.partitioned import Partitioned, partition
+from tfckpt._storage.tensors.regions import Region
+from tfckpt._writers.editable import Editable
+from tfckpt._writers.upgrade import with_v2_saver
 from tfckpt.errors import EditError
 
 VARIABLES_ONLY = "pass --no-graph (no_graph=True) to write the variables alone, for a model that you build in code"

@@ -6,18 +6,18 @@ from collections.abc import Iterable, Mapping
 
 from tfckpt import _names
 from tfckpt._analysis.inputs_and_outputs import Finder
-from tfckpt._checkpoint import Checkpoint
 from tfckpt._edit.draft import VARIABLES_ONLY, Draft
 from tfckpt._edit.keras_model import follow_drop
-from tfckpt._formats.read import Source, contents_of
-from tfckpt._frontends.object_graph import OBJECT_GRAPH_KEY
-from tfckpt._ir.graph import ancestors
-from tfckpt._patch.cluster_ops import cluster_nodes, remove_cluster_ops
-from tfckpt._patch.editable import Editable
-from tfckpt._patch.object_paths import without
-from tfckpt._patch.removal import remove
-from tfckpt._patch.saved_model import removal as saved_model
-from tfckpt._tensors.data import Converted
+from tfckpt._edit.patch.cluster_ops import cluster_nodes, remove_cluster_ops
+from tfckpt._edit.patch.object_paths import without
+from tfckpt._edit.patch.removal import remove
+from tfckpt._edit.patch.saved_model import removal as saved_model
+from tfckpt._graph.graph import ancestors
+from tfckpt._model.checkpoint import Checkpoint
+from tfckpt._model.files.read import Source, contents_of
+from tfckpt._readers.tensorflow.object_graph import OBJECT_GRAPH_KEY
+from tfckpt._storage.tensors.data import Converted
+from tfckpt._writers.editable import Editable
 from tfckpt.errors import EditError
 
 _TRAINING = ("optimizer", "average")

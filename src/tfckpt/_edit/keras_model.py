@@ -10,18 +10,12 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
-from tfckpt._analysis.axes.ranks import assume_harmless_ranks
-from tfckpt._analysis.axes.resizing import Resizing
 from tfckpt._edit.draft import Draft
-from tfckpt._edit.resize_request import Request
-from tfckpt._frontends.keras.network import KerasNetwork
-from tfckpt._frontends.keras.source import KerasSource, reading_config
-from tfckpt._ir.network import Network
-from tfckpt._patch.keras.editable import CannotFollowError, EditableModel, keys_of
-from tfckpt._patch.keras.order import check_order
-from tfckpt._patch.keras.removal import remove_weights, uncompile
-from tfckpt._patch.keras.resize import write_sizes
-from tfckpt._tensors.changes import Change
+from tfckpt._edit.patch.keras.editable import CannotFollowError, EditableModel, keys_of
+from tfckpt._edit.patch.keras.order import check_order
+from tfckpt._edit.patch.keras.removal import remove_weights, uncompile
+from tfckpt._readers.keras.source import KerasSource, reading_config
+from tfckpt._storage.tensors.changes import Change
 from tfckpt.errors import Error
 
 
@@ -29,7 +23,7 @@ def config_of(draft: Draft) -> KerasSource | None:
     return draft.keras if draft.keras and not draft.keras.outdated else None
 
 
-def _give_up(draft: Draft, reason: str) -> None:
+def give_up(draft: Draft, reason: str) -> None:
     assert draft.keras is not None
     draft.keras = replace(draft.keras, outdated=reason)
     draft.note(str(draft.old.origin), f"can no longer be saved as a whole Keras model. {reason}")
@@ -42,32 +36,9 @@ def following(draft: Draft) -> Iterator[None]:
         with reading_config(draft.old.origin):
             yield
     except CannotFollowError as error:
-        _give_up(draft, str(error))
+        give_up(draft, str(error))
     except Error as error:
-        _give_up(draft, f"The file {error.cause}")
-
-
-def keras_network(draft: Draft, request: Request) -> Network | None:
-    """The graph that a resize is traced through. A model whose code is not in the file has none."""
-    if (source := config_of(draft)) is None:
-        return None
-    try:
-        network = KerasNetwork(source, draft.old.data)
-    except Error as error:
-        if any(layout.old != layout.new for axes in request.tensors.values() for layout in axes.values()):
-            _give_up(draft, f"The file {error.cause.partition(';')[0]}. Write .weights.h5")
-        return None
-    assume_harmless_ranks(network.graph)
-    return network
-
-
-def follow_resize(draft: Draft, network: Network, resizing: Resizing) -> Network:
-    """Gives the graph of the changed config."""
-    assert draft.keras is not None and isinstance(network, KerasNetwork)
-    with reading_config(draft.old.origin):
-        draft.keras, result, changes = write_sizes(draft.keras, network, draft.old.data, resizing)
-    draft.changes += changes
-    return result
+        give_up(draft, f"The file {error.cause}")
 
 
 def follow_drop(draft: Draft, dropped: Collection[str]) -> None:

@@ -7,9 +7,9 @@ from contextlib import suppress
 
 from tfckpt._edit.draft import Draft
 from tfckpt._edit.keras_model import config_of, following
-from tfckpt._frontends.keras.model import Layer
-from tfckpt._patch.keras.editable import CannotFollowError, EditableModel, keys_of
-from tfckpt._patch.keras.renaming import rename_layers, with_scopes
+from tfckpt._edit.patch.keras.editable import CannotFollowError, EditableModel, keys_of
+from tfckpt._edit.patch.keras.renaming import rename_layers, with_scopes
+from tfckpt._readers.keras.model import KerasLayer
 from tfckpt.errors import EditError, Error
 
 
@@ -20,8 +20,8 @@ class LayerNames:
         self.draft = draft
         self.edited: EditableModel | None = None
         #: Each layer's name after those of the models around it, as in `encoder/dense`.
-        self.scopes: dict[Layer, str] = {}
-        self.new: dict[Layer, str] = {}
+        self.scopes: dict[KerasLayer, str] = {}
+        self.new: dict[KerasLayer, str] = {}
         if source := config_of(draft):
             with suppress(Error):  # the keys can be renamed without it
                 self.edited = EditableModel(source, draft.old.data)
@@ -123,7 +123,7 @@ class LayerNames:
         return moves
 
 
-def _layers(model: Layer, scope: str) -> Iterator[tuple[Layer, str]]:
+def _layers(model: KerasLayer, scope: str) -> Iterator[tuple[KerasLayer, str]]:
     """The layers that have an entry in a model's list. An input that a Sequential only implies has none."""
     for layer in model.children if model.wiring else ():
         if layer.kind != "InputLayer" or layer.stored["class_name"] == "InputLayer":

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from tfckpt._analysis.layers import Layer, find_layers
-from tfckpt._checkpoint import Contents
-from tfckpt._frontends.traced_calls import calls_using
-from tfckpt._passes.inline import flattened, inline_calls
+from tfckpt._graph.passes.inline import flattened, inline_calls
+from tfckpt._layers.recognise import Layer, find_layers
+from tfckpt._model.checkpoint import Contents
+from tfckpt._readers.tensorflow.traced_calls import calls_using
 from tfckpt.errors import Error
 
 

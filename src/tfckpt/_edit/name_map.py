@@ -14,9 +14,9 @@ import re
 import warnings
 from collections.abc import Callable, Iterator
 
-from tfckpt._io import limits
-from tfckpt._io.files import File, file_at
-from tfckpt._io.text import text_of
+from tfckpt._storage.io import limits
+from tfckpt._storage.io.files import File, file_at
+from tfckpt._storage.io.text import text_of
 from tfckpt.errors import EditError
 
 _ARROW = re.compile(r"\s*(?:-+>|=>|\u2192)\s*|\s+=\s+|:\s+(?=\S+$)")

@@ -7,20 +7,20 @@ import re
 from collections.abc import Callable, Mapping
 
 from tfckpt import _names
-from tfckpt._checkpoint import Checkpoint, Contents
 from tfckpt._edit.draft import Draft
 from tfckpt._edit.keras_names import LayerNames
 from tfckpt._edit.name_map import read_name_map
+from tfckpt._edit.patch.object_paths import ATTRIBUTES, with_renamed
+from tfckpt._edit.patch.saved_model.variable_names import move_objects
 from tfckpt._edit.saved_model_names import Renaming, other_names, rename_others
-from tfckpt._formats.read import Path, Source
-from tfckpt._frontends.object_graph import OBJECT_GRAPH_KEY, VALUE_SUFFIX, read_object_graph
-from tfckpt._io.files import file_at
-from tfckpt._ir.network import Network
-from tfckpt._patch.editable import Editable
-from tfckpt._patch.object_paths import ATTRIBUTES, with_renamed
-from tfckpt._patch.references import rename_nodes, rename_partitions
-from tfckpt._patch.saved_model.variable_names import move_objects
-from tfckpt._patch.savers import edit_entries
+from tfckpt._graph.network import Network
+from tfckpt._model.checkpoint import Checkpoint, Contents
+from tfckpt._model.files.read import Path, Source
+from tfckpt._readers.tensorflow.object_graph import OBJECT_GRAPH_KEY, VALUE_SUFFIX, read_object_graph
+from tfckpt._storage.io.files import file_at
+from tfckpt._writers.editable import Editable
+from tfckpt._writers.references import rename_nodes, rename_partitions
+from tfckpt._writers.savers import edit_entries
 from tfckpt.errors import EditError, NotFoundError
 
 _NODE_NAME = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_./-]*")

@@ -6,11 +6,11 @@ from collections.abc import Collection, Iterator
 
 from tfckpt import _names
 from tfckpt._edit.draft import VARIABLES_ONLY, Draft
-from tfckpt._patch.editable import Editable
-from tfckpt._patch.saved_model import keras_dtypes
-from tfckpt._patch.saved_model.keras_metadata import layers_with_keys
-from tfckpt._patch.saved_model.variable_dtypes import handles, set_dtypes, variable_keys
-from tfckpt._tensors.dtypes import DType
+from tfckpt._edit.patch.saved_model import keras_dtypes
+from tfckpt._edit.patch.saved_model.keras_metadata import layers_with_keys
+from tfckpt._edit.patch.saved_model.variable_dtypes import handles, set_dtypes, variable_keys
+from tfckpt._storage.tensors.dtypes import DType
+from tfckpt._writers.editable import Editable
 from tfckpt.errors import EditError
 
 

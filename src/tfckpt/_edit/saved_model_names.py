@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 
 from tfckpt._edit.draft import Draft
-from tfckpt._patch.editable import Editable
-from tfckpt._patch.saved_model.keras_metadata import layers_with_keys
-from tfckpt._patch.saved_model.signature_keys import rename_keys, rename_signatures, signature_keys
-from tfckpt._patch.saved_model.variable_names import name_variables, rename_layers
+from tfckpt._edit.patch.saved_model.keras_metadata import layers_with_keys
+from tfckpt._edit.patch.saved_model.signature_keys import rename_keys, rename_signatures, signature_keys
+from tfckpt._edit.patch.saved_model.variable_names import name_variables, rename_layers
+from tfckpt._writers.editable import Editable
 from tfckpt.errors import EditError
 
 #: Gives a new name, or None to keep the old one.

@@ -1,1 +1,1 @@
-"""Exports that change names and layouts for another framework."""
+"""`export` and `freeze`, a writer for each framework, and the check of what was written."""

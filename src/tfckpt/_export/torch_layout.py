@@ -6,11 +6,12 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 
 from tfckpt import _names
-from tfckpt._checkpoint import Checkpoint, Contents, by_key
 from tfckpt._edit.torch_layout.plan import Placement, plan
-from tfckpt._formats.read import Source, contents_of
-from tfckpt._tensors.changes import Change
-from tfckpt._tensors.tensor import Binding
+from tfckpt._model.checkpoint import Checkpoint, Contents
+from tfckpt._model.files.read import Source, contents_of
+from tfckpt._storage.tensors.changes import Change
+from tfckpt._storage.tensors.data import by_key
+from tfckpt._storage.tensors.tensor import Binding
 
 _RECURRENT = re.compile(r"lstm|gru|rnn|recurrent_kernel", re.IGNORECASE)
 _DROPPED = {"optimizer": "optimizer state", "average": "moving averages", "other": "bookkeeping"}

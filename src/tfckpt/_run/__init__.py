@@ -1,1 +1,1 @@
-"""The two engines that run a model: TensorFlow and ONNX Runtime."""
+"""Running a model: the two engines, what to feed it, and pictures as feeds."""

@@ -7,10 +7,10 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, TypeAlias
 
-from tfckpt._ir.graph import Value
+from tfckpt._graph.graph import Value
 from tfckpt._lazy import Array
-from tfckpt._program.names import Target
-from tfckpt._program.program import Program
+from tfckpt._model.program.names import Target
+from tfckpt._model.program.program import Program
 from tfckpt._run.refused import RefusedError
 from tfckpt.errors import Error, UnsupportedError, UsageError
 

@@ -6,17 +6,17 @@ import re
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
-from tfckpt._export.onnx.files import in_memory
-from tfckpt._export.onnx.tidy import graphs_in
-from tfckpt._export.onnx.translate import for_running
-from tfckpt._ir.graph import Node, Value, needed
-from tfckpt._ir.shapes import PartialShape
+from tfckpt._graph.graph import Node, Value, needed
+from tfckpt._graph.ops import Trait, has
+from tfckpt._graph.shapes import PartialShape
 from tfckpt._lazy import Array
-from tfckpt._ops import Trait, has
-from tfckpt._program.names import Target, name_of
-from tfckpt._program.program import Program, by_name
+from tfckpt._model.program.names import Target, name_of
+from tfckpt._model.program.program import Program, by_name
 from tfckpt._run.onnx_session import OnnxSession, onnx_runtime
-from tfckpt._tensors.dtypes import DType
+from tfckpt._storage.tensors.dtypes import DType
+from tfckpt._translate.onnx.files import in_memory
+from tfckpt._translate.onnx.tidy import graphs_in
+from tfckpt._translate.onnx.translate import for_running
 from tfckpt.errors import UnsupportedError
 
 NEEDS_TENSORFLOW = "needs TensorFlow. Run `pip install tensorflow` if you lack it, and leave out --engine onnx"

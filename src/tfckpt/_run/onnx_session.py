@@ -10,11 +10,11 @@ import re
 from collections.abc import Mapping
 from types import ModuleType
 
-from tfckpt._export.onnx.facts import FAULT
-from tfckpt._ir.graph import Node
-from tfckpt._ir.shapes import PartialShape
+from tfckpt._graph.graph import Node
+from tfckpt._graph.shapes import PartialShape
 from tfckpt._lazy import Array, extra, np
-from tfckpt._tensors.data import Data, strings
+from tfckpt._storage.tensors.data import Data, strings
+from tfckpt._translate.onnx.op_types import FAULT
 from tfckpt.errors import UnsupportedError, UsageError
 
 _FATAL_ONLY = 4

@@ -9,18 +9,18 @@ from functools import lru_cache
 from typing import Any, Self
 
 from tfckpt import _names
-from tfckpt._checkpoint import Checkpoint
-from tfckpt._formats.read import Path, Source, contents_of
-from tfckpt._ir.graph import Value, needed
+from tfckpt._graph.graph import Value, needed
 from tfckpt._lazy import Array, np
-from tfckpt._program.ends import default_outputs
-from tfckpt._program.feeds import checked
-from tfckpt._program.inference import has_initial_values
-from tfckpt._program.loading import runnable, scratch_for
-from tfckpt._program.modes import Form, Modes
-from tfckpt._program.names import Target, resolve, resolve_value, with_tags
-from tfckpt._program.program import Program, by_name
-from tfckpt._program.state import identity
+from tfckpt._model.checkpoint import Checkpoint
+from tfckpt._model.files.read import Path, Source, contents_of
+from tfckpt._model.program.feeds import checked
+from tfckpt._model.program.inference import has_initial_values
+from tfckpt._model.program.loading import runnable, scratch_for
+from tfckpt._model.program.modes import Form, Modes
+from tfckpt._model.program.names import Target, resolve, resolve_value, with_tags
+from tfckpt._model.program.program import Program, by_name
+from tfckpt._model.program.signature import default_outputs
+from tfckpt._model.program.state import identity
 from tfckpt._run.engines import Engine, Engines
 from tfckpt.errors import UsageError
 
@@ -174,7 +174,7 @@ class Model:
 
     def save(self, path: Path, *, overwrite: bool = False) -> str:
         """Write the whole checkpoint, with its graph and the variables' present values. Returns its path."""
-        from tfckpt._formats.write import save
+        from tfckpt._model.files.write import save
         from tfckpt._run.tensorflow.saving import current_contents
 
         engines, program = self._open_engines(), self._program

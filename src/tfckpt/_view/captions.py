@@ -9,10 +9,10 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from tfckpt._analysis.layers import Layer, LayerWeight
-from tfckpt._ir.graph import OPAQUE
+from tfckpt._graph.graph import OPAQUE
+from tfckpt._layers.recognise import Layer, LayerWeight
 from tfckpt._view.cards import Card
-from tfckpt._view.ops import Op
+from tfckpt._view.ops import DrawnOp
 
 #: Each kind of layer: the family that gives its colour, and its name when there are several.
 _KINDS = {
@@ -100,7 +100,7 @@ def _of_layers(card: Card) -> Caption:
     return Caption(words, _KINDS.get(largest.kind, _NORMALISATIONS)[0], repeats)
 
 
-def _op_words(op: Op) -> str:
+def _op_words(op: DrawnOp) -> str:
     window = op.node.attrs.get("ksize") if "Pool" in op.op else None
     if type(window) is tuple and len(window) > 2:
         sides = window[2:] if str(op.node.attrs.get("data_format")).startswith("NC") else window[1:-1]

@@ -7,8 +7,8 @@ from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from tfckpt._analysis.layers import Layer
-from tfckpt._view.ops import Op
+from tfckpt._layers.recognise import Layer
+from tfckpt._view.ops import DrawnOp
 
 _DEEPEST = 24
 _DOMINANT = 0.6
@@ -23,7 +23,7 @@ class Card:
     scope: str = ""
     children: list[Card] = field(default_factory=list)
     #: For a card without children: its op, the numbers of the tensors that it applies, and the layers it stands for.
-    op: Op | None = None
+    op: DrawnOp | None = None
     tensors: tuple[int, ...] = ()
     own_layers: Sequence[Layer] = ()
     #: For a group of cards that are all alike, how many there are.
@@ -35,7 +35,7 @@ class Card:
         return [leaf for child in self.children for leaf in child.leaves] if self.children else [self]
 
     @cached_property
-    def ops(self) -> list[Op]:
+    def ops(self) -> list[DrawnOp]:
         return [leaf.op for leaf in self.leaves if leaf.op]
 
     @cached_property

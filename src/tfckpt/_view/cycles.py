@@ -11,10 +11,10 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from tfckpt._ir.walks import reach, sources_first
+from tfckpt._graph.walks import reach, sources_first
 from tfckpt._view.cards import Card
 from tfckpt._view.layout import neighbours
-from tfckpt._view.ops import Op
+from tfckpt._view.ops import DrawnOp
 
 T = TypeVar("T", bound=Hashable)
 
@@ -35,13 +35,13 @@ def cycles_among(items: Sequence[T], links: Iterable[tuple[T, T]]) -> list[list[
     return [sorted(group, key=place.__getitem__) for group in groups if len(group) > 1]
 
 
-def _turns(cards: list[Card], sources: Mapping[Op, list[Op]]) -> list[tuple[Card, set[Op]]]:
+def _turns(cards: list[Card], sources: Mapping[DrawnOp, list[DrawnOp]]) -> list[tuple[Card, set[DrawnOp]]]:
     """An order in which the ops could run, keeping to one card for as long as it has an op that is ready."""
     card_of = {op: card for card in cards for op in card.ops}
     edges = [(source, op) for op in card_of for source in sources[op] if source in card_of]
     targets, waiting = neighbours(edges)[1], Counter(op for _, op in edges)
     from_others = Counter(card_of[op] for source, op in edges if card_of[source] is not card_of[op])
-    ready: dict[Card, list[Op]] = defaultdict(list)
+    ready: dict[Card, list[DrawnOp]] = defaultdict(list)
     for op in card_of:
         if not waiting[op]:
             ready[card_of[op]].append(op)
@@ -59,7 +59,7 @@ def _turns(cards: list[Card], sources: Mapping[Op, list[Op]]) -> list[tuple[Card
     return turns
 
 
-def _parts(card: Card, turn_of: Mapping[Op, int]) -> dict[int, Card]:
+def _parts(card: Card, turn_of: Mapping[DrawnOp, int]) -> dict[int, Card]:
     """The card's part in each turn."""
     if card.op:
         return {turn_of[card.op]: card}
@@ -80,7 +80,9 @@ def _parts(card: Card, turn_of: Mapping[Op, int]) -> dict[int, Card]:
     return parts
 
 
-def without_cycles(cards: list[Card], links: Iterable[tuple[Card, Card]], sources: Mapping[Op, list[Op]]) -> list[Card]:
+def without_cycles(
+    cards: list[Card], links: Iterable[tuple[Card, Card]], sources: Mapping[DrawnOp, list[DrawnOp]]
+) -> list[Card]:
     """The cards, with parts in place of those that lie on a cycle. `sources` is the graph of ops, which has none."""
     if not any(card.children for card in cards):
         return cards

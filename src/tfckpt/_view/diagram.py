@@ -15,7 +15,7 @@ from tfckpt._view.layer_groups import layer_groups, repeat_groups
 from tfckpt._view.levels import MOST_PORTS, Links, level_entry
 from tfckpt._view.linked_cards import Level
 from tfckpt._view.network import Drawn
-from tfckpt._view.ops import Op
+from tfckpt._view.ops import DrawnOp
 
 _CROWDED = 10
 #: These Keras classes hold other layers, and may be opened to fill the first screen.
@@ -61,20 +61,20 @@ def _tree(drawn: Drawn, folded: Folded, loops: set[str]) -> Card:
     return root
 
 
-class _Builder:
+class _DiagramBuilder:
     def __init__(self, drawn: Drawn, wires: list[Wire], loops: set[str]) -> None:
         self.drawn, self.loops = drawn, loops
         self.details: dict[Card, dict[str, Any]] = {}
-        self.arriving: dict[Op, list[Wire]] = defaultdict(list)
-        self.leaving: dict[Op, list[Wire]] = defaultdict(list)
-        self.sources: dict[Op, list[Op]] = defaultdict(list)
+        self.arriving: dict[DrawnOp, list[Wire]] = defaultdict(list)
+        self.leaving: dict[DrawnOp, list[Wire]] = defaultdict(list)
+        self.sources: dict[DrawnOp, list[DrawnOp]] = defaultdict(list)
         for wire in wires:
             self.arriving[wire.target].append(wire)
             self.leaving[wire.source].append(wire)
             if wire.kind != "again" and not wire.across:
                 self.sources[wire.target].append(wire.source)
         #: The card that stands for each op, seen from the level being built.
-        self.seen_as: dict[Op, Card] = {}
+        self.seen_as: dict[DrawnOp, Card] = {}
 
     def _claim(self, card: Card) -> None:
         self.seen_as.update(dict.fromkeys(card.ops, card))
@@ -135,6 +135,6 @@ class _Builder:
 
 def graph_diagram(drawn: Drawn, folded: Folded) -> list[dict[str, Any]]:
     loops = {op.loop for op in drawn.ops if op.loop and not op.hidden}
-    root, builder = _tree(drawn, folded, loops), _Builder(drawn, folded.wires, loops)
+    root, builder = _tree(drawn, folded, loops), _DiagramBuilder(drawn, folded.wires, loops)
     builder.build(root, is_root=True)
     return card_rows(root, builder.details)

@@ -10,24 +10,24 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple
 
-from tfckpt._analysis.layers import Layer
 from tfckpt._analysis.output_candidates import is_named
 from tfckpt._analysis.parts import REDUCTIONS, SHAPE_OPS
-from tfckpt._ir.graph import ARGUMENT
-from tfckpt._ir.walks import reach
-from tfckpt._ops import Trait, has, ops_with, source_of
-from tfckpt._passes.bodies import CONTROL_FLOW_OPS, LOOP_OPS
-from tfckpt._passes.frames import is_loop_switch, plain_op
+from tfckpt._graph.graph import ARGUMENT
+from tfckpt._graph.ops import Trait, has, ops_with, source_of
+from tfckpt._graph.passes.bodies import CONTROL_FLOW_OPS, LOOP_OPS
+from tfckpt._graph.passes.frames import is_loop_switch, plain_op
+from tfckpt._graph.walks import reach
+from tfckpt._layers.recognise import Layer
 from tfckpt._view.network import Drawn
-from tfckpt._view.ops import Op, Port
+from tfckpt._view.ops import DrawnOp, Port
 
 #: A layer of these kinds works on data even in a graph without inputs, where the data is a variable.
 _APPLIED_KINDS = ("dense", "convolution")
 
 
 class Wire(NamedTuple):
-    source: Op
-    target: Op
+    source: DrawnOp
+    target: DrawnOp
     #: `again` takes a loop's variable to the next step, and `order` carries nothing.
     kind: Literal["data", "again", "order"]
     port: Port | None
@@ -42,9 +42,9 @@ class Wire(NamedTuple):
 
 class Folded(NamedTuple):
     #: The ops that get a card, each with the numbers of the tensors that it applies.
-    tensors: dict[Op, tuple[int, ...]]
+    tensors: dict[DrawnOp, tuple[int, ...]]
     #: The layers that each of those ops stands for.
-    layers: dict[Op, list[Layer]]
+    layers: dict[DrawnOp, list[Layer]]
     wires: list[Wire]
 
 
@@ -55,24 +55,24 @@ def _is_list(port: Port) -> bool:
     return is_array or (dtype is not None and dtype.name == "variant")
 
 
-def _wire(source: Op, target: Op, kind: Literal["data", "again"], port: Port) -> Wire:
+def _wire(source: DrawnOp, target: DrawnOp, kind: Literal["data", "again"], port: Port) -> Wire:
     shape = port.shape
     is_scalar = shape == () or (shape is None and source.op.startswith("Placeholder"))
     return Wire(source, target, kind, port, source.hidden != target.hidden or (is_scalar and not _is_list(port)))
 
 
-def _last_value(leaving: Op) -> Port | None:
+def _last_value(leaving: DrawnOp) -> Port | None:
     """What a TensorFlow 1 loop's last step gives an Exit, by way of the Merge and the Switch."""
     merges = (port.op for switch in leaving.inputs for port in switch.op.inputs[:1])
     return next((merge.again for merge in merges), None)
 
 
-def _inputs(op: Op) -> list[Port]:
+def _inputs(op: DrawnOp) -> list[Port]:
     last = _last_value(op) if plain_op(op.node) == "Exit" else None
     return [last] if last else op.inputs
 
 
-class Folder:
+class OpFolder:
     def __init__(self, drawn: Drawn, weights: Mapping[str, int]) -> None:
         """`weights` numbers the keys that cards show."""
         self.ops, self.layers, self.weights = drawn.ops, drawn.layers, weights
@@ -83,7 +83,7 @@ class Folder:
         self.sources = {op: list(map(self.origin, _inputs(op))) for op in self.ops if op not in self.handing}
         self.live = self._live()
 
-    def _hands_on(self, op: Op) -> bool:
+    def _hands_on(self, op: DrawnOp) -> bool:
         if op.again is not None:  # a list that collects the steps' results is no state worth drawing
             written = op.again.op.inputs if op.op != ARGUMENT else [op.again]
             return bool(op.inputs) and any(map(_is_list, written))
@@ -96,7 +96,7 @@ class Folder:
         passes = has(op.node, Trait.PASSES | Trait.READS | Trait.ROUTES)
         return passes or op.op == ARGUMENT or (op.op in LOOP_OPS and len(op.inputs) == len(op.node.outputs))
 
-    def _is_whole_layer(self, identity: Op) -> bool:
+    def _is_whole_layer(self, identity: DrawnOp) -> bool:
         """In Keras, an Identity repeats its layer's result. A layer such as Dropout does nothing else."""
         is_layer = self.classes.get(identity.name, "InputLayer") != "InputLayer"
         return is_layer and not source_of(identity.node.outputs[0]).name.startswith(f"{identity.name}/")
@@ -113,17 +113,17 @@ class Folder:
         self._origins.update(dict.fromkeys(passed, port))
         return port
 
-    def _ingredients(self, op: Op) -> list[Op]:
+    def _ingredients(self, op: DrawnOp) -> list[DrawnOp]:
         """The ops whose values its own is made of. A shape or a condition is not among them."""
         ports = [] if op.op in SHAPE_OPS else self.sources.get(op, [])
         ports = ports[:1] if plain_op(op.node) == "Switch" else ports
         return [port.op for port in (*ports, *([self.origin(op.again)] if op.again else []))]
 
-    def _feeding(self, op: Op) -> list[Op]:
+    def _feeding(self, op: DrawnOp) -> list[DrawnOp]:
         ports = (*self.sources.get(op, ()), *([self.origin(op.again)] if op.again else []))
         return [port.op for port in ports]
 
-    def _live(self) -> set[Op]:
+    def _live(self) -> set[DrawnOp]:
         """The ops whose values depend on data."""
         results = defaultdict(list)
         for op in self.sources:
@@ -138,7 +138,7 @@ class Folder:
         ahead = reach(others, lambda op: [source for source in self._feeding(op) if source not in live])
         return live | {op for op in ahead if op.mark or not (op.op == "Const" or has(op.node, Trait.VARIABLE))}
 
-    def _model(self) -> set[Op]:
+    def _model(self) -> set[DrawnOp]:
         """The live ops that lead to a result. Others only decide how long a loop runs, or how large a tensor is."""
         read = {port.op for op in self.ops if not op.hidden for port in (*op.inputs, op.again) if port}
         ends = [op for op in self.ops if op not in read and not op.hidden and not op.enclosed and op.node.outputs]
@@ -147,9 +147,9 @@ class Folder:
         starts = [*filter(visible.__contains__, ends), *(op for op in self.ops if op.mark)]
         return reach(starts, lambda op: filter(visible.__contains__, self._feeding(op)))
 
-    def _applied(self, shown: set[Op]) -> dict[Op, list[str]]:
+    def _applied(self, shown: set[DrawnOp]) -> dict[DrawnOp, list[str]]:
         """The weights that each op applies. A sum over a weight, as in weight decay, does not apply it."""
-        held: dict[Op, list[str]] = {}
+        held: dict[DrawnOp, list[str]] = {}
         applied = {}
         for op in self.sources:
             keys = [op.key] if op.key in self.weights and op.key else []
@@ -160,7 +160,7 @@ class Folder:
                 held[op] = list(dict.fromkeys(keys))
         return applied
 
-    def _wires(self, op: Op, shown: Mapping[Op, object], training: bool) -> Iterator[Wire]:
+    def _wires(self, op: DrawnOp, shown: Mapping[DrawnOp, object], training: bool) -> Iterator[Wire]:
         for given, port in zip(_inputs(op), self.sources[op], strict=True):
             if port.op in shown:
                 # What leaves a loop or a Keras layer has a better name outside it.
@@ -192,6 +192,8 @@ class Folder:
         if hidden:
             yield self._folded(tensors | dict.fromkeys(hidden, ()), layers, training=True)
 
-    def _folded(self, tensors: dict[Op, tuple[int, ...]], layers: dict[Op, list[Layer]], training: bool) -> Folded:
+    def _folded(
+        self, tensors: dict[DrawnOp, tuple[int, ...]], layers: dict[DrawnOp, list[Layer]], training: bool
+    ) -> Folded:
         tensors = {op: tensors[op] for op in self.ops if op in tensors}
         return Folded(tensors, layers, [wire for op in tensors for wire in self._wires(op, tensors, training)])

@@ -8,12 +8,12 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping
 
-from tfckpt._analysis.layers import Layer
 from tfckpt._analysis.output_candidates import is_named
+from tfckpt._layers.recognise import Layer
 from tfckpt._view.cards import Card, repeated
 from tfckpt._view.cycles import cycles_among
 from tfckpt._view.linked_cards import Level
-from tfckpt._view.ops import Op
+from tfckpt._view.ops import DrawnOp
 
 _ACTIVATIONS = frozenset({"Relu", "Relu6", "LeakyRelu", "Elu", "Selu", "Tanh", "Sigmoid", "Softplus", "Softsign"})
 #: Two uses of the same weights, as in a Siamese network, are the model's design. More are drawn once.
@@ -27,7 +27,9 @@ def _is_loose(card: Card) -> bool:
     return card.op is not None and card.label.rpartition("/")[2] == card.op.name.rpartition("/")[2]
 
 
-def _what_follows(last: Card, level: Level, card_of: Mapping[Op, Card], ops_of: Mapping[Layer, list[Op]]) -> list[Card]:
+def _what_follows(
+    last: Card, level: Level, card_of: Mapping[DrawnOp, Card], ops_of: Mapping[Layer, list[DrawnOp]]
+) -> list[Card]:
     """The normalisation or the activation that alone takes a layer's result."""
     following = level.targets[last]
     if len(following) != 1 or following[0].marks or following[0].main_layers:
@@ -39,7 +41,7 @@ def _what_follows(last: Card, level: Level, card_of: Mapping[Op, Card], ops_of: 
     return [card] if is_norm else []
 
 
-def layer_groups(level: Level, ops_of: Mapping[Layer, list[Op]]) -> list[Card]:
+def layer_groups(level: Level, ops_of: Mapping[Layer, list[DrawnOp]]) -> list[Card]:
     """One card for each layer whose ops lie loose, such as a MatMul, an Add and a Relu."""
     card_of = {op: card for card in level.cards for op in card.ops}
     place = {card: number for number, card in enumerate(level.in_flow_order())}

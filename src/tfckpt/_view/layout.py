@@ -13,7 +13,7 @@ from collections.abc import Hashable, Iterable, Mapping
 from functools import lru_cache
 from typing import NamedTuple, TypeAlias, TypeVar
 
-from tfckpt._ir.walks import reach, sources_first
+from tfckpt._graph.walks import reach, sources_first
 
 T = TypeVar("T", bound=Hashable)
 Edge: TypeAlias = tuple[int, int]

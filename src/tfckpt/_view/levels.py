@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
-from tfckpt._ir.shapes import PartialShape
+from tfckpt._graph.shapes import PartialShape
 from tfckpt._view.cards import Card
 from tfckpt._view.folding import Wire
 from tfckpt._view.layout import Edge, Layout, lay_out, neighbours

@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tfckpt._analysis.inputs_and_outputs import Finder, Input, Output
-from tfckpt._analysis.layers import Layer, find_layers
 from tfckpt._analysis.parts import Parts
-from tfckpt._checkpoint import Contents
-from tfckpt._frontends.default_call import with_default_call
-from tfckpt._ir.graph import Graph, Node
-from tfckpt._ir.network import Network
-from tfckpt._passes.inline import flattened
-from tfckpt._passes.prune import prune
-from tfckpt._program.state import objects_of
-from tfckpt._view.ops import Op, Port, list_ops
+from tfckpt._graph.graph import Graph, Node
+from tfckpt._graph.network import Network
+from tfckpt._graph.passes.inline import flattened
+from tfckpt._graph.passes.prune import prune
+from tfckpt._layers.recognise import Layer, find_layers
+from tfckpt._model.checkpoint import Contents
+from tfckpt._model.program.state import objects_of
+from tfckpt._readers.tensorflow.default_call import with_default_call
+from tfckpt._view.ops import DrawnOp, Port, list_ops
 from tfckpt._view.training import hidden_nodes
 
 #: The likeliest outputs come first; marking every loose end would mark nothing.
@@ -34,9 +34,9 @@ class Endpoint(NamedTuple):
 
 class Drawn(NamedTuple):
     network: Network
-    ops: list[Op]
+    ops: list[DrawnOp]
     #: Each use of a layer with its ops, the one at its heart first.
-    layers: dict[Layer, list[Op]]
+    layers: dict[Layer, list[DrawnOp]]
     endpoints: list[Endpoint]
 
 
@@ -61,15 +61,15 @@ def _key(node: Node, contents: Contents) -> str | None:
     return node.name if frozen and node.name in contents.data else None
 
 
-def _output_op(port: Port, key: str, ops: list[Op]) -> Port:
+def _output_op(port: Port, key: str, ops: list[DrawnOp]) -> Port:
     """Add an op that stands for a signature's output. The node that gives it may give the others too."""
     value = port.value
     node = Graph().add(key, "Output", [value], {}, [(value.dtype, value.shape)])
-    ops.append(Op(len(ops), key, node, inputs=[port]))
+    ops.append(DrawnOp(len(ops), key, node, inputs=[port]))
     return Port(ops[-1], 0)
 
 
-def _endpoints(finder: Finder, ops: list[Op], by_position: bool) -> list[Endpoint]:
+def _endpoints(finder: Finder, ops: list[DrawnOp], by_position: bool) -> list[Endpoint]:
     """`by_position` is for a SavedModel with no signature, whose results are numbered."""
     network, found = finder.network, finder.endpoints()
     outermost, by_key = {op.node: op for op in ops if not op.within}, goes_by_keys(network)
@@ -93,7 +93,7 @@ def _endpoints(finder: Finder, ops: list[Op], by_position: bool) -> list[Endpoin
     return endpoints
 
 
-def _hide_training(ops: list[Op], endpoints: list[Endpoint], parts: Parts, contents: Contents) -> None:
+def _hide_training(ops: list[DrawnOp], endpoints: list[Endpoint], parts: Parts, contents: Contents) -> None:
     roles = {op.node: contents.binding(op.key).role for op in ops if op.key and not op.within}
     inputs = {end.port.op.node for end in endpoints if end.mark == "input"}
     hidden = hidden_nodes(parts, [end.port.op.node for end in endpoints], inputs, roles)
@@ -101,7 +101,7 @@ def _hide_training(ops: list[Op], endpoints: list[Endpoint], parts: Parts, conte
         op.hidden = hidden.get(op.within[0] if op.within else op.node, "")
 
 
-def _located(layers: list[Layer], ops: list[Op]) -> dict[Layer, list[Op]]:
+def _located(layers: list[Layer], ops: list[DrawnOp]) -> dict[Layer, list[DrawnOp]]:
     by_place = {(op.within, op.node): op for op in ops}
     places = {layer: [(tuple(layer.within), node) for node in (layer.node, *layer.nodes)] for layer in layers}
     located = {layer: [by_place[place] for place in own if place in by_place] for layer, own in places.items()}

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from tfckpt._analysis.inputs_and_outputs import small_constant
-from tfckpt._ir.attributes import Function, ShapeAttr
-from tfckpt._ir.shapes import shape_text
-from tfckpt._tensors.data import Data
-from tfckpt._tensors.dtypes import DType
-from tfckpt._view.ops import Op, Port
+from tfckpt._graph.attributes import Function, ShapeAttr
+from tfckpt._graph.shapes import shape_text
+from tfckpt._storage.tensors.data import Data
+from tfckpt._storage.tensors.dtypes import DType
+from tfckpt._view.ops import DrawnOp, Port
 from tfckpt._view.private import Private
 from tfckpt.errors import Error
 
@@ -34,7 +34,7 @@ def _text(item: Any) -> str:
     return "" if item is None else f"{item:.7g}" if isinstance(item, float) else str(item)
 
 
-def _attribute(op: Op, name: str, private: Private) -> str:
+def _attribute(op: DrawnOp, name: str, private: Private) -> str:
     try:
         small = small_constant(op.node) if name == "value" else None
         text = _text(op.node.attrs.get(name)) if small is None else str(small)
@@ -43,7 +43,7 @@ def _attribute(op: Op, name: str, private: Private) -> str:
         return "(damaged)"
 
 
-def _attributes(op: Op, private: Private) -> dict[str, str]:
+def _attributes(op: DrawnOp, private: Private) -> dict[str, str]:
     # The attribute T is the dtype, which the outputs show.
     shown = (name for name in op.node.attrs if name != "T" and not name.startswith("_"))
     names = ["value"] if op.op == "Const" else sorted(shown)
@@ -56,7 +56,7 @@ def port_row(port: Port) -> int | list[int]:
     return [port.op.number, port.number] if port.number else port.op.number
 
 
-def op_rows(ops: list[Op], numbers: Mapping[str, int], private: Private) -> list[list[Any]]:
+def op_rows(ops: list[DrawnOp], numbers: Mapping[str, int], private: Private) -> list[list[Any]]:
     """One row for each op, in the order that model.js unpacks."""
     return [
         [

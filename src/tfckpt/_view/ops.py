@@ -6,17 +6,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tfckpt._ir.graph import ARGUMENT, BACK_EDGES, Graph, Node, Value
-from tfckpt._ir.shapes import PartialShape
-from tfckpt._passes.bodies import IF_OPS, LOOP_OPS, branches, is_well_formed, unchanging
-from tfckpt._passes.inline import DEEPEST, MOST_NODES
+from tfckpt._graph.graph import ARGUMENT, BACK_EDGES, Graph, Node, Value
+from tfckpt._graph.passes.bodies import IF_OPS, LOOP_OPS, branches, is_well_formed, unchanging
+from tfckpt._graph.passes.inline import DEEPEST, MOST_NODES
+from tfckpt._graph.shapes import PartialShape
 from tfckpt.errors import UnsupportedError
 
 
 class Port(NamedTuple):
     """One output of an op."""
 
-    op: Op
+    op: DrawnOp
     number: int
 
     @property
@@ -29,7 +29,7 @@ class Port(NamedTuple):
 
 
 @dataclass(eq=False, slots=True)
-class Op:
+class DrawnOp:
     """A node in one place. Two loops may run the same body, whose nodes are then two ops each."""
 
     number: int
@@ -42,7 +42,7 @@ class Op:
     #: For a variable of a loop: its value for the next step, and the loop's scope.
     again: Port | None = None
     loop: str = ""
-    after: list[Op] = field(default_factory=list)
+    after: list[DrawnOp] = field(default_factory=list)
     #: The checkpoint's key, for a variable or a frozen graph's constant.
     key: str | None = None
     #: What it is for, if it is no part of the model.
@@ -59,16 +59,18 @@ class Op:
 
 class _Lister:
     def __init__(self) -> None:
-        self.ops: list[Op] = []
+        self.ops: list[DrawnOp] = []
 
-    def graph(self, graph: Graph, scope: str, within: tuple[Node, ...], given: Mapping[Value, Port]) -> dict[Node, Op]:
+    def graph(
+        self, graph: Graph, scope: str, within: tuple[Node, ...], given: Mapping[Value, Port]
+    ) -> dict[Node, DrawnOp]:
         if len(within) > DEEPEST or len(self.ops) > MOST_NODES:
             raise UnsupportedError("has loops and branches that nest too deeply to draw", file=graph.file)
-        own: dict[Node, Op] = {}
+        own: dict[Node, DrawnOp] = {}
         for node in graph.order:
             name = _scoped(node, scope, within)
             inner = self._bodies(node, name, within, own) if is_well_formed(node) else None
-            op = own[node] = Op(len(self.ops), name, node, within)
+            op = own[node] = DrawnOp(len(self.ops), name, node, within)
             self.ops.append(op)
             if node.op == ARGUMENT:
                 op.inputs = [given[value] for value in node.outputs if value in given]
@@ -81,7 +83,7 @@ class _Lister:
                 own[user].again, own[user].loop = Port(own[node], 0), own[user].name.rpartition("/")[0]
         return own
 
-    def _bodies(self, node: Node, name: str, within: tuple[Node, ...], outer: dict[Node, Op]) -> list[Port]:
+    def _bodies(self, node: Node, name: str, within: tuple[Node, ...], outer: dict[Node, DrawnOp]) -> list[Port]:
         """List the ops that an If or a While runs, and give their results."""
         within = (*within, node)
         if node.op in LOOP_OPS and (body := node.body("body")):
@@ -107,17 +109,17 @@ def _scoped(node: Node, scope: str, within: tuple[Node, ...]) -> str:
     return scope + node.name.removeprefix(f"{holder}/").removeprefix(f"{holder.rpartition('/')[2]}/")
 
 
-def _ports(values: Sequence[Value], ops: Mapping[Node, Op]) -> list[Port]:
+def _ports(values: Sequence[Value], ops: Mapping[Node, DrawnOp]) -> list[Port]:
     """A damaged graph may name nodes that it lacks, or that depend on themselves. Those edges are left out."""
     return [Port(ops[value.node], value.number) for value in values if value.node in ops]
 
 
-def _given(arguments: Sequence[Value], values: Sequence[Value], ops: Mapping[Node, Op]) -> dict[Value, Port]:
+def _given(arguments: Sequence[Value], values: Sequence[Value], ops: Mapping[Node, DrawnOp]) -> dict[Value, Port]:
     pairs = zip(arguments, values, strict=True)
     return {argument: Port(ops[value.node], value.number) for argument, value in pairs if value.node in ops}
 
 
-def list_ops(graph: Graph) -> list[Op]:
+def list_ops(graph: Graph) -> list[DrawnOp]:
     """Each op comes after its inputs, and its `number` is its place in the list."""
     lister = _Lister()
     lister.graph(graph, "", (), {})

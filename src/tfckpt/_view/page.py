@@ -11,16 +11,16 @@ from importlib import resources
 from string import Template
 from typing import Any
 
-from tfckpt._checkpoint import Checkpoint, Contents
 from tfckpt._collector import collector_paused
-from tfckpt._formats.downloads import entered
-from tfckpt._formats.endings import refuse_other_ending
-from tfckpt._formats.read import Path, Source, contents_of
-from tfckpt._formats.read import open as open_checkpoint
-from tfckpt._io.files import file_at, output_at
-from tfckpt._io.staging import check_output, staged_file
+from tfckpt._model.checkpoint import Checkpoint, Contents
+from tfckpt._model.files.downloads import entered
+from tfckpt._model.files.endings import refuse_other_ending
+from tfckpt._model.files.read import Path, Source, contents_of
+from tfckpt._model.files.read import open as open_checkpoint
+from tfckpt._storage.io.files import file_at, output_at
+from tfckpt._storage.io.staging import check_output, staged_file
 from tfckpt._view.diagram import card_rows, graph_diagram
-from tfckpt._view.folding import Folder
+from tfckpt._view.folding import OpFolder
 from tfckpt._view.network import Drawn, goes_by_keys, read_network
 from tfckpt._view.op_rows import op_rows, port_row
 from tfckpt._view.private import Private
@@ -76,7 +76,7 @@ def _diagrams(contents: Contents, drawn: Drawn | None) -> dict[str, Any]:
         "notes": [],
         "ops": op_rows(drawn.ops, numbers, Private(contents)),
         "endpoints": [[port_row(port), *rest] for port, *rest in drawn.endpoints],
-        "diagrams": [graph_diagram(drawn, folded) for folded in Folder(drawn, weights).fold()],
+        "diagrams": [graph_diagram(drawn, folded) for folded in OpFolder(drawn, weights).fold()],
         "keyed": goes_by_keys(drawn.network),
     }
 

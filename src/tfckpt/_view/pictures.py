@@ -12,8 +12,8 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from tfckpt._lazy import Array, np
-from tfckpt._stats import real
-from tfckpt._tensors.regions import Shape
+from tfckpt._model.stats import real
+from tfckpt._storage.tensors.regions import Shape
 
 _LARGEST_FILTER = 16
 _MOST_FILTERS = 64
@@ -23,7 +23,7 @@ _NOT_FINITE = -128
 _BULK, _FAR_OUT = 0.95, 4
 
 
-class Side(NamedTuple):
+class PictureSide(NamedTuple):
     """One dimension of a picture: `taken` places, spread evenly over `length`, which lie `stride` values apart."""
 
     taken: int
@@ -34,9 +34,9 @@ class Side(NamedTuple):
         return np.arange(self.taken, dtype=np.int64) * (self.length - 1) // max(self.taken - 1, 1) * self.stride
 
 
-class Plan(NamedTuple):
+class PicturePlan(NamedTuple):
     kind: str
-    sides: list[Side]
+    sides: list[PictureSide]
     caption: str
 
 
@@ -44,7 +44,7 @@ def _counted(shown: int, count: int, noun: str) -> str:
     return f"{shown:,} of " * (shown < count) + f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def _filters(shape: Shape, cells: int, axes: str) -> Plan:
+def _filters(shape: Shape, cells: int, axes: str) -> PicturePlan:
     """The sides are the filter, the row, the column and the colour. A kernel is HWIO unless `axes` says otherwise."""
     height, width, third, fourth = shape
     (channels, channel_stride), (filters, stride) = sizes = (third, fourth), (fourth, 1)
@@ -61,27 +61,32 @@ def _filters(shape: Shape, cells: int, axes: str) -> Plan:
         words += ", 3 channels as RGB" if channels == 3 else f", channel 0 of {channels:,}"
     colours = 3 if kind == "colour" else 1
     shown = max(1, min(filters, _MOST_FILTERS, cells // (height * width * colours)))
-    window = [Side(height, height, width * third * fourth), Side(width, width, third * fourth)]
+    window = [PictureSide(height, height, width * third * fourth), PictureSide(width, width, third * fourth)]
     counts = {f"{noun}s": _counted(shown, filters, noun) for noun in ("filter", "slice", "channel")}
-    return Plan(
-        kind, [Side(shown, shown, stride), *window, Side(colours, colours, channel_stride)], words.format(**counts)
+    return PicturePlan(
+        kind,
+        [PictureSide(shown, shown, stride), *window, PictureSide(colours, colours, channel_stride)],
+        words.format(**counts),
     )
 
 
-def _plan(shape: Shape, cells: int, axes: str) -> Plan:
+def _plan(shape: Shape, cells: int, axes: str) -> PicturePlan:
     is_window = len(shape) == 4 and min(shape[:2]) > 1 and max(shape[:2]) <= _LARGEST_FILTER
     if is_window and axes[:2] in ("", "HW"):
         return _filters(shape, cells, axes)
     size = math.prod(shape)
     if size in shape:
-        sides = [Side(min(size, cells, _LONGEST_SIDE), size, 1)]
+        sides = [PictureSide(min(size, cells, _LONGEST_SIDE), size, 1)]
     else:
         columns = next(length for length in reversed(shape) if length > 1)
         rows = size // columns
         across = max(1, min(columns, _LONGEST_SIDE, cells // min(rows, math.isqrt(cells // 2))))
-        sides = [Side(max(1, min(rows, _LONGEST_SIDE, cells // across)), rows, columns), Side(across, columns, 1)]
+        sides = [
+            PictureSide(max(1, min(rows, _LONGEST_SIDE, cells // across)), rows, columns),
+            PictureSide(across, columns, 1),
+        ]
     taken = math.prod(side.taken for side in sides)
-    return Plan("vector" if len(sides) == 1 else "matrix", sides, _counted(taken, size, "value"))
+    return PicturePlan("vector" if len(sides) == 1 else "matrix", sides, _counted(taken, size, "value"))
 
 
 class Scale(NamedTuple):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 
-from tfckpt._checkpoint import Contents
+from tfckpt._model.checkpoint import Contents
 
 #: Top folders that machines have. A label such as `/m/01g317` is no path.
 _ROOTS = "home|Users|root|mnt|media|Volumes|tmp|var|private|opt|srv|usr|data|content|scratch|work|workspace|nfs"

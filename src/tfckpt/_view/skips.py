@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from tfckpt._ir.shapes import PartialShape
+from tfckpt._graph.shapes import PartialShape
 from tfckpt._view.layout import Edge
 
 #: A picture or a signal has a batch, at least one side, and channels.

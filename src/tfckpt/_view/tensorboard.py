@@ -8,19 +8,20 @@ import warnings
 from collections.abc import Iterator
 from functools import partial
 
-from tfckpt import _names, _proto
-from tfckpt._checkpoint import Contents
-from tfckpt._formats.directory import checkpoints, stem_and_step
-from tfckpt._formats.locate import locate
-from tfckpt._formats.read import read_found
-from tfckpt._io.events import write_record
-from tfckpt._io.files import File
-from tfckpt._io.refusals import refuse_strangers
-from tfckpt._io.staging import staged_file
-from tfckpt._patch.serialize import graph_def_bytes
-from tfckpt._stats import Stats
-from tfckpt._tensors.batches import each
+from tfckpt import _names
+from tfckpt._model.checkpoint import Contents
+from tfckpt._model.files.locate import locate
+from tfckpt._model.files.read import read_found
+from tfckpt._model.stats import Stats
+from tfckpt._storage import protobuf
+from tfckpt._storage.formats.directory import checkpoints, stem_and_step
+from tfckpt._storage.io.events import write_record
+from tfckpt._storage.io.files import File
+from tfckpt._storage.io.refusals import refuse_strangers
+from tfckpt._storage.io.staging import staged_file
+from tfckpt._storage.tensors.batches import each
 from tfckpt._view.tensors import Wanted, look, short_name, warn_of_damage
+from tfckpt._writers.serialize import graph_def_bytes
 from tfckpt.errors import Error, UsageError
 
 _NAME = "events.out.tfevents.tfckpt"
@@ -63,12 +64,12 @@ def _steps(series: list[Contents]) -> list[int]:
     return list(range(len(series)))
 
 
-def _histogram(found: Stats) -> _proto.Message:
+def _histogram(found: Stats) -> protobuf.Message:
     assert found.min is not None and found.max is not None and found.mean is not None and found.std is not None
     bins, count = len(found.histogram), sum(found.histogram)
     limits = [found.min * (1 - i / bins) + found.max * (i / bins) for i in range(1, bins + 1)]
     root_mean_square = math.hypot(found.mean, found.std)
-    return _proto.new(
+    return protobuf.new(
         "HistogramProto",
         min=found.min,
         max=found.max,
@@ -80,7 +81,7 @@ def _histogram(found: Stats) -> _proto.Message:
     )
 
 
-def _summaries(contents: Contents) -> Iterator[_proto.Message]:
+def _summaries(contents: Contents) -> Iterator[protobuf.Message]:
     looks = dict(
         zip(contents.data, each(partial(look, wanted=Wanted(_BINS)), [*contents.data.values()], "Reading"), strict=True)
     )
@@ -93,7 +94,7 @@ def _summaries(contents: Contents) -> Iterator[_proto.Message]:
         if seen.stats and seen.stats.histogram
     ]
     for start in range(0, len(values), _VALUES_PER_EVENT):
-        yield _proto.new("Summary", value=values[start : start + _VALUES_PER_EVENT])
+        yield protobuf.new("Summary", value=values[start : start + _VALUES_PER_EVENT])
 
 
 def _tag(key: str, contents: Contents) -> str:
@@ -101,19 +102,19 @@ def _tag(key: str, contents: Contents) -> str:
     return _names.encode(name).decode("utf-8", "backslashreplace")
 
 
-def _events(latest: Contents, series: list[Contents]) -> Iterator[_proto.Message]:
+def _events(latest: Contents, series: list[Contents]) -> Iterator[protobuf.Message]:
     now = time.time()
-    yield _proto.new("Event", wall_time=now, file_version=_VERSION)
+    yield protobuf.new("Event", wall_time=now, file_version=_VERSION)
     try:
         if network := latest.network:
-            yield _proto.new("Event", wall_time=now, graph_def=graph_def_bytes(network))
+            yield protobuf.new("Event", wall_time=now, graph_def=graph_def_bytes(network))
     except Error as error:
         warnings.warn(f"{error} (the graph is left out)", stacklevel=2)
     # TensorBoard takes a step that goes backwards for a restart, and drops what came before it.
     for step, contents in sorted(zip(_steps(series), series, strict=True), key=lambda pair: pair[0]):
         saved = next((file.modified() for file in contents.files if not file.remote and file.is_file()), now)
         for summary in _summaries(contents):
-            yield _proto.new("Event", wall_time=saved, step=step, summary=summary)
+            yield protobuf.new("Event", wall_time=saved, step=step, summary=summary)
 
 
 def write_events(latest: Contents, series: list[Contents], directory: File, overwrite: bool) -> None:
@@ -125,4 +126,4 @@ def write_events(latest: Contents, series: list[Contents], directory: File, over
     inputs = (part for contents in series for part in contents.inputs())
     with staged_file(file, overwrite, inputs) as out:
         for event in _events(latest, series):
-            write_record(out, _proto.serialize(event))
+            write_record(out, protobuf.serialize(event))

@@ -10,12 +10,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from tfckpt._checkpoint import Contents
-from tfckpt._frontends.object_graph import VALUE_SUFFIX
 from tfckpt._lazy import Array, np
-from tfckpt._stats import Stats, measure, real
-from tfckpt._tensors.batches import each
-from tfckpt._tensors.data import Data
+from tfckpt._model.checkpoint import Contents
+from tfckpt._model.stats import Stats, measure, real
+from tfckpt._readers.tensorflow.object_graph import VALUE_SUFFIX
+from tfckpt._storage.tensors.batches import each
+from tfckpt._storage.tensors.data import Data
 from tfckpt._view.pictures import Picture
 from tfckpt._view.private import Private
 from tfckpt.errors import Error

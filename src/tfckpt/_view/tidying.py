@@ -9,8 +9,8 @@ import re
 from collections import defaultdict
 from itertools import groupby
 
-from tfckpt._ir.walks import reach
-from tfckpt._ops import Trait, has
+from tfckpt._graph.ops import Trait, has
+from tfckpt._graph.walks import reach
 from tfckpt._view.cards import Card, repeated, spanning
 from tfckpt._view.layout import lay_out
 from tfckpt._view.levels import Links, main_shape

@@ -7,9 +7,9 @@ from contextlib import suppress
 from typing import Any
 
 from tfckpt import _names
-from tfckpt._checkpoint import Contents
-from tfckpt._formats.keras.config import listed_weights
-from tfckpt._frontends.object_graph import ObjectGraph
+from tfckpt._model.checkpoint import Contents
+from tfckpt._model.files.keras.config import listed_weights
+from tfckpt._readers.tensorflow.object_graph import ObjectGraph
 from tfckpt._view.cards import Card, by_scope, in_pages, open_all, open_wrappers
 from tfckpt._view.tensors import short_name
 from tfckpt.errors import Error

@@ -5,12 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Mapping
 
-from tfckpt._analysis.gradients import gradient_name
 from tfckpt._analysis.parts import Parts, producers
-from tfckpt._ir.graph import Node
-from tfckpt._ir.walks import reach
-from tfckpt._ops import Trait, has
-from tfckpt._passes.bodies import CONTROL_FLOW_OPS
+from tfckpt._graph.gradients import gradient_name
+from tfckpt._graph.graph import Node
+from tfckpt._graph.ops import Trait, has
+from tfckpt._graph.passes.bodies import CONTROL_FLOW_OPS
+from tfckpt._graph.walks import reach
 
 _INITIALIZER = re.compile(
     r"Assign(VariableOp)?|IsVariableInitialized|VarIsInitializedOp|InitializeTable\w*|LookupTableImport\w*|MakeIterator"

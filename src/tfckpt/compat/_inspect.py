@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 
-from tfckpt._formats.read import Path
+from tfckpt._model.files.read import Path
 from tfckpt.compat._reader import CheckpointReader
 from tfckpt.errors import NotFoundError, UnsupportedError
 

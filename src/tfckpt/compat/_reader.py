@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from tfckpt import _names, _proto
+from tfckpt import _names
 from tfckpt._collector import collector_paused
-from tfckpt._formats.read import Path, contents_of
-from tfckpt._io.files import file_at
 from tfckpt._lazy import np
-from tfckpt._tensors import dtypes
+from tfckpt._model.files.read import Path, contents_of
+from tfckpt._storage import protobuf
+from tfckpt._storage.io.files import file_at
+from tfckpt._storage.tensors import dtypes
 from tfckpt.errors import NotFoundError
 
 
@@ -81,7 +82,7 @@ class CheckpointReader:
 
     def debug_string(self) -> bytes:
         """A line per tensor. Unlike TensorFlow's, it leaves out the binary keys of partitions."""
-        enums = _proto.new("TensorProto").DESCRIPTOR.fields_by_name["dtype"].enum_type.values_by_number
+        enums = protobuf.new("TensorProto").DESCRIPTOR.fields_by_name["dtype"].enum_type.values_by_number
         lines = []
         for name, data in self._contents.data.items():
             dtype = enums[data.dtype.enum].name if data.dtype.enum in enums else data.dtype.name

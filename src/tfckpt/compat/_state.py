@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from tfckpt import _names
-from tfckpt._formats import directory
-from tfckpt._formats.read import Path
-from tfckpt._formats.state import STATE_NAME, read_state
-from tfckpt._io.files import file_at
+from tfckpt._model.files.read import Path
+from tfckpt._storage.formats import directory
+from tfckpt._storage.formats.state import STATE_NAME, read_state
+from tfckpt._storage.io.files import file_at
 from tfckpt.errors import CorruptError
 
 _POLL_SECONDS = 1.0

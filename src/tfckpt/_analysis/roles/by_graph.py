@@ -6,12 +6,12 @@ import re
 from collections.abc import Mapping
 
 from tfckpt._analysis.roles.by_name import WEIGHT, bind_by_name, owner_by_name
-from tfckpt._ir.graph import Node
-from tfckpt._ir.network import Network
-from tfckpt._ir.shapes import PartialShape
-from tfckpt._ops import Trait, ops_with, variable_behind
-from tfckpt._tensors.data import Data
-from tfckpt._tensors.tensor import Binding
+from tfckpt._graph.graph import Node
+from tfckpt._graph.network import Network
+from tfckpt._graph.ops import Trait, ops_with, variable_behind
+from tfckpt._graph.shapes import PartialShape
+from tfckpt._storage.tensors.data import Data
+from tfckpt._storage.tensors.tensor import Binding
 
 #: Optimizers from outside TensorFlow name their update ops as its own are named.
 _CUSTOM_UPDATE = re.compile(r"(?:Resource)?(?:Sparse)?Apply[A-Z]\w*")

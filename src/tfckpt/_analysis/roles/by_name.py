@@ -9,8 +9,8 @@ import re
 from collections.abc import Mapping
 from functools import lru_cache
 
-from tfckpt._tensors.data import Data
-from tfckpt._tensors.tensor import Binding
+from tfckpt._storage.tensors.data import Data
+from tfckpt._storage.tensors.tensor import Binding
 
 _OPTIMIZERS = (
     "adam|adamw|adamax|nadam|radam|lazyadam|amsgrad|adamweightdecay|adagrad|adagradda|proximaladagrad|adadelta|"

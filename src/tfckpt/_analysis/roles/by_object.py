@@ -10,9 +10,9 @@ import re
 from collections.abc import Mapping
 
 from tfckpt._analysis.roles.by_name import bind_by_name
-from tfckpt._frontends.object_graph import VALUE_SUFFIX, ObjectGraph
-from tfckpt._tensors.data import Data
-from tfckpt._tensors.tensor import Binding, Role
+from tfckpt._readers.tensorflow.object_graph import VALUE_SUFFIX, ObjectGraph
+from tfckpt._storage.tensors.data import Data
+from tfckpt._storage.tensors.tensor import Binding, Role
 
 _OPTIMIZER_NAME = re.compile(r"(?:\w*_)?(?:opt|optim|optimi[sz]er)s?(?:_\w*|\d*)", re.IGNORECASE)
 _COUNTERS = {"iter", "iterations", "_iterations"}

@@ -30,9 +30,9 @@ class Structure:
         has_same_layers = all(classes.of[group].is_even for group in (*ours.layers, *theirs.layers))
         self._accept(settled)
         if has_same_layers and self.both_wired:
-            classes.refine(_facts)
+            classes.refine(_traits)
         self._accept(named)
-        classes.refine(_facts, _label, _position)
+        classes.refine(_traits, _label, _position)
         if self.both_wired:
             self._break_symmetry()
         else:
@@ -63,7 +63,7 @@ class Structure:
             for groups in by_shapes.values():
                 made |= {group: rank for rank, group in enumerate(orders.as_made(side, groups) or ())}
         if all(made.get(ours) == made.get(theirs) for ours, theirs in self.pairs() if ours in made and theirs in made):
-            self.classes.refine(lambda group: [made[group]] if group in made else [], _facts)
+            self.classes.refine(lambda group: [made[group]] if group in made else [], _traits)
         self.doubted.update(group for own in self._open() for group in (*own.ours, *own.theirs))
 
     def _count_off(self) -> None:
@@ -122,8 +122,8 @@ class Structure:
             self.guesses.update(zip(target, numbered, strict=True))
 
 
-def _facts(group: Group) -> set[Hashable]:
-    return group.facts
+def _traits(group: Group) -> set[Hashable]:
+    return group.traits
 
 
 def _label(group: Group) -> list[Hashable]:

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from tfckpt._edit.pairing.items import Item
 
 
-class Step(NamedTuple):
+class ListEntry(NamedTuple):
     """One entry of a list of layers. Only the numbers of one series can be compared."""
 
     series: str
@@ -18,7 +18,7 @@ class Step(NamedTuple):
 
 
 #: From the outermost model inwards.
-Place = tuple[Step, ...]
+Place = tuple[ListEntry, ...]
 
 
 @dataclass(eq=False)
@@ -29,7 +29,7 @@ class Group:
     #: The groups that feed it, in the order of its inputs, each with the telling ops on the way.
     sources: dict[Group, frozenset[Hashable]] = field(default_factory=dict)
     #: What else is known of it, such as its strides.
-    facts: set[Hashable] = field(default_factory=set)
+    traits: set[Hashable] = field(default_factory=set)
     #: Where it is in Keras's lists of layers.
     place: Place = ()
     #: For an input or an output, its name, and its position in a Keras model.

@@ -10,14 +10,14 @@ from functools import cached_property
 from tfckpt import _names
 from tfckpt._analysis import expected
 from tfckpt._analysis.counted_names import is_counted, stem_and_number
-from tfckpt._checkpoint import Contents
-from tfckpt._frontends.meta_graph import TensorFlowNetwork
-from tfckpt._frontends.object_graph import OBJECT_GRAPH_KEY, VALUE_SUFFIX
-from tfckpt._ir.shapes import PartialShape
-from tfckpt._tensors import dtypes
-from tfckpt._tensors.data import Data, InMemory, WithoutValues
-from tfckpt._tensors.dtypes import DType
-from tfckpt._tensors.tensor import Binding
+from tfckpt._graph.shapes import PartialShape
+from tfckpt._model.checkpoint import Contents
+from tfckpt._readers.tensorflow.meta_graph import TensorFlowNetwork
+from tfckpt._readers.tensorflow.object_graph import OBJECT_GRAPH_KEY, VALUE_SUFFIX
+from tfckpt._storage.tensors import dtypes
+from tfckpt._storage.tensors.data import Data, InMemory, WithoutValues
+from tfckpt._storage.tensors.dtypes import DType
+from tfckpt._storage.tensors.tensor import Binding
 from tfckpt.errors import Error
 
 #: What libraries call the same thing.

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from tfckpt._edit.pairing.group import Group
 from tfckpt._edit.pairing.side import Side
-from tfckpt._ir.walks import reach, sources_first
+from tfckpt._graph.walks import reach, sources_first
 
 
 def as_listed(groups: Collection[Group]) -> list[Group] | None:

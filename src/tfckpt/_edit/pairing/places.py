@@ -5,12 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from tfckpt._checkpoint import Contents
-from tfckpt._edit.pairing.group import Place, Step
-from tfckpt._formats.keras.config import listed_weights
-from tfckpt._frontends.keras.model import Layer
-from tfckpt._frontends.keras.weights import LAYER_LISTS
-from tfckpt._frontends.object_graph import ObjectGraph
+from tfckpt._edit.pairing.group import ListEntry, Place
+from tfckpt._model.checkpoint import Contents
+from tfckpt._model.files.keras.config import listed_weights
+from tfckpt._readers.keras.model import KerasLayer
+from tfckpt._readers.keras.weights import LAYER_LISTS
+from tfckpt._readers.tensorflow.object_graph import ObjectGraph
 
 _NUMBERED = re.compile(r"(.*?)(?:_(\d{1,9}))?", re.DOTALL)
 _WITH_WEIGHTS = re.compile(r"layer_with_weights-(\d{1,9})")
@@ -20,7 +20,7 @@ _LISTED = re.compile(r"(?:(.*)/layer_with_weights-|_operations/)(\d{1,9})", re.D
 _REPEATING = re.compile(r"(?:\w+_)?variables|keras_api|layer-\d+|optimizer|signatures")
 
 
-def places_of(contents: Contents, model: Layer | None) -> dict[str, Place]:
+def places_of(contents: Contents, model: KerasLayer | None) -> dict[str, Place]:
     """`model` is a Keras file's config, if it has one. A weight whose layer is in no list is left out."""
     if model is not None:
         found = dict(reversed(list(_in_config(model, ()))))
@@ -35,10 +35,10 @@ def places_of(contents: Contents, model: Layer | None) -> dict[str, Place]:
     return {key: place for key, place in found.items() if place}
 
 
-def _in_config(layer: Layer, place: Place) -> Iterator[tuple[str, Place]]:
+def _in_config(layer: KerasLayer, place: Place) -> Iterator[tuple[str, Place]]:
     yield from ((key, place) for key in layer.weights.values())
     for number, child in enumerate(layer.children):
-        yield from _in_config(child, (*place, Step("", number)) if layer.wiring else place)
+        yield from _in_config(child, (*place, ListEntry("", number)) if layer.wiring else place)
 
 
 def _among_objects(objects: ObjectGraph) -> Iterator[tuple[str, Place]]:
@@ -53,7 +53,7 @@ def _among_objects(objects: ObjectGraph) -> Iterator[tuple[str, Place]]:
             if (child := children[name]) not in seen and not _REPEATING.fullmatch(name):
                 seen.add(child)
                 if listed := _LISTED.fullmatch(f"{path}/{name}"):
-                    queue.append((child, (*place, Step(listed[1] or "", int(listed[2]))), ""))
+                    queue.append((child, (*place, ListEntry(listed[1] or "", int(listed[2]))), ""))
                 else:
                     queue.append((child, place, name))
 
@@ -64,7 +64,7 @@ def _in_path(key: str) -> Place:
     steps, start = [], 0
     for end, part in enumerate(parts[1:], 1):
         if parts[end - 1] in LAYER_LISTS and (found := _NUMBERED.fullmatch(part)):
-            steps.append(Step("/".join([*parts[start : end - 1], found[1]]), int(found[2] or 0)))
+            steps.append(ListEntry("/".join([*parts[start : end - 1], found[1]]), int(found[2] or 0)))
             start = end + 1
     return tuple(steps)
 
@@ -72,4 +72,4 @@ def _in_path(key: str) -> Place:
 def _in_attributes(contents: Contents) -> Iterator[tuple[str, Place]]:
     """An .h5 file lists a nested model's trainable weights first, so only the outermost order is the layers'."""
     for number, keys in enumerate(listed_weights(contents.files[0]).values() if contents.files else ()):
-        yield from ((key, (Step("", number),)) for key in keys)
+        yield from ((key, (ListEntry("", number),)) for key in keys)

@@ -7,17 +7,17 @@ from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 
-from tfckpt._analysis.layers import Layer
-from tfckpt._checkpoint import Contents
 from tfckpt._edit.model_layers import layers_of
 from tfckpt._edit.pairing.group import Group
 from tfckpt._edit.pairing.items import Item
 from tfckpt._edit.pairing.places import places_of
 from tfckpt._edit.pairing.wiring import wire
-from tfckpt._frontends.keras.model import Layer as KerasLayer
-from tfckpt._frontends.keras.network import KerasNetwork
-from tfckpt._frontends.keras.weights import snake_case
-from tfckpt._ir.network import Network
+from tfckpt._graph.network import Network
+from tfckpt._layers.recognise import Layer
+from tfckpt._model.checkpoint import Contents
+from tfckpt._readers.keras.model import KerasLayer
+from tfckpt._readers.keras.network import KerasNetwork
+from tfckpt._readers.keras.weights import snake_case
 from tfckpt.errors import Error
 
 #: These tell apart the parts of one Keras layer, which share a place.
@@ -57,10 +57,10 @@ class Side:
             item = group.items[0]
             group.place = self.places.get(item.key, ())
             words = _PARTS.findall(f"{item.key} {item.own_name}")
-            group.facts.update(("part", "backward" if word == "bw" else word) for word in words)
-            group.facts.add(("class", classes.get(item.key) or _class_of(group)))
+            group.traits.update(("part", "backward" if word == "bw" else word) for word in words)
+            group.traits.add(("class", classes.get(item.key) or _class_of(group)))
         # An .h5 file lists a nested model as one layer, which gives its look-alikes no order.
-        alike = {group: (group.place, group.shapes, frozenset(group.facts)) for group in self.layers}
+        alike = {group: (group.place, group.shapes, frozenset(group.traits)) for group in self.layers}
         counts = Counter(alike.values())
         for group in self.layers:
             if model is None and counts[alike[group]] > 1:

@@ -7,11 +7,11 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from tfckpt._checkpoint import Contents
 from tfckpt._edit.pairing.items import Item
 from tfckpt._edit.torch_layout import cells
 from tfckpt._edit.torch_layout.state_dict import StateDict
-from tfckpt._tensors.regions import Shape
+from tfckpt._model.checkpoint import Contents
+from tfckpt._storage.tensors.regions import Shape
 
 #: A recurrent cell has other tensors in each library, so one stands for all, under this name.
 _CELL = "weight_ih"

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 
-from tfckpt._analysis.gradients import backward_nodes
-from tfckpt._analysis.layers import Layer
 from tfckpt._edit.pairing.group import Group
-from tfckpt._ir.graph import BACK_EDGES, Graph, Node, Value
-from tfckpt._ir.network import Network
-from tfckpt._ops import Trait, has
+from tfckpt._graph.gradients import backward_nodes
+from tfckpt._graph.graph import BACK_EDGES, Graph, Node, Value
+from tfckpt._graph.network import Network
+from tfckpt._graph.ops import Trait, has
+from tfckpt._layers.recognise import Layer
 
 #: For each group whose output reaches a value with no other between, the telling ops on the way.
 Routes = Mapping[Group, frozenset[Hashable]]
@@ -42,16 +42,16 @@ _ORDERED = frozenset({"ConcatV2", "Pack", "Sub", "RealDiv"})
 
 
 def wire(network: Network, layers: Sequence[Layer], groups: Mapping[str, Group]) -> list[Group]:
-    """Fill in the groups' `sources` and `facts`, and give the groups that stand for the model's inputs and outputs."""
+    """Fill in the groups' `sources` and `traits`, and give the groups that stand for the model's inputs and outputs."""
     walk = _Walk(groups)
     by_graph: dict[Graph, list[Layer]] = {}
     for layer in layers:
         by_graph.setdefault((layer.within or [layer.node])[0].graph, []).append(layer)
         for role, projection in layer.projections.items():
             for group in _groups_of(projection, groups):
-                group.facts.add(("projection", role))
+                group.traits.add(("projection", role))
         for group in _groups_of(layer, groups):
-            group.facts.update(_facts(layer))
+            group.traits.update(_traits(layer))
     for graph, own in by_graph.items():
         walk.through(graph, own)
     ends = walk.ends(network, next(iter(by_graph))) if by_graph else []
@@ -62,7 +62,7 @@ def _groups_of(layer: Layer, groups: Mapping[str, Group]) -> list[Group]:
     return [groups[key] for key in layer.keys if key in groups][:1]
 
 
-def _facts(layer: Layer) -> Iterator[Hashable]:
+def _traits(layer: Layer) -> Iterator[Hashable]:
     yield "kind", layer.kind
     for name in ("strides", "dilations"):
         yield name, max(layer.node.attrs.get(name) or [1])
@@ -131,7 +131,7 @@ class _Walk:
     def _input(self, node: Node) -> Group:
         if node not in self.inputs:
             group = self.inputs[node] = Group([], "input")
-            group.facts.add(("shape", (node.outputs[0].shape or ())[1:]))
+            group.traits.add(("shape", (node.outputs[0].shape or ())[1:]))
         return self.inputs[node]
 
     def ends(self, network: Network, graph: Graph) -> list[Group]:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from tfckpt._analysis.layers import Layer, LayerWeight
-from tfckpt._tensors.data import Data
-from tfckpt._tensors.regions import Shape
-from tfckpt._tensors.transposed import Grouped, Transposed, Ungrouped
+from tfckpt._layers.recognise import Layer, LayerWeight
+from tfckpt._storage.tensors.data import Data
+from tfckpt._storage.tensors.regions import Shape
+from tfckpt._storage.tensors.transposed import Grouped, Transposed, Ungrouped
 
 _LEAVES = {"bias": "bias", "offset": "bias", "mean": "running_mean", "variance": "running_var", "peephole": None}
 _WINDOW = "DHW"

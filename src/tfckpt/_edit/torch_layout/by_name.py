@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from tfckpt._edit.torch_layout.arrangement import Arrangement, turned
-from tfckpt._tensors.regions import Shape
+from tfckpt._storage.tensors.regions import Shape
 
 _EMBEDDING = Arrangement("embedding", "weight")
 _UNKNOWN = Arrangement("unrecognised")

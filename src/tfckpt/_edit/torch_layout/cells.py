@@ -5,12 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 
-from tfckpt._analysis.layers import Cell, Layer
-from tfckpt._analysis.layers.views import View
-from tfckpt._checkpoint import Contents
+from tfckpt._layers.recognise import Cell, Layer
+from tfckpt._layers.recognise.views import View
 from tfckpt._lazy import Array, np
-from tfckpt._tensors.data import Data, InMemory
-from tfckpt._tensors.regions import Shape, slices
+from tfckpt._model.checkpoint import Contents
+from tfckpt._storage.tensors.data import Data, InMemory
+from tfckpt._storage.tensors.regions import Shape, slices
 from tfckpt.errors import EditError
 
 #: The module, the part, and which of the module's layers and directions it is.

@@ -6,8 +6,8 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from tfckpt._checkpoint import Contents
-from tfckpt._frontends.object_graph import VALUE_SUFFIX
+from tfckpt._model.checkpoint import Contents
+from tfckpt._readers.tensorflow.object_graph import VALUE_SUFFIX
 
 #: An object path that counts layers or variables, and names none.
 _POSITIONAL = re.compile(r"(?:^|/)(?:layer_with_weights-\d+|layer-\d+|_operations/\d+|\d+$)")

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tfckpt._analysis.layers import Layer, LayerWeight
-from tfckpt._checkpoint import Contents
 from tfckpt._edit.model_layers import layers_of
 from tfckpt._edit.torch_layout.arrangement import Arrangement, arrangement_in
 from tfckpt._edit.torch_layout.by_name import arrangement_by_name
 from tfckpt._edit.torch_layout.names import dotted_names, readable_names
+from tfckpt._layers.recognise import Layer, LayerWeight
+from tfckpt._model.checkpoint import Contents
 
 
 class Placement(NamedTuple):

@@ -7,15 +7,15 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from tfckpt._analysis.layers import Layer
-from tfckpt._analysis.layers.weights import is_product
-from tfckpt._checkpoint import Contents
 from tfckpt._edit.torch_layout import cells
 from tfckpt._edit.torch_layout.by_name import EMBEDDING_WORD
 from tfckpt._edit.torch_layout.plan import Placement, plan
-from tfckpt._tensors.data import Data, Reshaped
-from tfckpt._tensors.regions import Shape
-from tfckpt._tensors.transposed import Transposed
+from tfckpt._layers.recognise import Layer
+from tfckpt._layers.recognise.weights import is_product
+from tfckpt._model.checkpoint import Contents
+from tfckpt._storage.tensors.data import Data, Reshaped
+from tfckpt._storage.tensors.regions import Shape
+from tfckpt._storage.tensors.transposed import Transposed
 from tfckpt.errors import EditError
 
 _PLAIN_ARRAYS = ("safetensors", "npz", "npy")

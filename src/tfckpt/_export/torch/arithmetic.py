@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 
-from tfckpt._export.onnx.table import Untranslatable
 from tfckpt._export.torch.forward_pass import ForwardPass
 from tfckpt._export.torch.literals import as_tuple, call, listed, number, torch_type
-from tfckpt._export.torch.table import Code, Number, Sizes, words
-from tfckpt._ir.graph import Node, Value
+from tfckpt._export.torch.table import Code, Number, Sizes, writes
+from tfckpt._graph.graph import Node, Value
+from tfckpt._translate.onnx.table import Untranslatable
 
 _OF_TORCH = "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor IsInf IsNaN Log Round Sigmoid Sign Sin "
 _OF_TORCH += "Sinh Sqrt Tan Tanh Reciprocal Det Atan2 Erfc Expm1 Hypot Log1p"
@@ -46,7 +46,7 @@ def _are_numbers(code: ForwardPass, *values: Value) -> bool:
     return all(code.is_number(value) and _is_exact(value) for value in values)
 
 
-@words(f"{_OF_TORCH} {_OF_F}")
+@writes(f"{_OF_TORCH} {_OF_F}")
 def _function(code: ForwardPass, node: Node, *inputs: Value) -> str:
     return call(f"{'F' if node.op in _OF_F.split() else 'torch'}.{node.op.lower()}", *map(code.tensor, inputs))
 
@@ -65,7 +65,7 @@ def _operator(node: Node, a: str, b: str) -> str:
     return f"{a} // {b}"
 
 
-@words(" ".join(_OPERATORS))
+@writes(" ".join(_OPERATORS))
 def _binary(code: ForwardPass, node: Node, a: Value, b: Value) -> Code:
     if node.attrs.get("fmod"):
         return f"torch.fmod({code.tensor(a)}, {code.operand(b)})"
@@ -91,7 +91,7 @@ def _binary(code: ForwardPass, node: Node, a: Value, b: Value) -> Code:
     return _operator(node, code.tensor(a) if as_tensor else _beside(code, node, a, b), _beside(code, node, b, a))
 
 
-@words("Neg Not BitwiseNot")
+@writes("Neg Not BitwiseNot")
 def _opposite(code: ForwardPass, node: Node, x: Value) -> Code:
     if node.op == "Not" and x.node.op == "Equal" and code.uses[x] == 1:
         a, b = x.node.inputs
@@ -104,22 +104,22 @@ def _opposite(code: ForwardPass, node: Node, x: Value) -> Code:
     return sign + code.tensor(x)
 
 
-@words("Identity")
+@writes("Identity")
 def _identity(code: ForwardPass, node: Node, x: Value) -> Code:
     return Number(code.number(x)) if code.is_number(x) else code.tensor(x)
 
 
-@words("BitShift")
+@writes("BitShift")
 def _shift(code: ForwardPass, node: Node, x: Value, count: Value) -> str:
     return f"{code.tensor(x)} {'<<' if node.attrs['direction'] == 'LEFT' else '>>'} {code.operand(count)}"
 
 
-@words("Pow")
+@writes("Pow")
 def _power(code: ForwardPass, node: Node, x: Value, exponent: Value) -> str:
     return f"{code.tensor(x)}.pow({code.operand(exponent)})"
 
 
-@words("Max Min")
+@writes("Max Min")
 def _extreme(code: ForwardPass, node: Node, *values: Value) -> Code:
     kind = node.op.lower()
     if _are_numbers(code, *values):
@@ -132,23 +132,23 @@ def _extreme(code: ForwardPass, node: Node, *values: Value) -> Code:
     return text
 
 
-@words("Clip")
+@writes("Clip")
 def _clip(code: ForwardPass, node: Node, x: Value, low: Value, high: Value) -> str:
     bounds = code.number(low), code.number(high)
     return f"F.relu6({code.tensor(x)})" if bounds == ("(0.0)", "(6.0)") else f"{code.tensor(x)}.clamp({listed(bounds)})"
 
 
-@words("LeakyRelu")
+@writes("LeakyRelu")
 def _leaky_relu(code: ForwardPass, node: Node, x: Value) -> str:
     return f"F.leaky_relu({code.tensor(x)}, {number(node.attrs['alpha'])})"
 
 
-@words("Gelu")
+@writes("Gelu")
 def _gelu(code: ForwardPass, node: Node, x: Value) -> str:
     return call("F.gelu", code.tensor(x), approximate="'tanh'" if node.attrs["approximate"] == "tanh" else None)
 
 
-@words("Where")
+@writes("Where")
 def _where(code: ForwardPass, node: Node, test: Value, a: Value, b: Value) -> Code:
     if _are_numbers(code, test, a, b):
         return Number(f"{code.number(a)} if {code.number(test)} else {code.number(b)}")
@@ -159,7 +159,7 @@ def _where(code: ForwardPass, node: Node, test: Value, a: Value, b: Value) -> Co
     return f"torch.where({code.tensor(test)}, {first}, {_beside(code, node, b, a)})"
 
 
-@words("Cast")
+@writes("Cast")
 def _cast(code: ForwardPass, node: Node, x: Value) -> Code:
     dtype, result, sizes = torch_type(node.attrs["to"], only_held=True), node.outputs[0], code.known_sizes(x)
     if _are_numbers(code, x) and dtype in ("torch.int32", "torch.int64", "torch.float32"):
@@ -175,7 +175,7 @@ def _cast(code: ForwardPass, node: Node, x: Value) -> Code:
     return f"{code.tensor(x)}.{method}()" if method else f"{code.tensor(x)}.to({dtype})"
 
 
-@words("Softmax LogSoftmax")
+@writes("Softmax LogSoftmax")
 def _softmax(code: ForwardPass, node: Node, x: Value) -> str:
     return f"F.{'log_' * (node.op != 'Softmax')}softmax({code.tensor(x)}, dim={node.attrs['axis']})"
 
@@ -185,7 +185,7 @@ def _in_own_type(x: Value) -> str | None:
     return torch_type(x.dtype) if x.dtype and x.dtype.name == "int32" else None
 
 
-@words("ReduceSum ReduceMean ReduceMax ReduceMin ReduceProd")
+@writes("ReduceSum ReduceMean ReduceMax ReduceMin ReduceProd")
 def _reduce(code: ForwardPass, node: Node, x: Value, axes: Value | None = None) -> str:
     how, keep, text = node.op[6:].lower(), True if node.attrs["keepdims"] else None, code.tensor(x)
     if axes is None:
@@ -203,19 +203,19 @@ def _reduce(code: ForwardPass, node: Node, x: Value, axes: Value | None = None) 
     return call(f"{text}.{method}", dims, keepdim=keep, dtype=_in_own_type(x) if how == "sum" else None)
 
 
-@words("ArgMax ArgMin")
+@writes("ArgMax ArgMin")
 def _position(code: ForwardPass, node: Node, x: Value) -> str:
     return call(
         f"{code.tensor(x)}.{node.op.lower()}", node.attrs["axis"], keepdim=bool(node.attrs.get("keepdims", 1)) or None
     )
 
 
-@words("TopK")
+@writes("TopK")
 def _top(code: ForwardPass, node: Node, x: Value, count: Value) -> str:
     return call("top_k", code.tensor(x), code.number(count))
 
 
-@words("CumSum")
+@writes("CumSum")
 def _running_sum(code: ForwardPass, node: Node, x: Value, axis: Value) -> str:
     along, source = code.number(axis), code.tensor(x)
     flip = f".flip({along})" if node.attrs["reverse"] else ""
@@ -224,27 +224,27 @@ def _running_sum(code: ForwardPass, node: Node, x: Value, axis: Value) -> str:
     return call(f"{source}{flip}.cumsum", along, dtype=_in_own_type(x)) + flip
 
 
-@words("Trilu")
+@writes("Trilu")
 def _triangle(code: ForwardPass, node: Node, x: Value, offset: Value) -> str:
     return f"{code.tensor(x)}.tri{'u' if node.attrs['upper'] else 'l'}({code.number(offset)})"
 
 
-@words("_Solve")
+@writes("_Solve")
 def _solve(code: ForwardPass, node: Node, matrix: Value, sides: Value) -> str:
     return call("solve", code.tensor(matrix), code.tensor(sides))
 
 
-@words("_SolveTriangular")
+@writes("_SolveTriangular")
 def _solve_triangular(code: ForwardPass, node: Node, matrix: Value, sides: Value) -> str:
     return call("torch.linalg.solve_triangular", code.tensor(matrix), code.tensor(sides), upper=not node.attrs["lower"])
 
 
-@words("Einsum")
+@writes("Einsum")
 def _einsum(code: ForwardPass, node: Node, *values: Value) -> str:
     return call("torch.einsum", ascii(node.attrs["equation"]), *map(code.tensor, values))
 
 
-@words("DFT")
+@writes("DFT")
 def _fourier(code: ForwardPass, node: Node, x: Value) -> str:
     if node.attrs["onesided"]:
         return f"torch.view_as_real(torch.fft.rfft({code.tensor(x)}[..., 0]))"
@@ -252,7 +252,7 @@ def _fourier(code: ForwardPass, node: Node, x: Value) -> str:
     return f"torch.view_as_real(torch.fft.{'i' * node.attrs['inverse']}fft({signal}))"
 
 
-@words("RandomUniformLike RandomNormalLike")
+@writes("RandomUniformLike RandomNormalLike")
 def _random(code: ForwardPass, node: Node, like: Value) -> str:
     kind = "torch.rand" if "Uniform" in node.op else "torch.randn"
     if like.node.op != "ConstantOfShape":
@@ -261,7 +261,7 @@ def _random(code: ForwardPass, node: Node, like: Value) -> str:
     return call(kind, f"[{listed(code.sizes(like.node.inputs[0]))}]", dtype=dtype, device="device")
 
 
-@words("NonMaxSuppression")
+@writes("NonMaxSuppression")
 def _suppress(code: ForwardPass, node: Node, boxes: Value, scores: Value, *limits: Value) -> str:
     plain = [number(array.flat[0]) if (array := x.constant()) is not None else code.number(x) for x in limits]
     return call("suppress_overlaps", code.tensor(boxes), code.tensor(scores), *plain)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 
-from tfckpt._export.onnx.facts import FAULT
 from tfckpt._export.torch.forward_pass import ForwardPass
 from tfckpt._export.torch.literals import call, listed, torch_type
-from tfckpt._export.torch.table import Code, Number, words
-from tfckpt._ir.graph import Graph, Node, Value
+from tfckpt._export.torch.table import Code, Number, writes
+from tfckpt._graph.graph import Graph, Node, Value
+from tfckpt._translate.onnx.op_types import FAULT
 
 
 def _only_op(branch: Graph) -> Node | None:
@@ -30,7 +30,7 @@ def _switched_layer(code: ForwardPass, node: Node, test: Value) -> str | None:
     return None
 
 
-@words("If")
+@writes("If")
 def _branch(code: ForwardPass, node: Node, test: Value) -> str:
     if text := _switched_layer(code, node, test):
         return text
@@ -44,7 +44,7 @@ def _branch(code: ForwardPass, node: Node, test: Value) -> str:
     return ""
 
 
-@words("_Checked")
+@writes("_Checked")
 def _check(code: ForwardPass, node: Node, x: Value, wrong: Value) -> Code:
     with code.block(f"if {code.operand(wrong)}{'' if wrong.shape == () else '.any()'}"):
         name = "/".join(node.origin.name.split("/")[-3:])
@@ -52,13 +52,13 @@ def _check(code: ForwardPass, node: Node, x: Value, wrong: Value) -> Code:
     return code.code_of(x)
 
 
-@words("_Indices")
+@writes("_Indices")
 def _indices(code: ForwardPass, node: Node, x: Value) -> Code:
     text = call("not_negative", code.operand(x))
     return Number(text) if code.is_number(x) else text
 
 
-@words("Loop")
+@writes("Loop")
 def _loop(code: ForwardPass, node: Node, turns: Value | None, test: Value | None, *starts: Value) -> str:
     body: Graph = node.attrs["body"]
     (turn, going_on, *carried), (goes_on, *results) = body.arguments, body.results
@@ -90,22 +90,22 @@ def _loop(code: ForwardPass, node: Node, turns: Value | None, test: Value | None
     return ""
 
 
-@words("SequenceEmpty")
+@writes("SequenceEmpty")
 def _empty(code: ForwardPass, node: Node) -> str:
     return "[]"
 
 
-@words("SequenceLength")
+@writes("SequenceLength")
 def _length(code: ForwardPass, node: Node, items: Value) -> Code:
     return Number(f"len({code.tensor(items)})")
 
 
-@words("SequenceAt")
+@writes("SequenceAt")
 def _item(code: ForwardPass, node: Node, items: Value, position: Value) -> str:
     return f"{code.tensor(items)}[{code.number(position)}]"
 
 
-@words("SequenceInsert")
+@writes("SequenceInsert")
 def _insert(code: ForwardPass, node: Node, items: Value, item: Value, position: Value | None = None) -> str:
     text = code.tensor(items)
     if position is None:
@@ -113,18 +113,18 @@ def _insert(code: ForwardPass, node: Node, items: Value, item: Value, position: 
     return f"[*{text}[:{code.number(position)}], {code.tensor(item)}, *{text}[{code.number(position)}:]]"
 
 
-@words("SequenceErase")
+@writes("SequenceErase")
 def _erase(code: ForwardPass, node: Node, items: Value, position: Value | None = None) -> str:
     text = code.tensor(items)
     return f"{text}[:-1]" if position is None else call("without_item", text, code.number(position))
 
 
-@words("SplitToSequence")
+@writes("SplitToSequence")
 def _as_list(code: ForwardPass, node: Node, x: Value, lengths: Value | None = None) -> str:
     pieces = "unbind()" if lengths is None else f"split([{listed(code.sizes(lengths))}])"
     return f"list({code.tensor(x)}.{pieces})"
 
 
-@words("ConcatFromSequence")
+@writes("ConcatFromSequence")
 def _join(code: ForwardPass, node: Node, items: Value) -> str:
     return call("torch.cat", code.tensor(items))

@@ -7,15 +7,15 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from tfckpt._export.onnx.builder import ABSENT
-from tfckpt._export.onnx.table import Untranslatable
-from tfckpt._export.onnx.tidy import graphs_in
 from tfckpt._export.torch.literals import call, listed, number, torch_type
 from tfckpt._export.torch.names import Names, scopes_of
-from tfckpt._export.torch.table import WORDINGS, Code, Number, Sizes
-from tfckpt._export.torch.weights import Weight, Weights
-from tfckpt._ir.graph import ARGUMENT, Graph, Node, Value
-from tfckpt._ir.walks import reach
+from tfckpt._export.torch.table import CODE_RULES, Code, Number, Sizes
+from tfckpt._export.torch.weights import Parameter, Parameters
+from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value
+from tfckpt._graph.walks import reach
+from tfckpt._translate.onnx.builder import ABSENT
+from tfckpt._translate.onnx.table import Untranslatable
+from tfckpt._translate.onnx.tidy import graphs_in
 
 #: Longer vectors of integers are buffers.
 _MOST_SIZES = 8
@@ -34,7 +34,7 @@ def _before_softmax(graphs: Sequence[Graph]) -> set[Value]:
 
 
 class ForwardPass:
-    def __init__(self, graph: Graph, weights: Weights, names: Names, layers: Mapping[Node, str]) -> None:
+    def __init__(self, graph: Graph, weights: Parameters, names: Names, layers: Mapping[Node, str]) -> None:
         """`layers` has the attribute of the layer that does a node's work."""
         self.graph, self.weights, self.names, self.layers = graph, weights, names, layers
         self.lines: list[str] = []
@@ -89,7 +89,7 @@ class ForwardPass:
             return Number(f"({number(data.load()[()])})")
         if is_plain and data.dtype.name in ("int32", "int64") and len(data.shape) == 1 and data.size <= _MOST_SIZES:
             return Sizes([f"({size})" for size in data.load().tolist()])
-        return self.weights.text_of(Weight.of(value))
+        return self.weights.text_of(Parameter.of(value))
 
     def is_number(self, value: Value) -> bool:
         return isinstance(self.code_of(value), Number)
@@ -141,12 +141,12 @@ class ForwardPass:
         self.code[value] = code
 
     def _write(self, node: Node) -> None:
-        if node.op not in WORDINGS:
+        if node.op not in CODE_RULES:
             raise Untranslatable("")
         for value in (*node.inputs, *node.outputs):
             if value.node.op != ABSENT:
                 torch_type(value.dtype, only_held=node.op in _ONLY_HOLD)
-        code = WORDINGS[node.op](self, node, *(None if value.node.op == ABSENT else value for value in node.inputs))
+        code = CODE_RULES[node.op](self, node, *(None if value.node.op == ABSENT else value for value in node.inputs))
         if all(value in self.code for value in node.outputs):  # control flow writes its own lines
             return
         if len(node.outputs) == 1:

@@ -5,30 +5,30 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from tfckpt._export.onnx.builder import ABSENT
 from tfckpt._export.torch.forward_pass import ForwardPass
 from tfckpt._export.torch.literals import as_tuple, call, listed, number, one_or_each
 from tfckpt._export.torch.names import scopes_of
 from tfckpt._export.torch.recurrent import recurrent_layer
-from tfckpt._export.torch.table import words
-from tfckpt._export.torch.weights import Weight, Weights
+from tfckpt._export.torch.table import writes
+from tfckpt._export.torch.weights import Parameter, Parameters
 from tfckpt._export.torch.windows import padded_input, padding_of
-from tfckpt._ir.graph import Graph, Node, Value
+from tfckpt._graph.graph import Graph, Node, Value
 from tfckpt._lazy import np
-from tfckpt._tensors.data import Data, InMemory
+from tfckpt._storage.tensors.data import Data, InMemory
+from tfckpt._translate.onnx.builder import ABSENT
 
 
-class Layer(NamedTuple):
+class Module(NamedTuple):
     constructor: str
-    parts: Mapping[str, Weight] = {}
+    parts: Mapping[str, Parameter] = {}
     others: Mapping[str, Data] = {}
 
 
-def _weights(values: list[Value], *parts: str) -> dict[str, Weight] | None:
+def _weights(values: list[Value], *parts: str) -> dict[str, Parameter] | None:
     """None unless all are float32 constants."""
     if not all(value.node.op == "Const" and value.dtype and value.dtype.name == "float32" for value in values):
         return None
-    return {part: Weight.of(value) for part, value in zip(parts, values, strict=False)}
+    return {part: Parameter.of(value) for part, value in zip(parts, values, strict=False)}
 
 
 def _unless(usual: object, text: str) -> str | None:
@@ -52,16 +52,16 @@ def _convolution_options(node: Node) -> dict[str, str | None]:
     }
 
 
-def _convolution(node: Node) -> Layer | None:
+def _convolution(node: Node) -> Module | None:
     if (parts := _weights(list(node.inputs[1:]), "weight", "bias")) is None:
         return None
     first, second, *window = parts["weight"].data.shape
     channels = [first, second * node.attrs["group"]][:: 1 if node.op == "ConvTranspose" else -1]
     options = {**_convolution_options(node), "bias": None if "bias" in parts else False}
-    return Layer(call(f"nn.{node.op}{len(window)}d", *channels, one_or_each(window), **options), parts)
+    return Module(call(f"nn.{node.op}{len(window)}d", *channels, one_or_each(window), **options), parts)
 
 
-@words("Conv ConvTranspose")
+@writes("Conv ConvTranspose")
 def _convolve(code: ForwardPass, node: Node, x: Value, *weights: Value) -> str:
     count, is_transposed = len(node.attrs["strides"]), node.op == "ConvTranspose"
     source = code.tensor(x) if is_transposed else padded_input(code, node)
@@ -75,17 +75,17 @@ def _convolve(code: ForwardPass, node: Node, x: Value, *weights: Value) -> str:
     return f"{text}[:, :, {listed(cuts)}]" if is_transposed and set(cuts) != {":"} else text
 
 
-def _linear(node: Node) -> Layer | None:
+def _linear(node: Node) -> Module | None:
     parts = _weights(list(node.inputs[1:]), "weight", "bias")
     if parts is None or len(parts["weight"].data.shape) != 2 or node.inputs[0].node.op == "Const":
         return None
     if "bias" not in parts and getattr(node.inputs[0].node.origin, "op", "") == "OneHot":
         return None  # it looks rows up, so its table keeps an embedding's layout
     parts["weight"] = parts["weight"] if node.attrs.get("transB") else parts["weight"].transposed()
-    return Layer(call("nn.Linear", *parts["weight"].data.shape[::-1], bias=None if "bias" in parts else False), parts)
+    return Module(call("nn.Linear", *parts["weight"].data.shape[::-1], bias=None if "bias" in parts else False), parts)
 
 
-@words("MatMul Gemm")
+@writes("MatMul Gemm")
 def _product(code: ForwardPass, node: Node, a: Value, b: Value, bias: Value | None = None) -> str:
     left = code.tensor(a) + ".T" * node.attrs.get("transA", 0)
     if node in code.layers:
@@ -94,7 +94,7 @@ def _product(code: ForwardPass, node: Node, a: Value, b: Value, bias: Value | No
     return product if bias is None else f"{product} + {code.tensor(bias)}"
 
 
-def _batch_norm(node: Node) -> Layer | None:
+def _batch_norm(node: Node) -> Module | None:
     parts = _weights(list(node.inputs[1:]), "weight", "bias", "running_mean", "running_var")
     rank = len(node.inputs[0].shape or ())
     if parts is None or not 2 <= rank <= 5:
@@ -102,10 +102,10 @@ def _batch_norm(node: Node) -> Layer | None:
     kind, steps = f"nn.BatchNorm{max(rank - 2, 1)}d", {"num_batches_tracked": InMemory(np.zeros((), np.int64))}
     kept = node.origin.attrs.get("_momentum") if isinstance(node.origin, Node) else None  # PyTorch states the rest
     options = {"eps": number(node.attrs["epsilon"]), "momentum": None if kept is None else round(1 - kept, 6)}
-    return Layer(call(kind, parts["weight"].data.size, **options), parts, steps)
+    return Module(call(kind, parts["weight"].data.size, **options), parts, steps)
 
 
-@words("BatchNormalization")
+@writes("BatchNormalization")
 def _normalise_batch(code: ForwardPass, node: Node, x: Value, *weights: Value) -> str:
     if node in code.layers:
         return f"{code.layers[node]}({code.tensor(x)})"
@@ -114,22 +114,22 @@ def _normalise_batch(code: ForwardPass, node: Node, x: Value, *weights: Value) -
     return call("F.batch_norm", code.tensor(x), *statistics, scale, offset, eps=number(node.attrs["epsilon"]))
 
 
-@words("_BatchStatistics")
+@writes("_BatchStatistics")
 def _normalise_by_batch(code: ForwardPass, node: Node, x: Value, scale: Value, offset: Value) -> str:
     weights = code.tensor(scale), code.tensor(offset)
     return call("F.batch_norm", code.tensor(x), None, None, *weights, training=True, eps=number(node.attrs["epsilon"]))
 
 
-def _layer_norm(node: Node) -> Layer | None:
+def _layer_norm(node: Node) -> Module | None:
     if (parts := _weights(list(node.inputs[1:]), "weight", "bias")) is None:
         return None
     shape = parts["weight"].data.shape
-    return Layer(
+    return Module(
         call("nn.LayerNorm", as_tuple(shape) if shape[1:] else shape[0], eps=number(node.attrs["epsilon"])), parts
     )
 
 
-@words("LayerNormalization")
+@writes("LayerNormalization")
 def _normalise_layer(code: ForwardPass, node: Node, x: Value, scale: Value, offset: Value) -> str:
     if node in code.layers:
         return f"{code.layers[node]}({code.tensor(x)})"
@@ -137,36 +137,36 @@ def _normalise_layer(code: ForwardPass, node: Node, x: Value, scale: Value, offs
     return call("F.layer_norm", code.tensor(x), f"{weights[0]}.shape", *weights, eps=number(node.attrs["epsilon"]))
 
 
-def _embedding(node: Node) -> Layer | None:
+def _embedding(node: Node) -> Module | None:
     parts, indices = _weights([node.inputs[0]], "weight"), node.inputs[1]
     if parts is None or len(parts["weight"].data.shape) != 2 or node.attrs.get("axis") or indices.node.op == "Const":
         return None
     is_lookup = isinstance(node.origin, Node) and node.origin.op in ("Gather", "GatherV2")
-    return Layer(call("nn.Embedding", *parts["weight"].data.shape), parts) if is_lookup else None
+    return Module(call("nn.Embedding", *parts["weight"].data.shape), parts) if is_lookup else None
 
 
-def _dropout(node: Node) -> Layer | None:
+def _dropout(node: Node) -> Module | None:
     """Dropping whole channels is told by the axes along which the noise varies."""
     rate, rank = node.inputs[1].constant(), len(node.inputs[0].shape or ())
     if rate is None or len(node.inputs) > 2:
         return None
     by_channel = node.attrs.get("_axes") == (0, 1) and 3 <= rank <= 5
-    return Layer(f"nn.Dropout{f'{rank - 2}d' if by_channel else ''}({round(float(rate), 6)})")
+    return Module(f"nn.Dropout{f'{rank - 2}d' if by_channel else ''}({round(float(rate), 6)})")
 
 
-@words("Dropout")
+@writes("Dropout")
 def _drop(code: ForwardPass, node: Node, x: Value, rate: Value, *_always_on: Value) -> str:
     if node in code.layers:
         return f"{code.layers[node]}({code.tensor(x)})"
     return call("F.dropout", code.tensor(x), code.number(rate))
 
 
-def _recurrent(node: Node) -> Layer | None:
+def _recurrent(node: Node) -> Module | None:
     constructor, parts = recurrent_layer(node, [value for value in node.inputs[1:4] if value.node.op != ABSENT])
-    return Layer(constructor, parts)
+    return Module(constructor, parts)
 
 
-_LAYERS: dict[str, Callable[[Node], Layer | None]] = {
+_LAYERS: dict[str, Callable[[Node], Module | None]] = {
     "BatchNormalization": _batch_norm,
     "Conv": _convolution,
     "ConvTranspose": _convolution,
@@ -190,7 +190,7 @@ def _in_running_order(graph: Graph) -> list[Node]:
     return order
 
 
-def scopes_for(node: Node, layer: Layer) -> list[str]:
+def scopes_for(node: Node, layer: Module) -> list[str]:
     """A layer is named after the scope of its weights, which the author chose, or else after that of its op."""
     own = scopes_of(node.origin.name if isinstance(node.origin, Node) else node.name)
     holders = [weight.node.origin for weight in layer.parts.values() if weight.is_models_own]
@@ -198,12 +198,12 @@ def scopes_for(node: Node, layer: Layer) -> list[str]:
     return scopes if scopes and (len(scopes) >= len(own) or own[: len(scopes)] == scopes) else own
 
 
-def find_modules(graph: Graph) -> dict[Node, Layer]:
+def find_modules(graph: Graph) -> dict[Node, Module]:
     found = ((node, _LAYERS[node.op](node)) for node in _in_running_order(graph) if node.op in _LAYERS)
     return {node: layer for node, layer in found if layer is not None}
 
 
-def declare(layers: Mapping[Node, Layer], weights: Weights) -> dict[Node, str]:
+def declare(layers: Mapping[Node, Module], weights: Parameters) -> dict[Node, str]:
     """For each node that a layer does the work of, that layer's attribute."""
     attributes = ((node, weights.layer(scopes_for(node, layer), *layer)) for node, layer in layers.items())
     return {node: attribute for node, attribute in attributes if attribute is not None}

@@ -6,9 +6,9 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from tfckpt._export.onnx.table import Untranslatable
 from tfckpt._lazy import np
-from tfckpt._tensors.dtypes import DType
+from tfckpt._storage.tensors.dtypes import DType
+from tfckpt._translate.onnx.table import Untranslatable
 
 _TYPES = ("float16", "bfloat16", "float32", "float64", "uint8", "int8", "int16", "int32", "int64", "bool")
 _LARGEST_SINGLE = 3.4028234663852886e38

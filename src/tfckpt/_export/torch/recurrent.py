@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 from tfckpt._export.torch.forward_pass import ForwardPass
 from tfckpt._export.torch.literals import call, number
-from tfckpt._export.torch.table import words
-from tfckpt._export.torch.weights import Weight
-from tfckpt._ir.graph import Node, Value
+from tfckpt._export.torch.table import writes
+from tfckpt._export.torch.weights import Parameter
+from tfckpt._graph.graph import Node, Value
 from tfckpt._lazy import np
-from tfckpt._tensors.data import InMemory
+from tfckpt._storage.tensors.data import InMemory
 
 #: For each of PyTorch's gates, its place among ONNX's: "ifco" from "iofc", and "rzh" from "zrh".
 _GATES = {"LSTM": [0, 2, 3, 1], "GRU": [1, 0, 2], "RNN": [0]}
@@ -43,16 +43,16 @@ def _constructor(node: Node, width: int, bias: bool) -> str:
     return call(f"Stepwise{node.op}", *sizes, **options, **unusual, **resets)
 
 
-def recurrent_layer(node: Node, weights: Sequence[Value]) -> tuple[str, dict[str, Weight]]:
+def recurrent_layer(node: Node, weights: Sequence[Value]) -> tuple[str, dict[str, Parameter]]:
     """The constructor and the weights. They are reordered, so each is marked with the constant that it comes from."""
     order, units = _GATES[node.op], node.attrs["hidden_size"]
     parts = {}
     for kind, value in zip(("weight_ih", "weight_hh", "bias"), weights, strict=False):
-        array = Weight.of(value).data.load()[0]
+        array = Parameter.of(value).data.load()[0]
         halves = zip(("bias_ih", "bias_hh"), np.split(array, 2), strict=True) if kind == "bias" else [(kind, array)]
         for name, half in halves:
             gates = half.reshape(len(order), units, *half.shape[1:])[order].reshape(half.shape)
-            parts[f"{name}_l0"] = Weight(value.node, InMemory(gates), (value, name))
+            parts[f"{name}_l0"] = Parameter(value.node, InMemory(gates), (value, name))
     return _constructor(node, parts["weight_ih_l0"].data.shape[1], len(weights) > 2), parts
 
 
@@ -65,7 +65,7 @@ def _is_zeros(value: Value | None) -> bool:
     return value is None or (bool(filling) and not filling.load().any())  # type: ignore[union-attr]
 
 
-@words("LSTM GRU RNN")
+@writes("LSTM GRU RNN")
 def _run(code: ForwardPass, node: Node, x: Value, *rest: Value | None) -> str:
     lengths, *starts = (*rest[3:], None, None, None)[: 3 if node.op == "LSTM" else 2]
     arguments, state = [code.tensor(x)], []

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 
-from tfckpt._export.onnx.table import Untranslatable
-from tfckpt._export.onnx.tensor import TO_THE_END
-from tfckpt._export.onnx.tidy import graphs_in
 from tfckpt._export.torch.forward_pass import ForwardPass
 from tfckpt._export.torch.literals import as_tuple, call, listed, number, torch_type
-from tfckpt._export.torch.table import Code, Number, Sizes, words
-from tfckpt._ir.graph import Node, Value
+from tfckpt._export.torch.table import Code, Number, Sizes, writes
+from tfckpt._graph.graph import Node, Value
+from tfckpt._translate.onnx.table import Untranslatable
+from tfckpt._translate.onnx.tensor import TO_THE_END
+from tfckpt._translate.onnx.tidy import graphs_in
 
 
 def _fixed(value: Value) -> list[int]:
@@ -26,7 +26,7 @@ def _indexed(text: str, items: dict[int, str]) -> str:
     return f"{text}[{listed([*front, '...', *back] if back else front)}]"
 
 
-@words("Shape")
+@writes("Shape")
 def _shape(code: ForwardPass, node: Node, x: Value) -> Code:
     if (sizes := code.known_sizes(x)) is not None:
         return Sizes([f"({len(sizes)})"])
@@ -35,12 +35,12 @@ def _shape(code: ForwardPass, node: Node, x: Value) -> Code:
     return Sizes([f"{code.tensor(x)}.shape[{axis}]" if n is None else f"({n})" for axis, n in enumerate(x.shape)])
 
 
-@words("_Rank")
+@writes("_Rank")
 def _rank(code: ForwardPass, node: Node, x: Value) -> Code:
     return Number(f"{code.tensor(x)}.ndim")
 
 
-@words("Size")
+@writes("Size")
 def _size(code: ForwardPass, node: Node, x: Value) -> Code:
     return Number(f"{code.tensor(x)}.numel()")
 
@@ -53,7 +53,7 @@ def _starts_with_batch(code: ForwardPass, sizes: list[str], batch: int | None) -
     return not any(node.op == "Transpose" and node.attrs["perm"][0] for node in nodes)
 
 
-@words("Reshape")
+@writes("Reshape")
 def _reshape(code: ForwardPass, node: Node, x: Value, dims: Value) -> Code:
     if node.outputs[0].shape == () and (code.is_number(x) or code.known_sizes(x)):
         return Number(code.number(x))
@@ -71,7 +71,7 @@ def _reshape(code: ForwardPass, node: Node, x: Value, dims: Value) -> Code:
     return f"{text}.reshape({f'[{listed(sizes)}]' if is_starred or not sizes else listed(sizes)})"
 
 
-@words("Unsqueeze")
+@writes("Unsqueeze")
 def _unsqueeze(code: ForwardPass, node: Node, x: Value, axes: Value) -> Code:
     if code.is_number(x) and node.outputs[0].shape == (1,) and x.dtype and x.dtype.name in ("int32", "int64"):
         return Sizes([code.number(x)])
@@ -83,7 +83,7 @@ def _unsqueeze(code: ForwardPass, node: Node, x: Value, axes: Value) -> Code:
     return _indexed(code.tensor(x), dict.fromkeys(places, "None"))
 
 
-@words("Squeeze")
+@writes("Squeeze")
 def _squeeze(code: ForwardPass, node: Node, x: Value, axes: Value | None = None) -> Code:
     if code.known_sizes(x) and node.outputs[0].shape == ():
         return Number(code.number(x))
@@ -93,7 +93,7 @@ def _squeeze(code: ForwardPass, node: Node, x: Value, axes: Value | None = None)
     return f"{text}.squeeze({listed(places)})"
 
 
-@words("Transpose")
+@writes("Transpose")
 def _transpose(code: ForwardPass, node: Node, x: Value) -> str:
     order = node.attrs["perm"]
     moved = [axis for axis, place in enumerate(order) if axis != place]
@@ -102,7 +102,7 @@ def _transpose(code: ForwardPass, node: Node, x: Value) -> str:
     return f"{code.tensor(x)}.permute({listed(order)})"
 
 
-@words("Concat")
+@writes("Concat")
 def _concat(code: ForwardPass, node: Node, *values: Value) -> Code:
     known = [code.known_sizes(value) for value in values]
     if all(sizes is not None for sizes in known):
@@ -115,14 +115,14 @@ def _concat(code: ForwardPass, node: Node, *values: Value) -> Code:
     return call("torch.cat", f"[{listed(map(code.tensor, values))}]", dim=axis or None)
 
 
-@words("Split")
+@writes("Split")
 def _split(code: ForwardPass, node: Node, x: Value, sizes: Value | None = None) -> str:
     if sizes is None:
         return call(f"{code.tensor(x)}.chunk", len(node.outputs), dim=node.attrs["axis"])
     return call(f"{code.tensor(x)}.split", f"[{listed(code.sizes(sizes))}]", dim=node.attrs["axis"])
 
 
-@words("Slice")
+@writes("Slice")
 def _slice(code: ForwardPass, node: Node, x: Value, starts: Value, stops: Value, *rest: Value) -> Code:
     if not rest:
         raise Untranslatable("with sizes whose number is not known")
@@ -139,7 +139,7 @@ def _slice(code: ForwardPass, node: Node, x: Value, starts: Value, stops: Value,
     return _indexed(text, items) if items else text
 
 
-@words("Gather")
+@writes("Gather")
 def _gather(code: ForwardPass, node: Node, x: Value, indices: Value) -> Code:
     if node in code.layers:  # an embedding refuses a negative id by itself
         ids = indices.node.inputs[0] if indices.node.op == "_Indices" else indices
@@ -153,44 +153,44 @@ def _gather(code: ForwardPass, node: Node, x: Value, indices: Value) -> Code:
     return _indexed(code.tensor(x), {node.attrs.get("axis", 0): index})
 
 
-@words("GatherElements")
+@writes("GatherElements")
 def _gather_elements(code: ForwardPass, node: Node, x: Value, indices: Value) -> str:
     return f"{code.tensor(x)}.gather({node.attrs['axis']}, {code.tensor(indices)})"
 
 
-@words("GatherND")
+@writes("GatherND")
 def _gather_nd(code: ForwardPass, node: Node, x: Value, indices: Value) -> str:
     return call("gather_nd", code.tensor(x), code.tensor(indices), batch_dims=node.attrs.get("batch_dims"))
 
 
-@words("ScatterND")
+@writes("ScatterND")
 def _scatter_nd(code: ForwardPass, node: Node, x: Value, indices: Value, updates: Value) -> str:
     return f"{code.tensor(x)}.index_put({code.tensor(indices)}.unbind(-1), {code.tensor(updates)})"
 
 
-@words("ScatterElements")
+@writes("ScatterElements")
 def _scatter_elements(code: ForwardPass, node: Node, x: Value, indices: Value, updates: Value) -> str:
     arguments = node.attrs.get("axis", 0), f"{code.tensor(indices)}.long()", code.tensor(updates)
     how = {"add": "sum", "mul": "prod", "max": "amax", "min": "amin"}.get(node.attrs.get("reduction", ""))
     return call(f"{code.tensor(x)}.scatter{'_reduce' if how else ''}", *arguments, *[repr(how)] * bool(how))
 
 
-@words("NonZero")
+@writes("NonZero")
 def _non_zero(code: ForwardPass, node: Node, x: Value) -> str:
     return f"{code.tensor(x)}.nonzero().T"
 
 
-@words("Unique")
+@writes("Unique")
 def _unique(code: ForwardPass, node: Node, x: Value) -> str:
     return call("unique_in_order", code.tensor(x), dim=node.attrs.get("axis"))
 
 
-@words("Tile")
+@writes("Tile")
 def _tile(code: ForwardPass, node: Node, x: Value, times: Value) -> str:
     return f"{code.tensor(x)}.repeat({listed(code.sizes(times))})"
 
 
-@words("Expand")
+@writes("Expand")
 def _expand(code: ForwardPass, node: Node, x: Value, dims: Value) -> str:
     text, sizes = code.tensor(x), f"[{listed(code.sizes(dims))}]"
     if x.shape == () or getattr(node.origin, "op", "") == "BroadcastTo":
@@ -198,7 +198,7 @@ def _expand(code: ForwardPass, node: Node, x: Value, dims: Value) -> str:
     return f"{text}.expand(torch.broadcast_shapes({text}.shape, {sizes}))"
 
 
-@words("ConstantOfShape")
+@writes("ConstantOfShape")
 def _filled(code: ForwardPass, node: Node, dims: Value) -> str:
     data, sizes = node.attrs["value"], code.sizes(dims)
     filling, dtype = data.load()[0], None if data.dtype.name == "float32" else torch_type(data.dtype)
@@ -208,7 +208,7 @@ def _filled(code: ForwardPass, node: Node, dims: Value) -> str:
     return call("torch.full", as_tuple(sizes), number(filling), dtype=dtype, device="device")
 
 
-@words("Range")
+@writes("Range")
 def _range(code: ForwardPass, node: Node, start: Value, limit: Value, step: Value) -> str:
     bounds = [code.number(start), code.number(limit), code.number(step)]
     bounds = bounds[1:2] if (bounds[0], bounds[2]) == ("(0)", "(1)") else bounds
@@ -216,7 +216,7 @@ def _range(code: ForwardPass, node: Node, start: Value, limit: Value, step: Valu
     return call("torch.arange", *bounds, dtype=dtype, device="device")
 
 
-@words("ReverseSequence")
+@writes("ReverseSequence")
 def _reverse_rows(code: ForwardPass, node: Node, x: Value, lengths: Value) -> str:
     return call(
         "reverse_rows", code.tensor(x), code.tensor(lengths), batch_first=bool(node.attrs.get("time_axis")) or None

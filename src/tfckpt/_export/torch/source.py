@@ -9,7 +9,6 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from tfckpt._export.onnx.encoding import OnnxModel
 from tfckpt._export.torch import arithmetic, control, shapes  # noqa: F401 - importing them fills the table
 from tfckpt._export.torch.forward_pass import ForwardPass
 from tfckpt._export.torch.layers import declare, find_modules, scopes_for
@@ -17,10 +16,11 @@ from tfckpt._export.torch.literals import listed
 from tfckpt._export.torch.names import BUILTINS, MODULE_ATTRIBUTES, Names, common_scope, scopes_of
 from tfckpt._export.torch.polish import polished
 from tfckpt._export.torch.printing import WIDTH, printed
-from tfckpt._export.torch.weights import Weights
-from tfckpt._ir.graph import Node, Value, split_name
-from tfckpt._ir.shapes import shape_text
-from tfckpt._tensors.data import Data
+from tfckpt._export.torch.weights import Parameters
+from tfckpt._graph.graph import Node, Value, split_name
+from tfckpt._graph.shapes import shape_text
+from tfckpt._storage.tensors.data import Data
+from tfckpt._translate.onnx.encoding import OnnxModel
 
 _LONGEST_ATTRIBUTE, _LONGEST_VARIABLE = 44, 22
 _LIGHT_LAYERS = ("BatchNormalization", "Dropout", "LayerNormalization")
@@ -107,7 +107,7 @@ def source_of(model: OnnxModel, trains: Callable[[Node], bool]) -> Source:
     """`trains` says whether a constant of the ONNX graph that no layer holds is a parameter."""
     graph, modules = model.graph, find_modules(model.graph)
     outer = common_scope(scopes_for(node, layer) for node, layer in modules.items() if layer.parts)
-    weights = Weights(Names(_LONGEST_ATTRIBUTE, MODULE_ATTRIBUTES.split(), outer), trains)
+    weights = Parameters(Names(_LONGEST_ATTRIBUTE, MODULE_ATTRIBUTES.split(), outer), trains)
     layers = declare(modules, weights)
     names = Names(_LONGEST_VARIABLE, [*BUILTINS, *_helpers()], outer)
     names.taken.remove("x")

@@ -25,14 +25,14 @@ Code: TypeAlias = str | Number | Sizes
 
 #: Each takes the forward pass, the node and its inputs, with None for one that is left out. It gives the `Code` of the
 #: output. For a node with several outputs, it gives one expression that unpacks into them.
-WORDINGS: dict[str, Callable[..., Code]] = {}
+CODE_RULES: dict[str, Callable[..., Code]] = {}
 
 
-def words(ops: str) -> Callable[[RuleT], RuleT]:
+def writes(ops: str) -> Callable[[RuleT], RuleT]:
     def enter(rule: RuleT) -> RuleT:
         for op in ops.split():
-            assert op not in WORDINGS, f"{op} is worded twice"
-            WORDINGS[op] = rule
+            assert op not in CODE_RULES, f"{op} has two rules"
+            CODE_RULES[op] = rule
         return rule
 
     return enter

@@ -8,16 +8,16 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Mapping
 from typing import NamedTuple
 
-from tfckpt._export.onnx.tensor import inverse
 from tfckpt._export.torch.literals import as_tuple, call, listed, torch_type
 from tfckpt._export.torch.names import Names, scopes_of
-from tfckpt._ir.graph import Node, Value
-from tfckpt._passes.fold import FOLDED
-from tfckpt._tensors.data import Converted, Data, Reshaped
-from tfckpt._tensors.transposed import Transposed
+from tfckpt._graph.graph import Node, Value
+from tfckpt._graph.passes.fold import FOLDED
+from tfckpt._storage.tensors.data import Converted, Data, Reshaped
+from tfckpt._storage.tensors.transposed import Transposed
+from tfckpt._translate.onnx.tensor import inverse
 
 
-class Weight(NamedTuple):
+class Parameter(NamedTuple):
     """A constant of the ONNX graph, perhaps in yet another layout."""
 
     node: Node
@@ -30,10 +30,10 @@ class Weight(NamedTuple):
         return self.source or id(self.steps[0])
 
     @staticmethod
-    def of(value: Value) -> Weight:
-        return Weight(value.node, value.node.attrs["value"])
+    def of(value: Value) -> Parameter:
+        return Parameter(value.node, value.node.attrs["value"])
 
-    def transposed(self) -> Weight:
+    def transposed(self) -> Parameter:
         if isinstance(self.data, Transposed) and self.data.order == (1, 0):
             return self._replace(data=self.data.source)
         return self._replace(data=Transposed(self.data, (1, 0)))
@@ -75,24 +75,24 @@ def _undone(text: str, step: Data, before: Data) -> str:
     )
 
 
-class Weights:
+class Parameters:
     def __init__(self, names: Names, trains: Callable[[Node], bool]) -> None:
         """`trains` says whether a constant of the ONNX graph that no layer holds is a parameter."""
         self.names, self.trains = names, trains
         self.lines: list[str] = []
         self.tensors: dict[str, Data] = {}
-        self._homes: dict[Hashable, tuple[str, Weight]] = {}
+        self._homes: dict[Hashable, tuple[str, Parameter]] = {}
         self._layers: dict[Hashable, str] = {}
 
-    def _home_of(self, weight: Weight) -> tuple[str, Weight] | None:
+    def _home_of(self, weight: Parameter) -> tuple[str, Parameter] | None:
         return self._homes.get(weight.identity)
 
-    def _store(self, path: str, weight: Weight) -> None:
+    def _store(self, path: str, weight: Parameter) -> None:
         self._homes[weight.identity] = path, weight
         self.tensors[path] = weight.data
 
     def layer(
-        self, scopes: list[str], constructor: str, parts: Mapping[str, Weight], others: Mapping[str, Data] = {}
+        self, scopes: list[str], constructor: str, parts: Mapping[str, Parameter], others: Mapping[str, Data] = {}
     ) -> str | None:
         """The attribute that holds a layer with these weights. None if one is already stored in another layout."""
         key = (constructor, *((part, weight.identity, weight.layout) for part, weight in parts.items()))
@@ -114,7 +114,7 @@ class Weights:
         self._layers[key] = f"self.{name}"
         return f"self.{name}"
 
-    def text_of(self, weight: Weight) -> str:
+    def text_of(self, weight: Parameter) -> str:
         """An expression for the weight, which is stored by itself if no layer holds it."""
         if (home := self._home_of(weight)) is None:
             return f"self.{self._declared(weight)}"
@@ -127,7 +127,7 @@ class Weights:
             text = _applied(text, step)
         return text
 
-    def _declared(self, weight: Weight) -> str:
+    def _declared(self, weight: Parameter) -> str:
         source, data = weight.node.origin if isinstance(weight.node.origin, Node) else weight.node, weight.data
         name = self.names.new(scopes_of(source.name, keep_last=source.op == "Const"), "constant")
         dtype = None if data.dtype.name == "float32" else torch_type(data.dtype)

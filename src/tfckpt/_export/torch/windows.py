@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from tfckpt._export.torch.forward_pass import ForwardPass
 from tfckpt._export.torch.literals import as_tuple, call, listed, number, one_or_each
-from tfckpt._export.torch.table import words
-from tfckpt._ir.graph import Node, Value
+from tfckpt._export.torch.table import writes
+from tfckpt._graph.graph import Node, Value
 
 
 def _pads(node: Node) -> tuple[Sequence[int], Sequence[int]]:
@@ -43,7 +43,7 @@ def padded_input(code: ForwardPass, node: Node, value: str | None = None, source
     return call("F.pad", source, as_tuple(_last_axis_first(before, after)), value=value)
 
 
-@words("MaxPool AveragePool")
+@writes("MaxPool AveragePool")
 def _pool(code: ForwardPass, node: Node, x: Value) -> str:
     window, strides = node.attrs["kernel_shape"], node.attrs.get("strides", [1])
     stride = None if list(strides) == list(window) else one_or_each(strides)
@@ -64,18 +64,18 @@ def _pool(code: ForwardPass, node: Node, x: Value) -> str:
     return f"{pooled(source)} / {shares}"
 
 
-@words("GlobalAveragePool")
+@writes("GlobalAveragePool")
 def _global_pool(code: ForwardPass, node: Node, x: Value) -> str:
     return f"{code.tensor(x)}.mean({one_or_each(range(2, len(x.shape or ())))}, keepdim=True)"
 
 
-@words("LRN")
+@writes("LRN")
 def _local_response(code: ForwardPass, node: Node, x: Value) -> str:
     alpha, beta, bias = (number(node.attrs[name]) for name in ("alpha", "beta", "bias"))
     return call("F.local_response_norm", code.tensor(x), node.attrs["size"], alpha=alpha, beta=beta, k=bias)
 
 
-@words("Pad")
+@writes("Pad")
 def _pad(code: ForwardPass, node: Node, x: Value, amounts: Value, value: Value | None = None) -> str:
     widths = code.sizes(amounts)
     rank, mode = len(widths) // 2, {"edge": "replicate"}.get(node.attrs.get("mode", ""), node.attrs.get("mode"))
@@ -93,7 +93,7 @@ def _pad(code: ForwardPass, node: Node, x: Value, amounts: Value, value: Value |
     return call("F.pad", code.tensor(x), pairs, mode=mode and repr(mode), value=value and code.number(value))
 
 
-@words("Resize")
+@writes("Resize")
 def _resize(code: ForwardPass, node: Node, x: Value, _: None, scales: Value | None, sizes: Value | None = None) -> str:
     source, corners = code.tensor(x), node.attrs["coordinate_transformation_mode"]
     factors = [int(factor) for factor in array[2:]] if scales and (array := scales.constant()) is not None else []
@@ -108,7 +108,7 @@ def _resize(code: ForwardPass, node: Node, x: Value, _: None, scales: Value | No
     return call("F.interpolate", source, as_tuple(lengths), mode="'bilinear'", align_corners=aligned)
 
 
-@words("DepthToSpace SpaceToDepth")
+@writes("DepthToSpace SpaceToDepth")
 def _move_blocks(code: ForwardPass, node: Node, x: Value) -> str:
     """With one channel on the picture's side, PyTorch's order of the channels is TensorFlow's."""
     block, to_space = node.attrs["blocksize"], node.op == "DepthToSpace"

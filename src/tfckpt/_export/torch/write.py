@@ -6,18 +6,18 @@ import warnings
 from collections.abc import Callable, Mapping
 
 from tfckpt._analysis.frozen_weights import marked_as_variables
-from tfckpt._export.cuts import refusal
-from tfckpt._export.forward import forward
-from tfckpt._export.onnx.translate import prepared, translate, with_input_ranks
 from tfckpt._export.torch.source import Source, source_of
-from tfckpt._formats.safetensors.single import write_safetensors
-from tfckpt._io import progress
-from tfckpt._io.checksums import Checksums, blank
-from tfckpt._io.files import File
-from tfckpt._io.staging import staged
-from tfckpt._ir.graph import Node, Value
-from tfckpt._passes.fold import is_weight
-from tfckpt._program.program import Program
+from tfckpt._graph.graph import Node, Value
+from tfckpt._graph.passes.fold import is_weight
+from tfckpt._model.files.safetensors.single import write_safetensors
+from tfckpt._model.program.program import Program
+from tfckpt._storage.io import progress
+from tfckpt._storage.io.checksums import Checksums, blank
+from tfckpt._storage.io.files import File
+from tfckpt._storage.io.staging import staged
+from tfckpt._translate.forward import forward
+from tfckpt._translate.onnx.translate import prepared, translate, with_input_ranks
+from tfckpt._translate.refusal import refusal
 from tfckpt.errors import UnsupportedError
 
 _CODE, _WEIGHTS = "model.py", "model.safetensors"

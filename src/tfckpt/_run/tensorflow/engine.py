@@ -8,17 +8,17 @@ from contextlib import suppress
 
 from tfckpt import _names
 from tfckpt._analysis.safety import is_url
-from tfckpt._ir.graph import Node, Value, ancestors
-from tfckpt._ir.shapes import PartialShape
+from tfckpt._graph.graph import Node, Value, ancestors
+from tfckpt._graph.ops import Trait, has
+from tfckpt._graph.shapes import PartialShape
 from tfckpt._lazy import Array
-from tfckpt._ops import Trait, has
-from tfckpt._program.names import Target, node_of
-from tfckpt._program.program import Plan, Program, by_name
+from tfckpt._model.program.names import Target, node_of
+from tfckpt._model.program.program import Program, RunPlan, by_name
 from tfckpt._run.refused import RefusedError
 from tfckpt._run.tensorflow.importing import add_collections, tensorflow
 from tfckpt._run.tensorflow.session import Session, as_array
-from tfckpt._tensors import dtypes
-from tfckpt._tensors.dtypes import DType
+from tfckpt._storage.tensors import dtypes
+from tfckpt._storage.tensors.dtypes import DType
 from tfckpt.errors import NotFoundError, UnsupportedError, UsageError
 
 _OPT_IN = (
@@ -69,7 +69,7 @@ class TensorFlowEngine:
         broken = self.session.left_out.keys() - self.program.safety.hazards.keys()
         return [op for op in self.program.state.main_ops if not broken or broken.isdisjoint(ancestors([op]))]
 
-    def _refuse_unsafe(self, program: Program, plan: Plan, feeds: Mapping[Value, Array]) -> None:
+    def _refuse_unsafe(self, program: Program, plan: RunPlan, feeds: Mapping[Value, Array]) -> None:
         safety = program.safety
         unsafe = [f"{node.name!r} is {safety.hazards[node]}" for node in by_name(plan.nodes & safety.hazards.keys())]
         for value, array in feeds.items():
@@ -80,7 +80,7 @@ class TensorFlowEngine:
         if unsafe:
             raise RefusedError("\n".join(["refused to run:", *unsafe, _OPT_IN]), file=self.program.file)
 
-    def _check_ops(self, plan: Plan, feeds: Mapping[Value, Array], form: Program | None = None) -> None:
+    def _check_ops(self, plan: RunPlan, feeds: Mapping[Value, Array], form: Program | None = None) -> None:
         """The plan is one of `form`, if that is given. It can be carried out afterwards."""
         program = form or self.program
         if not self._allow_unsafe:
@@ -117,7 +117,7 @@ class TensorFlowEngine:
         self._note_effects(plan, targets)
         return [None if result is None else as_array(result) for result in results]
 
-    def _note_effects(self, plan: Plan, targets: Sequence[Target]) -> None:
+    def _note_effects(self, plan: RunPlan, targets: Sequence[Target]) -> None:
         setup = {step.op for step in plan.steps}
         self.changed |= any(isinstance(target, Node) for target in targets)
         for node in plan.nodes - setup:

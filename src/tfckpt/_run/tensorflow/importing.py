@@ -20,22 +20,22 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from tfckpt import _proto
-from tfckpt._analysis.gradients import backward_nodes
-from tfckpt._frontends.meta_graph import TensorFlowNetwork
-from tfckpt._ir.attributes import ShapeAttr
-from tfckpt._ir.graph import MISSING, Node, in_order
-from tfckpt._ir.network import Network
-from tfckpt._ir.rewrite import Rewriter, rewrite
+from tfckpt._graph.attributes import ShapeAttr
+from tfckpt._graph.gradients import backward_nodes
+from tfckpt._graph.graph import MISSING, Node, in_order
+from tfckpt._graph.network import Network
+from tfckpt._graph.ops.build import Builder
+from tfckpt._graph.passes.layer_norm_guard import guard_layer_norms
+from tfckpt._graph.passes.removed_ops import modernize
+from tfckpt._graph.rewrite import Rewriter, rewrite
 from tfckpt._lazy import extra
-from tfckpt._ops.build import Builder
-from tfckpt._passes.layer_norm_guard import guard_layer_norms
-from tfckpt._passes.retired import modernize
-from tfckpt._patch.graph_def import node_names, to_graph_def
-from tfckpt._program.missing_ops import ops_run_by, why_opaque
-from tfckpt._program.names import dtype_taken
-from tfckpt._program.program import Program
-from tfckpt._tensors.dtypes import BY_NAME
+from tfckpt._model.program.missing_ops import ops_run_by, why_opaque
+from tfckpt._model.program.names import dtype_taken
+from tfckpt._model.program.program import Program
+from tfckpt._readers.tensorflow.meta_graph import TensorFlowNetwork
+from tfckpt._storage import protobuf
+from tfckpt._storage.tensors.dtypes import BY_NAME
+from tfckpt._writers.graph_def import node_names, to_graph_def
 from tfckpt.errors import UnsupportedError
 
 #: The name scope of the ops that tfckpt adds, and within it, that of each other form of the graph.
@@ -140,7 +140,7 @@ class Importer:
         graph_def = to_graph_def(
             graph, None if network.kind == "keras" else network.producer, f"{scope}body_".replace("/", "_")
         )
-        return self.tf.GraphDef.FromString(_proto.serialize(graph_def))
+        return self.tf.GraphDef.FromString(protobuf.serialize(graph_def))
 
     def _blamed(self, error: Exception) -> Node | None:
         nodes = {self.names[node.name]: node for node in self.nodes}

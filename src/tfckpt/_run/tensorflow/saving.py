@@ -8,22 +8,22 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tfckpt import _names
-from tfckpt._checkpoint import Contents, by_key
-from tfckpt._frontends.meta_graph import TensorFlowNetwork
-from tfckpt._frontends.source import GraphSource
-from tfckpt._ir.graph import Node, ancestors, split_name
-from tfckpt._ir.network import Saved
-from tfckpt._ir.storage import Slice
+from tfckpt._graph.graph import Node, ancestors, split_name
+from tfckpt._graph.network import Saved
+from tfckpt._graph.storage import Slice
 from tfckpt._lazy import Array
-from tfckpt._patch.additions import with_additions
-from tfckpt._patch.new_saver import with_new_saver
-from tfckpt._program.names import network_of
-from tfckpt._program.state import State, identity, variable_type
+from tfckpt._model.checkpoint import Contents
+from tfckpt._model.program.names import network_of
+from tfckpt._model.program.state import State, identity, variable_type
+from tfckpt._readers.tensorflow.meta_graph import TensorFlowNetwork
+from tfckpt._readers.tensorflow.source import GraphSource
 from tfckpt._run.tensorflow.importing import OWN_SCOPE, quiet
 from tfckpt._run.tensorflow.session import Session, as_array
-from tfckpt._tensors.data import Converted, Data, InMemory
-from tfckpt._tensors.dtypes import DType
-from tfckpt._tensors.partitioned import Part, Partitioned
+from tfckpt._storage.tensors.data import Converted, Data, InMemory, by_key
+from tfckpt._storage.tensors.dtypes import DType
+from tfckpt._storage.tensors.partitioned import Part, Partitioned
+from tfckpt._writers.additions import with_additions
+from tfckpt._writers.new_saver import with_new_saver
 from tfckpt.errors import UsageError
 
 

@@ -7,13 +7,13 @@ from collections.abc import Mapping
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from tfckpt._io import progress
-from tfckpt._ir.graph import Graph, Node, Value, ancestors
+from tfckpt._graph.graph import Graph, Node, Value, ancestors
 from tfckpt._lazy import Array, np
-from tfckpt._program.names import Target
-from tfckpt._program.program import Plan, Program
-from tfckpt._program.state import identity
+from tfckpt._model.program.names import Target
+from tfckpt._model.program.program import Program, RunPlan
+from tfckpt._model.program.state import identity
 from tfckpt._run.tensorflow.importing import FORM_SCOPE, OWN_SCOPE, Importer, quiet, summary
+from tfckpt._storage.io import progress
 from tfckpt.errors import Error, NotFoundError, UnsupportedError, UsageError
 
 _BATCH_BYTES = 64 << 20
@@ -118,7 +118,7 @@ class Session:
                     self.ready.update(map(identity, batch))
                     batch, size = {}, 0
 
-    def prepare(self, plan: Plan, feeds: Mapping[Any, Array]) -> None:
+    def prepare(self, plan: RunPlan, feeds: Mapping[Any, Array]) -> None:
         if plan.load:
             self._load([self.program.own(node) for node in plan.load])
         piece = self.program.state.piece

@@ -1,0 +1,131 @@
+"""Taking out of a TF1 graph the ops that trained it on a TPU or with Horovod.
+
+TensorFlow will not even restore a graph that holds one of them. An op of the forward pass becomes what it would be if
+every worker had this one's values. The others go, with all that is computed from them.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from tfckpt._edit.patch.removal import remove
+from tfckpt._edit.patch.saved_model.functions import remove_functions
+from tfckpt._graph.attributes import ShapeAttr
+from tfckpt._graph.gradients import backward_nodes
+from tfckpt._graph.graph import Graph, Node, all_nodes
+from tfckpt._graph.network import Network
+from tfckpt._graph.ops import Trait, has, source_of
+from tfckpt._graph.ops.cluster import COLLECTIVES, COUNTS, is_for_cluster
+from tfckpt._lazy import np
+from tfckpt._storage.tensors import dtypes
+from tfckpt._storage.tensors.data import InMemory
+from tfckpt._writers.attributes import encode
+from tfckpt._writers.editable import Editable, keep
+from tfckpt._writers.references import remove_nodes
+
+#: The attributes that tell TensorFlow which nodes to compile for the TPU.
+_MARKS = ("_tpu_", "_xla_", "_pivot_for_cluster", "_XlaSharding", "_replication_info")
+_MOST_WORKERS = 1 << 16
+
+
+class Cleared(NamedTuple):
+    #: The kinds of op that went.
+    ops: list[str]
+    #: How many nodes went in all.
+    nodes: int
+    signatures: list[str]
+    #: The nodes that combined the values of all workers, and now have only this one's.
+    collectives: list[str]
+    #: The nodes that split a batch among the replicas, and now are placeholders for one replica's share.
+    inputs: list[str]
+
+
+def _holds_one(function: Graph) -> bool:
+    return any(is_for_cluster(node.op) for node in all_nodes(function))
+
+
+def cluster_nodes(network: Network) -> list[Node]:
+    """A graph that is meant to be served on a TPU has none to remove."""
+    if network.traced or ("tpu" in network.tags and len(network.all_tags) > 1):
+        return []
+    functions = network.graph.functions
+    holding = {function for function in functions.values() if _holds_one(function)}
+    own = (node for node in network.graph.nodes.values() if node.op not in functions and is_for_cluster(node.op))
+    return list(dict.fromkeys([*own, *(n for n in network.graph.nodes.values() if holding.intersection(n.bodies))]))
+
+
+def _become(graph: Editable, node: Node, op: str, slots: list[int], **attrs: Any) -> None:
+    graph.keep_inputs(node, slots)
+    message = graph.message(node)
+    message.op = op
+    message.ClearField("attr")
+    for name, item in attrs.items():
+        message.attr[name].CopyFrom(encode(item))
+
+
+def _workers(node: Node) -> int:
+    """How many values a sum over the workers adds. Horovod shows that only by the constant that it then divides by."""
+    if node.op == "CrossReplicaSum":
+        groups = node.inputs[1].constant() if node.inputs[1:] else None
+        return groups.shape[1] if groups is not None and groups.ndim == 2 else 1
+    for user in node.users if node.op == "HorovodAllreduce" else ():
+        if user.op in ("RealDiv", "Div") and user.inputs[0].node is node:
+            count = source_of(user.inputs[1], ["Cast"]).constant()
+            if count is not None and count.shape == () and float(count).is_integer():
+                return int(count)
+    return 1
+
+
+def _for_one_worker(graph: Editable, node: Node) -> bool:
+    """Rewrite the node in ordinary ops. False where it has no such form."""
+    dtype = node.attrs.get("T")
+    if node.op in COUNTS:
+        _become(graph, node, "Const", [], dtype=dtypes.BY_NAME["int32"], value=InMemory(np.int32(COUNTS[node.op])))
+    elif not node.inputs or not isinstance(dtype, dtypes.DType) or len(node.outputs) != 1:
+        return False
+    elif node.op == "TPUReplicatedInput" and len(set(node.inputs)) > 1 and dtype.kind != "opaque":
+        _become(graph, node, "Placeholder", [], dtype=dtype, shape=ShapeAttr(node.outputs[0].stated))
+    elif 1 < (workers := _workers(node)) <= _MOST_WORKERS:
+        _become(graph, node, "AddN", [0] * workers, T=dtype, N=workers)
+    elif node.op in (*COLLECTIVES, "TPUReplicatedInput", "TPUReplicatedOutput", "XlaSharding"):
+        _become(graph, node, "Identity", [0], T=dtype)
+    else:
+        return False
+    return True
+
+
+def _unpin(graph: Editable) -> None:
+    """The TPU's own machine had the devices that the nodes name."""
+    inner = (node for function in graph.graph_def.library.function for node in function.node_def)
+    for message in (*graph.graph_def.node, *inner):
+        message.ClearField("device")
+        for name in [name for name in message.attr if name.startswith(_MARKS)]:
+            del message.attr[name]
+
+
+def remove_cluster_ops(graph: Editable) -> Cleared:
+    nodes, top = cluster_nodes(graph.network), graph.network.graph
+    training = backward_nodes(top)
+    rewritten, needed_by_others, unused = [], set(), set()
+    for node in nodes:
+        starts_workers = node.op == "HorovodBroadcast" and any(has(user, Trait.ASSIGNS) for user in node.users)
+        if node not in training and not starts_workers and _for_one_worker(graph, node):
+            rewritten.append((node, graph.message(node).op))
+        elif node.users:
+            needed_by_others.add(node)
+        else:
+            unused.add(node.name)  # others at most wait for it
+    if any(not node.op.startswith("Horovod") for node in nodes):
+        _unpin(graph)
+    removal = remove(graph, set(), needed_by_others)
+    signatures = [*removal.signatures, *remove_nodes(graph, unused)]
+    remove_functions(graph, {name for name, function in top.functions.items() if _holds_one(function)})
+    keep(graph.meta.meta_info_def.stripped_op_list.op, lambda definition: not is_for_cluster(definition.name))
+    left = [(node, op) for node, op in rewritten if node.name not in removal.nodes]
+    return Cleared(
+        sorted({node.op for node in nodes}),
+        len(removal.nodes | unused),
+        signatures,
+        [node.name for node, _ in left if node.op in COLLECTIVES],
+        [node.name for node, op in left if op == "Placeholder"],
+    )

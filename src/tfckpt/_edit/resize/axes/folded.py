@@ -1,0 +1,129 @@
+"""Constants that TensorFlow put in place of `shape(x)` or `size(x)` because x's shape was static.
+
+No edge leads from x to such a constant. Most are tied to it by what they feed, but some feed only a
+divisor, and a stale one would quietly rescale a loss or a gradient. Their names say what they are.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+
+from tfckpt._edit.resize.axes.relations import Formula
+from tfckpt._edit.resize.axes.trace import Trace, in_gradient
+from tfckpt._edit.resize.axes.tracing_op import TracingOp
+from tfckpt._graph.gradients import gradient_name
+from tfckpt._graph.graph import Graph, Node
+from tfckpt._graph.ops import Trait, has
+from tfckpt._graph.ops.reductions import reduced_axes
+from tfckpt._graph.ops.symbols import Dim, Dims, Symbolic, known
+
+_OF_GRADIENT = re.compile(r"_grad(?:_\d+)?/(Shape|Const)(?:_(\d+))?(?:/shape_as_tensor)?$")
+_COPY = re.compile(r"_grad(?:_\d+)?/[^/]+/Const(?:_\d+)?$")
+#: In the gradient of the second op, the first gives a tensor like that op's input, by sizes that were folded.
+_UNDOING = {"Pad": "Slice", "ResizeNearestNeighborGrad": "ResizeNearestNeighbor"}
+_SUM_OF_GRADIENT = re.compile(r"_grad(?:_\d+)?/Sum(?:_\d+)?$")
+_SHAPE = re.compile(r"(?:^|/)(?:Shape|values/shape|weights/shape)(?:_\d+)?(?:/shape_as_tensor)?$")
+_SIZE = re.compile(r"(?:^|/)(?:Size|num_elements)(?:_\d+)?$")
+#: Like an elementwise op's, their gradients number the shapes by input.
+_POSITIONAL = ("ConcatV2", "Einsum", "BatchMatMulV2", "BatchMatMulV3")
+_LOOK_BACK = 200
+
+
+def _forward_node(trace: Trace, node: Node) -> Node | None:
+    """The op that a gradient's node belongs to. The gradient of a function F is a function named F_grad_N."""
+    name, graph = gradient_name(node.name), node.graph
+    function = graph.name.rpartition("_grad_")[0]
+    homes = [graph.functions.get(function), graph.functions.get(f"{function}_rewritten")] if function else [graph]
+    found = (home.nodes.get(name.of) for home in homes if home and name)
+    return next((forward for forward in found if forward in trace.order), None)
+
+
+def link_gradient(op: TracingOp, value: Symbolic) -> None:
+    """A gradient's node is named after the op that it differentiates. `value` is its first output."""
+    node = _forward_node(op.trace, op.node) if op.kind in ("Const", "TensorListFromTensor", *_UNDOING) else None
+    if node is None:
+        return
+    forward, found = TracingOp(op.trace, node), _OF_GRADIENT.search(op.node.name)
+    if _UNDOING.get(op.kind) == node.op:
+        value.shape = op.same(value.shape, forward.inputs[0].shape)
+    elif (op.kind, node.op) == ("TensorListFromTensor", "TensorListStack"):
+        op.same(op.inputs[0].shape, op.trace.symbolic(node.outputs[0]).shape)
+    elif op.kind == "Const" and _COPY.search(op.node.name):
+        _link_copy(op, value, forward)
+    elif found and found[1] == "Const":
+        _link_mean_divisor(op, value, forward)
+    elif found:
+        _link_shape_of_input(op, value, forward, int(found[2] or 0))
+
+
+def _link_copy(op: TracingOp, value: Symbolic, forward: TracingOp) -> None:
+    """The gradient of a loop has its own copy of each constant that it needs."""
+    if forward.kind in ("Slice", "Pad", "Tile") and value.shape and (numbers := known(value.cells or (Dim(),))):
+        originals = [given.cells for given in forward.inputs[1:] if given.cells and known(given.cells) == numbers]
+        op.same(value.cells, *originals[:1])
+
+
+def _link_shape_of_input(op: TracingOp, value: Symbolic, forward: TracingOp, number: int) -> None:
+    node = forward.node
+    positional = has(node, Trait.ELEMENTWISE) or node.op in _POSITIONAL
+    described = forward.inputs[number if positional and number < len(node.inputs) else 0]
+    for shape in (described.contents, op.trace.symbolic(node.outputs[0]).shape):
+        if shape is not None and value.cells is not None and known(shape) == known(value.cells):
+            op.same(shape, value.cells)
+            return
+
+
+def _link_mean_divisor(op: TracingOp, value: Symbolic, forward: TracingOp) -> None:
+    """The gradient of a static Mean divides by a float: the number of elements averaged."""
+    if forward.kind != "Mean" or value.shape != () or value.cells is not None:
+        return
+    dims = tuple(forward.shape(0)[axis] for axis in reduced_axes(forward))
+    sizes, stated = known(dims), op.node.outputs[0].constant()
+    if sizes is None or stated is None or stated.dtype.kind != "f":
+        return
+    if stated == stated.dtype.type(math.prod(sizes)):
+        op.trace.divisors[op.node] = op.multiplied(*dims)
+
+
+def undoes_broadcast(op: TracingOp) -> bool:
+    """Whether it is the Sum in the gradient of a broadcast. The Reshape that follows then decides the shape."""
+    if op.kind != "Sum":
+        return False
+    axes, users = op.node.inputs[1].node, op.node.users
+    if axes.op != "Const":
+        return axes.op == "BroadcastGradientArgs"
+    # Where shapes were static the axes are a constant, and releases differ on whether it lists axes of size 1.
+    folded = _SUM_OF_GRADIENT.search(op.node.name) and [user.op for user in users] == ["Reshape"]
+    if folded and any(dim.size == 1 for dim in op.shape(0)):
+        op.trace.unbroadcasts[axes] = op.shape(0), users[0].outputs[0]
+        return True
+    return False
+
+
+def link_others(trace: Trace) -> None:
+    """Any other was folded from an earlier tensor of just that shape: the one it is tied to, or else the latest."""
+    by_shape: dict[tuple[Graph, tuple[int, ...]], list[Dims]] = {}
+    by_size: dict[tuple[Graph, int], Dims] = {}
+    for value, symbolic in trace.values.items():
+        node, shape = value.node, symbolic.shape
+        if in_gradient(node):
+            continue
+        if node.op != "Const":
+            if shape and (sizes := known(shape)):
+                by_shape.setdefault((node.graph, tuple(sizes)), []).append(shape)
+                by_size[node.graph, math.prod(sizes)] = shape
+        elif symbolic.cells and (stated := known(symbolic.cells)):
+            if shape and _SHAPE.search(node.name):
+                _link_shape(symbolic.cells, by_shape.get((node.graph, tuple(stated)), [])[-_LOOK_BACK:])
+            elif not shape and _SIZE.search(node.name) and (source := by_size.get((node.graph, stated[0]))):
+                trace.relations.append(Formula(node, symbolic.cells[0], lambda *sizes: math.prod(sizes), source))
+
+
+def _link_shape(cells: Dims, candidates: list[Dims]) -> None:
+    def tied(cell: Dim, dim: Dim) -> bool:
+        return cell.root is dim.root
+
+    best = max(reversed(candidates), key=lambda shape: sum(map(tied, cells, shape)), default=())
+    for cell, dim in zip(cells, best, strict=False):
+        cell.merge(dim)

@@ -1,0 +1,119 @@
+"""The axes of each checkpoint key, as symbols of the trace. A partitioned key has several variables."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from tfckpt._edit.resize.axes.relations import Partitions, Sum
+from tfckpt._edit.resize.axes.samplers import link_samplers
+from tfckpt._edit.resize.axes.trace import GATHERS, Trace
+from tfckpt._graph.graph import Node, ancestors
+from tfckpt._graph.network import Network
+from tfckpt._graph.ops import Trait, has, variable_behind
+from tfckpt._graph.ops.symbols import Dim, Dims, known
+from tfckpt._graph.storage import Slice
+from tfckpt._storage.tensors.partitioned import region_of
+from tfckpt._storage.tensors.regions import Shape
+
+
+class VariablePart(NamedTuple):
+    """A variable that holds a key, or a slice of one."""
+
+    variable: Node
+    slice: Slice | None
+
+
+def _pieces(network: Network) -> dict[str, list[VariablePart]]:
+    """A variable that no saver writes counts too, unless another has its key."""
+    pieces: dict[str, list[VariablePart]] = {}
+    for saved in network.saved:
+        if saved.variable:
+            pieces.setdefault(saved.key, []).append(VariablePart(saved.variable, saved.slice))
+    listed = {piece.variable for group in pieces.values() for piece in group}
+    for node in network.graph.nodes.values():
+        stored = node.stored if has(node, Trait.VARIABLE) and node not in listed else None
+        if stored and (stored.slice or stored.key not in pieces):
+            pieces.setdefault(stored.key, []).append(VariablePart(node, stored.slice))
+    return pieces
+
+
+class Variables:
+    """`axes[key]` are the whole tensor's dims, and `pieces[key]` the variables that hold it."""
+
+    def __init__(self, network: Network, trace: Trace, shapes: Mapping[str, Shape]) -> None:
+        """`shapes` are the checkpoint's. A key that has another shape in the graph gets no axes."""
+        self.trace, self.pieces = trace, _pieces(network)
+        self.axes: dict[str, Dims] = {}
+        self.partitions: dict[tuple[Dim, ...], Partitions] = {}
+        for key, pieces in self.pieces.items():
+            shape = pieces[0].slice.full_shape if pieces[0].slice else shapes.get(key)
+            if shape is None:  # the checkpoint lacks it
+                dims = trace.held_by(pieces[0].variable)
+            else:
+                dims = self._bind(shape, pieces) if shape == shapes.get(key, shape) else None
+            if dims is not None:
+                self.axes[key] = dims
+        self._rejoin()
+        self._follow_lookups()
+        link_samplers(trace, {part.root: cut.total for cut in self.partitions.values() for part in cut.parts})
+
+    def _bind(self, shape: Shape, pieces: list[VariablePart]) -> Dims | None:
+        """None where the graph and the checkpoint disagree."""
+        dims = tuple(map(Dim, shape))
+        cuts: list[dict[tuple[int, int], Dim]] = [{} for _ in shape]
+        for piece in pieces:
+            own = self.trace.held_by(piece.variable)
+            region = region_of(piece.slice.extents if piece.slice else ((0, -1),) * len(shape), shape)
+            if own is None or len(own) != len(shape):
+                return None
+            for axis, span in enumerate(region):
+                if not cuts[axis].setdefault(span, Dim(span[1] - span[0])).merge(own[axis]):
+                    return None
+        for dim, spans in zip(dims, cuts, strict=True):
+            parts = tuple(spans[span] for span in sorted(spans))
+            if sum(known(parts) or ()) != dim.size:
+                for part in (dim, *parts):
+                    part.pin(pieces[0].variable, "is one of several partitions that form no grid")
+            elif len(parts) == 1:
+                dim.merge(parts[0])
+            else:
+                new = Partitions(pieces[0].variable, dim, parts, ())
+                self.partitions.setdefault(tuple(part.root for part in parts), new).total.merge(dim)
+        return dims
+
+    def _rejoin(self) -> None:
+        """A concatenation of all the partitions is the variable's own axis."""
+        self.partitions = {tuple(p.root for p in cut.parts): cut for cut in self.partitions.values()}
+        kept = []
+        for relation in self.trace.relations:
+            cut = self.partitions.get(tuple(p.root for p in relation.parts)) if isinstance(relation, Sum) else None
+            if not (cut and isinstance(relation, Sum) and cut.total.merge(relation.total)):
+                kept.append(relation)
+        self.trace.relations[:] = [*self.partitions.values(), *kept]
+
+    def _follow_lookups(self) -> None:
+        """embedding_lookup finds an id's partition by `id % count`, or from a constant number of rows."""
+        cut_of = {part.root: cut for cut in self.partitions.values() for part in cut.parts}
+        for node, dim, ids in self.trace.lookups:
+            cut, chooser = cut_of.get(dim.root), ids.node
+            if cut is None or node.op not in GATHERS or not variable_behind(node.inputs[0]):
+                continue
+            if chooser.op != "DynamicPartition":
+                cut.total.pin(node, "picks from one partition by ids that tfckpt cannot follow")
+                continue
+            for step in ("DynamicPartition", "Cast"):
+                if chooser.op == step and chooser.inputs:
+                    chooser = chooser.inputs[-1].node
+            if chooser.op in ("FloorMod", "Mod"):
+                cut.dealt = True
+            else:
+                self._tie_row_count(chooser, cut)
+
+    def _tie_row_count(self, chooser: Node, cut: Partitions) -> None:
+        beside = (node for node in ancestors([chooser]) if node.name.startswith(f"{chooser.scope}/"))
+        constants = (node.outputs[0] for node in beside if node.op == "Const")
+        divided = [value for value in constants if any(use.slot == 0 and "Div" in use.node.op for use in value.uses)]
+        cells = [cell for value in divided for cell in self.trace.symbolic(value).cells or ()]
+        if len(cells) != 1 or not cut.total.merge(cells[0]):
+            cut.total.pin(chooser, "sends ids to partitions in a way that tfckpt cannot follow")

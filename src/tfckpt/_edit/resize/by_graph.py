@@ -1,0 +1,98 @@
+"""A resize with a graph: each of the model's graphs is traced, and then changed to follow."""
+
+from __future__ import annotations
+
+from tfckpt._edit.draft import VARIABLES_ONLY, Draft
+from tfckpt._edit.resize.axes.resizing import Resizing
+from tfckpt._edit.resize.axes.solver import BlockedError
+from tfckpt._edit.resize.by_roles import TensorPlan, by_roles, slot_plans
+from tfckpt._edit.resize.constants import refusal
+from tfckpt._edit.resize.keras_model import follow_resize, keras_network
+from tfckpt._edit.resize.outcome import plans_of
+from tfckpt._edit.resize.patch.graph_def import write_sizes
+from tfckpt._edit.resize.patch.keras_metadata import resize_metadata
+from tfckpt._edit.resize.patch.saved_model import captured_keys, resize_objects
+from tfckpt._edit.resize.request import Request
+from tfckpt._edit.resize.tracing import Tracing
+from tfckpt._storage.tensors.changes import Change
+from tfckpt._writers.editable import Editable
+from tfckpt.errors import EditError
+
+
+def _write_objects(draft: Draft, graph: Editable, tracing: Tracing, resizing: Resizing) -> list[Change]:
+    """What a TF2 SavedModel says of the sizes outside its graph."""
+    objects, metadata = resize_objects(graph, draft.old.objects, resizing), draft.keras_metadata(graph)
+    used = {draft.copies.get(key, key) for key in captured_keys(graph, objects)}
+    for key in tracing.wanted:
+        if (draft.old.binding(key).owner or key) in used:
+            continue
+        if metadata.entries:
+            cause = (
+                "is used by none of the saved functions, as with save_traces=False, so nothing says what is tied to "
+                f"it. Save the model as an .h5 or .keras file and resize that, or {VARIABLES_ONLY}"
+            )
+            raise EditError(cause, file=draft.old.origin, tensor=key)
+        draft.note(key, "is used by none of the saved functions, so only its slots follow it")
+    return resize_metadata(graph, objects, metadata, draft.old.data, resizing)
+
+
+def _write(draft: Draft, graph: Editable, tracing: Tracing, resizing: Resizing) -> None:
+    changes = write_sizes(graph, resizing)
+    if graph.network.traced:
+        changes = _write_objects(draft, graph, tracing, resizing) + changes
+    draft.changes += [change for change in changes if change not in draft.changes]
+    tracing.check(graph.result())
+
+
+def by_graph(draft: Draft, request: Request) -> tuple[dict[str, TensorPlan], Tracing] | None:
+    """What becomes of each tensor, and the tracing of the graph for inference. None if there is no graph."""
+    tracings, plans = [], dict[str, TensorPlan]()
+    try:
+        for graph in draft.graphs():
+            tracings.append(tracing := Tracing(draft, graph.network, request))
+            resizing = tracing.resize()
+            _write(draft, graph, tracing, resizing)
+            _add_plans(draft, plans, plans_of(tracing, resizing))
+        if network := keras_network(draft, request):
+            tracings.append(tracing := Tracing(draft, network, request))
+            resizing = tracing.resize()
+            tracing.check(follow_resize(draft, network, resizing))
+            plans = plans_of(tracing, resizing)
+    except BlockedError as blocked:
+        name = next(iter([*tracings[-1].wanted, *request.tensors, *request.inputs]))
+        raise refusal(name, blocked.pin, is_input=not request.tensors) from blocked
+    return (_completed(draft, request, plans, tracings), tracings[0]) if tracings else None
+
+
+def _add_plans(draft: Draft, plans: dict[str, TensorPlan], more: dict[str, TensorPlan]) -> None:
+    for key, plan in more.items():
+        first = plans.setdefault(key, plan).axes
+        if first.keys() != plan.axes.keys() or not all(first[axis].same_as(plan.axes[axis]) for axis in first):
+            cause = f"would need another shape in each of the SavedModel's graphs; {VARIABLES_ONLY}"
+            raise EditError(cause, file=draft.old.origin, tensor=key)
+
+
+def _completed(
+    draft: Draft, request: Request, plans: dict[str, TensorPlan], tracings: list[Tracing]
+) -> dict[str, TensorPlan]:
+    """Add the tensors that the graph lacks, and leave out those that the checkpoint lacks."""
+    data = draft.old.data
+    for tracing in tracings:
+        for key in plans.keys() & tracing.variables.axes.keys():
+            if (
+                not any(tracing.solution.layout(dim).changed for dim in tracing.variables.axes[key])
+                and not plans[key].table
+            ):
+                cause = f"would follow in only some of the SavedModel's graphs; name it too, or {VARIABLES_ONLY}"
+                raise EditError(cause, file=draft.old.origin, tensor=key)
+    for key in [key for key in plans if key not in data]:
+        variable = plans.pop(key).variable
+        draft.record(
+            "graph", variable.name if variable else key, "variable resized", "it is tied, but not in the checkpoint"
+        )
+    untraced = {key: axes for key, axes in request.tensors.items() if not any(key in t.wanted for t in tracings)}
+    for key in untraced:
+        draft.note(key, "is not a variable of the graph, so nothing in the graph follows it")
+    plans = by_roles(draft, untraced) | plans
+    slots = slot_plans(draft, plans)
+    return plans | {key: plan for key, plan in slots.items() if not any(key in t.variables.axes for t in tracings)}

@@ -1,0 +1,135 @@
+"""Which tensors follow a resize where there is no graph: those whose roles and names say so."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+from tfckpt import _names
+from tfckpt._edit.draft import Draft
+from tfckpt._edit.resize.axes.layout import AxisLayout, balanced
+from tfckpt._edit.resize.request import Axes
+from tfckpt._edit.resize.same_layer import layer_mates
+from tfckpt._graph.graph import Node
+from tfckpt._model.checkpoint import Contents
+from tfckpt._readers.tensorflow.object_graph import VALUE_SUFFIX
+from tfckpt._storage.tensors.partitioned import Extents, Partitioned
+from tfckpt.errors import EditError
+
+
+class TensorPlan(NamedTuple):
+    """What becomes of one tensor."""
+
+    axes: Axes
+    #: Empty for a tensor that the user named.
+    reason: str = ""
+    pieces: Sequence[Extents] = ()
+    variable: Node | None = None
+    #: The axes along which the graph feeds it data. Empty where that is not known.
+    inputs: frozenset[int] = frozenset()
+    #: The axes along which it takes its own layer's result again, as a recurrent kernel does.
+    recurrent: frozenset[int] = frozenset()
+    #: For a piece of a table: the keys of all the pieces, and the axis. `axes` then has positions in the whole table.
+    table: tuple[tuple[str, ...], int] | None = None
+
+
+def by_roles(draft: Draft, wanted: Mapping[str, Axes]) -> dict[str, TensorPlan]:
+    owners = {key: binding.owner for key in wanted if (binding := draft.old.binding(key)).owner}
+    plans = {owner: TensorPlan(wanted[key], f"{key} is its slot or average") for key, owner in owners.items()}
+    plans |= {key: TensorPlan(axes) for key, axes in wanted.items()}
+    for key, plan in list(plans.items()):
+        for mate, axes in layer_mates(draft.old, key, plan.axes).items():
+            own = plans.get(mate, TensorPlan({}, f"looks tied to {key}, in the same layer"))
+            # What the user asked of a tensor stands. Only the way its entries are laid out may come from its layer.
+            agreed = {axis: new for axis, new in axes.items() if _agrees(own, axis, new)}
+            plans[mate] = own._replace(axes=own.axes | agreed)
+    plans |= slot_plans(draft, plans)
+    for key in wanted:
+        _point_out_siblings(draft, key, plans)
+    return {key: plan._replace(pieces=_rebalanced(draft, key, plan)) for key, plan in plans.items()}
+
+
+def _agrees(plan: TensorPlan, axis: int, layout: AxisLayout) -> bool:
+    asked = plan.axes.get(axis)
+    return bool(plan.reason) if asked is None else asked.index is None and asked.new == layout.new
+
+
+def slot_plans(draft: Draft, plans: Mapping[str, TensorPlan]) -> dict[str, TensorPlan]:
+    """For the slots and averages of these tensors, unless they have a plan already."""
+    old, found = draft.old, {}
+    for key, reason in draft.followers(plans).items():
+        owner = old.binding(key).owner or ""
+        kept = axes_in_slot(old, key, owner)
+        if kept is None:
+            draft.note(key, f"is a {reason} but has another shape, so it is left as it is")
+            continue
+        axes = plans[owner].axes
+        table = plans[owner].table
+        table = table and (tuple(key.replace(owner, piece, 1) for piece in table[0]), table[1])
+        found[key] = TensorPlan({own: axes[axis] for own, axis in enumerate(kept) if axis in axes}, reason, table=table)
+    if old.format in ("keras_h5", "keras_zip"):
+        _refuse_unowned(old, {**plans, **found})
+    return {key: plan for key, plan in found.items() if plan.axes}
+
+
+def axes_in_slot(old: Contents, key: str, owner: str) -> list[int] | None:
+    """Adafactor keeps statistics of a matrix's rows and then of its columns, which each lack one axis."""
+    shape, full = old.data[key].shape, old.data[owner].shape
+    every = list(range(len(full)))
+    fitting = [axes for axes in (every, every[:-1], every[:-2] + every[-1:]) if shape == tuple(full[n] for n in axes)]
+    if len(fitting) < 2 or len(full) < 2:
+        return fitting[0] if fitting else None
+    twins = [other for other in old.data if old.binding(other).owner == owner and old.data[other].shape == shape]
+    is_columns = "/c/" in key if any("/c/" in twin for twin in twins) else key != min(twins, key=_names.natural)
+    return fitting[is_columns]
+
+
+def _refuse_unowned(old: Contents, plans: Collection[str]) -> None:
+    """Keras would fail to load a slot that was left behind."""
+    state = {key: old.binding(key).owner for key in old.data if old.binding(key).role == "optimizer"}
+    unowned = {old.data[key].shape for key, owner in state.items() if owner is None and key not in plans}
+    for key in plans:
+        if key not in state and key not in state.values() and old.data[key].size > 1 and old.data[key].shape in unowned:
+            cause = "may have optimizer slots, but the file does not show which; run `tfckpt strip` first"
+            raise EditError(cause, file=old.origin, tensor=key)
+
+
+def _point_out_siblings(draft: Draft, key: str, plans: Mapping[str, TensorPlan]) -> None:
+    def scopes(name: str) -> set[str]:
+        own = draft.old.binding(name).variable
+        return (
+            {own.rpartition("/")[0]} - {""}
+            if own and "/" in own
+            else {name.removesuffix(VALUE_SUFFIX).rpartition("/")[0]}
+        )
+
+    sizes, home = {layout.old for layout in plans[key].axes.values()} - {1}, scopes(key)
+    alike = [
+        k
+        for k, d in draft.old.data.items()
+        if k not in plans and sizes & set(d.shape) and draft.old.binding(k).role == "weight"
+    ]
+    near = [k for k in alike if any(s == h or (h and s.startswith(h + "/")) for s in scopes(k) for h in home)]
+    for sibling in near:
+        draft.note(sibling, f"{list(draft.old.data[sibling].shape)} looks tied to {key}; name it too if it is")
+    if others := [k for k in alike if k not in near]:
+        draft.note(key, f"no graph says what else is tied to it; the same size is in {_names.quoted(others)}")
+
+
+def _rebalanced(draft: Draft, key: str, plan: TensorPlan) -> list[Extents]:
+    """As many partitions as before. TF2 cuts tensors only to fit shards, so those are joined."""
+    data = draft.old.data[key]
+    if not isinstance(data, Partitioned) or key.endswith(VALUE_SUFFIX):
+        return []
+    pieces = [list(part.extents) for part in data.parts]
+    for axis, layout in plan.axes.items():
+        spans = sorted({region[axis] for region in data.regions})
+        if sum(stop - start for start, stop in spans) != layout.old or layout.new < len(spans):
+            return []
+        sizes = balanced(layout.new, len(spans))
+        for piece, region in zip(pieces, data.regions, strict=True):
+            number = spans.index(region[axis])
+            piece[axis] = (sum(sizes[:number]), sizes[number]) if piece[axis][1] >= 0 else piece[axis]
+        if len(spans) > 1 and not plan.reason:
+            draft.note(key, "keeps its rows in order; an embedding_lookup by the mod strategy would need the graph")
+    return [tuple(piece) for piece in pieces]

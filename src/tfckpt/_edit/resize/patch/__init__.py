@@ -1,0 +1,1 @@
+"""Writing new sizes back to a graph, a SavedModel or a Keras config."""

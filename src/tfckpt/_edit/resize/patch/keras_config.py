@@ -1,0 +1,200 @@
+"""New sizes in a Keras config.
+
+A config states a size as an option such as `units`, in the shape of an input, as a number in a Reshape or an op,
+and in the shapes that Keras records for building each layer. When they are all changed, the config is read into a
+graph again, and that graph must be the one that the resize worked out.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from tfckpt._edit.patch.keras.editable import EditableModel, containers, items_of, set_option, stored_option
+from tfckpt._edit.resize.axes.resizing import Resizing
+from tfckpt._edit.resize.axes.solver import BlockedError
+from tfckpt._edit.resize.patch.keras_constants import changed_vectors, respell
+from tfckpt._edit.resize.patch.keras_sizes import stated_sizes
+from tfckpt._graph.graph import Value
+from tfckpt._graph.ops.symbols import Pin
+from tfckpt._graph.shape_inference import infer_shapes
+from tfckpt._graph.shapes import shape_text
+from tfckpt._lazy import np
+from tfckpt._readers.keras.builder import LayerCall
+from tfckpt._readers.keras.calls import values_in
+from tfckpt._readers.keras.model import KerasLayer, refs
+from tfckpt._readers.keras.network import KerasNetwork
+from tfckpt._readers.keras.source import KerasSource
+from tfckpt._storage.tensors.changes import Change
+from tfckpt._storage.tensors.data import Data, WithoutValues
+
+_FIXED = "holds the size in a form that tfckpt cannot change in a Keras config"
+
+
+def write_sizes(
+    source: KerasSource, network: KerasNetwork, data: Mapping[str, Data], resizing: Resizing
+) -> tuple[KerasSource, KerasNetwork, list[Change]]:
+    """`network` is what `source` and `data` give. Returns the new config, its graph and what changed."""
+    edited = EditableModel(source, data)
+    writer = _ConfigPatch(network, resizing, dict(zip(network.model.walk(), edited.model.walk(), strict=True)))
+    shapes = {key: resizing.shapes.get(key, tensor.shape) for key, tensor in data.items()}
+    for layer in network.model.walk():
+        writer.write_options(layer, {name: shapes[key] for name, key in layer.weights.items()})
+    writer.write_constants()
+    writer.write_pools()
+    writer.write_shapes(network.trace)
+    result = edited.finish()
+    resized = {key: WithoutValues(tensor.dtype, shapes[key]) for key, tensor in data.items()}
+    new = KerasNetwork(result, resized)
+    _check(network, new, resizing)
+    return result, new, writer.changes
+
+
+class _ConfigPatch:
+    def __init__(self, network: KerasNetwork, resizing: Resizing, copies: Mapping[KerasLayer, KerasLayer]) -> None:
+        """`copies` has the editable twin of each of the network's layers."""
+        self.network, self.resizing, self.copies = network, resizing, copies
+        self.changes: list[Change] = []
+        self._done: set[KerasLayer] = set()
+
+    def _set(self, layer: KerasLayer, option: str, value: Any) -> None:
+        copy, old = self.copies[layer], layer.options.get(option)
+        if (old is not None or option == "output_shape") and value != old:
+            set_option(copy, option, value)
+            self.changes.append(Change("graph", layer.name, f"{stored_option(copy, option)} {old} -> {value}", ""))
+
+    def write_options(self, layer: KerasLayer, shapes: Mapping[str, tuple[int, ...]]) -> None:
+        if any(key in self.resizing.shapes for key in layer.weights.values()):
+            for option, size in stated_sizes(layer, shapes):
+                self._set(layer, option, size)
+                if option in ("key_dim", "head_dim") and size != layer.options[option]:
+                    detail = f"divides its scores by the root of {option}, so its result changes"
+                    self.changes.append(Change("note", layer.name, detail, ""))
+            self._write_initializers(layer)
+
+    def _write_initializers(self, layer: KerasLayer) -> None:
+        """A table of initial values has the old shape, and Keras would fail on it before it loads the weights."""
+        config = self.copies[layer].stored["config"]
+        for name, key in layer.weights.items():
+            option = f"{name.rpartition('/')[2].replace('_kernel', '')}_initializer"
+            initializer = layer.options.get(option)
+            settings = initializer.get("config") if isinstance(initializer, dict) else None
+            if key in self.resizing.shapes and isinstance(settings, dict) and isinstance(settings.get("value"), list):
+                config[option].update(class_name="Zeros", config={})
+                self.changes.append(Change("graph", layer.name, f"{option} is now Zeros", "it had the old shape"))
+
+    def write_constants(self) -> None:
+        """A shape that the author wrote out, in a Reshape layer or in the call of an op."""
+        for vector in changed_vectors(self.resizing):
+            layer = vector.origin
+            if layer not in self.copies or layer.weights:
+                continue  # a layer with weights takes its constants from their shapes
+            stored = self.copies[layer].stored
+            if detail := respell([stored["config"], stored.get("inbound_nodes")], vector, self.resizing):
+                self.changes.append(Change("graph", layer.name, detail, ""))
+
+    def write_pools(self) -> None:
+        """A window that covers a whole axis goes on covering it."""
+        windows: dict[KerasLayer, list[int | None]] = {}
+        for node, attribute, position, dim in self.resizing.trace.counts:
+            if attribute == "ksize" and position and node.origin in self.copies and self.resizing.any_resized((dim,)):
+                if self.resizing.size(dim) is None:
+                    raise BlockedError(Pin(node, "holds the size in its pool_size; give a number in place of the ?"))
+                sizes = windows.setdefault(node.origin, list(items_of(node.origin.options.get("pool_size"))))
+                if sizes:
+                    sizes[min(position, len(sizes)) - 1] = self.resizing.size(dim)
+        for layer, sizes in windows.items():
+            if sizes:
+                self._set(layer, "pool_size", sizes)
+
+    def write_shapes(self, trace: LayerCall) -> None:
+        """The shapes of the inputs of this call, and of the calls within it."""
+        layer = trace.layer
+        if layer in self._done:
+            return
+        self._done.add(layer)
+        outputs = {call.layer.name: values_in(call.outputs) for call in reversed(trace.calls)}
+        if layer.wiring:
+            by_name = {child.name: child for child in layer.children}
+            for ref, value in zip(refs(layer.wiring.inputs), trace.inputs, strict=False):
+                outputs[ref.layer] = [value]
+                self._write_input(by_name[ref.layer], value)
+            for child in layer.children:
+                self._write_recorded(child, outputs)
+        inputs = trace.inputs or values_in([trace.args, trace.kwargs])
+        if any(map(self.resizing.changed, [*inputs, *values_in(trace.outputs)])):
+            self._write_built(layer, inputs)
+        for call in trace.calls:
+            self.write_shapes(call)
+
+    def _restated(self, value: Value, stated: Any) -> Any:
+        return stated and list(self.resizing.restated(value, tuple(stated)) or ())
+
+    def _write_input(self, layer: KerasLayer, value: Value) -> None:
+        stated = layer.options.get("batch_input_shape")
+        if stored_option(layer, "batch_input_shape") in layer.stored["config"]:
+            self._set(layer, "batch_input_shape", self._restated(value, stated))
+
+    def _write_recorded(self, layer: KerasLayer, outputs: Mapping[str, list[Value]]) -> None:
+        """Keras 3 records the shape of each tensor that a layer is called on."""
+        for item in containers(self.copies[layer].stored.get("inbound_nodes")):
+            if isinstance(item, dict) and "keras_history" in item:
+                name, _, number = items_of(item["keras_history"])
+                for value in outputs.get(name, [])[number : number + 1]:
+                    self._restate(value, item.get("shape"))
+
+    def _restate(self, value: Value, stored: Any) -> None:
+        sizes = items_of(stored)
+        sizes[:] = self._restated(value, sizes)
+
+    def _write_built(self, layer: KerasLayer, inputs: list[Value]) -> None:
+        """What Keras builds a layer from before it is called. Without a `build_config`, the call builds it."""
+        stored = self.copies[layer].stored
+        config = stored["config"] if isinstance(stored["config"], dict) else {}
+        if inputs:
+            for option in ("batch_input_shape", "build_input_shape"):
+                self._restate(inputs[0], config.get(option))
+            for option, axis in (("input_length", 1), ("input_dim", -1)):
+                if isinstance(config.get(option), int) and (layer.kind, option) != ("Embedding", "input_dim"):
+                    config[option] = self._size(inputs[0], axis, config[option])
+        built = stored.get("build_config") or {}
+        sizes = items_of(built.get("input_shape"))
+        if len(inputs) == 1 and sizes and not any(isinstance(size, (list, dict)) for size in sizes):
+            self._restate(inputs[0], sizes)
+        elif built.keys() <= {"input_shape", "shapes_dict"}:
+            stored.pop("build_config", None)
+        if not layer.wiring:
+            for part in layer.walk():
+                if part is not layer:
+                    self.copies[part].stored.pop("build_config", None)
+
+    def _size(self, value: Value, axis: int, stated: int) -> int | None:
+        shape = self.resizing.shape(value)
+        return shape[axis] if shape and len(shape) > 1 and self.resizing.changed(value) else stated
+
+
+def _calls(trace: LayerCall) -> Iterator[LayerCall]:
+    for call in trace.calls:
+        yield from _calls(call)
+        yield call
+
+
+def _check(old: KerasNetwork, new: KerasNetwork, resizing: Resizing) -> None:
+    """Raises BlockedError unless the new graph has the constants and the shapes that the resize calls for."""
+    for node, constant in resizing.constants.items():
+        twin = new.graph.nodes.get(node.name)
+        values = twin.outputs[0].constant() if twin else None
+        if node.graph is old.graph and (values is None or not np.array_equal(values, constant.values)):
+            raise BlockedError(Pin(node, _FIXED))
+    infer_shapes(new.graph)
+    for call in _calls(old.trace):
+        for value in values_in(call.outputs):
+            if value.node.graph is not old.graph or value.node.name not in old.graph.nodes:
+                continue
+            result = new.graph.value(value.name)
+            if result is None or result.node.op != value.node.op:
+                raise BlockedError(Pin(value.node, "would not take its new input"))
+            wanted = resizing.shape(value)
+            pairs = zip(result.shape or (), wanted or (), strict=False)
+            if any(size != other for size, other in pairs if None not in (size, other)):
+                raise BlockedError(Pin(value.node, f"would give {shape_text(result.shape)}, not {shape_text(wanted)}"))

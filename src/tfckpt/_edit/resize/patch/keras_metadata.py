@@ -1,0 +1,202 @@
+"""New sizes in Keras 2's metadata: in each layer's config, and in the shapes that Keras builds the layer from."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from tfckpt._edit.patch.keras.editable import items_of, set_option
+from tfckpt._edit.patch.saved_model.functions import with_callees
+from tfckpt._edit.patch.saved_model.keras_metadata import METRIC, KerasMetadata, MetadataEntry, dicts_in
+from tfckpt._edit.resize.axes.resizing import Resizing
+from tfckpt._edit.resize.patch.keras_constants import changed_vectors, respell
+from tfckpt._edit.resize.patch.keras_sizes import stated_sizes
+from tfckpt._edit.resize.patch.saved_model import could_be, own_arguments
+from tfckpt._graph.graph import Graph, Node, Value
+from tfckpt._graph.ops import Trait, has
+from tfckpt._readers.keras.config import read_layer
+from tfckpt._readers.keras.model import KerasLayer, flatten
+from tfckpt._readers.keras.releases import Release
+from tfckpt._readers.keras.source import reading_config
+from tfckpt._readers.tensorflow.concrete_functions import concrete_functions
+from tfckpt._readers.tensorflow.object_graph import ObjectGraph
+from tfckpt._storage.tensors.changes import Change
+from tfckpt._storage.tensors.data import Data
+from tfckpt._storage.tensors.regions import Shape
+from tfckpt._writers.editable import Editable
+
+#: Only tf.keras writes SavedModels, and a size means the same in all its releases.
+_RELEASE = Release((2, 4, 0))
+#: The attributes in which a layer holds the layers that own its weights, and the scope that these then have.
+_WEIGHT_HOLDERS = {
+    "cell": "",
+    "_query_dense": "query/",
+    "_key_dense": "key/",
+    "_value_dense": "value/",
+    "_output_dense": "attention_output/",
+}
+#: The attributes in which a wrapper holds the layers that its config describes.
+_WRAPPED = {"Bidirectional": ("forward_layer", "backward_layer"), "RNN": ("cell",)}
+#: The shapes of an attention layer's inputs, in the order that it takes them.
+_ATTENDED = ("query_shape", "value_shape", "key_shape")
+_OP_LAYERS = ("TFOpLambda", "SlicingOpLambda", "TensorFlowOpLayer", "InstanceMethod", "ClassMethod")
+_OWN_CODE = (
+    "is a Keras layer with code of its own. Its saved functions have the new sizes, but its config and code do not"
+)
+
+
+def _is_shape(sizes: list[Any]) -> bool:
+    return bool(sizes) and all(size is None or type(size) is int for size in sizes)
+
+
+def _shapes_in(stored: Any) -> list[list[Any]]:
+    """The shapes in some JSON, in the order of the tensors that they describe."""
+    if isinstance(stored, dict):
+        return [shape for key in sorted(stored) for shape in _shapes_in(stored[key])]
+    if isinstance(stored, list):
+        return [stored] if _is_shape(stored) else [shape for item in stored for shape in _shapes_in(item)]
+    return []
+
+
+class _MetadataPatch:
+    def __init__(
+        self,
+        graph: Editable,
+        objects: ObjectGraph,
+        metadata: KerasMetadata,
+        data: Mapping[str, Data],
+        resizing: Resizing,
+    ) -> None:
+        self.objects, self.metadata, self.data, self.resizing = objects, metadata, data, resizing
+        self.saved = graph.meta.object_graph_def
+        self.changes: list[Change] = []
+        #: By the number of a layer or a model: the functions in which Keras traced it.
+        self.traces: dict[int, list[Graph]] = defaultdict(list)
+        for function, _, number in concrete_functions(graph.network, objects.keys):
+            if number is not None:
+                self.traces[number].append(function)
+        #: By a layer's name: the values that enter its scope in the model's own functions.
+        self.entering: dict[str, list[Value]] = defaultdict(list)
+        for function in self.traces[0] or resizing.trace.functions:
+            for node in function.order:
+                for value in (value for value in node.inputs if not has(value.node, Trait.READS)):
+                    for scope in set(node.scope.split("/")) - set(value.node.scope.split("/")):
+                        self.entering[scope] += [value] if value.stated else []
+
+    def _inputs(self, entry: MetadataEntry) -> list[Value]:
+        """A model that was saved without its layers' traces still has their ops, each in its layer's scope."""
+        traced = [value for function in self.traces[entry.number] for value in own_arguments(self.saved, function)]
+        return traced or self.entering[entry.name]
+
+    def _paired(self, shapes: list[list[Any]], inputs: Sequence[Value]) -> Iterator[tuple[list[Any], Value]]:
+        """Each shape is that of the first input that fits it and is not yet taken, or else of the first that fits."""
+        taken: set[Value] = set()
+        for shape in shapes:
+            if fitting := [value for value in inputs if value.stated is not None and could_be(tuple(shape), value)]:
+                taken.add(value := min(fitting, key=taken.__contains__))
+                yield shape, value
+
+    def _restate(self, stored: Any, inputs: Sequence[Value]) -> None:
+        for shape, value in list(self._paired(_shapes_in(stored), inputs)):
+            shape[:] = self.resizing.restated(value, tuple(shape)) or ()
+
+    def _restate_spec(self, spec: dict[str, Any], inputs: Sequence[Value]) -> None:
+        """An InputSpec may give the sizes of single axes."""
+        for axis, size in (spec.get("axes") or {}).items():
+            ranked = (value for value in inputs if value.stated and -len(value.stated) <= int(axis) < len(value.stated))
+            value = next((value for value in ranked if (value.stated or ())[int(axis)] == size), None)
+            if value is not None:
+                spec["axes"][axis] = (self.resizing.restated(value, value.stated) or ())[int(axis)]
+
+    def write_shapes(self, entry: MetadataEntry) -> None:
+        inputs = self._inputs(entry)
+        if not any(map(self.resizing.changed, inputs)):
+            return
+        for spec in dicts_in(entry.json.get("input_spec")):
+            self._restate_spec(spec, inputs)
+        for field in ("build_input_shape", "batch_input_shape", "input_spec", "save_spec", "full_save_spec"):
+            self._restate(entry.json.get(field), inputs)
+        for config in self.metadata.configs(entry):
+            old = list(items_of(config.get("batch_input_shape")))
+            for option in ("batch_input_shape", "build_input_shape"):
+                self._restate(config.get(option), inputs)
+            if old[1:] == [config.get("input_length")]:
+                config["input_length"] = items_of(config["batch_input_shape"])[1]
+            self._restate([config.get(option) for option in _ATTENDED], inputs)
+            self._write_input_layers(config, inputs)
+
+    def _write_input_layers(self, model: dict[str, Any], inputs: Sequence[Value]) -> None:
+        layers = [layer["config"] for layer in model.get("layers", ()) if layer["class_name"] == "InputLayer"]
+        order = [item for item in flatten(model.get("input_layers")) if isinstance(item, str)]
+        layers.sort(key=lambda layer: order.index(layer["name"]) if layer["name"] in order else 0)
+        self._restate([layer.get("batch_input_shape") for layer in layers], inputs)
+        shapes = {layer["name"]: items_of(layer.get("batch_input_shape")) for layer in layers}
+        for other in self.metadata.entries if shapes else ():
+            if other.json.get("class_name") == "InputLayer" and other.name in shapes:
+                for holder in (other.json, other.json["config"]):
+                    items_of(holder.get("batch_input_shape"))[:] = shapes[other.name]
+
+    def _children(self, number: int | None) -> dict[str, int]:
+        return self.objects.children[number] if number is not None and number < len(self.objects.children) else {}
+
+    def _weights(self, number: int) -> dict[str, str]:
+        """The key of each of a layer's weights, by the weight's name within the layer."""
+        own = self._children(number)
+        holders = [("", number), *((scope, own[name]) for name, scope in _WEIGHT_HOLDERS.items() if name in own)]
+        named = ((scope + name, child) for scope, holder in holders for name, child in self._children(holder).items())
+        return {name: key for name, child in named if (key := self.objects.keys.get(child, "")) in self.data}
+
+    def _write_options(self, layer: KerasLayer, number: int) -> None:
+        keys, own = self._weights(number), self._children(number)
+        shapes: dict[str, Shape] = {n: self.resizing.shapes.get(key, self.data[key].shape) for n, key in keys.items()}
+        for option, size in stated_sizes(layer, shapes) if self.resizing.shapes.keys() & keys.values() else ():
+            old = layer.options.get(option)
+            if size != old and (old is not None or option == "output_shape") and option not in _ATTENDED:
+                set_option(layer, option, size)
+                self.changes.append(Change("graph", layer.name, f"{option} {old} -> {size}", "in Keras's metadata"))
+        if layer.kind == "StackedRNNCells":
+            inner = list(self._children(own.get("cells")).values())
+        else:
+            inner = [own[name] for name in _WRAPPED.get(layer.kind, ("layer",)) if name in own]
+        for child, child_number in zip(layer.children, inner, strict=False) if not layer.wiring else ():
+            self._write_options(child, child_number)
+
+    def write_options(self, entry: MetadataEntry) -> None:
+        changed = not self.resizing.shapes.keys().isdisjoint(self._weights(entry.number).values())
+        for config in self.metadata.configs(entry) if entry.is_layer else ():
+            layer = read_layer({"class_name": entry.json["class_name"], "config": config}, (), _RELEASE)
+            self._write_options(layer, entry.number)
+            changed &= not layer.built_in
+        if changed:
+            self.changes.append(Change("note", entry.name, _OWN_CODE, ""))
+
+    def write_constants(self, entry: MetadataEntry, vectors: list[Node]) -> None:
+        kind = entry.json.get("class_name")
+        if kind not in ("Lambda", "Reshape", *_OP_LAYERS):
+            return
+        functions = with_callees(self.traces[entry.number])
+        own = [vector for vector in vectors if vector.graph in functions or entry.name in vector.scope.split("/")]
+        if kind == "Lambda":
+            self.changes += [Change("note", entry.name, _OWN_CODE, "")] if own else []
+            return
+        stored = [[holder["config"], holder.get("inbound_nodes")] for holder in self.metadata.holders(entry)]
+        details = [respell(stored, vector, self.resizing) for vector in own]
+        self.changes += [Change("graph", entry.name, detail, "in Keras's metadata") for detail in details if detail]
+        if own and not any(details):
+            detail = "has a size in Keras's metadata that tfckpt cannot change; load the model with tf.saved_model.load"
+            self.changes.append(Change("note", entry.name, detail, ""))
+
+
+def resize_metadata(
+    graph: Editable, objects: ObjectGraph, metadata: KerasMetadata, data: Mapping[str, Data], resizing: Resizing
+) -> list[Change]:
+    if not metadata.entries:
+        return []
+    writer, vectors = _MetadataPatch(graph, objects, metadata, data, resizing), changed_vectors(resizing)
+    with reading_config(metadata.file):
+        for entry in (entry for entry in metadata.entries if entry.identifier != METRIC):
+            writer.write_options(entry)
+            writer.write_shapes(entry)
+            writer.write_constants(entry, vectors)
+    return list(dict.fromkeys(writer.changes))

@@ -1,0 +1,125 @@
+"""Running an exported model and the original on the same made-up inputs."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from tfckpt._analysis.record import Record
+from tfckpt._export.check.references import Reference, references
+from tfckpt._export.check.runners import Loaded, load_exported
+from tfckpt._export.check.samples import sample_inputs
+from tfckpt._lazy import Array, np
+from tfckpt._model.program.program import Program
+from tfckpt._model.program.signature import Ends
+from tfckpt.errors import Error
+
+#: Two numbers agree within the first share of their own size plus the second of the largest in the result, or of 1.
+_RELATIVE, _ABSOLUTE = 1e-3, 1e-4
+#: How much more a float of 16 bits may be off.
+_HALF_PRECISION = 50
+
+
+@dataclass(frozen=True)
+class Check(Record):
+    ok: bool
+    #: What ran the exported model, and what ran the original. None where that was not done.
+    ran_on: str | None
+    compared_with: str | None
+    largest_difference: float | None
+    #: All of this in a sentence.
+    summary: str
+
+
+class _NothingToCompareError(Exception):
+    """The original ran and gave only empty outputs, such as from a window that is longer than the input."""
+
+
+def _words(error: Exception) -> str:
+    return (error.cause if isinstance(error, Error) else f"{type(error).__name__}: {error}").split("\n")[0][:300]
+
+
+def _difference(actual: Array, expected: Array) -> tuple[float, bool]:
+    """The largest difference, and whether the arrays agree. They have the same shape."""
+    if expected.dtype.kind not in "fcV":
+        is_equal = np.array_equal(actual, expected)
+        return float(not is_equal), is_equal
+    slack = _HALF_PRECISION if expected.dtype.itemsize < 4 else 1
+    actual, expected = actual.astype(complex), expected.astype(complex)
+    finite = np.isfinite(expected) & np.isfinite(actual)
+    scale = max(1.0, float(np.abs(expected[finite]).max(initial=0)))
+    agrees = np.allclose(actual, expected, _RELATIVE * slack, _ABSOLUTE * slack * scale, equal_nan=True)
+    return float(np.abs(actual[finite] - expected[finite]).max(initial=0)), agrees
+
+
+def _compare(loaded: Loaded, reference: Reference, names: Sequence[str], feeds: Mapping[str, Array]) -> Check:
+    """Raises if the original cannot run on these feeds."""
+    expected, again = reference.run(feeds), reference.run(feeds)
+    if not any(array.size for array in expected):
+        raise _NothingToCompareError
+    try:
+        actual = loaded.run(feeds)
+    except Exception as error:
+        summary = f"{reference.name} runs the original, but {loaded.name} does not run the export: {_words(error)}"
+        return Check(False, None, reference.name, None, summary)
+    start, largest, random = f"ran it on {loaded.name} and compared it with {reference.name}", 0.0, []
+    for name, got, wanted, repeated in zip(names, actual, expected, again, strict=True):
+        if wanted.shape != repeated.shape or not _difference(repeated, wanted)[1]:
+            random.append(name)
+            continue
+        if got.shape != wanted.shape:
+            summary = f"{start}: {name!r} has the shape {list(got.shape)}, and should have {list(wanted.shape)}"
+            return Check(False, loaded.name, reference.name, None, summary)
+        difference, agrees = _difference(got, wanted)
+        if not agrees:
+            return Check(
+                False, loaded.name, reference.name, difference, f"{start}: {name!r} is off by {difference:.3g}"
+            )
+        largest = max(largest, difference)
+    if len(random) == len(names):
+        return Check(True, loaded.name, None, None, f"ran it on {loaded.name}; not compared, as its outputs are random")
+    left_out = f". Not compared, because it is random: {', '.join(map(repr, random))}" if random else ""
+    return Check(True, loaded.name, reference.name, largest, f"{start}: they agree within {largest:.2g}{left_out}")
+
+
+def _check(program: Program, ends: Ends, loaded: Loaded) -> Check:
+    why = (
+        "neither TensorFlow nor Keras is installed"
+        if program.network.kind == "keras"
+        else "TensorFlow is not installed"
+    )
+    for make in references(program, ends):
+        try:
+            reference = make()
+        except Error as error:
+            reference, why = None, f"the original {_words(error)}"
+        for feeds in sample_inputs(program, ends.inputs, loaded.shapes) if reference else ():
+            assert reference is not None
+            try:
+                return _compare(loaded, reference, list(ends.outputs), feeds)
+            except _NothingToCompareError:
+                why = "every output is empty on the made-up inputs"
+            except Exception as error:
+                why = f"{reference.name} could not run the original ({_words(error)})"
+    failures = []
+    for feeds in sample_inputs(program, ends.inputs, loaded.shapes):
+        try:
+            loaded.run(feeds)
+            return Check(True, loaded.name, None, None, f"ran it on {loaded.name}; not compared, because {why}")
+        except Exception as error:
+            failures.append(_words(error))
+    summary = f"{loaded.name} could not run it on made-up inputs ({failures[0]}). Try it on real ones"
+    return Check(False, None, None, None, summary)
+
+
+def check_export(program: Program, ends: Ends, to: str, path: str, inputs: list[str], outputs: list[str]) -> Check:
+    """`inputs` and `outputs` are the ends' names in the exported file."""
+    with warnings.catch_warnings(action="ignore"):  # the export has said them all
+        try:
+            loaded = load_exported(to, path, inputs, outputs)
+        except Exception as error:
+            needs_code = to == "keras" and "Could not locate" in str(error)  # Keras's words for a class or a function
+            why = "Keras needs your `custom_objects` for it" if needs_code else _words(error)
+            return Check(False, None, None, None, f"the export could not be loaded: {why}")
+        return _check(program, ends, loaded)

@@ -1,0 +1,209 @@
+"""`export` and `freeze`: writing a model that runs."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from tfckpt._analysis.record import Record
+from tfckpt._export.tensorflow.frozen import Frozen, write_frozen
+from tfckpt._graph.graph import Value
+from tfckpt._graph.shapes import PartialShape
+from tfckpt._model.files.endings import refuse_other_ending
+from tfckpt._model.files.read import Path, Source, contents_of
+from tfckpt._model.program.loading import runnable, scratch_for
+from tfckpt._model.program.modes import Modes
+from tfckpt._model.program.names import with_tags
+from tfckpt._model.program.program import Program
+from tfckpt._model.program.signature import Ends, choose_ends, named_ends
+from tfckpt._storage.io.files import File, output_at
+from tfckpt._storage.io.staging import check_output
+from tfckpt.errors import UsageError
+
+if TYPE_CHECKING:
+    from tfckpt._export.check.compare import Check
+
+_ENDINGS = {".onnx": "onnx", ".keras": "keras", ".pb": "frozen"}
+
+
+@dataclass(frozen=True)
+class End(Record):
+    #: Its name in the exported model.
+    name: str
+    #: The tensor of the original that it stands for.
+    tensor: str
+    dtype: str | None
+    shape: PartialShape | None
+
+
+@dataclass(frozen=True)
+class Exported(Record):
+    path: str
+    #: onnx, torch, keras, saved_model or frozen.
+    format: str
+    inputs: list[End]
+    outputs: list[End]
+    #: None unless a check was asked for.
+    check: Check | None
+    _written: WrittenNames | Frozen = field(repr=False, compare=False)
+
+
+class WrittenNames(NamedTuple):
+    """The names that the inputs and the outputs have in what was written."""
+
+    inputs: list[str]
+    outputs: list[str]
+
+
+def _onnx(program: Program, ends: Ends, target: File, overwrite: bool) -> WrittenNames:
+    from tfckpt._translate.onnx.files import write
+    from tfckpt._translate.onnx.translate import for_a_file
+
+    check_output(target, overwrite, program.contents.inputs())
+    files = write(for_a_file(program, ends.inputs, ends.outputs), target, overwrite, program.contents.inputs())
+    if len(files) > 1:
+        warnings.warn(f"the weights are in {files[1]}, which has to stay beside the model", stacklevel=3)
+    return WrittenNames(list(ends.inputs), list(ends.outputs))
+
+
+def _keras(program: Program, ends: Ends, target: File, overwrite: bool) -> WrittenNames:
+    from tfckpt._export.keras.upgrade import write_upgraded
+
+    check_output(target, overwrite, program.contents.inputs())
+    written = write_upgraded(program.contents, target, overwrite, program.inference)
+    for note in written.notes:
+        warnings.warn(note, stacklevel=3)
+    return WrittenNames(written.inputs, written.outputs)
+
+
+def _saved_model(program: Program, ends: Ends, target: File, overwrite: bool) -> WrittenNames:
+    from tfckpt._export.tensorflow.saved_model import write_saved_model
+
+    return WrittenNames(*write_saved_model(program, ends, target, overwrite))
+
+
+def _torch(program: Program, ends: Ends, target: File, overwrite: bool) -> WrittenNames:
+    from tfckpt._export.torch.write import write
+
+    return WrittenNames(write(program, ends.inputs, ends.outputs, target, overwrite), list(ends.outputs))
+
+
+_WRITERS: dict[str, Callable[[Program, Ends, File, bool], WrittenNames | Frozen]] = {
+    "onnx": _onnx,
+    "torch": _torch,
+    "saved_model": _saved_model,
+    "keras": _keras,
+    "frozen": write_frozen,
+}
+
+
+def _format_for(target: File, to: str | None) -> str:
+    implied = next((name for ending, name in _ENDINGS.items() if target.name.lower().endswith(ending)), None)
+    if to is None and implied is None:
+        cause = f"does not end in {', '.join(_ENDINGS)}, so say what to write with --to (to=): {', '.join(_WRITERS)}"
+        raise UsageError(cause, file=target)
+    chosen = to or implied
+    if chosen not in _WRITERS:
+        raise UsageError(f"cannot export to {chosen!r}; choose from {', '.join(_WRITERS)}")
+    refuse_other_ending(target, chosen)
+    return chosen
+
+
+def _prepared(modes: Modes, inputs: Any, outputs: Any, signature: str | None) -> tuple[Program, Ends]:
+    """The form of the program to write, and its ends."""
+    targets, fed = named_ends(modes.program, inputs, outputs, signature)
+    program, notes, *_ = modes.form_for(targets, fed)
+    for target in targets:
+        program.own(target)  # or else say why it is gone
+    for note in notes:
+        warnings.warn(note, stacklevel=4)
+    return program, choose_ends(program, inputs, outputs, signature)
+
+
+def _listed(names: list[str], values: Mapping[str, Value]) -> list[End]:
+    pairs = zip(names, values.values(), strict=True)
+    return [
+        End(name, value.short_name, value.dtype.name if value.dtype else None, value.shape) for name, value in pairs
+    ]
+
+
+def export(
+    source: Source,
+    path: Path,
+    *,
+    to: str | None = None,
+    inputs: str | Iterable[str] | None = None,
+    outputs: str | Iterable[str] | None = None,
+    signature: str | None = None,
+    tags: str | Iterable[str] | None = None,
+    fixed: Mapping[str, Any] | None = None,
+    inference: bool = True,
+    check: bool = False,
+    overwrite: bool = False,
+) -> Exported:
+    """Write the model in a form that runs elsewhere: `onnx`, `torch`, `keras`, `saved_model` or `frozen`.
+
+    The endings .onnx, .keras and .pb imply `to`. Without `inputs` and `outputs`, it takes those of the signature,
+    the Keras model or the forward pass. `fixed` gives inputs a constant value. Training is switched off, unless
+    `inference` is false. `check` runs the result, and compares it with TensorFlow or Keras if one is installed.
+    """
+    target = output_at(path)
+    to = _format_for(target, to)
+    if to == "keras" and (inputs or outputs or fixed or signature):
+        raise UsageError("gets the whole model, so leave out --input, --output, --set and --signature", file=target)
+    if check:
+        from tfckpt._export.check.runners import require_loader
+
+        if not target.on_disk:
+            raise UsageError("is not on a local disk, so it cannot be checked; export it there first", file=target)
+        require_loader(to)
+    contents = with_tags(contents_of(source), tags)
+    if to == "keras":
+        from tfckpt._export.keras.upgrade import as_keras_model
+
+        contents = as_keras_model(contents)
+    with ExitStack() as cleanup:
+        scratch = None if to == "frozen" else scratch_for(contents, cleanup)
+        modes = Modes(Program(contents, runnable(contents, scratch, inference)), fixed, inference, signature)
+        program, ends = _prepared(modes, inputs, outputs, signature)
+        written, checked = _WRITERS[to](program, ends, target, overwrite), None
+        names = written.inputs[: len(ends.inputs)], written.outputs  # a frozen graph also lists inputs with defaults
+        if check:
+            from tfckpt._export.check.compare import check_export
+
+            checked = check_export(program, ends, to, target.path, *names)
+            if not checked.ok:
+                warnings.warn(f"the check of {target} failed: {checked.summary}", stacklevel=2)
+    return Exported(target.path, to, _listed(names[0], ends.inputs), _listed(names[1], ends.outputs), checked, written)
+
+
+def freeze(
+    source: Source,
+    path: Path,
+    outputs: Iterable[str] | None = None,
+    *,
+    inputs: Iterable[str] = (),
+    overwrite: bool = False,
+    signature: str | None = None,
+    tags: str | Iterable[str] | None = None,
+    fixed: Mapping[str, Any] | None = None,
+    inference: bool = True,
+) -> Frozen:
+    """`export` to a frozen graph: the part of the graph that computes `outputs`, with its variables as constants."""
+    exported = export(
+        source,
+        path,
+        to="frozen",
+        inputs=inputs,
+        outputs=outputs,
+        signature=signature,
+        tags=tags,
+        fixed=fixed,
+        inference=inference,
+        overwrite=overwrite,
+    )
+    assert isinstance(exported._written, Frozen)
+    return exported._written

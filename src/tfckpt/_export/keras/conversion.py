@@ -1,0 +1,199 @@
+"""Going through the calls of an old model, and making those of the new one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from itertools import count
+from typing import Any
+
+from tfckpt._export.keras import ops
+from tfckpt._export.keras.constants import Constants
+from tfckpt._export.keras.masks import MaskPlan, obeyed_mask
+from tfckpt._export.keras.models import chain_of, functional, sequential
+from tfckpt._export.keras.parts import KerasTensor, NewLayer, NotExportedError, layer, operation
+from tfckpt._graph.graph import Value
+from tfckpt._graph.ops import Trait, has
+from tfckpt._lazy import Array
+from tfckpt._readers.keras.builder import FunctionT, LayerCall
+from tfckpt._readers.keras.calls import values_in
+from tfckpt._readers.keras.model import KerasLayer, Ref, family, flatten, mapped, refs
+from tfckpt._storage.tensors.data import Data
+
+#: Each takes a `Conversion` and a `LayerCall`. It gives the call's first output, or a list of them all, or None to have
+#: the layer's ops written as operations. The key is `model.family` of the class, or one of the two below.
+CONVERSIONS: dict[str, Callable[..., Any]] = {}
+OWN_CODE, ANY_OTHER = "<own>", "<other>"
+
+
+def converts(kinds: str) -> Callable[[FunctionT], FunctionT]:
+    def register(function: FunctionT) -> FunctionT:
+        CONVERSIONS.update(dict.fromkeys(kinds.split(), function))
+        return function
+
+    return register
+
+
+class Report:
+    """What the conversions of one export share. Mostly it is what the user is told, each thing once."""
+
+    def __init__(self) -> None:
+        self.notes: dict[str, None] = {}
+        #: For each layer that Keras 3 has no way to say, the reason.
+        self.refused: dict[str, str] = {}
+        #: What has to be in `custom_objects`, with a few words on each.
+        self.custom_objects: dict[str, str] = {}
+        self.numbers = count(1)
+
+    def note(self, text: str) -> None:
+        self.notes[text] = None
+
+
+class Conversion:
+    """Of one model, or of the layer within a TimeDistributed."""
+
+    def __init__(
+        self, data: Mapping[str, Data], report: Report, plan: MaskPlan, modes: Mapping[LayerCall, bool]
+    ) -> None:
+        self.data, self.report, self.plan, self.modes = data, report, plan, modes
+        self.tensors: dict[Value, KerasTensor] = {}
+        #: The new model's inputs and outputs, once it is made.
+        self.ends: tuple[Any, Any] = ([], [])
+        self._constants = Constants(data, self.tensors)
+        self._made: dict[tuple[KerasLayer, str], NewLayer] = {}
+
+    def inner(self, plan: MaskPlan | None = None) -> Conversion:
+        return Conversion(self.data, self.report, plan or self.plan, self.modes)
+
+    def once(self, old: KerasLayer, make: Callable[[], NewLayer], part: str = "") -> NewLayer:
+        """A shared layer stays one layer. `part` tells apart the new layers that stand for one old one."""
+        if (old, part) not in self._made:
+            self._made[old, part] = new = make()
+            new.is_original = not part
+        return self._made[old, part]
+
+    # Values
+
+    def constant(self, value: Value) -> Array | None:
+        return self._constants.of(value)
+
+    def argument(self, value: Value) -> Any:
+        while value not in self.tensors and has(value.node, Trait.PASSES) and value.node.op != "StopGradient":
+            value = value.node.inputs[value.number]
+        if value not in self.tensors:
+            if (array := self.constant(value)) is not None:
+                return array
+            self.tensors[value] = replace(ops.lower(value, self), like=value)
+        return self.tensors[value]
+
+    def arguments(self, nest: Any) -> Any:
+        return mapped(nest, Value, self.argument)
+
+    def input(self, call: LayerCall, value: Value) -> KerasTensor:
+        """An argument of the call. If the call is given its masks explicitly, a copy that has none of its own."""
+        tensor: KerasTensor = self.argument(value)
+        if call in self.plan.explicit and (value in call.masks or value in self.plan.unsure):
+            return replace(operation("Copy", f"{call.layer.name}_unmasked")(tensor), like=value)
+        return tensor
+
+    def mask(self, call: LayerCall, value: Value, given: Any = None) -> KerasTensor | None:
+        """The mask to pass for an argument, if any. `given` is the one that the old call passed."""
+        mask = given if isinstance(given, Value) else obeyed_mask(call, value) if call in self.plan.explicit else None
+        return None if mask is None else self.argument(mask)
+
+    # Calls
+
+    def training(self, call: LayerCall) -> dict[str, bool]:
+        """The argument `training`, where it has to be given."""
+        stated = self.modes.get(call)
+        return {} if stated is None else {"training": stated}
+
+    def run(self, calls: Iterable[LayerCall]) -> None:
+        for call in calls:
+            if call.layer.wiring and self.plan.explicit and any(inner.masks for inner in (call, *call.leaves())):
+                self.report.note(
+                    f"The layers of {call.layer.name!r} were moved into the model around it, to reach a mask."
+                )
+                self.run(call.calls)
+                continue
+            try:
+                self._convert(call)
+            except NotExportedError as error:
+                self.report.refused.setdefault(call.layer.name, str(error))
+                self._record(call, layer("Identity", call.layer.name)())  # go on, so as to name every such layer
+
+    def _convert(self, call: LayerCall) -> None:
+        old = call.layer
+        if old.wiring:
+            new = self.once(old, lambda: self.inner().model(call))
+            result = new(self.arguments(call.args[0]))
+        else:
+            kind = family(old.kind) if old.built_in else OWN_CODE
+            result = CONVERSIONS.get(kind, CONVERSIONS[ANY_OTHER])(self, call)
+        if result is None:
+            with suppress(NotExportedError):  # it may only work out a size, which its user can do without
+                self.arguments(call.outputs)
+        else:
+            self._record(call, result)
+
+    def _record(self, call: LayerCall, result: KerasTensor | list[KerasTensor]) -> None:
+        for number, value in enumerate(values_in(call.outputs)):
+            tensor = result[number] if isinstance(result, list) else KerasTensor(result.call, result.output + number)
+            self.tensors[value] = replace(tensor, like=value)
+
+    def outputs(self, call: LayerCall) -> Any:
+        def output(value: Value) -> Any:
+            try:
+                if isinstance(tensor := self.argument(value), KerasTensor):
+                    return tensor
+                raise NotExportedError("is an output that depends on no input")
+            except NotExportedError as error:
+                self.report.refused.setdefault(value.node.origin.name, str(error))
+                return layer("Identity", value.node.origin.name)()
+
+        return mapped(call.outputs, Value, output)
+
+    # Models
+
+    def feed(self, value: Value, name: str, shape: Any, **options: Any) -> KerasTensor:
+        dtype = value.dtype.name if value.dtype else "float32"
+        source = layer("InputLayer", name, batch_shape=shape, dtype=dtype, **options)
+        source.is_original = True
+        self.tensors[value] = replace(source(), like=value)
+        return self.tensors[value]
+
+    def model(self, call: LayerCall) -> NewLayer:
+        old, wiring = call.layer, call.layer.wiring
+        assert wiring is not None
+        by_name, fed = {child.name: child for child in old.children}, {}
+        for place, value in zip(refs(wiring.inputs), call.inputs, strict=True):
+            stated = by_name[place.layer].options
+            shape = stated.get("batch_input_shape")
+            if shape is None or (value.shape is not None and not _agree(value.shape, shape)):
+                shape = value.shape  # Keras 2 only warned about an input of another shape
+            fed[place.layer] = self.feed(value, place.layer, shape, sparse=bool(stated.get("sparse")))
+        self.run(call.calls)
+        inputs, outputs = mapped(wiring.inputs, Ref, lambda ref: fed[ref.layer]), self.outputs(call)
+        self.ends = inputs, outputs
+        config = {"name": old.name, "trainable": old.trainable}
+        sources = [tensor.call.layer for tensor in flatten(inputs)]
+        shaped = all(source.config["batch_shape"] is not None for source in sources)
+        if old.kind == "Sequential" and (chain := chain_of(inputs, outputs)) and (shaped or call.args):
+            return sequential(config, [*sources * shaped, *chain])
+        if not shaped:
+            raise NotExportedError("was saved without the shape of its input, which Keras 3 needs to load weights")
+        if old.kind == "Sequential":
+            self.report.note(f"{old.name!r} was a Sequential model, and is now a Functional one.")
+        return functional(config, _alone(inputs), _alone(outputs))
+
+
+def _agree(actual: Any, stated: Any) -> bool:
+    return len(actual) == len(stated) and all(
+        None in pair or pair[0] == pair[1] for pair in zip(actual, stated, strict=True)
+    )
+
+
+def _alone(nest: Any) -> Any:
+    """Keras 2 saves a single input or output in a list, and takes or gives it without one."""
+    return nest[0] if isinstance(nest, list) and len(nest) == 1 else nest

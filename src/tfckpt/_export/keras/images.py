@@ -1,0 +1,165 @@
+"""Layers for images and other grids, where Keras 3 lacks an option or a class."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from tfckpt._export.keras.conversion import Conversion, converts
+from tfckpt._export.keras.layers import einsum_dense, plain, rebuilt, steepened
+from tfckpt._export.keras.parts import KerasTensor, NewLayer, NotExportedError, cast, layer, operation
+from tfckpt._export.keras.weights import changed, weights_of
+from tfckpt._graph.graph import Graph
+from tfckpt._lazy import Array, np
+from tfckpt._readers.keras.builder import LayerBuilder, LayerCall, Shared
+from tfckpt._readers.keras.layers.convolution import explicit_pads, growth_of, reaches_of
+from tfckpt._readers.keras.model import KerasLayer
+
+#: The kernel that lays out a window of this many values takes 256 MB.
+_MOST_FEATURES = 8192
+
+
+def _reading(old: KerasLayer) -> LayerBuilder:
+    """The front end's view of a layer's options."""
+    return LayerBuilder(Graph(), "", old, Shared(Graph(), {}, {}))
+
+
+def _layout(read: LayerBuilder) -> dict[str, str]:
+    return {"data_format": "channels_first" if read.channels_first else "channels_last"}
+
+
+def _space(read: LayerBuilder, shape: Any) -> list[Any]:
+    if shape is None or None in (sizes := list(shape[2:] if read.channels_first else shape[1:-1])):
+        raise NotExportedError("needs an input whose size is fixed")
+    return sizes
+
+
+@converts("ConvND DepthwiseConvND SeparableConvND")
+def _convolution(to: Conversion, call: LayerCall) -> KerasTensor:
+    old, read = call.layer, _reading(call.layer)
+    padding = old.options.get("padding", "valid")
+    if old.release.major < 3 and min(max(read.per_axis("strides")), max(read.per_axis("dilation_rate"))) > 1:
+        raise NotExportedError("has both strides and a dilation, which Keras 3 computes differently")
+    pads = explicit_pads(read, padding, reaches_of(read, read.per_axis("dilation_rate")))
+    if pads is None or (old.kind, padding) == ("Conv1D", "causal"):
+        return plain(to, call)
+    padded = layer(
+        f"ZeroPadding{read.dimensions}D",
+        f"{old.name}_padding",
+        padding=pads if len(pads) > 1 else pads[0],
+        **_layout(read),
+    )
+    return to.once(old, lambda: rebuilt(to, old, padding="valid"))(padded(to.argument(call.args[0])))
+
+
+@converts("ConvNDTranspose")
+def _transposed_convolution(to: Conversion, call: LayerCall) -> KerasTensor:
+    """Keras 1 states the size of the output, where later releases state how much to add to the least size."""
+    old, read = call.layer, _reading(call.layer)
+    if not old.options.get("output_shape"):
+        return plain(to, call)
+    padding, strides = old.options["padding"], read.per_axis("strides")
+    reaches = reaches_of(read, [1] * read.dimensions)
+    sizes = zip(_space(read, call.args[0].shape), _space(read, old.options["output_shape"]), strides, strict=True)
+    wanted = [after - before * stride for before, after, stride in sizes]
+    if wanted == growth_of(padding, strides, reaches, None):
+        return plain(to, call)
+    least = growth_of(padding, strides, reaches, [0] * read.dimensions)
+    return plain(to, call, output_padding=[own - base for own, base in zip(wanted, least, strict=True)])
+
+
+@converts("MaxPoolingND AveragePoolingND")
+def _pooling(to: Conversion, call: LayerCall) -> KerasTensor | None:
+    by_theano = call.layer.release.theano and call.layer.options["padding"] == "same"
+    return None if by_theano else plain(to, call)
+
+
+@converts("UpSamplingND")
+def _up_sampling(to: Conversion, call: LayerCall) -> KerasTensor:
+    """Standalone Keras interpolates between pixels' corners. That is the moving average of the repeated pixels."""
+    old, read = call.layer, _reading(call.layer)
+    if old.options.get("interpolation", "nearest") == "nearest":
+        return plain(to, call)
+    x, before, after = to.argument(call.args[0]), call.args[0].dtype, call.outputs.dtype
+    # Keras 3.6 began to round an image of integers. Keras 2 gave floats.
+    if before and before.kind == "int" and old.release.version < (3, 6):
+        x = cast(x, old.name, "float32")
+    if not old.release.standalone:
+        y = to.once(old, lambda: rebuilt(to, old))(x)
+        cuts_off = after and after.kind == "int" and old.release.version < (3, 6)
+        return cast(y, old.name, after.name) if cuts_off else y
+    pads = [[0, factor - 1] for factor in read.per_axis("size")]
+    widths = [[0, 0], [0, 0], *pads] if read.channels_first else [[0, 0], *pads, [0, 0]]
+    repeated = to.once(old, lambda: rebuilt(to, old, interpolation="nearest"))(x)
+    padded = operation("Pad", f"{old.name}_edge", pad_width=widths, mode="symmetric")(repeated)
+    return layer("AveragePooling2D", f"{old.name}_blend", pool_size=read.per_axis("size"), strides=1, **_layout(read))(
+        padded
+    )
+
+
+@converts("LocallyConnectedND")
+def _locally_connected(to: Conversion, call: LayerCall) -> KerasTensor:
+    """A frozen convolution lays each window out as channels, and an EinsumDense has a kernel for each place."""
+    old, read, x = call.layer, _reading(call.layer), to.argument(call.args[0])
+    if old.problem or old.options.get("implementation", 1) != 1:
+        raise NotExportedError(old.problem or "is locally connected with an implementation other than the default")
+    space, window, rank = _space(read, call.outputs.shape), read.per_axis("kernel_size"), read.dimensions
+    _, features, filters = to.data[old.weights["kernel"]].shape
+    if features > _MOST_FEATURES:
+        raise NotExportedError(f"has windows of more than {_MOST_FEATURES:,} values")
+    channels = features // math.prod(window)
+
+    def spreading() -> Array:
+        ones = np.eye(features, dtype="float32")
+        return (
+            np.moveaxis(ones.reshape(channels, *window, -1), 0, -2)
+            if read.channels_first
+            else ones.reshape(*window, channels, -1)
+        )
+
+    config = {
+        "name": f"{old.name}_windows",
+        "filters": features,
+        "kernel_size": window,
+        "strides": read.per_axis("strides"),
+    }
+    config |= {"use_bias": False, "trainable": False, **_layout(read)}
+    windows = to.once(old, lambda: NewLayer(f"Conv{rank}D", config, {"vars/0": spreading}), "_windows")(x)
+    weights, places = steepened(to, old, weights_of(old, to.data)), "hw"[:rank]
+    weights["kernel"] = changed(weights["kernel"], lambda kernel: kernel.reshape(*space, features, filters))
+    sizes, equation = [*space, filters], f"b{places}i,{places}io->b{places}o"
+    if read.channels_first:
+        sizes, equation = [filters, *space], f"bi{places},{places}io->bo{places}"
+    if "bias" in weights:
+        weights["bias"] = changed(weights["bias"], lambda bias: bias.reshape(sizes))
+    return einsum_dense(to, old, equation, sizes, weights)(windows)
+
+
+@converts("RandomCrop")
+def _random_crop(to: Conversion, call: LayerCall) -> KerasTensor | None:
+    """Before Keras 3.8 it fits the image to the size for inference, and now it leaves the image as it is."""
+    old, version = call.layer, call.layer.release.version
+    if version >= (3, 8):
+        return plain(to, call)
+    if not (2, 7) <= version < (3, 6) or (call.outputs.dtype and call.outputs.dtype.kind == "int"):
+        to.report.note(
+            f"Keras 3 has no layer that fits an image as {old.name!r} did, so it now does so in training too."
+        )
+        return None
+    size = {side: old.options[side] for side in ("height", "width")}
+    fit = layer(
+        "Resizing",
+        f"{old.name}_fit",
+        **size,
+        interpolation="bilinear",
+        crop_to_aspect_ratio=True,
+        **_layout(_reading(old)),
+    )
+    return fit(plain(to, call))
+
+
+@converts("RandomHeight RandomWidth")
+def _without_augmentation(to: Conversion, call: LayerCall) -> KerasTensor:
+    old = call.layer
+    to.report.note(f"Keras 3 has no {old.kind}, so {old.name!r} now leaves its input as it is in training too.")
+    return to.once(old, lambda: layer("Identity", old.name))(to.argument(call.args[0]))

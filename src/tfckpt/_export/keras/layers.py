@@ -1,0 +1,231 @@
+"""Built-in layers. Most only need their options renamed, and a few become several layers."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from tfckpt._export.keras.conversion import ANY_OTHER, Conversion, converts
+from tfckpt._export.keras.custom_layers import own_function, own_layer
+from tfckpt._export.keras.options import common_options, options_for
+from tfckpt._export.keras.parts import KerasTensor, NewLayer, NotExportedError, Weight, cast, layer, operation
+from tfckpt._export.keras.weights import changed, placed, weights_of
+from tfckpt._graph.graph import Value
+from tfckpt._readers.keras.builder import LayerCall, integers
+from tfckpt._readers.keras.catalog import APPLICATION_LAYERS, option_names
+from tfckpt._readers.keras.config import OPERATION, read_layer
+from tfckpt._readers.keras.layers.activations import function_name
+from tfckpt._readers.keras.model import KerasLayer, dimensions, mapped
+from tfckpt._readers.keras.releases import DOT_HAS_ONE_BATCH_AXIS
+
+#: The slope of `hard_sigmoid` was 1/5 and is now 1/6, so its input has to grow by this much.
+STEEPER = 1.2
+
+
+def is_old_hard_sigmoid(old: KerasLayer, option: str = "activation") -> bool:
+    return old.release.major < 3 and function_name(old.options.get(option), old.release) == "hard_sigmoid"
+
+
+def note_steeper(to: Conversion) -> None:
+    to.report.note(f"Keras 3's hard_sigmoid is flatter, so the weights that feed it were multiplied by {STEEPER}.")
+
+
+def _activation(to: Conversion, old: KerasLayer, option: str) -> Any:
+    stated = old.options[option]
+    if name := function_name(stated, old.release):
+        return name
+    if isinstance(stated, dict) and isinstance(stated.get("config"), dict):
+        inner = read_layer(stated, (*old.path, option), old.release)
+        if inner.built_in and inner.kind == "PReLU":
+            raise NotExportedError("has an activation with weights of its own")
+        return rebuilt(to, inner) if inner.built_in else own_layer(to, inner)
+    return own_function(to, stated["config"] if isinstance(stated, dict) else stated, "an activation")
+
+
+def rebuilt(
+    to: Conversion, old: KerasLayer, kind: str | None = None, weights: dict[str, Weight] | None = None, **changes: Any
+) -> NewLayer:
+    """The layer with its options and its weights, but for the changes."""
+    options = options_for(old, to.report.note)
+    options |= {name: _activation(to, old, name) for name in ("activation", "recurrent_activation") if name in options}
+    if "data_format" in option_names(old.kind) and dimensions(old.kind) > 1:
+        options.setdefault("data_format", "channels_last")
+    if (method := options.get("interpolation")) not in (None, "nearest", "bilinear"):
+        to.report.note(f"{old.name!r} resizes with {method!r}, which only the TensorFlow backend does as before.")
+    if old.kind == "LeakyReLU":
+        options["negative_slope"] = options.pop("alpha")
+    if weights is None:
+        weights = steepened(to, old, weights_of(old, to.data))
+    new = NewLayer(kind or old.kind, options | changes, placed(kind or old.kind, weights))
+    if old.kind in APPLICATION_LAYERS:
+        new.module, new.registered_name = f"keras.src.applications.{APPLICATION_LAYERS[old.kind]}", old.kind
+    return new
+
+
+def steepened(to: Conversion, old: KerasLayer, weights: dict[str, Weight]) -> dict[str, Weight]:
+    """For a layer whose last kernel and bias feed its activation."""
+    kernels = [name for name in weights if name.endswith("kernel")]
+    if not kernels or not is_old_hard_sigmoid(old):
+        return weights
+    note_steeper(to)
+    feeding = (kernels[-1], "bias")
+    return {name: changed(own, lambda w: w * STEEPER) if name in feeding else own for name, own in weights.items()}
+
+
+def keywords(to: Conversion, call: LayerCall, *, without: tuple[str, ...] = ()) -> dict[str, Any]:
+    given = {name: item for name, item in call.kwargs.items() if name not in ("mask", *without)}
+    arguments: dict[str, Any] = to.arguments(given)
+    return arguments | to.training(call)
+
+
+def _inputs(to: Conversion, call: LayerCall) -> list[Any]:
+    inputs: list[Any] = mapped(call.args, Value, lambda value: to.input(call, value))
+    return inputs
+
+
+@converts(ANY_OTHER)
+def plain(to: Conversion, call: LayerCall, kind: str | None = None, **changes: Any) -> KerasTensor:
+    new = to.once(call.layer, lambda: rebuilt(to, call.layer, kind, **changes))
+    kwargs = keywords(to, call)
+    if call.layer.kind in ("GlobalAveragePooling1D", "Softmax"):
+        mask = to.mask(call, call.args[0], call.kwargs.get("mask"))
+        kwargs |= {"mask": mask} if mask else {}
+    return new(*_inputs(to, call), **kwargs)
+
+
+@converts("TFOpLambda SlicingOpLambda TensorFlowOpLayer")
+def _as_operations(_to: Conversion, _call: LayerCall) -> None:
+    return None
+
+
+@converts(OPERATION)
+def _operation(to: Conversion, call: LayerCall) -> KerasTensor | None:
+    if call.layer.options["function"] == "FloorDivide" and call.layer.release.version < (3, 16):
+        return None  # it rounded as TensorFlow does
+    stored = call.layer.stored
+    config = {**stored["config"], "name": call.layer.name}  # early releases leave the name out of some
+    new = to.once(call.layer, lambda: NewLayer(stored["class_name"], config, module=stored["module"]))
+    return new(*to.arguments(call.args), **keywords(to, call))
+
+
+@converts("Activation")
+def _activation_layer(to: Conversion, call: LayerCall) -> KerasTensor:
+    (x,), old = _inputs(to, call), call.layer
+    if is_old_hard_sigmoid(old):
+        x = layer("Rescaling", f"{old.name}_steeper", scale=STEEPER, offset=0.0)(x)
+    return to.once(old, lambda: rebuilt(to, old))(x)
+
+
+@converts("ReLU LeakyReLU LayerNormalization GroupNormalization UnitNormalization Resizing CenterCrop")
+def _of_floats(to: Conversion, call: LayerCall) -> KerasTensor:
+    """Keras 3 does not always make floats of integers for these."""
+    old, before, after = call.layer, call.args[0].dtype, call.outputs.dtype
+    if before is None or after is None or before.kind == after.kind:
+        return plain(to, call)
+    x = cast(to.argument(call.args[0]), old.name, after.name)
+    return to.once(old, lambda: rebuilt(to, old))(x)
+
+
+@converts("Dot")
+def _dot(to: Conversion, call: LayerCall) -> KerasTensor | None:
+    has_more_axes = any(len(value.shape or ()) > 3 for value in call.args[0])
+    return None if has_more_axes and not call.layer.release.has(DOT_HAS_ONE_BATCH_AXIS) else plain(to, call)
+
+
+@converts("GlobalAveragePoolingND")
+def _global_average(to: Conversion, call: LayerCall) -> KerasTensor | None:
+    """Keras 2 gives the mean of integers as an integer."""
+    dtype = call.outputs.dtype
+    return None if dtype and dtype.kind == "int" else plain(to, call)
+
+
+@converts("ThresholdedReLU")
+def _thresholded_relu(to: Conversion, call: LayerCall) -> KerasTensor:
+    old = call.layer
+    return to.once(old, lambda: NewLayer("ReLU", {**common_options(old), "threshold": old.options["theta"]}))(
+        *_inputs(to, call)
+    )
+
+
+@converts("PReLU")
+def _prelu(to: Conversion, call: LayerCall) -> KerasTensor:
+    shape = to.data[call.layer.weights["alpha"]].shape  # Keras 1 does not save which axes are shared
+    return plain(to, call, shared_axes=[axis for axis, size in enumerate(shape, 1) if size == 1] or None)
+
+
+@converts("BatchNormalization")
+def _batch_normalisation(to: Conversion, call: LayerCall) -> KerasTensor | None:
+    old, (x,) = call.layer, call.args
+    axes, kwargs = integers(old.options["axis"]), to.training(call)
+    if old.options.get("mode") == 1:
+        return _by_sample(to, old, to.argument(x))
+    if call.by_batch and x in call.masks and old.release.version < (2, 12):
+        raise NotExportedError("takes the statistics of masked steps too, which Keras 3 leaves out")
+    if call.by_batch and not old.trainable:
+        to.report.note(f"Keras 3 takes no batch statistics in a frozen layer, so {old.name!r} is now plain operations.")
+        return None
+    if len(axes) == 1:
+        return to.once(old, lambda: rebuilt(to, old, axis=axes[0]))(to.argument(x), **kwargs)
+    # Keras 3 takes one axis, so these are put last and made into one.
+    if x.shape is None or None in x.shape[1:]:
+        raise NotExportedError("normalises over several axes of an input whose size is not fixed")
+    axes = sorted(axis % len(x.shape) for axis in axes)
+    order = [*(axis for axis in range(1, len(x.shape)) if axis not in axes), *axes]
+    sizes = [x.shape[axis] for axis in order]
+    flat = {name: changed(own, lambda w: w.reshape(-1)) for name, own in weights_of(old, to.data).items()}
+    y = layer("Permute", f"{old.name}_gather", dims=order)(to.argument(x))
+    y = layer("Reshape", f"{old.name}_join", target_shape=[-1, math.prod(sizes[-len(axes) :])])(y)
+    y = to.once(old, lambda: rebuilt(to, old, None, flat, axis=-1))(y, **kwargs)
+    y = layer("Reshape", f"{old.name}_part", target_shape=sizes)(y)
+    return layer("Permute", f"{old.name}_restore", dims=[order.index(axis) + 1 for axis in sorted(order)])(y)
+
+
+def _by_sample(to: Conversion, old: KerasLayer, x: KerasTensor) -> KerasTensor:
+    """Keras 1's mode 1 is nearly a layer normalisation, but it adds epsilon twice."""
+
+    def apply(kind: str, *args: Any, **config: Any) -> KerasTensor:
+        return operation(kind, f"{old.name}_{kind.lower()}", **config)(*args)
+
+    epsilon, stored = old.options["epsilon"], weights_of(old, to.data)
+    deviation = apply("Sqrt", apply("Add", apply("Var", x, axis=-1, keepdims=True), epsilon))
+    y = apply(
+        "Divide", apply("Subtract", x, apply("Mean", x, axis=-1, keepdims=True)), apply("Add", deviation, epsilon)
+    )
+    sizes = list(to.data[old.weights["gamma"]].shape)
+    return einsum_dense(to, old, "...i,i->...i", sizes, {"kernel": stored["gamma"], "bias": stored["beta"]})(y)
+
+
+def _dense(to: Conversion, old: KerasLayer, part: str, weights: dict[str, Weight], activation: Any) -> NewLayer:
+    units = to.data[old.weights["kernel"]].shape[-1]
+    config = {**common_options(old), "units": units, "activation": activation, "use_bias": "bias" in weights}
+    return to.once(old, lambda: NewLayer("Dense", {**config, "name": old.name + part}, placed("Dense", weights)), part)
+
+
+@converts("Highway")
+def _highway(to: Conversion, call: LayerCall) -> KerasTensor:
+    old, x = call.layer, to.argument(call.args[0])
+    weights = weights_of(old, to.data)
+    carrying = {name.removeprefix("carry_"): weights.pop(name) for name in list(weights) if name.startswith("carry_")}
+    gate = _dense(to, old, "_gate", carrying, "sigmoid")(x)
+    new = _dense(to, old, "", steepened(to, old, weights), _activation(to, old, "activation"))(x)
+    change = layer("Multiply", f"{old.name}_gated")([gate, layer("Subtract", f"{old.name}_change")([new, x])])
+    return layer("Add", f"{old.name}_sum")([x, change])
+
+
+def einsum_dense(
+    to: Conversion, old: KerasLayer, equation: str, sizes: list[Any], weights: dict[str, Weight]
+) -> NewLayer:
+    """With a bias for every element of the output."""
+    bias_axes = equation[-len(sizes) :] if "bias" in weights else None
+    config = {"equation": equation, "output_shape": sizes, "bias_axes": bias_axes}
+    if "activation" in old.options:
+        config["activation"] = _activation(to, old, "activation")
+    return to.once(old, lambda: NewLayer("EinsumDense", common_options(old) | config, placed("Dense", weights)))
+
+
+@converts("MaxoutDense")
+def _maxout_dense(to: Conversion, call: LayerCall) -> KerasTensor:
+    old = call.layer
+    pieces, _, units = to.data[old.weights["kernel"]].shape
+    y = einsum_dense(to, old, "bi,fio->bfo", [pieces, units], weights_of(old, to.data))(to.argument(call.args[0]))
+    return layer("GlobalMaxPooling1D", f"{old.name}_max", data_format="channels_last")(y)

@@ -1,0 +1,122 @@
+"""Which masks Keras 3 has to be told about.
+
+A mask travels along with its tensor, but each release has its own rules for which layers hand it on. Where Keras 3
+might not do as the old release did, the mask is computed by operations and given to the layer as an argument.
+"""
+
+from __future__ import annotations
+
+from tfckpt._graph.graph import OPAQUE, Value
+from tfckpt._graph.ops import source_of
+from tfckpt._readers.keras.builder import TRANSLATIONS, LayerCall
+from tfckpt._readers.keras.calls import values_in
+from tfckpt._readers.keras.layers.recurrent import zeroes_wrong_steps
+from tfckpt._readers.keras.model import KerasLayer, family
+
+RECURRENT = frozenset({"RNN", "SimpleRNN", "GRU", "LSTM", "CuDNNGRU", "CuDNNLSTM", "ConvLSTMND", "Bidirectional"})
+MULTI_HEAD = ("MultiHeadAttention", "GroupedQueryAttention")
+#: From Keras 3.4 these leave an input out at the steps where it is masked.
+_SKIPPING = ("Multiply", "Maximum", "Minimum")
+#: The layers whose output depends on a mask in Keras 3.
+_OBEYING = RECURRENT | {*MULTI_HEAD, *_SKIPPING, "GlobalAveragePooling1D", "Softmax", "Attention", "AdditiveAttention"}
+_MAKING = ("Embedding", "Masking")
+#: These hand a mask on in some releases, and not in others.
+_FICKLE = {
+    "Add",
+    "Subtract",
+    "Average",
+    "Concatenate",
+    "Rescaling",
+    "Normalization",
+    "Identity",
+    "ReLU",
+    "TimeDistributed",
+}
+
+
+def _obeys_masks(layer: KerasLayer) -> bool:
+    parts = layer.walk() if layer.kind == "TimeDistributed" else [layer]
+    return any(part.built_in and not _OBEYING.isdisjoint((part.kind, family(part.kind))) for part in parts)
+
+
+def _hands_on(layer: KerasLayer) -> bool:
+    """Whether every release hands the input's mask on."""
+    translation = TRANSLATIONS.get(family(layer.kind))
+    return translation is None or translation.keeps_mask
+
+
+def _may_drop_mask(call: LayerCall, inputs: list[Value]) -> bool:
+    """Whether the old layer handed a mask on that Keras 3 would lose or change."""
+    if not any(value in call.masks for value in values_in(call.outputs)):
+        return False
+    is_merge = call.layer.kind in (*_SKIPPING, "Add", "Subtract", "Average", "Concatenate")
+    masks_differ = len({call.masks.get(value) for value in inputs}) > 1
+    return family(call.layer.kind) in (*RECURRENT, "TimeDistributed") or (is_merge and masks_differ)
+
+
+def obeyed_mask(trace: LayerCall, value: Value) -> Value | None:
+    """The mask that came with an argument, if the old layer took notice of it."""
+    mask, parts = trace.masks.get(value), set(trace.layer.walk())
+    used = mask is not None and any(use.node.origin in parts for use in mask.uses)
+    return mask if used and trace.layer.kind not in _SKIPPING else None
+
+
+class MaskPlan:
+    def __init__(self, model: LayerCall) -> None:
+        #: The values whose mask in Keras 3 may not be the one that they had.
+        self.unsure: set[Value] = set()
+        #: The calls that must not be left to the masks that come with their arguments.
+        self.explicit: set[LayerCall] = set()
+        self._follow(model)
+
+    def _follow(self, model: LayerCall) -> None:
+        for call in model.calls:
+            inputs = values_in(call.args)
+            if call.layer.wiring:
+                pairs = zip(inputs, call.inputs, strict=False)
+                self.unsure.update(inner for outer, inner in pairs if outer in self.unsure)
+                self._follow(call)
+                inner_outputs = (source for value in values_in(call.outputs) for source in value.node.inputs[:1])
+                unsure = not self.unsure.isdisjoint(inner_outputs)
+            else:
+                unsure = self._follow_layer(call, inputs + values_in([call.kwargs.get(k) for k in ("value", "key")]))
+            if unsure:
+                self.unsure.update(values_in(call.outputs))
+
+    def _follow_layer(self, call: LayerCall, inputs: list[Value]) -> bool:
+        """Whether the masks of its outputs are unsure."""
+        layer = call.layer
+        unsure, masked = not self.unsure.isdisjoint(inputs), any(value in call.masks for value in inputs)
+        if layer.kind == "Lambda":  # a .keras file has no place for the function that computes its mask
+            return bool(layer.options.get("mask"))
+        if layer.kind == "TimeDistributed" and not masked and any(y in call.masks for y in values_in(call.outputs)):
+            return True  # Keras 3 takes no mask from the layer within
+        if layer.kind in _MAKING or not (unsure or masked):
+            return False
+        if not layer.built_in:
+            if unsure:
+                self.explicit.add(call)
+            return False
+        if _hands_on(layer):
+            return unsure
+        if not unsure and any(mask.node.op.startswith(OPAQUE) for mask in call.masks.values()):
+            return _may_drop_mask(call, inputs)  # the author's code makes this mask, so it can only come by itself
+        if _obeys_masks(layer) and (unsure or not self._comes_by_itself(call, inputs)):
+            self.explicit.add(call)
+        gives_mask = any(value in call.masks for value in values_in(call.outputs))
+        # An op layer that changes nothing is left out, so its input's mask goes on.
+        is_left_out = not {source_of(value) for value in inputs}.isdisjoint(map(source_of, values_in(call.outputs)))
+        return gives_mask or is_left_out or layer.kind in (*_FICKLE, *_SKIPPING, *MULTI_HEAD, "Softmax")
+
+    def _comes_by_itself(self, call: LayerCall, inputs: list[Value]) -> bool:
+        """Whether Keras 3 obeys the masks of the inputs just as the old layer did."""
+        kind = call.layer.kind
+        if kind in _SKIPPING:
+            return call.layer.release.version >= (3, 4)
+        if family(kind) in RECURRENT and (len(inputs) > 1 or values_in(call.kwargs.get("initial_state"))):
+            return False  # with an initial state, Keras 3 ignores the sequence's own mask
+        if any(map(zeroes_wrong_steps, call.layer.walk())):
+            return False  # only some backends do the same
+        if kind in MULTI_HEAD or call.layer.options.get("time_major"):
+            return False  # Keras 3's attention takes the masks off its inputs, for other layers too
+        return all(obeyed_mask(call, value) for value in inputs[:2] if value in call.masks)

@@ -1,0 +1,118 @@
+"""Putting calls together as a Sequential or a Functional model, and writing that as JSON.
+
+A weight's path holds the class of its layer and a count, as in layers/dense_1/vars/0. Keras counts in the order of
+`model.layers`, which it works out anew from the wiring when it loads a model.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tfckpt._export.keras.parts import KerasTensor, NewCall, NewLayer
+from tfckpt._lazy import np
+from tfckpt._readers.keras.model import flatten, mapped
+from tfckpt._readers.keras.order import keras_order
+from tfckpt._readers.keras.weights import list_names
+from tfckpt._writers.graph_def import unused_name
+
+
+def _settle_names(layers: list[NewLayer]) -> None:
+    """Keras 3 allows no slash in a name."""
+    taken: set[str] = set()
+    for layer in sorted(layers, key=lambda own: (not own.is_original, "/" in own.config["name"])):
+        layer.config["name"] = unused_name(layer.config["name"].replace("/", "_"), taken)
+        taken.add(layer.config["name"])
+
+
+def _model(kind: str, config: dict[str, Any], layers: list[NewLayer]) -> NewLayer:
+    real = [layer for layer in layers if not layer.is_operation]
+    paths = (f"layers/{name}" for name in list_names(layer.kind for layer in real))
+    module = "keras" if kind == "Sequential" else "keras.src.models.functional"
+    return NewLayer(kind, config, inner=dict(zip(paths, real, strict=True)), module=module)
+
+
+def chain_of(source: KerasTensor, output: Any) -> list[NewLayer] | None:
+    """The layers from the source to the output, if each only takes the one tensor that the last has given."""
+    layers: list[NewLayer] = []
+    while isinstance(output, KerasTensor) and not output.output and output.call is not source.call:
+        call = output.call
+        if len(call.args) != 1 or call.kwargs or call.layer.is_operation or call.layer in layers:
+            return None
+        layers.insert(0, call.layer)
+        output = call.args[0]
+    return layers if isinstance(output, KerasTensor) and not output.output else None
+
+
+def sequential(config: dict[str, Any], layers: list[NewLayer]) -> NewLayer:
+    _settle_names(layers)
+    model = _model("Sequential", {**config, "layers": layers}, layers)
+    if layers[0].kind == "InputLayer":
+        model.extras["build_config"] = {"input_shape": layers[0].config["batch_shape"]}
+    return model
+
+
+def functional(config: dict[str, Any], inputs: Any, outputs: Any) -> NewLayer:
+    ends = [tensor.call for tensor in flatten(outputs)]
+    calls, met = keras_order(ends, lambda call: call.sources, lambda call: call.layer)
+    unused = [tensor.call for tensor in flatten(inputs) if tensor.call.layer not in met]
+    layers = [*(call.layer for call in unused), *met]
+    _settle_names(layers)
+    by_layer: dict[NewLayer, list[NewCall]] = {layer: [] for layer in layers}
+    for call in (*unused, *calls):
+        by_layer[call.layer].append(call)
+    numbers = {call: number for own in by_layer.values() for number, call in enumerate(own)}
+
+    def place(tensor: KerasTensor, first: int = 0) -> list[Any]:
+        return [tensor.call.layer.config["name"], numbers[tensor.call] + first, tensor.output]
+
+    def argument(tensor: KerasTensor) -> dict[str, Any]:
+        like = tensor.like  # Keras takes the shape and the dtype from the layer's new output, and not from here
+        about = {
+            "shape": list((like and like.shape) or ()),
+            "dtype": like.dtype.name if like and like.dtype else "float32",
+        }
+        return {"class_name": "__keras_tensor__", "config": {**about, "keras_history": place(tensor)}}
+
+    def entry(layer: NewLayer) -> dict[str, Any]:
+        own = [] if layer.kind == "InputLayer" else by_layer[layer]
+        nodes = [mapped({"args": call.args, "kwargs": call.kwargs}, KerasTensor, argument) for call in own]
+        return {**to_json(layer), "name": layer.config["name"], "inbound_nodes": to_json(nodes)}
+
+    wiring = {
+        "layers": [entry(layer) for layer in layers],
+        "input_layers": mapped(inputs, KerasTensor, place),
+        # In this list alone, a nested functional model's calls count from 1.
+        "output_layers": mapped(
+            outputs, KerasTensor, lambda tensor: place(tensor, tensor.call.layer.kind == "Functional")
+        ),
+    }
+    return _model("Functional", {**config, **wiring}, layers)
+
+
+def to_json(item: Any) -> Any:
+    """With Keras's own tags for layers, arrays, tuples and slices."""
+    if isinstance(item, NewLayer):
+        config = to_json({**item.config, "name": item.config["name"].replace("/", "_")})
+        return {
+            "module": item.module,
+            "class_name": item.kind,
+            "config": config,
+            "registered_name": item.registered_name,
+            **item.extras,
+        }
+    if isinstance(item, dict):
+        return {key: to_json(part) for key, part in item.items()}
+    if isinstance(item, (list, tuple)):
+        return [to_json(part) for part in item]
+    if isinstance(item, (np.ndarray, np.generic)):
+        return (
+            {"class_name": "__numpy__", "config": {"value": item.tolist(), "dtype": item.dtype.name}}
+            if item.ndim
+            else item.item()
+        )
+    if isinstance(item, slice):
+        return {
+            "class_name": "__slice__",
+            "config": to_json({"start": item.start, "stop": item.stop, "step": item.step}),
+        }
+    return {"class_name": "__ellipsis__", "config": {}} if item is ... else item

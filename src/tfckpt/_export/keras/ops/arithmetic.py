@@ -1,0 +1,116 @@
+"""Arithmetic, reductions and products."""
+
+from __future__ import annotations
+
+from tfckpt._export.keras.ops.table import OpCall, lowers
+from tfckpt._export.keras.parts import KerasTensor
+
+
+@lowers("Cast")
+def _cast(op: OpCall) -> KerasTensor:
+    return op.cast(op.input(), op.attrs["DstT"])
+
+
+@lowers("LeakyRelu")
+def _leaky_relu(op: OpCall) -> KerasTensor:
+    return op.new("LeakyRelu", "nn", negative_slope=op.attrs["alpha"])(op.input())
+
+
+@lowers("FloorDiv")
+def _floor_divide(op: OpCall) -> KerasTensor:
+    """Keras 3 takes 1 // 0.1 for 9, and TensorFlow for 10."""
+    if op.attrs["T"].kind == "int":
+        return op.new("FloorDivide")(*op.inputs())
+    return op.new("Floor")(op.new("Divide")(*op.inputs()))
+
+
+@lowers("FloorMod")
+def _remainder(op: OpCall) -> KerasTensor:
+    y = op.new("Mod")(*op.inputs())  # a Python number makes it 32 bits wide
+    return op.cast(y, op.attrs["T"]) if op.attrs["T"].itemsize < 4 else y
+
+
+@lowers("SquaredDifference")
+def _squared_difference(op: OpCall) -> KerasTensor:
+    return op.new("Square")(op.new("Subtract")(*op.inputs()))
+
+
+@lowers("ClipByValue")
+def _clip(op: OpCall) -> KerasTensor:
+    return op.new("Maximum")(op.new("Minimum")(op.input(0), op.input(2)), op.input(1))
+
+
+@lowers("AddN")
+def _add_all(op: OpCall) -> KerasTensor:
+    total, *rest = op.inputs()
+    for term in rest:
+        total = op.new("Add")(total, term)
+    tensor: KerasTensor = total
+    return tensor
+
+
+@lowers("Select")
+def _select(op: OpCall) -> KerasTensor:
+    condition = op.input()  # a vector chooses whole rows
+    for _ in range(len(op.shape(op.node.inputs[1])) - len(op.shape(op.node.inputs[0]))):
+        condition = op.new("ExpandDims", axis=-1)(condition)
+    return op.new("Where")(condition, op.input(1), op.input(2))
+
+
+@lowers("Sum Mean Prod Max Min Any All")
+def _reduce(op: OpCall) -> KerasTensor:
+    y = op.new(op.node.op, axis=op.fixed(1), keepdims=op.attrs["keep_dims"])(op.input())
+    widens = op.node.op in ("Sum", "Mean", "Prod") and op.attrs["T"].kind == "int"
+    return op.cast(y, op.attrs["T"]) if widens else y
+
+
+@lowers("ArgMax ArgMin")
+def _position(op: OpCall) -> KerasTensor:
+    position = op.new(op.node.op.capitalize(), axis=op.fixed(1))(op.input())
+    return op.cast(position, op.attrs["output_type"])
+
+
+@lowers("Cumsum")
+def _running_sum(op: OpCall) -> KerasTensor:
+    def turned(x: KerasTensor) -> KerasTensor:
+        return op.new("Flip", axis=op.fixed(1))(x) if op.attrs["reverse"] else x
+
+    x = turned(op.input())
+    if op.attrs["exclusive"]:  # subtracting each element from its sum would lose the small ones
+        axes = range(len(op.shape(op.node.inputs[0])))
+        axis = axes[op.fixed(1)]
+        padded = op.new("Pad", pad_width=[[int(own == axis), 0] for own in axes], mode="constant")(x)
+        x = op.new("GetItem")(padded, [*[slice(None)] * axis, slice(None, -1)])
+    return turned(op.new("Cumsum", axis=op.fixed(1))(x))
+
+
+@lowers("TopKV2")
+def _top_k(op: OpCall) -> list[KerasTensor]:
+    return op.outputs(op.new("TopK", "math", k=op.fixed(1), sorted=True)(op.input()))
+
+
+@lowers("MatMul BatchMatMul BatchMatMulV2 BatchMatMulV3")
+def _matmul(op: OpCall) -> KerasTensor:
+    turns = [
+        op.attrs.get(plain) or op.attrs.get(batch)
+        for plain, batch in (("transpose_a", "adj_x"), ("transpose_b", "adj_y"))
+    ]
+    sides = [
+        op.new("Swapaxes", axis1=-1, axis2=-2)(x) if turn else x for x, turn in zip(op.inputs(), turns, strict=True)
+    ]
+    return op.new("Matmul")(*sides)
+
+
+@lowers("Einsum")
+def _einsum(op: OpCall) -> KerasTensor:
+    return op.new("Einsum", subscripts=op.attrs["equation"])(*op.inputs())
+
+
+@lowers("OneHot")
+def _one_hot(op: OpCall) -> KerasTensor:
+    on, off, dtype = op.fixed(2), op.fixed(3), op.attrs["T"]
+    is_plain = (on, off) == (1, 0)
+    encode = op.new(
+        "OneHot", "nn", num_classes=op.fixed(1), axis=op.attrs["axis"], dtype=dtype.name if is_plain else "bool"
+    )
+    return encode(op.input()) if is_plain else op.cast(op.new("Where")(encode(op.input()), on, off), dtype)

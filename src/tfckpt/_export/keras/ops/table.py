@@ -1,0 +1,96 @@
+"""The table of lowerings, and what they work with."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from tfckpt._export.keras.parts import KerasTensor, NewLayer, NotExportedError, operation
+from tfckpt._graph.graph import Node, Value
+from tfckpt._lazy import Array
+from tfckpt._readers.keras.builder import FunctionT
+from tfckpt._storage.tensors.dtypes import DType
+
+
+class Known(Protocol):
+    def argument(self, value: Value) -> Any:
+        """A value as a `KerasTensor`, or as an array if it is constant."""
+
+    def constant(self, value: Value) -> Array | None: ...
+
+
+#: The class of each op that Keras has with the same inputs and no options, by the module of the class.
+_SAME = {
+    "numpy": "Abs Ceil Cos Cosh Equal Exp Expm1 Floor Greater GreaterEqual Less LessEqual Log Log1p LogicalAnd "
+    "LogicalNot LogicalOr Maximum Minimum NotEqual Reciprocal Round Sign Sin Sinh Sqrt Square Tan Tanh ZerosLike "
+    "OnesLike Add AddV2=Add Sub=Subtract Mul=Multiply RealDiv=Divide "
+    "DivNoNan=DivideNoNan Pow=Power Neg=Negative BiasAdd=Add SelectV2=Where Asin=Arcsin Acos=Arccos Atan=Arctan "
+    "Asinh=Arcsinh Acosh=Arccosh Atanh=Arctanh Atan2=Arctan2 IsNan=Isnan IsInf=Isinf IsFinite=Isfinite",
+    "nn": "Relu Relu6 Elu Selu Sigmoid Softplus Softsign Softmax LogSoftmax",
+    "math": "Erf Rsqrt",
+    "core": "StopGradient",
+}
+_CLASSES = {
+    word.partition("=")[0]: (word.rpartition("=")[2], module)
+    for module, words in _SAME.items()
+    for word in words.split()
+}
+
+
+class OpCall:
+    """One node, as a lowering sees it."""
+
+    def __init__(self, node: Node, known: Known) -> None:
+        self.node, self.attrs, self.known = node, node.attrs, known
+        self.name = str(node.origin.name)
+
+    def input(self, slot: int = 0) -> Any:
+        return self.known.argument(self.node.inputs[slot])
+
+    def inputs(self, slots: slice = slice(None)) -> list[Any]:
+        return [self.known.argument(value) for value in self.node.inputs[slots]]
+
+    def fixed(self, slot: int) -> Any:
+        """An input that Keras takes as an option, as plain numbers."""
+        array = self.known.constant(self.node.inputs[slot])
+        if array is None:
+            raise NotExportedError(f"has a {self.node.op} op that takes a size which is known only when the model runs")
+        return array.tolist()
+
+    def shape(self, value: Value) -> list[int | None]:
+        if value.shape is None:
+            raise NotExportedError(f"has a {self.node.op} op on a tensor whose number of axes is not known")
+        return list(value.shape)
+
+    def outputs(self, first: KerasTensor) -> list[KerasTensor]:
+        """All the outputs of the call that gave the first."""
+        return [KerasTensor(first.call, number) for number in range(len(self.node.outputs))]
+
+    def cast(self, tensor: KerasTensor, dtype: DType) -> KerasTensor:
+        return self.new("Cast", "core", dtype=dtype.name)(tensor)
+
+    def new(self, kind: str, module: str = "numpy", **config: Any) -> NewLayer:
+        return operation(kind, self.name, module, **config)
+
+
+_LOWERINGS: dict[str, Callable[[OpCall], Any]] = {}
+
+
+def lowers(ops: str) -> Callable[[FunctionT], FunctionT]:
+    def register(lowering: FunctionT) -> FunctionT:
+        _LOWERINGS.update(dict.fromkeys(ops.split(), lowering))
+        return lowering
+
+    return register
+
+
+def lower(value: Value, known: Known) -> KerasTensor:
+    node = value.node
+    op = OpCall(node, known)
+    if node.op in _CLASSES and node.attrs.get("data_format") != "NCHW":
+        return op.new(*_CLASSES[node.op])(*op.inputs())
+    if node.op not in _LOWERINGS or node.attrs.get("data_format", "NHWC") not in ("NHWC", "NDHWC"):
+        raise NotExportedError(node.attrs.get("_reason") or f"uses the op {node.op}, which Keras 3 has no match for")
+    result = _LOWERINGS[node.op](op)
+    tensor: KerasTensor = result[value.number] if isinstance(result, list) else result
+    return tensor

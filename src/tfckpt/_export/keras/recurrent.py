@@ -1,0 +1,204 @@
+"""Recurrent layers, and the layers that wrap another."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tfckpt._export.keras.conversion import Conversion, converts
+from tfckpt._export.keras.custom_layers import own_layer
+from tfckpt._export.keras.layers import STEEPER, is_old_hard_sigmoid, note_steeper, rebuilt
+from tfckpt._export.keras.masks import MaskPlan, obeyed_mask
+from tfckpt._export.keras.models import chain_of, functional, sequential
+from tfckpt._export.keras.parts import KerasTensor, NewLayer, NotExportedError, Weight, layer, operation
+from tfckpt._export.keras.weights import changed, weights_of
+from tfckpt._graph.graph import Value
+from tfckpt._lazy import Array, np
+from tfckpt._readers.keras.builder import LayerCall
+from tfckpt._readers.keras.calls import values_in
+from tfckpt._readers.keras.layers.cells import GATES, cell_kind
+from tfckpt._readers.keras.layers.recurrent import masked_steps_give_state, zeroes_wrong_steps
+from tfckpt._readers.keras.model import KerasLayer, dimensions, flatten, mapped
+from tfckpt._readers.keras.releases import STATES_IN_CELL_ORDER
+from tfckpt._readers.keras.weights import list_names
+
+_MERGES = {"concat": "Concatenate", "sum": "Add", "ave": "Average", "mul": "Multiply"}
+
+
+def _cell_weights(to: Conversion, old: KerasLayer) -> dict[str, Weight]:
+    gates = GATES.get(cell_kind(old.kind), "ifco")
+    if "c" in gates and is_old_hard_sigmoid(old):
+        raise NotExportedError("is an LSTM whose main activation is hard_sigmoid, which Keras 3 computes differently")
+    steeper = [is_old_hard_sigmoid(old, "activation" if gate in "ch" else "recurrent_activation") for gate in gates]
+    weights = weights_of(old, to.data)
+    if not any(steeper):
+        return weights
+
+    def scaled(array: Array) -> Array:
+        factors = np.repeat([STEEPER if own else 1 for own in steeper], array.shape[-1] // len(gates))
+        return np.asarray(array * factors, array.dtype)
+
+    note_steeper(to)
+    return {name: changed(weight, scaled) for name, weight in weights.items()}
+
+
+def _holding(to: Conversion, old: KerasLayer, option: str, inner: NewLayer) -> NewLayer:
+    new = rebuilt(to, old)
+    new.config[option] = new.inner[option] = inner
+    return new
+
+
+def _recurrent_layer(to: Conversion, old: KerasLayer) -> NewLayer:
+    """A recurrent layer or a cell."""
+    if not old.built_in:
+        return own_layer(to, old)
+    if old.kind == "RNN":
+        return _holding(to, old, "cell", _recurrent_layer(to, old.children[0]))
+    if old.kind == "StackedRNNCells":
+        cells = [_recurrent_layer(to, cell) for cell in old.children]
+        paths = (f"cells/{name}" for name in list_names(cell.kind for cell in cells))
+        return NewLayer(old.kind, {"name": old.name, "cells": cells}, inner=dict(zip(paths, cells, strict=True)))
+    changes: dict[str, Any] = {}
+    if cell_kind(old.kind) == "GRU":
+        changes["reset_after"] = old.kind == "CuDNNGRU" or bool(old.options.get("reset_after"))
+    return rebuilt(to, old, old.kind.removeprefix("CuDNN"), _cell_weights(to, old), **changes)
+
+
+def _arguments(to: Conversion, call: LayerCall) -> tuple[KerasTensor, dict[str, Any]]:
+    x, *states = values_in(call.args[:1] or call.kwargs["sequences"])
+    states = states or values_in([call.args[1:2], call.kwargs.get("initial_state")])
+    if call.kwargs.get("constants") or call.layer.options.get("num_constants"):
+        raise NotExportedError("passes constants to its cell, which Keras 3 cannot")
+    kwargs = {"initial_state": to.arguments(states), "mask": to.mask(call, x, flatten(call.kwargs.get("mask"))[0])}
+    shows_order = states or call.layer.options.get("return_state")
+    is_stacked = any(part.kind == "StackedRNNCells" and len(part.children) > 1 for part in call.layer.walk())
+    if shows_order and is_stacked and not call.layer.release.has(STATES_IN_CELL_ORDER):
+        raise NotExportedError("has the states of its last cell first, and Keras 3 has them last")
+    return to.input(call, x), {name: item for name, item in kwargs.items() if item} | to.training(call)
+
+
+def _batch_first(
+    call: LayerCall, options: dict[str, Any], new: NewLayer, x: KerasTensor, kwargs: dict[str, Any]
+) -> Any:
+    """Call the new layer. Keras 3 has no `time_major`, so for that the input and the output are turned."""
+    if not options.get("time_major"):
+        return new(x, **kwargs)
+
+    def turned(tensor: KerasTensor) -> KerasTensor:
+        return operation("Swapaxes", f"{call.layer.name}_turn", axis1=0, axis2=1)(tensor)
+
+    first = new(turned(x), **{**kwargs, **({"mask": turned(kwargs["mask"])} if "mask" in kwargs else {})})
+    outputs = [KerasTensor(first.call, number) for number in range(len(values_in(call.outputs)))]
+    sequences = bool(options.get("return_sequences")) * (1 if call.layer.options.get("merge_mode", True) else 2)
+    return [*map(turned, outputs[:sequences]), *outputs[sequences:]]
+
+
+@converts("RNN SimpleRNN GRU LSTM CuDNNGRU CuDNNLSTM ConvLSTMND")
+def _recurrent(to: Conversion, call: LayerCall) -> Any:
+    old, (x, kwargs) = call.layer, _arguments(to, call)
+    result = _batch_first(call, old.options, to.once(old, lambda: _recurrent_layer(to, old)), x, kwargs)
+    if not isinstance(result, KerasTensor):
+        return result
+    states = [KerasTensor(result.call, number) for number in range(1, len(values_in(call.outputs)))]
+    return [_with_old_masked_steps(old, result, kwargs), *states]
+
+
+def _with_old_masked_steps(old: KerasLayer, y: KerasTensor, kwargs: dict[str, Any]) -> KerasTensor:
+    """The output of a recurrent layer's call, with what the old release gave at masked steps."""
+
+    def apply(kind: str, *args: Any, **config: Any) -> KerasTensor:
+        return operation(kind, f"{old.name}_masked", **config)(*args)
+
+    if "mask" in kwargs and zeroes_wrong_steps(old):
+        y.call.layer.config |= {"unroll": False, "zero_output_for_mask": False}
+        return apply("Where", apply("ExpandDims", kwargs["mask"], axis=-1), y, 0.0)
+    if not (masked_steps_give_state(old) and kwargs.keys() >= {"mask", "initial_state"}):
+        return y
+    # Until a step counts, it gave the initial state. Keras 3 gives zeros.
+    mask, first = kwargs["mask"], kwargs["initial_state"][0]
+    if old.options.get("return_sequences"):
+        mask = apply("Flip", mask, axis=1) if old.options.get("go_backwards") else mask
+        has_begun, first = apply("Greater", apply("Cumsum", mask, axis=1), 0), apply("ExpandDims", first, axis=1)
+    else:
+        has_begun = apply("Any", mask, axis=1)
+    for _ in range(dimensions(old.kind) + 1):
+        has_begun = apply("ExpandDims", has_begun, axis=-1)
+    return apply("Where", has_begun, y, first)
+
+
+@converts("Bidirectional")
+def _bidirectional(to: Conversion, call: LayerCall) -> Any:
+    old, (x, kwargs) = call.layer, _arguments(to, call)
+    forward, backward = (to.once(own, lambda own=own: _recurrent_layer(to, own)) for own in old.children)  # type: ignore[misc]
+    options = old.children[0].options
+    is_masked = "mask" in kwargs or any(obeyed_mask(call, value) for value in call.masks)
+    gives_zeros, gives_steps = bool(options.get("zero_output_for_mask")), bool(options.get("return_sequences"))
+    starts_from_state = "initial_state" in kwargs and masked_steps_give_state(old.children[0])
+    if is_masked and (gives_zeros != gives_steps or starts_from_state or any(map(zeroes_wrong_steps, old.children))):
+        return _apart(to, call, [forward, backward], x, kwargs)
+
+    def both() -> NewLayer:
+        new = rebuilt(to, old, layer=forward, backward_layer=backward)
+        new.inner = {"forward_layer": forward, "backward_layer": backward}
+        # Keras copies this layer and drops it, and may then take a new object at the same address for it. It keeps
+        # a layer that has this entry.
+        forward.extras["shared_object_id"] = next(to.report.numbers)
+        return new
+
+    return _batch_first(call, options, to.once(old, both), x, kwargs)
+
+
+def _apart(
+    to: Conversion, call: LayerCall, layers: list[NewLayer], x: KerasTensor, kwargs: dict[str, Any]
+) -> list[KerasTensor]:
+    """At a masked step, Keras 3's Bidirectional gives zeros in a sequence, and never for a last output alone."""
+    old, states = call.layer, kwargs.pop("initial_state", [])
+    to.report.note(f"{old.name!r} is now two layers and their merge, so that masked steps give what they gave.")
+    halves = states[: len(states) // 2], states[len(states) // 2 :]
+    given = [kwargs | ({"initial_state": own} if own else {}) for own in halves]
+    ends = [new(x, **own) for new, own in zip(layers, given, strict=True)]
+    forward, backward = map(_with_old_masked_steps, old.children, ends, given)
+    outputs = [forward, backward]
+    if old.children[0].options.get("return_sequences"):
+        flipped = operation("Flip", f"{old.name}_flip", axis=1)(backward)
+        outputs = [operation("Copy", f"{old.name}_unmasked")(forward), flipped]
+    if mode := old.options.get("merge_mode", "concat"):
+        outputs = [to.once(old, lambda: layer(_MERGES[mode], old.name))(outputs)]
+    count = (len(values_in(call.outputs)) - len(outputs)) // 2
+    return [*outputs, *(KerasTensor(end.call, 1 + number) for end in ends for number in range(count))]
+
+
+def _wrapped(to: Conversion, call: LayerCall) -> NewLayer:
+    """The one layer that a wrapper calls, as one layer again."""
+    if not call.calls:
+        raise NotExportedError("wraps a layer in a way that tfckpt cannot follow")
+    inner, config = to.inner(MaskPlan(call)), {"name": f"{call.layer.name}_steps"}
+    (step,) = call.calls
+    fed = mapped(step.args[0], Value, lambda value: inner.feed(value, "step", _step_shape(call, value)))
+    inner.run([step])
+    outputs = inner.outputs(step)
+    chain = chain_of(fed, outputs) if isinstance(fed, KerasTensor) else None
+    if chain:
+        return chain[0] if len(chain) == 1 else sequential(config, chain)
+    return functional(config, fed, outputs)
+
+
+def _step_shape(call: LayerCall, value: Value) -> Any:
+    given = value in values_in(call.args)  # the front end hands some layers the whole sequence
+    return value.shape and [None, *value.shape[2 if given else 1 :]]
+
+
+@converts("TimeDistributed SpectralNormalization")
+def _wrapper(to: Conversion, call: LayerCall) -> KerasTensor:
+    old, x = call.layer, call.args[0]
+    if not isinstance(x, Value) or not isinstance(call.outputs, Value):
+        raise NotExportedError("has several inputs or outputs, which Keras 3's TimeDistributed cannot have")
+    new = to.once(old, lambda: _holding(to, old, "layer", _wrapped(to, call)))
+    if old.kind == "SpectralNormalization":
+        new.weights["vars/0"] = new.inner["layer"].weights["vars/0"]
+    mask = to.mask(call, x, call.kwargs.get("mask"))
+    return new(to.input(call, x), **({"mask": mask} if mask else {}), **to.training(call))
+
+
+@converts("Pipeline")
+def _pipeline(to: Conversion, call: LayerCall) -> None:
+    to.run(call.calls)

@@ -1,0 +1,123 @@
+"""From an old model to its .keras file, and what the user has to know about the result."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import replace
+from typing import IO, Any, NamedTuple
+
+from tfckpt._export.keras import attention, custom_layers, images, layers, lookups, recurrent  # noqa: F401 - they register conversions
+from tfckpt._export.keras.archive import write_archive
+from tfckpt._export.keras.conversion import Conversion, Report
+from tfckpt._export.keras.masks import MaskPlan
+from tfckpt._export.keras.modes import fixed_modes
+from tfckpt._export.keras.parts import KerasTensor, NotExportedError
+from tfckpt._graph.shape_inference import infer_shapes
+from tfckpt._model.checkpoint import Contents
+from tfckpt._readers.keras.calls import values_in
+from tfckpt._readers.keras.model import flatten
+from tfckpt._readers.keras.network import KerasNetwork
+from tfckpt._readers.keras.saved_model import saved_model_source
+from tfckpt._readers.keras.source import KerasSource, reading_config
+from tfckpt._storage.io.files import File
+from tfckpt._storage.io.staging import staged_file
+from tfckpt.errors import UnsupportedError, UsageError
+
+_INSTEAD = "export it with `--to onnx`, `--to torch` or `--to saved_model` instead"
+
+
+class Written(NamedTuple):
+    #: The names that the inputs and the outputs have in the file.
+    inputs: list[str]
+    outputs: list[str]
+    #: For the user.
+    notes: list[str]
+
+
+def as_keras_model(contents: Contents) -> Contents:
+    """A SavedModel that Keras 2 wrote is read by its layers, in place of its functions."""
+    if contents.keras:
+        return contents
+    network, origin, source = contents.network, contents.origin, None
+    if contents.graph_source and contents.graph_source.network.traced and contents.objects:
+        source = saved_model_source(contents.graph_source, contents.objects)
+    if source is None and network is None:
+        raise UnsupportedError("has only weights, and a .keras file needs the model's layers too", file=origin)
+    if source is None:
+        raise UnsupportedError(f"was not saved by Keras 1 or 2, so it has no Keras layers; {_INSTEAD}", file=origin)
+    if (model := source.read(contents.data)).wiring is None:
+        cause = (
+            f"holds a model of the class {model.kind}, whose layers are joined by Python code that is not in the file"
+        )
+        raise UnsupportedError(f"{cause}; {_INSTEAD}", file=origin)
+    return replace(contents, keras=source, graph_source=None)
+
+
+def upgrade(contents: Contents, out: IO[bytes], inference: bool) -> Written:
+    source, report = contents.keras, Report()
+    assert source is not None
+    network = KerasNetwork(source, contents.data, inference=inference)
+    for node in network.graph.nodes.values():
+        if node.attrs.get("_unsettled"):
+            report.refused[node.origin.name] = node.attrs["_reason"]
+    infer_shapes(network.graph)
+    plan = MaskPlan(network.trace)
+    with reading_config(source.file):
+        try:
+            conversion = Conversion(contents.data, report, plan, fixed_modes(network.trace, inference, report.note))
+            model = conversion.model(network.trace)
+        except NotExportedError as error:
+            report.refused[network.model.name] = str(error)
+        if report.refused:
+            reasons = "".join(f"\n  {name!r} {reason}" for name, reason in report.refused.items())
+            raise UnsupportedError(f"cannot be written for Keras 3:{reasons}", file=source.file)
+        _note_losses(contents, source, network, plan, report)
+        write_archive(model, out)
+    inputs, outputs = conversion.ends
+    return Written(_names(inputs), _names(outputs), list(report.notes))
+
+
+def _names(ends: Any) -> list[str]:
+    """The keys if the model has a dict, and otherwise the names of the layers."""
+    if isinstance(ends, dict) and all(isinstance(end, KerasTensor) for end in ends.values()):
+        return sorted(ends)
+    return [end.call.layer.config["name"].replace("/", "_") for end in flatten(ends)]
+
+
+def _note_losses(
+    contents: Contents, source: KerasSource, network: KerasNetwork, plan: MaskPlan, report: Report
+) -> None:
+    old = list(network.model.walk())
+    if slashed := [layer.name for layer in old if "/" in layer.name]:
+        report.note(f"Keras 3 allows no slash in a name, so names such as {slashed[0]!r} have an underscore for it.")
+    if any(value in plan.unsure and value in network.masks for value in values_in(network.trace.outputs)):
+        report.note("Keras 3 may not bring the output's mask to the loss. Pass `sample_weight` to leave padding out.")
+    if len({key for layer in old for key in layer.weights.values()}) < sum(len(layer.weights) for layer in old):
+        report.note(
+            "Layers that several nested models shared are now separate copies, which training lets drift apart."
+        )
+    compiled = json.loads(source.saved.training) if source.saved.training else source.json().get("compile_config")
+    if compiled or any(contents.binding(key).role == "optimizer" for key in contents.data):
+        report.note(f"The optimizer, its state and the loss were not carried over. {_compile_hint(compiled or {})}")
+    if report.custom_objects:
+        listed = ", ".join(f"{name!r}: ..." for name in report.custom_objects)
+        lines = "".join(f"\n  {name!r} is {purpose}" for name, purpose in report.custom_objects.items())
+        report.note(f"Load it with your own code: keras.models.load_model(PATH, custom_objects={{{listed}}}){lines}")
+
+
+def _compile_hint(compiled: dict[str, Any]) -> str:
+    def name(stated: Any) -> str | None:
+        found = stated.get("class_name") if isinstance(stated, dict) else stated
+        return found.rpartition(">")[2] if isinstance(found, str) else None
+
+    used = [name(compiled.get("optimizer_config") or compiled.get("optimizer")), name(compiled.get("loss"))]
+    had = f" It was compiled with {' and '.join(map(repr, filter(None, used)))}." if any(used) else ""
+    return f"Call `compile` before `fit`.{had}"
+
+
+def write_upgraded(contents: Contents, target: File, overwrite: bool, inference: bool) -> Written:
+    """`contents` is from `as_keras_model`."""
+    if not target.name.endswith(".keras"):
+        raise UsageError("has to end in .keras, or Keras will not load it", file=target)
+    with staged_file(target, overwrite, contents.inputs()) as out:
+        return upgrade(contents, out, inference)

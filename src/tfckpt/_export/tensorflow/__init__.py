@@ -1,0 +1,1 @@
+"""Exports to TensorFlow's own formats: a frozen graph or a SavedModel."""

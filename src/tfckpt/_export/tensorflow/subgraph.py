@@ -1,0 +1,120 @@
+"""The part of a model that an export to one of TensorFlow's own formats holds."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Collection
+
+from tfckpt import _names
+from tfckpt._graph.attributes import ShapeAttr
+from tfckpt._graph.graph import Node, Value, in_order, split_name
+from tfckpt._graph.ops import Trait, has
+from tfckpt._graph.ops.build import Builder
+from tfckpt._graph.rewrite import Rewriter
+from tfckpt._model.program.missing_ops import lacking_in_tensorflow_2, why_opaque
+from tfckpt._model.program.program import Program, RunPlan, by_name
+from tfckpt._model.program.signature import Ends
+from tfckpt.errors import UnsupportedError, UsageError
+
+
+def check_runnable(program: Program, plan: RunPlan, what: str) -> None:
+    """`what` is the kind of file that is being written."""
+    file, hazards = program.file, program.safety.hazards
+    for node in by_name(plan.nodes):
+        if why := why_opaque(node):
+            raise UnsupportedError(f"{why}; cut it off with --input or --output", file=file, tensor=node.name)
+        if has(node, Trait.PIPELINE):
+            raise UsageError("reads an input pipeline; cut it off with --input (inputs=)", file=file, tensor=node.name)
+    for node in by_name(plan.nodes & hazards.keys())[:1]:
+        warnings.warn(f"the {what} holds {node.name!r}: {hazards[node]}", stacklevel=5)
+    if lacking := lacking_in_tensorflow_2(plan.nodes):
+        warnings.warn(f"the {what} needs the op {_names.quoted(lacking)}, which TensorFlow 2 lacks", stacklevel=5)
+
+
+def _node_name(name: str) -> str | None:
+    """None for `node:1` and later outputs, which no node can be called."""
+    bare, number = split_name(name)
+    return None if number else bare
+
+
+class Subgraph:
+    """The part of a graph between the ends, in which each end is a node of its name. Older names stay valid too."""
+
+    def __init__(self, program: Program, plan: RunPlan, ends: Ends) -> None:
+        self.rewriter = Rewriter(program.graph)
+        self.graph, self.build = self.rewriter.new, Builder(self.rewriter.new)
+        named = [(_node_name(name), value) for name, value in (*ends.inputs.items(), *ends.outputs.items())]
+        #: The value that has the right to each name. A node that had the name gets another.
+        self.claims = {name: value for name, value in reversed(named) if name}
+        self.graph.reserved = {*program.graph.nodes, *self.claims}
+        inputs = {name: value for name, value in ends.inputs.items() if name not in ends.optional}
+        self.fed = set(inputs.values())
+        placeholders = {name: self._placeholder(name, value, plan.nodes) for name, value in inputs.items()}
+        for node in dict.fromkeys(value.node for value in inputs.values() if value.node not in plan.nodes):
+            self._keep_old_names(node)
+        for step in plan.steps:
+            for value, where in step.values.items():
+                self.rewriter[value] = self.build.constant(program.state.piece(*where), name=f"{value.node.name}/saved")
+        optional = {ends.inputs[name].node: name for name in ends.optional}
+        for node in in_order(node for node in program.graph.nodes.values() if node in plan.nodes):
+            if node in optional:
+                placeholders[optional[node]] = self._with_default(optional[node], node)
+            else:
+                self.rewriter.copy(node, name=self._own_name(node))
+        self.rewriter.close_loops()
+        self.inputs = [placeholders[name] for name in ends.inputs]
+        self.outputs = [self._output(name, value) for name, value in ends.outputs.items()]
+
+    def _own_name(self, node: Node) -> str | None:
+        """A name to go by if an end has taken the node's own."""
+        claimed = self.claims.get(node.name)
+        is_taken = claimed is not None and (claimed.node is not node or claimed.number or node.name in self.graph.nodes)
+        return node.name if is_taken else None
+
+    def _add(self, name: str | None, fallback: str, value: Value, op: str, inputs: list[Value]) -> Value:
+        if value.dtype is None:
+            cause = f"has an unknown dtype, because the op {value.node.op} is unknown; name another tensor"
+            raise UsageError(cause, file=self.graph.file, tensor=value.name)
+        name = self.graph.fresh_name(name or fallback) if name is None or name in self.graph.nodes else name
+        attrs = {"T": value.dtype} if inputs else {"dtype": value.dtype, "shape": ShapeAttr(value.shape)}
+        return self.graph.add(name, op, inputs, attrs, [(value.dtype, value.shape)]).outputs[0]
+
+    def _placeholder(self, name: str, value: Value, running: Collection[Node]) -> Value:
+        wanted = _node_name(name)
+        if wanted == value.node.name and (value.node in running or len(self._inputs_of(value.node)) > 1):
+            del self.claims[wanted]  # the node's other outputs need that name
+            wanted = None
+        new = self.rewriter[value] = self._add(wanted, f"{value.node.name}_{value.number}", value, "Placeholder", [])
+        self.rewriter.waits[value.node] = [new.node]
+        return new
+
+    def _with_default(self, name: str, node: Node) -> Value:
+        value = node.outputs[0]
+        new = self._add(_node_name(name), node.name, value, node.op, self.rewriter.inputs(node))
+        new.node.attrs, self.rewriter[value], self.rewriter.waits[node] = node.attrs, new, [new.node]
+        self.fed.add(value)
+        self._keep_old_names(node)
+        return new
+
+    def _keep_old_names(self, node: Node) -> None:
+        """Pass the placeholders through a node of the old name, so that `node:1` can still be fed."""
+        if node.name in self.claims or node.name in self.graph.nodes:
+            return
+        last = max(value.number for value in self._inputs_of(node))
+        sources = [
+            self.rewriter.values.get(value) or self.build.constant((), name=f"{node.name}/unused")
+            for value in node.outputs[: last + 1]
+        ]
+        types = tuple(source.dtype for source in sources)
+        op, attrs = ("IdentityN", {"T": types}) if last else ("Identity", {"T": types[0]})
+        twin = self.graph.add(node.name, op, sources, attrs, [(source.dtype, source.shape) for source in sources])
+        self.rewriter.values.update(zip(node.outputs, twin.outputs, strict=False))
+
+    def _inputs_of(self, node: Node) -> list[Value]:
+        return [value for value in node.outputs if value in self.fed]
+
+    def _output(self, name: str, value: Value) -> Value:
+        new, wanted = self.rewriter[value], _node_name(name)
+        if wanted is None or wanted == new.short_name:
+            return new
+        return self._add(wanted, wanted, new, "Identity", [new])

@@ -1,0 +1,100 @@
+"""Adding TensorFlow ops to a graph."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tfckpt._graph.attributes import ShapeAttr
+from tfckpt._graph.graph import Graph, Node, Value
+from tfckpt._graph.ops.signatures import Argument, signature_of
+from tfckpt._graph.shapes import PartialShape
+from tfckpt._graph.storage import StoredAt
+from tfckpt._lazy import np
+from tfckpt._storage.tensors import dtypes
+from tfckpt._storage.tensors.data import Data, InMemory
+from tfckpt._storage.tensors.dtypes import DType
+
+_PLAIN_TYPES = {"i": "int32", "f": "float32", "b": "bool"}
+
+
+class Builder:
+    """Adds nodes under a scope, which may be "". Each gets `origin`, and a name that is not yet taken.
+
+    build = Builder(graph, "dense")
+    y = build.op("Mul", build.op("MatMul", x, kernel, transpose_b=True), 0.5)
+    """
+
+    def __init__(self, graph: Graph, scope: str = "", origin: Any = None) -> None:
+        self.graph, self.scope, self.origin = graph, scope, origin
+
+    def within(self, scope: str) -> Builder:
+        return Builder(self.graph, self._scoped(scope), self.origin)
+
+    def _scoped(self, name: str) -> str:
+        return f"{self.scope}/{name}" if self.scope else name
+
+    def _add(
+        self, name: str, op: str, inputs: list[Value], attrs: dict[str, Any], *outputs: tuple[DType | None, Any]
+    ) -> Node:
+        node = self.graph.add(self.graph.fresh_name(self._scoped(name)), op, inputs, attrs, outputs)
+        node.origin = self.origin
+        return node
+
+    def node(self, op: str, /, *arguments: Any, name: str | None = None, **attrs: Any) -> Node:
+        """Give one argument for each input of the op: a value, or a list of them where it takes a list.
+
+        Anything else becomes a constant. Attributes for types and counts are worked out from the arguments.
+        """
+        signature = signature_of(op)
+        assert signature is not None, op
+        attrs = {key: tuple(item) if isinstance(item, list) else item for key, item in attrs.items()}
+        groups = [
+            (declared, list(given) if declared.number or declared.mixed else [given])
+            for declared, given in zip(signature.inputs, arguments, strict=True)
+        ]
+        for declared, items in groups:  # values go first, so that constants take their type
+            _note_types(declared, [item for item in items if isinstance(item, Value)], attrs, len(items))
+        inputs = []
+        for declared, items in groups:
+            dtype = None if declared.mixed else next(iter(declared.dtypes(attrs)), None)
+            label = f"{name or op}/{declared.name}"
+            values = [item if isinstance(item, Value) else self.constant(item, dtype, label) for item in items]
+            _note_types(declared, values, attrs, len(values))
+            inputs += values
+        attrs = {**signature.defaults, **attrs}
+        return self._add(name or op, op, inputs, attrs, *((dtype, None) for dtype in signature.output_dtypes(attrs)))
+
+    def op(self, op: str, /, *arguments: Any, name: str | None = None, **attrs: Any) -> Value:
+        """As `node`, but gives the first output."""
+        return self.node(op, *arguments, name=name, **attrs).outputs[0]
+
+    def constant(self, values: Any, dtype: DType | None = None, name: str = "Const") -> Value:
+        """From `Data`, an array or plain numbers. Plain numbers are int32 or float32 unless `dtype` is given."""
+        if not isinstance(values, Data):
+            if dtype is None and not isinstance(values, (np.ndarray, np.generic)):
+                kind = np.asarray(values).dtype.kind if np.size(values) else "i"
+                dtype = dtypes.BY_NAME[_PLAIN_TYPES.get(kind, "string")]
+            values = InMemory(values if dtype is None else np.asarray(values, dtype.numpy))
+        attrs = {"dtype": values.dtype, "value": values}
+        return self._add(name, "Const", [], attrs, (values.dtype, values.shape)).outputs[0]
+
+    def placeholder(self, name: str, dtype: DType, shape: PartialShape | None) -> Value:
+        attrs = {"dtype": dtype, "shape": ShapeAttr(shape)}
+        return self._add(name, "Placeholder", [], attrs, (dtype, shape)).outputs[0]
+
+    def variable(self, name: str, key: str, dtype: DType, shape: PartialShape) -> Value:
+        """The contents of a new variable, whose values are the checkpoint's `key`."""
+        handle = self.node("VarHandleOp", name=name, dtype=dtype, shape=ShapeAttr(shape))
+        handle.attrs, handle.stored = {**handle.attrs, "shared_name": handle.name}, StoredAt(key)
+        return self.op("ReadVariableOp", handle.outputs[0], name=f"{name}/read", dtype=dtype)
+
+
+def _note_types(declared: Argument, values: list[Value], attrs: dict[str, Any], count: int) -> None:
+    if declared.number:
+        attrs[declared.number] = count
+    if not isinstance(declared.type, str):
+        return
+    if declared.mixed:
+        attrs[declared.type] = tuple(value.dtype for value in values)
+    elif dtype := next((value.dtype for value in values if value.dtype), None):
+        attrs.setdefault(declared.type, dtype)

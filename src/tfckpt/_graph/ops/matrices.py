@@ -1,0 +1,132 @@
+"""Matrix products, other linear algebra, and Fourier transforms."""
+
+from __future__ import annotations
+
+import operator
+
+from tfckpt._graph.ops.description import describe
+from tfckpt._graph.ops.rule import Mixing, Op, Output, UnfollowedError
+from tfckpt._graph.ops.symbols import Dim, Dims
+
+
+@describe("MatMul BatchMatMul BatchMatMulV2 BatchMatMulV3 SparseMatMul", weights={1: "IO"})
+def _matmul(op: Op) -> Output:
+    rank = None if op.kind.startswith("Batch") else 2
+    if op.kind == "BatchMatMul":  # it does not broadcast, so one rank tells the other
+        rank = len(op.inputs[0].shape or op.shape(1))
+    (*outer_a, rows, inner_a), (*outer_b, inner_b, columns) = op.shape(0, rank), op.shape(1, rank)
+    if op.attr("transpose_a") or op.attr("adj_x"):
+        rows, inner_a = inner_a, rows
+    if op.attr("transpose_b") or op.attr("adj_y"):
+        columns, inner_b = inner_b, columns
+    op.contracts(inner_a, inner_b)
+    return (*(op.broadcast(tuple(outer_a), tuple(outer_b)) or ()), rows, columns)
+
+
+@describe("Einsum XlaEinsum")
+def _einsum(op: Op) -> Output:
+    operands, _, result = op.attr("equation").replace("...", ".").replace(" ", "").partition("->")
+    letters: dict[str, list[Dim]] = {}
+    batch: Dims = ()
+    for index, labels in enumerate(operands.split(",")):
+        shape = op.shape(index, None if "." in labels else len(labels))
+        before, _, after = labels.partition(".")
+        end = len(shape) - len(after)
+        batch = op.broadcast(batch, shape[len(before) : end]) or ()
+        for letter, dim in zip(before + after, shape[: len(before)] + shape[end:], strict=True):
+            letters.setdefault(letter, []).append(dim)
+    if not set(result) <= {".", *letters}:
+        raise UnfollowedError
+    for letter, dims in letters.items():
+        if letter not in result and len(dims) > 1:
+            op.contracts(*dims)
+        elif letter not in result:
+            op.mixes(dims, Mixing.SUMMED)
+    return tuple(dim for letter in result for dim in (batch if letter == "." else (op.tie(*letters[letter]),)))
+
+
+@describe("SparseTensorDenseMatMul")
+def _sparse_matmul(op: Op) -> Output:
+    rows, inner_a = op.cells(2, 2)[:: -1 if op.attr("adjoint_a") else 1]
+    inner_b, columns = op.shape(3, 2)[:: -1 if op.attr("adjoint_b") else 1]
+    op.contracts(inner_a, inner_b)
+    return (rows, columns)
+
+
+@describe("MatrixBandPart")
+def _band(op: Op) -> Output:
+    op.mixes((op.inputs[0].shape or ())[-2:], Mixing.RUNNING)
+    return op.inputs[0].shape
+
+
+def _whole_matrix(op: Op, index: int = 0) -> Dims:
+    shape = op.shape(index)
+    op.pin(shape[-2:], "works on the matrix as a whole")
+    return shape
+
+
+@describe("MatrixInverse Cholesky MatrixSquareRoot MatrixSetDiag MatrixSetDiagV2 MatrixSetDiagV3")
+def _matrix_function(op: Op) -> Output:
+    op.pin([dim for value in op.inputs[1:] for dim in value.shape or ()], "works on the matrix as a whole")
+    return _whole_matrix(op)
+
+
+@describe("Qr")
+def _qr(op: Op) -> list[Output]:
+    """An orthogonal initializer is made with it."""
+    *outer, rows, columns = op.shape(0)
+    op.mixes([rows, columns], Mixing.ORDERED)
+    if op.attr("full_matrices"):
+        inner = rows
+    elif rows.size is None or columns.size is None:
+        inner = Dim()
+    else:
+        inner, other = (columns, rows) if columns.size <= rows.size else (rows, columns)
+        op.require(operator.le, inner, other, why="factors a matrix whose longer side would become the shorter")
+    return [(*outer, rows, inner), (*outer, inner, columns)]
+
+
+@describe("DiagPart")
+def _tensor_diagonal(op: Op) -> Output:
+    shape = op.shape(0)
+    return op.same(shape[: len(shape) // 2], shape[len(shape) // 2 :])
+
+
+@describe("MatrixDeterminant")
+def _determinant(op: Op) -> Output:
+    return _whole_matrix(op)[:-2]
+
+
+@describe("MatrixSolve MatrixTriangularSolve")
+def _solve(op: Op) -> Output:
+    matrix, sides = _whole_matrix(op), _whole_matrix(op, 1)
+    return (*(op.broadcast(matrix[:-2], sides[:-2]) or ()), *sides[-2:])
+
+
+@describe("MatrixDiag MatrixDiagV2 MatrixDiagV3")
+def _diagonal_matrix(op: Op) -> Output:
+    shape = op.shape(0)
+    if op.tracing or [op.literal(index) for index in range(1, len(op.inputs) - 1)] not in ([], [[0], [-1], [-1]]):
+        raise UnfollowedError
+    return (*shape, shape[-1])
+
+
+@describe("MatrixDiagPart MatrixDiagPartV2 MatrixDiagPartV3")
+def _diagonal(op: Op) -> Output:
+    *outer, rows, columns = op.shape(0)
+    if len(op.inputs) > 1 and op.literal(1) != [0]:
+        raise UnfollowedError
+    if rows.size is not None and rows.size == columns.size:
+        return (*outer, op.tie(rows, columns))
+    op.mixes([rows, columns], Mixing.ORDERED)
+    return (*outer, op.formula(min, rows, columns))
+
+
+@describe("FFT FFT2D FFT3D IFFT IFFT2D IFFT3D RFFT RFFT2D RFFT3D IRFFT IRFFT2D IRFFT3D")
+def _fourier(op: Op) -> Output:
+    shape, count = op.shape(0), int(op.kind[-2]) if op.kind.endswith("D") else 1
+    op.mixes(shape[-count:], Mixing.ORDERED)
+    if "RFFT" not in op.kind:
+        return shape
+    *lengths, last = op.cells(1, count)
+    return (*shape[:-count], *lengths, last if op.kind.startswith("I") else op.formula(lambda n: n // 2 + 1, last))

@@ -1,0 +1,81 @@
+"""How data reaches a model without tf.data: queues, readers, parsers and Python functions."""
+
+from __future__ import annotations
+
+from tfckpt._graph.ops.description import Trait, describe
+from tfckpt._graph.ops.rule import Op, Output
+from tfckpt._graph.ops.symbols import Dim, Store, Symbolic, known
+
+describe(
+    "Unstage MapUnstage MapUnstageNoKey OrderedMapUnstage OrderedMapUnstageNoKey InfeedDequeue InfeedDequeueTuple "
+    "RecordInput",
+    Trait.FROM_QUEUE,
+)
+
+
+@describe("ReaderRead ReaderReadV2 ReaderReadUpTo ReaderReadUpToV2", Trait.FROM_QUEUE)
+def _read_records(op: Op) -> list[Output]:
+    return [(Dim(),) if "UpTo" in op.kind else ()] * 2
+
+
+@describe("FIFOQueue FIFOQueueV2 PaddingFIFOQueue PaddingFIFOQueueV2 RandomShuffleQueue RandomShuffleQueueV2")
+def _queue(op: Op) -> Output:
+    store = Store(op.stated("shapes", number) for number in range(len(op.attr("shapes"))))
+    for component, shape in store.shapes.items():
+        op.states("shapes", shape, component)
+    return Symbolic(op.recorded(), store=store)
+
+
+@describe("QueueEnqueue QueueEnqueueV2 QueueEnqueueMany QueueEnqueueManyV2")
+def _put(op: Op) -> list[Output]:
+    for component, value in enumerate(op.inputs[1:]):
+        op.held(op.store(), component, value.shape and value.shape[1:] if "Many" in op.kind else value.shape)
+    return []
+
+
+@describe("QueueDequeue QueueDequeueV2 QueueDequeueMany QueueDequeueManyV2", Trait.FROM_QUEUE)
+@describe("QueueDequeueUpTo QueueDequeueUpToV2", Trait.FROM_QUEUE)
+def _take(op: Op) -> list[Output]:
+    batch = (op.cell(1),) if "Many" in op.kind else (Dim(),) if "UpTo" in op.kind else ()
+    outputs: list[Output] = []
+    for component in range(len(op.node.outputs)):
+        stated = op.recorded(component)
+        shape = op.held(op.store(), component, stated and stated[len(batch) :])
+        if shape is not None and not op.tracing:  # an open size differs from one element to the next
+            shape = tuple(Dim(dim.size) for dim in shape)
+        outputs.append(None if shape is None else batch + shape)
+    return outputs
+
+
+@describe("QueueSize QueueSizeV2 QueueClose QueueCloseV2 QueueIsClosed QueueIsClosedV2")
+def _about_a_queue(op: Op) -> Output:
+    return ()
+
+
+@describe("DecodeRaw DecodePaddedRaw PyFunc PyFuncStateless EagerPyFunc")
+def _outside(op: Op) -> list[Output]:
+    """Like a placeholder's, these shapes are only a promise about data that the graph does not make."""
+    outputs = [op.recorded(number) for number in range(len(op.node.outputs))]
+    if op.kind.startswith("Decode") and outputs[0] is None and op.inputs[0].shape is not None:
+        outputs[0] = (*op.shape(0), Dim())
+    op.border([*outputs, *(value.shape for value in op.inputs)])
+    return list(outputs)
+
+
+@describe("ParseExample ParseExampleV2 ParseSingleExample")
+def _parse(op: Op) -> list[Output]:
+    """Each sparse feature has indices, values and a shape. The dense ones follow, and their defaults come in last."""
+    sparse, dense = len(op.attr("sparse_types")), len(op.attr("dense_shapes"))
+    batch = () if op.kind == "ParseSingleExample" else op.shape(0, 1 if op.kind == "ParseExample" else None)
+    counts = [Dim() for _ in range(sparse)]
+    outputs: list[Output] = [(count, Dim(len(batch) + 1)) for count in counts]
+    outputs += [(count,) for count in counts]
+    outputs += [(Dim(len(batch) + 1),) for _ in counts]
+    for number, default in enumerate(op.inputs[len(op.inputs) - dense :]):
+        shape = op.stated("dense_shapes", number) or ()
+        if default.shape and known(default.shape) == known(shape):
+            op.same(shape, default.shape)
+        op.states("dense_shapes", shape, number)
+        op.border([shape])
+        outputs.append(batch + shape)
+    return outputs

@@ -1,0 +1,43 @@
+"""Strings and lookup tables."""
+
+from __future__ import annotations
+
+from tfckpt._graph.ops.description import describe
+from tfckpt._graph.ops.rule import Op, Output, UnfollowedError
+from tfckpt._graph.ops.symbols import Dim
+
+
+@describe(
+    "AsString StringToNumber StringToHashBucket StringToHashBucketFast StringToHashBucketStrong StringLower "
+    "StringUpper StringStrip StringLength RegexReplace StaticRegexReplace RegexFullMatch StaticRegexFullMatch "
+    "DecodeBase64 EncodeBase64 UnicodeScript UnicodeTranscode DecodeCompressed"
+)
+def _each_string(op: Op) -> Output:
+    return op.inputs[0].shape
+
+
+@describe("StringJoin")
+def _join(op: Op) -> Output:
+    """Scalars are repeated, and the other inputs have one shape."""
+    shapes = [value.shape for value in op.inputs]
+    return op.same(*filter(None, shapes)) or (None if None in shapes else ())
+
+
+@describe("StringFormat ReadFile LookupTableSize LookupTableSizeV2")
+def _one_value(op: Op) -> Output:
+    return ()
+
+
+@describe("StringSplit StringSplitV2")
+def _split(op: Op) -> list[Output]:
+    count = Dim()
+    return [(count, Dim(2)), (count,), (Dim(2),)]
+
+
+@describe("LookupTableFind LookupTableFindV2")
+def _find(op: Op) -> Output:
+    """A table with a scalar default holds scalars. A dense table's keys may be vectors, though."""
+    table = op.node.inputs[0].node.op
+    if not table.startswith("HashTable") and (table.startswith("MutableDense") or op.inputs[2].shape != ()):
+        raise UnfollowedError
+    return op.inputs[1].shape

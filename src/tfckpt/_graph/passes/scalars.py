@@ -1,0 +1,142 @@
+"""The values of a graph's switches and rates, and the ways that its conds go. The graph is left as it is."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+
+from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value, all_nodes
+from tfckpt._graph.ops import Trait, has
+from tfckpt._graph.passes.bodies import IF_OPS, LOOP_OPS, branches, is_well_formed, unchanging
+from tfckpt._graph.passes.evaluate import can_evaluate, evaluate
+from tfckpt._graph.passes.frames import Branch, Places, is_loop_merge, is_loop_switch, plain_op
+from tfckpt._graph.walks import reach, sources_first
+from tfckpt._lazy import Array
+from tfckpt._storage.tensors.data import Data
+
+_SHAPE_OPS = ("Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike")
+
+
+class Decisions:
+    """The places where a graph chooses between two values, and what its bodies are given."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self._places: dict[Graph, Places] = {}
+
+    @cached_property
+    def _callers(self) -> dict[Graph, list[Node]]:
+        callers: dict[Graph, list[Node]] = {}
+        for node in filter(is_well_formed, all_nodes(self.graph)):
+            for body in node.bodies:
+                callers.setdefault(body, []).append(node)
+        return callers
+
+    def passed(self, argument: Value) -> list[Value]:
+        """The values that a body's argument may be."""
+        position, values = argument.node.graph.arguments.index(argument), []
+        for caller in self._callers.get(argument.node.graph, ()):
+            is_loop, body = caller.op in LOOP_OPS, caller.body("body")
+            values.append(caller.inputs[position if is_loop else position + 1])
+            if is_loop and body and position not in unchanging(caller):
+                values.append(body.results[position])
+        return values
+
+    def choice(self, value: Value) -> tuple[Value, Value, Value] | None:
+        """For the result of a cond or a select: its predicate, and what it is if that is true and if it is false."""
+        node = value.node
+        if node.op in ("Select", "SelectV2") and len(node.inputs) == 3:
+            return node.inputs[0], node.inputs[1], node.inputs[2]
+        if node.op in IF_OPS and is_well_formed(node):
+            then, otherwise = (body.results[value.number] for body in branches(node) if body)
+            return node.inputs[0], then, otherwise
+        if plain_op(node) != "Merge" or value.number or is_loop_merge(node):
+            return None
+        if node.graph not in self._places:
+            self._places[node.graph] = Places(node.graph)
+        places = self._places[node.graph]
+        branch = (places.of(node.inputs[0]) or [None])[-1] if places.of_node[node] is not None else None
+        if not isinstance(branch, Branch):
+            return None
+        first, second = node.inputs
+        return (branch.predicate, first, second) if branch.taken else (branch.predicate, second, first)
+
+    def same_as(self, value: Value) -> Value | None:
+        """The value that this one only hands on."""
+        node, op = value.node, plain_op(value.node)
+        if node.op == ARGUMENT:
+            return passed[0] if len(passed := self.passed(value)) == 1 else None
+        if has(node, Trait.PASSES):
+            return node.inputs[value.number] if value.number < len(node.inputs) else None
+        routes = (op == "Switch" and not is_loop_switch(node)) or (op == "Enter" and node.attrs.get("is_constant"))
+        return node.inputs[0] if node.inputs and (routes or has(node, Trait.READS)) else None
+
+    def operands(self, value: Value) -> list[Value]:
+        """What a small value is worked out from. Nothing, for an input, a constant or an op that is not followed."""
+        if same := self.same_as(value):
+            return [same]
+        if choice := self.choice(value):
+            return list(choice)
+        is_single = value.shape is None or all(size == 1 for size in value.shape)
+        return list(value.node.inputs) if is_single and can_evaluate(value.node.op) else []
+
+    def origins(self, value: Value) -> list[Value]:
+        """The inputs and the variables that a switch or a rate comes from."""
+        ends = (end for end in reach([value], self.operands) if not self.operands(end) and end.node.op != "Const")
+        return sorted(ends, key=lambda end: end.name)
+
+
+class Scalars:
+    """`given` has the values that are known, and None for those that are fed and not known."""
+
+    def __init__(self, decisions: Decisions, given: Mapping[Value, Array | None], defaults: bool = False) -> None:
+        """With `defaults`, a placeholder that is not among `given` has its default value."""
+        self.decisions, self._given, self._defaults = decisions, given, defaults
+        self._known: dict[Value, Array | None] = dict(given)
+
+    def _operands(self, value: Value) -> list[Value]:
+        if self._defaults and value.node.op == "PlaceholderWithDefault":
+            return list(value.node.inputs)
+        return self.decisions.operands(value)
+
+    def _work_out(self, value: Value) -> Array | None:
+        node, arrays = value.node, [self._known.get(operand) for operand in self._operands(value)]
+        if isinstance(data := node.attrs.get("value") if node.op == "Const" else None, Data):
+            return value.constant() if data.size == 1 and data.dtype.kind in ("int", "float", "bool") else None
+        if not arrays or arrays[0] is None:
+            return None
+        if self.decisions.choice(value):
+            return arrays[1] if arrays[0] else arrays[2]
+        if not can_evaluate(node.op):
+            return arrays[0]
+        known = [array for array in arrays if array is not None]
+        results = evaluate(node, known) if len(known) == len(arrays) else None
+        if results is None or results[value.number].size != 1 or not (value.dtype and value.dtype.in_numpy):
+            return None
+        return results[value.number].astype(value.dtype.numpy)
+
+    def of(self, value: Value) -> float | None:
+        """None unless the value is one known number."""
+        for each in sources_first([value], lambda some: () if some in self._known else self._operands(some)):
+            if each not in self._known:
+                self._known[each] = self._work_out(each)
+        array = self._known[value]
+        return None if array is None or array.dtype.kind not in "biufV" else float(array.item())
+
+    def _ingredients(self, value: Value) -> list[Value]:
+        node = value.node
+        if value in self._given or node.op in _SHAPE_OPS:
+            return []
+        if choice := self.decisions.choice(value):
+            taken = self.of(choice[0])
+            return list(choice) if taken is None else [choice[1 if taken else 2]]
+        if node.op == ARGUMENT:
+            return self.decisions.passed(value)
+        if is_well_formed(node):
+            bodies = [node.body("body")] if node.op in LOOP_OPS else branches(node)
+            return [body.results[value.number] for body in bodies if body]
+        return [same] if (same := self.decisions.same_as(value)) else list(node.inputs)
+
+    def feeding(self, results: Iterable[Value]) -> set[Value]:
+        """The values that go into the results, in bodies too. A branch that is known not to be taken is left out."""
+        return reach(results, self._ingredients)

@@ -1,0 +1,75 @@
+"""The one recogniser of layers. It goes by what the ops compute."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from tfckpt._graph.graph import Graph, Node
+from tfckpt._graph.passes.bodies import CONTROL_FLOW_OPS, LOOP_OPS
+from tfckpt._graph.passes.inline import DEEPEST, MOST_NODES
+from tfckpt._graph.walks import reach
+from tfckpt._layers.recognise.attention import attention_layers
+from tfckpt._layers.recognise.block_cells import block_cell
+from tfckpt._layers.recognise.cells import Cells
+from tfckpt._layers.recognise.layer import Cell, Layer, LayerKind, LayerWeight
+from tfckpt._layers.recognise.linear import linear_layer
+from tfckpt._layers.recognise.normalisation import normalisation_layer
+from tfckpt._layers.recognise.weights import Weights, handed_on, is_product
+from tfckpt.errors import UnsupportedError
+
+__all__ = ["Cell", "Layer", "LayerKind", "LayerWeight", "bodies_of", "find_layers", "layers_in"]
+
+
+def find_layers(graph: Graph) -> list[Layer]:
+    """The layers of a graph and of its loops and branches, in the order in which they run.
+
+    Calls are not followed, so give it `flattened(network).graph` or `inline_calls(graph)`.
+    """
+    found = list(_LayerSearch(graph).layers(Weights(graph), ()))
+    # Keras runs one step before its loop, to learn the shapes. Taken alone, a plain RNN's step is two dense layers.
+    recurrent = {key for layer in found if layer.kind == "RNN" for key in layer.keys}
+    return [layer for layer in found if layer.kind != "dense" or recurrent.isdisjoint(layer.keys)]
+
+
+def bodies_of(node: Node, outer: Weights) -> Iterator[Weights]:
+    """The body of a While, or the branches of an If, each with what the graph around it tells of its arguments."""
+    if node.op in LOOP_OPS:
+        if (body := node.body("body")) is not None:
+            triples = zip(body.arguments, body.results, node.inputs, strict=False)
+            yield Weights(body, outer, {own: value for own, result, value in triples if handed_on(result) is own})
+    elif node.op in CONTROL_FLOW_OPS:
+        for body in node.bodies:
+            yield Weights(body, outer, dict(zip(body.arguments, node.inputs[1:], strict=False)))
+
+
+def layers_in(weights: Weights, *, loops: bool = False) -> list[Layer]:
+    """The layers of one graph alone. `loops` says that it is the body of a While."""
+    nodes = weights.forward
+    cells = Cells(weights, loops=loops)
+    # A cell that is written out has a matrix product. Most convolutional networks have one at most, at their end.
+    products = [node for node in nodes if is_product(node) or node.op == "Einsum"]
+    after = reach(products, lambda node: node.users)
+    found = [x for node in nodes if (x := block_cell(node, weights) or (node in after and cells.layer_at(node)))]
+    in_cells = {node for layer in found for node in layer.nodes}
+    for node in nodes:
+        if node not in in_cells and (layer := linear_layer(node, weights) or normalisation_layer(node, weights)):
+            found.append(layer)
+    return [*found, *attention_layers([node for node in nodes if node.op == "Softmax"], weights, found)]
+
+
+class _LayerSearch:
+    def __init__(self, graph: Graph) -> None:
+        self.file, self.count = graph.file, 0
+
+    def layers(self, weights: Weights, within: Sequence[Node]) -> Iterator[Layer]:
+        self.count += len(weights.graph.nodes)
+        if len(within) > DEEPEST or (within and self.count > 2 * MOST_NODES):
+            raise UnsupportedError("has loops and branches that nest too deeply to look for layers", file=self.file)
+        by_node = {layer.node: layer for layer in layers_in(weights, loops=bool(within) and within[-1].op in LOOP_OPS)}
+        for node in weights.forward:
+            if node in by_node:
+                by_node[node].within = within
+                yield by_node[node]
+            elif node.op in CONTROL_FLOW_OPS:
+                for inner in bodies_of(node, weights):
+                    yield from self.layers(inner, (*within, node))

@@ -1,0 +1,233 @@
+"""Recurrent cells, by their arithmetic. Each gate is an activation of x @ kernel + h @ recurrent_kernel + bias.
+
+LSTM   c' = f * c + i * candidate         h' = o * activation(c')
+GRU    h' = z * h + (1 - z) * candidate   the candidate is given r * h, or its product with h is scaled by r
+RNN    h' = one gate, whose h is the h' of the step before
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from tfckpt._graph.graph import ARGUMENT, Node, Value
+from tfckpt._graph.ops import source_of
+from tfckpt._graph.walks import reach
+from tfckpt._layers.recognise import cuts
+from tfckpt._layers.recognise.activations import LINEAR, activated
+from tfckpt._layers.recognise.layer import Activation, Cell, Gate, Layer, LayerKind, each_once, weights_of
+from tfckpt._layers.recognise.sums import AffineSum, KernelProduct, Sums
+from tfckpt._layers.recognise.views import View
+from tfckpt._layers.recognise.weights import SELECTS, Weights, handed_on
+
+_SUMS = ("Add", "AddV2")
+_SQUASHING = ("Sigmoid", "HardSigmoid")
+
+
+class _ActivatedSum(NamedTuple):
+    """An activation of a sum."""
+
+    activation: Activation
+    sum: AffineSum
+    nodes: tuple[Node, ...]
+
+
+def _either_way(value: Value, *ops: str) -> Iterator[tuple[Value, Value]]:
+    """The two operands of the op that made the value, in both orders."""
+    node = value.node
+    if node.op in ops and len(node.inputs) == 2:
+        left, right = map(handed_on, node.inputs)
+        yield left, right
+        yield right, left
+
+
+class Cells:
+    def __init__(self, weights: Weights, *, loops: bool) -> None:
+        """`loops` says that the graph is the body of a While, whose results are its next arguments."""
+        self.weights, self.sums = weights, Sums(weights)
+        graph = weights.graph
+        self._next = dict(zip(graph.arguments, graph.results, strict=False)) if loops else {}
+
+    def layer_at(self, node: Node) -> Layer | None:
+        """The cell whose new h this op makes, if any."""
+        value = node.outputs[0]
+        return self._lstm(value) or self._gru(value) or self._rnn(value)
+
+    def _activated_sum(self, value: Value) -> _ActivatedSum | None:
+        value = handed_on(value)
+        # TensorFlow 1's GRU applies the sigmoid to both gates, and then splits them.
+        uncut = None if self.sums.of(value) else cuts.cut_input(value.node)
+        activation, source, nodes = activated(uncut or value, self.weights)
+        total = self.sums.of(source)
+        if total is not None and uncut is not None:
+            ranges = self.sums.ranges(value.node, total.width)
+            total = total.columns(*ranges[value.number], value.node) if value.number < len(ranges) else None
+        return None if total is None else _ActivatedSum(activation, total, (*total.nodes, *nodes))
+
+    def _gated(self, value: Value) -> Iterator[tuple[_ActivatedSum, Value]]:
+        """The value as a gate times something."""
+        for gate, other in _either_way(value, "Mul"):
+            if (found := self._activated_sum(gate)) and found.activation.name in _SQUASHING:
+                yield found, other
+
+    def _lstm(self, h: Value) -> Layer | None:
+        for o, squashed in self._gated(h):
+            last, c, nodes = activated(squashed, self.weights)
+            unclipped = source_of(c, ("Maximum", "Minimum", "ClipByValue"))
+            for kept, added in _either_way(unclipped, *_SUMS):
+                for (f, old_c), (i, new) in ((a, b) for a in self._gated(kept) for b in self._gated(added)):
+                    candidate = self._activated_sum(new)
+                    # A gate times the bare c' is the next step's f * c, unless the cell has no activation at all.
+                    if candidate is None or (last == LINEAR and candidate.activation != LINEAR):
+                        continue
+                    gates = {"i": i, "f": f, "c": candidate, "o": o}
+                    step = _CellStep(gates, self._state_of(f.sum), [kept.node, added.node, unclipped.node, *nodes])
+                    step.plain &= unclipped is c
+                    return step.layer("LSTM", (h, c), (old_c,), last=last)
+        return None
+
+    def _gru(self, h: Value) -> Layer | None:
+        for kept, added in _either_way(h, *_SUMS):
+            for z, before in self._gated(kept):
+                old_h = self.weights.undropped(before)
+                for rest, new in _either_way(added, "Mul"):
+                    operands = rest.node.inputs if rest.node.op == "Sub" else []
+                    if len(operands) != 2 or self.weights.scalar(operands[0]) != 1:
+                        continue
+                    candidate = self._activated_sum(new)
+                    if candidate and self._activated_sum(operands[1]) == z:
+                        return self._with_reset(h, old_h, z, candidate, [kept.node, rest.node, added.node])
+        return None
+
+    def _with_reset(
+        self, h: Value, old_h: Value, z: _ActivatedSum, candidate: _ActivatedSum, nodes: list[Node]
+    ) -> Layer | None:
+        for term in candidate.sum.others:
+            for r, scaled in self._gated(term):
+                if (inner := self.sums.of(scaled)) is not None and inner.width == candidate.sum.width:
+                    others = (*(other for other in candidate.sum.others if other is not term), *inner.others)
+                    total = candidate.sum._replace(products=(*candidate.sum.products, *inner.products), others=others)
+                    gates = {"z": z, "r": r, "h": candidate._replace(sum=total)}
+                    step = _CellStep(gates, old_h, [*nodes, term.node, *inner.nodes])
+                    step.plain &= not inner.constant and [product.source for product in inner.products] == [old_h]
+                    step.gates["h"] = step.gates["h"]._replace(state_biases=inner.biases)
+                    return step.layer("GRU", (h,), reset_after=True)
+        # The input may be a gated value too: the output of an LSTM below.
+        for source in sorted(_sources(candidate.sum), key=lambda value: old_h not in map(handed_on, value.node.inputs)):
+            for r, scaled in self._gated(source):
+                step = _CellStep({"z": z, "r": r, "h": candidate}, old_h, [*nodes, source.node], {"h": source})
+                step.plain &= self.weights.undropped(scaled) is old_h
+                return step.layer("GRU", (h,))
+        return None
+
+    def _rnn(self, h: Value) -> Layer | None:
+        found = self._activated_sum(h)
+        if found is None or handed_on(h) is not h or len(sources := _sources(found.sum)) != 2:
+            return None
+        for source in sources:
+            if h in self._before(source) or (found.activation != LINEAR and self._repeats(h, source, found)):
+                return _CellStep({"h": found}, source, []).layer("RNN", (h,))
+        return None
+
+    def _repeats(self, h: Value, state: Value, found: _ActivatedSum) -> bool:
+        """Whether an unrolled network takes the step before or after this one with the same kernels."""
+        kernels = [product.kernel for product in found.sum.products]
+
+        def alike(total: AffineSum | None) -> bool:
+            return total is not None and [product.kernel for product in total.products] == kernels
+
+        if any((before := self._activated_sum(value)) and alike(before.sum) for value in self._before(state)):
+            return True
+        if state is not _sources(found.sum)[-1]:
+            return False
+        users = [user for node in h.node.users for user in (node.users if node.op == "ConcatV2" else [node])]
+        later = [self.sums.of(output) for user in users for output in user.outputs]
+        return any(total is not None and total.products[-1].kernel == kernels[-1] for total in later)
+
+    def _before(self, state: Value) -> set[Value]:
+        """The values that a state may have been in the step before."""
+
+        def sources(value: Value) -> list[Value]:
+            node = value.node
+            if node.op == ARGUMENT:
+                return [handed_on(self._next[value])] if value in self._next else []
+            chosen = node.inputs if node.op == "Merge" else node.inputs[1:] if node.op in SELECTS else ()
+            return [handed_on(option) for option in chosen]
+
+        return reach([state], sources)
+
+    def _state_of(self, total: AffineSum) -> Value:
+        """Which of an LSTM gate's sources is h. Where no loop tells, it is the last, as in every library."""
+        sources = _sources(total)
+        carried = [source for source in sources if len(self._before(source)) > 1]
+        return (carried or sources)[-1]
+
+
+def _parts(product: KernelProduct) -> list[Value]:
+    """The source, or the two values that were joined to make it."""
+    node = product.source.node
+    joined = node.op == "ConcatV2" and len(node.inputs) == 3
+    return [handed_on(value) for value in node.inputs[:2]] if joined else [product.source]
+
+
+def _sources(total: AffineSum) -> list[Value]:
+    if len(total.products) == 1:
+        return _parts(total.products[0])
+    return [product.source for product in total.products]
+
+
+class _CellStep:
+    """Sorts each gate's products into those of the input and of the state."""
+
+    def __init__(
+        self,
+        found: Mapping[str, _ActivatedSum],
+        state: Value,
+        nodes: Sequence[Node],
+        seen_as: Mapping[str, Value] | None = None,
+    ) -> None:
+        """`seen_as` has what a gate is given in place of the state."""
+        self.found, self.state = found, state
+        self.nodes = [*(node for gate in found.values() for node in gate.nodes), *nodes]
+        self.units = next(iter(found.values())).sum.width
+        self.inputs: list[Value] = []
+        self.plain = True
+        self.gates = {name: self._gate(gate, (seen_as or {}).get(name, state)) for name, gate in found.items()}
+
+    def _gate(self, found: _ActivatedSum, state: Value) -> Gate:
+        total, sources = found.sum, _sources(found.sum)
+        kernels: list[View] = [product.kernel for product in total.products]
+        if len(kernels) == 1 and len(sources) == 2 and kernels[0].shape[0] > self.units:
+            rows = kernels[0].shape[0]
+            border = self.units if sources[0] is state else rows - self.units
+            kernels = [kernels[0].cut(0, 0, border), kernels[0].cut(0, border, rows)]
+            self.nodes.append(total.products[0].source.node)
+        place = sources.index(state) if state in sources[: len(kernels)] else len(kernels) - 1
+        recurrent = kernels.pop(place)
+        self.plain &= sources.pop(place) is state and len(sources) == len(kernels) == 1 and not total.others
+        self.plain &= recurrent.shape == (self.units, self.units) and total.width == self.units
+        self.inputs += sources
+        return Gate(found.activation, kernels[0] if kernels else None, recurrent, total.biases, total.constant)
+
+    def layer(
+        self,
+        kind: LayerKind,
+        new_states: tuple[Value, ...],
+        more_states: tuple[Value, ...] = (),
+        *,
+        last: Activation | None = None,
+        reset_after: bool = False,
+    ) -> Layer:
+        inputs, states, h = list(dict.fromkeys(self.inputs)), (self.state, *more_states), new_states[0]
+        plain = self.plain and len(inputs) == 1
+        cell = Cell(self.gates, self.units, inputs[0] if inputs else None, states, new_states, plain, last, reset_after)
+        return cell_layer(kind, h.node, list(dict.fromkeys([*self.nodes, h.node])), cell)
+
+
+def cell_layer(kind: LayerKind, node: Node, nodes: list[Node], cell: Cell) -> Layer:
+    gates = cell.gates.values()
+    found = [weight for gate in gates for weight in weights_of("kernel", gate.input, "IO")]
+    found += [weight for gate in gates for weight in weights_of("recurrent_kernel", gate.state, "IO")]
+    found += [w for gate in gates for bias in (*gate.biases, *gate.state_biases) for w in weights_of("bias", bias)]
+    inputs = [*([cell.input] if cell.input else []), *cell.states]
+    return Layer(kind, node, nodes, inputs, cell.new_states[0], each_once(found), cell)

@@ -1,0 +1,107 @@
+"""Dense layers, convolutions and embeddings: one op with a kernel, and then perhaps a bias."""
+
+from __future__ import annotations
+
+from tfckpt._graph.graph import Node
+from tfckpt._graph.ops import Trait, description_of, has
+from tfckpt._layers.recognise.layer import Layer, LayerKind, weights_of
+from tfckpt._layers.recognise.weights import ADDS, RESHAPES, Weights, handed_on, is_product, is_transposed
+
+#: Ops that may lie between a product and its bias. Dilated convolutions end in a BatchToSpaceND.
+_BEFORE_BIAS = (*RESHAPES, "BatchToSpaceND", "Transpose", "Cast")
+
+
+def linear_layer(node: Node, weights: Weights) -> Layer | None:
+    """The layer that this op is the heart of, if any."""
+    if is_product(node) or (node.op == "Einsum" and len(node.inputs) == 2):
+        return _dense(node, weights)
+    if node.op == "SparseTensorDenseMatMul" and len(node.inputs) == 4 and node.inputs[3] in weights.views:
+        found = weights_of("kernel", weights.views[node.inputs[3]], "OI" if node.attrs.get("adjoint_b") else "IO")
+        return _with_bias(Layer("dense", node, [node], [node.inputs[1]], node.outputs[0], found), weights)
+    description = description_of(node.op)
+    stated = description.weights if description is not None else {}
+    if (stated.get(0) == "VO" or node.op.startswith("SparseSegment")) and len(node.inputs) > 1:
+        return _embedding(node, weights)
+    letters = stated.get(1, "")
+    if len(letters) > 2 and len(node.inputs) > 1:
+        return _convolution(node, letters, weights)
+    return _convolution(node, None, weights) if node.op == "Conv" and len(node.inputs) > 1 else None
+
+
+def product_letters(node: Node, slot: int, rank: int) -> str:
+    """The letters of an operand's axes, as a kernel: I is summed over, and O stays."""
+    if node.op == "Einsum":
+        operands, _, result = str(node.attrs.get("equation", "")).replace(" ", "").partition("->")
+        axes = "".join(operands.split(",")[slot : slot + 1])
+        return "".join("O" if axis in result else "I" for axis in axes) if len(axes) == rank else "?" * rank
+    # x @ W has W as [in, out], and W @ x as [out, in].
+    return "?" * (rank - 2) + ("IO" if (slot == 1) != is_transposed(node, slot) else "OI")
+
+
+def _dense(node: Node, weights: Weights) -> Layer | None:
+    slot = weights.kernel_slot(node)
+    if slot is None:
+        return None
+    kernel, source = weights.views[node.inputs[slot]], node.inputs[1 - slot]
+    found = weights_of("kernel", kernel, product_letters(node, slot, len(kernel.shape)))
+    layer = _with_bias(Layer("dense", node, [node], [source], node.outputs[0], found), weights)
+    if handed_on(source).node.op == "OneHot" and layer.part("bias") is None and not _is_library_dense(layer):
+        layer.kind = "embedding"  # as BERT looks words up on a TPU
+        layer.weights = [weight._replace(part="table", axes=weight.axes.replace("I", "V")) for weight in found]
+    return layer
+
+
+def _is_library_dense(layer: Layer) -> bool:
+    """A product with a one-hot is a lookup. Only its name can tell that the author wrote a Dense layer."""
+    scope = layer.node.scope.removesuffix("/Tensordot")
+    names = (weight.weight.node.name.rpartition("/") for weight in layer.weights)
+    return any(leaf == "kernel" and f"/{scope}".endswith(f"/{own}") for own, _, leaf in names)
+
+
+def _convolution(node: Node, letters: str | None, weights: Weights) -> Layer | None:
+    kernel = weights.views.get(node.inputs[1])
+    if kernel is None:
+        return None
+    letters = letters or "DHWIO"[-len(kernel.shape) :]
+    kind: LayerKind = "convolution"
+    if letters.endswith("M"):
+        kind = "depthwise convolution"
+    elif letters.endswith("I"):
+        kind = "transposed convolution"
+    source = node.inputs[-1 if kind == "transposed convolution" else 0]
+    layer = Layer(kind, node, [node], [source], node.outputs[0], weights_of("kernel", kernel, letters))
+    return _with_bias(layer, weights)
+
+
+def _embedding(node: Node, weights: Weights) -> Layer | None:
+    table = weights.views.get(node.inputs[0])
+    along_rows = node.op != "GatherV2" or weights.integers(node.inputs[-1]) == [0]
+    if (
+        table is None
+        or len(table.shape) < 2
+        or not along_rows
+        or (node.outputs[0] in weights.fixed and not table.is_variable)
+    ):
+        return None
+    found = weights_of("table", table, "V" + "O" * (len(table.shape) - 1))
+    return Layer("embedding", node, [node], [node.inputs[1]], node.outputs[0], found)
+
+
+def _with_bias(layer: Layer, weights: Weights) -> Layer:
+    value, passed = layer.output, list[Node]()
+    while users := weights.users(value):
+        for user in (user for user in users if user.op in ADDS):
+            for other in (other for other in user.inputs if other is not value):
+                bias = weights.views.get(other)
+                # An einsum's bias has an axis for the heads.
+                if bias is not None and (bias.is_vector or layer.node.op == "Einsum"):
+                    layer.nodes += [*passed, user]
+                    layer.weights += weights_of("bias", bias)
+                    layer.output = user.outputs[0]
+                    return layer
+        onward = [user for user in users if user.op in _BEFORE_BIAS or has(user, Trait.PASSES)]
+        if len(onward) != 1 or onward[0].inputs[0] is not value or onward[0] in passed:
+            break
+        passed.append(onward[0])
+        value = onward[0].outputs[0]
+    return layer

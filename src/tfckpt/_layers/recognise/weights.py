@@ -1,0 +1,259 @@
+"""Following weights through a graph, to find the values that are views of them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+
+from tfckpt._graph.attributes import ShapeAttr
+from tfckpt._graph.gradients import backward_nodes
+from tfckpt._graph.graph import ARGUMENT, BACK_EDGES, Graph, Node, Value
+from tfckpt._graph.ops import Trait, description_of, has, ops_with, source_of
+from tfckpt._graph.passes.bodies import IF_OPS, is_well_formed
+from tfckpt._layers.recognise import cuts, views
+from tfckpt._layers.recognise.views import View, Weight
+from tfckpt._lazy import Array
+from tfckpt._storage.tensors.data import Data
+
+ADDS = ("Add", "AddV2", "BiasAdd", "BiasAddV1")
+DIVISIONS = ("RealDiv", "Div", "DivNoNan")
+SELECTS = ("Select", "SelectV2")
+RESHAPES = ("Reshape", "ExpandDims", "Squeeze")
+#: The attributes that transpose each operand of a matrix product.
+_TRANSPOSES = (("transpose_a", "adj_x"), ("transpose_b", "adj_y"))
+_ABOUT_SHAPE = ("Shape", "ShapeN", "Size", "Rank")
+_ROUNDINGS = ("FakeQuant", "QuantizeAndDequantize", "Dequantize")
+_FROM_OUTSIDE = Trait.PLACEHOLDER | Trait.PIPELINE | Trait.RANDOM
+#: A constant with more elements is not read: shapes, axes and epsilons are all smaller.
+_SMALL = 64
+_LARGEST_STATE = 1 << 20
+#: Every element of their result is one of their first input's.
+_REPEATS = frozenset({*RESHAPES, "Tile", "BroadcastTo", "StridedSlice", "Transpose"})
+#: A view of more pieces is forgotten. Joining a value to itself would otherwise double them with every op.
+_MOST_PIECES = 4096
+
+
+def is_product(node: Node) -> bool:
+    description = description_of(node.op)
+    return description is not None and description.weights.get(1) == "IO" and len(node.inputs) >= 2
+
+
+def is_transposed(product: Node, slot: int) -> bool:
+    return any(product.attrs.get(name) for name in _TRANSPOSES[slot])
+
+
+def handed_on(value: Value) -> Value:
+    """Where the value comes from, looking back through the ops that leave its numbers as they are."""
+    return source_of(value, ops_with(Trait.ROUTES))
+
+
+class Weights:
+    """What is known of the values of one graph. A body learns of its arguments from the graph around it."""
+
+    def __init__(self, graph: Graph, outer: Weights | None = None, given: Mapping[Value, Value] | None = None) -> None:
+        """`given` has the outer value for each argument that is the same in every run of the body."""
+        self.graph, self.outer, self.given = graph, outer, given or {}
+        self.backward = backward_nodes(graph)
+        #: The nodes of the forward pass that have outputs, in order.
+        self.forward = [node for node in graph.order if node not in self.backward and node.outputs]
+        self.views: dict[Value, View] = {}
+        #: The values that do not depend on what the model is fed.
+        self.fixed: set[Value] = set()
+        for argument, value in self.given.items():
+            if outer is not None and value in outer.views:
+                self.views[argument] = outer.views[value]
+            if outer is not None and value in outer.fixed:
+                self.fixed.add(argument)
+        for node in self.forward:
+            self._visit(node)
+
+    def users(self, value: Value) -> list[Node]:
+        """The ops that compute with a value. Those that take gradients or only ask for its shape do not count."""
+        nodes = dict.fromkeys(use.node for use in value.uses)
+        return [node for node in nodes if node.outputs and node.op not in _ABOUT_SHAPE and node not in self.backward]
+
+    def small(self, value: Value) -> Array | None:
+        """The numbers of a small constant."""
+        value = source_of(value, ops_with(Trait.ROUTES) | {"Cast"})
+        if self.outer is not None and value in self.given:
+            return self.outer.small(self.given[value])
+        data = value.node.attrs.get("value") if value.node.op == "Const" else None
+        readable = isinstance(data, Data) and data.size <= _SMALL and data.dtype.kind in ("float", "int", "bool")
+        return value.constant() if readable else None
+
+    def scalar(self, value: Value) -> float | None:
+        array = self.small(value)
+        return float(array) if array is not None and array.ndim == 0 else None
+
+    def integers(self, value: Value) -> list[int] | None:
+        array = self.small(value)
+        return array.reshape(-1).tolist() if array is not None and array.dtype.kind == "i" else None
+
+    def filling(self, value: Value) -> float | None:
+        """The one number that every element has, whatever the model is fed and whatever it has learned."""
+        value = source_of(value, ops_with(Trait.ROUTES) | _REPEATS)
+        node = value.node
+        if self.outer is not None and value in self.given:
+            return self.outer.filling(self.given[value])
+        if node.op in ("ZerosLike", "OnesLike"):
+            return float(node.op == "OnesLike")
+        if node.op == "Fill" and node.inputs:
+            return self.scalar(node.inputs[-1])
+        if node.op == "Sum" and node.inputs:  # standalone Keras makes its first state so
+            return 0.0 if source_of(node.inputs[0]).node.op == "ZerosLike" else None
+        data = node.attrs.get("value") if node.op == "Const" and node.stored is None else None
+        if not isinstance(data, Data) or data.dtype.kind != "float" or not 0 < data.size <= _LARGEST_STATE:
+            return None
+        array = data.load()
+        return float(array.flat[0]) if (array == array.flat[0]).all() else None
+
+    def undropped(self, value: Value) -> Value:
+        """As `handed_on`. Outside training, the dropout of a Keras cell is a product with ones, and is skipped too."""
+        value = handed_on(value)
+        if value.node.op == "Mul" and len(value.node.inputs) == 2 and self.filling(value.node.inputs[1]) == 1:
+            return handed_on(value.node.inputs[0])
+        return value
+
+    def vector(self, value: Value) -> View | None:
+        view = self.views.get(value)
+        return view if view is not None and view.is_vector else None
+
+    def chosen_from(self, value: Value) -> list[View]:
+        """The vectors among the values that a switch chooses from, such as a batch norm's moving statistics."""
+        node, found = value.node, list[View | None]()
+        if node.op in ("Merge", "RefMerge"):
+            found = [self.vector(option) for option in node.inputs]
+        elif node.op in IF_OPS and is_well_formed(node):
+            for body in node.bodies:
+                given = dict(zip(body.arguments, node.inputs[1:], strict=True))
+                found.append(Weights(body, self, given).vector(body.results[value.number]))
+        return [view for view in found if view is not None]
+
+    def kernel_slot(self, node: Node) -> int | None:
+        """Which of a product's two operands is a layer's kernel. The other is then what the layer is applied to."""
+        found = [self.views.get(value) for value in node.inputs[:2]]
+        slots = [slot for slot, view in enumerate(found) if view is not None]
+        variables = [slot for slot, view in enumerate(found) if view is not None and view.is_variable]
+        if len(variables) == 1:
+            return variables[0]
+        return slots[0] if len(slots) == 1 and node.inputs[1 - slots[0]] not in self.fixed else None
+
+    def _visit(self, node: Node) -> None:
+        if node.op == ARGUMENT:
+            return
+        if has(node, Trait.PASSES):
+            pairs: Iterable[tuple[Value, Value]] = zip(node.inputs, node.outputs, strict=False)
+        elif has(node, Trait.ROUTES | Trait.READS | Trait.ASSIGNS) and node.inputs and node.op not in BACK_EDGES:
+            pairs = [(node.inputs[0], output) for output in node.outputs]
+        else:
+            self._compute(node)
+            return
+        for source, output in pairs:
+            if source in self.fixed:
+                self.fixed.add(output)
+            if source in self.views:
+                self.views[output] = self.views[source]
+
+    def _compute(self, node: Node) -> None:
+        if has(node, _FROM_OUTSIDE) or not self.fixed.issuperset(node.inputs):
+            return
+        if (is_product(node) or node.op == "Einsum") and self.kernel_slot(node) is not None:
+            return  # a layer that is applied to a constant
+        self.fixed.update(node.outputs)
+        if node.op == "Const" or has(node, Trait.VARIABLE):
+            found = [_stored(node)]
+        else:
+            found = self._derived(node) if any(value in self.views for value in node.inputs) else []
+        for output, view in zip(node.outputs, found, strict=False):
+            if view is not None and 0 < len(view.pieces) <= _MOST_PIECES:
+                self.views[output] = view
+
+    def _derived(self, node: Node) -> list[View | None]:
+        """The views that an op makes of its inputs, for its first outputs."""
+        given = [self.views.get(value) for value in node.inputs]
+        known = [view for view in given if view is not None]
+        if (source := cuts.cut_input(node)) is not None:
+            return self._cut(node, self.views[source]) if source in self.views else []
+        if node.op == "ConcatV2" and len(known) == len(given) - 1 and (axis := self.integers(node.inputs[-1])):
+            return [views.joined(known, axis[0])]
+        if node.op in ("Merge", "RefMerge"):
+            return [known[0] if len(set(known)) == 1 else views.overlaid(known)]
+        if is_product(node) and len(known) == 2 and all(len(view.shape) == 2 for view in known):
+            left, right = (v.rearranged((1, 0)) if is_transposed(node, n) else v for n, v in enumerate(known))
+            return [views.multiplied(left, right)]
+        if node.op in ("Mul", "Add", "AddV2", "Sub", "Maximum", "Minimum", *SELECTS):
+            return [views.overlaid(known)]
+        return [] if given[0] is None else [self._of_first(node, given[0])]
+
+    def _of_first(self, node: Node, view: View) -> View | None:
+        if node.op == "Cast":
+            wanted = node.outputs[0].dtype
+            return view if wanted is not None and wanted.name in ("float32", "float64") else view.changed()
+        if node.op in (*DIVISIONS, "ClipByValue", "Sign", "Round", "Tanh") or node.op.startswith(_ROUNDINGS):
+            return view.changed()
+        numbers = self.integers(node.inputs[1]) if len(node.inputs) > 1 else None
+        rank = len(view.shape)
+        if node.op == "Transpose" and numbers is None and _is_reversal(node.inputs[-1]):
+            return view.rearranged(range(rank)[::-1])
+        if node.op == "Transpose" and numbers is not None and sorted(numbers) == list(range(rank)):
+            return view.rearranged(numbers)
+        if node.op == "ExpandDims" and numbers and -rank - 1 <= numbers[0] <= rank:
+            place = numbers[0] % (rank + 1)
+            return view.rearranged([*range(place), None, *range(place, rank)])
+        if node.op == "Squeeze" and rank:
+            named = {axis % rank for axis in node.attrs.get("squeeze_dims") or range(rank)}
+            return view.rearranged([axis for axis in range(rank) if axis not in named or view.shape[axis] != 1])
+        if node.op == "Reshape" and (shape := self._target(node, view, numbers)) is not None:
+            return view.reshaped(shape)
+        return None
+
+    def _target(self, reshape: Node, view: View, numbers: list[int] | None) -> tuple[int, ...] | None:
+        """The shape that a Reshape gives, where it is a constant, inferred, or the shape of another view."""
+        maker = handed_on(reshape.inputs[-1]).node
+        if numbers is None and maker.op == "Shape" and maker.inputs and maker.inputs[0] in self.views:
+            numbers = list(self.views[maker.inputs[0]].shape)
+        if numbers is None and (inferred := reshape.outputs[0].shape) is not None:
+            numbers = [-1 if size is None else size for size in inferred]
+        if numbers is None:
+            return None
+        stated = math.prod(size for size in numbers if size != -1)
+        shape = tuple(view.size // (stated or 1) if size == -1 else size for size in numbers)
+        return shape if math.prod(shape) == view.size and min(shape, default=1) > 0 else None
+
+    def _cut(self, node: Node, view: View) -> list[View | None]:
+        rank = len(view.shape)
+        if node.op in cuts.SPLITS:
+            axis = cuts.split_axis(node, self.integers)
+            if axis is None or not -rank <= axis < rank:
+                return []
+            kept = [other for other in range(rank) if node.op != "Unpack" or other != axis % rank]
+            ranges = cuts.split_ranges(node, view.shape[axis], self.integers) or []
+            return [view.cut(axis, *bounds).rearranged(kept) for bounds in ranges]
+        found = cuts.slice_cuts(node, self.integers)
+        if found is None or any(not -rank <= cut.axis < rank for cut in found):
+            return []
+        for cut in found:
+            view = view.cut(cut.axis, *cut.within(view.shape[cut.axis]))
+        dropped = {cut.axis % rank for cut in found if cut.drops}
+        return [view.rearranged([axis for axis in range(rank) if axis not in dropped])]
+
+
+def _is_reversal(order: Value) -> bool:
+    """Given no order, an old `tf.transpose` computes (rank - 1) - range(rank)."""
+    return order.node.op == "Sub" and [value.node.op for value in order.node.inputs] == ["Sub", "Range"]
+
+
+def _stored(node: Node) -> View | None:
+    """The view that a variable or a constant is of itself. A constant of plain integers is no weight."""
+    stated, dtype = node.attrs.get("shape"), node.outputs[0].dtype
+    dims = stated.dims if isinstance(stated, ShapeAttr) else node.outputs[0].shape
+    if node.op == "Const" and (dtype is None or not (dtype.kind == "float" or dtype.quantized or dtype.name == "int8")):
+        return None
+    shape = tuple(size or 0 for size in dims or ())
+    if not shape or min(shape) <= 0:
+        return None
+    key, part = node.stored or (node.name, None)
+    if part is None or len(part.full_shape) != len(shape):
+        return View.of(Weight(key, shape, node))
+    box = tuple((start, start + size) for (start, _), size in zip(part.extents, shape, strict=True))
+    return View.of(Weight(key, part.full_shape, node), box)

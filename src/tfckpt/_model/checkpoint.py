@@ -1,0 +1,259 @@
+"""`Contents` is what every format reads into and every edit and writer consumes. `Checkpoint` is its public face."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from tfckpt import _names
+from tfckpt._analysis.counted_names import uncounted
+from tfckpt._analysis.roles.by_graph import bind_by_graph
+from tfckpt._analysis.roles.by_name import bind_by_name
+from tfckpt._analysis.roles.by_object import bind_by_object, bind_by_path
+from tfckpt._graph.network import Network
+from tfckpt._readers.tensorflow.object_graph import (
+    OBJECT_GRAPH_KEY,
+    VALUE_SUFFIX,
+    ObjectGraph,
+    read_object_graph,
+    same_objects,
+)
+from tfckpt._readers.tensorflow.source import GraphSource
+from tfckpt._storage.io.files import File
+from tfckpt._storage.io.model_folder import SAVED_MODEL_GRAPHS, SAVED_MODEL_PARTS, ModelFolder, walk
+from tfckpt._storage.tensors.changes import Change
+from tfckpt._storage.tensors.data import Data
+from tfckpt._storage.tensors.tensor import Binding, Tensor
+from tfckpt.errors import Error, NotFoundError, UsageError
+
+if TYPE_CHECKING:
+    from tfckpt._readers.keras.source import KerasSource
+
+_NOTEBOOK_ROWS = 200
+
+
+@dataclass(frozen=True, eq=False)
+class Contents:
+    #: Sorted by key.
+    data: Mapping[str, Data]
+    format: str
+    #: The prefix, file or SavedModel directory that was read; None for arrays in memory.
+    origin: File | None = None
+    #: Every file that the values come from.
+    files: tuple[File, ...] = ()
+    graph_source: GraphSource | None = None
+    #: Roles that the format itself states, or that an edit carried over. They outrank any guess.
+    known: Mapping[str, Binding] = field(default_factory=dict)
+    changes: tuple[Change, ...] = ()
+    #: The V2 shards and then the index, for as long as `data` is exactly what they hold.
+    bundle_files: tuple[File, ...] = ()
+    #: The text that a safetensors header holds besides its tensors.
+    metadata: Mapping[str, str] = field(default_factory=dict)
+    #: The config, for a Keras file that holds a whole model.
+    keras: KerasSource | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Contents, tuple(getattr(self, item.name) for item in fields(self))  # without the caches
+
+    @cached_property
+    def network(self) -> Network | None:
+        if self.keras and not self.keras.outdated:
+            from tfckpt._readers.keras.network import KerasNetwork
+
+            return KerasNetwork(self.keras, self.data)
+        return self.graph_source.network if self.graph_source else None
+
+    def inputs(self) -> Iterator[File]:
+        """Every file that is part of the model. No output may replace one."""
+        yield from self.files
+        for file in self.files:
+            if file.container is file:
+                if file.name in SAVED_MODEL_GRAPHS:
+                    yield from map(file.parent.child, walk(file.parent, SAVED_MODEL_PARTS))
+                elif file.name.endswith((".index", ".meta")) or self.format == "v1":
+                    yield file.parent.child("checkpoint")
+        source = self.graph_source
+        if source is not None:
+            from tfckpt._analysis.named_files import READERS, named_files
+
+            with suppress(Error):  # whatever needs the graph will report this
+                if re.search(READERS.pattern.encode(), source.content()):  # most graphs need not be parsed
+                    yield from named_files(source.network, ModelFolder(source.file, self.origin)).values()
+
+    @cached_property
+    def objects(self) -> ObjectGraph | None:
+        return read_object_graph(self.data, self.origin)
+
+    @cached_property
+    def moved_keys(self) -> Mapping[str, str]:
+        """The keys of a TF2 graph that the checkpoint has under other keys, as after `save_weights` into a SavedModel.
+
+        `tf.saved_model.load` finds them by their objects.
+        """
+        network = self.graph_source.network if self.graph_source else None
+        if network is None or not network.traced or all(saved.key in self.data for saved in network.saved):
+            return {}
+        try:
+            ours, theirs = self.objects, ObjectGraph(network.saved_objects or b"", network.file)
+        except Error:  # whatever reads the values will say so
+            return {}
+        found = same_objects(ours, theirs) if ours else {}
+        return {key: own for key, own in found.items() if key not in self.data and own in self.data}
+
+    @cached_property
+    def _bindings(self) -> Mapping[str, Binding]:
+        try:
+            if self.objects:
+                return bind_by_object(self.objects, self.data)
+            return bind_by_graph(self.graph_source.network, self.data) if self.graph_source else {}
+        except Error as error:
+            # The index alone can still be listed.
+            warnings.warn(f"{error} (roles are guessed from names instead)", stacklevel=2)
+            return {}
+
+    def binding(self, key: str) -> Binding:
+        found = self.known.get(key) or self._bindings.get(key)
+        return found or (bind_by_path if "/.ATTRIBUTES/" in key else bind_by_name)(key, self.data)
+
+    def resolve(self, name: str) -> str:
+        """The key that the user means: a key, with or without `:0`, an object path, or a variable's own name."""
+        bare = name.removesuffix(":0")
+        for key in (name, bare, bare + VALUE_SUFFIX):
+            if key in self.data:
+                return key
+        aliased = self.data if OBJECT_GRAPH_KEY in self.data else self.known
+        own = {key: variable for key in aliased if key in self.data and (variable := self.binding(key).variable)}
+        keys = [key for key, variable in own.items() if variable == bare]
+        if not keys and "/" in bare:
+            keys = [key for key, names in self._layer_paths.items() if bare in names]
+        if len(keys) > 1 and self.objects:
+            keys = [key for key in keys if key not in self.objects.copies]
+        if len(keys) == 1:
+            self._refuse_position(name, keys)
+            return keys[0]
+        if keys:
+            cause = f"is the name of {len(keys)} variables; use one of their keys: {_names.quoted(keys)}"
+        else:
+            cause = "is not in this checkpoint" + _names.suggest(name, dict.fromkeys([*self.data, *own.values()]))
+        raise NotFoundError(cause, file=self.origin, tensor=name)
+
+    def select(self, patterns: list[str]) -> list[str]:
+        """The keys that names, scopes or globs choose, in key order. Each pattern must choose something."""
+        chosen: set[str] = set()
+        for pattern in patterns:
+            # A key means itself alone, though it is also the scope of its slots.
+            keys = [pattern] if pattern in self.data else [key for key in self.data if _names.matches(key, pattern)]
+            if not keys:
+                keys = [key for key in self.data if _names.matches(self.binding(key).variable or key, pattern)]
+                self._refuse_position(pattern, keys)
+            if not keys:
+                paths = self._layer_paths.items()
+                keys = [key for key, names in paths if any(_names.matches(name, pattern) for name in names)]
+            chosen.update(keys or [self.resolve(pattern)])
+        return [key for key in self.data if key in chosen]
+
+    @cached_property
+    def _layer_paths(self) -> Mapping[str, list[str]]:
+        """For each weight of a Keras model: `lstm/kernel`, and the same after the names of the models around it."""
+        if self.keras is None:
+            return {}
+        from tfckpt._readers.keras.weights import variable_names
+
+        try:
+            paths = {key: name.split("/") for key, name in variable_names(self.keras.read(self.data)).items()}
+        except Error:
+            return {}
+        return {key: ["/".join(parts[start:]) for start in range(len(parts) - 1)] for key, parts in paths.items()}
+
+    def _refuse_position(self, name: str, keys: list[str]) -> None:
+        """A file that does not name its layers cannot say which of two Dense layers the user calls `dense_1`."""
+        numbered = {key: uncounted(b.variable or key) for key in keys if (b := self.binding(key)).by_position}
+        others = self.data.keys() - set(keys) if numbered else ()
+        rivals = {uncounted(self.binding(key).variable or key) for key in others}
+        if unsure := [key for key, own in numbered.items() if own in rivals]:
+            raise UsageError(
+                "may stand for several layers, since this file does not record the layers' names. "
+                f"Use a key: counting the layers of its class from 0 gives {_names.quoted(unsure)}",
+                file=self.origin,
+                tensor=name,
+            )
+
+
+class Checkpoint(Mapping[str, Tensor]):
+    """An immutable mapping from key to `Tensor`, in TensorFlow's order. Get one from `tfckpt.open`.
+
+    Look-up also takes a trailing `:0`, an object path without `/.ATTRIBUTES/VARIABLE_VALUE`, and a TF2
+    variable's own name where that is unique. `in` and iteration know the keys alone.
+    """
+
+    __slots__ = ("_contents",)
+
+    def __init__(self, contents: Contents) -> None:
+        self._contents = contents
+
+    @property
+    def path(self) -> str | None:
+        """The prefix, file or SavedModel directory that was chosen."""
+        return self._contents.origin.path if self._contents.origin else None
+
+    @property
+    def format(self) -> str:
+        """v1, bundle, object, saved_model, frozen_graph, npz, npy, safetensors, keras_h5 or keras_zip."""
+        return self._contents.format
+
+    @property
+    def changes(self) -> tuple[Change, ...]:
+        """What the edits that led to this checkpoint did, and why."""
+        return self._contents.changes
+
+    def select(self, *patterns: str) -> list[Tensor]:
+        """The tensors that match any of these names, scopes or globs; all of them without a pattern."""
+        contents = self._contents
+        keys = contents.select(list(patterns)) if patterns else contents.data
+        return [Tensor(key, contents.data[key], contents) for key in keys]
+
+    def __getitem__(self, name: str) -> Tensor:
+        if not isinstance(name, str):
+            raise KeyError(name)
+        contents = self._contents
+        key = name if name in contents.data else contents.resolve(name)
+        return Tensor(key, contents.data[key], contents)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._contents.data
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._contents.data)
+
+    def __len__(self) -> int:
+        return len(self._contents.data)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Checkpoint) and other._contents is self._contents
+
+    def __hash__(self) -> int:
+        return id(self._contents)
+
+    def __repr__(self) -> str:
+        return f"<Checkpoint {self.path!r}: {self.format}, {len(self):,} tensors>"
+
+    def _repr_html_(self) -> str:
+        from html import escape
+        from itertools import islice
+
+        def row(tag: str, *cells: object) -> str:
+            texts = (escape(str(cell).encode("utf-8", "backslashreplace").decode()) for cell in cells)
+            return "<tr>" + "".join(f'<{tag} style="text-align:left">{text}</{tag}>' for text in texts) + "</tr>"
+
+        shown = islice(self.values(), _NOTEBOOK_ROWS)
+        rows = [row("td", t.name, t.tf_dtype, list(t.shape), f"{t.nbytes:,}", t.role) for t in shown]
+        if len(self) > _NOTEBOOK_ROWS:
+            rows.append(row("td", f"and {len(self) - _NOTEBOOK_ROWS:,} more"))
+        head = row("th", "name", "dtype", "shape", "bytes", "role")
+        caption = escape(repr(self)[1:-1])
+        return f"<table><caption>{caption}</caption><thead>{head}</thead><tbody>{''.join(rows)}</tbody></table>"

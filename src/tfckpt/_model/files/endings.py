@@ -1,0 +1,81 @@
+"""Refusing an output whose ending promises another format than it would have."""
+
+from __future__ import annotations
+
+import shlex
+
+from tfckpt._model.checkpoint import Contents
+from tfckpt._storage.io.files import ARCHIVE_ENDINGS, File
+from tfckpt.errors import UsageError
+
+_CONVERT = "`tfckpt convert` writes the tensors in that format"
+
+#: The endings, what they stand for, the formats that may have them, and what to do instead.
+_KINDS: tuple[tuple[str, str, tuple[str, ...], str], ...] = (
+    (".onnx", "an ONNX model", ("onnx",), "To write one, run:\ntfckpt export {model} -o {out}"),
+    (".pb", "a frozen graph", ("frozen", "frozen_graph"), "To write one, run:\ntfckpt export {model} -o {out}"),
+    (".keras", "a Keras model", ("keras",), "To write one, run:\ntfckpt export {model} -o {out}"),
+    (
+        ".pt .pth .ptl .pte .torch",
+        "a PyTorch file",
+        (),
+        "For PyTorch code with its weights, or for the weights alone, run:\n"
+        "tfckpt export {model} --to torch -o FOLDER\ntfckpt convert {model} --layout torch -o model.safetensors",
+    ),
+    (
+        ".tflite .lite",
+        "a TensorFlow Lite model",
+        (),
+        "tfckpt writes none. For TensorFlow's converter, run:\ntfckpt export {model} --to saved_model -o FOLDER",
+    ),
+    (
+        ".mlmodel .mlpackage .gguf .ggml .engine .trt .ort .caffemodel .pdparams .nemo .rknn",
+        "another framework's model",
+        (),
+        "tfckpt writes none. For a converter that takes ONNX, run:\ntfckpt export {model} -o model.onnx",
+    ),
+    (".h5 .hdf5", "a Keras HDF5 file", ("keras",), "`tfckpt convert` writes one from a Keras file"),
+    (".safetensors", "a safetensors file", ("safetensors",), _CONVERT),
+    (".npz", "a NumPy archive", ("npz",), _CONVERT),
+    (".npy", "a NumPy array", ("npy",), _CONVERT),
+    (".csv", "a table", ("csv",), _CONVERT),
+    (
+        ".pkl .pickle .joblib .msgpack .mat .hdf .he5 .parquet .xlsx .tsv",
+        "a format that tfckpt does not write",
+        (),
+        "`tfckpt convert` writes the tensors as .npz, .safetensors or .csv",
+    ),
+    (".meta .pbtxt", "a checkpoint's graph", (), "Leave the ending out; the graph of PREFIX is PREFIX.meta"),
+    (".html .htm", "a web page", ("page",), "`tfckpt view` writes one"),
+    (".png .jpg .jpeg .svg .pdf", "a picture", (), "`tfckpt view` draws the model as an .html page"),
+    (" ".join((*ARCHIVE_ENDINGS, ".gz", ".xz", ".bz2", ".7z")), "an archive", (), "Write a folder, and pack that"),
+)
+#: Any single file may have one of these, but not an output that is no file.
+_FILE_ENDINGS = (".bin", ".json", ".txt", ".xml", ".yaml", ".yml", ".py", ".js")
+_SEVERAL_FILES = {
+    "checkpoint": "the prefix of a TensorFlow checkpoint",
+    "saved_model": "a SavedModel's folder",
+    "torch": "a folder with PyTorch code",
+}
+_OTHER_WORDS = {"frozen": "a frozen graph", "frozen_graph": "a frozen graph", "page": "an HTML page"}
+
+
+def _as_typed(source: Contents | None) -> str:
+    """The arguments that give a command this model."""
+    if source is None or source.origin is None or source.changes:
+        return "MODEL"
+    origin, graph = source.origin, source.graph_source
+    is_apart = graph and graph.file not in (origin, origin.plus(".meta"), origin.child(graph.file.name))
+    return shlex.join([origin.path, *(["--graph", graph.file.path] if graph and is_apart else [])])
+
+
+def refuse_other_ending(target: File, format: str, source: Contents | None = None) -> None:
+    name = target.name.lower()
+    result = _SEVERAL_FILES.get(format) or _OTHER_WORDS.get(format) or f"in the format {format}"
+    for endings, kind, formats, advice in _KINDS:
+        if name.endswith(tuple(endings.split())) and format not in formats:
+            advice = advice.format(model=_as_typed(source), out=shlex.quote(target.path))
+            raise UsageError(f"has the ending of {kind}, but would be {result}. {advice}", file=target)
+    if format in _SEVERAL_FILES and name.endswith(_FILE_ENDINGS):
+        advice = "Leave the ending out, or for one file of tensors, end it in .npz or .safetensors"
+        raise UsageError(f"has the ending of a single file, but would be {result}. {advice}", file=target)

@@ -1,0 +1,109 @@
+"""Where a Keras file keeps its model's config."""
+
+from __future__ import annotations
+
+import json
+import re
+import zipfile
+from collections.abc import Callable, Mapping
+from functools import partial
+from itertools import count
+from typing import Any
+
+from tfckpt import _names
+from tfckpt._model.files.keras import hdf5
+from tfckpt._model.files.keras.folder import CONFIG_MEMBER, folder_members
+from tfckpt._readers.keras.source import LAYERS_GROUP, KerasSource, SavedConfig, reading_config
+from tfckpt._storage.io import limits
+from tfckpt._storage.io.archives.zip_members import members, span_of
+from tfckpt._storage.io.files import File
+from tfckpt.errors import CorruptError, UnsupportedError
+
+STATE_GROUP = "optimizer_weights"
+_VOCABULARY = re.compile(r"assets/(.*)/vocabulary\.txt")
+
+
+def h5_source(file: File) -> KerasSource:
+    """For an .h5 file that has the attribute `model_config`."""
+    return KerasSource(file, _read_h5)
+
+
+def zip_source(archive: File) -> KerasSource:
+    return KerasSource(archive, _read_zip)
+
+
+def folder_source(folder: File) -> KerasSource:
+    return KerasSource(folder.child(CONFIG_MEMBER), _read_folder)
+
+
+def _read_h5(file: File) -> SavedConfig:
+    with hdf5.opened(file) as root:
+        config = hdf5.text_attribute(root, "model_config") or ""
+        weights = root.get(LAYERS_GROUP)
+        groups = {} if weights is None else _groups(weights, f"{LAYERS_GROUP}/", file)
+        holders = [root] if weights is None else [root, weights]
+        version, backend = (
+            next(filter(None, (hdf5.text_attribute(holder, name) for holder in holders)), "")
+            for name in ("keras_version", "backend")
+        )
+        training = hdf5.text_attribute(root, "training_config")
+        state = _name_list(root[STATE_GROUP], "weight_names", file) if STATE_GROUP in root else []
+    if not backend and version.startswith("1."):
+        # Keras 1 does not name its backend, but the name of a TensorFlow variable ends with ":0".
+        backend = "tensorflow" if any(key.endswith(":0") for keys in groups.values() for key in keys) else "theano"
+    return SavedConfig(config, version, backend, groups, training, [f"{STATE_GROUP}/{name}" for name in state])
+
+
+def listed_weights(file: File) -> dict[str, list[str]]:
+    """The keys of each layer in an .h5 file, in Keras's order. The file need not have a config."""
+    with hdf5.opened(file) as root:
+        return (
+            _groups(root[LAYERS_GROUP], f"{LAYERS_GROUP}/", file) if LAYERS_GROUP in root else _groups(root, "", file)
+        )
+
+
+def _groups(holder: Any, prefix: str, file: File) -> dict[str, list[str]]:
+    groups = {}
+    for layer in _name_list(holder, "layer_names", file):
+        names = _name_list(holder[_names.encode(layer)], "weight_names", file)
+        groups[layer] = [f"{prefix}{layer}/{name}" for name in names]
+    return groups
+
+
+def _name_list(group: Any, attribute: str, file: File) -> list[str]:
+    """A list that is too long for one attribute is cut into NAME0, NAME1 and so on."""
+    names = []
+    for piece in [attribute] if attribute in group.attrs else (f"{attribute}{number}" for number in count()):
+        if piece not in group.attrs:
+            break
+        stored = group.attrs.get_id(piece)
+        if len(stored.shape or ()) != 1 or stored.shape[0] * stored.dtype.itemsize > file.size():
+            raise CorruptError(f"has a damaged list of {attribute}; copy it again", file=file)
+        names += [_names.decode(name) if isinstance(name, bytes) else str(name) for name in group.attrs[piece]]
+    return names
+
+
+def _read_member(archive: File, member: zipfile.ZipInfo) -> bytes:
+    if member.file_size > limits.HEADER_BYTES:
+        raise UnsupportedError(
+            f"has a {member.filename} beyond the limit of {limits.HEADER_BYTES:,} bytes", file=archive
+        )
+    with archive.open() as reader:
+        return b"".join(span_of(reader, member).pieces(member.filename))
+
+
+def _read_zip(archive: File) -> SavedConfig:
+    texts = {member.filename: partial(_read_member, archive, member) for member in members(archive)}
+    return _from_members(texts, archive)
+
+
+def _read_folder(config: File) -> SavedConfig:
+    texts = {name: partial(file.read_all, limits.HEADER_BYTES) for name, file in folder_members(config.parent).items()}
+    return _from_members(texts, config.parent)
+
+
+def _from_members(texts: Mapping[str, Callable[[], bytes]], model: File) -> SavedConfig:
+    vocabularies = {found[1]: read for name, read in texts.items() if (found := _VOCABULARY.fullmatch(name))}
+    with reading_config(model):
+        version = str(json.loads(texts["metadata.json"]())["keras_version"])
+        return SavedConfig(texts[CONFIG_MEMBER](), version, vocabularies=vocabularies)

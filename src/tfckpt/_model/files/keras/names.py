@@ -1,0 +1,127 @@
+"""The own names of tensors that Keras stores by position, as PATH/vars/N.
+
+A layer's name is an attribute of its group, from Keras 3.6 on. In older files and in tf-keras's, only the config
+has it. A weight's name comes from the config too, or else from the layer's class, which is in the path, and the
+shapes. Where that leaves a doubt, the position stays as the name.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from tfckpt._readers.keras.model import KerasLayer, family
+from tfckpt._readers.keras.weights import LAYER_LISTS, own_places
+from tfckpt._storage.tensors.data import Data
+from tfckpt._storage.tensors.regions import Shape
+
+_POSITIONAL = re.compile(r"(?:(.*)[/\\])?vars/([^/]+)", re.DOTALL)
+_STATISTICS = ("gamma", "beta", "moving_mean", "moving_variance")
+
+
+class VariableGroup(NamedTuple):
+    """The variables of one layer, optimizer or metric."""
+
+    path: str
+    #: In the order of their positions.
+    keys: list[str]
+    tensors: list[Data]
+
+
+class OwnName(NamedTuple):
+    scope: list[str]
+    leaf: str
+    #: The file does not name the layer, so `dense_1` only means the second Dense.
+    by_position: bool = False
+
+    def __str__(self) -> str:
+        return "/".join([*self.scope, self.leaf])
+
+
+def is_positional(keys: Mapping[str, object]) -> bool:
+    """Whether this is the layout of .keras and .weights.h5 files."""
+    return all(map(_POSITIONAL.fullmatch, keys))
+
+
+def groups_of(data: Mapping[str, Data]) -> list[VariableGroup]:
+    keys: dict[str, list[str]] = {}
+    for key in sorted(data, key=lambda key: (len(key), key)):
+        # tf-keras on Windows joins a path with backslashes.
+        path = key.rpartition("/")[0].removesuffix("vars").replace("\\", "/").removesuffix("/")
+        keys.setdefault(path, []).append(key)
+    return [VariableGroup(path, own, [data[key] for key in own]) for path, own in keys.items()]
+
+
+def own_names(groups: list[VariableGroup], recorded: Mapping[str, str], model: KerasLayer | None) -> dict[str, OwnName]:
+    """`recorded` has the `name` attribute of each HDF5 group."""
+    configured = dict(reversed(list(_configured(model, [])))) if model else {}  # a shared layer keeps its first name
+    names = {}
+    for group in groups:
+        scope, guessed = _recorded_scope(group.path, recorded), _leaves(group, recorded)
+        for number, key in enumerate(group.keys):
+            stated = configured.get(key)
+            leaf = guessed[number] if guessed else key.rpartition("/")[2]
+            leaf = stated.leaf if stated and stated.leaf else leaf
+            if scope:
+                names[key] = OwnName(scope, leaf)
+            elif stated:
+                names[key] = stated._replace(leaf=leaf)
+            else:
+                names[key] = _by_path([], group.path, leaf)
+    return names
+
+
+def _by_path(scope: list[str], path: str, leaf: str) -> OwnName:
+    parts = path.split("/") if path else []
+    attributes = [part for part in parts if part not in LAYER_LISTS]
+    return OwnName([*scope, *attributes], leaf, by_position=attributes != parts)
+
+
+def _configured(layer: KerasLayer, scope: list[str]) -> Iterator[tuple[str, OwnName]]:
+    """The leaf is empty for a custom layer's weights."""
+    places = own_places(layer.kind, layer.weights) if layer.built_in else {name: name for name in layer.weights}
+    for name, key in layer.weights.items():
+        leaf = name.rpartition("/")[2] if layer.built_in else ""
+        if layer.release.major == 3 and family(layer.kind) == "DepthwiseConvND":
+            leaf = leaf.removeprefix("depthwise_")
+        depth = places[name].count("/")  # the place is [ATTRIBUTES/]vars/N
+        attributes = key.replace("\\", "/").split("/")[-depth - 1 : -2]
+        yield key, _by_path(scope, "/".join(attributes), leaf)
+    for child in layer.children:
+        yield from _configured(child, [*scope, child.name])
+
+
+def _recorded_scope(path: str, recorded: Mapping[str, str]) -> list[str]:
+    """The names of the layers along the path, if the file has them."""
+    parts = path.split("/") if path else []
+    own = [recorded.get("/".join([*parts[:end], "vars"])) for end in range(1, len(parts) + 1)]
+    return [name for name in own if name] if own and own[-1] else []
+
+
+def _leaves(group: VariableGroup, recorded: Mapping[str, str]) -> tuple[str, ...]:
+    """The names of a layer's variables, in order, or none."""
+    if [key.rpartition("/")[2] for key in group.keys] != [str(number) for number in range(len(group.keys))]:
+        return ()
+    hint = f"{group.path.rpartition('/')[2]} {recorded.get(f'{group.path}/vars', '')}".lower()
+    return _leaves_by_shape(hint, [tensor.shape for tensor in group.tensors])
+
+
+def _leaves_by_shape(hint: str, shapes: list[Shape]) -> tuple[str, ...]:
+    ranks = [len(shape) for shape in shapes]
+    if len(set(shapes)) == 1 and ranks[0] == 1:
+        if len(ranks) == 4:
+            return _STATISTICS if re.search("batch_?norm|bn|norm", hint) else ()
+        # Two variables of a batch norm are its statistics; with three, either gamma or beta is absent.
+        if re.search("batch_?norm", hint):
+            return {2: _STATISTICS[2:], 3: ("0", *_STATISTICS[2:])}.get(len(ranks), ())
+        return _STATISTICS[:2] if len(ranks) == 2 and re.search(r"norm|\bln", hint) else ()
+    if ranks == [2] and re.search("emb", hint) and not hint.startswith(("dense", "einsum_dense")):
+        return ("embeddings",)
+    if len(ranks) in (2, 3) and ranks[0] == ranks[1] > 1:
+        if "cell" in hint:
+            return "kernel", "recurrent_kernel", "bias"
+        return ("depthwise_kernel", "pointwise_kernel", "bias") if ranks[0] > 2 and shapes[1][0] == 1 else ()
+    if len(ranks) == 2 and ranks[0] > ranks[1] > 0:
+        return "kernel", "bias"
+    return ("kernel",) if len(ranks) == 1 and ranks[0] > 1 and re.search("dense|conv", hint) else ()

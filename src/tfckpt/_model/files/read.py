@@ -1,0 +1,161 @@
+"""From a source, as the user gives it, to `Contents`."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+from tfckpt import _names
+from tfckpt._collector import collector_paused
+from tfckpt._lazy import Array, np
+from tfckpt._model.checkpoint import Checkpoint, Contents
+from tfckpt._model.files.borrowed_graph import without_contradicting_graph
+from tfckpt._model.files.downloads import entered
+from tfckpt._model.files.locate import SAVED_MODEL_GRAPHS, Found, locate
+from tfckpt._readers.tensorflow.object_graph import OBJECT_GRAPH_KEY
+from tfckpt._readers.tensorflow.source import GraphSource
+from tfckpt._storage.formats.bundle.reader import Bundle
+from tfckpt._storage.formats.v1 import is_v1, read_v1
+from tfckpt._storage.io.files import File, file_at
+from tfckpt._storage.io.table import Table
+from tfckpt._storage.tensors.batches import each
+from tfckpt._storage.tensors.data import Data, by_key
+from tfckpt._storage.tensors.tensor import Binding
+from tfckpt.errors import NotFoundError, UsageError
+
+Path: TypeAlias = str | os.PathLike[str]
+Source: TypeAlias = Path | Checkpoint
+
+
+def _tensorflow(found: Found) -> Contents:
+    tables = [Table(file) for file in found.tables]
+    graphs = (found.graph.file,) if found.graph else ()
+    if found.kind == "v1" or is_v1(tables[0]):
+        return Contents(read_v1(tables), "v1", found.origin, (*found.tables, *graphs), found.graph)
+    saved_model = found.kind == "saved_model"
+    bundle = Bundle(tables[0], found.origin.child("variables/variables") if saved_model else found.origin)
+    kind = found.kind if saved_model or OBJECT_GRAPH_KEY not in bundle.data else "object"
+    files = (*(shard.file for shard in bundle.shards), bundle.index)
+    return Contents(bundle.data, kind, found.origin, (*files, *graphs), found.graph, bundle_files=files)
+
+
+def _frozen(found: Found) -> Contents:
+    assert found.graph is not None
+    file = found.graph.file
+    data = found.graph.network.constants()
+    # The integers and scalars of a graph are its shapes, axes and rates.
+    learned = {name for name, t in data.items() if t.shape and (t.dtype.kind == "float" or t.dtype.itemsize == 1)}
+    roles = {name: Binding("weight" if name in learned else "other") for name in data}
+    return Contents(by_key(data), "frozen_graph", found.origin, (file,), found.graph, roles)
+
+
+def read_found(found: Found) -> Contents:
+    if found.graph:
+        found.graph.file.pin()  # it is read only when it is needed
+    if found.tables:
+        return _tensorflow(found)
+    if found.kind == "frozen_graph":
+        return _frozen(found)
+    if found.kind == "graph" and found.graph:
+        return Contents({}, "graph", found.origin, (found.graph.file,), found.graph)
+    from tfckpt._model.files.foreign import read_foreign
+
+    return read_foreign(found.kind, found.origin)
+
+
+def graph_at(place: File) -> GraphSource:
+    """The graph that the user supplied: a graph file, a SavedModel or a checkpoint that has one."""
+    place = entered(place)
+    names = [place, place.plus(".meta"), *(place.child(name) for name in SAVED_MODEL_GRAPHS)]
+    file = next((file for file in names if file.is_file() and not file.name.endswith(".index")), None)
+    source = GraphSource(file) if file else locate(place).graph
+    if source is None:
+        raise NotFoundError("has no graph; name a .meta, a .pbtxt, a .pb or a SavedModel", file=place)
+    return source
+
+
+def contents_of(
+    source: Source, storage_options: Mapping[str, Any] | None = None, *, weights: bool = True, graph: bool = True
+) -> Contents:
+    """With `weights` false, a graph whose checkpoint is absent will do. With `graph` false, none is needed."""
+    if storage_options and not isinstance(storage_options, Mapping):
+        raise UsageError(f"storage_options must be a mapping, not {storage_options!r}; to choose tensors, use select")
+    if isinstance(source, Checkpoint):
+        contents = source._contents
+    elif source == "":
+        raise NotFoundError("the path of the checkpoint is empty; write '.' for the current directory")
+    else:
+        contents = read_found(locate(file_at(source, storage_options)))
+        contents = without_contradicting_graph(contents) if graph else contents
+    if weights and contents.format == "graph":
+        raise NotFoundError(
+            "is only a graph: its weights are in a .index and .data files, which are not beside it. "
+            "`tfckpt graph` can describe it, and `tfckpt repair` can rebuild a lost .index",
+            file=contents.origin,
+        )
+    return contents
+
+
+def open(
+    source: Source, storage_options: Mapping[str, Any] | None = None, *, graph: Path | None = None, weights: bool = True
+) -> Checkpoint:
+    """Open a checkpoint by its prefix, its directory, its archive or any of its files. No values are read yet.
+
+    `storage_options` go to fsspec for a URL. `graph` supplies a graph that lies elsewhere. With `weights`
+    false, a graph whose checkpoint is absent opens too, with no tensors.
+    """
+    contents = contents_of(source, storage_options, weights=weights, graph=graph is None)
+    if graph is not None:
+        supplied = graph_at(file_at(graph, storage_options))
+        supplied.file.pin()
+        contents = replace(contents, graph_source=supplied, files=(*contents.files, supplied.file))
+    return source if isinstance(source, Checkpoint) and graph is None else Checkpoint(contents)
+
+
+def without_variants(data: Mapping[str, Data]) -> Mapping[str, Data]:
+    """The tensors that have a NumPy form. The caller's caller is warned of the others."""
+    left = [key for key, tensor in data.items() if tensor.dtype.kind == "opaque"]
+    if not left:
+        return data
+    warnings.warn(f"left out {_names.quoted(left)}: variants have no NumPy form", stacklevel=3)
+    return {key: tensor for key, tensor in data.items() if tensor.dtype.kind != "opaque"}
+
+
+def _load(data: Data) -> Array:
+    return data.load()
+
+
+def _load_batch(batch: list[Data], pieces: list[bytearray]) -> list[Array]:
+    arrays, array, dtype = [], np.ndarray, None
+    for data, raw in zip(batch, pieces, strict=True):
+        if data.dtype is not dtype:
+            dtype, numpy_dtype = data.dtype, data.dtype.numpy
+        arrays.append(array(data.shape, numpy_dtype, raw))
+    return arrays
+
+
+def load(
+    source: Source,
+    patterns: str | Iterable[str] | None = None,
+    *,
+    storage_options: Mapping[str, Any] | None = None,
+) -> dict[str, Array]:
+    """The tensors as writable, checksummed NumPy arrays. Variants are left out, with a warning.
+
+    `load(path)` reads every tensor. `load(path, ["fc1/*"])` reads those that match the names, scopes or globs.
+    `storage_options` go to fsspec for a URL.
+    """
+    if isinstance(patterns, Mapping):
+        raise UsageError("the second argument chooses tensors; pass a store's options as storage_options=")
+    with collector_paused():
+        contents = contents_of(source, storage_options, graph=False)
+        data = contents.data
+        if patterns is not None:
+            data = {key: data[key] for key in contents.select(_names.listed(patterns))}
+        wanted = without_variants(data)
+        arrays = dict(zip(wanted, each(_load, list(wanted.values()), "Reading", shortcut=_load_batch), strict=True))
+        del contents, data, wanted  # or the collector would go through them all when it resumes
+    return arrays

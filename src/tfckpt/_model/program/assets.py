@@ -1,0 +1,83 @@
+"""The files that a graph names. Their paths are from its author's machine, so the loader has to supply new ones."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+
+from tfckpt._analysis.named_files import named_files, path_in, written_paths
+from tfckpt._graph.graph import Graph, Node
+from tfckpt._graph.network import Network
+from tfckpt._graph.rewrite import Rewriter, rewrite
+from tfckpt._lazy import Array
+from tfckpt._model.checkpoint import Contents
+from tfckpt._storage.io.files import File, LocalFile
+from tfckpt._storage.io.model_folder import ModelFolder, local_path
+from tfckpt._storage.tensors.data import InMemory, strings
+from tfckpt._storage.tensors.dtypes import STRING
+
+
+def path_attributes(path: str) -> dict[str, object]:
+    """Those of a constant that holds the path."""
+    return {"dtype": STRING, "value": InMemory(strings([os.fsencode(path)], ()))}
+
+
+def _local_copy(file: File, folder: str) -> str:
+    path = os.path.join(folder, file.name)
+    if file.is_file():
+        os.makedirs(folder, exist_ok=True)
+        with file.open() as reader, open(path, "wb") as out:
+            out.writelines(reader.pieces(0, reader.size))
+    return path
+
+
+def with_own_files(contents: Contents, network: Network, scratch: str | None) -> Network:
+    """Each node that names a file of the model becomes a constant with its path. Any not on disk go to `scratch`."""
+    if contents.graph_source is None:
+        return network
+    files = named_files(network, ModelFolder(contents.graph_source.file, contents.origin))
+    paths = {file: file.path for file in files.values()}
+    folders = list(dict.fromkeys(file.parent for file in paths))  # some ops look beside the file that they are given
+    for file in paths:
+        if scratch is not None and not file.on_disk:
+            paths[file] = _local_copy(file, os.path.join(scratch, str(folders.index(file.parent))))
+
+    def bind(rewriter: Rewriter, node: Node) -> bool:
+        if node.name in files:
+            rewriter.copy(node, op="Const", inputs=(), attrs=path_attributes(paths[files[node.name]])).after = ()
+        return node.name in files
+
+    return network.with_graph(rewrite(network.graph, bind)) if files else network
+
+
+class OwnFiles:
+    """What a graph may read without being trusted: the model's own files, and those that the user named."""
+
+    def __init__(self, contents: Contents, graph: Graph, fixed: Iterable[Array]) -> None:
+        """`graph` is from `with_own_files`, and `fixed` are the values that the user gave to its inputs."""
+        self._source = source = contents.graph_source
+        self.folder = ModelFolder(source.file, contents.origin) if source else None
+        self._given = {os.fsdecode(item) for array in fixed if array.dtype == object for item in array.flat}
+        #: By the path that the loader supplied for it, each file that the graph names.
+        self.supplied: dict[str, File] = {}
+        for name, file in named_files(source.network, self.folder).items() if source and self.folder else ():
+            if name in graph.nodes and (path := path_in(graph.nodes[name])):
+                self.supplied[path] = file
+
+    def may_read(self, path: str, is_pattern: bool = False) -> bool:
+        if self.folder is None or path in self._given:
+            return path in self._given
+        if path in self.supplied and not is_pattern:
+            return self.folder.holds(self.supplied[path])
+        return self.folder.covers(path, is_pattern)
+
+    def file_at(self, path: str, trusted: bool) -> File | None:
+        """The file to read for a path that the graph has computed. Only a `trusted` graph may name any."""
+        if "\0" not in path and (trusted or self.may_read(path)):
+            file = self.supplied.get(path) or LocalFile(local_path(path))
+            if file.is_file():
+                return file
+        if self._source is None or self.folder is None:
+            return None
+        # A path may come from the checkpoint, where the loader has not seen it.
+        return self.folder.find([path, *written_paths(self._source.network.graph).values()]).get(path)

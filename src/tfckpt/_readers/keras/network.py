@@ -1,0 +1,110 @@
+"""A Keras model as a graph of TensorFlow ops, as `predict` runs it.
+
+The ops of a layer are in a scope of its name, and the node that has just the layer's name gives its outputs. Each
+node's `origin` is its `KerasLayer`. Dropout is an Identity with the attribute `_dropout_rate`.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from tfckpt._graph.graph import Graph, Value, ancestors
+from tfckpt._graph.network import Network, Saved, Signature
+from tfckpt._readers.keras import layers, operations  # noqa: F401 - importing a family registers its translations
+from tfckpt._readers.keras.builder import FLOAT32, LayerBuilder, Shared, dtype_named, integers
+from tfckpt._readers.keras.calls import call_model, values_in
+from tfckpt._readers.keras.masked_steps import refuse_doubtful_steps
+from tfckpt._readers.keras.model import KerasLayer, Ref, flatten, mapped, refs
+from tfckpt._readers.keras.source import KerasSource, reading_config
+from tfckpt._storage.io import limits
+from tfckpt._storage.tensors.data import Data
+from tfckpt.errors import UnsupportedError
+
+SIGNATURE = "serving_default"
+
+
+class KerasNetwork(Network):
+    def __init__(self, source: KerasSource, data: Mapping[str, Data], *, inference: bool = False) -> None:
+        """`data` has the file's tensors. `inference` switches off the calls that have `training=True`."""
+        super().__init__("keras", Graph("", source.file))
+        self._source, self._data = source, data
+        self.model = model = source.read(data)
+        self.keras_version = source.saved.version
+        if model.wiring is None:
+            raise UnsupportedError(
+                f"holds a model of the class {model.kind}, whose layers are joined by Python code that is not in the "
+                "file; export a SavedModel from that code, and give tfckpt the SavedModel",
+                file=source.file,
+            )
+        shared = Shared(self.graph, data, dict(reversed(list(_weight_names(model, "")))), inference)
+        build = LayerBuilder(self.graph, "", model, shared)
+        with reading_config(source.file):
+            by_name = {layer.name: layer for layer in model.children}
+            inputs = mapped(model.wiring.inputs, Ref, lambda ref: _placeholder(build, by_name[ref.layer]))
+            shared.has_fixed_batch = any(value.shape and value.shape[0] for value in values_in(inputs))
+            outputs = build.trace.outputs = call_model(build, inputs)
+            refuse_doubtful_steps(build.trace)
+            signature = Signature(_keyed(model.wiring.inputs, inputs), _keyed(model.wiring.outputs, outputs))
+        for layer in model.walk():  # a few are not needed for inference
+            for key in layer.weights.values():
+                LayerBuilder(self.graph, "", layer, shared).variable_for(key)
+        handles = {key: value.node.inputs[0] for key, value in shared.variables.items()}
+        _keep_only(self.graph, [*values_in([inputs, outputs]), *handles.values()])
+        self.signatures, self.layer_classes = {SIGNATURE: signature}, shared.classes
+        self.trace, self.masks = build.trace, shared.masks
+        self.saved = [Saved(key, None, handle.node, handle, None) for key, handle in handles.items()]
+
+    def for_inference(self) -> Network:
+        if not any(call.training or call.by_batch for call in self.trace.walk()):
+            return self
+        return KerasNetwork(self._source, self._data, inference=True)
+
+
+def _weight_names(layer: KerasLayer, scope: str) -> Iterator[tuple[str, str]]:
+    yield from ((key, scope + name) for name, key in layer.weights.items())
+    for child in layer.children:
+        yield from _weight_names(child, f"{scope}{child.name}/")
+
+
+def _placeholder(build: LayerBuilder, layer: KerasLayer) -> Value:
+    stated = layer.options.get("batch_input_shape")
+    shape = None if stated is None else tuple(None if size is None else integers([size])[0] for size in stated)
+    if shape is not None and (len(shape) > limits.RANK or any(size < 0 for size in shape if size)):
+        raise ValueError(f"the input {layer.name!r} has an impossible shape")
+    if shape and shape[0] != 1 and _has_its_first_batch(build.layer, layer):
+        shape = (None, *shape[1:])
+    own = LayerBuilder(build.graph, "", layer, build.shared)
+    return own.placeholder(layer.name, dtype_named(layer.options.get("dtype")) or FLOAT32, shape)
+
+
+def _has_its_first_batch(model: KerasLayer, source: KerasLayer) -> bool:
+    """A Sequential without an input makes one from the first batch that it sees, and still takes any other size."""
+    first = model.children[1:2]
+    if model.kind != "Sequential" or not first or any(part.options.get("stateful") for part in model.walk()):
+        return False
+    is_unnamed = source.name == f"{first[0].name}_input" or bool(re.fullmatch(r"input_layer(_\d+)?", source.name))
+    return is_unnamed and "batch_input_shape" not in first[0].options
+
+
+def _keyed(places: Any, values: Any) -> dict[str, str]:
+    """Each value under its Keras name: its key if the model has a dict, and otherwise its layer's name."""
+    found = values_in(values)
+    names = [ref.layer for ref in refs(places)]
+    if isinstance(values, dict) and len(values) == len(flatten(values)):
+        names = sorted(values)
+    keyed: dict[str, str] = {}
+    for name, value in zip(names * len(found) if len(names) == 1 else names, found, strict=False):
+        key, number = name, 0
+        while key in keyed or (number and key in names):
+            number += 1
+            key = f"{name}_{number}"
+        keyed[key] = value.name
+    return keyed
+
+
+def _keep_only(graph: Graph, ends: list[Value]) -> None:
+    """Drop the masks that no layer reads, and what was built for a layer before it turned out to be opaque."""
+    wanted = ancestors(value.node for value in ends)
+    graph.nodes = {name: node for name, node in graph.nodes.items() if node in wanted}

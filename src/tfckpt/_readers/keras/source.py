@@ -1,0 +1,120 @@
+"""Where a Keras model's config comes from. A source pickles, and costs nothing until its model is asked for."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from tfckpt._readers.keras.config import read_model
+from tfckpt._readers.keras.model import KerasLayer
+from tfckpt._readers.keras.releases import Release
+from tfckpt._readers.keras.weights import bind_by_path, bind_listed, bind_vocabularies
+from tfckpt._storage.io.files import File
+from tfckpt.errors import CorruptError, EditError, Error
+
+#: The group of an .h5 file that holds a group for each layer.
+LAYERS_GROUP = "model_weights"
+#: What JSON of the wrong form makes plain Python code raise.
+MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError, StopIteration)
+
+
+class SavedConfig(NamedTuple):
+    """What a file says about its model."""
+
+    config: str | bytes
+    version: str
+    backend: str = ""
+    #: For an .h5 file, the keys of each layer of the outermost model, in the file's order.
+    groups: Mapping[str, Sequence[str]] | None = None
+    #: The JSON of the loss, the metrics and the optimizer, for an .h5 file that has them.
+    training: str | None = None
+    #: For an .h5 file, the keys of the optimizer's state, in the file's order.
+    state: Sequence[str] = ()
+    #: For a .keras file, a way to read each vocabulary, by the path of its layer.
+    vocabularies: Mapping[str, Callable[[], bytes]] = {}
+
+
+@contextmanager
+def reading_config(file: object) -> Iterator[None]:
+    """Whatever a malformed config causes inside the block becomes a CorruptError."""
+    try:
+        yield
+    except Error:
+        raise
+    except MALFORMED as error:
+        detail = f"{error} is missing" if isinstance(error, KeyError) else str(error)
+        cause = f"has a Keras config that cannot be read ({detail[:200]}); save the model again from Keras"
+        raise CorruptError(cause, file=file) from None
+
+
+class Edits(NamedTuple):
+    """How an edited model differs from the file that it was read from."""
+
+    saved: SavedConfig
+    #: The path in that file of each tensor that has been given another key.
+    origins: Mapping[str, str]
+    #: For a .keras file, the new name of each renamed layer, by the path that its group has now.
+    names: Mapping[str, str]
+    #: Applied in turn. Each gives some paths, with all that is below them, a new path, or None to leave them out.
+    moves: tuple[Mapping[str, str | None], ...]
+
+
+@dataclass(frozen=True, eq=False)
+class KerasSource:
+    """The config of a Keras file, or of an edited model that started as that file."""
+
+    file: File
+    load: Callable[[File], SavedConfig]
+    edits: Edits | None = None
+    #: Why the config does not describe the tensors any more, after an edit that it could not follow.
+    outdated: str | None = None
+
+    @cached_property
+    def saved(self) -> SavedConfig:
+        return self.edits.saved if self.edits else self.load(self.file)
+
+    def json(self) -> Any:
+        """A new copy of the config as it is stored."""
+        if self.outdated:
+            raise EditError(self.outdated, file=self.file)
+        with reading_config(self.file):
+            return json.loads(self.saved.config)
+
+    def origin(self, key: str) -> str:
+        return self.edits.origins.get(key, key) if self.edits else key
+
+    def moved(self, path: str) -> str | None:
+        """Where a group, a dataset or an asset of the file that was read belongs now."""
+        for moves in self.edits.moves if self.edits else ():
+            ends = (end for end in range(len(path), 0, -1) if path[end : end + 1] in ("", "/", "\\"))
+            end = next((end for end in ends if path[:end] in moves), None)
+            if end is not None:
+                if (new := moves[path[:end]]) is None:
+                    return None
+                path = new + path[end:]
+        return path
+
+    def place(self, key: str) -> str:
+        """The path of a tensor in the Keras file that this model is written to."""
+        return self.moved(self.origin(key)) or key
+
+    def read(self, keys: Collection[str]) -> KerasLayer:
+        """The model, with each layer's weights looked for among these keys."""
+        saved, placed = self.saved, {self.place(key): key for key in keys}
+        release = Release.parse(saved.version, saved.backend)
+        with reading_config(self.file):
+            model = read_model(self.json(), release)
+            if saved.groups is None:
+                bind_by_path(model, placed)
+                vocabularies = {self.moved(path): read for path, read in saved.vocabularies.items()}
+                bind_vocabularies(model, vocabularies, placed)
+            else:
+                present = {name: [path for path in group if path in placed] for name, group in saved.groups.items()}
+                bind_listed(model, present)
+            for layer in model.walk():
+                layer.weights = {name: placed[path] for name, path in layer.weights.items()}
+        return model

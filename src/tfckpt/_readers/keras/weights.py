@@ -1,0 +1,285 @@
+"""Finding each layer's weights among a file's tensors.
+
+.h5     One group for each layer of the outermost model, with a list of its weights. A nested model has one list.
+.keras  PATH/vars/N. PATH has attribute names, and for a list of layers their classes: layers/dense_1/vars/0.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+
+from tfckpt._readers.keras.catalog import LOOKUPS, is_trained, weight_names
+from tfckpt._readers.keras.config import OPERATION
+from tfckpt._readers.keras.model import KerasLayer, family
+
+Slot = tuple[KerasLayer, str]
+#: Where different releases keep a model's layers.
+LAYER_LISTS = ("layers", "_layers", "_layer_checkpoint_dependencies", "_operations", "_pipeline_layers")
+#: The attributes in which Keras 2's attention keeps its layers. Keras 3 saves them without the underscore.
+PROJECTIONS = ("_query_dense", "_key_dense", "_value_dense", "_output_dense")
+_WITH_CELL = ("SimpleRNN", "GRU", "LSTM", "ConvLSTMND")
+_RENAMED = {"attention_output": "output_dense"}
+#: A weight's name in the file is evidence of its place only if it is one of these.
+_TELLING = frozenset({"kernel", "recurrent_kernel", "bias", "gamma", "beta", "moving_mean", "moving_variance"})
+
+
+def variable_names(model: KerasLayer) -> dict[str, str]:
+    """A name such as `encoder/dense/kernel` for each key of a built-in layer."""
+
+    def names(layer: KerasLayer, scope: str) -> Iterator[tuple[str, str]]:
+        if layer.built_in:
+            yield from ((key, scope + name) for name, key in layer.weights.items())
+        for child in layer.children:
+            yield from names(child, f"{scope}{child.name}/")
+
+    return dict(reversed(list(names(model, ""))))  # a shared weight takes its first name
+
+
+def _slots(layer: KerasLayer) -> list[Slot]:
+    return [(part, name) for part in layer.walk() for name in weight_names(part)]
+
+
+def _give_up(layer: KerasLayer, found: int) -> None:
+    for part in layer.walk():
+        if weight_names(part):
+            part.problem = f"should have {len(_slots(layer))} weights, but the file has {found} for {layer.name!r}"
+
+
+# .h5
+
+
+def bind_listed(model: KerasLayer, groups: Mapping[str, Sequence[str]]) -> None:
+    """`groups` has the keys of each layer of the outermost model, all in the file's order."""
+    names = {layer.name for layer in model.children}
+    # Old configs give a nested Sequential no name. Keras itself goes by order.
+    unnamed = [layer for layer in model.children if layer.name not in groups and _slots(layer)]
+    spare = [keys for name, keys in groups.items() if keys and name not in names]
+    by_order = dict(zip(unnamed, spare, strict=True)) if len(unnamed) == len(spare) else {}
+    for layer in model.children:
+        _bind_list(layer, list(by_order.get(layer) or groups.get(layer.name, ())))
+
+
+def _bind_list(layer: KerasLayer, keys: list[str]) -> None:
+    own = weight_names(layer)
+    if not layer.built_in:
+        layer.weights = {str(number): key for number, key in enumerate(keys)}
+    elif layer.wiring or layer.kind == "Pipeline":
+        _bind_nested_model(layer, keys)
+    elif len(layer.children) == 1 and not own:
+        _bind_list(layer.children[0], keys)
+    elif layer.kind == "Bidirectional" and not all(child.built_in for child in layer.children):
+        _bind_list(layer.children[0], keys[: len(keys) // 2])
+        _bind_list(layer.children[1], keys[len(keys) // 2 :])
+    elif not _bind_in_order(layer, keys):
+        _give_up(layer, len(keys))
+
+
+def _members(model: KerasLayer) -> Iterator[KerasLayer]:
+    """The layers of a model and of the models within it."""
+    for layer in model.children:
+        yield from _members(layer) if layer.wiring else [layer]
+
+
+def _bind_nested_model(model: KerasLayer, keys: list[str]) -> None:
+    """By the scopes in the weights' names where they all fit, since releases disagree about the order."""
+    members = list(_members(model))
+    shares: dict[str | None, list[str]] = {layer.name: [] for layer in members}
+    for key in keys:
+        # The key is model_weights/GROUP/SCOPES/WEIGHT, and a layer's own name may have slashes.
+        parts = key.split("/")[2:-1]
+        scopes = ("/".join(parts[start:end]) for end in range(len(parts), 0, -1) for start in range(end))
+        shares.setdefault(next((scope for scope in scopes if scope in shares), None), []).append(key)
+    unknown = [layer for layer in members if not all(part.built_in for part in layer.walk())]
+    all_fit = all(len(shares[layer.name]) == len(_slots(layer)) for layer in members if layer not in unknown)
+    by_name = members if all_fit and (unknown or None not in shares) else unknown
+    for layer in by_name:
+        _bind_list(layer, shares[layer.name])
+    taken = {key for layer in by_name for key in shares[layer.name]}
+    if by_name is not members and not _bind_in_order(model, [key for key in keys if key not in taken]):
+        _give_up(model, len(keys))
+
+
+def _trained_first(layer: KerasLayer) -> tuple[list[Slot], list[Slot]]:
+    own = weight_names(layer)
+    trained = [(layer, name) for name in own if is_trained(name)]
+    rest = [(layer, name) for name in own if not is_trained(name)]
+    for child in layer.children:
+        child_trained, child_rest = _trained_first(child)
+        trained += child_trained
+        rest += child_rest
+    return (trained, rest) if layer.trainable else ([], trained + rest)
+
+
+def saved_order(layer: KerasLayer) -> list[Slot]:
+    """The order of most releases: the trainable weights, and then the others."""
+    trained, rest = _trained_first(layer)
+    return trained + rest
+
+
+def _bind_in_order(layer: KerasLayer, keys: list[str]) -> bool:
+    leaves = [re.sub(r"(_\d+)?(:\d+)?$", "", key.rpartition("/")[2]) for key in keys]
+    for order in (saved_order(layer), _slots(layer)):
+        slots = [(part, name) for part, name in order if name not in part.weights]
+        if len(slots) != len(keys):
+            return False
+        pairs = zip(slots, leaves, strict=True)
+        if all(name == leaf or not {name, leaf} <= _TELLING for (_, name), leaf in pairs):
+            for (part, name), key in zip(slots, keys, strict=True):
+                part.weights[name] = key
+            return True
+    return False
+
+
+# .keras
+
+
+def snake_case(name: str) -> str:
+    """A class's name as Keras writes it in a path: `Conv2DTranspose` is `conv2d_transpose`."""
+    return re.sub(r"(?<=.)(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])", "_", re.sub(r"\W", "", name)).lower()
+
+
+def list_names(classes: Iterable[str]) -> list[str]:
+    """The groups that Keras makes for a list of layers of these classes."""
+    seen: Counter[str] = Counter()
+    names = []
+    for name in map(snake_case, classes):
+        names.append(f"{name}_{seen[name]}" if seen[name] else name)
+        seen[name] += 1
+    return names
+
+
+def with_groups(layers: Iterable[KerasLayer]) -> Iterator[tuple[KerasLayer, str]]:
+    """A model's layers, each with its group in the file of the release that saved them.
+
+    A layer's `group` and `weights` bear on the next name, so they must be bound before that is asked for.
+    """
+    seen: Counter[str] = Counter()
+    for layer in layers:
+        if layer.kind not in (OPERATION, "InputLayer"):
+            name = _class_in_path(layer)
+            yield layer, f"{name}_{seen[name]}" if seen[name] else name
+            seen[name] += _times_counted(layer)
+
+
+def _class_in_path(layer: KerasLayer) -> str:
+    return snake_case(layer.stored["class_name"].rpartition(">")[2])
+
+
+def _times_counted(layer: KerasLayer) -> int:
+    """Keras 2.12 and 2.13 list a model's layer twice if it has weights, so they write dense, dense_2, dense_4."""
+    if layer.release.major == 3:
+        return 1
+    if layer.release.version >= (2, 14):
+        return 0 if layer.group is None else 1  # a shared layer that was saved already
+    return 2 if any(map(_has_weights, layer.walk())) else 1
+
+
+def _has_weights(layer: KerasLayer) -> bool:
+    """To Keras 2, a vocabulary that is learned from data is a weight."""
+    learns_vocabulary = layer.kind in LOOKUPS and not layer.stored["config"].get("vocabulary")
+    return bool(layer.weights or weight_names(layer) or learns_vocabulary)
+
+
+def own_places(kind: str, names: Iterable[str]) -> dict[str, str]:
+    """Where a built-in layer's weights are, below the layer's own path."""
+    counts: Counter[str] = Counter()
+    if kind == "SpectralNormalization":
+        counts[""] = 1  # it first repeats its layer's kernel
+    places = {}
+    for name in names:
+        part = name.rpartition("/")[0]
+        group = _RENAMED.get(part, f"{part}_dense") + "/" if part else "cell/" * (family(kind) in _WITH_CELL)
+        places[name] = f"{group}vars/{counts[group]}"
+        counts[group] += 1
+    return places
+
+
+def _first_uses(model: KerasLayer) -> dict[KerasLayer, KerasLayer]:
+    """For each later entry of a layer that two models share, the first. Only that one is saved."""
+    entries: dict[tuple[object, str], list[KerasLayer]] = {}
+    for layer in model.walk():
+        entries.setdefault((layer.stored.get("shared_object_id"), layer.name), []).append(layer)
+    first: dict[KerasLayer, KerasLayer] = {}
+    for (identity, name), layers in entries.items():
+        if identity is not None:
+            # A Sequential copies its entries before Keras finds that one is shared, so that one lacks the id.
+            unmarked = entries.get((None, name), [])
+            lost_its_twin = len(layers) == len(unmarked) == 1 and unmarked[0].kind == layers[0].kind
+            first |= dict.fromkeys(layers, unmarked[0] if lost_its_twin else layers[0])
+    return first
+
+
+class _PathBinder:
+    def __init__(self, model: KerasLayer, keys: Iterable[str]) -> None:
+        # tf-keras on Windows joins a path with backslashes.
+        self.keys = {key.replace("\\", "/"): key for key in keys}
+        self.below: dict[str, list[str]] = {}
+        for path in self.keys:
+            for slash in re.finditer("/", path):
+                self.below.setdefault(path[: slash.end()], []).append(path)
+        self.first_uses = _first_uses(model)
+
+    def bind(self, layer: KerasLayer, prefix: str) -> None:
+        first = self.first_uses.get(layer, layer)
+        layer.group = prefix.removesuffix("/") if first is layer else None
+        if first is not layer:
+            for part, original in zip(layer.walk(), first.walk(), strict=True):
+                part.weights, part.problem = original.weights, original.problem
+        elif layer.built_in:
+            self._bind_own(layer, prefix)
+            if layer.wiring or layer.kind == "Pipeline":
+                self._bind_layers(layer, prefix)
+            else:
+                for child, place in zip(layer.children, _part_places(layer), strict=True):
+                    self.bind(child, prefix + place)
+        else:
+            layer.weights = {path.removeprefix(prefix): self.keys[path] for path in self.below.get(prefix, ())}
+
+    def _bind_own(self, layer: KerasLayer, prefix: str) -> None:
+        for name, place in own_places(layer.kind, weight_names(layer)).items():
+            if key := self.keys.get(prefix + place) or self.keys.get(f"{prefix}_{place}"):
+                layer.weights[name] = key
+            else:
+                layer.problem = f"has no {name} in the file, which should be at {prefix}{place}"
+
+    def _bind_layers(self, model: KerasLayer, prefix: str) -> None:
+        holder = next((path for name in LAYER_LISTS if (path := f"{prefix}{name}/") in self.below), f"{prefix}layers/")
+        unclaimed = {path.removeprefix(holder).partition("/")[0] for path in self.below.get(holder, ())}
+        lacking = set()
+        for layer, group in with_groups(model.children):
+            self.bind(layer, f"{holder}{group}/")
+            if group not in unclaimed and layer.group:
+                lacking.add(_class_in_path(layer))
+            unclaimed.discard(group)
+        # With a group too many and another missing, the file is numbered in some other way, and no place is sure.
+        misnumbered = {name: group for group in sorted(unclaimed) if (name := re.sub(r"_\d+$", "", group)) in lacking}
+        for layer in model.children:
+            if stray := misnumbered.get(_class_in_path(layer)):
+                for part in layer.walk():
+                    part.weights = {}
+                    part.problem = f"has no sure place in the file, whose group {holder}{stray} belongs to no layer"
+
+
+def _part_places(layer: KerasLayer) -> list[str]:
+    """Where the layers within a wrapper or a recurrent layer are, below its own path."""
+    if layer.kind == "Bidirectional":
+        return ["forward_layer/", "backward_layer/"]
+    if layer.kind == "StackedRNNCells":
+        return [f"cells/{name}/" for name in list_names(map(_class_in_path, layer.children))]
+    return ["cell/" if layer.kind == "RNN" else "layer/"] * len(layer.children)
+
+
+def bind_by_path(model: KerasLayer, keys: Iterable[str]) -> None:
+    _PathBinder(model, keys).bind(model, "")
+
+
+def bind_vocabularies(model: KerasLayer, texts: Mapping[str | None, Callable[[], bytes]], keys: Container[str]) -> None:
+    """A vocabulary that a layer learned from data is a text file, with a line for each token."""
+    for layer in model.walk():
+        if layer.built_in and layer.kind in LOOKUPS and layer.group in texts and not layer.options.get("vocabulary"):
+            lines = texts[layer.group]().decode(errors="replace").replace("\r\n", "\n").split("\n")
+            layer.options["vocabulary"] = list(map(int, lines)) if layer.kind == "IntegerLookup" else lines
+            if (key := f"{layer.group}/vars/idf_weights") in keys:
+                layer.weights["idf_weights"] = key

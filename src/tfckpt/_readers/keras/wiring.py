@@ -1,0 +1,157 @@
+"""Which tensors each layer of a model is called on.
+
+Keras 1, 2  inbound_nodes: [[[layer, call, output, kwargs], ...], ...]; a tensor in kwargs is [layer, call, output]
+Keras 3     inbound_nodes: [{"args": ..., "kwargs": ...}, ...]; a tensor is a `__keras_tensor__` with a keras_history
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from graphlib import TopologicalSorter
+from typing import Any
+
+from tfckpt._lazy import np
+from tfckpt._readers.keras.model import MODELS, Call, KerasLayer, Ref, Wiring, mapped, refs
+from tfckpt._storage.tensors.dtypes import BY_NAME
+
+_CONSTANT = "_CONSTANT_VALUE"
+#: Their first argument is saved as it was given. Any other layer's single tensor is saved in a list.
+_OP_LAYERS = ("TFOpLambda", "SlicingOpLambda", "InstanceProperty", "InstanceMethod", "ClassMethod")
+
+
+def decode(value: Any) -> Any:
+    """A JSON value without the tags that Keras puts on tuples, arrays, slices and tensors."""
+    if isinstance(value, list):
+        return [decode(item) for item in value]
+    if isinstance(value, str):
+        return value.encode(errors="replace").decode()  # JSON can spell half a character, which protobuf refuses
+    if not isinstance(value, dict):
+        return value
+    match value.get("class_name"):
+        case "__tuple__" | "TensorShape" if "items" in value:
+            return decode(value["items"])
+        case "__tuple__" | "__tensor__" | "__numpy__" | "__bytes__":
+            inner = value["config"]
+            return decode(inner["value"] if isinstance(inner, dict) else inner)
+        case "ndarray" | "__ndarray__" if "value" in value:
+            return value["value"]
+        case "__ellipsis__":
+            return ...
+        case "__slice__":
+            return slice(*(decode(value["config"][part]) for part in ("start", "stop", "step")))
+        case "__keras_tensor__":
+            about = value["config"]
+            layer, call, output = decode(about["keras_history"])
+            return Ref(layer, call, output, about.get("dtype"), tuple(decode(about["shape"])) or None)
+    if value.keys() == {"type", "value"}:  # a NumPy array, in Keras 2.0 to 2.2
+        return value["value"]
+    return {key: decode(item) for key, item in value.items()}
+
+
+def _is_tensor(value: Any) -> bool:
+    is_entry = isinstance(value, list) and len(value) in (3, 4)
+    return is_entry and isinstance(value[0], str) and isinstance(value[1], int)
+
+
+def _with_refs(value: Any) -> Any:
+    if _is_tensor(value):
+        return value[2] if value[0] == _CONSTANT else Ref(*value[:3])
+    if isinstance(value, list):
+        return [_with_refs(item) for item in value]
+    if isinstance(value, dict) and value.keys() == {"start", "stop", "step"}:
+        return slice(*(_with_refs(value[part]) for part in ("start", "stop", "step")))
+    if isinstance(value, dict):
+        return {key: _with_refs(item) for key, item in value.items()}
+    return value
+
+
+def _argument(stored: Any) -> Any:
+    """An array keeps its dtype, which takes part in the dtype of Keras 3's result."""
+    value = decode(stored)
+    if isinstance(stored, dict) and stored.get("class_name") in ("__numpy__", "__tensor__"):
+        dtype = BY_NAME.get(stored["config"].get("dtype"))
+        if dtype and dtype.in_numpy and dtype.kind in ("bool", "int", "float"):
+            return np.array(value, dtype.numpy)
+    return value
+
+
+def _call(layer: KerasLayer, number: int, node: Any) -> Call:
+    if isinstance(node, dict) and node.keys() == {"args", "kwargs"}:
+        return Call(layer, number, [_argument(item) for item in node["args"]], dict(decode(node["kwargs"])))
+    node = decode(node)
+    first = node
+    while not _is_tensor(first):  # every tensor of the first argument repeats the other arguments
+        first = next(iter(first.values())) if isinstance(first, dict) else list.__getitem__(first, 0)
+    kwargs = {name: _with_refs(value) for name, value in first[3].items()} if first[3:] and first[3] else {}
+    inputs = _with_refs(node)
+    if isinstance(inputs, list) and len(inputs) == 1 and layer.kind not in _OP_LAYERS:
+        inputs = inputs[0]
+    return Call(layer, number, [inputs], kwargs)
+
+
+def functional_wiring(model: KerasLayer) -> Wiring:
+    layers = {layer.name: layer for layer in model.children}
+    if len(layers) < len(model.children):
+        raise ValueError(f"two layers of {model.name!r} have one name")
+    calls = [
+        _call(layer, number, node)
+        for layer in model.children
+        if layer.kind != "InputLayer"
+        for number, node in enumerate(layer.stored["inbound_nodes"])
+    ]
+    config = model.stored["config"]
+    inputs, outputs = (_with_refs(decode(config[side])) for side in ("input_layers", "output_layers"))
+    if model.release.major == 3:
+        # Keras 3 counts a nested functional model's calls from 1, but only in this list.
+        nested = {name for name, layer in layers.items() if layer.kind == "Functional"}
+        outputs = mapped(outputs, Ref, lambda ref: replace(ref, call=max(0, ref.call - (ref.layer in nested))))
+    used = refs([[call.args, call.kwargs] for call in calls]) + refs(outputs)
+    first_calls = _first_calls(used, layers)
+
+    def renumber(ref: Ref) -> Ref:
+        return replace(ref, call=ref.call - first_calls.get(ref.layer, 0))
+
+    for call in calls:
+        call.args, call.kwargs = mapped([call.args, call.kwargs], Ref, renumber)
+    wiring = Wiring(calls, inputs, mapped(outputs, Ref, renumber))
+    wiring.calls = _in_order(wiring, layers)
+    return wiring
+
+
+def _first_calls(used: list[Ref], layers: Mapping[str, KerasLayer]) -> dict[str, int]:
+    """The number that the config gives to a layer's first call, where that may not be 0.
+
+    Keras 1 and 2 mostly count a nested model's own making as its call 0. Early Keras 3 counts calls in other models.
+    """
+    first: dict[str, int] = {}
+    for ref in used:
+        layer = layers[ref.layer]
+        if layer.kind in MODELS or len(layer.stored.get("inbound_nodes", ())) == 1:
+            first[ref.layer] = min(ref.call, first.get(ref.layer, ref.call))
+    return first
+
+
+def _in_order(wiring: Wiring, layers: Mapping[str, KerasLayer]) -> list[Call]:
+    calls = {(call.layer.name, call.number): call for call in wiring.calls}
+    fed = {(ref.layer, 0) for ref in refs(wiring.inputs) if layers[ref.layer].kind == "InputLayer"}
+    needs = {place: [(ref.layer, ref.call) for ref in refs([call.args, call.kwargs])] for place, call in calls.items()}
+    ends = [(ref.layer, ref.call) for ref in refs([wiring.inputs, wiring.outputs])]
+    for place in [*ends, *(place for places in needs.values() for place in places)]:
+        if place not in calls and place not in fed:
+            raise ValueError(f"call {place[1]} of the layer {place[0]!r} is used, but is not in the model")
+    positions = {place: position for position, place in enumerate([*fed, *calls])}
+    if all(positions[need] < positions[place] for place in calls for need in needs[place]):
+        return wiring.calls
+    return [calls[place] for place in TopologicalSorter(needs).static_order() if place in calls]
+
+
+def chain(layers: list[KerasLayer], first: Any) -> tuple[list[Call], Any]:
+    """The calls of layers that follow one another, and the last one's output."""
+    calls = []
+    counts: dict[str, int] = {}
+    for layer in layers:
+        number = counts[layer.name] = counts.get(layer.name, -1) + 1
+        calls.append(Call(layer, number, [first]))
+        first = Ref(layer.name, number)
+    return calls, first

@@ -1,0 +1,1 @@
+"""Reading TensorFlow's own graphs: a GraphDef, a MetaGraphDef or a SavedModel."""

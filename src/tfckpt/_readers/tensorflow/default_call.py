@@ -1,0 +1,113 @@
+"""A signature for a TF2 SavedModel that was saved without one. It calls the model's own function."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from tfckpt._graph.attributes import Function, ShapeAttr
+from tfckpt._graph.graph import Graph, Node, Value
+from tfckpt._graph.network import Network, Signature
+from tfckpt._graph.rewrite import rewrite
+from tfckpt._readers.tensorflow.meta_graph import TensorFlowNetwork
+from tfckpt._storage.protobuf import Message
+
+
+def _leaves(structure: Message, key: str = "") -> Iterator[tuple[str, Message]]:
+    """The items of nested tuples, lists and dicts, in TensorFlow's order. Each has its key if it lies in a dict."""
+    kind = structure.WhichOneof("kind")
+    if kind == "dict_value":
+        for name, item in sorted(structure.dict_value.fields.items()):
+            yield from _leaves(item, name)
+    elif kind in ("list_value", "tuple_value"):
+        for item in getattr(structure, kind).values:
+            yield from _leaves(item)
+    else:
+        yield key, structure
+
+
+def _flags_set(function: Message) -> int:
+    """Keras traces each function twice, and once with `training=True`."""
+    return sum(leaf.bool_value for _, leaf in _leaves(function.canonicalized_input_signature))
+
+
+def _output_keys(function: Message, count: int) -> list[str]:
+    keys = [key for key, leaf in _leaves(function.output_signature) if leaf.HasField("tensor_spec_value")]
+    return keys if len(set(keys) - {""}) == count == len(keys) else [f"output_{number}" for number in range(count)]
+
+
+def _shared_name(node: Node) -> tuple[str, Any]:
+    return node.op, node.attrs.get("shared_name")
+
+
+class _Objects:
+    """Finds the value in the graph for each object that a function captures."""
+
+    def __init__(self, network: TensorFlowNetwork, graph: Graph, keys: Mapping[int, str]) -> None:
+        self.meta, self.graph, self.keys = network.meta, graph, keys
+        self.nodes = network.meta.object_graph_def.nodes
+        self.variables = {saved.key: saved.variable.name for saved in network.saved if saved.variable}
+
+    def functions(self, number: int) -> list[str]:
+        names = self.nodes[number].function.concrete_functions if 0 <= number < len(self.nodes) else ()
+        return [name for name in names if name in self.graph.functions]
+
+    def _table(self, saved: Message) -> str:
+        """The graph's node that is the same as the one in the function that creates the table."""
+        creators = (child.node_id for child in saved.children if child.local_name == "_create_resource")
+        bodies = (self.graph.functions[name] for number in creators for name in self.functions(number))
+        made = {_shared_name(node) for body in bodies for node in body.nodes.values() if node.attrs.get("shared_name")}
+        return next((node.name for node in self.graph.nodes.values() if _shared_name(node) in made), "")
+
+    def value(self, number: int) -> Value | None:
+        saved = self.nodes[number] if 0 <= number < len(self.nodes) else None
+        if saved is None:
+            return None
+        if saved.HasField("constant"):
+            return self.graph.value(saved.constant.operation)
+        if saved.HasField("asset") and 0 <= saved.asset.asset_file_def_index < len(self.meta.asset_file_def):
+            return self.graph.value(self.meta.asset_file_def[saved.asset.asset_file_def_index].tensor_info.name)
+        if saved.HasField("resource"):
+            return self.graph.value(self._table(saved))
+        return self.graph.value(self.variables.get(self.keys.get(number, ""), ""))
+
+
+def _placeholder(graph: Graph, argument: Value) -> Value:
+    attrs = {"dtype": argument.dtype, "shape": ShapeAttr(argument.stated)}
+    name = graph.fresh_name(argument.node.name)
+    return graph.add(name, "Placeholder", (), attrs, [(argument.dtype, argument.stated)]).outputs[0]
+
+
+def _add_call(objects: _Objects, body: Graph, function: Message) -> Signature:
+    """The values that a function captures are its last arguments."""
+    graph, free = objects.graph, len(body.arguments) - len(function.bound_inputs)
+    captured = [*[None] * free, *map(objects.value, function.bound_inputs)]
+    inputs = [value or _placeholder(graph, argument) for argument, value in zip(body.arguments, captured, strict=True)]
+    types = tuple(result.dtype for result in body.results)
+    attrs = {"f": Function(body.name, body), "Tin": tuple(value.dtype for value in inputs), "Tout": types}
+    call = graph.add(graph.fresh_name("call"), "StatefulPartitionedCall", inputs, attrs, [(t, None) for t in types])
+    for value in call.outputs:  # a result can be fetched by its position too
+        name = graph.fresh_name(f"output_{value.number}")
+        graph.add(name, "Identity", [value], {"T": value.dtype}, [(value.dtype, None)])
+    outputs = dict(zip(_output_keys(function, len(types)), (value.name for value in call.outputs), strict=True))
+    return Signature({value.node.name: value.name for value in inputs[:free]}, outputs)
+
+
+def with_default_call(network: Network, keys: Mapping[int, str]) -> Network | None:
+    """The model with a call of its function, which is `__call__` if it has that. None if it has no function.
+
+    The one signature has the function's name. `keys` are the checkpoint's, by the number of each variable's object.
+    """
+    if not isinstance(network, TensorFlowNetwork) or not network.traced:
+        return None
+    saved = network.meta.object_graph_def
+    objects = _Objects(network, rewrite(network.graph, lambda _rewriter, _node: False), keys)
+    for child in sorted(saved.nodes[0].children, key=lambda child: child.local_name != "__call__"):
+        names = (name for name in objects.functions(child.node_id) if name in saved.concrete_functions)
+        for name in sorted(names, key=lambda name: _flags_set(saved.concrete_functions[name])):
+            body, function = network.graph.functions[name], saved.concrete_functions[name]
+            if len(function.bound_inputs) <= len(body.arguments):
+                called = network.with_graph(objects.graph)
+                called.signatures = {child.local_name: _add_call(objects, body, function)}
+                return called
+    return None

@@ -1,0 +1,1 @@
+"""Bytes, messages, lazy tensors, and the files that hold tensors."""

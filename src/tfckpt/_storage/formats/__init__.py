@@ -1,0 +1,1 @@
+"""The files that hold tensors and no graph. Each module opens with its byte layout."""

@@ -1,0 +1,180 @@
+"""What every kind of file can do. A `File` is a picklable name; a `Reader` is the short-lived handle.
+
+A `File` stays with the version that it first opened. If that is replaced, further reads fail, so that
+the header of one version is never used on the bytes of another.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Self
+
+from tfckpt.errors import CorruptError, Error, UnsupportedError
+
+
+def changed(file: object, where: str = "on disk") -> Error:
+    return Error(f"has changed {where} since it was opened; open it again", file=file)
+
+
+class Reader(ABC):
+    """An open file with no seek position. `size` is its length when it was opened."""
+
+    file: File
+    size: int
+
+    @abstractmethod
+    def read_into(self, buffer: memoryview, offset: int) -> None:
+        """Fill the whole buffer, or raise."""
+
+    def read(self, offset: int, size: int) -> bytearray:
+        if offset + size > self.size:
+            raise self.too_short(offset + size)
+        buffer = bytearray(size)
+        self.read_into(memoryview(buffer), offset)
+        return buffer
+
+    def pieces(self, offset: int, size: int, step: int = 1 << 20) -> Iterator[bytearray]:
+        """A range, at most `step` bytes at a time."""
+        for at in range(0, size, step):
+            yield self.read(offset + at, min(step, size - at))
+
+    def expect(self, offset: int, size: int, ahead: int = 0) -> None:  # noqa: B027 - only requests are worth saving
+        """A hint that this range, and perhaps up to `ahead` bytes from its start, will be read in small pieces."""
+
+    def too_short(self, needed: int) -> CorruptError:
+        return CorruptError(f"ends before byte {needed:,}; copy it again", file=self.file)
+
+    def close(self) -> None:  # noqa: B027 - readers that hold nothing need not override it
+        pass
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object = None, error: object = None, *_: object) -> None:
+        self.close()
+
+
+class File(ABC):
+    """A path that may or may not exist: a file, a directory or a checkpoint prefix."""
+
+    path: str
+    #: True where a request costs far more than its bytes.
+    remote = False
+    #: Reading this many unwanted bytes is cheaper than making another request.
+    gap = 32 << 10
+
+    @property
+    @abstractmethod
+    def name(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def parent(self) -> File: ...
+
+    @abstractmethod
+    def child(self, name: str) -> File:
+        """`name` is relative, with `/` between its parts."""
+
+    @abstractmethod
+    def is_file(self) -> bool: ...
+
+    @abstractmethod
+    def is_dir(self) -> bool: ...
+
+    @abstractmethod
+    def names(self) -> list[str]:
+        """The directory's entries, sorted; empty where it is absent or cannot be listed."""
+
+    @abstractmethod
+    def modified(self) -> float: ...
+
+    @abstractmethod
+    def open(self) -> Reader: ...
+
+    def pin(self, index: File | None = None) -> None:  # noqa: B027 - a part of another file has that file's version
+        """Stay with the present version, though it is read only later. `index` is the file that describes it."""
+
+    def confirm(self) -> None:  # noqa: B027 - a part of another file has that file's version
+        """Raise if the file has been replaced since it was first opened."""
+
+    def explain_absence(self) -> None:  # noqa: B027 - a local file that seems absent is absent
+        """Raise the reason, if the file only seems to be absent."""
+
+    @property
+    def container(self) -> File:
+        """The outermost archive that this file is in. Most files are their own container."""
+        return self
+
+    @property
+    def on_disk(self) -> bool:
+        """Whether another program could open `path`."""
+        return not self.remote and self.container is self
+
+    @property
+    def piece(self) -> int:
+        """How much to read at a time when streaming."""
+        return 8 << 20 if self.remote else 1 << 20
+
+    def plus(self, suffix: str) -> File:
+        return self.parent.child(self.name + suffix)
+
+    def size(self) -> int:
+        with self.open() as reader:
+            return reader.size
+
+    def head(self, size: int) -> bytes:
+        with self.open() as reader:
+            return bytes(reader.read(0, min(size, reader.size)))
+
+    def read_all(self, limit: int) -> bytes:
+        with self.open() as reader:
+            if reader.size > limit:
+                raise UnsupportedError(f"has {reader.size:,} bytes; the limit is {limit:,}", file=self)
+            return bytes(reader.read(0, reader.size))
+
+    def __str__(self) -> str:
+        return self.path
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.path!r})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, File) and self.path == other.path
+
+    def __hash__(self) -> int:
+        return hash(self.path)
+
+
+class MemoryReader(Reader):
+    """A byte range that is already in memory, read at the file's own offsets."""
+
+    def __init__(self, reader: Reader, offset: int, size: int) -> None:
+        self.file, self.size, self.offset = reader.file, reader.size, offset
+        if offset + size > reader.size:
+            raise reader.too_short(offset + size)
+        self.content = bytearray(size)
+        self.bytes = memoryview(self.content)
+        reader.read_into(self.bytes, offset)
+
+    def read_into(self, buffer: memoryview, offset: int) -> None:
+        start = offset - self.offset
+        buffer[:] = self.bytes[start : start + len(buffer)]
+
+
+class Section(Reader):
+    """A byte range of another reader, read as a file of its own."""
+
+    def __init__(self, file: File, whole: Reader, offset: int, size: int) -> None:
+        self.file, self.size, self._whole, self._offset = file, size, whole, offset
+
+    def expect(self, offset: int, size: int, ahead: int = 0) -> None:
+        self._whole.expect(self._offset + offset, size, ahead)
+
+    def read_into(self, buffer: memoryview, offset: int) -> None:
+        if offset + len(buffer) > self.size:
+            raise self.too_short(offset + len(buffer))
+        self._whole.read_into(buffer, self._offset + offset)
+
+    def close(self) -> None:
+        self._whole.close()

@@ -1,0 +1,96 @@
+"""Lowering a TensorFlow graph, node by node."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value, needed
+from tfckpt._translate.onnx.builder import OnnxBuilder
+from tfckpt._translate.onnx.op_types import FLOAT32, FLOAT64
+from tfckpt._translate.onnx.table import LOWERINGS, Lowering, Untranslatable, is_used
+from tfckpt._translate.onnx.tensor import Operand
+from tfckpt._translate.onnx.values import Complex, Lowered
+
+#: What a lowering raises when a node's attributes and shapes do not fit together, as in a damaged file.
+_MISFITS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+
+
+def lower_graph(
+    build: OnnxBuilder, graph: Graph, arguments: Sequence[Lowered | None], results: Sequence[Value] | None = None
+) -> list[Any]:
+    """Add what gives the graph's results, or these values, to the builder's graph.
+
+    A node that cannot be lowered is noted in `build.refused`, and the work goes on, so that all are found at once.
+    None stands for a value that could not be lowered.
+    """
+    wanted = graph.results if results is None else results
+    lowered: dict[Value, Lowered | None] = dict(zip(graph.arguments, arguments, strict=True))
+    outer, kept = build.source, needed(wanted)
+    for node in graph.order:
+        if node.op != ARGUMENT and node in kept:
+            build.source = node
+            outputs = _outputs(build, node, [lowered[value] for value in node.inputs])
+            lowered.update(zip(node.outputs, outputs, strict=True))
+    build.source = outer
+    return [lowered[value] for value in wanted]
+
+
+def _outputs(build: OnnxBuilder, node: Node, inputs: list[Lowered | None]) -> list[Lowered | None]:
+    lowering = LOWERINGS.get(node.op)
+    if lowering is None:
+        build.refused[node] = ""
+    elif all(item is not None for item in inputs):
+        try:
+            return _named(build, node, _apply(build, lowering, node, inputs))
+        except Untranslatable as reason:
+            build.refused[node] = str(reason)
+        except _MISFITS as error:
+            if not build.refused:  # otherwise a stand-in may be to blame
+                build.refused[node] = f"whose inputs and attributes do not fit together: {error}"
+    return [_stand_in(build, value) for value in node.outputs]
+
+
+def _stand_in(build: OnnxBuilder, value: Value) -> Lowered | None:
+    dtype = value.dtype
+    if dtype is None or dtype.kind == "opaque":
+        return None
+    part = dtype if dtype.kind != "complex" else FLOAT32 if dtype.itemsize == 8 else FLOAT64
+    tensor = build.node("_Refused", [], [part], of=value)[0].known(value.shape)
+    return Complex(tensor, tensor) if dtype.kind == "complex" else tensor
+
+
+def _apply(build: OnnxBuilder, lowering: Lowering, node: Node, inputs: Sequence[Any]) -> list[Any]:
+    def outputs(given: Sequence[Any]) -> list[Any]:
+        result = lowering.rule(build, node, *given)
+        return result if isinstance(result, list) else [result]
+
+    if lowering.takes_anything or all(isinstance(item, Operand) for item in inputs):
+        return outputs(inputs)
+    if not all(isinstance(item, (Operand, Complex)) for item in inputs):
+        raise Untranslatable("on a list or a table")
+    if not lowering.linear:
+        raise Untranslatable("on complex numbers")
+    real, imaginary = (outputs([x[part] if isinstance(x, Complex) else x for x in inputs]) for part in (0, 1))
+    is_complex = (value.dtype is not None and value.dtype.kind == "complex" for value in node.outputs)
+    return [
+        Complex(a, b) if paired and a is not None else a
+        for a, b, paired in zip(real, imaginary, is_complex, strict=True)
+    ]
+
+
+def _named(build: OnnxBuilder, node: Node, outputs: list[Any]) -> list[Lowered | None]:
+    """Note the outputs' shapes, and give the op that makes the first one the TensorFlow node's own name."""
+    for value, output in zip(node.outputs, outputs, strict=False):
+        for tensor in output if isinstance(output, Complex) else [output] if isinstance(output, Operand) else []:
+            tensor.known(value.shape)
+    for value in node.outputs[len(outputs) :]:
+        if is_used(value):
+            raise Untranslatable(f"whose output {value.number} is used")
+    if outputs and isinstance(outputs[0], Operand):
+        made, nodes = outputs[0].value.node, build.graph.nodes
+        if made.origin is node and made.op != "Const" and made.name == next(reversed(nodes)):
+            del nodes[made.name]
+            made.name = build.fresh_name(node.name)
+            nodes[made.name] = made
+    return [*outputs, *[None] * (len(node.outputs) - len(outputs))][: len(node.outputs)]

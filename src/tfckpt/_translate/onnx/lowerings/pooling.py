@@ -1,0 +1,87 @@
+"""Maximum and average pooling."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tfckpt._graph.graph import Node
+from tfckpt._translate.onnx.builder import OnnxBuilder
+from tfckpt._translate.onnx.lowerings.patches import pooled_patches
+from tfckpt._translate.onnx.lowerings.reshaping import as_given, channels_first
+from tfckpt._translate.onnx.lowerings.windows import Window, added_axis, lowest, padding_attributes, paddings, spatial
+from tfckpt._translate.onnx.op_types import INT64, working_type
+from tfckpt._translate.onnx.table import Untranslatable, lowers
+from tfckpt._translate.onnx.tensor import Operand, same
+
+
+def _pooled(node: Node, x: Operand, window: Window) -> Operand:
+    """`x` has its channels first. Padding counts neither as a maximum nor towards an average."""
+    build, op = x.build, "MaxPool" if node.op.startswith("Max") else "AveragePool"
+    widths, added = paddings(node, x.sizes()[2:], window), added_axis(x, window)
+    if added is not None and all(same(width, 0) for width in widths[added]):
+        x, window = x.squeezed([2 + added]), window.without(added)
+        del widths[added]
+    else:
+        added = None
+
+    has_kernel = build.has_kernel(op, x.dtype)
+
+    def pool(source: Operand, **padding: object) -> Operand:
+        if not has_kernel:
+            return pooled_patches("ReduceMax" if op == "MaxPool" else "ReduceMean", source, window)
+        result = build.op(op, source, kernel_shape=window.sizes, strides=window.strides, **padding)
+        return result.known((*(x.shape or ())[:2], *[None] * len(window.sizes)))
+
+    everywhere = [(0, 0), (0, 0), *widths]
+    if has_kernel and (padding := padding_attributes(x, node, window, widths)) is not None:
+        result = pool(x, **padding)
+    elif op == "MaxPool":
+        result = pool(x.padded(everywhere, lowest(x)))
+    else:
+        result = pool(x.padded(everywhere)) / pool(build.filled(x.sizes(), 1, x.dtype).padded(everywhere))
+    return result if added is None else result.unsqueezed([2 + added])
+
+
+def _pool(node: Node, x: Operand, sizes: Sequence[int], strides: Sequence[int]) -> Operand:
+    rank = len(sizes)
+    x, channels = channels_first(x, node, rank), 1 if node.attrs.get("data_format", "NHWC")[1] == "C" else -1
+    if sizes[0] != 1 or strides[0] != 1:
+        raise Untranslatable("across the batch")
+    window = Window(spatial(node, sizes), spatial(node, strides), [1] * (rank - 2))
+    if sizes[channels] == strides[channels] == 1:
+        return as_given(_pooled(node, x, window), node, rank)
+    if rank != 4 or node.attrs["padding"] == "EXPLICIT":
+        raise Untranslatable("across the channels")
+    across = Window([sizes[channels], *window.sizes], [strides[channels], *window.strides], [1, 1, 1])
+    return as_given(_pooled(node, x.unsqueezed([1]), across).squeezed([1]), node)
+
+
+@lowers("AvgPool AvgPool3D MaxPool MaxPool3D")
+def _fixed_pool(build: OnnxBuilder, node: Node, x: Operand) -> Operand:
+    return _pool(node, x, node.attrs["ksize"], node.attrs["strides"])
+
+
+@lowers("MaxPoolV2")
+def _max_pool(build: OnnxBuilder, node: Node, x: Operand, sizes: Operand, strides: Operand) -> Operand:
+    return _pool(node, x, sizes.fixed("window"), strides.fixed("stride"))
+
+
+@lowers("MaxPoolWithArgmax")
+def _max_pool_with_positions(build: OnnxBuilder, node: Node, x: Operand) -> list[Operand]:
+    """Both count positions through the flattened input, but ONNX does with the channels first."""
+    x = channels_first(x, node)
+    window = Window(spatial(node, node.attrs["ksize"]), spatial(node, node.attrs["strides"]), [1, 1])
+    padding = padding_attributes(x, node, window, paddings(node, x.sizes()[2:], window))
+    if padding is None:
+        raise Untranslatable("whose window skips elements of a picture with a free size")
+    if not build.has_kernel("MaxPool", x.dtype):
+        raise Untranslatable(f"on {x.dtype.name} values")
+    dtype, x = x.dtype, x.cast(working_type("MaxPool", x.dtype))
+    attrs = {"kernel_shape": window.sizes, "strides": window.strides, **padding}
+    values, positions = (each.known((None,) * 4) for each in build.node("MaxPool", [x], [x.dtype, INT64], **attrs))
+    _, channels, height, width = x.sizes()
+    plane, place = positions // (height * width), positions % (height * width)
+    counted = place * channels + plane % channels
+    if node.attrs.get("include_batch_in_index"):
+        counted = counted + plane // channels * (height * width * channels)
+    return [as_given(values.cast(dtype), node), as_given(counted.cast(node.attrs["Targmax"]), node)]

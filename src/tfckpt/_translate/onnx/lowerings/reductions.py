@@ -1,0 +1,217 @@
+"""Sums, extremes and rankings along axes."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from functools import partial, reduce
+
+from tfckpt._graph.graph import Node
+from tfckpt._translate.onnx.builder import OnnxBuilder
+from tfckpt._translate.onnx.checks import as_indices, checked
+from tfckpt._translate.onnx.lowerings.reshaping import flipped
+from tfckpt._translate.onnx.op_types import BOOL, FLOAT32, INT32, INT64, working_type
+from tfckpt._translate.onnx.table import Untranslatable, lowers
+from tfckpt._translate.onnx.tensor import Operand, Size, same
+
+#: ONNX Runtime adds and multiplies integers as float64, which holds every integer below this.
+_EXACT = 1 << 53
+#: So an int64 is summed in three parts of this size.
+_PART = 1 << 22
+
+
+def _reduced(op: str, node: Node, x: Operand, axes: Operand) -> Operand:
+    keep, axes = bool(node.attrs["keep_dims"]), axes.reshaped([-1])
+    if axes.data is not None:
+        return x.reduced(op, axes.fixed("axis"), keep)
+    if x.shape is None and node.outputs[0].shape == () and not keep:  # all axes, however many there are
+        return x.stored.reshaped([-1]).reduced(op, [0])
+    return x.build.op(op, x, axes.cast(INT64), keepdims=int(keep), noop_with_empty_axes=1)
+
+
+def exact_sum(x: Operand, total: Callable[[Operand], Operand]) -> Operand:
+    """`total(x)`, which is a ReduceSum, but right for large integers and wrapping around as TensorFlow does."""
+    cast = x.made_by("Cast")
+    source = cast.inputs[0].dtype if cast else None
+    if x.dtype.kind != "int" or x.build.for_training or source == BOOL:
+        return total(x)
+    if x.dtype.itemsize < 8 or source == INT32:
+        return total(x.cast(INT64)).cast(x.dtype)
+    rest, sums = x.cast(INT64), []
+    for _ in range(2):
+        above = rest / _PART
+        sums.append(total(rest - above * _PART))
+        rest = above
+    return ((total(rest) * _PART + sums[1]) * _PART + sums[0]).cast(x.dtype)
+
+
+def _exact_product(x: Operand, product: Callable[[Operand], Operand]) -> Operand:
+    if x.dtype.kind != "int" or x.build.for_training:
+        return product(x)
+    result = product(x.cast(INT64))
+    fault = "has a product of integers beyond 2**53, which ONNX Runtime would round"
+    return checked(result, (result >= _EXACT) | (result <= -_EXACT), fault).cast(x.dtype)
+
+
+@lowers("Sum", linear=True)
+def _sum(build: OnnxBuilder, node: Node, x: Operand, axes: Operand) -> Operand:
+    return exact_sum(x, partial(_reduced, "ReduceSum", node, axes=axes))
+
+
+def _count_along(x: Operand, axes: Operand) -> Size:
+    """How many elements go into each result of a reduction."""
+    axes = axes.reshaped([-1])
+    if axes.data is not None and x.shape is not None:
+        return math.prod(x.size(axis) for axis in sorted({range(x.rank)[axis] for axis in axes.fixed("axis")}))
+    return x.dims().take(axes.known((None,))).known((None,)).reduced("ReduceProd", [0])
+
+
+@lowers("Mean", linear=True)
+def _mean(build: OnnxBuilder, node: Node, x: Operand, axes: Operand) -> Operand:
+    chosen = axes.constant()
+    if x.dtype.kind == "float" and chosen is not None and x.shape is not None and x.rank > 2:
+        places = sorted({x.place(range(x.rank)[axis]) for axis in chosen.reshape(-1).tolist()})
+        if x.order is not None and places == list(range(2, x.rank)) and x.dtype.itemsize <= 4:
+            pooled = build.op("GlobalAveragePool", x.stored).known((*(x.stored.shape or ())[:2], *[1] * len(places)))
+            pooled = pooled.laid_out_like(x)
+            return pooled if node.attrs["keep_dims"] else pooled.squeezed(chosen.reshape(-1).tolist())
+    count = _count_along(x, axes)
+    if x.dtype.kind == "int":
+        return (_sum(build, node, x.cast(INT64), axes) / build.maximum(count, 1)).cast(x.dtype)
+    if build.for_training or (isinstance(count, int) and count):
+        return _reduced("ReduceMean", node, x, axes)
+    wide = x.cast(FLOAT32) if x.dtype.itemsize < 4 else x  # the mean of nothing is NaN, and ONNX Runtime's is 0
+    return (_sum(build, node, wide, axes) / build.tensor(count).cast(wide.dtype)).cast(x.dtype)
+
+
+@lowers("Max Min")
+def _extreme(build: OnnxBuilder, node: Node, x: Operand, axes: Operand) -> Operand:
+    result = _reduced(f"Reduce{node.op}", node, x, axes)
+    if x.dtype.kind != "float" or build.for_training:
+        return result
+    # ONNX Runtime passes over a NaN, unless it comes first.
+    return build.where(_reduced("ReduceSum", node, x.apply("IsNaN").cast(FLOAT32), axes) > 0, math.nan, result)
+
+
+@lowers("Prod")
+def _product(build: OnnxBuilder, node: Node, x: Operand, axes: Operand) -> Operand:
+    sizes, chosen = x.listed(), axes.constant()
+    if sizes and chosen is not None and chosen.size and not node.attrs["keep_dims"]:
+        product: Size = math.prod(sizes)
+        return build.as_sizes(build.tensor(product, INT64), x.dtype)
+    return _exact_product(x, partial(_reduced, "ReduceProd", node, axes=axes))
+
+
+def _compared_sizes(x: Operand) -> list[tuple[Size, Size]]:
+    """For a comparison of two shapes, as an assert makes it, the pairs of sizes."""
+    equal = x.made_by("Equal")
+    left, right = (Operand(x.build, value).listed() for value in equal.inputs) if equal else (None, None)
+    return list(zip(left, right, strict=True)) if left and right and len(left) == len(right) else []
+
+
+@lowers("All Any")
+def _all_or_any(build: OnnxBuilder, node: Node, x: Operand, axes: Operand) -> Operand:
+    """By counting, which is right for an empty axis too."""
+    if node.op == "All" and node.outputs[0].shape == () and (pairs := _compared_sizes(x)):
+        return reduce(operator.and_, (build.op("Equal", *pair) for pair in pairs))
+    counted = _reduced("ReduceSum", node, (~x if node.op == "All" else x).cast(INT32), axes)
+    return counted.equals(0) if node.op == "All" else counted.cast(BOOL)
+
+
+@lowers("EuclideanNorm")
+def _norm(build: OnnxBuilder, node: Node, x: Operand, axes: Operand) -> Operand:
+    return _reduced("ReduceSum", node, x * x, axes).apply("Sqrt")
+
+
+@lowers("L2Loss")
+def _half_sum_of_squares(build: OnnxBuilder, node: Node, x: Operand) -> Operand:
+    return build.op("ReduceSum", (x * x).stored, keepdims=0) / 2
+
+
+@lowers("ArgMax ArgMin")
+def _position_of_extreme(build: OnnxBuilder, node: Node, x: Operand, axis: Operand) -> Operand:
+    along = axis.reshaped([]).fixed("axis")
+    if x.order is None:
+        return build.op(node.op, x, axis=along, keepdims=0).cast(node.attrs["output_type"])
+    found = build.op(node.op, x.stored, axis=x.place(along)).laid_out_like(x)
+    return found.squeezed([along]).cast(node.attrs["output_type"])
+
+
+def top(x: Operand, count: Size) -> tuple[Operand, Operand]:
+    """The largest values along the last axis, and their positions. Of equal values, the first comes first."""
+    if same(count, 0):  # ONNX asks for at least one
+        return (nothing := x.sliced((-1, 0, 0))), nothing.cast(INT64)
+    if not x.build.has_kernel("TopK", x.dtype):
+        raise Untranslatable(f"on {x.dtype.name} values")
+    working = x.cast(working_type("TopK", x.dtype))
+    values, positions = x.build.node("TopK", [working, x.build.vector([count])], [working.dtype, INT64])
+    shape = x.shape and (*x.shape[:-1], count if isinstance(count, int) else None)
+    return values.known(shape).cast(x.dtype), positions.known(shape)
+
+
+@lowers("TopK TopKV2")
+def _top(build: OnnxBuilder, node: Node, x: Operand, count: Operand | None = None) -> list[Operand]:
+    values, positions = top(x, node.attrs["k"] if count is None else count.number())
+    return [values, positions.cast(node.outputs[1].dtype or INT32)]
+
+
+@lowers("NthElement")
+def _nth(build: OnnxBuilder, node: Node, x: Operand, n: Operand) -> Operand:
+    position = n.number() if node.attrs["reverse"] else x.size(-1) - 1 - n.number()
+    return top(x, position + 1)[0].take(-1, -1)
+
+
+def _at_labels(scores: Operand, labels: Operand) -> Operand:
+    """Each row's score for its label, as a column."""
+    return scores.build.op("GatherElements", scores, labels.cast(INT64).unsqueezed([1]), axis=1).known((None, 1))
+
+
+@lowers("InTopK InTopKV2")
+def _in_top(build: OnnxBuilder, node: Node, scores: Operand, labels: Operand, count: Operand | None = None) -> Operand:
+    labels = labels.cast(INT64)
+    valid = (labels >= 0) & (labels < scores.size(1))
+    own = _at_labels(scores, build.where(valid, labels, 0))
+    better = (scores > own).cast(INT64).reduced("ReduceSum", [1])
+    unusable = (scores.apply("IsNaN") | scores.apply("IsInf")).cast(INT64).reduced("ReduceSum", [1])
+    return valid & unusable.equals(0) & (better < (node.attrs["k"] if count is None else count.number()))
+
+
+@lowers("Softmax LogSoftmax")
+def _softmax(build: OnnxBuilder, node: Node, x: Operand) -> Operand:
+    return x.along(node.op, -1)
+
+
+@lowers("SoftmaxCrossEntropyWithLogits")
+def _cross_entropy(build: OnnxBuilder, node: Node, logits: Operand, labels: Operand) -> list[Operand]:
+    losses = -(labels * logits.along("LogSoftmax", -1)).reduced("ReduceSum", [-1])
+    return [losses, logits.along("Softmax", -1) - labels]
+
+
+@lowers("SparseSoftmaxCrossEntropyWithLogits")
+def _sparse_cross_entropy(build: OnnxBuilder, node: Node, logits: Operand, labels: Operand) -> list[Operand]:
+    chosen = labels.cast(INT64).unsqueezed([1]).equals(build.range(logits.size(1))).cast(logits.dtype)
+    own = _at_labels(logits.along("LogSoftmax", -1), as_indices(labels))
+    return [-own.squeezed([1]), logits.along("Softmax", -1) - chosen]
+
+
+def running_sum(x: Operand, axis: Size = 0, exclusive: bool = False, reverse: bool = False) -> Operand:
+    return x.build.op("CumSum", x, axis, exclusive=int(exclusive), reverse=int(reverse)).known(x.shape)
+
+
+@lowers("Cumsum", linear=True)
+def _running_sum(build: OnnxBuilder, node: Node, x: Operand, axis: Operand) -> Operand:
+    return running_sum(x, axis.number(), node.attrs["exclusive"], node.attrs["reverse"])
+
+
+@lowers("Cumprod")
+def _running_product(build: OnnxBuilder, node: Node, x: Operand, axis: Operand) -> Operand:
+    """ONNX has none. Each position gets a copy of the axis with ones from there on, and that is multiplied out."""
+    along = range(x.rank)[axis.reshaped([]).fixed("axis")]
+    x = flipped(x, [along]) if node.attrs["reverse"] else x
+    positions = build.range(x.size(along))
+    own, other = positions.unsqueezed([1]), positions
+    included = (other < own if node.attrs["exclusive"] else other <= own).unsqueezed(range(2, 1 + x.rank - along))
+    factors = build.where(included, x.unsqueezed([along]), 1)
+    products = _exact_product(factors, lambda each: each.reduced("ReduceProd", [along + 1]))
+    return flipped(products, [along]) if node.attrs["reverse"] else products

@@ -1,0 +1,84 @@
+"""What the builder has to know about ONNX's own ops."""
+
+from __future__ import annotations
+
+from tfckpt._storage.tensors.dtypes import BY_NAME, DType
+
+BOOL, STRING = BY_NAME["bool"], BY_NAME["string"]
+INT32, INT64 = BY_NAME["int32"], BY_NAME["int64"]
+FLOAT32, FLOAT64 = BY_NAME["float32"], BY_NAME["float64"]
+
+#: Nearly every runtime has this version. A later one is asked for only by an op that needs it.
+OPSET = 18
+#: The attribute of a check that says what has gone wrong if it fails. It is not written as an attribute.
+FAULT = "_fault"
+
+
+def sequence_of(dtype: DType) -> DType:
+    """The type of an ONNX sequence. No other value of an ONNX graph is opaque."""
+    return dtype._replace(kind="opaque")
+
+
+def _ops(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+TESTS = _ops("Equal Greater GreaterOrEqual Less LessOrEqual IsInf IsNaN")
+#: These work in any layout, so they are given their inputs as those lie in memory.
+ELEMENTWISE = TESTS | _ops(
+    "Abs Acos Acosh Add And Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Cast Ceil Clip "
+    "Cos Cosh Div Dropout Elu Erf Exp Floor Gelu HardSigmoid HardSwish Identity LeakyRelu Log Max Min Mod Mul Neg "
+    "Not Or Pow PRelu RandomNormalLike RandomUniformLike Reciprocal Relu Round Selu Sigmoid Sign Sin Sinh Softplus "
+    "Softsign Sqrt StringConcat Sub Sum Tan Tanh Where Xor"
+)
+# Only PyTorch has these.
+ELEMENTWISE |= _ops("Atan2 Erfc Expm1 FloorDiv Hypot Log1p _Indices")
+GIVE_INT64 = _ops("ArgMax ArgMin NonMaxSuppression NonZero SequenceLength Shape Size _Rank")
+#: Two of these may give different results for the same inputs, so they are never merged.
+RANDOM = _ops("Dropout Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike")
+
+#: The types for which ONNX Runtime has a kernel, where it lacks some that TensorFlow has.
+_KERNELS = {
+    "float32": "Acos Acosh Asin Asinh Atan Atanh AveragePool Conv ConvTranspose Cosh Det Elu Erf GlobalAveragePool "
+    "HardSigmoid HardSwish LRN LeakyRelu Multinomial PRelu Resize Selu Sinh Softplus Softsign Tan",
+    "float32 float64": "BatchNormalization Ceil Cos DepthToSpace DFT Exp Floor Gemm IsInf IsNaN Log LogSoftmax MaxPool "
+    "Atan2 Erfc Expm1 Hypot Log1p Reciprocal Round Sigmoid Sin Softmax SpaceToDepth Sqrt Sum Tanh",
+    "float32 float64 int32 int64": "ArgMax ArgMin CumSum Einsum MatMul Neg Pow Range ReduceLogSumExp "
+    "ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum TopK Trilu",
+    "float32 float64 int32 int64 uint64": "Clip Max Min Mod",
+    "float32 float64 int32 int64 bool": "Pad",
+    "float32 float64 int32 int64 string": "Where",
+    "float32 float64 int32 int64 uint8 uint32 uint64": "Abs Add Div Greater GreaterOrEqual Less LessOrEqual Mul Sub",
+    "float32 float64 int32 int64 uint8 uint32 uint64 bool string": "Equal Expand Tile",
+    "float32 float64 int64 string": "Unique",
+    "float32 int32 int64 bool": "NonZero",
+}
+_TYPES = {op: names.split() for names, ops in _KERNELS.items() for op in ops.split()}
+_RANKING = _ops("ArgMax ArgMin ReduceMax ReduceMin TopK")
+#: Which inputs have the type in question. For any other op, all that are not int64 shapes or axes.
+_TYPED_INPUTS = {"Where": (1, 2), "Pad": (0, 2), "Resize": (0,), "CumSum": (0,), "DFT": (0,)}
+
+
+def working_type(op: str, dtype: DType, for_pytorch: bool = False) -> DType:
+    """The type to compute in: the given one if there is a kernel for it, or else the nearest that there is one for."""
+    names = _TYPES.get(op)
+    if names is None or dtype.name in names or dtype.kind == "string" or (for_pytorch and dtype == FLOAT64):
+        return dtype
+    if dtype.kind == "float":
+        return FLOAT32
+    wide_enough = ("int32", "int64", "float32") if dtype.itemsize < 4 else ("int64", "float64", "float32")
+    return next(BY_NAME[name] for name in wide_enough if name in names)
+
+
+def is_exact(op: str, dtype: DType, for_pytorch: bool = False) -> bool:
+    """Whether the type to compute in has as many digits as the given one."""
+    working = working_type(op, dtype, for_pytorch)
+    if dtype.name == "uint64" and op in _RANKING:
+        return False  # the upper half of the range would count as negative
+    if dtype.kind == "int" and working.kind == "float":
+        return working.itemsize > dtype.itemsize
+    return working.itemsize >= dtype.itemsize
+
+
+def typed_inputs(op: str, count: int) -> list[int]:
+    return [slot for slot in _TYPED_INPUTS.get(op, range(count)) if slot < count]

@@ -1,0 +1,43 @@
+"""The table of lowerings: for each TensorFlow op, the function that says the same in ONNX."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+from tfckpt._graph.graph import Value
+
+RuleT = TypeVar("RuleT", bound=Callable[..., Any])
+
+
+class Untranslatable(Exception):
+    """Raised by a lowering. The message completes the op's name, as in `Conv2D (with a free kernel size)`."""
+
+
+class Lowering(NamedTuple):
+    #: Takes the builder, the TensorFlow node, and one argument for each input. Gives the output, or a list of them.
+    rule: Callable[..., Any]
+    #: Whether it is given tensor lists, tables and complex numbers too, and not only plain tensors.
+    takes_anything: bool
+    #: Whether it only moves or adds elements, so that it can work on a real and an imaginary part in turn.
+    linear: bool
+
+
+LOWERINGS: dict[str, Lowering] = {}
+
+
+def is_used(output: Value) -> bool:
+    """A lowering may give None for an output that is not."""
+    return bool(output.uses) or output in output.node.graph.results
+
+
+def lowers(ops: str, *, takes_anything: bool = False, linear: bool = False) -> Callable[[RuleT], RuleT]:
+    """Enter the decorated function for the ops that are named, with spaces between them."""
+
+    def enter(rule: RuleT) -> RuleT:
+        for op in ops.split():
+            assert op not in LOWERINGS, f"{op} is lowered twice"
+            LOWERINGS[op] = Lowering(rule, takes_anything, linear)
+        return rule
+
+    return enter

@@ -1,0 +1,109 @@
+"""Single nodes in place of recurrent loops and of the ops that run a whole sequence. `fused.py` describes them.
+
+A runtime's own LSTM is much faster than a loop, and in PyTorch it is the layer that a reader expects.
+"""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+from tfckpt._graph.graph import Graph, Node, Value, all_nodes
+from tfckpt._graph.passes.bodies import LOOP_OPS, is_well_formed
+from tfckpt._graph.rewrite import Rewriter, rewrite, with_bodies
+from tfckpt._layers.recognise.weights import Weights
+from tfckpt._translate.forward import simplified
+from tfckpt._translate.recurrent.block_lstm import BLOCK_OPS, as_loop
+from tfckpt._translate.recurrent.cell_weights import CellWeights
+from tfckpt._translate.recurrent.cudnn import CUDNN_OPS, fuse_cudnn
+from tfckpt._translate.recurrent.fused import NoFit
+from tfckpt._translate.recurrent.loop import RecurrentLoop
+from tfckpt._translate.recurrent.sequences import Sequences
+from tfckpt._translate.recurrent.sizes import single_position
+
+
+def fuse_recurrent(graph: Graph) -> Graph:
+    """`graph` comes from `forward`. Whatever does not fit a fused node stays as it is."""
+    if any(node.op in BLOCK_OPS for node in all_nodes(graph)):
+        graph = simplified(rewrite(graph, _write_out_blocks))
+    if any(node.op in LOOP_OPS or node.op in CUDNN_OPS for node in all_nodes(graph)):
+        graph = simplified(_Fuser(graph).run())
+    return graph
+
+
+def _write_out_blocks(rewriter: Rewriter, node: Node) -> bool:
+    if node.op in BLOCK_OPS and len(node.inputs) == 9:
+        as_loop(rewriter, node)
+    elif is_well_formed(node):
+        rewriter.copy(node, attrs=with_bodies(node, lambda _, body: rewrite(body, _write_out_blocks)))
+    else:
+        return False
+    return True
+
+
+class _Fuser:
+    """An attempt that fails leaves nodes behind that nothing uses."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph, self.rewriter = graph, Rewriter(graph)
+        self.cell_weights = CellWeights(self.rewriter.new)
+        #: The nodes that took a fused loop's lists apart, and so went with it.
+        self.gone: set[Node] = set()
+
+    @cached_property
+    def known(self) -> Weights:
+        return Weights(self.graph)
+
+    def run(self) -> Graph:
+        for node in self.graph.order:
+            if node not in self.gone and not self._fuse(node):
+                bodies = with_bodies(node, lambda _, body: _Fuser(body).run()) if is_well_formed(node) else None
+                self.rewriter.copy(node, attrs=bodies)
+        return self.rewriter.finish()
+
+    def _fuse(self, node: Node) -> bool:
+        try:
+            if node.op in CUDNN_OPS and len(node.inputs) >= 4:
+                fuse_cudnn(self.rewriter, node, self.known)
+            elif node.op in LOOP_OPS and is_well_formed(node):
+                self._fuse_loop(node)
+            else:
+                return False
+        except (NoFit, RecursionError):  # no real step is hundreds of ops deep
+            return False
+        return True
+
+    def _is_used(self, value: Value) -> bool:
+        return bool(value.uses) or value in self.graph.results
+
+    def _fuse_loop(self, node: Node) -> None:
+        loop = RecurrentLoop(node, self.known)
+        sequences = Sequences(loop, self.rewriter, self.cell_weights)
+        new: dict[Value, Value | None] = {}
+        for argument, output in zip(loop.start, node.outputs, strict=True):
+            if self._is_used(output) and _is_list(output):
+                new |= self._in_place_of_list(output, sequences, *loop.written(argument))
+            elif self._is_used(output):
+                new[output] = sequences.at_the_end(argument)
+        self.rewriter.values.update({value: counterpart for value, counterpart in new.items() if counterpart})
+        self.gone.update(value.node for value in new)
+
+    def _in_place_of_list(
+        self, items: Value, sequences: Sequences, item: Value, keeps_all: bool
+    ) -> dict[Value, Value | None]:
+        """Values for the list, or better for what is made of it. Often that is only its last item."""
+        stacks = [use.node.outputs[0] for use in items.uses if use.node.op == "TensorListStack"]
+        only_stacked = len(stacks) == len(items.uses) and items not in self.graph.results
+        taken = [use.node.outputs[0] for stack in stacks for use in stack.uses]
+        is_result = any(stack in self.graph.results for stack in stacks)
+        if only_stacked and not is_result and all(single_position(value) == -1 for value in taken):
+            return {**dict.fromkeys(stacks), **dict.fromkeys(taken, sequences.last_step(item))}
+        build = sequences.build
+        rows = sequences.every_step(item) if keeps_all else build.op("ExpandDims", sequences.last_step(item), 0)
+        return {
+            items: None if only_stacked else build.op("TensorListFromTensor", rows, -1),
+            **dict.fromkeys(stacks, rows),
+        }
+
+
+def _is_list(value: Value) -> bool:
+    return value.dtype is not None and value.dtype.name == "variant"

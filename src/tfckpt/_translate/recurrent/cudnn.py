@@ -1,0 +1,127 @@
+"""CudnnRNN as one fused node for each of its layers and directions.
+
+Its parameters are one flat buffer. First come the matrices of each layer, forwards and then backwards: [units, in] for
+each gate, and then [units, units] for each gate. The biases follow in the same order, two for each gate.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tfckpt._graph.graph import Node, Value, ancestors, in_order
+from tfckpt._graph.ops.build import Builder
+from tfckpt._graph.passes.evaluate import MOVES
+from tfckpt._graph.rewrite import Rewriter
+from tfckpt._layers.recognise.layer import Activation
+from tfckpt._layers.recognise.weights import Weights
+from tfckpt._lazy import Array, np
+from tfckpt._translate.recurrent.fused import GATE_ORDERS, FusedCell, NoFit, add_fused, weight_constants
+
+CUDNN_OPS = ("CudnnRNN", "CudnnRNNV2", "CudnnRNNV3")
+_SIGMOID, _TANH = Activation("Sigmoid"), Activation("Tanh")
+
+
+class _Mode(NamedTuple):
+    kind: str
+    gate_order: str
+    activations: tuple[Activation, ...]
+
+
+_MODES = {
+    "lstm": _Mode("LSTM", "ifco", (_SIGMOID, _TANH, _TANH)),
+    "gru": _Mode("GRU", "rzh", (_SIGMOID, _TANH)),
+    "rnn_tanh": _Mode("RNN", "h", (_TANH,)),
+    "rnn_relu": _Mode("RNN", "h", (Activation("Relu"),)),
+}
+
+
+def _outputs(node: Node, inputs: list[Array]) -> list[Array]:
+    if node.op == "Const":
+        return [node.attrs["value"].load()]
+    if node.op.startswith("CudnnRNNCanonicalToParams"):
+        return [np.concatenate([array.reshape(-1) for array in inputs[3:]])]
+    if node.op == "Mul":  # a checkpoint has the sum of a gate's two biases, and each gets half
+        return [inputs[0] * inputs[1]]
+    if node.op not in MOVES:
+        raise NoFit
+    result = MOVES[node.op][1](node.attrs, *inputs)
+    return result if isinstance(result, list) else [result]
+
+
+def _buffer(parameters: Value) -> Array:
+    """A saver and Keras both put it together from ordinary kernels."""
+    arrays: dict[Value, Array] = {}
+    for node in in_order(ancestors([parameters.node])):
+        try:
+            arrays.update(zip(node.outputs, _outputs(node, [arrays[value] for value in node.inputs]), strict=True))
+        except (LookupError, TypeError, ValueError):
+            raise NoFit from None
+    return arrays[parameters].reshape(-1)
+
+
+def _weights(buffer: Array, mode: _Mode, layers: int, directions: int, units: int) -> Iterator[list[Array | None]]:
+    """For each layer and direction. The buffer's size tells how wide the first layer's input is."""
+    gates = len(mode.gate_order)
+    rows, later = gates * units, directions * units
+    first, rest = divmod(
+        buffer.size - directions * rows * (layers * (units + 2) + (layers - 1) * later), directions * rows
+    )
+    if rest or first <= 0:
+        raise NoFit
+    widths = [first] * directions + [later] * (directions * (layers - 1))
+    sizes = [rows * size for width in widths for size in (width, units)]
+    *matrices, biases = np.split(buffer, np.cumsum(sizes))
+    order = [mode.gate_order.index(gate) for gate in GATE_ORDERS[mode.kind]]
+    for number, bias in enumerate(biases.reshape(len(widths), 2, gates, units)):
+        kernels = [
+            matrix.reshape(gates, -1)[order].reshape(rows, -1) for matrix in matrices[2 * number : 2 * number + 2]
+        ]
+        yield [*kernels, bias[:, order].reshape(-1)]
+
+
+def _reversed(build: Builder, x: Value, lengths: Value | None) -> Value:
+    if lengths is None:
+        return build.op("ReverseV2", x, [0])
+    return build.op("ReverseSequence", x, lengths, seq_dim=0, batch_dim=1)
+
+
+def _counts(node: Node) -> tuple[int, int, int]:
+    """The numbers of layers, directions and units."""
+    directions = 2 if node.attrs["direction"] == "bidirectional" else 1
+    shape, dtype = node.inputs[1].shape or (), node.outputs[0].dtype
+    if len(shape) != 3 or dtype is None or dtype.name != "float32" or node.attrs["rnn_mode"] not in _MODES:
+        raise NoFit
+    layers, units = (shape[0 if node.attrs.get("time_major", True) else 1] or 0) // directions, shape[2]
+    drops = node.attrs["is_training"] and node.attrs["dropout"] > 0 and layers > 1
+    if not layers or not units or drops or node.attrs.get("num_proj") or node.attrs["input_mode"] != "linear_input":
+        raise NoFit
+    return layers, directions, units
+
+
+def fuse_cudnn(rewriter: Rewriter, node: Node, known: Weights) -> None:
+    layers, directions, units = _counts(node)
+    mode, build = _MODES[node.attrs["rnn_mode"]], Builder(rewriter.new, node.scope, node.origin)
+    states = dict(zip("hc" if mode.kind == "LSTM" else "h", node.inputs[1:], strict=False))
+    if any(value.uses or value in node.graph.results for value in node.outputs[1 + len(states) :]):
+        raise NoFit
+
+    def swapped(value: Value) -> Value:
+        """Without `time_major`, the batch comes first in the states too."""
+        return value if node.attrs.get("time_major", True) else build.op("Transpose", value, [1, 0, 2])
+
+    starts = {name: swapped(rewriter[value]) for name, value in states.items() if known.filling(value) != 0}
+    x, lengths = swapped(rewriter[node.inputs[0]]), rewriter[node.inputs[4]] if len(node.inputs) > 4 else None
+    fused, halves = [], []
+    for number, arrays in enumerate(_weights(_buffer(node.inputs[3]), mode, layers, directions, units)):
+        layer, backwards = divmod(number, directions)
+        own = build.within(f"layer_{layer}{'_backward' * backwards}") if layers * directions > 1 else build
+        cell = FusedCell(mode.kind, mode.activations, *weight_constants(own, arrays), reset_after=mode.kind == "GRU")
+        optional = {name: own.op("GatherV2", start, number, 0) for name, start in starts.items()}
+        source = _reversed(own, x, lengths) if backwards else x
+        fused.append(add_fused(own, cell, source, {**optional, "lengths": lengths}))
+        halves.append(_reversed(own, fused[-1].outputs[0], lengths) if backwards else fused[-1].outputs[0])
+        if len(halves) == directions:
+            x, halves = build.op("ConcatV2", halves, 2) if backwards else halves[0], []
+    lasts = [build.op("Pack", [each.outputs[place] for each in fused]) for place in range(1, len(states) + 1)]
+    rewriter.replace(node, [swapped(value) for value in (x, *lasts)])

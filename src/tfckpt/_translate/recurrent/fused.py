@@ -1,0 +1,65 @@
+"""The nodes `_LSTM`, `_GRU` and `_RNN`, each of which runs a cell over a whole sequence, in float32.
+
+Inputs   x                 [steps, batch, in]
+         kernel            [gates * units, in]
+         recurrent_kernel  [gates * units, units]
+         and then those that the attribute `optional` names:
+         bias              [2 * gates * units]: for the product with x, and then for the product with h
+         h, c              [batch, units]: the first states, which are otherwise zeros
+         lengths           [batch]: a row stops after so many steps, and its outputs from there on are zeros
+         mask              [steps, batch]: a row skips the steps that are false, and its output there is its h
+Outputs  h at every step, [steps, batch, units]. Then the last h, and an LSTM's last c.
+
+The attribute `activations` has the gates', the candidate's, and the one that an LSTM applies to c. A plain RNN has
+only one. The gates lie in ONNX's order.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from tfckpt._graph.graph import Node, Value
+from tfckpt._graph.ops.build import Builder
+from tfckpt._layers.recognise.layer import Activation
+from tfckpt._lazy import Array
+
+GATE_ORDERS = {"LSTM": "iofc", "GRU": "zrh", "RNN": "h"}
+
+
+class NoFit(Exception):
+    """What was found computes something else than these nodes can, so it is left as it is."""
+
+
+class FusedCell(NamedTuple):
+    kind: str
+    activations: tuple[Activation, ...]
+    kernel: Value
+    recurrent_kernel: Value
+    bias: Value | None
+    reset_after: bool = False
+
+
+def weight_constants(build: Builder, arrays: Sequence[Array | None]) -> tuple[Value, Value, Value | None]:
+    kernel, recurrent_kernel, bias = arrays
+    return (
+        build.constant(kernel, name="kernel"),
+        build.constant(recurrent_kernel, name="recurrent_kernel"),
+        None if bias is None else build.constant(bias, name="bias"),
+    )
+
+
+def add_fused(build: Builder, cell: FusedCell, x: Value, optional: Mapping[str, Value | None]) -> Node:
+    given = {name: value for name, value in {"bias": cell.bias, **optional}.items() if value is not None}
+    steps, batch = (x.shape or (None, None))[:2]
+    units = (cell.recurrent_kernel.shape or (None,))[-1]
+    shapes = [(steps, batch, units), *[(batch, units)] * (2 if cell.kind == "LSTM" else 1)]
+    node = build.graph.add(
+        build.graph.fresh_name(f"{build.scope}/{cell.kind}".removeprefix("/")),
+        f"_{cell.kind}",
+        [x, cell.kernel, cell.recurrent_kernel, *given.values()],
+        {"optional": tuple(given), "activations": cell.activations, "reset_after": cell.reset_after},
+        [(cell.kernel.dtype, shape) for shape in shapes],
+    )
+    node.origin = build.origin
+    return node

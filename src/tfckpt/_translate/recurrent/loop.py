@@ -1,0 +1,156 @@
+"""Reading a While as a recurrent loop: how far it counts, what it reads and writes, and which steps it skips."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+from tfckpt._graph.graph import Node, Value
+from tfckpt._graph.ops import source_of
+from tfckpt._graph.walks import reach
+from tfckpt._layers.recognise import Layer, bodies_of, layers_in
+from tfckpt._layers.recognise.weights import SELECTS, Weights, handed_on
+from tfckpt._translate.recurrent.fused import NoFit
+from tfckpt._translate.recurrent.sizes import axis_size, integers, size_in
+
+#: For each comparison of the counter with the lengths: the counter's place, and whether true means that the row runs.
+_COMPARISONS = {"Less": (0, True), "GreaterEqual": (0, False), "Greater": (1, True), "LessEqual": (1, False)}
+
+
+class Skipping(NamedTuple):
+    """What tells which steps a row takes. `source` lies outside the loop."""
+
+    kind: Literal["lengths", "mask"]
+    source: Value
+
+
+class Choice(NamedTuple):
+    """One value for the rows that take a step, and another for those that skip it."""
+
+    skipping: Skipping
+    taken: Value
+    skipped: Value
+
+
+class RecurrentLoop:
+    """Raises NoFit unless the loop counts steps from 0 and runs plain cells in them."""
+
+    def __init__(self, node: Node, outer: Weights) -> None:
+        self.node, self.weights = node, next(bodies_of(node, outer))
+        body = self.weights.graph
+        #: For each argument of the body, its first value, which lies outside, and its next one.
+        self.start = dict(zip(body.arguments, node.inputs, strict=True))
+        self.next = dict(zip(body.arguments, map(handed_on, body.results), strict=True))
+        self.counters = {argument for argument in body.arguments if self._counts(argument)}
+        layers = (layer for layer in layers_in(self.weights, loops=True) if layer.cell and layer.cell.plain)
+        #: By their new h.
+        self.cells = {layer.output: layer for layer in layers}
+        ways = {way for layer in self.cells.values() for way in self._ways_of_skipping(layer)}
+        sequences = [source for read in body.nodes.values() if read.outputs and (source := self.read(read.outputs[0]))]
+        if len(ways) != 1 or not sequences:
+            raise NoFit
+        self.skipping = ways.pop()
+        #: One of the values that it runs along.
+        self.sequence = next((x for x in sequences if not self.skipping or x is not self.skipping.source), sequences[0])
+        #: The numbers that may stop it before the end of the sequence.
+        self.early_ends = [bound for bound in self._bounds() if not self._reaches_the_end(bound)]
+
+    def outside(self, value: Value) -> Value | None:
+        """For an argument that never changes, what it is outside. A constant is the same anywhere."""
+        return value if value.node.op == "Const" else self.weights.given.get(value)
+
+    def _counts(self, argument: Value) -> bool:
+        step = self.next[argument].node
+        others = [value for value in step.inputs if value is not argument]
+        adds = step.op in ("Add", "AddV2") and len(others) == 1
+        return adds and integers(others[0]) == [1] and integers(self.start[argument]) == [0]
+
+    def _bounds(self) -> list[Value]:
+        """The condition must be that a counter is less than each of these."""
+        cond = self.node.body("cond")
+        assert cond is not None
+        in_body = dict(zip(cond.arguments, self.start, strict=True))
+        bounds = []
+        for test in _operands(cond.results[0], "LogicalAnd"):
+            if self.weights.scalar(test) == 1:
+                continue
+            if test.node.op != "Less" or in_body.get(test.node.inputs[0]) not in self.counters:
+                raise NoFit
+            bound = self.outside(in_body.get(test.node.inputs[1], test.node.inputs[1]))
+            if bound is None:
+                raise NoFit
+            bounds += _operands(bound, "Minimum")
+        if not bounds:
+            raise NoFit
+        return bounds
+
+    def _reaches_the_end(self, bound: Value) -> bool:
+        sizes, steps = [size_in(value) for value in _operands(bound, "Maximum")], axis_size(self.sequence, 0)
+        return steps in sizes or any(isinstance(n, int) and isinstance(steps, int) and n > steps for n in sizes)
+
+    def ends_after_the_longest_row(self) -> bool:
+        """Whether it stops early only when no row has a step left."""
+
+        def is_longest(value: Value) -> bool:
+            return value.node.op == "Max" and self.skipping == Skipping("lengths", value.node.inputs[0])
+
+        return all(any(map(is_longest, _operands(bound, "Maximum"))) for bound in self.early_ends)
+
+    def read(self, value: Value) -> Value | None:
+        """If the value is this step's row of something outside, that thing."""
+        node = value.node
+        if node.op != "TensorListGetItem" or node.inputs[1] not in self.counters:
+            return None
+        items = self.outside(node.inputs[0])
+        return items.node.inputs[0] if items is not None and items.node.op == "TensorListFromTensor" else None
+
+    def written(self, argument: Value) -> tuple[Value, bool]:
+        """What each step writes to a list that starts empty, and whether the list keeps all of them or the last."""
+        write, start = self.next[argument].node, self.start[argument].node
+        if write.op != "TensorListSetItem" or write.inputs[0] is not argument or start.op != "TensorListReserve":
+            raise NoFit
+        length, position, item = size_in(start.inputs[1]), write.inputs[1], handed_on(write.inputs[2])
+        if position in self.counters and length == axis_size(self.sequence, 0):
+            return item, True
+        if integers(position) == [0] and length == 1:
+            return item, False
+        raise NoFit
+
+    def _ways_of_skipping(self, layer: Layer) -> list[Skipping | None]:
+        """Each of a cell's new states must be the next step's old one, at least for the rows that take the step."""
+        assert layer.cell is not None
+        ways: list[Skipping | None] = []
+        for old, new in zip(layer.cell.states, layer.cell.new_states, strict=True):
+            if old not in self.next or new.dtype is None or new.dtype.name != "float32" or len(old.shape or "ab") != 2:
+                raise NoFit
+            choice = self.choice(self.next[old])
+            if self.next[old] is not new and (choice is None or (choice.taken, choice.skipped) != (new, old)):
+                raise NoFit
+            ways.append(choice and choice.skipping)
+        return ways
+
+    def choice(self, value: Value) -> Choice | None:
+        node = value.node
+        if node.op not in SELECTS:
+            return None
+        test, first, second = map(handed_on, node.inputs)
+        test = source_of(test, ("Tile",))
+        # The first Select op takes a vector for the rows. Otherwise the test has to be a column.
+        is_vector = node.op == "Select" and len(node.inputs[0].shape or ()) == 1
+        if test.node.op == "ExpandDims" and integers(test.node.inputs[1]) in ([1], [-1]):
+            test, is_vector = test.node.inputs[0], True
+        if (mask := self.read(test)) is not None and mask.shape is not None:
+            fits = len(mask.shape) == 2 if is_vector else mask.shape[2:] == (1,)
+            return Choice(Skipping("mask", mask), first, second) if fits else None
+        if test.node.op not in _COMPARISONS or not is_vector:
+            return None
+        place, runs = _COMPARISONS[test.node.op]
+        lengths = self.outside(test.node.inputs[1 - place])
+        if test.node.inputs[place] not in self.counters or lengths is None or len(lengths.shape or "a") != 1:
+            return None
+        return Choice(Skipping("lengths", lengths), *((first, second) if runs else (second, first)))
+
+
+def _operands(value: Value, op: str) -> list[Value]:
+    """What nested uses of an op combine. For a value that another op made, the value itself."""
+    found = reach([value], lambda item: item.node.inputs if item.node.op == op else ())
+    return sorted((item for item in found if item.node.op != op), key=lambda item: item.name)

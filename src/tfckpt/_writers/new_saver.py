@@ -1,0 +1,93 @@
+"""A V2 saver for a graph whose own saver is absent or does not cover its variables."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from tfckpt import _names
+from tfckpt._graph.graph import Node, Value
+from tfckpt._graph.network import Saved
+from tfckpt._graph.storage import Slice
+from tfckpt._readers.tensorflow.meta_graph import TensorFlowNetwork
+from tfckpt._storage.tensors.data import InMemory, strings
+from tfckpt._storage.tensors.dtypes import STRING, DType
+from tfckpt._writers.additions import editable_meta_graph
+from tfckpt._writers.attributes import encode
+from tfckpt._writers.editable import Editable
+from tfckpt._writers.graph_def import unused_name
+from tfckpt._writers.upgrade import V2
+
+
+class _Scope:
+    """Adds nodes to the top level. Each method returns the new node's name."""
+
+    def __init__(self, graph: Editable, name: str) -> None:
+        self.graph, self.name = graph, name
+
+    def add(self, name: str, op: str, inputs: list[str], **attrs: Any) -> str:
+        encoded = {key: encode(item) for key, item in attrs.items()}
+        self.graph.graph_def.node.add(name=f"{self.name}/{name}", op=op, input=inputs, attr=encoded)
+        return f"{self.name}/{name}"
+
+    def text(self, name: str, texts: str | list[str]) -> str:
+        items, shape = ([texts], ()) if isinstance(texts, str) else (texts, (len(texts),))
+        values = InMemory(strings([_names.encode(text) for text in items], shape))
+        return self.add(name, "Const", [], dtype=STRING, value=values)
+
+    def convert(self, name: str, source: str, have: DType, want: DType) -> str:
+        if have == want:
+            return self.add(name, "Identity", [source], T=want)
+        return self.add(name, "Cast", [source], SrcT=have, DstT=want)
+
+
+def _variable_ops(scope: _Scope, variable: Node, stored: DType, restored: str) -> tuple[str, str]:
+    """What to save for a variable, and the op that restores it."""
+    dtype = variable.attrs["dtype"]
+    inputs = [variable.name, scope.convert("restored", restored, stored, dtype)]
+    if variable.op == "VarHandleOp":
+        read = scope.add("read", "ReadVariableOp", [variable.name], dtype=dtype)
+        assign = scope.add("Assign", "AssignVariableOp", inputs, dtype=dtype)
+    else:
+        read = scope.add("read", "Identity", [variable.name], T=dtype)
+        assign = scope.add("Assign", "Assign", inputs, T=dtype, validate_shape=False)
+    return scope.convert("value", read, dtype, stored), assign
+
+
+def with_new_saver(
+    network: TensorFlowNetwork,
+    entries: Mapping[Saved, DType],
+    restorers: Mapping[Node, Mapping[Value, tuple[str, Slice | None]]],
+) -> TensorFlowNetwork:
+    """A copy whose saver_def names a new saver. The old one's nodes stay.
+
+    `entries` gives the dtype in which each tensor is stored. `restorers` are the ops that restore tables, each with
+    the key and the slice of the restored values that it takes. Nodes and values count by their names alone.
+    """
+    graph = editable_meta_graph(network)
+    scope = _Scope(graph, unused_name("save", {name.partition("/")[0] for name in network.graph.nodes}))
+    path, types = scope.text("Const", "model"), tuple(entries.values())
+    keys = scope.text("tensor_names", [saved.key for saved in entries])
+    slices = scope.text("shape_and_slices", [str(saved.slice or "") for saved in entries])
+    restore = scope.add("RestoreV2", "RestoreV2", [path, keys, slices], dtypes=types)
+    restored = {(saved.key, saved.slice): f"{restore}:{number}" for number, saved in enumerate(entries)}
+    values, assignments = [], [op.name for op in restorers]
+    for number, (saved, dtype) in enumerate(entries.items()):
+        if saved.variable is None:
+            values.append(saved.value.name)
+            continue
+        own = _Scope(graph, f"{scope.name}/{number}")
+        value, assignment = _variable_ops(own, saved.variable, dtype, restored[saved.key, saved.slice])
+        values.append(value)
+        assignments.append(assignment)
+    # Tables keep the ops that restored them, which now read from the new saver.
+    for taken in restorers.values():
+        for old, where in taken.items():
+            for use in old.uses if where in restored else ():
+                graph.set_input(graph.network.graph.nodes[use.node.name], use.slot, restored[where])
+    save, saver = scope.add("SaveV2", "SaveV2", [path, keys, slices, *values], dtypes=types), graph.meta.saver_def
+    saver.filename_tensor_name, saver.version, saver.sharded = f"{path}:0", V2, False
+    saver.save_tensor_name = scope.add("control_dependency", "Identity", [path, f"^{save}"], T=STRING) + ":0"
+    saver.restore_op_name = scope.add("restore_all", "NoOp", [f"^{name}" for name in assignments])
+    graph.meta.collection_def.pop("savers", None)  # import_meta_graph's callers would find the old one there
+    return graph.result()
