@@ -15,10 +15,10 @@ import tfckpt
 from exported import torch_answers, torch_model
 from support import needed
 from tfckpt._export.torch.write import write
-from tfckpt._graph.passes.fold import fix_values
+from tfckpt._graph.passes.fold import fix_values, simplified
 from tfckpt._model.program.program import Program
 from tfckpt._storage.io.files import output_at
-from tfckpt._translate.forward import forward, simplified
+from tfckpt._translate.forward import forward
 from tfckpt._translate.onnx.files import in_memory
 from tfckpt._translate.onnx.translate import for_a_file
 

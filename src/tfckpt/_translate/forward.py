@@ -16,12 +16,11 @@ from tfckpt._graph.ops.build import Builder
 from tfckpt._graph.ops.signatures import signature_of
 from tfckpt._graph.passes.constant_variables import constant_variables
 from tfckpt._graph.passes.control_flow import rebuild_control_flow
-from tfckpt._graph.passes.fold import fold
+from tfckpt._graph.passes.fold import simplified
 from tfckpt._graph.passes.inline import inline_calls
 from tfckpt._graph.passes.prune import prune, without_unused
 from tfckpt._graph.passes.side_effects import without_side_effects
 from tfckpt._graph.rewrite import Rewriter
-from tfckpt._graph.shape_inference import infer_shapes
 from tfckpt._graph.shapes import PartialShape
 from tfckpt._graph.storage import StoredAt
 from tfckpt._model.program.program import Program, by_name
@@ -29,21 +28,6 @@ from tfckpt._model.program.state import SetupOp, identity
 from tfckpt._storage.tensors.data import Data
 from tfckpt._translate.tables import ENTRIES, TABLE_OPS, entries_of
 from tfckpt.errors import CorruptError, UnsupportedError, UsageError
-
-#: Folding shows more shapes, and those let more be folded. Real models need two or three rounds.
-_MOST_ROUNDS = 8
-
-
-def simplified(graph: Graph) -> Graph:
-    """With shapes inferred, and with all folded that can be."""
-    for _ in range(_MOST_ROUNDS):
-        infer_shapes(graph)
-        count = sum(1 for _ in all_nodes(graph))
-        graph = without_unused(fold(graph))
-        nodes = list(all_nodes(graph))
-        if len(nodes) >= count or all(value.shape is not None for node in nodes for value in node.outputs):
-            break
-    return graph
 
 
 def _require_usable(node: Node) -> None:

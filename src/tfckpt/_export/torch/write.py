@@ -9,6 +9,7 @@ from tfckpt._analysis.frozen_weights import marked_as_variables
 from tfckpt._export.torch.source import Source, source_of
 from tfckpt._graph.graph import Node, Value
 from tfckpt._graph.passes.fold import is_weight
+from tfckpt._layers.raising import raise_layers
 from tfckpt._model.files.safetensors.single import write_safetensors
 from tfckpt._model.program.program import Program
 from tfckpt._storage.io import progress
@@ -16,7 +17,7 @@ from tfckpt._storage.io.checksums import Checksums, blank
 from tfckpt._storage.io.files import File
 from tfckpt._storage.io.staging import staged
 from tfckpt._translate.forward import forward
-from tfckpt._translate.onnx.translate import prepared, translate, with_input_ranks
+from tfckpt._translate.onnx.translate import translate, with_input_ranks
 from tfckpt._translate.refusal import refusal
 from tfckpt.errors import UnsupportedError
 
@@ -41,7 +42,7 @@ def _trainable(program: Program) -> Callable[[Node], bool]:
 
 def generated(program: Program, inputs: Mapping[str, Value], outputs: Mapping[str, Value]) -> Source:
     graph, notes = with_input_ranks(forward(program, list(inputs.values()), list(outputs.values())), list(inputs))
-    graph = prepared(graph)
+    graph = raise_layers(graph)
     model = translate(graph, list(inputs), list(outputs), for_training=True, target="PyTorch")
     for name, value in (*inputs.items(), *outputs.items()):
         if value.dtype is not None and value.dtype.kind == "string":

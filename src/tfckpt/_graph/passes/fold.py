@@ -9,18 +9,22 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 
-from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value
+from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value, all_nodes
 from tfckpt._graph.ops import Trait, has
 from tfckpt._graph.ops.build import Builder
 from tfckpt._graph.passes.bodies import IF_OPS, LOOP_OPS, branches, is_well_formed, unchanging
 from tfckpt._graph.passes.evaluate import MOST_ELEMENTS, MOVES, can_evaluate, evaluate
+from tfckpt._graph.passes.prune import without_unused
 from tfckpt._graph.passes.side_effects import ASSERT
 from tfckpt._graph.rewrite import Rewriter, with_bodies
+from tfckpt._graph.shape_inference import infer_shapes
 from tfckpt._lazy import Array, np
 from tfckpt._storage.tensors.data import InMemory
 
 #: Marks a constant that was worked out from plain numbers, and so is no weight.
 FOLDED = "_folded"
+#: Folding shows more shapes, and those let more be folded. Real models need two or three rounds.
+_MOST_ROUNDS = 8
 
 
 def is_weight(node: Node) -> bool:
@@ -194,3 +198,15 @@ def fix_values(graph: Graph, values: Mapping[Value, Array]) -> Graph:
     fixed = rewriter.finish()
     fixed.arguments = [rewriter[value] for value in graph.arguments if value not in values]
     return fixed
+
+
+def simplified(graph: Graph) -> Graph:
+    """With shapes inferred, and with all folded that can be."""
+    for _ in range(_MOST_ROUNDS):
+        infer_shapes(graph)
+        count = sum(1 for _ in all_nodes(graph))
+        graph = without_unused(fold(graph))
+        nodes = list(all_nodes(graph))
+        if len(nodes) >= count or all(value.shape is not None for node in nodes for value in node.outputs):
+            break
+    return graph

@@ -8,14 +8,12 @@ from collections.abc import Mapping, Sequence
 from tfckpt import _names
 from tfckpt._analysis.likely_shape import likely_rank, likely_result_ranks, rank_matters
 from tfckpt._graph.graph import Graph, Node, Value, ancestors
-from tfckpt._graph.passes.dilation import join_dilations
+from tfckpt._graph.passes.fold import simplified
 from tfckpt._graph.passes.side_effects import asserts_in, without_asserts
 from tfckpt._graph.shapes import PartialShape, shape_text
+from tfckpt._layers.raising import raise_layers
 from tfckpt._model.program.program import Program
-from tfckpt._translate.dropout import fuse_dropout
-from tfckpt._translate.forward import forward, simplified
-from tfckpt._translate.gelu import fuse_gelu
-from tfckpt._translate.normalisation import fuse_normalisation
+from tfckpt._translate.forward import forward
 from tfckpt._translate.onnx import lowerings  # noqa: F401 - importing it fills the table
 from tfckpt._translate.onnx.builder import OnnxBuilder
 from tfckpt._translate.onnx.checks import checked
@@ -23,7 +21,6 @@ from tfckpt._translate.onnx.encoding import OnnxModel, has_type
 from tfckpt._translate.onnx.lower import lower_graph
 from tfckpt._translate.onnx.tensor import Operand
 from tfckpt._translate.onnx.tidy import tidy
-from tfckpt._translate.recurrent import fuse_recurrent
 from tfckpt._translate.refusal import refusal
 from tfckpt.errors import UnsupportedError
 
@@ -41,11 +38,6 @@ def _require_plain(graph: Graph, names: Sequence[str], values: Sequence[Value]) 
             raise UnsupportedError(cause, file=graph.file, tensor=name)
 
 
-def prepared(graph: Graph) -> Graph:
-    """The forward pass, with each layer that TensorFlow wrote in several ops as one node."""
-    return fuse_gelu(fuse_recurrent(fuse_dropout(fuse_normalisation(join_dilations(graph)))))
-
-
 def _held_to_rank(argument: Node, x: Operand) -> Operand:
     """An input whose number of axes was chosen must have that many. ONNX Runtime sees to that, unless it is none."""
     build = x.build
@@ -60,7 +52,7 @@ def _held_to_rank(argument: Node, x: Operand) -> Operand:
 def translate(
     graph: Graph, inputs: Sequence[str], outputs: Sequence[str], *, for_training: bool = False, target: str = "ONNX"
 ) -> OnnxModel:
-    """`graph` comes from `prepared`, and the names are for its arguments and results. `target` is for messages."""
+    """`graph` comes from `raise_layers`, and the names are for its arguments and results. `target` is for messages."""
     _require_plain(graph, [*inputs, *outputs], [*graph.arguments, *graph.results])
     build = OnnxBuilder(graph.file, for_training)
     pairs = zip(inputs, graph.arguments, strict=True)
@@ -90,7 +82,7 @@ def for_running(
 ) -> OnnxModel:
     """`shapes` comes from the arrays that are fed, for the inputs whose number of axes the graph leaves open."""
     graph = forward(program, list(inputs.values()), list(outputs.values()), shapes)
-    return translate(prepared(graph), list(inputs), list(outputs))
+    return translate(raise_layers(graph), list(inputs), list(outputs))
 
 
 def with_input_ranks(graph: Graph, names: Sequence[str]) -> tuple[Graph, list[str]]:
@@ -113,7 +105,7 @@ def with_input_ranks(graph: Graph, names: Sequence[str]) -> tuple[Graph, list[st
 def for_a_file(program: Program, inputs: Mapping[str, Value], outputs: Mapping[str, Value]) -> OnnxModel:
     """As `for_running`, but every input and output has a number of axes, as ONNX's checker demands."""
     graph, notes = with_input_ranks(forward(program, list(inputs.values()), list(outputs.values())), list(inputs))
-    model = translate(prepared(graph), list(inputs), list(outputs))
+    model = translate(raise_layers(graph), list(inputs), list(outputs))
     if any(value.shape is None for value in model.graph.results):
         for number, (name, rank) in enumerate(zip(outputs, likely_result_ranks(graph), strict=True)):
             if (value := model.graph.results[number]).shape is None:

@@ -13,6 +13,7 @@ from tfckpt._translate.onnx.lowerings import (  # noqa: F401
     fourier,
     gathering,
     images,
+    layers,
     lists,
     matrices,
     normalisation,

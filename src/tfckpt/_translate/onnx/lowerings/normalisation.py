@@ -6,10 +6,10 @@ from tfckpt._graph.graph import Node
 from tfckpt._translate.onnx.builder import OnnxBuilder
 from tfckpt._translate.onnx.lowerings.reshaping import as_given, channels_first
 from tfckpt._translate.onnx.table import is_used, lowers
-from tfckpt._translate.onnx.tensor import Operand, Size, inverse
+from tfckpt._translate.onnx.tensor import Operand, Size
 
 
-def _normalised(x: Operand, epsilon: float, *statistics: Operand) -> Operand:
+def normalised(x: Operand, epsilon: float, *statistics: Operand) -> Operand:
     """The statistics are the scale, the offset, the mean and the variance."""
     working = statistics[0].dtype
     return x.build.op("BatchNormalization", x.cast(working), *statistics, epsilon=epsilon).known(x.shape).cast(x.dtype)
@@ -22,7 +22,7 @@ def _batch_norm(
     rank, epsilon = len(node.attrs["data_format"]), float(node.attrs["epsilon"])
     x = channels_first(x, node, rank)
     if not node.attrs["is_training"]:
-        return [as_given(_normalised(x, epsilon, scale, offset, mean, variance), node, rank), mean, variance]
+        return [as_given(normalised(x, epsilon, scale, offset, mean, variance), node, rank), mean, variance]
     if build.for_training and not any(map(is_used, node.outputs[1:])):
         return [as_given(build.op("_BatchStatistics", x, scale, offset, epsilon=epsilon).known(x.shape), node, rank)]
     # Keras's layer normalisation is written this way too, so this is not only for training.
@@ -42,28 +42,13 @@ def _batch_norm(
     return [as_given(result, node, rank), *updated]
 
 
-@lowers("_BatchNorm")
-def _written_out_batch_norm(build: OnnxBuilder, node: Node, x: Operand, *statistics: Operand) -> Operand:
-    channels = x.rank + node.attrs["axis"]
-    order = [0, channels, *(axis for axis in range(1, x.rank) if axis != channels)]
-    vectors = (each.reshaped([x.size(channels)]) for each in statistics)
-    return _normalised(x.transposed(order), node.attrs["epsilon"], *vectors).transposed(inverse(order))
-
-
-@lowers("_LayerNorm")
-def _layer_norm(build: OnnxBuilder, node: Node, x: Operand, *weights: Operand) -> Operand:
-    axis = node.attrs["axis"]
-    shaped = (each.reshaped(x.sizes()[axis:]) for each in weights)
-    return build.op("LayerNormalization", x, *shaped, axis=axis, epsilon=node.attrs["epsilon"]).known(x.shape)
-
-
 @lowers("BatchNormWithGlobalNormalization")
 def _oldest_batch_norm(
     build: OnnxBuilder, node: Node, x: Operand, mean: Operand, variance: Operand, offset: Operand, scale: Operand
 ) -> Operand:
     scale = scale if node.attrs["scale_after_normalization"] else build.filled(mean.dims(), 1, mean.dtype)
     epsilon = float(node.attrs["variance_epsilon"])
-    return as_given(_normalised(channels_first(x, node), epsilon, scale, offset, mean, variance), node)
+    return as_given(normalised(channels_first(x, node), epsilon, scale, offset, mean, variance), node)
 
 
 @lowers("LRN")

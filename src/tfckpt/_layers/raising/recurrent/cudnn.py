@@ -13,10 +13,10 @@ from tfckpt._graph.graph import Node, Value, ancestors, in_order
 from tfckpt._graph.ops.build import Builder
 from tfckpt._graph.passes.evaluate import MOVES
 from tfckpt._graph.rewrite import Rewriter
+from tfckpt._layers.raising.recurrent.fused import GATE_ORDERS, FusedCell, NoFit, add_fused, weight_constants
 from tfckpt._layers.recognise.layer import Activation
 from tfckpt._layers.recognise.weights import Weights
 from tfckpt._lazy import Array, np
-from tfckpt._translate.recurrent.fused import GATE_ORDERS, FusedCell, NoFit, add_fused, weight_constants
 
 CUDNN_OPS = ("CudnnRNN", "CudnnRNNV2", "CudnnRNNV3")
 _SIGMOID, _TANH = Activation("Sigmoid"), Activation("Tanh")

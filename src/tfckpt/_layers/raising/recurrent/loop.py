@@ -7,10 +7,10 @@ from typing import Literal, NamedTuple
 from tfckpt._graph.graph import Node, Value
 from tfckpt._graph.ops import source_of
 from tfckpt._graph.walks import reach
+from tfckpt._layers.raising.recurrent.fused import NoFit
+from tfckpt._layers.raising.recurrent.sizes import axis_size, integers, size_in
 from tfckpt._layers.recognise import Layer, bodies_of, layers_in
 from tfckpt._layers.recognise.weights import SELECTS, Weights, handed_on
-from tfckpt._translate.recurrent.fused import NoFit
-from tfckpt._translate.recurrent.sizes import axis_size, integers, size_in
 
 #: For each comparison of the counter with the lengths: the counter's place, and whether true means that the row runs.
 _COMPARISONS = {"Less": (0, True), "GreaterEqual": (0, False), "Greater": (1, True), "LessEqual": (1, False)}

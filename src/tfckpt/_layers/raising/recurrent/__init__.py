@@ -9,16 +9,16 @@ from functools import cached_property
 
 from tfckpt._graph.graph import Graph, Node, Value, all_nodes
 from tfckpt._graph.passes.bodies import LOOP_OPS, is_well_formed
+from tfckpt._graph.passes.fold import simplified
 from tfckpt._graph.rewrite import Rewriter, rewrite, with_bodies
+from tfckpt._layers.raising.recurrent.block_lstm import BLOCK_OPS, as_loop
+from tfckpt._layers.raising.recurrent.cell_weights import CellWeights
+from tfckpt._layers.raising.recurrent.cudnn import CUDNN_OPS, fuse_cudnn
+from tfckpt._layers.raising.recurrent.fused import NoFit
+from tfckpt._layers.raising.recurrent.loop import RecurrentLoop
+from tfckpt._layers.raising.recurrent.sequences import Sequences
+from tfckpt._layers.raising.recurrent.sizes import single_position
 from tfckpt._layers.recognise.weights import Weights
-from tfckpt._translate.forward import simplified
-from tfckpt._translate.recurrent.block_lstm import BLOCK_OPS, as_loop
-from tfckpt._translate.recurrent.cell_weights import CellWeights
-from tfckpt._translate.recurrent.cudnn import CUDNN_OPS, fuse_cudnn
-from tfckpt._translate.recurrent.fused import NoFit
-from tfckpt._translate.recurrent.loop import RecurrentLoop
-from tfckpt._translate.recurrent.sequences import Sequences
-from tfckpt._translate.recurrent.sizes import single_position
 
 
 def fuse_recurrent(graph: Graph) -> Graph:

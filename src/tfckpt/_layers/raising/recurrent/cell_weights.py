@@ -7,11 +7,11 @@ from collections.abc import Hashable, Iterable, Mapping
 
 from tfckpt._graph.graph import Graph, Node
 from tfckpt._graph.ops.build import Builder
+from tfckpt._layers.raising.recurrent.fused import GATE_ORDERS, FusedCell, NoFit, weight_constants
 from tfckpt._layers.recognise import Cell, Layer
 from tfckpt._layers.recognise.layer import Activation
 from tfckpt._layers.recognise.views import Piece, View
 from tfckpt._lazy import Array, np
-from tfckpt._translate.recurrent.fused import GATE_ORDERS, FusedCell, NoFit, weight_constants
 
 #: Those that ONNX Runtime has in its LSTM and GRU, and in its plain RNN.
 _GATED_ACTIVATIONS = frozenset({"Sigmoid", "Tanh", "Relu", "HardSigmoid", "Linear", "Elu", "Softsign"})

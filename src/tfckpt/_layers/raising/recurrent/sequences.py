@@ -13,13 +13,13 @@ from tfckpt._graph.graph import Node, Value
 from tfckpt._graph.ops import Trait, has
 from tfckpt._graph.ops.build import Builder
 from tfckpt._graph.rewrite import Rewriter
+from tfckpt._layers.raising.recurrent.cell_weights import CellWeights
+from tfckpt._layers.raising.recurrent.fused import NoFit, add_fused
+from tfckpt._layers.raising.recurrent.loop import Choice, RecurrentLoop
+from tfckpt._layers.raising.recurrent.sizes import integers
 from tfckpt._layers.recognise import Layer
 from tfckpt._layers.recognise.weights import handed_on
 from tfckpt._storage.tensors.dtypes import BY_NAME
-from tfckpt._translate.recurrent.cell_weights import CellWeights
-from tfckpt._translate.recurrent.fused import NoFit, add_fused
-from tfckpt._translate.recurrent.loop import Choice, RecurrentLoop
-from tfckpt._translate.recurrent.sizes import integers
 
 _INT32 = BY_NAME["int32"]
 
