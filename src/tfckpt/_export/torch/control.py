@@ -24,7 +24,7 @@ def _switched_layer(code: ForwardPass, node: Node, test: Value) -> str | None:
     x, training = code.tensor(on.inputs[0]), code.operand(test)
     if (on.op, off.op) == ("Dropout", "Identity") and on not in code.layers:
         return call("F.dropout", x, code.number(on.inputs[1]), f"bool({training})")
-    same = list(on.inputs) == list(off.inputs[:3]) and on.attrs == off.attrs
+    same = list(on.inputs) == list(off.inputs[:3]) and on.attrs.get("epsilon") == off.attrs.get("epsilon")
     if on.op == "_BatchStatistics" and same and off in code.layers:
         return call("batch_norm", code.layers[off], x, training)
     return None

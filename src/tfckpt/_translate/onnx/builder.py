@@ -3,6 +3,8 @@
 The ONNX model is built as a `Graph` whose ops are ONNX's. It differs from a TensorFlow graph in three ways. A
 `Const` node is an initializer, and its `Data` is read only when the file is written. A body uses values of the graphs
 around it directly. An optional input that is left out is an `ABSENT` node.
+
+An attribute whose name starts with `_` is a note for the writers, and is left out of an ONNX file.
 """
 
 from __future__ import annotations
@@ -108,6 +110,8 @@ class OnnxBuilder:
         for made in self._made if key is not None else ():
             if key in made:
                 return made[key]
+        if self.source is not None and "_layer" in self.source.attrs:
+            attrs = {**attrs, "_layer": self.source.attrs["_layer"]}
         node = self.graph.add(self._name_for(op), op, inputs, attrs, [(dtype, None) for dtype in types])
         node.origin = self.source
         self._made[-1][key] = node
@@ -126,10 +130,15 @@ class OnnxBuilder:
         return Operand(self, node.outputs[0])
 
     def weight(self, data: Data, like: Node, key: Hashable = None) -> Operand:
-        """A constant with the name and checkpoint key of another. It lies at the top, where every body can use it."""
+        """A constant with the name, the private attributes and the checkpoint key of another.
+
+        It lies at the top, where every body can use it. Its attribute `_name` is the name of the TensorFlow constant.
+        """
         key = id(data) if key is None else key
         if key not in self._made[0]:
-            node = self.top.add(self.fresh_name(like.name), "Const", (), {"value": data}, [(data.dtype, data.shape)])
+            private = {name: like.attrs[name] for name in like.attrs if name.startswith("_")}
+            attrs = {"_name": like.name, **private, "value": data}
+            node = self.top.add(self.fresh_name(like.name), "Const", (), attrs, [(data.dtype, data.shape)])
             node.origin, node.stored = like.origin if like in self.weights else like, like.stored
             self.weights.add(node)
             self._made[0][key] = node

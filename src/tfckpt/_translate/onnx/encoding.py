@@ -143,7 +143,10 @@ class Encoder:
         pieces += [_text(2, self._name(value)) for value in node.outputs]
         pieces += [_text(3, node.name), _text(4, node.op)]
         for name, item in node.attrs.items():
-            pieces += [_text(6, item)] if name == FAULT else self._attribute(name, item)  # 6 is its doc string
+            if name == FAULT:
+                pieces.append(_text(6, item))  # its doc string
+            elif not name.startswith("_"):
+                pieces += self._attribute(name, item)
         return [*pieces, _text(7, _ML_DOMAIN)] if node.op in _ML_OPS else pieces
 
     def _shape(self, shape: PartialShape, name: str | None) -> bytes:
