@@ -37,6 +37,20 @@ def variable_names(model: KerasLayer) -> dict[str, str]:
     return dict(reversed(list(names(model, ""))))  # a shared weight takes its first name
 
 
+def own_trained_keys(layer: KerasLayer) -> list[str]:
+    """The weights that a layer trains unless it is frozen. In the author's own, only a name tells a statistic."""
+    keys = [key for name, key in layer.weights.items() if is_trained(name)]
+    return [key for key in keys if "moving_" not in key.rpartition("/")[2]]
+
+
+def trained_keys(layer: KerasLayer) -> list[str]:
+    """In the order of `trainable_weights`."""
+    if not layer.trainable:
+        return []
+    within = [key for child in layer.children for key in trained_keys(child)]
+    return list(dict.fromkeys([*own_trained_keys(layer), *within]))
+
+
 def _slots(layer: KerasLayer) -> list[Slot]:
     return [(part, name) for part in layer.walk() for name in weight_names(part)]
 

@@ -17,6 +17,7 @@ from tfckpt._model.files.keras.slots import Slots, Trained, find_slots
 from tfckpt._readers.keras.catalog import is_trained
 from tfckpt._readers.keras.model import KerasLayer
 from tfckpt._readers.keras.source import KerasSource
+from tfckpt._readers.keras.weights import own_trained_keys, trained_keys
 from tfckpt._storage.tensors.data import Data
 from tfckpt._storage.tensors.tensor import Binding, Role
 from tfckpt.errors import Error
@@ -62,18 +63,6 @@ class KerasBindings(Mapping[str, Binding]):
         return len(self._bindings)
 
 
-def _trained_keys(layer: KerasLayer) -> Iterator[str]:
-    """In the order of `trainable_weights`."""
-    if layer.trainable:
-        yield from (key for name, key in layer.weights.items() if is_trained(name))
-        for child in layer.children:
-            yield from _trained_keys(child)
-
-
-def _is_statistic(key: str) -> bool:
-    return "moving_" in key.rpartition("/")[2]
-
-
 # .h5 and .hdf5
 
 
@@ -111,12 +100,9 @@ def _bind_named(data: Mapping[str, Data], model: KerasLayer | None, source: Kera
 
 def _numbered_slots(state: list[str], data: Mapping[str, Data], model: KerasLayer) -> Slots:
     """Keras up to 2.2 calls its slots Variable, Variable_1 and so on."""
-    order = [key for key in dict.fromkeys(_trained_keys(model)) if not _is_statistic(key)]
+    order = trained_keys(model)
     by_name = sorted(order, key=lambda key: key.split("/", 2)[-1])  # the order of Keras 1 and early Keras 2
-    layers = [
-        Trained([key for name, key in layer.weights.items() if is_trained(name) and not _is_statistic(key)], place=n)
-        for n, layer in enumerate(model.walk())
-    ]
+    layers = [Trained(own_trained_keys(layer), place=place) for place, layer in enumerate(model.walk())]
     return find_slots(state, data, [by_name, order] if model.release.major == 1 else [order, by_name], layers)
 
 
@@ -140,7 +126,7 @@ def _bind_positional(
     trained = _trained_layers(layers, names, recorded, model)
     # The config does not give the order of the weights within a custom layer.
     is_complete = model and all(layer.built_in or not layer.weights for layer in model.walk())
-    orders = [list(dict.fromkeys(_trained_keys(model)))] if model and is_complete else []
+    orders = [trained_keys(model)] if model and is_complete else []
     for group in optimizers:
         slots = find_slots(group.keys, data, orders, trained)
         settings = _optimizer_settings(model) if model and group.path.startswith("optimizer") else {}
