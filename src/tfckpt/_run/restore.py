@@ -10,11 +10,11 @@ from typing import Any, Self
 
 from tfckpt import _names
 from tfckpt._graph.graph import Value, needed
+from tfckpt._graph.passes.batch_statistics import were_never_updated
 from tfckpt._lazy import Array, np
 from tfckpt._model.checkpoint import Checkpoint
 from tfckpt._model.files.read import Path, Source, contents_of
 from tfckpt._model.program.feeds import checked
-from tfckpt._model.program.inference import has_initial_values
 from tfckpt._model.program.loading import runnable, scratch_for
 from tfckpt._model.program.modes import Form, Modes
 from tfckpt._model.program.names import Target, resolve, resolve_value, with_tags
@@ -119,7 +119,7 @@ class Model:
             return form
         variables = (self._program.graph.nodes[name] for name in form.initial)
         loaded = (node for node in variables if identity(node) in engine.session.ready)
-        if updated := {node.name for node in loaded if not has_initial_values(engine.session.read(node))}:
+        if updated := {node.name for node in loaded if not were_never_updated(engine.session.read(node))}:
             self._modes.updated |= updated
             self._form.cache_clear()
         return self._form(targets, fed)

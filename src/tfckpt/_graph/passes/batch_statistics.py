@@ -17,6 +17,7 @@ from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value, all_nodes
 from tfckpt._graph.ops import Trait, has, ops_with, source_of, variable_behind
 from tfckpt._graph.passes.scalars import Decisions
 from tfckpt._graph.walks import reach
+from tfckpt._lazy import Array
 
 FUSED_OPS = ("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
 _DIVISIONS = ("RealDiv", "Div")
@@ -68,6 +69,11 @@ class BatchNorm(NamedTuple):
         is_renorm = any(f"{node.scope}/renorm_mean" in node.graph.nodes for node in variables)
         are_at_hand = bool(variables) and all(node.graph is self.value.node.graph for node in variables)
         return are_at_hand and self.is_matched and not is_renorm
+
+
+def were_never_updated(*statistics: Array) -> bool:
+    """An author who did not run the update ops has left each mean at 0 and each variance at 1."""
+    return all((statistic == 0).all() or (statistic == 1).all() for statistic in statistics)
 
 
 def _handle(value: Value) -> Value:

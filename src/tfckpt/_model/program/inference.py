@@ -11,7 +11,7 @@ from tfckpt._analysis.training_mode import TrainingMode, type_of
 from tfckpt._graph.gradients import backward_nodes
 from tfckpt._graph.graph import Graph, Node, Value, needed
 from tfckpt._graph.ops import Trait, has
-from tfckpt._graph.passes.batch_statistics import FUSED_OPS, BatchNorm
+from tfckpt._graph.passes.batch_statistics import FUSED_OPS, BatchNorm, were_never_updated
 from tfckpt._graph.passes.constant_inputs import settle_branches, with_constants
 from tfckpt._graph.passes.dropout import Dropout
 from tfckpt._graph.passes.inference import with_moving_statistics, without_dropout
@@ -62,11 +62,6 @@ def settled(
     graph = without_dropout(mode.graph, removed, Scalars(mode.decisions, training, defaults=True), stilled)
     constants = {graph.nodes[v.node.name].outputs[v.number]: InMemory(array) for v, array in fixed.items()}
     return settle_branches(with_constants(graph, constants))
-
-
-def has_initial_values(statistic: Array) -> bool:
-    """An author who did not run the update ops has left each mean at 0 and each variance at 1."""
-    return bool((statistic == 0).all() or (statistic == 1).all())
 
 
 def _outermost(value: Value, decisions: Decisions) -> Value:
@@ -160,7 +155,7 @@ class SwitchingOff:
         if value.node in program.state.missing:
             return bool(program.state.stored)
         array = value.constant() if value.node.op == "Const" else stored_values(program, [value]).get(value)
-        return array is not None and has_initial_values(array)
+        return array is not None and were_never_updated(array)
 
     def _are_initial(self, statistics: Collection[Value]) -> bool:
         are_initial = all(map(self._is_initial, statistics))

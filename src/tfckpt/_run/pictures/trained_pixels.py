@@ -13,6 +13,7 @@ import itertools
 import math
 from typing import NamedTuple
 
+from tfckpt._graph.passes.batch_statistics import were_never_updated
 from tfckpt._lazy import Array, np
 from tfckpt._run.pictures.stem import FirstNorm, Stem
 
@@ -115,7 +116,8 @@ def pixels_in_training(stem: Stem, norm: FirstNorm) -> list[Pixels]:
     """Every explanation of the statistics that is about as good as the best. The longest training comes first."""
     if not (np.isfinite([norm.mean, norm.variance]).all() and (norm.variance >= 0).all()):
         raise NoEvidenceError("has damaged statistics")
-    if not norm.mean.any() or not norm.variance.any():
+    # Either is enough, since both are solved for.
+    if were_never_updated(norm.mean) or were_never_updated(norm.variance):
         raise NoEvidenceError("has statistics that were never updated")
     answers = _Answers(stem, norm)
     colours = np.stack([answers.to(colour) for colour in np.eye(stem.shape[2])])
