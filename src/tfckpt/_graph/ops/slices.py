@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from tfckpt._graph.ops.description import Trait, describe
 from tfckpt._graph.ops.rule import Mixing, Op, Output
@@ -10,6 +12,36 @@ from tfckpt._graph.ops.symbols import Dim, Dims, Symbolic, known
 
 _MASKS = ("begin", "end", "ellipsis", "new_axis", "shrink_axis")
 _FAR = 1 << 62
+
+
+def strided_index(
+    attrs: Mapping[str, Any], begin: Sequence[Any], end: Sequence[Any], strides: Sequence[Any]
+) -> list[Any]:
+    """A StridedSlice as the items of a Python index: slices, single positions, None and an ellipsis."""
+    index: list[Any] = []
+    for position, (start, stop, step) in enumerate(zip(begin, end, strides, strict=True)):
+        marked = {mask for mask in _MASKS if attrs[f"{mask}_mask"] >> position & 1}
+        if "ellipsis" in marked:
+            index.append(...)
+        elif "new_axis" in marked:
+            index.append(None)
+        elif "shrink_axis" in marked:
+            index.append(start)
+        else:
+            index.append(slice(None if "begin" in marked else start, None if "end" in marked else stop, step))
+    return index
+
+
+def strided_masks(index: Sequence[Any]) -> dict[str, Any]:
+    """The attributes of the StridedSlice that takes this index."""
+    masks = dict.fromkeys(_MASKS, 0)
+    for position, item in enumerate(index):
+        if isinstance(item, slice):
+            masks["begin"] |= (item.start is None) << position
+            masks["end"] |= (item.stop is None) << position
+        else:
+            masks["ellipsis" if item is ... else "new_axis" if item is None else "shrink_axis"] |= 1 << position
+    return {f"{mask}_mask": bits for mask, bits in masks.items()}
 
 
 @describe("Slice")
@@ -40,32 +72,37 @@ def _is_whole(dim: Dim, bound: Dim) -> bool:
     return bound.size == dim.size and ((dim.size or 0) > 1 or dim.root.varies)
 
 
-def _strided(op: Op, shape: Dims) -> tuple[Dims, list[int | slice | None]]:
-    """The result of slicing `shape` by inputs 1 to 3, and the index where that is literal."""
+def _index(op: Op) -> list[Any]:
+    """The index that inputs 1 to 3 give, with symbols for its numbers."""
     count = len(op.cells(next((index for index in (1, 2) if op.has_cells(index)), 3)))
-    specs = list(zip(op.cells(1, count), op.cells(2, count), op.cells(3, count), strict=True))
-    masks = {name: op.attr(f"{name}_mask") for name in _MASKS}
-    flags = [{name for name, mask in masks.items() if mask >> i & 1} for i in range(len(specs))]
-    spare = len(shape) - sum(not flag & {"ellipsis", "new_axis"} for flag in flags)
+    return strided_index(op.node.attrs, op.cells(1, count), op.cells(2, count), op.cells(3, count))
+
+
+def _indexed(op: Op, shape: Dims, index: Sequence[Any]) -> Dims:
+    spare = len(shape) - sum(isinstance(item, (Dim, slice)) for item in index)
     result: list[Dim] = []
-    index: list[int | slice | None] = []
     rest = list(shape)
-    for (begin, end, step), flag in zip(specs, flags, strict=True):
-        if "ellipsis" in flag:
+    for item in index:
+        if item is ...:
             result, rest = result + rest[:spare], rest[spare:]
-        elif "new_axis" in flag:
+        elif item is None:
             result.append(op.unit())
-        elif "shrink_axis" in flag:
-            dim = rest.pop(0)
-            op.require(lambda size, at: -size <= at < size, dim, begin)
-            op.window(dim, begin, Dim(1))
-            index.append(begin.size)
+        elif isinstance(item, slice):
+            result.append(_stepped(op, rest.pop(0), item.start, item.stop, item.step))
         else:
-            bounds = (None if "begin" in flag else begin, None if "end" in flag else end, step)
-            result.append(_stepped(op, rest.pop(0), *bounds))
-            literal = all(bound is None or bound.size is not None for bound in bounds)
-            index.append(slice(*(bound and bound.size for bound in bounds)) if literal else None)
-    return (*result, *rest), index
+            dim = rest.pop(0)
+            op.require(lambda size, at: -size <= at < size, dim, item)
+            op.window(dim, item, Dim(1))
+    return (*result, *rest)
+
+
+def _taken_cells(cells: Dims, item: Dim | slice) -> Dims | None:
+    if isinstance(item, Dim):
+        return None if item.size is None else (cells[item.size],)
+    bounds = (item.start, item.stop, item.step)
+    if known(filter(None, bounds)) is None:
+        return None
+    return cells[slice(*(bound and bound.size for bound in bounds))]
 
 
 def _stepped(op: Op, dim: Dim, begin: Dim | None, end: Dim | None, step: Dim) -> Dim:
@@ -102,15 +139,16 @@ def _strided_slice(op: Op) -> Output:
     data = op.inputs[0]
     if data.shape is None:
         return None
-    shape, index = _strided(op, data.shape)
-    if data.cells is None or len(data.shape) != 1 or len(index) != 1 or index[0] is None:
+    index = _index(op)
+    shape, taking = _indexed(op, data.shape, index), [item for item in index if isinstance(item, (Dim, slice))]
+    if data.cells is None or len(data.shape) != 1 or len(taking) != 1:
         return shape
-    return Symbolic(shape, data.cells[index[0]] if isinstance(index[0], slice) else (data.cells[index[0]],))
+    return Symbolic(shape, _taken_cells(data.cells, taking[0]))
 
 
 @describe("StridedSliceGrad")
 def _strided_slice_gradient(op: Op) -> Output:
-    op.same(_strided(op, op.cells(0))[0], op.inputs[4].shape)
+    op.same(_indexed(op, op.cells(0), _index(op)), op.inputs[4].shape)
     return op.cells(0)
 
 
@@ -119,5 +157,5 @@ def _strided_slice_gradient(op: Op) -> Output:
 def _strided_slice_update(op: Op) -> Output:
     shape = op.inputs[0].contents
     if op.tracing:
-        op.broadcast(_strided(op, shape or op.shape(0))[0], op.inputs[4].shape)
+        op.broadcast(_indexed(op, shape or op.shape(0), _index(op)), op.inputs[4].shape)
     return shape

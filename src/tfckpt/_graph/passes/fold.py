@@ -6,19 +6,19 @@ never folded, so that a batch norm stays one. Rebuild TensorFlow 1 control flow 
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 
+from tfckpt._graph.evaluator import Evaluator
 from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value, all_nodes
 from tfckpt._graph.ops import Trait, has
 from tfckpt._graph.ops.build import Builder
+from tfckpt._graph.ops.kernels import ABOUT_SHAPES, can_evaluate, is_partial
 from tfckpt._graph.passes.bodies import IF_OPS, LOOP_OPS, branches, is_well_formed, unchanging
-from tfckpt._graph.passes.evaluate import MOST_ELEMENTS, MOVES, can_evaluate, evaluate
 from tfckpt._graph.passes.prune import without_unused
 from tfckpt._graph.passes.side_effects import ASSERT
 from tfckpt._graph.rewrite import Rewriter, with_bodies
 from tfckpt._graph.shape_inference import infer_shapes
-from tfckpt._lazy import Array, np
+from tfckpt._lazy import Array
 from tfckpt._storage.tensors.data import InMemory
 
 #: Marks a constant that was worked out from plain numbers, and so is no weight.
@@ -41,10 +41,19 @@ def _stands_alone(value: Value) -> bool:
     return node.op == "Const" or (is_handle and not node.inputs)
 
 
-class _ConstantFolder:
-    def __init__(self) -> None:
-        #: For values of the new graphs, their elements. An array of objects has None for those that are unknown.
-        self.known: dict[Value, Array | None] = {}
+def _is_of(value: Value, *kinds: str) -> bool:
+    return value.dtype is not None and value.dtype.kind in kinds and value.dtype.in_numpy
+
+
+class _ConstantFolder(Evaluator):
+    """It evaluates the new graphs. There, all that could be folded is a constant already."""
+
+    def operands(self, value: Value) -> Sequence[Value]:
+        return ()
+
+    def work_out(self, value: Value) -> Array | None:
+        is_number = value.node.op == "Const" and _is_of(value, "int", "float", "bool") and not is_weight(value.node)
+        return super().work_out(value) if is_number else None
 
     def graph(self, graph: Graph, given: Mapping[int, Value]) -> Graph:
         """`given` has, by position, arguments that always get the same value, which stands alone."""
@@ -67,60 +76,26 @@ class _ConstantFolder:
             elif rewriter.after(node) or not (_bypass(rewriter, node, inputs) or self._fold(rewriter, node, inputs)):
                 rewriter.copy(node)
 
-    def _elements(self, value: Value) -> Array | None:
-        if value not in self.known:
-            node, dtype = value.node, value.dtype
-            small = value.shape is not None and math.prod(size or 0 for size in value.shape) <= MOST_ELEMENTS
-            plain = dtype is not None and dtype.kind in ("int", "float", "bool") and dtype.in_numpy
-            self.known[value] = (
-                value.constant() if node.op == "Const" and small and plain and not is_weight(node) else None
-            )
-        return self.known[value]
-
-    def _partly(self, value: Value) -> Array | None:
-        """The elements of a short integer tensor, as far as they are known."""
-        elements, shape = self._elements(value), value.shape
-        short = shape is not None and len(shape) < 2 and None not in shape and sum(size or 0 for size in shape) <= 64
-        if elements is None and shape is not None and short and value.dtype and value.dtype.kind == "int":
-            return np.full([size or 0 for size in shape], None)
-        return elements
-
-    def _outputs(self, node: Node, inputs: Sequence[Value]) -> list[Array] | None:
-        if node.op in ("Shape", "ShapeN", "Size", "Rank"):
-            return _about_shapes(node, inputs)
-        if not can_evaluate(node.op):
-            return None
-        moved = range(len(inputs))[MOVES[node.op][0]] if node.op in MOVES else range(0)
-        if node.op == "Cast" and node.outputs[0].dtype and node.outputs[0].dtype.name in ("int32", "int64"):
-            moved = range(1)
-        arrays = []
-        for slot, value in enumerate(inputs):
-            array = self._partly(value) if slot in moved else self._elements(value)
-            if array is None or (array.dtype == object and slot not in moved):
-                return None
-            arrays.append(array)
-        return evaluate(node, arrays)
-
     def _fold(self, rewriter: Rewriter, node: Node, inputs: Sequence[Value]) -> bool:
-        plain = all(value.dtype and value.dtype.in_numpy and value.dtype.kind != "opaque" for value in node.outputs)
-        outputs = self._outputs(node, inputs) if plain else None
-        if outputs is None:
+        if not (can_evaluate(node.op) or node.op in ABOUT_SHAPES):
             return False
-        whole = [array.dtype != object or None not in array.flat for array in outputs]
-        twins = rewriter.copy(node).outputs if len(outputs) > 1 or not whole[0] else None
-        for value, array, is_whole in zip(node.outputs, outputs, whole, strict=True):
-            if not is_whole:
+        if not all(_is_of(value, "int", "float", "bool", "complex") for value in node.outputs):
+            return False
+        for value in inputs:
+            self.array(value)
+        if (outputs := self.outputs(node, inputs)) is None:
+            return False
+        if len(outputs) == 1 and not is_partial(outputs[0]):
+            attrs = {"dtype": node.outputs[0].dtype, "value": InMemory(outputs[0]), FOLDED: True}
+            constant = rewriter.copy(node, op="Const", inputs=(), attrs=attrs).outputs[0]
+            constant.shape = constant.stated = outputs[0].shape
+            return True
+        rewriter.copy(node)
+        for value, array in zip(node.outputs, outputs, strict=True):
+            if is_partial(array):
                 self.known[rewriter[value]] = array
-                continue
-            assert value.dtype is not None
-            data = InMemory(array.astype(value.dtype.numpy))
-            if twins is None:
-                attrs = {"dtype": value.dtype, "value": data, FOLDED: True}
-                constant = rewriter.copy(node, op="Const", inputs=(), attrs=attrs).outputs[0]
-                constant.shape = constant.stated = array.shape
             else:
-                constant = rewriter[value] = Builder(rewriter.new).constant(data, name=f"{node.name}/{value.number}")
-                constant.node.attrs = {**constant.node.attrs, FOLDED: True}
+                rewriter[value] = _folded_constant(rewriter.new, InMemory(array), f"{node.name}/{value.number}")
         return True
 
     def _control_flow(self, rewriter: Rewriter, node: Node, inputs: list[Value]) -> None:
@@ -148,23 +123,18 @@ class _ConstantFolder:
         rewriter.copy(node, attrs=with_bodies(node, folded))
 
     def _chosen(self, node: Node, chooser: Value) -> Graph | None:
-        choice, bodies = self._elements(chooser), branches(node)
-        if choice is None or choice.shape or choice.dtype == object:
+        choice, bodies = self.scalar(chooser), branches(node)
+        if choice is None:
             return None
         if node.op in IF_OPS:
             return bodies[0 if choice else 1]
         return bodies[int(choice) if 0 <= choice < len(bodies) else -1]
 
 
-def _about_shapes(node: Node, inputs: Sequence[Value]) -> list[Array] | None:
-    shapes = [value.shape for value in inputs if value.shape is not None]
-    if not inputs or len(shapes) != len(inputs) or len(shapes) != len(node.outputs):
-        return None
-    if node.op == "Rank":
-        return [np.array(len(shapes[0]))]
-    if node.op == "Size":
-        return None if None in shapes[0] else [np.array(math.prod(size or 0 for size in shapes[0]))]
-    return [np.array(shape, object if None in shape else np.int64) for shape in shapes]
+def _folded_constant(graph: Graph, data: InMemory, name: str) -> Value:
+    constant = Builder(graph).constant(data, name=name)
+    constant.node.attrs = {**constant.node.attrs, FOLDED: True}
+    return constant
 
 
 def _bypass(rewriter: Rewriter, node: Node, inputs: Sequence[Value]) -> bool:
@@ -190,8 +160,7 @@ def fix_values(graph: Graph, values: Mapping[Value, Array]) -> Graph:
     """The graph with constants in place of these values. An argument that is fixed is one no longer."""
     rewriter = Rewriter(graph)
     for value, array in values.items():
-        rewriter[value] = Builder(rewriter.new).constant(InMemory(array), name=f"{value.node.name}/fixed")
-        rewriter[value].node.attrs = {**rewriter[value].node.attrs, FOLDED: True}
+        rewriter[value] = _folded_constant(rewriter.new, InMemory(array), f"{value.node.name}/fixed")
     for node in graph.order:
         if not (node.op == ARGUMENT and node.outputs[0] in values):
             rewriter.copy(node)

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 
+from tfckpt._graph.evaluator import Evaluator, is_real
 from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value, all_nodes
 from tfckpt._graph.ops import Trait, has
+from tfckpt._graph.ops.kernels import ABOUT_SHAPES, can_evaluate
 from tfckpt._graph.passes.bodies import IF_OPS, LOOP_OPS, branches, is_well_formed, unchanging
-from tfckpt._graph.passes.evaluate import can_evaluate, evaluate
 from tfckpt._graph.passes.frames import Branch, Places, is_loop_merge, is_loop_switch, plain_op
-from tfckpt._graph.walks import reach, sources_first
+from tfckpt._graph.walks import reach
 from tfckpt._lazy import Array
-from tfckpt._storage.tensors.data import Data
 
-_SHAPE_OPS = ("Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike")
+_SHAPE_OPS = (*ABOUT_SHAPES, "ZerosLike", "OnesLike")
 
 
 class Decisions:
@@ -86,42 +86,35 @@ class Decisions:
         return sorted(ends, key=lambda end: end.name)
 
 
-class Scalars:
-    """`given` has the values that are known, and None for those that are fed and not known."""
+class Scalars(Evaluator):
+    """Evaluates single numbers, also through conds and into bodies."""
 
     def __init__(self, decisions: Decisions, given: Mapping[Value, Array | None], defaults: bool = False) -> None:
         """With `defaults`, a placeholder that is not among `given` has its default value."""
+        super().__init__(given, most=1)
         self.decisions, self._given, self._defaults = decisions, given, defaults
-        self._known: dict[Value, Array | None] = dict(given)
 
-    def _operands(self, value: Value) -> list[Value]:
+    def same_as(self, value: Value) -> Value | None:
         if self._defaults and value.node.op == "PlaceholderWithDefault":
-            return list(value.node.inputs)
-        return self.decisions.operands(value)
+            return next(iter(value.node.inputs), None)
+        return self.decisions.same_as(value)
 
-    def _work_out(self, value: Value) -> Array | None:
-        node, arrays = value.node, [self._known.get(operand) for operand in self._operands(value)]
-        if isinstance(data := node.attrs.get("value") if node.op == "Const" else None, Data):
-            return value.constant() if data.size == 1 and data.dtype.kind in ("int", "float", "bool") else None
-        if not arrays or arrays[0] is None:
-            return None
-        if self.decisions.choice(value):
-            return arrays[1] if arrays[0] else arrays[2]
-        if not can_evaluate(node.op):
-            return arrays[0]
-        known = [array for array in arrays if array is not None]
-        results = evaluate(node, known) if len(known) == len(arrays) else None
-        if results is None or results[value.number].size != 1 or not (value.dtype and value.dtype.in_numpy):
-            return None
-        return results[value.number].astype(value.dtype.numpy)
+    def operands(self, value: Value) -> list[Value]:
+        return [same] if (same := self.same_as(value)) else self.decisions.operands(value)
+
+    def work_out(self, value: Value) -> Array | None:
+        if choice := self.decisions.choice(value):
+            predicate, if_true, if_false = choice
+            taken = self.known.get(predicate)  # not `array`, since a damaged graph may loop
+            if taken is None or taken.size != 1 or not is_real(taken):
+                return None
+            return self.known.get(if_true if taken else if_false)
+        return super().work_out(value) if value.node.op == "Const" or self.operands(value) else None
 
     def of(self, value: Value) -> float | None:
-        """None unless the value is one known number."""
-        for each in sources_first([value], lambda some: () if some in self._known else self._operands(some)):
-            if each not in self._known:
-                self._known[each] = self._work_out(each)
-        array = self._known[value]
-        return None if array is None or array.dtype.kind not in "biufV" else float(array.item())
+        """As `scalar`, but the value may have axes of size 1."""
+        array = self.array(value)
+        return float(array.item()) if array is not None and array.size == 1 and is_real(array) else None
 
     def _ingredients(self, value: Value) -> list[Value]:
         node = value.node

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tfckpt._graph.graph import Node, Value
+from tfckpt._graph.ops.slices import strided_index
 
 Integers = Callable[[Value], "list[int] | None"]
 SPLITS = ("Split", "SplitV", "Unpack")
@@ -64,20 +65,15 @@ def slice_cuts(node: Node, integers: Integers) -> list[Cut] | None:
     if node.op == "Slice":
         pairs = enumerate(zip(*known, strict=True))
         return [Cut(axis, start, None if size < 0 else start + size) for axis, (start, size) in pairs]
-    if node.attrs.get("new_axis_mask") or set(known[2]) != {1}:
+    index = strided_index(node.attrs, *known)
+    if None in index or set(known[2]) != {1}:
         return None
-
-    def flagged(mask: str, place: int) -> bool:
-        return bool(node.attrs.get(f"{mask}_mask", 0) >> place & 1)
-
     cuts, shift = [], 0
-    for place, (start, stop, _) in enumerate(zip(*known, strict=True)):
-        if flagged("ellipsis", place):
-            shift = len(known[0])
-        elif flagged("shrink_axis", place):
-            cuts.append(Cut(place - shift, start, start + 1 or None, drops=True))
+    for place, item in enumerate(index):
+        if item is ...:
+            shift = len(index)
+        elif isinstance(item, slice):
+            cuts.append(Cut(place - shift, item.start, item.stop))
         else:
-            cuts.append(
-                Cut(place - shift, None if flagged("begin", place) else start, None if flagged("end", place) else stop)
-            )
+            cuts.append(Cut(place - shift, item, item + 1 or None, drops=True))
     return cuts

@@ -6,14 +6,14 @@ import math
 from collections.abc import Iterable, Mapping
 
 from tfckpt._graph.attributes import ShapeAttr
+from tfckpt._graph.evaluator import Evaluator
 from tfckpt._graph.gradients import backward_nodes
 from tfckpt._graph.graph import ARGUMENT, BACK_EDGES, Graph, Node, Value
 from tfckpt._graph.ops import Trait, description_of, has, ops_with, source_of
+from tfckpt._graph.ops.kernels import ABOUT_SHAPES
 from tfckpt._graph.passes.bodies import IF_OPS, is_well_formed
 from tfckpt._layers.recognise import cuts, views
 from tfckpt._layers.recognise.views import View, Weight
-from tfckpt._lazy import Array
-from tfckpt._storage.tensors.data import Data
 
 ADDS = ("Add", "AddV2", "BiasAdd", "BiasAddV1")
 DIVISIONS = ("RealDiv", "Div", "DivNoNan")
@@ -21,14 +21,10 @@ SELECTS = ("Select", "SelectV2")
 RESHAPES = ("Reshape", "ExpandDims", "Squeeze")
 #: The attributes that transpose each operand of a matrix product.
 _TRANSPOSES = (("transpose_a", "adj_x"), ("transpose_b", "adj_y"))
-_ABOUT_SHAPE = ("Shape", "ShapeN", "Size", "Rank")
 _ROUNDINGS = ("FakeQuant", "QuantizeAndDequantize", "Dequantize")
 _FROM_OUTSIDE = Trait.PLACEHOLDER | Trait.PIPELINE | Trait.RANDOM
 #: A constant with more elements is not read: shapes, axes and epsilons are all smaller.
 _SMALL = 64
-_LARGEST_STATE = 1 << 20
-#: Every element of their result is one of their first input's.
-_REPEATS = frozenset({*RESHAPES, "Tile", "BroadcastTo", "StridedSlice", "Transpose"})
 #: A view of more pieces is forgotten. Joining a value to itself would otherwise double them with every op.
 _MOST_PIECES = 4096
 
@@ -47,12 +43,13 @@ def handed_on(value: Value) -> Value:
     return source_of(value, ops_with(Trait.ROUTES))
 
 
-class Weights:
+class Weights(Evaluator):
     """What is known of the values of one graph. A body learns of its arguments from the graph around it."""
 
     def __init__(self, graph: Graph, outer: Weights | None = None, given: Mapping[Value, Value] | None = None) -> None:
         """`given` has the outer value for each argument that is the same in every run of the body."""
-        self.graph, self.outer, self.given = graph, outer, given or {}
+        self.graph, self.given = graph, given or {}
+        super().__init__(outer={**outer.outer, **self.given} if outer else {}, most=_SMALL)
         self.backward = backward_nodes(graph)
         #: The nodes of the forward pass that have outputs, in order.
         self.forward = [node for node in graph.order if node not in self.backward and node.outputs]
@@ -70,42 +67,7 @@ class Weights:
     def users(self, value: Value) -> list[Node]:
         """The ops that compute with a value. Those that take gradients or only ask for its shape do not count."""
         nodes = dict.fromkeys(use.node for use in value.uses)
-        return [node for node in nodes if node.outputs and node.op not in _ABOUT_SHAPE and node not in self.backward]
-
-    def small(self, value: Value) -> Array | None:
-        """The numbers of a small constant."""
-        value = source_of(value, ops_with(Trait.ROUTES) | {"Cast"})
-        if self.outer is not None and value in self.given:
-            return self.outer.small(self.given[value])
-        data = value.node.attrs.get("value") if value.node.op == "Const" else None
-        readable = isinstance(data, Data) and data.size <= _SMALL and data.dtype.kind in ("float", "int", "bool")
-        return value.constant() if readable else None
-
-    def scalar(self, value: Value) -> float | None:
-        array = self.small(value)
-        return float(array) if array is not None and array.ndim == 0 else None
-
-    def integers(self, value: Value) -> list[int] | None:
-        array = self.small(value)
-        return array.reshape(-1).tolist() if array is not None and array.dtype.kind == "i" else None
-
-    def filling(self, value: Value) -> float | None:
-        """The one number that every element has, whatever the model is fed and whatever it has learned."""
-        value = source_of(value, ops_with(Trait.ROUTES) | _REPEATS)
-        node = value.node
-        if self.outer is not None and value in self.given:
-            return self.outer.filling(self.given[value])
-        if node.op in ("ZerosLike", "OnesLike"):
-            return float(node.op == "OnesLike")
-        if node.op == "Fill" and node.inputs:
-            return self.scalar(node.inputs[-1])
-        if node.op == "Sum" and node.inputs:  # standalone Keras makes its first state so
-            return 0.0 if source_of(node.inputs[0]).node.op == "ZerosLike" else None
-        data = node.attrs.get("value") if node.op == "Const" and node.stored is None else None
-        if not isinstance(data, Data) or data.dtype.kind != "float" or not 0 < data.size <= _LARGEST_STATE:
-            return None
-        array = data.load()
-        return float(array.flat[0]) if (array == array.flat[0]).all() else None
+        return [node for node in nodes if node.outputs and node.op not in ABOUT_SHAPES and node not in self.backward]
 
     def undropped(self, value: Value) -> Value:
         """As `handed_on`. Outside training, the dropout of a Keras cell is a product with ones, and is skipped too."""
