@@ -14,19 +14,19 @@ TESTS = Path(__file__).resolve().parent.parent / "tests"
 
 def _seed(contents, config, groups):
     keys = contents.data if groups is None else [key for keys in groups.values() for key in keys]
-    saved, shapes = contents.keras.saved, {key: contents.data[key].shape for key in keys}
+    saved, shapes = contents.source.saved, {key: contents.data[key].shape for key in keys}
     about = {"version": saved.version, "backend": saved.backend, "groups": groups, "shapes": shapes}
     return json.dumps({"config": config, **about}).encode()
 
 
 def _by_output(contents):
     """The part of the model that each output needs."""
-    model = contents.keras.read(contents.data)
+    model = contents.source.read(contents.data)
     sources = {layer.name: [] for layer in model.children}
     for call in model.wiring.calls:
         sources[call.layer.name] += [ref.layer for ref in refs([call.args, call.kwargs])]
     for number, output in enumerate(refs(model.wiring.outputs)):
-        needed, whole = reach([output.layer], sources.get), contents.keras.json()
+        needed, whole = reach([output.layer], sources.get), contents.source.json()
         config = whole["config"]
         config["layers"] = [entry for entry in config["layers"] if entry["name"] in needed]
         config["input_layers"] = [entry for entry in config["input_layers"] if entry[0] in needed]
@@ -47,4 +47,4 @@ def seeds(folder):
             contents = tfckpt.open(Path(folder, f"model{ending}"))._contents
             yield from _by_output(contents)
             if family is keras_layers.wiring:
-                yield _seed(contents, contents.keras.json(), contents.keras.saved.groups)
+                yield _seed(contents, contents.source.json(), contents.source.saved.groups)

@@ -213,7 +213,7 @@ def passes(content):
 def export(content):
     """From the graph's last node to ONNX's bytes and PyTorch's code."""
     source = GraphSource(MemoryFile(content))
-    program = Program(Contents({}, "graph_def", graph_source=source))
+    program = Program(Contents({}, "graph_def", source=source))
     ends = choose_ends(program, None, list(program.graph.nodes)[-1:] or None)
     Encoder(for_a_file(program, ends.inputs, ends.outputs)).pieces()
     compile(generated(program, ends.inputs, ends.outputs).text, "model.py", "exec")
@@ -228,7 +228,7 @@ def _keras_file(content):
         data = {key: InMemory(np.broadcast_to(np.float32(0), shape)) for key, shape in about["shapes"].items()}
     except MALFORMED as error:
         raise tfckpt.CorruptError("is no input for this target") from error
-    return Contents(data, "keras_h5", keras=KerasSource(MemoryFile(content), lambda _: saved))
+    return Contents(data, "keras_h5", source=KerasSource(MemoryFile(content), lambda _: saved))
 
 
 def keras(content):

@@ -59,11 +59,11 @@ def restored(found: Survey, scratch: str, notes: list[str]) -> Survey:
     original = found.contents
     if original.format not in ("v1", "bundle", "object", "saved_model"):
         return found
-    graph = _graph(original.graph_source, notes)
+    graph = _graph(original.source_as(GraphSource), notes)
     if undone := {file for file in _suspects(found) if _converted(file)}:
         members = [file for file in original.files if file.is_file() and not (graph and file == graph.file)]
         copies = [_copy(file, scratch, file in undone) for file in members]
         found = survey(copies[-1].path, None, None)
         notes += [f"undid the line-end conversion of {file}" for file in members if file in undone]
     kind = "saved_model" if original.format == "saved_model" else found.contents.format
-    return replace(found, contents=replace(found.contents, origin=original.origin, format=kind, graph_source=graph))
+    return replace(found, contents=replace(found.contents, origin=original.origin, format=kind, source=graph))

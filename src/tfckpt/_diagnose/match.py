@@ -29,6 +29,7 @@ from tfckpt._model.checkpoint import Checkpoint, Contents
 from tfckpt._model.files.endings import refuse_other_ending
 from tfckpt._model.files.read import Path, Source, contents_of, graph_at
 from tfckpt._readers.tensorflow.object_graph import OBJECT_GRAPH_KEY, same_objects
+from tfckpt._readers.tensorflow.source import GraphSource
 from tfckpt._storage.io.files import file_at
 from tfckpt._storage.io.staging import staged_file
 from tfckpt.errors import UsageError
@@ -248,7 +249,7 @@ def _fix_types(script: commands.Script, found: _Matcher) -> None:
 
 
 def _script(found: _Matcher, map_file: str | None) -> commands.Script:
-    script = commands.Script(found.paths[0], found.contents.graph_source is not None)
+    script = commands.Script(found.paths[0], found.contents.source_as(GraphSource) is not None)
     if found.from_torch and not found.fills_model:  # renaming would leave the kernels as PyTorch has them
         return script
     names, by_objects = found.name_map(), OBJECT_GRAPH_KEY in found.model.data
@@ -279,8 +280,8 @@ def _advice(found: _Matcher) -> list[str]:
         notes.append("ambiguous pairs are left out; write the map with --save-map, add them, and pass it to --map")
     if misplaced := [key for key in found.missing if key in found.ours]:
         notes.append(f"these keys are in both files, but may not stand for the same layer: {_names.quoted(misplaced)}")
-    has_graph = bool(found.contents.graph_source or found.contents.keras)
-    if found.ambiguous and found.model.format.startswith("keras") and found.model.keras is None and has_graph:
+    is_keras_weights = found.model.format.startswith("keras") and found.model.source is None
+    if found.ambiguous and is_keras_weights and found.contents.source:
         notes.append("a file from model.save has the model's graph, which tells more layers apart than its weights do")
     if not found.ambiguous and not found.from_torch:
         used = set(found.sources.values())

@@ -18,6 +18,7 @@ from tfckpt._model.checkpoint import Checkpoint, Contents
 from tfckpt._model.files.read import Path, Source
 from tfckpt._model.files.write import save
 from tfckpt._readers.tensorflow.object_graph import OBJECT_GRAPH_KEY
+from tfckpt._readers.tensorflow.source import GraphSource
 from tfckpt._storage.formats.bundle.reader import Bundle
 from tfckpt._storage.formats.bundle.writer import write_index
 from tfckpt._storage.io import limits
@@ -90,7 +91,7 @@ def _nothing_left(found: Survey, problems: list[Problem]) -> CorruptError:
         return CorruptError("holds no tensors, so there is nothing to repair", file=found.contents.origin)
     first = problems[0]
     cause = f"{first.message}. Nothing can be salvaged"
-    if found.entries is not None and found.contents.graph_source is None:
+    if found.entries is not None and found.contents.source is None:
         cause += " without the graph; if you have its .meta or saved_model.pb, pass it with --graph"
     return CorruptError(cause, file=first.file, tensor=first.tensor)
 
@@ -107,16 +108,17 @@ def _intact(found: Survey, notes: list[str]) -> tuple[Contents, list[Problem]]:
     if not data or len(problems) > len(found.errors) + sum(key in contents.data for key in lost):
         raise _nothing_left(found, problems)
     notes += [f"found this damage: {problem}" for problem in problems if problem.tensor is None]
-    graph_problems = side_files.check_graph(contents, set(lost), found.complete)[0]
+    graph = contents.source_as(GraphSource)
+    graph_problems = side_files.check_graph(contents, set(lost), found.complete)[0] if graph else []
     if not found.complete:
         lost |= {problem.tensor: problem for problem in graph_problems if problem.tensor is not None}
         notes.append("the list of tensors is damaged too, so tensors that are not named here may also be lost")
     if lost or not found.complete:
         contents = replace(contents, data=data, bundle_files=())
-    if contents.graph_source and (graph_problems or lost):
+    if graph and (graph_problems or lost):
         reason = "it cannot restore without the lost tensors" if lost else str(graph_problems[0])
         notes.append(f"left out the graph: {reason}")
-        contents = replace(contents, graph_source=None, format="bundle")
+        contents = replace(contents, source=None, format="bundle")
     return contents, list(lost.values())
 
 
@@ -138,7 +140,7 @@ def repair(
     inputs, stale = found.contents.files, side_files.stale_state(found.contents)
     with temporary_folder() as scratch:
         found = restored(found, scratch, notes)
-        if found.entries is not None and found.contents.graph_source:
+        if found.entries is not None and found.contents.source:
             try:
                 found, unverified = _with_new_index(found, scratch, notes)
             except DAMAGE as error:

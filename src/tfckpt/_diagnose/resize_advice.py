@@ -39,7 +39,7 @@ def advise(
         network = model.network
     except Error:
         network = None
-    advice = _by_own_graph(ours, network, shapes, names) if ours.graph_source or ours.keras else None
+    advice = _by_own_graph(ours, network, shapes, names) if ours.source and ours.source.follows_edits else None
     return advice or (network and _by_models_groups(ours, model, network, shapes, names)) or ResizeAdvice()
 
 

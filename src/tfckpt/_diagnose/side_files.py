@@ -29,16 +29,17 @@ def type_text(dtype: DType | None, shape: PartialShape | None) -> str:
 
 def check_graph(contents: Contents, lost: set[str | None], complete: bool) -> tuple[list[Problem], list[str]]:
     """The problems and the notes. `lost` tensors are reported already; unless `complete`, damage hides others."""
-    if contents.graph_source is None or contents.format == "frozen_graph":
+    if contents.format == "frozen_graph":
         return [], []
     try:
-        graph = contents.graph_source.network
+        if (graph := contents.network) is None:
+            return [], []
         wanted = expected.by_key(graph)
         # Without a saver_def, nothing says which of a graph's variables were saved.
         sure = graph.saver is not None and bool(expected.by_shard(graph))
     except DAMAGE as error:
         return [problem_of(error)], []
-    file, data = contents.graph_source.file.path, contents.data
+    file, data = str(graph.file), contents.data
     absent = [key for key in wanted if key not in data and key not in lost]
     problems, notes = [], []
     if not complete:

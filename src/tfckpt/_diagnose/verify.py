@@ -13,6 +13,7 @@ from tfckpt._diagnose.survey import Survey, data_shards, survey
 from tfckpt._model.checkpoint import Checkpoint
 from tfckpt._model.files.read import Path, Source
 from tfckpt._model.files.steps import SavedStep, steps_of
+from tfckpt._readers.keras.source import KerasSource
 from tfckpt._readers.tensorflow.object_graph import OBJECT_GRAPH_KEY
 from tfckpt._storage.io import damage
 from tfckpt._storage.io.files import file_at
@@ -58,18 +59,21 @@ def _unindexed(found: Survey) -> list[Problem]:
     return [Problem(file.path, None, story) for file in files if file.size() and (story := damage.accident(file))]
 
 
+def _check_source(found: Survey) -> tuple[list[Problem], list[str]]:
+    if config := found.contents.source_as(KerasSource):
+        from tfckpt._diagnose.keras_config import check_keras
+
+        return check_keras(found.contents, config)
+    return side_files.check_graph(found.contents, {error.tensor for error in found.errors}, found.complete)
+
+
 def _verified(found: Survey, finite: bool, scheduler: str | None) -> Verification:
     contents = found.contents
     problems = [*map(problem_of, found.errors), *_unindexed(found)]
     problems += tensor_checks.check_values(contents.data, contents.origin, finite, scheduler)
     sound = not problems
-    disagreements, notes = side_files.check_graph(contents, {error.tensor for error in found.errors}, found.complete)
+    disagreements, notes = _check_source(found)
     problems += [*disagreements, *side_files.check_assets(contents)]
-    if contents.keras:
-        from tfckpt._diagnose.keras_config import check_keras
-
-        misfits, remarks = check_keras(contents, contents.keras)
-        problems, notes = problems + misfits, notes + remarks
     if sound and contents.bundle_files:
         notes += tensor_checks.surplus(contents.data)
     if sound and OBJECT_GRAPH_KEY in contents.data:

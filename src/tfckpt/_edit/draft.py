@@ -13,6 +13,7 @@ from tfckpt._model.checkpoint import Checkpoint
 from tfckpt._model.files.read import Source, contents_of
 from tfckpt._readers.tensorflow.meta_graph import TensorFlowNetwork
 from tfckpt._readers.tensorflow.object_graph import OBJECT_GRAPH_KEY
+from tfckpt._readers.tensorflow.source import GraphSource
 from tfckpt._storage.io.files import File
 from tfckpt._storage.tensors.changes import Change
 from tfckpt._storage.tensors.data import Data, Derived, InMemory, by_key
@@ -57,23 +58,29 @@ class Draft:
         self.changes: list[Change] = []
         self.files: list[File] = list(old.files)
         self.no_graph = no_graph
-        self._keeps_graph = not no_graph and old.format != "frozen_graph"
         self._graph: Editable | None = None
         self._metadata: KerasMetadata | None = None
         #: For each key whose variable gets another name of its own: that name.
         self.variable_names: dict[str, str] = {}
-        #: A Keras file's config. An edit that changes the config puts the new one here.
-        self.keras = None if no_graph else old.keras
+        #: The result's source. An edit that changes a Keras config puts the new one here.
+        self.source = None if no_graph else old.source
         if old.format == "frozen_graph":
             advice = "To keep the graph, `convert` it to a checkpoint, edit that, and `freeze` it"
-            self.note(str(old.origin), f"is a frozen graph; the result holds its constants alone. {advice}")
+            self._leave_graph(f"is a frozen graph; the result holds its constants alone. {advice}")
+        elif self.source and not self.source.follows_edits:
+            advice = "To keep the graph, `export` it with `--to saved_model`, and edit that"
+            self._leave_graph(f"is in a format that tfckpt only reads; the result holds its tensors alone. {advice}")
+
+    def _leave_graph(self, why: str) -> None:
+        self.source = None
+        self.note(str(self.old.origin), why)
 
     def _network(self) -> TensorFlowNetwork | None:
-        source = self.old.graph_source if self._keeps_graph else None
-        if source is None:
+        source = self.source
+        if not isinstance(source, GraphSource):
             return None
         if source.network.traced and self.old.format != "saved_model":  # the user named the variables, not the model
-            self._keeps_graph = False
+            self.source = None
             return None
         return with_v2_saver(source.network)
 
@@ -94,9 +101,9 @@ class Draft:
 
     def keras_metadata(self, graph: Editable) -> KerasMetadata:
         """A copy of what Keras 2 keeps in a SavedModel. It becomes the result's."""
-        assert self.old.graph_source is not None
+        assert isinstance(self.source, GraphSource)
         if self._metadata is None:
-            self._metadata = KerasMetadata(graph, self.old.graph_source)
+            self._metadata = KerasMetadata(graph, self.source)
         return self._metadata
 
     @contextmanager
@@ -145,11 +152,10 @@ class Draft:
         }
 
     def finish(self, renamed: Mapping[str, str] | None = None) -> Checkpoint:
-        old, names = self.old, renamed or {}
-        source = old.graph_source if self._keeps_graph else None
-        if source and self._metadata:
-            source = source.with_keras_metadata(self._metadata.write())
-        if source and self._graph:
+        old, names, source = self.old, renamed or {}, self.source
+        if isinstance(source, GraphSource) and self._graph:
+            if self._metadata:
+                source = source.with_keras_metadata(self._metadata.write())
             source = source.with_root(self._graph.root)
         known = {}
         for key in old.data:
@@ -160,8 +166,9 @@ class Draft:
             if names.get(key, key) in self.data:
                 known[names.get(key, key)] = binding._replace(owner=owner if owner in self.data else None)
         format = old.format
-        if format in ("object", "frozen_graph") or (format == "saved_model" and source is None):
+        is_read_only = old.source is not None and not old.source.follows_edits
+        if is_read_only or format in ("object", "frozen_graph") or (format == "saved_model" and source is None):
             format = "object" if OBJECT_GRAPH_KEY in self.data else "bundle"
         data, files, changes = by_key(self.data), tuple(self.files), (*old.changes, *self.changes)
-        new = replace(old, data=data, format=format, files=files, graph_source=source, bundle_files=())
-        return Checkpoint(replace(new, known=known, changes=changes, keras=self.keras))
+        new = replace(old, data=data, format=format, files=files, source=source, bundle_files=())
+        return Checkpoint(replace(new, known=known, changes=changes))

@@ -16,6 +16,7 @@ from tfckpt._graph.graph import ancestors
 from tfckpt._model.checkpoint import Checkpoint
 from tfckpt._model.files.read import Source, contents_of
 from tfckpt._readers.tensorflow.object_graph import OBJECT_GRAPH_KEY
+from tfckpt._readers.tensorflow.source import GraphSource
 from tfckpt._storage.tensors.data import Converted
 from tfckpt._writers.editable import Editable
 from tfckpt.errors import EditError
@@ -159,8 +160,8 @@ def strip(source: Source, use_averages: bool = False, *, no_graph: bool = False)
         _swap_in_averages(draft)
     _strip_state(draft)
     stripped = draft.finish()
-    graph_source = contents_of(stripped).graph_source
-    if graph_source is None or not any(map(cluster_nodes, graph_source.network.every_graph())):
+    graph = contents_of(stripped).source_as(GraphSource)
+    if graph is None or not any(map(cluster_nodes, graph.network.every_graph())):
         return stripped
     draft = Draft(stripped, no_graph)
     with draft.naming_file():

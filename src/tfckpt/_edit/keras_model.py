@@ -20,12 +20,12 @@ from tfckpt.errors import Error
 
 
 def config_of(draft: Draft) -> KerasSource | None:
-    return draft.keras if draft.keras and not draft.keras.outdated else None
+    return draft.source if isinstance(draft.source, KerasSource) and not draft.source.outdated else None
 
 
 def give_up(draft: Draft, reason: str) -> None:
-    assert draft.keras is not None
-    draft.keras = replace(draft.keras, outdated=reason)
+    assert isinstance(draft.source, KerasSource)
+    draft.source = replace(draft.source, outdated=reason)
     draft.note(str(draft.old.origin), f"can no longer be saved as a whole Keras model. {reason}")
 
 
@@ -65,7 +65,7 @@ def follow_drop(draft: Draft, dropped: Collection[str]) -> None:
             if keys_of(model) != [key for key in keys_of(edited.model) if key not in weights]:
                 raise CannotFollowError("A weight that was dropped is shared with a layer that stays")
             check_order(model)
-        draft.keras = result
+        draft.source = result
         draft.changes += changes
 
 

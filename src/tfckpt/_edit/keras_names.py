@@ -10,6 +10,7 @@ from tfckpt._edit.keras_model import config_of, following
 from tfckpt._edit.patch.keras.editable import CannotFollowError, EditableModel, keys_of
 from tfckpt._edit.patch.keras.renaming import rename_layers, with_scopes
 from tfckpt._readers.keras.model import KerasLayer
+from tfckpt._readers.keras.source import KerasSource
 from tfckpt.errors import EditError, Error
 
 
@@ -83,16 +84,17 @@ class LayerNames:
                 edited.move(self._slot_moves(own_names))
                 places = edited.finish().place
                 keys = {key: places(key) for key in draft.old.data if places(key) != edited.source.place(key)} | keys
-            draft.keras = edited.finish(keys)
+            draft.source = source = edited.finish(keys)
             draft.variable_names |= own_names
             for layer, name in self.new.items():
                 draft.record("graph", layer.name, f"layer renamed to {name}")
-            if misplaced := [new for new in changed.values() if draft.keras.place(new) != new]:
-                place = draft.keras.place(misplaced[0])
+            if misplaced := [new for new in changed.values() if source.place(new) != new]:
+                place = source.place(misplaced[0])
                 draft.note(misplaced[0], f"is written to a Keras file as {place}, where Keras looks for it")
             return keys
         if not changed:
-            raise EditError(f"cannot be renamed. {draft.keras and draft.keras.outdated}", file=draft.old.origin)
+            assert isinstance(draft.source, KerasSource)
+            raise EditError(f"cannot be renamed. {draft.source.outdated}", file=draft.old.origin)
         return dict(changed)
 
     def _check_keys(self, changed: Mapping[str, str]) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from tfckpt._graph.passes.inline import flattened, inline_calls
 from tfckpt._layers.recognise import Layer, find_layers
 from tfckpt._model.checkpoint import Contents
+from tfckpt._readers.keras.source import KerasSource
 from tfckpt._readers.tensorflow.traced_calls import calls_using
 from tfckpt.errors import Error
 
@@ -14,7 +15,7 @@ def layers_of(contents: Contents) -> list[Layer]:
     try:
         network = contents.network
     except Error:
-        if contents.keras is None:
+        if not contents.source_as(KerasSource):
             raise
         return []  # such as a subclassed model, whose config does not say how its layers are joined
     if network is None:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeVar
 
 from tfckpt import _names
 from tfckpt._analysis.counted_names import uncounted
@@ -16,6 +16,7 @@ from tfckpt._analysis.roles.by_graph import bind_by_graph
 from tfckpt._analysis.roles.by_name import bind_by_name
 from tfckpt._analysis.roles.by_object import bind_by_object, bind_by_path
 from tfckpt._graph.network import Network
+from tfckpt._readers.source import ModelSource
 from tfckpt._readers.tensorflow.object_graph import (
     OBJECT_GRAPH_KEY,
     VALUE_SUFFIX,
@@ -31,9 +32,7 @@ from tfckpt._storage.tensors.data import Data
 from tfckpt._storage.tensors.tensor import Binding, Tensor
 from tfckpt.errors import Error, NotFoundError, UsageError
 
-if TYPE_CHECKING:
-    from tfckpt._readers.keras.source import KerasSource
-
+_Source = TypeVar("_Source", bound=ModelSource)
 _NOTEBOOK_ROWS = 200
 
 
@@ -46,7 +45,7 @@ class Contents:
     origin: File | None = None
     #: Every file that the values come from.
     files: tuple[File, ...] = ()
-    graph_source: GraphSource | None = None
+    source: ModelSource | None = None
     #: Roles that the format itself states, or that an edit carried over. They outrank any guess.
     known: Mapping[str, Binding] = field(default_factory=dict)
     changes: tuple[Change, ...] = ()
@@ -54,19 +53,21 @@ class Contents:
     bundle_files: tuple[File, ...] = ()
     #: The text that a safetensors header holds besides its tensors.
     metadata: Mapping[str, str] = field(default_factory=dict)
-    #: The config, for a Keras file that holds a whole model.
-    keras: KerasSource | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Contents, tuple(getattr(self, item.name) for item in fields(self))  # without the caches
 
     @cached_property
     def network(self) -> Network | None:
-        if self.keras and not self.keras.outdated:
-            from tfckpt._readers.keras.network import KerasNetwork
+        return self.source.network_for(self.data) if self.source else None
 
-            return KerasNetwork(self.keras, self.data)
-        return self.graph_source.network if self.graph_source else None
+    @property
+    def folder(self) -> ModelFolder | None:
+        return self.source.folder(self.origin) if self.source else None
+
+    def source_as(self, kind: type[_Source]) -> _Source | None:
+        """The source if it is of this kind, for code that is about that kind alone."""
+        return self.source if isinstance(self.source, kind) else None
 
     def inputs(self) -> Iterator[File]:
         """Every file that is part of the model. No output may replace one."""
@@ -77,13 +78,12 @@ class Contents:
                     yield from map(file.parent.child, walk(file.parent, SAVED_MODEL_PARTS))
                 elif file.name.endswith((".index", ".meta")) or self.format == "v1":
                     yield file.parent.child("checkpoint")
-        source = self.graph_source
-        if source is not None:
+        if source := self.source_as(GraphSource):
             from tfckpt._analysis.named_files import READERS, named_files
 
             with suppress(Error):  # whatever needs the graph will report this
                 if re.search(READERS.pattern.encode(), source.content()):  # most graphs need not be parsed
-                    yield from named_files(source.network, ModelFolder(source.file, self.origin)).values()
+                    yield from named_files(source.network, source.folder(self.origin)).values()
 
     @cached_property
     def objects(self) -> ObjectGraph | None:
@@ -95,7 +95,7 @@ class Contents:
 
         `tf.saved_model.load` finds them by their objects.
         """
-        network = self.graph_source.network if self.graph_source else None
+        network = source.network if (source := self.source_as(GraphSource)) else None
         if network is None or not network.traced or all(saved.key in self.data for saved in network.saved):
             return {}
         try:
@@ -110,7 +110,8 @@ class Contents:
         try:
             if self.objects:
                 return bind_by_object(self.objects, self.data)
-            return bind_by_graph(self.graph_source.network, self.data) if self.graph_source else {}
+            source = self.source_as(GraphSource)  # no other graph says how it was trained
+            return bind_by_graph(source.network, self.data) if source else {}
         except Error as error:
             # The index alone can still be listed.
             warnings.warn(f"{error} (roles are guessed from names instead)", stacklevel=2)
@@ -159,15 +160,12 @@ class Contents:
 
     @cached_property
     def _layer_paths(self) -> Mapping[str, list[str]]:
-        """For each weight of a Keras model: `lstm/kernel`, and the same after the names of the models around it."""
-        if self.keras is None:
-            return {}
-        from tfckpt._readers.keras.weights import variable_names
-
+        """For each weight that the source names: `lstm/kernel`, and the same after the models around it."""
         try:
-            paths = {key: name.split("/") for key, name in variable_names(self.keras.read(self.data)).items()}
+            names = self.source.weight_names(self.data) if self.source else {}
         except Error:
             return {}
+        paths = {key: name.split("/") for key, name in names.items()}
         return {key: ["/".join(parts[start:]) for start in range(len(parts) - 1)] for key, parts in paths.items()}
 
     def _refuse_position(self, name: str, keys: list[str]) -> None:

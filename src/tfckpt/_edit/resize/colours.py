@@ -72,7 +72,7 @@ def tie_normalizations(trace: Trace) -> None:
 
 def require_no_saved_normalization(old: Contents, rank: int) -> None:
     """Keras 2 saves its statistics twice in a SavedModel, and no function ties the two copies together."""
-    saved = object_metadata(old.graph_source) if isinstance(old.graph_source, GraphSource) else {}
+    saved = object_metadata(old.source) if isinstance(old.source, GraphSource) else {}
     for entry in (json.loads(text) for text in saved.values() if "Normalization" in text):
         shape = items_of(entry.get("build_input_shape"))
         if entry.get("class_name") == "Normalization" and len(shape) == rank and items_of(entry["config"].get("axis")):

@@ -10,7 +10,7 @@ from tfckpt._edit.resize.patch.keras_config import write_sizes
 from tfckpt._edit.resize.request import Request
 from tfckpt._graph.network import Network
 from tfckpt._readers.keras.network import KerasNetwork
-from tfckpt._readers.keras.source import reading_config
+from tfckpt._readers.keras.source import KerasSource, reading_config
 from tfckpt.errors import Error
 
 
@@ -30,8 +30,8 @@ def keras_network(draft: Draft, request: Request) -> Network | None:
 
 def follow_resize(draft: Draft, network: Network, resizing: Resizing) -> Network:
     """Gives the graph of the changed config."""
-    assert draft.keras is not None and isinstance(network, KerasNetwork)
+    assert isinstance(draft.source, KerasSource) and isinstance(network, KerasNetwork)
     with reading_config(draft.old.origin):
-        draft.keras, result, changes = write_sizes(draft.keras, network, draft.old.data, resizing)
+        draft.source, result, changes = write_sizes(draft.source, network, draft.old.data, resizing)
     draft.changes += changes
     return result

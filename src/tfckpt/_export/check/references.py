@@ -11,6 +11,7 @@ from tfckpt._graph.graph import OPAQUE, all_nodes
 from tfckpt._lazy import Array, np
 from tfckpt._model.program.program import Program
 from tfckpt._model.program.signature import Ends
+from tfckpt._readers.keras.source import KerasSource
 from tfckpt._run.engines import has_tensorflow
 from tfckpt._run.tensorflow.importing import quiet
 
@@ -63,14 +64,8 @@ def keras_runner(package: str, path: str) -> Runner:
 
 def _keras(program: Program, ends: Ends) -> Reference | None:
     """Only the whole model, as its file has it, and only in the major release that wrote it."""
-    contents, source, keys = program.contents, program.contents.keras, program.keys()
-    if (
-        source is None
-        or program.network.kind != "keras"
-        or contents.changes
-        or program.network is not contents.network
-        or not source.file.on_disk
-    ):
+    contents, source, keys = program.contents, program.contents.source_as(KerasSource), program.keys()
+    if source is None or contents.changes or program.network is not contents.network or not source.file.on_disk:
         return None
     whole = [list(side.values()) for side in keys] == [list(ends.inputs.values()), list(ends.outputs.values())]
     is_plain = not any(node.op.startswith(OPAQUE) for node in all_nodes(program.graph))

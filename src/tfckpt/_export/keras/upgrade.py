@@ -19,6 +19,7 @@ from tfckpt._readers.keras.model import flatten
 from tfckpt._readers.keras.network import KerasNetwork
 from tfckpt._readers.keras.saved_model import saved_model_source
 from tfckpt._readers.keras.source import KerasSource, reading_config
+from tfckpt._readers.tensorflow.source import GraphSource
 from tfckpt._storage.io.files import File
 from tfckpt._storage.io.staging import staged_file
 from tfckpt.errors import UnsupportedError, UsageError
@@ -36,12 +37,12 @@ class Written(NamedTuple):
 
 def as_keras_model(contents: Contents) -> Contents:
     """A SavedModel that Keras 2 wrote is read by its layers, in place of its functions."""
-    if contents.keras:
+    if contents.source_as(KerasSource):
         return contents
-    network, origin, source = contents.network, contents.origin, None
-    if contents.graph_source and contents.graph_source.network.traced and contents.objects:
-        source = saved_model_source(contents.graph_source, contents.objects)
-    if source is None and network is None:
+    origin, graph, source = contents.origin, contents.source_as(GraphSource), None
+    if graph and graph.network.traced and contents.objects:
+        source = saved_model_source(graph, contents.objects)
+    if contents.network is None:
         raise UnsupportedError("has only weights, and a .keras file needs the model's layers too", file=origin)
     if source is None:
         raise UnsupportedError(f"was not saved by Keras 1 or 2, so it has no Keras layers; {_INSTEAD}", file=origin)
@@ -50,11 +51,11 @@ def as_keras_model(contents: Contents) -> Contents:
             f"holds a model of the class {model.kind}, whose layers are joined by Python code that is not in the file"
         )
         raise UnsupportedError(f"{cause}; {_INSTEAD}", file=origin)
-    return replace(contents, keras=source, graph_source=None)
+    return replace(contents, source=source)
 
 
 def upgrade(contents: Contents, out: IO[bytes], inference: bool) -> Written:
-    source, report = contents.keras, Report()
+    source, report = contents.source_as(KerasSource), Report()
     assert source is not None
     network = KerasNetwork(source, contents.data, inference=inference)
     for node in network.graph.nodes.values():

@@ -59,8 +59,7 @@ def _contradiction(network: Network, data: Mapping[str, Data]) -> str | None:
 
 
 def without_contradicting_graph(contents: Contents) -> Contents:
-    source = contents.graph_source
-    if not isinstance(source, BorrowedGraph):
+    if (source := contents.source_as(BorrowedGraph)) is None:
         return contents
     try:
         cause = _contradiction(source.network, contents.data)
@@ -69,4 +68,4 @@ def without_contradicting_graph(contents: Contents) -> Contents:
     if cause is None:
         return contents
     warnings.warn(f"{source.file} is not used as this checkpoint's graph, because {cause}", stacklevel=4)
-    return replace(contents, graph_source=None)
+    return replace(contents, source=None)

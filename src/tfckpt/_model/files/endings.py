@@ -5,6 +5,7 @@ from __future__ import annotations
 import shlex
 
 from tfckpt._model.checkpoint import Contents
+from tfckpt._readers.tensorflow.source import GraphSource
 from tfckpt._storage.io.files import ARCHIVE_ENDINGS, File
 from tfckpt.errors import UsageError
 
@@ -60,21 +61,21 @@ _SEVERAL_FILES = {
 _OTHER_WORDS = {"frozen": "a frozen graph", "frozen_graph": "a frozen graph", "page": "an HTML page"}
 
 
-def _as_typed(source: Contents | None) -> str:
+def _as_typed(contents: Contents | None) -> str:
     """The arguments that give a command this model."""
-    if source is None or source.origin is None or source.changes:
+    if contents is None or contents.origin is None or contents.changes:
         return "MODEL"
-    origin, graph = source.origin, source.graph_source
+    origin, graph = contents.origin, contents.source_as(GraphSource)
     is_apart = graph and graph.file not in (origin, origin.plus(".meta"), origin.child(graph.file.name))
     return shlex.join([origin.path, *(["--graph", graph.file.path] if graph and is_apart else [])])
 
 
-def refuse_other_ending(target: File, format: str, source: Contents | None = None) -> None:
+def refuse_other_ending(target: File, format: str, contents: Contents | None = None) -> None:
     name = target.name.lower()
     result = _SEVERAL_FILES.get(format) or _OTHER_WORDS.get(format) or f"in the format {format}"
     for endings, kind, formats, advice in _KINDS:
         if name.endswith(tuple(endings.split())) and format not in formats:
-            advice = advice.format(model=_as_typed(source), out=shlex.quote(target.path))
+            advice = advice.format(model=_as_typed(contents), out=shlex.quote(target.path))
             raise UsageError(f"has the ending of {kind}, but would be {result}. {advice}", file=target)
     if format in _SEVERAL_FILES and name.endswith(_FILE_ENDINGS):
         advice = "Leave the ending out, or for one file of tensors, end it in .npz or .safetensors"

@@ -111,7 +111,7 @@ def open(
     if graph is not None:
         supplied = graph_at(file_at(graph, storage_options))
         supplied.file.pin()
-        contents = replace(contents, graph_source=supplied, files=(*contents.files, supplied.file))
+        contents = replace(contents, source=supplied, files=(*contents.files, supplied.file))
     return source if isinstance(source, Checkpoint) and graph is None else Checkpoint(contents)
 
 

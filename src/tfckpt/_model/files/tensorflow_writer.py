@@ -19,7 +19,7 @@ from tfckpt._storage.formats.directory import DATA_SHARD, v1_shards
 from tfckpt._storage.formats.state_writer import record
 from tfckpt._storage.io.checksums import Checksums, blank
 from tfckpt._storage.io.files import File
-from tfckpt._storage.io.model_folder import ASSET_FOLDERS, SAVED_MODEL_PARTS, ModelFolder, walk
+from tfckpt._storage.io.model_folder import ASSET_FOLDERS, SAVED_MODEL_PARTS, walk
 from tfckpt._storage.io.refusals import files_below, refuse_links, refuse_strangers
 from tfckpt._storage.io.sniff import kind_of
 from tfckpt._storage.io.staging import Stage, staged
@@ -86,9 +86,9 @@ def _earlier_saved_model(directory: File, checksums: Checksums) -> list[str]:
 
 def _refuse_inside(directory: File, contents: Contents) -> None:
     """An output among a SavedModel's assets would become a part of that model."""
-    if contents.graph_source and contents.graph_source.file.name in SAVED_MODEL_GRAPHS and directory.on_disk:
+    if contents.source and contents.source.file.name in SAVED_MODEL_GRAPHS and directory.on_disk:
         place = Path(directory.path).resolve()
-        for part in map(contents.graph_source.file.parent.child, (*ASSET_FOLDERS, "variables")):
+        for part in map(contents.source.file.parent.child, (*ASSET_FOLDERS, "variables")):
             if place.is_relative_to(Path(part.path).resolve()):
                 raise ExistsError(f"lies in {part}, which is part of the input; write to another path", file=directory)
 
@@ -118,7 +118,7 @@ def _thawed_meta(source: GraphSource) -> bytes | None:
 
 
 def _meta(contents: Contents) -> bytes | None:
-    source = contents.graph_source
+    source = contents.source_as(GraphSource)
     if source is None or source.network.traced:
         return None
     if contents.format == "frozen_graph":
@@ -138,7 +138,7 @@ def write_checkpoint(contents: Contents, prefix: File, overwrite: bool) -> None:
 
 def _companions(source: GraphSource, origin: File) -> list[str]:
     """The files to copy as they are. On a web server, only the graph can tell which assets there are."""
-    folder = ModelFolder(source.file, origin)
+    folder = source.folder(origin)
     names = list(walk(origin, (name for name in SAVED_MODEL_PARTS if name != _FINGERPRINT)))
     if origin.remote and not origin.names():
         names += dict.fromkeys(f"assets/{name}" for name in assets_of(source.network).values())
@@ -150,7 +150,7 @@ def _companions(source: GraphSource, origin: File) -> list[str]:
 
 
 def write_saved_model(contents: Contents, directory: File, overwrite: bool) -> None:
-    source, origin = contents.graph_source, contents.origin
+    source, origin = contents.source_as(GraphSource), contents.origin
     assert source is not None
     assert origin is not None
     companions = _companions(source, origin)
@@ -162,7 +162,7 @@ def write_saved_model(contents: Contents, directory: File, overwrite: bool) -> N
             stage.write(KERAS_METADATA, source.edited_metadata)
         # The fingerprint hashes the index and the graph. TensorFlow loads a model that has none.
         if contents.bundle_files and source.edited is None and origin.child(_FINGERPRINT).is_file():
-            ModelFolder(source.file, origin).require(origin.child(_FINGERPRINT))
+            source.folder(origin).require(origin.child(_FINGERPRINT))
             stage.copy(_FINGERPRINT, origin.child(_FINGERPRINT))
         stage.write(SAVED_MODEL_GRAPHS[source.is_text], source.content())
         stage_bundle(stage, "variables/variables", contents)

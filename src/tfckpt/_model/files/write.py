@@ -17,6 +17,7 @@ from tfckpt._model.files.safetensors.shards import SHARD_BYTES, write_shards
 from tfckpt._model.files.safetensors.single import write_safetensors
 from tfckpt._model.files.tensorflow_writer import write_checkpoint, write_saved_model
 from tfckpt._readers.tensorflow.object_graph import OBJECT_GRAPH_KEY
+from tfckpt._readers.tensorflow.source import GraphSource
 from tfckpt._storage.formats.csv import write_csv
 from tfckpt._storage.formats.directory import DATA_SHARD, INDEX_ENDING
 from tfckpt._storage.formats.portable import cannot_hold
@@ -120,9 +121,9 @@ def _write(contents: Contents, target: File, typed: str, format: str, overwrite:
         write_checkpoint(contents, target, overwrite)
     elif format == "saved_model":
         write_saved_model(contents, target, overwrite)
-    elif format == "frozen_graph" and contents.graph_source:
+    elif format == "frozen_graph" and (source := contents.source_as(GraphSource)):
         with staged_file(target, overwrite, contents.inputs()) as out:
-            out.write(contents.graph_source.content())
+            out.write(source.content())
     elif format == "keras":
         write_keras(contents, target, overwrite)
     elif format == "npy" and not target.name.lower().endswith(".npy"):

@@ -12,7 +12,7 @@ from tfckpt._graph.rewrite import Rewriter, rewrite
 from tfckpt._lazy import Array
 from tfckpt._model.checkpoint import Contents
 from tfckpt._storage.io.files import File, LocalFile
-from tfckpt._storage.io.model_folder import ModelFolder, local_path
+from tfckpt._storage.io.model_folder import local_path
 from tfckpt._storage.tensors.data import InMemory, strings
 from tfckpt._storage.tensors.dtypes import STRING
 
@@ -33,9 +33,8 @@ def _local_copy(file: File, folder: str) -> str:
 
 def with_own_files(contents: Contents, network: Network, scratch: str | None) -> Network:
     """Each node that names a file of the model becomes a constant with its path. Any not on disk go to `scratch`."""
-    if contents.graph_source is None:
-        return network
-    files = named_files(network, ModelFolder(contents.graph_source.file, contents.origin))
+    folder = contents.folder
+    files = named_files(network, folder) if folder else {}
     paths = {file: file.path for file in files.values()}
     folders = list(dict.fromkeys(file.parent for file in paths))  # some ops look beside the file that they are given
     for file in paths:
@@ -55,12 +54,11 @@ class OwnFiles:
 
     def __init__(self, contents: Contents, graph: Graph, fixed: Iterable[Array]) -> None:
         """`graph` is from `with_own_files`, and `fixed` are the values that the user gave to its inputs."""
-        self._source = source = contents.graph_source
-        self.folder = ModelFolder(source.file, contents.origin) if source else None
+        self._saved, self.folder = contents.network, contents.folder
         self._given = {os.fsdecode(item) for array in fixed if array.dtype == object for item in array.flat}
         #: By the path that the loader supplied for it, each file that the graph names.
         self.supplied: dict[str, File] = {}
-        for name, file in named_files(source.network, self.folder).items() if source and self.folder else ():
+        for name, file in named_files(self._saved, self.folder).items() if self._saved and self.folder else ():
             if name in graph.nodes and (path := path_in(graph.nodes[name])):
                 self.supplied[path] = file
 
@@ -77,7 +75,7 @@ class OwnFiles:
             file = self.supplied.get(path) or LocalFile(local_path(path))
             if file.is_file():
                 return file
-        if self._source is None or self.folder is None:
+        if self._saved is None or self.folder is None:
             return None
         # A path may come from the checkpoint, where the loader has not seen it.
-        return self.folder.find([path, *written_paths(self._source.network.graph).values()]).get(path)
+        return self.folder.find([path, *written_paths(self._saved.graph).values()]).get(path)

@@ -12,6 +12,7 @@ from tfckpt._model.checkpoint import Contents
 from tfckpt._model.program.assets import with_own_files
 from tfckpt._model.program.names import network_of
 from tfckpt._model.program.state import objects_of
+from tfckpt._readers.tensorflow.source import GraphSource
 from tfckpt.errors import UnsupportedError
 
 
@@ -44,7 +45,7 @@ def written_out(contents: Contents, network: Network) -> Network:
 
 def scratch_for(contents: Contents, cleanup: ExitStack) -> str | None:
     """A temporary folder for the files that the graph names, if they lie in an archive or on another machine."""
-    if contents.graph_source is None or contents.graph_source.file.on_disk:
+    if contents.source is None or contents.source.file.on_disk or not contents.folder:
         return None
     from tempfile import TemporaryDirectory
 
@@ -55,8 +56,8 @@ def runnable(contents: Contents, scratch: str | None = None, inference: bool = F
     """The model with its calls written out and its files' paths filled in. Remote files are copied to `scratch`."""
     network = network_of(contents).for_inference() if inference else network_of(contents)
     network = written_out(contents, with_own_files(contents, network, scratch))
-    if network.traced and contents.graph_source:
+    if network.traced and (source := contents.source_as(GraphSource)):
         from tfckpt._readers.tensorflow.keras_metadata import dropout_layers
 
-        network = network.with_graph(mark_layers(network.graph, dropout_layers(contents.graph_source)))
+        network = network.with_graph(mark_layers(network.graph, dropout_layers(source)))
     return network

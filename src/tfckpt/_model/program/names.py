@@ -50,10 +50,10 @@ def with_tags(contents: Contents, tags: str | Iterable[str] | None) -> Contents:
     """The contents, with the SavedModel's graph that has just these tags. Commas may separate them."""
     if tags is None:
         return contents
-    if network_of(contents).kind != "saved_model" or not isinstance(contents.graph_source, GraphSource):
+    if network_of(contents).kind != "saved_model" or not isinstance(contents.source, GraphSource):
         raise UsageError("is not a SavedModel, so it has no tags to choose a graph by", file=contents.origin)
     listed = (tag.strip() for text in _names.listed(tags) for tag in text.split(","))
-    return replace(contents, graph_source=contents.graph_source.with_tags(tuple(filter(None, listed))))
+    return replace(contents, source=contents.source.with_tags(tuple(filter(None, listed))))
 
 
 def node_of(target: Target) -> Node:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tfckpt._graph.graph import Graph, Value, ancestors
 from tfckpt._graph.network import Network, Saved, Signature
@@ -17,10 +17,14 @@ from tfckpt._readers.keras.builder import FLOAT32, LayerBuilder, Shared, dtype_n
 from tfckpt._readers.keras.calls import call_model, values_in
 from tfckpt._readers.keras.masked_steps import refuse_doubtful_steps
 from tfckpt._readers.keras.model import KerasLayer, Ref, flatten, mapped, refs
-from tfckpt._readers.keras.source import KerasSource, reading_config
+from tfckpt._readers.keras.source import reading_config
+from tfckpt._readers.keras.weights import trained_keys
 from tfckpt._storage.io import limits
 from tfckpt._storage.tensors.data import Data
 from tfckpt.errors import UnsupportedError
+
+if TYPE_CHECKING:
+    from tfckpt._readers.keras.source import KerasSource
 
 SIGNATURE = "serving_default"
 
@@ -51,6 +55,9 @@ class KerasNetwork(Network):
             for key in layer.weights.values():
                 LayerBuilder(self.graph, "", layer, shared).variable_for(key)
         handles = {key: value.node.inputs[0] for key, value in shared.variables.items()}
+        trained = set(trained_keys(model))
+        for key, handle in handles.items():
+            handle.node.attrs = {**handle.node.attrs, "_trainable": key in trained}
         _keep_only(self.graph, [*values_in([inputs, outputs]), *handles.values()])
         self.signatures, self.layer_classes = {SIGNATURE: signature}, shared.classes
         self.trace, self.masks = build.trace, shared.masks

@@ -1,4 +1,4 @@
-"""Where a Keras model's config comes from. A source pickles, and costs nothing until its model is asked for."""
+"""Where a Keras model's config comes from. What reads the config is imported when the model is asked for."""
 
 from __future__ import annotations
 
@@ -7,14 +7,16 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tfckpt._readers.keras.config import read_model
-from tfckpt._readers.keras.model import KerasLayer
-from tfckpt._readers.keras.releases import Release
-from tfckpt._readers.keras.weights import bind_by_path, bind_listed, bind_vocabularies
+from tfckpt._graph.network import Network
+from tfckpt._readers.source import ModelSource
 from tfckpt._storage.io.files import File
+from tfckpt._storage.tensors.data import Data
 from tfckpt.errors import CorruptError, EditError, Error
+
+if TYPE_CHECKING:
+    from tfckpt._readers.keras.model import KerasLayer
 
 #: The group of an .h5 file that holds a group for each layer.
 LAYERS_GROUP = "model_weights"
@@ -64,7 +66,7 @@ class Edits(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class KerasSource:
+class KerasSource(ModelSource):
     """The config of a Keras file, or of an edited model that started as that file."""
 
     file: File
@@ -72,6 +74,17 @@ class KerasSource:
     edits: Edits | None = None
     #: Why the config does not describe the tensors any more, after an edit that it could not follow.
     outdated: str | None = None
+    follows_edits = True
+
+    def network_for(self, data: Mapping[str, Data]) -> Network | None:
+        from tfckpt._readers.keras.network import KerasNetwork
+
+        return None if self.outdated else KerasNetwork(self, data)
+
+    def weight_names(self, data: Mapping[str, Data]) -> Mapping[str, str]:
+        from tfckpt._readers.keras.weights import variable_names
+
+        return variable_names(self.read(data))
 
     @cached_property
     def saved(self) -> SavedConfig:
@@ -104,6 +117,10 @@ class KerasSource:
 
     def read(self, keys: Collection[str]) -> KerasLayer:
         """The model, with each layer's weights looked for among these keys."""
+        from tfckpt._readers.keras.config import read_model
+        from tfckpt._readers.keras.releases import Release
+        from tfckpt._readers.keras.weights import bind_by_path, bind_listed, bind_vocabularies
+
         saved, placed = self.saved, {self.place(key): key for key in keys}
         release = Release.parse(saved.version, saved.backend)
         with reading_config(self.file):

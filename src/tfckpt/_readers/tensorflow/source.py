@@ -1,21 +1,25 @@
-"""Where a graph comes from. A source pickles and costs nothing until its graph is asked for."""
+"""The source of a TensorFlow graph: a GraphDef, a MetaGraphDef or a SavedModel, in binary or as text."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from functools import cached_property
 from itertools import accumulate
 from typing import Any, Self
 
 from tfckpt._graph.network import FileKind
+from tfckpt._readers.source import ModelSource
 from tfckpt._readers.tensorflow.meta_graph import MESSAGES, TensorFlowNetwork, choose_meta_graph
 from tfckpt._readers.tensorflow.stand_ins import remove_stand_ins
 from tfckpt._storage import protobuf
 from tfckpt._storage.io import damage, limits
 from tfckpt._storage.io.files import File
+from tfckpt._storage.io.model_folder import ModelFolder
 from tfckpt._storage.io.text import text_of
 from tfckpt._storage.io.wire import shortfall
 from tfckpt._storage.protobuf import Message
+from tfckpt._storage.tensors.data import Data
 from tfckpt.errors import CorruptError, Error, UnsupportedError
 
 KERAS_METADATA = "keras_metadata.pb"
@@ -96,8 +100,10 @@ def _unparsed(file: File, content: bytes) -> Error:
     return CorruptError(story, file=file)
 
 
-class GraphSource:
+class GraphSource(ModelSource):
     """A graph file, or with `edited` the bytes of a changed graph that started as that file."""
+
+    follows_edits = True
 
     def __init__(
         self,
@@ -139,6 +145,12 @@ class GraphSource:
         if chosen is not None:
             remove_stand_ins(root.meta_graphs[chosen])
         return TensorFlowNetwork(kind, root, self.file, chosen)
+
+    def network_for(self, data: Mapping[str, Data]) -> TensorFlowNetwork:
+        return self.network
+
+    def folder(self, origin: File | None) -> ModelFolder:
+        return ModelFolder(self.file, origin)
 
     def with_root(self, root: Message) -> Self:
         """The source of a changed copy of the file's message."""

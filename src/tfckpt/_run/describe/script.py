@@ -234,9 +234,9 @@ def _computable(program: Program, outputs: list[Output]) -> list[Output]:
 
 
 def script(program: Program) -> str:
-    contents, source = program.contents, program.contents.graph_source
-    if not isinstance(source, GraphSource):
-        cause = "is a Keras file, so Keras loads it; or use `tfckpt run` or `tfckpt export`"
+    contents, source = program.contents, program.contents.source_as(GraphSource)
+    if source is None:
+        cause = "is no TensorFlow graph, so its own framework loads it; or use `tfckpt run` or `tfckpt export`"
         raise UnsupportedError(cause, file=contents.origin)
     if contents.changes or contents.format not in ("v1", "bundle", "object", "saved_model", "frozen_graph", "graph"):
         cause = "is not in files that TensorFlow reads; save it as a checkpoint first"

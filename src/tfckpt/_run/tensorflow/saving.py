@@ -47,7 +47,7 @@ def _with_additions(session: Session) -> TensorFlowNetwork | None:
     names = {op.name for op in session.graph.get_operations()}
     added = {name for name in names - session.imported if not name.startswith(OWN_SCOPE)}
     if not isinstance(network, TensorFlowNetwork) or network.traced:
-        extensible, why = None, "a TF2 SavedModel or a Keras model"
+        extensible, why = None, "any model but a TF1 graph"
     elif not added:
         return network
     elif added.isdisjoint(network.graph.nodes):
@@ -151,7 +151,7 @@ def current_contents(session: Session) -> Contents:
         restorable = [saved for saved in entries if saved.variable or data[saved.key].dtype.kind != "opaque"]
         restorers = {step.op: step.values for step in state.restorers}
         network = with_new_saver(network, {saved: data[saved.key].dtype for saved in restorable}, restorers)
-    source = contents.graph_source
+    source = contents.source
     if network and network is not contents.network and isinstance(source, GraphSource):
         source = source.with_root(network.root)
-    return replace(contents, data=by_key(data), graph_source=source, bundle_files=())
+    return replace(contents, data=by_key(data), source=source, bundle_files=())

@@ -63,7 +63,7 @@ def read_keras(origin: File, parts: Sequence[File]) -> Contents:
         source = folder_source(origin.parent)
         files += tuple(origin.parent.child(name) for name in DESCRIPTIONS)
         source.file.pin()  # it is read only when it is needed
-    return Contents(by_key(data), "keras_h5", origin, files, known=KerasBindings(data, names, source), keras=source)
+    return Contents(by_key(data), "keras_h5", origin, files, source, KerasBindings(data, names, source))
 
 
 def read_keras_zip(archive: File, member: Member) -> Contents:
@@ -76,7 +76,7 @@ def read_keras_zip(archive: File, member: Member) -> Contents:
     data: dict[str, Data] = {key: _Sealed(key, tensor, seal) for key, tensor in listing.data.items()}
     source = zip_source(archive)
     known = KerasBindings(data, listing.names, source)
-    return Contents(by_key(data), "keras_zip", archive, (archive,), known=known, keras=source)
+    return Contents(by_key(data), "keras_zip", archive, (archive,), source, known)
 
 
 class _Seal:

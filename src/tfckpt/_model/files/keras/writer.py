@@ -100,7 +100,7 @@ def _is_keras_3(stored: hdf5.H5Listing, source: KerasSource | None) -> bool:
 
 def _keeps_config(contents: Contents, reshaped: list[str], target: File, zipped: bool) -> bool:
     """For a file that had a config. An .h5 file can do without one that no longer fits, if the user left it out."""
-    source = contents.keras
+    source = contents.source_as(KerasSource)
     if source and source.outdated and (zipped or not reshaped):
         raise UnsupportedError(f"cannot be written. {source.outdated}, or {_OTHERWISE}", file=target)
     if not reshaped or (source and source.edits and not source.outdated):
@@ -184,10 +184,10 @@ def _write_archive(out: IO[bytes], data: Mapping[str, Data], template: FileTempl
 
 
 def write_keras(contents: Contents, target: File, overwrite: bool) -> None:
-    template = FileTemplate(_templates(contents, target), contents.keras)
+    template = FileTemplate(_templates(contents, target), contents.source_as(KerasSource))
     stored = template.listing()
     _check_ending(contents, target, is_positional(stored.data))
-    source = contents.keras
+    source = contents.source_as(KerasSource)
     data = {source.place(key) if source else key: tensor for key, tensor in contents.data.items()}
     zipped = _has_members(contents) and not target.name.lower().endswith(".h5")
     if zipped or "model_config" in stored.attributes:

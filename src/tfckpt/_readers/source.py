@@ -1,0 +1,32 @@
+"""What every kind of model gives the rest of tfckpt, besides its tensors."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+
+from tfckpt._graph.network import Network
+from tfckpt._storage.io.files import File
+from tfckpt._storage.io.model_folder import ModelFolder
+from tfckpt._storage.tensors.data import Data
+
+
+class ModelSource(ABC):
+    """Where a model's graph comes from. A source pickles, and costs nothing until its graph is asked for."""
+
+    #: The file that describes the graph.
+    file: File
+    #: Whether an edit can be written back to it. If not, an edit gives the tensors alone.
+    follows_edits = False
+
+    @abstractmethod
+    def network_for(self, data: Mapping[str, Data]) -> Network | None:
+        """The graph whose variables are these tensors. None if it does not describe them any more."""
+
+    def folder(self, origin: File | None) -> ModelFolder | None:
+        """Where the files that the graph names may lie. With None, the graph reads no files."""
+        return None
+
+    def weight_names(self, data: Mapping[str, Data]) -> Mapping[str, str]:
+        """For each key that does not spell out its layer, a name such as `encoder/lstm/kernel`."""
+        return {}
