@@ -83,6 +83,10 @@ class Value:
         return f"<Value {self.name!r} of {self.node.op}>"
 
 
+def rank_of(value: Value) -> int | None:
+    return None if value.shape is None else len(value.shape)
+
+
 class Node:
     graph: Graph
     name: str

@@ -7,7 +7,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from itertools import repeat
 
-from tfckpt._graph.graph import Node, Value
+from tfckpt._graph.graph import Node, Value, rank_of
 from tfckpt._graph.ops import Trait, has, source_of
 
 REDUCTIONS = frozenset({"Sum", "Mean", "Prod", "Max", "Min", "Any", "All"})
@@ -22,10 +22,6 @@ _FIXED = {"Shape": 1, "Range": 1, "Size": 0, "MatMul": 2, "Conv2DBackpropInput":
 _CHANGES = {"ExpandDims": 1, "Pack": 1, "OneHot": 1, "Unpack": -1, "ArgMax": -1, "ArgMin": -1}
 #: The input that holds the shape of the output.
 _SHAPE_INPUT = {"Reshape": 1, "BroadcastTo": 1, "Fill": 0, "RandomUniform": 0}
-
-
-def rank_of(value: Value) -> int | None:
-    return None if value.shape is None else len(value.shape)
 
 
 def ranks_after(node: Node) -> Iterable[int | None]:
