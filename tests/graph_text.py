@@ -17,6 +17,7 @@ inputs beside it.
 """
 
 import ast
+import difflib
 import itertools
 import re
 import textwrap
@@ -221,7 +222,8 @@ def read_graph(text):
 
 def assert_text(graph, expected, shapes=False):
     verify(graph)
-    assert graph_text(graph, shapes) == textwrap.dedent(expected).strip()
+    printed, expected = graph_text(graph, shapes), textwrap.dedent(expected).strip()
+    assert printed == expected, "\n".join(["", *difflib.ndiff(expected.splitlines(), printed.splitlines())])
 
 
 def check(run, before, after, shapes=False):

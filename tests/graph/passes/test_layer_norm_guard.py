@@ -1,0 +1,24 @@
+from graph_text import check, check_unchanged
+
+from tfckpt._graph.passes.layer_norm_guard import guard_layer_norms
+
+NORM = """
+    graph(x: float32[?,2], variance: float32[?,1], learned: float32[2]):
+      mean = Mean(x, -1, keep_dims=True)
+      root = Rsqrt(variance)
+      inverse = Mul(root, {scale})
+      scaled = Mul(x, inverse)
+      centre = Mul(mean, inverse){after}
+      shift = Sub([0.5, 0.25], centre)
+      y = AddV2(scaled, shift)
+      return y
+"""
+
+
+def test_one_product_waits_for_the_other():
+    scale = "[2.0, 3.0]"
+    check(guard_layer_norms, NORM.format(scale=scale, after=""), NORM.format(scale=scale, after=" after scaled"))
+
+
+def test_a_scale_that_is_no_constant_needs_no_guard():
+    check_unchanged(guard_layer_norms, NORM.format(scale="learned", after=""))
