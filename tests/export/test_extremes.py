@@ -19,8 +19,7 @@ from tfckpt._graph.passes.fold import fix_values, simplified
 from tfckpt._model.program.program import Program
 from tfckpt._storage.io.files import output_at
 from tfckpt._translate.forward import forward
-from tfckpt._translate.onnx.files import in_memory
-from tfckpt._translate.onnx.translate import for_a_file
+from tfckpt._translate.onnx.files import for_a_file, in_memory
 
 SEEDS = range(int(os.environ.get("TFCKPT_EXTREME_SEEDS", 2)))
 FLOATS, SIZES, POSITIONS = "nan infinite masked zeros halves", "tails huge tiny small", "negative beyond"

@@ -17,9 +17,8 @@ from tfckpt._export.torch.write import write
 from tfckpt._graph.shapes import fits
 from tfckpt._model.program.program import Program
 from tfckpt._storage.io.files import output_at
-from tfckpt._translate.onnx.files import in_memory
+from tfckpt._translate.onnx.files import for_a_file, in_memory
 from tfckpt._translate.onnx.table import LOWERINGS
-from tfckpt._translate.onnx.translate import for_a_file
 
 SEEDS = int(os.environ.get("TFCKPT_SEEDS", 6))
 FAMILIES = ["arithmetic", "shapes", "sums", "pictures", "control"]

@@ -16,8 +16,7 @@ from support import assert_agrees, needed, published_models, reference_run
 from tfckpt._model.program.program import Program
 from tfckpt._model.program.signature import choose_ends
 from tfckpt._storage.io.files import output_at
-from tfckpt._translate.onnx.files import write
-from tfckpt._translate.onnx.translate import for_a_file
+from tfckpt._translate.onnx.files import for_a_file, write
 
 RANDOM = np.random.default_rng(0)
 

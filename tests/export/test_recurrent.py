@@ -12,8 +12,7 @@ from support import assert_agrees, needed
 from tfckpt._graph.graph import all_nodes, ancestors
 from tfckpt._model.program.names import resolve_value
 from tfckpt._model.program.program import Program
-from tfckpt._translate.onnx.files import in_memory
-from tfckpt._translate.onnx.translate import for_a_file
+from tfckpt._translate.onnx.files import for_a_file, in_memory
 
 SEEDS = range(int(os.environ.get("TFCKPT_RECURRENT_SEEDS", 1)))
 

@@ -59,8 +59,7 @@ class WrittenNames(NamedTuple):
 
 
 def _onnx(program: Program, ends: Ends, target: File, overwrite: bool) -> WrittenNames:
-    from tfckpt._translate.onnx.files import write
-    from tfckpt._translate.onnx.translate import for_a_file
+    from tfckpt._translate.onnx.files import for_a_file, write
 
     check_output(target, overwrite, program.contents.inputs())
     files = write(for_a_file(program, ends.inputs, ends.outputs), target, overwrite, program.contents.inputs())

@@ -32,8 +32,6 @@ _OPERATORS = {
     "BitwiseOr": "|",
     "BitwiseXor": "^",
 }
-#: The TensorFlow ops that divide whatever integers they are given. Other ops divide no size that is negative.
-_TRUNCATING = ("Div", "RealDiv", "TruncateDiv", "Mod", "TruncateMod", "SparseDenseCwiseDiv", "Mean")
 _LARGEST_HALF = 65504
 
 
@@ -71,7 +69,7 @@ def _binary(code: ForwardPass, node: Node, a: Value, b: Value) -> Code:
         return f"torch.fmod({code.tensor(a)}, {code.operand(b)})"
     if node.op == "Div" and a.dtype and a.dtype.kind == "int":  # it rounds towards zero, and `//` rounds down
         are_sizes = code.is_number(a) or code.known_sizes(a) is not None
-        if not are_sizes or getattr(node.origin, "op", "") in _TRUNCATING:
+        if not (are_sizes and node.attrs.get("_not_negative")):
             return f"torch.div({code.tensor(a)}, {code.operand(b)}, rounding_mode='trunc')"
     if _are_numbers(code, a, b):
         return Number(_operator(node, code.number(a), code.number(b)))

@@ -44,12 +44,25 @@ def _branch(code: ForwardPass, node: Node, test: Value) -> str:
     return ""
 
 
+def _raise_if(code: ForwardPass, node: Node, test: str, fault: str) -> None:
+    name = "/".join(node.attrs["_source"].split("/")[-3:])
+    with code.block(f"if {test}"):
+        code.line(call("raise ValueError", ascii(f"{name} {fault}")))
+
+
 @writes("_Checked")
 def _check(code: ForwardPass, node: Node, x: Value, wrong: Value) -> Code:
-    with code.block(f"if {code.operand(wrong)}{'' if wrong.shape == () else '.any()'}"):
-        name = "/".join(node.origin.name.split("/")[-3:])
-        code.line(call("raise ValueError", ascii(f"{name} {node.attrs[FAULT]}")))
+    _raise_if(code, node, code.operand(wrong) + ("" if wrong.shape == () else ".any()"), node.attrs[FAULT])
     return code.code_of(x)
+
+
+@writes("_OfRank")
+def _of_rank(code: ForwardPass, node: Node, x: Value) -> str:
+    if x.shape:
+        _raise_if(code, node, f"{code.tensor(x)}.ndim != {len(x.shape)}", f"must have {len(x.shape)} axes")
+    else:
+        _raise_if(code, node, f"{code.tensor(x)}.numel() != 1", "must be a single value")
+    return code.tensor(x)
 
 
 @writes("_Indices")

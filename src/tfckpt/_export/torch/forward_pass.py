@@ -1,4 +1,4 @@
-"""The body of `forward`, at first with one assignment for each ONNX op."""
+"""The body of `forward`, at first with one assignment for each primitive."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from tfckpt._translate.onnx.tidy import graphs_in
 _MOST_SIZES = 8
 #: These are written out wherever they are used.
 _PLAIN_NUMBER = re.compile(r"\w+(\.shape\[\d+\])?|\(-?\d+\)")
-_ONLY_HOLD = ("Cast", "Identity", "Reshape", "Shape", "Size", "Squeeze", "Transpose", "Unsqueeze")
+_ONLY_HOLD = ("Cast", "Identity", "Reshape", "Shape", "Size", "Squeeze", "Transpose", "Unsqueeze", "_OfRank")
 _APPLY_MASKS = ("Add", "Sub", "Mul", "Where", "Expand", "Reshape", "Tile", "Transpose", "Unsqueeze")
 
 
@@ -73,7 +73,7 @@ class ForwardPass:
         node = value.node
         if node in self.layers:
             return self.named(self.layers[node].removeprefix("self."))
-        scopes = scopes_of(node.origin.name if isinstance(node.origin, Node) else node.name, keep_last=True)
+        scopes = scopes_of(node.attrs.get("_source", node.name), keep_last=True)
         return self.named(*(scopes[:-1] or scopes))
 
     def code_of(self, value: Value) -> Code:
@@ -165,6 +165,6 @@ class ForwardPass:
             try:
                 self._write(node)
             except Untranslatable as reason:
-                self.refused[node.origin if isinstance(node.origin, Node) else node] = str(reason)
+                self.refused[node.origin or node] = str(reason)
                 self.code.update(dict.fromkeys(node.outputs, "refused"))
                 self._indent = indent

@@ -35,11 +35,6 @@ def _shape(code: ForwardPass, node: Node, x: Value) -> Code:
     return Sizes([f"{code.tensor(x)}.shape[{axis}]" if n is None else f"({n})" for axis, n in enumerate(x.shape)])
 
 
-@writes("_Rank")
-def _rank(code: ForwardPass, node: Node, x: Value) -> Code:
-    return Number(f"{code.tensor(x)}.ndim")
-
-
 @writes("Size")
 def _size(code: ForwardPass, node: Node, x: Value) -> Code:
     return Number(f"{code.tensor(x)}.numel()")
@@ -193,7 +188,7 @@ def _tile(code: ForwardPass, node: Node, x: Value, times: Value) -> str:
 @writes("Expand")
 def _expand(code: ForwardPass, node: Node, x: Value, dims: Value) -> str:
     text, sizes = code.tensor(x), f"[{listed(code.sizes(dims))}]"
-    if x.shape == () or getattr(node.origin, "op", "") == "BroadcastTo":
+    if x.shape == () or node.attrs.get("_one_way"):
         return f"{text}.expand({sizes})"
     return f"{text}.expand(torch.broadcast_shapes({text}.shape, {sizes}))"
 

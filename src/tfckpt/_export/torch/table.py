@@ -1,11 +1,11 @@
-"""The table that says each ONNX op in PyTorch."""
+"""The table that says each primitive in PyTorch."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
 
-RuleT = TypeVar("RuleT", bound=Callable[..., Any])
+from tfckpt._translate.onnx.table import RuleTable
 
 
 class Number(NamedTuple):
@@ -20,19 +20,10 @@ class Sizes(NamedTuple):
     parts: Sequence[str]
 
 
-#: What stands for an ONNX value in the code. A `str` is an expression for a tensor, or for a list of tensors.
+#: What stands for a value in the code. A `str` is an expression for a tensor, or for a list of tensors.
 Code: TypeAlias = str | Number | Sizes
 
 #: Each takes the forward pass, the node and its inputs, with None for one that is left out. It gives the `Code` of the
 #: output. For a node with several outputs, it gives one expression that unpacks into them.
-CODE_RULES: dict[str, Callable[..., Code]] = {}
-
-
-def writes(ops: str) -> Callable[[RuleT], RuleT]:
-    def enter(rule: RuleT) -> RuleT:
-        for op in ops.split():
-            assert op not in CODE_RULES, f"{op} has two rules"
-            CODE_RULES[op] = rule
-        return rule
-
-    return enter
+CODE_RULES = RuleTable()
+writes = CODE_RULES.enter

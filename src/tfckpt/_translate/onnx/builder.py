@@ -1,17 +1,14 @@
-"""Adding ONNX ops to a graph.
+"""Adding primitives to a graph. `op_types.py` lists them.
 
-The ONNX model is built as a `Graph` whose ops are ONNX's. It differs from a TensorFlow graph in three ways. A
-`Const` node is an initializer, and its `Data` is read only when the file is written. A body uses values of the graphs
-around it directly. An optional input that is left out is an `ABSENT` node.
-
-An attribute whose name starts with `_` is a note for the writers, and is left out of an ONNX file.
+The result differs from a TensorFlow graph in three ways. A `Const` node's `Data` is read only when a file is written. A
+body uses values of the graphs around it directly. An optional input that is left out is an `ABSENT` node.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value
 from tfckpt._graph.shapes import PartialShape
@@ -30,13 +27,15 @@ _SMALL = 64
 
 
 class OnnxBuilder:
-    def __init__(self, file: object = None, for_training: bool = False) -> None:
-        self.top = Graph("", file)
-        #: For a model that will be trained: dropouts are kept, and nothing is arranged for ONNX Runtime's sake.
-        self.for_training = for_training
-        #: The TensorFlow node that is being lowered. New nodes are named after it, and have it as their `origin`.
+    def __init__(self, file: object, expansions: Mapping[str, Callable[..., Any]]) -> None:
+        """`expansions` has the writer's function for each primitive that it wants said in others.
+
+        Such a function takes the builder, the op, the inputs and the attributes, and gives what the primitive would.
+        """
+        self.top, self._expansions = Graph("", file), dict(expansions)
+        self.for_training = not expansions
+        #: The TensorFlow node that is being lowered. New nodes are named after it. For errors, it is their `origin`.
         self.source: Node | None = None
-        self.opset = op_types.OPSET
         #: The TensorFlow nodes that could not be lowered, each with the reason or "".
         self.refused: dict[Node, str] = {}
         #: The constants that hold a model's own values, as opposed to shapes, axes and the like.
@@ -110,8 +109,10 @@ class OnnxBuilder:
         for made in self._made if key is not None else ():
             if key in made:
                 return made[key]
-        if self.source is not None and "_layer" in self.source.attrs:
-            attrs = {**attrs, "_layer": self.source.attrs["_layer"]}
+        if self.source is not None:
+            attrs["_source"] = self.source.name
+            if "_layer" in self.source.attrs:
+                attrs["_layer"] = self.source.attrs["_layer"]
         node = self.graph.add(self._name_for(op), op, inputs, attrs, [(dtype, None) for dtype in types])
         node.origin = self.source
         self._made[-1][key] = node
@@ -171,8 +172,19 @@ class OnnxBuilder:
         fits = own.shape is not None and own.rank == len(sizes) and all(map(same, own.sizes(), sizes))
         return whole.known((len(sizes),)) if fits else None
 
+    def _expanded(self, op: str, inputs: Sequence[Any], attrs: dict[str, Any]) -> Any:
+        """An expansion may use its own op, which is then added as it is."""
+        expansion = self._expansions.pop(op)
+        try:
+            return expansion(self, op, *inputs, **attrs)
+        finally:
+            self._expansions[op] = expansion
+
     def node(self, op: str, inputs: Sequence[Any], types: Sequence[DType | None], /, **attrs: Any) -> list[Operand]:
-        """Add an op just as it is given. None stands for an optional input that is left out."""
+        """Add an op in the types that are given. None stands for an optional input that is left out."""
+        if op in self._expansions:
+            outputs = self._expanded(op, inputs, attrs)
+            return outputs if isinstance(outputs, list) else [outputs]
         absent = self._add(ABSENT, [], {}, [None], ABSENT).outputs[0] if any(x is None for x in inputs) else None
         values = [self.tensor(item).plain().value if item is not None else absent for item in inputs]
         attrs = {name: tuple(item) if isinstance(item, list) else item for name, item in attrs.items()}
@@ -182,22 +194,22 @@ class OnnxBuilder:
 
     def has_kernel(self, op: str, dtype: DType) -> bool:
         """Whether `op` can compute in this type, or in a wider one."""
-        return op_types.is_exact(op, dtype, self.for_training)
+        return op_types.is_exact(op, dtype)
 
     def op(self, op: str, /, *inputs: Any, **attrs: Any) -> Operand:
-        """Add an op with one output, in a type for which ONNX Runtime has a kernel.
+        """Add an op with one output, in a type that it takes.
 
         An elementwise op keeps its inputs' layout, and its plain numbers take the type of its tensors.
         """
+        if op in self._expansions:
+            return cast(Operand, self._expanded(op, inputs, attrs))
         typed = [slot for slot in op_types.typed_inputs(op, len(inputs)) if inputs[slot] is not None]
         dtype = next((inputs[slot].dtype for slot in typed if isinstance(inputs[slot], Operand)), None)
         elementwise = op in op_types.ELEMENTWISE
         tensors = [None if x is None else self.tensor(x, dtype if elementwise else None) for x in inputs]
         dtype = dtype or next((x.dtype for slot in typed if (x := tensors[slot]) is not None), FLOAT32)
-        if op == "Equal" and dtype.kind == "string":
-            self.opset = max(self.opset, 19)
-        working = op_types.working_type(op, dtype, self.for_training)
-        if not self.has_kernel(op, dtype):
+        working = op_types.working_type(op, dtype)
+        if not op_types.is_exact(op, dtype):
             raise Untranslatable(f"on {dtype.name} values, which {op} cannot take without changing them")
         if working != dtype:
             tensors = [

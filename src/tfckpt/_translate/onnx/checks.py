@@ -1,8 +1,4 @@
-"""Failing where TensorFlow fails.
-
-ONNX has no op that raises an error, but a runtime does refuse to read past the end of a tensor. Both kinds of check
-here lead to such a read. PyTorch code gets ops of its own for them.
-"""
+"""Failing where TensorFlow fails, and leaving out the checks that cannot fail."""
 
 from __future__ import annotations
 
@@ -61,15 +57,7 @@ def checked(x: Operand, wrong: Operand | bool, fault: str) -> Operand:
     """`x`, but the model fails if any of `wrong` is true. `fault` completes a sentence that starts with the node."""
     if wrong is False:
         return x
-    build = x.build
-    wrong = build.tensor(wrong).stored
-    if build.for_training:
-        (result,) = build.node("_Checked", [x.stored, wrong], [x.dtype], **{FAULT: fault})
-        return result.known(x.stored.shape).laid_out_like(x)
-    if x.dtype.kind == "string":  # ONNX Runtime cannot gather rows of text
-        return x.reshaped_as(checked(x.dims(), wrong, fault)).known(x.shape)
-    count = wrong.cast(INT64) if wrong.shape == () else build.op("ReduceSum", wrong.cast(INT64), keepdims=0)
-    result = build.op("Gather", build.op("Unsqueeze", x.stored, [0]), count, **{FAULT: fault})
+    (result,) = x.build.node("_Checked", [x.stored, x.build.tensor(wrong).stored], [x.dtype], **{FAULT: fault})
     return result.known(x.stored.shape).laid_out_like(x)
 
 
@@ -95,10 +83,8 @@ def within(x: Operand, count: Size, what: str) -> Operand:
 
 
 def as_indices(x: Operand) -> Operand:
-    """For an op that looks positions up. It would count a negative one from the end, so that is moved out of range."""
+    """For an op that looks positions up. It would count a negative one from the end, where TensorFlow fails."""
     if never_negative(x):
         return x
     x = x if x.dtype in (INT32, INT64) else x.cast(INT64)
-    if x.build.for_training:
-        return x.apply("_Indices")
-    return x.build.where(x < 0, -(1 << 8 * x.dtype.itemsize - 1), x)
+    return x.apply("_Indices")

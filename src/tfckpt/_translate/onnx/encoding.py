@@ -7,8 +7,8 @@ a list of pieces, of which a weight is only its `Data`, to be read as the file i
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeAlias
 
 from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value
 from tfckpt._graph.shapes import PartialShape
@@ -16,16 +16,13 @@ from tfckpt._storage.io.wire import varint
 from tfckpt._storage.tensors.data import Data, as_bytes
 from tfckpt._storage.tensors.dtypes import DType
 from tfckpt._translate.onnx.builder import ABSENT
-from tfckpt._translate.onnx.op_types import FAULT
+from tfckpt._translate.onnx.op_types import FAULT, STRING, TYPE_NUMBERS
 from tfckpt._translate.onnx.tidy import graphs_in
+from tfckpt._translate.onnx.translate import Translation
 from tfckpt.errors import UnsupportedError
 
 Pieces: TypeAlias = list[bytes | Data]
 
-_TYPES = (
-    "- float32 uint8 int8 uint16 int16 int32 int64 object bool float16 float64 uint32 uint64 - - ml_dtypes.bfloat16"
-)
-_TYPE_NUMBERS = {name: number for number, name in enumerate(_TYPES.split())}
 _ML_DOMAIN, _ML_OPS, _ML_OPSET = "ai.onnx.ml", ("LabelEncoder",), 2
 #: Smaller constants stay in the model, where shape inference can see them.
 _SMALLEST_APART = 1024
@@ -33,15 +30,14 @@ _SMALLEST_APART = 1024
 ALIGNMENT = 1 << 16
 
 
-class OnnxModel(NamedTuple):
-    graph: Graph
-    inputs: Sequence[str]
-    outputs: Sequence[str]
-    opset: int
+OnnxModel = Translation
 
 
-def has_type(dtype: DType) -> bool:
-    return dtype.numpy_name in _TYPE_NUMBERS and dtype.kind != "opaque"
+def _opset_for(node: Node) -> int:
+    """Nearly every runtime has version 18. A later one is asked for only by an op that needs it."""
+    if node.op in ("RegexFullMatch", "StringConcat"):
+        return 20
+    return 19 if node.op == "Equal" and node.inputs[0].dtype == STRING else 18
 
 
 def size_of(pieces: Pieces) -> int:
@@ -87,7 +83,7 @@ _PLAIN_KINDS: dict[type, tuple[int, Callable[[int, Any], bytes]]] = {
 class Encoder:
     """With `weights_file`, large weights are left out of the model, and listed in `apart` with their offsets."""
 
-    def __init__(self, model: OnnxModel, weights_file: str | None = None) -> None:
+    def __init__(self, model: Translation, weights_file: str | None = None) -> None:
         self.model, self.weights_file = model, weights_file
         self.apart: list[tuple[str, int, Data]] = []
         graph = model.graph
@@ -106,10 +102,10 @@ class Encoder:
         return self._names[value]
 
     def _type_number(self, dtype: DType | None) -> int:
-        if dtype is None or dtype.numpy_name not in _TYPE_NUMBERS:
+        if dtype is None or dtype.numpy_name not in TYPE_NUMBERS:
             cause = f"computes in {dtype.name if dtype else 'an unknown type'}, which ONNX lacks"
             raise UnsupportedError(cause, file=self.model.graph.file)
-        return _TYPE_NUMBERS[dtype.numpy_name]
+        return TYPE_NUMBERS[dtype.numpy_name]
 
     def _tensor(self, data: Data, name: str = "") -> Pieces:
         head = b"".join(_number(1, size) for size in data.shape) + _number(2, self._type_number(data.dtype))
@@ -177,9 +173,10 @@ class Encoder:
         return [*pieces, *(_text(12, self._described(value)) for value in graph.results)]
 
     def pieces(self) -> Pieces:
-        opsets = {"": self.model.opset}
-        if any(node.op in _ML_OPS for graph in graphs_in(self.model.graph) for node in graph.nodes.values()):
+        nodes = [node for graph in graphs_in(self.model.graph) for node in graph.nodes.values()]
+        opsets = {"": max(map(_opset_for, nodes), default=18)}
+        if any(node.op in _ML_OPS for node in nodes):
             opsets[_ML_DOMAIN] = _ML_OPSET
-        head = _number(1, 8 if self.model.opset < 19 else 9) + _text(2, "tfckpt")
+        head = _number(1, 8 if opsets[""] < 19 else 9) + _text(2, "tfckpt")
         imports = (_text(8, _text(1, domain) + _number(2, version)) for domain, version in opsets.items())
         return [head, *_nested(7, self._graph(self.model.graph)), *imports]

@@ -1,21 +1,59 @@
-"""Writing an ONNX model, or handing it to a runtime."""
+"""Translating a model to ONNX, and writing it or handing it to a runtime."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+import warnings
+from collections.abc import Iterable, Mapping
 
+from tfckpt._analysis.likely_shape import likely_result_ranks
+from tfckpt._graph.graph import Value
+from tfckpt._graph.shapes import PartialShape
+from tfckpt._layers.raising import raise_layers
+from tfckpt._model.program.program import Program
 from tfckpt._storage.io import limits, progress
 from tfckpt._storage.io.files import File
 from tfckpt._storage.io.refusals import refuse_strangers
 from tfckpt._storage.io.staging import staged
 from tfckpt._storage.tensors.data import Data
-from tfckpt._translate.onnx.encoding import Encoder, OnnxModel, bytes_of, size_of
+from tfckpt._translate.forward import forward
+from tfckpt._translate.onnx.encoding import Encoder, bytes_of, size_of
+from tfckpt._translate.onnx.expansions.table import EXPANSIONS
+from tfckpt._translate.onnx.translate import Translation, translate, with_input_ranks
 
 _LARGEST = limits.MESSAGE_BYTES
 
 
-def in_memory(model: OnnxModel) -> tuple[bytes, dict[str, Data]]:
+def for_running(
+    program: Program, inputs: Mapping[str, Value], outputs: Mapping[str, Value], shapes: Mapping[Value, PartialShape]
+) -> Translation:
+    """`shapes` comes from the arrays that are fed, for the inputs whose number of axes the graph leaves open."""
+    graph = forward(program, list(inputs.values()), list(outputs.values()), shapes)
+    return translate(raise_layers(graph), list(inputs), list(outputs), "ONNX", EXPANSIONS)
+
+
+def for_a_file(program: Program, inputs: Mapping[str, Value], outputs: Mapping[str, Value]) -> Translation:
+    """As `for_running`, but every input and output has a number of axes, as ONNX's checker demands."""
+    graph, notes = with_input_ranks(forward(program, list(inputs.values()), list(outputs.values())), list(inputs))
+    model = translate(raise_layers(graph), list(inputs), list(outputs), "ONNX", EXPANSIONS)
+    results = model.graph.results
+    if any(value.shape is None for value in results):
+        for number, (name, rank) in enumerate(zip(outputs, likely_result_ranks(graph), strict=True)):
+            if (value := results[number]).shape is None:
+                # A node of its own keeps a runtime from believing this of a value that other ops use.
+                copy = model.graph.fresh_name(f"{name}/any_rank")
+                (results[number],) = model.graph.add(
+                    copy, "Identity", [value], {}, [(value.dtype, (None,) * rank)]
+                ).outputs
+                notes.append(
+                    f"the output {name!r} has a number of axes that depends on the input; the file says {rank}"
+                )
+    for note in notes:
+        warnings.warn(note, stacklevel=2)
+    return model
+
+
+def in_memory(model: Translation) -> tuple[bytes, dict[str, Data]]:
     """The model's bytes. Above protobuf's limit, they lack the large weights, which are given beside them by name."""
     encoder = Encoder(model)
     if size_of(pieces := encoder.pieces()) > _LARGEST:
@@ -34,7 +72,7 @@ def _names_its_weights(model: File) -> bool:
         return any(name in reader.read(start, min(model.piece + len(name), reader.size - start)) for start in starts)
 
 
-def write(model: OnnxModel, file: File, overwrite: bool, inputs: Iterable[File]) -> list[File]:
+def write(model: Translation, file: File, overwrite: bool, inputs: Iterable[File]) -> list[File]:
     """Above protobuf's limit, the weights go to a second file, whose name has `.data` added. Gives the files."""
     encoder, names = Encoder(model), [file.name]
     size = size_of(pieces := encoder.pieces())

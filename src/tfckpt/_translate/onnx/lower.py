@@ -89,7 +89,7 @@ def _named(build: OnnxBuilder, node: Node, outputs: list[Any]) -> list[Lowered |
             raise Untranslatable(f"whose output {value.number} is used")
     if outputs and isinstance(outputs[0], Operand):
         made, nodes = outputs[0].value.node, build.graph.nodes
-        if made.origin is node and made.op != "Const" and made.name == next(reversed(nodes)):
+        if made.attrs.get("_source") == node.name and made.op != "Const" and made.name == next(reversed(nodes)):
             del nodes[made.name]
             made.name = build.fresh_name(node.name)
             nodes[made.name] = made

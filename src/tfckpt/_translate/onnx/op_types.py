@@ -1,4 +1,21 @@
-"""What the builder has to know about ONNX's own ops."""
+"""The primitives, which every writer reads: ONNX's ops as of opset 20, and a few more.
+
+    Atan2, Erfc, Expm1, FloorDiv, Hypot, Log1p    as in NumPy and C
+    _BatchStatistics(x, scale, offset)            a batch norm by the mean and the variance of `x` itself
+    _Checked(x, wrong)                            `x`, but it fails as `FAULT` says if any of `wrong` is true
+    _Indices(x)                                   `x` as positions to look up, which fails for a negative one
+    _OfRank(x)                                    `x`, but it fails unless `x` has as many axes as its shape says
+    _Solve, _SolveTriangular                      linear equations
+
+A Dropout with two inputs is on only in training. An attribute whose name starts with `_` is not ONNX's:
+
+    _axes            of a Dropout: the axes along which the noise varies
+    _exact           of a Range, a reduction or a Sigmoid: the edge cases that ONNX leaves open must be TensorFlow's
+    _memory_is_used  of an LSTM: its last output is read
+    _not_negative    of a Div: neither integer is negative, so it may round either way
+    _one_way         of an Expand: the result has just the given shape
+    _source          the name of the TensorFlow node that it was made for
+"""
 
 from __future__ import annotations
 
@@ -8,14 +25,17 @@ BOOL, STRING = BY_NAME["bool"], BY_NAME["string"]
 INT32, INT64 = BY_NAME["int32"], BY_NAME["int64"]
 FLOAT32, FLOAT64 = BY_NAME["float32"], BY_NAME["float64"]
 
-#: Nearly every runtime has this version. A later one is asked for only by an op that needs it.
-OPSET = 18
-#: The attribute of a check that says what has gone wrong if it fails. It is not written as an attribute.
+#: The types that ONNX has, by their NumPy names, each with its number there.
+_NUMBERED = (
+    "- float32 uint8 int8 uint16 int16 int32 int64 object bool float16 float64 uint32 uint64 - - ml_dtypes.bfloat16"
+)
+TYPE_NUMBERS = {name: number for number, name in enumerate(_NUMBERED.split())}
+#: The attribute of a check that says what has gone wrong if it fails.
 FAULT = "_fault"
 
 
 def sequence_of(dtype: DType) -> DType:
-    """The type of an ONNX sequence. No other value of an ONNX graph is opaque."""
+    """The type of a sequence of tensors. No other value of a primitive is opaque."""
     return dtype._replace(kind="opaque")
 
 
@@ -29,16 +49,14 @@ ELEMENTWISE = TESTS | _ops(
     "Abs Acos Acosh Add And Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Cast Ceil Clip "
     "Cos Cosh Div Dropout Elu Erf Exp Floor Gelu HardSigmoid HardSwish Identity LeakyRelu Log Max Min Mod Mul Neg "
     "Not Or Pow PRelu RandomNormalLike RandomUniformLike Reciprocal Relu Round Selu Sigmoid Sign Sin Sinh Softplus "
-    "Softsign Sqrt StringConcat Sub Sum Tan Tanh Where Xor"
+    "Softsign Sqrt StringConcat Sub Sum Tan Tanh Where Xor Atan2 Erfc Expm1 FloorDiv Hypot Log1p _Indices"
 )
-# Only PyTorch has these.
-ELEMENTWISE |= _ops("Atan2 Erfc Expm1 FloorDiv Hypot Log1p _Indices")
-GIVE_INT64 = _ops("ArgMax ArgMin NonMaxSuppression NonZero SequenceLength Shape Size _Rank")
+GIVE_INT64 = _ops("ArgMax ArgMin NonMaxSuppression NonZero SequenceLength Shape Size")
 #: Two of these may give different results for the same inputs, so they are never merged.
 RANDOM = _ops("Dropout Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike")
 
-#: The types for which ONNX Runtime has a kernel, where it lacks some that TensorFlow has.
-_KERNELS = {
+#: The types that a primitive takes besides float64, where TensorFlow has more. Values of any other type are cast.
+_TAKEN = {
     "float32": "Acos Acosh Asin Asinh Atan Atanh AveragePool Conv ConvTranspose Cosh Det Elu Erf GlobalAveragePool "
     "HardSigmoid HardSwish LRN LeakyRelu Multinomial PRelu Resize Selu Sinh Softplus Softsign Tan",
     "float32 float64": "BatchNormalization Ceil Cos DepthToSpace DFT Exp Floor Gemm IsInf IsNaN Log LogSoftmax MaxPool "
@@ -53,16 +71,16 @@ _KERNELS = {
     "float32 float64 int64 string": "Unique",
     "float32 int32 int64 bool": "NonZero",
 }
-_TYPES = {op: names.split() for names, ops in _KERNELS.items() for op in ops.split()}
+_TYPES = {op: names.split() for names, ops in _TAKEN.items() for op in ops.split()}
 _RANKING = _ops("ArgMax ArgMin ReduceMax ReduceMin TopK")
 #: Which inputs have the type in question. For any other op, all that are not int64 shapes or axes.
 _TYPED_INPUTS = {"Where": (1, 2), "Pad": (0, 2), "Resize": (0,), "CumSum": (0,), "DFT": (0,)}
 
 
-def working_type(op: str, dtype: DType, for_pytorch: bool = False) -> DType:
-    """The type to compute in: the given one if there is a kernel for it, or else the nearest that there is one for."""
+def working_type(op: str, dtype: DType) -> DType:
+    """The type to compute in: the given one if the primitive takes it, or else the nearest that it takes."""
     names = _TYPES.get(op)
-    if names is None or dtype.name in names or dtype.kind == "string" or (for_pytorch and dtype == FLOAT64):
+    if names is None or dtype.name in names or dtype.kind == "string" or dtype == FLOAT64:
         return dtype
     if dtype.kind == "float":
         return FLOAT32
@@ -70,9 +88,9 @@ def working_type(op: str, dtype: DType, for_pytorch: bool = False) -> DType:
     return next(BY_NAME[name] for name in wide_enough if name in names)
 
 
-def is_exact(op: str, dtype: DType, for_pytorch: bool = False) -> bool:
+def is_exact(op: str, dtype: DType) -> bool:
     """Whether the type to compute in has as many digits as the given one."""
-    working = working_type(op, dtype, for_pytorch)
+    working = working_type(op, dtype)
     if dtype.name == "uint64" and op in _RANKING:
         return False  # the upper half of the range would count as negative
     if dtype.kind == "int" and working.kind == "float":

@@ -1,4 +1,4 @@
-"""The table of lowerings: for each TensorFlow op, the function that says the same in ONNX."""
+"""The table of lowerings: for each TensorFlow op, the function that says the same in primitives."""
 
 from __future__ import annotations
 
@@ -12,6 +12,14 @@ RuleT = TypeVar("RuleT", bound=Callable[..., Any])
 
 class Untranslatable(Exception):
     """Raised by a lowering. The message completes the op's name, as in `Conv2D (with a free kernel size)`."""
+
+
+class RuleTable(dict[str, Callable[..., Any]]):
+    """A writer's function for each primitive."""
+
+    def enter(self, ops: str) -> Callable[[RuleT], RuleT]:
+        """A decorator. The ops are named with spaces between them."""
+        return _entering(self, ops, lambda rule: rule)
 
 
 class Lowering(NamedTuple):
@@ -33,11 +41,14 @@ def is_used(output: Value) -> bool:
 
 def lowers(ops: str, *, takes_anything: bool = False, linear: bool = False) -> Callable[[RuleT], RuleT]:
     """Enter the decorated function for the ops that are named, with spaces between them."""
+    return _entering(LOWERINGS, ops, lambda rule: Lowering(rule, takes_anything, linear))
 
+
+def _entering(table: dict[str, Any], ops: str, entry: Callable[[RuleT], object]) -> Callable[[RuleT], RuleT]:
     def enter(rule: RuleT) -> RuleT:
         for op in ops.split():
-            assert op not in LOWERINGS, f"{op} is lowered twice"
-            LOWERINGS[op] = Lowering(rule, takes_anything, linear)
+            assert op not in table, f"{op} has two rules"
+            table[op] = entry(rule)
         return rule
 
     return enter

@@ -1,6 +1,6 @@
 """`Operand`: what a lowering takes and gives.
 
-TensorFlow puts channels last, and ONNX's convolutions put them first. So a tensor is an ONNX value together with a
+TensorFlow puts channels last, and the Conv primitive puts them first. So a tensor is a value together with a
 transposition that is still owed. Transposing only changes what is owed, and most ops can work in any layout. A
 Transpose is written only where an op needs the layout itself, so none lies between two convolutions.
 """
@@ -8,7 +8,7 @@ Transpose is written only where an op needs the layout itself, so none lies betw
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tfckpt._graph.graph import Node, Value
@@ -18,7 +18,6 @@ from tfckpt._storage.tensors.data import Converted, Data, InMemory, Reshaped
 from tfckpt._storage.tensors.dtypes import DType
 from tfckpt._storage.tensors.transposed import Transposed
 from tfckpt._translate.onnx.op_types import INT32, INT64
-from tfckpt._translate.onnx.operators import Operators
 from tfckpt._translate.onnx.table import Untranslatable
 
 if TYPE_CHECKING:
@@ -33,13 +32,49 @@ _MOST_SIZES = 64
 TO_THE_END = (1 << 63) - 1
 
 
-class Operand(Operators):
-    __slots__ = ("order", "value")
+def _operator(op: str, neutral: int | None = None, **attrs: Any) -> Callable[[Operand, Any], Operand]:
+    """`x OP other`, which is `x` itself if the other is the plain number `neutral`."""
+    return lambda x, other: x if same(other, neutral) else x.build.op(op, x, other, **attrs)
+
+
+def _reflected(op: str, **attrs: Any) -> Callable[[Operand, Any], Operand]:
+    """`other OP x`"""
+    return lambda x, other: x.build.op(op, other, x, **attrs)
+
+
+class Operand:
+    __slots__ = ("build", "order", "value")
 
     def __init__(self, build: OnnxBuilder, value: Value, order: Sequence[int] | None = None) -> None:
         self.build, self.value = build, value
         #: Axis i of the tensor is axis `order[i]` of the value. None if the two are the same.
         self.order: Order | None = None if order is None or list(order) == sorted(order) else tuple(order)
+
+    # Operators, so that a lowering reads as its formula. `//` and `%` are for numbers that are not negative. `==`
+    # compares the objects, and `equals` their elements.
+
+    __add__ = __radd__ = _operator("Add", 0)
+    __mul__ = __rmul__ = _operator("Mul", 1)
+    __sub__, __rsub__ = _operator("Sub", 0), _reflected("Sub")
+    __truediv__, __rtruediv__ = _operator("Div", 1), _reflected("Div")
+    __floordiv__, __rfloordiv__ = _operator("Div", 1, _not_negative=True), _reflected("Div", _not_negative=True)
+    __mod__, __rmod__ = _operator("Mod"), _reflected("Mod")
+    __lt__, __le__ = _operator("Less"), _operator("LessOrEqual")
+    __gt__, __ge__ = _operator("Greater"), _operator("GreaterOrEqual")
+    __and__, __or__ = _operator("And"), _operator("Or")
+    equals = _operator("Equal")
+
+    def __neg__(self) -> Operand:
+        return self.apply("Neg")
+
+    def __invert__(self) -> Operand:
+        return self.apply("Not")
+
+    def __bool__(self) -> bool:
+        raise TypeError("a tensor has no truth value until the model runs")
+
+    def apply(self, op: str, *others: Any, **attrs: Any) -> Operand:
+        return self.build.op(op, self, *others, **attrs)
 
     # What is known about it.
 
@@ -164,17 +199,21 @@ class Operand(Operators):
         places = [place for place, size in zip(self.order or (), self.shape or (), strict=False) if size != 1]
         return places == sorted(places)
 
+    def reshaped_in_order(self) -> Operand | None:
+        """With nothing owed, if a reshape is enough for that."""
+        shape = self.shape
+        if shape is None or shape.count(None) > 1 or 0 in shape or not self._is_in_order():
+            return None
+        return self.stored.reshaped([-1 if size is None else size for size in shape])
+
     def plain(self) -> Operand:
         """With nothing owed."""
-        order, shape = self.order, self.shape
-        if order is None or shape is None:
+        if self.order is None:
             return self
-        is_cheap = self._is_in_order() and shape.count(None) < 2 and 0 not in shape
-        if is_cheap and (self.data is not None or not self.build.for_training):  # PyTorch's permute costs nothing
-            return self.stored.reshaped([-1 if size is None else size for size in shape])
-        if self.data is not None:
-            return self._derived(Transposed(self.data, order), order)
-        return self.build.op("Transpose", self.stored, perm=order).known(shape)
+        if self.data is None:
+            return self.build.op("Transpose", self.stored, perm=self.order).known(self.shape)
+        reshaped = self.reshaped_in_order()
+        return self._derived(Transposed(self.data, self.order), self.order) if reshaped is None else reshaped
 
     def _derived(self, data: Data, how: object) -> Operand:
         """A constant made from this one. A weight stays on disk until it is written."""
@@ -280,11 +319,11 @@ class Operand(Operators):
         kept = [place for place in self.order if place not in places]
         return result.transposed([sorted(kept).index(place) for place in kept])
 
-    def reduced(self, op: str, axes: Sequence[int], keep: bool = False) -> Operand:
+    def reduced(self, op: str, axes: Sequence[int], keep: bool = False, **attrs: Any) -> Operand:
         if not axes:
             return self
         places = sorted({self.place(axis if self.shape is None else range(self.rank)[axis]) for axis in axes})
-        result = self.build.op(op, self.stored, places, keepdims=int(keep))
+        result = self.build.op(op, self.stored, places, keepdims=int(keep), **attrs)
         if (shape := self.stored.shape) is not None:
             kept = (place for place in range(self.rank) if keep or place not in places)
             result.known(tuple(1 if place in places else shape[place] for place in kept))
@@ -303,9 +342,6 @@ class Operand(Operators):
         """As NumPy's take."""
         index = self.build.tensor(indices, INT64)
         index = index if index.dtype in (INT32, INT64) else index.cast(INT64)
-        if self.dtype.kind == "string" and (self.shape is None or self.rank > 1):
-            # ONNX Runtime's Gather copies only the first string of each row.
-            return self.reshaped([-1]).take(self.numbered().take(index, axis))
         source = self if index.shape is not None and index.rank < 2 else self.plain()
         place = source.place(axis if self.shape is None else range(self.rank)[axis])
         result = self.build.op("Gather", source.stored, index, axis=place)

@@ -1,24 +1,22 @@
-"""From a model to an ONNX model."""
+"""From a forward pass to primitives."""
 
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from tfckpt import _names
-from tfckpt._analysis.likely_shape import likely_rank, likely_result_ranks, rank_matters
+from tfckpt._analysis.likely_shape import likely_rank, rank_matters
 from tfckpt._graph.graph import Graph, Node, Value, ancestors
 from tfckpt._graph.passes.fold import simplified
 from tfckpt._graph.passes.side_effects import asserts_in, without_asserts
-from tfckpt._graph.shapes import PartialShape, shape_text
-from tfckpt._layers.raising import raise_layers
-from tfckpt._model.program.program import Program
-from tfckpt._translate.forward import forward
+from tfckpt._graph.shapes import shape_text
 from tfckpt._translate.onnx import lowerings  # noqa: F401 - importing it fills the table
 from tfckpt._translate.onnx.builder import OnnxBuilder
-from tfckpt._translate.onnx.checks import checked
-from tfckpt._translate.onnx.encoding import OnnxModel, has_type
 from tfckpt._translate.onnx.lower import lower_graph
+from tfckpt._translate.onnx.op_types import TYPE_NUMBERS
+from tfckpt._translate.onnx.table import RuleTable
 from tfckpt._translate.onnx.tensor import Operand
 from tfckpt._translate.onnx.tidy import tidy
 from tfckpt._translate.refusal import refusal
@@ -28,40 +26,50 @@ from tfckpt.errors import UnsupportedError
 _RANK_MATTERS = "_rank_matters"
 
 
+class Translation(NamedTuple):
+    graph: Graph
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+
+
 def _require_plain(graph: Graph, names: Sequence[str], values: Sequence[Value]) -> None:
     for name, value in zip(names, values, strict=True):
         if value.dtype is None and value in graph.arguments:
             cause = "has a type that the graph does not state; name a tensor after it with --input"
             raise UnsupportedError(cause, file=graph.file, tensor=name)
-        if value.dtype is not None and not has_type(value.dtype):
+        if value.dtype is not None and (value.dtype.numpy_name not in TYPE_NUMBERS or value.dtype.kind == "opaque"):
             cause = f"is a {value.dtype.name}, which cannot enter or leave an exported model; name another tensor"
             raise UnsupportedError(cause, file=graph.file, tensor=name)
 
 
 def _held_to_rank(argument: Node, x: Operand) -> Operand:
-    """An input whose number of axes was chosen must have that many. ONNX Runtime sees to that, unless it is none."""
-    build = x.build
-    if not argument.attrs.get(_RANK_MATTERS) or (x.rank and not build.for_training):
+    """An input whose number of axes was chosen must have that many."""
+    if not argument.attrs.get(_RANK_MATTERS):
         return x
-    build.source = argument
-    if not x.rank:
-        return checked(x, ~build.op("Size", x).known(()).equals(1), "must be a single value")
-    return checked(x, ~build.op("_Rank", x).known(()).equals(x.rank), f"must have {x.rank} axes")
+    x.build.source = argument
+    held = x.apply("_OfRank").known(x.shape)
+    x.build.source = None
+    return held
 
 
 def translate(
-    graph: Graph, inputs: Sequence[str], outputs: Sequence[str], *, for_training: bool = False, target: str = "ONNX"
-) -> OnnxModel:
+    graph: Graph,
+    inputs: Sequence[str],
+    outputs: Sequence[str],
+    target: str,
+    expansions: RuleTable | None = None,
+    for_training: bool = False,
+) -> Translation:
     """`graph` comes from `raise_layers`, and the names are for its arguments and results. `target` is for messages."""
     _require_plain(graph, [*inputs, *outputs], [*graph.arguments, *graph.results])
-    build = OnnxBuilder(graph.file, for_training)
+    build = OnnxBuilder(graph.file, expansions or {})
     pairs = zip(inputs, graph.arguments, strict=True)
     arguments = [build.argument(name, value.dtype, value.shape) for name, value in pairs]
     given = [_held_to_rank(value.node, x) for value, x in zip(graph.arguments, arguments, strict=True)]
     results: list[Operand] = lower_graph(build, graph, given)
     if build.refused and (asserts := asserts_in(graph)):
         asserts = [node for node in asserts if ancestors([node.inputs[1].node]) & set(build.refused)] or asserts
-        model = translate(without_asserts(graph, asserts), inputs, outputs, for_training=for_training, target=target)
+        model = translate(without_asserts(graph, asserts), inputs, outputs, target, expansions)
         names = _names.quoted(sorted({node.name for node in asserts}), 3)
         warnings.warn(f"left out the asserts {names}, since what they test cannot be translated", stacklevel=2)
         return model
@@ -74,15 +82,7 @@ def translate(
             build.top.results.append(arguments[inputs.index(name)].value)
         else:
             raise UnsupportedError("names both an input and another output", file=graph.file, tensor=name)
-    return OnnxModel(tidy(build), inputs, outputs, build.opset)
-
-
-def for_running(
-    program: Program, inputs: Mapping[str, Value], outputs: Mapping[str, Value], shapes: Mapping[Value, PartialShape]
-) -> OnnxModel:
-    """`shapes` comes from the arrays that are fed, for the inputs whose number of axes the graph leaves open."""
-    graph = forward(program, list(inputs.values()), list(outputs.values()), shapes)
-    return translate(raise_layers(graph), list(inputs), list(outputs))
+    return Translation(tidy(build), inputs, outputs)
 
 
 def with_input_ranks(graph: Graph, names: Sequence[str]) -> tuple[Graph, list[str]]:
@@ -100,23 +100,3 @@ def with_input_ranks(graph: Graph, names: Sequence[str]) -> tuple[Graph, list[st
         "If that is wrong, set the shape first, as in `tfckpt resize MODEL NAME=?,28,28 -o NEW`"
     )
     return simplified(graph), [note]
-
-
-def for_a_file(program: Program, inputs: Mapping[str, Value], outputs: Mapping[str, Value]) -> OnnxModel:
-    """As `for_running`, but every input and output has a number of axes, as ONNX's checker demands."""
-    graph, notes = with_input_ranks(forward(program, list(inputs.values()), list(outputs.values())), list(inputs))
-    model = translate(raise_layers(graph), list(inputs), list(outputs))
-    if any(value.shape is None for value in model.graph.results):
-        for number, (name, rank) in enumerate(zip(outputs, likely_result_ranks(graph), strict=True)):
-            if (value := model.graph.results[number]).shape is None:
-                # A node of its own keeps a runtime from believing this of a value that other ops use.
-                copy = model.graph.add(
-                    model.graph.fresh_name(f"{name}/any_rank"), "Identity", [value], {}, [(value.dtype, (None,) * rank)]
-                )
-                model.graph.results[number] = copy.outputs[0]
-                notes.append(
-                    f"the output {name!r} has a number of axes that depends on the input; the file says {rank}"
-                )
-    for note in notes:
-        warnings.warn(note, stacklevel=2)
-    return model

@@ -2,13 +2,10 @@
 
 from tfckpt._translate.onnx.lowerings import (  # noqa: F401
     arithmetic,
-    audio,
     boxes,
-    cells,
     colours,
     control,
     convolution,
-    division,
     equations,
     fourier,
     gathering,

@@ -1,9 +1,8 @@
-"""Elementwise ops."""
+"""Elementwise ops. On integers they are exact over the whole range, and wrap around."""
 
 from __future__ import annotations
 
 import functools
-import math
 import re
 from collections.abc import Callable
 from typing import Any
@@ -11,16 +10,15 @@ from typing import Any
 from tfckpt._graph.graph import Node
 from tfckpt._storage.tensors.dtypes import BY_NAME
 from tfckpt._translate.onnx.builder import OnnxBuilder
-from tfckpt._translate.onnx.lowerings import curves
-from tfckpt._translate.onnx.lowerings.division import quotient
-from tfckpt._translate.onnx.op_types import BOOL, FLOAT32, FLOAT64
+from tfckpt._translate.onnx.checks import checked, negative, never_negative
+from tfckpt._translate.onnx.op_types import BOOL, FLOAT32, FLOAT64, is_exact
 from tfckpt._translate.onnx.table import Untranslatable, lowers
 from tfckpt._translate.onnx.tensor import Operand
 from tfckpt._translate.onnx.values import Complex
 
 _SAME_NAME = (
-    "Abs Acos Acosh Asin Asinh Atan Atanh BitwiseAnd BitwiseOr BitwiseXor Ceil Cos Cosh Elu Erf Floor Greater IsInf "
-    "Less Log Reciprocal Round Selu Sin Sinh Softplus Softsign Sqrt Tan Tanh"
+    "Abs Acos Acosh Asin Asinh Atan Atan2 Atanh BitwiseAnd BitwiseOr BitwiseXor Ceil Cos Cosh Elu Erf Erfc Expm1 "
+    "Floor Greater IsInf Less Log Log1p Reciprocal Round Selu Sin Sinh Softplus Softsign Sqrt Tan Tanh"
 )
 _OTHER_NAME = {
     "GreaterEqual": "GreaterOrEqual",
@@ -41,13 +39,13 @@ _DIVIDE = ("Div", "RealDiv", "DivNoNan", "Xdivy")
 #: The search for such an op goes this many ops ahead.
 _FARTHEST = 12
 #: The search stops at these, whose results do not hang on a tail.
-_LOSE_TAILS = re.compile(r"Conv|Depthwise|MatMul|Einsum|Norm|Shape|Sigmoid|Tanh|Softmax|^Exp$|^_(LSTM|GRU|RNN)")
+_LOSE_TAILS = re.compile(
+    r"Attention|Conv|Depthwise|Einsum|GRU|LSTM|Linear$|MatMul|Norm|RNN|Shape|Sigmoid|Softmax|Tanh|^Exp$"
+)
 
 
 @lowers(" ".join([_SAME_NAME, *_OTHER_NAME]))
 def _renamed(build: OnnxBuilder, node: Node, *inputs: Operand) -> Operand:
-    if node.op in curves.IN_FLOAT64 and inputs[0].dtype == FLOAT64 and not build.for_training:
-        return curves.IN_FLOAT64[node.op](*inputs)
     if node.op == "Round" and inputs[0].dtype.kind == "int":
         return inputs[0]
     return build.op(_OTHER_NAME.get(node.op, node.op), *inputs)
@@ -66,9 +64,7 @@ def _tail_is_magnified(node: Node) -> bool:
 
 @lowers("Sigmoid")
 def _sigmoid(build: OnnxBuilder, node: Node, x: Operand) -> Operand:
-    if build.for_training or not (x.dtype == FLOAT64 or _tail_is_magnified(node)):
-        return x.apply("Sigmoid")
-    return _widely(curves.sigmoid, x)
+    return x.apply("Sigmoid", _exact=_tail_is_magnified(node))
 
 
 @lowers("Sign")
@@ -77,38 +73,12 @@ def _sign(build: OnnxBuilder, node: Node, x: Operand) -> Operand:
     return build.where(x.apply("IsNaN"), x, x.apply("Sign")) if x.dtype.kind == "float" else x.apply("Sign")
 
 
-def _widely(formula: Callable[..., Operand], *inputs: Operand) -> Operand:
-    """The steps of a formula need more digits than a float of 16 bits has."""
-    return formula(*(x.cast(FLOAT32) if x.dtype.itemsize < 4 else x for x in inputs)).cast(inputs[0].dtype)
-
-
-def _curve(op: str, *inputs: Operand) -> Operand:
-    """PyTorch has these ops, and ONNX does not."""
-    build = inputs[0].build
-    return build.op(op, *inputs) if build.for_training else _widely(getattr(curves, op.lower()), *inputs)
-
-
-@lowers("Atan2 Erfc Expm1 Log1p")
-def _by_curve(build: OnnxBuilder, node: Node, *inputs: Operand) -> Operand:
-    return _curve(node.op, *inputs)
-
-
 def _zero_where(test: Operand, otherwise: Operand) -> Operand:
     return test.build.where(test, 0, otherwise)
 
 
 def _shifted(x: Operand, count: Operand, direction: str) -> Operand:
-    """ONNX shifts only unsigned numbers. A negative number is shifted right as its complement is."""
-    unsigned = BY_NAME["uint64"]
-    count = count.apply("Clip", 0, 8 * x.dtype.itemsize - 1)
-    if x.build.for_training:
-        return x.apply("BitShift", count, direction=direction)
-    count = count.cast(unsigned)
-    if direction == "LEFT" or x.dtype.name.startswith("u"):
-        return x.cast(unsigned).apply("BitShift", count, direction=direction).cast(x.dtype)
-    signs = -(x < 0).cast(x.dtype)
-    moved = x.apply("BitwiseXor", signs).cast(unsigned).apply("BitShift", count, direction=direction)
-    return moved.cast(x.dtype).apply("BitwiseXor", signs)
+    return x.apply("BitShift", count.apply("Clip", 0, 8 * x.dtype.itemsize - 1), direction=direction)
 
 
 _FORMULAS: dict[str, Callable[..., Operand]] = {
@@ -122,7 +92,7 @@ _FORMULAS: dict[str, Callable[..., Operand]] = {
     "Rsqrt": lambda x: x.apply("Sqrt").apply("Reciprocal"),
     "SquaredDifference": lambda x, y: (x - y) * (x - y),
     "Xdivy": lambda x, y: _zero_where(x.equals(0), x / y),
-    "Xlog1py": lambda x, y: _zero_where(x.equals(0), x * _curve("Log1p", y)),
+    "Xlog1py": lambda x, y: _zero_where(x.equals(0), x * y.apply("Log1p")),
     "Xlogy": lambda x, y: _zero_where(x.equals(0), x * y.apply("Log")),
     # Gradients that a forward pass may hold, as for a saliency map or a force.
     "EluGrad": lambda slope, y: y.build.where(y < 0, slope * (y + 1), slope),
@@ -131,7 +101,7 @@ _FORMULAS: dict[str, Callable[..., Operand]] = {
     "ReluGrad": lambda slope, x: slope * (x > 0).cast(slope.dtype),
     "RsqrtGrad": lambda y, slope: y * y * -0.5 * (slope * y),
     "SigmoidGrad": lambda y, slope: slope * y * (1 - y),
-    "SoftplusGrad": lambda slope, x: slope * curves.sigmoid(x),
+    "SoftplusGrad": lambda slope, x: slope * x.apply("Sigmoid", _exact=True),
     "SqrtGrad": lambda y, slope: _zero_where(slope.equals(0), slope * 0.5 / y),
     "TanhGrad": lambda y, slope: slope * (1 - y * y),
 }
@@ -144,12 +114,7 @@ def _by_formula(build: OnnxBuilder, node: Node, *inputs: Operand) -> Operand:
 
 @lowers("_Gelu")
 def _gelu(build: OnnxBuilder, node: Node, x: Operand) -> Operand:
-    """ONNX has Gelu only from opset 20 on. These are the two spellings that runtimes know and fuse."""
-    if build.for_training:
-        return build.op("Gelu", x, approximate="tanh" if node.attrs["approximate"] else "none")
-    if node.attrs["approximate"]:
-        return x * 0.5 * (((x + x.apply("Pow", 3) * 0.044715) * math.sqrt(2 / math.pi)).apply("Tanh") + 1)
-    return x * ((x / math.sqrt(2)).apply("Erf") + 1) * 0.5
+    return x.apply("Gelu", approximate="tanh" if node.attrs["approximate"] else "none")
 
 
 def _is_plainly(x: Operand, number: int) -> bool:
@@ -166,7 +131,6 @@ def _is_plainly(x: Operand, number: int) -> bool:
 def _add(build: OnnxBuilder, node: Node, *terms: Operand) -> Operand:
     if terms[0].dtype.kind != "string":
         return functools.reduce(lambda total, term: total if _is_plainly(term, 0) else total + term, terms)
-    build.opset = max(build.opset, 20)
     return build.op("StringConcat", *terms)
 
 
@@ -210,9 +174,9 @@ def _complex(build: OnnxBuilder, node: Node, real: Operand, imaginary: Operand) 
 @lowers("Real Imag Conj ComplexAbs Angle", takes_anything=True)
 def _of_complex(build: OnnxBuilder, node: Node, x: Complex) -> Operand | Complex:
     if node.op == "ComplexAbs":
-        return _curve("Hypot", x.real, x.imaginary)
+        return build.op("Hypot", x.real, x.imaginary)
     if node.op == "Angle":
-        return _curve("Atan2", x.imaginary, x.real)
+        return build.op("Atan2", x.imaginary, x.real)
     if node.op == "Conj":
         return Complex(x.real, -x.imaginary)
     return x.real if node.op == "Real" else x.imaginary
@@ -242,7 +206,7 @@ def _nearly_equal(build: OnnxBuilder, node: Node, x: Operand, y: Operand) -> Ope
 
 @lowers("LeakyRelu")
 def _leaky_relu(build: OnnxBuilder, node: Node, x: Operand) -> Operand:
-    if not build.has_kernel("LeakyRelu", x.dtype):
+    if not is_exact("LeakyRelu", x.dtype):
         return build.where(x > 0, x, x * float(node.attrs["alpha"]))
     return x.apply("LeakyRelu", alpha=float(node.attrs["alpha"]))
 
@@ -273,3 +237,47 @@ def _add_bias(build: OnnxBuilder, node: Node, x: Operand, bias: Operand) -> Oper
     if node.attrs.get("data_format", "NHWC").startswith("NC"):
         bias = bias.unsqueezed(range(1, x.rank - 1))
     return x + bias
+
+
+def safe_divisor(y: Operand) -> Operand:
+    """1 in place of -1, by which a runtime cannot divide the lowest integer without crashing."""
+    is_safe = never_negative(y) or ((fixed := y.constant()) is not None and -1 not in fixed)
+    return y if is_safe else y.build.where(y.equals(-1), y.like(1), y)
+
+
+def quotient(x: Operand, y: Operand) -> Operand:
+    """That of integers is rounded towards zero."""
+    if x.dtype.kind != "int" or never_negative(x) or (divisor := safe_divisor(y)) is y:
+        return x.apply("Div", y)
+    return x.build.where(y.equals(-1), -x, x / divisor)
+
+
+@lowers("FloorDiv")
+def _floor_div(build: OnnxBuilder, node: Node, x: Operand, y: Operand) -> Operand:
+    return x.apply("FloorDiv", y) if x.dtype.kind == "int" else (x / y).apply("Floor")
+
+
+@lowers("FloorMod")
+def _floor_mod(build: OnnxBuilder, node: Node, x: Operand, y: Operand) -> Operand:
+    if x.dtype.kind == "int":
+        return x % safe_divisor(y)
+    rest = x.apply("Mod", y, fmod=1)
+    return build.where(~rest.equals(0) & (rest < 0).apply("Xor", y < 0), rest + y, rest)
+
+
+@lowers("TruncateDiv")
+def _truncate_div(build: OnnxBuilder, node: Node, x: Operand, y: Operand) -> Operand:
+    ratio = quotient(x, y)
+    return ratio if x.dtype.kind == "int" else ratio.apply("Sign") * ratio.apply("Abs").apply("Floor")
+
+
+@lowers("Mod TruncateMod")
+def _truncate_mod(build: OnnxBuilder, node: Node, x: Operand, y: Operand) -> Operand:
+    return x - quotient(x, y) * y if x.dtype.kind == "int" else x.apply("Mod", y, fmod=1)
+
+
+@lowers("Pow")
+def _power(build: OnnxBuilder, node: Node, x: Operand, exponent: Operand) -> Operand:
+    if x.dtype.kind == "int":
+        exponent = checked(exponent, negative(exponent), "raises an integer to a negative power")
+    return x.apply("Pow", exponent)

@@ -10,9 +10,17 @@ from typing import Any
 from tfckpt._graph.graph import Node
 from tfckpt._translate.onnx.builder import OnnxBuilder
 from tfckpt._translate.onnx.lowerings.images import resized
-from tfckpt._translate.onnx.lowerings.patches import convolved_patches, patches, spread_patches
 from tfckpt._translate.onnx.lowerings.reshaping import as_given, channels_first, mirror_pad
-from tfckpt._translate.onnx.lowerings.windows import Window, added_axis, lowest, padding_attributes, paddings, spatial
+from tfckpt._translate.onnx.lowerings.windows import (
+    Window,
+    added_axis,
+    lowest,
+    padding_attributes,
+    paddings,
+    patches,
+    spatial,
+    windowed,
+)
 from tfckpt._translate.onnx.op_types import BOOL
 from tfckpt._translate.onnx.table import Untranslatable, lowers
 from tfckpt._translate.onnx.tensor import Operand, Size, same
@@ -58,12 +66,8 @@ def _convolved(node: Node, x: Operand, kernel: Operand, groups: int) -> Operand:
     """`x` has its channels first, and the kernel is in TensorFlow's layout."""
     window = _window(node, _fixed_sizes(kernel, x.rank)[:-2])
     widths = paddings(node, x.sizes()[2:], window)
-    if not x.build.has_kernel("Conv", x.dtype):
-        return convolved_patches(x.padded([(0, 0), (0, 0), *widths]), _outputs_first(kernel), window, groups)
     added = added_axis(x, window)
-    # For one channel, as of raw sound, ONNX Runtime's 2-D kernel is faster, and nearer to TensorFlow's rounding.
-    stays_2d = same(x.size(1), 1) and not x.build.for_training
-    if added is not None and not stays_2d and all(same(width, 0) for width in widths[added]):
+    if added is not None and all(same(width, 0) for width in widths[added]):
         x, kernel, window = x.squeezed([2 + added]), kernel.squeezed([added]), window.without(added)
         del widths[added]
     else:
@@ -72,7 +76,7 @@ def _convolved(node: Node, x: Operand, kernel: Operand, groups: int) -> Operand:
     padding = padding_attributes(x, node, window, widths)
     if padding is None:
         x, padding = x.padded([(0, 0), (0, 0), *widths]), {}
-    result = x.build.op("Conv", x, _outputs_first(kernel), **_attributes(window, groups), **padding)
+    result = windowed("Conv", x, _outputs_first(kernel), **_attributes(window, groups), **padding)
     result.known((None, (kernel.shape or (None,))[-1], *[None] * len(window.sizes)))
     return result if added is None else result.unsqueezed([2 + added])
 
@@ -126,15 +130,12 @@ def _transposed_convolution(build: OnnxBuilder, node: Node, dims: Operand, kerne
     added = added_axis(x, window)
     added = added if added is not None and same(lengths[added], 1) else None
     starts, ends, extras, cuts = _trimming(node, x, lengths, window)
-    if not build.has_kernel("ConvTranspose", x.dtype):
-        trims = [(start, end - extra) for start, end, extra in zip(starts, ends, extras, strict=True)]
-        return as_given(spread_patches(x, _outputs_first(kernel), window, groups, trims).sliced(*cuts), node, rank)
     if added is not None:
         x, kernel, window = x.squeezed([2 + added]), kernel.squeezed([added]), window.without(added)
         del starts[added], ends[added], extras[added]
     attrs = _attributes(window, groups) | ({"pads": starts + ends} if any(starts + ends) else {})
     attrs |= {"output_padding": extras} if any(extras) else {}
-    result = build.op("ConvTranspose", x, _outputs_first(kernel), **attrs).known((None,) * x.rank)
+    result = windowed("ConvTranspose", x, _outputs_first(kernel), **attrs).known((None,) * x.rank)
     return as_given((result if added is None else result.unsqueezed([2 + added])).sliced(*cuts), node, rank)
 
 

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 from tfckpt._graph.graph import Node
 from tfckpt._translate.onnx.builder import OnnxBuilder
-from tfckpt._translate.onnx.checks import as_indices, checked, never_negative, within
+from tfckpt._translate.onnx.checks import as_indices, never_negative, within
 from tfckpt._translate.onnx.lowerings.sources import blank
-from tfckpt._translate.onnx.op_types import BOOL, INT64
+from tfckpt._translate.onnx.op_types import BOOL, FLOAT32, INT64
 from tfckpt._translate.onnx.table import Untranslatable, is_used, lowers
 from tfckpt._translate.onnx.tensor import Operand, Size
 
@@ -45,10 +44,10 @@ def scattered(x: Operand, indices: Operand, updates: Operand, reduction: str = "
     indices = as_indices(indices.cast(INT64))
     if not reduction:
         return x.build.op("ScatterND", x, indices, updates).known(x.shape)
-    # Element by element, since that is the form of a combining scatter that PyTorch has too.
+    # Element by element, since that is the form of a combining scatter that every framework has.
     build = x.build
     positions = build.op("GatherND", x.numbered(), indices).reshaped([-1])
-    working = x.dtype if x.dtype.kind != "float" or x.dtype.itemsize > 2 else build.constant(0.0).dtype
+    working = x.dtype if x.dtype.kind != "float" or x.dtype.itemsize > 2 else FLOAT32
     flat, changes = x.reshaped([-1]).cast(working), updates.reshaped([-1]).cast(working)
     combined = build.op("ScatterElements", flat, positions, changes, reduction=reduction)
     return combined.cast(x.dtype).reshaped_as(x.dims()).known(x.shape)
@@ -124,8 +123,6 @@ def _stitch(build: OnnxBuilder, node: Node, *inputs: Operand) -> Operand:
 def _unique(build: OnnxBuilder, node: Node, x: Operand, axis: Operand | None = None) -> list[Operand]:
     axes = [] if axis is None else axis.fixed("axis")
     working = x.cast(INT64) if x.dtype.kind in ("int", "bool") else x
-    if x.dtype.kind == "float" and not build.for_training:
-        working = checked(x, x.apply("IsNaN"), "was given NaN, which ONNX Runtime cannot tell from other values")
     along = {"axis": axes[0]} if axes else {}
     _, first, positions, counts = build.node("Unique", [working], [working.dtype, *[INT64] * 3], sorted=0, **along)
     index = node.attrs["out_idx"]
@@ -152,7 +149,7 @@ def _search_sorted(build: OnnxBuilder, node: Node, rows: Operand, values: Operan
 
 @lowers("Bucketize")
 def _bucketize(build: OnnxBuilder, node: Node, x: Operand) -> Operand:
-    bounds: Any = build.constant([float(bound) for bound in node.attrs["boundaries"]], build.constant(0.0).dtype)
+    bounds = build.constant([float(bound) for bound in node.attrs["boundaries"]], FLOAT32)
     working = x.dtype if x.dtype.name == "float64" else bounds.dtype
     return _count_true(~(x.cast(working).unsqueezed([-1]) < bounds.cast(working))).cast(node.outputs[0].dtype or INT64)
 

@@ -6,10 +6,17 @@ from collections.abc import Sequence
 
 from tfckpt._graph.graph import Node
 from tfckpt._translate.onnx.builder import OnnxBuilder
-from tfckpt._translate.onnx.lowerings.patches import pooled_patches
 from tfckpt._translate.onnx.lowerings.reshaping import as_given, channels_first
-from tfckpt._translate.onnx.lowerings.windows import Window, added_axis, lowest, padding_attributes, paddings, spatial
-from tfckpt._translate.onnx.op_types import INT64, working_type
+from tfckpt._translate.onnx.lowerings.windows import (
+    Window,
+    added_axis,
+    lowest,
+    padding_attributes,
+    paddings,
+    spatial,
+    windowed,
+)
+from tfckpt._translate.onnx.op_types import INT64, is_exact, working_type
 from tfckpt._translate.onnx.table import Untranslatable, lowers
 from tfckpt._translate.onnx.tensor import Operand, same
 
@@ -24,16 +31,12 @@ def _pooled(node: Node, x: Operand, window: Window) -> Operand:
     else:
         added = None
 
-    has_kernel = build.has_kernel(op, x.dtype)
-
     def pool(source: Operand, **padding: object) -> Operand:
-        if not has_kernel:
-            return pooled_patches("ReduceMax" if op == "MaxPool" else "ReduceMean", source, window)
-        result = build.op(op, source, kernel_shape=window.sizes, strides=window.strides, **padding)
+        result = windowed(op, source, kernel_shape=window.sizes, strides=window.strides, **padding)
         return result.known((*(x.shape or ())[:2], *[None] * len(window.sizes)))
 
     everywhere = [(0, 0), (0, 0), *widths]
-    if has_kernel and (padding := padding_attributes(x, node, window, widths)) is not None:
+    if (padding := padding_attributes(x, node, window, widths)) is not None:
         result = pool(x, **padding)
     elif op == "MaxPool":
         result = pool(x.padded(everywhere, lowest(x)))
@@ -74,7 +77,7 @@ def _max_pool_with_positions(build: OnnxBuilder, node: Node, x: Operand) -> list
     padding = padding_attributes(x, node, window, paddings(node, x.sizes()[2:], window))
     if padding is None:
         raise Untranslatable("whose window skips elements of a picture with a free size")
-    if not build.has_kernel("MaxPool", x.dtype):
+    if not is_exact("MaxPool", x.dtype):
         raise Untranslatable(f"on {x.dtype.name} values")
     dtype, x = x.dtype, x.cast(working_type("MaxPool", x.dtype))
     attrs = {"kernel_shape": window.sizes, "strides": window.strides, **padding}

@@ -26,17 +26,13 @@ def _random(build: OnnxBuilder, node: Node, dims: Operand) -> Operand:
         return _drawn("RandomNormalLike", dims, dtype).cast(dtype)
     # As in TensorFlow, 1 + u is exact. Otherwise it could round up to 2, and a dropout's floor(keep + u) with it.
     steps = 2.0 ** _MANTISSA_BITS[dtype.name]
-    return ((_drawn("RandomUniformLike", dims, dtype) * steps).apply("Floor").apply("Min", steps - 1) / steps).cast(
-        dtype
-    )
+    step = (_drawn("RandomUniformLike", dims, dtype) * steps).apply("Floor").apply("Min", steps - 1)
+    return (step / steps).cast(dtype)
 
 
 @lowers("_Dropout")
 def _dropout(build: OnnxBuilder, node: Node, x: Operand, rate: Operand) -> Operand:
-    if build.for_training:
-        return x.apply("Dropout", rate, build.constant(True))
-    # ONNX Runtime optimises a Dropout away, even one that is told to be on.
-    return build.where(x.cast(FLOAT32).apply("RandomUniformLike") >= rate.cast(FLOAT32), x / (1 - rate), 0)
+    return x.apply("Dropout", rate, build.constant(True))
 
 
 @lowers("RandomUniformInt")

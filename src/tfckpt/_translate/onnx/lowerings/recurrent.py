@@ -1,4 +1,4 @@
-"""The fused recurrent nodes of `_export/recurrent`, as ONNX's LSTM, GRU and RNN."""
+"""Recurrent layers over a whole sequence, one step of tf.contrib's fused cells, and the end of its beam search."""
 
 from __future__ import annotations
 
@@ -7,17 +7,15 @@ from typing import Any
 
 from tfckpt._graph.graph import Node
 from tfckpt._layers.recognise.layer import Activation
-from tfckpt._lazy import np
-from tfckpt._storage.tensors.data import InMemory
 from tfckpt._translate.onnx.builder import OnnxBuilder
 from tfckpt._translate.onnx.lowerings.reductions import running_sum, top
+from tfckpt._translate.onnx.lowerings.reshaping import flipped
+from tfckpt._translate.onnx.lowerings.slicing import split
 from tfckpt._translate.onnx.op_types import INT32, INT64
 from tfckpt._translate.onnx.table import Untranslatable, is_used, lowers
 from tfckpt._translate.onnx.tensor import Operand
 
 _USUAL = {"_LSTM": ["Sigmoid", "Tanh", "Tanh"], "_GRU": ["Sigmoid", "Tanh"], "_RNN": ["Tanh"]}
-#: This opens or shuts a gate, whatever the state adds to it.
-_SATURATING = 1e4
 _AS_ONNX = {"Linear": Activation("Affine", 1.0, 0.0), "Elu": Activation("Elu", 1.0)}
 
 
@@ -33,7 +31,7 @@ def _activation_attributes(op: str, given: Sequence[Activation]) -> dict[str, An
     return {name: items for name, items in lists.items() if items}
 
 
-def _rows_at(sequence: Operand, steps: Operand) -> Operand:
+def rows_at(sequence: Operand, steps: Operand) -> Operand:
     """result[t, b] = sequence[steps[t, b], b]"""
     _, batch, width = sequence.sizes()
     return sequence.reshaped([-1, width]).take(steps * batch + sequence.build.range(batch))
@@ -44,19 +42,7 @@ def _taken_steps_first(x: Operand, mask: Operand) -> Operand:
     build, count = x.build, x.size(0)
     steps = build.range(count).unsqueezed([1])
     urgency = build.where(mask, -steps, -steps - count).known(mask.shape)
-    return _rows_at(x, top(urgency.transposed([1, 0]), count)[1].cast(INT64).transposed([1, 0]))
-
-
-def _holding_memory(x: Operand, kernel: Operand, lengths: Operand, gate: Activation) -> tuple[Operand, Operand]:
-    """An LSTM's input and kernel with one more feature, which past a row's end shuts out all that would change c."""
-    weights = kernel.constant()
-    if weights is None or gate.name not in ("Sigmoid", "HardSigmoid"):
-        return x, kernel
-    build, units = x.build, len(weights) // 4
-    is_padding = (build.range(x.size(0)).unsqueezed([1]) >= lengths).unsqueezed([2])
-    column = np.repeat(np.array([-_SATURATING, 0, _SATURATING, 0], weights.dtype), units)  # the gates lie as "iofc"
-    wider = build.weight(InMemory(np.column_stack([weights, column])), kernel.value.node, (kernel.value, "wider"))
-    return build.concat([build.where(is_padding, 0, x), is_padding.cast(x.dtype)], 2), wider
+    return rows_at(x, top(urgency.transposed([1, 0]), count)[1].cast(INT64).transposed([1, 0]))
 
 
 @lowers("_LSTM _GRU _RNN")
@@ -73,35 +59,26 @@ def _whole_sequence(
     elif lengths is not None:
         lengths = lengths.known((None,)).cast(INT64).apply("Clip", 0, x.size(0))
 
-    # OpenVINO's last states are those after the padding. So h is read from the outputs, and c is held still.
-    is_portable = lengths is not None and not build.for_training
-    if lengths is not None and is_portable and node.op == "_LSTM" and is_used(node.outputs[2]):
-        x, kernel = _holding_memory(x, kernel, lengths, node.attrs["activations"][0])
-
     def one_direction(tensor: Operand | None) -> Operand | None:
         return None if tensor is None else tensor.unsqueezed([0])
 
-    inputs = [
-        x,
-        *map(one_direction, (kernel, state, given.get("bias"))),
-        None if lengths is None else lengths.cast(INT32),
-    ]
+    inputs = [x.known((steps, rows, width)), *map(one_direction, (kernel, state, given.get("bias")))]
+    inputs.append(None if lengths is None else build.as_sizes(lengths, INT32))
     inputs += [one_direction(given.get(name)) for name in names]
     while inputs[-1] is None:
         inputs.pop()
     attrs = _activation_attributes(node.op, node.attrs["activations"])
     attrs |= {"linear_before_reset": 1} if node.attrs["reset_after"] else {}
+    attrs["_memory_is_used"] = any(map(is_used, node.outputs[2:]))
     every, *lasts = build.node(node.op[1:], inputs, [x.dtype] * len(node.outputs), hidden_size=units, **attrs)
     every = every.known((steps, 1, rows, units)).squeezed([1])
     lasts = [last.known((1, rows, units)).squeezed([0]) for last in lasts]
-    if lengths is not None and is_portable:
-        lasts[0] = _rows_at(every, (lengths - 1).apply("Max", 0))
     for place, name in enumerate(names):
-        if lengths is not None and (name in given or is_portable):  # runtimes differ for a row that takes no step
-            lasts[place] = build.where(lengths.unsqueezed([1]) > 0, lasts[place], given.get(name, 0))
+        if lengths is not None and name in given:  # runtimes differ for a row that takes no step
+            lasts[place] = build.where(lengths.unsqueezed([1]) > 0, lasts[place], given[name])
     if mask is not None:
         first = given["h"] if "h" in given else build.filled([x.size(1), state.size(1)], 0, x.dtype)
-        every = _rows_at(build.concat([first.unsqueezed([0]), every], 0), running_sum(mask.cast(INT64)))
+        every = rows_at(build.concat([first.unsqueezed([0]), every], 0), running_sum(mask.cast(INT64)))
     return [every, *lasts]
 
 
@@ -110,3 +87,50 @@ def _unfused(build: OnnxBuilder, node: Node, *_: Operand) -> Operand:
     if node.attrs["is_training"] and node.attrs["dropout"] > 0:
         raise Untranslatable("with its dropout on, which --inference turns off")
     raise Untranslatable("that is not in float32, has a projection, skips its input's product or has weights that vary")
+
+
+def _dense(parts: list[Operand], kernel: Operand, bias: Operand) -> Operand:
+    return kernel.build.op("MatMul", kernel.build.concat(parts, 1), kernel).known((None, None)) + bias
+
+
+@lowers("LSTMBlockCell")
+def _lstm_step(
+    build: OnnxBuilder, node: Node, x: Operand, memory: Operand, hidden: Operand, kernel: Operand, *rest: Operand
+) -> list[Operand]:
+    *peepholes, bias = rest
+    enter, candidate, forget, leave = split(_dense([x, hidden], kernel, bias), 1, 4)
+    if node.attrs["use_peephole"]:
+        enter, forget = enter + memory * peepholes[0], forget + memory * peepholes[1]
+    enter, forget = enter.apply("Sigmoid"), (forget + node.attrs["forget_bias"]).apply("Sigmoid")
+    candidate = candidate.apply("Tanh")
+    memory = candidate * enter + memory * forget
+    if (limit := node.attrs["cell_clip"]) > 0:
+        memory = memory.apply("Clip", -limit, limit)
+    leave = (leave + memory * peepholes[2] if node.attrs["use_peephole"] else leave).apply("Sigmoid")
+    squashed = memory.apply("Tanh")
+    return [enter, memory, forget, leave, candidate, squashed, squashed * leave]
+
+
+@lowers("GRUBlockCell")
+def _gru_step(build: OnnxBuilder, node: Node, x: Operand, hidden: Operand, *weights: Operand) -> list[Operand]:
+    gate_kernel, kernel, gate_bias, bias = weights
+    reset, update = split(_dense([x, hidden], gate_kernel, gate_bias).apply("Sigmoid"), 1, 2)
+    candidate = _dense([x, hidden * reset], kernel, bias).apply("Tanh")
+    return [reset, update, candidate, update * (hidden - candidate) + candidate]
+
+
+@lowers("GatherTree Addons>GatherTree")
+def _follow_beams(
+    build: OnnxBuilder, node: Node, ids: Operand, parents: Operand, lengths: Operand, end: Operand
+) -> Operand:
+    """Each beam is followed back from its last step. After its first end token, it has only end tokens."""
+    steps, batch, width = ids.known((None,) * 3).sizes()
+    lengths, start = lengths.cast(INT64).unsqueezed([1]), build.range(width).apply("Expand", [batch, width])
+
+    def back(turn: Operand, beams: Operand) -> list[Operand]:
+        step = steps - 1 - turn
+        tokens, earlier = (build.op("GatherElements", x.take(step), beams, axis=1) for x in (ids, parents))
+        return [build.where(step < lengths, earlier.cast(INT64), beams), build.where(step < lengths, tokens, end)]
+
+    tokens = flipped(build.repeated(steps, [start], back)[1].known(ids.shape), [0])
+    return build.where(running_sum(tokens.equals(end).cast(INT64), exclusive=True) > 0, end, tokens)

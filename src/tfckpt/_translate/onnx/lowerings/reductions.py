@@ -5,61 +5,36 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import reduce
 
 from tfckpt._graph.graph import Node
 from tfckpt._translate.onnx.builder import OnnxBuilder
-from tfckpt._translate.onnx.checks import as_indices, checked
+from tfckpt._translate.onnx.checks import as_indices
 from tfckpt._translate.onnx.lowerings.reshaping import flipped
-from tfckpt._translate.onnx.op_types import BOOL, FLOAT32, INT32, INT64, working_type
+from tfckpt._translate.onnx.op_types import BOOL, INT32, INT64, is_exact, working_type
 from tfckpt._translate.onnx.table import Untranslatable, lowers
 from tfckpt._translate.onnx.tensor import Operand, Size, same
-
-#: ONNX Runtime adds and multiplies integers as float64, which holds every integer below this.
-_EXACT = 1 << 53
-#: So an int64 is summed in three parts of this size.
-_PART = 1 << 22
 
 
 def _reduced(op: str, node: Node, x: Operand, axes: Operand) -> Operand:
     keep, axes = bool(node.attrs["keep_dims"]), axes.reshaped([-1])
     if axes.data is not None:
-        return x.reduced(op, axes.fixed("axis"), keep)
+        return x.reduced(op, axes.fixed("axis"), keep, _exact=True)
     if x.shape is None and node.outputs[0].shape == () and not keep:  # all axes, however many there are
-        return x.stored.reshaped([-1]).reduced(op, [0])
-    return x.build.op(op, x, axes.cast(INT64), keepdims=int(keep), noop_with_empty_axes=1)
+        return x.stored.reshaped([-1]).reduced(op, [0], _exact=True)
+    return x.build.op(op, x, axes.cast(INT64), keepdims=int(keep), noop_with_empty_axes=1, _exact=True)
 
 
-def exact_sum(x: Operand, total: Callable[[Operand], Operand]) -> Operand:
-    """`total(x)`, which is a ReduceSum, but right for large integers and wrapping around as TensorFlow does."""
-    cast = x.made_by("Cast")
-    source = cast.inputs[0].dtype if cast else None
-    if x.dtype.kind != "int" or x.build.for_training or source == BOOL:
-        return total(x)
-    if x.dtype.itemsize < 8 or source == INT32:
-        return total(x.cast(INT64)).cast(x.dtype)
-    rest, sums = x.cast(INT64), []
-    for _ in range(2):
-        above = rest / _PART
-        sums.append(total(rest - above * _PART))
-        rest = above
-    return ((total(rest) * _PART + sums[1]) * _PART + sums[0]).cast(x.dtype)
-
-
-def _exact_product(x: Operand, product: Callable[[Operand], Operand]) -> Operand:
-    if x.dtype.kind != "int" or x.build.for_training:
-        return product(x)
-    result = product(x.cast(INT64))
-    fault = "has a product of integers beyond 2**53, which ONNX Runtime would round"
-    return checked(result, (result >= _EXACT) | (result <= -_EXACT), fault).cast(x.dtype)
+def exact_sum(x: Operand, total: Callable[..., Operand]) -> Operand:
+    return total(x, _exact=True)
 
 
 @lowers("Sum", linear=True)
 def _sum(build: OnnxBuilder, node: Node, x: Operand, axes: Operand) -> Operand:
-    return exact_sum(x, partial(_reduced, "ReduceSum", node, axes=axes))
+    return _reduced("ReduceSum", node, x, axes)
 
 
-def _count_along(x: Operand, axes: Operand) -> Size:
+def count_along(x: Operand, axes: Operand) -> Size:
     """How many elements go into each result of a reduction."""
     axes = axes.reshaped([-1])
     if axes.data is not None and x.shape is not None:
@@ -76,22 +51,15 @@ def _mean(build: OnnxBuilder, node: Node, x: Operand, axes: Operand) -> Operand:
             pooled = build.op("GlobalAveragePool", x.stored).known((*(x.stored.shape or ())[:2], *[1] * len(places)))
             pooled = pooled.laid_out_like(x)
             return pooled if node.attrs["keep_dims"] else pooled.squeezed(chosen.reshape(-1).tolist())
-    count = _count_along(x, axes)
     if x.dtype.kind == "int":
+        count = count_along(x, axes)
         return (_sum(build, node, x.cast(INT64), axes) / build.maximum(count, 1)).cast(x.dtype)
-    if build.for_training or (isinstance(count, int) and count):
-        return _reduced("ReduceMean", node, x, axes)
-    wide = x.cast(FLOAT32) if x.dtype.itemsize < 4 else x  # the mean of nothing is NaN, and ONNX Runtime's is 0
-    return (_sum(build, node, wide, axes) / build.tensor(count).cast(wide.dtype)).cast(x.dtype)
+    return _reduced("ReduceMean", node, x, axes)
 
 
 @lowers("Max Min")
 def _extreme(build: OnnxBuilder, node: Node, x: Operand, axes: Operand) -> Operand:
-    result = _reduced(f"Reduce{node.op}", node, x, axes)
-    if x.dtype.kind != "float" or build.for_training:
-        return result
-    # ONNX Runtime passes over a NaN, unless it comes first.
-    return build.where(_reduced("ReduceSum", node, x.apply("IsNaN").cast(FLOAT32), axes) > 0, math.nan, result)
+    return _reduced(f"Reduce{node.op}", node, x, axes)
 
 
 @lowers("Prod")
@@ -100,7 +68,7 @@ def _product(build: OnnxBuilder, node: Node, x: Operand, axes: Operand) -> Opera
     if sizes and chosen is not None and chosen.size and not node.attrs["keep_dims"]:
         product: Size = math.prod(sizes)
         return build.as_sizes(build.tensor(product, INT64), x.dtype)
-    return _exact_product(x, partial(_reduced, "ReduceProd", node, axes=axes))
+    return _reduced("ReduceProd", node, x, axes)
 
 
 def _compared_sizes(x: Operand) -> list[tuple[Size, Size]]:
@@ -142,7 +110,7 @@ def top(x: Operand, count: Size) -> tuple[Operand, Operand]:
     """The largest values along the last axis, and their positions. Of equal values, the first comes first."""
     if same(count, 0):  # ONNX asks for at least one
         return (nothing := x.sliced((-1, 0, 0))), nothing.cast(INT64)
-    if not x.build.has_kernel("TopK", x.dtype):
+    if not is_exact("TopK", x.dtype):
         raise Untranslatable(f"on {x.dtype.name} values")
     working = x.cast(working_type("TopK", x.dtype))
     values, positions = x.build.node("TopK", [working, x.build.vector([count])], [working.dtype, INT64])
@@ -213,5 +181,5 @@ def _running_product(build: OnnxBuilder, node: Node, x: Operand, axis: Operand) 
     own, other = positions.unsqueezed([1]), positions
     included = (other < own if node.attrs["exclusive"] else other <= own).unsqueezed(range(2, 1 + x.rank - along))
     factors = build.where(included, x.unsqueezed([along]), 1)
-    products = _exact_product(factors, lambda each: each.reduced("ReduceProd", [along + 1]))
+    products = factors.reduced("ReduceProd", [along + 1], _exact=True)
     return flipped(products, [along]) if node.attrs["reverse"] else products

@@ -18,6 +18,8 @@ from tfckpt._translate.onnx.table import Untranslatable, lowers
 from tfckpt._translate.onnx.tensor import Operand, inverse, same
 from tfckpt._translate.onnx.values import Complex, Lowered
 
+ENDLESS_RANGE = "was given a step that does not lead to its limit"
+
 
 @lowers("Const HostConst")
 def _constant(build: OnnxBuilder, node: Node) -> Lowered:
@@ -34,7 +36,7 @@ def _constant(build: OnnxBuilder, node: Node) -> Lowered:
 
 @lowers(" ".join(ops_with(Trait.PASSES)), takes_anything=True)
 def _identity(build: OnnxBuilder, node: Node, *inputs: Any) -> list[Lowered]:
-    if build.for_training and node.attrs.get(RATE):
+    if node.attrs.get(RATE):
         return [_dropout(inputs[0], float(node.attrs[RATE]), node.attrs.get(AXES))]
     return list(inputs[: len(node.outputs)])
 
@@ -49,8 +51,9 @@ def _dropout(x: Operand, rate: float, whole: Sequence[int] | None) -> Operand:
     if not whole:
         return x.apply("Dropout", rate)
     varying = [axis for axis in range(x.rank) if axis not in whole]
-    dropped = x.transposed([*varying, *whole]).plain().apply("Dropout", rate, _axes=list(range(len(varying))))
-    return dropped.transposed(inverse([*varying, *whole]))
+    order = [*varying, *whole]
+    (dropped,) = x.build.node("Dropout", [x.transposed(order), rate], [x.dtype], _axes=list(range(len(varying))))
+    return dropped.transposed(inverse(order)).known(x.shape)
 
 
 def blank(x: Operand) -> Any:
@@ -82,15 +85,12 @@ def _empty(build: OnnxBuilder, node: Node, dims: Operand) -> Operand:
 @lowers("Range")
 def _range(build: OnnxBuilder, node: Node, start: Operand, limit: Operand, step: Operand) -> Operand:
     start, limit, step = (x.reshaped([]) for x in (start, limit, step))
-    fault = "was given a step that does not lead to its limit"
     if start.dtype.kind == "float":  # the count is rounded in the type itself, and Range would work it out in float64
         count = ((limit - start) / step).apply("Ceil")
-        count = checked(count, ~((limit - start) / step >= 0) | step.equals(0), fault)
+        count = checked(count, ~((limit - start) / step >= 0) | step.equals(0), ENDLESS_RANGE)
         return start + build.range(count.number()).cast(start.dtype) * step
     counts_up = never_negative(step) and same(start.number(), 0) and never_negative(limit)
-    if not (counts_up or build.for_training):  # PyTorch's arange fails by itself
-        limit = checked(limit, ((limit < start) & (step > 0)) | ((limit > start) & (step < 0)), fault)
-    return build.op("Range", start, limit, step)
+    return build.op("Range", start, limit, step, **({} if counts_up else {"_exact": True}))
 
 
 @lowers("LinSpace")

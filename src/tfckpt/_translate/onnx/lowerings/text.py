@@ -71,7 +71,6 @@ def _as_number(build: OnnxBuilder, node: Node, x: Operand) -> Operand:
 
 @lowers("StringJoin")
 def _join(build: OnnxBuilder, node: Node, joined: Operand, *parts: Operand) -> Operand:
-    build.opset = max(build.opset, 20)
     for part in parts:
         if separator := node.attrs["separator"]:
             joined = joined.apply("StringConcat", separator)
@@ -82,5 +81,4 @@ def _join(build: OnnxBuilder, node: Node, joined: Operand, *parts: Operand) -> O
 @lowers("StaticRegexFullMatch")
 def _matches(build: OnnxBuilder, node: Node, x: Operand) -> Operand:
     """Both use RE2's syntax."""
-    build.opset = max(build.opset, 20)
     return build.node("RegexFullMatch", [x], [node.outputs[0].dtype], pattern=node.attrs["pattern"])[0]

@@ -5,9 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 from tfckpt._lazy import np
-from tfckpt._translate.onnx.op_types import FLOAT32
+from tfckpt._translate.onnx.builder import OnnxBuilder
+from tfckpt._translate.onnx.expansions.table import expands
+from tfckpt._translate.onnx.op_types import FLOAT32, FLOAT64
 from tfckpt._translate.onnx.tensor import Operand
 
 #: Beyond this, erfc is too small for a float64.
@@ -17,7 +20,7 @@ _LARGE = 1e8
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
 
-def log1p(x: Operand) -> Operand:
+def _log1p(x: Operand) -> Operand:
     """Dividing by the rounded sum cancels the rounding, which would otherwise swallow a small x."""
     rounded = x + 1
     log = rounded.apply("Log")
@@ -25,16 +28,11 @@ def log1p(x: Operand) -> Operand:
     return x.build.where(rounded.equals(1), x, corrected)
 
 
-def expm1(x: Operand) -> Operand:
+def _expm1(x: Operand) -> Operand:
     """Dividing by the logarithm of the rounded power cancels the rounding."""
     power = x.apply("Exp")
     corrected = x.build.where(x.apply("Abs") < 0.5, (power - 1) * (x / power.apply("Log")), power - 1)
     return x.build.where(power.equals(1), x, corrected)
-
-
-def sigmoid(x: Operand) -> Operand:
-    """ONNX Runtime's own is right to seven places after the point, and so is 0 below about -18."""
-    return 1 / ((-x).apply("Exp") + 1)
 
 
 def _is_minus(x: Operand) -> Operand:
@@ -42,17 +40,17 @@ def _is_minus(x: Operand) -> Operand:
     return (x < 0) | (1 / x < 0)
 
 
-def atan2(y: Operand, x: Operand) -> Operand:
+def _atan2(y: Operand, x: Operand) -> Operand:
     where = y.build.where
     height, width = y.apply("Abs"), x.apply("Abs")
     # The quotient of two zeros, or of two infinities, is NaN.
     slope = where(height.equals(width), height.apply("Sign"), height / width)
-    angle = _atan(slope) if slope.dtype.itemsize == 8 else slope.apply("Atan")
+    angle = slope.apply("Atan")
     angle = where(_is_minus(x), math.pi - angle, angle)
     return where(_is_minus(y), -angle, angle)
 
 
-def hypot(a: Operand, b: Operand) -> Operand:
+def _hypot(a: Operand, b: Operand) -> Operand:
     """Both are scaled down first, so that their squares stay in range."""
     scale = (a.apply("Abs") + b.apply("Abs")).apply("Clip", 1e-30, 1e30 if a.dtype.itemsize < 8 else 1e300)
     a, b = a / scale, b / scale
@@ -79,7 +77,7 @@ def _rest_of_erfc(t: float) -> float:
     return math.exp(math.log(math.erfc(x)) + x * x) / t
 
 
-def erfc(x: Operand) -> Operand:
+def _erfc(x: Operand) -> Operand:
     """`1 - erf(x)` has no digits left beyond 4. With t = 2 / (2 + x), it is t * exp(-x * x) times a smooth rest."""
     t = 2 / (x.apply("Abs") + 2)
     tail = t * _fitted(_rest_of_erfc, t, 2 / (_END_OF_ERFC + 2), 1) * (-(x * x)).apply("Exp")
@@ -91,7 +89,7 @@ def _slope_of_erf(square: float) -> float:
 
 
 def _erf(x: Operand) -> Operand:
-    return x.build.where(x * x < 4, x * _fitted(_slope_of_erf, x * x, 0, 4), 1 - erfc(x))
+    return x.build.where(x * x < 4, x * _fitted(_slope_of_erf, x * x, 0, 4), 1 - _erfc(x))
 
 
 def _atan(x: Operand) -> Operand:
@@ -104,30 +102,64 @@ def _atan(x: Operand) -> Operand:
 
 def _asinh(x: Operand) -> Operand:
     size = x.apply("Abs")
-    near = log1p(size + size * size / ((size * size + 1).apply("Sqrt") + 1))
+    near = _log1p(size + size * size / ((size * size + 1).apply("Sqrt") + 1))
     return x.apply("Sign") * x.build.where(size > _LARGE, size.apply("Log") + math.log(2), near)
 
 
 def _acosh(x: Operand) -> Operand:
-    near = log1p(x - 1 + (x - 1).apply("Sqrt") * (x + 1).apply("Sqrt"))
+    near = _log1p(x - 1 + (x - 1).apply("Sqrt") * (x + 1).apply("Sqrt"))
     return x.build.where(x > _LARGE, x.apply("Log") + math.log(2), near)
 
 
 #: The ops that ONNX Runtime lacks in float64, or computes less exactly.
-IN_FLOAT64: dict[str, Callable[[Operand], Operand]] = {
+_IN_FLOAT64: dict[str, Callable[[Operand], Operand]] = {
     "Acos": lambda x: _atan(((1 - x) / (x + 1)).apply("Sqrt")) * 2,
     "Acosh": _acosh,
     "Asin": lambda x: _atan(x / ((1 - x) * (x + 1)).apply("Sqrt")),
     "Asinh": _asinh,
     "Atan": _atan,
-    "Atanh": lambda x: (log1p(x) - log1p(-x)) / 2,
+    "Atanh": lambda x: (_log1p(x) - _log1p(-x)) / 2,
     "Cosh": lambda x: (x.apply("Exp") + (-x).apply("Exp")) / 2,
-    "Elu": lambda x: x.build.where(x < 0, expm1(x), x),
+    "Elu": lambda x: x.build.where(x < 0, _expm1(x), x),
     "Erf": _erf,
-    "Selu": lambda x: x.build.where(x < 0, expm1(x) * _SELU_ALPHA, x) * _SELU_SCALE,
-    "Sigmoid": sigmoid,
-    "Sinh": lambda x: (expm1(x) - expm1(-x)) / 2,
-    "Softplus": lambda x: x.apply("Max", 0) + log1p((-x.apply("Abs")).apply("Exp")),
+    "Selu": lambda x: x.build.where(x < 0, _expm1(x) * _SELU_ALPHA, x) * _SELU_SCALE,
+    "Sinh": lambda x: (_expm1(x) - _expm1(-x)) / 2,
+    "Softplus": lambda x: x.apply("Max", 0) + _log1p((-x.apply("Abs")).apply("Exp")),
     "Softsign": lambda x: x / (x.apply("Abs") + 1),
     "Tan": lambda x: x.apply("Sin") / x.apply("Cos"),
 }
+
+
+def _widely(formula: Callable[..., Operand], *inputs: Operand) -> Operand:
+    """The steps of a formula need more digits than a float of 16 bits has."""
+    return formula(*(x.cast(FLOAT32) if x.dtype.itemsize < 4 else x for x in inputs)).cast(inputs[0].dtype)
+
+
+@expands("Atan2 Erfc Expm1 Hypot Log1p")
+def _lacking(build: OnnxBuilder, op: str, *inputs: Operand) -> Operand:
+    formulas: dict[str, Any] = {"Atan2": _atan2, "Erfc": _erfc, "Expm1": _expm1, "Hypot": _hypot, "Log1p": _log1p}
+    return _widely(formulas[op], *inputs)
+
+
+@expands(" ".join(_IN_FLOAT64))
+def _in_float64(build: OnnxBuilder, op: str, x: Operand) -> Operand:
+    return _IN_FLOAT64[op](x) if x.dtype == FLOAT64 else x.apply(op)
+
+
+@expands("Sigmoid")
+def _sigmoid(build: OnnxBuilder, op: str, x: Operand, _exact: bool = False) -> Operand:
+    """ONNX Runtime's own is right to seven places after the point, and so is 0 below about -18."""
+    return _widely(lambda x: 1 / ((-x).apply("Exp") + 1), x) if _exact or x.dtype == FLOAT64 else x.apply(op)
+
+
+@expands("LeakyRelu")
+def _leaky_relu(build: OnnxBuilder, op: str, x: Operand, alpha: float) -> Operand:
+    return build.where(x > 0, x, x * alpha) if x.dtype == FLOAT64 else x.apply(op, alpha=alpha)
+
+
+@expands("Gelu")
+def _gelu(build: OnnxBuilder, op: str, x: Operand, approximate: str) -> Operand:
+    """ONNX has Gelu only from opset 20 on. These are the two spellings that runtimes know and fuse."""
+    if approximate == "tanh":
+        return x * 0.5 * (((x + x.apply("Pow", 3) * 0.044715) * math.sqrt(2 / math.pi)).apply("Tanh") + 1)
+    return x * ((x / math.sqrt(2)).apply("Erf") + 1) * 0.5
