@@ -5,7 +5,8 @@
 
 An input that raises anything but a tfckpt.Error, exhausts the memory or keeps the processor for five
 seconds is saved under WORK/findings/TARGET, once per place in the code, and the run goes on. After the
-fix, copy it to fuzz/findings/TARGET, where the tests replay it.
+fix, copy it to fuzz/findings/TARGET, where the tests replay it. If it is now refused, add the refusal to
+tests/diagnose/test_limits.py.
 """
 
 import os

@@ -37,7 +37,7 @@ def test_every_truncation_and_flip(oldest_tf, tmp_path, version, name):
         (tmp_path / unwanted).unlink()
     assert read_or_refuse(prefix, expected)
     file = tmp_path / name
-    content, readable = file.read_bytes(), 0
+    content, readable, repaired = file.read_bytes(), 0, 0
     for number, variant in enumerate(damaged(content)):
         file.write_bytes(variant)
         readable += read_or_refuse(prefix, expected)
@@ -47,6 +47,9 @@ def test_every_truncation_and_flip(oldest_tf, tmp_path, version, name):
                 result = tfckpt.repair(prefix, tmp_path / "out" / "model", overwrite=True)
                 assert_same(tfckpt.load(result.path), {key: expected[key] for key in result.saved})
                 assert not result.ok or len(result.saved) == len(expected)
+                repaired += bool(result.saved)
+    # Damage to the data file spares the other tensors. The table is one block, and most damage to it spares nothing.
+    assert repaired >= number // 13 * (0.9 if "data" in name else 0.2)
     # Only the metaindex block and the footer go unread.
     assert readable <= 8 * (13 + 40) * (name != "model.data-00000-of-00001")
 

@@ -81,7 +81,34 @@ def test_a_state_file_of_blank_lines(tmp_path):
     assert listed_paths(file_at(tmp_path / "checkpoint")) == [["a"]]
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "fuzz" / "findings").glob("*/*")), ids=lambda path: path.name)
-def test_a_finding_raises_nothing_but_our_own_errors(path):
-    with FUZZ["lenient"](), contextlib.suppress(tfckpt.Error):
+BAD_CONFIG = tfckpt.CorruptError, "has a Keras config that cannot be read"
+NO_VALUES = tfckpt.UnsupportedError, "Const that holds no plain values, at 'TensorListConcatV2/element_shape'"
+#: The refusal that each finding meets. Every other finding must pass through its whole target.
+REFUSED = {
+    "export/build-constant-OverflowError": (tfckpt.UnsupportedError, "control flow that is not nested"),
+    "export/constants-integers-error": NO_VALUES,
+    "export/control_flow-unrouted-IndexError": (tfckpt.CorruptError, r"\(Switch\) has 0 inputs in place of 2"),
+    "export/forward_pass-write-TypeError": (tfckpt.CorruptError, r"\(Sub\) has 1 inputs in place of 2"),
+    "export/lists-rows-AttributeError": NO_VALUES,
+    "export/shapes-listcomp-TypeError": (tfckpt.UsageError, "'PartitionedCall' is an op with no value"),
+    "export/tensor-dtype-AssertionError": (tfckpt.CorruptError, "'Placeholder_1' .* has no dtype"),
+    "export/tensor-known-HangError": (tfckpt.CorruptError, "'output_2' .* has no dtype"),
+    "keras/_names-encode-UnicodeEncodeError": BAD_CONFIG,
+    "keras/archive-write_archive-TypeError": BAD_CONFIG,
+    "keras/images-spreading-ValueError": BAD_CONFIG,
+    "keras/recurrent-scaled-IndexError": BAD_CONFIG,
+    "keras/recurrent-scaled-ValueError": BAD_CONFIG,
+    "keras/weights-load-AssertionError": (tfckpt.CorruptError, "the weights of 'lstm_1' have shapes that do not fit"),
+}
+FINDINGS = ROOT / "fuzz" / "findings"
+
+
+@pytest.mark.parametrize("name", sorted({*REFUSED, *(f"{p.parent.name}/{p.name}" for p in FINDINGS.glob("*/*"))}))
+def test_a_finding_passes_or_meets_its_refusal(name):
+    expected = contextlib.nullcontext()
+    if name in REFUSED:
+        error, cause = REFUSED[name]
+        expected = pytest.raises(error, match=cause)
+    path = FINDINGS / name
+    with FUZZ["lenient"](), expected:
         FUZZ["TARGETS"][path.parent.name](path.read_bytes())

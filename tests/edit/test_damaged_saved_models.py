@@ -1,6 +1,5 @@
-"""Whatever is wrong inside a SavedModel's messages, an edit gives a result or raises one of tfckpt's own errors."""
+"""Damage inside a SavedModel's messages stops an edit only if the edit needs what was damaged."""
 
-import contextlib
 import random
 import runpy
 import shutil
@@ -20,6 +19,17 @@ EDITS = [
     lambda folder: tfckpt.rename(folder, {"x": "z", "head": "top", "layer_with_weights-0": "first"}),
     lambda folder: tfckpt.resize(folder, {"conv/kernel": (3, 3, 3, 5)}),
 ]
+NO_GRAPH = tfckpt.CorruptError, "is damaged, cut short or not a TensorFlow graph"
+AXIS_LOST = tfckpt.EditError, r"cannot be resized: node .* \(Reshape\)"
+#: By seed. Every other seed must succeed, with the tensors that the same edit gives for the sound model.
+REFUSED = {
+    2: NO_GRAPH,  # it has no nodes left
+    8: NO_GRAPH,  # it has no meta graph left
+    4: AXIS_LOST,  # functions have lost their results
+    14: AXIS_LOST,  # the constants that make up a shape have lost their values
+}
+#: Here the metadata calls the whole model one layer. A layer has one dtype, so the cast can change only the metrics.
+ALL_ONE_LAYER = 11
 
 
 def fields(message):
@@ -50,13 +60,24 @@ def damage(chance, root):
                 message.ClearField(field.name)
 
 
+def listing(checkpoint):
+    return {key: (tensor.tf_dtype, tensor.shape) for key, tensor in checkpoint.items()}
+
+
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("seed", range(ROUNDS))
-def test_an_edit_raises_only_our_own_errors(saved, tmp_path, seed):
-    chance, folder = random.Random(seed), shutil.copytree(saved("keras2", "picture")[0], tmp_path / "model")
+def test_an_edit_succeeds_or_gives_the_expected_refusal(saved, tmp_path, seed):
+    sound, edit = saved("keras2", "picture")[0], EDITS[seed % len(EDITS)]
+    chance, folder = random.Random(seed), shutil.copytree(sound, tmp_path / "model")
     name, kind = chance.choice([("saved_model.pb", "SavedModel"), ("keras_metadata.pb", "KerasMetadata")])
     root = protobuf.parse(kind, (folder / name).read_bytes(), name)
     damage(chance, root.meta_graphs[0].object_graph_def if kind == "SavedModel" and seed % 2 else root)
     (folder / name).write_bytes(protobuf.serialize(root))
-    with contextlib.suppress(tfckpt.Error):
-        tfckpt.save(EDITS[seed % len(EDITS)](folder), tmp_path / "new")
+    if seed in REFUSED:
+        error, cause = REFUSED[seed]
+        with pytest.raises(error, match=cause):
+            edit(folder)
+        return
+    expected = tfckpt.cast(folder, "float16", "keras_api/metrics") if seed == ALL_ONE_LAYER else edit(sound)
+    written = tfckpt.save(edit(folder), tmp_path / "new")
+    assert listing(tfckpt.open(written)) == listing(expected) != listing(tfckpt.open(sound))

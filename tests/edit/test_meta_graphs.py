@@ -91,6 +91,34 @@ def test_corpus_graphs_survive_strip_and_rename(corpus, tf1, tf2_graph, tmp_path
     assert [name for name, _ in saved] == list(edited)
 
 
+#: The seeds whose damage lies on the way of the resized axis, each with the node at which the axis is lost.
+AXIS_LOST_AT = {
+    3: "conv/BiasAdd",
+    4: "conv/kernel/Assign",
+    5: "save/SaveV2",
+    8: "logits/bias/Assign",
+    10: "gradients/flatten_grad/Reshape",
+    13: "hidden/kernel/Adam/Assign",
+    21: "conv/kernel/ExponentialMovingAverage/cond/read/Switch",
+    22: "logits/kernel/Initializer/random_uniform/mul",
+    25: "conv/kernel/ExponentialMovingAverage/cond/Switch_1",
+    26: "conv/bias/ExponentialMovingAverage/Assign",
+    30: "logits/bias/Assign",
+    31: "conv/kernel/Assign",
+    35: "logits/bias/Assign",
+    39: "cond_2/read/Switch_hidden/kernel/ExponentialMovingAverage",
+}
+#: The seeds that leave a graph which no edit can keep true. Every case that is in neither table must succeed.
+CORRUPT = {
+    25: "malformed RestoreV2 op, 'hidden/bias/ExponentialMovingAverage/Assign'",
+    33: "malformed SaveV2 op, 'Adam/update_hidden/kernel/ApplyAdam'",
+    38: "'cond/Switch' has the impossible shape",
+    39: "malformed RestoreV2 op, 'gradients/conv/Conv2D_grad/tuple/control_dependency'",
+}
+#: This seed turns the save op into arithmetic. That needs every variable, so `strip` has to keep them.
+SAVER_IS_AN_OUTPUT = 5
+
+
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("seed", range(40))
 def test_a_malformed_graph_is_edited_or_refused(tmp_path, seed):
@@ -100,9 +128,24 @@ def test_a_malformed_graph_is_edited_or_refused(tmp_path, seed):
         content = mutated(content, seed * 10 + step) or content
     (tmp_path / "graph").write_bytes(content)
     source = tfckpt.open(EXAMPLE, graph=tmp_path / "graph")
-    for edit, arguments in [(tfckpt.resize, [{"conv/bias": 9}]), (tfckpt.strip, []), (tfckpt.cast, ["float16"])]:
-        with contextlib.suppress(tfckpt.Error):
-            assert edit(source, *arguments).changes
+
+    def unless_corrupt():
+        return pytest.raises(tfckpt.CorruptError, match=CORRUPT[seed]) if seed in CORRUPT else contextlib.nullcontext()
+
+    if seed in AXIS_LOST_AT:
+        with pytest.raises(tfckpt.EditError, match=f"cannot be resized: node '{AXIS_LOST_AT[seed]}'"):
+            tfckpt.resize(source, {"conv/bias": 9})
+    else:
+        with unless_corrupt():
+            resized = tfckpt.resize(source, {"conv/bias": 9})
+            assert resized.changes and resized["conv/bias"].shape == resized["conv/kernel"].shape[-1:] == (9,)
+    with unless_corrupt():
+        stripped = tfckpt.strip(source)
+        assert stripped.changes and "conv/bias" in stripped
+        assert ("conv/bias/Adam" in stripped) == (seed == SAVER_IS_AN_OUTPUT)
+    with unless_corrupt():
+        halved = tfckpt.cast(source, "float16")
+        assert halved.changes and halved["conv/kernel"].tf_dtype == "float16"
 
 
 def test_edits_compose(tf, tmp_path):

@@ -4,7 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import tfckpt
@@ -154,7 +154,16 @@ _NODE = st.tuples(
 )
 
 
+#: Graphs that must give every answer. In the second, the damage lies off the way to the last node.
+_USABLE = [
+    [("Placeholder", []), ("Identity", [("a", "{}")])],
+    [("Placeholder", []), ("Mul", [("absent", "{}")]), ("Odd", [("c", "{}")]), ("Softmax", [("a", "{}")])],
+]
+
+
 @pytest.mark.filterwarnings("ignore::UserWarning")
+@example(_USABLE[0])
+@example(_USABLE[1])
 @given(st.lists(_NODE, min_size=1, max_size=len(_NAMES)))
 def test_a_malformed_graph_gives_an_answer_or_an_error(tmp_path_factory, drawn):
     folder = tmp_path_factory.mktemp("malformed")
@@ -175,7 +184,7 @@ def test_a_malformed_graph_gives_an_answer_or_an_error(tmp_path_factory, drawn):
         try:
             assert attempt()
         except tfckpt.Error as error:
-            assert error.file
+            assert error.file and drawn not in _USABLE
 
 
 def test_names_stay_text_in_the_script(tmp_path):
