@@ -10,7 +10,7 @@ Nodes and values compare by identity, so they can be kept in sets and used as ke
 from __future__ import annotations
 
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tfckpt._graph.attributes import Function
 from tfckpt._graph.shapes import PartialShape
@@ -20,6 +20,9 @@ from tfckpt._lazy import Array
 from tfckpt._storage.tensors.constants import Constant
 from tfckpt._storage.tensors.data import Data
 from tfckpt._storage.tensors.dtypes import DType
+
+if TYPE_CHECKING:
+    from tfckpt._graph.ops.symbols import Symbolic
 
 #: The op of a node that stands for one argument of a body.
 ARGUMENT = "_Arg"
@@ -56,7 +59,7 @@ class Value:
         self.dtype = dtype
         #: The shape that the file states, or None.
         self.stated = stated
-        #: The best that is known. It starts as `stated`, and `infer_shapes` fills it in.
+        #: The best that is known. `Builder` fills it in at once. In a graph that was read, `infer_shapes` does.
         self.shape = stated
 
     @property
@@ -184,6 +187,10 @@ class Graph:
         self.functions: Mapping[str, Graph] = {} if functions is None else functions
         #: Names that `fresh_name` keeps clear of, since nodes still to come will have them.
         self.reserved: Container[str] = ()
+        #: Whether inferring its shapes would tell nothing new. A node that comes without its shapes ends that.
+        self.has_shapes = False
+        #: What the rules have found of the values that were built, and of their inputs.
+        self.symbols: dict[Value, Symbolic] = {}
         self._suffixes: dict[str, int] = {}
         self._uses: dict[Value, list[Use]] | None = None
         self._users: dict[Node, list[Node]] | None = None
@@ -194,6 +201,7 @@ class Graph:
     def _start(self) -> None:
         """A front end overrides this, to read nodes only when they are asked for."""
         self.nodes, self.arguments, self.results, self.effects = {}, [], [], []
+        self.has_shapes = True
 
     def fresh_name(self, wanted: str) -> str:
         name = wanted
@@ -216,6 +224,7 @@ class Graph:
         node.inputs, node.attrs = list(inputs), attrs
         node.outputs = [Value(node, number, dtype, shape) for number, (dtype, shape) in enumerate(outputs)]
         self._uses = self._users = self._followers = self._order = None
+        self.has_shapes = self.has_shapes and op == ARGUMENT
         return node
 
     def add_argument(self, name: str, dtype: DType | None, shape: PartialShape | None = None) -> Value:
@@ -271,6 +280,11 @@ class Graph:
 
     def __repr__(self) -> str:
         return f"<Graph {self.name!r}: {len(self.nodes):,} nodes>"
+
+
+def is_loop_merge(node: Node) -> bool:
+    """Whether it is the head of a TensorFlow 1 loop."""
+    return node.op in ("Merge", "RefMerge") and any(value.node.op in BACK_EDGES for value in node.inputs)
 
 
 def in_order(nodes: Iterable[Node]) -> list[Node]:

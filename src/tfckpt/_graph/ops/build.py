@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from tfckpt._graph.attributes import ShapeAttr
 from tfckpt._graph.graph import Graph, Node, Value
+from tfckpt._graph.ops.inference import infer_node
 from tfckpt._graph.ops.signatures import Argument, signature_of
+from tfckpt._graph.ops.slices import strided_masks
 from tfckpt._graph.shapes import PartialShape
 from tfckpt._graph.storage import StoredAt
 from tfckpt._lazy import np
@@ -20,9 +23,14 @@ _PLAIN_TYPES = {"i": "int32", "f": "float32", "b": "bool"}
 class Builder:
     """Adds nodes under a scope, which may be "". Each gets `origin`, and a name that is not yet taken.
 
+    Each value has its `shape` at once, as far as the op's rule can tell it.
+
     build = Builder(graph, "dense")
     y = build.op("Mul", build.op("MatMul", x, kernel, transpose_b=True), 0.5)
     """
+
+    #: Whether the bodies that its nodes are given were made for those nodes alone. Their shapes are then inferred too.
+    owns_bodies = False
 
     def __init__(self, graph: Graph, scope: str = "", origin: Any = None) -> None:
         self.graph, self.scope, self.origin = graph, scope, origin
@@ -36,8 +44,13 @@ class Builder:
     def _add(
         self, name: str, op: str, inputs: list[Value], attrs: dict[str, Any], *outputs: tuple[DType | None, Any]
     ) -> Node:
-        node = self.graph.add(self.graph.fresh_name(self._scoped(name)), op, inputs, attrs, outputs)
+        graph, had_shapes = self.graph, self.graph.has_shapes
+        node = graph.add(graph.fresh_name(self._scoped(name)), op, inputs, attrs, outputs)
         node.origin = self.origin
+        if op != "Const":
+            infer_node(node, owns_bodies=self.owns_bodies)
+        is_whole = all(value.shape is not None for value in node.outputs) and (self.owns_bodies or not node.bodies)
+        graph.has_shapes = had_shapes and is_whole
         return node
 
     def node(self, op: str, /, *arguments: Any, name: str | None = None, **attrs: Any) -> Node:
@@ -87,6 +100,27 @@ class Builder:
         handle = self.node("VarHandleOp", name=name, dtype=dtype, shape=ShapeAttr(shape))
         handle.attrs, handle.stored = {**handle.attrs, "shared_name": handle.name}, StoredAt(key)
         return self.op("ReadVariableOp", handle.outputs[0], name=f"{name}/read", dtype=dtype)
+
+    def vector(self, sizes: Sequence[int | Value]) -> Value:
+        if any(isinstance(size, Value) for size in sizes):
+            return self.op("Pack", list(sizes))
+        return self.constant(sizes, dtypes.BY_NAME["int32"], "shape")
+
+    def size(self, value: Value, axis: int) -> Value:
+        return self.slice(self.op("Shape", value), axis)
+
+    def slice(self, value: Value, *index: Any) -> Value:
+        """As `value[index]` in Python. Positions and bounds may be values."""
+        bounds: list[tuple[Any, Any, Any]] = []
+        for item in index:
+            if isinstance(item, slice):
+                bounds.append((item.start or 0, item.stop or 0, 1 if item.step is None else item.step))
+            elif item is None or item is ...:
+                bounds.append((0, 0, 1))
+            else:
+                bounds.append((item, self.op("AddV2", item, 1) if isinstance(item, Value) else item + 1, 1))
+        vectors = [self.vector(column) for column in zip(*bounds, strict=True)]
+        return self.op("StridedSlice", value, *vectors, **strided_masks(index))
 
 
 def _note_types(declared: Argument, values: list[Value], attrs: dict[str, Any], count: int) -> None:

@@ -26,6 +26,7 @@ class Trait(enum.Flag):
     #: Hands the model its next batch, from a queue or from a dataset. Its outputs can be fed in place of the pipeline.
     FROM_QUEUE = enum.auto()
     FROM_DATASET = enum.auto()
+    #: A stateless op counts too, since Keras gives it a new seed on each call.
     RANDOM = enum.auto()
     #: Sets the whole variable in input 0 to input 1.
     ASSIGNS = enum.auto()

@@ -63,8 +63,7 @@ def _sparse_cross_entropy(op: Op) -> list[Output]:
     return [(batch,), (batch, classes)]
 
 
-@describe("Multinomial", Trait.RANDOM)
-@describe("StatelessMultinomial")
+@describe("Multinomial StatelessMultinomial", Trait.RANDOM)
 def _sample_classes(op: Op) -> Output:
     batch, classes = op.shape(0, 2)
     op.mixes([classes], Mixing.ORDERED)

@@ -30,11 +30,17 @@ def _size(op: Op) -> Output:
 @describe("RandomUniform RandomUniformInt RandomStandardNormal TruncatedNormal", Trait.RANDOM)
 @describe("ParameterizedTruncatedNormal", Trait.RANDOM)
 @describe(
-    "Empty StatelessRandomUniform StatelessRandomUniformInt StatelessRandomNormal StatelessTruncatedNormal "
-    "StatelessRandomUniformV2 StatelessRandomUniformIntV2 StatelessRandomNormalV2 StatelessTruncatedNormalV2"
+    "StatelessRandomUniform StatelessRandomUniformInt StatelessRandomNormal StatelessTruncatedNormal "
+    "StatelessRandomUniformV2 StatelessRandomUniformIntV2 StatelessRandomNormalV2 StatelessTruncatedNormalV2 "
+    "StatelessRandomUniformFullInt StatelessRandomUniformFullIntV2 StatelessParameterizedTruncatedNormal "
+    "StatelessRandomBinomial StatelessRandomGammaV2 StatelessRandomGammaV3 StatelessRandomPoisson",
+    Trait.RANDOM,
 )
+@describe("Empty")
 def _from_shape(op: Op) -> Output:
     shape = op.cells(0) if op.has_cells(0) else None
+    for parameter in op.inputs[1:]:  # a mean or a bound may have an entry for each of the result's
+        op.pin(parameter.shape or (), "draws random numbers from the entries")
     if op.kind.startswith("Stateless"):  # the same seed fills another shape in another way
         op.mixes(shape or (), Mixing.ORDERED)
     return shape

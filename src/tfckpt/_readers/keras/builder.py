@@ -7,11 +7,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
-from tfckpt._graph.graph import OPAQUE, Graph, Node, Value
+from tfckpt._graph.graph import OPAQUE, Graph, Node, Value, rank_of
 from tfckpt._graph.ops import source_of
 from tfckpt._graph.ops.build import Builder
 from tfckpt._readers.keras.model import KerasLayer, dimensions
-from tfckpt._readers.keras.ranks import rank_of, ranks_after
 from tfckpt._readers.keras.releases import ReleaseChange
 from tfckpt._storage.io import limits
 from tfckpt._storage.tensors import dtypes
@@ -129,9 +128,11 @@ class Body(Graph):
 class LayerBuilder(Builder):
     """Adds the ops of one call of a layer.
 
-    It follows each value's rank, but no size. Sizes are read from the weights and from `Shape` ops, so that the graph
-    stays true when they change.
+    A translation may go by a value's rank. It reads sizes from the weights and from `Shape` ops, and not from `shape`,
+    so that the graph stays true when they change.
     """
+
+    owns_bodies = True
 
     def __init__(self, graph: Graph, scope: str, layer: KerasLayer, shared: Shared, dtype: DType = FLOAT32) -> None:
         super().__init__(graph, scope, layer)
@@ -150,8 +151,8 @@ class LayerBuilder(Builder):
     def node(self, op: str, /, *arguments: Any, name: str | None = None, **attrs: Any) -> Node:
         given = self.graph.own(list(arguments)) if isinstance(self.graph, Body) else arguments
         node = super().node(op, *given, name=name, **attrs)
-        for value, rank in zip(node.outputs, ranks_after(node), strict=False):
-            with_rank(value, rank)
+        for value in node.outputs:
+            _require_few_axes(len(value.shape or ()))
         return node
 
     def opaque(
@@ -203,7 +204,7 @@ class LayerBuilder(Builder):
         if key not in shared.variables:
             name, data = shared.names[key], shared.data[key]
             shared.variables[key] = Builder(shared.graph, "", self.layer).variable(name, key, data.dtype, data.shape)
-        return with_rank(shared.variables[key], len(shared.data[key].shape))
+        return shared.variables[key]
 
     def weight(self, name: str) -> Value:
         return self.cast(self.variable_for(self.layer.weights[name]))
@@ -256,40 +257,15 @@ class LayerBuilder(Builder):
             value.dtype = dtype
         return value if value.dtype == dtype else self.op("Cast", value, DstT=dtype)
 
-    def size(self, value: Value, axis: int) -> Value:
-        return self.slice(self.op("Shape", value), axis)
-
     def sizes(self, value: Value) -> list[Value]:
         return list(self.node("Unpack", self.op("Shape", value), num=known_rank(value)).outputs)
 
     def reshape(self, value: Value, sizes: Sequence[int | Value]) -> Value:
+        _require_few_axes(len(sizes))
         return self.op("Reshape", value, self.vector(sizes))
 
     def vector(self, sizes: Sequence[int | Value]) -> Value:
-        if any(isinstance(size, Value) for size in sizes):
-            return self.op("Pack", list(sizes))
-        return self.constant(integers(sizes), INT32, "shape")
-
-    def slice(self, value: Value, *index: Any) -> Value:
-        """As `value[index]` in Python. Positions and bounds may be values."""
-        masks = dict.fromkeys(("begin", "end", "ellipsis", "new_axis", "shrink_axis"), 0)
-        bounds: list[tuple[Any, Any, Any]] = []
-        for position, item in enumerate(index):
-            marked = []
-            if isinstance(item, slice):
-                bounds.append((item.start or 0, item.stop or 0, 1 if item.step is None else item.step))
-                marked = [side for side, bound in (("begin", item.start), ("end", item.stop)) if bound is None]
-            elif item is None or item is ...:
-                bounds.append((0, 0, 1))
-                marked = ["new_axis" if item is None else "ellipsis"]
-            else:
-                bounds.append((item, self.op("AddV2", item, 1) if isinstance(item, Value) else item + 1, 1))
-                marked = ["shrink_axis"]
-            for mask in marked:
-                masks[mask] |= 1 << position
-        vectors = [self.vector(column) for column in zip(*bounds, strict=True)]
-        attrs: dict[str, Any] = {f"{mask}_mask": bits for mask, bits in masks.items()}
-        return self.op("StridedSlice", value, *vectors, **attrs)
+        return super().vector(sizes if any(isinstance(size, Value) for size in sizes) else integers(sizes))
 
     def transpose(self, value: Value, order: Sequence[int]) -> Value:
         return value if list(order) == list(range(len(order))) else self.op("Transpose", value, list(order))
@@ -317,10 +293,14 @@ def integers(stated: Any) -> list[int]:
     return numbers
 
 
+def _require_few_axes(rank: int) -> None:
+    if not 0 <= rank <= limits.RANK:
+        raise ValueError(f"a tensor would have {rank} axes")
+
+
 def with_rank(value: Value, rank: int | None) -> Value:
     if rank is not None and value.shape is None:
-        if not 0 <= rank <= limits.RANK:
-            raise ValueError(f"a tensor would have {rank} axes")
+        _require_few_axes(rank)
         value.shape = (None,) * rank
     return value
 
