@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import tfckpt
 from support import EXAMPLE, assert_same, cli
-from tfckpt._model.files.numpy.npy import Npy
+from tfckpt._storage.formats.npy import Npy
 from tfckpt._storage.tensors import data as data_module
 
 

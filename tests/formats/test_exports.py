@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import tfckpt
 from support import EXAMPLE, assert_same, cli
-from tfckpt._model.files.numpy.folder import file_names
+from tfckpt._storage.formats.npy import file_names
 
 ARRAYS = {f"block{n}/w": np.full((10, 10), n, np.float32) for n in range(5)}
 

@@ -11,8 +11,10 @@ import click
 import tfckpt
 from tfckpt._cli import options
 from tfckpt._cli.output import notice, plural, print_json, print_table, say
+from tfckpt._model.files.formats import (
+    writable,
+)
 
-_FORMATS = ("checkpoint", "saved_model", "npz", "safetensors", "npy", "csv", "keras")
 _SIZE = re.compile(r"(\d{1,18}(?:\.\d+)?) ?(?:([kmgt])(i?))?b?", re.IGNORECASE)
 _TORCH_ENDINGS = (".safetensors", ".safetensors.index.json", ".npz", ".npy", ".csv")
 
@@ -41,7 +43,9 @@ def _print_choices(changes: Sequence[tfckpt.Change]) -> None:
 @click.argument("globs", nargs=-1, metavar="[GLOB]...")
 @options.output_option("An .npz, .safetensors, .npy or .csv file, or a TensorFlow checkpoint prefix.")
 @click.option(
-    "--format", type=click.Choice(_FORMATS), help="Write this format, whatever OUT ends in. npy writes a folder."
+    "--format",
+    type=click.Choice(list(writable())),
+    help="Write this format, whatever OUT ends in. npy writes a folder.",
 )
 @click.option("--layout", type=click.Choice(["torch"]), help="Write the weights as PyTorch names and orders them.")
 @click.option("--shard-size", metavar="SIZE", callback=_bytes, help="Split safetensors into files of this size.")

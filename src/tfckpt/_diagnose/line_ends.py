@@ -6,6 +6,9 @@ import os
 from dataclasses import replace
 
 from tfckpt._diagnose.survey import DAMAGE, Survey, data_shards, survey
+from tfckpt._model.files.formats import (
+    RESTORABLE,
+)
 from tfckpt._readers.tensorflow.source import GraphSource
 from tfckpt._storage.io import damage
 from tfckpt._storage.io.files import File, LocalFile
@@ -57,7 +60,7 @@ def _graph(source: GraphSource | None, notes: list[str]) -> GraphSource | None:
 def restored(found: Survey, scratch: str, notes: list[str]) -> Survey:
     """The same checkpoint, read from copies in `scratch` wherever a file's line ends were converted."""
     original = found.contents
-    if original.format not in ("v1", "bundle", "object", "saved_model"):
+    if original.format not in RESTORABLE:
         return found
     graph = _graph(original.source_as(GraphSource), notes)
     if undone := {file for file in _suspects(found) if _converted(file)}:

@@ -10,6 +10,9 @@ from tfckpt._diagnose.result import Problem, problem_of
 from tfckpt._diagnose.survey import DAMAGE
 from tfckpt._graph.shapes import PartialShape, fits, shape_text
 from tfckpt._model.checkpoint import Contents
+from tfckpt._model.files.formats import (
+    PREFIXED,
+)
 from tfckpt._storage.formats import directory as folder
 from tfckpt._storage.formats.state import STATE_NAME, listed_paths, read_state
 from tfckpt._storage.io import damage
@@ -79,7 +82,7 @@ def check_assets(contents: Contents) -> list[Problem]:
 
 def stale_state(contents: Contents) -> str | None:
     """Why tf.train.latest_checkpoint would find nothing in the checkpoint's directory."""
-    if contents.origin is None or contents.origin.remote or contents.format not in ("v1", "bundle", "object"):
+    if contents.origin is None or contents.origin.remote or contents.format not in PREFIXED:
         return None
     file = contents.origin.parent.child(STATE_NAME)
     if not file.is_file() or file in contents.files:

@@ -5,19 +5,17 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tfckpt._diagnose.salvage import Salvaged
 from tfckpt._model.checkpoint import Checkpoint, Contents
-from tfckpt._model.files.borrowed_graph import graph_source_beside, without_contradicting_graph
+from tfckpt._model.files.borrowed_graph import without_contradicting_graph
 from tfckpt._model.files.downloads import entered
-from tfckpt._model.files.locate import SAVED_MODEL_GRAPHS, Found, locate
+from tfckpt._model.files.locate import Found, graph_for, locate, lost_index
 from tfckpt._model.files.other_frameworks import OtherFrameworkError
-from tfckpt._model.files.read import Path, Source, graph_at, read_found
+from tfckpt._model.files.read import Path, Source, bundle_contents, graph_at, read_found, tensorflow_contents
 from tfckpt._model.files.read import open as open_checkpoint
-from tfckpt._readers.tensorflow.object_graph import OBJECT_GRAPH_KEY
-from tfckpt._readers.tensorflow.source import GraphSource
 from tfckpt._storage import protobuf
 from tfckpt._storage.formats import directory as folder
 from tfckpt._storage.formats.bundle.reader import Bundle
@@ -26,6 +24,7 @@ from tfckpt._storage.formats.slices import read_extents
 from tfckpt._storage.formats.state import STATE_NAME, listed_paths
 from tfckpt._storage.formats.v1 import first_value, is_v1, read_v1
 from tfckpt._storage.io.files import File, file_at, through_archives
+from tfckpt._storage.io.model_folder import SAVED_MODEL_GRAPHS, saved_model_graph
 from tfckpt._storage.io.table import Page, Table
 from tfckpt._storage.tensors import dtypes
 from tfckpt._storage.tensors.partitioned import region_of
@@ -64,9 +63,8 @@ class Entries(Table):
 
 
 def data_shards(prefix: File) -> list[File]:
-    """The prefix's data files that exist, those left by earlier saves included."""
-    found = (folder.DATA_SHARD.fullmatch(name) for name in prefix.parent.names())
-    return [prefix.parent.child(m[0]) for m in found if m and m[1] == prefix.name and m[0][-6] == "-"]
+    """Without those that a save never finished."""
+    return [file for file in folder.data_shards(prefix) if ".tempstate" not in file.name[len(prefix.name) :]]
 
 
 def shard_counts(prefix: File) -> list[int]:
@@ -79,20 +77,17 @@ def shard_counts(prefix: File) -> list[int]:
 
 def _around(prefix: File) -> Found:
     """The V2 checkpoint that should be at this prefix."""
-    tables = (prefix.plus(".index"),)
-    if prefix.name == prefix.parent.name == "variables":
-        for file in map(prefix.parent.parent.child, SAVED_MODEL_GRAPHS):
-            if file.is_file():
-                return Found("saved_model", file.parent, tables, GraphSource(file))
-    return Found("bundle", prefix, tables, graph_source_beside(prefix))
+    tables, graph = (prefix.plus(".index"),), graph_for(prefix)
+    if graph and graph.file.name in SAVED_MODEL_GRAPHS:
+        return Found("saved_model", graph.file.parent, tables, graph)
+    return Found("bundle", prefix, tables, graph)
 
 
 def _v1_around(file: File) -> Found:
-    prefix, tables = file, [file]
     if (shard := folder.V1_SHARD.fullmatch(file.name)) and shard[3].isdigit():
         prefix = file.parent.child(shard[1])
-        tables = [prefix.plus(f"-{number:05d}-of-{shard[3]}") for number in range(max(1, int(shard[3])))]
-    return Found("v1", prefix, tuple(tables), _around(prefix).graph)
+        return Found("v1", prefix, folder.all_v1_shards(prefix, shard[3]), graph_for(prefix))
+    return Found("v1", file, (file,), graph_for(file))
 
 
 def _starts_as_v1(file: File) -> bool:
@@ -123,7 +118,7 @@ def _meant(place: File) -> Found:
         return locate(place)
     state = place if place.name == STATE_NAME and place.is_file() else place.child(STATE_NAME)
     lost = folder.named_but_unindexed(state)
-    if lost is None or any(place.child(name).is_file() for name in SAVED_MODEL_GRAPHS):
+    if lost is None or saved_model_graph(place):
         return locate(place)
     return _around(lost)
 
@@ -140,9 +135,9 @@ def _is_damage(error: Error, place: File) -> bool:
     return not isinstance(error, OtherFrameworkError) and not isinstance(error.__cause__, ImportError)
 
 
-def _open_table(file: File, errors: list[Error], missing: str) -> Salvaged | None:
+def _open_table(file: File, errors: list[Error], missing: Error) -> Salvaged | None:
     if not file.is_file():
-        errors.append(NotFoundError(missing, file=file))
+        errors.append(missing)
         return None
     table = Salvaged(file)
     errors.extend(filter(None, [table.broken, table.unused_damage()]))
@@ -161,10 +156,8 @@ def _with_sound_blocks(table: Table, prefix: File, errors: list[Error]) -> Bundl
 
 
 def _v2(found: Found) -> Survey:
-    prefix = found.origin.child("variables/variables") if found.kind == "saved_model" else found.origin
-    index, errors = found.tables[0], list[Error]()
-    advice = "`tfckpt repair` can rebuild it from the graph" if found.graph else "copy it from the same save"
-    table = _open_table(index, errors, f"is missing, and the data cannot be read without it; {advice}")
+    prefix, index, errors = found.prefix, found.tables[0], list[Error]()
+    table = _open_table(index, errors, lost_index(index, found.graph))
     bundle = _with_sound_blocks(table, prefix, errors) if table and not table.broken else None
     entries, complete = {}, True
     if bundle is None:
@@ -174,10 +167,9 @@ def _v2(found: Found) -> Survey:
         if complete and b"" not in entries:
             raise CorruptError("has no header, so it is some other kind of table", file=index)
         bundle = Bundle(Entries(index, {b"": header(shard_counts(prefix)[0]), **entries}), prefix, errors.append)
-    kind = found.kind if found.kind == "saved_model" or OBJECT_GRAPH_KEY not in bundle.data else "object"
-    files = (*(shard.file for shard in bundle.shards), index)
-    inputs = (*files, found.graph.file) if found.graph else files
-    contents = Contents(bundle.data, kind, found.origin, inputs, found.graph, bundle_files=() if errors else files)
+    contents = bundle_contents(found, bundle)
+    if errors:
+        contents = replace(contents, bundle_files=())
     return Survey(contents, errors, prefix, None if complete else entries, complete)
 
 
@@ -196,7 +188,8 @@ def _v1(found: Found) -> Survey:
     errors: list[Error] = []
     tables: list[Table] = []
     for file in found.tables:
-        table = _open_table(file, errors, f"is missing, and is one of this checkpoint's {len(found.tables)} shards")
+        missing = NotFoundError(f"is missing, and is one of this checkpoint's {len(found.tables)} shards", file=file)
+        table = _open_table(file, errors, missing)
         if table is None:
             continue
         try:
@@ -209,10 +202,8 @@ def _v1(found: Found) -> Survey:
             table.broken.cause = table.broken.cause.replace("cut short:", f"cut short by at least {lacking:,} bytes:")
         tables.append(table)
     data = read_v1(tables, errors.append) if tables else {}
-    inputs = (*found.tables, found.graph.file) if found.graph else found.tables
-    return Survey(
-        Contents(data, "v1", found.origin, inputs, found.graph), errors, None, None, len(tables) == len(found.tables)
-    )
+    complete = len(tables) == len(found.tables)
+    return Survey(tensorflow_contents(found, data, "v1", found.tables), errors, complete=complete)
 
 
 def _from_found(found: Found) -> Survey:

@@ -11,6 +11,9 @@ from tfckpt._diagnose import side_files, tensor_checks
 from tfckpt._diagnose.result import Problem, Result, problem_of
 from tfckpt._diagnose.survey import Survey, data_shards, survey
 from tfckpt._model.checkpoint import Checkpoint
+from tfckpt._model.files.formats import (
+    FORMATS,
+)
 from tfckpt._model.files.read import Path, Source
 from tfckpt._model.files.steps import SavedStep, steps_of
 from tfckpt._readers.keras.source import KerasSource
@@ -19,8 +22,6 @@ from tfckpt._storage.io import damage
 from tfckpt._storage.io.files import file_at
 from tfckpt._storage.tensors.batches import total_bytes
 from tfckpt.errors import UsageError
-
-_CHECKSUMMED = ("v1", "bundle", "object", "saved_model", "npz")
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ def _verified(found: Survey, finite: bool, scheduler: str | None) -> Verificatio
         notes += side_files.check_objects(contents)
     if stale := side_files.stale_state(contents):
         notes.append(f"{stale}; `tfckpt repair` writes a copy with a new one")
-    if contents.data and contents.format not in _CHECKSUMMED:
+    if contents.data and not FORMATS[contents.format].has_checksums:
         notes.append(f"the {contents.format} format has no checksums of its tensors, so changed values would go unseen")
     path = contents.origin.path if contents.origin else None
     nbytes = total_bytes(contents.data.values())

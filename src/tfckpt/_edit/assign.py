@@ -15,10 +15,10 @@ from tfckpt._edit.same_names import namesakes
 from tfckpt._edit.torch_layout import cells
 from tfckpt._edit.torch_layout.state_dict import StateDict, is_state_dict
 from tfckpt._model.checkpoint import Checkpoint, Contents
-from tfckpt._model.files.numpy.npy import read_npy
 from tfckpt._model.files.read import Path, Source, contents_of
 from tfckpt._model.files.write import contents_of_mapping
 from tfckpt._readers.tensorflow.object_graph import OBJECT_GRAPH_KEY
+from tfckpt._storage.formats.npy import array_in
 from tfckpt._storage.io.files import file_at
 from tfckpt._storage.tensors.data import Data
 from tfckpt.errors import EditError, UsageError
@@ -62,7 +62,7 @@ def _from_arrays(draft: Draft, arrays: Mapping[str, Any]) -> None:
             values, origin = given.data[name], "the values given"
         else:
             draft.files.append(file := file_at(value))
-            values, origin = read_npy(file, key), file.name
+            values, origin = array_in(file, key), file.name
         if cause := _misfit(draft.old.data[key], values):
             advice = "convert them" if values.shape == draft.old.data[key].shape else "`tfckpt resize` it"
             raise EditError(f"{cause}; {advice} first", file=draft.old.origin, tensor=key)

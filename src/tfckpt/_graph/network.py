@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping, Sequence
-from typing import Literal, NamedTuple, Self, TypeAlias
+from typing import NamedTuple, Self
 
 from tfckpt._graph.graph import Graph, Node, Value, split_name
 from tfckpt._graph.storage import Slice
-
-FileKind: TypeAlias = Literal["graph_def", "meta", "saved_model", "keras"]
 
 
 class Signature(NamedTuple):
@@ -49,8 +47,8 @@ class Network:
     tags: tuple[str, ...] = ()
     all_tags: tuple[tuple[str, ...], ...] = ()
     tensorflow_version: str | None = None
-    #: The GraphDef version that wrote it.
-    producer: int = 0
+    #: The GraphDef version that wrote it. None for a graph that tfckpt built.
+    producer: int | None = None
     #: Whether this is a TF2 SavedModel, whose computation lies in functions.
     traced: bool = False
     saver: Saver | None = None
@@ -63,7 +61,8 @@ class Network:
     #: For a Keras model, the class of the layer in each scope.
     layer_classes: Mapping[str, str] = {}
 
-    def __init__(self, kind: FileKind, graph: Graph) -> None:
+    def __init__(self, kind: str, graph: Graph) -> None:
+        """`kind` is graph_def, meta or saved_model for TensorFlow's messages. Any other source gives its own name."""
         self.kind, self.graph = kind, graph
 
     @property

@@ -15,6 +15,9 @@ from tfckpt._collector import collector_paused
 from tfckpt._model.checkpoint import Checkpoint, Contents
 from tfckpt._model.files.downloads import entered
 from tfckpt._model.files.endings import refuse_other_ending
+from tfckpt._model.files.formats import (
+    FORMATS,
+)
 from tfckpt._model.files.read import Path, Source, contents_of
 from tfckpt._model.files.read import open as open_checkpoint
 from tfckpt._storage.io.files import file_at, output_at
@@ -35,16 +38,6 @@ _SCRIPTS = (
     *("dom", "model", "summary", "geometry", "u_shape", "camera", "edges", "diagram", "arrows"),
     *("charts", "pictures", "values", "panel", "search", "table", "place", "app"),
 )
-_FORMATS = {
-    "v1": "V1 checkpoint",
-    "bundle": "Checkpoint",
-    "object": "Object-based checkpoint",
-    "saved_model": "SavedModel",
-    "frozen_graph": "Frozen graph",
-    "graph": "Graph without its weights",
-    "keras_h5": "Keras HDF5",
-    "keras_zip": "Keras archive",
-}
 
 
 def _asset(name: str) -> str:
@@ -57,7 +50,7 @@ def _title(contents: Contents) -> str:
 
 
 def _subtitle(contents: Contents, drawn: Drawn | None) -> str:
-    facts = [_FORMATS.get(contents.format, contents.format)]
+    facts = [FORMATS[contents.format].title]
     if drawn is not None:
         network = drawn.network
         facts += [f"TensorFlow {network.tensorflow_version}"] if network.tensorflow_version else []

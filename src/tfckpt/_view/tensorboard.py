@@ -10,6 +10,9 @@ from functools import partial
 
 from tfckpt import _names
 from tfckpt._model.checkpoint import Contents
+from tfckpt._model.files.formats import (
+    PREFIXED,
+)
 from tfckpt._model.files.locate import locate
 from tfckpt._model.files.read import read_found
 from tfckpt._model.stats import Stats
@@ -32,7 +35,7 @@ _VALUES_PER_EVENT = 1000
 
 def history(latest: Contents) -> list[Contents]:
     """Every checkpoint that shares a directory with this one, oldest first."""
-    if latest.origin is None or latest.format not in ("v1", "bundle", "object"):
+    if latest.origin is None or latest.format not in PREFIXED:
         return [latest]
     found = []
     for prefix in checkpoints(latest.origin.parent):

@@ -91,5 +91,5 @@ def write_frozen(program: Program, ends: Ends, target: File, overwrite: bool) ->
     outputs = [names[value.node.name] + f":{value.number}" * bool(value.number) for value in graph.results]
     size = sum(node.attrs["value"].nbytes for node in graph.nodes.values() if node.stored)
     with staged_file(target, overwrite, program.contents.inputs()) as out, progress.task("Freezing", size):
-        out.write(frozen_bytes(graph, None if network.kind == "keras" else network.producer, inputs, outputs))
+        out.write(frozen_bytes(graph, network.producer, inputs, outputs))
     return Frozen(target.path, inputs, outputs, len(graph.nodes), variables)

@@ -100,7 +100,7 @@ def write_saved_model(program: Program, ends: Ends, target: File, overwrite: boo
     graph = _with_resource_variables(rewrite(cut.graph, modernize), data)
     graph, assets, files = as_assets(program, prune(graph, graph.results, effects=graph.effects))
 
-    model = NewSavedModel(graph, None if program.network.kind == "keras" else program.network.producer)
+    model = NewSavedModel(graph, program.network.producer)
     inputs, outputs = graph.results[: len(input_keys)], graph.results[len(input_keys) :]
     model.set_signature(dict(zip(input_keys, inputs, strict=True)), dict(zip(output_keys, outputs, strict=True)))
     for node in graph.effects:

@@ -15,21 +15,12 @@ from tfckpt._graph.network import Network, Saved
 from tfckpt._graph.shapes import PartialShape, fits, shape_text
 from tfckpt._model.checkpoint import Contents
 from tfckpt._readers.tensorflow.source import GraphSource
-from tfckpt._storage.formats.directory import graph_beside
-from tfckpt._storage.io.files import File
 from tfckpt._storage.tensors.data import Data
 from tfckpt.errors import CorruptError, UnsupportedError
 
 
 class BorrowedGraph(GraphSource):
     """A graph file that is not named after the checkpoint."""
-
-
-def graph_source_beside(prefix: File) -> GraphSource | None:
-    file = graph_beside(prefix)
-    if file is None:
-        return None
-    return GraphSource(file) if file == prefix.plus(".meta") else BorrowedGraph(file)
 
 
 def _shape(saved: Saved) -> PartialShape | None:

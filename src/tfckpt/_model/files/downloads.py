@@ -8,6 +8,10 @@ from collections import deque
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from tfckpt._model.files.formats import (
+    format_of,
+    model_endings,
+)
 from tfckpt._model.files.other_frameworks import refuse_other_frameworks
 from tfckpt._readers.tensorflow.source import may_be_graph
 from tfckpt._storage.formats import directory as folder
@@ -15,11 +19,9 @@ from tfckpt._storage.io.damage import archive_kind
 from tfckpt._storage.io.files import ARCHIVE_ENDINGS, File
 from tfckpt._storage.io.model_folder import SAVED_MODEL_GRAPHS
 
-WEIGHT_ENDINGS = (".pb", ".npz", ".safetensors", ".h5", ".hdf5", ".keras", *folder.MANIFEST_ENDINGS, ".meta", ".pbtxt")
 #: A file with one of these endings is a model or a part of one. If it is an archive instead, that is an accident.
 _NOT_ARCHIVES = (".index", ".meta", ".pb", ".pbtxt", ".npz", ".keras")
 _LIKELY_V1 = re.compile(r"ckpt|model|-of-\d{5}$")
-_KERAS_MEMBERS = ("model.weights.h5", "model.weights.npz")
 
 #: A search goes no further than this, because the folder may be a whole disk.
 SEARCH_DEPTH = 8
@@ -27,21 +29,14 @@ SEARCH_FOLDERS = 1000
 _SEARCH_NAMES = 200_000
 
 
-def _is_model_itself(zip_file: File) -> bool:
-    """A .keras or an .npz file is a zip file too."""
-    from tfckpt._storage.io.archives.zip_members import members
-
-    refuse_other_frameworks(zip_file)
-    names = [member.filename for member in members(zip_file)]
-    return any(name in _KERAS_MEMBERS for name in names) or all(name.endswith(".npy") for name in names)
-
-
 def entered(place: File) -> File:
     """The folder inside, if the place is an archive. Any other place is returned as it is."""
     if place.name.endswith(_NOT_ARCHIVES) or folder.DATA_SHARD.fullmatch(place.name) or not place.is_file():
         return place
     kind = archive_kind(place.head(512))
-    if kind is None or (kind == "zip" and _is_model_itself(place)):
+    if kind == "zip":
+        refuse_other_frameworks(place)
+    if kind is None or format_of(place):  # a .keras or an .npz file is a zip file too
         return place
     if not place.name.lower().endswith(ARCHIVE_ENDINGS) and place.plus(".meta").is_file():
         return place  # it lies where the V1 checkpoint of that graph should be
@@ -50,9 +45,14 @@ def entered(place: File) -> File:
     return top_folder(place) or place
 
 
+def weight_endings() -> tuple[str, ...]:
+    return (".pb", *model_endings(), *folder.MANIFEST_ENDINGS)
+
+
 def weight_files(directory: File, names: Iterable[str]) -> list[File]:
     """The files that each hold a model. Shards count as their index, and a label map is no graph."""
-    named = (directory.child(name) for name in names if name.endswith(WEIGHT_ENDINGS))
+    endings = (*weight_endings(), ".meta", ".pbtxt")
+    named = (directory.child(name) for name in names if name.endswith(endings))
     files = (file for file in named if file.is_file() and not folder.manifest_of(file))
     return [file for file in files if not file.name.endswith(".pbtxt") or may_be_graph(file)]
 

@@ -5,16 +5,17 @@ from __future__ import annotations
 import shlex
 
 from tfckpt._model.checkpoint import Contents
+from tfckpt._model.files.formats import (
+    FORMATS,
+)
 from tfckpt._readers.tensorflow.source import GraphSource
 from tfckpt._storage.io.files import ARCHIVE_ENDINGS, File
 from tfckpt.errors import UsageError
 
-_CONVERT = "`tfckpt convert` writes the tensors in that format"
-
-#: The endings, what they stand for, the formats that may have them, and what to do instead.
+#: Endings that need their own advice: what they stand for, the formats that may have them, and what to do instead.
 _KINDS: tuple[tuple[str, str, tuple[str, ...], str], ...] = (
     (".onnx", "an ONNX model", ("onnx",), "To write one, run:\ntfckpt export {model} -o {out}"),
-    (".pb", "a frozen graph", ("frozen", "frozen_graph"), "To write one, run:\ntfckpt export {model} -o {out}"),
+    (".pb", "a frozen graph", ("frozen",), "To write one, run:\ntfckpt export {model} -o {out}"),
     (".keras", "a Keras model", ("keras",), "To write one, run:\ntfckpt export {model} -o {out}"),
     (
         ".pt .pth .ptl .pte .torch",
@@ -36,10 +37,6 @@ _KINDS: tuple[tuple[str, str, tuple[str, ...], str], ...] = (
         "tfckpt writes none. For a converter that takes ONNX, run:\ntfckpt export {model} -o model.onnx",
     ),
     (".h5 .hdf5", "a Keras HDF5 file", ("keras",), "`tfckpt convert` writes one from a Keras file"),
-    (".safetensors", "a safetensors file", ("safetensors",), _CONVERT),
-    (".npz", "a NumPy archive", ("npz",), _CONVERT),
-    (".npy", "a NumPy array", ("npy",), _CONVERT),
-    (".csv", "a table", ("csv",), _CONVERT),
     (
         ".pkl .pickle .joblib .msgpack .mat .hdf .he5 .parquet .xlsx .tsv",
         "a format that tfckpt does not write",
@@ -58,7 +55,7 @@ _SEVERAL_FILES = {
     "saved_model": "a SavedModel's folder",
     "torch": "a folder with PyTorch code",
 }
-_OTHER_WORDS = {"frozen": "a frozen graph", "frozen_graph": "a frozen graph", "page": "an HTML page"}
+_OTHER_WORDS = {"frozen": "a frozen graph", "page": "an HTML page"}
 
 
 def _as_typed(contents: Contents | None) -> str:
@@ -77,6 +74,10 @@ def refuse_other_ending(target: File, format: str, contents: Contents | None = N
         if name.endswith(tuple(endings.split())) and format not in formats:
             advice = advice.format(model=_as_typed(contents), out=shlex.quote(target.path))
             raise UsageError(f"has the ending of {kind}, but would be {result}. {advice}", file=target)
+    for other in FORMATS.values():
+        if name.endswith(other.endings) and format != other.saved_as:
+            advice = "`tfckpt convert` writes the tensors in that format" if other.writer else "tfckpt writes none"
+            raise UsageError(f"has the ending of a {other.title} file, but would be {result}. {advice}", file=target)
     if format in _SEVERAL_FILES and name.endswith(_FILE_ENDINGS):
         advice = "Leave the ending out, or for one file of tensors, end it in .npz or .safetensors"
         raise UsageError(f"has the ending of a single file, but would be {result}. {advice}", file=target)

@@ -7,40 +7,44 @@ from typing import NamedTuple
 
 from tfckpt import _names
 from tfckpt._model.files import downloads, other_frameworks
-from tfckpt._model.files.borrowed_graph import graph_source_beside
-from tfckpt._model.files.downloads import WEIGHT_ENDINGS, entered, meant_folders, weight_files
+from tfckpt._model.files.borrowed_graph import BorrowedGraph
+from tfckpt._model.files.downloads import entered, meant_folders, weight_endings, weight_files
+from tfckpt._model.files.formats import (
+    FORMATS,
+    format_of,
+)
 from tfckpt._model.files.keras.folder import DESCRIPTIONS, WEIGHTS_MEMBER, is_in_folder
 from tfckpt._readers.tensorflow.source import GraphSource, may_be_graph
 from tfckpt._storage.formats import directory as folder
-from tfckpt._storage.formats.directory import DATA_SHARD, INDEX_ENDING, NPY_MANIFEST, V1_SHARD
+from tfckpt._storage.formats.directory import DATA_SHARD, INDEX_ENDING, V1_SHARD
 from tfckpt._storage.formats.state import STATE_NAME, listed_paths
 from tfckpt._storage.formats.v1 import is_v1
 from tfckpt._storage.io.damage import accident
 from tfckpt._storage.io.files import File
-from tfckpt._storage.io.model_folder import SAVED_MODEL_GRAPHS
+from tfckpt._storage.io.model_folder import SAVED_MODEL_GRAPHS, saved_model_graph
 from tfckpt._storage.io.sniff import kind_of
 from tfckpt._storage.io.table import Table
 from tfckpt.errors import CorruptError, Error, NotFoundError, UnsupportedError
 
-__all__ = ["SAVED_MODEL_GRAPHS", "Found", "locate"]
-
 #: A graph of over 2 GB is cut into chunks, which tfckpt does not join.
 _CHUNKED_GRAPH = "saved_model.cpb"
 _SAVED_MODEL_EXTRAS = ("fingerprint.pb", "keras_metadata.pb", "tfhub_module.pb", _CHUNKED_GRAPH)
-#: What is asked for where a directory cannot be listed, besides a SavedModel and a state file.
-_USUAL_NAMES = (f"model{INDEX_ENDING}", "model.safetensors", "model.weights.h5", NPY_MANIFEST)
 _LOOKS = 200
 _LISTED_MODELS = 20
 
 
 class Found(NamedTuple):
-    #: bundle, v1, saved_model, frozen_graph, zip, hdf5, safetensors, npy, manifest, or graph for one with no weights.
+    #: The name of a format, or "manifest" for the JSON index of several files.
     kind: str
     #: The prefix, the file or the SavedModel's directory.
     origin: File
     #: The V2 index, or the V1 shards.
     tables: tuple[File, ...] = ()
     graph: GraphSource | None = None
+
+    @property
+    def prefix(self) -> File:
+        return self.origin.child("variables/variables") if self.kind == "saved_model" else self.origin
 
 
 def locate(place: File) -> Found:
@@ -55,34 +59,37 @@ def locate(place: File) -> Found:
 
 
 def _saved_model_graph(directory: File) -> GraphSource | None:
-    files = (directory.child(name) for name in SAVED_MODEL_GRAPHS)
-    return next((GraphSource(file) for file in files if file.is_file()), None)
+    file = saved_model_graph(directory)
+    return file and GraphSource(file)
 
 
-def _graph_for(prefix: File) -> GraphSource | None:
+def graph_for(prefix: File) -> GraphSource | None:
     if prefix.name == prefix.parent.name == "variables" and (graph := _saved_model_graph(prefix.parent.parent)):
         return graph
-    return graph_source_beside(prefix)
+    file = folder.graph_beside(prefix)
+    if file is None:
+        return None
+    return GraphSource(file) if file == prefix.plus(".meta") else BorrowedGraph(file)
 
 
 def _bundle(prefix: File, index: File | None = None) -> Found:
-    return Found("bundle", prefix, (index or prefix.plus(".index"),), _graph_for(prefix))
+    return Found("bundle", prefix, (index or prefix.plus(".index"),), graph_for(prefix))
 
 
 def _sharded_v1(prefix: File, count: str) -> Found:
     if "?" in count:
         count = max(shard.name[-5:] for shard in folder.v1_shards(prefix))
-    shards = tuple(prefix.plus(f"-{number:05d}-of-{count}") for number in range(max(1, int(count))))
+    shards = folder.all_v1_shards(prefix, count)
     if missing := next((shard for shard in shards if not shard.is_file()), None):
         raise CorruptError(f"is missing, and is one of this checkpoint's {len(shards)} shards", file=missing)
-    return Found("v1", prefix, shards, _graph_for(prefix))
+    return Found("v1", prefix, shards, graph_for(prefix))
 
 
 def _from_table(file: File) -> Found:
     if is_v1(Table(file)):
         if shard := V1_SHARD.fullmatch(file.name):
             return _sharded_v1(file.parent.child(shard[1]), shard[3])
-        return Found("v1", file, (file,), _graph_for(file))
+        return Found("v1", file, (file,), graph_for(file))
     prefixes = {match[1] for name in file.parent.names() if (match := DATA_SHARD.fullmatch(name))}
     fitting = [prefix for prefix in prefixes if file.name.startswith(prefix)]
     renamed = fitting and not file.name.endswith(".index")
@@ -101,18 +108,21 @@ def _from_file(file: File) -> Found:
     kind = kind_of(file)
     if kind == "table":
         return _from_table(file)
+    if format := format_of(file):
+        index = folder.manifest_of(file)
+        return Found("manifest", index) if index else Found(format, file)
     if kind in ("zip", "other"):
         other_frameworks.refuse_other_frameworks(file)
-    if kind in ("hdf5", "safetensors") and (index := folder.manifest_of(file)):
-        return Found("manifest", index)
-    if kind in ("zip", "hdf5", "safetensors", "npy", "manifest"):
+    if kind == "zip":
+        return Found("npz", file)  # whose reader says what is wrong with it
+    if kind == "manifest":
         return Found(kind, file)
     if kind == "state" or (name == STATE_NAME and listed_paths(file)):
         return _from_state(file)
     if name in SAVED_MODEL_GRAPHS:
         return _saved_model(directory, GraphSource(file))
     if name in _SAVED_MODEL_EXTRAS:
-        return _saved_model(directory) if _saved_model_graph(directory) else _variables_alone(directory)
+        return _saved_model(directory) if saved_model_graph(directory) else _variables_alone(directory)
     if name.endswith(".meta") and folder.exists(prefix := folder.prefix_in(directory, name.removesuffix(".meta"))):
         return locate(prefix)._replace(graph=GraphSource(file))
     if name == STATE_NAME and (prefix_found := folder.latest(directory)):
@@ -169,7 +179,7 @@ def _variables_alone(directory: File) -> Found:
 
 
 def _from_directory(directory: File, depth: int) -> Found | None:
-    if _saved_model_graph(directory):
+    if saved_model_graph(directory):
         return _saved_model(directory)
     if prefix := folder.latest(directory):
         return locate(prefix)
@@ -178,7 +188,8 @@ def _from_directory(directory: File, depth: int) -> Found | None:
     names = folder.visible(directory)
     if _CHUNKED_GRAPH in names or ("variables" in names and set(names).intersection(_SAVED_MODEL_EXTRAS)):
         return _variables_alone(directory)
-    files = weight_files(directory, names or (_USUAL_NAMES if directory.remote else ()))
+    usual = [name for format in FORMATS.values() for name in format.usual_names] if directory.remote else []
+    files = weight_files(directory, names or usual)
     if files and (shard := folder.SAFETENSORS_SHARD.fullmatch(files[0].name)):
         cause = "is missing, so the shards may be incomplete; copy it too, or name one shard to open that alone"
         raise NotFoundError(cause, file=directory.child(shard[1] + INDEX_ENDING))
@@ -208,10 +219,13 @@ def _listed(models: list[File]) -> str:
     return "".join(f"\n{line}" for line in [*paths[:_LISTED_MODELS], *more])
 
 
-def _lost_index(prefix: File) -> Found:
-    graph = _graph_for(prefix)
+def lost_index(index: File, graph: GraphSource | None) -> NotFoundError:
     advice = "`tfckpt repair` can rebuild it from the graph" if graph else "copy it from the same save"
-    raise NotFoundError(f"is missing, and the data cannot be read without it; {advice}", file=prefix.plus(".index"))
+    return NotFoundError(f"is missing, and the data cannot be read without it; {advice}", file=index)
+
+
+def _lost_index(prefix: File) -> Found:
+    raise lost_index(prefix.plus(".index"), graph_for(prefix))
 
 
 def _from_missing(place: File) -> Found:
@@ -219,7 +233,7 @@ def _from_missing(place: File) -> Found:
     prefix = place.parent.child(pattern[1]) if pattern else place
     if folder.v1_shards(prefix) or (pattern and folder.first_shard(place).is_file()):
         return _sharded_v1(prefix, pattern[3] if pattern else "?")
-    if any((match := DATA_SHARD.fullmatch(name)) and match[1] == place.name for name in place.parent.names()):
+    if folder.data_shards(place):
         return _lost_index(place)
     if place.plus(".meta").is_file():
         return _from_file(place.plus(".meta"))
@@ -261,6 +275,6 @@ def _nearby(place: File) -> str:
     except (Error, OSError):
         names = []
     others = (name for name in folder.visible(directory) if name != place.name)
-    names += [n for n in others if (n.endswith(WEIGHT_ENDINGS[:-2]) or directory.child(n).is_dir())]
+    names += [n for n in others if (n.endswith(weight_endings()) or directory.child(n).is_dir())]
     near = [directory.child(name).path for name in _names.nearest(place.name, names)]
     return f"; nearest: {', '.join(near)}" if near else ""

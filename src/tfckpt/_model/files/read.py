@@ -6,7 +6,7 @@ import os
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tfckpt import _names
 from tfckpt._collector import collector_paused
@@ -14,56 +14,93 @@ from tfckpt._lazy import Array, np
 from tfckpt._model.checkpoint import Checkpoint, Contents
 from tfckpt._model.files.borrowed_graph import without_contradicting_graph
 from tfckpt._model.files.downloads import entered
-from tfckpt._model.files.locate import SAVED_MODEL_GRAPHS, Found, locate
+from tfckpt._model.files.formats import (
+    FORMATS,
+    format_of,
+    imported,
+)
+from tfckpt._model.files.locate import Found, locate
 from tfckpt._readers.tensorflow.object_graph import OBJECT_GRAPH_KEY
 from tfckpt._readers.tensorflow.source import GraphSource
 from tfckpt._storage.formats.bundle.reader import Bundle
 from tfckpt._storage.formats.v1 import is_v1, read_v1
+from tfckpt._storage.io.damage import accident
 from tfckpt._storage.io.files import File, file_at
+from tfckpt._storage.io.model_folder import SAVED_MODEL_GRAPHS
 from tfckpt._storage.io.table import Table
 from tfckpt._storage.tensors.batches import each
 from tfckpt._storage.tensors.data import Data, by_key
 from tfckpt._storage.tensors.tensor import Binding
-from tfckpt.errors import NotFoundError, UsageError
+from tfckpt.errors import CorruptError, NotFoundError, UsageError
+
+if TYPE_CHECKING:
+    from tfckpt._storage.formats.interface import Opened
 
 Path: TypeAlias = str | os.PathLike[str]
 Source: TypeAlias = Path | Checkpoint
 
 
-def _tensorflow(found: Found) -> Contents:
-    tables = [Table(file) for file in found.tables]
-    graphs = (found.graph.file,) if found.graph else ()
-    if found.kind == "v1" or is_v1(tables[0]):
-        return Contents(read_v1(tables), "v1", found.origin, (*found.tables, *graphs), found.graph)
-    saved_model = found.kind == "saved_model"
-    bundle = Bundle(tables[0], found.origin.child("variables/variables") if saved_model else found.origin)
-    kind = found.kind if saved_model or OBJECT_GRAPH_KEY not in bundle.data else "object"
+def tensorflow_contents(found: Found, data: Mapping[str, Data], format: str, files: tuple[File, ...]) -> Contents:
+    return Contents(data, format, found.origin, (*files, found.graph.file) if found.graph else files, found.graph)
+
+
+def bundle_contents(found: Found, bundle: Bundle) -> Contents:
+    format = found.kind if found.kind == "saved_model" or OBJECT_GRAPH_KEY not in bundle.data else "object"
     files = (*(shard.file for shard in bundle.shards), bundle.index)
-    return Contents(bundle.data, kind, found.origin, (*files, *graphs), found.graph, bundle_files=files)
+    return replace(tensorflow_contents(found, bundle.data, format, files), bundle_files=files)
 
 
-def _frozen(found: Found) -> Contents:
-    assert found.graph is not None
-    file = found.graph.file
-    data = found.graph.network.constants()
+def _checkpoint(found: Found) -> Contents:
+    tables = [Table(file) for file in found.tables]
+    if found.kind == "v1" or is_v1(tables[0]):
+        return tensorflow_contents(found, read_v1(tables), "v1", found.tables)
+    return bundle_contents(found, Bundle(tables[0], found.prefix))
+
+
+def _frozen(found: Found, graph: GraphSource) -> Contents:
+    data = graph.network.constants()
     # The integers and scalars of a graph are its shapes, axes and rates.
     learned = {name for name, t in data.items() if t.shape and (t.dtype.kind == "float" or t.dtype.itemsize == 1)}
     roles = {name: Binding("weight" if name in learned else "other") for name in data}
-    return Contents(by_key(data), "frozen_graph", found.origin, (file,), found.graph, roles)
+    return Contents(by_key(data), "frozen_graph", found.origin, (graph.file,), graph, roles)
+
+
+def _indexed(index: File) -> tuple[str, Opened]:
+    """The format of the files that a manifest lists, and their tensors."""
+    from tfckpt._storage.formats import manifest
+
+    kind, entries = manifest.read_manifest(index)
+    if kind == manifest.NPY_MAP:
+        from tfckpt._storage.formats.npy import read_npy_folder
+
+        return "npy", read_npy_folder(index, entries)
+    shards = manifest.listed_shards(index, entries)
+    format = "keras_h5" if any(shard.name.endswith(".h5") for shard in shards) else "safetensors"
+    if stray := next((shard for shard in shards if format_of(shard) != format), None):
+        raise CorruptError(accident(stray) or "is neither safetensors nor Keras weights", file=stray)
+    if format == "keras_h5":
+        return format, imported(FORMATS[format].reader)(index, shards)
+    from tfckpt._storage.formats.safetensors import read_shards
+
+    return format, read_shards(index, entries, shards)
 
 
 def read_found(found: Found) -> Contents:
     if found.graph:
         found.graph.file.pin()  # it is read only when it is needed
     if found.tables:
-        return _tensorflow(found)
-    if found.kind == "frozen_graph":
-        return _frozen(found)
-    if found.kind == "graph" and found.graph:
-        return Contents({}, "graph", found.origin, (found.graph.file,), found.graph)
-    from tfckpt._model.files.foreign import read_foreign
-
-    return read_foreign(found.kind, found.origin)
+        return _checkpoint(found)
+    if found.graph:
+        return (
+            _frozen(found, found.graph) if found.kind == "frozen_graph" else tensorflow_contents(found, {}, "graph", ())
+        )
+    if found.kind == "manifest":
+        format, opened = _indexed(found.origin)
+    else:
+        format, opened = found.kind, imported(FORMATS[found.kind].reader)(found.origin)
+    if opened.source:
+        opened.source.file.pin()
+    return Contents(format=format, **opened._replace(data=by_key(opened.data))._asdict())
 
 
 def graph_at(place: File) -> GraphSource:

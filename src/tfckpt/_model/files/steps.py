@@ -12,18 +12,21 @@ from typing import NamedTuple
 from tfckpt import _names
 from tfckpt._model.checkpoint import Contents
 from tfckpt._model.files.downloads import entered, search_below
-from tfckpt._model.files.locate import SAVED_MODEL_GRAPHS, Found, locate
+from tfckpt._model.files.formats import (
+    model_endings,
+)
+from tfckpt._model.files.locate import Found, locate
 from tfckpt._model.files.read import read_found
 from tfckpt._storage.formats import directory as folder
 from tfckpt._storage.formats.state import STATE_NAME
 from tfckpt._storage.io.files import File
+from tfckpt._storage.io.model_folder import saved_model_graph
 from tfckpt.errors import UsageError
 
 _NUMBER = re.compile(r"[0-9]{1,18}")
 _FRACTION = re.compile(r"[0-9]{1,18}\.[0-9]{1,18}")
 #: A metric in a file's name, which may have become NaN.
 _METRIC = re.compile(r"(?<![a-z])(?:nan|inf)(?![a-z])")
-_ENDINGS = (".h5", ".hdf5", ".keras", ".npz", ".safetensors")
 
 
 class SavedStep(NamedTuple):
@@ -60,7 +63,7 @@ def _numbered(places: list[File]) -> list[SavedStep]:
 def _saved_apart(directory: File) -> list[File]:
     """The files and directories that may each hold a whole model."""
     places = (directory.child(name) for name in folder.visible(directory) if _NUMBER.search(name))
-    return [p for p in places if (p.name.endswith(_ENDINGS) and not folder.manifest_of(p)) or p.is_dir()]
+    return [p for p in places if (p.name.endswith(model_endings()) and not folder.manifest_of(p)) or p.is_dir()]
 
 
 def _largest_run(directory: File) -> list[SavedStep]:
@@ -77,7 +80,7 @@ def _largest_run(directory: File) -> list[SavedStep]:
 
 def _up_to(last: File, lost: bool) -> list[SavedStep]:
     directory = last.parent
-    if last.name.endswith(_ENDINGS) or (last.is_dir() and not folder.exists(last)):
+    if last.name.endswith(model_endings()) or (last.is_dir() and not folder.exists(last)):
         others = _saved_apart(directory)
     else:
         others = [*folder.checkpoints(directory), *(folder.unindexed(directory) if lost else ())]
@@ -97,8 +100,7 @@ def steps_of(place: File, *, lost: bool = False) -> list[SavedStep]:
     With `lost`, a step counts even if only its data is left.
     """
     place = entered(place)
-    is_saved_model = any(place.child(name).is_file() for name in SAVED_MODEL_GRAPHS)
-    if place.is_dir() and not is_saved_model and not folder.exists(place):
+    if place.is_dir() and not saved_model_graph(place) and not folder.exists(place):
         last = folder.named_but_unindexed(place.child(STATE_NAME)) if lost else None
         if last := last or folder.latest(place):
             return _up_to(last, lost)

@@ -10,19 +10,23 @@ from pathlib import Path
 
 from tfckpt._analysis.named_files import assets_of
 from tfckpt._model.checkpoint import Contents
-from tfckpt._model.files.locate import SAVED_MODEL_GRAPHS
 from tfckpt._readers.tensorflow.source import KERAS_METADATA, GraphSource
 from tfckpt._storage.formats import manifest
 from tfckpt._storage.formats.bundle.reader import shard_suffix
 from tfckpt._storage.formats.bundle.writer import write_data, write_index
-from tfckpt._storage.formats.directory import DATA_SHARD, v1_shards
+from tfckpt._storage.formats.directory import data_shards, v1_shards
 from tfckpt._storage.formats.state_writer import record
 from tfckpt._storage.io.checksums import Checksums, blank
 from tfckpt._storage.io.files import File
-from tfckpt._storage.io.model_folder import ASSET_FOLDERS, SAVED_MODEL_PARTS, walk
+from tfckpt._storage.io.model_folder import (
+    ASSET_FOLDERS,
+    SAVED_MODEL_GRAPHS,
+    SAVED_MODEL_PARTS,
+    walk,
+)
 from tfckpt._storage.io.refusals import files_below, refuse_links, refuse_strangers
 from tfckpt._storage.io.sniff import kind_of
-from tfckpt._storage.io.staging import Stage, staged
+from tfckpt._storage.io.staging import Stage, staged, staged_file
 from tfckpt._storage.tensors.batches import all_sound, each
 from tfckpt._storage.tensors.data import Data
 from tfckpt._storage.tensors.partitioned import pieces
@@ -56,7 +60,7 @@ def stage_bundle(stage: Stage, prefix: str, contents: Contents) -> None:
 
 def _members(prefix: File) -> list[str]:
     """The files of whatever checkpoint is at the prefix now, the index last."""
-    shards = [name for name in prefix.parent.names() if (m := DATA_SHARD.fullmatch(name)) and m[1] == prefix.name]
+    shards = [file.name for file in data_shards(prefix)]
     v1 = [file.name for file in [prefix, *v1_shards(prefix)] if file.is_file() and kind_of(file) == "table"]
     return [*shards, prefix.name + ".meta", *v1, prefix.name + ".index"]
 
@@ -134,6 +138,12 @@ def write_checkpoint(contents: Contents, prefix: File, overwrite: bool) -> None:
         if (meta := _meta(contents)) is not None:
             stage.write(prefix.name + ".meta", meta)
         stage_bundle(stage, prefix.name, contents)
+
+
+def write_frozen_graph(contents: Contents, target: File, overwrite: bool) -> None:
+    assert isinstance(contents.source, GraphSource)
+    with staged_file(target, overwrite, contents.inputs()) as out:
+        out.write(contents.source.content())
 
 
 def _companions(source: GraphSource, origin: File) -> list[str]:

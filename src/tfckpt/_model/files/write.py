@@ -9,34 +9,28 @@ from typing import Any
 
 from tfckpt._model.checkpoint import Checkpoint, Contents
 from tfckpt._model.files.endings import refuse_other_ending
-from tfckpt._model.files.keras.writer import write_keras
-from tfckpt._model.files.numpy.folder import write_npy_folder, write_one_npy
-from tfckpt._model.files.numpy.npz import write_npz
+from tfckpt._model.files.formats import (
+    FORMATS,
+    PREFIXED,
+    Format,
+    imported,
+    writable,
+)
 from tfckpt._model.files.read import Path, Source, contents_of
-from tfckpt._model.files.safetensors.shards import SHARD_BYTES, write_shards
-from tfckpt._model.files.safetensors.single import write_safetensors
-from tfckpt._model.files.tensorflow_writer import write_checkpoint, write_saved_model
 from tfckpt._readers.tensorflow.object_graph import OBJECT_GRAPH_KEY
-from tfckpt._readers.tensorflow.source import GraphSource
-from tfckpt._storage.formats.csv import write_csv
-from tfckpt._storage.formats.directory import DATA_SHARD, INDEX_ENDING
+from tfckpt._storage.formats.directory import DATA_SHARD
 from tfckpt._storage.formats.portable import cannot_hold
 from tfckpt._storage.io import progress
 from tfckpt._storage.io.files import File, output_at
 from tfckpt._storage.io.refusals import NoSpaceError
 from tfckpt._storage.io.sniff import kind_of
-from tfckpt._storage.io.staging import require_space, staged_file
+from tfckpt._storage.io.staging import require_space
 from tfckpt._storage.tensors.batches import total_bytes
 from tfckpt._storage.tensors.data import Data, InMemory, by_key
 from tfckpt._storage.tensors.tensor import Tensor
 from tfckpt.errors import ExistsError, UsageError
 
-_SINGLE_FILE = {"npz": write_npz, "safetensors": write_safetensors, "npy": write_one_npy, "csv": write_csv}
-_FORMATS = ("checkpoint", "saved_model", "keras", *_SINGLE_FILE)
-_ALIASES = dict.fromkeys(("bundle", "object", "v2", "tf", "tensorflow"), "checkpoint")
-_ALIASES |= dict.fromkeys(("keras_h5", "keras_zip"), "keras")
-_ENDINGS = {f".{format}": format for format in _SINGLE_FILE} | {INDEX_ENDING: "safetensors"}
-_ENDINGS |= dict.fromkeys((".h5", ".hdf5", ".keras"), "keras")
+_OTHER_WORDS_FOR_CHECKPOINT = ("v2", "tf", "tensorflow")
 
 
 def contents_of_mapping(mapping: Mapping[str, Any]) -> Contents:
@@ -58,24 +52,25 @@ def _is_saved_model(contents: Contents) -> bool:
     return network is not None and network.kind == "saved_model"
 
 
-def _format_for(contents: Contents, target: File, chosen: str | None) -> str:
+def _format_for(contents: Contents, target: File, chosen: str | None) -> Format:
     if chosen is None:
-        usual = "saved_model" if _is_saved_model(contents) else "checkpoint"
+        usual = "saved_model" if _is_saved_model(contents) else "bundle"
         if contents.format == "frozen_graph" and contents.changes:  # its inputs were resized
             usual = "frozen_graph"
-        return next((format for ending, format in _ENDINGS.items() if target.name.lower().endswith(ending)), usual)
-    chosen = _ALIASES.get(chosen, chosen)
-    if chosen not in _FORMATS:
-        raise UsageError(f"unknown format {chosen!r}; choose from {', '.join(_FORMATS)}")
+        implied = (format for format in FORMATS.values() if target.name.lower().endswith(format.endings))
+        return next((format for format in implied if format.writer), FORMATS[usual])
+    format = writable().get("checkpoint" if chosen in _OTHER_WORDS_FOR_CHECKPOINT else chosen) or FORMATS.get(chosen)
+    if format is None or format.saved_as is None:
+        raise UsageError(f"unknown format {chosen!r}; choose from {', '.join(writable())}")
     if chosen == "saved_model" and not _is_saved_model(contents):
         cause = "only a SavedModel can be saved as one. To make one from a graph, use `tfckpt export --to saved_model`"
         raise UsageError(cause, file=contents.origin)
-    return chosen
+    return format
 
 
-def _prefix(contents: Contents, target: File, typed: str) -> File:
-    if typed.endswith(("/", os.sep)):
-        name = contents.origin.name if contents.origin and contents.format in ("v1", "bundle", "object") else ""
+def _prefix(contents: Contents, target: File, is_folder: bool) -> File:
+    if is_folder:
+        name = contents.origin.name if contents.origin and contents.format in PREFIXED else ""
         target = target.child(name or "model.ckpt")
     elif target.name.endswith(".index") or DATA_SHARD.fullmatch(target.name):
         raise UsageError("names one file of a checkpoint; give the prefix, without that ending", file=target)
@@ -112,32 +107,13 @@ def _refuse_chosen_text(contents: Contents) -> None:
             raise cannot_hold(key, data.dtype, "safetensors")
 
 
-def _write(contents: Contents, target: File, typed: str, format: str, overwrite: bool, shard_size: int | None) -> File:
-    """Returns the path that opens the result."""
-    if format != "checkpoint" and not target.remote and target.plus(".index").is_file():
+def _place(contents: Contents, target: File, is_folder: bool, format: Format) -> File:
+    """What the format's writer is given."""
+    if format.saved_as == "checkpoint":
+        return _prefix(contents, target, is_folder)
+    if not target.remote and target.plus(".index").is_file():
         raise ExistsError("is the prefix of a checkpoint, which would hide the output; choose another", file=target)
-    if format == "checkpoint":
-        target = _prefix(contents, target, typed)
-        write_checkpoint(contents, target, overwrite)
-    elif format == "saved_model":
-        write_saved_model(contents, target, overwrite)
-    elif format == "frozen_graph" and (source := contents.source_as(GraphSource)):
-        with staged_file(target, overwrite, contents.inputs()) as out:
-            out.write(source.content())
-    elif format == "keras":
-        write_keras(contents, target, overwrite)
-    elif format == "npy" and not target.name.lower().endswith(".npy"):
-        write_npy_folder(contents, target, overwrite)
-    else:
-        target = target.child(f"model.{format}") if typed.endswith(("/", os.sep)) else target
-        if format == "safetensors" and (shard_size or target.name.endswith(INDEX_ENDING)):
-            return write_shards(contents, target, overwrite, shard_size or SHARD_BYTES)
-        with staged_file(target, overwrite, contents.inputs()) as out:
-            if format == "safetensors":
-                write_safetensors(out, contents.data, contents.metadata)
-            else:
-                _SINGLE_FILE[format](out, contents.data)
-    return target
+    return target.child(format.default_name) if is_folder and format.default_name else target
 
 
 def _options_for(source: object, target: str, options: Mapping[str, Any] | None) -> Mapping[str, Any] | None:
@@ -169,18 +145,21 @@ def save(
         contents = contents_of_mapping(mapping)
     else:
         contents = contents_of(mapping, _options_for(mapping, typed, storage_options))
-    target = output_at(path, storage_options)
-    is_chosen, format = format is not None, _format_for(contents, target, format)
-    if not is_chosen and not typed.endswith(("/", os.sep)):
-        refuse_other_ending(target, format, contents)
-    if shard_size is not None and (format != "safetensors" or shard_size < 1):
+    target, is_folder = output_at(path, storage_options), typed.endswith(("/", os.sep))
+    chosen = _format_for(contents, target, format)
+    name = chosen.saved_as or "frozen"
+    if format is None and not is_folder:
+        refuse_other_ending(target, name, contents)
+    if shard_size is not None and (name != "safetensors" or shard_size < 1):
         raise UsageError("a shard size must be a positive number of bytes, and works only for safetensors", file=target)
-    if format == "safetensors":
+    if name == "safetensors":
         _refuse_chosen_text(contents)
     size = total_bytes(contents.data.values())
-    _require_space(contents, target, format, size)
+    _require_space(contents, target, name, size)
+    target, options = _place(contents, target, is_folder, chosen), {"shard_size": shard_size} if shard_size else {}
     with progress.task("Writing", size):
-        return _write(contents, target, typed, format, overwrite, shard_size).path
+        written: File | None = imported(chosen.writer)(contents, target, overwrite, **options)
+    return (written or target).path
 
 
 def save_arrays(arrays: Mapping[str, Any], path: Path, overwrite: bool, inputs: Iterable[File]) -> str:

@@ -11,20 +11,15 @@ from tfckpt._graph.graph import Graph, Node, Value, nested_graphs, split_name
 from tfckpt._graph.network import Network
 from tfckpt._graph.ops.signatures import signature_of
 from tfckpt._model.checkpoint import Contents
+from tfckpt._model.files.formats import (
+    FORMATS,
+)
 from tfckpt._readers.tensorflow.source import GraphSource
 from tfckpt._storage.tensors.dtypes import DType
 from tfckpt.errors import NotFoundError, UsageError
 
 #: What can be fetched: a value, or a node that is run for what it does.
 Target: TypeAlias = Value | Node
-
-_WHY_NO_GRAPH = {
-    "object": "a TF2 checkpoint holds only values, and the model is in the Python code that wrote it",
-    "keras_h5": "this Keras file holds only weights. Use the file that model.save wrote, or all of its unzipped folder",
-    "keras_zip": "this Keras file holds only weights. Use the file that model.save wrote",
-    "bundle": "no .meta or graph.pbtxt lies beside it",
-    "v1": "no .meta or graph.pbtxt lies beside it",
-}
 
 
 class Keys(NamedTuple):
@@ -36,9 +31,8 @@ class Keys(NamedTuple):
 
 def network_of(contents: Contents) -> Network:
     if contents.network is None:
-        why = _WHY_NO_GRAPH.get(contents.format, "it holds only arrays")
         raise NotFoundError(
-            f"has no graph: {why}.\n"
+            f"has no graph: {FORMATS[contents.format].why_no_graph}.\n"
             "If you have its .meta, .pbtxt or SavedModel, pass --graph FILE (tfckpt.open(path, graph=FILE)).\n"
             "Without a graph you can still ls, show, convert, view, verify, diff and edit it",
             file=contents.origin,

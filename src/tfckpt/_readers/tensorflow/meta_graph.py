@@ -7,7 +7,7 @@ from functools import cached_property
 
 from tfckpt import _names
 from tfckpt._graph.graph import Node, split_name
-from tfckpt._graph.network import FileKind, Network, Saved, Saver, Signature
+from tfckpt._graph.network import Network, Saved, Saver, Signature
 from tfckpt._graph.ops import Trait, ops_with
 from tfckpt._graph.shapes import PartialShape
 from tfckpt._graph.storage import Slice, StoredAt
@@ -20,7 +20,7 @@ from tfckpt._storage.protobuf import Message
 from tfckpt._storage.tensors.constants import Constant
 from tfckpt.errors import NotFoundError
 
-MESSAGES: dict[FileKind, str] = {"meta": "MetaGraphDef", "saved_model": "SavedModel", "graph_def": "GraphDef"}
+MESSAGES = {"meta": "MetaGraphDef", "saved_model": "SavedModel", "graph_def": "GraphDef"}
 INIT_SIGNATURE = "__saved_model_init_op"
 #: A GraphDef has no signatures, so `freeze` lists the inputs and the outputs in these attributes of its last node.
 END_MARKS = ("_tfckpt_inputs", "_tfckpt_outputs")
@@ -56,7 +56,7 @@ def _tensors(key: str, info: Message) -> Iterator[tuple[str, Message | str]]:
 class TensorFlowNetwork(Network):
     """`root` is the file's message, with the fields that we do not know. `_patch` edits a copy of it."""
 
-    def __init__(self, kind: FileKind, root: Message, file: object, meta_index: int | None = None) -> None:
+    def __init__(self, kind: str, root: Message, file: object, meta_index: int | None = None) -> None:
         self.root, self.meta_index = root, 0
         if kind == "saved_model":
             self.meta_index = choose_meta_graph(root, None, file) if meta_index is None else meta_index

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from tfckpt._graph.walks import reach
 from tfckpt._storage import protobuf
+from tfckpt._storage.formats.bundle import VALUE_SUFFIX as VALUE_SUFFIX
 from tfckpt._storage.tensors.data import Data
 from tfckpt.errors import CorruptError
 
 OBJECT_GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
-VALUE_SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
 
 
 class Slot(NamedTuple):

@@ -8,7 +8,6 @@ from functools import cached_property
 from itertools import accumulate
 from typing import Any, Self
 
-from tfckpt._graph.network import FileKind
 from tfckpt._readers.source import ModelSource
 from tfckpt._readers.tensorflow.meta_graph import MESSAGES, TensorFlowNetwork, choose_meta_graph
 from tfckpt._readers.tensorflow.stand_ins import remove_stand_ins
@@ -24,7 +23,7 @@ from tfckpt.errors import CorruptError, Error, UnsupportedError
 
 KERAS_METADATA = "keras_metadata.pb"
 _TEXT_START = re.compile(r"\s*(?:#[^\n]*\n\s*)*([a-z_]+)\s*[:{<]")
-_TEXT_KINDS: dict[str, FileKind] = {
+_TEXT_KINDS = {
     "node": "graph_def",
     "library": "graph_def",
     "versions": "graph_def",
@@ -35,7 +34,7 @@ _TEXT_KINDS: dict[str, FileKind] = {
 }
 
 
-def _plausible(kind: FileKind, root: Message | None) -> bool:
+def _plausible(kind: str, root: Message | None) -> bool:
     """Protobuf parses many things as any message, so look for nodes where they belong."""
     if root is None or (kind == "saved_model" and not root.meta_graphs):
         return False
@@ -44,7 +43,7 @@ def _plausible(kind: FileKind, root: Message | None) -> bool:
     return bool(nodes) and bool(nodes[0].name) and bool(re.fullmatch(r"[\w>.-]+", nodes[0].op))
 
 
-def _text_kind(content: bytes) -> FileKind | None:
+def _text_kind(content: bytes) -> str | None:
     start = _TEXT_START.match(text_of(content[:4096]))
     return _TEXT_KINDS.get(start[1]) if start else None
 
@@ -55,7 +54,7 @@ def may_be_graph(file: File) -> bool:
     return head[:1] in (b"\x08", b"\x0a", b"\x12", b"\x22") or _text_kind(head) is not None
 
 
-def parse_graph(content: bytes) -> tuple[FileKind, Message] | None:
+def parse_graph(content: bytes) -> tuple[str, Message] | None:
     if kind := _text_kind(content):
         root = protobuf.try_parse_text(MESSAGES[kind], text_of(content), skip_unknown=True)
         return (kind, root) if _plausible(kind, root) else None

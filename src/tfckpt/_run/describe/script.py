@@ -12,6 +12,9 @@ from tfckpt._analysis.named_files import assets_of
 from tfckpt._graph.graph import Node, Value, needed
 from tfckpt._graph.shapes import shape_text
 from tfckpt._lazy import Array
+from tfckpt._model.files.formats import (
+    RESTORABLE,
+)
 from tfckpt._model.program.modes import Modes
 from tfckpt._model.program.names import resolve_value
 from tfckpt._model.program.program import Program, RunPlan, by_name
@@ -238,7 +241,7 @@ def script(program: Program) -> str:
     if source is None:
         cause = "is no TensorFlow graph, so its own framework loads it; or use `tfckpt run` or `tfckpt export`"
         raise UnsupportedError(cause, file=contents.origin)
-    if contents.changes or contents.format not in ("v1", "bundle", "object", "saved_model", "frozen_graph", "graph"):
+    if contents.changes or contents.format not in (*RESTORABLE, "frozen_graph", "graph"):
         cause = "is not in files that TensorFlow reads; save it as a checkpoint first"
         raise UnsupportedError(cause, file=contents.origin)
     if program.network is not source.network:  # the script can only use the names that the file has

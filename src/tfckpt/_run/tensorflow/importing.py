@@ -137,9 +137,7 @@ class Importer:
         graph = rewrite(graph, self._leave_shared) if self._shared else graph
         self.names = node_names(graph)
         # All forms share one library of functions.
-        graph_def = to_graph_def(
-            graph, None if network.kind == "keras" else network.producer, f"{scope}body_".replace("/", "_")
-        )
+        graph_def = to_graph_def(graph, network.producer, f"{scope}body_".replace("/", "_"))
         return self.tf.GraphDef.FromString(protobuf.serialize(graph_def))
 
     def _blamed(self, error: Exception) -> Node | None:

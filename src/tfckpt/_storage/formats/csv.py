@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
-from typing import IO
+from collections.abc import Iterator
 
 from tfckpt._lazy import Array, np
 from tfckpt._storage.formats import portable
+from tfckpt._storage.formats.interface import Tensors
+from tfckpt._storage.io.files import File
+from tfckpt._storage.io.staging import staged_file
 from tfckpt._storage.tensors.data import Converted, Data
 
 #: What a spreadsheet would take for a formula, also where it splits cells at semicolons or tabs.
@@ -32,17 +34,18 @@ def _pieces(data: Data) -> Iterator[Array]:
         yield from (chunk[at : at + _CELLS] for at in range(0, len(chunk), _CELLS))
 
 
-def write_csv(out: IO[bytes], data: Mapping[str, Data]) -> None:
-    name, tensor = portable.only(data, "a CSV file")
+def write_csv(tensors: Tensors, target: File, overwrite: bool) -> None:
+    name, tensor = portable.only(tensors.data, "a CSV file")
     if wider := portable.carrier(tensor.dtype):
         tensor = Converted(tensor, wider)
     width = tensor.shape[-1] if len(tensor.shape) > 1 else 1
     guarded: list[bytes] = []
     done = 0
-    for piece in _pieces(tensor):
-        cells = [_quoted(item, guarded) for item in piece] if tensor.dtype.kind == "string" else _numbers(piece)
-        out.write("".join(cell + ("," if n % width else "\n") for n, cell in enumerate(cells, done + 1)).encode())
-        done += len(cells)
+    with staged_file(target, overwrite, tensors.inputs()) as out:
+        for piece in _pieces(tensor):
+            cells = [_quoted(item, guarded) for item in piece] if tensor.dtype.kind == "string" else _numbers(piece)
+            out.write("".join(cell + ("," if n % width else "\n") for n, cell in enumerate(cells, done + 1)).encode())
+            done += len(cells)
     if len(tensor.shape) > 2:
         portable.report(f"CSV has two axes, so {list(tensor.shape)} is written as rows of {width}", [name])
     if guarded:

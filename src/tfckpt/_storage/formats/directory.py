@@ -83,6 +83,17 @@ def v1_shards(prefix: File) -> list[File]:
     return [prefix.parent.child(name) for name, match in found if match and match[1] == prefix.name]
 
 
+def all_v1_shards(prefix: File, count: str) -> tuple[File, ...]:
+    """The shards that `prefix` should have. `count` is the five digits that end their names."""
+    return tuple(prefix.plus(f"-{number:05d}-of-{count}") for number in range(max(1, int(count))))
+
+
+def data_shards(prefix: File) -> list[File]:
+    """The prefix's data files that exist, those left by earlier or unfinished saves included."""
+    found = map(DATA_SHARD.fullmatch, prefix.parent.names())
+    return [prefix.parent.child(shard[0]) for shard in found if shard and shard[1] == prefix.name]
+
+
 def manifest_of(shard: File) -> File | None:
     """The index of a safetensors or Keras shard, if the name is a shard's and the index is beside it."""
     for pattern, ending in ((SAFETENSORS_SHARD, INDEX_ENDING), (_KERAS_SHARD, ".weights.json")):

@@ -44,6 +44,11 @@ def walk(folder: File, names: Iterable[str]) -> Iterator[str]:
             pending += [f"{name}/{inner}" for inner in reversed(file.names())]
 
 
+def saved_model_graph(directory: File) -> File | None:
+    """The graph file, if the directory is a SavedModel."""
+    return next((file for file in map(directory.child, SAVED_MODEL_GRAPHS) if file.is_file()), None)
+
+
 class ModelFolder:
     """The folder of a graph file, together with that of its checkpoint."""
 

@@ -1,4 +1,4 @@
-"""What a file is, judged by its content."""
+"""What kind of container or index a file is, judged by its content."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from tfckpt._storage.io.damage import archive_kind
 
 TABLE_MAGIC = bytes.fromhex("57fb808b247547db")
 
-FileType = Literal["table", "zip", "hdf5", "safetensors", "npy", "manifest", "state", "other"]
+FileType = Literal["table", "zip", "manifest", "state", "other"]
 
 _OBJECT = re.compile(rb"(\xef\xbb\xbf)?\s*\{")
 _STATE = re.compile(rb"^\W*(all_)?model_checkpoint_paths?\s*:", re.MULTILINE)
@@ -23,12 +23,6 @@ def kind_of(file: File) -> FileType:
             return "table"
     if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
         return "zip"
-    if head.startswith(b"\x89HDF\r\n\x1a\n"):
-        return "hdf5"
-    if head[4:9] == b"\0\0\0\0{":
-        return "safetensors"
-    if head.startswith(b"\x93NUMPY"):
-        return "npy"
     if _OBJECT.match(head) and (file.name.endswith(".json") or b'"weight_map"' in head):
         return "manifest"
     if _STATE.search(head.replace(b"\0", b"")):  # Notepad's UTF-16 too

@@ -13,7 +13,7 @@ from typing import Any
 from tfckpt import _names
 from tfckpt._model.files.keras import hdf5
 from tfckpt._model.files.keras.folder import CONFIG_MEMBER, folder_members
-from tfckpt._readers.keras.source import LAYERS_GROUP, KerasSource, SavedConfig, reading_config
+from tfckpt._readers.keras.source import LAYERS_GROUP, SavedConfig, reading_config
 from tfckpt._storage.io import limits
 from tfckpt._storage.io.archives.zip_members import members, span_of
 from tfckpt._storage.io.files import File
@@ -23,20 +23,8 @@ STATE_GROUP = "optimizer_weights"
 _VOCABULARY = re.compile(r"assets/(.*)/vocabulary\.txt")
 
 
-def h5_source(file: File) -> KerasSource:
+def config_in_h5(file: File) -> SavedConfig:
     """For an .h5 file that has the attribute `model_config`."""
-    return KerasSource(file, _read_h5)
-
-
-def zip_source(archive: File) -> KerasSource:
-    return KerasSource(archive, _read_zip)
-
-
-def folder_source(folder: File) -> KerasSource:
-    return KerasSource(folder.child(CONFIG_MEMBER), _read_folder)
-
-
-def _read_h5(file: File) -> SavedConfig:
     with hdf5.opened(file) as root:
         config = hdf5.text_attribute(root, "model_config") or ""
         weights = root.get(LAYERS_GROUP)
@@ -92,12 +80,12 @@ def _read_member(archive: File, member: zipfile.ZipInfo) -> bytes:
         return b"".join(span_of(reader, member).pieces(member.filename))
 
 
-def _read_zip(archive: File) -> SavedConfig:
+def config_in_archive(archive: File) -> SavedConfig:
     texts = {member.filename: partial(_read_member, archive, member) for member in members(archive)}
     return _from_members(texts, archive)
 
 
-def _read_folder(config: File) -> SavedConfig:
+def config_in_folder(config: File) -> SavedConfig:
     texts = {name: partial(file.read_all, limits.HEADER_BYTES) for name, file in folder_members(config.parent).items()}
     return _from_members(texts, config.parent)
 

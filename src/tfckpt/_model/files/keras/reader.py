@@ -13,60 +13,57 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tfckpt._lazy import Array
-from tfckpt._model.checkpoint import Contents
-from tfckpt._model.files.keras.config import folder_source, h5_source, zip_source
+from tfckpt._model.files.keras.config import config_in_archive, config_in_folder, config_in_h5
 from tfckpt._model.files.keras.folder import CONFIG_MEMBER, DESCRIPTIONS, WEIGHTS_MEMBER, is_in_folder
 from tfckpt._model.files.keras.hdf5 import read_hdf5
 from tfckpt._model.files.keras.names import is_positional
 from tfckpt._model.files.keras.roles import KerasBindings
 from tfckpt._model.files.other_frameworks import OtherFrameworkError
+from tfckpt._readers.keras.source import KerasSource
+from tfckpt._storage.formats.interface import Opened
 from tfckpt._storage.io.archives.zip_members import Member, members, span_of
 from tfckpt._storage.io.files import File
-from tfckpt._storage.tensors.data import Data, Derived, by_key
+from tfckpt._storage.tensors.data import Data, Derived
 from tfckpt._storage.tensors.regions import Region, whole
 from tfckpt.errors import CorruptError
 
-_PICKLED_MEMBER = "model.weights.npz"
 _PICKLED = (
     "is a Keras archive that was saved with weights_format='npz', so its weights are pickles, which tfckpt never "
     "loads. If you trust it, load it with the Keras release that wrote it, and save it again with `model.save`"
 )
 
 
-def weights_member(archive: File) -> Member | None:
-    """The HDF5 file inside a .keras archive, or None for any other zip file."""
-    listed = {member.filename: member for member in members(archive)}
-    found = listed.get(WEIGHTS_MEMBER)
-    if found is None and {_PICKLED_MEMBER, CONFIG_MEMBER} <= listed.keys():
-        raise OtherFrameworkError(_PICKLED, file=archive)
+def weights_member(archive: File) -> Member:
+    """The HDF5 file inside a .keras archive."""
+    found = {member.filename: member for member in members(archive)}.get(WEIGHTS_MEMBER)
     if found is None:
-        return None
+        raise OtherFrameworkError(_PICKLED, file=archive)
     with archive.open() as reader:
         return Member(WEIGHTS_MEMBER, span_of(reader, found))
 
 
-def read_keras(origin: File, parts: Sequence[File]) -> Contents:
-    """`parts` are the HDF5 files: the origin itself, or the shards that it lists."""
+def read_h5(origin: File, shards: Sequence[File] = ()) -> Opened:
+    """With `shards`, the origin is their index."""
     data: dict[str, Data] = {}
     names: dict[str, str] = {}
     source = None
-    for part in parts:
+    for part in shards or [origin]:
         listing = read_hdf5(part)
         if repeated := data.keys() & listing.data.keys():
             raise CorruptError("is in two shards; copy them from one save", file=part, tensor=min(repeated))
         data |= listing.data
         names |= listing.names
         if "model_config" in listing.attributes:
-            source = h5_source(part)
-    files = tuple(dict.fromkeys([*parts, origin]))
+            source = KerasSource(part, config_in_h5)
+    files = (*shards, origin)
     if is_positional(data) and is_in_folder(origin):
-        source = folder_source(origin.parent)
+        source = KerasSource(origin.parent.child(CONFIG_MEMBER), config_in_folder)
         files += tuple(origin.parent.child(name) for name in DESCRIPTIONS)
-        source.file.pin()  # it is read only when it is needed
-    return Contents(by_key(data), "keras_h5", origin, files, source, KerasBindings(data, names, source))
+    return Opened(data, origin, files, source, KerasBindings(data, names, source))
 
 
-def read_keras_zip(archive: File, member: Member) -> Contents:
+def read_archive(archive: File) -> Opened:
+    member = weights_member(archive)
     try:
         listing = read_hdf5(member)
     except CorruptError:
@@ -74,9 +71,8 @@ def read_keras_zip(archive: File, member: Member) -> Contents:
         raise
     seal = _Seal(member, len(listing.data))
     data: dict[str, Data] = {key: _Sealed(key, tensor, seal) for key, tensor in listing.data.items()}
-    source = zip_source(archive)
-    known = KerasBindings(data, listing.names, source)
-    return Contents(by_key(data), "keras_zip", archive, (archive,), source, known)
+    source = KerasSource(archive, config_in_archive)
+    return Opened(data, archive, (archive,), source, KerasBindings(data, listing.names, source))
 
 
 class _Seal:

@@ -44,7 +44,7 @@ def _templates(contents: Contents, target: File) -> Sequence[File]:
             file=target,
         )
     if contents.format == "keras_zip":
-        return [member] if (member := weights_member(origin)) else []
+        return [weights_member(origin)]
     if kind_of(origin) == "manifest":
         return manifest.listed_shards(origin, manifest.read_manifest(origin)[1])
     return [origin]

@@ -1,24 +1,36 @@
-"""One NumPy array in a byte range: a zip member or a whole .npy file. Pickled arrays are refused.
+"""NumPy's .npy: one array, as a file or as a zip member. Pickled arrays are refused.
 
 93 "NUMPY", version (2 bytes), header length (2 or 4 bytes), a dict literal, the elements
+
+A folder of them has a manifest, which gives each file's tensor its name back.
 """
 
 from __future__ import annotations
 
 import io
+import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from tokenize import TokenError
 from typing import IO, Any
 
 from tfckpt._lazy import Array, np
+from tfckpt._storage.formats import manifest, portable
+from tfckpt._storage.formats.bundle import VALUE_SUFFIX
+from tfckpt._storage.formats.directory import NPY_MANIFEST
+from tfckpt._storage.formats.interface import Opened, Tensors
 from tfckpt._storage.io import limits
 from tfckpt._storage.io.archives.zip_members import Span
+from tfckpt._storage.io.checksums import Checksums, blank
 from tfckpt._storage.io.files import File
 from tfckpt._storage.io.progress import advance
+from tfckpt._storage.io.refusals import refuse_strangers
+from tfckpt._storage.io.staging import staged, staged_file
 from tfckpt._storage.tensors import dtypes
+from tfckpt._storage.tensors.batches import in_threads, in_turn
 from tfckpt._storage.tensors.data import Data, InMemory, region_of_whole, strings
+from tfckpt._storage.tensors.dtypes import DType
 from tfckpt._storage.tensors.regions import Region, Shape, checked_shape, whole
 from tfckpt._storage.tensors.stored import Packed, Shard
 from tfckpt.errors import CorruptError, UnsupportedError
@@ -27,6 +39,11 @@ _HEADER_BYTES = 10_000  # NumPy's own limit
 _PREAMBLE_BYTES = 12
 #: NumPy's parser passes on whatever Python's raises.
 _UNPARSED = (ValueError, TypeError, SyntaxError, LookupError, TokenError, RecursionError, MemoryError, OverflowError)
+_UNPADDED = "unpadded"
+_PADDING_BYTES = 1 << 30
+_STEM_LENGTH = 120
+_DEVICE = re.compile(r"(?:con|prn|aux|nul|com\d|lpt\d)(?:\.|$)", re.IGNORECASE)  # on Windows, whatever follows
+_OURS = re.compile(r"\w[\w.-]*\.npy", re.ASCII)
 
 
 class Npy(Data):
@@ -122,9 +139,14 @@ class Npy(Data):
         return self.span.file.path, self.span.offset + self.start
 
 
-def read_npy(file: File, name: str | None = None) -> Npy:
+def array_in(file: File, name: str, note: object = None) -> Data:
     size = file.size()
-    return Npy(name or file.name.removesuffix(".npy"), Span(file, 0, size, size))
+    return noted(name, Span(file, 0, size, size), note)
+
+
+def read_npy(file: File) -> Opened:
+    name = file.name.removesuffix(".npy")
+    return Opened({name: array_in(file, name)}, file, (file,))
 
 
 @lru_cache(maxsize=1024)
@@ -134,7 +156,7 @@ def npy_header(dtype: np.dtype[Any], shape: Shape) -> bytes:
     return header.getvalue()
 
 
-def write_npy(out: IO[bytes], data: Data) -> None:
+def write_array(out: IO[bytes], data: Data) -> None:
     """Strings become fixed-width bytes. Any other dtype must be one of NumPy's own."""
     if data.dtype.kind == "string":
         items = list(data.load().flat)
@@ -146,3 +168,92 @@ def write_npy(out: IO[bytes], data: Data) -> None:
     out.write(npy_header(data.dtype.numpy, data.shape))
     for chunk in data.raw_chunks():
         out.write(chunk)
+
+
+def noted(name: str, span: Span, note: object) -> Data:
+    """The array as it was before `fit_numpy` made this note."""
+    return portable.restored(Npy(name, span, note != _UNPADDED), note)
+
+
+def _holds(dtype: DType) -> bool:
+    return dtype.in_numpy and not dtype.quantized and dtype.kind != "opaque"
+
+
+def fit_numpy(data: Mapping[str, Data], target: str) -> tuple[dict[str, Data], dict[str, str]]:
+    """What .npy can hold without pickle, and a note for each tensor that it would not describe fully."""
+    fitted = dict(portable.fit(data, _holds, target))
+    notes = {name: data[name].dtype.name for name in fitted if fitted[name] is not data[name]}
+    texts = []
+    for name in [name for name, tensor in fitted.items() if tensor.dtype.kind == "string"]:
+        items = list(fitted[name].load().flat)
+        lengths = [len(item) for item in items]
+        padding = max(lengths, default=0) * len(items) - sum(lengths)
+        nuls = any(item.endswith(b"\0") for item in items)
+        if padding > _PADDING_BYTES or (nuls and padding):
+            cause = f"has strings that {target} cannot hold, as it pads them to one width with NULs"
+            raise UnsupportedError(f"{cause}. Write a checkpoint, or choose the other tensors", tensor=name)
+        texts.append(name)
+        notes.update({name: _UNPADDED} if nuls else {})
+    portable.report("strings are written as fixed-width bytes, whose trailing NULs NumPy hides", texts)
+    return fitted, notes
+
+
+def file_names(names: Iterable[str]) -> dict[str, str]:
+    """A name for each tensor's file that is safe on every system, and unique where case does not count."""
+    chosen: dict[str, str] = {}
+    taken: set[str] = set()
+    counts: dict[str, int] = {}
+    for name in names:
+        dotted = re.sub(r"[./]+", ".", name.removesuffix(VALUE_SUFFIX))
+        stem = re.sub(r"[^\w.-]", "_", dotted, flags=re.ASCII)[-_STEM_LENGTH:].lstrip(".-").rstrip(".") or "_"
+        unique = stem = f"_{stem}" if _DEVICE.match(stem) else stem
+        while unique.lower() in taken:
+            counts[stem.lower()] = counts.get(stem.lower(), 1) + 1
+            unique = f"{stem}-{counts[stem.lower()]}"
+        taken.add(unique.lower())
+        chosen[name] = f"{unique}.npy"
+    return chosen
+
+
+def read_npy_folder(index: File, entries: dict[str, Any]) -> Opened:
+    def read(name: str) -> tuple[File, Data]:
+        if not isinstance(entry := entries[name], dict):
+            raise CorruptError("has a damaged entry; copy the folder again", file=index, tensor=name)
+        file = manifest.listed_file(index, entry.get("file"))
+        return file, array_in(file, name, entry.get("note"))
+
+    found = in_threads(read, list(entries), waiting=True) if index.remote else list(map(read, entries))
+    data = {name: tensor for name, (_, tensor) in zip(entries, found, strict=True)}
+    return Opened(data, index.parent, (*(file for file, _ in found), index))
+
+
+def _write_folder(tensors: Tensors, directory: File, overwrite: bool) -> None:
+    fitted, notes = fit_numpy(tensors.data, ".npy")
+    files = file_names(fitted)
+    order = sorted(fitted, key=lambda name: fitted[name].position)
+
+    def replaces() -> list[str]:
+        directory.names()  # a store then answers for every file from one listing
+        entries = manifest.previous_map(directory.child(NPY_MANIFEST), manifest.NPY_MAP).values()
+        listed = [str(entry.get("file")) for entry in entries if isinstance(entry, dict)]
+        old = dict.fromkeys(filter(_OURS.fullmatch, listed))
+        refuse_strangers(directory, (name for name in files.values() if name not in old), "folder of tensors")
+        return [*old, NPY_MANIFEST]
+
+    checksums = Checksums(directory, NPY_MANIFEST)
+    with staged(directory, replaces, overwrite, tensors.inputs(), checksums=checksums) as stage:
+        for name, tensor in zip(order, in_turn(fitted[name] for name in order), strict=True):
+            with stage.create(files[name]) as out:
+                write_array(out, tensor)
+        entries = {name: {"file": files[name]} | ({"note": notes[name]} if name in notes else {}) for name in fitted}
+        stage.write(NPY_MANIFEST, manifest.encoded({**blank(len(files) + 1), manifest.NPY_MAP: entries}))
+
+
+def write_npy(tensors: Tensors, target: File, overwrite: bool) -> None:
+    """One array, or without the ending a folder of them."""
+    if not target.name.lower().endswith(".npy"):
+        _write_folder(tensors, target, overwrite)
+        return
+    portable.only(tensors.data, "an .npy file")
+    with staged_file(target, overwrite, tensors.inputs()) as out:
+        write_array(out, portable.only(fit_numpy(tensors.data, ".npy")[0], "an .npy file")[1])

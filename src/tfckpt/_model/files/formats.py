@@ -1,0 +1,161 @@
+"""The table of formats. A format's own code is imported only when a file of that format is met."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from tfckpt._storage.formats.directory import INDEX_ENDING, NPY_MANIFEST
+from tfckpt._storage.io.files import File
+from tfckpt.errors import CorruptError
+
+
+class Probe:
+    """What a file is recognised by."""
+
+    def __init__(self, file: File) -> None:
+        self.file, self.head = file, file.head(512)
+
+    @cached_property
+    def members(self) -> set[str]:
+        """The names in it, if it is a sound zip file."""
+        if not self.head.startswith(b"PK\x03\x04"):
+            return set()
+        from tfckpt._storage.io.archives.zip_members import members
+
+        try:
+            return {member.filename for member in members(self.file)}
+        except CorruptError:  # whatever opens it will say so
+            return set()
+
+
+class Format(NamedTuple):
+    #: For people, as in "a ... file".
+    title: str
+    #: They choose it for an output, and no output of another format may have them.
+    endings: tuple[str, ...] = ()
+    #: Whether a file has this format. TensorFlow's own formats are several files, which `locate` finds.
+    recognises: Callable[[Probe], bool] | None = None
+    #: "module:function". It takes the file, and returns `Opened`.
+    reader: str | None = None
+    #: Likewise. It takes `Contents`, the target and `overwrite`, and returns the file to open if that is another.
+    writer: str | None = None
+    #: What `save` and `convert` call it, if the user may choose it.
+    saved_as: str | None = None
+    #: The file's name, if the output is given as a folder.
+    default_name: str | None = None
+    #: Whether a folder is searched for files with its endings.
+    is_model: bool = True
+    #: What is asked for where a folder cannot be listed.
+    usual_names: tuple[str, ...] = ()
+    has_checksums: bool = False
+    why_no_graph: str = "it holds only arrays"
+
+
+_TENSORFLOW_WRITER = "tfckpt._model.files.tensorflow_writer"
+_BUNDLE = Format(
+    "Checkpoint",
+    writer=f"{_TENSORFLOW_WRITER}:write_checkpoint",
+    saved_as="checkpoint",
+    has_checksums=True,
+    why_no_graph="no .meta or graph.pbtxt lies beside it",
+)
+_KERAS_WEIGHTS = "this Keras file holds only weights. Use the file that model.save wrote"
+
+#: By the name that `Checkpoint.format` gives.
+FORMATS = {
+    "v1": _BUNDLE._replace(title="V1 checkpoint", writer=None, saved_as=None),
+    "bundle": _BUNDLE,
+    "object": _BUNDLE._replace(
+        title="Object-based checkpoint",
+        why_no_graph="a TF2 checkpoint holds only values, and the model is in the Python code that wrote it",
+    ),
+    "saved_model": Format(
+        "SavedModel", writer=f"{_TENSORFLOW_WRITER}:write_saved_model", saved_as="saved_model", has_checksums=True
+    ),
+    "frozen_graph": Format("Frozen graph", writer=f"{_TENSORFLOW_WRITER}:write_frozen_graph"),
+    "graph": Format("Graph without its weights"),
+    "npz": Format(
+        "NumPy .npz",
+        (".npz",),
+        lambda probe: bool(probe.members) and all(name.endswith(".npy") for name in probe.members),
+        reader="tfckpt._storage.formats.npz:read_npz",
+        writer="tfckpt._storage.formats.npz:write_npz",
+        saved_as="npz",
+        default_name="model.npz",
+        has_checksums=True,
+    ),
+    "safetensors": Format(
+        "safetensors",
+        (".safetensors", INDEX_ENDING),
+        lambda probe: probe.head[4:9] == b"\0\0\0\0{",
+        reader="tfckpt._storage.formats.safetensors:read_safetensors",
+        writer="tfckpt._storage.formats.safetensors:write_file",
+        saved_as="safetensors",
+        default_name="model.safetensors",
+        usual_names=(f"model{INDEX_ENDING}", "model.safetensors"),
+    ),
+    "npy": Format(
+        "NumPy .npy",
+        (".npy",),
+        lambda probe: probe.head.startswith(b"\x93NUMPY"),
+        reader="tfckpt._storage.formats.npy:read_npy",
+        writer="tfckpt._storage.formats.npy:write_npy",
+        saved_as="npy",
+        is_model=False,
+        usual_names=(NPY_MANIFEST,),
+    ),
+    "csv": Format(
+        "CSV",
+        (".csv",),
+        writer="tfckpt._storage.formats.csv:write_csv",
+        saved_as="csv",
+        default_name="model.csv",
+        is_model=False,
+    ),
+    "keras_h5": Format(
+        "Keras HDF5",
+        (".h5", ".hdf5"),
+        lambda probe: probe.head.startswith(b"\x89HDF\r\n\x1a\n"),
+        reader="tfckpt._model.files.keras.reader:read_h5",
+        writer="tfckpt._model.files.keras.writer:write_keras",
+        saved_as="keras",
+        usual_names=("model.weights.h5",),
+        why_no_graph=f"{_KERAS_WEIGHTS}, or all of its unzipped folder",
+    ),
+    "keras_zip": Format(
+        "Keras archive",
+        (".keras",),
+        lambda probe: bool(probe.members & {"model.weights.h5", "model.weights.npz"}),
+        reader="tfckpt._model.files.keras.reader:read_archive",
+        writer="tfckpt._model.files.keras.writer:write_keras",
+        saved_as="keras",
+        why_no_graph=_KERAS_WEIGHTS,
+    ),
+}
+#: The formats whose files are named after a prefix, and all that TensorFlow restores from.
+PREFIXED = ("v1", "bundle", "object")
+RESTORABLE = (*PREFIXED, "saved_model")
+
+
+def format_of(file: File) -> str | None:
+    probe = Probe(file)
+    return next((name for name, format in FORMATS.items() if format.recognises and format.recognises(probe)), None)
+
+
+def model_endings() -> tuple[str, ...]:
+    return tuple(ending for format in FORMATS.values() if format.is_model for ending in format.endings)
+
+
+def writable() -> dict[str, Format]:
+    """By the name that the user chooses it by."""
+    return {format.saved_as: format for format in FORMATS.values() if format.saved_as}
+
+
+def imported(function: str | None) -> Any:
+    """A format's reader or writer."""
+    from pkgutil import resolve_name
+
+    assert function is not None
+    return resolve_name(function)

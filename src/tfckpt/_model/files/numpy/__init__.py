@@ -1,1 +1,0 @@
-"""NumPy's formats: .npy, .npz and a folder of .npy files."""
