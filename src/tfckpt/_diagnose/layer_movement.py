@@ -8,11 +8,9 @@ from dataclasses import dataclass
 
 from tfckpt._analysis.record import Record
 from tfckpt._diagnose.distance import Gap
+from tfckpt._edit.weight_names import STATISTICS
 from tfckpt._model.checkpoint import Contents
 from tfckpt._readers.tensorflow.object_graph import VALUE_SUFFIX
-
-#: Batch norm updates these from the data, even in a layer that no gradient reaches.
-_STATISTICS = ("moving_mean", "moving_variance", "running_mean", "running_var")
 
 
 @dataclass(frozen=True)
@@ -41,7 +39,7 @@ def weights_by_layer(contents: Contents, keys: Iterable[str]) -> dict[str, list[
     layers: dict[str, list[str]] = {}
     for key, variable in learned.items():
         name = variable if named and "/" in variable else key.removesuffix(VALUE_SUFFIX)
-        if not (variable or name).endswith(_STATISTICS):
+        if not (variable or name).endswith(STATISTICS):
             layers.setdefault(name.rpartition("/")[0] or name, []).append(key)
     return layers
 

@@ -8,15 +8,12 @@ from __future__ import annotations
 
 import re
 
+from tfckpt._edit.weight_names import NEUTRAL_VALUES, usual_word
 from tfckpt._graph.graph import Node, Use, Value
 from tfckpt._graph.ops import Trait, has, source_of
 from tfckpt._readers.tensorflow.object_graph import VALUE_SUFFIX
 from tfckpt._storage.tensors.tensor import Binding
 
-_NORMALIZATION = {
-    **dict.fromkeys(("gamma", "moving_variance", "moving_var", "running_var", "layer_norm_scale"), 1.0),
-    **dict.fromkeys(("beta", "moving_mean", "running_mean", "layer_norm_bias"), 0.0),
-}
 #: TensorFlow's defaults. A TF1 optimizer's second slot ends in _1, and starts at zero.
 _SLOTS = {re.compile(r"(?:Adagrad|Ftrl)$|accumulator"): 0.1, re.compile(r"/RMSProp$"): 1.0}
 #: By input: scale, offset, mean and variance.
@@ -66,7 +63,8 @@ def initial_value(key: str, binding: Binding, rank: int, variable: Node | None) 
         return next(usual, 0.0) if stated is None else stated
     if rank != 1:
         return None
-    values = [_NORMALIZATION[last] for name in names if (last := name.rpartition("/")[2]) in _NORMALIZATION]
+    leaves = (usual_word(name.rpartition("/")[2]) for name in names)
+    values = [NEUTRAL_VALUES[leaf] for leaf in leaves if leaf in NEUTRAL_VALUES]
     for node, slot in readers(variable) if variable else ():
         if node.op in ("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3") and slot:
             values.append(_BATCH_NORM_INPUTS.get(slot, 0.0))

@@ -6,15 +6,11 @@ import re
 from collections.abc import Iterator, Mapping
 
 from tfckpt._edit.resize.axes.layout import AxisLayout, joined
+from tfckpt._edit.weight_names import bias_names
 from tfckpt._model.checkpoint import Contents
 from tfckpt._readers.tensorflow.object_graph import VALUE_SUFFIX
 from tfckpt._storage.tensors.regions import Shape
 
-#: The word that makes a name a kernel's. The bias has the same name with one of `_BIAS_WORDS` in its place.
-_KERNEL_WORD = re.compile(
-    r"(?:^_|(?:point|depth)wise_)?kernel|(?:(?:point|depth)wise_)?weights?|filters?|(?<![a-z])w(?![a-z])", re.IGNORECASE
-)
-_BIAS_WORDS = ("bias", "biases", "b")
 _OUTPUTS_FIRST = re.compile(r"transpose|deconv|depthwise", re.IGNORECASE)
 _RECURRENT = ("kernel", "recurrent_kernel", "bias")
 
@@ -26,7 +22,7 @@ def layer_mates(contents: Contents, key: str, axes: Mapping[int, AxisLayout]) ->
             return _recurrent(contents, layer, key, axes)
         if len(shape := contents.data[key].shape) < 2 or (name.startswith("depthwise") and "pointwise_kernel" in layer):
             continue
-        biases = (layer.get(_KERNEL_WORD.sub(word, name, count=1)) for word in _BIAS_WORDS)
+        biases = map(layer.get, bias_names(name))
         if bias := next((bias for bias in biases if bias not in (None, key)), None):
             hint = f"{key} {contents.binding(key).variable}"
             tied = _bias_axes(shape, contents.data[bias].shape, hint)
