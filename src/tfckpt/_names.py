@@ -1,4 +1,4 @@
-"""Matching and suggesting names. They come from files, so they may hold any bytes."""
+"""Matching, suggesting and listing names. They come from files, so they may hold any bytes."""
 
 from __future__ import annotations
 
@@ -21,6 +21,18 @@ def encode(name: str) -> bytes:
 def is_text(name: str) -> bool:
     """Whether the name's bytes are UTF-8."""
     return not re.search("[\ud800-\udfff]", name)
+
+
+def printable(text: str) -> str:
+    """The text with control, direction and undecodable characters written as escapes."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def scopes(name: str) -> list[str]:
+    """`a` and `a/b` for `a/b/c`."""
+    return [name[:at] for at, character in enumerate(name) if character == "/"]
 
 
 def matches(name: str, pattern: str) -> bool:
@@ -64,8 +76,13 @@ def suggest(wanted: str, names: Iterable[str]) -> str:
     return f"; nearest: {quoted(near)}" if near else ""
 
 
+def abridged(texts: Iterable[str], limit: int) -> str:
+    """`a, b and 7 more`."""
+    every = list(texts)
+    more = f" and {len(every) - limit:,} more" if len(every) > limit else ""
+    return ", ".join(every[:limit]) + more
+
+
 def quoted(names: Iterable[str], limit: int = 5) -> str:
     """`'a', 'b' and 7 more`."""
-    every = list(names)
-    more = f" and {len(every) - limit:,} more" if len(every) > limit else ""
-    return ", ".join(map(repr, every[:limit])) + more
+    return abridged(map(repr, names), limit)

@@ -44,7 +44,7 @@ def test_a_picture_holds_the_values_that_it_claims(shape, kind, expected):
     values = np.random.default_rng(0).normal(size=shape)
     picture = Picture(shape, "float", 4096)
     list(picture.watch(np.array_split(values.reshape(-1), 5)))
-    found, dimensions, peak, text = picture.encoded()
+    found, dimensions, peak, text = picture.row()[:4]
     levels = np.frombuffer(base64.b64decode(text), np.int8).reshape(dimensions)
     assert found == kind
     np.testing.assert_allclose(levels * (peak / 127), expected(values), atol=peak / 250)

@@ -8,17 +8,7 @@ from typing import Any
 import click
 
 import tfckpt
-from tfckpt._cli.options import (
-    PATH,
-    checkpoint_argument,
-    force_option,
-    graph_option,
-    json_option,
-    open_checkpoint,
-    output_option,
-    scheduler_option,
-    verb,
-)
+from tfckpt._cli import options
 from tfckpt._cli.output import notice, plural, print_json, print_table, say, shape_text, size_text
 
 _LISTED = 200
@@ -36,7 +26,8 @@ def _print_problems(problems: Iterable[Any], limit: int | None) -> None:
     files: dict[str | None, dict[str, list[str]]] = {}
     for problem in problems:
         tensors = files.setdefault(problem.file, {}).setdefault(problem.message, [])
-        tensors += [] if problem.tensor is None else [problem.tensor]
+        if problem.tensor is not None:
+            tensors.append(problem.tensor)
     for file, causes in files.items():
         say(f"{file}:")
         for message, tensors in causes.items():
@@ -85,13 +76,13 @@ def _print_steps(result: Any) -> None:
             say(f"The last sound checkpoint before it is {sound[-1].path}")
 
 
-@verb
-@checkpoint_argument
+@options.verb
+@options.checkpoint_argument
 @click.option("--finite", is_flag=True, help="Also look for NaN and Inf.")
 @click.option("--all-steps", is_flag=True, help="Check every step of the run, and find the first with NaN or Inf.")
-@graph_option
-@scheduler_option
-@json_option
+@options.graph_option
+@options.scheduler_option
+@options.json_option
 def verify(
     ckpt: str, finite: bool, all_steps: bool, graph_file: str | None, scheduler: str | None, as_json: bool
 ) -> int:
@@ -118,12 +109,12 @@ def verify(
     return int(not result.ok)
 
 
-@verb
-@checkpoint_argument
-@output_option("Where to write the copy: a checkpoint prefix, or a directory.")
-@graph_option
-@force_option
-@json_option
+@options.verb
+@options.checkpoint_argument
+@options.output_option("Where to write the copy: a checkpoint prefix, or a directory.")
+@options.graph_option
+@options.force_option
+@options.json_option
 def repair(ckpt: str, out: str, graph_file: str | None, force: bool, as_json: bool) -> None:
     """Copy what can be saved from a damaged checkpoint.
 
@@ -154,28 +145,22 @@ def _print_layers(result: Any) -> None:
     say(f"to   {result.paths[-1]} ({plural(len(result.paths), 'checkpoint')})")
     say()
     header = ["layer", "moved by", "distance", "non-finite", "never moved"]
-    rows = [
-        [
-            layer.name,
-            f"{100 * layer.relative:.3g}%",
-            f"{layer.distance:.4g}",
-            f"{layer.nonfinite:,}",
-            " ".join(layer.unmoved),
-        ]
-        for layer in result.moved
-    ]
+    rows = []
+    for layer in result.moved:
+        measures = [f"{100 * layer.relative:.3g}%", f"{layer.distance:.4g}", f"{layer.nonfinite:,}"]
+        rows.append([layer.name, *measures, " ".join(layer.unmoved)])
     _print_rows(header, rows, header[1:4])
     _print_section("layers that never moved", result.unmoved)
 
 
-@verb
-@click.argument("a", type=PATH)
-@click.argument("b", type=PATH, required=False)
+@options.verb
+@click.argument("a", type=options.PATH)
+@click.argument("b", type=options.PATH, required=False)
 @click.option("--layers", is_flag=True, help="Rank the layers by how far their weights moved.")
 @click.option("--rtol", type=float, default=0.0, metavar="R", help="Allow a difference of R times the larger value.")
 @click.option("--atol", type=float, default=0.0, metavar="A", help="Allow a difference of A, on top of --rtol.")
-@scheduler_option
-@json_option
+@options.scheduler_option
+@options.json_option
 def diff(a: str, b: str | None, layers: bool, rtol: float, atol: float, scheduler: str | None, as_json: bool) -> int:
     """Compare the tensors of two checkpoints, in any formats.
 
@@ -188,7 +173,7 @@ def diff(a: str, b: str | None, layers: bool, rtol: float, atol: float, schedule
       tfckpt diff training/
       tfckpt diff model.ckpt-1000 weights.safetensors --rtol 1e-3
     """
-    first, second = (a, None) if b is None else (open_checkpoint(a), open_checkpoint(b))
+    first, second = (a, None) if b is None else (options.open_checkpoint(a), options.open_checkpoint(b))
     result = tfckpt.diff(first, second, rtol=rtol, atol=atol, scheduler=scheduler, layers=layers)
     if as_json:
         print_json(dict(result))
@@ -218,10 +203,8 @@ def _print_match(result: Any) -> None:
         for m in result.mismatched
     ]
     _print_rows(["mismatched", "checkpoint", "model"], rows)
-    _print_rows(
-        ["extra in the checkpoint", "missing, under this name", "paired by"],
-        [[p.source, p.target, p.reason] for p in result.pairs],
-    )
+    rows = [[pair.source, pair.target, pair.reason] for pair in result.pairs]
+    _print_rows(["extra in the checkpoint", "missing, under this name", "paired by"], rows)
     for item in result.ambiguous:
         more = f" and {item.count - len(item.candidates):,} more" if item.count > len(item.candidates) else ""
         guess = f"; by order, {item.guess}" if item.guess else ""
@@ -234,12 +217,14 @@ def _print_match(result: Any) -> None:
         _print_names(result.commands)
 
 
-@verb
-@checkpoint_argument
-@click.argument("model", type=PATH)
-@click.option("--save-map", type=PATH, metavar="FILE", help="Write the proposed pairs, for --map; then exit with 0.")
-@force_option
-@json_option
+@options.verb
+@options.checkpoint_argument
+@click.argument("model", type=options.PATH)
+@click.option(
+    "--save-map", type=options.PATH, metavar="FILE", help="Write the proposed pairs, for --map; then exit with 0."
+)
+@options.force_option
+@options.json_option
 def match(ckpt: str, model: str, save_map: str | None, force: bool, as_json: bool) -> int:
     """Say why restoring CKPT into MODEL would fail, and print the commands that fix it.
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ast
 import glob
+import json
 import os
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -10,6 +12,7 @@ from typing import Any, NamedTuple
 import click
 
 import tfckpt
+from tfckpt._lazy import np
 
 
 class Typed(NamedTuple):
@@ -21,15 +24,11 @@ class Typed(NamedTuple):
 
 
 def parse_value(text: str) -> Typed:
-    import ast
-    import json
 
     if text.startswith("@"):
         with open(text[1:], "rb") as file:
             return Typed(file.read(), text[1:])
     if text.lower().endswith(".npy"):
-        import numpy as np
-
         try:
             return Typed(np.load(text, allow_pickle=False), text)
         except (ValueError, EOFError) as error:

@@ -20,6 +20,7 @@ from tfckpt._cli.options import (
 )
 from tfckpt._cli.output import notice, plural, print_filled_columns, print_json, say, shape_text
 from tfckpt._collector import collector_paused
+from tfckpt._names import abridged
 
 _NEEDS_SHOWN = 6
 _NEIGHBOURS_SHOWN = 40
@@ -38,12 +39,13 @@ def _typed(item: Any) -> list[str]:
 def _note(found: Any) -> str:
     if found.source != "placeholder":
         return f"feed this in place of the {found.source}"
-    return "" if found.required else "optional" if found.default is None else f"default {found.default!r}"
+    if found.required:
+        return ""
+    return "optional" if found.default is None else f"default {found.default!r}"
 
 
 def _needs(names: list[str], aliases: Mapping[str, str]) -> str:
-    more = f" and {len(names) - _NEEDS_SHOWN} more" if len(names) > _NEEDS_SHOWN else ""
-    return ", ".join(aliases.get(name, name) for name in names[:_NEEDS_SHOWN]) + more or "nothing"
+    return abridged((aliases.get(name, name) for name in names), _NEEDS_SHOWN) or "nothing"
 
 
 def _print_endpoints(inputs: Iterable[Any], sections: Mapping[str, Iterable[Any]]) -> None:

@@ -19,13 +19,13 @@ from tfckpt._cli.output import (
     print_json,
     print_lines,
     print_table,
-    safe,
     say,
     shape_text,
     size_text,
     table_lines,
     write_all,
 )
+from tfckpt._names import printable
 
 if TYPE_CHECKING:
     from tfckpt._storage.tensors.tensor import Binding
@@ -119,12 +119,12 @@ def _print_json(checkpoint: tfckpt.Checkpoint, listing: _TensorList) -> None:
 def _print_text(listing: _TensorList, stats: bool) -> None:
     header = ["dtype", "shape", "size", "role", *((*_MEASURES, *_COUNTS) if stats else ())]
     title, *rows = table_lines(header, [row.cells() for row in listing.rows], right=["size", *_MEASURES, *_COUNTS])
-    names = listing.names if all(map(str.isprintable, listing.names)) else list(map(safe, listing.names))
+    names = listing.names if all(map(str.isprintable, listing.names)) else list(map(printable, listing.names))
     width = min(WIDEST_COLUMN, max(map(len, chain(["name"], names))))
     lines = (f"{name.ljust(width)}  {rows[number]}" for name, number in zip(names, listing.numbers, strict=True))
     if any(binding.variable for binding in listing.bindings):
         title += "  variable"
-        lines = (f"{line}  {safe(own.variable or '')}" for line, own in zip(lines, listing.bindings, strict=True))
+        lines = (f"{line}  {printable(own.variable or '')}" for line, own in zip(lines, listing.bindings, strict=True))
     print_lines(f"{'name'.ljust(width)}  {title}", lines)
     say()
     totals = listing.totals().items()

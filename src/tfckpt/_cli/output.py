@@ -6,25 +6,20 @@ import sys
 from collections.abc import Iterable, Sequence
 from itertools import islice
 
+from tfckpt._names import printable
+
 WIDEST_COLUMN = 100
 _PIECES_PER_WRITE = 2000
 
 
-def safe(text: str) -> str:
-    """The text with control, direction and undecodable characters written as escapes."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
-
-
 def say(line: str = "") -> None:
     """One line of results."""
-    sys.stdout.write(safe(line) + "\n")
+    sys.stdout.write(printable(line) + "\n")
 
 
 def notice(message: str) -> None:
     """A notice or an error, which may have several lines."""
-    sys.stderr.write("tfckpt: " + "\n  ".join(map(safe, message.split("\n"))) + "\n")
+    sys.stderr.write("tfckpt: " + "\n  ".join(map(printable, message.split("\n"))) + "\n")
 
 
 def print_json(value: object) -> None:
@@ -35,7 +30,7 @@ def print_json(value: object) -> None:
 
 
 def write_all(pieces: Iterable[str]) -> None:
-    """Text that is safe already, in few calls and bounded memory."""
+    """Text that is printable already, in few calls and bounded memory."""
     rest = iter(pieces)
     while some := list(islice(rest, _PIECES_PER_WRITE)):
         sys.stdout.write("".join(some))
@@ -45,14 +40,14 @@ def table_lines(header: Sequence[str], rows: Iterable[Sequence[str]], right: Seq
     """Aligned columns that are never cut short, so names can be copied. `right` names the numeric ones."""
     cells = [header, *rows]
     if not all(map(str.isprintable, map("".join, cells))):
-        cells = [[safe(cell) for cell in row] for row in cells]
+        cells = [[printable(cell) for cell in row] for row in cells]
     widths = [min(WIDEST_COLUMN, max(map(len, column))) for column in zip(*cells, strict=True)]
     layout = "  ".join(f"%{'' if title in right else '-'}{w}s" for title, w in zip(header, widths, strict=True))
     return [layout % tuple(row) for row in cells]
 
 
 def print_lines(title: str, lines: Iterable[str]) -> None:
-    """The lines of a table, which are safe already."""
+    """The lines of a table, which are printable already."""
     if sys.stdout.isatty():
         import click
 
@@ -77,7 +72,9 @@ def shape_text(shape: Iterable[int | None] | None) -> str:
 
 
 def number_text(value: float | None) -> str:
-    return "-" if value is None else str(value) if isinstance(value, int) else f"{value:.4g}"
+    if value is None:
+        return "-"
+    return str(value) if isinstance(value, int) else f"{value:.4g}"
 
 
 def size_text(count: float) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import sys
 from typing import Any
@@ -9,8 +10,10 @@ from typing import Any
 import click
 
 import tfckpt
+from tfckpt import _names
 from tfckpt._cli.options import checkpoint_argument, json_option, open_checkpoint, verb
 from tfckpt._cli.output import number_text, plural, print_json, say, shape_text
+from tfckpt._lazy import np
 
 _SLICED = re.compile(r"(.*)\[([-+0-9:,.\s]*)\]", re.DOTALL)
 #: A slice has no checksum of its own, so a local tensor up to this size is read whole to verify it.
@@ -37,8 +40,6 @@ def _index(text: str) -> tuple[Any, ...]:
 
 
 def _values(tensor: tfckpt.Tensor, text: str, remote: bool) -> Any:
-    import numpy as np
-
     index = _index(text)
     try:
         values = np.asarray(tensor)[index] if tensor.nbytes <= _VERIFIED_BYTES and not remote else tensor[index]
@@ -57,26 +58,21 @@ def _plain(value: Any) -> Any:
     if isinstance(value, complex):
         return _plain([value.real, value.imag])
     if isinstance(value, bytes):
-        return value.decode("utf-8", "surrogateescape")
-    return str(value) if isinstance(value, float) and value - value != 0 else value
+        return _names.decode(value)
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def _edges(tensor: tfckpt.Tensor, index: tuple[slice, ...] = ()) -> Any:
     """All that an abbreviated printout shows, and one more entry for the ellipsis to stand for."""
-    import numpy as np
-
     if len(index) == tensor.ndim:
         return tensor[index]
     if tensor.shape[len(index)] <= 2 * _EDGE:
         return _edges(tensor, (*index, slice(None)))
-    return np.concatenate(
-        [_edges(tensor, (*index, end)) for end in (slice(_EDGE + 1), slice(-_EDGE, None))], len(index)
-    )
+    head, tail = slice(_EDGE + 1), slice(-_EDGE, None)
+    return np.concatenate([_edges(tensor, (*index, head)), _edges(tensor, (*index, tail))], len(index))
 
 
 def _print_values(values: Any, full: bool, abbreviated: bool = False) -> None:
-    import numpy as np
-
     def text(item: bytes) -> str:
         return repr(item) if full or len(item) <= 200 else f"{item[:200]!r}... ({plural(len(item), 'byte')})"
 
@@ -97,7 +93,7 @@ def _summary(values: Any) -> str:
     if len(found.histogram) > 1:
         bars = _BARS if (sys.stdout.encoding or "").lower().startswith("utf") else _ASCII_BARS
         # Rounded up, so that a lone outlier shows.
-        drawn = "".join(bars[-(-count * (len(bars) - 1) // max(found.histogram))] for count in found.histogram)
+        drawn = "".join(bars[math.ceil(count * (len(bars) - 1) / max(found.histogram))] for count in found.histogram)
         notes.insert(0, f"{number_text(found.min)} |{drawn}| {number_text(found.max)}")
     return "  ".join(["magnitudes:", *notes] if values.dtype.kind == "c" else notes)
 

@@ -25,7 +25,7 @@ from tfckpt._storage.io.crc import crc32c, mask
 from tfckpt._storage.io.files import File, Reader
 from tfckpt._storage.tensors.dtypes import DType
 from tfckpt._storage.tensors.partitioned import Extents, region_of
-from tfckpt._storage.tensors.regions import Shape, checked_shape, shape_of, whole
+from tfckpt._storage.tensors.regions import Shape, checked_shape, lies_within, shape_of, whole
 from tfckpt._storage.tensors.stored import Shard
 from tfckpt.errors import CorruptError, UnsupportedError
 
@@ -38,8 +38,7 @@ def _described(item: Expected, graph: Network) -> tuple[DType, Shape, Extents | 
     shape = checked_shape((size or 0 for size in item.shape), graph.file, item.key)
     if item.slice is None or region_of(item.slice.extents, shape) == whole(shape):
         return item.dtype, shape, None
-    boxes = zip(region_of(item.slice.extents, shape), shape, strict=True)
-    if not all(0 <= start <= stop <= size for (start, stop), size in boxes):
+    if not lies_within(region_of(item.slice.extents, shape), shape):
         raise CorruptError(f"has a piece outside its shape {list(shape)}", file=graph.file, tensor=item.key)
     return item.dtype, shape, item.slice.extents
 

@@ -6,10 +6,13 @@ offsets of every 16th record, which a walk over its records can predict, and so 
 
 from __future__ import annotations
 
+import io
 import struct
 from collections.abc import Iterator
+from typing import BinaryIO
 
 from tfckpt._storage.io import limits
+from tfckpt._storage.io.base import SeekingReader
 from tfckpt._storage.io.files import File, Reader
 from tfckpt._storage.io.table import FOOTER_BYTES, TRAILER_BYTES, Handle, Table
 from tfckpt._storage.io.wire import read_varint, varint
@@ -22,25 +25,18 @@ _BUFFER = 1 << 20
 _METAINDEX = bytes.fromhex("00000000 01000000 00 c0f2a1b0")
 
 
-class _Buffered:
-    def __init__(self, reader: Reader) -> None:
-        self.reader, self.start, self.content = reader, 0, b""
-
-    def peek(self, offset: int, size: int) -> bytes:
-        """Up to that many bytes."""
-        size = max(0, min(size, self.reader.size - offset))
-        if size and not self.start <= offset <= self.start + len(self.content) - size:
-            length = min(max(size, _BUFFER), self.reader.size - offset)
-            self.start, self.content = offset, bytes(self.reader.read(offset, length))
-        return self.content[offset - self.start : offset - self.start + size]
+def _peek(source: BinaryIO, offset: int, size: int) -> bytes:
+    """Up to that many bytes. A damaged record can lead to any offset."""
+    source.seek(min(offset, limits.TENSOR_BYTES))
+    return source.read(size)
 
 
-def _walk_block(source: _Buffered, start: int) -> tuple[Handle, list[bytes]] | None:
+def _walk_block(source: BinaryIO, start: int) -> tuple[Handle, list[bytes]] | None:
     """The uncompressed block that starts here, and its keys. None where the records stop making sense."""
     position, key, restarts = start, b"", b""
     keys: list[bytes] = []
     while position - start < _BUFFER:  # no record starts this far into a block
-        head, at = source.peek(position, _RECORD_HEAD), 0
+        head, at = _peek(source, position, _RECORD_HEAD), 0
         try:
             shared, at = read_varint(head, at)
             fresh, at = read_varint(head, at)
@@ -51,11 +47,11 @@ def _walk_block(source: _Buffered, start: int) -> tuple[Handle, list[bytes]] | N
             return None
         if len(keys) % _RESTART_INTERVAL == 0:
             restarts += struct.pack("<I", position - start)
-        key = key[:shared] + source.peek(position + at, fresh)
+        key = key[:shared] + _peek(source, position + at, fresh)
         keys.append(key)
         position += at + fresh + size
         ending = restarts + struct.pack("<I", len(restarts) // 4)
-        if source.peek(position, len(ending)) == ending:
+        if _peek(source, position, len(ending)) == ending:
             return Handle(start, position + len(ending) - start), keys
     return None
 
@@ -78,7 +74,7 @@ class Salvaged(Table):
 
     def _scan(self) -> None:
         with self.file.open() as reader:
-            source, start = _Buffered(reader), 0
+            source, start = io.BufferedReader(SeekingReader(reader), _BUFFER), 0
             while walked := _walk_block(source, start):
                 handle, keys = walked
                 start = handle.offset + handle.size + TRAILER_BYTES
@@ -89,7 +85,7 @@ class Salvaged(Table):
                     continue
                 self.handles.append(handle)
                 self._found.update(dict.fromkeys(keys, handle))
-            self.all_found &= bool(self.handles) and source.peek(start, len(_METAINDEX)) == _METAINDEX
+            self.all_found &= bool(self.handles) and _peek(source, start, len(_METAINDEX)) == _METAINDEX
 
     def damage(self, cause: str) -> CorruptError:
         return CorruptError(self.broken.cause, file=self.file) if self.broken else super().damage(cause)

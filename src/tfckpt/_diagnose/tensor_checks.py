@@ -69,9 +69,9 @@ def _all_finite(batch: list[Data], contents: list[bytearray]) -> list[tuple[str 
 
 def _own_index(shard: Shard, failed: list[str]) -> File | None:
     """The index of another checkpoint in the directory whose checksums this file's bytes do have."""
-    others = (
-        [] if shard.file.remote else [name for name in folder.visible(shard.file.parent) if name.endswith(".index")]
-    )
+    if shard.file.remote:
+        return None
+    others = [name for name in folder.visible(shard.file.parent) if name.endswith(".index")]
     for index in map(shard.file.parent.child, others[-_NEIGHBOURS:]):
         try:
             data = Bundle(Table(index), index).data

@@ -24,15 +24,10 @@ from tfckpt._writers.savers import convert_entries
 from tfckpt.errors import EditError
 
 _ALIASES = {
-    "half": "float16",
-    "fp16": "float16",
-    "f16": "float16",
+    **dict.fromkeys(("half", "fp16", "f16"), "float16"),
+    **dict.fromkeys(("float", "fp32", "f32"), "float32"),
+    **dict.fromkeys(("double", "fp64"), "float64"),
     "bf16": "bfloat16",
-    "float": "float32",
-    "fp32": "float32",
-    "f32": "float32",
-    "double": "float64",
-    "fp64": "float64",
 }
 _NUMBERS = ("float", "int", "bool", "complex")
 _KERAS_LAYER = re.compile(r"(?:.*/)?(?:layer_with_weights-|_operations/)\d+/")
@@ -54,10 +49,9 @@ def _chosen(draft: Draft, target: DType, patterns: list[str]) -> list[str]:
         numbers = [key for key in keys if data[key].dtype.kind in _NUMBERS and not data[key].dtype.quantized]
         alike = [key for key in numbers if data[key].dtype.kind == target.kind]
         if not (picked := alike or (numbers if patterns else [])):
-            raise EditError(
-                f"has no {target.kind} tensor{' among those named' * bool(patterns)} to cast; name the ones to convert",
-                file=draft.old.origin,
-            )
+            where = " among those named" if patterns else ""
+            cause = f"has no {target.kind} tensor{where} to cast; name the ones to convert"
+            raise EditError(cause, file=draft.old.origin)
         chosen.update(picked)
     return [key for key in data if key in chosen and data[key].dtype != target]
 
@@ -125,7 +119,7 @@ def cast(
     with draft.naming_file():
         keys = variables.choose(keys) if variables else keys
         for key in keys:
-            if data[key].dtype.kind == "complex" != target.kind:
+            if data[key].dtype.kind == "complex" and target.kind != "complex":
                 raise EditError(f"is complex, and {target.name} would lose its imaginary part", tensor=key)
         if not lossy and (harms := harmful({key: Cast(data[key], target) for key in keys})):
             if patterns:
@@ -138,9 +132,8 @@ def cast(
         convert_entries(graphs[0], dict.fromkeys(keys, target))
     elif keys and graphs:
         count = max(convert_entries(graph, dict.fromkeys(keys, target)) for graph in graphs)
-        draft.record(
-            "graph", "saver", f"converts {count:,} tensors on restoring and saving", "the ops keep their dtypes"
-        )
+        detail = f"converts {count:,} tensors on restoring and saving"
+        draft.record("graph", "saver", detail, "the ops keep their dtypes")
     elif keys and draft.old.objects:
         draft.note(str(draft.old.origin), f"now restores the tensors that were cast only into {target.name} variables")
     return draft.finish()

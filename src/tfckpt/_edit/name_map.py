@@ -101,18 +101,18 @@ def read_name_map(path: str | os.PathLike[str], exists: Callable[[str], bool]) -
     text = re.sub(r"^(?:```|//).*", "", text, flags=re.MULTILINE)  # fences and comments
     rows = _json_rows(text, file) if text.lstrip()[:1] in ("{", "[") else _column_rows(text, exists)
     names: dict[str, str] = {}
-    order = 1
+    new_first = False
     for where, cells in rows:
         if where.startswith("line") and not names and not any(map(exists, cells)):
             if _is_header(cells):
-                order = -1 if _is_word(_NEW, cells[0]) and not _is_word(_NEW, cells[1]) else 1
+                new_first = _is_word(_NEW, cells[0]) and not _is_word(_NEW, cells[1])
                 continue
             if _is_title(cells, exists):
                 warnings.warn(f"{file}: {where} is skipped as a title: {' '.join(cells)!r}", stacklevel=3)
                 continue
         if len(cells) != 2:
             raise EditError(f"{where} should have an old and a new name, but has {cells}", file=file)
-        old, new = cells[::order]
+        old, new = reversed(cells) if new_first else cells
         if names.setdefault(old, new) != new:
             raise EditError(f"{where} gives {old!r} a second new name", file=file)
     if not names:

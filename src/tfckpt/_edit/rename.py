@@ -29,7 +29,7 @@ _HELPER = re.compile(r"/(?:read|Assign|initial_value|(?:Initializer|Read|IsIniti
 
 
 def _keys_and_scopes(contents: Contents) -> set[str]:
-    return {key[:at] for key in contents.data for at, c in enumerate(key + "/") if c == "/"}
+    return {name for key in contents.data for name in (*_names.scopes(key), key)}
 
 
 def _bare(name: str) -> str:
@@ -60,10 +60,8 @@ def _from_mapping(contents: Contents, mapping: Mapping[str, str]) -> dict[str, s
     for old, new in mapping.items():
         bare, scope = old.removesuffix(":0"), old.rstrip("/") + "/"
         new = new.removesuffix(":0") if bare != old else new
-        inside = (
-            [] if old in contents.data or bare in contents.data else [k for k in contents.data if k.startswith(scope)]
-        )
-        if inside:
+        is_key = old in contents.data or bare in contents.data
+        if not is_key and (inside := [key for key in contents.data if key.startswith(scope)]):
             scoped.update({key: (new.rstrip("/") + "/").lstrip("/") + key[len(scope) :] for key in inside})
         else:
             key = contents.resolve(old)
@@ -116,17 +114,13 @@ def _node_names(draft: Draft, network: Network, changed: Mapping[str, str]) -> d
     owners = {name: name if name in variables else _HELPER.sub("", name) for name in graph.nodes}
     while True:
         nodes = {name: variables[owner] + name[len(owner) :] for name, owner in owners.items() if owner in variables}
-        stuck = {
-            owners[n]
-            for n, new in nodes.items()
-            if not _NODE_NAME.fullmatch(new) or (new in graph.nodes and new not in nodes)
-        }
+        taken = graph.nodes.keys() - nodes.keys()
+        stuck = {owners[old] for old, new in nodes.items() if new in taken or not _NODE_NAME.fullmatch(new)}
         if not stuck:
             return nodes
         for variable in sorted(stuck):
-            draft.note(
-                variable, f"keeps its name in the graph, where {variables.pop(variable)!r} is taken or not allowed"
-            )
+            wanted = variables.pop(variable)
+            draft.note(variable, f"keeps its name in the graph, where {wanted!r} is taken or not allowed")
 
 
 def _follow_graph(draft: Draft, graph: Editable, changed: Mapping[str, str]) -> None:

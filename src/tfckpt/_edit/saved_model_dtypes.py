@@ -84,10 +84,8 @@ class VariableCast:
             keras_dtypes.set_layer_dtype(self.metadata, entry, target)
         if changed:
             layer_names = _names.quoted(dict.fromkeys(entry.name for entry in changed), 3)
-            draft.record(
-                "graph", "Keras metadata", f"{layer_names}: dtype {target.name}", "loaded in Keras, they compute in it"
-            )
+            detail = f"{layer_names}: dtype {target.name}"
+            draft.record("graph", "Keras metadata", detail, "loaded in Keras, they compute in it")
         set_dtypes(self.graph, self.objects, dict.fromkeys(chosen, target))
-        draft.record(
-            "graph", "functions", f"convert {len(chosen):,} variables as they read them", "the ops keep their dtypes"
-        )
+        detail = f"convert {len(chosen):,} variables as they read them"
+        draft.record("graph", "functions", detail, "the ops keep their dtypes")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 
+from tfckpt import _names
 from tfckpt._edit.draft import Draft
 from tfckpt._edit.patch.saved_model.keras_metadata import layers_with_keys
 from tfckpt._edit.patch.saved_model.signature_keys import rename_keys, rename_signatures, signature_keys
@@ -29,7 +30,7 @@ def other_names(draft: Draft, graphs: list[Editable]) -> set[str]:
         for signature, (inputs, outputs) in signature_keys(graph).items():
             names.update((signature, *inputs, *outputs))
         for name in _variable_names(draft, graph).values():
-            names.update(name[:at] for at, character in enumerate(name + "/") if character == "/")
+            names.update(_names.scopes(name), [name])
     return names
 
 

@@ -11,7 +11,6 @@ from tfckpt._graph.graph import Value
 from tfckpt._lazy import Array
 from tfckpt._model.program.names import Target
 from tfckpt._model.program.program import Program
-from tfckpt._run.refused import RefusedError
 from tfckpt.errors import Error, UnsupportedError, UsageError
 
 if TYPE_CHECKING:
@@ -121,6 +120,8 @@ class Engines:
             self.name = "tensorflow"
             return first.run(form, targets, feeds(first), keys)
         except UnsupportedError as error:
+            from tfckpt._run.tensorflow.engine import RefusedError
+
             if self._choice != "auto" or first.changed or isinstance(error, RefusedError):
                 raise
             result = self._take_over(error, on_onnx)

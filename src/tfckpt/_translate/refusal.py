@@ -71,13 +71,10 @@ def refusal(
     def holds_refused(node: Node) -> bool:
         return node in refused or any(n in refused for body in nested_graphs([node]) for n in body.nodes.values())
 
-    kinds: dict[str, list[Node]] = {}
+    kinds: dict[str, list[str]] = {}
     for node, reason in refused.items():
-        kinds.setdefault(f"{node.op} {reason or why_opaque(node) or ''}".strip(), []).append(node)
-    lines = [
-        f"  {kind}, at {nodes[0].name!r}{f' and {len(nodes) - 1} more' if nodes[1:] else ''}"
-        for kind, nodes in kinds.items()
-    ]
+        kinds.setdefault(f"{node.op} {reason or why_opaque(node) or ''}".strip(), []).append(node.name)
+    lines = [f"  {kind}, at {_names.quoted(names, 1)}" for kind, names in kinds.items()]
     outermost = list(filter(holds_refused, graph.order))
     spoiled = descendants(outermost)
     if needing := [name for name, value in zip(outputs, graph.results, strict=True) if value.node in spoiled]:

@@ -60,11 +60,10 @@ def missing_vocabulary(program: Program, path: str, table: Node) -> NotFoundErro
     """A path in a graph must not copy just any file into an export."""
     folder, _, name = path.replace("\\", "/").rpartition("/")
     longer = f"{folder.rpartition('/')[2]}/{name}"
+    otherwise = f", or as {longer!r} if another has that name" if folder else ""
     cause = (
-        f"is a table that is filled from {path!r}, which is not among the model's own files. "
-        f"Put that file, under the name {name!r}, beside the graph"
-        + f", or as {longer!r} if another has that name" * bool(folder)
-        + ". `tfckpt run --allow-unsafe` reads it where it is"
+        f"is a table that is filled from {path!r}, which is not among the model's own files. Put that file, "
+        f"under the name {name!r}, beside the graph{otherwise}. `tfckpt run --allow-unsafe` reads it where it is"
     )
     return NotFoundError(cause, file=program.file, tensor=table.name)
 

@@ -11,9 +11,9 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from tfckpt._graph.walks import reach, sources_first
+from tfckpt._graph.walks import sources_first
 from tfckpt._view.cards import Card
-from tfckpt._view.layout import neighbours
+from tfckpt._view.layout import groups_of, neighbours
 from tfckpt._view.ops import DrawnOp
 
 T = TypeVar("T", bound=Hashable)
@@ -22,16 +22,9 @@ T = TypeVar("T", bound=Hashable)
 def cycles_among(items: Sequence[T], links: Iterable[tuple[T, T]]) -> list[list[T]]:
     """The groups of two or more items that can all reach one another, each in the given order."""
     sources, targets = neighbours(links)
-    place, placed, groups = {item: number for number, item in enumerate(items)}, set[T](), []
-
-    def onward(item: T) -> list[T]:
-        return [target for target in targets[item] if target not in placed]
-
-    for item in reversed(list(sources_first(items, sources.__getitem__))):
-        if item not in placed:
-            group = reach([item], onward)
-            placed.update(group)
-            groups.append(group)
+    place = {item: number for number, item in enumerate(items)}
+    last_first = reversed(list(sources_first(items, sources.__getitem__)))
+    groups = groups_of(last_first, targets.__getitem__)
     return [sorted(group, key=place.__getitem__) for group in groups if len(group) > 1]
 
 

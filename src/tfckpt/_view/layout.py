@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 from bisect import bisect_right, insort
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import NamedTuple, TypeAlias, TypeVar
 
@@ -37,6 +37,16 @@ def neighbours(edges: Iterable[tuple[T, T]]) -> tuple[Mapping[T, list[T]], Mappi
         sources[target].append(source)
         targets[source].append(target)
     return sources, targets
+
+
+def groups_of(items: Iterable[T], linked: Callable[[T], Iterable[T]]) -> Iterator[set[T]]:
+    """For each item in turn that is in no group yet, the group of those that it leads to and that are in none."""
+    placed: set[T] = set()
+    for item in items:
+        if item not in placed:
+            group = reach([item], lambda member: [other for other in linked(member) if other not in placed])
+            placed.update(group)
+            yield group
 
 
 def flow_order(count: int, edges: Iterable[Edge]) -> list[int]:
@@ -116,12 +126,8 @@ def _lay_out(count: int, given: tuple[Edge, ...]) -> Layout:
         paths[source, target] = [source, *bends, target]
         rank.update(bends)
     above, below = neighbours(link for path in paths.values() for link in itertools.pairwise(path))
-    parts, placed = [], set[int]()
-    for first in order:
-        if first in placed:
-            continue
-        part = reach([first], lambda item: [*above[item], *below[item]])
-        placed |= part
+    parts = []
+    for part in groups_of(order, lambda item: [*above[item], *below[item]]):
         rows = defaultdict(list)
         for item in sorted(part):
             rows[rank[item]].append(item)

@@ -101,8 +101,9 @@ def level_entry(cards: list[Card], links: Links) -> dict[str, Any]:
     (parts, paths), skips = _laid_out(len(cards) + len(ports), laid)
 
     def kind(edge: Edge) -> str:
-        if edge in again or edge in aside or edge in skips:
-            return "again" if edge in again else "aside" if edge in aside else "skip"
+        for name, special in (("again", again), ("aside", aside), ("skip", skips)):
+            if edge in special:
+                return name
         return "order" if all(wire.kind == "order" for wire in edges[edge]) else "data"
 
     drawn = [[paths.get(edge, edge), kind(edge), _carried(wires)] for edge, wires in edges.items()]

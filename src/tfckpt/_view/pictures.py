@@ -8,7 +8,6 @@ from __future__ import annotations
 import base64
 import math
 from collections.abc import Iterable, Iterator
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from tfckpt._lazy import Array, np
@@ -47,9 +46,10 @@ def _counted(shown: int, count: int, noun: str) -> str:
 def _filters(shape: Shape, cells: int, axes: str) -> PicturePlan:
     """The sides are the filter, the row, the column and the colour. A kernel is HWIO unless `axes` says otherwise."""
     height, width, third, fourth = shape
-    (channels, channel_stride), (filters, stride) = sizes = (third, fourth), (fourth, 1)
     if axes == "HWOI":
-        (filters, stride), (channels, channel_stride) = sizes
+        filters, stride, channels, channel_stride = third, fourth, fourth, 1
+    else:
+        filters, stride, channels, channel_stride = fourth, 1, third, fourth
     kind, words = "colour" if channels == 3 else "filters", "{filters}"
     if axes == "HWIM":
         kind, filters, channels = "depthwise", third * fourth, 1
@@ -63,11 +63,8 @@ def _filters(shape: Shape, cells: int, axes: str) -> PicturePlan:
     shown = max(1, min(filters, _MOST_FILTERS, cells // (height * width * colours)))
     window = [PictureSide(height, height, width * third * fourth), PictureSide(width, width, third * fourth)]
     counts = {f"{noun}s": _counted(shown, filters, noun) for noun in ("filter", "slice", "channel")}
-    return PicturePlan(
-        kind,
-        [PictureSide(shown, shown, stride), *window, PictureSide(colours, colours, channel_stride)],
-        words.format(**counts),
-    )
+    sides = [PictureSide(shown, shown, stride), *window, PictureSide(colours, colours, channel_stride)]
+    return PicturePlan(kind, sides, words.format(**counts))
 
 
 def _plan(shape: Shape, cells: int, axes: str) -> PicturePlan:
@@ -81,10 +78,8 @@ def _plan(shape: Shape, cells: int, axes: str) -> PicturePlan:
         columns = next(length for length in reversed(shape) if length > 1)
         rows = size // columns
         across = max(1, min(columns, _LONGEST_SIDE, cells // min(rows, math.isqrt(cells // 2))))
-        sides = [
-            PictureSide(max(1, min(rows, _LONGEST_SIDE, cells // across)), rows, columns),
-            PictureSide(across, columns, 1),
-        ]
+        down = max(1, min(rows, _LONGEST_SIDE, cells // across))
+        sides = [PictureSide(down, rows, columns), PictureSide(across, columns, 1)]
     taken = math.prod(side.taken for side in sides)
     return PicturePlan("vector" if len(sides) == 1 else "matrix", sides, _counted(taken, size, "value"))
 
@@ -136,29 +131,14 @@ class Picture:
             start += len(chunk)
             yield chunk
 
-    @cached_property
-    def scale(self) -> Scale:
-        return colour_scale(self.values[np.isfinite(self.values)].astype(np.float64))
-
-    def encoded(self) -> list[Any]:
-        """The kind, the dimensions, the distance from the centre that 127 stands for, and a signed byte per sample."""
-        centre, reach, _ = self.scale
-        shares = np.clip((self.values.astype(np.float64) - centre) / (reach or 1), -1, 1)
-        levels = np.where(np.isfinite(self.values), np.rint(shares * 127), _NOT_FINITE).astype(np.int8)
-        return [self.plan.kind, levels.shape, reach, _text(levels)]
-
     def row(self) -> list[Any]:
         """As pictures.js unpacks it: the colours, and then the samples' exact values and where they are from."""
+        values, finite = self.values.astype(np.float64), np.isfinite(self.values)
         with np.errstate(all="ignore"):
-            colours = self.encoded()
+            centre, reach, clipped = colour_scale(values[finite])
+            shares = np.clip((values - centre) / (reach or 1), -1, 1)
+            # A signed byte per sample, in which 127 stands for `reach` above the centre.
+            levels = np.where(finite, np.rint(shares * 127), _NOT_FINITE).astype(np.int8)
+        colours = [self.plan.kind, levels.shape, reach, _text(levels), centre, clipped]
         exact = self.values.astype(self.values.dtype.newbyteorder("<"))
-        where = [side[1:] for side in self.plan.sides]
-        return [
-            *colours,
-            self.scale.centre,
-            self.scale.clipped,
-            exact.dtype.name,
-            _text(exact),
-            where,
-            self.plan.caption,
-        ]
+        return [*colours, exact.dtype.name, _text(exact), [side[1:] for side in self.plan.sides], self.plan.caption]

@@ -12,7 +12,7 @@ from itertools import groupby
 from tfckpt._graph.ops import Trait, has
 from tfckpt._graph.walks import reach
 from tfckpt._view.cards import Card, repeated, spanning
-from tfckpt._view.layout import lay_out
+from tfckpt._view.layout import groups_of, lay_out
 from tfckpt._view.levels import Links, main_shape
 from tfckpt._view.linked_cards import Level
 from tfckpt._view.skips import nested_skips
@@ -73,18 +73,15 @@ def run_groups(level: Level) -> list[Card]:
     for card in reversed(order):  # what no layer feeds belongs with what it feeds
         if not depth[card] and card not in landmarks:
             depth[card] = min((depth[target] for target in level.targets[card]), default=0)
-    run_of: dict[Card, Card] = {}
-    runs = defaultdict(list)
-    for first in (card for card in order if landmarks and card not in landmarks):
-        queue = [first]
-        for card in queue:
-            if card not in run_of:
-                run_of[card] = first
-                linked = (*level.sources[card], *level.targets[card])
-                queue += (other for other in linked if other not in landmarks and depth[other] == depth[card])
-        runs[run_of[first]].append(first)
+
+    def linked(card: Card) -> list[Card]:
+        others = (*level.sources[card], *level.targets[card])
+        return [other for other in others if other not in landmarks and depth[other] == depth[card]]
+
+    place = {card: number for number, card in enumerate(order) if landmarks and card not in landmarks}
     groups = []
-    for run in runs.values():
+    for members in groups_of(place, linked):
+        run = sorted(members, key=place.__getitem__)
         loose = sum(not card.children for card in run)
         result = next((card for card in run if card.marks), None)
         is_long = loose >= _SHORTEST_RUN and (loose > len(run) / 2 or len(level.cards) > _MOST_LAYERS)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from numbers import Integral, Real
+from operator import attrgetter
 from typing import Any
 
 from tfckpt import _names
@@ -22,8 +23,9 @@ def set_partial_shape(proto: Message, shape: PartialShape | None) -> None:
     proto.unknown_rank = shape is None
 
 
-def _own_name(function: Function) -> str:
-    return function.name
+def listed_shapes(holder: Message, attribute: str = "_output_shapes") -> Message:
+    """The shapes in an attribute, to change in place. Indexing the message's map would add the attribute to it."""
+    return holder.attr[attribute].list.shape if attribute in holder.attr else []
 
 
 def _field(item: Any, name_of: Callable[[Function], str]) -> tuple[str, Any]:
@@ -52,7 +54,7 @@ def _field(item: Any, name_of: Callable[[Function], str]) -> tuple[str, Any]:
     return "b", bool(item)
 
 
-def encode(item: Any, name_of: Callable[[Function], str] = _own_name) -> Message:
+def encode(item: Any, name_of: Callable[[Function], str] = attrgetter("name")) -> Message:
     """An AttrValue. `name_of` gives the name under which a function is written."""
     value = protobuf.new("AttrValue")
     if type(item) in (tuple, list):

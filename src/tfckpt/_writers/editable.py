@@ -21,6 +21,17 @@ def keep(items: Message, wanted: Callable[[Message], bool]) -> None:
             del items[position]
 
 
+def node_defs(graph_def: Message) -> list[Message]:
+    """The nodes of the top level and of all functions."""
+    return [*graph_def.node, *(node for function in graph_def.library.function for node in function.node_def)]
+
+
+def list_variable(meta: Message, record: Message) -> None:
+    """Put a VariableDef in the collections where TensorFlow looks for variables."""
+    for collection in ("variables", "trainable_variables") if record.trainable else ("variables",):
+        meta.collection_def[collection].bytes_list.value.append(protobuf.serialize(record))
+
+
 class Editable:
     """Questions go to `network`, which stays as it was read. Changes go to the copy of its messages, `root`."""
 
@@ -60,9 +71,8 @@ class Editable:
         messages = self._by_name(beside.graph)
         name = unused_name(unused_name(name, beside.graph.nodes), messages)
         encoded = {key: encode(item) for key, item in attrs.items()}
-        messages[name] = self.node_list(beside.graph).add(
-            name=name, op=op, input=inputs, device=beside.device, attr=encoded
-        )
+        nodes = self.node_list(beside.graph)
+        messages[name] = nodes.add(name=name, op=op, input=inputs, device=beside.device, attr=encoded)
         return messages[name]
 
     def output_text(self, node: Node, number: int) -> str:

@@ -12,6 +12,7 @@ from tfckpt._storage import protobuf
 from tfckpt._storage.io import limits
 from tfckpt._storage.protobuf import Message
 from tfckpt._writers.attributes import encode
+from tfckpt._writers.editable import node_defs
 from tfckpt._writers.graph_def import to_graph_def
 from tfckpt.errors import UnsupportedError
 
@@ -46,13 +47,9 @@ def require_fit(size: int, file: object) -> None:
         raise UnsupportedError(cause, file=file)
 
 
-def _all_nodes(graph_def: Message) -> list[Message]:
-    return [*graph_def.node, *(node for function in graph_def.library.function for node in function.node_def)]
-
-
 def portable_graph_def(graph: Graph, producer: int | None) -> Message:
     graph_def = to_graph_def(graph, producer)
-    for node in _all_nodes(graph_def):
+    for node in node_defs(graph_def):
         _drop_later_defaults(node, graph)
         for mark in END_MARKS:  # from an earlier freeze
             node.attr.pop(mark, None)
@@ -64,5 +61,5 @@ def frozen_bytes(graph: Graph, producer: int | None, inputs: Sequence[str], outp
     graph_def = portable_graph_def(graph, producer)
     for mark, names in zip(END_MARKS, (inputs, outputs), strict=True):
         graph_def.node[-1].attr[mark].CopyFrom(encode(tuple(names)))
-    require_fit(sum(node.ByteSize() + _FRAMING for node in _all_nodes(graph_def)), graph.file)
+    require_fit(sum(node.ByteSize() + _FRAMING for node in node_defs(graph_def)), graph.file)
     return protobuf.serialize(graph_def)

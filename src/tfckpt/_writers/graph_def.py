@@ -1,4 +1,4 @@
-"""Writing a graph as a new GraphDef. The graph may come from any front end, or from passes.
+"""Writing a graph as a new GraphDef. The graph may come from any reader, or from passes.
 
 Devices, colocation and recorded shapes are left out. They describe the machine and the TensorFlow that trained the
 model, and another may dispute them.

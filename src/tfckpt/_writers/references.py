@@ -75,6 +75,11 @@ def _follow(record: Message, renaming: Renaming) -> bool:
     return True
 
 
+def _is_variable(record: Message) -> bool:
+    """Any collection may hold variables, or bytes that merely parse as one."""
+    return bool(record.variable_name.endswith(":0") and record.initializer_name)
+
+
 def edit_records(graph: Editable, edit: Callable[[Message], bool]) -> None:
     """Let `edit` change each record in the collections that we understand; it returns False to remove one."""
     for name, collection in graph.meta.collection_def.items():
@@ -82,10 +87,7 @@ def edit_records(graph: Editable, edit: Callable[[Message], bool]) -> None:
         results = []
         for value in values:
             record = protobuf.try_parse(kind, value)
-            # Any collection may hold variables, or bytes that merely parse as one.
-            if record is None or (
-                kind == "VariableDef" and not (record.variable_name.endswith(":0") and record.initializer_name)
-            ):
+            if record is None or (kind == "VariableDef" and not _is_variable(record)):
                 results.append(value)
             elif edit(record):
                 results.append(protobuf.serialize(record))

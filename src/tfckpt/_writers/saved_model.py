@@ -12,6 +12,7 @@ from tfckpt._readers.tensorflow.meta_graph import TensorFlowNetwork
 from tfckpt._storage import protobuf
 from tfckpt._storage.protobuf import Message
 from tfckpt._writers.attributes import set_partial_shape
+from tfckpt._writers.editable import list_variable
 from tfckpt._writers.frozen import portable_graph_def
 from tfckpt._writers.graph_def import node_names
 from tfckpt._writers.new_saver import with_new_saver
@@ -51,17 +52,15 @@ class NewSavedModel:
         keys = [self.names[node.name] for node in variables]
         network = TensorFlowNetwork("saved_model", self.root, self.file)
         by_key = {saved.key: saved for saved in network.unsaved(())}
-        network = with_new_saver(
-            network, {by_key[key]: node.attrs["dtype"] for key, node in zip(keys, variables, strict=True)}, {}
-        )
+        entries = {by_key[key]: node.attrs["dtype"] for key, node in zip(keys, variables, strict=True)}
+        network = with_new_saver(network, entries, {})
         self.root, self.meta = network.root, network.meta
         scope = self.meta.saver_def.restore_op_name.rpartition("/")[0]
         for number, (key, node) in enumerate(zip(keys, variables, strict=True)):
             record = protobuf.new("VariableDef", variable_name=f"{key}:0", is_resource=node.op == "VarHandleOp")
             record.initializer_name, record.snapshot_name = f"{scope}/{number}/Assign", f"{scope}/{number}/read:0"
             record.trainable = node in trainable
-            for collection in ("variables", "trainable_variables") if record.trainable else ("variables",):
-                self.meta.collection_def[collection].bytes_list.value.append(protobuf.serialize(record))
+            list_variable(self.meta, record)
         return keys
 
     def content(self) -> bytes:

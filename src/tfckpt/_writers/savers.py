@@ -14,6 +14,7 @@ from tfckpt._storage.protobuf import Message
 from tfckpt._storage.tensors import dtypes
 from tfckpt._storage.tensors.constants import set_shape
 from tfckpt._storage.tensors.dtypes import DType
+from tfckpt._writers.attributes import listed_shapes
 from tfckpt._writers.editable import Editable
 from tfckpt.errors import CorruptError
 
@@ -65,12 +66,8 @@ def set_strings(node: Message, values: list[str]) -> None:
     tensor = node.attr["value"].tensor
     tensor.CopyFrom(protobuf.new("TensorProto", dtype=dtypes.STRING.enum, string_val=map(_names.encode, values)))
     set_shape(tensor.tensor_shape, (len(values),))
-    for shape in _recorded_shapes(node):
+    for shape in listed_shapes(node):
         set_shape(shape, (len(values),))
-
-
-def _recorded_shapes(node: Message) -> Message:
-    return node.attr["_output_shapes"].list.shape if "_output_shapes" in node.attr else []
 
 
 def set_entries(graph: Editable, op: Node, entries: list[SaverEntry]) -> None:
@@ -94,7 +91,7 @@ def keep_entries(graph: Editable, op: Node, entries: list[SaverEntry], kept: lis
     for number, position in enumerate(kept):
         for use in op.outputs[position].uses:
             graph.set_input(use.node, use.slot, graph.output_text(op, number))
-    shapes = _recorded_shapes(graph.message(op))
+    shapes = listed_shapes(graph.message(op))
     for position in sorted(set(range(len(shapes))) - set(kept), reverse=True):
         del shapes[position]
 
@@ -108,9 +105,8 @@ def _convert_saved(graph: Editable, op: Node, position: int, old: DType, new: DT
     if _is_our_cast(op, op.inputs[slot].node):
         graph.set_attribute(op.inputs[slot].node, "DstT", new)
     else:
-        graph.set_input(
-            op, slot, graph.add_cast(op, f"{op.name}/cast_{position}", graph.input_text(op, slot), old, new)
-        )
+        cast = graph.add_cast(op, f"{op.name}/cast_{position}", graph.input_text(op, slot), old, new)
+        graph.set_input(op, slot, cast)
 
 
 def _convert_restored(graph: Editable, op: Node, position: int, old: DType, new: DType) -> None:

@@ -11,7 +11,7 @@ from tfckpt._readers.tensorflow.meta_graph import TensorFlowNetwork
 from tfckpt._storage import protobuf
 from tfckpt._storage.tensors.data import Converted, InMemory
 from tfckpt._storage.tensors.dtypes import BY_NAME
-from tfckpt._writers.editable import Editable
+from tfckpt._writers.editable import Editable, list_variable
 from tfckpt._writers.new_saver import with_new_saver
 
 
@@ -33,8 +33,7 @@ def _make_variable(graph: Editable, node: Node, part: str) -> None:
     record.initializer_name = add("Assign", "Assign", [node.name, initial], T=data.dtype)
     record.snapshot_name = add("snapshot", "Identity", [node.name], T=data.dtype) + ":0"
     record.trainable = part not in ("mean", "variance") and "moving_" not in node.name.rpartition("/")[2]
-    for collection in ("variables", "trainable_variables") if record.trainable else ("variables",):
-        graph.meta.collection_def[collection].bytes_list.value.append(protobuf.serialize(record))
+    list_variable(graph.meta, record)
 
 
 def thawed(network: TensorFlowNetwork, weights: Mapping[Node, str]) -> TensorFlowNetwork:

@@ -6,12 +6,9 @@ import math
 import re
 
 from tfckpt._model.files.read import Path
+from tfckpt._names import printable
 from tfckpt.compat._reader import CheckpointReader
 from tfckpt.errors import NotFoundError, UnsupportedError
-
-
-def _printable(name: str) -> str:
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in name)
 
 
 def print_tensors_in_checkpoint_file(
@@ -32,9 +29,9 @@ def print_tensors_in_checkpoint_file(
         names, values = [tensor_name], True
     else:
         names, values = [], False
-        print("\n".join(map(_printable, reader.debug_string().decode("utf-8", "ignore").split("\n"))))
+        print("\n".join(map(printable, reader.debug_string().decode("utf-8", "ignore").split("\n"))))
     for name in names:
-        print(f"tensor: {_printable(name)} ({types[name].name}) {shapes[name]}")
+        print(f"tensor: {printable(name)} ({types[name].name}) {shapes[name]}")
         if values:
             try:
                 print(reader.get_tensor(name))

@@ -19,8 +19,7 @@ from tfckpt._graph.ops.cluster import COLLECTIVES, COUNTS, is_for_cluster
 from tfckpt._lazy import np
 from tfckpt._storage.tensors import dtypes
 from tfckpt._storage.tensors.data import InMemory
-from tfckpt._writers.attributes import encode
-from tfckpt._writers.editable import Editable, keep
+from tfckpt._writers.editable import Editable, keep, node_defs
 from tfckpt._writers.references import remove_nodes
 
 #: The attributes that tell TensorFlow which nodes to compile for the TPU.
@@ -60,7 +59,7 @@ def _become(graph: Editable, node: Node, op: str, slots: list[int], **attrs: Any
     message.op = op
     message.ClearField("attr")
     for name, item in attrs.items():
-        message.attr[name].CopyFrom(encode(item))
+        graph.set_attribute(node, name, item)
 
 
 def _workers(node: Node) -> int:
@@ -96,8 +95,7 @@ def _for_one_worker(graph: Editable, node: Node) -> bool:
 
 def _unpin(graph: Editable) -> None:
     """The TPU's own machine had the devices that the nodes name."""
-    inner = (node for function in graph.graph_def.library.function for node in function.node_def)
-    for message in (*graph.graph_def.node, *inner):
+    for message in node_defs(graph.graph_def):
         message.ClearField("device")
         for name in [name for name in message.attr if name.startswith(_MARKS)]:
             del message.attr[name]

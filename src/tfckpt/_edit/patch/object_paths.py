@@ -6,14 +6,17 @@ to move whole objects: they carry slots, tables and the other paths that lead to
 
 from __future__ import annotations
 
+import operator
 import re
 from bisect import bisect_left
 from collections.abc import Container, Iterator, Mapping
+from itertools import takewhile
 from typing import NamedTuple, TypeAlias
 
 from tfckpt._readers.tensorflow.object_graph import ObjectGraph
 from tfckpt._storage import protobuf
 from tfckpt._storage.protobuf import Message
+from tfckpt._writers.editable import keep
 from tfckpt.errors import EditError
 
 Path: TypeAlias = tuple[str, ...]
@@ -40,35 +43,49 @@ def path_of(key: str) -> Path:
     return tuple(re.sub(r"\.([.S])", lambda m: "." if m[1] == "." else "/", name) for name in head.split("/") if head)
 
 
+def _child(node: Message, name: str) -> int | None:
+    return next((child.node_id for child in node.children if child.local_name == name), None)
+
+
 def _walk(message: Message, path: Path) -> int | None:
     number: int | None = 0
     for name in path:
-        children = () if number is None else message.nodes[number].children
-        number = next((child.node_id for child in children if child.local_name == name), None)
+        number = None if number is None else _child(message.nodes[number], name)
     return number
 
 
 def _detach(node: Message, name: str) -> None:
-    for position in reversed(range(len(node.children))):
-        if node.children[position].local_name == name:
-            del node.children[position]
+    keep(node.children, lambda child: child.local_name != name)
+
+
+def detach_objects(message: Message, gone: set[int]) -> None:
+    """Remove every edge to these objects. The message may also be a SavedModel's own object graph."""
+
+    def stays(slot: Message) -> bool:
+        return gone.isdisjoint((slot.original_variable_node_id, slot.slot_variable_node_id))
+
+    for node in message.nodes:
+        keep(node.children, lambda child: child.node_id not in gone)
+        keep(node.slot_variables, stays)
+
+
+def _link(node: Message, name: str, number: int) -> None:
+    _detach(node, name)
+    # First, because where two paths lead to one object TensorFlow binds it by the earlier.
+    node.children.insert(0, protobuf.new(_EDGE, node_id=number, local_name=name))
 
 
 def _attach(message: Message, path: Path, number: int) -> None:
-    parent = 0
-    for depth, name in enumerate(path):
-        node, last = message.nodes[parent], depth == len(path) - 1
-        child = number if last else next((c.node_id for c in node.children if c.local_name == name), None)
-        if child is None or last:
-            if child is None:
-                child = len(message.nodes)
-                holder = message.nodes.add()
-                if hasattr(holder, "has_checkpoint_values"):  # only the checkpoint's graph records that
-                    holder.has_checkpoint_values.value = True
-            _detach(node, name)
-            # First, because where two paths lead to one object TensorFlow binds it by the earlier.
-            node.children.insert(0, protobuf.new(_EDGE, node_id=child, local_name=name))
-        parent = child
+    """Make the path lead to the object, through new objects where it has to."""
+    node = message.nodes[0]
+    for name in path[:-1]:
+        if (child := _child(node, name)) is None:
+            child, holder = len(message.nodes), message.nodes.add()
+            if hasattr(holder, "has_checkpoint_values"):  # only the checkpoint's graph records that
+                holder.has_checkpoint_values.value = True
+            _link(node, name, child)
+        node = message.nodes[child]
+    _link(node, path[-1], number)
 
 
 class _Index:
@@ -92,10 +109,10 @@ def _moves(paths: Mapping[Path, Path]) -> Iterator[tuple[Path, Path]]:
     forward, backward = _Index(paths), _Index({new: old for old, new in paths.items()})
     verdicts: dict[tuple[Path, Path], bool] = {}
     for old, new in paths.items():
-        shared = next(
-            (n for n, (a, b) in enumerate(zip(old[::-1], new[::-1], strict=False)) if a != b), min(len(old), len(new))
-        )
-        for cut in range(shared, -1, -1) if old != new else ():
+        if old == new:
+            continue
+        alike = map(operator.eq, reversed(old), reversed(new))
+        for cut in range(sum(takewhile(bool, alike)), -1, -1):  # the last names that the two have in common
             move = old[: len(old) - cut], new[: len(new) - cut]
             if move not in verdicts:
                 verdicts[move] = not cut or (forward.moves_whole(*move) and backward.moves_whole(*move[::-1]))
@@ -200,20 +217,12 @@ def without(objects: ObjectGraph, keys: set[str]) -> bytes:
     message, emptied = protobuf.copy(objects.message), set()
     stems = set(objects.stems(keys).values())
     for number, node in enumerate(message.nodes):
-        lost = [at for at, attribute in enumerate(node.attributes) if attribute.checkpoint_key in stems]
-        for position in reversed(lost):
-            del node.attributes[position]
+        lost = any(attribute.checkpoint_key in stems for attribute in node.attributes)
+        keep(node.attributes, lambda attribute: attribute.checkpoint_key not in stems)
         lost_saver = node.registered_saver.object_name in stems
         if lost_saver:
             node.ClearField("registered_saver")
         if (lost or lost_saver) and not node.attributes and not node.children:
             emptied.add(number)
-    for node in message.nodes:
-        for position in reversed(range(len(node.children))):
-            if node.children[position].node_id in emptied:
-                del node.children[position]
-        for position in reversed(range(len(node.slot_variables))):
-            slot = node.slot_variables[position]
-            if emptied & {slot.original_variable_node_id, slot.slot_variable_node_id}:
-                del node.slot_variables[position]
+    detach_objects(message, emptied)
     return protobuf.serialize(message)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tfckpt._graph.graph import MISSING, Node
 from tfckpt._graph.ops import Trait, has, variable_behind
+from tfckpt._names import scopes
 from tfckpt._writers.editable import Editable
 from tfckpt._writers.references import remove_nodes
 from tfckpt._writers.savers import FIRST_TENSOR, keep_entries, saver_entries
@@ -62,8 +63,7 @@ def _orphans(gone: set[Node]) -> set[Node]:
     queue = [value.node for node in gone for value in node.inputs]
     while queue:
         node = queue.pop()
-        scopes = {node.name[:at] for at, character in enumerate(node.name) if character == "/"}
-        if node in found or node in gone or node.op == MISSING or scopes.isdisjoint(owners):
+        if node in found or node in gone or node.op == MISSING or owners.isdisjoint(scopes(node.name)):
             continue
         unused = all(user in gone or user in found for user in (*node.users, *node.followers))
         if unused and variable_behind(node.outputs[0]) is None:

@@ -38,11 +38,11 @@ def by_roles(draft: Draft, wanted: Mapping[str, Axes]) -> dict[str, TensorPlan]:
     plans = {owner: TensorPlan(wanted[key], f"{key} is its slot or average") for key, owner in owners.items()}
     plans |= {key: TensorPlan(axes) for key, axes in wanted.items()}
     for key, plan in list(plans.items()):
-        for mate, axes in layer_mates(draft.old, key, plan.axes).items():
-            own = plans.get(mate, TensorPlan({}, f"looks tied to {key}, in the same layer"))
+        for tied, axes in layer_mates(draft.old, key, plan.axes).items():
+            own = plans.get(tied, TensorPlan({}, f"looks tied to {key}, in the same layer"))
             # What the user asked of a tensor stands. Only the way its entries are laid out may come from its layer.
             agreed = {axis: new for axis, new in axes.items() if _agrees(own, axis, new)}
-            plans[mate] = own._replace(axes=own.axes | agreed)
+            plans[tied] = own._replace(axes=own.axes | agreed)
     plans |= slot_plans(draft, plans)
     for key in wanted:
         _point_out_siblings(draft, key, plans)
@@ -94,25 +94,23 @@ def _refuse_unowned(old: Contents, plans: Collection[str]) -> None:
             raise EditError(cause, file=old.origin, tensor=key)
 
 
-def _point_out_siblings(draft: Draft, key: str, plans: Mapping[str, TensorPlan]) -> None:
-    def scopes(name: str) -> set[str]:
-        own = draft.old.binding(name).variable
-        return (
-            {own.rpartition("/")[0]} - {""}
-            if own and "/" in own
-            else {name.removesuffix(VALUE_SUFFIX).rpartition("/")[0]}
-        )
+def _layer_of(old: Contents, key: str) -> str:
+    """The scope of the variable's own name, or else of its key."""
+    own = old.binding(key).variable or ""
+    return (own if "/" in own else key.removesuffix(VALUE_SUFFIX)).rpartition("/")[0]
 
-    sizes, home = {layout.old for layout in plans[key].axes.values()} - {1}, scopes(key)
-    alike = [
-        k
-        for k, d in draft.old.data.items()
-        if k not in plans and sizes & set(d.shape) and draft.old.binding(k).role == "weight"
-    ]
-    near = [k for k in alike if any(s == h or (h and s.startswith(h + "/")) for s in scopes(k) for h in home)]
-    for sibling in near:
-        draft.note(sibling, f"{list(draft.old.data[sibling].shape)} looks tied to {key}; name it too if it is")
-    if others := [k for k in alike if k not in near]:
+
+def _point_out_siblings(draft: Draft, key: str, plans: Mapping[str, TensorPlan]) -> None:
+    old, others = draft.old, []
+    sizes, home = {layout.old for layout in plans[key].axes.values()} - {1}, _layer_of(old, key)
+    for other, data in old.data.items():
+        if other in plans or sizes.isdisjoint(data.shape) or old.binding(other).role != "weight":
+            continue
+        if f"{_layer_of(old, other)}/".startswith(f"{home}/"):
+            draft.note(other, f"{list(data.shape)} looks tied to {key}; name it too if it is")
+        else:
+            others.append(other)
+    if others:
         draft.note(key, f"no graph says what else is tied to it; the same size is in {_names.quoted(others)}")
 
 

@@ -121,9 +121,8 @@ def _about_inputs(tracing: Tracing, plans: Mapping[str, TensorPlan]) -> Iterator
     for key, plan in plans.items():
         if tracing.wanted or key in tracing.owners or key not in axes:
             continue
-        is_reshaped = (
-            key in tracing.recoloured and tracing.recoloured[key].data.shape != tracing.draft.old.data[key].shape
-        )
+        recoloured = tracing.recoloured.get(key)
+        is_reshaped = recoloured is not None and recoloured.data.shape != tracing.draft.old.data[key].shape
         changed = [] if is_reshaped else [axes[key][axis] for axis in plan.axes]
         changed = [dim for dim in changed if not solution.follows_only(dim, colours)]
         if tracing.follows_batch(key):

@@ -28,7 +28,7 @@ _FILLS = ("mean", "normal")
 
 def _parse_fill(fill: str | float) -> str | float:
     try:
-        return fill if fill in _FILLS else 0.0 if fill == "zeros" else float(fill)
+        return fill if fill in _FILLS else float(0 if fill == "zeros" else fill)
     except (TypeError, ValueError, OverflowError):
         raise EditError(f"the fill must be zeros, mean, normal or a number, not {fill!r}") from None
 
@@ -74,11 +74,9 @@ class _TensorResizer:
     def build_all(self, named: Container[str]) -> None:
         """The named tensors come first in the report. An average must be made after its variable."""
         draft = self.draft
-        for key in sorted(
-            self.plans, key=lambda key: (draft.old.binding(key).owner is not None, key not in named, key)
-        ):
-            if key not in draft.copies:
-                self._build(key)
+        rank = {key: (draft.old.binding(key).owner is not None, key not in named, key) for key in self.plans}
+        for key in sorted(rank.keys() - draft.copies.keys(), key=rank.__getitem__):
+            self._build(key)
         for copy, key in draft.copies.items():
             if key in self.plans:
                 draft.data[copy] = draft.data[key]
@@ -87,10 +85,10 @@ class _TensorResizer:
 
     def _build(self, key: str) -> None:
         plan = self.plans[key]
-        old = self.draft.old.data[key]
-        data = (
-            _joined(key, [self.draft.old.data[piece] for piece in plan.table[0]], plan.table[1]) if plan.table else old
-        )
+        data = old = self.draft.old.data[key]
+        if plan.table:
+            pieces, table_axis = plan.table
+            data = _joined(key, [self.draft.old.data[piece] for piece in pieces], table_axis)
         words = []
         if key in self.recoloured:
             data, how = self.recoloured[key]
@@ -99,9 +97,10 @@ class _TensorResizer:
             shape = resized_shape(data.shape, axis, layout.new)
             filling, how = self._filling(key, data, axis, shape) if layout.grows else (Uniform(data, shape, 0), "")
             data = self._stages[key, axis] = Resized(data, axis, layout, filling)
-            words += [f"new entries {how}"] * bool(how) + ["entries moved"] * (
-                layout.index is not None and layout.old > 1
-            )
+            if how:
+                words.append(f"new entries {how}")
+            if layout.index is not None and layout.old > 1:
+                words.append("entries moved")
         self.draft.data[key] = partition(key, data, plan.pieces) if plan.pieces else data
         detail = ", ".join([f"{list(old.shape)} -> {list(data.shape)}", *dict.fromkeys(words)])
         self.draft.record("resize", key, detail, plan.reason)

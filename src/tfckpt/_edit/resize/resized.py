@@ -56,9 +56,8 @@ class Resized(Derived):
         for group in np.split(kept, np.flatnonzero(np.diff((sources[kept] - sources[kept[:1]]) // reach)) + 1):
             if len(group):
                 low, high = int(sources[group[0]]), int(sources[group[-1]]) + 1
-                along[group] = np.moveaxis(self.source.read(_with(region, axis, low, high)), axis, 0)[
-                    sources[group] - low
-                ]
+                block = self.source.read(_with(region, axis, low, high))
+                along[group] = np.moveaxis(block, axis, 0)[sources[group] - low]
         return out
 
 
@@ -121,9 +120,8 @@ class Normal(Derived):
         for tile in tiles(out.shape, self.chunk_elements):
             state = np.array([self.seed], np.uint64)
             for (base, _), (start, stop) in zip(region, tile, strict=True):
-                state = _mixed(
-                    state[..., None] + np.arange(base + start, base + stop, dtype=np.uint64) * np.uint64(_GOLDEN)
-                )
+                positions = np.arange(base + start, base + stop, dtype=np.uint64)
+                state = _mixed(state[..., None] + positions * np.uint64(_GOLDEN))
             radius, turn = (((bits[0] >> np.uint64(11)) + 0.5) / 2.0**53 for bits in (state, _mixed(state)))
             out[slices(tile)] = self.scale * np.sqrt(-2 * np.log(radius)) * np.cos(2 * np.pi * turn)  # Box-Muller
         return out

@@ -73,9 +73,8 @@ def _compare(loaded: Loaded, reference: Reference, names: Sequence[str], feeds: 
             return Check(False, loaded.name, reference.name, None, summary)
         difference, agrees = _difference(got, wanted)
         if not agrees:
-            return Check(
-                False, loaded.name, reference.name, difference, f"{start}: {name!r} is off by {difference:.3g}"
-            )
+            summary = f"{start}: {name!r} is off by {difference:.3g}"
+            return Check(False, loaded.name, reference.name, difference, summary)
         largest = max(largest, difference)
     if len(random) == len(names):
         return Check(True, loaded.name, None, None, f"ran it on {loaded.name}; not compared, as its outputs are random")
@@ -84,18 +83,16 @@ def _compare(loaded: Loaded, reference: Reference, names: Sequence[str], feeds: 
 
 
 def _check(program: Program, ends: Ends, loaded: Loaded) -> Check:
-    why = (
-        "neither TensorFlow nor Keras is installed"
-        if program.network.kind == "keras"
-        else "TensorFlow is not installed"
-    )
+    is_keras = program.network.kind == "keras"
+    why = "neither TensorFlow nor Keras is installed" if is_keras else "TensorFlow is not installed"
     for make in references(program, ends):
         try:
             reference = make()
         except Error as error:
             reference, why = None, f"the original {_words(error)}"
-        for feeds in sample_inputs(program, ends.inputs, loaded.shapes) if reference else ():
-            assert reference is not None
+        if reference is None:
+            continue
+        for feeds in sample_inputs(program, ends.inputs, loaded.shapes):
             try:
                 return _compare(loaded, reference, list(ends.outputs), feeds)
             except _NothingToCompareError:
@@ -114,7 +111,7 @@ def _check(program: Program, ends: Ends, loaded: Loaded) -> Check:
 
 
 def check_export(program: Program, ends: Ends, to: str, path: str, inputs: list[str], outputs: list[str]) -> Check:
-    """`inputs` and `outputs` are the ends' names in the exported file."""
+    """`inputs` and `outputs` are their names in the exported file."""
     with warnings.catch_warnings(action="ignore"):  # the export has said them all
         try:
             loaded = load_exported(to, path, inputs, outputs)

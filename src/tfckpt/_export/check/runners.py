@@ -30,7 +30,7 @@ class Loaded(NamedTuple):
 
 def require_loader(to: str) -> None:
     """Before the export, which may be long."""
-    module = _LOADERS.get(to, "tensorflow" if to not in _LOADERS and has_tensorflow() else "onnxruntime")
+    module = _LOADERS.get(to) or ("tensorflow" if has_tensorflow() else "onnxruntime")
     if importlib.util.find_spec(module) is None:
         extra(module, "onnx" if module == "onnxruntime" else "dev", "--check")
 

@@ -38,7 +38,8 @@ def sample_inputs(
 
     def sample(name: str, value: Value, batch: int, size: int, bound: int) -> Array:
         dtype, stated = value.dtype or BY_NAME["float32"], _shape(value, shapes.get(name))
-        shape = [known if known is not None else size if axis else batch for axis, known in enumerate(stated)]
+        guesses = [batch] + [size] * len(stated)
+        shape = [guess if known is None else known for known, guess in zip(stated, guesses, strict=False)]
         if dtype.kind == "string":
             return np.full(shape, b"a", object)
         if value in settings:

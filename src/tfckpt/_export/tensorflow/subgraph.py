@@ -38,7 +38,7 @@ def _node_name(name: str) -> str | None:
 
 
 class Subgraph:
-    """The part of a graph between the ends, in which each end is a node of its name. Older names stay valid too."""
+    """The part of a graph between the inputs and the outputs. Each is a node of its name; older names stay valid."""
 
     def __init__(self, program: Program, plan: RunPlan, ends: Ends) -> None:
         self.rewriter = Rewriter(program.graph)
@@ -66,7 +66,7 @@ class Subgraph:
         self.outputs = [self._output(name, value) for name, value in ends.outputs.items()]
 
     def _own_name(self, node: Node) -> str | None:
-        """A name to go by if an end has taken the node's own."""
+        """A name to go by if an input or an output has taken the node's own."""
         claimed = self.claims.get(node.name)
         is_taken = claimed is not None and (claimed.node is not node or claimed.number or node.name in self.graph.nodes)
         return node.name if is_taken else None

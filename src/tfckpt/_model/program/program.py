@@ -155,9 +155,8 @@ class Program:
         if wrappers := self._wrappers(nodes, missing):
             remaining = needed(targets, {*fed, *wrappers})
             missing = wrappers | {value for value in missing if value.node in remaining}
-        if batches := {
-            value for value in missing if has(value.node, Trait.PIPELINE)
-        }:  # they replace an iterator's handle
+        # Feeding a pipeline's batches makes its iterator's handle needless.
+        if batches := {value for value in missing if has(value.node, Trait.PIPELINE)}:
             remaining = needed(targets, {*fed, *wrappers, *batches})
             missing = wrappers | batches | {value for value in missing if value.node in remaining}
         return sorted(missing, key=lambda value: (value.node.name, value.number))

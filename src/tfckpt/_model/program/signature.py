@@ -1,4 +1,4 @@
-"""Where an exported model begins and ends."""
+"""Choosing the inputs and the outputs of an export."""
 
 from __future__ import annotations
 
@@ -53,11 +53,10 @@ def _output(program: Program, name: str, keys: dict[str, Value]) -> Value:
     target = resolve(program.graph, name, keys)
     if isinstance(target, Value):
         return target
-    for node in sorted(needed([target]), key=lambda node: node.name):
-        if has(node, Trait.CHANGES_VARIABLE):
-            cause = "is an op that changes the variables, and has no value; name a tensor, or use `tfckpt run`"
-            raise UsageError(cause, file=program.file, tensor=target.name)
-    raise UsageError("is an op with no value; name a tensor", file=program.file, tensor=target.name)
+    cause = "is an op with no value; name a tensor"
+    if any(has(node, Trait.CHANGES_VARIABLE) for node in needed([target])):
+        cause = "is an op that changes the variables, and has no value; name a tensor, or use `tfckpt run`"
+    raise UsageError(cause, file=program.file, tensor=target.name)
 
 
 def other_networks(program: Program) -> str | None:
@@ -65,10 +64,10 @@ def other_networks(program: Program) -> str | None:
     chosen, rivals = program.finder.heads
     if not rivals:
         return None
-    shown = (f"{value.short_name!r} {shape_text(value.shape)}" for value in (*chosen, *rivals[:_MOST_RIVALS]))
-    more = f" and {len(rivals) - _MOST_RIVALS} more" if len(rivals) > _MOST_RIVALS else ""
+    shown = (f"{value.short_name!r} {shape_text(value.shape)}" for value in (*chosen, *rivals))
+    listed = _names.abridged(shown, len(chosen) + _MOST_RIVALS)
     return (
-        f"holds {len(rivals) + 1} networks that share no weights. Their outputs are {', '.join(shown)}{more}. "
+        f"holds {len(rivals) + 1} networks that share no weights. Their outputs are {listed}. "
         "Name those that you want with --output (outputs=), or with --fetch for `run`"
     )
 
@@ -108,7 +107,7 @@ def choose_ends(
     outputs: str | Iterable[str] | None = None,
     signature: str | None = None,
 ) -> Ends:
-    """Without names, the ends are the signature's or those of the forward pass. Inputs that are needed are added.
+    """Without names, take those of the signature or of the forward pass. Inputs that are needed are added.
 
     A named input that the outputs do not use stays, so that callers can pass what they named.
     """

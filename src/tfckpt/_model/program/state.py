@@ -17,11 +17,12 @@ from tfckpt._graph.walks import reach
 from tfckpt._model.checkpoint import Contents
 from tfckpt._readers.tensorflow.meta_graph import TensorFlowNetwork
 from tfckpt._readers.tensorflow.object_graph import ObjectGraph
-from tfckpt._readers.tensorflow.saver import saved_by, saved_shards, strings_of
+from tfckpt._readers.tensorflow.saver import each_once, saved_by, saved_shards, strings_of
 from tfckpt._storage.tensors import dtypes
 from tfckpt._storage.tensors.data import Converted, Cropped, Data
 from tfckpt._storage.tensors.dtypes import DType
 from tfckpt._storage.tensors.partitioned import Partitioned, region_of
+from tfckpt._storage.tensors.regions import lies_within
 from tfckpt.errors import CorruptError, NotFoundError
 
 #: A stateful node's op, container and shared name.
@@ -47,9 +48,8 @@ def holder(op: Node) -> Node:
 
 def variable_type(variable: Node) -> tuple[DType, PartialShape | None]:
     dtype, shape = variable.attrs.get("dtype"), variable.attrs.get("shape")
-    return dtype if isinstance(dtype, DType) else dtypes.from_enum(0), (
-        shape.dims if isinstance(shape, ShapeAttr) else ()
-    )
+    dims = shape.dims if isinstance(shape, ShapeAttr) else ()
+    return dtype if isinstance(dtype, DType) else dtypes.from_enum(0), dims
 
 
 def objects_of(contents: Contents, network: Network) -> ObjectGraph | None:
@@ -85,21 +85,20 @@ class State:
     @cached_property
     def saved(self) -> list[Saved]:
         """All that the graph's saver writes. Without a saver, what a default one would write."""
-        first: dict[tuple[str, Slice | None], Saved] = {}
-        for shard in saved_shards(self.graph, self.network.saver):
-            for saved in shard:
-                first.setdefault((saved.key, saved.slice), saved)
-        keyed = [(node, node.stored) for node in self.variables if node.stored and node.outputs] if not first else []
-        return [*first.values(), *(Saved(*stored, node, node.outputs[0], None) for node, stored in keyed)]
+        return each_once(saved_shards(self.graph, self.network.saver)) or self._keyed()
+
+    def _keyed(self) -> list[Saved]:
+        """The variables whose nodes say where they are stored."""
+        variables = (node for node in self.variables if node.outputs)
+        return [Saved(*node.stored, node, node.outputs[0], None) for node in variables if node.stored]
 
     @cached_property
     def by_own_name(self) -> list[Saved]:
         """Every variable, under the key that a default saver would give it."""
+        if not isinstance(self.network, TensorFlowNetwork):
+            return self._keyed()
         variables = [node for node in self.variables if node.outputs]
-        if isinstance(self.network, TensorFlowNetwork):
-            keys = {s.value.node.name: (s.key, s.slice) for s in self.network.unsaved(())}
-        else:
-            keys = {node.name: (node.stored.key, node.stored.slice) for node in variables if node.stored}
+        keys = {saved.value.node.name: (saved.key, saved.slice) for saved in self.network.unsaved(())}
         return [Saved(*keys[node.name], node, node.outputs[0], None) for node in variables if node.name in keys]
 
     @cached_property
@@ -139,9 +138,7 @@ class State:
         if part is None:
             return data
         region = region_of(part.extents, part.full_shape)
-        if part.full_shape != data.shape or any(
-            not 0 <= start <= end <= size for (start, end), size in zip(region, data.shape, strict=True)
-        ):
+        if part.full_shape != data.shape or not lies_within(region, data.shape):
             raise self._mismatch(key, list(data.shape), f"the slice '{part}'")
         exact = [p.data for p in data.parts if p.extents == part.extents] if isinstance(data, Partitioned) else []
         return exact[0] if exact else Cropped(data, region)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from tfckpt._graph.graph import Graph, Node, Value
@@ -56,6 +56,19 @@ def functions_of(saved_object: Message) -> list[str]:
     """The traced functions behind an object that can be called."""
     bare = saved_object.bare_concrete_function.concrete_function_name
     return [bare] if bare else list(saved_object.function.concrete_functions)
+
+
+def leaves(structure: Message, key: str = "") -> Iterator[tuple[str, Message]]:
+    """The items of nested tuples, lists and dicts, in TensorFlow's order. Each has its key if it lies in a dict."""
+    kind = structure.WhichOneof("kind")
+    if kind == "dict_value":
+        for name, item in sorted(structure.dict_value.fields.items()):
+            yield from leaves(item, name)
+    elif kind in ("list_value", "tuple_value", "named_tuple_value"):
+        for item in getattr(structure, kind).values:
+            yield from leaves(item.value if kind == "named_tuple_value" else item)
+    else:
+        yield key, structure
 
 
 def _differentiated(network: TensorFlowNetwork) -> dict[str, Node]:

@@ -2,37 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from tfckpt._graph.attributes import Function, ShapeAttr
 from tfckpt._graph.graph import Graph, Node, Value
 from tfckpt._graph.network import Network, Signature
 from tfckpt._graph.rewrite import rewrite
+from tfckpt._readers.tensorflow.concrete_functions import leaves
 from tfckpt._readers.tensorflow.meta_graph import TensorFlowNetwork
 from tfckpt._storage.protobuf import Message
 
 
-def _leaves(structure: Message, key: str = "") -> Iterator[tuple[str, Message]]:
-    """The items of nested tuples, lists and dicts, in TensorFlow's order. Each has its key if it lies in a dict."""
-    kind = structure.WhichOneof("kind")
-    if kind == "dict_value":
-        for name, item in sorted(structure.dict_value.fields.items()):
-            yield from _leaves(item, name)
-    elif kind in ("list_value", "tuple_value"):
-        for item in getattr(structure, kind).values:
-            yield from _leaves(item)
-    else:
-        yield key, structure
-
-
 def _flags_set(function: Message) -> int:
     """Keras traces each function twice, and once with `training=True`."""
-    return sum(leaf.bool_value for _, leaf in _leaves(function.canonicalized_input_signature))
+    return sum(leaf.bool_value for _, leaf in leaves(function.canonicalized_input_signature))
 
 
 def _output_keys(function: Message, count: int) -> list[str]:
-    keys = [key for key, leaf in _leaves(function.output_signature) if leaf.HasField("tensor_spec_value")]
+    keys = [key for key, leaf in leaves(function.output_signature) if leaf.HasField("tensor_spec_value")]
     return keys if len(set(keys) - {""}) == count == len(keys) else [f"output_{number}" for number in range(count)]
 
 
@@ -60,9 +48,9 @@ class _Objects:
         return next((node.name for node in self.graph.nodes.values() if _shared_name(node) in made), "")
 
     def value(self, number: int) -> Value | None:
-        saved = self.nodes[number] if 0 <= number < len(self.nodes) else None
-        if saved is None:
+        if not 0 <= number < len(self.nodes):
             return None
+        saved = self.nodes[number]
         if saved.HasField("constant"):
             return self.graph.value(saved.constant.operation)
         if saved.HasField("asset") and 0 <= saved.asset.asset_file_def_index < len(self.meta.asset_file_def):
@@ -78,18 +66,23 @@ def _placeholder(graph: Graph, argument: Value) -> Value:
     return graph.add(name, "Placeholder", (), attrs, [(argument.dtype, argument.stated)]).outputs[0]
 
 
-def _add_call(objects: _Objects, body: Graph, function: Message) -> Signature:
+def add_call(graph: Graph, body: Graph, inputs: list[Value]) -> Node:
+    types = tuple(result.dtype for result in body.results)
+    attrs = {"f": Function(body.name, body), "Tin": tuple(value.dtype for value in inputs), "Tout": types}
+    return graph.add(graph.fresh_name("call"), "StatefulPartitionedCall", inputs, attrs, [(t, None) for t in types])
+
+
+def _add_signature(objects: _Objects, body: Graph, function: Message) -> Signature:
     """The values that a function captures are its last arguments."""
     graph, free = objects.graph, len(body.arguments) - len(function.bound_inputs)
     captured = [*[None] * free, *map(objects.value, function.bound_inputs)]
     inputs = [value or _placeholder(graph, argument) for argument, value in zip(body.arguments, captured, strict=True)]
-    types = tuple(result.dtype for result in body.results)
-    attrs = {"f": Function(body.name, body), "Tin": tuple(value.dtype for value in inputs), "Tout": types}
-    call = graph.add(graph.fresh_name("call"), "StatefulPartitionedCall", inputs, attrs, [(t, None) for t in types])
+    call = add_call(graph, body, inputs)
     for value in call.outputs:  # a result can be fetched by its position too
         name = graph.fresh_name(f"output_{value.number}")
         graph.add(name, "Identity", [value], {"T": value.dtype}, [(value.dtype, None)])
-    outputs = dict(zip(_output_keys(function, len(types)), (value.name for value in call.outputs), strict=True))
+    keys = _output_keys(function, len(call.outputs))
+    outputs = {key: value.name for key, value in zip(keys, call.outputs, strict=True)}
     return Signature({value.node.name: value.name for value in inputs[:free]}, outputs)
 
 
@@ -108,6 +101,6 @@ def with_default_call(network: Network, keys: Mapping[int, str]) -> Network | No
             body, function = network.graph.functions[name], saved.concrete_functions[name]
             if len(function.bound_inputs) <= len(body.arguments):
                 called = network.with_graph(objects.graph)
-                called.signatures = {child.local_name: _add_call(objects, body, function)}
+                called.signatures = {child.local_name: _add_signature(objects, body, function)}
                 return called
     return None

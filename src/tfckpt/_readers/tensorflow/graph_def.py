@@ -45,8 +45,9 @@ class GraphDefReader:
         self._shapes: dict[bytes, tuple[PartialShape | None, ...]] = {}
         self.functions: dict[str, Graph] = {}
         for function in graph_def.library.function:
-            self.functions[function.signature.name] = _ReadFunction(self, function.signature.name, function)
-        self.graph: Graph = _ReadGraph(self, "", graph_def)
+            name = function.signature.name
+            self.functions[name] = _ReadFunction(self, name, function, function.node_def)
+        self.graph: Graph = _ReadGraph(self, "", graph_def, graph_def.node)
 
     @on_demand
     def declared(self) -> Mapping[str, PartialShape | None]:
@@ -85,17 +86,12 @@ def _argument(arg: Message) -> Argument:
 
 
 class _ReadGraph(Graph):
-    def __init__(self, reader: GraphDefReader, name: str, message: Message) -> None:
+    def __init__(self, reader: GraphDefReader, name: str, origin: Message, messages: Iterable[Message]) -> None:
         super().__init__(name, reader.file, reader.functions)
-        self.reader, self.origin = reader, message
+        self.reader, self.origin, self.messages = reader, origin, messages
 
     def _start(self) -> None:
         self.arguments, self.results, self.effects = [], [], []
-
-    @property
-    def messages(self) -> Iterable[Message]:
-        messages: Iterable[Message] = self.origin.node
-        return messages
 
     @on_demand
     def nodes(self) -> dict[str, Node]:  # type: ignore[override]
@@ -127,11 +123,6 @@ class _ReadGraph(Graph):
 class _ReadFunction(_ReadGraph):
     def _start(self) -> None:
         """All of it is read on demand."""
-
-    @property
-    def messages(self) -> Iterable[Message]:
-        messages: Iterable[Message] = self.origin.node_def
-        return messages
 
     @on_demand
     def arguments(self) -> list[Value]:  # type: ignore[override]

@@ -7,12 +7,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from functools import cache
+from itertools import chain
 
 from tfckpt import _names
 from tfckpt._graph.graph import Graph, Node, Value, ancestors
 from tfckpt._graph.network import Saved, Saver
 from tfckpt._graph.ops import Trait, has, ops_with, source_of
-from tfckpt._graph.storage import parse_slice
+from tfckpt._graph.storage import Slice, parse_slice
 
 
 def first_saved(save_op: Node) -> int:
@@ -26,10 +27,8 @@ def strings_of(value: Value) -> list[str]:
     stated = getattr(node.origin, "attr", {})
     if node.op == "Const" and "value" in stated:
         tensor = stated["value"].tensor
-        if not tensor.tensor_content and [dim.size for dim in tensor.tensor_shape.dim] in (
-            [],
-            [len(tensor.string_val)],
-        ):
+        shape = [dim.size for dim in tensor.tensor_shape.dim]
+        if not tensor.tensor_content and shape in ([], [len(tensor.string_val)]):
             return [_names.decode(item) for item in tensor.string_val]
     array = value.constant()
     small = array is not None and array.dtype == object and array.size <= len(node.graph.nodes) * 2
@@ -88,6 +87,14 @@ def _saved_in_functions(call: Node) -> Iterator[list[Saved]]:
             if has(node, Trait.SAVES):
                 yield saved_by(node, callers)
             calls.append(node)
+
+
+def each_once(shards: list[list[Saved]]) -> list[Saved]:
+    """Several savers may write the same tensor."""
+    first: dict[tuple[str, Slice | None], Saved] = {}
+    for saved in chain.from_iterable(shards):
+        first.setdefault((saved.key, saved.slice), saved)
+    return list(first.values())
 
 
 def saved_shards(graph: Graph, saver: Saver | None) -> list[list[Saved]]:

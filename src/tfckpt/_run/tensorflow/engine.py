@@ -14,7 +14,6 @@ from tfckpt._graph.shapes import PartialShape
 from tfckpt._lazy import Array
 from tfckpt._model.program.names import Target, node_of
 from tfckpt._model.program.program import Program, RunPlan, by_name
-from tfckpt._run.refused import RefusedError
 from tfckpt._run.tensorflow.importing import add_collections, tensorflow
 from tfckpt._run.tensorflow.session import Session, as_array
 from tfckpt._storage.tensors import dtypes
@@ -28,6 +27,10 @@ _OPT_IN = (
 _MOST_LISTED = 10
 #: TensorFlow's words for a node whose types do not fit. Such a node has no right answer in any engine.
 _MALFORMED = re.compile(r"incompatible with expected|not in the list of allowed values")
+
+
+class RefusedError(UnsupportedError):
+    """The graph is unsafe or malformed, so no other engine is tried."""
 
 
 def _kept(program: Program, targets: Sequence[Target]) -> set[Node]:

@@ -6,11 +6,20 @@ the header of one version is never used on the bytes of another.
 
 from __future__ import annotations
 
+import io
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import Self
+from typing import Any, Self
 
 from tfckpt.errors import CorruptError, Error, UnsupportedError
+
+_PAGE = 4 << 10
+
+
+def parts_of(path: str) -> tuple[str, ...]:
+    """A path that was written on Windows may have backslashes between its parts."""
+    return tuple(part for part in re.split(r"[/\\]", path) if part not in ("", "."))
 
 
 def changed(file: object, where: str = "on disk") -> Error:
@@ -79,12 +88,12 @@ class File(ABC):
     @abstractmethod
     def is_file(self) -> bool: ...
 
-    @abstractmethod
-    def is_dir(self) -> bool: ...
+    def is_dir(self) -> bool:
+        return False
 
-    @abstractmethod
     def names(self) -> list[str]:
         """The directory's entries, sorted; empty where it is absent or cannot be listed."""
+        return []
 
     @abstractmethod
     def modified(self) -> float: ...
@@ -178,3 +187,44 @@ class Section(Reader):
 
     def close(self) -> None:
         self._whole.close()
+
+
+class SeekingReader(io.RawIOBase):
+    """A file object over a `Reader`, for libraries that want one."""
+
+    def __init__(self, reader: Reader, offset: int = 0, size: int | None = None) -> None:
+        self._reader, self._offset, self._position = reader, offset, 0
+        self._size = reader.size - offset if size is None else size
+        #: Why a read failed, for libraries that raise an exception of their own in its place.
+        self.failure: BaseException | None = None
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        position = offset + (0, self._position, self._size)[whence]
+        if position < 0:
+            raise OSError("seek before the start")
+        self._position = position
+        return position
+
+    def read(self, size: int | None = -1) -> bytes:
+        left = max(0, self._size - self._position)
+        buffer = bytearray(left if size is None or size < 0 else min(size, left))
+        self.readinto(buffer)
+        return bytes(buffer)
+
+    def readinto(self, buffer: Any) -> int:
+        view = memoryview(buffer).cast("B")[: max(0, self._size - self._position)]
+        if view:
+            try:
+                self._reader.expect(self._offset + self._position, len(view), _PAGE)
+                self._reader.read_into(view, self._offset + self._position)
+            except (Error, KeyboardInterrupt, InterruptedError) as error:
+                self.failure = error
+                raise
+        self._position += len(view)
+        return len(view)

@@ -10,6 +10,7 @@ import os
 import re
 from collections.abc import Iterable
 
+from tfckpt import _names
 from tfckpt._storage.io.base import File
 from tfckpt._storage.io.crc import crc32c
 from tfckpt._storage.io.local import LocalFile
@@ -36,7 +37,7 @@ class Checksums:
         self._computed: dict[object, bytes] = {}
 
     def _checksum(self, name: str, file: File) -> bytes:
-        crc = crc32c(name.encode("utf-8", "surrogateescape"))
+        crc = crc32c(_names.encode(name))
         with file.open() as reader:
             for number, piece in enumerate(reader.pieces(0, reader.size, _PIECE)):
                 if number == 0 and name == self._holder and (found := _VALUE.search(piece)):

@@ -1,4 +1,4 @@
-"""From a path or URL to a `File`. The layers above `_io` take all their file types from here."""
+"""From a path or URL to a `File`. The layers above this package take all their file types from here."""
 
 from __future__ import annotations
 

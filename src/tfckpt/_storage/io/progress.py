@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
+from typing import Any
 
 #: The longest that a wait may last. A signal does not always wake the main thread, which alone can handle it.
 WAKE_SECONDS = 0.1
@@ -21,47 +22,42 @@ class Task:
 
 
 @contextmanager
-def progress(callback: Callable[[str, int, int], None]) -> Iterator[None]:
-    """Call `callback(label, bytes_done, bytes_in_all)` as work inside the block advances, from any thread."""
-    token = _listener.set(callback)
+def _setting(variable: ContextVar[Any], value: object) -> Iterator[None]:
+    token = variable.set(value)
     try:
         yield
     finally:
-        _listener.reset(token)
+        variable.reset(token)
 
 
 @contextmanager
-def task(label: str, total: int) -> Iterator[None]:
+def progress(callback: Callable[[str, int, int], None]) -> Iterator[None]:
+    """Call `callback(label, bytes_done, bytes_in_all)` as work inside the block advances, from any thread."""
+    with _setting(_listener, callback):
+        yield
+
+
+def task(label: str, total: int) -> AbstractContextManager[None]:
     """Count the tensor bytes read inside the block. An inner task counts towards the outer one."""
-    if _current.get():
-        yield
-        return
-    with phase(label, total):
-        yield
+    return nullcontext() if _current.get() else phase(label, total)
 
 
 @contextmanager
 def phase(label: str, total: int) -> Iterator[None]:
     """Like `task`, but with a count of its own even inside another."""
     state = Task(label, total)
-    token = _current.set(state)
     try:
-        yield
+        with _setting(_current, state):
+            yield
     finally:
-        _current.reset(token)
         if state.listener:
             state.listener(label, total, total)
 
 
-@contextmanager
-def uncounted() -> Iterator[None]:
+def uncounted() -> AbstractContextManager[None]:
     """For reading a temporary copy of bytes that were counted already."""
     advance(0)
-    token = _current.set(None)
-    try:
-        yield
-    finally:
-        _current.reset(token)
+    return _setting(_current, None)
 
 
 def cancel() -> None:

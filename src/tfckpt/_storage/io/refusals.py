@@ -15,6 +15,8 @@ from tfckpt.errors import Error, ExistsError
 class NoSpaceError(Error, OSError):
     """The output would not fit. It is an OSError with ENOSPC, as a full disk is."""
 
+    errno = errno.ENOSPC
+
 
 def exists(file: File) -> bool:
     """A link that leads nowhere and a device count too."""
@@ -88,6 +90,4 @@ def refuse_no_space(folder: str, size: int) -> None:
     available = total - used if is_root else free  # root may use the reserved blocks
     if total and size > available:  # some mounts of object stores report no size at all
         cause = f"has {free:,} bytes of free space, and the output needs {size:,}; check its sizes, or write elsewhere"
-        error = NoSpaceError(cause, file=folder)
-        error.errno = errno.ENOSPC
-        raise error
+        raise NoSpaceError(cause, file=folder)

@@ -125,16 +125,17 @@ def staged(
             checksums.refuse_changed(old)
         return old
 
-    with signals.unwinding(), (_uploaded if directory.remote else _staged_locally)(directory, check, size, then) as new:
+    publishing = _uploaded if directory.remote else _staged_locally
+    with signals.unwinding(), publishing(directory, check, size, then) as new:
         yield new
         if checksums:
             checksums.fill_in(new)
 
 
 @contextmanager
-def staged_file(file: File, overwrite: bool, inputs: Iterable[File], size: int = 0) -> Iterator[IO[bytes]]:
+def staged_file(file: File, overwrite: bool, inputs: Iterable[File]) -> Iterator[IO[bytes]]:
     """Write one file."""
-    with staged(file.parent, lambda: [file.name], overwrite, inputs, size) as stage, stage.create(file.name) as out:
+    with staged(file.parent, lambda: [file.name], overwrite, inputs) as stage, stage.create(file.name) as out:
         yield out
 
 

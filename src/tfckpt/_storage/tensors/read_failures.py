@@ -58,9 +58,9 @@ def story_of(file: File, expected: int, witnesses: Sequence[Witness]) -> Story |
             return _too_long(reader, expected, failed, few=len(inside) > 1 and not most)
         if failed and _unfilled(reader, failed):
             return Story(damage.UNFILLED)
-    return (
-        Story(f"{OTHER_SAVE}: the size is right, but most tensors fail their checksums; {_SAME_SAVE}") if most else None
-    )
+    if most:
+        return Story(f"{OTHER_SAVE}: the size is right, but most tensors fail their checksums; {_SAME_SAVE}")
+    return None
 
 
 def _unfilled(reader: Reader, failed: list[Witness]) -> bool:

@@ -39,6 +39,10 @@ def slices(region: Region) -> tuple[slice | EllipsisType, ...]:
     return (*(slice(start, stop) for start, stop in region), ...)
 
 
+def lies_within(region: Region, shape: Shape) -> bool:
+    return all(0 <= start <= stop <= size for (start, stop), size in zip(region, shape, strict=True))
+
+
 def overlap(a: Region, b: Region) -> Region | None:
     common = tuple((max(p[0], q[0]), min(p[1], q[1])) for p, q in zip(a, b, strict=True))
     return common if all(start < stop for start, stop in common) else None

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from tfckpt._graph.graph import Graph, Node, nested_graphs
 from tfckpt._storage import protobuf
 from tfckpt._storage.protobuf import Message
+from tfckpt._writers.attributes import listed_shapes
 from tfckpt._writers.editable import Editable, keep
 
 
@@ -20,8 +21,7 @@ def select(items: Message, positions: Sequence[int]) -> None:
 def select_arguments(function: Message, positions: Sequence[int]) -> None:
     """Leave a function with these of its arguments, in this order. Its callers are not changed."""
     select(function.signature.input_arg, positions)
-    if "_input_shapes" in function.attr:
-        select(function.attr["_input_shapes"].list.shape, positions)
+    select(listed_shapes(function, "_input_shapes"), positions)
     old = protobuf.new(
         "FunctionDef", arg_attr=function.arg_attr, resource_arg_unique_id=function.resource_arg_unique_id
     )

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from tfckpt._analysis.roles.by_object import optimizers
+from tfckpt._edit.patch.object_paths import detach_objects
 from tfckpt._edit.patch.saved_model.functions import remove_functions, with_callees
 from tfckpt._edit.patch.saved_model.keras_metadata import METRIC, KerasMetadata
 from tfckpt._edit.patch.saved_model.objects import (
@@ -26,7 +27,7 @@ from tfckpt._readers.tensorflow.concrete_functions import functions_of
 from tfckpt._readers.tensorflow.object_graph import ObjectGraph
 from tfckpt._storage import protobuf
 from tfckpt._storage.protobuf import Message
-from tfckpt._writers.editable import Editable, keep
+from tfckpt._writers.editable import Editable
 from tfckpt._writers.references import remove_nodes
 from tfckpt.errors import EditError
 
@@ -90,15 +91,11 @@ def _emptied_optimizers(objects: ObjectGraph, gone: set[int]) -> set[int]:
 
 
 def _detach(message: Message, gone: set[int]) -> None:
-    """Remove every edge to these objects, in either of the two graphs."""
+    """Remove every edge to these objects, and close the gaps that this leaves in the lists of variables."""
     lists = catalogues(message)
-    for number, node in enumerate(message.nodes):
-        keep(node.children, lambda child: child.node_id not in gone)
-        keep(
-            node.slot_variables,
-            lambda slot: gone.isdisjoint((slot.original_variable_node_id, slot.slot_variable_node_id)),
-        )
-        for position, child in enumerate(node.children if number in lists else ()):
+    detach_objects(message, gone)
+    for number in lists:
+        for position, child in enumerate(message.nodes[number].children):
             child.local_name = str(position)
 
 
@@ -123,9 +120,8 @@ def _remove_unused_functions(graph: Editable, dropped: set[str], gone_nodes: Ite
     saved, top, gone = graph.meta.object_graph_def, graph.network.graph, set(gone_nodes)
     for name in dropped:
         saved.concrete_functions.pop(name, None)
-    doubtful = with_callees(
-        [*(top.functions[name] for name in dropped & top.functions.keys()), *(b for node in gone for b in node.bodies)]
-    )
+    own = [top.functions[name] for name in dropped & top.functions.keys()]
+    doubtful = with_callees([*own, *(body for node in gone for body in node.bodies)])
     wanted = [body for name, body in top.functions.items() if body not in doubtful or name in saved.concrete_functions]
     wanted += [body for node in top.nodes.values() if node not in gone for body in node.bodies]
     names = {body.name for body in doubtful - with_callees(wanted)}
@@ -158,8 +154,8 @@ def remove(graph: Editable, objects: ObjectGraph | None, metadata: KerasMetadata
     before, entry_points = _loaded(saved), _entry_points(saved)
     gone = _owners(saved, objects, keys)
     trainers = _emptied_optimizers(objects, gone)
-    robbed = [entry for entry in metadata.entries if not gone.isdisjoint(children(saved.nodes[entry.number]).values())]
-    gone |= trainers | {entry.number for entry in robbed if entry.identifier == METRIC}
+    reduced = [entry for entry in metadata.entries if not gone.isdisjoint(children(saved.nodes[entry.number]).values())]
+    gone |= trainers | {entry.number for entry in reduced if entry.identifier == METRIC}
     dropped = _remove_capturing(saved, gone)
     lost = [name for name, number in entry_points.items() if number in gone]
     if lost and len(lost) == len(entry_points):
@@ -168,7 +164,7 @@ def remove(graph: Editable, objects: ObjectGraph | None, metadata: KerasMetadata
 
     _detach(saved, gone)
     unused = (before - _loaded(saved)) | gone
-    left_keras = any(entry.number not in unused for entry in robbed)
+    left_keras = any(entry.number not in unused for entry in reduced)
     metadata.remove({entry.number for entry in metadata.entries} if left_keras else unused)
     dropped |= _clear(saved, unused)
     nodes = remove_saved(graph, keys)

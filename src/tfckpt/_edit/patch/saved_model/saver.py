@@ -29,9 +29,8 @@ def remove_saved(graph: Editable, keys: set[str]) -> set[Node]:
         body = call.callee
         assert body is not None
         kept = [position for position, value in enumerate(call.inputs) if value.node not in gone]
-        lost = [
-            argument.node for argument, value in zip(body.arguments, call.inputs, strict=False) if value.node in gone
-        ]
+        given = zip(body.arguments, call.inputs, strict=False)
+        lost = [argument.node for argument, value in given if value.node in gone]
         inner = _computed_from([*lost, *(node for node in useless if node.graph is body)], [])
         useless -= inner
         if any(has(node, Trait.SAVES) for node in inner) or any(value.node in inner for value in body.results):

@@ -17,7 +17,7 @@ from tfckpt._readers.tensorflow.attributes import partial_shape
 from tfckpt._storage.protobuf import Message
 from tfckpt._storage.tensors import constants, dtypes
 from tfckpt._storage.tensors.changes import Change
-from tfckpt._writers.attributes import set_partial_shape
+from tfckpt._writers.attributes import listed_shapes, set_partial_shape
 from tfckpt._writers.editable import Editable
 from tfckpt._writers.references import edit_records
 from tfckpt._writers.savers import SaverEntry, edit_entries
@@ -38,10 +38,6 @@ def write_sizes(graph: Editable, resizing: Resizing) -> list[Change]:
 def full_name(node: Node) -> str:
     """A node in a function goes by `function>node` in a report, and after `--const`."""
     return f"{node.graph.name}>{node.name}" if node.graph.name else node.name
-
-
-def _listed_shapes(holder: Message, attribute: str) -> Message:
-    return holder.attr[attribute].list.shape if attribute in holder.attr else ()
 
 
 class _GraphPatch:
@@ -91,7 +87,7 @@ class _GraphPatch:
             if value.stated is None:
                 message = self.graph.message(value.node)
                 stated = [info.tensor_shape for info in infos if self.trace.graph.value(info.name) is value]
-                for proto in (message.attr["shape"].shape, *_listed_shapes(message, "_output_shapes"), *stated):
+                for proto in (message.attr["shape"].shape, *listed_shapes(message), *stated):
                     set_partial_shape(proto, shape)
                 yield Change("graph", value.node.name, f"{value.node.op} of any shape -> {shape_text(shape)}")
 
@@ -111,7 +107,7 @@ class _GraphPatch:
             constants.set_shape(tensor.tensor_shape, values.shape)
         else:
             tensor.CopyFrom(constants.from_array(values, dtypes.from_enum(tensor.dtype)))
-        for shape in _listed_shapes(message, "_output_shapes") if node in self.trace.unbroadcasts else ():
+        for shape in listed_shapes(message) if node in self.trace.unbroadcasts else ():
             set_partial_shape(shape, values.shape)
         return Change("graph", full_name(node), f"Const {new.detail}", "given" if new.given else "")
 
@@ -119,11 +115,11 @@ class _GraphPatch:
         count = 0
         for value, symbolic in self.trace.values.items():
             if value.node.op != ARGUMENT and self.resizing.any_resized(symbolic.shape):
-                for shape in _listed_shapes(self.graph.message(value.node), "_output_shapes")[value.number :][:1]:
+                for shape in listed_shapes(self.graph.message(value.node))[value.number :][:1]:
                     count += bool(self._restate(shape, symbolic.shape))
         for value, dims in self.trace.loose:
             if value.node.op != ARGUMENT and self.resizing.any_resized(dims):
-                for shape in _listed_shapes(self.graph.message(value.node), "_output_shapes")[value.number :][:1]:
+                for shape in listed_shapes(self.graph.message(value.node))[value.number :][:1]:
                     set_partial_shape(shape, None)
         if count:
             yield Change("graph", "_output_shapes", f"updated for {count:,} tensors")
@@ -131,11 +127,11 @@ class _GraphPatch:
     def function(self, body: Graph, arguments: list[Symbolic], results: list[Symbolic]) -> None:
         """A function states its arguments' shapes in two places, and what its handles hold in a third."""
         function = self.graph.functions[body.name]
-        for value, stated in zip(arguments, _listed_shapes(function, "_input_shapes"), strict=False):
+        for value, stated in zip(arguments, listed_shapes(function, "_input_shapes"), strict=False):
             self._restate(stated, value.shape)
         for number, value in enumerate(arguments):
             if number in function.arg_attr:
-                for stated in _listed_shapes(function.arg_attr[number], "_output_shapes"):
+                for stated in listed_shapes(function.arg_attr[number]):
                     self._restate(stated, value.shape)
         declared = [*function.signature.input_arg, *function.signature.output_arg]
         for argument, value in zip(declared, [*arguments, *results], strict=False):

@@ -11,7 +11,7 @@ from tfckpt._edit.resize.axes.resizing import Resizing
 from tfckpt._graph.graph import Graph, Value
 from tfckpt._graph.shapes import PartialShape
 from tfckpt._readers.tensorflow.attributes import partial_shape
-from tfckpt._readers.tensorflow.concrete_functions import functions_of
+from tfckpt._readers.tensorflow.concrete_functions import functions_of, leaves
 from tfckpt._readers.tensorflow.object_graph import ObjectGraph
 from tfckpt._storage.protobuf import Message
 from tfckpt._writers.attributes import set_partial_shape
@@ -39,19 +39,10 @@ def could_be(shape: PartialShape, value: Value) -> bool:
 
 
 def _tensor_specs(structure: Message) -> Iterator[Message]:
-    """In the order in which TensorFlow flattens them. A sparse or ragged tensor is left out."""
-    pending = [structure]
-    while pending:
-        item = pending.pop()
-        kind = item.WhichOneof("kind")
-        if kind in ("tensor_spec_value", "bounded_tensor_spec_value"):
-            yield getattr(item, kind)
-        elif kind in ("list_value", "tuple_value"):
-            pending += reversed(getattr(item, kind).values)
-        elif kind == "dict_value":
-            pending += [item.dict_value.fields[key] for key in sorted(item.dict_value.fields, reverse=True)]
-        elif kind == "named_tuple_value":
-            pending += [pair.value for pair in reversed(item.named_tuple_value.values)]
+    """A sparse or ragged tensor is left out."""
+    for _, leaf in leaves(structure):
+        if (kind := leaf.WhichOneof("kind")) in ("tensor_spec_value", "bounded_tensor_spec_value"):
+            yield getattr(leaf, kind)
 
 
 def _restate_specs(structure: Message, values: Sequence[Value], resizing: Resizing) -> None:

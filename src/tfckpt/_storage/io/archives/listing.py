@@ -7,7 +7,6 @@ name, so no archive can choose a path on disk.
 from __future__ import annotations
 
 import posixpath
-import re
 import tempfile
 import warnings
 from collections.abc import Callable
@@ -15,7 +14,7 @@ from typing import NamedTuple, TypeAlias
 
 from tfckpt import _names
 from tfckpt._storage.io import limits
-from tfckpt._storage.io.base import File, Reader
+from tfckpt._storage.io.base import File, Reader, parts_of
 from tfckpt._storage.io.refusals import NoSpaceError, refuse_no_space
 from tfckpt.errors import UnsupportedError
 
@@ -35,11 +34,6 @@ class Entry(NamedTuple):
 
 
 Folder: TypeAlias = "dict[str, Folder | Entry]"
-
-
-def parts_of(name: str) -> Parts:
-    """Archives that were made on Windows may have backslashes between the parts."""
-    return tuple(part for part in re.split(r"[/\\]", name) if part not in ("", "."))
 
 
 def beyond_limit(archive: File, what: str) -> UnsupportedError:
@@ -62,9 +56,7 @@ def check_room(archive: File, size: int) -> None:
         refuse_no_space(tempfile.gettempdir(), size)
     except NoSpaceError as error:
         cause = f"cannot be unpacked, because {error.file} has no room for another {size:,} bytes"
-        refusal = NoSpaceError(f"{cause}. Set TMPDIR to a folder on a larger disk", file=archive)
-        refusal.errno = error.errno
-        raise refusal from None
+        raise NoSpaceError(f"{cause}. Set TMPDIR to a folder on a larger disk", file=archive) from None
 
 
 class Listing:

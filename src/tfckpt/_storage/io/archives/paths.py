@@ -8,10 +8,10 @@ import weakref
 from typing import Any
 
 from tfckpt._storage.io import limits
-from tfckpt._storage.io.archives.listing import Entry, Folder, Listing, Parts, parts_of
+from tfckpt._storage.io.archives.listing import Entry, Folder, Listing, Parts
 from tfckpt._storage.io.archives.tar import MODULES, list_tar
 from tfckpt._storage.io.archives.zip import list_zip
-from tfckpt._storage.io.base import File, Reader, Section
+from tfckpt._storage.io.base import File, Reader, Section, parts_of
 from tfckpt._storage.io.damage import archive_kind
 from tfckpt.errors import CorruptError, Error, NotFoundError, UnsupportedError
 

@@ -7,6 +7,7 @@ import time
 import zipfile
 from functools import partial
 
+from tfckpt import _names
 from tfckpt._storage.io import progress
 from tfckpt._storage.io.archives.listing import Entry, Listing, check_room, check_size, size_limit
 from tfckpt._storage.io.archives.zip_members import members, span_of
@@ -43,7 +44,7 @@ def _name(member: zipfile.ZipInfo) -> str:
     """macOS and Linux write UTF-8 names without saying so, and zipfile then decodes them as code page 437."""
     if member.flag_bits & _IS_UTF8:
         return member.filename
-    return member.filename.encode("cp437", "replace").decode("utf-8", "surrogateescape")
+    return _names.decode(member.filename.encode("cp437", "replace"))
 
 
 def list_zip(archive: File) -> Listing:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import struct
 import threading
 import zipfile
@@ -11,13 +10,12 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from tfckpt._storage.io import limits
-from tfckpt._storage.io.base import File, Reader, Section
+from tfckpt._storage.io.base import File, Reader, Section, SeekingReader
 from tfckpt._storage.io.progress import advance
 from tfckpt._storage.io.spool import Spool
-from tfckpt.errors import CorruptError, Error, UnsupportedError
+from tfckpt.errors import CorruptError, UnsupportedError
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
-_PAGE = 4 << 10
 _HEADERS = 512  # room for a member's zip header and its .npy header, besides its name
 
 
@@ -55,47 +53,6 @@ class Span(NamedTuple):
             while piece:
                 yield piece
                 piece = inflater.decompress(inflater.unconsumed_tail, step)
-
-
-class SeekingReader(io.RawIOBase):
-    """A file object over a `Reader`, for libraries that want one."""
-
-    def __init__(self, reader: Reader, offset: int = 0, size: int | None = None) -> None:
-        self._reader, self._offset, self._position = reader, offset, 0
-        self._size = reader.size - offset if size is None else size
-        #: Why a read failed, for libraries that raise an exception of their own in its place.
-        self.failure: BaseException | None = None
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        position = offset + (0, self._position, self._size)[whence]
-        if position < 0:
-            raise OSError("seek before the start")
-        self._position = position
-        return position
-
-    def read(self, size: int | None = -1) -> bytes:
-        left = max(0, self._size - self._position)
-        buffer = bytearray(left if size is None or size < 0 else min(size, left))
-        self.readinto(buffer)
-        return bytes(buffer)
-
-    def readinto(self, buffer: Any) -> int:
-        view = memoryview(buffer).cast("B")[: max(0, self._size - self._position)]
-        if view:
-            try:
-                self._reader.expect(self._offset + self._position, len(view), _PAGE)
-                self._reader.read_into(view, self._offset + self._position)
-            except (Error, KeyboardInterrupt, InterruptedError) as error:
-                self.failure = error
-                raise
-        self._position += len(view)
-        return len(view)
 
 
 def members(file: File) -> list[zipfile.ZipInfo]:
@@ -160,12 +117,6 @@ class Member(File):
 
     def is_file(self) -> bool:
         return True
-
-    def is_dir(self) -> bool:
-        return False
-
-    def names(self) -> list[str]:
-        return []
 
     def modified(self) -> float:
         return self.parent.modified()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import logging
+import operator
 import os
 import queue
 import socket
@@ -73,16 +74,12 @@ def run_jobs(jobs: Sequence[Job[R]], scheduler: Any) -> list[R]:
         sizes = {path: os.path.getsize(path) for path in paths if os.path.isfile(path)}
         # In a partial, the arguments are hidden from Dask, which would search them for tasks.
         tasks = [functools.partial(_on_worker, j.work, {p: sizes[p] for p in j.paths & sizes.keys()}) for j in jobs]
-        futures = client.map(_call, tasks, pure=False, key="tfckpt")
+        futures = client.map(operator.call, tasks, pure=False, key="tfckpt")
         try:
             return _collected(futures, jobs, shown(client.scheduler.address))
         finally:
             for future in futures:
                 future.release()
-
-
-def _call(task: Callable[[], R]) -> R:
-    return task()
 
 
 def _collected(futures: list[Any], jobs: Sequence[Job[R]], address: str) -> list[R]:
