@@ -126,9 +126,9 @@ class LayerNames:
 
 
 def _layers(model: KerasLayer, scope: str) -> Iterator[tuple[KerasLayer, str]]:
-    """The layers that have an entry in a model's list. An input that a Sequential only implies has none."""
+    """The layers that have an entry in a model's list."""
     for layer in model.children if model.wiring else ():
-        if layer.kind != "InputLayer" or layer.stored["class_name"] == "InputLayer":
+        if not layer.is_implied:
             yield layer, scope + layer.name
             yield from _layers(layer, f"{scope}{layer.name}/")
 

@@ -6,15 +6,14 @@ from functools import reduce
 from typing import Any
 
 from tfckpt._export.keras.conversion import Conversion, converts
-from tfckpt._export.keras.layers import keywords, rebuilt
-from tfckpt._export.keras.masks import MULTI_HEAD
+from tfckpt._export.keras.layers import keywords, same_layer
 from tfckpt._export.keras.parts import KerasTensor, NotExportedError, operation
-from tfckpt._graph.graph import OPAQUE
+from tfckpt._graph.graph import OPAQUE, rank_of
 from tfckpt._readers.keras.builder import LayerCall
 from tfckpt._readers.keras.calls import values_in
 from tfckpt._readers.keras.layers.activations import softmax_zeroes
-from tfckpt._readers.keras.ranks import rank_of
 
+_MULTI_HEAD = "MultiHeadAttention GroupedQueryAttention"
 #: The arguments of multi-head attention, with the axis that the mask of each lacks in [batch, queries, keys].
 _SIDES = {"query": -1, "value": -2, "key": -2}
 
@@ -34,7 +33,7 @@ def _where_seeing(to: Conversion, call: LayerCall, masked: KerasTensor, even: Ke
         sees = apply("Squeeze", sees, axis=1)
     for_output = for_scores = sees
     outputs = values_in(call.outputs)
-    if call.layer.kind in MULTI_HEAD:
+    if call.layer.kind in _MULTI_HEAD.split():
         for_scores = apply("ExpandDims", sees, axis=-3)
         for _ in range(len(outputs[0].shape or ()) - 3):
             for_output = apply("ExpandDims", for_output, axis=-1)
@@ -65,7 +64,7 @@ def _attention(to: Conversion, call: LayerCall) -> KerasTensor | list[KerasTenso
     if old.options.get("causal"):
         kwargs["use_causal_mask"] = True
     masks = [to.mask(call, *pair) for pair in zip(sides[:2], call.kwargs.get("mask") or [None, None], strict=False)]
-    new, inputs = to.once(old, lambda: rebuilt(to, old)), [to.input(call, side) for side in sides]
+    new, inputs = same_layer(to, old), [to.input(call, side) for side in sides]
     y = new(inputs, **kwargs, **({"mask": masks} if any(masks) else {}))
     if old.release.version >= (3, 15) or not _may_be_blind(to, call):
         return y
@@ -74,7 +73,7 @@ def _attention(to: Conversion, call: LayerCall) -> KerasTensor | list[KerasTenso
     return _where_seeing(to, call, y, new(even, **kwargs))
 
 
-@converts("MultiHeadAttention GroupedQueryAttention")
+@converts(_MULTI_HEAD)
 def _multi_head_attention(to: Conversion, call: LayerCall) -> KerasTensor | list[KerasTensor]:
     """The masks are joined as `attention_mask`, since Keras 3 ignores the argument `query_mask`."""
     old = call.layer
@@ -90,7 +89,7 @@ def _multi_head_attention(to: Conversion, call: LayerCall) -> KerasTensor | list
     if allowed:
         allowed += [kwargs["attention_mask"]] if "attention_mask" in kwargs else []
         kwargs["attention_mask"] = reduce(lambda a, b: operation("LogicalAnd", f"{old.name}_mask")(a, b), allowed)
-    new = to.once(old, lambda: rebuilt(to, old))
+    new = same_layer(to, old)
     inputs = [to.input(call, sides[name]) for name in _SIDES if name in sides]
     y = new(*inputs, **kwargs)
     # Keras 3 gives zeros only on its longer way, which it takes for scores, for several axes, or for dropout.

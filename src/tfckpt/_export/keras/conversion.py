@@ -9,27 +9,28 @@ from itertools import count
 from typing import Any
 
 from tfckpt._export.keras import ops
-from tfckpt._export.keras.constants import Constants
 from tfckpt._export.keras.masks import MaskPlan, obeyed_mask
 from tfckpt._export.keras.models import chain_of, functional, sequential
 from tfckpt._export.keras.parts import KerasTensor, NewLayer, NotExportedError, layer, operation
+from tfckpt._export.keras.weights import evaluator_of
 from tfckpt._graph.graph import Value
 from tfckpt._graph.ops import Trait, has
 from tfckpt._lazy import Array
-from tfckpt._readers.keras.builder import FunctionT, LayerCall
+from tfckpt._readers.keras.builder import LayerCall
 from tfckpt._readers.keras.calls import values_in
-from tfckpt._readers.keras.model import KerasLayer, Ref, family, flatten, mapped, refs
+from tfckpt._readers.keras.catalog import FunctionT, class_names
+from tfckpt._readers.keras.model import KerasLayer, Ref, flatten, mapped, refs
 from tfckpt._storage.tensors.data import Data
 
 #: Each takes a `Conversion` and a `LayerCall`. It gives the call's first output, or a list of them all, or None to have
-#: the layer's ops written as operations. The key is `model.family` of the class, or one of the two below.
+#: the layer's ops written as operations. The key is the class, or one of the two below.
 CONVERSIONS: dict[str, Callable[..., Any]] = {}
 OWN_CODE, ANY_OTHER = "<own>", "<other>"
 
 
 def converts(kinds: str) -> Callable[[FunctionT], FunctionT]:
     def register(function: FunctionT) -> FunctionT:
-        CONVERSIONS.update(dict.fromkeys(kinds.split(), function))
+        CONVERSIONS.update(dict.fromkeys(class_names(kinds), function))
         return function
 
     return register
@@ -60,7 +61,7 @@ class Conversion:
         self.tensors: dict[Value, KerasTensor] = {}
         #: The new model's inputs and outputs, once it is made.
         self.ends: tuple[Any, Any] = ([], [])
-        self._constants = Constants(data, self.tensors)
+        self._evaluator = evaluator_of(data)
         self._made: dict[tuple[KerasLayer, str], NewLayer] = {}
 
     def inner(self, plan: MaskPlan | None = None) -> Conversion:
@@ -76,7 +77,7 @@ class Conversion:
     # Values
 
     def constant(self, value: Value) -> Array | None:
-        return self._constants.of(value)
+        return None if value in self.tensors else self._evaluator.array(value)
 
     def argument(self, value: Value) -> Any:
         while value not in self.tensors and has(value.node, Trait.PASSES) and value.node.op != "StopGradient":
@@ -129,7 +130,7 @@ class Conversion:
             new = self.once(old, lambda: self.inner().model(call))
             result = new(self.arguments(call.args[0]))
         else:
-            kind = family(old.kind) if old.built_in else OWN_CODE
+            kind = old.kind if old.built_in else OWN_CODE
             result = CONVERSIONS.get(kind, CONVERSIONS[ANY_OTHER])(self, call)
         if result is None:
             with suppress(NotExportedError):  # it may only work out a size, which its user can do without

@@ -11,8 +11,8 @@ from tfckpt._export.keras.options import common_options
 from tfckpt._export.keras.parts import KerasTensor, NewLayer, layer
 from tfckpt._graph.graph import Value
 from tfckpt._readers.keras.builder import LayerCall
+from tfckpt._readers.keras.entries import Entry, decode, function_in
 from tfckpt._readers.keras.model import KerasLayer, mapped
-from tfckpt._readers.keras.wiring import decode
 
 #: Keras 3's base class refuses these.
 _REMOVED = ("batch_input_shape", "input_dtype", "dtype", "dynamic")
@@ -21,17 +21,16 @@ _REMOVED = ("batch_input_shape", "input_dtype", "dtype", "dynamic")
 def own_function(to: Conversion, name: str, purpose: str) -> dict[str, Any]:
     """Without a module, Keras looks the name up in `custom_objects` alone, and never takes a function of its own."""
     to.report.custom_objects[name] = purpose
-    return {"module": None, "class_name": "function", "config": name, "registered_name": name}
+    return Entry.new("function", name, None, name).json
 
 
 def _lambda(to: Conversion, old: KerasLayer) -> NewLayer:
     """The bytecode is left behind. A function that had no name goes by the layer's."""
     options = old.options
-    stated = options.get("function")
-    named = stated.get("config") if isinstance(stated, dict) else stated
+    named = function_in(options.get("function"))
     is_named = isinstance(named, str) and named.isidentifier() and options.get("function_type") != "lambda"
     function = own_function(to, str(named) if is_named else old.name, f"the function of the Lambda layer {old.name!r}")
-    config = {**common_options(old), "function": function, "arguments": old.stored["config"].get("arguments") or {}}
+    config = {**common_options(old), "function": function, "arguments": old.entry.config.get("arguments") or {}}
     shape = options.get("output_shape")
     if isinstance(shape, list) and all(size is None or isinstance(size, int) for size in shape):
         config["output_shape"] = shape
@@ -41,9 +40,9 @@ def _lambda(to: Conversion, old: KerasLayer) -> NewLayer:
 def own_layer(to: Conversion, old: KerasLayer) -> NewLayer:
     if old.kind == "Lambda":
         return _lambda(to, old)
-    registered = old.stored.get("registered_name") or old.kind
+    registered = old.entry.json.get("registered_name") or old.kind
     to.report.custom_objects[registered] = "a class of layer"
-    stored = old.stored["config"] if old.release.major == 3 else decode(old.stored["config"])
+    stored = old.entry.config if old.release.major == 3 else decode(old.entry.config)
     config = {name: item for name, item in stored.items() if name not in _REMOVED}
     config |= {name: item for name, item in common_options(old).items() if name in old.options or name == "name"}
     return NewLayer(old.kind.rpartition(">")[2], config, own_weights(to, old), module=None, registered_name=registered)

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from tfckpt._export.keras.conversion import Conversion, converts
-from tfckpt._export.keras.layers import einsum_dense, plain, rebuilt, steepened
+from tfckpt._export.keras.layers import einsum_dense, plain, same_layer, steepened
 from tfckpt._export.keras.parts import KerasTensor, NewLayer, NotExportedError, cast, layer, operation
 from tfckpt._export.keras.weights import changed, weights_of
 from tfckpt._graph.graph import Graph
@@ -37,7 +37,7 @@ def _space(read: LayerBuilder, shape: Any) -> list[Any]:
 @converts("ConvND DepthwiseConvND SeparableConvND")
 def _convolution(to: Conversion, call: LayerCall) -> KerasTensor:
     old, read = call.layer, _reading(call.layer)
-    padding = old.options.get("padding", "valid")
+    padding = old.options["padding"]
     if old.release.major < 3 and min(max(read.per_axis("strides")), max(read.per_axis("dilation_rate"))) > 1:
         raise NotExportedError("has both strides and a dilation, which Keras 3 computes differently")
     pads = explicit_pads(read, padding, reaches_of(read, read.per_axis("dilation_rate")))
@@ -49,7 +49,7 @@ def _convolution(to: Conversion, call: LayerCall) -> KerasTensor:
         padding=pads if len(pads) > 1 else pads[0],
         **_layout(read),
     )
-    return to.once(old, lambda: rebuilt(to, old, padding="valid"))(padded(to.argument(call.args[0])))
+    return same_layer(to, old, padding="valid")(padded(to.argument(call.args[0])))
 
 
 @converts("ConvNDTranspose")
@@ -78,19 +78,19 @@ def _pooling(to: Conversion, call: LayerCall) -> KerasTensor | None:
 def _up_sampling(to: Conversion, call: LayerCall) -> KerasTensor:
     """Standalone Keras interpolates between pixels' corners. That is the moving average of the repeated pixels."""
     old, read = call.layer, _reading(call.layer)
-    if old.options.get("interpolation", "nearest") == "nearest":
+    if old.options["interpolation"] == "nearest":
         return plain(to, call)
     x, before, after = to.argument(call.args[0]), call.args[0].dtype, call.outputs.dtype
     # Keras 3.6 began to round an image of integers. Keras 2 gave floats.
     if before and before.kind == "int" and old.release.version < (3, 6):
         x = cast(x, old.name, "float32")
     if not old.release.standalone:
-        y = to.once(old, lambda: rebuilt(to, old))(x)
+        y = same_layer(to, old)(x)
         cuts_off = after and after.kind == "int" and old.release.version < (3, 6)
         return cast(y, old.name, after.name) if cuts_off else y
     pads = [[0, factor - 1] for factor in read.per_axis("size")]
     widths = [[0, 0], [0, 0], *pads] if read.channels_first else [[0, 0], *pads, [0, 0]]
-    repeated = to.once(old, lambda: rebuilt(to, old, interpolation="nearest"))(x)
+    repeated = same_layer(to, old, interpolation="nearest")(x)
     padded = operation("Pad", f"{old.name}_edge", pad_width=widths, mode="symmetric")(repeated)
     return layer("AveragePooling2D", f"{old.name}_blend", pool_size=read.per_axis("size"), strides=1, **_layout(read))(
         padded
@@ -101,7 +101,7 @@ def _up_sampling(to: Conversion, call: LayerCall) -> KerasTensor:
 def _locally_connected(to: Conversion, call: LayerCall) -> KerasTensor:
     """A frozen convolution lays each window out as channels, and an EinsumDense has a kernel for each place."""
     old, read, x = call.layer, _reading(call.layer), to.argument(call.args[0])
-    if old.problem or old.options.get("implementation", 1) != 1:
+    if old.problem or old.options["implementation"] != 1:
         raise NotExportedError(old.problem or "is locally connected with an implementation other than the default")
     space, window, rank = _space(read, call.outputs.shape), read.per_axis("kernel_size"), read.dimensions
     _, features, filters = to.data[old.weights["kernel"]].shape

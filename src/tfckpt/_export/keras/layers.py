@@ -9,13 +9,13 @@ from tfckpt._export.keras.conversion import ANY_OTHER, Conversion, converts
 from tfckpt._export.keras.custom_layers import own_function, own_layer
 from tfckpt._export.keras.options import common_options, options_for
 from tfckpt._export.keras.parts import KerasTensor, NewLayer, NotExportedError, Weight, cast, layer, operation
-from tfckpt._export.keras.weights import changed, placed, weights_of
+from tfckpt._export.keras.weights import changed, in_order, weights_of
 from tfckpt._graph.graph import Value
 from tfckpt._readers.keras.builder import LayerCall, integers
-from tfckpt._readers.keras.catalog import APPLICATION_LAYERS, option_names
-from tfckpt._readers.keras.config import OPERATION, read_layer
+from tfckpt._readers.keras.catalog import Is, Masks
+from tfckpt._readers.keras.entries import function_in
 from tfckpt._readers.keras.layers.activations import function_name
-from tfckpt._readers.keras.model import KerasLayer, dimensions, mapped
+from tfckpt._readers.keras.model import ACTIVATIONS, OPERATION, KerasLayer, dimensions, mapped
 from tfckpt._readers.keras.releases import DOT_HAS_ONE_BATCH_AXIS
 
 #: The slope of `hard_sigmoid` was 1/5 and is now 1/6, so its input has to grow by this much.
@@ -34,32 +34,33 @@ def _activation(to: Conversion, old: KerasLayer, option: str) -> Any:
     stated = old.options[option]
     if name := function_name(stated, old.release):
         return name
-    if isinstance(stated, dict) and isinstance(stated.get("config"), dict):
-        inner = read_layer(stated, (*old.path, option), old.release)
-        if inner.built_in and inner.kind == "PReLU":
-            raise NotExportedError("has an activation with weights of its own")
-        return rebuilt(to, inner) if inner.built_in else own_layer(to, inner)
-    return own_function(to, stated["config"] if isinstance(stated, dict) else stated, "an activation")
+    if not isinstance(stated, KerasLayer):
+        return own_function(to, function_in(stated), "an activation")
+    if stated.weight_specs:
+        raise NotExportedError("has an activation with weights of its own")
+    return rebuilt(to, stated) if stated.built_in else own_layer(to, stated)
 
 
-def rebuilt(
-    to: Conversion, old: KerasLayer, kind: str | None = None, weights: dict[str, Weight] | None = None, **changes: Any
-) -> NewLayer:
+def rebuilt(to: Conversion, old: KerasLayer, weights: dict[str, Weight] | None = None, **changes: Any) -> NewLayer:
     """The layer with its options and its weights, but for the changes."""
-    options = options_for(old, to.report.note)
-    options |= {name: _activation(to, old, name) for name in ("activation", "recurrent_activation") if name in options}
-    if "data_format" in option_names(old.kind) and dimensions(old.kind) > 1:
+    record, options = old.record, options_for(old, to.report.note)
+    options |= {name: _activation(to, old, name) for name in ACTIVATIONS if name in options}
+    if "data_format" in record.option_names and dimensions(old.kind) > 1:
         options.setdefault("data_format", "channels_last")
     if (method := options.get("interpolation")) not in (None, "nearest", "bilinear"):
         to.report.note(f"{old.name!r} resizes with {method!r}, which only the TensorFlow backend does as before.")
-    if old.kind == "LeakyReLU":
-        options["negative_slope"] = options.pop("alpha")
     if weights is None:
         weights = steepened(to, old, weights_of(old, to.data))
-    new = NewLayer(kind or old.kind, options | changes, placed(kind or old.kind, weights))
-    if old.kind in APPLICATION_LAYERS:
-        new.module, new.registered_name = f"keras.src.applications.{APPLICATION_LAYERS[old.kind]}", old.kind
+    placed = {place: weights[name] for name, place in record.places(record.kept_in_keras_3(old.options)).items()}
+    new = NewLayer(record.keras_3 or old.kind, options | changes, placed, module=record.module)
+    if record.module != "keras.layers":
+        new.registered_name = new.kind
     return new
+
+
+def same_layer(to: Conversion, old: KerasLayer, **changes: Any) -> NewLayer:
+    """As `rebuilt`, but once for all the calls of a layer."""
+    return to.once(old, lambda: rebuilt(to, old, **changes))
 
 
 def steepened(to: Conversion, old: KerasLayer, weights: dict[str, Weight]) -> dict[str, Weight]:
@@ -83,28 +84,33 @@ def _inputs(to: Conversion, call: LayerCall) -> list[Any]:
     return inputs
 
 
-@converts(ANY_OTHER)
-def plain(to: Conversion, call: LayerCall, kind: str | None = None, **changes: Any) -> KerasTensor:
-    new = to.once(call.layer, lambda: rebuilt(to, call.layer, kind, **changes))
-    kwargs = keywords(to, call)
-    if call.layer.kind in ("GlobalAveragePooling1D", "Softmax"):
+def plain(to: Conversion, call: LayerCall, **changes: Any) -> KerasTensor:
+    old, kwargs = call.layer, keywords(to, call)
+    if old.has(Masks.OBEYS) and not old.has(Masks.JOINS):
         mask = to.mask(call, call.args[0], call.kwargs.get("mask"))
         kwargs |= {"mask": mask} if mask else {}
-    return new(*_inputs(to, call), **kwargs)
+    return same_layer(to, old, **changes)(*_inputs(to, call), **kwargs)
 
 
-@converts("TFOpLambda SlicingOpLambda TensorFlowOpLayer")
-def _as_operations(_to: Conversion, _call: LayerCall) -> None:
-    return None
+@converts(ANY_OTHER)
+def _by_record(to: Conversion, call: LayerCall) -> KerasTensor | None:
+    old = call.layer
+    if old.has(Is.OP):
+        return None
+    if old.has(Is.FOR_FLOATS):
+        before, after = call.args[0].dtype, call.outputs.dtype
+        if before and after and before.kind != after.kind:
+            return same_layer(to, old)(cast(to.argument(call.args[0]), old.name, after.name))
+    return plain(to, call)
 
 
 @converts(OPERATION)
 def _operation(to: Conversion, call: LayerCall) -> KerasTensor | None:
     if call.layer.options["function"] == "FloorDivide" and call.layer.release.version < (3, 16):
         return None  # it rounded as TensorFlow does
-    stored = call.layer.stored
-    config = {**stored["config"], "name": call.layer.name}  # early releases leave the name out of some
-    new = to.once(call.layer, lambda: NewLayer(stored["class_name"], config, module=stored["module"]))
+    entry = call.layer.entry
+    config = {**entry.config, "name": call.layer.name}  # early releases leave the name out of some
+    new = to.once(call.layer, lambda: NewLayer(entry.kind, config, module=entry.module))
     return new(*to.arguments(call.args), **keywords(to, call))
 
 
@@ -113,17 +119,7 @@ def _activation_layer(to: Conversion, call: LayerCall) -> KerasTensor:
     (x,), old = _inputs(to, call), call.layer
     if is_old_hard_sigmoid(old):
         x = layer("Rescaling", f"{old.name}_steeper", scale=STEEPER, offset=0.0)(x)
-    return to.once(old, lambda: rebuilt(to, old))(x)
-
-
-@converts("ReLU LeakyReLU LayerNormalization GroupNormalization UnitNormalization Resizing CenterCrop")
-def _of_floats(to: Conversion, call: LayerCall) -> KerasTensor:
-    """Keras 3 does not always make floats of integers for these."""
-    old, before, after = call.layer, call.args[0].dtype, call.outputs.dtype
-    if before is None or after is None or before.kind == after.kind:
-        return plain(to, call)
-    x = cast(to.argument(call.args[0]), old.name, after.name)
-    return to.once(old, lambda: rebuilt(to, old))(x)
+    return same_layer(to, old)(x)
 
 
 @converts("Dot")
@@ -137,14 +133,6 @@ def _global_average(to: Conversion, call: LayerCall) -> KerasTensor | None:
     """Keras 2 gives the mean of integers as an integer."""
     dtype = call.outputs.dtype
     return None if dtype and dtype.kind == "int" else plain(to, call)
-
-
-@converts("ThresholdedReLU")
-def _thresholded_relu(to: Conversion, call: LayerCall) -> KerasTensor:
-    old = call.layer
-    return to.once(old, lambda: NewLayer("ReLU", {**common_options(old), "threshold": old.options["theta"]}))(
-        *_inputs(to, call)
-    )
 
 
 @converts("PReLU")
@@ -165,7 +153,7 @@ def _batch_normalisation(to: Conversion, call: LayerCall) -> KerasTensor | None:
         to.report.note(f"Keras 3 takes no batch statistics in a frozen layer, so {old.name!r} is now plain operations.")
         return None
     if len(axes) == 1:
-        return to.once(old, lambda: rebuilt(to, old, axis=axes[0]))(to.argument(x), **kwargs)
+        return same_layer(to, old, axis=axes[0])(to.argument(x), **kwargs)
     # Keras 3 takes one axis, so these are put last and made into one.
     if x.shape is None or None in x.shape[1:]:
         raise NotExportedError("normalises over several axes of an input whose size is not fixed")
@@ -175,7 +163,7 @@ def _batch_normalisation(to: Conversion, call: LayerCall) -> KerasTensor | None:
     flat = {name: changed(own, lambda w: w.reshape(-1)) for name, own in weights_of(old, to.data).items()}
     y = layer("Permute", f"{old.name}_gather", dims=order)(to.argument(x))
     y = layer("Reshape", f"{old.name}_join", target_shape=[-1, math.prod(sizes[-len(axes) :])])(y)
-    y = to.once(old, lambda: rebuilt(to, old, None, flat, axis=-1))(y, **kwargs)
+    y = same_layer(to, old, weights=flat, axis=-1)(y, **kwargs)
     y = layer("Reshape", f"{old.name}_part", target_shape=sizes)(y)
     return layer("Permute", f"{old.name}_restore", dims=[order.index(axis) + 1 for axis in sorted(order)])(y)
 
@@ -198,7 +186,7 @@ def _by_sample(to: Conversion, old: KerasLayer, x: KerasTensor) -> KerasTensor:
 def _dense(to: Conversion, old: KerasLayer, part: str, weights: dict[str, Weight], activation: Any) -> NewLayer:
     units = to.data[old.weights["kernel"]].shape[-1]
     config = {**common_options(old), "units": units, "activation": activation, "use_bias": "bias" in weights}
-    return to.once(old, lambda: NewLayer("Dense", {**config, "name": old.name + part}, placed("Dense", weights)), part)
+    return to.once(old, lambda: NewLayer("Dense", {**config, "name": old.name + part}, in_order(weights)), part)
 
 
 @converts("Highway")
@@ -220,7 +208,7 @@ def einsum_dense(
     config = {"equation": equation, "output_shape": sizes, "bias_axes": bias_axes}
     if "activation" in old.options:
         config["activation"] = _activation(to, old, "activation")
-    return to.once(old, lambda: NewLayer("EinsumDense", common_options(old) | config, placed("Dense", weights)))
+    return to.once(old, lambda: NewLayer("EinsumDense", common_options(old) | config, in_order(weights)))
 
 
 @converts("MaxoutDense")

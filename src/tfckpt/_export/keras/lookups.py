@@ -6,10 +6,11 @@ from typing import Any
 
 from tfckpt._export.keras.conversion import Conversion, converts
 from tfckpt._export.keras.custom_layers import own_function
-from tfckpt._export.keras.layers import plain, rebuilt
+from tfckpt._export.keras.layers import plain, rebuilt, same_layer
 from tfckpt._export.keras.parts import KerasTensor, NewLayer, NotExportedError, cast
 from tfckpt._lazy import np
 from tfckpt._readers.keras.builder import INT32, LayerCall
+from tfckpt._readers.keras.entries import function_in
 from tfckpt._readers.keras.layers.preprocessing import boundaries_of, cuts_off_to
 from tfckpt._readers.keras.model import KerasLayer
 
@@ -21,7 +22,7 @@ _TEXT_STEPS = {
 
 
 def _gives_indices(old: KerasLayer) -> bool:
-    return bool(old.options.get("output_mode", "int") == "int")
+    return bool(old.options["output_mode"] == "int")
 
 
 @converts("Discretization")
@@ -32,7 +33,7 @@ def _discretisation(to: Conversion, call: LayerCall) -> KerasTensor:
         return plain(to, call)
     if (whole := cuts_off_to(old)) is not None:
         x = cast(x, old.name, whole.name)
-    y, before = to.once(old, lambda: rebuilt(to, old, bin_boundaries=boundaries_of(old)))(x), call.outputs.dtype
+    y, before = same_layer(to, old, bin_boundaries=boundaries_of(old))(x), call.outputs.dtype
     return y if before in (None, INT32) else cast(y, old.name, before.name)
 
 
@@ -49,8 +50,7 @@ def _with_vocabulary(to: Conversion, old: KerasLayer) -> NewLayer:
         raise NotExportedError("has a vocabulary that is not in the file")
     changes: dict[str, Any] = {}
     for option, own in _TEXT_STEPS.items():
-        stated = old.options.get(option)
-        name = stated["config"] if isinstance(stated, dict) else stated
+        name = function_in(old.options.get(option))
         if name is not None and name not in own:
             changes[option] = own_function(to, name, f"the {option} function of {old.name!r}")
     if "idf_weights" in old.weights:

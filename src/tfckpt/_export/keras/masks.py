@@ -8,57 +8,37 @@ from __future__ import annotations
 
 from tfckpt._graph.graph import OPAQUE, Value
 from tfckpt._graph.ops import source_of
-from tfckpt._readers.keras.builder import TRANSLATIONS, LayerCall
+from tfckpt._readers.keras.builder import LayerCall
 from tfckpt._readers.keras.calls import values_in
+from tfckpt._readers.keras.catalog import Is, Masks
 from tfckpt._readers.keras.layers.recurrent import zeroes_wrong_steps
-from tfckpt._readers.keras.model import KerasLayer, family
-
-RECURRENT = frozenset({"RNN", "SimpleRNN", "GRU", "LSTM", "CuDNNGRU", "CuDNNLSTM", "ConvLSTMND", "Bidirectional"})
-MULTI_HEAD = ("MultiHeadAttention", "GroupedQueryAttention")
-#: From Keras 3.4 these leave an input out at the steps where it is masked.
-_SKIPPING = ("Multiply", "Maximum", "Minimum")
-#: The layers whose output depends on a mask in Keras 3.
-_OBEYING = RECURRENT | {*MULTI_HEAD, *_SKIPPING, "GlobalAveragePooling1D", "Softmax", "Attention", "AdditiveAttention"}
-_MAKING = ("Embedding", "Masking")
-#: These hand a mask on in some releases, and not in others.
-_FICKLE = {
-    "Add",
-    "Subtract",
-    "Average",
-    "Concatenate",
-    "Rescaling",
-    "Normalization",
-    "Identity",
-    "ReLU",
-    "TimeDistributed",
-}
+from tfckpt._readers.keras.model import KerasLayer
 
 
 def _obeys_masks(layer: KerasLayer) -> bool:
     parts = layer.walk() if layer.kind == "TimeDistributed" else [layer]
-    return any(part.built_in and not _OBEYING.isdisjoint((part.kind, family(part.kind))) for part in parts)
+    return any(part.has(Masks.OBEYS) for part in parts)
 
 
-def _hands_on(layer: KerasLayer) -> bool:
-    """Whether every release hands the input's mask on."""
-    translation = TRANSLATIONS.get(family(layer.kind))
-    return translation is None or translation.keeps_mask
+def _skips_masked_inputs(layer: KerasLayer) -> bool:
+    """From Keras 3.4, such a merge leaves an input out at the steps where it is masked."""
+    return layer.has(Masks.JOINS) and layer.has(Masks.OBEYS)
 
 
 def _may_drop_mask(call: LayerCall, inputs: list[Value]) -> bool:
     """Whether the old layer handed a mask on that Keras 3 would lose or change."""
     if not any(value in call.masks for value in values_in(call.outputs)):
         return False
-    is_merge = call.layer.kind in (*_SKIPPING, "Add", "Subtract", "Average", "Concatenate")
     masks_differ = len({call.masks.get(value) for value in inputs}) > 1
-    return family(call.layer.kind) in (*RECURRENT, "TimeDistributed") or (is_merge and masks_differ)
+    is_merge = call.layer.has(Masks.JOINS)
+    return call.layer.has(Is.RECURRENT) or call.layer.kind == "TimeDistributed" or (is_merge and masks_differ)
 
 
 def obeyed_mask(trace: LayerCall, value: Value) -> Value | None:
     """The mask that came with an argument, if the old layer took notice of it."""
     mask, parts = trace.masks.get(value), set(trace.layer.walk())
     used = mask is not None and any(use.node.origin in parts for use in mask.uses)
-    return mask if used and trace.layer.kind not in _SKIPPING else None
+    return mask if used and not _skips_masked_inputs(trace.layer) else None
 
 
 class MaskPlan:
@@ -91,13 +71,13 @@ class MaskPlan:
             return bool(layer.options.get("mask"))
         if layer.kind == "TimeDistributed" and not masked and any(y in call.masks for y in values_in(call.outputs)):
             return True  # Keras 3 takes no mask from the layer within
-        if layer.kind in _MAKING or not (unsure or masked):
+        if layer.has(Masks.MAKES) or not (unsure or masked):
             return False
         if not layer.built_in:
             if unsure:
                 self.explicit.add(call)
             return False
-        if _hands_on(layer):
+        if layer.has(Masks.KEEPS) or layer.record.translate is None:
             return unsure
         if not unsure and any(mask.node.op.startswith(OPAQUE) for mask in call.masks.values()):
             return _may_drop_mask(call, inputs)  # the author's code makes this mask, so it can only come by itself
@@ -106,17 +86,16 @@ class MaskPlan:
         gives_mask = any(value in call.masks for value in values_in(call.outputs))
         # An op layer that changes nothing is left out, so its input's mask goes on.
         is_left_out = not {source_of(value) for value in inputs}.isdisjoint(map(source_of, values_in(call.outputs)))
-        return gives_mask or is_left_out or layer.kind in (*_FICKLE, *_SKIPPING, *MULTI_HEAD, "Softmax")
+        return gives_mask or is_left_out or layer.has(Masks.MAY_KEEP, Masks.JOINS)
 
     def _comes_by_itself(self, call: LayerCall, inputs: list[Value]) -> bool:
         """Whether Keras 3 obeys the masks of the inputs just as the old layer did."""
-        kind = call.layer.kind
-        if kind in _SKIPPING:
+        if _skips_masked_inputs(call.layer):
             return call.layer.release.version >= (3, 4)
-        if family(kind) in RECURRENT and (len(inputs) > 1 or values_in(call.kwargs.get("initial_state"))):
+        if call.layer.has(Is.RECURRENT) and (len(inputs) > 1 or values_in(call.kwargs.get("initial_state"))):
             return False  # with an initial state, Keras 3 ignores the sequence's own mask
         if any(map(zeroes_wrong_steps, call.layer.walk())):
             return False  # only some backends do the same
-        if kind in MULTI_HEAD or call.layer.options.get("time_major"):
+        if call.layer.has(Masks.REMOVES) or call.layer.options.get("time_major"):
             return False  # Keras 3's attention takes the masks off its inputs, for other layers too
         return all(obeyed_mask(call, value) for value in inputs[:2] if value in call.masks)

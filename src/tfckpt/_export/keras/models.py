@@ -9,8 +9,8 @@ from __future__ import annotations
 from typing import Any
 
 from tfckpt._export.keras.parts import KerasTensor, NewCall, NewLayer
-from tfckpt._lazy import np
-from tfckpt._readers.keras.model import flatten, mapped
+from tfckpt._readers.keras.entries import Entry, encode
+from tfckpt._readers.keras.model import Ref, flatten, mapped
 from tfckpt._readers.keras.order import keras_order
 from tfckpt._readers.keras.weights import list_names
 from tfckpt._writers.graph_def import unused_name
@@ -65,18 +65,16 @@ def functional(config: dict[str, Any], inputs: Any, outputs: Any) -> NewLayer:
     def place(tensor: KerasTensor, first: int = 0) -> list[Any]:
         return [tensor.call.layer.config["name"], numbers[tensor.call] + first, tensor.output]
 
-    def argument(tensor: KerasTensor) -> dict[str, Any]:
+    def reference(tensor: KerasTensor) -> Ref:
         like = tensor.like  # Keras takes the shape and the dtype from the layer's new output, and not from here
-        about = {
-            "shape": list((like and like.shape) or ()),
-            "dtype": like.dtype.name if like and like.dtype else "float32",
-        }
-        return {"class_name": "__keras_tensor__", "config": {**about, "keras_history": place(tensor)}}
+        name, number, output = place(tensor)
+        dtype = like.dtype.name if like and like.dtype else "float32"
+        return Ref(name, number, output, dtype, like.shape if like else None)
 
     def entry(layer: NewLayer) -> dict[str, Any]:
         own = [] if layer.kind == "InputLayer" else by_layer[layer]
-        nodes = [mapped({"args": call.args, "kwargs": call.kwargs}, KerasTensor, argument) for call in own]
-        return {**to_json(layer), "name": layer.config["name"], "inbound_nodes": to_json(nodes)}
+        nodes = [mapped({"args": call.args, "kwargs": call.kwargs}, KerasTensor, reference) for call in own]
+        return Entry(to_json(layer)).called(layer.config["name"], encode(nodes))
 
     wiring = {
         "layers": [entry(layer) for layer in layers],
@@ -89,30 +87,6 @@ def functional(config: dict[str, Any], inputs: Any, outputs: Any) -> NewLayer:
     return _model("Functional", {**config, **wiring}, layers)
 
 
-def to_json(item: Any) -> Any:
-    """With Keras's own tags for layers, arrays, tuples and slices."""
-    if isinstance(item, NewLayer):
-        config = to_json({**item.config, "name": item.config["name"].replace("/", "_")})
-        return {
-            "module": item.module,
-            "class_name": item.kind,
-            "config": config,
-            "registered_name": item.registered_name,
-            **item.extras,
-        }
-    if isinstance(item, dict):
-        return {key: to_json(part) for key, part in item.items()}
-    if isinstance(item, (list, tuple)):
-        return [to_json(part) for part in item]
-    if isinstance(item, (np.ndarray, np.generic)):
-        return (
-            {"class_name": "__numpy__", "config": {"value": item.tolist(), "dtype": item.dtype.name}}
-            if item.ndim
-            else item.item()
-        )
-    if isinstance(item, slice):
-        return {
-            "class_name": "__slice__",
-            "config": to_json({"start": item.start, "stop": item.stop, "step": item.step}),
-        }
-    return {"class_name": "__ellipsis__", "config": {}} if item is ... else item
+def to_json(layer: NewLayer) -> dict[str, Any]:
+    config = mapped({**layer.config, "name": layer.config["name"].replace("/", "_")}, NewLayer, to_json)
+    return Entry.new(layer.kind, encode(config), layer.module, layer.registered_name).json | layer.extras

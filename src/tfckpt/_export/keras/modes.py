@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tfckpt._readers.keras.builder import LayerCall
+from tfckpt._readers.keras.catalog import Is
 from tfckpt._readers.keras.model import KerasLayer
-
-_WORDS = ("BatchNormalization", "Dropout", "Noise", "Random", "Stochastic")
 
 
 def _has_modes(layer: KerasLayer) -> bool:
@@ -16,7 +15,7 @@ def _has_modes(layer: KerasLayer) -> bool:
     if any(not part.built_in and part.kind != "Lambda" for part in parts):
         return True
     dropping = any(part.options.get("dropout") or part.options.get("recurrent_dropout") for part in parts)
-    return dropping or any(word in part.kind for part in parts for word in _WORDS)
+    return dropping or any(part.has(Is.RANDOM, Is.MODAL) for part in parts)
 
 
 def _stated(call: LayerCall, inference: bool) -> bool | None:

@@ -60,7 +60,7 @@ def _recurrent_layer(to: Conversion, old: KerasLayer) -> NewLayer:
     changes: dict[str, Any] = {}
     if cell_kind(old.kind) == "GRU":
         changes["reset_after"] = old.kind == "CuDNNGRU" or bool(old.options.get("reset_after"))
-    return rebuilt(to, old, old.kind.removeprefix("CuDNN"), _cell_weights(to, old), **changes)
+    return rebuilt(to, old, _cell_weights(to, old), **changes)
 
 
 def _arguments(to: Conversion, call: LayerCall) -> tuple[KerasTensor, dict[str, Any]]:
@@ -161,7 +161,7 @@ def _apart(
     if old.children[0].options.get("return_sequences"):
         flipped = operation("Flip", f"{old.name}_flip", axis=1)(backward)
         outputs = [operation("Copy", f"{old.name}_unmasked")(forward), flipped]
-    if mode := old.options.get("merge_mode", "concat"):
+    if mode := old.options["merge_mode"]:
         outputs = [to.once(old, lambda: layer(_MERGES[mode], old.name))(outputs)]
     count = (len(values_in(call.outputs)) - len(outputs)) // 2
     return [*outputs, *(KerasTensor(end.call, 1 + number) for end in ends for number in range(count))]

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
-from tfckpt._export.keras.constants import Constants
 from tfckpt._export.keras.parts import NotExportedError, Weight
+from tfckpt._graph.evaluator import WHOLE_WEIGHTS, Evaluator
 from tfckpt._graph.graph import Graph, Value
 from tfckpt._graph.ops import variable_behind
 from tfckpt._lazy import Array
 from tfckpt._readers.keras.builder import LayerBuilder, Shared
-from tfckpt._readers.keras.catalog import weight_names
 from tfckpt._readers.keras.layers.cells import cell_weights
 from tfckpt._readers.keras.layers.convolution import kernel_of
 from tfckpt._readers.keras.model import KerasLayer
-from tfckpt._readers.keras.weights import own_places
 from tfckpt._storage.tensors.data import Data
 
 
@@ -26,19 +24,20 @@ def changed(weight: Weight, change: Callable[[Array], Array]) -> Weight:
     return lambda: change(array_of(weight))
 
 
-def placed(kind: str, weights: Mapping[str, Weight]) -> dict[str, Weight]:
-    """By their paths in place of their names."""
-    places = own_places(kind, weights)
-    # These projections have no public attribute.
-    private = [name for name in places if kind == "GroupedQueryAttention" or name.startswith("gate/")]
-    return {"_" * (name in private) + path: weights[name] for name, path in places.items()}
+def evaluator_of(data: Mapping[str, Data]) -> Evaluator:
+    return Evaluator(variables=lambda node: data[node.stored.key].load() if node.stored else None, most=WHOLE_WEIGHTS)
+
+
+def in_order(weights: Mapping[str, Weight]) -> dict[str, Weight]:
+    """By their paths in place of their names, for a layer that holds them itself."""
+    return {f"vars/{number}": weight for number, weight in enumerate(weights.values())}
 
 
 def weights_of(layer: KerasLayer, data: Mapping[str, Data]) -> dict[str, Weight]:
     """By their names. The front end's ops for Keras 1's, Theano's and cuDNN's layouts are evaluated."""
     if layer.problem:
         raise NotExportedError(layer.problem)
-    stored: dict[str, Weight] = {name: data[layer.weights[name]] for name in weight_names(layer)}
+    stored: dict[str, Weight] = {own.name: data[layer.weights[own.name]] for own in layer.weight_specs}
     graph = Graph()
     build = LayerBuilder(graph, "", layer, Shared(graph, data, {key: name for name, key in layer.weights.items()}))
 
@@ -47,7 +46,7 @@ def weights_of(layer: KerasLayer, data: Mapping[str, Data]) -> dict[str, Weight]
             return data[variable.stored.key]
 
         def load() -> Array:
-            if (array := Constants(data).of(value)) is None:
+            if (array := evaluator_of(data).array(value)) is None:
                 raise ValueError(f"the weights of {layer.name!r} have shapes that do not fit it")
             return array
 

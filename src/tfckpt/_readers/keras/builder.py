@@ -1,15 +1,16 @@
-"""What a layer's translation works with, and the table of translations."""
+"""What a layer's translation works with."""
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import Any
 
 from tfckpt._graph.graph import OPAQUE, Graph, Node, Value, rank_of
 from tfckpt._graph.ops import source_of
 from tfckpt._graph.ops.build import Builder
+from tfckpt._readers.keras.entries import policy_in
 from tfckpt._readers.keras.model import KerasLayer, dimensions
 from tfckpt._readers.keras.releases import ReleaseChange
 from tfckpt._storage.io import limits
@@ -18,7 +19,6 @@ from tfckpt._storage.tensors.data import Data
 from tfckpt._storage.tensors.dtypes import DType
 
 FLOAT32, INT32, INT64, BOOL = (dtypes.BY_NAME[name] for name in ("float32", "int32", "int64", "bool"))
-FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 
 
 class NotTranslatedError(Exception):
@@ -27,27 +27,6 @@ class NotTranslatedError(Exception):
 
 class UnsettledError(NotTranslatedError):
     """It is not known what the layer computed, so an export to Keras 3 cannot keep it either."""
-
-
-class Translation(NamedTuple):
-    #: Takes a `LayerBuilder` and then the arguments of the layer's call. Gives a value, or lists of them.
-    function: Callable[..., Any]
-    #: Whether the output has the mask of the first input.
-    keeps_mask: bool
-
-
-#: By `model.family` of the class.
-TRANSLATIONS: dict[str, Translation] = {}
-
-
-def translates(kinds: str, *, keeps_mask: bool = False) -> Callable[[FunctionT], FunctionT]:
-    """Make the function the translation of the classes that are named, with spaces between them."""
-
-    def register(function: FunctionT) -> FunctionT:
-        TRANSLATIONS.update(dict.fromkeys(kinds.split(), Translation(function, keeps_mask)))
-        return function
-
-    return register
 
 
 @dataclass(eq=False)
@@ -194,8 +173,7 @@ class LayerBuilder(Builder):
 
     def recorded_shape(self, x: Value) -> Sequence[int | None] | None:
         """The shape of the layer's input as it was saved, for the few layers whose ops depend on a size."""
-        built = (self.layer.stored.get("build_config") or {}).get("input_shape")
-        return self.shared.recorded.get(x) or built or source_of(x).stated
+        return self.shared.recorded.get(x) or self.layer.entry.built.get("input_shape") or source_of(x).stated
 
     # Weights
 
@@ -322,8 +300,7 @@ def known_rank(value: Value) -> int:
 
 def dtype_named(stated: Any) -> DType | None:
     """From a dtype or a policy, as a config has it. Mixed precision counts as its variables' float32."""
-    if isinstance(stated, dict):
-        stated = stated.get("config", {}).get("name")
-    if not isinstance(stated, str):
+    name = policy_in(stated)
+    if not isinstance(name, str):
         return None
-    return FLOAT32 if stated.startswith("mixed_") else dtypes.BY_NAME.get(stated)
+    return FLOAT32 if name.startswith("mixed_") else dtypes.BY_NAME.get(name)

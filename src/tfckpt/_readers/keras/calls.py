@@ -9,20 +9,18 @@ from typing import Any
 from tfckpt._graph.graph import Value
 from tfckpt._readers.keras.builder import (
     FLOAT32,
-    TRANSLATIONS,
     LayerBuilder,
     LayerCall,
     NotTranslatedError,
     UnsettledError,
     dtype_named,
     expect_rank,
-    translates,
     with_rank,
 )
-from tfckpt._readers.keras.config import OPERATION
-from tfckpt._readers.keras.model import KerasLayer, Ref, family, flatten, mapped, refs
+from tfckpt._readers.keras.catalog import Is, LayerClass, Masks
+from tfckpt._readers.keras.entries import MALFORMED
+from tfckpt._readers.keras.model import OPERATION, KerasLayer, Ref, flatten, mapped, refs
 from tfckpt._readers.keras.releases import SAVE_AGAIN
-from tfckpt._readers.keras.source import MALFORMED
 from tfckpt._storage.io import limits
 from tfckpt._storage.tensors.dtypes import DType
 from tfckpt.errors import Error, UnsupportedError
@@ -86,13 +84,12 @@ def _builder_for(outer: LayerBuilder, layer: KerasLayer, inputs: list[Value]) ->
 
 
 def _translate(build: LayerBuilder, args: list[Any], kwargs: dict[str, Any]) -> Any:
-    layer = build.layer
-    translation = TRANSLATIONS.get(family(layer.kind))
+    layer, translate = build.layer, build.layer.record.translate
     if layer.kind == "Lambda":
         raise NotTranslatedError("is a Lambda layer, whose Python code tfckpt never loads")
     if not layer.built_in:
         raise NotTranslatedError(f"is of the class {layer.kind}, whose code tfckpt does not have")
-    if translation is None:
+    if translate is None:
         raise NotTranslatedError(f"is a {layer.kind} layer, which tfckpt does not translate")
     if layer.problem:
         raise NotTranslatedError(layer.problem)
@@ -101,10 +98,17 @@ def _translate(build: LayerBuilder, args: list[Any], kwargs: dict[str, Any]) -> 
         raise NotTranslatedError("is quantized, or has a dtype policy that tfckpt does not know")
     if args and isinstance(args[0], Value) and args[0].shape is None and (shape := build.recorded_shape(args[0])):
         expect_rank(args[0], len(shape))
-    if not translation.keeps_mask:
-        return translation.function(build, *args, **kwargs)
+    if layer.has(Is.RANDOM):
+        refuse_training(build)
+    if not layer.has(Masks.KEEPS):
+        return translate(build, *args, **kwargs)
     mask = build.mask_of(values_in(args)[0], kwargs.pop("mask", None))
-    return build.masked(_own(build, translation.function(build, *args, **kwargs)), mask)
+    return build.masked(_own(build, translate(build, *args, **kwargs)), mask)
+
+
+def refuse_training(build: LayerBuilder) -> None:
+    if build.training:
+        raise NotTranslatedError("is called with training=True, so its output is random; leave out --no-inference")
 
 
 def _own(build: LayerBuilder, value: Value) -> Value:
@@ -143,7 +147,10 @@ def _opaque(build: LayerBuilder, inputs: list[Value], reason: str, outputs: int,
     return values[0] if outputs == 1 else list(values)
 
 
-@translates("Functional Sequential")
+LayerClass("InputLayer", "sparse ragged optional").register()
+
+
+@LayerClass("Functional Sequential", holds="layers", aliases="Model")
 def call_model(build: LayerBuilder, inputs: Any, mask: Any = None) -> Any:
     wiring = build.layer.wiring
     assert wiring is not None
@@ -155,7 +162,7 @@ def call_model(build: LayerBuilder, inputs: Any, mask: Any = None) -> Any:
     for place, value, given in zip(places, values_in(inputs), flatten(mask) + [None] * len(places), strict=False):
         # An input that a Sequential only implies has no dtype of its own.
         stated = layers[place.layer]
-        wanted = dtype_named(stated.options.get("dtype")) if stated.stored["class_name"] == "InputLayer" else None
+        wanted = None if stated.is_implied else dtype_named(stated.options.get("dtype"))
         own = build.cast(value, wanted) if wanted else value
         if build.scope:
             own = LayerBuilder(build.graph, build.scope, stated, build.shared).op("Identity", own, name=place.layer)
@@ -174,7 +181,7 @@ def _without_sure_mask(build: LayerBuilder, output: Value) -> Value:
     return build.masked(build.op("Identity", output), build.unsettled_mask(mask, reason))
 
 
-@translates("Pipeline")
+@LayerClass("Pipeline", "layers!", holds="layers")
 def pipeline(build: LayerBuilder, x: Any, mask: Any = None) -> Any:
     for layer in build.layer.children:
         x = call_layer(build, layer, [x], {})

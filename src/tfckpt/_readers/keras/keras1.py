@@ -4,18 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from tfckpt._readers.keras.model import dimensions, family
+from tfckpt._readers.keras.catalog import KERAS_1_NAMES
+from tfckpt._readers.keras.model import dimensions
 
-_CLASSES = {
-    "Convolution1D": "Conv1D",
-    "Convolution2D": "Conv2D",
-    "Convolution3D": "Conv3D",
-    "AtrousConvolution1D": "Conv1D",
-    "AtrousConvolution2D": "Conv2D",
-    "Deconvolution2D": "Conv2DTranspose",
-    "SeparableConvolution2D": "SeparableConv2D",
-    "TimeDistributedDense": "Dense",
-}
 RENAMED = {
     "output_dim": "units",
     "nb_filter": "filters",
@@ -62,7 +53,7 @@ def upgrade_merge(options: dict[str, Any]) -> tuple[str, dict[str, Any]]:
 
 
 def upgrade(kind: str, stored: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-    kind = _CLASSES.get(kind, kind)
+    kind = KERAS_1_NAMES.get(kind, kind)
     renamed = _EMBEDDING_RENAMED if kind == "Embedding" else RENAMED
     options = {renamed.get(name, name): value for name, value in stored.items() if name not in _UNUSED}
     options.pop("dropout" if kind == "Embedding" else "input_dim", None)
@@ -73,7 +64,7 @@ def upgrade(kind: str, stored: dict[str, Any]) -> tuple[str, dict[str, Any]]:
             options["kernel_size"] = [options.pop(name) for name in names]
     if kind in ("LSTM", "GRU"):
         options["separate_gates"] = stored.get("consume_less") != "gpu"
-    if family(kind) == "ZeroPaddingND":
+    if kind.startswith("ZeroPadding"):
         options["padding"] = _padding(options["padding"], dimensions(kind))
     return kind, options
 
@@ -83,9 +74,3 @@ def _padding(padding: Any, rank: int) -> Any:
         sides = [("top_pad", "bottom_pad"), ("left_pad", "right_pad")][-rank:]
         padding = [padding.get(side, 0) for pair in sides for side in pair]
     return [padding[:2], padding[2:]] if rank == 2 and len(padding) == 4 else padding
-
-
-def omits_data_format(kind: str, options: dict[str, Any]) -> bool:
-    """Keras 1 did not save `dim_ordering` for these layers. It came from the user's settings."""
-    placed = family(kind) in ("ZeroPaddingND", "CroppingND", "UpSamplingND", "SpatialDropoutND")
-    return placed and dimensions(kind) > 1 and "data_format" not in options

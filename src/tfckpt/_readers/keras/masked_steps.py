@@ -6,21 +6,14 @@ from tfckpt._graph.graph import OPAQUE
 from tfckpt._graph.ops import source_of
 from tfckpt._readers.keras.builder import LayerCall
 from tfckpt._readers.keras.calls import values_in
-
-#: These take no notice of an input's masked steps.
-_SKIPPING = ("RNN", "SimpleRNN", "GRU", "LSTM", "Bidirectional", "GlobalAveragePooling1D")
-#: These work on each step by itself.
-_STEPWISE = (
-    *("Dense", "Activation", "LeakyReLU", "ELU", "PReLU", "BatchNormalization", "LayerNormalization"),
-    *("Dropout", "SpatialDropout1D", "GaussianNoise", "GaussianDropout", "TimeDistributed", "Add", "Concatenate"),
-)
+from tfckpt._readers.keras.catalog import Is, Masks
 
 
 def refuse_doubtful_steps(model: LayerCall) -> None:
     """Make each call opaque that has a doubt about its masked steps, unless they make no difference."""
     for call in model.leaves():
         doubt = next((inner.doubt for inner in call.walk() if inner.doubt), None)
-        if doubt and (call.layer.kind not in _SKIPPING or _steps_matter(call, model)):
+        if doubt and (not call.layer.has(Masks.SKIPS_STEPS) or _steps_matter(call, model)):
             node = values_in(call.outputs)[0].node
             node.op, node.attrs = OPAQUE + call.layer.kind, {"_reason": doubt, "_unsettled": True}
 
@@ -31,9 +24,10 @@ def _steps_matter(first: LayerCall, model: LayerCall) -> bool:
         inputs = [value for value in values_in([call.args, call.kwargs]) if source_of(value) in doubtful]
         if not inputs:
             continue
-        has_own_mask = call.layer.built_in and "mask" not in call.kwargs and all(x in call.masks for x in inputs)
-        if call.by_batch or not has_own_mask or call.layer.kind not in (*_SKIPPING, *_STEPWISE):
+        is_stepwise = call.layer.has(Is.STEPWISE, Is.LAST_AXIS_ONLY)
+        has_own_mask = "mask" not in call.kwargs and all(x in call.masks for x in inputs)
+        if call.by_batch or not has_own_mask or not (is_stepwise or call.layer.has(Masks.SKIPS_STEPS)):
             return True
-        if call.layer.kind in _STEPWISE:
+        if is_stepwise:
             doubtful.update(map(source_of, values_in(call.outputs)))
     return any(source_of(value) in doubtful for value in values_in(model.outputs))

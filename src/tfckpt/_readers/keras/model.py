@@ -5,13 +5,19 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from tfckpt._readers.keras.catalog import OWN_CODE, Is, LayerClass, Masks, Options, WeightSpec
 from tfckpt._readers.keras.releases import Release
 
-#: The keys and indices that lead to a place in the config's JSON.
-JsonPath = tuple[str | int, ...]
+if TYPE_CHECKING:
+    from tfckpt._readers.keras.entries import Entry
+
 MODELS = ("Functional", "Sequential")
+#: The class that stands for all of Keras 3's operations. The option `function` says which it is.
+OPERATION = "Operation"
+#: The options that hold a function's name, or a `KerasLayer`.
+ACTIVATIONS = ("activation", "recurrent_activation")
 
 
 @dataclass(frozen=True)
@@ -51,14 +57,11 @@ class KerasLayer:
 
     name: str
     kind: str
-    options: dict[str, Any]
+    options: Options
     release: Release
-    #: The entry as the file has it, with its `class_name` and `config`.
-    stored: dict[str, Any]
-    #: Where the stored `config` is.
-    path: JsonPath
-    #: Whether this is one of Keras's own layers, which tfckpt knows.
-    built_in: bool = True
+    #: As the file has it.
+    entry: Entry
+    record: LayerClass
     #: A model's layers, a wrapper's layer, both directions of a Bidirectional, or an RNN's cells.
     children: list[KerasLayer] = field(default_factory=list)
     wiring: Wiring | None = None
@@ -68,6 +71,27 @@ class KerasLayer:
     problem: str | None = None
     #: In a .keras file, the path of the layer's group.
     group: str | None = None
+    #: Where the layer around it holds it, such as `("cell",)` or `("cells", "0")`.
+    attribute: tuple[str, ...] = ()
+
+    @property
+    def built_in(self) -> bool:
+        """Whether this is one of Keras's own layers, which tfckpt knows."""
+        return self.record is not OWN_CODE
+
+    @property
+    def is_implied(self) -> bool:
+        """Whether this is a Sequential's input that the config has no entry for."""
+        return self.kind == "InputLayer" and self.entry.kind != "InputLayer"
+
+    @property
+    def weight_specs(self) -> list[WeightSpec]:
+        """The weights that a built-in layer should have, in the order that they are saved."""
+        return self.record.weights_for(self.options)
+
+    def has(self, *traits: Masks | Is) -> bool:
+        """Whether its class has any of these."""
+        return any(trait in self.record.traits for trait in traits)
 
     @property
     def trainable(self) -> bool:
@@ -78,6 +102,20 @@ class KerasLayer:
         yield self
         for child in self.children:
             yield from child.walk()
+
+    def scoped(self, scope: tuple[str, ...] = ()) -> Iterator[tuple[KerasLayer, tuple[str, ...]]]:
+        """As `walk`, each with the names of the layers that lead to it from this one."""
+        yield self, scope
+        for child in self.children:
+            yield from child.scoped((*scope, child.name))
+
+    def weight_names(self) -> dict[str, str]:
+        """A name such as `encoder/dense/kernel` for each key. A shared weight takes its first."""
+        names: dict[str, str] = {}
+        for layer, scope in self.scoped():
+            for name, key in layer.weights.items():
+                names.setdefault(key, "/".join([*scope, name]))
+        return names
 
     def __repr__(self) -> str:
         return f"<{self.kind} {self.name!r}>"
@@ -109,11 +147,6 @@ def mapped(nest: Any, leaf_type: type, change: Callable[[Any], Any]) -> Any:
 
 def refs(nest: Any) -> list[Ref]:
     return [leaf for leaf in flatten(nest) if isinstance(leaf, Ref)]
-
-
-def family(kind: str) -> str:
-    """A class's name without its number of dimensions: `Conv2DTranspose` gives `ConvNDTranspose`."""
-    return re.sub(r"[123]D", "ND", kind)
 
 
 def dimensions(kind: str) -> int:

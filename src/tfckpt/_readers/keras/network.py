@@ -7,17 +7,17 @@ node's `origin` is its `KerasLayer`. Dropout is an Identity with the attribute `
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from tfckpt._graph.graph import Graph, Value, ancestors
 from tfckpt._graph.network import Network, Saved, Signature
-from tfckpt._readers.keras import layers, operations  # noqa: F401 - importing a family registers its translations
+from tfckpt._readers.keras import operations  # noqa: F401 - importing a family registers its functions
 from tfckpt._readers.keras.builder import FLOAT32, LayerBuilder, Shared, dtype_named, integers
 from tfckpt._readers.keras.calls import call_model, values_in
+from tfckpt._readers.keras.entries import reading_config
 from tfckpt._readers.keras.masked_steps import refuse_doubtful_steps
 from tfckpt._readers.keras.model import KerasLayer, Ref, flatten, mapped, refs
-from tfckpt._readers.keras.source import reading_config
 from tfckpt._readers.keras.weights import trained_keys
 from tfckpt._storage.io import limits
 from tfckpt._storage.tensors.data import Data
@@ -42,7 +42,7 @@ class KerasNetwork(Network):
                 "file; export a SavedModel from that code, and give tfckpt the SavedModel",
                 file=source.file,
             )
-        shared = Shared(self.graph, data, dict(reversed(list(_weight_names(model, "")))), inference)
+        shared = Shared(self.graph, data, model.weight_names(), inference)
         build = LayerBuilder(self.graph, "", model, shared)
         with reading_config(source.file):
             by_name = {layer.name: layer for layer in model.children}
@@ -67,12 +67,6 @@ class KerasNetwork(Network):
         if not any(call.training or call.by_batch for call in self.trace.walk()):
             return self
         return KerasNetwork(self._source, self._data, inference=True)
-
-
-def _weight_names(layer: KerasLayer, scope: str) -> Iterator[tuple[str, str]]:
-    yield from ((key, scope + name) for name, key in layer.weights.items())
-    for child in layer.children:
-        yield from _weight_names(child, f"{scope}{child.name}/")
 
 
 def _placeholder(build: LayerBuilder, layer: KerasLayer) -> Value:

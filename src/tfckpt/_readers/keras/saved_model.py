@@ -11,12 +11,13 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import count, takewhile
 
-from tfckpt._readers.keras.catalog import LOOKUPS, weight_names
+from tfckpt._readers.keras.catalog import Is
 from tfckpt._readers.keras.config import read_model
+from tfckpt._readers.keras.entries import Entry, class_in, reading_config
 from tfckpt._readers.keras.model import KerasLayer
 from tfckpt._readers.keras.releases import Release
-from tfckpt._readers.keras.source import KerasSource, SavedConfig, reading_config
-from tfckpt._readers.keras.weights import PROJECTIONS, list_names, own_places
+from tfckpt._readers.keras.source import KerasSource, SavedConfig
+from tfckpt._readers.keras.weights import PROJECTIONS, list_names
 from tfckpt._readers.tensorflow.keras_metadata import object_metadata
 from tfckpt._readers.tensorflow.meta_graph import TensorFlowNetwork
 from tfckpt._readers.tensorflow.object_graph import ObjectGraph
@@ -48,8 +49,7 @@ def saved_model_source(source: GraphSource, objects: ObjectGraph) -> KerasSource
         return None
     with reading_config(file):
         root = json.loads(metadata[0])
-        config = root.get("model_config") or {}
-        config = {"class_name": root["class_name"], "config": root.get("config") or {}} | config
+        config = Entry.new(Entry(root).kind, root.get("config") or {}).json | (root.get("model_config") or {})
         if shape := root.get("build_input_shape"):
             config["build_config"] = {"input_shape": shape}
         training = json.dumps(root["training_config"]) if root.get("training_config") else None
@@ -57,16 +57,28 @@ def saved_model_source(source: GraphSource, objects: ObjectGraph) -> KerasSource
     return SavedModelSource(file, lambda _: saved, network=network, objects=objects, metadata=metadata)
 
 
+def object_at(objects: ObjectGraph, number: int | None, *path: str) -> int | None:
+    """The releases differ in which attributes are private."""
+    for name in path:
+        children = objects.children[number] if number is not None and number < len(objects.children) else {}
+        number = children.get(name.removeprefix("_"), children.get(f"_{name.removeprefix('_')}"))
+    return number
+
+
+def variables_of(objects: ObjectGraph, layer: KerasLayer, number: int | None) -> dict[str, int | None]:
+    """The object of each weight that a built-in layer should have. `number` is the layer's own object."""
+    variables = {}
+    for name, place in layer.record.places(layer.options).items():
+        holder = object_at(objects, number, *place.split("/")[:-2]) or number  # a cuDNN layer has no cell
+        leaf = name.rpartition("/")[2]
+        variables[name] = object_at(objects, holder, f"adapt_{leaf}") or object_at(objects, holder, leaf)
+    return variables
+
+
 class _ObjectBinder:
     def __init__(self, source: SavedModelSource, keys: Collection[str]) -> None:
         self.network, self.objects, self.metadata = source.network, source.objects, source.metadata
         self.keys = {number: key for number, key in self.objects.keys.items() if key in keys}
-
-    def _at(self, number: int | None, *path: str) -> int | None:
-        for name in path:
-            children = {} if number is None else self.objects.children[number]
-            number = children.get(name, children.get(f"_{name}"))
-        return number
 
     def _layers(self, model: int) -> list[int]:
         children = self.objects.children[model]
@@ -76,21 +88,19 @@ class _ObjectBinder:
         if not layer.built_in:
             layer.weights = {} if number is None else dict(self._paths(number, "", set()))
             return
-        for name, place in own_places(layer.kind, weight_names(layer)).items():
-            holder, leaf = self._at(number, *place.split("/")[:-2]), name.rpartition("/")[2]
-            variable = self._at(holder, f"adapt_{leaf}") or self._at(holder, leaf)
+        for name, variable in variables_of(self.objects, layer, number).items():
             if variable in self.keys:
                 layer.weights[name] = self.keys[variable]
             else:
                 layer.problem = f"has no {name} among the SavedModel's variables"
-        if layer.kind in LOOKUPS and not layer.options.get("vocabulary"):
-            self._bind_vocabulary(layer, self._at(number, "lookup_layer") or number)
+        if layer.has(Is.LOOKUP) and not layer.options.get("vocabulary"):
+            self._bind_vocabulary(layer, object_at(self.objects, number, "lookup_layer") or number)
         for child, own in zip(layer.children, self._children(layer, number), strict=True):
             self.bind(child, own)
 
     def _bind_vocabulary(self, layer: KerasLayer, number: int | None) -> None:
         """The function that fills the layer's table is bound to the table, and to two constants: keys and values."""
-        table, saved = self._at(number, "lookup_table"), self.network.meta.object_graph_def
+        table, saved = object_at(self.objects, number, "lookup_table"), self.network.meta.object_graph_def
         children = [] if table is None else saved.nodes[table].children
         filling = [saved.nodes[child.node_id].function for child in children if child.local_name == "_initialize"]
         names = [
@@ -108,23 +118,17 @@ class _ObjectBinder:
         layer.options["vocabulary"] = [
             t.decode(errors="replace") if isinstance(t, bytes) else t for t in tokens.tolist()
         ]
-        if (weights := self._at(number, "idf_weights")) in self.keys:
+        if (weights := object_at(self.objects, number, "idf_weights")) in self.keys:
             layer.weights["idf_weights"] = self.keys[weights]  # they begin with those for unknown tokens
-            unknown = [layer.options.get("oov_token", "[UNK]")] * min(
-                layer.options.get("num_oov_indices", 1), len(tokens)
-            )
-            layer.options["vocabulary"][:0] = unknown
+            unknown = min(layer.options.get("num_oov_indices", 1), len(tokens))
+            layer.options["vocabulary"][:0] = [layer.options.get("oov_token", "[UNK]")] * unknown
 
     def _children(self, layer: KerasLayer, number: int | None) -> list[int | None]:
         if layer.wiring:
             found: list[int | None] = [] if number is None else [*self._layers(number)]
             lacking = len(layer.children) - len(found)  # a Sequential does not list an input that it made itself
             return [*[None] * lacking, *found] if lacking in (0, 1) else [None] * len(layer.children)
-        if layer.kind == "Bidirectional":
-            return [self._at(number, "forward_layer"), self._at(number, "backward_layer")]
-        if layer.kind == "StackedRNNCells":
-            return [self._at(number, "cells", str(place)) for place in range(len(layer.children))]
-        return [self._at(number, "cell" if layer.kind == "RNN" else "layer") for _ in layer.children]
+        return [object_at(self.objects, number, *child.attribute) for child in layer.children]
 
     def _paths(self, number: int, prefix: str, seen: set[int]) -> Iterator[tuple[str, str]]:
         """The variables of a layer of the author's own, with the paths at which Keras 3 looks for them.
@@ -177,6 +181,6 @@ class _ObjectBinder:
     def _listed_paths(self, items: Iterable[int], prefix: str, seen: set[int]) -> Iterator[tuple[str, str]]:
         """Keras 3 names a layer in a list after its class, and a list in a list `container`."""
         listed = [item for item in items if item in self.metadata or self._is_container(item)]
-        classes = (json.loads(self.metadata.get(item, "{}")).get("class_name", "container") for item in listed)
+        classes = (class_in(json.loads(self.metadata.get(item, "{}"))) or "container" for item in listed)
         for item, group in zip(listed, list_names(own.rpartition(">")[2] for own in classes), strict=True):
             yield from self._paths_below(item, f"{prefix}{group}/", seen)

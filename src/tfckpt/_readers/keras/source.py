@@ -3,25 +3,23 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tfckpt._graph.network import Network
+from tfckpt._readers.keras.entries import reading_config
 from tfckpt._readers.source import ModelSource
 from tfckpt._storage.io.files import File
 from tfckpt._storage.tensors.data import Data
-from tfckpt.errors import CorruptError, EditError, Error
+from tfckpt.errors import EditError
 
 if TYPE_CHECKING:
     from tfckpt._readers.keras.model import KerasLayer
 
 #: The group of an .h5 file that holds a group for each layer.
 LAYERS_GROUP = "model_weights"
-#: What JSON of the wrong form makes plain Python code raise.
-MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError, StopIteration)
 
 
 class SavedConfig(NamedTuple):
@@ -38,19 +36,6 @@ class SavedConfig(NamedTuple):
     state: Sequence[str] = ()
     #: For a .keras file, a way to read each vocabulary, by the path of its layer.
     vocabularies: Mapping[str, Callable[[], bytes]] = {}
-
-
-@contextmanager
-def reading_config(file: object) -> Iterator[None]:
-    """Whatever a malformed config causes inside the block becomes a CorruptError."""
-    try:
-        yield
-    except Error:
-        raise
-    except MALFORMED as error:
-        detail = f"{error} is missing" if isinstance(error, KeyError) else str(error)
-        cause = f"has a Keras config that cannot be read ({detail[:200]}); save the model again from Keras"
-        raise CorruptError(cause, file=file) from None
 
 
 class Edits(NamedTuple):
@@ -82,9 +67,9 @@ class KerasSource(ModelSource):
         return None if self.outdated else KerasNetwork(self, data)
 
     def weight_names(self, data: Mapping[str, Data]) -> Mapping[str, str]:
-        from tfckpt._readers.keras.weights import variable_names
-
-        return variable_names(self.read(data))
+        model = self.read(data)
+        names = model.weight_names()
+        return {key: names[key] for layer in model.walk() if layer.built_in for key in layer.weights.values()}
 
     @cached_property
     def saved(self) -> SavedConfig:

@@ -9,38 +9,37 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
-from tfckpt._readers.keras.catalog import LOOKUPS, is_trained, weight_names
-from tfckpt._readers.keras.config import OPERATION
-from tfckpt._readers.keras.model import KerasLayer, family
+from tfckpt._readers.keras.catalog import Is
+from tfckpt._readers.keras.model import OPERATION, KerasLayer
+from tfckpt._storage.tensors.regions import Shape
 
 Slot = tuple[KerasLayer, str]
 #: Where different releases keep a model's layers.
 LAYER_LISTS = ("layers", "_layers", "_layer_checkpoint_dependencies", "_operations", "_pipeline_layers")
 #: The attributes in which Keras 2's attention keeps its layers. Keras 3 saves them without the underscore.
 PROJECTIONS = ("_query_dense", "_key_dense", "_value_dense", "_output_dense")
-_WITH_CELL = ("SimpleRNN", "GRU", "LSTM", "ConvLSTMND")
-_RENAMED = {"attention_output": "output_dense"}
 #: A weight's name in the file is evidence of its place only if it is one of these.
 _TELLING = frozenset({"kernel", "recurrent_kernel", "bias", "gamma", "beta", "moving_mean", "moving_variance"})
 
 
-def variable_names(model: KerasLayer) -> dict[str, str]:
-    """A name such as `encoder/dense/kernel` for each key of a built-in layer."""
-
-    def names(layer: KerasLayer, scope: str) -> Iterator[tuple[str, str]]:
-        if layer.built_in:
-            yield from ((key, scope + name) for name, key in layer.weights.items())
-        for child in layer.children:
-            yield from names(child, f"{scope}{child.name}/")
-
-    return dict(reversed(list(names(model, ""))))  # a shared weight takes its first name
+def stated_sizes(layer: KerasLayer, shapes: Mapping[str, Shape]) -> Iterator[tuple[str, Any]]:
+    """The options that the shapes of a layer's weights imply. The shapes are given by the weights' own names."""
+    is_keras_1_kernel = layer.release.major == 1 and "Conv" in layer.kind
+    filter_axis = 0 if layer.options.get("data_format") == "channels_first" else -1
+    for weight in layer.weight_specs:
+        for option, axis in weight.sizes.items() if weight.name in shapes else ():
+            yield option, shapes[weight.name][filter_axis if is_keras_1_kernel else axis]
+    if layer.record.sizes and all(weight.name in shapes for weight in layer.weight_specs):
+        yield from layer.record.sizes(layer.options, shapes)
 
 
 def own_trained_keys(layer: KerasLayer) -> list[str]:
     """The weights that a layer trains unless it is frozen. In the author's own, only a name tells a statistic."""
-    keys = [key for name, key in layer.weights.items() if is_trained(name)]
-    return [key for key in keys if "moving_" not in key.rpartition("/")[2]]
+    if not layer.built_in:
+        return [key for key in layer.weights.values() if "moving_" not in key.rpartition("/")[2]]
+    return [layer.weights[own.name] for own in layer.weight_specs if own.trained and own.name in layer.weights]
 
 
 def trained_keys(layer: KerasLayer) -> list[str]:
@@ -52,12 +51,12 @@ def trained_keys(layer: KerasLayer) -> list[str]:
 
 
 def _slots(layer: KerasLayer) -> list[Slot]:
-    return [(part, name) for part in layer.walk() for name in weight_names(part)]
+    return [(part, weight.name) for part in layer.walk() for weight in part.weight_specs]
 
 
 def _give_up(layer: KerasLayer, found: int) -> None:
     for part in layer.walk():
-        if weight_names(part):
+        if part.weight_specs:
             part.problem = f"should have {len(_slots(layer))} weights, but the file has {found} for {layer.name!r}"
 
 
@@ -76,12 +75,11 @@ def bind_listed(model: KerasLayer, groups: Mapping[str, Sequence[str]]) -> None:
 
 
 def _bind_list(layer: KerasLayer, keys: list[str]) -> None:
-    own = weight_names(layer)
     if not layer.built_in:
         layer.weights = {str(number): key for number, key in enumerate(keys)}
-    elif layer.wiring or layer.kind == "Pipeline":
+    elif layer.record.holds == "layers":
         _bind_nested_model(layer, keys)
-    elif len(layer.children) == 1 and not own:
+    elif len(layer.children) == 1 and not layer.weight_specs:
         _bind_list(layer.children[0], keys)
     elif layer.kind == "Bidirectional" and not all(child.built_in for child in layer.children):
         _bind_list(layer.children[0], keys[: len(keys) // 2])
@@ -116,9 +114,8 @@ def _bind_nested_model(model: KerasLayer, keys: list[str]) -> None:
 
 
 def _trained_first(layer: KerasLayer) -> tuple[list[Slot], list[Slot]]:
-    own = weight_names(layer)
-    trained = [(layer, name) for name in own if is_trained(name)]
-    rest = [(layer, name) for name in own if not is_trained(name)]
+    trained = [(layer, weight.name) for weight in layer.weight_specs if weight.trained]
+    rest = [(layer, weight.name) for weight in layer.weight_specs if not weight.trained]
     for child in layer.children:
         child_trained, child_rest = _trained_first(child)
         trained += child_trained
@@ -178,7 +175,7 @@ def with_groups(layers: Iterable[KerasLayer]) -> Iterator[tuple[KerasLayer, str]
 
 
 def _class_in_path(layer: KerasLayer) -> str:
-    return snake_case(layer.stored["class_name"].rpartition(">")[2])
+    return snake_case(layer.entry.kind.rpartition(">")[2])
 
 
 def _times_counted(layer: KerasLayer) -> int:
@@ -192,29 +189,15 @@ def _times_counted(layer: KerasLayer) -> int:
 
 def _has_weights(layer: KerasLayer) -> bool:
     """To Keras 2, a vocabulary that is learned from data is a weight."""
-    learns_vocabulary = layer.kind in LOOKUPS and not layer.stored["config"].get("vocabulary")
-    return bool(layer.weights or weight_names(layer) or learns_vocabulary)
-
-
-def own_places(kind: str, names: Iterable[str]) -> dict[str, str]:
-    """Where a built-in layer's weights are, below the layer's own path."""
-    counts: Counter[str] = Counter()
-    if kind == "SpectralNormalization":
-        counts[""] = 1  # it first repeats its layer's kernel
-    places = {}
-    for name in names:
-        part = name.rpartition("/")[0]
-        group = _RENAMED.get(part, f"{part}_dense") + "/" if part else "cell/" * (family(kind) in _WITH_CELL)
-        places[name] = f"{group}vars/{counts[group]}"
-        counts[group] += 1
-    return places
+    learns_vocabulary = layer.has(Is.LOOKUP) and not layer.entry.config.get("vocabulary")
+    return bool(layer.weights or layer.weight_specs or learns_vocabulary)
 
 
 def _first_uses(model: KerasLayer) -> dict[KerasLayer, KerasLayer]:
     """For each later entry of a layer that two models share, the first. Only that one is saved."""
     entries: dict[tuple[object, str], list[KerasLayer]] = {}
     for layer in model.walk():
-        entries.setdefault((layer.stored.get("shared_object_id"), layer.name), []).append(layer)
+        entries.setdefault((layer.entry.json.get("shared_object_id"), layer.name), []).append(layer)
     first: dict[KerasLayer, KerasLayer] = {}
     for (identity, name), layers in entries.items():
         if identity is not None:
@@ -243,16 +226,19 @@ class _PathBinder:
                 part.weights, part.problem = original.weights, original.problem
         elif layer.built_in:
             self._bind_own(layer, prefix)
-            if layer.wiring or layer.kind == "Pipeline":
+            if layer.record.holds == "layers":
                 self._bind_layers(layer, prefix)
             else:
-                for child, place in zip(layer.children, _part_places(layer), strict=True):
-                    self.bind(child, prefix + place)
+                groups = list_names(map(_class_in_path, layer.children))
+                for child, group in zip(layer.children, groups, strict=True):
+                    holder, *position = child.attribute  # in a list, a layer goes by its class
+                    self.bind(child, f"{prefix}{holder}/{group}/" if position else f"{prefix}{holder}/")
         else:
             layer.weights = {path.removeprefix(prefix): self.keys[path] for path in self.below.get(prefix, ())}
 
     def _bind_own(self, layer: KerasLayer, prefix: str) -> None:
-        for name, place in own_places(layer.kind, weight_names(layer)).items():
+        for name, saved_at in layer.record.places(layer.options).items():
+            place = saved_at.removeprefix("_")  # the releases differ in which attributes are private
             if key := self.keys.get(prefix + place) or self.keys.get(f"{prefix}_{place}"):
                 layer.weights[name] = key
             else:
@@ -276,15 +262,6 @@ class _PathBinder:
                     part.problem = f"has no sure place in the file, whose group {holder}{stray} belongs to no layer"
 
 
-def _part_places(layer: KerasLayer) -> list[str]:
-    """Where the layers within a wrapper or a recurrent layer are, below its own path."""
-    if layer.kind == "Bidirectional":
-        return ["forward_layer/", "backward_layer/"]
-    if layer.kind == "StackedRNNCells":
-        return [f"cells/{name}/" for name in list_names(map(_class_in_path, layer.children))]
-    return ["cell/" if layer.kind == "RNN" else "layer/"] * len(layer.children)
-
-
 def bind_by_path(model: KerasLayer, keys: Iterable[str]) -> None:
     _PathBinder(model, keys).bind(model, "")
 
@@ -292,7 +269,7 @@ def bind_by_path(model: KerasLayer, keys: Iterable[str]) -> None:
 def bind_vocabularies(model: KerasLayer, texts: Mapping[str | None, Callable[[], bytes]], keys: Container[str]) -> None:
     """A vocabulary that a layer learned from data is a text file, with a line for each token."""
     for layer in model.walk():
-        if layer.built_in and layer.kind in LOOKUPS and layer.group in texts and not layer.options.get("vocabulary"):
+        if layer.has(Is.LOOKUP) and layer.group in texts and not layer.options.get("vocabulary"):
             lines = texts[layer.group]().decode(errors="replace").replace("\r\n", "\n").split("\n")
             layer.options["vocabulary"] = list(map(int, lines)) if layer.kind == "IntegerLookup" else lines
             if (key := f"{layer.group}/vars/idf_weights") in keys:

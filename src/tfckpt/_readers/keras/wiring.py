@@ -11,51 +11,15 @@ from dataclasses import replace
 from graphlib import TopologicalSorter
 from typing import Any
 
-from tfckpt._lazy import np
+from tfckpt._readers.keras.catalog import Is
+from tfckpt._readers.keras.entries import decode, decode_argument, is_reference
 from tfckpt._readers.keras.model import MODELS, Call, KerasLayer, Ref, Wiring, mapped, refs
-from tfckpt._storage.tensors.dtypes import BY_NAME
 
 _CONSTANT = "_CONSTANT_VALUE"
-#: Their first argument is saved as it was given. Any other layer's single tensor is saved in a list.
-_OP_LAYERS = ("TFOpLambda", "SlicingOpLambda", "InstanceProperty", "InstanceMethod", "ClassMethod")
-
-
-def decode(value: Any) -> Any:
-    """A JSON value without the tags that Keras puts on tuples, arrays, slices and tensors."""
-    if isinstance(value, list):
-        return [decode(item) for item in value]
-    if isinstance(value, str):
-        return value.encode(errors="replace").decode()  # JSON can spell half a character, which protobuf refuses
-    if not isinstance(value, dict):
-        return value
-    match value.get("class_name"):
-        case "__tuple__" | "TensorShape" if "items" in value:
-            return decode(value["items"])
-        case "__tuple__" | "__tensor__" | "__numpy__" | "__bytes__":
-            inner = value["config"]
-            return decode(inner["value"] if isinstance(inner, dict) else inner)
-        case "ndarray" | "__ndarray__" if "value" in value:
-            return value["value"]
-        case "__ellipsis__":
-            return ...
-        case "__slice__":
-            return slice(*(decode(value["config"][part]) for part in ("start", "stop", "step")))
-        case "__keras_tensor__":
-            about = value["config"]
-            layer, call, output = decode(about["keras_history"])
-            return Ref(layer, call, output, about.get("dtype"), tuple(decode(about["shape"])) or None)
-    if value.keys() == {"type", "value"}:  # a NumPy array, in Keras 2.0 to 2.2
-        return value["value"]
-    return {key: decode(item) for key, item in value.items()}
-
-
-def _is_tensor(value: Any) -> bool:
-    is_entry = isinstance(value, list) and len(value) in (3, 4)
-    return is_entry and isinstance(value[0], str) and isinstance(value[1], int)
 
 
 def _with_refs(value: Any) -> Any:
-    if _is_tensor(value):
+    if is_reference(value):
         return value[2] if value[0] == _CONSTANT else Ref(*value[:3])
     if isinstance(value, list):
         return [_with_refs(item) for item in value]
@@ -66,26 +30,17 @@ def _with_refs(value: Any) -> Any:
     return value
 
 
-def _argument(stored: Any) -> Any:
-    """An array keeps its dtype, which takes part in the dtype of Keras 3's result."""
-    value = decode(stored)
-    if isinstance(stored, dict) and stored.get("class_name") in ("__numpy__", "__tensor__"):
-        dtype = BY_NAME.get(stored["config"].get("dtype"))
-        if dtype and dtype.in_numpy and dtype.kind in ("bool", "int", "float"):
-            return np.array(value, dtype.numpy)
-    return value
-
-
 def _call(layer: KerasLayer, number: int, node: Any) -> Call:
     if isinstance(node, dict) and node.keys() == {"args", "kwargs"}:
-        return Call(layer, number, [_argument(item) for item in node["args"]], dict(decode(node["kwargs"])))
+        return Call(layer, number, [decode_argument(item) for item in node["args"]], dict(decode(node["kwargs"])))
     node = decode(node)
     first = node
-    while not _is_tensor(first):  # every tensor of the first argument repeats the other arguments
+    while not is_reference(first):  # every tensor of the first argument repeats the other arguments
         first = next(iter(first.values())) if isinstance(first, dict) else list.__getitem__(first, 0)
     kwargs = {name: _with_refs(value) for name, value in first[3].items()} if first[3:] and first[3] else {}
     inputs = _with_refs(node)
-    if isinstance(inputs, list) and len(inputs) == 1 and layer.kind not in _OP_LAYERS:
+    # An op's first argument is saved as it was given. Any other layer's single tensor is saved in a list.
+    if isinstance(inputs, list) and len(inputs) == 1 and not layer.has(Is.OP):
         inputs = inputs[0]
     return Call(layer, number, [inputs], kwargs)
 
@@ -98,10 +53,9 @@ def functional_wiring(model: KerasLayer) -> Wiring:
         _call(layer, number, node)
         for layer in model.children
         if layer.kind != "InputLayer"
-        for number, node in enumerate(layer.stored["inbound_nodes"])
+        for number, node in enumerate(layer.entry.calls)
     ]
-    config = model.stored["config"]
-    inputs, outputs = (_with_refs(decode(config[side])) for side in ("input_layers", "output_layers"))
+    inputs, outputs = (_with_refs(decode(model.entry.config[side])) for side in ("input_layers", "output_layers"))
     if model.release.major == 3:
         # Keras 3 counts a nested functional model's calls from 1, but only in this list.
         nested = {name for name, layer in layers.items() if layer.kind == "Functional"}
@@ -127,7 +81,7 @@ def _first_calls(used: list[Ref], layers: Mapping[str, KerasLayer]) -> dict[str,
     first: dict[str, int] = {}
     for ref in used:
         layer = layers[ref.layer]
-        if layer.kind in MODELS or len(layer.stored.get("inbound_nodes", ())) == 1:
+        if layer.kind in MODELS or len(layer.entry.calls) == 1:
             first[ref.layer] = min(ref.call, first.get(ref.layer, ref.call))
     return first
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
 from tfckpt._readers.keras import keras1
+from tfckpt._readers.keras.entries import items_of, references
 from tfckpt._readers.keras.model import KerasLayer
 from tfckpt._readers.keras.source import LAYERS_GROUP, Edits, KerasSource, SavedConfig
 
@@ -17,7 +18,7 @@ class CannotFollowError(Exception):
 
 
 class EditableModel:
-    """Change the `stored` entries of `model`. Its other fields go on describing the model as it was."""
+    """Change the entries of `model` and its layers. Their other fields go on describing the model as it was."""
 
     def __init__(self, source: KerasSource, keys: Collection[str]) -> None:
         self.source = source
@@ -38,7 +39,7 @@ class EditableModel:
         origins |= {new: old.origin(key) for key, new in renamed.items()}
         # The lists of an .h5 file have its paths as they were before this edit.
         step = replace(old, edits=Edits(self.saved, {}, {}, tuple(self._moves)))
-        saved = _with_moved_lists(self.saved, step)._replace(config=json.dumps(self.model.stored))
+        saved = _with_moved_lists(self.saved, step)._replace(config=json.dumps(self.model.entry.json))
         earlier = old.edits or Edits(saved, {}, {}, ())
         names = {new: name for group, name in {**earlier.names, **self.names}.items() if (new := step.moved(group))}
         return replace(old, edits=Edits(saved, origins, names, (*earlier.moves, *self._moves)))
@@ -57,44 +58,22 @@ def _with_moved_lists(saved: SavedConfig, step: KerasSource) -> SavedConfig:
 def stored_option(layer: KerasLayer, option: str) -> str:
     """What the file calls an option."""
     older = [old for old, new in keras1.RENAMED.items() if new == option]
-    other = ["batch_shape"] if option == "batch_input_shape" else older
-    return next((name for name in (option, *other) if name in layer.stored["config"]), option)
+    newer = "batch_shape" if option == "batch_input_shape" else layer.record.renamed.get(option, option)
+    return next((name for name in (option, newer, *older) if name in layer.entry.config), option)
 
 
 def set_option(layer: KerasLayer, option: str, value: Any) -> None:
-    config, name = layer.stored["config"], stored_option(layer, option)
+    config, name = layer.entry.config, stored_option(layer, option)
     if isinstance(value, list) and isinstance(config.get(name), dict):
         items_of(config[name])[:] = value
     else:
         config[name] = value
 
 
-def items_of(stored: Any) -> list[Any]:
-    """The list inside a stored shape, which may be tagged as a tuple or a TensorShape."""
-    while isinstance(stored, dict):
-        stored = next((stored[key] for key in ("items", "config", "value") if key in stored), None)
-    return stored if isinstance(stored, list) else []
-
-
-def containers(stored: Any) -> Iterator[Any]:
-    """Every list and dict in some JSON, outermost first."""
-    if isinstance(stored, (list, dict)):
-        yield stored
-        for item in list(stored.values() if isinstance(stored, dict) else stored):
-            yield from containers(item)
-
-
-def references(stored: Any) -> list[list[Any]]:
-    """The lists that stand for a tensor, as [layer, call, output, ...]."""
-    lists = (item for item in containers(stored) if isinstance(item, list) and len(item) in (3, 4))
-    return [item for item in lists if isinstance(item[0], str) and isinstance(item[1], int)]
-
-
 def model_references(model: KerasLayer) -> list[list[Any]]:
     """All the references among a model's own layers. A Sequential has none."""
-    config = model.stored["config"]
-    ends = [config.get("input_layers"), config.get("output_layers")] if isinstance(config, dict) else []
-    return references([[layer.stored.get("inbound_nodes") for layer in model.children], ends])
+    ends = [model.entry.config.get(side) for side in ("input_layers", "output_layers")]
+    return references([[layer.entry.calls for layer in model.children], ends])
 
 
 def keys_of(layer: KerasLayer) -> list[str]:

@@ -10,7 +10,7 @@ from tfckpt._readers.keras.order import keras_order
 def check_order(model: KerasLayer) -> None:
     """Keras finds a layer's weights by its place among the layers, and works that out again from the wiring."""
     for inner in model.walk():
-        if inner.kind == "Functional" and inner.stored["class_name"] != "Sequential":
+        if inner.kind == "Functional" and inner.entry.kind != "Sequential":
             listed = [layer for layer in inner.children if keys_of(layer)]
             if listed != [layer for layer in layer_order(inner) if keys_of(layer)]:
                 raise CannotFollowError(

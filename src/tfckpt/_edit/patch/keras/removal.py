@@ -3,35 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from dataclasses import replace
 from typing import Any
 
 from tfckpt._edit.patch.keras.editable import (
     CannotFollowError,
     EditableModel,
-    containers,
-    items_of,
     keys_of,
     model_references,
-    references,
     set_option,
     stored_option,
 )
 from tfckpt._graph.walks import reach
-from tfckpt._readers.keras.catalog import weight_names
-from tfckpt._readers.keras.model import KerasLayer, family, refs
+from tfckpt._readers.keras.catalog import Is
+from tfckpt._readers.keras.entries import class_in, dicts_in, items_of, references
+from tfckpt._readers.keras.model import KerasLayer, refs
 from tfckpt._readers.keras.source import LAYERS_GROUP
 from tfckpt._readers.keras.weights import with_groups
 from tfckpt._storage.tensors.changes import Change
 from tfckpt._storage.tensors.data import Data
 
-#: The option that does without a weight.
-_OPTIONAL = {"bias": "use_bias", "carry_bias": "use_bias", "gamma": "scale", "beta": "center"}
-
 
 def uncompile(edited: EditableModel) -> bool:
     """Remove the loss, the metrics and the optimizer, as Keras does for `include_optimizer=False`."""
-    entries = [item for item in containers(edited.model.stored) if isinstance(item, dict) and "class_name" in item]
+    entries = filter(class_in, dicts_in(edited.model.entry.json))
     removed = [entry.pop("compile_config", None) for entry in entries] + [edited.saved.training]
     edited.saved = edited.saved._replace(training=None)
     return any(removed)
@@ -88,7 +82,7 @@ class _ConfigRemoval:
         for layer in lost:
             later = set(reach([layer], users.__getitem__))
             needing = next((other for other in model.children if other in later and self._keeps_some(other)), None)
-            if is_last and needing is None and not _normalises(layer):
+            if is_last and needing is None and not layer.has(Is.OPTIONAL):
                 cut |= later
             elif self._keeps_shape(layer):
                 bypassed.append(layer)
@@ -109,17 +103,17 @@ class _ConfigRemoval:
         if layer.built_in and layer.kind == "Dense":
             rows, columns = self.data[layer.weights["kernel"]].shape
             return rows == columns
-        return _normalises(layer)
+        return layer.has(Is.OPTIONAL)
 
     def _do_without(self, layer: KerasLayer) -> None:
         for part in layer.walk():
             lost = [name for name, key in part.weights.items() if key in self.dropped]
             if not lost:
                 continue
-            options = {_OPTIONAL.get(name.rpartition("/")[2], name): False for name in lost}
-            remaining = weight_names(replace(part, options=part.options | options))
-            is_stated = all(stored_option(part, option) in part.stored["config"] for option in options)
-            if not part.built_in or not is_stated or remaining != [name for name in part.weights if name not in lost]:
+            switches = dict.fromkeys(weight.only_if for weight in part.weight_specs if weight.name in lost)
+            options = [option for option in switches if option and _is_switch(part, option)]
+            remaining = part.record.weights_for(part.options | dict.fromkeys(options, False))
+            if not options or [own.name for own in remaining] != [name for name in part.weights if name not in lost]:
                 raise CannotFollowError(
                     f"The weight {lost[0]!r} of the layer {part.name!r} is needed by Keras. Drop the whole layer"
                 )
@@ -134,15 +128,14 @@ class _ConfigRemoval:
             raise CannotFollowError(f"No layer would be left in {model.name!r}")
         if model.kind == "Sequential":
             _hand_on_input_shape(model, kept)
-        elif model.stored["class_name"] == "Sequential":
+        elif model.entry.kind == "Sequential":
             raise CannotFollowError(f"The model {model.name!r} begins with a Merge layer of Keras 1")
         else:
             for layer in bypassed:
                 _bypass(model, layer)
             _cut(model, cut, gone)
-        config = model.stored["config"]
-        entries = config if isinstance(config, list) else config["layers"]
-        entries[:] = [entry for entry in entries if not any(entry is layer.stored for layer in gone)]
+        entries = model.entry.config["layers"]
+        entries[:] = [entry for entry in entries if not any(entry is layer.entry.json for layer in gone)]
         self._move_groups(model, kept, gone)
         for layer in gone:
             reason = "" if keys_of(layer) else "it follows a layer that was dropped"
@@ -161,9 +154,9 @@ class _ConfigRemoval:
         self.edited.move(moves)
 
 
-def _normalises(layer: KerasLayer) -> bool:
-    """Such a layer can be skipped: its output has its input's shape and meaning."""
-    return layer.built_in and not layer.children and family(layer.kind).endswith(("Normalization", "PReLU"))
+def _is_switch(layer: KerasLayer, option: str) -> bool:
+    """Whether the file has the option, as true or false."""
+    return isinstance(layer.entry.config.get(stored_option(layer, option)), int)
 
 
 def _users(model: KerasLayer) -> dict[KerasLayer, list[KerasLayer]]:
@@ -179,13 +172,13 @@ def _users(model: KerasLayer) -> dict[KerasLayer, list[KerasLayer]]:
 def _hand_on_input_shape(model: KerasLayer, kept: list[KerasLayer]) -> None:
     """In older configs, a Sequential's first layer states the shape of its input."""
     source, first = kept[:2]
-    if source.stored is model.children[1].stored and source.options.get("batch_input_shape"):
+    if source.entry is model.children[1].entry and source.options.get("batch_input_shape"):
         set_option(first, "batch_input_shape", source.options["batch_input_shape"])
 
 
 def _bypass(model: KerasLayer, layer: KerasLayer) -> None:
     """Whatever reads the layer's output reads its input instead."""
-    calls, outputs = layer.stored["inbound_nodes"], references(model.stored["config"]["output_layers"])
+    calls, outputs = layer.entry.calls, references(model.entry.config["output_layers"])
     for reference in model_references(model):
         if reference[0] == layer.name:
             source = references(calls[min(reference[1], len(calls) - 1)])[0]
@@ -201,12 +194,12 @@ def _as_output(model: KerasLayer, reference: list[Any]) -> list[Any]:
 
 def _cut(model: KerasLayer, cut: set[KerasLayer], gone: list[KerasLayer]) -> None:
     """The model ends where the layers that are cut off began, unless another output needs that tensor anyway."""
-    config, names = model.stored["config"], {layer.name for layer in cut}
+    config, names = model.entry.config, {layer.name for layer in cut}
     outputs = references(config["output_layers"])
     lost = [output for output in outputs if output[0] in names]
     if not lost:
         return
-    read = {layer.name: references(layer.stored.get("inbound_nodes")) for layer in model.children}
+    read = {layer.name: references(layer.entry.calls) for layer in model.children}
     sources = {name: [reference[0] for reference in found] for name, found in read.items()}
     needed = reach([output[0] for output in outputs if output[0] not in names], sources.__getitem__)
     loose = [_as_output(model, ref) for layer in gone if layer in cut for ref in read[layer.name]]

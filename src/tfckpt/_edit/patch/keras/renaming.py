@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from tfckpt._edit.patch.keras.editable import CannotFollowError, EditableModel, keys_of, model_references
+from tfckpt._readers.keras.entries import class_in
 from tfckpt._readers.keras.model import KerasLayer
 from tfckpt._readers.keras.source import LAYERS_GROUP
 
@@ -24,13 +25,11 @@ def rename_layers(edited: EditableModel, names: Mapping[KerasLayer, str]) -> Non
             for reference in model_references(model):
                 reference[0] = own.get(reference[0], reference[0])
     for layer, name in names.items():
-        layer.stored["config"]["name"] = name
+        layer.entry.rename(name)
         if layer.group:
             edited.names[layer.group] = name
-        if "name" in layer.stored:
-            layer.stored["name"] = name
     outermost = {layer.name: names[layer] for layer in edited.model.children if layer in names}
-    rename_outputs(edited.model.stored.get("compile_config"), outermost)
+    rename_outputs(edited.model.entry.json.get("compile_config"), outermost)
     if edited.saved.training:
         training = json.loads(edited.saved.training)
         rename_outputs(training, outermost)
@@ -51,7 +50,7 @@ def _check(model: KerasLayer, names: Mapping[str, str]) -> None:
 def rename_outputs(training: object, names: Mapping[str, str]) -> None:
     settings = [training.get(argument) for argument in _BY_OUTPUT] if isinstance(training, dict) else []
     for by_output in settings:
-        if isinstance(by_output, dict) and "class_name" not in by_output:
+        if isinstance(by_output, dict) and class_in(by_output) is None:
             entries = {names.get(name, name): entry for name, entry in by_output.items()}
             by_output.clear()
             by_output.update(entries)

@@ -6,7 +6,8 @@ weights must all have the dtype that its config names.
 
 from __future__ import annotations
 
-from tfckpt._edit.patch.saved_model.keras_metadata import METRIC, KerasMetadata, MetadataEntry, dicts_in
+from tfckpt._edit.patch.saved_model.keras_metadata import METRIC, KerasMetadata, MetadataEntry
+from tfckpt._readers.keras.entries import class_in, dicts_in
 from tfckpt._storage.tensors.dtypes import DType
 
 POLICIES = ("float16", "bfloat16", "float32", "float64")
@@ -16,7 +17,7 @@ def why_fixed(entry: MetadataEntry, dtype: DType) -> str | None:
     """Why Keras could not load the object with weights of this dtype."""
     if entry.identifier == METRIC:
         return "Keras makes its metrics with their own dtype"
-    if entry.json.get("class_name") in ("BatchNormalization", "SyncBatchNormalization") and dtype.itemsize < 4:
+    if class_in(entry.json) in ("BatchNormalization", "SyncBatchNormalization") and dtype.itemsize < 4:
         return "Keras makes the weights of a batch norm float32"
     return None
 

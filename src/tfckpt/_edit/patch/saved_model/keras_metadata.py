@@ -11,9 +11,8 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from tfckpt._edit.patch.keras.editable import containers
 from tfckpt._edit.patch.saved_model.objects import CATALOGUES, make_plain
-from tfckpt._readers.keras.source import reading_config
+from tfckpt._readers.keras.entries import Entry, dicts_in, reading_config
 from tfckpt._readers.tensorflow.object_graph import ObjectGraph
 from tfckpt._readers.tensorflow.source import GraphSource
 from tfckpt._storage import protobuf
@@ -41,11 +40,6 @@ class MetadataEntry(NamedTuple):
         return self.identifier not in (METRIC, *MODELS)
 
 
-def dicts_in(item: Any) -> Iterator[dict[str, Any]]:
-    """Every dict in a piece of JSON, the outer ones first."""
-    return (inner for inner in containers(item) if isinstance(inner, dict))
-
-
 class KerasMetadata:
     """It has no entries for a model that Keras 2 did not save."""
 
@@ -63,12 +57,11 @@ class KerasMetadata:
             ]
 
     @cached_property
-    def _stated(self) -> dict[tuple[str, str], list[dict[str, Any]]]:
-        """By class and name: the dicts that hold a layer's config. Ask for it before any layer is renamed."""
-        stated: dict[tuple[str, str], list[dict[str, Any]]] = {}
-        for item in (item for entry in self.entries for item in dicts_in(entry.json)):
-            if "class_name" in item and isinstance(item.get("config"), dict):
-                stated.setdefault((str(item["class_name"]), str(item["config"].get("name"))), []).append(item)
+    def _stated(self) -> dict[tuple[str, str], list[Entry]]:
+        """By class and name. Ask for it before any layer is renamed."""
+        stated: dict[tuple[str, str], list[Entry]] = {}
+        for item in filter(None, map(Entry.of, dicts_in([entry.json for entry in self.entries]))):
+            stated.setdefault((item.kind, str(item.config.get("name"))), []).append(item)
         return stated
 
     @cached_property
@@ -76,19 +69,18 @@ class KerasMetadata:
         """How many objects had each name when the model was read."""
         return Counter({entry.number: entry.name for entry in self.entries}.values())
 
-    def holders(self, entry: MetadataEntry) -> list[dict[str, Any]]:
-        """The dicts whose `config` is the layer's: its own JSON, and its place in the models and wrappers that hold it.
+    def holders(self, entry: MetadataEntry) -> list[Entry]:
+        """The entries that have the layer's config: its own, and those in the models and wrappers that hold it.
 
         Keras loads from the first. Where two layers have one name, the others cannot be told apart and are left out.
         """
-        if not isinstance(entry.json.get("config"), dict):
+        if (own := Entry.of(entry.json)) is None:
             return []
-        found = self._stated.get((str(entry.json.get("class_name")), entry.name), [])
-        others = [item for item in found if item is not entry.json] if self.name_counts[entry.name] == 1 else []
-        return [entry.json, *others]
+        found = self._stated.get((own.kind, entry.name), []) if self.name_counts[entry.name] == 1 else []
+        return [own, *(item for item in found if item.json is not entry.json)]
 
     def configs(self, entry: MetadataEntry) -> list[dict[str, Any]]:
-        return [holder["config"] for holder in self.holders(entry)]
+        return [holder.config for holder in self.holders(entry)]
 
     def remove(self, numbers: set[int]) -> None:
         for entry in self.entries:

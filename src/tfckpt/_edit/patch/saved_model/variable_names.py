@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from tfckpt._edit.patch.keras.editable import references
 from tfckpt._edit.patch.keras.renaming import rename_outputs
 from tfckpt._edit.patch.object_paths import Move, check_paths, move_edges, renamed_objects
 from tfckpt._edit.patch.saved_model.keras_metadata import KerasMetadata
@@ -15,6 +14,7 @@ from tfckpt._edit.patch.saved_model.objects import (
     saved_objects,
     set_checkpoint_objects,
 )
+from tfckpt._readers.keras.entries import references
 from tfckpt._readers.tensorflow.concrete_functions import functions_of
 from tfckpt._readers.tensorflow.object_graph import ObjectGraph
 from tfckpt._storage import protobuf
@@ -86,16 +86,11 @@ def name_variables(graph: Editable, objects: ObjectGraph | None, names: Mapping[
 
 def rename_layers(metadata: KerasMetadata, names: Mapping[str, str]) -> None:
     """Each old name must mean one layer."""
-    renamed = [
-        (holder, names[entry.name])
-        for entry in metadata.entries
-        if entry.name in names
-        for holder in metadata.holders(entry) or [entry.json]
-    ]
-    for holder, name in renamed:
-        for named in (holder, holder.get("config")):
-            if isinstance(named, dict) and "name" in named:
-                named["name"] = name
+    renamed = [(entry, metadata.holders(entry), names[entry.name]) for entry in metadata.entries if entry.name in names]
+    for entry, holders, name in renamed:
+        entry.json["name"] = name
+        for holder in holders:
+            holder.rename(name)
     for entry in metadata.entries:
         for reference in references(entry.json):
             reference[0] = names.get(reference[0], reference[0])

@@ -10,11 +10,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tfckpt._edit.patch.keras.editable import EditableModel, containers, items_of, set_option, stored_option
+from tfckpt._edit.patch.keras.editable import EditableModel, set_option, stored_option
 from tfckpt._edit.resize.axes.resizing import Resizing
 from tfckpt._edit.resize.axes.solver import BlockedError
 from tfckpt._edit.resize.patch.keras_constants import changed_vectors, respell
-from tfckpt._edit.resize.patch.keras_sizes import stated_sizes
 from tfckpt._graph.graph import Value
 from tfckpt._graph.ops.symbols import Pin
 from tfckpt._graph.shape_inference import infer_shapes
@@ -22,9 +21,11 @@ from tfckpt._graph.shapes import shape_text
 from tfckpt._lazy import np
 from tfckpt._readers.keras.builder import LayerCall
 from tfckpt._readers.keras.calls import values_in
+from tfckpt._readers.keras.entries import Entry, items_of, recorded_shapes
 from tfckpt._readers.keras.model import KerasLayer, refs
 from tfckpt._readers.keras.network import KerasNetwork
 from tfckpt._readers.keras.source import KerasSource
+from tfckpt._readers.keras.weights import stated_sizes
 from tfckpt._storage.tensors.changes import Change
 from tfckpt._storage.tensors.data import Data, WithoutValues
 
@@ -74,13 +75,11 @@ class _ConfigPatch:
 
     def _write_initializers(self, layer: KerasLayer) -> None:
         """A table of initial values has the old shape, and Keras would fail on it before it loads the weights."""
-        config = self.copies[layer].stored["config"]
         for name, key in layer.weights.items():
             option = f"{name.rpartition('/')[2].replace('_kernel', '')}_initializer"
-            initializer = layer.options.get(option)
-            settings = initializer.get("config") if isinstance(initializer, dict) else None
-            if key in self.resizing.shapes and isinstance(settings, dict) and isinstance(settings.get("value"), list):
-                config[option].update(class_name="Zeros", config={})
+            initializer = Entry.of(layer.options.get(option))
+            if key in self.resizing.shapes and initializer and isinstance(initializer.config.get("value"), list):
+                Entry(self.copies[layer].entry.config[option]).become("Zeros")
                 self.changes.append(Change("graph", layer.name, f"{option} is now Zeros", "it had the old shape"))
 
     def write_constants(self) -> None:
@@ -89,8 +88,8 @@ class _ConfigPatch:
             layer = vector.origin
             if layer not in self.copies or layer.weights:
                 continue  # a layer with weights takes its constants from their shapes
-            stored = self.copies[layer].stored
-            if detail := respell([stored["config"], stored.get("inbound_nodes")], vector, self.resizing):
+            entry = self.copies[layer].entry
+            if detail := respell([entry.config, entry.calls], vector, self.resizing):
                 self.changes.append(Change("graph", layer.name, detail, ""))
 
     def write_pools(self) -> None:
@@ -120,7 +119,9 @@ class _ConfigPatch:
                 outputs[ref.layer] = [value]
                 self._write_input(by_name[ref.layer], value)
             for child in layer.children:
-                self._write_recorded(child, outputs)
+                for ref, shape in recorded_shapes(self.copies[child].entry.calls):
+                    for value in outputs.get(ref.layer, [])[ref.output : ref.output + 1]:
+                        self._restate(value, shape)
         inputs = trace.inputs or values_in([trace.args, trace.kwargs])
         if any(map(self.resizing.changed, [*inputs, *values_in(trace.outputs)])):
             self._write_built(layer, inputs)
@@ -132,16 +133,8 @@ class _ConfigPatch:
 
     def _write_input(self, layer: KerasLayer, value: Value) -> None:
         stated = layer.options.get("batch_input_shape")
-        if stored_option(layer, "batch_input_shape") in layer.stored["config"]:
+        if stored_option(layer, "batch_input_shape") in layer.entry.config:
             self._set(layer, "batch_input_shape", self._restated(value, stated))
-
-    def _write_recorded(self, layer: KerasLayer, outputs: Mapping[str, list[Value]]) -> None:
-        """Keras 3 records the shape of each tensor that a layer is called on."""
-        for item in containers(self.copies[layer].stored.get("inbound_nodes")):
-            if isinstance(item, dict) and "keras_history" in item:
-                name, _, number = items_of(item["keras_history"])
-                for value in outputs.get(name, [])[number : number + 1]:
-                    self._restate(value, item.get("shape"))
 
     def _restate(self, value: Value, stored: Any) -> None:
         sizes = items_of(stored)
@@ -149,24 +142,23 @@ class _ConfigPatch:
 
     def _write_built(self, layer: KerasLayer, inputs: list[Value]) -> None:
         """What Keras builds a layer from before it is called. Without a `build_config`, the call builds it."""
-        stored = self.copies[layer].stored
-        config = stored["config"] if isinstance(stored["config"], dict) else {}
+        entry = self.copies[layer].entry
+        config, built = entry.config, entry.built
         if inputs:
             for option in ("batch_input_shape", "build_input_shape"):
                 self._restate(inputs[0], config.get(option))
             for option, axis in (("input_length", 1), ("input_dim", -1)):
                 if isinstance(config.get(option), int) and (layer.kind, option) != ("Embedding", "input_dim"):
                     config[option] = self._size(inputs[0], axis, config[option])
-        built = stored.get("build_config") or {}
         sizes = items_of(built.get("input_shape"))
         if len(inputs) == 1 and sizes and not any(isinstance(size, (list, dict)) for size in sizes):
             self._restate(inputs[0], sizes)
         elif built.keys() <= {"input_shape", "shapes_dict"}:
-            stored.pop("build_config", None)
+            entry.forget_built()
         if not layer.wiring:
             for part in layer.walk():
                 if part is not layer:
-                    self.copies[part].stored.pop("build_config", None)
+                    self.copies[part].entry.forget_built()
 
     def _size(self, value: Value, axis: int, stated: int) -> int | None:
         shape = self.resizing.shape(value)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from tfckpt._edit.patch.keras.editable import containers
 from tfckpt._edit.resize.axes.resizing import Resizing
 from tfckpt._graph.graph import Node
 from tfckpt._lazy import Array, np
+from tfckpt._readers.keras.entries import containers
 
 
 def changed_vectors(resizing: Resizing) -> list[Node]:

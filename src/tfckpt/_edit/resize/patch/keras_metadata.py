@@ -6,19 +6,21 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from tfckpt._edit.patch.keras.editable import items_of, set_option
+from tfckpt._edit.patch.keras.editable import set_option
 from tfckpt._edit.patch.saved_model.functions import with_callees
-from tfckpt._edit.patch.saved_model.keras_metadata import METRIC, KerasMetadata, MetadataEntry, dicts_in
+from tfckpt._edit.patch.saved_model.keras_metadata import METRIC, KerasMetadata, MetadataEntry
 from tfckpt._edit.resize.axes.resizing import Resizing
 from tfckpt._edit.resize.patch.keras_constants import changed_vectors, respell
-from tfckpt._edit.resize.patch.keras_sizes import stated_sizes
 from tfckpt._edit.resize.patch.saved_model import could_be, own_arguments
 from tfckpt._graph.graph import Graph, Node, Value
 from tfckpt._graph.ops import Trait, has
+from tfckpt._readers.keras.catalog import CLASSES, OWN_CODE, Is
 from tfckpt._readers.keras.config import read_layer
+from tfckpt._readers.keras.entries import Entry, class_in, dicts_in, items_of, reading_config
 from tfckpt._readers.keras.model import KerasLayer, flatten
 from tfckpt._readers.keras.releases import Release
-from tfckpt._readers.keras.source import reading_config
+from tfckpt._readers.keras.saved_model import object_at, variables_of
+from tfckpt._readers.keras.weights import PROJECTIONS, stated_sizes
 from tfckpt._readers.tensorflow.concrete_functions import concrete_functions
 from tfckpt._readers.tensorflow.object_graph import ObjectGraph
 from tfckpt._storage.tensors.changes import Change
@@ -28,20 +30,9 @@ from tfckpt._writers.editable import Editable
 
 #: Only tf.keras writes SavedModels, and a size means the same in all its releases.
 _RELEASE = Release((2, 4, 0))
-#: The attributes in which a layer holds the layers that own its weights, and the scope that these then have.
-_WEIGHT_HOLDERS = {
-    "cell": "",
-    "_query_dense": "query/",
-    "_key_dense": "key/",
-    "_value_dense": "value/",
-    "_output_dense": "attention_output/",
-}
-#: The attributes in which a wrapper holds the layers that its config describes.
-_WRAPPED = {"Bidirectional": ("forward_layer", "backward_layer"), "RNN": ("cell",)}
 #: The shapes of an attention layer's inputs, in the order that it takes them.
 _ATTENDED = ("query_shape", "value_shape", "key_shape")
-_OP_LAYERS = ("TFOpLambda", "SlicingOpLambda", "TensorFlowOpLayer", "InstanceMethod", "ClassMethod")
-_OWN_CODE = (
+_HAS_OWN_CODE = (
     "is a Keras layer with code of its own. Its saved functions have the new sizes, but its config and code do not"
 )
 
@@ -127,60 +118,52 @@ class _MetadataPatch:
             self._write_input_layers(config, inputs)
 
     def _write_input_layers(self, model: dict[str, Any], inputs: Sequence[Value]) -> None:
-        layers = [layer["config"] for layer in model.get("layers", ()) if layer["class_name"] == "InputLayer"]
+        layers = [Entry(layer).config for layer in model.get("layers", ()) if class_in(layer) == "InputLayer"]
         order = [item for item in flatten(model.get("input_layers")) if isinstance(item, str)]
         layers.sort(key=lambda layer: order.index(layer["name"]) if layer["name"] in order else 0)
         self._restate([layer.get("batch_input_shape") for layer in layers], inputs)
         shapes = {layer["name"]: items_of(layer.get("batch_input_shape")) for layer in layers}
         for other in self.metadata.entries if shapes else ():
-            if other.json.get("class_name") == "InputLayer" and other.name in shapes:
-                for holder in (other.json, other.json["config"]):
+            if class_in(other.json) == "InputLayer" and other.name in shapes:
+                for holder in (other.json, Entry(other.json).config):
                     items_of(holder.get("batch_input_shape"))[:] = shapes[other.name]
 
-    def _children(self, number: int | None) -> dict[str, int]:
-        return self.objects.children[number] if number is not None and number < len(self.objects.children) else {}
-
-    def _weights(self, number: int) -> dict[str, str]:
-        """The key of each of a layer's weights, by the weight's name within the layer."""
-        own = self._children(number)
-        holders = [("", number), *((scope, own[name]) for name, scope in _WEIGHT_HOLDERS.items() if name in own)]
-        named = ((scope + name, child) for scope, holder in holders for name, child in self._children(holder).items())
-        return {name: key for name, child in named if (key := self.objects.keys.get(child, "")) in self.data}
-
-    def _write_options(self, layer: KerasLayer, number: int) -> None:
-        keys, own = self._weights(number), self._children(number)
+    def _write_options(self, layer: KerasLayer, number: int | None) -> None:
+        variables = variables_of(self.objects, layer, number)
+        keys = {name: key for name, own in variables.items() if (key := self.objects.keys.get(own or 0)) in self.data}
         shapes: dict[str, Shape] = {n: self.resizing.shapes.get(key, self.data[key].shape) for n, key in keys.items()}
         for option, size in stated_sizes(layer, shapes) if self.resizing.shapes.keys() & keys.values() else ():
             old = layer.options.get(option)
             if size != old and (old is not None or option == "output_shape") and option not in _ATTENDED:
                 set_option(layer, option, size)
                 self.changes.append(Change("graph", layer.name, f"{option} {old} -> {size}", "in Keras's metadata"))
-        if layer.kind == "StackedRNNCells":
-            inner = list(self._children(own.get("cells")).values())
-        else:
-            inner = [own[name] for name in _WRAPPED.get(layer.kind, ("layer",)) if name in own]
-        for child, child_number in zip(layer.children, inner, strict=False) if not layer.wiring else ():
-            self._write_options(child, child_number)
+        for child in layer.children if not layer.wiring else ():
+            self._write_options(child, object_at(self.objects, number, *child.attribute))
+
+    def _has_resized_weights(self, number: int) -> bool:
+        """In itself, in its cell or in its projections."""
+        holders = [object_at(self.objects, number, name) for name in ("cell", *PROJECTIONS)]
+        within = (self.objects.children[own] for own in (number, *holders) if own in range(len(self.objects.children)))
+        return any(self.objects.keys.get(child) in self.resizing.shapes for own in within for child in own.values())
 
     def write_options(self, entry: MetadataEntry) -> None:
-        changed = not self.resizing.shapes.keys().isdisjoint(self._weights(entry.number).values())
-        for config in self.metadata.configs(entry) if entry.is_layer else ():
-            layer = read_layer({"class_name": entry.json["class_name"], "config": config}, (), _RELEASE)
+        holders = self.metadata.holders(entry) if entry.is_layer else []
+        layers = [read_layer(Entry.new(holder.kind, holder.config), _RELEASE) for holder in holders]
+        for layer in layers:
             self._write_options(layer, entry.number)
-            changed &= not layer.built_in
-        if changed:
-            self.changes.append(Change("note", entry.name, _OWN_CODE, ""))
+        if not any(layer.built_in for layer in layers) and self._has_resized_weights(entry.number):
+            self.changes.append(Change("note", entry.name, _HAS_OWN_CODE, ""))
 
     def write_constants(self, entry: MetadataEntry, vectors: list[Node]) -> None:
-        kind = entry.json.get("class_name")
-        if kind not in ("Lambda", "Reshape", *_OP_LAYERS):
+        kind = class_in(entry.json)
+        if kind not in ("Lambda", "Reshape") and Is.OP not in CLASSES.get(kind, OWN_CODE).traits:
             return
         functions = with_callees(self.traces[entry.number])
         own = [vector for vector in vectors if vector.graph in functions or entry.name in vector.scope.split("/")]
         if kind == "Lambda":
-            self.changes += [Change("note", entry.name, _OWN_CODE, "")] if own else []
+            self.changes += [Change("note", entry.name, _HAS_OWN_CODE, "")] if own else []
             return
-        stored = [[holder["config"], holder.get("inbound_nodes")] for holder in self.metadata.holders(entry)]
+        stored = [[holder.config, holder.calls] for holder in self.metadata.holders(entry)]
         details = [respell(stored, vector, self.resizing) for vector in own]
         self.changes += [Change("graph", entry.name, detail, "in Keras's metadata") for detail in details if detail]
         if own and not any(details):

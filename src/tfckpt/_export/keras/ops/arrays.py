@@ -8,9 +8,10 @@ from tfckpt._export.keras.ops.table import OpCall, lowers
 from tfckpt._export.keras.parts import KerasTensor, NotExportedError, layer
 from tfckpt._graph.graph import Value, ancestors
 from tfckpt._graph.ops import source_of
-from tfckpt._graph.passes.evaluate import strided_index
+from tfckpt._graph.ops.slices import strided_index
 from tfckpt._lazy import np
 from tfckpt._readers.keras.builder import FLOAT32
+from tfckpt._readers.keras.catalog import Is
 from tfckpt._readers.keras.model import KerasLayer
 
 
@@ -128,7 +129,7 @@ def _keeps_batch(op: OpCall) -> bool:
         return False
     for node in set(ancestors([op.node.inputs[0].node])).difference(ancestors([measured.node])):
         owner: KerasLayer = node.origin
-        if owner is not op.node.origin and owner.kind not in ("TFOpLambda", "TensorFlowOpLayer"):
+        if owner is not op.node.origin and not owner.has(Is.OP):
             continue  # any other layer gives back the batch that it took
         earlier = OpCall(node, op.known)
         if (node.op == "Reshape" and not _batch_given_to(earlier)) or (node.op == "Transpose" and earlier.fixed(1)[0]):

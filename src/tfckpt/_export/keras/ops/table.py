@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from tfckpt._export.keras.parts import KerasTensor, NewLayer, NotExportedError, operation
 from tfckpt._graph.graph import Node, Value
 from tfckpt._lazy import Array
-from tfckpt._readers.keras.builder import FunctionT
+from tfckpt._readers.keras.catalog import FunctionT
 from tfckpt._storage.tensors.dtypes import DType
 
 

@@ -11,8 +11,8 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from tfckpt._readers.keras.model import KerasLayer, family
-from tfckpt._readers.keras.weights import LAYER_LISTS, own_places
+from tfckpt._readers.keras.model import KerasLayer
+from tfckpt._readers.keras.weights import LAYER_LISTS
 from tfckpt._storage.tensors.data import Data
 from tfckpt._storage.tensors.regions import Shape
 
@@ -55,7 +55,9 @@ def groups_of(data: Mapping[str, Data]) -> list[VariableGroup]:
 
 def own_names(groups: list[VariableGroup], recorded: Mapping[str, str], model: KerasLayer | None) -> dict[str, OwnName]:
     """`recorded` has the `name` attribute of each HDF5 group."""
-    configured = dict(reversed(list(_configured(model, [])))) if model else {}  # a shared layer keeps its first name
+    layers = list(model.scoped()) if model else []
+    # A shared layer keeps its first name.
+    configured = {key: name for layer, scope in reversed(layers) for key, name in _configured(layer, list(scope))}
     names = {}
     for group in groups:
         scope, guessed = _recorded_scope(group.path, recorded), _leaves(group, recorded)
@@ -80,16 +82,14 @@ def _by_path(scope: list[str], path: str, leaf: str) -> OwnName:
 
 def _configured(layer: KerasLayer, scope: list[str]) -> Iterator[tuple[str, OwnName]]:
     """The leaf is empty for a custom layer's weights."""
-    places = own_places(layer.kind, layer.weights) if layer.built_in else {name: name for name in layer.weights}
+    places = layer.record.places(layer.options)
     for name, key in layer.weights.items():
         leaf = name.rpartition("/")[2] if layer.built_in else ""
-        if layer.release.major == 3 and family(layer.kind) == "DepthwiseConvND":
+        if layer.release.major == 3 and layer.kind.startswith("Depthwise"):
             leaf = leaf.removeprefix("depthwise_")
-        depth = places[name].count("/")  # the place is [ATTRIBUTES/]vars/N
+        depth = places.get(name, name).count("/")  # the place is [ATTRIBUTES/]vars/N
         attributes = key.replace("\\", "/").split("/")[-depth - 1 : -2]
         yield key, _by_path(scope, "/".join(attributes), leaf)
-    for child in layer.children:
-        yield from _configured(child, [*scope, child.name])
 
 
 def _recorded_scope(path: str, recorded: Mapping[str, str]) -> list[str]:

@@ -7,14 +7,14 @@ tensor optimizer state or a metric: the tensors must have that form too.
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
 from tfckpt._analysis.roles.by_object import is_seed, owner_by_variable_name
 from tfckpt._model.files.keras.names import OwnName, VariableGroup, groups_of, is_positional, own_names
 from tfckpt._model.files.keras.slots import Slots, Trained, find_slots
-from tfckpt._readers.keras.catalog import is_trained
+from tfckpt._readers.keras.entries import Entry
 from tfckpt._readers.keras.model import KerasLayer
 from tfckpt._readers.keras.source import KerasSource
 from tfckpt._readers.keras.weights import own_trained_keys, trained_keys
@@ -42,16 +42,17 @@ class KerasBindings(Mapping[str, Binding]):
         """`recorded` has the `name` attribute of each HDF5 group."""
         self._data, self._recorded, self._source = data, recorded, source
 
+    def _model(self) -> KerasLayer | None:
+        try:
+            return self._source.read(self._data) if self._source else None
+        except Error:
+            return None  # the tensors can still be listed, and whatever needs the config says why it fails
+
     @cached_property
     def _bindings(self) -> dict[str, Binding]:
-        data, source = self._data, self._source
-        try:
-            model = source.read(data) if source else None
-        except Error:
-            model = source = None  # the tensors can still be listed, and whatever needs the config says why it fails
-        return (
-            _bind_positional(data, self._recorded, model) if is_positional(data) else _bind_named(data, model, source)
-        )
+        if is_positional(self._data):
+            return _bind_positional(self._data, self._recorded, self._model())
+        return _bind_named(self._data, self._model, self._source)
 
     def __getitem__(self, key: str) -> Binding:
         return self._bindings[key]
@@ -66,7 +67,9 @@ class KerasBindings(Mapping[str, Binding]):
 # .h5 and .hdf5
 
 
-def _bind_named(data: Mapping[str, Data], model: KerasLayer | None, source: KerasSource | None) -> dict[str, Binding]:
+def _bind_named(
+    data: Mapping[str, Data], read_model: Callable[[], KerasLayer | None], source: KerasSource | None
+) -> dict[str, Binding]:
     bindings, state = {}, {}
     weights: dict[str, list[str]] = {}
     is_whole = any(key.startswith("model_weights/") for key in data)
@@ -88,7 +91,7 @@ def _bind_named(data: Mapping[str, Data], model: KerasLayer | None, source: Kera
         alike = [k for k in owner_by_variable_name(name, weights) if data[k].shape == data[key].shape]
         if len(alike) == 1:
             owners[key] = alike[0]
-    if model and source and any(data[key].shape and key not in owners for key in state):
+    if source and any(data[key].shape and key not in owners for key in state) and (model := read_model()):
         owners = _numbered_slots([key for key in source.saved.state if key in data], data, model).owners | owners
     for key, name in state.items():
         owner = owners.get(key)
@@ -173,24 +176,25 @@ def _trained_layers(
     groups: list[VariableGroup], names: Mapping[str, OwnName], recorded: Mapping[str, str], model: KerasLayer | None
 ) -> list[Trained]:
     places: dict[str, int] = {}
+    untrained: set[str] = set()
     for place, layer in enumerate(model.walk() if model else ()):
+        untrained |= set(layer.weights.values()).difference(own_trained_keys(layer))
         for key in layer.weights.values():
             places.setdefault(key, place)
     layers = []
     for group in groups:
         path = group.path.split("/") if group.path else []
         along = [recorded.get("/".join([*path[:end], "vars"]), "") for end in range(1, len(path) + 1)]
-        keys = [key for key in group.keys if is_trained(names[key].leaf)]
+        keys = [key for key in group.keys if key not in untrained and not names[key].leaf.startswith("moving_")]
         layers.append(Trained(keys, path, along, places.get(group.keys[0])))
     return layers
 
 
 def _optimizer_settings(model: KerasLayer) -> dict[str, Any]:
     """The config of the optimizer that the model was compiled with, and of the one that it wraps."""
-    settings: dict[str, Any] = {}
-    entry = model.stored.get("compile_config")
-    for name in ("optimizer", "config", "inner_optimizer", "config"):
-        entry = entry.get(name) if isinstance(entry, dict) else None
-        if name == "config" and isinstance(entry, dict):
-            settings |= entry
-    return settings
+    compiled = model.entry.json.get("compile_config")
+    outer = Entry.of(compiled.get("optimizer")) if isinstance(compiled, dict) else None
+    if outer is None:
+        return {}
+    inner = Entry.of(outer.config.get("inner_optimizer"))
+    return outer.config | inner.config if inner else outer.config

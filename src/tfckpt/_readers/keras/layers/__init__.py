@@ -1,6 +1,6 @@
-"""Each of Keras's layers as the ops that it stands for, one file for each family."""
+"""The record of each of Keras's classes, with the ops that it stands for, one file for each family."""
 
-from tfckpt._readers.keras.layers import (  # noqa: F401 - importing a family registers its translations
+from tfckpt._readers.keras.layers import (  # noqa: F401 - importing a family registers its classes
     activations,
     applications,
     attention,
@@ -9,6 +9,7 @@ from tfckpt._readers.keras.layers import (  # noqa: F401 - importing a family re
     images,
     merging,
     normalisation,
+    operations,
     pooling,
     preprocessing,
     recurrent,

@@ -6,11 +6,12 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from tfckpt._graph.graph import Value
-from tfckpt._readers.keras.builder import LayerBuilder, integers, translates
+from tfckpt._graph.graph import Value, rank_of
+from tfckpt._readers.keras.builder import LayerBuilder, integers
 from tfckpt._readers.keras.calls import call_layer
-from tfckpt._readers.keras.config import read_layer
-from tfckpt._readers.keras.ranks import rank_of
+from tfckpt._readers.keras.catalog import Is, LayerClass, Masks, WeightSpec
+from tfckpt._readers.keras.entries import KERAS_PACKAGES, class_in, function_in
+from tfckpt._readers.keras.model import KerasLayer
 from tfckpt._readers.keras.releases import RELU_KEEPS_MASK, SOFTMAX_OBEYS_MASK, Release
 
 #: What Keras gives a masked score, so that the softmax makes it zero.
@@ -156,9 +157,9 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
 
 def function_name(stated: Any, release: Release) -> str | None:
     """The key in `FUNCTIONS` of an activation as a config states it. None for a layer or the author's own function."""
-    if isinstance(stated, dict) and stated.get("class_name") == "function":
+    if class_in(stated) == "function":
         module = str(stated.get("module")).partition(".")[0]
-        stated = stated["config"] if module in ("keras", "tf_keras", "tensorflow") else None
+        stated = function_in(stated) if module in KERAS_PACKAGES else None
     elif stated is None:
         stated = "linear"
     if not isinstance(stated, str):
@@ -172,24 +173,22 @@ def activate(build: LayerBuilder, x: Value, option: str = "activation") -> Value
     stated = build.options.get(option)
     if name := function_name(stated, build.release):
         return FUNCTIONS[name](build, x)
-    if isinstance(stated, dict) and isinstance(stated.get("config"), dict):
-        layer = read_layer(stated, (*build.layer.path, option), build.release)
-        y: Value = call_layer(build, layer, [x], {})
+    if isinstance(stated, KerasLayer):
+        y: Value = call_layer(build, stated, [x], {})
     else:
-        label = stated["config"] if isinstance(stated, dict) else stated
-        reason = f"is the activation {label!r}, whose code tfckpt does not have"
+        reason = f"is the activation {function_in(stated)!r}, whose code tfckpt does not have"
         y = build.opaque(option, "Activation", [x], reason).outputs[0]
     y.dtype, y.shape = y.dtype or x.dtype, y.shape or x.shape
     return y
 
 
-@translates("Activation", keeps_mask=True)
+@LayerClass("Activation", "activation!", [Masks.KEEPS, Is.LAST_AXIS_ONLY])
 def activation_layer(build: LayerBuilder, x: Value) -> Value:
     takes_integers = function_name(build.options["activation"], build.release) in FOR_INTEGERS_TOO
     return activate(build, build.autocast(x) if takes_integers else build.cast(x))
 
 
-@translates("ReLU")
+@LayerClass("ReLU", "max_value! negative_slope threshold", [Masks.MAY_KEEP, Is.LAST_AXIS_ONLY, Is.FOR_FLOATS])
 def relu_layer(build: LayerBuilder, x: Value) -> Value:
     slope, most, threshold = (build.options.get(name) for name in ("negative_slope", "max_value", "threshold"))
     is_plain = not slope and not threshold and most in (None, 6)
@@ -197,22 +196,27 @@ def relu_layer(build: LayerBuilder, x: Value) -> Value:
     return build.masked(y, build.mask_since(RELU_KEEPS_MASK, build.mask_of(x)))
 
 
-@translates("LeakyReLU", keeps_mask=True)
+@LayerClass("LeakyReLU", "alpha!", [Masks.KEEPS, Is.LAST_AXIS_ONLY, Is.FOR_FLOATS], renamed={"alpha": "negative_slope"})
 def leaky_relu_layer(build: LayerBuilder, x: Value) -> Value:
     return leaky_relu(build, build.cast(x), build.options["alpha"])
 
 
-@translates("ELU", keeps_mask=True)
+def _assume_alpha(options: dict[str, Any], release: Release) -> None:
+    if release.major == 3:  # the first releases do not save it
+        options.setdefault("alpha", 1.0)
+
+
+@LayerClass("ELU", "alpha!", [Masks.KEEPS, Is.LAST_AXIS_ONLY], amend=_assume_alpha)
 def elu_layer(build: LayerBuilder, x: Value) -> Value:
     return elu(build, build.cast(x), build.options["alpha"])
 
 
-@translates("ThresholdedReLU", keeps_mask=True)
+@LayerClass("ThresholdedReLU", "theta!", [Masks.KEEPS], keras_3="ReLU", renamed={"theta": "threshold"})
 def thresholded_relu(build: LayerBuilder, x: Value) -> Value:
     return relu(build, build.cast(x), threshold=build.options["theta"])
 
 
-@translates("PReLU", keeps_mask=True)
+@LayerClass("PReLU", "shared_axes", [Masks.KEEPS, Is.STEPWISE, Is.OPTIONAL], [WeightSpec("alpha")])
 def prelu(build: LayerBuilder, x: Value) -> Value:
     x = build.cast(x)
     below = build.op("Mul", build.op("Neg", build.weight("alpha")), build.op("Relu", build.op("Neg", x)))
@@ -232,7 +236,7 @@ def softmax_zeroes(release: Release) -> bool:
     return release.version >= (3, 10)
 
 
-@translates("Softmax")
+@LayerClass("Softmax", "axis!", [Masks.OBEYS, Masks.MAY_KEEP], retired="robust_masking")
 def softmax_layer(build: LayerBuilder, x: Value, mask: Value | None = None) -> Value:
     mask = build.mask_of(x, mask)
     applied = build.mask_since(SOFTMAX_OBEYS_MASK, mask)

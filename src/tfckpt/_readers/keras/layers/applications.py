@@ -3,22 +3,35 @@
 from __future__ import annotations
 
 from tfckpt._graph.graph import Value
-from tfckpt._readers.keras.builder import LayerBuilder, translates
-from tfckpt._readers.keras.layers.core import refuse_training
+from tfckpt._readers.keras.builder import LayerBuilder
+from tfckpt._readers.keras.catalog import Is, LayerClass, WeightSpec
+
+_CONVNEXT = "keras.src.applications.convnext"
 
 
-@translates("LayerScale")
+@LayerClass(
+    "LayerScale",
+    "init_values! projection_dim!",
+    [Is.NOT_STANDALONE],
+    [WeightSpec("gamma", {"projection_dim": -1})],
+    module=_CONVNEXT,
+)
 def layer_scale(build: LayerBuilder, x: Value) -> Value:
     return build.op("Mul", build.cast(x), build.weight("gamma"))
 
 
-@translates("StochasticDepth")
+@LayerClass("StochasticDepth", "drop_path_rate!", [Is.NOT_STANDALONE, Is.RANDOM], module=_CONVNEXT)
 def stochastic_depth(build: LayerBuilder, x: Value) -> Value:
-    refuse_training(build)
     return build.same_tensor(x)
 
 
-@translates("CustomScaleLayer")
+@LayerClass(
+    "CustomScaleLayer",
+    "scale!",
+    [Is.NOT_STANDALONE],
+    aliases="Custom>CustomScaleLayer",
+    module="keras.src.applications.inception_resnet_v2",
+)
 def scaled_sum(build: LayerBuilder, inputs: list[Value]) -> Value:
     kept, scaled = (build.cast(value) for value in inputs)
     return build.op("AddV2", kept, build.op("Mul", scaled, float(build.options["scale"])))

@@ -2,23 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Mapping
 from functools import reduce
 from string import ascii_lowercase
 from typing import Any
 
 from tfckpt._graph.graph import Value
-from tfckpt._readers.keras.builder import (
-    BOOL,
-    LayerBuilder,
-    NotTranslatedError,
-    integers,
-    known_rank,
-    translates,
-    with_rank,
-)
+from tfckpt._readers.keras.builder import BOOL, LayerBuilder, NotTranslatedError, integers, known_rank, with_rank
+from tfckpt._readers.keras.catalog import Is, LayerClass, Masks, Options, WeightSpec
 from tfckpt._readers.keras.layers.activations import masked_softmax, softmax_zeroes
 from tfckpt._readers.keras.layers.core import drop
 from tfckpt._readers.keras.layers.reshaping import repeat
+from tfckpt._storage.tensors.regions import Shape
 
 
 def _all_of(build: LayerBuilder, masks: list[Value | None]) -> Value | None:
@@ -46,7 +41,7 @@ def _scores(build: LayerBuilder, query: Value, key: Value) -> Value:
         return build.op("Mul", value, build.weight(name)) if name in build.layer.weights else value
 
     additive = build.layer.kind == "AdditiveAttention"
-    if not additive and build.options.get("score_mode", "dot") == "dot":
+    if not additive and build.options["score_mode"] == "dot":
         return scaled(build.op("BatchMatMulV2", query, key, adj_y=True))
     pairs = build.op("AddV2", build.op("ExpandDims", query, -2), build.op("ExpandDims", key, -3))
     if additive:
@@ -54,7 +49,18 @@ def _scores(build: LayerBuilder, query: Value, key: Value) -> Value:
     return scaled(build.op("Sum", build.op("Tanh", scaled(pairs)), -1), "concat_score_weight")
 
 
-@translates("Attention AdditiveAttention")
+def _scales(options: Mapping[str, Any]) -> list[WeightSpec]:
+    concat = [WeightSpec("concat_score_weight")] if options["score_mode"] == "concat" else []
+    return [WeightSpec("scale", only_if="use_scale"), *concat]
+
+
+@LayerClass(
+    "Attention AdditiveAttention",
+    'use_scale! score_mode="dot" dropout',
+    [Masks.OBEYS, Is.NOT_STANDALONE],
+    _scales,
+    retired="causal",
+)
 def attention(
     build: LayerBuilder,
     inputs: list[Value],
@@ -100,7 +106,49 @@ def _equations(build: LayerBuilder, rank: int) -> tuple[str, str, int]:
     return f"{key},{query}->{scores}", f"{scores},{key}->{query}", len(axes)
 
 
-@translates("MultiHeadAttention GroupedQueryAttention")
+def _projections(options: Mapping[str, Any], sizes: Mapping[str, dict[str, int]], prefix: str = "") -> list[WeightSpec]:
+    """`sizes` is by projection. Each is a layer of its own, in an attribute that begins with `prefix`."""
+    holders = {"query": f"{prefix}query_dense", "key": f"{prefix}key_dense"}
+    if options.get("use_gate"):
+        holders["gate"] = "_gate_dense"
+    holders |= {"value": f"{prefix}value_dense", "attention_output": f"{prefix}output_dense"}
+    weights = []
+    for part, holder in holders.items():
+        weights.append(WeightSpec(f"{part}/kernel", sizes.get(part, {}), place=f"{holder}/vars/0"))
+        weights.append(WeightSpec(f"{part}/bias", only_if="use_bias", place=f"{holder}/vars/1"))
+    return weights
+
+
+def _outer_sizes(options: Options, shapes: Mapping[str, Shape]) -> Iterator[tuple[str, Any]]:
+    stated, sizes = options.get("output_shape"), list(shapes["attention_output/kernel"][2:])
+    if stated or sizes != [shapes["query/kernel"][0]]:  # without the option, the output is as wide as the query
+        yield "output_shape", sizes[0] if isinstance(stated, int) else sizes
+    for part in ("query", "key", "value"):
+        if stated := options.get(f"{part}_shape"):  # tf-keras builds the layer from these
+            yield f"{part}_shape", [*stated[:-1], shapes[f"{part}/kernel"][0]]
+
+
+_HEADS = "dropout use_bias=true sliding_window flash_attention use_gate"
+_HEAD_TRAITS = [Masks.OBEYS, Masks.MAY_KEEP, Masks.REMOVES, Is.NOT_STANDALONE]
+_HEAD_SIZES = {"query": {"num_heads": -2, "key_dim": -1}, "value": {"value_dim": -1}}
+_GROUP_SIZES = {"query": {"num_query_heads": -2, "head_dim": -1}, "value": {"num_key_value_heads": -2}}
+
+
+@LayerClass(
+    "MultiHeadAttention",
+    f"num_heads! key_dim! value_dim! output_shape attention_axes! {_HEADS}",
+    _HEAD_TRAITS,
+    lambda options: _projections(options, _HEAD_SIZES),
+    sizes=_outer_sizes,
+    retired="query_shape key_shape value_shape softmax_robust_masking",
+)
+@LayerClass(
+    "GroupedQueryAttention",
+    f"head_dim! num_query_heads! num_key_value_heads! {_HEADS}",
+    _HEAD_TRAITS,
+    lambda options: _projections(options, _GROUP_SIZES, "_"),
+    aliases="GroupQueryAttention",
+)
 def multi_head_attention(
     build: LayerBuilder,
     query: Value,

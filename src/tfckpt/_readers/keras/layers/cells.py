@@ -7,12 +7,22 @@ from typing import NamedTuple
 
 from tfckpt._graph.graph import Value
 from tfckpt._readers.keras.builder import LayerBuilder, NotTranslatedError
+from tfckpt._readers.keras.calls import refuse_training
+from tfckpt._readers.keras.catalog import BIAS, LayerClass, WeightSpec
 from tfckpt._readers.keras.layers.activations import activate
 from tfckpt._readers.keras.layers.convolution import as_configured, convolve, kernel_of
-from tfckpt._readers.keras.layers.core import refuse_training
-from tfckpt._readers.keras.model import family
 
 GATES = {"LSTM": "ifco", "GRU": "zrh", "SimpleRNN": "h"}
+SIMPLE = "units! activation use_bias=true dropout recurrent_dropout"
+GRU = f"{SIMPLE} recurrent_activation use_cudnn reset_after"
+LSTM = f"{SIMPLE} recurrent_activation use_cudnn unit_forget_bias"
+RETIRED = "implementation enable_caching_device"
+WEIGHTS = [WeightSpec("kernel"), WeightSpec("recurrent_kernel", {"units": 0}), BIAS]
+
+LayerClass("SimpleRNNCell", SIMPLE, weights=WEIGHTS, retired=RETIRED).register()
+LayerClass("GRUCell", GRU, weights=WEIGHTS, retired=RETIRED).register()
+LayerClass("LSTMCell", LSTM, weights=WEIGHTS, retired=RETIRED).register()
+LayerClass("StackedRNNCells", "cells!", holds="cells").register()
 
 
 class CellRule(NamedTuple):
@@ -61,7 +71,7 @@ def cell_of(build: LayerBuilder) -> CellRule:
         raise NotTranslatedError(layer.problem)
     if build.options.get("dropout") or build.options.get("recurrent_dropout"):
         refuse_training(build)
-    if family(layer.kind) == "ConvLSTMND":
+    if build.dimensions:
         return _convolutional_lstm(build)
     kind, weights = cell_kind(layer.kind), cell_weights(build)
     step = {"LSTM": _lstm, "GRU": _gru, "SimpleRNN": _simple}[kind]

@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from tfckpt._graph.graph import Value
-from tfckpt._readers.keras.builder import LayerBuilder, NotTranslatedError, expect_rank, integers, translates
+from tfckpt._readers.keras.builder import LayerBuilder, NotTranslatedError, expect_rank, integers
+from tfckpt._readers.keras.catalog import BIAS, LayerClass, WeightSpec
 from tfckpt._readers.keras.layers.activations import activate
 from tfckpt._readers.keras.layers.core import add_bias
-from tfckpt._readers.keras.model import family
+from tfckpt._readers.keras.releases import SEPARABLE_DILATES, TRANSPOSED_DILATES, Release, ReleaseChange
 
 #: How much to add before and after each spatial axis.
 Pads = Sequence[Sequence[int]]
+CONVOLUTION = 'kernel_size! strides padding="valid" data_format dilation_rate activation use_bias=true filters groups=1'
+_KERNEL = WeightSpec("kernel", {"filters": -1})
+_DEPTHWISE_KERNEL = WeightSpec("depthwise_kernel", {"depth_multiplier": -1})
+#: Keras 2 saves these for a convolution that has no such kernel.
+_INHERITED = "groups kernel_initializer kernel_regularizer kernel_constraint"
 
 
 def pad(build: LayerBuilder, x: Value, pads: Pads) -> Value:
@@ -29,7 +36,7 @@ def kernel_of(build: LayerBuilder, name: str = "kernel") -> Value:
             kernel = build.op("Squeeze", kernel, squeeze_dims=[1])
         elif build.channels_first:
             kernel = build.transpose(kernel, [*range(2, spatial + 2), 1, 0])
-        if family(build.layer.kind) == "ConvNDTranspose":
+        if build.layer.kind.endswith("Transpose"):
             kernel = build.move_axis(kernel, -1, -2)
     expect_rank(kernel, spatial + 2)
     return build.op("ReverseV2", kernel, list(range(spatial))) if build.release.theano else kernel
@@ -112,18 +119,29 @@ def _apply(
 
 
 def as_configured(build: LayerBuilder, x: Value, kernel: Value, *, depthwise: bool = False) -> Value:
-    padding, strides = build.options.get("padding", "valid"), build.per_axis("strides")
+    padding, strides = build.options["padding"], build.per_axis("strides")
     return convolve(build, x, kernel, padding, strides, build.per_axis("dilation_rate"), depthwise=depthwise)
+
+
+def _dilates_since(change: ReleaseChange, options: dict[str, Any], release: Release) -> None:
+    """The first releases of some layers saved a dilation, but did not apply it."""
+    if release.has(change) is False:
+        options["dilation_rate"] = 1
 
 
 def _finish(build: LayerBuilder, y: Value) -> Value:
     return activate(build, build.from_channels_last(add_bias(build, y)))
 
 
-@translates("ConvND")
+@LayerClass(
+    "ConvND",
+    f"{CONVOLUTION} lora_rank lora_alpha",
+    weights=[_KERNEL, BIAS],
+    keras_1="Convolution1D Convolution2D Convolution3D AtrousConvolution1D AtrousConvolution2D",
+)
 def convolution(build: LayerBuilder, x: Value) -> Value:
     x, kernel = build.to_channels_last(build.cast(x)), kernel_of(build)
-    (groups,) = integers(build.options.get("groups", 1))
+    (groups,) = integers(build.options["groups"])
     if groups == 1 or build.dimensions < 3:  # Conv2D tells the groups from the kernel's depth
         return _finish(build, as_configured(build, x, kernel))
     if build.weight_shape("kernel")[-1] % groups:
@@ -133,7 +151,20 @@ def convolution(build: LayerBuilder, x: Value) -> Value:
     return _finish(build, build.op("ConcatV2", parts, -1))
 
 
-@translates("DepthwiseConvND SeparableConvND")
+@LayerClass(
+    "DepthwiseConvND",
+    f"{CONVOLUTION} depth_multiplier",
+    weights=[_DEPTHWISE_KERNEL, BIAS],
+    retired=f"filters {_INHERITED}",
+)
+@LayerClass(
+    "SeparableConvND",
+    f"{CONVOLUTION} depth_multiplier",
+    weights=[_DEPTHWISE_KERNEL, WeightSpec("pointwise_kernel", {"filters": -1}), BIAS],
+    keras_1="SeparableConvolution2D",
+    retired=_INHERITED,
+    amend=partial(_dilates_since, SEPARABLE_DILATES),
+)
 def depthwise_convolution(build: LayerBuilder, x: Value) -> Value:
     y = as_configured(
         build, build.to_channels_last(build.cast(x)), kernel_of(build, "depthwise_kernel"), depthwise=True
@@ -153,7 +184,15 @@ def growth_of(padding: str, strides: list[int], reaches: list[int], output_paddi
     return [base + more for base, more in zip(least, output_padding, strict=True)]
 
 
-@translates("ConvNDTranspose")
+@LayerClass(
+    "ConvNDTranspose",
+    CONVOLUTION,
+    weights=[WeightSpec("kernel", {"filters": -2}), BIAS],
+    keras_1="Deconvolution2D",
+    retired="groups output_shape",
+    recent="output_padding",
+    amend=partial(_dilates_since, TRANSPOSED_DILATES),
+)
 def transposed_convolution(build: LayerBuilder, x: Value) -> Value:
     x, kernel, spatial = build.to_channels_last(build.cast(x)), kernel_of(build), build.dimensions
     padding, strides, dilations = build.options["padding"], build.per_axis("strides"), build.per_axis("dilation_rate")
@@ -183,10 +222,10 @@ def transposed_convolution(build: LayerBuilder, x: Value) -> Value:
     return _finish(build, build.op("Squeeze", y, squeeze_dims=[1]) if spatial == 1 else y)
 
 
-@translates("LocallyConnectedND")
+@LayerClass("LocallyConnectedND", CONVOLUTION, weights=[_KERNEL, BIAS], retired="implementation=1")
 def locally_connected(build: LayerBuilder, x: Value) -> Value:
     """A convolution with a kernel for each place: [places, window * channels, filters]."""
-    if build.options.get("implementation", 1) != 1:
+    if build.options["implementation"] != 1:
         raise NotTranslatedError("is locally connected with an implementation other than the default")
     x, window, strides = build.to_channels_last(build.cast(x)), build.per_axis("kernel_size"), build.per_axis("strides")
     if build.dimensions == 1:

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tfckpt._graph.graph import Value
-from tfckpt._readers.keras.builder import (
-    INT32,
-    INT64,
-    LayerBuilder,
-    NotTranslatedError,
-    expect_rank,
-    known_rank,
-    translates,
-)
+from tfckpt._graph.graph import Value, rank_of
+from tfckpt._readers.keras.builder import INT32, INT64, LayerBuilder, expect_rank, known_rank
+from tfckpt._readers.keras.catalog import BIAS, Is, LayerClass, Masks, Options, WeightSpec
 from tfckpt._readers.keras.layers.activations import activate
-from tfckpt._readers.keras.ranks import rank_of
+from tfckpt._storage.tensors.regions import Shape
+
+_KERNEL = WeightSpec("kernel", {"units": -1})
+_LORA = "lora_rank lora_alpha"
 
 
 def add_bias(build: LayerBuilder, x: Value, name: str = "bias") -> Value:
@@ -27,7 +24,13 @@ def _product(build: LayerBuilder, x: Value, kernel: str = "kernel") -> Value:
     return build.op("MatMul" if rank_of(x) == 2 else "BatchMatMulV2", build.cast(x), build.weight(kernel))
 
 
-@translates("Dense", keeps_mask=True)
+@LayerClass(
+    "Dense",
+    f"units! activation use_bias=true {_LORA}",
+    [Masks.KEEPS, Is.LAST_AXIS_ONLY],
+    [_KERNEL, BIAS],
+    keras_1="TimeDistributedDense",
+)
 def dense(build: LayerBuilder, x: Value) -> Value:
     if rank_of(x) == 1:
         row = add_bias(build, _product(build, build.op("ExpandDims", x, 0)))
@@ -35,7 +38,22 @@ def dense(build: LayerBuilder, x: Value) -> Value:
     return activate(build, add_bias(build, _product(build, x)))
 
 
-@translates("EinsumDense")
+def _output_shape(options: Options, shapes: Mapping[str, Shape]) -> Iterator[tuple[str, Any]]:
+    kernel, _, output = options["equation"].replace("...", "").partition(",")[2].partition("->")
+    stated = options["output_shape"]
+    sizes = [stated] if isinstance(stated, int) else stated
+    by_letter = dict(zip(kernel, shapes["kernel"], strict=False))
+    new = [by_letter.get(letter, size) for letter, size in zip(output[-len(sizes) :], sizes, strict=False)]
+    yield "output_shape", new[0] if isinstance(stated, int) else new
+
+
+@LayerClass(
+    "EinsumDense",
+    f"equation! output_shape activation bias_axes {_LORA}",
+    [Is.NOT_STANDALONE],
+    [WeightSpec("kernel"), WeightSpec("bias", only_if="bias_axes")],
+    sizes=_output_shape,
+)
 def einsum_dense(build: LayerBuilder, x: Value) -> Value:
     equation = build.options["equation"].replace(" ", "")
     y = build.op("Einsum", [build.cast(x), build.weight("kernel")], equation=equation)
@@ -43,7 +61,11 @@ def einsum_dense(build: LayerBuilder, x: Value) -> Value:
     return activate(build, y if bias is None else build.op("AddV2", y, bias))
 
 
-@translates("Highway")
+@LayerClass(
+    "Highway",
+    "activation! use_bias=true",
+    weights=[WeightSpec("kernel"), WeightSpec("carry_kernel"), BIAS, WeightSpec("carry_bias", only_if="use_bias")],
+)
 def highway(build: LayerBuilder, x: Value) -> Value:
     x = build.cast(expect_rank(x, 2))
     gate = build.op("Sigmoid", add_bias(build, _product(build, x, "carry_kernel"), "carry_bias"))
@@ -51,7 +73,7 @@ def highway(build: LayerBuilder, x: Value) -> Value:
     return build.op("AddV2", build.op("Mul", changed, gate), build.op("Mul", x, build.op("Sub", 1.0, gate)))
 
 
-@translates("MaxoutDense")
+@LayerClass("MaxoutDense", "units! nb_feature! use_bias=true", weights=[_KERNEL, BIAS])
 def maxout_dense(build: LayerBuilder, x: Value) -> Value:
     y = build.op("Einsum", [build.cast(expect_rank(x, 2)), build.weight("kernel")], equation="bi,fio->bfo")
     bias = build.optional_weight("bias")
@@ -66,7 +88,13 @@ def counted_from_end(build: LayerBuilder, indices: Value, table: Value, axis: in
     return build.op("SelectV2", build.op("Less", indices, 0), build.op("AddV2", indices, size), indices)
 
 
-@translates("Embedding")
+@LayerClass(
+    "Embedding",
+    f"input_dim! output_dim! mask_zero {_LORA}",
+    [Masks.MAKES],
+    [WeightSpec("embeddings", {"input_dim": 0, "output_dim": 1})],
+    retired="input_length",
+)
 def embedding(build: LayerBuilder, x: Value) -> Value:
     words = x if x.dtype in (INT32, INT64) else build.cast(x, INT32)
     table = build.weight("embeddings")
@@ -74,33 +102,25 @@ def embedding(build: LayerBuilder, x: Value) -> Value:
     return build.masked(y, build.op("NotEqual", x, 0) if build.options.get("mask_zero") else None)
 
 
-@translates("Masking")
+@LayerClass("Masking", "mask_value!", [Masks.MAKES])
 def masking(build: LayerBuilder, x: Value, mask: Any = None) -> Value:
     x = build.autocast(x)
     steps = build.op("Any", build.op("NotEqual", x, build.options["mask_value"]), -1)
     return build.masked(build.op("SelectV2", build.op("ExpandDims", steps, -1), x, 0), steps)
 
 
-@translates("Identity")
+@LayerClass("Identity", "", [Masks.MAY_KEEP, Is.NOT_STANDALONE])
 def identity(build: LayerBuilder, x: Any) -> Any:
     if build.release.major == 3 and isinstance(x, Value):
         return build.same_tensor(x)
     return x
 
 
-@translates("ActivityRegularization", keeps_mask=True)
+@LayerClass("ActivityRegularization", "l1 l2", [Masks.KEEPS])
+@LayerClass("GaussianNoise", "stddev!", [Masks.KEEPS, Is.STEPWISE, Is.RANDOM])
+@LayerClass("GaussianDropout", "rate!", [Masks.KEEPS, Is.STEPWISE, Is.RANDOM])
+@LayerClass("AlphaDropout", "rate! noise_shape", [Masks.KEEPS, Is.RANDOM])
 def unchanged(_build: LayerBuilder, x: Value) -> Value:
-    return x
-
-
-def refuse_training(build: LayerBuilder) -> None:
-    if build.training:
-        raise NotTranslatedError("is called with training=True, so its output is random; leave out --no-inference")
-
-
-@translates("GaussianNoise GaussianDropout AlphaDropout", keeps_mask=True)
-def noise(build: LayerBuilder, x: Value) -> Value:
-    refuse_training(build)
     return x
 
 
@@ -116,12 +136,13 @@ def drop(build: LayerBuilder, x: Value, rate: float, noise_shape: Any = None) ->
     return build.op("Identity", x, name="Dropout", _dropout_rate=float(rate), **whole)
 
 
-@translates("Dropout", keeps_mask=True)
+@LayerClass("Dropout", "rate! noise_shape", [Masks.KEEPS, Is.STEPWISE, Is.MODAL])
 def dropout(build: LayerBuilder, x: Value) -> Value:
     return drop(build, x, build.options["rate"], build.options.get("noise_shape"))
 
 
-@translates("SpatialDropoutND", keeps_mask=True)
+@LayerClass("SpatialDropout1D", "rate!", [Masks.KEEPS, Is.STEPWISE, Is.MODAL], retired="noise_shape data_format")
+@LayerClass("SpatialDropout2D SpatialDropout3D", "rate! data_format", [Masks.KEEPS, Is.MODAL], retired="noise_shape")
 def spatial_dropout(build: LayerBuilder, x: Value) -> Value:
     space = [1] * (known_rank(expect_rank(x, build.dimensions + 2)) - 2)
     return drop(build, x, build.options["rate"], [None, None, *space] if build.channels_first else [None, *space, None])

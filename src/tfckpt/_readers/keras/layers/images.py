@@ -6,12 +6,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from tfckpt._graph.graph import Value
+from tfckpt._graph.graph import Value, rank_of
 from tfckpt._lazy import np
-from tfckpt._readers.keras.builder import FLOAT32, INT32, LayerBuilder, expect_rank, integers, translates
-from tfckpt._readers.keras.catalog import AUGMENTATIONS, KERAS_3_AUGMENTATIONS
-from tfckpt._readers.keras.layers.core import refuse_training
-from tfckpt._readers.keras.ranks import rank_of
+from tfckpt._readers.keras.builder import FLOAT32, INT32, LayerBuilder, expect_rank, integers
+from tfckpt._readers.keras.catalog import Is, LayerClass
 
 _RESIZE_OPS = {"nearest": "ResizeNearestNeighbor", "bilinear": "ResizeBilinear", "bicubic": "ResizeBicubic"}
 _KERNELS = {
@@ -19,6 +17,7 @@ _KERNELS = {
     "bicubic": "keyscubic",
     **{name: name for name in ("lanczos3", "lanczos5", "gaussian", "mitchellcubic")},
 }
+_AUGMENTS = [Is.RANDOM, Is.NOT_STANDALONE]
 
 
 def resize(
@@ -81,7 +80,7 @@ def _padded(build: LayerBuilder, x: Value, size: list[int]) -> Value:
     lacking = build.op("Maximum", build.op("Sub", _in_proportion(build, x, size), _extent(build, x)), 0)
     halves = build.node("Unpack", build.op("FloorDiv", lacking, 2), num=2).outputs
     pads = build.op("Pack", [[0, 0], *(build.vector([half, half]) for half in halves), [0, 0]])
-    return build.op("PadV2", x, pads, float(build.options.get("fill_value", 0)))
+    return build.op("PadV2", x, pads, float(build.options["fill_value"]))
 
 
 def _on_images(build: LayerBuilder, x: Value, change: Callable[[Value, list[int]], Value]) -> Value:
@@ -93,7 +92,12 @@ def _on_images(build: LayerBuilder, x: Value, change: Callable[[Value, list[int]
     return build.op("Squeeze", y, squeeze_dims=[0]) if single else y
 
 
-@translates("Resizing")
+@LayerClass(
+    "Resizing",
+    "height! width! interpolation! crop_to_aspect_ratio data_format pad_to_aspect_ratio fill_mode fill_value=0"
+    " antialias",
+    [Is.FOR_FLOATS, Is.NOT_STANDALONE],
+)
 def resizing(build: LayerBuilder, x: Value) -> Value:
     options = build.options
 
@@ -107,7 +111,7 @@ def resizing(build: LayerBuilder, x: Value) -> Value:
     return _on_images(build, x, change)
 
 
-@translates("CenterCrop")
+@LayerClass("CenterCrop", "height! width! data_format", [Is.FOR_FLOATS, Is.NOT_STANDALONE])
 def center_crop(build: LayerBuilder, x: Value) -> Value:
     """An image that is too small is enlarged instead. For any other, the resize changes nothing."""
 
@@ -120,10 +124,9 @@ def center_crop(build: LayerBuilder, x: Value) -> Value:
     return build.cast(y, x.dtype) if build.release.version < (2, 8) else y
 
 
-@translates("RandomCrop")
+@LayerClass("RandomCrop", "height! width! data_format", _AUGMENTS)
 def random_crop(build: LayerBuilder, x: Value) -> Value:
     """For inference, the releases fit the image to the size in three ways. From Keras 3.8 they leave it as it is."""
-    refuse_training(build)
     version = build.release.version
     if version >= (3, 8):
         return build.cast(x)
@@ -150,7 +153,20 @@ def _crop_from_corner(build: LayerBuilder, x: Value, size: list[int]) -> Value:
     return resize(build, _part(build, x, corner, extent), size)
 
 
-@translates(" ".join([*AUGMENTATIONS, *KERAS_3_AUGMENTATIONS]))
+_WARP = "fill_mode! interpolation fill_value data_format"
+
+
+@LayerClass("RandomFlip", "mode! data_format", _AUGMENTS)
+@LayerClass("RandomRotation", f"factor! {_WARP}", _AUGMENTS)
+@LayerClass("RandomZoom RandomTranslation", f"height_factor! width_factor {_WARP}", _AUGMENTS)
+@LayerClass("RandomShear", f"x_factor! y_factor {_WARP}", _AUGMENTS)
+@LayerClass("RandomHeight RandomWidth", "factor! interpolation!", _AUGMENTS)
+@LayerClass("RandomContrast RandomBrightness", "factor! value_range data_format", _AUGMENTS)
+@LayerClass(
+    "AugMix CutMix MixUp RandAugment RandomColorDegeneration RandomColorJitter RandomElasticTransform RandomErasing "
+    "RandomGaussianBlur RandomGrayscale RandomHue RandomInvert RandomPerspective RandomPosterization "
+    "RandomSaturation RandomSharpness Solarization",
+    traits=[Is.RANDOM, Is.KERAS_3_ONLY],
+)
 def augmentation(build: LayerBuilder, x: Value) -> Value:
-    refuse_training(build)
     return build.same_tensor(build.cast(x)) if build.release.major == 2 else build.cast(x)

@@ -7,21 +7,15 @@ from functools import reduce
 from string import ascii_lowercase, ascii_uppercase
 from typing import Any
 
-from tfckpt._graph.graph import Value
-from tfckpt._readers.keras.builder import LayerBuilder, integers, known_rank, translates
+from tfckpt._graph.graph import Value, rank_of
+from tfckpt._readers.keras.builder import LayerBuilder, integers, known_rank
+from tfckpt._readers.keras.catalog import Is, LayerClass, Masks
 from tfckpt._readers.keras.layers.normalisation import unit_length
 from tfckpt._readers.keras.promotion import alike, divide, factors
-from tfckpt._readers.keras.ranks import rank_of
 from tfckpt._readers.keras.releases import DOT_HAS_ONE_BATCH_AXIS, Release
 
-_OPS = {
-    "Add": "AddV2",
-    "Average": "AddV2",
-    "Subtract": "Sub",
-    "Multiply": "Mul",
-    "Maximum": "Maximum",
-    "Minimum": "Minimum",
-}
+#: The others have the name of their op.
+_OPS = {"Add": "AddV2", "Average": "AddV2", "Subtract": "Sub", "Multiply": "Mul"}
 
 
 def _unites_masks(release: Release) -> bool:
@@ -73,13 +67,15 @@ def _joined_mask(build: LayerBuilder, masks: list[Value | None]) -> Value | None
     return reduce(lambda a, b: build.op(op, a, b), dict.fromkeys(present))
 
 
-@translates(" ".join(_OPS))
+@LayerClass("Add", "", [Masks.JOINS, Is.STEPWISE])
+@LayerClass("Average Subtract", "", [Masks.JOINS])
+@LayerClass("Multiply Maximum Minimum", "", [Masks.JOINS, Masks.OBEYS])
 def elementwise(build: LayerBuilder, inputs: list[Value], mask: Any = None) -> Value:
     kind, masks = build.layer.kind, _masks(build, inputs, mask)
     values, joined = _same_rank(build, _alike(build, inputs)), _joined_mask(build, masks)
-    if _unites_masks(build.release) and any(masks) and kind in ("Multiply", "Maximum", "Minimum"):
+    if _unites_masks(build.release) and any(masks) and build.layer.has(Masks.OBEYS):
         return build.masked(_skipping_masked(build, values, masks, joined), joined)
-    y = reduce(lambda a, b: build.op(_OPS[kind], a, b), values)
+    y = reduce(lambda a, b: build.op(_OPS.get(kind, kind), a, b), values)
     return build.masked(divide(build, y, len(values)) if kind == "Average" else y, joined)
 
 
@@ -99,12 +95,11 @@ def _skipping_masked(build: LayerBuilder, values: list[Value], masks: list[Any],
     return y
 
 
-@translates("Concatenate")
+@LayerClass("Concatenate", "axis!", [Masks.JOINS, Is.STEPWISE])
 def concatenate(build: LayerBuilder, inputs: list[Value], mask: Any = None) -> Value:
     (axis,), masks = integers(build.options["axis"]), _masks(build, inputs, mask)
     values = _alike(build, inputs)
     y = build.op("ConcatV2", values, axis) if len(values) > 1 else build.op("Identity", values[0])
-    y.shape = next((value.shape and (None,) * len(value.shape) for value in values if value.shape), None)
     if not any(masks) or _loses_masks(build.release):
         return y
     if axis in (-1, (rank_of(y) or 0) - 1):
@@ -115,7 +110,7 @@ def concatenate(build: LayerBuilder, inputs: list[Value], mask: Any = None) -> V
     return build.masked(y, build.op("ConcatV2", filled, axis + 1 if axis < 0 else axis))
 
 
-@translates("Dot")
+@LayerClass("Dot", "axes! normalize")
 def dot(build: LayerBuilder, inputs: list[Value], mask: Any = None) -> Value:
     left, right = factors(build, *map(build.autocast, inputs))
     stated = integers(build.options["axes"])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from tfckpt._graph.graph import Value
+from tfckpt._graph.graph import Value, rank_of
 from tfckpt._readers.keras.builder import (
     FLOAT32,
     LayerBuilder,
@@ -12,13 +12,16 @@ from tfckpt._readers.keras.builder import (
     UnsettledError,
     integers,
     known_rank,
-    translates,
 )
-from tfckpt._readers.keras.ranks import rank_of
+from tfckpt._readers.keras.catalog import Is, LayerClass, Masks, WeightSpec
 from tfckpt._readers.keras.releases import FROZEN_NORM_INFERS, SAVE_AGAIN
 
 #: cuDNN's smallest epsilon. TensorFlow's fused op is given no less.
 _LEAST_FUSED_EPSILON = 1.001e-5
+_AFFINE = [WeightSpec("gamma", only_if="scale"), WeightSpec("beta", only_if="center")]
+_MOVING = [WeightSpec(name, trained=False) for name in ("moving_mean", "moving_variance")]
+_RENORM = [WeightSpec(name, {}, "renorm", trained=False) for name in ("moving_stddev", "renorm_mean", "renorm_stddev")]
+_TRAITS = [Masks.KEEPS, Is.OPTIONAL, Is.FOR_FLOATS, Is.NOT_STANDALONE]
 
 
 def axes_of(x: Value, stated: Any) -> list[int]:
@@ -55,10 +58,18 @@ def normalise(
     return y if beta is None else build.op("AddV2", y, beta)
 
 
-@translates("BatchNormalization", keeps_mask=True)
+@LayerClass(
+    "BatchNormalization",
+    "axis! epsilon! momentum=0.99 center=true scale=true renorm_clipping renorm_momentum",
+    [Masks.KEEPS, Is.OPTIONAL, Is.STEPWISE, Is.MODAL],
+    [*_AFFINE, *_MOVING, *_RENORM],
+    aliases="BatchNormalizationV1 BatchNormalizationV2 SyncBatchNormalization",
+    retired="mode=0 fused virtual_batch_size",
+    recent="synchronized renorm",
+)
 def batch_normalisation(build: LayerBuilder, x: Value) -> Value:
     mask = build.mask_of(x) if build.release.version >= (2, 12) else None
-    x, epsilon, mode = build.cast(x), float(build.options["epsilon"]), build.options.get("mode", 0)
+    x, epsilon, mode = build.cast(x), float(build.options["epsilon"]), build.options["mode"]
     axes = axes_of(x, build.options["axis"])
     if mode == 1:  # Keras 1's normalisation of each sample
         mean, variance = moments(build, x, [-1])
@@ -89,8 +100,9 @@ def _takes_batch_statistics(build: LayerBuilder) -> bool:
         return not build.has(FROZEN_NORM_INFERS)
     if not build.shared.inference:
         return True
-    mean, variance = (build.shared.data[layer.weights[name]].load() for name in ("moving_mean", "moving_variance"))
-    return bool((mean == 0).all() and (variance == 1).all())
+    from tfckpt._graph.passes.batch_statistics import were_never_updated  # listing a file loads no pass
+
+    return were_never_updated(*(build.shared.data[layer.weights[weight.name]].load() for weight in _MOVING))
 
 
 def _masked_moments(build: LayerBuilder, x: Value, axes: list[int], mask: Value) -> tuple[Value, Value]:
@@ -108,7 +120,7 @@ def _fused(build: LayerBuilder, x: Value, epsilon: float, by_batch: bool) -> Val
     mean, variance = build.weight("moving_mean"), build.weight("moving_variance")
     gamma = build.optional_weight("gamma") or build.op("Fill", build.op("Shape", mean), 1.0)
     beta = build.optional_weight("beta") or build.op("Fill", build.op("Shape", mean), 0.0)
-    attrs: dict[str, Any] = {"epsilon": epsilon, "_momentum": float(build.options.get("momentum", 0.99))}
+    attrs: dict[str, Any] = {"epsilon": epsilon, "_momentum": float(build.options["momentum"])}
     return build.op("FusedBatchNormV3", x, gamma, beta, mean, variance, is_training=by_batch, **attrs)
 
 
@@ -120,7 +132,13 @@ def _of_floats(build: LayerBuilder, x: Value) -> Value:
     return build.cast(x)
 
 
-@translates("LayerNormalization", keeps_mask=True)
+@LayerClass(
+    "LayerNormalization",
+    "axis! epsilon! center! scale!",
+    [*_TRAITS, Is.STEPWISE],
+    lambda options: [WeightSpec("gamma")] if options.get("rms_scaling") else _AFFINE,
+    recent="rms_scaling",
+)
 def layer_normalisation(build: LayerBuilder, x: Value) -> Value:
     x, axes = _of_floats(build, x), axes_of(x, build.options["axis"])
     gamma, beta = _weights(build, axes, "gamma", "beta")
@@ -135,14 +153,14 @@ def _scaled(build: LayerBuilder, x: Value, square: Value, gamma: Value) -> Value
     return build.op("Mul", build.op("Mul", x, factor), gamma)
 
 
-@translates("RMSNormalization")
+@LayerClass("RMSNormalization", "axis! epsilon!", [Is.OPTIONAL, Is.NOT_STANDALONE], [WeightSpec("scale")])
 def rms_normalisation(build: LayerBuilder, x: Value) -> Value:
     x = build.cast(x)
     square = build.op("Mean", build.op("Square", x), axes_of(x, build.options["axis"]), keep_dims=True)
     return _scaled(build, x, square, build.weight("scale"))
 
 
-@translates("GroupNormalization", keeps_mask=True)
+@LayerClass("GroupNormalization", "groups! axis! epsilon! center=true scale=true", _TRAITS, _AFFINE)
 def group_normalisation(build: LayerBuilder, x: Value) -> Value:
     if build.release.major == 2 and build.mask_of(x):
         raise UnsettledError("is a group normalisation with a mask, which tfckpt does not translate")
@@ -164,7 +182,7 @@ def unit_length(build: LayerBuilder, x: Value, axes: Any, least_square: float = 
     return build.op("Mul", x, build.op("Rsqrt", build.op("Maximum", square, least_square)))
 
 
-@translates("UnitNormalization", keeps_mask=True)
+@LayerClass("UnitNormalization", "axis!", _TRAITS)
 def unit_normalisation(build: LayerBuilder, x: Value) -> Value:
     least_square = 1e-24 if build.release.major == 3 else 1e-12
     return unit_length(build, build.cast(x), integers(build.options["axis"]), least_square)

@@ -6,7 +6,8 @@ import math
 from typing import Any
 
 from tfckpt._graph.graph import Value
-from tfckpt._readers.keras.builder import BOOL, LayerBuilder, expect_rank, translates
+from tfckpt._readers.keras.builder import BOOL, LayerBuilder, expect_rank
+from tfckpt._readers.keras.catalog import LayerClass, Masks
 from tfckpt._readers.keras.layers.convolution import pad
 from tfckpt._readers.keras.promotion import floating
 from tfckpt._readers.keras.releases import AVERAGE_SKIPS_MASKED
@@ -33,7 +34,7 @@ def _theano_same(build: LayerBuilder, x: Value) -> Value:
     return build.op("RealDiv", total, share)
 
 
-@translates("MaxPoolingND AveragePoolingND")
+@LayerClass("MaxPoolingND AveragePoolingND", "pool_size! strides padding data_format")
 def pooling(build: LayerBuilder, x: Value) -> Value:
     x, padding = build.to_channels_last(build.autocast(x)), {"same": "SAME", "valid": "VALID"}[build.options["padding"]]
     floats = build.cast(x)
@@ -42,12 +43,12 @@ def pooling(build: LayerBuilder, x: Value) -> Value:
     return build.from_channels_last(y)
 
 
-@translates("GlobalMaxPoolingND GlobalAveragePoolingND")
+@LayerClass("GlobalMaxPoolingND GlobalAveragePooling2D GlobalAveragePooling3D", "data_format keepdims")
+@LayerClass("GlobalAveragePooling1D", "data_format keepdims", [Masks.OBEYS, Masks.SKIPS_STEPS])
 def global_pooling(build: LayerBuilder, x: Value, mask: Any = None) -> Value:
     first = 2 if build.channels_first else 1
     axes, keep = list(range(first, first + build.dimensions)), bool(build.options.get("keepdims"))
-    skips = build.layer.kind == "GlobalAveragePooling1D"
-    mask = build.mask_since(AVERAGE_SKIPS_MASKED, build.mask_of(x, mask)) if skips else None
+    mask = build.mask_since(AVERAGE_SKIPS_MASKED, build.mask_of(x, mask)) if build.layer.has(Masks.OBEYS) else None
     x = build.autocast(expect_rank(x, build.dimensions + 2))
     if "Max" in build.layer.kind:
         return build.op("Max", x, axes, keep_dims=keep)
@@ -61,7 +62,7 @@ def global_pooling(build: LayerBuilder, x: Value, mask: Any = None) -> Value:
     return build.op("RealDiv", total, build.op("Sum", counted, axes, keep_dims=keep))
 
 
-@translates("AdaptiveMaxPoolingND AdaptiveAveragePoolingND")
+@LayerClass("AdaptiveMaxPoolingND AdaptiveAveragePoolingND", "output_size! data_format!")
 def adaptive_pooling(build: LayerBuilder, x: Value) -> Value:
     """One axis at a time. Output k starts at k * size // count, and takes at least ceil(size / count) elements."""
     x = build.to_channels_last(build.cast(x))

@@ -16,29 +16,46 @@ from tfckpt._readers.keras.builder import (
     dtype_named,
     integers,
     known_rank,
-    translates,
-    with_rank,
 )
+from tfckpt._readers.keras.catalog import Is, LayerClass, Masks, WeightSpec
 from tfckpt._readers.keras.layers.normalisation import axes_of, spread
 from tfckpt._readers.keras.model import KerasLayer
-from tfckpt._readers.keras.ranks import rank_of
 from tfckpt._storage.tensors.dtypes import STRING, DType
 
 #: `keras.backend.epsilon()`
 EPSILON = 1e-7
+_STATISTICS = [WeightSpec(name, trained=False) for name in ("mean", "variance", "count")]
+_VOCABULARY = 'max_tokens vocabulary output_mode="int" pad_to_max_tokens idf_weights sparse'
+_LOOKUP = f"{_VOCABULARY} num_oov_indices! mask_token oov_token invert"
+_RETIRED = "vocabulary_size has_input_vocabulary"
+
+# These have no ops, but Keras 3 has them.
+LayerClass("StringLookup", f"{_LOOKUP} encoding", [Is.LOOKUP], retired=_RETIRED).register()
+LayerClass(
+    "TextVectorization",
+    f"{_VOCABULARY} standardize! split! ngrams output_sequence_length! encoding",
+    [Is.LOOKUP],
+    retired="vocabulary_size ragged",
+).register()
+LayerClass("HashedCrossing", "num_bins! output_mode! sparse").register()
 
 
 def _with_mask_in_keras_3(build: LayerBuilder, y: Value, x: Value) -> Value:
     return build.masked(y, build.mask_of(x) if build.release.major == 3 else None)
 
 
-@translates("Rescaling")
+@LayerClass("Rescaling", "scale! offset=0", [Masks.MAY_KEEP, Is.NOT_STANDALONE])
 def rescaling(build: LayerBuilder, x: Value) -> Value:
-    y, offset = build.op("Mul", build.cast(x), build.options["scale"]), build.options.get("offset", 0)
+    y, offset = build.op("Mul", build.cast(x), build.options["scale"]), build.options["offset"]
     return _with_mask_in_keras_3(build, build.op("AddV2", y, offset) if offset else y, x)
 
 
-@translates("Normalization")
+@LayerClass(
+    "Normalization",
+    "axis! mean variance invert",
+    [Masks.MAY_KEEP, Is.OPTIONAL, Is.NOT_STANDALONE],
+    lambda options: _STATISTICS if options.get("mean") is None else [],
+)
 def normalisation(build: LayerBuilder, x: Value) -> Value:
     options = build.options
     axes = [] if options["axis"] in (None, []) else axes_of(x, options["axis"])
@@ -67,7 +84,7 @@ def _ends_in_one(build: LayerBuilder, x: Value) -> bool:
 
 def _encode(build: LayerBuilder, x: Value, classes: Value, depth: int, weights: Value | None = None) -> Value:
     """Turn the class of each element of the input `x` into what the layer's `output_mode` asks for."""
-    mode = build.options.get("output_mode", "int")
+    mode = build.options["output_mode"]
     if build.options.get("sparse"):
         raise NotTranslatedError("gives a sparse tensor")
     if mode == "tf_idf":
@@ -86,7 +103,7 @@ def _encode(build: LayerBuilder, x: Value, classes: Value, depth: int, weights: 
     return build.op(reduction, rows, min(1, known_rank(classes) - 1))
 
 
-@translates("CategoryEncoding")
+@LayerClass("CategoryEncoding", 'num_tokens! output_mode="int"')
 def category_encoding(build: LayerBuilder, x: Value, count_weights: Value | None = None) -> Value:
     (depth,) = integers(build.options["num_tokens"])
     return _encode(build, x, x if x.dtype == INT64 else build.cast(x, INT32), depth, count_weights)
@@ -107,7 +124,7 @@ def cuts_off_to(layer: KerasLayer) -> DType | None:
     return stated if stated and stated.kind == "int" and (3,) <= layer.release.version < (3, 12) else None
 
 
-@translates("Discretization")
+@LayerClass("Discretization", 'bin_boundaries! epsilon output_mode="int"', retired="num_bins")
 def discretisation(build: LayerBuilder, x: Value) -> Value:
     if build.options["bin_boundaries"] is None:
         raise UnsettledError("has no bin boundaries in its config")
@@ -119,42 +136,40 @@ def discretisation(build: LayerBuilder, x: Value) -> Value:
     return _encode(build, x, classes, len(boundaries) + 1)
 
 
-@translates("Hashing")
+@LayerClass("Hashing", 'num_bins! salt! mask_value output_mode="int" sparse')
 def hashing(build: LayerBuilder, x: Value) -> Value:
     """With a mask value, that has bin 0 to itself."""
-    (bins,), salt, mask_value = (
-        integers(build.options["num_bins"]),
-        build.options["salt"],
-        build.options.get("mask_value"),
-    )
+    (bins,) = integers(build.options["num_bins"])
+    salt, mask_value = build.options["salt"], build.options.get("mask_value")
     reserved = int(mask_value is not None and bins > 1)
     text = x if x.dtype == STRING else build.op("AsString", build.cast(x, INT64))
     if salt is None:
         classes = build.op("StringToHashBucketFast", text, num_buckets=bins - reserved)
     else:
         classes = build.op("StringToHashBucketStrong", text, num_buckets=bins - reserved, key=(integers(salt) * 2)[:2])
-    with_rank(classes, rank_of(x))
     if reserved:
         masked = build.op("Equal", x, mask_value.encode() if isinstance(mask_value, str) else mask_value)
         classes = build.op("SelectV2", masked, 0, build.op("AddV2", classes, 1))
     return _encode(build, x, classes, bins)
 
 
-@translates("IntegerLookup")
+@LayerClass(
+    "IntegerLookup", f'{_LOOKUP} oov_token=-1 vocabulary_dtype oov_method="floormod"', [Is.LOOKUP], retired=_RETIRED
+)
 def integer_lookup(build: LayerBuilder, x: Value) -> Value:
     """The indices are: the mask token's if the output is "int", those for unknown numbers, and the vocabulary's."""
     options: dict[str, Any] = build.options
-    if not isinstance(options.get("vocabulary"), list) or options.get("oov_method", "floormod") != "floormod":
+    if not isinstance(options.get("vocabulary"), list) or options["oov_method"] != "floormod":
         raise NotTranslatedError("has a vocabulary that is not in the file, or hashes unknown numbers")
     mask_token, (unknown,) = options.get("mask_token"), integers(options["num_oov_indices"])
-    as_index = options.get("output_mode", "int") == "int"
+    as_index = options["output_mode"] == "int"
     first_unknown = int(mask_token is not None and as_index)
-    special = [mask_token] * first_unknown + [options.get("oov_token", -1)] * min(unknown, 1 << 20)
+    special = [mask_token] * first_unknown + [options["oov_token"]] * min(unknown, 1 << 20)
     words = options["vocabulary"]
     words = words[len(special) :] if words[: len(special)] == special else words
     numbers, size = build.cast(x, INT64), len(special) + len(words)
     if options.get("invert"):
-        table = np.array([*special, *words, options.get("oov_token", -1)], "int64")
+        table = np.array([*special, *words, options["oov_token"]], "int64")
         inside = build.op("LogicalAnd", build.op("GreaterEqual", numbers, 0), build.op("Less", numbers, size))
         return build.op("GatherV2", table, build.op("SelectV2", inside, numbers, size), 0)
     hits = build.op("Equal", build.op("ExpandDims", numbers, -1), words)

@@ -6,12 +6,13 @@ then all that the body reads from outside. A stateful layer starts from zeros, a
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
 
 from tfckpt._graph.attributes import Function
-from tfckpt._graph.graph import Graph, Value
+from tfckpt._graph.graph import Graph, Value, rank_of
 from tfckpt._readers.keras.builder import (
     INT32,
     Body,
@@ -20,15 +21,17 @@ from tfckpt._readers.keras.builder import (
     UnsettledError,
     expect_rank,
     known_rank,
-    translates,
     with_rank,
 )
 from tfckpt._readers.keras.calls import values_in
+from tfckpt._readers.keras.catalog import BIAS, Is, LayerClass, Masks, WeightSpec
 from tfckpt._readers.keras.layers.activations import function_name
-from tfckpt._readers.keras.layers.cells import CellRule, cell_of
+from tfckpt._readers.keras.layers.cells import GRU, LSTM, RETIRED, SIMPLE, WEIGHTS, CellRule, cell_of
+from tfckpt._readers.keras.layers.convolution import CONVOLUTION
 from tfckpt._readers.keras.model import KerasLayer, flatten
-from tfckpt._readers.keras.ranks import rank_of
 from tfckpt._readers.keras.releases import MASKED_STEP_REPEATS_OUTPUT, SAVE_AGAIN, STATES_IN_CELL_ORDER, Release
+
+RECURRENT = [Is.RECURRENT, Masks.OBEYS, Masks.SKIPS_STEPS]
 
 
 def hands_mask_on(release: Release) -> bool:
@@ -55,7 +58,7 @@ def _may_ignore_zero_output(layer: KerasLayer) -> bool:
     if layer.kind not in ("LSTM", "GRU") or not release.may_be((2, 0), (2, 1)):
         return False
     activations = [function_name(options.get(name), release) for name in ("activation", "recurrent_activation")]
-    is_plain = options.get("use_bias", True) and not options.get("recurrent_dropout") and not options.get("unroll")
+    is_plain = options["use_bias"] and not options.get("recurrent_dropout") and not options.get("unroll")
     return bool(activations == ["tanh", "sigmoid"] and is_plain and options.get("reset_after", True))
 
 
@@ -102,7 +105,36 @@ def _for_cell(build: LayerBuilder, layer: KerasLayer) -> LayerBuilder:
     return own
 
 
-@translates("RNN SimpleRNN GRU LSTM CuDNNGRU CuDNNLSTM ConvLSTMND")
+def _in_cell(weights: Sequence[WeightSpec]) -> list[WeightSpec]:
+    return [weight._replace(place=f"cell/vars/{number}") for number, weight in enumerate(weights)]
+
+
+def _gated(gates: str, options: Mapping[str, Any]) -> list[WeightSpec]:
+    """Keras 1 may save each gate's own weights, in the order of `gates`."""
+    if not options.get("separate_gates"):
+        return _in_cell(WEIGHTS)
+    return [weight._replace(name=f"{weight.name}_{gate}") for gate in gates for weight in WEIGHTS]
+
+
+def _record(names: str, options: str, weights: Any = (), retired: str = "", **more: Any) -> LayerClass:
+    """With what all recurrent layers have."""
+    options += " return_sequences return_state go_backwards stateful unroll"
+    retired += " time_major num_constants"
+    return LayerClass(names, options, RECURRENT, weights, retired=retired, recent="zero_output_for_mask", **more)
+
+
+@_record("RNN", "cell!", holds="cell")
+@_record("SimpleRNN", SIMPLE, _in_cell(WEIGHTS), RETIRED)
+@_record("GRU", GRU, partial(_gated, "zrh"), f"{RETIRED} separate_gates", aliases="UnifiedGRU")
+@_record("LSTM", LSTM, partial(_gated, "icfo"), f"{RETIRED} separate_gates", aliases="UnifiedLSTM")
+@_record("CuDNNGRU", "units! use_bias=true", _in_cell(WEIGHTS), keras_3="GRU")
+@_record("CuDNNLSTM", "units! use_bias=true unit_forget_bias", _in_cell(WEIGHTS), keras_3="LSTM")
+@_record(
+    "ConvLSTMND",
+    f"{CONVOLUTION} recurrent_activation unit_forget_bias dropout recurrent_dropout",
+    _in_cell([WeightSpec("kernel"), WeightSpec("recurrent_kernel", {"filters": -2}), BIAS]),
+    "groups unroll",
+)
 def recurrent(build: LayerBuilder, sequences: Any, initial_state: Any = None, mask: Any = None) -> Any:
     options, cells = build.options, _cells(build)
     x, states, mask = split_arguments(build, sequences, initial_state, mask)
@@ -191,8 +223,7 @@ def _unroll(
         return [body.op("TensorListSetItem", written, time, y), *[y] * len(repeated), *new]
 
     written, *rest = _loop(build, length, [outputs, *repeated, *states], step)
-    stacked = build.op("TensorListStack", written, element, element_dtype=build.dtype)
-    return with_rank(stacked, known_rank(steps)), rest[len(repeated) :]
+    return build.op("TensorListStack", written, element, element_dtype=build.dtype), rest[len(repeated) :]
 
 
 def _loop(
@@ -215,4 +246,4 @@ def _loop(
     condition.results = [build.within("", condition).op("Less", own[0], own[1 + len(variables)])]
     functions: dict[str, Any] = {"cond": Function(condition.name, condition), "body": Function(body.name, body)}
     loop = build.node("While", [build.constant(0, name="time"), *variables, *body.captured], name="while", **functions)
-    return [with_rank(last, rank_of(v)) for last, v in zip(loop.outputs[1:], variables, strict=False)]
+    return list(loop.outputs[1 : 1 + len(variables)])

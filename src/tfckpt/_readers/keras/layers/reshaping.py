@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
-from tfckpt._graph.graph import Value
-from tfckpt._readers.keras.builder import LayerBuilder, expect_rank, integers, known_rank, translates
+from tfckpt._graph.graph import Value, rank_of
+from tfckpt._readers.keras.builder import LayerBuilder, expect_rank, integers, known_rank
+from tfckpt._readers.keras.catalog import LayerClass
 from tfckpt._readers.keras.layers.images import as_before_resizing, resize
-from tfckpt._readers.keras.ranks import rank_of
 
 
-@translates("Flatten")
+@LayerClass("Flatten", "data_format")
 def flatten(build: LayerBuilder, x: Value) -> Value:
     if build.channels_first and known_rank(x) > 1:
         x = build.move_axis(x, 1, -1)
     return x if rank_of(x) == 2 else build.reshape(x, [build.size(x, 0), -1])
 
 
-@translates("Reshape")
+@LayerClass("Reshape", "target_shape!")
 def reshape(build: LayerBuilder, x: Value) -> Value:
     return build.reshape(x, [build.size(x, 0), *integers(build.options["target_shape"])])
 
 
-@translates("Permute")
+@LayerClass("Permute", "dims!")
 def permute(build: LayerBuilder, x: Value) -> Value:
     order = [0, *integers(build.options["dims"])]
     if sorted(order) != list(range(len(order))):
@@ -28,7 +28,7 @@ def permute(build: LayerBuilder, x: Value) -> Value:
     return build.transpose(expect_rank(x, len(order)), order)
 
 
-@translates("RepeatVector")
+@LayerClass("RepeatVector", "n!")
 def repeat_vector(build: LayerBuilder, x: Value) -> Value:
     return build.op("Tile", build.op("ExpandDims", expect_rank(x, 2), 1), integers([1, build.options["n"], 1]))
 
@@ -44,12 +44,12 @@ def margins(build: LayerBuilder, option: str) -> list[list[int]]:
     return [[0, 0], [0, 0], *pairs] if build.channels_first else [[0, 0], *pairs, [0, 0]]
 
 
-@translates("ZeroPaddingND")
+@LayerClass("ZeroPaddingND", "padding! data_format")
 def zero_padding(build: LayerBuilder, x: Value) -> Value:
     return build.op("Pad", expect_rank(x, build.dimensions + 2), margins(build, "padding"))
 
 
-@translates("CroppingND")
+@LayerClass("CroppingND", "cropping! data_format")
 def cropping(build: LayerBuilder, x: Value) -> Value:
     kept = [slice(before or None, -after or None) for before, after in margins(build, "cropping")]
     return build.slice(expect_rank(x, build.dimensions + 2), *kept)
@@ -65,12 +65,13 @@ def repeat(build: LayerBuilder, x: Value, times: int | Value, axis: int) -> Valu
     return build.reshape(tiled, sizes)
 
 
-@translates("UpSamplingND")
+@LayerClass("UpSampling1D UpSampling3D", "size! data_format", retired='interpolation="nearest"')
+@LayerClass("UpSampling2D", 'size! data_format interpolation="nearest"')
 def up_sampling(build: LayerBuilder, x: Value) -> Value:
     x, factors = build.to_channels_last(x), build.per_axis("size")
     if build.dimensions == 2:
         size = build.op("Mul", build.slice(build.op("Shape", x), slice(1, 3)), factors)
-        method = build.options.get("interpolation", "nearest")
+        method = build.options["interpolation"]
         # Standalone Keras lines up the pixels' corners. For the nearest pixel, that makes no difference.
         y = resize(build, x, size, method, centres=method != "nearest" and not build.release.standalone)
         return build.from_channels_last(as_before_resizing(build, y, x))

@@ -4,20 +4,42 @@ from __future__ import annotations
 
 from typing import Any
 
-from tfckpt._graph.graph import Value
-from tfckpt._readers.keras.builder import LayerBuilder, known_rank, translates
+from tfckpt._graph.graph import Value, rank_of
+from tfckpt._readers.keras.builder import LayerBuilder, known_rank
 from tfckpt._readers.keras.calls import call_layer, values_in
-from tfckpt._readers.keras.layers.recurrent import hands_mask_on, split_arguments
-from tfckpt._readers.keras.model import flatten, mapped
-from tfckpt._readers.keras.ranks import rank_of
-from tfckpt._readers.keras.releases import SAVE_AGAIN, STEPS_GET_MASKS
+from tfckpt._readers.keras.catalog import Is, LayerClass, Masks, WeightSpec
+from tfckpt._readers.keras.layers.recurrent import RECURRENT, hands_mask_on, split_arguments
+from tfckpt._readers.keras.model import KerasLayer, flatten, mapped
+from tfckpt._readers.keras.releases import BIDIRECTIONAL_GIVES_ZEROS, SAVE_AGAIN, STEPS_GET_MASKS, Release
 
-#: These work on the last axis alone, so they need not be told about time.
-_ANY_RANK = ("Dense", "Activation", "LeakyReLU", "ReLU", "ELU")
 _BY_BATCH_SIZE = f"is from a release in which its mask depends on whether the batch's size is known; {SAVE_AGAIN}"
 
 
-@translates("Bidirectional")
+def _same_layer_backwards(options: dict[str, Any], _release: Release) -> None:
+    options["backward_layer"] = options.get("backward_layer") or options.get("layer")
+
+
+def _set_directions(both: KerasLayer) -> None:
+    forward, backward = both.children
+    if backward.entry.json is forward.entry.json:
+        backward.options["go_backwards"] = not forward.options.get("go_backwards")
+    for prefix, layer in (("forward_", forward), ("backward_", backward)):
+        layer.name, layer.attribute = prefix + layer.name.removeprefix(prefix), (f"{prefix}layer",)
+        if layer.built_in and layer.release.has(BIDIRECTIONAL_GIVES_ZEROS) is not False:
+            # TensorFlow 1.13 alone gives zeros for a last output too, and says so in the config.
+            always = layer.release.may_be((1, 13)) and layer.options.get("zero_output_for_mask")
+            layer.options["zero_output_for_mask"] = bool(layer.options.get("return_sequences") or always)
+
+
+@LayerClass(
+    "Bidirectional",
+    'layer! backward_layer merge_mode="concat"',
+    RECURRENT,
+    holds="layer backward_layer",
+    retired="num_constants",
+    amend=_same_layer_backwards,
+    amend_held=_set_directions,
+)
 def bidirectional(build: LayerBuilder, sequences: Any, initial_state: Any = None, mask: Any = None) -> Any:
     x, states, mask = split_arguments(build, sequences, initial_state, mask)
     options, half = build.layer.children[0].options, len(states) // 2
@@ -30,7 +52,7 @@ def bidirectional(build: LayerBuilder, sequences: Any, initial_state: Any = None
     forward, backward = build.cast(forward), build.cast(backward)
     if options.get("return_sequences"):
         backward = build.op("ReverseV2", backward, [0 if options.get("time_major") else 1])
-    mode = build.options.get("merge_mode", "concat")
+    mode = build.options["merge_mode"]
     if mode is None:
         merged = [forward, backward]
     elif mode == "concat":
@@ -44,7 +66,7 @@ def bidirectional(build: LayerBuilder, sequences: Any, initial_state: Any = None
     return outputs if len(outputs) > 1 else outputs[0]
 
 
-@translates("TimeDistributed")
+@LayerClass("TimeDistributed", "layer!", [Masks.MAY_KEEP, Is.STEPWISE], holds="layer")
 def time_distributed(build: LayerBuilder, inputs: Any, mask: Any = None) -> Any:
     """The layer sees every step of every sequence as one batch."""
     (layer,), first = build.layer.children, values_in(inputs)[0]
@@ -53,7 +75,7 @@ def time_distributed(build: LayerBuilder, inputs: Any, mask: Any = None) -> Any:
         y = call_layer(build, layer, [first], {})
         made = build.mask_of(y) if build.release.major < 3 else None
         return build.masked(build.op("Identity", y), made and _new_mask(build, made))
-    if layer.kind in _ANY_RANK and layer.built_in:
+    if layer.has(Is.LAST_AXIS_ONLY):  # it need not be told about time
         y = call_layer(build, layer, [first], {})
         return build.masked(build.op("Identity", y), mask if hands_mask_on(build.release) else None)
     batch, steps = build.size(first, 0), build.size(first, 1)
@@ -102,7 +124,13 @@ def _with_leading(build: LayerBuilder, x: Value, sizes: list[Any], count: int) -
     return build.op("Reshape", x, build.op("ConcatV2", [build.vector(sizes), rest], 0))
 
 
-@translates("SpectralNormalization")
+@LayerClass(
+    "SpectralNormalization",
+    "layer! power_iterations!",
+    [Is.NOT_STANDALONE],
+    [WeightSpec("vector_u", trained=False, place="vars/1")],  # it first repeats its layer's kernel
+    holds="layer",
+)
 def spectral_normalisation(build: LayerBuilder, x: Value) -> Value:
     """Training leaves the wrapped layer's kernel normalised."""
     return build.op("Identity", call_layer(build, build.layer.children[0], [x], {}))

@@ -1,8 +1,3 @@
-"""The layers that slicing, arithmetic and plain functions leave in a config.
+"""The functions of TensorFlow and of `keras.ops` that an op layer can call, one file for each family."""
 
-TensorFlow 1.14 to 2.3   TensorFlowOpLayer, which holds one op's NodeDef
-TensorFlow from 2.4      TFOpLambda and SlicingOpLambda, which name a function such as `math.add`
-Keras 3                  an operation, whose class is named after its function in `keras.ops`
-"""
-
-from tfckpt._readers.keras.operations import arithmetic, arrays, neural, node_def  # noqa: F401 - importing a family registers its functions
+from tfckpt._readers.keras.operations import arithmetic, arrays, neural  # noqa: F401 - importing a family registers its functions

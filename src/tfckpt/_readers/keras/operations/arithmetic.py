@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial, reduce
 from typing import Any
 
-from tfckpt._graph.graph import Value
+from tfckpt._graph.graph import Value, rank_of
 from tfckpt._readers.keras.builder import (
     BOOL,
     INT32,
@@ -16,9 +16,8 @@ from tfckpt._readers.keras.builder import (
     known_rank,
 )
 from tfckpt._readers.keras.layers.normalisation import moments
-from tfckpt._readers.keras.operations.table import function
+from tfckpt._readers.keras.layers.operations import function
 from tfckpt._readers.keras.promotion import alike, divide, factors, floating, is_small_integer, tensor
-from tfckpt._readers.keras.ranks import rank_of
 from tfckpt._storage.tensors import dtypes
 
 #: For each op, TensorFlow's functions and Keras 3's operations.

@@ -17,11 +17,12 @@ from tfckpt._readers.keras.builder import (
     integers,
     known_rank,
 )
+from tfckpt._readers.keras.entries import policy_in
 from tfckpt._readers.keras.layers.core import counted_from_end
+from tfckpt._readers.keras.layers.operations import function
 from tfckpt._readers.keras.layers.reshaping import repeat
 from tfckpt._readers.keras.model import flatten, mapped
 from tfckpt._readers.keras.operations.arithmetic import axes_or_all
-from tfckpt._readers.keras.operations.table import function
 from tfckpt._readers.keras.promotion import alike, floating, tensor
 from tfckpt._storage.tensors.dtypes import DType
 
@@ -65,8 +66,7 @@ def _cast_layer(build: LayerBuilder, x: Any, dtype: Any) -> Value:
 
 def _held_in(x: Value) -> str | None:
     """The name of a tensor's dtype in Keras. With mixed precision, that is not its dtype here."""
-    policy = x.node.origin.options.get("dtype")
-    name = policy["config"]["name"] if isinstance(policy, dict) else policy
+    name = policy_in(x.node.origin.options.get("dtype"))
     if x.dtype == FLOAT32 and isinstance(name, str) and name.startswith("mixed_"):
         return name.removeprefix("mixed_")
     return x.dtype.name if x.dtype else None

@@ -1,0 +1,107 @@
+"""The layers that slicing, arithmetic and plain functions leave in a config.
+
+TensorFlow 1.14 to 2.3   TensorFlowOpLayer, which holds one op's NodeDef
+TensorFlow from 2.4      TFOpLambda and SlicingOpLambda, which name a function such as `math.add`
+Keras 3                  an operation, whose class is named after its function in `keras.ops`
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from tfckpt._graph.graph import Value
+from tfckpt._graph.ops.signatures import signature_of
+from tfckpt._readers.keras.builder import LayerBuilder, NotTranslatedError
+from tfckpt._readers.keras.calls import values_in
+from tfckpt._readers.keras.catalog import FunctionT, Is, LayerClass, defaults_in
+from tfckpt._readers.keras.layers.function_names import SHORT_NAMES
+from tfckpt._readers.keras.model import OPERATION
+from tfckpt._storage import protobuf
+
+#: These make no difference to the values.
+_IGNORED = ("name", "function", "trainable", "is_stable", "sorted", "validate_indices")
+
+
+class _OpFunction(NamedTuple):
+    translate: Callable[..., Any]
+    #: In the order that `translate` takes them after the builder.
+    parameters: list[str]
+    defaults: dict[str, Any]
+
+
+#: The modules of `operations` fill it.
+_FUNCTIONS: dict[str, _OpFunction] = {}
+
+
+def function(names: str, parameters: str) -> Callable[[FunctionT], FunctionT]:
+    """Make the decorated function the translation of those that are named.
+
+    A name is one of TensorFlow's `SHORT_NAMES`, as `reduce_sum`, or the class of a Keras 3 operation, as `Sum`.
+    `parameters` are what that library calls them, with defaults in JSON: `x axis=null`.
+    """
+
+    def register(translate: FunctionT) -> FunctionT:
+        listed = [word.partition("=")[0] for word in parameters.split()]
+        _FUNCTIONS.update(dict.fromkeys(names.split(), _OpFunction(translate, listed, defaults_in(parameters.split()))))
+        return translate
+
+    return register
+
+
+# These read an attribute of a ragged or a sparse tensor, or call one of its methods.
+LayerClass("InstanceProperty InstanceMethod", "attr_name!", [Is.OP]).register()
+LayerClass("ClassMethod", "cls_symbol! method_name!", [Is.OP]).register()
+
+
+@LayerClass(f"TFOpLambda SlicingOpLambda {OPERATION}", "function!", [Is.OP])
+def call_function(build: LayerBuilder, *args: Any, **kwargs: Any) -> Any:
+    stated = build.options["function"]
+    found = _FUNCTIONS.get(stated if build.layer.kind == OPERATION else SHORT_NAMES.get(stated, ""))
+    if found is None:
+        raise NotTranslatedError(f"calls the function {stated}, which tfckpt does not translate")
+    if build.layer.kind == OPERATION:
+        kwargs = {**build.options, **kwargs}
+    if found.parameters[-1].startswith("*"):
+        return found.translate(build, *(kwargs[name] for name in found.parameters[:-1]), *args)
+    positions = [name for name in found.parameters if name not in kwargs][: len(args)]
+    given = {name: item for name, item in kwargs.items() if item is not None and name not in _IGNORED}
+    given |= zip(positions, args, strict=True)
+    if strange := [name for name, item in given.items() if name not in found.parameters and item is not False]:
+        raise NotTranslatedError(f"calls {stated} with the argument {strange[0]}, which tfckpt does not translate")
+    if absent := [name for name in found.parameters if name not in given and name not in found.defaults]:
+        raise NotTranslatedError(f"calls {stated}, but the file lacks the argument {absent[0]}")
+    return found.translate(build, *(given.get(name, found.defaults.get(name)) for name in found.parameters))
+
+
+@LayerClass("TensorFlowOpLayer", "node_def! constants", [Is.OP])
+def single_op(build: LayerBuilder, inputs: Any) -> Any:
+    """One op, as the JSON of its NodeDef, with the values of those inputs that are constants."""
+    from google.protobuf import json_format
+
+    from tfckpt._readers.tensorflow.attributes import decode
+
+    try:
+        message = json_format.ParseDict(build.options["node_def"], protobuf.new("NodeDef"), ignore_unknown_fields=True)
+    except json_format.Error as error:
+        raise ValueError(error) from None
+    signature = signature_of(message.op)
+    if signature is None or any(value.HasField("func") or value.list.func for value in message.attr.values()):
+        raise NotTranslatedError(f"is the op {message.op}, whose code is not in the file")
+    attrs = {name: decode(value, build.graph, message.name) for name, value in message.attr.items() if name[:1] != "_"}
+    items: list[Any] = values_in(inputs)
+    for position, values in sorted((int(at), values) for at, values in (build.options.get("constants") or {}).items()):
+        items.insert(position, values)
+    arguments = []
+    for declared in signature.inputs:
+        types = declared.dtypes({**signature.defaults, **attrs})
+        own = [
+            build.cast(item, dtype or item.dtype) if isinstance(item, Value) else build.constant(item, dtype)
+            for item, dtype in zip(items[: len(types)], types, strict=True)
+        ]
+        arguments.append(own if declared.number or declared.mixed else own[0])
+        del items[: len(types)]
+    outputs = build.node(message.op, *arguments, **attrs).outputs
+    if items or not outputs:
+        raise ValueError(f"the op {message.op} has other inputs or outputs")
+    return outputs[0] if len(outputs) == 1 else list(outputs)
