@@ -142,10 +142,23 @@ def test_name_maps_as_people_save_them(make, tmp_path, content):
     assert_same(tfckpt.load(tfckpt.rename(make(**{"a/w": 1, "b": 2}), tmp_path / "map")), {"x/w": 1, "y": 2})
 
 
-@pytest.mark.parametrize("content", ["a b", "a c\nb c", "a c\na d", "a c d", "aa c", "a c\nb", '{"a": 1}', "{", ""])
-def test_bad_name_maps_are_refused(make, tmp_path, content):
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("a b", "would both be named 'b'"),
+        ("a c\nb c", "would both be named 'c'"),
+        ("a c\na d", "line 2 gives 'a' a second new name"),
+        ("a c d", "line 1 should have an old and a new name"),
+        ("aa c", "'aa' is not in this checkpoint"),
+        ("a c\nb", "line 2 should have an old and a new name"),
+        ('{"a": 1}', "entry 1 is not a pair of names"),
+        ("{", "is not valid JSON"),
+        ("", "has no pairs of names"),
+    ],
+)
+def test_bad_name_maps_are_refused(make, tmp_path, content, cause):
     (tmp_path / "map").write_text(content)
-    with pytest.raises(tfckpt.Error):
+    with pytest.raises(tfckpt.Error, match=cause):
         tfckpt.rename(make(a=1, b=2), tmp_path / "map")
 
 

@@ -24,8 +24,9 @@ def _bytes(_context: click.Context, _option: click.Parameter, text: str | None) 
         return None
     if not (found := _SIZE.fullmatch(text)):
         raise click.BadParameter("give a size such as 500MB or 2GiB")
-    power: int = (1024 if found[3] else 1000) ** " kmgt".index((found[2] or " ").lower())
-    return int(float(found[1]) * power)
+    number, prefix, is_binary = found.groups("")
+    power = ("", "k", "m", "g", "t").index(prefix.lower())
+    return int(float(number) * (1024 if is_binary else 1000) ** power)
 
 
 def _print_choices(changes: Sequence[tfckpt.Change]) -> None:

@@ -34,9 +34,8 @@ class Script:
 
     def add(self, verb: str, arguments: Sequence[str], options: Sequence[str]) -> None:
         dashed = any(argument.startswith("-") for argument in arguments)
-        self.lines.append(
-            shlex.join(["tfckpt", verb, *([*options, "--", *arguments] if dashed else [*arguments, *options])])
-        )
+        words = [*options, "--", *arguments] if dashed else [*arguments, *options]
+        self.lines.append(shlex.join(["tfckpt", verb, *words]))
 
     def _write(self, verb: str, arguments: Sequence[str], options: Sequence[str], ending: str = "") -> None:
         self.current = os.path.join(self.folder, f"step{len(self.lines) + 1}_{verb}{ending}")
@@ -44,8 +43,9 @@ class Script:
 
     def edit(self, verb: str, *arguments: str, options: Sequence[str] = (), with_graph: bool = False) -> None:
         # It is the model's graph that will restore the result, so the checkpoint's own need not follow.
-        leaves_graph = self._has_graph and not with_graph
-        self._write(verb, [self.current, *arguments], [*options, *["--no-graph"] * leaves_graph])
+        if self._has_graph and not with_graph:
+            options = [*options, "--no-graph"]
+        self._write(verb, [self.current, *arguments], options)
         self._has_graph = self._has_graph and with_graph
 
     def fill(self, model: str, map_file: str | None, ending: str, flags: Sequence[str]) -> None:

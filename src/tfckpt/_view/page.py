@@ -50,13 +50,13 @@ def _title(contents: Contents) -> str:
 
 
 def _subtitle(contents: Contents, drawn: Drawn | None) -> str:
-    facts = [FORMATS[contents.format].title]
+    parts = [FORMATS[contents.format].title]
     if drawn is not None:
         network = drawn.network
-        facts += [f"TensorFlow {network.tensorflow_version}"] if network.tensorflow_version else []
-        facts += list(network.signatures)[:1] if network.traced else []
-        facts += [f"{len(drawn.ops):,} ops"] if network.kind != "keras" else []
-    return " · ".join(facts)
+        parts += [f"TensorFlow {network.tensorflow_version}"] if network.tensorflow_version else []
+        parts += list(network.signatures)[:1] if network.traced else []
+        parts += [f"{len(drawn.ops):,} ops"] if network.kind != "keras" else []
+    return " · ".join(parts)
 
 
 def _diagrams(contents: Contents, drawn: Drawn | None) -> dict[str, Any]:

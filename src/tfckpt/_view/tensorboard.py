@@ -16,6 +16,7 @@ from tfckpt._model.files.formats import (
 from tfckpt._model.files.locate import locate
 from tfckpt._model.files.read import read_found
 from tfckpt._model.stats import Stats
+from tfckpt._readers.tensorflow.meta_graph import TensorFlowNetwork
 from tfckpt._storage import protobuf
 from tfckpt._storage.formats.directory import checkpoints, stem_and_step
 from tfckpt._storage.io.events import write_record
@@ -24,7 +25,7 @@ from tfckpt._storage.io.refusals import refuse_strangers
 from tfckpt._storage.io.staging import staged_file
 from tfckpt._storage.tensors.batches import each
 from tfckpt._view.tensors import Wanted, look, short_name, warn_of_damage
-from tfckpt._writers.serialize import graph_def_bytes
+from tfckpt._writers.graph_def import to_graph_def
 from tfckpt.errors import Error, UsageError
 
 _NAME = "events.out.tfevents.tfckpt"
@@ -85,9 +86,8 @@ def _histogram(found: Stats) -> protobuf.Message:
 
 
 def _summaries(contents: Contents) -> Iterator[protobuf.Message]:
-    looks = dict(
-        zip(contents.data, each(partial(look, wanted=Wanted(_BINS)), [*contents.data.values()], "Reading"), strict=True)
-    )
+    found = each(partial(look, wanted=Wanted(_BINS)), list(contents.data.values()), "Reading")
+    looks = dict(zip(contents.data, found, strict=True))
     warn_of_damage(looks.values())
     if broken := [key for key, seen in looks.items() if seen.stats and (seen.stats.nan or seen.stats.inf)]:
         warnings.warn(f"the histograms leave out the NaN and Inf in {_names.quoted(broken)}", stacklevel=2)
@@ -110,7 +110,9 @@ def _events(latest: Contents, series: list[Contents]) -> Iterator[protobuf.Messa
     yield protobuf.new("Event", wall_time=now, file_version=_VERSION)
     try:
         if network := latest.network:
-            yield protobuf.new("Event", wall_time=now, graph_def=graph_def_bytes(network))
+            # A Keras model has no GraphDef, so one is written from its ops.
+            graph_def = network.graph_def if isinstance(network, TensorFlowNetwork) else to_graph_def(network.graph)
+            yield protobuf.new("Event", wall_time=now, graph_def=protobuf.serialize(graph_def))
     except Error as error:
         warnings.warn(f"{error} (the graph is left out)", stacklevel=2)
     # TensorBoard takes a step that goes backwards for a restart, and drops what came before it.

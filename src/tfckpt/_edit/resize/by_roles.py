@@ -9,7 +9,7 @@ from tfckpt import _names
 from tfckpt._edit.draft import Draft
 from tfckpt._edit.resize.axes.layout import AxisLayout, balanced
 from tfckpt._edit.resize.request import Axes
-from tfckpt._edit.resize.same_layer import layer_mates
+from tfckpt._edit.resize.same_layer import tied_in_layer
 from tfckpt._graph.graph import Node
 from tfckpt._model.checkpoint import Contents
 from tfckpt._readers.tensorflow.object_graph import VALUE_SUFFIX
@@ -38,7 +38,7 @@ def by_roles(draft: Draft, wanted: Mapping[str, Axes]) -> dict[str, TensorPlan]:
     plans = {owner: TensorPlan(wanted[key], f"{key} is its slot or average") for key, owner in owners.items()}
     plans |= {key: TensorPlan(axes) for key, axes in wanted.items()}
     for key, plan in list(plans.items()):
-        for tied, axes in layer_mates(draft.old, key, plan.axes).items():
+        for tied, axes in tied_in_layer(draft.old, key, plan.axes).items():
             own = plans.get(tied, TensorPlan({}, f"looks tied to {key}, in the same layer"))
             # What the user asked of a tensor stands. Only the way its entries are laid out may come from its layer.
             agreed = {axis: new for axis, new in axes.items() if _agrees(own, axis, new)}

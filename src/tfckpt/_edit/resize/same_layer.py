@@ -15,7 +15,7 @@ _OUTPUTS_FIRST = re.compile(r"transpose|deconv|depthwise", re.IGNORECASE)
 _RECURRENT = ("kernel", "recurrent_kernel", "bias")
 
 
-def layer_mates(contents: Contents, key: str, axes: Mapping[int, AxisLayout]) -> dict[str, dict[int, AxisLayout]]:
+def tied_in_layer(contents: Contents, key: str, axes: Mapping[int, AxisLayout]) -> dict[str, dict[int, AxisLayout]]:
     """The new axes of the tensors that follow this one. In a recurrent layer, its own are among them."""
     for name, layer in _layers_with(contents, key):
         if name in _RECURRENT and "recurrent_kernel" in layer:
@@ -44,8 +44,8 @@ def _layers_with(contents: Contents, key: str) -> Iterator[tuple[str, dict[str, 
     leaves = {other: (contents.binding(other).variable or path).rpartition("/")[2] for other, path in paths.items()}
     if key in paths and not objects:
         scope = paths[key].rpartition("/")[0]
-        mates = [other for other, path in paths.items() if path.rpartition("/")[0] == scope]
-        yield leaves[key].lower(), {leaves[other].lower(): other for other in mates}
+        members = [other for other, path in paths.items() if path.rpartition("/")[0] == scope]
+        yield leaves[key].lower(), {leaves[other].lower(): other for other in members}
 
 
 def _bias_axes(kernel: Shape, bias: Shape, hint: str) -> dict[int, int]:
@@ -72,6 +72,6 @@ def _recurrent(
     if not gates or columns.new % gates or {shape[-1:] for shape in shapes.values()} != {(gates * units,)}:
         return {}
     block = AxisLayout(units, columns.new // gates)
-    mates = {mate: {len(shape) - 1: joined([block] * gates)} for mate, shape in shapes.items()}
-    mates[recurrent][len(shapes[recurrent]) - 2] = block
-    return mates
+    members = {member: {len(shape) - 1: joined([block] * gates)} for member, shape in shapes.items()}
+    members[recurrent][len(shapes[recurrent]) - 2] = block
+    return members

@@ -21,7 +21,7 @@ from tfckpt._storage.io import progress
 from tfckpt._storage.io.files import File
 from tfckpt._storage.io.staging import staged_file
 from tfckpt._writers.frozen import frozen_bytes, require_fit
-from tfckpt._writers.graph_def import node_names, unused_name
+from tfckpt._writers.graph_def import node_names
 from tfckpt.errors import UnsupportedError
 
 TABLES_OP = "init_all_tables"
@@ -62,12 +62,10 @@ def frozen_graph(program: Program, ends: Ends) -> tuple[Graph, int]:
     cut = Subgraph(program, plan, ends)
     cut.graph.results, cut.graph.effects = cut.outputs, [value.node for value in cut.inputs]
     if plan.steps:
-        tables = cut.graph.add(unused_name(TABLES_OP, cut.graph.nodes), "NoOp", (), {}, ())
-        tables.after = [cut.rewriter.waits[step.op][0] for step in plan.steps]
-        cut.graph.effects.append(tables)
+        tables = cut.add_setup(TABLES_OP, plan)
         cause = f"the frozen graph has lookup tables: run its op {tables.name!r} once before using it"
         warnings.warn(cause, stacklevel=4)
-    graph, updated = constant_variables(cut.graph, {cut.rewriter.waits[node][0]: data[node] for node in variables})
+    graph, updated = constant_variables(cut.graph, {cut.copy_of(node): data[node] for node in variables})
     if updated:
         listed = _names.quoted((node.name for node in by_name(updated)), 3)
         warnings.warn(f"dropped the updates of {listed}: in the frozen graph they keep their values", stacklevel=4)

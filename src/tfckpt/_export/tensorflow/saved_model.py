@@ -23,7 +23,6 @@ from tfckpt._model.program.state import holder, identity
 from tfckpt._storage.io import progress
 from tfckpt._storage.io.files import File
 from tfckpt._storage.tensors.data import Data, by_key
-from tfckpt._writers.graph_def import unused_name
 from tfckpt._writers.saved_model import NewSavedModel
 from tfckpt.errors import UsageError
 
@@ -33,9 +32,8 @@ def signature_keys(names: Iterable[str]) -> list[str]:
     for name in names:
         key = re.sub(r"[^A-Za-z0-9_]", "_", name)
         if keys.setdefault(key, name) != name:
-            raise UsageError(
-                f"{keys[key]!r} and {name!r} would both have the signature key {key!r}; write one of them with :0"
-            )
+            cause = f"{keys[key]!r} and {name!r} would both have the signature key {key!r}"
+            raise UsageError(f"{cause}; write one of them with :0")
     return list(keys)
 
 
@@ -91,12 +89,10 @@ def write_saved_model(program: Program, ends: Ends, target: File, overwrite: boo
     check_runnable(program, plan, "SavedModel")
     cut = Subgraph(program, plan, ends)
     stored = plan.nodes & program.state.stored.keys()
-    data = {cut.rewriter.waits[node][0].name: program.state.data(node) for node in stored}
+    data = {cut.copy_of(node).name: program.state.data(node) for node in stored}
     cut.graph.results = [*cut.inputs, *cut.outputs]
     if plan.steps:
-        setup = cut.graph.add(unused_name("setup", cut.graph.nodes), "NoOp", (), {}, ())
-        setup.after = [cut.rewriter.waits[step.op][0] for step in plan.steps]
-        cut.graph.effects = [setup]
+        cut.add_setup("setup", plan)
     graph = _with_resource_variables(rewrite(cut.graph, modernize), data)
     graph, assets, files = as_assets(program, prune(graph, graph.results, effects=graph.effects))
 

@@ -14,6 +14,7 @@ from tfckpt._graph.rewrite import Rewriter
 from tfckpt._model.program.missing_ops import lacking_in_tensorflow_2, why_opaque
 from tfckpt._model.program.program import Program, RunPlan, by_name
 from tfckpt._model.program.signature import Ends
+from tfckpt._writers.graph_def import unused_name
 from tfckpt.errors import UnsupportedError, UsageError
 
 
@@ -64,6 +65,16 @@ class Subgraph:
         self.rewriter.close_loops()
         self.inputs = [placeholders[name] for name in ends.inputs]
         self.outputs = [self._output(name, value) for name, value in ends.outputs.items()]
+
+    def copy_of(self, node: Node) -> Node:
+        return self.rewriter.waits[node][0]
+
+    def add_setup(self, name: str, plan: RunPlan) -> Node:
+        """One op that runs all of the plan's initializers."""
+        setup = self.graph.add(unused_name(name, self.graph.nodes), "NoOp", (), {}, ())
+        setup.after = [self.copy_of(step.op) for step in plan.steps]
+        self.graph.effects.append(setup)
+        return setup
 
     def _own_name(self, node: Node) -> str | None:
         """A name to go by if an input or an output has taken the node's own."""

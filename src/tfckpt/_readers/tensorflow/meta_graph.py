@@ -14,7 +14,7 @@ from tfckpt._graph.storage import Slice, StoredAt
 from tfckpt._readers.tensorflow.attributes import partial_shape
 from tfckpt._readers.tensorflow.graph_def import GraphDefReader
 from tfckpt._readers.tensorflow.object_graph import OBJECT_GRAPH_KEY
-from tfckpt._readers.tensorflow.saver import saved_shards, strings_of
+from tfckpt._readers.tensorflow.saver import each_once, saved_shards, strings_of
 from tfckpt._storage import protobuf
 from tfckpt._storage.protobuf import Message
 from tfckpt._storage.tensors.constants import Constant
@@ -54,7 +54,7 @@ def _tensors(key: str, info: Message) -> Iterator[tuple[str, Message | str]]:
 
 
 class TensorFlowNetwork(Network):
-    """`root` is the file's message, with the fields that we do not know. `_patch` edits a copy of it."""
+    """`root` is the file's message, with the fields that we do not know. An edit changes a copy of it."""
 
     def __init__(self, kind: str, root: Message, file: object, meta_index: int | None = None) -> None:
         self.root, self.meta_index = root, 0
@@ -107,9 +107,10 @@ class TensorFlowNetwork(Network):
         defined = self.meta.signature_def
         public = (name for name in defined if not name.startswith("__"))
         names = sorted(public, key=lambda name: (name != "serving_default", name != "default", name))
-        return {
-            n: Signature(self._value_names(defined[n].inputs), self._value_names(defined[n].outputs)) for n in names
-        }
+        return {name: self._signature(defined[name]) for name in names}
+
+    def _signature(self, defined: Message) -> Signature:
+        return Signature(self._value_names(defined.inputs), self._value_names(defined.outputs))
 
     def _marked_signature(self) -> dict[str, Signature]:
         graph = self.reader.graph
@@ -164,10 +165,7 @@ class TensorFlowNetwork(Network):
 
     @cached_property
     def saved(self) -> list[Saved]:  # type: ignore[override]
-        first: dict[tuple[str, Slice | None], Saved] = {}
-        for saved in (saved for shard in self.shards for saved in shard):
-            first.setdefault((saved.key, saved.slice), saved)
-        return list(first.values()) if self.shards else self.unsaved(set())
+        return each_once(self.shards) if self.shards else self.unsaved(set())
 
     @cached_property
     def objects_node(self) -> Node | None:

@@ -24,6 +24,10 @@ class Slot(NamedTuple):
     variable: int
 
 
+def _slot(record: protobuf.Message) -> Slot:
+    return Slot(record.original_variable_node_id, record.slot_name, record.slot_variable_node_id)
+
+
 class ObjectGraph:
     """Objects are numbered; 0 is the root, and an object can have several parents."""
 
@@ -31,13 +35,7 @@ class ObjectGraph:
         self.message = protobuf.parse("TrackableObjectGraph", content, file, OBJECT_GRAPH_KEY)
         self.nodes = list(self.message.nodes)
         self.children = [{child.local_name: child.node_id for child in node.children} for node in self.nodes]
-        self.slots = [
-            [
-                Slot(slot.original_variable_node_id, slot.slot_name, slot.slot_variable_node_id)
-                for slot in node.slot_variables
-            ]
-            for node in self.nodes
-        ]
+        self.slots = [list(map(_slot, node.slot_variables)) for node in self.nodes]
         numbers = [number for children in self.children for number in children.values()]
         numbers += [number for slots in self.slots for slot in slots for number in (slot.owner, slot.variable)]
         if not all(0 <= number < len(self.nodes) for number in numbers):

@@ -8,7 +8,7 @@ So each old file is first exchanged for a symbolic link that leads, through one 
 that same file in `old/`. One rename then points `current` at `new/`, and the links are exchanged for those files.
 Where links cannot be made, the old files are moved to `aside/`, the index first.
 
-`settle` needs only what is on disk, so a later process can call it for one that was killed.
+`finish` needs only what is on disk, so a later process can call it for one that was killed.
 """
 
 from __future__ import annotations
@@ -56,7 +56,7 @@ class Exchange:
         return {name for name in names if not link_on_the_way(self._directory, name)}
 
     def publish(self, old: list[str], new: list[str]) -> None:
-        """Put the new files in place of the old ones. Both are listed with their index last. Call `settle` next."""
+        """Put the new files in place of the old ones. Both are listed with their index last. Call `finish` next."""
         for name in new:
             os.makedirs(os.path.dirname(self._target(name)), exist_ok=True)
         self._inherit_permissions(old, new)
@@ -104,7 +104,7 @@ class Exchange:
         self._sync(names)
         os.replace(self._path("next"), self._path("current"))
         _sync_directory(self._root)
-        self._settle_links()
+        self._links_to_files()
 
     def _move(self, old: list[str], new: list[str]) -> None:
         with open(self._path(_JOURNAL), "w") as journal:
@@ -116,17 +116,17 @@ class Exchange:
                 self._sync(new)
             os.replace(self._path(NEW, name), self._target(name))
 
-    def settle(self) -> bool:
+    def finish(self) -> bool:
         """End a publication, however far it came. Returns whether the hidden folder may now be removed."""
         if os.path.islink(self._path("current")):
-            self._settle_links()
+            self._links_to_files()
             return not self._is_linked_to()
         if not self._held(NEW):  # every file was moved into place, or none was written
             return True
         self._undo_moves()
         return not self._held("aside")
 
-    def _settle_links(self) -> None:
+    def _links_to_files(self) -> None:
         """Turn the links back into the files that they now lead to."""
         held = {area: self._held(area) for area in ("old", NEW)}
         area = os.readlink(self._path("current"))

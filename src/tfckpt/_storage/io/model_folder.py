@@ -9,7 +9,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from tfckpt._storage.io.base import File
+from tfckpt._storage.io.base import File, parts_of
 from tfckpt._storage.io.local import LocalFile
 from tfckpt.errors import UnsupportedError
 
@@ -24,10 +24,6 @@ _LONGEST_TAIL = 8
 def local_path(path: str) -> str:
     """As TensorFlow opens it, which drops the scheme and the host of a file URL."""
     return re.sub("^file://[^/]*", "", path)
-
-
-def _parts(path: str) -> tuple[str, ...]:
-    return tuple(part for part in re.split(r"[\\/]", path) if part not in ("", "."))
 
 
 def walk(folder: File, names: Iterable[str]) -> Iterator[str]:
@@ -97,7 +93,7 @@ class ModelFolder:
 
     def _by_name(self, path: str) -> File | None:
         """The file whose place in the folder is the longest end of the path."""
-        parts = _parts(path)[-_LONGEST_TAIL:]
+        parts = parts_of(path)[-_LONGEST_TAIL:]
         for start in range(len(parts)):
             tail = "/".join(parts[start:])
             if ".." in parts[start:] or ":" in parts[start]:
@@ -132,5 +128,5 @@ class ModelFolder:
                     named[path] = file
                 elif file.on_disk and filecmp.cmp(written.path, file.path, shallow=False):
                     proven[path] = file
-        claims = Counter(file for _, file in {(_parts(path), file) for path, file in (proven | named).items()})
+        claims = Counter(file for _, file in {(parts_of(path), file) for path, file in (proven | named).items()})
         return proven | {path: file for path, file in named.items() if claims[file] == 1}

@@ -104,7 +104,7 @@ def new_temporary() -> Scratch:
     """A working folder below TMPDIR."""
     parent = os.path.join(tempfile.gettempdir(), "")
     for dead in abandoned(parent):
-        # TMPDIR may be where a save's output was going, and what that left may be needed to settle it.
+        # TMPDIR may be where a save's output was going, and what that left may be needed to finish it.
         if os.path.isdir(os.path.join(dead.path, "temporary")):
             dead.remove()
         dead.release()

@@ -34,7 +34,7 @@ def alone(directory: File) -> AbstractContextManager[None]:
 def _clear(directory: str, scratch: Scratch) -> None:
     try:
         with suppress(OSError):  # it stays for the next save, and the first error is the one to report
-            if Exchange(directory, scratch.path).settle():
+            if Exchange(directory, scratch.path).finish():
                 scratch.remove()
             else:
                 warnings.warn(f"{scratch.path} holds files of an interrupted save, so it is kept", stacklevel=2)
@@ -73,7 +73,7 @@ def _staged_locally(
             try:
                 exchange.publish(old, stage.names)
             finally:
-                exchange.settle()
+                exchange.finish()
             then()
     finally:
         if scratch:
