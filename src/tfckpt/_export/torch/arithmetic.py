@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 
-from tfckpt._export.torch.forward_pass import ForwardPass
+from tfckpt._export.torch.forward_pass import ForwardPass, writes_as
 from tfckpt._export.torch.literals import as_tuple, call, listed, number, torch_type
+from tfckpt._export.torch.shapes import fixed_axes
 from tfckpt._export.torch.table import Code, Number, Sizes, writes
 from tfckpt._graph.graph import Node, Value
-from tfckpt._translate.onnx.table import Untranslatable
 
 _OF_TORCH = "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor IsInf IsNaN Log Round Sigmoid Sign Sin "
 _OF_TORCH += "Sinh Sqrt Tan Tanh Reciprocal Det Atan2 Erfc Expm1 Hypot Log1p"
@@ -32,7 +32,16 @@ _OPERATORS = {
     "BitwiseOr": "|",
     "BitwiseXor": "^",
 }
+_CAST_METHODS = {"float32": "float", "float64": "double", "int32": "int", "int64": "long", "bool": "bool"}
 _LARGEST_HALF = 65504
+
+writes_as(
+    LogSoftmax="F.log_softmax({0}, dim={axis})",
+    Pow="{0}.pow({1:operand})",
+    Softmax="F.softmax({0}, dim={axis})",
+    TopK="top_k({0}, {1:number})",
+    _Solve="solve({0}, {1})",
+)
 
 
 def _is_exact(value: Value) -> bool:
@@ -57,36 +66,31 @@ def _beside(code: ForwardPass, node: Node, value: Value, other: Value) -> str:
     return code.operand(value) if code.is_number(other) else call("finite_in", code.tensor(other), code.operand(value))
 
 
-def _operator(node: Node, a: str, b: str) -> str:
-    if node.op != "Div" or node.outputs[0].dtype is None or node.outputs[0].dtype.kind == "float":
-        return f"{a} {_OPERATORS[node.op]} {b}"
-    return f"{a} // {b}"
+def _is_constant(value: Value, wanted: float) -> bool:
+    array = value.constant() if value.shape == () and not value.node.stored else None
+    return array is not None and array.dtype.kind == "f" and bool(array == wanted)
 
 
 @writes(" ".join(_OPERATORS))
 def _binary(code: ForwardPass, node: Node, a: Value, b: Value) -> Code:
+    sign, left, right = _OPERATORS[node.op], code.known_sizes(a), code.known_sizes(b)
     if node.attrs.get("fmod"):
         return f"torch.fmod({code.tensor(a)}, {code.operand(b)})"
     if node.op == "Div" and a.dtype and a.dtype.kind == "int":  # it rounds towards zero, and `//` rounds down
-        are_sizes = code.is_number(a) or code.known_sizes(a) is not None
-        if not (are_sizes and node.attrs.get("_not_negative")):
+        if not (node.attrs.get("_not_negative") and (code.is_number(a) or left is not None)):
             return f"torch.div({code.tensor(a)}, {code.operand(b)}, rounding_mode='trunc')"
+        sign = "//"
     if _are_numbers(code, a, b):
-        return Number(_operator(node, code.number(a), code.number(b)))
-    left, right = code.known_sizes(a), code.known_sizes(b)
-    if (
-        left is not None
-        and node.op in ("Add", "Sub", "Mul", "Div", "FloorDiv")
-        and (right is not None or _are_numbers(code, b))
-    ):
-        right = [code.number(b)] * len(left) if right is None else right
-        if len(left) == len(right):
-            return Sizes([f"({_operator(node, x, y)})" for x, y in zip(left, right, strict=True)])
+        return Number(f"{code.number(a)} {sign} {code.number(b)}")
+    if left is not None and sign in ("+", "-", "*", "//"):
+        right = [code.number(b)] * len(left) if _are_numbers(code, b) else right
+        if right is not None and len(left) == len(right):
+            return Sizes([f"({x} {sign} {y})" for x, y in zip(left, right, strict=True)])
     if a is b and node.op == "Mul" and a.dtype and a.dtype.kind != "bool":
         return f"{code.tensor(a)}.square()"
     # PyTorch divides a plain number by a tensor with a reciprocal, which rounds twice.
-    as_tensor = code.is_number(b) or (node.op == "Div" and code.operand(a) != "(1.0)")
-    return _operator(node, code.tensor(a) if as_tensor else _beside(code, node, a, b), _beside(code, node, b, a))
+    as_tensor = code.is_number(b) or (node.op == "Div" and not _is_constant(a, 1))
+    return f"{code.tensor(a) if as_tensor else _beside(code, node, a, b)} {sign} {_beside(code, node, b, a)}"
 
 
 @writes("Neg Not BitwiseNot")
@@ -112,11 +116,6 @@ def _shift(code: ForwardPass, node: Node, x: Value, count: Value) -> str:
     return f"{code.tensor(x)} {'<<' if node.attrs['direction'] == 'LEFT' else '>>'} {code.operand(count)}"
 
 
-@writes("Pow")
-def _power(code: ForwardPass, node: Node, x: Value, exponent: Value) -> str:
-    return f"{code.tensor(x)}.pow({code.operand(exponent)})"
-
-
 @writes("Max Min")
 def _extreme(code: ForwardPass, node: Node, *values: Value) -> Code:
     kind = node.op.lower()
@@ -132,8 +131,9 @@ def _extreme(code: ForwardPass, node: Node, *values: Value) -> Code:
 
 @writes("Clip")
 def _clip(code: ForwardPass, node: Node, x: Value, low: Value, high: Value) -> str:
-    bounds = code.number(low), code.number(high)
-    return f"F.relu6({code.tensor(x)})" if bounds == ("(0.0)", "(6.0)") else f"{code.tensor(x)}.clamp({listed(bounds)})"
+    if _is_constant(low, 0) and _is_constant(high, 6):
+        return f"F.relu6({code.tensor(x)})"
+    return f"{code.tensor(x)}.clamp({code.number(low)}, {code.number(high)})"
 
 
 @writes("LeakyRelu")
@@ -159,23 +159,19 @@ def _where(code: ForwardPass, node: Node, test: Value, a: Value, b: Value) -> Co
 
 @writes("Cast")
 def _cast(code: ForwardPass, node: Node, x: Value) -> Code:
-    dtype, result, sizes = torch_type(node.attrs["to"], only_held=True), node.outputs[0], code.known_sizes(x)
-    if _are_numbers(code, x) and dtype in ("torch.int32", "torch.int64", "torch.float32"):
-        is_truth = x.dtype is not None and x.dtype.kind == "bool"
-        return Number(
-            f"float({code.number(x)})" if "float" in dtype else f"int({code.number(x)})" if is_truth else code.number(x)
-        )
-    if sizes is not None and _is_exact(result) and dtype != "torch.bool":
-        return Sizes(sizes)
-    if dtype == "torch.float32" and result in code.scores and x.dtype and x.dtype.kind != "float":
+    to, (result,), sizes = node.attrs["to"], node.outputs, code.known_sizes(x)
+    kind = x.dtype and x.dtype.kind
+    if _are_numbers(code, x) and to.name == "float32":
+        return Number(f"float({code.number(x)})")
+    if _is_exact(result) and to.kind == "int":
+        if _are_numbers(code, x):
+            return Number(f"int({code.number(x)})" if kind == "bool" else code.number(x))
+        if sizes is not None:
+            return Sizes(sizes)
+    if to.name == "float32" and result in code.scores and kind != "float":
         return f"{code.tensor(x)}.to(dtype)"  # a mask follows the weights to `.half()`
-    method = {"float32": "float", "float64": "double", "int32": "int", "int64": "long", "bool": "bool"}.get(dtype[6:])
-    return f"{code.tensor(x)}.{method}()" if method else f"{code.tensor(x)}.to({dtype})"
-
-
-@writes("Softmax LogSoftmax")
-def _softmax(code: ForwardPass, node: Node, x: Value) -> str:
-    return f"F.{'log_' * (node.op != 'Softmax')}softmax({code.tensor(x)}, dim={node.attrs['axis']})"
+    method = _CAST_METHODS.get(to.numpy_name)
+    return f"{code.tensor(x)}.{method}()" if method else f"{code.tensor(x)}.to({torch_type(to, only_held=True)})"
 
 
 def _in_own_type(x: Value) -> str | None:
@@ -185,32 +181,25 @@ def _in_own_type(x: Value) -> str | None:
 
 @writes("ReduceSum ReduceMean ReduceMax ReduceMin ReduceProd")
 def _reduce(code: ForwardPass, node: Node, x: Value, axes: Value | None = None) -> str:
-    how, keep, text = node.op[6:].lower(), True if node.attrs["keepdims"] else None, code.tensor(x)
+    how, keep, text = node.op.removeprefix("Reduce").lower(), bool(node.attrs["keepdims"]) or None, code.tensor(x)
     if axes is None:
         return call(f"{text}.sum", dtype=_in_own_type(x))
-    if (array := axes.constant()) is None:
-        raise Untranslatable("whose axis is computed as the model runs")
-    dims = array.item() if array.size == 1 else as_tuple(array.tolist())
+    dims = fixed_axes(axes)
     if how == "prod":
-        for axis in sorted(array.tolist(), key=lambda axis: -abs(axis)):
+        for axis in sorted(dims, key=abs, reverse=True):
             text = call(f"{text}.prod", axis, keepdim=keep, dtype=_in_own_type(x))
         return text
-    if how in ("max", "min") and not (x.shape and all(x.shape[axis] for axis in array.tolist())):
-        return call(f"reduce_{how}", text, array.tolist(), keepdim=keep)  # an axis may be empty
+    if how in ("max", "min") and not (x.shape and all(x.shape[axis] for axis in dims)):
+        return call(f"reduce_{how}", text, dims, keepdim=keep)  # an axis may be empty
     method = f"a{how}" if how in ("max", "min") else how
-    return call(f"{text}.{method}", dims, keepdim=keep, dtype=_in_own_type(x) if how == "sum" else None)
+    along = dims[0] if len(dims) == 1 else as_tuple(dims)
+    return call(f"{text}.{method}", along, keepdim=keep, dtype=_in_own_type(x) if how == "sum" else None)
 
 
 @writes("ArgMax ArgMin")
 def _position(code: ForwardPass, node: Node, x: Value) -> str:
-    return call(
-        f"{code.tensor(x)}.{node.op.lower()}", node.attrs["axis"], keepdim=bool(node.attrs.get("keepdims", 1)) or None
-    )
-
-
-@writes("TopK")
-def _top(code: ForwardPass, node: Node, x: Value, count: Value) -> str:
-    return call("top_k", code.tensor(x), code.number(count))
+    keep = bool(node.attrs.get("keepdims", 1)) or None
+    return call(f"{code.tensor(x)}.{node.op.lower()}", node.attrs["axis"], keepdim=keep)
 
 
 @writes("CumSum")
@@ -225,11 +214,6 @@ def _running_sum(code: ForwardPass, node: Node, x: Value, axis: Value) -> str:
 @writes("Trilu")
 def _triangle(code: ForwardPass, node: Node, x: Value, offset: Value) -> str:
     return f"{code.tensor(x)}.tri{'u' if node.attrs['upper'] else 'l'}({code.number(offset)})"
-
-
-@writes("_Solve")
-def _solve(code: ForwardPass, node: Node, matrix: Value, sides: Value) -> str:
-    return call("solve", code.tensor(matrix), code.tensor(sides))
 
 
 @writes("_SolveTriangular")
@@ -247,7 +231,7 @@ def _fourier(code: ForwardPass, node: Node, x: Value) -> str:
     if node.attrs["onesided"]:
         return f"torch.view_as_real(torch.fft.rfft({code.tensor(x)}[..., 0]))"
     signal = f"torch.view_as_complex({code.tensor(x)}.contiguous())"
-    return f"torch.view_as_real(torch.fft.{'i' * node.attrs['inverse']}fft({signal}))"
+    return f"torch.view_as_real(torch.fft.{'ifft' if node.attrs['inverse'] else 'fft'}({signal}))"
 
 
 @writes("RandomUniformLike RandomNormalLike")

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import re
 
-from tfckpt._export.torch.forward_pass import ForwardPass
+from tfckpt._export.torch.forward_pass import ForwardPass, writes_as
 from tfckpt._export.torch.literals import call, listed, torch_type
 from tfckpt._export.torch.table import Code, Number, writes
 from tfckpt._graph.graph import Graph, Node, Value
 from tfckpt._translate.onnx.op_types import FAULT
+
+writes_as(ConcatFromSequence="torch.cat({0})", SequenceAt="{0}[{1:number}]", SequenceEmpty="[]")
 
 
 def _only_op(branch: Graph) -> Node | None:
@@ -76,7 +78,7 @@ def _loop(code: ForwardPass, node: Node, turns: Value | None, test: Value | None
     body: Graph = node.attrs["body"]
     (turn, going_on, *carried), (goes_on, *results) = body.arguments, body.results
     states = [code.named("state") for _ in carried]
-    lists = [code.named("outputs") for _ in results[len(carried) :]]
+    lists = {code.named("outputs"): item for item in results[len(carried) :]}
     for name, start in (*zip(states, map(code.tensor, starts), strict=True), *((name, "[]") for name in lists)):
         code.line(f"{name} = {start}")
     step, running = code.named("step"), code.named("running")
@@ -85,7 +87,7 @@ def _loop(code: ForwardPass, node: Node, turns: Value | None, test: Value | None
         code.line(f"{running} = {code.operand(test)}")
     with code.block(f"while {running}" if turns is None else f"for {step} in range({code.number(turns)})"):
         code.write(body)
-        for name, item in zip(lists, results[len(carried) :], strict=True):
+        for name, item in lists.items():
             code.line(f"{name}.append({code.tensor(item)})")
         updates = {name: code.tensor(result) for name, result in zip(states, results, strict=False)}
         updates |= {running: code.operand(goes_on)} if test is not None else {}
@@ -96,26 +98,16 @@ def _loop(code: ForwardPass, node: Node, turns: Value | None, test: Value | None
                 code.line(f"{name} = {text}")
     code.code.update(zip(node.outputs, [*states, *lists], strict=True))
     always_runs = test is None and turns is not None and (count := turns.constant()) is not None and count > 0
-    for name, item in zip(lists, results[len(carried) :], strict=True):
+    for name, item in lists.items():
         sizes = [0, *(size or 0 for size in item.shape or ())]
         empty = call("torch.zeros", *sizes, dtype=torch_type(item.dtype), device="device")
         code.line(f"{name} = torch.stack({name})" + ("" if always_runs else f" if {name} else {empty}"))
     return ""
 
 
-@writes("SequenceEmpty")
-def _empty(code: ForwardPass, node: Node) -> str:
-    return "[]"
-
-
 @writes("SequenceLength")
 def _length(code: ForwardPass, node: Node, items: Value) -> Code:
     return Number(f"len({code.tensor(items)})")
-
-
-@writes("SequenceAt")
-def _item(code: ForwardPass, node: Node, items: Value, position: Value) -> str:
-    return f"{code.tensor(items)}[{code.number(position)}]"
 
 
 @writes("SequenceInsert")
@@ -136,8 +128,3 @@ def _erase(code: ForwardPass, node: Node, items: Value, position: Value | None =
 def _as_list(code: ForwardPass, node: Node, x: Value, lengths: Value | None = None) -> str:
     pieces = "unbind()" if lengths is None else f"split([{listed(code.sizes(lengths))}])"
     return f"list({code.tensor(x)}.{pieces})"
-
-
-@writes("ConcatFromSequence")
-def _join(code: ForwardPass, node: Node, items: Value) -> str:
-    return call("torch.cat", code.tensor(items))

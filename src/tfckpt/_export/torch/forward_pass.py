@@ -6,10 +6,12 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
+from typing import NamedTuple
 
 from tfckpt._export.torch.literals import call, listed, number, torch_type
 from tfckpt._export.torch.names import Names, scopes_of
-from tfckpt._export.torch.table import CODE_RULES, Code, Number, Sizes
+from tfckpt._export.torch.table import CODE_RULES, Code, Number, Sizes, Term, writes
 from tfckpt._export.torch.weights import Parameter, Parameters
 from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value
 from tfckpt._graph.walks import reach
@@ -20,7 +22,7 @@ from tfckpt._translate.onnx.tidy import graphs_in
 #: Longer vectors of integers are buffers.
 _MOST_SIZES = 8
 #: These are written out wherever they are used.
-_PLAIN_NUMBER = re.compile(r"\w+(\.shape\[\d+\])?|\(-?\d+\)")
+_PLAIN_NUMBER = re.compile(r"\w+(\.shape\[\d+\])?|-\d+")
 _ONLY_HOLD = ("Cast", "Identity", "Reshape", "Shape", "Size", "Squeeze", "Transpose", "Unsqueeze", "_OfRank")
 _APPLY_MASKS = ("Add", "Sub", "Mul", "Where", "Expand", "Reshape", "Tile", "Transpose", "Unsqueeze")
 
@@ -86,15 +88,16 @@ class ForwardPass:
         torch_type(data.dtype)
         is_plain = not (node.stored and data.dtype.kind == "float")
         if is_plain and data.shape == ():
-            return Number(f"({number(data.load()[()])})")
+            scalar = data.load()[()]
+            return Number(int(scalar) if data.dtype.kind == "int" else f"({number(scalar)})")
         if is_plain and data.dtype.name in ("int32", "int64") and len(data.shape) == 1 and data.size <= _MOST_SIZES:
-            return Sizes([f"({size})" for size in data.load().tolist()])
+            return Sizes(data.load().tolist())
         return self.weights.text_of(Parameter.of(value))
 
     def is_number(self, value: Value) -> bool:
         return isinstance(self.code_of(value), Number)
 
-    def known_sizes(self, value: Value) -> Sequence[str] | None:
+    def known_sizes(self, value: Value) -> Sequence[Term] | None:
         code = self.code_of(value)
         return code.parts if isinstance(code, Sizes) else None
 
@@ -102,36 +105,36 @@ class ForwardPass:
         code = self.code_of(value)
         if isinstance(code, str):
             return code
-        items = code.text if isinstance(code, Number) else f"[{listed(code.parts)}]"
+        items = code.term if isinstance(code, Number) else f"[{listed(code.parts)}]"
         is_usual = value.dtype is not None and value.dtype.name in ("int64", "bool") and items != "[]"
         return call("torch.tensor", items, dtype=None if is_usual else torch_type(value.dtype), device="device")
 
     def operand(self, value: Value) -> str:
         """A plain number if it is one, and else a tensor."""
         code = self.code_of(value)
-        return code.text if isinstance(code, Number) else self.tensor(value)
+        return str(code.term) if isinstance(code, Number) else self.tensor(value)
 
-    def number(self, value: Value) -> str:
+    def number(self, value: Value) -> Term:
         """A tensor of one element, as a plain number."""
         code = self.code_of(value)
         if isinstance(code, Sizes):
             return code.parts[0]
-        return code.text if isinstance(code, Number) else f"{code}.item()"
+        return code.term if isinstance(code, Number) else f"{code}.item()"
 
-    def sizes(self, value: Value) -> list[str]:
+    def sizes(self, value: Value) -> list[Term]:
         """The elements of an integer vector. Where their count is not known, one starred expression."""
         code = self.code_of(value)
         if isinstance(code, Sizes):
             return list(code.parts)
         if (array := value.constant()) is not None:
-            return [f"({size})" for size in array.tolist()]
+            return list(array.tolist())
         count = value.shape[0] if value.shape else None
         return [f"*{code}.tolist()"] if count is None else [f"int({code}[{place}])" for place in range(count)]
 
     def _assign(self, value: Value, code: Code) -> None:
-        if isinstance(code, Number) and not _PLAIN_NUMBER.fullmatch(code.text):
+        if isinstance(code, Number) and not _PLAIN_NUMBER.fullmatch(str(code.term)):
             name = self.named("size" if value.dtype and value.dtype.kind == "int" else "number")
-            self.line(f"{name} = {code.text}")
+            self.line(f"{name} = {code.term}")
             self.numbers.add(name)
             code = Number(name)
         elif isinstance(code, str) and not code.isidentifier():
@@ -168,3 +171,26 @@ class ForwardPass:
                 self.refused[node.origin or node] = str(reason)
                 self.code.update(dict.fromkeys(node.outputs, "refused"))
                 self._indent = indent
+
+
+class _Input(NamedTuple):
+    code: ForwardPass
+    value: Value
+
+    def __format__(self, form: str) -> str:
+        text = getattr(self.code, form or "tensor")(self.value)
+        return listed(text) if form == "sizes" else str(text)
+
+
+def writes_as(**templates: str) -> None:
+    """Enter ops that are one expression.
+
+    `{0}` is the first input as a tensor. `{0:number}`, `{0:operand}` and `{0:sizes}` give it in those forms, and
+    `{axis}` is an attribute.
+    """
+
+    def filled(template: str, code: ForwardPass, node: Node, *inputs: Value) -> str:
+        return template.format(*(_Input(code, value) for value in inputs), **node.attrs)
+
+    for op, template in templates.items():
+        writes(op)(partial(filled, template))

@@ -16,6 +16,7 @@ from tfckpt._export.torch.forward_pass import ForwardPass
 from tfckpt._export.torch.printing import WIDTH
 
 _CHEAP = (ast.Name, ast.Constant)
+_COMPUTING = ("self.", "F.", "torch.", "batch_norm")
 _ARRANGING = ("F.pad", "torch.cat")
 
 
@@ -31,14 +32,14 @@ def _head(statement: ast.stmt) -> ast.AST | None:
     """The part of a statement that runs exactly once."""
     if isinstance(statement, ast.If):
         return statement.test
-    return statement.iter if isinstance(statement, ast.For) else None if _blocks(statement) else statement
+    if isinstance(statement, ast.For):
+        return statement.iter
+    return None if _blocks(statement) else statement
 
 
 def _only_arranges(value: ast.expr) -> bool:
     functions = [ast.unparse(each.func) for each in ast.walk(value) if isinstance(each, ast.Call)]
-    return not any(
-        name.startswith(("self.", "F.", "torch.", "batch_norm")) and name not in _ARRANGING for name in functions
-    )
+    return not any(name.startswith(_COMPUTING) and name not in _ARRANGING for name in functions)
 
 
 class _Substitute(ast.NodeTransformer):
@@ -89,9 +90,9 @@ class _Polisher:
     def _merged(self, statement: ast.stmt, following: ast.stmt, depth: int) -> ast.stmt | None:
         """The following statement with this one's value written into it, if that reads well."""
         name = self._target(statement)
-        if not (
-            name and isinstance(statement, ast.Assign) and self.reads[name] == self._reads_in_head(name, following) == 1
-        ):
+        if not name or not isinstance(statement, ast.Assign):
+            return None
+        if not self.reads[name] == self._reads_in_head(name, following) == 1:
             return None
         if _blocks(following):
             following = copy.copy(following)

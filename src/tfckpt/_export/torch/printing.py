@@ -25,12 +25,10 @@ class _Respell(ast.NodeTransformer):
 
     def visit_Slice(self, node: ast.Slice) -> ast.expr:
         bounds = [node.lower, node.upper, *([node.step] if node.step else [])]
-        space = "" if all(map(_is_simple, bounds)) else " "
         texts = [one_line(bound) if bound else "" for bound in bounds]
-        spaced = (
-            space * bool(text and n) + text + space * bool(text and n < len(texts) - 1) for n, text in enumerate(texts)
-        )
-        return ast.Name(":".join(spaced))
+        if all(map(_is_simple, bounds)):
+            return ast.Name(":".join(texts))
+        return ast.Name(":".join(f" {text} " if text else "" for text in texts).strip())
 
 
 def one_line(node: ast.AST) -> str:
@@ -53,21 +51,22 @@ def _bracketed(node: ast.AST) -> tuple[str, Sequence[ast.AST], str] | None:
     if isinstance(node, ast.Subscript):
         items = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
         return one_line(ast.Subscript(node.value, ast.Name(""))).removesuffix("]"), items, "]"
-    if isinstance(node, (ast.List, ast.Tuple)) and len(node.elts) > isinstance(node, ast.Tuple):
-        return ("[", node.elts, "]") if isinstance(node, ast.List) else ("(", node.elts, ")")
+    if isinstance(node, ast.List) and node.elts:
+        return "[", node.elts, "]"
+    if isinstance(node, ast.Tuple) and len(node.elts) > 1:
+        return "(", node.elts, ")"
     return None
 
 
 def _spread(indent: str, before: str, node: ast.AST, after: str) -> Iterator[str]:
     """A line that is too long is opened at its last brackets. The items go on one line, or else each on its own."""
     text, parts, inner = one_line(node), _bracketed(node), indent + _INDENT
-    if len(indent + before + text + after) <= WIDTH:
-        yield indent + before + text + after
+    line = indent + before + text + after
+    if len(line) <= WIDTH:
+        yield line
     elif parts is None or len(indent + before + parts[0]) > WIDTH:
         is_value = bool(before) and len(inner + text) <= WIDTH
-        yield from (
-            (f"{indent}{before}(", inner + text, f"{indent}){after}") if is_value else [indent + before + text + after]
-        )
+        yield from [f"{indent}{before}(", inner + text, f"{indent}){after}"] if is_value else [line]
     else:
         yield indent + before + parts[0]
         together = inner + ", ".join(map(one_line, parts[1]))
@@ -100,4 +99,4 @@ def printed(block: Sequence[ast.stmt], depth: int) -> Iterator[str]:
                 target = ") = "
             yield from _spread(indent, target, statement.value, "")
         else:
-            yield from _spread(indent, "return " * isinstance(statement, ast.Return), statement.value, "")
+            yield from _spread(indent, "return " if isinstance(statement, ast.Return) else "", statement.value, "")

@@ -4,16 +4,25 @@ from __future__ import annotations
 
 import math
 
-from tfckpt._export.torch.forward_pass import ForwardPass
+from tfckpt._export.torch.forward_pass import ForwardPass, writes_as
 from tfckpt._export.torch.literals import as_tuple, call, listed, number, torch_type
-from tfckpt._export.torch.table import Code, Number, Sizes, writes
+from tfckpt._export.torch.table import Code, Number, Sizes, Term, writes
 from tfckpt._graph.graph import Node, Value
 from tfckpt._translate.onnx.table import Untranslatable
 from tfckpt._translate.onnx.tensor import TO_THE_END
 from tfckpt._translate.onnx.tidy import graphs_in
 
+_SCATTER_REDUCTIONS = {"add": "sum", "mul": "prod", "max": "amax", "min": "amin"}
 
-def _fixed(value: Value) -> list[int]:
+writes_as(
+    GatherElements="{0}.gather({axis}, {1})",
+    NonZero="{0}.nonzero().T",
+    ScatterND="{0}.index_put({1}.unbind(-1), {2})",
+    Tile="{0}.repeat({1:sizes})",
+)
+
+
+def fixed_axes(value: Value) -> list[int]:
     if (array := value.constant()) is None:
         raise Untranslatable("whose axis is computed as the model runs")
     return list(array.reshape(-1).tolist())
@@ -26,13 +35,18 @@ def _indexed(text: str, items: dict[int, str]) -> str:
     return f"{text}[{listed([*front, '...', *back] if back else front)}]"
 
 
+def _as_arguments(sizes: list[Term]) -> str:
+    """Sizes are given one by one, unless there may be none."""
+    return listed(sizes) if sizes and not str(sizes[0]).startswith("*") else f"[{listed(sizes)}]"
+
+
 @writes("Shape")
 def _shape(code: ForwardPass, node: Node, x: Value) -> Code:
     if (sizes := code.known_sizes(x)) is not None:
-        return Sizes([f"({len(sizes)})"])
+        return Sizes([len(sizes)])
     if x.shape is None:
         return f"torch.tensor({code.tensor(x)}.shape, dtype=torch.int64, device=device)"
-    return Sizes([f"{code.tensor(x)}.shape[{axis}]" if n is None else f"({n})" for axis, n in enumerate(x.shape)])
+    return Sizes([f"{code.tensor(x)}.shape[{axis}]" if n is None else n for axis, n in enumerate(x.shape)])
 
 
 @writes("Size")
@@ -40,10 +54,11 @@ def _size(code: ForwardPass, node: Node, x: Value) -> Code:
     return Number(f"{code.tensor(x)}.numel()")
 
 
-def _starts_with_batch(code: ForwardPass, sizes: list[str], batch: int | None) -> bool:
+def _starts_with_batch(code: ForwardPass, sizes: list[Term]) -> bool:
     """Where the batch is moved to another axis, a first size that equals it may be, say, the number of steps."""
-    if sizes[0] != f"({batch})" or f"({batch})" not in sizes[1:]:
-        return sizes[0] == f"({batch})"
+    batch = next((value.shape[0] for value in code.graph.arguments if value.shape), None)
+    if sizes[0] != batch or batch not in sizes[1:]:
+        return sizes[0] == batch
     nodes = (node for graph in graphs_in(code.graph) for node in graph.nodes.values())
     return not any(node.op == "Transpose" and node.attrs["perm"][0] for node in nodes)
 
@@ -54,16 +69,14 @@ def _reshape(code: ForwardPass, node: Node, x: Value, dims: Value) -> Code:
         return Number(code.number(x))
     text, sizes, shape = code.tensor(x), code.sizes(dims), x.shape or ()
     if not node.attrs.get("allowzero"):
-        sizes = [f"{text}.shape[{axis}]" if size == "(0)" else size for axis, size in enumerate(sizes)]
+        sizes = [f"{text}.shape[{axis}]" if size == 0 else size for axis, size in enumerate(sizes)]
     row = None if None in shape[1:] else math.prod(size or 0 for size in shape[1:])
-    if len(shape) > 2 and len(sizes) == 2 and sizes[1] == f"({row})":
+    if len(shape) > 2 and len(sizes) == 2 and sizes[1] == row:
         return f"{text}.flatten(1)"
-    batch = next((value.shape[0] for value in code.graph.arguments if value.shape), None)
-    is_fixed = len(sizes) > 1 and all(size.strip("()").isdigit() and size != "(0)" for size in sizes)
-    if is_fixed and (len(sizes) == 2 or _starts_with_batch(code, sizes, batch)):
-        sizes[0] = "-1"  # so that the code suits other batch sizes too
-    is_starred = any(size.startswith("*") for size in sizes)
-    return f"{text}.reshape({f'[{listed(sizes)}]' if is_starred or not sizes else listed(sizes)})"
+    is_fixed = len(sizes) > 1 and all(isinstance(size, int) and size > 0 for size in sizes)
+    if is_fixed and (len(sizes) == 2 or _starts_with_batch(code, sizes)):
+        sizes[0] = -1  # so that the code suits other batch sizes too
+    return f"{text}.reshape({_as_arguments(sizes)})"
 
 
 @writes("Unsqueeze")
@@ -72,7 +85,7 @@ def _unsqueeze(code: ForwardPass, node: Node, x: Value, axes: Value) -> Code:
         return Sizes([code.number(x)])
     if axes.constant() is None:
         return f"{code.tensor(x)}.unsqueeze({code.number(axes)})"
-    places = sorted(_fixed(axes), key=abs)
+    places = sorted(fixed_axes(axes), key=abs)
     if len(places) == 1:
         return f"{code.tensor(x)}.unsqueeze({places[0]})"
     return _indexed(code.tensor(x), dict.fromkeys(places, "None"))
@@ -82,7 +95,7 @@ def _unsqueeze(code: ForwardPass, node: Node, x: Value, axes: Value) -> Code:
 def _squeeze(code: ForwardPass, node: Node, x: Value, axes: Value | None = None) -> Code:
     if code.known_sizes(x) and node.outputs[0].shape == ():
         return Number(code.number(x))
-    text, places = code.tensor(x), [] if axes is None else _fixed(axes)
+    text, places = code.tensor(x), [] if axes is None else fixed_axes(axes)
     if len(places) == 1 and text.endswith(suffix := f".unsqueeze({places[0]})"):
         return text.removesuffix(suffix)
     return f"{text}.squeeze({listed(places)})"
@@ -121,16 +134,15 @@ def _split(code: ForwardPass, node: Node, x: Value, sizes: Value | None = None) 
 def _slice(code: ForwardPass, node: Node, x: Value, starts: Value, stops: Value, *rest: Value) -> Code:
     if not rest:
         raise Untranslatable("with sizes whose number is not known")
-    axes, text, items = _fixed(rest[0]), code.tensor(x), {}
-    steps = code.sizes(rest[1]) if rest[1:] else ["(1)"] * len(axes)
+    axes, text, items = fixed_axes(rest[0]), code.tensor(x), {}
+    steps = code.sizes(rest[1]) if rest[1:] else [1] * len(axes)
     for axis, start, stop, step in zip(axes, code.sizes(starts), code.sizes(stops), steps, strict=True):
-        if (start, stop, step) == ("(-1)", f"({-TO_THE_END})", "(-1)"):
+        if (start, stop, step) == (-1, -TO_THE_END, -1):
             text = f"{text}.flip({axis})"
-        elif step.strip("()").isdigit():
-            bounds = ["" if start == "(0)" else start, "" if stop == f"({TO_THE_END})" else stop]
-            items[axis] = ":".join(bounds if step == "(1)" else [*bounds, step])
+        elif isinstance(step, int) and step >= 0:
+            items[axis] = f"{start or ''}:{'' if stop == TO_THE_END else stop}:{'' if step == 1 else step}"
         else:  # PyTorch cannot slice backwards
-            text = call("take_slice", text, axis, start, "None" if stop == f"({-TO_THE_END})" else stop, step)
+            text = call("take_slice", text, axis, start, None if stop == -TO_THE_END else stop, step)
     return _indexed(text, items) if items else text
 
 
@@ -148,41 +160,22 @@ def _gather(code: ForwardPass, node: Node, x: Value, indices: Value) -> Code:
     return _indexed(code.tensor(x), {node.attrs.get("axis", 0): index})
 
 
-@writes("GatherElements")
-def _gather_elements(code: ForwardPass, node: Node, x: Value, indices: Value) -> str:
-    return f"{code.tensor(x)}.gather({node.attrs['axis']}, {code.tensor(indices)})"
-
-
 @writes("GatherND")
 def _gather_nd(code: ForwardPass, node: Node, x: Value, indices: Value) -> str:
     return call("gather_nd", code.tensor(x), code.tensor(indices), batch_dims=node.attrs.get("batch_dims"))
 
 
-@writes("ScatterND")
-def _scatter_nd(code: ForwardPass, node: Node, x: Value, indices: Value, updates: Value) -> str:
-    return f"{code.tensor(x)}.index_put({code.tensor(indices)}.unbind(-1), {code.tensor(updates)})"
-
-
 @writes("ScatterElements")
 def _scatter_elements(code: ForwardPass, node: Node, x: Value, indices: Value, updates: Value) -> str:
     arguments = node.attrs.get("axis", 0), f"{code.tensor(indices)}.long()", code.tensor(updates)
-    how = {"add": "sum", "mul": "prod", "max": "amax", "min": "amin"}.get(node.attrs.get("reduction", ""))
-    return call(f"{code.tensor(x)}.scatter{'_reduce' if how else ''}", *arguments, *[repr(how)] * bool(how))
-
-
-@writes("NonZero")
-def _non_zero(code: ForwardPass, node: Node, x: Value) -> str:
-    return f"{code.tensor(x)}.nonzero().T"
+    if how := node.attrs.get("reduction"):
+        return call(f"{code.tensor(x)}.scatter_reduce", *arguments, repr(_SCATTER_REDUCTIONS[how]))
+    return call(f"{code.tensor(x)}.scatter", *arguments)
 
 
 @writes("Unique")
 def _unique(code: ForwardPass, node: Node, x: Value) -> str:
     return call("unique_in_order", code.tensor(x), dim=node.attrs.get("axis"))
-
-
-@writes("Tile")
-def _tile(code: ForwardPass, node: Node, x: Value, times: Value) -> str:
-    return f"{code.tensor(x)}.repeat({listed(code.sizes(times))})"
 
 
 @writes("Expand")
@@ -198,21 +191,19 @@ def _filled(code: ForwardPass, node: Node, dims: Value) -> str:
     data, sizes = node.attrs["value"], code.sizes(dims)
     filling, dtype = data.load()[0], None if data.dtype.name == "float32" else torch_type(data.dtype)
     if filling in (0, 1):
-        shape = listed(sizes) if sizes and not sizes[0].startswith("*") else f"[{listed(sizes)}]"
-        return call("torch.ones" if filling else "torch.zeros", shape, dtype=dtype, device="device")
+        return call("torch.ones" if filling else "torch.zeros", _as_arguments(sizes), dtype=dtype, device="device")
     return call("torch.full", as_tuple(sizes), number(filling), dtype=dtype, device="device")
 
 
 @writes("Range")
 def _range(code: ForwardPass, node: Node, start: Value, limit: Value, step: Value) -> str:
     bounds = [code.number(start), code.number(limit), code.number(step)]
-    bounds = bounds[1:2] if (bounds[0], bounds[2]) == ("(0)", "(1)") else bounds
+    bounds = bounds[1:2] if (bounds[0], bounds[2]) == (0, 1) else bounds
     dtype = None if start.dtype and start.dtype.name == "int64" else torch_type(start.dtype)
     return call("torch.arange", *bounds, dtype=dtype, device="device")
 
 
 @writes("ReverseSequence")
 def _reverse_rows(code: ForwardPass, node: Node, x: Value, lengths: Value) -> str:
-    return call(
-        "reverse_rows", code.tensor(x), code.tensor(lengths), batch_first=bool(node.attrs.get("time_axis")) or None
-    )
+    batch_first = bool(node.attrs.get("time_axis")) or None
+    return call("reverse_rows", code.tensor(x), code.tensor(lengths), batch_first=batch_first)

@@ -7,17 +7,20 @@ from typing import NamedTuple, TypeAlias
 
 from tfckpt._translate.onnx.table import RuleTable
 
+#: A plain Python number in the code: an integer that is known now, or else an expression.
+Term: TypeAlias = int | str
+
 
 class Number(NamedTuple):
-    """An expression for a plain Python number. Sizes, and arithmetic on them, stay out of tensors."""
+    """Sizes, and arithmetic on them, stay out of tensors."""
 
-    text: str
+    term: Term
 
 
 class Sizes(NamedTuple):
-    """A vector of plain Python integers, as an expression for each."""
+    """A vector of plain Python integers."""
 
-    parts: Sequence[str]
+    parts: Sequence[Term]
 
 
 #: What stands for a value in the code. A `str` is an expression for a tensor, or for a list of tensors.

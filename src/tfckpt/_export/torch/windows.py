@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 
 from tfckpt._export.torch.forward_pass import ForwardPass
@@ -35,9 +34,8 @@ def padded_input(code: ForwardPass, node: Node, value: str | None = None, source
     """The node's input, with the padding that the layer cannot do itself."""
     source, (before, after) = source or code.tensor(node.inputs[0]), _pads(node)
     if "auto_pad" in node.attrs:
-        return call(
-            "pad_same", source, as_tuple(node.attrs["kernel_shape"]), as_tuple(node.attrs["strides"]), value=value
-        )
+        window, strides = as_tuple(node.attrs["kernel_shape"]), as_tuple(node.attrs["strides"])
+        return call("pad_same", source, window, strides, value=value)
     if list(padding_of(node)) == list(before) == list(after):
         return source
     return call("F.pad", source, as_tuple(_last_axis_first(before, after)), value=value)
@@ -79,7 +77,7 @@ def _local_response(code: ForwardPass, node: Node, x: Value) -> str:
 def _pad(code: ForwardPass, node: Node, x: Value, amounts: Value, value: Value | None = None) -> str:
     widths = code.sizes(amounts)
     rank, mode = len(widths) // 2, {"edge": "replicate"}.get(node.attrs.get("mode", ""), node.attrs.get("mode"))
-    padded = [axis for axis in range(rank) if {widths[axis], widths[rank + axis]} != {"(0)"}]
+    padded = [axis for axis in range(rank) if {widths[axis], widths[rank + axis]} != {0}]
     first = min(padded, default=0) if mode is None else min([*padded, 2, rank - 1])
     if mode is not None and not (first >= 1 and rank - first <= 3 and x.dtype and x.dtype.kind == "float"):
         text = code.tensor(x)
@@ -87,10 +85,11 @@ def _pad(code: ForwardPass, node: Node, x: Value, amounts: Value, value: Value |
             text = call("pad_from_inside", text, axis, widths[axis], widths[rank + axis], reflect=mode == "reflect")
         return text
     pairs = as_tuple(_last_axis_first(widths[first:rank], widths[rank + first :]))
-    if value and x.dtype and x.dtype.name == "int64" and not re.fullmatch(r"\(-?\d{1,15}\)", code.number(value)):
-        filling = code.operand(value)  # F.pad would round it to a float64
-        return f"{call('F.pad', f'{code.tensor(x)} - {filling}', pairs)} + {filling}"
-    return call("F.pad", code.tensor(x), pairs, mode=mode and repr(mode), value=value and code.number(value))
+    filling = value and code.number(value)
+    is_small = isinstance(filling, int) and abs(filling) < 10**15  # F.pad rounds its value to a float64
+    if value and x.dtype and x.dtype.name == "int64" and not is_small:
+        return f"F.pad({code.tensor(x)} - {code.operand(value)}, {pairs}) + {code.operand(value)}"
+    return call("F.pad", code.tensor(x), pairs, mode=mode and repr(mode), value=filling)
 
 
 @writes("Resize")

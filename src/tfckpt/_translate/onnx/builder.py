@@ -16,10 +16,9 @@ from tfckpt._lazy import np
 from tfckpt._storage.tensors.data import Data, InMemory
 from tfckpt._storage.tensors.dtypes import DType
 from tfckpt._translate.onnx import op_types
-from tfckpt._translate.onnx.broadcasting import broadcast_shape, in_one_layout
 from tfckpt._translate.onnx.op_types import BOOL, FLOAT32, INT64
 from tfckpt._translate.onnx.table import Untranslatable
-from tfckpt._translate.onnx.tensor import Operand, Size, same
+from tfckpt._translate.onnx.tensor import Operand, Order, Size, inverse, same, without_ones
 
 ABSENT = "_Absent"
 #: Equal constants of up to this many elements are stored once.
@@ -49,8 +48,7 @@ class OnnxBuilder:
         self._graphs = [self.top]
         self._made: list[dict[Hashable, Node]] = [{}]
         self._names = Graph()
-        self._taken: set[str] = set()
-        self._names.reserved = self._taken
+        self._names.reserved = self._taken = set[str]()
 
     @property
     def graph(self) -> Graph:
@@ -86,11 +84,8 @@ class OnnxBuilder:
         """Set the graph's results. ONNX wants each to be a value of its own, which a node of that graph makes."""
         for tensor in results:
             value = tensor.plain().value
-            if (
-                value.node.graph is not self.graph
-                or value.node.op in ("Const", ARGUMENT)
-                or value in self.graph.results
-            ):
+            is_made_here = value.node.graph is self.graph and value.node.op not in ("Const", ARGUMENT)
+            if not is_made_here or value in self.graph.results:
                 shape, value = value.shape, self._add("Identity", [value], {}, [value.dtype], None).outputs[0]
                 value.shape = shape
             self.graph.results.append(value)
@@ -211,27 +206,32 @@ class OnnxBuilder:
         working = op_types.working_type(op, dtype)
         if not op_types.is_exact(op, dtype):
             raise Untranslatable(f"on {dtype.name} values, which {op} cannot take without changing them")
-        if working != dtype:
-            tensors = [
-                x.cast(working) if x is not None and slot in typed and x.dtype == dtype else x
-                for slot, x in enumerate(tensors)
-            ]
+        for slot in typed if working != dtype else ():
+            if (x := tensors[slot]) is not None and x.dtype == dtype:
+                tensors[slot] = x.cast(working)
         other = attrs.get("to") or (BOOL if op in op_types.TESTS else INT64 if op in op_types.GIVE_INT64 else None)
         if elementwise:
-            tensors, order = in_one_layout(tensors)
-            result = self.node(op, tensors, [other or working], **attrs)[0].known(broadcast_shape(tensors))
+            tensors, order = _in_one_layout(tensors)
+            result = self.node(op, tensors, [other or working], **attrs)[0].known(_broadcast_shape(tensors))
             result = Operand(self, result.value, order)
         else:
             result = self.node(op, tensors, [other or working], **attrs)[0]
         return result if other else result.cast(dtype)
 
-    def as_sizes(self, sizes: Operand, dtype: DType | None) -> Operand:
-        """Sizes in the integer type that TensorFlow has them in."""
-        self.sizes.add(sizes.value)
-        return sizes.cast(dtype or INT64)
+    def as_sizes(self, sizes: Size | Sequence[Size], dtype: DType | None) -> Operand:
+        """A size or several, in the integer type that TensorFlow has them in."""
+        tensor = self.tensor(sizes, INT64)
+        self.sizes.add(tensor.value)
+        return tensor.cast(dtype or INT64)
 
     def where(self, test: Operand, chosen: Any, otherwise: Any) -> Operand:
         return self.op("Where", test, chosen, otherwise)
+
+    def choose(self, test: Operand | bool, chosen: Size, otherwise: Size) -> Size:
+        """One of two sizes, with no op if the test is known now."""
+        if isinstance(test, Operand):
+            return self.where(test, self.tensor(chosen, INT64), otherwise)
+        return chosen if test else otherwise
 
     def maximum(self, a: Size, b: Size) -> Size:
         return max(a, b) if isinstance(a, int) and isinstance(b, int) else self.op("Max", a, b)
@@ -256,10 +256,13 @@ class OnnxBuilder:
         filling = InMemory(np.full(1, value, dtype.numpy))
         return self.node("ConstantOfShape", [sizes], [dtype], value=filling)[0].known(known)
 
+    def zeros(self, shape: Operand | Sequence[Size], dtype: DType) -> Operand:
+        return self.filled(shape, b"" if dtype.kind == "string" else 0, dtype)
+
     def concat(self, parts: Sequence[Operand], axis: int) -> Operand:
         if len(parts) == 1:
             return parts[0]
-        laid_out, order = in_one_layout([x.with_rank_of(parts) for x in parts], broadcast=False)
+        laid_out, order = _in_one_layout([x.with_rank_of(parts) for x in parts], broadcast=False)
         axis = axis if order is None else order[axis]
         joined = self.op("Concat", *laid_out, axis=axis)
         if shapes := [x.shape for x in laid_out if x is not None and x.shape is not None]:
@@ -271,3 +274,41 @@ class OnnxBuilder:
 
     def stack(self, parts: Sequence[Operand], axis: int) -> Operand:
         return self.concat([x.unsqueezed([axis]) for x in parts], axis)
+
+
+def _in_one_layout(
+    tensors: Sequence[Operand | None], broadcast: bool = True
+) -> tuple[list[Operand | None], Order | None]:
+    """Tensors that broadcast together, as they would lie in one layout, and that layout's order."""
+    given = [x for x in tensors if x is not None]
+    if all(x.order is None for x in given) or any(x.shape is None for x in given):
+        return list(tensors), None
+    rank = max(x.rank for x in given)
+    owing = [x for x in given if x.order is not None and x.rank == rank and x.data is None]
+    if not owing:
+        return list(tensors), None
+    order = max(owing, key=lambda x: len(without_ones(x.shape or ()))).order
+    assert order is not None
+
+    def laid_out(x: Operand) -> Operand:
+        if not without_ones(x.shape or ()):
+            return x.stored
+        turned = x.unsqueezed(range(rank - x.rank)).transposed(inverse(order)).plain()
+        if turned.data is None or not broadcast:
+            return turned
+        leading = next(axis for axis, size in enumerate(turned.data.shape) if size != 1)
+        return turned.squeezed(range(leading))
+
+    return [None if x is None else laid_out(x) for x in tensors], order
+
+
+def _broadcast_shape(tensors: Sequence[Operand | None]) -> PartialShape | None:
+    given = [x.shape for x in tensors if x is not None]
+    shapes = [shape for shape in given if shape is not None]
+    if len(shapes) < len(given):
+        return None
+    rank = max(map(len, shapes))
+    columns = zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True)
+    return tuple(
+        next((size for size in column if size not in (1, None)), None if None in column else 1) for column in columns
+    )

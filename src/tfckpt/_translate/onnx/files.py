@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from tfckpt._analysis.likely_shape import likely_result_ranks
 from tfckpt._graph.graph import Value
@@ -17,7 +17,7 @@ from tfckpt._storage.io.refusals import refuse_strangers
 from tfckpt._storage.io.staging import staged
 from tfckpt._storage.tensors.data import Data
 from tfckpt._translate.forward import forward
-from tfckpt._translate.onnx.encoding import Encoder, bytes_of, size_of
+from tfckpt._translate.onnx.encoding import Encoder, Pieces, bytes_of, size_of
 from tfckpt._translate.onnx.expansions.table import EXPANSIONS
 from tfckpt._translate.onnx.translate import Translation, translate, with_input_ranks
 
@@ -32,34 +32,37 @@ def for_running(
     return translate(raise_layers(graph), list(inputs), list(outputs), "ONNX", EXPANSIONS)
 
 
+def _with_output_ranks(model: Translation, ranks: Sequence[int]) -> Iterator[str]:
+    """Gives a note for each output whose number of axes had to be chosen."""
+    graph = model.graph
+    for number, (name, value, rank) in enumerate(zip(model.outputs, graph.results, ranks, strict=True)):
+        if value.shape is None:  # a node of its own keeps a runtime from believing this of a value that other ops use
+            copy, shape = graph.fresh_name(f"{name}/any_rank"), (None,) * rank
+            graph.results[number] = graph.add(copy, "Identity", [value], {}, [(value.dtype, shape)]).outputs[0]
+            yield f"the output {name!r} has a number of axes that depends on the input; the file says {rank}"
+
+
 def for_a_file(program: Program, inputs: Mapping[str, Value], outputs: Mapping[str, Value]) -> Translation:
     """As `for_running`, but every input and output has a number of axes, as ONNX's checker demands."""
     graph, notes = with_input_ranks(forward(program, list(inputs.values()), list(outputs.values())), list(inputs))
     model = translate(raise_layers(graph), list(inputs), list(outputs), "ONNX", EXPANSIONS)
-    results = model.graph.results
-    if any(value.shape is None for value in results):
-        for number, (name, rank) in enumerate(zip(outputs, likely_result_ranks(graph), strict=True)):
-            if (value := results[number]).shape is None:
-                # A node of its own keeps a runtime from believing this of a value that other ops use.
-                copy = model.graph.fresh_name(f"{name}/any_rank")
-                (results[number],) = model.graph.add(
-                    copy, "Identity", [value], {}, [(value.dtype, (None,) * rank)]
-                ).outputs
-                notes.append(
-                    f"the output {name!r} has a number of axes that depends on the input; the file says {rank}"
-                )
+    if any(value.shape is None for value in model.graph.results):
+        notes += _with_output_ranks(model, likely_result_ranks(graph))
     for note in notes:
         warnings.warn(note, stacklevel=2)
     return model
 
 
+def _encoded(model: Translation, weights_file: str) -> tuple[Pieces, list[tuple[str, int, Data]]]:
+    """Above protobuf's limit, the large weights are left out. They come second, with their names and offsets."""
+    pieces, in_two = Encoder(model).pieces(), Encoder(model, weights_file)
+    return (in_two.pieces(), in_two.apart) if size_of(pieces) > _LARGEST else (pieces, [])
+
+
 def in_memory(model: Translation) -> tuple[bytes, dict[str, Data]]:
-    """The model's bytes. Above protobuf's limit, they lack the large weights, which are given beside them by name."""
-    encoder = Encoder(model)
-    if size_of(pieces := encoder.pieces()) > _LARGEST:
-        encoder = Encoder(model, "weights")
-        pieces = encoder.pieces()
-    return b"".join(bytes_of(pieces)), {name: data for name, _, data in encoder.apart}
+    """The model's bytes, and by name the weights that they lack."""
+    pieces, apart = _encoded(model, "weights")
+    return b"".join(bytes_of(pieces)), {name: data for name, _, data in apart}
 
 
 def _names_its_weights(model: File) -> bool:
@@ -74,22 +77,20 @@ def _names_its_weights(model: File) -> bool:
 
 def write(model: Translation, file: File, overwrite: bool, inputs: Iterable[File]) -> list[File]:
     """Above protobuf's limit, the weights go to a second file, whose name has `.data` added. Gives the files."""
-    encoder, names = Encoder(model), [file.name]
-    size = size_of(pieces := encoder.pieces())
-    if size > _LARGEST:
-        encoder, names = Encoder(model, f"{file.name}.data"), [f"{file.name}.data", file.name]
-        pieces = encoder.pieces()
+    pieces, apart = _encoded(model, f"{file.name}.data")
+    names = [f"{file.name}.data", file.name] if apart else [file.name]
+    size = size_of(pieces) + sum(data.nbytes for _, _, data in apart)
 
     def replaces() -> list[str]:
-        if encoder.apart and not _names_its_weights(file):
+        if apart and not _names_its_weights(file):
             refuse_strangers(file.parent, names[:1], "ONNX model of this name")
         return names
 
     with progress.task("writing", size), staged(file.parent, replaces, overwrite, inputs, size) as stage:
-        if encoder.apart:
+        if apart:
             with stage.create(names[0]) as out:
                 end = 0
-                for _, offset, data in encoder.apart:
+                for _, offset, data in apart:
                     out.writelines(bytes_of([bytes(offset - end), data]))
                     end = offset + data.nbytes
         with stage.create(file.name) as out:

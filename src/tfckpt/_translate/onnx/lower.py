@@ -82,8 +82,9 @@ def _apply(build: OnnxBuilder, lowering: Lowering, node: Node, inputs: Sequence[
 def _named(build: OnnxBuilder, node: Node, outputs: list[Any]) -> list[Lowered | None]:
     """Note the outputs' shapes, and give the op that makes the first one the TensorFlow node's own name."""
     for value, output in zip(node.outputs, outputs, strict=False):
-        for tensor in output if isinstance(output, Complex) else [output] if isinstance(output, Operand) else []:
-            tensor.known(value.shape)
+        for part in output if isinstance(output, Complex) else [output]:
+            if isinstance(part, Operand):
+                part.known(value.shape)
     for value in node.outputs[len(outputs) :]:
         if is_used(value):
             raise Untranslatable(f"whose output {value.number} is used")

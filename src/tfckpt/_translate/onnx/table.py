@@ -14,12 +14,19 @@ class Untranslatable(Exception):
     """Raised by a lowering. The message completes the op's name, as in `Conv2D (with a free kernel size)`."""
 
 
-class RuleTable(dict[str, Callable[..., Any]]):
-    """A writer's function for each primitive."""
+class RuleTable(dict[str, Any]):
+    """A function for each op."""
 
-    def enter(self, ops: str) -> Callable[[RuleT], RuleT]:
-        """A decorator. The ops are named with spaces between them."""
-        return _entering(self, ops, lambda rule: rule)
+    def enter(self, ops: str, entry: Callable[[Any], object] = lambda rule: rule) -> Callable[[RuleT], RuleT]:
+        """A decorator for the ops that are named, with spaces between them. The table holds `entry(function)`."""
+
+        def decorate(rule: RuleT) -> RuleT:
+            for op in ops.split():
+                assert op not in self, f"{op} has two rules"
+                self[op] = entry(rule)
+            return rule
+
+        return decorate
 
 
 class Lowering(NamedTuple):
@@ -31,7 +38,7 @@ class Lowering(NamedTuple):
     linear: bool
 
 
-LOWERINGS: dict[str, Lowering] = {}
+LOWERINGS = RuleTable()
 
 
 def is_used(output: Value) -> bool:
@@ -41,14 +48,4 @@ def is_used(output: Value) -> bool:
 
 def lowers(ops: str, *, takes_anything: bool = False, linear: bool = False) -> Callable[[RuleT], RuleT]:
     """Enter the decorated function for the ops that are named, with spaces between them."""
-    return _entering(LOWERINGS, ops, lambda rule: Lowering(rule, takes_anything, linear))
-
-
-def _entering(table: dict[str, Any], ops: str, entry: Callable[[RuleT], object]) -> Callable[[RuleT], RuleT]:
-    def enter(rule: RuleT) -> RuleT:
-        for op in ops.split():
-            assert op not in table, f"{op} has two rules"
-            table[op] = entry(rule)
-        return rule
-
-    return enter
+    return LOWERINGS.enter(ops, lambda rule: Lowering(rule, takes_anything, linear))

@@ -288,9 +288,10 @@ class Operand:
         old = [axis for axis in range(rank) if axis not in new]
         in_memory = [old[axis] for axis in inverse(self.order or range(self.rank))]
         for axis in new:  # next to its neighbour, so that channels which lie first stay there
-            follows = axis > 1 or (axis == 1 and 2 not in in_memory) or (axis == 1 and self.order is None)
-            place = in_memory.index(axis - 1) + 1 if follows else in_memory.index(2) if axis else 0
-            in_memory.insert(place, axis)
+            if axis == 1 and 2 in in_memory and self.order is not None:
+                in_memory.insert(in_memory.index(2), axis)
+            else:
+                in_memory.insert(in_memory.index(axis - 1) + 1 if axis else 0, axis)
         places = sorted(in_memory.index(axis) for axis in new)
         shape = list(self.stored.shape or ())
         for place in places:
@@ -338,13 +339,13 @@ class Operand:
         """For each element, its position in the flattened tensor."""
         return self.build.range(self.build.op("Size", self.stored)).reshaped_as(self.dims()).known(self.shape)
 
-    def take(self, indices: Size | Sequence[int] | Array, axis: int = 0) -> Operand:
+    def take(self, indices: Size | Sequence[int] | Array, axis: int = 0, **attrs: Any) -> Operand:
         """As NumPy's take."""
         index = self.build.tensor(indices, INT64)
         index = index if index.dtype in (INT32, INT64) else index.cast(INT64)
         source = self if index.shape is not None and index.rank < 2 else self.plain()
         place = source.place(axis if self.shape is None else range(self.rank)[axis])
-        result = self.build.op("Gather", source.stored, index, axis=place)
+        result = self.build.op("Gather", source.stored, index, axis=place, **attrs)
         if (shape := source.stored.shape) is not None and index.shape is not None:
             result.known((*shape[:place], *index.shape, *shape[place + 1 :]))
         return source._without([place], result) if index.shape == () else result.laid_out_like(source)
@@ -375,8 +376,7 @@ class Operand:
         amounts = self.build.vector([pair[side] for side in (0, 1) for pair in pairs])
         filling = [] if same(value, 0) else [self.build.tensor(value, self.dtype)]
         result = self.build.op("Pad", self.stored, amounts, *filling, **({} if mode == "constant" else {"mode": mode}))
-        totals = ([size, *pair] for size, pair in zip(self.stored.shape or (None,) * len(pairs), pairs, strict=True))
-        shape = tuple(sum(parts) if all(isinstance(part, int) for part in parts) else None for parts in totals)  # type: ignore[arg-type]
+        shape = tuple(map(_padded_size, self.stored.shape or (None,) * len(pairs), pairs))
         return result.known(shape).laid_out_like(self)
 
 
@@ -390,6 +390,11 @@ def same(a: object, b: object) -> bool:
 def inverse(order: Iterable[int]) -> list[int]:
     places = list(order)
     return sorted(range(len(places)), key=places.__getitem__)
+
+
+def _padded_size(size: int | None, widths: Sequence[Size]) -> int | None:
+    before, after = widths
+    return size + before + after if size is not None and isinstance(before, int) and isinstance(after, int) else None
 
 
 def _ones(shape: PartialShape) -> list[int]:

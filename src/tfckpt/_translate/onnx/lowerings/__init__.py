@@ -3,7 +3,6 @@
 from tfckpt._translate.onnx.lowerings import (  # noqa: F401
     arithmetic,
     boxes,
-    colours,
     control,
     convolution,
     equations,
@@ -16,8 +15,6 @@ from tfckpt._translate.onnx.lowerings import (  # noqa: F401
     normalisation,
     pooling,
     quantization,
-    ragged,
-    random,
     recurrent,
     reductions,
     reshaping,

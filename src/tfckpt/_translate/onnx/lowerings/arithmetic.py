@@ -17,8 +17,8 @@ from tfckpt._translate.onnx.tensor import Operand
 from tfckpt._translate.onnx.values import Complex
 
 _SAME_NAME = (
-    "Abs Acos Acosh Asin Asinh Atan Atan2 Atanh BitwiseAnd BitwiseOr BitwiseXor Ceil Cos Cosh Elu Erf Erfc Expm1 "
-    "Floor Greater IsInf Less Log Log1p Reciprocal Round Selu Sin Sinh Softplus Softsign Sqrt Tan Tanh"
+    "Abs Acos Acosh Asin Asinh Atan Atan2 Atanh BitwiseAnd BitwiseOr BitwiseXor Ceil Cos Cosh Elu Equal Erf Erfc "
+    "Expm1 Floor Greater IsInf Less Log Log1p Reciprocal Round Selu Sin Sinh Softplus Softsign Sqrt Tan Tanh"
 )
 _OTHER_NAME = {
     "GreaterEqual": "GreaterOrEqual",
@@ -82,10 +82,12 @@ def _shifted(x: Operand, count: Operand, direction: str) -> Operand:
 
 
 _FORMULAS: dict[str, Callable[..., Operand]] = {
+    "ClipByValue": lambda x, low, high: x.apply("Min", high).apply("Max", low),
     "DivNoNan": lambda x, y: _zero_where(y.equals(0), x / y),
     "IsFinite": lambda x: ~(x.apply("IsInf") | x.apply("IsNaN")),
     "LeftShift": lambda x, y: _shifted(x, y, "LEFT"),
     "MulNoNan": lambda x, y: _zero_where(y.equals(0), x * y),
+    "NotEqual": lambda x, y: ~x.equals(y),
     "Relu": lambda x: x.apply("Relu") if x.dtype.kind == "float" else x.apply("Max", 0),
     "Relu6": lambda x: x.apply("Clip", 0, 6),
     "RightShift": lambda x, y: _shifted(x, y, "RIGHT"),
@@ -194,11 +196,6 @@ def _cast(build: OnnxBuilder, node: Node, x: Operand | Complex) -> Operand | Com
     return real.cast(BY_NAME[dtype.numpy_name] if dtype.quantized else dtype)
 
 
-@lowers("Equal NotEqual")
-def _equal(build: OnnxBuilder, node: Node, x: Operand, y: Operand) -> Operand:
-    return x.equals(y) if node.op == "Equal" else ~x.equals(y)
-
-
 @lowers("ApproximateEqual")
 def _nearly_equal(build: OnnxBuilder, node: Node, x: Operand, y: Operand) -> Operand:
     return (x - y).apply("Abs") < float(node.attrs["tolerance"])
@@ -209,11 +206,6 @@ def _leaky_relu(build: OnnxBuilder, node: Node, x: Operand) -> Operand:
     if not is_exact("LeakyRelu", x.dtype):
         return build.where(x > 0, x, x * float(node.attrs["alpha"]))
     return x.apply("LeakyRelu", alpha=float(node.attrs["alpha"]))
-
-
-@lowers("ClipByValue")
-def _clip(build: OnnxBuilder, node: Node, x: Operand, low: Operand, high: Operand) -> Operand:
-    return x.apply("Min", high).apply("Max", low)
 
 
 @lowers("SelectV2", linear=True)

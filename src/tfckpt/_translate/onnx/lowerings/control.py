@@ -10,7 +10,6 @@ from tfckpt._graph.passes.bodies import IF_OPS, branches, counters, is_well_form
 from tfckpt._translate.onnx.builder import OnnxBuilder
 from tfckpt._translate.onnx.lower import lower_graph
 from tfckpt._translate.onnx.lowerings.lists import as_sequence
-from tfckpt._translate.onnx.lowerings.sources import blank
 from tfckpt._translate.onnx.op_types import BOOL, INT64
 from tfckpt._translate.onnx.table import Untranslatable, lowers
 from tfckpt._translate.onnx.tensor import TO_THE_END, Operand, Order, Size, inverse, same
@@ -109,9 +108,8 @@ class _LoopLowering:
             return None
         item = write.inputs[-1]
         all_stacked = all(use.node.op in _TAKE_ALL_ROWS for use in self.node.outputs[number].uses)
-        if self.body.results.count(result) > 1 or not (
-            all_stacked or (item.shape is not None and None not in item.shape)
-        ):
+        is_fixed = item.shape is not None and None not in item.shape
+        if self.body.results.count(result) > 1 or not (all_stacked or is_fixed):
             return None  # its items may differ in shape
         if write.op == "TensorListPushBack":
             return item if same(start.length, 0) else None
@@ -131,9 +129,10 @@ class _LoopLowering:
         pairs = zip(self.limits, limits, strict=True)
         turns, *others = (limit.number() - self.inputs[counter].number() for (counter, _), limit in pairs)
         for other in others:
-            if not same(turns, other):
-                both_fixed = isinstance(turns, int) and isinstance(other, int)
-                turns = min(turns, other) if both_fixed else self.build.op("Min", turns, other)
+            if isinstance(turns, int) and isinstance(other, int):
+                turns = min(turns, other)
+            elif not same(turns, other):
+                turns = self.build.op("Min", turns, other)
         return turns  # type: ignore[no-any-return]
 
     def _goes_on(self, variables: Sequence[Any]) -> Operand:
@@ -185,7 +184,7 @@ class _LoopLowering:
             length = self.build.maximum(length, rows.size(0))
         build, item_dims = self.build, rows.dims().sliced((0, 1, TO_THE_END))
         unwritten = build.concat([build.vector([length - rows.size(0)]), item_dims], 0)
-        return build.concat([rows, build.filled(unwritten, blank(rows), rows.dtype)], 0)
+        return build.concat([rows, build.zeros(unwritten, rows.dtype)], 0)
 
 
 @lowers("While StatelessWhile", takes_anything=True)

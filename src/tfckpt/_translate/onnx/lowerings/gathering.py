@@ -7,7 +7,6 @@ import math
 from tfckpt._graph.graph import Node
 from tfckpt._translate.onnx.builder import OnnxBuilder
 from tfckpt._translate.onnx.checks import as_indices, never_negative, within
-from tfckpt._translate.onnx.lowerings.sources import blank
 from tfckpt._translate.onnx.op_types import BOOL, FLOAT32, INT64
 from tfckpt._translate.onnx.table import Untranslatable, is_used, lowers
 from tfckpt._translate.onnx.tensor import Operand, Size
@@ -18,8 +17,8 @@ def _gather(build: OnnxBuilder, node: Node, x: Operand, indices: Operand, axis: 
     along, batch = 0 if axis is None else axis.reshaped([]).fixed("axis"), node.attrs.get("batch_dims", 0)
     sizes, positions = x.listed(), indices.constant()
     if sizes is not None and positions is not None and positions.ndim < 2 and never_negative(indices):
-        chosen = build.vector([sizes[position] for position in positions.reshape(-1).tolist()])
-        return build.as_sizes(chosen if positions.ndim else build.tensor(sizes[positions.item()], INT64), x.dtype)
+        chosen = [sizes[position] for position in positions.reshape(-1).tolist()]
+        return build.as_sizes(chosen if positions.ndim else chosen[0], x.dtype)
     indices = as_indices(indices)
     if not batch:
         return x.take(indices, along)
@@ -28,10 +27,8 @@ def _gather(build: OnnxBuilder, node: Node, x: Operand, indices: Operand, axis: 
     between, picked = along - batch, indices.rank - batch
     turned = x.transposed([*range(batch), along, *range(batch, along), *range(along + 1, x.rank)])
     found = build.op("GatherND", turned, indices.cast(INT64).unsqueezed([-1]), batch_dims=batch)
-    first, last = batch + picked, batch + picked + between
-    return found.transposed(
-        [*range(batch), *range(first, last), *range(batch, first), *range(last, x.rank - 1 + picked)]
-    )
+    first, last, rank = batch + picked, batch + picked + between, x.rank - 1 + picked
+    return found.transposed([*range(batch), *range(first, last), *range(batch, first), *range(last, rank)])
 
 
 @lowers("GatherNd", linear=True)
@@ -61,7 +58,7 @@ def counts(ids: Operand, size: Size) -> Operand:
 
 @lowers("ScatterNd")
 def _scatter(build: OnnxBuilder, node: Node, indices: Operand, updates: Operand, dims: Operand) -> Operand:
-    return scattered(build.filled(dims, blank(updates), updates.dtype), indices, updates, "add")
+    return scattered(build.zeros(dims, updates.dtype), indices, updates, "add")
 
 
 @lowers("TensorScatterUpdate TensorScatterAdd TensorScatterSub TensorScatterMin TensorScatterMax")
@@ -113,10 +110,8 @@ def _stitch(build: OnnxBuilder, node: Node, *inputs: Operand) -> Operand:
     rows = build.concat([x.reshaped([math.prod(at.sizes()), *row]) for at, x in zip(indices, pieces, strict=True)], 0)
     # Where a position is given twice, the later row wins.
     nowhere = build.filled([largest(positions, -1) + 1], -1, INT64)
-    source = build.op(
-        "ScatterElements", nowhere, as_indices(positions), build.range(positions.size(0)), reduction="max"
-    )
-    return build.concat([rows, build.filled([1, *row], blank(rows), rows.dtype)], 0).take(source.known((None,)))
+    source = nowhere.apply("ScatterElements", as_indices(positions), build.range(positions.size(0)), reduction="max")
+    return build.concat([rows, build.zeros([1, *row], rows.dtype)], 0).take(source.known((None,)))
 
 
 @lowers("Unique UniqueV2 UniqueWithCounts UniqueWithCountsV2")

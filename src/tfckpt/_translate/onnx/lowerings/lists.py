@@ -9,7 +9,6 @@ from tfckpt._storage.tensors.dtypes import BY_NAME, DType
 from tfckpt._translate.onnx.builder import OnnxBuilder
 from tfckpt._translate.onnx.checks import as_indices, checked
 from tfckpt._translate.onnx.lowerings.gathering import largest, scattered
-from tfckpt._translate.onnx.lowerings.sources import blank
 from tfckpt._translate.onnx.op_types import INT32, INT64, sequence_of
 from tfckpt._translate.onnx.table import Untranslatable, lowers
 from tfckpt._translate.onnx.tensor import Operand, Size, same
@@ -25,17 +24,13 @@ def _with_item_rank(x: Operand, dims: Operand, leading: int) -> Operand:
     return x if sizes is None else x.known((None,) * (leading + len(sizes)))
 
 
-def _zeros(build: OnnxBuilder, sizes: list[Size], dtype: DType) -> Operand:
-    return build.filled(sizes, b"" if dtype.kind == "string" else 0, dtype)
-
-
 def as_sequence(build: OnnxBuilder, items: TensorList) -> Operand:
     if isinstance(items, Items):
         return items.sequence
     if isinstance(items, Reserved) and (same(items.length, 0) or not _are_known(items.item_sizes)):
         empty = build.node("SequenceEmpty", [], [sequence_of(items.dtype)], dtype=items.dtype)[0]
         # With no shape to go by, empty vectors hold the places.
-        return empty if same(items.length, 0) else _lengthened(empty, items.length, _zeros(build, [0], items.dtype))
+        return empty if same(items.length, 0) else _lengthened(empty, items.length, build.zeros([0], items.dtype))
     rows = _rows(build, items)
     return build.node("SplitToSequence", [rows], [sequence_of(rows.dtype)], keepdims=0)[0]
 
@@ -48,7 +43,7 @@ def _rows(build: OnnxBuilder, items: TensorList, dims: Operand | None = None) ->
     sizes = items.item_sizes if _are_known(items.item_sizes) or dims is None else dims.listed()
     if not _are_known(sizes):
         raise Untranslatable("on an empty list whose items have no known shape")
-    return _zeros(build, [items.length, *sizes], items.dtype)
+    return build.zeros([items.length, *sizes], items.dtype)
 
 
 def _item(items: Items, position: Size) -> Operand:
@@ -68,7 +63,7 @@ def _stacked(items: Items) -> Operand:
         return [flat.sliced((0, 0, zeros.size(0))).reshaped_as(model.dims())]
 
     model = _item(items, build.repeated(count, [build.constant(0)], last_written)[0])
-    zeros = build.filled([build.op("Size", model)], blank(model), model.dtype)
+    zeros = build.zeros([build.op("Size", model)], model.dtype)
     return build.repeated(count, [], filled_in)[0]
 
 
@@ -99,7 +94,7 @@ def _from_rows(build: OnnxBuilder, node: Node, rows: Operand, _: Operand) -> Sta
 
 @lowers("TensorListLength", takes_anything=True)
 def _count(build: OnnxBuilder, node: Node, items: TensorList) -> Operand:
-    return build.as_sizes(build.tensor(_length(build, items), INT64), INT32)
+    return build.as_sizes(_length(build, items), INT32)
 
 
 @lowers("TensorListStack", takes_anything=True)
@@ -135,7 +130,7 @@ def _write(build: OnnxBuilder, node: Node, items: TensorList, index: Operand, it
 
 def _lengthened(sequence: Operand, length: Size, item: Operand) -> Operand:
     build = sequence.build
-    missing, zeros = length - _length(build, Items(sequence)), build.filled(item.dims(), blank(item), item.dtype)
+    missing, zeros = length - _length(build, Items(sequence)), build.zeros(item.dims(), item.dtype)
     return build.repeated(missing, [sequence], lambda _, held: [_changed("SequenceInsert", held, zeros)])[0]
 
 
@@ -166,7 +161,7 @@ def _scatter(build: OnnxBuilder, node: Node, items: TensorList, rows: Operand, i
         items = items._replace(length=build.maximum(items.length, 0), item_sizes=rows.sizes()[1:])
     old = _rows(build, items).with_rank_of([rows])
     missing = build.maximum(largest(indices, -1) + 1 - old.size(0), 0)
-    longer = build.concat([old, _zeros(build, [missing, *rows.sizes()[1:]], rows.dtype)], 0)
+    longer = build.concat([old, build.zeros([missing, *rows.sizes()[1:]], rows.dtype)], 0)
     return Stacked(scattered(longer, indices.known((None,)).unsqueezed([1]), rows))
 
 

@@ -66,8 +66,7 @@ def _extreme(build: OnnxBuilder, node: Node, x: Operand, axes: Operand) -> Opera
 def _product(build: OnnxBuilder, node: Node, x: Operand, axes: Operand) -> Operand:
     sizes, chosen = x.listed(), axes.constant()
     if sizes and chosen is not None and chosen.size and not node.attrs["keep_dims"]:
-        product: Size = math.prod(sizes)
-        return build.as_sizes(build.tensor(product, INT64), x.dtype)
+        return build.as_sizes(math.prod(sizes), x.dtype)
     return _reduced("ReduceProd", node, x, axes)
 
 

@@ -18,13 +18,8 @@ _BEYOND = "was given a slice that is out of range"
 def _cut(x: Operand, axis: int, part: slice) -> tuple[int, Size, Size, Size]:
     build, start, stop, step = x.build, part.start, part.stop, part.step
 
-    def by_direction(forwards: int, backwards: int) -> Size:
-        if isinstance(step, int):
-            return forwards if step > 0 else backwards
-        return build.where(step > 0, step.like(forwards), backwards)
-
-    start = by_direction(0, -1) if start is None else start
-    stop = by_direction(TO_THE_END, -TO_THE_END) if stop is None else stop
+    start = build.choose(step > 0, 0, -1) if start is None else start
+    stop = build.choose(step > 0, TO_THE_END, -TO_THE_END) if stop is None else stop
     if part.start is not None and not (isinstance(step, int) and step > 0):
         # Going backwards from before the first element gives nothing, where ONNX would give that element.
         too_early = start + x.size(axis) < 0
@@ -64,11 +59,9 @@ def _index(node: Node, *bounds: Operand) -> list[Any]:
 @lowers("StridedSlice", linear=True)
 def _strided_slice(build: OnnxBuilder, node: Node, x: Operand, *bounds: Operand) -> Operand:
     index, sizes = _index(node, *bounds), x.listed()
-    if sizes is not None and len(index) == 1 and all(bound.data is not None for bound in bounds):
-        if isinstance(index[0], int):
-            return build.as_sizes(build.tensor(sizes[index[0]], INT64), x.dtype)
-        if isinstance(index[0], slice):
-            return build.as_sizes(build.vector(sizes[index[0]]), x.dtype)
+    is_fixed = all(bound.data is not None for bound in bounds)
+    if sizes is not None and is_fixed and len(index) == 1 and isinstance(index[0], (int, slice)):
+        return build.as_sizes(sizes[index[0]], x.dtype)
     return indexed(x, index)
 
 
@@ -96,19 +89,18 @@ def _slice(build: OnnxBuilder, node: Node, x: Operand, begin: Operand, size: Ope
     if (begin.known(count).shape or (None,))[0] is None or (size.known(count).shape or (None,))[0] is None:
         starts, lengths = begin.cast(INT64), size.cast(INT64)
         stops = build.where(lengths.equals(-1), x.dims(), starts + lengths)
-        return build.op(
-            "Slice", x, checked(starts, (starts < 0) | (stops < starts) | (stops > x.dims()), _BEYOND), stops
-        )
+        starts = checked(starts, (starts < 0) | (stops < starts) | (stops > x.dims()), _BEYOND)
+        return x.apply("Slice", starts, stops)
     cuts: list[tuple[int, Size, Size]] = []
-    for axis, (start, length) in enumerate(zip(begin.numbers(), size.numbers(), strict=True)):
+    bounds = list(enumerate(zip(begin.numbers(), size.numbers(), strict=True)))
+    for axis, (start, length) in bounds:
         if isinstance(length, Operand):
             cuts.append((axis, start, build.where(length < 0, TO_THE_END, length + start)))
         elif not (same(start, 0) and (length < 0 or (x.shape is not None and x.shape[axis] == length))):
             cuts.append((axis, start, TO_THE_END if length < 0 else start + length))
     sizes = x.listed()
     if sizes is not None and cuts and isinstance(cuts[0][1], int) and isinstance(cuts[0][2], int):
-        return build.as_sizes(build.vector(sizes[cuts[0][1] : cuts[0][2]]), x.dtype)
-    bounds = enumerate(zip(begin.numbers(), size.numbers(), strict=True))
+        return build.as_sizes(sizes[cuts[0][1] : cuts[0][2]], x.dtype)
     return checked(x.sliced(*cuts), either(*(_is_beyond(x, axis, *pair) for axis, pair in bounds)), _BEYOND)
 
 
@@ -143,14 +135,12 @@ def _split(build: OnnxBuilder, node: Node, axis: Operand, x: Operand) -> list[Op
 def _split_by_sizes(build: OnnxBuilder, node: Node, x: Operand, sizes: Operand, axis: Operand) -> list[Operand]:
     along, given = axis.reshaped([]).fixed("axis"), sizes.known((len(node.outputs),)).numbers()
     rest = x.size(along) - sum(given) - 1  # one size may be -1
-    lengths = [
-        build.where(size < 0, rest, size) if isinstance(size, Operand) else rest if size < 0 else size for size in given
-    ]
+    lengths = [build.choose(size < 0, rest, size) for size in given]
     return split(x, along, len(lengths), build.vector(lengths))
 
 
 @lowers("Unpack", linear=True)
 def _unpack(build: OnnxBuilder, node: Node, x: Operand) -> list[Operand | None]:
     if (sizes := x.listed()) is not None:
-        return [build.as_sizes(build.tensor(size, INT64), x.dtype) for size in sizes]
+        return [build.as_sizes(size, x.dtype) for size in sizes]
     return [x.take(value.number, node.attrs["axis"]) if is_used(value) else None for value in node.outputs]

@@ -1,4 +1,7 @@
-"""Constants, and ops that make a tensor from a shape or only hand one on."""
+"""Constants, and ops that make a tensor from a shape or only hand one on.
+
+Random numbers follow the same distribution as TensorFlow's, but are other numbers.
+"""
 
 from __future__ import annotations
 
@@ -11,14 +14,19 @@ from tfckpt._graph.passes.dropout import AXES, RATE
 from tfckpt._graph.passes.fold import is_weight
 from tfckpt._graph.passes.side_effects import ASSERT
 from tfckpt._storage.tensors.data import Data
+from tfckpt._storage.tensors.dtypes import DType
 from tfckpt._translate.onnx.builder import OnnxBuilder
 from tfckpt._translate.onnx.checks import checked, never_negative
-from tfckpt._translate.onnx.op_types import INT64
+from tfckpt._translate.onnx.lowerings.reductions import top
+from tfckpt._translate.onnx.op_types import FLOAT32, FLOAT64, INT64
 from tfckpt._translate.onnx.table import Untranslatable, lowers
 from tfckpt._translate.onnx.tensor import Operand, inverse, same
 from tfckpt._translate.onnx.values import Complex, Lowered
 
 ENDLESS_RANGE = "was given a step that does not lead to its limit"
+#: A normal number lies beyond two deviations once in 22 draws, so after this many it does once in 5e10.
+_DRAWS = 8
+_MANTISSA_BITS = {"bfloat16": 7, "float16": 10, "float32": 23, "float64": 52}
 
 
 @lowers("Const HostConst")
@@ -56,14 +64,9 @@ def _dropout(x: Operand, rate: float, whole: Sequence[int] | None) -> Operand:
     return dropped.transposed(inverse(order)).known(x.shape)
 
 
-def blank(x: Operand) -> Any:
-    """The zero of a tensor's type."""
-    return b"" if x.dtype.kind == "string" else 0
-
-
 @lowers("ZerosLike", linear=True)
 def _zeros_like(build: OnnxBuilder, node: Node, x: Operand) -> Operand:
-    return build.filled(x.stored.dims(), blank(x), x.dtype).known(x.stored.shape).laid_out_like(x)
+    return build.zeros(x.stored.dims(), x.dtype).known(x.stored.shape).laid_out_like(x)
 
 
 @lowers("OnesLike")
@@ -99,3 +102,50 @@ def _evenly_spaced(build: OnnxBuilder, node: Node, start: Operand, stop: Operand
     steps = build.range(count.number()).cast(start.dtype)
     between = build.where(steps.equals(gaps), stop, start + steps * ((stop - start) / gaps))
     return build.where(steps.equals(0), start, between)
+
+
+def _drawn(op: str, dims: Operand, dtype: DType) -> Operand:
+    return dims.build.op(op, dims.build.filled(dims, 0, FLOAT64 if dtype == FLOAT64 else FLOAT32))
+
+
+@lowers("RandomUniform RandomStandardNormal")
+def _random(build: OnnxBuilder, node: Node, dims: Operand) -> Operand:
+    dtype = node.attrs["dtype"]
+    if node.op != "RandomUniform":
+        return _drawn("RandomNormalLike", dims, dtype).cast(dtype)
+    # As in TensorFlow, 1 + u is exact. Otherwise it could round up to 2, and a dropout's floor(keep + u) with it.
+    steps = 2.0 ** _MANTISSA_BITS[dtype.name]
+    step = (_drawn("RandomUniformLike", dims, dtype) * steps).apply("Floor").apply("Min", steps - 1)
+    return (step / steps).cast(dtype)
+
+
+@lowers("_Dropout")
+def _dropout_that_is_on(build: OnnxBuilder, node: Node, x: Operand, rate: Operand) -> Operand:
+    return x.apply("Dropout", rate, build.constant(True))
+
+
+@lowers("RandomUniformInt")
+def _random_integers(build: OnnxBuilder, node: Node, dims: Operand, low: Operand, high: Operand) -> Operand:
+    return (_drawn("RandomUniformLike", dims, FLOAT64) * (high - low).cast(FLOAT64)).cast(low.dtype) + low
+
+
+@lowers("TruncatedNormal")
+def _truncated_normal(build: OnnxBuilder, node: Node, dims: Operand) -> Operand:
+    result = _drawn("RandomNormalLike", dims, node.attrs["dtype"])
+    for _ in range(_DRAWS - 1):
+        result = build.where(result.apply("Abs") < 2, result, _drawn("RandomNormalLike", dims, node.attrs["dtype"]))
+    return result.apply("Clip", -2, 2).cast(node.attrs["dtype"])
+
+
+@lowers("Multinomial")
+def _categorical(build: OnnxBuilder, node: Node, logits: Operand, count: Operand) -> Operand:
+    """The largest of the logits, each with Gumbel noise added, is a draw from their softmax."""
+    uniform = _drawn("RandomUniformLike", build.vector([logits.size(0), count.number(), logits.size(1)]), FLOAT64)
+    noisy = logits.cast(FLOAT64).unsqueezed([1]) - (-uniform.apply("Log")).apply("Log")
+    return build.op("ArgMax", noisy, axis=2, keepdims=0).cast(node.attrs.get("output_dtype", INT64))
+
+
+@lowers("RandomShuffle")
+def _shuffle(build: OnnxBuilder, node: Node, x: Operand) -> Operand:
+    keys = _drawn("RandomUniformLike", build.vector([x.size(0)]), FLOAT64).known((None,))
+    return x.take(top(keys, x.size(0))[1])

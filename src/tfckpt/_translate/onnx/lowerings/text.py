@@ -38,16 +38,14 @@ def _look_up(build: OnnxBuilder, node: Node, table: LookupTable, keys: Operand, 
     def encoded(results: Any, otherwise: Any) -> Operand:
         kind, given = _as_attribute(results)
         attrs = {f"keys_{key_kind}": listed, f"values_{kind}": given, f"default_{kind[:-1]}": otherwise}
-        return build.node("LabelEncoder", [keys], [STRING if kind == "strings" else INT64], **attrs)[0].known(
-            keys.shape
-        )
+        (found,) = build.node("LabelEncoder", [keys], [STRING if kind == "strings" else INT64], **attrs)
+        return found.known(keys.shape)
 
     if values.ndim == 1 and default.dtype.kind in ("int", "string") and default.data and default.data.size == 1:
         return encoded(values, default.reshaped([]).fixed("default")).cast(default.dtype)
     positions = encoded(np.arange(len(values)), -1)
-    return build.where(
-        (positions >= 0).unsqueezed(range(1 - values.ndim, 0)), build.constant(values).take(positions), default
-    )
+    is_found = (positions >= 0).unsqueezed(range(1 - values.ndim, 0))
+    return build.where(is_found, build.constant(values).take(positions), default)
 
 
 @lowers("LookupTableSize LookupTableSizeV2", takes_anything=True)

@@ -1,0 +1,1 @@
+"""Saying a forward pass in the primitives that every writer reads."""
