@@ -6,9 +6,7 @@ import os
 from dataclasses import replace
 
 from tfckpt._diagnose.survey import DAMAGE, Survey, data_shards, survey
-from tfckpt._model.files.formats import (
-    RESTORABLE,
-)
+from tfckpt._model.files.formats import RESTORABLE
 from tfckpt._readers.tensorflow.source import GraphSource
 from tfckpt._storage.io import damage
 from tfckpt._storage.io.files import File, LocalFile

@@ -27,9 +27,7 @@ from tfckpt._edit.torch_layout.state_dict import is_state_dict
 from tfckpt._graph.shapes import PartialShape, fits
 from tfckpt._model.checkpoint import Checkpoint, Contents
 from tfckpt._model.files.endings import refuse_other_ending
-from tfckpt._model.files.formats import (
-    RESTORABLE,
-)
+from tfckpt._model.files.formats import RESTORABLE
 from tfckpt._model.files.read import Path, Source, contents_of, graph_at
 from tfckpt._readers.tensorflow.object_graph import OBJECT_GRAPH_KEY, same_objects
 from tfckpt._readers.tensorflow.source import GraphSource

@@ -10,9 +10,7 @@ from tfckpt._diagnose.result import Problem, problem_of
 from tfckpt._diagnose.survey import DAMAGE
 from tfckpt._graph.shapes import PartialShape, fits, shape_text
 from tfckpt._model.checkpoint import Contents
-from tfckpt._model.files.formats import (
-    PREFIXED,
-)
+from tfckpt._model.files.formats import PREFIXED
 from tfckpt._storage.formats import directory as folder
 from tfckpt._storage.formats.state import STATE_NAME, listed_paths, read_state
 from tfckpt._storage.io import damage

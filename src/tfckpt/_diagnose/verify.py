@@ -11,9 +11,7 @@ from tfckpt._diagnose import side_files, tensor_checks
 from tfckpt._diagnose.result import Problem, Result, problem_of
 from tfckpt._diagnose.survey import Survey, data_shards, survey
 from tfckpt._model.checkpoint import Checkpoint
-from tfckpt._model.files.formats import (
-    FORMATS,
-)
+from tfckpt._model.files.formats import FORMATS
 from tfckpt._model.files.read import Path, Source
 from tfckpt._model.files.steps import SavedStep, steps_of
 from tfckpt._readers.keras.source import KerasSource

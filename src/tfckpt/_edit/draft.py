@@ -64,15 +64,16 @@ class Draft:
         self.variable_names: dict[str, str] = {}
         #: The result's source. An edit that changes a Keras config puts the new one here.
         self.source = None if no_graph else old.source
+        self._format = old.format
         if old.format == "frozen_graph":
             advice = "To keep the graph, `convert` it to a checkpoint, edit that, and `freeze` it"
             self._leave_graph(f"is a frozen graph; the result holds its constants alone. {advice}")
-        elif self.source and not self.source.follows_edits:
+        elif old.source and not old.source.follows_edits:
             advice = "To keep the graph, `export` it with `--to saved_model`, and edit that"
             self._leave_graph(f"is in a format that tfckpt only reads; the result holds its tensors alone. {advice}")
 
     def _leave_graph(self, why: str) -> None:
-        self.source = None
+        self.source, self._format = None, "bundle"
         self.note(str(self.old.origin), why)
 
     def _network(self) -> TensorFlowNetwork | None:
@@ -155,7 +156,7 @@ class Draft:
         old, names, source = self.old, renamed or {}, self.source
         if isinstance(source, GraphSource) and self._graph:
             if self._metadata:
-                source = source.with_keras_metadata(self._metadata.write())
+                source = replace(source, edited_metadata=self._metadata.write())
             source = source.with_root(self._graph.root)
         known = {}
         for key in old.data:
@@ -165,9 +166,8 @@ class Draft:
             owner = binding.owner and names.get(binding.owner, binding.owner)
             if names.get(key, key) in self.data:
                 known[names.get(key, key)] = binding._replace(owner=owner if owner in self.data else None)
-        format = old.format
-        is_read_only = old.source is not None and not old.source.follows_edits
-        if is_read_only or format in ("object", "frozen_graph") or (format == "saved_model" and source is None):
+        format = self._format
+        if format == "object" or (format == "saved_model" and source is None):
             format = "object" if OBJECT_GRAPH_KEY in self.data else "bundle"
         data, files, changes = by_key(self.data), tuple(self.files), (*old.changes, *self.changes)
         new = replace(old, data=data, format=format, files=files, source=source, bundle_files=())

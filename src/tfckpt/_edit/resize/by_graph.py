@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 from tfckpt._edit.draft import VARIABLES_ONLY, Draft
+from tfckpt._edit.keras_model import config_of, give_up
+from tfckpt._edit.resize.axes.ranks import assume_harmless_ranks
 from tfckpt._edit.resize.axes.resizing import Resizing
 from tfckpt._edit.resize.axes.solver import BlockedError
 from tfckpt._edit.resize.by_roles import TensorPlan, by_roles, slot_plans
 from tfckpt._edit.resize.constants import refusal
-from tfckpt._edit.resize.keras_model import follow_resize, keras_network
 from tfckpt._edit.resize.outcome import plans_of
 from tfckpt._edit.resize.patch.graph_def import write_sizes
+from tfckpt._edit.resize.patch.keras_config import write_sizes as write_keras_sizes
 from tfckpt._edit.resize.patch.keras_metadata import resize_metadata
 from tfckpt._edit.resize.patch.saved_model import captured_keys, resize_objects
 from tfckpt._edit.resize.request import Request
 from tfckpt._edit.resize.tracing import Tracing
+from tfckpt._graph.network import Network
+from tfckpt._readers.keras.network import KerasNetwork
+from tfckpt._readers.keras.source import KerasSource, reading_config
 from tfckpt._storage.tensors.changes import Change
 from tfckpt._writers.editable import Editable
-from tfckpt.errors import EditError
+from tfckpt.errors import EditError, Error
 
 
 def _write_objects(draft: Draft, graph: Editable, tracing: Tracing, resizing: Resizing) -> list[Change]:
@@ -44,6 +49,29 @@ def _write(draft: Draft, graph: Editable, tracing: Tracing, resizing: Resizing) 
     tracing.check(graph.result())
 
 
+def _keras_network(draft: Draft, request: Request) -> Network | None:
+    """The graph that a resize is traced through. A model whose code is not in the file has none."""
+    if (source := config_of(draft)) is None:
+        return None
+    try:
+        network = KerasNetwork(source, draft.old.data)
+    except Error as error:
+        if any(layout.old != layout.new for axes in request.tensors.values() for layout in axes.values()):
+            give_up(draft, f"The file {error.cause.partition(';')[0]}. Write .weights.h5")
+        return None
+    assume_harmless_ranks(network.graph)
+    return network
+
+
+def _write_keras(draft: Draft, network: Network, resizing: Resizing) -> Network:
+    """Gives the graph of the changed config."""
+    assert isinstance(draft.source, KerasSource) and isinstance(network, KerasNetwork)
+    with reading_config(draft.old.origin):
+        draft.source, result, changes = write_keras_sizes(draft.source, network, draft.old.data, resizing)
+    draft.changes += changes
+    return result
+
+
 def by_graph(draft: Draft, request: Request) -> tuple[dict[str, TensorPlan], Tracing] | None:
     """What becomes of each tensor, and the tracing of the graph for inference. None if there is no graph."""
     tracings, plans = [], dict[str, TensorPlan]()
@@ -53,10 +81,10 @@ def by_graph(draft: Draft, request: Request) -> tuple[dict[str, TensorPlan], Tra
             resizing = tracing.resize()
             _write(draft, graph, tracing, resizing)
             _add_plans(draft, plans, plans_of(tracing, resizing))
-        if network := keras_network(draft, request):
+        if network := _keras_network(draft, request):
             tracings.append(tracing := Tracing(draft, network, request))
             resizing = tracing.resize()
-            tracing.check(follow_resize(draft, network, resizing))
+            tracing.check(_write_keras(draft, network, resizing))
             plans = plans_of(tracing, resizing)
     except BlockedError as blocked:
         name = next(iter([*tracings[-1].wanted, *request.tensors, *request.inputs]))

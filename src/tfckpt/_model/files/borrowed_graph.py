@@ -10,9 +10,9 @@ import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 
-from tfckpt._graph.attributes import ShapeAttr
-from tfckpt._graph.network import Network, Saved
-from tfckpt._graph.shapes import PartialShape, fits, shape_text
+from tfckpt._analysis import expected
+from tfckpt._graph.network import Network
+from tfckpt._graph.shapes import fits, shape_text
 from tfckpt._model.checkpoint import Contents
 from tfckpt._readers.tensorflow.source import GraphSource
 from tfckpt._storage.tensors.data import Data
@@ -23,29 +23,19 @@ class BorrowedGraph(GraphSource):
     """A graph file that is not named after the checkpoint."""
 
 
-def _shape(saved: Saved) -> PartialShape | None:
-    if saved.slice:
-        return saved.slice.full_shape
-    if saved.variable is None:
-        return None
-    stated = saved.variable.attrs.get("shape")
-    shape = stated.dims if isinstance(stated, ShapeAttr) else None
-    # Before TensorFlow 1.0 an empty shape also meant an unknown one.
-    return None if saved.variable.op == "Variable" and not shape else shape
-
-
 def _contradiction(network: Network, data: Mapping[str, Data]) -> str | None:
+    wanted = expected.by_key(network)
     # A graph.pbtxt may hold several savers, and does not say which of them wrote the checkpoint.
-    needs_all = network.saver is not None or not any(saved.key in data for saved in network.saved)
-    for saved in network.saved:
-        tensor = data.get(saved.key)
+    needs_all = network.saver is not None or wanted.keys().isdisjoint(data)
+    for key, item in wanted.items():
+        tensor = data.get(key)
         if tensor is None:
             if needs_all:
-                return f"it restores {saved.key!r}, which the checkpoint lacks"
-        elif not fits(tensor.shape, _shape(saved)):
-            return f"it gives {saved.key!r} the shape {shape_text(_shape(saved))}, not {shape_text(tensor.shape)}"
-        elif (dtype := saved.value.dtype) and saved.variable and dtype != tensor.dtype:
-            return f"it gives {saved.key!r} the dtype {dtype.name}, not {tensor.dtype.name}"
+                return f"it restores {key!r}, which the checkpoint lacks"
+        elif not fits(tensor.shape, item.shape):
+            return f"it gives {key!r} the shape {shape_text(item.shape)}, not {shape_text(tensor.shape)}"
+        elif item.dtype and item.dtype != tensor.dtype:
+            return f"it gives {key!r} the dtype {item.dtype.name}, not {tensor.dtype.name}"
     return None
 
 

@@ -5,9 +5,7 @@ from __future__ import annotations
 import shlex
 
 from tfckpt._model.checkpoint import Contents
-from tfckpt._model.files.formats import (
-    FORMATS,
-)
+from tfckpt._model.files.formats import FORMATS
 from tfckpt._readers.tensorflow.source import GraphSource
 from tfckpt._storage.io.files import ARCHIVE_ENDINGS, File
 from tfckpt.errors import UsageError

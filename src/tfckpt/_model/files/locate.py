@@ -9,10 +9,7 @@ from tfckpt import _names
 from tfckpt._model.files import downloads, other_frameworks
 from tfckpt._model.files.borrowed_graph import BorrowedGraph
 from tfckpt._model.files.downloads import entered, meant_folders, weight_endings, weight_files
-from tfckpt._model.files.formats import (
-    FORMATS,
-    format_of,
-)
+from tfckpt._model.files.formats import FORMATS, format_of
 from tfckpt._model.files.keras.folder import DESCRIPTIONS, WEIGHTS_MEMBER, is_in_folder
 from tfckpt._readers.tensorflow.source import GraphSource, may_be_graph
 from tfckpt._storage.formats import directory as folder
@@ -58,14 +55,9 @@ def locate(place: File) -> Found:
     return _from_missing(place)
 
 
-def _saved_model_graph(directory: File) -> GraphSource | None:
-    file = saved_model_graph(directory)
-    return file and GraphSource(file)
-
-
 def graph_for(prefix: File) -> GraphSource | None:
-    if prefix.name == prefix.parent.name == "variables" and (graph := _saved_model_graph(prefix.parent.parent)):
-        return graph
+    if prefix.name == prefix.parent.name == "variables" and (file := saved_model_graph(prefix.parent.parent)):
+        return GraphSource(file)
     file = folder.graph_beside(prefix)
     if file is None:
         return None
@@ -120,9 +112,10 @@ def _from_file(file: File) -> Found:
     if kind == "state" or (name == STATE_NAME and listed_paths(file)):
         return _from_state(file)
     if name in SAVED_MODEL_GRAPHS:
-        return _saved_model(directory, GraphSource(file))
+        return _saved_model(GraphSource(file))
     if name in _SAVED_MODEL_EXTRAS:
-        return _saved_model(directory) if saved_model_graph(directory) else _variables_alone(directory)
+        graph = saved_model_graph(directory)
+        return _saved_model(GraphSource(graph)) if graph else _variables_alone(directory)
     if name.endswith(".meta") and folder.exists(prefix := folder.prefix_in(directory, name.removesuffix(".meta"))):
         return locate(prefix)._replace(graph=GraphSource(file))
     if name == STATE_NAME and (prefix_found := folder.latest(directory)):
@@ -144,7 +137,7 @@ def _from_state(state: File) -> Found:
 def _from_graph(source: GraphSource) -> Found:
     network, directory = source.network, source.file.parent
     if network.kind == "saved_model":
-        return _saved_model(directory, source)
+        return _saved_model(source)
     if not network.has_variables:
         return Found("frozen_graph", source.file, graph=source)
     stem = folder.stem_and_step(source.file.name.rpartition(".")[0])
@@ -154,9 +147,8 @@ def _from_graph(source: GraphSource) -> Found:
     return Found("graph", source.file, graph=source)
 
 
-def _saved_model(directory: File, graph: GraphSource | None = None) -> Found:
-    graph = graph or _saved_model_graph(directory)
-    assert graph is not None
+def _saved_model(graph: GraphSource) -> Found:
+    directory = graph.file.parent
     prefix = directory.child("variables/variables")
     if prefix.plus(".index").is_file():
         return Found("saved_model", directory, (prefix.plus(".index"),), graph)
@@ -179,8 +171,8 @@ def _variables_alone(directory: File) -> Found:
 
 
 def _from_directory(directory: File, depth: int) -> Found | None:
-    if saved_model_graph(directory):
-        return _saved_model(directory)
+    if graph := saved_model_graph(directory):
+        return _saved_model(GraphSource(graph))
     if prefix := folder.latest(directory):
         return locate(prefix)
     if lost := folder.unindexed(directory):

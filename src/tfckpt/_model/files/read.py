@@ -14,11 +14,7 @@ from tfckpt._lazy import Array, np
 from tfckpt._model.checkpoint import Checkpoint, Contents
 from tfckpt._model.files.borrowed_graph import without_contradicting_graph
 from tfckpt._model.files.downloads import entered
-from tfckpt._model.files.formats import (
-    FORMATS,
-    format_of,
-    imported,
-)
+from tfckpt._model.files.formats import FORMATS, format_of, imported
 from tfckpt._model.files.locate import Found, locate
 from tfckpt._readers.tensorflow.object_graph import OBJECT_GRAPH_KEY
 from tfckpt._readers.tensorflow.source import GraphSource

@@ -12,9 +12,7 @@ from typing import NamedTuple
 from tfckpt import _names
 from tfckpt._model.checkpoint import Contents
 from tfckpt._model.files.downloads import entered, search_below
-from tfckpt._model.files.formats import (
-    model_endings,
-)
+from tfckpt._model.files.formats import model_endings
 from tfckpt._model.files.locate import Found, locate
 from tfckpt._model.files.read import read_found
 from tfckpt._storage.formats import directory as folder

@@ -9,13 +9,7 @@ from typing import Any
 
 from tfckpt._model.checkpoint import Checkpoint, Contents
 from tfckpt._model.files.endings import refuse_other_ending
-from tfckpt._model.files.formats import (
-    FORMATS,
-    PREFIXED,
-    Format,
-    imported,
-    writable,
-)
+from tfckpt._model.files.formats import FORMATS, PREFIXED, Format, imported, writable
 from tfckpt._model.files.read import Path, Source, contents_of
 from tfckpt._readers.tensorflow.object_graph import OBJECT_GRAPH_KEY
 from tfckpt._storage.formats.directory import DATA_SHARD

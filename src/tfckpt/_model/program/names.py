@@ -11,9 +11,7 @@ from tfckpt._graph.graph import Graph, Node, Value, nested_graphs, split_name
 from tfckpt._graph.network import Network
 from tfckpt._graph.ops.signatures import signature_of
 from tfckpt._model.checkpoint import Contents
-from tfckpt._model.files.formats import (
-    FORMATS,
-)
+from tfckpt._model.files.formats import FORMATS
 from tfckpt._readers.tensorflow.source import GraphSource
 from tfckpt._storage.tensors.dtypes import DType
 from tfckpt.errors import NotFoundError, UsageError
@@ -47,7 +45,7 @@ def with_tags(contents: Contents, tags: str | Iterable[str] | None) -> Contents:
     if network_of(contents).kind != "saved_model" or not isinstance(contents.source, GraphSource):
         raise UsageError("is not a SavedModel, so it has no tags to choose a graph by", file=contents.origin)
     listed = (tag.strip() for text in _names.listed(tags) for tag in text.split(","))
-    return replace(contents, source=contents.source.with_tags(tuple(filter(None, listed))))
+    return replace(contents, source=replace(contents.source, tags=tuple(filter(None, listed))))
 
 
 def node_of(target: Target) -> Node:

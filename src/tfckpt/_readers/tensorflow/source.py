@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
 from typing import Any, Self
@@ -99,21 +100,16 @@ def _unparsed(file: File, content: bytes) -> Error:
     return CorruptError(story, file=file)
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class GraphSource(ModelSource):
     """A graph file, or with `edited` the bytes of a changed graph that started as that file."""
 
+    file: File
+    edited: bytes | None = None
+    #: Which of a SavedModel's graphs is meant. None is the one for inference.
+    tags: tuple[str, ...] | None = None
+    edited_metadata: bytes | None = None
     follows_edits = True
-
-    def __init__(
-        self,
-        file: File,
-        edited: bytes | None = None,
-        tags: tuple[str, ...] | None = None,
-        edited_metadata: bytes | None = None,
-    ) -> None:
-        self.file, self.edited, self.edited_metadata = file, edited, edited_metadata
-        #: Which of a SavedModel's graphs is meant. None is the one for inference.
-        self.tags = tags
 
     def content(self) -> bytes:
         return self.file.read_all(limits.MESSAGE_BYTES) if self.edited is None else self.edited
@@ -153,13 +149,7 @@ class GraphSource(ModelSource):
 
     def with_root(self, root: Message) -> Self:
         """The source of a changed copy of the file's message."""
-        return type(self)(self.file, protobuf.serialize(root), self.tags, self.edited_metadata)
-
-    def with_keras_metadata(self, content: bytes) -> Self:
-        return type(self)(self.file, self.edited, self.tags, content)
-
-    def with_tags(self, tags: tuple[str, ...] | None) -> Self:
-        return type(self)(self.file, self.edited, tags, self.edited_metadata)
+        return replace(self, edited=protobuf.serialize(root))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.file, self.edited, self.tags, self.edited_metadata)
+        return type(self), (self.file, self.edited, self.tags, self.edited_metadata)  # without the graph

@@ -12,9 +12,7 @@ from tfckpt._analysis.named_files import assets_of
 from tfckpt._graph.graph import Node, Value, needed
 from tfckpt._graph.shapes import shape_text
 from tfckpt._lazy import Array
-from tfckpt._model.files.formats import (
-    RESTORABLE,
-)
+from tfckpt._model.files.formats import RESTORABLE
 from tfckpt._model.program.modes import Modes
 from tfckpt._model.program.names import resolve_value
 from tfckpt._model.program.program import Program, RunPlan, by_name
