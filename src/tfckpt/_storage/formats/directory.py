@@ -49,12 +49,6 @@ class _UnnamedPrefix(File):
     def is_file(self) -> bool:
         return False
 
-    def is_dir(self) -> bool:
-        return False
-
-    def names(self) -> list[str]:
-        return []
-
     def modified(self) -> float:
         return self._directory.modified()
 

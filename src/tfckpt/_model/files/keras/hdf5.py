@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from tfckpt import _names
 from tfckpt._lazy import Array, extra, np
 from tfckpt._storage.io import limits
-from tfckpt._storage.io.archives.zip_members import SeekingReader
+from tfckpt._storage.io.base import SeekingReader
 from tfckpt._storage.io.files import File
 from tfckpt._storage.io.progress import advance
 from tfckpt._storage.tensors import dtypes
