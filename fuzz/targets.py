@@ -28,7 +28,8 @@ from tfckpt._layers.recognise import find_layers
 from tfckpt._model.checkpoint import Contents
 from tfckpt._model.program.program import Program
 from tfckpt._model.program.signature import choose_ends
-from tfckpt._readers.keras.source import MALFORMED, KerasSource, SavedConfig
+from tfckpt._readers.keras.entries import MALFORMED
+from tfckpt._readers.keras.source import KerasSource, SavedConfig
 from tfckpt._readers.tensorflow.object_graph import OBJECT_GRAPH_KEY
 from tfckpt._readers.tensorflow.source import GraphSource
 from tfckpt._storage.formats import state as state_file
@@ -77,12 +78,6 @@ class MemoryFile(File):
 
     def is_file(self):
         return True
-
-    def is_dir(self):
-        return False
-
-    def names(self):
-        return []
 
     def modified(self):
         return 0.0

@@ -3,6 +3,8 @@
 import json
 import pickle
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -10,7 +12,7 @@ from click.testing import CliRunner
 
 import tfckpt
 from exported import torch_answers, torch_model
-from support import assert_agrees, needed
+from support import EXAMPLE, assert_agrees, needed
 from tfckpt._cli.main import cli
 from tfckpt._graph.graph import Graph
 from tfckpt._graph.network import Network, Saved, Signature
@@ -92,6 +94,20 @@ def answer(path, **options):
 def test_every_function_in_the_table_exists():
     functions = [function for format in FORMATS.values() for function in (format.reader, format.writer) if function]
     assert len(functions) > 10 and all(callable(imported(function)) for function in functions)
+
+
+@pytest.mark.parametrize(("ending", "other"), [("npz", "safetensors"), ("safetensors", "npz")])
+def test_only_the_format_that_is_met_is_imported(tmp_path, ending, other):
+    path = tfckpt.save(WEIGHTS, tmp_path / f"model.{ending}")
+    program = "import sys, tfckpt; tfckpt.open(sys.argv[1]); print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", program, path], text=True).split()
+    assert f"tfckpt._storage.formats.{ending}" in modules
+    assert {f"tfckpt._storage.formats.{other}", "tfckpt._model.files.keras.reader"}.isdisjoint(modules)
+
+
+def test_a_graph_that_the_user_supplies_replaces_the_files_own(model):
+    outputs = tfckpt.describe(tfckpt.open(model, graph=EXAMPLE)).outputs
+    assert [output.name for output in outputs] == ["probabilities"]
 
 
 def test_it_is_found_by_content_in_a_folder_and_in_an_archive(model, tmp_path):

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 
 from tfckpt._diagnose.result import Problem, problem_of
 from tfckpt._diagnose.survey import DAMAGE
-from tfckpt._edit.resize.patch.keras_sizes import stated_sizes
 from tfckpt._model.checkpoint import Contents
 from tfckpt._model.files.keras.folder import WEIGHTS_MEMBER
+from tfckpt._readers.keras.entries import reading_config
 from tfckpt._readers.keras.model import KerasLayer
-from tfckpt._readers.keras.source import KerasSource, reading_config
+from tfckpt._readers.keras.source import KerasSource
+from tfckpt._readers.keras.weights import stated_sizes
 from tfckpt._storage.io.archives.zip_members import members, span_of
 from tfckpt._storage.io.files import File
 

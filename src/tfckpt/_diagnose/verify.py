@@ -14,7 +14,6 @@ from tfckpt._model.checkpoint import Checkpoint
 from tfckpt._model.files.formats import FORMATS
 from tfckpt._model.files.read import Path, Source
 from tfckpt._model.files.steps import SavedStep, steps_of
-from tfckpt._readers.keras.source import KerasSource
 from tfckpt._readers.tensorflow.object_graph import OBJECT_GRAPH_KEY
 from tfckpt._storage.io import damage
 from tfckpt._storage.io.files import file_at
@@ -59,11 +58,14 @@ def _unindexed(found: Survey) -> list[Problem]:
 
 
 def _check_source(found: Survey) -> tuple[list[Problem], list[str]]:
-    if config := found.contents.source_as(KerasSource):
+    contents = found.contents
+    if contents.source and contents.format.startswith("keras"):
         from tfckpt._diagnose.keras_config import check_keras
+        from tfckpt._readers.keras.source import KerasSource
 
-        return check_keras(found.contents, config)
-    return side_files.check_graph(found.contents, {error.tensor for error in found.errors}, found.complete)
+        if config := contents.source_as(KerasSource):
+            return check_keras(contents, config)
+    return side_files.check_graph(contents, {error.tensor for error in found.errors}, found.complete)
 
 
 def _verified(found: Survey, finite: bool, scheduler: str | None) -> Verification:

@@ -14,7 +14,8 @@ from tfckpt._edit.draft import Draft
 from tfckpt._edit.patch.keras.editable import CannotFollowError, EditableModel, keys_of
 from tfckpt._edit.patch.keras.order import check_order
 from tfckpt._edit.patch.keras.removal import remove_weights, uncompile
-from tfckpt._readers.keras.source import KerasSource, reading_config
+from tfckpt._readers.keras.entries import reading_config
+from tfckpt._readers.keras.source import KerasSource
 from tfckpt._storage.tensors.changes import Change
 from tfckpt.errors import Error
 

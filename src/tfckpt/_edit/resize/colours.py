@@ -9,7 +9,6 @@ import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from tfckpt._edit.patch.keras.editable import items_of
 from tfckpt._edit.resize.axes.colours import COLOURS, Colours, Kernel
 from tfckpt._edit.resize.axes.layout import AxisLayout
 from tfckpt._edit.resize.axes.solver import BlockedError, Solution
@@ -22,6 +21,7 @@ from tfckpt._graph.ops.symbols import Dim, Pin
 from tfckpt._graph.shapes import PartialShape
 from tfckpt._lazy import Array, np
 from tfckpt._model.checkpoint import Contents
+from tfckpt._readers.keras.entries import Entry, class_in, items_of
 from tfckpt._readers.keras.model import KerasLayer
 from tfckpt._readers.tensorflow.keras_metadata import object_metadata
 from tfckpt._readers.tensorflow.source import GraphSource
@@ -75,7 +75,7 @@ def require_no_saved_normalization(old: Contents, rank: int) -> None:
     saved = object_metadata(old.source) if isinstance(old.source, GraphSource) else {}
     for entry in (json.loads(text) for text in saved.values() if "Normalization" in text):
         shape = items_of(entry.get("build_input_shape"))
-        if entry.get("class_name") == "Normalization" and len(shape) == rank and items_of(entry["config"].get("axis")):
+        if class_in(entry) == "Normalization" and len(shape) == rank and items_of(Entry(entry).config.get("axis")):
             cause = "has statistics for each colour, which cannot follow in a SavedModel; resize an .h5 or .keras file"
             raise EditError(cause, file=old.origin, tensor=str(entry.get("name")))
 

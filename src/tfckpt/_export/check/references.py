@@ -11,6 +11,7 @@ from tfckpt._graph.graph import OPAQUE, all_nodes
 from tfckpt._lazy import Array, np
 from tfckpt._model.program.program import Program
 from tfckpt._model.program.signature import Ends
+from tfckpt._readers.keras.entries import KERAS_PACKAGES, class_in
 from tfckpt._readers.keras.source import KerasSource
 from tfckpt._run.engines import has_tensorflow
 from tfckpt._run.tensorflow.importing import quiet
@@ -19,7 +20,6 @@ Runner: TypeAlias = Callable[[Mapping[str, Array]], list[Array]]
 
 #: The package that loads the files of each major release.
 _LOADERS = {"2": "tf_keras", "3": "keras"}
-_KERAS_PACKAGES = ("keras", "tf_keras", "tensorflow")
 
 
 class Reference(NamedTuple):
@@ -34,9 +34,9 @@ def _names_only_keras(config: Any) -> bool:
         item = pending.pop()
         if isinstance(item, dict):
             module = item.get("module")
-            if module and (not isinstance(module, str) or module.partition(".")[0] not in _KERAS_PACKAGES):
+            if module and (not isinstance(module, str) or module.partition(".")[0] not in KERAS_PACKAGES):
                 return False
-            if item.get("class_name") in ("Lambda", "__lambda__"):
+            if class_in(item) in ("Lambda", "__lambda__"):
                 return False
         pending += item.values() if isinstance(item, dict) else item if isinstance(item, list) else ()
     return True

@@ -15,10 +15,11 @@ from tfckpt._export.keras.parts import KerasTensor, NotExportedError
 from tfckpt._graph.shape_inference import infer_shapes
 from tfckpt._model.checkpoint import Contents
 from tfckpt._readers.keras.calls import values_in
+from tfckpt._readers.keras.entries import class_in, reading_config
 from tfckpt._readers.keras.model import flatten
 from tfckpt._readers.keras.network import KerasNetwork
 from tfckpt._readers.keras.saved_model import saved_model_source
-from tfckpt._readers.keras.source import KerasSource, reading_config
+from tfckpt._readers.keras.source import KerasSource
 from tfckpt._readers.tensorflow.source import GraphSource
 from tfckpt._storage.io.files import File
 from tfckpt._storage.io.staging import staged_file
@@ -108,7 +109,7 @@ def _note_losses(
 
 def _compile_hint(compiled: dict[str, Any]) -> str:
     def name(stated: Any) -> str | None:
-        found = stated.get("class_name") if isinstance(stated, dict) else stated
+        found = class_in(stated) or stated
         return found.rpartition(">")[2] if isinstance(found, str) else None
 
     used = [name(compiled.get("optimizer_config") or compiled.get("optimizer")), name(compiled.get("loss"))]

@@ -13,7 +13,8 @@ from typing import Any
 from tfckpt import _names
 from tfckpt._model.files.keras import hdf5
 from tfckpt._model.files.keras.folder import CONFIG_MEMBER, folder_members
-from tfckpt._readers.keras.source import LAYERS_GROUP, SavedConfig, reading_config
+from tfckpt._readers.keras.entries import reading_config
+from tfckpt._readers.keras.source import LAYERS_GROUP, SavedConfig
 from tfckpt._storage.io import limits
 from tfckpt._storage.io.archives.zip_members import members, span_of
 from tfckpt._storage.io.files import File
