@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 
 from tfckpt import _names
-from tfckpt._edit.torch_layout.plan import Placement, plan
+from tfckpt._edit.torch_layout.plan import Placement, TorchLayout
 from tfckpt._model.checkpoint import Checkpoint, Contents
 from tfckpt._model.files.read import Source, contents_of
 from tfckpt._storage.tensors.changes import Change
@@ -29,7 +29,7 @@ def to_torch(source: Source, patterns: str | Iterable[str] = ()) -> Checkpoint:
     contents = contents_of(source)
     patterns = _names.listed(patterns)
     chosen = contents.select(patterns) if patterns else list(contents.data)
-    placements = plan(contents)
+    placements = TorchLayout(contents).placements
     data, changes = {}, []
     for key in chosen:
         if key not in placements:
@@ -37,7 +37,7 @@ def to_torch(source: Source, patterns: str | Iterable[str] = ()) -> Checkpoint:
             continue
         name, _, arrangement, reason, _ = placements[key]
         tensor = data[name] = arrangement.to_torch(contents.data[key])
-        moved = f"from {list(contents.data[key].shape)}" if arrangement.order else "as stored"
+        moved = f"from {list(contents.data[key].shape)}" if arrangement.order or arrangement.joined else "as stored"
         changes.append(Change("layout", key, f"{name} {list(tensor.shape)}: {arrangement.label}, {moved}", reason))
     changes += _notes_on_gates({key: placements[key] for key in chosen if key in placements})
     roles = dict.fromkeys(data, Binding("weight"))

@@ -51,7 +51,7 @@ def _served(network: Network) -> Network:
 
 def goes_by_keys(network: Network) -> bool:
     """Whether its users know the inputs and outputs by their keys, and never see the names of nodes."""
-    return network.traced or network.kind == "keras"
+    return network.traced or network.producer is None
 
 
 def _key(node: Node, contents: Contents) -> str | None:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
+import re
 from typing import NamedTuple
 
 from tfckpt._layers.recognise import Layer, LayerWeight
-from tfckpt._storage.tensors.data import Data
+from tfckpt._storage.tensors.data import Data, Reshaped
 from tfckpt._storage.tensors.regions import Shape
 from tfckpt._storage.tensors.transposed import Grouped, Transposed, Ungrouped
 
@@ -21,8 +23,12 @@ class Arrangement(NamedTuple):
     order: tuple[int, ...] = ()
     #: Whether PyTorch's first axis is two stored ones, the channels and the multiplier of a depthwise kernel.
     depthwise: bool = False
+    #: What the stored values are reshaped to first, where PyTorch has one axis for the heads and their width.
+    joined: Shape = ()
 
     def to_torch(self, data: Data) -> Data:
+        if self.joined:
+            return _transposed(Reshaped(data, self.joined), self.order)
         if not self.depthwise:
             return _transposed(data, self.order)
         channels, multiplier, *window = self.order
@@ -30,6 +36,8 @@ class Arrangement(NamedTuple):
 
     def from_torch(self, data: Data, stored: Shape) -> Data:
         """The inverse. `data` must have the shape that `to_torch` gives."""
+        if self.joined:
+            return Reshaped(_transposed(data, _inverse(self.order)), stored)
         if not self.depthwise:
             return _transposed(data, _inverse(self.order))
         channels, multiplier, *window = self.order
@@ -50,14 +58,27 @@ def _transposed(data: Data, order: tuple[int, ...]) -> Data:
     return data if list(order) == sorted(order) else Transposed(data, order)
 
 
+def _is_plain_einsum(layer: Layer) -> bool:
+    """Whether it is a dense layer whose kernel has an axis for attention's heads, and a bias for every output."""
+    kernel, bias = layer.part("kernel"), layer.part("bias")
+    if layer.kind != "dense" or kernel is None or not re.fullmatch("I+O+", kernel.axes):
+        return False
+    return bias is None or bias.weight.shape == kernel.weight.shape[kernel.axes.count("I") :]
+
+
 def arrangement_in(layer: Layer, weight: LayerWeight) -> Arrangement:
     """By the way that the layer's op reads the weight."""
+    axes, shape = weight.axes, weight.weight.shape
+    if weight.part == "bias" and len(shape) > 1 and _is_plain_einsum(layer):
+        return Arrangement("bias", "bias", joined=(math.prod(shape),))
+    if weight.part == "kernel" and len(axes) > 2 and _is_plain_einsum(layer):
+        matrix = math.prod(shape[: axes.count("I")]), math.prod(shape[axes.count("I") :])
+        return Arrangement(layer.kind, "weight", turned(2), joined=matrix)
     if weight.part not in ("kernel", "recurrent_kernel", "table"):
         return Arrangement("bias" if weight.part == "bias" else layer.kind, _LEAVES.get(weight.part, "weight"))
     leading = {"embedding": "VO", "transposed convolution": "IO", "depthwise convolution": "IM"}.get(layer.kind, "OI")
-    axes = weight.axes
     wanted = leading + "".join(letter for letter in _WINDOW if letter in axes)
-    if sorted(wanted) != sorted(axes):  # such as attention's kernels, which have an axis for the heads
+    if sorted(wanted) != sorted(axes):
         return Arrangement(layer.kind, "weight" if layer.kind == "embedding" else None)
     order = tuple(axes.index(letter) for letter in wanted)
     if layer.kind == "depthwise convolution":

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from tfckpt._model.checkpoint import Contents
 from tfckpt._readers.tensorflow.object_graph import VALUE_SUFFIX
@@ -28,11 +28,20 @@ def readable_names(contents: Contents, keys: Iterable[str]) -> dict[str, str]:
     return names
 
 
-def dotted_names(names: Mapping[str, str], leaves: Mapping[str, str | None]) -> dict[str, str]:
-    """`scope.weight` where a scope has one such tensor. Otherwise each keeps its own last word."""
-    plain = {key: re.sub("[/.]+", ".", name).strip(".") or "_" for key, name in names.items()}
+def _dotted(name: str) -> str:
+    return re.sub("[/.]+", ".", name).strip(".") or "_"
+
+
+def dotted_names(
+    names: Mapping[str, str], leaves: Mapping[str, str | None], layers: Mapping[str, Sequence[str]] = {}
+) -> dict[str, str]:
+    """`layer.weight`, where a key's layer is its scope unless `layers` says otherwise.
+
+    Where two tensors would get one name, each keeps its own last word.
+    """
+    plain = {key: _dotted(name) for key, name in names.items()}
     usual = {
-        key: f"{plain[key].rpartition('.')[0]}.{leaf}"
+        key: f"{_dotted('/'.join(layers[key])) if key in layers else plain[key].rpartition('.')[0]}.{leaf}"
         for key in names
         if (leaf := leaves[key]) and "/" in names[key].strip("/")
     }

@@ -9,6 +9,7 @@ from tfckpt._edit.model_layers import layers_of
 from tfckpt._edit.torch_layout.arrangement import Arrangement, arrangement_in
 from tfckpt._edit.torch_layout.by_name import arrangement_by_name
 from tfckpt._edit.torch_layout.names import dotted_names, readable_names
+from tfckpt._layers.names import LayerNames
 from tfckpt._layers.recognise import Layer, LayerWeight
 from tfckpt._model.checkpoint import Contents
 
@@ -23,25 +24,29 @@ class Placement(NamedTuple):
     layer: Layer | None
 
 
-def plan(contents: Contents) -> dict[str, Placement]:
-    """For each key that is a weight which PyTorch can hold."""
-    keys = [
-        key for key, data in contents.data.items() if contents.binding(key).role == "weight" and data.dtype.itemsize
-    ]
-    names = readable_names(contents, keys)
-    uses: dict[str, list[tuple[Layer, LayerWeight]]] = {}
-    for layer in layers_of(contents):
-        for weight in layer.weights:
-            if weight.key in names and len(weight.axes) == len(contents.data[weight.key].shape):
-                uses.setdefault(weight.key, []).append((layer, weight))
-    decided: dict[str, tuple[Arrangement, str, Layer | None]] = {
-        key: _by_uses(uses[key])
-        if key in uses
-        else (arrangement_by_name(name, key, contents.data[key].shape), "by name", None)
-        for key, name in names.items()
-    }
-    dotted = dotted_names(names, {key: arrangement.leaf for key, (arrangement, _, _) in decided.items()})
-    return {key: Placement(dotted[key], names[key], *decided[key]) for key in keys}
+class TorchLayout:
+    """`convert --layout torch` and `export --to torch` both go by this, so they give a tensor the same name."""
+
+    def __init__(self, contents: Contents) -> None:
+        stored = contents.data
+        keys = [key for key in stored if contents.binding(key).role == "weight" and stored[key].dtype.itemsize]
+        names, layers = readable_names(contents, keys), layers_of(contents)
+        self.layer_names = LayerNames(layers, names)
+        uses: dict[str, list[tuple[Layer, LayerWeight]]] = {}
+        for layer in layers:
+            for weight in layer.weights:
+                if weight.key in names and len(weight.axes) == len(stored[weight.key].shape):
+                    uses.setdefault(weight.key, []).append((layer, weight))
+        decided: dict[str, tuple[Arrangement, str, Layer | None]] = {
+            key: _by_uses(uses[key])
+            if key in uses
+            else (arrangement_by_name(name, key, stored[key].shape), "by name", None)
+            for key, name in names.items()
+        }
+        leaves = {key: arrangement.leaf for key, (arrangement, _, _) in decided.items()}
+        dotted = dotted_names(names, leaves, self.layer_names.modules)
+        #: For each key that is a weight which PyTorch can hold.
+        self.placements = {key: Placement(dotted[key], names[key], *decided[key]) for key in keys}
 
 
 def _by_uses(uses: Sequence[tuple[Layer, LayerWeight]]) -> tuple[Arrangement, str, Layer]:

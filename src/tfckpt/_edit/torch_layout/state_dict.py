@@ -8,14 +8,15 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from tfckpt._edit.torch_layout import cells
+from tfckpt._edit.torch_layout.arrangement import Arrangement
 from tfckpt._edit.torch_layout.by_name import EMBEDDING_WORD
-from tfckpt._edit.torch_layout.plan import Placement, plan
+from tfckpt._edit.torch_layout.names import dotted_names
+from tfckpt._edit.torch_layout.plan import TorchLayout
 from tfckpt._layers.recognise import Layer
 from tfckpt._layers.recognise.weights import is_product
 from tfckpt._model.checkpoint import Contents
 from tfckpt._storage.tensors.data import Data, Reshaped
 from tfckpt._storage.tensors.regions import Shape
-from tfckpt._storage.tensors.transposed import Transposed
 from tfckpt.errors import EditError
 
 _PLAIN_ARRAYS = ("safetensors", "npz", "npy")
@@ -41,8 +42,11 @@ class StateDict:
 
     def __init__(self, model: Contents, state: Contents) -> None:
         self.model, self.state = model, state
-        self.placements: dict[str, Placement] = plan(model)
-        self._shapes = {data.shape for data in state.data.values()}
+        shapes, self.placements = {data.shape for data in state.data.values()}, TorchLayout(model).placements
+        for key, placement in self.placements.items():
+            if placement.arrangement.joined and model.data[key].shape in shapes:  # it has kept an axis for the heads
+                leaf = "bias" if placement.arrangement.leaf == "bias" else None
+                self.placements[key] = placement._replace(arrangement=Arrangement("as stored", leaf))
         has_cells = any(cells.CELL_WEIGHT.fullmatch(name) for name in state.data)
         layers = {tuple(p.layer.keys): p.layer for p in self.placements.values() if p.layer and has_cells}
         #: The cells that can take the weights of nn.LSTM and its kind, by each of their keys.
@@ -55,7 +59,7 @@ class StateDict:
 
     def pairs(self, names: Mapping[str, str]) -> dict[str, str]:
         """The model's key to the state dict's name. A map is all that is used; without one, names must agree."""
-        by_name = {placement.name: key for key, placement in self.placements.items()}
+        by_name = self._by_scope() | {placement.name: key for key, placement in self.placements.items()}
         if names:
             pairs: dict[str, str] = {}
             for theirs, ours in names.items():
@@ -71,6 +75,12 @@ class StateDict:
         wanted, given = _spelled_plainly(by_name), _spelled_plainly(self.state.data)
         return {by_name[wanted[spelling]]: given[spelling] for spelling in wanted if spelling in given} | pairs
 
+    def _by_scope(self) -> dict[str, str]:
+        """The keys by the names that need no graph: a tensor's own scope, and PyTorch's word for it."""
+        readable = {key: placement.readable for key, placement in self.placements.items()}
+        leaves = {key: placement.arrangement.leaf for key, placement in self.placements.items()}
+        return {name: key for key, name in dotted_names(readable, leaves).items()}
+
     def cell_scope(self, layer: Layer) -> str:
         """The scope that all the cell's weights lie in."""
         scopes = [self.placements[key].readable.split("/")[:-1] for key in layer.keys]
@@ -80,20 +90,9 @@ class StateDict:
     def is_cell(self, key: str, name: str) -> bool:
         return key in self.cells and bool(cells.CELL_WEIGHT.fullmatch(name))
 
-    def _as_a_matrix(self, key: str) -> Shape | None:
-        """For an attention kernel with an axis for the heads, its shape as [in, out], if the state dict has it so."""
-        placement, shape = self.placements.get(key), self.model.data[key].shape
-        weights = placement.layer.weights if placement and placement.layer else ()
-        axes = next((weight.axes for weight in weights if weight.key == key), "")
-        if len(axes) < 3 or not re.fullmatch("I+O+", axes) or shape in self._shapes:
-            return None
-        return math.prod(shape[: axes.count("I")]), math.prod(shape[axes.count("I") :])
-
     def shape_of(self, key: str) -> Shape:
         """The shape that the model's tensor has in PyTorch."""
         data, placement = self.model.data[key], self.placements.get(key)
-        if matrix := self._as_a_matrix(key):
-            return matrix[::-1]
         return data.shape if placement is None else placement.arrangement.to_torch(data).shape
 
     def values(self, key: str, name: str) -> Data | None:
@@ -103,8 +102,6 @@ class StateDict:
         if _without_ones(data.shape) != _without_ones(wanted) and not (is_bias and data.shape == (math.prod(wanted),)):
             return None
         data = data if data.shape == wanted else Reshaped(data, wanted)
-        if self._as_a_matrix(key):
-            return Reshaped(Transposed(data, (1, 0)), stored)
         return data if placement is None else placement.arrangement.from_torch(data, stored)
 
     def fits(self, key: str, name: str) -> bool:

@@ -1,27 +1,21 @@
-"""The ops that have weights. Each is an `nn` layer if its weights are constants, and a function of `F` otherwise."""
+"""The primitives of layer ops. Each is an `nn` layer if its weights are constants, and a function of `F` otherwise."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import NamedTuple
+import math
+from collections.abc import Callable
 
 from tfckpt._export.torch.forward_pass import ForwardPass
 from tfckpt._export.torch.literals import as_tuple, call, listed, number, one_or_each
-from tfckpt._export.torch.names import scopes_of
 from tfckpt._export.torch.recurrent import recurrent_layer
 from tfckpt._export.torch.table import writes
-from tfckpt._export.torch.weights import Parameter, Parameters
+from tfckpt._export.torch.weights import Module, Parameter, Parameters
 from tfckpt._export.torch.windows import padded_input, padding_of
 from tfckpt._graph.graph import Graph, Node, Value
+from tfckpt._graph.ops.layers import LAYER
 from tfckpt._lazy import np
-from tfckpt._storage.tensors.data import Data, InMemory
+from tfckpt._storage.tensors.data import InMemory
 from tfckpt._translate.onnx.builder import ABSENT
-
-
-class Module(NamedTuple):
-    constructor: str
-    parts: Mapping[str, Parameter] = {}
-    others: Mapping[str, Data] = {}
 
 
 def _weights(values: list[Value], *parts: str) -> dict[str, Parameter] | None:
@@ -55,10 +49,13 @@ def _convolution_options(node: Node) -> dict[str, str | None]:
 def _convolution(node: Node) -> Module | None:
     if (parts := _weights(list(node.inputs[1:]), "weight", "bias")) is None:
         return None
-    first, second, *window = parts["weight"].data.shape
-    channels = [first, second * node.attrs["group"]][:: 1 if node.op == "ConvTranspose" else -1]
+    first, per_group, *window = parts["weight"].data.shape
+    if node.op == "ConvTranspose":
+        in_channels, out_channels = first, per_group * node.attrs["group"]
+    else:
+        in_channels, out_channels = per_group * node.attrs["group"], first
     options = {**_convolution_options(node), "bias": None if "bias" in parts else False}
-    return Module(call(f"nn.{node.op}{len(window)}d", *channels, one_or_each(window), **options), parts)
+    return Module(call(f"nn.{node.op}{len(window)}d", in_channels, out_channels, one_or_each(window), **options), parts)
 
 
 @writes("Conv ConvTranspose")
@@ -76,16 +73,14 @@ def _convolve(code: ForwardPass, node: Node, x: Value, *weights: Value) -> str:
 
 
 def _linear(node: Node) -> Module | None:
-    parts = _weights(list(node.inputs[1:]), "weight", "bias")
-    if parts is None or len(parts["weight"].data.shape) != 2 or node.inputs[0].node.op == "Const":
+    if (parts := _weights(list(node.inputs[1:]), "weight", "bias")) is None:
         return None
-    if "bias" not in parts and getattr(node.inputs[0].node.origin, "op", "") == "OneHot":
-        return None  # it looks rows up, so its table keeps an embedding's layout
-    parts["weight"] = parts["weight"] if node.attrs.get("transB") else parts["weight"].transposed()
-    return Module(call("nn.Linear", *parts["weight"].data.shape[::-1], bias=None if "bias" in parts else False), parts)
+    parts["weight"] = parts["weight"] if node.attrs["transB"] else parts["weight"].transposed()
+    width, inputs = parts["weight"].data.shape
+    return Module(call("nn.Linear", inputs, width, bias=None if "bias" in parts else False), parts)
 
 
-@writes("MatMul Gemm")
+@writes("MatMul Gemm _Linear")
 def _product(code: ForwardPass, node: Node, a: Value, b: Value, bias: Value | None = None) -> str:
     left = code.tensor(a) + ".T" * node.attrs.get("transA", 0)
     if node in code.layers:
@@ -94,13 +89,25 @@ def _product(code: ForwardPass, node: Node, a: Value, b: Value, bias: Value | No
     return product if bias is None else f"{product} + {code.tensor(bias)}"
 
 
+@writes("_Attention")
+def _attend(code: ForwardPass, node: Node, query: Value, key: Value, value: Value, mask: Value | None = None) -> str:
+    width, scale, rate = (query.shape or (None,))[-1], node.attrs["scale"], node.attrs["dropout"]
+    return call(
+        "F.scaled_dot_product_attention",
+        *map(code.tensor, (query, key, value)),
+        attn_mask=mask and code.tensor(mask),
+        dropout_p=f"{rate} if self.training else 0.0" if rate else None,
+        scale=None if width and math.isclose(scale, width**-0.5, rel_tol=1e-6) else number(scale),
+    )
+
+
 def _batch_norm(node: Node) -> Module | None:
     parts = _weights(list(node.inputs[1:]), "weight", "bias", "running_mean", "running_var")
     rank = len(node.inputs[0].shape or ())
     if parts is None or not 2 <= rank <= 5:
         return None
     kind, steps = f"nn.BatchNorm{max(rank - 2, 1)}d", {"num_batches_tracked": InMemory(np.zeros((), np.int64))}
-    kept = node.origin.attrs.get("_momentum") if isinstance(node.origin, Node) else None  # PyTorch states the rest
+    kept = node.attrs["_momentum"]  # PyTorch states the rest
     options = {"eps": number(node.attrs["epsilon"]), "momentum": None if kept is None else round(1 - kept, 6)}
     return Module(call(kind, parts["weight"].data.size, **options), parts, steps)
 
@@ -138,11 +145,8 @@ def _normalise_layer(code: ForwardPass, node: Node, x: Value, scale: Value, offs
 
 
 def _embedding(node: Node) -> Module | None:
-    parts, indices = _weights([node.inputs[0]], "weight"), node.inputs[1]
-    if parts is None or len(parts["weight"].data.shape) != 2 or node.attrs.get("axis") or indices.node.op == "Const":
-        return None
-    is_lookup = isinstance(node.origin, Node) and node.origin.op in ("Gather", "GatherV2")
-    return Module(call("nn.Embedding", *parts["weight"].data.shape), parts) if is_lookup else None
+    parts = _weights([node.inputs[0]], "weight")
+    return Module(call("nn.Embedding", *parts["weight"].data.shape), parts) if parts else None
 
 
 def _dropout(node: Node) -> Module | None:
@@ -166,19 +170,21 @@ def _recurrent(node: Node) -> Module | None:
     return Module(constructor, parts)
 
 
-_LAYERS: dict[str, Callable[[Node], Module | None]] = {
+#: The primitive that does the work of each layer op.
+_MODULES: dict[str, Callable[[Node], Module | None]] = {
     "BatchNormalization": _batch_norm,
     "Conv": _convolution,
     "ConvTranspose": _convolution,
-    "Dropout": _dropout,
     "Gather": _embedding,
-    "Gemm": _linear,
-    "GRU": _recurrent,
     "LayerNormalization": _layer_norm,
+    "_Linear": _linear,
+    "Dropout": _dropout,
+    "GRU": _recurrent,
     "LSTM": _recurrent,
-    "MatMul": _linear,
     "RNN": _recurrent,
 }
+#: These modules have attributes, such as `dropout`, that are common names for a layer. So none has a layer within it.
+_LEAVES = ("Dropout", "GRU", "LSTM", "RNN")
 
 
 def _in_running_order(graph: Graph) -> list[Node]:
@@ -190,20 +196,11 @@ def _in_running_order(graph: Graph) -> list[Node]:
     return order
 
 
-def scopes_for(node: Node, layer: Module) -> list[str]:
-    """A layer is named after the scope of its weights, which the author chose, or else after that of its op."""
-    own = scopes_of(node.origin.name if isinstance(node.origin, Node) else node.name)
-    holders = [weight.node.origin for weight in layer.parts.values() if weight.is_models_own]
-    scopes = scopes_of(holders[0].name, keep_last=True)[:-1] if holders else []
-    return scopes if scopes and (len(scopes) >= len(own) or own[: len(scopes)] == scopes) else own
-
-
-def find_modules(graph: Graph) -> dict[Node, Module]:
-    found = ((node, _LAYERS[node.op](node)) for node in _in_running_order(graph) if node.op in _LAYERS)
-    return {node: layer for node, layer in found if layer is not None}
-
-
-def declare(layers: Mapping[Node, Module], weights: Parameters) -> dict[Node, str]:
-    """For each node that a layer does the work of, that layer's attribute."""
-    attributes = ((node, weights.layer(scopes_for(node, layer), *layer)) for node, layer in layers.items())
-    return {node: attribute for node, attribute in attributes if attribute is not None}
+def declare(graph: Graph, weights: Parameters) -> dict[Node, str]:
+    """For each node that an `nn` layer does the work of, that layer's attribute."""
+    attributes = {}
+    for node in _in_running_order(graph):
+        module = _MODULES[node.op](node) if node.op in _MODULES and LAYER in node.attrs else None
+        if module and (attribute := weights.layer(node.attrs[LAYER], module, node.op not in _LEAVES)):
+            attributes[node] = attribute
+    return attributes

@@ -55,6 +55,7 @@ class Names:
 
     def stem(self, parts: list[str], otherwise: str = "value") -> str:
         """A name that is too long loses its outer scopes first."""
+        parts = [word for part in parts for word in map(snake_case, re.split(r"[.[]", part)) if word] or [otherwise]
         for scope in self.outer:
             parts = parts[1:] if len(parts) > 1 and parts[0] == scope else parts
         while len(parts) > 1 and len("_".join(parts)) > self.longest:

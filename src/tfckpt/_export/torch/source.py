@@ -5,22 +5,23 @@ from __future__ import annotations
 import ast
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
 from tfckpt._export.torch import arithmetic, control, shapes  # noqa: F401 - importing them fills the table
 from tfckpt._export.torch.forward_pass import ForwardPass
-from tfckpt._export.torch.layers import declare, find_modules, scopes_for
+from tfckpt._export.torch.layers import declare
 from tfckpt._export.torch.literals import listed
-from tfckpt._export.torch.names import BUILTINS, MODULE_ATTRIBUTES, Names, common_scope, scopes_of
+from tfckpt._export.torch.names import BUILTINS, Names, common_scope, scopes_of
 from tfckpt._export.torch.polish import polished
 from tfckpt._export.torch.printing import WIDTH, printed
 from tfckpt._export.torch.weights import Parameters
 from tfckpt._graph.graph import Node, Value, split_name
+from tfckpt._graph.ops.layers import LAYER
 from tfckpt._graph.shapes import shape_text
 from tfckpt._storage.tensors.data import Data
-from tfckpt._translate.onnx.encoding import OnnxModel
+from tfckpt._translate.onnx.translate import Translation
 
 _LONGEST_ATTRIBUTE, _LONGEST_VARIABLE = 44, 22
 _LIGHT_LAYERS = ("BatchNormalization", "Dropout", "LayerNormalization")
@@ -72,7 +73,7 @@ def _identifiers(names: Names, given: Sequence[str]) -> list[str]:
     return [names.new(scopes_of(split_name(name)[0], keep_last=True), "value") for name in given]
 
 
-def _forward_method(model: OnnxModel, code: ForwardPass, arguments: list[str], layers: dict[Node, str]) -> list[str]:
+def _forward_method(model: Translation, code: ForwardPass, arguments: list[str], layers: dict[Node, str]) -> list[str]:
     graph = model.graph
     heavy = {attribute for node, attribute in layers.items() if node.op not in _LIGHT_LAYERS}
     body = list(printed(polished(code, heavy), 2))
@@ -103,12 +104,12 @@ def _file(init: list[str], forward: list[str]) -> str:
     return _HEAD + "\n".join(line for name, line in imports.items() if name in _words_in(code)) + "\n\n\n" + code
 
 
-def source_of(model: OnnxModel, trains: Callable[[Node], bool]) -> Source:
-    """`trains` says whether a constant of the ONNX graph that no layer holds is a parameter."""
-    graph, modules = model.graph, find_modules(model.graph)
-    outer = common_scope(scopes_for(node, layer) for node, layer in modules.items() if layer.parts)
-    weights = Parameters(Names(_LONGEST_ATTRIBUTE, MODULE_ATTRIBUTES.split(), outer), trains)
-    layers = declare(modules, weights)
+def source_of(model: Translation, weights: Parameters) -> Source:
+    graph = model.graph
+    layers = declare(graph, weights)
+    outer = common_scope(
+        scopes_of("/".join(node.attrs[LAYER].name), keep_last=True) for node in layers if node.op != "Dropout"
+    )
     names = Names(_LONGEST_VARIABLE, [*BUILTINS, *_helpers()], outer)
     names.taken.remove("x")
     arguments = _identifiers(names, model.inputs)

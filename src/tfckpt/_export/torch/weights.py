@@ -8,9 +8,11 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Mapping
 from typing import NamedTuple
 
+from tfckpt._export.torch.attributes import Attributes, Path, expression
 from tfckpt._export.torch.literals import as_tuple, call, listed, torch_type
-from tfckpt._export.torch.names import Names, scopes_of
+from tfckpt._export.torch.names import scopes_of
 from tfckpt._graph.graph import Node, Value
+from tfckpt._graph.ops.layers import LayerTag
 from tfckpt._graph.passes.fold import FOLDED
 from tfckpt._storage.tensors.data import Converted, Data, Reshaped
 from tfckpt._storage.tensors.transposed import Transposed
@@ -41,8 +43,7 @@ class Parameter(NamedTuple):
     @property
     def is_models_own(self) -> bool:
         """Whether the model holds it, as opposed to its having been made up for the translation."""
-        origin = self.node.origin
-        return isinstance(origin, Node) and origin.op == "Const" and FOLDED not in origin.attrs
+        return "_name" in self.node.attrs and FOLDED not in self.node.attrs
 
     @property
     def steps(self) -> list[Data]:
@@ -75,51 +76,63 @@ def _undone(text: str, step: Data, before: Data) -> str:
     )
 
 
+class Module(NamedTuple):
+    """An `nn` layer. `others` is state that is no weight."""
+
+    constructor: str
+    parts: Mapping[str, Parameter] = {}
+    others: Mapping[str, Data] = {}
+
+
 class Parameters:
-    def __init__(self, names: Names, trains: Callable[[Node], bool]) -> None:
-        """`trains` says whether a constant of the ONNX graph that no layer holds is a parameter."""
+    def __init__(self, names: Mapping[str, str], trains: Callable[[Node], bool]) -> None:
+        """Both are for the constants that no layer holds: each key's dotted name, and whether one is a parameter."""
         self.names, self.trains = names, trains
-        self.lines: list[str] = []
         self.tensors: dict[str, Data] = {}
-        self._homes: dict[Hashable, tuple[str, Parameter]] = {}
+        self._attributes = Attributes()
+        #: The lines that follow those which make the attributes.
+        self._ties: list[str] = []
+        self._homes: dict[Hashable, tuple[Path, Parameter]] = {}
         self._layers: dict[Hashable, str] = {}
 
-    def _home_of(self, weight: Parameter) -> tuple[str, Parameter] | None:
-        return self._homes.get(weight.identity)
+    @property
+    def lines(self) -> list[str]:
+        return [*self._attributes.lines(), *self._ties]
 
-    def _store(self, path: str, weight: Parameter) -> None:
+    def _store(self, path: Path, weight: Parameter) -> None:
         self._homes[weight.identity] = path, weight
-        self.tensors[path] = weight.data
+        self.tensors[".".join(path)] = weight.data
 
-    def layer(
-        self, scopes: list[str], constructor: str, parts: Mapping[str, Parameter], others: Mapping[str, Data] = {}
-    ) -> str | None:
+    def layer(self, tag: LayerTag, module: Module, holds_others: bool) -> str | None:
         """The attribute that holds a layer with these weights. None if one is already stored in another layout."""
+        constructor, parts, others = module
         key = (constructor, *((part, weight.identity, weight.layout) for part, weight in parts.items()))
         if parts and key in self._layers:
             return self._layers[key]
-        homes = {part: self._home_of(weight) if weight.is_models_own else None for part, weight in parts.items()}
+        homes = {part: self._homes.get(weight.identity) for part, weight in parts.items() if weight.is_models_own}
         if any(home and home[1].layout != parts[part].layout for part, home in homes.items()):
             return None
-        name = self.names.new(scopes, "layer")
-        self.lines.append(f"self.{name} = {constructor}")
+        frozen = "" if tag.trainable else ".requires_grad_(False)"
+        path = self._attributes.add_layer(tag.name, constructor + frozen, holds_others)
         for part, weight in parts.items():
-            if (home := homes[part]) and (".running_" in home[0]) == part.startswith("running_"):
-                self.lines.append(f"self.{name}.{part} = self.{home[0]}")
-            else:
-                self._store(f"{name}.{part}", weight)
-                if not weight.is_models_own and not part.startswith("running"):  # such as a scale that is all ones
-                    self.lines.append(f"self.{name}.{part}.requires_grad_(False)")
-        self.tensors.update({f"{name}.{part}": data for part, data in others.items()})
-        self._layers[key] = f"self.{name}"
-        return f"self.{name}"
+            is_statistic, home = part.startswith("running_"), homes.get(part)
+            if home and home[0][-1].startswith("running_") == is_statistic:
+                self._ties.append(f"{expression((*path, part))} = {expression(home[0])}")
+                continue
+            self._store((*path, part), weight)
+            if not (weight.is_models_own or is_statistic or frozen):  # such as a scale that is all ones
+                self._ties.append(f"{expression((*path, part))}.requires_grad_(False)")
+        self.tensors.update({".".join((*path, part)): data for part, data in others.items()})
+        self._layers[key] = expression(path)
+        return expression(path)
 
     def text_of(self, weight: Parameter) -> str:
         """An expression for the weight, which is stored by itself if no layer holds it."""
-        if (home := self._home_of(weight)) is None:
-            return f"self.{self._declared(weight)}"
-        path, stored = home
-        text, own, wanted = f"self.{path}", stored.steps, weight.steps
+        if weight.identity not in self._homes:
+            # A vector is kept as the model has it, though it may be given axes to broadcast along.
+            self._declare(weight._replace(data=weight.steps[0]) if len(weight.steps[0].shape) == 1 else weight)
+        path, stored = self._homes[weight.identity]
+        text, own, wanted = expression(path), stored.steps, weight.steps
         shared = next((n for n in range(len(own), 0, -1) if stored.layout[:n] == weight.layout[:n]), 1)
         for step, before in zip(own[: shared - 1 : -1], own[-2::-1], strict=False):
             text = _undone(text, step, before)
@@ -127,14 +140,20 @@ class Parameters:
             text = _applied(text, step)
         return text
 
-    def _declared(self, weight: Parameter) -> str:
-        source, data = weight.node.origin if isinstance(weight.node.origin, Node) else weight.node, weight.data
-        name = self.names.new(scopes_of(source.name, keep_last=source.op == "Const"), "constant")
+    def _declare(self, weight: Parameter) -> None:
+        node, data = weight.node, weight.data
         dtype = None if data.dtype.name == "float32" else torch_type(data.dtype)
         empty = call("torch.zeros", listed(data.shape) or as_tuple(()), dtype=dtype)
-        if data.dtype.kind == "float" and self.trains(weight.node):
-            self.lines.append(f"self.{name} = nn.Parameter({empty})")
+        if dotted := self.names.get(key_of(node)):
+            name = dotted.split(".")
         else:
-            self.lines.append(f"self.register_buffer({name!r}, {empty})")
-        self._store(name, weight)
-        return name
+            scopes = scopes_of(
+                node.attrs.get("_name") or node.attrs.get("_source", ""), keep_last="_name" in node.attrs
+            )
+            name = ["_".join(scopes[-2:]) or "constant"]
+        self._store(self._attributes.add_tensor(name, empty, data.dtype.kind == "float" and self.trains(node)), weight)
+
+
+def key_of(constant: Node) -> str:
+    """The key of a weight. In a frozen graph that is the name of its node."""
+    return constant.stored.key if constant.stored else str(constant.attrs.get("_name", ""))

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 
 from tfckpt._analysis.frozen_weights import marked_as_variables
+from tfckpt._edit.torch_layout.plan import TorchLayout
 from tfckpt._export.torch.source import Source, source_of
+from tfckpt._export.torch.weights import Parameters, key_of
 from tfckpt._graph.graph import Node, Value
 from tfckpt._graph.passes.fold import is_weight
 from tfckpt._layers.raising import raise_layers
-from tfckpt._model.files.safetensors.single import write_safetensors
+from tfckpt._layers.raising.layer_ops import Tags
 from tfckpt._model.program.program import Program
+from tfckpt._storage.formats.safetensors import write_safetensors
 from tfckpt._storage.io import progress
 from tfckpt._storage.io.checksums import Checksums, blank
 from tfckpt._storage.io.files import File
@@ -24,31 +27,32 @@ from tfckpt.errors import UnsupportedError
 _CODE, _WEIGHTS = "model.py", "model.safetensors"
 
 
-def _trainable(program: Program) -> Callable[[Node], bool]:
-    """A variable trains unless the graph lists those that do without it."""
-    nodes, listed = program.graph.nodes, {node.name for node in program.network.collection_nodes("trainable_variables")}
+def _frozen(program: Program) -> set[str]:
+    """The keys of the variables that do not train. A Keras model says so of each, and TensorFlow 1 lists the others."""
+    listed = {node.name for node in program.network.collection_nodes("trainable_variables")}
+    stored = program.state.stored
+    return {stored[node].key for node in stored if not node.attrs.get("_trainable", not listed or node.name in listed)}
+
+
+def _trains(program: Program, frozen: Container[str]) -> Callable[[Node], bool]:
+    """Whether a constant that no layer holds is a parameter."""
+    if program.state.variables:
+        return lambda constant: constant.stored is not None and constant.stored.key not in frozen
     marked = marked_as_variables(program.graph)
-
-    def trains(constant: Node) -> bool:
-        origin = constant.origin
-        if not isinstance(origin, Node) or origin.op != "Const":
-            return False
-        if program.state.variables:
-            return origin.stored is not None and (not listed or origin.name in listed or origin.name not in nodes)
-        return origin.name in marked or (not marked and is_weight(origin))
-
-    return trains
+    return lambda constant: key_of(constant) in marked if marked else "_name" in constant.attrs and is_weight(constant)
 
 
 def generated(program: Program, inputs: Mapping[str, Value], outputs: Mapping[str, Value]) -> Source:
     graph, notes = with_input_ranks(forward(program, list(inputs.values()), list(outputs.values())), list(inputs))
-    graph = raise_layers(graph)
-    model = translate(graph, list(inputs), list(outputs), for_training=True, target="PyTorch")
+    layout, frozen = TorchLayout(program.contents), _frozen(program)
+    graph = raise_layers(graph, Tags(layout.layer_names, frozen))
+    model = translate(graph, list(inputs), list(outputs), "PyTorch")
     for name, value in (*inputs.items(), *outputs.items()):
         if value.dtype is not None and value.dtype.kind == "string":
             cause = "is text, which PyTorch has no tensors for. Name numeric tensors with --input and --output"
             raise UnsupportedError(cause, file=program.file, tensor=name)
-    source = source_of(model, _trainable(program))
+    names = {key: placement.name for key, placement in layout.placements.items()}
+    source = source_of(model, Parameters(names, _trains(program, frozen)))
     if source.refused:
         raise refusal(graph, list(inputs), source.refused, "PyTorch", list(outputs))
     for note in notes:

@@ -13,6 +13,7 @@ from tfckpt._graph.ops import (  # noqa: F401 - importing a family describes its
     datasets,
     images,
     indexing,
+    layers,
     lists,
     matrices,
     nn,

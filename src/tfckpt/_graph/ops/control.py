@@ -16,12 +16,6 @@ def _identity(op: Op) -> list[Output]:
     return list(op.inputs)
 
 
-@describe("_BatchNorm _Dropout _Gelu _LayerNorm")
-def _put_together(op: Op) -> Output:
-    """The layers that the exporters make from several ops."""
-    return op.inputs[0].shape
-
-
 @describe("EnsureShape", Trait.PASSES)
 def _ensure_shape(op: Op) -> Output:
     value = op.inputs[0]

@@ -1,14 +1,69 @@
-"""Raising a forward pass: each layer that TensorFlow wrote in several ops becomes one op."""
+"""Raising a forward pass: each layer becomes one of the ops of `_graph/ops/layers.py`, which every writer reads."""
 
 from __future__ import annotations
 
-from tfckpt._graph.graph import Graph
+from collections.abc import Callable
+
+from tfckpt._graph.graph import Graph, Node
+from tfckpt._graph.ops.layers import LAYER, STANDS_FOR
+from tfckpt._graph.passes.bodies import is_well_formed
 from tfckpt._graph.passes.dilation import join_dilations
+from tfckpt._graph.passes.dropout import RATE
+from tfckpt._graph.passes.prune import without_unused
+from tfckpt._graph.rewrite import Rewriter, rewrite, with_bodies
+from tfckpt._layers.names import LayerNames
+from tfckpt._layers.raising.attention import raise_attention
 from tfckpt._layers.raising.dropout import fuse_dropout
 from tfckpt._layers.raising.gelu import fuse_gelu
-from tfckpt._layers.raising.normalisation import fuse_normalisation
+from tfckpt._layers.raising.layer_ops import LayerBuilder, Raising, Tags
+from tfckpt._layers.raising.linear import raise_convolution, raise_dense, raise_embedding
+from tfckpt._layers.raising.normalisation import raise_norm
 from tfckpt._layers.raising.recurrent import fuse_recurrent
+from tfckpt._layers.recognise import Layer, LayerKind, layers_outside_cells
+from tfckpt._layers.recognise.weights import Weights
+
+#: Each gives None for a layer that computes something else than its op would. That one stays as it is.
+_RAISERS: dict[LayerKind, Callable[[Layer], Raising | None]] = {
+    "dense": raise_dense,
+    "convolution": raise_convolution,
+    "depthwise convolution": raise_convolution,
+    "transposed convolution": raise_convolution,
+    "embedding": raise_embedding,
+    "batch norm": raise_norm,
+    "layer norm": raise_norm,
+    "normalisation": raise_norm,
+    "attention": raise_attention,
+}
+#: These passes come first, and leave the tag to this one.
+_FUSED = ("_Dropout", "_LSTM", "_GRU", "_RNN")
 
 
-def raise_layers(graph: Graph) -> Graph:
-    return fuse_gelu(fuse_recurrent(fuse_dropout(fuse_normalisation(join_dilations(graph)))))
+def raise_layers(graph: Graph, tags: Tags | None = None) -> Graph:
+    """`graph` comes from `forward`. Without `tags`, each layer is named after the scope of its op."""
+    tags = tags or Tags(LayerNames())
+    graph = fuse_gelu(fuse_recurrent(fuse_dropout(join_dilations(graph))))
+    return without_unused(_raised(graph, tags))
+
+
+def _raised(graph: Graph, tags: Tags) -> Graph:
+    weights = Weights(graph)
+    layers = layers_outside_cells(weights.forward, weights)
+    raisings = ((layer, _RAISERS[layer.kind](layer)) for layer in layers)
+    ending_at = {raising.output.node: (layer, raising) for layer, raising in raisings if raising}
+    absorbed = {node for _, raising in ending_at.values() for node in raising.absorbed}
+
+    def visit(rewriter: Rewriter, node: Node) -> bool:
+        if node in ending_at:
+            layer, raising = ending_at[node]
+            result = raising.write(LayerBuilder(rewriter, layer, tags.of(layer.keys, layer.node)))
+            result.node.attrs = {**result.node.attrs, STANDS_FOR: raising.output.short_name}
+            rewriter[raising.output], result.shape = result, raising.output.shape or result.shape
+        elif is_well_formed(node):
+            rewriter.copy(node, attrs=with_bodies(node, lambda _, body: _raised(body, tags)))
+        elif node.op in _FUSED or RATE in node.attrs:
+            rewriter.copy(node, attrs={**node.attrs, LAYER: tags.of(node.attrs.get("keys", ()), node)})
+        else:
+            return node in absorbed
+        return True
+
+    return rewrite(graph, visit)

@@ -1,140 +1,168 @@
-"""Putting a batch norm or a layer norm that was written out as arithmetic back into one node.
+"""Raising batch norms and layer norms.
 
-The recogniser of layers says where one begins and ends. The arithmetic in between is multiplied out, and replaced only
-if it comes to exactly `(x - mean) * scale / sqrt(variance + epsilon) + offset`.
-
-`_BatchNorm(x, scale, offset, mean, variance)` has `epsilon` and `axis`, which counts from the end.
-`_LayerNorm(x, scale, offset)` has `epsilon` and `axis`, the first of the trailing axes that it normalises.
+The recogniser looks through reshapes and casts, since it only has to tell the weights apart. Here the formula must hold
+just as the graph has it, or the arithmetic stays.
 """
 
 from __future__ import annotations
 
-from collections import Counter
-from typing import Any, NamedTuple, TypeAlias
+import math
+from collections.abc import Sequence
+from typing import Any
 
-from tfckpt._graph.graph import Graph, Node, Value, all_nodes
+from tfckpt._graph.evaluator import Evaluator
+from tfckpt._graph.graph import Value
 from tfckpt._graph.ops import source_of
-from tfckpt._graph.ops.build import Builder
-from tfckpt._graph.passes.bodies import rewrite_throughout
 from tfckpt._graph.passes.fold import FOLDED
-from tfckpt._graph.passes.prune import without_unused
-from tfckpt._graph.rewrite import Rewriter
-from tfckpt._layers.recognise import Layer, find_layers
+from tfckpt._graph.patterns import Match, Matcher, Name, op, scalar_of
+from tfckpt._graph.shapes import PartialShape
+from tfckpt._layers.raising.layer_ops import LayerBuilder, Raising, is_float32
+from tfckpt._layers.recognise import Layer
+from tfckpt._layers.recognise.normalisation import EPSILON, FUSED_PARTS, MEAN, NORM, OFFSET, SCALE, SCALED, VARIANCE, X
 from tfckpt._lazy import np
 
-#: A sign, and the values that are multiplied. A square root's output stands for one over that root.
-Term: TypeAlias = tuple[int, tuple[Value, ...]]
-_DEEPEST = 6
+_EXACTLY = Matcher(through=lambda value: value)
+_AXES, _SQUARED, _SHAPE = Name(), Name(), Name()
+_MEAN_SQUARE = Name(op("Mean", _SQUARED))
+_BY_SQUARES = _MEAN_SQUARE - op("Square", MEAN)
+_DEVIATION = op("Square", X - MEAN)
 
 
-class _Fused(NamedTuple):
-    op: str
-    #: None for a scale of ones, or an offset of zeros.
-    inputs: list[Value | None]
-    attrs: dict[str, Any]
-    size: tuple[int, ...]
+def raise_norm(layer: Layer) -> Raising | None:
+    if layer.node.op not in FUSED_PARTS:
+        return _written_out(layer)
+    return _fused_layer_norm(layer) if layer.node.attrs.get("is_training") else _fused_batch_norm(layer)
 
 
-def _terms(value: Value, x: Value, root: Node, depth: int = 0) -> list[Term]:
-    node = value.node
-    if value is x or depth > _DEEPEST or node.op not in ("Add", "AddV2", "Sub", "Mul", "Neg", "RealDiv"):
-        return [(1, (value,) * (2 if node is root and root.op == "Sqrt" else 1))]  # a root as a factor never fits
-    first = _terms(node.inputs[0], x, root, depth + 1)
-    if node.op == "Neg":
-        return [(-sign, factors) for sign, factors in first]
-    if node.op == "RealDiv":
-        divides_by_root = node.inputs[1].node is root and root.op == "Sqrt"
-        return [(sign, (*factors, node.inputs[1])) for sign, factors in first] if divides_by_root else [(1, (value,))]
-    second = _terms(node.inputs[1], x, root, depth + 1)
-    if node.op == "Mul":
-        return [(a * b, (*left, *right)) for a, left in first for b, right in second][:4]
-    return [*first, *((-sign if node.op == "Sub" else sign, factors) for sign, factors in second)][:4]
+def _filled(build: LayerBuilder, sizes: PartialShape, number: int) -> Value:
+    constant = build.constant(np.full([size or 0 for size in sizes], number, np.float32))
+    constant.node.attrs = {**constant.node.attrs, FOLDED: True}
+    return constant
 
 
-def _parts(layer: Layer) -> tuple[Value, Value | None, Value | None] | None:
-    """The mean, the scale and the offset."""
-    x, root = layer.inputs[0], layer.node.outputs[0]
-    terms = _terms(layer.output, x, layer.node)
-    scaled = [Counter(factors) for sign, factors in terms if sign > 0 and x in factors]
-    centring = [Counter(factors) for sign, factors in terms if sign < 0]
-    offsets = [factors for sign, factors in terms if sign > 0 and x not in factors]
-    if len(scaled) != 1 or len(centring) != 1 or [len(factors) for factors in offsets] not in ([], [1]):
+def _fused_batch_norm(layer: Layer) -> Raising | None:
+    node, output = layer.node, layer.output
+    parts = dict(zip(FUSED_PARTS[node.op], node.inputs[1:], strict=True))
+    gives_more = any(value.uses or value in node.graph.results for value in node.outputs[1:])
+    if gives_more or output.shape is None or not node.attrs.get("scale_after_normalization", True):
         return None
-    factor = scaled[0] - Counter([x])
-    scales, means = list((factor - Counter([root])).elements()), list((centring[0] - factor).elements())
-    if factor[root] != 1 or len(scales) > 1 or len(means) != 1 or centring[0] != factor + Counter(means):
+    attrs = {
+        "epsilon": float(node.attrs.get("epsilon", node.attrs.get("variance_epsilon"))),
+        "axis": 1 - len(output.shape) if str(node.attrs.get("data_format")).startswith("NC") else -1,
+        "momentum": node.attrs.get("_momentum"),
+    }
+    inputs = [node.inputs[0], parts["scale"], parts["offset"], parts["mean"], parts["variance"]]
+    return Raising(output, lambda build: build.layer("_BatchNorm", [build.rewriter[v] for v in inputs], **attrs))
+
+
+def _own_sizes(value: Value) -> PartialShape:
+    """Its shape without the leading ones."""
+    shape = value.shape or ()
+    while len(shape) > 1 and shape[0] == 1:
+        shape = shape[1:]
+    return shape
+
+
+def _raised(
+    output: Value, name: str, x: Value, found: Match, sizes: PartialShape, statistics: Sequence[Value], **attrs: Any
+) -> Raising | None:
+    """A scale or an offset that has other sizes than the norm's own is applied after it."""
+
+    def fits(part: Name) -> bool:
+        return _own_sizes(found[part]) == sizes and len(found[part].shape or ()) <= len(x.shape or ())
+
+    later = [part for part in (SCALE, OFFSET) if part in found and not fits(part)]
+    later += [OFFSET] if later == [SCALE] and OFFSET in found else []
+
+    def write(build: LayerBuilder) -> Value:
+        new = build.rewriter
+        scale, offset = (
+            new[found[part]] if part in found and part not in later else _filled(build, sizes, idle)
+            for part, idle in ((SCALE, 1), (OFFSET, 0))
+        )
+        inputs = [new[x], scale, offset, *(new[value] for value in statistics)]
+        result = build.layer(name, inputs, axis=-len(sizes), **attrs)
+        for part in later:
+            result = build.op("Mul" if part is SCALE else "AddV2", result, new[found[part]])
+        return result
+
+    return Raising(output, write) if is_float32(x) and None not in sizes else None
+
+
+def _written_out(layer: Layer) -> Raising | None:
+    (x,) = layer.inputs
+    own = {output for node in layer.nodes for output in node.outputs}
+    tests = {X: lambda value: value is x, EPSILON: lambda value: scalar_of(value) is not None}
+    tests |= dict.fromkeys((SCALE, OFFSET), lambda value: value not in own or _is_constant(value))
+    found = _EXACTLY.match(NORM, layer.output, tests)
+    if found is None or x.shape is None:
         return None
-    return means[0], scales[0] if scales else None, offsets[0][0] if offsets else None
+    mean, variance, epsilon = found[MEAN], found[VARIANCE], scalar_of(found[EPSILON])
+    if _is_constant(mean) and _is_constant(variance):
+        sizes = _own_sizes(mean)
+        is_one_axis = 0 < len(sizes) < len(x.shape) and set(sizes[1:]) <= {1} and x.shape[-len(sizes)] == sizes[0]
+        fits = is_one_axis and _own_sizes(variance) == sizes and len(variance.shape or ()) <= len(x.shape)
+        fits = fits and len(mean.shape or ()) <= len(x.shape)
+        return (
+            _raised(layer.output, "_BatchNorm", x, found, sizes, [mean, variance], epsilon=epsilon, momentum=None)
+            if fits
+            else None
+        )
+    count, averaged = _trailing_mean(mean)
+    if averaged is not x or not _is_variance(variance, x, count):
+        return None
+    return _raised(layer.output, "_LayerNorm", x, found, x.shape[-count:], [], epsilon=epsilon)
 
 
 def _is_constant(value: Value) -> bool:
     return source_of(value, ["Reshape", "ExpandDims"]).node.op == "Const"
 
 
-def _own_sizes(value: Value) -> tuple[int | None, ...]:
-    """Its shape without the leading ones."""
-    shape = value.shape or ()
-    return shape[next((axis for axis, size in enumerate(shape) if size != 1), max(len(shape) - 1, 0)) :]
+def _trailing_mean(value: Value) -> tuple[int, Value | None]:
+    """For a mean over the last axes, which it keeps with a size of 1: how many they are, and what it is the mean of."""
+    found = _EXACTLY.match(op("Mean", X, _AXES), source_of(value, ["ExpandDims", "Squeeze"]))
+    axes, shape = (found[_AXES].constant(), found[X].shape) if found else (None, None)
+    if found is None or axes is None or not shape:
+        return 0, None
+    chosen = sorted({axis % len(shape) for axis in axes.reshape(-1).tolist()})
+    first = len(shape) - len(chosen)
+    fits = chosen == list(range(first, len(shape))) and value.shape == shape[:first] + (1,) * len(chosen)
+    return (len(chosen), found[X]) if chosen and fits else (0, None)
 
 
-def _trailing_axes(mean: Node, of: Value) -> int:
-    """Over how many of the last axes it is the mean, or 0."""
-    axes = mean.inputs[1].constant() if mean.op == "Mean" and mean.attrs["keep_dims"] else None
-    if axes is None or of.shape is None or mean.inputs[0] is not of:
-        return 0
-    chosen = sorted({axis % len(of.shape) for axis in axes.reshape(-1).tolist()})
-    return len(chosen) if chosen == list(range(len(of.shape) - len(chosen), len(of.shape))) else 0
+def _is_variance(variance: Value, x: Value, count: int) -> bool:
+    """It is the mean of the squared deviations, or the mean square less the squared mean."""
+    tests = {X: lambda value: value is x, MEAN: lambda value: _trailing_mean(value) == (count, x)}
+    by_squares = _EXACTLY.match(_BY_SQUARES | op("Maximum", _BY_SQUARES, 0), variance, tests)
+    axes, averaged = _trailing_mean(by_squares[_MEAN_SQUARE] if by_squares else variance)
+    squares = op("Square", X) if by_squares else _DEVIATION
+    return axes == count and averaged is not None and _EXACTLY.match(squares, averaged, tests) is not None
 
 
-def _is_variance(variance: Node, x: Value, mean: Value) -> bool:
-    squared = variance.inputs[0].node if variance.op == "Mean" else variance
-    difference = squared.inputs[0].node if squared.op == "Square" else squared
-    is_square = difference.op == ("Sub" if squared.op == "Square" else "SquaredDifference")
-    same_axes = is_square and _trailing_axes(variance, squared.outputs[0]) == _trailing_axes(mean.node, x)
-    return same_axes and list(difference.inputs) == [x, mean]
-
-
-def _fused(layer: Layer) -> _Fused | None:
-    if layer.node.op not in ("Rsqrt", "Sqrt") or len(layer.inputs) != 1 or (parts := _parts(layer)) is None:
+def _fused_layer_norm(layer: Layer) -> Raising | None:
+    """Keras reshapes x to [1, rows, width, 1], has the op normalise each row as a channel, and reshapes it back."""
+    node = layer.node
+    rows, *weights = node.inputs[:3]
+    x = rows.node.inputs[0] if rows.node.op == "Reshape" else rows
+    restored = [user.outputs[0] for user in node.users if user.op == "Reshape" and user.inputs[0] is node.outputs[0]]
+    if layer.kind != "layer norm" or node.attrs["data_format"] != "NCHW" or len(restored) != 1 or not x.shape:
         return None
-    x, (mean, scale, offset), shifted = layer.inputs[0], parts, layer.node.inputs[0].node
-    if shifted.op not in ("Add", "AddV2") or x.shape is None or x.dtype is None or x.dtype.name != "float32":
+    if [Evaluator().filling(value) for value in weights] != [1, 0] or not _has_shape_of(restored[0], x):
         return None
-    variance, small = shifted.inputs if shifted.inputs[1].shape == () else shifted.inputs[::-1]
-    epsilon, given = small.constant(), [value for value in (scale, offset) if value is not None]
-    if epsilon is None or epsilon.shape or not all(map(_is_constant, given)):
+    batch, _, *rest = rows.shape or (None, None)
+    tails = (x.shape[first:] for first in reversed(range(len(x.shape))))
+    sizes = next((tail for tail in tails if _product(tail) == _product(rest)), None)
+    output = restored[0] if layer.output is node.outputs[0] else layer.output
+    found = _EXACTLY.match(SCALED, output, {X: lambda value: value is restored[0]})
+    if batch != 1 or sizes is None or not _product(sizes) or found is None:
         return None
-    if _is_constant(mean) and _is_constant(variance):
-        sizes, op, inputs = _own_sizes(mean), "_BatchNorm", [x, scale, offset, mean, variance]
-        fits = 0 < len(sizes) < len(x.shape) and set(sizes[1:]) <= {1} and x.shape[-len(sizes)] == sizes[0]
-        given.append(variance)
-    else:
-        count, op, inputs = _trailing_axes(mean.node, x), "_LayerNorm", [x, scale, offset]
-        sizes, fits = x.shape[len(x.shape) - count :], count > 0 and _is_variance(variance.node, x, mean)
-    fixed = tuple(size for size in sizes if size is not None)
-    if not fits or fixed != sizes or any(_own_sizes(v) != sizes or len(v.shape or ()) > len(x.shape) for v in given):
-        return None
-    return _Fused(op, inputs, {"epsilon": float(epsilon), "axis": -len(sizes)}, fixed)
+    return _raised(output, "_LayerNorm", x, found, sizes, [], epsilon=float(node.attrs["epsilon"]))
 
 
-def fuse_normalisation(graph: Graph) -> Graph:
-    if not any(node.op in ("Rsqrt", "Sqrt") for node in all_nodes(graph)):
-        return graph
-    found = {layer.output.node: (layer, fused) for layer in find_layers(graph) if (fused := _fused(layer))}
+def _product(sizes: Sequence[int | None]) -> int:
+    return math.prod(size or 0 for size in sizes)
 
-    def visit(rewriter: Rewriter, node: Node) -> bool:
-        if node not in found:
-            return False
-        layer, fused = found[node]
-        inputs = []
-        for slot, value in enumerate(fused.inputs):
-            if value is None:
-                filling = Builder(rewriter.new, node.name).constant(np.full(fused.size, slot == 1, np.float32))
-                filling.node.attrs = {**filling.node.attrs, FOLDED: True}
-            inputs.append(filling if value is None else rewriter[value])
-        rewriter.copy(
-            node, name=f"{layer.node.scope}/{fused.op[1:]}".lstrip("/"), op=fused.op, inputs=inputs, attrs=fused.attrs
-        )
-        return True
 
-    return without_unused(rewrite_throughout(graph, visit)) if found else graph
+def _has_shape_of(reshaped: Value, x: Value) -> bool:
+    is_measured = _EXACTLY.match(op("Shape", X), reshaped.node.inputs[1], {X: lambda value: value is x})
+    return bool(is_measured) or (reshaped.shape == x.shape and (x.shape or ()).count(None) < 2)

@@ -17,7 +17,7 @@ from tfckpt._layers.recognise.normalisation import normalisation_layer
 from tfckpt._layers.recognise.weights import Weights, handed_on, is_product
 from tfckpt.errors import UnsupportedError
 
-__all__ = ["Cell", "Layer", "LayerKind", "LayerWeight", "bodies_of", "find_layers", "layers_in"]
+__all__ = ["Cell", "Layer", "LayerKind", "LayerWeight", "bodies_of", "find_layers", "layers_in", "layers_outside_cells"]
 
 
 def find_layers(graph: Graph) -> list[Layer]:
@@ -51,9 +51,12 @@ def layers_in(weights: Weights, *, loops: bool = False) -> list[Layer]:
     after = reach(products, lambda node: node.users)
     found = [x for node in nodes if (x := block_cell(node, weights) or (node in after and cells.layer_at(node)))]
     in_cells = {node for layer in found for node in layer.nodes}
-    for node in nodes:
-        if node not in in_cells and (layer := linear_layer(node, weights) or normalisation_layer(node, weights)):
-            found.append(layer)
+    return [*found, *layers_outside_cells([node for node in nodes if node not in in_cells], weights)]
+
+
+def layers_outside_cells(nodes: Sequence[Node], weights: Weights) -> list[Layer]:
+    """Every layer with its heart among the nodes, but for recurrent ones."""
+    found = [layer for node in nodes if (layer := linear_layer(node, weights) or normalisation_layer(node, weights))]
     return [*found, *attention_layers([node for node in nodes if node.op == "Softmax"], weights, found)]
 
 

@@ -6,13 +6,14 @@ from collections.abc import Mapping
 
 from tfckpt._graph.graph import Node, Value
 from tfckpt._graph.ops import Trait, has
+from tfckpt._graph.patterns import ADDS, BIAS_ADDS, DIVISIONS, RESHAPES, SELECTS
 from tfckpt._layers.recognise import cuts
 from tfckpt._layers.recognise.layer import Layer
-from tfckpt._layers.recognise.weights import ADDS, DIVISIONS, RESHAPES, SELECTS, Weights, is_product
+from tfckpt._layers.recognise.weights import Weights, is_product
 
 _MOVES = (*RESHAPES, "Transpose", "Cast", "ConcatV2")
 #: Scaling, masking and dropout, which lie between the two products and the softmax.
-_ADJUSTMENTS = (*_MOVES, *ADDS, *DIVISIONS, *SELECTS, "Sub", "Mul", "Merge")
+_ADJUSTMENTS = (*_MOVES, *ADDS, *BIAS_ADDS, *DIVISIONS, *SELECTS, "Sub", "Mul", "Merge")
 
 
 def _is_among(node: Node, ops: tuple[str, ...]) -> bool:

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import string
+from collections.abc import Sequence
+
 from tfckpt._graph.graph import Node
 from tfckpt._graph.ops import Trait, description_of, has
+from tfckpt._graph.patterns import ADDS, BIAS_ADDS, RESHAPES
 from tfckpt._layers.recognise.layer import Layer, LayerKind, weights_of
-from tfckpt._layers.recognise.weights import ADDS, RESHAPES, Weights, handed_on, is_product, is_transposed
+from tfckpt._layers.recognise.weights import Weights, handed_on, is_product, is_transposed
 
 #: Ops that may lie between a product and its bias. Dilated convolutions end in a BatchToSpaceND.
 _BEFORE_BIAS = (*RESHAPES, "BatchToSpaceND", "Transpose", "Cast")
@@ -26,6 +30,28 @@ def linear_layer(node: Node, weights: Weights) -> Layer | None:
     if len(letters) > 2 and len(node.inputs) > 1:
         return _convolution(node, letters, weights)
     return _convolution(node, None, weights) if node.op == "Conv" and len(node.inputs) > 1 else None
+
+
+def einsum_terms(product: Node) -> tuple[list[str], str] | None:
+    """Any product as an einsum: the letters of each operand's axes, and of the result's."""
+    ranks = [len(value.shape) for value in product.inputs if value.shape is not None]
+    if product.op == "Einsum":
+        equation = str(product.attrs.get("equation", ""))
+    else:
+        equation = (
+            f"...{'ji' if is_transposed(product, 0) else 'ij'},...{'kj' if is_transposed(product, 1) else 'jk'}->...ik"
+        )
+    return spelled_out(equation, ranks) if len(ranks) == equation.count(",") + 1 == 2 else None
+
+
+def spelled_out(equation: str, ranks: Sequence[int]) -> tuple[list[str], str]:
+    """The letters of each input and of the result, with more letters in place of an ellipsis."""
+    left, _, result = equation.replace(" ", "").partition("->")
+    terms, spare = left.split(","), [letter for letter in string.ascii_letters if letter not in equation]
+    hidden = [rank - len(term) + 3 if "..." in term else 0 for rank, term in zip(ranks, terms, strict=True)]
+    letters = "".join(spare[: max(hidden)])
+    terms = [term.replace("...", letters[len(letters) - count :]) for term, count in zip(terms, hidden, strict=True)]
+    return terms, result.replace("...", letters)
 
 
 def product_letters(node: Node, slot: int, rank: int) -> str:
@@ -90,7 +116,7 @@ def _embedding(node: Node, weights: Weights) -> Layer | None:
 def _with_bias(layer: Layer, weights: Weights) -> Layer:
     value, passed = layer.output, list[Node]()
     while users := weights.users(value):
-        for user in (user for user in users if user.op in ADDS):
+        for user in (user for user in users if user.op in (*ADDS, *BIAS_ADDS)):
             for other in (other for other in user.inputs if other is not value):
                 bias = weights.views.get(other)
                 # An einsum's bias has an axis for the heads.

@@ -1,193 +1,164 @@
-"""Normalisation, as one fused op or written out as (x - mean) / sqrt(variance + epsilon) * scale + offset."""
+"""Normalisation, as one fused op or written out as arithmetic."""
 
 from __future__ import annotations
 
-from tfckpt._graph.graph import Node, Value
-from tfckpt._graph.ops import Trait, has, ops_with, source_of
+from collections.abc import Callable, Iterator, Mapping
+from typing import TypeAlias
+
+from tfckpt._graph.graph import Node, Value, in_order
+from tfckpt._graph.ops import Trait, ops_with, source_of
+from tfckpt._graph.patterns import ADDS, BIAS_ADDS, DIVISIONS, RESHAPES, Match, Matcher, Name, Pattern, op
 from tfckpt._graph.walks import reach
 from tfckpt._layers.recognise.layer import Layer, LayerKind, LayerWeight, Part, each_once, weights_of
-from tfckpt._layers.recognise.weights import ADDS, DIVISIONS, RESHAPES, Weights, handed_on
+from tfckpt._layers.recognise.weights import Weights
 
-_FUSED_PARTS: tuple[Part, ...] = ("scale", "offset", "mean", "variance")
-#: The order of the inputs in the op of TensorFlow 0.x.
-_GLOBAL_PARTS: tuple[Part, ...] = ("mean", "variance", "offset", "scale")
-_PRODUCTS = ("Mul", *DIVISIONS)
-_CARRIERS = (*RESHAPES, "Cast", "Neg", "Reciprocal", "Inv")
-_MERGES = ("Merge", "RefMerge")
+_Tests: TypeAlias = Mapping[Name, Callable[[Value], object]]
+
+X, MEAN, VARIANCE, EPSILON = Name(), Name(), Name(), Name()
+SCALE, OFFSET = Name(optional=True), Name(optional=True)
+_ROOT = op("Sqrt", VARIANCE + EPSILON)
+NORM = ((X - MEAN) * SCALE / _ROOT + OFFSET) | (X * SCALE / _ROOT - MEAN * SCALE / _ROOT + OFFSET)
+_RMS_NORM = X * SCALE / _ROOT + OFFSET
+#: Keras normalises a layer with the op of batch norm, and scales it afterwards.
+SCALED = X * SCALE + OFFSET
+
+#: What each op takes after its input. The second is from TensorFlow 0.x.
+FUSED_PARTS: dict[str, tuple[Part, ...]] = {
+    **dict.fromkeys(
+        ("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"), ("scale", "offset", "mean", "variance")
+    ),
+    "BatchNormWithGlobalNormalization": ("mean", "variance", "offset", "scale"),
+}
+_CARRIERS = frozenset({*RESHAPES, "Cast", *ops_with(Trait.PASSES | Trait.ROUTES)})
+_STEPS = frozenset({*_CARRIERS, *ADDS, *BIAS_ADDS, *DIVISIONS, "Sub", "Mul", "Neg", "Reciprocal", "Inv"})
+#: The most ops between the square root and a norm's result.
+_MOST_STEPS = 12
 
 
 def normalisation_layer(node: Node, weights: Weights) -> Layer | None:
-    if node.op.startswith("FusedBatchNorm") and "Grad" not in node.op:
-        return _fused(node, _FUSED_PARTS, weights)
-    if node.op == "BatchNormWithGlobalNormalization":
-        return _fused(node, _GLOBAL_PARTS, weights)
-    return _written_out(node, weights) if node.op in ("Rsqrt", "Sqrt") and node.inputs else None
+    if node.op in FUSED_PARTS and len(node.inputs) == 5:
+        return _fused(node, weights)
+    return _written_out(node, weights) if node.op in ("Rsqrt", "Sqrt", "Pow") else None
 
 
-def _fused(node: Node, parts: tuple[Part, ...], weights: Weights) -> Layer | None:
-    if len(node.inputs) != 5:
-        return None
-    pairs = zip(parts, node.inputs[1:], strict=True)
+def _uncarried(value: Value) -> Value:
+    return source_of(value, _CARRIERS)
+
+
+def _fused(node: Node, weights: Weights) -> Layer:
+    pairs = zip(FUSED_PARTS[node.op], node.inputs[1:], strict=True)
     found = [weight for part, value in pairs for weight in weights_of(part, weights.views.get(value))]
     layer = Layer("batch norm", node, [node], [node.inputs[0]], node.outputs[0], found)
     if node.attrs.get("is_training") and len(node.outputs) > 2:
         layer.weights = each_once([*found, *_moving(node.outputs[1], node.outputs[2], weights)])
-        if not layer.weights:  # Keras normalises a layer with this op, and scales it afterwards
+        if not layer.weights:
             layer.kind = "layer norm"
-            _extend(layer, weights)
+            tests: _Tests = {X: lambda value: _uncarried(value) is node.outputs[0], SCALE: weights.views.get}
+            _take_in(layer, SCALED, tests, weights)
     return layer
 
 
 def _moving(mean: Value, variance: Value, weights: Weights) -> list[LayerWeight]:
     """The moving statistics, where a graph that only trains does no more than update them."""
 
+    def carries(node: Node) -> bool:
+        is_rescaling = node.op == "Mul" and any(weights.scalar(value) is not None for value in node.inputs)
+        return is_rescaling or node.op in _CARRIERS or node.op in ("Merge", "RefMerge")
+
     def onward(value: Value) -> list[Value]:
-        carrying = (*_CARRIERS, *_MERGES, "Mul")
-        users = [u for u in weights.users(value) if has(u, Trait.PASSES | Trait.ROUTES) or u.op in carrying]
-        return [output for user in users if user.op != "Mul" or _is_rescaling(user, weights) for output in user.outputs]
+        return [output for user in weights.users(value) if carries(user) for output in user.outputs]
 
     found = []
-    for part, statistic in zip(_FUSED_PARTS[2:], (mean, variance), strict=True):
+    statistics: dict[Part, Value] = {"mean": mean, "variance": variance}
+    for part, statistic in statistics.items():
         users = (user for value in reach([statistic], onward) for user in weights.users(value))
         updates = sorted((user for user in users if user.op == "Sub"), key=lambda user: user.name)
         found += [weight for update in updates for weight in weights_of(part, weights.vector(update.inputs[0]))]
     return found
 
 
-def _is_rescaling(node: Node, weights: Weights) -> bool:
-    return any(weights.scalar(value) is not None for value in node.inputs)
-
-
-def _plainly(value: Value) -> Value:
-    return source_of(value, {*_CARRIERS, *ops_with(Trait.ROUTES)})
+def _stored(part: Part, statistic: Value, weights: Weights) -> list[LayerWeight]:
+    """A switch may choose between the batch's statistic and the moving one."""
+    source = _uncarried(statistic)
+    views = [*weights.chosen_from(source), weights.vector(statistic), weights.vector(source)]
+    return [weight for view in views for weight in weights_of(part, view)][:1]
 
 
 def _written_out(root: Node, weights: Weights) -> Layer | None:
-    """`root` is the square root of the variance plus epsilon."""
-    shifted = handed_on(root.inputs[0]).node
-    terms = [value for value in shifted.inputs if weights.scalar(value) is None]
-    if shifted.op not in ADDS or len(terms) != 1:
+    matcher, is_number = Matcher(_uncarried, weights.scalar), lambda value: weights.scalar(value) is not None
+    shifted = root.inputs and matcher.match(VARIANCE + EPSILON, root.inputs[0], {EPSILON: is_number})
+    if not shifted:
         return None
-    moving, variance = weights.vector(terms[0]), _plainly(terms[0])
-    layer = Layer("batch norm", root, [shifted, root], [], root.outputs[0], weights_of("variance", moving))
-    if not _reach_input(layer, weights):
+    variance = shifted[VARIANCE]
+    layer = Layer("batch norm", root, [root], [], root.outputs[0], _stored("variance", variance, weights))
+
+    tests: _Tests = {
+        X: lambda value: value not in weights.fixed,
+        VARIANCE: lambda value: value is variance,
+        SCALE: weights.fixed.__contains__,
+    }
+    is_stored = weights.vector(variance) is not None
+    if not (found := _take_in(layer, NORM if is_stored else NORM | _RMS_NORM, tests, weights)):
         return None
-    _extend(layer, weights)
-    if moving is not None:
-        return layer if layer.part("mean") else None
-    if stored := weights.chosen_from(variance):  # a switch chooses between the batch's statistics and the moving ones
-        layer.weights += [weight for view in stored for weight in weights_of("variance", view)]
-    elif variance.node.op == "Mean":
-        layer.kind = _kind_by_axes(weights.integers(variance.node.inputs[-1]))
-        _add_statistics(layer, variance, weights)
-    else:
+    layer.inputs = [found[X]]
+    if not layer.part("variance"):
         layer.kind = "normalisation"
+        _take_in_statistics(layer, _uncarried(variance), found.get(MEAN), weights)
+    return layer if layer.weights or any(node.op == "Mean" for node in layer.nodes) else None
+
+
+def _results(layer: Layer, weights: Weights) -> Iterator[Value]:
+    """What may be the layer's result, the nearest first. Only one op on the way may take a value that is fed."""
+    seen = {layer.output}
+    ends = [(layer.output, bool(layer.inputs))]
+    for _ in range(_MOST_STEPS):
+        steps = [(user, met_input) for end, met_input in ends for user in weights.users(end) if user.op in _STEPS]
+        ends = []
+        for user, met_input in steps:
+            operands = user.inputs[:1] if user.op in _CARRIERS else user.inputs
+            fed = [value for value in operands if value not in seen and value not in weights.fixed]
+            if user.outputs[0] not in seen and not (fed and met_input):
+                seen.add(user.outputs[0])
+                ends.append((user.outputs[0], met_input or bool(fed)))
+        yield from (end for end, met_input in ends if met_input and end.node.op not in _CARRIERS)
+
+
+def _take_in(layer: Layer, formula: Pattern, tests: _Tests, weights: Weights) -> Match | None:
+    """Make the layer end at the last value that is the formula, with the ops and the weights up to there."""
+    matcher, tests = Matcher(_uncarried, weights.scalar), {**tests, OFFSET: weights.views.get}
+    for result in reversed(list(_results(layer, weights))):
+        if found := matcher.match(formula, result, tests):
+            break
+    else:
+        return None
+    leaves = set(map(_uncarried, found.values()))
+
+    def within(node: Node) -> list[Node]:
+        operands = node.inputs[:1] if node.op in _CARRIERS else node.inputs
+        return [value.node for value in operands if _uncarried(value) not in leaves and value.node.op != "Const"]
+
+    layer.output = result
+    layer.nodes = in_order(sorted({layer.node, *reach([result.node], within)}, key=lambda node: node.name))
+    layer.weights += weights_of("scale", weights.views.get(found[SCALE])) if SCALE in found else []
+    layer.weights += _stored("mean", found[MEAN], weights) if MEAN in found else []
+    layer.weights += weights_of("offset", weights.views[found[OFFSET]]) if OFFSET in found else []
     layer.weights = each_once(layer.weights)
-    return layer if layer.weights or variance.node.op == "Mean" else None
+    return found
+
+
+def _take_in_statistics(layer: Layer, variance: Value, mean: Value | None, weights: Weights) -> None:
+    """The mean and the variance are computed from the input. Their axes tell the layer's kind."""
+    statistics = [value for value in (variance, mean and _uncarried(mean)) if value and value.node.op == "Mean"]
+    if not statistics:
+        return
+    squares = [_uncarried(variance.node.inputs[0]).node] if variance in statistics else []
+    layer.nodes = list(dict.fromkeys([*layer.nodes, *squares, *(value.node for value in statistics)]))
+    layer.kind = _kind_by_axes(weights.integers(statistics[0].node.inputs[-1]))
+    if layer.kind == "batch norm" and mean is not None:
+        layer.weights = each_once([*layer.weights, *_moving(_uncarried(mean), variance, weights)])
 
 
 def _kind_by_axes(axes: list[int] | None) -> LayerKind:
     if axes and 0 in axes:
         return "batch norm"
     return "layer norm" if axes and len(axes) == 1 else "normalisation"
-
-
-def _add_statistics(layer: Layer, variance: Value, weights: Weights) -> None:
-    squared = _plainly(variance.node.inputs[0]).node
-    centred = _plainly(squared.inputs[0]).node if squared.op == "Square" and squared.inputs else squared
-    layer.nodes += [squared, variance.node]
-    if centred.op in ("SquaredDifference", "Sub") and centred.inputs:
-        mean = _plainly(centred.inputs[-1])
-        layer.nodes += [centred, mean.node] if mean.node.op == "Mean" else []
-        if layer.kind == "batch norm":
-            layer.weights += _moving(mean, variance, weights)
-    layer.nodes = list(dict.fromkeys(layer.nodes))
-
-
-def _is_mean(value: Value, weights: Weights) -> bool:
-    return _plainly(value).node.op == "Mean" or bool(weights.chosen_from(_plainly(value)))
-
-
-def _reach_input(layer: Layer, weights: Weights) -> bool:
-    """Follow the root to its product with the layer's input. A weight that it meets on the way is the scale."""
-    pending: list[tuple[Value, list[Node], list[Value]]] = [(layer.output, [], [])]
-    seen = {layer.output}
-    while pending:
-        value, path, factors = pending.pop(0)
-        for user in weights.users(value):
-            carries = user.op in _CARRIERS or has(user, Trait.PASSES)
-            if user.outputs[0] in seen or not (carries or user.op in _PRODUCTS):
-                continue
-            seen.add(user.outputs[0])
-            others = [] if carries else [other for other in user.inputs if other is not value]
-            fed = [other for other in others if other not in weights.fixed and not _is_mean(other, weights)]
-            if fed:
-                layer.nodes += [*path, user]
-                layer.weights += [w for factor in factors for w in weights_of("scale", weights.vector(factor))]
-                layer.output = user.outputs[0]
-                _uncentre(layer, fed[0], weights)
-                return True
-            pending.append((user.outputs[0], [*path, user], [*factors, *others]))
-    return False
-
-
-def _uncentre(layer: Layer, value: Value, weights: Weights) -> None:
-    """Find the input in `scale * (x - mean)`, of which either step may be absent."""
-    node = handed_on(value).node
-    scales = [other for other in node.inputs if weights.vector(other)] if node.op == "Mul" else []
-    rest = [other for other in node.inputs if other not in scales]
-    if len(scales) == len(rest) == 1 and handed_on(rest[0]).node.op == "Sub":
-        layer.nodes.append(node)
-        layer.weights += weights_of("scale", weights.vector(scales[0]))
-        node = handed_on(rest[0]).node
-    if node.op == "Sub" and len(node.inputs) == 2 and _note_mean(layer, node.inputs[1], weights):
-        layer.nodes.append(node)
-        value = node.inputs[0]
-    layer.inputs = [value]
-
-
-def _note_mean(layer: Layer, value: Value, weights: Weights) -> bool:
-    """Whether the value is the mean. If it is stored, it joins the layer's weights."""
-    source = _plainly(value)
-    options = [*weights.chosen_from(source), weights.vector(value), weights.vector(source)]
-    stored = [weight for option in options for weight in weights_of("mean", option)]
-    layer.weights += stored[:1]
-    return bool(stored) or source.node.op == "Mean"
-
-
-def _extend(layer: Layer, weights: Weights) -> None:
-    """Take in the scale and the offset that follow the layer's output so far."""
-    value, passed = layer.output, list[Node]()
-    while layer.part("offset") is None and len(users := weights.users(value)) == 1 and users[0] not in passed:
-        user = users[0]
-        others = [other for other in user.inputs if other is not value]
-        passed.append(user)
-        value = user.outputs[0]
-        if user.op in (*RESHAPES, "Cast") or has(user, Trait.PASSES):
-            continue
-        if len(others) != 1:
-            return
-        if user.op == "Mul" and layer.part("scale") is None and others[0] in weights.views:
-            layer.weights += weights_of("scale", weights.views[others[0]])
-        elif user.op not in (*ADDS, "Sub") or not _add_shift(layer, others[0], weights):
-            return
-        layer.nodes += [node for node in passed if node not in layer.nodes]
-        layer.output = value
-
-
-def _add_shift(layer: Layer, shift: Value, weights: Weights) -> bool:
-    """Whether what is added is the offset, `offset - mean * factor` or `-mean * factor`."""
-    node = _plainly(shift).node
-    terms = node.inputs if node.op in (*ADDS, "Sub") else [shift]
-    own = {output for member in layer.nodes for output in member.outputs}
-    found = False
-    for term in terms:
-        product = _plainly(term).node
-        factors = [factor for factor in product.inputs if _plainly(factor) not in own]
-        if product.op == "Mul" and len(factors) == 1 and _note_mean(layer, factors[0], weights):
-            layer.nodes += [product] if product is node else [product, node]
-            found = True
-        elif term in weights.views:
-            layer.weights += weights_of("offset", weights.views[term])
-            found = True
-    return found

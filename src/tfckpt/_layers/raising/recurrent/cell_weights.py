@@ -34,7 +34,7 @@ class CellWeights:
             scope = posixpath.commonpath([weight.weight.node.scope.lstrip("/") for weight in layer.weights])
             build = Builder(self.graph, scope, layer.node.origin)
             constants = weight_constants(build, _arrays(layer, cell))
-            self._added[key] = FusedCell(layer.kind, activations, *constants, cell.reset_after)
+            self._added[key] = FusedCell(layer.kind, activations, *constants, cell.reset_after, tuple(layer.keys))
         return self._added[key]
 
 

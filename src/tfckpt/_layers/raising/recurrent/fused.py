@@ -11,7 +11,7 @@ Inputs   x                 [steps, batch, in]
 Outputs  h at every step, [steps, batch, units]. Then the last h, and an LSTM's last c.
 
 The attribute `activations` has the gates', the candidate's, and the one that an LSTM applies to c. A plain RNN has
-only one. The gates lie in ONNX's order.
+only one. The gates lie in ONNX's order. `keys` names the weights that they were taken from.
 """
 
 from __future__ import annotations
@@ -38,6 +38,8 @@ class FusedCell(NamedTuple):
     recurrent_kernel: Value
     bias: Value | None
     reset_after: bool = False
+    #: Of the weights that it is made from.
+    keys: Sequence[str] = ()
 
 
 def weight_constants(build: Builder, arrays: Sequence[Array | None]) -> tuple[Value, Value, Value | None]:
@@ -58,7 +60,7 @@ def add_fused(build: Builder, cell: FusedCell, x: Value, optional: Mapping[str, 
         build.graph.fresh_name(f"{build.scope}/{cell.kind}".removeprefix("/")),
         f"_{cell.kind}",
         [x, cell.kernel, cell.recurrent_kernel, *given.values()],
-        {"optional": tuple(given), "activations": cell.activations, "reset_after": cell.reset_after},
+        {"optional": tuple(given), "activations": cell.activations, "reset_after": cell.reset_after, "keys": cell.keys},
         [(cell.kernel.dtype, shape) for shape in shapes],
     )
     node.origin = build.origin

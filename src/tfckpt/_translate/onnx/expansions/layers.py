@@ -8,6 +8,7 @@ from tfckpt._lazy import np
 from tfckpt._storage.tensors.data import InMemory
 from tfckpt._translate.onnx.builder import OnnxBuilder
 from tfckpt._translate.onnx.expansions.table import expands
+from tfckpt._translate.onnx.lowerings.matrices import turned
 from tfckpt._translate.onnx.lowerings.normalisation import by_own_statistics
 from tfckpt._translate.onnx.lowerings.recurrent import rows_at
 from tfckpt._translate.onnx.lowerings.windows import by_patches
@@ -32,6 +33,23 @@ def _window(build: OnnxBuilder, op: str, x: Operand, *weights: Operand, **attrs:
     kernel, *bias = weights
     x = x.transposed([0, 2, 1]).unsqueezed([1]).transposed([0, 3, 1, 2])  # with the axis that TensorFlow added
     return x.apply(op, kernel.unsqueezed([2]), *bias, **attrs).known((None, None, 1, None)).squeezed([2])
+
+
+@expands("_Linear")
+def _linear(build: OnnxBuilder, op: str, x: Operand, kernel: Operand, *bias: Operand, **attrs: Any) -> Operand:
+    """Gemm takes only matrices."""
+    if x.rank == 2 and (bias or attrs["transB"]):
+        return x.apply("Gemm", kernel, *bias, **attrs)
+    product = x.apply("MatMul", kernel).known((*(x.shape or ())[:-1], (kernel.shape or ())[-1]))
+    return product + bias[0] if bias else product
+
+
+@expands("_Attention")
+def _attention(
+    build: OnnxBuilder, op: str, query: Operand, key: Operand, value: Operand, *mask: Operand, scale: float, **_: Any
+) -> Operand:
+    scores = query.apply("MatMul", turned(key)).known((None,) * query.rank) * scale
+    return (scores + mask[0] if mask else scores).along("Softmax", -1).apply("MatMul", value)
 
 
 @expands("LRN")

@@ -62,7 +62,7 @@ def _unpadded(x: Operand, widths: list[tuple[Size, Size]]) -> tuple[Operand, lis
     return Operand(x.build, pad.inputs[0], x.order), both
 
 
-def _convolved(node: Node, x: Operand, kernel: Operand, groups: int) -> Operand:
+def _convolved(node: Node, x: Operand, kernel: Operand, groups: int, *bias: Operand) -> Operand:
     """`x` has its channels first, and the kernel is in TensorFlow's layout."""
     window = _window(node, _fixed_sizes(kernel, x.rank)[:-2])
     widths = paddings(node, x.sizes()[2:], window)
@@ -76,17 +76,18 @@ def _convolved(node: Node, x: Operand, kernel: Operand, groups: int) -> Operand:
     padding = padding_attributes(x, node, window, widths)
     if padding is None:
         x, padding = x.padded([(0, 0), (0, 0), *widths]), {}
-    result = windowed("Conv", x, _outputs_first(kernel), **_attributes(window, groups), **padding)
+    result = windowed("Conv", x, _outputs_first(kernel), *bias, **_attributes(window, groups), **padding)
     result.known((None, (kernel.shape or (None,))[-1], *[None] * len(window.sizes)))
     return result if added is None else result.unsqueezed([2 + added])
 
 
-@lowers("Conv2D Conv3D")
-def _convolution(build: OnnxBuilder, node: Node, x: Operand, kernel: Operand) -> Operand:
-    rank = 5 if node.op == "Conv3D" else 4
+@lowers("Conv2D Conv3D _Conv2D _Conv3D")
+def _convolution(build: OnnxBuilder, node: Node, x: Operand, kernel: Operand, *bias: Operand) -> Operand:
+    rank = 5 if "3D" in node.op else 4
     x, per_group = channels_first(x, node, rank), _fixed_sizes(kernel, rank)[-2]
     channels = x.size(1)
-    return as_given(_convolved(node, x, kernel, channels // per_group if isinstance(channels, int) else 1), node, rank)
+    groups = channels // per_group if isinstance(channels, int) else 1
+    return as_given(_convolved(node, x, kernel, groups, *bias), node, rank)
 
 
 @lowers("FusedPadConv2D FusedResizeAndPadConv2D")
@@ -108,13 +109,17 @@ def _grouped(kernel: Operand) -> tuple[Operand, int]:
     return kernel.reshaped([height, width, 1, channels * multiplier]), channels
 
 
-@lowers("DepthwiseConv2dNative")
-def _depthwise(build: OnnxBuilder, node: Node, x: Operand, kernel: Operand) -> Operand:
-    return as_given(_convolved(node, channels_first(x, node), *_grouped(kernel)), node)
+@lowers("DepthwiseConv2dNative _DepthwiseConv2D")
+def _depthwise(build: OnnxBuilder, node: Node, x: Operand, kernel: Operand, *bias: Operand) -> Operand:
+    return as_given(_convolved(node, channels_first(x, node), *_grouped(kernel), *bias), node)
 
 
-@lowers("Conv2DBackpropInput Conv3DBackpropInputV2 DepthwiseConv2dNativeBackpropInput")
-def _transposed_convolution(build: OnnxBuilder, node: Node, dims: Operand, kernel: Operand, x: Operand) -> Operand:
+@lowers(
+    "Conv2DBackpropInput Conv3DBackpropInputV2 DepthwiseConv2dNativeBackpropInput _Conv2DTranspose _Conv3DTranspose"
+)
+def _transposed_convolution(
+    build: OnnxBuilder, node: Node, dims: Operand, kernel: Operand, x: Operand, *bias: Operand
+) -> Operand:
     """It is the gradient of a convolution whose input has the shape `dims`, and is padded as that one would be."""
     rank = 5 if "3D" in node.op else 4
     x, sizes, stated = channels_first(x, node, rank), dims.numbers(), node.outputs[0].shape
@@ -135,7 +140,7 @@ def _transposed_convolution(build: OnnxBuilder, node: Node, dims: Operand, kerne
         del starts[added], ends[added], extras[added]
     attrs = _attributes(window, groups) | ({"pads": starts + ends} if any(starts + ends) else {})
     attrs |= {"output_padding": extras} if any(extras) else {}
-    result = windowed("ConvTranspose", x, _outputs_first(kernel), **attrs).known((None,) * x.rank)
+    result = windowed("ConvTranspose", x, _outputs_first(kernel), *bias, **attrs).known((None,) * x.rank)
     return as_given((result if added is None else result.unsqueezed([2 + added])).sliced(*cuts), node, rank)
 
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import string
-from functools import partial
 from typing import Any
 
 from tfckpt._graph.graph import Node
+from tfckpt._layers.recognise.linear import spelled_out
 from tfckpt._translate.onnx.builder import OnnxBuilder
-from tfckpt._translate.onnx.lowerings.reductions import exact_sum
 from tfckpt._translate.onnx.op_types import INT64
 from tfckpt._translate.onnx.table import Untranslatable, lowers
 from tfckpt._translate.onnx.tensor import Operand, Size
@@ -46,16 +46,6 @@ def _matmul(build: OnnxBuilder, node: Node, a: Any, b: Any) -> Operand | Complex
     return Complex(real, _product(a.real, b.imaginary) + _product(a.imaginary, b.real))
 
 
-def _spelled_out(equation: str, inputs: tuple[Operand, ...]) -> tuple[list[str], str]:
-    """The letters of each input and of the result, with more letters in place of an ellipsis."""
-    left, result = equation.replace(" ", "").split("->")
-    terms, spare = left.split(","), [letter for letter in string.ascii_letters if letter not in equation]
-    hidden = [x.rank - len(term) + 3 if "..." in term else 0 for x, term in zip(inputs, terms, strict=True)]
-    letters = "".join(spare[: max(hidden)])
-    terms = [term.replace("...", letters[len(letters) - count :]) for term, count in zip(terms, hidden, strict=True)]
-    return terms, result.replace("...", letters)
-
-
 def _as_matmul(a: Operand, b: Operand, first: str, second: str, result: str) -> Operand:
     """Every runtime has a fast MatMul, and few have a fast Einsum."""
     shared = [letter for letter in result if letter in first and letter in second]
@@ -69,11 +59,11 @@ def _as_matmul(a: Operand, b: Operand, first: str, second: str, result: str) -> 
         moved = x.transposed([term.index(letter) for group in (kept, *groups) for letter in group])
         if all(len(group) == 1 for group in groups):
             return moved
-        return moved.reshaped([*sizes(x, term, kept), *(_all_of(sizes(x, term, group)) for group in groups)])
+        return moved.reshaped([*sizes(x, term, kept), *(math.prod(sizes(x, term, group)) for group in groups)])
 
     left = arranged(a, first, shared, rows, summed) if shared or not rows else arranged(a, first, rows, summed)
     product = a.build.op("MatMul", left, arranged(b, second, shared, summed, columns))
-    width = _all_of(sizes(b, second, columns))
+    width = math.prod(sizes(b, second, columns))
     product.known((*[None] * (left.rank - 1), width if isinstance(width, int) else None))
     if len(columns) != 1 or (len(rows) != 1 and (shared or not rows)):
         outer = [product.size(axis) for axis in range(len(shared))]
@@ -82,19 +72,12 @@ def _as_matmul(a: Operand, b: Operand, first: str, second: str, result: str) -> 
     return product.transposed([[*shared, *rows, *columns].index(letter) for letter in result])
 
 
-def _all_of(sizes: list[Size]) -> Size:
-    product: Size = 1
-    for size in sizes:
-        product = product * size
-    return product
-
-
 @lowers("Einsum XlaEinsum")
 def _einsum(build: OnnxBuilder, node: Node, *inputs: Operand) -> Operand:
     equation = node.attrs["equation"]
     if "..." in equation and any(x.shape is None for x in inputs):
         return build.op("Einsum", *inputs, equation=equation)
-    terms, result = _spelled_out(equation, inputs)
+    terms, result = spelled_out(equation, [len(x.shape or ()) for x in inputs])
     if len(set(result)) < len(result):
         raise Untranslatable("whose result repeats a letter")
     if any(len(set(term)) < len(term) for term in terms):
@@ -104,7 +87,7 @@ def _einsum(build: OnnxBuilder, node: Node, *inputs: Operand) -> Operand:
     for number, (x, term) in enumerate(zip(inputs, terms, strict=True)):
         others = result + "".join(terms[:number] + terms[number + 1 :])
         lone = [axis for axis, letter in enumerate(term) if letter not in others]
-        operands.append(exact_sum(x.known((None,) * len(term)), partial(Operand.reduced, op="ReduceSum", axes=lone)))
+        operands.append(x.known((None,) * len(term)).reduced("ReduceSum", lone, _exact=True))
         terms[number] = "".join(letter for letter in term if letter in others)
     if len(operands) == 1:
         return operands[0].transposed([terms[0].index(letter) for letter in result])
@@ -173,7 +156,7 @@ def _diag(build: OnnxBuilder, node: Node, x: Operand) -> Operand:
 @lowers("DiagPart")
 def _diag_part(build: OnnxBuilder, node: Node, x: Operand) -> Operand:
     half = x.sizes()[: x.rank // 2]
-    return _diagonal_of(x.reshaped([_all_of(half)] * 2)).reshaped(half)
+    return _diagonal_of(x.reshaped([math.prod(half)] * 2)).reshaped(half)
 
 
 @lowers("Cross")

@@ -10,7 +10,7 @@ from tfckpt._graph.graph import Node
 from tfckpt._translate.onnx.builder import OnnxBuilder
 from tfckpt._translate.onnx.checks import as_indices, checked, negative, within
 from tfckpt._translate.onnx.lowerings.gathering import true_positions
-from tfckpt._translate.onnx.op_types import FLOAT64, INT64
+from tfckpt._translate.onnx.op_types import FLOAT32, FLOAT64, INT64, is_exact
 from tfckpt._translate.onnx.table import Untranslatable, lowers
 from tfckpt._translate.onnx.tensor import TO_THE_END, Operand, Size, inverse, same
 from tfckpt._translate.onnx.values import Complex
@@ -66,26 +66,23 @@ def _reshape(build: OnnxBuilder, node: Node, x: Operand, dims: Operand) -> Opera
 
 
 def _product_in_shape(x: Operand, sizes: Sequence[Size]) -> Operand | None:
-    """TensorFlow flattens a dense layer's input to a matrix, and unflattens the result. ONNX's MatMul needs neither."""
-    add = x.made_by("Add")
-    product = x.value.node if add is None else add.inputs[0].node
-    if x.order or product.op != "MatMul" or product.inputs[0].node.op != "Reshape":
+    """TensorFlow flattens a dense layer's input to a matrix, and unflattens the result. `_Linear` needs neither."""
+    product = x.value.node
+    if x.order or product.op not in ("_Linear", "Gemm", "MatMul") or product.inputs[0].node.op != "Reshape":
         return None
     unflattened = x.build.skipped.get(product.inputs[0], product.inputs[0].node.inputs[0])
-    source, rows, kernel = (Operand(x.build, value) for value in (unflattened, *product.inputs))
-    if source.shape is None or rows.shape is None or kernel.data is None or not (rows.rank == kernel.rank == 2):
+    source, rows, kernel, *bias = (Operand(x.build, value) for value in (unflattened, *product.inputs))
+    if product.attrs.get("transA") or product.attrs.get("transB") or kernel.data is None or x.dtype != FLOAT32:
         return None
-    if source.rank != len(sizes) or not same(source.size(-1), kernel.size(0)) or not same(sizes[-1], kernel.size(1)):
+    if source.shape is None or source.rank != len(sizes) or not len(rows.shape or ()) == kernel.rank == 2:
+        return None
+    if not same(source.size(-1), kernel.size(0)) or not same(sizes[-1], kernel.size(1)):
         return None
     # Of the sizes before the last, one follows from the others.
     if sum(not same(size, source.size(axis)) for axis, size in enumerate(sizes[:-1])) > 1:
         return None
-    if add is not None and (add.inputs[1].shape or (0, 0))[:-1] not in ((), (1,) * (len(sizes) > 1)):
-        return None
-    here, x.build.source = x.build.source, product.origin
-    result = x.build.op("MatMul", source, kernel).known((*source.shape[:-1], kernel.data.shape[1]))
-    x.build.source = here
-    return result if add is None else result + Operand(x.build, add.inputs[1])
+    result = source.apply("_Linear", kernel, *bias, **{**product.attrs, "transB": 0})
+    return result.known((*source.shape[:-1], kernel.data.shape[1]))
 
 
 @lowers("ExpandDims", linear=True)
@@ -153,7 +150,7 @@ def _tile(build: OnnxBuilder, node: Node, x: Operand, times: Operand) -> Operand
 
 @lowers("BroadcastTo", linear=True)
 def _broadcast_to(build: OnnxBuilder, node: Node, x: Operand, dims: Operand) -> Operand:
-    return build.op("Expand", x, dims.cast(INT64))
+    return build.op("Expand", x, dims.cast(INT64), _one_way=True)
 
 
 def pairs(amounts: Operand, count: int | None = None) -> list[Sequence[Size]]:
@@ -244,7 +241,7 @@ def as_given(x: Operand, node: Node, rank: int = 4) -> Operand:
 @lowers("DepthToSpace SpaceToDepth")
 def _move_blocks(build: OnnxBuilder, node: Node, x: Operand) -> Operand:
     x, block = channels_first(x, node), node.attrs["block_size"]
-    if build.has_kernel(node.op, x.dtype):
+    if is_exact(node.op, x.dtype):
         return as_given(build.op(node.op, x, blocksize=block), node)
     places = build.op(node.op, x.numbered().cast(FLOAT64), blocksize=block).known((None,) * 4)
     return as_given(x.reshaped([-1]).take(places), node)

@@ -1,0 +1,64 @@
+"""What every layer is raised with."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Callable, Container, Sequence
+from typing import Any, NamedTuple
+
+from tfckpt._graph.graph import Node, Value
+from tfckpt._graph.ops.build import Builder
+from tfckpt._graph.ops.inference import infer_node
+from tfckpt._graph.ops.layers import LAYER, LayerTag
+from tfckpt._graph.rewrite import Rewriter
+from tfckpt._layers.names import LayerNames
+from tfckpt._layers.recognise import Layer
+
+
+class Tags(NamedTuple):
+    """What the whole model knows of its layers, and its forward pass does not."""
+
+    names: LayerNames
+    #: The keys of the weights that do not train.
+    frozen: Container[str] = ()
+
+    def of(self, keys: Sequence[str], node: Node) -> LayerTag:
+        trains = not keys or any(key not in self.frozen for key in keys)
+        return LayerTag(self.names.of(keys, node.name), trains)
+
+
+class LayerBuilder(Builder):
+    """Adds one layer's op, and the ops around it, to the raised graph."""
+
+    def __init__(self, rewriter: Rewriter, layer: Layer, tag: LayerTag) -> None:
+        scope = posixpath.commonpath([node.scope.lstrip("/") for node in layer.nodes])
+        super().__init__(rewriter.new, scope, layer.node.origin)
+        self.rewriter, self.tag, self._heart = rewriter, tag, layer.node
+
+    def layer(self, op: str, inputs: Sequence[Value], **attrs: Any) -> Value:
+        """`inputs` are values of the raised graph. The op is named after the one that it replaces, if there is one."""
+        name = self._heart.name
+        if name in self.graph.nodes:
+            name = self.graph.fresh_name(self._scoped(op.removeprefix("_")))
+        dtype = next(value.dtype for value in inputs if value.dtype and value.dtype.kind == "float")
+        node = self.graph.add(name, op, inputs, {**attrs, LAYER: self.tag}, [(dtype, None)])
+        node.origin = self.origin
+        infer_node(node)
+        return node.outputs[0]
+
+
+class Raising(NamedTuple):
+    """How a layer's op takes the place of the arithmetic that gives `output`."""
+
+    output: Value
+    write: Callable[[LayerBuilder], Value]
+    #: The nodes before `output` that nothing else needs, and that `write` copies itself if it needs them.
+    absorbed: Sequence[Node] = ()
+
+
+def is_float32(value: Value) -> bool:
+    return value.dtype is not None and value.dtype.name == "float32"
+
+
+def is_used_once(value: Value) -> bool:
+    return len(value.uses) == 1 and value not in value.node.graph.results
