@@ -11,8 +11,7 @@ from typing import NoReturn
 import click
 
 import tfckpt
-from tfckpt._cli.output import notice
-from tfckpt._cli.streams import prepare_streams
+from tfckpt._cli.output import notice, prepare_streams
 
 #: Verb to module, in the order of the help. Only the module of the chosen verb is imported.
 _VERBS = {

@@ -1,12 +1,22 @@
-"""Printing. Names come from files, so nothing reaches a terminal with its control characters."""
+"""Printing. Names come from files, so nothing reaches a terminal with its control characters.
+
+The reader of the output may have left, as in `tfckpt diff A B | head -1`. The command then finishes its work
+silently, so that its exit status and the files it writes are the usual ones.
+"""
 
 from __future__ import annotations
 
+import io
+import os
 import sys
 from collections.abc import Iterable, Sequence
 from itertools import islice
+from typing import TYPE_CHECKING, TextIO
 
 from tfckpt._names import printable
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
 
 WIDEST_COLUMN = 100
 _PIECES_PER_WRITE = 2000
@@ -87,3 +97,36 @@ def size_text(count: float) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+class _QuietStream(io.FileIO):
+    """Discards all that is written after a failure. A closed pipe is no error; a full disk is raised once."""
+
+    failed = False
+
+    def write(self, data: ReadableBuffer, /) -> int:
+        try:
+            if not self.failed:
+                return super().write(data)
+        except OSError as error:
+            self.failed = True
+            if not isinstance(error, BrokenPipeError):
+                raise
+        return memoryview(data).nbytes
+
+
+def _prepared(stream: TextIO | None) -> TextIO:
+    if stream is None:  # closed before the start, as by `>&-`
+        return open(os.devnull, "w", errors="backslashreplace")
+    if not isinstance(stream, io.TextIOWrapper):
+        return stream
+    if stream.isatty():
+        stream.reconfigure(errors="backslashreplace")
+        return stream
+    buffer = io.BufferedWriter(_QuietStream(stream.fileno(), "w", closefd=False))
+    promptly = stream.line_buffering or stream.write_through
+    return io.TextIOWrapper(buffer, stream.encoding, "backslashreplace", line_buffering=promptly)
+
+
+def prepare_streams() -> None:
+    sys.stdout, sys.stderr = _prepared(sys.stdout), _prepared(sys.stderr)

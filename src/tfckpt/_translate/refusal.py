@@ -9,7 +9,7 @@ from tfckpt import _names
 from tfckpt._graph.graph import Graph, Node, Value, ancestors, descendants, needed, nested_graphs
 from tfckpt._graph.passes.fold import is_weight
 from tfckpt._graph.passes.side_effects import ASSERT
-from tfckpt._model.program.missing_ops import why_opaque
+from tfckpt._model.program.program import why_opaque
 from tfckpt.errors import UnsupportedError
 
 _MOST_NAMES = 12

@@ -9,9 +9,8 @@ from typing import Any, TypeAlias
 from tfckpt._graph.shapes import PartialShape
 from tfckpt._view.cards import Card
 from tfckpt._view.folding import Wire
-from tfckpt._view.layout import Edge, Layout, lay_out, neighbours
+from tfckpt._view.layout import Edge, Layout, lay_out, neighbours, nested_skips
 from tfckpt._view.op_rows import port_row
-from tfckpt._view.skips import nested_skips
 
 #: The wires from one card to another. One of the two may lie outside the level.
 Links: TypeAlias = Mapping[tuple[Card, Card], list[Wire]]

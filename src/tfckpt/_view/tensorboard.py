@@ -1,4 +1,9 @@
-"""Event files with the graph, and a histogram of every variable at every step."""
+"""Event files with the graph, and a histogram of every variable at every step. Each record is framed as
+
+    uint64 length | masked CRC32C of those 8 bytes | payload | masked CRC32C of the payload
+
+with every integer little-endian. TensorBoard reads any file with `tfevents` in its name.
+"""
 
 from __future__ import annotations
 
@@ -7,19 +12,18 @@ import time
 import warnings
 from collections.abc import Iterator
 from functools import partial
+from typing import IO
 
 from tfckpt import _names
 from tfckpt._model.checkpoint import Contents
-from tfckpt._model.files.formats import (
-    PREFIXED,
-)
+from tfckpt._model.files.formats import PREFIXED
 from tfckpt._model.files.locate import locate
 from tfckpt._model.files.read import read_found
 from tfckpt._model.stats import Stats
 from tfckpt._readers.tensorflow.meta_graph import TensorFlowNetwork
 from tfckpt._storage import protobuf
 from tfckpt._storage.formats.directory import checkpoints, stem_and_step
-from tfckpt._storage.io.events import write_record
+from tfckpt._storage.io.crc import masked_crc32c
 from tfckpt._storage.io.files import File
 from tfckpt._storage.io.refusals import refuse_strangers
 from tfckpt._storage.io.staging import staged_file
@@ -32,6 +36,12 @@ _NAME = "events.out.tfevents.tfckpt"
 _VERSION = "brain.Event:2"
 _BINS = 64
 _VALUES_PER_EVENT = 1000
+
+
+def _write_record(out: IO[bytes], payload: bytes) -> None:
+    for part in (len(payload).to_bytes(8, "little"), payload):
+        out.write(part)
+        out.write(masked_crc32c(part).to_bytes(4, "little"))
 
 
 def history(latest: Contents) -> list[Contents]:
@@ -131,4 +141,4 @@ def write_events(latest: Contents, series: list[Contents], directory: File, over
     inputs = (part for contents in series for part in contents.inputs())
     with staged_file(file, overwrite, inputs) as out:
         for event in _events(latest, series):
-            write_record(out, protobuf.serialize(event))
+            _write_record(out, protobuf.serialize(event))

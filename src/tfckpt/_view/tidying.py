@@ -12,10 +12,9 @@ from itertools import groupby
 from tfckpt._graph.ops import Trait, has
 from tfckpt._graph.walks import reach
 from tfckpt._view.cards import Card, repeated, spanning
-from tfckpt._view.layout import groups_of, lay_out
+from tfckpt._view.layout import groups_of, lay_out, nested_skips
 from tfckpt._view.levels import Links, main_shape
 from tfckpt._view.linked_cards import Level
-from tfckpt._view.skips import nested_skips
 
 _SHORTEST_RUN, _SMALLEST_MODULE, _FEWEST_TWINS, _SHORTEST_TRUNK = 4, 3, 6, 4
 #: About this many cards fit a laptop's window, and this many are still worth scrolling through.

@@ -3,7 +3,6 @@
 Results are TensorFlow's. Paths are more forgiving, as everywhere in tfckpt, and failures are `tfckpt.Error`s.
 """
 
-from tfckpt.compat._inspect import print_tensors_in_checkpoint_file
 from tfckpt.compat._reader import (
     CheckpointReader,
     DType,
@@ -11,6 +10,7 @@ from tfckpt.compat._reader import (
     list_variables,
     load_checkpoint,
     load_variable,
+    print_tensors_in_checkpoint_file,
 )
 from tfckpt.compat._state import (
     CheckpointState,

@@ -2,23 +2,68 @@
 
 from __future__ import annotations
 
+import math
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from tfckpt._analysis.likely_shape import likely_shape
 from tfckpt._analysis.record import Record
+from tfckpt._analysis.training_mode import TrainingMode
 from tfckpt._export.check.references import Reference, references
 from tfckpt._export.check.runners import Loaded, load_exported
-from tfckpt._export.check.samples import sample_inputs
+from tfckpt._graph.graph import Value
+from tfckpt._graph.shapes import PartialShape
 from tfckpt._lazy import Array, np
 from tfckpt._model.program.program import Program
 from tfckpt._model.program.signature import Ends
+from tfckpt._storage.tensors.dtypes import BY_NAME
 from tfckpt.errors import Error
 
+#: The batch size, every other open size, and the bound below which integers are drawn. The first set tests the most.
+_ATTEMPTS = ((2, 32, 3), (1, 64, 2), (1, 256, 2), (1, 1, 2), (1, 32, 1))
+#: A last try for a signal of free length, which may have to fill a long window. It is a second of speech.
+_LONG_SIGNAL = (1, 16_000, 2)
 #: Two numbers agree within the first share of their own size plus the second of the largest in the result, or of 1.
 _RELATIVE, _ABSOLUTE = 1e-3, 1e-4
 #: How much more a float of 16 bits may be off.
 _HALF_PRECISION = 50
+
+
+def _shape(value: Value, exported: PartialShape | None) -> PartialShape:
+    """Where the graph states no shape, the export has chosen a rank, and the input's first use suggests the sizes."""
+    if value.shape is not None:
+        return value.shape
+    likely = likely_shape(value)
+    if exported is None or len(exported) == len(likely):
+        return likely
+    is_flattened = len(exported) == 2 and len(likely) > 2 and None not in likely[1:]
+    return (None, math.prod(size or 0 for size in likely[1:])) if is_flattened else exported
+
+
+def _sample_inputs(
+    program: Program, inputs: Mapping[str, Value], shapes: Mapping[str, PartialShape]
+) -> Iterator[dict[str, Array]]:
+    """`shapes` are those that the exported file states, if it does."""
+    settings, random = TrainingMode(program.graph).settings, np.random.default_rng(0)
+
+    def sample(name: str, value: Value, batch: int, size: int, bound: int) -> Array:
+        dtype, stated = value.dtype or BY_NAME["float32"], _shape(value, shapes.get(name))
+        guesses = [batch] + [size] * len(stated)
+        shape = [guess if known is None else known for known, guess in zip(stated, guesses, strict=False)]
+        if dtype.kind == "string":
+            return np.full(shape, b"a", object)
+        if value in settings:
+            return np.full(shape, settings[value], dtype.numpy)
+        if dtype.kind == "int" and len(shape) < 2 and bound > 1:  # most likely lengths or sizes
+            return np.full(shape, bound - 1, dtype.numpy)
+        values = random.integers(0, bound, shape) if dtype.kind in ("int", "bool") else random.random(shape)
+        return np.asarray(values).astype(dtype.numpy)
+
+    open_sizes = [(value, _shape(value, shapes.get(name))[1:].count(None)) for name, value in inputs.items()]
+    free = {(value.dtype and value.dtype.kind, count) for value, count in open_sizes if count}
+    for attempt in (*_ATTEMPTS, _LONG_SIGNAL) if free == {("float", 1)} else _ATTEMPTS:
+        yield {name: sample(name, value, *attempt) for name, value in inputs.items()}
 
 
 @dataclass(frozen=True)
@@ -92,7 +137,7 @@ def _check(program: Program, ends: Ends, loaded: Loaded) -> Check:
             reference, why = None, f"the original {_words(error)}"
         if reference is None:
             continue
-        for feeds in sample_inputs(program, ends.inputs, loaded.shapes):
+        for feeds in _sample_inputs(program, ends.inputs, loaded.shapes):
             try:
                 return _compare(loaded, reference, list(ends.outputs), feeds)
             except _NothingToCompareError:
@@ -100,7 +145,7 @@ def _check(program: Program, ends: Ends, loaded: Loaded) -> Check:
             except Exception as error:
                 why = f"{reference.name} could not run the original ({_words(error)})"
     failures = []
-    for feeds in sample_inputs(program, ends.inputs, loaded.shapes):
+    for feeds in _sample_inputs(program, ends.inputs, loaded.shapes):
         try:
             loaded.run(feeds)
             return Check(True, loaded.name, None, None, f"ran it on {loaded.name}; not compared, because {why}")

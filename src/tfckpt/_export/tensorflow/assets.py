@@ -19,8 +19,7 @@ from tfckpt._model.program.state import holder
 from tfckpt._storage.io import limits
 from tfckpt._storage.io.files import File
 from tfckpt._storage.tensors.data import strings
-from tfckpt._translate.tables import TABLE_OPS, missing_vocabulary
-from tfckpt._translate.vocabulary import read_vocabulary, reads_vocabulary
+from tfckpt._translate.tables import TABLE_OPS, missing_vocabulary, read_vocabulary, reads_vocabulary
 from tfckpt._writers.graph_def import unused_name
 
 

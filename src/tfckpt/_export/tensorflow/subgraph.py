@@ -11,8 +11,7 @@ from tfckpt._graph.graph import Node, Value, in_order, split_name
 from tfckpt._graph.ops import Trait, has
 from tfckpt._graph.ops.build import Builder
 from tfckpt._graph.rewrite import Rewriter
-from tfckpt._model.program.missing_ops import lacking_in_tensorflow_2, why_opaque
-from tfckpt._model.program.program import Program, RunPlan, by_name
+from tfckpt._model.program.program import Program, RunPlan, by_name, lacking_in_tensorflow_2, why_opaque
 from tfckpt._model.program.signature import Ends
 from tfckpt._writers.graph_def import unused_name
 from tfckpt.errors import UnsupportedError, UsageError

@@ -15,10 +15,9 @@ from tfckpt._graph.graph import Node, Value, needed, split_name
 from tfckpt._graph.shapes import PartialShape
 from tfckpt._model.files.read import Source, contents_of
 from tfckpt._model.program.loading import written_out
-from tfckpt._model.program.missing_ops import lacking_in_tensorflow_2, why_opaque
 from tfckpt._model.program.names import inside_bodies, network_of, node_of, resolve, with_tags
 from tfckpt._model.program.notices import training_notices, unused_averages
-from tfckpt._model.program.program import Program
+from tfckpt._model.program.program import Program, lacking_in_tensorflow_2, why_opaque
 from tfckpt._model.program.signature import other_networks
 from tfckpt._model.program.state import variable_type
 from tfckpt._storage.tensors.data import Data

@@ -29,9 +29,8 @@ from tfckpt._graph.passes.layer_norm_guard import guard_layer_norms
 from tfckpt._graph.passes.removed_ops import modernize
 from tfckpt._graph.rewrite import Rewriter, rewrite
 from tfckpt._lazy import extra
-from tfckpt._model.program.missing_ops import ops_run_by, why_opaque
 from tfckpt._model.program.names import dtype_taken
-from tfckpt._model.program.program import Program
+from tfckpt._model.program.program import Program, ops_run_by, why_opaque
 from tfckpt._readers.tensorflow.meta_graph import TensorFlowNetwork
 from tfckpt._storage import protobuf
 from tfckpt._storage.tensors.dtypes import BY_NAME

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 
 from tfckpt._readers.tensorflow.concrete_functions import functions_of
 from tfckpt._readers.tensorflow.object_graph import ObjectGraph
+from tfckpt._storage import protobuf
 from tfckpt._storage.protobuf import Message
 from tfckpt._writers.editable import Editable
 from tfckpt.errors import CorruptError
@@ -77,9 +78,11 @@ def make_plain(node: Message) -> None:
     node.user_object.version.producer = node.user_object.version.min_consumer = 1
 
 
-def set_checkpoint_objects(graph: Editable, content: bytes) -> None:
-    """The save function has a copy of the checkpoint's object graph, to write beside the variables."""
+def set_checkpoint_objects(graph: Editable, message: Message) -> bytes:
+    """The save function has a copy of the checkpoint's object graph, to write beside the variables. Returns that."""
+    content = protobuf.serialize(message)
     if node := graph.network.objects_node:
         tensor = graph.message(node).attr["value"].tensor
         tensor.ClearField("tensor_content")
         tensor.string_val[:] = [content]
+    return content

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from tfckpt._analysis.roles.by_object import optimizers
 from tfckpt._edit.patch.object_paths import detach_objects
+from tfckpt._edit.patch.removal import shorten_savers
+from tfckpt._edit.patch.saved_model import functions
 from tfckpt._edit.patch.saved_model.functions import remove_functions, with_callees
 from tfckpt._edit.patch.saved_model.keras_metadata import METRIC, KerasMetadata
 from tfckpt._edit.patch.saved_model.objects import (
@@ -19,8 +21,7 @@ from tfckpt._edit.patch.saved_model.objects import (
     set_checkpoint_objects,
     signatures,
 )
-from tfckpt._edit.patch.saved_model.saver import remove_saved
-from tfckpt._graph.graph import Graph, Node, all_nodes
+from tfckpt._graph.graph import ARGUMENT, Graph, Node, all_nodes
 from tfckpt._graph.ops import Trait, has
 from tfckpt._graph.walks import reach
 from tfckpt._readers.tensorflow.concrete_functions import functions_of
@@ -29,7 +30,42 @@ from tfckpt._storage import protobuf
 from tfckpt._storage.protobuf import Message
 from tfckpt._writers.editable import Editable
 from tfckpt._writers.references import remove_nodes
+from tfckpt._writers.savers import saver_calls
 from tfckpt.errors import EditError
+
+
+def _computed_from(seeds: Iterable[Node], spared: list[Node]) -> set[Node]:
+    """The seeds and the nodes that use their values. Save ops and the `spared` calls only lose an input."""
+    return reach(seeds, lambda node: [user for user in node.users if user.op != "SaveV2" and user not in spared])
+
+
+def _remove_saved(graph: Editable, keys: set[str]) -> set[Node]:
+    """Take the keys out of the save and restore functions, which TensorFlow Serving uses.
+
+    Returns the top level's nodes that must go with their variables.
+    """
+    network = graph.network
+    calls = saver_calls(network)
+    gone = _computed_from((saved.variable for saved in network.saved if saved.key in keys and saved.variable), calls)
+    useless = shorten_savers(graph, keys, set())
+    for call in calls:
+        body = call.callee
+        assert body is not None
+        kept = [position for position, value in enumerate(call.inputs) if value.node not in gone]
+        given = zip(body.arguments, call.inputs, strict=False)
+        lost = [argument.node for argument, value in given if value.node in gone]
+        inner = _computed_from([*lost, *(node for node in useless if node.graph is body)], [])
+        useless -= inner
+        if any(has(node, Trait.SAVES) for node in inner) or any(value.node in inner for value in body.results):
+            raise EditError(f"its save function would have an empty shard in {body.name!r}", file=network.file)
+        function = graph.functions[body.name]
+        functions.remove_nodes(function, {node.name for node in inner if node.op != ARGUMENT})
+        functions.select_arguments(function, kept)
+        functions.select_inputs(graph, call, kept)
+    if useless:
+        raise EditError("is restored by a function that tfckpt cannot change", file=network.file)
+    feeding = {value.node for node in gone for value in node.inputs if has(value.node, Trait.PLACEHOLDER)}
+    return gone | {node for node in feeding if gone.issuperset(node.users)}
 
 
 class ObjectRemoval(NamedTuple):
@@ -167,7 +203,7 @@ def remove(graph: Editable, objects: ObjectGraph | None, metadata: KerasMetadata
     left_keras = any(entry.number not in unused for entry in reduced)
     metadata.remove({entry.number for entry in metadata.entries} if left_keras else unused)
     dropped |= _clear(saved, unused)
-    nodes = remove_saved(graph, keys)
+    nodes = _remove_saved(graph, keys)
     remove_nodes(graph, {node.name for node in nodes})
     _remove_gradients(graph, _remove_unused_functions(graph, dropped, nodes))
 
@@ -175,8 +211,7 @@ def remove(graph: Editable, objects: ObjectGraph | None, metadata: KerasMetadata
     _detach(message, unused)
     for number in unused.intersection(range(len(message.nodes))):
         message.nodes[number].Clear()
-    content = protobuf.serialize(message)
-    set_checkpoint_objects(graph, content)
+    content = set_checkpoint_objects(graph, message)
     lost_signatures = [name.removeprefix("signatures/") for name in lost if name.startswith("signatures/")]
-    functions = [name for name in lost if not name.startswith("signatures/")]
-    return ObjectRemoval(content, len(trainers), lost_signatures, functions, left_keras)
+    lost_functions = [name for name in lost if not name.startswith("signatures/")]
+    return ObjectRemoval(content, len(trainers), lost_signatures, lost_functions, left_keras)

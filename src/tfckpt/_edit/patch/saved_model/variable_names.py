@@ -23,7 +23,7 @@ from tfckpt._writers.editable import Editable
 from tfckpt.errors import EditError
 
 
-def _is_way_in(saved: Message, move: Move) -> bool:
+def _is_entry_point(saved: Message, move: Move) -> bool:
     """The root's signatures and functions stay where callers look for them."""
     return len(move.old) == 1 and (move.old == ("signatures",) or bool(functions_of(saved.nodes[move.moved])))
 
@@ -38,7 +38,7 @@ def move_objects(
     """
     saved, objects = saved_objects(graph, objects)
     message, moves, holders = renamed_objects(objects, keys)
-    moves = [move for move in moves if not _is_way_in(saved, move)]
+    moves = [move for move in moves if not _is_entry_point(saved, move)]
     staying = set(range(len(saved.nodes))) if metadata.entries else catalogues(saved)
     before = {number: children(saved.nodes[number]) for number in staying}
     count = max(len(saved.nodes), len(message.nodes))
@@ -54,9 +54,7 @@ def move_objects(
             raise EditError(f"needs the name {taken[0][0]!r} to stay with the object that has it; choose another")
     _require_holders(saved, graph.network.meta.object_graph_def)
     check_paths(message, holders)
-    content = protobuf.serialize(message)
-    set_checkpoint_objects(graph, content)
-    return content
+    return set_checkpoint_objects(graph, message)
 
 
 def _require_holders(saved: Message, old: Message) -> None:
@@ -79,9 +77,7 @@ def name_variables(graph: Editable, objects: ObjectGraph | None, names: Mapping[
             attribute.full_name = names[attribute.checkpoint_key]
             if saved.nodes[number].HasField("variable"):
                 saved.nodes[number].variable.name = attribute.full_name
-    content = protobuf.serialize(message)
-    set_checkpoint_objects(graph, content)
-    return content
+    return set_checkpoint_objects(graph, message)
 
 
 def rename_layers(metadata: KerasMetadata, names: Mapping[str, str]) -> None:
