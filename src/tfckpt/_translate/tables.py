@@ -11,9 +11,8 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from tfckpt import _names
+from tfckpt._graph.evaluator import WHOLE_WEIGHTS, Evaluator
 from tfckpt._graph.graph import Graph, Node, Value
-from tfckpt._graph.ops import Trait, has
-from tfckpt._graph.passes.evaluate import can_evaluate, evaluate
 from tfckpt._lazy import Array, np
 from tfckpt._model.program.program import Program
 from tfckpt._model.program.state import SetupOp, identity
@@ -81,31 +80,29 @@ def require_one_value_each(keys: Array, values: Array, table: Node, file: object
             raise CorruptError(f"{cause}, so TensorFlow cannot fill the table {table.name!r} either", file=file)
 
 
-def _evaluated(node: Node, inputs: list[Array]) -> list[Array] | None:
-    """As `evaluate`, for the ops that vocabularies go through, which are too large to fold."""
-    if node.op == "Const":
-        return [node.attrs["value"].load()]
-    if has(node, Trait.PASSES) or node.op == "Cast":
-        return inputs[: len(node.outputs)]
-    if node.op in ("Size", "Shape"):
-        return [np.array(inputs[0].size if node.op == "Size" else inputs[0].shape)]
-    if node.op == "Range" and inputs[2] == 1 and inputs[1] - inputs[0] <= limits.ENTRIES:
-        return [np.arange(inputs[0].item(), inputs[1].item())]
-    if node.op == "AsString" and inputs[0].dtype.kind == "i" and node.attrs["width"] < 0:
-        return [strings([b"%d" % number for number in inputs[0].flat], inputs[0].shape)]
-    most = sum(array.size for array in inputs)
-    return evaluate(node, inputs, most) if can_evaluate(node.op) else None
+class _Vocabularies(Evaluator):
+    """It also counts as far as a table has entries, and spells integers."""
+
+    def outputs(self, node: Node, inputs: Sequence[Value]) -> list[Array] | None:
+        if node.op == "AsString" and node.attrs["width"] < 0:
+            numbers = self.known.get(inputs[0])
+            if numbers is not None and numbers.dtype.kind == "i":
+                return [strings([b"%d" % number for number in numbers.flat], numbers.shape)]
+        if node.op == "Range":
+            start, stop, step = map(self.known.get, inputs)
+            if start is not None and stop is not None and step == 1 and stop - start <= limits.ENTRIES:
+                return [np.arange(start.item(), stop.item(), dtype=start.dtype)]
+        return super().outputs(node, inputs)
 
 
 def _arrays(graph: Graph, table: Node) -> list[Array]:
-    arrays: dict[Value, Array] = {}
+    evaluator, arrays = _Vocabularies(most=WHOLE_WEIGHTS), {}
     for node in graph.order:
-        outputs = _evaluated(node, [arrays[value] for value in node.inputs])
-        if outputs is None:
-            cause = f"is a table whose entries come from {node.name!r} ({node.op}), which only TensorFlow can run"
-            raise UnsupportedError(cause, file=graph.file, tensor=table.name)
-        for value, array in zip(node.outputs, outputs, strict=True):
-            arrays[value] = array.astype(value.dtype.numpy) if value.dtype else array
+        for value in node.outputs:
+            if (array := evaluator.array(value)) is None:
+                cause = f"is a table whose entries come from {node.name!r} ({node.op}), which only TensorFlow can run"
+                raise UnsupportedError(cause, file=graph.file, tensor=table.name)
+            arrays[value] = array
     return [arrays[value] for value in graph.results]
 
 

@@ -61,24 +61,21 @@ class Program:
         self.saved = self
         #: Whether the graph may read any file. Other forms go by `saved`.
         self.allow_unsafe = False
-        self._has_shapes = False
 
     @cached_property
     def finder(self) -> Finder:
         from tfckpt._analysis.inputs_and_outputs import Finder  # late, since a run with given names needs no ranking
 
         finder = Finder(self.network, self.contents.data or None)
-        if not self._has_shapes:
-            finder.parts.infer_shapes()
+        finder.parts.infer_shapes()
         return finder
 
     def infer_shapes(self, values: Collection[Value] | None = None) -> None:
         """Fill in `Value.shape` where the file does not state it: for all values, or at least for these."""
-        from tfckpt._graph.shape_inference import infer_shapes
+        from tfckpt._graph.ops.inference import infer_shapes
 
-        if not self._has_shapes and (values is None or values):
+        if values is None or values:
             infer_shapes(self.graph, values)
-            self._has_shapes = values is None
 
     @cached_property
     def files(self) -> OwnFiles:

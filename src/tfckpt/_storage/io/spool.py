@@ -8,10 +8,10 @@ import threading
 import weakref
 from collections.abc import Iterable
 
-from tfckpt._storage.io.base import File, Reader
+from tfckpt._storage.io.base import File, Reader, Section
 
 
-class Spool:
+class Spool(Reader):
     """The file has no name, so it goes with this object or with the process, however that ends."""
 
     def __init__(self, pieces: Iterable[bytes | bytearray] = ()) -> None:
@@ -27,20 +27,11 @@ class Spool:
             self._handle.seek(0, os.SEEK_END)
             self.size += self._handle.write(piece)
 
-    def read_into(self, buffer: memoryview, offset: int) -> int:
+    def read_into(self, buffer: memoryview, offset: int) -> None:
         with self._lock:
             self._handle.seek(offset)
-            return self._handle.readinto(buffer)
+            self._handle.readinto(buffer)
 
     def reader(self, file: File) -> Reader:
-        """A reader that stands in for `file`."""
-        return _SpoolReader(file, self)
-
-
-class _SpoolReader(Reader):
-    def __init__(self, file: File, spool: Spool) -> None:
-        self.file, self.size, self._spool = file, spool.size, spool
-
-    def read_into(self, buffer: memoryview, offset: int) -> None:
-        if self._spool.read_into(buffer, offset) < len(buffer):
-            raise self.too_short(offset + len(buffer))
+        """A reader that stands in for `file`, and refuses to read past the end."""
+        return Section(file, self, 0, self.size)

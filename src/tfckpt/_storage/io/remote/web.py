@@ -139,10 +139,11 @@ class Web(RemoteStore):
         while buffer:  # a server may send less than it was asked for, and say so
             with nullcontext() if url in self._ranged else self._locks.setdefault(url, threading.Lock()):
                 count = 0 if url in self._copies else self._read_some(url, buffer, offset, opened)
-            if url in self._copies:
-                count = self._copies[url].read_into(buffer, offset)
-                if self._copies[url].size != opened.size or not count:
+            if copy := self._copies.get(url):
+                if copy.size != opened.size:
                     raise changed_remotely(url)
+                copy.read_into(buffer, offset)
+                return
             buffer, offset = buffer[count:], offset + count
 
     def _read_some(self, url: str, buffer: memoryview, offset: int, opened: Status) -> int:
