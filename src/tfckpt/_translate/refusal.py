@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from tfckpt import _names
 from tfckpt._graph.graph import Graph, Node, Value, ancestors, descendants, needed, nested_graphs
+from tfckpt._graph.ops.layers import STANDS_FOR
 from tfckpt._graph.passes.fold import is_weight
 from tfckpt._graph.passes.side_effects import ASSERT
 from tfckpt._model.program.program import why_opaque
@@ -46,10 +47,11 @@ def _is_size(value: Value) -> bool:
     return value.dtype is not None and value.dtype.kind == "int" and value.shape is not None and len(value.shape) < 2
 
 
-def _unasserted(value: Value) -> Value:
+def _own_name(value: Value) -> str:
+    """The value's name in the model as it was saved, before checks were added and layers raised."""
     while value.node.op == ASSERT:
         value = value.node.inputs[0]
-    return value
+    return str(value.node.attrs.get(STANDS_FOR, value.short_name))
 
 
 def _advice(graph: Graph, inputs: Sequence[str], refused: Collection[Node]) -> str:
@@ -58,8 +60,8 @@ def _advice(graph: Graph, inputs: Sequence[str], refused: Collection[Node]) -> s
     if not (plain and starts and ends) or len(starts) + len(ends) > _MOST_NAMES:
         return "To leave them out, name tensors after them with --input, or tensors before them with --output"
     names = dict(zip(graph.arguments, inputs, strict=True))
-    flags = [f"--input {shlex.quote(names.get(v, v.short_name))}" for v in starts if starts != graph.arguments]
-    flags += [f"--output {shlex.quote(_unasserted(value).short_name)}" for value in ends if ends != graph.results]
+    flags = [f"--input {shlex.quote(names.get(v) or _own_name(v))}" for v in starts if starts != graph.arguments]
+    flags += [f"--output {shlex.quote(_own_name(value))}" for value in ends if ends != graph.results]
     return f"To leave them out, and do that part yourself, pass:\n  {' '.join(flags)}"
 
 
