@@ -107,7 +107,7 @@ def test_only_the_format_that_is_met_is_imported(tmp_path, ending, other):
 
 def test_a_graph_that_the_user_supplies_replaces_the_files_own(model):
     outputs = tfckpt.describe(tfckpt.open(model, graph=EXAMPLE)).outputs
-    assert [output.name for output in outputs] == ["probabilities"]
+    assert [output.name for output in outputs] == [output.name for output in tfckpt.describe(EXAMPLE).outputs]
 
 
 def test_it_is_found_by_content_in_a_folder_and_in_an_archive(model, tmp_path):

@@ -10,6 +10,7 @@ from functools import cached_property
 from tfckpt import _names
 from tfckpt._analysis import expected
 from tfckpt._analysis.counted_names import is_counted, stem_and_number
+from tfckpt._edit.weight_names import kind_and_rest, usual_word
 from tfckpt._graph.shapes import PartialShape
 from tfckpt._model.checkpoint import Contents
 from tfckpt._readers.tensorflow.meta_graph import TensorFlowNetwork
@@ -20,18 +21,6 @@ from tfckpt._storage.tensors.dtypes import DType
 from tfckpt._storage.tensors.tensor import Binding
 from tfckpt.errors import Error
 
-#: What libraries call the same thing.
-_SYNONYMS = {
-    **dict.fromkeys(("weights", "weight", "w", "_kernel"), "kernel"),
-    **dict.fromkeys(("biases", "b"), "bias"),
-    **dict.fromkeys(("embedding", "_embeddings"), "embeddings"),
-    "depthwise_weights": "depthwise_kernel",
-    "pointwise_weights": "pointwise_kernel",
-    "running_mean": "moving_mean",
-    "running_var": "moving_variance",
-    "batchnorm": "batch_normalization",
-    "layernorm": "layer_normalization",
-}
 #: TF1 numbers an optimizer's slots, and Keras names them.
 _SLOTS = {
     **dict.fromkeys(("adam", "adam_m"), "m"),
@@ -40,16 +29,6 @@ _SLOTS = {
     "rmsprop_1": "momentum",
     "adagrad": "accumulator",
     "exponentialmovingaverage": "average",
-}
-#: The word that tells what a tensor is to its layer. The rest of the name, such as the 1 of `w1`, is the layer's.
-_KINDS = {
-    "recurrent": r"recurrent_kernel",
-    "mean": r"(?:moving_|running_)?mean",
-    "variance": r"(?:moving_|running_)?var(?:iance)?(?![a-z])",
-    "gamma": r"gamma",
-    "beta": r"beta",
-    "bias": r"bias(?:es)?|^b(?=.?$|[_\d])|(?<=_)b$",
-    "kernel": r"(?:(?:depth|point)wise_)?(?:kernel|weights?)|filters?|^w(?=.?$|[_\d])|(?<=_)w$",
 }
 #: A Keras 3 key, and below it an own name that only repeats the layer's class.
 _NUMBERED_LAYER = re.compile(r"(?:.*/)?(\w+?)(?:_\d+)?/vars/\d+\n(?:.*/)?\1(?:_\d+)?/\w+")
@@ -105,7 +84,7 @@ class Item:
         texts = {self.path} if unnamed or self.binding.by_position else {self.path, own}
         if self.alias:  # a module's name joins its scopes with underscores
             texts.add(re.sub(r"[-_](?=[A-Za-z][^/]*/)", "/", self.alias))
-        return {tuple(_SYNONYMS.get(part, part) for part in text.lower().split("/")) for text in texts}
+        return {tuple(map(usual_word, text.lower().split("/"))) for text in texts}
 
     @cached_property
     def uncounted_names(self) -> set[tuple[str, ...]]:
@@ -114,12 +93,8 @@ class Item:
 
     @cached_property
     def _kind_and_rest(self) -> tuple[str | None, str]:
-        for name in (self.path, self.own_name):
-            leaf = name.rpartition("/")[2].lower()
-            for kind, pattern in _KINDS.items():
-                if re.search(pattern, leaf):
-                    return kind, re.sub(pattern, "", leaf).strip("_")
-        return None, ""
+        found = kind_and_rest(self.path.rpartition("/")[2].lower())
+        return found if found[0] else kind_and_rest(self.leaf)
 
     @property
     def kind(self) -> str | None:

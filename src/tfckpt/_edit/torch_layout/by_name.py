@@ -5,13 +5,12 @@ from __future__ import annotations
 import re
 
 from tfckpt._edit.torch_layout.arrangement import Arrangement, turned
+from tfckpt._edit.weight_names import BIAS_WORDS, EMBEDDING_WORD, KERNEL_WORD
 from tfckpt._storage.tensors.regions import Shape
 
 _EMBEDDING = Arrangement("embedding", "weight")
 _UNKNOWN = Arrangement("unrecognised")
 _NORM_LEAVES = {"gamma": "weight", "beta": "bias", "moving_mean": "running_mean", "moving_variance": "running_var"}
-_KERNEL_WORD = re.compile(r"(?:^|[^a-z])(?:kernels?|weights?|filters?|matrix|w|dw)(?:$|[^a-z])", re.IGNORECASE)
-EMBEDDING_WORD = re.compile(r"embed|(?:^|[^a-z])(?:emb|wte|wpe)(?:$|[^a-z])", re.IGNORECASE)
 
 
 def arrangement_by_name(name: str, key: str, shape: Shape) -> Arrangement:
@@ -23,14 +22,14 @@ def arrangement_by_name(name: str, key: str, shape: Shape) -> Arrangement:
         return _UNKNOWN
     if rank == 1 and leaf in _NORM_LEAVES:
         return Arrangement("normalisation", _NORM_LEAVES[leaf])
-    if rank == 1 and leaf in ("bias", "biases", "b"):
+    if rank == 1 and leaf in BIAS_WORDS:
         return Arrangement("bias", "bias")
     # `embedding_projection/kernel` is a dense layer, but `embedding/weights` is a table.
     if rank == 2 and not leaf.endswith("kernel") and EMBEDDING_WORD.search(f"{layer}/{leaf}"):
         return _EMBEDDING
     if rank == 2 and "symbol_modality" in name:  # Tensor2Tensor's embeddings
         return _EMBEDDING
-    if not _KERNEL_WORD.search(leaf):
+    if not KERNEL_WORD.search(leaf):
         return _UNKNOWN if rank > 1 else Arrangement("no axes to turn")
     if rank == 2 and leaf == "output_weights":  # BERT's own code keeps its classifiers as [out, in]
         return Arrangement("dense, already [out, in]", "weight")

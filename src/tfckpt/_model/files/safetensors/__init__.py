@@ -1,1 +1,0 @@
-"""The safetensors format, in one file or in shards."""

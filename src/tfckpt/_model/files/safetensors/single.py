@@ -1,1 +1,0 @@
-from tfckpt._storage.formats.safetensors import write_safetensors as write_safetensors
