@@ -13,12 +13,18 @@ import pytest
 import tfckpt
 from exported import torch_answers, torch_model
 from support import assert_agrees, needed
+from tfckpt._export.torch.table import CODE_RULES
 from tfckpt._export.torch.write import write
+from tfckpt._graph.graph import Graph
+from tfckpt._graph.passes.dropout import AXES, RATE
 from tfckpt._graph.shapes import fits
 from tfckpt._model.program.program import Program
 from tfckpt._storage.io.files import output_at
+from tfckpt._storage.tensors.dtypes import BY_NAME
+from tfckpt._translate.onnx.expansions.table import EXPANSIONS
 from tfckpt._translate.onnx.files import for_a_file, in_memory
 from tfckpt._translate.onnx.table import LOWERINGS
+from tfckpt._translate.onnx.translate import translate
 
 SEEDS = int(os.environ.get("TFCKPT_SEEDS", 6))
 FAMILIES = ["arithmetic", "shapes", "sums", "pictures", "control"]
@@ -121,3 +127,13 @@ def test_every_lowering_has_a_case(tf1, tf2_graph):
     tested = {LOWERINGS[op].rule for ops in listed.values() for op in ops if op in LOWERINGS}
     tested |= {LOWERINGS[op].rule for op in TESTED_ELSEWHERE}
     assert sorted(op for op, lowering in LOWERINGS.items() if lowering.rule not in tested) == []
+
+
+def test_a_spatial_dropout_on_an_unknown_rank_stops_only_a_writer_that_trains():
+    graph, float32 = Graph(), BY_NAME["float32"]
+    x = graph.add_argument("x", float32)
+    dropout = graph.add("drop", "Identity", [x], {RATE: 0.5, AXES: (1, 2)}, [(float32, None)])
+    graph.results.append(dropout.outputs[0])
+    in_onnx = translate(graph, ["x"], ["y"], "ONNX", EXPANSIONS).graph
+    assert [node.op for node in in_onnx.nodes.values()] == ["_Arg", "Identity"]
+    assert translate(graph, ["x"], ["y"], "PyTorch").graph.results[0].node.op not in CODE_RULES

@@ -31,8 +31,10 @@ def _before_softmax(graphs: Sequence[Graph]) -> set[Value]:
     def sources(value: Value) -> Sequence[Value]:
         return value.node.inputs if value.node.op in _APPLY_MASKS else ()
 
-    nodes = (node for graph in graphs for node in graph.nodes.values())
-    return reach((node.inputs[0] for node in nodes if node.op in ("Softmax", "LogSoftmax")), sources)
+    nodes = [node for graph in graphs for node in graph.nodes.values()]
+    scores = [node.inputs[0] for node in nodes if node.op in ("Softmax", "LogSoftmax")]
+    masks = [mask for node in nodes if node.op == "_Attention" for mask in node.inputs[3:]]
+    return reach([*scores, *masks], sources)
 
 
 class ForwardPass:

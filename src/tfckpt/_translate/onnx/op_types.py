@@ -1,9 +1,12 @@
 """The primitives, which every writer reads: ONNX's ops as of opset 20, and a few more.
 
     Atan2, Erfc, Expm1, FloorDiv, Hypot, Log1p    as in NumPy and C
+    _Attention(query, key, value[, mask])         as the layer op
     _BatchStatistics(x, scale, offset)            a batch norm by the mean and the variance of `x` itself
     _Checked(x, wrong)                            `x`, but it fails as `FAULT` says if any of `wrong` is true
+    _DropoutAlong(x, rate)                        a Dropout of whole `axes`, where the rank of `x` is not known
     _Indices(x)                                   `x` as positions to look up, which fails for a negative one
+    _Linear(x, kernel[, bias])                    x @ kernel + bias for `x` of any rank, with Gemm's `transB`
     _OfRank(x)                                    `x`, but it fails unless `x` has as many axes as its shape says
     _Solve, _SolveTriangular                      linear equations
 
@@ -11,7 +14,9 @@ A Dropout with two inputs is on only in training. An attribute whose name starts
 
     _axes            of a Dropout: the axes along which the noise varies
     _exact           of a Range, a reduction or a Sigmoid: the edge cases that ONNX leaves open must be TensorFlow's
+    _layer           the tag of the layer op that it was made for
     _memory_is_used  of an LSTM: its last output is read
+    _momentum        of a BatchNormalization: Keras's, or None
     _not_negative    of a Div: neither integer is negative, so it may round either way
     _one_way         of an Expand: the result has just the given shape
     _source          the name of the TensorFlow node that it was made for

@@ -1,4 +1,4 @@
-"""TensorFlow's values that are not one ONNX tensor."""
+"""TensorFlow's values that are not one tensor."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from tfckpt._translate.onnx.tensor import Operand, Size
 
 
 class Complex(NamedTuple):
-    """ONNX has no arithmetic on complex numbers, so the two parts are kept apart."""
+    """The primitives have no arithmetic on complex numbers, so the two parts are kept apart."""
 
     real: Operand
     imaginary: Operand
@@ -37,7 +37,7 @@ class Reserved(NamedTuple):
 
 
 class Items(NamedTuple):
-    """A tensor list as an ONNX sequence. Only this form can hold items of different shapes, and it is the slowest."""
+    """A tensor list as a sequence. Only this form can hold items of different shapes, and it is the slowest."""
 
     sequence: Operand
 

@@ -36,6 +36,11 @@ def _of_rank(build: OnnxBuilder, op: str, x: Operand) -> Operand:
     return x if x.rank else checked(x, ~x.apply("Size").known(()).equals(1), "must be a single value")
 
 
+@expands("_DropoutAlong")
+def _dropout_along(build: OnnxBuilder, op: str, x: Operand, *_: Any, **attrs: Any) -> Operand:
+    return x
+
+
 @expands("Range")
 def _range(build: OnnxBuilder, op: str, start: Any, limit: Any, step: Any, _exact: bool = False) -> Operand:
     if _exact:

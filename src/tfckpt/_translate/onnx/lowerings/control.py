@@ -19,7 +19,7 @@ _TAKE_ALL_ROWS = ("TensorListStack", "TensorListGather", "TensorListLength")
 
 
 def _parts(build: OnnxBuilder, item: Lowered) -> list[Operand]:
-    """The ONNX values as which something enters or leaves a body."""
+    """The tensors as which something enters or leaves a body."""
     if isinstance(item, LookupTable):
         raise Untranslatable("that chooses between tables")
     if isinstance(item, (Operand, Complex)):

@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
+from tfckpt._graph.evaluator import Evaluator
 from tfckpt._graph.graph import Node, Value
 from tfckpt._translate.onnx.builder import OnnxBuilder
 from tfckpt._translate.onnx.checks import checked, within
@@ -50,8 +51,7 @@ def _is_own_size(sizes: Value, picture: Value) -> bool:
     cut = sizes.node
     if cut.op != "StridedSlice" or cut.inputs[0].node.op != "Shape" or cut.inputs[0].node.inputs[0] is not picture:
         return False
-    bounds = [None if (array := value.constant()) is None else array.tolist() for value in cut.inputs[1:]]
-    return bounds in ([[1], [3], [1]], [[1], [-1], [1]]) and not (cut.attrs["begin_mask"] or cut.attrs["end_mask"])
+    return Evaluator().index(cut) in ([slice(1, 3, 1)], [slice(1, -1, 1)])
 
 
 def resized(x: Operand, factors: Sequence[int] | None, lengths: Sequence[Size], **attrs: str) -> Operand:

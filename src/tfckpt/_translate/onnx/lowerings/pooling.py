@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from tfckpt._graph.graph import Node
 from tfckpt._translate.onnx.builder import OnnxBuilder
 from tfckpt._translate.onnx.lowerings.reshaping import as_given, channels_first
@@ -45,7 +43,10 @@ def _pooled(node: Node, x: Operand, window: Window) -> Operand:
     return result if added is None else result.unsqueezed([2 + added])
 
 
-def _pool(node: Node, x: Operand, sizes: Sequence[int], strides: Sequence[int]) -> Operand:
+@lowers("AvgPool AvgPool3D MaxPool MaxPool3D MaxPoolV2")
+def _pool(build: OnnxBuilder, node: Node, x: Operand, *given: Operand) -> Operand:
+    sizes = given[0].fixed("window") if given else node.attrs["ksize"]
+    strides = given[1].fixed("stride") if given else node.attrs["strides"]
     rank = len(sizes)
     x, channels = channels_first(x, node, rank), 1 if node.attrs.get("data_format", "NHWC")[1] == "C" else -1
     if sizes[0] != 1 or strides[0] != 1:
@@ -57,16 +58,6 @@ def _pool(node: Node, x: Operand, sizes: Sequence[int], strides: Sequence[int]) 
         raise Untranslatable("across the channels")
     across = Window([sizes[channels], *window.sizes], [strides[channels], *window.strides], [1, 1, 1])
     return as_given(_pooled(node, x.unsqueezed([1]), across).squeezed([1]), node)
-
-
-@lowers("AvgPool AvgPool3D MaxPool MaxPool3D")
-def _fixed_pool(build: OnnxBuilder, node: Node, x: Operand) -> Operand:
-    return _pool(node, x, node.attrs["ksize"], node.attrs["strides"])
-
-
-@lowers("MaxPoolV2")
-def _max_pool(build: OnnxBuilder, node: Node, x: Operand, sizes: Operand, strides: Operand) -> Operand:
-    return _pool(node, x, sizes.fixed("window"), strides.fixed("stride"))
 
 
 @lowers("MaxPoolWithArgmax")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tfckpt._graph.graph import Node
-from tfckpt._graph.passes.evaluate import strided_index
+from tfckpt._graph.ops.slices import strided_index
 from tfckpt._translate.onnx.builder import OnnxBuilder
 from tfckpt._translate.onnx.checks import checked, either, negative, never_negative
 from tfckpt._translate.onnx.op_types import INT64

@@ -44,7 +44,7 @@ def _constant(build: OnnxBuilder, node: Node) -> Lowered:
 
 @lowers(" ".join(ops_with(Trait.PASSES)), takes_anything=True)
 def _identity(build: OnnxBuilder, node: Node, *inputs: Any) -> list[Lowered]:
-    if node.attrs.get(RATE):
+    if node.attrs.get(RATE) and isinstance(inputs[0], Operand):
         return [_dropout(inputs[0], float(node.attrs[RATE]), node.attrs.get(AXES))]
     return list(inputs[: len(node.outputs)])
 
@@ -58,6 +58,8 @@ def _dropout(x: Operand, rate: float, whole: Sequence[int] | None) -> Operand:
     """Along the axes `whole`, everything is dropped or nothing. They go last, and `_axes` lists the others."""
     if not whole:
         return x.apply("Dropout", rate)
+    if x.shape is None:
+        return x.apply("_DropoutAlong", rate, axes=whole)
     varying = [axis for axis in range(x.rank) if axis not in whole]
     order = [*varying, *whole]
     (dropped,) = x.build.node("Dropout", [x.transposed(order), rate], [x.dtype], _axes=list(range(len(varying))))
