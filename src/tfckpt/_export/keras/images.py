@@ -24,8 +24,10 @@ def _reading(old: KerasLayer) -> LayerBuilder:
     return LayerBuilder(Graph(), "", old, Shared(Graph(), {}, {}))
 
 
-def _layout(read: LayerBuilder) -> dict[str, str]:
-    return {"data_format": "channels_first" if read.channels_first else "channels_last"}
+def _for_grid(kind: str, read: LayerBuilder, suffix: str, **config: Any) -> NewLayer:
+    """One more layer that helps to stand for the old one, with the channels in the same place."""
+    data_format = "channels_first" if read.channels_first else "channels_last"
+    return layer(kind, read.layer.name + suffix, data_format=data_format, **config)
 
 
 def _space(read: LayerBuilder, shape: Any) -> list[Any]:
@@ -43,12 +45,7 @@ def _convolution(to: Conversion, call: LayerCall) -> KerasTensor:
     pads = explicit_pads(read, padding, reaches_of(read, read.per_axis("dilation_rate")))
     if pads is None or (old.kind, padding) == ("Conv1D", "causal"):
         return plain(to, call)
-    padded = layer(
-        f"ZeroPadding{read.dimensions}D",
-        f"{old.name}_padding",
-        padding=pads if len(pads) > 1 else pads[0],
-        **_layout(read),
-    )
+    padded = _for_grid(f"ZeroPadding{read.dimensions}D", read, "_padding", padding=pads if len(pads) > 1 else pads[0])
     return same_layer(to, old, padding="valid")(padded(to.argument(call.args[0])))
 
 
@@ -92,9 +89,7 @@ def _up_sampling(to: Conversion, call: LayerCall) -> KerasTensor:
     widths = [[0, 0], [0, 0], *pads] if read.channels_first else [[0, 0], *pads, [0, 0]]
     repeated = same_layer(to, old, interpolation="nearest")(x)
     padded = operation("Pad", f"{old.name}_edge", pad_width=widths, mode="symmetric")(repeated)
-    return layer("AveragePooling2D", f"{old.name}_blend", pool_size=read.per_axis("size"), strides=1, **_layout(read))(
-        padded
-    )
+    return _for_grid("AveragePooling2D", read, "_blend", pool_size=read.per_axis("size"), strides=1)(padded)
 
 
 @converts("LocallyConnectedND")
@@ -111,20 +106,14 @@ def _locally_connected(to: Conversion, call: LayerCall) -> KerasTensor:
 
     def spreading() -> Array:
         ones = np.eye(features, dtype="float32")
-        return (
-            np.moveaxis(ones.reshape(channels, *window, -1), 0, -2)
-            if read.channels_first
-            else ones.reshape(*window, channels, -1)
-        )
+        if read.channels_first:
+            return np.moveaxis(ones.reshape(channels, *window, -1), 0, -2)
+        return ones.reshape(*window, channels, -1)
 
-    config = {
-        "name": f"{old.name}_windows",
-        "filters": features,
-        "kernel_size": window,
-        "strides": read.per_axis("strides"),
-    }
-    config |= {"use_bias": False, "trainable": False, **_layout(read)}
-    windows = to.once(old, lambda: NewLayer(f"Conv{rank}D", config, {"vars/0": spreading}), "_windows")(x)
+    config = {"filters": features, "kernel_size": window, "strides": read.per_axis("strides")}
+    spread = _for_grid(f"Conv{rank}D", read, "_windows", use_bias=False, trainable=False, **config)
+    spread.weights["vars/0"] = spreading
+    windows = to.once(old, lambda: spread, "_windows")(x)
     weights, places = steepened(to, old, weights_of(old, to.data)), "hw"[:rank]
     weights["kernel"] = changed(weights["kernel"], lambda kernel: kernel.reshape(*space, features, filters))
     sizes, equation = [*space, filters], f"b{places}i,{places}io->b{places}o"
@@ -147,14 +136,7 @@ def _random_crop(to: Conversion, call: LayerCall) -> KerasTensor | None:
         )
         return None
     size = {side: old.options[side] for side in ("height", "width")}
-    fit = layer(
-        "Resizing",
-        f"{old.name}_fit",
-        **size,
-        interpolation="bilinear",
-        crop_to_aspect_ratio=True,
-        **_layout(_reading(old)),
-    )
+    fit = _for_grid("Resizing", _reading(old), "_fit", interpolation="bilinear", crop_to_aspect_ratio=True, **size)
     return fit(plain(to, call))
 
 

@@ -176,9 +176,8 @@ def _by_sample(to: Conversion, old: KerasLayer, x: KerasTensor) -> KerasTensor:
 
     epsilon, stored = old.options["epsilon"], weights_of(old, to.data)
     deviation = apply("Sqrt", apply("Add", apply("Var", x, axis=-1, keepdims=True), epsilon))
-    y = apply(
-        "Divide", apply("Subtract", x, apply("Mean", x, axis=-1, keepdims=True)), apply("Add", deviation, epsilon)
-    )
+    centred = apply("Subtract", x, apply("Mean", x, axis=-1, keepdims=True))
+    y = apply("Divide", centred, apply("Add", deviation, epsilon))
     sizes = list(to.data[old.weights["gamma"]].shape)
     return einsum_dense(to, old, "...i,i->...i", sizes, {"kernel": stored["gamma"], "bias": stored["beta"]})(y)
 

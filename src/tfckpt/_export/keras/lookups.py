@@ -9,10 +9,11 @@ from tfckpt._export.keras.custom_layers import own_function
 from tfckpt._export.keras.layers import plain, rebuilt, same_layer
 from tfckpt._export.keras.parts import KerasTensor, NewLayer, NotExportedError, cast
 from tfckpt._lazy import np
-from tfckpt._readers.keras.builder import INT32, LayerCall
+from tfckpt._readers.keras.builder import LayerCall
 from tfckpt._readers.keras.entries import function_in
 from tfckpt._readers.keras.layers.preprocessing import boundaries_of, cuts_off_to
 from tfckpt._readers.keras.model import KerasLayer
+from tfckpt._storage.tensors.dtypes import INT32
 
 #: What TextVectorization can do by itself. Any other name is a function of the author's own.
 _TEXT_STEPS = {

@@ -11,8 +11,8 @@ from typing import Any
 from tfckpt._export.keras.parts import KerasTensor, NewCall, NewLayer
 from tfckpt._readers.keras.entries import Entry, encode
 from tfckpt._readers.keras.model import Ref, flatten, mapped
-from tfckpt._readers.keras.order import keras_order
 from tfckpt._readers.keras.weights import list_names
+from tfckpt._readers.keras.wiring import keras_order
 from tfckpt._writers.graph_def import unused_name
 
 
@@ -76,15 +76,10 @@ def functional(config: dict[str, Any], inputs: Any, outputs: Any) -> NewLayer:
         nodes = [mapped({"args": call.args, "kwargs": call.kwargs}, KerasTensor, reference) for call in own]
         return Entry(to_json(layer)).called(layer.config["name"], encode(nodes))
 
-    wiring = {
-        "layers": [entry(layer) for layer in layers],
-        "input_layers": mapped(inputs, KerasTensor, place),
-        # In this list alone, a nested functional model's calls count from 1.
-        "output_layers": mapped(
-            outputs, KerasTensor, lambda tensor: place(tensor, tensor.call.layer.kind == "Functional")
-        ),
-    }
-    return _model("Functional", {**config, **wiring}, layers)
+    # In this list alone, a nested functional model's calls count from 1.
+    results = mapped(outputs, KerasTensor, lambda tensor: place(tensor, tensor.call.layer.kind == "Functional"))
+    wiring = {"input_layers": mapped(inputs, KerasTensor, place), "output_layers": results}
+    return _model("Functional", {**config, "layers": list(map(entry, layers)), **wiring}, layers)
 
 
 def to_json(layer: NewLayer) -> dict[str, Any]:

@@ -13,6 +13,13 @@ from tfckpt._storage.tensors.data import Data
 
 #: A weight that has to be rearranged is worked out only when it is written.
 Weight: TypeAlias = Data | Callable[[], Array]
+ACTIVATION_OPERATIONS = ("Relu", "Relu6", "Elu", "Selu", "Sigmoid", "Softplus", "Softsign", "Softmax", "LogSoftmax")
+#: The module in keras.src.ops of each operation that is not in `numpy`.
+_MODULES = {
+    **dict.fromkeys([*ACTIVATION_OPERATIONS, "LeakyRelu", "OneHot"], "nn"),
+    **dict.fromkeys(["Erf", "Erfc", "Rsqrt", "TopK"], "math"),
+    **dict.fromkeys(["Cast", "StopGradient"], "core"),
+}
 
 
 class NotExportedError(Exception):
@@ -75,11 +82,11 @@ def layer(kind: str, name: str, **config: Any) -> NewLayer:
     return NewLayer(kind, {"name": name, **config})
 
 
-def operation(kind: str, name: str, module: str = "numpy", **config: Any) -> NewLayer:
-    """What a function of `keras.ops` leaves in a model. `module` is the one in keras.src.ops that has its class."""
-    return NewLayer(kind, {"name": name, **config}, module=f"keras.src.ops.{module}")
+def operation(kind: str, name: str, **config: Any) -> NewLayer:
+    """What a function of `keras.ops` leaves in a model."""
+    return NewLayer(kind, {"name": name, **config}, module=f"keras.src.ops.{_MODULES.get(kind, 'numpy')}")
 
 
 def cast(tensor: KerasTensor, name: str, dtype: str) -> KerasTensor:
     """`name` is that of the layer that needs the cast."""
-    return operation("Cast", f"{name}_cast", "core", dtype=dtype)(tensor)
+    return operation("Cast", f"{name}_cast", dtype=dtype)(tensor)

@@ -57,9 +57,7 @@ def _recurrent_layer(to: Conversion, old: KerasLayer) -> NewLayer:
         cells = [_recurrent_layer(to, cell) for cell in old.children]
         paths = (f"cells/{name}" for name in list_names(cell.kind for cell in cells))
         return NewLayer(old.kind, {"name": old.name, "cells": cells}, inner=dict(zip(paths, cells, strict=True)))
-    changes: dict[str, Any] = {}
-    if cell_kind(old.kind) == "GRU":
-        changes["reset_after"] = old.kind == "CuDNNGRU" or bool(old.options.get("reset_after"))
+    changes = {"reset_after": bool(old.options["reset_after"])} if cell_kind(old.kind) == "GRU" else {}
     return rebuilt(to, old, _cell_weights(to, old), **changes)
 
 

@@ -16,12 +16,8 @@ from tfckpt._readers.keras.model import KerasLayer
 from tfckpt._storage.tensors.data import Data
 
 
-def array_of(weight: Weight) -> Array:
-    return weight.load() if isinstance(weight, Data) else weight()
-
-
 def changed(weight: Weight, change: Callable[[Array], Array]) -> Weight:
-    return lambda: change(array_of(weight))
+    return lambda: change(weight.load() if isinstance(weight, Data) else weight())
 
 
 def evaluator_of(data: Mapping[str, Data]) -> Evaluator:

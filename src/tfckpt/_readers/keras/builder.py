@@ -14,11 +14,8 @@ from tfckpt._readers.keras.entries import policy_in
 from tfckpt._readers.keras.model import KerasLayer, dimensions
 from tfckpt._readers.keras.releases import ReleaseChange
 from tfckpt._storage.io import limits
-from tfckpt._storage.tensors import dtypes
 from tfckpt._storage.tensors.data import Data
-from tfckpt._storage.tensors.dtypes import DType
-
-FLOAT32, INT32, INT64, BOOL = (dtypes.BY_NAME[name] for name in ("float32", "int32", "int64", "bool"))
+from tfckpt._storage.tensors.dtypes import BOOL, BY_NAME, FLOAT32, DType
 
 
 class NotTranslatedError(Exception):
@@ -139,9 +136,8 @@ class LayerBuilder(Builder):
     ) -> Node:
         """A node that stands for code which tfckpt does not have."""
         given = self.graph.own(list(inputs)) if isinstance(self.graph, Body) else list(inputs)
-        return self._add(
-            name, OPAQUE + kind, given, {"_reason": reason, "_unsettled": unsettled}, *[(None, None)] * outputs
-        )
+        attrs = {"_reason": reason, "_unsettled": unsettled}
+        return self._add(name, OPAQUE + kind, given, attrs, *[(None, None)] * outputs)
 
     # Options
 
@@ -189,6 +185,10 @@ class LayerBuilder(Builder):
 
     def optional_weight(self, name: str) -> Value | None:
         return self.weight(name) if name in self.layer.weights else None
+
+    def with_weight(self, op: str, x: Value, name: str) -> Value:
+        """The op of `x` and the weight, or just `x` if the layer does without that weight."""
+        return self.op(op, x, self.weight(name)) if name in self.layer.weights else x
 
     def weight_shape(self, name: str) -> tuple[int, ...]:
         return self.shared.data[self.layer.weights[name]].shape
@@ -303,4 +303,4 @@ def dtype_named(stated: Any) -> DType | None:
     name = policy_in(stated)
     if not isinstance(name, str):
         return None
-    return FLOAT32 if name.startswith("mixed_") else dtypes.BY_NAME.get(name)
+    return FLOAT32 if name.startswith("mixed_") else BY_NAME.get(name)

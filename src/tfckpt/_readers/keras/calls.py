@@ -8,7 +8,6 @@ from typing import Any
 
 from tfckpt._graph.graph import Value
 from tfckpt._readers.keras.builder import (
-    FLOAT32,
     LayerBuilder,
     LayerCall,
     NotTranslatedError,
@@ -22,7 +21,7 @@ from tfckpt._readers.keras.entries import MALFORMED
 from tfckpt._readers.keras.model import OPERATION, KerasLayer, Ref, flatten, mapped, refs
 from tfckpt._readers.keras.releases import SAVE_AGAIN
 from tfckpt._storage.io import limits
-from tfckpt._storage.tensors.dtypes import DType
+from tfckpt._storage.tensors.dtypes import FLOAT32, DType
 from tfckpt.errors import Error, UnsupportedError
 
 #: A model that calls a shared model twice, which does the same, and so on, is far larger than its config.

@@ -66,7 +66,7 @@ BIAS = WeightSpec("bias", only_if="use_bias")
 
 
 class Options(dict[str, Any]):
-    """The options that a config states. `options[name]` falls back on the class's default, and `get` does not."""
+    """The options that a config states. Looking up any other gives the class's default, if it has one."""
 
     def __init__(self, stated: Mapping[str, Any], defaults: Mapping[str, Any]) -> None:
         super().__init__(stated)
@@ -74,6 +74,9 @@ class Options(dict[str, Any]):
 
     def __missing__(self, name: str) -> Any:
         return self.defaults[name]
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return super().get(name, self.defaults.get(name, default))
 
 
 @dataclass(eq=False)
@@ -88,7 +91,8 @@ class LayerClass:
     names: str
     #: Those of all releases. Every release saves those that end in "!". A default follows "=", in JSON.
     options: str = ""
-    traits: Collection[Masks | Is] = ()
+    #: Members of `Masks` and of `Is`.
+    traits: Collection[Enum] = ()
     #: In the order that they are saved. A function takes the options.
     weights: Sequence[WeightSpec] | Callable[[Mapping[str, Any]], Sequence[WeightSpec]] = ()
     #: Gives the options that follow from the weights' shapes in some other way than `WeightSpec.sizes` can say.

@@ -10,17 +10,19 @@ import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from tfckpt._graph.graph import Graph, Value, ancestors
+from tfckpt._graph.graph import OPAQUE, Graph, Value, ancestors
 from tfckpt._graph.network import Network, Saved, Signature
+from tfckpt._graph.ops import source_of
 from tfckpt._readers.keras import operations  # noqa: F401 - importing a family registers its functions
-from tfckpt._readers.keras.builder import FLOAT32, LayerBuilder, Shared, dtype_named, integers
+from tfckpt._readers.keras.builder import LayerBuilder, LayerCall, Shared, dtype_named, integers
 from tfckpt._readers.keras.calls import call_model, values_in
+from tfckpt._readers.keras.catalog import Is, Masks
 from tfckpt._readers.keras.entries import reading_config
-from tfckpt._readers.keras.masked_steps import refuse_doubtful_steps
 from tfckpt._readers.keras.model import KerasLayer, Ref, flatten, mapped, refs
 from tfckpt._readers.keras.weights import trained_keys
 from tfckpt._storage.io import limits
 from tfckpt._storage.tensors.data import Data
+from tfckpt._storage.tensors.dtypes import FLOAT32
 from tfckpt.errors import UnsupportedError
 
 if TYPE_CHECKING:
@@ -49,7 +51,7 @@ class KerasNetwork(Network):
             inputs = mapped(model.wiring.inputs, Ref, lambda ref: _placeholder(build, by_name[ref.layer]))
             shared.has_fixed_batch = any(value.shape and value.shape[0] for value in values_in(inputs))
             outputs = build.trace.outputs = call_model(build, inputs)
-            refuse_doubtful_steps(build.trace)
+            _refuse_doubtful_steps(build.trace)
             signature = Signature(_keyed(model.wiring.inputs, inputs), _keyed(model.wiring.outputs, outputs))
         for layer in model.walk():  # a few are not needed for inference
             for key in layer.weights.values():
@@ -109,3 +111,28 @@ def _keep_only(graph: Graph, ends: list[Value]) -> None:
     """Drop the masks that no layer reads, and what was built for a layer before it turned out to be opaque."""
     wanted = ancestors(value.node for value in ends)
     graph.nodes = {name: node for name, node in graph.nodes.items() if node in wanted}
+
+
+def _refuse_doubtful_steps(model: LayerCall) -> None:
+    """Make each call opaque that has a doubt about its masked steps, unless they make no difference."""
+    for call in model.leaves():
+        doubt = next((inner.doubt for inner in call.walk() if inner.doubt), None)
+        if doubt and (not call.layer.has(Masks.SKIPS_STEPS) or _steps_matter(call, model)):
+            node = values_in(call.outputs)[0].node
+            node.op, node.attrs = OPAQUE + call.layer.kind, {"_reason": doubt, "_unsettled": True}
+
+
+def _steps_matter(first: LayerCall, model: LayerCall) -> bool:
+    """Whether the values that a recurrent layer gives at masked steps can reach the model's outputs."""
+    doubtful = {source_of(value) for value in values_in(first.outputs) if value in first.masks}
+    for call in model.leaves():
+        inputs = [value for value in values_in([call.args, call.kwargs]) if source_of(value) in doubtful]
+        if not inputs:
+            continue
+        is_stepwise = call.layer.has(Is.STEPWISE, Is.LAST_AXIS_ONLY)
+        has_own_mask = "mask" not in call.kwargs and all(x in call.masks for x in inputs)
+        if call.by_batch or not has_own_mask or not (is_stepwise or call.layer.has(Masks.SKIPS_STEPS)):
+            return True
+        if is_stepwise:
+            doubtful.update(map(source_of, values_in(call.outputs)))
+    return any(source_of(value) in doubtful for value in values_in(model.outputs))

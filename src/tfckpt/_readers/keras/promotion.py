@@ -11,11 +11,10 @@ from typing import Any
 
 from tfckpt._graph.graph import Value
 from tfckpt._lazy import np
-from tfckpt._readers.keras.builder import BOOL, FLOAT32, INT32, LayerBuilder, NotTranslatedError
+from tfckpt._readers.keras.builder import LayerBuilder, NotTranslatedError
 from tfckpt._readers.keras.model import flatten
-from tfckpt._storage.tensors.dtypes import BY_NAME, DType
+from tfckpt._storage.tensors.dtypes import BOOL, BY_NAME, FLOAT32, FLOAT64, INT32, DType
 
-FLOAT64 = BY_NAME["float64"]
 _KINDS = ("bool", "int", "float", "complex")
 
 

@@ -6,15 +6,18 @@ Keras 3     inbound_nodes: [{"args": ..., "kwargs": ...}, ...]; a tensor is a `_
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from graphlib import TopologicalSorter
-from typing import Any
+from typing import Any, TypeVar
 
 from tfckpt._readers.keras.catalog import Is
 from tfckpt._readers.keras.entries import decode, decode_argument, is_reference
 from tfckpt._readers.keras.model import MODELS, Call, KerasLayer, Ref, Wiring, mapped, refs
 
+CallT = TypeVar("CallT", bound=Hashable)
+LayerT = TypeVar("LayerT", bound=Hashable)
 _CONSTANT = "_CONSTANT_VALUE"
 
 
@@ -109,3 +112,30 @@ def chain(layers: list[KerasLayer], first: Any) -> tuple[list[Call], Any]:
         calls.append(Call(layer, number, [first]))
         first = Ref(layer.name, number)
     return calls, first
+
+
+def keras_order(
+    outputs: Sequence[CallT], sources: Callable[[CallT], Sequence[CallT]], layer_of: Callable[[CallT], LayerT]
+) -> tuple[list[CallT], list[LayerT]]:
+    """The calls that the outputs need, each after its sources, and their layers in Keras's order.
+
+    Keras finds a layer's weights by its place in that order. The layers that are farthest from the outputs come first.
+    Among equally far ones, the first is the one that a depth-first walk from the outputs meets first.
+    """
+    met: dict[LayerT, None] = {}
+    finished: dict[CallT, None] = {}
+    pending = [(call, False) for call in reversed(outputs)]
+    while pending:
+        call, is_done = pending.pop()
+        if is_done:
+            finished[call] = None
+        elif call not in finished:
+            met.setdefault(layer_of(call))
+            pending += [(call, True), *((source, False) for source in reversed(sources(call)))]
+    of_call: Counter[CallT] = Counter()
+    of_layer: Counter[LayerT] = Counter()
+    for call in reversed(finished):  # a shared layer's call counts as no nearer than its later calls
+        depth = of_layer[layer_of(call)] = max(of_call[call], of_layer[layer_of(call)])
+        for source in sources(call):
+            of_call[source] = max(of_call[source], depth + 1)
+    return list(finished), sorted(met, key=lambda layer: -of_layer[layer])

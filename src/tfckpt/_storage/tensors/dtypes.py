@@ -90,7 +90,9 @@ _ALL = [
 ]
 BY_NAME = {dtype.name: dtype for dtype in _ALL}
 _BY_ENUM = {dtype.enum: dtype for dtype in _ALL}
-STRING = BY_NAME["string"]
+BOOL, STRING = BY_NAME["bool"], BY_NAME["string"]
+INT32, INT64 = BY_NAME["int32"], BY_NAME["int64"]
+FLOAT32, FLOAT64 = BY_NAME["float32"], BY_NAME["float64"]
 _REF = 100  # a reference variable's type is its value's type plus this
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tfckpt._edit.patch.keras.editable import CannotFollowError, keys_of
 from tfckpt._readers.keras.model import Call, KerasLayer, refs
-from tfckpt._readers.keras.order import keras_order
+from tfckpt._readers.keras.wiring import keras_order
 
 
 def check_order(model: KerasLayer) -> None:

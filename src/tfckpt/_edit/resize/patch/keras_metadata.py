@@ -129,8 +129,8 @@ class _MetadataPatch:
                     items_of(holder.get("batch_input_shape"))[:] = shapes[other.name]
 
     def _write_options(self, layer: KerasLayer, number: int | None) -> None:
-        variables = variables_of(self.objects, layer, number)
-        keys = {name: key for name, own in variables.items() if (key := self.objects.keys.get(own or 0)) in self.data}
+        variables = variables_of(self.objects, layer, number).items()
+        keys = {name: key for name, own in variables if own and (key := self.objects.keys.get(own, "")) in self.data}
         shapes: dict[str, Shape] = {n: self.resizing.shapes.get(key, self.data[key].shape) for n, key in keys.items()}
         for option, size in stated_sizes(layer, shapes) if self.resizing.shapes.keys() & keys.values() else ():
             old = layer.options.get(option)
@@ -142,9 +142,9 @@ class _MetadataPatch:
 
     def _has_resized_weights(self, number: int) -> bool:
         """In itself, in its cell or in its projections."""
-        holders = [object_at(self.objects, number, name) for name in ("cell", *PROJECTIONS)]
-        within = (self.objects.children[own] for own in (number, *holders) if own in range(len(self.objects.children)))
-        return any(self.objects.keys.get(child) in self.resizing.shapes for own in within for child in own.values())
+        within = filter(None, (object_at(self.objects, number, name) for name in ("cell", *PROJECTIONS)))
+        holders = [self.objects.children[own] for own in (number, *within) if own < len(self.objects.children)]
+        return any(self.objects.keys.get(child) in self.resizing.shapes for own in holders for child in own.values())
 
     def write_options(self, entry: MetadataEntry) -> None:
         holders = self.metadata.holders(entry) if entry.is_layer else []

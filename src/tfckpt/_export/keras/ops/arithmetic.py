@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import reduce
+
 from tfckpt._export.keras.ops.table import OpCall, lowers
 from tfckpt._export.keras.parts import KerasTensor
 
@@ -13,7 +15,7 @@ def _cast(op: OpCall) -> KerasTensor:
 
 @lowers("LeakyRelu")
 def _leaky_relu(op: OpCall) -> KerasTensor:
-    return op.new("LeakyRelu", "nn", negative_slope=op.attrs["alpha"])(op.input())
+    return op.new("LeakyRelu", negative_slope=op.attrs["alpha"])(op.input())
 
 
 @lowers("FloorDiv")
@@ -42,11 +44,8 @@ def _clip(op: OpCall) -> KerasTensor:
 
 @lowers("AddN")
 def _add_all(op: OpCall) -> KerasTensor:
-    total, *rest = op.inputs()
-    for term in rest:
-        total = op.new("Add")(total, term)
-    tensor: KerasTensor = total
-    return tensor
+    total: KerasTensor = reduce(lambda a, b: op.new("Add")(a, b), op.inputs())
+    return total
 
 
 @lowers("Select")
@@ -86,18 +85,15 @@ def _running_sum(op: OpCall) -> KerasTensor:
 
 @lowers("TopKV2")
 def _top_k(op: OpCall) -> list[KerasTensor]:
-    return op.outputs(op.new("TopK", "math", k=op.fixed(1), sorted=True)(op.input()))
+    return op.outputs(op.new("TopK", k=op.fixed(1), sorted=True)(op.input()))
 
 
 @lowers("MatMul BatchMatMul BatchMatMulV2 BatchMatMulV3")
 def _matmul(op: OpCall) -> KerasTensor:
-    turns = [
-        op.attrs.get(plain) or op.attrs.get(batch)
-        for plain, batch in (("transpose_a", "adj_x"), ("transpose_b", "adj_y"))
-    ]
-    sides = [
-        op.new("Swapaxes", axis1=-1, axis2=-2)(x) if turn else x for x, turn in zip(op.inputs(), turns, strict=True)
-    ]
+    sides = op.inputs()
+    for slot, flags in enumerate([("transpose_a", "adj_x"), ("transpose_b", "adj_y")]):
+        if any(map(op.attrs.get, flags)):
+            sides[slot] = op.new("Swapaxes", axis1=-1, axis2=-2)(sides[slot])
     return op.new("Matmul")(*sides)
 
 
@@ -110,7 +106,5 @@ def _einsum(op: OpCall) -> KerasTensor:
 def _one_hot(op: OpCall) -> KerasTensor:
     on, off, dtype = op.fixed(2), op.fixed(3), op.attrs["T"]
     is_plain = (on, off) == (1, 0)
-    encode = op.new(
-        "OneHot", "nn", num_classes=op.fixed(1), axis=op.attrs["axis"], dtype=dtype.name if is_plain else "bool"
-    )
+    encode = op.new("OneHot", num_classes=op.fixed(1), axis=op.attrs["axis"], dtype=dtype.name if is_plain else "bool")
     return encode(op.input()) if is_plain else op.cast(op.new("Where")(encode(op.input()), on, off), dtype)

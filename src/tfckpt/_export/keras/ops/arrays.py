@@ -10,34 +10,28 @@ from tfckpt._graph.graph import Value, ancestors
 from tfckpt._graph.ops import source_of
 from tfckpt._graph.ops.slices import strided_index
 from tfckpt._lazy import np
-from tfckpt._readers.keras.builder import FLOAT32
 from tfckpt._readers.keras.catalog import Is
 from tfckpt._readers.keras.model import KerasLayer
+from tfckpt._storage.tensors.dtypes import FLOAT32
+
+#: The class of each op whose second input Keras takes as an option, and that option.
+_WITH_OPTION = {
+    "ExpandDims": ("ExpandDims", "axis"),
+    "Transpose": ("Transpose", "axes"),
+    "ReverseV2": ("Flip", "axis"),
+    "Tile": ("Tile", "repeats"),
+}
 
 
-@lowers("ExpandDims")
-def _expand(op: OpCall) -> KerasTensor:
-    return op.new("ExpandDims", axis=op.fixed(1))(op.input())
+@lowers(" ".join(_WITH_OPTION))
+def _with_option(op: OpCall) -> KerasTensor:
+    kind, option = _WITH_OPTION[op.node.op]
+    return op.new(kind, **{option: op.fixed(1)})(op.input())
 
 
 @lowers("Squeeze")
 def _squeeze(op: OpCall) -> KerasTensor:
     return op.new("Squeeze", axis=list(op.attrs["squeeze_dims"]) or None)(op.input())
-
-
-@lowers("Transpose")
-def _transpose(op: OpCall) -> KerasTensor:
-    return op.new("Transpose", axes=op.fixed(1))(op.input())
-
-
-@lowers("ReverseV2")
-def _reverse(op: OpCall) -> KerasTensor:
-    return op.new("Flip", axis=op.fixed(1))(op.input())
-
-
-@lowers("Tile")
-def _tile(op: OpCall) -> KerasTensor:
-    return op.new("Tile", repeats=op.fixed(1))(op.input())
 
 
 @lowers("ConcatV2")

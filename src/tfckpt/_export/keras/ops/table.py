@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from tfckpt._export.keras.parts import KerasTensor, NewLayer, NotExportedError, operation
+from tfckpt._export.keras.parts import ACTIVATION_OPERATIONS, KerasTensor, NewLayer, NotExportedError, operation
 from tfckpt._graph.graph import Node, Value
 from tfckpt._lazy import Array
 from tfckpt._readers.keras.catalog import FunctionT
+from tfckpt._readers.keras.operations.arithmetic import KERAS_OPERATIONS
 from tfckpt._storage.tensors.dtypes import DType
 
 
@@ -19,21 +20,14 @@ class Known(Protocol):
     def constant(self, value: Value) -> Array | None: ...
 
 
-#: The class of each op that Keras has with the same inputs and no options, by the module of the class.
-_SAME = {
-    "numpy": "Abs Ceil Cos Cosh Equal Exp Expm1 Floor Greater GreaterEqual Less LessEqual Log Log1p LogicalAnd "
-    "LogicalNot LogicalOr Maximum Minimum NotEqual Reciprocal Round Sign Sin Sinh Sqrt Square Tan Tanh ZerosLike "
-    "OnesLike Add AddV2=Add Sub=Subtract Mul=Multiply RealDiv=Divide "
-    "DivNoNan=DivideNoNan Pow=Power Neg=Negative BiasAdd=Add SelectV2=Where Asin=Arcsin Acos=Arccos Atan=Arctan "
-    "Asinh=Arcsinh Acosh=Arccosh Atanh=Arctanh Atan2=Arctan2 IsNan=Isnan IsInf=Isinf IsFinite=Isfinite",
-    "nn": "Relu Relu6 Elu Selu Sigmoid Softplus Softsign Softmax LogSoftmax",
-    "math": "Erf Rsqrt",
-    "core": "StopGradient",
-}
+#: The class of each op that Keras has with the same inputs and no options.
 _CLASSES = {
-    word.partition("=")[0]: (word.rpartition("=")[2], module)
-    for module, words in _SAME.items()
-    for word in words.split()
+    **KERAS_OPERATIONS,
+    **{op: op for op in (*ACTIVATION_OPERATIONS, "Add", "OnesLike", "Round", "StopGradient", "Tanh", "ZerosLike")},
+    "RealDiv": "Divide",
+    "DivNoNan": "DivideNoNan",
+    "BiasAdd": "Add",
+    "SelectV2": "Where",
 }
 
 
@@ -67,10 +61,10 @@ class OpCall:
         return [KerasTensor(first.call, number) for number in range(len(self.node.outputs))]
 
     def cast(self, tensor: KerasTensor, dtype: DType) -> KerasTensor:
-        return self.new("Cast", "core", dtype=dtype.name)(tensor)
+        return self.new("Cast", dtype=dtype.name)(tensor)
 
-    def new(self, kind: str, module: str = "numpy", **config: Any) -> NewLayer:
-        return operation(kind, self.name, module, **config)
+    def new(self, kind: str, **config: Any) -> NewLayer:
+        return operation(kind, self.name, **config)
 
 
 _LOWERINGS: dict[str, Callable[[OpCall], Any]] = {}
@@ -87,8 +81,8 @@ def lowers(ops: str) -> Callable[[FunctionT], FunctionT]:
 def lower(value: Value, known: Known) -> KerasTensor:
     node = value.node
     op = OpCall(node, known)
-    if node.op in _CLASSES and node.attrs.get("data_format") != "NCHW":
-        return op.new(*_CLASSES[node.op])(*op.inputs())
+    if node.op in _CLASSES and node.op not in _LOWERINGS and node.attrs.get("data_format") != "NCHW":
+        return op.new(_CLASSES[node.op])(*op.inputs())
     if node.op not in _LOWERINGS or node.attrs.get("data_format", "NHWC") not in ("NHWC", "NDHWC"):
         raise NotExportedError(node.attrs.get("_reason") or f"uses the op {node.op}, which Keras 3 has no match for")
     result = _LOWERINGS[node.op](op)

@@ -16,15 +16,6 @@ from tfckpt._readers.keras.releases import RELU_KEEPS_MASK, SOFTMAX_OBEYS_MASK, 
 
 #: What Keras gives a masked score, so that the softmax makes it zero.
 VERY_NEGATIVE = -1e9
-_SINGLE_OPS = {
-    "sigmoid": "Sigmoid",
-    "tanh": "Tanh",
-    "selu": "Selu",
-    "softplus": "Softplus",
-    "softsign": "Softsign",
-    "relu6": "Relu6",
-    "exponential": "Exp",
-}
 FOR_INTEGERS_TOO = ("linear", "relu", "relu6")
 #: TensorFlow's functions are saved under their Python names.
 _ALIASES = {"softmax_v2": "softmax", "log_softmax_v2": "log_softmax", "swish": "silu", "hard_swish": "hard_silu"}
@@ -129,7 +120,8 @@ def _single(op: str) -> Callable[..., Value]:
 
 #: Each takes the builder, the input and then Keras's own keyword arguments.
 FUNCTIONS: dict[str, Callable[..., Value]] = {
-    **{name: _single(op) for name, op in _SINGLE_OPS.items()},
+    **{op.lower(): _single(op) for op in ("Sigmoid", "Tanh", "Selu", "Softplus", "Softsign", "Relu6")},
+    "exponential": _single("Exp"),
     "linear": lambda _, x: x,
     "relu": relu,
     "leaky_relu": leaky_relu,

@@ -8,11 +8,12 @@ from string import ascii_lowercase
 from typing import Any
 
 from tfckpt._graph.graph import Value
-from tfckpt._readers.keras.builder import BOOL, LayerBuilder, NotTranslatedError, integers, known_rank, with_rank
+from tfckpt._readers.keras.builder import LayerBuilder, NotTranslatedError, integers, known_rank, with_rank
 from tfckpt._readers.keras.catalog import Is, LayerClass, Masks, Options, WeightSpec
 from tfckpt._readers.keras.layers.activations import masked_softmax, softmax_zeroes
 from tfckpt._readers.keras.layers.core import drop
 from tfckpt._readers.keras.layers.reshaping import repeat
+from tfckpt._storage.tensors.dtypes import BOOL
 from tfckpt._storage.tensors.regions import Shape
 
 
@@ -37,16 +38,14 @@ def _dropped(build: LayerBuilder, weights: Value) -> Value:
 
 
 def _scores(build: LayerBuilder, query: Value, key: Value) -> Value:
-    def scaled(value: Value, name: str = "scale") -> Value:
-        return build.op("Mul", value, build.weight(name)) if name in build.layer.weights else value
-
     additive = build.layer.kind == "AdditiveAttention"
     if not additive and build.options["score_mode"] == "dot":
-        return scaled(build.op("BatchMatMulV2", query, key, adj_y=True))
+        return build.with_weight("Mul", build.op("BatchMatMulV2", query, key, adj_y=True), "scale")
     pairs = build.op("AddV2", build.op("ExpandDims", query, -2), build.op("ExpandDims", key, -3))
     if additive:
-        return build.op("Sum", scaled(build.op("Tanh", pairs)), -1)
-    return scaled(build.op("Sum", build.op("Tanh", scaled(pairs)), -1), "concat_score_weight")
+        return build.op("Sum", build.with_weight("Mul", build.op("Tanh", pairs), "scale"), -1)
+    total = build.op("Sum", build.op("Tanh", build.with_weight("Mul", pairs, "scale")), -1)
+    return build.with_weight("Mul", total, "concat_score_weight")
 
 
 def _scales(options: Mapping[str, Any]) -> list[WeightSpec]:
@@ -91,8 +90,7 @@ def _project(build: LayerBuilder, name: str, x: Value, summed: int = 1) -> Value
     free = known_rank(x) - summed
     letters = ascii_lowercase[: free + known_rank(kernel)]
     equation = f"{letters[: free + summed]},{letters[free:]}->{letters[:free]}{letters[free + summed :]}"
-    y, bias = own.op("Einsum", [own.cast(x), kernel], equation=equation), build.optional_weight(f"{name}/bias")
-    return y if bias is None else own.op("AddV2", y, bias)
+    return own.with_weight("AddV2", own.op("Einsum", [own.cast(x), kernel], equation=equation), f"{name}/bias")
 
 
 def _equations(build: LayerBuilder, rank: int) -> tuple[str, str, int]:
@@ -194,9 +192,8 @@ def multi_head_attention(
         mask = build.op("ExpandDims", mask, -2 * attended - 1)
     # Without these, Keras 3 takes a shorter way, on which a query with no key to look at gets the mean of the values.
     by_softmax_layer = bool(options.get("dropout") or return_attention_scores or known_rank(queries) != 4)
-    weights = masked_softmax(
-        build, scores, mask, list(range(-attended, 0)), zeros=softmax_zeroes(release) and by_softmax_layer
-    )
+    zeros = softmax_zeroes(release) and by_softmax_layer
+    weights = masked_softmax(build, scores, mask, list(range(-attended, 0)), zeros=zeros)
     y = build.op("Einsum", [_dropped(build, weights), values], equation=mixing)
     if options.get("use_gate"):
         y = build.op("Mul", y, build.op("Sigmoid", _project(build, "gate", query)))

@@ -14,7 +14,8 @@ from tfckpt._readers.keras.layers.convolution import as_configured, convolve, ke
 
 GATES = {"LSTM": "ifco", "GRU": "zrh", "SimpleRNN": "h"}
 SIMPLE = "units! activation use_bias=true dropout recurrent_dropout"
-GRU = f"{SIMPLE} recurrent_activation use_cudnn reset_after"
+#: TensorFlow 2 made `reset_after` the default. A config without the option is from before it existed.
+GRU = f"{SIMPLE} recurrent_activation use_cudnn reset_after=false"
 LSTM = f"{SIMPLE} recurrent_activation use_cudnn unit_forget_bias"
 RETIRED = "implementation enable_caching_device"
 WEIGHTS = [WeightSpec("kernel"), WeightSpec("recurrent_kernel", {"units": 0}), BIAS]
@@ -83,11 +84,7 @@ def cell_of(build: LayerBuilder) -> CellRule:
 
 
 def _gate(build: LayerBuilder, x: Value) -> Value:
-    return build.op("Sigmoid", x) if "CuDNN" in build.layer.kind else activate(build, x, "recurrent_activation")
-
-
-def _squash(build: LayerBuilder, x: Value) -> Value:
-    return build.op("Tanh", x) if "CuDNN" in build.layer.kind else activate(build, x)
+    return activate(build, x, "recurrent_activation")
 
 
 def _biased(build: LayerBuilder, x: Value, bias: Value | None) -> Value:
@@ -100,7 +97,7 @@ def _sum(build: LayerBuilder, x: Value, h: Value, weights: CellKernels) -> Value
 
 
 def _simple(build: LayerBuilder, x: Value, states: list[Value], weights: CellKernels) -> list[Value]:
-    return [_squash(build, _sum(build, x, states[0], weights))]
+    return [activate(build, _sum(build, x, states[0], weights))]
 
 
 def _lstm(build: LayerBuilder, x: Value, states: list[Value], weights: CellKernels) -> list[Value]:
@@ -109,14 +106,9 @@ def _lstm(build: LayerBuilder, x: Value, states: list[Value], weights: CellKerne
 
 def _lstm_gates(build: LayerBuilder, total: Value, c: Value, axis: int) -> list[Value]:
     i, f, candidate, o = build.node("Split", axis, total, num_split=4).outputs
-    kept, added = build.op("Mul", _gate(build, f), c), build.op("Mul", _gate(build, i), _squash(build, candidate))
+    kept, added = build.op("Mul", _gate(build, f), c), build.op("Mul", _gate(build, i), activate(build, candidate))
     c = build.op("AddV2", kept, added)
-    return [build.op("Mul", _gate(build, o), _squash(build, c)), c]
-
-
-def resets_after(build: LayerBuilder) -> bool:
-    """TensorFlow 2 made this the default. A config without the option is from before it existed."""
-    return build.layer.kind == "CuDNNGRU" or bool(build.options.get("reset_after"))
+    return [build.op("Mul", _gate(build, o), activate(build, c)), c]
 
 
 def _gru(build: LayerBuilder, x: Value, states: list[Value], weights: CellKernels) -> list[Value]:
@@ -124,17 +116,17 @@ def _gru(build: LayerBuilder, x: Value, states: list[Value], weights: CellKernel
         return list(build.node("Split", 1, value, num_split=3).outputs)
 
     (h,), bias, state_bias = states, weights.bias, None
-    if resets_after(build) and bias is not None:
+    if build.options["reset_after"] and bias is not None:
         bias, state_bias = build.node("Unpack", bias, num=2).outputs
     x_z, x_r, x_h = thirds(_biased(build, build.op("MatMul", x, weights.kernel), bias))
-    if resets_after(build):
+    if build.options["reset_after"]:
         h_z, h_r, h_h = thirds(_biased(build, build.op("MatMul", h, weights.recurrent_kernel), state_bias))
         reset = build.op("Mul", _gate(build, build.op("AddV2", x_r, h_r)), h_h)
     else:
         u_z, u_r, u_h = thirds(weights.recurrent_kernel)
         h_z, r = build.op("MatMul", h, u_z), _gate(build, build.op("AddV2", x_r, build.op("MatMul", h, u_r)))
         reset = build.op("MatMul", build.op("Mul", r, h), u_h)
-    z, candidate = _gate(build, build.op("AddV2", x_z, h_z)), _squash(build, build.op("AddV2", x_h, reset))
+    z, candidate = _gate(build, build.op("AddV2", x_z, h_z)), activate(build, build.op("AddV2", x_h, reset))
     return [build.op("AddV2", build.op("Mul", z, h), build.op("Mul", build.op("Sub", 1.0, z), candidate))]
 
 

@@ -10,7 +10,6 @@ from tfckpt._graph.graph import Value
 from tfckpt._readers.keras.builder import LayerBuilder, NotTranslatedError, expect_rank, integers
 from tfckpt._readers.keras.catalog import BIAS, LayerClass, WeightSpec
 from tfckpt._readers.keras.layers.activations import activate
-from tfckpt._readers.keras.layers.core import add_bias
 from tfckpt._readers.keras.releases import SEPARABLE_DILATES, TRANSPOSED_DILATES, Release, ReleaseChange
 
 #: How much to add before and after each spatial axis.
@@ -130,7 +129,7 @@ def _dilates_since(change: ReleaseChange, options: dict[str, Any], release: Rele
 
 
 def _finish(build: LayerBuilder, y: Value) -> Value:
-    return activate(build, build.from_channels_last(add_bias(build, y)))
+    return activate(build, build.from_channels_last(build.with_weight("BiasAdd", y, "bias")))
 
 
 @LayerClass(
@@ -166,9 +165,8 @@ def convolution(build: LayerBuilder, x: Value) -> Value:
     amend=partial(_dilates_since, SEPARABLE_DILATES),
 )
 def depthwise_convolution(build: LayerBuilder, x: Value) -> Value:
-    y = as_configured(
-        build, build.to_channels_last(build.cast(x)), kernel_of(build, "depthwise_kernel"), depthwise=True
-    )
+    x = build.to_channels_last(build.cast(x))
+    y = as_configured(build, x, kernel_of(build, "depthwise_kernel"), depthwise=True)
     if "pointwise_kernel" in build.layer.weights:
         ones = [1] * build.dimensions
         y = _apply(build, "Conv2D", y, kernel_of(build, "pointwise_kernel"), "valid", ones, ones)
@@ -216,9 +214,8 @@ def transposed_convolution(build: LayerBuilder, x: Value) -> Value:
         x, kernel = build.op("ExpandDims", x, 1), build.op("ExpandDims", kernel, 0)
         grown, strides = [1, *grown], [1, *strides]
     op = "Conv3DBackpropInputV2" if spatial == 3 else "Conv2DBackpropInput"
-    y = build.op(
-        op, build.vector([batch, *grown, filters]), kernel, x, strides=[1, *strides, 1], padding=padding.upper()
-    )
+    shape = build.vector([batch, *grown, filters])
+    y = build.op(op, shape, kernel, x, strides=[1, *strides, 1], padding=padding.upper())
     return _finish(build, build.op("Squeeze", y, squeeze_dims=[1]) if spatial == 1 else y)
 
 

@@ -6,22 +6,19 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tfckpt._graph.graph import Value, rank_of
-from tfckpt._readers.keras.builder import INT32, INT64, LayerBuilder, expect_rank, known_rank
+from tfckpt._readers.keras.builder import LayerBuilder, expect_rank
 from tfckpt._readers.keras.catalog import BIAS, Is, LayerClass, Masks, Options, WeightSpec
 from tfckpt._readers.keras.layers.activations import activate
+from tfckpt._storage.tensors.dtypes import INT32, INT64
 from tfckpt._storage.tensors.regions import Shape
 
 _KERNEL = WeightSpec("kernel", {"units": -1})
 _LORA = "lora_rank lora_alpha"
 
 
-def add_bias(build: LayerBuilder, x: Value, name: str = "bias") -> Value:
-    bias = build.optional_weight(name)
-    return x if bias is None else build.op("BiasAdd", x, bias)
-
-
-def _product(build: LayerBuilder, x: Value, kernel: str = "kernel") -> Value:
-    return build.op("MatMul" if rank_of(x) == 2 else "BatchMatMulV2", build.cast(x), build.weight(kernel))
+def _affine(build: LayerBuilder, x: Value, prefix: str = "") -> Value:
+    y = build.op("MatMul" if rank_of(x) == 2 else "BatchMatMulV2", build.cast(x), build.weight(f"{prefix}kernel"))
+    return build.with_weight("BiasAdd", y, f"{prefix}bias")
 
 
 @LayerClass(
@@ -33,9 +30,9 @@ def _product(build: LayerBuilder, x: Value, kernel: str = "kernel") -> Value:
 )
 def dense(build: LayerBuilder, x: Value) -> Value:
     if rank_of(x) == 1:
-        row = add_bias(build, _product(build, build.op("ExpandDims", x, 0)))
+        row = _affine(build, build.op("ExpandDims", x, 0))
         return activate(build, build.op("Squeeze", row, squeeze_dims=[0]))
-    return activate(build, add_bias(build, _product(build, x)))
+    return activate(build, _affine(build, x))
 
 
 def _output_shape(options: Options, shapes: Mapping[str, Shape]) -> Iterator[tuple[str, Any]]:
@@ -57,8 +54,7 @@ def _output_shape(options: Options, shapes: Mapping[str, Shape]) -> Iterator[tup
 def einsum_dense(build: LayerBuilder, x: Value) -> Value:
     equation = build.options["equation"].replace(" ", "")
     y = build.op("Einsum", [build.cast(x), build.weight("kernel")], equation=equation)
-    bias = build.optional_weight("bias")  # it is saved with axes of size 1, ready to be broadcast
-    return activate(build, y if bias is None else build.op("AddV2", y, bias))
+    return activate(build, build.with_weight("AddV2", y, "bias"))  # it has axes of size 1, ready to be broadcast
 
 
 @LayerClass(
@@ -68,16 +64,15 @@ def einsum_dense(build: LayerBuilder, x: Value) -> Value:
 )
 def highway(build: LayerBuilder, x: Value) -> Value:
     x = build.cast(expect_rank(x, 2))
-    gate = build.op("Sigmoid", add_bias(build, _product(build, x, "carry_kernel"), "carry_bias"))
-    changed = activate(build, add_bias(build, _product(build, x)))
+    gate = build.op("Sigmoid", _affine(build, x, "carry_"))
+    changed = activate(build, _affine(build, x))
     return build.op("AddV2", build.op("Mul", changed, gate), build.op("Mul", x, build.op("Sub", 1.0, gate)))
 
 
 @LayerClass("MaxoutDense", "units! nb_feature! use_bias=true", weights=[_KERNEL, BIAS])
 def maxout_dense(build: LayerBuilder, x: Value) -> Value:
     y = build.op("Einsum", [build.cast(expect_rank(x, 2)), build.weight("kernel")], equation="bi,fio->bfo")
-    bias = build.optional_weight("bias")
-    return build.op("Max", y if bias is None else build.op("AddV2", y, bias), 1)
+    return build.op("Max", build.with_weight("AddV2", y, "bias"), 1)
 
 
 def counted_from_end(build: LayerBuilder, indices: Value, table: Value, axis: int) -> Value:
@@ -144,5 +139,5 @@ def dropout(build: LayerBuilder, x: Value) -> Value:
 @LayerClass("SpatialDropout1D", "rate!", [Masks.KEEPS, Is.STEPWISE, Is.MODAL], retired="noise_shape data_format")
 @LayerClass("SpatialDropout2D SpatialDropout3D", "rate! data_format", [Masks.KEEPS, Is.MODAL], retired="noise_shape")
 def spatial_dropout(build: LayerBuilder, x: Value) -> Value:
-    space = [1] * (known_rank(expect_rank(x, build.dimensions + 2)) - 2)
+    x, space = expect_rank(x, build.dimensions + 2), [1] * build.dimensions
     return drop(build, x, build.options["rate"], [None, None, *space] if build.channels_first else [None, *space, None])

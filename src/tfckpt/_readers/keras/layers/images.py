@@ -8,8 +8,9 @@ from typing import Any
 
 from tfckpt._graph.graph import Value, rank_of
 from tfckpt._lazy import np
-from tfckpt._readers.keras.builder import FLOAT32, INT32, LayerBuilder, expect_rank, integers
+from tfckpt._readers.keras.builder import LayerBuilder, expect_rank, integers
 from tfckpt._readers.keras.catalog import Is, LayerClass
+from tfckpt._storage.tensors.dtypes import FLOAT32, INT32
 
 _RESIZE_OPS = {"nearest": "ResizeNearestNeighbor", "bilinear": "ResizeBilinear", "bicubic": "ResizeBicubic"}
 _KERNELS = {

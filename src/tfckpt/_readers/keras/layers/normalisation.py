@@ -5,16 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from tfckpt._graph.graph import Value, rank_of
-from tfckpt._readers.keras.builder import (
-    FLOAT32,
-    LayerBuilder,
-    NotTranslatedError,
-    UnsettledError,
-    integers,
-    known_rank,
-)
+from tfckpt._readers.keras.builder import LayerBuilder, NotTranslatedError, UnsettledError, integers, known_rank
 from tfckpt._readers.keras.catalog import Is, LayerClass, Masks, WeightSpec
 from tfckpt._readers.keras.releases import FROZEN_NORM_INFERS, SAVE_AGAIN
+from tfckpt._storage.tensors.dtypes import FLOAT32
 
 #: cuDNN's smallest epsilon. TensorFlow's fused op is given no less.
 _LEAST_FUSED_EPSILON = 1.001e-5
@@ -167,13 +161,11 @@ def group_normalisation(build: LayerBuilder, x: Value) -> Value:
     (axis,), (groups,) = axes_of(x, build.options["axis"]), integers(build.options["groups"])
     x = build.move_axis(_of_floats(build, x), axis, -1)
     *outer, channels = build.sizes(x)
-    grouped = build.reshape(
-        x, [*outer, channels, 1] if groups == -1 else [*outer, groups, build.op("FloorDiv", channels, groups)]
-    )
+    split = [channels, 1] if groups == -1 else [groups, build.op("FloorDiv", channels, groups)]
+    grouped = build.reshape(x, [*outer, *split])
     mean, variance = moments(build, grouped, [*range(1, len(outer)), len(outer) + 1])
     y = build.reshape(normalise(build, grouped, mean, variance, None, None), [*outer, channels])
-    for op, name in (("Mul", "gamma"), ("AddV2", "beta")):
-        y = build.op(op, y, build.weight(name)) if name in build.layer.weights else y
+    y = build.with_weight("AddV2", build.with_weight("Mul", y, "gamma"), "beta")
     return build.move_axis(y, -1, axis)
 
 

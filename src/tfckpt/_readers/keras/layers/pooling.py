@@ -6,11 +6,12 @@ import math
 from typing import Any
 
 from tfckpt._graph.graph import Value
-from tfckpt._readers.keras.builder import BOOL, LayerBuilder, expect_rank
+from tfckpt._readers.keras.builder import LayerBuilder, expect_rank
 from tfckpt._readers.keras.catalog import LayerClass, Masks
 from tfckpt._readers.keras.layers.convolution import pad
 from tfckpt._readers.keras.promotion import floating
 from tfckpt._readers.keras.releases import AVERAGE_SKIPS_MASKED
+from tfckpt._storage.tensors.dtypes import BOOL
 
 
 def _pool(build: LayerBuilder, x: Value, padding: str) -> Value:
@@ -19,9 +20,8 @@ def _pool(build: LayerBuilder, x: Value, padding: str) -> Value:
     op = ("MaxPool" if "Max" in build.layer.kind else "AvgPool") + ("3D" if build.dimensions == 3 else "")
     if build.dimensions != 1:
         return build.op(op, x, ksize=[1, *window, 1], strides=[1, *strides, 1], padding=padding)
-    y = build.op(
-        op, build.op("ExpandDims", x, 1), ksize=[1, 1, *window, 1], strides=[1, 1, *strides, 1], padding=padding
-    )
+    x = build.op("ExpandDims", x, 1)
+    y = build.op(op, x, ksize=[1, 1, *window, 1], strides=[1, 1, *strides, 1], padding=padding)
     return build.op("Squeeze", y, squeeze_dims=[1])
 
 
@@ -52,10 +52,9 @@ def global_pooling(build: LayerBuilder, x: Value, mask: Any = None) -> Value:
     x = build.autocast(expect_rank(x, build.dimensions + 2))
     if "Max" in build.layer.kind:
         return build.op("Max", x, axes, keep_dims=keep)
-    if mask is None:  # Keras 2 rounds the mean of integers
-        return build.op(
-            "Mean", x if build.release.major < 3 and x.dtype != BOOL else floating(build, x), axes, keep_dims=keep
-        )
+    if mask is None:
+        rounds_integers = build.release.major < 3 and x.dtype != BOOL
+        return build.op("Mean", x if rounds_integers else floating(build, x), axes, keep_dims=keep)
     x = build.cast(x)
     counted = build.op("ExpandDims", build.cast(mask), 1 if build.channels_first else 2)
     total = build.op("Sum", build.op("Mul", x, counted), axes, keep_dims=keep)
@@ -72,9 +71,8 @@ def adaptive_pooling(build: LayerBuilder, x: Value) -> Value:
         least = _ceiling(build, size, count)
         for k in range(min(count, 1024)):
             start = build.op("FloorDiv", build.op("Mul", size, k), count)
-            stop = build.op(
-                "Maximum", _ceiling(build, build.op("Mul", size, k + 1), count), build.op("AddV2", start, least)
-            )
+            end = _ceiling(build, build.op("Mul", size, k + 1), count)
+            stop = build.op("Maximum", end, build.op("AddV2", start, least))
             window = build.slice(x, *[slice(None)] * axis, slice(start, stop))
             pieces.append(build.op(op, window, axis))
         if len(pieces) < count:

@@ -7,9 +7,6 @@ from typing import Any
 from tfckpt._graph.graph import Value
 from tfckpt._lazy import np
 from tfckpt._readers.keras.builder import (
-    FLOAT32,
-    INT32,
-    INT64,
     LayerBuilder,
     NotTranslatedError,
     UnsettledError,
@@ -20,7 +17,7 @@ from tfckpt._readers.keras.builder import (
 from tfckpt._readers.keras.catalog import Is, LayerClass, Masks, WeightSpec
 from tfckpt._readers.keras.layers.normalisation import axes_of, spread
 from tfckpt._readers.keras.model import KerasLayer
-from tfckpt._storage.tensors.dtypes import STRING, DType
+from tfckpt._storage.tensors.dtypes import FLOAT32, INT32, INT64, STRING, DType
 
 #: `keras.backend.epsilon()`
 EPSILON = 1e-7

@@ -14,7 +14,6 @@ from typing import Any
 from tfckpt._graph.attributes import Function
 from tfckpt._graph.graph import Graph, Value, rank_of
 from tfckpt._readers.keras.builder import (
-    INT32,
     Body,
     LayerBuilder,
     NotTranslatedError,
@@ -30,8 +29,10 @@ from tfckpt._readers.keras.layers.cells import GRU, LSTM, RETIRED, SIMPLE, WEIGH
 from tfckpt._readers.keras.layers.convolution import CONVOLUTION
 from tfckpt._readers.keras.model import KerasLayer, flatten
 from tfckpt._readers.keras.releases import MASKED_STEP_REPEATS_OUTPUT, SAVE_AGAIN, STATES_IN_CELL_ORDER, Release
+from tfckpt._storage.tensors.dtypes import INT32
 
 RECURRENT = [Is.RECURRENT, Masks.OBEYS, Masks.SKIPS_STEPS]
+_CUDNN = 'units! use_bias=true activation="tanh" recurrent_activation="sigmoid"'
 
 
 def hands_mask_on(release: Release) -> bool:
@@ -47,9 +48,7 @@ def masked_steps_give_state(layer: KerasLayer) -> bool:
 
 def zeroes_wrong_steps(layer: KerasLayer) -> bool:
     """An unrolled layer zeroes its masked outputs afterwards. If it goes backwards, it forgets to reverse the mask."""
-    return all(
-        layer.options.get(name) for name in ("unroll", "go_backwards", "return_sequences", "zero_output_for_mask")
-    )
+    return all(map(layer.options.get, ("unroll", "go_backwards", "return_sequences", "zero_output_for_mask")))
 
 
 def _may_ignore_zero_output(layer: KerasLayer) -> bool:
@@ -91,10 +90,8 @@ def _cells(build: LayerBuilder) -> list[tuple[KerasLayer, CellRule]]:
     if build.layer.kind != "RNN":
         return [(build.layer, cell_of(build))]
     (cell,) = build.layer.children
-    cells = []
-    for layer in cell.children if cell.kind == "StackedRNNCells" and cell.built_in else [cell]:
-        cells.append((layer, cell_of(_for_cell(build, layer))))
-    return cells
+    stacked = cell.children if cell.kind == "StackedRNNCells" and cell.built_in else [cell]
+    return [(layer, cell_of(_for_cell(build, layer))) for layer in stacked]
 
 
 def _for_cell(build: LayerBuilder, layer: KerasLayer) -> LayerBuilder:
@@ -127,8 +124,8 @@ def _record(names: str, options: str, weights: Any = (), retired: str = "", **mo
 @_record("SimpleRNN", SIMPLE, _in_cell(WEIGHTS), RETIRED)
 @_record("GRU", GRU, partial(_gated, "zrh"), f"{RETIRED} separate_gates", aliases="UnifiedGRU")
 @_record("LSTM", LSTM, partial(_gated, "icfo"), f"{RETIRED} separate_gates", aliases="UnifiedLSTM")
-@_record("CuDNNGRU", "units! use_bias=true", _in_cell(WEIGHTS), keras_3="GRU")
-@_record("CuDNNLSTM", "units! use_bias=true unit_forget_bias", _in_cell(WEIGHTS), keras_3="LSTM")
+@_record("CuDNNGRU", f"{_CUDNN} reset_after=true", _in_cell(WEIGHTS), keras_3="GRU")
+@_record("CuDNNLSTM", f"{_CUDNN} unit_forget_bias", _in_cell(WEIGHTS), keras_3="LSTM")
 @_record(
     "ConvLSTMND",
     f"{CONVOLUTION} recurrent_activation unit_forget_bias dropout recurrent_dropout",

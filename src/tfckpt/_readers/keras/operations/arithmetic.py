@@ -6,62 +6,29 @@ from functools import partial, reduce
 from typing import Any
 
 from tfckpt._graph.graph import Value, rank_of
-from tfckpt._readers.keras.builder import (
-    BOOL,
-    INT32,
-    LayerBuilder,
-    NotTranslatedError,
-    dtype_named,
-    integers,
-    known_rank,
-)
+from tfckpt._readers.keras.builder import LayerBuilder, NotTranslatedError, dtype_named, integers, known_rank
 from tfckpt._readers.keras.layers.normalisation import moments
 from tfckpt._readers.keras.layers.operations import function
 from tfckpt._readers.keras.promotion import alike, divide, factors, floating, is_small_integer, tensor
+from tfckpt._readers.keras.weights import snake_case
 from tfckpt._storage.tensors import dtypes
+from tfckpt._storage.tensors.dtypes import BOOL, INT32
 
-#: For each op, TensorFlow's functions and Keras 3's operations.
-_OF_FLOATS = {
-    **{op: f"{op.lower()} {op}" for op in ("Exp", "Expm1", "Log", "Log1p", "Sqrt", "Rsqrt", "Erf", "Erfc", "Floor")},
-    **{op: f"{op.lower()} {op}" for op in ("Ceil", "Sin", "Cos", "Tan", "Sinh", "Cosh", "Reciprocal")},
-    **{f"A{name}": f"a{name} Arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
-    "IsNan": "is_nan Isnan",
-    "IsInf": "is_inf Isinf",
-    "IsFinite": "is_finite Isfinite",
-}
-_UNARY = {
-    "Abs": "abs Abs Absolute",
-    "Neg": "negative Negative",
-    "Square": "square Square",
-    "Sign": "sign Sign",
-    "LogicalNot": "logical_not LogicalNot",
-}
-_BINARY = {
-    "AddV2": ("add", "Add"),
-    "Sub": ("subtract", "Subtract"),
-    "Mul": ("multiply", "Multiply"),
-    "FloorMod": ("floormod", "Mod"),
-    "Pow": ("pow", "Power"),
-    "Maximum": ("maximum", "Maximum"),
-    "Minimum": ("minimum", "Minimum"),
-    "SquaredDifference": ("squared_difference", ""),
-    "Equal": ("equal", "Equal"),
-    "NotEqual": ("not_equal", "NotEqual"),
-    "Less": ("less", "Less"),
-    "LessEqual": ("less_equal", "LessEqual"),
-    "Greater": ("greater", "Greater"),
-    "GreaterEqual": ("greater_equal", "GreaterEqual"),
-    "LogicalAnd": ("logical_and", "LogicalAnd"),
-    "LogicalOr": ("logical_or", "LogicalOr"),
-}
-_REDUCTIONS = {
-    "Sum": "Sum",
-    "Mean": "Mean",
-    "Prod": "Prod",
-    "Max": "Max Amax",
-    "Min": "Min Amin",
-    "Any": "Any",
-    "All": "All",
+_INVERSES = {f"A{name}": f"Arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")}
+_CURVES = ["Sin", "Cos", "Tan", "Sinh", "Cosh", "Exp", "Expm1", "Log", "Log1p", "Sqrt", "Rsqrt", "Erf", "Erfc"]
+_OF_FLOATS = [*_INVERSES, *_CURVES, "Floor", "Ceil", "Reciprocal", "IsNan", "IsInf", "IsFinite"]
+_UNARY = [*_OF_FLOATS, "Abs", "Neg", "Square", "Sign", "LogicalNot"]
+_COMPARISONS = ["Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual"]
+_BINARY = [*_COMPARISONS, "AddV2", "Sub", "Mul", "Pow", "Maximum", "Minimum", "LogicalAnd", "LogicalOr"]
+_SPELLED_OUT = {"AddV2": "Add", "Sub": "Subtract", "Mul": "Multiply", "Neg": "Negative"}
+#: For each elementwise op, the class of Keras 3's operation. The export to Keras 3 reads it too.
+KERAS_OPERATIONS = {
+    **{op: _SPELLED_OUT.get(op, op) for op in (*_UNARY, *_BINARY)},
+    **_INVERSES,
+    **{op: op.capitalize() for op in ("IsNan", "IsInf", "IsFinite")},
+    "Atan2": "Arctan2",
+    "Pow": "Power",
+    "FloorMod": "Mod",
 }
 #: Keras 3 makes a Python number a tensor of 32 bits for these, before it looks for a common dtype.
 _WIDENING = ("FloorMod", "Less", "LessEqual", "Greater", "GreaterEqual")
@@ -82,15 +49,15 @@ def _counting(build: LayerBuilder, x: Value) -> Value:
     return build.cast(x, INT32) if x.dtype == BOOL else x
 
 
-for _op, _names in (_OF_FLOATS | _UNARY).items():
-    function(_names, "x")(partial(_elementwise, _op))
-for _op, (_names, _classes) in _BINARY.items():
-    function(_names, "x y")(partial(_elementwise, _op))
-    function(_classes, "x1 x2")(partial(_elementwise, _op))
+for _op, _class in KERAS_OPERATIONS.items():
+    function(_class, "x" if _op in _UNARY else "x1 x2")(partial(_elementwise, _op))
+for _op in (*_UNARY, *_BINARY, "SquaredDifference"):
+    function(snake_case(_SPELLED_OUT.get(_op, _op)), "x" if _op in _UNARY else "x y")(partial(_elementwise, _op))
+function("Absolute", "x")(partial(_elementwise, "Abs"))
+function("floormod", "x y")(partial(_elementwise, "FloorMod"))
 function("eq", "self other")(partial(_elementwise, "Equal"))
 function("ne", "self other")(partial(_elementwise, "NotEqual"))
 function("atan2", "y x")(partial(_elementwise, "Atan2"))
-function("Arctan2", "x1 x2")(partial(_elementwise, "Atan2"))
 
 
 @function("round rint Round", "x decimals=0")
@@ -159,9 +126,11 @@ def _reduce(op: str, build: LayerBuilder, x: Any, axis: Any, keep: bool) -> Valu
     return build.op(op, x, axes, keep_dims=bool(keep))
 
 
-for _op, _classes in _REDUCTIONS.items():
+for _op in ("Sum", "Mean", "Prod", "Max", "Min", "Any", "All"):
     function(f"reduce_{_op.lower()}", "input_tensor axis=null keepdims=false")(partial(_reduce, _op))
-    function(_classes, "x axis=null keepdims=false")(partial(_reduce, _op))
+    function(_op, "x axis=null keepdims=false")(partial(_reduce, _op))
+function("Amax", "x axis=null keepdims=false")(partial(_reduce, "Max"))
+function("Amin", "x axis=null keepdims=false")(partial(_reduce, "Min"))
 
 
 @function("reduce_variance", "input_tensor axis=null keepdims=false")

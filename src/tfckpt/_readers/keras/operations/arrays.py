@@ -8,15 +8,7 @@ from typing import Any
 from tfckpt._graph.graph import Value
 from tfckpt._graph.ops import source_of
 from tfckpt._lazy import np
-from tfckpt._readers.keras.builder import (
-    FLOAT32,
-    INT32,
-    LayerBuilder,
-    NotTranslatedError,
-    dtype_named,
-    integers,
-    known_rank,
-)
+from tfckpt._readers.keras.builder import LayerBuilder, NotTranslatedError, dtype_named, integers, known_rank
 from tfckpt._readers.keras.entries import policy_in
 from tfckpt._readers.keras.layers.core import counted_from_end
 from tfckpt._readers.keras.layers.operations import function
@@ -24,7 +16,7 @@ from tfckpt._readers.keras.layers.reshaping import repeat
 from tfckpt._readers.keras.model import flatten, mapped
 from tfckpt._readers.keras.operations.arithmetic import axes_or_all
 from tfckpt._readers.keras.promotion import alike, floating, tensor
-from tfckpt._storage.tensors.dtypes import DType
+from tfckpt._storage.tensors.dtypes import FLOAT32, INT32, DType
 
 #: A config's word for how many parts a split gives is not believed beyond this.
 _MOST_PARTS = 4096

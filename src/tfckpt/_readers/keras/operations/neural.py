@@ -6,13 +6,14 @@ from functools import partial
 from typing import Any
 
 from tfckpt._graph.graph import Value, rank_of
-from tfckpt._readers.keras.builder import INT32, LayerBuilder, NotTranslatedError, expect_rank, integers
+from tfckpt._readers.keras.builder import LayerBuilder, NotTranslatedError, expect_rank, integers
 from tfckpt._readers.keras.layers.activations import FOR_INTEGERS_TOO, FUNCTIONS
 from tfckpt._readers.keras.layers.images import as_before_resizing, resize
 from tfckpt._readers.keras.layers.normalisation import unit_length
 from tfckpt._readers.keras.layers.operations import function
 from tfckpt._readers.keras.operations.arithmetic import axes_or_all
 from tfckpt._readers.keras.promotion import floating, tensor
+from tfckpt._storage.tensors.dtypes import INT32
 
 #: For each activation, TensorFlow's parameters if it has the function, and those of Keras 3's operation after `x`.
 _ACTIVATIONS = {
