@@ -11,6 +11,7 @@ from typing import NoReturn
 import click
 
 import tfckpt
+from tfckpt._cli.options import debug_option
 from tfckpt._cli.output import notice, prepare_streams
 
 #: Verb to module, in the order of the help. Only the module of the chosen verb is imported.
@@ -42,7 +43,7 @@ class _Verbs(click.Group):
 
 @click.group(cls=_Verbs, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(tfckpt.__version__, prog_name="tfckpt")
-@click.option("--debug", is_flag=True, expose_value=False, help="Show a traceback on failure.")
+@debug_option
 def cli() -> None:
     """Open, explain, run and edit TensorFlow checkpoints.
 

@@ -26,6 +26,7 @@ class _Path(click.Path):
 PATH = _Path()
 
 checkpoint_argument = click.argument("ckpt", type=PATH)
+debug_option = click.option("--debug", is_flag=True, expose_value=False, help="Show a traceback on failure.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 force_option = click.option("--force", is_flag=True, help="Replace the output if it exists.")
 graph_option = click.option("--graph", "graph_file", type=PATH, metavar="FILE", help="Use the graph in this file.")
@@ -54,10 +55,7 @@ def verb(function: Callable[..., int | None]) -> click.Command:
         with progress_bar():
             return function(**arguments)
 
-    command = click.command()(with_progress)
-    debug = click.Option(["--debug"], is_flag=True, expose_value=False, help="Show a traceback on failure.")
-    command.params.append(debug)
-    return command
+    return debug_option(click.command()(with_progress))
 
 
 def open_checkpoint(path: str, graph_file: str | None = None, weights: bool = True) -> tfckpt.Checkpoint:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from tfckpt._view import tidying
+from tfckpt._view import grouping
 from tfckpt._view.captions import caption
 from tfckpt._view.cards import MOST_CARDS, Card, by_scope, in_pages, open_wrappers
 from tfckpt._view.cycles import without_cycles
@@ -113,13 +113,13 @@ class _DiagramBuilder:
             level = level.merge(repeat_groups(level))
         # A group that was made to tidy its level is not tidied again, unless it is very large.
         most = _CROWDED if is_root or card.scope else 4 * _CROWDED
-        for grouping in (tidying.parallel_groups, tidying.block_groups, tidying.run_groups, tidying.chain_groups):
-            if len(level.cards) > most and (has_loose_ops or grouping is not tidying.run_groups):
-                level = level.merge(grouping(level))
+        for propose in (grouping.parallel_groups, grouping.block_groups, grouping.run_groups, grouping.chain_groups):
+            if len(level.cards) > most and (has_loose_ops or propose is not grouping.run_groups):
+                level = level.merge(propose(level))
         if most < len(level.cards) <= MOST_CARDS and card.layers:
-            level = level.merge(tidying.stage_groups(level, self._links(level.cards)))
-        level = level.merge(tidying.module_groups(level))
-        level = level.merge(tidying.trunk_groups(level))
+            level = level.merge(grouping.stage_groups(level, self._links(level.cards)))
+        level = level.merge(grouping.module_groups(level))
+        level = level.merge(grouping.trunk_groups(level))
         return level.cards if len(level.cards) <= MOST_CARDS else in_pages(level.in_flow_order())
 
     def build(self, card: Card, is_root: bool = False) -> None:

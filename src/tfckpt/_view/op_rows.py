@@ -11,7 +11,7 @@ from tfckpt._graph.shapes import shape_text
 from tfckpt._storage.tensors.data import Data
 from tfckpt._storage.tensors.dtypes import DType
 from tfckpt._view.ops import DrawnOp, Port
-from tfckpt._view.private import Private
+from tfckpt._view.redaction import Redactor
 from tfckpt.errors import Error
 
 _LONGEST_TEXT, _MOST_ITEMS = 80, 8
@@ -31,23 +31,25 @@ def _text(item: Any) -> str:
         return f"{item.dtype.name} {shape_text(item.shape)}"
     if isinstance(item, tuple):
         return ", ".join(map(_text, item[:_MOST_ITEMS])) + ", …" * (len(item) > _MOST_ITEMS)
-    return "" if item is None else f"{item:.7g}" if isinstance(item, float) else str(item)
+    if isinstance(item, float):
+        return f"{item:.7g}"
+    return "" if item is None else str(item)
 
 
-def _attribute(op: DrawnOp, name: str, private: Private) -> str:
+def _attribute(op: DrawnOp, name: str, redactor: Redactor) -> str:
     try:
         small = small_constant(op.node) if name == "value" else None
         text = _text(op.node.attrs.get(name)) if small is None else str(small)
-        return _clipped(private.text(text[:_LONGEST_PATH]))
+        return _clipped(redactor.text(text[:_LONGEST_PATH]))
     except Error:
         return "(damaged)"
 
 
-def _attributes(op: DrawnOp, private: Private) -> dict[str, str]:
+def _attributes(op: DrawnOp, redactor: Redactor) -> dict[str, str]:
     # The attribute T is the dtype, which the outputs show.
     shown = (name for name in op.node.attrs if name != "T" and not name.startswith("_"))
     names = ["value"] if op.op == "Const" else sorted(shown)
-    texts = {name: _attribute(op, name, private) for name in names} | {"device": _clipped(op.node.device)}
+    texts = {name: _attribute(op, name, redactor) for name in names} | {"device": _clipped(op.node.device)}
     return {name: text for name, text in texts.items() if text}
 
 
@@ -56,7 +58,7 @@ def port_row(port: Port) -> int | list[int]:
     return [port.op.number, port.number] if port.number else port.op.number
 
 
-def op_rows(ops: list[DrawnOp], numbers: Mapping[str, int], private: Private) -> list[list[Any]]:
+def op_rows(ops: list[DrawnOp], numbers: Mapping[str, int], redactor: Redactor) -> list[list[Any]]:
     """One row for each op, in the order that model.js unpacks."""
     return [
         [
@@ -64,7 +66,7 @@ def op_rows(ops: list[DrawnOp], numbers: Mapping[str, int], private: Private) ->
             op.op,
             [port_row(port) for port in (*op.inputs, op.again) if port],
             [[value.dtype.name if value.dtype else 0, value.shape] for value in op.node.outputs],
-            _attributes(op, private),
+            _attributes(op, redactor),
             op.hidden,
             numbers[op.key] if op.key else -1,
             op.mark,

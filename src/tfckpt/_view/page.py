@@ -26,7 +26,7 @@ from tfckpt._view.diagram import card_rows, graph_diagram
 from tfckpt._view.folding import OpFolder
 from tfckpt._view.network import Drawn, goes_by_keys, read_network
 from tfckpt._view.op_rows import op_rows, port_row
-from tfckpt._view.private import Private
+from tfckpt._view.redaction import Redactor
 from tfckpt._view.tensorboard import history, write_events
 from tfckpt._view.tensors import causes_of_damage, look_at_all, tensor_rows, warn_of_damage
 from tfckpt._view.tiles import tiles_of
@@ -67,7 +67,7 @@ def _diagrams(contents: Contents, drawn: Drawn | None) -> dict[str, Any]:
     weights = {key: number for key, number in numbers.items() if contents.binding(key).role == "weight"}
     return {
         "notes": [],
-        "ops": op_rows(drawn.ops, numbers, Private(contents)),
+        "ops": op_rows(drawn.ops, numbers, Redactor(contents)),
         "endpoints": [[port_row(port), *rest] for port, *rest in drawn.endpoints],
         "diagrams": [graph_diagram(drawn, folded) for folded in OpFolder(drawn, weights).fold()],
         "keyed": goes_by_keys(drawn.network),
@@ -86,13 +86,13 @@ def page_data(contents: Contents) -> dict[str, Any]:
     axes = {weight.key: weight.axes for layer in (drawn.layers if drawn else ()) for weight in layer.weights}
     looks = look_at_all(contents, axes)
     warn_of_damage(looks)
-    private = Private(contents)
+    redactor = Redactor(contents)
     return {
         "subtitle": _subtitle(contents, drawn),
         # An edit that was not saved has no path at which a command would find these values.
         "source": _title(contents) if contents.origin and not contents.changes else None,
-        "trouble": [private.message(text) for text in (*trouble, *causes_of_damage(looks))],
-        "tensors": tensor_rows(contents, looks, private),
+        "trouble": [redactor.message(text) for text in (*trouble, *causes_of_damage(looks))],
+        "tensors": tensor_rows(contents, looks, redactor),
         **diagrams,
     }
 

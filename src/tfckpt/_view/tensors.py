@@ -17,7 +17,7 @@ from tfckpt._readers.tensorflow.object_graph import VALUE_SUFFIX
 from tfckpt._storage.tensors.batches import each
 from tfckpt._storage.tensors.data import Data
 from tfckpt._view.pictures import Picture
-from tfckpt._view.private import Private
+from tfckpt._view.redaction import Redactor
 from tfckpt.errors import Error
 
 #: The values that all pictures, all histograms and all listings may hold between them. This bounds the page's size.
@@ -166,16 +166,19 @@ def _exact(value: float | None, data: Data) -> float | str | None:
     return float(str(np.float32(value))) if value is not None and data.dtype.itemsize <= 4 else value
 
 
-def tensor_rows(contents: Contents, looks: list[Look], private: Private) -> list[list[Any]]:
+def tensor_rows(contents: Contents, looks: list[Look], redactor: Redactor) -> list[list[Any]]:
     """One row for each key, in the order that model.js unpacks."""
     numbers = {key: number for number, key in enumerate(contents.data)}
     rows = []
     for (key, data), (found, picture, values, first, damage) in zip(contents.data.items(), looks, strict=True):
         binding = contents.binding(key)
         row: list[Any] = [key, data.dtype.name, data.shape, data.nbytes, binding.role, binding.variable or 0]
-        row += [numbers.get(binding.owner, -1) if binding.owner else -1, private.message(damage.cause) if damage else 0]
+        row += [
+            numbers.get(binding.owner, -1) if binding.owner else -1,
+            redactor.message(damage.cause) if damage else 0,
+        ]
         if values and data.dtype.kind == "string":
-            values = list(map(private.text, values))
+            values = list(map(redactor.text, values))
         if found:
             row += [_exact(found.min, data), _exact(found.max, data), _rounded(found.mean), _rounded(found.std)]
             row += [found.zeros, found.nan, found.inf, found.histogram, picture or 0, values or 0, first or 0]

@@ -29,7 +29,9 @@ def _purpose(node: Node, parts: Parts) -> str | None:
         return None
     if _INITIALIZER.fullmatch(node.op):
         return "initializers"
-    return "summaries" if "Summary" in node.op else "pipeline" if _PIPELINE.fullmatch(node.op) else "upkeep"
+    if "Summary" in node.op:
+        return "summaries"
+    return "pipeline" if _PIPELINE.fullmatch(node.op) else "upkeep"
 
 
 def _is_leftover(node: Node, parts: Parts) -> bool:
@@ -46,8 +48,8 @@ def hidden_nodes(
     needed = reach([*ends, *parts.layers], lambda node: [] if node in inputs else producers(node))
     hidden = {node: why for node in parts.nodes if node not in needed and (why := _purpose(node, parts))}
     hidden |= {node: "optimizer" for node, role in roles.items() if role != "weight" and node not in needed}
-    settled = needed | hidden.keys()
-    undecided = [node for node in parts.graph.order if node not in settled and not has(node, Trait.VARIABLE)]
+    decided = needed | hidden.keys()
+    undecided = [node for node in parts.graph.order if node not in decided and not has(node, Trait.VARIABLE)]
     # What only hidden nodes use is hidden with them, and so is what is computed from them alone.
     for node in reversed(undecided):
         users = parts.users[node]

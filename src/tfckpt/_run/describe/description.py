@@ -175,9 +175,8 @@ def _notes(program: Program, outputs: list[Output], missing_ops: list[str]) -> l
     if cause := other_networks(program):
         notes.append(f"the graph {cause}")
     elif not declared and len(values) > 1:
-        notes.append(
-            f"the model has {len(values)} outputs, which are listed first. run, export and freeze take them all"
-        )
+        listed = f"the model has {len(values)} outputs, which are listed first"
+        notes.append(f"{listed}. run, export and freeze take them all")
     if missing_ops and (used := lacking_in_tensorflow_2(nodes)):
         notes.append(f"the output needs {', '.join(used)}, which TensorFlow 2 lacks")
     if opaque := [node for node in program.graph.nodes.values() if node in nodes and why_opaque(node)]:

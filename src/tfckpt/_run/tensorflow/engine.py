@@ -135,7 +135,8 @@ class TensorFlowEngine:
         """What the user runs directly goes unseen, so everything has to be ready first."""
         program, session = self.program, self.session
         if not self._complete:
-            self._check_ops(plan := program.plan([], (), session.ready, self._main_ops()), {})
+            plan = program.plan([], (), session.ready, self._main_ops())
+            self._check_ops(plan, {})
             session.prepare(plan, {})
             stored = [node for node in program.state.stored if node in self.keep]
             session.prepare(program.plan(stored, (), session.ready), {})

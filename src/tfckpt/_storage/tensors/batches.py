@@ -183,7 +183,7 @@ def _on_cluster(work: _Work[R], runs: list[list[Data]], scheduler: str) -> list[
     """Neighbouring runs share a job: enough jobs to spread, few enough that scheduling them costs little."""
     from tfckpt._storage.io.remote.cluster import Job, run_jobs
 
-    sizes = [sum(data.nbytes for data in run) for run in runs]
+    sizes = list(map(total_bytes, runs))
     wanted = min(sum(sizes) // _JOBS, _JOB_BYTES)
     jobs, first, nbytes = [], 0, 0
     for end, size in enumerate(sizes, 1):

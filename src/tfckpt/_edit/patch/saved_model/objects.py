@@ -7,7 +7,7 @@ never renumbers an object.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from tfckpt._readers.tensorflow.concrete_functions import functions_of
 from tfckpt._readers.tensorflow.object_graph import ObjectGraph
@@ -39,6 +39,14 @@ def saved_objects(graph: Editable, objects: ObjectGraph | None) -> tuple[Message
     if objects is None or any(number >= len(saved.nodes) for number in objects.keys):
         raise _damaged(graph)
     return saved, objects
+
+
+def saved_variables(saved: Message, objects: ObjectGraph, keys: Container[str]) -> Iterator[tuple[str, Message]]:
+    """The records of these keys' variables. A distributed variable also has one for each device."""
+    for number, key in objects.keys.items():
+        if key in keys:
+            whole = saved.nodes[number].variable
+            yield from ((key, variable) for variable in (whole, *whole.experimental_distributed_variable_components))
 
 
 def children(node: Message) -> dict[str, int]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
-from tfckpt._edit.patch.saved_model.objects import bound_inputs, saved_objects
+from tfckpt._edit.patch.saved_model.objects import bound_inputs, saved_objects, saved_variables
 from tfckpt._graph.graph import ARGUMENT, Graph, Node, Use, Value
 from tfckpt._graph.ops import Trait, has
 from tfckpt._graph.passes.bodies import LOOP_OPS, is_well_formed
@@ -114,9 +114,8 @@ def _convert_use(graph: Editable, use: Use, key: str, new: DType) -> None:
         _convert_write(graph, node, slot, new)
     else:
         advice = ". Strip the model first, which removes its training step" if has(node, Trait.OPTIMIZES) else ""
-        raise EditError(
-            f"is used by {node.name!r} ({node.op}), which needs it in its present dtype{advice}", tensor=key
-        )
+        cause = f"is used by {node.name!r} ({node.op}), which needs it in its present dtype{advice}"
+        raise EditError(cause, tensor=key)
     graph.set_attribute(node, "dtype", new)
 
 
@@ -150,8 +149,6 @@ def set_dtypes(graph: Editable, objects: ObjectGraph | None, dtypes: Mapping[str
         _restate(graph, value, dtypes[key])
         for use in value.uses:
             _convert_use(graph, use, key, dtypes[key])
-    for number, key in objects.keys.items():
-        whole = saved.nodes[number].variable
-        for variable in (whole, *whole.experimental_distributed_variable_components) if key in dtypes else ():
-            variable.dtype = dtypes[key].enum
-            variable.trainable &= dtypes[key].kind in ("float", "complex")
+    for key, variable in saved_variables(saved, objects, dtypes):
+        variable.dtype = dtypes[key].enum
+        variable.trainable &= dtypes[key].kind in ("float", "complex")

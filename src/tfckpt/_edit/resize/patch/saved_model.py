@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 
 from tfckpt._edit.patch.saved_model.functions import remove_functions
-from tfckpt._edit.patch.saved_model.objects import bound_inputs, saved_objects
+from tfckpt._edit.patch.saved_model.objects import bound_inputs, saved_objects, saved_variables
 from tfckpt._edit.resize.axes.resizing import Resizing
 from tfckpt._graph.graph import Graph, Value
 from tfckpt._graph.shapes import PartialShape
@@ -83,11 +83,9 @@ def resize_objects(graph: Editable, objects: ObjectGraph | None, resizing: Resiz
     """Returns `objects`, which stay as they are, once they are known to be this model's."""
     saved, objects = saved_objects(graph, objects)
     functions = graph.network.graph.functions
-    for number, key in objects.keys.items():
-        whole = saved.nodes[number].variable
-        for variable in (whole, *whole.experimental_distributed_variable_components) if key in resizing.shapes else ():
-            for dim, size in zip(variable.shape.dim, resizing.shapes[key], strict=False):
-                dim.size = size if dim.size >= 0 else dim.size
+    for key, variable in saved_variables(saved, objects, resizing.shapes):
+        for dim, size in zip(variable.shape.dim, resizing.shapes[key], strict=False):
+            dim.size = size if dim.size >= 0 else dim.size
     for name in saved.concrete_functions.keys() & functions.keys():
         traced = saved.concrete_functions[name]
         _restate_specs(traced.canonicalized_input_signature, own_arguments(saved, functions[name]), resizing)

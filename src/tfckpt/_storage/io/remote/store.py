@@ -82,7 +82,8 @@ def _secrets(value: object, secret: bool = False) -> Iterator[str]:
 
 def _status(info: Mapping[str, Any]) -> Status:
     when = next(filter(None, map(info.get, ("LastModified", "mtime", "last_modified", "created"))), 0.0)
-    seconds = when.timestamp() if isinstance(when, datetime) else when if isinstance(when, float | int) else 0.0
+    when = when.timestamp() if isinstance(when, datetime) else when
+    seconds = when if isinstance(when, float | int) else 0.0
     tag = next(filter(None, map(info.get, ("ETag", "generation", "etag", "blob_id"))), round(seconds, 5))
     return Status(info["type"] != "directory", int(info.get("size") or 0), seconds, version_of(tag))
 

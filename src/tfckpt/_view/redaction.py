@@ -15,7 +15,7 @@ _CREDENTIALS = re.compile(r"""(?<=://)[^/\s'"]*@""")
 _QUERY = re.compile(r"""(://[^\s'"?]*)\?[^\s'"]*""")
 
 
-class Private:
+class Redactor:
     """For the page of one model."""
 
     def __init__(self, contents: Contents) -> None:
