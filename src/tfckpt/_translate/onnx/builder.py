@@ -32,13 +32,10 @@ class OnnxBuilder:
         Such a function takes the builder, the op, the inputs and the attributes, and gives what the primitive would.
         """
         self.top, self._expansions = Graph("", file), dict(expansions)
-        self.for_training = not expansions
         #: The TensorFlow node that is being lowered. New nodes are named after it. For errors, it is their `origin`.
         self.source: Node | None = None
         #: The TensorFlow nodes that could not be lowered, each with the reason or "".
         self.refused: dict[Node, str] = {}
-        #: The constants that hold a model's own values, as opposed to shapes, axes and the like.
-        self.weights: set[Node] = set()
         #: The int64 values that are sizes, and so come back unchanged from TensorFlow's int32.
         self.sizes: set[Value] = set()
         #: For a vector that is the shape of a tensor, that tensor.
@@ -126,17 +123,16 @@ class OnnxBuilder:
         return Operand(self, node.outputs[0])
 
     def weight(self, data: Data, like: Node, key: Hashable = None) -> Operand:
-        """A constant with the name, the private attributes and the checkpoint key of another.
+        """A constant of the model's own, with the name, the private attributes and the checkpoint key of another.
 
-        It lies at the top, where every body can use it. Its attribute `_name` is the name of the TensorFlow constant.
+        It lies at the top, where every body can use it.
         """
         key = id(data) if key is None else key
         if key not in self._made[0]:
             private = {name: like.attrs[name] for name in like.attrs if name.startswith("_")}
             attrs = {"_name": like.name, **private, "value": data}
             node = self.top.add(self.fresh_name(like.name), "Const", (), attrs, [(data.dtype, data.shape)])
-            node.origin, node.stored = like.origin if like in self.weights else like, like.stored
-            self.weights.add(node)
+            node.stored = like.stored
             self._made[0][key] = node
         return Operand(self, self._made[0][key].outputs[0])
 
@@ -186,10 +182,6 @@ class OnnxBuilder:
         key = None if op in op_types.RANDOM else (op, *values, *attrs.items(), len(types))
         node = self._add(op, [value for value in values if value], attrs, types, key)
         return [Operand(self, value) for value in node.outputs]
-
-    def has_kernel(self, op: str, dtype: DType) -> bool:
-        """Whether `op` can compute in this type, or in a wider one."""
-        return op_types.is_exact(op, dtype)
 
     def op(self, op: str, /, *inputs: Any, **attrs: Any) -> Operand:
         """Add an op with one output, in a type that it takes.

@@ -30,9 +30,6 @@ _SMALLEST_APART = 1024
 ALIGNMENT = 1 << 16
 
 
-OnnxModel = Translation
-
-
 def _opset_for(node: Node) -> int:
     """Nearly every runtime has version 18. A later one is asked for only by an op that needs it."""
     if node.op in ("RegexFullMatch", "StringConcat"):

@@ -17,6 +17,7 @@ A Dropout with two inputs is on only in training. An attribute whose name starts
     _layer           the tag of the layer op that it was made for
     _memory_is_used  of an LSTM: its last output is read
     _momentum        of a BatchNormalization: Keras's, or None
+    _name            of a Const that is a weight: the name of the TensorFlow constant
     _not_negative    of a Div: neither integer is negative, so it may round either way
     _one_way         of an Expand: the result has just the given shape
     _source          the name of the TensorFlow node that it was made for

@@ -110,6 +110,11 @@ class Operand:
         """The values as they lie in memory, if it is a constant."""
         return self.value.node.attrs["value"] if self.value.node.op == "Const" else None
 
+    @property
+    def is_weight(self) -> bool:
+        """Whether it holds a model's own values, as opposed to shapes, axes and the like."""
+        return "_name" in self.value.node.attrs
+
     def constant(self) -> Array | None:
         array = self.value.constant()
         return array if array is None or self.order is None else array.transpose(self.order)
@@ -217,7 +222,7 @@ class Operand:
 
     def _derived(self, data: Data, how: object) -> Operand:
         """A constant made from this one. A weight stays on disk until it is written."""
-        if isinstance(self.data, InMemory) and self.value.node not in self.build.weights:
+        if isinstance(self.data, InMemory) and not self.is_weight:
             return self.build.constant(data.load())
         return self.build.weight(data, self.value.node, (self.value, type(data), how))
 
@@ -339,13 +344,13 @@ class Operand:
         """For each element, its position in the flattened tensor."""
         return self.build.range(self.build.op("Size", self.stored)).reshaped_as(self.dims()).known(self.shape)
 
-    def take(self, indices: Size | Sequence[int] | Array, axis: int = 0, **attrs: Any) -> Operand:
+    def take(self, indices: Size | Sequence[int] | Array, axis: int = 0) -> Operand:
         """As NumPy's take."""
         index = self.build.tensor(indices, INT64)
         index = index if index.dtype in (INT32, INT64) else index.cast(INT64)
         source = self if index.shape is not None and index.rank < 2 else self.plain()
         place = source.place(axis if self.shape is None else range(self.rank)[axis])
-        result = self.build.op("Gather", source.stored, index, axis=place, **attrs)
+        result = self.build.op("Gather", source.stored, index, axis=place)
         if (shape := source.stored.shape) is not None and index.shape is not None:
             result.known((*shape[:place], *index.shape, *shape[place + 1 :]))
         return source._without([place], result) if index.shape == () else result.laid_out_like(source)

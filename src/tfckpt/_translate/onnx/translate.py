@@ -53,12 +53,7 @@ def _held_to_rank(argument: Node, x: Operand) -> Operand:
 
 
 def translate(
-    graph: Graph,
-    inputs: Sequence[str],
-    outputs: Sequence[str],
-    target: str,
-    expansions: RuleTable | None = None,
-    for_training: bool = False,
+    graph: Graph, inputs: Sequence[str], outputs: Sequence[str], target: str, expansions: RuleTable | None = None
 ) -> Translation:
     """`graph` comes from `raise_layers`, and the names are for its arguments and results. `target` is for messages."""
     _require_plain(graph, [*inputs, *outputs], [*graph.arguments, *graph.results])

@@ -121,12 +121,7 @@ def _gelu(build: OnnxBuilder, node: Node, x: Operand) -> Operand:
 
 def _is_plainly(x: Operand, number: int) -> bool:
     """Whether it is that number, and no variable that happens to hold it."""
-    return (
-        x.shape == ()
-        and x.value.node not in x.build.weights
-        and (value := x.constant()) is not None
-        and value == number
-    )
+    return x.shape == () and not x.is_weight and bool(x.constant() == number)
 
 
 @lowers("Add AddV2 AddN AccumulateNV2", linear=True)

@@ -11,7 +11,7 @@ from tfckpt._translate.onnx.table import is_used, lowers
 from tfckpt._translate.onnx.tensor import Operand
 
 
-def normalised(x: Operand, epsilon: float, *statistics: Operand) -> Operand:
+def _normalised(x: Operand, epsilon: float, *statistics: Operand) -> Operand:
     """The statistics are the scale, the offset, the mean and the variance."""
     working = statistics[0].dtype
     return x.build.op("BatchNormalization", x.cast(working), *statistics, epsilon=epsilon).known(x.shape).cast(x.dtype)
@@ -34,7 +34,7 @@ def _batch_norm(
     rank, epsilon = len(node.attrs["data_format"]), float(node.attrs["epsilon"])
     x = channels_first(x, node, rank)
     if not node.attrs["is_training"]:
-        return [as_given(normalised(x, epsilon, scale, offset, mean, variance), node, rank), mean, variance]
+        return [as_given(_normalised(x, epsilon, scale, offset, mean, variance), node, rank), mean, variance]
     if not any(map(is_used, node.outputs[1:])):
         return [as_given(build.op("_BatchStatistics", x, scale, offset, epsilon=epsilon).known(x.shape), node, rank)]
     result, own_mean, own_variance = by_own_statistics(x, scale, offset, epsilon)
@@ -53,7 +53,7 @@ def _oldest_batch_norm(
 ) -> Operand:
     scale = scale if node.attrs["scale_after_normalization"] else build.filled(mean.dims(), 1, mean.dtype)
     epsilon = float(node.attrs["variance_epsilon"])
-    return as_given(normalised(channels_first(x, node), epsilon, scale, offset, mean, variance), node)
+    return as_given(_normalised(channels_first(x, node), epsilon, scale, offset, mean, variance), node)
 
 
 @lowers("LRN")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable
 from functools import reduce
 
 from tfckpt._graph.graph import Node
@@ -23,10 +22,6 @@ def _reduced(op: str, node: Node, x: Operand, axes: Operand) -> Operand:
     if x.shape is None and node.outputs[0].shape == () and not keep:  # all axes, however many there are
         return x.stored.reshaped([-1]).reduced(op, [0], _exact=True)
     return x.build.op(op, x, axes.cast(INT64), keepdims=int(keep), noop_with_empty_axes=1, _exact=True)
-
-
-def exact_sum(x: Operand, total: Callable[..., Operand]) -> Operand:
-    return total(x, _exact=True)
 
 
 @lowers("Sum", linear=True)
