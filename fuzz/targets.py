@@ -45,7 +45,7 @@ from tfckpt._storage.tensors import stored
 from tfckpt._storage.tensors.batches import in_turn
 from tfckpt._storage.tensors.data import InMemory
 from tfckpt._translate.onnx.encoding import Encoder
-from tfckpt._translate.onnx.translate import for_a_file
+from tfckpt._translate.onnx.files import for_a_file
 from tfckpt._writers.graph_def import to_graph_def
 
 #: Separates the parts of an input: keys and values in turn, after the data shard for a bundle.

@@ -23,8 +23,8 @@ from tfckpt._storage.io.files import output_at
 from tfckpt._storage.tensors.dtypes import BY_NAME
 from tfckpt._translate.onnx.expansions.table import EXPANSIONS
 from tfckpt._translate.onnx.files import for_a_file, in_memory
-from tfckpt._translate.onnx.table import LOWERINGS
-from tfckpt._translate.onnx.translate import translate
+from tfckpt._translate.primitives.table import LOWERINGS
+from tfckpt._translate.primitives.translate import translate
 
 SEEDS = int(os.environ.get("TFCKPT_SEEDS", 6))
 FAMILIES = ["arithmetic", "shapes", "sums", "pictures", "control"]

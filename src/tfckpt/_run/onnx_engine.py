@@ -15,7 +15,7 @@ from tfckpt._model.program.program import Program, by_name
 from tfckpt._run.onnx_session import OnnxSession, onnx_runtime
 from tfckpt._storage.tensors.dtypes import DType
 from tfckpt._translate.onnx.files import for_running, in_memory
-from tfckpt._translate.onnx.tidy import graphs_in
+from tfckpt._translate.primitives.builder import graphs_in
 from tfckpt.errors import UnsupportedError
 
 NEEDS_TENSORFLOW = "needs TensorFlow. Run `pip install tensorflow` if you lack it, and leave out --engine onnx"

@@ -14,7 +14,7 @@ from tfckpt._graph.graph import Node
 from tfckpt._graph.shapes import PartialShape
 from tfckpt._lazy import Array, extra, np
 from tfckpt._storage.tensors.data import Data, strings
-from tfckpt._translate.onnx.op_types import FAULT
+from tfckpt._translate.primitives.op_types import FAULT
 from tfckpt.errors import UnsupportedError, UsageError
 
 _FATAL_ONLY = 4

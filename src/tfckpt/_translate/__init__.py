@@ -1,1 +1,1 @@
-"""From a model to its forward pass, and from that to ONNX's ops. Both `run` and `export` start here."""
+"""From a model to its forward pass, and from that to primitives. Both `run` and `export` start here."""

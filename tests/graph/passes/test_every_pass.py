@@ -43,7 +43,7 @@ def verified(monkeypatch):
 
         return verified_run
 
-    for user in ("_export.export", "_export.tensorflow.frozen", "_translate.onnx.translate"):
+    for user in ("_export.export", "_export.tensorflow.frozen", "_translate.primitives.translate"):
         importlib.import_module(f"tfckpt.{user}")
     for module in [module for name, module in sys.modules.items() if name.startswith("tfckpt.")]:
         for name, item in list(vars(module).items()):

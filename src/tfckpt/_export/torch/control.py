@@ -8,7 +8,7 @@ from tfckpt._export.torch.forward_pass import ForwardPass, writes_as
 from tfckpt._export.torch.literals import call, listed, torch_type
 from tfckpt._export.torch.table import Code, Number, writes
 from tfckpt._graph.graph import Graph, Node, Value
-from tfckpt._translate.onnx.op_types import FAULT
+from tfckpt._translate.primitives.op_types import FAULT
 
 writes_as(ConcatFromSequence="torch.cat({0})", SequenceAt="{0}[{1:number}]", SequenceEmpty="[]")
 

@@ -15,9 +15,8 @@ from tfckpt._export.torch.table import CODE_RULES, Code, Number, Sizes, Term, wr
 from tfckpt._export.torch.weights import Parameter, Parameters
 from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value
 from tfckpt._graph.walks import reach
-from tfckpt._translate.onnx.builder import ABSENT
-from tfckpt._translate.onnx.table import Untranslatable
-from tfckpt._translate.onnx.tidy import graphs_in
+from tfckpt._translate.primitives.builder import ABSENT, graphs_in
+from tfckpt._translate.primitives.table import Untranslatable
 
 #: Longer vectors of integers are buffers.
 _MOST_SIZES = 8

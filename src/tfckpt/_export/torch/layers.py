@@ -15,7 +15,7 @@ from tfckpt._graph.graph import Graph, Node, Value
 from tfckpt._graph.ops.layers import LAYER
 from tfckpt._lazy import np
 from tfckpt._storage.tensors.data import InMemory
-from tfckpt._translate.onnx.builder import ABSENT
+from tfckpt._translate.primitives.builder import ABSENT
 
 
 def _weights(values: list[Value], *parts: str) -> dict[str, Parameter] | None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from tfckpt._lazy import np
 from tfckpt._storage.tensors.dtypes import DType
-from tfckpt._translate.onnx.table import Untranslatable
+from tfckpt._translate.primitives.table import Untranslatable
 
 _TYPES = ("float16", "bfloat16", "float32", "float64", "uint8", "int8", "int16", "int32", "int64", "bool")
 _LARGEST_SINGLE = 3.4028234663852886e38

@@ -8,9 +8,9 @@ from tfckpt._export.torch.forward_pass import ForwardPass, writes_as
 from tfckpt._export.torch.literals import as_tuple, call, listed, number, torch_type
 from tfckpt._export.torch.table import Code, Number, Sizes, Term, writes
 from tfckpt._graph.graph import Node, Value
-from tfckpt._translate.onnx.table import Untranslatable
-from tfckpt._translate.onnx.tensor import TO_THE_END
-from tfckpt._translate.onnx.tidy import graphs_in
+from tfckpt._translate.primitives.builder import graphs_in
+from tfckpt._translate.primitives.operand import TO_THE_END
+from tfckpt._translate.primitives.table import Untranslatable
 
 _SCATTER_REDUCTIONS = {"add": "sum", "mul": "prod", "max": "amax", "min": "amin"}
 

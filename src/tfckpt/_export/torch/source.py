@@ -21,7 +21,7 @@ from tfckpt._graph.graph import Node, Value, split_name
 from tfckpt._graph.ops.layers import LAYER
 from tfckpt._graph.shapes import shape_text
 from tfckpt._storage.tensors.data import Data
-from tfckpt._translate.onnx.translate import Translation
+from tfckpt._translate.primitives.translate import Translation
 
 _LONGEST_ATTRIBUTE, _LONGEST_VARIABLE = 44, 22
 _LIGHT_LAYERS = ("BatchNormalization", "Dropout", "LayerNormalization")

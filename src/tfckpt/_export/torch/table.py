@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
-from tfckpt._translate.onnx.table import RuleTable
+from tfckpt._translate.primitives.table import RuleTable
 
 #: A plain Python number in the code: an integer that is known now, or else an expression.
 Term: TypeAlias = int | str

@@ -16,7 +16,7 @@ from tfckpt._graph.ops.layers import LayerTag
 from tfckpt._graph.passes.fold import FOLDED
 from tfckpt._storage.tensors.data import Converted, Data, Reshaped
 from tfckpt._storage.tensors.transposed import Transposed
-from tfckpt._translate.onnx.tensor import inverse
+from tfckpt._translate.primitives.operand import inverse
 
 
 class Parameter(NamedTuple):

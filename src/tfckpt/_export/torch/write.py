@@ -20,7 +20,7 @@ from tfckpt._storage.io.checksums import Checksums, blank
 from tfckpt._storage.io.files import File
 from tfckpt._storage.io.staging import staged
 from tfckpt._translate.forward import forward
-from tfckpt._translate.onnx.translate import translate, with_input_ranks
+from tfckpt._translate.primitives.translate import translate, with_input_ranks
 from tfckpt._translate.refusal import refusal
 from tfckpt.errors import UnsupportedError
 

@@ -1,1 +1,1 @@
-"""Translating a model to ONNX."""
+"""What ONNX alone needs: expansions of the primitives that it lacks, and its encoding."""

@@ -15,10 +15,9 @@ from tfckpt._graph.shapes import PartialShape
 from tfckpt._storage.io.wire import varint
 from tfckpt._storage.tensors.data import Data, as_bytes
 from tfckpt._storage.tensors.dtypes import DType
-from tfckpt._translate.onnx.builder import ABSENT
-from tfckpt._translate.onnx.op_types import FAULT, STRING, TYPE_NUMBERS
-from tfckpt._translate.onnx.tidy import graphs_in
-from tfckpt._translate.onnx.translate import Translation
+from tfckpt._translate.primitives.builder import ABSENT, graphs_in
+from tfckpt._translate.primitives.op_types import FAULT, STRING, TYPE_NUMBERS
+from tfckpt._translate.primitives.translate import Translation
 from tfckpt.errors import UnsupportedError
 
 Pieces: TypeAlias = list[bytes | Data]

@@ -19,7 +19,7 @@ from tfckpt._storage.tensors.data import Data
 from tfckpt._translate.forward import forward
 from tfckpt._translate.onnx.encoding import Encoder, Pieces, bytes_of, size_of
 from tfckpt._translate.onnx.expansions.table import EXPANSIONS
-from tfckpt._translate.onnx.translate import Translation, translate, with_input_ranks
+from tfckpt._translate.primitives.translate import Translation, translate, with_input_ranks
 
 _LARGEST = limits.MESSAGE_BYTES
 

@@ -6,13 +6,13 @@ import math
 from typing import Any
 
 from tfckpt._storage.tensors.dtypes import BY_NAME
-from tfckpt._translate.onnx.builder import OnnxBuilder
-from tfckpt._translate.onnx.checks import checked, never_negative
 from tfckpt._translate.onnx.expansions.table import expands
-from tfckpt._translate.onnx.lowerings.arithmetic import quotient, safe_divisor
-from tfckpt._translate.onnx.lowerings.reductions import count_along
-from tfckpt._translate.onnx.op_types import BOOL, FLOAT32, FLOAT64, INT32, INT64
-from tfckpt._translate.onnx.tensor import Operand
+from tfckpt._translate.primitives.builder import OpBuilder
+from tfckpt._translate.primitives.checks import checked, never_negative
+from tfckpt._translate.primitives.lowerings.arithmetic import quotient, safe_divisor
+from tfckpt._translate.primitives.lowerings.reductions import count_along
+from tfckpt._translate.primitives.op_types import BOOL, FLOAT32, FLOAT64, INT32, INT64
+from tfckpt._translate.primitives.operand import Operand
 
 #: ONNX Runtime adds and multiplies integers as float64, which holds every integer below this.
 _EXACT = 1 << 53
@@ -21,7 +21,7 @@ _PART = 1 << 22
 
 
 @expands("FloorDiv")
-def _floor_div(build: OnnxBuilder, op: str, x: Operand, y: Operand) -> Operand:
+def _floor_div(build: OpBuilder, op: str, x: Operand, y: Operand) -> Operand:
     if never_negative(x) and never_negative(y):
         return x // y
     towards_zero = quotient(x, y)
@@ -29,7 +29,7 @@ def _floor_div(build: OnnxBuilder, op: str, x: Operand, y: Operand) -> Operand:
 
 
 @expands("Pow")
-def _power(build: OnnxBuilder, op: str, x: Operand, exponent: Operand) -> Operand:
+def _power(build: OpBuilder, op: str, x: Operand, exponent: Operand) -> Operand:
     """ONNX Runtime raises integers as floats. So they are squared once for each bit of the exponent."""
     if x.dtype.kind != "int":
         return x.apply(op, exponent)
@@ -44,7 +44,7 @@ def _power(build: OnnxBuilder, op: str, x: Operand, exponent: Operand) -> Operan
 
 
 @expands("BitShift")
-def _shift(build: OnnxBuilder, op: str, x: Operand, count: Operand, direction: str) -> Operand:
+def _shift(build: OpBuilder, op: str, x: Operand, count: Operand, direction: str) -> Operand:
     """ONNX shifts only unsigned numbers. A negative number is shifted right as its complement is."""
     unsigned = BY_NAME["uint64"]
     count = count.cast(unsigned)
@@ -56,7 +56,7 @@ def _shift(build: OnnxBuilder, op: str, x: Operand, count: Operand, direction: s
 
 
 @expands("ReduceSum")
-def _sum(build: OnnxBuilder, op: str, x: Operand, *axes: Any, _exact: bool = False, **attrs: Any) -> Operand:
+def _sum(build: OpBuilder, op: str, x: Operand, *axes: Any, _exact: bool = False, **attrs: Any) -> Operand:
     def total(terms: Operand) -> Operand:
         return terms.apply(op, *axes, **attrs)
 
@@ -75,7 +75,7 @@ def _sum(build: OnnxBuilder, op: str, x: Operand, *axes: Any, _exact: bool = Fal
 
 
 @expands("ReduceProd")
-def _product(build: OnnxBuilder, op: str, x: Operand, axes: Any, _exact: bool = False, **attrs: Any) -> Operand:
+def _product(build: OpBuilder, op: str, x: Operand, axes: Any, _exact: bool = False, **attrs: Any) -> Operand:
     if not _exact or x.dtype.kind != "int":
         return x.apply(op, axes, **attrs)
     result = x.cast(INT64).apply(op, axes, **attrs)
@@ -84,7 +84,7 @@ def _product(build: OnnxBuilder, op: str, x: Operand, axes: Any, _exact: bool = 
 
 
 @expands("ReduceMean")
-def _mean(build: OnnxBuilder, op: str, x: Operand, axes: Any, _exact: bool = False, **attrs: Any) -> Operand:
+def _mean(build: OpBuilder, op: str, x: Operand, axes: Any, _exact: bool = False, **attrs: Any) -> Operand:
     """The mean of nothing is NaN, and ONNX Runtime's is 0."""
     if not _exact or (isinstance(count := count_along(x, build.tensor(axes)), int) and count):
         return x.apply(op, axes, **attrs)
@@ -93,7 +93,7 @@ def _mean(build: OnnxBuilder, op: str, x: Operand, axes: Any, _exact: bool = Fal
 
 
 @expands("ReduceMax ReduceMin")
-def _extreme(build: OnnxBuilder, op: str, x: Operand, axes: Any, _exact: bool = False, **attrs: Any) -> Operand:
+def _extreme(build: OpBuilder, op: str, x: Operand, axes: Any, _exact: bool = False, **attrs: Any) -> Operand:
     """ONNX Runtime passes over a NaN, unless it comes first."""
     result = x.apply(op, axes, **attrs)
     if not _exact or x.dtype.kind != "float":
@@ -102,7 +102,7 @@ def _extreme(build: OnnxBuilder, op: str, x: Operand, axes: Any, _exact: bool = 
 
 
 @expands("DFT")
-def _fourier(build: OnnxBuilder, op: str, rows: Operand, **attrs: Any) -> Operand:
+def _fourier(build: OpBuilder, op: str, rows: Operand, **attrs: Any) -> Operand:
     """For other lengths than powers of two, ONNX Runtime's method loses too many digits in float32."""
     length = rows.size(1)
     working = rows.dtype if isinstance(length, int) and length.bit_count() == 1 else FLOAT64

@@ -8,10 +8,10 @@ from functools import cache
 from typing import Any
 
 from tfckpt._lazy import np
-from tfckpt._translate.onnx.builder import OnnxBuilder
 from tfckpt._translate.onnx.expansions.table import expands
-from tfckpt._translate.onnx.op_types import FLOAT32, FLOAT64
-from tfckpt._translate.onnx.tensor import Operand
+from tfckpt._translate.primitives.builder import OpBuilder
+from tfckpt._translate.primitives.op_types import FLOAT32, FLOAT64
+from tfckpt._translate.primitives.operand import Operand
 
 #: Beyond this, erfc is too small for a float64.
 _END_OF_ERFC = 26.5
@@ -136,29 +136,29 @@ def _widely(formula: Callable[..., Operand], *inputs: Operand) -> Operand:
 
 
 @expands("Atan2 Erfc Expm1 Hypot Log1p")
-def _lacking(build: OnnxBuilder, op: str, *inputs: Operand) -> Operand:
+def _lacking(build: OpBuilder, op: str, *inputs: Operand) -> Operand:
     formulas: dict[str, Any] = {"Atan2": _atan2, "Erfc": _erfc, "Expm1": _expm1, "Hypot": _hypot, "Log1p": _log1p}
     return _widely(formulas[op], *inputs)
 
 
 @expands(" ".join(_IN_FLOAT64))
-def _in_float64(build: OnnxBuilder, op: str, x: Operand) -> Operand:
+def _in_float64(build: OpBuilder, op: str, x: Operand) -> Operand:
     return _IN_FLOAT64[op](x) if x.dtype == FLOAT64 else x.apply(op)
 
 
 @expands("Sigmoid")
-def _sigmoid(build: OnnxBuilder, op: str, x: Operand, _exact: bool = False) -> Operand:
+def _sigmoid(build: OpBuilder, op: str, x: Operand, _exact: bool = False) -> Operand:
     """ONNX Runtime's own is right to seven places after the point, and so is 0 below about -18."""
     return _widely(lambda x: 1 / ((-x).apply("Exp") + 1), x) if _exact or x.dtype == FLOAT64 else x.apply(op)
 
 
 @expands("LeakyRelu")
-def _leaky_relu(build: OnnxBuilder, op: str, x: Operand, alpha: float) -> Operand:
+def _leaky_relu(build: OpBuilder, op: str, x: Operand, alpha: float) -> Operand:
     return build.where(x > 0, x, x * alpha) if x.dtype == FLOAT64 else x.apply(op, alpha=alpha)
 
 
 @expands("Gelu")
-def _gelu(build: OnnxBuilder, op: str, x: Operand, approximate: str) -> Operand:
+def _gelu(build: OpBuilder, op: str, x: Operand, approximate: str) -> Operand:
     """ONNX has Gelu only from opset 20 on. These are the two spellings that runtimes know and fuse."""
     if approximate == "tanh":
         return x * 0.5 * (((x + x.apply("Pow", 3) * 0.044715) * math.sqrt(2 / math.pi)).apply("Tanh") + 1)

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 
 from tfckpt._lazy import np
-from tfckpt._translate.onnx.builder import OnnxBuilder
-from tfckpt._translate.onnx.checks import checked
 from tfckpt._translate.onnx.expansions.table import expands
-from tfckpt._translate.onnx.lowerings.matrices import offsets
-from tfckpt._translate.onnx.op_types import FLOAT64
-from tfckpt._translate.onnx.tensor import TO_THE_END, Operand
+from tfckpt._translate.primitives.builder import OpBuilder
+from tfckpt._translate.primitives.checks import checked
+from tfckpt._translate.primitives.lowerings.matrices import offsets
+from tfckpt._translate.primitives.op_types import FLOAT64
+from tfckpt._translate.primitives.operand import TO_THE_END, Operand
 
 
 def _eliminated(wide: Operand) -> tuple[Operand, Operand, Operand]:
@@ -46,7 +46,7 @@ def _pivots(x: Operand) -> Operand:
 
 
 @expands("_SolveTriangular")
-def _substituted(build: OnnxBuilder, op: str, triangle: Operand, sides: Operand, lower: bool) -> Operand:
+def _substituted(build: OpBuilder, op: str, triangle: Operand, sides: Operand, lower: bool) -> Operand:
     """Only the triangle of the matrix is read."""
     rank, size = sides.rank, triangle.size(-2)
     rows = build.range(size).unsqueezed([1])
@@ -63,7 +63,7 @@ def _substituted(build: OnnxBuilder, op: str, triangle: Operand, sides: Operand,
 
 
 @expands("_Solve")
-def _solved(build: OnnxBuilder, op: str, matrix: Operand, sides: Operand) -> Operand:
+def _solved(build: OpBuilder, op: str, matrix: Operand, sides: Operand) -> Operand:
     """A pivot that is no more than the rounding of what was subtracted from it counts as zero."""
     upper, subtracted, _ = _eliminated(build.concat([matrix, sides], matrix.rank - 1))
     usable = _pivots(upper).apply("Abs") > _pivots(subtracted) * (2 * float(np.finfo(matrix.dtype.numpy).eps))
@@ -72,7 +72,7 @@ def _solved(build: OnnxBuilder, op: str, matrix: Operand, sides: Operand) -> Ope
 
 
 @expands("Det")
-def _determinant(build: OnnxBuilder, op: str, x: Operand) -> Operand:
+def _determinant(build: OpBuilder, op: str, x: Operand) -> Operand:
     if x.dtype != FLOAT64:
         return x.apply(op)
     upper, _, sign = _eliminated(x)

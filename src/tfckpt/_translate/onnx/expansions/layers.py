@@ -6,21 +6,21 @@ from typing import Any
 
 from tfckpt._lazy import np
 from tfckpt._storage.tensors.data import InMemory
-from tfckpt._translate.onnx.builder import OnnxBuilder
 from tfckpt._translate.onnx.expansions.table import expands
-from tfckpt._translate.onnx.lowerings.matrices import turned
-from tfckpt._translate.onnx.lowerings.normalisation import by_own_statistics
-from tfckpt._translate.onnx.lowerings.recurrent import rows_at
-from tfckpt._translate.onnx.lowerings.windows import by_patches
-from tfckpt._translate.onnx.op_types import FLOAT32, FLOAT64, INT64
-from tfckpt._translate.onnx.tensor import Operand, same
+from tfckpt._translate.primitives.builder import OpBuilder
+from tfckpt._translate.primitives.lowerings.matrices import turned
+from tfckpt._translate.primitives.lowerings.normalisation import by_own_statistics
+from tfckpt._translate.primitives.lowerings.recurrent import rows_at
+from tfckpt._translate.primitives.lowerings.windows import by_patches
+from tfckpt._translate.primitives.op_types import FLOAT32, FLOAT64, INT64
+from tfckpt._translate.primitives.operand import Operand, same
 
 #: This opens or shuts a gate, whatever the state adds to it.
 _SATURATING = 1e4
 
 
 @expands("AveragePool Conv ConvTranspose")
-def _window(build: OnnxBuilder, op: str, x: Operand, *weights: Operand, **attrs: Any) -> Operand:
+def _window(build: OpBuilder, op: str, x: Operand, *weights: Operand, **attrs: Any) -> Operand:
     if x.dtype == FLOAT64:  # ONNX Runtime has no kernel for it
         return by_patches(op, x, *weights, **attrs)
     if op != "Conv" or x.rank != 3 or not same(x.size(1), 1):
@@ -36,7 +36,7 @@ def _window(build: OnnxBuilder, op: str, x: Operand, *weights: Operand, **attrs:
 
 
 @expands("_Linear")
-def _linear(build: OnnxBuilder, op: str, x: Operand, kernel: Operand, *bias: Operand, **attrs: Any) -> Operand:
+def _linear(build: OpBuilder, op: str, x: Operand, kernel: Operand, *bias: Operand, **attrs: Any) -> Operand:
     """Gemm takes only matrices."""
     if x.rank == 2 and (bias or attrs["transB"]):
         return x.apply("Gemm", kernel, *bias, **attrs)
@@ -46,7 +46,7 @@ def _linear(build: OnnxBuilder, op: str, x: Operand, kernel: Operand, *bias: Ope
 
 @expands("_Attention")
 def _attention(
-    build: OnnxBuilder, op: str, query: Operand, key: Operand, value: Operand, *mask: Operand, scale: float, **_: Any
+    build: OpBuilder, op: str, query: Operand, key: Operand, value: Operand, *mask: Operand, scale: float, **_: Any
 ) -> Operand:
     scores = query.apply("MatMul", turned(key)).known((None,) * query.rank) * scale
     return (scores + mask[0] if mask else scores).along("Softmax", -1).apply("MatMul", value)
@@ -54,7 +54,7 @@ def _attention(
 
 @expands("LRN")
 def _local_response(
-    build: OnnxBuilder, op: str, x: Operand, size: int, alpha: float, beta: float, bias: float
+    build: OpBuilder, op: str, x: Operand, size: int, alpha: float, beta: float, bias: float
 ) -> Operand:
     """ONNX Runtime takes only positive numbers."""
     if alpha > 0 and beta > 0:
@@ -66,13 +66,13 @@ def _local_response(
 
 @expands("_BatchStatistics")
 def _batch_statistics(
-    build: OnnxBuilder, op: str, x: Operand, scale: Operand, offset: Operand, epsilon: float
+    build: OpBuilder, op: str, x: Operand, scale: Operand, offset: Operand, epsilon: float
 ) -> Operand:
     return by_own_statistics(x, scale, offset, epsilon)[0]
 
 
 @expands("Dropout")
-def _dropout(build: OnnxBuilder, op: str, x: Operand, rate: Operand, *always_on: Operand, **_: Any) -> Operand:
+def _dropout(build: OpBuilder, op: str, x: Operand, rate: Operand, *always_on: Operand, **_: Any) -> Operand:
     """An ONNX model is not trained. And ONNX Runtime optimises a Dropout away, even one that is told to be on."""
     if not always_on:
         return x
@@ -92,7 +92,7 @@ def _holding_memory(x: Operand, kernel: Operand, lengths: Operand, gate: str) ->
 
 
 @expands("GRU LSTM RNN")
-def _recurrent(build: OnnxBuilder, op: str, x: Operand, kernel: Operand, *rest: Any, **attrs: Any) -> list[Operand]:
+def _recurrent(build: OpBuilder, op: str, x: Operand, kernel: Operand, *rest: Any, **attrs: Any) -> list[Operand]:
     """OpenVINO's last states are those after the padding. So h is read from the outputs, and c is held still."""
     types, given = (
         [x.dtype] * (3 if op == "LSTM" else 2),

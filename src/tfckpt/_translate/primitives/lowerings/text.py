@@ -6,16 +6,16 @@ from typing import Any
 
 from tfckpt._graph.graph import Node
 from tfckpt._lazy import np
-from tfckpt._translate.onnx.builder import OnnxBuilder
-from tfckpt._translate.onnx.op_types import INT64, STRING
-from tfckpt._translate.onnx.table import Untranslatable, lowers
-from tfckpt._translate.onnx.tensor import Operand
-from tfckpt._translate.onnx.values import LookupTable
+from tfckpt._translate.primitives.builder import OpBuilder
+from tfckpt._translate.primitives.op_types import INT64, STRING
+from tfckpt._translate.primitives.operand import Operand
+from tfckpt._translate.primitives.table import Untranslatable, lowers
+from tfckpt._translate.primitives.values import LookupTable
 from tfckpt._translate.tables import ENTRIES, TABLE_OPS
 
 
 @lowers(" ".join(TABLE_OPS))
-def _table(build: OnnxBuilder, node: Node, *_: Operand) -> LookupTable:
+def _table(build: OpBuilder, node: Node, *_: Operand) -> LookupTable:
     keys, values = node.attrs[ENTRIES]
     if keys.ndim != 1:
         raise Untranslatable("whose keys are vectors")
@@ -27,7 +27,7 @@ def _as_attribute(array: Any) -> tuple[str, list[Any]]:
 
 
 @lowers("LookupTableFind LookupTableFindV2", takes_anything=True)
-def _look_up(build: OnnxBuilder, node: Node, table: LookupTable, keys: Operand, default: Operand) -> Operand:
+def _look_up(build: OpBuilder, node: Node, table: LookupTable, keys: Operand, default: Operand) -> Operand:
     if not isinstance(table, LookupTable):
         raise Untranslatable("on a table that is chosen as the model runs")
     keys, values = keys if keys.dtype == STRING else keys.cast(INT64), table.values
@@ -49,12 +49,12 @@ def _look_up(build: OnnxBuilder, node: Node, table: LookupTable, keys: Operand, 
 
 
 @lowers("LookupTableSize LookupTableSizeV2", takes_anything=True)
-def _size(build: OnnxBuilder, node: Node, table: LookupTable) -> Operand:
+def _size(build: OpBuilder, node: Node, table: LookupTable) -> Operand:
     return build.constant(len(table.keys), INT64)
 
 
 @lowers("AsString")
-def _as_string(build: OnnxBuilder, node: Node, x: Operand) -> Operand:
+def _as_string(build: OpBuilder, node: Node, x: Operand) -> Operand:
     if x.dtype.kind not in ("int", "bool", "string") or node.attrs["width"] > 0:
         raise Untranslatable("of anything but plain integers")
     if x.dtype.kind == "bool":
@@ -63,12 +63,12 @@ def _as_string(build: OnnxBuilder, node: Node, x: Operand) -> Operand:
 
 
 @lowers("StringToNumber")
-def _as_number(build: OnnxBuilder, node: Node, x: Operand) -> Operand:
+def _as_number(build: OpBuilder, node: Node, x: Operand) -> Operand:
     return x.cast(node.attrs["out_type"])
 
 
 @lowers("StringJoin")
-def _join(build: OnnxBuilder, node: Node, joined: Operand, *parts: Operand) -> Operand:
+def _join(build: OpBuilder, node: Node, joined: Operand, *parts: Operand) -> Operand:
     for part in parts:
         if separator := node.attrs["separator"]:
             joined = joined.apply("StringConcat", separator)
@@ -77,6 +77,6 @@ def _join(build: OnnxBuilder, node: Node, joined: Operand, *parts: Operand) -> O
 
 
 @lowers("StaticRegexFullMatch")
-def _matches(build: OnnxBuilder, node: Node, x: Operand) -> Operand:
+def _matches(build: OpBuilder, node: Node, x: Operand) -> Operand:
     """Both use RE2's syntax."""
     return build.node("RegexFullMatch", [x], [node.outputs[0].dtype], pattern=node.attrs["pattern"])[0]

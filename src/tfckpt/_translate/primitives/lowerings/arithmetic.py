@@ -9,12 +9,12 @@ from typing import Any
 
 from tfckpt._graph.graph import Node
 from tfckpt._storage.tensors.dtypes import BY_NAME
-from tfckpt._translate.onnx.builder import OnnxBuilder
-from tfckpt._translate.onnx.checks import checked, negative, never_negative
-from tfckpt._translate.onnx.op_types import BOOL, FLOAT32, FLOAT64, is_exact
-from tfckpt._translate.onnx.table import Untranslatable, lowers
-from tfckpt._translate.onnx.tensor import Operand
-from tfckpt._translate.onnx.values import Complex
+from tfckpt._translate.primitives.builder import OpBuilder
+from tfckpt._translate.primitives.checks import checked, negative, never_negative
+from tfckpt._translate.primitives.op_types import BOOL, FLOAT32, FLOAT64, is_exact
+from tfckpt._translate.primitives.operand import Operand
+from tfckpt._translate.primitives.table import Untranslatable, lowers
+from tfckpt._translate.primitives.values import Complex
 
 _SAME_NAME = (
     "Abs Acos Acosh Asin Asinh Atan Atan2 Atanh BitwiseAnd BitwiseOr BitwiseXor Ceil Cos Cosh Elu Equal Erf Erfc "
@@ -45,7 +45,7 @@ _LOSE_TAILS = re.compile(
 
 
 @lowers(" ".join([_SAME_NAME, *_OTHER_NAME]))
-def _renamed(build: OnnxBuilder, node: Node, *inputs: Operand) -> Operand:
+def _renamed(build: OpBuilder, node: Node, *inputs: Operand) -> Operand:
     if node.op == "Round" and inputs[0].dtype.kind == "int":
         return inputs[0]
     return build.op(_OTHER_NAME.get(node.op, node.op), *inputs)
@@ -63,12 +63,12 @@ def _tail_is_magnified(node: Node) -> bool:
 
 
 @lowers("Sigmoid")
-def _sigmoid(build: OnnxBuilder, node: Node, x: Operand) -> Operand:
+def _sigmoid(build: OpBuilder, node: Node, x: Operand) -> Operand:
     return x.apply("Sigmoid", _exact=_tail_is_magnified(node))
 
 
 @lowers("Sign")
-def _sign(build: OnnxBuilder, node: Node, x: Operand) -> Operand:
+def _sign(build: OpBuilder, node: Node, x: Operand) -> Operand:
     """Runtimes differ in the sign of NaN."""
     return build.where(x.apply("IsNaN"), x, x.apply("Sign")) if x.dtype.kind == "float" else x.apply("Sign")
 
@@ -110,12 +110,12 @@ _FORMULAS: dict[str, Callable[..., Operand]] = {
 
 
 @lowers(" ".join(_FORMULAS))
-def _by_formula(build: OnnxBuilder, node: Node, *inputs: Operand) -> Operand:
+def _by_formula(build: OpBuilder, node: Node, *inputs: Operand) -> Operand:
     return _FORMULAS[node.op](*inputs)
 
 
 @lowers("_Gelu")
-def _gelu(build: OnnxBuilder, node: Node, x: Operand) -> Operand:
+def _gelu(build: OpBuilder, node: Node, x: Operand) -> Operand:
     return x.apply("Gelu", approximate="tanh" if node.attrs["approximate"] else "none")
 
 
@@ -125,19 +125,19 @@ def _is_plainly(x: Operand, number: int) -> bool:
 
 
 @lowers("Add AddV2 AddN AccumulateNV2", linear=True)
-def _add(build: OnnxBuilder, node: Node, *terms: Operand) -> Operand:
+def _add(build: OpBuilder, node: Node, *terms: Operand) -> Operand:
     if terms[0].dtype.kind != "string":
         return functools.reduce(lambda total, term: total if _is_plainly(term, 0) else total + term, terms)
     return build.op("StringConcat", *terms)
 
 
 @lowers("Sub Neg", linear=True)
-def _subtract(build: OnnxBuilder, node: Node, *inputs: Operand) -> Operand:
+def _subtract(build: OpBuilder, node: Node, *inputs: Operand) -> Operand:
     return build.op(node.op, *inputs)
 
 
 @lowers("Mul Square", takes_anything=True)
-def _multiply(build: OnnxBuilder, node: Node, *factors: Any) -> Operand | Complex:
+def _multiply(build: OpBuilder, node: Node, *factors: Any) -> Operand | Complex:
     x, y = factors[0], factors[-1]
     if not isinstance(x, Complex):
         return x if _is_plainly(y, 1) else build.op("Mul", x, y)
@@ -145,7 +145,7 @@ def _multiply(build: OnnxBuilder, node: Node, *factors: Any) -> Operand | Comple
 
 
 @lowers("Div RealDiv", takes_anything=True)
-def _divide(build: OnnxBuilder, node: Node, x: Any, y: Any) -> Operand | Complex:
+def _divide(build: OpBuilder, node: Node, x: Any, y: Any) -> Operand | Complex:
     if not isinstance(x, Complex):
         return quotient(x, y)
     norm = y.real * y.real + y.imaginary * y.imaginary
@@ -154,7 +154,7 @@ def _divide(build: OnnxBuilder, node: Node, x: Any, y: Any) -> Operand | Complex
 
 
 @lowers("Exp", takes_anything=True)
-def _exp(build: OnnxBuilder, node: Node, x: Operand | Complex) -> Operand | Complex:
+def _exp(build: OpBuilder, node: Node, x: Operand | Complex) -> Operand | Complex:
     if not isinstance(x, Complex):
         return x.apply("Exp")
     length = x.real.apply("Exp")
@@ -162,14 +162,14 @@ def _exp(build: OnnxBuilder, node: Node, x: Operand | Complex) -> Operand | Comp
 
 
 @lowers("Complex")
-def _complex(build: OnnxBuilder, node: Node, real: Operand, imaginary: Operand) -> Complex:
+def _complex(build: OpBuilder, node: Node, real: Operand, imaginary: Operand) -> Complex:
     if real.shape is not None and None not in real.shape and real.shape == imaginary.shape:
         return Complex(real, imaginary)
     return Complex(real.apply("Expand", imaginary.dims()), imaginary.apply("Expand", real.dims()))
 
 
 @lowers("Real Imag Conj ComplexAbs Angle", takes_anything=True)
-def _of_complex(build: OnnxBuilder, node: Node, x: Complex) -> Operand | Complex:
+def _of_complex(build: OpBuilder, node: Node, x: Complex) -> Operand | Complex:
     if node.op == "ComplexAbs":
         return build.op("Hypot", x.real, x.imaginary)
     if node.op == "Angle":
@@ -180,7 +180,7 @@ def _of_complex(build: OnnxBuilder, node: Node, x: Complex) -> Operand | Complex
 
 
 @lowers("Cast", takes_anything=True)
-def _cast(build: OnnxBuilder, node: Node, x: Operand | Complex) -> Operand | Complex:
+def _cast(build: OpBuilder, node: Node, x: Operand | Complex) -> Operand | Complex:
     dtype, real = node.attrs["DstT"], x.real if isinstance(x, Complex) else x
     if dtype.kind == "complex":
         part = FLOAT32 if dtype.itemsize == 8 else FLOAT64
@@ -192,24 +192,24 @@ def _cast(build: OnnxBuilder, node: Node, x: Operand | Complex) -> Operand | Com
 
 
 @lowers("ApproximateEqual")
-def _nearly_equal(build: OnnxBuilder, node: Node, x: Operand, y: Operand) -> Operand:
+def _nearly_equal(build: OpBuilder, node: Node, x: Operand, y: Operand) -> Operand:
     return (x - y).apply("Abs") < float(node.attrs["tolerance"])
 
 
 @lowers("LeakyRelu")
-def _leaky_relu(build: OnnxBuilder, node: Node, x: Operand) -> Operand:
+def _leaky_relu(build: OpBuilder, node: Node, x: Operand) -> Operand:
     if not is_exact("LeakyRelu", x.dtype):
         return build.where(x > 0, x, x * float(node.attrs["alpha"]))
     return x.apply("LeakyRelu", alpha=float(node.attrs["alpha"]))
 
 
 @lowers("SelectV2", linear=True)
-def _where(build: OnnxBuilder, node: Node, test: Operand, x: Operand, y: Operand) -> Operand:
+def _where(build: OpBuilder, node: Node, test: Operand, x: Operand, y: Operand) -> Operand:
     return build.where(test, x, y)
 
 
 @lowers("Select", linear=True)
-def _select(build: OnnxBuilder, node: Node, test: Operand, x: Operand, y: Operand) -> Operand:
+def _select(build: OpBuilder, node: Node, test: Operand, x: Operand, y: Operand) -> Operand:
     """Unlike SelectV2, it lines a vector of tests up with the first axis."""
     if test.shape is not None and test.rank == 1:
         test = test.unsqueezed(range(1, x.with_rank_of([y]).rank))
@@ -220,7 +220,7 @@ def _select(build: OnnxBuilder, node: Node, test: Operand, x: Operand, y: Operan
 
 
 @lowers("BiasAdd BiasAddV1")
-def _add_bias(build: OnnxBuilder, node: Node, x: Operand, bias: Operand) -> Operand:
+def _add_bias(build: OpBuilder, node: Node, x: Operand, bias: Operand) -> Operand:
     if node.attrs.get("data_format", "NHWC").startswith("NC"):
         bias = bias.unsqueezed(range(1, x.rank - 1))
     return x + bias
@@ -240,12 +240,12 @@ def quotient(x: Operand, y: Operand) -> Operand:
 
 
 @lowers("FloorDiv")
-def _floor_div(build: OnnxBuilder, node: Node, x: Operand, y: Operand) -> Operand:
+def _floor_div(build: OpBuilder, node: Node, x: Operand, y: Operand) -> Operand:
     return x.apply("FloorDiv", y) if x.dtype.kind == "int" else (x / y).apply("Floor")
 
 
 @lowers("FloorMod")
-def _floor_mod(build: OnnxBuilder, node: Node, x: Operand, y: Operand) -> Operand:
+def _floor_mod(build: OpBuilder, node: Node, x: Operand, y: Operand) -> Operand:
     if x.dtype.kind == "int":
         return x % safe_divisor(y)
     rest = x.apply("Mod", y, fmod=1)
@@ -253,18 +253,18 @@ def _floor_mod(build: OnnxBuilder, node: Node, x: Operand, y: Operand) -> Operan
 
 
 @lowers("TruncateDiv")
-def _truncate_div(build: OnnxBuilder, node: Node, x: Operand, y: Operand) -> Operand:
+def _truncate_div(build: OpBuilder, node: Node, x: Operand, y: Operand) -> Operand:
     ratio = quotient(x, y)
     return ratio if x.dtype.kind == "int" else ratio.apply("Sign") * ratio.apply("Abs").apply("Floor")
 
 
 @lowers("Mod TruncateMod")
-def _truncate_mod(build: OnnxBuilder, node: Node, x: Operand, y: Operand) -> Operand:
+def _truncate_mod(build: OpBuilder, node: Node, x: Operand, y: Operand) -> Operand:
     return x - quotient(x, y) * y if x.dtype.kind == "int" else x.apply("Mod", y, fmod=1)
 
 
 @lowers("Pow")
-def _power(build: OnnxBuilder, node: Node, x: Operand, exponent: Operand) -> Operand:
+def _power(build: OpBuilder, node: Node, x: Operand, exponent: Operand) -> Operand:
     if x.dtype.kind == "int":
         exponent = checked(exponent, negative(exponent), "raises an integer to a negative power")
     return x.apply("Pow", exponent)

@@ -7,18 +7,18 @@ from typing import Any
 
 from tfckpt._graph.graph import Graph, Node, Value
 from tfckpt._graph.passes.bodies import IF_OPS, branches, counters, is_well_formed, limits_of, unchanging
-from tfckpt._translate.onnx.builder import OnnxBuilder
-from tfckpt._translate.onnx.lower import lower_graph
-from tfckpt._translate.onnx.lowerings.lists import as_sequence
-from tfckpt._translate.onnx.op_types import BOOL, INT64
-from tfckpt._translate.onnx.table import Untranslatable, lowers
-from tfckpt._translate.onnx.tensor import TO_THE_END, Operand, Order, Size, inverse, same
-from tfckpt._translate.onnx.values import Complex, Items, LookupTable, Lowered, Reserved, Stacked
+from tfckpt._translate.primitives.builder import OpBuilder
+from tfckpt._translate.primitives.lower import lower_graph
+from tfckpt._translate.primitives.lowerings.lists import as_sequence
+from tfckpt._translate.primitives.op_types import BOOL, INT64
+from tfckpt._translate.primitives.operand import TO_THE_END, Operand, Order, Size, inverse, same
+from tfckpt._translate.primitives.table import Untranslatable, lowers
+from tfckpt._translate.primitives.values import Complex, Items, LookupTable, Lowered, Reserved, Stacked
 
 _TAKE_ALL_ROWS = ("TensorListStack", "TensorListGather", "TensorListLength")
 
 
-def _parts(build: OnnxBuilder, item: Lowered) -> list[Operand]:
+def _parts(build: OpBuilder, item: Lowered) -> list[Operand]:
     """The tensors as which something enters or leaves a body."""
     if isinstance(item, LookupTable):
         raise Untranslatable("that chooses between tables")
@@ -34,7 +34,7 @@ def _joined(like: Lowered, parts: Iterator[Operand]) -> Lowered:
     return next(parts) if isinstance(like, Operand) else Items(next(parts))
 
 
-def _lowered_whole(build: OnnxBuilder, body: Graph, arguments: Sequence[Any], results: Sequence[Value]) -> list[Any]:
+def _lowered_whole(build: OpBuilder, body: Graph, arguments: Sequence[Any], results: Sequence[Value]) -> list[Any]:
     lowered = lower_graph(build, body, arguments, results)
     if any(item is None for item in lowered):
         raise Untranslatable("whose body cannot be translated")
@@ -48,7 +48,7 @@ def _truth(test: Operand) -> Operand:
     return ~test.equals(b"") if test.dtype.kind == "string" else test.cast(BOOL)
 
 
-def _choose(build: OnnxBuilder, tests: Sequence[Operand], bodies: Sequence[Graph], inputs: Sequence[Any]) -> list[Any]:
+def _choose(build: OpBuilder, tests: Sequence[Operand], bodies: Sequence[Graph], inputs: Sequence[Any]) -> list[Any]:
     """The results of the first body whose test holds, or else of the last."""
     if not tests:
         return _lowered_whole(build, bodies[0], inputs, bodies[0].results)
@@ -74,7 +74,7 @@ def _same_rank(bodies: Sequence[Graph]) -> Iterator[bool]:
 
 
 @lowers("If StatelessIf Case StatelessCase", takes_anything=True)
-def _branch(build: OnnxBuilder, node: Node, chooser: Operand, *inputs: Any) -> list[Any]:
+def _branch(build: OpBuilder, node: Node, chooser: Operand, *inputs: Any) -> list[Any]:
     if not is_well_formed(node):
         raise Untranslatable("whose branches are missing or do not fit it")
     bodies = [body for body in branches(node) if body is not None]
@@ -89,7 +89,7 @@ class _LoopLowering:
     gets one item on each turn is stacked by the Loop. Only the others are carried from turn to turn.
     """
 
-    def __init__(self, build: OnnxBuilder, node: Node, inputs: Sequence[Any]) -> None:
+    def __init__(self, build: OpBuilder, node: Node, inputs: Sequence[Any]) -> None:
         cond, body = node.body("cond"), node.body("body")
         assert cond is not None and body is not None
         self.build, self.node, self.inputs, self.cond, self.body = build, node, inputs, cond, body
@@ -188,7 +188,7 @@ class _LoopLowering:
 
 
 @lowers("While StatelessWhile", takes_anything=True)
-def _while(build: OnnxBuilder, node: Node, *inputs: Any) -> list[Any]:
+def _while(build: OpBuilder, node: Node, *inputs: Any) -> list[Any]:
     if not is_well_formed(node):
         raise Untranslatable("whose body is missing or does not fit it")
     return _LoopLowering(build, node, inputs).lower()

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from tfckpt._graph.graph import Node
-from tfckpt._translate.onnx.builder import OnnxBuilder
-from tfckpt._translate.onnx.lowerings.reshaping import as_given, channels_first
-from tfckpt._translate.onnx.lowerings.windows import (
+from tfckpt._translate.primitives.builder import OpBuilder
+from tfckpt._translate.primitives.lowerings.reshaping import as_given, channels_first
+from tfckpt._translate.primitives.lowerings.windows import (
     Window,
     added_axis,
     lowest,
@@ -14,9 +14,9 @@ from tfckpt._translate.onnx.lowerings.windows import (
     spatial,
     windowed,
 )
-from tfckpt._translate.onnx.op_types import INT64, is_exact, working_type
-from tfckpt._translate.onnx.table import Untranslatable, lowers
-from tfckpt._translate.onnx.tensor import Operand, same
+from tfckpt._translate.primitives.op_types import INT64, is_exact, working_type
+from tfckpt._translate.primitives.operand import Operand, same
+from tfckpt._translate.primitives.table import Untranslatable, lowers
 
 
 def _pooled(node: Node, x: Operand, window: Window) -> Operand:
@@ -44,7 +44,7 @@ def _pooled(node: Node, x: Operand, window: Window) -> Operand:
 
 
 @lowers("AvgPool AvgPool3D MaxPool MaxPool3D MaxPoolV2")
-def _pool(build: OnnxBuilder, node: Node, x: Operand, *given: Operand) -> Operand:
+def _pool(build: OpBuilder, node: Node, x: Operand, *given: Operand) -> Operand:
     sizes = given[0].fixed("window") if given else node.attrs["ksize"]
     strides = given[1].fixed("stride") if given else node.attrs["strides"]
     rank = len(sizes)
@@ -61,7 +61,7 @@ def _pool(build: OnnxBuilder, node: Node, x: Operand, *given: Operand) -> Operan
 
 
 @lowers("MaxPoolWithArgmax")
-def _max_pool_with_positions(build: OnnxBuilder, node: Node, x: Operand) -> list[Operand]:
+def _max_pool_with_positions(build: OpBuilder, node: Node, x: Operand) -> list[Operand]:
     """Both count positions through the flattened input, but ONNX does with the channels first."""
     x = channels_first(x, node)
     window = Window(spatial(node, node.attrs["ksize"]), spatial(node, node.attrs["strides"]), [1, 1])

@@ -8,11 +8,11 @@ from typing import Any
 
 from tfckpt._graph.graph import Node
 from tfckpt._layers.recognise.linear import spelled_out
-from tfckpt._translate.onnx.builder import OnnxBuilder
-from tfckpt._translate.onnx.op_types import INT64
-from tfckpt._translate.onnx.table import Untranslatable, lowers
-from tfckpt._translate.onnx.tensor import Operand, Size
-from tfckpt._translate.onnx.values import Complex
+from tfckpt._translate.primitives.builder import OpBuilder
+from tfckpt._translate.primitives.op_types import INT64
+from tfckpt._translate.primitives.operand import Operand, Size
+from tfckpt._translate.primitives.table import Untranslatable, lowers
+from tfckpt._translate.primitives.values import Complex
 
 
 def turned(x: Operand) -> Operand:
@@ -27,7 +27,7 @@ def _product(a: Operand, b: Operand) -> Operand:
 
 
 @lowers("MatMul SparseMatMul BatchMatMul BatchMatMulV2 BatchMatMulV3", takes_anything=True)
-def _matmul(build: OnnxBuilder, node: Node, a: Any, b: Any) -> Operand | Complex:
+def _matmul(build: OpBuilder, node: Node, a: Any, b: Any) -> Operand | Complex:
     batched, dtype = node.op.startswith("Batch"), node.outputs[0].dtype
 
     def prepared(x: Operand, turn: bool) -> Operand:
@@ -73,7 +73,7 @@ def _as_matmul(a: Operand, b: Operand, first: str, second: str, result: str) -> 
 
 
 @lowers("Einsum XlaEinsum")
-def _einsum(build: OnnxBuilder, node: Node, *inputs: Operand) -> Operand:
+def _einsum(build: OpBuilder, node: Node, *inputs: Operand) -> Operand:
     equation = node.attrs["equation"]
     if "..." in equation and any(x.shape is None for x in inputs):
         return build.op("Einsum", *inputs, equation=equation)
@@ -94,13 +94,13 @@ def _einsum(build: OnnxBuilder, node: Node, *inputs: Operand) -> Operand:
     return _as_matmul(operands[0], operands[1], terms[0], terms[1], result)
 
 
-def offsets(build: OnnxBuilder, rows: Size, columns: Size) -> Operand:
+def offsets(build: OpBuilder, rows: Size, columns: Size) -> Operand:
     """For each element of a matrix, how far it lies to the right of the diagonal."""
     return build.range(columns) - build.range(rows).unsqueezed([1])
 
 
 @lowers("MatrixBandPart BatchMatrixBandPart", linear=True)
-def _band(build: OnnxBuilder, node: Node, x: Operand, below: Operand, above: Operand) -> Operand:
+def _band(build: OpBuilder, node: Node, x: Operand, below: Operand, above: Operand) -> Operand:
     for reach, upper, sign in ((below.number(), 1, -1), (above.number(), 0, 1)):
         if isinstance(reach, Operand):  # a negative number keeps the whole triangle
             reach = build.where(reach < 0, x.size(-1) + x.size(-2), reach)
@@ -115,9 +115,7 @@ def _main_diagonal_only(offset: Operand | None) -> None:
 
 
 @lowers("MatrixDiag MatrixDiagV2 MatrixDiagV3")
-def _from_diagonal(
-    build: OnnxBuilder, node: Node, x: Operand, offset: Operand | None = None, *rest: Operand
-) -> Operand:
+def _from_diagonal(build: OpBuilder, node: Node, x: Operand, offset: Operand | None = None, *rest: Operand) -> Operand:
     _main_diagonal_only(offset)
     size, filling = x.size(-1), rest[2] if rest else x.like(0)
     square = build.where(offsets(build, size, size).equals(0), x.unsqueezed([-1]), filling)
@@ -134,32 +132,30 @@ def _diagonal_of(x: Operand) -> Operand:
 
 
 @lowers("MatrixDiagPart MatrixDiagPartV2 MatrixDiagPartV3")
-def _diagonal(build: OnnxBuilder, node: Node, x: Operand, offset: Operand | None = None, *_: Operand) -> Operand:
+def _diagonal(build: OpBuilder, node: Node, x: Operand, offset: Operand | None = None, *_: Operand) -> Operand:
     _main_diagonal_only(offset)
     return _diagonal_of(x)
 
 
 @lowers("MatrixSetDiag MatrixSetDiagV2 MatrixSetDiagV3")
-def _with_diagonal(
-    build: OnnxBuilder, node: Node, x: Operand, values: Operand, offset: Operand | None = None
-) -> Operand:
+def _with_diagonal(build: OpBuilder, node: Node, x: Operand, values: Operand, offset: Operand | None = None) -> Operand:
     _main_diagonal_only(offset)
     for_rows = values.padded([*[(0, 0)] * (x.rank - 2), (0, x.size(-2) - values.size(-1))]).unsqueezed([-1])
     return build.where(offsets(build, x.size(-2), x.size(-1)).equals(0), for_rows, x)
 
 
 @lowers("Diag")
-def _diag(build: OnnxBuilder, node: Node, x: Operand) -> Operand:
+def _diag(build: OpBuilder, node: Node, x: Operand) -> Operand:
     return _from_diagonal(build, node, x.reshaped([-1])).reshaped(x.sizes() * 2)
 
 
 @lowers("DiagPart")
-def _diag_part(build: OnnxBuilder, node: Node, x: Operand) -> Operand:
+def _diag_part(build: OpBuilder, node: Node, x: Operand) -> Operand:
     half = x.sizes()[: x.rank // 2]
     return _diagonal_of(x.reshaped([math.prod(half)] * 2)).reshaped(half)
 
 
 @lowers("Cross")
-def _cross(build: OnnxBuilder, node: Node, a: Operand, b: Operand) -> Operand:
+def _cross(build: OpBuilder, node: Node, a: Operand, b: Operand) -> Operand:
     following, preceding = build.constant([1, 2, 0], INT64), build.constant([2, 0, 1], INT64)
     return a.take(following, -1) * b.take(preceding, -1) - a.take(preceding, -1) * b.take(following, -1)

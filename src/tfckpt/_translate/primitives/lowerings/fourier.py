@@ -6,12 +6,12 @@ import math
 
 from tfckpt._graph.graph import Node
 from tfckpt._lazy import np
-from tfckpt._translate.onnx.builder import OnnxBuilder
-from tfckpt._translate.onnx.lowerings.reshaping import flipped
-from tfckpt._translate.onnx.op_types import FLOAT32, FLOAT64
-from tfckpt._translate.onnx.table import Untranslatable, lowers
-from tfckpt._translate.onnx.tensor import Operand, Size, inverse, same
-from tfckpt._translate.onnx.values import Complex
+from tfckpt._translate.primitives.builder import OpBuilder
+from tfckpt._translate.primitives.lowerings.reshaping import flipped
+from tfckpt._translate.primitives.op_types import FLOAT32, FLOAT64
+from tfckpt._translate.primitives.operand import Operand, Size, inverse, same
+from tfckpt._translate.primitives.table import Untranslatable, lowers
+from tfckpt._translate.primitives.values import Complex
 
 #: Windows and filter banks are worked out here, so their sizes are not believed beyond this.
 _LONGEST_WINDOW, _MOST_FILTERS = 1 << 20, 4096
@@ -44,14 +44,14 @@ def _axes(node: Node) -> range:
 
 
 @lowers("FFT FFT2D FFT3D IFFT IFFT2D IFFT3D", takes_anything=True)
-def _complex_transform(build: OnnxBuilder, node: Node, x: Complex) -> Complex:
+def _complex_transform(build: OpBuilder, node: Node, x: Complex) -> Complex:
     for axis in _axes(node):
         x = _transformed(x, axis, backwards=node.op.startswith("I"))
     return x
 
 
 @lowers("RFFT RFFT2D RFFT3D")
-def _real_transform(build: OnnxBuilder, node: Node, x: Operand, lengths: Operand) -> Complex:
+def _real_transform(build: OpBuilder, node: Node, x: Operand, lengths: Operand) -> Complex:
     axes = _axes(node)
     for axis, length in zip(axes, lengths.known((len(axes),)).numbers(), strict=True):
         x = _fitted(x, axis, length)
@@ -62,7 +62,7 @@ def _real_transform(build: OnnxBuilder, node: Node, x: Operand, lengths: Operand
 
 
 @lowers("IRFFT IRFFT2D IRFFT3D", takes_anything=True)
-def _back_to_real(build: OnnxBuilder, node: Node, x: Complex, lengths: Operand) -> Operand:
+def _back_to_real(build: OpBuilder, node: Node, x: Complex, lengths: Operand) -> Operand:
     axes = _axes(node)
     *others, length = lengths.known((len(axes),)).numbers()
     for axis, size in zip(axes, others, strict=False):
@@ -74,7 +74,7 @@ def _back_to_real(build: OnnxBuilder, node: Node, x: Complex, lengths: Operand) 
 
 
 @lowers("AudioSpectrogram")
-def _spectrogram(build: OnnxBuilder, node: Node, samples: Operand) -> Operand:
+def _spectrogram(build: OpBuilder, node: Node, samples: Operand) -> Operand:
     """It works in float64, as TensorFlow does: the logarithm that usually follows would show the rounding."""
     size, stride = node.attrs["window_size"], node.attrs["stride"]
     if size > _LONGEST_WINDOW:
@@ -93,7 +93,7 @@ def _mel(hertz: float) -> float:
 
 
 @lowers("Mfcc")
-def _mfcc(build: OnnxBuilder, node: Node, power: Operand, rate: Operand) -> Operand:
+def _mfcc(build: OpBuilder, node: Node, power: Operand, rate: Operand) -> Operand:
     """Triangular filters at even steps of the mel scale, a logarithm, and a cosine transform."""
     low, high = node.attrs["lower_frequency_limit"], node.attrs["upper_frequency_limit"]
     filters, count = node.attrs["filterbank_channel_count"], node.attrs["dct_coefficient_count"]

@@ -6,18 +6,18 @@ from collections.abc import Sequence
 from typing import Any
 
 from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value, needed
-from tfckpt._translate.onnx.builder import OnnxBuilder
-from tfckpt._translate.onnx.op_types import FLOAT32, FLOAT64
-from tfckpt._translate.onnx.table import LOWERINGS, Lowering, Untranslatable, is_used
-from tfckpt._translate.onnx.tensor import Operand
-from tfckpt._translate.onnx.values import Complex, Lowered
+from tfckpt._translate.primitives.builder import OpBuilder
+from tfckpt._translate.primitives.op_types import FLOAT32, FLOAT64
+from tfckpt._translate.primitives.operand import Operand
+from tfckpt._translate.primitives.table import LOWERINGS, Lowering, Untranslatable, is_used
+from tfckpt._translate.primitives.values import Complex, Lowered
 
 #: What a lowering raises when a node's attributes and shapes do not fit together, as in a damaged file.
 _MISFITS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 
 def lower_graph(
-    build: OnnxBuilder, graph: Graph, arguments: Sequence[Lowered | None], results: Sequence[Value] | None = None
+    build: OpBuilder, graph: Graph, arguments: Sequence[Lowered | None], results: Sequence[Value] | None = None
 ) -> list[Any]:
     """Add what gives the graph's results, or these values, to the builder's graph.
 
@@ -36,7 +36,7 @@ def lower_graph(
     return [lowered[value] for value in wanted]
 
 
-def _outputs(build: OnnxBuilder, node: Node, inputs: list[Lowered | None]) -> list[Lowered | None]:
+def _outputs(build: OpBuilder, node: Node, inputs: list[Lowered | None]) -> list[Lowered | None]:
     lowering = LOWERINGS.get(node.op)
     if lowering is None:
         build.refused[node] = ""
@@ -51,7 +51,7 @@ def _outputs(build: OnnxBuilder, node: Node, inputs: list[Lowered | None]) -> li
     return [_stand_in(build, value) for value in node.outputs]
 
 
-def _stand_in(build: OnnxBuilder, value: Value) -> Lowered | None:
+def _stand_in(build: OpBuilder, value: Value) -> Lowered | None:
     dtype = value.dtype
     if dtype is None or dtype.kind == "opaque":
         return None
@@ -60,7 +60,7 @@ def _stand_in(build: OnnxBuilder, value: Value) -> Lowered | None:
     return Complex(tensor, tensor) if dtype.kind == "complex" else tensor
 
 
-def _apply(build: OnnxBuilder, lowering: Lowering, node: Node, inputs: Sequence[Any]) -> list[Any]:
+def _apply(build: OpBuilder, lowering: Lowering, node: Node, inputs: Sequence[Any]) -> list[Any]:
     def outputs(given: Sequence[Any]) -> list[Any]:
         result = lowering.rule(build, node, *given)
         return result if isinstance(result, list) else [result]
@@ -79,7 +79,7 @@ def _apply(build: OnnxBuilder, lowering: Lowering, node: Node, inputs: Sequence[
     ]
 
 
-def _named(build: OnnxBuilder, node: Node, outputs: list[Any]) -> list[Lowered | None]:
+def _named(build: OpBuilder, node: Node, outputs: list[Any]) -> list[Lowered | None]:
     """Note the outputs' shapes, and give the op that makes the first one the TensorFlow node's own name."""
     for value, output in zip(node.outputs, outputs, strict=False):
         for part in output if isinstance(output, Complex) else [output]:

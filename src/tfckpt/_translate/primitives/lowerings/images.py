@@ -10,22 +10,22 @@ from collections.abc import Callable, Sequence
 
 from tfckpt._graph.evaluator import Evaluator
 from tfckpt._graph.graph import Node, Value
-from tfckpt._translate.onnx.builder import OnnxBuilder
-from tfckpt._translate.onnx.checks import checked, within
-from tfckpt._translate.onnx.lowerings.reshaping import as_given, channels_first
-from tfckpt._translate.onnx.op_types import FLOAT32, INT64
-from tfckpt._translate.onnx.table import Untranslatable, lowers
-from tfckpt._translate.onnx.tensor import Operand, Size, same
+from tfckpt._translate.primitives.builder import OpBuilder
+from tfckpt._translate.primitives.checks import checked, within
+from tfckpt._translate.primitives.lowerings.reshaping import as_given, channels_first
+from tfckpt._translate.primitives.op_types import FLOAT32, INT64
+from tfckpt._translate.primitives.operand import Operand, Size, same
+from tfckpt._translate.primitives.table import Untranslatable, lowers
 
 #: TensorFlow looks bicubic weights up in a table with this many steps between two pixels.
 _CUBIC_STEPS = 1024
 
 
-def _float(build: OnnxBuilder, size: Size) -> Operand:
+def _float(build: OpBuilder, size: Size) -> Operand:
     return build.tensor(size).cast(FLOAT32)
 
 
-def _scale(node: Node, build: OnnxBuilder, old: Size, new: Size) -> Operand:
+def _scale(node: Node, build: OpBuilder, old: Size, new: Size) -> Operand:
     """Old pixels for each new one."""
     if not node.attrs["align_corners"]:
         return _float(build, old) / _float(build, new)
@@ -62,7 +62,7 @@ def resized(x: Operand, factors: Sequence[int] | None, lengths: Sequence[Size], 
 
 
 @lowers("ResizeBilinear")
-def _bilinear(build: OnnxBuilder, node: Node, x: Operand, size: Operand) -> Operand:
+def _bilinear(build: OpBuilder, node: Node, x: Operand, size: Operand) -> Operand:
     x, lengths = channels_first(x, node).cast(FLOAT32), size.known((2,)).numbers()
     corners = "half_pixel" if node.attrs["half_pixel_centers"] else "asymmetric"
     corners = "align_corners" if node.attrs["align_corners"] else corners
@@ -71,7 +71,7 @@ def _bilinear(build: OnnxBuilder, node: Node, x: Operand, size: Operand) -> Oper
 
 
 @lowers("ResizeNearestNeighbor")
-def _nearest(build: OnnxBuilder, node: Node, x: Operand, size: Operand) -> Operand:
+def _nearest(build: OpBuilder, node: Node, x: Operand, size: Operand) -> Operand:
     x, lengths = channels_first(x, node), size.known((2,)).numbers()
     factors = None if node.attrs["align_corners"] else _whole_factors(x, node, lengths)
     if factors is not None and x.dtype.kind == "float" and x.dtype.itemsize <= 4:
@@ -104,7 +104,7 @@ def _normalised(weights: Operand) -> Operand:
 
 
 @lowers("ResizeBicubic")
-def _bicubic(build: OnnxBuilder, node: Node, x: Operand, size: Operand) -> Operand:
+def _bicubic(build: OpBuilder, node: Node, x: Operand, size: Operand) -> Operand:
     def weights(_axis: int, old: Size, new: Size) -> Operand:
         half = 0.5 if node.attrs["half_pixel_centers"] else 0
         places = ((build.range(new).cast(FLOAT32) + half) * _scale(node, build, old, new) - half).unsqueezed([1])
@@ -120,7 +120,7 @@ def _bicubic(build: OnnxBuilder, node: Node, x: Operand, size: Operand) -> Opera
 
 
 @lowers("ResizeArea")
-def _area(build: OnnxBuilder, node: Node, x: Operand, size: Operand) -> Operand:
+def _area(build: OpBuilder, node: Node, x: Operand, size: Operand) -> Operand:
     def weights(_axis: int, old: Size, new: Size) -> Operand:
         scale = _scale(node, build, old, new)
         if node.attrs["align_corners"]:
@@ -159,7 +159,7 @@ _KERNELS: dict[str, Callable[[Operand], Operand]] = {
 
 @lowers("ScaleAndTranslate")
 def _scale_and_move(
-    build: OnnxBuilder, node: Node, x: Operand, size: Operand, scales: Operand, moves: Operand
+    build: OpBuilder, node: Node, x: Operand, size: Operand, scales: Operand, moves: Operand
 ) -> Operand:
     """TensorFlow 2 resizes this way when it antialiases."""
     kernel = _KERNELS.get(node.attrs["kernel_type"].lower())
@@ -200,7 +200,7 @@ def _between_pixels(
 
 @lowers("CropAndResize")
 def _crop_and_resize(
-    build: OnnxBuilder, node: Node, x: Operand, boxes: Operand, which: Operand, size: Operand
+    build: OpBuilder, node: Node, x: Operand, boxes: Operand, which: Operand, size: Operand
 ) -> Operand:
     x, boxes = x.known((None,) * 4).cast(FLOAT32), boxes.known((None, 4))
     boxes = checked(boxes, ~(boxes.apply("Abs") < math.inf), "was given a box that is not finite")
@@ -222,7 +222,7 @@ def _crop_and_resize(
 
 
 @lowers("Resampler Addons>Resampler")
-def _resampler(build: OnnxBuilder, node: Node, x: Operand, places: Operand) -> Operand:
+def _resampler(build: OpBuilder, node: Node, x: Operand, places: Operand) -> Operand:
     which = build.range(x.known((None,) * 4).size(0)).unsqueezed(range(1, places.rank - 1))
     return _between_pixels(x, which, places.take(1, -1), places.take(0, -1))
 
@@ -241,7 +241,7 @@ def _moved_inside(place: Operand, length: Operand, mode: str) -> Operand:
 
 
 @lowers("ImageProjectiveTransform ImageProjectiveTransformV2 ImageProjectiveTransformV3")
-def _warp(build: OnnxBuilder, node: Node, x: Operand, transforms: Operand, *rest: Operand) -> Operand:
+def _warp(build: OpBuilder, node: Node, x: Operand, transforms: Operand, *rest: Operand) -> Operand:
     """`rest` is the size of the result from V2 on, and the fill value from V3 on."""
     dtype, is_nearest = x.dtype, node.attrs["interpolation"] == "NEAREST"
     if dtype.kind != "float" and not is_nearest:
@@ -263,13 +263,13 @@ def _warp(build: OnnxBuilder, node: Node, x: Operand, transforms: Operand, *rest
 
 
 @lowers("AdjustContrastv2")
-def _contrast(build: OnnxBuilder, node: Node, x: Operand, factor: Operand) -> Operand:
+def _contrast(build: OpBuilder, node: Node, x: Operand, factor: Operand) -> Operand:
     mean = x.reduced("ReduceMean", [-3, -2], keep=True)
     return (x - mean) * factor.cast(x.dtype) + mean
 
 
 @lowers("RGBToHSV")
-def _to_hsv(build: OnnxBuilder, node: Node, x: Operand) -> Operand:
+def _to_hsv(build: OpBuilder, node: Node, x: Operand) -> Operand:
     red, green, blue = (x.take(channel, -1) for channel in range(3))
     value = x.reduced("ReduceMax", [-1])
     spread = value - x.reduced("ReduceMin", [-1])
@@ -279,7 +279,7 @@ def _to_hsv(build: OnnxBuilder, node: Node, x: Operand) -> Operand:
 
 
 @lowers("HSVToRGB")
-def _to_rgb(build: OnnxBuilder, node: Node, x: Operand) -> Operand:
+def _to_rgb(build: OpBuilder, node: Node, x: Operand) -> Operand:
     hue, saturation, value = (x.take([channel], -1) for channel in range(3))
     distance = (hue * 6 - x.like([3, 2, 4])).apply("Abs")
     pure = (distance * x.like([1, -1, -1]) + x.like([-1, 2, 2])).apply("Clip", 0, 1)
@@ -287,7 +287,7 @@ def _to_rgb(build: OnnxBuilder, node: Node, x: Operand) -> Operand:
 
 
 @lowers("AdjustHue")
-def _hue(build: OnnxBuilder, node: Node, x: Operand, turn: Operand) -> Operand:
+def _hue(build: OpBuilder, node: Node, x: Operand, turn: Operand) -> Operand:
     """The darkest channel is taken off first, so that this holds for negative values too."""
     darkest = x.reduced("ReduceMin", [-1], keep=True)
     hsv = _to_hsv(build, node, x - darkest)
@@ -296,7 +296,7 @@ def _hue(build: OnnxBuilder, node: Node, x: Operand, turn: Operand) -> Operand:
 
 
 @lowers("AdjustSaturation")
-def _saturation(build: OnnxBuilder, node: Node, x: Operand, factor: Operand) -> Operand:
+def _saturation(build: OpBuilder, node: Node, x: Operand, factor: Operand) -> Operand:
     hsv = _to_hsv(build, node, x)
     saturation = (hsv.take([1], -1) * factor.cast(x.dtype)).apply("Clip", 0, 1)
     return _to_rgb(build, node, build.concat([hsv.take([0], -1), saturation, hsv.take([2], -1)], -1))

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from tfckpt._graph.graph import ARGUMENT, Value
-from tfckpt._translate.onnx.op_types import FAULT, INT32, INT64
-from tfckpt._translate.onnx.tensor import Operand, Size
+from tfckpt._translate.primitives.op_types import FAULT, INT32, INT64
+from tfckpt._translate.primitives.operand import Operand, Size
 
 _GIVE_COUNTS = ("ArgMax", "ArgMin", "NonMaxSuppression", "NonZero", "SequenceLength", "Shape", "Size")
 #: For each op, the inputs that must hold no negative number for it to give none.

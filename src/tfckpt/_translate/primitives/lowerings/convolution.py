@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tfckpt._graph.graph import Node
-from tfckpt._translate.onnx.builder import OnnxBuilder
-from tfckpt._translate.onnx.lowerings.images import resized
-from tfckpt._translate.onnx.lowerings.reshaping import as_given, channels_first, mirror_pad
-from tfckpt._translate.onnx.lowerings.windows import (
+from tfckpt._translate.primitives.builder import OpBuilder
+from tfckpt._translate.primitives.lowerings.images import resized
+from tfckpt._translate.primitives.lowerings.reshaping import as_given, channels_first, mirror_pad
+from tfckpt._translate.primitives.lowerings.windows import (
     Window,
     added_axis,
     lowest,
@@ -21,9 +21,9 @@ from tfckpt._translate.onnx.lowerings.windows import (
     spatial,
     windowed,
 )
-from tfckpt._translate.onnx.op_types import BOOL
-from tfckpt._translate.onnx.table import Untranslatable, lowers
-from tfckpt._translate.onnx.tensor import Operand, Size, same
+from tfckpt._translate.primitives.op_types import BOOL
+from tfckpt._translate.primitives.operand import Operand, Size, same
+from tfckpt._translate.primitives.table import Untranslatable, lowers
 
 
 def _fixed_sizes(kernel: Operand, rank: int) -> list[int]:
@@ -82,7 +82,7 @@ def _convolved(node: Node, x: Operand, kernel: Operand, groups: int, *bias: Oper
 
 
 @lowers("Conv2D Conv3D _Conv2D _Conv3D")
-def _convolution(build: OnnxBuilder, node: Node, x: Operand, kernel: Operand, *bias: Operand) -> Operand:
+def _convolution(build: OpBuilder, node: Node, x: Operand, kernel: Operand, *bias: Operand) -> Operand:
     rank = 5 if "3D" in node.op else 4
     x, per_group = channels_first(x, node, rank), _fixed_sizes(kernel, rank)[-2]
     channels = x.size(1)
@@ -91,7 +91,7 @@ def _convolution(build: OnnxBuilder, node: Node, x: Operand, kernel: Operand, *b
 
 
 @lowers("FusedPadConv2D FusedResizeAndPadConv2D")
-def _fused_convolution(build: OnnxBuilder, node: Node, x: Operand, *rest: Operand) -> Operand:
+def _fused_convolution(build: OpBuilder, node: Node, x: Operand, *rest: Operand) -> Operand:
     """The tool optimize_for_inference writes these."""
     *size, amounts, kernel = rest
     if size:
@@ -110,7 +110,7 @@ def _grouped(kernel: Operand) -> tuple[Operand, int]:
 
 
 @lowers("DepthwiseConv2dNative _DepthwiseConv2D")
-def _depthwise(build: OnnxBuilder, node: Node, x: Operand, kernel: Operand, *bias: Operand) -> Operand:
+def _depthwise(build: OpBuilder, node: Node, x: Operand, kernel: Operand, *bias: Operand) -> Operand:
     return as_given(_convolved(node, channels_first(x, node), *_grouped(kernel), *bias), node)
 
 
@@ -118,7 +118,7 @@ def _depthwise(build: OnnxBuilder, node: Node, x: Operand, kernel: Operand, *bia
     "Conv2DBackpropInput Conv3DBackpropInputV2 DepthwiseConv2dNativeBackpropInput _Conv2DTranspose _Conv3DTranspose"
 )
 def _transposed_convolution(
-    build: OnnxBuilder, node: Node, dims: Operand, kernel: Operand, x: Operand, *bias: Operand
+    build: OpBuilder, node: Node, dims: Operand, kernel: Operand, x: Operand, *bias: Operand
 ) -> Operand:
     """It is the gradient of a convolution whose input has the shape `dims`, and is padded as that one would be."""
     rank = 5 if "3D" in node.op else 4
@@ -187,7 +187,7 @@ def _shifted_copies(node: Node, x: Operand, window: Window, filling: float = 0) 
 
 
 @lowers("ExtractImagePatches")
-def _patches(build: OnnxBuilder, node: Node, x: Operand) -> Operand:
+def _patches(build: OpBuilder, node: Node, x: Operand) -> Operand:
     sizes, strides = spatial(node, node.attrs["ksizes"]), spatial(node, node.attrs["strides"])
     window = Window(sizes, strides, spatial(node, node.attrs["rates"]))
     x = x.known((None,) * (len(sizes) + 2))
@@ -199,7 +199,7 @@ def _patches(build: OnnxBuilder, node: Node, x: Operand) -> Operand:
 
 
 @lowers("Dilation2D")
-def _grey_dilation(build: OnnxBuilder, node: Node, x: Operand, kernel: Operand) -> Operand:
+def _grey_dilation(build: OpBuilder, node: Node, x: Operand, kernel: Operand) -> Operand:
     height, width, channels = _fixed_sizes(kernel, 3)
     if height * width > 1024:
         raise Untranslatable("with a window of more than 1,024 places")

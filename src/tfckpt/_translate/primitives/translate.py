@@ -12,13 +12,13 @@ from tfckpt._graph.graph import Graph, Node, Value, ancestors
 from tfckpt._graph.passes.fold import simplified
 from tfckpt._graph.passes.side_effects import asserts_in, without_asserts
 from tfckpt._graph.shapes import shape_text
-from tfckpt._translate.onnx import lowerings  # noqa: F401 - importing it fills the table
-from tfckpt._translate.onnx.builder import OnnxBuilder
-from tfckpt._translate.onnx.lower import lower_graph
-from tfckpt._translate.onnx.op_types import TYPE_NUMBERS
-from tfckpt._translate.onnx.table import RuleTable
-from tfckpt._translate.onnx.tensor import Operand
-from tfckpt._translate.onnx.tidy import tidy
+from tfckpt._graph.walks import reach
+from tfckpt._translate.primitives import lowerings  # noqa: F401 - importing it fills the table
+from tfckpt._translate.primitives.builder import OpBuilder, bodies_of, graphs_in
+from tfckpt._translate.primitives.lower import lower_graph
+from tfckpt._translate.primitives.op_types import TYPE_NUMBERS
+from tfckpt._translate.primitives.operand import Operand
+from tfckpt._translate.primitives.table import RuleTable
 from tfckpt._translate.refusal import refusal
 from tfckpt.errors import UnsupportedError
 
@@ -52,12 +52,26 @@ def _held_to_rank(argument: Node, x: Operand) -> Operand:
     return held
 
 
+def _tidied(top: Graph) -> Graph:
+    """What nothing uses goes. The constants come first, since one may have been added after its first user."""
+
+    def sources(node: Node) -> list[Node]:
+        inner = (value for body in bodies_of(node) for value in (*body.arguments, *body.results))
+        return [value.node for value in (*node.inputs, *inner)]
+
+    used = reach((value.node for value in (*top.arguments, *top.results)), sources)
+    for graph in graphs_in(top):
+        graph.nodes = {node.name: node for node in graph.nodes.values() if node in used}
+    top.nodes = dict(sorted(top.nodes.items(), key=lambda item: item[1].op != "Const"))
+    return top
+
+
 def translate(
     graph: Graph, inputs: Sequence[str], outputs: Sequence[str], target: str, expansions: RuleTable | None = None
 ) -> Translation:
     """`graph` comes from `raise_layers`, and the names are for its arguments and results. `target` is for messages."""
     _require_plain(graph, [*inputs, *outputs], [*graph.arguments, *graph.results])
-    build = OnnxBuilder(graph.file, expansions or {})
+    build = OpBuilder(graph.file, expansions or {})
     pairs = zip(inputs, graph.arguments, strict=True)
     arguments = [build.argument(name, value.dtype, value.shape) for name, value in pairs]
     given = [_held_to_rank(value.node, x) for value, x in zip(graph.arguments, arguments, strict=True)]
@@ -77,7 +91,7 @@ def translate(
             build.top.results.append(arguments[inputs.index(name)].value)
         else:
             raise UnsupportedError("names both an input and another output", file=graph.file, tensor=name)
-    return Translation(tidy(build), inputs, outputs)
+    return Translation(_tidied(build.top), inputs, outputs)
 
 
 def with_input_ranks(graph: Graph, names: Sequence[str]) -> tuple[Graph, list[str]]:

@@ -7,34 +7,34 @@ from collections.abc import Sequence
 from typing import Any
 
 from tfckpt._graph.graph import Node
-from tfckpt._translate.onnx.builder import OnnxBuilder
-from tfckpt._translate.onnx.checks import as_indices, checked, negative, within
-from tfckpt._translate.onnx.lowerings.gathering import true_positions
-from tfckpt._translate.onnx.op_types import FLOAT32, FLOAT64, INT64, is_exact
-from tfckpt._translate.onnx.table import Untranslatable, lowers
-from tfckpt._translate.onnx.tensor import TO_THE_END, Operand, Size, inverse, same
-from tfckpt._translate.onnx.values import Complex
+from tfckpt._translate.primitives.builder import OpBuilder
+from tfckpt._translate.primitives.checks import as_indices, checked, negative, within
+from tfckpt._translate.primitives.lowerings.gathering import true_positions
+from tfckpt._translate.primitives.op_types import FLOAT32, FLOAT64, INT64, is_exact
+from tfckpt._translate.primitives.operand import TO_THE_END, Operand, Size, inverse, same
+from tfckpt._translate.primitives.table import Untranslatable, lowers
+from tfckpt._translate.primitives.values import Complex
 
 
 @lowers("Shape ShapeN", linear=True)
-def _shape(build: OnnxBuilder, node: Node, *inputs: Operand) -> list[Operand]:
+def _shape(build: OpBuilder, node: Node, *inputs: Operand) -> list[Operand]:
     shapes = [build.as_sizes(x.dims(), node.attrs["out_type"]) for x in inputs]
     build.shape_of.update((dims.value, x) for dims, x in zip(shapes, inputs, strict=True) if dims.data is None)
     return shapes
 
 
 @lowers("Size Rank", linear=True)
-def _count(build: OnnxBuilder, node: Node, x: Operand) -> Operand:
+def _count(build: OpBuilder, node: Node, x: Operand) -> Operand:
     return build.as_sizes(build.op("Size", x.stored if node.op == "Size" else x.dims()), node.outputs[0].dtype)
 
 
 @lowers("BroadcastArgs")
-def _broadcast_shape(build: OnnxBuilder, node: Node, a: Operand, b: Operand) -> Operand:
+def _broadcast_shape(build: OpBuilder, node: Node, a: Operand, b: Operand) -> Operand:
     return build.op("Shape", build.filled(a, 0, a.dtype).apply("Expand", b.cast(INT64))).cast(a.dtype)
 
 
 @lowers("BroadcastGradientArgs")
-def _broadcast_axes(build: OnnxBuilder, node: Node, *shapes: Operand) -> list[Operand]:
+def _broadcast_axes(build: OpBuilder, node: Node, *shapes: Operand) -> list[Operand]:
     """For each of two shapes, the axes along which it is repeated when they meet."""
     sizes = [dims.numbers() for dims in shapes]
     rank = max(map(len, sizes))
@@ -44,7 +44,7 @@ def _broadcast_axes(build: OnnxBuilder, node: Node, *shapes: Operand) -> list[Op
 
 
 @lowers("ConcatOffset")
-def _concat_starts(build: OnnxBuilder, node: Node, axis: Operand, *shapes: Operand) -> list[Operand]:
+def _concat_starts(build: OpBuilder, node: Node, axis: Operand, *shapes: Operand) -> list[Operand]:
     sizes = [dims.numbers() for dims in shapes]
     along, starts = range(len(sizes[0]))[axis.fixed("axis")], []
     for number in range(len(shapes)):
@@ -54,7 +54,7 @@ def _concat_starts(build: OnnxBuilder, node: Node, axis: Operand, *shapes: Opera
 
 
 @lowers("Reshape", linear=True)
-def _reshape(build: OnnxBuilder, node: Node, x: Operand, dims: Operand) -> Operand:
+def _reshape(build: OpBuilder, node: Node, x: Operand, dims: Operand) -> Operand:
     dims = dims.unsqueezed([0]) if dims.shape == () else dims
     result, sizes = node.outputs[0].shape, dims.listed()
     if result is not None and result.count(None) < 2 and 0 not in result:
@@ -86,13 +86,13 @@ def _product_in_shape(x: Operand, sizes: Sequence[Size]) -> Operand | None:
 
 
 @lowers("ExpandDims", linear=True)
-def _expand_dims(build: OnnxBuilder, node: Node, x: Operand, axis: Operand) -> Operand:
+def _expand_dims(build: OpBuilder, node: Node, x: Operand, axis: Operand) -> Operand:
     position = axis.number()
     return x.unsqueezed([position]) if isinstance(position, int) else build.op("Unsqueeze", x, [position])
 
 
 @lowers("Squeeze", linear=True)
-def _squeeze(build: OnnxBuilder, node: Node, x: Operand) -> Operand:
+def _squeeze(build: OpBuilder, node: Node, x: Operand) -> Operand:
     if axes := node.attrs["squeeze_dims"]:
         return x.squeezed(axes)
     if x.shape is None or None in x.shape:
@@ -101,7 +101,7 @@ def _squeeze(build: OnnxBuilder, node: Node, x: Operand) -> Operand:
 
 
 @lowers("Transpose", linear=True)
-def _transpose(build: OnnxBuilder, node: Node, x: Operand, order: Operand) -> Operand:
+def _transpose(build: OpBuilder, node: Node, x: Operand, order: Operand) -> Operand:
     axes = order.fixed("order of axes")
     if sorted(axis % len(axes) for axis in axes) != list(range(len(axes))):
         raise ValueError(f"{axes} is no order of axes")
@@ -109,19 +109,19 @@ def _transpose(build: OnnxBuilder, node: Node, x: Operand, order: Operand) -> Op
 
 
 @lowers("ConjugateTranspose", takes_anything=True)
-def _conjugate_transpose(build: OnnxBuilder, node: Node, x: Any, order: Operand) -> Operand | Complex:
+def _conjugate_transpose(build: OpBuilder, node: Node, x: Any, order: Operand) -> Operand | Complex:
     if not isinstance(x, Complex):
         return _transpose(build, node, x, order)
     return Complex(_transpose(build, node, x.real, order), -_transpose(build, node, x.imaginary, order))
 
 
 @lowers("InvertPermutation")
-def _invert_permutation(build: OnnxBuilder, node: Node, order: Operand) -> Operand:
+def _invert_permutation(build: OpBuilder, node: Node, order: Operand) -> Operand:
     return build.op("ScatterElements", order, as_indices(order), build.range(order.size(0)).cast(order.dtype))
 
 
 @lowers("Pack ParallelConcat", linear=True)
-def _pack(build: OnnxBuilder, node: Node, *parts: Operand) -> Operand:
+def _pack(build: OpBuilder, node: Node, *parts: Operand) -> Operand:
     if node.op == "ParallelConcat":
         return build.concat(parts, 0)
     if parts[0].dtype.name in ("int32", "int64") and all(x.shape == () for x in parts):
@@ -130,7 +130,7 @@ def _pack(build: OnnxBuilder, node: Node, *parts: Operand) -> Operand:
 
 
 @lowers("Concat ConcatV2", linear=True)
-def _concat(build: OnnxBuilder, node: Node, *inputs: Operand) -> Operand:
+def _concat(build: OpBuilder, node: Node, *inputs: Operand) -> Operand:
     axis, parts = (inputs[0], inputs[1:]) if node.op == "Concat" else (inputs[-1], inputs[:-1])
     listed = [x.listed() for x in parts]
     if all(sizes is not None for sizes in listed):
@@ -139,7 +139,7 @@ def _concat(build: OnnxBuilder, node: Node, *inputs: Operand) -> Operand:
 
 
 @lowers("Tile", linear=True)
-def _tile(build: OnnxBuilder, node: Node, x: Operand, times: Operand) -> Operand:
+def _tile(build: OpBuilder, node: Node, x: Operand, times: Operand) -> Operand:
     if (counts := times.listed()) is None:
         return build.op("Tile", x, times.cast(INT64))
     if all(same(count, 1) for count in counts):
@@ -149,7 +149,7 @@ def _tile(build: OnnxBuilder, node: Node, x: Operand, times: Operand) -> Operand
 
 
 @lowers("BroadcastTo", linear=True)
-def _broadcast_to(build: OnnxBuilder, node: Node, x: Operand, dims: Operand) -> Operand:
+def _broadcast_to(build: OpBuilder, node: Node, x: Operand, dims: Operand) -> Operand:
     return build.op("Expand", x, dims.cast(INT64), _one_way=True)
 
 
@@ -165,7 +165,7 @@ def pairs(amounts: Operand, count: int | None = None) -> list[Sequence[Size]]:
 
 
 @lowers("Pad PadV2", linear=True)
-def _pad(build: OnnxBuilder, node: Node, x: Operand, amounts: Operand, value: Operand | None = None) -> Operand:
+def _pad(build: OpBuilder, node: Node, x: Operand, amounts: Operand, value: Operand | None = None) -> Operand:
     widths = pairs(amounts, None if x.shape is None else x.rank)
     if x.dtype.kind != "string":
         array = None if value is None else value.constant()
@@ -180,7 +180,7 @@ def _pad(build: OnnxBuilder, node: Node, x: Operand, amounts: Operand, value: Op
 
 
 @lowers("MirrorPad", linear=True)
-def mirror_pad(build: OnnxBuilder, node: Node, x: Operand, amounts: Operand) -> Operand:
+def mirror_pad(build: OpBuilder, node: Node, x: Operand, amounts: Operand) -> Operand:
     widths = pairs(amounts, None if x.shape is None else x.rank)
     if node.attrs["mode"] == "REFLECT":
         return x.padded(widths, mode="reflect")
@@ -200,13 +200,13 @@ def flipped(x: Operand, axes: Sequence[int]) -> Operand:
 
 
 @lowers("Reverse ReverseV2", linear=True)
-def _reverse(build: OnnxBuilder, node: Node, x: Operand, axes: Operand) -> Operand:
+def _reverse(build: OpBuilder, node: Node, x: Operand, axes: Operand) -> Operand:
     chosen = axes.reshaped([-1]).fixed("axis")
     return flipped(x, chosen if node.op == "ReverseV2" else [axis for axis, marked in enumerate(chosen) if marked])
 
 
 @lowers("ReverseSequence", linear=True)
-def _reverse_sequence(build: OnnxBuilder, node: Node, x: Operand, lengths: Operand) -> Operand:
+def _reverse_sequence(build: OpBuilder, node: Node, x: Operand, lengths: Operand) -> Operand:
     time, batch = node.attrs["seq_dim"], node.attrs["batch_dim"]
     lengths = within(lengths, x.size(time) + 1, "a length")
     lengths = lengths.apply("Max", 1)  # ONNX does not say what a length of 0 does
@@ -218,7 +218,7 @@ def _reverse_sequence(build: OnnxBuilder, node: Node, x: Operand, lengths: Opera
 
 
 @lowers("Roll", linear=True)
-def _roll(build: OnnxBuilder, node: Node, x: Operand, shifts: Operand, axes: Operand) -> Operand:
+def _roll(build: OpBuilder, node: Node, x: Operand, shifts: Operand, axes: Operand) -> Operand:
     for shift, axis in zip(shifts.reshaped([-1]).numbers(), axes.reshaped([-1]).fixed("axis"), strict=True):
         cut = -shift % build.maximum(x.size(axis), 1)
         x = build.concat([x.sliced((axis, cut, TO_THE_END)), x.sliced((axis, 0, cut))], axis)
@@ -239,7 +239,7 @@ def as_given(x: Operand, node: Node, rank: int = 4) -> Operand:
 
 
 @lowers("DepthToSpace SpaceToDepth")
-def _move_blocks(build: OnnxBuilder, node: Node, x: Operand) -> Operand:
+def _move_blocks(build: OpBuilder, node: Node, x: Operand) -> Operand:
     x, block = channels_first(x, node), node.attrs["block_size"]
     if is_exact(node.op, x.dtype):
         return as_given(build.op(node.op, x, blocksize=block), node)
@@ -253,7 +253,7 @@ def _blocks(node: Node, inputs: Sequence[Operand]) -> tuple[list[int], list[Sequ
 
 
 @lowers("SpaceToBatch SpaceToBatchND")
-def _space_to_batch(build: OnnxBuilder, node: Node, x: Operand, *rest: Operand) -> Operand:
+def _space_to_batch(build: OpBuilder, node: Node, x: Operand, *rest: Operand) -> Operand:
     blocks, widths = _blocks(node, rest)
     count = len(blocks)
     x = x.padded([(0, 0), *widths, *[(0, 0)] * (x.rank - count - 1)])
@@ -265,7 +265,7 @@ def _space_to_batch(build: OnnxBuilder, node: Node, x: Operand, *rest: Operand) 
 
 
 @lowers("BatchToSpace BatchToSpaceND")
-def _batch_to_space(build: OnnxBuilder, node: Node, x: Operand, *rest: Operand) -> Operand:
+def _batch_to_space(build: OpBuilder, node: Node, x: Operand, *rest: Operand) -> Operand:
     blocks, crops = _blocks(node, rest)
     count, (batch, *sizes) = len(blocks), x.sizes()
     split = x.reshaped([*blocks, batch // math.prod(blocks), *sizes])

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from tfckpt._graph.graph import Node
-from tfckpt._translate.onnx.builder import OnnxBuilder
-from tfckpt._translate.onnx.lowerings.matrices import offsets, turned
-from tfckpt._translate.onnx.op_types import FLOAT32, FLOAT64
-from tfckpt._translate.onnx.table import lowers
-from tfckpt._translate.onnx.tensor import Operand
+from tfckpt._translate.primitives.builder import OpBuilder
+from tfckpt._translate.primitives.lowerings.matrices import offsets, turned
+from tfckpt._translate.primitives.op_types import FLOAT32, FLOAT64
+from tfckpt._translate.primitives.operand import Operand
+from tfckpt._translate.primitives.table import lowers
 
 
 @lowers("MatrixInverse MatrixSolve MatrixTriangularSolve")
-def _solve(build: OnnxBuilder, node: Node, matrix: Operand, sides: Operand | None = None) -> Operand:
+def _solve(build: OpBuilder, node: Node, matrix: Operand, sides: Operand | None = None) -> Operand:
     dtype = matrix.dtype
     if sides is None:
         sides = offsets(build, matrix.size(-1), matrix.size(-1)).equals(0)
@@ -25,5 +25,5 @@ def _solve(build: OnnxBuilder, node: Node, matrix: Operand, sides: Operand | Non
 
 
 @lowers("MatrixDeterminant")
-def _determinant(build: OnnxBuilder, node: Node, x: Operand) -> Operand:
+def _determinant(build: OpBuilder, node: Node, x: Operand) -> Operand:
     return x.apply("Det")

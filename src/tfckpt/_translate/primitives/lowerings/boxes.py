@@ -6,12 +6,12 @@ import math
 
 from tfckpt._graph.graph import Node
 from tfckpt._lazy import np
-from tfckpt._translate.onnx.builder import OnnxBuilder
-from tfckpt._translate.onnx.lowerings.gathering import scattered
-from tfckpt._translate.onnx.lowerings.reductions import top
-from tfckpt._translate.onnx.op_types import FLOAT32, INT32, INT64
-from tfckpt._translate.onnx.table import Untranslatable, lowers
-from tfckpt._translate.onnx.tensor import Operand
+from tfckpt._translate.primitives.builder import OpBuilder
+from tfckpt._translate.primitives.lowerings.gathering import scattered
+from tfckpt._translate.primitives.lowerings.reductions import top
+from tfckpt._translate.primitives.op_types import FLOAT32, INT32, INT64
+from tfckpt._translate.primitives.operand import Operand
+from tfckpt._translate.primitives.table import Untranslatable, lowers
 
 
 def _kept(boxes: Operand, scores: Operand, most: Operand, *thresholds: Operand) -> Operand:
@@ -23,7 +23,7 @@ def _kept(boxes: Operand, scores: Operand, most: Operand, *thresholds: Operand) 
 
 @lowers("NonMaxSuppression NonMaxSuppressionV2 NonMaxSuppressionV3 NonMaxSuppressionV4 NonMaxSuppressionV5")
 def _suppress(
-    build: OnnxBuilder, node: Node, boxes: Operand, scores: Operand, most: Operand, *rest: Operand
+    build: OpBuilder, node: Node, boxes: Operand, scores: Operand, most: Operand, *rest: Operand
 ) -> list[Operand]:
     if len(rest) == 3 and rest[2].reshaped([]).fixed("sigma") != 0:
         raise Untranslatable("that lowers scores softly")
@@ -38,7 +38,7 @@ def _suppress(
 
 @lowers("CombinedNonMaxSuppression")
 def _suppress_by_class(
-    build: OnnxBuilder,
+    build: OpBuilder,
     node: Node,
     boxes: Operand,
     scores: Operand,

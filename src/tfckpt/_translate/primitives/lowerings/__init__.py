@@ -1,6 +1,6 @@
 """The lowerings, in one file for each family of ops. Importing a file enters its ops in the table."""
 
-from tfckpt._translate.onnx.lowerings import (  # noqa: F401
+from tfckpt._translate.primitives.lowerings import (  # noqa: F401
     arithmetic,
     boxes,
     control,

@@ -7,12 +7,12 @@ import operator
 from functools import reduce
 
 from tfckpt._graph.graph import Node
-from tfckpt._translate.onnx.builder import OnnxBuilder
-from tfckpt._translate.onnx.checks import as_indices
-from tfckpt._translate.onnx.lowerings.reshaping import flipped
-from tfckpt._translate.onnx.op_types import BOOL, INT32, INT64, is_exact, working_type
-from tfckpt._translate.onnx.table import Untranslatable, lowers
-from tfckpt._translate.onnx.tensor import Operand, Size, same
+from tfckpt._translate.primitives.builder import OpBuilder
+from tfckpt._translate.primitives.checks import as_indices
+from tfckpt._translate.primitives.lowerings.reshaping import flipped
+from tfckpt._translate.primitives.op_types import BOOL, INT32, INT64, is_exact, working_type
+from tfckpt._translate.primitives.operand import Operand, Size, same
+from tfckpt._translate.primitives.table import Untranslatable, lowers
 
 
 def _reduced(op: str, node: Node, x: Operand, axes: Operand) -> Operand:
@@ -25,7 +25,7 @@ def _reduced(op: str, node: Node, x: Operand, axes: Operand) -> Operand:
 
 
 @lowers("Sum", linear=True)
-def _sum(build: OnnxBuilder, node: Node, x: Operand, axes: Operand) -> Operand:
+def _sum(build: OpBuilder, node: Node, x: Operand, axes: Operand) -> Operand:
     return _reduced("ReduceSum", node, x, axes)
 
 
@@ -38,7 +38,7 @@ def count_along(x: Operand, axes: Operand) -> Size:
 
 
 @lowers("Mean", linear=True)
-def _mean(build: OnnxBuilder, node: Node, x: Operand, axes: Operand) -> Operand:
+def _mean(build: OpBuilder, node: Node, x: Operand, axes: Operand) -> Operand:
     chosen = axes.constant()
     if x.dtype.kind == "float" and chosen is not None and x.shape is not None and x.rank > 2:
         places = sorted({x.place(range(x.rank)[axis]) for axis in chosen.reshape(-1).tolist()})
@@ -53,12 +53,12 @@ def _mean(build: OnnxBuilder, node: Node, x: Operand, axes: Operand) -> Operand:
 
 
 @lowers("Max Min")
-def _extreme(build: OnnxBuilder, node: Node, x: Operand, axes: Operand) -> Operand:
+def _extreme(build: OpBuilder, node: Node, x: Operand, axes: Operand) -> Operand:
     return _reduced(f"Reduce{node.op}", node, x, axes)
 
 
 @lowers("Prod")
-def _product(build: OnnxBuilder, node: Node, x: Operand, axes: Operand) -> Operand:
+def _product(build: OpBuilder, node: Node, x: Operand, axes: Operand) -> Operand:
     sizes, chosen = x.listed(), axes.constant()
     if sizes and chosen is not None and chosen.size and not node.attrs["keep_dims"]:
         return build.as_sizes(math.prod(sizes), x.dtype)
@@ -73,7 +73,7 @@ def _compared_sizes(x: Operand) -> list[tuple[Size, Size]]:
 
 
 @lowers("All Any")
-def _all_or_any(build: OnnxBuilder, node: Node, x: Operand, axes: Operand) -> Operand:
+def _all_or_any(build: OpBuilder, node: Node, x: Operand, axes: Operand) -> Operand:
     """By counting, which is right for an empty axis too."""
     if node.op == "All" and node.outputs[0].shape == () and (pairs := _compared_sizes(x)):
         return reduce(operator.and_, (build.op("Equal", *pair) for pair in pairs))
@@ -82,17 +82,17 @@ def _all_or_any(build: OnnxBuilder, node: Node, x: Operand, axes: Operand) -> Op
 
 
 @lowers("EuclideanNorm")
-def _norm(build: OnnxBuilder, node: Node, x: Operand, axes: Operand) -> Operand:
+def _norm(build: OpBuilder, node: Node, x: Operand, axes: Operand) -> Operand:
     return _reduced("ReduceSum", node, x * x, axes).apply("Sqrt")
 
 
 @lowers("L2Loss")
-def _half_sum_of_squares(build: OnnxBuilder, node: Node, x: Operand) -> Operand:
+def _half_sum_of_squares(build: OpBuilder, node: Node, x: Operand) -> Operand:
     return build.op("ReduceSum", (x * x).stored, keepdims=0) / 2
 
 
 @lowers("ArgMax ArgMin")
-def _position_of_extreme(build: OnnxBuilder, node: Node, x: Operand, axis: Operand) -> Operand:
+def _position_of_extreme(build: OpBuilder, node: Node, x: Operand, axis: Operand) -> Operand:
     along = axis.reshaped([]).fixed("axis")
     if x.order is None:
         return build.op(node.op, x, axis=along, keepdims=0).cast(node.attrs["output_type"])
@@ -113,13 +113,13 @@ def top(x: Operand, count: Size) -> tuple[Operand, Operand]:
 
 
 @lowers("TopK TopKV2")
-def _top(build: OnnxBuilder, node: Node, x: Operand, count: Operand | None = None) -> list[Operand]:
+def _top(build: OpBuilder, node: Node, x: Operand, count: Operand | None = None) -> list[Operand]:
     values, positions = top(x, node.attrs["k"] if count is None else count.number())
     return [values, positions.cast(node.outputs[1].dtype or INT32)]
 
 
 @lowers("NthElement")
-def _nth(build: OnnxBuilder, node: Node, x: Operand, n: Operand) -> Operand:
+def _nth(build: OpBuilder, node: Node, x: Operand, n: Operand) -> Operand:
     position = n.number() if node.attrs["reverse"] else x.size(-1) - 1 - n.number()
     return top(x, position + 1)[0].take(-1, -1)
 
@@ -130,7 +130,7 @@ def _at_labels(scores: Operand, labels: Operand) -> Operand:
 
 
 @lowers("InTopK InTopKV2")
-def _in_top(build: OnnxBuilder, node: Node, scores: Operand, labels: Operand, count: Operand | None = None) -> Operand:
+def _in_top(build: OpBuilder, node: Node, scores: Operand, labels: Operand, count: Operand | None = None) -> Operand:
     labels = labels.cast(INT64)
     valid = (labels >= 0) & (labels < scores.size(1))
     own = _at_labels(scores, build.where(valid, labels, 0))
@@ -140,18 +140,18 @@ def _in_top(build: OnnxBuilder, node: Node, scores: Operand, labels: Operand, co
 
 
 @lowers("Softmax LogSoftmax")
-def _softmax(build: OnnxBuilder, node: Node, x: Operand) -> Operand:
+def _softmax(build: OpBuilder, node: Node, x: Operand) -> Operand:
     return x.along(node.op, -1)
 
 
 @lowers("SoftmaxCrossEntropyWithLogits")
-def _cross_entropy(build: OnnxBuilder, node: Node, logits: Operand, labels: Operand) -> list[Operand]:
+def _cross_entropy(build: OpBuilder, node: Node, logits: Operand, labels: Operand) -> list[Operand]:
     losses = -(labels * logits.along("LogSoftmax", -1)).reduced("ReduceSum", [-1])
     return [losses, logits.along("Softmax", -1) - labels]
 
 
 @lowers("SparseSoftmaxCrossEntropyWithLogits")
-def _sparse_cross_entropy(build: OnnxBuilder, node: Node, logits: Operand, labels: Operand) -> list[Operand]:
+def _sparse_cross_entropy(build: OpBuilder, node: Node, logits: Operand, labels: Operand) -> list[Operand]:
     chosen = labels.cast(INT64).unsqueezed([1]).equals(build.range(logits.size(1))).cast(logits.dtype)
     own = _at_labels(logits.along("LogSoftmax", -1), as_indices(labels))
     return [-own.squeezed([1]), logits.along("Softmax", -1) - chosen]
@@ -162,12 +162,12 @@ def running_sum(x: Operand, axis: Size = 0, exclusive: bool = False, reverse: bo
 
 
 @lowers("Cumsum", linear=True)
-def _running_sum(build: OnnxBuilder, node: Node, x: Operand, axis: Operand) -> Operand:
+def _running_sum(build: OpBuilder, node: Node, x: Operand, axis: Operand) -> Operand:
     return running_sum(x, axis.number(), node.attrs["exclusive"], node.attrs["reverse"])
 
 
 @lowers("Cumprod")
-def _running_product(build: OnnxBuilder, node: Node, x: Operand, axis: Operand) -> Operand:
+def _running_product(build: OpBuilder, node: Node, x: Operand, axis: Operand) -> Operand:
     """ONNX has none. Each position gets a copy of the axis with ones from there on, and that is multiplied out."""
     along = range(x.rank)[axis.reshaped([]).fixed("axis")]
     x = flipped(x, [along]) if node.attrs["reverse"] else x

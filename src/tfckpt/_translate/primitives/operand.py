@@ -17,11 +17,11 @@ from tfckpt._lazy import Array
 from tfckpt._storage.tensors.data import Converted, Data, InMemory, Reshaped
 from tfckpt._storage.tensors.dtypes import DType
 from tfckpt._storage.tensors.transposed import Transposed
-from tfckpt._translate.onnx.op_types import INT32, INT64
-from tfckpt._translate.onnx.table import Untranslatable
+from tfckpt._translate.primitives.op_types import INT32, INT64
+from tfckpt._translate.primitives.table import Untranslatable
 
 if TYPE_CHECKING:
-    from tfckpt._translate.onnx.builder import OnnxBuilder
+    from tfckpt._translate.primitives.builder import OpBuilder
 
 #: A size or a position: a number, or an int64 scalar if it is known only when the model runs.
 Size: TypeAlias = "int | Operand"
@@ -45,7 +45,7 @@ def _reflected(op: str, **attrs: Any) -> Callable[[Operand, Any], Operand]:
 class Operand:
     __slots__ = ("build", "order", "value")
 
-    def __init__(self, build: OnnxBuilder, value: Value, order: Sequence[int] | None = None) -> None:
+    def __init__(self, build: OpBuilder, value: Value, order: Sequence[int] | None = None) -> None:
         self.build, self.value = build, value
         #: Axis i of the tensor is axis `order[i]` of the value. None if the two are the same.
         self.order: Order | None = None if order is None or list(order) == sorted(order) else tuple(order)

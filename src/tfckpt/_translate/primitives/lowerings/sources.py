@@ -15,13 +15,13 @@ from tfckpt._graph.passes.fold import is_weight
 from tfckpt._graph.passes.side_effects import ASSERT
 from tfckpt._storage.tensors.data import Data
 from tfckpt._storage.tensors.dtypes import DType
-from tfckpt._translate.onnx.builder import OnnxBuilder
-from tfckpt._translate.onnx.checks import checked, never_negative
-from tfckpt._translate.onnx.lowerings.reductions import top
-from tfckpt._translate.onnx.op_types import FLOAT32, FLOAT64, INT64
-from tfckpt._translate.onnx.table import Untranslatable, lowers
-from tfckpt._translate.onnx.tensor import Operand, inverse, same
-from tfckpt._translate.onnx.values import Complex, Lowered
+from tfckpt._translate.primitives.builder import OpBuilder
+from tfckpt._translate.primitives.checks import checked, never_negative
+from tfckpt._translate.primitives.lowerings.reductions import top
+from tfckpt._translate.primitives.op_types import FLOAT32, FLOAT64, INT64
+from tfckpt._translate.primitives.operand import Operand, inverse, same
+from tfckpt._translate.primitives.table import Untranslatable, lowers
+from tfckpt._translate.primitives.values import Complex, Lowered
 
 ENDLESS_RANGE = "was given a step that does not lead to its limit"
 #: A normal number lies beyond two deviations once in 22 draws, so after this many it does once in 5e10.
@@ -30,7 +30,7 @@ _MANTISSA_BITS = {"bfloat16": 7, "float16": 10, "float32": 23, "float64": 52}
 
 
 @lowers("Const HostConst")
-def _constant(build: OnnxBuilder, node: Node) -> Lowered:
+def _constant(build: OpBuilder, node: Node) -> Lowered:
     data = node.attrs["value"]
     if not isinstance(data, Data) or data.dtype.kind == "opaque":
         raise Untranslatable("that holds no plain values")
@@ -43,14 +43,14 @@ def _constant(build: OnnxBuilder, node: Node) -> Lowered:
 
 
 @lowers(" ".join(ops_with(Trait.PASSES)), takes_anything=True)
-def _identity(build: OnnxBuilder, node: Node, *inputs: Any) -> list[Lowered]:
+def _identity(build: OpBuilder, node: Node, *inputs: Any) -> list[Lowered]:
     if node.attrs.get(RATE) and isinstance(inputs[0], Operand):
         return [_dropout(inputs[0], float(node.attrs[RATE]), node.attrs.get(AXES))]
     return list(inputs[: len(node.outputs)])
 
 
 @lowers(ASSERT, linear=True)
-def _assert(build: OnnxBuilder, node: Node, x: Operand, condition: Operand) -> Operand:
+def _assert(build: OpBuilder, node: Node, x: Operand, condition: Operand) -> Operand:
     return checked(x, ~condition, "asserts something that does not hold for this input")
 
 
@@ -67,28 +67,28 @@ def _dropout(x: Operand, rate: float, whole: Sequence[int] | None) -> Operand:
 
 
 @lowers("ZerosLike", linear=True)
-def _zeros_like(build: OnnxBuilder, node: Node, x: Operand) -> Operand:
+def _zeros_like(build: OpBuilder, node: Node, x: Operand) -> Operand:
     return build.zeros(x.stored.dims(), x.dtype).known(x.stored.shape).laid_out_like(x)
 
 
 @lowers("OnesLike")
-def _ones_like(build: OnnxBuilder, node: Node, x: Operand) -> Operand:
+def _ones_like(build: OpBuilder, node: Node, x: Operand) -> Operand:
     return build.filled(x.stored.dims(), 1, x.dtype).known(x.stored.shape).laid_out_like(x)
 
 
 @lowers("Fill", linear=True)
-def _fill(build: OnnxBuilder, node: Node, dims: Operand, value: Operand) -> Operand:
+def _fill(build: OpBuilder, node: Node, dims: Operand, value: Operand) -> Operand:
     array = value.constant()
     return build.filled(dims, value if array is None else array.item(), value.dtype)
 
 
 @lowers("Empty")
-def _empty(build: OnnxBuilder, node: Node, dims: Operand) -> Operand:
+def _empty(build: OpBuilder, node: Node, dims: Operand) -> Operand:
     return build.filled(dims, 0, node.attrs["dtype"])
 
 
 @lowers("Range")
-def _range(build: OnnxBuilder, node: Node, start: Operand, limit: Operand, step: Operand) -> Operand:
+def _range(build: OpBuilder, node: Node, start: Operand, limit: Operand, step: Operand) -> Operand:
     start, limit, step = (x.reshaped([]) for x in (start, limit, step))
     if start.dtype.kind == "float":  # the count is rounded in the type itself, and Range would work it out in float64
         count = ((limit - start) / step).apply("Ceil")
@@ -99,7 +99,7 @@ def _range(build: OnnxBuilder, node: Node, start: Operand, limit: Operand, step:
 
 
 @lowers("LinSpace")
-def _evenly_spaced(build: OnnxBuilder, node: Node, start: Operand, stop: Operand, count: Operand) -> Operand:
+def _evenly_spaced(build: OpBuilder, node: Node, start: Operand, stop: Operand, count: Operand) -> Operand:
     gaps = build.op("Max", count.cast(INT64) - 1, 1).cast(start.dtype)
     steps = build.range(count.number()).cast(start.dtype)
     between = build.where(steps.equals(gaps), stop, start + steps * ((stop - start) / gaps))
@@ -111,7 +111,7 @@ def _drawn(op: str, dims: Operand, dtype: DType) -> Operand:
 
 
 @lowers("RandomUniform RandomStandardNormal")
-def _random(build: OnnxBuilder, node: Node, dims: Operand) -> Operand:
+def _random(build: OpBuilder, node: Node, dims: Operand) -> Operand:
     dtype = node.attrs["dtype"]
     if node.op != "RandomUniform":
         return _drawn("RandomNormalLike", dims, dtype).cast(dtype)
@@ -122,17 +122,17 @@ def _random(build: OnnxBuilder, node: Node, dims: Operand) -> Operand:
 
 
 @lowers("_Dropout")
-def _dropout_that_is_on(build: OnnxBuilder, node: Node, x: Operand, rate: Operand) -> Operand:
+def _dropout_that_is_on(build: OpBuilder, node: Node, x: Operand, rate: Operand) -> Operand:
     return x.apply("Dropout", rate, build.constant(True))
 
 
 @lowers("RandomUniformInt")
-def _random_integers(build: OnnxBuilder, node: Node, dims: Operand, low: Operand, high: Operand) -> Operand:
+def _random_integers(build: OpBuilder, node: Node, dims: Operand, low: Operand, high: Operand) -> Operand:
     return (_drawn("RandomUniformLike", dims, FLOAT64) * (high - low).cast(FLOAT64)).cast(low.dtype) + low
 
 
 @lowers("TruncatedNormal")
-def _truncated_normal(build: OnnxBuilder, node: Node, dims: Operand) -> Operand:
+def _truncated_normal(build: OpBuilder, node: Node, dims: Operand) -> Operand:
     result = _drawn("RandomNormalLike", dims, node.attrs["dtype"])
     for _ in range(_DRAWS - 1):
         result = build.where(result.apply("Abs") < 2, result, _drawn("RandomNormalLike", dims, node.attrs["dtype"]))
@@ -140,7 +140,7 @@ def _truncated_normal(build: OnnxBuilder, node: Node, dims: Operand) -> Operand:
 
 
 @lowers("Multinomial")
-def _categorical(build: OnnxBuilder, node: Node, logits: Operand, count: Operand) -> Operand:
+def _categorical(build: OpBuilder, node: Node, logits: Operand, count: Operand) -> Operand:
     """The largest of the logits, each with Gumbel noise added, is a draw from their softmax."""
     uniform = _drawn("RandomUniformLike", build.vector([logits.size(0), count.number(), logits.size(1)]), FLOAT64)
     noisy = logits.cast(FLOAT64).unsqueezed([1]) - (-uniform.apply("Log")).apply("Log")
@@ -148,6 +148,6 @@ def _categorical(build: OnnxBuilder, node: Node, logits: Operand, count: Operand
 
 
 @lowers("RandomShuffle")
-def _shuffle(build: OnnxBuilder, node: Node, x: Operand) -> Operand:
+def _shuffle(build: OpBuilder, node: Node, x: Operand) -> Operand:
     keys = _drawn("RandomUniformLike", build.vector([x.size(0)]), FLOAT64).known((None,))
     return x.take(top(keys, x.size(0))[1])

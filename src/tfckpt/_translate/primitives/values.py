@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 
 from tfckpt._lazy import Array
 from tfckpt._storage.tensors.dtypes import DType
-from tfckpt._translate.onnx.tensor import Operand, Size
+from tfckpt._translate.primitives.operand import Operand, Size
 
 
 class Complex(NamedTuple):

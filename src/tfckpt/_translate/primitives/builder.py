@@ -15,17 +15,29 @@ from tfckpt._graph.shapes import PartialShape
 from tfckpt._lazy import np
 from tfckpt._storage.tensors.data import Data, InMemory
 from tfckpt._storage.tensors.dtypes import DType
-from tfckpt._translate.onnx import op_types
-from tfckpt._translate.onnx.op_types import BOOL, FLOAT32, INT64
-from tfckpt._translate.onnx.table import Untranslatable
-from tfckpt._translate.onnx.tensor import Operand, Order, Size, inverse, same, without_ones
+from tfckpt._translate.primitives import op_types
+from tfckpt._translate.primitives.op_types import BOOL, FLOAT32, INT64
+from tfckpt._translate.primitives.operand import Operand, Order, Size, inverse, same, without_ones
+from tfckpt._translate.primitives.table import Untranslatable
 
 ABSENT = "_Absent"
 #: Equal constants of up to this many elements are stored once.
 _SMALL = 64
 
 
-class OnnxBuilder:
+def bodies_of(node: Node) -> list[Graph]:
+    return [item for item in node.attrs.values() if isinstance(item, Graph)]
+
+
+def graphs_in(graph: Graph) -> Iterator[Graph]:
+    """A graph of primitives, and its bodies at any depth."""
+    yield graph
+    for node in graph.nodes.values():
+        for body in bodies_of(node):
+            yield from graphs_in(body)
+
+
+class OpBuilder:
     def __init__(self, file: object, expansions: Mapping[str, Callable[..., Any]]) -> None:
         """`expansions` has the writer's function for each primitive that it wants said in others.
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from tfckpt._graph.graph import Node
 from tfckpt._lazy import np
-from tfckpt._translate.onnx.lowerings.reshaping import flipped
-from tfckpt._translate.onnx.op_types import is_exact
-from tfckpt._translate.onnx.tensor import Operand, Size
+from tfckpt._translate.primitives.lowerings.reshaping import flipped
+from tfckpt._translate.primitives.op_types import is_exact
+from tfckpt._translate.primitives.operand import Operand, Size
 
 
 class Window(NamedTuple):

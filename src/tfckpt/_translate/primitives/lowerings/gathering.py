@@ -5,15 +5,15 @@ from __future__ import annotations
 import math
 
 from tfckpt._graph.graph import Node
-from tfckpt._translate.onnx.builder import OnnxBuilder
-from tfckpt._translate.onnx.checks import as_indices, never_negative, within
-from tfckpt._translate.onnx.op_types import BOOL, FLOAT32, INT64
-from tfckpt._translate.onnx.table import Untranslatable, is_used, lowers
-from tfckpt._translate.onnx.tensor import Operand, Size
+from tfckpt._translate.primitives.builder import OpBuilder
+from tfckpt._translate.primitives.checks import as_indices, never_negative, within
+from tfckpt._translate.primitives.op_types import BOOL, FLOAT32, INT64
+from tfckpt._translate.primitives.operand import Operand, Size
+from tfckpt._translate.primitives.table import Untranslatable, is_used, lowers
 
 
 @lowers("Gather GatherV2", linear=True)
-def _gather(build: OnnxBuilder, node: Node, x: Operand, indices: Operand, axis: Operand | None = None) -> Operand:
+def _gather(build: OpBuilder, node: Node, x: Operand, indices: Operand, axis: Operand | None = None) -> Operand:
     along, batch = 0 if axis is None else axis.reshaped([]).fixed("axis"), node.attrs.get("batch_dims", 0)
     sizes, positions = x.listed(), indices.constant()
     if sizes is not None and positions is not None and positions.ndim < 2 and never_negative(indices):
@@ -32,7 +32,7 @@ def _gather(build: OnnxBuilder, node: Node, x: Operand, indices: Operand, axis: 
 
 
 @lowers("GatherNd", linear=True)
-def _gather_nd(build: OnnxBuilder, node: Node, x: Operand, indices: Operand) -> Operand:
+def _gather_nd(build: OpBuilder, node: Node, x: Operand, indices: Operand) -> Operand:
     return build.op("GatherND", x, as_indices(indices.cast(INT64)))
 
 
@@ -57,12 +57,12 @@ def counts(ids: Operand, size: Size) -> Operand:
 
 
 @lowers("ScatterNd")
-def _scatter(build: OnnxBuilder, node: Node, indices: Operand, updates: Operand, dims: Operand) -> Operand:
+def _scatter(build: OpBuilder, node: Node, indices: Operand, updates: Operand, dims: Operand) -> Operand:
     return scattered(build.zeros(dims, updates.dtype), indices, updates, "add")
 
 
 @lowers("TensorScatterUpdate TensorScatterAdd TensorScatterSub TensorScatterMin TensorScatterMax")
-def _scatter_into(build: OnnxBuilder, node: Node, x: Operand, indices: Operand, updates: Operand) -> Operand:
+def _scatter_into(build: OpBuilder, node: Node, x: Operand, indices: Operand, updates: Operand) -> Operand:
     how = node.op.removeprefix("TensorScatter").lower()
     if how == "sub":
         return scattered(x, indices, -updates, "add")
@@ -70,7 +70,7 @@ def _scatter_into(build: OnnxBuilder, node: Node, x: Operand, indices: Operand, 
 
 
 @lowers("OneHot")
-def _one_hot(build: OnnxBuilder, node: Node, indices: Operand, depth: Operand, on: Operand, off: Operand) -> Operand:
+def _one_hot(build: OpBuilder, node: Node, indices: Operand, depth: Operand, on: Operand, off: Operand) -> Operand:
     """ONNX's OneHot counts a negative index from the end, where TensorFlow's gives a row with nothing on."""
     axis, classes = node.attrs["axis"], build.range(depth.number())
     if axis != -1:
@@ -84,14 +84,14 @@ def true_positions(mask: Operand) -> Operand:
 
 
 @lowers("Where")
-def _where(build: OnnxBuilder, node: Node, x: Operand) -> Operand:
+def _where(build: OpBuilder, node: Node, x: Operand) -> Operand:
     if x.shape == ():
         return build.filled([x.cast(BOOL).cast(INT64), 0], 0, INT64)
     return build.op("NonZero", x.cast(BOOL)).transposed([1, 0])
 
 
 @lowers("DynamicPartition")
-def _partition(build: OnnxBuilder, node: Node, x: Operand, partitions: Operand) -> list[Operand | None]:
+def _partition(build: OpBuilder, node: Node, x: Operand, partitions: Operand) -> list[Operand | None]:
     rows = x.reshaped([math.prod(partitions.sizes()), *x.sizes()[partitions.rank :]])
     flat = within(partitions.reshaped([-1]), len(node.outputs), "a partition")
     return [rows.take(true_positions(flat.equals(value.number))) if is_used(value) else None for value in node.outputs]
@@ -103,7 +103,7 @@ def largest(x: Operand, floor: int) -> Operand:
 
 
 @lowers("DynamicStitch ParallelDynamicStitch")
-def _stitch(build: OnnxBuilder, node: Node, *inputs: Operand) -> Operand:
+def _stitch(build: OpBuilder, node: Node, *inputs: Operand) -> Operand:
     indices, pieces = inputs[: len(inputs) // 2], inputs[len(inputs) // 2 :]
     row = pieces[0].sizes()[indices[0].rank :]
     positions = build.concat([index.cast(INT64).reshaped([-1]) for index in indices], 0)
@@ -115,7 +115,7 @@ def _stitch(build: OnnxBuilder, node: Node, *inputs: Operand) -> Operand:
 
 
 @lowers("Unique UniqueV2 UniqueWithCounts UniqueWithCountsV2")
-def _unique(build: OnnxBuilder, node: Node, x: Operand, axis: Operand | None = None) -> list[Operand]:
+def _unique(build: OpBuilder, node: Node, x: Operand, axis: Operand | None = None) -> list[Operand]:
     axes = [] if axis is None else axis.fixed("axis")
     working = x.cast(INT64) if x.dtype.kind in ("int", "bool") else x
     along = {"axis": axes[0]} if axes else {}
@@ -126,7 +126,7 @@ def _unique(build: OnnxBuilder, node: Node, x: Operand, axis: Operand | None = N
 
 
 @lowers("ListDiff")
-def _difference(build: OnnxBuilder, node: Node, x: Operand, y: Operand) -> list[Operand]:
+def _difference(build: OpBuilder, node: Node, x: Operand, y: Operand) -> list[Operand]:
     matches = x.unsqueezed([1]).equals(y.known((None,))).cast(INT64).reduced("ReduceSum", [1])
     kept = true_positions(matches.equals(0))
     return [x.take(kept), kept.cast(node.attrs["out_idx"])]
@@ -137,20 +137,20 @@ def _count_true(tests: Operand) -> Operand:
 
 
 @lowers("LowerBound UpperBound")
-def _search_sorted(build: OnnxBuilder, node: Node, rows: Operand, values: Operand) -> Operand:
+def _search_sorted(build: OpBuilder, node: Node, rows: Operand, values: Operand) -> Operand:
     bounds, sought = rows.unsqueezed([1]), values.unsqueezed([2])
     return _count_true(bounds < sought if node.op == "LowerBound" else ~(sought < bounds)).cast(node.attrs["out_type"])
 
 
 @lowers("Bucketize")
-def _bucketize(build: OnnxBuilder, node: Node, x: Operand) -> Operand:
+def _bucketize(build: OpBuilder, node: Node, x: Operand) -> Operand:
     bounds = build.constant([float(bound) for bound in node.attrs["boundaries"]], FLOAT32)
     working = x.dtype if x.dtype.name == "float64" else bounds.dtype
     return _count_true(~(x.cast(working).unsqueezed([-1]) < bounds.cast(working))).cast(node.outputs[0].dtype or INT64)
 
 
 @lowers("BoostedTreesBucketize")
-def _bucketize_features(build: OnnxBuilder, node: Node, *inputs: Operand) -> list[Operand]:
+def _bucketize_features(build: OpBuilder, node: Node, *inputs: Operand) -> list[Operand]:
     """The position of the first boundary that is not below each value, or else of the last boundary."""
     results = []
     for values, bounds, output in zip(inputs, inputs[len(inputs) // 2 :], node.outputs, strict=False):
@@ -161,7 +161,7 @@ def _bucketize_features(build: OnnxBuilder, node: Node, *inputs: Operand) -> lis
 
 
 @lowers("Bincount DenseBincount")
-def _bincount(build: OnnxBuilder, node: Node, x: Operand, size: Operand, weights: Operand) -> Operand:
+def _bincount(build: OpBuilder, node: Node, x: Operand, size: Operand, weights: Operand) -> Operand:
     count, by_row = size.number(), node.op == "DenseBincount" and x.rank == 2
     if weights.shape is None:
         raise Untranslatable("that may or may not have weights")

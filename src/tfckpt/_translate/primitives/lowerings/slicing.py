@@ -6,11 +6,11 @@ from typing import Any
 
 from tfckpt._graph.graph import Node
 from tfckpt._graph.ops.slices import strided_index
-from tfckpt._translate.onnx.builder import OnnxBuilder
-from tfckpt._translate.onnx.checks import checked, either, negative, never_negative
-from tfckpt._translate.onnx.op_types import INT64
-from tfckpt._translate.onnx.table import is_used, lowers
-from tfckpt._translate.onnx.tensor import TO_THE_END, Operand, Size, same
+from tfckpt._translate.primitives.builder import OpBuilder
+from tfckpt._translate.primitives.checks import checked, either, negative, never_negative
+from tfckpt._translate.primitives.op_types import INT64
+from tfckpt._translate.primitives.operand import TO_THE_END, Operand, Size, same
+from tfckpt._translate.primitives.table import is_used, lowers
 
 _BEYOND = "was given a slice that is out of range"
 
@@ -57,7 +57,7 @@ def _index(node: Node, *bounds: Operand) -> list[Any]:
 
 
 @lowers("StridedSlice", linear=True)
-def _strided_slice(build: OnnxBuilder, node: Node, x: Operand, *bounds: Operand) -> Operand:
+def _strided_slice(build: OpBuilder, node: Node, x: Operand, *bounds: Operand) -> Operand:
     index, sizes = _index(node, *bounds), x.listed()
     is_fixed = all(bound.data is not None for bound in bounds)
     if sizes is not None and is_fixed and len(index) == 1 and isinstance(index[0], (int, slice)):
@@ -73,18 +73,18 @@ def _written_into(x: Operand, index: list[Any], values: Operand) -> Operand:
 
 
 @lowers("TensorStridedSliceUpdate")
-def _update_slice(build: OnnxBuilder, node: Node, x: Operand, *rest: Operand) -> Operand:
+def _update_slice(build: OpBuilder, node: Node, x: Operand, *rest: Operand) -> Operand:
     return _written_into(x, _index(node, *rest[:3]), rest[3])
 
 
 @lowers("StridedSliceGrad")
-def _spread_slice(build: OnnxBuilder, node: Node, dims: Operand, *rest: Operand) -> Operand:
+def _spread_slice(build: OpBuilder, node: Node, dims: Operand, *rest: Operand) -> Operand:
     zeros = build.filled(dims, 0, rest[3].dtype).known(node.outputs[0].shape)
     return _written_into(zeros, _index(node, *rest[:3]), rest[3])
 
 
 @lowers("Slice", linear=True)
-def _slice(build: OnnxBuilder, node: Node, x: Operand, begin: Operand, size: Operand) -> Operand:
+def _slice(build: OpBuilder, node: Node, x: Operand, begin: Operand, size: Operand) -> Operand:
     count = None if x.shape is None else (x.rank,)
     if (begin.known(count).shape or (None,))[0] is None or (size.known(count).shape or (None,))[0] is None:
         starts, lengths = begin.cast(INT64), size.cast(INT64)
@@ -127,12 +127,12 @@ def split(x: Operand, axis: int, count: int, sizes: Operand | None = None) -> li
 
 
 @lowers("Split", linear=True)
-def _split(build: OnnxBuilder, node: Node, axis: Operand, x: Operand) -> list[Operand]:
+def _split(build: OpBuilder, node: Node, axis: Operand, x: Operand) -> list[Operand]:
     return split(x, axis.reshaped([]).fixed("axis"), len(node.outputs))
 
 
 @lowers("SplitV", linear=True)
-def _split_by_sizes(build: OnnxBuilder, node: Node, x: Operand, sizes: Operand, axis: Operand) -> list[Operand]:
+def _split_by_sizes(build: OpBuilder, node: Node, x: Operand, sizes: Operand, axis: Operand) -> list[Operand]:
     along, given = axis.reshaped([]).fixed("axis"), sizes.known((len(node.outputs),)).numbers()
     rest = x.size(along) - sum(given) - 1  # one size may be -1
     lengths = [build.choose(size < 0, rest, size) for size in given]
@@ -140,7 +140,7 @@ def _split_by_sizes(build: OnnxBuilder, node: Node, x: Operand, sizes: Operand, 
 
 
 @lowers("Unpack", linear=True)
-def _unpack(build: OnnxBuilder, node: Node, x: Operand) -> list[Operand | None]:
+def _unpack(build: OpBuilder, node: Node, x: Operand) -> list[Operand | None]:
     if (sizes := x.listed()) is not None:
         return [build.as_sizes(size, x.dtype) for size in sizes]
     return [x.take(value.number, node.attrs["axis"]) if is_used(value) else None for value in node.outputs]

@@ -7,13 +7,13 @@ from typing import Any
 
 from tfckpt._graph.graph import Node
 from tfckpt._layers.recognise.layer import Activation
-from tfckpt._translate.onnx.builder import OnnxBuilder
-from tfckpt._translate.onnx.lowerings.reductions import running_sum, top
-from tfckpt._translate.onnx.lowerings.reshaping import flipped
-from tfckpt._translate.onnx.lowerings.slicing import split
-from tfckpt._translate.onnx.op_types import INT32, INT64
-from tfckpt._translate.onnx.table import Untranslatable, is_used, lowers
-from tfckpt._translate.onnx.tensor import Operand
+from tfckpt._translate.primitives.builder import OpBuilder
+from tfckpt._translate.primitives.lowerings.reductions import running_sum, top
+from tfckpt._translate.primitives.lowerings.reshaping import flipped
+from tfckpt._translate.primitives.lowerings.slicing import split
+from tfckpt._translate.primitives.op_types import INT32, INT64
+from tfckpt._translate.primitives.operand import Operand
+from tfckpt._translate.primitives.table import Untranslatable, is_used, lowers
 
 _USUAL = {"_LSTM": ["Sigmoid", "Tanh", "Tanh"], "_GRU": ["Sigmoid", "Tanh"], "_RNN": ["Tanh"]}
 _AS_ONNX = {"Linear": Activation("Affine", 1.0, 0.0), "Elu": Activation("Elu", 1.0)}
@@ -47,7 +47,7 @@ def _taken_steps_first(x: Operand, mask: Operand) -> Operand:
 
 @lowers("_LSTM _GRU _RNN")
 def _whole_sequence(
-    build: OnnxBuilder, node: Node, x: Operand, kernel: Operand, state: Operand, *rest: Operand
+    build: OpBuilder, node: Node, x: Operand, kernel: Operand, state: Operand, *rest: Operand
 ) -> list[Operand]:
     given = dict(zip(node.attrs["optional"], rest, strict=True))
     width, units = ((matrix.shape or ())[1] for matrix in (kernel, state))
@@ -83,7 +83,7 @@ def _whole_sequence(
 
 
 @lowers("CudnnRNN CudnnRNNV2 CudnnRNNV3")
-def _unfused(build: OnnxBuilder, node: Node, *_: Operand) -> Operand:
+def _unfused(build: OpBuilder, node: Node, *_: Operand) -> Operand:
     if node.attrs["is_training"] and node.attrs["dropout"] > 0:
         raise Untranslatable("with its dropout on, which --inference turns off")
     raise Untranslatable("that is not in float32, has a projection, skips its input's product or has weights that vary")
@@ -95,7 +95,7 @@ def _dense(parts: list[Operand], kernel: Operand, bias: Operand) -> Operand:
 
 @lowers("LSTMBlockCell")
 def _lstm_step(
-    build: OnnxBuilder, node: Node, x: Operand, memory: Operand, hidden: Operand, kernel: Operand, *rest: Operand
+    build: OpBuilder, node: Node, x: Operand, memory: Operand, hidden: Operand, kernel: Operand, *rest: Operand
 ) -> list[Operand]:
     *peepholes, bias = rest
     enter, candidate, forget, leave = split(_dense([x, hidden], kernel, bias), 1, 4)
@@ -112,7 +112,7 @@ def _lstm_step(
 
 
 @lowers("GRUBlockCell")
-def _gru_step(build: OnnxBuilder, node: Node, x: Operand, hidden: Operand, *weights: Operand) -> list[Operand]:
+def _gru_step(build: OpBuilder, node: Node, x: Operand, hidden: Operand, *weights: Operand) -> list[Operand]:
     gate_kernel, kernel, gate_bias, bias = weights
     reset, update = split(_dense([x, hidden], gate_kernel, gate_bias).apply("Sigmoid"), 1, 2)
     candidate = _dense([x, hidden * reset], kernel, bias).apply("Tanh")
@@ -121,7 +121,7 @@ def _gru_step(build: OnnxBuilder, node: Node, x: Operand, hidden: Operand, *weig
 
 @lowers("GatherTree Addons>GatherTree")
 def _follow_beams(
-    build: OnnxBuilder, node: Node, ids: Operand, parents: Operand, lengths: Operand, end: Operand
+    build: OpBuilder, node: Node, ids: Operand, parents: Operand, lengths: Operand, end: Operand
 ) -> Operand:
     """Each beam is followed back from its last step. After its first end token, it has only end tokens."""
     steps, batch, width = ids.known((None,) * 3).sizes()

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 
 from tfckpt._graph.graph import Node
-from tfckpt._translate.onnx.builder import OnnxBuilder
-from tfckpt._translate.onnx.lowerings.reshaping import as_given, channels_first
-from tfckpt._translate.onnx.table import is_used, lowers
-from tfckpt._translate.onnx.tensor import Operand
+from tfckpt._translate.primitives.builder import OpBuilder
+from tfckpt._translate.primitives.lowerings.reshaping import as_given, channels_first
+from tfckpt._translate.primitives.operand import Operand
+from tfckpt._translate.primitives.table import is_used, lowers
 
 
 def _normalised(x: Operand, epsilon: float, *statistics: Operand) -> Operand:
@@ -29,7 +29,7 @@ def by_own_statistics(x: Operand, scale: Operand, offset: Operand, epsilon: floa
 
 @lowers("FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3")
 def _batch_norm(
-    build: OnnxBuilder, node: Node, x: Operand, scale: Operand, offset: Operand, mean: Operand, variance: Operand
+    build: OpBuilder, node: Node, x: Operand, scale: Operand, offset: Operand, mean: Operand, variance: Operand
 ) -> list[Operand]:
     rank, epsilon = len(node.attrs["data_format"]), float(node.attrs["epsilon"])
     x = channels_first(x, node, rank)
@@ -49,7 +49,7 @@ def _batch_norm(
 
 @lowers("BatchNormWithGlobalNormalization")
 def _oldest_batch_norm(
-    build: OnnxBuilder, node: Node, x: Operand, mean: Operand, variance: Operand, offset: Operand, scale: Operand
+    build: OpBuilder, node: Node, x: Operand, mean: Operand, variance: Operand, offset: Operand, scale: Operand
 ) -> Operand:
     scale = scale if node.attrs["scale_after_normalization"] else build.filled(mean.dims(), 1, mean.dtype)
     epsilon = float(node.attrs["variance_epsilon"])
@@ -57,7 +57,7 @@ def _oldest_batch_norm(
 
 
 @lowers("LRN")
-def _local_response(build: OnnxBuilder, node: Node, x: Operand) -> Operand:
+def _local_response(build: OpBuilder, node: Node, x: Operand) -> Operand:
     """The primitive divides alpha by the window's size."""
     size = 2 * node.attrs["depth_radius"] + 1
     alpha, beta, bias = (float(node.attrs[name]) for name in ("alpha", "beta", "bias"))

@@ -10,13 +10,13 @@ import math
 
 from tfckpt._graph.graph import Node
 from tfckpt._lazy import np
-from tfckpt._translate.onnx.builder import OnnxBuilder
-from tfckpt._translate.onnx.checks import as_indices, checked, within
-from tfckpt._translate.onnx.lowerings.gathering import counts, largest, scattered, true_positions
-from tfckpt._translate.onnx.lowerings.reductions import running_sum, top
-from tfckpt._translate.onnx.op_types import BOOL, FLOAT64, INT64
-from tfckpt._translate.onnx.table import Untranslatable, lowers
-from tfckpt._translate.onnx.tensor import TO_THE_END, Operand, Size
+from tfckpt._translate.primitives.builder import OpBuilder
+from tfckpt._translate.primitives.checks import as_indices, checked, within
+from tfckpt._translate.primitives.lowerings.gathering import counts, largest, scattered, true_positions
+from tfckpt._translate.primitives.lowerings.reductions import running_sum, top
+from tfckpt._translate.primitives.op_types import BOOL, FLOAT64, INT64
+from tfckpt._translate.primitives.operand import TO_THE_END, Operand, Size
+from tfckpt._translate.primitives.table import Untranslatable, lowers
 
 _OUT_OF_RANGE = "was given an index that is out of range"
 _REDUCTIONS = {"Sum": "add", "Mean": "add", "SqrtN": "add", "Prod": "mul", "Max": "max", "Min": "min"}
@@ -53,12 +53,12 @@ def _by_segment(node: Node, rows: Operand, ids: Operand, count: Size | None) -> 
 
 
 @lowers("SegmentSum SegmentMean SegmentProd SegmentMax SegmentMin")
-def _segments(build: OnnxBuilder, node: Node, rows: Operand, ids: Operand) -> Operand:
+def _segments(build: OpBuilder, node: Node, rows: Operand, ids: Operand) -> Operand:
     return _by_segment(node, rows, ids, None)
 
 
 @lowers("UnsortedSegmentSum UnsortedSegmentProd UnsortedSegmentMax UnsortedSegmentMin")
-def _unsorted_segments(build: OnnxBuilder, node: Node, x: Operand, ids: Operand, count: Operand) -> Operand:
+def _unsorted_segments(build: OpBuilder, node: Node, x: Operand, ids: Operand, count: Operand) -> Operand:
     rows, flat = x.reshaped([math.prod(ids.sizes()), *x.sizes()[ids.rank :]]), ids.reshaped([-1])
     kept = true_positions(flat >= 0)  # a negative id drops its row
     return _by_segment(node, rows.take(kept), flat.take(kept), count.number())
@@ -66,7 +66,7 @@ def _unsorted_segments(build: OnnxBuilder, node: Node, x: Operand, ids: Operand,
 
 @lowers(" ".join(f"SparseSegment{how} SparseSegment{how}WithNumSegments" for how in ("Sum", "Mean", "SqrtN")))
 def _chosen_segments(
-    build: OnnxBuilder, node: Node, x: Operand, indices: Operand, ids: Operand, *count: Operand
+    build: OpBuilder, node: Node, x: Operand, indices: Operand, ids: Operand, *count: Operand
 ) -> Operand:
     rows = x.take(as_indices(indices.known((None,))))
     return _by_segment(node, rows, ids, count[0].number() if count else None)
@@ -74,21 +74,19 @@ def _chosen_segments(
 
 @lowers("SparseToDense")
 def _to_dense(
-    build: OnnxBuilder, node: Node, indices: Operand, dims: Operand, values: Operand, default: Operand
+    build: OpBuilder, node: Node, indices: Operand, dims: Operand, values: Operand, default: Operand
 ) -> Operand:
     indices = indices if indices.rank == 2 else indices.reshaped([-1, 1])
     return scattered(build.filled(dims, default, default.dtype), indices, values.apply("Expand", [indices.size(0)]))
 
 
 @lowers("SparseTensorDenseAdd")
-def _add_to_dense(build: OnnxBuilder, node: Node, indices: Operand, values: Operand, _: Operand, x: Operand) -> Operand:
+def _add_to_dense(build: OpBuilder, node: Node, indices: Operand, values: Operand, _: Operand, x: Operand) -> Operand:
     return scattered(x, indices, values, "add")
 
 
 @lowers("SparseDenseCwiseAdd SparseDenseCwiseDiv SparseDenseCwiseMul")
-def _with_dense(
-    build: OnnxBuilder, node: Node, indices: Operand, values: Operand, dims: Operand, x: Operand
-) -> Operand:
+def _with_dense(build: OpBuilder, node: Node, indices: Operand, values: Operand, dims: Operand, x: Operand) -> Operand:
     values = checked(values, (indices < 0) | (indices >= dims), _OUT_OF_RANGE)
     if node.op.endswith("Div"):
         x = checked(x, x.equals(0), "divides by zero")
@@ -99,9 +97,7 @@ def _with_dense(
 
 
 @lowers("SparseTensorDenseMatMul")
-def _times_dense(
-    build: OnnxBuilder, node: Node, indices: Operand, values: Operand, dims: Operand, x: Operand
-) -> Operand:
+def _times_dense(build: OpBuilder, node: Node, indices: Operand, values: Operand, dims: Operand, x: Operand) -> Operand:
     turned, x = int(node.attrs["adjoint_a"]), x.transposed([1, 0] if node.attrs["adjoint_b"] else [0, 1])
     indices = indices.known((None, 2))
     terms = x.take(as_indices(indices.take(1 - turned, 1))) * values.unsqueezed([1])
@@ -125,7 +121,7 @@ def _ascending(keys: Operand) -> Operand:
 
 
 @lowers("SparseReshape")
-def _reshape(build: OnnxBuilder, node: Node, indices: Operand, dims: Operand, wanted: Operand) -> list[Operand]:
+def _reshape(build: OpBuilder, node: Node, indices: Operand, dims: Operand, wanted: Operand) -> list[Operand]:
     free = wanted < 0
     rest = dims.reduced("ReduceProd", [0]) / build.where(free, 1, wanted).reduced("ReduceProd", [0]).apply("Max", 1)
     new = build.where(free, rest, wanted).known(wanted.shape)
@@ -136,7 +132,7 @@ def _reshape(build: OnnxBuilder, node: Node, indices: Operand, dims: Operand, wa
 
 
 @lowers("UnravelIndex")
-def _unravel(build: OnnxBuilder, node: Node, positions: Operand, dims: Operand) -> Operand:
+def _unravel(build: OpBuilder, node: Node, positions: Operand, dims: Operand) -> Operand:
     strides, sizes = build.vector(_strides(dims.numbers())), dims.cast(INT64)
     axes = range(1, positions.rank + 1)
     flat = within(positions, sizes.reduced("ReduceProd", [0]), "an index")
@@ -144,14 +140,14 @@ def _unravel(build: OnnxBuilder, node: Node, positions: Operand, dims: Operand) 
 
 
 @lowers("SparseReorder")
-def _reorder(build: OnnxBuilder, node: Node, indices: Operand, values: Operand, dims: Operand) -> list[Operand]:
+def _reorder(build: OpBuilder, node: Node, indices: Operand, values: Operand, dims: Operand) -> list[Operand]:
     order = _ascending(_flat_positions(indices, dims))
     return [indices.take(order), values.take(order)]
 
 
 @lowers("SparseFillEmptyRows")
 def _fill_rows(
-    build: OnnxBuilder, node: Node, indices: Operand, values: Operand, dims: Operand, default: Operand
+    build: OpBuilder, node: Node, indices: Operand, values: Operand, dims: Operand, default: Operand
 ) -> list[Operand]:
     count, width = indices.known((None, None)).sizes()
     every_row = build.filled([dims.take(0).number()], True, BOOL)
@@ -164,7 +160,7 @@ def _fill_rows(
 
 
 @lowers("CTCGreedyDecoder")
-def _greedy_decode(build: OnnxBuilder, node: Node, logits: Operand, lengths: Operand) -> list[Operand]:
+def _greedy_decode(build: OpBuilder, node: Node, logits: Operand, lengths: Operand) -> list[Operand]:
     steps, batch, classes = logits.known((None,) * 3).sizes()
     blank = node.attrs.get("blank_index", -1)
     best = build.op("ArgMax", logits, axis=2, keepdims=0).transposed([1, 0]).plain()
@@ -198,7 +194,7 @@ def _places(splits: Operand) -> tuple[Operand, Operand]:
 
 
 @lowers("RaggedRange")
-def _ranges(build: OnnxBuilder, node: Node, start: Operand, limit: Operand, step: Operand) -> list[Operand]:
+def _ranges(build: OpBuilder, node: Node, start: Operand, limit: Operand, step: Operand) -> list[Operand]:
     start, limit, step = (x.reshaped([-1]) for x in (start, limit, step))
     step = checked(step, step.equals(0), "was given a step of 0")
     working = start.dtype if start.dtype.kind == "float" else FLOAT64
@@ -210,7 +206,7 @@ def _ranges(build: OnnxBuilder, node: Node, start: Operand, limit: Operand, step
 
 
 @lowers("RaggedGather")
-def _gather_rows(build: OnnxBuilder, node: Node, *inputs: Operand) -> list[Operand]:
+def _gather_rows(build: OpBuilder, node: Node, *inputs: Operand) -> list[Operand]:
     *nested, values, indices = inputs
     sizes, chosen = indices.sizes(), indices.cast(INT64).reshaped([-1])
     results = [build.range(math.prod(sizes[:axis]) + 1) * sizes[axis] for axis in range(1, len(sizes))]
@@ -238,7 +234,7 @@ def _nested_splits(node: Node, partitions: tuple[Operand, ...]) -> list[Operand]
 
 @lowers("RaggedTensorToTensor")
 def _ragged_to_dense(
-    build: OnnxBuilder, node: Node, dims: Operand, values: Operand, default: Operand, *parts: Operand
+    build: OpBuilder, node: Node, dims: Operand, values: Operand, default: Operand, *parts: Operand
 ) -> Operand:
     """A size of -1 in `dims` is that of the longest row. Longer rows are cut short."""
     nested = _nested_splits(node, parts)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from tfckpt._graph.graph import Node
-from tfckpt._translate.onnx.builder import OnnxBuilder
-from tfckpt._translate.onnx.table import Untranslatable, lowers
-from tfckpt._translate.onnx.tensor import Operand
+from tfckpt._translate.primitives.builder import OpBuilder
+from tfckpt._translate.primitives.operand import Operand
+from tfckpt._translate.primitives.table import Untranslatable, lowers
 
 
 def _half_up(x: Operand) -> Operand:
@@ -13,7 +13,7 @@ def _half_up(x: Operand) -> Operand:
 
 
 @lowers("FakeQuantWithMinMaxArgs FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel")
-def _fake_quantize(build: OnnxBuilder, node: Node, x: Operand, *bounds: Operand) -> Operand:
+def _fake_quantize(build: OpBuilder, node: Node, x: Operand, *bounds: Operand) -> Operand:
     """The range is first moved so that zero is one of its steps."""
     low, high = bounds or (x.like(node.attrs["min"]), x.like(node.attrs["max"]))
     first, last = int(node.attrs["narrow_range"]), (1 << node.attrs["num_bits"]) - 1
@@ -26,7 +26,7 @@ def _fake_quantize(build: OnnxBuilder, node: Node, x: Operand, *bounds: Operand)
 
 @lowers("QuantizeAndDequantizeV2 QuantizeAndDequantizeV3 QuantizeAndDequantizeV4")
 def _quantize_and_back(
-    build: OnnxBuilder, node: Node, x: Operand, low: Operand, high: Operand, *bits: Operand
+    build: OpBuilder, node: Node, x: Operand, low: Operand, high: Operand, *bits: Operand
 ) -> Operand:
     attrs, axis = node.attrs, node.attrs.get("axis", -1)
     count = bits[0].fixed("number of bits") if bits else attrs["num_bits"]
@@ -49,7 +49,7 @@ def _quantize_and_back(
 
 
 @lowers("Dequantize")
-def _dequantize(build: OnnxBuilder, node: Node, x: Operand, low: Operand, high: Operand) -> Operand:
+def _dequantize(build: OpBuilder, node: Node, x: Operand, low: Operand, high: Operand) -> Operand:
     """The graph transform tool stored weights this way, to make files smaller."""
     mode, steps = node.attrs["mode"], (1 << 8 * x.dtype.itemsize) - 1
     if node.attrs.get("axis", -1) != -1 or x.dtype.itemsize > 2:

@@ -6,13 +6,13 @@ from typing import Any, TypeGuard
 
 from tfckpt._graph.graph import Node
 from tfckpt._storage.tensors.dtypes import BY_NAME, DType
-from tfckpt._translate.onnx.builder import OnnxBuilder
-from tfckpt._translate.onnx.checks import as_indices, checked
-from tfckpt._translate.onnx.lowerings.gathering import largest, scattered
-from tfckpt._translate.onnx.op_types import INT32, INT64, sequence_of
-from tfckpt._translate.onnx.table import Untranslatable, lowers
-from tfckpt._translate.onnx.tensor import Operand, Size, same
-from tfckpt._translate.onnx.values import Items, Reserved, Stacked, TensorList
+from tfckpt._translate.primitives.builder import OpBuilder
+from tfckpt._translate.primitives.checks import as_indices, checked
+from tfckpt._translate.primitives.lowerings.gathering import largest, scattered
+from tfckpt._translate.primitives.op_types import INT32, INT64, sequence_of
+from tfckpt._translate.primitives.operand import Operand, Size, same
+from tfckpt._translate.primitives.table import Untranslatable, lowers
+from tfckpt._translate.primitives.values import Items, Reserved, Stacked, TensorList
 
 
 def _are_known(sizes: list[Size] | None) -> TypeGuard[list[Size]]:
@@ -24,7 +24,7 @@ def _with_item_rank(x: Operand, dims: Operand, leading: int) -> Operand:
     return x if sizes is None else x.known((None,) * (leading + len(sizes)))
 
 
-def as_sequence(build: OnnxBuilder, items: TensorList) -> Operand:
+def as_sequence(build: OpBuilder, items: TensorList) -> Operand:
     if isinstance(items, Items):
         return items.sequence
     if isinstance(items, Reserved) and (same(items.length, 0) or not _are_known(items.item_sizes)):
@@ -35,7 +35,7 @@ def as_sequence(build: OnnxBuilder, items: TensorList) -> Operand:
     return build.node("SplitToSequence", [rows], [sequence_of(rows.dtype)], keepdims=0)[0]
 
 
-def _rows(build: OnnxBuilder, items: TensorList, dims: Operand | None = None) -> Operand:
+def _rows(build: OpBuilder, items: TensorList, dims: Operand | None = None) -> Operand:
     if isinstance(items, Stacked):
         return items.rows
     if isinstance(items, Items):
@@ -71,7 +71,7 @@ def _item_type(items: Items) -> DType:
     return BY_NAME[items.sequence.dtype.name]
 
 
-def _length(build: OnnxBuilder, items: TensorList) -> Size:
+def _length(build: OpBuilder, items: TensorList) -> Size:
     if isinstance(items, Items):
         return build.node("SequenceLength", [items.sequence], [INT64])[0].known(())
     return items.length if isinstance(items, Reserved) else items.rows.size(0)
@@ -82,44 +82,44 @@ def _changed(op: str, sequence: Operand, *inputs: Any) -> Operand:
 
 
 @lowers("TensorListReserve EmptyTensorList")
-def _reserve(build: OnnxBuilder, node: Node, dims: Operand, length: Operand) -> Reserved:
+def _reserve(build: OpBuilder, node: Node, dims: Operand, length: Operand) -> Reserved:
     count = length.number() if node.op == "TensorListReserve" else 0
     return Reserved(count, node.attrs["element_dtype"], dims.listed())
 
 
 @lowers("TensorListFromTensor")
-def _from_rows(build: OnnxBuilder, node: Node, rows: Operand, _: Operand) -> Stacked:
+def _from_rows(build: OpBuilder, node: Node, rows: Operand, _: Operand) -> Stacked:
     return Stacked(rows)
 
 
 @lowers("TensorListLength", takes_anything=True)
-def _count(build: OnnxBuilder, node: Node, items: TensorList) -> Operand:
+def _count(build: OpBuilder, node: Node, items: TensorList) -> Operand:
     return build.as_sizes(_length(build, items), INT32)
 
 
 @lowers("TensorListStack", takes_anything=True)
-def _stack(build: OnnxBuilder, node: Node, items: TensorList, dims: Operand) -> Operand:
+def _stack(build: OpBuilder, node: Node, items: TensorList, dims: Operand) -> Operand:
     return _with_item_rank(_rows(build, items, dims), dims, 1)
 
 
 @lowers("TensorListGather", takes_anything=True)
-def _gather(build: OnnxBuilder, node: Node, items: TensorList, indices: Operand, dims: Operand) -> Operand:
+def _gather(build: OpBuilder, node: Node, items: TensorList, indices: Operand, dims: Operand) -> Operand:
     return _stack(build, node, items, dims).take(as_indices(indices.known((None,))))
 
 
 @lowers("TensorListGetItem", takes_anything=True)
-def _read(build: OnnxBuilder, node: Node, items: TensorList, index: Operand, dims: Operand) -> Operand:
+def _read(build: OpBuilder, node: Node, items: TensorList, index: Operand, dims: Operand) -> Operand:
     return _at(build, items, as_indices(index).number(), dims)
 
 
-def _at(build: OnnxBuilder, items: TensorList, position: Size, dims: Operand) -> Operand:
+def _at(build: OpBuilder, items: TensorList, position: Size, dims: Operand) -> Operand:
     if isinstance(items, Items):
         return _with_item_rank(_item(items, position), dims, 0)
     return _rows(build, items, dims).take(position)
 
 
 @lowers("TensorListSetItem", takes_anything=True)
-def _write(build: OnnxBuilder, node: Node, items: TensorList, index: Operand, item: Operand) -> Items:
+def _write(build: OpBuilder, node: Node, items: TensorList, index: Operand, item: Operand) -> Items:
     if isinstance(items, Reserved) and not _are_known(items.item_sizes) and item.shape is not None:
         items = items._replace(item_sizes=item.sizes())
     sequence, position = as_sequence(build, items), as_indices(index).number()
@@ -135,19 +135,19 @@ def _lengthened(sequence: Operand, length: Size, item: Operand) -> Operand:
 
 
 @lowers("TensorListPushBack", takes_anything=True)
-def _append(build: OnnxBuilder, node: Node, items: TensorList, item: Operand) -> Items:
+def _append(build: OpBuilder, node: Node, items: TensorList, item: Operand) -> Items:
     return Items(_changed("SequenceInsert", as_sequence(build, items), item))
 
 
 @lowers("TensorListPopBack", takes_anything=True)
-def _pop(build: OnnxBuilder, node: Node, items: TensorList, dims: Operand) -> list[Any]:
+def _pop(build: OpBuilder, node: Node, items: TensorList, dims: Operand) -> list[Any]:
     last = _at(build, items, -1, dims)
     return [Items(_changed("SequenceErase", as_sequence(build, items))), last]
 
 
 @lowers("TensorListScatter TensorListScatterV2")
 def _from_scattered(
-    build: OnnxBuilder, node: Node, rows: Operand, indices: Operand, _: Operand, *count: Operand
+    build: OpBuilder, node: Node, rows: Operand, indices: Operand, _: Operand, *count: Operand
 ) -> Stacked:
     if count and not same(count[0].number(), -1):
         beyond = (count[0] >= 0) & (indices >= count[0])
@@ -156,7 +156,7 @@ def _from_scattered(
 
 
 @lowers("TensorListScatterIntoExistingList", takes_anything=True)
-def _scatter(build: OnnxBuilder, node: Node, items: TensorList, rows: Operand, indices: Operand) -> Stacked:
+def _scatter(build: OpBuilder, node: Node, items: TensorList, rows: Operand, indices: Operand) -> Stacked:
     if isinstance(items, Reserved):
         items = items._replace(length=build.maximum(items.length, 0), item_sizes=rows.sizes()[1:])
     old = _rows(build, items).with_rank_of([rows])
@@ -166,12 +166,12 @@ def _scatter(build: OnnxBuilder, node: Node, items: TensorList, rows: Operand, i
 
 
 @lowers("TensorListSplit")
-def _split(build: OnnxBuilder, node: Node, x: Operand, _: Operand, lengths: Operand) -> Items:
+def _split(build: OpBuilder, node: Node, x: Operand, _: Operand, lengths: Operand) -> Items:
     return Items(build.node("SplitToSequence", [x, lengths], [sequence_of(x.dtype)])[0])
 
 
 @lowers("TensorListConcat TensorListConcatV2", takes_anything=True)
-def _concat(build: OnnxBuilder, node: Node, items: TensorList, *dims: Operand) -> Operand:
+def _concat(build: OpBuilder, node: Node, items: TensorList, *dims: Operand) -> Operand:
     if isinstance(items, Items):
         joined = build.node("ConcatFromSequence", [items.sequence], [_item_type(items)], axis=0)[0]
         return _with_item_rank(joined, dims[0], 0) if dims else joined

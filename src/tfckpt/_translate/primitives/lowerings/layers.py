@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 
 from tfckpt._graph.graph import Node
-from tfckpt._translate.onnx.builder import OnnxBuilder
-from tfckpt._translate.onnx.checks import as_indices
-from tfckpt._translate.onnx.table import lowers
-from tfckpt._translate.onnx.tensor import Operand, inverse
+from tfckpt._translate.primitives.builder import OpBuilder
+from tfckpt._translate.primitives.checks import as_indices
+from tfckpt._translate.primitives.operand import Operand, inverse
+from tfckpt._translate.primitives.table import lowers
 
 
 @lowers("_Linear")
-def _linear(build: OnnxBuilder, node: Node, x: Operand, kernel: Operand, *bias: Operand) -> Operand:
+def _linear(build: OpBuilder, node: Node, x: Operand, kernel: Operand, *bias: Operand) -> Operand:
     count = node.attrs["axes"]
     summed, widths = kernel.sizes()[:count], kernel.sizes()[count:]
     if count > 1:
@@ -27,12 +27,12 @@ def _linear(build: OnnxBuilder, node: Node, x: Operand, kernel: Operand, *bias: 
 
 
 @lowers("_Embedding")
-def _embedding(build: OnnxBuilder, node: Node, table: Operand, ids: Operand) -> Operand:
+def _embedding(build: OpBuilder, node: Node, table: Operand, ids: Operand) -> Operand:
     return table.take(as_indices(ids))
 
 
 @lowers("_BatchNorm")
-def _batch_norm(build: OnnxBuilder, node: Node, x: Operand, *weights: Operand) -> Operand:
+def _batch_norm(build: OpBuilder, node: Node, x: Operand, *weights: Operand) -> Operand:
     channels = x.known(node.outputs[0].shape).rank + node.attrs["axis"]
     order = [0, channels, *(axis for axis in range(1, x.rank) if axis != channels)]
     vectors = [each if each.rank == 1 else each.reshaped([x.size(channels)]) for each in weights]
@@ -42,12 +42,12 @@ def _batch_norm(build: OnnxBuilder, node: Node, x: Operand, *weights: Operand) -
 
 
 @lowers("_LayerNorm")
-def _layer_norm(build: OnnxBuilder, node: Node, x: Operand, *weights: Operand) -> Operand:
+def _layer_norm(build: OpBuilder, node: Node, x: Operand, *weights: Operand) -> Operand:
     axis = node.attrs["axis"]
     shaped = (each.reshaped(x.sizes()[axis:]) for each in weights)
     return build.op("LayerNormalization", x, *shaped, axis=axis, epsilon=node.attrs["epsilon"]).known(x.shape)
 
 
 @lowers("_Attention")
-def _attention(build: OnnxBuilder, node: Node, *inputs: Operand) -> Operand:
+def _attention(build: OpBuilder, node: Node, *inputs: Operand) -> Operand:
     return build.op("_Attention", *inputs, scale=node.attrs["scale"], dropout=node.attrs["dropout"])
