@@ -10,13 +10,14 @@ from tfckpt._analysis.parts import REDUCTIONS, SHAPE_OPS, Parts, is_scalar, may_
 from tfckpt._graph.gradients import gradient_name
 from tfckpt._graph.graph import Node, Value
 from tfckpt._graph.ops import Trait, has, ops_with, source_of
-from tfckpt._graph.walks import reach
+from tfckpt._graph.patterns import ADDS
+from tfckpt._graph.walks import follow, reach
 
 _LOSS_WORD = re.compile(r"(?i)loss|cost|entropy")
 _ARRAY_STATE_OP = re.compile(r"TensorArray(V|Write|Scatter|Split|$)")
 _COUNTING_OPS = frozenset({"Equal", "NotEqual", "InTopK", "InTopKV2", "EditDistance"})
 DECODERS = frozenset({"CTCGreedyDecoder", "CTCBeamSearchDecoder"})
-SUMS = frozenset({"Add", "AddV2", "AddN"})
+SUMS = frozenset({*ADDS, "AddN"})
 #: They turn an error into its size.
 DISTANCE_OPS = frozenset({"Square", "Pow", "Abs", "L2Loss"})
 
@@ -59,18 +60,16 @@ class Losses:
         tops = [top for top in tops if not _is_array_state(top)]
         return list(filter(is_scalar, tops)) or tops
 
-    def _total(self, node: Node) -> Node:
+    def _total(self, start: Node) -> Node:
         """Sums and renamings leave no trace in the backward pass, so follow them."""
-        seen = {node}
-        while True:
+
+        def onward(node: Node) -> Node | None:
             users = {user for user in self.parts.users[node] if user in self.parts.forward and user.op not in SHAPE_OPS}
-            if len(users) != 1:
-                return node
-            (user,) = users
+            user = users.pop() if len(users) == 1 else None
             # Fetching a node that waits for others would run their updates.
-            if user in seen or user.after or (user.op != "Identity" and user.op not in SUMS):
-                return node
-            seen.add(node := user)
+            return user if user and not user.after and (user.op == "Identity" or user.op in SUMS) else None
+
+        return follow(start, onward)
 
     @cached_property
     def _scores(self) -> list[Node]:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from tfckpt._graph.graph import BACK_EDGES, Graph, Node
+from tfckpt._graph.graph import Graph, Node, is_loop_merge
+from tfckpt._graph.passes.frames import is_loop_switch, plain_op
 
 
 def _step(node: Node) -> int:
     """1 for a node that leads into a cond or a loop, and -1 for one that leads out."""
-    op = node.op.removeprefix("Ref")
-    if op == "Enter" or (op == "Switch" and not any(value.node.op == "LoopCond" for value in node.inputs)):
+    op = plain_op(node)
+    if op == "Enter" or (op == "Switch" and not is_loop_switch(node)):
         return 1
-    if op == "Exit" or (op == "Merge" and not any(value.node.op in BACK_EDGES for value in node.inputs)):
+    if op == "Exit" or (op == "Merge" and not is_loop_merge(node)):
         return -1
     return 0
 

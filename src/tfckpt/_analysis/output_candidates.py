@@ -12,7 +12,8 @@ from tfckpt._analysis.losses import DISTANCE_OPS, SUMS, Losses
 from tfckpt._analysis.parts import LOSS_SCOPE, REDUCTIONS, SHAPE_OPS, is_scalar, producers
 from tfckpt._graph.graph import Node, Value
 from tfckpt._graph.ops import Trait, has, variable_behind
-from tfckpt._graph.walks import reach
+from tfckpt._graph.patterns import DIVISIONS, RESHAPES
+from tfckpt._graph.walks import follow, reach
 
 
 class Reason(NamedTuple):
@@ -46,8 +47,8 @@ _LOSS_OPS = DISTANCE_OPS | {
     *("SoftmaxCrossEntropyWithLogits", "SparseSoftmaxCrossEntropyWithLogits", "CTCLoss"),
 }
 CLIP_OPS = frozenset({"Maximum", "Minimum", "ClipByValue"})
-VIEW_OPS = frozenset({"Identity", "Reshape", "Squeeze", "ExpandDims", "Transpose", "StopGradient", "CheckNumerics"})
-_CUTS_AND_SCALINGS = VIEW_OPS | SUMS | {"StridedSlice", "Slice", "Sub", "Mul", "RealDiv"}
+VIEW_OPS = frozenset({"Identity", *RESHAPES, "Transpose", "StopGradient", "CheckNumerics"})
+_CUTS_AND_SCALINGS = VIEW_OPS | SUMS | {"StridedSlice", "Slice", "Sub", "Mul", *DIVISIONS}
 _SEVERAL_RESULTS = re.compile(
     r"TopK(V2)?|Split(V)?|Unpack|IdentityN|\w*PartitionedCall|CombinedNonMaxSuppression|CTC\w+Decoder"
 )
@@ -239,14 +240,16 @@ class Candidates:
 
     def behind(self, value: Value, ops: Collection[str], allowed: Callable[[Node], bool] = bool) -> Value:
         """Look back through nodes with these ops, as long as each has one input from the model."""
-        seen = set[Value]()
-        while value not in seen and value.node.op in ops and allowed(value.node):
-            seen.add(value)
-            inner = {source for source in value.node.inputs if source.node in self.model}
-            inner = {source for source in inner if source.node in self.parts.ingredients[value.node]}
-            if len(inner) == 1:
-                (value,) = inner
-        return value
+
+        def earlier(value: Value) -> Value | None:
+            node = value.node
+            if node.op not in ops or not allowed(node):
+                return None
+            own = self.model.intersection(self.parts.ingredients[node])
+            sources = {source for source in node.inputs if source.node in own}
+            return sources.pop() if len(sources) == 1 else None
+
+        return follow(value, earlier)
 
     def _unviewed(self, value: Value) -> Value:
         return self.behind(value, VIEW_OPS | {"ConcatV2"}, lambda node: not is_named(node))

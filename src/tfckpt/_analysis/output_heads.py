@@ -33,12 +33,13 @@ from tfckpt._analysis.parts import is_scalar
 from tfckpt._analysis.training_mode import type_of
 from tfckpt._graph.graph import Node, Value
 from tfckpt._graph.ops import Trait, source_of
+from tfckpt._graph.patterns import ADDS, DIVISIONS
 from tfckpt._graph.walks import reach
 
 #: Their result says all that matters about each of their inputs.
 _JOINS = frozenset({"ConcatV2", "Concat", "Pack", "Tile"})
 #: Their result says all that matters about their one input from the model.
-_RESCALINGS = frozenset({"Softmax", "LogSoftmax", "Sigmoid", "Tanh", "Exp", "Mul", "RealDiv", "Add", "AddV2", "Cast"})
+_RESCALINGS = frozenset({"Softmax", "LogSoftmax", "Sigmoid", "Tanh", "Exp", "Mul", *DIVISIONS, *ADDS, "Cast"})
 _CUTS = frozenset({"StridedSlice", "Slice", "Split", "SplitV", "Unpack"})
 
 

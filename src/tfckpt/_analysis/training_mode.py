@@ -15,6 +15,7 @@ from tfckpt._graph.passes.batch_statistics import BatchNorm, find_batch_norms, f
 from tfckpt._graph.passes.dropout import Dropout, Mask, find_dropouts, find_masks, has_own_dropout
 from tfckpt._graph.passes.noise import Noise, find_noise
 from tfckpt._graph.passes.scalars import Decisions, Scalars
+from tfckpt._graph.patterns import SELECTS
 from tfckpt._graph.walks import reach
 from tfckpt._lazy import Array, np
 
@@ -26,7 +27,6 @@ _DROPPING_NAME = re.compile(r"(?i)drop_?(out|connect|path|block)|zone_?out|stoch
 _AUGMENTING_NAME = re.compile(
     r"(?i)(?:^|[/_])rand(?:om)?_?(?:flip|crop|rotat|zoom|transl|shear|height|width|contrast|bright|hue|satur|augment)"
 )
-_STATELESS_RANDOM_OP = re.compile(r"Stateless(Random(?!Get)|TruncatedNormal|Multinomial)")
 _NOISE_LAYER_NAME = re.compile(r"(?i)gaussian_?noise")
 #: Each one that is tried costs two walks through the graph.
 _MOST_SWITCHES = 32
@@ -52,11 +52,6 @@ def type_of(value: Value) -> tuple[str | None, tuple[int | None, ...] | None]:
     if has(node, Trait.VARIABLE):
         return getattr(node.attrs.get("dtype"), "kind", None), getattr(node.attrs.get("shape"), "dims", None)
     return value.dtype and value.dtype.kind, value.shape
-
-
-def is_random(node: Node) -> bool:
-    """Keras gives a stateless op a new seed on each call."""
-    return has(node, Trait.RANDOM) or bool(_STATELESS_RANDOM_OP.match(node.op))
 
 
 def _is_input(value: Value) -> bool:
@@ -86,7 +81,7 @@ class TrainingMode:
         top = [node for node in graph.nodes.values() if among is None or node in among]
         self.nodes = [*top, *(node for body in nested_graphs(top) for node in body.nodes.values())]
         self._constants = Scalars(self.decisions, {})
-        self.random = [node for node in self.nodes if is_random(node)]
+        self.random = [node for node in self.nodes if has(node, Trait.RANDOM)]
         self.batch_norms = find_batch_norms(self.decisions, self.nodes)
         self.cudnn = [node for node in self.nodes if has_own_dropout(node)]
         self.range_updates = find_range_updates(self.nodes)
@@ -107,7 +102,7 @@ class TrainingMode:
     def _drawn_for(self, masks: Iterable[Mask]) -> set[Node]:
         """The random ops behind the masks."""
         values = self._constants.feeding(mask.noise for mask in masks)
-        return {value.node for value in values if is_random(value.node)}
+        return {value.node for value in values if has(value.node, Trait.RANDOM)}
 
     @cached_property
     def _removable(self) -> set[Node]:
@@ -169,7 +164,7 @@ class TrainingMode:
     @cached_property
     def _decided_by(self) -> dict[Value, list[Value]]:
         """For each scalar input, the results of the conds whose predicates depend on it."""
-        nodes = [node for node in self.nodes if node.op.endswith(("Merge", "If", "Select", "SelectV2"))]
+        nodes = [node for node in self.nodes if node.op.endswith(("Merge", "If", *SELECTS))]
         backward = backward_nodes(self.graph) if nodes else set()
         by_predicate: dict[Value, list[Value]] = {}
         for value in (value for node in nodes if node not in backward for value in node.outputs):

@@ -11,11 +11,12 @@ matches in any of its spellings (see `_spellings`). A name that is used twice st
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
-from tfckpt._graph.graph import Value
+from tfckpt._graph.graph import Node, Value
 from tfckpt._graph.ops import source_of
+from tfckpt._graph.walks import sources_first
 
 ADDS = ("Add", "AddV2")
 BIAS_ADDS = ("BiasAdd", "BiasAddV1")
@@ -145,6 +146,15 @@ class Matcher:
         self, pattern: Pattern, value: Value, tests: Mapping[Name, Callable[[Value], object]] = {}
     ) -> Match | None:
         return next(self.matches(pattern, value, tests), None)
+
+    def nodes(self, value: Value, operands: Iterable[Value]) -> list[Node]:
+        """The ops of a formula that was found: those that make the value out of these operands and of numbers."""
+        ends = set(map(self.through, operands))
+
+        def steps(values: Iterable[Value]) -> list[Node]:
+            return [each.node for each in map(self.through, values) if each not in ends and self.number(each) is None]
+
+        return list(sources_first(steps([value]), lambda node: steps(node.inputs)))
 
 
 class _Attempt:

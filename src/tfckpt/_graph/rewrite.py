@@ -38,8 +38,12 @@ class Rewriter:
     def inputs(self, node: Node) -> list[Value]:
         return [self[value] for value in node.inputs]
 
+    def standing_for(self, nodes: Iterable[Node]) -> list[Node]:
+        """What to wait for in place of these old nodes."""
+        return list({new: None for node in nodes for new in self.waits.get(node, ())})
+
     def after(self, node: Node) -> list[Node]:
-        return list({new: None for earlier in node.after for new in self.waits.get(earlier, ())})
+        return self.standing_for(node.after) if node.after else []
 
     def copy(
         self,
@@ -64,6 +68,25 @@ class Rewriter:
         self.waits[node] = [twin]
         return twin
 
+    def alias(self, node: Node, value: Value, marks: Mapping[str, Any] = {}) -> Node:
+        """The node keeps its name, as an Identity of this value of the new graph."""
+        dtype = value.dtype or node.outputs[0].dtype
+        return self.copy(node, op="Identity", inputs=[value], attrs={"T": dtype, **marks})
+
+    def enter(self, body: Graph, inputs: Sequence[Value]) -> Rewriter:
+        """A rewriter that writes a body out into the new graph, with these values of that graph as its arguments."""
+        inner = Rewriter(body, into=self.new)
+        inner.values.update(zip(body.arguments, inputs, strict=True))
+        return inner
+
+    def leave(self, inner: Rewriter, node: Node, name: str | None = None) -> None:
+        """The node that ran the body stays, as an IdentityN of its results that waits for its effects."""
+        inner.close_loops()
+        results = [inner[value] for value in inner.old.results]
+        attrs = {"T": tuple(value.dtype for value in node.outputs)} if results else {}
+        twin = self.copy(node, name=name, op="IdentityN" if results else "NoOp", inputs=results, attrs=attrs)
+        twin.after = [*twin.after, *inner.standing_for(inner.old.effects)]
+
     def replace(self, node: Node, values: Sequence[Value]) -> None:
         """Leave the node out, and use these values of the new graph for its first outputs."""
         self.values.update(zip(node.outputs, values, strict=False))
@@ -79,7 +102,7 @@ class Rewriter:
         self.close_loops()
         self.new.arguments = [self[value] for value in self.old.arguments]
         self.new.results = [self[value] for value in self.old.results]
-        self.new.effects = [new for node in self.old.effects for new in self.waits.get(node, ())]
+        self.new.effects = self.standing_for(self.old.effects)
         self.new.reserved = ()
         return self.new
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from tfckpt._graph.graph import ARGUMENT, BACK_EDGES, Graph, Node, Value, nested_graphs
 from tfckpt._graph.ops.signatures import signature_of
-from tfckpt._graph.passes.bodies import CONTROL_FLOW_OPS, LOOP_OPS, is_well_formed
+from tfckpt._graph.passes.bodies import CONTROL_FLOW_OPS, is_well_formed, passed_by
 from tfckpt._storage.tensors.dtypes import DType
 from tfckpt.errors import CorruptError
 
@@ -39,9 +39,8 @@ def _body_faults(node: Node) -> Iterator[str]:
     if is_control_flow and not is_well_formed(node):
         yield "lacks a body, or has one with the wrong number of arguments or results"
     elif is_control_flow or node.callee is not None:
-        passed = node.inputs[1:] if is_control_flow and node.op not in LOOP_OPS else node.inputs
         for body in node.bodies if node.callee is None else [node.callee]:
-            yield from _mismatches("body argument", body.arguments, [value.dtype for value in passed])
+            yield from _mismatches("body argument", body.arguments, [value.dtype for value in passed_by(node)])
             if body is not node.body("cond"):
                 yield from _mismatches("body result", body.results, [value.dtype for value in node.outputs])
 

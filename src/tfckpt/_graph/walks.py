@@ -20,6 +20,15 @@ def reach(starts: Iterable[T], following: Callable[[T], Iterable[T]]) -> set[T]:
     return seen
 
 
+def follow(item: T, step: Callable[[T], T | None]) -> T:
+    """Where the steps end. In a damaged graph they may loop, and then end at the first item that comes again."""
+    seen = set()
+    while item not in seen and (following := step(item)) is not None:
+        seen.add(item)
+        item = following
+    return item
+
+
 def sources_first(starts: Iterable[T], sources: Callable[[T], Iterable[T]]) -> Iterator[T]:
     """Each item after its sources, the last of them first, and otherwise in the order of the starts."""
     seen: set[T] = set()

@@ -43,8 +43,10 @@ def verified(monkeypatch):
 
         return verified_run
 
-    for user in ("_export.export", "_export.tensorflow.frozen", "_translate.primitives.translate"):
-        importlib.import_module(f"tfckpt.{user}")
+    # A module that was first imported during the test would keep the verifying passes afterwards.
+    for module in pkgutil.walk_packages(tfckpt.__path__, "tfckpt."):
+        if module.name.split(".")[1] in ("_graph", "_readers", "_layers", "_model", "_translate", "_export"):
+            importlib.import_module(module.name)
     for module in [module for name, module in sys.modules.items() if name.startswith("tfckpt.")]:
         for name, item in list(vars(module).items()):
             if inspect.isfunction(item) and _is_pass(item):

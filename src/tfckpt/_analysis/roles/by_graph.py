@@ -9,6 +9,7 @@ from tfckpt._analysis.roles.by_name import WEIGHT, bind_by_name, owner_by_name
 from tfckpt._graph.graph import Node
 from tfckpt._graph.network import Network
 from tfckpt._graph.ops import Trait, ops_with, variable_behind
+from tfckpt._graph.patterns import Matcher, Name
 from tfckpt._graph.shapes import PartialShape
 from tfckpt._storage.tensors.data import Data
 from tfckpt._storage.tensors.tensor import Binding
@@ -18,6 +19,9 @@ _CUSTOM_UPDATE = re.compile(r"(?:Resource)?(?:Sparse)?Apply[A-Z]\w*")
 _SUBTRACT_OPS = ("AssignSub", "AssignSubVariableOp")
 #: An update op takes the variable, then at most this many slots, and then its settings.
 _MOST_SLOTS = 3
+_AVERAGE, _VARIABLE, _RATE = Name(), Name(), Name()
+#: What is subtracted from a moving average.
+_AVERAGING_STEP = (_AVERAGE - _VARIABLE) * _RATE
 
 
 def _shape(variable: Node) -> PartialShape | None:
@@ -56,16 +60,11 @@ class _Updates:
                 self.scalars.add(other)
 
     def _note_average(self, subtraction: Node) -> None:
-        """A moving average is updated by `average -= (average - variable) * rate`."""
         target, amount = subtraction.inputs
-        average = variable_behind(target)
-        if average is None or amount.node.op != "Mul":
-            return
-        for factor in amount.node.inputs:
-            if factor.node.op == "Sub" and len(factor.node.inputs) == 2:
-                left, right = map(variable_behind, factor.node.inputs)
-                if left is average and right is not None:
-                    self.averages[average] = right
+        for found in Matcher().matches(_AVERAGING_STEP, amount):
+            average, variable = variable_behind(found[_AVERAGE]), variable_behind(found[_VARIABLE])
+            if average and variable and average is variable_behind(target):
+                self.averages[average] = variable
 
 
 def _is_colocated(variable: Node) -> bool:

@@ -1,10 +1,7 @@
 """Finding batch norm that works from each batch's own statistics, and the moving averages that it keeps of them.
 
-The averages are found by their updates, since a graph in training mode uses them nowhere else:
-
-    average -= (average - statistic) * rate        or        average = average * decay + statistic * rate
-
-With `zero_debias`, that average is a helper, and the real one is set to it divided by a correction.
+The averages are found by their updates, since a graph in training mode uses them nowhere else.
+With `zero_debias`, the average that is updated is a helper, and the real one is set to it divided by a correction.
 """
 
 from __future__ import annotations
@@ -16,19 +13,26 @@ from typing import NamedTuple
 from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value, all_nodes
 from tfckpt._graph.ops import Trait, has, ops_with, source_of, variable_behind
 from tfckpt._graph.passes.scalars import Decisions
+from tfckpt._graph.patterns import ADDS, DIVISIONS, Matcher, Name
 from tfckpt._graph.walks import reach
 from tfckpt._lazy import Array
 
 FUSED_OPS = ("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
-_DIVISIONS = ("RealDiv", "Div")
 #: Up to TensorFlow 1.2, the moments come from sums and differences, and only their names tell.
 _OLD_MOMENT = re.compile(r"(?:^|/)(?:moments|normalize)(?:_\d+)?/(?:shifted_mean|mean|variance)(?:_\d+)?$")
 _REARRANGING = ("Cast", "Squeeze", "Reshape")
-_SUMS = ("Add", "AddV2", "Sub")
+_SUMS = (*ADDS, "Sub")
 _UPDATES = ("Assign", "AssignVariableOp", "AssignSub", "AssignSubVariableOp", "AssignAdd", "AssignAddVariableOp")
 _CHOOSING = ("Switch", "Merge", "If", "StatelessIf")
 _SQUARES, _ROOTS = ("SquaredDifference", "Square"), ("Rsqrt", "Sqrt")
 _USUAL_NAMES = ("moving_mean", "moving_variance")
+
+_AVERAGE, _TARGET, _DECAY, _RATE, _SHARE = Name(), Name(), Name(), Name(), Name(optional=True)
+#: What an average is set to, and what is subtracted from it or added to it.
+_BLEND = _AVERAGE * _DECAY + _TARGET * _RATE
+_STEP = ((_AVERAGE - _TARGET) | (_TARGET - _AVERAGE)) * _SHARE
+_DEBIASED = _AVERAGE / _RATE
+_MATCHER = Matcher(lambda value: source_of(value, ("Cast", "Switch")))
 
 
 class Average(NamedTuple):
@@ -80,26 +84,16 @@ def _handle(value: Value) -> Value:
     return source_of(value, {"Cast", "Switch", "RefSwitch", "AssignSub", *ops_with(Trait.READS)})
 
 
-def _operands(value: Value, *ops: str) -> list[Value]:
-    node = source_of(value, ("Cast", "Switch")).node
-    return list(node.inputs) if node.op in ops else []
-
-
 def _averaged(update: Node) -> list[Value]:
     """What the update may move its variable towards."""
-    variable, amount = _handle(update.inputs[0]), update.inputs[1]
-    if has(update, Trait.ASSIGNS):
-        products = [_operands(term, "Mul") for term in _operands(amount, "Add", "AddV2")]
-        others = [factors for factors in products if variable not in map(_handle, factors)]
-        return others[0] if len(products) == 2 and len(others) == 1 else [amount]
-    differences = (_operands(factor, "Sub") for factor in _operands(amount, "Mul") or [amount])
-    terms = next((terms for terms in differences if variable in map(_handle, terms)), [])
-    return [term for term in terms if _handle(term) is not variable]
+    variable, amount, assigns = _handle(update.inputs[0]), update.inputs[1], has(update, Trait.ASSIGNS)
+    matches = _MATCHER.matches(_BLEND if assigns else _STEP, amount, {_AVERAGE: lambda v: _handle(v) is variable})
+    return [found[_TARGET] for found in matches] or ([amount] if assigns else [])
 
 
 def _is_mean(node: Node) -> bool:
     """`weighted_moments` writes one as a scaled sum."""
-    scaled = node.inputs if node.op == "Mul" else node.inputs[:1] if node.op in _DIVISIONS else ()
+    scaled = node.inputs if node.op == "Mul" else node.inputs[:1] if node.op in DIVISIONS else ()
     return node.op == "Mean" or any(value.node.op == "Sum" for value in scaled)
 
 
@@ -120,9 +114,9 @@ def _statistic_behind(value: Value, decisions: Decisions) -> Value | None:
             return []
         if choice := decisions.choice(some):
             return choice[1:]
-        return (
-            some.node.inputs if some.node.op == "Mul" else some.node.inputs[:1] if some.node.op in _REARRANGING else []
-        )
+        if some.node.op in _REARRANGING:
+            return some.node.inputs[:1]
+        return some.node.inputs if some.node.op == "Mul" else []
 
     found = [some for some in reach([value], earlier) if _is_statistic(some) and not decisions.same_as(some)]
     return found[0] if len(found) == 1 else None
@@ -134,8 +128,8 @@ def _averages(decisions: Decisions) -> dict[Value, Average]:
     for update in (node for node in all_nodes(decisions.graph) if node.op in _UPDATES and len(node.inputs) == 2):
         average = Average(_handle(update.inputs[0]), (update,))
         for source in _averaged(update):
-            if helper := _operands(source, *_DIVISIONS):
-                debiased[_handle(helper[0])] = average
+            if helper := _MATCHER.match(_DEBIASED, source):
+                debiased[_handle(helper[_AVERAGE])] = average
             elif statistic := _statistic_behind(source, decisions):
                 # A plain copy of a mean is an initializer, or something else that is no average.
                 is_copy = has(update, Trait.ASSIGNS) and source is update.inputs[1]
@@ -196,7 +190,7 @@ def _lacks_average(variance: Node, averaged: Collection[Value]) -> bool:
 
 def _unmatched(variance: Node) -> BatchNorm:
     """A variable may still keep track of it in some other way, as with virtual batches."""
-    later = _later(variance, (*_SUMS, *_DIVISIONS, "Mul", "Mean"))
+    later = _later(variance, (*_SUMS, *DIVISIONS, "Mul", "Mean"))
     updates = sorted((node for node in later if node.op in _UPDATES), key=lambda node: node.name)
     averages = tuple(Average(_handle(update.inputs[0]), (update,)) for update in updates)
     return BatchNorm(variance.outputs[0], averages, is_matched=False)

@@ -57,12 +57,9 @@ class _Settler:
         self.dead: set[Value | Node] = set()
 
     def graph(self, graph: Graph) -> Graph:
-        rewriter = Rewriter(graph)
-        for node in graph.order:
-            self._visit(rewriter, node)
-        return rewriter.finish()
+        return rewrite(graph, self._visit)
 
-    def _visit(self, rewriter: Rewriter, node: Node) -> None:
+    def _visit(self, rewriter: Rewriter, node: Node) -> bool:
         op = plain_op(node)
         if op == "Merge":
             self._merge(rewriter, node)
@@ -80,6 +77,7 @@ class _Settler:
             self._branch(rewriter, node, branches(node)[0 if taken else 1])
         else:
             rewriter.copy(node, attrs=with_bodies(node, lambda _, body: self.graph(body)))
+        return True
 
     def _merge(self, rewriter: Rewriter, node: Node) -> None:
         forward = [value for value in node.inputs if value.node.op not in BACK_EDGES]
@@ -100,16 +98,11 @@ class _Settler:
 
     def _branch(self, rewriter: Rewriter, node: Node, body: Graph | None) -> None:
         assert body is not None
-        inner = Rewriter(body, into=rewriter.new)
-        inner.values.update(zip(body.arguments, rewriter.inputs(node)[1:], strict=True))
+        inner = rewriter.enter(body, rewriter.inputs(node)[1:])
         for each in body.order:
             if each.op != ARGUMENT:
                 self._visit(inner, each)
-        inner.close_loops()
-        results = [inner[value] for value in body.results]
-        attrs = {"T": tuple(value.dtype for value in results)} if results else {}
-        twin = rewriter.copy(node, op="IdentityN" if results else "NoOp", inputs=results, attrs=attrs)
-        twin.after = [*twin.after, *(new for effect in body.effects for new in inner.waits.get(effect, ()))]
+        rewriter.leave(inner, node)
 
 
 def settle_branches(graph: Graph) -> Graph:

@@ -14,7 +14,7 @@ from tfckpt._graph.attributes import ShapeAttr
 from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value, descendants
 from tfckpt._graph.ops import Trait, has
 from tfckpt._graph.ops.build import Builder
-from tfckpt._graph.passes.bodies import LOOP_OPS, is_well_formed
+from tfckpt._graph.passes.bodies import LOOP_OPS, is_well_formed, passed_by, retyped
 from tfckpt._graph.passes.frames import Branch, Places, plain_op
 from tfckpt._graph.rewrite import Rewriter, with_bodies
 from tfckpt._graph.walks import reach
@@ -27,7 +27,6 @@ _CARRIERS = ("Identity", "Switch", "Enter", "Exit", "Merge", "NextIteration")
 #: What an update of a reference variable gives, for whatever waits for it.
 _RESULT_OF = {"Assign": "Identity", "AssignAdd": "Add", "AssignSub": "Sub"}
 _SIMPLE_UPDATES = (*_RESULT_OF, "AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp")
-_ABOUT_HANDLES = ("_read_only_resource_inputs", "_output_shapes", "_handle_dtypes", "_handle_shapes")
 
 
 class _Converter:
@@ -77,7 +76,7 @@ class _Converter:
         inner = Rewriter(data.node.graph, into=self.rewriter.new)
         for node in data.node.graph.order:
             inner.copy(node)
-        self.rewriter.copy(variable, op="Identity", inputs=[inner[data]], attrs={"T": data.dtype})
+        self.rewriter.alias(variable, inner[data])
 
     def _copy(self, node: Node) -> None:
         """A Ref op that carries no variable hands on the result of an update, which is now a plain value."""
@@ -102,26 +101,21 @@ class _Converter:
         return True
 
     def _control_flow(self, node: Node) -> None:
-        is_loop = node.op in LOOP_OPS
-        passed = node.inputs if is_loop else node.inputs[1:]
+        within = "loop" if node.op in LOOP_OPS else "branch"
 
         def converted(attribute: str, body: Graph) -> Graph:
-            pairs = zip(body.arguments, passed, strict=True)
+            pairs = zip(body.arguments, passed_by(node), strict=True)
             carried = {argument: self.carried[value] for argument, value in pairs if value in self.carried}
-            new = _Converter(body, self.data, carried, self.updated, "loop" if is_loop else "branch").run()
+            new = _Converter(body, self.data, carried, self.updated, within).run()
             for result, output in zip(body.results, node.outputs, strict=False) if attribute != "cond" else ():
                 if result in carried:
                     self.carried[output] = carried[result]
             return new
 
-        attrs = {name: item for name, item in with_bodies(node, converted).items() if name not in _ABOUT_HANDLES}
-        types = tuple(self.rewriter[value].dtype for value in passed)
+        attrs = with_bodies(node, converted)
         held = [self.data[self.carried[value]] if value in self.carried else None for value in node.outputs]
-        if is_loop:
-            attrs["T"] = types
-        else:
-            attrs["Tin"] = types
-            attrs["Tout"] = tuple((data or value).dtype for data, value in zip(held, node.outputs, strict=True))
+        types = [(data or value).dtype for data, value in zip(held, node.outputs, strict=True)]
+        attrs = retyped(node, attrs, self.rewriter.inputs(node), types)
         if len(shapes := attrs.get("output_shapes", ())) == len(held):
             pairs = zip(held, shapes, strict=True)
             attrs["output_shapes"] = tuple(ShapeAttr(data.shape) if data else shape for data, shape in pairs)

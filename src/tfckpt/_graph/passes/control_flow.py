@@ -10,16 +10,16 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from tfckpt._graph.attributes import Function, ShapeAttr
-from tfckpt._graph.graph import ARGUMENT, BACK_EDGES, MISSING, Graph, Node, Value, ancestors
+from tfckpt._graph.graph import BACK_EDGES, MISSING, Graph, Node, Value, ancestors, is_loop_merge
 from tfckpt._graph.ops import Trait, has
 from tfckpt._graph.ops.build import Builder
-from tfckpt._graph.ops.signatures import signature_of
 from tfckpt._graph.passes.bodies import CONTROL_FLOW_OPS
-from tfckpt._graph.passes.frames import Branch, Place, Places, is_loop_merge, is_loop_switch, plain_op
+from tfckpt._graph.passes.frames import Branch, Place, Places, from_outside, has_frames, is_loop_switch, plain_op
 from tfckpt._graph.passes.inline import DEEPEST
+from tfckpt._graph.passes.ordering import acts
 from tfckpt._graph.passes.tensor_arrays import arrays_to_lists
 from tfckpt._graph.rewrite import Rewriter, with_bodies
-from tfckpt._graph.walks import reach, sources_first
+from tfckpt._graph.walks import follow, reach, sources_first
 from tfckpt.errors import UnsupportedError
 
 
@@ -32,14 +32,7 @@ def _irregular(node: Node) -> UnsupportedError:
 
 
 def _unrouted(value: Value) -> Value:
-    """What a value was before a Switch took it into a branch, or an Enter took it unchanging into a loop."""
-    seen = set()
-    while value not in seen:
-        seen.add(value)
-        node, op = value.node, plain_op(value.node)
-        if (op == "Switch" and not is_loop_switch(node)) or (op == "Enter" and node.attrs.get("is_constant")):
-            value = node.inputs[0]
-    return value
+    return follow(value, from_outside)
 
 
 def _has_effect(node: Node) -> bool:
@@ -48,11 +41,6 @@ def _has_effect(node: Node) -> bool:
     def stands_for(waited: Node) -> list[Node]:
         grouping = waited.op == "NoOp" or has(waited, Trait.PASSES) or plain_op(waited) == "Merge"
         return waited.sources if grouping and not is_loop_merge(waited) else []
-
-    def acts(waited: Node) -> bool:
-        signature = signature_of(waited.op)
-        stateful = signature is None or (signature.stateful and not has(waited, Trait.VARIABLE | Trait.READS))
-        return waited.op != ARGUMENT and (stateful or has(waited, Trait.CHANGES_VARIABLE | Trait.CHECKS))
 
     return any(map(acts, reach([node], stands_for)))
 
@@ -119,7 +107,7 @@ class _Region:
                 twin = self.rewriter.copy(unit, inputs=inputs, attrs=attrs)
             else:
                 twin = unit.write(self, inputs)
-            twin.after = [new for node in waits for new in self.rewriter.waits.get(node, ())]
+            twin.after = self.rewriter.standing_for(waits)
         return [self.value(value) for value in values]
 
     def finish(self, leading: Sequence[Value], captured: Iterable[Value], results: Sequence[Value]) -> Function:
@@ -286,11 +274,6 @@ def _in_body(_attribute: str, body: Graph) -> Graph:
     return rebuild_control_flow(body)
 
 
-def has_frames(graph: Graph) -> bool:
-    """Whether the graph has TensorFlow 1 control flow."""
-    return any(plain_op(node) in ("Switch", "Merge", "Enter") for node in graph.nodes.values())
-
-
 def rebuild_control_flow(graph: Graph) -> Graph:
     """The graph with If and While in place of Switch and Merge, and with tensor lists in place of TensorArrays.
 
@@ -306,6 +289,6 @@ def rebuild_control_flow(graph: Graph) -> Graph:
         if structure.places.of(value):
             raise _refusal(value.node, "lies inside a cond or a loop; ask for its result")
     results = top.write(graph.results, effects)
-    top.graph.effects = [new for node in graph.effects for new in top.rewriter.waits.get(node, ())]
+    top.graph.effects = top.rewriter.standing_for(graph.effects)
     top.finish([top.rewriter[value] for value in graph.arguments], (), results)
     return top.graph

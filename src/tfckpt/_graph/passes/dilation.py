@@ -68,7 +68,7 @@ def _join(rewriter: Rewriter, end: Node) -> bool:
         name = rewriter.new.fresh_name(f"{node.name}/dilated")
         twin = rewriter.new.add(name, node.op, [x, *rewriter.inputs(node)[1:]], attrs, [(x.dtype, None)])
         twin.origin, x = node.origin, twin.outputs[0]
-    rewriter.copy(end, op="Identity", inputs=[x], attrs={"T": x.dtype})
+    rewriter.alias(end, x)
     return True
 
 

@@ -13,7 +13,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple, TypeAlias
 
-from tfckpt._graph.graph import BACK_EDGES, Graph, Node, Value
+from tfckpt._graph.graph import BACK_EDGES, Graph, Node, Value, is_loop_merge
 from tfckpt._graph.ops import source_of
 
 
@@ -39,8 +39,16 @@ def is_loop_switch(node: Node) -> bool:
     return plain_op(node) == "Switch" and len(node.inputs) == 2 and node.inputs[1].node.op == "LoopCond"
 
 
-def is_loop_merge(node: Node) -> bool:
-    return plain_op(node) == "Merge" and any(value.node.op in BACK_EDGES for value in node.inputs)
+def has_frames(graph: Graph) -> bool:
+    """Whether the graph has TensorFlow 1 control flow."""
+    return any(plain_op(node) in ("Switch", "Merge", "Enter") for node in graph.nodes.values())
+
+
+def from_outside(value: Value) -> Value | None:
+    """What a value was before a Switch took it into a branch, or an Enter took it unchanging into a loop."""
+    node, op = value.node, plain_op(value.node)
+    is_taken_in = (op == "Switch" and not is_loop_switch(node)) or (op == "Enter" and node.attrs.get("is_constant"))
+    return node.inputs[0] if is_taken_in and node.inputs else None
 
 
 def _deepest(places: Iterable[Place | None]) -> Place | None:

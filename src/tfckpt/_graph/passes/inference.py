@@ -5,31 +5,17 @@ Nodes keep their names, so the same tensors can be fed and fetched as before.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 
-from tfckpt._graph.graph import Graph, Node, Value, ancestors, in_order
+from tfckpt._graph.graph import Graph, Node, Value
 from tfckpt._graph.ops import Trait, has
 from tfckpt._graph.ops.build import Builder
 from tfckpt._graph.passes.batch_statistics import FUSED_OPS, Average, BatchNorm
-from tfckpt._graph.passes.bodies import is_well_formed
+from tfckpt._graph.passes.bodies import rewrite_throughout
 from tfckpt._graph.passes.dropout import Dropout, has_own_dropout
 from tfckpt._graph.passes.noise import Noise
 from tfckpt._graph.passes.scalars import Scalars
-from tfckpt._graph.rewrite import Rewriter, rewrite, with_bodies
-
-
-def _everywhere(graph: Graph, visit: Callable[[Rewriter, Node], bool], first: Iterable[Node] = ()) -> Graph:
-    """As `rewrite`, in branches and loops too. The nodes in `first` are written as early as they can be."""
-    early = ancestors(first)
-
-    def visit_all(rewriter: Rewriter, node: Node) -> bool:
-        if is_well_formed(node):
-            rewriter.copy(node, attrs=with_bodies(node, lambda _, body: _everywhere(body, visit, early)))
-            return True
-        return visit(rewriter, node)
-
-    ahead = in_order(node for node in graph.nodes.values() if node in early)
-    return rewrite(graph, visit_all, dict.fromkeys([*ahead, *graph.order]))
+from tfckpt._graph.rewrite import Rewriter
 
 
 def _skip_update(rewriter: Rewriter, update: Node, beside: Node | None = None) -> None:
@@ -38,7 +24,7 @@ def _skip_update(rewriter: Rewriter, update: Node, beside: Node | None = None) -
     `beside` is an earlier node of the same TensorFlow 1 loop or branch, which keeps the update in there.
     """
     if update.outputs and (update.outputs[0].uses or update.outputs[0] in update.graph.results):
-        rewriter.copy(update, op="Identity", inputs=rewriter.inputs(update)[:1], attrs={"T": update.outputs[0].dtype})
+        rewriter.alias(update, rewriter[update.inputs[0]])
     else:
         twin = rewriter.copy(update, op="NoOp", inputs=(), attrs={})
         twin.outputs, twin.after = (), [*twin.after, *(rewriter.waits.get(beside, ()) if beside else ())]
@@ -56,8 +42,8 @@ def without_dropout(
 
     def visit(rewriter: Rewriter, node: Node) -> bool:
         if dropout := by_node.get(node):
-            attrs = {"T": dropout.output.dtype, **(dropout.marks(scalars) if isinstance(dropout, Dropout) else {})}
-            rewriter.copy(node, op="Identity", inputs=[rewriter[dropout.input]], attrs=attrs)
+            marks = dropout.marks(scalars) if isinstance(dropout, Dropout) else {}
+            rewriter.alias(node, rewriter[dropout.input], marks)
         elif node in stilled and has_own_dropout(node):
             rewriter.copy(node, attrs={**node.attrs, "is_training": False})
         elif node in stilled and has(node, Trait.CHANGES_VARIABLE):
@@ -71,7 +57,7 @@ def without_dropout(
             return False
         return True
 
-    return _everywhere(graph, visit) if by_node or stilled else graph
+    return rewrite_throughout(graph, visit) if by_node or stilled else graph
 
 
 def _read(rewriter: Rewriter, build: Builder, average: Average) -> Value:
@@ -94,7 +80,7 @@ def _replace_statistic(rewriter: Rewriter, node: Node, average: Average) -> None
             own = aside.copy(node, name=f"{node.name}/of_batch", inputs=rewriter.inputs(node))
             shape = build.op("Shape", own.outputs[0])
         moving = build.op("Reshape", moving, shape)
-    rewriter.copy(node, op="Identity", inputs=[moving], attrs={"T": statistic.dtype})
+    rewriter.alias(node, moving)
 
 
 def with_moving_statistics(graph: Graph, batch_norms: Collection[BatchNorm], idle: Iterable[BatchNorm]) -> Graph:
@@ -118,4 +104,4 @@ def with_moving_statistics(graph: Graph, batch_norms: Collection[BatchNorm], idl
         return True
 
     variables = [average.variable.node for own in averages.values() for average in own]
-    return _everywhere(graph, visit, variables) if averages or updates else graph
+    return rewrite_throughout(graph, visit, variables) if averages or updates else graph

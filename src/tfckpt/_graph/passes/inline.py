@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value, ancestors
+from tfckpt._graph.graph import ARGUMENT, Graph, Node, ancestors
 from tfckpt._graph.network import Network
 from tfckpt._graph.passes.bodies import CONTROL_FLOW_OPS
 from tfckpt._graph.rewrite import Rewriter, with_bodies
@@ -75,18 +75,13 @@ class _Inliner:
         self, outer: Rewriter, call: Node, body: Graph, name: str | None, alone: bool, after: Sequence[Node]
     ) -> None:
         self._enter(body)
-        inner, full_name = Rewriter(body, into=outer.new), name or call.name
-        inputs = outer.inputs(call)
-        inner.values.update(zip(body.arguments, inputs, strict=True))
+        inputs, full_name = outer.inputs(call), name or call.name
+        inner = outer.enter(body, inputs)
         # In a TensorFlow 1 loop or cond, a node runs only if it is tied to something inside.
         ties = [value.node for value in inputs[:1]] if call.op == body.name else []
         waits = [*after, *outer.after(call), *ties]
         self._copy(inner, body.order, full_name[: full_name.rfind("/") + 1] if alone else f"{full_name}/", waits)
-        inner.close_loops()
-        results: list[Value] = [inner[value] for value in body.results]
-        attrs = {"T": tuple(value.dtype for value in call.outputs)} if results else {}
-        twin = outer.copy(call, name=name, op="IdentityN" if results else "NoOp", inputs=results, attrs=attrs)
-        twin.after = [*twin.after, *(new for node in body.effects for new in inner.waits.get(node, ()))]
+        outer.leave(inner, call, name)
         self.running.pop()
 
 

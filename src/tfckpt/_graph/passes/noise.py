@@ -11,9 +11,9 @@ from typing import NamedTuple
 from tfckpt._graph.graph import Node, Value
 from tfckpt._graph.ops import Trait, has
 from tfckpt._graph.passes.scalars import Scalars
+from tfckpt._graph.patterns import ADDS
 
 _NORMAL_OPS = ("RandomStandardNormal", "TruncatedNormal", "StatelessRandomNormal", "StatelessRandomNormalV2")
-_ADDS = ("Add", "AddV2")
 #: The most ops between the random one and the tensor. TensorFlow writes two, and the author may add a few.
 _MOST_STEPS = 8
 
@@ -27,7 +27,7 @@ class Noise(NamedTuple):
 
     @property
     def is_added(self) -> bool:
-        return self.output.node.op in _ADDS
+        return self.output.node.op in ADDS
 
 
 def _is_setting(value: Value, scalars: Scalars) -> bool:
@@ -47,7 +47,7 @@ def _noise_from(random: Node, scalars: Scalars, among: Container[Node]) -> Noise
             return None
         (user,) = users
         others = [other for other in user.inputs if other is not value]
-        if user.op in ("Mul", *_ADDS) and len(others) == 1:
+        if user.op in ("Mul", *ADDS) and len(others) == 1:
             number = scalars.of(others[0])
             if user.op == "Mul" and mean == 0 and _is_setting(others[0], scalars):
                 sizes.append(others[0])

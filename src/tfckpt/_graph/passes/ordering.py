@@ -10,7 +10,7 @@ from tfckpt._graph.graph import ARGUMENT, Graph, Node, ancestors, descendants, n
 from tfckpt._graph.ops import Trait, has
 from tfckpt._graph.ops.signatures import signature_of
 from tfckpt._graph.passes.bodies import CONTROL_FLOW_OPS
-from tfckpt._graph.passes.frames import plain_op
+from tfckpt._graph.passes.frames import has_frames
 from tfckpt._graph.rewrite import Rewriter, rewrite
 
 _ONLY_READING = ("ResourceGather", "LookupTableFind", "LookupTableSize", "HashTable", "MutableHashTable")
@@ -25,23 +25,23 @@ def _acts_itself(node: Node) -> bool:
     return signature is None or signature.stateful or has(node, Trait.CHANGES_VARIABLE | Trait.CHECKS)
 
 
-def _acts(node: Node) -> bool:
+def acts(node: Node) -> bool:
+    """Whether it changes or checks something, so that it matters when it runs."""
     inner = (part for body in nested_graphs([node]) for part in body.nodes.values())
     return _acts_itself(node) or any(map(_acts_itself, inner))
 
 
 def without_idle_waits(graph: Graph) -> Graph:
     """An edge stays if an op that does something lies before it or after it."""
-    if any(plain_op(node) in ("Switch", "Enter") for node in graph.nodes.values()):
+    if has_frames(graph):
         return graph  # there, an edge also ties a node to its branch or its loop
-    acting = [node for node in graph.nodes.values() if _acts(node)]
+    acting = [node for node in graph.nodes.values() if acts(node)]
     before, after = ancestors(acting), descendants(acting)
 
     def visit(rewriter: Rewriter, node: Node) -> bool:
         if not node.after or node in before:
             return False
-        kept = (earlier for earlier in node.after if earlier in after)
-        rewriter.copy(node).after = [new for earlier in kept for new in rewriter.waits.get(earlier, ())]
+        rewriter.copy(node).after = rewriter.standing_for(earlier for earlier in node.after if earlier in after)
         return True
 
     return rewrite(graph, visit)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from tfckpt._graph.attributes import ShapeAttr
 from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value, in_order, needed
-from tfckpt._graph.passes.bodies import LOOP_OPS, is_well_formed
+from tfckpt._graph.passes.bodies import LOOP_OPS, is_well_formed, retyped
 from tfckpt._graph.rewrite import Rewriter, rewrite, with_bodies
 
 
@@ -28,7 +28,7 @@ def prune(
         rewriter.copy(node)
     rewriter.close_loops()
     new.results = [rewriter[value] for value in results]
-    new.effects = [twin for node in effects for twin in rewriter.waits.get(node, ())]
+    new.effects = rewriter.standing_for(effects)
     new.reserved = ()
     return new
 
@@ -57,13 +57,8 @@ def _narrowed(rewriter: Rewriter, node: Node, arguments: list[int], results: lis
 
     inputs = [rewriter[value] for value in _inputs_used(node, arguments)]
     outputs = [node.outputs[number] for number in results]
-    attrs = {name: item for name, item in with_bodies(node, narrow).items() if name != "_output_shapes"}
-    attrs = {name: item for name, item in attrs.items() if name != "_read_only_resource_inputs"}
+    attrs = retyped(node, with_bodies(node, narrow), inputs, [value.dtype for value in outputs])
     attrs["output_shapes"] = tuple(ShapeAttr(value.stated) for value in outputs)
-    if node.op in LOOP_OPS:
-        attrs["T"] = tuple(value.dtype for value in inputs)
-    else:
-        attrs["Tin"], attrs["Tout"] = tuple(v.dtype for v in inputs[1:]), tuple(v.dtype for v in outputs)
     twin = rewriter.new.add(node.name, node.op, inputs, attrs, [(value.dtype, value.stated) for value in outputs])
     twin.origin, twin.after, rewriter.waits[node] = node.origin, rewriter.after(node), [twin]
     for old, new in zip(outputs, twin.outputs, strict=True):

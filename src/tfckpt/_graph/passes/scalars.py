@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from functools import cached_property
 
 from tfckpt._graph.evaluator import Evaluator, is_real
-from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value, all_nodes
-from tfckpt._graph.ops import Trait, has
+from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value, all_nodes, is_loop_merge
+from tfckpt._graph.ops import Trait, has, source_of
 from tfckpt._graph.ops.kernels import ABOUT_SHAPES, can_evaluate
-from tfckpt._graph.passes.bodies import IF_OPS, LOOP_OPS, branches, is_well_formed, unchanging
-from tfckpt._graph.passes.frames import Branch, Places, is_loop_merge, is_loop_switch, plain_op
-from tfckpt._graph.walks import reach
+from tfckpt._graph.passes.bodies import IF_OPS, LOOP_OPS, branches, is_well_formed, passed_by, unchanging
+from tfckpt._graph.passes.frames import Branch, Places, from_outside, plain_op
+from tfckpt._graph.patterns import SELECTS
+from tfckpt._graph.walks import follow, reach
 from tfckpt._lazy import Array
 
 _SHAPE_OPS = (*ABOUT_SHAPES, "ZerosLike", "OnesLike")
@@ -36,16 +37,15 @@ class Decisions:
         """The values that a body's argument may be."""
         position, values = argument.node.graph.arguments.index(argument), []
         for caller in self._callers.get(argument.node.graph, ()):
-            is_loop, body = caller.op in LOOP_OPS, caller.body("body")
-            values.append(caller.inputs[position if is_loop else position + 1])
-            if is_loop and body and position not in unchanging(caller):
+            values.append(passed_by(caller)[position])
+            if caller.op in LOOP_OPS and (body := caller.body("body")) and position not in unchanging(caller):
                 values.append(body.results[position])
         return values
 
     def choice(self, value: Value) -> tuple[Value, Value, Value] | None:
         """For the result of a cond or a select: its predicate, and what it is if that is true and if it is false."""
         node = value.node
-        if node.op in ("Select", "SelectV2") and len(node.inputs) == 3:
+        if node.op in SELECTS and len(node.inputs) == 3:
             return node.inputs[0], node.inputs[1], node.inputs[2]
         if node.op in IF_OPS and is_well_formed(node):
             then, otherwise = (body.results[value.number] for body in branches(node) if body)
@@ -63,13 +63,16 @@ class Decisions:
 
     def same_as(self, value: Value) -> Value | None:
         """The value that this one only hands on."""
-        node, op = value.node, plain_op(value.node)
+        node = value.node
         if node.op == ARGUMENT:
             return passed[0] if len(passed := self.passed(value)) == 1 else None
         if has(node, Trait.PASSES):
             return node.inputs[value.number] if value.number < len(node.inputs) else None
-        routes = (op == "Switch" and not is_loop_switch(node)) or (op == "Enter" and node.attrs.get("is_constant"))
-        return node.inputs[0] if node.inputs and (routes or has(node, Trait.READS)) else None
+        return node.inputs[0] if node.inputs and has(node, Trait.READS) else from_outside(value)
+
+    def source(self, value: Value, also: Container[str] = ()) -> Value:
+        """As `source_of`, and out of the loops and branches that the value was taken into."""
+        return follow(source_of(value, also), lambda each: (same := self.same_as(each)) and source_of(same, also))
 
     def operands(self, value: Value) -> list[Value]:
         """What a small value is worked out from. Nothing, for an input, a constant or an op that is not followed."""

@@ -71,7 +71,7 @@ def _visit(rewriter: Rewriter, node: Node) -> bool:
         return _pure(body, {*counters(node), *unchanging(node)} if is_loop_body else ())
 
     if node.op == "PlaceholderWithDefault" or (has(node, Trait.PASSES) and has(node, Trait.CHECKS)):
-        twin = rewriter.copy(node, op="Identity", inputs=rewriter.inputs(node)[:1], attrs={"T": node.outputs[0].dtype})
+        twin = rewriter.alias(node, rewriter[node.inputs[0]])
     else:
         twin = rewriter.copy(node, attrs=with_bodies(node, pure) if is_well_formed(node) else None)
     twin.after, rewriter.waits[node] = (), ()

@@ -8,9 +8,11 @@ from __future__ import annotations
 
 import re
 
+from tfckpt._graph.evaluator import Evaluator
 from tfckpt._graph.graph import BACK_EDGES, Graph, Node, Value
 from tfckpt._graph.ops import Trait, has, ops_with, source_of
 from tfckpt._graph.ops.build import Builder
+from tfckpt._graph.patterns import Matcher, Name, op
 from tfckpt._graph.rewrite import Rewriter
 from tfckpt._graph.walks import reach, sources_first
 from tfckpt._storage.tensors import dtypes
@@ -19,6 +21,7 @@ _ARRAY_OP = re.compile(r"TensorArray([A-Z][a-z]+\w*?)?(?:V[23])?")
 #: How many inputs each supported op has. The first is the handle and the last is the flow.
 _INPUTS = {"Read": 3, "Write": 4, "Scatter": 4, "Gather": 3, "Size": 2, "Concat": 2}
 _VARIANT = dtypes.BY_NAME["variant"]
+_LIMIT = Name()
 
 
 def _action(node: Node) -> str | None:
@@ -37,12 +40,8 @@ def _carries(node: Node) -> bool:
 
 def _counts_to(indices: Value) -> Value | None:
     """The limit, if the indices are 0, 1, 2 and so on."""
-    node = source_of(indices).node
-    if node.op != "Range" or len(node.inputs) != 3:
-        return None
-    start, step = (source_of(node.inputs[slot]).constant() for slot in (0, 2))
-    plain = start is not None and step is not None and start.tolist() == 0 and step.tolist() == 1
-    return _behind(node.inputs[1]) if plain else None
+    found = Matcher(number=Evaluator().scalar).match(op("Range", 0, _LIMIT, 1), indices)
+    return _behind(found[_LIMIT]) if found else None
 
 
 class _ArraysToLists:
@@ -126,7 +125,7 @@ class _ArraysToLists:
                 new = build.node("TensorListStack", held, shape, **typed)
             else:
                 new = build.node("TensorListGather", held, rest[0], shape, **typed)
-            named = rewriter.copy(node, op="Identity", inputs=new.outputs[:1], attrs={"T": new.outputs[0].dtype})
+            named = rewriter.alias(node, new.outputs[0])
             named.outputs, named.outputs[0].dtype = named.outputs[:1], new.outputs[0].dtype
             rewriter.values.update(zip(node.outputs[1:], new.outputs[1:], strict=False))
         new.after = rewriter.after(node)

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 from tfckpt._graph.graph import Graph, Node, all_nodes
-from tfckpt._graph.ops import source_of
 from tfckpt._graph.ops.build import Builder
 from tfckpt._graph.passes.bodies import rewrite_throughout
 from tfckpt._graph.passes.dropout import Dropout, find_dropouts
 from tfckpt._graph.passes.prune import without_unused
 from tfckpt._graph.passes.scalars import Decisions, Scalars
+from tfckpt._graph.patterns import Matcher, Name, scalar_of
 from tfckpt._graph.rewrite import Rewriter
+
+_RATE = Name()
 
 
 def _is_plain(dropout: Dropout) -> bool:
     """Whether each element has a chance of its own, and all parts lie in one graph."""
     x, noise, share = dropout.input, dropout.mask.noise, dropout.mask.share
-    dims = source_of(noise, ["Add", "AddV2", "Mul"]).node.inputs[:1]
-    own_shape = any(value.node.op == "Shape" and x in value.node.inputs for value in dims)
+    own_shape = any(dims.node.op == "Shape" and x in dims.node.inputs for dims in dropout.mask.random.inputs[:1])
     same_shape = own_shape or (x.shape is not None and None not in x.shape and noise.shape == x.shape)
     graphs = {value.node.graph for value in (x, share, dropout.output)}
     return same_shape and share.shape == () and len(graphs) == 1 and x.dtype == share.dtype == dropout.output.dtype
@@ -32,9 +33,9 @@ def fuse_dropout(graph: Graph) -> Graph:
         x, mask = rewriter[found[node].input], found[node].mask
         rate = rewriter[mask.share]
         if mask.is_kept:
-            is_complement = rate.node.op == "Sub" and (one := rate.node.inputs[0].constant()) is not None and one == 1
-            rate = rate.node.inputs[1] if is_complement else Builder(rewriter.new, node.scope).op("Sub", 1, rate)
-        if (fixed := rewriter[mask.share].constant()) is not None and fixed == mask.is_kept:
+            complement = Matcher().match(1 - _RATE, rate)
+            rate = complement[_RATE] if complement else Builder(rewriter.new, node.scope).op("Sub", 1, rate)
+        if scalar_of(mask.share) == mask.is_kept:
             rewriter.replace(node, [x])
         else:
             rewriter.copy(node, op="_Dropout", inputs=[x, rate], attrs={})

@@ -6,11 +6,27 @@ import math
 from typing import NamedTuple
 
 from tfckpt._graph.graph import Node, Value
+from tfckpt._graph.patterns import DIVISIONS, Matcher, Name, op
 from tfckpt._layers.recognise.layer import Activation
-from tfckpt._layers.recognise.weights import ADDS, DIVISIONS, Weights, handed_on
+from tfckpt._layers.recognise.weights import Weights, handed_on
 
 LINEAR = Activation("Linear")
 _SINGLE_OPS = ("Sigmoid", "Tanh", "Relu", "Elu", "Softsign", "Softplus", "Selu", "Relu6")
+
+_X, _TOP = Name(), Name()
+_SLOPE, _RUN, _SHIFT, _GAIN, _DIVISOR = (Name(optional=True) for _ in range(5))
+_LINE = _X * _SLOPE / _RUN + _SHIFT
+_CLIPPED = (
+    op("Relu6", _LINE)
+    | op("ClipByValue", _LINE, 0, _TOP)
+    | op("Maximum", op("Minimum", _LINE, _TOP), 0)
+    | op("Minimum", op("Maximum", _LINE, 0), _TOP)
+)
+#: Keras 2 writes clip(0.2 * x + 0.5, 0, 1), and Keras 3 writes relu6(x + 3) / 6.
+_HARD_SIGMOID = _CLIPPED * _GAIN / _DIVISOR
+_LAST_OPS = ("Relu6", "ClipByValue", "Maximum", "Minimum", "Mul", *DIVISIONS)
+#: The names that stand for numbers, each with its value where the graph leaves it out.
+_DEFAULTS = {_SLOPE: 1.0, _RUN: 1.0, _SHIFT: 0.0, _TOP: 6.0, _GAIN: 1.0, _DIVISOR: 1.0}
 
 
 class Activated(NamedTuple):
@@ -30,47 +46,15 @@ def activated(value: Value, weights: Weights) -> Activated:
     return Activated(LINEAR, value, ())
 
 
-class _Steps:
-    """Goes back from a value through ops whose other operands are numbers."""
-
-    def __init__(self, value: Value, weights: Weights) -> None:
-        self.value, self.weights = value, weights
-        self.nodes: list[Node] = []
-
-    def take(self, *ops: str) -> list[float] | None:
-        """Step back over the op if it is one of these, and give its numbers."""
-        node = self.value.node
-        if node.op not in ops or not node.inputs:
-            return None
-        numbers = [self.weights.scalar(value) for value in node.inputs]
-        if numbers.count(None) != 1 or (numbers[0] is not None and node.op in (*DIVISIONS, "ClipByValue")):
-            return None
-        self.nodes.append(node)
-        self.value = handed_on(node.inputs[numbers.index(None)])
-        return [number for number in numbers if number is not None]
-
-    def factor(self) -> float:
-        if numbers := self.take("Mul"):
-            return numbers[0]
-        numbers = self.take(*DIVISIONS)
-        return 1.0 if not numbers else 1 / numbers[0] if numbers[0] else math.nan
-
-    def bounds(self) -> list[float] | None:
-        if self.take("Relu6") is not None:
-            return [0.0, 6.0]
-        if both := self.take("ClipByValue"):
-            return both
-        low, high = self.take("Maximum"), self.take("Minimum")
-        low = low or self.take("Maximum")
-        return [*low, *high] if low and high else None
-
-
 def _hard_sigmoid(value: Value, weights: Weights) -> Activated | None:
-    """Keras 2 writes clip(0.2 * x + 0.5, 0, 1), and Keras 3 writes relu6(x + 3) / 6."""
-    steps = _Steps(value, weights)
-    outer, bounds = steps.factor(), steps.bounds()
-    if bounds is None or len(bounds) != 2 or bounds[0] != 0 or not math.isclose(bounds[1] * outer, 1, rel_tol=1e-6):
+    matcher = Matcher(handed_on, weights.scalar)
+    tests = dict.fromkeys(_DEFAULTS, lambda part: weights.scalar(part) is not None)
+    found = matcher.match(_HARD_SIGMOID, value, tests) if value.node.op in _LAST_OPS else None
+    if found is None:
         return None
-    shift = steps.take(*ADDS) or [0.0]
-    activation = Activation("HardSigmoid", steps.factor() * outer, shift[0] * outer)
-    return Activated(activation, steps.value, tuple(steps.nodes))
+    numbers = {name: number for name, part in found.items() if (number := weights.scalar(part)) is not None}
+    slope, run, shift, top, gain, divisor = (numbers.get(name, default) for name, default in _DEFAULTS.items())
+    if not run or not divisor or not math.isclose(top * gain, divisor, rel_tol=1e-6):
+        return None  # it does not end at 1
+    activation = Activation("HardSigmoid", slope / run * (gain / divisor), shift * (gain / divisor))
+    return Activated(activation, handed_on(found[_X]), tuple(matcher.nodes(value, [found[_X]])))

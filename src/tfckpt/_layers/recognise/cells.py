@@ -8,20 +8,26 @@ RNN    h' = one gate, whose h is the h' of the step before
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from tfckpt._graph.graph import ARGUMENT, Node, Value
 from tfckpt._graph.ops import source_of
+from tfckpt._graph.patterns import SELECTS, Match, Matcher, Name, Pattern
 from tfckpt._graph.walks import reach
 from tfckpt._layers.recognise import cuts
 from tfckpt._layers.recognise.activations import LINEAR, activated
 from tfckpt._layers.recognise.layer import Activation, Cell, Gate, Layer, LayerKind, each_once, weights_of
 from tfckpt._layers.recognise.sums import AffineSum, KernelProduct, Sums
 from tfckpt._layers.recognise.views import View
-from tfckpt._layers.recognise.weights import SELECTS, Weights, handed_on
+from tfckpt._layers.recognise.weights import Weights, handed_on
 
-_SUMS = ("Add", "AddV2")
 _SQUASHING = ("Sigmoid", "HardSigmoid")
+
+_GATE, _INPUT_GATE, _OLD, _CANDIDATE = Name(), Name(), Name(), Name()
+_GATED = _GATE * _OLD
+_LSTM_C = _GATE * _OLD + _INPUT_GATE * _CANDIDATE
+_GRU_H = _GATE * _OLD + (1 - _GATE) * _CANDIDATE
 
 
 class _ActivatedSum(NamedTuple):
@@ -32,28 +38,23 @@ class _ActivatedSum(NamedTuple):
     nodes: tuple[Node, ...]
 
 
-def _either_way(value: Value, *ops: str) -> Iterator[tuple[Value, Value]]:
-    """The two operands of the op that made the value, in both orders."""
-    node = value.node
-    if node.op in ops and len(node.inputs) == 2:
-        left, right = map(handed_on, node.inputs)
-        yield left, right
-        yield right, left
-
-
 class Cells:
     def __init__(self, weights: Weights, *, loops: bool) -> None:
         """`loops` says that the graph is the body of a While, whose results are its next arguments."""
         self.weights, self.sums = weights, Sums(weights)
         graph = weights.graph
         self._next = dict(zip(graph.arguments, graph.results, strict=False)) if loops else {}
+        self._matcher = Matcher(handed_on, weights.scalar)
+        self._activated_sum = cache(self._as_activated_sum)
 
     def layer_at(self, node: Node) -> Layer | None:
         """The cell whose new h this op makes, if any."""
         value = node.outputs[0]
+        if handed_on(value) is not value:
+            return None
         return self._lstm(value) or self._gru(value) or self._rnn(value)
 
-    def _activated_sum(self, value: Value) -> _ActivatedSum | None:
+    def _as_activated_sum(self, value: Value) -> _ActivatedSum | None:
         value = handed_on(value)
         # TensorFlow 1's GRU applies the sigmoid to both gates, and then splits them.
         uncut = None if self.sums.of(value) else cuts.cut_input(value.node)
@@ -64,39 +65,39 @@ class Cells:
             total = total.columns(*ranges[value.number], value.node) if value.number < len(ranges) else None
         return None if total is None else _ActivatedSum(activation, total, (*total.nodes, *nodes))
 
-    def _gated(self, value: Value) -> Iterator[tuple[_ActivatedSum, Value]]:
-        """The value as a gate times something."""
-        for gate, other in _either_way(value, "Mul"):
-            if (found := self._activated_sum(gate)) and found.activation.name in _SQUASHING:
-                yield found, other
+    def _is_gate(self, value: Value) -> bool:
+        return (found := self._activated_sum(value)) is not None and found.activation.name in _SQUASHING
+
+    def _matches(self, formula: Pattern, value: Value) -> Iterator[tuple[Match, dict[Name, _ActivatedSum]]]:
+        """Each match, and the sums of its gates and its candidate."""
+        tests = {_GATE: self._is_gate, _INPUT_GATE: self._is_gate, _CANDIDATE: self._activated_sum}
+        for found in self._matcher.matches(formula, value, tests):
+            sums = {name: self._activated_sum(value) for name, value in found.items() if name in tests}
+            yield found, {name: total for name, total in sums.items() if total}
+
+    def _gated(self, value: Value) -> list[tuple[_ActivatedSum, Value]]:
+        """Each way to read the value as a gate times something."""
+        return [(sums[_GATE], handed_on(found[_OLD])) for found, sums in self._matches(_GATED, value)]
 
     def _lstm(self, h: Value) -> Layer | None:
         for o, squashed in self._gated(h):
             last, c, nodes = activated(squashed, self.weights)
             unclipped = source_of(c, ("Maximum", "Minimum", "ClipByValue"))
-            for kept, added in _either_way(unclipped, *_SUMS):
-                for (f, old_c), (i, new) in ((a, b) for a in self._gated(kept) for b in self._gated(added)):
-                    candidate = self._activated_sum(new)
-                    # A gate times the bare c' is the next step's f * c, unless the cell has no activation at all.
-                    if candidate is None or (last == LINEAR and candidate.activation != LINEAR):
-                        continue
-                    gates = {"i": i, "f": f, "c": candidate, "o": o}
-                    step = _CellStep(gates, self._state_of(f.sum), [kept.node, added.node, unclipped.node, *nodes])
-                    step.plain &= unclipped is c
-                    return step.layer("LSTM", (h, c), (old_c,), last=last)
+            for found, sums in self._matches(_LSTM_C, unclipped):
+                # A gate times the bare c' is the next step's f * c, unless the cell has no activation at all.
+                if last == LINEAR and sums[_CANDIDATE].activation != LINEAR:
+                    continue
+                gates = {"i": sums[_INPUT_GATE], "f": sums[_GATE], "c": sums[_CANDIDATE], "o": o}
+                arithmetic = self._matcher.nodes(unclipped, found.values())
+                step = _CellStep(gates, self._state_of(gates["f"].sum), [*arithmetic, *nodes])
+                step.plain &= unclipped is c
+                return step.layer("LSTM", (h, c), (handed_on(found[_OLD]),), last=last)
         return None
 
     def _gru(self, h: Value) -> Layer | None:
-        for kept, added in _either_way(h, *_SUMS):
-            for z, before in self._gated(kept):
-                old_h = self.weights.undropped(before)
-                for rest, new in _either_way(added, "Mul"):
-                    operands = rest.node.inputs if rest.node.op == "Sub" else []
-                    if len(operands) != 2 or self.weights.scalar(operands[0]) != 1:
-                        continue
-                    candidate = self._activated_sum(new)
-                    if candidate and self._activated_sum(operands[1]) == z:
-                        return self._with_reset(h, old_h, z, candidate, [kept.node, rest.node, added.node])
+        for found, sums in self._matches(_GRU_H, h):
+            old_h, nodes = self.weights.undropped(found[_OLD]), self._matcher.nodes(h, found.values())
+            return self._with_reset(h, old_h, sums[_GATE], sums[_CANDIDATE], nodes)
         return None
 
     def _with_reset(
@@ -122,7 +123,7 @@ class Cells:
 
     def _rnn(self, h: Value) -> Layer | None:
         found = self._activated_sum(h)
-        if found is None or handed_on(h) is not h or len(sources := _sources(found.sum)) != 2:
+        if found is None or len(sources := _sources(found.sum)) != 2:
             return None
         for source in sources:
             if h in self._before(source) or (found.activation != LINEAR and self._repeats(h, source, found)):

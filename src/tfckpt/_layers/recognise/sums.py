@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from tfckpt._graph.graph import Node, Value
+from tfckpt._graph.patterns import ADDS, BIAS_ADDS
 from tfckpt._layers.recognise import cuts
 from tfckpt._layers.recognise.views import View
-from tfckpt._layers.recognise.weights import ADDS, Weights, handed_on, is_product, is_transposed
+from tfckpt._layers.recognise.weights import Weights, handed_on, is_product, is_transposed
 
 #: No cell has a sum of more terms. The stream of a residual network has, and is not followed further.
 _MOST_TERMS = 8
@@ -55,7 +56,7 @@ class Sums:
             return [
                 AffineSum(kernel.shape[1], (KernelProduct(self.weights.undropped(node.inputs[0]), kernel),), (node,))
             ]
-        if node.op in (*ADDS, "AddN") and node.inputs:
+        if node.op in (*ADDS, *BIAS_ADDS, "AddN") and node.inputs:
             return self._added(node)
         source = cuts.cut_input(node)
         whole = None if source is None else self.of(source)

@@ -64,12 +64,6 @@ def settled(
     return settle_branches(with_constants(graph, constants))
 
 
-def _outermost(value: Value, decisions: Decisions) -> Value:
-    """The variable or the constant that a branch or a loop was handed."""
-    chain = reach([value], lambda some: [same] if (same := decisions.same_as(some)) else [])
-    return next((some for some in chain if not decisions.same_as(some)), value)
-
-
 class SwitchingOff:
     """The user's choice wins: what a value that they fix or feed turns on and off is left to them."""
 
@@ -167,11 +161,11 @@ class SwitchingOff:
         """Those of their layers whose moving statistics still have their initial values."""
         statistics: dict[object, list[Value]] = defaultdict(list)
         for found in batch_norms:
-            statistics[found.layer] += (_outermost(average.variable, decisions) for average in found.averages)
+            statistics[found.layer] += (decisions.source(average.variable) for average in found.averages)
         return {layer for layer, own in statistics.items() if own and self._are_initial(own)}
 
     def _statistics_of(self, found: BatchNorm, decisions: Decisions) -> set[str]:
-        return {_outermost(average.variable, decisions).name for average in found.averages}
+        return {decisions.source(average.variable).name for average in found.averages}
 
     def _with_moving_statistics(self, graph: Graph) -> Graph:
         """They are looked for again, since a branch that is always taken has by now joined the graph around it."""
