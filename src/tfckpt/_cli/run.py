@@ -30,6 +30,7 @@ from tfckpt._storage.io.staging import check_output
 if TYPE_CHECKING:
     from tfckpt._run.pictures.batches import Pictures
     from tfckpt._run.pictures.classes import ScoredClass
+    from tfckpt._run.restore import Query
 
 _DEFAULT_TOP = 5
 
@@ -49,15 +50,13 @@ def _scale(_context: click.Context, _option: click.Parameter, text: str | None) 
 class _Inputs:
     """The feeds, divided into plain values and pictures."""
 
-    def __init__(
-        self, model: tfckpt.Model, feeds: dict[str | None, Typed], fetches: Any, signature: str | None
-    ) -> None:
+    def __init__(self, query: Query, feeds: dict[str | None, Typed]) -> None:
         self.values: dict[str, Any] = {}
         #: For each input that gets pictures, the paths that were typed.
         self.paths: dict[str, list[str]] = {}
-        self._model, self._fetches, self._signature = model, fetches, signature
+        self._query = query
         for typed, feed in feeds.items():
-            name, tensor = model._input(typed, feeds, fetches, signature)
+            name, tensor = query.input(typed, feeds)
             if feed.is_text and self._takes_pictures(tensor):
                 self.paths[name] = [feed.value]
             else:
@@ -80,7 +79,7 @@ class _Inputs:
         pictures = {}
         for number, (name, paths) in enumerate(self.paths.items(), 1):
             texts = [*paths, *more] if number == len(self.paths) else paths
-            pictures[name] = pictures_for(self._model, name, texts, scale, self._fetches, self._signature)
+            pictures[name] = pictures_for(self._query, name, texts, scale)
             notice(str(pictures[name]))
         return pictures
 
@@ -196,6 +195,7 @@ def run(
       tfckpt run model.ckpt-1000 --feed images=x.npy --feed keep_prob=1 --fetch logits -o out.npz
     """
     from tfckpt._run.pictures.classes import best_classes, outputs_of, read_labels
+    from tfckpt._run.restore import Query
 
     checkpoint, typed = open_checkpoint(ckpt, graph_file), parse_feeds(feeds)
     if more and not any(feed.is_text for feed in typed.values()):
@@ -208,20 +208,20 @@ def run(
         check_output(output_at(save_to), force, sources)
     if out is not None:
         _check_out(out, force, sources)
-    wanted = {name: name for name in fetches} or None
     only = fetches if fetches and signature is None else None
     with tfckpt.restore(checkpoint, outputs=only, fixed=fixed, **options) as model:
-        inputs = _Inputs(model, typed, wanted, signature)
+        query = Query(model, {name: name for name in fetches} or None, signature)
+        inputs = _Inputs(query, typed)
         pictures, files = inputs.pictures(more, scale), []
         if pictures:
             from tfckpt._run.pictures.batches import files_of, run_on_pictures
 
             files = files_of(pictures)
-            results = run_on_pictures(model, wanted, inputs.values, pictures, signature)
+            results = run_on_pictures(query, inputs.values, pictures)
         elif options["init_missing"] and save_to is not None and not (fetches or typed or signature or out):
             results = {}
         else:
-            results = model.run(wanted, inputs.values, signature=signature)
+            results = query.run(inputs.values)
         if save_to is not None:
             notice(f"wrote {model.save(save_to, overwrite=force)}")
     if out is not None:
@@ -231,7 +231,7 @@ def run(
         notice(f"wrote {save_arrays(arrays, out, force, sources)}")
     classes = None
     if top or labels:
-        outputs, count = outputs_of(model, wanted, signature), top or _DEFAULT_TOP
+        outputs, count = outputs_of(query), top or _DEFAULT_TOP
         name, classes = best_classes(results, outputs, count, labels, files=len(files), feeds=inputs.values.values())
         if len(results) > 1:
             notice(f"the classes are those of {name!r}; use --fetch to choose another output")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import ExitStack
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, Self
 
 from tfckpt import _names
@@ -37,51 +37,12 @@ class Model:
         self._modes, self._program, self._closed = modes, modes.program, False
         self._form = lru_cache(_KEPT_FORMS)(modes.form_for)
         self._notes_given: set[str] = set()
-        targets = None if outputs is None else self._targets(outputs, None)
+        targets = None if outputs is None else Query(self, outputs).targets
         if targets:
             targets += modes.statistics_for(targets)
         self._engines = Engines(self._program, engine, targets, allow_unsafe)
         self._cleanup = cleanup.pop_all()
         self._cleanup.callback(self._engines.close)
-
-    def _targets(self, names: Iterable[Any], signature: str | None) -> list[Target]:
-        keys = self._program.keys(signature).outputs
-        return [resolve(self._program.graph, _name(name), keys) for name in names]
-
-    def _fetches(self, fetches: Any, signature: str | None) -> tuple[Any, list[Target], str | None]:
-        """The fetches with the defaults filled in, what they name, and the signature whose keys are meant."""
-        program = self._program
-        if isinstance(fetches, str) and fetches in program.network.signatures and fetches not in program.graph.nodes:
-            fetches, signature = None, fetches
-        if fetches is None:
-            fetches = {name: name for name in default_outputs(program, signature)}
-        names: list[Any] = []
-        _map(names.append, fetches)
-        return fetches, self._targets(names, signature), signature
-
-    def _input(self, name: Any, named: Iterable[Any], fetches: Any, signature: str | None) -> tuple[str, Value]:
-        """An input with its name. The name None stands for the only input that is not among those `named`."""
-        program = self._program
-        if name is not None:
-            return _name(name), resolve_value(program.graph, _name(name), program.keys(signature).inputs)
-        _, targets, signature = self._fetches(fetches, signature)
-        keys = program.keys(signature).inputs
-        fed = {resolve_value(program.graph, _name(other), keys) for other in named if other is not None}
-        left = [program.own(value) for value in self._unfed(targets, fed)]
-        if len(left) != 1:
-            listed = ", ".join(program.describe_input(value, keys) for value in left) or "none"
-            raise UsageError(
-                f"a feed with no name needs exactly one input to go to; it has {listed}", file=program.file
-            )
-        return next((key for key, value in keys.items() if value is left[0]), left[0].short_name), left[0]
-
-    def _unfed(self, targets: list[Target], fed: Collection[Value]) -> list[Value]:
-        """The inputs that are still to be fed, or else those that could be."""
-        form = self._form(tuple(targets), frozenset(fed)).program
-        targets, fed = [form.own(target) for target in targets], set(form.present(fed))
-        nodes = needed(targets, fed)
-        defaulted = (node.outputs[0] for node in by_name(nodes) if node.op == "PlaceholderWithDefault")
-        return form.unfed(nodes, targets, fed) or [value for value in defaulted if value.shape != ()]
 
     def _is_fixed(self, name: str, given: Any) -> bool:
         """Feeding a fixed input is harmless if the value is the same."""
@@ -132,10 +93,10 @@ class Model:
         `feeds` is a dict by name. If only one input is needed, its value alone will do. Training is switched off,
         unless a train op is among the fetches or its switch is among the feeds.
         """
-        engines = self._open_engines()
-        fetches, targets, signature = self._fetches(fetches, signature)
+        engines, query = self._open_engines(), Query(self, fetches, signature)
+        targets, signature = query.targets, query.signature
         if not isinstance(feeds, Mapping):
-            feeds = {} if feeds is None else {self._input(None, (), fetches, signature)[0]: feeds}
+            feeds = {} if feeds is None else {query.input(None)[0]: feeds}
         keys = self._program.keys(signature).inputs
         fed = self._fed(feeds, keys, targets)
 
@@ -150,7 +111,7 @@ class Model:
 
         key, own = (tuple(targets), tuple(fed)), [form.own(target) for target in targets]
         results = iter(engines.run(key, form, own, arrays, form.keys(signature).inputs))
-        return _map(lambda _: next(results), fetches)
+        return _map(lambda _: next(results), query.fetches)
 
     def _open_engines(self) -> Engines:
         if self._closed:
@@ -196,6 +157,68 @@ class Model:
 
     def __repr__(self) -> str:
         return f"<Model {str(self._program.contents.origin)!r}: {len(self._program.graph.nodes):,} nodes>"
+
+
+class Query:
+    """Some fetches of a model. It tells what they name and which inputs they need, before they are run."""
+
+    def __init__(self, model: Model, fetches: Any = None, signature: str | None = None) -> None:
+        self.model, self.program = model, model._program
+        network = self.program.network
+        if isinstance(fetches, str) and fetches in network.signatures and fetches not in network.graph.nodes:
+            fetches, signature = None, fetches
+        #: The signature whose keys are meant.
+        self.signature, self._given = signature, fetches
+
+    @cached_property
+    def fetches(self) -> Any:
+        """As they were given, or else the model's own outputs."""
+        if self._given is not None:
+            return self._given
+        return {name: name for name in default_outputs(self.program, self.signature)}
+
+    @cached_property
+    def targets(self) -> list[Target]:
+        names: list[Any] = []
+        _map(names.append, self.fetches)
+        keys = self.program.keys(self.signature).outputs
+        return [resolve(self.program.graph, _name(name), keys) for name in names]
+
+    def form(self, fed: Iterable[Value], more: Iterable[Target] = ()) -> Form:
+        """The form of the model that computes the fetches, and `more`, from these values."""
+        return self.model._form((*self.targets, *more), frozenset(fed))
+
+    def input(self, name: Any, named: Iterable[Any] = ()) -> tuple[str, Value]:
+        """An input with its name. The name None stands for the only input that is not among those `named`."""
+        program, keys = self.program, self.program.keys(self.signature).inputs
+        if name is not None:
+            return _name(name), resolve_value(program.graph, _name(name), keys)
+        fed = {self.input(other)[1] for other in named if other is not None}
+        left = [program.own(value) for value in self._unfed(fed)]
+        if len(left) != 1:
+            listed = ", ".join(program.describe_input(value, keys) for value in left) or "none"
+            cause = f"a feed with no name needs exactly one input to go to; it has {listed}"
+            raise UsageError(cause, file=program.file)
+        return next((key for key, value in keys.items() if value is left[0]), left[0].short_name), left[0]
+
+    def _unfed(self, fed: Collection[Value]) -> list[Value]:
+        """The inputs that are still to be fed, or else those that could be."""
+        form = self.form(fed).program
+        targets, fed = [form.own(target) for target in self.targets], set(form.present(fed))
+        nodes = needed(targets, fed)
+        defaulted = (node.outputs[0] for node in by_name(nodes) if node.op == "PlaceholderWithDefault")
+        return form.unfed(nodes, targets, fed) or [value for value in defaulted if value.shape != ()]
+
+    def run(self, feeds: Mapping[str, Any]) -> Any:
+        return self.model.run(self.fetches, feeds, signature=self.signature)
+
+    def probe(self, values: Iterable[Value], feeds: Mapping[str, Any]) -> list[Array]:
+        """Other values, in a run that the user did not ask for. Their own run is still to give its notes."""
+        given = set(self.model._notes_given)
+        with warnings.catch_warnings(action="ignore"):
+            arrays = self.model.run([value.name for value in values], feeds, signature=self.signature)
+        self.model._notes_given = given
+        return list(arrays)
 
 
 def _name(element: Any) -> Any:

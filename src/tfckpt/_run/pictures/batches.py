@@ -13,7 +13,7 @@ from tfckpt._run.pictures.files import find_pictures
 from tfckpt._run.pictures.fitting import Fit
 from tfckpt._run.pictures.ranges import Range, range_for
 from tfckpt._run.pictures.shares import Place, agree, place_by_one, place_by_size, places_by_rolling
-from tfckpt._run.restore import Model
+from tfckpt._run.restore import Query
 from tfckpt._storage.io import progress
 from tfckpt.errors import UsageError
 
@@ -61,21 +61,14 @@ class Pictures(NamedTuple):
         return self._scaled(tints + random.uniform(0, 0.5, (count, *first.shape)) * (first / 2 + 127), self.range)
 
 
-def pictures_for(
-    model: Model,
-    name: str,
-    paths: Iterable[str],
-    scale: tuple[float, float] | None = None,
-    fetches: Any = None,
-    signature: str | None = None,
-) -> Pictures:
+def pictures_for(query: Query, name: str, paths: Iterable[str], scale: tuple[float, float] | None) -> Pictures:
     """For the input of this name. Each path is a file, a folder or a glob."""
     files = find_pictures(paths)
-    model._program.infer_shapes()
-    fit = Fit(*model._input(name, (), fetches, signature))
+    query.program.infer_shapes()
+    fit = Fit(*query.input(name))
     if scale is None and fit.kind != "string":
         fit.pixels(files[0])  # a file that is no picture is the likelier mistake, so it is reported first
-    return Pictures(fit, files, range_for(model, fit, scale, fetches, signature))
+    return Pictures(fit, files, range_for(query, fit, scale))
 
 
 def files_of(pictures: Mapping[str, Pictures]) -> list[str]:
@@ -94,14 +87,11 @@ def _undivided(name: str, array: Array, size: int) -> UsageError:
 
 
 class _Runner:
-    def __init__(
-        self, model: Model, fetches: Any, values: Mapping[str, Any], pictures: Mapping[str, Pictures], signature: Any
-    ) -> None:
-        self.model, self.values, self.pictures, self.signature = model, values, pictures, signature
-        self.fetches, targets, _ = model._fetches(fetches, signature)
+    def __init__(self, query: Query, values: Mapping[str, Any], pictures: Mapping[str, Pictures]) -> None:
+        self.query, self.values, self.pictures = query, values, pictures
         self.count = len(files_of(pictures))
-        fed = {name: model._input(name, (), fetches, signature)[1] for name in [*values, *pictures]}
-        form = model._form(tuple(targets), frozenset(fed.values()))
+        fed = {name: query.input(name)[1] for name in [*values, *pictures]}
+        form = query.form(fed.values())
         program, self.mixes = form.program, bool(form.by_batch)
         if needy := [found.value.node.name for found in form.by_batch if found.needs_several]:
             cause = (
@@ -109,7 +99,7 @@ class _Runner:
                 "alone. Feed a batch of several as a .npy file"
             )
             raise UsageError(cause, file=program.file, tensor=min(needy))
-        nodes = needed(map(program.own, targets), set(program.present(fed.values())))
+        nodes = needed(map(program.own, query.targets), set(program.present(fed.values())))
         nodes |= {node for body in nested_graphs(nodes) for node in body.nodes.values()}
         self.trains = any(has(node, Trait.CHANGES_VARIABLE) for node in nodes)
         self.finds = any(node.op.startswith(_FINDERS) for node in nodes)
@@ -122,7 +112,7 @@ class _Runner:
 
     def _run(self, feeds: Mapping[str, Array]) -> _Shares:
         with progress.uncounted():
-            results = self.model.run(self.fetches, {**self.values, **feeds}, signature=self.signature)
+            results = self.query.run({**self.values, **feeds})
         return {name: np.asarray(array) for name, array in results.items() if array is not None}
 
     def _run_on(self, numbers: list[int]) -> _Shares:
@@ -214,19 +204,13 @@ def _without_batch_axis(arrays: list[Array], place: Place | None) -> list[Array]
     return arrays
 
 
-def run_on_pictures(
-    model: Model,
-    fetches: Mapping[str, str] | None,
-    values: Mapping[str, Any],
-    pictures: Mapping[str, Pictures],
-    signature: str | None = None,
-) -> Results:
+def run_on_pictures(query: Query, values: Mapping[str, Any], pictures: Mapping[str, Pictures]) -> Results:
     """Each result has one row for each file. Where their shapes differ, each file has a result of its own.
 
     `values` are the other feeds. An op that has no value gives None.
     """
-    files, runner = files_of(pictures), _Runner(model, fetches, values, pictures, signature)
-    rows: dict[str, list[Array]] = {name: [] for name in runner.fetches}
+    files, runner = files_of(pictures), _Runner(query, values, pictures)
+    rows: dict[str, list[Array]] = {name: [] for name in query.fetches}
     with progress.phase("Running", sum(map(os.path.getsize, files))):
         for file, shares in zip(files, runner.each(), strict=True):
             for name, share in shares.items():

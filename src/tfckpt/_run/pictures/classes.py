@@ -8,14 +8,16 @@ from typing import Any, NamedTuple
 from tfckpt import _names
 from tfckpt._graph.graph import Value
 from tfckpt._graph.ops import source_of
+from tfckpt._graph.patterns import RESHAPES, Matcher, Name, op
 from tfckpt._lazy import Array, np
 from tfckpt._run.pictures.label_files import names_in
-from tfckpt._run.restore import Model
+from tfckpt._run.restore import Query
 from tfckpt.errors import UsageError
 
-_KEEP_NUMBERS = ("Reshape", "Squeeze", "ExpandDims", "Cast", "Transpose")
+_KEEP_NUMBERS = (*RESHAPES, "Cast", "Transpose")
 _PROBABILITIES = ("Softmax", "LogSoftmax", "Sigmoid")
 _BACKGROUNDS = ("background", "bg", "dummy", "???", "unlabeled", "unlabelled", "none", "void")
+_LOGIT = Name()
 
 
 class Labels(NamedTuple):
@@ -65,9 +67,8 @@ class _Head:
     def logits(self) -> Value:
         """What its classes are worked out from. An Estimator puts zeros beside the one logit of two classes."""
         logits = source_of(self.value, (*_KEEP_NUMBERS, *_PROBABILITIES, "ArgMax"))
-        if logits.node.op == "ConcatV2" and logits.node.inputs[0].node.op == "ZerosLike":
-            return source_of(logits.node.inputs[1], _KEEP_NUMBERS)
-        return logits
+        padded = Matcher().match(op("ConcatV2", op("ZerosLike"), _LOGIT), logits)
+        return source_of(padded[_LOGIT], _KEEP_NUMBERS) if padded else logits
 
 
 def _table(array: Array, value: Value, rows: int | None) -> Array | None:
@@ -178,11 +179,11 @@ def _scores(head: _Head) -> Array:
     return np.concatenate([1 - table, table], axis=1)
 
 
-def outputs_of(model: Model, fetches: Mapping[str, str] | None, signature: str | None) -> dict[str, Value]:
+def outputs_of(query: Query) -> dict[str, Value]:
     """The tensors that a run gives, with their shapes."""
-    names, targets, _ = model._fetches(fetches, signature)
-    model._program.infer_shapes()
-    return {name: target for name, target in zip(names, targets, strict=True) if isinstance(target, Value)}
+    query.program.infer_shapes()
+    pairs = zip(query.fetches, query.targets, strict=True)
+    return {name: target for name, target in pairs if isinstance(target, Value)}
 
 
 def best_classes(

@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tfckpt._lazy import Array, np
 from tfckpt._run.pictures.fitting import Fit
 from tfckpt._run.pictures.stem import Stem
 from tfckpt._run.pictures.trained_pixels import NoEvidenceError, Pixels, pixels_in_training
-from tfckpt._run.restore import Model
+from tfckpt._run.restore import Query
 from tfckpt.errors import Error, UsageError
 
 
@@ -154,18 +154,15 @@ def _by_graph(stem: Stem) -> Range | None:
     return scale._replace(reason=f"the graph itself turns that into {round(low, 2) + 0:g}..{round(high, 2) + 0:g}")
 
 
-def _stem(model: Model, fit: Fit, fetches: Any, signature: str | None) -> Stem:
+def _stem(query: Query, fit: Fit) -> Stem:
     """A fetch may end before the first batch norm, so the model's own outputs count too."""
-    _, targets, signature = model._fetches(fetches, signature)
-    if fetches:
-        with suppress(Error):  # the model may have no evident output, or one that cannot be run
-            return Stem(model, fit, [*targets, *model._fetches(None, signature)[1]], signature)
-    return Stem(model, fit, targets, signature)
+    with suppress(Error):  # the model may have no evident output, or one that cannot be run
+        outputs = Query(query.model, None, query.signature).targets
+        return Stem(query, fit, [target for target in outputs if target not in query.targets])
+    return Stem(query, fit)
 
 
-def range_for(
-    model: Model, fit: Fit, given: tuple[float, float] | None, fetches: Any = None, signature: str | None = None
-) -> Range | None:
+def range_for(query: Query, fit: Fit, given: tuple[float, float] | None) -> Range | None:
     """None for an input that takes the files as they are. `given` is the user's own choice."""
     if fit.kind == "string":
         if given is not None:
@@ -177,7 +174,7 @@ def range_for(
         return integers._replace(reason="the input takes integers")
     why = f"it takes {fit.kind} values"
     if fit.kind == "float":
-        stem = _stem(model, fit, fetches, signature)
+        stem = _stem(query, fit)
         by_graph, by_norm = _by_graph(stem), _by_batch_norm(stem)
         if by_graph is None:
             if by_norm.is_sure:
@@ -191,6 +188,6 @@ def range_for(
         f"takes pictures in a range that the model does not show: {why}.\n"
         "Pass the range that it was trained on: --scale=0,1 or --scale=-1,1 or --scale=0,255. "
         "For any other preparation, feed a .npy file",
-        file=model._program.file,
+        file=query.program.file,
         tensor=fit.name,
     )

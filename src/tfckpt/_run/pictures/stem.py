@@ -5,7 +5,6 @@ The engine works those answers out, so it does not matter how the graph spells i
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -13,14 +12,13 @@ from typing import NamedTuple
 from tfckpt._analysis.parts import SHAPE_OPS
 from tfckpt._graph.graph import Node, Value, descendants, needed
 from tfckpt._graph.ops import Trait, has
-from tfckpt._graph.passes.bodies import IF_OPS
+from tfckpt._graph.passes.scalars import Decisions
 from tfckpt._graph.walks import reach
 from tfckpt._layers.recognise import Layer, LayerWeight, find_layers
-from tfckpt._layers.recognise.weights import handed_on
 from tfckpt._lazy import Array, np
 from tfckpt._model.program.names import Target
 from tfckpt._run.pictures.fitting import Fit
-from tfckpt._run.restore import Model
+from tfckpt._run.restore import Query
 
 #: The side of a made-up picture, where the input takes any.
 _SIDE = 96
@@ -37,26 +35,17 @@ class FirstNorm(NamedTuple):
     variance: Array
 
 
-def _outer_input(layer: Layer) -> Value | None:
-    """A batch norm with a training switch lies in a branch, and its input comes from outside."""
-    value = handed_on(layer.inputs[0])
-    for branching in reversed(layer.within):
-        arguments = value.node.graph.arguments
-        if branching.op not in IF_OPS or value not in arguments:
-            return None
-        value = handed_on(branching.inputs[1 + arguments.index(value)])
-    return value
-
-
 def _position(layer: Layer) -> Node:
     return layer.within[0] if layer.within else layer.output.node
 
 
 class Stem:
-    def __init__(self, model: Model, fit: Fit, targets: Sequence[Target], signature: str | None) -> None:
-        self._model, self._fit, self._signature = model, fit, signature
-        self.program = model._form(tuple(targets), frozenset([fit.value])).program
-        self._input, self._targets = self.program.own(fit.value), [self.program.own(target) for target in targets]
+    def __init__(self, query: Query, fit: Fit, more: Sequence[Target] = ()) -> None:
+        """It looks at what the query needs, and what `more` do."""
+        self._query, self._fit = query, fit
+        self.program = query.form([fit.value], more).program
+        self._input = self.program.own(fit.value)
+        self._targets = [self.program.own(target) for target in (*query.targets, *more)]
         nodes = needed(self._targets, {self._input})
         others = [value.node for value in self.program.unfed(nodes, self._targets, {self._input})]
         #: The nodes that compute with the picture, and with no other input.
@@ -69,12 +58,7 @@ class Stem:
     def answers(self, values: Sequence[Value], picture: Array | float) -> list[Array]:
         """These values, when the model is fed a picture that is broadcast to `shape`."""
         batch = np.broadcast_to(np.asarray(picture, np.float32), (self._fit.layout.batch or 1, *self.shape))
-        feeds = {self._fit.name: np.ascontiguousarray(self._fit.arranged(batch))}
-        given = set(self._model._notes_given)
-        with warnings.catch_warnings(action="ignore"):  # about a run that the user did not ask for
-            answers = self._model.run([value.name for value in values], feeds, signature=self._signature)
-        self._model._notes_given = given  # the user's own run is still to give them
-        return list(answers)
+        return self._query.probe(values, {self._fit.name: np.ascontiguousarray(self._fit.arranged(batch))})
 
     @cached_property
     def prepared(self) -> list[Value]:
@@ -99,10 +83,12 @@ class Stem:
     @cached_property
     def batch_norm(self) -> FirstNorm | None:
         """The first that has moving statistics, if it comes early."""
+        decisions = Decisions(self.program.graph)
         for layer in (layer for layer in self._layers if layer.kind == "batch norm"):
-            source = _outer_input(layer)
+            source = decisions.source(layer.inputs[0])  # with a training switch, the layer lies in a branch
+            is_inside = source.node.graph is not self.program.graph
             mean, variance = self._values(layer.part("mean")), self._values(layer.part("variance"))
-            if source is None or mean is None or variance is None or mean.shape != variance.shape:
+            if is_inside or mean is None or variance is None or mean.shape != variance.shape:
                 continue
             before = needed([source], {self._input})
             if sum(other.node in before for other in self._layers) > _MOST_BEFORE:
