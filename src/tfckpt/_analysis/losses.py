@@ -6,11 +6,11 @@ import re
 from collections import defaultdict
 from functools import cached_property
 
-from tfckpt._analysis.parts import REDUCTIONS, SHAPE_OPS, Parts, is_scalar, may_be_float
+from tfckpt._analysis.parts import REDUCTIONS, Parts, is_scalar, may_be_float
 from tfckpt._graph.gradients import gradient_name
 from tfckpt._graph.graph import Node, Value
 from tfckpt._graph.ops import Trait, has, ops_with, source_of
-from tfckpt._graph.patterns import ADDS
+from tfckpt._graph.patterns import ADDS, SHAPE_OPS
 from tfckpt._graph.walks import follow, reach
 
 _LOSS_WORD = re.compile(r"(?i)loss|cost|entropy")

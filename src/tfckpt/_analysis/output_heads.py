@@ -29,8 +29,7 @@ from tfckpt._analysis.output_candidates import (
     is_named,
 )
 from tfckpt._analysis.output_ranking import Ranking
-from tfckpt._analysis.parts import is_scalar
-from tfckpt._analysis.training_mode import type_of
+from tfckpt._analysis.parts import is_scalar, type_of
 from tfckpt._graph.graph import Node, Value
 from tfckpt._graph.ops import Trait, source_of
 from tfckpt._graph.patterns import ADDS, DIVISIONS

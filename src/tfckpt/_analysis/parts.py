@@ -11,7 +11,9 @@ from tfckpt._graph.gradients import backward_nodes
 from tfckpt._graph.graph import BACK_EDGES, MISSING, Node, Value, ancestors, descendants
 from tfckpt._graph.network import Network
 from tfckpt._graph.ops import Trait, has, ops_with, variable_behind
+from tfckpt._graph.patterns import SHAPE_OPS
 from tfckpt._graph.shape_inference import infer_shapes
+from tfckpt._graph.shapes import PartialShape
 from tfckpt._graph.walks import reach
 
 _EFFECT_OP = re.compile(
@@ -21,8 +23,6 @@ _EFFECT_OP = re.compile(
 )
 PRODUCT_OP = re.compile(r"(Batch|Sparse|SparseTensorDense)?MatMul(V\d)?|Conv[23]D\w*|DepthwiseConv2dNative|Einsum")
 LOSS_SCOPE = re.compile(r"(?i)(?:^|[/_])(?:loss(?:es)?|cost|xent\w*|\w*cross_?entropy\w*|metrics?|accuracy)(?:_\d+)?/")
-#: Their results do not depend on their input's values.
-SHAPE_OPS = frozenset({"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike", "VariableShape"})
 REDUCTIONS = frozenset({"Sum", "Mean", "L2Loss", "Max", "Min", "Prod", "All", "Any"})
 
 
@@ -34,6 +34,14 @@ def is_scalar(node: Node) -> bool:
     # With no axis given, TensorFlow reduces over range(rank), or over a constant that lists them all.
     axes = [value.node for value in node.inputs[1:]] if node.op in REDUCTIONS else []
     return any(axis.op == "Range" or axis.name.rpartition("/")[2].startswith("Const") for axis in axes)
+
+
+def type_of(value: Value) -> tuple[str | None, PartialShape | None]:
+    """The kind of dtype and the shape of an input, or of a variable's contents."""
+    node = value.node
+    if has(node, Trait.VARIABLE):
+        return getattr(node.attrs.get("dtype"), "kind", None), getattr(node.attrs.get("shape"), "dims", None)
+    return value.dtype and value.dtype.kind, value.shape
 
 
 def may_be_float(node: Node) -> bool:
@@ -186,8 +194,9 @@ class Parts:
     def weights(self) -> list[Node]:
         """The nodes that hold weights. In a frozen graph those are constants."""
         trainable = set(self.network.collection_nodes("trainable_variables"))
-        floats = filter(_holds_floats, self.in_file_order(self.with_trait(Trait.VARIABLE)))
-        weights = [node for node in floats if node in trainable or not trainable or not _holds_one_number(node)]
+        types = {node: type_of(node.outputs[0]) for node in self.in_file_order(self.with_trait(Trait.VARIABLE))}
+        floats = {node: shape for node, (kind, shape) in types.items() if kind == "float"}
+        weights = [node for node, shape in floats.items() if node in trainable or not trainable or shape != ()]
         return weights or [node for node in self.nodes if node.op == "Const" and _may_be_weight(node)]
 
     @cached_property
@@ -235,14 +244,6 @@ def _bypasses_pipeline(node: Node, ends: set[Node]) -> bool:
     if node.op != "PlaceholderWithDefault":
         return False
     return not any(has(earlier, Trait.VARIABLE) for earlier in ancestors([node], stop=ends))
-
-
-def _holds_floats(variable: Node) -> bool:
-    return bool(variable.outputs) and getattr(variable.attrs.get("dtype"), "kind", None) == "float"
-
-
-def _holds_one_number(variable: Node) -> bool:
-    return getattr(variable.attrs.get("shape"), "dims", None) == ()
 
 
 def _may_be_weight(constant: Node) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
-from tfckpt._analysis.parts import PRODUCT_OP
+from tfckpt._analysis.parts import PRODUCT_OP, type_of
 from tfckpt._graph.gradients import backward_nodes
 from tfckpt._graph.graph import Graph, Node, Value, nested_graphs
 from tfckpt._graph.ops import Trait, has
@@ -44,14 +44,6 @@ class Training(NamedTuple):
     @property
     def nodes(self) -> set[Node]:
         return {*self.dropouts, *(found.value.node for found in self.batch_norms), *self.unremovable}
-
-
-def type_of(value: Value) -> tuple[str | None, tuple[int | None, ...] | None]:
-    """The kind of dtype and the shape of an input, or of a variable's contents."""
-    node = value.node
-    if has(node, Trait.VARIABLE):
-        return getattr(node.attrs.get("dtype"), "kind", None), getattr(node.attrs.get("shape"), "dims", None)
-    return value.dtype and value.dtype.kind, value.shape
 
 
 def _is_input(value: Value) -> bool:

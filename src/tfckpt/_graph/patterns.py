@@ -24,6 +24,8 @@ BIAS_ADDS = ("BiasAdd", "BiasAddV1")
 DIVISIONS = ("RealDiv", "Div", "DivNoNan")
 SELECTS = ("Select", "SelectV2")
 RESHAPES = ("Reshape", "ExpandDims", "Squeeze")
+#: Their results do not depend on their input's values.
+SHAPE_OPS = frozenset({"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike", "VariableShape"})
 
 _SAME_AS = {
     **dict.fromkeys((*ADDS, *BIAS_ADDS), "Add"),

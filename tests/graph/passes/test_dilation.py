@@ -62,3 +62,7 @@ def test_anything_else_in_between_stays(old, new):
 
 def test_another_axis_is_squeezed():
     check_unchanged(join_dilations, ALONG_ONE_AXIS.replace("squeeze_dims=(1)", "squeeze_dims=(2)"))
+
+
+def test_an_added_axis_that_stays():
+    check_unchanged(join_dilations, ALONG_ONE_AXIS.replace("Squeeze(conv, squeeze_dims=(1))", "BiasAdd(conv, [1.0])"))

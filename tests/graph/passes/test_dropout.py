@@ -1,7 +1,7 @@
 import pytest
 from graph_text import check, check_unchanged, read_graph
 
-from tfckpt._graph.passes.dropout import find_dropouts, find_masks, mark_layers
+from tfckpt._graph.passes.dropout import find_dropouts, find_masks, mark_layers, marks_of
 from tfckpt._graph.passes.scalars import Decisions, Scalars
 
 START = """
@@ -68,3 +68,9 @@ def test_only_the_first_identity_of_a_keras_layer_is_marked():
     marked = text.format(", _dropout_axes=(1), _dropout_rate=0.5")
     check(lambda graph: mark_layers(graph, {"drop": (0.5, (1,))}), text.format(""), marked)
     check_unchanged(lambda graph: mark_layers(graph, {"other": (0.5, ())}), text.format(""))
+
+
+def test_the_search_for_marks_ends_in_a_graph_that_loops():
+    graph = read_graph("graph(x: float32):\n  a = Identity(x)\n  b = Identity(a)\n  c = Identity(b)")
+    graph.nodes["a"].inputs = [graph.value("b")]
+    assert marks_of(graph.value("c")) == {}

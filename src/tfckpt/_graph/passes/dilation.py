@@ -6,42 +6,45 @@ padding by the first one's paddings less the last one's crops, and then convolvi
 
 from __future__ import annotations
 
+from tfckpt._graph.evaluator import Evaluator
 from tfckpt._graph.graph import Graph, Node, Value, all_nodes
 from tfckpt._graph.ops.build import Builder
 from tfckpt._graph.passes.bodies import rewrite_throughout
 from tfckpt._graph.passes.prune import without_unused
+from tfckpt._graph.patterns import Match, Matcher, Name, op
 from tfckpt._graph.rewrite import Rewriter
 from tfckpt._lazy import np
 
 _CONVOLUTIONS = ("Conv2D", "Conv3D", "DepthwiseConv2dNative")
 
-
-def _chain(end: Node) -> list[Node] | None:
-    """The nodes from the SpaceToBatchND to the one before `end`. A 1-D convolution has an axis added for it."""
-    chain = [end.inputs[0].node]
-    while chain[0].op in (*_CONVOLUTIONS, "BiasAdd", "ExpandDims", "Squeeze") and chain[0].inputs:
-        chain.insert(0, chain[0].inputs[0].node)
-    ops = ["Conv" if node.op in _CONVOLUTIONS else node.op for node in chain if node.op != "BiasAdd"]
-    fits = ops in (["SpaceToBatchND", "Conv"], ["SpaceToBatchND", "ExpandDims", "Conv", "Squeeze"])
-    return chain if fits and chain[1].op != "BiasAdd" else None
+_BLOCKS, _SAME_BLOCKS, _AXIS = Name(), Name(), Name()
+_SPREAD = Name(op("SpaceToBatchND", Name(), _BLOCKS))
+#: A 1-D convolution has an axis added for it.
+_CONV = Name(op(" ".join(_CONVOLUTIONS), _SPREAD | op("ExpandDims", _SPREAD, _AXIS)))
+_SQUEEZE = Name(op("Squeeze", _CONV))
+_DILATED = op("BatchToSpaceND", _CONV | _SQUEEZE, _SAME_BLOCKS)
 
 
-def _dilations(chain: list[Node], end: Node) -> list[int] | None:
-    blocks, again = chain[0].inputs[1].constant(), end.inputs[1].constant()
-    if blocks is None or again is None or blocks.tolist() != again.tolist():
+def _before_bias(value: Value) -> Value:
+    return value.node.inputs[0] if value.node.op == "BiasAdd" and value.node.inputs else value
+
+
+def _dilations(found: Match) -> list[int] | None:
+    integers, conv = Evaluator().integers, _before_bias(found[_CONV]).node.attrs
+    blocks, rank = integers(found[_BLOCKS]), len(conv["strides"])
+    added = integers(found[_AXIS]) if _AXIS in found else []
+    squeezed = _before_bias(found[_SQUEEZE]).node.attrs["squeeze_dims"] if _SQUEEZE in found else []
+    if blocks is None or added is None or blocks != integers(found[_SAME_BLOCKS]):
         return None
-    conv = next(node for node in chain if node.op in _CONVOLUTIONS)
-    dilations, rank = [1, *blocks.tolist()], len(conv.attrs["strides"])
-    dilations += [1] * (rank - len(dilations) - (chain[1] is not conv))
-    if chain[1] is not conv:
-        added = chain[1].inputs[1].constant()
-        squeezed = next(node for node in chain if node.op == "Squeeze").attrs["squeeze_dims"]
-        if added is None or [axis % rank for axis in squeezed] != [added.item() % rank]:
-            return None
-        dilations.insert(added.item() % rank, 1)
-    is_plain = conv.attrs["padding"] == "VALID" and {*conv.attrs["strides"], *conv.attrs["dilations"]} == {1}
-    channels = 1 if conv.attrs["data_format"][1] == "C" else -1
-    return dilations if is_plain and len(dilations) == rank and dilations[0] == dilations[channels] == 1 else None
+    if [axis % rank for axis in added] != [axis % rank for axis in squeezed] or (_SQUEEZE in found and not added):
+        return None  # the axes are not put back as they were
+    if conv["padding"] != "VALID" or {*conv["strides"], *conv["dilations"]} != {1}:
+        return None  # these would apply to each block, and not to the whole
+    dilations = [1, *blocks] + [1] * (rank - len(blocks) - len(added) - 1)
+    for axis in added:
+        dilations.insert(axis % rank, 1)
+    channels = 1 if conv["data_format"][1] == "C" else -1
+    return dilations if len(dilations) == rank and dilations[0] == dilations[channels] == 1 else None
 
 
 def _padded(build: Builder, x: Value, paddings: Value, crops: Value, rank: int) -> Value:
@@ -55,15 +58,16 @@ def _padded(build: Builder, x: Value, paddings: Value, crops: Value, rank: int) 
 
 
 def _join(rewriter: Rewriter, end: Node) -> bool:
-    chain = _chain(end) if end.op == "BatchToSpaceND" else None
-    dilations = chain and _dilations(chain, end)
-    if not chain or not dilations:
+    found = Matcher(_before_bias).match(_DILATED, end.outputs[0]) if end.op == "BatchToSpaceND" else None
+    if not found or not (dilations := _dilations(found)):
         return False
-    start, rank = chain[0], len(dilations) - (chain[1].op == "ExpandDims")
-    x, _, paddings = rewriter.inputs(start)
-    paddings.shape = (start.inputs[1].node.attrs["value"].size, 2)
+    start, steps = _before_bias(found[_SPREAD]).node, [end]
+    while (earlier := steps[0].inputs[0].node) is not start:
+        steps.insert(0, earlier)
+    x, blocks, paddings = rewriter.inputs(start)
+    paddings.shape, rank = (len(Evaluator().integers(blocks) or ()), 2), len(dilations) - (_AXIS in found)
     x = _padded(Builder(rewriter.new, start.name, start.origin), x, paddings, rewriter[end.inputs[2]], rank)
-    for node in chain[1:]:
+    for node in steps[:-1]:
         attrs = {**node.attrs, "dilations": tuple(dilations)} if node.op in _CONVOLUTIONS else node.attrs
         name = rewriter.new.fresh_name(f"{node.name}/dilated")
         twin = rewriter.new.add(name, node.op, [x, *rewriter.inputs(node)[1:]], attrs, [(x.dtype, None)])

@@ -10,8 +10,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Container, Mapping
-from functools import cache
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from tfckpt._graph.graph import Graph, Node, Value
@@ -24,7 +23,9 @@ from tfckpt._lazy import np
 #: The attributes of an Identity that stands where dropout was. The Keras front end writes the same.
 RATE, AXES = "_dropout_rate", "_dropout_axes"
 _UNIFORM_OPS = ("RandomUniform", "StatelessRandomUniform", "StatelessRandomUniformV2")
-_COMPARISONS = ("Greater", "GreaterEqual", "Less", "LessEqual")
+#: The last op of a mask, and that of a dropout.
+_CHOOSING = ("Floor", "Greater", "GreaterEqual", "Less", "LessEqual", *SELECTS)
+_PRODUCTS = ("Mul", *DIVISIONS, *SELECTS)
 
 _X, _MASK, _KEEP, _DROP, _SCALE, _DIVISOR = Name(), Name(), Name(), Name(), Name(), Name()
 _DRAWN = Name(op(" ".join(_UNIFORM_OPS)))
@@ -60,11 +61,14 @@ class Dropout(NamedTuple):
 
     def marks(self, scalars: Scalars) -> dict[str, Any]:
         """Nothing where the rate is not known."""
-        if not (rate := self.rate(scalars)):
-            return {}
+        rate = self.rate(scalars)
         sizes = zip(self.mask.noise.shape or (), self.input.shape or (), strict=False)
         shared = tuple(axis for axis, (noise, size) in enumerate(sizes) if noise == 1 != size)
-        return {RATE: rate, AXES: shared} if shared else {RATE: rate}
+        return _marks(rate, shared) if rate else {}
+
+
+def _marks(rate: float, shared_axes: tuple[int, ...]) -> dict[str, Any]:
+    return {RATE: rate, AXES: shared_axes} if shared_axes else {RATE: rate}
 
 
 def marks_of(value: Value) -> dict[str, Any]:
@@ -77,12 +81,16 @@ def marks_of(value: Value) -> dict[str, Any]:
     return {name: attrs[name] for name in (RATE, AXES) if name in attrs}
 
 
-def _mask(value: Value, scalars: Scalars) -> Mask | None:
-    """Its parts may have another type, and lie outside the loop or the branch that it is used in."""
-    matcher = Matcher(lambda part: scalars.decisions.source(part, ["Cast"]), scalars.filling)
-    if (found := matcher.match(_ANY_MASK, value)) is None:
-        return None
-    return Mask(matcher.through(found[_DRAWN]).node, found[_NOISE], found.get(_KEEP) or found[_DROP], _KEEP in found)
+def _masks(nodes: Collection[Node], scalars: Scalars) -> dict[Value, Mask]:
+    """A mask's parts may have another type, and lie outside the loop or the branch that it is used in."""
+    if not any(node.op in _UNIFORM_OPS for node in nodes):
+        return {}
+    matcher, masks = Matcher(lambda part: scalars.decisions.source(part, ["Cast"]), scalars.filling), {}
+    for value in (node.outputs[0] for node in nodes if node.op in _CHOOSING):
+        if found := matcher.match(_ANY_MASK, value):
+            random, share = matcher.through(found[_DRAWN]).node, found.get(_KEEP) or found[_DROP]
+            masks[value] = Mask(random, found[_NOISE], share, is_kept=_KEEP in found)
+    return masks
 
 
 def _keeps_mean(found: Match, mask: Mask, scalars: Scalars) -> bool:
@@ -99,26 +107,25 @@ def _keeps_mean(found: Match, mask: Mask, scalars: Scalars) -> bool:
     return math.isclose(kept * size if _SCALE in found else kept / size, 1, rel_tol=_TOLERANCE)
 
 
-def _outputs_of(ops: Container[str], nodes: Collection[Node]) -> list[Value]:
-    """Nothing, where no uniform numbers are drawn."""
-    is_random = any(node.op in _UNIFORM_OPS for node in nodes)
-    return [node.outputs[0] for node in nodes if node.op in ops] if is_random else []
-
-
 def find_dropouts(nodes: Collection[Node], scalars: Scalars) -> list[Dropout]:
-    matcher, mask_of = Matcher(number=scalars.filling), cache(lambda part: _mask(part, scalars))
-    dropouts = []
-    for value in _outputs_of(("Mul", *SELECTS, *DIVISIONS), nodes):
-        for found in matcher.matches(_DROPOUT, value, {_MASK: mask_of}):
+    masks = _masks(nodes, scalars)
+
+    def mask_of(value: Value) -> Mask | None:
+        return masks.get(scalars.decisions.source(value, ["Cast"]))
+
+    def dropout_at(output: Value) -> Dropout | None:
+        for found in Matcher(number=scalars.filling).matches(_DROPOUT, output, {_MASK: mask_of}):
             if (mask := mask_of(found[_MASK])) and _keeps_mean(found, mask, scalars):
-                dropouts.append(Dropout(found[_X], value, mask))
-                break
-    return dropouts
+                return Dropout(found[_X], output, mask)
+        return None
+
+    ends = [node for node in nodes if node.op in _PRODUCTS] if masks else []
+    return [found for node in ends if (found := dropout_at(node.outputs[0]))]
 
 
 def find_masks(nodes: Collection[Node], scalars: Scalars) -> list[Mask]:
     """Every random choice of what to keep, whether or not it is part of a dropout."""
-    return [mask for value in _outputs_of(("Floor", *_COMPARISONS), nodes) if (mask := _mask(value, scalars))]
+    return list(dict.fromkeys(_masks(nodes, scalars).values()))
 
 
 def has_own_dropout(node: Node) -> bool:
@@ -133,7 +140,7 @@ def mark_layers(graph: Graph, layers: Mapping[str, tuple[float, tuple[int, ...]]
         layer = layers.get(node.scope.rpartition("/")[2]) if node.op == "Identity" else None
         if layer is None or any(value.node.scope == node.scope for value in node.inputs):
             return False
-        rewriter.copy(node, attrs={"T": node.attrs.get("T"), RATE: layer[0], **({AXES: layer[1]} if layer[1] else {})})
+        rewriter.copy(node, attrs={"T": node.attrs.get("T"), **_marks(*layer)})
         return True
 
     return rewrite(graph, visit) if layers else graph

@@ -8,14 +8,12 @@ from functools import cached_property
 from tfckpt._graph.evaluator import Evaluator, is_real
 from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value, all_nodes, is_loop_merge
 from tfckpt._graph.ops import Trait, has, source_of
-from tfckpt._graph.ops.kernels import ABOUT_SHAPES, can_evaluate
+from tfckpt._graph.ops.kernels import can_evaluate
 from tfckpt._graph.passes.bodies import IF_OPS, LOOP_OPS, branches, is_well_formed, passed_by, unchanging
 from tfckpt._graph.passes.frames import Branch, Places, from_outside, plain_op
-from tfckpt._graph.patterns import SELECTS
+from tfckpt._graph.patterns import SELECTS, SHAPE_OPS
 from tfckpt._graph.walks import follow, reach
 from tfckpt._lazy import Array
-
-_SHAPE_OPS = (*ABOUT_SHAPES, "ZerosLike", "OnesLike")
 
 
 class Decisions:
@@ -121,7 +119,7 @@ class Scalars(Evaluator):
 
     def _ingredients(self, value: Value) -> list[Value]:
         node = value.node
-        if value in self._given or node.op in _SHAPE_OPS:
+        if value in self._given or node.op in SHAPE_OPS:
             return []
         if choice := self.decisions.choice(value):
             taken = self.of(choice[0])

@@ -39,7 +39,7 @@ def activated(value: Value, weights: Weights) -> Activated:
     """A value that no known activation made is linear in itself."""
     value = handed_on(value)
     node = value.node
-    if hard := _hard_sigmoid(value, weights):
+    if node.op in _LAST_OPS and (hard := _hard_sigmoid(value, weights)):
         return hard
     if node.op in _SINGLE_OPS and node.inputs:
         return Activated(Activation(node.op), handed_on(node.inputs[0]), (node,))
@@ -49,8 +49,7 @@ def activated(value: Value, weights: Weights) -> Activated:
 def _hard_sigmoid(value: Value, weights: Weights) -> Activated | None:
     matcher = Matcher(handed_on, weights.scalar)
     tests = dict.fromkeys(_DEFAULTS, lambda part: weights.scalar(part) is not None)
-    found = matcher.match(_HARD_SIGMOID, value, tests) if value.node.op in _LAST_OPS else None
-    if found is None:
+    if (found := matcher.match(_HARD_SIGMOID, value, tests)) is None:
         return None
     numbers = {name: number for name, part in found.items() if (number := weights.scalar(part)) is not None}
     slope, run, shift, top, gain, divisor = (numbers.get(name, default) for name, default in _DEFAULTS.items())

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from tfckpt._graph.graph import ARGUMENT, Node, Value
 from tfckpt._graph.ops import source_of
-from tfckpt._graph.patterns import SELECTS, Match, Matcher, Name, Pattern
+from tfckpt._graph.patterns import ADDS, SELECTS, Match, Matcher, Name, Pattern
 from tfckpt._graph.walks import reach
 from tfckpt._layers.recognise import cuts
 from tfckpt._layers.recognise.activations import LINEAR, activated
@@ -50,9 +50,8 @@ class Cells:
     def layer_at(self, node: Node) -> Layer | None:
         """The cell whose new h this op makes, if any."""
         value = node.outputs[0]
-        if handed_on(value) is not value:
-            return None
-        return self._lstm(value) or self._gru(value) or self._rnn(value)
+        gated = self._lstm(value) if node.op == "Mul" else self._gru(value) if node.op in ADDS else None
+        return gated or self._rnn(value)
 
     def _as_activated_sum(self, value: Value) -> _ActivatedSum | None:
         value = handed_on(value)
@@ -123,7 +122,7 @@ class Cells:
 
     def _rnn(self, h: Value) -> Layer | None:
         found = self._activated_sum(h)
-        if found is None or len(sources := _sources(found.sum)) != 2:
+        if found is None or handed_on(h) is not h or len(sources := _sources(found.sum)) != 2:
             return None
         for source in sources:
             if h in self._before(source) or (found.activation != LINEAR and self._repeats(h, source, found)):

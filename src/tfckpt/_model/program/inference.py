@@ -7,7 +7,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NoReturn
 
 from tfckpt import _names
-from tfckpt._analysis.training_mode import TrainingMode, type_of
+from tfckpt._analysis.parts import type_of
+from tfckpt._analysis.training_mode import TrainingMode
 from tfckpt._graph.gradients import backward_nodes
 from tfckpt._graph.graph import Graph, Node, Value, needed
 from tfckpt._graph.ops import Trait, has

@@ -6,8 +6,9 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 
 from tfckpt import _names
+from tfckpt._analysis.parts import type_of
 from tfckpt._analysis.roles.by_name import bind_by_name
-from tfckpt._analysis.training_mode import TrainingMode, type_of
+from tfckpt._analysis.training_mode import TrainingMode
 from tfckpt._graph.graph import Node, Value
 from tfckpt._graph.ops import Trait, has
 from tfckpt._lazy import Array, np

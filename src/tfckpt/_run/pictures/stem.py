@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from tfckpt._analysis.parts import SHAPE_OPS
 from tfckpt._graph.graph import Node, Value, descendants, needed
 from tfckpt._graph.ops import Trait, has
 from tfckpt._graph.passes.scalars import Decisions
+from tfckpt._graph.patterns import SHAPE_OPS
 from tfckpt._graph.walks import reach
 from tfckpt._layers.recognise import Layer, LayerWeight, find_layers
 from tfckpt._lazy import Array, np
