@@ -20,6 +20,7 @@ from tfckpt._graph.ops.build import Builder
 from tfckpt._model.files.formats import FORMATS, Format, imported
 from tfckpt._readers.source import ModelSource
 from tfckpt._storage.formats.interface import Opened
+from tfckpt._storage.io.staging import staged_file
 from tfckpt._storage.tensors.data import InMemory
 from tfckpt._storage.tensors.dtypes import BY_NAME
 
@@ -178,3 +179,46 @@ def test_an_edit_gives_the_tensors_alone_and_says_so(model, tmp_path):
 def test_the_way_to_keep_the_graph_that_the_note_gives(model, tmp_path):
     whole = tfckpt.export(model, tmp_path / "whole", to="saved_model").path
     assert answer(tfckpt.resize(whole, {"head/kernel": (-1, 4)}), engine="onnx").shape == (4, 4)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        (["rename", "^head/", "top/"], {key.replace("head", "top"): values for key, values in WEIGHTS.items()}),
+        (["drop", "head/*"], {key: values for key, values in WEIGHTS.items() if key.startswith("hidden")}),
+        (["cast", "float16"], {key: np.float16(values) for key, values in WEIGHTS.items()}),
+        (["strip"], WEIGHTS),
+        (["repair"], WEIGHTS),
+    ],
+    ids=["rename", "drop", "cast", "strip", "repair"],
+)
+def test_the_verbs_that_write_a_copy(model, tmp_path, arguments, expected):
+    command(arguments[0], model, *arguments[1:], "-o", tmp_path / "out.npz")
+    np.testing.assert_equal(tfckpt.load(tmp_path / "out.npz"), expected)
+
+
+def test_numbered_files_are_averaged_as_a_run(model, tmp_path):
+    for step in (1, 2):
+        shutil.copy(model, tmp_path / f"step-{step}.dense.json")
+    command("average", tmp_path, "--last", 2, "-o", tmp_path / "out.npz")
+    np.testing.assert_equal(tfckpt.load(tmp_path / "out.npz"), WEIGHTS)
+
+
+def test_freeze_and_run_on_the_command_line(model, tmp_path):
+    np.save(tmp_path / "x.npy", X)
+    command("freeze", model, "-o", tmp_path / "frozen.pb")
+    for number, path in enumerate([model, tmp_path / "frozen.pb"]):
+        command("run", path, "--engine", "onnx", "--feed", f"x={tmp_path}/x.npy", "-o", tmp_path / f"{number}.npz")
+        assert_agrees(*tfckpt.load(tmp_path / f"{number}.npz").values(), Y)
+
+
+def write_names(tensors, target, overwrite):
+    with staged_file(target, overwrite, tensors.inputs()) as out:
+        out.write(" ".join(tensors.data).encode())
+
+
+def test_a_record_with_a_writer_takes_over_an_ending_that_was_refused(tmp_path, monkeypatch):
+    record = Format("Names", (".tflite",), writer=f"{__name__}:write_names", saved_as="names")
+    monkeypatch.setitem(FORMATS, "names", record)
+    tfckpt.save(WEIGHTS, tmp_path / "out.tflite")
+    assert (tmp_path / "out.tflite").read_text().split() == list(WEIGHTS)

@@ -326,3 +326,15 @@ def test_a_tensor_pickles_and_a_replaced_archive_is_noticed(tmp_path, arrays):
     assert (before["global_step"][()], tfckpt.open(archive)["global_step"][()]) == (200, 100)
     with pytest.raises(tfckpt.Error, match="has changed"):
         np.asarray(pickle.loads(pickled))
+
+
+def test_a_zipped_npz_with_the_name_of_keras_weights_is_no_keras_archive(tmp_path):
+    with zipfile.ZipFile(tmp_path / "download.zip", "w") as archive:
+        archive.write(tfckpt.save({"a": [1.0]}, tmp_path / "model.weights.npz"), "model.weights.npz")
+    assert tfckpt.load(tmp_path / "download.zip")["a"].tolist() == [1.0]
+
+
+def test_sharded_files_are_the_steps_of_a_run(tmp_path):
+    for step in (1, 2, 3):
+        tfckpt.save({"a": np.float32([step])}, tmp_path / f"model-{step}.safetensors", shard_size=8)
+    assert tfckpt.average(tmp_path, last=2)["a"][:].tolist() == [2.5]

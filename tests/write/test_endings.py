@@ -47,3 +47,10 @@ def test_every_verb_refuses_it(tmp_path, verb):
 def test_export_refuses_it_too(tmp_path, to, name):
     with pytest.raises(tfckpt.UsageError, match="has the ending of"):
         tfckpt.export(EXAMPLE, tmp_path / name, to=to)
+
+
+@pytest.mark.parametrize("ending", ["npy", "npz", "safetensors"])
+def test_a_final_slash_means_a_folder_whatever_its_ending(tmp_path, ending):
+    path = tfckpt.save({"a": [1.0]}, f"{tmp_path}/out.{ending}/")
+    assert path == str(tmp_path / f"out.{ending}" / f"model.{ending}")
+    assert [values.tolist() for values in tfckpt.load(path).values()] == [[1.0]]

@@ -14,7 +14,7 @@ from tfckpt.errors import UsageError
 _KINDS: tuple[tuple[str, str, tuple[str, ...], str], ...] = (
     (".onnx", "an ONNX model", ("onnx",), "To write one, run:\ntfckpt export {model} -o {out}"),
     (".pb", "a frozen graph", ("frozen",), "To write one, run:\ntfckpt export {model} -o {out}"),
-    (".keras", "a Keras model", ("keras",), "To write one, run:\ntfckpt export {model} -o {out}"),
+    (".keras", "a Keras model", (), "To write one, run:\ntfckpt export {model} -o {out}"),
     (
         ".pt .pth .ptl .pte .torch",
         "a PyTorch file",
@@ -34,7 +34,7 @@ _KINDS: tuple[tuple[str, str, tuple[str, ...], str], ...] = (
         (),
         "tfckpt writes none. For a converter that takes ONNX, run:\ntfckpt export {model} -o model.onnx",
     ),
-    (".h5 .hdf5", "a Keras HDF5 file", ("keras",), "`tfckpt convert` writes one from a Keras file"),
+    (".h5 .hdf5", "a Keras HDF5 file", (), "`tfckpt convert` writes one from a Keras file"),
     (
         ".pkl .pickle .joblib .msgpack .mat .hdf .he5 .parquet .xlsx .tsv",
         "a format that tfckpt does not write",
@@ -67,15 +67,17 @@ def _as_typed(contents: Contents | None) -> str:
 
 def refuse_other_ending(target: File, format: str, contents: Contents | None = None) -> None:
     name = target.name.lower()
+    known = next((known for known in FORMATS.values() if name.endswith(known.endings)), None)
+    if known and known.saved_as == format:
+        return
     result = _SEVERAL_FILES.get(format) or _OTHER_WORDS.get(format) or f"in the format {format}"
     for endings, kind, formats, advice in _KINDS:
         if name.endswith(tuple(endings.split())) and format not in formats:
             advice = advice.format(model=_as_typed(contents), out=shlex.quote(target.path))
             raise UsageError(f"has the ending of {kind}, but would be {result}. {advice}", file=target)
-    for other in FORMATS.values():
-        if name.endswith(other.endings) and format != other.saved_as:
-            advice = "`tfckpt convert` writes the tensors in that format" if other.writer else "tfckpt writes none"
-            raise UsageError(f"has the ending of a {other.title} file, but would be {result}. {advice}", file=target)
+    if known:
+        advice = "`tfckpt convert` writes the tensors in that format" if known.writer else "tfckpt writes none"
+        raise UsageError(f"has the ending of a {known.title} file, but would be {result}. {advice}", file=target)
     if format in _SEVERAL_FILES and name.endswith(_FILE_ENDINGS):
         advice = "Leave the ending out, or for one file of tensors, end it in .npz or .safetensors"
         raise UsageError(f"has the ending of a single file, but would be {result}. {advice}", file=target)

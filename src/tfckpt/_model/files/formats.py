@@ -127,7 +127,7 @@ FORMATS = {
     "keras_zip": Format(
         "Keras archive",
         (".keras",),
-        lambda probe: bool(probe.members & {"model.weights.h5", "model.weights.npz"}),
+        lambda probe: "model.weights.h5" in probe.members or {"config.json", "model.weights.npz"} <= probe.members,
         reader="tfckpt._model.files.keras.reader:read_archive",
         writer="tfckpt._model.files.keras.writer:write_keras",
         saved_as="keras",

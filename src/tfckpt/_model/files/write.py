@@ -107,6 +107,8 @@ def _place(contents: Contents, target: File, is_folder: bool, format: Format) ->
         return _prefix(contents, target, is_folder)
     if not target.remote and target.plus(".index").is_file():
         raise ExistsError("is the prefix of a checkpoint, which would hide the output; choose another", file=target)
+    if is_folder and format.saved_as == "npy" and target.name.lower().endswith(".npy"):
+        return target.child("model.npy")  # or else the folder's name would be taken for a file's
     return target.child(format.default_name) if is_folder and format.default_name else target
 
 
