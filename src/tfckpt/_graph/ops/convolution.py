@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tfckpt._graph.ops.description import describe
+from tfckpt._graph.ops.pieces import padded
 from tfckpt._graph.ops.rule import Mixing, Op, Output
 from tfckpt._graph.ops.symbols import Dim, Dims, replaced
 
@@ -84,6 +85,16 @@ def _convolution(op: Op) -> Output:
     return _convolved(op, op.shape(0, _rank(op)), op.shape(1, _rank(op)))
 
 
+@describe("FusedPadConv2D FusedResizeAndPadConv2D")
+def _fused_convolution(op: Op) -> Output:
+    """The tool optimize_for_inference writes these. The margins and the kernel are the last two inputs."""
+    image = op.shape(0, 4)
+    if "Resize" in op.kind:
+        op.mixes([*image[1:3], *op.cells(1, 2)], Mixing.ORDERED)
+        image = (image[0], *op.cells(1, 2), image[3])
+    return _convolved(op, padded(op, image, op.cells(-2, 8)), op.shape(-1, 4))
+
+
 @describe("Conv2DBackpropInput", weights={1: "HWOI"})
 @describe("Conv3DBackpropInput Conv3DBackpropInputV2", weights={1: "DHWOI"})
 @describe("DepthwiseConv2dNativeBackpropInput")
@@ -149,23 +160,26 @@ def _pool_gradient(op: Op) -> Output:
     return image
 
 
-@describe("SpaceToBatchND BatchToSpaceND")
+@describe("SpaceToBatchND BatchToSpaceND SpaceToBatch BatchToSpace")
 def _dilate(op: Op) -> Output:
-    """These two surround a convolution to dilate it."""
-    shape, blocks = op.shape(0), op.cells(1)
-    margins, moved = op.cells(2, 2 * len(blocks)), shape[1 : len(blocks) + 1]
+    """These surround a convolution to dilate it. The early forms have one size of block, for a picture's two axes."""
+    shape = op.shape(0)
+    blocks = op.cells(1) if op.kind.endswith("ND") else (op.fixed(op.attr("block_size")),) * 2
+    margins, moved = op.cells(-1, 2 * len(blocks)), shape[1 : len(blocks) + 1]
     op.mixes(moved, Mixing.ORDERED)
     result = []
     for dim, block, before, after in zip(moved, blocks, margins[::2], margins[1::2], strict=True):
-        if op.kind == "SpaceToBatchND":
+        if op.kind.startswith("Space"):
             why = "pads the axis by fixed amounts, and the result must be a multiple of the dilation"
             op.require(lambda size, by, a, b: (size + a + b) % by == 0, dim, block, before, after, why=why)
             result.append(op.formula(lambda size, by, a, b: (size + a + b) // by, dim, block, before, after))
         else:
             result.append(op.formula(lambda size, by, a, b: size * by - a - b, dim, block, before, after))
     count = op.multiplied(*blocks)
-    if op.kind == "SpaceToBatchND":
+    if op.kind.startswith("Space"):
         batch = op.multiplied(count, shape[0])
     else:
+        why = "needs a batch that is a multiple of its block"
+        op.require(lambda size, by: size % by == 0, shape[0], count, why=why)
         batch = op.formula(lambda size, by: size // by, shape[0], count)
     return (batch, *result, *shape[len(blocks) + 1 :])

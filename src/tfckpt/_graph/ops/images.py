@@ -41,6 +41,14 @@ def _warp(op: Op) -> Output:
     )
 
 
+@describe("Resampler Addons>Resampler")
+def _resample(op: Op) -> Output:
+    (pictures, *extents, channels), (batch, *points, coordinates) = op.shape(0, 4), op.shape(1)
+    op.mixes(extents, Mixing.ORDERED)
+    op.pin([coordinates], "takes the entries as coordinates")
+    return (op.tie(pictures, batch), *points, channels)
+
+
 @describe("RandomCrop", Trait.RANDOM)
 def _random_crop(op: Op) -> Output:
     return (*op.cells(1, 2), op.shape(0, 3)[2])

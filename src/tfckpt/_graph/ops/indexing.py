@@ -114,9 +114,11 @@ def _segments(op: Op) -> Output:
 
 
 @describe("SparseSegmentSum SparseSegmentMean SparseSegmentSqrtN")
+@describe("SparseSegmentSumWithNumSegments SparseSegmentMeanWithNumSegments SparseSegmentSqrtNWithNumSegments")
 def _sparse_segments(op: Op) -> Output:
     op.looks_up(op.shape(0)[0], 1)
-    return (Dim(), *op.shape(0)[1:])
+    op.same(op.inputs[1].shape, op.inputs[2].shape)
+    return (op.cell(3) if op.kind.endswith("NumSegments") else Dim(), *op.shape(0)[1:])
 
 
 @describe("SparseSegmentSumGrad SparseSegmentMeanGrad SparseSegmentSqrtNGrad")
@@ -148,10 +150,36 @@ def _sparse_to_dense(op: Op) -> Output:
     return op.cells(1)
 
 
+@describe("SparseReorder SparseDenseCwiseAdd SparseDenseCwiseMul SparseDenseCwiseDiv")
+def _sparse_entries(op: Op) -> list[Output]:
+    op.stop_resize()
+    count = op.tie(op.shape(0, 2)[0], *op.shape(1, 1))
+    return [(count, op.shape(0, 2)[1]), (count,)] if op.kind == "SparseReorder" else [(count,)]
+
+
+@describe("SparseTensorDenseAdd")
+def _add_sparse(op: Op) -> Output:
+    op.stop_resize()
+    return op.inputs[3].shape
+
+
+@describe("GatherTree Addons>GatherTree")
+def _gather_tree(op: Op) -> Output:
+    """A beam search follows each beam back through its parents."""
+    steps, batch, beams = op.same(op.shape(0, 3), op.shape(1, 3)) or ()
+    op.mixes([steps, beams], Mixing.ORDERED)
+    return (steps, op.tie(batch, *op.shape(2, 1)), beams)
+
+
+@describe("BoostedTreesBucketize")
+def _bucketize_features(op: Op) -> list[Output]:
+    op.stop_resize()
+    return [op.shape(number)[:1] for number in range(len(op.node.outputs))]
+
+
 @describe("SparseReshape")
 def _sparse_reshape(op: Op) -> list[Output]:
-    if op.tracing:
-        raise UnfollowedError
+    op.stop_resize()
     (rank,) = op.shape(2, 1)
     return [(op.shape(0, 2)[0], rank), (rank,)]
 
@@ -164,8 +192,7 @@ def _fill_empty_rows(op: Op) -> list[Output]:
 
 @describe("UnravelIndex")
 def _unravel(op: Op) -> Output:
-    if op.tracing:
-        raise UnfollowedError
+    op.stop_resize()
     return (*op.shape(1, 1), *op.shape(0))
 
 

@@ -53,7 +53,7 @@ def _sparse_matmul(op: Op) -> Output:
     return (rows, columns)
 
 
-@describe("MatrixBandPart")
+@describe("MatrixBandPart BatchMatrixBandPart")
 def _band(op: Op) -> Output:
     op.mixes((op.inputs[0].shape or ())[-2:], Mixing.RUNNING)
     return op.inputs[0].shape
@@ -86,6 +86,19 @@ def _qr(op: Op) -> list[Output]:
     return [(*outer, rows, inner), (*outer, inner, columns)]
 
 
+@describe("Cross")
+def _cross(op: Op) -> Output:
+    shape = op.same(op.inputs[0].shape, op.inputs[1].shape)
+    op.pin((shape or ())[-1:], "takes the axis as three coordinates")
+    return shape
+
+
+@describe("Diag")
+def _tensor_from_diagonal(op: Op) -> Output:
+    op.stop_resize()
+    return op.shape(0) * 2
+
+
 @describe("DiagPart")
 def _tensor_diagonal(op: Op) -> Output:
     shape = op.shape(0)
@@ -105,10 +118,13 @@ def _solve(op: Op) -> Output:
 
 @describe("MatrixDiag MatrixDiagV2 MatrixDiagV3")
 def _diagonal_matrix(op: Op) -> Output:
-    shape = op.shape(0)
-    if op.tracing or [op.literal(index) for index in range(1, len(op.inputs) - 1)] not in ([], [[0], [-1], [-1]]):
-        raise UnfollowedError
-    return (*shape, shape[-1])
+    op.stop_resize()
+    *outer, length = op.shape(0)
+    settings = [op.literal(index) for index in range(1, len(op.inputs) - 1)]  # the diagonals, the rows and the columns
+    if settings in ([], [[0], [-1], [-1]]):
+        return (*outer, length, length)
+    lowest, highest = op.ints(1)[0], op.ints(1)[-1]
+    return (*(outer if lowest == highest else outer[:-1]), Dim(), Dim())
 
 
 @describe("MatrixDiagPart MatrixDiagPartV2 MatrixDiagPartV3")

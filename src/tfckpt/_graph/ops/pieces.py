@@ -87,6 +87,12 @@ def _pack(op: Op) -> Output:
     return Symbolic((*shape[:axis], count, *shape[axis:]), cells)
 
 
+@describe("ParallelConcat")
+def _parallel_concat(op: Op) -> Output:
+    op.stop_resize()
+    return op.stated("shape")
+
+
 @describe("Unpack")
 def _unpack(op: Op) -> list[Output]:
     shape, cells = op.shape(0), op.inputs[0].cells
@@ -104,11 +110,16 @@ def _pad(op: Op) -> Output:
         return None
     if margins is None:
         return op.rank_only(len(op.cells(1)) // 2 if data is None else len(data))
+    return padded(op, op.shape(0, len(margins) // 2), margins)
+
+
+def padded(op: Op, shape: Dims, margins: Dims) -> Dims:
+    """An op that has a `mode` mirrors its input."""
     result = []
-    for before, dim, after in zip(margins[::2], op.shape(0, len(margins) // 2), margins[1::2], strict=True):
-        padded = not before.size == after.size == 0
-        result.append(op.total((before, dim, after), (dim,)) if padded else dim)
-        if padded and op.kind == "MirrorPad":
+    for before, dim, after in zip(margins[::2], shape, margins[1::2], strict=True):
+        grows = not before.size == after.size == 0
+        result.append(op.total((before, dim, after), (dim,)) if grows else dim)
+        if grows and op.attr("mode"):
             op.mixes([dim], Mixing.ORDERED)
             spare = int(op.attr("mode") == "REFLECT")
             op.require(lambda size, *margins, spare=spare: max(margins) <= size - spare, dim, before, after)

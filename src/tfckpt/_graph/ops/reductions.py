@@ -6,7 +6,7 @@ import operator
 
 from tfckpt._graph.ops.description import Trait, describe
 from tfckpt._graph.ops.rule import Mixing, Op, Output, UnfollowedError
-from tfckpt._graph.ops.symbols import Dim, Symbolic, replaced, unknown
+from tfckpt._graph.ops.symbols import Dim, Symbolic, replaced
 
 
 def reduced_axes(op: Op) -> set[int]:
@@ -39,6 +39,8 @@ def _reduce(op: Op) -> Output:
     axes = reduced_axes(op)
     op.mixes([data.shape[axis] for axis in axes], how)
     shape = tuple(op.unit() if i in axes else dim for i, dim in enumerate(data.shape) if keep or i not in axes)
+    if op.kind == "Max" and data.shape == ():  # tf.nn.dynamic_rnn takes that of the number of steps
+        return data
     if op.kind != "Prod" or data.cells is None or len(data.shape) != 1 or not axes:
         return shape
     return Symbolic(shape, data.cells if len(data.cells) == 1 else (op.multiplied(*data.cells),))
@@ -67,6 +69,21 @@ def _top_k(op: Op) -> list[Output]:
     op.require(operator.le, count, last)
     op.mixes([last], Mixing.ORDERED)
     return [(*outer, count), (*outer, count)]
+
+
+@describe("NthElement")
+def _nth_element(op: Op) -> Output:
+    *outer, last = op.shape(0)
+    op.require(operator.lt, op.cell(1), last)
+    op.mixes([last], Mixing.POOLED)
+    return tuple(outer)
+
+
+@describe("LowerBound UpperBound")
+def _search_sorted(op: Op) -> Output:
+    (rows, bounds), values = op.shape(0, 2), op.shape(1, 2)
+    op.mixes([bounds], Mixing.ORDERED)
+    return (op.tie(rows, values[0]), values[1])
 
 
 @describe("InTopK InTopKV2")
@@ -128,11 +145,14 @@ def _shuffle(op: Op) -> Output:
     return op.inputs[0].shape
 
 
-@describe("Unique UniqueWithCounts")
+@describe("Unique UniqueWithCounts UniqueV2 UniqueWithCountsV2")
 def _unique(op: Op) -> list[Output]:
-    distinct = unknown(1)
-    op.mixes(op.shape(0, 1), Mixing.ORDERED)
-    return [distinct, op.shape(0, 1), distinct]
+    """The later form may name an axis, and then compares whole slices."""
+    has_axis = op.kind.endswith("V2") and op.cells(1)
+    shape, distinct = op.shape(0, None if has_axis else 1), Dim()
+    axis = op.axis(1, len(shape)) if has_axis else 0
+    op.mixes(shape, Mixing.ORDERED)
+    return [replaced(shape, axis, distinct), (shape[axis],), (distinct,)]
 
 
 @describe("Where")

@@ -93,6 +93,8 @@ class Op:
         value = self.inputs[index]
         if value.cells is not None:
             return value.cells
+        if count is not None:
+            self.pin(value.shape or (), "takes a fixed number of sizes")
         if self.has_cells(index):
             count = math.prod(known(value.shape or ()) or ())
         if count is None:
@@ -131,9 +133,15 @@ class Op:
         """What is probably so. It is good enough for tracing, whose result is checked, but is never stated."""
         return likely if self.tracing else None
 
+    def stop_resize(self) -> None:
+        """For a rule that only gives shapes. No resize can be followed through its op."""
+        if self.tracing:
+            raise UnfollowedError
+
     def rank_only(self, rank: int) -> Dims:
         """For a result of which only the rank is known. No resize can be followed through it."""
-        if self.tracing or not 0 <= rank <= MOST_AXES:
+        self.stop_resize()
+        if not 0 <= rank <= MOST_AXES:
             raise UnfollowedError
         return unknown(rank)
 

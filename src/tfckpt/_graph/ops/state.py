@@ -10,6 +10,12 @@ from tfckpt._graph.ops.symbols import MOST_CELLS, Dim, Store, Symbolic
 from tfckpt._storage.tensors.constants import integers
 
 
+@describe("HostConst")
+def _host_constant(op: Op) -> Output:
+    op.stop_resize()
+    return tuple(map(Dim, op.attr("value").shape))
+
+
 @describe("Const")
 def _constant(op: Op) -> Output:
     data, shape = op.attr("value"), op.node.outputs[0].stated

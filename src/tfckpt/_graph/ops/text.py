@@ -34,6 +34,14 @@ def _split(op: Op) -> list[Output]:
     return [(count, Dim(2)), (count,), (Dim(2),)]
 
 
+@describe("HashTable MutableHashTable MutableHashTableOfTensors MutableDenseHashTable")
+@describe("HashTableV2 MutableHashTableV2 MutableHashTableOfTensorsV2 MutableDenseHashTableV2")
+def _table(op: Op) -> Output:
+    """An early handle is two strings: the table's container and its name."""
+    op.stop_resize()
+    return () if op.kind.endswith("V2") else (Dim(2),)
+
+
 @describe("LookupTableFind LookupTableFindV2")
 def _find(op: Op) -> Output:
     """A table with a scalar default holds scalars. A dense table's keys may be vectors, though."""
