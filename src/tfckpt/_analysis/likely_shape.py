@@ -2,46 +2,64 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 from tfckpt._graph.graph import Graph, Node, Use, Value, descendants
-from tfckpt._graph.ops import Trait, has
+from tfckpt._graph.ops import Trait, has, rule_of
+from tfckpt._graph.ops.inference import infer_shapes, symbolic
+from tfckpt._graph.ops.rule import MISFITS, Op, outputs_of
+from tfckpt._graph.ops.symbols import Dim, Dims, Symbolic, sizes, unknown
 from tfckpt._graph.passes.bodies import IF_OPS, is_well_formed
 from tfckpt._graph.rewrite import Rewriter, rewrite
-from tfckpt._graph.shape_inference import infer_shapes
 from tfckpt._graph.shapes import PartialShape
 from tfckpt._graph.walks import reach
 
 #: A batch of flat rows is what most graphs are fed that do not say.
 _USUAL = 2
-_ON_LAST_AXIS = ("BiasAdd", "Softmax")
+#: No rule takes more axes away than this.
+_PLENTY = 8
 
 
-def _rank_taken(use: Use) -> int | None:
-    """The number of axes that an op demands of this input. The weights of a transposed convolution come before it."""
-    node = use.node
-    if node.op == "MatMul":
-        return 2
-    if use.slot != (2 if "Backprop" in node.op else 0):
-        return None
-    if node.op == "Fill" or has(node, Trait.RANDOM):
-        return 1
-    if node.op == "Transpose" and (order := node.inputs[1].constant()) is not None:
-        return int(order.size)
-    if node.op.startswith(("Resize", "FusedBatchNorm", "LRN", "DepthToSpace", "SpaceToDepth")):
-        return 4
-    return len(node.attrs.get("strides") or ()) or None
+class _Trial(Op):
+    """Runs an op's rule with another value for one input, and notes what the rule demands of that."""
+
+    def __init__(self, use: Use, shape: Dims | None = None) -> None:
+        self.tried = Symbolic(shape)
+        inputs = list(map(symbolic, use.node.inputs))
+        inputs[use.slot] = self.tried
+        super().__init__(use.node, inputs)
+        self.result: Dims | None = None
+        if (rule := rule_of(use.node)) and use.node.outputs and not use.node.bodies:
+            with suppress(*MISFITS):
+                self.result = outputs_of(self, rule(self))[0].shape
+
+    def _ranked(self, value: Symbolic, rank: int) -> Dims:
+        if value is not self.tried:
+            return unknown(rank)
+        value.shape = unknown(rank)
+        return value.shape
+
+    def tie(self, *dims: Dim) -> Dim:
+        tied = super().tie(*dims)
+        for dim in set(dims).intersection(self.tried.shape or ()):
+            dim.learn(tied.size)
+        return tied
+
+
+def _shape_taken(use: Use) -> PartialShape | None:
+    """What an op demands of this input, if that is a number of axes or more."""
+    if use.slot == 0 and (use.node.op == "Fill" or has(use.node, Trait.RANDOM)):
+        return (None,)
+    shape = _Trial(use).tried.shape
+    return None if shape is None else sizes(shape)
 
 
 def _axes_added(use: Use) -> int | None:
     """How many more axes the node's output has than this input, if that is fixed."""
-    node = use.node
-    if has(node, Trait.ELEMENTWISE | Trait.PASSES) or (use.slot == 0 and node.op in _ON_LAST_AXIS):
+    if has(use.node, Trait.ELEMENTWISE | Trait.PASSES):
         return 0
-    if use.slot == 0 and node.op in ("ExpandDims", "OneHot"):
-        return 1
-    if node.op == "Squeeze" and node.attrs["squeeze_dims"]:
-        return -len(node.attrs["squeeze_dims"])
-    table = node.inputs[0].shape if node.op in ("Gather", "GatherV2") and use.slot == 1 else None
-    return len(table) - 1 if table else None
+    fewer, more = (_Trial(use, unknown(rank)).result for rank in (_PLENTY, _PLENTY + 1))
+    return None if fewer is None or more is None or len(more) != len(fewer) + 1 else len(fewer) - _PLENTY
 
 
 def _from_other_inputs(graph: Graph, argument: Value) -> set[Node]:
@@ -57,12 +75,13 @@ def likely_rank(graph: Graph, argument: Value) -> int:
         if value.shape is not None:
             return max(len(value.shape) - added, 0)
         for use in value.uses:
-            if (rank := _rank_taken(use)) is not None:
-                return max(rank - added, 0)
+            if (shape := _shape_taken(use)) is not None:
+                return max(len(shape) - added, 0)
             more, output = _axes_added(use), use.node.outputs[0]
             if has(use.node, Trait.ELEMENTWISE) and any(x.node in others and x not in seen for x in use.node.inputs):
                 continue
-            is_data |= (more != 0 or use.node.op in _ON_LAST_AXIS) and use.slot == 0 and not is_well_formed(use.node)
+            is_plain = has(use.node, Trait.ELEMENTWISE | Trait.PASSES) or is_well_formed(use.node)
+            is_data |= use.slot == 0 and not is_plain
             if more is not None and output not in seen:
                 is_data |= more != 0
                 seen.add(output)
@@ -89,18 +108,16 @@ def rank_matters(graph: Graph, argument: Value, rank: int) -> bool:
 
 
 def likely_shape(value: Value) -> PartialShape:
-    """A shape that the input's first use accepts."""
-    for user, slot in value.uses:
-        other = user.inputs[1].shape if len(user.inputs) > 1 and slot == 0 else None
-        if user.op == "Reshape" and slot == 0:
-            return user.outputs[0].shape or ()
-        if user.op == "MatMul" and other:
-            return None, other[0]
-        if user.op == "Conv2D" and other and len(other) == 4:
-            return None, None, None, other[2]
-        if user.op == "ParseExample":
-            return (None,)
-    return ()
+    """A shape that the input's uses accept. The first that tells a size counts."""
+    demands = []
+    for use in value.uses:
+        if use.node.op == "Reshape" and use.slot == 0:
+            return use.node.outputs[0].shape or ()
+        if (shape := _shape_taken(use)) is not None:
+            if any(shape):
+                return shape
+            demands.append(shape)
+    return demands[0] if demands else ()
 
 
 def likely_result_ranks(graph: Graph) -> list[int]:
