@@ -28,8 +28,8 @@ import numpy as np
 from tfckpt._graph.attributes import Function, ShapeAttr
 from tfckpt._graph.graph import Graph, Value
 from tfckpt._graph.ops.build import Builder
+from tfckpt._graph.ops.inference import infer_shapes
 from tfckpt._graph.ops.signatures import signature_of
-from tfckpt._graph.shape_inference import infer_shapes
 from tfckpt._graph.storage import StoredAt
 from tfckpt._graph.text import graph_text
 from tfckpt._graph.verifier import verify

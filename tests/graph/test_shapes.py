@@ -8,9 +8,9 @@ from programs import PROGRAMS
 from support import corpus_cases
 from tfckpt._graph.graph import Graph, all_nodes
 from tfckpt._graph.ops.build import Builder
+from tfckpt._graph.ops.inference import infer_shapes
 from tfckpt._graph.passes.control_flow import rebuild_control_flow
 from tfckpt._graph.passes.prune import prune
-from tfckpt._graph.shape_inference import infer_shapes
 from tfckpt._graph.shapes import fits
 from tfckpt._storage.tensors.dtypes import BY_NAME
 

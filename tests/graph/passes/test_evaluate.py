@@ -1,7 +1,7 @@
 import pytest
 from graph_text import read_graph
 
-from tfckpt._graph.passes.evaluate import evaluate
+from tfckpt._graph.ops.kernels import evaluate
 
 
 def evaluated(call):

@@ -4,7 +4,7 @@ import pytest
 
 from keras_models import FAMILY_CASES, contents_of, disagreements, keras_1_model, run_in_tensorflow
 from support import assert_agrees, published_models, reference_run
-from tfckpt._graph.shape_inference import infer_shapes
+from tfckpt._graph.ops.inference import infer_shapes
 from tfckpt._graph.shapes import fits
 
 

@@ -8,7 +8,7 @@ import pytest
 import tfckpt
 from keras_models import contents_of
 from tfckpt._graph.graph import OPAQUE, needed
-from tfckpt._graph.shape_inference import infer_shapes
+from tfckpt._graph.ops.inference import infer_shapes
 from tfckpt._layers.recognise import find_layers
 from tfckpt._model.program.loading import runnable
 

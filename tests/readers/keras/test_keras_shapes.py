@@ -3,7 +3,7 @@
 import pytest
 
 from keras_models import contents_of, disagreements, run_in_tensorflow
-from tfckpt._graph.shape_inference import infer_shapes
+from tfckpt._graph.ops.inference import infer_shapes
 from tfckpt._graph.shapes import fits
 
 

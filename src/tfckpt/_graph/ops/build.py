@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tfckpt._graph.attributes import ShapeAttr
@@ -41,9 +41,10 @@ class Builder:
     def _scoped(self, name: str) -> str:
         return f"{self.scope}/{name}" if self.scope else name
 
-    def _add(
-        self, name: str, op: str, inputs: list[Value], attrs: dict[str, Any], *outputs: tuple[DType | None, Any]
+    def add(
+        self, name: str, op: str, inputs: list[Value], attrs: Mapping[str, Any], *outputs: tuple[DType | None, Any]
     ) -> Node:
+        """For an op that has no signature. Each output is a dtype, and a shape that its rule may not know."""
         graph, had_shapes = self.graph, self.graph.has_shapes
         node = graph.add(graph.fresh_name(self._scoped(name)), op, inputs, attrs, outputs)
         node.origin = self.origin
@@ -52,6 +53,8 @@ class Builder:
         is_whole = all(value.shape is not None for value in node.outputs) and (self.owns_bodies or not node.bodies)
         graph.has_shapes = had_shapes and is_whole
         return node
+
+    _add = add
 
     def node(self, op: str, /, *arguments: Any, name: str | None = None, **attrs: Any) -> Node:
         """Give one argument for each input of the op: a value, or a list of them where it takes a list.
@@ -75,7 +78,7 @@ class Builder:
             _note_types(declared, values, attrs, len(values))
             inputs += values
         attrs = {**signature.defaults, **attrs}
-        return self._add(name or op, op, inputs, attrs, *((dtype, None) for dtype in signature.output_dtypes(attrs)))
+        return self.add(name or op, op, inputs, attrs, *((dtype, None) for dtype in signature.output_dtypes(attrs)))
 
     def op(self, op: str, /, *arguments: Any, name: str | None = None, **attrs: Any) -> Value:
         """As `node`, but gives the first output."""
@@ -89,11 +92,11 @@ class Builder:
                 dtype = dtypes.BY_NAME[_PLAIN_TYPES.get(kind, "string")]
             values = InMemory(values if dtype is None else np.asarray(values, dtype.numpy))
         attrs = {"dtype": values.dtype, "value": values}
-        return self._add(name, "Const", [], attrs, (values.dtype, values.shape)).outputs[0]
+        return self.add(name, "Const", [], attrs, (values.dtype, values.shape)).outputs[0]
 
     def placeholder(self, name: str, dtype: DType, shape: PartialShape | None) -> Value:
         attrs = {"dtype": dtype, "shape": ShapeAttr(shape)}
-        return self._add(name, "Placeholder", [], attrs, (dtype, shape)).outputs[0]
+        return self.add(name, "Placeholder", [], attrs, (dtype, shape)).outputs[0]
 
     def variable(self, name: str, key: str, dtype: DType, shape: PartialShape) -> Value:
         """The contents of a new variable, whose values are the checkpoint's `key`."""

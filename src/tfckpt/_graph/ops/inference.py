@@ -14,7 +14,7 @@ from tfckpt._graph.ops import rule_of
 from tfckpt._graph.ops.rule import MISFITS, Op, UnfollowedError, outputs_of
 from tfckpt._graph.ops.symbols import Dim, Dims, Store, Symbolic, dims_of
 from tfckpt._graph.shapes import PartialShape
-from tfckpt._graph.walks import reach
+from tfckpt._graph.walks import reach, sources_first
 
 #: A body is gone through for each call and each round of a loop. Past these limits it is gone through once more, with
 #: nothing known of its arguments.
@@ -48,7 +48,7 @@ def infer_node(node: Node, *, owns_bodies: bool = False) -> None:
     Its bodies are taken as they stand, since other nodes may run them too. With `owns_bodies`, they are inferred.
     """
     inference = _Inference() if owns_bodies else _Shallow()
-    for value, found in zip(node.outputs, inference.outputs(node, list(map(_symbolic, node.inputs))), strict=True):
+    for value, found in zip(node.outputs, inference.outputs(node, list(map(symbolic, node.inputs))), strict=True):
         node.graph.symbols[value] = found
         if found.shape is not None:
             value.shape = _plain(found.shape)
@@ -56,8 +56,18 @@ def infer_node(node: Node, *, owns_bodies: bool = False) -> None:
         value.shape = shape
 
 
-def _symbolic(value: Value) -> Symbolic:
-    """Its maker may have said more of its shape since the rule ran."""
+def symbols_behind(values: Iterable[Value]) -> dict[Value, Symbolic]:
+    """What the rules find for these values, back to the last loop or branch. Sizes that share a symbol are equal."""
+    symbols: dict[Value, Symbolic] = {}
+    for node in sources_first((value.node for value in values), lambda some: () if some.bodies else some.sources):
+        inputs = [symbols.get(value) or Symbolic() for value in node.inputs]
+        for value, found in zip(node.outputs, _Shallow().outputs(node, inputs), strict=True):
+            symbols[value] = _with_stated(found, value.shape)
+    return symbols
+
+
+def symbolic(value: Value) -> Symbolic:
+    """What is known of a value without a walk. Its maker may have said more of its shape since its rule ran."""
     node, symbols = value.node, value.node.graph.symbols
     if value not in symbols:
         symbols[value] = _Shallow().outputs(node, [])[0] if node.op == "Const" else Symbolic()

@@ -123,6 +123,10 @@ def _cast(attrs: Mapping[str, Any], x: Array) -> Array:
     return x if x.dtype == object else x.astype(attrs["DstT"].numpy)
 
 
+def _cudnn_buffer(_attrs: Any, _layers: Array, _units: Array, _input_size: Array, *weights: Array) -> Array:
+    return np.concatenate([array.reshape(-1) for array in weights])
+
+
 def _list_diff(_attrs: Any, x: Array, y: Array) -> list[Array]:
     kept = np.flatnonzero(~np.isin(x, y))
     return [x[kept], kept]
@@ -155,6 +159,8 @@ _OTHERS: dict[str, Callable[..., Any]] = {
     "Tile": lambda _, x, times: np.tile(x, _small(times)),
     "Select": lambda _, test, x, y: np.where(test.reshape(test.shape + (1,) * (x.ndim - test.ndim)), x, y),
     "ListDiff": _list_diff,
+    "CudnnRNNCanonicalToParams": _cudnn_buffer,
+    "CudnnRNNCanonicalToParamsV2": _cudnn_buffer,
     "Erf": lambda _, x: np.vectorize(math.erf)(x),
     "Erfc": lambda _, x: np.vectorize(math.erfc)(x),
     "Rsqrt": lambda _, x: 1 / np.sqrt(x),

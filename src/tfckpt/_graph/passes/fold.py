@@ -12,12 +12,12 @@ from tfckpt._graph.evaluator import Evaluator
 from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value, all_nodes
 from tfckpt._graph.ops import Trait, has
 from tfckpt._graph.ops.build import Builder
+from tfckpt._graph.ops.inference import infer_shapes
 from tfckpt._graph.ops.kernels import ABOUT_SHAPES, can_evaluate, is_partial
 from tfckpt._graph.passes.bodies import IF_OPS, LOOP_OPS, branches, is_well_formed, unchanging
 from tfckpt._graph.passes.prune import without_unused
 from tfckpt._graph.passes.side_effects import ASSERT
 from tfckpt._graph.rewrite import Rewriter, with_bodies
-from tfckpt._graph.shape_inference import infer_shapes
 from tfckpt._lazy import Array
 from tfckpt._storage.tensors.data import InMemory
 

@@ -8,36 +8,32 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
+from tfckpt._graph.evaluator import Evaluator
 from tfckpt._graph.graph import Graph, Node, Value, all_nodes
 from tfckpt._graph.passes.bodies import rewrite_throughout
-from tfckpt._graph.passes.evaluate import evaluate
 from tfckpt._graph.passes.prune import without_unused
 from tfckpt._graph.rewrite import Rewriter
-from tfckpt._lazy import Array, np
+from tfckpt._layers.raising.layer_ops import is_float32
+from tfckpt._lazy import np
 
-_CURVES = {"Erf": math.erf, "Erfc": math.erfc, "Tanh": math.tanh}
+_CURVES = ("Erf", "Erfc", "Tanh")
 #: None of these has a kink, so what agrees at the points agrees between them.
-_SMOOTH = ("Add", "AddV2", "Sub", "Mul", "RealDiv", "Neg", "Square", "Pow")
-_DEEPEST = 10
+_SMOOTH = ("Add", "AddV2", "Sub", "Mul", "RealDiv", "Neg", "Square", "Pow", *_CURVES)
+_DEEPEST = 11
 
 
-def _worked_out(value: Value, known: dict[Value, Array], depth: int = 0) -> Array | None:
-    """None if it depends on anything but the known values and plain numbers."""
-    node = value.node
-    if value in known:
-        return known[value]
-    if node.op == "Const":
-        number = value.constant() if value.shape == () and node.stored is None else None
-        return number if number is not None and number.dtype == np.float32 else None
-    if depth > _DEEPEST or (node.op not in _SMOOTH and node.op not in _CURVES):
-        return None
-    inputs = []
-    for source in node.inputs:
-        if (array := _worked_out(source, known, depth + 1)) is None:
-            return None
-        inputs.append(array)
-    outputs = [np.vectorize(_CURVES[node.op])(*inputs)] if node.op in _CURVES else evaluate(node, inputs)
-    return known.setdefault(value, outputs[0]) if outputs else None
+def _is_smooth(node: Node) -> bool:
+    is_number = node.op == "Const" and not node.outputs[0].shape and node.stored is None
+    return is_number or node.op in _SMOOTH
+
+
+def _arithmetic(node: Node) -> set[Node]:
+    """The smooth ops and the plain numbers that lead to the node."""
+    found, latest = {node}, {node}
+    for _ in range(_DEEPEST):
+        latest = {value.node for step in latest for value in step.inputs if _is_smooth(value.node)}
+        found |= latest
+    return found
 
 
 def _factors(node: Node, depth: int = 2) -> Iterator[Value]:
@@ -55,8 +51,13 @@ def fuse_gelu(graph: Graph) -> Graph:
     approximate = points / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (points + 0.044715 * points**3)))
     found: dict[Node, tuple[Value, bool]] = {}
     for node in nodes:
-        for x in (x for x in _factors(node) if x.dtype and x.dtype.name == "float32" and x.node.op != "Const"):
-            result = _worked_out(node.outputs[0], {x: points})
+        arithmetic = _arithmetic(node) if node.op in ("Mul", "RealDiv") else ()
+        if not any(step.op in _CURVES for step in arithmetic):
+            continue
+        # All that enters the arithmetic from outside is unknown, but for the value that is tried as x.
+        unknown = {value: None for step in arithmetic for value in step.inputs if value.node not in arithmetic}
+        for x in (x for x in _factors(node) if is_float32(x) and x.node.op != "Const"):
+            result = Evaluator({**unknown, x: points}).array(node.outputs[0])
             for wanted in (exact, approximate):
                 if result is not None and np.allclose(result, wanted, rtol=1e-6, atol=1e-6):
                     found[node] = x, wanted is approximate

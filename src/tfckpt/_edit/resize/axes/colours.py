@@ -13,22 +13,21 @@ from tfckpt._analysis.parts import SHAPE_OPS
 from tfckpt._edit.resize.axes.influence import crossings, model_outputs
 from tfckpt._edit.resize.axes.layout import AxisLayout
 from tfckpt._edit.resize.axes.solver import BlockedError, Solution
+from tfckpt._graph.evaluator import WHOLE_WEIGHTS, Evaluator
 from tfckpt._graph.graph import Node, Value, needed, nested_graphs
 from tfckpt._graph.network import Network
 from tfckpt._graph.ops import Trait, has
 from tfckpt._graph.ops.rule import Mixing
 from tfckpt._graph.ops.symbols import Dim, Pin
-from tfckpt._graph.passes.evaluate import can_evaluate, evaluate
 from tfckpt._graph.walks import sources_first
 from tfckpt._layers.recognise.weights import ADDS, DIVISIONS, RESHAPES
 from tfckpt._lazy import Array, np
 
 COLOURS = 3
-_HANDS_ON = Trait.PASSES | Trait.READS | Trait.ROUTES
 _MOVES = (*RESHAPES, "Transpose", "Cast")
 #: Scaling and shifting a colour before one of these ops is the same as doing so after it.
 _AVERAGING = (*_MOVES, "StridedSlice", "Slice", "ReverseV2", "MirrorPad", "AvgPool", "Mean", "Merge")
-#: Arithmetic on weights is followed through this many ops.
+#: The way to a kernel or a bias is followed through this many ops.
 _DEEPEST = 64
 _UNEVEN = "treats the three colours differently, in a way that no weights can make up for"
 _PADS = "pads with zeros after each colour was shifted by its own amount, which no weights can make up for"
@@ -70,7 +69,7 @@ class Colours:
     def __init__(
         self, network: Network, solution: Solution, colour: Dim, values_of: Callable[[Node], Array | None]
     ) -> None:
-        self._solution, self._trace, self._colour, self._values_of = solution, solution.trace, colour.root, values_of
+        self._solution, self._trace, self._colour = solution, solution.trace, colour.root
         self.to_grey = colour.size == COLOURS
         self.kernels: dict[Node, Kernel] = {}
         self.biases: dict[Node, Bias] = {}
@@ -89,7 +88,8 @@ class Colours:
                 self._users.setdefault(source, []).append(value)
         self._summing = {node for node, dims in self._trace.contractions if any(map(self._has_colours, dims))}
         self._tints: dict[Value, Tint] = {}
-        self._fixed: dict[Value, Array | None] = {}
+        passed = {value: sources[0] for value, sources in self._across.items()}
+        self._weights = Evaluator(dict.fromkeys(self._data), outer=passed, variables=values_of, most=WHOLE_WEIGHTS)
         self._check_mixing({value.node for value in order})
         for value in (value for value in order if value in self._data):
             if (tint := self._tint_after(value)) != Tint():
@@ -102,13 +102,6 @@ class Colours:
 
     def _sources(self, value: Value) -> Sequence[Value]:
         return self._across.get(value) or ([] if value.node.op in SHAPE_OPS else value.node.inputs)
-
-    def _handed(self, value: Value) -> Value | None:
-        """The value that this one only hands on."""
-        if value in self._across:
-            return self._across[value][0]
-        inputs = value.node.inputs if has(value.node, _HANDS_ON) else ()
-        return next(iter(inputs[value.number :] if has(value.node, Trait.PASSES) else inputs), None)
 
     def _tint(self, value: Value) -> Tint:
         return self._tints.get(value, Tint())
@@ -137,23 +130,9 @@ class Colours:
             if node in nodes and self._has_colours(dim) and length.root is not dim.root and self.to_grey:
                 raise BlockedError(Pin(node, "takes the colours one by one"))
 
-    def _evaluated(self, value: Value, depth: int = 0) -> Array | None:
-        if value not in self._fixed and depth < _DEEPEST and value not in self._data:
-            node, result = value.node, None
-            if (source := self._handed(value)) is not None:
-                result = self._evaluated(source, depth + 1)
-            elif node.op == "Const" or has(node, Trait.VARIABLE):
-                result = self._values_of(node)
-            elif can_evaluate(node.op):
-                inputs = [array for item in node.inputs if (array := self._evaluated(item, depth + 1)) is not None]
-                outputs = evaluate(node, inputs) if len(inputs) == len(node.inputs) else None
-                result = outputs[value.number] if outputs else None
-            self._fixed[value] = result
-        return self._fixed.get(value)
-
     def _by_colour(self, value: Value) -> Array | None:
         """A weight's values as [colour, the rest]."""
-        values, axes = self._evaluated(value), self._colour_axes(value)
+        values, axes = self._weights.array(value), self._colour_axes(value)
         if values is None or values.dtype.kind not in "fiuV" or len(axes) > 1:
             return None
         if not axes:
@@ -169,7 +148,7 @@ class Colours:
 
     def _tint_after(self, value: Value) -> Tint:
         node = value.node
-        if (source := self._handed(value)) is not None:
+        if (source := self._weights.same_as(value)) is not None:
             return self._tint(source)
         is_depthwise = self.to_grey and node.op == "DepthwiseConv2dNative" and bool(self._colour_axes(node.inputs[0]))
         if node in self._summing or is_depthwise:
@@ -205,7 +184,7 @@ class Colours:
             node = value.node
             if node.op == "Const" or has(node, Trait.VARIABLE):
                 return node
-            source = self._handed(value) or (node.inputs[0] if node.op in _MOVES else None)
+            source = self._weights.same_as(value) or (node.inputs[0] if node.op in _MOVES else None)
             if source is None:
                 break
             value = source
@@ -237,7 +216,7 @@ class Colours:
             if len(users := self._users.get(value, [])) != 1:
                 return False
             before, value, node = value, users[0], users[0].node
-            if self._handed(value) is None and node.op not in _MOVES:
+            if self._weights.same_as(value) is None and node.op not in _MOVES:
                 break
         if node.op in ADDS:
             holder, sign = self._holder(node.inputs[node.inputs[0] is before]), 1

@@ -11,8 +11,8 @@ from tfckpt._edit.resize.axes.trace import Trace
 from tfckpt._graph.graph import Node, Value
 from tfckpt._graph.network import Network
 from tfckpt._graph.ops import Trait, has, source_of
+from tfckpt._graph.ops.inference import infer_shapes
 from tfckpt._graph.passes.bodies import LOOP_OPS
-from tfckpt._graph.shape_inference import infer_shapes
 from tfckpt._graph.walks import reach
 
 

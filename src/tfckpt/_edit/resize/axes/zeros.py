@@ -6,6 +6,7 @@ from collections.abc import Mapping, Set
 
 from tfckpt._edit.resize.axes.influence import crossings
 from tfckpt._edit.resize.axes.solver import Solution
+from tfckpt._graph.evaluator import Evaluator
 from tfckpt._graph.graph import Node, Value
 from tfckpt._graph.ops import Trait, description_of, has
 from tfckpt._graph.ops.symbols import Dim
@@ -32,7 +33,7 @@ class Zeros:
 
     def __init__(self, solution: Solution, variables: Mapping[Node, Set[Dim]]) -> None:
         self.solution, self.trace, self._variables = solution, solution.trace, variables
-        self._across = crossings(self.trace.order)
+        self._across, self._numbers = crossings(self.trace.order), Evaluator()
         self._grown = {value: grown for value in self.trace.values if (grown := self._grown_axes(value))}
         # Assume the best, and take back what does not follow, until a round of every loop changes nothing.
         self._zero = dict(self._grown)
@@ -52,12 +53,15 @@ class Zeros:
     def _all_zero(self, value: Value) -> bool:
         return self.along(value) == self._grown.get(value, frozenset())
 
+    def _is_zero(self, value: Value) -> bool:
+        return value.dtype is not None and value.dtype.kind == "float" and self._numbers.filling(value) == 0
+
     def _follows(self, value: Value) -> Set[Dim]:
         node, grown = value.node, self._grown[value]
         if has(node, Trait.VARIABLE):
             return self._variables.get(node, frozenset())
         if node.op in ("Const", "Fill", "ZerosLike"):
-            return grown if _is_zero(value) else frozenset()
+            return grown if self._is_zero(value) else frozenset()
         if value in self._across:
             return grown.intersection(*map(self.along, self._across[value]))
         if has(node, Trait.PASSES):
@@ -68,20 +72,10 @@ class Zeros:
             return frozenset[Dim]().union(*map(self.along, factors))
         positions = (0,) if has(node, Trait.READS | Trait.ROUTES) else _KEEP_ZERO.get(node.op, ())
         data = [item for slot, item in enumerate(node.inputs) if positions is None or slot in positions]
-        data = [item for item in data if not _is_zero(item) and (node.op not in _JOINS or item in self._grown)]
+        data = [item for item in data if not self._is_zero(item) and (node.op not in _JOINS or item in self._grown)]
         if positions == ():
             return frozenset()
         only_moves = len(data) == 1 and positions is not None and len(positions) == 1
         if (only_moves or node.op in _JOINS) and all(item in self._grown and self._all_zero(item) for item in data):
             return grown  # the axes may have been cut up or joined
         return grown.intersection(*map(self.along, data))
-
-
-def _is_zero(value: Value) -> bool:
-    node = value.node
-    if node.op == "ZerosLike":
-        return True
-    values = (node.inputs[-1] if node.op == "Fill" and node.inputs else value).constant()
-    if values is None or values.dtype.kind != "f" or not values.size:
-        return False
-    return not (values if any(values.strides) else values.flat[0]).any()

@@ -9,6 +9,7 @@ from tfckpt._edit.resize.axes.constants import NewConstant
 from tfckpt._edit.resize.axes.open_sizes import Measured, Size
 from tfckpt._graph.graph import ARGUMENT, Node, Value
 from tfckpt._graph.ops.signatures import signature_of
+from tfckpt._graph.ops.slices import strided_masks
 from tfckpt._lazy import np
 from tfckpt._storage.tensors import dtypes
 from tfckpt._storage.tensors.data import InMemory
@@ -61,7 +62,7 @@ class _Measurer:
         product = self.constant(size.times)
         for axis in size.axes:
             bounds = [self.constant(np.array([bound], np.int32)) for bound in (axis, axis + 1, 1)]
-            measured = self.op("StridedSlice", [shape, *bounds], T=_INT32, Index=_INT32, shrink_axis_mask=1)
+            measured = self.op("StridedSlice", [shape, *bounds], T=_INT32, Index=_INT32, **strided_masks([axis]))
             product = self.op("Mul", [product, measured], T=_INT32)
         return product
 

@@ -17,7 +17,6 @@ from tfckpt._layers.raising.recurrent.cudnn import CUDNN_OPS, fuse_cudnn
 from tfckpt._layers.raising.recurrent.fused import NoFit
 from tfckpt._layers.raising.recurrent.loop import RecurrentLoop
 from tfckpt._layers.raising.recurrent.sequences import Sequences
-from tfckpt._layers.raising.recurrent.sizes import single_position
 from tfckpt._layers.recognise.weights import Weights
 
 
@@ -95,7 +94,7 @@ class _Fuser:
         only_stacked = len(stacks) == len(items.uses) and items not in self.graph.results
         taken = [use.node.outputs[0] for stack in stacks for use in stack.uses]
         is_result = any(stack in self.graph.results for stack in stacks)
-        if only_stacked and not is_result and all(single_position(value) == -1 for value in taken):
+        if only_stacked and not is_result and all(self.known.index(value.node) == [-1] for value in taken):
             return {**dict.fromkeys(stacks), **dict.fromkeys(taken, sequences.last_step(item))}
         build = sequences.build
         rows = sequences.every_step(item) if keeps_all else build.op("ExpandDims", sequences.last_step(item), 0)

@@ -43,7 +43,7 @@ def as_loop(rewriter: Rewriter, node: Node) -> None:
     end, x, c, h, kernel, *peepholes, bias = rewriter.inputs(node)
     if node.op == "BlockLSTMV2":
         kernel, bias = _in_icfo_order(build, kernel), _in_icfo_order(build, bias)
-    steps = build.op("StridedSlice", build.op("Shape", x), [0], [1], [1], shrink_axis_mask=1)
+    steps = build.size(x, 0)
     item_shape = build.op("Shape", h)
     lists = [build.op("TensorListReserve", item_shape, steps, element_dtype=x.dtype) for _ in node.outputs]
     counting = [build.constant(0), build.op("Cast", end, DstT=BY_NAME["int32"])]

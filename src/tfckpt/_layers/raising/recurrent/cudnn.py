@@ -9,10 +9,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tfckpt._graph.graph import Node, Value, ancestors, in_order
+from tfckpt._graph.evaluator import WHOLE_WEIGHTS, Evaluator
+from tfckpt._graph.graph import Node, Value
 from tfckpt._graph.ops.build import Builder
-from tfckpt._graph.passes.evaluate import MOVES
 from tfckpt._graph.rewrite import Rewriter
+from tfckpt._layers.raising.layer_ops import is_float32
 from tfckpt._layers.raising.recurrent.fused import GATE_ORDERS, FusedCell, NoFit, add_fused, weight_constants
 from tfckpt._layers.recognise.layer import Activation
 from tfckpt._layers.recognise.weights import Weights
@@ -36,28 +37,12 @@ _MODES = {
 }
 
 
-def _outputs(node: Node, inputs: list[Array]) -> list[Array]:
-    if node.op == "Const":
-        return [node.attrs["value"].load()]
-    if node.op.startswith("CudnnRNNCanonicalToParams"):
-        return [np.concatenate([array.reshape(-1) for array in inputs[3:]])]
-    if node.op == "Mul":  # a checkpoint has the sum of a gate's two biases, and each gets half
-        return [inputs[0] * inputs[1]]
-    if node.op not in MOVES:
-        raise NoFit
-    result = MOVES[node.op][1](node.attrs, *inputs)
-    return result if isinstance(result, list) else [result]
-
-
 def _buffer(parameters: Value) -> Array:
     """A saver and Keras both put it together from ordinary kernels."""
-    arrays: dict[Value, Array] = {}
-    for node in in_order(ancestors([parameters.node])):
-        try:
-            arrays.update(zip(node.outputs, _outputs(node, [arrays[value] for value in node.inputs]), strict=True))
-        except (LookupError, TypeError, ValueError):
-            raise NoFit from None
-    return arrays[parameters].reshape(-1)
+    buffer = Evaluator(most=WHOLE_WEIGHTS).array(parameters)
+    if buffer is None:
+        raise NoFit
+    return buffer.reshape(-1)
 
 
 def _weights(buffer: Array, mode: _Mode, layers: int, directions: int, units: int) -> Iterator[list[Array | None]]:
@@ -89,8 +74,8 @@ def _reversed(build: Builder, x: Value, lengths: Value | None) -> Value:
 def _counts(node: Node) -> tuple[int, int, int]:
     """The numbers of layers, directions and units."""
     directions = 2 if node.attrs["direction"] == "bidirectional" else 1
-    shape, dtype = node.inputs[1].shape or (), node.outputs[0].dtype
-    if len(shape) != 3 or dtype is None or dtype.name != "float32" or node.attrs["rnn_mode"] not in _MODES:
+    shape = node.inputs[1].shape or ()
+    if len(shape) != 3 or not is_float32(node.outputs[0]) or node.attrs["rnn_mode"] not in _MODES:
         raise NoFit
     layers, units = (shape[0 if node.attrs.get("time_major", True) else 1] or 0) // directions, shape[2]
     drops = node.attrs["is_training"] and node.attrs["dropout"] > 0 and layers > 1

@@ -53,15 +53,7 @@ def weight_constants(build: Builder, arrays: Sequence[Array | None]) -> tuple[Va
 
 def add_fused(build: Builder, cell: FusedCell, x: Value, optional: Mapping[str, Value | None]) -> Node:
     given = {name: value for name, value in {"bias": cell.bias, **optional}.items() if value is not None}
-    steps, batch = (x.shape or (None, None))[:2]
-    units = (cell.recurrent_kernel.shape or (None,))[-1]
-    shapes = [(steps, batch, units), *[(batch, units)] * (2 if cell.kind == "LSTM" else 1)]
-    node = build.graph.add(
-        build.graph.fresh_name(f"{build.scope}/{cell.kind}".removeprefix("/")),
-        f"_{cell.kind}",
-        [x, cell.kernel, cell.recurrent_kernel, *given.values()],
-        {"optional": tuple(given), "activations": cell.activations, "reset_after": cell.reset_after, "keys": cell.keys},
-        [(cell.kernel.dtype, shape) for shape in shapes],
-    )
-    node.origin = build.origin
-    return node
+    inputs = [x, cell.kernel, cell.recurrent_kernel, *given.values()]
+    attrs = {"activations": cell.activations, "reset_after": cell.reset_after, "keys": cell.keys}
+    outputs = [(cell.kernel.dtype, None)] * (3 if cell.kind == "LSTM" else 2)
+    return build.add(cell.kind, f"_{cell.kind}", inputs, {"optional": tuple(given), **attrs}, *outputs)

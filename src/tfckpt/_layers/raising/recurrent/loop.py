@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
-from tfckpt._graph.graph import Node, Value
+from tfckpt._graph.graph import Node, Value, rank_of
 from tfckpt._graph.ops import source_of
+from tfckpt._graph.ops.inference import symbols_behind
+from tfckpt._graph.ops.symbols import Dim
+from tfckpt._graph.patterns import SELECTS, Matcher, Name, op
 from tfckpt._graph.walks import reach
+from tfckpt._layers.raising.layer_ops import is_float32
 from tfckpt._layers.raising.recurrent.fused import NoFit
-from tfckpt._layers.raising.recurrent.sizes import axis_size, integers, size_in
 from tfckpt._layers.recognise import Layer, bodies_of, layers_in
-from tfckpt._layers.recognise.weights import SELECTS, Weights, handed_on
+from tfckpt._layers.recognise.weights import Weights, handed_on
 
-#: For each comparison of the counter with the lengths: the counter's place, and whether true means that the row runs.
-_COMPARISONS = {"Less": (0, True), "GreaterEqual": (0, False), "Greater": (1, True), "LessEqual": (1, False)}
+_STEP, _END = Name(), Name()
+_BEFORE_THE_END, _PAST_THE_END = op("Less", _STEP, _END), op("LessEqual", _END, _STEP)
 
 
 class Skipping(NamedTuple):
@@ -36,7 +39,7 @@ class RecurrentLoop:
 
     def __init__(self, node: Node, outer: Weights) -> None:
         self.node, self.weights = node, next(bodies_of(node, outer))
-        body = self.weights.graph
+        body, self._matcher = self.weights.graph, Matcher(handed_on, self.weights.scalar)
         #: For each argument of the body, its first value, which lies outside, and its next one.
         self.start = dict(zip(body.arguments, node.inputs, strict=True))
         self.next = dict(zip(body.arguments, map(handed_on, body.results), strict=True))
@@ -51,18 +54,19 @@ class RecurrentLoop:
         self.skipping = ways.pop()
         #: One of the values that it runs along.
         self.sequence = next((x for x in sequences if not self.skipping or x is not self.skipping.source), sequences[0])
+        bounds = self._bounds()
+        self._symbols = symbols_behind([*node.inputs, *bounds])
+        self._steps = _size((self._symbols[self.sequence].shape or [Dim()])[0])
         #: The numbers that may stop it before the end of the sequence.
-        self.early_ends = [bound for bound in self._bounds() if not self._reaches_the_end(bound)]
+        self.early_ends = [bound for bound in bounds if not self._reaches_the_end(bound)]
 
     def outside(self, value: Value) -> Value | None:
         """For an argument that never changes, what it is outside. A constant is the same anywhere."""
         return value if value.node.op == "Const" else self.weights.given.get(value)
 
     def _counts(self, argument: Value) -> bool:
-        step = self.next[argument].node
-        others = [value for value in step.inputs if value is not argument]
-        adds = step.op in ("Add", "AddV2") and len(others) == 1
-        return adds and integers(others[0]) == [1] and integers(self.start[argument]) == [0]
+        found = self._matcher.match(_STEP + 1, self.next[argument], {_STEP: lambda value: value is argument})
+        return found is not None and self.weights.integers(self.start[argument]) == [0]
 
     def _bounds(self) -> list[Value]:
         """The condition must be that a counter is less than each of these."""
@@ -73,9 +77,8 @@ class RecurrentLoop:
         for test in _operands(cond.results[0], "LogicalAnd"):
             if self.weights.scalar(test) == 1:
                 continue
-            if test.node.op != "Less" or in_body.get(test.node.inputs[0]) not in self.counters:
-                raise NoFit
-            bound = self.outside(in_body.get(test.node.inputs[1], test.node.inputs[1]))
+            found = self._matcher.match(_BEFORE_THE_END, test, {_STEP: lambda x: in_body.get(x) in self.counters})
+            bound = None if found is None else self.outside(in_body.get(found[_END], found[_END]))
             if bound is None:
                 raise NoFit
             bounds += _operands(bound, "Minimum")
@@ -83,8 +86,11 @@ class RecurrentLoop:
             raise NoFit
         return bounds
 
+    def _size_in(self, scalar: Value) -> int | Dim:
+        return _size((self._symbols[scalar].cells or [Dim()])[0])
+
     def _reaches_the_end(self, bound: Value) -> bool:
-        sizes, steps = [size_in(value) for value in _operands(bound, "Maximum")], axis_size(self.sequence, 0)
+        sizes, steps = [self._size_in(value) for value in _operands(bound, "Maximum")], self._steps
         return steps in sizes or any(isinstance(n, int) and isinstance(steps, int) and n > steps for n in sizes)
 
     def ends_after_the_longest_row(self) -> bool:
@@ -108,10 +114,10 @@ class RecurrentLoop:
         write, start = self.next[argument].node, self.start[argument].node
         if write.op != "TensorListSetItem" or write.inputs[0] is not argument or start.op != "TensorListReserve":
             raise NoFit
-        length, position, item = size_in(start.inputs[1]), write.inputs[1], handed_on(write.inputs[2])
-        if position in self.counters and length == axis_size(self.sequence, 0):
+        length, position, item = self._size_in(start.inputs[1]), write.inputs[1], handed_on(write.inputs[2])
+        if position in self.counters and length == self._steps:
             return item, True
-        if integers(position) == [0] and length == 1:
+        if self.weights.integers(position) == [0] and length == 1:
             return item, False
         raise NoFit
 
@@ -120,7 +126,7 @@ class RecurrentLoop:
         assert layer.cell is not None
         ways: list[Skipping | None] = []
         for old, new in zip(layer.cell.states, layer.cell.new_states, strict=True):
-            if old not in self.next or new.dtype is None or new.dtype.name != "float32" or len(old.shape or "ab") != 2:
+            if old not in self.next or not is_float32(new) or rank_of(old) not in (None, 2):
                 raise NoFit
             choice = self.choice(self.next[old])
             if self.next[old] is not new and (choice is None or (choice.taken, choice.skipped) != (new, old)):
@@ -135,22 +141,26 @@ class RecurrentLoop:
         test, first, second = map(handed_on, node.inputs)
         test = source_of(test, ("Tile",))
         # The first Select op takes a vector for the rows. Otherwise the test has to be a column.
-        is_vector = node.op == "Select" and len(node.inputs[0].shape or ()) == 1
-        if test.node.op == "ExpandDims" and integers(test.node.inputs[1]) in ([1], [-1]):
+        is_vector = node.op == "Select" and rank_of(node.inputs[0]) == 1
+        if test.node.op == "ExpandDims" and self.weights.integers(test.node.inputs[1]) in ([1], [-1]):
             test, is_vector = test.node.inputs[0], True
         if (mask := self.read(test)) is not None and mask.shape is not None:
             fits = len(mask.shape) == 2 if is_vector else mask.shape[2:] == (1,)
             return Choice(Skipping("mask", mask), first, second) if fits else None
-        if test.node.op not in _COMPARISONS or not is_vector:
-            return None
-        place, runs = _COMPARISONS[test.node.op]
-        lengths = self.outside(test.node.inputs[1 - place])
-        if test.node.inputs[place] not in self.counters or lengths is None or len(lengths.shape or "a") != 1:
-            return None
-        return Choice(Skipping("lengths", lengths), *((first, second) if runs else (second, first)))
+        for pattern, taken, skipped in ((_BEFORE_THE_END, first, second), (_PAST_THE_END, second, first)):
+            found = self._matcher.match(pattern, test, {_STEP: self.counters.__contains__})
+            lengths = None if found is None else self.outside(found[_END])
+            if is_vector and lengths is not None and len(lengths.shape or ()) <= 1:
+                return Choice(Skipping("lengths", lengths), taken, skipped)
+        return None
 
 
-def _operands(value: Value, op: str) -> list[Value]:
+def _size(dim: Dim) -> int | Dim:
+    """Two sizes are sure to be equal if they are the same number or the same symbol."""
+    return dim if dim.size is None else dim.size
+
+
+def _operands(value: Value, kind: str) -> list[Value]:
     """What nested uses of an op combine. For a value that another op made, the value itself."""
-    found = reach([value], lambda item: item.node.inputs if item.node.op == op else ())
-    return sorted((item for item in found if item.node.op != op), key=lambda item: item.name)
+    found = reach([value], lambda item: item.node.inputs if item.node.op == kind else ())
+    return sorted((item for item in found if item.node.op != kind), key=lambda item: item.name)

@@ -16,7 +16,6 @@ from tfckpt._graph.rewrite import Rewriter
 from tfckpt._layers.raising.recurrent.cell_weights import CellWeights
 from tfckpt._layers.raising.recurrent.fused import NoFit, add_fused
 from tfckpt._layers.raising.recurrent.loop import Choice, RecurrentLoop
-from tfckpt._layers.raising.recurrent.sizes import integers
 from tfckpt._layers.recognise import Layer
 from tfckpt._layers.recognise.weights import handed_on
 from tfckpt._storage.tensors.dtypes import BY_NAME
@@ -38,12 +37,9 @@ class Sequences:
         #: The values whose sequences are right only at the steps that a row takes.
         self._partial: set[Value] = set()
 
-    def row(self, sequence: Value, position: int) -> Value:
-        return self.build.op("StridedSlice", sequence, [position], [position + 1], [1], shrink_axis_mask=1)
-
     def size(self, axis: int) -> Value:
         """The number of steps, or of rows."""
-        return self.row(self.build.op("Shape", self.rewriter[self.loop.sequence]), axis)
+        return self.build.size(self.rewriter[self.loop.sequence], axis)
 
     def every_step(self, value: Value) -> Value:
         """The value at each step. After a loop that ends early, it is zeros."""
@@ -65,7 +61,7 @@ class Sequences:
             for number, state in enumerate(layer.cell.states, 1):
                 if self.loop.next[state] is value or (number == 1 and self._is_held_h(value, layer)):
                     return self._run(layer).outputs[number]
-        return self.row(self.every_step(value), -1)
+        return self.build.slice(self.every_step(value), -1)
 
     def at_the_end(self, argument: Value) -> Value:
         """What one of the loop's variables is when it stops."""
@@ -161,10 +157,8 @@ class Sequences:
         if self.loop.next.get(choice.skipped) is not value:
             raise NoFit
         steps_taken = build.op("Cumsum", build.op("Cast", self._mask, DstT=_INT32), 0)
-        has_begun, start = (
-            build.op("ExpandDims", build.op("Greater", steps_taken, 0), 2),
-            self.loop.start[choice.skipped],
-        )
+        has_begun = build.op("ExpandDims", build.op("Greater", steps_taken, 0), 2)
+        start = self.loop.start[choice.skipped]
         return build.op("SelectV2", has_begun, taken, 0.0 if self._is_zeros(start) else self.rewriter[start])
 
     def _fixed(self, value: Value) -> Value | None:
@@ -189,13 +183,11 @@ class Sequences:
             raise NoFit
         inputs = [known or self._sequence(value) for value, known in zip(node.inputs, fixed, strict=True)]
         if node.op == "_Dropout" and fixed[1]:
-            name, sequence = self.build.graph.fresh_name(node.name), inputs[0]
-            dropout = self.build.graph.add(name, node.op, inputs, node.attrs, [(sequence.dtype, sequence.shape)])
-            dropout.origin = node.origin
-            return dropout.outputs[0]
+            build = Builder(self.build.graph, origin=node.origin)
+            return build.add(node.name, node.op, inputs, node.attrs, (inputs[0].dtype, None)).outputs[0]
         if node.op == "MatMul" and fixed[1] and not node.attrs["transpose_a"]:
             return self.build.op("BatchMatMulV2", *inputs, adj_y=node.attrs["transpose_b"])
-        if node.op == "ConcatV2" and not any(fixed[:-1]) and integers(node.inputs[-1]) in ([1], [-1]):
+        if node.op == "ConcatV2" and not any(fixed[:-1]) and self.loop.weights.integers(node.inputs[-1]) in ([1], [-1]):
             return self.build.op("ConcatV2", inputs[:-1], 2)
         is_bias = node.op == "BiasAdd" and node.attrs["data_format"] == "NHWC"
         if is_bias or (has(node, Trait.ELEMENTWISE) and node.op != "Select"):
