@@ -13,7 +13,7 @@ import pytest
 
 import tfckpt
 from support import EXAMPLE, assert_same, cli, corpus_cases
-from tfckpt._storage.io.reserve import reserve
+from tfckpt._storage.io.stage import reserve
 
 STEPS = ("replace", "fsync", "link", "symlink", "unlink", "mkdir", "rmdir")
 SUFFIXES = (".index", ".data-00000-of-00001", ".meta")

@@ -19,7 +19,7 @@ from tfckpt._lazy import Array, np
 from tfckpt._model.checkpoint import Checkpoint
 from tfckpt._model.files.read import Source, contents_of
 from tfckpt._storage.tensors.batches import each
-from tfckpt._storage.tensors.data import Data
+from tfckpt._storage.tensors.data import Data, smaller_chunks
 from tfckpt.errors import UsageError
 
 _KEPT_BYTES = 8 << 20  # a histogram needs a second pass; up to this size it is made from memory
@@ -59,10 +59,6 @@ class _Summary(NamedTuple):
     #: The squared distances from the mean, summed, in units of `4**exponent`.
     squares: float = 0.0
     exponent: int = 0
-
-
-def _pieces(chunks: Iterable[Array]) -> Iterable[Array]:
-    return (chunk[start : start + _PIECE] for chunk in chunks for start in range(0, len(chunk), _PIECE))
 
 
 def real(values: Array, kind: str) -> Array:
@@ -136,7 +132,7 @@ class _Moments:
 
 def _summary(chunks: Iterable[Array], kind: str, size: int) -> Stats:
     moments, zeros, nan, inf = _Moments(), 0, 0, 0
-    for piece in _pieces(chunks):
+    for piece in smaller_chunks(chunks, _PIECE):
         values = real(piece, kind)
         low, high = np.minimum.reduce(values).item(), np.maximum.reduce(values).item()
         if not (math.isfinite(low) and math.isfinite(high)):
@@ -164,7 +160,7 @@ def _histogram(chunks: Iterable[Array], kind: str, found: Stats, bins: int) -> t
         bins = min(bins, int(high - low) + 1)
     span = float(high - low) if whole else math.ldexp(high, -exponent) - math.ldexp(low, -exponent)
     counts = np.zeros(bins + 1, np.int64)
-    for piece in _pieces(chunks):
+    for piece in smaller_chunks(chunks, _PIECE):
         values = real(piece, kind)
         values = values[np.isfinite(values)] if found.nan or found.inf else values
         wide = _above(values, low) if whole else values.astype(np.float64)

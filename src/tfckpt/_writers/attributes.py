@@ -41,7 +41,7 @@ def _field(item: Any, name_of: Callable[[Function], str]) -> tuple[str, Any]:
         set_partial_shape(shape, item.dims)
         return "shape", shape
     if isinstance(item, constants.Constant):
-        return "tensor", protobuf.parse("TensorProto", item.serialized, item.file, item.name)
+        return "tensor", item.proto()
     if isinstance(item, Data):
         return "tensor", constants.from_array(item.load(), item.dtype)
     if isinstance(item, Function):

@@ -10,8 +10,7 @@ from itertools import accumulate
 from typing import Any, Self
 
 from tfckpt._readers.source import ModelSource
-from tfckpt._readers.tensorflow.meta_graph import MESSAGES, TensorFlowNetwork, choose_meta_graph
-from tfckpt._readers.tensorflow.stand_ins import remove_stand_ins
+from tfckpt._readers.tensorflow.meta_graph import MESSAGES, TensorFlowNetwork, choose_meta_graph, remove_stand_ins
 from tfckpt._storage import protobuf
 from tfckpt._storage.io import damage, limits
 from tfckpt._storage.io.files import File
@@ -67,15 +66,13 @@ def parse_graph(content: bytes) -> tuple[str, Message] | None:
 
 
 def _too_deep(content: bytes) -> bool:
-    from google.protobuf.message import DecodeError
-
     if _text_kind(content):
         marks = re.sub(rb'"(?:[^"\\\n]|\\.)*+"?|[^"{}<>]+', b"", content)
         return any(depth > limits.NESTING for depth in accumulate(1 if mark in b"{<" else -1 for mark in marks))
     for name in MESSAGES.values():
         try:
             protobuf.message_class(name).FromString(content)
-        except (DecodeError, RecursionError, UnicodeDecodeError) as error:
+        except protobuf.parse_errors() as error:
             if re.search("depth|nest", str(error), re.IGNORECASE):
                 return True
     return False

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 
 from tfckpt._lazy import Array, np
 from tfckpt._storage.formats import portable
 from tfckpt._storage.formats.interface import Tensors
 from tfckpt._storage.io.files import File
 from tfckpt._storage.io.staging import staged_file
-from tfckpt._storage.tensors.data import Converted, Data
+from tfckpt._storage.tensors.data import Converted, smaller_chunks
 
 #: What a spreadsheet would take for a formula, also where it splits cells at semicolons or tabs.
 _FORMULA = re.compile(r"""(^|[;\t\r\n])(?=[\s"]*[-=+@\uff0d\uff1d\uff0b\uff20])""")
@@ -29,11 +28,6 @@ def _numbers(values: Array) -> list[str]:
     return texts
 
 
-def _pieces(data: Data) -> Iterator[Array]:
-    for chunk in data.chunks():
-        yield from (chunk[at : at + _CELLS] for at in range(0, len(chunk), _CELLS))
-
-
 def write_csv(tensors: Tensors, target: File, overwrite: bool) -> None:
     name, tensor = portable.only(tensors.data, "a CSV file")
     if wider := portable.carrier(tensor.dtype):
@@ -42,7 +36,7 @@ def write_csv(tensors: Tensors, target: File, overwrite: bool) -> None:
     guarded: list[bytes] = []
     done = 0
     with staged_file(target, overwrite, tensors.inputs()) as out:
-        for piece in _pieces(tensor):
+        for piece in smaller_chunks(tensor.chunks(), _CELLS):
             cells = [_quoted(item, guarded) for item in piece] if tensor.dtype.kind == "string" else _numbers(piece)
             out.write("".join(cell + ("," if n % width else "\n") for n, cell in enumerate(cells, done + 1)).encode())
             done += len(cells)

@@ -27,13 +27,11 @@ _LOOKS = 2000
 class _UnnamedPrefix(File):
     """What `saver.save(session, "model/")` writes: its files are `model/.index`, `model/.meta` and so on."""
 
+    name = ""
+
     def __init__(self, directory: File) -> None:
         self.path, self.remote, self.gap = directory.path.rstrip("/") + "/", directory.remote, directory.gap
         self._directory = directory
-
-    @property
-    def name(self) -> str:
-        return ""
 
     @property
     def parent(self) -> File:
@@ -48,9 +46,6 @@ class _UnnamedPrefix(File):
 
     def is_file(self) -> bool:
         return False
-
-    def modified(self) -> float:
-        return self._directory.modified()
 
     def open(self) -> Reader:
         raise NotFoundError("no such file", file=self)

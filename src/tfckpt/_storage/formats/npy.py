@@ -20,7 +20,6 @@ from tfckpt._storage.formats import manifest, portable
 from tfckpt._storage.formats.bundle import VALUE_SUFFIX
 from tfckpt._storage.formats.directory import NPY_MANIFEST
 from tfckpt._storage.formats.interface import Opened, Tensors
-from tfckpt._storage.io import limits
 from tfckpt._storage.io.archives.zip_members import Span
 from tfckpt._storage.io.checksums import Checksums, blank
 from tfckpt._storage.io.files import File
@@ -51,8 +50,7 @@ class Npy(Data):
 
     def __init__(self, name: str, span: Span, padded: bool = True) -> None:
         self.name, self.span, self.padded = name, span, padded
-        if span.size > span.stored * (limits.DEFLATE_RATIO if span.deflated else 1):
-            raise CorruptError("claims more bytes than the file can hold", file=span.file, tensor=name)
+        span.check_size(name)
         self.start, shape, fortran, self.stored_dtype = self._header()
         if self.stored_dtype.kind not in "biufcSU":
             raise self._unsupported()

@@ -12,8 +12,9 @@ from tfckpt import _names
 from tfckpt._storage import protobuf
 from tfckpt._storage.formats.state import STATE_NAME, listed_paths, read_state
 from tfckpt._storage.io.files import File
+from tfckpt._storage.io.locks import alone
 from tfckpt._storage.io.refusals import any_is_input
-from tfckpt._storage.io.staging import alone, staged_file
+from tfckpt._storage.io.staging import staged_file
 from tfckpt.errors import ExistsError
 
 #: `model.ckpt-5` as TensorFlow numbers its steps, or `ckpt_5` and `cp-0005.ckpt` as Keras callbacks do.

@@ -23,7 +23,7 @@ from tfckpt._storage.io.wire import delimited_fields
 from tfckpt._storage.protobuf import Message
 from tfckpt._storage.tensors import dtypes
 from tfckpt._storage.tensors.constants import listed_values
-from tfckpt._storage.tensors.data import Data, by_key, region_of_whole
+from tfckpt._storage.tensors.data import Data, by_key, region_of_whole, smaller_chunks
 from tfckpt._storage.tensors.dtypes import DType
 from tfckpt._storage.tensors.partitioned import Part, assemble, region_of
 from tfckpt._storage.tensors.regions import Region, Shape, checked_shape, shape_of
@@ -142,8 +142,7 @@ class V1Slice(Data):
 
     def chunks(self) -> Iterator[Array]:
         if self._in_place is None:
-            flat = self._decode().reshape(-1)
-            yield from (flat[at : at + self.chunk_elements] for at in range(0, len(flat), self.chunk_elements))
+            yield from smaller_chunks([self._decode().reshape(-1)], self.chunk_elements)
         else:
             self.check()
             yield from self._in_place.chunks()

@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import io
 import re
+import threading
+import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
 from tfckpt.errors import CorruptError, Error, UnsupportedError
@@ -95,8 +97,9 @@ class File(ABC):
         """The directory's entries, sorted; empty where it is absent or cannot be listed."""
         return []
 
-    @abstractmethod
-    def modified(self) -> float: ...
+    def modified(self) -> float:
+        """When it was written. What has no time of its own has that of its parent."""
+        return self.parent.modified()
 
     @abstractmethod
     def open(self) -> Reader: ...
@@ -189,12 +192,42 @@ class Section(Reader):
         self._whole.close()
 
 
+class Spool(Reader):
+    """A temporary local copy of something that can only be read from its start.
+
+    The file has no name, so it goes with this object or with the process, however that ends.
+    """
+
+    def __init__(self, pieces: Iterable[bytes | bytearray] = ()) -> None:
+        import tempfile
+
+        self._handle = tempfile.TemporaryFile()  # noqa: SIM115 - closed when this object is collected
+        weakref.finalize(self, self._handle.close)
+        self._lock = threading.Lock()
+        self.size = 0
+        for piece in pieces:
+            self.append(piece)
+
+    def append(self, piece: bytes | bytearray | memoryview) -> None:
+        with self._lock:
+            self._handle.seek(0, io.SEEK_END)
+            self.size += self._handle.write(piece)
+
+    def read_into(self, buffer: memoryview, offset: int) -> None:
+        with self._lock:
+            self._handle.seek(offset)
+            self._handle.readinto(buffer)
+
+    def reader(self, file: File) -> Reader:
+        """A reader that stands in for `file`, and refuses to read past the end."""
+        return Section(file, self, 0, self.size)
+
+
 class SeekingReader(io.RawIOBase):
     """A file object over a `Reader`, for libraries that want one."""
 
-    def __init__(self, reader: Reader, offset: int = 0, size: int | None = None) -> None:
-        self._reader, self._offset, self._position = reader, offset, 0
-        self._size = reader.size - offset if size is None else size
+    def __init__(self, reader: Reader) -> None:
+        self._reader, self._size, self._position = reader, reader.size, 0
         #: Why a read failed, for libraries that raise an exception of their own in its place.
         self.failure: BaseException | None = None
 
@@ -221,8 +254,8 @@ class SeekingReader(io.RawIOBase):
         view = memoryview(buffer).cast("B")[: max(0, self._size - self._position)]
         if view:
             try:
-                self._reader.expect(self._offset + self._position, len(view), _PAGE)
-                self._reader.read_into(view, self._offset + self._position)
+                self._reader.expect(self._position, len(view), _PAGE)
+                self._reader.read_into(view, self._position)
             except (Error, KeyboardInterrupt, InterruptedError) as error:
                 self.failure = error
                 raise

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from tfckpt._storage.io import signals
+from tfckpt._storage.io.base import File
 
 _FOLDER_LOCK = ".tfckpt.lock"
 _POLL_SECONDS = 0.01
@@ -53,10 +54,11 @@ def _take(path: str) -> int | None:
 
 
 @contextmanager
-def alone_in(folder: str) -> Iterator[None]:
+def alone(directory: File) -> Iterator[None]:
     """Run a short block while no other save changes the folder, and with signals deferred. Blocks may nest."""
+    folder = directory.path
     holder, path = (os.getpid(), threading.get_ident(), folder), os.path.join(folder, _FOLDER_LOCK)
-    if holder in _held:
+    if directory.remote or holder in _held:  # a store has no locks
         yield
         return
     polls = 0

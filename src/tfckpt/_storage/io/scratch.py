@@ -100,26 +100,20 @@ def abandoned(parent: str) -> list[Scratch]:
     return found
 
 
-def new_temporary() -> Scratch:
-    """A working folder below TMPDIR."""
-    parent = os.path.join(tempfile.gettempdir(), "")
-    for dead in abandoned(parent):
-        # TMPDIR may be where a save's output was going, and what that left may be needed to finish it.
-        if os.path.isdir(os.path.join(dead.path, "temporary")):
-            dead.remove()
-        dead.release()
-    scratch = Scratch.inside(parent)
-    os.mkdir(os.path.join(scratch.path, "temporary"))
-    return scratch
-
-
 @contextmanager
 def temporary_folder() -> Iterator[str]:
     """Like `tempfile.TemporaryDirectory`, but also removed on SIGTERM, or by the next use after a kill."""
+    parent = os.path.join(tempfile.gettempdir(), "")
     with signals.unwinding():
-        scratch = new_temporary()
+        for dead in abandoned(parent):
+            # TMPDIR may be where a save's output was going, and what that left may be needed to finish it.
+            if os.path.isdir(os.path.join(dead.path, "temporary")):
+                dead.remove()
+            dead.release()
+        scratch = Scratch.inside(parent)
         try:
-            yield os.path.join(scratch.path, "temporary")
+            os.mkdir(folder := os.path.join(scratch.path, "temporary"))
+            yield folder
         finally:
             with signals.deferred():
                 scratch.remove()

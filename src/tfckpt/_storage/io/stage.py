@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import errno
+import functools
 import os
+import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import IO
 
 from tfckpt._storage.io.base import File
 from tfckpt._storage.io.progress import advance
 
 _SYNC_SECONDS = 0.05
+_WORTH_RESERVING = 1 << 20
+_KEEP_SIZE = 1  # FALLOC_FL_KEEP_SIZE
 
 
 class Stage:
@@ -79,3 +83,28 @@ def _syncing(handle: int) -> Iterator[None]:
             thread.join()
     if failures:
         raise failures[0]
+
+
+@functools.cache
+def _fallocate() -> Callable[[int, int, int, int], int] | None:
+    """Not os.posix_fallocate: where a file system cannot reserve, glibc makes that write to every block."""
+    if sys.platform != "linux" or sys.maxsize < 1 << 32:
+        return None
+    try:
+        import ctypes
+
+        function = ctypes.CDLL(None).fallocate
+    except (ImportError, OSError, AttributeError):
+        return None
+    function.argtypes = [ctypes.c_int, ctypes.c_int, ctypes.c_int64, ctypes.c_int64]
+    return function
+
+
+def reserve(out: IO[bytes], size: int) -> None:
+    """Ask for the next `size` bytes' blocks at once, which spares ext4 from accounting for them page by page.
+
+    It is only a hint: the file's size stays, and a full disk is met by the write.
+    """
+    if size >= _WORTH_RESERVING and (fallocate := _fallocate()):
+        with suppress(OSError):  # a stream that is no local file
+            fallocate(out.fileno(), _KEEP_SIZE, out.tell(), size)

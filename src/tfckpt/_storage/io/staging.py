@@ -10,7 +10,7 @@ import os
 import tempfile
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import IO
 
@@ -18,17 +18,12 @@ from tfckpt._storage.io import refusals, signals
 from tfckpt._storage.io.base import File
 from tfckpt._storage.io.checksums import Checksums
 from tfckpt._storage.io.exchange import NEW, Exchange
-from tfckpt._storage.io.locks import alone_in
+from tfckpt._storage.io.locks import alone
 from tfckpt._storage.io.scratch import Scratch, abandoned, temporary_folder
 from tfckpt._storage.io.stage import Stage
 from tfckpt.errors import ExistsError
 
-__all__ = ["Stage", "alone", "check_output", "require_space", "staged", "staged_file"]
-
-
-def alone(directory: File) -> AbstractContextManager[None]:
-    """Keep other saves out of the folder for a moment. A store has no locks."""
-    return nullcontext() if directory.remote else alone_in(directory.path)
+__all__ = ["Stage", "check_output", "require_space", "staged", "staged_file"]
 
 
 def _clear(directory: str, scratch: Scratch) -> None:

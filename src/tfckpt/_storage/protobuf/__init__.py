@@ -6,7 +6,6 @@ Messages do not pickle: keep bytes in anything that has to.
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -46,24 +45,18 @@ def copy(message: Message) -> Message:
     return twin
 
 
-@cache
-def parser(name: str) -> Callable[[bytes, object, str | None], Message]:
-    """`parse` for one kind of message, with its look-ups done once: an index has an entry per tensor."""
+def parse_errors() -> tuple[type[Exception], ...]:
+    """What protobuf raises for bytes that are no such message. An `except` clause asks only after a failure."""
     from google.protobuf.message import DecodeError
 
-    from_string = message_class(name).FromString
-
-    def parse_one(content: bytes, file: object, tensor: str | None) -> Message:
-        try:
-            return from_string(content)
-        except (DecodeError, UnicodeDecodeError, RecursionError):
-            raise CorruptError(f"has a damaged {name} record; copy it again", file=file, tensor=tensor) from None
-
-    return parse_one
+    return DecodeError, UnicodeDecodeError, RecursionError
 
 
 def parse(name: str, content: Bytes, file: object, tensor: str | None = None) -> Message:
-    return parser(name)(bytes(content), file, tensor)
+    try:
+        return message_class(name).FromString(bytes(content))
+    except parse_errors():
+        raise CorruptError(f"has a damaged {name} record; copy it again", file=file, tensor=tensor) from None
 
 
 def try_parse(name: str, content: Bytes) -> Message | None:

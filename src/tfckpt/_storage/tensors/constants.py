@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import struct
 from collections.abc import Iterator
 
@@ -59,33 +58,6 @@ def _packed_strings(content: bytes, count: int) -> Array:
     return strings(items, (count,))
 
 
-def to_array(proto: Message, file: object = None, name: str = "constant") -> Array:
-    """The constant's values, possibly as a read-only view."""
-    dtype = dtypes.from_enum(proto.dtype)
-    shape = checked_shape((dim.size for dim in proto.tensor_shape.dim), file, name)
-    count = math.prod(shape)
-    if dtype.kind == "opaque":
-        raise UnsupportedError(f"is a {dtype.name}, which has no NumPy form", file=file, tensor=name)
-    try:
-        if content := proto.tensor_content:
-            flat = _packed_strings(content, count) if dtype.kind == "string" else np.frombuffer(content, dtype.numpy)
-            return flat.reshape(shape)
-        flat = listed_values(proto, dtype)
-    except (ValueError, IndexError):
-        raise CorruptError(f"has values that do not fill {list(shape)}", file=file, tensor=name) from None
-    if len(flat) >= count:
-        return flat[:count].reshape(shape)
-    # A short list is padded with its last value, so a few bytes can stand for any size.
-    if count * flat.itemsize > limits.MESSAGE_BYTES:
-        cause = f"is a constant of {count:,} repeated values; the limit is {limits.MESSAGE_BYTES:,} bytes"
-        raise UnsupportedError(cause, file=file, tensor=name)
-    if not len(flat):
-        flat = strings([b""], (1,)) if dtype.kind == "string" else np.zeros(1, dtype.numpy)
-    if len(flat) == 1:
-        return np.broadcast_to(flat.reshape(()), shape)
-    return np.concatenate([flat, np.repeat(flat[-1:], count - len(flat))]).reshape(shape)
-
-
 def set_shape(proto: Message, shape: Shape) -> None:
     """Overwrite a TensorShapeProto. A dimension of -1 is unknown."""
     proto.Clear()
@@ -114,9 +86,33 @@ class Constant(Data):
         self.shape = checked_shape((dim.size for dim in proto.tensor_shape.dim), file, name)
         self.serialized: bytes = proto.SerializeToString()
 
+    def proto(self) -> Message:
+        return protobuf.parse("TensorProto", self.serialized, self.file, self.name)
+
     def view(self) -> Array:
         """The values, possibly as a read-only view that repeats one of them."""
-        return to_array(protobuf.parse("TensorProto", self.serialized, self.file, self.name), self.file, self.name)
+        dtype, shape, count = self.dtype, self.shape, self.size
+        if dtype.kind == "opaque":
+            raise UnsupportedError(f"is a {dtype.name}, which has no NumPy form", file=self.file, tensor=self.name)
+        proto, is_text = self.proto(), dtype.kind == "string"
+        try:
+            if content := proto.tensor_content:
+                flat = _packed_strings(content, count) if is_text else np.frombuffer(content, dtype.numpy)
+                return flat.reshape(shape)
+            flat = listed_values(proto, dtype)
+        except (ValueError, IndexError):
+            raise CorruptError(f"has values that do not fill {list(shape)}", file=self.file, tensor=self.name) from None
+        if len(flat) >= count:
+            return flat[:count].reshape(shape)
+        # A short list is padded with its last value, so a few bytes can stand for any size.
+        if count * flat.itemsize > limits.MESSAGE_BYTES:
+            cause = f"is a constant of {count:,} repeated values; the limit is {limits.MESSAGE_BYTES:,} bytes"
+            raise UnsupportedError(cause, file=self.file, tensor=self.name)
+        if not len(flat):
+            flat = strings([b""], (1,)) if is_text else np.zeros(1, dtype.numpy)
+        if len(flat) == 1:
+            return np.broadcast_to(flat.reshape(()), shape)
+        return np.concatenate([flat, np.repeat(flat[-1:], count - len(flat))]).reshape(shape)
 
     def read(self, region: Region) -> Array:
         return np.array(self.view()[slices(region)], order="C")
@@ -138,7 +134,7 @@ class Constant(Data):
 def integers(data: Data) -> list[int]:
     """The values of a small int32 or int64 constant, flat. Avoids NumPy where it can, since shapes are read so."""
     if isinstance(data, Constant) and data.dtype.name in ("int32", "int64"):
-        proto, wide = protobuf.parse("TensorProto", data.serialized, data.file, data.name), data.dtype.itemsize == 8
+        proto, wide = data.proto(), data.dtype.itemsize == 8
         if proto.tensor_content and len(proto.tensor_content) == data.nbytes:
             return list(struct.unpack(f"<{data.size}{'q' if wide else 'i'}", proto.tensor_content))
         listed = proto.int64_val if wide else proto.int_val

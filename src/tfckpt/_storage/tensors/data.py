@@ -221,6 +221,10 @@ def as_bytes(array: Array) -> memoryview:
     return memoryview(array.reshape(-1).view(np.uint8))  # type: ignore[arg-type]
 
 
+def smaller_chunks(chunks: Iterable[Array], elements: int) -> Iterator[Array]:
+    return (chunk[at : at + elements] for chunk in chunks for at in range(0, len(chunk), elements))
+
+
 def aligned_chunks(datas: Iterable[Data]) -> Iterator[tuple[Array, ...]]:
     """The chunks of equally large tensors, cut so that each tuple covers the same elements."""
     streams = [(chunk for chunk in data.chunks() if chunk.size) for data in datas]

@@ -13,7 +13,7 @@ from tfckpt._storage.formats.bundle.values import Ragged, encode_strings
 from tfckpt._storage.formats.slices import slice_key, write_extents
 from tfckpt._storage.io import limits
 from tfckpt._storage.io.crc import crc32c, mask, masked_crc32c_of_each
-from tfckpt._storage.io.reserve import reserve
+from tfckpt._storage.io.stage import reserve
 from tfckpt._storage.io.table_builder import write_table
 from tfckpt._storage.tensors.batches import batches, fetched, sound_bytes
 from tfckpt._storage.tensors.constants import set_shape

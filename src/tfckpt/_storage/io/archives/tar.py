@@ -16,8 +16,7 @@ from typing import IO, cast
 
 from tfckpt._storage.io import progress
 from tfckpt._storage.io.archives.listing import Entry, Listing, beyond_limit, check_room, check_size, size_limit
-from tfckpt._storage.io.base import File, Reader, SeekingReader
-from tfckpt._storage.io.spool import Spool
+from tfckpt._storage.io.base import File, Reader, SeekingReader, Spool
 from tfckpt.errors import CorruptError, Error, UnsupportedError
 
 #: The module that undoes each compression.

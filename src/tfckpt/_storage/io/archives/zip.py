@@ -11,8 +11,7 @@ from tfckpt import _names
 from tfckpt._storage.io import progress
 from tfckpt._storage.io.archives.listing import Entry, Listing, check_room, check_size, size_limit
 from tfckpt._storage.io.archives.zip_members import members, span_of
-from tfckpt._storage.io.base import File, Reader
-from tfckpt._storage.io.spool import Spool
+from tfckpt._storage.io.base import File, Reader, Spool
 
 _IS_UTF8 = 0x800
 

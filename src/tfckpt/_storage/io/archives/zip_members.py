@@ -10,9 +10,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from tfckpt._storage.io import limits
-from tfckpt._storage.io.base import File, Reader, Section, SeekingReader
+from tfckpt._storage.io.base import File, Reader, Section, SeekingReader, Spool
 from tfckpt._storage.io.progress import advance
-from tfckpt._storage.io.spool import Spool
 from tfckpt.errors import CorruptError, UnsupportedError
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
@@ -28,6 +27,10 @@ class Span(NamedTuple):
     size: int
     deflated: bool = False
     crc: int | None = None
+
+    def check_size(self, name: str) -> None:
+        if self.size > self.stored * (limits.DEFLATE_RATIO if self.deflated else 1):
+            raise CorruptError("claims more bytes than the file can hold", file=self.file, tensor=name)
 
     def pieces(self, name: str, step: int | None = None) -> Iterator[bytes | bytearray]:
         step, crc, size = step or self.file.piece, 0, 0
@@ -98,8 +101,7 @@ class Member(File):
         self._name, self._span = name, span
         self._spool: Spool | None = None
         self._lock = threading.Lock()
-        if span.size > span.stored * (limits.DEFLATE_RATIO if span.deflated else 1):
-            raise CorruptError("claims more bytes than the file can hold", file=self, tensor=name)
+        span.check_size(name)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Member, (self._name, self._span)
@@ -117,9 +119,6 @@ class Member(File):
 
     def is_file(self) -> bool:
         return True
-
-    def modified(self) -> float:
-        return self.parent.modified()
 
     def verify(self) -> None:
         for _ in self._span.pieces(self._name):

@@ -14,9 +14,9 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import nullcontext
 from typing import Any, TypeVar
 
+from tfckpt._storage.io.base import Spool
 from tfckpt._storage.io.remote.retry import Transient, asked_wait
 from tfckpt._storage.io.remote.store import Denied, RemoteStore, Status, changed_remotely, shown, version_of, wait
-from tfckpt._storage.io.spool import Spool
 from tfckpt.errors import Error, NotFoundError
 
 T = TypeVar("T")
@@ -63,6 +63,8 @@ def _file(reply: Any, size: int) -> Status:
 
 
 class Web(RemoteStore):
+    replies_name_versions = True
+
     def __init__(self, root: str, options: Mapping[str, Any]) -> None:
         super().__init__(root, options)
         self._copies: dict[str, Spool] = {}
@@ -127,10 +129,6 @@ class Web(RemoteStore):
             return found or self._request("GET", url, "", by_get)
         except NotFoundError:
             return None
-
-    @property
-    def replies_name_versions(self) -> bool:
-        return True
 
     def listing(self, url: str) -> dict[str, Status] | None:
         return None
