@@ -88,7 +88,7 @@ _HOMES = {
     "stats": "_model.stats",
     "strip": "_edit.drop",
     "to_dask": "_model.dask_arrays",
-    "to_torch": "_export.torch_layout",
+    "to_torch": "_edit.torch_layout.convert",
     "verify": "_diagnose.verify",
     "view": "_view.page",
 }
@@ -104,9 +104,9 @@ if TYPE_CHECKING:
     from tfckpt._edit.drop import drop, strip
     from tfckpt._edit.rename import rename
     from tfckpt._edit.resize.resize import resize
+    from tfckpt._edit.torch_layout.convert import to_torch
     from tfckpt._export.export import Exported, export, freeze
     from tfckpt._export.tensorflow.frozen import Frozen
-    from tfckpt._export.torch_layout import to_torch
     from tfckpt._model.checkpoint import Checkpoint
     from tfckpt._model.dask_arrays import to_dask
     from tfckpt._model.files.read import load, open

@@ -108,6 +108,8 @@ CASES = {
     "batch_norm_everywhere": (lambda x: stored_statistics(x, 5, 8), {"nn.BatchNorm": 0}),
     "attention": (lambda x: attention(x, lambda s: s / 2), {ATTENDS: 1, LINEAR: 3, "nn.Parameter": 0, "scale=": 0}),
     "causal": (lambda x: attention(x, lambda s: CAUSAL + s * 0.3), {ATTENDS: 1, "attn_mask=": 1, "scale=0.3": 1}),
+    "masked_keys": (lambda x: attention(x, lambda s: s + CAUSAL[2]), {ATTENDS: 1, "attn_mask=": 1}),
+    "one_offset": (lambda x: attention(x, lambda s: s + tf.reduce_max(x)), {ATTENDS: 1, "attn_mask=": 1}),
     "einsum": (by_einsum, {ATTENDS: 1, LINEAR: 4, "nn.Parameter": 0}),
     "scaled_mask": (lambda x: attention(x, lambda s: (s + CAUSAL) / 2), {ATTENDS: 0}),
     "scaled_shares": (lambda x: attention(x, tf.identity, lambda shares: shares * 2), {ATTENDS: 0}),
@@ -133,3 +135,10 @@ def write(prefix, x):
         tf.train.Saver().save(session, prefix)
         answers = session.run(outputs, {given: x})
     return {name: (answers[name], counts) for name, (_, counts) in CASES.items()}
+
+
+def partly_frozen(path):
+    import keras
+
+    base, head = keras.layers.Dense(3, name="base", trainable=False), keras.layers.Dense(2, name="head")
+    keras.Sequential([keras.Input((4,)), base, head]).save(path)

@@ -108,7 +108,7 @@ class _DiagramBuilder:
         has_loose_ops = self.drawn.network.kind != "keras"
         is_loop = card.scope in self.loops
         if is_loop or (has_loose_ops and (is_root or len(card.main_layers) > 1)):
-            level = level.merge(layer_groups(level, self.drawn.layers))
+            level = level.merge(layer_groups(level, self.drawn.layers, self.drawn.names))
         if card.layers and not card.repeats:
             level = level.merge(repeat_groups(level))
         # A group that was made to tidy its level is not tidied again, unless it is very large.

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from tfckpt._analysis.output_candidates import is_named
+from tfckpt._layers.names import LayerNames
 from tfckpt._layers.recognise import Layer
 from tfckpt._view.cards import Card, repeated
 from tfckpt._view.cycles import cycles_among
@@ -41,7 +42,7 @@ def _what_follows(
     return [card] if is_norm else []
 
 
-def layer_groups(level: Level, ops_of: Mapping[Layer, list[DrawnOp]]) -> list[Card]:
+def layer_groups(level: Level, ops_of: Mapping[Layer, list[DrawnOp]], names: LayerNames) -> list[Card]:
     """One card for each layer whose ops lie loose, such as a MatMul, an Add and a Relu."""
     card_of = {op: card for card in level.cards for op in card.ops}
     place = {card: number for number, card in enumerate(level.in_flow_order())}
@@ -58,7 +59,7 @@ def layer_groups(level: Level, ops_of: Mapping[Layer, list[DrawnOp]]) -> list[Ca
                 break
             cards += more
         taken.update(cards)
-        fallback = "cell" if layer.cell else heart.label
+        fallback = "cell" if layer.cell else names.of(layer.keys, layer.node.name)[-1]
         label = heart.label if heart in named else named[-1].label if named else fallback
         groups.append(Card(label, children=cards))
     return groups

@@ -7,10 +7,12 @@ from typing import NamedTuple
 
 from tfckpt._analysis.inputs_and_outputs import Finder, Input, Output
 from tfckpt._analysis.parts import Parts
+from tfckpt._edit.torch_layout.names import readable_names
 from tfckpt._graph.graph import Graph, Node
 from tfckpt._graph.network import Network
 from tfckpt._graph.passes.inline import flattened
 from tfckpt._graph.passes.prune import prune
+from tfckpt._layers.names import LayerNames
 from tfckpt._layers.recognise import Layer, find_layers
 from tfckpt._model.checkpoint import Contents
 from tfckpt._model.program.state import objects_of
@@ -38,6 +40,7 @@ class Drawn(NamedTuple):
     #: Each use of a layer with its ops, the one at its heart first.
     layers: dict[Layer, list[DrawnOp]]
     endpoints: list[Endpoint]
+    names: LayerNames
 
 
 def _served(network: Network) -> Network:
@@ -126,4 +129,6 @@ def read_network(contents: Contents) -> Drawn | None:
     endpoints = _endpoints(finder, ops, unsigned)
     if not goes_by_keys(network):
         _hide_training(ops, endpoints, finder.parts, contents)
-    return Drawn(network, ops, _located(find_layers(network.graph), ops), endpoints)
+    layers = find_layers(network.graph)
+    names = LayerNames(layers, readable_names(contents, contents.data))
+    return Drawn(network, ops, _located(layers, ops), endpoints, names)

@@ -15,9 +15,7 @@ from tfckpt._collector import collector_paused
 from tfckpt._model.checkpoint import Checkpoint, Contents
 from tfckpt._model.files.downloads import entered
 from tfckpt._model.files.endings import refuse_other_ending
-from tfckpt._model.files.formats import (
-    FORMATS,
-)
+from tfckpt._model.files.formats import FORMATS
 from tfckpt._model.files.read import Path, Source, contents_of
 from tfckpt._model.files.read import open as open_checkpoint
 from tfckpt._storage.io.files import file_at, output_at

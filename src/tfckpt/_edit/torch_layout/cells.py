@@ -15,7 +15,7 @@ from tfckpt.errors import EditError
 
 #: The module, the part, and which of the module's layers and directions it is.
 CELL_WEIGHT = re.compile(r"(.*?)(weight_ih|weight_hh|bias_ih|bias_hh)((?:_l\d+)?(?:_reverse)?)", re.DOTALL)
-_GATE_ORDERS = {"LSTM": "ifco", "GRU": "rzh", "RNN": "h"}
+TORCH_GATE_ORDERS = {"LSTM": "ifco", "GRU": "rzh", "RNN": "h"}
 _PARTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
 
 
@@ -69,7 +69,7 @@ def _loaded(layer: Layer, state: Contents, names: Mapping[str, str]) -> dict[str
 def filled_cell(layer: Layer, model: Contents, state: Contents, names: Mapping[str, str]) -> dict[str, Data]:
     """New values for each of the cell's keys. `names` comes from `siblings`."""
     assert layer.cell is not None
-    order = _GATE_ORDERS[layer.kind]
+    order = TORCH_GATE_ORDERS[layer.kind]
     by_gate = {part: np.split(array, len(order)) for part, array in _loaded(layer, state, names).items()}
     stored = {key: model.data[key].load() for key in layer.keys}
 

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tfckpt._edit.torch_layout.cells import TORCH_GATE_ORDERS
 from tfckpt._export.torch.forward_pass import ForwardPass
 from tfckpt._export.torch.literals import call, number
 from tfckpt._export.torch.table import writes
 from tfckpt._export.torch.weights import Parameter
 from tfckpt._graph.graph import Node, Value
+from tfckpt._layers.raising.recurrent.fused import GATE_ORDERS
 from tfckpt._lazy import np
 from tfckpt._storage.tensors.data import InMemory
 
-#: For each of PyTorch's gates, its place among ONNX's: "ifco" from "iofc", and "rzh" from "zrh".
-_GATES = {"LSTM": [0, 2, 3, 1], "GRU": [1, 0, 2], "RNN": [0]}
 _USUAL = {"LSTM": ("Sigmoid", "Tanh", "Tanh"), "GRU": ("Sigmoid", "Tanh"), "RNN": ("Tanh",)}
 _PLAIN = {"Sigmoid": "torch.sigmoid", "Tanh": "torch.tanh", "Relu": "F.relu", "Softsign": "F.softsign"}
 
@@ -45,8 +45,8 @@ def _constructor(node: Node, width: int, bias: bool) -> str:
 
 def recurrent_layer(node: Node, weights: Sequence[Value]) -> tuple[str, dict[str, Parameter]]:
     """The constructor and the weights. They are reordered, so each is marked with the constant that it comes from."""
-    order, units = _GATES[node.op], node.attrs["hidden_size"]
-    parts = {}
+    order = [GATE_ORDERS[node.op].index(gate) for gate in TORCH_GATE_ORDERS[node.op]]
+    units, parts = node.attrs["hidden_size"], {}
     for kind, value in zip(("weight_ih", "weight_hh", "bias"), weights, strict=False):
         array = Parameter.of(value).data.load()[0]
         halves = zip(("bias_ih", "bias_hh"), np.split(array, 2), strict=True) if kind == "bias" else [(kind, array)]

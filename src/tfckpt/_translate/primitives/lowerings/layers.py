@@ -50,4 +50,6 @@ def _layer_norm(build: OpBuilder, node: Node, x: Operand, *weights: Operand) -> 
 
 @lowers("_Attention")
 def _attention(build: OpBuilder, node: Node, *inputs: Operand) -> Operand:
+    if len(inputs) > 3 and inputs[3].shape is not None and inputs[3].rank < 2:  # PyTorch wants queries and keys
+        inputs = (*inputs[:3], inputs[3].reshaped([1, -1]))
     return build.op("_Attention", *inputs, scale=node.attrs["scale"], dropout=node.attrs["dropout"])
