@@ -128,6 +128,19 @@ def test_linear_layers_fill_keras_attention(tf2, need, tmp_path):
     assert_agrees(tf2("layouts.run_small_network", "keras", output, x), layers[names[3]](mixed).detach())
 
 
+def test_attention_comes_back_with_its_heads_joined_or_apart(tf2, tmp_path):
+    tf2("layouts.save_attention", model := tmp_path / "m.keras")
+    original, joined = weights(tfckpt.open(model)), tfckpt.to_torch(model)
+    assert {name: joined[name].shape for name in joined if ".query." in name} == {
+        "look.query.weight": (6, 6),
+        "look.query.bias": (6,),
+    }
+    apart = {tensor.variable.replace("/", "."): tensor.numpy() for tensor in tfckpt.open(model).values()}
+    assert apart["look.query.kernel"].shape == (6, 2, 3)
+    for state in (joined, apart):
+        assert_same(weights(tfckpt.assign(blank(model), state, layout="torch")), original)
+
+
 def test_the_weights_of_an_exported_model_come_back(corpus, tmp_path):
     model = CORPUS / "mtcnn-pnet-gpu" / "pnet-3000000"
     tfckpt.export(model, tmp_path / "net", to="torch")
