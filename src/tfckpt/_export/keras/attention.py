@@ -9,8 +9,7 @@ from tfckpt._export.keras.conversion import Conversion, converts
 from tfckpt._export.keras.layers import keywords, same_layer
 from tfckpt._export.keras.parts import KerasTensor, NotExportedError, operation
 from tfckpt._graph.graph import OPAQUE, rank_of
-from tfckpt._readers.keras.builder import LayerCall
-from tfckpt._readers.keras.calls import values_in
+from tfckpt._readers.keras.builder import LayerCall, values_in
 from tfckpt._readers.keras.layers.activations import softmax_zeroes
 
 _MULTI_HEAD = "MultiHeadAttention GroupedQueryAttention"

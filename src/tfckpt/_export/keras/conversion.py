@@ -16,8 +16,7 @@ from tfckpt._export.keras.weights import evaluator_of
 from tfckpt._graph.graph import Value
 from tfckpt._graph.ops import Trait, has
 from tfckpt._lazy import Array
-from tfckpt._readers.keras.builder import LayerCall
-from tfckpt._readers.keras.calls import values_in
+from tfckpt._readers.keras.builder import LayerCall, values_in
 from tfckpt._readers.keras.catalog import FunctionT, class_names
 from tfckpt._readers.keras.model import KerasLayer, Ref, flatten, mapped, refs
 from tfckpt._storage.tensors.data import Data
@@ -80,6 +79,7 @@ class Conversion:
         return None if value in self.tensors else self._evaluator.array(value)
 
     def argument(self, value: Value) -> Any:
+        """A value as a `KerasTensor`, or as an array if it is constant."""
         while value not in self.tensors and has(value.node, Trait.PASSES) and value.node.op != "StopGradient":
             value = value.node.inputs[value.number]
         if value not in self.tensors:

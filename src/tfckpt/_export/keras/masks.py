@@ -8,8 +8,7 @@ from __future__ import annotations
 
 from tfckpt._graph.graph import OPAQUE, Value
 from tfckpt._graph.ops import source_of
-from tfckpt._readers.keras.builder import LayerCall
-from tfckpt._readers.keras.calls import values_in
+from tfckpt._readers.keras.builder import LayerCall, values_in
 from tfckpt._readers.keras.catalog import Is, Masks
 from tfckpt._readers.keras.layers.recurrent import zeroes_wrong_steps
 from tfckpt._readers.keras.model import KerasLayer

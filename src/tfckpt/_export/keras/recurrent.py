@@ -13,8 +13,7 @@ from tfckpt._export.keras.parts import KerasTensor, NewLayer, NotExportedError, 
 from tfckpt._export.keras.weights import changed, weights_of
 from tfckpt._graph.graph import Value
 from tfckpt._lazy import Array, np
-from tfckpt._readers.keras.builder import LayerCall
-from tfckpt._readers.keras.calls import values_in
+from tfckpt._readers.keras.builder import LayerCall, values_in
 from tfckpt._readers.keras.layers.cells import GATES, cell_kind
 from tfckpt._readers.keras.layers.recurrent import masked_steps_give_state, zeroes_wrong_steps
 from tfckpt._readers.keras.model import KerasLayer, dimensions, flatten, mapped

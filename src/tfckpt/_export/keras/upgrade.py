@@ -14,7 +14,7 @@ from tfckpt._export.keras.modes import fixed_modes
 from tfckpt._export.keras.parts import KerasTensor, NotExportedError
 from tfckpt._graph.shape_inference import infer_shapes
 from tfckpt._model.checkpoint import Contents
-from tfckpt._readers.keras.calls import values_in
+from tfckpt._readers.keras.builder import values_in
 from tfckpt._readers.keras.entries import class_in, reading_config
 from tfckpt._readers.keras.model import flatten
 from tfckpt._readers.keras.network import KerasNetwork

@@ -11,7 +11,7 @@ from tfckpt._graph.graph import OPAQUE, Graph, Node, Value, rank_of
 from tfckpt._graph.ops import source_of
 from tfckpt._graph.ops.build import Builder
 from tfckpt._readers.keras.entries import policy_in
-from tfckpt._readers.keras.model import KerasLayer, dimensions
+from tfckpt._readers.keras.model import KerasLayer, dimensions, flatten
 from tfckpt._readers.keras.releases import ReleaseChange
 from tfckpt._storage.io import limits
 from tfckpt._storage.tensors.data import Data
@@ -261,6 +261,10 @@ class LayerBuilder(Builder):
 
     def from_channels_last(self, value: Value) -> Value:
         return self.move_axis(value, -1, 1) if self.channels_first else value
+
+
+def values_in(nest: Any) -> list[Value]:
+    return [leaf for leaf in flatten(nest) if isinstance(leaf, Value)]
 
 
 def integers(stated: Any) -> list[int]:

@@ -14,6 +14,7 @@ from tfckpt._readers.keras.builder import (
     UnsettledError,
     dtype_named,
     expect_rank,
+    values_in,
     with_rank,
 )
 from tfckpt._readers.keras.catalog import Is, LayerClass, Masks
@@ -26,10 +27,6 @@ from tfckpt.errors import Error, UnsupportedError
 
 #: A model that calls a shared model twice, which does the same, and so on, is far larger than its config.
 MOST_NODES = 200_000
-
-
-def values_in(nest: Any) -> list[Value]:
-    return [leaf for leaf in flatten(nest) if isinstance(leaf, Value)]
 
 
 def call_layer(

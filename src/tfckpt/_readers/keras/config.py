@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-import tfckpt._readers.keras.layers  # noqa: F401 - importing a family registers its classes
 from tfckpt._readers.keras import keras1
 from tfckpt._readers.keras.catalog import ALIASES, CLASSES, HOLDING_OPTIONS, OWN_CODE, LayerClass, Options
 from tfckpt._readers.keras.entries import KERAS_PACKAGES, Entry, decode
+from tfckpt._readers.keras.layers import load_classes
 from tfckpt._readers.keras.model import ACTIVATIONS, MODELS, OPERATION, KerasLayer, Ref, Wiring, dimensions
 from tfckpt._readers.keras.releases import Release
 from tfckpt._readers.keras.wiring import chain, functional_wiring
@@ -52,6 +52,7 @@ def _narrowed(release: Release, layers: list[KerasLayer]) -> Release:
 
 def read_layer(entry: Entry, release: Release) -> KerasLayer:
     """A config that is not sound raises whichever exception it happens to cause."""
+    load_classes(entry.kind)
     stored = {name: value if name in HOLDING_OPTIONS else decode(value) for name, value in entry.config.items()}
     kind, options, record = _identify(entry, stored, release) or (entry.kind, stored, OWN_CODE)
     name = decode(entry.json.get("name")) or options.get("name") or kind.lower()
@@ -73,6 +74,7 @@ def _identify(entry: Entry, stored: dict[str, Any], release: Release) -> tuple[s
     if entry.module.partition(".")[0] not in KERAS_PACKAGES:
         return None
     if entry.module.startswith(("keras.src.ops", "keras.ops")):
+        load_classes(OPERATION)
         return OPERATION, {**options, "function": kind}, CLASSES[OPERATION]
     if kind == "Merge":
         kind, options = keras1.upgrade_merge(options)

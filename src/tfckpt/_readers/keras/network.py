@@ -14,8 +14,8 @@ from tfckpt._graph.graph import OPAQUE, Graph, Value, ancestors
 from tfckpt._graph.network import Network, Saved, Signature
 from tfckpt._graph.ops import source_of
 from tfckpt._readers.keras import operations  # noqa: F401 - importing a family registers its functions
-from tfckpt._readers.keras.builder import LayerBuilder, LayerCall, Shared, dtype_named, integers
-from tfckpt._readers.keras.calls import call_model, values_in
+from tfckpt._readers.keras.builder import LayerBuilder, LayerCall, Shared, dtype_named, integers, values_in
+from tfckpt._readers.keras.calls import call_model
 from tfckpt._readers.keras.catalog import Is, Masks
 from tfckpt._readers.keras.entries import reading_config
 from tfckpt._readers.keras.model import KerasLayer, Ref, flatten, mapped, refs

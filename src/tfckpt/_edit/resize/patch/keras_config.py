@@ -19,8 +19,7 @@ from tfckpt._graph.ops.symbols import Pin
 from tfckpt._graph.shape_inference import infer_shapes
 from tfckpt._graph.shapes import shape_text
 from tfckpt._lazy import np
-from tfckpt._readers.keras.builder import LayerCall
-from tfckpt._readers.keras.calls import values_in
+from tfckpt._readers.keras.builder import LayerCall, values_in
 from tfckpt._readers.keras.entries import Entry, items_of, recorded_shapes
 from tfckpt._readers.keras.model import KerasLayer, refs
 from tfckpt._readers.keras.network import KerasNetwork

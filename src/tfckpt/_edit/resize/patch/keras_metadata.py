@@ -14,7 +14,7 @@ from tfckpt._edit.resize.patch.keras_constants import changed_vectors, respell
 from tfckpt._edit.resize.patch.saved_model import could_be, own_arguments
 from tfckpt._graph.graph import Graph, Node, Value
 from tfckpt._graph.ops import Trait, has
-from tfckpt._readers.keras.catalog import CLASSES, OWN_CODE, Is
+from tfckpt._readers.keras.catalog import Is
 from tfckpt._readers.keras.config import read_layer
 from tfckpt._readers.keras.entries import Entry, class_in, dicts_in, items_of, reading_config
 from tfckpt._readers.keras.model import KerasLayer, flatten
@@ -146,9 +146,13 @@ class _MetadataPatch:
         holders = [self.objects.children[own] for own in (number, *within) if own < len(self.objects.children)]
         return any(self.objects.keys.get(child) in self.resizing.shapes for own in holders for child in own.values())
 
-    def write_options(self, entry: MetadataEntry) -> None:
+    def _layers(self, entry: MetadataEntry) -> list[KerasLayer]:
+        """One for each place that has the layer's config."""
         holders = self.metadata.holders(entry) if entry.is_layer else []
-        layers = [read_layer(Entry.new(holder.kind, holder.config), _RELEASE) for holder in holders]
+        return [read_layer(Entry.new(holder.kind, holder.config), _RELEASE) for holder in holders]
+
+    def write_options(self, entry: MetadataEntry) -> None:
+        layers = self._layers(entry)
         for layer in layers:
             self._write_options(layer, entry.number)
         if not any(layer.built_in for layer in layers) and self._has_resized_weights(entry.number):
@@ -156,7 +160,7 @@ class _MetadataPatch:
 
     def write_constants(self, entry: MetadataEntry, vectors: list[Node]) -> None:
         kind = class_in(entry.json)
-        if kind not in ("Lambda", "Reshape") and Is.OP not in CLASSES.get(kind, OWN_CODE).traits:
+        if kind not in ("Lambda", "Reshape") and not any(layer.has(Is.OP) for layer in self._layers(entry)):
             return
         functions = with_callees(self.traces[entry.number])
         own = [vector for vector in vectors if vector.graph in functions or entry.name in vector.scope.split("/")]

@@ -3,22 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from tfckpt._export.keras.parts import ACTIVATION_OPERATIONS, KerasTensor, NewLayer, NotExportedError, operation
 from tfckpt._graph.graph import Node, Value
-from tfckpt._lazy import Array
 from tfckpt._readers.keras.catalog import FunctionT
 from tfckpt._readers.keras.operations.arithmetic import KERAS_OPERATIONS
 from tfckpt._storage.tensors.dtypes import DType
 
-
-class Known(Protocol):
-    def argument(self, value: Value) -> Any:
-        """A value as a `KerasTensor`, or as an array if it is constant."""
-
-    def constant(self, value: Value) -> Array | None: ...
-
+if TYPE_CHECKING:
+    from tfckpt._export.keras.conversion import Conversion
 
 #: The class of each op that Keras has with the same inputs and no options.
 _CLASSES = {
@@ -34,7 +28,7 @@ _CLASSES = {
 class OpCall:
     """One node, as a lowering sees it."""
 
-    def __init__(self, node: Node, known: Known) -> None:
+    def __init__(self, node: Node, known: Conversion) -> None:
         self.node, self.attrs, self.known = node, node.attrs, known
         self.name = str(node.origin.name)
 
@@ -78,7 +72,7 @@ def lowers(ops: str) -> Callable[[FunctionT], FunctionT]:
     return register
 
 
-def lower(value: Value, known: Known) -> KerasTensor:
+def lower(value: Value, known: Conversion) -> KerasTensor:
     node = value.node
     op = OpCall(node, known)
     if node.op in _CLASSES and node.op not in _LOWERINGS and node.attrs.get("data_format") != "NCHW":

@@ -1,18 +1,15 @@
 """The record of each of Keras's classes, with the ops that it stands for, one file for each family."""
 
-from tfckpt._readers.keras.layers import (  # noqa: F401 - importing a family registers its classes
-    activations,
-    applications,
-    attention,
-    convolution,
-    core,
-    images,
-    merging,
-    normalisation,
-    operations,
-    pooling,
-    preprocessing,
-    recurrent,
-    reshaping,
-    wrappers,
-)
+from importlib import import_module
+
+from tfckpt._readers.keras.catalog import CLASSES
+
+#: Importing a family registers its classes. Listing a file needs them too, so the most used ones come first.
+_FAMILIES = "core convolution normalisation pooling reshaping merging wrappers preprocessing attention operations"
+
+
+def load_classes(wanted: str) -> None:
+    """Until this class is known. For any other name, that is all of them."""
+    for family in _FAMILIES.split():
+        if wanted not in CLASSES:
+            import_module(f"{__name__}.{family}")

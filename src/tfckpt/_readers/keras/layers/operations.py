@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 
 from tfckpt._graph.graph import Value
 from tfckpt._graph.ops.signatures import signature_of
-from tfckpt._readers.keras.builder import LayerBuilder, NotTranslatedError
-from tfckpt._readers.keras.calls import values_in
+from tfckpt._readers.keras.builder import LayerBuilder, NotTranslatedError, values_in
 from tfckpt._readers.keras.catalog import FunctionT, Is, LayerClass, defaults_in
 from tfckpt._readers.keras.model import OPERATION
 from tfckpt._storage import protobuf

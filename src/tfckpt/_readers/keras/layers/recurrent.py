@@ -20,9 +20,9 @@ from tfckpt._readers.keras.builder import (
     UnsettledError,
     expect_rank,
     known_rank,
+    values_in,
     with_rank,
 )
-from tfckpt._readers.keras.calls import values_in
 from tfckpt._readers.keras.catalog import BIAS, Is, LayerClass, Masks, WeightSpec
 from tfckpt._readers.keras.layers.activations import function_name
 from tfckpt._readers.keras.layers.cells import GRU, LSTM, RETIRED, SIMPLE, WEIGHTS, CellRule, cell_of

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from tfckpt._graph.graph import Value, rank_of
-from tfckpt._readers.keras.builder import LayerBuilder, known_rank
-from tfckpt._readers.keras.calls import call_layer, values_in
+from tfckpt._readers.keras.builder import LayerBuilder, known_rank, values_in
+from tfckpt._readers.keras.calls import call_layer
 from tfckpt._readers.keras.catalog import Is, LayerClass, Masks, WeightSpec
 from tfckpt._readers.keras.layers.recurrent import RECURRENT, hands_mask_on, split_arguments
 from tfckpt._readers.keras.model import KerasLayer, flatten, mapped
