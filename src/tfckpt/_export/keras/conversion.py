@@ -17,19 +17,19 @@ from tfckpt._graph.graph import Value
 from tfckpt._graph.ops import Trait, has
 from tfckpt._lazy import Array
 from tfckpt._readers.keras.builder import LayerCall, values_in
-from tfckpt._readers.keras.catalog import FunctionT, class_names
+from tfckpt._readers.keras.catalog import FunctionT, Is, class_names
 from tfckpt._readers.keras.model import KerasLayer, Ref, flatten, mapped, refs
 from tfckpt._storage.tensors.data import Data
 
 #: Each takes a `Conversion` and a `LayerCall`. It gives the call's first output, or a list of them all, or None to have
-#: the layer's ops written as operations. The key is the class, or one of the two below.
-CONVERSIONS: dict[str, Callable[..., Any]] = {}
+#: the layer's ops written as operations. The key is a class, a trait of its record, or one of the two below.
+CONVERSIONS: dict[object, Callable[..., Any]] = {}
 OWN_CODE, ANY_OTHER = "<own>", "<other>"
 
 
-def converts(kinds: str) -> Callable[[FunctionT], FunctionT]:
+def converts(kinds: str | Is) -> Callable[[FunctionT], FunctionT]:
     def register(function: FunctionT) -> FunctionT:
-        CONVERSIONS.update(dict.fromkeys(class_names(kinds), function))
+        CONVERSIONS.update(dict.fromkeys(class_names(kinds) if isinstance(kinds, str) else [kinds], function))
         return function
 
     return register
@@ -130,8 +130,8 @@ class Conversion:
             new = self.once(old, lambda: self.inner().model(call))
             result = new(self.arguments(call.args[0]))
         else:
-            kind = old.kind if old.built_in else OWN_CODE
-            result = CONVERSIONS.get(kind, CONVERSIONS[ANY_OTHER])(self, call)
+            keys = [old.kind, *old.record.traits, ANY_OTHER] if old.built_in else [OWN_CODE]
+            result = next(CONVERSIONS[key] for key in keys if key in CONVERSIONS)(self, call)
         if result is None:
             with suppress(NotExportedError):  # it may only work out a size, which its user can do without
                 self.arguments(call.outputs)

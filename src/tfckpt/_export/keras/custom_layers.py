@@ -50,7 +50,7 @@ def _lambda(to: Conversion, old: KerasLayer) -> NewLayer:
 def own_layer(to: Conversion, old: KerasLayer) -> NewLayer:
     if old.kind == "Lambda":
         return _lambda(to, old)
-    registered = old.entry.json.get("registered_name") or old.kind
+    registered = old.entry.registered_name
     to.report.custom_objects[registered] = "a class of layer"
     stored = old.entry.config if old.release.major == 3 else decode(old.entry.config)
     config = {name: item for name, item in stored.items() if name not in _REMOVED}

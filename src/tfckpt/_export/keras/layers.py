@@ -84,6 +84,7 @@ def _inputs(to: Conversion, call: LayerCall) -> list[Any]:
     return inputs
 
 
+@converts(ANY_OTHER)
 def plain(to: Conversion, call: LayerCall, **changes: Any) -> KerasTensor:
     old, kwargs = call.layer, keywords(to, call)
     if old.has(Masks.OBEYS) and not old.has(Masks.JOINS):
@@ -92,20 +93,18 @@ def plain(to: Conversion, call: LayerCall, **changes: Any) -> KerasTensor:
     return same_layer(to, old, **changes)(*_inputs(to, call), **kwargs)
 
 
-@converts(ANY_OTHER)
-def _by_record(to: Conversion, call: LayerCall) -> KerasTensor | None:
-    old = call.layer
-    if old.has(Is.OP):
-        return None
-    if old.has(Is.FOR_FLOATS):
-        before, after = call.args[0].dtype, call.outputs.dtype
-        if before and after and before.kind != after.kind:
-            return same_layer(to, old)(cast(to.argument(call.args[0]), old.name, after.name))
+@converts(Is.FOR_FLOATS)
+def _with_floats(to: Conversion, call: LayerCall) -> KerasTensor:
+    before, after = call.args[0].dtype, call.outputs.dtype
+    if before and after and before.kind != after.kind:
+        return same_layer(to, call.layer)(cast(to.argument(call.args[0]), call.layer.name, after.name))
     return plain(to, call)
 
 
-@converts(OPERATION)
+@converts(Is.OP)
 def _operation(to: Conversion, call: LayerCall) -> KerasTensor | None:
+    if call.layer.kind != OPERATION:
+        return None
     if call.layer.options["function"] == "FloorDivide" and call.layer.release.version < (3, 16):
         return None  # it rounded as TensorFlow does
     entry = call.layer.entry

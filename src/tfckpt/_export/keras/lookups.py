@@ -10,6 +10,7 @@ from tfckpt._export.keras.layers import plain, rebuilt, same_layer
 from tfckpt._export.keras.parts import KerasTensor, NewLayer, NotExportedError, cast
 from tfckpt._lazy import np
 from tfckpt._readers.keras.builder import LayerCall
+from tfckpt._readers.keras.catalog import Is
 from tfckpt._readers.keras.entries import function_in
 from tfckpt._readers.keras.layers.preprocessing import boundaries_of, cuts_off_to
 from tfckpt._readers.keras.model import KerasLayer
@@ -38,7 +39,7 @@ def _discretisation(to: Conversion, call: LayerCall) -> KerasTensor:
     return y if before in (None, INT32) else cast(y, old.name, before.name)
 
 
-@converts("IntegerLookup StringLookup TextVectorization")
+@converts(Is.LOOKUP)
 def _lookup(to: Conversion, call: LayerCall) -> KerasTensor:
     """Keras 3 gives one-hot rows and counts as whole numbers."""
     old = call.layer

@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 from tfckpt._export.keras.parts import KerasTensor, NewCall, NewLayer
-from tfckpt._readers.keras.entries import Entry, encode
+from tfckpt._readers.keras.entries import Entry, built_for, encode, functional_config
 from tfckpt._readers.keras.model import Ref, flatten, mapped
 from tfckpt._readers.keras.weights import list_names
 from tfckpt._readers.keras.wiring import keras_order
@@ -47,7 +47,7 @@ def sequential(config: dict[str, Any], layers: list[NewLayer]) -> NewLayer:
     _settle_names(layers)
     model = _model("Sequential", {**config, "layers": layers}, layers)
     if layers[0].kind == "InputLayer":
-        model.extras["build_config"] = {"input_shape": layers[0].config["batch_shape"]}
+        model.extras = built_for(layers[0].config["batch_shape"])
     return model
 
 
@@ -78,8 +78,8 @@ def functional(config: dict[str, Any], inputs: Any, outputs: Any) -> NewLayer:
 
     # In this list alone, a nested functional model's calls count from 1.
     results = mapped(outputs, KerasTensor, lambda tensor: place(tensor, tensor.call.layer.kind == "Functional"))
-    wiring = {"input_layers": mapped(inputs, KerasTensor, place), "output_layers": results}
-    return _model("Functional", {**config, "layers": list(map(entry, layers)), **wiring}, layers)
+    wiring = functional_config(list(map(entry, layers)), mapped(inputs, KerasTensor, place), results)
+    return _model("Functional", config | wiring, layers)
 
 
 def to_json(layer: NewLayer) -> dict[str, Any]:

@@ -14,6 +14,8 @@ from tfckpt._export.keras.weights import changed, weights_of
 from tfckpt._graph.graph import Value
 from tfckpt._lazy import Array, np
 from tfckpt._readers.keras.builder import LayerCall, values_in
+from tfckpt._readers.keras.catalog import Is
+from tfckpt._readers.keras.entries import shared_as
 from tfckpt._readers.keras.layers.cells import GATES, cell_kind
 from tfckpt._readers.keras.layers.recurrent import masked_steps_give_state, zeroes_wrong_steps
 from tfckpt._readers.keras.model import KerasLayer, dimensions, flatten, mapped
@@ -89,7 +91,7 @@ def _batch_first(
     return [*map(turned, outputs[:sequences]), *outputs[sequences:]]
 
 
-@converts("RNN SimpleRNN GRU LSTM CuDNNGRU CuDNNLSTM ConvLSTMND")
+@converts(Is.RECURRENT)
 def _recurrent(to: Conversion, call: LayerCall) -> Any:
     old, (x, kwargs) = call.layer, _arguments(to, call)
     result = _batch_first(call, old.options, to.once(old, lambda: _recurrent_layer(to, old)), x, kwargs)
@@ -138,7 +140,7 @@ def _bidirectional(to: Conversion, call: LayerCall) -> Any:
         new.inner = {"forward_layer": forward, "backward_layer": backward}
         # Keras copies this layer and drops it, and may then take a new object at the same address for it. It keeps
         # a layer that has this entry.
-        forward.extras["shared_object_id"] = next(to.report.numbers)
+        forward.extras = shared_as(next(to.report.numbers))
         return new
 
     return _batch_first(call, options, to.once(old, both), x, kwargs)

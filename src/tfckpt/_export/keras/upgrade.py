@@ -98,7 +98,7 @@ def _note_losses(
         report.note(
             "Layers that several nested models shared are now separate copies, which training lets drift apart."
         )
-    compiled = json.loads(source.saved.training) if source.saved.training else source.json().get("compile_config")
+    compiled = json.loads(source.saved.training) if source.saved.training else network.model.entry.compiled
     if compiled or any(contents.binding(key).role == "optimizer" for key in contents.data):
         report.note(f"The optimizer, its state and the loss were not carried over. {_compile_hint(compiled or {})}")
     if report.custom_objects:

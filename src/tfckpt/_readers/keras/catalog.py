@@ -63,6 +63,9 @@ class WeightSpec(NamedTuple):
 
 
 BIAS = WeightSpec("bias", only_if="use_bias")
+AFFINE = [WeightSpec("gamma", only_if="scale"), WeightSpec("beta", only_if="center")]
+MOVING = [WeightSpec(name, trained=False) for name in ("moving_mean", "moving_variance")]
+CELL_WEIGHTS = [WeightSpec("kernel"), WeightSpec("recurrent_kernel", {"units": 0}), BIAS]
 
 
 class Options(dict[str, Any]):

@@ -55,7 +55,7 @@ def read_layer(entry: Entry, release: Release) -> KerasLayer:
     load_classes(entry.kind)
     stored = {name: value if name in HOLDING_OPTIONS else decode(value) for name, value in entry.config.items()}
     kind, options, record = _identify(entry, stored, release) or (entry.kind, stored, OWN_CODE)
-    name = decode(entry.json.get("name")) or options.get("name") or kind.lower()
+    name = entry.name or options.get("name") or kind.lower()
     if not isinstance(name, str):
         raise TypeError("a layer's name is not text")
     layer = KerasLayer(name, kind, Options(options, record.defaults), release, entry, record)
@@ -69,7 +69,7 @@ def read_layer(entry: Entry, release: Release) -> KerasLayer:
 def _identify(entry: Entry, stored: dict[str, Any], release: Release) -> tuple[str, dict[str, Any], LayerClass] | None:
     """The class and the options in Keras 2's words. None if the class is not Keras's own."""
     kind, options = ALIASES.get(entry.kind, entry.kind), dict(stored)
-    if kind == "Sequential" or (kind == "Functional" and "input_layers" in options):
+    if kind == "Sequential" or (kind == "Functional" and entry.inputs is not None):
         return kind, options, CLASSES[kind]
     if entry.module.partition(".")[0] not in KERAS_PACKAGES:
         return None
@@ -112,7 +112,7 @@ def _read_held_layers(layer: KerasLayer) -> None:
 def _sequential_wiring(model: KerasLayer) -> Wiring:
     """A Sequential's `children` always begin with its input, even if the config has no such layer."""
     first = model.children[0]
-    if first.entry.kind == "Merge" and "layers" in first.entry.config:
+    if first.entry.kind == "Merge" and first.entry.layers:
         return _merged_wiring(model, first)
     if first.kind != "InputLayer":
         model.children.insert(0, _implied_input(model))
@@ -137,7 +137,7 @@ def _implied_input(model: KerasLayer) -> KerasLayer:
 def _merged_wiring(model: KerasLayer, merge: KerasLayer) -> Wiring:
     """In Keras 1, a Sequential can begin by merging other Sequentials. That makes it a functional model."""
     inputs, ends, calls, layers = [], [], [], []
-    for stored in merge.entry.config["layers"]:
+    for stored in merge.entry.layers:
         branch = read_layer(Entry(stored), model.release)
         if branch.wiring is None:
             raise ValueError(f"{merge.name!r} merges something other than a model")

@@ -59,6 +59,25 @@ class Entry:
         return self.json.get("module", "keras") or ""
 
     @property
+    def name(self) -> Any:
+        """Only an entry in a functional model's list has one outside its config."""
+        return decode(self.json.get("name"))
+
+    @property
+    def registered_name(self) -> str:
+        return str(self.json.get("registered_name") or self.kind)
+
+    @property
+    def shared_id(self) -> Any:
+        """The entries of a layer that several models share have the same one."""
+        return self.json.get("shared_object_id")
+
+    @property
+    def compiled(self) -> Any:
+        """The arguments of `compile`, in a .keras file."""
+        return self.json.get("compile_config")
+
+    @property
     def is_bare_list(self) -> bool:
         """Before Keras 2.2.3, a Sequential's config is just the list of its layers."""
         return isinstance(self.json["config"], list)
@@ -66,6 +85,23 @@ class Entry:
     @property
     def config(self) -> dict[str, Any]:
         return {"layers": self.json["config"]} if self.is_bare_list else self.json["config"]
+
+    @property
+    def layers(self) -> Any:
+        return self.config.get("layers", ())
+
+    @property
+    def inputs(self) -> Any:
+        """For a functional model, a reference, or lists and dicts of them."""
+        return self.config.get("input_layers")
+
+    @property
+    def outputs(self) -> Any:
+        return self.config["output_layers"]
+
+    @outputs.setter
+    def outputs(self, references: Any) -> None:
+        self.config["output_layers"] = references
 
     @property
     def calls(self) -> list[Any]:
@@ -80,6 +116,9 @@ class Entry:
     def forget_built(self) -> None:
         self.json.pop("build_config", None)
 
+    def forget_compiled(self) -> Any:
+        return self.json.pop("compile_config", None)
+
     def called(self, name: str, calls: list[Any]) -> dict[str, Any]:
         """The JSON for a functional model's list of layers."""
         return {**self.json, "name": name, "inbound_nodes": calls}
@@ -92,6 +131,26 @@ class Entry:
     def become(self, kind: str) -> None:
         """An object of another class, with no options."""
         self.json.update(class_name=kind, config={})
+
+
+def built_for(shape: Any) -> dict[str, Any]:
+    """The part of an entry that has Keras build the layer for an input of this shape."""
+    return {"build_config": {"input_shape": shape}}
+
+
+def shared_as(number: int) -> dict[str, Any]:
+    return {"shared_object_id": number}
+
+
+def functional_config(layers: list[Any], inputs: Any, outputs: Any) -> dict[str, Any]:
+    return {"layers": layers, "input_layers": inputs, "output_layers": outputs}
+
+
+def model_in_metadata(root: dict[str, Any]) -> dict[str, Any]:
+    """The entry of a SavedModel's model, from the metadata of its root object."""
+    entry = Entry.new(Entry(root).kind, root.get("config") or {}).json | (root.get("model_config") or {})
+    shape = root.get("build_input_shape")
+    return entry | built_for(shape) if shape else entry
 
 
 def class_in(stated: Any) -> Any:

@@ -13,7 +13,7 @@ from itertools import count, takewhile
 
 from tfckpt._readers.keras.catalog import Is
 from tfckpt._readers.keras.config import read_model
-from tfckpt._readers.keras.entries import Entry, class_in, reading_config
+from tfckpt._readers.keras.entries import class_in, model_in_metadata, reading_config
 from tfckpt._readers.keras.model import KerasLayer
 from tfckpt._readers.keras.releases import Release
 from tfckpt._readers.keras.source import KerasSource, SavedConfig
@@ -49,11 +49,8 @@ def saved_model_source(source: GraphSource, objects: ObjectGraph) -> KerasSource
         return None
     with reading_config(file):
         root = json.loads(metadata[0])
-        config = Entry.new(Entry(root).kind, root.get("config") or {}).json | (root.get("model_config") or {})
-        if shape := root.get("build_input_shape"):
-            config["build_config"] = {"input_shape": shape}
         training = json.dumps(root["training_config"]) if root.get("training_config") else None
-        saved = SavedConfig(json.dumps(config), str(root.get("keras_version", "")), training=training)
+        saved = SavedConfig(json.dumps(model_in_metadata(root)), str(root.get("keras_version", "")), training=training)
     return SavedModelSource(file, lambda _: saved, network=network, objects=objects, metadata=metadata)
 
 

@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from tfckpt._readers.keras.catalog import Is
+from tfckpt._readers.keras.catalog import AFFINE, CELL_WEIGHTS, MOVING, Is
 from tfckpt._readers.keras.model import OPERATION, KerasLayer
 from tfckpt._storage.tensors.regions import Shape
 
@@ -21,7 +21,7 @@ LAYER_LISTS = ("layers", "_layers", "_layer_checkpoint_dependencies", "_operatio
 #: The attributes in which Keras 2's attention keeps its layers. Keras 3 saves them without the underscore.
 PROJECTIONS = ("_query_dense", "_key_dense", "_value_dense", "_output_dense")
 #: A weight's name in the file is evidence of its place only if it is one of these.
-_TELLING = frozenset({"kernel", "recurrent_kernel", "bias", "gamma", "beta", "moving_mean", "moving_variance"})
+_TELLING = frozenset(weight.name for weight in (*CELL_WEIGHTS, *AFFINE, *MOVING))
 
 
 def stated_sizes(layer: KerasLayer, shapes: Mapping[str, Shape]) -> Iterator[tuple[str, Any]]:
@@ -35,10 +35,15 @@ def stated_sizes(layer: KerasLayer, shapes: Mapping[str, Shape]) -> Iterator[tup
         yield from layer.record.sizes(layer.options, shapes)
 
 
+def is_statistic(name: str) -> bool:
+    """For a weight that no record describes."""
+    return "moving_" in name.rpartition("/")[2]
+
+
 def own_trained_keys(layer: KerasLayer) -> list[str]:
-    """The weights that a layer trains unless it is frozen. In the author's own, only a name tells a statistic."""
+    """The weights that a layer trains unless it is frozen."""
     if not layer.built_in:
-        return [key for key in layer.weights.values() if "moving_" not in key.rpartition("/")[2]]
+        return [key for key in layer.weights.values() if not is_statistic(key)]
     return [layer.weights[own.name] for own in layer.weight_specs if own.trained and own.name in layer.weights]
 
 
@@ -197,7 +202,7 @@ def _first_uses(model: KerasLayer) -> dict[KerasLayer, KerasLayer]:
     """For each later entry of a layer that two models share, the first. Only that one is saved."""
     entries: dict[tuple[object, str], list[KerasLayer]] = {}
     for layer in model.walk():
-        entries.setdefault((layer.entry.json.get("shared_object_id"), layer.name), []).append(layer)
+        entries.setdefault((layer.entry.shared_id, layer.name), []).append(layer)
     first: dict[KerasLayer, KerasLayer] = {}
     for (identity, name), layers in entries.items():
         if identity is not None:

@@ -58,7 +58,7 @@ def functional_wiring(model: KerasLayer) -> Wiring:
         if layer.kind != "InputLayer"
         for number, node in enumerate(layer.entry.calls)
     ]
-    inputs, outputs = (_with_refs(decode(model.entry.config[side])) for side in ("input_layers", "output_layers"))
+    inputs, outputs = _with_refs(decode(model.entry.inputs)), _with_refs(decode(model.entry.outputs))
     if model.release.major == 3:
         # Keras 3 counts a nested functional model's calls from 1, but only in this list.
         nested = {name for name, layer in layers.items() if layer.kind == "Functional"}

@@ -72,7 +72,7 @@ def set_option(layer: KerasLayer, option: str, value: Any) -> None:
 
 def model_references(model: KerasLayer) -> list[list[Any]]:
     """All the references among a model's own layers. A Sequential has none."""
-    ends = [model.entry.config.get(side) for side in ("input_layers", "output_layers")]
+    ends = [model.entry.inputs, model.entry.outputs] if model.entry.inputs else []
     return references([[layer.entry.calls for layer in model.children], ends])
 
 

@@ -15,7 +15,7 @@ from tfckpt._edit.patch.keras.editable import (
 )
 from tfckpt._graph.walks import reach
 from tfckpt._readers.keras.catalog import Is
-from tfckpt._readers.keras.entries import class_in, dicts_in, items_of, references
+from tfckpt._readers.keras.entries import Entry, class_in, dicts_in, items_of, references
 from tfckpt._readers.keras.model import KerasLayer, refs
 from tfckpt._readers.keras.source import LAYERS_GROUP
 from tfckpt._readers.keras.weights import with_groups
@@ -26,7 +26,7 @@ from tfckpt._storage.tensors.data import Data
 def uncompile(edited: EditableModel) -> bool:
     """Remove the loss, the metrics and the optimizer, as Keras does for `include_optimizer=False`."""
     entries = filter(class_in, dicts_in(edited.model.entry.json))
-    removed = [entry.pop("compile_config", None) for entry in entries] + [edited.saved.training]
+    removed = [Entry(entry).forget_compiled() for entry in entries] + [edited.saved.training]
     edited.saved = edited.saved._replace(training=None)
     return any(removed)
 
@@ -134,7 +134,7 @@ class _ConfigRemoval:
             for layer in bypassed:
                 _bypass(model, layer)
             _cut(model, cut, gone)
-        entries = model.entry.config["layers"]
+        entries = model.entry.layers
         entries[:] = [entry for entry in entries if not any(entry is layer.entry.json for layer in gone)]
         self._move_groups(model, kept, gone)
         for layer in gone:
@@ -178,7 +178,7 @@ def _hand_on_input_shape(model: KerasLayer, kept: list[KerasLayer]) -> None:
 
 def _bypass(model: KerasLayer, layer: KerasLayer) -> None:
     """Whatever reads the layer's output reads its input instead."""
-    calls, outputs = layer.entry.calls, references(model.entry.config["output_layers"])
+    calls, outputs = layer.entry.calls, references(model.entry.outputs)
     for reference in model_references(model):
         if reference[0] == layer.name:
             source = references(calls[min(reference[1], len(calls) - 1)])[0]
@@ -194,8 +194,8 @@ def _as_output(model: KerasLayer, reference: list[Any]) -> list[Any]:
 
 def _cut(model: KerasLayer, cut: set[KerasLayer], gone: list[KerasLayer]) -> None:
     """The model ends where the layers that are cut off began, unless another output needs that tensor anyway."""
-    config, names = model.entry.config, {layer.name for layer in cut}
-    outputs = references(config["output_layers"])
+    entry, names = model.entry, {layer.name for layer in cut}
+    outputs = references(entry.outputs)
     lost = [output for output in outputs if output[0] in names]
     if not lost:
         return
@@ -209,7 +209,7 @@ def _cut(model: KerasLayer, cut: set[KerasLayer], gone: list[KerasLayer]) -> Non
     if len(ends) == len(lost):
         for output, end in zip(lost, ends, strict=True):
             output[:3] = end
-    elif not ends and isinstance(keyed := config["output_layers"], dict) and not items_of(keyed):
-        config["output_layers"] = {key: item for key, item in keyed.items() if item not in lost}
+    elif not ends and isinstance(keyed := entry.outputs, dict) and not items_of(keyed):
+        entry.outputs = {key: item for key, item in keyed.items() if item not in lost}
     else:
-        config["output_layers"] = [output for output in outputs if output not in lost] + ends
+        entry.outputs = [output for output in outputs if output not in lost] + ends

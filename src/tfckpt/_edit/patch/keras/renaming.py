@@ -29,7 +29,7 @@ def rename_layers(edited: EditableModel, names: Mapping[KerasLayer, str]) -> Non
         if layer.group:
             edited.names[layer.group] = name
     outermost = {layer.name: names[layer] for layer in edited.model.children if layer in names}
-    rename_outputs(edited.model.entry.json.get("compile_config"), outermost)
+    rename_outputs(edited.model.entry.compiled, outermost)
     if edited.saved.training:
         training = json.loads(edited.saved.training)
         rename_outputs(training, outermost)

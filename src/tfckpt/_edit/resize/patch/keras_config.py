@@ -147,7 +147,7 @@ class _ConfigPatch:
             for option in ("batch_input_shape", "build_input_shape"):
                 self._restate(inputs[0], config.get(option))
             for option, axis in (("input_length", 1), ("input_dim", -1)):
-                if isinstance(config.get(option), int) and (layer.kind, option) != ("Embedding", "input_dim"):
+                if isinstance(config.get(option), int) and not any(option in own.sizes for own in layer.weight_specs):
                     config[option] = self._size(inputs[0], axis, config[option])
         sizes = items_of(built.get("input_shape"))
         if len(inputs) == 1 and sizes and not any(isinstance(size, (list, dict)) for size in sizes):

@@ -108,18 +108,19 @@ class _MetadataPatch:
             self._restate_spec(spec, inputs)
         for field in ("build_input_shape", "batch_input_shape", "input_spec", "save_spec", "full_save_spec"):
             self._restate(entry.json.get(field), inputs)
-        for config in self.metadata.configs(entry):
+        for holder in self.metadata.holders(entry):
+            config = holder.config
             old = list(items_of(config.get("batch_input_shape")))
             for option in ("batch_input_shape", "build_input_shape"):
                 self._restate(config.get(option), inputs)
             if old[1:] == [config.get("input_length")]:
                 config["input_length"] = items_of(config["batch_input_shape"])[1]
             self._restate([config.get(option) for option in _ATTENDED], inputs)
-            self._write_input_layers(config, inputs)
+            self._write_input_layers(holder, inputs)
 
-    def _write_input_layers(self, model: dict[str, Any], inputs: Sequence[Value]) -> None:
-        layers = [Entry(layer).config for layer in model.get("layers", ()) if class_in(layer) == "InputLayer"]
-        order = [item for item in flatten(model.get("input_layers")) if isinstance(item, str)]
+    def _write_input_layers(self, model: Entry, inputs: Sequence[Value]) -> None:
+        layers = [Entry(layer).config for layer in model.layers if class_in(layer) == "InputLayer"]
+        order = [item for item in flatten(model.inputs) if isinstance(item, str)]
         layers.sort(key=lambda layer: order.index(layer["name"]) if layer["name"] in order else 0)
         self._restate([layer.get("batch_input_shape") for layer in layers], inputs)
         shapes = {layer["name"]: items_of(layer.get("batch_input_shape")) for layer in layers}

@@ -11,13 +11,14 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from tfckpt._readers.keras.catalog import AFFINE, CELL_WEIGHTS, MOVING
 from tfckpt._readers.keras.model import KerasLayer
 from tfckpt._readers.keras.weights import LAYER_LISTS
 from tfckpt._storage.tensors.data import Data
 from tfckpt._storage.tensors.regions import Shape
 
 _POSITIONAL = re.compile(r"(?:(.*)[/\\])?vars/([^/]+)", re.DOTALL)
-_STATISTICS = ("gamma", "beta", "moving_mean", "moving_variance")
+_BATCH_NORM = tuple(weight.name for weight in (*AFFINE, *MOVING))
 
 
 class VariableGroup(NamedTuple):
@@ -111,16 +112,16 @@ def _leaves_by_shape(hint: str, shapes: list[Shape]) -> tuple[str, ...]:
     ranks = [len(shape) for shape in shapes]
     if len(set(shapes)) == 1 and ranks[0] == 1:
         if len(ranks) == 4:
-            return _STATISTICS if re.search("batch_?norm|bn|norm", hint) else ()
+            return _BATCH_NORM if re.search("batch_?norm|bn|norm", hint) else ()
         # Two variables of a batch norm are its statistics; with three, either gamma or beta is absent.
         if re.search("batch_?norm", hint):
-            return {2: _STATISTICS[2:], 3: ("0", *_STATISTICS[2:])}.get(len(ranks), ())
-        return _STATISTICS[:2] if len(ranks) == 2 and re.search(r"norm|\bln", hint) else ()
+            return {2: _BATCH_NORM[2:], 3: ("0", *_BATCH_NORM[2:])}.get(len(ranks), ())
+        return _BATCH_NORM[:2] if len(ranks) == 2 and re.search(r"norm|\bln", hint) else ()
     if ranks == [2] and re.search("emb", hint) and not hint.startswith(("dense", "einsum_dense")):
         return ("embeddings",)
     if len(ranks) in (2, 3) and ranks[0] == ranks[1] > 1:
         if "cell" in hint:
-            return "kernel", "recurrent_kernel", "bias"
+            return tuple(weight.name for weight in CELL_WEIGHTS)
         return ("depthwise_kernel", "pointwise_kernel", "bias") if ranks[0] > 2 and shapes[1][0] == 1 else ()
     if len(ranks) == 2 and ranks[0] > ranks[1] > 0:
         return "kernel", "bias"

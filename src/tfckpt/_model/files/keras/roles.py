@@ -17,7 +17,7 @@ from tfckpt._model.files.keras.slots import Slots, Trained, find_slots
 from tfckpt._readers.keras.entries import Entry
 from tfckpt._readers.keras.model import KerasLayer
 from tfckpt._readers.keras.source import KerasSource
-from tfckpt._readers.keras.weights import own_trained_keys, trained_keys
+from tfckpt._readers.keras.weights import is_statistic, own_trained_keys, trained_keys
 from tfckpt._storage.tensors.data import Data
 from tfckpt._storage.tensors.tensor import Binding, Role
 from tfckpt.errors import Error
@@ -185,14 +185,14 @@ def _trained_layers(
     for group in groups:
         path = group.path.split("/") if group.path else []
         along = [recorded.get("/".join([*path[:end], "vars"]), "") for end in range(1, len(path) + 1)]
-        keys = [key for key in group.keys if key not in untrained and not names[key].leaf.startswith("moving_")]
+        keys = [key for key in group.keys if key not in untrained and not is_statistic(names[key].leaf)]
         layers.append(Trained(keys, path, along, places.get(group.keys[0])))
     return layers
 
 
 def _optimizer_settings(model: KerasLayer) -> dict[str, Any]:
     """The config of the optimizer that the model was compiled with, and of the one that it wraps."""
-    compiled = model.entry.json.get("compile_config")
+    compiled = model.entry.compiled
     outer = Entry.of(compiled.get("optimizer")) if isinstance(compiled, dict) else None
     if outer is None:
         return {}

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tfckpt._graph.graph import Value
 from tfckpt._readers.keras.builder import LayerBuilder, NotTranslatedError
 from tfckpt._readers.keras.calls import refuse_training
-from tfckpt._readers.keras.catalog import BIAS, LayerClass, WeightSpec
+from tfckpt._readers.keras.catalog import CELL_WEIGHTS, LayerClass
 from tfckpt._readers.keras.layers.activations import activate
 from tfckpt._readers.keras.layers.convolution import as_configured, convolve, kernel_of
 
@@ -18,11 +18,10 @@ SIMPLE = "units! activation use_bias=true dropout recurrent_dropout"
 GRU = f"{SIMPLE} recurrent_activation use_cudnn reset_after=false"
 LSTM = f"{SIMPLE} recurrent_activation use_cudnn unit_forget_bias"
 RETIRED = "implementation enable_caching_device"
-WEIGHTS = [WeightSpec("kernel"), WeightSpec("recurrent_kernel", {"units": 0}), BIAS]
 
-LayerClass("SimpleRNNCell", SIMPLE, weights=WEIGHTS, retired=RETIRED).register()
-LayerClass("GRUCell", GRU, weights=WEIGHTS, retired=RETIRED).register()
-LayerClass("LSTMCell", LSTM, weights=WEIGHTS, retired=RETIRED).register()
+LayerClass("SimpleRNNCell", SIMPLE, weights=CELL_WEIGHTS, retired=RETIRED).register()
+LayerClass("GRUCell", GRU, weights=CELL_WEIGHTS, retired=RETIRED).register()
+LayerClass("LSTMCell", LSTM, weights=CELL_WEIGHTS, retired=RETIRED).register()
 LayerClass("StackedRNNCells", "cells!", holds="cells").register()
 
 

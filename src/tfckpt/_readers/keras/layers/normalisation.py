@@ -6,14 +6,12 @@ from typing import Any
 
 from tfckpt._graph.graph import Value, rank_of
 from tfckpt._readers.keras.builder import LayerBuilder, NotTranslatedError, UnsettledError, integers, known_rank
-from tfckpt._readers.keras.catalog import Is, LayerClass, Masks, WeightSpec
+from tfckpt._readers.keras.catalog import AFFINE, MOVING, Is, LayerClass, Masks, WeightSpec
 from tfckpt._readers.keras.releases import FROZEN_NORM_INFERS, SAVE_AGAIN
 from tfckpt._storage.tensors.dtypes import FLOAT32
 
 #: cuDNN's smallest epsilon. TensorFlow's fused op is given no less.
 _LEAST_FUSED_EPSILON = 1.001e-5
-_AFFINE = [WeightSpec("gamma", only_if="scale"), WeightSpec("beta", only_if="center")]
-_MOVING = [WeightSpec(name, trained=False) for name in ("moving_mean", "moving_variance")]
 _RENORM = [WeightSpec(name, {}, "renorm", trained=False) for name in ("moving_stddev", "renorm_mean", "renorm_stddev")]
 _TRAITS = [Masks.KEEPS, Is.OPTIONAL, Is.FOR_FLOATS, Is.NOT_STANDALONE]
 
@@ -56,7 +54,7 @@ def normalise(
     "BatchNormalization",
     "axis! epsilon! momentum=0.99 center=true scale=true renorm_clipping renorm_momentum",
     [Masks.KEEPS, Is.OPTIONAL, Is.STEPWISE, Is.MODAL],
-    [*_AFFINE, *_MOVING, *_RENORM],
+    [*AFFINE, *MOVING, *_RENORM],
     aliases="BatchNormalizationV1 BatchNormalizationV2 SyncBatchNormalization",
     retired="mode=0 fused virtual_batch_size",
     recent="synchronized renorm",
@@ -96,7 +94,7 @@ def _takes_batch_statistics(build: LayerBuilder) -> bool:
         return True
     from tfckpt._graph.passes.batch_statistics import were_never_updated  # listing a file loads no pass
 
-    return were_never_updated(*(build.shared.data[layer.weights[weight.name]].load() for weight in _MOVING))
+    return were_never_updated(*(build.shared.data[layer.weights[weight.name]].load() for weight in MOVING))
 
 
 def _masked_moments(build: LayerBuilder, x: Value, axes: list[int], mask: Value) -> tuple[Value, Value]:
@@ -130,7 +128,7 @@ def _of_floats(build: LayerBuilder, x: Value) -> Value:
     "LayerNormalization",
     "axis! epsilon! center! scale!",
     [*_TRAITS, Is.STEPWISE],
-    lambda options: [WeightSpec("gamma")] if options.get("rms_scaling") else _AFFINE,
+    lambda options: [WeightSpec("gamma")] if options.get("rms_scaling") else AFFINE,
     recent="rms_scaling",
 )
 def layer_normalisation(build: LayerBuilder, x: Value) -> Value:
@@ -154,14 +152,14 @@ def rms_normalisation(build: LayerBuilder, x: Value) -> Value:
     return _scaled(build, x, square, build.weight("scale"))
 
 
-@LayerClass("GroupNormalization", "groups! axis! epsilon! center=true scale=true", _TRAITS, _AFFINE)
+@LayerClass("GroupNormalization", "groups! axis! epsilon! center=true scale=true", _TRAITS, AFFINE)
 def group_normalisation(build: LayerBuilder, x: Value) -> Value:
     if build.release.major == 2 and build.mask_of(x):
         raise UnsettledError("is a group normalisation with a mask, which tfckpt does not translate")
     (axis,), (groups,) = axes_of(x, build.options["axis"]), integers(build.options["groups"])
     x = build.move_axis(_of_floats(build, x), axis, -1)
     *outer, channels = build.sizes(x)
-    split = [channels, 1] if groups == -1 else [groups, build.op("FloorDiv", channels, groups)]
+    split: list[int | Value] = [channels, 1] if groups == -1 else [groups, build.op("FloorDiv", channels, groups)]
     grouped = build.reshape(x, [*outer, *split])
     mean, variance = moments(build, grouped, [*range(1, len(outer)), len(outer) + 1])
     y = build.reshape(normalise(build, grouped, mean, variance, None, None), [*outer, channels])

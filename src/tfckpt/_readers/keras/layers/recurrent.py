@@ -23,9 +23,9 @@ from tfckpt._readers.keras.builder import (
     values_in,
     with_rank,
 )
-from tfckpt._readers.keras.catalog import BIAS, Is, LayerClass, Masks, WeightSpec
+from tfckpt._readers.keras.catalog import BIAS, CELL_WEIGHTS, Is, LayerClass, Masks, WeightSpec
 from tfckpt._readers.keras.layers.activations import function_name
-from tfckpt._readers.keras.layers.cells import GRU, LSTM, RETIRED, SIMPLE, WEIGHTS, CellRule, cell_of
+from tfckpt._readers.keras.layers.cells import GRU, LSTM, RETIRED, SIMPLE, CellRule, cell_of
 from tfckpt._readers.keras.layers.convolution import CONVOLUTION
 from tfckpt._readers.keras.model import KerasLayer, flatten
 from tfckpt._readers.keras.releases import MASKED_STEP_REPEATS_OUTPUT, SAVE_AGAIN, STATES_IN_CELL_ORDER, Release
@@ -109,8 +109,8 @@ def _in_cell(weights: Sequence[WeightSpec]) -> list[WeightSpec]:
 def _gated(gates: str, options: Mapping[str, Any]) -> list[WeightSpec]:
     """Keras 1 may save each gate's own weights, in the order of `gates`."""
     if not options.get("separate_gates"):
-        return _in_cell(WEIGHTS)
-    return [weight._replace(name=f"{weight.name}_{gate}") for gate in gates for weight in WEIGHTS]
+        return _in_cell(CELL_WEIGHTS)
+    return [weight._replace(name=f"{weight.name}_{gate}") for gate in gates for weight in CELL_WEIGHTS]
 
 
 def _record(names: str, options: str, weights: Any = (), retired: str = "", **more: Any) -> LayerClass:
@@ -121,11 +121,11 @@ def _record(names: str, options: str, weights: Any = (), retired: str = "", **mo
 
 
 @_record("RNN", "cell!", holds="cell")
-@_record("SimpleRNN", SIMPLE, _in_cell(WEIGHTS), RETIRED)
+@_record("SimpleRNN", SIMPLE, _in_cell(CELL_WEIGHTS), RETIRED)
 @_record("GRU", GRU, partial(_gated, "zrh"), f"{RETIRED} separate_gates", aliases="UnifiedGRU")
 @_record("LSTM", LSTM, partial(_gated, "icfo"), f"{RETIRED} separate_gates", aliases="UnifiedLSTM")
-@_record("CuDNNGRU", f"{_CUDNN} reset_after=true", _in_cell(WEIGHTS), keras_3="GRU")
-@_record("CuDNNLSTM", f"{_CUDNN} unit_forget_bias", _in_cell(WEIGHTS), keras_3="LSTM")
+@_record("CuDNNGRU", f"{_CUDNN} reset_after=true", _in_cell(CELL_WEIGHTS), keras_3="GRU")
+@_record("CuDNNLSTM", f"{_CUDNN} unit_forget_bias", _in_cell(CELL_WEIGHTS), keras_3="LSTM")
 @_record(
     "ConvLSTMND",
     f"{CONVOLUTION} recurrent_activation unit_forget_bias dropout recurrent_dropout",
