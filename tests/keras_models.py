@@ -71,7 +71,7 @@ def disagreements(names, actual, expected):
 
 def onnx_failures(path, feeds, expected, folder):
     """A line for each output of a Keras file whose ONNX export is refused, or gives other values."""
-    from tfckpt._run.onnx_session import OnnxSession
+    from tfckpt._run.onnx_engine import OnnxSession
 
     (signature,) = contents_of(path).network.signatures.values()
     fed, answers = dict(zip(signature.inputs, feeds, strict=True)), dict(zip(signature.outputs, expected, strict=True))

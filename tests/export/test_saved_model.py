@@ -38,6 +38,12 @@ def test_the_weights_are_variables_that_train(tf2, tmp_path):
     assert with_gradients == sorted(name for name in saved if "moving" not in name)
 
 
+def test_a_frozen_keras_layer_stays_frozen(tf2, tmp_path):
+    tf2("exporting.partly_frozen", tmp_path / "m.h5")
+    exported = tfckpt.export(tmp_path / "m.h5", tmp_path / "1", to="saved_model")
+    assert tf2("saved_models.variables_with_gradients", exported.path) == ["head/bias", "head/kernel"]
+
+
 def test_a_vocabulary_goes_along(tf2, tmp_path):
     tf2("saved_models.write_vocabulary", tmp_path / "old")
     tfckpt.export(tmp_path / "old", tmp_path / "new", to="saved_model")

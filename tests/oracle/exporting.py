@@ -180,3 +180,10 @@ def long_window(prefix):
     tf.nn.bias_add(tf.nn.conv1d(x, _weight("w", 1024, 1, 2), 512, "VALID"), _weight("b", 2), name="filtered")
     tf.tanh(x[:, 50_000:], "cropped")
     _saved(prefix, {}, [])
+
+
+def partly_frozen(path):
+    import tf_keras as keras
+
+    layers = [keras.layers.Dense(3, name="frozen", trainable=False), keras.layers.Dense(2, name="head")]
+    keras.Sequential([keras.Input((4,)), *layers]).save(path)

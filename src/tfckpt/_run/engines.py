@@ -22,8 +22,6 @@ Engine: TypeAlias = "OnnxEngine | TensorFlowEngine"
 Feeds: TypeAlias = "Callable[[Engine], Mapping[Value, Array]]"
 Results: TypeAlias = "list[Array | None]"
 
-#: Each holds its own copy of the weights.
-_KEPT_FORMS = 4
 ENGINES = ("auto", "tensorflow", "onnx")
 _NO_ENGINE = (
     "running a model needs ONNX Runtime or TensorFlow. Run `pip install onnxruntime`, which is small, or "
@@ -51,8 +49,7 @@ class Engines:
         self._program, self._choice = program, choice
         program.saved.allow_unsafe = allow_unsafe
         self.tensorflow: TensorFlowEngine | None = None
-        #: One for each of the forms that were run last.
-        self._onnx: dict[Program, OnnxEngine] = {}
+        self._onnx: OnnxEngine | None = None
         #: The runs that TensorFlow could not do.
         self._moved: set[Hashable] = set()
         #: Why TensorFlow could not import the graph.
@@ -79,14 +76,11 @@ class Engines:
             self._failure = error
             warnings.warn(f"running on ONNX Runtime, because the graph {error.cause.split('. Try')[0]}", stacklevel=5)
 
-    def _onnx_engine(self, form: Program | None = None) -> OnnxEngine:
+    def _onnx_engine(self) -> OnnxEngine:
         from tfckpt._run.onnx_engine import OnnxEngine
 
-        form = form or self._program
-        self._onnx[form] = self._onnx.pop(form) if form in self._onnx else OnnxEngine(form)
-        if len(self._onnx) > _KEPT_FORMS:
-            self._onnx.pop(next(iter(self._onnx))).close()
-        return self._onnx[form]
+        self._onnx = self._onnx or OnnxEngine()
+        return self._onnx
 
     def _has_onnx(self) -> bool:
         try:
@@ -108,33 +102,32 @@ class Engines:
         """Run a form of the program. `key` is the same for runs with the same feeds and fetches."""
         first = self.tensorflow
 
-        def on_onnx() -> Results:
-            engine = self._onnx_engine(form)
-            return engine.run(targets, feeds(engine), keys)
+        def run_on(engine: Engine) -> Results:
+            return engine.run(form, targets, feeds(engine), keys)
 
         # ONNX Runtime would start from the stored weights, so it cannot take over once they have changed.
         if first is None or (key in self._moved and not first.changed):
             self.name = "onnx"
-            return on_onnx()
+            return run_on(self._onnx_engine())
         try:
             self.name = "tensorflow"
-            return first.run(form, targets, feeds(first), keys)
+            return run_on(first)
         except UnsupportedError as error:
             from tfckpt._run.tensorflow.engine import RefusedError
 
             if self._choice != "auto" or first.changed or isinstance(error, RefusedError):
                 raise
-            result = self._take_over(error, on_onnx)
+            result = self._take_over(error, run_on)
         self._moved.add(key)
         self.name = "onnx"
         return result
 
-    def _take_over(self, failure: UnsupportedError, work: Callable[[], Results]) -> Results:
+    def _take_over(self, failure: UnsupportedError, work: Callable[[Engine], Results]) -> Results:
         if not self._has_onnx():
             cause = f"{failure.cause}\nONNX Runtime may be able to run it: `pip install onnxruntime`"
             raise UnsupportedError(cause, file=failure.file, tensor=failure.tensor) from None
         try:
-            result = work()
+            result = work(self._onnx_engine())
         except Error as error:
             name = "the model" if error.tensor is None else repr(error.tensor)
             cause = f"{failure.cause}\nONNX Runtime cannot run it either: {name} {error.cause}"
@@ -144,6 +137,6 @@ class Engines:
         return result
 
     def close(self) -> None:
-        for engine in (self.tensorflow, *self._onnx.values()):
+        for engine in (self.tensorflow, self._onnx):
             if engine is not None:
                 engine.close()

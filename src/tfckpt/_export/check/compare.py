@@ -10,8 +10,7 @@ from dataclasses import dataclass
 from tfckpt._analysis.likely_shape import likely_shape
 from tfckpt._analysis.record import Record
 from tfckpt._analysis.training_mode import TrainingMode
-from tfckpt._export.check.references import Reference, references
-from tfckpt._export.check.runners import Loaded, load_exported
+from tfckpt._export.check.runners import Runner, load_exported, original_in_keras, original_in_tensorflow
 from tfckpt._graph.graph import Value
 from tfckpt._graph.shapes import PartialShape
 from tfckpt._lazy import Array, np
@@ -98,7 +97,7 @@ def _difference(actual: Array, expected: Array) -> tuple[float, bool]:
     return float(np.abs(actual[finite] - expected[finite]).max(initial=0)), agrees
 
 
-def _compare(loaded: Loaded, reference: Reference, names: Sequence[str], feeds: Mapping[str, Array]) -> Check:
+def _compare(loaded: Runner, reference: Runner, names: Sequence[str], feeds: Mapping[str, Array]) -> Check:
     """Raises if the original cannot run on these feeds."""
     expected, again = reference.run(feeds), reference.run(feeds)
     if not any(array.size for array in expected):
@@ -127,12 +126,12 @@ def _compare(loaded: Loaded, reference: Reference, names: Sequence[str], feeds: 
     return Check(True, loaded.name, reference.name, largest, f"{start}: they agree within {largest:.2g}{left_out}")
 
 
-def _check(program: Program, ends: Ends, loaded: Loaded) -> Check:
+def _check(program: Program, ends: Ends, loaded: Runner) -> Check:
     is_keras = program.network.kind == "keras"
     why = "neither TensorFlow nor Keras is installed" if is_keras else "TensorFlow is not installed"
-    for make in references(program, ends):
+    for original in (original_in_keras, original_in_tensorflow):  # the most independent first
         try:
-            reference = make()
+            reference = original(program, ends)
         except Error as error:
             reference, why = None, f"the original {_words(error)}"
         if reference is None:

@@ -13,7 +13,7 @@ from tfckpt._graph.ops import source_of
 from tfckpt._graph.ops.build import Builder
 from tfckpt._graph.passes.prune import prune
 from tfckpt._graph.rewrite import Rewriter, rewrite
-from tfckpt._model.program.assets import path_attributes
+from tfckpt._model.program.assets import with_paths
 from tfckpt._model.program.program import Program
 from tfckpt._model.program.state import holder
 from tfckpt._storage.io import limits
@@ -31,15 +31,6 @@ def _named_in(program: Program, graph: Graph) -> dict[Node, File]:
             own.folder.require(file)
             found[node] = file
     return found
-
-
-def _with_paths(graph: Graph, paths: dict[Node, str]) -> Graph:
-    def rename(rewriter: Rewriter, node: Node) -> bool:
-        if node in paths:
-            rewriter.copy(node, attrs=path_attributes(paths[node]))
-        return node in paths
-
-    return rewrite(graph, rename) if paths else graph
 
 
 def _with_plain_table_names(graph: Graph) -> Graph:
@@ -76,9 +67,9 @@ def as_assets(program: Program, graph: Graph) -> tuple[Graph, dict[str, str], di
                 raise missing_vocabulary(program, path, holder(reader))
             files[source] = file
     names = _new_names(list(files.values()))
-    held = {node: names[file] for node, file in files.items()}
+    held = {node.name: names[file] for node, file in files.items()}
     copies = {name: file for file, name in names.items()}
-    return _with_paths(graph, held), {node.name: name for node, name in held.items()}, copies
+    return with_paths(graph, held), held, copies
 
 
 def as_constants(program: Program, graph: Graph) -> Graph:
@@ -108,4 +99,4 @@ def as_constants(program: Program, graph: Graph) -> Graph:
     if files:
         listed = _names.quoted(f"{file} as {name}" for file, name in names.items())
         warnings.warn(f"the frozen graph opens files in the folder where it runs. Copy there {listed}", stacklevel=5)
-    return _with_paths(graph, {node: names[file] for node, file in files.items()})
+    return with_paths(graph, {node.name: names[file] for node, file in files.items()})

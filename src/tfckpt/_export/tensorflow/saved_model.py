@@ -71,15 +71,6 @@ def _with_resource_variables(graph: Graph, data: Mapping[str, Data]) -> Graph:
     return rewrite(graph, to_resource)
 
 
-def _trainable(program: Program, variables: Iterable[Node]) -> set[Node]:
-    """Only TensorFlow 1 lists them in the graph. Otherwise they are all floats but a batch norm's statistics."""
-    network = program.network
-    if "variables" in network.collections:
-        names = {node.name for node in network.collection_nodes("trainable_variables")}
-        return {node for node in variables if node.name in names}
-    return {node for node in variables if node.attrs["dtype"].kind == "float" and "/moving_" not in node.name}
-
-
 def write_saved_model(program: Program, ends: Ends, target: File, overwrite: bool) -> tuple[list[str], list[str]]:
     """Returns the signature's keys: those of the inputs, and those of the outputs."""
     input_keys, output_keys = signature_keys(ends.inputs), signature_keys(ends.outputs)
@@ -104,7 +95,8 @@ def write_saved_model(program: Program, ends: Ends, target: File, overwrite: boo
     for name, filename in assets.items():
         model.add_asset(graph.nodes[name], filename)
     variables = [node for node in graph.nodes.values() if node.name in data]
-    keys = model.add_saver(variables, _trainable(program, variables)) if variables else []
+    trainable = {cut.copy_of(node).name for node in stored & program.state.trainable}
+    keys = model.add_saver(variables, {node for node in variables if node.name in trainable}) if variables else []
     values = by_key({key: data[node.name] for key, node in zip(keys, variables, strict=True)})
     _write(program, model.content(), values, files, target, overwrite)
     return input_keys, output_keys

@@ -44,7 +44,7 @@ class ForwardPass:
         self.code: dict[Value, Code] = {}
         #: The variables that hold plain numbers.
         self.numbers: set[str] = set()
-        #: For each TensorFlow node that has no counterpart in PyTorch, the reason.
+        #: For each primitive that has no counterpart in PyTorch, the reason.
         self.refused: dict[Node, str] = {}
         graphs = list(graphs_in(graph))
         self.uses = Counter(value for each in graphs for node in each.nodes.values() for value in node.inputs)
@@ -169,7 +169,7 @@ class ForwardPass:
             try:
                 self._write(node)
             except Untranslatable as reason:
-                self.refused[node.origin or node] = str(reason)
+                self.refused[node] = str(reason)
                 self.code.update(dict.fromkeys(node.outputs, "refused"))
                 self._indent = indent
 

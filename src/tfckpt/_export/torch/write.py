@@ -28,10 +28,11 @@ _CODE, _WEIGHTS = "model.py", "model.safetensors"
 
 
 def _frozen(program: Program) -> set[str]:
-    """The keys of the variables that do not train. A Keras model says so of each, and TensorFlow 1 lists the others."""
-    listed = {node.name for node in program.network.collection_nodes("trainable_variables")}
-    stored = program.state.stored
-    return {stored[node].key for node in stored if not node.attrs.get("_trainable", not listed or node.name in listed)}
+    """The keys of the variables that do not train. A TensorFlow 1 graph that trains none was built for inference."""
+    state = program.state
+    if not state.trainable and program.network.kind != "keras":
+        return set()
+    return {saved.key for node, saved in state.stored.items() if node not in state.trainable}
 
 
 def _trains(program: Program, frozen: Container[str]) -> Callable[[Node], bool]:
@@ -54,7 +55,8 @@ def generated(program: Program, inputs: Mapping[str, Value], outputs: Mapping[st
     names = {key: placement.name for key, placement in layout.placements.items()}
     source = source_of(model, Parameters(names, _trains(program, frozen)))
     if source.refused:
-        raise refusal(graph, list(inputs), source.refused, "PyTorch", list(outputs))
+        refused = {model.sources.get(node, node): reason for node, reason in source.refused.items()}
+        raise refusal(graph, list(inputs), refused, "PyTorch", list(outputs))
     for note in notes:
         warnings.warn(note, stacklevel=2)
     return source

@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from tfckpt._analysis.named_files import named_files, path_in, written_paths
-from tfckpt._graph.graph import Graph, Node
+from tfckpt._graph.graph import Graph
 from tfckpt._graph.network import Network
-from tfckpt._graph.rewrite import Rewriter, rewrite
+from tfckpt._graph.passes.constant_inputs import with_constants
 from tfckpt._lazy import Array
 from tfckpt._model.checkpoint import Contents
 from tfckpt._storage.io.files import File, LocalFile
 from tfckpt._storage.io.model_folder import local_path
 from tfckpt._storage.tensors.data import InMemory, strings
-from tfckpt._storage.tensors.dtypes import STRING
 
 
-def path_attributes(path: str) -> dict[str, object]:
-    """Those of a constant that holds the path."""
-    return {"dtype": STRING, "value": InMemory(strings([os.fsencode(path)], ()))}
+def with_paths(graph: Graph, paths: Mapping[str, str]) -> Graph:
+    """Each node that is named becomes a constant with its path."""
+    texts = {name: InMemory(strings([os.fsencode(path)], ())) for name, path in paths.items()}
+    return with_constants(graph, {value: text for name, text in texts.items() if (value := graph.value(name))})
 
 
 def _local_copy(file: File, folder: str) -> str:
@@ -40,13 +40,8 @@ def with_own_files(contents: Contents, network: Network, scratch: str | None) ->
     for file in paths:
         if scratch is not None and not file.on_disk:
             paths[file] = _local_copy(file, os.path.join(scratch, str(folders.index(file.parent))))
-
-    def bind(rewriter: Rewriter, node: Node) -> bool:
-        if node.name in files:
-            rewriter.copy(node, op="Const", inputs=(), attrs=path_attributes(paths[files[node.name]])).after = ()
-        return node.name in files
-
-    return network.with_graph(rewrite(network.graph, bind)) if files else network
+    graph = with_paths(network.graph, {name: paths[file] for name, file in files.items()})
+    return network.with_graph(graph) if files else network
 
 
 class OwnFiles:

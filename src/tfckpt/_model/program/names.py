@@ -78,18 +78,14 @@ def keys_of(network: Network, signature: str | None) -> Keys:
     return Keys(values(signatures[name].inputs), values(signatures[name].outputs))
 
 
-def ending_in(graph: Graph, suffix: str) -> list[Node]:
-    ending = "/" + suffix.removeprefix("/")
-    return [node for name, node in graph.nodes.items() if name.endswith(ending)]
-
-
 def inside_bodies(graph: Graph, name: str) -> Node | None:
     """The node of this name in one of the loops, branches or functions that the graph runs."""
     return next((body.nodes[name] for body in nested_graphs(graph.nodes.values()) if name in body.nodes), None)
 
 
 def _by_suffix(graph: Graph, suffix: str, typed: str, keys: Mapping[str, Value]) -> Node:
-    found = ending_in(graph, suffix)
+    ending = "/" + suffix.removeprefix("/")
+    found = [node for name, node in graph.nodes.items() if name.endswith(ending)]
     if len(found) == 1:
         return found[0]
     if found:

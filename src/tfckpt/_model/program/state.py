@@ -176,6 +176,14 @@ class State:
         return set(self.variables) - shared - {saved.variable for saved in self.saved if saved.op}
 
     @cached_property
+    def trainable(self) -> set[Node]:
+        """TensorFlow 1 lists them, and Keras says so of each. Else they are all floats but batch norm's statistics."""
+        if {"variables", "trainable_variables"} & set(self.network.collections):
+            return set(self.network.collection_nodes("trainable_variables"))
+        floats = (node for node in self.variables if variable_type(node)[0].kind == "float")
+        return {node for node in floats if node.attrs.get("_trainable", "/moving_" not in node.name)}
+
+    @cached_property
     def missing(self) -> list[Node]:
         """The variables that a checkpoint of this graph should hold, and that this one lacks."""
         if self.network.traced:  # it has no initializers to fall back on

@@ -25,11 +25,11 @@ _LARGEST = limits.MESSAGE_BYTES
 
 
 def for_running(
-    program: Program, inputs: Mapping[str, Value], outputs: Mapping[str, Value], shapes: Mapping[Value, PartialShape]
+    program: Program, inputs: Sequence[Value], outputs: Sequence[Value], shapes: Mapping[Value, PartialShape]
 ) -> Translation:
     """`shapes` comes from the arrays that are fed, for the inputs whose number of axes the graph leaves open."""
-    graph = forward(program, list(inputs.values()), list(outputs.values()), shapes)
-    return translate(raise_layers(graph), list(inputs), list(outputs), "ONNX", EXPANSIONS)
+    graph = raise_layers(forward(program, inputs, outputs, shapes))
+    return translate(graph, [x.short_name for x in inputs], [y.short_name for y in outputs], "ONNX", EXPANSIONS)
 
 
 def _with_output_ranks(model: Translation, ranks: Sequence[int]) -> Iterator[str]:

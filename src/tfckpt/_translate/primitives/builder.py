@@ -44,8 +44,9 @@ class OpBuilder:
         Such a function takes the builder, the op, the inputs and the attributes, and gives what the primitive would.
         """
         self.top, self._expansions = Graph("", file), dict(expansions)
-        #: The TensorFlow node that is being lowered. New nodes are named after it. For errors, it is their `origin`.
+        #: The TensorFlow node that is being lowered. New nodes are named after it.
         self.source: Node | None = None
+        self.sources: dict[Node, Node] = {}
         #: The TensorFlow nodes that could not be lowered, each with the reason or "".
         self.refused: dict[Node, str] = {}
         #: The int64 values that are sizes, and so come back unchanged from TensorFlow's int32.
@@ -113,12 +114,11 @@ class OpBuilder:
         for made in self._made if key is not None else ():
             if key in made:
                 return made[key]
+        node = self.graph.add(self._name_for(op), op, inputs, attrs, [(dtype, None) for dtype in types])
         if self.source is not None:
-            attrs["_source"] = self.source.name
+            self.sources[node], attrs["_source"] = self.source, self.source.name
             if "_layer" in self.source.attrs:
                 attrs["_layer"] = self.source.attrs["_layer"]
-        node = self.graph.add(self._name_for(op), op, inputs, attrs, [(dtype, None) for dtype in types])
-        node.origin = self.source
         self._made[-1][key] = node
         return node
 
@@ -239,6 +239,11 @@ class OpBuilder:
 
     def maximum(self, a: Size, b: Size) -> Size:
         return max(a, b) if isinstance(a, int) and isinstance(b, int) else self.op("Max", a, b)
+
+    def minimum(self, a: Size, b: Size) -> Size:
+        if isinstance(a, int) and isinstance(b, int):
+            return min(a, b)
+        return a if same(a, b) else self.op("Min", a, b)
 
     def range(self, count: Size) -> Operand:
         """0 to count - 1, in int64."""

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from tfckpt._graph.graph import ARGUMENT, Value
-from tfckpt._translate.primitives.op_types import FAULT, INT32, INT64
+from tfckpt._translate.primitives.op_types import FAULT, GIVE_INT64, INT32, INT64
 from tfckpt._translate.primitives.operand import Operand, Size
 
-_GIVE_COUNTS = ("ArgMax", "ArgMin", "NonMaxSuppression", "NonZero", "SequenceLength", "Shape", "Size")
 #: For each op, the inputs that must hold no negative number for it to give none.
 _DECIDING = {
     "CumSum Expand Gather GatherND Identity ReduceMax ReduceSum Reshape Slice Squeeze Tile Transpose": slice(1),
@@ -35,7 +34,7 @@ def never_negative(x: Size) -> bool:
             return value.dtype is not None
         if (array := value.constant()) is not None:
             return not (array < 0).any()
-        if node.op in _GIVE_COUNTS or (node.op in ("TopK", "Unique") and value.number > 0):
+        if node.op in GIVE_INT64 or (node.op in ("TopK", "Unique") and value.number > 0):
             return True
         if node.op == ARGUMENT:  # the first of a loop's body counts its turns
             return isinstance(x, Operand) and node.graph is not x.build.top and value is node.graph.arguments[0]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from tfckpt import _names
@@ -30,6 +30,8 @@ class Translation(NamedTuple):
     graph: Graph
     inputs: Sequence[str]
     outputs: Sequence[str]
+    #: For error messages alone: the TensorFlow node that each primitive was made for.
+    sources: Mapping[Node, Node]
 
 
 def _require_plain(graph: Graph, names: Sequence[str], values: Sequence[Value]) -> None:
@@ -91,7 +93,7 @@ def translate(
             build.top.results.append(arguments[inputs.index(name)].value)
         else:
             raise UnsupportedError("names both an input and another output", file=graph.file, tensor=name)
-    return Translation(_tidied(build.top), inputs, outputs)
+    return Translation(_tidied(build.top), inputs, outputs, build.sources)
 
 
 def with_input_ranks(graph: Graph, names: Sequence[str]) -> tuple[Graph, list[str]]:

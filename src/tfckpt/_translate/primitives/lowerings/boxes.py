@@ -53,7 +53,7 @@ def _suppress_by_class(
     surviving = scattered(build.filled(scores.sizes(), -math.inf, FLOAT32), kept, build.op("GatherND", scores, kept))
     total = most.number()
     if node.attrs["pad_per_class"]:
-        total = -build.maximum(-total, -per_class.number() * classes)
+        total = build.minimum(total, per_class.number() * classes)
     best, positions = top(surviving.reshaped([batch, classes * count]).padded([(0, 0), (0, total)], -math.inf), total)
     valid = best > -math.inf
     positions = build.where(valid, positions, 0)

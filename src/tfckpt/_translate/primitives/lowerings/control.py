@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from typing import Any
 
 from tfckpt._graph.graph import Graph, Node, Value
@@ -127,13 +128,8 @@ class _LoopLowering:
     def _turns(self) -> Size:
         limits = _lowered_whole(self.build, self.cond, self.inputs, [limit for _, limit in self.limits])
         pairs = zip(self.limits, limits, strict=True)
-        turns, *others = (limit.number() - self.inputs[counter].number() for (counter, _), limit in pairs)
-        for other in others:
-            if isinstance(turns, int) and isinstance(other, int):
-                turns = min(turns, other)
-            elif not same(turns, other):
-                turns = self.build.op("Min", turns, other)
-        return turns  # type: ignore[no-any-return]
+        turns: list[Size] = [limit.number() - self.inputs[counter].number() for (counter, _), limit in pairs]
+        return reduce(self.build.minimum, turns)
 
     def _goes_on(self, variables: Sequence[Any]) -> Operand:
         return _truth(_lowered_whole(self.build, self.cond, variables, self.cond.results)[0])

@@ -1,4 +1,4 @@
-"""Matrix products, and the diagonals and triangles of matrices."""
+"""Matrix products, linear equations, and the diagonals and triangles of matrices."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 from tfckpt._graph.graph import Node
 from tfckpt._layers.recognise.linear import spelled_out
 from tfckpt._translate.primitives.builder import OpBuilder
-from tfckpt._translate.primitives.op_types import INT64
+from tfckpt._translate.primitives.op_types import FLOAT32, FLOAT64, INT64
 from tfckpt._translate.primitives.operand import Operand, Size
 from tfckpt._translate.primitives.table import Untranslatable, lowers
 from tfckpt._translate.primitives.values import Complex
@@ -127,7 +127,7 @@ def _from_diagonal(build: OpBuilder, node: Node, x: Operand, offset: Operand | N
 
 def _diagonal_of(x: Operand) -> Operand:
     rows, columns = x.size(-2), x.size(-1)
-    positions = x.build.range(-x.build.maximum(-rows, -columns)) * (columns + 1)
+    positions = x.build.range(x.build.minimum(rows, columns)) * (columns + 1)
     return x.reshaped([*x.sizes()[:-2], rows * columns]).take(positions, -1)
 
 
@@ -153,6 +153,25 @@ def _diag(build: OpBuilder, node: Node, x: Operand) -> Operand:
 def _diag_part(build: OpBuilder, node: Node, x: Operand) -> Operand:
     half = x.sizes()[: x.rank // 2]
     return _diagonal_of(x.reshaped([math.prod(half)] * 2)).reshaped(half)
+
+
+@lowers("MatrixInverse MatrixSolve MatrixTriangularSolve")
+def _solve(build: OpBuilder, node: Node, matrix: Operand, sides: Operand | None = None) -> Operand:
+    dtype = matrix.dtype
+    if sides is None:
+        sides = offsets(build, matrix.size(-1), matrix.size(-1)).equals(0)
+    matrix, sides = (x.cast(FLOAT64 if dtype == FLOAT64 else FLOAT32) for x in (matrix, sides))
+    matrix, rank = turned(matrix) if node.attrs["adjoint"] else matrix, max(matrix.rank, sides.rank)
+    sides = sides.apply("Expand", [*matrix.sizes()[:-2], 1, 1]).known((None,) * rank)
+    if "lower" not in node.attrs:
+        return build.op("_Solve", matrix, sides).cast(dtype)
+    lower = bool(node.attrs["lower"]) != bool(node.attrs["adjoint"])
+    return build.op("_SolveTriangular", matrix, sides, lower=lower).cast(dtype)
+
+
+@lowers("MatrixDeterminant")
+def _determinant(build: OpBuilder, node: Node, x: Operand) -> Operand:
+    return x.apply("Det")
 
 
 @lowers("Cross")

@@ -10,7 +10,7 @@ from tfckpt._graph.graph import Node
 from tfckpt._lazy import np
 from tfckpt._translate.primitives.lowerings.reshaping import flipped
 from tfckpt._translate.primitives.op_types import is_exact
-from tfckpt._translate.primitives.operand import Operand, Size
+from tfckpt._translate.primitives.operand import Operand, Size, same
 
 
 class Window(NamedTuple):
@@ -72,12 +72,13 @@ def lowest(x: Operand) -> float:
     return -math.inf if x.dtype.kind == "float" else int(np.iinfo(x.dtype.numpy).min)
 
 
-def added_axis(x: Operand, window: Window) -> int | None:
+def added_axis(x: Operand, window: Window, widths: Sequence[tuple[Size, Size]]) -> int | None:
     """TensorFlow does a 1-D op as a 2-D one, on an axis of size 1 that is added for it. This finds that axis."""
     if len(window.sizes) != 2 or not x.made_by("Unsqueeze") or x.shape is None:
         return None
     added = Operand(x.build, x.value.node.inputs[1]).listed()
-    return next((axis for axis in (0, 1) if added == [x.place(2 + axis)] and window.sizes[axis] == 1), None)
+    unpadded = (axis for axis, (before, after) in enumerate(widths) if same(before, 0) and same(after, 0))
+    return next((axis for axis in unpadded if added == [x.place(2 + axis)] and window.sizes[axis] == 1), None)
 
 
 def patches(x: Operand, window: Window, first: int = 2) -> Operand:
