@@ -18,7 +18,8 @@ STATE += "last_preserved_timestamp: 1.5\n"
 
 
 def records(path):
-    return [part for item in Table(MemoryFile(Path(path).read_bytes())).items() for part in item]
+    pages = Table(MemoryFile(Path(path).read_bytes())).pages()
+    return [part for page in pages for item in zip(*page, strict=True) for part in item]
 
 
 def bundle_seed(prefix):

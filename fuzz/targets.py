@@ -141,7 +141,7 @@ def table(content):
     for whole in (content, table_around(content)):
         with suppress(tfckpt.Error):
             opened = tables.Table(MemoryFile(whole))
-            for key, _ in opened.items():
+            for key in (key for page in opened.pages() for key in page.keys):
                 opened.handle_for(key)
             with opened.file.open() as reader:
                 for handle in opened.handles:

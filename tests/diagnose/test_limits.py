@@ -59,7 +59,7 @@ def test_too_many_entries(tmp_path, monkeypatch):
 def test_a_block_that_claims_to_decompress_to_gigabytes(tmp_path):
     content = FUZZ["table_around"](varint(4_000_000_000) + b"\0a\1")
     with FUZZ["lenient"](), pytest.raises(tfckpt.CorruptError, match="decompress to 4,000,000,000 bytes"):
-        list(FUZZ["tables"].Table(FUZZ["MemoryFile"](content)).items())
+        list(FUZZ["tables"].Table(FUZZ["MemoryFile"](content)).pages())
 
 
 def test_nesting(tmp_path):

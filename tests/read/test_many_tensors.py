@@ -98,4 +98,4 @@ def test_keys_must_ascend_across_blocks(tmp_path):
     with open(tmp_path / "table", "wb") as out:
         write_table(out, [(b"b", bytes(300_000)), (b"a", b"")])
     with pytest.raises(tfckpt.CorruptError, match="out of order"):
-        list(Table(LocalFile(str(tmp_path / "table"))).items())
+        list(Table(LocalFile(str(tmp_path / "table"))).pages())

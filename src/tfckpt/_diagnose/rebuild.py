@@ -19,12 +19,11 @@ from tfckpt._graph.network import Network
 from tfckpt._storage.formats.bundle.reader import shard_suffix
 from tfckpt._storage.formats.bundle.values import Opaque, Strings
 from tfckpt._storage.formats.bundle.writer import entry, header
-from tfckpt._storage.formats.slices import slice_key
 from tfckpt._storage.io import damage, progress
 from tfckpt._storage.io.crc import crc32c, mask
 from tfckpt._storage.io.files import File, Reader
 from tfckpt._storage.tensors.dtypes import DType
-from tfckpt._storage.tensors.partitioned import Extents, region_of
+from tfckpt._storage.tensors.partitioned import Extents, region_of, slice_key
 from tfckpt._storage.tensors.regions import Shape, checked_shape, lies_within, shape_of, whole
 from tfckpt._storage.tensors.stored import Shard
 from tfckpt.errors import CorruptError, UnsupportedError

@@ -6,7 +6,7 @@ from tfckpt._graph.passes.inline import flattened, inline_calls
 from tfckpt._layers.recognise import Layer, find_layers
 from tfckpt._model.checkpoint import Contents
 from tfckpt._readers.keras.source import KerasSource
-from tfckpt._readers.tensorflow.traced_calls import calls_using
+from tfckpt._readers.tensorflow.default_call import calls_using
 from tfckpt.errors import Error
 
 

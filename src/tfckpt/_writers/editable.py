@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Container, Iterable
 from functools import cached_property
 from typing import Any
 
@@ -102,3 +102,30 @@ class Editable:
     def result(self) -> TensorFlowNetwork:
         """The model as it now is. Make no more changes after this."""
         return TensorFlowNetwork(self.network.kind, self.root, self.network.file, self.network.meta_index)
+
+
+def editable_meta_graph(network: TensorFlowNetwork) -> Editable:
+    """A bare GraphDef becomes a MetaGraphDef, so that it can hold collections and a saver."""
+    if network.kind == "graph_def":
+        network = TensorFlowNetwork("meta", protobuf.new("MetaGraphDef", graph_def=network.graph_def), network.file)
+    return Editable(network)
+
+
+def with_additions(
+    network: TensorFlowNetwork, graph_def: bytes, added: Container[str], entries: Iterable[tuple[str, str | bytes]]
+) -> TensorFlowNetwork:
+    """The model with the `added` nodes of a serialized GraphDef, which a user built on it in TensorFlow.
+
+    Each entry is a collection and a name or a record for it.
+    """
+    built, graph = protobuf.parse("GraphDef", graph_def, None), editable_meta_graph(network)
+    graph.graph_def.node.extend(node for node in built.node if node.name in added)
+    functions = (item for item in built.library.function if item.signature.name not in network.graph.functions)
+    graph.graph_def.library.function.extend(functions)
+    for key, entry in entries:
+        collection = graph.meta.collection_def[key]
+        if isinstance(entry, bytes):
+            collection.bytes_list.value.append(entry)
+        elif not collection.bytes_list.value:
+            collection.node_list.value.append(entry)
+    return graph.result()

@@ -12,9 +12,8 @@ from tfckpt._graph.storage import Slice
 from tfckpt._readers.tensorflow.meta_graph import TensorFlowNetwork
 from tfckpt._storage.tensors.data import InMemory, strings
 from tfckpt._storage.tensors.dtypes import STRING, DType
-from tfckpt._writers.additions import editable_meta_graph
 from tfckpt._writers.attributes import encode
-from tfckpt._writers.editable import Editable
+from tfckpt._writers.editable import Editable, editable_meta_graph
 from tfckpt._writers.graph_def import unused_name
 from tfckpt._writers.upgrade import V2
 

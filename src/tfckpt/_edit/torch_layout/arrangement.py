@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tfckpt._layers.recognise import Layer, LayerWeight
 from tfckpt._storage.tensors.data import Data, Reshaped
 from tfckpt._storage.tensors.regions import Shape
-from tfckpt._storage.tensors.transposed import Grouped, Transposed, Ungrouped
+from tfckpt._storage.tensors.transposed import Grouped, Transposed
 
 _LEAVES = {"bias": "bias", "offset": "bias", "mean": "running_mean", "variance": "running_var", "peephole": None}
 _WINDOW = "DHW"
@@ -42,7 +42,8 @@ class Arrangement(NamedTuple):
             return _transposed(data, _inverse(self.order))
         channels, multiplier, *window = self.order
         grouped = _transposed(data, _inverse(turned(len(self.order))))
-        return _transposed(Ungrouped(grouped, stored[multiplier]), _inverse((*window, channels, multiplier)))
+        order = (*window, channels, multiplier)
+        return _transposed(Reshaped(grouped, tuple(stored[axis] for axis in order)), _inverse(order))
 
 
 def turned(rank: int) -> tuple[int, ...]:

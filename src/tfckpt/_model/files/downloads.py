@@ -8,8 +8,7 @@ from collections import deque
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from tfckpt._model.files.formats import format_of, model_endings
-from tfckpt._model.files.other_frameworks import refuse_other_frameworks
+from tfckpt._model.files.formats import format_of, model_endings, refuse_other_frameworks
 from tfckpt._readers.tensorflow.source import may_be_graph
 from tfckpt._storage.formats import directory as folder
 from tfckpt._storage.io.damage import archive_kind

@@ -6,10 +6,10 @@ import warnings
 from typing import NamedTuple
 
 from tfckpt import _names
-from tfckpt._model.files import downloads, other_frameworks
+from tfckpt._model.files import downloads
 from tfckpt._model.files.borrowed_graph import BorrowedGraph
 from tfckpt._model.files.downloads import entered, meant_folders, weight_endings, weight_files
-from tfckpt._model.files.formats import FORMATS, format_of
+from tfckpt._model.files.formats import FORMATS, OTHER_ENDINGS, format_of, refuse_other_frameworks
 from tfckpt._model.files.keras.folder import DESCRIPTIONS, WEIGHTS_MEMBER, is_in_folder
 from tfckpt._readers.tensorflow.source import GraphSource, may_be_graph
 from tfckpt._storage.formats import directory as folder
@@ -104,7 +104,7 @@ def _from_file(file: File) -> Found:
         index = folder.manifest_of(file)
         return Found("manifest", index) if index else Found(format, file)
     if kind in ("zip", "other"):
-        other_frameworks.refuse_other_frameworks(file)
+        refuse_other_frameworks(file)
     if kind == "zip":
         return Found("npz", file)  # whose reader says what is wrong with it
     if kind == "manifest":
@@ -250,8 +250,8 @@ def _nothing_in(directory: File) -> Found:
     has_folders = any(directory.child(name).is_dir() for name in names[:_LOOKS])
     for file in map(directory.child, () if has_folders else names[:_LOOKS]):
         if file.is_file() and file.size():
-            if file.name.endswith(other_frameworks.ENDINGS):
-                other_frameworks.refuse_other_frameworks(file)
+            if file.name.endswith(OTHER_ENDINGS):
+                refuse_other_frameworks(file)
             if story := accident(file):
                 raise CorruptError(story, file=file)
     raise NotFoundError(f"holds no checkpoint{stale}{held}", file=directory)

@@ -1,8 +1,8 @@
-"""A signature for a TF2 SavedModel that was saved without one. It calls the model's own function."""
+"""Calling the functions of a TF2 SavedModel that no signature calls: to run the model, or to follow their ops."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 from tfckpt._graph.attributes import Function, ShapeAttr
@@ -60,13 +60,17 @@ class _Objects:
         return self.graph.value(self.variables.get(self.keys.get(number, ""), ""))
 
 
-def _placeholder(graph: Graph, argument: Value) -> Value:
-    attrs = {"dtype": argument.dtype, "shape": ShapeAttr(argument.stated)}
-    name = graph.fresh_name(argument.node.name)
-    return graph.add(name, "Placeholder", (), attrs, [(argument.dtype, argument.stated)]).outputs[0]
+def _source(graph: Graph, argument: Value, variable: Node | None = None) -> Value:
+    """A copy of the variable that is bound to the argument, or else a placeholder."""
+    placeholder = "Placeholder", {"dtype": argument.dtype, "shape": ShapeAttr(argument.stated)}
+    op, attrs = (variable.op, variable.attrs) if variable else placeholder
+    name = graph.fresh_name((variable or argument.node).name)
+    node = graph.add(name, op, (), attrs, [(argument.dtype, argument.stated)])
+    node.stored = variable.stored if variable else None
+    return node.outputs[0]
 
 
-def add_call(graph: Graph, body: Graph, inputs: list[Value]) -> Node:
+def _add_call(graph: Graph, body: Graph, inputs: list[Value]) -> Node:
     types = tuple(result.dtype for result in body.results)
     attrs = {"f": Function(body.name, body), "Tin": tuple(value.dtype for value in inputs), "Tout": types}
     return graph.add(graph.fresh_name("call"), "StatefulPartitionedCall", inputs, attrs, [(t, None) for t in types])
@@ -76,8 +80,8 @@ def _add_signature(objects: _Objects, body: Graph, function: Message) -> Signatu
     """The values that a function captures are its last arguments."""
     graph, free = objects.graph, len(body.arguments) - len(function.bound_inputs)
     captured = [*[None] * free, *map(objects.value, function.bound_inputs)]
-    inputs = [value or _placeholder(graph, argument) for argument, value in zip(body.arguments, captured, strict=True)]
-    call = add_call(graph, body, inputs)
+    inputs = [value or _source(graph, argument) for argument, value in zip(body.arguments, captured, strict=True)]
+    call = _add_call(graph, body, inputs)
     for value in call.outputs:  # a result can be fetched by its position too
         name = graph.fresh_name(f"output_{value.number}")
         graph.add(name, "Identity", [value], {"T": value.dtype}, [(value.dtype, None)])
@@ -104,3 +108,26 @@ def with_default_call(network: Network, keys: Mapping[int, str]) -> Network | No
                 called.signatures = {child.local_name: _add_signature(objects, body, function)}
                 return called
     return None
+
+
+def calls_using(network: Network, keys: Mapping[int, str], wanted: Container[str]) -> Graph:
+    """A graph that calls a function for each of the wanted variables that one captures.
+
+    `keys` has the checkpoint key of each variable, by its number in the object graph.
+    """
+    graph = Graph("", network.file, network.graph.functions)
+    if not isinstance(network, TensorFlowNetwork):
+        return graph
+    variables = {saved.key: saved.variable for saved in network.saved if saved.variable}
+    covered: set[str] = set()
+    functions = network.meta.object_graph_def.concrete_functions
+    for name in sorted(functions, key=lambda name: (-len(functions[name].bound_inputs), name)):
+        captured = [keys.get(number, "") for number in functions[name].bound_inputs]
+        fresh = {key for key in captured if key in wanted and key not in covered}
+        body = graph.functions.get(name)
+        if not fresh or body is None or len(captured) > len(body.arguments):
+            continue
+        covered |= fresh
+        bound = dict(zip(reversed(body.arguments), map(variables.get, reversed(captured)), strict=False))
+        _add_call(graph, body, [_source(graph, argument, bound.get(argument)) for argument in body.arguments])
+    return graph

@@ -22,7 +22,7 @@ from tfckpt._run.tensorflow.session import Session, as_array
 from tfckpt._storage.tensors.data import Converted, Data, InMemory, by_key
 from tfckpt._storage.tensors.dtypes import DType
 from tfckpt._storage.tensors.partitioned import Part, Partitioned
-from tfckpt._writers.additions import with_additions
+from tfckpt._writers.editable import with_additions
 from tfckpt._writers.new_saver import with_new_saver
 from tfckpt.errors import UsageError
 

@@ -15,7 +15,6 @@ from typing import Any
 from tfckpt import _names
 from tfckpt._lazy import Array, np
 from tfckpt._storage import protobuf
-from tfckpt._storage.formats.slices import read_extents, slice_key
 from tfckpt._storage.io import limits
 from tfckpt._storage.io.progress import advance
 from tfckpt._storage.io.table import Handle, Table
@@ -25,7 +24,7 @@ from tfckpt._storage.tensors import dtypes
 from tfckpt._storage.tensors.constants import listed_values
 from tfckpt._storage.tensors.data import Data, by_key, region_of_whole, smaller_chunks
 from tfckpt._storage.tensors.dtypes import DType
-from tfckpt._storage.tensors.partitioned import Part, assemble, region_of
+from tfckpt._storage.tensors.partitioned import Part, assemble, read_extents, region_of, slice_key
 from tfckpt._storage.tensors.regions import Region, Shape, checked_shape, shape_of
 from tfckpt._storage.tensors.stored import Packed, Shard
 from tfckpt.errors import CorruptError, Error, UnsupportedError

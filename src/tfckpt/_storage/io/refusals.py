@@ -7,8 +7,8 @@ import os
 import shutil
 from collections.abc import Iterable, Sequence
 
+from tfckpt._storage.io.atomic_replace import link_on_the_way
 from tfckpt._storage.io.base import File
-from tfckpt._storage.io.exchange import link_on_the_way
 from tfckpt.errors import Error, ExistsError
 
 

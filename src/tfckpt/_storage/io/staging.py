@@ -15,9 +15,9 @@ from functools import cache
 from typing import IO
 
 from tfckpt._storage.io import refusals, signals
+from tfckpt._storage.io.atomic_replace import NEW, Exchange
 from tfckpt._storage.io.base import File
 from tfckpt._storage.io.checksums import Checksums
-from tfckpt._storage.io.exchange import NEW, Exchange
 from tfckpt._storage.io.locks import alone
 from tfckpt._storage.io.scratch import Scratch, abandoned, temporary_folder
 from tfckpt._storage.io.stage import Stage

@@ -195,11 +195,6 @@ class Table:
         except IndexError:
             raise self.damage("a record overruns its block") from None
 
-    def items(self) -> Iterator[tuple[bytes, bytes]]:
-        """Every key and value, in order."""
-        for page in self.pages():
-            yield from zip(page.keys, page.values, strict=True)
-
     def first(self) -> tuple[bytes, bytes] | None:
         """The first key and value, without decoding the rest of their block."""
         with self.file.open() as reader:
@@ -210,7 +205,7 @@ class Table:
         return None
 
     def pages(self) -> Iterator[Page]:
-        """The same as `items`, a block at a time."""
+        """Every key and value in order, a block at a time."""
         last: list[bytes] = []
         with self.file.open() as reader:
             for handle in self.handles:

@@ -1,8 +1,14 @@
-"""A tensor that is stored as several boxes, which need not form a grid."""
+"""A tensor that is stored as several boxes, which need not form a grid. Both TensorFlow formats key a box thus:
+
+key     00, the name (00 as 00 ff, ff as ff 00), 00 01, the rank, then start and length per axis
+rank    a byte count, then that many big-endian bytes
+number  the fewest n big-endian bytes that hold it in 7n bits, with the top n bits inverted
+"""
 
 from __future__ import annotations
 
 import itertools
+import re
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -10,6 +16,7 @@ from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 from tfckpt._lazy import Array, np
+from tfckpt._storage.protobuf import Message
 from tfckpt._storage.tensors.data import Cropped, Data, Derived
 from tfckpt._storage.tensors.dtypes import DType
 from tfckpt._storage.tensors.regions import Region, Shape, overlap, relative, shape_of, slices, whole
@@ -19,6 +26,7 @@ from tfckpt.errors import CorruptError
 Extents: TypeAlias = tuple[tuple[int, int], ...]
 
 _CUT_AXES = 12  # the coverage test takes 2^n steps for a piece that is cut short along n axes
+_ESCAPED = re.compile(rb"[\x00\xff]")
 
 
 class Part(NamedTuple):
@@ -29,6 +37,34 @@ class Part(NamedTuple):
 def region_of(extents: Extents, shape: Shape) -> Region:
     pairs = zip(extents, shape, strict=True)
     return tuple((0, size) if length < 0 else (start, start + length) for (start, length), size in pairs)
+
+
+def _number(value: int) -> bytes:
+    size = ((~value if value < 0 else value).bit_length() + 7) // 7
+    return ((value % (1 << 8 * size)) ^ (((1 << size) - 1) << 7 * size)).to_bytes(size, "big")
+
+
+def slice_key(name: bytes, extents: Extents) -> bytes:
+    escaped = _ESCAPED.sub(lambda found: b"\x00\xff" if found[0] == b"\x00" else b"\xff\x00", name)
+    rank = bytes([1, len(extents)]) if extents else b"\x00"
+    numbers = b"".join(_number(start) + _number(length) for start, length in extents)
+    return b"\x00" + escaped + b"\x00\x01" + rank + numbers
+
+
+def read_extents(proto: Message, shape: Shape, file: object, tensor: str) -> Extents:
+    extents = tuple((e.start, e.length) if e.HasField("length") else (0, -1) for e in proto.extent)
+    inside = len(extents) == len(shape) and all(
+        (start, length) == (0, -1) or (start >= 0 and 0 <= length <= size - start)
+        for (start, length), size in zip(extents, shape, strict=True)
+    )
+    if not inside:
+        raise CorruptError(f"has a piece outside its shape {list(shape)}", file=file, tensor=tensor)
+    return extents
+
+
+def write_extents(proto: Message, extents: Extents) -> None:
+    for start, length in extents:
+        proto.extent.add(**({} if length < 0 else {"start": start, "length": length}))
 
 
 class _BoxFinder:

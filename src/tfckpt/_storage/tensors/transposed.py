@@ -10,7 +10,7 @@ from tfckpt._lazy import Array, np
 from tfckpt._storage.io import progress
 from tfckpt._storage.io.files import LocalFile
 from tfckpt._storage.io.scratch import temporary_folder
-from tfckpt._storage.tensors.data import Data, Derived, Reshaped, as_bytes
+from tfckpt._storage.tensors.data import Data, Derived, as_bytes
 from tfckpt._storage.tensors.partitioned import Part, Partitioned
 from tfckpt._storage.tensors.regions import Region, shape_of, tiles
 from tfckpt._storage.tensors.stored import Packed, Shard
@@ -104,11 +104,3 @@ class Grouped(Derived):
 
     def chunks(self) -> Iterator[Array]:
         return self.source.chunks()
-
-
-class Ungrouped(Reshaped):
-    """The inverse of `Grouped`. Depthwise kernels are small, so it is read whole."""
-
-    def __init__(self, source: Data, multiplier: int) -> None:
-        *window, _, outputs = source.shape
-        super().__init__(source, (*window, outputs // (multiplier or 1), multiplier))

@@ -13,12 +13,12 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tfckpt._lazy import Array
+from tfckpt._model.files.formats import OtherFrameworkError
 from tfckpt._model.files.keras.config import config_in_archive, config_in_folder, config_in_h5
 from tfckpt._model.files.keras.folder import CONFIG_MEMBER, DESCRIPTIONS, WEIGHTS_MEMBER, is_in_folder
 from tfckpt._model.files.keras.hdf5 import read_hdf5
 from tfckpt._model.files.keras.names import is_positional
 from tfckpt._model.files.keras.roles import KerasBindings
-from tfckpt._model.files.other_frameworks import OtherFrameworkError
 from tfckpt._readers.keras.source import KerasSource
 from tfckpt._storage.formats.interface import Opened
 from tfckpt._storage.io.archives.zip_members import Member, members, span_of

@@ -18,7 +18,6 @@ from tfckpt._lazy import np
 from tfckpt._storage import protobuf
 from tfckpt._storage.formats.bundle.plain_entries import decode_plain
 from tfckpt._storage.formats.bundle.values import Opaque, Strings
-from tfckpt._storage.formats.slices import read_extents, slice_key
 from tfckpt._storage.io import limits
 from tfckpt._storage.io.files import File
 from tfckpt._storage.io.table import Page, Table
@@ -26,7 +25,7 @@ from tfckpt._storage.protobuf import Message
 from tfckpt._storage.tensors import dtypes
 from tfckpt._storage.tensors.data import Data, by_key
 from tfckpt._storage.tensors.dtypes import DType
-from tfckpt._storage.tensors.partitioned import Part, assemble, region_of
+from tfckpt._storage.tensors.partitioned import Part, assemble, read_extents, region_of, slice_key
 from tfckpt._storage.tensors.read_failures import Witness
 from tfckpt._storage.tensors.regions import Shape, checked_shape, shape_of
 from tfckpt._storage.tensors.stored import Packed, Shard, Stored

@@ -10,7 +10,6 @@ from tfckpt import _names
 from tfckpt._storage import protobuf
 from tfckpt._storage.formats.bundle.reader import VERSION
 from tfckpt._storage.formats.bundle.values import Ragged, encode_strings
-from tfckpt._storage.formats.slices import slice_key, write_extents
 from tfckpt._storage.io import limits
 from tfckpt._storage.io.crc import crc32c, mask, masked_crc32c_of_each
 from tfckpt._storage.io.stage import reserve
@@ -19,7 +18,7 @@ from tfckpt._storage.tensors.batches import batches, fetched, sound_bytes
 from tfckpt._storage.tensors.constants import set_shape
 from tfckpt._storage.tensors.data import Data
 from tfckpt._storage.tensors.dtypes import DType
-from tfckpt._storage.tensors.partitioned import Extents, Partitioned
+from tfckpt._storage.tensors.partitioned import Extents, Partitioned, slice_key, write_extents
 from tfckpt._storage.tensors.regions import Shape
 from tfckpt.errors import UnsupportedError
 
