@@ -33,6 +33,8 @@ TESTED_ELSEWHERE = ["BatchNormWithGlobalNormalization", "HashTableV2"]
 #: In test_recurrent.py.
 TESTED_ELSEWHERE += ["_LSTM", "CudnnRNN"]
 TESTED_ELSEWHERE += ["_BatchNorm", "_LayerNorm", "_Dropout", "_Gelu"]  # in the cases that put several ops together
+LAYER_OPS = ["_Attention", "_Embedding", "_Linear"]
+TESTED_ELSEWHERE += LAYER_OPS  # in the case "layers"
 TESTED_ELSEWHERE += ["_Assert"]  # in test_failures.py
 NOT_IN_PYTORCH = "is text|on string values|axis is computed|LookupTableFindV2"
 
@@ -127,6 +129,14 @@ def test_every_lowering_has_a_case(tf1, tf2_graph):
     tested = {LOWERINGS[op].rule for ops in listed.values() for op in ops if op in LOWERINGS}
     tested |= {LOWERINGS[op].rule for op in TESTED_ELSEWHERE}
     assert sorted(op for op, lowering in LOWERINGS.items() if lowering.rule not in tested) == []
+
+
+def test_the_case_of_layers_reaches_the_layer_ops(tf2_graph, tmp_path):
+    for sample in tf2_graph("op_cases.samples", "sums", "layers", range(SEEDS)):
+        model = for_a_file(*ends_of(tmp_path / "case.pb", sample))
+        assert {source.op for source in model.sources.values()} >= set(LAYER_OPS)
+        check(tmp_path / "case.pb", sample)
+        check_in_pytorch(tmp_path / "case.pb", sample)
 
 
 def test_a_spatial_dropout_on_an_unknown_rank_stops_only_a_writer_that_trains():

@@ -39,10 +39,18 @@ def test_masked_attention_survives_half_precision(tf2, tmp_path, name):
     np.testing.assert_allclose(torch_answers(model.half(), ids)[0], expected, atol=2e-3)
 
 
-def test_the_mask_of_an_attention_layer_stays_finite_in_half_precision(tf2, tmp_path):
-    """The second row is all padding. With minus infinity on every score, it would come out as zeros or NaN."""
-    ids, (expected,) = tf2("masked.attention", tmp_path / "saved")
+def test_the_mask_of_an_attention_layer_stays_finite_in_half_precision(tf2, tmp_path, monkeypatch):
+    """A CPU would take a float32 mask beside half scores, so the answers alone do not show this."""
+    ids, _ = tf2("masked.attention", tmp_path / "saved")
     tfckpt.export(tmp_path / "saved", tmp_path / "torch", to="torch")
-    code = (tmp_path / "torch" / "model.py").read_text()
-    assert "attn_mask=" in code and "softmax(" not in code
-    np.testing.assert_allclose(torch_answers(torch_model(tmp_path / "torch").half(), ids)[0][1], expected[1], atol=2e-3)
+    torch, masks = needed("torch"), []
+    attend = torch.nn.functional.scaled_dot_product_attention
+
+    def noting(*inputs, **options):
+        masks.append(options["attn_mask"])
+        return attend(*inputs, **options)
+
+    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", noting)
+    torch_answers(torch_model(tmp_path / "torch").half(), ids)
+    (mask,) = masks
+    assert mask.dtype == torch.float16 and mask.isfinite().all() and mask.min() < -1e4

@@ -248,3 +248,21 @@ def _(draw, op):
     places, dims, divisors = np.int64([[0, 0], [0, 1]]), np.int64([2, 2]), draw.given([2, 2])
     quotients = [raw("SparseDenseCwiseDiv", places, values, dims, divisors) for values in (x[0], np.int32([-3, 3]))]
     return tf.segment_mean(x, [0, 0]), tf.reduce_mean(x, 0), quotients
+
+
+@case("layers")
+def _(draw, op):
+    """An embedding, dense layers and attention, which become layer ops. The first key is never masked."""
+    batch, steps, width = draw.int(1, 3), draw.int(2, 5), draw.int(3, 6)
+
+    def weight(*shape):
+        return tf.constant(draw.array(shape, "float32", -1, 1))
+
+    x = tf.gather(weight(7, width), draw.tensor([batch, steps], "int32", 0, 6, fixed=(0, 1)))
+    query, key, value = (tf.einsum("btw,whd->bhtd", x, weight(width, 2, 3)) + weight(2, 1, 3) for _ in range(3))
+    scores = tf.matmul(query, key, transpose_b=True) * draw.pick(0.5, 3**-0.5)
+    if draw.flag():
+        masked = draw.array([batch, 1, 1, steps], "bool") & (np.arange(steps) > 0)
+        scores += draw.fed(np.where(masked, draw.pick(-1e9, -np.inf), 0).astype("float32"), range(4))
+    mixed = tf.reduce_sum(tf.matmul(tf.nn.softmax(scores), value), [1, 2])
+    return tf.nn.bias_add(tf.matmul(mixed, weight(3, 4)), weight(4))

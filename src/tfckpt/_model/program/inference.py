@@ -43,11 +43,11 @@ def trains(mode: TrainingMode, targets: Sequence[Target], nodes: set[Node]) -> b
     return any(not asked.isdisjoint(average.updates) for average in averages)
 
 
-def settled(
+def with_fixed_values(
     mode: TrainingMode,
     fixed: Mapping[Value, Array],
     removed: Iterable[Dropout | Noise] = (),
-    stilled: Collection[Node] = (),
+    idle: Collection[Node] = (),
 ) -> Graph:
     """The graph with these values as constants, and without the branches that are then never taken.
 
@@ -59,8 +59,8 @@ def settled(
         infer_shapes(mode.graph, [value for found in dropouts for value in (found.input, found.mask.noise)])
     # What is left of a dropout notes the rate that it had in training.
     training = mode.switched_on if dropouts else {}
-    stilled = {*stilled, *mode.without_effect(now)}
-    graph = without_dropout(mode.graph, removed, Scalars(mode.decisions, training, defaults=True), stilled)
+    idle = {*idle, *mode.without_effect(now)}
+    graph = without_dropout(mode.graph, removed, Scalars(mode.decisions, training, defaults=True), idle)
     constants = {graph.nodes[v.node.name].outputs[v.number]: InMemory(array) for v, array in fixed.items()}
     return settle_branches(with_constants(graph, constants))
 
@@ -231,10 +231,10 @@ class SwitchingOff:
             self.notes.append(f"the model draws random numbers at {first_of(noise)}, so its outputs may vary")
         layers: list[Dropout | Noise] = [*mode.dropouts, *mode.noise_layers]
         removed = [found for found in layers if found.output.node not in governed]
-        stilled = [node for node in (*mode.cudnn, *mode.range_updates) if node not in governed]
+        idle = [node for node in (*mode.cudnn, *mode.range_updates) if node not in governed]
         batch_norms = [found for found in mode.batch_norms if found.value.node not in governed]
-        if not (self._own or removed or stilled or batch_norms):
+        if not (self._own or removed or idle or batch_norms):
             return None
-        graph = settled(mode, self.fixed, removed, stilled)
+        graph = with_fixed_values(mode, self.fixed, removed, idle)
         is_on = any(found in batch_norms for found in mode.in_effect(self._results, self._given, False).batch_norms)
         return self._with_moving_statistics(graph) if is_on else graph

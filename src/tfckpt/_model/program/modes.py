@@ -15,7 +15,7 @@ from tfckpt._graph.passes.constant_inputs import with_constants
 from tfckpt._graph.passes.inline import inline_calls
 from tfckpt._lazy import Array
 from tfckpt._model.program.feeds import setting_for
-from tfckpt._model.program.inference import SwitchingOff, settled, trains
+from tfckpt._model.program.inference import SwitchingOff, trains, with_fixed_values
 from tfckpt._model.program.names import Target, resolve_value
 from tfckpt._model.program.notices import training_notices, unused_averages
 from tfckpt._model.program.program import Program
@@ -87,7 +87,8 @@ class Modes:
     def _as_saved(self) -> Program:
         if not self._fixed:
             return self._saved
-        return self._derived(self._saved, settled(TrainingMode(self._saved.graph), self._fixed), self._fixed)
+        graph = with_fixed_values(TrainingMode(self._saved.graph), self._fixed)
+        return self._derived(self._saved, graph, self._fixed)
 
     @cached_property
     def _written_out(self) -> Program:

@@ -100,17 +100,16 @@ def _example(value: Value, found: Input) -> str:
     """A value of the right dtype and shape."""
     sizes = likely_shape(value) if found.shape is None else found.shape
     is_picture = found.shape is None and len(sizes) == 4
-    shape = [
-        size if size is not None else 64 if is_picture and axis in (1, 2) else 1 for axis, size in enumerate(sizes)
-    ]
+    guesses = [1, 64, 64, 1] if is_picture else [1] * len(sizes)
+    shape = [guess if size is None else size for size, guess in zip(sizes, guesses, strict=True)]
     if found.dtype == "string":
         text = _tf_example(value)
         return f"np.full({shape}, np.array({text}, object))" if shape else text
     one = bool(re.search(r"(?i)keep|temperature|len(gth)?s?$|size$", found.name))
+    if not shape and found.dtype == "bool":
+        return "False"
     if not shape:
-        return (
-            "False" if found.dtype == "bool" else str(float(one) if "float" in (found.dtype or "float") else int(one))
-        )
+        return str(float(one) if "float" in (found.dtype or "float") else int(one))
     dtype = found.dtype if re.fullmatch(r"(u?int|float|complex)(8|16|32|64|128)|bool", found.dtype or "") else "float32"
     return f'np.{"ones" if one else "zeros"}({shape}, "{dtype}")'
 

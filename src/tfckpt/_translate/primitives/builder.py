@@ -46,6 +46,7 @@ class OpBuilder:
         self.top, self._expansions = Graph("", file), dict(expansions)
         #: The TensorFlow node that is being lowered. New nodes are named after it.
         self.source: Node | None = None
+        #: The `source` that each primitive was made for.
         self.sources: dict[Node, Node] = {}
         #: The TensorFlow nodes that could not be lowered, each with the reason or "".
         self.refused: dict[Node, str] = {}
