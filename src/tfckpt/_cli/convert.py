@@ -11,9 +11,7 @@ import click
 import tfckpt
 from tfckpt._cli import options
 from tfckpt._cli.output import notice, plural, print_json, print_table, say
-from tfckpt._model.files.formats import (
-    writable,
-)
+from tfckpt._model.files.formats import writable
 
 _SIZE = re.compile(r"(\d{1,18}(?:\.\d+)?) ?(?:([kmgt])(i?))?b?", re.IGNORECASE)
 _TORCH_ENDINGS = (".safetensors", ".safetensors.index.json", ".npz", ".npy", ".csv")

@@ -51,10 +51,6 @@ def _print_rows(header: Sequence[str], rows: Sequence[Sequence[str]], right: Seq
         say()
 
 
-def _step_text(step: Any) -> str:
-    return step.path if step.step is None else f"step {step.step}"
-
-
 def _print_steps(result: Any) -> None:
     """Once training has diverged, every later step is full of NaN. Only the first is told in full."""
     rows = []
@@ -68,10 +64,12 @@ def _print_steps(result: Any) -> None:
     _print_problems([problem for problem in result.problems if (problem.file, problem.tensor) not in later], _LISTED)
     if first is None:
         say(f"No NaN or Inf was found in {plural(len(result.steps), 'step')}.")
-    elif first is result.steps[0]:
-        say(f"The oldest checkpoint, {_step_text(first)}, already holds NaN or Inf.")
+        return
+    where = first.path if first.step is None else f"step {first.step}"
+    if first is result.steps[0]:
+        say(f"The oldest checkpoint, {where}, already holds NaN or Inf.")
     else:
-        say(f"NaN or Inf first appears at {_step_text(first)}.")
+        say(f"NaN or Inf first appears at {where}.")
         if sound := [step for step in result.steps[: result.steps.index(first)] if step.ok]:
             say(f"The last sound checkpoint before it is {sound[-1].path}")
 

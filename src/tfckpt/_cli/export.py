@@ -54,7 +54,7 @@ def export(
       tfckpt export model.ckpt-1000 --input images --output logits --to saved_model -o serving/1
     """
     checkpoint = options.open_checkpoint(ckpt, graph_file)
-    exported = tfckpt.export(checkpoint, out, fixed=parse_settings(settings), overwrite=force, **others)
+    exported = tfckpt.export(checkpoint, out, fixed=parse_settings(settings)[0], overwrite=force, **others)
     notice(f"wrote {exported.path}")
     if as_json:
         print_json(dict(exported))
@@ -84,7 +84,7 @@ def freeze(
       tfckpt freeze model.ckpt-1000 --output probabilities -o frozen.pb
     """
     checkpoint = options.open_checkpoint(ckpt, graph_file)
-    frozen = tfckpt.freeze(checkpoint, out, fixed=parse_settings(settings), overwrite=force, **others)
+    frozen = tfckpt.freeze(checkpoint, out, fixed=parse_settings(settings)[0], overwrite=force, **others)
     notice(f"wrote {frozen.path}: {plural(frozen.nodes, 'node')}, {plural(frozen.variables, 'variable')} frozen")
     if as_json:
         print_json(dict(frozen))

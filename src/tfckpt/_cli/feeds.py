@@ -24,7 +24,6 @@ class Typed(NamedTuple):
 
 
 def parse_value(text: str) -> Typed:
-
     if text.startswith("@"):
         with open(text[1:], "rb") as file:
             return Typed(file.read(), text[1:])
@@ -58,16 +57,24 @@ def parse_feeds(feeds: Iterable[str]) -> dict[str | None, Typed]:
     return values
 
 
-def parse_settings(settings: Iterable[str]) -> dict[str, Any]:
-    values = {}
+def by_name(texts: Iterable[str], form: str) -> dict[str, str]:
+    """Arguments such as `head/kernel=1024,60`. The name may hold an equals sign too."""
+    found: dict[str, str] = {}
+    for text in texts:
+        name, _, value = text.rpartition("=")
+        if not (name and value):
+            raise click.UsageError(f"{text!r} is not of the form {form}")
+        if found.setdefault(name, value) != value:
+            raise click.UsageError(f"{name!r} is given twice, as {found[name]} and as {value}")
+    return found
+
+
+def parse_settings(settings: Iterable[str]) -> tuple[dict[str, Any], list[str | None]]:
+    """The value for each name, and the files that they were read from."""
+    typed = {}
     for setting in settings:
         name, equals, text = setting.partition("=")
-        if not (name and equals) or name in values:
+        if not (name and equals) or name in typed:
             raise click.UsageError(f"--set takes NAME=VALUE or NAME=FILE.npy, each name once: {setting!r}")
-        values[name] = parse_value(text).value
-    return values
-
-
-def files_in(settings: Iterable[str]) -> list[str]:
-    """The files that these settings read."""
-    return [file for setting in settings if (file := parse_value(setting.partition("=")[2]).file)]
+        typed[name] = parse_value(text)
+    return {name: given.value for name, given in typed.items()}, [given.file for given in typed.values()]

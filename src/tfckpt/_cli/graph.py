@@ -10,14 +10,7 @@ from typing import Any
 import click
 
 import tfckpt
-from tfckpt._cli.options import (
-    checkpoint_argument,
-    graph_option,
-    json_option,
-    open_checkpoint,
-    tags_option,
-    verb,
-)
+from tfckpt._cli import options
 from tfckpt._cli.output import notice, plural, print_filled_columns, print_json, say, shape_text
 from tfckpt._collector import collector_paused
 from tfckpt._names import abridged
@@ -91,13 +84,13 @@ def _print_node(node: Any) -> None:
             say(f"and {len(rows) - _NEIGHBOURS_SHOWN:,} more; --json lists them all")
 
 
-@verb
-@checkpoint_argument
+@options.verb
+@options.checkpoint_argument
 @click.option("--node", metavar="NAME", help="Show one node with its neighbours.")
 @click.option("--code", is_flag=True, help="Print a script that restores the model in plain TensorFlow.")
-@tags_option
-@graph_option
-@json_option
+@options.tags_option
+@options.graph_option
+@options.json_option
 def graph(ckpt: str, node: str | None, code: bool, tags: str | None, graph_file: str | None, as_json: bool) -> None:
     """Show the graph's inputs, likeliest outputs, losses and train ops.
 
@@ -109,7 +102,7 @@ def graph(ckpt: str, node: str | None, code: bool, tags: str | None, graph_file:
     if code and node is not None:
         raise click.UsageError("give --node or --code, not both")
     with collector_paused():
-        description = tfckpt.describe(open_checkpoint(ckpt, graph_file, weights=False), tags=tags)
+        description = tfckpt.describe(options.open_checkpoint(ckpt, graph_file, weights=False), tags=tags)
         gc.freeze()  # the command is about to end, so collecting the graph would only delay it
     if code and as_json:
         print_json({"code": description.code()})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 import sys
 from collections import Counter
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import click
 
 import tfckpt
-from tfckpt._cli.options import checkpoint_argument, graph_option, json_option, open_checkpoint, scheduler_option, verb
+from tfckpt._cli import options
 from tfckpt._cli.output import (
     WIDEST_COLUMN,
     number_text,
@@ -85,8 +86,6 @@ class _TensorList:
 
 
 def _json_entries(listing: _TensorList) -> Iterator[str]:
-    import json
-
     encode = json.JSONEncoder(allow_nan=False).encode
     described = [
         encode({"dtype": row.dtype, "shape": row.shape, "role": row.role, "size": row.size, "nbytes": row.nbytes})[1:-1]
@@ -106,8 +105,6 @@ def _json_entries(listing: _TensorList) -> Iterator[str]:
 
 
 def _print_json(checkpoint: tfckpt.Checkpoint, listing: _TensorList) -> None:
-    import json
-
     start = f'{{"format": {json.dumps(checkpoint.format)}, "path": {json.dumps(checkpoint.path)}, "tensors": ['
     pieces = chain([start], _json_entries(listing), [f'], "totals": {json.dumps(listing.totals())}}}\n'])
     if sys.stdout.isatty() and len(listing.names) <= _MOST_INDENTED:
@@ -132,13 +129,13 @@ def _print_text(listing: _TensorList, stats: bool) -> None:
     print_table(["role", "tensors", "values", "size"], sums, right=["tensors", "values", "size"])
 
 
-@verb
-@checkpoint_argument
+@options.verb
+@options.checkpoint_argument
 @click.argument("globs", nargs=-1, metavar="[GLOB]...")
 @click.option("--stats", is_flag=True, help="Read the values too, and add min, max, mean, std, zeros, NaN and Inf.")
-@scheduler_option
-@graph_option
-@json_option
+@options.scheduler_option
+@options.graph_option
+@options.json_option
 def ls(
     ckpt: str, globs: tuple[str, ...], stats: bool, scheduler: str | None, graph_file: str | None, as_json: bool
 ) -> None:
@@ -151,7 +148,7 @@ def ls(
     """
     if scheduler and not stats:
         raise click.UsageError("--scheduler needs --stats. Without it, ls reads only the index")
-    checkpoint = open_checkpoint(ckpt, graph_file)
+    checkpoint = options.open_checkpoint(ckpt, graph_file)
     listing = _TensorList(checkpoint, globs, tfckpt.stats(checkpoint, globs, scheduler=scheduler) if stats else {})
     if as_json:
         _print_json(checkpoint, listing)

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import functools
 import os
+import sys
 from collections.abc import Callable
+from contextlib import closing
 from typing import Any
 
 import click
 
 import tfckpt
 from tfckpt._cli.output import notice
-from tfckpt._cli.progress import progress_bar
+from tfckpt._cli.progress import ProgressBar
 
 
 class _Path(click.Path):
@@ -52,7 +54,9 @@ def verb(function: Callable[..., int | None]) -> click.Command:
 
     @functools.wraps(function)
     def with_progress(**arguments: Any) -> int | None:
-        with progress_bar():
+        if not sys.stderr.isatty():
+            return function(**arguments)
+        with closing(ProgressBar()) as bar, tfckpt.progress(bar.update):
             return function(**arguments)
 
     return debug_option(click.command()(with_progress))

@@ -13,6 +13,8 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, TextIO
 
+import click
+
 from tfckpt._names import printable
 
 if TYPE_CHECKING:
@@ -59,8 +61,6 @@ def table_lines(header: Sequence[str], rows: Iterable[Sequence[str]], right: Seq
 def print_lines(title: str, lines: Iterable[str]) -> None:
     """The lines of a table, which are printable already."""
     if sys.stdout.isatty():
-        import click
-
         title = click.style(title.rstrip(), bold=True)
     sys.stdout.write(title.rstrip() + "\n")
     write_all(line.rstrip() + "\n" for line in lines)

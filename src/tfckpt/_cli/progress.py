@@ -2,14 +2,9 @@
 
 from __future__ import annotations
 
-import sys
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING
-
-import tfckpt
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -34,7 +29,7 @@ def _drawn(label: str, done: int, total: int) -> Progress:
     return bar
 
 
-class _Bar:
+class ProgressBar:
     """One bar at a time, which is wiped when its task ends, before any result is printed."""
 
     def __init__(self) -> None:
@@ -45,28 +40,15 @@ class _Bar:
     def update(self, label: str, done: int, total: int) -> None:
         with self._lock:
             if done >= total:
-                self.wipe()
+                self.close()
             elif self._shown:
                 self._shown.update(self._shown.task_ids[0], description=label, completed=done, total=total)
             elif time.monotonic() - self._since > _QUIET_SECONDS:
                 self._shown = _drawn(label, done, total)
                 self._shown.start()
 
-    def wipe(self) -> None:
+    def close(self) -> None:
         with self._lock:
             if self._shown:
                 self._shown.stop()
             self._shown = None
-
-
-@contextmanager
-def progress_bar() -> Iterator[None]:
-    if not sys.stderr.isatty():
-        yield
-        return
-    bar = _Bar()
-    try:
-        with tfckpt.progress(bar.update):
-            yield
-    finally:
-        bar.wipe()

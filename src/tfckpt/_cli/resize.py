@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
+from typing import Any
 
 import click
 
 import tfckpt
+from tfckpt._cli import options
 from tfckpt._cli.edit import edit_verb
-from tfckpt._cli.options import checkpoint_argument, graph_option, open_checkpoint
+from tfckpt._cli.feeds import by_name
 
 _WHOLE = re.compile(r"[-+]?[0-9]+")
 _RANGE = re.compile(r"([0-9]+)(?:-|\.\.)([0-9]+)")
@@ -61,32 +63,15 @@ def _positions(text: str) -> list[int]:
     return positions
 
 
-def _by_name(texts: tuple[str, ...], form: str) -> dict[str, str]:
-    found: dict[str, str] = {}
-    for text in texts:
-        name, equals, value = text.rpartition("=")
-        if not equals:
-            raise click.UsageError(f"{text!r} is not of the form {form}")
-        if found.setdefault(name, value) != value:
-            raise click.UsageError(f"{name!r} is given twice, as {found[name]} and as {value}")
-    return found
-
-
 @edit_verb
-@checkpoint_argument
+@options.checkpoint_argument
 @click.argument("shapes", nargs=-1, required=True, metavar="NAME=D0,D1,...")
 @click.option("--fill", default="zeros", metavar="F", help="New entries: zeros (default), mean, normal or a number.")
 @click.option("--take", metavar="I,J,...", help="The old position of each new entry; 0-9 is a range, -1 a new one.")
 @click.option("--const", multiple=True, metavar="NODE=V,...", help="New values for a constant of the graph.")
-@graph_option
+@options.graph_option
 def resize(
-    ckpt: str,
-    shapes: tuple[str, ...],
-    fill: str,
-    take: str | None,
-    const: tuple[str, ...],
-    graph_file: str | None,
-    no_graph: bool,
+    ckpt: str, shapes: tuple[str, ...], take: str | None, const: tuple[str, ...], graph_file: str | None, **flags: Any
 ) -> tfckpt.Checkpoint:
     """Change the shape of a weight or an input, and all that is tied to it.
 
@@ -97,8 +82,8 @@ def resize(
       tfckpt resize model.ckpt-1000 head/kernel=1,1,1024,60 -o wider/model
       tfckpt resize model.ckpt-1000 'images=?,320,320,3' -o larger/model
     """
-    sizes = {name: _sizes(text) for name, text in _by_name(shapes, "NAME=D0,D1,...").items()}
-    constants = {name: _values(text) for name, text in _by_name(const, "NODE=V,...").items()}
+    sizes = {name: _sizes(text) for name, text in by_name(shapes, "NAME=D0,D1,...").items()}
+    constants = {name: _values(text) for name, text in by_name(const, "NODE=V,...").items()}
     positions = None if take is None else _positions(take)
-    checkpoint = open_checkpoint(ckpt, graph_file)
-    return tfckpt.resize(checkpoint, sizes, fill, take=positions, const=constants, no_graph=no_graph)
+    checkpoint = options.open_checkpoint(ckpt, graph_file)
+    return tfckpt.resize(checkpoint, sizes, take=positions, const=constants, **flags)

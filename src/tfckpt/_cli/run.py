@@ -3,32 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import click
 
 import tfckpt
-from tfckpt._cli.feeds import Typed, files_in, parse_feeds, parse_settings
-from tfckpt._cli.options import (
-    PATH,
-    checkpoint_argument,
-    force_option,
-    graph_option,
-    inference_option,
-    json_option,
-    open_checkpoint,
-    output_option,
-    set_option,
-    tags_option,
-    verb,
-)
+from tfckpt._cli import options
+from tfckpt._cli.feeds import Typed, parse_feeds, parse_settings
 from tfckpt._cli.output import notice, print_filled_columns, print_json, say
 from tfckpt._storage.io.files import File, file_at, output_at
 from tfckpt._storage.io.staging import check_output
 
 if TYPE_CHECKING:
-    from tfckpt._run.pictures.batches import Pictures
     from tfckpt._run.pictures.classes import ScoredClass
     from tfckpt._run.restore import Query
 
@@ -47,41 +34,22 @@ def _scale(_context: click.Context, _option: click.Parameter, text: str | None) 
     return low, high
 
 
-class _Inputs:
-    """The feeds, divided into plain values and pictures."""
+def _divided(query: Query, feeds: dict[str | None, Typed]) -> tuple[dict[str, Any], dict[str, list[str]]]:
+    """By input: the plain values, and the paths of pictures."""
+    values, paths = {}, {}
+    for typed, feed in feeds.items():
+        name, tensor = query.input(typed, feeds)
+        if feed.is_text and _takes_pictures(tensor):
+            paths[name] = [feed.value]
+        else:
+            values[name] = feed.value
+    return values, paths
 
-    def __init__(self, query: Query, feeds: dict[str | None, Typed]) -> None:
-        self.values: dict[str, Any] = {}
-        #: For each input that gets pictures, the paths that were typed.
-        self.paths: dict[str, list[str]] = {}
-        self._query = query
-        for typed, feed in feeds.items():
-            name, tensor = query.input(typed, feeds)
-            if feed.is_text and self._takes_pictures(tensor):
-                self.paths[name] = [feed.value]
-            else:
-                self.values[name] = feed.value
 
-    @staticmethod
-    def _takes_pictures(tensor: Any) -> bool:
-        from tfckpt._run.pictures.fitting import takes_files
+def _takes_pictures(tensor: Any) -> bool:
+    from tfckpt._run.pictures.fitting import takes_files
 
-        return tensor.dtype is None or tensor.dtype.kind != "string" or takes_files(tensor) is not None
-
-    def pictures(self, more: Sequence[str], scale: tuple[float, float] | None) -> dict[str, Pictures]:
-        """`more` are further paths for the last input, as when the shell has expanded a glob."""
-        if not self.paths:
-            if more or scale:
-                raise click.UsageError(f"{repr(more[0]) if more else '--scale'} only goes with a feed of pictures")
-            return {}
-        from tfckpt._run.pictures.batches import pictures_for
-
-        pictures = {}
-        for number, (name, paths) in enumerate(self.paths.items(), 1):
-            texts = [*paths, *more] if number == len(self.paths) else paths
-            pictures[name] = pictures_for(self._query, name, texts, scale)
-            notice(str(pictures[name]))
-        return pictures
+    return tensor.dtype is None or tensor.dtype.kind != "string" or takes_files(tensor) is not None
 
 
 def _check_out(out: str, force: bool, inputs: list[File]) -> None:
@@ -96,9 +64,8 @@ def _json_value(value: Any) -> Any:
         return [_json_value(item) for item in value]
     if isinstance(value, bytes):
         return value.decode("utf-8", "backslashreplace")
-    return (
-        str(value) if isinstance(value, complex) or (isinstance(value, float) and not math.isfinite(value)) else value
-    )
+    is_no_json_number = isinstance(value, complex) or (isinstance(value, float) and not math.isfinite(value))
+    return str(value) if is_no_json_number else value
 
 
 def _entry(name: str, array: Any, values: bool) -> dict[str, Any]:
@@ -131,9 +98,9 @@ def _classes_json(rows: list[list[ScoredClass]], files: list[str]) -> list[dict[
     ]
 
 
-@verb
-@checkpoint_argument
-@click.argument("more", nargs=-1, type=PATH, metavar="[PICTURE]...")
+@options.verb
+@options.checkpoint_argument
+@click.argument("more", nargs=-1, type=options.PATH, metavar="[PICTURE]...")
 @click.option(
     "--feed",
     "feeds",
@@ -151,11 +118,13 @@ def _classes_json(rows: list[list[ScoredClass]], files: list[str]) -> list[dict[
 )
 @click.option("--top", type=click.IntRange(min=1), metavar="K", help="Print the K best classes for each picture.")
 @click.option(
-    "--labels", "labels_file", type=PATH, metavar="FILE", help="The classes' names: lines, CSV, JSON or pbtxt."
+    "--labels", "labels_file", type=options.PATH, metavar="FILE", help="The classes' names: lines, CSV, JSON or pbtxt."
 )
 @click.option("--signature", metavar="NAME", help="The SavedModel signature whose keys to use.")
-@output_option("An .npz file for the results, each under its name as typed.", required=False)
-@click.option("--save", "save_to", type=PATH, metavar="PREFIX", help="Write the checkpoint as it is after the run.")
+@options.output_option("An .npz file for the results, each under its name as typed.", required=False)
+@click.option(
+    "--save", "save_to", type=options.PATH, metavar="PREFIX", help="Write the checkpoint as it is after the run."
+)
 @click.option("--allow-unsafe", is_flag=True, help="Run ops that write files, use the network or call Python.")
 @click.option("--init-missing", is_flag=True, help="Initialize the variables that the checkpoint lacks.")
 @click.option(
@@ -164,12 +133,12 @@ def _classes_json(rows: list[list[ScoredClass]], files: list[str]) -> list[dict[
     default="auto",
     help="By default TensorFlow if it is installed and can do the job, and else ONNX Runtime.",
 )
-@inference_option
-@set_option
-@tags_option
-@graph_option
-@force_option
-@json_option
+@options.inference_option
+@options.set_option
+@options.tags_option
+@options.graph_option
+@options.force_option
+@options.json_option
 def run(
     ckpt: str,
     more: tuple[str, ...],
@@ -185,7 +154,7 @@ def run(
     graph_file: str | None,
     force: bool,
     as_json: bool,
-    **options: Any,
+    **flags: Any,
 ) -> None:
     """Run a model on pictures or arrays, and print or store the results.
 
@@ -197,31 +166,37 @@ def run(
     from tfckpt._run.pictures.classes import best_classes, outputs_of, read_labels
     from tfckpt._run.restore import Query
 
-    checkpoint, typed = open_checkpoint(ckpt, graph_file), parse_feeds(feeds)
+    checkpoint, typed = options.open_checkpoint(ckpt, graph_file), parse_feeds(feeds)
     if more and not any(feed.is_text for feed in typed.values()):
         typed, more = parse_feeds([*feeds, more[0]]), more[1:]
     labels = None if labels_file is None else read_labels(labels_file)
-    fixed = parse_settings(settings)
-    read = [labels_file, *(feed.file for feed in typed.values()), *files_in(settings)]
+    fixed, settings_files = parse_settings(settings)
+    read = [labels_file, *(feed.file for feed in typed.values()), *settings_files]
     sources = [*checkpoint._contents.inputs(), *(file_at(path) for path in read if path)]
     if save_to is not None and output_at(save_to).is_file():
         check_output(output_at(save_to), force, sources)
     if out is not None:
         _check_out(out, force, sources)
     only = fetches if fetches and signature is None else None
-    with tfckpt.restore(checkpoint, outputs=only, fixed=fixed, **options) as model:
+    with tfckpt.restore(checkpoint, outputs=only, fixed=fixed, **flags) as model:
         query = Query(model, {name: name for name in fetches} or None, signature)
-        inputs = _Inputs(query, typed)
-        pictures, files = inputs.pictures(more, scale), []
-        if pictures:
-            from tfckpt._run.pictures.batches import files_of, run_on_pictures
+        values, paths = _divided(query, typed)
+        pictures, files = {}, []
+        if paths:
+            from tfckpt._run.pictures.batches import files_of, pictures_for, run_on_pictures
 
+            paths[next(reversed(paths))] += more  # as when the shell has expanded a glob
+            for name, texts in paths.items():
+                pictures[name] = pictures_for(query, name, texts, scale)
+                notice(str(pictures[name]))
             files = files_of(pictures)
-            results = run_on_pictures(query, inputs.values, pictures)
-        elif options["init_missing"] and save_to is not None and not (fetches or typed or signature or out):
+            results = run_on_pictures(query, values, pictures)
+        elif more or scale:
+            raise click.UsageError(f"{repr(more[0]) if more else '--scale'} only goes with a feed of pictures")
+        elif flags["init_missing"] and save_to is not None and not (fetches or typed or signature or out):
             results = {}
         else:
-            results = query.run(inputs.values)
+            results = query.run(values)
         if save_to is not None:
             notice(f"wrote {model.save(save_to, overwrite=force)}")
     if out is not None:
@@ -232,7 +207,7 @@ def run(
     classes = None
     if top or labels:
         outputs, count = outputs_of(query), top or _DEFAULT_TOP
-        name, classes = best_classes(results, outputs, count, labels, files=len(files), feeds=inputs.values.values())
+        name, classes = best_classes(results, outputs, count, labels, files=len(files), feeds=values.values())
         if len(results) > 1:
             notice(f"the classes are those of {name!r}; use --fetch to choose another output")
     if as_json:

@@ -11,7 +11,7 @@ import click
 
 import tfckpt
 from tfckpt import _names
-from tfckpt._cli.options import checkpoint_argument, json_option, open_checkpoint, verb
+from tfckpt._cli import options
 from tfckpt._cli.output import number_text, plural, print_json, say, shape_text
 from tfckpt._lazy import np
 
@@ -76,11 +76,11 @@ def _print_values(values: Any, full: bool, abbreviated: bool = False) -> None:
     def text(item: bytes) -> str:
         return repr(item) if full or len(item) <= 200 else f"{item[:200]!r}... ({plural(len(item), 'byte')})"
 
-    options: dict[str, Any] = {"threshold": sys.maxsize, "floatmode": "unique"} if full else {"edgeitems": _EDGE}
-    options |= {"formatter": {"object": text}} | ({"threshold": 0} if abbreviated else {})
+    style: dict[str, Any] = {"threshold": sys.maxsize, "floatmode": "unique"} if full else {"edgeitems": _EDGE}
+    style |= {"formatter": {"object": text}} | ({"threshold": 0} if abbreviated else {})
     if values.dtype.kind == "V" or values.dtype.name.startswith("float8"):  # ml_dtypes prints six digits
         values = values.astype(np.int8 if "int" in values.dtype.name else np.float32)
-    for line in np.array2string(values, max_line_width=100, **options).split("\n"):
+    for line in np.array2string(values, max_line_width=100, **style).split("\n"):
         say(line)
 
 
@@ -98,11 +98,11 @@ def _summary(values: Any) -> str:
     return "  ".join(["magnitudes:", *notes] if values.dtype.kind == "c" else notes)
 
 
-@verb
-@checkpoint_argument
+@options.verb
+@options.checkpoint_argument
 @click.argument("names", nargs=-1, required=True, metavar="NAME[SLICE]...")
 @click.option("--full", is_flag=True, help="Print every value, with all its digits.")
-@json_option
+@options.json_option
 def show(ckpt: str, names: tuple[str, ...], full: bool, as_json: bool) -> None:
     """Print the values of tensors, or of slices of them, with a small histogram.
 
@@ -110,7 +110,7 @@ def show(ckpt: str, names: tuple[str, ...], full: bool, as_json: bool) -> None:
     Example:
       tfckpt show model.ckpt-1000 dense/bias 'dense/kernel[0, :5]'
     """
-    checkpoint = open_checkpoint(ckpt)
+    checkpoint = options.open_checkpoint(ckpt)
     wanted = []
     for name in names:
         sliced = None if name in checkpoint else _SLICED.fullmatch(name)

@@ -8,7 +8,7 @@ import os
 import click
 
 import tfckpt
-from tfckpt._cli.options import checkpoint_argument, force_option, graph_option, open_checkpoint, output_option, verb
+from tfckpt._cli import options
 from tfckpt._cli.output import notice, say
 from tfckpt._collector import collector_paused
 
@@ -17,6 +17,7 @@ def _write_page(checkpoint: tfckpt.Checkpoint, path: str, overwrite: bool = Fals
     with collector_paused():
         page = tfckpt.view(checkpoint, path, overwrite=overwrite)
         gc.freeze()  # the command is about to end, so collecting the graph would only delay it
+    notice(f"wrote {page}")
     return page
 
 
@@ -27,17 +28,16 @@ def _in_browser(checkpoint: tfckpt.Checkpoint) -> None:
 
     # The browser reads the page after we have gone, so it stays. Only its owner can enter the directory.
     page = _write_page(checkpoint, os.path.join(tempfile.mkdtemp(prefix="tfckpt-"), "view.html"))
-    notice(f"wrote {page}")
     if not webbrowser.open(Path(page).as_uri()):
         notice("found no browser to open it in; -o chooses where the page is written")
 
 
-@verb
-@checkpoint_argument
-@output_option("Write the page here instead of opening it.", required=False)
+@options.verb
+@options.checkpoint_argument
+@options.output_option("Write the page here instead of opening it.", required=False)
 @click.option("--tensorboard", type=click.Path(), metavar="DIR", help="Write event files for TensorBoard.")
-@graph_option
-@force_option
+@options.graph_option
+@options.force_option
 def view(ckpt: str, out: str | None, tensorboard: str | None, graph_file: str | None, force: bool) -> None:
     """Show the network and its weights in a browser.
 
@@ -50,7 +50,7 @@ def view(ckpt: str, out: str | None, tensorboard: str | None, graph_file: str | 
       tfckpt view training/ --tensorboard logs
     """
     if out is not None:
-        notice(f"wrote {_write_page(open_checkpoint(ckpt, graph_file, weights=False), out, force)}")
+        _write_page(options.open_checkpoint(ckpt, graph_file, weights=False), out, force)
     if tensorboard is not None:
         import shlex
 
@@ -58,4 +58,4 @@ def view(ckpt: str, out: str | None, tensorboard: str | None, graph_file: str | 
         notice(f"wrote events in {directory}; start TensorBoard with:")
         say(f"tensorboard --logdir {shlex.quote(directory)}")
     elif out is None:
-        _in_browser(open_checkpoint(ckpt, graph_file, weights=False))
+        _in_browser(options.open_checkpoint(ckpt, graph_file, weights=False))
