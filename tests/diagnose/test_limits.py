@@ -112,3 +112,21 @@ def test_a_finding_passes_or_meets_its_refusal(name):
     path = FINDINGS / name
     with FUZZ["lenient"](), expected:
         FUZZ["TARGETS"][path.parent.name](path.read_bytes())
+
+
+# The targets let some errors pass, so that the fuzzer gets further. These two findings lie behind that.
+
+
+def test_the_v1_finding_spares_its_sound_tensor():
+    parts = (FINDINGS / "v1" / "wire-delimited_fields-RecursionError").read_bytes().split(FUZZ["SEPARATOR"])
+    with FUZZ["lenient"]():
+        data = FUZZ["read_v1"]([FUZZ["_table_of"](parts)])
+        assert data["Variable_6"].load().shape == data["Variable_6"].shape
+        with pytest.raises(tfckpt.CorruptError, match="has a damaged SavedTensorSlices record"):
+            data["Variable_4"].load()
+
+
+def test_a_keras_name_that_is_no_text_passes_through_the_graph():
+    with FUZZ["lenient"]():
+        contents = FUZZ["_keras_file"]((FINDINGS / "keras" / "graph_def-nodes-UnicodeEncodeError").read_bytes())
+        FUZZ["_through_passes"](contents.network)
