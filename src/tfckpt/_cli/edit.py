@@ -167,7 +167,7 @@ def assign(
     if flags["layout"] and other is None:
         raise click.UsageError("--layout goes with --from OTHER")
     checkpoint = options.open_checkpoint(ckpt, graph_file)
-    files = {name: Path(path) for name, path in by_name(values, "NAME=FILE.npy").items()}
+    files = {name: Path(path) for name, path in by_name(values, "NAME=FILE.npy", "files").items()}
     given = options.open_checkpoint(other) if other else files
     return tfckpt.assign(checkpoint, given, **flags)
 

@@ -57,7 +57,7 @@ def parse_feeds(feeds: Iterable[str]) -> dict[str | None, Typed]:
     return values
 
 
-def by_name(texts: Iterable[str], form: str) -> dict[str, str]:
+def by_name(texts: Iterable[str], form: str, what: str = "values") -> dict[str, str]:
     """Arguments such as `head/kernel=1024,60`. The name may hold an equals sign too."""
     found: dict[str, str] = {}
     for text in texts:
@@ -65,7 +65,7 @@ def by_name(texts: Iterable[str], form: str) -> dict[str, str]:
         if not (name and value):
             raise click.UsageError(f"{text!r} is not of the form {form}")
         if found.setdefault(name, value) != value:
-            raise click.UsageError(f"{name!r} is given twice, as {found[name]} and as {value}")
+            raise click.UsageError(f"{name!r} is given twice, with two {what}: {found[name]} and {value}")
     return found
 
 
