@@ -37,7 +37,8 @@ class Script:
         words = [*options, "--", *arguments] if dashed else [*arguments, *options]
         self.lines.append(shlex.join(["tfckpt", verb, *words]))
 
-    def _write(self, verb: str, arguments: Sequence[str], options: Sequence[str], ending: str = "") -> None:
+    def write(self, verb: str, arguments: Sequence[str], options: Sequence[str], ending: str = "") -> None:
+        """Add a command that writes a new checkpoint, which the next command reads."""
         self.current = os.path.join(self.folder, f"step{len(self.lines) + 1}_{verb}{ending}")
         self.add(verb, arguments, [*options, "--save" if verb == "run" else "-o", self.current])
 
@@ -45,16 +46,8 @@ class Script:
         # It is the model's graph that will restore the result, so the checkpoint's own need not follow.
         if self._has_graph and not with_graph:
             options = [*options, "--no-graph"]
-        self._write(verb, [self.current, *arguments], options)
+        self.write(verb, [self.current, *arguments], options)
         self._has_graph = self._has_graph and with_graph
-
-    def fill(self, model: str, map_file: str | None, ending: str, flags: Sequence[str]) -> None:
-        options = ["--from", self.current, *(["--map", map_file] if map_file else [])]
-        self._write("assign", [model], [*options, *flags], ending)
-
-    def initialize(self, graph: str) -> None:
-        """Give the variables that the checkpoint lacks the initial values that the graph defines."""
-        self._write("run", [self.current], ["--graph", graph, "--init-missing"])
 
 
 def path_of(contents: Contents, typed: object, placeholder: str) -> str:

@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import chain
 from typing import Any
 
 from tfckpt._analysis.record import Record
 from tfckpt._diagnose.distance import Gap, gap_between
-from tfckpt._diagnose.layer_movement import LayerMovement, ranked, weights_by_layer
 from tfckpt._diagnose.result import Result
+from tfckpt._edit.weight_names import STATISTICS
 from tfckpt._lazy import Array
 from tfckpt._model.checkpoint import Checkpoint, Contents
 from tfckpt._model.files.borrowed_graph import without_contradicting_graph
 from tfckpt._model.files.locate import locate
 from tfckpt._model.files.read import Source, contents_of, read_found
 from tfckpt._model.files.steps import SavedStep, steps_of
+from tfckpt._readers.tensorflow.object_graph import VALUE_SUFFIX
 from tfckpt._storage.io.files import file_at
 from tfckpt._storage.tensors.batches import batches, each, in_turn
 from tfckpt._storage.tensors.data import Data
@@ -66,6 +66,20 @@ class Difference(Result):
 
 
 @dataclass(frozen=True)
+class LayerMovement(Record):
+    #: The scope of its weights, or a weight's own name where it has no scope.
+    name: str
+    #: The keys of its weights, without batch-norm statistics, and those of them that never changed.
+    tensors: tuple[str, ...]
+    unmoved: tuple[str, ...]
+    #: The L2 norm of the change, and that as a part of the larger of the norms before and after.
+    distance: float
+    relative: float
+    #: How many values became NaN or infinite, or ceased to be. They are left out of the norms.
+    nonfinite: int
+
+
+@dataclass(frozen=True)
 class LayerDifference(Difference):
     #: The layers that moved, the furthest first, and the names of those that never did.
     moved: tuple[LayerMovement, ...]
@@ -97,12 +111,6 @@ class _Pairs(Data):
         return self.ours[0].position
 
 
-def _compare(rtol: float, atol: float, norms: bool, pairs: Data) -> list[Gap]:
-    assert isinstance(pairs, _Pairs)
-    both = zip(in_turn(pairs.ours), in_turn(pairs.theirs), strict=True)
-    return [gap_between(a, b, rtol, atol, norms) for a, b in both]
-
-
 @dataclass(frozen=True)
 class _Comparison:
     rtol: float
@@ -110,13 +118,18 @@ class _Comparison:
     norms: bool
     scheduler: str | None
 
+    def _compare(self, pairs: Data) -> list[Gap]:
+        assert isinstance(pairs, _Pairs)
+        both = zip(in_turn(pairs.ours), in_turn(pairs.theirs), strict=True)
+        return [gap_between(a, b, self.rtol, self.atol, self.norms) for a, b in both]
+
     def gaps(self, ours: Mapping[str, Data], theirs: Mapping[str, Data]) -> dict[str, Gap]:
         """For each key that has the same shape in both."""
         alike = (key for key in ours if key in theirs and ours[key].shape == theirs[key].shape)
         keys = sorted(alike, key=lambda key: ours[key].position)
         others = (theirs[key] for key in keys)
         work = [_Pairs(run, [next(others) for _ in run]) for run in batches(ours[key] for key in keys)]
-        found = each(partial(_compare, self.rtol, self.atol, self.norms), work, "Comparing", self.scheduler)
+        found = each(self._compare, work, "Comparing", self.scheduler)
         return dict(zip(keys, chain.from_iterable(found), strict=True))
 
 
@@ -137,10 +150,35 @@ def _difference(
     return Difference(ok, added, removed, reshaped, retyped, changed, same)
 
 
+def _weights_by_layer(contents: Contents, keys: Iterable[str]) -> dict[str, list[str]]:
+    """The learned weights among the keys, by scope."""
+    learned = {}
+    for key in keys:
+        binding = contents.binding(key)
+        if binding.role == "weight" and contents.data[key].dtype.kind in ("float", "complex"):
+            learned[key] = binding.variable or ""
+    # TF2 variables often share a name such as `kernel`. The object path then tells the layers apart.
+    named = len(set(learned.values())) == len(learned)
+    layers: dict[str, list[str]] = {}
+    for key, variable in learned.items():
+        name = variable if named and "/" in variable else key.removesuffix(VALUE_SUFFIX)
+        if not (variable or name).endswith(STATISTICS):
+            layers.setdefault(name.rpartition("/")[0] or name, []).append(key)
+    return layers
+
+
+def _movement(name: str, keys: Sequence[str], gaps: Mapping[str, Gap], moved: set[str]) -> LayerMovement:
+    before, after, distance = (math.hypot(*norms) for norms in zip(*(gaps[key].norms for key in keys), strict=True))
+    relative = distance / max(before, after) if distance else 0.0
+    unmoved = tuple(key for key in keys if key not in moved)
+    return LayerMovement(name, tuple(keys), unmoved, distance, relative, sum(gaps[key].nonfinite for key in keys))
+
+
 def _movements(
     first: Contents, between: Sequence[SavedStep], last: Contents, gaps: Mapping[str, Gap], comparison: _Comparison
 ) -> list[LayerMovement]:
-    layers = weights_by_layer(last, [key for key in last.data if key in gaps])
+    """Those with NaN or Inf first, and then by how far they moved."""
+    layers = _weights_by_layer(last, [key for key in last.data if key in gaps])
     still = {key: first.data[key] for keys in layers.values() for key in keys if not gaps[key].differing}
     moved = gaps.keys() - still.keys()
     # A weight may have come back to where it started, as when training restores its best step.
@@ -149,7 +187,8 @@ def _movements(
             found = comparison.gaps(still, step.tensors().data)
             moved.update(key for key, gap in found.items() if gap.differing)
             still = {key: data for key, data in still.items() if key not in moved}
-    return ranked(layers, gaps, moved)
+    movements = [_movement(name, keys, gaps, moved) for name, keys in layers.items()]
+    return sorted(movements, key=lambda layer: (not layer.nonfinite, -layer.relative))
 
 
 def _run_at(source: Source, storage_options: Mapping[str, Any] | None) -> list[SavedStep]:
@@ -199,6 +238,5 @@ def diff(
     unmoved = tuple(layer.name for layer in movements if layer.unmoved == layer.tensors)
     places = [first.origin, *(step.place for step in between), last.origin]
     paths = tuple(place.path if place else None for place in places)
-    return LayerDifference(
-        **vars(replace(result, ok=result.ok and not moved)), moved=moved, unmoved=unmoved, paths=paths
-    )
+    result = replace(result, ok=result.ok and not moved)
+    return LayerDifference(**vars(result), moved=moved, unmoved=unmoved, paths=paths)

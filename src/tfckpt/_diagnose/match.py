@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import chain
@@ -15,8 +14,7 @@ from tfckpt._analysis.record import Record
 from tfckpt._collector import collector_paused
 from tfckpt._diagnose import commands
 from tfckpt._diagnose.rename_rules import rules_for
-from tfckpt._diagnose.resize_advice import advise
-from tfckpt._diagnose.resized_scopes import resized_scopes
+from tfckpt._diagnose.resize_advice import advise, resized_scopes
 from tfckpt._diagnose.result import Result
 from tfckpt._edit.pairing import Ambiguity, Pair, Pairing
 from tfckpt._edit.pairing.by_name import counted
@@ -24,6 +22,7 @@ from tfckpt._edit.pairing.items import Item, items_of, wanted_by
 from tfckpt._edit.pairing.torch_items import in_torch_terms
 from tfckpt._edit.same_names import displaced, with_their_owners
 from tfckpt._edit.torch_layout.state_dict import is_state_dict
+from tfckpt._edit.weight_names import LAYER_POSITION
 from tfckpt._graph.shapes import PartialShape, fits
 from tfckpt._model.checkpoint import Checkpoint, Contents
 from tfckpt._model.files.endings import refuse_other_ending
@@ -37,7 +36,7 @@ from tfckpt.errors import UsageError
 
 _GRAPH_ENDINGS = (".meta", ".pbtxt", ".pb")
 _TENSORFLOW = (*RESTORABLE, "graph")
-_POSITION = re.compile(r"(?:layer_with_weights-|_operations/)\d+/")
+_BESIDES_OPTIMIZER = {"average": "moving averages", "other": "counters"}
 
 
 @dataclass(frozen=True)
@@ -91,7 +90,7 @@ def _model(model: Source, storage_options: Mapping[str, Any] | None) -> tuple[Co
 
 def _depths(items: Mapping[str, Item]) -> set[int]:
     """In how many Keras models each layer of a TF2 checkpoint lies."""
-    return {len(_POSITION.findall(key)) for key in items} - {0}
+    return {len(LAYER_POSITION.findall(key)) for key in items} - {0}
 
 
 def _mismatch(ours: Item, theirs: Item) -> Mismatch | None:
@@ -131,6 +130,8 @@ class _Matcher:
         pairing = Pairing((self.contents, self.ours), (self.model, self.theirs), same)
         sources = same | {pair.target: pair.source for pair in pairing.pairs}
         self.sources = sources if self.from_torch else with_their_owners(sources, self.model, self.contents)
+        #: The checkpoint's key to the model's.
+        self.goals = {ours: theirs for theirs, ours in self.sources.items()}
         #: The model's key to the checkpoint's, for those that a restore finds as things are.
         self.same = {key: source for key, source in self.sources.items() if key in same or key == source}
         self.pairs = [pair for pair in pairing.pairs if pair.source != pair.target and pair.target in self.sources]
@@ -160,7 +161,7 @@ class _Matcher:
         is_nested_otherwise = _depths(self.ours) != _depths(self.theirs)
         if is_keras or is_nested_otherwise or displaced(same, self.model, self.contents):
             weights = [item for item in self.theirs.values() if item.binding.role == "weight"]
-            numbered = {item.key for item in counted(weights) if is_keras or _POSITION.search(item.key)}
+            numbered = {item.key for item in counted(weights) if is_keras or LAYER_POSITION.search(item.key)}
             same = {key: source for key, source in same.items() if key not in numbered}
         return same
 
@@ -219,11 +220,9 @@ class _Matcher:
         if self.only_training_state:
             roles = {self.theirs[key].binding.role for key in self.unfilled}
             what = "optimizer state" if "optimizer" in roles else "training state"
-            besides = {"average": "moving averages", "other": "counters"}
-            also = f" (with {' and '.join(besides[role] for role in besides if role in roles)})" * bool(
-                roles & {*besides}
-            )
-            text += f"; {'after that, ' * bool(paired)}only {what} is missing{also}"
+            besides = [words for role, words in _BESIDES_OPTIMIZER.items() if role in roles]
+            text += "; after that, " if paired else "; "
+            text += f"only {what} is missing" + (f" (with {' and '.join(besides)})" if besides else "")
         return text
 
 
@@ -237,7 +236,7 @@ def _fix_types(script: commands.Script, found: _Matcher) -> None:
         if item.model_shape is not None and not fits(item.shape, item.model_shape)
     }
     if resized:
-        advice = advise(found.contents, found.model, resized, {ours: theirs for theirs, ours in found.sources.items()})
+        advice = advise(found.contents, found.model, resized, found.goals)
         sizes = (f"{name}={','.join(map(str, shape))}" for name, shape in resized.items())
         script.edit("resize", *sizes, options=advice.options, with_graph=advice.with_graph)
         found.notes.append(advice.note)
@@ -254,22 +253,29 @@ def _script(found: _Matcher, map_file: str | None) -> commands.Script:
     if found.from_torch and not found.fills_model:  # renaming would leave the kernels as PyTorch has them
         return script
     names, by_objects = found.name_map(), OBJECT_GRAPH_KEY in found.model.data
-    goals = {ours: theirs for theirs, ours in found.sources.items()}
-    rules = None if found.fills_model else [] if by_objects else rules_for(found.contents.data, goals, found.theirs)
+    rules = (
+        None if found.fills_model else [] if by_objects else rules_for(found.contents.data, found.goals, found.theirs)
+    )
     whole = all(ours == theirs for ours, theirs in names.items()) and not found.stuck
     if rules is None and not whole and map_file is None:
         map_file = os.path.join(script.folder, "names.json")
         script.add("match", found.paths, ["--save-map", map_file])
     _fix_types(script, found)
     if found.fills_model:
-        flags = ["--layout", "torch"] * found.from_torch + ["--partial"] * found.leaves_weights
-        script.fill(found.paths[1], None if whole else map_file, commands.ending_of(found.model), flags)
+        options = ["--from", script.current]
+        if map_file and not whole:
+            options += ["--map", map_file]
+        if found.from_torch:
+            options += ["--layout", "torch"]
+        if found.leaves_weights:
+            options.append("--partial")
+        script.write("assign", [found.paths[1]], options, commands.ending_of(found.model))
     elif rules is None and map_file:
         script.edit("rename", options=["--map", map_file])
     for rule in rules or ():
         script.edit("rename", *rule)
     if found.initializes:
-        script.initialize(found.paths[1])
+        script.write("run", [script.current], ["--graph", found.paths[1], "--init-missing"])
     return script
 
 
@@ -285,8 +291,7 @@ def _advice(found: _Matcher) -> list[str]:
     if found.ambiguous and is_keras_weights and found.contents.source:
         notes.append("a file from model.save has the model's graph, which tells more layers apart than its weights do")
     if not found.ambiguous and not found.from_torch:
-        used = set(found.sources.values())
-        unused = (item for key, item in found.ours.items() if key not in used)
+        unused = (item for key, item in found.ours.items() if key not in found.goals)
         notes += resized_scopes(unused, (found.theirs[key] for key in found.unfilled), found.paths[0])
     if found.unfilled and found.fills_model:
         notes.append(f"these keep the values that they have in the model: {_names.quoted(found.unfilled)}")

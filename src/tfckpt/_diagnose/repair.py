@@ -47,7 +47,7 @@ class Repair(Result):
 
 
 def _old_checksums(found: Survey) -> set[int]:
-    """Everything in a damaged index that may be a checksum. One that the data reproduces is no accident."""
+    """Everything in a damaged index that may be a checksum. One that the data reproduces is no coincidence."""
     index = found.prefix.plus(".index") if found.prefix else None
     content = index.head(limits.HEADER_BYTES) if index and index.is_file() else b""
     return {int.from_bytes(crc, "little") for crc in _CRC_FIELD.findall(content)}
@@ -155,6 +155,5 @@ def repair(
         notes.append(f"{stale}; the copy has a new one")
     unverified = [key for key in unverified if key in contents.data]
     lost.sort(key=lambda problem: _names.encode(problem.tensor or ""))
-    return Repair(
-        found.complete and not lost, written, tuple(contents.data), tuple(lost), tuple(unverified), tuple(notes)
-    )
+    ok = found.complete and not lost
+    return Repair(ok, written, tuple(contents.data), tuple(lost), tuple(unverified), tuple(notes))

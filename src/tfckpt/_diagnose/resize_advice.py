@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+import re
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from tfckpt._edit.pairing.items import Item
 from tfckpt._edit.resize.axes.relations import Factored
 from tfckpt._edit.resize.axes.solver import BlockedError
 from tfckpt._edit.resize.axes.tracer import trace_network
@@ -21,6 +24,7 @@ from tfckpt.errors import Error
 
 #: Each try gets past one more node that holds a size in a constant.
 _MOST_TRIES = 16
+_MOST_HINTS = 3
 _LEADING = "resize keeps the leading values along each axis and fills the rest with zeros; see its --fill"
 
 
@@ -114,3 +118,29 @@ def _by_models_groups(
 def _in_groups(groups: int, old: int, new: int) -> str:
     kept = min(old, new)
     return ",".join(f"{start}-{start + kept - 1}{',-1' * (new - kept)}" for start in range(0, groups * old, old))
+
+
+def _scopes(items: Iterable[Item]) -> dict[object, list[str]]:
+    """The scopes of the weights, by their names without the numbers, and by their weights' names and ranks."""
+    members: dict[str, set[tuple[str, int]]] = {}
+    for item in (item for item in items if item.binding.role == "weight"):
+        scope, _, leaf = item.key.rpartition("/")
+        members.setdefault(scope, set()).add((leaf, len(item.shape or ())))
+    alike: dict[object, list[str]] = {}
+    for scope, own in members.items():
+        alike.setdefault((re.sub(r"\d+", "0", scope), frozenset(own)), []).append(scope)
+    return alike
+
+
+def resized_scopes(unused: Iterable[Item], unfilled: Iterable[Item], path: str) -> list[str]:
+    """A scope that has its size in its name, such as `vocab_70`, changes its name and its shapes at once.
+
+    Gives notes alone, since with another name and another shape nothing shows that two layers are the same.
+    """
+    theirs, notes = _scopes(unfilled), []
+    for likeness, scopes in _scopes(unused).items():
+        if len(scopes) == len(theirs.get(likeness, ())) == 1 and scopes != theirs[likeness]:
+            (old,), (new,) = scopes, theirs[likeness]
+            command = shlex.join(["tfckpt", "rename", path, f"^{re.escape(old)}/", new.replace("\\", r"\\") + "/"])
+            notes.append(f"{new!r} may be {old!r} at another size. If so, run `{command} -o OUT`, and match OUT")
+    return notes[:_MOST_HINTS]

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from itertools import islice
 
-from tfckpt._diagnose.result import Problem, problem_of
+from tfckpt._diagnose.result import Problem
 from tfckpt._diagnose.survey import DAMAGE
 from tfckpt._lazy import np
 from tfckpt._storage.formats import directory as folder
@@ -51,8 +51,7 @@ def _examine(finite: bool, data: Data) -> tuple[str | None, str] | None:
                 return (None, cause) if (cause := _not_finite(data)) else None
         data.check()
     except DAMAGE as error:
-        problem = problem_of(error)
-        return problem.file, problem.message if problem.tensor else f"cannot be read: this file {problem.message}"
+        return error.file, error.cause if error.tensor else f"cannot be read: this file {error.cause}"
     return None
 
 
@@ -117,19 +116,6 @@ def _by_shard(data: Mapping[str, Data]) -> dict[Shard, dict[str, Data]]:
     return shards
 
 
-def _refined(data: Mapping[str, Data], problems: list[Problem]) -> list[Problem]:
-    groups: dict[tuple[str | None, str], list[str]] = {}
-    for problem in problems:
-        groups.setdefault((problem.file, problem.message), []).append(problem.tensor or "")
-    shards = {shard.file.path: (shard, held) for shard, held in _by_shard(data).items()}
-    refined = []
-    for (file, cause), failed in groups.items():
-        if file in shards:
-            cause = _verdict(*shards[file], failed, cause)
-        refined += [Problem(file, key, cause) for key in failed]
-    return refined
-
-
 def _total_loss(data: Mapping[str, Data]) -> Problem | None:
     """Where one file holds everything and is absent or a stand-in, naming each tensor would say nothing more."""
     first = next(iter(data.values()), None)
@@ -152,8 +138,17 @@ def check_values(data: Mapping[str, Data], origin: File | None, finite: bool, sc
     shortcut = _all_finite if finite else all_sound
     results = each(partial(_examine, finite), list(data.values()), "Verifying", scheduler, shortcut)
     home = origin.path if origin else None
-    problems = [Problem(found[0] or home, key, found[1]) for key, found in zip(data, results, strict=True) if found]
-    return _refined(data, problems) if problems else []
+    groups: dict[tuple[str | None, str], list[str]] = {}
+    for key, found in zip(data, results, strict=True):
+        if found:
+            groups.setdefault((found[0] or home, found[1]), []).append(key)
+    shards = {shard.file.path: (shard, held) for shard, held in _by_shard(data).items()} if groups else {}
+    problems = []
+    for (file, cause), failed in groups.items():
+        if file in shards:
+            cause = _verdict(*shards[file], failed, cause)
+        problems += [Problem(file, key, cause) for key in failed]
+    return problems
 
 
 def surplus(data: Mapping[str, Data]) -> Iterator[str]:

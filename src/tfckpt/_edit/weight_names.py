@@ -38,6 +38,8 @@ _KINDS = {
 #: Only as a word of its own, because a kernel's axes are turned on this evidence alone.
 KERNEL_WORD = re.compile(r"(?<![a-z])(?:kernels?|weights?|filters?|matrix|w|dw)(?![a-z])", re.IGNORECASE)
 EMBEDDING_WORD = re.compile(r"embed|(?<![a-z])(?:emb|wte|wpe)(?![a-z])", re.IGNORECASE)
+#: The part of a TF2 checkpoint's key that tells a Keras layer's position in its model.
+LAYER_POSITION = re.compile(r"(?:layer_with_weights-|_operations/)\d+/")
 
 
 def usual_word(word: str) -> str:
