@@ -9,8 +9,7 @@ from typing import Any, Literal, NamedTuple
 from tfckpt import _names
 from tfckpt._edit.cast_values import Cast, harmful
 from tfckpt._edit.draft import Draft
-from tfckpt._edit.name_map import read_name_map
-from tfckpt._edit.rename import name_checker
+from tfckpt._edit.name_map import name_checker, paired_by_map, read_name_map
 from tfckpt._edit.same_names import namesakes
 from tfckpt._edit.torch_layout import cells
 from tfckpt._edit.torch_layout.state_dict import StateDict, is_state_dict
@@ -70,15 +69,6 @@ def _from_arrays(draft: Draft, arrays: Mapping[str, Any]) -> None:
     _put(draft, new)
 
 
-def _mapped(target: Contents, other: Contents, names: Mapping[str, str]) -> dict[str, str]:
-    """The target's key to the other's."""
-    pairs: dict[str, str] = {}
-    for theirs, ours in names.items():
-        if pairs.setdefault(key := target.resolve(ours), found := other.resolve(theirs)) != found:
-            raise EditError(f"is given both {pairs[key]!r} and {found!r}", file=target.origin, tensor=key)
-    return pairs
-
-
 class _Offer(NamedTuple):
     """What another checkpoint has for one tensor."""
 
@@ -117,7 +107,7 @@ def _offers_in_torch_layout(state: StateDict, names: Mapping[str, str]) -> dict[
 
 def _offers(target: Contents, other: Contents, names: Mapping[str, str]) -> dict[str, _Offer]:
     """A map is all that is used; without one, names must agree."""
-    pairs = _mapped(target, other, names) if names else namesakes(target, other)
+    pairs = paired_by_map(target, other, names) if names else namesakes(target, other)
     if is_state_dict(other, target):
         state = StateDict(target, other)
         if turned := [key for key, name in pairs.items() if state.turns(key, name)]:

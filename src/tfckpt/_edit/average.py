@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from tfckpt import _names
-from tfckpt._edit.averaged_table import AveragedValues, table_of
 from tfckpt._edit.draft import Draft
 from tfckpt._edit.same_names import displaced
 from tfckpt._lazy import Array, np
@@ -18,7 +18,7 @@ from tfckpt._model.files.read import Source, contents_of, read_found
 from tfckpt._model.files.steps import steps_of
 from tfckpt._readers.tensorflow.object_graph import OBJECT_GRAPH_KEY
 from tfckpt._storage.io.files import File, file_at
-from tfckpt._storage.tensors.data import Data, Derived, aligned_chunks
+from tfckpt._storage.tensors.data import Data, Derived, aligned_chunks, region_of_whole
 from tfckpt._storage.tensors.regions import Region
 from tfckpt.errors import EditError
 
@@ -61,6 +61,60 @@ class Averaged(Derived):
         return _ELEMENTS_AT_ONCE
 
 
+class SavedTable(NamedTuple):
+    """A hash table is saved as two tensors, NAME-keys and NAME-values. Their rows come in no fixed order."""
+
+    keys: Data
+    values: Data
+
+
+def _table_of(key: str, data: Mapping[str, Data]) -> SavedTable | None:
+    """The table that this tensor is half of, if any."""
+    name, _, half = key.rpartition("-")
+    keys, values = data.get(f"{name}-keys"), data.get(f"{name}-values")
+    if half not in ("keys", "values") or keys is None or values is None:
+        return None
+    return SavedTable(keys, values) if keys.shape and keys.shape[:1] == values.shape[:1] else None
+
+
+def _row_keys(keys: Data) -> list[Hashable]:
+    rows = keys.load().tolist()
+    return rows if len(keys.shape) == 1 else [repr(row) for row in rows]
+
+
+class AveragedValues(Derived):
+    """For each key of the last table, the mean of its values in the tables that hold it.
+
+    Rows are paired by key, so the table is held in memory.
+    """
+
+    def __init__(self, tables: Sequence[SavedTable]) -> None:
+        super().__init__(tables[-1].values)
+        self.tables = tables
+
+    def load(self) -> Array:
+        *earlier, last = self.tables
+        wide = np.complex128 if self.dtype.kind == "complex" else np.float64
+        wanted = _row_keys(last.keys)
+        total, counts = last.values.load().astype(wide), np.ones(len(wanted))
+        for table in earlier:
+            row_of = {key: row for row, key in enumerate(_row_keys(table.keys))}
+            rows = np.array([row_of.get(key, -1) for key in wanted], np.int64)
+            held = rows >= 0
+            total[held] += table.values.load()[rows[held]].astype(wide)
+            counts += held
+        mean: Array = (total.T / counts).T
+        return np.ascontiguousarray(mean, self.dtype.numpy)
+
+    def read(self, region: Region) -> Array:
+        return region_of_whole(self, region)
+
+    def check(self, region: Region | None = None) -> None:
+        for table in self.tables:
+            table.keys.check()
+            table.values.check()
+
+
 def _run_of(place: File, last: int | None) -> list[Contents]:
     *earlier, newest = steps_of(place)[-(last or 0) :]
     return [*(step.tensors() for step in earlier), read_found(locate(newest.place))]
@@ -87,7 +141,7 @@ def _check_alike(model: Contents, other: Contents) -> None:
         raise EditError(f"{other.origin} {cause}")
     for key, data in model.data.items():
         theirs = other.data[key]
-        start = 1 if table_of(key, model.data) and table_of(key, other.data) else 0  # a table may have grown
+        start = 1 if _table_of(key, model.data) and _table_of(key, other.data) else 0  # a table may have grown
         if data.dtype.itemsize and (theirs.dtype, theirs.shape[start:]) != (data.dtype, data.shape[start:]):
             there, here = (f"{tensor.dtype.name} {list(tensor.shape)}" for tensor in (theirs, data))
             cause = f"is {there}, but {here} in {model.origin}"
@@ -119,7 +173,7 @@ def average(sources: Source | Iterable[Source], *, last: int | None = None, no_g
     for key, data in draft.old.data.items():
         binding = draft.old.binding(key)
         setting = not data.shape and binding.role in ("optimizer", "other") and binding.owner is None
-        tables = [table for contents in found if (table := table_of(key, contents.data))]
+        tables = [table for contents in found if (table := _table_of(key, contents.data))]
         if data.dtype.kind not in ("float", "complex") or setting or (tables and data is tables[-1].keys):
             if key != OBJECT_GRAPH_KEY:
                 draft.note(key, "copied from the last checkpoint")

@@ -12,6 +12,7 @@ from tfckpt import _names
 from tfckpt._edit.cast_values import Cast, LossyCast, harmful
 from tfckpt._edit.draft import Draft
 from tfckpt._edit.saved_model_dtypes import VariableCast
+from tfckpt._edit.weight_names import LAYER_POSITION
 from tfckpt._graph.walks import reach
 from tfckpt._lazy import np
 from tfckpt._model.checkpoint import Checkpoint, Contents
@@ -30,7 +31,7 @@ _ALIASES = {
     "bf16": "bfloat16",
 }
 _NUMBERS = ("float", "int", "bool", "complex")
-_KERAS_LAYER = re.compile(r"(?:.*/)?(?:layer_with_weights-|_operations/)\d+/")
+_KERAS_LAYER = re.compile(f"(?:.*/)?{LAYER_POSITION.pattern}")
 
 
 def _parse_dtype(dtype: Any) -> DType:

@@ -11,7 +11,6 @@ from tfckpt._edit.patch.saved_model.keras_metadata import KerasMetadata
 from tfckpt._lazy import Array
 from tfckpt._model.checkpoint import Checkpoint
 from tfckpt._model.files.read import Source, contents_of
-from tfckpt._readers.tensorflow.meta_graph import TensorFlowNetwork
 from tfckpt._readers.tensorflow.object_graph import OBJECT_GRAPH_KEY
 from tfckpt._readers.tensorflow.source import GraphSource
 from tfckpt._storage.io.files import File
@@ -76,20 +75,14 @@ class Draft:
         self.source, self._format = None, "bundle"
         self.note(str(self.old.origin), why)
 
-    def _network(self) -> TensorFlowNetwork | None:
-        source = self.source
-        if not isinstance(source, GraphSource):
-            return None
-        if source.network.traced and self.old.format != "saved_model":  # the user named the variables, not the model
-            self.source = None
-            return None
-        return with_v2_saver(source.network)
-
     def graphs(self) -> list[Editable]:
         """A copy of each graph that must follow the edit, the one for inference first. They become the result's."""
-        network = self._network()
-        if network is None:
+        if not isinstance(self.source, GraphSource):
             return []
+        if self.source.network.traced and self.old.format != "saved_model":  # the user named the variables alone
+            self.source = None
+            return []
+        network = with_v2_saver(self.source.network)
         if network.traced and len(network.all_tags) > 1:
             cause = f"is a TF2 SavedModel with several graphs, which share one set of objects; {VARIABLES_ONLY}"
             raise EditError(cause, file=self.old.origin)

@@ -41,16 +41,15 @@ def _follow_graph(draft: Draft, graph: Editable, keys: set[str], needed: set[str
     # A dropped weight stays in the graph to be trained afresh, so its slots must stay too.
     state = {key for key, binding in bindings.items() if binding.role in _TRAINING and binding.owner not in keys}
     saved = [item for item in graph.network.saved if item.key in keys]
+    variables = {item.variable for item in saved if item.variable and item.key in state}
     try:
-        removal = remove(graph, keys, {item.variable for item in saved if item.variable and item.key in state})
+        gone, signatures = remove(graph, keys, variables)
     except EditError as error:
         raise EditError(f"{error.cause}; {VARIABLES_ONLY}", file=error.file) from None
-    train_ops = [node.name for node in graph.network.collection_nodes("train_op") if node.name in removal.nodes]
-    detail = f"{len(removal.nodes):,} nodes removed" + (
-        f", with the train op {_names.quoted(train_ops)}" if train_ops else ""
-    )
-    draft.record("graph", "saver", f"no longer lists these keys; {detail}")
-    for name in removal.signatures:
+    train_ops = [node.name for node in graph.network.collection_nodes("train_op") if node.name in gone]
+    also = f", with the train op {_names.quoted(train_ops)}" if train_ops else ""
+    draft.record("graph", "saver", f"no longer lists these keys; {len(gone):,} nodes removed{also}")
+    for name in signatures:
         draft.record("graph", name, "signature removed", "it needs what was dropped")
     for key in sorted({item.key for item in saved} - state):
         if draft.old.binding(key).owner not in keys:
@@ -58,21 +57,13 @@ def _follow_graph(draft: Draft, graph: Editable, keys: set[str], needed: set[str
 
 
 def _follow_saved_model(draft: Draft, graph: Editable, keys: set[str]) -> None:
+    old = draft.old
     try:
-        removal = saved_model.remove(graph, draft.old.objects, draft.keras_metadata(graph), keys)
+        objects, changes = saved_model.remove(graph, old.objects, draft.keras_metadata(graph), keys, str(old.origin))
     except EditError as error:
-        raise EditError(f"{error.cause}; {VARIABLES_ONLY}", file=draft.old.origin, tensor=error.tensor) from None
-    draft.set_objects(removal.objects)
-    draft.record("graph", "saver", "no longer lists these keys")
-    if removal.optimizers:
-        draft.record("graph", "optimizer", "object removed", "it holds nothing now")
-    for kind, names in (("signature", removal.signatures), ("function", removal.functions)):
-        for name in names:
-            draft.record("graph", name, f"{kind} removed", "it needs what was dropped")
-    if removal.left_keras:
-        draft.note(
-            str(draft.old.origin), "has lost a Keras layer's weights, so load the result with tf.saved_model.load"
-        )
+        raise EditError(f"{error.cause}; {VARIABLES_ONLY}", file=old.origin, tensor=error.tensor) from None
+    draft.set_objects(objects)
+    draft.changes += changes
 
 
 def _remove(draft: Draft, graphs: list[Editable], reasons: Mapping[str, str], needed: set[str]) -> None:
@@ -135,21 +126,6 @@ def _strip_state(draft: Draft) -> None:
         _remove(draft, graphs, roles, needed)
 
 
-def _strip_cluster_ops(draft: Draft) -> None:
-    for graph in (graph for graph in draft.graphs() if cluster_nodes(graph.network)):
-        cleared = remove_cluster_ops(graph)
-        detail = f"{_names.quoted(cleared.ops, 6)} taken out; {cleared.nodes:,} nodes removed"
-        draft.record("graph", "TPU and Horovod ops", detail, "without them the graph restores on any machine")
-        for name in cleared.signatures:
-            draft.record("graph", name, "signature removed", "it needs those ops")
-        for name in cleared.inputs:
-            draft.note(name, "split a batch among the TPU's cores. It is now a placeholder for one core's share")
-        if cleared.collectives:
-            more = f" (with {len(cleared.collectives) - 1:,} more like it)" if cleared.collectives[1:] else ""
-            detail = "combined the values of all workers, and now takes this one's for each of them"
-            draft.note(cleared.collectives[0] + more, detail)
-
-
 def strip(source: Source, use_averages: bool = False, *, no_graph: bool = False) -> Checkpoint:
     """Remove optimizer state, moving averages, and the ops that train on a TPU or with Horovod.
 
@@ -160,10 +136,12 @@ def strip(source: Source, use_averages: bool = False, *, no_graph: bool = False)
         _swap_in_averages(draft)
     _strip_state(draft)
     stripped = draft.finish()
-    graph = contents_of(stripped).source_as(GraphSource)
-    if graph is None or not any(map(cluster_nodes, graph.network.every_graph())):
+    saved = contents_of(stripped).source_as(GraphSource)
+    if saved is None or not any(map(cluster_nodes, saved.network.every_graph())):
         return stripped
     draft = Draft(stripped, no_graph)
     with draft.naming_file():
-        _strip_cluster_ops(draft)
+        for graph in draft.graphs():
+            if cluster_nodes(graph.network):
+                draft.changes += remove_cluster_ops(graph)
     return draft.finish()

@@ -12,8 +12,10 @@ import json
 import os
 import re
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
+from tfckpt import _names
+from tfckpt._model.checkpoint import Contents
 from tfckpt._storage.io import limits
 from tfckpt._storage.io.files import File, file_at
 from tfckpt._storage.io.text import text_of
@@ -118,3 +120,27 @@ def read_name_map(path: str | os.PathLike[str], exists: Callable[[str], bool]) -
     if not names:
         raise EditError("has no pairs of names; write one `old new` per line, or a JSON object", file=file)
     return names
+
+
+def keys_and_scopes(contents: Contents) -> set[str]:
+    return {name for key in contents.data for name in (*_names.scopes(key), key)}
+
+
+def bare_name(name: str) -> str:
+    return name.removesuffix(":0").rstrip("/")
+
+
+def name_checker(contents: Contents) -> Callable[[str], bool]:
+    """Whether a name is a key of the checkpoint, one of its scopes or a variable's own name."""
+    names = keys_and_scopes(contents)
+    names.update(variable for key in contents.data if (variable := contents.binding(key).variable))
+    return lambda name: bare_name(name) in names
+
+
+def paired_by_map(target: Contents, other: Contents, names: Mapping[str, str]) -> dict[str, str]:
+    """The target's key to the other's. `names` goes from the other's names to the target's."""
+    pairs: dict[str, str] = {}
+    for theirs, ours in names.items():
+        if pairs.setdefault(key := target.resolve(ours), found := other.resolve(theirs)) != found:
+            raise EditError(f"is given both {pairs[key]!r} and {found!r}", file=target.origin, tensor=key)
+    return pairs

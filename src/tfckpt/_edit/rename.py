@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from tfckpt import _names
 from tfckpt._edit.draft import Draft
 from tfckpt._edit.keras_names import LayerNames
-from tfckpt._edit.name_map import read_name_map
+from tfckpt._edit.name_map import bare_name, keys_and_scopes, name_checker, read_name_map
 from tfckpt._edit.patch.object_paths import ATTRIBUTES, with_renamed
 from tfckpt._edit.patch.saved_model.variable_names import move_objects
 from tfckpt._edit.saved_model_names import Renaming, other_names, rename_others
@@ -26,21 +26,6 @@ from tfckpt.errors import EditError, NotFoundError
 _NODE_NAME = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_./-]*")
 #: The nodes that TensorFlow makes along with a variable, under its name.
 _HELPER = re.compile(r"/(?:read|Assign|initial_value|(?:Initializer|Read|IsInitialized)/.*)$")
-
-
-def _keys_and_scopes(contents: Contents) -> set[str]:
-    return {name for key in contents.data for name in (*_names.scopes(key), key)}
-
-
-def _bare(name: str) -> str:
-    return name.removesuffix(":0").rstrip("/")
-
-
-def name_checker(contents: Contents) -> Callable[[str], bool]:
-    """Whether a name is a key of the checkpoint, one of its scopes or a variable's own name."""
-    names = _keys_and_scopes(contents)
-    names.update(variable for key in contents.data if (variable := contents.binding(key).variable))
-    return lambda name: _bare(name) in names
 
 
 def _by_scope(mapping: Mapping[str, str]) -> Renaming:
@@ -169,9 +154,11 @@ def rename(
         renaming = names if all(new in (None, key) for key, new in given.items()) else None
     else:
         names = layers.take(names)
-        others -= _keys_and_scopes(old)
-        given = {**_from_mapping(old, {name: new for name, new in names.items() if _bare(name) not in others})}
-        renaming = _by_scope({_bare(name): _bare(new) for name, new in names.items() if _bare(name) in others})
+        others -= keys_and_scopes(old)
+        given = {**_from_mapping(old, {name: new for name, new in names.items() if bare_name(name) not in others})}
+        renaming = _by_scope(
+            {bare_name(name): bare_name(new) for name, new in names.items() if bare_name(name) in others}
+        )
     every = {key: key if (new := given.get(key)) is None else new for key in keys}
     _check(old, every | {key: key for key in old.data if key == OBJECT_GRAPH_KEY})
     changed = {key: new for key, new in every.items() if key != new}

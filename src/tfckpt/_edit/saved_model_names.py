@@ -46,8 +46,8 @@ def _changed(names: Iterable[str], renaming: Renaming, what: str) -> dict[str, s
     return changed
 
 
-def _rename_in_signatures(draft: Draft, graph: Editable, renaming: Renaming) -> bool:
-    signatures, count = signature_keys(graph), len(draft.changes)
+def _rename_in_signatures(draft: Draft, graph: Editable, renaming: Renaming) -> None:
+    signatures = signature_keys(graph)
     for signature, sides in signatures.items():
         inputs, outputs = (_changed(keys, renaming, "a signature's key") for keys in sides)
         for old, new in inputs.items():
@@ -63,7 +63,6 @@ def _rename_in_signatures(draft: Draft, graph: Editable, renaming: Renaming) -> 
     rename_signatures(graph, renamed)
     for old, new in renamed.items():
         draft.record("graph", old, f"signature -> {new}")
-    return len(draft.changes) > count
 
 
 def _new_layer_name(layer: str, old: str, new: str) -> str:
@@ -90,7 +89,7 @@ def _rename_layers(draft: Draft, graph: Editable, old: Mapping[str, str], new: M
     rename_layers(metadata, renamed)
 
 
-def _rename_variables(draft: Draft, graph: Editable, renaming: Renaming) -> bool:
+def _rename_variables(draft: Draft, graph: Editable, renaming: Renaming) -> None:
     old = _variable_names(draft, graph)
     names = _changed(dict.fromkeys(old.values()), renaming, "a variable")
     new = {key: names[name] for key, name in old.items() if name in names}
@@ -100,13 +99,12 @@ def _rename_variables(draft: Draft, graph: Editable, renaming: Renaming) -> bool
         for key, name in new.items():
             draft.record("rename", old[key], f"-> {name}", "a variable's own name; its key stays")
         _rename_layers(draft, graph, old, new)
-    return bool(new)
 
 
 def rename_others(draft: Draft, graphs: list[Editable], renaming: Renaming) -> bool:
     """Rename signatures and their keys, and variables. Returns whether anything was renamed."""
-    if draft.old.format != "saved_model":
-        return False
-    done = [_rename_in_signatures(draft, graph, renaming) for graph in graphs]
-    done += [_rename_variables(draft, graph, renaming) for graph in graphs]
-    return any(done)
+    count = len(draft.changes)
+    for graph in graphs if draft.old.format == "saved_model" else ():
+        _rename_in_signatures(draft, graph, renaming)
+        _rename_variables(draft, graph, renaming)
+    return len(draft.changes) > count

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from tfckpt._analysis.record import Record
 from tfckpt._edit.pairing.by_name import counted, counted_differently, pair_by_name
 from tfckpt._edit.pairing.by_structure import Structure
-from tfckpt._edit.pairing.group import Group
+from tfckpt._edit.pairing.groups import Group
 from tfckpt._edit.pairing.items import Item
 from tfckpt._edit.pairing.side import Side
 from tfckpt._edit.pairing.unpaired import Marks, Unpaired, grouped

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable
 from functools import partial
 
-from tfckpt._analysis.counted_names import is_counted, stem_and_number
-from tfckpt._edit.pairing.items import Item
+from tfckpt._analysis.counted_names import is_counted
+from tfckpt._edit.pairing.items import Item, without_counts
 from tfckpt._edit.pairing.unpaired import Marks, Unpaired
 
 Name = tuple[str, ...]
@@ -53,8 +53,7 @@ def _authors_name(item: Item, length: int) -> list[Hashable]:
     parts = item.own_name.split("/")[-length:]
     if len(parts) < length or all(map(is_counted, parts[:-1])):
         return []
-    name = tuple(stem_and_number(part)[0] if is_counted(part) else part for part in parts)
-    return [(_with_plain_leaf(name), item.shape)]
+    return [(_with_plain_leaf(without_counts(parts)), item.shape)]
 
 
 def _with_plain_leaf(name: Name) -> Name:

@@ -7,28 +7,29 @@ from collections.abc import Hashable, Iterator, Mapping
 
 from tfckpt._analysis.counted_names import is_counted
 from tfckpt._edit.pairing import orders
-from tfckpt._edit.pairing.classes import Classes, LookAlikes
-from tfckpt._edit.pairing.group import Group, Place
+from tfckpt._edit.pairing.groups import Classes, Group, LookAlikes
+from tfckpt._edit.pairing.places import Place
 from tfckpt._edit.pairing.side import Side
+from tfckpt._edit.pairing.unpaired import grouped_by
 
 
 class Structure:
-    """`settled` and `named` have keys, the model's to the checkpoint's: those that are beyond doubt, and those whose
+    """`same` and `named` have keys, the model's to the checkpoint's: those that are beyond doubt, and those whose
     authors named them alike.
     """
 
-    def __init__(self, ours: Side, theirs: Side, settled: Mapping[str, str], named: Mapping[str, str]) -> None:
+    def __init__(self, ours: Side, theirs: Side, same: Mapping[str, str], named: Mapping[str, str]) -> None:
         self.ours, self.theirs = ours, theirs
         self.both_wired = ours.is_wired and theirs.is_wired
         self.classes = classes = Classes([*ours.layers, *ours.ends], [*theirs.layers, *theirs.ends])
         #: The layers that have no look-alike, which says less than a place does.
         self.alone = {group for group in theirs.layers if classes.partner(group)}
-        #: The layers whose places leave a doubt, which the numbers in their names must not settle.
+        #: The layers whose places leave a doubt, which the numbers in their names must not decide.
         self.doubted: set[Group] = set()
         #: The model's layer to the checkpoint's, where only the numbers in the checkpoint's names speak for it.
         self.guesses: dict[Group, Group] = {}
         has_same_layers = all(classes.of[group].is_even for group in (*ours.layers, *theirs.layers))
-        self._accept(settled)
+        self._accept(same)
         if has_same_layers and self.both_wired:
             classes.refine(_traits)
         self._accept(named)
@@ -57,10 +58,7 @@ class Structure:
         """Twin branches go in the order in which they were made, if all the other layers were made in one order."""
         made: dict[Group, int] = {}
         for side in (self.ours, self.theirs):
-            by_shapes: dict[Hashable, list[Group]] = {}
-            for group in side.layers:
-                by_shapes.setdefault(group.shapes, []).append(group)
-            for groups in by_shapes.values():
+            for groups in grouped_by(side.layers, lambda group: group.shapes).values():
                 made |= {group: rank for rank, group in enumerate(orders.as_made(side, groups) or ())}
         if all(made.get(ours) == made.get(theirs) for ours, theirs in self.pairs() if ours in made and theirs in made):
             self.classes.refine(lambda group: [made[group]] if group in made else [], _traits)
@@ -135,10 +133,11 @@ def _position(group: Group) -> list[Hashable]:
     return [] if group.position is None else [group.position]
 
 
-def _by_nesting(groups: list[Group]) -> dict[Hashable, list[Group]]:
+def _by_nesting(groups: list[Group]) -> dict[tuple[int, ...], list[Group]]:
     """Sort layers by how deeply they are nested, and by how many of them each model around them holds."""
-    held: Counter[Place] = Counter(group.place[:depth] for group in groups for depth in range(1, len(group.place)))
-    found: dict[Hashable, list[Group]] = {}
-    for group in groups:
-        found.setdefault(tuple(held[group.place[:depth]] for depth in range(1, len(group.place))), []).append(group)
-    return found
+    held = Counter(outer for group in groups for outer in _models_around(group))
+    return grouped_by(groups, lambda group: tuple(held[outer] for outer in _models_around(group)))
+
+
+def _models_around(group: Group) -> list[Place]:
+    return [group.place[:depth] for depth in range(1, len(group.place))]

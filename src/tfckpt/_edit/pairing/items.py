@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -88,8 +88,7 @@ class Item:
 
     @cached_property
     def uncounted_names(self) -> set[tuple[str, ...]]:
-        """The same with `dense` for `dense_2`."""
-        return {tuple(stem_and_number(part)[0] if is_counted(part) else part for part in name) for name in self.names}
+        return set(map(without_counts, self.names))
 
     @cached_property
     def _kind_and_rest(self) -> tuple[str | None, str]:
@@ -115,6 +114,11 @@ class Item:
     def slot(self) -> str:
         leaf = self.path.rpartition("/")[2].lower()
         return _SLOTS.get(leaf, leaf)
+
+
+def without_counts(name: Iterable[str]) -> tuple[str, ...]:
+    """The parts of a name, with `dense` for `dense_2`."""
+    return tuple(stem_and_number(part)[0] if is_counted(part) else part for part in name)
 
 
 def _without_values(item: expected.Expected) -> Data:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from itertools import pairwise
 
-from tfckpt._edit.pairing.group import Group
+from tfckpt._edit.pairing.groups import Group
 from tfckpt._edit.pairing.side import Side
 from tfckpt._graph.walks import reach, sources_first
 

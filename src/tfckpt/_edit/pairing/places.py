@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from tfckpt._edit.pairing.group import ListEntry, Place
 from tfckpt._model.checkpoint import Contents
 from tfckpt._model.files.keras.config import listed_weights
 from tfckpt._readers.keras.model import KerasLayer
@@ -18,6 +18,17 @@ _WITH_WEIGHTS = re.compile(r"layer_with_weights-(\d{1,9})")
 _LISTED = re.compile(r"(?:(.*)/layer_with_weights-|_operations/)(\d{1,9})", re.DOTALL)
 #: Attributes that only repeat what a better path leads to.
 _REPEATING = re.compile(r"(?:\w+_)?variables|keras_api|layer-\d+|optimizer|signatures")
+
+
+class ListEntry(NamedTuple):
+    """One entry of a list of layers. Only the numbers of one series can be compared."""
+
+    series: str
+    number: int
+
+
+#: From the outermost model inwards.
+Place = tuple[ListEntry, ...]
 
 
 def places_of(contents: Contents, model: KerasLayer | None) -> dict[str, Place]:

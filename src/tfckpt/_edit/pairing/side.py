@@ -8,7 +8,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 
 from tfckpt._edit.model_layers import layers_of
-from tfckpt._edit.pairing.group import Group
+from tfckpt._edit.pairing.groups import Group
 from tfckpt._edit.pairing.items import Item
 from tfckpt._edit.pairing.places import places_of
 from tfckpt._edit.pairing.wiring import wire

@@ -3,24 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from typing import NamedTuple
+from typing import TypeVar
 
 from tfckpt._edit.pairing.items import Item
 
 Marks = Callable[[Item], Iterable[Hashable]]
+_T = TypeVar("_T")
+_Key = TypeVar("_Key", bound=Hashable)
 
 
-class Paired(NamedTuple):
-    source: Item
-    target: Item
-    reason: str
-
-
-def grouped(items: Iterable[Item], marks: Marks) -> dict[Hashable, list[Item]]:
-    groups: dict[Hashable, list[Item]] = {}
+def grouped(items: Iterable[_T], marks: Callable[[_T], Iterable[_Key]]) -> dict[_Key, list[_T]]:
+    """Each item under each of its marks."""
+    groups: dict[_Key, list[_T]] = {}
     for item in items:
         for mark in set(marks(item)):
             groups.setdefault(mark, []).append(item)
+    return groups
+
+
+def grouped_by(items: Iterable[_T], key: Callable[[_T], _Key]) -> dict[_Key, list[_T]]:
+    groups: dict[_Key, list[_T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
     return groups
 
 
@@ -28,7 +32,8 @@ class Unpaired:
     def __init__(self, extra: Mapping[str, Item], missing: Mapping[str, Item]) -> None:
         #: The checkpoint's, and the model's.
         self.extra, self.missing = dict(extra), dict(missing)
-        self.paired: list[Paired] = []
+        #: The checkpoint's item, the model's, and the reason.
+        self.paired: list[tuple[Item, Item, str]] = []
 
     def items(self) -> list[Item]:
         return [*self.extra.values(), *self.missing.values()]
@@ -40,7 +45,7 @@ class Unpaired:
 
     def take(self, source: str, target: str, reason: str) -> None:
         if source in self.extra and target in self.missing:
-            self.paired.append(Paired(self.extra.pop(source), self.missing.pop(target), reason))
+            self.paired.append((self.extra.pop(source), self.missing.pop(target), reason))
 
     def pair(self, reason: str, marks: Marks, model_marks: Marks | None = None) -> bool:
         """Pair the items that alone share a mark. Says whether there were any."""

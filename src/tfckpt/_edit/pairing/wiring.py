@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 
-from tfckpt._edit.pairing.group import Group
+from tfckpt._edit.pairing.groups import Group
+from tfckpt._edit.pairing.unpaired import grouped_by
 from tfckpt._graph.gradients import backward_nodes
 from tfckpt._graph.graph import BACK_EDGES, Graph, Node, Value
 from tfckpt._graph.network import Network
@@ -44,14 +45,13 @@ _ORDERED = frozenset({"ConcatV2", "Pack", "Sub", "RealDiv"})
 def wire(network: Network, layers: Sequence[Layer], groups: Mapping[str, Group]) -> list[Group]:
     """Fill in the groups' `sources` and `traits`, and give the groups that stand for the model's inputs and outputs."""
     walk = _Walk(groups)
-    by_graph: dict[Graph, list[Layer]] = {}
     for layer in layers:
-        by_graph.setdefault((layer.within or [layer.node])[0].graph, []).append(layer)
         for role, projection in layer.projections.items():
             for group in _groups_of(projection, groups):
                 group.traits.add(("projection", role))
         for group in _groups_of(layer, groups):
             group.traits.update(_traits(layer))
+    by_graph = grouped_by(layers, lambda layer: (layer.within or [layer.node])[0].graph)
     for graph, own in by_graph.items():
         walk.through(graph, own)
     ends = walk.ends(network, next(iter(by_graph))) if by_graph else []
@@ -95,9 +95,8 @@ class _Walk:
     def through(self, graph: Graph, layers: Sequence[Layer]) -> None:
         self.in_layers.update(key for layer in layers for key in layer.keys)
         # The layers within a loop or a branch count as one after another, between its inputs and its outputs.
-        ending: dict[Node, list[Layer]] = {}
-        for layer in (layer for layer in layers if _groups_of(layer, self.groups)):
-            ending.setdefault(layer.within[0] if layer.within else layer.output.node, []).append(layer)
+        known = (layer for layer in layers if _groups_of(layer, self.groups))
+        ending = grouped_by(known, lambda layer: layer.within[0] if layer.within else layer.output.node)
         backward = backward_nodes(graph)
         nodes = [node for node in graph.order if node not in backward and node.op not in _SHAPE_ONLY]
         for _ in range(1 + any(node.op in BACK_EDGES for node in nodes)):  # a loop's exit comes before its body

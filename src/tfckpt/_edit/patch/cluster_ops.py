@@ -6,8 +6,10 @@ every worker had this one's values. The others go, with all that is computed fro
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any
 
+from tfckpt import _names
 from tfckpt._edit.patch.removal import remove
 from tfckpt._edit.patch.saved_model.functions import remove_functions
 from tfckpt._graph.attributes import ShapeAttr
@@ -18,6 +20,7 @@ from tfckpt._graph.ops import Trait, has, source_of
 from tfckpt._graph.ops.cluster import COLLECTIVES, COUNTS, is_for_cluster
 from tfckpt._lazy import np
 from tfckpt._storage.tensors import dtypes
+from tfckpt._storage.tensors.changes import Change
 from tfckpt._storage.tensors.data import InMemory
 from tfckpt._writers.editable import Editable, keep, node_defs
 from tfckpt._writers.references import remove_nodes
@@ -25,18 +28,6 @@ from tfckpt._writers.references import remove_nodes
 #: The attributes that tell TensorFlow which nodes to compile for the TPU.
 _MARKS = ("_tpu_", "_xla_", "_pivot_for_cluster", "_XlaSharding", "_replication_info")
 _MOST_WORKERS = 1 << 16
-
-
-class Cleared(NamedTuple):
-    #: The kinds of op that went.
-    ops: list[str]
-    #: How many nodes went in all.
-    nodes: int
-    signatures: list[str]
-    #: The nodes that combined the values of all workers, and now have only this one's.
-    collectives: list[str]
-    #: The nodes that split a batch among the replicas, and now are placeholders for one replica's share.
-    inputs: list[str]
 
 
 def _holds_one(function: Graph) -> bool:
@@ -101,29 +92,37 @@ def _unpin(graph: Editable) -> None:
             del message.attr[name]
 
 
-def remove_cluster_ops(graph: Editable) -> Cleared:
+def remove_cluster_ops(graph: Editable) -> list[Change]:
     nodes, top = cluster_nodes(graph.network), graph.network.graph
     training = backward_nodes(top)
-    rewritten, needed_by_others, unused = [], set(), set()
+    rewritten, needed_by_others, unused = {}, set(), set()
     for node in nodes:
         starts_workers = node.op == "HorovodBroadcast" and any(has(user, Trait.ASSIGNS) for user in node.users)
         if node not in training and not starts_workers and _for_one_worker(graph, node):
-            rewritten.append((node, graph.message(node).op))
+            rewritten[node] = graph.message(node).op
         elif node.users:
             needed_by_others.add(node)
         else:
             unused.add(node.name)  # others at most wait for it
     if any(not node.op.startswith("Horovod") for node in nodes):
         _unpin(graph)
-    removal = remove(graph, set(), needed_by_others)
-    signatures = [*removal.signatures, *remove_nodes(graph, unused)]
+    gone, signatures = remove(graph, set(), needed_by_others)
+    signatures += remove_nodes(graph, unused)
     remove_functions(graph, {name for name, function in top.functions.items() if _holds_one(function)})
     keep(graph.meta.meta_info_def.stripped_op_list.op, lambda definition: not is_for_cluster(definition.name))
-    left = [(node, op) for node, op in rewritten if node.name not in removal.nodes]
-    return Cleared(
-        sorted({node.op for node in nodes}),
-        len(removal.nodes | unused),
-        signatures,
-        [node.name for node, _ in left if node.op in COLLECTIVES],
-        [node.name for node, op in left if op == "Placeholder"],
-    )
+    detail = f"{_names.quoted(sorted({node.op for node in nodes}), 6)} taken out; {len(gone | unused):,} nodes removed"
+    return [
+        Change("graph", "TPU and Horovod ops", detail, "without them the graph restores on any machine"),
+        *(Change("graph", name, "signature removed", "it needs those ops") for name in signatures),
+        *_notes({node: op for node, op in rewritten.items() if node.name not in gone}),
+    ]
+
+
+def _notes(rewritten: Mapping[Node, str]) -> Iterator[Change]:
+    """`rewritten` has each node's new op."""
+    for name in (node.name for node, op in rewritten.items() if op == "Placeholder"):
+        yield Change("note", name, "split a batch among the TPU's cores. It is now a placeholder for one core's share")
+    if collectives := [node.name for node in rewritten if node.op in COLLECTIVES]:
+        detail = "combined the values of all workers, and now takes this one's for each of them"
+        more = f" (with {len(collectives) - 1:,} more like it)" if len(collectives) > 1 else ""
+        yield Change("note", collectives[0] + more, detail)

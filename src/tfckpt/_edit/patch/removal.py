@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from tfckpt._graph.graph import MISSING, Node
 from tfckpt._graph.ops import Trait, has, variable_behind
@@ -15,12 +14,6 @@ from tfckpt.errors import EditError
 
 #: These take any number of inputs, and can do with fewer.
 _LISTS = ("MergeSummary",)
-
-
-class Removal(NamedTuple):
-    nodes: set[str]
-    #: The signatures that went with them.
-    signatures: list[str]
 
 
 def dependents(seeds: Iterable[Node]) -> set[Node]:
@@ -89,8 +82,11 @@ def shorten_savers(graph: Editable, keys: set[str], gone: set[Node]) -> set[Node
     return useless
 
 
-def remove(graph: Editable, keys: set[str], nodes: set[Node]) -> Removal:
-    """Stop saving and restoring `keys`, and remove `nodes`. Other variables stay, to be initialised."""
+def remove(graph: Editable, keys: set[str], nodes: set[Node]) -> tuple[set[str], list[str]]:
+    """Stop saving and restoring `keys`, and remove `nodes`. Other variables stay, to be initialised.
+
+    Returns the names of the nodes that went, and of the signatures that went with them.
+    """
     network = graph.network
     gone = dependents(nodes)
     gone = dependents(gone | shorten_savers(graph, keys, gone))
@@ -100,4 +96,4 @@ def remove(graph: Editable, keys: set[str], nodes: set[Node]) -> Removal:
     names = {node.name for node in gone | _orphans(gone)}
     if network.saver and (lost := names & {network.saver.save, network.saver.restore}):
         raise EditError(f"its saver would have an empty shard, and lose {min(lost)!r}", file=network.file)
-    return Removal(names, remove_nodes(graph, names))
+    return names, remove_nodes(graph, names)

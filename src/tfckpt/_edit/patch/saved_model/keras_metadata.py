@@ -12,11 +12,12 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from tfckpt._edit.patch.saved_model.objects import CATALOGUES, make_plain
-from tfckpt._readers.keras.entries import Entry, dicts_in, reading_config
+from tfckpt._readers.keras.entries import Entry, class_in, dicts_in, reading_config
 from tfckpt._readers.tensorflow.object_graph import ObjectGraph
 from tfckpt._readers.tensorflow.source import GraphSource
 from tfckpt._storage import protobuf
 from tfckpt._storage.protobuf import Message
+from tfckpt._storage.tensors.dtypes import DType
 from tfckpt._writers.editable import Editable, keep
 
 METRIC = "_tf_keras_metric"
@@ -38,6 +39,14 @@ class MetadataEntry(NamedTuple):
     @property
     def is_layer(self) -> bool:
         return self.identifier not in (METRIC, *MODELS)
+
+    def why_not_as(self, dtype: DType) -> str | None:
+        """Why Keras could not load the object with weights of this dtype."""
+        if self.identifier == METRIC:
+            return "Keras makes its metrics with their own dtype"
+        if class_in(self.json) in ("BatchNormalization", "SyncBatchNormalization") and dtype.itemsize < 4:
+            return "Keras makes the weights of a batch norm float32"
+        return None
 
 
 class KerasMetadata:
@@ -81,6 +90,13 @@ class KerasMetadata:
 
     def configs(self, entry: MetadataEntry) -> list[dict[str, Any]]:
         return [holder.config for holder in self.holders(entry)]
+
+    def set_dtype(self, entry: MetadataEntry, dtype: DType) -> None:
+        """Where Keras lacks the layer's class, it calls the saved functions. They take the old dtype, as by default."""
+        entry.json["dtype"] = None
+        for inner in dicts_in(self.configs(entry)):  # a wrapper holds the configs of its layers
+            if "dtype" in inner and "trainable" in inner:
+                inner["dtype"] = dtype.name
 
     def remove(self, numbers: set[int]) -> None:
         for entry in self.entries:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from tfckpt._analysis.roles.by_object import optimizers
 from tfckpt._edit.patch.object_paths import detach_objects
@@ -28,6 +27,7 @@ from tfckpt._readers.tensorflow.concrete_functions import functions_of
 from tfckpt._readers.tensorflow.object_graph import ObjectGraph
 from tfckpt._storage import protobuf
 from tfckpt._storage.protobuf import Message
+from tfckpt._storage.tensors.changes import Change
 from tfckpt._writers.editable import Editable
 from tfckpt._writers.references import remove_nodes
 from tfckpt._writers.savers import saver_calls
@@ -66,17 +66,6 @@ def _remove_saved(graph: Editable, keys: set[str]) -> set[Node]:
         raise EditError("is restored by a function that tfckpt cannot change", file=network.file)
     feeding = {value.node for node in gone for value in node.inputs if has(value.node, Trait.PLACEHOLDER)}
     return gone | {node for node in feeding if gone.issuperset(node.users)}
-
-
-class ObjectRemoval(NamedTuple):
-    #: The checkpoint's new object graph.
-    objects: bytes
-    optimizers: int
-    signatures: list[str]
-    #: The root's own functions that went.
-    functions: list[str]
-    #: Whether a Keras layer lost a weight, so that the model is no longer one for Keras.
-    left_keras: bool
 
 
 def keys_for_inference(graph: Editable, objects: ObjectGraph | None) -> set[str]:
@@ -185,7 +174,10 @@ def _remove_gradients(graph: Editable, removed: set[str]) -> None:
     remove_functions(graph, gradients)
 
 
-def remove(graph: Editable, objects: ObjectGraph | None, metadata: KerasMetadata, keys: set[str]) -> ObjectRemoval:
+def remove(
+    graph: Editable, objects: ObjectGraph | None, metadata: KerasMetadata, keys: set[str], path: str
+) -> tuple[bytes, list[Change]]:
+    """Returns the checkpoint's new object graph, and what changed in the model at `path`."""
     saved, objects = saved_objects(graph, objects)
     before, entry_points = _loaded(saved), _entry_points(saved)
     gone = _owners(saved, objects, keys)
@@ -211,7 +203,14 @@ def remove(graph: Editable, objects: ObjectGraph | None, metadata: KerasMetadata
     _detach(message, unused)
     for number in unused.intersection(range(len(message.nodes))):
         message.nodes[number].Clear()
-    content = set_checkpoint_objects(graph, message)
-    lost_signatures = [name.removeprefix("signatures/") for name in lost if name.startswith("signatures/")]
-    lost_functions = [name for name in lost if not name.startswith("signatures/")]
-    return ObjectRemoval(content, len(trainers), lost_signatures, lost_functions, left_keras)
+
+    changes = [Change("graph", "saver", "no longer lists these keys")]
+    if trainers:
+        changes.append(Change("graph", "optimizer", "object removed", "it holds nothing now"))
+    for name in sorted(lost, key=lambda name: not name.startswith("signatures/")):
+        detail = "signature removed" if name.startswith("signatures/") else "function removed"
+        changes.append(Change("graph", name.removeprefix("signatures/"), detail, "it needs what was dropped"))
+    if left_keras:
+        detail = "has lost a Keras layer's weights, so load the result with tf.saved_model.load"
+        changes.append(Change("note", path, detail))
+    return set_checkpoint_objects(graph, message), changes

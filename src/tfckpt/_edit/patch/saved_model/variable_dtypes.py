@@ -7,9 +7,9 @@ functions go on computing in the old one: a Cast follows each read, and another 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Mapping
 
-from tfckpt._edit.patch.saved_model.objects import bound_inputs, saved_objects, saved_variables
+from tfckpt._edit.patch.saved_model.objects import bound_inputs, saved_variables
 from tfckpt._graph.graph import ARGUMENT, Graph, Node, Use, Value
 from tfckpt._graph.ops import Trait, has
 from tfckpt._graph.passes.bodies import LOOP_OPS, is_well_formed
@@ -22,12 +22,6 @@ _READS = ("ReadVariableOp", "ResourceGather", "ResourceGatherNd")
 #: These look at the handle alone.
 _INDIFFERENT = ("VariableShape", "VarIsInitializedOp", "DisableCopyOnRead", "DestroyResourceOp")
 _CAST = "/stored_dtype"
-
-
-def variable_keys(graph: Editable, objects: ObjectGraph | None) -> dict[str, int]:
-    """The keys that hold plain variables, each with its object's number."""
-    saved, objects = saved_objects(graph, objects)
-    return {key: number for number, key in objects.keys.items() if saved.nodes[number].HasField("variable")}
 
 
 def _passed_on(use: Use) -> list[Value] | None:
@@ -50,30 +44,25 @@ def handles(graph: Editable, keys: Mapping[int, str]) -> dict[Value, set[str]]:
     for name, body in network.graph.functions.items():
         captured = zip(reversed(body.arguments), reversed(bound_inputs(saved, name)), strict=False)
         pending += [(argument, keys[number]) for argument, number in captured if number in keys]
-    callers = _callers(network.graph)
+    returned = _call_outputs(network.graph)
     found: dict[Value, set[str]] = defaultdict(set)
     while pending:
         value, key = pending.pop()
         if key not in found[value]:
             found[value].add(key)
             pending += [(onward, key) for use in value.uses for onward in _passed_on(use) or ()]
-            pending += [(onward, key) for onward in _returned(value, callers)]
+            pending += [(onward, key) for onward in returned.get(value, ())]
     return found
 
 
-def _callers(top: Graph) -> dict[Graph, list[Node]]:
-    callers = defaultdict(list)
+def _call_outputs(top: Graph) -> dict[Value, list[Value]]:
+    """For each result of a function, the outputs of the nodes that run the function."""
+    outputs = defaultdict(list)
     for node in (node for graph in (top, *top.functions.values()) for node in graph.nodes.values()):
         for body in node.bodies:
-            callers[body].append(node)
-    return callers
-
-
-def _returned(value: Value, callers: Mapping[Graph, list[Node]]) -> Iterator[Value]:
-    body = value.node.graph
-    for number, result in enumerate(body.results):
-        for call in callers.get(body, ()) if result is value else ():
-            yield from call.outputs[number : number + 1]
+            for result, output in zip(body.results, node.outputs, strict=False):
+                outputs[result].append(output)
+    return outputs
 
 
 def _written_slot(node: Node) -> int | None:
@@ -137,18 +126,17 @@ def _restate(graph: Editable, value: Value, new: DType) -> None:
         contents.dtype = new.enum
 
 
-def set_dtypes(graph: Editable, objects: ObjectGraph | None, dtypes: Mapping[str, DType]) -> None:
+def set_dtypes(graph: Editable, objects: ObjectGraph, chosen: Collection[str], new: DType) -> None:
     """Each key must be that of a plain variable."""
-    saved, objects = saved_objects(graph, objects)
     for value, keys in handles(graph, objects.keys).items():
-        key = min(keys, key=lambda key: (key not in dtypes, key))
-        if key not in dtypes:
+        key = min((key for key in keys if key in chosen), default=None)
+        if key is None:
             continue
-        if others := [other for other in sorted(keys) if dtypes.get(other) != dtypes[key]]:
-            raise EditError(f"goes through the same function as {others[0]!r}; cast the two together", tensor=key)
-        _restate(graph, value, dtypes[key])
+        if others := [other for other in keys if other not in chosen]:
+            raise EditError(f"goes through the same function as {min(others)!r}; cast the two together", tensor=key)
+        _restate(graph, value, new)
         for use in value.uses:
-            _convert_use(graph, use, key, dtypes[key])
-    for key, variable in saved_variables(saved, objects, dtypes):
-        variable.dtype = dtypes[key].enum
-        variable.trainable &= dtypes[key].kind in ("float", "complex")
+            _convert_use(graph, use, key, new)
+    for _, variable in saved_variables(graph.meta.object_graph_def, objects, chosen):
+        variable.dtype = new.enum
+        variable.trainable &= new.kind in ("float", "complex")

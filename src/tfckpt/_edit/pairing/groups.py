@@ -1,4 +1,4 @@
-"""Classes of look-alike layers, which evidence splits until one layer of each side is left.
+"""Layers as groups of weights, and classes of look-alikes, which evidence splits until one of each side is left.
 
 Evidence counts only where both sides bear it out: it must pick out equally many layers of each. So what one library
 writes otherwise than another, or what one model has and the other lacks, splits nothing.
@@ -6,9 +6,43 @@ writes otherwise than another, or what one model has and the other lacks, splits
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
 
-from tfckpt._edit.pairing.group import Group
+from tfckpt._edit.pairing.items import Item
+from tfckpt._edit.pairing.places import Place
+from tfckpt._edit.pairing.unpaired import grouped, grouped_by
+
+
+@dataclass(eq=False)
+class Group:
+    """A layer's weights, and all that its file tells of its place in the model."""
+
+    items: list[Item]
+    #: A model's inputs and outputs have no weights, but they tell the layers next to them apart.
+    kind: Literal["layer", "input", "output"] = "layer"
+    #: The groups that feed it, in the order of its inputs, each with the telling ops on the way.
+    sources: dict[Group, frozenset[Hashable]] = field(default_factory=dict)
+    #: What else is known of it, such as its strides.
+    traits: set[Hashable] = field(default_factory=set)
+    #: Where it is in Keras's lists of layers.
+    place: Place = ()
+    #: For an input or an output, its name, and its position in a Keras model.
+    label: str = ""
+    position: int | None = None
+
+    @cached_property
+    def shapes(self) -> Hashable:
+        """Groups with the same shapes look alike."""
+        return (self.kind, *sorted(repr(item.shape) for item in self.items))
+
+    def take(self, routes: Mapping[Group, frozenset[Hashable]]) -> None:
+        for source, marks in routes.items():
+            if source is not self:
+                self.sources[source] = self.sources.get(source, frozenset()) | marks
+
 
 Evidence = Callable[[Group], Iterable[Hashable]]
 
@@ -36,12 +70,10 @@ class Classes:
         self.all: list[LookAlikes] = []
         self.of: dict[Group, LookAlikes] = {}
         self._users: dict[Group, list[Group]] = {group: [] for group in (*ours, *theirs)}
-        by_shapes: dict[Hashable, list[Group]] = {}
         for group in self._users:
-            by_shapes.setdefault(group.shapes, []).append(group)
             for source in group.sources:
                 self._users[source].append(group)
-        for groups in by_shapes.values():
+        for groups in grouped_by(self._users, lambda group: group.shapes).values():
             self.set_apart(groups)
 
     def set_apart(self, groups: Iterable[Group]) -> LookAlikes:
@@ -60,10 +92,7 @@ class Classes:
 
     def split(self, chosen: Collection[Group]) -> list[LookAlikes]:
         """Set these apart from the rest of their classes, where that is even. Gives the new classes."""
-        touched: dict[LookAlikes, list[Group]] = {}
-        for group in chosen:
-            if self.of[group].is_open:
-                touched.setdefault(self.of[group], []).append(group)
+        touched = grouped_by((group for group in chosen if self.of[group].is_open), self.of.__getitem__)
         return [
             self.set_apart(groups)
             for old, groups in touched.items()
@@ -72,11 +101,8 @@ class Classes:
 
     def picked_by(self, evidence: Evidence) -> list[list[Group]]:
         """For each thing that the evidence says, the undecided groups of which it says so."""
-        picked: dict[Hashable, list[Group]] = {}
-        for group in (group for group, own in self.of.items() if own.is_open):
-            for fact in evidence(group):
-                picked.setdefault(fact, []).append(group)
-        return [picked[fact] for fact in sorted(picked, key=repr)]
+        picked = grouped((group for group, own in self.of.items() if own.is_open), evidence)
+        return [picked[mark] for mark in sorted(picked, key=repr)]
 
     def refine(self, *evidence: Evidence) -> None:
         """Split by the wiring and by the evidence, until nothing changes."""
@@ -98,5 +124,5 @@ class Classes:
                 for way, other, marks in links:
                     for mark in ("", *marks) if self.of[other].is_open else ():
                         neighbours.setdefault((way, mark), {})[other] = None
-            for fact in sorted(neighbours, key=repr):
-                queue += self.split(neighbours[fact])
+            for link in sorted(neighbours, key=repr):
+                queue += self.split(neighbours[link])
