@@ -32,14 +32,27 @@ REFUSED = {
 ALL_ONE_LAYER = 11
 
 
+def as_traced(name):
+    """TensorFlow numbers functions across its whole process, so only the order of the numbers is always the same."""
+    number = name.rpartition("_")[2]
+    return (int(number), "") if name.startswith("__inference") else (-1, name)
+
+
+def items_of(field, value):
+    """In a fixed order, so that a seed does the same damage whichever tests ran before."""
+    if hasattr(value, "ListFields"):
+        return [value]
+    if hasattr(value, "values"):
+        return [value[key] for key in sorted(value, key=lambda key: as_traced(str(key)))]
+    return sorted(value, key=lambda item: as_traced(item.signature.name)) if field.name == "function" else value
+
+
 def fields(message):
     """Each message within this one, with each field that it has."""
     for field, value in message.ListFields():
         yield message, field
-        if field.message_type:
-            items = [value] if hasattr(value, "ListFields") else value.values() if hasattr(value, "values") else value
-            for item in items:
-                yield from fields(item) if hasattr(item, "ListFields") else ()
+        for item in items_of(field, value) if field.message_type else ():
+            yield from fields(item) if hasattr(item, "ListFields") else ()
 
 
 def damage(chance, root):
