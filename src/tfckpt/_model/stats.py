@@ -85,7 +85,8 @@ def _exponent(low: float, high: float) -> int:
 
 def _part(values: Array, low: float, high: float) -> _Summary:
     if low == high:
-        return _Summary(len(values), low, high, *((low, 0.0) if isinstance(low, int) else (0, low)), 0.0)
+        shift, centre = (low, 0.0) if isinstance(low, int) else (0, low)
+        return _Summary(len(values), low, high, shift, centre, 0.0)
     shift = low if isinstance(low, int) and (low > _EXACT_INTEGER // 2 or high < -_EXACT_INTEGER // 2) else 0
     wide = _above(values, shift) if shift else values.astype(np.float64)
     if exponent := _exponent(low, high):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from tfckpt import _names
 from tfckpt._model.files import downloads
@@ -176,7 +176,7 @@ def _from_directory(directory: File, depth: int) -> Found | None:
     if prefix := folder.latest(directory):
         return locate(prefix)
     if lost := folder.unindexed(directory):
-        return _lost_index(folder.named_but_unindexed(directory.child(STATE_NAME)) or lost[-1])
+        _lost_index(folder.named_but_unindexed(directory.child(STATE_NAME)) or lost[-1])
     names = folder.visible(directory)
     if _CHUNKED_GRAPH in names or ("variables" in names and set(names).intersection(_SAVED_MODEL_EXTRAS)):
         return _variables_alone(directory)
@@ -216,7 +216,7 @@ def lost_index(index: File, graph: GraphSource | None) -> NotFoundError:
     return NotFoundError(f"is missing, and the data cannot be read without it; {advice}", file=index)
 
 
-def _lost_index(prefix: File) -> Found:
+def _lost_index(prefix: File) -> NoReturn:
     raise lost_index(prefix.plus(".index"), graph_for(prefix))
 
 
@@ -226,7 +226,7 @@ def _from_missing(place: File) -> Found:
     if folder.v1_shards(prefix) or (pattern and folder.first_shard(place).is_file()):
         return _sharded_v1(prefix, pattern[3] if pattern else "?")
     if folder.data_shards(place):
-        return _lost_index(place)
+        _lost_index(place)
     if place.plus(".meta").is_file():
         return _from_file(place.plus(".meta"))
     if place.name.endswith(".safetensors") and place.plus(".index.json").is_file():
@@ -234,12 +234,12 @@ def _from_missing(place: File) -> Found:
     if place.remote and (found := _from_directory(place, 0)):  # a web server's directories cannot be seen
         return found
     if place.remote and listed_paths(place.child(STATE_NAME)):
-        return _nothing_in(place)
+        _nothing_in(place)
     place.explain_absence()
     raise NotFoundError("no such checkpoint" + _nearby(place), file=place)
 
 
-def _nothing_in(directory: File) -> Found:
+def _nothing_in(directory: File) -> NoReturn:
     directory.child(STATE_NAME).explain_absence()
     listed = listed_paths(directory.child(STATE_NAME))
     names = folder.visible(directory)

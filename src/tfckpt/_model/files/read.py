@@ -86,10 +86,10 @@ def read_found(found: Found) -> Contents:
         found.graph.file.pin()  # it is read only when it is needed
     if found.tables:
         return _checkpoint(found)
+    if found.graph and found.kind == "frozen_graph":
+        return _frozen(found, found.graph)
     if found.graph:
-        return (
-            _frozen(found, found.graph) if found.kind == "frozen_graph" else tensorflow_contents(found, {}, "graph", ())
-        )
+        return tensorflow_contents(found, {}, "graph", ())
     if found.kind == "manifest":
         format, opened = _indexed(found.origin)
     else:

@@ -152,7 +152,8 @@ def save(
         _refuse_chosen_text(contents)
     size = total_bytes(contents.data.values())
     _require_space(contents, target, name, size)
-    target, options = _place(contents, target, is_folder, chosen), {"shard_size": shard_size} if shard_size else {}
+    target = _place(contents, target, is_folder, chosen)
+    options = {"shard_size": shard_size} if shard_size else {}
     with progress.task("Writing", size):
         written: File | None = imported(chosen.writer)(contents, target, overwrite, **options)
     return (written or target).path

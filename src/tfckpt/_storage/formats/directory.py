@@ -184,7 +184,7 @@ def latest(directory: File, state: File | None = None) -> File | None:
     for position, ways in enumerate(listed):
         if prefix := next(filter(None, (_meant(directory, path) for path in ways)), None):
             if position:
-                _warn(_passed_over(state, listed[0][0], prefix))
+                warnings.warn(_passed_over(state, listed[0][0], prefix), stacklevel=2)
             return prefix
     found = checkpoints(directory)
     if not found:
@@ -196,19 +196,16 @@ def latest(directory: File, state: File | None = None) -> File | None:
         cause = "holds the checkpoints of several runs, and no state file says which is the latest; name one, such as"
         raise NotFoundError(f"{cause} {_names.quoted(runs.values(), 8)}", file=directory)
     if listed:
-        _warn(_passed_over(state, listed[0][0], found[-1]))
+        warnings.warn(_passed_over(state, listed[0][0], found[-1]), stacklevel=2)
     elif len(found) > 1:
-        _warn(f"{directory} has {len(found)} checkpoints and no usable state file; using {found[-1].name!r}")
+        cause = f"has {len(found)} checkpoints and no usable state file; using {found[-1].name!r}"
+        warnings.warn(f"{directory} {cause}", stacklevel=2)
     return found[-1]
 
 
 def _passed_over(state: File, named: str, used: File) -> str:
     why = "has lost its index (see `tfckpt repair`)" if named_but_unindexed(state) else "is absent"
     return f"{state} names {named!r}, which {why}; using {used.name!r}"
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, stacklevel=3)
 
 
 def graph_beside(prefix: File) -> File | None:

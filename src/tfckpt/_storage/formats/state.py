@@ -18,14 +18,14 @@ _QUOTED = re.compile(r"""^[ \t]*(all_)?model_checkpoint_paths?\s*+:\s*+["']?([^"
 
 def _text(file: File) -> str | None:
     try:
-        return text_of(file.read_all(limits.STATE_BYTES))
+        return text_of(file.read_all(limits.STATE_BYTES)) if file.is_file() else None
     except UnsupportedError:
         return None
 
 
 def read_state(file: File) -> Message | None:
     """The CheckpointState message, or None where the file is absent or cannot be parsed."""
-    text = _text(file) if file.is_file() else None
+    text = _text(file)
     return None if text is None else protobuf.try_parse_text("CheckpointState", text)
 
 
@@ -34,7 +34,7 @@ def listed_paths(file: File) -> list[list[str]]:
 
     People type Windows paths into this file without doubling the backslashes, so the raw text counts too.
     """
-    text = (_text(file) if file.is_file() else None) or ""
+    text = _text(file) or ""
     found = _QUOTED.findall(text)
     typed = [path for older, path in found if not older][-1:] + [path for older, path in found if older][::-1]
     state = protobuf.try_parse_text("CheckpointState", text)

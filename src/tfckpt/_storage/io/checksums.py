@@ -13,7 +13,7 @@ from collections.abc import Iterable
 from tfckpt import _names
 from tfckpt._storage.io.base import File
 from tfckpt._storage.io.crc import crc32c
-from tfckpt._storage.io.local import LocalFile
+from tfckpt._storage.io.files import LocalFile
 from tfckpt._storage.io.stage import Stage
 from tfckpt.errors import ExistsError
 

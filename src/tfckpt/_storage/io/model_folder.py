@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from tfckpt._storage.io.base import File, parts_of
-from tfckpt._storage.io.local import LocalFile
+from tfckpt._storage.io.files import LocalFile
 from tfckpt.errors import UnsupportedError
 
 SAVED_MODEL_GRAPHS = ("saved_model.pb", "saved_model.pbtxt")

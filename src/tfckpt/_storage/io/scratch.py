@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from tfckpt._storage.io import signals
-from tfckpt._storage.io.local import HOST
+from tfckpt._storage.io.files import HOST
 from tfckpt._storage.io.locks import open_lock, try_lock
 
 _PREFIX = ".tfckpt-"

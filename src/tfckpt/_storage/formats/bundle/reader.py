@@ -136,10 +136,10 @@ class Bundle:
             self._read_one(page.keys[position], page.values[position])
 
     def _assemble(self) -> None:
-        data, sliced, binary = self.data, self._sliced, self._binary
-        for key, entry in sliced:
+        data, binary = self.data, self._binary
+        for key, entry in self._sliced:
             try:
-                data[_names.decode(key)] = self._partitioned(key, entry, binary)
+                data[_names.decode(key)] = self._partitioned(key, entry)
             except Error as error:
                 del data[_names.decode(key)]
                 self._refuse(error)
@@ -187,13 +187,13 @@ class Bundle:
             shard.expected = offset + size
         return kind(name, dtype, shape, shard, offset, size, entry.crc32c)
 
-    def _partitioned(self, key: bytes, entry: Message, pieces: dict[bytes, Message]) -> Data:
+    def _partitioned(self, key: bytes, entry: Message) -> Data:
         name = _names.decode(key)
         _, dtype, shape, _ = self._type(name, entry)
         parts = []
         for proto in entry.slices:
             extents = read_extents(proto, shape, self.index, name)
-            piece = pieces.pop(slice_key(key, extents), None)
+            piece = self._binary.pop(slice_key(key, extents), None)
             stored = None if piece is None else self._stored(name, piece)
             if stored is None or (stored.dtype, stored.shape) != (dtype, shape_of(region_of(extents, shape))):
                 raise CorruptError("lists a piece that the index does not hold", file=self.index, tensor=name)
