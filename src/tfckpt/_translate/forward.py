@@ -13,7 +13,6 @@ from tfckpt import _names
 from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value, all_nodes
 from tfckpt._graph.ops import Trait, has
 from tfckpt._graph.ops.build import Builder
-from tfckpt._graph.ops.signatures import signature_of
 from tfckpt._graph.passes.constant_variables import constant_variables
 from tfckpt._graph.passes.control_flow import rebuild_control_flow
 from tfckpt._graph.passes.fold import simplified
@@ -23,23 +22,19 @@ from tfckpt._graph.passes.side_effects import without_side_effects
 from tfckpt._graph.rewrite import Rewriter
 from tfckpt._graph.shapes import PartialShape
 from tfckpt._graph.storage import StoredAt
+from tfckpt._graph.verifier import verify_signature
 from tfckpt._model.program.program import Program, by_name
 from tfckpt._model.program.state import SetupOp, identity
 from tfckpt._storage.tensors.data import Data
 from tfckpt._translate.tables import ENTRIES, TABLE_OPS, entries_of
-from tfckpt.errors import CorruptError, UnsupportedError, UsageError
+from tfckpt.errors import UnsupportedError, UsageError
 
 
 def _require_usable(node: Node) -> None:
     if node.op.startswith(("LookupTableInsert", "LookupTableRemove")):
         cause = f"({node.op}) changes a table, which an exported model cannot do; choose other outputs"
         raise UnsupportedError(cause, file=node.graph.file, tensor=node.name)
-    if (signature := signature_of(node.op)) is None:
-        return
-    count = sum(len(argument.dtypes(node.attrs)) for argument in signature.inputs)
-    if len(node.inputs) != count or any(value.dtype is None for value in node.outputs):
-        fault = f"has {len(node.inputs)} inputs in place of {count}" if len(node.inputs) != count else "has no dtype"
-        raise CorruptError(f"({node.op}) {fault}; the graph is damaged", file=node.graph.file, tensor=node.name)
+    verify_signature(node)
 
 
 class _Cutter:

@@ -12,13 +12,13 @@ from tfckpt._analysis.training_mode import TrainingMode
 from tfckpt._graph.gradients import backward_nodes
 from tfckpt._graph.graph import Graph, Node, Value, needed
 from tfckpt._graph.ops import Trait, has
+from tfckpt._graph.ops.inference import infer_shapes
 from tfckpt._graph.passes.batch_statistics import FUSED_OPS, BatchNorm, were_never_updated
 from tfckpt._graph.passes.constant_inputs import settle_branches, with_constants
 from tfckpt._graph.passes.dropout import Dropout
 from tfckpt._graph.passes.inference import with_moving_statistics, without_dropout
 from tfckpt._graph.passes.noise import Noise
 from tfckpt._graph.passes.scalars import Decisions, Scalars
-from tfckpt._graph.shape_inference import infer_shapes
 from tfckpt._graph.walks import reach
 from tfckpt._lazy import Array, np
 from tfckpt._model.program.feeds import setting_for
