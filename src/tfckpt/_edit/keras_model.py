@@ -11,9 +11,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from tfckpt._edit.draft import Draft
-from tfckpt._edit.patch.keras.editable import CannotFollowError, EditableModel, keys_of
-from tfckpt._edit.patch.keras.order import check_order
-from tfckpt._edit.patch.keras.removal import remove_weights, uncompile
+from tfckpt._edit.patch.keras.editable import CannotFollowError, EditableModel
+from tfckpt._edit.patch.keras.removal import check_order, remove_weights, uncompile
 from tfckpt._readers.keras.entries import reading_config
 from tfckpt._readers.keras.source import KerasSource
 from tfckpt._storage.tensors.changes import Change
@@ -55,7 +54,7 @@ def follow_drop(draft: Draft, dropped: Collection[str]) -> None:
         if not loses_state:
             _check_slots(draft, state.intersection(dropped), weights)
         edited = EditableModel(source, old.data)
-        if strays := weights.difference(keys_of(edited.model)):
+        if strays := weights.difference(edited.model.all_keys()):
             raise CannotFollowError(f"{min(strays)!r} is needed by Keras, and the config does not say what it is for")
         changes = remove_weights(edited, old.data, dropped)
         if loses_state and uncompile(edited):
@@ -63,7 +62,7 @@ def follow_drop(draft: Draft, dropped: Collection[str]) -> None:
         result = edited.finish()
         if weights:
             model = result.read(draft.data)
-            if keys_of(model) != [key for key in keys_of(edited.model) if key not in weights]:
+            if model.all_keys() != [key for key in edited.model.all_keys() if key not in weights]:
                 raise CannotFollowError("A weight that was dropped is shared with a layer that stays")
             check_order(model)
         draft.source = result

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from tfckpt._edit.draft import Draft
 from tfckpt._edit.keras_model import config_of, following
-from tfckpt._edit.patch.keras.editable import CannotFollowError, EditableModel, keys_of
+from tfckpt._edit.patch.keras.editable import CannotFollowError, EditableModel
 from tfckpt._edit.patch.keras.renaming import rename_layers, with_scopes
 from tfckpt._readers.keras.model import KerasLayer
 from tfckpt._readers.keras.source import KerasSource
@@ -64,7 +64,7 @@ class LayerNames:
         """
         for layer in [layer for layer in self.scopes if layer not in self.new]:
             found = set()
-            for key in keys_of(layer):
+            for key in layer.all_keys():
                 # A positional key has the layer's class, where an .h5 file's key has its name.
                 olds = [self._own_name(key), *([key] if by_key and layer.group is None else [])]
                 found.add(next(filter(None, (_new_part(old, names[key], layer.name) for old in olds)), None))
@@ -81,7 +81,7 @@ class LayerNames:
             rename_layers(edited, self.new)
             own_names = self._new_own_names()
             if edited.saved.groups is not None:
-                edited.move(self._slot_moves(own_names))
+                edited.moves.append(self._slot_moves(own_names))
                 places = edited.finish().place
                 keys = {key: places(key) for key in draft.old.data if places(key) != edited.source.place(key)} | keys
             draft.source = source = edited.finish(keys)
@@ -98,7 +98,7 @@ class LayerNames:
         return dict(changed)
 
     def _check_keys(self, changed: Mapping[str, str]) -> None:
-        renamed = {key for layer in self.new for key in keys_of(layer)}
+        renamed = {key for layer in self.new for key in layer.all_keys()}
         for key, new in changed.items():
             endings = tuple(name.rpartition("/")[2] for name in (key, self._own_name(key)))
             follows = key in renamed or self.draft.old.binding(key).owner is not None
@@ -108,7 +108,7 @@ class LayerNames:
     def _new_own_names(self) -> dict[str, str]:
         scopes: dict[str, dict[str, str]] = {}
         for layer, name in self.new.items():
-            for key in keys_of(layer):
+            for key in layer.all_keys():
                 scopes.setdefault(key, {})[layer.name] = name
         return {key: with_scopes(self._own_name(key), own) for key, own in scopes.items()}
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from tfckpt._readers.keras.catalog import OWN_CODE, Is, LayerClass, Masks, Options, WeightSpec
@@ -40,6 +41,10 @@ class Call:
     number: int
     args: list[Any]
     kwargs: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def reads(self) -> list[Ref]:
+        return refs([self.args, self.kwargs])
 
 
 @dataclass(eq=False)
@@ -96,6 +101,14 @@ class KerasLayer:
     @property
     def trainable(self) -> bool:
         return bool(self.options.get("trainable", True))
+
+    @cached_property
+    def by_name(self) -> dict[str, KerasLayer]:
+        return {child.name: child for child in self.children}
+
+    def all_keys(self) -> list[str]:
+        """The weights of this layer and of all those within it."""
+        return [key for part in self.walk() for key in part.weights.values()]
 
     def walk(self) -> Iterator[KerasLayer]:
         """This layer and all those within it."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -39,15 +39,25 @@ class SavedConfig(NamedTuple):
 
 
 class Edits(NamedTuple):
-    """How an edited model differs from the file that it was read from."""
+    """How the paths of an edited model differ from those of the file that it was read from."""
 
-    saved: SavedConfig
     #: The path in that file of each tensor that has been given another key.
-    origins: Mapping[str, str]
+    origins: Mapping[str, str] = {}
     #: For a .keras file, the new name of each renamed layer, by the path that its group has now.
-    names: Mapping[str, str]
+    names: Mapping[str, str] = {}
     #: Applied in turn. Each gives some paths, with all that is below them, a new path, or None to leave them out.
-    moves: tuple[Mapping[str, str | None], ...]
+    moves: tuple[Mapping[str, str | None], ...] = ()
+
+    def moved(self, path: str) -> str | None:
+        """Where a group, a dataset or an asset of the file that was read belongs now."""
+        for moves in self.moves:
+            ends = (end for end in range(len(path), 0, -1) if path[end : end + 1] in ("", "/", "\\"))
+            end = next((end for end in ends if path[:end] in moves), None)
+            if end is not None:
+                if (new := moves[path[:end]]) is None:
+                    return None
+                path = new + path[end:]
+        return path
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +66,9 @@ class KerasSource(ModelSource):
 
     file: File
     load: Callable[[File], SavedConfig]
-    edits: Edits | None = None
+    #: After an edit, the config that replaces the file's.
+    edited: SavedConfig | None = None
+    edits: Edits = field(default_factory=Edits)
     #: Why the config does not describe the tensors any more, after an edit that it could not follow.
     outdated: str | None = None
     follows_edits = True
@@ -73,7 +85,7 @@ class KerasSource(ModelSource):
 
     @cached_property
     def saved(self) -> SavedConfig:
-        return self.edits.saved if self.edits else self.load(self.file)
+        return self.edited or self.load(self.file)
 
     def json(self) -> Any:
         """A new copy of the config as it is stored."""
@@ -82,37 +94,23 @@ class KerasSource(ModelSource):
         with reading_config(self.file):
             return json.loads(self.saved.config)
 
-    def origin(self, key: str) -> str:
-        return self.edits.origins.get(key, key) if self.edits else key
-
-    def moved(self, path: str) -> str | None:
-        """Where a group, a dataset or an asset of the file that was read belongs now."""
-        for moves in self.edits.moves if self.edits else ():
-            ends = (end for end in range(len(path), 0, -1) if path[end : end + 1] in ("", "/", "\\"))
-            end = next((end for end in ends if path[:end] in moves), None)
-            if end is not None:
-                if (new := moves[path[:end]]) is None:
-                    return None
-                path = new + path[end:]
-        return path
-
     def place(self, key: str) -> str:
         """The path of a tensor in the Keras file that this model is written to."""
-        return self.moved(self.origin(key)) or key
+        return self.edits.moved(self.edits.origins.get(key, key)) or key
 
     def read(self, keys: Collection[str]) -> KerasLayer:
         """The model, with each layer's weights looked for among these keys."""
         from tfckpt._readers.keras.config import read_model
         from tfckpt._readers.keras.releases import Release
-        from tfckpt._readers.keras.weights import bind_by_path, bind_listed, bind_vocabularies
+        from tfckpt._readers.keras.weights import PathBinder, bind_listed, bind_vocabularies
 
         saved, placed = self.saved, {self.place(key): key for key in keys}
         release = Release.parse(saved.version, saved.backend)
         with reading_config(self.file):
             model = read_model(self.json(), release)
             if saved.groups is None:
-                bind_by_path(model, placed)
-                vocabularies = {self.moved(path): read for path, read in saved.vocabularies.items()}
+                PathBinder(model, placed).bind(model, "")
+                vocabularies = {self.edits.moved(path): read for path, read in saved.vocabularies.items()}
                 bind_vocabularies(model, vocabularies, placed)
             else:
                 present = {name: [path for path in group if path in placed] for name, group in saved.groups.items()}

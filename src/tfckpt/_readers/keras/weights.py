@@ -128,15 +128,10 @@ def _trained_first(layer: KerasLayer) -> tuple[list[Slot], list[Slot]]:
     return (trained, rest) if layer.trainable else ([], trained + rest)
 
 
-def saved_order(layer: KerasLayer) -> list[Slot]:
-    """The order of most releases: the trainable weights, and then the others."""
-    trained, rest = _trained_first(layer)
-    return trained + rest
-
-
 def _bind_in_order(layer: KerasLayer, keys: list[str]) -> bool:
     leaves = [re.sub(r"(_\d+)?(:\d+)?$", "", key.rpartition("/")[2]) for key in keys]
-    for order in (saved_order(layer), _slots(layer)):
+    trained, rest = _trained_first(layer)
+    for order in (trained + rest, _slots(layer)):  # most releases save the trainable weights first
         slots = [(part, name) for part, name in order if name not in part.weights]
         if len(slots) != len(keys):
             return False
@@ -213,7 +208,7 @@ def _first_uses(model: KerasLayer) -> dict[KerasLayer, KerasLayer]:
     return first
 
 
-class _PathBinder:
+class PathBinder:
     def __init__(self, model: KerasLayer, keys: Iterable[str]) -> None:
         # tf-keras on Windows joins a path with backslashes.
         self.keys = {key.replace("\\", "/"): key for key in keys}
@@ -265,10 +260,6 @@ class _PathBinder:
                 for part in layer.walk():
                     part.weights = {}
                     part.problem = f"has no sure place in the file, whose group {holder}{stray} belongs to no layer"
-
-
-def bind_by_path(model: KerasLayer, keys: Iterable[str]) -> None:
-    _PathBinder(model, keys).bind(model, "")
 
 
 def bind_vocabularies(model: KerasLayer, texts: Mapping[str | None, Callable[[], bytes]], keys: Container[str]) -> None:

@@ -26,26 +26,21 @@ class EditableModel:
         self.saved = source.saved
         #: The new name of each renamed layer, by the path of its group.
         self.names: dict[str, str] = {}
-        self._moves: list[Mapping[str, str | None]] = []
+        #: Each gives some of the file's paths new ones, or None to leave them out.
+        self.moves: list[Mapping[str, str | None]] = []
 
-    def move(self, moves: Mapping[str, str | None]) -> None:
-        """Give some of the file's paths new ones, or None to leave them out."""
-        self._moves.append(moves)
-
-    def finish(self, renamed: Mapping[str, str] | None = None) -> KerasSource:
+    def finish(self, renamed: Mapping[str, str] = {}) -> KerasSource:
         """`renamed` has the new key of each tensor that has one."""
-        old, renamed = self.source, renamed or {}
-        origins = {key: path for key, path in (old.edits.origins if old.edits else {}).items() if key not in renamed}
-        origins |= {new: old.origin(key) for key, new in renamed.items()}
-        # The lists of an .h5 file have its paths as they were before this edit.
-        step = replace(old, edits=Edits(self.saved, {}, {}, tuple(self._moves)))
+        old, step = self.source.edits, Edits(moves=tuple(self.moves))
+        origins = {key: path for key, path in old.origins.items() if key not in renamed}
+        origins |= {new: old.origins.get(key, key) for key, new in renamed.items()}
+        names = {new: name for group, name in {**old.names, **self.names}.items() if (new := step.moved(group))}
         saved = _with_moved_lists(self.saved, step)._replace(config=json.dumps(self.model.entry.json))
-        earlier = old.edits or Edits(saved, {}, {}, ())
-        names = {new: name for group, name in {**earlier.names, **self.names}.items() if (new := step.moved(group))}
-        return replace(old, edits=Edits(saved, origins, names, (*earlier.moves, *self._moves)))
+        return replace(self.source, edited=saved, edits=Edits(origins, names, old.moves + step.moves))
 
 
-def _with_moved_lists(saved: SavedConfig, step: KerasSource) -> SavedConfig:
+def _with_moved_lists(saved: SavedConfig, step: Edits) -> SavedConfig:
+    """The lists of an .h5 file have its paths as they were before this step."""
     if saved.groups is None:
         return saved
     groups = {}
@@ -74,8 +69,3 @@ def model_references(model: KerasLayer) -> list[list[Any]]:
     """All the references among a model's own layers. A Sequential has none."""
     ends = [model.entry.inputs, model.entry.outputs] if model.entry.inputs else []
     return references([[layer.entry.calls for layer in model.children], ends])
-
-
-def keys_of(layer: KerasLayer) -> list[str]:
-    """The weights of a layer and of all those within it."""
-    return [key for part in layer.walk() for key in part.weights.values()]

@@ -8,7 +8,6 @@ from typing import Any
 from tfckpt._edit.patch.keras.editable import (
     CannotFollowError,
     EditableModel,
-    keys_of,
     model_references,
     set_option,
     stored_option,
@@ -16,9 +15,10 @@ from tfckpt._edit.patch.keras.editable import (
 from tfckpt._graph.walks import reach
 from tfckpt._readers.keras.catalog import Is
 from tfckpt._readers.keras.entries import Entry, class_in, dicts_in, items_of, references
-from tfckpt._readers.keras.model import KerasLayer, refs
+from tfckpt._readers.keras.model import Call, KerasLayer, refs
 from tfckpt._readers.keras.source import LAYERS_GROUP
 from tfckpt._readers.keras.weights import with_groups
+from tfckpt._readers.keras.wiring import keras_order
 from tfckpt._storage.tensors.changes import Change
 from tfckpt._storage.tensors.data import Data
 
@@ -35,7 +35,7 @@ def remove_weights(edited: EditableModel, data: Mapping[str, Data], dropped: Col
     """`dropped` are keys of `data`. A layer that loses all its weights leaves the model."""
     removal = _ConfigRemoval(edited, data, dropped)
     removal.remove_paths()
-    if not any(key in dropped for key in keys_of(edited.model)):
+    if not any(key in dropped for key in edited.model.all_keys()):
         return []
     if edited.model.wiring is None:
         raise CannotFollowError(f"The model is of the class {edited.model.kind}, whose code is not in the file")
@@ -60,18 +60,15 @@ class _ConfigRemoval:
                 if path not in moves and group in counts and position.isdigit():
                     moves[path] = f"{group}/{counts[group]}"
                     counts[group] += 1
-        self.edited.move(moves)
-
-    def _loses_all(self, layer: KerasLayer) -> bool:
-        return bool(keys_of(layer)) and all(key in self.dropped for key in keys_of(layer))
+        self.edited.moves.append(moves)
 
     def shrink(self, model: KerasLayer, is_last: bool) -> bool:
         """Whether the model's outputs change. They may only if it `is_last`, with no layer after it."""
         users = _users(model)
-        lost = [layer for layer in model.children if self._loses_all(layer)]
+        lost = [layer for layer in model.children if layer.all_keys() and not self._keeps_some(layer)]
         changed = False
         for layer in model.children:
-            if layer in lost or not any(key in self.dropped for key in keys_of(layer)):
+            if layer in lost or not any(key in self.dropped for key in layer.all_keys()):
                 continue
             if layer.wiring:
                 changed |= self.shrink(layer, is_last and not users[layer])
@@ -97,7 +94,7 @@ class _ConfigRemoval:
         return changed or bool(cut) or any(not users[layer] for layer in bypassed)
 
     def _keeps_some(self, layer: KerasLayer) -> bool:
-        return any(key not in self.dropped for key in keys_of(layer))
+        return any(key not in self.dropped for key in layer.all_keys())
 
     def _keeps_shape(self, layer: KerasLayer) -> bool:
         if layer.built_in and layer.kind == "Dense":
@@ -138,20 +135,20 @@ class _ConfigRemoval:
         entries[:] = [entry for entry in entries if not any(entry is layer.entry.json for layer in gone)]
         self._move_groups(model, kept, gone)
         for layer in gone:
-            reason = "" if keys_of(layer) else "it follows a layer that was dropped"
+            reason = "" if layer.all_keys() else "it follows a layer that was dropped"
             self.changes.append(Change("graph", layer.name, "layer removed", reason))
 
     def _move_groups(self, model: KerasLayer, kept: list[KerasLayer], gone: list[KerasLayer]) -> None:
         if self.edited.saved.groups is not None:
             if model is self.edited.model:
                 groups = {layer: f"{LAYERS_GROUP}/{layer.name}" for layer in model.children}
-                self.edited.move({group: group if layer in kept else None for layer, group in groups.items()})
+                self.edited.moves.append({group: group if layer in kept else None for layer, group in groups.items()})
             return
         moves: dict[str, str | None] = {layer.group: None for layer in gone if layer.group}
         for layer, name in with_groups(kept):
             if layer.group:
                 moves[layer.group] = f"{layer.group.rpartition('/')[0]}/{name}"
-        self.edited.move(moves)
+        self.edited.moves.append(moves)
 
 
 def _is_switch(layer: KerasLayer, option: str) -> bool:
@@ -161,11 +158,10 @@ def _is_switch(layer: KerasLayer, option: str) -> bool:
 
 def _users(model: KerasLayer) -> dict[KerasLayer, list[KerasLayer]]:
     assert model.wiring is not None
-    by_name = {layer.name: layer for layer in model.children}
     users: dict[KerasLayer, list[KerasLayer]] = {layer: [] for layer in model.children}
     for call in model.wiring.calls:
-        for ref in refs([call.args, call.kwargs]):
-            users[by_name[ref.layer]].append(call.layer)
+        for ref in call.reads:
+            users[model.by_name[ref.layer]].append(call.layer)
     return users
 
 
@@ -213,3 +209,27 @@ def _cut(model: KerasLayer, cut: set[KerasLayer], gone: list[KerasLayer]) -> Non
         entry.outputs = {key: item for key, item in keyed.items() if item not in lost}
     else:
         entry.outputs = [output for output in outputs if output not in lost] + ends
+
+
+def check_order(model: KerasLayer) -> None:
+    """Keras finds a layer's weights by its place among the layers, and works that out again from the wiring."""
+    for inner in model.walk():
+        if inner.kind == "Functional" and inner.entry.kind != "Sequential":
+            listed = [layer for layer in inner.children if layer.all_keys()]
+            if listed != [layer for layer in _layer_order(inner) if layer.all_keys()]:
+                raise CannotFollowError(
+                    f"Keras would put the remaining layers of {inner.name!r} in another order, and mix up their weights"
+                )
+
+
+def _layer_order(model: KerasLayer) -> list[KerasLayer]:
+    """Without the input layers."""
+    assert model.wiring is not None
+    calls = {(call.layer.name, call.number): call for call in model.wiring.calls}
+
+    def producers(tensors: object) -> list[Call]:
+        return [calls[ref.layer, ref.call] for ref in refs(tensors) if (ref.layer, ref.call) in calls]
+
+    return keras_order(
+        producers(model.wiring.outputs), lambda call: producers([call.args, call.kwargs]), lambda call: call.layer
+    )[1]

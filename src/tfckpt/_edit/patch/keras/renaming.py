@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 
-from tfckpt._edit.patch.keras.editable import CannotFollowError, EditableModel, keys_of, model_references
+from tfckpt._edit.patch.keras.editable import CannotFollowError, EditableModel, model_references
 from tfckpt._readers.keras.entries import class_in
 from tfckpt._readers.keras.model import KerasLayer
 from tfckpt._readers.keras.source import LAYERS_GROUP
@@ -60,14 +60,14 @@ def _move_groups(edited: EditableModel, names: Mapping[KerasLayer, str]) -> None
     """An .h5 file has a layer's name in its group's name, and again in the names of its weights."""
     moves: dict[str, str | None] = {}
     for group, paths in (edited.saved.groups or {}).items():
-        layer = next((layer for layer in edited.model.children if layer.name == group), None)
+        layer = edited.model.by_name.get(group)
         old, new = f"{LAYERS_GROUP}/{group}", f"{LAYERS_GROUP}/{names.get(layer, group) if layer else group}"
         moves[old] = new
         parts = [part for part in layer.walk() if part in names] if layer else []
         for path in paths:
-            own = [part for part in parts if path in map(edited.source.place, keys_of(part))]
+            own = [part for part in parts if path in map(edited.source.place, part.all_keys())]
             moves[path] = new + with_scopes(path.removeprefix(old), {part.name: names[part] for part in own})
-    edited.move(moves)
+    edited.moves.append(moves)
 
 
 def with_scopes(name: str, scopes: Mapping[str, str]) -> str:

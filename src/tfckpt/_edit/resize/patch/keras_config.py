@@ -28,6 +28,7 @@ from tfckpt._readers.keras.weights import stated_sizes
 from tfckpt._storage.tensors.changes import Change
 from tfckpt._storage.tensors.data import Data, WithoutValues
 
+_SHAPE = "batch_input_shape"
 _FIXED = "holds the size in a form that tfckpt cannot change in a Keras config"
 
 
@@ -113,10 +114,11 @@ class _ConfigPatch:
         self._done.add(layer)
         outputs = {call.layer.name: values_in(call.outputs) for call in reversed(trace.calls)}
         if layer.wiring:
-            by_name = {child.name: child for child in layer.children}
             for ref, value in zip(refs(layer.wiring.inputs), trace.inputs, strict=False):
                 outputs[ref.layer] = [value]
-                self._write_input(by_name[ref.layer], value)
+                source = layer.by_name[ref.layer]
+                if stored_option(source, _SHAPE) in source.entry.config:
+                    self._set(source, _SHAPE, self._restated(value, source.options.get(_SHAPE)))
             for child in layer.children:
                 for ref, shape in recorded_shapes(self.copies[child].entry.calls):
                     for value in outputs.get(ref.layer, [])[ref.output : ref.output + 1]:
@@ -130,11 +132,6 @@ class _ConfigPatch:
     def _restated(self, value: Value, stated: Any) -> Any:
         return stated and list(self.resizing.restated(value, tuple(stated)) or ())
 
-    def _write_input(self, layer: KerasLayer, value: Value) -> None:
-        stated = layer.options.get("batch_input_shape")
-        if stored_option(layer, "batch_input_shape") in layer.entry.config:
-            self._set(layer, "batch_input_shape", self._restated(value, stated))
-
     def _restate(self, value: Value, stored: Any) -> None:
         sizes = items_of(stored)
         sizes[:] = self._restated(value, sizes)
@@ -144,7 +141,7 @@ class _ConfigPatch:
         entry = self.copies[layer].entry
         config, built = entry.config, entry.built
         if inputs:
-            for option in ("batch_input_shape", "build_input_shape"):
+            for option in (_SHAPE, "build_input_shape"):
                 self._restate(inputs[0], config.get(option))
             for option, axis in (("input_length", 1), ("input_dim", -1)):
                 if isinstance(config.get(option), int) and not any(option in own.sizes for own in layer.weight_specs):
@@ -155,9 +152,8 @@ class _ConfigPatch:
         elif built.keys() <= {"input_shape", "shapes_dict"}:
             entry.forget_built()
         if not layer.wiring:
-            for part in layer.walk():
-                if part is not layer:
-                    self.copies[part].entry.forget_built()
+            for part in list(self.copies[layer].walk())[1:]:
+                part.entry.forget_built()
 
     def _size(self, value: Value, axis: int, stated: int) -> int | None:
         shape = self.resizing.shape(value)

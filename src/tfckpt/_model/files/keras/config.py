@@ -29,7 +29,7 @@ def config_in_h5(file: File) -> SavedConfig:
     with hdf5.opened(file) as root:
         config = hdf5.text_attribute(root, "model_config") or ""
         weights = root.get(LAYERS_GROUP)
-        groups = {} if weights is None else _groups(weights, f"{LAYERS_GROUP}/", file)
+        groups = {} if weights is None else _groups(weights, file)
         holders = [root] if weights is None else [root, weights]
         version, backend = (
             next(filter(None, (hdf5.text_attribute(holder, name) for holder in holders)), "")
@@ -46,13 +46,11 @@ def config_in_h5(file: File) -> SavedConfig:
 def listed_weights(file: File) -> dict[str, list[str]]:
     """The keys of each layer in an .h5 file, in Keras's order. The file need not have a config."""
     with hdf5.opened(file) as root:
-        return (
-            _groups(root[LAYERS_GROUP], f"{LAYERS_GROUP}/", file) if LAYERS_GROUP in root else _groups(root, "", file)
-        )
+        return _groups(root.get(LAYERS_GROUP, root), file)
 
 
-def _groups(holder: Any, prefix: str, file: File) -> dict[str, list[str]]:
-    groups = {}
+def _groups(holder: Any, file: File) -> dict[str, list[str]]:
+    groups, prefix = {}, "" if holder.name == "/" else f"{LAYERS_GROUP}/"
     for layer in _name_list(holder, "layer_names", file):
         names = _name_list(holder[_names.encode(layer)], "weight_names", file)
         groups[layer] = [f"{prefix}{layer}/{name}" for name in names]
@@ -74,9 +72,8 @@ def _name_list(group: Any, attribute: str, file: File) -> list[str]:
 
 def _read_member(archive: File, member: zipfile.ZipInfo) -> bytes:
     if member.file_size > limits.HEADER_BYTES:
-        raise UnsupportedError(
-            f"has a {member.filename} beyond the limit of {limits.HEADER_BYTES:,} bytes", file=archive
-        )
+        cause = f"has a {member.filename} beyond the limit of {limits.HEADER_BYTES:,} bytes"
+        raise UnsupportedError(cause, file=archive)
     with archive.open() as reader:
         return b"".join(span_of(reader, member).pieces(member.filename))
 

@@ -35,8 +35,8 @@ class H5Listing(NamedTuple):
     data: dict[str, Data]
     #: The `name` attribute of each group that has one.
     names: dict[str, str]
-    #: The names of the file's own attributes.
-    attributes: frozenset[str]
+    #: The file that has a model's config among its attributes, if one does.
+    with_config: File | None
 
 
 def library() -> Any:
@@ -113,16 +113,23 @@ def _tensor(name: str, dataset: Any, shard: Shard) -> Data:
     return general if offset is None else Packed(name, dtype, shape, shard, offset, stored, None)
 
 
-def read_hdf5(file: File) -> H5Listing:
-    h5py, shard = library(), Shard(file, expected=file.size())
-    data, names = {}, {}
-    with opened(file) as root:
-        for path, item in walk(root, file):
-            if isinstance(item, h5py.Dataset):
-                data[path] = _tensor(path, item, shard)
-            elif name := text_attribute(item, "name"):
-                names[path] = name
-        return H5Listing(data, names, frozenset(root.attrs))
+def read_hdf5(*files: File) -> H5Listing:
+    """One file, or all the shards of one."""
+    h5py, with_config = library(), None
+    data: dict[str, Data] = {}
+    names = {}
+    for file in files:
+        shard = Shard(file, expected=file.size())
+        with opened(file) as root:
+            for path, item in walk(root, file):
+                if path in data:
+                    raise CorruptError("is in two shards; copy them from one save", file=file, tensor=path)
+                if isinstance(item, h5py.Dataset):
+                    data[path] = _tensor(path, item, shard)
+                elif name := text_attribute(item, "name"):
+                    names[path] = name
+            with_config = file if "model_config" in root.attrs else with_config
+    return H5Listing(data, names, with_config)
 
 
 class Dataset(Data):

@@ -7,15 +7,16 @@ shapes. Where that leaves a doubt, the position stays as the name.
 
 from __future__ import annotations
 
+import posixpath
 import re
 from collections.abc import Iterator, Mapping
+from itertools import accumulate
 from typing import NamedTuple
 
 from tfckpt._readers.keras.catalog import AFFINE, CELL_WEIGHTS, MOVING
 from tfckpt._readers.keras.model import KerasLayer
 from tfckpt._readers.keras.weights import LAYER_LISTS
 from tfckpt._storage.tensors.data import Data
-from tfckpt._storage.tensors.regions import Shape
 
 _POSITIONAL = re.compile(r"(?:(.*)[/\\])?vars/([^/]+)", re.DOTALL)
 _BATCH_NORM = tuple(weight.name for weight in (*AFFINE, *MOVING))
@@ -28,6 +29,12 @@ class VariableGroup(NamedTuple):
     #: In the order of their positions.
     keys: list[str]
     tensors: list[Data]
+    #: The name that the file records for each object along the path, or "".
+    names: list[str]
+
+    @property
+    def name(self) -> str:
+        return self.names[-1] if self.names else ""
 
 
 class OwnName(NamedTuple):
@@ -45,29 +52,34 @@ def is_positional(keys: Mapping[str, object]) -> bool:
     return all(map(_POSITIONAL.fullmatch, keys))
 
 
-def groups_of(data: Mapping[str, Data]) -> list[VariableGroup]:
+def groups_of(data: Mapping[str, Data], recorded: Mapping[str, str]) -> list[VariableGroup]:
+    """`recorded` has the `name` attribute of each HDF5 group."""
     keys: dict[str, list[str]] = {}
     for key in sorted(data, key=lambda key: (len(key), key)):
         # tf-keras on Windows joins a path with backslashes.
         path = key.rpartition("/")[0].removesuffix("vars").replace("\\", "/").removesuffix("/")
         keys.setdefault(path, []).append(key)
-    return [VariableGroup(path, own, [data[key] for key in own]) for path, own in keys.items()]
+    groups = []
+    for path, own in keys.items():
+        along = accumulate(path.split("/") if path else [], posixpath.join)
+        names = [recorded.get(f"{holder}/vars", "") for holder in along]
+        groups.append(VariableGroup(path, own, [data[key] for key in own], names))
+    return groups
 
 
-def own_names(groups: list[VariableGroup], recorded: Mapping[str, str], model: KerasLayer | None) -> dict[str, OwnName]:
-    """`recorded` has the `name` attribute of each HDF5 group."""
+def own_names(groups: list[VariableGroup], model: KerasLayer | None) -> dict[str, OwnName]:
     layers = list(model.scoped()) if model else []
     # A shared layer keeps its first name.
     configured = {key: name for layer, scope in reversed(layers) for key, name in _configured(layer, list(scope))}
     names = {}
     for group in groups:
-        scope, guessed = _recorded_scope(group.path, recorded), _leaves(group, recorded)
+        guessed = _leaves(group)
         for number, key in enumerate(group.keys):
             stated = configured.get(key)
             leaf = guessed[number] if guessed else key.rpartition("/")[2]
             leaf = stated.leaf if stated and stated.leaf else leaf
-            if scope:
-                names[key] = OwnName(scope, leaf)
+            if group.name:
+                names[key] = OwnName([name for name in group.names if name], leaf)
             elif stated:
                 names[key] = stated._replace(leaf=leaf)
             else:
@@ -93,22 +105,11 @@ def _configured(layer: KerasLayer, scope: list[str]) -> Iterator[tuple[str, OwnN
         yield key, _by_path(scope, "/".join(attributes), leaf)
 
 
-def _recorded_scope(path: str, recorded: Mapping[str, str]) -> list[str]:
-    """The names of the layers along the path, if the file has them."""
-    parts = path.split("/") if path else []
-    own = [recorded.get("/".join([*parts[:end], "vars"])) for end in range(1, len(parts) + 1)]
-    return [name for name in own if name] if own and own[-1] else []
-
-
-def _leaves(group: VariableGroup, recorded: Mapping[str, str]) -> tuple[str, ...]:
+def _leaves(group: VariableGroup) -> tuple[str, ...]:
     """The names of a layer's variables, in order, or none."""
     if [key.rpartition("/")[2] for key in group.keys] != [str(number) for number in range(len(group.keys))]:
         return ()
-    hint = f"{group.path.rpartition('/')[2]} {recorded.get(f'{group.path}/vars', '')}".lower()
-    return _leaves_by_shape(hint, [tensor.shape for tensor in group.tensors])
-
-
-def _leaves_by_shape(hint: str, shapes: list[Shape]) -> tuple[str, ...]:
+    hint, shapes = f"{group.path.rpartition('/')[2]} {group.name}".lower(), [tensor.shape for tensor in group.tensors]
     ranks = [len(shape) for shape in shapes]
     if len(set(shapes)) == 1 and ranks[0] == 1:
         if len(ranks) == 4:

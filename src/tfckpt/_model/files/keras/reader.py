@@ -44,17 +44,8 @@ def weights_member(archive: File) -> Member:
 
 def read_h5(origin: File, shards: Sequence[File] = ()) -> Opened:
     """With `shards`, the origin is their index."""
-    data: dict[str, Data] = {}
-    names: dict[str, str] = {}
-    source = None
-    for part in shards or [origin]:
-        listing = read_hdf5(part)
-        if repeated := data.keys() & listing.data.keys():
-            raise CorruptError("is in two shards; copy them from one save", file=part, tensor=min(repeated))
-        data |= listing.data
-        names |= listing.names
-        if "model_config" in listing.attributes:
-            source = KerasSource(part, config_in_h5)
+    data, names, with_config = read_hdf5(*(shards or [origin]))
+    source = KerasSource(with_config, config_in_h5) if with_config else None
     files = (*shards, origin)
     if is_positional(data) and is_in_folder(origin):
         source = KerasSource(origin.parent.child(CONFIG_MEMBER), config_in_folder)

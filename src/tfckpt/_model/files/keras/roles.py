@@ -7,7 +7,8 @@ tensor optimizer state or a metric: the tensors must have that form too.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections import UserDict
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -35,41 +36,32 @@ _FIRST_ACCUMULATOR = 0.1
 _STATE = "optimizer_weights/"
 
 
-class KerasBindings(Mapping[str, Binding]):
+class KerasBindings(UserDict[str, Binding]):
     """Worked out when the first one is asked for, so that loading the values reads no config."""
 
-    def __init__(self, data: Mapping[str, Data], recorded: Mapping[str, str], source: KerasSource | None) -> None:
+    def __init__(self, tensors: Mapping[str, Data], recorded: Mapping[str, str], source: KerasSource | None) -> None:
         """`recorded` has the `name` attribute of each HDF5 group."""
-        self._data, self._recorded, self._source = data, recorded, source
-
-    def _model(self) -> KerasLayer | None:
-        try:
-            return self._source.read(self._data) if self._source else None
-        except Error:
-            return None  # the tensors can still be listed, and whatever needs the config says why it fails
+        self._tensors, self._recorded, self._source = tensors, recorded, source
 
     @cached_property
-    def _bindings(self) -> dict[str, Binding]:
-        if is_positional(self._data):
-            return _bind_positional(self._data, self._recorded, self._model())
-        return _bind_named(self._data, self._model, self._source)
+    def data(self) -> dict[str, Binding]:  # type: ignore[override]
+        tensors, source = self._tensors, self._source
+        if is_positional(tensors):
+            return _bind_positional(tensors, groups_of(tensors, self._recorded), _model(source, tensors))
+        return _bind_named(tensors, source)
 
-    def __getitem__(self, key: str) -> Binding:
-        return self._bindings[key]
 
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._bindings)
-
-    def __len__(self) -> int:
-        return len(self._bindings)
+def _model(source: KerasSource | None, keys: Collection[str]) -> KerasLayer | None:
+    try:
+        return source.read(keys) if source else None
+    except Error:
+        return None  # the tensors can still be listed, and whatever needs the config says why it fails
 
 
 # .h5 and .hdf5
 
 
-def _bind_named(
-    data: Mapping[str, Data], read_model: Callable[[], KerasLayer | None], source: KerasSource | None
-) -> dict[str, Binding]:
+def _bind_named(data: Mapping[str, Data], source: KerasSource | None) -> dict[str, Binding]:
     bindings, state = {}, {}
     weights: dict[str, list[str]] = {}
     is_whole = any(key.startswith("model_weights/") for key in data)
@@ -91,7 +83,7 @@ def _bind_named(
         alike = [k for k in owner_by_variable_name(name, weights) if data[k].shape == data[key].shape]
         if len(alike) == 1:
             owners[key] = alike[0]
-    if source and any(data[key].shape and key not in owners for key in state) and (model := read_model()):
+    if source and any(data[key].shape and key not in owners for key in state) and (model := _model(source, data)):
         owners = _numbered_slots([key for key in source.saved.state if key in data], data, model).owners | owners
     for key, name in state.items():
         owner = owners.get(key)
@@ -113,20 +105,19 @@ def _numbered_slots(state: list[str], data: Mapping[str, Data], model: KerasLaye
 
 
 def _bind_positional(
-    data: Mapping[str, Data], recorded: Mapping[str, str], model: KerasLayer | None
+    data: Mapping[str, Data], groups: list[VariableGroup], model: KerasLayer | None
 ) -> dict[str, Binding]:
-    groups = groups_of(data)
-    names = own_names(groups, recorded, model)
+    names = own_names(groups, model)
     bindings: dict[str, Binding] = {}
     optimizers, layers = [], []
     for group in groups:
-        if _is_optimizer(group, recorded):
+        if _is_optimizer(group):
             optimizers.append(group)
             continue
         role: Role = "other" if _is_bookkeeping(group) else "weight"
         bindings |= {key: Binding(role, str(names[key]), by_position=names[key].by_position) for key in group.keys}
         layers += [group] if role == "weight" else []
-    trained = _trained_layers(layers, names, recorded, model)
+    trained = _trained_layers(layers, names, model)
     # The config does not give the order of the weights within a custom layer.
     is_complete = model and all(layer.built_in or not layer.weights for layer in model.walk())
     orders = [trained_keys(model)] if model and is_complete else []
@@ -134,27 +125,20 @@ def _bind_positional(
         slots = find_slots(group.keys, data, orders, trained)
         settings = _optimizer_settings(model) if model and group.path.startswith("optimizer") else {}
         averages = slots.first if settings.get("use_ema") else {}
-        initial = _initial_values(group, slots.owners, averages, settings, recorded)
+        owners = {key: owner for key, owner in slots.owners.items() if key not in averages}
+        initial = _initial_values(group, owners, settings)
         for key in group.keys:
             name = "/".join([*names[key].scope, key.rpartition("/")[2]])
-            owner = averages.get(key) or slots.owners.get(key)
-            bindings[key] = Binding(
-                "average" if key in averages else "optimizer", name, owner, initial=initial.get(key)
-            )
+            role = "average" if key in averages else "optimizer"
+            bindings[key] = Binding(role, name, averages.get(key) or owners.get(key), initial=initial.get(key))
     return bindings
 
 
-def _initial_values(
-    group: VariableGroup,
-    owners: Mapping[str, str],
-    averages: Collection[str],
-    settings: Mapping[str, Any],
-    recorded: Mapping[str, str],
-) -> dict[str, float]:
+def _initial_values(group: VariableGroup, owners: Mapping[str, str], settings: Mapping[str, Any]) -> dict[str, float]:
     """Adagrad and Ftrl start each weight's first slot above zero."""
-    by_default = _ACCUMULATES.fullmatch(recorded.get(f"{group.path}/vars", ""))
+    by_default = _ACCUMULATES.fullmatch(group.name)
     value = settings.get("initial_accumulator_value", _FIRST_ACCUMULATOR if by_default else None)
-    first = {owners[key]: key for key in reversed(group.keys) if key in owners and key not in averages}
+    first = {owners[key]: key for key in reversed(group.keys) if key in owners}
     return dict.fromkeys(first.values(), value) if isinstance(value, (int, float)) else {}
 
 
@@ -164,16 +148,16 @@ def _is_bookkeeping(group: VariableGroup) -> bool:
     return group.path.endswith("_tracker") and len(group.keys) > 1 and all(t.size == 1 for t in group.tensors)
 
 
-def _is_optimizer(group: VariableGroup, recorded: Mapping[str, str]) -> bool:
+def _is_optimizer(group: VariableGroup) -> bool:
     """An optimizer's first variable counts its steps."""
     if group.tensors[0].shape != () or group.tensors[0].dtype.kind != "int":
         return False
-    names = [*group.path.split("/")[-2:], recorded.get(f"{group.path}/vars", "")]
+    names = [*group.path.split("/")[-2:], group.name]
     return any(_OPTIMIZER_PATH.search(name) or _OPTIMIZER_NAME.fullmatch(name) for name in names)
 
 
 def _trained_layers(
-    groups: list[VariableGroup], names: Mapping[str, OwnName], recorded: Mapping[str, str], model: KerasLayer | None
+    groups: list[VariableGroup], names: Mapping[str, OwnName], model: KerasLayer | None
 ) -> list[Trained]:
     places: dict[str, int] = {}
     untrained: set[str] = set()
@@ -184,9 +168,8 @@ def _trained_layers(
     layers = []
     for group in groups:
         path = group.path.split("/") if group.path else []
-        along = [recorded.get("/".join([*path[:end], "vars"]), "") for end in range(1, len(path) + 1)]
         keys = [key for key in group.keys if key not in untrained and not is_statistic(names[key].leaf)]
-        layers.append(Trained(keys, path, along, places.get(group.keys[0])))
+        layers.append(Trained(keys, path, group.names, places.get(group.keys[0])))
     return layers
 
 

@@ -6,22 +6,24 @@ and attributes are copied, and its datasets are made anew. An edited config repl
 
 from __future__ import annotations
 
+import re
 import shutil
 import tempfile
 import warnings
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import IO, Any, TypeGuard
 
 from tfckpt import _names
+from tfckpt._lazy import np
 from tfckpt._model.checkpoint import Contents
 from tfckpt._model.files.keras import hdf5
+from tfckpt._model.files.keras.config import STATE_GROUP
 from tfckpt._model.files.keras.folder import CONFIG_MEMBER, WEIGHTS_MEMBER, folder_members, is_in_folder
 from tfckpt._model.files.keras.names import is_positional
 from tfckpt._model.files.keras.reader import weights_member
 from tfckpt._model.files.keras.roles import KerasBindings
-from tfckpt._model.files.keras.template import FileTemplate
-from tfckpt._readers.keras.source import KerasSource
+from tfckpt._readers.keras.source import LAYERS_GROUP, Edits, KerasSource, SavedConfig
 from tfckpt._storage.formats import manifest
 from tfckpt._storage.io.archives.zip_members import members, span_of
 from tfckpt._storage.io.files import File
@@ -32,9 +34,88 @@ from tfckpt._storage.tensors.data import Data, as_bytes
 from tfckpt.errors import UnsupportedError, UsageError
 
 _OTHERWISE = "write .safetensors or .npz instead"
+#: HDF5 cannot keep more than 64 KiB in an attribute, so Keras cuts a long list into NAME0, NAME1 and so on.
+_ATTRIBUTE_BYTES = 64_000
+_ASSETS = "assets/"
 
 
-def _templates(contents: Contents, target: File) -> Sequence[File]:
+class _Template:
+    """What the new file takes over from the one that was read: all but the tensors."""
+
+    def __init__(self, files: Sequence[File], source: KerasSource | None) -> None:
+        """`files` are the HDF5 files that were read."""
+        self.files, self.has_config = files, True
+        self.edited, self.edits = (source.edited, source.edits) if source else (None, Edits())
+
+    def member_name(self, name: str) -> str | None:
+        """A layer's assets are in a folder with the path of its group."""
+        if not name.startswith(_ASSETS):
+            return name
+        path = self.edits.moved(name.removeprefix(_ASSETS))
+        return path and _ASSETS + path
+
+    def listing(self) -> hdf5.H5Listing:
+        """The template's tensors, under the paths that they have now."""
+        stored, moved = hdf5.read_hdf5(*self.files), self.edits.moved
+        data = {new: tensor for path, tensor in stored.data.items() if (new := moved(path))}
+        names = {new: name for path, name in stored.names.items() if (new := moved(path))}
+        return stored._replace(data=data, names=names)
+
+    def copy_groups(self, root: Any, paths: Collection[str]) -> None:
+        """`paths` are those of the tensors that will be written."""
+        has_state = any(path.startswith(f"{STATE_GROUP}/") for path in paths)
+        for file in self.files:
+            with hdf5.opened(file) as old:
+                for path, group in [("/", old), *hdf5.walk(old, file)]:
+                    new = self.edits.moved(path)
+                    if new is None or (path.partition("/")[0] == STATE_GROUP and not has_state):
+                        continue
+                    # Any other group is made along with the tensors in it.
+                    if isinstance(group, hdf5.library().Group) and (len(group.attrs) or not len(group)):
+                        _copy_attributes(group, root.require_group(_names.encode(new)))
+        if self.edited and self.edited.groups is not None:
+            _write_lists(root, self.edited, has_state)
+        for path, name in self.edits.names.items():
+            if "name" in getattr(root.get(f"{path}/vars"), "attrs", ()):
+                root[f"{path}/vars"].attrs["name"] = name
+        for name in () if self.has_config else ("model_config", "training_config"):
+            root.attrs.pop(name, None)
+
+
+def _copy_attributes(old: Any, new: Any) -> None:
+    for name in old.attrs:
+        new.attrs.create(name, old.attrs[name], dtype=old.attrs.get_id(name).dtype)
+
+
+def _write_lists(root: Any, saved: SavedConfig, has_state: bool) -> None:
+    """The attributes of an .h5 file that describe its model."""
+    for name, text in (("model_config", saved.config), ("training_config", saved.training)):
+        if text is None:
+            root.attrs.pop(name, None)
+        else:
+            # Keras up to 2.4 decodes the attribute, so it has to stay bytes if it was.
+            stored = root.attrs.get_id(name).dtype
+            root.attrs.create(name, text, dtype=stored if stored.kind == "O" else hdf5.library().string_dtype("ascii"))
+    assert saved.groups is not None
+    _write_list(root[LAYERS_GROUP], "layer_names", list(saved.groups))
+    lists = {f"{LAYERS_GROUP}/{layer}": paths for layer, paths in saved.groups.items()}
+    for group, paths in (lists | ({STATE_GROUP: saved.state} if has_state else {})).items():
+        _write_list(root[_names.encode(group)], "weight_names", [path.removeprefix(f"{group}/") for path in paths])
+
+
+def _write_list(group: Any, attribute: str, names: list[str]) -> None:
+    for name in [name for name in group.attrs if re.fullmatch(rf"{attribute}\d*", name)]:
+        del group.attrs[name]
+    values = np.array([_names.encode(name) for name in names], "S")
+    step = max(1, _ATTRIBUTE_BYTES // values.itemsize)
+    if len(values) <= step:
+        group.attrs[attribute] = values
+        return
+    for number, start in enumerate(range(0, len(values), step)):
+        group.attrs[f"{attribute}{number}"] = values[start : start + step]
+
+
+def _files_read(contents: Contents, target: File) -> Sequence[File]:
     origin = contents.origin
     if origin is None or contents.format not in ("keras_h5", "keras_zip"):
         raise UsageError(
@@ -103,7 +184,7 @@ def _keeps_config(contents: Contents, reshaped: list[str], target: File, zipped:
     source = contents.source_as(KerasSource)
     if source and source.outdated and (zipped or not reshaped):
         raise UnsupportedError(f"cannot be written. {source.outdated}, or {_OTHERWISE}", file=target)
-    if not reshaped or (source and source.edits and not source.outdated):
+    if not reshaped or (source and source.edited and not source.outdated):
         return True
     if zipped or source:
         advice = "write .weights.h5 instead" if zipped else "pass --no-graph (no_graph=True) to write the weights alone"
@@ -138,7 +219,7 @@ def _reserve(root: Any, key: str, tensor: Data) -> int | None:
     return int(dataset.id.get_offset()) if tensor.size else None
 
 
-def _write_hdf5(out: IO[bytes], data: Mapping[str, Data], template: FileTemplate) -> None:
+def _write_hdf5(out: IO[bytes], data: Mapping[str, Data], template: _Template) -> None:
     keys = sorted(data, key=lambda key: data[key].position)
     with hdf5.library().File(out, "w") as root:
         template.copy_groups(root, data)
@@ -163,7 +244,7 @@ def _members_of(contents: Contents) -> Iterator[tuple[zipfile.ZipInfo, Iterator[
                 yield zipfile.ZipInfo(name), reader.pieces(0, reader.size)
 
 
-def _write_archive(out: IO[bytes], data: Mapping[str, Data], template: FileTemplate, contents: Contents) -> None:
+def _write_archive(out: IO[bytes], data: Mapping[str, Data], template: _Template, contents: Contents) -> None:
     with zipfile.ZipFile(out, "w") as archive:
         for member, pieces in _members_of(contents):
             name = template.member_name(member.filename)
@@ -177,20 +258,20 @@ def _write_archive(out: IO[bytes], data: Mapping[str, Data], template: FileTempl
                         _write_hdf5(weights, data, template)
                         weights.seek(0)
                         shutil.copyfileobj(weights, stream)
-                elif name == CONFIG_MEMBER and template.config:
-                    stream.write(template.config.encode())
+                elif name == CONFIG_MEMBER and template.edited:
+                    stream.write(str(template.edited.config).encode())
                 else:
                     stream.writelines(pieces)
 
 
 def write_keras(contents: Contents, target: File, overwrite: bool) -> None:
-    template = FileTemplate(_templates(contents, target), contents.source_as(KerasSource))
+    source = contents.source_as(KerasSource)
+    template = _Template(_files_read(contents, target), source)
     stored = template.listing()
     _check_ending(contents, target, is_positional(stored.data))
-    source = contents.source_as(KerasSource)
     data = {source.place(key) if source else key: tensor for key, tensor in contents.data.items()}
     zipped = _has_members(contents) and not target.name.lower().endswith(".h5")
-    if zipped or "model_config" in stored.attributes:
+    if zipped or stored.with_config:
         reshaped = [key for key, tensor in data.items() if stored.data.get(key, tensor).shape != tensor.shape]
         template.has_config = _keeps_config(contents, reshaped, target, zipped)
     _check_tensors(data, stored, target, source)
