@@ -198,6 +198,10 @@ def masks(k):
         yield from (k.SimpleRNN(1)(merge()(pair)) for pair in ([a, b], [a, k.floats(5, 4)]))
     if k.release > 1:
         yield mean()(k.Dense(2)(k.floats(5, 4)), mask=k.fed(np.eye(3, 5, dtype=bool)))
+    if k.release == 2:
+        swap = importlib.import_module("tensorflow").transpose
+        both = k.Bidirectional(k.SimpleRNN(2, time_major=True, unroll=True, return_sequences=True))
+        yield swap(both(k.Masking()(swap(k.masked(), [1, 0, 2]))), [1, 0, 2])
 
 
 def attention(k):

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from functools import reduce
-from typing import Any
+from functools import partial, reduce
 
 from tfckpt._export.keras.conversion import Conversion, converts
 from tfckpt._export.keras.layers import keywords, same_layer
-from tfckpt._export.keras.parts import KerasTensor, NotExportedError, operation
+from tfckpt._export.keras.new_model import KerasTensor, NotExportedError, operation, operations_named
 from tfckpt._graph.graph import OPAQUE, rank_of
 from tfckpt._readers.keras.builder import LayerCall, values_in
 from tfckpt._readers.keras.layers.activations import softmax_zeroes
@@ -22,10 +21,7 @@ def _where_seeing(to: Conversion, call: LayerCall, masked: KerasTensor, even: Ke
 
     The even call has no mask and keys that are all zeros, so it weighs all values alike.
     """
-
-    def apply(kind: str, *args: Any, **config: Any) -> KerasTensor:
-        return operation(kind, f"{call.layer.name}_blind", **config)(*args)
-
+    apply = operations_named(f"{call.layer.name}_blind")
     assert call.allowed is not None
     sees = apply("Any", to.argument(call.allowed), axis=-1, keepdims=True)
     if len(call.allowed.shape or ()) == 4:  # the second axis is the heads', and has one element
@@ -36,10 +32,8 @@ def _where_seeing(to: Conversion, call: LayerCall, masked: KerasTensor, even: Ke
         for_scores = apply("ExpandDims", sees, axis=-3)
         for _ in range(len(outputs[0].shape or ()) - 3):
             for_output = apply("ExpandDims", for_output, axis=-1)
-    choices = enumerate([for_output, for_scores][: len(outputs)])
-    return [
-        apply("Where", own, KerasTensor(masked.call, number), KerasTensor(even.call, number)) for number, own in choices
-    ]
+    choices = zip([for_output, for_scores], masked.outputs(len(outputs)), even.outputs(len(outputs)), strict=False)
+    return [apply("Where", *choice) for choice in choices]
 
 
 def _has_unknown_mask(call: LayerCall) -> bool:
@@ -80,14 +74,11 @@ def _multi_head_attention(to: Conversion, call: LayerCall) -> KerasTensor | list
     sides |= {name: call.kwargs[name] for name in _SIDES if name in call.kwargs}
     kwargs = keywords(to, call, without=(*_SIDES, *(f"{name}_mask" for name in _SIDES)))
     masks = {name: to.mask(call, value, call.kwargs.get(f"{name}_mask")) for name, value in sides.items()}
-    allowed = [
-        operation("ExpandDims", f"{old.name}_{name}_mask", axis=_SIDES[name])(mask)
-        for name, mask in masks.items()
-        if mask
-    ]
+    apply = operations_named(f"{old.name}_mask")
+    allowed = [apply("ExpandDims", mask, axis=_SIDES[name]) for name, mask in masks.items() if mask]
     if allowed:
         allowed += [kwargs["attention_mask"]] if "attention_mask" in kwargs else []
-        kwargs["attention_mask"] = reduce(lambda a, b: operation("LogicalAnd", f"{old.name}_mask")(a, b), allowed)
+        kwargs["attention_mask"] = reduce(partial(apply, "LogicalAnd"), allowed)
     new = same_layer(to, old)
     inputs = [to.input(call, sides[name]) for name in _SIDES if name in sides]
     y = new(*inputs, **kwargs)
@@ -98,12 +89,16 @@ def _multi_head_attention(to: Conversion, call: LayerCall) -> KerasTensor | list
     if not is_masked or softmax_zeroes(old.release) or not (needs_longer_way or old.options.get("dropout")):
         return y
     if is_sequence and _is_one_for_all_heads(call):
-        return _with_even_call(to, call, y, inputs, kwargs) if _may_be_blind(to, call) else y
+        if not _may_be_blind(to, call):
+            return y
+        even = [*(_unmasked(call, "Copy", side) for side in inputs[:2]), _unmasked(call, "ZerosLike", inputs[-1])]
+        kept = {name: item for name, item in kwargs.items() if name in ("return_attention_scores", "training")}
+        return _where_seeing(to, call, y, new(*even, **kept))
     if needs_longer_way and _may_be_blind(to, call):
         raise NotExportedError("has a mask for each head or over several axes, with which Keras 3 may give zeros")
     if not needs_longer_way:
         new.config["dropout"] = 0.0
-        to.report.note(f"{old.name!r} has lost its dropout, with which Keras 3 gives other values at masked steps.")
+        to.note(f"{old.name!r} has lost its dropout, with which Keras 3 gives other values at masked steps.")
     return y
 
 
@@ -111,11 +106,3 @@ def _is_one_for_all_heads(call: LayerCall) -> bool:
     """Whether the call's mask can be computed, and is the same for each head."""
     shape = None if call.allowed is None or _has_unknown_mask(call) else call.allowed.shape
     return shape is not None and (len(shape) < 4 or shape[1] == 1)
-
-
-def _with_even_call(
-    to: Conversion, call: LayerCall, y: KerasTensor, inputs: list[KerasTensor], kwargs: dict[str, Any]
-) -> list[KerasTensor]:
-    even = [*(_unmasked(call, "Copy", side) for side in inputs[:2]), _unmasked(call, "ZerosLike", inputs[-1])]
-    kept = {name: item for name, item in kwargs.items() if name in ("return_attention_scores", "training")}
-    return _where_seeing(to, call, y, y.call.layer(*even, **kept))

@@ -8,11 +8,19 @@ from dataclasses import replace
 from itertools import count
 from typing import Any
 
-from tfckpt._export.keras import ops
-from tfckpt._export.keras.masks import MaskPlan, obeyed_mask
-from tfckpt._export.keras.models import chain_of, functional, sequential
-from tfckpt._export.keras.parts import KerasTensor, NewLayer, NotExportedError, layer, operation
-from tfckpt._export.keras.weights import evaluator_of
+from tfckpt._export.keras.implicit_arguments import MaskPlan, obeyed_mask
+from tfckpt._export.keras.layer_state import evaluator_of
+from tfckpt._export.keras.new_model import (
+    KerasTensor,
+    NewLayer,
+    NotExportedError,
+    chain_of,
+    functional,
+    layer,
+    operation,
+    sequential,
+)
+from tfckpt._export.keras.ops.table import lower
 from tfckpt._graph.graph import Value
 from tfckpt._graph.ops import Trait, has
 from tfckpt._lazy import Array
@@ -57,6 +65,7 @@ class Conversion:
         self, data: Mapping[str, Data], report: Report, plan: MaskPlan, modes: Mapping[LayerCall, bool]
     ) -> None:
         self.data, self.report, self.plan, self.modes = data, report, plan, modes
+        self.note = report.note
         self.tensors: dict[Value, KerasTensor] = {}
         #: The new model's inputs and outputs, once it is made.
         self.ends: tuple[Any, Any] = ([], [])
@@ -85,7 +94,7 @@ class Conversion:
         if value not in self.tensors:
             if (array := self.constant(value)) is not None:
                 return array
-            self.tensors[value] = replace(ops.lower(value, self), like=value)
+            self.tensors[value] = replace(lower(value, self), like=value)
         return self.tensors[value]
 
     def arguments(self, nest: Any) -> Any:
@@ -113,9 +122,7 @@ class Conversion:
     def run(self, calls: Iterable[LayerCall]) -> None:
         for call in calls:
             if call.layer.wiring and self.plan.explicit and any(inner.masks for inner in (call, *call.leaves())):
-                self.report.note(
-                    f"The layers of {call.layer.name!r} were moved into the model around it, to reach a mask."
-                )
+                self.note(f"The layers of {call.layer.name!r} were moved into the model around it, to reach a mask.")
                 self.run(call.calls)
                 continue
             try:
@@ -167,9 +174,9 @@ class Conversion:
     def model(self, call: LayerCall) -> NewLayer:
         old, wiring = call.layer, call.layer.wiring
         assert wiring is not None
-        by_name, fed = {child.name: child for child in old.children}, {}
+        fed = {}
         for place, value in zip(refs(wiring.inputs), call.inputs, strict=True):
-            stated = by_name[place.layer].options
+            stated = old.by_name[place.layer].options
             shape = stated.get("batch_input_shape")
             if shape is None or (value.shape is not None and not _agree(value.shape, shape)):
                 shape = value.shape  # Keras 2 only warned about an input of another shape
@@ -185,14 +192,13 @@ class Conversion:
         if not shaped:
             raise NotExportedError("was saved without the shape of its input, which Keras 3 needs to load weights")
         if old.kind == "Sequential":
-            self.report.note(f"{old.name!r} was a Sequential model, and is now a Functional one.")
+            self.note(f"{old.name!r} was a Sequential model, and is now a Functional one.")
         return functional(config, _alone(inputs), _alone(outputs))
 
 
 def _agree(actual: Any, stated: Any) -> bool:
-    return len(actual) == len(stated) and all(
-        None in pair or pair[0] == pair[1] for pair in zip(actual, stated, strict=True)
-    )
+    pairs = zip(actual, stated, strict=False)
+    return len(actual) == len(stated) and all(None in (one, other) or one == other for one, other in pairs)
 
 
 def _alone(nest: Any) -> Any:

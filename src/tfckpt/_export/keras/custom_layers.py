@@ -7,9 +7,8 @@ from collections.abc import Collection
 from typing import Any
 
 from tfckpt._export.keras.conversion import OWN_CODE, Conversion, converts
-from tfckpt._export.keras.models import sequential
-from tfckpt._export.keras.options import common_options
-from tfckpt._export.keras.parts import KerasTensor, NewLayer, NotExportedError, Weight, layer
+from tfckpt._export.keras.layer_state import common_options
+from tfckpt._export.keras.new_model import KerasTensor, NewLayer, NotExportedError, Weight, layer, sequential
 from tfckpt._graph.graph import Value
 from tfckpt._lazy import np
 from tfckpt._readers.keras.builder import LayerCall
@@ -127,7 +126,7 @@ def _in_order(to: Conversion, old: KerasLayer) -> dict[str, Weight]:
                 "the model in Keras 2, and export a SavedModel or a .keras file of it, which do say"
             )
         latest[look] = key
-    to.report.note(
+    to.note(
         f"{old.name!r} holds layers, and an .h5 file does not say in which attributes. Keras loads it only if its "
         'class has the method `load_own_variables` from "Your own layers" in docs/keras.md.'
     )

@@ -6,22 +6,15 @@ import math
 from typing import Any
 
 from tfckpt._export.keras.conversion import Conversion, converts
+from tfckpt._export.keras.layer_state import builder_for, changed, weights_of
 from tfckpt._export.keras.layers import einsum_dense, plain, same_layer, steepened
-from tfckpt._export.keras.parts import KerasTensor, NewLayer, NotExportedError, cast, layer, operation
-from tfckpt._export.keras.weights import changed, weights_of
-from tfckpt._graph.graph import Graph
+from tfckpt._export.keras.new_model import KerasTensor, NewLayer, NotExportedError, cast, layer, operation
 from tfckpt._lazy import Array, np
-from tfckpt._readers.keras.builder import LayerBuilder, LayerCall, Shared
+from tfckpt._readers.keras.builder import LayerBuilder, LayerCall
 from tfckpt._readers.keras.layers.convolution import explicit_pads, growth_of, reaches_of
-from tfckpt._readers.keras.model import KerasLayer
 
 #: The kernel that lays out a window of this many values takes 256 MB.
 _MOST_FEATURES = 8192
-
-
-def _reading(old: KerasLayer) -> LayerBuilder:
-    """The front end's view of a layer's options."""
-    return LayerBuilder(Graph(), "", old, Shared(Graph(), {}, {}))
 
 
 def _for_grid(kind: str, read: LayerBuilder, suffix: str, **config: Any) -> NewLayer:
@@ -38,7 +31,7 @@ def _space(read: LayerBuilder, shape: Any) -> list[Any]:
 
 @converts("ConvND DepthwiseConvND SeparableConvND")
 def _convolution(to: Conversion, call: LayerCall) -> KerasTensor:
-    old, read = call.layer, _reading(call.layer)
+    old, read = call.layer, builder_for(call.layer)
     padding = old.options["padding"]
     if old.release.major < 3 and min(max(read.per_axis("strides")), max(read.per_axis("dilation_rate"))) > 1:
         raise NotExportedError("has both strides and a dilation, which Keras 3 computes differently")
@@ -52,7 +45,7 @@ def _convolution(to: Conversion, call: LayerCall) -> KerasTensor:
 @converts("ConvNDTranspose")
 def _transposed_convolution(to: Conversion, call: LayerCall) -> KerasTensor:
     """Keras 1 states the size of the output, where later releases state how much to add to the least size."""
-    old, read = call.layer, _reading(call.layer)
+    old, read = call.layer, builder_for(call.layer)
     if not old.options.get("output_shape"):
         return plain(to, call)
     padding, strides = old.options["padding"], read.per_axis("strides")
@@ -74,7 +67,7 @@ def _pooling(to: Conversion, call: LayerCall) -> KerasTensor | None:
 @converts("UpSamplingND")
 def _up_sampling(to: Conversion, call: LayerCall) -> KerasTensor:
     """Standalone Keras interpolates between pixels' corners. That is the moving average of the repeated pixels."""
-    old, read = call.layer, _reading(call.layer)
+    old, read = call.layer, builder_for(call.layer)
     if old.options["interpolation"] == "nearest":
         return plain(to, call)
     x, before, after = to.argument(call.args[0]), call.args[0].dtype, call.outputs.dtype
@@ -95,7 +88,7 @@ def _up_sampling(to: Conversion, call: LayerCall) -> KerasTensor:
 @converts("LocallyConnectedND")
 def _locally_connected(to: Conversion, call: LayerCall) -> KerasTensor:
     """A frozen convolution lays each window out as channels, and an EinsumDense has a kernel for each place."""
-    old, read, x = call.layer, _reading(call.layer), to.argument(call.args[0])
+    old, read, x = call.layer, builder_for(call.layer), to.argument(call.args[0])
     if old.problem or old.options["implementation"] != 1:
         raise NotExportedError(old.problem or "is locally connected with an implementation other than the default")
     space, window, rank = _space(read, call.outputs.shape), read.per_axis("kernel_size"), read.dimensions
@@ -131,17 +124,15 @@ def _random_crop(to: Conversion, call: LayerCall) -> KerasTensor | None:
     if version >= (3, 8):
         return plain(to, call)
     if not (2, 7) <= version < (3, 6) or (call.outputs.dtype and call.outputs.dtype.kind == "int"):
-        to.report.note(
-            f"Keras 3 has no layer that fits an image as {old.name!r} did, so it now does so in training too."
-        )
+        to.note(f"Keras 3 has no layer that fits an image as {old.name!r} did, so it now does so in training too.")
         return None
     size = {side: old.options[side] for side in ("height", "width")}
-    fit = _for_grid("Resizing", _reading(old), "_fit", interpolation="bilinear", crop_to_aspect_ratio=True, **size)
+    fit = _for_grid("Resizing", builder_for(old), "_fit", interpolation="bilinear", crop_to_aspect_ratio=True, **size)
     return fit(plain(to, call))
 
 
 @converts("RandomHeight RandomWidth")
 def _without_augmentation(to: Conversion, call: LayerCall) -> KerasTensor:
     old = call.layer
-    to.report.note(f"Keras 3 has no {old.kind}, so {old.name!r} now leaves its input as it is in training too.")
+    to.note(f"Keras 3 has no {old.kind}, so {old.name!r} now leaves its input as it is in training too.")
     return to.once(old, lambda: layer("Identity", old.name))(to.argument(call.args[0]))

@@ -7,9 +7,16 @@ from typing import Any
 
 from tfckpt._export.keras.conversion import ANY_OTHER, Conversion, converts
 from tfckpt._export.keras.custom_layers import own_function, own_layer
-from tfckpt._export.keras.options import common_options, options_for
-from tfckpt._export.keras.parts import KerasTensor, NewLayer, NotExportedError, Weight, cast, layer, operation
-from tfckpt._export.keras.weights import changed, in_order, weights_of
+from tfckpt._export.keras.layer_state import changed, common_options, in_order, options_for, weights_of
+from tfckpt._export.keras.new_model import (
+    KerasTensor,
+    NewLayer,
+    NotExportedError,
+    Weight,
+    cast,
+    layer,
+    operations_named,
+)
 from tfckpt._graph.graph import Value
 from tfckpt._readers.keras.builder import LayerCall, integers
 from tfckpt._readers.keras.catalog import Is, Masks
@@ -27,7 +34,7 @@ def is_old_hard_sigmoid(old: KerasLayer, option: str = "activation") -> bool:
 
 
 def note_steeper(to: Conversion) -> None:
-    to.report.note(f"Keras 3's hard_sigmoid is flatter, so the weights that feed it were multiplied by {STEEPER}.")
+    to.note(f"Keras 3's hard_sigmoid is flatter, so the weights that feed it were multiplied by {STEEPER}.")
 
 
 def _activation(to: Conversion, old: KerasLayer, option: str) -> Any:
@@ -43,12 +50,12 @@ def _activation(to: Conversion, old: KerasLayer, option: str) -> Any:
 
 def rebuilt(to: Conversion, old: KerasLayer, weights: dict[str, Weight] | None = None, **changes: Any) -> NewLayer:
     """The layer with its options and its weights, but for the changes."""
-    record, options = old.record, options_for(old, to.report.note)
+    record, options = old.record, options_for(old, to.note)
     options |= {name: _activation(to, old, name) for name in ACTIVATIONS if name in options}
     if "data_format" in record.option_names and dimensions(old.kind) > 1:
         options.setdefault("data_format", "channels_last")
     if (method := options.get("interpolation")) not in (None, "nearest", "bilinear"):
-        to.report.note(f"{old.name!r} resizes with {method!r}, which only the TensorFlow backend does as before.")
+        to.note(f"{old.name!r} resizes with {method!r}, which only the TensorFlow backend does as before.")
     if weights is None:
         weights = steepened(to, old, weights_of(old, to.data))
     placed = {place: weights[name] for name, place in record.places(record.kept_in_keras_3(old.options)).items()}
@@ -79,18 +86,14 @@ def keywords(to: Conversion, call: LayerCall, *, without: tuple[str, ...] = ()) 
     return arguments | to.training(call)
 
 
-def _inputs(to: Conversion, call: LayerCall) -> list[Any]:
-    inputs: list[Any] = mapped(call.args, Value, lambda value: to.input(call, value))
-    return inputs
-
-
 @converts(ANY_OTHER)
 def plain(to: Conversion, call: LayerCall, **changes: Any) -> KerasTensor:
     old, kwargs = call.layer, keywords(to, call)
     if old.has(Masks.OBEYS) and not old.has(Masks.JOINS):
         mask = to.mask(call, call.args[0], call.kwargs.get("mask"))
         kwargs |= {"mask": mask} if mask else {}
-    return same_layer(to, old, **changes)(*_inputs(to, call), **kwargs)
+    inputs = mapped(call.args, Value, lambda value: to.input(call, value))
+    return same_layer(to, old, **changes)(*inputs, **kwargs)
 
 
 @converts(Is.FOR_FLOATS)
@@ -115,7 +118,7 @@ def _operation(to: Conversion, call: LayerCall) -> KerasTensor | None:
 
 @converts("Activation")
 def _activation_layer(to: Conversion, call: LayerCall) -> KerasTensor:
-    (x,), old = _inputs(to, call), call.layer
+    x, old = to.input(call, call.args[0]), call.layer
     if is_old_hard_sigmoid(old):
         x = layer("Rescaling", f"{old.name}_steeper", scale=STEEPER, offset=0.0)(x)
     return same_layer(to, old)(x)
@@ -149,7 +152,7 @@ def _batch_normalisation(to: Conversion, call: LayerCall) -> KerasTensor | None:
     if call.by_batch and x in call.masks and old.release.version < (2, 12):
         raise NotExportedError("takes the statistics of masked steps too, which Keras 3 leaves out")
     if call.by_batch and not old.trainable:
-        to.report.note(f"Keras 3 takes no batch statistics in a frozen layer, so {old.name!r} is now plain operations.")
+        to.note(f"Keras 3 takes no batch statistics in a frozen layer, so {old.name!r} is now plain operations.")
         return None
     if len(axes) == 1:
         return same_layer(to, old, axis=axes[0])(to.argument(x), **kwargs)
@@ -169,10 +172,7 @@ def _batch_normalisation(to: Conversion, call: LayerCall) -> KerasTensor | None:
 
 def _by_sample(to: Conversion, old: KerasLayer, x: KerasTensor) -> KerasTensor:
     """Keras 1's mode 1 is nearly a layer normalisation, but it adds epsilon twice."""
-
-    def apply(kind: str, *args: Any, **config: Any) -> KerasTensor:
-        return operation(kind, f"{old.name}_{kind.lower()}", **config)(*args)
-
+    apply = operations_named(f"{old.name}_by_sample")
     epsilon, stored = old.options["epsilon"], weights_of(old, to.data)
     deviation = apply("Sqrt", apply("Add", apply("Var", x, axis=-1, keepdims=True), epsilon))
     centred = apply("Subtract", x, apply("Mean", x, axis=-1, keepdims=True))

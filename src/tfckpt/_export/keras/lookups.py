@@ -7,7 +7,7 @@ from typing import Any
 from tfckpt._export.keras.conversion import Conversion, converts
 from tfckpt._export.keras.custom_layers import own_function
 from tfckpt._export.keras.layers import plain, rebuilt, same_layer
-from tfckpt._export.keras.parts import KerasTensor, NewLayer, NotExportedError, cast
+from tfckpt._export.keras.new_model import KerasTensor, NewLayer, NotExportedError, cast
 from tfckpt._lazy import np
 from tfckpt._readers.keras.builder import LayerCall
 from tfckpt._readers.keras.catalog import Is

@@ -2,15 +2,26 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from tfckpt._export.keras.conversion import Conversion, converts
 from tfckpt._export.keras.custom_layers import own_layer
+from tfckpt._export.keras.implicit_arguments import MaskPlan, obeyed_mask
+from tfckpt._export.keras.layer_state import changed, weights_of
 from tfckpt._export.keras.layers import STEEPER, is_old_hard_sigmoid, note_steeper, rebuilt
-from tfckpt._export.keras.masks import MaskPlan, obeyed_mask
-from tfckpt._export.keras.models import chain_of, functional, sequential
-from tfckpt._export.keras.parts import KerasTensor, NewLayer, NotExportedError, Weight, layer, operation
-from tfckpt._export.keras.weights import changed, weights_of
+from tfckpt._export.keras.new_model import (
+    KerasTensor,
+    NewLayer,
+    NotExportedError,
+    Weight,
+    chain_of,
+    functional,
+    layer,
+    operation,
+    operations_named,
+    sequential,
+)
 from tfckpt._graph.graph import Value
 from tfckpt._lazy import Array, np
 from tfckpt._readers.keras.builder import LayerCall, values_in
@@ -62,51 +73,42 @@ def _recurrent_layer(to: Conversion, old: KerasLayer) -> NewLayer:
     return rebuilt(to, old, _cell_weights(to, old), **changes)
 
 
-def _arguments(to: Conversion, call: LayerCall) -> tuple[KerasTensor, dict[str, Any]]:
+def _arguments(to: Conversion, call: LayerCall, options: dict[str, Any]) -> tuple[KerasTensor, dict[str, Any]]:
+    """The sequence and the other arguments. `options` are those of the layer, or of the one that it wraps."""
     x, *states = values_in(call.args[:1] or call.kwargs["sequences"])
     states = states or values_in([call.args[1:2], call.kwargs.get("initial_state")])
     if call.kwargs.get("constants") or call.layer.options.get("num_constants"):
         raise NotExportedError("passes constants to its cell, which Keras 3 cannot")
-    kwargs = {"initial_state": to.arguments(states), "mask": to.mask(call, x, flatten(call.kwargs.get("mask"))[0])}
+    mask = to.mask(call, x, flatten(call.kwargs.get("mask"))[0])
+    kwargs = {"initial_state": to.arguments(states), "mask": mask and _turned(call, options, mask)}
     shows_order = states or call.layer.options.get("return_state")
     is_stacked = any(part.kind == "StackedRNNCells" and len(part.children) > 1 for part in call.layer.walk())
     if shows_order and is_stacked and not call.layer.release.has(STATES_IN_CELL_ORDER):
         raise NotExportedError("has the states of its last cell first, and Keras 3 has them last")
-    return to.input(call, x), {name: item for name, item in kwargs.items() if item} | to.training(call)
+    given = {name: item for name, item in kwargs.items() if item}
+    return _turned(call, options, to.input(call, x)), given | to.training(call)
 
 
-def _batch_first(
-    call: LayerCall, options: dict[str, Any], new: NewLayer, x: KerasTensor, kwargs: dict[str, Any]
-) -> Any:
-    """Call the new layer. Keras 3 has no `time_major`, so for that the input and the output are turned."""
-    if not options.get("time_major"):
-        return new(x, **kwargs)
+def _turned(call: LayerCall, options: dict[str, Any], x: KerasTensor) -> KerasTensor:
+    """Keras 3 has no `time_major`, so for that each sequence is turned on its way in and on its way out."""
+    return operation("Swapaxes", f"{call.layer.name}_turn", axis1=0, axis2=1)(x) if options.get("time_major") else x
 
-    def turned(tensor: KerasTensor) -> KerasTensor:
-        return operation("Swapaxes", f"{call.layer.name}_turn", axis1=0, axis2=1)(tensor)
 
-    first = new(turned(x), **{**kwargs, **({"mask": turned(kwargs["mask"])} if "mask" in kwargs else {})})
-    outputs = [KerasTensor(first.call, number) for number in range(len(values_in(call.outputs)))]
+def _turned_back(call: LayerCall, options: dict[str, Any], outputs: list[KerasTensor]) -> list[KerasTensor]:
     sequences = bool(options.get("return_sequences")) * (1 if call.layer.options.get("merge_mode", True) else 2)
-    return [*map(turned, outputs[:sequences]), *outputs[sequences:]]
+    return [_turned(call, options, y) for y in outputs[:sequences]] + outputs[sequences:]
 
 
 @converts(Is.RECURRENT)
-def _recurrent(to: Conversion, call: LayerCall) -> Any:
-    old, (x, kwargs) = call.layer, _arguments(to, call)
-    result = _batch_first(call, old.options, to.once(old, lambda: _recurrent_layer(to, old)), x, kwargs)
-    if not isinstance(result, KerasTensor):
-        return result
-    states = [KerasTensor(result.call, number) for number in range(1, len(values_in(call.outputs)))]
-    return [_with_old_masked_steps(old, result, kwargs), *states]
+def _recurrent(to: Conversion, call: LayerCall) -> list[KerasTensor]:
+    old, (x, kwargs) = call.layer, _arguments(to, call, call.layer.options)
+    y, *states = to.once(old, lambda: _recurrent_layer(to, old))(x, **kwargs).outputs(len(values_in(call.outputs)))
+    return _turned_back(call, old.options, [_with_old_masked_steps(old, y, kwargs), *states])
 
 
 def _with_old_masked_steps(old: KerasLayer, y: KerasTensor, kwargs: dict[str, Any]) -> KerasTensor:
     """The output of a recurrent layer's call, with what the old release gave at masked steps."""
-
-    def apply(kind: str, *args: Any, **config: Any) -> KerasTensor:
-        return operation(kind, f"{old.name}_masked", **config)(*args)
-
+    apply = operations_named(f"{old.name}_masked")
     if "mask" in kwargs and zeroes_wrong_steps(old):
         y.call.layer.config |= {"unroll": False, "zero_output_for_mask": False}
         return apply("Where", apply("ExpandDims", kwargs["mask"], axis=-1), y, 0.0)
@@ -125,15 +127,15 @@ def _with_old_masked_steps(old: KerasLayer, y: KerasTensor, kwargs: dict[str, An
 
 
 @converts("Bidirectional")
-def _bidirectional(to: Conversion, call: LayerCall) -> Any:
-    old, (x, kwargs) = call.layer, _arguments(to, call)
-    forward, backward = (to.once(own, lambda own=own: _recurrent_layer(to, own)) for own in old.children)  # type: ignore[misc]
-    options = old.children[0].options
+def _bidirectional(to: Conversion, call: LayerCall) -> list[KerasTensor]:
+    old, options = call.layer, call.layer.children[0].options
+    x, kwargs = _arguments(to, call, options)
+    forward, backward = (to.once(own, partial(_recurrent_layer, to, own)) for own in old.children)
     is_masked = "mask" in kwargs or any(obeyed_mask(call, value) for value in call.masks)
     gives_zeros, gives_steps = bool(options.get("zero_output_for_mask")), bool(options.get("return_sequences"))
     starts_from_state = "initial_state" in kwargs and masked_steps_give_state(old.children[0])
     if is_masked and (gives_zeros != gives_steps or starts_from_state or any(map(zeroes_wrong_steps, old.children))):
-        return _apart(to, call, [forward, backward], x, kwargs)
+        return _turned_back(call, options, _apart(to, call, [forward, backward], x, kwargs))
 
     def both() -> NewLayer:
         new = rebuilt(to, old, layer=forward, backward_layer=backward)
@@ -143,7 +145,7 @@ def _bidirectional(to: Conversion, call: LayerCall) -> Any:
         forward.extras = shared_as(next(to.report.numbers))
         return new
 
-    return _batch_first(call, options, to.once(old, both), x, kwargs)
+    return _turned_back(call, options, to.once(old, both)(x, **kwargs).outputs(len(values_in(call.outputs))))
 
 
 def _apart(
@@ -151,7 +153,7 @@ def _apart(
 ) -> list[KerasTensor]:
     """At a masked step, Keras 3's Bidirectional gives zeros in a sequence, and never for a last output alone."""
     old, states = call.layer, kwargs.pop("initial_state", [])
-    to.report.note(f"{old.name!r} is now two layers and their merge, so that masked steps give what they gave.")
+    to.note(f"{old.name!r} is now two layers and their merge, so that masked steps give what they gave.")
     halves = states[: len(states) // 2], states[len(states) // 2 :]
     given = [kwargs | ({"initial_state": own} if own else {}) for own in halves]
     ends = [new(x, **own) for new, own in zip(layers, given, strict=True)]
@@ -163,7 +165,7 @@ def _apart(
     if mode := old.options["merge_mode"]:
         outputs = [to.once(old, lambda: layer(_MERGES[mode], old.name))(outputs)]
     count = (len(values_in(call.outputs)) - len(outputs)) // 2
-    return [*outputs, *(KerasTensor(end.call, 1 + number) for end in ends for number in range(count))]
+    return [*outputs, *(state for end in ends for state in end.outputs(1 + count)[1:])]
 
 
 def _wrapped(to: Conversion, call: LayerCall) -> NewLayer:
@@ -182,7 +184,7 @@ def _wrapped(to: Conversion, call: LayerCall) -> NewLayer:
 
 
 def _step_shape(call: LayerCall, value: Value) -> Any:
-    given = value in values_in(call.args)  # the front end hands some layers the whole sequence
+    given = value in values_in(call.args)  # the reader hands some layers the whole sequence
     return value.shape and [None, *value.shape[2 if given else 1 :]]
 
 

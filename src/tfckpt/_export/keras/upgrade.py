@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import json
+import shutil
+import tempfile
+import zipfile
 from dataclasses import replace
 from typing import IO, Any, NamedTuple
 
 from tfckpt._export.keras import attention, custom_layers, images, layers, lookups, recurrent  # noqa: F401 - they register conversions
-from tfckpt._export.keras.archive import write_archive
 from tfckpt._export.keras.conversion import Conversion, Report
-from tfckpt._export.keras.masks import MaskPlan
-from tfckpt._export.keras.modes import fixed_modes
-from tfckpt._export.keras.parts import KerasTensor, NotExportedError
-from tfckpt._graph.shape_inference import infer_shapes
+from tfckpt._export.keras.implicit_arguments import MaskPlan, fixed_modes
+from tfckpt._export.keras.new_model import KerasTensor, NewLayer, NotExportedError, Weight, to_json
+from tfckpt._graph.ops.inference import infer_shapes
 from tfckpt._model.checkpoint import Contents
+from tfckpt._model.files.keras import hdf5
+from tfckpt._model.files.keras.folder import WEIGHTS_MEMBER
 from tfckpt._readers.keras.builder import values_in
 from tfckpt._readers.keras.entries import class_in, reading_config
 from tfckpt._readers.keras.model import flatten
@@ -23,8 +26,13 @@ from tfckpt._readers.keras.source import KerasSource
 from tfckpt._readers.tensorflow.source import GraphSource
 from tfckpt._storage.io.files import File
 from tfckpt._storage.io.staging import staged_file
+from tfckpt._storage.tensors import dtypes
+from tfckpt._storage.tensors.data import Converted, Data, InMemory
+from tfckpt._storage.tensors.regions import slices, tiles
 from tfckpt.errors import UnsupportedError, UsageError
 
+#: The release whose rules the export follows. A reader goes by this to tell what each layer computes.
+KERAS_VERSION = "3.16.0"
 _INSTEAD = "export it with `--to onnx`, `--to torch` or `--to saved_model` instead"
 
 
@@ -48,19 +56,25 @@ def as_keras_model(contents: Contents) -> Contents:
     if source is None:
         raise UnsupportedError(f"was not saved by Keras 1 or 2, so it has no Keras layers; {_INSTEAD}", file=origin)
     if (model := source.read(contents.data)).wiring is None:
-        cause = (
-            f"holds a model of the class {model.kind}, whose layers are joined by Python code that is not in the file"
-        )
-        raise UnsupportedError(f"{cause}; {_INSTEAD}", file=origin)
+        cause = f"holds a model of the class {model.kind}, whose layers are joined by Python code"
+        raise UnsupportedError(f"{cause} that is not in the file; {_INSTEAD}", file=origin)
     return replace(contents, source=source)
 
 
-def upgrade(contents: Contents, out: IO[bytes], inference: bool) -> Written:
+def write_upgraded(contents: Contents, target: File, overwrite: bool, inference: bool) -> Written:
+    """`contents` is from `as_keras_model`."""
+    if not target.name.endswith(".keras"):
+        raise UsageError("has to end in .keras, or Keras will not load it", file=target)
+    with staged_file(target, overwrite, contents.inputs()) as out:
+        return _upgrade(contents, out, inference)
+
+
+def _upgrade(contents: Contents, out: IO[bytes], inference: bool) -> Written:
     source, report = contents.source_as(KerasSource), Report()
     assert source is not None
     network = KerasNetwork(source, contents.data, inference=inference)
     for node in network.graph.nodes.values():
-        if node.attrs.get("_unsettled"):
+        if node.attrs.get("_ambiguous"):
             report.refused[node.origin.name] = node.attrs["_reason"]
     infer_shapes(network.graph)
     plan = MaskPlan(network.trace)
@@ -74,7 +88,7 @@ def upgrade(contents: Contents, out: IO[bytes], inference: bool) -> Written:
             reasons = "".join(f"\n  {name!r} {reason}" for name, reason in report.refused.items())
             raise UnsupportedError(f"cannot be written for Keras 3:{reasons}", file=source.file)
         _note_losses(contents, source, network, plan, report)
-        write_archive(model, out)
+        _write_archive(model, out)
     inputs, outputs = conversion.ends
     return Written(_names(inputs), _names(outputs), list(report.notes))
 
@@ -89,12 +103,12 @@ def _names(ends: Any) -> list[str]:
 def _note_losses(
     contents: Contents, source: KerasSource, network: KerasNetwork, plan: MaskPlan, report: Report
 ) -> None:
-    old = list(network.model.walk())
-    if slashed := [layer.name for layer in old if "/" in layer.name]:
+    if slashed := [layer.name for layer in network.model.walk() if "/" in layer.name]:
         report.note(f"Keras 3 allows no slash in a name, so names such as {slashed[0]!r} have an underscore for it.")
     if any(value in plan.unsure and value in network.masks for value in values_in(network.trace.outputs)):
         report.note("Keras 3 may not bring the output's mask to the loss. Pass `sample_weight` to leave padding out.")
-    if len({key for layer in old for key in layer.weights.values()}) < sum(len(layer.weights) for layer in old):
+    keys = network.model.all_keys()
+    if len(set(keys)) < len(keys):
         report.note(
             "Layers that several nested models shared are now separate copies, which training lets drift apart."
         )
@@ -117,9 +131,31 @@ def _compile_hint(compiled: dict[str, Any]) -> str:
     return f"Call `compile` before `fit`.{had}"
 
 
-def write_upgraded(contents: Contents, target: File, overwrite: bool, inference: bool) -> Written:
-    """`contents` is from `as_keras_model`."""
-    if not target.name.endswith(".keras"):
-        raise UsageError("has to end in .keras, or Keras will not load it", file=target)
-    with staged_file(target, overwrite, contents.inputs()) as out:
-        return upgrade(contents, out, inference)
+# The .keras file: a zip of metadata.json, config.json and model.weights.h5
+
+
+def _add_weight(root: Any, path: str, weight: Weight) -> None:
+    data = weight if isinstance(weight, Data) else InMemory(weight())
+    if not data.dtype.in_numpy:  # Keras casts a weight as it loads it
+        data = Converted(data, dtypes.BY_NAME["float32"])
+    if data.size <= data.chunk_elements:
+        root[path] = data.load()
+        return
+    data.check_size()
+    data.check()
+    dataset = root.create_dataset(path, data.shape, data.dtype.numpy)
+    for region in tiles(data.shape, data.chunk_elements):
+        dataset[slices(region)] = data.read(region)
+
+
+def _write_archive(model: NewLayer, out: IO[bytes]) -> None:
+    with zipfile.ZipFile(out, "w") as archive, tempfile.TemporaryFile() as weights:
+        archive.writestr("metadata.json", json.dumps({"keras_version": KERAS_VERSION}))
+        archive.writestr("config.json", json.dumps(to_json(model)))
+        with hdf5.library().File(weights, "w") as root:  # HDF5 seeks as it writes, and a zip member cannot
+            root.create_group("vars")
+            for path, weight in model.all_weights():
+                _add_weight(root, path, weight)
+        weights.seek(0)
+        with archive.open(WEIGHTS_MEMBER, "w", force_zip64=True) as stream:
+            shutil.copyfileobj(weights, stream)

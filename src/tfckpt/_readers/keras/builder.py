@@ -22,7 +22,7 @@ class NotTranslatedError(Exception):
     """A layer cannot be written as ops. The message says why, and follows the layer's name in a sentence."""
 
 
-class UnsettledError(NotTranslatedError):
+class AmbiguousError(NotTranslatedError):
     """It is not known what the layer computed, so an export to Keras 3 cannot keep it either."""
 
 
@@ -124,20 +124,21 @@ class LayerBuilder(Builder):
         inner.trace = self.trace
         return inner
 
+    def _reachable(self, arguments: Sequence[Any]) -> Any:
+        return self.graph.own(list(arguments)) if isinstance(self.graph, Body) else list(arguments)
+
     def node(self, op: str, /, *arguments: Any, name: str | None = None, **attrs: Any) -> Node:
-        given = self.graph.own(list(arguments)) if isinstance(self.graph, Body) else arguments
-        node = super().node(op, *given, name=name, **attrs)
+        node = super().node(op, *self._reachable(arguments), name=name, **attrs)
         for value in node.outputs:
             _require_few_axes(len(value.shape or ()))
         return node
 
     def opaque(
-        self, name: str, kind: str, inputs: Sequence[Value], reason: str, outputs: int = 1, *, unsettled: bool = False
+        self, name: str, kind: str, inputs: Sequence[Value], reason: str, outputs: int = 1, *, ambiguous: bool = False
     ) -> Node:
         """A node that stands for code which tfckpt does not have."""
-        given = self.graph.own(list(inputs)) if isinstance(self.graph, Body) else list(inputs)
-        attrs = {"_reason": reason, "_unsettled": unsettled}
-        return self._add(name, OPAQUE + kind, given, attrs, *[(None, None)] * outputs)
+        attrs = {"_reason": reason, "_ambiguous": ambiguous}
+        return self.add(name, OPAQUE + kind, self._reachable(inputs), attrs, *[(None, None)] * outputs)
 
     # Options
 
@@ -148,7 +149,7 @@ class LayerBuilder(Builder):
     def has(self, change: ReleaseChange) -> bool:
         """Whether the release that saved the layer has the change. Ask only where it makes a difference."""
         if (answer := self.release.has(change)) is None:
-            raise UnsettledError(self.release.doubt(change))
+            raise AmbiguousError(self.release.doubt(change))
         return answer
 
     @property
@@ -213,14 +214,14 @@ class LayerBuilder(Builder):
         """A mask that only the releases with this change have."""
         has_it = self.release.has(change)
         if mask is not None and has_it is None:
-            return self.unsettled_mask(mask, self.release.doubt(change))
+            return self.ambiguous_mask(mask, self.release.doubt(change))
         return mask if has_it else None
 
-    def unsettled_mask(self, mask: Value, reason: str) -> Value:
+    def ambiguous_mask(self, mask: Value, reason: str) -> Value:
         """A mask that may have been another, or none. It stops only the layers that obey it."""
-        (unsettled,) = self.opaque("mask", self.layer.kind, [mask], reason, unsettled=True).outputs
-        unsettled.dtype, unsettled.shape = BOOL, mask.shape
-        return unsettled
+        (ambiguous,) = self.opaque("mask", self.layer.kind, [mask], reason, ambiguous=True).outputs
+        ambiguous.dtype, ambiguous.shape = BOOL, mask.shape
+        return ambiguous
 
     # Ops that most layers need
 

@@ -8,10 +8,10 @@ from typing import Any
 
 from tfckpt._graph.graph import Value
 from tfckpt._readers.keras.builder import (
+    AmbiguousError,
     LayerBuilder,
     LayerCall,
     NotTranslatedError,
-    UnsettledError,
     dtype_named,
     expect_rank,
     values_in,
@@ -19,7 +19,7 @@ from tfckpt._readers.keras.builder import (
 )
 from tfckpt._readers.keras.catalog import Is, LayerClass, Masks
 from tfckpt._readers.keras.entries import MALFORMED
-from tfckpt._readers.keras.model import OPERATION, KerasLayer, Ref, flatten, mapped, refs
+from tfckpt._readers.keras.model import OPERATION, KerasLayer, Ref, Wiring, flatten, mapped, refs
 from tfckpt._readers.keras.releases import SAVE_AGAIN
 from tfckpt._storage.io import limits
 from tfckpt._storage.tensors.dtypes import FLOAT32, DType
@@ -45,7 +45,10 @@ def call_layer(
     trace = build.trace = LayerCall(layer, list(args), given, training if obeyed else None)
     outer.trace.calls.append(trace)
     trace.masks = _masks_in(build, [trace.args, given])
-    trace.outputs = _outputs(build, list(args), given, outputs)
+    try:
+        trace.outputs = _outputs(build, list(args), dict(given))
+    except NotTranslatedError as error:
+        trace.outputs = _opaque(build, values_in([args, given]), error, outputs)
     trace.masks |= _masks_in(build, trace.outputs)
     return trace.outputs
 
@@ -54,17 +57,14 @@ def _masks_in(build: LayerBuilder, nest: Any) -> dict[Value, Value]:
     return {value: build.shared.masks[value] for value in values_in(nest) if value in build.shared.masks}
 
 
-def _outputs(build: LayerBuilder, args: list[Any], kwargs: dict[str, Any], count: int) -> Any:
-    unsettled = False
+def _outputs(build: LayerBuilder, args: list[Any], kwargs: dict[str, Any]) -> Any:
     try:
-        return _named(build, _translate(build, args, dict(kwargs)))
-    except NotTranslatedError as error:
-        reason, unsettled = str(error), isinstance(error, UnsettledError)
+        return _named(build, _translate(build, args, kwargs))
     except Error:
         raise
     except MALFORMED as error:
         reason = f"has options, weights or arguments that tfckpt cannot follow ({str(error)[:200]})"
-    return _opaque(build, values_in([args, kwargs]), reason, count, unsettled)
+        raise NotTranslatedError(reason) from None
 
 
 def _builder_for(outer: LayerBuilder, layer: KerasLayer, inputs: list[Value]) -> LayerBuilder:
@@ -129,11 +129,11 @@ def _named(build: LayerBuilder, result: Any) -> Any:
     return mapped(result, Value, named.__getitem__)
 
 
-def _opaque(build: LayerBuilder, inputs: list[Value], reason: str, outputs: int, unsettled: bool) -> Any:
-    layer = build.layer
-    weights = [build.variable_for(key) for part in layer.walk() for key in part.weights.values()]
+def _opaque(build: LayerBuilder, inputs: list[Value], error: NotTranslatedError, outputs: int) -> Any:
+    layer, reason, ambiguous = build.layer, str(error), isinstance(error, AmbiguousError)
+    weights = [build.variable_for(key) for key in layer.all_keys()]
     top = LayerBuilder(build.graph, "", layer, build.shared)
-    values = top.opaque(build.scope, layer.kind, [*inputs, *weights], reason, outputs, unsettled=unsettled).outputs
+    values = top.opaque(build.scope, layer.kind, [*inputs, *weights], reason, outputs, ambiguous=ambiguous).outputs
     masks = [build.shared.masks[value] for value in inputs if value in build.shared.masks]
     if layer.options.get("mask") if layer.kind == "Lambda" else masks or layer.options.get("mask_zero"):
         # Whether it hands a mask on is part of its unknown code.
@@ -153,18 +153,17 @@ def call_model(build: LayerBuilder, inputs: Any, mask: Any = None) -> Any:
     places = refs(wiring.inputs)
     if isinstance(inputs, dict) and not isinstance(wiring.inputs, dict):
         inputs = [inputs[place.layer] for place in places]
-    layers = {layer.name: layer for layer in build.layer.children}
     results: dict[tuple[str, int], list[Value]] = {}
     for place, value, given in zip(places, values_in(inputs), flatten(mask) + [None] * len(places), strict=False):
         # An input that a Sequential only implies has no dtype of its own.
-        stated = layers[place.layer]
+        stated = build.layer.by_name[place.layer]
         wanted = None if stated.is_implied else dtype_named(stated.options.get("dtype"))
         own = build.cast(value, wanted) if wanted else value
         if build.scope:
             own = LayerBuilder(build.graph, build.scope, stated, build.shared).op("Identity", own, name=place.layer)
         results[place.layer, 0] = [build.masked(own, build.mask_of(value, given))]
         build.trace.inputs.append(own)
-    outputs = _run(build, results)
+    outputs = _run(build, wiring, results)
     if build.scope and build.release.may_be((1, 13)):
         return mapped(outputs, Value, lambda value: _without_sure_mask(build, value))
     return outputs
@@ -174,7 +173,7 @@ def _without_sure_mask(build: LayerBuilder, output: Value) -> Value:
     if (mask := build.mask_of(output)) is None:
         return output
     reason = f"may be from TensorFlow 1.13, in which alone a nested model hands no mask on; {SAVE_AGAIN}"
-    return build.masked(build.op("Identity", output), build.unsettled_mask(mask, reason))
+    return build.masked(build.op("Identity", output), build.ambiguous_mask(mask, reason))
 
 
 @LayerClass("Pipeline", "layers!", holds="layers")
@@ -184,11 +183,9 @@ def pipeline(build: LayerBuilder, x: Any, mask: Any = None) -> Any:
     return x
 
 
-def _run(build: LayerBuilder, results: dict[tuple[str, int], list[Value]]) -> Any:
-    wiring = build.layer.wiring
-    assert wiring is not None
+def _run(build: LayerBuilder, wiring: Wiring, results: dict[tuple[str, int], list[Value]]) -> Any:
     used: dict[str, int] = {}
-    for ref in refs([[[call.args, call.kwargs] for call in wiring.calls], wiring.outputs]):
+    for ref in refs([[call.reads for call in wiring.calls], wiring.outputs]):
         used[ref.layer] = max(used.get(ref.layer, 1), min(ref.output + 1, limits.RANK))
 
     def resolve(ref: Ref) -> Any:

@@ -159,4 +159,4 @@ def _assume_data_format(model: KerasLayer) -> None:
             if len(stated) == 1:
                 (layer.options["data_format"],) = stated
             else:
-                layer.problem = "was saved without its dim_ordering, and the other layers do not settle it"
+                layer.problem = "was saved without its dim_ordering, and the other layers do not tell it"

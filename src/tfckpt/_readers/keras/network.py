@@ -37,7 +37,6 @@ class KerasNetwork(Network):
         super().__init__("keras", Graph("", source.file))
         self._source, self._data = source, data
         self.model = model = source.read(data)
-        self.keras_version = source.saved.version
         if model.wiring is None:
             raise UnsupportedError(
                 f"holds a model of the class {model.kind}, whose layers are joined by Python code that is not in the "
@@ -47,8 +46,7 @@ class KerasNetwork(Network):
         shared = Shared(self.graph, data, model.weight_names(), inference)
         build = LayerBuilder(self.graph, "", model, shared)
         with reading_config(source.file):
-            by_name = {layer.name: layer for layer in model.children}
-            inputs = mapped(model.wiring.inputs, Ref, lambda ref: _placeholder(build, by_name[ref.layer]))
+            inputs = mapped(model.wiring.inputs, Ref, lambda ref: _placeholder(build, model.by_name[ref.layer]))
             shared.has_fixed_batch = any(value.shape and value.shape[0] for value in values_in(inputs))
             outputs = build.trace.outputs = call_model(build, inputs)
             _refuse_doubtful_steps(build.trace)
@@ -60,7 +58,9 @@ class KerasNetwork(Network):
         trained = set(trained_keys(model))
         for key, handle in handles.items():
             handle.node.attrs = {**handle.node.attrs, "_trainable": key in trained}
-        _keep_only(self.graph, [*values_in([inputs, outputs]), *handles.values()])
+        # Drop the masks that no layer reads, and what was built for a layer before it turned out to be opaque.
+        wanted = ancestors(value.node for value in (*values_in([inputs, outputs]), *handles.values()))
+        self.graph.nodes = {name: node for name, node in self.graph.nodes.items() if node in wanted}
         self.signatures, self.layer_classes = {SIGNATURE: signature}, shared.classes
         self.trace, self.masks = build.trace, shared.masks
         self.saved = [Saved(key, None, handle.node, handle, None) for key, handle in handles.items()]
@@ -107,19 +107,13 @@ def _keyed(places: Any, values: Any) -> dict[str, str]:
     return keyed
 
 
-def _keep_only(graph: Graph, ends: list[Value]) -> None:
-    """Drop the masks that no layer reads, and what was built for a layer before it turned out to be opaque."""
-    wanted = ancestors(value.node for value in ends)
-    graph.nodes = {name: node for name, node in graph.nodes.items() if node in wanted}
-
-
 def _refuse_doubtful_steps(model: LayerCall) -> None:
     """Make each call opaque that has a doubt about its masked steps, unless they make no difference."""
     for call in model.leaves():
         doubt = next((inner.doubt for inner in call.walk() if inner.doubt), None)
         if doubt and (not call.layer.has(Masks.SKIPS_STEPS) or _steps_matter(call, model)):
             node = values_in(call.outputs)[0].node
-            node.op, node.attrs = OPAQUE + call.layer.kind, {"_reason": doubt, "_unsettled": True}
+            node.op, node.attrs = OPAQUE + call.layer.kind, {"_reason": doubt, "_ambiguous": True}
 
 
 def _steps_matter(first: LayerCall, model: LayerCall) -> bool:

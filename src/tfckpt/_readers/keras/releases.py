@@ -82,9 +82,8 @@ class Release(NamedTuple):
 
     def only(self, *tensorflows: tuple[int, int]) -> Release:
         """With the choice narrowed to these. A clue that contradicts the stated version is ignored."""
-        return self._replace(
-            tensorflows=tuple(own for own in self.tensorflows if own in tensorflows) or self.tensorflows
-        )
+        narrowed = tuple(own for own in self.tensorflows if own in tensorflows)
+        return self._replace(tensorflows=narrowed or self.tensorflows)
 
     def doubt(self, change: ReleaseChange) -> str:
         """Why a layer is refused, to follow its name."""

@@ -49,7 +49,7 @@ def _call(layer: KerasLayer, number: int, node: Any) -> Call:
 
 
 def functional_wiring(model: KerasLayer) -> Wiring:
-    layers = {layer.name: layer for layer in model.children}
+    layers = model.by_name
     if len(layers) < len(model.children):
         raise ValueError(f"two layers of {model.name!r} have one name")
     calls = [
@@ -63,7 +63,7 @@ def functional_wiring(model: KerasLayer) -> Wiring:
         # Keras 3 counts a nested functional model's calls from 1, but only in this list.
         nested = {name for name, layer in layers.items() if layer.kind == "Functional"}
         outputs = mapped(outputs, Ref, lambda ref: replace(ref, call=max(0, ref.call - (ref.layer in nested))))
-    used = refs([[call.args, call.kwargs] for call in calls]) + refs(outputs)
+    used = [ref for call in calls for ref in call.reads] + refs(outputs)
     first_calls = _first_calls(used, layers)
 
     def renumber(ref: Ref) -> Ref:
@@ -92,7 +92,7 @@ def _first_calls(used: list[Ref], layers: Mapping[str, KerasLayer]) -> dict[str,
 def _in_order(wiring: Wiring, layers: Mapping[str, KerasLayer]) -> list[Call]:
     calls = {(call.layer.name, call.number): call for call in wiring.calls}
     fed = {(ref.layer, 0) for ref in refs(wiring.inputs) if layers[ref.layer].kind == "InputLayer"}
-    needs = {place: [(ref.layer, ref.call) for ref in refs([call.args, call.kwargs])] for place, call in calls.items()}
+    needs = {place: [(ref.layer, ref.call) for ref in call.reads] for place, call in calls.items()}
     ends = [(ref.layer, ref.call) for ref in refs([wiring.inputs, wiring.outputs])]
     for place in [*ends, *(place for places in needs.values() for place in places)]:
         if place not in calls and place not in fed:

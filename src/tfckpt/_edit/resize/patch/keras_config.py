@@ -15,8 +15,8 @@ from tfckpt._edit.resize.axes.resizing import Resizing
 from tfckpt._edit.resize.axes.solver import BlockedError
 from tfckpt._edit.resize.patch.keras_constants import changed_vectors, respell
 from tfckpt._graph.graph import Value
+from tfckpt._graph.ops.inference import infer_shapes
 from tfckpt._graph.ops.symbols import Pin
-from tfckpt._graph.shape_inference import infer_shapes
 from tfckpt._graph.shapes import shape_text
 from tfckpt._lazy import np
 from tfckpt._readers.keras.builder import LayerCall, values_in

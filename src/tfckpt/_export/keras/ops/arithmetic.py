@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from functools import reduce
 
+from tfckpt._export.keras.new_model import KerasTensor
 from tfckpt._export.keras.ops.table import OpCall, lowers
-from tfckpt._export.keras.parts import KerasTensor
 
 
 @lowers("Cast")
@@ -84,8 +84,8 @@ def _running_sum(op: OpCall) -> KerasTensor:
 
 
 @lowers("TopKV2")
-def _top_k(op: OpCall) -> list[KerasTensor]:
-    return op.outputs(op.new("TopK", k=op.fixed(1), sorted=True)(op.input()))
+def _top_k(op: OpCall) -> KerasTensor:
+    return op.new("TopK", k=op.fixed(1), sorted=True)(op.input())
 
 
 @lowers("MatMul BatchMatMul BatchMatMulV2 BatchMatMulV3")

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from tfckpt._export.keras.new_model import KerasTensor, NotExportedError, layer
 from tfckpt._export.keras.ops.table import OpCall, lowers
-from tfckpt._export.keras.parts import KerasTensor, NotExportedError, layer
 from tfckpt._graph.graph import Value, ancestors
 from tfckpt._graph.ops import source_of
 from tfckpt._graph.ops.slices import strided_index
@@ -54,8 +54,8 @@ def _unstack(op: OpCall) -> list[KerasTensor]:
 
 
 @lowers("Split")
-def _split(op: OpCall) -> list[KerasTensor]:
-    return op.outputs(op.new("Split", indices_or_sections=op.attrs["num_split"], axis=op.fixed(0))(op.input(1)))
+def _split(op: OpCall) -> KerasTensor:
+    return op.new("Split", indices_or_sections=op.attrs["num_split"], axis=op.fixed(0))(op.input(1))
 
 
 @lowers("SplitV")

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from tfckpt._export.keras.parts import ACTIVATION_OPERATIONS, KerasTensor, NewLayer, NotExportedError, operation
+from tfckpt._export.keras.new_model import ACTIVATION_OPERATIONS, KerasTensor, NewLayer, NotExportedError, operation
 from tfckpt._graph.graph import Node, Value
 from tfckpt._readers.keras.catalog import FunctionT
 from tfckpt._readers.keras.operations.arithmetic import KERAS_OPERATIONS
@@ -50,10 +51,6 @@ class OpCall:
             raise NotExportedError(f"has a {self.node.op} op on a tensor whose number of axes is not known")
         return list(value.shape)
 
-    def outputs(self, first: KerasTensor) -> list[KerasTensor]:
-        """All the outputs of the call that gave the first."""
-        return [KerasTensor(first.call, number) for number in range(len(self.node.outputs))]
-
     def cast(self, tensor: KerasTensor, dtype: DType) -> KerasTensor:
         return self.new("Cast", dtype=dtype.name)(tensor)
 
@@ -61,7 +58,8 @@ class OpCall:
         return operation(kind, self.name, **config)
 
 
-_LOWERINGS: dict[str, Callable[[OpCall], Any]] = {}
+#: Each gives the first output of one call, or a list with a tensor for each of the op's outputs.
+_LOWERINGS: dict[str, Callable[[OpCall], KerasTensor | list[KerasTensor]]] = {}
 
 
 def lowers(ops: str) -> Callable[[FunctionT], FunctionT]:
@@ -80,5 +78,4 @@ def lower(value: Value, known: Conversion) -> KerasTensor:
     if node.op not in _LOWERINGS or node.attrs.get("data_format", "NHWC") not in ("NHWC", "NDHWC"):
         raise NotExportedError(node.attrs.get("_reason") or f"uses the op {node.op}, which Keras 3 has no match for")
     result = _LOWERINGS[node.op](op)
-    tensor: KerasTensor = result[value.number] if isinstance(result, list) else result
-    return tensor
+    return result[value.number] if isinstance(result, list) else replace(result, output=value.number)

@@ -79,8 +79,8 @@ def softmax(build: LayerBuilder, x: Value, axis: Any = -1, op: str = "Softmax") 
     return build.op("RealDiv", powers, total) if op == "Softmax" else build.op("Sub", shifted, build.op("Log", total))
 
 
-def _shrink(build: LayerBuilder, x: Value, kept: Value, threshold: float) -> Value:
-    return build.op("SelectV2", build.op("Greater", build.op("Abs", x), float(threshold)), kept, 0.0)
+def _hard_shrink(build: LayerBuilder, x: Value, threshold: float = 0.5) -> Value:
+    return build.op("SelectV2", build.op("Greater", build.op("Abs", x), float(threshold)), x, 0.0)
 
 
 def _soft_shrink(build: LayerBuilder, x: Value, threshold: float = 0.5) -> Value:
@@ -139,7 +139,7 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "log_sigmoid": lambda build, x: build.op("Neg", build.op("Softplus", build.op("Neg", x))),
     "hard_tanh": lambda build, x: build.op("ClipByValue", x, -1.0, 1.0),
     "tanh_shrink": lambda build, x: build.op("Sub", x, build.op("Tanh", x)),
-    "hard_shrink": lambda build, x, threshold=0.5: _shrink(build, x, x, threshold),
+    "hard_shrink": _hard_shrink,
     "soft_shrink": _soft_shrink,
     "squareplus": _squareplus,
     "sparse_plus": _sparse_plus,

@@ -13,6 +13,7 @@ from tfckpt._readers.keras.catalog import Is, LayerClass, Masks, Options, Weight
 from tfckpt._readers.keras.layers.activations import masked_softmax, softmax_zeroes
 from tfckpt._readers.keras.layers.core import drop
 from tfckpt._readers.keras.layers.reshaping import repeat
+from tfckpt._readers.keras.type_promotion import tensor
 from tfckpt._storage.tensors.dtypes import BOOL
 from tfckpt._storage.tensors.regions import Shape
 
@@ -172,8 +173,7 @@ def multi_head_attention(
         for side in (query, value, key):  # it takes their masks off, for the layers that run after it too
             build.shared.masks.pop(side, None)
     if attention_mask is not None:
-        given = attention_mask if isinstance(attention_mask, Value) else build.constant(attention_mask)
-        allowed.append(build.cast(given, BOOL))
+        allowed.append(tensor(build, attention_mask, BOOL))
     may_be_blind = any(allowed)
     if use_causal_mask:
         allowed.append(build.op("GreaterEqual", _distances(build, query, value, 1), 0))

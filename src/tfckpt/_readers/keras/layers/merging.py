@@ -11,8 +11,8 @@ from tfckpt._graph.graph import Value, rank_of
 from tfckpt._readers.keras.builder import LayerBuilder, integers, known_rank
 from tfckpt._readers.keras.catalog import Is, LayerClass, Masks
 from tfckpt._readers.keras.layers.normalisation import unit_length
-from tfckpt._readers.keras.promotion import alike, divide, factors
 from tfckpt._readers.keras.releases import DOT_HAS_ONE_BATCH_AXIS, Release
+from tfckpt._readers.keras.type_promotion import alike, divide, factors
 
 #: The others have the name of their op.
 _OPS = {"Add": "AddV2", "Average": "AddV2", "Subtract": "Sub", "Multiply": "Mul"}

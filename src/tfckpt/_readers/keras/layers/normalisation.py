@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tfckpt._graph.graph import Value, rank_of
-from tfckpt._readers.keras.builder import LayerBuilder, NotTranslatedError, UnsettledError, integers, known_rank
+from tfckpt._readers.keras.builder import AmbiguousError, LayerBuilder, NotTranslatedError, integers, known_rank
 from tfckpt._readers.keras.catalog import AFFINE, MOVING, Is, LayerClass, Masks, WeightSpec
 from tfckpt._readers.keras.releases import FROZEN_NORM_INFERS, SAVE_AGAIN
 from tfckpt._storage.tensors.dtypes import FLOAT32
@@ -87,7 +87,7 @@ def _takes_batch_statistics(build: LayerBuilder) -> bool:
         return False
     if not layer.trainable and build.release.may_be((2, 0), (2, 1)):
         cause = "may be from TensorFlow 2.0 or 2.1, whose frozen batch norm obeys training=True only once it is loaded"
-        raise UnsettledError(f"{cause}; {SAVE_AGAIN}")
+        raise AmbiguousError(f"{cause}; {SAVE_AGAIN}")
     if not layer.trainable:
         return not build.has(FROZEN_NORM_INFERS)
     if not build.shared.inference:
@@ -155,7 +155,7 @@ def rms_normalisation(build: LayerBuilder, x: Value) -> Value:
 @LayerClass("GroupNormalization", "groups! axis! epsilon! center=true scale=true", _TRAITS, AFFINE)
 def group_normalisation(build: LayerBuilder, x: Value) -> Value:
     if build.release.major == 2 and build.mask_of(x):
-        raise UnsettledError("is a group normalisation with a mask, which tfckpt does not translate")
+        raise AmbiguousError("is a group normalisation with a mask, which tfckpt does not translate")
     (axis,), (groups,) = axes_of(x, build.options["axis"]), integers(build.options["groups"])
     x = build.move_axis(_of_floats(build, x), axis, -1)
     *outer, channels = build.sizes(x)

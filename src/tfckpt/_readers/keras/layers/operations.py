@@ -10,43 +10,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from tfckpt._graph.graph import Value
 from tfckpt._graph.ops.signatures import signature_of
 from tfckpt._readers.keras.builder import LayerBuilder, NotTranslatedError, values_in
 from tfckpt._readers.keras.catalog import FunctionT, Is, LayerClass, defaults_in
 from tfckpt._readers.keras.model import OPERATION
+from tfckpt._readers.keras.type_promotion import tensor
 from tfckpt._storage import protobuf
 
 #: These make no difference to the values.
 _IGNORED = ("name", "function", "trainable", "is_stable", "sorted", "validate_indices")
-
-
-#: For each module, its functions as TensorFlow 2.4 to 2.21 save them. Only a whole name tells a function:
-#: `image.transpose` is not `transpose`. Those of compat.v1 differ only in their arguments' names, but for `where`.
-_MODULES = {
-    "": "broadcast_to cast clip_by_value concat convert_to_tensor expand_dims fill gather identity norm one_hot ones "
-    "ones_like pad range realdiv repeat reshape reverse roll shape slice split squeeze stack stop_gradient tile "
-    "transpose unstack where zeros zeros_like",
-    "math.": "abs acos acosh add add_n argmax argmin asin asinh atan atan2 atanh ceil cos cosh cumsum divide "
-    "divide_no_nan equal erf erfc exp expm1 floor floordiv floormod greater greater_equal is_finite is_inf is_nan "
-    "l2_normalize less less_equal log log1p log_sigmoid logical_and logical_not logical_or maximum minimum multiply "
-    "negative not_equal pow reciprocal reduce_all reduce_any reduce_logsumexp reduce_max reduce_mean reduce_min "
-    "reduce_prod reduce_std reduce_sum reduce_variance rint round rsqrt sigmoid sign sin sinh softplus sqrt square "
-    "squared_difference subtract tan tanh top_k truediv",
-    "nn.": "bias_add depth_to_space elu gelu leaky_relu log_softmax moments relu relu6 selu silu softmax softsign "
-    "space_to_depth",
-    "linalg.": "matmul matrix_transpose",
-    "image.": "resize",
-    "__operators__.": "add eq getitem ne",
-    "compat.v1.": "convert_to_tensor expand_dims floor_div gather norm ones_like pad shape squeeze transpose where "
-    "zeros_like",
-    "compat.v1.math.": "argmax argmin l2_normalize reduce_all reduce_any reduce_logsumexp reduce_max reduce_mean "
-    "reduce_min reduce_prod reduce_sum",
-    "compat.v1.nn.": "depth_to_space log_softmax moments softmax space_to_depth",
-}
-#: For each saved name, the one in the table of functions.
-_SHORT_NAMES = {module + name: name for module, names in _MODULES.items() for name in names.split()}
-_SHORT_NAMES["image.transpose"] = "image_transpose"
 
 
 class _OpFunction(NamedTuple):
@@ -63,7 +35,8 @@ _FUNCTIONS: dict[str, _OpFunction] = {}
 def function(names: str, parameters: str) -> Callable[[FunctionT], FunctionT]:
     """Make the decorated function the translation of those that are named.
 
-    A name is one of TensorFlow's `_SHORT_NAMES`, as `reduce_sum`, or the class of a Keras 3 operation, as `Sum`.
+    A name is the class of a Keras 3 operation, as `Sum`, or what TensorFlow 2.4 to 2.21 save, as `math.reduce_sum`.
+    Only a whole name tells a function: `image.transpose` is not `transpose`.
     `parameters` are what that library calls them, with defaults in JSON: `x axis=null`.
     """
 
@@ -83,7 +56,7 @@ LayerClass("ClassMethod", "cls_symbol! method_name!", [Is.OP]).register()
 @LayerClass(f"TFOpLambda SlicingOpLambda {OPERATION}", "function!", [Is.OP])
 def call_function(build: LayerBuilder, *args: Any, **kwargs: Any) -> Any:
     stated = build.options["function"]
-    found = _FUNCTIONS.get(stated if build.layer.kind == OPERATION else _SHORT_NAMES.get(stated, ""))
+    found = _FUNCTIONS.get(stated)
     if found is None:
         raise NotTranslatedError(f"calls the function {stated}, which tfckpt does not translate")
     if build.layer.kind == OPERATION:
@@ -121,10 +94,7 @@ def single_op(build: LayerBuilder, inputs: Any) -> Any:
     arguments = []
     for declared in signature.inputs:
         types = declared.dtypes({**signature.defaults, **attrs})
-        own = [
-            build.cast(item, dtype or item.dtype) if isinstance(item, Value) else build.constant(item, dtype)
-            for item, dtype in zip(items[: len(types)], types, strict=True)
-        ]
+        own = [tensor(build, item, dtype) for item, dtype in zip(items[: len(types)], types, strict=True)]
         arguments.append(own if declared.number or declared.mixed else own[0])
         del items[: len(types)]
     outputs = build.node(message.op, *arguments, **attrs).outputs

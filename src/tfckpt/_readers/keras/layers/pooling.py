@@ -9,8 +9,8 @@ from tfckpt._graph.graph import Value
 from tfckpt._readers.keras.builder import LayerBuilder, expect_rank
 from tfckpt._readers.keras.catalog import LayerClass, Masks
 from tfckpt._readers.keras.layers.convolution import pad
-from tfckpt._readers.keras.promotion import floating
 from tfckpt._readers.keras.releases import AVERAGE_SKIPS_MASKED
+from tfckpt._readers.keras.type_promotion import floating
 from tfckpt._storage.tensors.dtypes import BOOL
 
 

@@ -7,9 +7,9 @@ from typing import Any
 from tfckpt._graph.graph import Value
 from tfckpt._lazy import np
 from tfckpt._readers.keras.builder import (
+    AmbiguousError,
     LayerBuilder,
     NotTranslatedError,
-    UnsettledError,
     dtype_named,
     integers,
     known_rank,
@@ -124,7 +124,7 @@ def cuts_off_to(layer: KerasLayer) -> DType | None:
 @LayerClass("Discretization", 'bin_boundaries! epsilon output_mode="int"', retired="num_bins")
 def discretisation(build: LayerBuilder, x: Value) -> Value:
     if build.options["bin_boundaries"] is None:
-        raise UnsettledError("has no bin boundaries in its config")
+        raise AmbiguousError("has no bin boundaries in its config")
     boundaries = boundaries_of(build.layer)
     numbers = build.cast(build.cast(x, cuts_off_to(build.layer) or FLOAT32), FLOAT32)
     classes = build.op("Bucketize", numbers, boundaries=boundaries)

@@ -14,10 +14,10 @@ from typing import Any
 from tfckpt._graph.attributes import Function
 from tfckpt._graph.graph import Graph, Value, rank_of
 from tfckpt._readers.keras.builder import (
+    AmbiguousError,
     Body,
     LayerBuilder,
     NotTranslatedError,
-    UnsettledError,
     expect_rank,
     known_rank,
     values_in,
@@ -63,12 +63,12 @@ def _may_ignore_zero_output(layer: KerasLayer) -> bool:
 
 def _check_masked_steps(build: LayerBuilder, cells: list[tuple[KerasLayer, CellRule]]) -> None:
     if len(cells) > 1 and masked_steps_give_state(build.layer) and build.has(STATES_IN_CELL_ORDER):
-        raise UnsettledError(f"is from a release that gives the first cell's state at a masked step; {SAVE_AGAIN}")
+        raise AmbiguousError(f"is from a release that gives the first cell's state at a masked step; {SAVE_AGAIN}")
     if build.options.get("zero_output_for_mask") and _may_ignore_zero_output(build.layer):
         cause = "may be from TensorFlow 2.0 or 2.1, where its output at a masked step depends on how it is run"
         build.trace.doubt = f"{cause}; {SAVE_AGAIN}"
         if not build.options.get("return_sequences"):
-            raise UnsettledError(build.trace.doubt)
+            raise AmbiguousError(build.trace.doubt)
 
 
 def _last_cell_first(states: list[Value], counts: list[int]) -> list[Value]:

@@ -83,7 +83,7 @@ def time_distributed(build: LayerBuilder, inputs: Any, mask: Any = None) -> Any:
     if mask is not None and (rank_of(mask) or 0) > 2:
         inner = build.mask_since(STEPS_GET_MASKS, _with_leading(build, mask, [-1], 2))
         if inner and build.shared.has_fixed_batch and _heeds_batch_size(build):
-            inner = build.unsettled_mask(inner, _BY_BATCH_SIZE)
+            inner = build.ambiguous_mask(inner, _BY_BATCH_SIZE)
         build.masked(values_in(flat)[0], inner)
 
     def restored(value: Value) -> Value:
@@ -108,7 +108,7 @@ def _new_mask(build: LayerBuilder, mask: Value) -> Value | None:
     if build.release.has(STEPS_GET_MASKS) is False:
         return None
     if build.release.may_be((2, 0), (2, 1)) or (build.shared.has_fixed_batch and _heeds_batch_size(build)):
-        return build.unsettled_mask(mask, _BY_BATCH_SIZE)
+        return build.ambiguous_mask(mask, _BY_BATCH_SIZE)
     return build.mask_since(STEPS_GET_MASKS, mask)
 
 

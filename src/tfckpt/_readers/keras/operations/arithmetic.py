@@ -9,7 +9,7 @@ from tfckpt._graph.graph import Value, rank_of
 from tfckpt._readers.keras.builder import LayerBuilder, NotTranslatedError, dtype_named, integers, known_rank
 from tfckpt._readers.keras.layers.normalisation import moments
 from tfckpt._readers.keras.layers.operations import function
-from tfckpt._readers.keras.promotion import alike, divide, factors, floating, is_small_integer, tensor
+from tfckpt._readers.keras.type_promotion import alike, divide, factors, floating, is_small_integer, tensor
 from tfckpt._readers.keras.weights import snake_case
 from tfckpt._storage.tensors import dtypes
 from tfckpt._storage.tensors.dtypes import BOOL, INT32
@@ -52,15 +52,17 @@ def _counting(build: LayerBuilder, x: Value) -> Value:
 for _op, _class in KERAS_OPERATIONS.items():
     function(_class, "x" if _op in _UNARY else "x1 x2")(partial(_elementwise, _op))
 for _op in (*_UNARY, *_BINARY, "SquaredDifference"):
-    function(snake_case(_SPELLED_OUT.get(_op, _op)), "x" if _op in _UNARY else "x y")(partial(_elementwise, _op))
+    _name = snake_case(_SPELLED_OUT.get(_op, _op))
+    function(f"math.{_name}", "x" if _op in _UNARY else "x y")(partial(_elementwise, _op))
+function("__operators__.add", "x y")(partial(_elementwise, "AddV2"))
 function("Absolute", "x")(partial(_elementwise, "Abs"))
-function("floormod", "x y")(partial(_elementwise, "FloorMod"))
-function("eq", "self other")(partial(_elementwise, "Equal"))
-function("ne", "self other")(partial(_elementwise, "NotEqual"))
-function("atan2", "y x")(partial(_elementwise, "Atan2"))
+function("math.floormod", "x y")(partial(_elementwise, "FloorMod"))
+function("__operators__.eq", "self other")(partial(_elementwise, "Equal"))
+function("__operators__.ne", "self other")(partial(_elementwise, "NotEqual"))
+function("math.atan2", "y x")(partial(_elementwise, "Atan2"))
 
 
-@function("round rint Round", "x decimals=0")
+@function("math.round math.rint Round", "x decimals=0")
 def _round(build: LayerBuilder, x: Any, decimals: int) -> Value:
     x = tensor(build, x)
     if x.dtype.kind != "float" and decimals >= 0:
@@ -72,13 +74,13 @@ def _round(build: LayerBuilder, x: Any, decimals: int) -> Value:
     return build.cast(y, x.dtype)
 
 
-function("truediv divide realdiv", "x y")(divide)
+function("math.truediv math.divide realdiv", "x y")(divide)
 function("Divide TrueDivide", "x1 x2")(divide)
-function("divide_no_nan", "x y")(partial(divide, op="DivNoNan"))
+function("math.divide_no_nan", "x y")(partial(divide, op="DivNoNan"))
 function("DivideNoNan", "x1 x2")(partial(divide, op="DivNoNan"))
 
 
-@function("floordiv floor_div", "x y")
+@function("math.floordiv compat.v1.floor_div", "x y")
 @function("FloorDivide", "x1 x2")
 def _floor_divide(build: LayerBuilder, x: Any, y: Any) -> Value:
     """From Keras 3.16, 1 // 0.1 is 9, as in Python. TensorFlow rounds the quotient first, and gets 10."""
@@ -89,7 +91,7 @@ def _floor_divide(build: LayerBuilder, x: Any, y: Any) -> Value:
     return build.op("SelectV2", build.op("Equal", y, 0), build.op("RealDiv", x, y), whole)
 
 
-@function("add_n", "inputs")
+@function("math.add_n", "inputs")
 def _add_all(build: LayerBuilder, inputs: list[Any]) -> Value:
     if len(inputs) == 1:
         return build.same_tensor(inputs[0])
@@ -103,7 +105,7 @@ def _clip(build: LayerBuilder, x: Any, low: Any, high: Any) -> Value:
     return build.op("Maximum", build.op("Minimum", x, high), low)
 
 
-@function("where", "condition x y")
+@function("where compat.v1.where", "condition x y")
 @function("Where", "condition x1 x2")
 def _where(build: LayerBuilder, condition: Any, x: Any, y: Any) -> Value:
     op = "Select" if build.options["function"].startswith("compat.v1") else "SelectV2"
@@ -127,25 +129,26 @@ def _reduce(op: str, build: LayerBuilder, x: Any, axis: Any, keep: bool) -> Valu
 
 
 for _op in ("Sum", "Mean", "Prod", "Max", "Min", "Any", "All"):
-    function(f"reduce_{_op.lower()}", "input_tensor axis=null keepdims=false")(partial(_reduce, _op))
+    _name = f"math.reduce_{_op.lower()}"
+    function(f"{_name} compat.v1.{_name}", "input_tensor axis=null keepdims=false")(partial(_reduce, _op))
     function(_op, "x axis=null keepdims=false")(partial(_reduce, _op))
 function("Amax", "x axis=null keepdims=false")(partial(_reduce, "Max"))
 function("Amin", "x axis=null keepdims=false")(partial(_reduce, "Min"))
 
 
-@function("reduce_variance", "input_tensor axis=null keepdims=false")
+@function("math.reduce_variance", "input_tensor axis=null keepdims=false")
 @function("Var", "x axis=null keepdims=false")
 def _variance(build: LayerBuilder, x: Any, axis: Any, keep: bool) -> Value:
     return _moments(build, floating(build, x), axis, keep)[1]
 
 
-@function("reduce_std", "input_tensor axis=null keepdims=false")
+@function("math.reduce_std", "input_tensor axis=null keepdims=false")
 @function("Std", "x axis=null keepdims=false")
 def _deviation(build: LayerBuilder, x: Any, axis: Any, keep: bool) -> Value:
     return build.op("Sqrt", _variance(build, x, axis, keep))
 
 
-@function("moments Moments", "x axes keepdims=false")
+@function("nn.moments compat.v1.nn.moments Moments", "x axes keepdims=false")
 def _moments(build: LayerBuilder, x: Any, axis: Any, keep: bool) -> list[Value]:
     axes = axes_or_all(x, axis)
     if x.dtype and x.dtype.kind != "float":
@@ -154,7 +157,7 @@ def _moments(build: LayerBuilder, x: Any, axis: Any, keep: bool) -> list[Value]:
     return [value if keep else build.op("Squeeze", value, squeeze_dims=axes) for value in both]
 
 
-@function("reduce_logsumexp", "input_tensor axis=null keepdims=false")
+@function("math.reduce_logsumexp compat.v1.math.reduce_logsumexp", "input_tensor axis=null keepdims=false")
 @function("Logsumexp", "x axis=null keepdims=false")
 def _log_sum_exp(build: LayerBuilder, x: Value, axis: Any, keep: bool) -> Value:
     x, axes = floating(build, x), axes_or_all(x, axis)
@@ -165,7 +168,7 @@ def _log_sum_exp(build: LayerBuilder, x: Value, axis: Any, keep: bool) -> Value:
     return y if keep else build.op("Squeeze", y, squeeze_dims=axes)
 
 
-@function("norm", 'tensor ord="euclidean" axis=null keepdims=false')
+@function("norm compat.v1.norm", 'tensor ord="euclidean" axis=null keepdims=false')
 @function("Norm", 'x ord="euclidean" axis=null keepdims=false')
 def _norm(build: LayerBuilder, x: Value, order: Any, axis: Any, keep: bool) -> Value:
     x, axes = floating(build, x) if build.release.major == 3 else x, axes_or_all(x, axis)
@@ -187,11 +190,12 @@ def _position(op: str, build: LayerBuilder, x: Value, axis: Any, dtype: Any, kee
 
 
 for _op in ("ArgMax", "ArgMin"):
-    function(_op.lower(), 'input axis=0 output_type="int64"')(partial(_position, _op))
+    _name = f"math.{_op.lower()}"
+    function(f"{_name} compat.v1.{_name}", 'input axis=0 output_type="int64"')(partial(_position, _op))
     function(_op.capitalize(), 'x axis=null dtype="int32" keepdims=false')(partial(_position, _op))
 
 
-@function("cumsum", "x axis=0 exclusive=false reverse=false")
+@function("math.cumsum", "x axis=0 exclusive=false reverse=false")
 def _running_sum(build: LayerBuilder, x: Value, axis: int, exclusive: bool, reverse: bool) -> Value:
     return build.op("Cumsum", x, axis, exclusive=bool(exclusive), reverse=bool(reverse))
 
@@ -202,13 +206,13 @@ def _running_sum_of_keras(build: LayerBuilder, x: Value, axis: int | None, dtype
     return build.op("Cumsum", build.reshape(x, [-1]) if axis is None else x, axis or 0)
 
 
-@function("top_k", "input k=1")
+@function("math.top_k", "input k=1")
 @function("TopK", "x k")
 def _top_k(build: LayerBuilder, x: Value, k: Any) -> list[Value]:
     return list(build.node("TopKV2", x, k).outputs)
 
 
-@function("matmul", "a b transpose_a=false transpose_b=false")
+@function("linalg.matmul", "a b transpose_a=false transpose_b=false")
 @function("Matmul", "x1 x2 transpose_a=false transpose_b=false")
 def _matmul(build: LayerBuilder, a: Any, b: Any, turn_a: bool, turn_b: bool) -> Value:
     a, b = factors(build, a, b)

@@ -8,14 +8,14 @@ from typing import Any
 from tfckpt._graph.graph import Value
 from tfckpt._graph.ops import source_of
 from tfckpt._lazy import np
-from tfckpt._readers.keras.builder import LayerBuilder, NotTranslatedError, dtype_named, integers, known_rank
+from tfckpt._readers.keras.builder import LayerBuilder, NotTranslatedError, dtype_named, integers, known_rank, values_in
 from tfckpt._readers.keras.entries import policy_in
 from tfckpt._readers.keras.layers.core import counted_from_end
 from tfckpt._readers.keras.layers.operations import function
 from tfckpt._readers.keras.layers.reshaping import repeat
-from tfckpt._readers.keras.model import flatten, mapped
+from tfckpt._readers.keras.model import mapped
 from tfckpt._readers.keras.operations.arithmetic import axes_or_all
-from tfckpt._readers.keras.promotion import alike, floating, tensor
+from tfckpt._readers.keras.type_promotion import alike, floating, tensor
 from tfckpt._storage.tensors.dtypes import FLOAT32, INT32, DType
 
 #: A config's word for how many parts a split gives is not believed beyond this.
@@ -49,7 +49,7 @@ def _cast(build: LayerBuilder, x: Any, dtype: Any) -> Value:
 
 
 @function("cast Cast ConvertToTensor", "x dtype=null")
-@function("convert_to_tensor", "value dtype=null")
+@function("convert_to_tensor compat.v1.convert_to_tensor", "value dtype=null")
 def _cast_layer(build: LayerBuilder, x: Any, dtype: Any) -> Value:
     if isinstance(x, Value) and (not dtype or dtype == _held_in(x)):
         return build.same_tensor(x)
@@ -64,13 +64,13 @@ def _held_in(x: Value) -> str | None:
     return x.dtype.name if x.dtype else None
 
 
-@function("shape", 'input out_type="int32"')
+@function("shape compat.v1.shape", 'input out_type="int32"')
 def _shape(build: LayerBuilder, x: Value, dtype: Any) -> Value:
     return build.op("Shape", x, out_type=_dtype(dtype))
 
 
-@function("zeros_like", "input dtype=null value=0")
-@function("ones_like", "input dtype=null value=1")
+@function("zeros_like compat.v1.zeros_like", "input dtype=null value=0")
+@function("ones_like compat.v1.ones_like", "input dtype=null value=1")
 @function("ZerosLike", "x dtype=null value=0")
 @function("OnesLike", "x dtype=null value=1")
 def _filled_like(build: LayerBuilder, x: Value, dtype: Any, value: int) -> Value:
@@ -92,13 +92,11 @@ def _range(build: LayerBuilder, start: Any, limit: Any, step: Any, dtype: Any) -
     return _cast(build, build.op("Range", *bounds), dtype)
 
 
-@function("getitem", "tensor slice_spec")
+@function("__operators__.getitem", "tensor slice_spec")
 @function("GetItem", "x key")
 def _get_item(build: LayerBuilder, x: Any, key: Any) -> Value:
     items = key if isinstance(key, list) else [key]
-    if any(isinstance(item, (list, np.ndarray)) for item in items) or any(
-        known_rank(v) for v in flatten(items) if isinstance(v, Value)
-    ):
+    if any(isinstance(item, (list, np.ndarray)) for item in items) or any(map(known_rank, values_in(items))):
         raise NotTranslatedError("indexes a tensor with a list or with another tensor")
     return build.slice(tensor(build, x), *mapped(items, Value, lambda value: build.cast(value, INT32)))
 
@@ -109,7 +107,7 @@ def _slice(build: LayerBuilder, x: Value, begin: Any, size: Any) -> Value:
     return build.op("Slice", x, _sizes(build, begin), _sizes(build, size))
 
 
-@function("gather", "params indices axis=null batch_dims=0")
+@function("gather compat.v1.gather", "params indices axis=null batch_dims=0")
 def _gather(build: LayerBuilder, x: Any, indices: Any, axis: Any, batch_dims: int) -> Value:
     axis = batch_dims if axis is None else axis
     return build.op("GatherV2", tensor(build, x), tensor(build, indices), axis, batch_dims=integers(batch_dims)[0])
@@ -133,7 +131,7 @@ def _broadcast(build: LayerBuilder, x: Any, shape: Any) -> Value:
     return build.op("BroadcastTo", tensor(build, x), _sizes(build, shape))
 
 
-@function("expand_dims", "input axis")
+@function("expand_dims compat.v1.expand_dims", "input axis")
 @function("ExpandDims", "x axis")
 def _expand(build: LayerBuilder, x: Value, axis: Any) -> Value:
     axes = integers(axis)
@@ -144,13 +142,13 @@ def _expand(build: LayerBuilder, x: Value, axis: Any) -> Value:
     return x
 
 
-@function("squeeze", "input axis=[]")
+@function("squeeze compat.v1.squeeze", "input axis=[]")
 @function("Squeeze", "x axis=[]")
 def _squeeze(build: LayerBuilder, x: Value, axis: Any) -> Value:
     return build.op("Squeeze", x, squeeze_dims=integers(axis))
 
 
-@function("transpose", "a perm=null")
+@function("transpose compat.v1.transpose", "a perm=null")
 @function("Transpose", "x axes=null")
 def _transpose(build: LayerBuilder, x: Value, order: Any) -> Value:
     order = axes_or_all(x, None)[::-1] if order is None else integers(order)
@@ -158,14 +156,14 @@ def _transpose(build: LayerBuilder, x: Value, order: Any) -> Value:
 
 
 @function("Swapaxes", "x axis1 axis2")
-@function("matrix_transpose", "a axis1=-1 axis2=-2")
+@function("linalg.matrix_transpose", "a axis1=-1 axis2=-2")
 def _swap(build: LayerBuilder, x: Value, first: int, second: int) -> Value:
     order = axes_or_all(x, None)
     order[first], order[second] = order[second], order[first]
     return build.transpose(x, order)
 
 
-@function("image_transpose", "image")
+@function("image.transpose", "image")
 def _transpose_image(build: LayerBuilder, x: Value) -> Value:
     return _swap(build, x, -3, -2)
 
@@ -207,16 +205,15 @@ def _repeat(build: LayerBuilder, x: Any, times: Any, axis: Any) -> Value:
     return repeat(build, build.reshape(x, [-1]) if axis is None else tensor(build, x), times, axis or 0)
 
 
-@function("pad", 'tensor paddings mode="constant" constant_values=0')
+@function("pad compat.v1.pad", 'tensor paddings mode="constant" constant_values=0')
 @function("Pad", 'x pad_width mode="constant" constant_values=0')
 def _pad(build: LayerBuilder, x: Value, pads: Any, mode: str, value: Any) -> Value:
     if build.release.major == 3:
         pairs = [pads] if isinstance(pads, int) or isinstance(pads[0], int) else pads
         pads = [(integers(pair) * 2)[:2] for pair in (pairs * known_rank(x) if len(pairs) == 1 else pairs)]
     if mode.lower() != "constant":
-        return build.op(
-            "MirrorPad", x, _sizes(build, pads), mode={"reflect": "REFLECT", "symmetric": "SYMMETRIC"}[mode.lower()]
-        )
+        mirror = {"reflect": "REFLECT", "symmetric": "SYMMETRIC"}[mode.lower()]
+        return build.op("MirrorPad", x, _sizes(build, pads), mode=mirror)
     return build.op("PadV2", x, _sizes(build, pads), value) if value else build.op("Pad", x, _sizes(build, pads))
 
 
@@ -258,7 +255,7 @@ def _split_at(build: LayerBuilder, x: Value, cuts: Any, axis: int) -> list[Value
 @function("Unstack", "x num=null axis=0")
 def _unstack(build: LayerBuilder, x: Value, count: Any, axis: int) -> list[Value]:
     if count is None and source_of(x).node.op == "Shape":
-        count = known_rank(source_of(x).node.inputs[0])
+        count = x.shape and x.shape[0]  # a rank, which no resize changes
     if count is None:
         count = (build.recorded_shape(x) or [None] * known_rank(x))[axis]
     if count is None:

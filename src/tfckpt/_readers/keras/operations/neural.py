@@ -12,21 +12,27 @@ from tfckpt._readers.keras.layers.images import as_before_resizing, resize
 from tfckpt._readers.keras.layers.normalisation import unit_length
 from tfckpt._readers.keras.layers.operations import function
 from tfckpt._readers.keras.operations.arithmetic import axes_or_all
-from tfckpt._readers.keras.promotion import floating, tensor
+from tfckpt._readers.keras.type_promotion import floating, tensor
 from tfckpt._storage.tensors.dtypes import INT32
 
-#: For each activation, TensorFlow's parameters if it has the function, and those of Keras 3's operation after `x`.
-_ACTIVATIONS = {
-    **dict.fromkeys(["relu", "relu6", "selu", "softplus", "softsign", "silu"], ("features", "")),
-    **dict.fromkeys(["sigmoid", "tanh", "log_sigmoid"], ("x", "")),
-    **dict.fromkeys(["softmax", "log_softmax"], ("logits axis=-1", "axis")),
-    **dict.fromkeys(["hard_sigmoid", "hard_silu", "hard_tanh", "mish", "tanh_shrink", "sparse_plus"], ("", "")),
-    **dict.fromkeys(["hard_shrink", "soft_shrink"], ("", "threshold")),
-    "leaky_relu": ("features alpha=0.2", "negative_slope"),
-    "elu": ("features", "alpha"),
-    "celu": ("", "alpha"),
-    "gelu": ("features approximate=false", "approximate"),
-    "glu": ("", "axis"),
+#: For each activation, TensorFlow's modules that have it, and its parameters there.
+_IN_TENSORFLOW = {
+    **dict.fromkeys(["relu", "relu6", "elu", "selu", "softsign", "silu"], ("nn", "features")),
+    **dict.fromkeys(["sigmoid", "tanh", "log_sigmoid"], ("math", "x")),
+    **dict.fromkeys(["softmax", "log_softmax"], ("nn compat.v1.nn", "logits axis=-1")),
+    "softplus": ("math", "features"),
+    "leaky_relu": ("nn", "features alpha=0.2"),
+    "gelu": ("nn", "features approximate=false"),
+}
+#: The parameters of Keras 3's operation after `x`.
+_IN_KERAS = {
+    **dict.fromkeys([*_IN_TENSORFLOW, "hard_sigmoid", "hard_silu", "hard_tanh", "mish", "tanh_shrink"], ""),
+    **dict.fromkeys(["softmax", "log_softmax", "glu"], "axis"),
+    **dict.fromkeys(["hard_shrink", "soft_shrink"], "threshold"),
+    **dict.fromkeys(["elu", "celu"], "alpha"),
+    "sparse_plus": "",
+    "leaky_relu": "negative_slope",
+    "gelu": "approximate",
 }
 
 
@@ -35,21 +41,21 @@ def _activate(name: str, build: LayerBuilder, x: Any, *options: Any) -> Value:
     return FUNCTIONS[name](build, tensor(build, x) if takes_integers else floating(build, x), *options)
 
 
-for _name, (_in_tensorflow, _in_keras) in _ACTIVATIONS.items():
-    if _in_tensorflow:
-        function(_name, _in_tensorflow)(partial(_activate, _name))
-    function(_name.title().replace("_", ""), f"x {_in_keras}")(partial(_activate, _name))
+for _name, (_modules, _parameters) in _IN_TENSORFLOW.items():
+    function(" ".join(f"{module}.{_name}" for module in _modules.split()), _parameters)(partial(_activate, _name))
+for _name, _parameters in _IN_KERAS.items():
+    function(_name.title().replace("_", ""), f"x {_parameters}")(partial(_activate, _name))
 function("ReLU", "x negative_slope=0 max_value=null threshold=0")(partial(_activate, "relu"))
 
 
-@function("bias_add", 'value bias data_format="NHWC"')
+@function("nn.bias_add", 'value bias data_format="NHWC"')
 def _add_bias(build: LayerBuilder, x: Value, bias: Any, layout: str) -> Value:
     if layout.startswith("NC"):
         return build.move_axis(build.op("BiasAdd", build.move_axis(x, 1, -1), bias), -1, 1)
     return build.op("BiasAdd", x, bias)
 
 
-@function("l2_normalize", "x axis=null epsilon=1e-12")
+@function("math.l2_normalize compat.v1.math.l2_normalize", "x axis=null epsilon=1e-12")
 def _l2_normalise(build: LayerBuilder, x: Value, axis: Any, epsilon: float) -> Value:
     return unit_length(build, floating(build, x), axes_or_all(x, axis), epsilon)
 
@@ -61,7 +67,7 @@ def _normalise(build: LayerBuilder, x: Value, axis: Any, order: int, epsilon: fl
     return _l2_normalise(build, x, axis, epsilon**2)
 
 
-@function("resize", 'images size method="bilinear" antialias=false')
+@function("image.resize", 'images size method="bilinear" antialias=false')
 @function(
     "Resize",
     'images size interpolation="bilinear" antialias=false data_format="channels_last" fill_mode=0 fill_value=0',
@@ -80,5 +86,9 @@ def _move_blocks(op: str, build: LayerBuilder, x: Value, size: int, layout: str)
     return build.op(op, x, block_size=integers(size)[0], data_format=str(layout))
 
 
-function("depth_to_space", 'input block_size data_format="NHWC"')(partial(_move_blocks, "DepthToSpace"))
-function("space_to_depth", 'input block_size data_format="NHWC"')(partial(_move_blocks, "SpaceToDepth"))
+function("nn.depth_to_space compat.v1.nn.depth_to_space", 'input block_size data_format="NHWC"')(
+    partial(_move_blocks, "DepthToSpace")
+)
+function("nn.space_to_depth compat.v1.nn.space_to_depth", 'input block_size data_format="NHWC"')(
+    partial(_move_blocks, "SpaceToDepth")
+)

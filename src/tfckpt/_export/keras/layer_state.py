@@ -1,16 +1,21 @@
-"""A built-in layer's options, as Keras 3 takes them."""
+"""A built-in layer's options and weights, as Keras 3 takes them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from tfckpt._export.keras.parts import NotExportedError
-from tfckpt._readers.keras.builder import dtype_named
+from tfckpt._export.keras.new_model import NotExportedError, Weight
+from tfckpt._graph.evaluator import WHOLE_WEIGHTS, Evaluator
+from tfckpt._graph.graph import Graph, Value
+from tfckpt._graph.ops import variable_behind
+from tfckpt._lazy import Array
+from tfckpt._readers.keras.builder import LayerBuilder, Shared, dtype_named
 from tfckpt._readers.keras.entries import Entry, policy_in
+from tfckpt._readers.keras.layers.cells import cell_weights
+from tfckpt._readers.keras.layers.convolution import kernel_of
 from tfckpt._readers.keras.model import KerasLayer
-
-Note = Callable[[str], None]
+from tfckpt._storage.tensors.data import Data
 
 _SET_APART = ("dtype", "trainable", "batch_input_shape")
 _INITIALIZERS = (
@@ -36,7 +41,7 @@ def common_options(layer: KerasLayer) -> dict[str, Any]:
     return options
 
 
-def options_for(layer: KerasLayer, note: Note) -> dict[str, Any]:
+def options_for(layer: KerasLayer, note: Callable[[str], None]) -> dict[str, Any]:
     """All but the activations and the layers within it."""
     record, options = layer.record, common_options(layer)
     for name, stated in record.kept_in_keras_3(layer.options).items():
@@ -84,3 +89,50 @@ def _for_training(role: str, stated: Any) -> dict[str, Any] | None:
     else:
         return None
     return Entry.new(kind, config, f"keras.{role}s").json if kind in _TRAINING_CLASSES[role] else None
+
+
+# Weights
+
+
+def changed(weight: Weight, change: Callable[[Array], Array]) -> Weight:
+    return lambda: change(weight.load() if isinstance(weight, Data) else weight())
+
+
+def evaluator_of(data: Mapping[str, Data]) -> Evaluator:
+    return Evaluator(variables=lambda node: data[node.stored.key].load() if node.stored else None, most=WHOLE_WEIGHTS)
+
+
+def in_order(weights: Mapping[str, Weight]) -> dict[str, Weight]:
+    """By their paths in place of their names, for a layer that holds them itself."""
+    return {f"vars/{number}": weight for number, weight in enumerate(weights.values())}
+
+
+def builder_for(layer: KerasLayer, data: Mapping[str, Data] = {}) -> LayerBuilder:
+    """The reader's view of a layer's options and weights."""
+    graph = Graph()
+    return LayerBuilder(graph, "", layer, Shared(graph, data, {key: name for name, key in layer.weights.items()}))
+
+
+def weights_of(layer: KerasLayer, data: Mapping[str, Data]) -> dict[str, Weight]:
+    """By their names. The reader's ops for Keras 1's, Theano's and cuDNN's layouts are evaluated."""
+    if layer.problem:
+        raise NotExportedError(layer.problem)
+    stored: dict[str, Weight] = {own.name: data[layer.weights[own.name]] for own in layer.weight_specs}
+    build = builder_for(layer, data)
+
+    def evaluated(value: Value) -> Weight:
+        if (variable := variable_behind(value)) is not None and variable.stored is not None:
+            return data[variable.stored.key]
+
+        def load() -> Array:
+            if (array := evaluator_of(data).array(value)) is None:
+                raise ValueError(f"the weights of {layer.name!r} have shapes that do not fit it")
+            return array
+
+        return load
+
+    if layer.options.get("separate_gates") or layer.kind.startswith("CuDNN"):
+        return {name: evaluated(value) for name, value in cell_weights(build)._asdict().items()}
+    if "Conv" in layer.kind and (layer.release.major == 1 or layer.release.theano):
+        return stored | {name: evaluated(kernel_of(build, name)) for name in stored if name.endswith("kernel")}
+    return stored
