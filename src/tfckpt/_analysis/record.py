@@ -27,3 +27,13 @@ class Record(Mapping[str, Any]):
         if key not in iter(self):
             raise KeyError(key)
         return _as_json(getattr(self, key))
+
+
+@dataclass(frozen=True)
+class Result(Record):
+    """The outcome of a check. It is true if all is well."""
+
+    ok: bool
+
+    def __bool__(self) -> bool:
+        return self.ok

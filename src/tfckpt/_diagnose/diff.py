@@ -8,9 +8,8 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
-from tfckpt._analysis.record import Record
+from tfckpt._analysis.record import Record, Result
 from tfckpt._diagnose.distance import Gap, gap_between
-from tfckpt._diagnose.result import Result
 from tfckpt._edit.weight_names import STATISTICS
 from tfckpt._lazy import Array
 from tfckpt._model.checkpoint import Checkpoint, Contents

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from tfckpt._diagnose.result import Problem, problem_of
-from tfckpt._diagnose.survey import DAMAGE
+from tfckpt._diagnose.survey import DAMAGE, Problem, problem_of
 from tfckpt._model.checkpoint import Contents
 from tfckpt._model.files.keras.folder import WEIGHTS_MEMBER
 from tfckpt._readers.keras.entries import reading_config

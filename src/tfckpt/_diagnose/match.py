@@ -10,12 +10,11 @@ from itertools import chain
 from typing import Any
 
 from tfckpt import _names
-from tfckpt._analysis.record import Record
+from tfckpt._analysis.record import Record, Result
 from tfckpt._collector import collector_paused
 from tfckpt._diagnose import commands
 from tfckpt._diagnose.rename_rules import rules_for
 from tfckpt._diagnose.resize_advice import advise, resized_scopes
-from tfckpt._diagnose.result import Result
 from tfckpt._edit.pairing import Ambiguity, Pair, Pairing
 from tfckpt._edit.pairing.by_name import counted
 from tfckpt._edit.pairing.items import Item, items_of, wanted_by
@@ -73,12 +72,11 @@ class Match(Result):
 def _model(model: Source, storage_options: Mapping[str, Any] | None) -> tuple[Contents, dict[str, Item], bool]:
     """The model, what it wants, and whether it has values of its own to fill in."""
     place = None if isinstance(model, Checkpoint) else file_at(model, storage_options)
+    contents = None
     if place and place.name.endswith(_GRAPH_ENDINGS) and place.is_file():
         contents = Contents({}, "graph", place, (place,), graph_at(place))
-        # Only a checkpoint can be given an object graph, so a TF2 SavedModel needs its variables.
-        if contents.network and contents.network.traced:
-            contents = contents_of(model, storage_options, weights=False)
-    else:
+    # Only a checkpoint can be given an object graph, so a TF2 SavedModel needs its variables.
+    if contents is None or (contents.network and contents.network.traced):
         contents = contents_of(model, storage_options, weights=False)
     if contents.format not in ("graph", "frozen_graph"):
         return contents, items_of(contents), True
@@ -253,9 +251,9 @@ def _script(found: _Matcher, map_file: str | None) -> commands.Script:
     if found.from_torch and not found.fills_model:  # renaming would leave the kernels as PyTorch has them
         return script
     names, by_objects = found.name_map(), OBJECT_GRAPH_KEY in found.model.data
-    rules = (
-        None if found.fills_model else [] if by_objects else rules_for(found.contents.data, found.goals, found.theirs)
-    )
+    rules = None
+    if not found.fills_model:
+        rules = [] if by_objects else rules_for(found.contents.data, found.goals, found.theirs)
     whole = all(ours == theirs for ours, theirs in names.items()) and not found.stuck
     if rules is None and not whole and map_file is None:
         map_file = os.path.join(script.folder, "names.json")

@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tfckpt import _names
+from tfckpt._analysis.record import Result
 from tfckpt._diagnose import side_files, tensor_checks
 from tfckpt._diagnose.line_ends import restored
 from tfckpt._diagnose.rebuild import rebuild
-from tfckpt._diagnose.result import Problem, Result, problem_of
-from tfckpt._diagnose.survey import DAMAGE, Entries, Survey, shard_counts, survey
+from tfckpt._diagnose.survey import DAMAGE, Entries, Problem, Survey, problem_of, shard_counts, survey
 from tfckpt._model.checkpoint import Checkpoint, Contents
 from tfckpt._model.files.read import Path, Source
 from tfckpt._model.files.write import save

@@ -6,8 +6,7 @@ import re
 
 from tfckpt import _names
 from tfckpt._analysis import expected
-from tfckpt._diagnose.result import Problem, problem_of
-from tfckpt._diagnose.survey import DAMAGE
+from tfckpt._diagnose.survey import DAMAGE, Problem, problem_of
 from tfckpt._graph.shapes import PartialShape, fits, shape_text
 from tfckpt._model.checkpoint import Contents
 from tfckpt._model.files.formats import PREFIXED

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from tfckpt._analysis.record import Record
 from tfckpt._diagnose.salvage import Salvaged
 from tfckpt._model.checkpoint import Checkpoint, Contents
 from tfckpt._model.files.borrowed_graph import without_contradicting_graph
@@ -35,6 +36,22 @@ _V1_START = re.compile(rb"\0\0[\x80-\xff]*[\0-\x7f]\r?\n")
 _LOOKS = 200
 #: What a damaged file can raise. Any other error, such as a network's, means that the job cannot be done.
 DAMAGE = (CorruptError, NotFoundError, UnsupportedError)
+
+
+@dataclass(frozen=True)
+class Problem(Record):
+    file: str | None
+    #: None where the problem is not that of one tensor.
+    tensor: str | None
+    #: Completes a sentence that starts with the tensor, or else with the file.
+    message: str
+
+    def __str__(self) -> str:
+        return str(Error(self.message, file=self.file, tensor=self.tensor))
+
+
+def problem_of(error: Error) -> Problem:
+    return Problem(error.file, error.tensor, error.cause)
 
 
 @dataclass

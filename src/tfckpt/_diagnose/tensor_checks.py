@@ -7,8 +7,7 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from itertools import islice
 
-from tfckpt._diagnose.result import Problem
-from tfckpt._diagnose.survey import DAMAGE
+from tfckpt._diagnose.survey import DAMAGE, Problem
 from tfckpt._lazy import np
 from tfckpt._storage.formats import directory as folder
 from tfckpt._storage.formats.bundle.reader import Bundle

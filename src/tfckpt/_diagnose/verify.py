@@ -6,10 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tfckpt._analysis.record import Record
+from tfckpt._analysis.record import Record, Result
 from tfckpt._diagnose import side_files, tensor_checks
-from tfckpt._diagnose.result import Problem, Result, problem_of
-from tfckpt._diagnose.survey import Survey, data_shards, survey
+from tfckpt._diagnose.survey import Problem, Survey, data_shards, problem_of, survey
 from tfckpt._model.checkpoint import Checkpoint
 from tfckpt._model.files.formats import FORMATS
 from tfckpt._model.files.read import Path, Source

@@ -24,10 +24,11 @@ from tfckpt.errors import EditError
 
 #: Reading the checkpoints side by side takes an open file and a chunk of memory for each.
 _MOST_STREAMS = 32
-_ELEMENTS_AT_ONCE = 1 << 20
 
 
 class Averaged(Derived):
+    chunk_elements = 1 << 20
+
     def __init__(self, terms: Sequence[Data]) -> None:
         super().__init__(terms[-1])
         self.terms = terms
@@ -55,10 +56,6 @@ class Averaged(Derived):
         if len(self.terms) <= _MOST_STREAMS:
             return map(self._mean, aligned_chunks(self.terms))
         return super().chunks()  # which reads from one checkpoint at a time
-
-    @property
-    def chunk_elements(self) -> int:
-        return _ELEMENTS_AT_ONCE
 
 
 class SavedTable(NamedTuple):

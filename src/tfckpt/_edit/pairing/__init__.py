@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 from tfckpt._analysis.record import Record
 from tfckpt._edit.pairing.by_name import counted, counted_differently, pair_by_name
@@ -11,7 +12,7 @@ from tfckpt._edit.pairing.by_structure import Structure
 from tfckpt._edit.pairing.groups import Group
 from tfckpt._edit.pairing.items import Item
 from tfckpt._edit.pairing.side import Side
-from tfckpt._edit.pairing.unpaired import Marks, Unpaired, grouped
+from tfckpt._edit.pairing.unpaired import Marks, Unpaired, grouped, grouped_by
 from tfckpt._model.checkpoint import Contents
 
 _CANDIDATES = 8
@@ -139,27 +140,23 @@ class Pairing:
         return self._left.pair("shape", lambda item: marks(item) if item.shape else [])
 
     def ambiguous(self) -> Iterator[Ambiguity]:
+        if (structure := self._structure) is None:  # one side had nothing to pair
+            return
         marks, left = self._look_alikes(), self._left
-        layers = self._structure.guesses if self._structure else {}
-        guesses = {key: guess for theirs, ours in layers.items() for key, guess in _weights_of(ours, theirs).items()}
+        guesses: dict[str, str] = {}
+        for group, guessed in structure.guesses.items():
+            guesses |= _weights_of(guessed, group)
         ours = grouped(sorted(left.extra.values(), key=lambda item: item.order), marks)
         for mark, targets in grouped(sorted(left.missing.values(), key=lambda item: item.order), marks).items():
             alike = [item.key for item in ours.get(mark, ())]
             # The candidates are those in the layers that the structure leaves open, if there are any.
-            rivals = grouped(ours.get(mark, ()), lambda item: self._class_of(item, is_ours=True))
-            by_class = {own: [item.key for item in items] for own, items in rivals.items()}
+            by_class = grouped_by(alike, partial(structure.class_of, structure.ours))
             for place, target in enumerate(targets if alike else ()):
-                keys = next((by_class[own] for own in self._class_of(target, is_ours=False) if own in by_class), alike)
+                own = structure.class_of(structure.theirs, target.key)
+                keys = by_class.get(own, alike) if own else alike
                 first, guess = max(0, min(place, len(keys) - _CANDIDATES)), guesses.get(target.key)
                 guess = guess if guess in left.extra else None
                 yield Ambiguity(target.key, tuple(keys[first : first + _CANDIDATES]), len(keys), guess)
-
-    def _class_of(self, item: Item, *, is_ours: bool) -> list[Hashable]:
-        structure = self._structure
-        if structure is None:
-            return []
-        group = (structure.ours if is_ours else structure.theirs).group_of.get(item.key)
-        return [] if group is None else [structure.classes.of[group]]
 
 
 def _plain(item: Item) -> bool:

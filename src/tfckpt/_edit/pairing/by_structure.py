@@ -44,6 +44,9 @@ class Structure:
         partners = ((self.classes.partner(group), group) for group in self.theirs.layers)
         return ((partner, group) for partner, group in partners if partner)
 
+    def class_of(self, side: Side, key: str) -> LookAlikes | None:
+        return self.classes.of[side.group_of[key]] if key in side.group_of else None
+
     def _accept(self, keys: Mapping[str, str]) -> None:
         for target, source in keys.items():
             pair = self.ours.group_of.get(source), self.theirs.group_of.get(target)

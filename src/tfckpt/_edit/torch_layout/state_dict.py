@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
+from tfckpt._edit.name_map import paired_by_map
 from tfckpt._edit.torch_layout import cells
 from tfckpt._edit.torch_layout.arrangement import Arrangement
 from tfckpt._edit.torch_layout.names import dotted_names
@@ -17,7 +18,6 @@ from tfckpt._layers.recognise.weights import is_product
 from tfckpt._model.checkpoint import Contents
 from tfckpt._storage.tensors.data import Data, Reshaped
 from tfckpt._storage.tensors.regions import Shape
-from tfckpt.errors import EditError
 
 _PLAIN_ARRAYS = ("safetensors", "npz", "npy")
 
@@ -61,12 +61,8 @@ class StateDict:
         """The model's key to the state dict's name. A map is all that is used; without one, names must agree."""
         by_name = self._by_scope() | {placement.name: key for key, placement in self.placements.items()}
         if names:
-            pairs: dict[str, str] = {}
-            for theirs, ours in names.items():
-                key, name = by_name.get(ours) or self.model.resolve(ours), self.state.resolve(theirs)
-                if pairs.setdefault(key, name) != name:
-                    raise EditError(f"is given both {pairs[key]!r} and {name!r}", file=self.model.origin, tensor=key)
-            return pairs
+            keys = {theirs: by_name.get(ours, ours) for theirs, ours in names.items()}
+            return paired_by_map(self.model, self.state, keys)
         for key, layer in self.cells.items():
             if key == layer.keys[0]:  # the module may be named after the cell, or after the layer around it
                 scope = self.cell_scope(layer)
