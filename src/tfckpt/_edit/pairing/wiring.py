@@ -11,12 +11,12 @@ from tfckpt._graph.gradients import backward_nodes
 from tfckpt._graph.graph import BACK_EDGES, Graph, Node, Value
 from tfckpt._graph.network import Network
 from tfckpt._graph.ops import Trait, has
+from tfckpt._graph.patterns import SHAPE_OPS
 from tfckpt._layers.recognise import Layer
 
 #: For each group whose output reaches a value with no other between, the telling ops on the way.
 Routes = Mapping[Group, frozenset[Hashable]]
 
-_SHAPE_ONLY = frozenset({"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"})
 _ACTIVATIONS = (
     "Relu",
     "Relu6",
@@ -98,7 +98,7 @@ class _Walk:
         known = (layer for layer in layers if _groups_of(layer, self.groups))
         ending = grouped_by(known, lambda layer: layer.within[0] if layer.within else layer.output.node)
         backward = backward_nodes(graph)
-        nodes = [node for node in graph.order if node not in backward and node.op not in _SHAPE_ONLY]
+        nodes = [node for node in graph.order if node not in backward and node.op not in SHAPE_OPS]
         for _ in range(1 + any(node.op in BACK_EDGES for node in nodes)):  # a loop's exit comes before its body
             for node in nodes:
                 routes = self._past_layers(node, ending[node]) if node in ending else self._past(node)
