@@ -22,7 +22,7 @@ from tfckpt._layers.recognise.normalisation import EPSILON, FUSED_PARTS, MEAN, N
 from tfckpt._lazy import np
 
 _EXACTLY = Matcher(through=lambda value: value)
-_AXES, _SQUARED, _SHAPE = Name(), Name(), Name()
+_AXES, _SQUARED = Name(), Name()
 _MEAN_SQUARE = Name(op("Mean", _SQUARED))
 _BY_SQUARES = _MEAN_SQUARE - op("Square", MEAN)
 _DEVIATION = op("Square", X - MEAN)
