@@ -97,10 +97,7 @@ class Evaluator:
         if node.op != "Const":
             return self.scalar(value)
         array = value.constant() if node.stored is None else None
-        if array is None or not array.size or not is_real(array):
-            return None
-        is_uniform = not any(array.strides) or (array == array.flat[0]).all()  # a file may list one number for all
-        return float(array.flat[0]) if is_uniform else None
+        return float(array.flat[0]) if array is not None and is_real(array) and is_uniform(array) else None
 
     def _repeated(self, value: Value) -> Value:
         """The value whose elements this one is made of."""
@@ -170,6 +167,11 @@ class Evaluator:
 
 def is_real(array: Array) -> bool:
     return array.dtype.kind in "biufV"  # V is how NumPy sees the types of ml_dtypes
+
+
+def is_uniform(array: Array) -> bool:
+    """Whether it has elements, and all are equal. A file may list one number for billions."""
+    return bool(array.size) and (not any(array.strides) or bool((array == array.flat[0]).all()))
 
 
 def _unknown_integers(value: Value) -> Array | None:

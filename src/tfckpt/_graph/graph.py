@@ -16,7 +16,7 @@ from tfckpt._graph.attributes import Function
 from tfckpt._graph.shapes import PartialShape
 from tfckpt._graph.storage import StoredAt
 from tfckpt._graph.walks import reach, sources_first
-from tfckpt._lazy import Array
+from tfckpt._lazy import Array, on_demand
 from tfckpt._storage.tensors.constants import Constant
 from tfckpt._storage.tensors.data import Data
 from tfckpt._storage.tensors.dtypes import DType
@@ -74,6 +74,11 @@ class Value:
     @property
     def uses(self) -> Sequence[Use]:
         return self.node.graph.uses.get(self, ())
+
+    @property
+    def is_used(self) -> bool:
+        """Whether a node takes it, or its graph gives it."""
+        return bool(self.uses) or self in self.node.graph.results
 
     def constant(self) -> Array | None:
         """The values of a Const node (do not change them), or None for any other node."""
@@ -192,10 +197,6 @@ class Graph:
         #: What the rules have found of the values that were built, and of their inputs.
         self.symbols: dict[Value, Symbolic] = {}
         self._suffixes: dict[str, int] = {}
-        self._uses: dict[Value, list[Use]] | None = None
-        self._users: dict[Node, list[Node]] | None = None
-        self._followers: dict[Node, list[Node]] | None = None
-        self._order: list[Node] | None = None
         self._start()
 
     def _start(self) -> None:
@@ -223,7 +224,8 @@ class Graph:
         node = self.nodes[name] = Node(self, name, op)
         node.inputs, node.attrs = list(inputs), attrs
         node.outputs = [Value(node, number, dtype, shape) for number, (dtype, shape) in enumerate(outputs)]
-        self._uses = self._users = self._followers = self._order = None
+        for index in ("uses", "users", "followers", "order"):
+            vars(self).pop(index, None)
         self.has_shapes = self.has_shapes and op == ARGUMENT
         return node
 
@@ -238,45 +240,37 @@ class Graph:
         node = self.nodes.get(node_name)
         return node.outputs[number] if node is not None and number < len(node.outputs) else None
 
-    @property
+    @on_demand
     def uses(self) -> Mapping[Value, list[Use]]:
-        if self._uses is None:
-            uses: dict[Value, list[Use]] = {}
-            for node in self.nodes.values():
-                for slot, value in enumerate(node.inputs):
-                    uses.setdefault(value, []).append(Use(node, slot))
-            self._uses = uses
-        return self._uses
+        uses: dict[Value, list[Use]] = {}
+        for node in self.nodes.values():
+            for slot, value in enumerate(node.inputs):
+                uses.setdefault(value, []).append(Use(node, slot))
+        return uses
 
-    @property
+    @on_demand
     def users(self) -> Mapping[Node, Sequence[Node]]:
         """For every node, the nodes that take one of its outputs, each once and in the file's order."""
-        if self._users is None:
-            users: dict[Node, list[Node]] = {node: [] for node in self.nodes.values()}
-            for node in self.nodes.values():
-                for value in node.inputs:
-                    known = users.setdefault(value.node, [])
-                    if not known or known[-1] is not node:
-                        known.append(node)
-            self._users = users
-        return self._users
+        users: dict[Node, list[Node]] = {node: [] for node in self.nodes.values()}
+        for node in self.nodes.values():
+            for value in node.inputs:
+                known = users.setdefault(value.node, [])
+                if not known or known[-1] is not node:
+                    known.append(node)
+        return users
 
-    @property
+    @on_demand
     def followers(self) -> Mapping[Node, list[Node]]:
-        if self._followers is None:
-            followers: dict[Node, list[Node]] = {}
-            for node in self.nodes.values():
-                for earlier in node.after:
-                    followers.setdefault(earlier, []).append(node)
-            self._followers = followers
-        return self._followers
+        followers: dict[Node, list[Node]] = {}
+        for node in self.nodes.values():
+            for earlier in node.after:
+                followers.setdefault(earlier, []).append(node)
+        return followers
 
-    @property
+    @on_demand
     def order(self) -> list[Node]:
         """Every node after its sources, but for the back edges of TensorFlow 1 loops. Otherwise the file's order."""
-        if self._order is None:
-            self._order = in_order(self.nodes.values())
-        return self._order
+        return in_order(self.nodes.values())
 
     def __repr__(self) -> str:
         return f"<Graph {self.name!r}: {len(self.nodes):,} nodes>"

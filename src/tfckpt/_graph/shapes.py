@@ -15,5 +15,12 @@ def fits(shape: PartialShape, wanted: PartialShape | None) -> bool:
     )
 
 
+def common_shape(a: PartialShape | None, b: PartialShape | None) -> PartialShape | None:
+    """What holds for both."""
+    if a is None or b is None or len(a) != len(b):
+        return None
+    return tuple([x if x == y else None for x, y in zip(a, b, strict=True)])
+
+
 def shape_text(shape: PartialShape | None) -> str:
     return "of any shape" if shape is None else f"[{', '.join('?' if n is None else str(n) for n in shape)}]"

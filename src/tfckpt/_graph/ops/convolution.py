@@ -73,9 +73,8 @@ def _channels_out(op: Op, channels: Dim, into: Dim, out: Dim) -> Dim:
 
 def _as_shape(op: Op, index: int) -> Dims:
     """An input that gives a shape. In the first 3-D gradients it was a tensor of that shape instead."""
-    return (
-        op.shape(index, 5) if op.kind in ("Conv3DBackpropInput", "Conv3DBackpropFilter") else op.cells(index, _rank(op))
-    )
+    is_tensor = op.kind in ("Conv3DBackpropInput", "Conv3DBackpropFilter")
+    return op.shape(index, 5) if is_tensor else op.cells(index, _rank(op))
 
 
 @describe("Conv2D", weights={1: "HWIO"})

@@ -34,11 +34,9 @@ def _warp(op: Op) -> Output:
     batch, *extents, channels = op.shape(0, 4)
     op.mixes(extents, Mixing.ORDERED)
     op.pin(op.shape(1, 2)[1:], "takes the entries as a transformation")
-    return (
-        *(op.broadcast((batch,), op.shape(1, 2)[:1]) or ()),
-        *(op.cells(2, 2) if op.inputs[2:] else extents),
-        channels,
-    )
+    batches = op.broadcast((batch,), op.shape(1, 2)[:1]) or ()
+    sizes = op.cells(2, 2) if op.inputs[2:] else extents
+    return (*batches, *sizes, channels)
 
 
 @describe("Resampler Addons>Resampler")

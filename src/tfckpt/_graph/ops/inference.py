@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Iterable, Sequence
+from functools import reduce
 
 from tfckpt._graph.graph import ARGUMENT, BACK_EDGES, Graph, Node, Value, in_order, is_loop_merge
 from tfckpt._graph.ops import rule_of
 from tfckpt._graph.ops.rule import MISFITS, Op, UnfollowedError, outputs_of
 from tfckpt._graph.ops.symbols import Dim, Dims, Store, Symbolic, dims_of
-from tfckpt._graph.shapes import PartialShape
+from tfckpt._graph.shapes import PartialShape, common_shape
 from tfckpt._graph.walks import reach, sources_first
 
 #: A body is gone through for each call and each round of a loop. Past these limits it is gone through once more, with
@@ -47,7 +48,7 @@ def infer_node(node: Node, *, owns_bodies: bool = False) -> None:
 
     Its bodies are taken as they stand, since other nodes may run them too. With `owns_bodies`, they are inferred.
     """
-    inference = _Inference() if owns_bodies else _Shallow()
+    inference = _Inference(enters_bodies=owns_bodies)
     for value, found in zip(node.outputs, inference.outputs(node, list(map(symbolic, node.inputs))), strict=True):
         node.graph.symbols[value] = found
         if found.shape is not None:
@@ -61,7 +62,7 @@ def symbols_behind(values: Iterable[Value]) -> dict[Value, Symbolic]:
     symbols: dict[Value, Symbolic] = {}
     for node in sources_first((value.node for value in values), lambda some: () if some.bodies else some.sources):
         inputs = [symbols.get(value) or Symbolic() for value in node.inputs]
-        for value, found in zip(node.outputs, _Shallow().outputs(node, inputs), strict=True):
+        for value, found in zip(node.outputs, _Inference(enters_bodies=False).outputs(node, inputs), strict=True):
             symbols[value] = _with_stated(found, value.shape)
     return symbols
 
@@ -70,7 +71,7 @@ def symbolic(value: Value) -> Symbolic:
     """What is known of a value without a walk. Its maker may have said more of its shape since its rule ran."""
     node, symbols = value.node, value.node.graph.symbols
     if value not in symbols:
-        symbols[value] = _Shallow().outputs(node, [])[0] if node.op == "Const" else Symbolic()
+        symbols[value] = _Inference(enters_bodies=False).outputs(node, [])[0] if node.op == "Const" else Symbolic()
     symbols[value] = _with_stated(symbols[value], value.shape)
     return symbols[value]
 
@@ -123,9 +124,8 @@ class _Widening:
     def value(self, old: Symbolic, new: Symbolic) -> Symbolic:
         shape, store = self.dims(old.shape, new.shape), self.store(old.store, new.store)
         cells = self.dims(old.cells, new.cells) if shape is old.shape else None
-        return (
-            old if shape is old.shape and cells is old.cells and store is old.store else Symbolic(shape, cells, store)
-        )
+        holds = shape is old.shape and cells is old.cells and store is old.store
+        return old if holds else Symbolic(shape, cells, store)
 
 
 def _with_stated(found: Symbolic, stated: PartialShape | None) -> Symbolic:
@@ -144,14 +144,9 @@ def _plain(dims: Dims) -> PartialShape:
     return tuple([None if (size := dim.size) is None or size < 0 else size for dim in dims])
 
 
-def _common(a: PartialShape | None, b: PartialShape | None) -> PartialShape | None:
-    if a is None or b is None or len(a) != len(b):
-        return None
-    return tuple([x if x == y else None for x, y in zip(a, b, strict=True)])
-
-
 class _Inference:
-    def __init__(self) -> None:
+    def __init__(self, enters_bodies: bool = True) -> None:
+        self._enters_bodies = enters_bodies
         #: What holds for every time that a value's graph was gone through.
         self.shapes: dict[Value, PartialShape | None] = {}
         self._steps = 0
@@ -169,7 +164,7 @@ class _Inference:
             self._running.pop()
         for value, symbolic in found.items():
             shape = None if symbolic.shape is None else _plain(symbolic.shape)
-            self.shapes[value] = _common(self.shapes[value], shape) if value in self.shapes else shape
+            self.shapes[value] = common_shape(self.shapes[value], shape) if value in self.shapes else shape
         return [found.get(value) or Symbolic() for value in graph.results]
 
     def _run_nodes(self, nodes: Sequence[Node], found: dict[Value, Symbolic]) -> None:
@@ -200,9 +195,7 @@ class _Inference:
         """A Merge's outputs, or none if they stay as they were."""
         arrived = [found.get(v) or Symbolic() for v in node.inputs if v in found or v.node.op not in BACK_EDGES]
         widening, before = heads.get(node) or (_Widening(), None)
-        now = before or next(iter(arrived), Symbolic())
-        for value in arrived:
-            now = widening.value(now, value)
+        now = reduce(widening.value, arrived, before or next(iter(arrived), Symbolic()))
         heads[node] = widening, now
         return [] if now is before else [now, Symbolic(())]
 
@@ -220,6 +213,8 @@ class _Inference:
     def call(self, body: Graph | None, arguments: Sequence[Symbolic]) -> list[Symbolic]:
         if body is None or body in self._running or len(self._running) > _DEEPEST or self._steps > _MOST_STEPS:
             raise UnfollowedError
+        if not self._enters_bodies:
+            return [Symbolic(dims_of(value.shape)) for value in body.results]
         return self.run(body, body.order, arguments)
 
     def run_unseen(self) -> None:
@@ -228,15 +223,6 @@ class _Inference:
             done.update(pending)
             for body in pending:
                 self.run(body, body.order, [Symbolic() for _ in body.arguments])
-
-
-class _Shallow(_Inference):
-    """It goes into no body."""
-
-    def call(self, body: Graph | None, arguments: Sequence[Symbolic]) -> list[Symbolic]:
-        if body is None:
-            raise UnfollowedError
-        return [Symbolic(dims_of(value.shape)) for value in body.results]
 
 
 class _InferringOp(Op):
@@ -257,7 +243,4 @@ class _InferringOp(Op):
         return now
 
     def either(self, values: Sequence[Symbolic]) -> Symbolic:
-        widening, result = _Widening(), values[0]
-        for value in values[1:]:
-            result = widening.value(result, value)
-        return result
+        return reduce(_Widening().value, values)

@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
 from typing import Any
@@ -19,41 +20,23 @@ from tfckpt._lazy import Array, np
 MOST_ELEMENTS = 4096
 ABOUT_SHAPES = ("Shape", "ShapeN", "Size", "Rank")
 
-_FUNCTIONS = {
-    "Add": "add",
+#: NumPy has the same names for these, in snake case.
+_NAMESAKES = (
+    "Abs Add Ceil Equal Exp Floor Greater GreaterEqual Less LessEqual Log LogicalAnd LogicalNot LogicalOr Maximum "
+    "Minimum NotEqual OnesLike Reciprocal Sqrt Square Tanh ZerosLike"
+)
+_FUNCTIONS = {op: re.sub(r"\B([A-Z])", r"_\1", op).lower() for op in _NAMESAKES.split()} | {
     "AddV2": "add",
     "Sub": "subtract",
     "Mul": "multiply",
     "RealDiv": "divide",
     "Pow": "power",
     "FloorMod": "mod",
-    "Maximum": "maximum",
-    "Minimum": "minimum",
     "Neg": "negative",
-    "Equal": "equal",
-    "NotEqual": "not_equal",
-    "Less": "less",
-    "LessEqual": "less_equal",
-    "Greater": "greater",
-    "GreaterEqual": "greater_equal",
-    "LogicalAnd": "logical_and",
-    "LogicalOr": "logical_or",
-    "Abs": "abs",
-    "LogicalNot": "logical_not",
-    "Floor": "floor",
-    "Ceil": "ceil",
     "Round": "rint",
-    "Sqrt": "sqrt",
-    "Log": "log",
-    "Square": "square",
     "SelectV2": "where",
-    "ZerosLike": "zeros_like",
-    "OnesLike": "ones_like",
-    "Exp": "exp",
-    "Tanh": "tanh",
-    "Reciprocal": "reciprocal",
 }
-_REDUCTIONS = {"Sum": "sum", "Prod": "prod", "Max": "max", "Min": "min", "All": "all", "Any": "any"}
+_REDUCTIONS = ("Sum", "Prod", "Max", "Min", "All", "Any")
 
 
 def _small(sizes: Array) -> list[int]:
@@ -133,7 +116,7 @@ def _list_diff(_attrs: Any, x: Array, y: Array) -> list[Array]:
 
 
 #: These only move the elements of the inputs that are named, so some of those may be unknown (None).
-MOVES: dict[str, tuple[slice, Callable[..., Any]]] = {
+_MOVES: dict[str, tuple[slice, Callable[..., Any]]] = {
     "StridedSlice": (slice(1), lambda attrs, x, *bounds: x[tuple(strided_index(attrs, *(b.tolist() for b in bounds)))]),
     "Slice": (slice(1), _slice),
     "Gather": (slice(1), _gather),
@@ -169,7 +152,7 @@ _OTHERS: dict[str, Callable[..., Any]] = {
 
 
 def can_evaluate(op: str) -> bool:
-    return op in MOVES or op in _FUNCTIONS or op in _REDUCTIONS or op in _OTHERS
+    return op in _MOVES or op in _FUNCTIONS or op in _REDUCTIONS or op in _OTHERS
 
 
 def moved_slots(node: Node) -> range:
@@ -177,7 +160,7 @@ def moved_slots(node: Node) -> range:
     if node.op == "Cast":
         dtype = node.outputs[0].dtype
         return range(1 if dtype is not None and dtype.name in ("int32", "int64") else 0)
-    return range(len(node.inputs))[MOVES[node.op][0]] if node.op in MOVES else range(0)
+    return range(len(node.inputs))[_MOVES[node.op][0]] if node.op in _MOVES else range(0)
 
 
 def is_partial(array: Array) -> bool:
@@ -207,8 +190,8 @@ def _results(node: Node, inputs: Sequence[Array]) -> Any:
         return function(*inputs)
     if op in _REDUCTIONS:
         axes = tuple(inputs[1].reshape(-1).tolist())
-        return getattr(np, _REDUCTIONS[op])(inputs[0], axes, keepdims=node.attrs["keep_dims"])
-    kernel = MOVES[op][1] if op in MOVES else _OTHERS[op]
+        return getattr(np, op.lower())(inputs[0], axes, keepdims=node.attrs["keep_dims"])
+    kernel = _MOVES[op][1] if op in _MOVES else _OTHERS[op]
     return kernel(node.attrs, *inputs)
 
 

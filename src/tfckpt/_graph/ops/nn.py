@@ -5,7 +5,7 @@ from __future__ import annotations
 from tfckpt._graph.ops.convolution import channel_axis
 from tfckpt._graph.ops.description import Trait, describe
 from tfckpt._graph.ops.rule import Mixing, Op, Output, UnfollowedError
-from tfckpt._graph.ops.symbols import Dim, replaced, unknown
+from tfckpt._graph.ops.symbols import Dim, replaced, sparse_tensors, unknown
 
 
 @describe("BiasAdd BiasAddV1", weights={1: "O"})
@@ -79,13 +79,9 @@ def _ctc_loss(op: Op) -> list[Output]:
 
 @describe("CTCGreedyDecoder CTCBeamSearchDecoder")
 def _ctc_decoder(op: Op) -> list[Output]:
-    """Each path is a sparse tensor. All the indices come first, then the values, then the shapes."""
+    """Each path is a sparse tensor."""
     paths, (_, batch, classes) = op.attr("top_paths", 1), op.shape(0, 3)
     if 3 * paths + 1 != len(op.node.outputs):
         raise UnfollowedError
     op.window(classes, Dim(op.attr("blank_index", -1)), Dim(1))  # the blank
-    counts = unknown(paths)
-    sparse: list[Output] = [(count, Dim(2)) for count in counts]
-    sparse += [(count,) for count in counts]
-    sparse += [(Dim(2),) for _ in counts]
-    return [*sparse, (batch, Dim(paths))]
+    return [*sparse_tensors(paths, 2), (batch, Dim(paths))]

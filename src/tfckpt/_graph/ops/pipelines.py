@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tfckpt._graph.ops.description import Trait, describe
 from tfckpt._graph.ops.rule import Op, Output
-from tfckpt._graph.ops.symbols import Dim, Store, Symbolic, known
+from tfckpt._graph.ops.symbols import Dim, Store, Symbolic, known, sparse_tensors
 
 describe(
     "Unstage MapUnstage MapUnstageNoKey OrderedMapUnstage OrderedMapUnstageNoKey InfeedDequeue InfeedDequeueTuple "
@@ -67,10 +67,7 @@ def _parse(op: Op) -> list[Output]:
     """Each sparse feature has indices, values and a shape. The dense ones follow, and their defaults come in last."""
     sparse, dense = len(op.attr("sparse_types")), len(op.attr("dense_shapes"))
     batch = () if op.kind == "ParseSingleExample" else op.shape(0, 1 if op.kind == "ParseExample" else None)
-    counts = [Dim() for _ in range(sparse)]
-    outputs: list[Output] = [(count, Dim(len(batch) + 1)) for count in counts]
-    outputs += [(count,) for count in counts]
-    outputs += [(Dim(len(batch) + 1),) for _ in counts]
+    outputs: list[Output] = list(sparse_tensors(sparse, len(batch) + 1))
     for number, default in enumerate(op.inputs[len(op.inputs) - dense :]):
         shape = op.stated("dense_shapes", number) or ()
         if default.shape and known(default.shape) == known(shape):

@@ -6,7 +6,7 @@ import operator
 
 from tfckpt._graph.ops.description import Trait, describe
 from tfckpt._graph.ops.rule import Mixing, Op, Output, UnfollowedError
-from tfckpt._graph.ops.symbols import Dim, Symbolic, replaced
+from tfckpt._graph.ops.symbols import Dim, Dims, Symbolic, replaced
 
 
 def reduced_axes(op: Op) -> set[int]:
@@ -100,28 +100,26 @@ def _softmax(op: Op) -> Output:
 
 @describe("Cumsum Cumprod CumulativeLogsumexp")
 def _scan(op: Op) -> Output:
-    _mixes_along(op, 1, Mixing.ORDERED if op.attr("reverse") else Mixing.RUNNING)
-    return op.inputs[0].shape
+    return _mixed_along(op, 1, Mixing.ORDERED if op.attr("reverse") else Mixing.RUNNING)
 
 
 @describe("Roll")
 def _roll(op: Op) -> Output:
-    _mixes_along(op, 2, Mixing.ORDERED)
-    return op.inputs[0].shape
+    return _mixed_along(op, 2, Mixing.ORDERED)
 
 
-def _mixes_along(op: Op, index: int, how: Mixing) -> None:
+def _mixed_along(op: Op, index: int, how: Mixing) -> Dims | None:
     """Input `index` lists the axes. Where it is not constant, they may be any."""
     shape, axes = op.inputs[0].shape or (), op.literal(index)
     op.mixes(shape if axes is None or not shape else [shape[axis] for axis in axes], how)
+    return op.inputs[0].shape
 
 
 @describe("ReverseV2")
 def _reverse(op: Op) -> Output:
-    data = op.inputs[0]
-    _mixes_along(op, 1, Mixing.REVERSED)
-    flat = data.cells and len(data.shape or ()) == 1 and op.literal(1) in ([0], [-1])
-    return Symbolic(data.shape, data.cells[::-1] if flat and data.cells else None)
+    shape, cells = _mixed_along(op, 1, Mixing.REVERSED), op.inputs[0].cells
+    is_flat = len(shape or ()) == 1 and op.literal(1) in ([0], [-1])
+    return Symbolic(shape, cells[::-1] if is_flat and cells else None)
 
 
 @describe("Reverse")

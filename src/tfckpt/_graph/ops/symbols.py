@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, TypeVar
 
 from tfckpt._graph.graph import Node
 from tfckpt._graph.shapes import PartialShape
 
+T = TypeVar("T")
 #: The elements of an integer tensor are followed only if there are at most this many.
 MOST_CELLS = 64
 
@@ -136,6 +137,13 @@ def unknown(rank: int) -> Dims:
     return tuple([Dim() for _ in range(rank)])
 
 
+def sparse_tensors(count: int, rank: int) -> list[Dims]:
+    """The shapes of the outputs for so many sparse tensors: all the indices, then the values, then the shapes."""
+    lengths = unknown(count)
+    indices = [(length, Dim(rank)) for length in lengths]
+    return [*indices, *((length,) for length in lengths), *((Dim(rank),) for _ in lengths)]
+
+
 def dims_of(shape: PartialShape | None) -> Dims | None:
     """New symbols for a shape."""
     return None if shape is None else tuple([Dim(size) for size in shape])
@@ -160,6 +168,6 @@ def factors(dims: Iterable[Dim]) -> list[Dim]:
     return [part for dim in dims for part in ((dim,) if dim.size is not None else dim.root.factors or (dim,))]
 
 
-def replaced(shape: Dims, axis: int, *dims: Dim) -> Dims:
+def replaced(shape: tuple[T, ...], axis: int, *dims: T) -> tuple[T, ...]:
     """The shape with these dims, or none, in place of one axis."""
     return (*shape[:axis], *dims, *shape[axis + 1 :])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tfckpt._graph.ops.description import describe
 from tfckpt._graph.ops.rule import Op, Output, UnfollowedError
-from tfckpt._graph.ops.symbols import Dim
+from tfckpt._graph.ops.symbols import Dim, sparse_tensors
 
 
 @describe(
@@ -30,8 +30,7 @@ def _one_value(op: Op) -> Output:
 
 @describe("StringSplit StringSplitV2")
 def _split(op: Op) -> list[Output]:
-    count = Dim()
-    return [(count, Dim(2)), (count,), (Dim(2),)]
+    return list(sparse_tensors(1, 2))
 
 
 @describe("HashTable MutableHashTable MutableHashTableOfTensors MutableDenseHashTable")

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from tfckpt._graph.attributes import Template
 from tfckpt._graph.graph import Graph, Node, Value
-from tfckpt._graph.ops.inference import _common as common_shape
+from tfckpt._graph.shapes import common_shape
 from tfckpt._graph.walks import sources_first
 from tfckpt._layers.blocks.outline import Outline
 from tfckpt._storage.tensors.data import Data

@@ -8,10 +8,10 @@ from __future__ import annotations
 from functools import cached_property
 
 from tfckpt._graph.graph import Graph, Node, Value, all_nodes
-from tfckpt._graph.passes.bodies import LOOP_OPS, is_well_formed
+from tfckpt._graph.passes.bodies import LOOP_OPS, is_well_formed, rewrite_throughout
 from tfckpt._graph.passes.fold import simplified
-from tfckpt._graph.rewrite import Rewriter, rewrite, with_bodies
-from tfckpt._layers.raising.recurrent.block_lstm import BLOCK_OPS, as_loop
+from tfckpt._graph.rewrite import Rewriter, with_bodies
+from tfckpt._layers.raising.recurrent.block_lstm import BLOCK_OPS, write_as_loop
 from tfckpt._layers.raising.recurrent.cell_weights import CellWeights
 from tfckpt._layers.raising.recurrent.cudnn import CUDNN_OPS, fuse_cudnn
 from tfckpt._layers.raising.recurrent.fused import NoFit
@@ -23,20 +23,10 @@ from tfckpt._layers.recognise.weights import Weights
 def fuse_recurrent(graph: Graph) -> Graph:
     """`graph` comes from `forward`. Whatever does not fit a fused node stays as it is."""
     if any(node.op in BLOCK_OPS for node in all_nodes(graph)):
-        graph = simplified(rewrite(graph, _write_out_blocks))
+        graph = simplified(rewrite_throughout(graph, write_as_loop))
     if any(node.op in LOOP_OPS or node.op in CUDNN_OPS for node in all_nodes(graph)):
         graph = simplified(_Fuser(graph).run())
     return graph
-
-
-def _write_out_blocks(rewriter: Rewriter, node: Node) -> bool:
-    if node.op in BLOCK_OPS and len(node.inputs) == 9:
-        as_loop(rewriter, node)
-    elif is_well_formed(node):
-        rewriter.copy(node, attrs=with_bodies(node, lambda _, body: rewrite(body, _write_out_blocks)))
-    else:
-        return False
-    return True
 
 
 class _Fuser:
@@ -71,17 +61,14 @@ class _Fuser:
             return False
         return True
 
-    def _is_used(self, value: Value) -> bool:
-        return bool(value.uses) or value in self.graph.results
-
     def _fuse_loop(self, node: Node) -> None:
         loop = RecurrentLoop(node, self.known)
         sequences = Sequences(loop, self.rewriter, self.cell_weights)
         new: dict[Value, Value | None] = {}
         for argument, output in zip(loop.start, node.outputs, strict=True):
-            if self._is_used(output) and _is_list(output):
+            if output.is_used and _is_list(output):
                 new |= self._in_place_of_list(output, sequences, *loop.written(argument))
-            elif self._is_used(output):
+            elif output.is_used:
                 new[output] = sequences.at_the_end(argument)
         self.rewriter.values.update({value: counterpart for value, counterpart in new.items() if counterpart})
         self.gone.update(value.node for value in new)

@@ -38,7 +38,9 @@ def _body(node: Node, variables: list[Value]) -> Graph:
     return body
 
 
-def as_loop(rewriter: Rewriter, node: Node) -> None:
+def write_as_loop(rewriter: Rewriter, node: Node) -> bool:
+    if node.op not in BLOCK_OPS or len(node.inputs) != 9:
+        return False
     build = Builder(rewriter.new, node.name, node.origin)
     end, x, c, h, kernel, *peepholes, bias = rewriter.inputs(node)
     if node.op == "BlockLSTMV2":
@@ -53,3 +55,4 @@ def as_loop(rewriter: Rewriter, node: Node) -> None:
     loop = build.node("While", variables, cond=Function(cond.name, cond), body=Function(body.name, body))
     filled = loop.outputs[-len(lists) :]
     rewriter.replace(node, [build.op("TensorListStack", items, item_shape, element_dtype=x.dtype) for items in filled])
+    return True

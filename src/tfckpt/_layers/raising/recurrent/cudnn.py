@@ -88,7 +88,7 @@ def fuse_cudnn(rewriter: Rewriter, node: Node, known: Weights) -> None:
     layers, directions, units = _counts(node)
     mode, build = _MODES[node.attrs["rnn_mode"]], Builder(rewriter.new, node.scope, node.origin)
     states = dict(zip("hc" if mode.kind == "LSTM" else "h", node.inputs[1:], strict=False))
-    if any(value.uses or value in node.graph.results for value in node.outputs[1 + len(states) :]):
+    if any(value.is_used for value in node.outputs[1 + len(states) :]):
         raise NoFit
 
     def swapped(value: Value) -> Value:

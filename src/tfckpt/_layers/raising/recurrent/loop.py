@@ -8,6 +8,7 @@ from tfckpt._graph.graph import Node, Value, rank_of
 from tfckpt._graph.ops import source_of
 from tfckpt._graph.ops.inference import symbols_behind
 from tfckpt._graph.ops.symbols import Dim
+from tfckpt._graph.passes.bodies import counters
 from tfckpt._graph.patterns import SELECTS, Matcher, Name, op
 from tfckpt._graph.walks import reach
 from tfckpt._layers.raising.layer_ops import is_float32
@@ -43,7 +44,8 @@ class RecurrentLoop:
         #: For each argument of the body, its first value, which lies outside, and its next one.
         self.start = dict(zip(body.arguments, node.inputs, strict=True))
         self.next = dict(zip(body.arguments, map(handed_on, body.results), strict=True))
-        self.counters = {argument for argument in body.arguments if self._counts(argument)}
+        counting = (body.arguments[number] for number in counters(node))
+        self.counters = {argument for argument in counting if outer.integers(self.start[argument]) == [0]}
         layers = (layer for layer in layers_in(self.weights, loops=True) if layer.cell and layer.cell.plain)
         #: By their new h.
         self.cells = {layer.output: layer for layer in layers}
@@ -63,10 +65,6 @@ class RecurrentLoop:
     def outside(self, value: Value) -> Value | None:
         """For an argument that never changes, what it is outside. A constant is the same anywhere."""
         return value if value.node.op == "Const" else self.weights.given.get(value)
-
-    def _counts(self, argument: Value) -> bool:
-        found = self._matcher.match(_STEP + 1, self.next[argument], {_STEP: lambda value: value is argument})
-        return found is not None and self.weights.integers(self.start[argument]) == [0]
 
     def _bounds(self) -> list[Value]:
         """The condition must be that a counter is less than each of these."""
