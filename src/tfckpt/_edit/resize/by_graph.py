@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from tfckpt._edit.draft import VARIABLES_ONLY, Draft
 from tfckpt._edit.keras_model import config_of, give_up
-from tfckpt._edit.resize.axes.ranks import assume_harmless_ranks
 from tfckpt._edit.resize.axes.resizing import Resizing
-from tfckpt._edit.resize.axes.solver import BlockedError
+from tfckpt._edit.resize.axes.tracer import assume_harmless_ranks
 from tfckpt._edit.resize.by_roles import TensorPlan, by_roles, slot_plans
-from tfckpt._edit.resize.constants import refusal
-from tfckpt._edit.resize.outcome import plans_of
+from tfckpt._edit.resize.outcome import notes_on, plans_of
 from tfckpt._edit.resize.patch.graph_def import write_sizes
 from tfckpt._edit.resize.patch.keras_config import write_sizes as write_keras_sizes
 from tfckpt._edit.resize.patch.keras_metadata import resize_metadata
@@ -17,10 +17,13 @@ from tfckpt._edit.resize.patch.saved_model import captured_keys, resize_objects
 from tfckpt._edit.resize.request import Request
 from tfckpt._edit.resize.tracing import Tracing
 from tfckpt._graph.network import Network
+from tfckpt._model.checkpoint import Checkpoint
 from tfckpt._readers.keras.entries import reading_config
 from tfckpt._readers.keras.network import KerasNetwork
 from tfckpt._readers.keras.source import KerasSource
+from tfckpt._readers.tensorflow.source import GraphSource
 from tfckpt._storage.tensors.changes import Change
+from tfckpt._storage.tensors.data import by_key
 from tfckpt._writers.editable import Editable
 from tfckpt.errors import EditError, Error
 
@@ -76,20 +79,18 @@ def _write_keras(draft: Draft, network: Network, resizing: Resizing) -> Network:
 def by_graph(draft: Draft, request: Request) -> tuple[dict[str, TensorPlan], Tracing] | None:
     """What becomes of each tensor, and the tracing of the graph for inference. None if there is no graph."""
     tracings, plans = [], dict[str, TensorPlan]()
-    try:
-        for graph in draft.graphs():
-            tracings.append(tracing := Tracing(draft, graph.network, request))
+    for graph in draft.graphs():
+        tracings.append(tracing := Tracing(draft, graph.network, request))
+        with tracing.refusing():
             resizing = tracing.resize()
             _write(draft, graph, tracing, resizing)
             _add_plans(draft, plans, plans_of(tracing, resizing))
-        if network := _keras_network(draft, request):
-            tracings.append(tracing := Tracing(draft, network, request))
+    if network := _keras_network(draft, request):
+        tracings.append(tracing := Tracing(draft, network, request))
+        with tracing.refusing():
             resizing = tracing.resize()
             tracing.check(_write_keras(draft, network, resizing))
             plans = plans_of(tracing, resizing)
-    except BlockedError as blocked:
-        name = next(iter([*tracings[-1].wanted, *request.tensors, *request.inputs]))
-        raise refusal(name, blocked.pin, is_input=not request.tensors) from blocked
     return (_completed(draft, request, plans, tracings), tracings[0]) if tracings else None
 
 
@@ -108,20 +109,34 @@ def _completed(
     data = draft.old.data
     for tracing in tracings:
         for key in plans.keys() & tracing.variables.axes.keys():
-            if (
-                not any(tracing.solution.layout(dim).changed for dim in tracing.variables.axes[key])
-                and not plans[key].table
-            ):
+            follows = any(tracing.solution.layout(dim).changed for dim in tracing.variables.axes[key])
+            if not follows and not plans[key].table:
                 cause = f"would follow in only some of the SavedModel's graphs; name it too, or {VARIABLES_ONLY}"
                 raise EditError(cause, file=draft.old.origin, tensor=key)
     for key in [key for key in plans if key not in data]:
         variable = plans.pop(key).variable
-        draft.record(
-            "graph", variable.name if variable else key, "variable resized", "it is tied, but not in the checkpoint"
-        )
+        name = variable.name if variable else key
+        draft.record("graph", name, "variable resized", "it is tied, but not in the checkpoint")
     untraced = {key: axes for key, axes in request.tensors.items() if not any(key in t.wanted for t in tracings)}
     for key in untraced:
         draft.note(key, "is not a variable of the graph, so nothing in the graph follows it")
     plans = by_roles(draft, untraced) | plans
     slots = slot_plans(draft, plans)
     return plans | {key: plan for key, plan in slots.items() if not any(key in t.variables.axes for t in tracings)}
+
+
+def resize_frozen(draft: Draft, request: Request) -> Checkpoint:
+    """Give a frozen graph's inputs other shapes. Its weights are constants, and the result is a frozen graph again."""
+    old, source = draft.old, draft.old.source_as(GraphSource)
+    assert source is not None
+    if request.tensors:
+        raise EditError("is a frozen graph, so resize its inputs or its constants, but not both", file=old.origin)
+    tracing, graph = Tracing(draft, source.network, request), Editable(source.network)
+    with tracing.refusing():
+        changes = write_sizes(graph, tracing.resize())
+        tracing.check(graph.result())
+    changes += notes_on(tracing, {}, {})
+    source = source.with_root(graph.root)
+    data = by_key(source.network.constants())
+    known = {key: old.binding(key) for key in data if key in old.data}
+    return Checkpoint(replace(old, data=data, source=source, known=known, changes=(*old.changes, *changes)))

@@ -169,9 +169,8 @@ class Recolouring:
         if holder.op == "Const":
             return holder.attrs["value"]  # type: ignore[no-any-return]
         if holder not in self._keys:
-            raise BlockedError(
-                Pin(holder, "has weights for the colours that the checkpoint does not hold as one tensor")
-            )
+            why = "has weights for the colours that the checkpoint does not hold as one tensor"
+            raise BlockedError(Pin(holder, why))
         key = self._keys[holder]
         return self._old.data[averages.get(key, key)]
 

@@ -9,8 +9,9 @@ from __future__ import annotations
 import re
 
 from tfckpt._edit.weight_names import NEUTRAL_VALUES, usual_word
-from tfckpt._graph.graph import Node, Use, Value
-from tfckpt._graph.ops import Trait, has, source_of
+from tfckpt._graph.evaluator import Evaluator
+from tfckpt._graph.graph import Node, Use
+from tfckpt._graph.ops import Trait, has
 from tfckpt._readers.tensorflow.object_graph import VALUE_SUFFIX
 from tfckpt._storage.tensors.tensor import Binding
 
@@ -20,20 +21,9 @@ _SLOTS = {re.compile(r"(?:Adagrad|Ftrl)$|accumulator"): 0.1, re.compile(r"/RMSPr
 _BATCH_NORM_INPUTS = {1: 1.0, 2: 0.0, 3: 0.0, 4: 1.0}
 
 
-def _uniform(value: Value) -> float | None:
-    """The one number that a value is full of, if it plainly is."""
-    node = source_of(value, ("Cast",)).node
-    if node.op in ("ZerosLike", "OnesLike"):
-        return float(node.op == "OnesLike")
-    values = source_of(node.inputs[-1] if node.op == "Fill" and node.inputs else value, ("Cast",)).constant()
-    if values is None or not values.size or values.dtype.kind in "Oc":
-        return None
-    return float(values.flat[0]) if not any(values.strides) or (values == values.flat[0]).all() else None
-
-
 def _initializer(variable: Node) -> float | None:
     assign = variable.graph.nodes.get(f"{variable.name}/Assign")
-    return _uniform(assign.inputs[1]) if assign and len(assign.inputs) == 2 else None
+    return Evaluator().filling(assign.inputs[1]) if assign and len(assign.inputs) == 2 else None
 
 
 def readers(variable: Node) -> list[Use]:

@@ -9,10 +9,8 @@ from tfckpt._edit.resize.axes.cautions import Caution, Cautions
 from tfckpt._edit.resize.axes.layout import AxisLayout
 from tfckpt._edit.resize.axes.resizing import Resizing
 from tfckpt._edit.resize.axes.shards import TableShard
-from tfckpt._edit.resize.axes.solver import BlockedError
 from tfckpt._edit.resize.axes.trace import Trace, in_gradient
 from tfckpt._edit.resize.by_roles import TensorPlan
-from tfckpt._edit.resize.constants import refusal
 from tfckpt._edit.resize.initial_values import readers
 from tfckpt._edit.resize.tracing import Tracing
 from tfckpt._graph.graph import Node
@@ -68,7 +66,7 @@ def _moved_rows(tracing: Tracing, shard: TableShard) -> AxisLayout | None:
     whole, part, earlier = solution.layout(shard.relation.total), parts[shard.position], parts[: shard.position]
     start = sum(map(solution.size, earlier))
     in_place = start == sum(dim.size or 0 for dim in earlier)
-    if in_place and (not solution.grows(part) or part is parts[-1]) and whole.index is None:
+    if in_place and (not solution.layout(part).grows or part is parts[-1]) and whole.index is None:
         return None
     return AxisLayout(whole.old, solution.size(part), whole.sources(start, start + solution.size(part)))
 
@@ -76,14 +74,11 @@ def _moved_rows(tracing: Tracing, shard: TableShard) -> AxisLayout | None:
 def notes_on(tracing: Tracing, plans: Mapping[str, TensorPlan], zeroed: Mapping[str, Set[int]]) -> list[Change]:
     """`zeroed` has, by key, the axes whose new entries are zero."""
     cautions = []
-    try:
+    with tracing.refusing():
         if tracing.wanted:
             cautions += Cautions(tracing.network, tracing.solution, _zeroed_roots(tracing, zeroed)).about_weights()
         if tracing.inputs:
             cautions += Cautions(tracing.network, tracing.trial, {}).about_inputs(tracing.colours(tracing.solution))
-    except BlockedError as blocked:
-        name = next(iter([*tracing.wanted, *tracing.request.inputs]))
-        raise refusal(name, blocked.pin, is_input=not tracing.wanted) from blocked
     notes = [*_one_for_each_axis(cautions, tracing.trace), *_about_inputs(tracing, plans)]
     if moved := [key for key, plan in plans.items() if plan.table and key not in tracing.owners]:
         notes.append((moved[0], "is a piece of one table; rows move between the pieces, so that each id keeps its row"))
@@ -129,5 +124,5 @@ def _about_inputs(tracing: Tracing, plans: Mapping[str, TensorPlan]) -> Iterator
             yield key, "has values for each example of the batch; those of new examples are only filled in"
         elif any(dim.root not in own for dim in changed):
             yield key, "has weights for each position of the input, so it needs training at the new size"
-        elif any(map(solution.loses, changed)):
+        elif any(solution.layout(dim).loses for dim in changed):
             yield key, "loses its weights for the entries of the input that are left out, so its result changes"

@@ -7,14 +7,14 @@ from collections.abc import Container, Mapping, Sequence
 
 from tfckpt._collector import collector_paused
 from tfckpt._edit.draft import Draft
-from tfckpt._edit.resize.by_graph import by_graph
+from tfckpt._edit.resize.by_graph import by_graph, resize_frozen
 from tfckpt._edit.resize.by_roles import TensorPlan, by_roles
 from tfckpt._edit.resize.colours import NewValues
-from tfckpt._edit.resize.frozen import resize_frozen
 from tfckpt._edit.resize.initial_values import initial_value
 from tfckpt._edit.resize.outcome import notes_on
 from tfckpt._edit.resize.request import read_request
-from tfckpt._edit.resize.resized import Mean, Normal, Resized, Uniform, resized_shape
+from tfckpt._edit.resize.resized import Mean, Normal, Resized, Uniform
+from tfckpt._graph.ops.symbols import replaced
 from tfckpt._lazy import np
 from tfckpt._model.checkpoint import Checkpoint
 from tfckpt._model.files.read import Source
@@ -94,7 +94,7 @@ class _TensorResizer:
             data, how = self.recoloured[key]
             words.append(how)
         for axis, layout in sorted(plan.axes.items()) if plan.table or data.shape == old.shape else ():
-            shape = resized_shape(data.shape, axis, layout.new)
+            shape = replaced(data.shape, axis, layout.new)
             filling, how = self._filling(key, data, axis, shape) if layout.grows else (Uniform(data, shape, 0), "")
             data = self._stages[key, axis] = Resized(data, axis, layout, filling)
             if how:
@@ -112,7 +112,7 @@ def _joined(key: str, pieces: Sequence[Data], axis: int) -> Data:
         extents = tuple((start if number == axis else 0, size) for number, size in enumerate(piece.shape))
         parts.append(Part(extents, piece))
         start += piece.shape[axis]
-    return Partitioned(key, pieces[0].dtype, resized_shape(pieces[0].shape, axis, start), parts)
+    return Partitioned(key, pieces[0].dtype, replaced(pieces[0].shape, axis, start), parts)
 
 
 def _holds(data: Data, value: str | float) -> bool:

@@ -8,6 +8,7 @@ from functools import cached_property
 
 from tfckpt import _names
 from tfckpt._edit.resize.axes.layout import NEW, AxisLayout
+from tfckpt._graph.ops.symbols import replaced
 from tfckpt._lazy import Array, np
 from tfckpt._storage.tensors.data import CHUNK_BYTES, Data, Derived
 from tfckpt._storage.tensors.regions import Region, Shape, shape_of, slices, tiles
@@ -17,19 +18,11 @@ _FALLBACK_SCALE = 0.01
 _GOLDEN = 0x9E3779B97F4A7C15
 
 
-def _with(region: Region, axis: int, start: int, stop: int) -> Region:
-    return (*region[:axis], (start, stop), *region[axis + 1 :])
-
-
-def resized_shape(shape: Shape, axis: int, size: int) -> Shape:
-    return (*shape[:axis], size, *shape[axis + 1 :])
-
-
 class Resized(Derived):
     """`fill` has the new shape, and is read only where entries are new."""
 
     def __init__(self, source: Data, axis: int, layout: AxisLayout, fill: Data) -> None:
-        super().__init__(source, resized_shape(source.shape, axis, layout.new))
+        super().__init__(source, replaced(source.shape, axis, layout.new))
         self.axis, self.layout, self.fill = axis, layout, fill
 
     def check(self, region: Region | None = None) -> None:
@@ -37,7 +30,7 @@ class Resized(Derived):
         if region is None or self.layout.index is not None:
             self.source.check()
         elif (start := region[self.axis][0]) < self.layout.old:
-            self.source.check(_with(region, self.axis, start, min(region[self.axis][1], self.layout.old)))
+            self.source.check(replaced(region, self.axis, (start, min(region[self.axis][1], self.layout.old))))
 
     def read(self, region: Region) -> Array:
         axis, (start, stop) = self.axis, region[self.axis]
@@ -47,7 +40,7 @@ class Resized(Derived):
         out = np.empty(shape_of(region), self.dtype.numpy)
         along = np.moveaxis(out, axis, 0)
         if len(new := np.flatnonzero(sources == NEW)):
-            filling = self.fill.read(_with(region, axis, start + int(new[0]), start + int(new[-1]) + 1))
+            filling = self.fill.read(replaced(region, axis, (start + int(new[0]), start + int(new[-1]) + 1)))
             along[new] = np.moveaxis(filling, axis, 0)[new - new[0]]
         kept = np.flatnonzero(sources != NEW)
         kept = kept[np.argsort(sources[kept], kind="stable")]
@@ -56,7 +49,7 @@ class Resized(Derived):
         for group in np.split(kept, np.flatnonzero(np.diff((sources[kept] - sources[kept[:1]]) // reach)) + 1):
             if len(group):
                 low, high = int(sources[group[0]]), int(sources[group[-1]]) + 1
-                block = self.source.read(_with(region, axis, low, high))
+                block = self.source.read(replaced(region, axis, (low, high)))
                 along[group] = np.moveaxis(block, axis, 0)[sources[group] - low]
         return out
 
@@ -86,12 +79,12 @@ class Mean(Derived):
 
     def read(self, region: Region) -> Array:
         axis, count, last = self.axis, self.source.shape[self.axis], self._last
-        across = _with(region, axis, 0, 1)
+        across = replaced(region, axis, (0, 1))
         if last is None or last[0] != across:
             total = np.zeros(shape_of(across), np.complex128 if self.dtype.kind == "complex" else np.float64)
             step = max(1, self.chunk_elements // max(1, total.size))
             for start in range(0, count, step):
-                block = self.source.read(_with(region, axis, start, min(start + step, count)))
+                block = self.source.read(replaced(region, axis, (start, min(start + step, count))))
                 total += block.astype(total.dtype).sum(axis, keepdims=True)
             self._last = last = across, (total / max(count, 1)).astype(self.dtype.numpy)
         return np.broadcast_to(last[1], shape_of(region)).copy()

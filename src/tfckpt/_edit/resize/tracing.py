@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 
 from tfckpt._edit.draft import VARIABLES_ONLY, Draft
 from tfckpt._edit.resize.axes.colours import COLOURS
-from tfckpt._edit.resize.axes.constants import NewConstant, with_values
 from tfckpt._edit.resize.axes.cuts import link_cuts
 from tfckpt._edit.resize.axes.layout import AxisLayout
 from tfckpt._edit.resize.axes.open_sizes import TRIAL_FACTORS, OpenSizes
-from tfckpt._edit.resize.axes.resizing import Resizing
+from tfckpt._edit.resize.axes.resizing import NewConstant, Resizing, with_values
 from tfckpt._edit.resize.axes.shards import find_shards
 from tfckpt._edit.resize.axes.solver import BlockedError, Solution
 from tfckpt._edit.resize.axes.tracer import trace_network
@@ -26,7 +25,7 @@ from tfckpt._edit.resize.colours import (
     require_no_saved_normalization,
     tie_normalizations,
 )
-from tfckpt._edit.resize.constants import given_constants, twins_behind
+from tfckpt._edit.resize.constants import given_constants, refusal, twins_behind
 from tfckpt._edit.resize.patch.graph_def import full_name
 from tfckpt._edit.resize.request import Request, input_shape, inputs_named
 from tfckpt._graph.graph import Node, Value
@@ -65,6 +64,15 @@ class Tracing:
         self.recoloured: dict[str, NewValues] = {}
         self._may_repeat = True
         self._trace()
+
+    @contextmanager
+    def refusing(self) -> Iterator[None]:
+        """Turns a BlockedError into the message for the user."""
+        try:
+            yield
+        except BlockedError as blocked:
+            name = next(iter([*self.wanted, *self.request.inputs, *self.request.tensors]))
+            raise refusal(name, blocked.pin, is_input=name in self.request.inputs) from blocked
 
     def _trace(self) -> None:
         data = self.draft.old.data
@@ -253,13 +261,10 @@ class Tracing:
                 raise BlockedError(Pin(variable, "has weights for each example of the batch"))
 
     def follows_batch(self, key: str) -> bool:
-        batches = {dim.root for value, dim, _ in self.input_axes() if dim is self._first_axis(value)}
+        """The batch is an input's first axis. The only axis of a vector may be anything."""
+        shapes = [(dim, self.trace.symbolic(value).shape or ()) for value, dim, _ in self.input_axes()]
+        batches = {dim.root for dim, shape in shapes if len(shape) > 1 and dim is shape[0]}
         return bool(batches) and any(batches & self.solution.ingredients(dim) for dim in self.variables.axes[key])
-
-    def _first_axis(self, value: Value) -> Dim | None:
-        """The batch axis. The only axis of a vector may be anything."""
-        shape = self.trace.symbolic(value).shape or ()
-        return shape[0] if len(shape) > 1 else None
 
     def check(self, result: Network) -> None:
         """An independent look at the result: no size may disagree that agreed before."""

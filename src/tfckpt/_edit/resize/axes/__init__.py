@@ -5,6 +5,6 @@
    too, so a shape constant is tied to the axis that it describes. Two axes that merely have the same size are not tied.
 2. solver.py starts from the sizes that were asked for, and mends the relations that they break. An axis that reaches an
    op with no rule is pinned, and changing it is refused.
-3. resizing.py holds the result, which `_patch` writes into a copy of the model. cautions.py finds what still runs, but
+3. resizing.py holds the result, which `patch` writes into a copy of the model. cautions.py finds what still runs, but
    no longer computes what it did.
 """

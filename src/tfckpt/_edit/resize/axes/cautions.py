@@ -6,12 +6,12 @@ from collections.abc import Collection, Iterator, Mapping, Set
 from functools import cached_property
 from typing import NamedTuple
 
+from tfckpt._edit.resize.axes.folded import RESIZES, extents
 from tfckpt._edit.resize.axes.influence import influential
 from tfckpt._edit.resize.axes.layout import NEW, AxisLayout
 from tfckpt._edit.resize.axes.relations import Composite, Factored, Partitions, Proportion, Shards
 from tfckpt._edit.resize.axes.solver import BlockedError, Solution
 from tfckpt._edit.resize.axes.trace import AxisRange, in_gradient
-from tfckpt._edit.resize.axes.upsampling import RESIZES, extents
 from tfckpt._edit.resize.axes.zeros import Zeros
 from tfckpt._graph.graph import Node
 from tfckpt._graph.network import Network
@@ -48,20 +48,14 @@ class Cautions:
 
     def about_weights(self) -> list[Caution]:
         """For a resize of variables. Raises BlockedError where the outputs would no longer be finite."""
-        for node, _, why in self._poles():
-            if not in_gradient(node) and node in self._influential:
-                raise BlockedError(Pin(node, why))
-        arithmetic = [*self._mixes(), *self._contractions()]
+        self._require_finite()
         found = [*self._groups(), *self._windows(), *self._lookups(), *self._borders()]
-        found += [
-            caution for caution in arithmetic if not in_gradient(caution.node) and caution.node in self._influential
-        ]
+        found += [caution for caution in (*self._mixes(), *self._contractions()) if caution.node in self._influential]
         return [caution for caution in found if not in_gradient(caution.node)]
 
     def about_inputs(self, colours: Collection[Dim]) -> list[Caution]:
         """For a resize of inputs, after which the outputs are expected to differ. A change of `colours` is exact."""
-        found = [*self._first_alone(), *self._former_ends(), *self._fixed_pictures()]
-        found += self._borders()
+        found = [*self._first_alone(), *self._former_ends(), *self._fixed_pictures(), *self._borders()]
         found += [caution for caution in self._cut_weights() if not self.solution.follows_only(caution.dim, colours)]
         return [caution for caution in found if not in_gradient(caution.node)]
 
@@ -113,17 +107,14 @@ class Cautions:
 
     def _windows(self) -> Iterator[Caution]:
         for window in self.trace.windows:
-            if not self.solution.layout(window.dim).changed:
-                continue
-            if known((window.start, window.length)) is None:
-                moved = self.solution.layout(window.dim).index is not None or self.solution.loses(window.dim)
-            else:
-                moved = self._moved(window)
-            if moved:
+            if self.solution.layout(window.dim).changed and self._moved(window):
                 yield Caution(window.node, window.dim, "takes fixed positions, which now hold other entries")
 
     def _moved(self, window: AxisRange) -> bool:
-        whole, piece = self.solution.layout(window.dim), self.solution.layout(window.length).sources()
+        whole = self.solution.layout(window.dim)
+        if known((window.start, window.length)) is None:
+            return whole.index is not None or whole.loses
+        piece = self.solution.layout(window.length).sources()
         old_start = (window.start.size or 0) % max(whole.old, 1)
         new_start = self.solution.size(window.start) % max(whole.new, 1)
         seen = whole.sources(new_start, min(whole.new, new_start + len(piece)))
@@ -147,13 +138,13 @@ class Cautions:
 
     def _mixes(self) -> Iterator[Caution]:
         for node, dim, how in self.trace.mixes:
-            layout, loses = self.solution.layout(dim), self.solution.loses(dim)
+            layout = self.solution.layout(dim)
             if not layout.changed or in_gradient(node):
                 continue
             if how is Mixing.SUMMED:
-                harmed = loses or (layout.grows and not self._is_zero(node, dim))
+                harmed = layout.loses or (layout.grows and not self._is_zero(node, dim))
             elif how in (Mixing.POOLED, Mixing.COUNTED):
-                harmed = loses or layout.grows
+                harmed = layout.loses or layout.grows
             else:
                 harmed = how is Mixing.ORDERED or layout.index is not None
             if harmed:
@@ -161,18 +152,17 @@ class Cautions:
 
     def _contractions(self) -> Iterator[Caution]:
         for node, (dim, *_) in self.trace.contractions:
-            if in_gradient(node) or not self.solution.layout(dim).changed:
+            if in_gradient(node) or not (layout := self.solution.layout(dim)).changed:
                 continue
-            if self.solution.loses(dim):
+            if layout.loses:
                 yield Caution(node, dim, "no longer gets the entries that were left out, so its result changes")
-            elif self.solution.grows(dim) and not self._is_zero(node, dim):
+            elif layout.grows and not self._is_zero(node, dim):
                 yield Caution(node, dim, "adds in the new entries, which are not zero, so its result changes")
 
-    def _poles(self) -> Iterator[Caution]:
+    def _require_finite(self) -> None:
         """Infinity times the next layer's zero weights is not zero."""
         for node in self.trace.order:
             for value in node.inputs[_POLES[node.op] :][:1] if node.op in _POLES else ():
-                grown = [dim for dim in self.trace.symbolic(value).shape or () if self.solution.grows(dim)]
-                for dim in grown:
-                    if dim.root in self._zeros.along(value):
-                        yield Caution(node, dim, "is not finite for new entries that are zero; pass --fill mean")
+                grows = any(self.solution.layout(dim).grows for dim in self.trace.symbolic(value).shape or ())
+                if grows and self._zeros.along(value) and not in_gradient(node) and node in self._influential:
+                    raise BlockedError(Pin(node, "is not finite for new entries that are zero; pass --fill mean"))

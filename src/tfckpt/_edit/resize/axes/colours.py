@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from tfckpt._analysis.parts import SHAPE_OPS
 from tfckpt._edit.resize.axes.influence import crossings, model_outputs
 from tfckpt._edit.resize.axes.layout import AxisLayout
 from tfckpt._edit.resize.axes.solver import BlockedError, Solution
@@ -19,6 +18,7 @@ from tfckpt._graph.network import Network
 from tfckpt._graph.ops import Trait, has
 from tfckpt._graph.ops.rule import Mixing
 from tfckpt._graph.ops.symbols import Dim, Pin
+from tfckpt._graph.patterns import SHAPE_OPS
 from tfckpt._graph.walks import sources_first
 from tfckpt._layers.recognise.weights import ADDS, DIVISIONS, RESHAPES
 from tfckpt._lazy import Array, np

@@ -13,8 +13,8 @@ from tfckpt._edit.resize.axes.relations import Formula
 from tfckpt._edit.resize.axes.trace import Trace, in_gradient
 from tfckpt._edit.resize.axes.tracing_op import TracingOp
 from tfckpt._graph.gradients import gradient_name
-from tfckpt._graph.graph import Graph, Node
-from tfckpt._graph.ops import Trait, has
+from tfckpt._graph.graph import ARGUMENT, Graph, Node
+from tfckpt._graph.ops import Trait, has, ops_with, source_of
 from tfckpt._graph.ops.reductions import reduced_axes
 from tfckpt._graph.ops.symbols import Dim, Dims, Symbolic, known
 
@@ -28,6 +28,7 @@ _SIZE = re.compile(r"(?:^|/)(?:Size|num_elements)(?:_\d+)?$")
 #: Like an elementwise op's, their gradients number the shapes by input.
 _POSITIONAL = ("ConcatV2", "Einsum", "BatchMatMulV2", "BatchMatMulV3")
 _LOOK_BACK = 200
+RESIZES = ("ResizeBilinear", "ResizeNearestNeighbor", "ResizeBicubic", "ResizeArea")
 
 
 def _forward_node(trace: Trace, node: Node) -> Node | None:
@@ -127,3 +128,43 @@ def _link_shape(cells: Dims, candidates: list[Dims]) -> None:
     best = max(reversed(candidates), key=lambda shape: sum(map(tied, cells, shape)), default=())
     for cell, dim in zip(cells, best, strict=False):
         cell.merge(dim)
+
+
+def extents(trace: Trace, resize: Node) -> tuple[Dims, Dims]:
+    """The height and width before and after."""
+    before, after = (trace.symbolic(values[0]).shape if values else () for values in (resize.inputs, resize.outputs))
+    return (before or ())[1:3], (after or ())[1:3]
+
+
+def link_upsampling(trace: Trace) -> None:
+    """A feature map that is enlarged a whole number of times goes on being so when the picture's size changes.
+
+    Where the picture's size was known, the graph holds the larger size as a constant, or as one times the factor.
+    """
+    for node in trace.order:
+        before, after = extents(trace, node) if node.op in RESIZES else ((), ())
+        if not before or len(before) != len(after) or known((*before, *after)) is None:
+            continue
+        product = node.inputs[-1].node
+        factors = [trace.symbolic(value).cells or () for value in product.inputs] if product.op == "Mul" else []
+        if repeated := next((cells for cells in factors if known(cells) == known(before)), None):
+            for cell, dim in zip(repeated, before, strict=True):
+                cell.merge(dim)
+        elif not _takes_the_picture(node) or any(dim.root.computed for dim in before):
+            for old, new in zip(before, after, strict=True):
+                _suggest_same_scale(trace, node, old, new)
+
+
+def _takes_the_picture(resize: Node) -> bool:
+    """Such a resize brings any picture to the size that the model wants."""
+    source = source_of(resize.inputs[0], {"ExpandDims", *ops_with(Trait.ELEMENTWISE)}).node
+    return source.op == ARGUMENT or has(source, Trait.PLACEHOLDER)
+
+
+def _suggest_same_scale(trace: Trace, node: Node, before: Dim, after: Dim) -> None:
+    small, large = before.size or 0, after.size or 0
+    if 1 < small < large:
+        corner = 1 if node.attrs.get("align_corners") and large % small else 0
+        scale, rest = divmod(large - corner, small - corner)
+        if not rest:
+            trace.suggestions.append(Formula(node, after, lambda size: (size - corner) * scale + corner, (before,)))

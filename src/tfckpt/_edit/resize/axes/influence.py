@@ -6,13 +6,14 @@ from collections.abc import Iterable, Iterator
 
 from tfckpt._analysis.inputs_and_outputs import Finder
 from tfckpt._analysis.losses import Losses
-from tfckpt._analysis.parts import SHAPE_OPS, is_scalar
+from tfckpt._analysis.parts import is_scalar
 from tfckpt._edit.resize.axes.trace import Trace
 from tfckpt._graph.graph import Node, Value
 from tfckpt._graph.network import Network
 from tfckpt._graph.ops import Trait, has, source_of
 from tfckpt._graph.ops.inference import infer_shapes
 from tfckpt._graph.passes.bodies import LOOP_OPS
+from tfckpt._graph.patterns import SHAPE_OPS
 from tfckpt._graph.walks import reach
 
 

@@ -72,24 +72,6 @@ def flattened(parts: Sequence[AxisLayout]) -> AxisLayout:
     return AxisLayout.of(old, index)
 
 
-def cut_up(total: AxisLayout, old: Sequence[int], new: Sequence[int]) -> list[AxisLayout]:
-    """The reverse of `joined`, for parts of these sizes. An entry that comes from another part counts as new."""
-    pieces = np.split(total.sources(), np.cumsum(new)[:-1])
-    within = (piece - offset for piece, offset in zip(pieces, itertools.accumulate(old, initial=0), strict=False))
-    return [
-        AxisLayout.of(size, np.where((at >= 0) & (at < size), at, NEW)) for at, size in zip(within, old, strict=True)
-    ]
-
-
-def unflattened(total: AxisLayout, old: Sequence[int], new: Sequence[int]) -> list[AxisLayout]:
-    """The reverse of `flattened`, for parts of these sizes."""
-    sources, parts = total.sources().reshape(new), []
-    for axis, places in enumerate(np.unravel_index(np.maximum(sources, 0), old)):
-        others = tuple(other for other in range(len(new)) if other != axis)
-        parts.append(AxisLayout.of(old[axis], np.where(sources == NEW, NEW, places).max(others)))
-    return parts
-
-
 def balanced(total: int, count: int) -> list[int]:
     """The sizes of a variable's partitions, as TensorFlow chooses them."""
     return [total // count + (number < total % count) for number in range(count)]

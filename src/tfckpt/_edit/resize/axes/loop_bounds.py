@@ -10,18 +10,124 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from operator import add
+from typing import NamedTuple
 
-from tfckpt._edit.resize.axes.counters import Counter, Counting, is_integer
+from tfckpt._edit.resize.axes.influence import crossings
 from tfckpt._edit.resize.axes.relations import Formula
 from tfckpt._edit.resize.axes.trace import Doubt, Trace, in_gradient
-from tfckpt._graph.graph import Node, Value
+from tfckpt._graph.graph import BACK_EDGES, Node, Value, is_loop_merge
+from tfckpt._graph.ops import Trait, has
 from tfckpt._graph.ops.symbols import Dim, Store
+from tfckpt._graph.passes.bodies import LOOP_OPS, is_well_formed, unchanging
+from tfckpt._graph.passes.frames import is_loop_switch, plain_op
+from tfckpt._graph.walks import reach
 
+_FROM_FIRST_INPUT = ("Enter", "Switch", "NextIteration", "Reshape", "ExpandDims", "Squeeze", "StridedSlice", "Tile")
+_FROM_ALL_INPUTS = ("Merge", "Pack", "ConcatV2", "Range")
 _ROW_OPS = ("TensorArrayRead", "TensorArrayWrite", "TensorListGetItem", "TensorListSetItem")
 _MANY_ROW_OPS = ("TensorArrayGather", "TensorArrayScatter", "TensorListGather", "TensorListScatterInto")
 #: Which input is the greater, and the offset from the axis's size at which it lets a counter reach the last entry.
 _ORDERINGS = {"Less": (1, 0), "LessEqual": (1, -1), "Greater": (0, 0), "GreaterEqual": (0, -1)}
 _COMPARISONS = (*_ORDERINGS, "Equal", "NotEqual")
+
+
+class Counter(NamedTuple):
+    """An integer variable of a loop, which is a While or a LoopCond."""
+
+    loop: Node
+    start: Value
+    next: Value
+
+
+class Terms(NamedTuple):
+    counters: list[Counter]
+    numbers: list[Dim]
+    #: The numbers that a counter is taken from, as in `last - i`.
+    mirrors: list[Dim]
+
+
+class Counting:
+    """What an index or a bound is made of: the counters of loops, and numbers that are written in the graph."""
+
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+        #: The Const node that holds each number.
+        self.written: dict[Dim, Node] = {}
+        self._variables: dict[Value, Counter] = {}
+        #: Where a function's argument, or the output of a call, comes from.
+        self._handed: dict[Value, list[Value]] = {}
+        for node in trace.order:
+            if node.op == "Const" and node.outputs:
+                self.written |= dict.fromkeys(trace.symbolic(node.outputs[0]).cells or (), node)
+            elif is_loop_merge(node):
+                self._add_merge(node)
+            elif node.op in LOOP_OPS and is_well_formed(node):
+                self._add_while(node)
+            elif node.callee or is_well_formed(node):
+                for taker, givers in crossings([node]).items():
+                    self._handed.setdefault(taker, []).extend(givers)
+        self._counters = {
+            value: variable
+            for value, variable in self._variables.items()
+            if variable in map(self._variables.get, self._behind(variable.next))
+        }
+
+    def _add_merge(self, merge: Node) -> None:
+        switch = next(filter(is_loop_switch, merge.users), None)
+        if switch and len(merge.inputs) == 2:
+            start, following = sorted(merge.inputs, key=lambda value: value.node.op in BACK_EDGES)
+            self._variables[merge.outputs[0]] = Counter(switch.inputs[1].node, start, following)
+
+    def _add_while(self, loop: Node) -> None:
+        same, body = unchanging(loop), loop.body("body")
+        assert body is not None
+        for function in loop.bodies:
+            for number, argument in enumerate(function.arguments):
+                if number in same:
+                    self._handed.setdefault(argument, []).append(loop.inputs[number])
+                else:
+                    self._variables[argument] = Counter(loop, loop.inputs[number], body.results[number])
+
+    def _sources(self, value: Value) -> list[Value]:
+        node, cells = value.node, self.trace.symbolic(value).cells
+        if value in self._variables or not _is_integer(value):
+            return []
+        if value in self._handed:
+            return self._handed[value]
+        if cells and node.op == "StridedSlice":  # the other elements of its input play no part
+            return []
+        if has(node, Trait.PASSES):
+            return list(node.inputs[value.number :][:1])
+        if plain_op(node) in _FROM_FIRST_INPUT:
+            return list(node.inputs[:1])
+        return list(node.inputs) if has(node, Trait.ELEMENTWISE) or plain_op(node) in _FROM_ALL_INPUTS else []
+
+    def _behind(self, value: Value) -> list[Value]:
+        return sorted(reach([value], self._sources), key=lambda source: self.trace.rank(source.node))
+
+    def number(self, value: Value) -> Dim | None:
+        """The written number that the value is, with no arithmetic in between."""
+        cells = self.trace.symbolic(value).cells or ()
+        return cells[0] if len(cells) == 1 and cells[0] in self.written else None
+
+    def terms(self, value: Value) -> Terms:
+        behind = self._behind(value)
+        cells = (cell for source in behind for cell in self.trace.symbolic(source).cells or ())
+        differences = (source.node.inputs for source in behind if source.node.op == "Sub")
+        mirrors = (self.number(pair[0]) for pair in differences if len(pair) == 2 and not self.number(pair[1]))
+        return Terms(
+            [self._counters[source] for source in behind if source in self._counters],
+            [cell for cell in cells if cell in self.written],
+            list(filter(None, mirrors)),
+        )
+
+    def falls(self, counter: Counter) -> bool:
+        subtracts = any(value.node.op == "Sub" for value in self._behind(counter.next))
+        return subtracts != any((step.size or 0) < 0 for step in self.terms(counter.next).numbers)
+
+
+def _is_integer(value: Value) -> bool:
+    return value.dtype is not None and value.dtype.kind == "int"
 
 
 @dataclass
@@ -56,7 +162,7 @@ class _Linker:
         for index, axis in self._entries():
             self._add_index(index, axis)
         for node in self.trace.order if self.loops else ():
-            if node.op in _COMPARISONS and len(node.inputs) == 2 and is_integer(node.inputs[0]):
+            if node.op in _COMPARISONS and len(node.inputs) == 2 and _is_integer(node.inputs[0]):
                 self._add_comparison(node)
         for loop in self.loops.values():
             self._add_counters(loop)

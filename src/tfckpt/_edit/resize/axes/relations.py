@@ -5,101 +5,70 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from fractions import Fraction
-from typing import Protocol
+from typing import TYPE_CHECKING
 
-from tfckpt._edit.resize.axes.layout import AxisLayout, balanced, cut_up, flattened, joined, unflattened
+from tfckpt._edit.resize.axes.layout import NEW, AxisLayout, balanced, flattened, joined
 from tfckpt._graph.graph import Node
 from tfckpt._graph.ops.symbols import Dim, Dims, known
+from tfckpt._lazy import np
 
-_FIXED_FACTORS = "reshapes the axis to or from fixed factors"
-
-
-class SizeLookup(Protocol):
-    def size(self, dim: Dim) -> int:
-        """The size as the edit has it so far. One that the graph leaves open counts as 1."""
-
-    def open(self, dim: Dim, relation: Relation) -> bool:
-        """Whether the relation may set the size, because nothing else has."""
+if TYPE_CHECKING:
+    from tfckpt._edit.resize.axes.solver import Solution
 
 
-@dataclass(eq=False)
 class Relation(ABC):
-    node: Node
+    #: Continues a sentence that starts with the node, for when the relation cannot be mended.
+    why = "reshapes the axis to or from fixed factors"
 
-    @property
-    @abstractmethod
-    def why(self) -> str:
-        """Continues a sentence that starts with the node, for when the relation cannot be mended."""
-
-    @property
-    @abstractmethod
-    def dims(self) -> Dims: ...
+    def __init__(self, node: Node, dims: Dims) -> None:
+        self.node, self.dims = node, dims
 
     @abstractmethod
-    def holds(self, now: SizeLookup) -> bool: ...
+    def holds(self, now: Solution) -> bool: ...
 
-    def mend(self, now: SizeLookup) -> dict[Dim, int]:
+    def mend(self, now: Solution) -> dict[Dim, int]:
         """Sizes that would make it hold; none where there is no single answer."""
         return {}
 
 
-@dataclass(eq=False)
 class Requirement(Relation):
-    test: Callable[..., bool]
-    inputs: Dims
-    reason: str = ""
+    def __init__(self, node: Node, test: Callable[..., bool], dims: Dims, why: str = "") -> None:
+        super().__init__(node, dims)
+        self.test, self.why = test, why or "takes positions that the axis would no longer have"
 
-    @property
-    def why(self) -> str:
-        return self.reason or "takes positions that the axis would no longer have"
-
-    @property
-    def dims(self) -> Dims:
-        return self.inputs
-
-    def holds(self, now: SizeLookup) -> bool:
-        before = known(self.inputs)
-        return before is None or self.test(*map(now.size, self.inputs)) or not self.test(*before)
+    def holds(self, now: Solution) -> bool:
+        before = known(self.dims)
+        return before is None or self.test(*map(now.size, self.dims)) or not self.test(*before)
 
 
-@dataclass(eq=False)
 class Formula(Relation):
-    result: Dim
-    function: Callable[..., int]
-    inputs: Dims
     why = "computes its size from fixed numbers, which no longer give the size that is needed"
 
-    @property
-    def dims(self) -> Dims:
-        return (self.result, *self.inputs)
+    def __init__(self, node: Node, result: Dim, function: Callable[..., int], inputs: Dims) -> None:
+        super().__init__(node, (result, *inputs))
+        self.result, self.function, self.inputs = result, function, inputs
 
-    def _value(self, now: SizeLookup) -> int | None:
+    def _value(self, now: Solution) -> int | None:
         try:
             return self.function(*map(now.size, self.inputs))
         except (ArithmeticError, ValueError):
             return None
 
-    def holds(self, now: SizeLookup) -> bool:
+    def holds(self, now: Solution) -> bool:
         return self._value(now) == now.size(self.result)
 
-    def mend(self, now: SizeLookup) -> dict[Dim, int]:
+    def mend(self, now: Solution) -> dict[Dim, int]:
         value = self._value(now)
         return {self.result: value} if value is not None and now.open(self.result, self) else {}
 
 
-@dataclass(eq=False)
 class Composite(Relation):
     """An axis made of others. `free` are the parts that may follow the total."""
 
-    total: Dim
-    parts: Dims
-    free: Dims
-
-    @property
-    def dims(self) -> Dims:
-        return (self.total, *self.parts)
+    def __init__(self, node: Node, total: Dim, parts: Dims, free: Dims) -> None:
+        super().__init__(node, (total, *parts))
+        self.total, self.parts, self.free = total, parts, free
 
     @abstractmethod
     def combine(self, sizes: Sequence[int]) -> int: ...
@@ -114,12 +83,12 @@ class Composite(Relation):
     def layouts_of_parts(self, total: AxisLayout, sizes: Sequence[int]) -> list[AxisLayout]:
         """The parts' layouts that come nearest to giving this one. `sizes` are the parts' new sizes."""
 
-    def holds(self, now: SizeLookup) -> bool:
+    def holds(self, now: Solution) -> bool:
         if known(self.parts) is None:
             return True
         return now.size(self.total) == self.combine([now.size(part) for part in self.parts])
 
-    def mend(self, now: SizeLookup) -> dict[Dim, int]:
+    def mend(self, now: Solution) -> dict[Dim, int]:
         if now.open(self.total, self):
             return {self.total: self.combine([now.size(part) for part in self.parts])}
         roots = {dim.root for dim in self.free if now.open(dim, self) and not (dim.root.pins or dim.root.computed)}
@@ -144,7 +113,13 @@ class Sum(Composite):
         return joined(parts)
 
     def layouts_of_parts(self, total: AxisLayout, sizes: Sequence[int]) -> list[AxisLayout]:
-        return cut_up(total, known(self.parts) or (), sizes)
+        """An entry that comes from another part counts as new."""
+        layouts, start = [], 0
+        for old, sources in zip(known(self.parts) or (), np.split(total.sources(), np.cumsum(sizes)[:-1]), strict=True):
+            is_own = (start <= sources) & (sources < start + old)
+            layouts.append(AxisLayout.of(old, np.where(is_own, sources - start, NEW)))
+            start += old
+        return layouts
 
 
 class Shards(Sum):
@@ -152,8 +127,6 @@ class Shards(Sum):
 
 
 class Product(Composite):
-    why = _FIXED_FACTORS
-
     def combine(self, sizes: Sequence[int]) -> int:
         return math.prod(sizes)
 
@@ -164,24 +137,27 @@ class Product(Composite):
         return flattened(parts)
 
     def layouts_of_parts(self, total: AxisLayout, sizes: Sequence[int]) -> list[AxisLayout]:
-        return unflattened(total, known(self.parts) or (), sizes)
+        old, sources, layouts = known(self.parts) or (), total.sources().reshape(sizes), []
+        for axis, places in enumerate(np.unravel_index(np.maximum(sources, 0), old)):
+            others = tuple(other for other in range(len(sizes)) if other != axis)
+            layouts.append(AxisLayout.of(old[axis], np.where(sources == NEW, NEW, places).max(others)))
+        return layouts
 
 
 class Factored(Product):
     """A product whose total comes first: a reshape cuts the axis up."""
 
 
-@dataclass(eq=False)
 class Partitions(Sum):
     """A variable's partitions, which stay balanced. With `dealt`, ids go to them in turn."""
 
-    dealt: bool = False
+    dealt = False
     why = "is a partition, and the new size cannot be shared out among them"
 
-    def holds(self, now: SizeLookup) -> bool:
+    def holds(self, now: Solution) -> bool:
         return [now.size(part) for part in self.parts] == balanced(now.size(self.total), len(self.parts))
 
-    def mend(self, now: SizeLookup) -> dict[Dim, int]:
+    def mend(self, now: Solution) -> dict[Dim, int]:
         if now.size(self.total) == self.total.size:
             return {self.total: sum(map(now.size, self.parts))} if now.open(self.total, self) else {}
         shares = dict(zip(self.parts, balanced(now.size(self.total), len(self.parts)), strict=True))
@@ -189,19 +165,14 @@ class Partitions(Sum):
         return changes if all(shares.values()) and all(now.open(part, self) for part in changes) else {}
 
 
-@dataclass(eq=False)
 class Proportion(Relation):
     """A reshape of several axes into several others: both sides must grow by the same factor."""
 
-    before: Dims
-    after: Dims
-    why = _FIXED_FACTORS
+    def __init__(self, node: Node, before: Dims, after: Dims) -> None:
+        super().__init__(node, (*before, *after))
+        self.before, self.after = before, after
 
-    @property
-    def dims(self) -> Dims:
-        return (*self.before, *self.after)
-
-    def holds(self, now: SizeLookup) -> bool:
+    def holds(self, now: Solution) -> bool:
         before, after = (
             math.prod(Fraction(now.size(d), d.size) for d in side if d.size) for side in (self.before, self.after)
         )

@@ -1,19 +1,120 @@
-"""A resize that has been worked out, as those who write it back to a model's file need it."""
+"""A resize that has been worked out, as those who write it back need it: new sizes, and new values for constants."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
-from tfckpt._edit.resize.axes.constants import NewConstant, new_constants
-from tfckpt._edit.resize.axes.open_sizes import OpenSizes
-from tfckpt._edit.resize.axes.solver import Solution
+from tfckpt._edit.resize.axes.layout import NEW
+from tfckpt._edit.resize.axes.open_sizes import Measured, OpenSizes, Size
+from tfckpt._edit.resize.axes.solver import BlockedError, Solution
 from tfckpt._edit.resize.axes.variables import Variables
+from tfckpt._graph.evaluator import is_uniform
 from tfckpt._graph.graph import Node, Value
-from tfckpt._graph.ops.symbols import Dim, Dims
+from tfckpt._graph.ops import Trait, has
+from tfckpt._graph.ops.symbols import Dim, Dims, Pin
 from tfckpt._graph.shapes import PartialShape
-from tfckpt._lazy import Array
+from tfckpt._lazy import Array, np
 from tfckpt._storage.tensors.partitioned import Extents
 from tfckpt._storage.tensors.regions import Shape
+
+
+class NewConstant(NamedTuple):
+    #: Where one value fills it, this is a view of that value.
+    values: Array
+    #: What changes, for the report.
+    detail: str
+    #: Whether the user gave the values.
+    given: bool = False
+    #: Where it depends on an open size, the elements that the graph must compute in its place,
+    computed: tuple[Size, ...] = ()
+    #: or the shape that the graph must fill with its one value.
+    filled: tuple[Size, ...] = ()
+
+
+def _opened(open_sizes: OpenSizes, node: Node) -> NewConstant | None:
+    trace = open_sizes.trace
+    symbolic, divisor = trace.symbolic(node.outputs[0]), trace.divisors.get(node)
+    shape, cells = symbolic.shape or (), (divisor,) if divisor else symbolic.cells or ()
+    if any(map(open_sizes.is_open, shape)):
+        old = _values(node)
+        if not is_uniform(old):
+            raise BlockedError(Pin(node, "has a value for each entry of the axis, so its size cannot be left open"))
+        sizes = open_sizes.sizes(node, shape)
+        return NewConstant(old.flat[:1].reshape(()), f"shape {list(old.shape)} -> {_text(sizes)}", filled=sizes)
+    if not any(open_sizes.is_open(cell) or cell in open_sizes.wildcards for cell in cells):
+        return None
+    old, sizes = _values(node), open_sizes.sizes(node, cells)
+    new = np.array([-1 if isinstance(size, Measured) else size for size in sizes], old.dtype).reshape(old.shape)
+    computed = sizes if any(isinstance(size, Measured) for size in sizes) else ()
+    return NewConstant(new, f"{old.reshape(-1).tolist()} -> {_text(sizes)}", computed=computed)
+
+
+def _text(sizes: tuple[Size, ...]) -> str:
+    return f"[{', '.join('?' if isinstance(size, Measured) else str(size) for size in sizes)}]"
+
+
+def _values(node: Node) -> Array:
+    values = node.outputs[0].constant()
+    if values is None:
+        raise BlockedError(Pin(node, "has no values"))
+    return values
+
+
+def _new_constant(solution: Solution, node: Node, given: Array | None) -> NewConstant | None:
+    symbolic, divisor = solution.trace.symbolic(node.outputs[0]), solution.trace.divisors.get(node)
+    shape, cells = symbolic.shape or (), (divisor,) if divisor else symbolic.cells or ()
+    reshaped = any(solution.layout(dim).changed for dim in shape)
+    if given is None and not reshaped and not any(map(solution.resized, cells)):
+        return None
+    old, new_shape = _values(node), tuple(map(solution.size, shape))
+    if given is not None:
+        if given.size not in (1, math.prod(new_shape)):
+            raise BlockedError(Pin(node, f"needs {math.prod(new_shape)} values, not {given.size}"))
+        new = np.resize(given, new_shape)
+    elif not reshaped:
+        new = np.array([solution.size(cell) for cell in cells]).reshape(old.shape)
+    elif is_uniform(old):
+        new = np.broadcast_to(old.flat[:1].reshape(()), new_shape)
+    else:
+        new = _laid_out(solution, node, old, shape)
+    if old.dtype.kind == "i" and not reshaped and new.size and new.max() > np.iinfo(old.dtype).max:
+        raise BlockedError(Pin(node, f"holds the size as {old.dtype}, and {new.max():,} is too large for that"))
+    detail = f"shape {list(old.shape)} -> {list(new.shape)}" if reshaped else f"{old.tolist()} -> {new.tolist()}"
+    return NewConstant(new.astype(old.dtype, copy=False), detail, given is not None)
+
+
+def with_values(solution: Solution, node: Node, values: Array, how: str) -> NewConstant:
+    """A constant that is laid out from these values in place of its own, unless they have its new shape already."""
+    old, new = _values(node).shape, values
+    if values.shape == old:
+        new = _laid_out(solution, node, values, solution.trace.symbolic(node.outputs[0]).shape or ())
+    return NewConstant(new, f"shape {list(old)} -> {list(new.shape)}, {how}")
+
+
+def _laid_out(solution: Solution, node: Node, values: Array, shape: Dims) -> Array:
+    """A table of numbers along the axis. Only an initial value may gain entries that nobody chose."""
+    initial = all(has(user, Trait.ASSIGNS) for user in node.users) or "/Initializer/" in node.name
+    for axis, layout in enumerate(map(solution.layout, shape)):
+        if layout.grows and not initial:
+            raise BlockedError(Pin(node, f"has a value for each entry of the axis, and now needs {layout.new}"))
+        sources = layout.sources()
+        values = np.take(values, sources, axis)
+        values[(slice(None),) * axis + (sources == NEW,)] = b"" if values.dtype == object else 0
+    return values
+
+
+def _summed_axes(solution: Solution) -> Iterator[tuple[Node, NewConstant]]:
+    """An axis that grew from size 1 is summed out of a gradient only if the result has not grown with it."""
+    for node, (gradient, result) in solution.trace.unbroadcasts.items():
+        old, shape = _values(node), solution.trace.symbolic(result).shape or ()
+        grown = {axis for axis, dim in enumerate(gradient) if dim.size == 1 and solution.resized(dim)}
+        kept = {axis for axis, dim in enumerate(shape, len(gradient) - len(shape)) if solution.resized(dim)}
+        axes = sorted(({*old.flat} | grown) - kept)
+        if axes != sorted(old.flat):
+            new = np.array(axes, old.dtype)
+            yield node, NewConstant(new, f"{old.tolist()} -> {new.tolist()}")
 
 
 class Resizing:
@@ -26,27 +127,33 @@ class Resizing:
         given: Mapping[Node, Array],
         inputs: Mapping[Value, PartialShape],
         open_sizes: OpenSizes | None,
-        settled: Mapping[Node, NewConstant],
+        recoloured: Mapping[Node, NewConstant],
     ) -> None:
-        """`settled` are constants whose new values are known already."""
+        """`recoloured` are constants whose new values are known already."""
         self.solution, self.variables, self.trace = solution, variables, solution.trace
         #: The inputs that were given a shape.
         self.inputs, self.open_sizes = inputs, open_sizes
         #: The inputs' own symbols for the sizes that were open, and are now fixed.
-        self._fixed = {
-            dim: size
-            for value, shape in inputs.items()
-            for dim, stated, size in zip(
-                self.trace.symbolic(value).shape or (), value.stated or (), shape, strict=False
-            )
-            if stated is None and size is not None
-        }
+        self._fixed: dict[Dim, int] = {}
+        for value, shape in inputs.items():
+            axes = zip(self.trace.symbolic(value).shape or (), value.stated or (), shape, strict=False)
+            self._fixed |= {dim: size for dim, stated, size in axes if stated is None and size is not None}
         self._pieces: dict[Dim, dict[int, tuple[int, int]]] = {}
-        self.constants = new_constants(solution, given, open_sizes, settled)
+        self.constants = self._new_constants(given, recoloured)
         #: The new shape of each key that has one.
         self.shapes: dict[str, Shape] = {
             key: tuple(map(solution.size, dims)) for key, dims in variables.axes.items() if self.any_resized(dims)
         }
+
+    def _new_constants(
+        self, given: Mapping[Node, Array], recoloured: Mapping[Node, NewConstant]
+    ) -> dict[Node, NewConstant]:
+        solution, open_sizes = self.solution, self.open_sizes
+        nodes = [node for node in self.trace.order if node.op == "Const" and node.outputs and node not in recoloured]
+        found = {node: new for node in nodes if (new := _new_constant(solution, node, given.get(node)))}
+        if open_sizes:
+            found |= {node: new for node in nodes if node not in given and (new := _opened(open_sizes, node))}
+        return found | dict(recoloured) | dict(_summed_axes(open_sizes.trial if open_sizes else solution))
 
     def any_resized(self, dims: Dims | None) -> bool:
         return any(self.solution.resized(dim) or dim in self._fixed or self._is_open(dim) for dim in dims or ())

@@ -40,10 +40,12 @@ class Solution:
                 self._makers.setdefault(relation.total.root, relation)
 
     def size(self, dim: Dim) -> int:
+        """The size as the edit has it so far. One that the graph leaves open counts as 1."""
         size = self._sizes.get(dim.root, dim.size)
         return 1 if size is None else size
 
     def open(self, dim: Dim, relation: Relation) -> bool:
+        """Whether the relation may set the size, because nothing else has."""
         return self._setters.get(dim.root, relation) is relation
 
     def resized(self, dim: Dim) -> bool:
@@ -155,12 +157,6 @@ class Solution:
     def asked_plainly(self, dim: Dim) -> bool:
         """Whether the user gave the axis a size, and no order."""
         return dim.root in self._asked and not self._asked[dim.root].listed
-
-    def grows(self, dim: Dim) -> bool:
-        return self.layout(dim).grows
-
-    def loses(self, dim: Dim) -> bool:
-        return self.layout(dim).loses
 
     def ingredients(self, dim: Dim) -> set[Dim]:
         """The roots of the axis and of all the axes that it is made of."""

@@ -3,24 +3,25 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from tfckpt._edit.resize.axes import folded
 from tfckpt._edit.resize.axes.loop_bounds import link_loop_bounds
 from tfckpt._edit.resize.axes.trace import Trace, in_gradient
 from tfckpt._edit.resize.axes.tracing_op import TracingOp, give_shape
-from tfckpt._edit.resize.axes.upsampling import link_upsampling
 from tfckpt._graph.graph import ARGUMENT, BACK_EDGES, MISSING, OPAQUE, Graph, Node, Value
 from tfckpt._graph.network import Network
-from tfckpt._graph.ops import Trait, ops_with, rule_of, source_of
+from tfckpt._graph.ops import Trait, has, ops_with, rule_of, source_of
 from tfckpt._graph.ops.datasets import agree, held_shapes
 from tfckpt._graph.ops.rule import MISFITS, UNCHANGEABLE, UnfollowedError, outputs_of
 from tfckpt._graph.ops.symbols import Symbolic, dims_of
 from tfckpt._graph.passes.inline import DEEPEST, MOST_NODES
 from tfckpt._graph.shapes import PartialShape
-from tfckpt._graph.walks import sources_first
+from tfckpt._graph.walks import reach, sources_first
 from tfckpt._readers.tensorflow.concrete_functions import ConcreteFunction, alternatives, concrete_functions
+
+_ON_THE_LAST_AXIS = ("BatchMatMulV2", "BiasAdd", "Softmax", "LogSoftmax", "Cast")
 
 
 def trace_network(
@@ -43,7 +44,7 @@ def trace_network(
     tracer.link_iterators()
     folded.link_others(tracer.trace)
     link_loop_bounds(tracer.trace)
-    link_upsampling(tracer.trace)
+    folded.link_upsampling(tracer.trace)
     return tracer.trace
 
 
@@ -214,3 +215,26 @@ def _unfollowed(op: TracingOp) -> list[Symbolic]:
         for shape in value.store.shapes.values() if value.store else ():
             op.pin(shape or (), why)
     return outputs
+
+
+def assume_harmless_ranks(graph: Graph) -> None:
+    """An .h5 file does not say how many axes the output of a layer with unknown code has. State that it is a matrix,
+    if everything after it works on the last axis alone, as a head of Dense layers does.
+    """
+    for node in graph.nodes.values():
+        for value in node.outputs if node.op.startswith(OPAQUE) else ():
+            if value.stated is None and all(map(_ignores_rank, _known_users(reach([value], _onward)))):
+                value.stated = (None, None)
+
+
+def _known_users(values: Iterable[Value]) -> list[Node]:
+    return [use.node for value in values for use in value.uses if not use.node.op.startswith(OPAQUE)]
+
+
+def _onward(value: Value) -> list[Value]:
+    """The outputs whose rank is unknown because this value's is."""
+    return [output for user in _known_users([value]) for output in user.outputs if output.shape is None]
+
+
+def _ignores_rank(node: Node) -> bool:
+    return node.op in _ON_THE_LAST_AXIS or has(node, Trait.PASSES | Trait.ELEMENTWISE)

@@ -6,15 +6,21 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from tfckpt._edit.resize.axes.relations import Partitions, Sum
-from tfckpt._edit.resize.axes.samplers import link_samplers
 from tfckpt._edit.resize.axes.trace import GATHERS, Trace
 from tfckpt._graph.graph import Node, ancestors
 from tfckpt._graph.network import Network
 from tfckpt._graph.ops import Trait, has, variable_behind
 from tfckpt._graph.ops.symbols import Dim, Dims, known
 from tfckpt._graph.storage import Slice
+from tfckpt._graph.walks import reach
 from tfckpt._storage.tensors.partitioned import region_of
 from tfckpt._storage.tensors.regions import Shape
+
+#: What embedding_lookup does to ids on their way to a table or to its partitions.
+_ID_OPS = frozenset(
+    {"Identity", "StopGradient", "Cast", "Reshape", "ConcatV2", "Concat", "DynamicPartition"}
+    | {"FloorDiv", "Div", "FloorMod", "Mod", "Sub", "Select", "SelectV2"}
+)
 
 
 class VariablePart(NamedTuple):
@@ -56,7 +62,7 @@ class Variables:
                 self.axes[key] = dims
         self._rejoin()
         self._follow_lookups()
-        link_samplers(trace, {part.root: cut.total for cut in self.partitions.values() for part in cut.parts})
+        _link_samplers(trace, {part.root: cut.total for cut in self.partitions.values() for part in cut.parts})
 
     def _bind(self, shape: Shape, pieces: list[VariablePart]) -> Dims | None:
         """None where the graph and the checkpoint disagree."""
@@ -117,3 +123,17 @@ class Variables:
         cells = [cell for value in divided for cell in self.trace.symbolic(value).cells or ()]
         if len(cells) != 1 or not cut.total.merge(cells[0]):
             cut.total.pin(chooser, "sends ids to partitions in a way that tfckpt cannot follow")
+
+
+def _link_samplers(trace: Trace, wholes: Mapping[Dim, Dim]) -> None:
+    """Tie each sampler of NCE or sampled softmax to the tables of its size that it picks from.
+
+    `wholes` maps a partition's rows to all rows.
+    """
+    for sampler, attribute, _, classes in trace.counts:
+        if attribute == "range_max":
+            carriers = reach([sampler], lambda step: [user for user in step.users if user.op in _ID_OPS])
+            for node, rows, ids in trace.lookups:
+                table = wholes.get(rows.root, rows)
+                if node.op in GATHERS and ids.node in carriers and table.size == classes.size:
+                    table.merge(classes)

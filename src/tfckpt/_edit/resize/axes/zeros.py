@@ -45,7 +45,8 @@ class Zeros:
                 changed |= self._zero[value] != before
 
     def _grown_axes(self, value: Value) -> frozenset[Dim]:
-        return frozenset(dim.root for dim in self.trace.symbolic(value).contents or () if self.solution.grows(dim))
+        dims = self.trace.symbolic(value).contents or ()
+        return frozenset(dim.root for dim in dims if self.solution.layout(dim).grows)
 
     def along(self, value: Value) -> frozenset[Dim]:
         return self._zero.get(value, frozenset())

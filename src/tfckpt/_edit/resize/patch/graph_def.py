@@ -2,25 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-from tfckpt._edit.resize.axes.constants import NewConstant
-from tfckpt._edit.resize.axes.resizing import Resizing
+from tfckpt._edit.resize.axes.open_sizes import Measured, Size
+from tfckpt._edit.resize.axes.resizing import NewConstant, Resizing
 from tfckpt._edit.resize.axes.solver import BlockedError
-from tfckpt._edit.resize.patch.measuring import compute_at_run_time
-from tfckpt._graph.graph import ARGUMENT, Graph, Node, split_name
+from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value, split_name
 from tfckpt._graph.ops import Trait, has
+from tfckpt._graph.ops.signatures import signature_of
+from tfckpt._graph.ops.slices import strided_masks
 from tfckpt._graph.ops.symbols import Dims, Pin, Symbolic
 from tfckpt._graph.shapes import shape_text
 from tfckpt._graph.storage import Slice, parse_slice
+from tfckpt._lazy import np
 from tfckpt._readers.tensorflow.attributes import partial_shape
 from tfckpt._storage.protobuf import Message
 from tfckpt._storage.tensors import constants, dtypes
 from tfckpt._storage.tensors.changes import Change
-from tfckpt._writers.attributes import listed_shapes, set_partial_shape
+from tfckpt._storage.tensors.data import InMemory
+from tfckpt._writers.attributes import encode, listed_shapes, set_partial_shape
 from tfckpt._writers.editable import Editable
 from tfckpt._writers.references import edit_records
 from tfckpt._writers.savers import SaverEntry, edit_entries
+
+_INT32 = dtypes.BY_NAME["int32"]
 
 
 def write_sizes(graph: Editable, resizing: Resizing) -> list[Change]:
@@ -52,7 +58,7 @@ class _GraphPatch:
             return ""
         for stated, size in zip(proto.dim, new, strict=True):
             stated.size = -1 if size is None else size
-        return f"{list(old)} -> {list(new)}".replace("None", "?")
+        return f"{shape_text(old)} -> {shape_text(new)}"
 
     def attributes(self) -> Iterator[Change]:
         for node, attribute, position, dims in self.trace.attributes:
@@ -102,7 +108,7 @@ class _GraphPatch:
         message, values = self.graph.message(node), new.values
         tensor = message.attr["value"].tensor
         if new.computed or new.filled:
-            compute_at_run_time(self.graph, node, new)
+            _compute_at_run_time(self.graph, node, new)
         elif values.ndim and not any(values.strides) and not new.given and _is_one_value(tensor):
             constants.set_shape(tensor.tensor_shape, values.shape)
         else:
@@ -170,3 +176,57 @@ def _is_one_value(tensor: Message) -> bool:
     """Whether the constant is one value, repeated to fill whatever shape it has."""
     lists = [values for field, values in tensor.ListFields() if field.name.endswith("_val")]
     return not tensor.tensor_content and all(len(values) == 1 for values in lists)
+
+
+def _compute_at_run_time(graph: Editable, constant: Node, new: NewConstant) -> None:
+    """Put ops that measure a size in place of the constant that held it.
+
+    The node keeps its name and its ordering edges, and its output keeps the name `output`, so its users stay.
+    """
+    write, dtype = _Measurer(graph, constant), constant.outputs[0].dtype
+    if new.filled:
+        op, inputs = "Fill", [write.sizes(new.filled), write.constant(new.values)]
+    else:
+        sizes = write.op("Cast", [write.sizes(new.computed)], SrcT=_INT32, DstT=dtype)
+        op, inputs = "Reshape", [sizes, write.constant(np.array(new.values.shape, np.int32))]
+    message = graph.message(constant)
+    message.op, message.input[:] = op, [*inputs, *message.input]
+    del message.attr["value"], message.attr["dtype"]
+    message.attr["T"].CopyFrom(encode(dtype))
+    message.attr["index_type" if new.filled else "Tshape"].CopyFrom(encode(_INT32))
+
+
+class _Measurer:
+    """Each method adds nodes beside the constant, and returns how an input names the result."""
+
+    def __init__(self, graph: Editable, constant: Node) -> None:
+        self.graph, self.beside = graph, constant
+
+    def op(self, op: str, inputs: list[str], **attrs: Any) -> str:
+        name = str(self.graph.add_node(self.beside, f"{self.beside.name}/{op}", op, inputs, **attrs).name)
+        signature = signature_of(op)
+        assert signature is not None
+        return f"{name}:{signature.outputs[0].name}:0" if self.beside.graph.name else name
+
+    def constant(self, values: Any) -> str:
+        data = InMemory(np.int32(values) if isinstance(values, int) else values)
+        return self.op("Const", [], dtype=data.dtype, value=data)
+
+    def _name(self, value: Value) -> str:
+        if value.node.op == ARGUMENT:
+            return str(value.node.origin.name)
+        return self.graph.output_text(value.node, value.number)
+
+    def _size(self, size: Size) -> str:
+        if not isinstance(size, Measured):
+            return self.constant(size)
+        shape = self.op("Shape", [self._name(size.value)], T=size.value.dtype, out_type=_INT32)
+        product = self.constant(size.times)
+        for axis in size.axes:
+            bounds = [self.constant(np.array([bound], np.int32)) for bound in (axis, axis + 1, 1)]
+            measured = self.op("StridedSlice", [shape, *bounds], T=_INT32, Index=_INT32, **strided_masks([axis]))
+            product = self.op("Mul", [product, measured], T=_INT32)
+        return product
+
+    def sizes(self, sizes: Sequence[Size]) -> str:
+        return self.op("Pack", [self._size(size) for size in sizes], T=_INT32, N=len(sizes), axis=0)
