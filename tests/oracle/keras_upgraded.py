@@ -21,7 +21,11 @@ def _loads_in_order(self, store):
 def _training_step(keras, model, feeds):
     """How many weights one step changes, and how many are trainable."""
     ends = [y for y in model.outputs if y.dtype == "float32"]
-    pooled = keras.Model(model.inputs, sum(keras.ops.mean(keras.ops.tanh(y)) for y in ends) + keras.ops.zeros((3, 1)))
+
+    def total(ys):  # in a layer, since Keras could give a bare operation the name of one that it has loaded
+        return sum(keras.ops.mean(keras.ops.tanh(y)) for y in ys) + keras.ops.zeros((3, 1))
+
+    pooled = keras.Model(model.inputs, keras.layers.Lambda(total, (1,), name="total")(ends))
     before = [keras.ops.convert_to_numpy(weight).copy() for weight in pooled.trainable_weights]
     pooled.compile(keras.optimizers.SGD(1.0), lambda _, y: keras.ops.mean(y), run_eagerly=True)
     loss = pooled.train_on_batch(feeds, np.zeros((3, 1), "float32"))

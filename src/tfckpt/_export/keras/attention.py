@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from functools import partial, reduce
 
+from tfckpt._export.keras.calls import KerasTensor, NotExportedError, operation, operations_named
 from tfckpt._export.keras.conversion import Conversion, converts
 from tfckpt._export.keras.layers import keywords, same_layer
-from tfckpt._export.keras.new_model import KerasTensor, NotExportedError, operation, operations_named
-from tfckpt._graph.graph import OPAQUE, rank_of
+from tfckpt._graph.graph import rank_of
 from tfckpt._readers.keras.builder import LayerCall, values_in
 from tfckpt._readers.keras.layers.activations import softmax_zeroes
 
@@ -36,12 +36,8 @@ def _where_seeing(to: Conversion, call: LayerCall, masked: KerasTensor, even: Ke
     return [apply("Where", *choice) for choice in choices]
 
 
-def _has_unknown_mask(call: LayerCall) -> bool:
-    return any(mask.node.op.startswith(OPAQUE) for mask in call.masks.values())
-
-
 def _may_be_blind(to: Conversion, call: LayerCall) -> bool:
-    if call.allowed is None or _has_unknown_mask(call):
+    if call.allowed is None or call.has_unknown_mask:
         return False
     fixed = to.constant(call.allowed)
     return fixed is None or not fixed.any(-1).all()
@@ -104,5 +100,5 @@ def _multi_head_attention(to: Conversion, call: LayerCall) -> KerasTensor | list
 
 def _is_one_for_all_heads(call: LayerCall) -> bool:
     """Whether the call's mask can be computed, and is the same for each head."""
-    shape = None if call.allowed is None or _has_unknown_mask(call) else call.allowed.shape
+    shape = None if call.allowed is None or call.has_unknown_mask else call.allowed.shape
     return shape is not None and (len(shape) < 4 or shape[1] == 1)

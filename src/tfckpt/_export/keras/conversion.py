@@ -2,31 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any
 
+from tfckpt._export.keras.calls import KerasTensor, NewLayer, NotExportedError, layer, operation
 from tfckpt._export.keras.implicit_arguments import MaskPlan, obeyed_mask
-from tfckpt._export.keras.layer_state import evaluator_of
-from tfckpt._export.keras.new_model import (
-    KerasTensor,
-    NewLayer,
-    NotExportedError,
-    chain_of,
-    functional,
-    layer,
-    operation,
-    sequential,
-)
+from tfckpt._export.keras.models import chain_of, functional, sequential
 from tfckpt._export.keras.ops.table import lower
+from tfckpt._graph.evaluator import Evaluator
 from tfckpt._graph.graph import Value
 from tfckpt._graph.ops import Trait, has
 from tfckpt._lazy import Array
 from tfckpt._readers.keras.builder import LayerCall, values_in
 from tfckpt._readers.keras.catalog import FunctionT, Is, class_names
-from tfckpt._readers.keras.model import KerasLayer, Ref, flatten, mapped, refs
+from tfckpt._readers.keras.entries import Ref
+from tfckpt._readers.keras.model import KerasLayer, flatten, mapped, refs
 from tfckpt._storage.tensors.data import Data
 
 #: Each takes a `Conversion` and a `LayerCall`. It gives the call's first output, or a list of them all, or None to have
@@ -43,49 +36,44 @@ def converts(kinds: str | Is) -> Callable[[FunctionT], FunctionT]:
     return register
 
 
-class Report:
-    """What the conversions of one export share. Mostly it is what the user is told, each thing once."""
+@dataclass(eq=False)
+class Conversion:
+    """Of one model, or of the layer within a TimeDistributed."""
 
-    def __init__(self) -> None:
-        self.notes: dict[str, None] = {}
-        #: For each layer that Keras 3 has no way to say, the reason.
-        self.refused: dict[str, str] = {}
-        #: What has to be in `custom_objects`, with a few words on each.
-        self.custom_objects: dict[str, str] = {}
-        self.numbers = count(1)
+    data: Mapping[str, Data]
+    evaluator: Evaluator
+    plan: MaskPlan
+    modes: Mapping[LayerCall, bool] = field(default_factory=dict)
+    #: What the user is told, each thing once.
+    notes: dict[str, None] = field(default_factory=dict)
+    #: For each layer that has no equivalent in Keras 3, the reason.
+    refused: dict[str, str] = field(default_factory=dict)
+    #: What has to be in `custom_objects`, with a few words on each.
+    custom_objects: dict[str, str] = field(default_factory=dict)
+    shared_ids: Iterator[int] = field(default_factory=lambda: count(1))
+    tensors: dict[Value, KerasTensor] = field(default_factory=dict)
+    made: dict[tuple[KerasLayer, str], NewLayer] = field(default_factory=dict)
+    #: The new model's inputs and outputs, once it is made.
+    ends: tuple[Any, Any] = ((), ())
 
     def note(self, text: str) -> None:
         self.notes[text] = None
 
-
-class Conversion:
-    """Of one model, or of the layer within a TimeDistributed."""
-
-    def __init__(
-        self, data: Mapping[str, Data], report: Report, plan: MaskPlan, modes: Mapping[LayerCall, bool]
-    ) -> None:
-        self.data, self.report, self.plan, self.modes = data, report, plan, modes
-        self.note = report.note
-        self.tensors: dict[Value, KerasTensor] = {}
-        #: The new model's inputs and outputs, once it is made.
-        self.ends: tuple[Any, Any] = ([], [])
-        self._evaluator = evaluator_of(data)
-        self._made: dict[tuple[KerasLayer, str], NewLayer] = {}
-
     def inner(self, plan: MaskPlan | None = None) -> Conversion:
-        return Conversion(self.data, self.report, plan or self.plan, self.modes)
+        """It has tensors and layers of its own, and shares the rest."""
+        return replace(self, plan=plan or self.plan, tensors={}, made={})
 
     def once(self, old: KerasLayer, make: Callable[[], NewLayer], part: str = "") -> NewLayer:
         """A shared layer stays one layer. `part` tells apart the new layers that stand for one old one."""
-        if (old, part) not in self._made:
-            self._made[old, part] = new = make()
+        if (old, part) not in self.made:
+            self.made[old, part] = new = make()
             new.is_original = not part
-        return self._made[old, part]
+        return self.made[old, part]
 
     # Values
 
     def constant(self, value: Value) -> Array | None:
-        return None if value in self.tensors else self._evaluator.array(value)
+        return None if value in self.tensors else self.evaluator.array(value)
 
     def argument(self, value: Value) -> Any:
         """A value as a `KerasTensor`, or as an array if it is constant."""
@@ -109,8 +97,9 @@ class Conversion:
 
     def mask(self, call: LayerCall, value: Value, given: Any = None) -> KerasTensor | None:
         """The mask to pass for an argument, if any. `given` is the one that the old call passed."""
-        mask = given if isinstance(given, Value) else obeyed_mask(call, value) if call in self.plan.explicit else None
-        return None if mask is None else self.argument(mask)
+        if not isinstance(given, Value):
+            given = obeyed_mask(call, value) if call in self.plan.explicit else None
+        return None if given is None else self.argument(given)
 
     # Calls
 
@@ -128,7 +117,7 @@ class Conversion:
             try:
                 self._convert(call)
             except NotExportedError as error:
-                self.report.refused.setdefault(call.layer.name, str(error))
+                self.refused.setdefault(call.layer.name, str(error))
                 self._record(call, layer("Identity", call.layer.name)())  # go on, so as to name every such layer
 
     def _convert(self, call: LayerCall) -> None:
@@ -146,9 +135,9 @@ class Conversion:
             self._record(call, result)
 
     def _record(self, call: LayerCall, result: KerasTensor | list[KerasTensor]) -> None:
-        for number, value in enumerate(values_in(call.outputs)):
-            tensor = result[number] if isinstance(result, list) else KerasTensor(result.call, result.output + number)
-            self.tensors[value] = replace(tensor, like=value)
+        values = values_in(call.outputs)
+        tensors = result if isinstance(result, list) else result.outputs(len(values))
+        self.tensors |= {value: replace(tensors[number], like=value) for number, value in enumerate(values)}
 
     def outputs(self, call: LayerCall) -> Any:
         def output(value: Value) -> Any:
@@ -157,7 +146,7 @@ class Conversion:
                     return tensor
                 raise NotExportedError("is an output that depends on no input")
             except NotExportedError as error:
-                self.report.refused.setdefault(value.node.origin.name, str(error))
+                self.refused.setdefault(value.node.origin.name, str(error))
                 return layer("Identity", value.node.origin.name)()
 
         return mapped(call.outputs, Value, output)
@@ -188,7 +177,7 @@ class Conversion:
         sources = [tensor.call.layer for tensor in flatten(inputs)]
         shaped = all(source.config["batch_shape"] is not None for source in sources)
         if old.kind == "Sequential" and (chain := chain_of(inputs, outputs)) and (shaped or call.args):
-            return sequential(config, [*sources * shaped, *chain])
+            return sequential(config, [*sources, *chain] if shaped else chain)
         if not shaped:
             raise NotExportedError("was saved without the shape of its input, which Keras 3 needs to load weights")
         if old.kind == "Sequential":

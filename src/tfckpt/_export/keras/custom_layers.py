@@ -6,9 +6,10 @@ import re
 from collections.abc import Collection
 from typing import Any
 
+from tfckpt._export.keras.calls import KerasTensor, NewLayer, NotExportedError, Weight, layer
 from tfckpt._export.keras.conversion import OWN_CODE, Conversion, converts
 from tfckpt._export.keras.layer_state import common_options
-from tfckpt._export.keras.new_model import KerasTensor, NewLayer, NotExportedError, Weight, layer, sequential
+from tfckpt._export.keras.models import sequential
 from tfckpt._graph.graph import Value
 from tfckpt._lazy import np
 from tfckpt._readers.keras.builder import LayerCall
@@ -29,7 +30,7 @@ _NUMBERED = re.compile(r"(?:forward_|(backward_))?(.*?)(?:_(\d+))?", re.DOTALL)
 
 def own_function(to: Conversion, name: str, purpose: str) -> dict[str, Any]:
     """Without a module, Keras looks the name up in `custom_objects` alone, and never takes a function of its own."""
-    to.report.custom_objects[name] = purpose
+    to.custom_objects[name] = purpose
     return Entry.new("function", name, None, name).json
 
 
@@ -50,7 +51,7 @@ def own_layer(to: Conversion, old: KerasLayer) -> NewLayer:
     if old.kind == "Lambda":
         return _lambda(to, old)
     registered = old.entry.registered_name
-    to.report.custom_objects[registered] = "a class of layer"
+    to.custom_objects[registered] = "a class of layer"
     stored = old.entry.config if old.release.major == 3 else decode(old.entry.config)
     config = {name: item for name, item in stored.items() if name not in _REMOVED}
     config |= {name: item for name, item in common_options(old).items() if name in old.options or name == "name"}

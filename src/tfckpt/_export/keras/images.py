@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from tfckpt._export.keras.calls import KerasTensor, NewLayer, NotExportedError, cast, layer, operation
 from tfckpt._export.keras.conversion import Conversion, converts
 from tfckpt._export.keras.layer_state import builder_for, changed, weights_of
 from tfckpt._export.keras.layers import einsum_dense, plain, same_layer, steepened
-from tfckpt._export.keras.new_model import KerasTensor, NewLayer, NotExportedError, cast, layer, operation
 from tfckpt._lazy import Array, np
 from tfckpt._readers.keras.builder import LayerBuilder, LayerCall
 from tfckpt._readers.keras.layers.convolution import explicit_pads, growth_of, reaches_of

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from tfckpt._graph.graph import OPAQUE, Value
+from tfckpt._graph.graph import Value
 from tfckpt._graph.ops import source_of
 from tfckpt._readers.keras.builder import LayerCall, values_in
 from tfckpt._readers.keras.catalog import Is, Masks
@@ -27,9 +27,7 @@ def _skips_masked_inputs(layer: KerasLayer) -> bool:
 
 
 def _may_drop_mask(call: LayerCall, inputs: list[Value]) -> bool:
-    """Whether the old layer handed a mask on that Keras 3 would lose or change."""
-    if not any(value in call.masks for value in values_in(call.outputs)):
-        return False
+    """Whether Keras 3 would lose or change the mask that the old layer handed on."""
     masks_differ = len({call.masks.get(value) for value in inputs}) > 1
     is_merge = call.layer.has(Masks.JOINS)
     return call.layer.has(Is.RECURRENT) or call.layer.kind == "TimeDistributed" or (is_merge and masks_differ)
@@ -68,9 +66,10 @@ class MaskPlan:
         """Whether the masks of its outputs are unsure."""
         layer = call.layer
         unsure, masked = not self.unsure.isdisjoint(inputs), any(value in call.masks for value in inputs)
+        gives_mask = any(value in call.masks for value in values_in(call.outputs))
         if layer.kind == "Lambda":  # a .keras file has no place for the function that computes its mask
             return bool(layer.options.get("mask"))
-        if layer.kind == "TimeDistributed" and not masked and any(y in call.masks for y in values_in(call.outputs)):
+        if layer.kind == "TimeDistributed" and not masked and gives_mask:
             return True  # Keras 3 takes no mask from the layer within
         if layer.has(Masks.MAKES) or not (unsure or masked):
             return False
@@ -80,11 +79,10 @@ class MaskPlan:
             return False
         if layer.has(Masks.KEEPS) or layer.record.translate is None:
             return unsure
-        if not unsure and any(mask.node.op.startswith(OPAQUE) for mask in call.masks.values()):
-            return _may_drop_mask(call, inputs)  # the author's code makes this mask, so it can only come by itself
+        if not unsure and call.has_unknown_mask:
+            return gives_mask and _may_drop_mask(call, inputs)  # the author's code makes it, so it cannot be passed
         if _obeys_masks(layer) and (unsure or not self._comes_by_itself(call, inputs)):
             self.explicit.add(call)
-        gives_mask = any(value in call.masks for value in values_in(call.outputs))
         # An op layer that changes nothing is left out, so its input's mask goes on.
         is_left_out = not {source_of(value) for value in inputs}.isdisjoint(map(source_of, values_in(call.outputs)))
         return gives_mask or is_left_out or layer.has(Masks.MAY_KEEP, Masks.JOINS)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from tfckpt._export.keras.new_model import NotExportedError, Weight
+from tfckpt._export.keras.calls import NotExportedError, Weight
 from tfckpt._graph.evaluator import WHOLE_WEIGHTS, Evaluator
 from tfckpt._graph.graph import Graph, Value
 from tfckpt._graph.ops import variable_behind

@@ -5,18 +5,10 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from tfckpt._export.keras.calls import KerasTensor, NewLayer, NotExportedError, Weight, cast, layer, operations_named
 from tfckpt._export.keras.conversion import ANY_OTHER, Conversion, converts
 from tfckpt._export.keras.custom_layers import own_function, own_layer
 from tfckpt._export.keras.layer_state import changed, common_options, in_order, options_for, weights_of
-from tfckpt._export.keras.new_model import (
-    KerasTensor,
-    NewLayer,
-    NotExportedError,
-    Weight,
-    cast,
-    layer,
-    operations_named,
-)
 from tfckpt._graph.graph import Value
 from tfckpt._readers.keras.builder import LayerCall, integers
 from tfckpt._readers.keras.catalog import Is, Masks

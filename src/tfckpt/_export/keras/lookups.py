@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from tfckpt._export.keras.calls import KerasTensor, NewLayer, NotExportedError, cast
 from tfckpt._export.keras.conversion import Conversion, converts
 from tfckpt._export.keras.custom_layers import own_function
 from tfckpt._export.keras.layers import plain, rebuilt, same_layer
-from tfckpt._export.keras.new_model import KerasTensor, NewLayer, NotExportedError, cast
 from tfckpt._lazy import np
 from tfckpt._readers.keras.builder import LayerCall
 from tfckpt._readers.keras.catalog import Is
@@ -23,15 +23,11 @@ _TEXT_STEPS = {
 }
 
 
-def _gives_indices(old: KerasLayer) -> bool:
-    return bool(old.options["output_mode"] == "int")
-
-
 @converts("Discretization")
 def _discretisation(to: Conversion, call: LayerCall) -> KerasTensor:
     """Keras 3 gives the indices as int32. Before 3.12, it cut the input's fractions off."""
     old, x = call.layer, to.argument(call.args[0])
-    if not _gives_indices(old):
+    if old.options["output_mode"] != "int":
         return plain(to, call)
     if (whole := cuts_off_to(old)) is not None:
         x = cast(x, old.name, whole.name)
@@ -44,7 +40,7 @@ def _lookup(to: Conversion, call: LayerCall) -> KerasTensor:
     """Keras 3 gives one-hot rows and counts as whole numbers."""
     old = call.layer
     y = to.once(old, lambda: _with_vocabulary(to, old))(to.argument(call.args[0]))
-    return y if _gives_indices(old) or old.release.major == 3 else cast(y, old.name, "float32")
+    return y if old.options["output_mode"] == "int" or old.release.major == 3 else cast(y, old.name, "float32")
 
 
 def _with_vocabulary(to: Conversion, old: KerasLayer) -> NewLayer:

@@ -5,23 +5,21 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
+from tfckpt._export.keras.calls import (
+    KerasTensor,
+    NewLayer,
+    NotExportedError,
+    Weight,
+    layer,
+    operation,
+    operations_named,
+)
 from tfckpt._export.keras.conversion import Conversion, converts
 from tfckpt._export.keras.custom_layers import own_layer
 from tfckpt._export.keras.implicit_arguments import MaskPlan, obeyed_mask
 from tfckpt._export.keras.layer_state import changed, weights_of
 from tfckpt._export.keras.layers import STEEPER, is_old_hard_sigmoid, note_steeper, rebuilt
-from tfckpt._export.keras.new_model import (
-    KerasTensor,
-    NewLayer,
-    NotExportedError,
-    Weight,
-    chain_of,
-    functional,
-    layer,
-    operation,
-    operations_named,
-    sequential,
-)
+from tfckpt._export.keras.models import chain_of, functional, sequential
 from tfckpt._graph.graph import Value
 from tfckpt._lazy import Array, np
 from tfckpt._readers.keras.builder import LayerCall, values_in
@@ -95,7 +93,9 @@ def _turned(call: LayerCall, options: dict[str, Any], x: KerasTensor) -> KerasTe
 
 
 def _turned_back(call: LayerCall, options: dict[str, Any], outputs: list[KerasTensor]) -> list[KerasTensor]:
-    sequences = bool(options.get("return_sequences")) * (1 if call.layer.options.get("merge_mode", True) else 2)
+    if not options.get("return_sequences"):
+        return outputs
+    sequences = 1 if call.layer.options.get("merge_mode", True) else 2
     return [_turned(call, options, y) for y in outputs[:sequences]] + outputs[sequences:]
 
 
@@ -142,7 +142,7 @@ def _bidirectional(to: Conversion, call: LayerCall) -> list[KerasTensor]:
         new.inner = {"forward_layer": forward, "backward_layer": backward}
         # Keras copies this layer and drops it, and may then take a new object at the same address for it. It keeps
         # a layer that has this entry.
-        forward.extras = shared_as(next(to.report.numbers))
+        forward.extras = shared_as(next(to.shared_ids))
         return new
 
     return _turned_back(call, options, to.once(old, both)(x, **kwargs).outputs(len(values_in(call.outputs))))

@@ -10,9 +10,11 @@ from dataclasses import replace
 from typing import IO, Any, NamedTuple
 
 from tfckpt._export.keras import attention, custom_layers, images, layers, lookups, recurrent  # noqa: F401 - they register conversions
-from tfckpt._export.keras.conversion import Conversion, Report
+from tfckpt._export.keras.calls import KerasTensor, NewLayer, NotExportedError, Weight
+from tfckpt._export.keras.conversion import Conversion
 from tfckpt._export.keras.implicit_arguments import MaskPlan, fixed_modes
-from tfckpt._export.keras.new_model import KerasTensor, NewLayer, NotExportedError, Weight, to_json
+from tfckpt._export.keras.layer_state import evaluator_of
+from tfckpt._export.keras.models import to_json
 from tfckpt._graph.ops.inference import infer_shapes
 from tfckpt._model.checkpoint import Contents
 from tfckpt._model.files.keras import hdf5
@@ -65,32 +67,27 @@ def write_upgraded(contents: Contents, target: File, overwrite: bool, inference:
     """`contents` is from `as_keras_model`."""
     if not target.name.endswith(".keras"):
         raise UsageError("has to end in .keras, or Keras will not load it", file=target)
-    with staged_file(target, overwrite, contents.inputs()) as out:
-        return _upgrade(contents, out, inference)
-
-
-def _upgrade(contents: Contents, out: IO[bytes], inference: bool) -> Written:
-    source, report = contents.source_as(KerasSource), Report()
+    source = contents.source_as(KerasSource)
     assert source is not None
     network = KerasNetwork(source, contents.data, inference=inference)
+    infer_shapes(network.graph)
+    to = Conversion(contents.data, evaluator_of(contents.data), MaskPlan(network.trace))
     for node in network.graph.nodes.values():
         if node.attrs.get("_ambiguous"):
-            report.refused[node.origin.name] = node.attrs["_reason"]
-    infer_shapes(network.graph)
-    plan = MaskPlan(network.trace)
-    with reading_config(source.file):
+            to.refused[node.origin.name] = node.attrs["_reason"]
+    with staged_file(target, overwrite, contents.inputs()) as out, reading_config(source.file):
+        to.modes = fixed_modes(network.trace, inference, to.note)
         try:
-            conversion = Conversion(contents.data, report, plan, fixed_modes(network.trace, inference, report.note))
-            model = conversion.model(network.trace)
+            model = to.model(network.trace)
         except NotExportedError as error:
-            report.refused[network.model.name] = str(error)
-        if report.refused:
-            reasons = "".join(f"\n  {name!r} {reason}" for name, reason in report.refused.items())
+            to.refused[network.model.name] = str(error)
+        if to.refused:
+            reasons = "".join(f"\n  {name!r} {reason}" for name, reason in to.refused.items())
             raise UnsupportedError(f"cannot be written for Keras 3:{reasons}", file=source.file)
-        _note_losses(contents, source, network, plan, report)
+        _note_losses(to, contents, source, network)
         _write_archive(model, out)
-    inputs, outputs = conversion.ends
-    return Written(_names(inputs), _names(outputs), list(report.notes))
+    inputs, outputs = to.ends
+    return Written(_names(inputs), _names(outputs), list(to.notes))
 
 
 def _names(ends: Any) -> list[str]:
@@ -100,25 +97,21 @@ def _names(ends: Any) -> list[str]:
     return [end.call.layer.config["name"].replace("/", "_") for end in flatten(ends)]
 
 
-def _note_losses(
-    contents: Contents, source: KerasSource, network: KerasNetwork, plan: MaskPlan, report: Report
-) -> None:
+def _note_losses(to: Conversion, contents: Contents, source: KerasSource, network: KerasNetwork) -> None:
     if slashed := [layer.name for layer in network.model.walk() if "/" in layer.name]:
-        report.note(f"Keras 3 allows no slash in a name, so names such as {slashed[0]!r} have an underscore for it.")
-    if any(value in plan.unsure and value in network.masks for value in values_in(network.trace.outputs)):
-        report.note("Keras 3 may not bring the output's mask to the loss. Pass `sample_weight` to leave padding out.")
+        to.note(f"Keras 3 allows no slash in a name, so names such as {slashed[0]!r} have an underscore for it.")
+    if any(value in to.plan.unsure and value in network.masks for value in values_in(network.trace.outputs)):
+        to.note("Keras 3 may not bring the output's mask to the loss. Pass `sample_weight` to leave padding out.")
     keys = network.model.all_keys()
     if len(set(keys)) < len(keys):
-        report.note(
-            "Layers that several nested models shared are now separate copies, which training lets drift apart."
-        )
+        to.note("Layers that several nested models shared are now separate copies, which training lets drift apart.")
     compiled = json.loads(source.saved.training) if source.saved.training else network.model.entry.compiled
     if compiled or any(contents.binding(key).role == "optimizer" for key in contents.data):
-        report.note(f"The optimizer, its state and the loss were not carried over. {_compile_hint(compiled or {})}")
-    if report.custom_objects:
-        listed = ", ".join(f"{name!r}: ..." for name in report.custom_objects)
-        lines = "".join(f"\n  {name!r} is {purpose}" for name, purpose in report.custom_objects.items())
-        report.note(f"Load it with your own code: keras.models.load_model(PATH, custom_objects={{{listed}}}){lines}")
+        to.note(f"The optimizer, its state and the loss were not carried over. {_compile_hint(compiled or {})}")
+    if to.custom_objects:
+        listed = ", ".join(f"{name!r}: ..." for name in to.custom_objects)
+        lines = "".join(f"\n  {name!r} is {purpose}" for name, purpose in to.custom_objects.items())
+        to.note(f"Load it with your own code: keras.models.load_model(PATH, custom_objects={{{listed}}}){lines}")
 
 
 def _compile_hint(compiled: dict[str, Any]) -> str:

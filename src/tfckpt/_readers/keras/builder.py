@@ -49,6 +49,10 @@ class LayerCall:
     #: For attention, which keys each query may look at, if that can be none.
     allowed: Value | None = None
 
+    @property
+    def has_unknown_mask(self) -> bool:
+        return any(mask.node.op.startswith(OPAQUE) for mask in self.masks.values())
+
     def walk(self) -> Iterator[LayerCall]:
         """This call and all those within it."""
         yield self
@@ -281,18 +285,17 @@ def _require_few_axes(rank: int) -> None:
         raise ValueError(f"a tensor would have {rank} axes")
 
 
-def with_rank(value: Value, rank: int | None) -> Value:
-    if rank is not None and value.shape is None:
+def assume_rank(value: Value, rank: int) -> Value:
+    """No rule gives the rank of an opaque node's output, but the file or the next layer may."""
+    if value.shape is None:
         _require_few_axes(rank)
-        value.shape = (None,) * rank
+        value.stated = value.shape = (None,) * rank
     return value
 
 
 def expect_rank(value: Value, rank: int) -> Value:
-    """For a layer that takes one rank only. It thereby tells the rank of an opaque node's output."""
-    if value.shape is None:
-        value.stated = with_rank(value, rank).shape
-    if rank_of(value) != rank:
+    """For a layer that takes one rank only."""
+    if rank_of(assume_rank(value, rank)) != rank:
         raise NotTranslatedError(f"needs an input with {rank} axes, but is given one with {rank_of(value)}")
     return value
 

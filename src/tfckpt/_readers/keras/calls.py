@@ -12,14 +12,13 @@ from tfckpt._readers.keras.builder import (
     LayerBuilder,
     LayerCall,
     NotTranslatedError,
+    assume_rank,
     dtype_named,
-    expect_rank,
     values_in,
-    with_rank,
 )
 from tfckpt._readers.keras.catalog import Is, LayerClass, Masks
-from tfckpt._readers.keras.entries import MALFORMED
-from tfckpt._readers.keras.model import OPERATION, KerasLayer, Ref, Wiring, flatten, mapped, refs
+from tfckpt._readers.keras.entries import MALFORMED, Ref
+from tfckpt._readers.keras.model import OPERATION, KerasLayer, Wiring, flatten, mapped, refs
 from tfckpt._readers.keras.releases import SAVE_AGAIN
 from tfckpt._storage.io import limits
 from tfckpt._storage.tensors.dtypes import FLOAT32, DType
@@ -93,7 +92,7 @@ def _translate(build: LayerBuilder, args: list[Any], kwargs: dict[str, Any]) -> 
     if isinstance(policy, dict) and dtype_named(policy) is None:
         raise NotTranslatedError("is quantized, or has a dtype policy that tfckpt does not know")
     if args and isinstance(args[0], Value) and args[0].shape is None and (shape := build.recorded_shape(args[0])):
-        expect_rank(args[0], len(shape))
+        assume_rank(args[0], len(shape))
     if layer.has(Is.RANDOM):
         refuse_training(build)
     if not layer.has(Masks.KEEPS):
@@ -195,8 +194,7 @@ def _run(build: LayerBuilder, wiring: Wiring, results: dict[tuple[str, int], lis
         value = values[ref.output]
         if ref.shape is not None:
             build.shared.recorded[value] = ref.shape
-            if value.shape is None:
-                value.stated = with_rank(value, len(ref.shape)).shape
+            assume_rank(value, len(ref.shape))
             value.dtype = value.dtype or dtype_named(ref.dtype)
         return value
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from tfckpt._readers.keras import keras1
 from tfckpt._readers.keras.catalog import ALIASES, CLASSES, HOLDING_OPTIONS, OWN_CODE, LayerClass, Options
-from tfckpt._readers.keras.entries import KERAS_PACKAGES, Entry, decode
+from tfckpt._readers.keras.entries import KERAS_PACKAGES, Entry, Ref, decode
 from tfckpt._readers.keras.layers import load_classes
-from tfckpt._readers.keras.model import ACTIVATIONS, MODELS, OPERATION, KerasLayer, Ref, Wiring, dimensions
+from tfckpt._readers.keras.model import ACTIVATIONS, MODELS, OPERATION, KerasLayer, Wiring, dimensions
 from tfckpt._readers.keras.releases import Release
 from tfckpt._readers.keras.wiring import chain, functional_wiring
 

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 
 from tfckpt._lazy import np
-from tfckpt._readers.keras.model import Ref
 from tfckpt._storage.tensors.dtypes import BY_NAME
 from tfckpt.errors import CorruptError, Error
 
@@ -31,6 +31,18 @@ def reading_config(file: object) -> Iterator[None]:
         detail = f"{error} is missing" if isinstance(error, KeyError) else str(error)
         cause = f"has a Keras config that cannot be read ({detail[:200]}); save the model again from Keras"
         raise CorruptError(cause, file=file) from None
+
+
+@dataclass(frozen=True)
+class Ref:
+    """One output of one call of a layer. Calls are counted from 0, within the model that holds the layer."""
+
+    layer: str
+    call: int = 0
+    output: int = 0
+    #: Keras 3 records these.
+    dtype: str | None = field(default=None, compare=False)
+    shape: tuple[int | None, ...] | None = field(default=None, compare=False)
 
 
 class Entry:

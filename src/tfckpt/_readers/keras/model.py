@@ -6,31 +6,17 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tfckpt._readers.keras.catalog import OWN_CODE, Is, LayerClass, Masks, Options, WeightSpec
+from tfckpt._readers.keras.entries import Entry, Ref
 from tfckpt._readers.keras.releases import Release
-
-if TYPE_CHECKING:
-    from tfckpt._readers.keras.entries import Entry
 
 MODELS = ("Functional", "Sequential")
 #: The class that stands for all of Keras 3's operations. The option `function` says which it is.
 OPERATION = "Operation"
 #: The options that hold a function's name, or a `KerasLayer`.
 ACTIVATIONS = ("activation", "recurrent_activation")
-
-
-@dataclass(frozen=True)
-class Ref:
-    """One output of one call of a layer. Calls are counted from 0, within the model that holds the layer."""
-
-    layer: str
-    call: int = 0
-    output: int = 0
-    #: Keras 3 records these.
-    dtype: str | None = field(default=None, compare=False)
-    shape: tuple[int | None, ...] | None = field(default=None, compare=False)
 
 
 @dataclass(eq=False)

@@ -17,8 +17,8 @@ from tfckpt._readers.keras import operations  # noqa: F401 - importing a family 
 from tfckpt._readers.keras.builder import LayerBuilder, LayerCall, Shared, dtype_named, integers, values_in
 from tfckpt._readers.keras.calls import call_model
 from tfckpt._readers.keras.catalog import Is, Masks
-from tfckpt._readers.keras.entries import reading_config
-from tfckpt._readers.keras.model import KerasLayer, Ref, flatten, mapped, refs
+from tfckpt._readers.keras.entries import Ref, reading_config
+from tfckpt._readers.keras.model import KerasLayer, flatten, mapped, refs
 from tfckpt._readers.keras.weights import trained_keys
 from tfckpt._storage.io import limits
 from tfckpt._storage.tensors.data import Data

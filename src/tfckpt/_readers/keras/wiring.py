@@ -13,8 +13,8 @@ from graphlib import TopologicalSorter
 from typing import Any, TypeVar
 
 from tfckpt._readers.keras.catalog import Is
-from tfckpt._readers.keras.entries import decode, decode_argument, is_reference
-from tfckpt._readers.keras.model import MODELS, Call, KerasLayer, Ref, Wiring, mapped, refs
+from tfckpt._readers.keras.entries import Ref, decode, decode_argument, is_reference
+from tfckpt._readers.keras.model import MODELS, Call, KerasLayer, Wiring, mapped, refs
 
 CallT = TypeVar("CallT", bound=Hashable)
 LayerT = TypeVar("LayerT", bound=Hashable)

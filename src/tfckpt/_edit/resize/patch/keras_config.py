@@ -7,7 +7,7 @@ graph again, and that graph must be the one that the resize worked out.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from tfckpt._edit.patch.keras.editable import EditableModel, set_option, stored_option
@@ -18,6 +18,7 @@ from tfckpt._graph.graph import Value
 from tfckpt._graph.ops.inference import infer_shapes
 from tfckpt._graph.ops.symbols import Pin
 from tfckpt._graph.shapes import shape_text
+from tfckpt._graph.walks import sources_first
 from tfckpt._lazy import np
 from tfckpt._readers.keras.builder import LayerCall, values_in
 from tfckpt._readers.keras.entries import Entry, items_of, recorded_shapes
@@ -160,12 +161,6 @@ class _ConfigPatch:
         return shape[axis] if shape and len(shape) > 1 and self.resizing.changed(value) else stated
 
 
-def _calls(trace: LayerCall) -> Iterator[LayerCall]:
-    for call in trace.calls:
-        yield from _calls(call)
-        yield call
-
-
 def _check(old: KerasNetwork, new: KerasNetwork, resizing: Resizing) -> None:
     """Raises BlockedError unless the new graph has the constants and the shapes that the resize calls for."""
     for node, constant in resizing.constants.items():
@@ -174,7 +169,7 @@ def _check(old: KerasNetwork, new: KerasNetwork, resizing: Resizing) -> None:
         if node.graph is old.graph and (values is None or not np.array_equal(values, constant.values)):
             raise BlockedError(Pin(node, _FIXED))
     infer_shapes(new.graph)
-    for call in _calls(old.trace):
+    for call in sources_first(old.trace.calls, lambda outer: outer.calls[::-1]):  # the innermost layer is blamed
         for value in values_in(call.outputs):
             if value.node.graph is not old.graph or value.node.name not in old.graph.nodes:
                 continue

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import reduce
 
-from tfckpt._export.keras.new_model import KerasTensor
+from tfckpt._export.keras.calls import KerasTensor
 from tfckpt._export.keras.ops.table import OpCall, lowers
 
 

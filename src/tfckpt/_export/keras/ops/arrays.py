@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from tfckpt._export.keras.new_model import KerasTensor, NotExportedError, layer
+from tfckpt._export.keras.calls import KerasTensor, NotExportedError, layer
 from tfckpt._export.keras.ops.table import OpCall, lowers
 from tfckpt._graph.graph import Value, ancestors
 from tfckpt._graph.ops import source_of
@@ -45,7 +45,7 @@ def _stack(op: OpCall) -> KerasTensor:
 
 
 def _along(op: OpCall, x: Value, axis: int, key: Any) -> KerasTensor:
-    return op.new("GetItem")(op.known.argument(x), [*[slice(None)] * range(len(op.shape(x)))[axis], key])
+    return op.new("GetItem")(op.to.argument(x), [*[slice(None)] * range(len(op.shape(x)))[axis], key])
 
 
 @lowers("Unpack")
@@ -109,7 +109,7 @@ def _axis_behind(op: OpCall, size: Value) -> tuple[Value, int] | None:
     node = size.node
     if node.op not in ("StridedSlice", "Unpack") or (shape := source_of(node.inputs[0]).node).op != "Shape":
         return None
-    return shape.inputs[0], size.number if node.op == "Unpack" else OpCall(node, op.known).fixed(1)[0]
+    return shape.inputs[0], size.number if node.op == "Unpack" else OpCall(node, op.to).fixed(1)[0]
 
 
 def _listed(sizes: Value) -> list[Value]:
@@ -125,7 +125,7 @@ def _keeps_batch(op: OpCall) -> bool:
         owner: KerasLayer = node.origin
         if owner is not op.node.origin and not owner.has(Is.OP):
             continue  # any other layer gives back the batch that it took
-        earlier = OpCall(node, op.known)
+        earlier = OpCall(node, op.to)
         if (node.op == "Reshape" and not _batch_given_to(earlier)) or (node.op == "Transpose" and earlier.fixed(1)[0]):
             return False
     return True
@@ -144,7 +144,7 @@ def _ones(op: OpCall, size: Value, dtype: str) -> KerasTensor:
         raise NotExportedError("makes a tensor whose size is worked out only when the model runs")
     key: list[Any] = [0] * len(op.shape(found[0]))
     key[found[1]] = slice(None)
-    return op.new("OnesLike", dtype=dtype)(op.new("GetItem")(op.known.argument(found[0]), key))
+    return op.new("OnesLike", dtype=dtype)(op.new("GetItem")(op.to.argument(found[0]), key))
 
 
 @lowers("Range")
@@ -158,7 +158,7 @@ def _range(op: OpCall) -> KerasTensor:
 @lowers("Fill")
 def _fill(op: OpCall) -> KerasTensor:
     sizes, dtype = _listed(op.node.inputs[0]), op.attrs["T"].name
-    fixed = [op.known.constant(size) for size in sizes]
+    fixed = [op.to.constant(size) for size in sizes]
     filled: Any = np.full([1 if size is None else int(size) for size in fixed] or op.fixed(0), op.fixed(1), dtype)
     for axis in (axis for axis, size in enumerate(fixed) if size is None):
         along = op.new("Reshape", newshape=[-1 if place == axis else 1 for place in range(len(sizes))])
@@ -169,7 +169,7 @@ def _fill(op: OpCall) -> KerasTensor:
 
 @lowers("Reshape")
 def _reshape(op: OpCall) -> KerasTensor:
-    if (stated := op.known.constant(op.node.inputs[1])) is not None:
+    if (stated := op.to.constant(op.node.inputs[1])) is not None:
         return op.new("Reshape", newshape=stated.tolist())(op.input())
     sizes = [-1 if size is None else size for size in op.shape(op.node.outputs[0])]
     if sizes[1:].count(-1) < 2 and _keeps_batch(op):

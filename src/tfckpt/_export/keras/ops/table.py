@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from tfckpt._export.keras.new_model import ACTIVATION_OPERATIONS, KerasTensor, NewLayer, NotExportedError, operation
+from tfckpt._export.keras.calls import ACTIVATION_OPERATIONS, KerasTensor, NewLayer, NotExportedError, operation
 from tfckpt._graph.graph import Node, Value
 from tfckpt._readers.keras.catalog import FunctionT
 from tfckpt._readers.keras.operations.arithmetic import KERAS_OPERATIONS
@@ -29,19 +29,19 @@ _CLASSES = {
 class OpCall:
     """One node, as a lowering sees it."""
 
-    def __init__(self, node: Node, known: Conversion) -> None:
-        self.node, self.attrs, self.known = node, node.attrs, known
+    def __init__(self, node: Node, to: Conversion) -> None:
+        self.node, self.attrs, self.to = node, node.attrs, to
         self.name = str(node.origin.name)
 
     def input(self, slot: int = 0) -> Any:
-        return self.known.argument(self.node.inputs[slot])
+        return self.to.argument(self.node.inputs[slot])
 
     def inputs(self, slots: slice = slice(None)) -> list[Any]:
-        return [self.known.argument(value) for value in self.node.inputs[slots]]
+        return [self.to.argument(value) for value in self.node.inputs[slots]]
 
     def fixed(self, slot: int) -> Any:
         """An input that Keras takes as an option, as plain numbers."""
-        array = self.known.constant(self.node.inputs[slot])
+        array = self.to.constant(self.node.inputs[slot])
         if array is None:
             raise NotExportedError(f"has a {self.node.op} op that takes a size which is known only when the model runs")
         return array.tolist()
@@ -70,9 +70,9 @@ def lowers(ops: str) -> Callable[[FunctionT], FunctionT]:
     return register
 
 
-def lower(value: Value, known: Conversion) -> KerasTensor:
+def lower(value: Value, to: Conversion) -> KerasTensor:
     node = value.node
-    op = OpCall(node, known)
+    op = OpCall(node, to)
     if node.op in _CLASSES and node.op not in _LOWERINGS and node.attrs.get("data_format") != "NCHW":
         return op.new(_CLASSES[node.op])(*op.inputs())
     if node.op not in _LOWERINGS or node.attrs.get("data_format", "NHWC") not in ("NHWC", "NDHWC"):

@@ -8,12 +8,12 @@ A slot that could belong to either of two weights gets no owner.
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cmp_to_key
 from itertools import pairwise
 from typing import NamedTuple
 
+from tfckpt._analysis.counted_names import stem_and_number
 from tfckpt._readers.keras.weights import LAYER_LISTS
 from tfckpt._storage.tensors.data import Data
 from tfckpt._storage.tensors.regions import Shape
@@ -28,7 +28,6 @@ _ROUNDS = [
 ]
 #: The parts of Keras's own layers that have equal shapes, in the order in which they are made.
 _PARTS = ["query_dense", "key_dense", "gate_dense", "value_dense", "output_dense", "forward_layer", "backward_layer"]
-_NUMBERED = re.compile(r"(.*?)_?(\d{0,9})", re.DOTALL)
 
 
 class Trained(NamedTuple):
@@ -156,6 +155,5 @@ def _compare(one: Trained, other: Trained) -> int:
 
 def _by_number(one: str, other: str) -> int:
     """Compares `dense` with `dense_2`. Names that differ in more than a number give 0."""
-    first, second = _NUMBERED.fullmatch(one), _NUMBERED.fullmatch(other)
-    assert first is not None and second is not None
-    return int(first[2] or 0) - int(second[2] or 0) if first[1] == second[1] else 0
+    (stem, number), (other_stem, other_number) = stem_and_number(one), stem_and_number(other)
+    return number - other_number if stem == other_stem else 0

@@ -139,7 +139,9 @@ def _has_members(contents: Contents) -> bool:
 def _check_ending(contents: Contents, target: File, positional: bool) -> None:
     """Keras chooses its reader by the ending."""
     assert contents.origin is not None
-    endings = [".weights.h5", *[".keras"] * _has_members(contents)] if positional else [".h5", ".hdf5"]
+    endings = [".weights.h5"] if positional else [".h5", ".hdf5"]
+    if positional and _has_members(contents):
+        endings.append(".keras")
     own, wanted = (
         next((end for end in (".weights.h5", ".h5", ".hdf5", ".keras") if file.name.lower().endswith(end)), None)
         for file in (contents.origin, target)
@@ -167,16 +169,13 @@ def _check_tensors(data: Mapping[str, Data], stored: hdf5.H5Listing, target: Fil
         state = {key for key, binding in bindings.items() if binding.role in ("optimizer", "average")}
         if absent != state:
             raise refuse(min(absent - state or absent), "is needed by Keras: only the whole optimizer can be dropped")
-    takes_bfloat16 = any(t.dtype.name == "bfloat16" for t in data.values()) and _is_keras_3(stored, source)
+    has_bfloat16 = any(tensor.dtype.name == "bfloat16" for tensor in data.values())
+    takes_bfloat16 = has_bfloat16 and is_positional(data) and not (source and source.saved.version.startswith("2."))
     for key, tensor in (item for item in data.items() if not _is_copied(item[1])):
         dtype = tensor.dtype
         usable = (dtype.in_numpy and dtype.kind != "opaque") or (dtype.name == "bfloat16" and takes_bfloat16)
         if not usable or (dtype.kind == "string") != (stored.data[key].dtype.kind == "string"):
             raise refuse(key, f"is {dtype.name}, which Keras cannot load from this file")
-
-
-def _is_keras_3(stored: hdf5.H5Listing, source: KerasSource | None) -> bool:
-    return is_positional(stored.data) and not (source and source.saved.version.startswith("2."))
 
 
 def _keeps_config(contents: Contents, reshaped: list[str], target: File, zipped: bool) -> bool:

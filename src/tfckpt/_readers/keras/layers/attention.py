@@ -8,7 +8,7 @@ from string import ascii_lowercase
 from typing import Any
 
 from tfckpt._graph.graph import Value
-from tfckpt._readers.keras.builder import LayerBuilder, NotTranslatedError, integers, known_rank, with_rank
+from tfckpt._readers.keras.builder import LayerBuilder, NotTranslatedError, assume_rank, integers, known_rank
 from tfckpt._readers.keras.catalog import Is, LayerClass, Masks, Options, WeightSpec
 from tfckpt._readers.keras.layers.activations import masked_softmax, softmax_zeroes
 from tfckpt._readers.keras.layers.core import drop
@@ -163,7 +163,8 @@ def multi_head_attention(
 ) -> Any:
     options, release, key = build.options, build.release, key or value
     for side, name in ((query, "query_shape"), (value, "value_shape"), (key, "key_shape")):
-        with_rank(side, len(options[name]) if options.get(name) else None)
+        if options.get(name):
+            assume_rank(side, len(options[name]))
     allowed, handed_on = [], None
     if release.version >= (2, 10):  # earlier releases ignore the masks that come with the inputs
         handed_on = build.mask_of(query, query_mask)

@@ -131,7 +131,9 @@ def random_crop(build: LayerBuilder, x: Value) -> Value:
     version = build.release.version
     if version >= (3, 8):
         return build.cast(x)
-    fit = _resize_then_crop if version < (2, 7) else _crop_then_resize if version < (3, 6) else _crop_from_corner
+    if version < (2, 7):
+        return _on_images(build, x, partial(_resize_then_crop, build))
+    fit = _crop_then_resize if version < (3, 6) else _crop_from_corner
     y = _on_images(build, x, partial(fit, build))
     return build.cast(y, x.dtype) if version[:2] == (2, 7) else y
 

@@ -12,16 +12,16 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 from tfckpt._graph.attributes import Function
-from tfckpt._graph.graph import Graph, Value, rank_of
+from tfckpt._graph.graph import Graph, Value
 from tfckpt._readers.keras.builder import (
     AmbiguousError,
     Body,
     LayerBuilder,
     NotTranslatedError,
+    assume_rank,
     expect_rank,
     known_rank,
     values_in,
-    with_rank,
 )
 from tfckpt._readers.keras.catalog import BIAS, CELL_WEIGHTS, Is, LayerClass, Masks, WeightSpec
 from tfckpt._readers.keras.layers.activations import function_name
@@ -153,7 +153,7 @@ def recurrent(build: LayerBuilder, sequences: Any, initial_state: Any = None, ma
     counted = None
     if mask is not None:
         _check_masked_steps(build, cells)
-        counted = _in_time_order(build, mask if known_rank(with_rank(mask, 2)) == 2 else _per_step(build, mask))
+        counted = _in_time_order(build, mask if known_rank(assume_rank(mask, 2)) == 2 else _per_step(build, mask))
         for _ in range(rank - 2):
             counted = build.op("ExpandDims", counted, -1)
     if counted and zeroes_wrong_steps(build.layer):
@@ -205,7 +205,7 @@ def _unroll(
         repeated = [last_h if masked_steps_give_state(build.layer) else build.op("ZerosLike", last_h)]
 
     def item(body: LayerBuilder, listed: Value, whole: Any, time: Value) -> Value:
-        return with_rank(body.op("TensorListGetItem", listed, time, element, element_dtype=whole.dtype), len(element))
+        return body.op("TensorListGetItem", listed, time, element, element_dtype=whole.dtype)
 
     def step(body: LayerBuilder, time: Value, variables: list[Value]) -> list[Value]:
         written, previous, old = variables[0], variables[1 : 1 + len(repeated)], variables[1 + len(repeated) :]
@@ -232,7 +232,7 @@ def _loop(
     """Take `length` steps, and give the variables' last values."""
     body = Body(f"{build.scope}/while_body", build.graph)
     time = body.add_argument("time", INT32, ())
-    arguments = [with_rank(body.add_argument("state", v.dtype), rank_of(v)) for v in variables]
+    arguments = [body.add_argument("state", v.dtype, v.shape and (None,) * len(v.shape)) for v in variables]
     body.own(length)
     inner = build.within("", body)
     changed = step(inner, time, arguments)
