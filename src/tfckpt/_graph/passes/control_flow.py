@@ -6,8 +6,10 @@ its body's arguments and results, and its outputs all correspond. Each Merge and
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from dataclasses import dataclass
+from typing import Any
 
 from tfckpt._graph.attributes import Function, ShapeAttr
 from tfckpt._graph.graph import BACK_EDGES, MISSING, Graph, Node, Value, ancestors, is_loop_merge
@@ -31,6 +33,10 @@ def _irregular(node: Node) -> UnsupportedError:
     return _refusal(node, "is part of control flow that is not nested as tf.cond and tf.while_loop write it")
 
 
+def _inside(node: Node) -> UnsupportedError:
+    return _refusal(node, "lies inside a cond or a loop; ask for its result")
+
+
 def _unrouted(value: Value) -> Value:
     return follow(value, from_outside)
 
@@ -45,13 +51,28 @@ def _has_effect(node: Node) -> bool:
     return any(map(acts, reach([node], stands_for)))
 
 
+@dataclass(eq=False)
+class _Compound:
+    """The If or the While that a cond or a loop becomes. Its `inputs` and `after` are of the old graph."""
+
+    op: str
+    inputs: list[Value]
+    after: list[Node]
+    attrs: dict[str, Any]
+    #: Its Merge or Exit nodes, each with the number of the output that it gives.
+    ends: dict[Node, int]
+
+
+def _name_of(ends: Iterable[Node]) -> str:
+    return next(end.scope or end.name for end in ends)
+
+
 class _Region:
     """One new graph in the making: the top level, a branch, or a loop's condition or body."""
 
     def __init__(self, structure: _Regions, place: Place, name: str = "") -> None:
         self.structure, self.place = structure, place
-        old = structure.graph
-        self.rewriter = Rewriter(old)
+        self.rewriter = Rewriter(structure.graph)
         self.graph = self.rewriter.new
         if place:
             self.graph.name, self.graph.origin = name, None
@@ -59,18 +80,16 @@ class _Region:
         self.captured: dict[Value, Value] = {}
         self.awaited: dict[Node, None] = {}
 
-    def argument(self, value: Value, shape_holds: bool = True) -> Value:
+    def argument(self, value: Value) -> Value:
         name = value.node.name if not value.number else f"{value.node.name}_{value.number}"
-        return self.graph.add_argument(f"{name}/arg", value.dtype, value.stated if shape_holds else None)
+        return self.graph.add_argument(f"{name}/arg", value.dtype, value.stated)
 
     def _is_inside(self, node: Node) -> bool:
         place = self.structure.places.of_node.get(node, ())
-        if place is None or len(place) > len(self.place) or place != self.place[: len(place)]:
-            raise (
-                _irregular(node)
-                if place is None
-                else _refusal(node, "lies inside a cond or a loop; ask for its result")
-            )
+        if place is None:
+            raise _irregular(node)
+        if place != self.place[: len(place)]:
+            raise _inside(node)
         return place == self.place
 
     def _needs(self, unit: Node | _Compound) -> list[Node | _Compound]:
@@ -81,8 +100,7 @@ class _Region:
         return [node for node in unit.after if _has_effect(node)]
 
     def _units(self, nodes: Iterable[Node]) -> list[Node | _Compound]:
-        inside = (node for node in nodes if node.op != MISSING and self._is_inside(node))
-        return [self.structure.compounds.get(node, node) for node in inside]
+        return [self.structure.unit(node) for node in nodes if node.op != MISSING and self._is_inside(node)]
 
     def value(self, value: Value) -> Value:
         """The counterpart of a value that has been written, or that comes from outside."""
@@ -100,15 +118,31 @@ class _Region:
         for unit in sources_first(self._units([*nodes, *effects]), self._needs):
             inputs, waits = [self.value(value) for value in unit.inputs], self._waits(unit)
             self.awaited.update({node: None for node in waits if not self._is_inside(node)})
-            if isinstance(unit, Node):
-                if plain_op(unit) in ("Switch", "Merge", "Enter", "Exit", "NextIteration"):
-                    raise _irregular(unit)
-                attrs = with_bodies(unit, _in_body) if unit.op in CONTROL_FLOW_OPS else None
-                twin = self.rewriter.copy(unit, inputs=inputs, attrs=attrs)
-            else:
-                twin = unit.write(self, inputs)
+            twin = self._copy(unit, inputs) if isinstance(unit, Node) else self._add(unit, inputs)
             twin.after = self.rewriter.standing_for(waits)
         return [self.value(value) for value in values]
+
+    def _copy(self, node: Node, inputs: list[Value]) -> Node:
+        if plain_op(node) in ("Switch", "Merge", "Enter", "Exit", "NextIteration"):
+            raise _irregular(node)
+        attrs = with_bodies(node, lambda _, body: rebuild_control_flow(body)) if node.op in CONTROL_FLOW_OPS else None
+        return self.rewriter.copy(node, inputs=inputs, attrs=attrs)
+
+    def _add(self, compound: _Compound, inputs: list[Value]) -> Node:
+        arguments = [inputs[0], inputs[1:]] if compound.op == "If" else [inputs]
+        node = Builder(self.graph).node(compound.op, *arguments, name=_name_of(compound.ends), **compound.attrs)
+        for end, number in compound.ends.items():
+            output, kept = node.outputs[number], end.outputs[0]
+            twin = self.graph.add(end.name, "Identity", [output], {"T": output.dtype}, [(output.dtype, kept.stated)])
+            self.rewriter[kept], self.rewriter.waits[end] = twin.outputs[0], [twin]
+        return node
+
+    def carry(self, merge: Node) -> Value:
+        """The argument for a loop variable."""
+        argument = self.rewriter[merge.outputs[0]] = self.argument(merge.outputs[0])
+        for switch in filter(is_loop_switch, merge.users):
+            self.rewriter[switch.outputs[1]] = argument
+        return argument
 
     def finish(self, leading: Sequence[Value], captured: Iterable[Value], results: Sequence[Value]) -> Function:
         """Give it the arguments that its sibling takes too, in one order."""
@@ -117,113 +151,13 @@ class _Region:
         return Function(self.graph.name, self.graph)
 
 
-class _Compound:
-    """A cond or a loop. `ends` are its Merge or Exit nodes."""
-
-    def __init__(self, structure: _Regions, ends: list[Node]) -> None:
-        self.structure, self.ends = structure, ends
-        self.name = ends[0].scope or ends[0].name
-
-    @cached_property
-    def _built(self) -> tuple[list[Value], list[Node], dict[str, Function]]:
-        inputs, regions, functions = self._build()
-        waits = [node for region in regions for node in region.awaited]
-        return inputs, [*waits, *self._waits_outside()], functions
-
-    def _build(self) -> tuple[list[Value], list[_Region], dict[str, Function]]:
-        """Its inputs, and its two graphs as regions and as attributes."""
-        raise NotImplementedError
-
-    def _waits_outside(self) -> list[Node]:
-        return []
-
-    def write(self, region: _Region, inputs: list[Value]) -> Node:
-        raise NotImplementedError
-
-    @property
-    def inputs(self) -> list[Value]:
-        return self._built[0]
-
-    @property
-    def after(self) -> list[Node]:
-        return self._built[1]
-
-    def _region(self, place: Place, part: str) -> _Region:
-        if len(place) > DEEPEST:
-            raise _refusal(self.ends[0], f"lies in more than {DEEPEST} conds and loops")
-        return _Region(self.structure, place, self.structure.function_name(f"{self.name}_{part}"))
-
-    def _name_ends(self, region: _Region, outputs: Iterable[Value]) -> None:
-        for end, output in zip(self.ends, outputs, strict=True):
-            kept = [(output.dtype, end.outputs[0].stated)]
-            twin = region.graph.add(end.name, "Identity", [output], {"T": output.dtype}, kept)
-            region.rewriter[end.outputs[0]], region.rewriter.waits[end] = twin.outputs[0], [twin]
-
-
-class _Cond(_Compound):
-    def _build(self) -> tuple[list[Value], list[_Region], dict[str, Function]]:
-        places, regions, results = self.structure.places, [], []
-        for taken, part in ((True, "then"), (False, "else")):
-            values = [v for merge in self.ends for v in merge.inputs if self.structure.branch(v).taken == taken]
-            regions.append(self._region(places.of(values[0]) or (), part))
-            results.append(regions[-1].write(values))
-        captured = list({value: None for region in regions for value in region.captured})
-        then, otherwise = (region.finish((), captured, values) for region, values in zip(regions, results, strict=True))
-        predicate = self.structure.branch(self.ends[0].inputs[0]).predicate
-        return [predicate, *captured], regions, {"then_branch": then, "else_branch": otherwise}
-
-    def write(self, region: _Region, inputs: list[Value]) -> Node:
-        types = tuple(merge.outputs[0].dtype for merge in self.ends)
-        node = Builder(region.graph).node("If", inputs[0], inputs[1:], name=self.name, Tout=types, **self._built[2])
-        self._name_ends(region, node.outputs)
-        return node
-
-
-class _Loop(_Compound):
-    def __init__(self, structure: _Regions, place: Place, exits: list[Node]) -> None:
-        super().__init__(structure, exits)
-        self.place, self.merges = place, structure.loop_merges.get(place, [])
-
-    def _entered(self, merge: Node) -> tuple[Node, Value]:
-        """A loop variable's Enter, and its value for the next turn."""
-        enters = [value.node for value in merge.inputs if plain_op(value.node) == "Enter"]
-        backs = [value.node for value in merge.inputs if value.node.op in BACK_EDGES]
-        if len(enters) != 1 or len(backs) != 1 or len(backs[0].inputs) != 1:
-            raise _irregular(merge)
-        return enters[0], backs[0].inputs[0]
-
-    def _waits_outside(self) -> list[Node]:
-        return [node for merge in self.merges for node in self._entered(merge)[0].after]
-
-    def _build(self) -> tuple[list[Value], list[_Region], dict[str, Function]]:
-        switches = [end.inputs[0].node for end in self.ends]
-        if not all(is_loop_switch(switch) and switch.inputs[0].node in self.merges for switch in switches):
-            raise _irregular(self.ends[0])
-        regions = [self._region(self.place, "cond"), self._region(self.place, "body")]
-        carried = [[self._carry(region, merge) for merge in self.merges] for region in regions]
-        going_on = regions[0].write(switches[0].inputs[1].node.inputs)
-        following = regions[1].write([self._entered(merge)[1] for merge in self.merges])
-        captured = list({value: None for region in regions for value in region.captured})
-        cond = regions[0].finish(carried[0], captured, going_on)
-        body = regions[1].finish(carried[1], captured, following)
-        regions[1].graph.results += regions[1].graph.arguments[len(self.merges) :]
-        first = [self._entered(merge)[0].inputs[0] for merge in self.merges]
-        return [*first, *captured], regions, {"cond": cond, "body": body}
-
-    def _carry(self, region: _Region, merge: Node) -> Value:
-        argument = region.rewriter[merge.outputs[0]] = region.argument(merge.outputs[0])
-        for switch in filter(is_loop_switch, merge.users):
-            region.rewriter[switch.outputs[1]] = argument
-        return argument
-
-    def write(self, region: _Region, inputs: list[Value]) -> Node:
-        functions = self._built[2]
-        assert functions["body"].body is not None
-        shapes = [ShapeAttr(value.stated) for value in functions["body"].body.arguments]
-        node = Builder(region.graph).node("While", inputs, name=self.name, output_shapes=shapes, **functions)
-        position = {merge: number for number, merge in enumerate(self.merges)}
-        self._name_ends(region, [node.outputs[position[end.inputs[0].node.inputs[0].node]] for end in self.ends])
-        return node
+def _entered(merge: Node) -> tuple[Node, Value]:
+    """A loop variable's Enter, and its value for the next turn."""
+    enters = [value.node for value in merge.inputs if plain_op(value.node) == "Enter"]
+    backs = [value.node for value in merge.inputs if value.node.op in BACK_EDGES]
+    if len(enters) != 1 or len(backs) != 1 or len(backs[0].inputs) != 1:
+        raise _irregular(merge)
+    return enters[0], backs[0].inputs[0]
 
 
 class _Regions:
@@ -231,8 +165,8 @@ class _Regions:
 
     def __init__(self, graph: Graph) -> None:
         self.graph, self.places = graph, Places(graph)
-        self.loop_merges: dict[Place, list[Node]] = {}
-        self.compounds: dict[Node, _Compound] = {}
+        self._loop_merges: dict[Place, list[Node]] = {}
+        self._compounds: dict[Node, _Compound] = {}
         self._names = Graph()
         self._names.reserved = graph.functions
         exits: dict[Place, list[Node]] = {}
@@ -242,36 +176,79 @@ class _Regions:
             if place is None or not node.outputs:
                 continue
             if is_loop_merge(node):
-                self.loop_merges.setdefault(place, []).append(node)
+                self._loop_merges.setdefault(place, []).append(node)
             elif op == "Merge":
                 # One predicate may serve many conds. Each has a scope of its own.
-                merges.setdefault((place, self.branch(node.inputs[0]).predicate, node.scope), []).append(node)
+                merges.setdefault((place, self._branch(node.inputs[0]).predicate, node.scope), []).append(node)
             elif op == "Exit":
                 exits.setdefault(self.places.of(node.inputs[0]) or (), []).append(node)
-        compounds: list[_Compound] = [_Loop(self, place, ends) for place, ends in exits.items()]
-        compounds += [_Cond(self, ends) for group in merges.values() for ends in self._independent(group)]
-        self.compounds = {end: compound for compound in compounds for end in compound.ends}
+        conds = [ends for group in merges.values() for ends in self._independent(group)]
+        #: For each Merge or Exit that ends a cond or a loop, all that end the same one.
+        self._ends = {end: ends for ends in (*exits.values(), *conds) for end in ends}
 
     def _independent(self, merges: list[Node]) -> list[list[Node]]:
         """Merges can be the results of one If unless one of them needs another."""
         if len(merges) == 1:
             return [merges]
-        carried = {merge for group in self.loop_merges.values() for merge in group}
+        carried = {merge for group in self._loop_merges.values() for merge in group}
         earlier = ancestors((source for merge in merges for source in merge.sources), stop=carried)
         return [merges] if earlier.isdisjoint(merges) else [[merge] for merge in merges]
 
-    def branch(self, value: Value) -> Branch:
+    def _branch(self, value: Value) -> Branch:
         place = self.places.of(value)
         assert place and isinstance(place[-1], Branch)
         return place[-1]
 
-    def function_name(self, wanted: str) -> str:
-        name = self._names.fresh_name("".join(c if c.isascii() and c.isalnum() else "_" for c in wanted))
-        return self._names.add(name, "NoOp", (), {}, ()).name
+    def _region(self, ends: list[Node], place: Place, part: str) -> _Region:
+        if len(place) > DEEPEST:
+            raise _refusal(ends[0], f"lies in more than {DEEPEST} conds and loops")
+        name = self._names.fresh_name(re.sub(r"[^A-Za-z0-9]", "_", f"{_name_of(ends)}_{part}"))
+        self._names.add(name, "NoOp", (), {}, ())
+        return _Region(self, place, name)
 
+    def unit(self, node: Node) -> Node | _Compound:
+        """The node, or the cond or the loop that it ends. That is built only once something needs it."""
+        if (ends := self._ends.get(node)) and node not in self._compounds:
+            self._compounds |= dict.fromkeys(ends, self._cond(ends) if plain_op(node) == "Merge" else self._loop(ends))
+        return self._compounds.get(node, node)
 
-def _in_body(_attribute: str, body: Graph) -> Graph:
-    return rebuild_control_flow(body)
+    def _cond(self, merges: list[Node]) -> _Compound:
+        def written(taken: bool, part: str) -> tuple[_Region, list[Value]]:
+            values = [value for merge in merges for value in merge.inputs if self._branch(value).taken == taken]
+            region = self._region(merges, self.places.of(values[0]) or (), part)
+            return region, region.write(values)
+
+        (then, if_true), (otherwise, if_false) = written(True, "then"), written(False, "else")
+        captured = then.captured | otherwise.captured
+        attrs = {
+            "Tout": tuple(merge.outputs[0].dtype for merge in merges),
+            "then_branch": then.finish((), captured, if_true),
+            "else_branch": otherwise.finish((), captured, if_false),
+        }
+        inputs = [self._branch(merges[0].inputs[0]).predicate, *captured]
+        ends = {merge: number for number, merge in enumerate(merges)}
+        return _Compound("If", inputs, [*then.awaited, *otherwise.awaited], attrs, ends)
+
+    def _loop(self, exits: list[Node]) -> _Compound:
+        place = self.places.of(exits[0].inputs[0]) or ()
+        merges, switches = self._loop_merges.get(place, []), {end: end.inputs[0].node for end in exits}
+        if not all(is_loop_switch(switch) and switch.inputs[0].node in merges for switch in switches.values()):
+            raise _irregular(exits[0])
+        enters, next_values = zip(*map(_entered, merges), strict=True)
+        cond, body = self._region(exits, place, "cond"), self._region(exits, place, "body")
+        tested, carried = list(map(cond.carry, merges)), list(map(body.carry, merges))
+        going_on, following = cond.write(switches[exits[0]].inputs[1].node.inputs), body.write(next_values)
+        captured = cond.captured | body.captured
+        attrs: dict[str, Any] = {
+            "cond": cond.finish(tested, captured, going_on),
+            "body": body.finish(carried, captured, following),
+        }
+        body.graph.results += body.graph.arguments[len(merges) :]
+        attrs["output_shapes"] = [ShapeAttr(value.stated) for value in body.graph.arguments]
+        inputs = [*(enter.inputs[0] for enter in enters), *captured]
+        after = [*cond.awaited, *body.awaited, *(node for enter in enters for node in enter.after)]
+        ends = {end: merges.index(switch.inputs[0].node) for end, switch in switches.items()}
+        return _Compound("While", inputs, after, attrs, ends)
 
 
 def rebuild_control_flow(graph: Graph) -> Graph:
@@ -287,7 +264,7 @@ def rebuild_control_flow(graph: Graph) -> Graph:
     effects = [*(value.node for value in graph.arguments), *graph.effects]
     for value in graph.results:
         if structure.places.of(value):
-            raise _refusal(value.node, "lies inside a cond or a loop; ask for its result")
+            raise _inside(value.node)
     results = top.write(graph.results, effects)
     top.graph.effects = top.rewriter.standing_for(graph.effects)
     top.finish([top.rewriter[value] for value in graph.arguments], (), results)
