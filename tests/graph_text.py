@@ -26,10 +26,12 @@ import zlib
 import numpy as np
 
 from tfckpt._graph.attributes import Function, ShapeAttr
-from tfckpt._graph.graph import Graph, Value
+from tfckpt._graph.graph import ARGUMENT, Graph, Value
 from tfckpt._graph.ops.build import Builder
 from tfckpt._graph.ops.inference import infer_shapes
 from tfckpt._graph.ops.signatures import signature_of
+from tfckpt._graph.passes.fold import FOLDED
+from tfckpt._graph.rewrite import Rewriter
 from tfckpt._graph.storage import StoredAt
 from tfckpt._graph.text import graph_text
 from tfckpt._graph.verifier import verify
@@ -238,3 +240,17 @@ def check(run, before, after, shapes=False):
 
 def check_unchanged(run, text):
     check(run, text, graph_text(read_graph(text)))
+
+
+def fix_values(graph, values):
+    """The graph with constants that can be folded in place of these values. An argument that is fixed is dropped."""
+    rewriter = Rewriter(graph)
+    for value, array in values.items():
+        constant = rewriter[value] = Builder(rewriter.new).constant(InMemory(array), name=f"{value.node.name}/fixed")
+        constant.node.attrs = {**constant.node.attrs, FOLDED: True}
+    for node in graph.order:
+        if not (node.op == ARGUMENT and node.outputs[0] in values):
+            rewriter.copy(node)
+    fixed = rewriter.finish()
+    fixed.arguments = [rewriter[value] for value in graph.arguments if value not in values]
+    return fixed

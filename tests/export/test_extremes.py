@@ -10,12 +10,13 @@ import warnings
 
 import numpy as np
 import pytest
+from graph_text import fix_values
 
 import tfckpt
 from exported import torch_answers, torch_model
 from support import needed
 from tfckpt._export.torch.write import write
-from tfckpt._graph.passes.fold import fix_values, simplified
+from tfckpt._graph.passes.fold import simplified
 from tfckpt._model.program.program import Program
 from tfckpt._storage.io.files import output_at
 from tfckpt._translate.forward import forward

@@ -1,12 +1,13 @@
 import numpy as np
 import pytest
+from graph_text import fix_values
 from hypothesis import example, given, settings
 
 import tfckpt
 from programs import INPUTS, PROGRAMS
 from tfckpt._graph.graph import all_nodes
 from tfckpt._graph.passes.control_flow import rebuild_control_flow
-from tfckpt._graph.passes.fold import fix_values, fold
+from tfckpt._graph.passes.fold import fold
 from tfckpt._graph.passes.inline import flattened
 from tfckpt._graph.passes.prune import prune, without_unused
 from tfckpt._writers.graph_def import to_graph_def

@@ -11,8 +11,8 @@ from tfckpt._graph.gradients import backward_nodes
 from tfckpt._graph.graph import BACK_EDGES, MISSING, Node, Value, ancestors, descendants
 from tfckpt._graph.network import Network
 from tfckpt._graph.ops import Trait, has, ops_with, variable_behind
+from tfckpt._graph.ops.inference import infer_shapes
 from tfckpt._graph.patterns import SHAPE_OPS
-from tfckpt._graph.shape_inference import infer_shapes
 from tfckpt._graph.shapes import PartialShape
 from tfckpt._graph.walks import reach
 

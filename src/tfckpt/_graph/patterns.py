@@ -40,25 +40,28 @@ _INVERSES = {"Add": ("Sub", "Neg"), "Mul": ("Div", "Reciprocal")}
 
 #: The value of each name. An optional one that the graph leaves out is not in it.
 Match: TypeAlias = Mapping["Name", Value]
+#: A name takes only a value for which its test gives something true.
+Tests: TypeAlias = Mapping["Name", Callable[[Value], object]]
 _Partial: TypeAlias = Mapping["Name", "Value | None"]
+_Operand: TypeAlias = "Pattern | float"
 
 
 class Pattern:
     """A formula. Python's arithmetic builds larger ones, and a plain number stands for a constant."""
 
-    def __add__(self, other: Pattern | float) -> Pattern:
+    def __add__(self, other: _Operand) -> Pattern:
         return _Chain.of("Add", self, other, inverts=False)
 
-    def __sub__(self, other: Pattern | float) -> Pattern:
+    def __sub__(self, other: _Operand) -> Pattern:
         return _Chain.of("Add", self, other, inverts=True)
 
     def __rsub__(self, other: float) -> Pattern:
-        return _pattern(other) - self
+        return _Chain.of("Add", other, self, inverts=True)
 
-    def __mul__(self, other: Pattern | float) -> Pattern:
+    def __mul__(self, other: _Operand) -> Pattern:
         return _Chain.of("Mul", self, other, inverts=False)
 
-    def __truediv__(self, other: Pattern | float) -> Pattern:
+    def __truediv__(self, other: _Operand) -> Pattern:
         return _Chain.of("Mul", self, other, inverts=True)
 
     def __or__(self, other: Pattern) -> Pattern:
@@ -73,43 +76,34 @@ class Name(Pattern):
         self.made_by, self.optional = made_by, optional
 
 
-class _Number(Pattern):
-    def __init__(self, number: float) -> None:
-        self.number = number
-
-
 class _Either(Pattern):
     def __init__(self, *options: Pattern) -> None:
         self.options = options
 
 
 class _Applied(Pattern):
-    def __init__(self, ops: Sequence[str], operands: Sequence[Pattern]) -> None:
+    def __init__(self, ops: Sequence[str], operands: Sequence[_Operand]) -> None:
         self.ops, self.operands = ops, operands
 
 
 class _Chain(Pattern):
     """A sum or a product. Each operand comes with whether it is subtracted, or divided by."""
 
-    def __init__(self, op: str, operands: Sequence[tuple[Pattern, bool]]) -> None:
+    def __init__(self, op: str, operands: Sequence[tuple[_Operand, bool]]) -> None:
         self.op, self.operands = op, operands
 
     @staticmethod
-    def of(op: str, left: Pattern, right: Pattern | float, inverts: bool) -> _Chain:
-        operands: list[tuple[Pattern, bool]] = []
-        for side, inverted in ((left, False), (_pattern(right), inverts)):
+    def of(op: str, left: _Operand, right: _Operand, inverts: bool) -> _Chain:
+        operands: list[tuple[_Operand, bool]] = []
+        for side, inverted in ((left, False), (right, inverts)):
             parts = side.operands if isinstance(side, _Chain) and side.op == op else [(side, False)]
             operands += [(part, own != inverted) for part, own in parts]
         return _Chain(op, operands)
 
 
-def _pattern(item: Pattern | float) -> Pattern:
-    return item if isinstance(item, Pattern) else _Number(item)
-
-
-def op(ops: str, *operands: Pattern | float) -> Pattern:
+def op(ops: str, *operands: _Operand) -> Pattern:
     """One of these ops, with spaces between them. It may have more inputs than are given."""
-    return _Applied(ops.split(), [_pattern(operand) for operand in operands])
+    return _Applied(ops.split(), operands)
 
 
 class _Spelling(NamedTuple):
@@ -137,16 +131,12 @@ class Matcher:
     ) -> None:
         self.through, self.number = through, number
 
-    def matches(
-        self, pattern: Pattern, value: Value, tests: Mapping[Name, Callable[[Value], object]] = {}
-    ) -> Iterator[Match]:
-        """Each way in which the value is the formula, with a value for each name that passes that name's test."""
-        for found in _Attempt(self, tests).match(pattern, value, {}):
+    def matches(self, pattern: Pattern, value: Value, tests: Tests | None = None) -> Iterator[Match]:
+        """Each way in which the value is the formula."""
+        for found in _Attempt(self, tests or {}).match(pattern, value, {}):
             yield {name: own for name, own in found.items() if own is not None}
 
-    def match(
-        self, pattern: Pattern, value: Value, tests: Mapping[Name, Callable[[Value], object]] = {}
-    ) -> Match | None:
+    def match(self, pattern: Pattern, value: Value, tests: Tests | None = None) -> Match | None:
         return next(self.matches(pattern, value, tests), None)
 
     def nodes(self, value: Value, operands: Iterable[Value]) -> list[Node]:
@@ -160,7 +150,7 @@ class Matcher:
 
 
 class _Attempt:
-    def __init__(self, matcher: Matcher, tests: Mapping[Name, Callable[[Value], object]]) -> None:
+    def __init__(self, matcher: Matcher, tests: Tests) -> None:
         self.through, self.number, self.tests = matcher.through, matcher.number, tests
 
     def _spellings(self, term: _Term) -> Iterator[_Spelling]:
@@ -210,12 +200,12 @@ class _Attempt:
                         rights = self._splits(operands[1], chain, count - left_count, inverted != (name == opposite))
                         yield from (left + right for right in rights)
 
-    def match(self, pattern: Pattern, term: _Term, found: _Partial) -> Iterator[_Partial]:
+    def match(self, pattern: _Operand, term: _Term, found: _Partial) -> Iterator[_Partial]:
         if isinstance(pattern, Name):
             yield from self._named(pattern, term, found)
-        elif isinstance(pattern, _Number):
+        elif isinstance(pattern, float | int):
             number = self.number(term) if isinstance(term, Value) else None
-            if number is not None and math.isclose(number, pattern.number, rel_tol=1e-6):
+            if number is not None and math.isclose(number, pattern, rel_tol=1e-6):
                 yield found
         elif isinstance(pattern, _Either):
             for option in pattern.options:
@@ -239,7 +229,7 @@ class _Attempt:
             found = {**found, name: term}
             yield from [found] if name.made_by is None else self.match(name.made_by, term, found)
 
-    def _in_order(self, patterns: Sequence[Pattern], terms: Sequence[_Term], found: _Partial) -> Iterator[_Partial]:
+    def _in_order(self, patterns: Sequence[_Operand], terms: Sequence[_Term], found: _Partial) -> Iterator[_Partial]:
         if not patterns:
             yield found
             return
@@ -247,7 +237,7 @@ class _Attempt:
             yield from self._in_order(patterns[1:], terms[1:], so_far)
 
     def _in_any_order(
-        self, wanted: Sequence[tuple[Pattern, bool]], operands: list[tuple[_Term, bool]], found: _Partial
+        self, wanted: Sequence[tuple[_Operand, bool]], operands: list[tuple[_Term, bool]], found: _Partial
     ) -> Iterator[_Partial]:
         if not wanted:
             yield found
@@ -259,8 +249,8 @@ class _Attempt:
 
 
 def _choices(
-    operands: Sequence[tuple[Pattern, bool]], found: _Partial
-) -> Iterator[tuple[list[tuple[Pattern, bool]], _Partial]]:
+    operands: Sequence[tuple[_Operand, bool]], found: _Partial
+) -> Iterator[tuple[list[tuple[_Operand, bool]], _Partial]]:
     """The operands with each optional one, and then without it."""
     if not operands:
         yield [], found

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from tfckpt._graph.graph import ARGUMENT, BACK_EDGES, Graph, Node, Value, nested_graphs
 from tfckpt._graph.ops.signatures import signature_of
@@ -45,16 +45,19 @@ def _body_faults(node: Node) -> Iterator[str]:
                 yield from _mismatches("body result", body.results, [value.dtype for value in node.outputs])
 
 
-def _holds(graph: Graph, item: Node | Value) -> bool:
-    if isinstance(item, Value):
-        return item in item.node.outputs and _holds(graph, item.node)
-    return item.graph is graph and graph.nodes.get(item.name) is item
+def _absent(graph: Graph, values: Iterable[Value], nodes: Iterable[Node]) -> Iterator[Value | Node]:
+    """Those that the graph does not hold."""
+
+    def holds(node: Node) -> bool:
+        return node.graph is graph and graph.nodes.get(node.name) is node
+
+    yield from (value for value in values if value not in value.node.outputs or not holds(value.node))
+    yield from (node for node in nodes if not holds(node))
 
 
 def _node_faults(node: Node, earlier: set[Node]) -> Iterator[str]:
-    for item in (*node.inputs, *node.after):
-        if not _holds(node.graph, item):
-            yield f"needs {item.name!r}, which the graph does not hold"
+    for item in _absent(node.graph, node.inputs, node.after):
+        yield f"needs {item.name!r}, which the graph does not hold"
     if any(source not in earlier and source.op not in BACK_EDGES for source in node.sources):
         yield "depends on itself"
     if signature := signature_of(node.op):
@@ -68,10 +71,9 @@ def _verify_alone(graph: Graph) -> None:
     for name, node in graph.nodes.items():
         if node.name != name or node.graph is not graph:
             raise _damaged(node, f"is listed as {name!r}, which is not its name in this graph")
-    for item in (*graph.arguments, *graph.results, *graph.effects):
-        if not _holds(graph, item):
-            node = item if isinstance(item, Node) else item.node
-            raise _damaged(node, "is an argument, a result or an effect of a graph that does not hold it")
+    for item in _absent(graph, [*graph.arguments, *graph.results], graph.effects):
+        node = item if isinstance(item, Node) else item.node
+        raise _damaged(node, "is an argument, a result or an effect of a graph that does not hold it")
     earlier: set[Node] = set()
     for node in graph.order:
         if node.op == ARGUMENT and graph.arguments.count(node.outputs[0]) != 1:

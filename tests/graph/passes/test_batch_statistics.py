@@ -51,6 +51,12 @@ def test_a_variance_with_no_average_counts_only_over_the_batch(axis, expected):
     assert batch_norms(lines) == expected
 
 
+@pytest.mark.parametrize("square", ["Square(gap)", "Mul(gap, gap)", "Pow(gap, 2.0)"])
+def test_each_spelling_of_a_variance(square):
+    lines = f"gap = Sub(x, mean); own = {square}; variance = Mean(own, 0); root = Rsqrt(variance)"
+    assert batch_norms(lines) == {"variance": []}
+
+
 def test_statistics_that_were_never_updated():
     assert were_never_updated(np.zeros(2), np.ones(2))
     assert not were_never_updated(np.zeros(2), np.array([1, 0.9]))

@@ -22,3 +22,11 @@ def test_one_product_waits_for_the_other():
 
 def test_a_scale_that_is_no_constant_needs_no_guard():
     check_unchanged(guard_layer_norms, NORM.format(scale="learned", after=""))
+
+
+def test_a_norm_of_a_pooled_value_is_guarded_once():
+    pooled = NORM.replace("x: float32[?,2]", "rows: float32[?,3,2]")
+    pooled = pooled.replace("mean =", "x = Mean(rows, 1)\n      mean =")
+    before, after = (pooled.format(scale="[2.0, 3.0]", after=after) for after in ("", " after scaled"))
+    check(guard_layer_norms, before, after)
+    check_unchanged(guard_layer_norms, after)

@@ -10,20 +10,23 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value, all_nodes
+from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value, all_nodes, is_loop_merge
 from tfckpt._graph.ops import Trait, has, ops_with, source_of, variable_behind
+from tfckpt._graph.passes.bodies import IF_OPS
 from tfckpt._graph.passes.scalars import Decisions
-from tfckpt._graph.patterns import ADDS, DIVISIONS, Matcher, Name
+from tfckpt._graph.patterns import ADDS, DIVISIONS, RESHAPES, Matcher, Name, op
 from tfckpt._graph.walks import reach
 from tfckpt._lazy import Array
 
 FUSED_OPS = ("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
 #: Up to TensorFlow 1.2, the moments come from sums and differences, and only their names tell.
 _OLD_MOMENT = re.compile(r"(?:^|/)(?:moments|normalize)(?:_\d+)?/(?:shifted_mean|mean|variance)(?:_\d+)?$")
-_REARRANGING = ("Cast", "Squeeze", "Reshape")
+_REARRANGING = (*RESHAPES, "Cast")
 _SUMS = (*ADDS, "Sub")
 _UPDATES = ("Assign", "AssignVariableOp", "AssignSub", "AssignSubVariableOp", "AssignAdd", "AssignAddVariableOp")
-_CHOOSING = ("Switch", "Merge", "If", "StatelessIf")
+#: Most assignments only start or restore a variable.
+_FIRST_VALUES = ("Const", "Fill", "RestoreV2")
+_CHOOSING = ("Switch", "Merge", *IF_OPS)
 _SQUARES, _ROOTS = ("SquaredDifference", "Square"), ("Rsqrt", "Sqrt")
 _USUAL_NAMES = ("moving_mean", "moving_variance")
 
@@ -32,6 +35,7 @@ _AVERAGE, _TARGET, _DECAY, _RATE, _SHARE = Name(), Name(), Name(), Name(), Name(
 _BLEND = _AVERAGE * _DECAY + _TARGET * _RATE
 _STEP = ((_AVERAGE - _TARGET) | (_TARGET - _AVERAGE)) * _SHARE
 _DEBIASED = _AVERAGE / _RATE
+_VARIANCE = op("Mean", op("Square"), Name())
 _MATCHER = Matcher(lambda value: source_of(value, ("Cast", "Switch")))
 
 
@@ -112,20 +116,21 @@ def _statistic_behind(value: Value, decisions: Decisions) -> Value | None:
             return [same]
         if _is_statistic(some):
             return []
+        if some.node.op == "Mul" or (some.node.op == "Merge" and not is_loop_merge(some.node)):
+            return some.node.inputs
         if choice := decisions.choice(some):
             return choice[1:]
-        if some.node.op in _REARRANGING:
-            return some.node.inputs[:1]
-        return some.node.inputs if some.node.op == "Mul" else []
+        return some.node.inputs[:1] if some.node.op in _REARRANGING else []
 
     found = [some for some in reach([value], earlier) if _is_statistic(some) and not decisions.same_as(some)]
     return found[0] if len(found) == 1 else None
 
 
-def _averages(decisions: Decisions) -> dict[Value, Average]:
+def moving_averages(decisions: Decisions) -> dict[Value, Average]:
     """The average that is kept of each statistic."""
     averages, debiased = dict[Value, Average](), dict[Value, Average]()
-    for update in (node for node in all_nodes(decisions.graph) if node.op in _UPDATES and len(node.inputs) == 2):
+    updates = (node for node in all_nodes(decisions.graph) if node.op in _UPDATES and len(node.inputs) == 2)
+    for update in (node for node in updates if node.inputs[1].node.op not in _FIRST_VALUES):
         average = Average(_handle(update.inputs[0]), (update,))
         for source in _averaged(update):
             if helper := _MATCHER.match(_DEBIASED, source):
@@ -135,9 +140,9 @@ def _averages(decisions: Decisions) -> dict[Value, Average]:
                 is_copy = has(update, Trait.ASSIGNS) and source is update.inputs[1]
                 if not is_copy or statistic.node.op in FUSED_OPS:
                     averages.setdefault(statistic, average)
-    for statistic, (variable, updates) in averages.items():
+    for statistic, (variable, own) in averages.items():
         if real := debiased.get(variable):
-            averages[statistic] = Average(real.variable, (*updates, *real.updates))
+            averages[statistic] = Average(real.variable, (*own, *real.updates))
     return averages
 
 
@@ -163,10 +168,6 @@ def _has_weights(fused: Node) -> bool:
     """Keras uses the same op for layer norm, but with a plain scale of 1 and offset of 0. Frozen weights are `read`."""
     handed_on = Trait.PASSES | Trait.READS | Trait.ROUTES
     return any(variable_behind(v) or has(v.node, handed_on) or v.node.op == ARGUMENT for v in fused.inputs[1:3])
-
-
-def _is_variance(node: Node) -> bool:
-    return node.op == "Mean" and len(node.inputs) == 2 and node.inputs[0].node.op in _SQUARES
 
 
 def _later(start: Node, ops: Collection[str], stops: Collection[Value] = ()) -> set[Node]:
@@ -205,10 +206,10 @@ def find_range_updates(nodes: Iterable[Node]) -> list[Node]:
 def find_batch_norms(decisions: Decisions, nodes: Collection[Node]) -> list[BatchNorm]:
     """Those that are in training mode, if there is any among these nodes of the graph and of its bodies."""
     fused = [node for node in nodes if node.op in FUSED_OPS and len(node.inputs) == 5 and node.attrs["is_training"]]
-    variances = list(filter(_is_variance, nodes))
-    if not fused and not any(node.op in _SQUARES for node in nodes):
+    variances = [node for node in nodes if node.op == "Mean" and Matcher().match(_VARIANCE, node.outputs[0])]
+    if not fused and not variances and not any(node.op in _SQUARES for node in nodes):
         return []  # the search for updates is slow
-    averages = _averages(decisions)
+    averages = moving_averages(decisions)
     found = [BatchNorm(value, (average,)) for value, average in averages.items() if value.node.op not in FUSED_OPS]
     found += [_unmatched(node) for node in variances if _lacks_average(node, averages)]
     for node in fused:

@@ -95,7 +95,8 @@ class _ConstantFolder(Evaluator):
             if is_partial(array):
                 self.known[rewriter[value]] = array
             else:
-                rewriter[value] = _folded_constant(rewriter.new, InMemory(array), f"{node.name}/{value.number}")
+                constant = rewriter[value] = Builder(rewriter.new, node.name).constant(array, name=str(value.number))
+                constant.node.attrs = {**constant.node.attrs, FOLDED: True}
         return True
 
     def _control_flow(self, rewriter: Rewriter, node: Node, inputs: list[Value]) -> None:
@@ -104,12 +105,10 @@ class _ConstantFolder(Evaluator):
             given = {number: inputs[number] for number in same if _stands_alone(inputs[number])}
             rewriter.values.update({node.outputs[number]: inputs[number] for number in same})
         elif (body := self._chosen(node, inputs[0])) is not None:
-            inner = Rewriter(body, rewriter.new)
-            inner.values.update(zip(body.arguments, inputs[1:], strict=True))
+            inner = rewriter.enter(body, inputs[1:])
             self._copy(inner)
             rewriter.replace(node, [inner[value] for value in body.results])
-            effects = [new for effect in body.effects for new in inner.waits.get(effect, ())]
-            rewriter.waits[node] = [*rewriter.waits[node], *effects]
+            rewriter.waits[node] = [*rewriter.waits[node], *inner.standing_for(body.effects)]
             return
         else:
             given = {number: value for number, value in enumerate(inputs[1:]) if _stands_alone(value)}
@@ -131,12 +130,6 @@ class _ConstantFolder(Evaluator):
         return bodies[int(choice) if 0 <= choice < len(bodies) else -1]
 
 
-def _folded_constant(graph: Graph, data: InMemory, name: str) -> Value:
-    constant = Builder(graph).constant(data, name=name)
-    constant.node.attrs = {**constant.node.attrs, FOLDED: True}
-    return constant
-
-
 def _bypass(rewriter: Rewriter, node: Node, inputs: Sequence[Value]) -> bool:
     """Leave out an op that changes nothing. An Identity that marks a dropout stays."""
     passes = has(node, Trait.PASSES) and not has(node, Trait.CHECKS) and "_dropout_rate" not in node.attrs
@@ -154,19 +147,6 @@ def _bypass(rewriter: Rewriter, node: Node, inputs: Sequence[Value]) -> bool:
 def fold(graph: Graph) -> Graph:
     """It goes by `Value.shape`, so more is folded once shapes are inferred."""
     return _ConstantFolder().graph(graph, {})
-
-
-def fix_values(graph: Graph, values: Mapping[Value, Array]) -> Graph:
-    """The graph with constants in place of these values. An argument that is fixed is one no longer."""
-    rewriter = Rewriter(graph)
-    for value, array in values.items():
-        rewriter[value] = _folded_constant(rewriter.new, InMemory(array), f"{value.node.name}/fixed")
-    for node in graph.order:
-        if not (node.op == ARGUMENT and node.outputs[0] in values):
-            rewriter.copy(node)
-    fixed = rewriter.finish()
-    fixed.arguments = [rewriter[value] for value in graph.arguments if value not in values]
-    return fixed
 
 
 def simplified(graph: Graph) -> Graph:

@@ -8,27 +8,24 @@ of the two products is made to wait for the other, which changes no value.
 from __future__ import annotations
 
 from tfckpt._graph.graph import Graph, Node
-from tfckpt._graph.ops import source_of
 from tfckpt._graph.passes.bodies import is_well_formed
+from tfckpt._graph.patterns import ADDS, Match, Matcher, Name, op
 from tfckpt._graph.rewrite import Rewriter, rewrite, with_bodies
 
+_INVERSE = Name(op("Rsqrt") * op("Const"))
+_SCALED, _CENTRE = Name(Name() * _INVERSE), Name(op("Mean") * _INVERSE)
+_NORM = _SCALED - _CENTRE + Name()
 
-def _input_ops(node: Node) -> set[str]:
-    return {source_of(value).node.op for value in node.inputs}
 
-
-def _products(inverse: Node) -> list[Node]:
-    """For `inv = rsqrt(variance + epsilon) * scale`: its product with the input, and that with the mean."""
-    if inverse.op != "Mul" or _input_ops(inverse) != {"Rsqrt", "Const"}:
-        return []
-    products = sorted(inverse.users, key=lambda node: "Mean" in _input_ops(node))
-    is_norm = [(node.op, "Mean" in _input_ops(node)) for node in products] == [("Mul", False), ("Mul", True)]
-    return products if is_norm and products[0] not in products[1].sources else []
+def _products(node: Node) -> Match | None:
+    """Those of the norm that ends in this node, if any."""
+    is_likely = node.op in ADDS and any(value.node.op == "Sub" for value in node.inputs)
+    return Matcher().match(_NORM, node.outputs[0]) if is_likely else None
 
 
 def guard_layer_norms(graph: Graph) -> Graph:
     nodes = graph.nodes.values()
-    waits = {pair[1]: pair[0] for node in nodes if (pair := _products(node))}
+    waits = {found[_CENTRE].node: found[_SCALED].node for found in map(_products, nodes) if found}
     if not waits and not any(map(is_well_formed, nodes)):
         return graph
 
@@ -40,5 +37,5 @@ def guard_layer_norms(graph: Graph) -> Graph:
     guarded = rewrite(graph, visit)
     for later, earlier in waits.items():
         twin = guarded.nodes[later.name]
-        twin.after = [*twin.after, guarded.nodes[earlier.name]]
+        twin.after = list(dict.fromkeys([*twin.after, guarded.nodes[earlier.name]]))
     return guarded

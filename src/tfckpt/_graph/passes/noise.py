@@ -9,13 +9,19 @@ from collections.abc import Collection, Container
 from typing import NamedTuple
 
 from tfckpt._graph.graph import Node, Value
-from tfckpt._graph.ops import Trait, has
+from tfckpt._graph.ops import source_of
 from tfckpt._graph.passes.scalars import Scalars
-from tfckpt._graph.patterns import ADDS
+from tfckpt._graph.patterns import ADDS, Matcher, Name, Tests
 
 _NORMAL_OPS = ("RandomStandardNormal", "TruncatedNormal", "StatelessRandomNormal", "StatelessRandomNormalV2")
 #: The most ops between the random one and the tensor. TensorFlow writes two, and the author may add a few.
 _MOST_STEPS = 8
+
+_X, _NORMAL, _ZERO = Name(), Name(), Name(optional=True)
+_SIZES = [Name(optional=True) for _ in range(4)]
+#: TensorFlow writes `normal * stddev + mean`, which the author may scale further.
+_CENTRED = (_NORMAL * _SIZES[0] + _ZERO) * _SIZES[1] * _SIZES[2] * _SIZES[3]
+_NOISY = (_X + _CENTRED) | (_X * (_CENTRED + 1))
 
 
 class Noise(NamedTuple):
@@ -39,26 +45,21 @@ def _is_setting(value: Value, scalars: Scalars) -> bool:
 
 
 def _noise_from(random: Node, scalars: Scalars, among: Container[Node]) -> Noise | None:
-    """Follow the random numbers, and keep track of their mean, until they meet a tensor."""
-    value, mean, sizes = random.outputs[0], 0.0, list[Value]()
+    """Follow the random numbers until they meet a tensor. Nothing else may use them on the way."""
+    matcher, node = Matcher(lambda value: source_of(value, ["Cast"]), scalars.of), random
+    tests: Tests = {
+        _X: lambda value: scalars.of(value) is None,
+        _NORMAL: lambda value: matcher.through(value).node is random,
+        _ZERO: lambda value: scalars.of(value) == 0,
+        **dict.fromkeys(_SIZES, lambda value: _is_setting(value, scalars)),
+    }
     for _ in range(_MOST_STEPS):
-        users = [user for user in value.node.users if user.op != "Shape" and user in among]
+        users = [user for user in node.users if user.op != "Shape" and user in among]
         if len(users) != 1 or not users[0].outputs:
             return None
-        (user,) = users
-        others = [other for other in user.inputs if other is not value]
-        if user.op in ("Mul", *ADDS) and len(others) == 1:
-            number = scalars.of(others[0])
-            if user.op == "Mul" and mean == 0 and _is_setting(others[0], scalars):
-                sizes.append(others[0])
-            elif number is not None:
-                mean = mean * number if user.op == "Mul" else mean + number
-            else:
-                keeps_mean = mean == (1 if user.op == "Mul" else 0)
-                return Noise(others[0], user.outputs[0], random, tuple(sizes)) if keeps_mean else None
-        elif user.op != "Cast" and not has(user, Trait.PASSES):
-            return None
-        value = user.outputs[0]
+        (node,) = users
+        if found := matcher.match(_NOISY, node.outputs[0], tests):
+            return Noise(found[_X], node.outputs[0], random, tuple(found[size] for size in _SIZES if size in found))
     return None
 
 

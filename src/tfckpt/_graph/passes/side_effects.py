@@ -65,7 +65,7 @@ def _asserted(graph: Graph, x: Value, conditions: dict[str, Value]) -> Value:
     return x
 
 
-def _visit(rewriter: Rewriter, node: Node) -> bool:
+def _copy_unordered(rewriter: Rewriter, node: Node) -> None:
     def pure(attribute: str, body: Graph) -> Graph:
         is_loop_body = node.op in LOOP_OPS and attribute == "body"
         return _pure(body, {*counters(node), *unchanging(node)} if is_loop_body else ())
@@ -75,7 +75,6 @@ def _visit(rewriter: Rewriter, node: Node) -> bool:
     else:
         twin = rewriter.copy(node, attrs=with_bodies(node, pure) if is_well_formed(node) else None)
     twin.after, rewriter.waits[node] = (), ()
-    return True
 
 
 def _pure(graph: Graph, unchecked: Container[int]) -> Graph:
@@ -85,7 +84,7 @@ def _pure(graph: Graph, unchecked: Container[int]) -> Graph:
     kept = needed | _made_from([node.inputs[0] for node in asserts])
     rewriter = Rewriter(graph)
     for node in (node for node in graph.order if node in kept):
-        _visit(rewriter, node)
+        _copy_unordered(rewriter, node)
     conditions = {}
     for node in asserts:
         tested = rewriter[node.inputs[0]]

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from tfckpt._graph.graph import Node, Value
 from tfckpt._graph.ops import Trait, has
 from tfckpt._graph.patterns import ADDS, BIAS_ADDS, DIVISIONS, RESHAPES, SELECTS
+from tfckpt._graph.walks import follow
 from tfckpt._layers.recognise import cuts
 from tfckpt._layers.recognise.layer import Layer
 from tfckpt._layers.recognise.weights import Weights, is_product
@@ -47,24 +48,21 @@ def _path_to_product(softmax: Node, weights: Weights, *, forwards: bool) -> list
     return []
 
 
-def _projection_before(value: Value, weights: Weights, by_output: Mapping[Value, Layer]) -> Layer | None:
-    seen = set()
-    while value not in by_output and value not in seen:
-        seen.add(value)
+def _projection_before(start: Value, weights: Weights, by_output: Mapping[Value, Layer]) -> Layer | None:
+    def earlier(value: Value) -> Value | None:
         node = value.node
-        fed = [source for source in node.inputs if source not in weights.fixed]
-        if fed and (_is_among(node, (*_MOVES, *DIVISIONS, "Mul")) or cuts.cut_input(node) is not None):
-            value = fed[0]
-    return by_output.get(value)
+        goes_on = value not in by_output and (_is_among(node, (*_MOVES, *DIVISIONS, "Mul")) or cuts.cut_input(node))
+        return next((source for source in node.inputs if source not in weights.fixed), None) if goes_on else None
+
+    return by_output.get(follow(start, earlier))
 
 
-def _projection_after(value: Value, weights: Weights, by_input: Mapping[Value, Layer]) -> Layer | None:
-    seen = set()
-    while value not in by_input and value not in seen:
-        seen.add(value)
-        moves = [user for user in weights.users(value) if _is_among(user, _MOVES)]
-        value = moves[0].outputs[0] if moves else value
-    return by_input.get(value)
+def _projection_after(start: Value, weights: Weights, by_input: Mapping[Value, Layer]) -> Layer | None:
+    def later(value: Value) -> Value | None:
+        users = [] if value in by_input else weights.users(value)
+        return next((user.outputs[0] for user in users if _is_among(user, _MOVES)), None)
+
+    return by_input.get(follow(start, later))
 
 
 def attention_layers(softmaxes: list[Node], weights: Weights, others: list[Layer]) -> list[Layer]:

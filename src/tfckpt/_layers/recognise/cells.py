@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from tfckpt._graph.graph import ARGUMENT, Node, Value
 from tfckpt._graph.ops import source_of
-from tfckpt._graph.patterns import ADDS, SELECTS, Match, Matcher, Name, Pattern
+from tfckpt._graph.patterns import ADDS, SELECTS, Match, Matcher, Name, Pattern, Tests
 from tfckpt._graph.walks import reach
 from tfckpt._layers.recognise import cuts
 from tfckpt._layers.recognise.activations import LINEAR, activated
@@ -69,7 +69,7 @@ class Cells:
 
     def _matches(self, formula: Pattern, value: Value) -> Iterator[tuple[Match, dict[Name, _ActivatedSum]]]:
         """Each match, and the sums of its gates and its candidate."""
-        tests = {_GATE: self._is_gate, _INPUT_GATE: self._is_gate, _CANDIDATE: self._activated_sum}
+        tests: Tests = {_GATE: self._is_gate, _INPUT_GATE: self._is_gate, _CANDIDATE: self._activated_sum}
         for found in self._matcher.matches(formula, value, tests):
             sums = {name: self._activated_sum(value) for name, value in found.items() if name in tests}
             yield found, {name: total for name, total in sums.items() if total}
@@ -94,14 +94,11 @@ class Cells:
         return None
 
     def _gru(self, h: Value) -> Layer | None:
-        for found, sums in self._matches(_GRU_H, h):
-            old_h, nodes = self.weights.undropped(found[_OLD]), self._matcher.nodes(h, found.values())
-            return self._with_reset(h, old_h, sums[_GATE], sums[_CANDIDATE], nodes)
-        return None
-
-    def _with_reset(
-        self, h: Value, old_h: Value, z: _ActivatedSum, candidate: _ActivatedSum, nodes: list[Node]
-    ) -> Layer | None:
+        found, sums = next(self._matches(_GRU_H, h), (None, {}))
+        if found is None:
+            return None
+        z, candidate = sums[_GATE], sums[_CANDIDATE]
+        old_h, nodes = self.weights.undropped(found[_OLD]), self._matcher.nodes(h, found.values())
         for term in candidate.sum.others:
             for r, scaled in self._gated(term):
                 if (inner := self.sums.of(scaled)) is not None and inner.width == candidate.sum.width:
@@ -187,7 +184,7 @@ class _CellStep:
         seen_as: Mapping[str, Value] | None = None,
     ) -> None:
         """`seen_as` has what a gate is given in place of the state."""
-        self.found, self.state = found, state
+        self.state = state
         self.nodes = [*(node for gate in found.values() for node in gate.nodes), *nodes]
         self.units = next(iter(found.values())).sum.width
         self.inputs: list[Value] = []

@@ -81,16 +81,11 @@ class Cell:
     @property
     def gate_order(self) -> str:
         """The gates in the order of their columns: "ifco" in Keras, and "icfo" in TensorFlow 1."""
-        places: dict[str, tuple[int, int]] = {}
-        keys: list[str] = []
-        for name, gate in self.gates.items():
-            piece = gate.state.pieces[0] if gate.state is not None and gate.state.pieces else None
-            if piece is not None and piece.weight.key not in keys:
-                keys.append(piece.weight.key)
-            axis = None if piece is None else piece.axes[-1]
-            places[name] = (
-                (0, 0) if piece is None or axis is None else (keys.index(piece.weight.key), piece.box[axis][0])
-            )
+        pieces = {name: gate.state.pieces[0] for name, gate in self.gates.items() if gate.state and gate.state.pieces}
+        keys, places = [piece.weight.key for piece in pieces.values()], dict.fromkeys(self.gates, (0, 0))
+        for name, piece in pieces.items():
+            if (axis := piece.axes[-1]) is not None:
+                places[name] = keys.index(piece.weight.key), piece.box[axis][0]
         return "".join(sorted(places, key=places.__getitem__))
 
     @property

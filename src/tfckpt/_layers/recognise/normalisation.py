@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
-from typing import TypeAlias
+from collections.abc import Iterator
 
 from tfckpt._graph.graph import Node, Value, in_order
 from tfckpt._graph.ops import Trait, ops_with, source_of
-from tfckpt._graph.patterns import ADDS, BIAS_ADDS, DIVISIONS, RESHAPES, Match, Matcher, Name, Pattern, op
+from tfckpt._graph.passes.batch_statistics import FUSED_OPS
+from tfckpt._graph.patterns import ADDS, BIAS_ADDS, DIVISIONS, RESHAPES, Match, Matcher, Name, Pattern, Tests, op
 from tfckpt._graph.walks import reach
 from tfckpt._layers.recognise.layer import Layer, LayerKind, LayerWeight, Part, each_once, weights_of
 from tfckpt._layers.recognise.weights import Weights
-
-_Tests: TypeAlias = Mapping[Name, Callable[[Value], object]]
 
 X, MEAN, VARIANCE, EPSILON = Name(), Name(), Name(), Name()
 SCALE, OFFSET = Name(optional=True), Name(optional=True)
@@ -24,9 +22,7 @@ SCALED = X * SCALE + OFFSET
 
 #: What each op takes after its input. The second is from TensorFlow 0.x.
 FUSED_PARTS: dict[str, tuple[Part, ...]] = {
-    **dict.fromkeys(
-        ("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"), ("scale", "offset", "mean", "variance")
-    ),
+    **dict.fromkeys(FUSED_OPS, ("scale", "offset", "mean", "variance")),
     "BatchNormWithGlobalNormalization": ("mean", "variance", "offset", "scale"),
 }
 _CARRIERS = frozenset({*RESHAPES, "Cast", *ops_with(Trait.PASSES | Trait.ROUTES)})
@@ -53,28 +49,16 @@ def _fused(node: Node, weights: Weights) -> Layer:
         layer.weights = each_once([*found, *_moving(node.outputs[1], node.outputs[2], weights)])
         if not layer.weights:
             layer.kind = "layer norm"
-            tests: _Tests = {X: lambda value: _uncarried(value) is node.outputs[0], SCALE: weights.views.get}
+            tests: Tests = {X: lambda value: _uncarried(value) is node.outputs[0], SCALE: weights.views.get}
             _take_in(layer, SCALED, tests, weights)
     return layer
 
 
 def _moving(mean: Value, variance: Value, weights: Weights) -> list[LayerWeight]:
     """The moving statistics, where a graph that only trains does no more than update them."""
-
-    def carries(node: Node) -> bool:
-        is_rescaling = node.op == "Mul" and any(weights.scalar(value) is not None for value in node.inputs)
-        return is_rescaling or node.op in _CARRIERS or node.op in ("Merge", "RefMerge")
-
-    def onward(value: Value) -> list[Value]:
-        return [output for user in weights.users(value) if carries(user) for output in user.outputs]
-
-    found = []
     statistics: dict[Part, Value] = {"mean": mean, "variance": variance}
-    for part, statistic in statistics.items():
-        users = (user for value in reach([statistic], onward) for user in weights.users(value))
-        updates = sorted((user for user in users if user.op == "Sub"), key=lambda user: user.name)
-        found += [weight for update in updates for weight in weights_of(part, weights.vector(update.inputs[0]))]
-    return found
+    averages = {part: weights.averages[value] for part, value in statistics.items() if value in weights.averages}
+    return [weight for part, kept in averages.items() for weight in weights_of(part, weights.vector(kept.variable))]
 
 
 def _stored(part: Part, statistic: Value, weights: Weights) -> list[LayerWeight]:
@@ -92,7 +76,7 @@ def _written_out(root: Node, weights: Weights) -> Layer | None:
     variance = shifted[VARIANCE]
     layer = Layer("batch norm", root, [root], [], root.outputs[0], _stored("variance", variance, weights))
 
-    tests: _Tests = {
+    tests: Tests = {
         X: lambda value: value not in weights.fixed,
         VARIANCE: lambda value: value is variance,
         SCALE: weights.fixed.__contains__,
@@ -123,7 +107,7 @@ def _results(layer: Layer, weights: Weights) -> Iterator[Value]:
         yield from (end for end, met_input in ends if met_input and end.node.op not in _CARRIERS)
 
 
-def _take_in(layer: Layer, formula: Pattern, tests: _Tests, weights: Weights) -> Match | None:
+def _take_in(layer: Layer, formula: Pattern, tests: Tests, weights: Weights) -> Match | None:
     """Make the layer end at the last value that is the formula, with the ops and the weights up to there."""
     matcher, tests = Matcher(_uncarried, weights.scalar), {**tests, OFFSET: weights.views.get}
     for result in reversed(list(_results(layer, weights))):

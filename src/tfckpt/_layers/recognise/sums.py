@@ -12,6 +12,8 @@ from tfckpt._layers.recognise.weights import Weights, handed_on, is_product, is_
 
 #: No cell has a sum of more terms. The stream of a residual network has, and is not followed further.
 _MOST_TERMS = 8
+#: Stands for the size of the batch.
+_ANY_ROWS = 1 << 64
 
 
 class KernelProduct(NamedTuple):
@@ -53,9 +55,8 @@ class Sums:
             if len(kernel.shape) != 2:
                 return []
             kernel = kernel.rearranged((1, 0)) if is_transposed(node, 1) else kernel
-            return [
-                AffineSum(kernel.shape[1], (KernelProduct(self.weights.undropped(node.inputs[0]), kernel),), (node,))
-            ]
+            product = KernelProduct(self.weights.undropped(node.inputs[0]), kernel)
+            return [AffineSum(kernel.shape[1], (product,), (node,))]
         if node.op in (*ADDS, *BIAS_ADDS, "AddN") and node.inputs:
             return self._added(node)
         source = cuts.cut_input(node)
@@ -63,12 +64,9 @@ class Sums:
         return [] if whole is None else [whole.columns(*bounds, node) for bounds in self.ranges(node, whole.width)]
 
     def _added(self, node: Node) -> list[AffineSum]:
-        first = next((value for value in node.inputs if self.of(value)), None)
-        total = None if first is None else self.of(first)
-        if first is None or total is None:
+        first, *rest = sorted(node.inputs, key=lambda value: self.of(value) is None)
+        if (total := self.of(first)) is None:
             return []
-        rest = list(node.inputs)
-        rest.remove(first)
         for value in rest:
             other, bias, number = self.of(value), self.weights.vector(value), self.weights.scalar(value)
             if other is not None and other.width == total.width:
@@ -90,11 +88,7 @@ class Sums:
 
     def ranges(self, node: Node, width: int) -> list[tuple[int, int]]:
         """The columns of each output. A step's values are [batch, columns], so axis 1 is the last."""
-        integers = self.weights.integers
-        if node.op in cuts.SPLITS:
-            across = node.op != "Unpack" and cuts.split_axis(node, integers) in (1, -1)
-            return (cuts.split_ranges(node, width, integers) or []) if across else []
-        found = [cut for cut in cuts.slice_cuts(node, integers) or () if cut.start or cut.stop is not None or cut.axis]
-        if len(found) != 1 or found[0].axis not in (1, -1) or found[0].drops:
-            return []
-        return [found[0].within(width)]
+        found = cuts.cuts_of(node, (_ANY_ROWS, width), self.weights)
+        across = [[cut for cut in own if cut != cuts.Cut(0, 0, _ANY_ROWS)] for own in found]
+        fits = all(len(own) == 1 and own[0].axis == 1 and not own[0].drops for own in across)
+        return [(cut.start, cut.stop) for (cut,) in across] if fits else []

@@ -3,25 +3,28 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 
 from tfckpt._graph.attributes import ShapeAttr
 from tfckpt._graph.evaluator import Evaluator
 from tfckpt._graph.gradients import backward_nodes
 from tfckpt._graph.graph import ARGUMENT, BACK_EDGES, Graph, Node, Value
 from tfckpt._graph.ops import Trait, description_of, has, ops_with, source_of
-from tfckpt._graph.ops.kernels import ABOUT_SHAPES
+from tfckpt._graph.ops.kernels import ABOUT_SHAPES, about_shapes
+from tfckpt._graph.passes.batch_statistics import Average, moving_averages
 from tfckpt._graph.passes.bodies import IF_OPS, is_well_formed
+from tfckpt._graph.passes.frames import plain_op
+from tfckpt._graph.passes.scalars import Decisions
+from tfckpt._graph.patterns import ADDS, DIVISIONS, SELECTS
 from tfckpt._layers.recognise import cuts, views
 from tfckpt._layers.recognise.views import View, Weight
+from tfckpt._lazy import Array
 
-ADDS = ("Add", "AddV2", "BiasAdd", "BiasAddV1")
-DIVISIONS = ("RealDiv", "Div", "DivNoNan")
-SELECTS = ("Select", "SelectV2")
-RESHAPES = ("Reshape", "ExpandDims", "Squeeze")
 #: The attributes that transpose each operand of a matrix product.
 _TRANSPOSES = (("transpose_a", "adj_x"), ("transpose_b", "adj_y"))
 _ROUNDINGS = ("FakeQuant", "QuantizeAndDequantize", "Dequantize")
+_GIVES_FIRST = Trait.ROUTES | Trait.READS | Trait.ASSIGNS
 _FROM_OUTSIDE = Trait.PLACEHOLDER | Trait.PIPELINE | Trait.RANDOM
 #: A constant with more elements is not read: shapes, axes and epsilons are all smaller.
 _SMALL = 64
@@ -64,6 +67,17 @@ class Weights(Evaluator):
         for node in self.forward:
             self._visit(node)
 
+    def outputs(self, node: Node, inputs: Sequence[Value]) -> list[Array] | None:
+        """A view has a shape, even in a graph whose shapes were not inferred."""
+        if node.op in ABOUT_SHAPES and all(value in self.views for value in inputs):
+            return about_shapes(node, [self.views[value].shape for value in inputs])
+        return super().outputs(node, inputs)
+
+    @cached_property
+    def averages(self) -> dict[Value, Average]:
+        """The moving average that is kept of each of a batch's statistics."""
+        return moving_averages(Decisions(self.graph))
+
     def users(self, value: Value) -> list[Node]:
         """The ops that compute with a value. Those that take gradients or only ask for its shape do not count."""
         nodes = dict.fromkeys(use.node for use in value.uses)
@@ -83,7 +97,7 @@ class Weights(Evaluator):
     def chosen_from(self, value: Value) -> list[View]:
         """The vectors among the values that a switch chooses from, such as a batch norm's moving statistics."""
         node, found = value.node, list[View | None]()
-        if node.op in ("Merge", "RefMerge"):
+        if plain_op(node) == "Merge":
             found = [self.vector(option) for option in node.inputs]
         elif node.op in IF_OPS and is_well_formed(node):
             for body in node.bodies:
@@ -105,7 +119,7 @@ class Weights(Evaluator):
             return
         if has(node, Trait.PASSES):
             pairs: Iterable[tuple[Value, Value]] = zip(node.inputs, node.outputs, strict=False)
-        elif has(node, Trait.ROUTES | Trait.READS | Trait.ASSIGNS) and node.inputs and node.op not in BACK_EDGES:
+        elif has(node, _GIVES_FIRST) and node.inputs and node.op not in BACK_EDGES:
             pairs = [(node.inputs[0], output) for output in node.outputs]
         else:
             self._compute(node)
@@ -135,15 +149,16 @@ class Weights(Evaluator):
         given = [self.views.get(value) for value in node.inputs]
         known = [view for view in given if view is not None]
         if (source := cuts.cut_input(node)) is not None:
-            return self._cut(node, self.views[source]) if source in self.views else []
+            whole = self.views.get(source)
+            return [_cut(whole, taken) for taken in cuts.cuts_of(node, whole.shape, self)] if whole else []
         if node.op == "ConcatV2" and len(known) == len(given) - 1 and (axis := self.integers(node.inputs[-1])):
             return [views.joined(known, axis[0])]
-        if node.op in ("Merge", "RefMerge"):
+        if plain_op(node) == "Merge":
             return [known[0] if len(set(known)) == 1 else views.overlaid(known)]
         if is_product(node) and len(known) == 2 and all(len(view.shape) == 2 for view in known):
             left, right = (v.rearranged((1, 0)) if is_transposed(node, n) else v for n, v in enumerate(known))
             return [views.multiplied(left, right)]
-        if node.op in ("Mul", "Add", "AddV2", "Sub", "Maximum", "Minimum", *SELECTS):
+        if node.op in ("Mul", *ADDS, "Sub", "Maximum", "Minimum", *SELECTS):
             return [views.overlaid(known)]
         return [] if given[0] is None else [self._of_first(node, given[0])]
 
@@ -155,8 +170,6 @@ class Weights(Evaluator):
             return view.changed()
         numbers = self.integers(node.inputs[1]) if len(node.inputs) > 1 else None
         rank = len(view.shape)
-        if node.op == "Transpose" and numbers is None and _is_reversal(node.inputs[-1]):
-            return view.rearranged(range(rank)[::-1])
         if node.op == "Transpose" and numbers is not None and sorted(numbers) == list(range(rank)):
             return view.rearranged(numbers)
         if node.op == "ExpandDims" and numbers and -rank - 1 <= numbers[0] <= rank:
@@ -170,10 +183,7 @@ class Weights(Evaluator):
         return None
 
     def _target(self, reshape: Node, view: View, numbers: list[int] | None) -> tuple[int, ...] | None:
-        """The shape that a Reshape gives, where it is a constant, inferred, or the shape of another view."""
-        maker = handed_on(reshape.inputs[-1]).node
-        if numbers is None and maker.op == "Shape" and maker.inputs and maker.inputs[0] in self.views:
-            numbers = list(self.views[maker.inputs[0]].shape)
+        """The shape that a Reshape gives, where it is known or inferred."""
         if numbers is None and (inferred := reshape.outputs[0].shape) is not None:
             numbers = [-1 if size is None else size for size in inferred]
         if numbers is None:
@@ -182,27 +192,12 @@ class Weights(Evaluator):
         shape = tuple(view.size // (stated or 1) if size == -1 else size for size in numbers)
         return shape if math.prod(shape) == view.size and min(shape, default=1) > 0 else None
 
-    def _cut(self, node: Node, view: View) -> list[View | None]:
-        rank = len(view.shape)
-        if node.op in cuts.SPLITS:
-            axis = cuts.split_axis(node, self.integers)
-            if axis is None or not -rank <= axis < rank:
-                return []
-            kept = [other for other in range(rank) if node.op != "Unpack" or other != axis % rank]
-            ranges = cuts.split_ranges(node, view.shape[axis], self.integers) or []
-            return [view.cut(axis, *bounds).rearranged(kept) for bounds in ranges]
-        found = cuts.slice_cuts(node, self.integers)
-        if found is None or any(not -rank <= cut.axis < rank for cut in found):
-            return []
-        for cut in found:
-            view = view.cut(cut.axis, *cut.within(view.shape[cut.axis]))
-        dropped = {cut.axis % rank for cut in found if cut.drops}
-        return [view.rearranged([axis for axis in range(rank) if axis not in dropped])]
 
-
-def _is_reversal(order: Value) -> bool:
-    """Given no order, an old `tf.transpose` computes (rank - 1) - range(rank)."""
-    return order.node.op == "Sub" and [value.node.op for value in order.node.inputs] == ["Sub", "Range"]
+def _cut(view: View, taken: list[cuts.Cut]) -> View:
+    for cut in taken:
+        view = view.cut(cut.axis, cut.start, cut.stop)
+    dropped = {cut.axis for cut in taken if cut.drops}
+    return view.rearranged([axis for axis in range(len(view.shape)) if axis not in dropped])
 
 
 def _stored(node: Node) -> View | None:
