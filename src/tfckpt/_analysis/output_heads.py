@@ -29,7 +29,7 @@ from tfckpt._analysis.output_candidates import (
     is_named,
 )
 from tfckpt._analysis.output_ranking import Ranking
-from tfckpt._analysis.parts import is_scalar, type_of
+from tfckpt._analysis.parts import is_scalar, type_of, union
 from tfckpt._graph.graph import Node, Value
 from tfckpt._graph.ops import Trait, source_of
 from tfckpt._graph.patterns import ADDS, DIVISIONS
@@ -75,24 +75,15 @@ class _Chooser:
     def _all_kernels(self) -> int:
         """Biases and batch norm's statistics make no head. In a bit mask, as `Ranking.weights` has them."""
         trainable = set(self.parts.network.collection_nodes("trainable_variables"))
-        mask = 0
-        for number, node in enumerate(self.parts.weights):
-            _, shape = type_of(node.outputs[0])
-            if len(shape or ()) > 1 and (node in trainable or not trainable):
-                mask |= 1 << number
-        return mask
+        weights = [(1 << number, node) for number, node in enumerate(self.parts.weights)]
+        kernels = [(bit, node) for bit, node in weights if len(type_of(node.outputs[0])[1] or ()) > 1]
+        return union(bit for bit, node in kernels if node in trainable or not trainable)
 
     def _kernels(self, values: Iterable[Value]) -> int:
-        mask = 0
-        for value in values:
-            mask |= self.ranking.weights[value.node]
-        return mask & self._all_kernels
+        return union(self.ranking.weights[value.node] for value in values) & self._all_kernels
 
     def _inputs(self, values: Iterable[Value]) -> int:
-        mask = 0
-        for value in values:
-            mask |= self.ranking.needs[value.node]
-        return mask
+        return union(self.ranking.needs[value.node] for value in values)
 
     def _needs_more(self, value: Value) -> bool:
         return bool(self._inputs([value]) & ~self._inputs(self.chosen))
@@ -135,8 +126,11 @@ class _Chooser:
         shares_input = bool(self._inputs([value]) & self._inputs(self.chosen))
         return bool(own & self._kernels(self.chosen)) or (shares_input and (self.is_frozen or not own))
 
-    def _has_own_kernels(self, value: Value) -> bool:
-        return bool(self._kernels([value]) & ~self._kernels(self.chosen)) and not is_scalar(value.node)
+    def _is_new_head(self, value: Value, may_need_more: bool) -> bool:
+        has_own_kernels = self._kernels([value]) & ~self._kernels(self.chosen)
+        if not has_own_kernels or is_scalar(value.node):
+            return False
+        return self._is_same_network(value) and (may_need_more or not self._needs_more(value))
 
     def _is_other_part(self, value: Value) -> bool:
         """Whether it comes from the same last layers as the chosen ones, and tells something that they do not."""
@@ -191,14 +185,6 @@ class _Chooser:
 
     # ---- All of them
 
-    def _add_kernels(self, may_need_more: bool) -> None:
-        while head := next((v for v in self.others if self._is_new_head(v, may_need_more)), None):
-            self.chosen.append(head)
-
-    def _is_new_head(self, value: Value, may_need_more: bool) -> bool:
-        is_new = self._has_own_kernels(value) and self._is_same_network(value)
-        return is_new and (may_need_more or not self._needs_more(value))
-
     def _only_for_training(self, best: Value) -> set[Node]:
         """A generator's picture may go on into other networks, but only to train it."""
         handed_on = self.candidates.handed_on
@@ -215,7 +201,8 @@ class _Chooser:
 
     def heads(self) -> Heads:
         for may_need_more in (False, True):
-            self._add_kernels(may_need_more)
+            while head := next((value for value in self.others if self._is_new_head(value, may_need_more)), None):
+                self.chosen.append(head)
         for value in filter(self._is_marked, self.others):
             fits = self._is_same_network(value) and (self.is_frozen or not self._needs_more(value))
             if fits and not self._is_copy(value):

@@ -23,7 +23,7 @@ from tfckpt._analysis.output_candidates import (
     is_named,
     is_verdict,
 )
-from tfckpt._analysis.parts import is_scalar
+from tfckpt._analysis.parts import is_scalar, union
 from tfckpt._graph.graph import Node, Value
 from tfckpt._graph.ops import Trait
 
@@ -143,12 +143,7 @@ class Ranking:
         parts = self.parts
         generated = [value.node for value, reason in self.candidates.handed_on.items() if reason == GENERATED]
         judging = parts.after(generated) & parts.layers
-        theirs = own = 0
-        for node in judging:
-            theirs |= self.weights[node]
-        for node in generated:
-            own |= self.weights[node]
-        return theirs & ~own
+        return union(self.weights[node] for node in judging) & ~union(self.weights[node] for node in generated)
 
     @cached_property
     def _critics(self) -> set[Node]:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import operator
 import re
 from collections.abc import Container, Iterable, Mapping
-from functools import cached_property
+from functools import cached_property, reduce
 
-from tfckpt._analysis.nesting import control_depths
 from tfckpt._graph.gradients import backward_nodes
 from tfckpt._graph.graph import BACK_EDGES, MISSING, Node, Value, ancestors, descendants
 from tfckpt._graph.network import Network
 from tfckpt._graph.ops import Trait, has, ops_with, variable_behind
 from tfckpt._graph.ops.inference import infer_shapes
+from tfckpt._graph.passes.frames import control_depths
 from tfckpt._graph.patterns import SHAPE_OPS
 from tfckpt._graph.shapes import PartialShape
 from tfckpt._graph.walks import reach
@@ -51,6 +52,10 @@ def may_be_float(node: Node) -> bool:
 def producers(node: Node) -> list[Node]:
     """The nodes that give it its inputs."""
     return [value.node for value in node.inputs if value.node.op != MISSING]
+
+
+def union(masks: Iterable[int]) -> int:
+    return reduce(operator.or_, masks, 0)
 
 
 class Parts:

@@ -18,6 +18,7 @@ from tfckpt._graph.attributes import Template
 from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value, nested_graphs
 from tfckpt._graph.ops import Trait, has
 from tfckpt._graph.ops.unsafe import RISKS, WRITES, Risk, risk_of
+from tfckpt._graph.walks import reach
 from tfckpt.errors import Error
 
 #: Ops whose strings are among those of their input 0, besides those that pass, route or read a value.
@@ -160,23 +161,17 @@ class Safety:
 
     def _constants(self, values: list[Value], may_be_fed: bool) -> list[Value] | None:
         """The constants that these values' strings come from, or None if that cannot be told."""
-        pending, seen, found = list(values), set(values), list[Value]()
-        while pending:
-            value = pending.pop()
-            node = value.node
-            at_top = node.graph is self.graph
-            if at_top:
-                self.paths.add(node)
-            if node.op == "Const":
-                found.append(value)
-            elif not (may_be_fed and at_top and node.op == "Placeholder"):
-                for origin in self._origins(value):
-                    if origin is None:
-                        return None
-                    if origin not in seen:
-                        seen.add(origin)
-                        pending.append(origin)
-        return found
+
+        def earlier(value: Value | None) -> Iterable[Value | None]:
+            if value is None or value.node.op == "Const":
+                return ()
+            is_fed = may_be_fed and value.node.graph is self.graph and value.node.op == "Placeholder"
+            return () if is_fed else self._origins(value)
+
+        reached = reach(values, earlier)
+        sources = sorted(filter(None, reached), key=lambda value: value.name)
+        self.paths.update(value.node for value in sources if value.node.graph is self.graph)
+        return None if None in reached else [value for value in sources if value.node.op == "Const"]
 
     def _origins(self, value: Value) -> Iterator[Value | None]:
         """The values whose strings this one may hold. None stands for any string."""

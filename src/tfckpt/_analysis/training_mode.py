@@ -184,7 +184,7 @@ class TrainingMode:
         rated = (value for value, mask in masks if switch in self.decisions.origins(mask.share))
         return [*self._decided_by.get(switch, ()), *rated]
 
-    def _either_way(self, switch: Value) -> tuple[set[Node], set[Node]]:
+    def _when_false_and_true(self, switch: Value) -> tuple[set[Node], set[Node]]:
         """What belongs to training if the switch is false, and if it is true."""
         affected = self.affected_by(switch)
         false, true = (self.in_effect(affected, {switch: np.array(way)}, False).nodes for way in (False, True))
@@ -192,7 +192,7 @@ class TrainingMode:
 
     def _off(self, switch: Value) -> bool | None:
         """The setting under which less of training happens."""
-        false, true = self._either_way(switch)
+        false, true = self._when_false_and_true(switch)
         if false != true:
             return False if false < true else True if true < false else None
         return False if _is_named_switch(switch) else None
@@ -239,7 +239,7 @@ class TrainingMode:
         """The nodes of training that these values turn on and off, or set the amount of."""
         governed = set[Node]()
         for switch in filter(self._decided_by.__contains__, chosen):
-            false, true = self._either_way(switch)
+            false, true = self._when_false_and_true(switch)
             governed |= false ^ true
         for node, amount in self._amounts() if chosen else ():
             if not self._constants.feeding([amount]).isdisjoint(chosen):

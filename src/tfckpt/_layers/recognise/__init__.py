@@ -9,8 +9,7 @@ from tfckpt._graph.passes.bodies import CONTROL_FLOW_OPS, LOOP_OPS
 from tfckpt._graph.passes.inline import DEEPEST, MOST_NODES
 from tfckpt._graph.walks import reach
 from tfckpt._layers.recognise.attention import attention_layers
-from tfckpt._layers.recognise.block_cells import block_cell
-from tfckpt._layers.recognise.cells import Cells
+from tfckpt._layers.recognise.cells import Cells, block_cell
 from tfckpt._layers.recognise.layer import Cell, Layer, LayerKind, LayerWeight
 from tfckpt._layers.recognise.linear import linear_layer
 from tfckpt._layers.recognise.normalisation import normalisation_layer

@@ -23,6 +23,8 @@ from tfckpt._layers.recognise.views import View
 from tfckpt._layers.recognise.weights import Weights, handed_on
 
 _SQUASHING = ("Sigmoid", "HardSigmoid")
+_LSTM_ORDERS = {"LSTMBlockCell": "icfo", "BlockLSTM": "icfo", "BlockLSTMV2": "ifco"}
+_SIGMOID, _TANH = Activation("Sigmoid"), Activation("Tanh")
 
 _GATE, _INPUT_GATE, _OLD, _CANDIDATE = Name(), Name(), Name(), Name()
 _GATED = _GATE * _OLD
@@ -218,13 +220,69 @@ class _CellStep:
         inputs, states, h = list(dict.fromkeys(self.inputs)), (self.state, *more_states), new_states[0]
         plain = self.plain and len(inputs) == 1
         cell = Cell(self.gates, self.units, inputs[0] if inputs else None, states, new_states, plain, last, reset_after)
-        return cell_layer(kind, h.node, list(dict.fromkeys([*self.nodes, h.node])), cell)
+        return _cell_layer(kind, h.node, list(dict.fromkeys([*self.nodes, h.node])), cell)
 
 
-def cell_layer(kind: LayerKind, node: Node, nodes: list[Node], cell: Cell) -> Layer:
+def _cell_layer(kind: LayerKind, node: Node, nodes: list[Node], cell: Cell) -> Layer:
     gates = cell.gates.values()
     found = [weight for gate in gates for weight in weights_of("kernel", gate.input, "IO")]
     found += [weight for gate in gates for weight in weights_of("recurrent_kernel", gate.state, "IO")]
     found += [w for gate in gates for bias in (*gate.biases, *gate.state_biases) for w in weights_of("bias", bias)]
     inputs = [*([cell.input] if cell.input else []), *cell.states]
     return Layer(kind, node, nodes, inputs, cell.new_states[0], each_once(found), cell)
+
+
+# ---- The cells of tf.contrib.rnn that are a single op
+
+
+def block_cell(node: Node, weights: Weights) -> Layer | None:
+    if node.op in _LSTM_ORDERS and len(node.inputs) >= 8 and len(node.outputs) == 7:
+        return _block_lstm(node, weights)
+    if node.op == "GRUBlockCell" and len(node.inputs) == 6 and len(node.outputs) == 4:
+        return _block_gru(node, weights)
+    return None
+
+
+def _block_gates(order: str, kernel: View | None, bias: View | None) -> dict[str, Gate]:
+    """The kernel is [in + units, gates * units]."""
+    if kernel is None or len(kernel.shape) != 2:
+        return {}
+    rows, units = kernel.shape[0], kernel.shape[1] // len(order)
+    gates = {}
+    for place, name in enumerate(order if rows > units else ""):
+        columns = (place * units, (place + 1) * units)
+        own, biases = kernel.cut(1, *columns), () if bias is None else (bias.cut(-1, *columns),)
+        activation = _TANH if name in "ch" else _SIGMOID
+        gates[name] = Gate(activation, own.cut(0, 0, rows - units), own.cut(0, rows - units, rows), biases)
+    return gates
+
+
+def _units(gates: dict[str, Gate]) -> int:
+    return next(gate.state.shape[0] for gate in gates.values() if gate.state is not None)
+
+
+def _block_lstm(node: Node, weights: Weights) -> Layer | None:
+    x, c, h, kernel, *peepholes, bias = node.inputs[-8:]
+    gates = _block_gates(_LSTM_ORDERS[node.op], weights.views.get(kernel), weights.vector(bias))
+    if not gates:
+        return None
+    gates["f"] = gates["f"]._replace(constant=node.attrs.get("forget_bias", 0.0))
+    peeps = bool(node.attrs.get("use_peephole"))
+    plain = not peeps and node.attrs.get("cell_clip", 0) <= 0 and weights.vector(bias) is not None
+    states, new_states = (handed_on(h), handed_on(c)), (node.outputs[6], node.outputs[1])
+    layer = _cell_layer(
+        "LSTM", node, [node], Cell(gates, _units(gates), handed_on(x), states, new_states, plain, _TANH)
+    )
+    layer.weights += [w for value in peepholes if peeps for w in weights_of("peephole", weights.vector(value))]
+    return layer
+
+
+def _block_gru(node: Node, weights: Weights) -> Layer | None:
+    x, h, kernel, candidate_kernel, bias, candidate_bias = node.inputs
+    gates = _block_gates("rz", weights.views.get(kernel), weights.vector(bias))
+    gates |= _block_gates("h", weights.views.get(candidate_kernel), weights.vector(candidate_bias))
+    if len(gates) != 3:
+        return None
+    plain = all(gate.biases for gate in gates.values())
+    cell = Cell(gates, _units(gates), handed_on(x), (handed_on(h),), (node.outputs[3],), plain)
+    return _cell_layer("GRU", node, [node], cell)
