@@ -7,7 +7,7 @@ import pytest
 
 import tfckpt
 from picture_runs import model, run
-from tfckpt._run.pictures.classes import read_labels
+from tfckpt._run.pictures.label_files import read_labels
 
 NAMES = ["tabby cat", "dog", "bird, small"]
 SHUFFLED = [(2, "bird, small"), (0, "tabby cat"), (1, "dog")]

@@ -7,8 +7,8 @@ from PIL import Image, ImageDraw
 import tfckpt
 from picture_runs import PIXELS, model, picture, run, values
 from support import EXAMPLE, cli
-from tfckpt._run.pictures.classes import read_labels
 from tfckpt._run.pictures.files import find_pictures
+from tfckpt._run.pictures.label_files import read_labels
 
 SHAPES = ["circle", "cross", "bars"]
 

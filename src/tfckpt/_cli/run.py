@@ -47,7 +47,7 @@ def _divided(query: Query, feeds: dict[str | None, Typed]) -> tuple[dict[str, An
 
 
 def _takes_pictures(tensor: Any) -> bool:
-    from tfckpt._run.pictures.fitting import takes_files
+    from tfckpt._run.pictures.input_layout import takes_files
 
     return tensor.dtype is None or tensor.dtype.kind != "string" or takes_files(tensor) is not None
 
@@ -163,7 +163,8 @@ def run(
       tfckpt run model.ckpt-1000 --feed cat.jpg --scale=-1,1 --top 5 --labels labels.txt
       tfckpt run model.ckpt-1000 --feed images=x.npy --feed keep_prob=1 --fetch logits -o out.npz
     """
-    from tfckpt._run.pictures.classes import best_classes, outputs_of, read_labels
+    from tfckpt._run.pictures.classes import best_classes, outputs_of
+    from tfckpt._run.pictures.label_files import read_labels
     from tfckpt._run.restore import Query
 
     checkpoint, typed = options.open_checkpoint(ckpt, graph_file), parse_feeds(feeds)

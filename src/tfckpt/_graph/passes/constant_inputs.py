@@ -51,15 +51,12 @@ def with_constants(graph: Graph, values: Mapping[Value, Data]) -> Graph:
     return rewrite(graph, visit) if values else graph
 
 
-class _Settler:
+class _BranchRemover:
     def __init__(self, graph: Graph) -> None:
         self.scalars = Scalars(Decisions(graph), {})
         self.dead: set[Value | Node] = set()
 
-    def graph(self, graph: Graph) -> Graph:
-        return rewrite(graph, self._visit)
-
-    def _visit(self, rewriter: Rewriter, node: Node) -> bool:
+    def visit(self, rewriter: Rewriter, node: Node) -> bool:
         op = plain_op(node)
         if op == "Merge":
             self._merge(rewriter, node)
@@ -76,7 +73,7 @@ class _Settler:
         elif node.op in IF_OPS and (taken := self.scalars.of(node.inputs[0])) is not None:
             self._branch(rewriter, node, branches(node)[0 if taken else 1])
         else:
-            rewriter.copy(node, attrs=with_bodies(node, lambda _, body: self.graph(body)))
+            rewriter.copy(node, attrs=with_bodies(node, lambda _, body: rewrite(body, self.visit)))
         return True
 
     def _merge(self, rewriter: Rewriter, node: Node) -> None:
@@ -87,12 +84,10 @@ class _Settler:
         elif len(live) > 1 or len(live) == len(forward):
             rewriter.copy(node, inputs=[rewriter.values.get(v, v) for v in node.inputs if v not in self.dead])
         else:
-            result, skipped = node.outputs[0], next(value for value in forward if value in self.dead)
-            attrs = {"T": result.dtype, **marks_of(skipped)}
-            name = rewriter.new.fresh_name(node.name) if node.name in rewriter.new.nodes else node.name
-            twin = rewriter.new.add(name, "Identity", [rewriter[live[0]]], attrs, [(result.dtype, result.stated)])
-            twin.after, rewriter.waits[node], rewriter[result] = rewriter.after(node), [twin], twin.outputs[0]
-            if node.outputs[1].uses:
+            skipped = next(value for value in forward if value in self.dead)
+            twin = rewriter.alias(node, rewriter[live[0]], marks_of(skipped))
+            twin.outputs = twin.outputs[:1]
+            if node.outputs[1].uses or node.outputs[1] in node.graph.results:
                 position = Builder(rewriter.new, node.name).constant(node.inputs.index(live[0]), name="position")
                 position.node.after, rewriter[node.outputs[1]] = [twin], position
 
@@ -101,10 +96,10 @@ class _Settler:
         inner = rewriter.enter(body, rewriter.inputs(node)[1:])
         for each in body.order:
             if each.op != ARGUMENT:
-                self._visit(inner, each)
+                self.visit(inner, each)
         rewriter.leave(inner, node)
 
 
 def settle_branches(graph: Graph) -> Graph:
     """The graph in which each cond whose predicate is constant is only the branch that it takes."""
-    return _Settler(graph).graph(graph)
+    return rewrite(graph, _BranchRemover(graph).visit)

@@ -24,7 +24,23 @@ def find_layers(graph: Graph) -> list[Layer]:
 
     Calls are not followed, so give it `flattened(network).graph` or `inline_calls(graph)`.
     """
-    found = list(_LayerSearch(graph).layers(Weights(graph), ()))
+    count = 0
+
+    def search(weights: Weights, within: Sequence[Node]) -> Iterator[Layer]:
+        nonlocal count
+        count += len(weights.graph.nodes)
+        if len(within) > DEEPEST or (within and count > 2 * MOST_NODES):
+            raise UnsupportedError("has loops and branches that nest too deeply to look for layers", file=graph.file)
+        by_node = {layer.node: layer for layer in layers_in(weights, loops=bool(within) and within[-1].op in LOOP_OPS)}
+        for node in weights.forward:
+            if node in by_node:
+                by_node[node].within = within
+                yield by_node[node]
+            elif node.op in CONTROL_FLOW_OPS:
+                for inner in bodies_of(node, weights):
+                    yield from search(inner, (*within, node))
+
+    found = list(search(Weights(graph), ()))
     # Keras runs one step before its loop, to learn the shapes. Taken alone, a plain RNN's step is two dense layers.
     recurrent = {key for layer in found if layer.kind == "RNN" for key in layer.keys}
     return [layer for layer in found if layer.kind != "dense" or recurrent.isdisjoint(layer.keys)]
@@ -57,21 +73,3 @@ def layers_outside_cells(nodes: Sequence[Node], weights: Weights) -> list[Layer]
     """Every layer with its heart among the nodes, but for recurrent ones."""
     found = [layer for node in nodes if (layer := linear_layer(node, weights) or normalisation_layer(node, weights))]
     return [*found, *attention_layers([node for node in nodes if node.op == "Softmax"], weights, found)]
-
-
-class _LayerSearch:
-    def __init__(self, graph: Graph) -> None:
-        self.file, self.count = graph.file, 0
-
-    def layers(self, weights: Weights, within: Sequence[Node]) -> Iterator[Layer]:
-        self.count += len(weights.graph.nodes)
-        if len(within) > DEEPEST or (within and self.count > 2 * MOST_NODES):
-            raise UnsupportedError("has loops and branches that nest too deeply to look for layers", file=self.file)
-        by_node = {layer.node: layer for layer in layers_in(weights, loops=bool(within) and within[-1].op in LOOP_OPS)}
-        for node in weights.forward:
-            if node in by_node:
-                by_node[node].within = within
-                yield by_node[node]
-            elif node.op in CONTROL_FLOW_OPS:
-                for inner in bodies_of(node, weights):
-                    yield from self.layers(inner, (*within, node))

@@ -18,7 +18,7 @@ from tfckpt._graph.walks import reach
 from tfckpt._layers.recognise import cuts
 from tfckpt._layers.recognise.activations import LINEAR, activated
 from tfckpt._layers.recognise.layer import Activation, Cell, Gate, Layer, LayerKind, each_once, weights_of
-from tfckpt._layers.recognise.sums import AffineSum, KernelProduct, Sums
+from tfckpt._layers.recognise.sums import AffineSum, Sums
 from tfckpt._layers.recognise.views import View
 from tfckpt._layers.recognise.weights import Weights, handed_on
 
@@ -162,16 +162,11 @@ class Cells:
         return (carried or sources)[-1]
 
 
-def _parts(product: KernelProduct) -> list[Value]:
-    """The source, or the two values that were joined to make it."""
-    node = product.source.node
-    joined = node.op == "ConcatV2" and len(node.inputs) == 3
-    return [handed_on(value) for value in node.inputs[:2]] if joined else [product.source]
-
-
 def _sources(total: AffineSum) -> list[Value]:
-    if len(total.products) == 1:
-        return _parts(total.products[0])
+    """Those of its products. A single product may be of two values that were joined."""
+    node = total.products[0].source.node
+    if len(total.products) == 1 and node.op == "ConcatV2" and len(node.inputs) == 3:
+        return [handed_on(value) for value in node.inputs[:2]]
     return [product.source for product in total.products]
 
 
@@ -179,11 +174,7 @@ class _CellStep:
     """Sorts each gate's products into those of the input and of the state."""
 
     def __init__(
-        self,
-        found: Mapping[str, _ActivatedSum],
-        state: Value,
-        nodes: Sequence[Node],
-        seen_as: Mapping[str, Value] | None = None,
+        self, found: Mapping[str, _ActivatedSum], state: Value, nodes: Sequence[Node], seen_as: Mapping[str, Value] = {}
     ) -> None:
         """`seen_as` has what a gate is given in place of the state."""
         self.state = state
@@ -191,7 +182,7 @@ class _CellStep:
         self.units = next(iter(found.values())).sum.width
         self.inputs: list[Value] = []
         self.plain = True
-        self.gates = {name: self._gate(gate, (seen_as or {}).get(name, state)) for name, gate in found.items()}
+        self.gates = {name: self._gate(gate, seen_as.get(name, state)) for name, gate in found.items()}
 
     def _gate(self, found: _ActivatedSum, state: Value) -> Gate:
         total, sources = found.sum, _sources(found.sum)
@@ -270,9 +261,8 @@ def _block_lstm(node: Node, weights: Weights) -> Layer | None:
     peeps = bool(node.attrs.get("use_peephole"))
     plain = not peeps and node.attrs.get("cell_clip", 0) <= 0 and weights.vector(bias) is not None
     states, new_states = (handed_on(h), handed_on(c)), (node.outputs[6], node.outputs[1])
-    layer = _cell_layer(
-        "LSTM", node, [node], Cell(gates, _units(gates), handed_on(x), states, new_states, plain, _TANH)
-    )
+    cell = Cell(gates, _units(gates), handed_on(x), states, new_states, plain, _TANH)
+    layer = _cell_layer("LSTM", node, [node], cell)
     layer.weights += [w for value in peepholes if peeps for w in weights_of("peephole", weights.vector(value))]
     return layer
 

@@ -38,9 +38,8 @@ def einsum_terms(product: Node) -> tuple[list[str], str] | None:
     if product.op == "Einsum":
         equation = str(product.attrs.get("equation", ""))
     else:
-        equation = (
-            f"...{'ji' if is_transposed(product, 0) else 'ij'},...{'kj' if is_transposed(product, 1) else 'jk'}->...ik"
-        )
+        left, right = "ji" if is_transposed(product, 0) else "ij", "kj" if is_transposed(product, 1) else "jk"
+        equation = f"...{left},...{right}->...ik"
     return spelled_out(equation, ranks) if len(ranks) == equation.count(",") + 1 == 2 else None
 
 
@@ -102,12 +101,9 @@ def _convolution(node: Node, letters: str | None, weights: Weights) -> Layer | N
 def _embedding(node: Node, weights: Weights) -> Layer | None:
     table = weights.views.get(node.inputs[0])
     along_rows = node.op != "GatherV2" or weights.integers(node.inputs[-1]) == [0]
-    if (
-        table is None
-        or len(table.shape) < 2
-        or not along_rows
-        or (node.outputs[0] in weights.fixed and not table.is_variable)
-    ):
+    if table is None or len(table.shape) < 2 or not along_rows:
+        return None
+    if node.outputs[0] in weights.fixed and not table.is_variable:
         return None
     found = weights_of("table", table, "V" + "O" * (len(table.shape) - 1))
     return Layer("embedding", node, [node], [node.inputs[1]], node.outputs[0], found)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from tfckpt._graph.attributes import ShapeAttr
@@ -49,21 +49,18 @@ def handed_on(value: Value) -> Value:
 class Weights(Evaluator):
     """What is known of the values of one graph. A body learns of its arguments from the graph around it."""
 
-    def __init__(self, graph: Graph, outer: Weights | None = None, given: Mapping[Value, Value] | None = None) -> None:
+    def __init__(self, graph: Graph, outer: Weights | None = None, given: Mapping[Value, Value] = {}) -> None:
         """`given` has the outer value for each argument that is the same in every run of the body."""
-        self.graph, self.given = graph, given or {}
-        super().__init__(outer={**outer.outer, **self.given} if outer else {}, most=_SMALL)
+        self.graph, self.given = graph, given
+        super().__init__(outer={**outer.outer, **given} if outer else {}, most=_SMALL)
         self.backward = backward_nodes(graph)
         #: The nodes of the forward pass that have outputs, in order.
         self.forward = [node for node in graph.order if node not in self.backward and node.outputs]
         self.views: dict[Value, View] = {}
         #: The values that do not depend on what the model is fed.
         self.fixed: set[Value] = set()
-        for argument, value in self.given.items():
-            if outer is not None and value in outer.views:
-                self.views[argument] = outer.views[value]
-            if outer is not None and value in outer.fixed:
-                self.fixed.add(argument)
+        for argument, value in given.items():
+            self._inherit(argument, value, outer or self)
         for node in self.forward:
             self._visit(node)
 
@@ -115,23 +112,24 @@ class Weights(Evaluator):
         return slots[0] if len(slots) == 1 and node.inputs[1 - slots[0]] not in self.fixed else None
 
     def _visit(self, node: Node) -> None:
-        if node.op == ARGUMENT:
-            return
         if has(node, Trait.PASSES):
-            pairs: Iterable[tuple[Value, Value]] = zip(node.inputs, node.outputs, strict=False)
+            sources = node.inputs
         elif has(node, _GIVES_FIRST) and node.inputs and node.op not in BACK_EDGES:
-            pairs = [(node.inputs[0], output) for output in node.outputs]
+            sources = [node.inputs[0]] * len(node.outputs)
         else:
             self._compute(node)
             return
-        for source, output in pairs:
-            if source in self.fixed:
-                self.fixed.add(output)
-            if source in self.views:
-                self.views[output] = self.views[source]
+        for source, output in zip(sources, node.outputs, strict=False):
+            self._inherit(output, source, self)
+
+    def _inherit(self, value: Value, source: Value, known: Weights) -> None:
+        if source in known.fixed:
+            self.fixed.add(value)
+        if source in known.views:
+            self.views[value] = known.views[source]
 
     def _compute(self, node: Node) -> None:
-        if has(node, _FROM_OUTSIDE) or not self.fixed.issuperset(node.inputs):
+        if node.op == ARGUMENT or has(node, _FROM_OUTSIDE) or not self.fixed.issuperset(node.inputs):
             return
         if (is_product(node) or node.op == "Einsum") and self.kernel_slot(node) is not None:
             return  # a layer that is applied to a constant

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple, TypeAlias
 from tfckpt._graph.graph import needed, nested_graphs
 from tfckpt._graph.ops import Trait, has
 from tfckpt._lazy import Array, np
+from tfckpt._run.pictures.batch_axis import Place, agree, place_by_one, place_by_size, places_by_rolling
 from tfckpt._run.pictures.files import find_pictures
-from tfckpt._run.pictures.fitting import Fit
+from tfckpt._run.pictures.input_layout import Fit
 from tfckpt._run.pictures.ranges import Range, range_for
-from tfckpt._run.pictures.shares import Place, agree, place_by_one, place_by_size, places_by_rolling
 from tfckpt._run.restore import Query
 from tfckpt._storage.io import progress
 from tfckpt.errors import UsageError
@@ -42,7 +42,7 @@ class Pictures(NamedTuple):
         return f"{self.fit.name!r} gets {self.fit}, with their values scaled to {self.range}{because}"
 
     def _scaled(self, pixels: Array, scale: Range) -> Array:
-        return self.fit.arranged(pixels.astype(np.float32) * ((scale.high - scale.low) / 255) + scale.low)
+        return self.fit.arranged(pixels.astype(np.float32) * (scale.span / 255) + scale.low)
 
     def batch(self, numbers: list[int]) -> Array:
         """An input with a single picture gets that one every time."""

@@ -10,7 +10,7 @@ from tfckpt._graph.graph import Value
 from tfckpt._graph.ops import source_of
 from tfckpt._graph.patterns import RESHAPES, Matcher, Name, op
 from tfckpt._lazy import Array, np
-from tfckpt._run.pictures.label_files import names_in
+from tfckpt._run.pictures.label_files import Labels
 from tfckpt._run.restore import Query
 from tfckpt.errors import UsageError
 
@@ -18,18 +18,6 @@ _KEEP_NUMBERS = (*RESHAPES, "Cast", "Transpose")
 _PROBABILITIES = ("Softmax", "LogSoftmax", "Sigmoid")
 _BACKGROUNDS = ("background", "bg", "dummy", "???", "unlabeled", "unlabelled", "none", "void")
 _LOGIT = Name()
-
-
-class Labels(NamedTuple):
-    file: str
-    #: In the order of their numbers, which may start at 1 and have gaps.
-    names: list[str]
-    numbers: list[int]
-
-
-def read_labels(file: str) -> Labels:
-    names = names_in(file)
-    return Labels(file, [names[number] for number in sorted(names)], sorted(names))
 
 
 class ScoredClass(NamedTuple):

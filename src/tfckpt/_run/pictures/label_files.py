@@ -9,7 +9,7 @@ import json
 import os
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from tfckpt import _names
 from tfckpt._storage.io.files import file_at
@@ -31,6 +31,13 @@ _NAME_HEADINGS = ("displayname", "name", "classname", "labelname", "categoryname
 _HEADINGS = {*_NUMBER_HEADINGS, *_NAME_HEADINGS, "names", "labels", "classes"}
 #: The fields of a larger JSON file that hold its labels.
 _HOLDERS = ("id2label", "labels", "names", "classnames", "classes", "categories", "label2id", "classindices", "item")
+
+
+class Labels(NamedTuple):
+    file: str
+    #: In the order of their numbers, which may start at 1 and have gaps.
+    names: list[str]
+    numbers: list[int]
 
 
 class _UnreadableError(Exception):
@@ -259,8 +266,8 @@ def _from_text(text: str, ending: str) -> dict[int, str]:
     return _from_table(text, ending in (".csv", ".tsv")) or _from_numbered_lines(lines) or dict(enumerate(lines))
 
 
-def names_in(file: str) -> dict[int, str]:
-    """By the number that the file states, or else by position."""
+def read_labels(file: str) -> Labels:
+    """A name has the number that the file states, or else its position."""
     text = text_of(file_at(file).read_all(_MOST_BYTES))
     try:
         names = _from_text(text, os.path.splitext(file)[1].lower())
@@ -270,4 +277,4 @@ def names_in(file: str) -> dict[int, str]:
         raise UsageError(f"cannot be read as labels: {error}", file=file) from None
     if not names:
         raise UsageError("holds no names", file=file)
-    return names
+    return Labels(file, [names[number] for number in sorted(names)], sorted(names))

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from tfckpt._lazy import Array, np
-from tfckpt._run.pictures.fitting import Fit
+from tfckpt._run.pictures.input_layout import Fit
 from tfckpt._run.pictures.stem import Stem
 from tfckpt._run.pictures.trained_pixels import NoEvidenceError, Pixels, pixels_in_training
 from tfckpt._run.restore import Query

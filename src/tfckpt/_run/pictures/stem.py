@@ -17,7 +17,7 @@ from tfckpt._graph.walks import reach
 from tfckpt._layers.recognise import Layer, LayerWeight, find_layers
 from tfckpt._lazy import Array, np
 from tfckpt._model.program.names import Target
-from tfckpt._run.pictures.fitting import Fit
+from tfckpt._run.pictures.input_layout import Fit
 from tfckpt._run.restore import Query
 
 #: The side of a made-up picture, where the input takes any.
