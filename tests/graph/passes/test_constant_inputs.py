@@ -1,7 +1,7 @@
 import numpy as np
 from graph_text import check, check_unchanged
 
-from tfckpt._graph.passes.constant_inputs import settle_branches, with_constants
+from tfckpt._graph.passes.constant_inputs import with_constants, without_dead_branches
 from tfckpt._storage.tensors.data import InMemory
 
 COND = """
@@ -45,7 +45,7 @@ def test_only_the_side_of_a_switch_that_is_taken_stays():
           y = Identity(yes)
           return y
     """
-    check(settle_branches, COND.format(True), after)
+    check(without_dead_branches, COND.format(True), after)
 
 
 def test_the_branch_of_an_if_that_is_taken_joins_the_graph():
@@ -56,9 +56,9 @@ def test_the_branch_of_an_if_that_is_taken_joins_the_graph():
           y = IdentityN(no)
           return y
     """
-    check(settle_branches, IF.format(False), after)
+    check(without_dead_branches, IF.format(False), after)
 
 
 def test_a_predicate_that_is_fed_settles_nothing():
-    check_unchanged(settle_branches, COND.format("flag"))
-    check_unchanged(settle_branches, IF.format("flag"))
+    check_unchanged(without_dead_branches, COND.format("flag"))
+    check_unchanged(without_dead_branches, IF.format("flag"))

@@ -18,7 +18,7 @@ MODULES = [module.name for module in pkgutil.iter_modules(passes.__path__)]
 EXPECTED = {
     "detext-tiny-bert": ["flattened", "without_idle_waits", "mark_layers", "guard_layer_norms", "raise_layers"],
     "thai-segmenter-bigru": ["arrays_to_lists", "rebuild_control_flow", "without_dropout", "with_constants"],
-    "baduk-score-bn-cnn": ["with_moving_statistics", "settle_branches"],
+    "baduk-score-bn-cnn": ["with_moving_statistics", "without_dead_branches"],
 }
 
 

@@ -100,6 +100,6 @@ class _BranchRemover:
         rewriter.leave(inner, node)
 
 
-def settle_branches(graph: Graph) -> Graph:
+def without_dead_branches(graph: Graph) -> Graph:
     """The graph in which each cond whose predicate is constant is only the branch that it takes."""
     return rewrite(graph, _BranchRemover(graph).visit)

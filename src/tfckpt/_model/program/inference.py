@@ -14,7 +14,7 @@ from tfckpt._graph.graph import Graph, Node, Value, needed
 from tfckpt._graph.ops import Trait, has
 from tfckpt._graph.ops.inference import infer_shapes
 from tfckpt._graph.passes.batch_statistics import FUSED_OPS, BatchNorm, were_never_updated
-from tfckpt._graph.passes.constant_inputs import settle_branches, with_constants
+from tfckpt._graph.passes.constant_inputs import with_constants, without_dead_branches
 from tfckpt._graph.passes.dropout import Dropout
 from tfckpt._graph.passes.inference import with_moving_statistics, without_dropout
 from tfckpt._graph.passes.noise import Noise
@@ -62,7 +62,7 @@ def with_fixed_values(
     idle = {*idle, *mode.without_effect(now)}
     graph = without_dropout(mode.graph, removed, Scalars(mode.decisions, training, defaults=True), idle)
     constants = {graph.nodes[v.node.name].outputs[v.number]: InMemory(array) for v, array in fixed.items()}
-    return settle_branches(with_constants(graph, constants))
+    return without_dead_branches(with_constants(graph, constants))
 
 
 class SwitchingOff:

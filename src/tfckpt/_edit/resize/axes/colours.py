@@ -18,9 +18,8 @@ from tfckpt._graph.network import Network
 from tfckpt._graph.ops import Trait, has
 from tfckpt._graph.ops.rule import Mixing
 from tfckpt._graph.ops.symbols import Dim, Pin
-from tfckpt._graph.patterns import SHAPE_OPS
+from tfckpt._graph.patterns import ADDS, BIAS_ADDS, DIVISIONS, RESHAPES, SHAPE_OPS
 from tfckpt._graph.walks import sources_first
-from tfckpt._layers.recognise.weights import ADDS, DIVISIONS, RESHAPES
 from tfckpt._lazy import Array, np
 
 COLOURS = 3
@@ -218,7 +217,7 @@ class Colours:
             before, value, node = value, users[0], users[0].node
             if self._weights.same_as(value) is None and node.op not in _MOVES:
                 break
-        if node.op in ADDS:
+        if node.op in (*ADDS, *BIAS_ADDS):
             holder, sign = self._holder(node.inputs[node.inputs[0] is before]), 1
         elif node.op.startswith("FusedBatchNorm") and not node.attrs["is_training"]:
             holder, sign = self._holder(node.inputs[3]), -1
@@ -234,7 +233,7 @@ class Colours:
 def _line(node: Node, data: Value, numbers: list[Array]) -> tuple[Array, Array] | None:
     """The factor and the term for each colour, if the op computes `data * factor + term`."""
     ones, zeros, is_first = np.ones(COLOURS), np.zeros(COLOURS), node.inputs[0] is data
-    if node.op in ADDS:
+    if node.op in (*ADDS, *BIAS_ADDS):
         return ones, numbers[0]
     if node.op == "Sub":
         return (ones, -numbers[0]) if is_first else (-ones, numbers[0])
