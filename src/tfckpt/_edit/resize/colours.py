@@ -22,8 +22,8 @@ from tfckpt._graph.shapes import PartialShape
 from tfckpt._lazy import Array, np
 from tfckpt._model.checkpoint import Contents
 from tfckpt._readers.keras.entries import Entry, class_in, items_of
+from tfckpt._readers.keras.metadata import object_metadata
 from tfckpt._readers.keras.model import KerasLayer
-from tfckpt._readers.tensorflow.keras_metadata import object_metadata
 from tfckpt._readers.tensorflow.source import GraphSource
 from tfckpt._storage.tensors.data import Data, Derived, InMemory
 from tfckpt._storage.tensors.regions import Region

@@ -67,6 +67,11 @@ def write_upgraded(contents: Contents, target: File, overwrite: bool, inference:
     """`contents` is from `as_keras_model`."""
     if not target.name.endswith(".keras"):
         raise UsageError("has to end in .keras, or Keras will not load it", file=target)
+    with staged_file(target, overwrite, contents.inputs()) as out:
+        return upgrade(contents, out, inference)
+
+
+def upgrade(contents: Contents, out: IO[bytes], inference: bool) -> Written:
     source = contents.source_as(KerasSource)
     assert source is not None
     network = KerasNetwork(source, contents.data, inference=inference)
@@ -75,7 +80,7 @@ def write_upgraded(contents: Contents, target: File, overwrite: bool, inference:
     for node in network.graph.nodes.values():
         if node.attrs.get("_ambiguous"):
             to.refused[node.origin.name] = node.attrs["_reason"]
-    with staged_file(target, overwrite, contents.inputs()) as out, reading_config(source.file):
+    with reading_config(source.file):
         to.modes = fixed_modes(network.trace, inference, to.note)
         try:
             model = to.model(network.trace)

@@ -57,7 +57,7 @@ def runnable(contents: Contents, scratch: str | None = None, inference: bool = F
     network = network_of(contents).for_inference() if inference else network_of(contents)
     network = written_out(contents, with_own_files(contents, network, scratch))
     if network.traced and (source := contents.source_as(GraphSource)):
-        from tfckpt._readers.tensorflow.keras_metadata import dropout_layers
+        from tfckpt._readers.keras.metadata import dropout_layers
 
         network = network.with_graph(mark_layers(network.graph, dropout_layers(source)))
     return network

@@ -14,11 +14,11 @@ from itertools import count, takewhile
 from tfckpt._readers.keras.catalog import Is
 from tfckpt._readers.keras.config import read_model
 from tfckpt._readers.keras.entries import class_in, model_in_metadata, reading_config
+from tfckpt._readers.keras.metadata import object_metadata
 from tfckpt._readers.keras.model import KerasLayer
 from tfckpt._readers.keras.releases import Release
 from tfckpt._readers.keras.source import KerasSource, SavedConfig
 from tfckpt._readers.keras.weights import PROJECTIONS, list_names
-from tfckpt._readers.tensorflow.keras_metadata import object_metadata
 from tfckpt._readers.tensorflow.meta_graph import TensorFlowNetwork
 from tfckpt._readers.tensorflow.object_graph import ObjectGraph
 from tfckpt._readers.tensorflow.source import GraphSource

@@ -10,6 +10,7 @@ import re
 from contextlib import suppress
 from typing import Any
 
+from tfckpt._readers.keras.entries import MALFORMED, Entry, items_of
 from tfckpt._readers.tensorflow.source import GraphSource
 from tfckpt._storage import protobuf
 
@@ -29,10 +30,10 @@ def dropout_layers(source: GraphSource) -> dict[str, tuple[float, tuple[int, ...
     """The rate of each dropout layer, and the axes that it drops as a whole. A name with two meanings is left out."""
     found: dict[str, set[tuple[float, tuple[int, ...]]]] = {}
     for text in (text for text in object_metadata(source).values() if "Dropout" in text):
-        with suppress(LookupError, TypeError, ValueError, AttributeError, RecursionError):
-            entry = json.loads(text)
-            if kind := _DROPOUT.fullmatch(entry["class_name"]):
-                config = entry["config"]
+        with suppress(*MALFORMED):
+            entry = Entry(json.loads(text))
+            if kind := _DROPOUT.fullmatch(entry.kind):
+                config = entry.config
                 found.setdefault(config["name"], set()).add((float(config["rate"]), _whole_axes(config, kind[1])))
     return {name: own.pop() for name, own in found.items() if len(own) == 1}
 
@@ -41,5 +42,4 @@ def _whole_axes(config: dict[str, Any], dimensions: str | None) -> tuple[int, ..
     if dimensions:
         first = 2 if config.get("data_format") == "channels_first" else 1
         return tuple(range(first, first + int(dimensions)))
-    shape = config.get("noise_shape") or ()
-    return tuple(axis for axis, size in enumerate(shape["items"] if isinstance(shape, dict) else shape) if size == 1)
+    return tuple(axis for axis, size in enumerate(items_of(config.get("noise_shape"))) if size == 1)
