@@ -20,10 +20,10 @@ from tfckpt._diagnose.salvage import Salvaged
 from tfckpt._export.keras.upgrade import upgrade
 from tfckpt._export.torch.write import generated
 from tfckpt._graph.graph import ancestors, descendants
+from tfckpt._graph.ops.inference import infer_shapes
 from tfckpt._graph.passes.control_flow import rebuild_control_flow
 from tfckpt._graph.passes.fold import fold
 from tfckpt._graph.passes.inline import flattened
-from tfckpt._graph.shape_inference import infer_shapes
 from tfckpt._layers.recognise import find_layers
 from tfckpt._model.checkpoint import Contents
 from tfckpt._model.program.program import Program

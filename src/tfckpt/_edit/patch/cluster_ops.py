@@ -6,6 +6,7 @@ every worker had this one's values. The others go, with all that is computed fro
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -17,7 +18,6 @@ from tfckpt._graph.gradients import backward_nodes
 from tfckpt._graph.graph import Graph, Node, all_nodes
 from tfckpt._graph.network import Network
 from tfckpt._graph.ops import Trait, has, source_of
-from tfckpt._graph.ops.cluster import COLLECTIVES, COUNTS, is_for_cluster
 from tfckpt._lazy import np
 from tfckpt._storage.tensors import dtypes
 from tfckpt._storage.tensors.changes import Change
@@ -25,13 +25,24 @@ from tfckpt._storage.tensors.data import InMemory
 from tfckpt._writers.editable import Editable, keep, node_defs
 from tfckpt._writers.references import remove_nodes
 
+_CLUSTER_OP = re.compile(
+    r"TPU|Tpu|^(Horovod|Infeed|Outfeed|CrossReplicaSum$|AllToAll$|CollectivePermute$|XlaSharding$|WorkerHeartbeat$)"
+)
+#: With one worker, these give their first input.
+_COLLECTIVES = ("CrossReplicaSum", "HorovodAllreduce", "HorovodAllgather", "HorovodBroadcast")
+#: With one worker, these give a number.
+_COUNTS = {"HorovodSize": 1, "HorovodLocalSize": 1, "HorovodRank": 0, "HorovodLocalRank": 0}
 #: The attributes that tell TensorFlow which nodes to compile for the TPU.
 _MARKS = ("_tpu_", "_xla_", "_pivot_for_cluster", "_XlaSharding", "_replication_info")
 _MOST_WORKERS = 1 << 16
 
 
+def _is_for_cluster(op: str) -> bool:
+    return bool(_CLUSTER_OP.search(op))
+
+
 def _holds_one(function: Graph) -> bool:
-    return any(is_for_cluster(node.op) for node in all_nodes(function))
+    return any(_is_for_cluster(node.op) for node in all_nodes(function))
 
 
 def cluster_nodes(network: Network) -> list[Node]:
@@ -40,7 +51,7 @@ def cluster_nodes(network: Network) -> list[Node]:
         return []
     functions = network.graph.functions
     holding = {function for function in functions.values() if _holds_one(function)}
-    own = (node for node in network.graph.nodes.values() if node.op not in functions and is_for_cluster(node.op))
+    own = (node for node in network.graph.nodes.values() if node.op not in functions and _is_for_cluster(node.op))
     return list(dict.fromkeys([*own, *(n for n in network.graph.nodes.values() if holding.intersection(n.bodies))]))
 
 
@@ -69,15 +80,15 @@ def _workers(node: Node) -> int:
 def _for_one_worker(graph: Editable, node: Node) -> bool:
     """Rewrite the node in ordinary ops. False where it has no such form."""
     dtype = node.attrs.get("T")
-    if node.op in COUNTS:
-        _become(graph, node, "Const", [], dtype=dtypes.BY_NAME["int32"], value=InMemory(np.int32(COUNTS[node.op])))
+    if node.op in _COUNTS:
+        _become(graph, node, "Const", [], dtype=dtypes.BY_NAME["int32"], value=InMemory(np.int32(_COUNTS[node.op])))
     elif not node.inputs or not isinstance(dtype, dtypes.DType) or len(node.outputs) != 1:
         return False
     elif node.op == "TPUReplicatedInput" and len(set(node.inputs)) > 1 and dtype.kind != "opaque":
         _become(graph, node, "Placeholder", [], dtype=dtype, shape=ShapeAttr(node.outputs[0].stated))
     elif 1 < (workers := _workers(node)) <= _MOST_WORKERS:
         _become(graph, node, "AddN", [0] * workers, T=dtype, N=workers)
-    elif node.op in (*COLLECTIVES, "TPUReplicatedInput", "TPUReplicatedOutput", "XlaSharding"):
+    elif node.op in (*_COLLECTIVES, "TPUReplicatedInput", "TPUReplicatedOutput", "XlaSharding"):
         _become(graph, node, "Identity", [0], T=dtype)
     else:
         return False
@@ -109,7 +120,7 @@ def remove_cluster_ops(graph: Editable) -> list[Change]:
     gone, signatures = remove(graph, set(), needed_by_others)
     signatures += remove_nodes(graph, unused)
     remove_functions(graph, {name for name, function in top.functions.items() if _holds_one(function)})
-    keep(graph.meta.meta_info_def.stripped_op_list.op, lambda definition: not is_for_cluster(definition.name))
+    keep(graph.meta.meta_info_def.stripped_op_list.op, lambda definition: not _is_for_cluster(definition.name))
     detail = f"{_names.quoted(sorted({node.op for node in nodes}), 6)} taken out; {len(gone | unused):,} nodes removed"
     return [
         Change("graph", "TPU and Horovod ops", detail, "without them the graph restores on any machine"),
@@ -122,7 +133,7 @@ def _notes(rewritten: Mapping[Node, str]) -> Iterator[Change]:
     """`rewritten` has each node's new op."""
     for name in (node.name for node, op in rewritten.items() if op == "Placeholder"):
         yield Change("note", name, "split a batch among the TPU's cores. It is now a placeholder for one core's share")
-    if collectives := [node.name for node in rewritten if node.op in COLLECTIVES]:
+    if collectives := [node.name for node in rewritten if node.op in _COLLECTIVES]:
         detail = "combined the values of all workers, and now takes this one's for each of them"
         more = f" (with {len(collectives) - 1:,} more like it)" if len(collectives) > 1 else ""
         yield Change("note", collectives[0] + more, detail)

@@ -14,7 +14,7 @@ from tfckpt._edit.resize.axes.layout import AxisLayout
 from tfckpt._edit.resize.axes.solver import BlockedError, Solution
 from tfckpt._edit.resize.axes.trace import Trace
 from tfckpt._edit.resize.axes.variables import Variables
-from tfckpt._edit.resize.resized import Resized, Uniform
+from tfckpt._edit.resize.tensors import Resized, Uniform
 from tfckpt._graph.graph import Node, Value
 from tfckpt._graph.network import Network
 from tfckpt._graph.ops.symbols import Dim, Pin
@@ -86,9 +86,6 @@ class _WeightedSum(Derived):
     def __init__(self, parts: Sequence[Data], factors: Array, axis: int) -> None:
         super().__init__(parts[0])
         self.parts, self.factors, self.axis = parts, factors, axis
-
-    def check(self, region: Region | None = None) -> None:
-        self.source.check()
 
     def read(self, region: Region) -> Array:
         factors = self.factors[:, slice(*region[self.axis])]

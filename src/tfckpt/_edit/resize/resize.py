@@ -13,7 +13,7 @@ from tfckpt._edit.resize.colours import NewValues
 from tfckpt._edit.resize.initial_values import initial_value
 from tfckpt._edit.resize.outcome import notes_on
 from tfckpt._edit.resize.request import read_request
-from tfckpt._edit.resize.resized import Mean, Normal, Resized, Uniform
+from tfckpt._edit.resize.tensors import Mean, Normal, Resized, Uniform
 from tfckpt._graph.ops.symbols import replaced
 from tfckpt._lazy import np
 from tfckpt._model.checkpoint import Checkpoint

@@ -54,8 +54,6 @@ class Builder:
         graph.has_shapes = had_shapes and is_whole
         return node
 
-    _add = add
-
     def node(self, op: str, /, *arguments: Any, name: str | None = None, **attrs: Any) -> Node:
         """Give one argument for each input of the op: a value, or a list of them where it takes a list.
 

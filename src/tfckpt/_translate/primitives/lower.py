@@ -9,7 +9,7 @@ from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value, needed
 from tfckpt._translate.primitives.builder import OpBuilder
 from tfckpt._translate.primitives.op_types import FLOAT32, FLOAT64
 from tfckpt._translate.primitives.operand import Operand
-from tfckpt._translate.primitives.table import LOWERINGS, Lowering, Untranslatable, is_used
+from tfckpt._translate.primitives.table import LOWERINGS, Lowering, Untranslatable
 from tfckpt._translate.primitives.values import Complex, Lowered
 
 #: What a lowering raises when a node's attributes and shapes do not fit together, as in a damaged file.
@@ -86,7 +86,7 @@ def _named(build: OpBuilder, node: Node, outputs: list[Any]) -> list[Lowered | N
             if isinstance(part, Operand):
                 part.known(value.shape)
     for value in node.outputs[len(outputs) :]:
-        if is_used(value):
+        if value.is_used:
             raise Untranslatable(f"whose output {value.number} is used")
     if outputs and isinstance(outputs[0], Operand):
         made, nodes = outputs[0].value.node, build.graph.nodes

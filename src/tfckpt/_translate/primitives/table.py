@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-from tfckpt._graph.graph import Value
-
 RuleT = TypeVar("RuleT", bound=Callable[..., Any])
 
 
@@ -39,11 +37,6 @@ class Lowering(NamedTuple):
 
 
 LOWERINGS = RuleTable()
-
-
-def is_used(output: Value) -> bool:
-    """A lowering may give None for an output that is not."""
-    return bool(output.uses) or output in output.node.graph.results
 
 
 def lowers(ops: str, *, takes_anything: bool = False, linear: bool = False) -> Callable[[RuleT], RuleT]:

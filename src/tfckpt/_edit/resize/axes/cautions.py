@@ -7,8 +7,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from tfckpt._edit.resize.axes.folded import RESIZES, extents
-from tfckpt._edit.resize.axes.influence import influential
 from tfckpt._edit.resize.axes.layout import NEW, AxisLayout
+from tfckpt._edit.resize.axes.outputs import influential
 from tfckpt._edit.resize.axes.relations import Composite, Factored, Partitions, Proportion, Shards
 from tfckpt._edit.resize.axes.solver import BlockedError, Solution
 from tfckpt._edit.resize.axes.trace import AxisRange, in_gradient

@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from tfckpt._edit.resize.axes.influence import crossings, model_outputs
 from tfckpt._edit.resize.axes.layout import AxisLayout
+from tfckpt._edit.resize.axes.outputs import crossings, model_outputs
 from tfckpt._edit.resize.axes.solver import BlockedError, Solution
 from tfckpt._graph.evaluator import WHOLE_WEIGHTS, Evaluator
 from tfckpt._graph.graph import Node, Value, needed, nested_graphs

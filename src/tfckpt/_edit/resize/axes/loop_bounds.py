@@ -12,7 +12,7 @@ from functools import partial
 from operator import add
 from typing import NamedTuple
 
-from tfckpt._edit.resize.axes.influence import crossings
+from tfckpt._edit.resize.axes.outputs import crossings
 from tfckpt._edit.resize.axes.relations import Formula
 from tfckpt._edit.resize.axes.trace import Doubt, Trace, in_gradient
 from tfckpt._graph.graph import BACK_EDGES, Node, Value, is_loop_merge

@@ -7,8 +7,8 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
-from tfckpt._edit.resize.axes.regrouping import regroup
 from tfckpt._edit.resize.axes.relations import Formula, Product, Requirement, Sum
+from tfckpt._edit.resize.axes.reshapes import regroup
 from tfckpt._edit.resize.axes.trace import GATHERS, AxisRange, Lookup, Mix, Trace
 from tfckpt._graph.graph import Graph, Node
 from tfckpt._graph.ops import source_of

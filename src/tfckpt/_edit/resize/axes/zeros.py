@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Set
 
-from tfckpt._edit.resize.axes.influence import crossings
+from tfckpt._edit.resize.axes.outputs import crossings
 from tfckpt._edit.resize.axes.solver import Solution
 from tfckpt._graph.evaluator import Evaluator
 from tfckpt._graph.graph import Node, Value

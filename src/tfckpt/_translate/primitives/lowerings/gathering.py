@@ -9,7 +9,7 @@ from tfckpt._translate.primitives.builder import OpBuilder
 from tfckpt._translate.primitives.checks import as_indices, never_negative, within
 from tfckpt._translate.primitives.op_types import BOOL, FLOAT32, INT64
 from tfckpt._translate.primitives.operand import Operand, Size
-from tfckpt._translate.primitives.table import Untranslatable, is_used, lowers
+from tfckpt._translate.primitives.table import Untranslatable, lowers
 
 
 @lowers("Gather GatherV2", linear=True)
@@ -94,7 +94,7 @@ def _where(build: OpBuilder, node: Node, x: Operand) -> Operand:
 def _partition(build: OpBuilder, node: Node, x: Operand, partitions: Operand) -> list[Operand | None]:
     rows = x.reshaped([math.prod(partitions.sizes()), *x.sizes()[partitions.rank :]])
     flat = within(partitions.reshaped([-1]), len(node.outputs), "a partition")
-    return [rows.take(true_positions(flat.equals(value.number))) if is_used(value) else None for value in node.outputs]
+    return [rows.take(true_positions(flat.equals(value.number))) if value.is_used else None for value in node.outputs]
 
 
 def largest(x: Operand, floor: int) -> Operand:

@@ -8,7 +8,7 @@ from tfckpt._graph.graph import Node
 from tfckpt._translate.primitives.builder import OpBuilder
 from tfckpt._translate.primitives.lowerings.reshaping import as_given, channels_first
 from tfckpt._translate.primitives.operand import Operand
-from tfckpt._translate.primitives.table import is_used, lowers
+from tfckpt._translate.primitives.table import lowers
 
 
 def _normalised(x: Operand, epsilon: float, *statistics: Operand) -> Operand:
@@ -35,7 +35,7 @@ def _batch_norm(
     x = channels_first(x, node, rank)
     if not node.attrs["is_training"]:
         return [as_given(_normalised(x, epsilon, scale, offset, mean, variance), node, rank), mean, variance]
-    if not any(map(is_used, node.outputs[1:])):
+    if not any(value.is_used for value in node.outputs[1:]):
         return [as_given(build.op("_BatchStatistics", x, scale, offset, epsilon=epsilon).known(x.shape), node, rank)]
     result, own_mean, own_variance = by_own_statistics(x, scale, offset, epsilon)
     axes = [0, *range(2, rank)]

@@ -13,7 +13,7 @@ from tfckpt._translate.primitives.lowerings.reshaping import flipped
 from tfckpt._translate.primitives.lowerings.slicing import split
 from tfckpt._translate.primitives.op_types import INT32, INT64
 from tfckpt._translate.primitives.operand import Operand
-from tfckpt._translate.primitives.table import Untranslatable, is_used, lowers
+from tfckpt._translate.primitives.table import Untranslatable, lowers
 
 _USUAL = {"_LSTM": ["Sigmoid", "Tanh", "Tanh"], "_GRU": ["Sigmoid", "Tanh"], "_RNN": ["Tanh"]}
 _AS_ONNX = {"Linear": Activation("Affine", 1.0, 0.0), "Elu": Activation("Elu", 1.0)}
@@ -69,7 +69,7 @@ def _whole_sequence(
         inputs.pop()
     attrs = _activation_attributes(node.op, node.attrs["activations"])
     attrs |= {"linear_before_reset": 1} if node.attrs["reset_after"] else {}
-    attrs["_memory_is_used"] = any(map(is_used, node.outputs[2:]))
+    attrs["_memory_is_used"] = any(value.is_used for value in node.outputs[2:])
     every, *lasts = build.node(node.op[1:], inputs, [x.dtype] * len(node.outputs), hidden_size=units, **attrs)
     every = every.known((steps, 1, rows, units)).squeezed([1])
     lasts = [last.known((1, rows, units)).squeezed([0]) for last in lasts]

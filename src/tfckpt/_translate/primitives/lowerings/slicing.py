@@ -10,7 +10,7 @@ from tfckpt._translate.primitives.builder import OpBuilder
 from tfckpt._translate.primitives.checks import checked, either, negative, never_negative
 from tfckpt._translate.primitives.op_types import INT64
 from tfckpt._translate.primitives.operand import TO_THE_END, Operand, Size, same
-from tfckpt._translate.primitives.table import is_used, lowers
+from tfckpt._translate.primitives.table import lowers
 
 _BEYOND = "was given a slice that is out of range"
 
@@ -143,4 +143,4 @@ def _split_by_sizes(build: OpBuilder, node: Node, x: Operand, sizes: Operand, ax
 def _unpack(build: OpBuilder, node: Node, x: Operand) -> list[Operand | None]:
     if (sizes := x.listed()) is not None:
         return [build.as_sizes(size, x.dtype) for size in sizes]
-    return [x.take(value.number, node.attrs["axis"]) if is_used(value) else None for value in node.outputs]
+    return [x.take(value.number, node.attrs["axis"]) if value.is_used else None for value in node.outputs]
