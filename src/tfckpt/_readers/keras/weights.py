@@ -128,10 +128,15 @@ def _trained_first(layer: KerasLayer) -> tuple[list[Slot], list[Slot]]:
     return (trained, rest) if layer.trainable else ([], trained + rest)
 
 
+def saved_order(layer: KerasLayer) -> list[Slot]:
+    """The order of most releases: the trainable weights, and then the others."""
+    trained, rest = _trained_first(layer)
+    return trained + rest
+
+
 def _bind_in_order(layer: KerasLayer, keys: list[str]) -> bool:
     leaves = [re.sub(r"(_\d+)?(:\d+)?$", "", key.rpartition("/")[2]) for key in keys]
-    trained, rest = _trained_first(layer)
-    for order in (trained + rest, _slots(layer)):  # most releases save the trainable weights first
+    for order in (saved_order(layer), _slots(layer)):
         slots = [(part, name) for part, name in order if name not in part.weights]
         if len(slots) != len(keys):
             return False
