@@ -197,6 +197,8 @@ class Graph:
         #: What the rules have found of the values that were built, and of their inputs.
         self.symbols: dict[Value, Symbolic] = {}
         self._suffixes: dict[str, int] = {}
+        #: The indexes that have been worked out, and that a new node makes stale.
+        self._indexes: set[str] = set()
         self._start()
 
     def _start(self) -> None:
@@ -224,8 +226,8 @@ class Graph:
         node = self.nodes[name] = Node(self, name, op)
         node.inputs, node.attrs = list(inputs), attrs
         node.outputs = [Value(node, number, dtype, shape) for number, (dtype, shape) in enumerate(outputs)]
-        for index in ("uses", "users", "followers", "order"):
-            vars(self).pop(index, None)
+        while self._indexes:
+            vars(self).pop(self._indexes.pop(), None)
         self.has_shapes = self.has_shapes and op == ARGUMENT
         return node
 
@@ -242,6 +244,7 @@ class Graph:
 
     @on_demand
     def uses(self) -> Mapping[Value, list[Use]]:
+        self._indexes.add("uses")
         uses: dict[Value, list[Use]] = {}
         for node in self.nodes.values():
             for slot, value in enumerate(node.inputs):
@@ -251,6 +254,7 @@ class Graph:
     @on_demand
     def users(self) -> Mapping[Node, Sequence[Node]]:
         """For every node, the nodes that take one of its outputs, each once and in the file's order."""
+        self._indexes.add("users")
         users: dict[Node, list[Node]] = {node: [] for node in self.nodes.values()}
         for node in self.nodes.values():
             for value in node.inputs:
@@ -261,6 +265,7 @@ class Graph:
 
     @on_demand
     def followers(self) -> Mapping[Node, list[Node]]:
+        self._indexes.add("followers")
         followers: dict[Node, list[Node]] = {}
         for node in self.nodes.values():
             for earlier in node.after:
@@ -270,6 +275,7 @@ class Graph:
     @on_demand
     def order(self) -> list[Node]:
         """Every node after its sources, but for the back edges of TensorFlow 1 loops. Otherwise the file's order."""
+        self._indexes.add("order")
         return in_order(self.nodes.values())
 
     def __repr__(self) -> str:
