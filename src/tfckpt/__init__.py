@@ -56,7 +56,7 @@ __all__ = [
 
 # Each name is imported on first use, so that one verb does not pay for the others.
 _HOMES = {
-    "Change": "_storage.tensors.changes",
+    "Change": "_model.checkpoint",
     "Checkpoint": "_model.checkpoint",
     "Description": "_run.describe.description",
     "Difference": "_diagnose.diff",
@@ -107,7 +107,7 @@ if TYPE_CHECKING:
     from tfckpt._edit.torch_layout.convert import to_torch
     from tfckpt._export.export import Exported, export, freeze
     from tfckpt._export.tensorflow.frozen import Frozen
-    from tfckpt._model.checkpoint import Checkpoint
+    from tfckpt._model.checkpoint import Change, Checkpoint
     from tfckpt._model.dask_arrays import to_dask
     from tfckpt._model.files.read import load, open
     from tfckpt._model.files.write import save
@@ -115,7 +115,6 @@ if TYPE_CHECKING:
     from tfckpt._run.describe.description import Description, describe
     from tfckpt._run.restore import Model, restore
     from tfckpt._storage.io.progress import progress
-    from tfckpt._storage.tensors.changes import Change
     from tfckpt._storage.tensors.tensor import Tensor
     from tfckpt._view.page import view
 else:

@@ -9,12 +9,11 @@ from functools import cached_property
 
 from tfckpt._edit.patch.saved_model.keras_metadata import KerasMetadata
 from tfckpt._lazy import Array
-from tfckpt._model.checkpoint import Checkpoint
+from tfckpt._model.checkpoint import Change, Checkpoint
 from tfckpt._model.files.read import Source, contents_of
 from tfckpt._readers.tensorflow.object_graph import OBJECT_GRAPH_KEY
 from tfckpt._readers.tensorflow.source import GraphSource
 from tfckpt._storage.io.files import File
-from tfckpt._storage.tensors.changes import Change
 from tfckpt._storage.tensors.data import Data, Derived, InMemory, by_key
 from tfckpt._storage.tensors.partitioned import Partitioned, partition
 from tfckpt._storage.tensors.regions import Region

@@ -13,9 +13,9 @@ from dataclasses import replace
 from tfckpt._edit.draft import Draft
 from tfckpt._edit.patch.keras.editable import CannotFollowError, EditableModel
 from tfckpt._edit.patch.keras.removal import check_order, remove_weights, uncompile
+from tfckpt._model.checkpoint import Change
 from tfckpt._readers.keras.entries import reading_config
 from tfckpt._readers.keras.source import KerasSource
-from tfckpt._storage.tensors.changes import Change
 from tfckpt.errors import Error
 
 

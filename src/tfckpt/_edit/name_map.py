@@ -18,7 +18,7 @@ from tfckpt import _names
 from tfckpt._model.checkpoint import Contents
 from tfckpt._storage.io import limits
 from tfckpt._storage.io.files import File, file_at
-from tfckpt._storage.io.text import text_of
+from tfckpt._storage.io.sniff import text_of
 from tfckpt.errors import EditError
 
 _ARROW = re.compile(r"\s*(?:-+>|=>|\u2192)\s*|\s+=\s+|:\s+(?=\S+$)")

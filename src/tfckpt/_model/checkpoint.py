@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from tfckpt import _names
 from tfckpt._analysis.counted_names import uncounted
@@ -27,13 +27,25 @@ from tfckpt._readers.tensorflow.object_graph import (
 from tfckpt._readers.tensorflow.source import GraphSource
 from tfckpt._storage.io.files import File
 from tfckpt._storage.io.model_folder import SAVED_MODEL_GRAPHS, SAVED_MODEL_PARTS, ModelFolder, walk
-from tfckpt._storage.tensors.changes import Change
 from tfckpt._storage.tensors.data import Data
 from tfckpt._storage.tensors.tensor import Binding, Tensor
 from tfckpt.errors import Error, NotFoundError, UsageError
 
 _Source = TypeVar("_Source", bound=ModelSource)
 _NOTEBOOK_ROWS = 200
+
+
+class Change(NamedTuple):
+    """One line of an edit's report."""
+
+    #: resize, rename, drop, cast, assign or average for a tensor; graph for a node; note for advice.
+    kind: str
+    #: The tensor's key before the change, or the node's name.
+    name: str
+    #: What changed, for people.
+    detail: str
+    #: Why, where it follows from something else.
+    reason: str = ""
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,8 +19,8 @@ from tfckpt._graph.graph import Graph, Node, all_nodes
 from tfckpt._graph.network import Network
 from tfckpt._graph.ops import Trait, has, source_of
 from tfckpt._lazy import np
+from tfckpt._model.checkpoint import Change
 from tfckpt._storage.tensors import dtypes
-from tfckpt._storage.tensors.changes import Change
 from tfckpt._storage.tensors.data import InMemory
 from tfckpt._writers.editable import Editable, keep, node_defs
 from tfckpt._writers.references import remove_nodes

@@ -17,12 +17,11 @@ from tfckpt._edit.resize.patch.saved_model import captured_keys, resize_objects
 from tfckpt._edit.resize.request import Request
 from tfckpt._edit.resize.tracing import Tracing
 from tfckpt._graph.network import Network
-from tfckpt._model.checkpoint import Checkpoint
+from tfckpt._model.checkpoint import Change, Checkpoint
 from tfckpt._readers.keras.entries import reading_config
 from tfckpt._readers.keras.network import KerasNetwork
 from tfckpt._readers.keras.source import KerasSource
 from tfckpt._readers.tensorflow.source import GraphSource
-from tfckpt._storage.tensors.changes import Change
 from tfckpt._storage.tensors.data import by_key
 from tfckpt._writers.editable import Editable
 from tfckpt.errors import EditError, Error

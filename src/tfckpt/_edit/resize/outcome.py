@@ -16,7 +16,7 @@ from tfckpt._edit.resize.tracing import Tracing
 from tfckpt._graph.graph import Node
 from tfckpt._graph.ops.symbols import Dim
 from tfckpt._graph.shapes import shape_text
-from tfckpt._storage.tensors.changes import Change
+from tfckpt._model.checkpoint import Change
 from tfckpt._storage.tensors.partitioned import Partitioned
 
 #: Words in the ops that handle a variable without being its layer.

@@ -7,9 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from tfckpt import _names
 from tfckpt._edit.torch_layout.plan import Placement, TorchLayout
-from tfckpt._model.checkpoint import Checkpoint, Contents
+from tfckpt._model.checkpoint import Change, Checkpoint, Contents
 from tfckpt._model.files.read import Source, contents_of
-from tfckpt._storage.tensors.changes import Change
 from tfckpt._storage.tensors.data import by_key
 from tfckpt._storage.tensors.tensor import Binding
 

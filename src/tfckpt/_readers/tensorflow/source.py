@@ -15,7 +15,7 @@ from tfckpt._storage import protobuf
 from tfckpt._storage.io import damage, limits
 from tfckpt._storage.io.files import File
 from tfckpt._storage.io.model_folder import ModelFolder
-from tfckpt._storage.io.text import text_of
+from tfckpt._storage.io.sniff import text_of
 from tfckpt._storage.io.wire import shortfall
 from tfckpt._storage.protobuf import Message
 from tfckpt._storage.tensors.data import Data

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from tfckpt import _names
 from tfckpt._storage.io.files import file_at
-from tfckpt._storage.io.text import text_of
+from tfckpt._storage.io.sniff import text_of
 from tfckpt.errors import UsageError
 
 _MOST_BYTES = 64 << 20

@@ -8,7 +8,7 @@ from tfckpt import _names
 from tfckpt._storage import protobuf
 from tfckpt._storage.io import limits
 from tfckpt._storage.io.files import File
-from tfckpt._storage.io.text import text_of
+from tfckpt._storage.io.sniff import text_of
 from tfckpt._storage.protobuf import Message
 from tfckpt.errors import UnsupportedError
 

@@ -1,7 +1,8 @@
-"""What kind of container or index a file is, judged by its content."""
+"""What kind of container or index a file is, and which encoding its text has, judged by its content."""
 
 from __future__ import annotations
 
+import json
 import re
 from typing import Literal
 
@@ -28,3 +29,11 @@ def kind_of(file: File) -> FileType:
     if _STATE.search(head.replace(b"\0", b"")):  # Notepad's UTF-16 too
         return "state"
     return "other"
+
+
+def text_of(content: bytes, errors: str = "backslashreplace") -> str:
+    """For the files that people edit by hand: UTF-8, UTF-16 or UTF-32, with or without a byte order mark.
+
+    By default any other byte becomes an escape such as `\\xe9`, which in protobuf text means that same byte.
+    """
+    return content.decode(json.detect_encoding(content), errors)

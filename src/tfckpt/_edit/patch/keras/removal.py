@@ -13,13 +13,13 @@ from tfckpt._edit.patch.keras.editable import (
     stored_option,
 )
 from tfckpt._graph.walks import reach
+from tfckpt._model.checkpoint import Change
 from tfckpt._readers.keras.catalog import Is
 from tfckpt._readers.keras.entries import Entry, class_in, dicts_in, items_of, references
 from tfckpt._readers.keras.model import Call, KerasLayer, refs
 from tfckpt._readers.keras.source import LAYERS_GROUP
 from tfckpt._readers.keras.weights import with_groups
 from tfckpt._readers.keras.wiring import keras_order
-from tfckpt._storage.tensors.changes import Change
 from tfckpt._storage.tensors.data import Data
 
 

@@ -23,11 +23,11 @@ from tfckpt._edit.patch.saved_model.objects import (
 from tfckpt._graph.graph import ARGUMENT, Graph, Node, all_nodes
 from tfckpt._graph.ops import Trait, has
 from tfckpt._graph.walks import reach
+from tfckpt._model.checkpoint import Change
 from tfckpt._readers.tensorflow.concrete_functions import functions_of
 from tfckpt._readers.tensorflow.object_graph import ObjectGraph
 from tfckpt._storage import protobuf
 from tfckpt._storage.protobuf import Message
-from tfckpt._storage.tensors.changes import Change
 from tfckpt._writers.editable import Editable
 from tfckpt._writers.references import remove_nodes
 from tfckpt._writers.savers import saver_calls

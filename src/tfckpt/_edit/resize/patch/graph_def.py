@@ -16,10 +16,10 @@ from tfckpt._graph.ops.symbols import Dims, Pin, Symbolic
 from tfckpt._graph.shapes import shape_text
 from tfckpt._graph.storage import Slice, parse_slice
 from tfckpt._lazy import np
+from tfckpt._model.checkpoint import Change
 from tfckpt._readers.tensorflow.attributes import partial_shape
 from tfckpt._storage.protobuf import Message
 from tfckpt._storage.tensors import constants, dtypes
-from tfckpt._storage.tensors.changes import Change
 from tfckpt._storage.tensors.data import InMemory
 from tfckpt._writers.attributes import encode, listed_shapes, set_partial_shape
 from tfckpt._writers.editable import Editable

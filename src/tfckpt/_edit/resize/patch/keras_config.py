@@ -20,13 +20,13 @@ from tfckpt._graph.ops.symbols import Pin
 from tfckpt._graph.shapes import shape_text
 from tfckpt._graph.walks import sources_first
 from tfckpt._lazy import np
+from tfckpt._model.checkpoint import Change
 from tfckpt._readers.keras.builder import LayerCall, values_in
 from tfckpt._readers.keras.entries import Entry, items_of, recorded_shapes
 from tfckpt._readers.keras.model import KerasLayer, refs
 from tfckpt._readers.keras.network import KerasNetwork
 from tfckpt._readers.keras.source import KerasSource
 from tfckpt._readers.keras.weights import stated_sizes
-from tfckpt._storage.tensors.changes import Change
 from tfckpt._storage.tensors.data import Data, WithoutValues
 
 _SHAPE = "batch_input_shape"

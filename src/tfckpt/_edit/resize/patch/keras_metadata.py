@@ -14,6 +14,7 @@ from tfckpt._edit.resize.patch.keras_constants import changed_vectors, respell
 from tfckpt._edit.resize.patch.saved_model import could_be, own_arguments
 from tfckpt._graph.graph import Graph, Node, Value
 from tfckpt._graph.ops import Trait, has
+from tfckpt._model.checkpoint import Change
 from tfckpt._readers.keras.catalog import Is
 from tfckpt._readers.keras.config import read_layer
 from tfckpt._readers.keras.entries import Entry, class_in, dicts_in, items_of, reading_config
@@ -23,7 +24,6 @@ from tfckpt._readers.keras.saved_model import object_at, variables_of
 from tfckpt._readers.keras.weights import PROJECTIONS, stated_sizes
 from tfckpt._readers.tensorflow.concrete_functions import concrete_functions
 from tfckpt._readers.tensorflow.object_graph import ObjectGraph
-from tfckpt._storage.tensors.changes import Change
 from tfckpt._storage.tensors.data import Data
 from tfckpt._storage.tensors.regions import Shape
 from tfckpt._writers.editable import Editable
