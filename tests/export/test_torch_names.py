@@ -6,7 +6,7 @@ import pytest
 import tfckpt
 from exported import torch_answers, torch_model
 from support import assert_agrees, needed, published_models, reference_run
-from tfckpt._export.torch.attributes import Attributes, expression
+from tfckpt._export.torch.attributes import AttributeTree, expression
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -67,7 +67,7 @@ LAYERS = [
 @pytest.mark.parametrize("constructor", [*LAYERS, "nn.ModuleDict()", "nn.Module()"])
 def test_no_name_hides_what_pytorch_has_there(constructor):
     real = eval(constructor, {"nn": needed("torch").nn})  # noqa: S307
-    attributes = Attributes()
+    attributes = AttributeTree()
     attributes.add_layer(["outer"], constructor, holds_others=True)
     inner = {attributes.add_layer(["outer", name], "nn.ReLU()", holds_others=False)[-1] for name in dir(real)}
     assert inner.isdisjoint(dir(real))
@@ -76,7 +76,7 @@ def test_no_name_hides_what_pytorch_has_there(constructor):
 
 def test_any_text_gives_a_name_of_its_own():
     names = ["", "1", "a-b", "a_b", "a b", "class", "é", "x" * 500, "__class__", "a'); import os #", "\n", "1a"]
-    attributes = Attributes()
+    attributes = AttributeTree()
     paths = [
         attributes.add_layer([scope, name], "nn.Linear(1, 1)", holds_others=True) for scope in names for name in names
     ]

@@ -14,7 +14,7 @@ from tfckpt._graph.ops.inference import infer_shapes
 from tfckpt._graph.passes.prune import without_unused
 from tfckpt._layers.blocks import call_blocks, find_blocks
 from tfckpt._layers.blocks.outline import Outline
-from tfckpt._layers.blocks.repeats import Search
+from tfckpt._layers.blocks.repeats import BlockSearch
 from tfckpt._storage.tensors import dtypes
 from tfckpt._translate.onnx.expansions.table import EXPANSIONS
 from tfckpt._translate.onnx.files import in_memory
@@ -219,7 +219,7 @@ def test_a_block_keeps_its_sum_though_others_like_it_have_none():
 
 def test_the_work_grows_in_step_with_the_graph():
     def visits(count):
-        search = Search(Outline(planted(3, count)[0]))
+        search = BlockSearch(Outline(planted(3, count)[0]))
         assert max(len(search._occurrences(template)) for template in search._templates()) > count / 2
         return search.most_visits - search.visits_left
 

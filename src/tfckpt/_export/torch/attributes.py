@@ -29,7 +29,7 @@ def expression(path: Path) -> str:
     return "self" + "".join(f"[{part!r}]" if part.isdigit() else f".{part}" for part in path)
 
 
-class Attributes:
+class AttributeTree:
     def __init__(self) -> None:
         #: What each attribute is set to, and the attributes within it. The model itself is ().
         self._values: dict[Path, str] = {(): _PLAIN}

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Mapping
 from typing import NamedTuple
 
-from tfckpt._export.torch.attributes import Attributes, Path, expression
+from tfckpt._export.torch.attributes import AttributeTree, Path, expression
 from tfckpt._export.torch.literals import as_tuple, call, listed, torch_type
 from tfckpt._export.torch.names import scopes_of
 from tfckpt._graph.graph import Node, Value
@@ -89,7 +89,7 @@ class Parameters:
         """Both are for the constants that no layer holds: each key's dotted name, and whether one is a parameter."""
         self.names, self.trains = names, trains
         self.tensors: dict[str, Data] = {}
-        self._attributes = Attributes()
+        self._attributes = AttributeTree()
         #: The lines that follow those which make the attributes.
         self._ties: list[str] = []
         self._homes: dict[Hashable, tuple[Path, Parameter]] = {}

@@ -8,13 +8,13 @@ from tfckpt._graph.passes.prune import without_unused
 from tfckpt._graph.rewrite import Rewriter, rewrite
 from tfckpt._layers.blocks.bodies import Block, make_block
 from tfckpt._layers.blocks.outline import Outline, deepest_first
-from tfckpt._layers.blocks.repeats import Search
+from tfckpt._layers.blocks.repeats import BlockSearch
 
 
 def find_blocks(graph: Graph) -> list[Block]:
     """`graph` comes from `raise_layers`. Its weights may be constants or variables. No node is in two uses."""
     outline = Outline(graph)
-    return [make_block(f"block_{number}", uses, outline) for number, uses in enumerate(Search(outline).run())]
+    return [make_block(f"block_{number}", uses, outline) for number, uses in enumerate(BlockSearch(outline).run())]
 
 
 def call_blocks(graph: Graph, blocks: list[Block]) -> Graph:

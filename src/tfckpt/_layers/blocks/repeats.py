@@ -22,7 +22,7 @@ _MOST_VISITS = 100
 _ALIKE, _MUCH_ALIKE = 0.65, 0.8
 
 
-class Search:
+class BlockSearch:
     def __init__(self, outline: Outline) -> None:
         self.outline, self.row, self.labels, self.position = outline, outline.row, outline.labels, outline.position
         self.with_label: dict[str, list[Node]] = defaultdict(list)

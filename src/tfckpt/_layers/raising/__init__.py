@@ -15,7 +15,7 @@ from tfckpt._layers.names import LayerNames
 from tfckpt._layers.raising.attention import raise_attention
 from tfckpt._layers.raising.dropout import fuse_dropout
 from tfckpt._layers.raising.gelu import fuse_gelu
-from tfckpt._layers.raising.layer_ops import LayerBuilder, Raising, Tags
+from tfckpt._layers.raising.layer_ops import LayerOpBuilder, Raising, Tags
 from tfckpt._layers.raising.linear import raise_convolution, raise_dense, raise_embedding
 from tfckpt._layers.raising.normalisation import raise_norm
 from tfckpt._layers.raising.recurrent import fuse_recurrent
@@ -55,7 +55,7 @@ def _raised(graph: Graph, tags: Tags) -> Graph:
     def visit(rewriter: Rewriter, node: Node) -> bool:
         if node in ending_at:
             layer, raising = ending_at[node]
-            result = raising.write(LayerBuilder(rewriter, layer, tags.of(layer.keys, layer.node)))
+            result = raising.write(LayerOpBuilder(rewriter, layer, tags.of(layer.keys, layer.node)))
             result.node.attrs = {**result.node.attrs, STANDS_FOR: raising.output.short_name}
             rewriter[raising.output], result.shape = result, raising.output.shape or result.shape
         elif is_well_formed(node):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from tfckpt._graph.graph import Value
 from tfckpt._graph.passes.dropout import AXES, RATE
 from tfckpt._graph.patterns import Matcher, Name, op, scalar_of
-from tfckpt._layers.raising.layer_ops import LayerBuilder, Raising, is_float32, is_used_once
+from tfckpt._layers.raising.layer_ops import LayerOpBuilder, Raising, is_float32, is_used_once
 from tfckpt._layers.recognise import Layer
 from tfckpt._layers.recognise.linear import einsum_terms
 
@@ -13,7 +13,7 @@ _PRODUCT, _FACTOR, _DIVISOR, _MASK = Name(), Name(optional=True), Name(optional=
 _SOFTMAX = op("Softmax", _PRODUCT * _FACTOR / _DIVISOR + _MASK)
 
 
-def _turned(build: LayerBuilder, value: Value, letters: str, wanted: str) -> Value:
+def _turned(build: LayerOpBuilder, value: Value, letters: str, wanted: str) -> Value:
     return value if letters == wanted else build.op("Transpose", value, [letters.index(letter) for letter in wanted])
 
 
@@ -47,7 +47,7 @@ def raise_attention(layer: Layer) -> Raising | None:
         return None
     factor, divisor = (scalar_of(found[name]) if name in found else 1.0 for name in (_FACTOR, _DIVISOR))
 
-    def write(build: LayerBuilder) -> Value:
+    def write(build: LayerOpBuilder) -> Value:
         inputs = [_turned(build, build.rewriter[value], has, wanted) for value, has, wanted in operands]
         inputs += [build.rewriter[found[_MASK]]] if _MASK in found else []
         attrs = {"scale": (factor or 1) / (divisor or 1), "dropout": dropout[RATE] if is_dropped else 0.0}

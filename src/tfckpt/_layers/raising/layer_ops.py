@@ -27,7 +27,7 @@ class Tags(NamedTuple):
         return LayerTag(self.names.of(keys, node.name), trains)
 
 
-class LayerBuilder(Builder):
+class LayerOpBuilder(Builder):
     """Adds one layer's op, and the ops around it, to the raised graph."""
 
     def __init__(self, rewriter: Rewriter, layer: Layer, tag: LayerTag) -> None:
@@ -51,7 +51,7 @@ class Raising(NamedTuple):
     """How a layer's op takes the place of the arithmetic that gives `output`."""
 
     output: Value
-    write: Callable[[LayerBuilder], Value]
+    write: Callable[[LayerOpBuilder], Value]
     #: The nodes before `output` that nothing else needs, and that `write` copies itself if it needs them.
     absorbed: Sequence[Node] = ()
 

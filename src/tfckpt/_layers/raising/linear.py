@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from tfckpt._graph.graph import Node, Value
 from tfckpt._graph.ops.layers import CONVOLUTIONS
 from tfckpt._graph.passes.dropout import RATE
-from tfckpt._layers.raising.layer_ops import LayerBuilder, Raising, is_float32, is_used_once
+from tfckpt._layers.raising.layer_ops import LayerOpBuilder, Raising, is_float32, is_used_once
 from tfckpt._layers.recognise import Layer
 from tfckpt._layers.recognise.linear import einsum_terms
 from tfckpt._layers.recognise.weights import is_product, is_transposed
@@ -54,7 +54,7 @@ def _with_bias(layer: Layer, op: str, sizes: Sequence[int | None], **attrs: obje
     heart, bias = layer.node, _bias(layer, sizes)
     nodes = layer.nodes if bias else [heart]
 
-    def write(build: LayerBuilder) -> Value:
+    def write(build: LayerOpBuilder) -> Value:
         rewriter = build.rewriter
         inputs = rewriter.inputs(heart)
         if is_product(heart) and is_transposed(heart, 1):

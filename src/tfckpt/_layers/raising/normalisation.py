@@ -16,7 +16,7 @@ from tfckpt._graph.ops import source_of
 from tfckpt._graph.passes.fold import FOLDED
 from tfckpt._graph.patterns import Match, Matcher, Name, op, scalar_of
 from tfckpt._graph.shapes import PartialShape
-from tfckpt._layers.raising.layer_ops import LayerBuilder, Raising, is_float32
+from tfckpt._layers.raising.layer_ops import LayerOpBuilder, Raising, is_float32
 from tfckpt._layers.recognise import Layer
 from tfckpt._layers.recognise.normalisation import EPSILON, FUSED_PARTS, MEAN, NORM, OFFSET, SCALE, SCALED, VARIANCE, X
 from tfckpt._lazy import np
@@ -34,7 +34,7 @@ def raise_norm(layer: Layer) -> Raising | None:
     return _fused_layer_norm(layer) if layer.node.attrs.get("is_training") else _fused_batch_norm(layer)
 
 
-def _filled(build: LayerBuilder, sizes: PartialShape, number: int) -> Value:
+def _filled(build: LayerOpBuilder, sizes: PartialShape, number: int) -> Value:
     constant = build.constant(np.full([size or 0 for size in sizes], number, np.float32))
     constant.node.attrs = {**constant.node.attrs, FOLDED: True}
     return constant
@@ -74,7 +74,7 @@ def _raised(
     later = [part for part in (SCALE, OFFSET) if part in found and not fits(part)]
     later += [OFFSET] if later == [SCALE] and OFFSET in found else []
 
-    def write(build: LayerBuilder) -> Value:
+    def write(build: LayerOpBuilder) -> Value:
         new = build.rewriter
         scale, offset = (
             new[found[part]] if part in found and part not in later else _filled(build, sizes, idle)
