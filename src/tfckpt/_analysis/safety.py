@@ -168,7 +168,7 @@ class Safety:
             is_fed = may_be_fed and value.node.graph is self.graph and value.node.op == "Placeholder"
             return () if is_fed else self._origins(value)
 
-        reached = reach(values, earlier)
+        reached: set[Value | None] = reach(values, earlier)
         sources = sorted(filter(None, reached), key=lambda value: value.name)
         self.paths.update(value.node for value in sources if value.node.graph is self.graph)
         return None if None in reached else [value for value in sources if value.node.op == "Const"]

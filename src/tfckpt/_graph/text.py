@@ -76,7 +76,7 @@ def _literal(item: Any) -> str:
 def _is_inline(node: Node) -> bool:
     if node.op != "Const" or node.after or node.followers or node.stored or not _is_small(node.attrs.get("value")):
         return False
-    return bool(node.users) or node.outputs[0] in node.graph.results
+    return node.outputs[0].is_used
 
 
 def _operand(value: Value) -> str:

@@ -81,3 +81,30 @@ def test_a_mean_becomes_its_average_which_is_no_longer_updated():
           update = NoOp() after mean
     """
     check(with_averages, before, after)
+
+
+def test_an_update_and_a_draw_that_do_not_matter_are_stilled():
+    text = """
+        graph(x: float32[2]):
+          bound = VariableV2(dtype=float32, shape=[2])
+          update = {}
+          noise = {}
+          y = Mul(update, noise)
+          return y
+    """
+
+    def stilled(graph):
+        return without_dropout(graph, (), Scalars(Decisions(graph), {}), [graph.nodes["update"], graph.nodes["noise"]])
+
+    before = text.format("AssignSub(bound, x)", "RandomUniform([2], dtype=float32)")
+    after = """
+        graph(x: float32[2]):
+          bound = VariableV2(dtype=float32, shape=[2])
+          update = Identity(bound)
+          noise/shape = Const([2])
+          noise/Const = Const(0.5) after noise/shape
+          noise = Fill(noise/shape, noise/Const)
+          y = Mul(update, noise)
+          return y
+    """
+    check(stilled, before, after)

@@ -1,6 +1,6 @@
 from graph_text import check, check_unchanged
 
-from tfckpt._graph.passes.side_effects import asserts_in, without_asserts, without_side_effects
+from tfckpt._graph.passes.side_effects import asserts_in, without_asserts, without_idle_waits, without_side_effects
 
 ASSERTED = """
     graph(x: float32[]):
@@ -47,3 +47,24 @@ def test_a_pure_graph_stays():
 def test_only_the_asserts_that_are_named_are_left_out():
     check(lambda graph: without_asserts(graph, asserts_in(graph)), ASSERTED, PLAIN)
     check_unchanged(lambda graph: without_asserts(graph, ()), ASSERTED)
+
+
+WAITING = """
+    graph(x: float32[], handle: resource[]):
+      first = {}
+      y = Neg(x){}
+      return y
+"""
+
+
+def test_nothing_waits_for_a_read():
+    read = "ReadVariableOp(handle, dtype=float32)"
+    check(without_idle_waits, WAITING.format(read, " after first"), WAITING.format(read, ""))
+
+
+def test_a_wait_for_an_update_stays():
+    check_unchanged(without_idle_waits, WAITING.format("AssignVariableOp(handle, x)", " after first"))
+
+
+def test_a_wait_that_ties_a_node_to_its_branch_stays():
+    check_unchanged(without_idle_waits, WAITING.format("Switch(x, True)", " after first"))

@@ -17,6 +17,7 @@ from tfckpt._storage.tensors.tensor import Binding, Role
 _OPTIMIZER_NAME = re.compile(r"(?:\w*_)?(?:opt|optim|optimi[sz]er)s?(?:_\w*|\d*)", re.IGNORECASE)
 _COUNTERS = {"iter", "iterations", "_iterations"}
 _SETTINGS = {"learning_rate", "_learning_rate", "_variables", "_trainable_variables"}
+_OTHER_STATE = {"step", "beta1_power", "accumulated_momentum", "mom"}
 _AVERAGE_LIST = "_model_variables_moving_average"
 _BOOKKEEPING = re.compile(r"(?:^|/)(?:keras_api/metrics|_?metrics|_compile_metrics|_loss_tracker)/")
 
@@ -31,12 +32,7 @@ def optimizers(objects: ObjectGraph) -> set[int]:
     for children in objects.children:
         for name, number in children.items():
             # Other libraries' optimizers, such as Sonnet's, are known by name and by holding no layers.
-            inside = objects.children[number].keys()
-            if (
-                number
-                and _OPTIMIZER_NAME.fullmatch(name)
-                and inside & {"step", "beta1_power", "accumulated_momentum", "mom"}
-            ):
+            if number and _OPTIMIZER_NAME.fullmatch(name) and not _OTHER_STATE.isdisjoint(objects.children[number]):
                 found.add(number)
     return found
 
@@ -80,9 +76,8 @@ def bind_by_object(objects: ObjectGraph, data: Mapping[str, Data]) -> dict[str, 
             if slot.name == "average":
                 averages.add(slot.variable)
     for optimizer in trainers:
-        owners.update(
-            {slot: owner for slot, owner in _listed_slots(objects, optimizer, data).items() if slot not in model}
-        )
+        listed = _listed_slots(objects, optimizer, data)
+        owners |= {slot: owner for slot, owner in listed.items() if slot not in model}
         averages.update(objects.items(optimizer, _AVERAGE_LIST))
     state = (inside - model) | owners.keys()
     weights: dict[str, list[str]] = {}

@@ -12,8 +12,8 @@ from tfckpt._export.tensorflow.subgraph import Subgraph, check_runnable
 from tfckpt._graph.graph import Graph, Node, all_nodes, ancestors
 from tfckpt._graph.ops import Trait, has
 from tfckpt._graph.passes.constant_variables import constant_variables
-from tfckpt._graph.passes.layer_norm_guard import guard_layer_norms
 from tfckpt._graph.passes.prune import prune
+from tfckpt._graph.passes.workarounds import guard_layer_norms
 from tfckpt._model.program.program import Program, RunPlan, by_name
 from tfckpt._model.program.signature import Ends, cut_off
 from tfckpt._model.program.state import SetupOp, holder, identity

@@ -14,7 +14,7 @@ from tfckpt._graph.ops import Trait, has
 from tfckpt._graph.ops.build import Builder
 from tfckpt._graph.passes.constant_variables import constant_variables
 from tfckpt._graph.passes.prune import prune
-from tfckpt._graph.passes.removed_ops import modernize
+from tfckpt._graph.passes.workarounds import modernize
 from tfckpt._graph.rewrite import Rewriter, rewrite
 from tfckpt._model.files.tensorflow_writer import stage_bundle, staged_saved_model
 from tfckpt._model.program.program import Program, RunPlan

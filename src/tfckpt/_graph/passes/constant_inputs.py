@@ -87,7 +87,7 @@ class _BranchRemover:
             skipped = next(value for value in forward if value in self.dead)
             twin = rewriter.alias(node, rewriter[live[0]], marks_of(skipped))
             twin.outputs = twin.outputs[:1]
-            if node.outputs[1].uses or node.outputs[1] in node.graph.results:
+            if node.outputs[1].is_used:
                 position = Builder(rewriter.new, node.name).constant(node.inputs.index(live[0]), name="position")
                 position.node.after, rewriter[node.outputs[1]] = [twin], position
 

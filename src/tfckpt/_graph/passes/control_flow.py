@@ -18,7 +18,7 @@ from tfckpt._graph.ops.build import Builder
 from tfckpt._graph.passes.bodies import CONTROL_FLOW_OPS
 from tfckpt._graph.passes.frames import Branch, Place, Places, from_outside, has_frames, is_loop_switch, plain_op
 from tfckpt._graph.passes.inline import DEEPEST
-from tfckpt._graph.passes.ordering import acts
+from tfckpt._graph.passes.side_effects import acts
 from tfckpt._graph.passes.tensor_arrays import arrays_to_lists
 from tfckpt._graph.rewrite import Rewriter, with_bodies
 from tfckpt._graph.walks import follow, reach, sources_first

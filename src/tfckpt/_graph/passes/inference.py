@@ -23,7 +23,7 @@ def _skip_update(rewriter: Rewriter, update: Node, beside: Node | None = None) -
 
     `beside` is an earlier node of the same TensorFlow 1 loop or branch, which keeps the update in there.
     """
-    if update.outputs and (update.outputs[0].uses or update.outputs[0] in update.graph.results):
+    if update.outputs and update.outputs[0].is_used:
         rewriter.alias(update, rewriter[update.inputs[0]])
     else:
         twin = rewriter.copy(update, op="NoOp", inputs=(), attrs={})

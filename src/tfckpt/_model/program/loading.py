@@ -7,7 +7,7 @@ from contextlib import ExitStack, suppress
 from tfckpt._graph.network import Network
 from tfckpt._graph.passes.dropout import mark_layers
 from tfckpt._graph.passes.inline import flattened, inline_calls
-from tfckpt._graph.passes.ordering import without_idle_waits
+from tfckpt._graph.passes.side_effects import without_idle_waits
 from tfckpt._model.checkpoint import Contents
 from tfckpt._model.program.assets import with_own_files
 from tfckpt._model.program.names import network_of

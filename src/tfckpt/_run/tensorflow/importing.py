@@ -25,8 +25,7 @@ from tfckpt._graph.gradients import backward_nodes
 from tfckpt._graph.graph import MISSING, Node, in_order
 from tfckpt._graph.network import Network
 from tfckpt._graph.ops.build import Builder
-from tfckpt._graph.passes.layer_norm_guard import guard_layer_norms
-from tfckpt._graph.passes.removed_ops import modernize
+from tfckpt._graph.passes.workarounds import guard_layer_norms, modernize
 from tfckpt._graph.rewrite import Rewriter, rewrite
 from tfckpt._lazy import extra
 from tfckpt._model.program.names import dtype_taken
