@@ -1,6 +1,7 @@
 """Only the readers, the writers and the patches touch a graph's protobuf messages. Everything else works on `Graph`."""
 
 import ast
+from collections import Counter
 
 import pytest
 
@@ -49,3 +50,11 @@ def test_no_other_module_touches_a_graphs_messages():
     ]
     assert len(paths) > 100
     assert found == []
+
+
+def test_no_two_classes_share_a_name():
+    """`compat` has TensorFlow's names, whatever ours are."""
+    trees = (ast.parse(path.read_text(encoding="utf-8")) for path in SOURCE.rglob("*.py") if "compat" not in path.parts)
+    names = Counter(item.name for tree in trees for item in tree.body if isinstance(item, ast.ClassDef))
+    assert len(names) > 100
+    assert [name for name, count in names.items() if count > 1] == []

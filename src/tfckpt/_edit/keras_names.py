@@ -14,7 +14,7 @@ from tfckpt._readers.keras.source import KerasSource
 from tfckpt.errors import EditError, Error
 
 
-class LayerNames:
+class KerasLayerNames:
     """Collects the layers' new names in `new`. For any other kind of file, it finds none."""
 
     def __init__(self, draft: Draft) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 
 from tfckpt import _names
 from tfckpt._edit.draft import Draft
-from tfckpt._edit.keras_names import LayerNames
+from tfckpt._edit.keras_names import KerasLayerNames
 from tfckpt._edit.name_map import bare_name, keys_and_scopes, name_checker, read_name_map
 from tfckpt._edit.patch.object_paths import ATTRIBUTES, with_renamed
 from tfckpt._edit.patch.saved_model.variable_names import move_objects
@@ -142,7 +142,7 @@ def rename(
     draft = Draft(source, no_graph)
     old, graphs = draft.old, draft.graphs()
     keys = [key for key in old.data if key != OBJECT_GRAPH_KEY]
-    others, layers = other_names(draft, graphs), LayerNames(draft)
+    others, layers = other_names(draft, graphs), KerasLayerNames(draft)
     if isinstance(names, (str, os.PathLike)):
         draft.files.append(file_at(names))
         is_known = name_checker(old)

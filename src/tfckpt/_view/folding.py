@@ -11,11 +11,12 @@ from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple
 
 from tfckpt._analysis.output_candidates import is_named
-from tfckpt._analysis.parts import REDUCTIONS, SHAPE_OPS
+from tfckpt._analysis.parts import REDUCTIONS
 from tfckpt._graph.graph import ARGUMENT
 from tfckpt._graph.ops import Trait, has, ops_with, source_of
 from tfckpt._graph.passes.bodies import CONTROL_FLOW_OPS, LOOP_OPS
 from tfckpt._graph.passes.frames import is_loop_switch, plain_op
+from tfckpt._graph.patterns import SHAPE_OPS
 from tfckpt._graph.walks import reach
 from tfckpt._layers.recognise import Layer
 from tfckpt._view.network import Drawn

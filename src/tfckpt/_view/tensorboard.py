@@ -20,7 +20,6 @@ from tfckpt._model.files.formats import PREFIXED
 from tfckpt._model.files.locate import locate
 from tfckpt._model.files.read import read_found
 from tfckpt._model.stats import Stats
-from tfckpt._readers.tensorflow.meta_graph import TensorFlowNetwork
 from tfckpt._storage import protobuf
 from tfckpt._storage.formats.directory import checkpoints, stem_and_step
 from tfckpt._storage.io.crc import masked_crc32c
@@ -29,7 +28,7 @@ from tfckpt._storage.io.refusals import refuse_strangers
 from tfckpt._storage.io.staging import staged_file
 from tfckpt._storage.tensors.batches import each
 from tfckpt._view.tensors import Wanted, look, short_name, warn_of_damage
-from tfckpt._writers.graph_def import to_graph_def
+from tfckpt._writers.graph_def import whole_graph_def
 from tfckpt.errors import Error, UsageError
 
 _NAME = "events.out.tfevents.tfckpt"
@@ -120,9 +119,7 @@ def _events(latest: Contents, series: list[Contents]) -> Iterator[protobuf.Messa
     yield protobuf.new("Event", wall_time=now, file_version=_VERSION)
     try:
         if network := latest.network:
-            # A Keras model has no GraphDef, so one is written from its ops.
-            graph_def = network.graph_def if isinstance(network, TensorFlowNetwork) else to_graph_def(network.graph)
-            yield protobuf.new("Event", wall_time=now, graph_def=protobuf.serialize(graph_def))
+            yield protobuf.new("Event", wall_time=now, graph_def=protobuf.serialize(whole_graph_def(network)))
     except Error as error:
         warnings.warn(f"{error} (the graph is left out)", stacklevel=2)
     # TensorBoard takes a step that goes backwards for a restart, and drops what came before it.

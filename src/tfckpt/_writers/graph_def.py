@@ -11,9 +11,11 @@ from collections.abc import Callable, Container, Iterable
 
 from tfckpt._graph.attributes import Function, ShapeAttr
 from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value, nested_graphs
+from tfckpt._graph.network import Network
 from tfckpt._graph.ops import Trait, ops_with
 from tfckpt._graph.ops.signatures import signature_of
 from tfckpt._readers.tensorflow.attributes import Attributes
+from tfckpt._readers.tensorflow.meta_graph import TensorFlowNetwork
 from tfckpt._storage import protobuf
 from tfckpt._storage.protobuf import Message
 from tfckpt._writers.attributes import encode
@@ -197,3 +199,8 @@ def to_graph_def(graph: Graph, producer: int | None = None, prefix: str = "body_
         gradients = graph.origin.library.gradient
         graph_def.library.gradient.extend(g for g in gradients if {g.function_name, g.gradient_func} <= written)
     return graph_def
+
+
+def whole_graph_def(network: Network) -> Message:
+    """The GraphDef that the file holds. A Keras model has none, so one is written from its ops."""
+    return network.graph_def if isinstance(network, TensorFlowNetwork) else to_graph_def(network.graph)

@@ -18,12 +18,7 @@ from tfckpt._storage.formats.directory import data_shards, v1_shards
 from tfckpt._storage.formats.state_writer import record
 from tfckpt._storage.io.checksums import Checksums, blank
 from tfckpt._storage.io.files import File
-from tfckpt._storage.io.model_folder import (
-    ASSET_FOLDERS,
-    SAVED_MODEL_GRAPHS,
-    SAVED_MODEL_PARTS,
-    walk,
-)
+from tfckpt._storage.io.model_folder import ASSET_FOLDERS, SAVED_MODEL_GRAPHS, SAVED_MODEL_PARTS, walk
 from tfckpt._storage.io.refusals import files_below, refuse_links, refuse_strangers
 from tfckpt._storage.io.sniff import kind_of
 from tfckpt._storage.io.staging import Stage, staged, staged_file

@@ -24,7 +24,7 @@ _ADVICE = "If you trust it, unpack it yourself and open the folder"
 _LINK_HOPS = 8
 
 
-class Entry(NamedTuple):
+class ArchiveEntry(NamedTuple):
     """A file in an archive."""
 
     size: int
@@ -33,7 +33,7 @@ class Entry(NamedTuple):
     locate: Callable[[File], tuple[Reader, int]]
 
 
-Folder: TypeAlias = "dict[str, Folder | Entry]"
+Folder: TypeAlias = "dict[str, Folder | ArchiveEntry]"
 
 
 def beyond_limit(archive: File, what: str) -> UnsupportedError:
@@ -66,8 +66,8 @@ class Listing:
         self._links: dict[Parts, Parts] = {}
         self._left_out: list[str] = []
 
-    def find(self, parts: Parts) -> Folder | Entry | None:
-        found: Folder | Entry | None = self.root
+    def find(self, parts: Parts) -> Folder | ArchiveEntry | None:
+        found: Folder | ArchiveEntry | None = self.root
         for part in parts:
             found = found.get(part) if isinstance(found, dict) else None
         return found
@@ -91,7 +91,7 @@ class Listing:
             return ()
         return parts
 
-    def _put(self, parts: Parts, entry: Entry) -> None:
+    def _put(self, parts: Parts, entry: ArchiveEntry) -> None:
         folder = self.root
         for part in parts[:-1]:
             inner = folder.get(part)
@@ -102,7 +102,7 @@ class Listing:
             folder = inner
         folder[parts[-1]] = entry
 
-    def add_file(self, name: str, entry: Entry) -> None:
+    def add_file(self, name: str, entry: ArchiveEntry) -> None:
         """A later member of the same name replaces an earlier one, as it does when the archive is unpacked."""
         if parts := self._accepted(name):
             self._links.pop(parts, None)
@@ -117,7 +117,7 @@ class Listing:
         for parts, target in self._links.items():
             for _ in range(_LINK_HOPS):
                 target = self._links.get(target, target)
-            if target not in self._links and isinstance(entry := self.find(target), Entry):
+            if target not in self._links and isinstance(entry := self.find(target), ArchiveEntry):
                 self._put(parts, entry)
         if self._left_out:
             names = _names.quoted(self._left_out, 3)

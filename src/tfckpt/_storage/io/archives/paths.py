@@ -8,7 +8,7 @@ import weakref
 from typing import Any
 
 from tfckpt._storage.io import limits
-from tfckpt._storage.io.archives.listing import Entry, Folder, Listing, Parts
+from tfckpt._storage.io.archives.listing import ArchiveEntry, Folder, Listing, Parts
 from tfckpt._storage.io.archives.tar import MODULES, list_tar
 from tfckpt._storage.io.archives.zip import list_zip
 from tfckpt._storage.io.base import File, Reader, Section, parts_of
@@ -102,11 +102,11 @@ class ArchivePath(File):
             parts = parts[:-1] if part == ".." else (*parts, part)
         return ArchivePath(self.archive, parts)
 
-    def _found(self) -> Folder | Entry | None:
+    def _found(self) -> Folder | ArchiveEntry | None:
         return self.archive.listing.find(self._parts)
 
     def is_file(self) -> bool:
-        return isinstance(self._found(), Entry)
+        return isinstance(self._found(), ArchiveEntry)
 
     def is_dir(self) -> bool:
         return isinstance(self._found(), dict)
@@ -115,10 +115,10 @@ class ArchivePath(File):
         return sorted(found) if isinstance(found := self._found(), dict) else []
 
     def modified(self) -> float:
-        return found.modified if isinstance(found := self._found(), Entry) else 0.0
+        return found.modified if isinstance(found := self._found(), ArchiveEntry) else 0.0
 
-    def _entry(self) -> Entry:
-        if not isinstance(found := self._found(), Entry):
+    def _entry(self) -> ArchiveEntry:
+        if not isinstance(found := self._found(), ArchiveEntry):
             raise NotFoundError("no such file in the archive", file=self)
         return found
 

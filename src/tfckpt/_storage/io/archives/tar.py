@@ -15,7 +15,7 @@ import zlib
 from typing import IO, cast
 
 from tfckpt._storage.io import progress
-from tfckpt._storage.io.archives.listing import Entry, Listing, beyond_limit, check_room, check_size, size_limit
+from tfckpt._storage.io.archives.listing import ArchiveEntry, Listing, beyond_limit, check_room, check_size, size_limit
 from tfckpt._storage.io.base import File, Reader, SeekingReader, Spool
 from tfckpt.errors import CorruptError, Error, UnsupportedError
 
@@ -97,7 +97,7 @@ class _Headers:
         return content
 
 
-def _entry(member: tarfile.TarInfo, archive: File, spool: Spool | None) -> Entry:
+def _entry(member: tarfile.TarInfo, archive: File, spool: Spool | None) -> ArchiveEntry:
     offset, is_sparse = member.offset_data, member.issparse()
 
     def locate(file: File) -> tuple[Reader, int]:
@@ -105,7 +105,7 @@ def _entry(member: tarfile.TarInfo, archive: File, spool: Spool | None) -> Entry
             raise UnsupportedError("is stored as a sparse file; unpack the archive first", file=file)
         return spool.reader(file) if spool else archive.open(), offset
 
-    return Entry(member.size, member.mtime, locate)
+    return ArchiveEntry(member.size, member.mtime, locate)
 
 
 def _add(listing: Listing, member: tarfile.TarInfo, archive: File, spool: Spool | None) -> None:

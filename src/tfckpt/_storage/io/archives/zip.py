@@ -9,7 +9,7 @@ from functools import partial
 
 from tfckpt import _names
 from tfckpt._storage.io import progress
-from tfckpt._storage.io.archives.listing import Entry, Listing, check_room, check_size, size_limit
+from tfckpt._storage.io.archives.listing import ArchiveEntry, Listing, check_room, check_size, size_limit
 from tfckpt._storage.io.archives.zip_members import members, span_of
 from tfckpt._storage.io.base import File, Reader, Spool
 
@@ -53,5 +53,5 @@ def list_zip(archive: File) -> Listing:
         listing.count_member()
         if not member.filename.endswith("\\"):  # a folder, as some Windows programs write one
             modified = time.mktime((*member.date_time, 0, 0, -1))
-            listing.add_file(_name(member), Entry(member.file_size, modified, partial(unpacker.locate, member)))
+            listing.add_file(_name(member), ArchiveEntry(member.file_size, modified, partial(unpacker.locate, member)))
     return listing
