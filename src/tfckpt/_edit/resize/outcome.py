@@ -110,8 +110,8 @@ def _about_inputs(tracing: Tracing, plans: Mapping[str, TensorPlan]) -> Iterator
         if shape == value.stated:
             yield value.node.name, f"already has shape {shape_text(shape)}"
     own, axes = {dim.root for _, dim, _ in tracing.input_axes()}, tracing.variables.axes
-    for node in (tracing.trace.repeaters or ())[:1]:
-        yield node.name, "repeats the grey channel for each colour, so the weights after it stay as they are"
+    if repeaters := tracing.trace.repeaters:
+        yield repeaters[0].name, "repeats the grey channel for each colour, so the weights after it stay as they are"
     colours, solution = tracing.colours(tracing.solution), tracing.solution
     for key, plan in plans.items():
         if tracing.wanted or key in tracing.owners or key not in axes:

@@ -14,10 +14,14 @@ def _matmul(op: Op) -> Output:
     rank = None if op.kind.startswith("Batch") else 2
     if op.kind == "BatchMatMul":  # it does not broadcast, so one rank tells the other
         rank = len(op.inputs[0].shape or op.shape(1))
-    (*outer_a, rows, inner_a), (*outer_b, inner_b, columns) = op.shape(0, rank), op.shape(1, rank)
-    if op.attr("transpose_a") or op.attr("adj_x"):
+    return _product(op, op.shape(0, rank), op.shape(1, rank))
+
+
+def _product(op: Op, a: Dims, b: Dims) -> Dims:
+    (*outer_a, rows, inner_a), (*outer_b, inner_b, columns) = a, b
+    if op.attr("transpose_a") or op.attr("adj_x") or op.attr("adjoint_a"):
         rows, inner_a = inner_a, rows
-    if op.attr("transpose_b") or op.attr("adj_y"):
+    if op.attr("transpose_b") or op.attr("adj_y") or op.attr("adjoint_b"):
         columns, inner_b = inner_b, columns
     op.contracts(inner_a, inner_b)
     return (*(op.broadcast(tuple(outer_a), tuple(outer_b)) or ()), rows, columns)
@@ -47,10 +51,7 @@ def _einsum(op: Op) -> Output:
 
 @describe("SparseTensorDenseMatMul")
 def _sparse_matmul(op: Op) -> Output:
-    rows, inner_a = op.cells(2, 2)[:: -1 if op.attr("adjoint_a") else 1]
-    inner_b, columns = op.shape(3, 2)[:: -1 if op.attr("adjoint_b") else 1]
-    op.contracts(inner_a, inner_b)
-    return (rows, columns)
+    return _product(op, op.cells(2, 2), op.shape(3, 2))
 
 
 @describe("MatrixBandPart BatchMatrixBandPart")

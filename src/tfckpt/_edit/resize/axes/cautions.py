@@ -130,7 +130,7 @@ class Cautions:
 
     def _borders(self) -> Iterator[Caution]:
         for node, dims in self.trace.borders:
-            for dim in list(filter(self.solution.resized, dims))[:1]:
+            if dim := next(filter(self.solution.resized, dims), None):
                 yield Caution(node, dim, "takes or makes data outside the graph, which must have the new size too")
 
     def _is_zero(self, node: Node, dim: Dim) -> bool:

@@ -50,11 +50,11 @@ def _members(relation: Shards, variables: Variables, owners: Mapping[str, str]) 
         return {}
     axis = next((axis for axis, dim in enumerate(variables.axes[keys[0]]) if dim.root is roots[0]), 0)
     # A slot's key holds its variable's, as in `a/Adam` and `b/Adam`.
-    forms = {key.replace(keys[0], "\0", 1) for key, owner in owners.items() if owner == keys[0]}
-    groups = [keys, *(tuple(form.replace("\0", key) for key in keys) for form in sorted(forms))]
-    members = {
-        key: TableShard(relation, group, position, axis) for group in groups for position, key in enumerate(group)
-    }
+    groups = [keys]
+    for slot in sorted(key for key, owner in owners.items() if owner == keys[0]):
+        prefix, _, suffix = slot.partition(keys[0])
+        groups.append(tuple(prefix + key + suffix for key in keys))
+    members = {key: TableShard(relation, group, place, axis) for group in groups for place, key in enumerate(group)}
     having = {key for key, dims in variables.axes.items() if any(dim.root in roots for dim in dims)}
     used_alone = any(dim.root in roots for _, dims in variables.trace.contractions for dim in dims)
     used_alone |= any(dim.root in roots and not in_gradient(node) for node, dim, _ in variables.trace.lookups)

@@ -146,7 +146,7 @@ class _Tracer:
         return results
 
     def _run_function(self, function: Graph, arguments: Sequence[Symbolic]) -> list[Symbolic]:
-        for value, symbolic in list(zip(function.arguments, arguments, strict=True)):
+        for value, symbolic in list(zip(function.arguments, arguments, strict=True)):  # fails before any is recorded
             self._record(value, symbolic)
         self._running.append(function)
         self.run(function)
