@@ -52,3 +52,9 @@ def test_nothing_installs_tfckpt_by_name():
     """It is not on PyPI, so that could fetch a stranger's package."""
     files = [*PAGES, *(ROOT / "src").rglob("*.py")]
     assert [file.name for file in files if re.search(r"install ['\"]?tfckpt\b", file.read_text())] == []
+
+
+def test_the_paths_that_the_architecture_names_exist():
+    paths = re.findall(r"`((?:_[a-z]+|tests|scripts)/[\w/.]+)`", (ROOT / "docs" / "architecture.md").read_text())
+    assert len(paths) > 40
+    assert [path for path in paths if not ((ROOT / "src" / "tfckpt" / path).exists() or (ROOT / path).exists())] == []

@@ -7,6 +7,7 @@ from tfckpt._layers.names import LayerNames
 from tfckpt._layers.raising import raise_layers
 from tfckpt._layers.raising.layer_ops import Tags
 from tfckpt._layers.recognise import find_layers
+from tfckpt._layers.recognise.normalisation import _ROOT, MEAN, NORM, OFFSET, SCALE, X
 
 
 def raised(graph):
@@ -121,3 +122,17 @@ def test_a_layer_op_has_its_name_and_whether_it_trains():
     names = LayerNames(find_layers(graph))
     tags = [raise_layers(graph, Tags(names, frozen)).results[0].node.attrs[LAYER] for frozen in ((), ("fc/w", "fc/b"))]
     assert tags == [(("fc",), True), (("fc",), False)]
+
+
+def test_a_spelling_that_joins_the_formula_is_recognised_and_raised(monkeypatch):
+    """As docs/architecture.md shows. The page, `match` and the PyTorch layout go by the first answer."""
+    apart = "left = RealDiv(x, deviation)\n      right = RealDiv(mean, deviation)\n      standard = Sub(left, right)"
+    graph = read_graph(LAYER_NORM.replace("standard = RealDiv(centred, deviation)", apart))
+
+    def answers():
+        return [layer.keys for layer in find_layers(graph)], raise_layers(graph).results[0].node.op
+
+    assert answers() == ([[]], "AddV2")
+    spelling = (X / _ROOT - MEAN / _ROOT) * SCALE + OFFSET
+    monkeypatch.setattr(NORM, "options", (*NORM.options, spelling))
+    assert answers() == ([["gamma", "beta"]], "_LayerNorm")
