@@ -10,7 +10,7 @@ import tfckpt
 from support import ROOT
 from tfckpt._storage import protobuf
 from tfckpt._storage.formats.bundle.writer import entry, header, write_index
-from tfckpt._storage.formats.state import listed_paths
+from tfckpt._storage.formats.directory import listed_paths
 from tfckpt._storage.io import limits
 from tfckpt._storage.io.files import file_at
 from tfckpt._storage.io.wire import varint

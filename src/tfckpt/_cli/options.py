@@ -12,8 +12,7 @@ from typing import Any
 import click
 
 import tfckpt
-from tfckpt._cli.output import notice
-from tfckpt._cli.progress import ProgressBar
+from tfckpt._cli.output import ProgressBar, notice
 
 
 class _Path(click.Path):

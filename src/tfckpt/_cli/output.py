@@ -9,6 +9,8 @@ from __future__ import annotations
 import io
 import os
 import sys
+import threading
+import time
 from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, TextIO
@@ -19,9 +21,11 @@ from tfckpt._names import printable
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
+    from rich.progress import Progress
 
 WIDEST_COLUMN = 100
 _PIECES_PER_WRITE = 2000
+_QUIET_SECONDS = 0.5
 
 
 def say(line: str = "") -> None:
@@ -130,3 +134,45 @@ def _prepared(stream: TextIO | None) -> TextIO:
 
 def prepare_streams() -> None:
     sys.stdout, sys.stderr = _prepared(sys.stdout), _prepared(sys.stderr)
+
+
+def _drawn(label: str, done: int, total: int) -> Progress:
+    from rich import progress
+    from rich.console import Console
+
+    columns = (progress.BarColumn(), progress.DownloadColumn(), progress.TransferSpeedColumn())
+    bar = progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        *columns,
+        progress.TimeRemainingColumn(),
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,  # results stay on stdout
+    )
+    bar.add_task(label, total=total, completed=done)
+    return bar
+
+
+class ProgressBar:
+    """One bar at a time on stderr, once the work has gone on for a while. It is wiped before a result is printed."""
+
+    def __init__(self) -> None:
+        self._since = time.monotonic()
+        self._shown: Progress | None = None
+        self._lock = threading.RLock()
+
+    def update(self, label: str, done: int, total: int) -> None:
+        with self._lock:
+            if done >= total:
+                self.close()
+            elif self._shown:
+                self._shown.update(self._shown.task_ids[0], description=label, completed=done, total=total)
+            elif time.monotonic() - self._since > _QUIET_SECONDS:
+                self._shown = _drawn(label, done, total)
+                self._shown.start()
+
+    def close(self) -> None:
+        with self._lock:
+            if self._shown:
+                self._shown.stop()
+            self._shown = None

@@ -13,8 +13,7 @@ from tfckpt._diagnose.distance import Gap, gap_between
 from tfckpt._edit.weight_names import STATISTICS
 from tfckpt._lazy import Array
 from tfckpt._model.checkpoint import Checkpoint, Contents
-from tfckpt._model.files.borrowed_graph import without_contradicting_graph
-from tfckpt._model.files.locate import locate
+from tfckpt._model.files.locate import locate, without_contradicting_graph
 from tfckpt._model.files.read import Source, contents_of, read_found
 from tfckpt._model.files.steps import SavedStep, steps_of
 from tfckpt._readers.tensorflow.object_graph import VALUE_SUFFIX

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 
 from tfckpt._diagnose.survey import DAMAGE, Problem, problem_of
 from tfckpt._model.checkpoint import Contents
-from tfckpt._model.files.keras.folder import WEIGHTS_MEMBER
 from tfckpt._readers.keras.entries import reading_config
 from tfckpt._readers.keras.model import KerasLayer
 from tfckpt._readers.keras.source import KerasSource
 from tfckpt._readers.keras.weights import stated_sizes
 from tfckpt._storage.io.archives.zip_members import members, span_of
 from tfckpt._storage.io.files import File
+from tfckpt._storage.io.model_folder import WEIGHTS_MEMBER
 
 
 def check_keras(contents: Contents, source: KerasSource) -> tuple[list[Problem], list[str]]:

@@ -11,24 +11,81 @@ from typing import Any
 from tfckpt import _names
 from tfckpt._analysis.record import Result
 from tfckpt._diagnose import side_files, tensor_checks
-from tfckpt._diagnose.line_ends import restored
 from tfckpt._diagnose.rebuild import rebuild
-from tfckpt._diagnose.survey import DAMAGE, Entries, Problem, Survey, problem_of, shard_counts, survey
+from tfckpt._diagnose.survey import DAMAGE, Entries, Problem, Survey, data_shards, problem_of, shard_counts, survey
 from tfckpt._model.checkpoint import Checkpoint, Contents
+from tfckpt._model.files.formats import RESTORABLE
 from tfckpt._model.files.read import Path, Source
 from tfckpt._model.files.write import save
 from tfckpt._readers.tensorflow.object_graph import OBJECT_GRAPH_KEY
 from tfckpt._readers.tensorflow.source import GraphSource
 from tfckpt._storage.formats.bundle.reader import Bundle
 from tfckpt._storage.formats.bundle.writer import write_index
-from tfckpt._storage.io import limits
-from tfckpt._storage.io.files import LocalFile, file_at
+from tfckpt._storage.io import damage, limits
+from tfckpt._storage.io.files import File, LocalFile, file_at
 from tfckpt._storage.io.scratch import temporary_folder
 from tfckpt._storage.tensors.partitioned import pieces
 from tfckpt._storage.tensors.stored import Stored
 from tfckpt.errors import CorruptError
 
 _CRC_FIELD = re.compile(rb"\x35(?=(....))", re.DOTALL)
+
+
+def _has_crlf_throughout(file: File) -> bool:
+    with file.open() as reader:
+        return damage.sample(reader).all_crlf
+
+
+def _copy(file: File, folder: str, undo: bool) -> LocalFile:
+    target = LocalFile(os.path.join(folder, file.name))
+    if not undo and file.on_disk and os.name == "posix":
+        os.symlink(file.path, target.path)
+        return target
+    with file.open() as reader, open(target.path, "wb") as out:
+        held = b""  # a CR at the end of a piece may belong to the next piece's LF
+        for fresh in reader.pieces(0, reader.size):
+            piece = held + fresh
+            held = b"\r" if piece.endswith(b"\r") else b""
+            piece = piece.removesuffix(held)
+            out.write(piece.replace(b"\r\n", b"\n") if undo else piece)
+        out.write(held)
+    return target
+
+
+def _suspects(found: Survey) -> set[File]:
+    """The files that are known not to be right. A sound one may hold a lone CRLF by chance."""
+    shards = {tensor.shard for tensor in found.contents.data.values() if isinstance(tensor, Stored)}
+    files = {shard.file for shard in shards if shard.file.is_file() and shard.file.size() > shard.expected}
+    faulty = {error.file for error in found.errors}
+    files.update(file for file in found.contents.files if file.path in faulty and file.is_file())
+    if found.prefix and (not found.complete or not shards):
+        files.update(data_shards(found.prefix))
+    return files
+
+
+def _graph_undone(source: GraphSource | None, notes: list[str]) -> GraphSource | None:
+    try:
+        return source if source is None or source.network else None
+    except DAMAGE as error:
+        if source is None or error.cause != damage.LINE_ENDS_GROWN:
+            return source
+    notes.append(f"undid the line-end conversion of {source.file}; a graph has no checksums to confirm the result")
+    return GraphSource(source.file, source.content().replace(b"\r\n", b"\n"))
+
+
+def _with_line_ends_undone(found: Survey, scratch: str, notes: list[str]) -> Survey:
+    """The same checkpoint, read from copies in `scratch` wherever LF became CRLF. Its checksums judge the result."""
+    original = found.contents
+    if original.format not in RESTORABLE:
+        return found
+    graph = _graph_undone(original.source_as(GraphSource), notes)
+    if undone := {file for file in _suspects(found) if _has_crlf_throughout(file)}:
+        members = [file for file in original.files if file.is_file() and not (graph and file == graph.file)]
+        copies = [_copy(file, scratch, file in undone) for file in members]
+        found = survey(copies[-1].path, None, None)
+        notes += [f"undid the line-end conversion of {file}" for file in members if file in undone]
+    kind = "saved_model" if original.format == "saved_model" else found.contents.format
+    return replace(found, contents=replace(found.contents, origin=original.origin, format=kind, source=graph))
 
 
 @dataclass(frozen=True)
@@ -139,7 +196,7 @@ def repair(
     found, notes, unverified = survey(source, graph, storage_options), list[str](), list[str]()
     inputs, stale = found.contents.files, side_files.stale_state(found.contents)
     with temporary_folder() as scratch:
-        found = restored(found, scratch, notes)
+        found = _with_line_ends_undone(found, scratch, notes)
         if found.entries is not None and found.contents.source:
             try:
                 found, unverified = _with_new_index(found, scratch, notes)

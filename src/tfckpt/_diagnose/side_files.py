@@ -11,7 +11,7 @@ from tfckpt._graph.shapes import PartialShape, fits, shape_text
 from tfckpt._model.checkpoint import Contents
 from tfckpt._model.files.formats import PREFIXED
 from tfckpt._storage.formats import directory as folder
-from tfckpt._storage.formats.state import STATE_NAME, listed_paths, read_state
+from tfckpt._storage.formats.directory import STATE_NAME, listed_paths, read_state
 from tfckpt._storage.io import damage
 from tfckpt._storage.io.files import File
 from tfckpt._storage.tensors.dtypes import DType

@@ -11,17 +11,16 @@ from typing import Any
 from tfckpt._analysis.record import Record
 from tfckpt._diagnose.salvage import Salvaged
 from tfckpt._model.checkpoint import Checkpoint, Contents
-from tfckpt._model.files.borrowed_graph import without_contradicting_graph
 from tfckpt._model.files.downloads import entered
 from tfckpt._model.files.formats import OtherFrameworkError
-from tfckpt._model.files.locate import Found, graph_for, locate, lost_index
+from tfckpt._model.files.locate import Found, graph_for, locate, lost_index, without_contradicting_graph
 from tfckpt._model.files.read import Path, Source, bundle_contents, graph_at, read_found, tensorflow_contents
 from tfckpt._model.files.read import open as open_checkpoint
 from tfckpt._storage import protobuf
 from tfckpt._storage.formats import directory as folder
 from tfckpt._storage.formats.bundle.reader import Bundle
 from tfckpt._storage.formats.bundle.writer import header
-from tfckpt._storage.formats.state import STATE_NAME, listed_paths
+from tfckpt._storage.formats.directory import STATE_NAME, listed_paths
 from tfckpt._storage.formats.v1 import first_value, is_v1, read_v1
 from tfckpt._storage.io.files import File, file_at, through_archives
 from tfckpt._storage.io.model_folder import SAVED_MODEL_GRAPHS, saved_model_graph

@@ -11,9 +11,8 @@ from tfckpt._edit.draft import Draft
 from tfckpt._edit.same_names import displaced
 from tfckpt._lazy import Array, np
 from tfckpt._model.checkpoint import Checkpoint, Contents
-from tfckpt._model.files.borrowed_graph import without_contradicting_graph
 from tfckpt._model.files.downloads import entered
-from tfckpt._model.files.locate import locate
+from tfckpt._model.files.locate import locate, without_contradicting_graph
 from tfckpt._model.files.read import Source, contents_of, read_found
 from tfckpt._model.files.steps import steps_of
 from tfckpt._readers.tensorflow.object_graph import OBJECT_GRAPH_KEY

@@ -8,10 +8,10 @@ from collections.abc import Callable, Mapping
 
 from tfckpt import _names
 from tfckpt._edit.draft import Draft
-from tfckpt._edit.keras_names import KerasLayerNames
+from tfckpt._edit.keras_model import KerasLayerNames
 from tfckpt._edit.name_map import bare_name, keys_and_scopes, name_checker, read_name_map
 from tfckpt._edit.patch.object_paths import ATTRIBUTES, with_renamed
-from tfckpt._edit.patch.saved_model.variable_names import move_objects
+from tfckpt._edit.patch.saved_model.renaming import move_objects
 from tfckpt._edit.saved_model_names import Renaming, other_names, rename_others
 from tfckpt._graph.network import Network
 from tfckpt._model.checkpoint import Checkpoint, Contents

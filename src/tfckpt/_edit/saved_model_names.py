@@ -8,8 +8,13 @@ from collections.abc import Callable, Iterable, Mapping
 from tfckpt import _names
 from tfckpt._edit.draft import Draft
 from tfckpt._edit.patch.saved_model.keras_metadata import layers_with_keys
-from tfckpt._edit.patch.saved_model.signature_keys import rename_keys, rename_signatures, signature_keys
-from tfckpt._edit.patch.saved_model.variable_names import name_variables, rename_layers
+from tfckpt._edit.patch.saved_model.renaming import (
+    name_variables,
+    rename_keys,
+    rename_layers,
+    rename_signatures,
+    signature_keys,
+)
 from tfckpt._writers.editable import Editable
 from tfckpt.errors import EditError
 

@@ -1,4 +1,4 @@
-"""A V2 saver for a graph whose own saver is absent or does not cover its variables."""
+"""A V2 saver for a graph whose own is absent or does not cover its variables, such as a frozen graph that is thawed."""
 
 from __future__ import annotations
 
@@ -6,14 +6,17 @@ from collections.abc import Mapping
 from typing import Any
 
 from tfckpt import _names
+from tfckpt._graph.attributes import ShapeAttr
 from tfckpt._graph.graph import Node, Value
 from tfckpt._graph.network import Saved
 from tfckpt._graph.storage import Slice
+from tfckpt._lazy import np
 from tfckpt._readers.tensorflow.meta_graph import TensorFlowNetwork
-from tfckpt._storage.tensors.data import InMemory, strings
-from tfckpt._storage.tensors.dtypes import STRING, DType
+from tfckpt._storage import protobuf
+from tfckpt._storage.tensors.data import Converted, InMemory, strings
+from tfckpt._storage.tensors.dtypes import BY_NAME, STRING, DType
 from tfckpt._writers.attributes import encode
-from tfckpt._writers.editable import Editable, editable_meta_graph
+from tfckpt._writers.editable import Editable, editable_meta_graph, list_variable
 from tfckpt._writers.graph_def import unused_name
 from tfckpt._writers.upgrade import V2
 
@@ -90,3 +93,37 @@ def with_new_saver(
     saver.restore_op_name = scope.add("restore_all", "NoOp", [f"^{name}" for name in assignments])
     graph.meta.collection_def.pop("savers", None)  # import_meta_graph's callers would find the old one there
     return graph.result()
+
+
+def _make_variable(graph: Editable, node: Node, part: str) -> None:
+    """A reference variable has the constant's name and stands in for its value, so its users stay as they are."""
+    data, message = node.attrs["value"], graph.message(node)
+    message.op = "VariableV2"
+    del message.attr["value"]
+    graph.set_attribute(node, "shape", ShapeAttr(data.shape))
+
+    def add(name: str, op: str, inputs: list[str], **attrs: object) -> str:
+        return str(graph.add_node(node, f"{node.name}/{name}", op, inputs, **attrs).name)
+
+    start = Converted(InMemory(np.float32(part in ("scale", "variance"))), data.dtype)
+    sizes = add("Initializer/shape", "Const", [], dtype=BY_NAME["int32"], value=InMemory(np.array(data.shape, "int32")))
+    filling = add("Initializer/value", "Const", [], dtype=data.dtype, value=start)
+    initial = add("Initializer/Fill", "Fill", [sizes, filling], T=data.dtype)
+    record = protobuf.new("VariableDef", variable_name=f"{node.name}:0", initial_value_name=f"{initial}:0")
+    record.initializer_name = add("Assign", "Assign", [node.name, initial], T=data.dtype)
+    record.snapshot_name = add("snapshot", "Identity", [node.name], T=data.dtype) + ":0"
+    record.trainable = part not in ("mean", "variance") and "moving_" not in node.name.rpartition("/")[2]
+    list_variable(graph.meta, record)
+
+
+def thawed(network: TensorFlowNetwork, weights: Mapping[Node, str]) -> TensorFlowNetwork:
+    """A frozen graph with its weights as variables again, so that it can be trained and edited like any checkpoint.
+
+    The saver's keys are the constants' names. `weights` says what each is to its layer.
+    """
+    copy = TensorFlowNetwork("meta", protobuf.new("MetaGraphDef", graph_def=network.graph_def), network.file)
+    graph = Editable(copy, copy.root)  # one copy of the weights is enough
+    for node, part in weights.items():
+        _make_variable(graph, node, part)
+    network = graph.result()
+    return with_new_saver(network, {saved: saved.value.node.attrs["dtype"] for saved in network.unsaved(())}, {})

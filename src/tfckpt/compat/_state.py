@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from tfckpt import _names
 from tfckpt._model.files.read import Path
 from tfckpt._storage.formats import directory
-from tfckpt._storage.formats.state import STATE_NAME, read_state
+from tfckpt._storage.formats.directory import STATE_NAME, read_state
 from tfckpt._storage.io.files import file_at
 from tfckpt.errors import CorruptError
 

@@ -7,8 +7,7 @@ from collections.abc import Collection, Hashable, Iterable
 from functools import partial
 
 from tfckpt._analysis.counted_names import is_counted
-from tfckpt._edit.pairing.items import Item, without_counts
-from tfckpt._edit.pairing.unpaired import Marks, Unpaired
+from tfckpt._edit.pairing.items import Item, Marks, Unpaired, without_counts
 
 Name = tuple[str, ...]
 _LONGEST = 32  # parts of a name

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping
+from itertools import pairwise
 
 from tfckpt._analysis.counted_names import is_counted
-from tfckpt._edit.pairing import orders
 from tfckpt._edit.pairing.groups import Classes, Group, LookAlikes
+from tfckpt._edit.pairing.items import grouped_by
 from tfckpt._edit.pairing.places import Place
 from tfckpt._edit.pairing.side import Side
-from tfckpt._edit.pairing.unpaired import grouped_by
+from tfckpt._graph.walks import reach, sources_first
 
 
 class Structure:
@@ -62,7 +63,7 @@ class Structure:
         made: dict[Group, int] = {}
         for side in (self.ours, self.theirs):
             for groups in grouped_by(side.layers, lambda group: group.shapes).values():
-                made |= {group: rank for rank, group in enumerate(orders.as_made(side, groups) or ())}
+                made |= {group: rank for rank, group in enumerate(_as_made(side, groups) or ())}
         if all(made.get(ours) == made.get(theirs) for ours, theirs in self.pairs() if ours in made and theirs in made):
             self.classes.refine(lambda group: [made[group]] if group in made else [], _traits)
         self.doubted.update(group for own in self._open() for group in (*own.ours, *own.theirs))
@@ -78,7 +79,7 @@ class Structure:
                 pairs = chain
             else:
                 pairs = self._by_keras_order(ours, theirs)
-                made = orders.as_made(self.ours, ours), orders.as_made(self.theirs, theirs)
+                made = _as_made(self.ours, ours), _as_made(self.theirs, theirs)
                 if pairs and made[0] and made[1] and pairs.items() - zip(made[0], made[1], strict=True):
                     self.doubted.update((*ours, *theirs))
                     continue
@@ -91,33 +92,33 @@ class Structure:
 
     def _along_a_chain(self, ours: list[Group], theirs: list[Group]) -> dict[Group, Group] | None:
         """Layers that come one after another in one side's graph do so in any list of the other's."""
-        first = orders.as_chained(ours) if self.ours.is_wired else orders.as_listed(ours)
-        second = orders.as_chained(theirs) if self.theirs.is_wired else orders.as_listed(theirs)
+        first = _as_chained(ours) if self.ours.is_wired else _as_listed(ours)
+        second = _as_chained(theirs) if self.theirs.is_wired else _as_listed(theirs)
         is_known = first and second and (self.ours.is_wired or self.theirs.is_wired)
         return dict(zip(first or (), second or (), strict=True)) if is_known else None
 
     def _by_keras_order(self, ours: list[Group], theirs: list[Group]) -> dict[Group, Group]:
         if not all(group.place for group in (*ours, *theirs)):
             first, second = self._listed(self.ours, ours), self._listed(self.theirs, theirs)
-            is_checked = orders.as_made(self.ours, ours) and orders.as_made(self.theirs, theirs)
+            is_checked = _as_made(self.ours, ours) and _as_made(self.theirs, theirs)
             return dict(zip(first, second, strict=True)) if first and second and is_checked else {}
         pairs: dict[Group, Group] = {}
         nested = _by_nesting(ours), _by_nesting(theirs)
         if nested[0].keys() != nested[1].keys():
             return {}
         for key, groups in nested[0].items():
-            first, second = orders.as_listed(groups), orders.as_listed(nested[1][key])
+            first, second = _as_listed(groups), _as_listed(nested[1][key])
             if first and second and len(first) == len(second):
                 pairs.update(zip(first, second, strict=True))
         return pairs
 
     def _listed(self, side: Side, groups: list[Group]) -> list[Group] | None:
         if all(group.place for group in groups):
-            return orders.as_listed(groups)
-        return orders.as_keras_would_list(side, groups) if side.is_wired else None
+            return _as_listed(groups)
+        return _as_keras_would_list(side, groups) if side.is_wired else None
 
     def _guess(self, ours: list[Group], theirs: list[Group]) -> None:
-        numbered, listed, made = orders.as_numbered(ours), orders.as_listed(theirs), orders.as_made(self.theirs, theirs)
+        numbered, listed, made = _as_numbered(ours), _as_listed(theirs), _as_made(self.theirs, theirs)
         target = listed or (None if self.theirs.places else made)
         if numbered and target and made in (None, target) and not self.ours.places:
             self.guesses.update(zip(target, numbered, strict=True))
@@ -144,3 +145,67 @@ def _by_nesting(groups: list[Group]) -> dict[tuple[int, ...], list[Group]]:
 
 def _models_around(group: Group) -> list[Place]:
     return [group.place[:depth] for depth in range(1, len(group.place))]
+
+
+# The orders in which look-alike layers can be counted off, where a file has no graph
+
+
+def _as_listed(groups: Collection[Group]) -> list[Group] | None:
+    """In the order of Keras's list of layers, if the file tells it."""
+    ordered = sorted(groups, key=lambda group: group.place)
+    for earlier, later in pairwise(ordered):
+        fork = next(((a, b) for a, b in zip(earlier.place, later.place, strict=False) if a != b), None)
+        if fork is None or fork[0].series != fork[1].series:
+            return None
+    return ordered
+
+
+def _as_numbered(groups: Collection[Group]) -> list[Group] | None:
+    """By the number in names such as `dense_3` or `fc2`, if they are one series. Keras counts as it makes layers."""
+    names = {group: group.items[0].numbered_scopes for group in groups}
+    for back in range(1, min(map(len, names.values())) + 1):
+        parts = {group: name[-back] for group, name in names.items()}
+        if len({stem for stem, _ in parts.values()}) == 1 and len(set(parts.values())) == len(parts):
+            return sorted(parts, key=parts.__getitem__)
+    return None
+
+
+def _as_made(side: Side, groups: Collection[Group]) -> list[Group] | None:
+    return sorted(groups, key=lambda group: group.items[0].order) if side.knows_creation else _as_numbered(groups)
+
+
+def _as_chained(groups: Collection[Group]) -> list[Group] | None:
+    """From the input to the output, if each of them leads to the next."""
+    members = set(groups)
+    ordered = [group for group in sources_first(groups, lambda group: group.sources) if group in members]
+
+    def nearest(start: Group) -> set[Group]:
+        return reach(start.sources, lambda group: () if group in members else group.sources)
+
+    before = {group: nearest(group) for group in ordered}
+    is_chain = all(earlier in before[later] and later not in before[earlier] for earlier, later in pairwise(ordered))
+    return ordered if is_chain else None
+
+
+def _as_keras_would_list(side: Side, groups: Collection[Group]) -> list[Group]:
+    """The deepest first, and equally deep ones as a walk back from the outputs meets them.
+
+    Keras counts the layers without weights too, which a graph does not show. So this is not always its order.
+    """
+    depths, met = _depths(side)
+    return sorted(groups, key=lambda group: (-depths.get(group, 0), met.get(group, 0)))
+
+
+def _depths(side: Side) -> tuple[dict[Group, int], dict[Group, int]]:
+    outputs = [group for group in side.ends if group.kind == "output"]
+    met: dict[Group, int] = {}
+
+    def sources(group: Group) -> list[Group]:
+        met[group] = len(met)
+        return list(reversed(group.sources))
+
+    depths: dict[Group, int] = {}
+    for group in reversed(list(sources_first(outputs, sources))):
+        for source in group.sources:
+            depths[source] = max(depths.get(source, 0), depths.get(group, 0) + 1)
+    return depths, met

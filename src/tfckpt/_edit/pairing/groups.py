@@ -11,9 +11,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
-from tfckpt._edit.pairing.items import Item
+from tfckpt._edit.pairing.items import Item, grouped, grouped_by
 from tfckpt._edit.pairing.places import Place
-from tfckpt._edit.pairing.unpaired import grouped, grouped_by
 
 
 @dataclass(eq=False)

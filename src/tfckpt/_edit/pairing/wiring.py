@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 
 from tfckpt._edit.pairing.groups import Group
-from tfckpt._edit.pairing.unpaired import grouped_by
+from tfckpt._edit.pairing.items import grouped_by
 from tfckpt._graph.gradients import backward_nodes
 from tfckpt._graph.graph import BACK_EDGES, Graph, Node, Value
 from tfckpt._graph.network import Network

@@ -10,8 +10,7 @@ from collections.abc import Iterable, Mapping
 from tfckpt._edit.name_map import paired_by_map
 from tfckpt._edit.torch_layout import cells
 from tfckpt._edit.torch_layout.arrangement import Arrangement
-from tfckpt._edit.torch_layout.names import dotted_names
-from tfckpt._edit.torch_layout.plan import TorchLayout
+from tfckpt._edit.torch_layout.plan import TorchLayout, dotted_names
 from tfckpt._edit.weight_names import EMBEDDING_WORD
 from tfckpt._layers.recognise import Layer
 from tfckpt._layers.recognise.weights import is_product

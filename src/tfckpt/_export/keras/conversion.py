@@ -8,9 +8,17 @@ from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any
 
-from tfckpt._export.keras.calls import KerasTensor, NewLayer, NotExportedError, layer, operation
+from tfckpt._export.keras.calls import (
+    KerasTensor,
+    NewLayer,
+    NotExportedError,
+    chain_of,
+    functional,
+    layer,
+    operation,
+    sequential,
+)
 from tfckpt._export.keras.implicit_arguments import MaskPlan, obeyed_mask
-from tfckpt._export.keras.models import chain_of, functional, sequential
 from tfckpt._export.keras.ops.table import lower
 from tfckpt._graph.evaluator import Evaluator
 from tfckpt._graph.graph import Value

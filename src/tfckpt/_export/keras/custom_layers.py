@@ -6,10 +6,9 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-from tfckpt._export.keras.calls import KerasTensor, NewLayer, NotExportedError, Weight, layer
+from tfckpt._export.keras.calls import KerasTensor, NewLayer, NotExportedError, Weight, layer, sequential
 from tfckpt._export.keras.conversion import OWN_CODE, Conversion, converts
 from tfckpt._export.keras.layer_state import common_options
-from tfckpt._export.keras.models import sequential
 from tfckpt._graph.graph import Value
 from tfckpt._lazy import np
 from tfckpt._readers.keras.builder import LayerCall

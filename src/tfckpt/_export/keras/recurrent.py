@@ -10,16 +10,18 @@ from tfckpt._export.keras.calls import (
     NewLayer,
     NotExportedError,
     Weight,
+    chain_of,
+    functional,
     layer,
     operation,
     operations_named,
+    sequential,
 )
 from tfckpt._export.keras.conversion import Conversion, converts
 from tfckpt._export.keras.custom_layers import own_layer
 from tfckpt._export.keras.implicit_arguments import MaskPlan, obeyed_mask
 from tfckpt._export.keras.layer_state import changed, weights_of
 from tfckpt._export.keras.layers import STEEPER, is_old_hard_sigmoid, note_steeper, rebuilt
-from tfckpt._export.keras.models import chain_of, functional, sequential
 from tfckpt._graph.graph import Value
 from tfckpt._lazy import Array, np
 from tfckpt._readers.keras.builder import LayerCall, values_in

@@ -9,16 +9,14 @@ import zipfile
 from dataclasses import replace
 from typing import IO, Any, NamedTuple
 
-from tfckpt._export.keras import attention, custom_layers, images, layers, lookups, recurrent  # noqa: F401 - they register conversions
-from tfckpt._export.keras.calls import KerasTensor, NewLayer, NotExportedError, Weight
+from tfckpt._export.keras import attention, custom_layers, images, layers, recurrent  # noqa: F401 - they register conversions
+from tfckpt._export.keras.calls import KerasTensor, NewLayer, NotExportedError, Weight, to_json
 from tfckpt._export.keras.conversion import Conversion
 from tfckpt._export.keras.implicit_arguments import MaskPlan, fixed_modes
 from tfckpt._export.keras.layer_state import evaluator_of
-from tfckpt._export.keras.models import to_json
 from tfckpt._graph.ops.inference import infer_shapes
 from tfckpt._model.checkpoint import Contents
 from tfckpt._model.files.keras import hdf5
-from tfckpt._model.files.keras.folder import WEIGHTS_MEMBER
 from tfckpt._readers.keras.builder import values_in
 from tfckpt._readers.keras.entries import class_in, reading_config
 from tfckpt._readers.keras.model import flatten
@@ -27,6 +25,7 @@ from tfckpt._readers.keras.saved_model import saved_model_source
 from tfckpt._readers.keras.source import KerasSource
 from tfckpt._readers.tensorflow.source import GraphSource
 from tfckpt._storage.io.files import File
+from tfckpt._storage.io.model_folder import WEIGHTS_MEMBER
 from tfckpt._storage.io.staging import staged_file
 from tfckpt._storage.tensors import dtypes
 from tfckpt._storage.tensors.data import Converted, Data, InMemory

@@ -3,24 +3,34 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple, NoReturn
 
 from tfckpt import _names
+from tfckpt._analysis import expected
+from tfckpt._graph.network import Network
+from tfckpt._graph.shapes import fits, shape_text
+from tfckpt._model.checkpoint import Contents
 from tfckpt._model.files import downloads
-from tfckpt._model.files.borrowed_graph import BorrowedGraph
 from tfckpt._model.files.downloads import entered, meant_folders, weight_endings, weight_files
 from tfckpt._model.files.formats import FORMATS, OTHER_ENDINGS, format_of, refuse_other_frameworks
-from tfckpt._model.files.keras.folder import DESCRIPTIONS, WEIGHTS_MEMBER, is_in_folder
 from tfckpt._readers.tensorflow.source import GraphSource, may_be_graph
 from tfckpt._storage.formats import directory as folder
-from tfckpt._storage.formats.directory import DATA_SHARD, INDEX_ENDING, V1_SHARD
-from tfckpt._storage.formats.state import STATE_NAME, listed_paths
+from tfckpt._storage.formats.directory import DATA_SHARD, INDEX_ENDING, STATE_NAME, V1_SHARD, listed_paths
 from tfckpt._storage.formats.v1 import is_v1
 from tfckpt._storage.io.damage import accident
 from tfckpt._storage.io.files import File
-from tfckpt._storage.io.model_folder import SAVED_MODEL_GRAPHS, saved_model_graph
+from tfckpt._storage.io.model_folder import (
+    DESCRIPTIONS,
+    SAVED_MODEL_GRAPHS,
+    WEIGHTS_MEMBER,
+    is_in_keras_folder,
+    saved_model_graph,
+)
 from tfckpt._storage.io.sniff import kind_of
 from tfckpt._storage.io.table import Table
+from tfckpt._storage.tensors.data import Data
 from tfckpt.errors import CorruptError, Error, NotFoundError, UnsupportedError
 
 #: A graph of over 2 GB is cut into chunks, which tfckpt does not join.
@@ -95,7 +105,7 @@ def _from_file(file: File) -> Found:
     if shard := DATA_SHARD.fullmatch(name):
         prefix = folder.prefix_in(directory, shard[1])
         return _bundle(prefix) if prefix.plus(".index").is_file() else _lost_index(prefix)
-    if name in DESCRIPTIONS and is_in_folder(weights := directory.child(WEIGHTS_MEMBER)):
+    if name in DESCRIPTIONS and is_in_keras_folder(weights := directory.child(WEIGHTS_MEMBER)):
         return _from_file(weights)
     kind = kind_of(file)
     if kind == "table":
@@ -270,3 +280,40 @@ def _nearby(place: File) -> str:
     names += [n for n in others if (n.endswith(weight_endings()) or directory.child(n).is_dir())]
     near = [directory.child(name).path for name in _names.nearest(place.name, names)]
     return f"; nearest: {', '.join(near)}" if near else ""
+
+
+class BorrowedGraph(GraphSource):
+    """A graph file that is not named after the checkpoint, such as another step's .meta or graph.pbtxt.
+
+    People often save the graph once for a whole run. But the checkpoint may have been edited since, so the graph is
+    dropped if it contradicts the checkpoint.
+    """
+
+
+def _contradiction(network: Network, data: Mapping[str, Data]) -> str | None:
+    wanted = expected.by_key(network)
+    # A graph.pbtxt may hold several savers, and does not say which of them wrote the checkpoint.
+    needs_all = network.saver is not None or wanted.keys().isdisjoint(data)
+    for key, item in wanted.items():
+        tensor = data.get(key)
+        if tensor is None:
+            if needs_all:
+                return f"it restores {key!r}, which the checkpoint lacks"
+        elif not fits(tensor.shape, item.shape):
+            return f"it gives {key!r} the shape {shape_text(item.shape)}, not {shape_text(tensor.shape)}"
+        elif item.dtype and item.dtype != tensor.dtype:
+            return f"it gives {key!r} the dtype {item.dtype.name}, not {tensor.dtype.name}"
+    return None
+
+
+def without_contradicting_graph(contents: Contents) -> Contents:
+    if (source := contents.source_as(BorrowedGraph)) is None:
+        return contents
+    try:
+        cause = _contradiction(source.network, contents.data)
+    except (CorruptError, UnsupportedError):  # whatever needs the graph will report this
+        return contents
+    if cause is None:
+        return contents
+    warnings.warn(f"{source.file} is not used as this checkpoint's graph, because {cause}", stacklevel=4)
+    return replace(contents, source=None)

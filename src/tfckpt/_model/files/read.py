@@ -12,10 +12,9 @@ from tfckpt import _names
 from tfckpt._collector import collector_paused
 from tfckpt._lazy import Array, np
 from tfckpt._model.checkpoint import Checkpoint, Contents
-from tfckpt._model.files.borrowed_graph import without_contradicting_graph
 from tfckpt._model.files.downloads import entered
 from tfckpt._model.files.formats import FORMATS, format_of, imported
-from tfckpt._model.files.locate import Found, locate
+from tfckpt._model.files.locate import Found, locate, without_contradicting_graph
 from tfckpt._readers.tensorflow.object_graph import OBJECT_GRAPH_KEY
 from tfckpt._readers.tensorflow.source import GraphSource
 from tfckpt._storage.formats.bundle.reader import Bundle

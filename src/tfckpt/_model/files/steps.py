@@ -16,7 +16,7 @@ from tfckpt._model.files.formats import model_endings
 from tfckpt._model.files.locate import Found, locate
 from tfckpt._model.files.read import read_found
 from tfckpt._storage.formats import directory as folder
-from tfckpt._storage.formats.state import STATE_NAME
+from tfckpt._storage.formats.directory import STATE_NAME
 from tfckpt._storage.io.files import File
 from tfckpt._storage.io.model_folder import saved_model_graph
 from tfckpt.errors import UsageError

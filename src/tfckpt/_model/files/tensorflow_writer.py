@@ -106,7 +106,7 @@ def staged_saved_model(directory: File, overwrite: bool, source: Contents, size:
 
 def _thawed_meta(source: GraphSource) -> bytes | None:
     from tfckpt._analysis.frozen_weights import frozen_weights
-    from tfckpt._writers.unfreeze import thawed
+    from tfckpt._writers.new_saver import thawed
 
     try:
         weights = frozen_weights(source.network.graph)

@@ -1,4 +1,7 @@
-"""The TensorFlow checkpoints in a directory, and which of them is the latest."""
+"""The TensorFlow checkpoints in a directory, and which of them is the latest.
+
+The state file, `checkpoint`, is protobuf text that names the latest checkpoint and the ones kept.
+"""
 
 from __future__ import annotations
 
@@ -6,11 +9,15 @@ import re
 import warnings
 
 from tfckpt import _names
-from tfckpt._storage.formats.state import STATE_NAME, listed_paths
+from tfckpt._storage import protobuf
+from tfckpt._storage.io import limits
 from tfckpt._storage.io.files import File, Reader
-from tfckpt._storage.io.sniff import kind_of
-from tfckpt.errors import NotFoundError
+from tfckpt._storage.io.sniff import kind_of, text_of
+from tfckpt._storage.protobuf import Message
+from tfckpt.errors import NotFoundError, UnsupportedError
 
+STATE_NAME = "checkpoint"
+_QUOTED = re.compile(r"""^[ \t]*(all_)?model_checkpoint_paths?\s*+:\s*+["']?([^"'\r\n]+)""", re.MULTILINE)
 DATA_SHARD = re.compile(r"(.*)\.data-\d{5}-of-\d{5}(?:\.tempstate\d+)?", re.DOTALL)
 _UNNAMED_FILE = re.compile(r"\.(?:index|meta|data-\d{5}-of-\d{5})")
 V1_SHARD = re.compile(r"(.*)-(\d{5}|\?{5})-of-(\d{5}|\?{5})", re.DOTALL)
@@ -22,6 +29,36 @@ MANIFEST_ENDINGS = (INDEX_ENDING, ".weights.json", NPY_MANIFEST)
 _STEP = re.compile(r"(.*)-(\d{1,18})(?:\.ckpt)?", re.DOTALL)
 #: Content decides, but a directory may hold a whole data set, and each look costs a read.
 _LOOKS = 2000
+
+
+def _text(file: File) -> str | None:
+    try:
+        return text_of(file.read_all(limits.STATE_BYTES)) if file.is_file() else None
+    except UnsupportedError:
+        return None
+
+
+def read_state(file: File) -> Message | None:
+    """The CheckpointState message, or None where the file is absent or cannot be parsed."""
+    text = _text(file)
+    return None if text is None else protobuf.try_parse_text("CheckpointState", text)
+
+
+def listed_paths(file: File) -> list[list[str]]:
+    """The paths in a state file, latest first, each as the ways in which it can be meant.
+
+    People type Windows paths into this file without doubling the backslashes, so the raw text counts too.
+    """
+    text = _text(file) or ""
+    found = _QUOTED.findall(text)
+    typed = [path for older, path in found if not older][-1:] + [path for older, path in found if older][::-1]
+    state = protobuf.try_parse_text("CheckpointState", text)
+    if state is None:
+        return [[path] for path in typed]
+    raw = [state.model_checkpoint_path, *reversed(state.all_model_checkpoint_paths)]
+    parsed = [_names.decode(path) for path in raw if path]
+    same = len(typed) == len(parsed)
+    return [list(dict.fromkeys([path, typed[i] if same else path])) for i, path in enumerate(parsed)]
 
 
 class _UnnamedPrefix(File):

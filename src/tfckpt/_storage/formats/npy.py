@@ -1,8 +1,10 @@
-"""NumPy's .npy: one array, as a file or as a zip member. Pickled arrays are refused.
+"""NumPy's formats: .npy for one array, a folder of those, and .npz, which is a zip file of them. Pickles are refused.
 
-93 "NUMPY", version (2 bytes), header length (2 or 4 bytes), a dict literal, the elements
+    93 "NUMPY", version (2 bytes), header length (2 or 4 bytes), a dict literal, the elements
 
-A folder of them has a manifest, which gives each file's tensor its name back.
+A folder has a manifest, which gives each file's tensor its name back. Where .npy cannot say what a tensor was, the
+manifest or the member's zip comment does. The comment is `tfckpt:` and the TensorFlow dtype, or `tfckpt:unpadded`
+for strings whose trailing NULs are part of the value.
 """
 
 from __future__ import annotations
@@ -10,17 +12,19 @@ from __future__ import annotations
 import io
 import re
 import warnings
+import zipfile
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from tokenize import TokenError
 from typing import IO, Any
 
+from tfckpt import _names
 from tfckpt._lazy import Array, np
 from tfckpt._storage.formats import manifest, portable
 from tfckpt._storage.formats.bundle import VALUE_SUFFIX
 from tfckpt._storage.formats.directory import NPY_MANIFEST
 from tfckpt._storage.formats.interface import Opened, Tensors
-from tfckpt._storage.io.archives.zip_members import Span
+from tfckpt._storage.io.archives.zip_members import Span, members, span_of
 from tfckpt._storage.io.checksums import Checksums, blank
 from tfckpt._storage.io.files import File
 from tfckpt._storage.io.progress import advance
@@ -43,6 +47,7 @@ _PADDING_BYTES = 1 << 30
 _STEM_LENGTH = 120
 _DEVICE = re.compile(r"(?:con|prn|aux|nul|com\d|lpt\d)(?:\.|$)", re.IGNORECASE)  # on Windows, whatever follows
 _OURS = re.compile(r"\w[\w.-]*\.npy", re.ASCII)
+_MARK = b"tfckpt:"
 
 
 class Npy(Data):
@@ -139,7 +144,7 @@ class Npy(Data):
 
 def array_in(file: File, name: str, note: object = None) -> Data:
     size = file.size()
-    return noted(name, Span(file, 0, size, size), note)
+    return _noted(name, Span(file, 0, size, size), note)
 
 
 def read_npy(file: File) -> Opened:
@@ -154,7 +159,7 @@ def npy_header(dtype: np.dtype[Any], shape: Shape) -> bytes:
     return header.getvalue()
 
 
-def write_array(out: IO[bytes], data: Data) -> None:
+def _write_array(out: IO[bytes], data: Data) -> None:
     """Strings become fixed-width bytes. Any other dtype must be one of NumPy's own."""
     if data.dtype.kind == "string":
         items = list(data.load().flat)
@@ -168,8 +173,8 @@ def write_array(out: IO[bytes], data: Data) -> None:
         out.write(chunk)
 
 
-def noted(name: str, span: Span, note: object) -> Data:
-    """The array as it was before `fit_numpy` made this note."""
+def _noted(name: str, span: Span, note: object) -> Data:
+    """The array as it was before `_fit_numpy` made this note."""
     return portable.restored(Npy(name, span, note != _UNPADDED), note)
 
 
@@ -177,7 +182,7 @@ def _holds(dtype: DType) -> bool:
     return dtype.in_numpy and not dtype.quantized and dtype.kind != "opaque"
 
 
-def fit_numpy(data: Mapping[str, Data], target: str) -> tuple[dict[str, Data], dict[str, str]]:
+def _fit_numpy(data: Mapping[str, Data], target: str) -> tuple[dict[str, Data], dict[str, str]]:
     """What .npy can hold without pickle, and a note for each tensor that it would not describe fully."""
     fitted = dict(portable.fit(data, _holds, target))
     notes = {name: data[name].dtype.name for name in fitted if fitted[name] is not data[name]}
@@ -226,7 +231,7 @@ def read_npy_folder(index: File, entries: dict[str, Any]) -> Opened:
 
 
 def _write_folder(tensors: Tensors, directory: File, overwrite: bool) -> None:
-    fitted, notes = fit_numpy(tensors.data, ".npy")
+    fitted, notes = _fit_numpy(tensors.data, ".npy")
     files = file_names(fitted)
     order = sorted(fitted, key=lambda name: fitted[name].position)
 
@@ -242,7 +247,7 @@ def _write_folder(tensors: Tensors, directory: File, overwrite: bool) -> None:
     with staged(directory, replaces, overwrite, tensors.inputs(), checksums=checksums) as stage:
         for name, tensor in zip(order, in_turn(fitted[name] for name in order), strict=True):
             with stage.create(files[name]) as out:
-                write_array(out, tensor)
+                _write_array(out, tensor)
         entries = {name: {"file": files[name]} | ({"note": notes[name]} if name in notes else {}) for name in fitted}
         stage.write(NPY_MANIFEST, manifest.encoded({**blank(len(files) + 1), manifest.NPY_MAP: entries}))
 
@@ -254,4 +259,37 @@ def write_npy(tensors: Tensors, target: File, overwrite: bool) -> None:
         return
     portable.only(tensors.data, "an .npy file")
     with staged_file(target, overwrite, tensors.inputs()) as out:
-        write_array(out, portable.only(fit_numpy(tensors.data, ".npy")[0], "an .npy file")[1])
+        _write_array(out, portable.only(_fit_numpy(tensors.data, ".npy")[0], "an .npy file")[1])
+
+
+def read_npz(file: File) -> Opened:
+    listed = members(file)
+    if not all(member.filename.endswith(".npy") for member in listed):
+        raise CorruptError(
+            "is a zip archive, but not an .npz file. To open the model inside, give it the ending .zip", file=file
+        )
+    data: dict[str, Data] = {}
+    with file.open() as reader:
+        for member in listed:
+            name = member.filename.removesuffix(".npy")
+            note = member.comment[len(_MARK) :].decode("latin-1") if member.comment.startswith(_MARK) else None
+            data[name] = _noted(name, span_of(reader, member), note)
+    return Opened(data, file, (file,))
+
+
+def write_npz(tensors: Tensors, target: File, overwrite: bool) -> None:
+    fitted, notes = _fit_numpy(tensors.data, ".npz")
+    for name in fitted:
+        # numpy.load would answer for `a.npy` with the member that holds `a`.
+        shadowed = name.endswith(".npy") and name[:-4] in fitted
+        if shadowed or "\0" in name or not _names.is_text(name):
+            raise UnsupportedError("cannot be a name in an .npz; `tfckpt rename` it first", tensor=name)
+    names = sorted(fitted, key=lambda name: fitted[name].position)
+    with staged_file(target, overwrite, tensors.inputs()) as out, zipfile.ZipFile(out, "w") as archive:
+        for name, tensor in zip(names, in_turn(fitted[name] for name in names), strict=True):
+            member = zipfile.ZipInfo(name + ".npy")
+            member.comment = _MARK + notes[name].encode() if name in notes else b""
+            member.external_attr = 0o644 << 16
+            with archive.open(member, "w", force_zip64=True) as stream:
+                _write_array(stream, tensor)
+        archive.filelist.sort(key=lambda member: member.filename)

@@ -10,7 +10,7 @@ from collections.abc import Collection
 
 from tfckpt import _names
 from tfckpt._storage import protobuf
-from tfckpt._storage.formats.state import STATE_NAME, listed_paths, read_state
+from tfckpt._storage.formats.directory import STATE_NAME, listed_paths, read_state
 from tfckpt._storage.io.files import File
 from tfckpt._storage.io.locks import alone
 from tfckpt._storage.io.refusals import any_is_input

@@ -19,6 +19,10 @@ ASSET_FOLDERS = ("assets", "assets.extra")
 SAVED_MODEL_PARTS = (*ASSET_FOLDERS, "keras_metadata.pb", "tfhub_module.pb", "fingerprint.pb")
 #: How many of a path's last parts are looked for below the model's folder.
 _LONGEST_TAIL = 8
+#: The files of a .keras archive.
+WEIGHTS_MEMBER = "model.weights.h5"
+CONFIG_MEMBER = "config.json"
+DESCRIPTIONS = (CONFIG_MEMBER, "metadata.json")
 
 
 def local_path(path: str) -> str:
@@ -130,3 +134,17 @@ class ModelFolder:
                     proven[path] = file
         claims = Counter(file for _, file in {(parts_of(path), file) for path, file in (proven | named).items()})
         return proven | {path: file for path, file in named.items() if claims[file] == 1}
+
+
+def is_in_keras_folder(weights: File) -> bool:
+    """Whether the file is the weights of a .keras archive that was unzipped, or saved with `zipped=False`."""
+    return weights.name == WEIGHTS_MEMBER and all(weights.parent.child(name).is_file() for name in DESCRIPTIONS)
+
+
+def keras_folder_members(folder: File) -> dict[str, File]:
+    """The files of such a Keras model, by the names that they have in an archive."""
+    assets = {name: folder.child(name) for name in walk(folder, ["assets"])}
+    own = ModelFolder(folder.child(WEIGHTS_MEMBER))
+    for file in assets.values():
+        own.require(file)
+    return {name: folder.child(name) for name in (*DESCRIPTIONS, WEIGHTS_MEMBER)} | assets

@@ -13,16 +13,15 @@ from typing import Any
 from tfckpt._edit.patch.keras.editable import EditableModel, set_option, stored_option
 from tfckpt._edit.resize.axes.resizing import Resizing
 from tfckpt._edit.resize.axes.solver import BlockedError
-from tfckpt._edit.resize.patch.keras_constants import changed_vectors, respell
-from tfckpt._graph.graph import Value
+from tfckpt._graph.graph import Node, Value
 from tfckpt._graph.ops.inference import infer_shapes
 from tfckpt._graph.ops.symbols import Pin
 from tfckpt._graph.shapes import shape_text
 from tfckpt._graph.walks import sources_first
-from tfckpt._lazy import np
+from tfckpt._lazy import Array, np
 from tfckpt._model.checkpoint import Change
 from tfckpt._readers.keras.builder import LayerCall, values_in
-from tfckpt._readers.keras.entries import Entry, items_of, recorded_shapes
+from tfckpt._readers.keras.entries import Entry, containers, items_of, recorded_shapes
 from tfckpt._readers.keras.model import KerasLayer, refs
 from tfckpt._readers.keras.network import KerasNetwork
 from tfckpt._readers.keras.source import KerasSource
@@ -180,3 +179,51 @@ def _check(old: KerasNetwork, new: KerasNetwork, resizing: Resizing) -> None:
             pairs = zip(result.shape or (), wanted or (), strict=False)
             if any(size != other for size, other in pairs if None not in (size, other)):
                 raise BlockedError(Pin(value.node, f"would give {shape_text(result.shape)}, not {shape_text(wanted)}"))
+
+
+def changed_vectors(resizing: Resizing) -> list[Node]:
+    """The constants that change. A number that is packed into a shape counts as that shape."""
+    # A constant that is only indexed is a tensor's shape, which TensorFlow wrote out. No config holds it.
+    written = (node for node in resizing.constants if any(user.op != "StridedSlice" for user in node.users))
+    packed = (next((user for user in node.users if user.op == "Pack"), node) for node in written)
+    return list(dict.fromkeys(packed))
+
+
+def _numbers(vector: Node, resizing: Resizing | None) -> list[int | None]:
+    """Without `resizing`, the old ones. None stands for a number that is computed."""
+    numbers: list[int | None] = []
+    for value in vector.inputs if vector.op == "Pack" else vector.outputs:
+        new = resizing.constants.get(value.node) if resizing else None
+        values = new.values if new else value.constant()
+        numbers += [None] if values is None or values.dtype.kind != "i" else values.ravel().tolist()
+    return numbers
+
+
+def _spells(stored: list[Any], numbers: list[int | None]) -> bool:
+    """Whether a list in the config gives these numbers. A Reshape leaves out the batch size."""
+    if not stored or len(numbers) - len(stored) not in ((0, 1) if numbers[:1] == [None] else (0,)):
+        return False
+    pairs = zip(stored, numbers[-len(stored) :], strict=True)
+    return all(isinstance(item, (list, dict)) if number is None else item == number for item, number in pairs)
+
+
+def _revalue(stored: Any, old: Array, new: list[float]) -> str:
+    """A number for each entry of an axis, such as a Normalization's mean of each colour."""
+    lists = [item for item in containers(stored) if isinstance(item, list) and len(item) == len(old)]
+    lists = [item for item in lists if all(type(number) in (int, float) for number in item)]
+    lists = [item for item in lists if np.array_equal(np.array(item).astype(old.dtype), old)]
+    for numbers in lists:
+        numbers[:] = new
+    return f"{len(old)} values -> {len(new)}" if lists else ""
+
+
+def respell(stored: Any, vector: Node, resizing: Resizing) -> str:
+    """Change the lists in some JSON that give the vector's numbers. Returns how, or "" if there is no such list."""
+    if (values := vector.outputs[0].constant()) is not None and values.dtype.kind == "f":
+        return _revalue(stored, values.ravel(), resizing.constants[vector].values.ravel().tolist())
+    old, new = _numbers(vector, None), _numbers(vector, resizing)
+    lists = [item for item in containers(stored) if isinstance(item, list) and _spells(item, old)]
+    for numbers in lists:
+        pairs = zip(list(numbers), new[-len(numbers) :], strict=True)
+        numbers[:] = [item if size is None else size for item, size in pairs]
+    return f"{old} -> {new}".replace("None", "?") if lists else ""

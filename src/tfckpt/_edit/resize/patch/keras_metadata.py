@@ -10,7 +10,7 @@ from tfckpt._edit.patch.keras.editable import set_option
 from tfckpt._edit.patch.saved_model.functions import with_callees
 from tfckpt._edit.patch.saved_model.keras_metadata import METRIC, KerasMetadata, MetadataEntry
 from tfckpt._edit.resize.axes.resizing import Resizing
-from tfckpt._edit.resize.patch.keras_constants import changed_vectors, respell
+from tfckpt._edit.resize.patch.keras_config import changed_vectors, respell
 from tfckpt._edit.resize.patch.saved_model import could_be, own_arguments
 from tfckpt._graph.graph import Graph, Node, Value
 from tfckpt._graph.ops import Trait, has

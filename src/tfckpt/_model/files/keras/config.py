@@ -12,12 +12,12 @@ from typing import Any
 
 from tfckpt import _names
 from tfckpt._model.files.keras import hdf5
-from tfckpt._model.files.keras.folder import CONFIG_MEMBER, folder_members
 from tfckpt._readers.keras.entries import reading_config
 from tfckpt._readers.keras.source import LAYERS_GROUP, SavedConfig
 from tfckpt._storage.io import limits
 from tfckpt._storage.io.archives.zip_members import members, span_of
 from tfckpt._storage.io.files import File
+from tfckpt._storage.io.model_folder import CONFIG_MEMBER, keras_folder_members
 from tfckpt.errors import CorruptError, UnsupportedError
 
 STATE_GROUP = "optimizer_weights"
@@ -84,7 +84,9 @@ def config_in_archive(archive: File) -> SavedConfig:
 
 
 def config_in_folder(config: File) -> SavedConfig:
-    texts = {name: partial(file.read_all, limits.HEADER_BYTES) for name, file in folder_members(config.parent).items()}
+    texts = {
+        name: partial(file.read_all, limits.HEADER_BYTES) for name, file in keras_folder_members(config.parent).items()
+    }
     return _from_members(texts, config.parent)
 
 

@@ -15,7 +15,6 @@ from typing import Any
 from tfckpt._lazy import Array
 from tfckpt._model.files.formats import OtherFrameworkError
 from tfckpt._model.files.keras.config import config_in_archive, config_in_folder, config_in_h5
-from tfckpt._model.files.keras.folder import CONFIG_MEMBER, DESCRIPTIONS, WEIGHTS_MEMBER, is_in_folder
 from tfckpt._model.files.keras.hdf5 import read_hdf5
 from tfckpt._model.files.keras.names import is_positional
 from tfckpt._model.files.keras.roles import KerasBindings
@@ -23,6 +22,7 @@ from tfckpt._readers.keras.source import KerasSource
 from tfckpt._storage.formats.interface import Opened
 from tfckpt._storage.io.archives.zip_members import Member, members, span_of
 from tfckpt._storage.io.files import File
+from tfckpt._storage.io.model_folder import CONFIG_MEMBER, DESCRIPTIONS, WEIGHTS_MEMBER, is_in_keras_folder
 from tfckpt._storage.tensors.data import Data, Derived
 from tfckpt._storage.tensors.regions import Region, whole
 from tfckpt.errors import CorruptError
@@ -47,7 +47,7 @@ def read_h5(origin: File, shards: Sequence[File] = ()) -> Opened:
     data, names, with_config = read_hdf5(*(shards or [origin]))
     source = KerasSource(with_config, config_in_h5) if with_config else None
     files = (*shards, origin)
-    if is_positional(data) and is_in_folder(origin):
+    if is_positional(data) and is_in_keras_folder(origin):
         source = KerasSource(origin.parent.child(CONFIG_MEMBER), config_in_folder)
         files += tuple(origin.parent.child(name) for name in DESCRIPTIONS)
     return Opened(data, origin, files, source, KerasBindings(data, names, source))

@@ -19,7 +19,6 @@ from tfckpt._lazy import np
 from tfckpt._model.checkpoint import Contents
 from tfckpt._model.files.keras import hdf5
 from tfckpt._model.files.keras.config import STATE_GROUP
-from tfckpt._model.files.keras.folder import CONFIG_MEMBER, WEIGHTS_MEMBER, folder_members, is_in_folder
 from tfckpt._model.files.keras.names import is_positional
 from tfckpt._model.files.keras.reader import weights_member
 from tfckpt._model.files.keras.roles import KerasBindings
@@ -27,6 +26,7 @@ from tfckpt._readers.keras.source import LAYERS_GROUP, Edits, KerasSource, Saved
 from tfckpt._storage.formats import manifest
 from tfckpt._storage.io.archives.zip_members import members, span_of
 from tfckpt._storage.io.files import File
+from tfckpt._storage.io.model_folder import CONFIG_MEMBER, WEIGHTS_MEMBER, is_in_keras_folder, keras_folder_members
 from tfckpt._storage.io.sniff import kind_of
 from tfckpt._storage.io.staging import staged_file
 from tfckpt._storage.tensors.batches import in_turn
@@ -133,7 +133,7 @@ def _files_read(contents: Contents, target: File) -> Sequence[File]:
 
 def _has_members(contents: Contents) -> bool:
     """Whether it was read from a .keras archive, or from the folder of one."""
-    return contents.format == "keras_zip" or (contents.origin is not None and is_in_folder(contents.origin))
+    return contents.format == "keras_zip" or (contents.origin is not None and is_in_keras_folder(contents.origin))
 
 
 def _check_ending(contents: Contents, target: File, positional: bool) -> None:
@@ -238,7 +238,7 @@ def _members_of(contents: Contents) -> Iterator[tuple[zipfile.ZipInfo, Iterator[
             for member in members(origin):
                 yield member, span_of(reader, member).pieces(member.filename)
     else:
-        for name, file in folder_members(origin.parent).items():
+        for name, file in keras_folder_members(origin.parent).items():
             with file.open() as reader:
                 yield zipfile.ZipInfo(name), reader.pieces(0, reader.size)
 
