@@ -8,15 +8,13 @@ from dataclasses import replace
 from functools import cached_property
 
 from tfckpt._edit.patch.saved_model.keras_metadata import KerasMetadata
-from tfckpt._lazy import Array
 from tfckpt._model.checkpoint import Change, Checkpoint
 from tfckpt._model.files.read import Source, contents_of
 from tfckpt._readers.tensorflow.object_graph import OBJECT_GRAPH_KEY
 from tfckpt._readers.tensorflow.source import GraphSource
 from tfckpt._storage.io.files import File
-from tfckpt._storage.tensors.data import Data, Derived, InMemory, by_key
+from tfckpt._storage.tensors.data import Data, Forwarded, InMemory, by_key
 from tfckpt._storage.tensors.partitioned import Partitioned, partition
-from tfckpt._storage.tensors.regions import Region
 from tfckpt._writers.editable import Editable
 from tfckpt._writers.upgrade import with_v2_saver
 from tfckpt.errors import EditError
@@ -24,21 +22,12 @@ from tfckpt.errors import EditError
 VARIABLES_ONLY = "pass --no-graph (no_graph=True) to write the variables alone, for a model that you build in code"
 
 
-class Replaced(Derived):
+class Replaced(Forwarded):
     """Other values in a tensor's place in the file."""
 
     def __init__(self, values: Data, old: Data) -> None:
         super().__init__(values)
         self._position = old.position
-
-    def read(self, region: Region) -> Array:
-        return self.source.read(region)
-
-    def load(self) -> Array:
-        return self.source.load()
-
-    def chunks(self) -> Iterator[Array]:
-        return self.source.chunks()
 
     @property
     def nbytes(self) -> int:

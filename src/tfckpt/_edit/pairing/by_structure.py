@@ -12,6 +12,7 @@ from tfckpt._edit.pairing.items import grouped_by
 from tfckpt._edit.pairing.places import Place
 from tfckpt._edit.pairing.side import Side
 from tfckpt._graph.walks import reach, sources_first
+from tfckpt._readers.keras.wiring import keras_order
 
 
 class Structure:
@@ -188,24 +189,8 @@ def _as_chained(groups: Collection[Group]) -> list[Group] | None:
 
 
 def _as_keras_would_list(side: Side, groups: Collection[Group]) -> list[Group]:
-    """The deepest first, and equally deep ones as a walk back from the outputs meets them.
-
-    Keras counts the layers without weights too, which a graph does not show. So this is not always its order.
-    """
-    depths, met = _depths(side)
-    return sorted(groups, key=lambda group: (-depths.get(group, 0), met.get(group, 0)))
-
-
-def _depths(side: Side) -> tuple[dict[Group, int], dict[Group, int]]:
+    """Keras counts the layers without weights too, which a graph does not show. So this is not always its order."""
     outputs = [group for group in side.ends if group.kind == "output"]
-    met: dict[Group, int] = {}
-
-    def sources(group: Group) -> list[Group]:
-        met[group] = len(met)
-        return list(reversed(group.sources))
-
-    depths: dict[Group, int] = {}
-    for group in reversed(list(sources_first(outputs, sources))):
-        for source in group.sources:
-            depths[source] = max(depths.get(source, 0), depths.get(group, 0) + 1)
-    return depths, met
+    _, listed = keras_order(outputs, lambda group: list(group.sources), lambda group: group)
+    places = {group: place for place, group in enumerate(listed)}
+    return sorted(groups, key=lambda group: places.get(group, len(places)))

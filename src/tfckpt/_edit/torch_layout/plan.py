@@ -41,12 +41,12 @@ class TorchLayout:
             for weight in layer.weights:
                 if weight.key in names and len(weight.axes) == len(stored[weight.key].shape):
                     uses.setdefault(weight.key, []).append((layer, weight))
-        decided: dict[str, tuple[Arrangement, str, Layer | None]] = {
-            key: _by_uses(uses[key])
-            if key in uses
-            else (arrangement_by_name(name, key, stored[key].shape), "by name", None)
-            for key, name in names.items()
-        }
+        decided: dict[str, tuple[Arrangement, str, Layer | None]] = {}
+        for key, name in names.items():
+            if key in uses:
+                decided[key] = _by_uses(uses[key])
+            else:
+                decided[key] = arrangement_by_name(name, key, stored[key].shape), "by name", None
         leaves = {key: arrangement.leaf for key, (arrangement, _, _) in decided.items()}
         dotted = dotted_names(names, leaves, self.layer_names.modules)
         #: For each key that is a weight which PyTorch can hold.

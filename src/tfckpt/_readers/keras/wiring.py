@@ -7,11 +7,12 @@ Keras 3     inbound_nodes: [{"args": ..., "kwargs": ...}, ...]; a tensor is a `_
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from graphlib import TopologicalSorter
 from typing import Any, TypeVar
 
+from tfckpt._graph.walks import sources_first
 from tfckpt._readers.keras.catalog import Is
 from tfckpt._readers.keras.entries import Ref, decode, decode_argument, is_reference
 from tfckpt._readers.keras.model import MODELS, Call, KerasLayer, Wiring, mapped, refs
@@ -123,19 +124,18 @@ def keras_order(
     Among equally far ones, the first is the one that a depth-first walk from the outputs meets first.
     """
     met: dict[LayerT, None] = {}
-    finished: dict[CallT, None] = {}
-    pending = [(call, False) for call in reversed(outputs)]
-    while pending:
-        call, is_done = pending.pop()
-        if is_done:
-            finished[call] = None
-        elif call not in finished:
-            met.setdefault(layer_of(call))
-            pending += [(call, True), *((source, False) for source in reversed(sources(call)))]
+
+    def meet(call: CallT) -> Iterable[CallT]:
+        met.setdefault(layer_of(call))
+        return reversed(sources(call))
+
+    calls = list(sources_first(outputs, meet))
     of_call: Counter[CallT] = Counter()
     of_layer: Counter[LayerT] = Counter()
-    for call in reversed(finished):  # a shared layer's call counts as no nearer than its later calls
+    for call in reversed(calls):  # a shared layer's call counts as no nearer than its later calls
         depth = of_layer[layer_of(call)] = max(of_call[call], of_layer[layer_of(call)])
         for source in sources(call):
             of_call[source] = max(of_call[source], depth + 1)
-    return list(finished), sorted(met, key=lambda layer: -of_layer[layer])
+    for call in calls:  # in a graph's loop, a call can get farther after its turn
+        of_layer[layer_of(call)] = max(of_call[call], of_layer[layer_of(call)])
+    return calls, sorted(met, key=lambda layer: -of_layer[layer])

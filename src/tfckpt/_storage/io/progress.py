@@ -30,11 +30,9 @@ def _setting(variable: ContextVar[Any], value: object) -> Iterator[None]:
         variable.reset(token)
 
 
-@contextmanager
-def progress(callback: Callable[[str, int, int], None]) -> Iterator[None]:
+def progress(callback: Callable[[str, int, int], None]) -> AbstractContextManager[None]:
     """Call `callback(label, bytes_done, bytes_in_all)` as work inside the block advances, from any thread."""
-    with _setting(_listener, callback):
-        yield
+    return _setting(_listener, callback)
 
 
 def task(label: str, total: int) -> AbstractContextManager[None]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import signal
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 _FATAL = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
@@ -32,21 +32,17 @@ def _redirected(numbers: Iterable[int], react: Callable[[int], None]) -> Iterato
             signal.raise_signal(number)
 
 
-@contextmanager
-def unwinding() -> Iterator[None]:
+def unwinding() -> AbstractContextManager[None]:
     """A signal that would end the process at once first runs the `finally` blocks inside this one."""
 
     def stop(number: int) -> None:
         raise SystemExit(128 + number)
 
-    with _redirected([number for number in _FATAL if signal.getsignal(number) == signal.SIG_DFL], stop):
-        yield
+    return _redirected([number for number in _FATAL if signal.getsignal(number) == signal.SIG_DFL], stop)
 
 
-@contextmanager
-def deferred() -> Iterator[None]:
+def deferred() -> AbstractContextManager[None]:
     """Ctrl-C and SIGTERM wait until the block ends, so keep it short."""
     # A handler that was not set from Python reads as None, and could not be put back.
     numbers = [number for number in (signal.SIGINT, *_FATAL) if signal.getsignal(number) not in (None, signal.SIG_IGN)]
-    with _redirected(numbers, lambda _: None):
-        yield
+    return _redirected(numbers, lambda _: None)

@@ -96,6 +96,19 @@ class Derived(Data):
         return self.source.position
 
 
+class Forwarded(Derived):
+    """The source's own values, in the source's order. A subclass that changes the shape reads regions itself."""
+
+    def read(self, region: Region) -> Array:
+        return self.source.read(region)
+
+    def load(self) -> Array:
+        return self.source.load().reshape(self.shape)
+
+    def chunks(self) -> Iterator[Array]:
+        return self.source.chunks()
+
+
 class Cropped(Derived):
     """One region of other data."""
 
@@ -129,7 +142,7 @@ class Converted(Derived):
         return map(self.convert, self.source.chunks())
 
 
-class Reshaped(Derived):
+class Reshaped(Forwarded):
     """The same values, in the same order, in another shape. Stream it: reading a region reads all of it."""
 
     def __init__(self, source: Data, shape: Shape) -> None:
@@ -139,12 +152,6 @@ class Reshaped(Derived):
 
     def read(self, region: Region) -> Array:
         return region_of_whole(self, region)
-
-    def load(self) -> Array:
-        return self.source.load().reshape(self.shape)
-
-    def chunks(self) -> Iterator[Array]:
-        return self.source.chunks()
 
 
 class WithoutValues(Data):

@@ -17,7 +17,7 @@ from typing import NamedTuple, TypeAlias
 
 from tfckpt._lazy import Array, np
 from tfckpt._storage.protobuf import Message
-from tfckpt._storage.tensors.data import Cropped, Data, Derived
+from tfckpt._storage.tensors.data import Cropped, Data, Forwarded
 from tfckpt._storage.tensors.dtypes import DType
 from tfckpt._storage.tensors.regions import Region, Shape, overlap, relative, shape_of, slices, whole
 from tfckpt.errors import CorruptError
@@ -182,13 +182,10 @@ def assemble(name: str, dtype: DType, shape: Shape, parts: list[Part], file: obj
     return Partitioned(name, dtype, shape, parts, file)
 
 
-class _CheckedOnce(Derived):
+class _CheckedOnce(Forwarded):
     """A checksum may cover all the pieces that are cut from this, so it is verified for the first of them alone."""
 
     _is_checked = False
-
-    def read(self, region: Region) -> Array:
-        return self.source.read(region)
 
     def check(self, region: Region | None = None) -> None:
         if not self._is_checked:

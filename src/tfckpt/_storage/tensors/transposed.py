@@ -10,7 +10,7 @@ from tfckpt._lazy import Array, np
 from tfckpt._storage.io import progress
 from tfckpt._storage.io.files import LocalFile
 from tfckpt._storage.io.scratch import temporary_folder
-from tfckpt._storage.tensors.data import Data, Derived, as_bytes
+from tfckpt._storage.tensors.data import Data, Derived, Forwarded, as_bytes
 from tfckpt._storage.tensors.partitioned import Part, Partitioned
 from tfckpt._storage.tensors.regions import Region, shape_of, tiles
 from tfckpt._storage.tensors.stored import Packed, Shard
@@ -84,7 +84,7 @@ class Transposed(Derived):
         return Partitioned(path, self.dtype, self.shape, parts)
 
 
-class Grouped(Derived):
+class Grouped(Forwarded):
     """A depthwise kernel [..., channels, multiplier] as a grouped one, [..., 1, channels * multiplier]."""
 
     def __init__(self, source: Data) -> None:
@@ -98,9 +98,3 @@ class Grouped(Derived):
         first, skip = divmod(start, self.multiplier)
         values = self.source.read((*window, (first, -(-stop // self.multiplier)), (0, self.multiplier)))
         return values.reshape(*values.shape[:-2], 1, -1)[..., skip : skip + stop - start].copy()
-
-    def load(self) -> Array:
-        return self.source.load().reshape(self.shape)
-
-    def chunks(self) -> Iterator[Array]:
-        return self.source.chunks()
