@@ -13,7 +13,7 @@ from tfckpt._graph.attributes import ShapeAttr
 from tfckpt._storage import protobuf
 from tfckpt._storage.tensors.data import InMemory
 from tfckpt._storage.tensors.dtypes import BY_NAME
-from tfckpt._writers.attributes import encode
+from tfckpt._writers.graph_def import encode
 
 META = EXAMPLE / "model.ckpt-200.meta"
 FLOAT = BY_NAME["float32"]

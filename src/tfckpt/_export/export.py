@@ -72,10 +72,7 @@ def _keras(program: Program, ends: Ends, target: File, overwrite: bool) -> Writt
     from tfckpt._export.keras.upgrade import write_upgraded
 
     check_output(target, overwrite, program.contents.inputs())
-    written = write_upgraded(program.contents, target, overwrite, program.inference)
-    for note in written.notes:
-        warnings.warn(note, stacklevel=3)
-    return WrittenNames(written.inputs, written.outputs)
+    return WrittenNames(*write_upgraded(program.contents, target, overwrite, program.inference))
 
 
 def _saved_model(program: Program, ends: Ends, target: File, overwrite: bool) -> WrittenNames:

@@ -10,8 +10,7 @@ from tfckpt._graph.graph import Graph, Node
 from tfckpt._readers.tensorflow.meta_graph import TensorFlowNetwork
 from tfckpt._storage import protobuf
 from tfckpt._storage.protobuf import Message
-from tfckpt._writers.attributes import encode
-from tfckpt._writers.graph_def import output_in_function, unused_name
+from tfckpt._writers.graph_def import encode, output_in_function, unused_name
 
 
 def keep(items: Message, wanted: Callable[[Message], bool]) -> None:

@@ -11,9 +11,8 @@ from tfckpt._readers.tensorflow.meta_graph import END_MARKS
 from tfckpt._storage import protobuf
 from tfckpt._storage.io import limits
 from tfckpt._storage.protobuf import Message
-from tfckpt._writers.attributes import encode
 from tfckpt._writers.editable import node_defs
-from tfckpt._writers.graph_def import to_graph_def
+from tfckpt._writers.graph_def import encode, to_graph_def
 from tfckpt.errors import UnsupportedError
 
 #: Attributes that TensorFlow 2 gave to old ops, and those ops ("" for any). A .pb has no op list to excuse them.

@@ -15,9 +15,8 @@ from tfckpt._readers.tensorflow.meta_graph import TensorFlowNetwork
 from tfckpt._storage import protobuf
 from tfckpt._storage.tensors.data import Converted, InMemory, strings
 from tfckpt._storage.tensors.dtypes import BY_NAME, STRING, DType
-from tfckpt._writers.attributes import encode
 from tfckpt._writers.editable import Editable, editable_meta_graph, list_variable
-from tfckpt._writers.graph_def import unused_name
+from tfckpt._writers.graph_def import encode, unused_name
 from tfckpt._writers.upgrade import V2
 
 

@@ -11,10 +11,9 @@ from tfckpt._graph.graph import Graph, Node, Value
 from tfckpt._readers.tensorflow.meta_graph import TensorFlowNetwork
 from tfckpt._storage import protobuf
 from tfckpt._storage.protobuf import Message
-from tfckpt._writers.attributes import set_partial_shape
 from tfckpt._writers.editable import list_variable
 from tfckpt._writers.frozen import portable_graph_def
-from tfckpt._writers.graph_def import node_names
+from tfckpt._writers.graph_def import node_names, set_partial_shape
 from tfckpt._writers.new_saver import with_new_saver
 
 SIGNATURE = "serving_default"

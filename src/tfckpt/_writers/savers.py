@@ -14,8 +14,8 @@ from tfckpt._storage.protobuf import Message
 from tfckpt._storage.tensors import dtypes
 from tfckpt._storage.tensors.constants import set_shape
 from tfckpt._storage.tensors.dtypes import DType
-from tfckpt._writers.attributes import listed_shapes
 from tfckpt._writers.editable import Editable
+from tfckpt._writers.graph_def import listed_shapes
 from tfckpt.errors import CorruptError
 
 #: Both ops take a path, the keys and the slices. A save op's tensors follow.

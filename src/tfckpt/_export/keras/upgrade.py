@@ -5,9 +5,10 @@ from __future__ import annotations
 import json
 import shutil
 import tempfile
+import warnings
 import zipfile
 from dataclasses import replace
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 from tfckpt._export.keras import attention, custom_layers, images, layers, recurrent  # noqa: F401 - they register conversions
 from tfckpt._export.keras.calls import KerasTensor, NewLayer, NotExportedError, Weight, to_json
@@ -37,14 +38,6 @@ KERAS_VERSION = "3.16.0"
 _INSTEAD = "export it with `--to onnx`, `--to torch` or `--to saved_model` instead"
 
 
-class Written(NamedTuple):
-    #: The names that the inputs and the outputs have in the file.
-    inputs: list[str]
-    outputs: list[str]
-    #: For the user.
-    notes: list[str]
-
-
 def as_keras_model(contents: Contents) -> Contents:
     """A SavedModel that Keras 2 wrote is read by its layers, in place of its functions."""
     if contents.source_as(KerasSource):
@@ -62,15 +55,19 @@ def as_keras_model(contents: Contents) -> Contents:
     return replace(contents, source=source)
 
 
-def write_upgraded(contents: Contents, target: File, overwrite: bool, inference: bool) -> Written:
-    """`contents` is from `as_keras_model`."""
+def write_upgraded(contents: Contents, target: File, overwrite: bool, inference: bool) -> tuple[list[str], list[str]]:
+    """`contents` is from `as_keras_model`. Returns the names that the inputs and the outputs have in the file."""
     if not target.name.endswith(".keras"):
         raise UsageError("has to end in .keras, or Keras will not load it", file=target)
     with staged_file(target, overwrite, contents.inputs()) as out:
-        return upgrade(contents, out, inference)
+        to = _upgrade(contents, out, inference)
+    for note in to.notes:
+        warnings.warn(note, stacklevel=4)
+    inputs, outputs = to.ends
+    return _names(inputs), _names(outputs)
 
 
-def upgrade(contents: Contents, out: IO[bytes], inference: bool) -> Written:
+def _upgrade(contents: Contents, out: IO[bytes], inference: bool) -> Conversion:
     source = contents.source_as(KerasSource)
     assert source is not None
     network = KerasNetwork(source, contents.data, inference=inference)
@@ -90,8 +87,7 @@ def upgrade(contents: Contents, out: IO[bytes], inference: bool) -> Written:
             raise UnsupportedError(f"cannot be written for Keras 3:{reasons}", file=source.file)
         _note_losses(to, contents, source, network)
         _write_archive(model, out)
-    inputs, outputs = to.ends
-    return Written(_names(inputs), _names(outputs), list(to.notes))
+    return to
 
 
 def _names(ends: Any) -> list[str]:

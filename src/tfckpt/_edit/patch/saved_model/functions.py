@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 from tfckpt._graph.graph import Graph, Node, nested_graphs
 from tfckpt._storage import protobuf
 from tfckpt._storage.protobuf import Message
-from tfckpt._writers.attributes import listed_shapes
 from tfckpt._writers.editable import Editable, keep
+from tfckpt._writers.graph_def import listed_shapes
 
 
 def select(items: Message, positions: Sequence[int]) -> None:

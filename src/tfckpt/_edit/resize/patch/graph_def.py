@@ -21,8 +21,8 @@ from tfckpt._readers.tensorflow.attributes import partial_shape
 from tfckpt._storage.protobuf import Message
 from tfckpt._storage.tensors import constants, dtypes
 from tfckpt._storage.tensors.data import InMemory
-from tfckpt._writers.attributes import encode, listed_shapes, set_partial_shape
 from tfckpt._writers.editable import Editable
+from tfckpt._writers.graph_def import encode, listed_shapes, set_partial_shape
 from tfckpt._writers.references import edit_records
 from tfckpt._writers.savers import SaverEntry, edit_entries
 

@@ -14,8 +14,8 @@ from tfckpt._readers.tensorflow.attributes import partial_shape
 from tfckpt._readers.tensorflow.concrete_functions import functions_of, leaves
 from tfckpt._readers.tensorflow.object_graph import ObjectGraph
 from tfckpt._storage.protobuf import Message
-from tfckpt._writers.attributes import set_partial_shape
 from tfckpt._writers.editable import Editable
+from tfckpt._writers.graph_def import set_partial_shape
 
 _INTERFACE = "api_implements"
 
