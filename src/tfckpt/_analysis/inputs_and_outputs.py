@@ -91,10 +91,6 @@ def small_constant(node: Node) -> Any:
     return plain(values.tolist())
 
 
-def _dtype(value: Value) -> str | None:
-    return value.dtype.name if value.dtype else None
-
-
 class Finder:
     def __init__(self, network: Network, keys: Collection[str] | None = None) -> None:
         """`keys` are the checkpoint's. With them, an output whose weights are missing comes last."""
@@ -121,18 +117,18 @@ class Finder:
         optional = node.op == "PlaceholderWithDefault" and value not in self._bits
         default = small_constant(node.inputs[0].node) if optional and node.inputs else None
         source = "queue" if has(node, Trait.FROM_QUEUE) else "dataset" if has(node, Trait.PIPELINE) else "placeholder"
-        return Input(value.short_name, _dtype(value), value.shape, source, not optional, default, alias)
+        return Input(value.short_name, value.type_name, value.shape, source, not optional, default, alias)
 
     def output(self, value: Value, alias: str | None = None, reasons: Iterable[str] = ()) -> Output:
         needs = [source.short_name for source in self.needs(value)]
-        return Output(value.short_name, _dtype(value), value.shape, needs, value.node.op, alias, list(reasons))
+        return Output(value.short_name, value.type_name, value.shape, needs, value.node.op, alias, list(reasons))
 
     def _train_ops(self) -> list[Node]:
         parts = self.parts
         training = {n for n in parts.training - parts.saver if not parts.depth[n] and "Summary" not in n.op}
         ends = parts.in_file_order(n for n in training if training.isdisjoint([*parts.users[n], *n.followers]))
         ends = [node for node in ends if node.op in ("NoOp", "Identity") or has(node, Trait.CHANGES_VARIABLE)]
-        ends = [node for node in ends if not any(_dtype(value) == "bool" for value in node.outputs)]
+        ends = [node for node in ends if not any(value.type_name == "bool" for value in node.outputs)]
         # `minimize` ends in a group, or in the increment of the global step, which waits for the updates.
         groups = [node for node in ends if node.after]
         listed = [node for node in self.network.collection_nodes("train_op") if not parts.depth[node]]
@@ -162,7 +158,7 @@ class Finder:
             pairs = [(value, key) for key, name in signature.outputs.items() if (value := self.graph.value(name))]
             # A TensorFlow signature has no order of its own, so its scores come first.
             if self.network.kind in ("meta", "saved_model"):
-                pairs.sort(key=lambda pair: _dtype(pair[0]) != "float32")
+                pairs.sort(key=lambda pair: pair[0].type_name != "float32")
             for value, key in pairs:
                 outputs.setdefault(value, key)
         return inputs, outputs

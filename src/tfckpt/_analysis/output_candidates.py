@@ -109,9 +109,8 @@ class Candidates:
     def can_be_fetched(self, node: Node) -> bool:
         if not node.outputs or self.parts.depth[node]:
             return False
-        dtype = node.outputs[0].dtype
         is_array = node.op.startswith("TensorArray") and "Gather" not in node.op
-        return not is_array and (dtype is None or dtype.kind != "opaque")
+        return not is_array and node.outputs[0].kind != "opaque"
 
     # ---- The ends of the graph
 

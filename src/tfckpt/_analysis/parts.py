@@ -42,11 +42,11 @@ def type_of(value: Value) -> tuple[str | None, PartialShape | None]:
     node = value.node
     if has(node, Trait.VARIABLE):
         return getattr(node.attrs.get("dtype"), "kind", None), getattr(node.attrs.get("shape"), "dims", None)
-    return value.dtype and value.dtype.kind, value.shape
+    return value.kind, value.shape
 
 
 def may_be_float(node: Node) -> bool:
-    return bool(node.outputs) and (node.outputs[0].dtype is None or node.outputs[0].dtype.kind == "float")
+    return bool(node.outputs) and node.outputs[0].kind in (None, "float")
 
 
 def producers(node: Node) -> list[Node]:

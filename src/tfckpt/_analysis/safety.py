@@ -15,7 +15,7 @@ from typing import TypeAlias
 
 from tfckpt import _names
 from tfckpt._graph.attributes import Template
-from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value, nested_graphs
+from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value, inner_nodes, nested_graphs
 from tfckpt._graph.ops import Trait, has
 from tfckpt._graph.ops.unsafe import RISKS, WRITES, Risk, risk_of
 from tfckpt._graph.walks import reach
@@ -233,6 +233,5 @@ class Safety:
 
 def _only_looks(user: Node, holder: Node) -> bool:
     if user.callee is not None:
-        inner = (node for body in nested_graphs([user]) for node in body.nodes.values())
-        return not any(_fills(node) or has(node, Trait.CHANGES_VARIABLE) for node in inner)
+        return not any(_fills(node) or has(node, Trait.CHANGES_VARIABLE) for node in inner_nodes([user]))
     return bool(_ONLY_LOOKS.fullmatch(user.op)) or (user.op == "Identity" and holder.op in ("Variable", "VariableV2"))

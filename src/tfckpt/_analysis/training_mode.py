@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from tfckpt._analysis.parts import PRODUCT_OP, type_of
 from tfckpt._graph.gradients import backward_nodes
-from tfckpt._graph.graph import Graph, Node, Value, nested_graphs
+from tfckpt._graph.graph import Graph, Node, Value, inner_nodes
 from tfckpt._graph.ops import Trait, has
 from tfckpt._graph.passes.batch_statistics import BatchNorm, find_batch_norms, find_range_updates
 from tfckpt._graph.passes.dropout import Dropout, Mask, find_dropouts, find_masks, has_own_dropout
@@ -71,7 +71,7 @@ class TrainingMode:
         """`among` limits the search to these nodes of the top level, and their bodies."""
         self.graph, self.decisions = graph, Decisions(graph)
         top = [node for node in graph.nodes.values() if among is None or node in among]
-        self.nodes = [*top, *(node for body in nested_graphs(top) for node in body.nodes.values())]
+        self.nodes = [*top, *inner_nodes(top)]
         self._constants = Scalars(self.decisions, {})
         self.random = [node for node in self.nodes if has(node, Trait.RANDOM)]
         self.batch_norms = find_batch_norms(self.decisions, self.nodes)

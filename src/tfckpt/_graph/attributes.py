@@ -18,6 +18,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tfckpt._graph.shapes import PartialShape
+from tfckpt._storage.tensors.data import Data
 
 if TYPE_CHECKING:
     from tfckpt._graph.graph import Graph
@@ -38,3 +39,8 @@ class Template(NamedTuple):
     """In a TensorFlow 1 function: whatever the caller gives as its own attribute of this name."""
 
     name: str
+
+
+def is_small(item: Any, most: int) -> bool:
+    """Whether an attribute is a tensor that can be read, and has at most so many elements."""
+    return isinstance(item, Data) and item.size <= most and item.dtype.kind != "opaque"

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from tfckpt._graph.attributes import is_small
 from tfckpt._graph.graph import Node, Value
 from tfckpt._graph.ops import Trait, has
 from tfckpt._graph.ops.kernels import (
@@ -22,7 +23,6 @@ from tfckpt._graph.ops.symbols import MOST_CELLS
 from tfckpt._graph.shapes import PartialShape
 from tfckpt._graph.walks import sources_first
 from tfckpt._lazy import Array, np
-from tfckpt._storage.tensors.data import Data
 
 #: A value for `most` that lets weights and vocabularies through.
 WHOLE_WEIGHTS = 1 << 30
@@ -72,7 +72,7 @@ class Evaluator:
 
     def integers(self, value: Value) -> list[int] | None:
         """The elements of an integer value, flat."""
-        array = self.array(value) if value.dtype is None or value.dtype.kind == "int" else None
+        array = self.array(value) if value.kind in (None, "int") else None
         return array.reshape(-1).tolist() if array is not None and array.dtype.kind == "i" else None
 
     def index(self, node: Node) -> list[Any] | None:
@@ -105,8 +105,7 @@ class Evaluator:
         while value not in seen:  # a damaged graph may loop
             seen.add(value)
             node = value.node
-            to_float = node.op == "Cast" and value.dtype is not None and value.dtype.kind == "float"
-            if node.inputs and (to_float or node.op in _REPEATS):
+            if node.inputs and (node.op in _REPEATS or (node.op == "Cast" and value.kind == "float")):
                 value = node.inputs[0]
             else:
                 value = self.same_as(value) or value
@@ -138,9 +137,7 @@ class Evaluator:
         if has(node, Trait.VARIABLE):
             return self._variables(node)
         if node.op == "Const":
-            data = node.attrs.get("value")
-            readable = isinstance(data, Data) and data.size <= self._most and data.dtype.kind != "opaque"
-            return value.constant() if readable else None
+            return value.constant() if is_small(node.attrs.get("value"), self._most) else None
         outputs = self.outputs(node, node.inputs)
         return None if outputs is None else outputs[value.number]
 
@@ -177,7 +174,7 @@ def is_uniform(array: Array) -> bool:
 def _unknown_integers(value: Value) -> Array | None:
     """For a scalar or a short vector of integers, an array of which no element is known."""
     shape = value.shape
-    if shape is None or len(shape) > 1 or None in shape or value.dtype is None or value.dtype.kind != "int":
+    if shape is None or len(shape) > 1 or None in shape or value.kind != "int":
         return None
     sizes = [size or 0 for size in shape]
     return np.full(sizes, None) if math.prod(sizes) <= MOST_CELLS else None

@@ -19,7 +19,7 @@ from tfckpt._graph.walks import reach, sources_first
 from tfckpt._lazy import Array, on_demand
 from tfckpt._storage.tensors.constants import Constant
 from tfckpt._storage.tensors.data import Data
-from tfckpt._storage.tensors.dtypes import DType
+from tfckpt._storage.tensors.dtypes import DType, ElementKind
 
 if TYPE_CHECKING:
     from tfckpt._graph.ops.symbols import Symbolic
@@ -70,6 +70,14 @@ class Value:
     def short_name(self) -> str:
         """A node's first output goes by the node's name. The others have a number, as in `split:1`."""
         return self.name if self.number else self.node.name
+
+    @property
+    def kind(self) -> ElementKind | None:
+        return None if self.dtype is None else self.dtype.kind
+
+    @property
+    def type_name(self) -> str | None:
+        return None if self.dtype is None else self.dtype.name
 
     @property
     def uses(self) -> Sequence[Use]:
@@ -282,6 +290,10 @@ class Graph:
         return f"<Graph {self.name!r}: {len(self.nodes):,} nodes>"
 
 
+def is_channels_first(node: Node) -> bool:
+    return str(node.attrs.get("data_format")).startswith("NC")
+
+
 def is_loop_merge(node: Node) -> bool:
     """Whether it is the head of a TensorFlow 1 loop."""
     return node.op in ("Merge", "RefMerge") and any(value.node.op in BACK_EDGES for value in node.inputs)
@@ -327,8 +339,12 @@ def nested_graphs(nodes: Iterable[Node]) -> list[Graph]:
     return list(sources_first(bodies(nodes), lambda graph: bodies(graph.nodes.values())))
 
 
+def inner_nodes(nodes: Iterable[Node]) -> Iterator[Node]:
+    """The nodes of every graph that these nodes run."""
+    return (node for body in nested_graphs(nodes) for node in body.nodes.values())
+
+
 def all_nodes(graph: Graph) -> Iterator[Node]:
     """The graph's nodes, and then those of every graph that it runs."""
     yield from graph.nodes.values()
-    for body in nested_graphs(graph.nodes.values()):
-        yield from body.nodes.values()
+    yield from inner_nodes(graph.nodes.values())

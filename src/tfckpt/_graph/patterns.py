@@ -14,7 +14,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
-from tfckpt._graph.graph import Node, Value
+from tfckpt._graph.graph import Node, Value, is_channels_first
 from tfckpt._graph.ops import source_of
 from tfckpt._graph.walks import sources_first
 
@@ -118,8 +118,7 @@ _Term: TypeAlias = Value | _Spelling
 
 def scalar_of(value: Value) -> float | None:
     """The number of a constant that has no axes."""
-    is_number = value.shape == () and value.dtype is not None and value.dtype.kind in ("float", "int")
-    array = value.constant() if is_number else None
+    array = value.constant() if value.shape == () and value.kind in ("float", "int") else None
     return None if array is None else float(array)
 
 
@@ -160,7 +159,7 @@ class _Attempt:
             return
         value = self.through(term)
         name, inputs = _SAME_AS.get(value.node.op, value.node.op), value.node.inputs
-        if value.node.op == "BiasAdd" and str(value.node.attrs.get("data_format")).startswith("NC"):
+        if value.node.op == "BiasAdd" and is_channels_first(value.node):
             name = "BiasAdd"  # it does not broadcast as Add does
         yield _Spelling(name, inputs)
         if name == "Rsqrt":

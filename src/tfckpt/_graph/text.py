@@ -21,7 +21,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from tfckpt._graph.attributes import Function, ShapeAttr
+from tfckpt._graph.attributes import Function, ShapeAttr, is_small
 from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value
 from tfckpt._graph.ops.signatures import signature_of
 from tfckpt._graph.shapes import PartialShape
@@ -48,10 +48,6 @@ def _shape(shape: PartialShape | None) -> str:
     return "[...]" if shape is None else f"[{','.join('?' if size is None else str(size) for size in shape)}]"
 
 
-def _is_small(data: Any) -> bool:
-    return isinstance(data, Data) and data.size <= _MOST_ELEMENTS and data.dtype.kind != "opaque"
-
-
 def _elements(array: Any) -> str:
     if not getattr(array, "ndim", 0):
         return str(array)
@@ -59,7 +55,7 @@ def _elements(array: Any) -> str:
 
 
 def _literal(item: Any) -> str:
-    if _is_small(item) and item.size:
+    if is_small(item, _MOST_ELEMENTS) and item.size:
         elements = _elements(item.load()[()])
         return elements if item.dtype.name in _PLAIN_TYPES else f"{item.dtype.name}({elements})"
     if isinstance(item, Data):
@@ -74,9 +70,8 @@ def _literal(item: Any) -> str:
 
 
 def _is_inline(node: Node) -> bool:
-    if node.op != "Const" or node.after or node.followers or node.stored or not _is_small(node.attrs.get("value")):
-        return False
-    return node.outputs[0].is_used
+    is_plain = node.op == "Const" and not (node.after or node.followers or node.stored)
+    return is_plain and is_small(node.attrs.get("value"), _MOST_ELEMENTS) and node.outputs[0].is_used
 
 
 def _operand(value: Value) -> str:

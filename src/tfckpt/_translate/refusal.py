@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from tfckpt import _names
-from tfckpt._graph.graph import Graph, Node, Value, ancestors, descendants, needed, nested_graphs
+from tfckpt._graph.graph import Graph, Node, Value, ancestors, descendants, inner_nodes, needed
 from tfckpt._graph.ops.layers import STANDS_FOR
 from tfckpt._graph.passes.fold import is_weight
 from tfckpt._graph.passes.side_effects import ASSERT
@@ -17,8 +17,8 @@ _MOST_NAMES = 12
 
 
 def _weights_in(nodes: Collection[Node]) -> int:
-    inner = (node for body in nested_graphs(nodes) for node in body.nodes.values())
-    return sum(node.attrs["value"].size for node in (*nodes, *inner) if node.op == "Const" and is_weight(node))
+    constants = (node for node in (*nodes, *inner_nodes(nodes)) if node.op == "Const")
+    return sum(node.attrs["value"].size for node in constants if is_weight(node))
 
 
 def _ends_without(graph: Graph, refused: Iterable[Node]) -> tuple[list[Value], list[Value]]:
@@ -44,7 +44,7 @@ def _ends_without(graph: Graph, refused: Iterable[Node]) -> tuple[list[Value], l
 
 
 def _is_size(value: Value) -> bool:
-    return value.dtype is not None and value.dtype.kind == "int" and value.shape is not None and len(value.shape) < 2
+    return value.kind == "int" and value.shape is not None and len(value.shape) < 2
 
 
 def _own_name(value: Value) -> str:
@@ -56,7 +56,7 @@ def _own_name(value: Value) -> str:
 
 def _advice(graph: Graph, inputs: Sequence[str], refused: Collection[Node]) -> str:
     starts, ends = _ends_without(graph, refused)
-    plain = all(value.dtype is None or value.dtype.kind != "opaque" for value in (*starts, *ends))
+    plain = all(value.kind != "opaque" for value in (*starts, *ends))
     if not (plain and starts and ends) or len(starts) + len(ends) > _MOST_NAMES:
         return "To leave them out, name tensors after them with --input, or tensors before them with --output"
     names = dict(zip(graph.arguments, inputs, strict=True))
@@ -71,7 +71,7 @@ def refusal(
     """`refused` has each node's reason, or "" if its op is not translated at all."""
 
     def holds_refused(node: Node) -> bool:
-        return node in refused or any(n in refused for body in nested_graphs([node]) for n in body.nodes.values())
+        return node in refused or any(inner in refused for inner in inner_nodes([node]))
 
     kinds: dict[str, list[str]] = {}
     for node, reason in refused.items():

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from tfckpt._graph.graph import OPAQUE
+from tfckpt._graph.graph import OPAQUE, is_channels_first
 from tfckpt._layers.recognise import Layer, LayerWeight
 from tfckpt._view.cards import Card
 from tfckpt._view.ops import DrawnOp
@@ -103,7 +103,7 @@ def _of_layers(card: Card) -> Caption:
 def _op_words(op: DrawnOp) -> str:
     window = op.node.attrs.get("ksize") if "Pool" in op.op else None
     if type(window) is tuple and len(window) > 2:
-        sides = window[2:] if str(op.node.attrs.get("data_format")).startswith("NC") else window[1:-1]
+        sides = window[2:] if is_channels_first(op.node) else window[1:-1]
         return f"{op.op} {'×'.join(map(str, sides))}"
     return op.op.removeprefix(OPAQUE)
 

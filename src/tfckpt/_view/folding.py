@@ -51,9 +51,8 @@ class Folded(NamedTuple):
 
 def _is_list(port: Port) -> bool:
     """Whether it stands for a list of tensors. It is then a scalar, whatever the list holds."""
-    dtype = port.value.dtype
     is_array = port.op.op.startswith(("TensorArrayWrite", "TensorArrayScatter"))
-    return is_array or (dtype is not None and dtype.name == "variant")
+    return is_array or port.value.type_name == "variant"
 
 
 def _wire(source: DrawnOp, target: DrawnOp, kind: Literal["data", "again"], port: Port) -> Wire:
@@ -169,10 +168,8 @@ class OpFolder:
                 yield _wire(port.op, op, "data", given if is_outer and not _is_list(port) else port)
         if op.again and (port := self.origin(op.again)).op in shown:
             yield _wire(port.op, op, "again", port)
-        if training:
-            yield from (
-                Wire(earlier, op, "order", None, minor=True) for earlier in op.after if earlier in shown and op.hidden
-            )
+        if training and op.hidden:
+            yield from (Wire(earlier, op, "order", None, minor=True) for earlier in op.after if earlier in shown)
 
     def fold(self) -> Iterator[Folded]:
         """The model alone, and then the model with its training ops if it has any."""

@@ -46,7 +46,7 @@ writes_as(
 
 def _is_exact(value: Value) -> bool:
     """Python's integers behave as TensorFlow's do. Its floats have more digits, and could round otherwise."""
-    return value.dtype is not None and value.dtype.name in ("int32", "int64", "bool")
+    return value.type_name in ("int32", "int64", "bool")
 
 
 def _are_numbers(code: ForwardPass, *values: Value) -> bool:
@@ -76,7 +76,7 @@ def _binary(code: ForwardPass, node: Node, a: Value, b: Value) -> Code:
     sign, left, right = _OPERATORS[node.op], code.known_sizes(a), code.known_sizes(b)
     if node.attrs.get("fmod"):
         return f"torch.fmod({code.tensor(a)}, {code.operand(b)})"
-    if node.op == "Div" and a.dtype and a.dtype.kind == "int":  # it rounds towards zero, and `//` rounds down
+    if node.op == "Div" and a.kind == "int":  # it rounds towards zero, and `//` rounds down
         if not (node.attrs.get("_not_negative") and (code.is_number(a) or left is not None)):
             return f"torch.div({code.tensor(a)}, {code.operand(b)}, rounding_mode='trunc')"
         sign = "//"
@@ -150,9 +150,9 @@ def _gelu(code: ForwardPass, node: Node, x: Value) -> str:
 def _where(code: ForwardPass, node: Node, test: Value, a: Value, b: Value) -> Code:
     if _are_numbers(code, test, a, b):
         return Number(f"{code.number(a)} if {code.number(test)} else {code.number(b)}")
-    is_usual = a.dtype is not None and a.dtype.name in ("float32", "int64")
+    is_usual = a.type_name in ("float32", "int64")
     first = code.tensor(a) if code.is_number(b) and not is_usual else _beside(code, node, a, b)
-    if (code.is_number(a) or code.is_number(b)) and a.dtype and a.dtype.kind == "bool":
+    if (code.is_number(a) or code.is_number(b)) and a.kind == "bool":
         return f"torch.where({code.tensor(test)}, {code.tensor(a)}, {code.tensor(b)})"
     return f"torch.where({code.tensor(test)}, {first}, {_beside(code, node, b, a)})"
 
@@ -160,15 +160,14 @@ def _where(code: ForwardPass, node: Node, test: Value, a: Value, b: Value) -> Co
 @writes("Cast")
 def _cast(code: ForwardPass, node: Node, x: Value) -> Code:
     to, (result,), sizes = node.attrs["to"], node.outputs, code.known_sizes(x)
-    kind = x.dtype and x.dtype.kind
     if _are_numbers(code, x) and to.name == "float32":
         return Number(f"float({code.number(x)})")
     if _is_exact(result) and to.kind == "int":
         if _are_numbers(code, x):
-            return Number(f"int({code.number(x)})" if kind == "bool" else code.number(x))
+            return Number(f"int({code.number(x)})" if x.kind == "bool" else code.number(x))
         if sizes is not None:
             return Sizes(sizes)
-    if to.name == "float32" and result in code.scores and kind != "float":
+    if to.name == "float32" and result in code.scores and x.kind != "float":
         return f"{code.tensor(x)}.to(dtype)"  # a mask follows the weights to `.half()`
     method = _CAST_METHODS.get(to.numpy_name)
     return f"{code.tensor(x)}.{method}()" if method else f"{code.tensor(x)}.to({torch_type(to, only_held=True)})"
@@ -176,7 +175,7 @@ def _cast(code: ForwardPass, node: Node, x: Value) -> Code:
 
 def _in_own_type(x: Value) -> str | None:
     """PyTorch sums integers as int64."""
-    return torch_type(x.dtype) if x.dtype and x.dtype.name == "int32" else None
+    return torch_type(x.dtype) if x.type_name == "int32" else None
 
 
 @writes("ReduceSum ReduceMean ReduceMax ReduceMin ReduceProd")

@@ -15,7 +15,7 @@ from tfckpt._export.torch.table import CODE_RULES, Code, Number, Sizes, Term, wr
 from tfckpt._export.torch.weights import Parameter, Parameters
 from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value
 from tfckpt._graph.walks import reach
-from tfckpt._translate.primitives.builder import ABSENT, graphs_in
+from tfckpt._translate.primitives.builder import ABSENT, graphs_in, primitives_in
 from tfckpt._translate.primitives.table import Untranslatable
 
 #: Longer vectors of integers are buffers.
@@ -26,11 +26,10 @@ _ONLY_HOLD = ("Cast", "Identity", "Reshape", "Shape", "Size", "Squeeze", "Transp
 _APPLY_MASKS = ("Add", "Sub", "Mul", "Where", "Expand", "Reshape", "Tile", "Transpose", "Unsqueeze")
 
 
-def _before_softmax(graphs: Sequence[Graph]) -> set[Value]:
+def _before_softmax(nodes: Sequence[Node]) -> set[Value]:
     def sources(value: Value) -> Sequence[Value]:
         return value.node.inputs if value.node.op in _APPLY_MASKS else ()
 
-    nodes = [node for graph in graphs for node in graph.nodes.values()]
     scores = [node.inputs[0] for node in nodes if node.op in ("Softmax", "LogSoftmax")]
     masks = [mask for node in nodes if node.op == "_Attention" for mask in node.inputs[3:]]
     return reach([*scores, *masks], sources)
@@ -46,11 +45,11 @@ class ForwardPass:
         self.numbers: set[str] = set()
         #: For each primitive that has no counterpart in PyTorch, the reason.
         self.refused: dict[Node, str] = {}
-        graphs = list(graphs_in(graph))
-        self.uses = Counter(value for each in graphs for node in each.nodes.values() for value in node.inputs)
-        self.uses.update(value for each in graphs for value in each.results)
+        nodes = list(primitives_in(graph))
+        self.uses = Counter(value for node in nodes for value in node.inputs)
+        self.uses.update(value for each in graphs_in(graph) for value in each.results)
         #: The values that a softmax's input is made from, element by element. An attention's mask is among them.
-        self.scores = _before_softmax(graphs)
+        self.scores = _before_softmax(nodes)
         #: For each variable, the name that it should have in the end. Most of them are polished away.
         self.wanted: dict[str, str] = {}
         self._indent = ""
@@ -107,7 +106,7 @@ class ForwardPass:
         if isinstance(code, str):
             return code
         items = code.term if isinstance(code, Number) else f"[{listed(code.parts)}]"
-        is_usual = value.dtype is not None and value.dtype.name in ("int64", "bool") and items != "[]"
+        is_usual = value.type_name in ("int64", "bool") and items != "[]"
         return call("torch.tensor", items, dtype=None if is_usual else torch_type(value.dtype), device="device")
 
     def operand(self, value: Value) -> str:
@@ -134,7 +133,7 @@ class ForwardPass:
 
     def _assign(self, value: Value, code: Code) -> None:
         if isinstance(code, Number) and not _PLAIN_NUMBER.fullmatch(str(code.term)):
-            name = self.named("size" if value.dtype and value.dtype.kind == "int" else "number")
+            name = self.named("size" if value.kind == "int" else "number")
             self.line(f"{name} = {code.term}")
             self.numbers.add(name)
             code = Number(name)

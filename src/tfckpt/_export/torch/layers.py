@@ -3,24 +3,24 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from tfckpt._export.torch.forward_pass import ForwardPass
 from tfckpt._export.torch.literals import as_tuple, call, listed, number, one_or_each
 from tfckpt._export.torch.recurrent import recurrent_layer
 from tfckpt._export.torch.table import writes
 from tfckpt._export.torch.weights import Module, Parameter, Parameters
-from tfckpt._export.torch.windows import padded_input, padding_of
+from tfckpt._export.torch.windows import padded_input, padding_of, pads_of
 from tfckpt._graph.graph import Graph, Node, Value
 from tfckpt._graph.ops.layers import LAYER
 from tfckpt._lazy import np
 from tfckpt._storage.tensors.data import InMemory
-from tfckpt._translate.primitives.builder import ABSENT
+from tfckpt._translate.primitives.builder import primitives_in
 
 
-def _weights(values: list[Value], *parts: str) -> dict[str, Parameter] | None:
+def _weights(values: Sequence[Value], *parts: str) -> dict[str, Parameter] | None:
     """None unless all are float32 constants."""
-    if not all(value.node.op == "Const" and value.dtype and value.dtype.name == "float32" for value in values):
+    if not all(value.node.op == "Const" and value.type_name == "float32" for value in values):
         return None
     return {part: Parameter.of(value) for part, value in zip(parts, values, strict=False)}
 
@@ -31,8 +31,7 @@ def _unless(usual: object, text: str) -> str | None:
 
 def _margins(node: Node) -> list[int]:
     """What PyTorch's transposed convolution can cut off itself, which is the same at both ends of an axis."""
-    pads, count = node.attrs.get("pads"), len(node.attrs["strides"])
-    return [min(pads[axis], pads[axis + count]) if pads else 0 for axis in range(count)]
+    return list(map(min, *pads_of(node)))
 
 
 def _convolution_options(node: Node) -> dict[str, str | None]:
@@ -47,7 +46,7 @@ def _convolution_options(node: Node) -> dict[str, str | None]:
 
 
 def _convolution(node: Node) -> Module | None:
-    if (parts := _weights(list(node.inputs[1:]), "weight", "bias")) is None:
+    if (parts := _weights(node.inputs[1:], "weight", "bias")) is None:
         return None
     first, per_group, *window = parts["weight"].data.shape
     if node.op == "ConvTranspose":
@@ -67,13 +66,13 @@ def _convolve(code: ForwardPass, node: Node, x: Value, *weights: Value) -> str:
     else:
         function = f"F.conv{'_transpose' * is_transposed}{count}d"
         text = call(function, source, *map(code.tensor, weights), **_convolution_options(node))
-    pads, margins = node.attrs.get("pads", [0] * 2 * count), _margins(node)
-    cuts = [f"{pads[n] - margin or ''}:{margin - pads[n + count] or ''}" for n, margin in enumerate(margins)]
+    ends = zip(*pads_of(node), _margins(node), strict=True)
+    cuts = [f"{before - margin or ''}:{margin - after or ''}" for before, after, margin in ends]
     return f"{text}[:, :, {listed(cuts)}]" if is_transposed and set(cuts) != {":"} else text
 
 
 def _linear(node: Node) -> Module | None:
-    if (parts := _weights(list(node.inputs[1:]), "weight", "bias")) is None:
+    if (parts := _weights(node.inputs[1:], "weight", "bias")) is None:
         return None
     parts["weight"] = parts["weight"] if node.attrs["transB"] else parts["weight"].transposed()
     width, inputs = parts["weight"].data.shape
@@ -102,7 +101,7 @@ def _attend(code: ForwardPass, node: Node, query: Value, key: Value, value: Valu
 
 
 def _batch_norm(node: Node) -> Module | None:
-    parts = _weights(list(node.inputs[1:]), "weight", "bias", "running_mean", "running_var")
+    parts = _weights(node.inputs[1:], "weight", "bias", "running_mean", "running_var")
     rank = len(node.inputs[0].shape or ())
     if parts is None or not 2 <= rank <= 5:
         return None
@@ -128,12 +127,11 @@ def _normalise_by_batch(code: ForwardPass, node: Node, x: Value, scale: Value, o
 
 
 def _layer_norm(node: Node) -> Module | None:
-    if (parts := _weights(list(node.inputs[1:]), "weight", "bias")) is None:
+    if (parts := _weights(node.inputs[1:], "weight", "bias")) is None:
         return None
     shape = parts["weight"].data.shape
-    return Module(
-        call("nn.LayerNorm", as_tuple(shape) if shape[1:] else shape[0], eps=number(node.attrs["epsilon"])), parts
-    )
+    sizes = as_tuple(shape) if shape[1:] else shape[0]
+    return Module(call("nn.LayerNorm", sizes, eps=number(node.attrs["epsilon"])), parts)
 
 
 @writes("LayerNormalization")
@@ -165,11 +163,6 @@ def _drop(code: ForwardPass, node: Node, x: Value, rate: Value, *_always_on: Val
     return call("F.dropout", code.tensor(x), code.number(rate))
 
 
-def _recurrent(node: Node) -> Module | None:
-    constructor, parts = recurrent_layer(node, [value for value in node.inputs[1:4] if value.node.op != ABSENT])
-    return Module(constructor, parts)
-
-
 #: The primitive that does the work of each layer op.
 _MODULES: dict[str, Callable[[Node], Module | None]] = {
     "BatchNormalization": _batch_norm,
@@ -179,27 +172,18 @@ _MODULES: dict[str, Callable[[Node], Module | None]] = {
     "LayerNormalization": _layer_norm,
     "_Linear": _linear,
     "Dropout": _dropout,
-    "GRU": _recurrent,
-    "LSTM": _recurrent,
-    "RNN": _recurrent,
+    "GRU": recurrent_layer,
+    "LSTM": recurrent_layer,
+    "RNN": recurrent_layer,
 }
 #: These modules have attributes, such as `dropout`, that are common names for a layer. So none has a layer within it.
 _LEAVES = ("Dropout", "GRU", "LSTM", "RNN")
 
 
-def _in_running_order(graph: Graph) -> list[Node]:
-    order = []
-    for node in graph.nodes.values():
-        order.append(node)
-        for body in (item for item in node.attrs.values() if isinstance(item, Graph)):
-            order += _in_running_order(body)
-    return order
-
-
 def declare(graph: Graph, weights: Parameters) -> dict[Node, str]:
     """For each node that an `nn` layer does the work of, that layer's attribute."""
     attributes = {}
-    for node in _in_running_order(graph):
+    for node in primitives_in(graph):
         module = _MODULES[node.op](node) if node.op in _MODULES and LAYER in node.attrs else None
         if module and (attribute := weights.layer(node.attrs[LAYER], module, node.op not in _LEAVES)):
             attributes[node] = attribute

@@ -53,9 +53,9 @@ class Names:
         self.taken = {*reserved, *keyword.kwlist, *_OWN_WORDS.split(), "l"}
         self._numbers: Counter[str] = Counter()
 
-    def stem(self, parts: list[str], otherwise: str = "value") -> str:
+    def stem(self, parts: list[str]) -> str:
         """A name that is too long loses its outer scopes first."""
-        parts = [word for part in parts for word in map(snake_case, re.split(r"[.[]", part)) if word] or [otherwise]
+        parts = [word for part in parts for word in map(snake_case, re.split(r"[.[]", part)) if word] or ["value"]
         for scope in self.outer:
             parts = parts[1:] if len(parts) > 1 and parts[0] == scope else parts
         while len(parts) > 1 and len("_".join(parts)) > self.longest:
@@ -65,11 +65,11 @@ class Names:
             words = words[1:]
         if words[0].isdigit():  # what is left of `layer_3/query` becomes `query_3`
             words = [*words[1:], words[0]]
-        stem = "_".join(words)[: self.longest] or otherwise
-        return f"{otherwise}_{stem}" if stem[0].isdigit() else stem
+        stem = "_".join(words)[: self.longest] or "value"
+        return f"value_{stem}" if stem[0].isdigit() else stem
 
-    def new(self, parts: list[str], otherwise: str = "value") -> str:
-        name = stem = self.stem(parts, otherwise)
+    def new(self, parts: list[str]) -> str:
+        name = stem = self.stem(parts)
         while name in self.taken:
             self._numbers[stem] += 1
             name = f"{stem}_{self._numbers[stem] + 1}"

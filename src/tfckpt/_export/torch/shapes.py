@@ -8,7 +8,7 @@ from tfckpt._export.torch.forward_pass import ForwardPass, writes_as
 from tfckpt._export.torch.literals import as_tuple, call, listed, number, torch_type
 from tfckpt._export.torch.table import Code, Number, Sizes, Term, writes
 from tfckpt._graph.graph import Node, Value
-from tfckpt._translate.primitives.builder import graphs_in
+from tfckpt._translate.primitives.builder import primitives_in
 from tfckpt._translate.primitives.operand import TO_THE_END
 from tfckpt._translate.primitives.table import Untranslatable
 
@@ -59,8 +59,7 @@ def _starts_with_batch(code: ForwardPass, sizes: list[Term]) -> bool:
     batch = next((value.shape[0] for value in code.graph.arguments if value.shape), None)
     if sizes[0] != batch or batch not in sizes[1:]:
         return sizes[0] == batch
-    nodes = (node for graph in graphs_in(code.graph) for node in graph.nodes.values())
-    return not any(node.op == "Transpose" and node.attrs["perm"][0] for node in nodes)
+    return not any(node.op == "Transpose" and node.attrs["perm"][0] for node in primitives_in(code.graph))
 
 
 @writes("Reshape")
@@ -81,7 +80,7 @@ def _reshape(code: ForwardPass, node: Node, x: Value, dims: Value) -> Code:
 
 @writes("Unsqueeze")
 def _unsqueeze(code: ForwardPass, node: Node, x: Value, axes: Value) -> Code:
-    if code.is_number(x) and node.outputs[0].shape == (1,) and x.dtype and x.dtype.name in ("int32", "int64"):
+    if code.is_number(x) and node.outputs[0].shape == (1,) and x.type_name in ("int32", "int64"):
         return Sizes([code.number(x)])
     if axes.constant() is None:
         return f"{code.tensor(x)}.unsqueeze({code.number(axes)})"
@@ -199,7 +198,7 @@ def _filled(code: ForwardPass, node: Node, dims: Value) -> str:
 def _range(code: ForwardPass, node: Node, start: Value, limit: Value, step: Value) -> str:
     bounds = [code.number(start), code.number(limit), code.number(step)]
     bounds = bounds[1:2] if (bounds[0], bounds[2]) == (0, 1) else bounds
-    dtype = None if start.dtype and start.dtype.name == "int64" else torch_type(start.dtype)
+    dtype = None if start.type_name == "int64" else torch_type(start.dtype)
     return call("torch.arange", *bounds, dtype=dtype, device="device")
 
 

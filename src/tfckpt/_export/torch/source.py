@@ -66,11 +66,11 @@ def _helpers_for(text: str) -> list[str]:
 
 def _described(names: Sequence[str], values: Sequence[Value]) -> list[str]:
     pairs = zip(names, values, strict=True)
-    return [f"    {name}: {x.dtype.name if x.dtype else ''} {shape_text(x.shape)}" for name, x in pairs]
+    return [f"    {name}: {x.type_name or ''} {shape_text(x.shape)}" for name, x in pairs]
 
 
 def _identifiers(names: Names, given: Sequence[str]) -> list[str]:
-    return [names.new(scopes_of(split_name(name)[0], keep_last=True), "value") for name in given]
+    return [names.new(scopes_of(split_name(name)[0], keep_last=True)) for name in given]
 
 
 def _forward_method(model: Translation, code: ForwardPass, arguments: list[str], layers: dict[Node, str]) -> list[str]:
@@ -107,9 +107,8 @@ def _file(init: list[str], forward: list[str]) -> str:
 def source_of(model: Translation, weights: Parameters) -> Source:
     graph = model.graph
     layers = declare(graph, weights)
-    outer = common_scope(
-        scopes_of("/".join(node.attrs[LAYER].name), keep_last=True) for node in layers if node.op != "Dropout"
-    )
+    paths = ("/".join(node.attrs[LAYER].name) for node in layers if node.op != "Dropout")
+    outer = common_scope(scopes_of(path, keep_last=True) for path in paths)
     names = Names(_LONGEST_VARIABLE, [*BUILTINS, *_helpers()], outer)
     names.taken.remove("x")
     arguments = _identifiers(names, model.inputs)

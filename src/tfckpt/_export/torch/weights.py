@@ -61,19 +61,15 @@ class Parameter(NamedTuple):
 def _applied(text: str, step: Data) -> str:
     if isinstance(step, Transposed):
         return f"{text}.T" if step.order == (1, 0) else f"{text}.permute({listed(step.order)})"
-    return (
-        f"{text}.to({torch_type(step.dtype)})"
-        if isinstance(step, Converted)
-        else f"{text}.reshape({listed(step.shape) or '()'})"
-    )
+    if isinstance(step, Converted):
+        return f"{text}.to({torch_type(step.dtype)})"
+    return f"{text}.reshape({listed(step.shape) or '()'})"
 
 
-def _undone(text: str, step: Data, before: Data) -> str:
+def _undoing(step: Data, before: Data) -> Data:
     if isinstance(step, Transposed):
-        return _applied(text, Transposed(step, inverse(step.order)))
-    return _applied(
-        text, Converted(step, before.dtype) if isinstance(step, Converted) else Reshaped(step, before.shape)
-    )
+        return Transposed(step, inverse(step.order))
+    return Converted(step, before.dtype) if isinstance(step, Converted) else Reshaped(step, before.shape)
 
 
 class Module(NamedTuple):
@@ -135,7 +131,7 @@ class Parameters:
         text, own, wanted = expression(path), stored.steps, weight.steps
         shared = next((n for n in range(len(own), 0, -1) if stored.layout[:n] == weight.layout[:n]), 1)
         for step, before in zip(own[: shared - 1 : -1], own[-2::-1], strict=False):
-            text = _undone(text, step, before)
+            text = _applied(text, _undoing(step, before))
         for step in wanted[shared:]:
             text = _applied(text, step)
         return text
@@ -147,9 +143,8 @@ class Parameters:
         if dotted := self.names.get(key_of(node)):
             name = dotted.split(".")
         else:
-            scopes = scopes_of(
-                node.attrs.get("_name") or node.attrs.get("_source", ""), keep_last="_name" in node.attrs
-            )
+            own = node.attrs.get("_name") or node.attrs.get("_source", "")
+            scopes = scopes_of(own, keep_last="_name" in node.attrs)
             name = ["_".join(scopes[-2:]) or "constant"]
         self._store(self._attributes.add_tensor(name, empty, data.dtype.kind == "float" and self.trains(node)), weight)
 

@@ -10,7 +10,7 @@ from tfckpt._export.torch.table import writes
 from tfckpt._graph.graph import Node, Value
 
 
-def _pads(node: Node) -> tuple[Sequence[int], Sequence[int]]:
+def pads_of(node: Node) -> tuple[Sequence[int], Sequence[int]]:
     count = len(node.attrs["kernel_shape"])
     pads = node.attrs.get("pads", [0] * 2 * count)
     return pads[:count], pads[count:]
@@ -18,7 +18,7 @@ def _pads(node: Node) -> tuple[Sequence[int], Sequence[int]]:
 
 def padding_of(node: Node) -> Sequence[int]:
     """The padding that the layer can do itself: all of it, or none."""
-    (before, after), window = _pads(node), node.attrs["kernel_shape"]
+    (before, after), window = pads_of(node), node.attrs["kernel_shape"]
     can_pad = node.op == "Conv" or all(2 * n <= size for n, size in zip(before, window, strict=True))
     if node.op == "AveragePool" and len(window) == 3:  # PyTorch wants this window to fit before it pads
         lengths = (node.inputs[0].shape or (None,) * 5)[2:]
@@ -32,7 +32,7 @@ def _last_axis_first(before: Sequence[object], after: Sequence[object]) -> list[
 
 def padded_input(code: ForwardPass, node: Node, value: str | None = None, source: str | None = None) -> str:
     """The node's input, with the padding that the layer cannot do itself."""
-    source, (before, after) = source or code.tensor(node.inputs[0]), _pads(node)
+    source, (before, after) = source or code.tensor(node.inputs[0]), pads_of(node)
     if "auto_pad" in node.attrs:
         window, strides = as_tuple(node.attrs["kernel_shape"]), as_tuple(node.attrs["strides"])
         return call("pad_same", source, window, strides, value=value)
@@ -79,7 +79,7 @@ def _pad(code: ForwardPass, node: Node, x: Value, amounts: Value, value: Value |
     rank, mode = len(widths) // 2, {"edge": "replicate"}.get(node.attrs.get("mode", ""), node.attrs.get("mode"))
     padded = [axis for axis in range(rank) if {widths[axis], widths[rank + axis]} != {0}]
     first = min(padded, default=0) if mode is None else min([*padded, 2, rank - 1])
-    if mode is not None and not (first >= 1 and rank - first <= 3 and x.dtype and x.dtype.kind == "float"):
+    if mode is not None and not (first >= 1 and rank - first <= 3 and x.kind == "float"):
         text = code.tensor(x)
         for axis in padded:  # PyTorch mirrors only the axes after the channels
             text = call("pad_from_inside", text, axis, widths[axis], widths[rank + axis], reflect=mode == "reflect")
@@ -87,7 +87,7 @@ def _pad(code: ForwardPass, node: Node, x: Value, amounts: Value, value: Value |
     pairs = as_tuple(_last_axis_first(widths[first:rank], widths[rank + first :]))
     filling = value and code.number(value)
     is_small = isinstance(filling, int) and abs(filling) < 10**15  # F.pad rounds its value to a float64
-    if value and x.dtype and x.dtype.name == "int64" and not is_small:
+    if value and x.type_name == "int64" and not is_small:
         return f"F.pad({code.tensor(x)} - {code.operand(value)}, {pairs}) + {code.operand(value)}"
     return call("F.pad", code.tensor(x), pairs, mode=mode and repr(mode), value=filling)
 

@@ -49,7 +49,7 @@ def generated(program: Program, inputs: Mapping[str, Value], outputs: Mapping[st
     graph = raise_layers(graph, Tags(layout.layer_names, frozen))
     model = translate(graph, list(inputs), list(outputs), "PyTorch")
     for name, value in (*inputs.items(), *outputs.items()):
-        if value.dtype is not None and value.dtype.kind == "string":
+        if value.kind == "string":
             cause = "is text, which PyTorch has no tensors for. Name numeric tensors with --input and --output"
             raise UnsupportedError(cause, file=program.file, tensor=name)
     names = {key: placement.name for key, placement in layout.placements.items()}

@@ -24,12 +24,6 @@ def _ensure_shape(op: Op) -> Output:
     return Symbolic(shape, value.cells, value.store)
 
 
-@describe("Assert PrintV2", Trait.CHECKS)
-@describe("NoOp ControlTrigger")
-def _no_output(op: Op) -> list[Output]:
-    return []
-
-
 @describe("Switch RefSwitch", Trait.ROUTES)
 def _switch(op: Op) -> list[Output]:
     return [op.inputs[0], op.inputs[0]]
@@ -73,8 +67,3 @@ def _optional(op: Op) -> Output:
 def _optional_value(op: Op) -> list[Output]:
     shapes = (op.store().shapes.get(number) or op.recorded(number) for number in range(len(op.node.outputs)))
     return _stating(op, [Symbolic(shape) for shape in shapes])
-
-
-@describe("OptionalHasValue")
-def _has_value(op: Op) -> Output:
-    return ()

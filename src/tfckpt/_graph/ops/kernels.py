@@ -158,8 +158,7 @@ def can_evaluate(op: str) -> bool:
 def moved_slots(node: Node) -> range:
     """The inputs whose elements the op only moves, so that some of them may be unknown."""
     if node.op == "Cast":
-        dtype = node.outputs[0].dtype
-        return range(1 if dtype is not None and dtype.name in ("int32", "int64") else 0)
+        return range(1 if node.outputs[0].type_name in ("int32", "int64") else 0)
     return range(len(node.inputs))[_MOVES[node.op][0]] if node.op in _MOVES else range(0)
 
 

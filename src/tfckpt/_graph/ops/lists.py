@@ -167,11 +167,6 @@ def _array_size(op: Op) -> Output:
     return scalar(_array(op).length)
 
 
-@describe("TensorArrayClose TensorArrayCloseV2 TensorArrayCloseV3 StackClose StackCloseV2")
-def _close(op: Op) -> list[Output]:
-    return []
-
-
 @describe("StackPush StackPushV2")
 def _push(op: Op) -> Output:
     if op.tracing:

@@ -47,11 +47,6 @@ def _take(op: Op) -> list[Output]:
     return outputs
 
 
-@describe("QueueSize QueueSizeV2 QueueClose QueueCloseV2 QueueIsClosed QueueIsClosedV2")
-def _about_a_queue(op: Op) -> Output:
-    return ()
-
-
 @describe("DecodeRaw DecodePaddedRaw PyFunc PyFuncStateless EagerPyFunc")
 def _outside(op: Op) -> list[Output]:
     """Like a placeholder's, these shapes are only a promise about data that the graph does not make."""

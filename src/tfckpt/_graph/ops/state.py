@@ -62,6 +62,8 @@ def _assign(op: Op) -> Output:
 @describe("CountUpTo ResourceCountUpTo", Trait.UPDATES)
 @describe("IsVariableInitialized VarIsInitializedOp ShardedFilename ShardedFilespec")
 @describe("ScalarSummary HistogramSummary TensorSummary TensorSummaryV2 MergeSummary AudioSummary AudioSummaryV2")
+@describe("QueueSize QueueSizeV2 QueueClose QueueCloseV2 QueueIsClosed QueueIsClosedV2")
+@describe("OptionalHasValue StringFormat ReadFile LookupTableSize LookupTableSizeV2")
 def _scalar(op: Op) -> Output:
     return ()
 
@@ -95,6 +97,8 @@ def _apply(op: Op) -> Output:
 @describe("Save SaveV2 SaveSlices", Trait.SAVES)
 @describe("Restore RestoreV2 RestoreSlice", Trait.RESTORES)
 @describe("MergeV2Checkpoints DestroyResourceOp DisableCopyOnRead WriteScalarSummary WriteHistogramSummary")
+@describe("TensorArrayClose TensorArrayCloseV2 TensorArrayCloseV3 StackClose StackCloseV2 NoOp ControlTrigger")
+@describe("Assert PrintV2", Trait.CHECKS)
 def _any_shape(op: Op) -> list[Output]:
-    """These take, or restore, tensors of whatever shape."""
+    """These restore tensors of whatever shape, or take them and give nothing."""
     return []

@@ -23,11 +23,6 @@ def _join(op: Op) -> Output:
     return op.same(*filter(None, shapes)) or (None if None in shapes else ())
 
 
-@describe("StringFormat ReadFile LookupTableSize LookupTableSizeV2")
-def _one_value(op: Op) -> Output:
-    return ()
-
-
 @describe("StringSplit StringSplitV2")
 def _split(op: Op) -> list[Output]:
     return list(sparse_tensors(1, 2))

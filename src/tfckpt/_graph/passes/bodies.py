@@ -72,7 +72,7 @@ def counters(loop: Node) -> set[int]:
     """The positions of a While's integer variables that go up by one on each turn. Fold the graph first."""
     matcher, found = Matcher(through=lambda value: value), set()
     for number, before, after in _turns(loop):
-        is_integer = before.dtype is not None and before.dtype.kind == "int" and loop.inputs[number].shape == ()
+        is_integer = before.kind == "int" and loop.inputs[number].shape == ()
         if is_integer and matcher.match(_COUNTER + 1, after) == {_COUNTER: before}:
             found.add(number)
     return found

@@ -30,15 +30,13 @@ _MOST_ROUNDS = 8
 def is_weight(node: Node) -> bool:
     """Whether a constant holds learned values. In a frozen graph, any table of floats may."""
     value = node.outputs[0]
-    floats = value.dtype is not None and value.dtype.kind == "float"
-    return floats and (node.stored is not None or (bool(value.shape) and FOLDED not in node.attrs))
+    return value.kind == "float" and (node.stored is not None or (bool(value.shape) and FOLDED not in node.attrs))
 
 
 def _stands_alone(value: Value) -> bool:
     """Whether a copy of its node means the same in any graph: a constant, or the handle of a named resource."""
     node = value.node
-    is_handle = value.dtype is not None and value.dtype.name == "resource" and node.op != ARGUMENT
-    return node.op == "Const" or (is_handle and not node.inputs)
+    return node.op == "Const" or (value.type_name == "resource" and node.op != ARGUMENT and not node.inputs)
 
 
 def _is_of(value: Value, *kinds: str) -> bool:

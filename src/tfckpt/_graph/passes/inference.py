@@ -62,7 +62,7 @@ def without_dropout(
 
 def _read(rewriter: Rewriter, build: Builder, average: Average) -> Value:
     variable = rewriter[average.variable]
-    if variable.dtype is None or variable.dtype.name != "resource":
+    if variable.type_name != "resource":
         return build.op("Identity", variable, name="moving")
     dtype = (average.updates[-1] if average.updates else average.variable.node).attrs["dtype"]
     return build.op("ReadVariableOp", variable, name="moving", dtype=dtype)

@@ -7,7 +7,16 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterator
 
-from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value, all_nodes, ancestors, descendants, nested_graphs
+from tfckpt._graph.graph import (
+    ARGUMENT,
+    Graph,
+    Node,
+    Value,
+    all_nodes,
+    ancestors,
+    descendants,
+    inner_nodes,
+)
 from tfckpt._graph.ops import Trait, has, source_of
 from tfckpt._graph.ops.build import Builder
 from tfckpt._graph.ops.signatures import signature_of
@@ -43,8 +52,7 @@ def _acts_itself(node: Node) -> bool:
 
 def acts(node: Node) -> bool:
     """Whether it changes or checks something, so that it matters when it runs."""
-    inner = (part for body in nested_graphs([node]) for part in body.nodes.values())
-    return _acts_itself(node) or any(map(_acts_itself, inner))
+    return _acts_itself(node) or any(map(_acts_itself, inner_nodes([node])))
 
 
 def without_idle_waits(graph: Graph) -> Graph:

@@ -40,8 +40,7 @@ def inline_blocks(graph: Graph) -> Graph:
         if call.op != "_Block":
             return False
         _, body, settings = call.attrs["f"]
-        inner = Rewriter(body, into=rewriter.new)
-        inner.values.update(zip(body.arguments, rewriter.inputs(call), strict=True))
+        inner = rewriter.enter(body, rewriter.inputs(call))
         for node in body.order:
             if node.op != ARGUMENT:
                 given = {key: settings[item.name] for key, item in node.attrs.items() if isinstance(item, Template)}

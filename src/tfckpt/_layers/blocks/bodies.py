@@ -8,12 +8,13 @@ from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any, NamedTuple
 
-from tfckpt._graph.attributes import Template
+from tfckpt._graph.attributes import Template, is_small
 from tfckpt._graph.graph import Graph, Node, Value
 from tfckpt._graph.shapes import common_shape
 from tfckpt._graph.walks import sources_first
 from tfckpt._layers.blocks.outline import Outline
-from tfckpt._storage.tensors.data import Data
+
+_MOST_ELEMENTS = 32
 
 
 @dataclass(eq=False)
@@ -38,15 +39,11 @@ class Block(NamedTuple):
     chains: list[list[BlockUse]]
 
 
-def _is_small(item: Any) -> bool:
-    return isinstance(item, Data) and item.size <= 32 and item.dtype.kind != "opaque"
-
-
 def _comparable(item: Any) -> Hashable:
     """Equal only for attributes that mean the same. `==` would take 0.0 for -0.0, and 1 for True."""
     if isinstance(item, tuple):
         return tuple(map(_comparable, item))
-    if _is_small(item):
+    if is_small(item, _MOST_ELEMENTS):
         return item.dtype, item.shape, repr(item.load().tolist())
     return repr(item) if isinstance(item, str | int | float) else id(item)
 
@@ -91,7 +88,9 @@ class _BodyBuilder:
         taken = zip(*([value for node in use.nodes for value in node.inputs] for use in self.uses), strict=True)
         outside = [column for column in dict.fromkeys(taken) if column[0].node not in inside]
         for column in sorted(outside, key=lambda column: (outline.fixed.issuperset(column), len(set(column)) == 1)):
-            is_constant = all(x.node.op == "Const" and _is_small(x.node.attrs.get("value")) for x in column)
+            is_constant = all(
+                x.node.op == "Const" and is_small(x.node.attrs.get("value"), _MOST_ELEMENTS) for x in column
+            )
             if is_constant and outline.weights.isdisjoint(column):
                 self._copy([value.node for value in column])
             else:
@@ -134,11 +133,10 @@ def make_block(name: str, stretches: list[list[Node]], outline: Outline) -> Bloc
     graph, uses = stretches[0][0].graph, []
     variants: dict[Hashable, list[BlockUse]] = defaultdict(list)
     for nodes, key in map(_aligned, stretches):
-        body = (
-            variants[key][0].body if key in variants else Graph(f"{name}_{len(variants)}", graph.file, graph.functions)
-        )
+        alike = variants[key]
+        body = alike[0].body if alike else Graph(f"{name}_{len(variants) - 1}", graph.file, graph.functions)
         uses.append(BlockUse(body, nodes))
-        variants[key].append(uses[-1])
+        alike.append(uses[-1])
     for variant in variants.values():
         _BodyBuilder(variant, outline).build()
     return Block(uses, _chains(uses))

@@ -70,7 +70,7 @@ class Outline:
             return
         if len(data) == 1 and (is_norm or has(node, Trait.ELEMENTWISE | Trait.PASSES)):
             self._finishes[node] = data.pop()
-        if node.op not in _INCIDENTAL and any(value.dtype and value.dtype.kind == "float" for value in node.outputs):
+        if node.op not in _INCIDENTAL and any(value.kind == "float" for value in node.outputs):
             self.steps.add(node)
             if node not in self._finishes:
                 self.landmarks.add(node)

@@ -40,7 +40,7 @@ class LayerOpBuilder(Builder):
         name = self._heart.name
         if name in self.graph.nodes:
             name = self.graph.fresh_name(self._scoped(op.removeprefix("_")))
-        dtype = next(value.dtype for value in inputs if value.dtype and value.dtype.kind == "float")
+        dtype = next(value.dtype for value in inputs if value.kind == "float")
         node = self.graph.add(name, op, inputs, {**attrs, LAYER: self.tag}, [(dtype, None)])
         node.origin = self.origin
         infer_node(node)
@@ -57,7 +57,7 @@ class Raising(NamedTuple):
 
 
 def is_float32(value: Value) -> bool:
-    return value.dtype is not None and value.dtype.name == "float32"
+    return value.type_name == "float32"
 
 
 def is_used_once(value: Value) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tfckpt._graph.graph import Node, Value
+from tfckpt._graph.graph import Node, Value, is_channels_first
 from tfckpt._graph.ops.layers import CONVOLUTIONS
 from tfckpt._graph.passes.dropout import RATE
 from tfckpt._layers.raising.layer_ops import LayerOpBuilder, Raising, is_float32, is_used_once
@@ -13,10 +13,6 @@ from tfckpt._layers.recognise.linear import einsum_terms
 from tfckpt._layers.recognise.weights import is_product, is_transposed
 
 _LAYER_OPS = {own: layer_op for layer_op, own in CONVOLUTIONS.items()}
-
-
-def _is_channels_first(node: Node) -> bool:
-    return str(node.attrs.get("data_format")).startswith("NC")
 
 
 def _axis_after(step: Node, axis: int) -> int | None:
@@ -38,14 +34,14 @@ def _bias(layer: Layer, sizes: Sequence[int | None]) -> Value | None:
     if not steps or not all(is_used_once(node.outputs[0]) for node in layer.nodes[:-1]):
         return None
     add = steps.pop()
-    axis: int | None = 1 - len(heart.attrs["strides"]) if _is_channels_first(heart) else -len(sizes)
+    axis: int | None = 1 - len(heart.attrs["strides"]) if is_channels_first(heart) else -len(sizes)
     for step in steps:
         axis = None if axis is None or len(sizes) > 1 else _axis_after(step, axis)
     unbiased = layer.nodes[-2].outputs[0]
     bias = add.inputs[1 if add.inputs[0] is unbiased else 0]
     if axis is None or bias.shape is None or unbiased.shape is None or len(bias.shape) > len(unbiased.shape):
         return None
-    spread = (*bias.shape, *[1] * (len(unbiased.shape) - 2)) if _is_channels_first(add) else bias.shape
+    spread = (*bias.shape, *[1] * (len(unbiased.shape) - 2)) if is_channels_first(add) else bias.shape
     wanted = (*sizes, *[1] * (-axis - len(sizes)))
     return bias if (1,) * (len(wanted) - len(spread)) + spread == (1,) * (len(spread) - len(wanted)) + wanted else None
 
@@ -96,7 +92,7 @@ def raise_convolution(layer: Layer) -> Raising | None:
     if node.op not in _LAYER_OPS or not is_float32(node.outputs[0]):
         return None
     shape = node.outputs[0].shape or (None, None)
-    return _with_bias(layer, _LAYER_OPS[node.op], [shape[1 if _is_channels_first(node) else -1]], **node.attrs)
+    return _with_bias(layer, _LAYER_OPS[node.op], [shape[1 if is_channels_first(node) else -1]], **node.attrs)
 
 
 def raise_embedding(layer: Layer) -> Raising | None:

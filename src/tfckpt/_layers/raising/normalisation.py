@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tfckpt._graph.evaluator import Evaluator
-from tfckpt._graph.graph import Value
+from tfckpt._graph.graph import Value, is_channels_first
 from tfckpt._graph.ops import source_of
 from tfckpt._graph.passes.fold import FOLDED
 from tfckpt._graph.patterns import Match, Matcher, Name, op, scalar_of
@@ -43,12 +43,12 @@ def _filled(build: LayerOpBuilder, sizes: PartialShape, number: int) -> Value:
 def _fused_batch_norm(layer: Layer) -> Raising | None:
     node, output = layer.node, layer.output
     parts = dict(zip(FUSED_PARTS[node.op], node.inputs[1:], strict=True))
-    gives_more = any(value.uses or value in node.graph.results for value in node.outputs[1:])
+    gives_more = any(value.is_used for value in node.outputs[1:])
     if gives_more or output.shape is None or not node.attrs.get("scale_after_normalization", True):
         return None
     attrs = {
         "epsilon": float(node.attrs.get("epsilon", node.attrs.get("variance_epsilon"))),
-        "axis": 1 - len(output.shape) if str(node.attrs.get("data_format")).startswith("NC") else -1,
+        "axis": 1 - len(output.shape) if is_channels_first(node) else -1,
         "momentum": node.attrs.get("_momentum"),
     }
     inputs = [node.inputs[0], parts["scale"], parts["offset"], parts["mean"], parts["variance"]]
@@ -63,15 +63,15 @@ def _own_sizes(value: Value) -> PartialShape:
     return shape
 
 
+def _fits(weight: Value, sizes: PartialShape, x: Value) -> bool:
+    return _own_sizes(weight) == sizes and len(weight.shape or ()) <= len(x.shape or ())
+
+
 def _raised(
     output: Value, name: str, x: Value, found: Match, sizes: PartialShape, statistics: Sequence[Value], **attrs: Any
 ) -> Raising | None:
     """A scale or an offset that has other sizes than the norm's own is applied after it."""
-
-    def fits(part: Name) -> bool:
-        return _own_sizes(found[part]) == sizes and len(found[part].shape or ()) <= len(x.shape or ())
-
-    later = [part for part in (SCALE, OFFSET) if part in found and not fits(part)]
+    later = [part for part in (SCALE, OFFSET) if part in found and not _fits(found[part], sizes, x)]
     later += [OFFSET] if later == [SCALE] and OFFSET in found else []
 
     def write(build: LayerOpBuilder) -> Value:
@@ -101,13 +101,9 @@ def _written_out(layer: Layer) -> Raising | None:
     if _is_constant(mean) and _is_constant(variance):
         sizes = _own_sizes(mean)
         is_one_axis = 0 < len(sizes) < len(x.shape) and set(sizes[1:]) <= {1} and x.shape[-len(sizes)] == sizes[0]
-        fits = is_one_axis and _own_sizes(variance) == sizes and len(variance.shape or ()) <= len(x.shape)
-        fits = fits and len(mean.shape or ()) <= len(x.shape)
-        return (
-            _raised(layer.output, "_BatchNorm", x, found, sizes, [mean, variance], epsilon=epsilon, momentum=None)
-            if fits
-            else None
-        )
+        if not (is_one_axis and _fits(mean, sizes, x) and _fits(variance, sizes, x)):
+            return None
+        return _raised(layer.output, "_BatchNorm", x, found, sizes, [mean, variance], epsilon=epsilon, momentum=None)
     count, averaged = _trailing_mean(mean)
     if averaged is not x or not _is_variance(variance, x, count):
         return None

@@ -10,7 +10,7 @@ from tfckpt._graph.patterns import DIVISIONS, Matcher, Name, op
 from tfckpt._layers.recognise.layer import Activation
 from tfckpt._layers.recognise.weights import Weights, handed_on
 
-LINEAR = Activation("Linear")
+LINEAR, SIGMOID, TANH = Activation("Linear"), Activation("Sigmoid"), Activation("Tanh")
 _SINGLE_OPS = ("Sigmoid", "Tanh", "Relu", "Elu", "Softsign", "Softplus", "Selu", "Relu6")
 
 _X, _TOP = Name(), Name()

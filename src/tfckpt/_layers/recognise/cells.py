@@ -16,7 +16,7 @@ from tfckpt._graph.ops import source_of
 from tfckpt._graph.patterns import ADDS, SELECTS, Match, Matcher, Name, Pattern, Tests
 from tfckpt._graph.walks import reach
 from tfckpt._layers.recognise import cuts
-from tfckpt._layers.recognise.activations import LINEAR, activated
+from tfckpt._layers.recognise.activations import LINEAR, SIGMOID, TANH, activated
 from tfckpt._layers.recognise.layer import Activation, Cell, Gate, Layer, LayerKind, each_once, weights_of
 from tfckpt._layers.recognise.sums import AffineSum, Sums
 from tfckpt._layers.recognise.views import View
@@ -24,7 +24,6 @@ from tfckpt._layers.recognise.weights import Weights, handed_on
 
 _SQUASHING = ("Sigmoid", "HardSigmoid")
 _LSTM_ORDERS = {"LSTMBlockCell": "icfo", "BlockLSTM": "icfo", "BlockLSTMV2": "ifco"}
-_SIGMOID, _TANH = Activation("Sigmoid"), Activation("Tanh")
 
 _GATE, _INPUT_GATE, _OLD, _CANDIDATE = Name(), Name(), Name(), Name()
 _GATED = _GATE * _OLD
@@ -243,7 +242,7 @@ def _block_gates(order: str, kernel: View | None, bias: View | None) -> dict[str
     for place, name in enumerate(order if rows > units else ""):
         columns = (place * units, (place + 1) * units)
         own, biases = kernel.cut(1, *columns), () if bias is None else (bias.cut(-1, *columns),)
-        activation = _TANH if name in "ch" else _SIGMOID
+        activation = TANH if name in "ch" else SIGMOID
         gates[name] = Gate(activation, own.cut(0, 0, rows - units), own.cut(0, rows - units, rows), biases)
     return gates
 
@@ -261,7 +260,7 @@ def _block_lstm(node: Node, weights: Weights) -> Layer | None:
     peeps = bool(node.attrs.get("use_peephole"))
     plain = not peeps and node.attrs.get("cell_clip", 0) <= 0 and weights.vector(bias) is not None
     states, new_states = (handed_on(h), handed_on(c)), (node.outputs[6], node.outputs[1])
-    cell = Cell(gates, _units(gates), handed_on(x), states, new_states, plain, _TANH)
+    cell = Cell(gates, _units(gates), handed_on(x), states, new_states, plain, TANH)
     layer = _cell_layer("LSTM", node, [node], cell)
     layer.weights += [w for value in peepholes if peeps for w in weights_of("peephole", weights.vector(value))]
     return layer

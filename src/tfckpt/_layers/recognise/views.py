@@ -7,12 +7,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from tfckpt._graph.graph import Node
+from tfckpt._graph.ops.symbols import replaced
 from tfckpt._storage.tensors.regions import Region, Shape, whole
-
-T = TypeVar("T")
 
 
 class Weight(NamedTuple):
@@ -117,9 +116,11 @@ class View(NamedTuple):
             first, last = (0, 1) if stored is None else piece.box[stored]
             begin, end = max(start, at), min(stop, at + last - first)
             if begin < end:
-                box = piece.box if stored is None else _with(piece.box, stored, (first + begin - at, first + end - at))
-                pieces.append(piece._replace(box=box, offset=_with(piece.offset, axis, begin - start)))
-        return View(_with(self.shape, axis, stop - start), tuple(pieces), self.exact)
+                box = (
+                    piece.box if stored is None else replaced(piece.box, stored, (first + begin - at, first + end - at))
+                )
+                pieces.append(piece._replace(box=box, offset=replaced(piece.offset, axis, begin - start)))
+        return View(replaced(self.shape, axis, stop - start), tuple(pieces), self.exact)
 
 
 def joined(views: Sequence[View], axis: int) -> View | None:
@@ -130,9 +131,9 @@ def joined(views: Sequence[View], axis: int) -> View | None:
     axis, at = axis % rank, 0
     pieces: list[Piece] = []
     for view in views:
-        pieces += [p._replace(offset=_with(p.offset, axis, p.offset[axis] + at)) for p in view.pieces]
+        pieces += [p._replace(offset=replaced(p.offset, axis, p.offset[axis] + at)) for p in view.pieces]
         at += view.shape[axis]
-    return View(_with(views[0].shape, axis, at), tuple(pieces), all(view.exact for view in views))
+    return View(replaced(views[0].shape, axis, at), tuple(pieces), all(view.exact for view in views))
 
 
 def overlaid(views: Sequence[View]) -> View:
@@ -161,7 +162,3 @@ def _order_by_ones(old: Shape, new: Shape) -> list[int | None] | None:
             remaining.pop()
         order.append(remaining.pop() if remaining and old[remaining[-1]] == size else None)
     return order[::-1]
-
-
-def _with(items: tuple[T, ...], place: int, item: T) -> tuple[T, ...]:
-    return (*items[:place], item, *items[place + 1 :])

@@ -162,8 +162,7 @@ class Weights(Evaluator):
 
     def _of_first(self, node: Node, view: View) -> View | None:
         if node.op == "Cast":
-            wanted = node.outputs[0].dtype
-            return view if wanted is not None and wanted.name in ("float32", "float64") else view.changed()
+            return view if node.outputs[0].type_name in ("float32", "float64") else view.changed()
         if node.op in (*DIVISIONS, "ClipByValue", "Sign", "Round", "Tanh") or node.op.startswith(_ROUNDINGS):
             return view.changed()
         numbers = self.integers(node.inputs[1]) if len(node.inputs) > 1 else None

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from tfckpt._analysis.training_mode import TrainingMode
-from tfckpt._graph.graph import Graph, Node, Value, all_nodes, needed, nested_graphs
+from tfckpt._graph.graph import Graph, Node, Value, all_nodes, inner_nodes, needed
 from tfckpt._graph.network import Signature
 from tfckpt._graph.ops import Trait, has
 from tfckpt._graph.passes.batch_statistics import BatchNorm
@@ -51,7 +51,7 @@ def _calls_training(nodes: Collection[Node]) -> bool:
     """Whether a function that they call may hold dropout or batch statistics, where no pass would reach them."""
     inner = (body for node in nodes for body in node.bodies if node.callee is None)
     calls = [node for node in (*nodes, *(node for body in inner for node in all_nodes(body))) if node.callee]
-    called = (node for body in nested_graphs(calls) for node in body.nodes.values())
+    called = inner_nodes(calls)
     return any(has(node, Trait.RANDOM) or node.attrs.get("is_training") or node.op == "Mean" for node in called)
 
 

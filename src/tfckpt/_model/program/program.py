@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, TypeAlias, TypeVar, cast
 
 from tfckpt import _names
-from tfckpt._graph.graph import OPAQUE, Node, Value, ancestors, needed, nested_graphs
+from tfckpt._graph.graph import OPAQUE, Node, Value, ancestors, inner_nodes, needed
 from tfckpt._graph.network import Network
 from tfckpt._graph.ops import Trait, has
 from tfckpt._graph.ops.signatures import signature_of
@@ -191,8 +191,7 @@ def _is_read(variable: Node, nodes: set[Node]) -> bool:
 
 def ops_run_by(nodes: Collection[Node]) -> set[str]:
     """The ops of the nodes and of their bodies. A function that serves as an op is not among them."""
-    inner = (node for body in nested_graphs(nodes) for node in body.nodes.values())
-    return {node.op for node in (*nodes, *inner) if node.op not in node.graph.functions}
+    return {node.op for node in (*nodes, *inner_nodes(nodes)) if node.op not in node.graph.functions}
 
 
 def lacking_in_tensorflow_2(nodes: Collection[Node]) -> list[str]:

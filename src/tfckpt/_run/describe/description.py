@@ -119,7 +119,7 @@ def _attribute(item: Any) -> Any:
 
 
 def _neighbour(value: Value) -> Neighbour:
-    return Neighbour(value.short_name, value.node.op, value.dtype.name if value.dtype else None, value.shape)
+    return Neighbour(value.short_name, value.node.op, value.type_name, value.shape)
 
 
 def _consumer(node: Node) -> Neighbour:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
-from tfckpt._graph.graph import needed, nested_graphs
+from tfckpt._graph.graph import inner_nodes, needed
 from tfckpt._graph.ops import Trait, has
 from tfckpt._lazy import Array, np
 from tfckpt._run.pictures.batch_axis import Place, agree, place_by_one, place_by_size, places_by_rolling
@@ -100,7 +100,7 @@ class _Runner:
             )
             raise UsageError(cause, file=program.file, tensor=min(needy))
         nodes = needed(map(program.own, query.targets), set(program.present(fed.values())))
-        nodes |= {node for body in nested_graphs(nodes) for node in body.nodes.values()}
+        nodes |= set(inner_nodes(nodes))
         self.trains = any(has(node, Trait.CHANGES_VARIABLE) for node in nodes)
         self.finds = any(node.op.startswith(_FINDERS) for node in nodes)
         #: Whether an array has a row for each picture, as labels and lengths do.

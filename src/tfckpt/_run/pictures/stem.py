@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from tfckpt._graph.graph import Node, Value, descendants, needed
+from tfckpt._graph.graph import Node, Value, descendants, is_channels_first, needed
 from tfckpt._graph.ops import Trait, has
 from tfckpt._graph.passes.scalars import Decisions
 from tfckpt._graph.patterns import SHAPE_OPS
@@ -71,7 +71,7 @@ class Stem:
 
         carriers = reach([self._input], lambda value: [v for n in users(value) if n in early for v in n.outputs])
         last = (value for value in carriers if value in self._targets or not early.issuperset(users(value)))
-        return sorted((v for v in last if v.dtype and v.dtype.kind == "float"), key=lambda value: value.name)
+        return sorted((v for v in last if v.kind == "float"), key=lambda value: value.name)
 
     def _values(self, stored: LayerWeight | None) -> Array | None:
         node = stored.weight.node if stored else None
@@ -93,6 +93,6 @@ class Stem:
             before = needed([source], {self._input})
             if sum(other.node in before for other in self._layers) > _MOST_BEFORE:
                 return None
-            axis = 1 if str(layer.node.attrs.get("data_format")).startswith("NC") else None
+            axis = 1 if is_channels_first(layer.node) else None
             return FirstNorm(layer.node.scope or layer.node.name, source, axis, mean, variance)
         return None

@@ -15,7 +15,7 @@ from tfckpt._graph.shapes import PartialShape
 from tfckpt._storage.io.wire import varint
 from tfckpt._storage.tensors.data import Data, as_bytes
 from tfckpt._storage.tensors.dtypes import DType
-from tfckpt._translate.primitives.builder import ABSENT, graphs_in
+from tfckpt._translate.primitives.builder import ABSENT, primitives_in
 from tfckpt._translate.primitives.op_types import FAULT, STRING, TYPE_NUMBERS
 from tfckpt._translate.primitives.translate import Translation
 from tfckpt.errors import UnsupportedError
@@ -150,7 +150,7 @@ class Encoder:
         return _text(2, b"".join(_text(1, dim) for dim in dims))
 
     def _described(self, value: Value) -> bytes:
-        name, is_sequence = self._name(value), value.dtype is not None and value.dtype.kind == "opaque"
+        name, is_sequence = self._name(value), value.kind == "opaque"
         tensor = _number(1, self._type_number(value.dtype))
         if value.shape is not None and not is_sequence:
             tensor += self._shape(value.shape, name if value.node.graph is self.model.graph else None)
@@ -169,7 +169,7 @@ class Encoder:
         return [*pieces, *(_text(12, self._described(value)) for value in graph.results)]
 
     def pieces(self) -> Pieces:
-        nodes = [node for graph in graphs_in(self.model.graph) for node in graph.nodes.values()]
+        nodes = list(primitives_in(self.model.graph))
         opsets = {"": max(map(_opset_for, nodes), default=18)}
         if any(node.op in _ML_OPS for node in nodes):
             opsets[_ML_DOMAIN] = _ML_OPSET

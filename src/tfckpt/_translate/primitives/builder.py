@@ -29,12 +29,17 @@ def bodies_of(node: Node) -> list[Graph]:
     return [item for item in node.attrs.values() if isinstance(item, Graph)]
 
 
-def graphs_in(graph: Graph) -> Iterator[Graph]:
-    """A graph of primitives, and its bodies at any depth."""
-    yield graph
+def primitives_in(graph: Graph) -> Iterator[Node]:
+    """In running order: the nodes of a body come straight after the node that runs it."""
     for node in graph.nodes.values():
+        yield node
         for body in bodies_of(node):
-            yield from graphs_in(body)
+            yield from primitives_in(body)
+
+
+def graphs_in(graph: Graph) -> list[Graph]:
+    """A graph of primitives, and its bodies at any depth."""
+    return [graph, *(body for node in primitives_in(graph) for body in bodies_of(node))]
 
 
 class OpBuilder:

@@ -49,7 +49,7 @@ def never_negative(x: Size) -> bool:
 
 def _keeps_sign(source: Value) -> bool:
     """A float or a large unsigned number may turn negative as an int32 or an int64."""
-    return source.dtype is not None and source.dtype.name in ("bool", "uint8", "uint16", "int32", "int64")
+    return source.type_name in ("bool", "uint8", "uint16", "int32", "int64")
 
 
 def checked(x: Operand, wrong: Operand | bool, fault: str) -> Operand:

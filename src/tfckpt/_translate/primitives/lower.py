@@ -72,11 +72,8 @@ def _apply(build: OpBuilder, lowering: Lowering, node: Node, inputs: Sequence[An
     if not lowering.linear:
         raise Untranslatable("on complex numbers")
     real, imaginary = (outputs([x[part] if isinstance(x, Complex) else x for x in inputs]) for part in (0, 1))
-    is_complex = (value.dtype is not None and value.dtype.kind == "complex" for value in node.outputs)
-    return [
-        Complex(a, b) if paired and a is not None else a
-        for a, b, paired in zip(real, imaginary, is_complex, strict=True)
-    ]
+    triples = zip(real, imaginary, node.outputs, strict=True)
+    return [Complex(a, b) if value.kind == "complex" and a is not None else a for a, b, value in triples]
 
 
 def _named(build: OpBuilder, node: Node, outputs: list[Any]) -> list[Lowered | None]:

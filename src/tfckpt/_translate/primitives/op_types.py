@@ -60,6 +60,9 @@ ELEMENTWISE = TESTS | _ops(
 GIVE_INT64 = _ops("ArgMax ArgMin NonMaxSuppression NonZero SequenceLength Shape Size")
 #: Two of these may give different results for the same inputs, so they are never merged.
 RANDOM = _ops("Dropout Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike")
+#: Of a recurrent primitive: the activations that it has by default, and those that have an alpha or a beta.
+USUAL_ACTIVATIONS = {"LSTM": ("Sigmoid", "Tanh", "Tanh"), "GRU": ("Sigmoid", "Tanh"), "RNN": ("Tanh",)}
+TAKE_ALPHA, TAKE_BETA = _ops("Affine HardSigmoid Elu"), _ops("Affine HardSigmoid")
 
 #: The types that a primitive takes besides float64, where TensorFlow has more. Values of any other type are cast.
 _TAKEN = {

@@ -13,7 +13,7 @@ from tfckpt._edit.resize.axes.layout import AxisLayout
 from tfckpt._edit.resize.axes.outputs import crossings, model_outputs
 from tfckpt._edit.resize.axes.solver import BlockedError, Solution
 from tfckpt._graph.evaluator import WHOLE_WEIGHTS, Evaluator
-from tfckpt._graph.graph import Node, Value, needed, nested_graphs
+from tfckpt._graph.graph import Node, Value, inner_nodes, needed
 from tfckpt._graph.network import Network
 from tfckpt._graph.ops import Trait, has
 from tfckpt._graph.ops.rule import Mixing
@@ -74,7 +74,7 @@ class Colours:
         self.biases: dict[Node, Bias] = {}
         outputs = model_outputs(network, self._trace)
         running = needed(outputs)
-        self._across = crossings([*running, *(n for body in nested_graphs(running) for n in body.nodes.values())])
+        self._across = crossings([*running, *inner_nodes(running)])
         order = list(sources_first(outputs, self._sources))
         self._users: dict[Value, list[Value]] = {}
         #: The values that depend on what the model is fed.

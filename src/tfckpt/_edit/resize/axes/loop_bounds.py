@@ -90,7 +90,7 @@ class Counting:
 
     def _sources(self, value: Value) -> list[Value]:
         node, cells = value.node, self.trace.symbolic(value).cells
-        if value in self._variables or not _is_integer(value):
+        if value in self._variables or value.kind != "int":
             return []
         if value in self._handed:
             return self._handed[value]
@@ -126,10 +126,6 @@ class Counting:
         return subtracts != any((step.size or 0) < 0 for step in self.terms(counter.next).numbers)
 
 
-def _is_integer(value: Value) -> bool:
-    return value.dtype is not None and value.dtype.kind == "int"
-
-
 @dataclass
 class _CountedLoop:
     #: Those that its counters take entries of.
@@ -162,7 +158,7 @@ class _Linker:
         for index, axis in self._entries():
             self._add_index(index, axis)
         for node in self.trace.order if self.loops else ():
-            if node.op in _COMPARISONS and len(node.inputs) == 2 and _is_integer(node.inputs[0]):
+            if node.op in _COMPARISONS and len(node.inputs) == 2 and node.inputs[0].kind == "int":
                 self._add_comparison(node)
         for loop in self.loops.values():
             self._add_counters(loop)

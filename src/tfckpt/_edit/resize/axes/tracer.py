@@ -68,7 +68,7 @@ def _inputs_first(graph: Graph) -> Iterator[Node]:
 def _states_no_size(function: Graph) -> bool:
     """Whether a function is written for any shape, as TensorFlow 1's swish is, so that each call is on its own."""
     for value in (value for node in function.nodes.values() for value in node.outputs):
-        counts = value.node.op == "Const" and value.dtype is not None and value.dtype.kind == "int"
+        counts = value.node.op == "Const" and value.kind == "int"
         if counts or any(value.stated or ()) or value.node.bodies:
             return False
     return True

@@ -55,7 +55,7 @@ class Zeros:
         return self.along(value) == self._grown.get(value, frozenset())
 
     def _is_zero(self, value: Value) -> bool:
-        return value.dtype is not None and value.dtype.kind == "float" and self._numbers.filling(value) == 0
+        return value.kind == "float" and self._numbers.filling(value) == 0
 
     def _follows(self, value: Value) -> Set[Dim]:
         node, grown = value.node, self._grown[value]

@@ -66,7 +66,7 @@ class _Fuser:
         sequences = Sequences(loop, self.rewriter, self.cell_weights)
         new: dict[Value, Value | None] = {}
         for argument, output in zip(loop.start, node.outputs, strict=True):
-            if output.is_used and _is_list(output):
+            if output.is_used and output.type_name == "variant":
                 new |= self._in_place_of_list(output, sequences, *loop.written(argument))
             elif output.is_used:
                 new[output] = sequences.at_the_end(argument)
@@ -89,7 +89,3 @@ class _Fuser:
             items: None if only_stacked else build.op("TensorListFromTensor", rows, -1),
             **dict.fromkeys(stacks, rows),
         }
-
-
-def _is_list(value: Value) -> bool:
-    return value.dtype is not None and value.dtype.name == "variant"

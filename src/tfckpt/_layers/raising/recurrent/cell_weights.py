@@ -34,7 +34,7 @@ class CellWeights:
             scope = posixpath.commonpath([weight.weight.node.scope.lstrip("/") for weight in layer.weights])
             build = Builder(self.graph, scope, layer.node.origin)
             constants = weight_constants(build, _arrays(layer, cell))
-            self._added[key] = FusedCell(layer.kind, activations, *constants, cell.reset_after, tuple(layer.keys))
+            self._added[key] = FusedCell(layer.kind, activations, constants, cell.reset_after, tuple(layer.keys))
         return self._added[key]
 
 
@@ -91,6 +91,5 @@ def _part(piece: Piece, array: Array) -> Array:
     """The node of a partitioned variable holds only its own slice."""
     stored = piece.weight.node.stored
     starts = [start for start, _ in stored.slice.extents] if stored and stored.slice else [0] * array.ndim
-    return array[
-        tuple(slice(first - start, last - start) for (first, last), start in zip(piece.box, starts, strict=True))
-    ]
+    bounds = zip(piece.box, starts, strict=True)
+    return array[tuple(slice(first - start, last - start) for (first, last), start in bounds)]

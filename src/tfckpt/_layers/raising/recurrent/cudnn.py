@@ -15,12 +15,12 @@ from tfckpt._graph.ops.build import Builder
 from tfckpt._graph.rewrite import Rewriter
 from tfckpt._layers.raising.layer_ops import is_float32
 from tfckpt._layers.raising.recurrent.fused import GATE_ORDERS, FusedCell, NoFit, add_fused, weight_constants
+from tfckpt._layers.recognise.activations import SIGMOID, TANH
 from tfckpt._layers.recognise.layer import Activation
 from tfckpt._layers.recognise.weights import Weights
 from tfckpt._lazy import Array, np
 
 CUDNN_OPS = ("CudnnRNN", "CudnnRNNV2", "CudnnRNNV3")
-_SIGMOID, _TANH = Activation("Sigmoid"), Activation("Tanh")
 
 
 class _Mode(NamedTuple):
@@ -30,9 +30,9 @@ class _Mode(NamedTuple):
 
 
 _MODES = {
-    "lstm": _Mode("LSTM", "ifco", (_SIGMOID, _TANH, _TANH)),
-    "gru": _Mode("GRU", "rzh", (_SIGMOID, _TANH)),
-    "rnn_tanh": _Mode("RNN", "h", (_TANH,)),
+    "lstm": _Mode("LSTM", "ifco", (SIGMOID, TANH, TANH)),
+    "gru": _Mode("GRU", "rzh", (SIGMOID, TANH)),
+    "rnn_tanh": _Mode("RNN", "h", (TANH,)),
     "rnn_relu": _Mode("RNN", "h", (Activation("Relu"),)),
 }
 
@@ -49,9 +49,8 @@ def _weights(buffer: Array, mode: _Mode, layers: int, directions: int, units: in
     """For each layer and direction. The buffer's size tells how wide the first layer's input is."""
     gates = len(mode.gate_order)
     rows, later = gates * units, directions * units
-    first, rest = divmod(
-        buffer.size - directions * rows * (layers * (units + 2) + (layers - 1) * later), directions * rows
-    )
+    other_columns = layers * (units + 2) + (layers - 1) * later
+    first, rest = divmod(buffer.size - directions * rows * other_columns, directions * rows)
     if rest or first <= 0:
         raise NoFit
     widths = [first] * directions + [later] * (directions * (layers - 1))
@@ -59,9 +58,8 @@ def _weights(buffer: Array, mode: _Mode, layers: int, directions: int, units: in
     *matrices, biases = np.split(buffer, np.cumsum(sizes))
     order = [mode.gate_order.index(gate) for gate in GATE_ORDERS[mode.kind]]
     for number, bias in enumerate(biases.reshape(len(widths), 2, gates, units)):
-        kernels = [
-            matrix.reshape(gates, -1)[order].reshape(rows, -1) for matrix in matrices[2 * number : 2 * number + 2]
-        ]
+        pair = matrices[2 * number : 2 * number + 2]
+        kernels = [matrix.reshape(gates, -1)[order].reshape(rows, -1) for matrix in pair]
         yield [*kernels, bias[:, order].reshape(-1)]
 
 
@@ -101,7 +99,7 @@ def fuse_cudnn(rewriter: Rewriter, node: Node, known: Weights) -> None:
     for number, arrays in enumerate(_weights(_buffer(node.inputs[3]), mode, layers, directions, units)):
         layer, backwards = divmod(number, directions)
         own = build.within(f"layer_{layer}{'_backward' * backwards}") if layers * directions > 1 else build
-        cell = FusedCell(mode.kind, mode.activations, *weight_constants(own, arrays), reset_after=mode.kind == "GRU")
+        cell = FusedCell(mode.kind, mode.activations, weight_constants(own, arrays), reset_after=mode.kind == "GRU")
         optional = {name: own.op("GatherV2", start, number, 0) for name, start in starts.items()}
         source = _reversed(own, x, lengths) if backwards else x
         fused.append(add_fused(own, cell, source, {**optional, "lengths": lengths}))

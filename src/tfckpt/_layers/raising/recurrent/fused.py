@@ -34,26 +34,21 @@ class NoFit(Exception):
 class FusedCell(NamedTuple):
     kind: str
     activations: tuple[Activation, ...]
-    kernel: Value
-    recurrent_kernel: Value
-    bias: Value | None
+    #: `kernel`, `recurrent_kernel` and perhaps `bias`.
+    weights: Mapping[str, Value]
     reset_after: bool = False
     #: Of the weights that it is made from.
     keys: Sequence[str] = ()
 
 
-def weight_constants(build: Builder, arrays: Sequence[Array | None]) -> tuple[Value, Value, Value | None]:
-    kernel, recurrent_kernel, bias = arrays
-    return (
-        build.constant(kernel, name="kernel"),
-        build.constant(recurrent_kernel, name="recurrent_kernel"),
-        None if bias is None else build.constant(bias, name="bias"),
-    )
+def weight_constants(build: Builder, arrays: Sequence[Array | None]) -> dict[str, Value]:
+    named = zip(("kernel", "recurrent_kernel", "bias"), arrays, strict=True)
+    return {name: build.constant(array, name=name) for name, array in named if array is not None}
 
 
 def add_fused(build: Builder, cell: FusedCell, x: Value, optional: Mapping[str, Value | None]) -> Node:
-    given = {name: value for name, value in {"bias": cell.bias, **optional}.items() if value is not None}
-    inputs = [x, cell.kernel, cell.recurrent_kernel, *given.values()]
+    given = {name: value for name, value in {**cell.weights, **optional}.items() if value is not None}
     attrs = {"activations": cell.activations, "reset_after": cell.reset_after, "keys": cell.keys}
-    outputs = [(cell.kernel.dtype, None)] * (3 if cell.kind == "LSTM" else 2)
-    return build.add(cell.kind, f"_{cell.kind}", inputs, {"optional": tuple(given), **attrs}, *outputs)
+    outputs = [(cell.weights["kernel"].dtype, None)] * (3 if cell.kind == "LSTM" else 2)
+    later = tuple(given)[2:]  # those after the two kernels
+    return build.add(cell.kind, f"_{cell.kind}", [x, *given.values()], {"optional": later, **attrs}, *outputs)

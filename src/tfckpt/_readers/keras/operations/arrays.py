@@ -61,7 +61,7 @@ def _held_in(x: Value) -> str | None:
     name = policy_in(x.node.origin.options.get("dtype"))
     if x.dtype == FLOAT32 and isinstance(name, str) and name.startswith("mixed_"):
         return name.removeprefix("mixed_")
-    return x.dtype.name if x.dtype else None
+    return x.type_name
 
 
 @function("shape compat.v1.shape", 'input out_type="int32"')
@@ -266,7 +266,7 @@ def _unstack(build: LayerBuilder, x: Value, count: Any, axis: int) -> list[Value
 @function("one_hot", "indices depth axis=-1 dtype=null on_value=null off_value=null")
 @function("OneHot", "x num_classes axis=-1 dtype=null on_value=null off_value=null")
 def _one_hot(build: LayerBuilder, x: Value, depth: Any, axis: int, dtype: Any, on: Any, off: Any) -> Value:
-    x = x if x.dtype and x.dtype.kind == "int" else build.cast(x, INT32)
+    x = x if x.kind == "int" else build.cast(x, INT32)
     stated = next((value for value in (on, off) if value is not None), 1.0)
     own = _cast(build, stated, dtype).dtype
     on, off = tensor(build, 1 if on is None else on, own), tensor(build, 0 if off is None else off, own)

@@ -94,10 +94,8 @@ def _holding_memory(x: Operand, kernel: Operand, lengths: Operand, gate: str) ->
 @expands("GRU LSTM RNN")
 def _recurrent(build: OpBuilder, op: str, x: Operand, kernel: Operand, *rest: Any, **attrs: Any) -> list[Operand]:
     """OpenVINO's last states are those after the padding. So h is read from the outputs, and c is held still."""
-    types, given = (
-        [x.dtype] * (3 if op == "LSTM" else 2),
-        dict(zip(("state", "bias", "lengths", "h", "c"), rest, strict=False)),
-    )
+    types = [x.dtype] * (3 if op == "LSTM" else 2)
+    given = dict(zip(("state", "bias", "lengths", "h", "c"), rest, strict=False))
     if given.get("lengths") is None:
         return build.node(op, [x, kernel, *rest], types, **attrs)
     lengths, (steps, rows, _) = given["lengths"].cast(INT64), x.shape or ()

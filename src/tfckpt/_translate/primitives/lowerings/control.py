@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from functools import reduce
 from typing import Any
 
-from tfckpt._graph.graph import Graph, Node, Value
+from tfckpt._graph.graph import Graph, Node, Value, rank_of
 from tfckpt._graph.passes.bodies import IF_OPS, branches, counters, is_well_formed, limits_of, unchanging
 from tfckpt._translate.primitives.builder import OpBuilder
 from tfckpt._translate.primitives.lower import lower_graph
@@ -70,7 +70,7 @@ def _choose(build: OpBuilder, tests: Sequence[Operand], bodies: Sequence[Graph],
 def _same_rank(bodies: Sequence[Graph]) -> Iterator[bool]:
     """For each result, whether the branches give it the same number of axes."""
     for results in zip(*(body.results for body in bodies), strict=True):
-        ranks = {None if value.shape is None else len(value.shape) for value in results}
+        ranks = set(map(rank_of, results))
         yield len(ranks) == 1 and None not in ranks
 
 

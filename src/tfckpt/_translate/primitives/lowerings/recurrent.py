@@ -11,11 +11,10 @@ from tfckpt._translate.primitives.builder import OpBuilder
 from tfckpt._translate.primitives.lowerings.reductions import running_sum, top
 from tfckpt._translate.primitives.lowerings.reshaping import flipped
 from tfckpt._translate.primitives.lowerings.slicing import split
-from tfckpt._translate.primitives.op_types import INT32, INT64
+from tfckpt._translate.primitives.op_types import INT32, INT64, TAKE_ALPHA, TAKE_BETA, USUAL_ACTIVATIONS
 from tfckpt._translate.primitives.operand import Operand
 from tfckpt._translate.primitives.table import Untranslatable, lowers
 
-_USUAL = {"_LSTM": ["Sigmoid", "Tanh", "Tanh"], "_GRU": ["Sigmoid", "Tanh"], "_RNN": ["Tanh"]}
 _AS_ONNX = {"Linear": Activation("Affine", 1.0, 0.0), "Elu": Activation("Elu", 1.0)}
 
 
@@ -24,9 +23,9 @@ def _activation_attributes(op: str, given: Sequence[Activation]) -> dict[str, An
     activations = [_AS_ONNX.get(activation.name, activation) for activation in given]
     names = [activation.name for activation in activations]
     lists = {
-        "activations": [] if names == _USUAL[op] else names,
-        "activation_alpha": [each.alpha for each in activations if each.name in ("Affine", "HardSigmoid", "Elu")],
-        "activation_beta": [each.beta for each in activations if each.name in ("Affine", "HardSigmoid")],
+        "activations": [] if tuple(names) == USUAL_ACTIVATIONS[op] else names,
+        "activation_alpha": [each.alpha for each in activations if each.name in TAKE_ALPHA],
+        "activation_beta": [each.beta for each in activations if each.name in TAKE_BETA],
     }
     return {name: items for name, items in lists.items() if items}
 
@@ -67,7 +66,7 @@ def _whole_sequence(
     inputs += [one_direction(given.get(name)) for name in names]
     while inputs[-1] is None:
         inputs.pop()
-    attrs = _activation_attributes(node.op, node.attrs["activations"])
+    attrs = _activation_attributes(node.op[1:], node.attrs["activations"])
     attrs |= {"linear_before_reset": 1} if node.attrs["reset_after"] else {}
     attrs["_memory_is_used"] = any(value.is_used for value in node.outputs[2:])
     every, *lasts = build.node(node.op[1:], inputs, [x.dtype] * len(node.outputs), hidden_size=units, **attrs)

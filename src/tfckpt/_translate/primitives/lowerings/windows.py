@@ -123,11 +123,8 @@ def by_patches(op: str, x: Operand, *weights: Operand, **attrs: Any) -> Operand:
     count = len(attrs["kernel_shape"])
     window = Window(attrs["kernel_shape"], attrs["strides"], attrs.get("dilations", [1] * count))
     pads = attrs.get("pads", [0] * 2 * count)
-    widths = (
-        _same_paddings(x.sizes()[2:], window)
-        if "auto_pad" in attrs
-        else list(zip(pads[:count], pads[count:], strict=True))
-    )
+    stated = list(zip(pads[:count], pads[count:], strict=True))
+    widths = _same_paddings(x.sizes()[2:], window) if "auto_pad" in attrs else stated
     everywhere = [(0, 0), (0, 0), *widths]
 
     def pooled(how: str, source: Operand, filling: float = 0) -> Operand:
