@@ -13,7 +13,7 @@ import pytest
 import tfckpt
 from exported import torch_answers, torch_model
 from support import assert_agrees, needed
-from tfckpt._export.torch.table import CODE_RULES
+from tfckpt._export.torch.forward_pass import CODE_RULES
 from tfckpt._export.torch.write import write
 from tfckpt._graph.graph import Graph
 from tfckpt._graph.passes.dropout import AXES, RATE

@@ -9,7 +9,7 @@ import pytest
 import tfckpt
 from support import needed
 from tfckpt._export.torch import write  # noqa: F401 - importing it fills the table
-from tfckpt._export.torch.table import CODE_RULES
+from tfckpt._export.torch.forward_pass import CODE_RULES
 from tfckpt._graph.graph import all_nodes
 from tfckpt._graph.ops import description_of
 from tfckpt._graph.ops.inference import infer_shapes

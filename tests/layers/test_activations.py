@@ -1,7 +1,7 @@
 import pytest
 from graph_text import read_graph
 
-from tfckpt._layers.recognise.activations import LINEAR, activated
+from tfckpt._layers.recognise.gates import LINEAR, activated
 from tfckpt._layers.recognise.weights import Weights
 
 

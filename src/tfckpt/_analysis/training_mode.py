@@ -12,8 +12,7 @@ from tfckpt._graph.gradients import backward_nodes
 from tfckpt._graph.graph import Graph, Node, Value, inner_nodes
 from tfckpt._graph.ops import Trait, has
 from tfckpt._graph.passes.batch_statistics import BatchNorm, find_batch_norms, find_range_updates
-from tfckpt._graph.passes.dropout import Dropout, Mask, find_dropouts, find_masks, has_own_dropout
-from tfckpt._graph.passes.noise import Noise, find_noise
+from tfckpt._graph.passes.dropout import Dropout, Mask, Noise, find_dropouts, find_masks, find_noise, has_own_dropout
 from tfckpt._graph.passes.scalars import Decisions, Scalars
 from tfckpt._graph.patterns import SELECTS
 from tfckpt._graph.walks import reach

@@ -9,11 +9,9 @@ from typing import Any
 from tfckpt._view import grouping
 from tfckpt._view.captions import caption
 from tfckpt._view.cards import MOST_CARDS, Card, by_scope, in_pages, open_wrappers
-from tfckpt._view.cycles import without_cycles
+from tfckpt._view.cycles import Level, without_cycles
 from tfckpt._view.folding import Folded, Wire
-from tfckpt._view.layer_groups import layer_groups, repeat_groups
 from tfckpt._view.levels import MOST_PORTS, Links, level_entry
-from tfckpt._view.linked_cards import Level
 from tfckpt._view.network import Drawn
 from tfckpt._view.ops import DrawnOp
 
@@ -108,9 +106,9 @@ class _DiagramBuilder:
         has_loose_ops = self.drawn.network.kind != "keras"
         is_loop = card.scope in self.loops
         if is_loop or (has_loose_ops and (is_root or len(card.main_layers) > 1)):
-            level = level.merge(layer_groups(level, self.drawn.layers, self.drawn.names))
+            level = level.merge(grouping.layer_groups(level, self.drawn.layers, self.drawn.names))
         if card.layers and not card.repeats:
-            level = level.merge(repeat_groups(level))
+            level = level.merge(grouping.repeat_groups(level))
         # A group that was made to tidy its level is not tidied again, unless it is very large.
         most = _CROWDED if is_root or card.scope else 4 * _CROWDED
         for propose in (grouping.parallel_groups, grouping.block_groups, grouping.run_groups, grouping.chain_groups):

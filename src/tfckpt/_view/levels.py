@@ -10,7 +10,7 @@ from tfckpt._graph.shapes import PartialShape
 from tfckpt._view.cards import Card
 from tfckpt._view.folding import Wire
 from tfckpt._view.layout import Edge, Layout, lay_out, neighbours, nested_skips
-from tfckpt._view.op_rows import port_row
+from tfckpt._view.ops import port_row
 
 #: The wires from one card to another. One of the two may lie outside the level.
 Links: TypeAlias = Mapping[tuple[Card, Card], list[Wire]]

@@ -1,27 +1,84 @@
-"""The model that the page draws: its ops, its layers, and its inputs and outputs."""
+"""The model that the page draws: its ops, its layers, its inputs and outputs, and what is hidden until asked for."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from tfckpt._analysis.inputs_and_outputs import Finder, Input, Output
-from tfckpt._analysis.parts import Parts
+from tfckpt._analysis.parts import Parts, producers
 from tfckpt._edit.torch_layout.plan import readable_names
+from tfckpt._graph.gradients import gradient_name
 from tfckpt._graph.graph import Graph, Node
 from tfckpt._graph.network import Network
+from tfckpt._graph.ops import Trait, has
+from tfckpt._graph.passes.bodies import CONTROL_FLOW_OPS
 from tfckpt._graph.passes.inline import flattened
 from tfckpt._graph.passes.prune import prune
+from tfckpt._graph.walks import reach
 from tfckpt._layers.names import LayerNames
 from tfckpt._layers.recognise import Layer, find_layers
 from tfckpt._model.checkpoint import Contents
 from tfckpt._model.program.state import objects_of
 from tfckpt._readers.tensorflow.default_call import with_default_call
 from tfckpt._view.ops import DrawnOp, Port, list_ops
-from tfckpt._view.training import hidden_nodes
+
+_INITIALIZER = re.compile(
+    r"Assign(VariableOp)?|IsVariableInitialized|VarIsInitializedOp|InitializeTable\w*|LookupTableImport\w*|MakeIterator"
+)
+_PIPELINE = re.compile(r"Queue\w*|\w*Stage|\w+Dataset(V\d)?|IteratorToStringHandle")
 
 #: The likeliest outputs come first; marking every loose end would mark nothing.
 _GUESSED_OUTPUTS, _LOSSES = 4, 2
+
+
+def _purpose(node: Node, parts: Parts) -> str | None:
+    if node in parts.saver:
+        return "saver"
+    if node in parts.training:
+        return "optimizer"
+    if node in parts.gradients or (parts.gradients and gradient_name(node.name)):
+        return "gradients"
+    if node not in parts.effects:
+        return None
+    if _INITIALIZER.fullmatch(node.op):
+        return "initializers"
+    if "Summary" in node.op:
+        return "summaries"
+    return "pipeline" if _PIPELINE.fullmatch(node.op) else "upkeep"
+
+
+def _is_leftover(node: Node, parts: Parts) -> bool:
+    """Whether a node that nothing reads is no result either."""
+    # A cond or a loop also returns what its gradient would need.
+    spare = node.op == "Identity" and any(source.op in CONTROL_FLOW_OPS for source in producers(node))
+    return spare or parts.depth[node] > 0 or not (node in parts.fed or node in parts.learned)
+
+
+def _hidden_nodes(
+    parts: Parts, ends: Collection[Node], inputs: Collection[Node], roles: Mapping[Node, str]
+) -> dict[Node, str]:
+    """`ends` are the inputs, outputs and losses, and `roles` is the role of each variable."""
+    needed = reach([*ends, *parts.layers], lambda node: [] if node in inputs else producers(node))
+    hidden = {node: why for node in parts.nodes if node not in needed and (why := _purpose(node, parts))}
+    hidden |= {node: "optimizer" for node, role in roles.items() if role != "weight" and node not in needed}
+    decided = needed | hidden.keys()
+    undecided = [node for node in parts.graph.order if node not in decided and not has(node, Trait.VARIABLE)]
+    # What only hidden nodes use is hidden with them, and so is what is computed from them alone.
+    for node in reversed(undecided):
+        users = parts.users[node]
+        if users and all(user in hidden for user in users):
+            hidden[node] = next((hidden[user] for user in users if hidden[user] != "upkeep"), "upkeep")
+        elif users and all(user in hidden or user in inputs for user in users):
+            hidden[node] = "pipeline"
+        elif not users and needed and _is_leftover(node, parts):
+            hidden[node] = "upkeep"
+    for node in undecided:
+        sources = [source for source in producers(node) if source.op != "Const"]
+        if node not in hidden and sources and all(source in hidden for source in sources):
+            hidden[node] = hidden[sources[0]]
+    return hidden
 
 
 class Endpoint(NamedTuple):
@@ -99,7 +156,7 @@ def _endpoints(finder: Finder, ops: list[DrawnOp], by_position: bool) -> list[En
 def _hide_training(ops: list[DrawnOp], endpoints: list[Endpoint], parts: Parts, contents: Contents) -> None:
     roles = {op.node: contents.binding(op.key).role for op in ops if op.key and not op.within}
     inputs = {end.port.op.node for end in endpoints if end.mark == "input"}
-    hidden = hidden_nodes(parts, [end.port.op.node for end in endpoints], inputs, roles)
+    hidden = _hidden_nodes(parts, [end.port.op.node for end in endpoints], inputs, roles)
     for op in ops:
         op.hidden = hidden.get(op.within[0] if op.within else op.node, "")
 

@@ -1,7 +1,7 @@
 import pytest
 from graph_text import read_graph
 
-from tfckpt._graph.passes.noise import find_noise
+from tfckpt._graph.passes.dropout import find_noise
 from tfckpt._graph.passes.scalars import Decisions, Scalars
 
 NOISY = """

@@ -1,6 +1,6 @@
 from graph_text import check, check_unchanged
 
-from tfckpt._layers.raising.dropout import fuse_dropout
+from tfckpt._layers.raising.elementwise import fuse_dropout
 
 DROPOUT = """
     graph(x: float32[?,3], rate: float32[]):

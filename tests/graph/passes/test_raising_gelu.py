@@ -1,7 +1,7 @@
 import pytest
 from graph_text import check, check_unchanged
 
-from tfckpt._layers.raising.gelu import fuse_gelu
+from tfckpt._layers.raising.elementwise import fuse_gelu
 
 EXACT = """
     graph(x: float32[?,3], other: float32[]):

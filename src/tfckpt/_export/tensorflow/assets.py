@@ -13,7 +13,7 @@ from tfckpt._graph.ops import source_of
 from tfckpt._graph.ops.build import Builder
 from tfckpt._graph.passes.prune import prune
 from tfckpt._graph.rewrite import Rewriter, rewrite
-from tfckpt._model.program.assets import with_paths
+from tfckpt._model.program.loading import with_paths
 from tfckpt._model.program.program import Program
 from tfckpt._model.program.state import holder
 from tfckpt._storage.io import limits

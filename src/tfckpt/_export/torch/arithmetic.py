@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import math
 
-from tfckpt._export.torch.forward_pass import ForwardPass, writes_as
-from tfckpt._export.torch.literals import as_tuple, call, listed, number, torch_type
+from tfckpt._export.torch.forward_pass import Code, ForwardPass, Number, Sizes, writes, writes_as
+from tfckpt._export.torch.printing import as_tuple, call, listed, number, torch_type
 from tfckpt._export.torch.shapes import fixed_axes
-from tfckpt._export.torch.table import Code, Number, Sizes, writes
 from tfckpt._graph.graph import Node, Value
 
 _OF_TORCH = "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor IsInf IsNaN Log Round Sigmoid Sign Sin "

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import re
 
-from tfckpt._export.torch.forward_pass import ForwardPass, writes_as
-from tfckpt._export.torch.literals import call, listed, torch_type
-from tfckpt._export.torch.table import Code, Number, writes
+from tfckpt._export.torch.forward_pass import Code, ForwardPass, Number, writes, writes_as
+from tfckpt._export.torch.printing import call, listed, torch_type
 from tfckpt._graph.graph import Graph, Node, Value
 from tfckpt._translate.primitives.op_types import FAULT
 

@@ -1,4 +1,4 @@
-"""The body of `forward`, at first with one assignment for each primitive."""
+"""The body of `forward`, at first with one assignment for each primitive, and the table of rules that write those."""
 
 from __future__ import annotations
 
@@ -7,16 +7,18 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
-from tfckpt._export.torch.literals import call, listed, number, torch_type
 from tfckpt._export.torch.names import Names, scopes_of
-from tfckpt._export.torch.table import CODE_RULES, Code, Number, Sizes, Term, writes
+from tfckpt._export.torch.printing import call, listed, number, torch_type
 from tfckpt._export.torch.weights import Parameter, Parameters
 from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value
 from tfckpt._graph.walks import reach
 from tfckpt._translate.primitives.builder import ABSENT, graphs_in, primitives_in
-from tfckpt._translate.primitives.table import Untranslatable
+from tfckpt._translate.primitives.table import RuleTable, Untranslatable
+
+#: A plain Python number in the code: an integer that is known now, or else an expression.
+Term: TypeAlias = int | str
 
 #: Longer vectors of integers are buffers.
 _MOST_SIZES = 8
@@ -24,6 +26,27 @@ _MOST_SIZES = 8
 _PLAIN_NUMBER = re.compile(r"\w+(\.shape\[\d+\])?|-\d+")
 _ONLY_HOLD = ("Cast", "Identity", "Reshape", "Shape", "Size", "Squeeze", "Transpose", "Unsqueeze", "_OfRank")
 _APPLY_MASKS = ("Add", "Sub", "Mul", "Where", "Expand", "Reshape", "Tile", "Transpose", "Unsqueeze")
+
+
+class Number(NamedTuple):
+    """Sizes, and arithmetic on them, stay out of tensors."""
+
+    term: Term
+
+
+class Sizes(NamedTuple):
+    """A vector of plain Python integers."""
+
+    parts: Sequence[Term]
+
+
+#: What stands for a value in the code. A `str` is an expression for a tensor, or for a list of tensors.
+Code: TypeAlias = str | Number | Sizes
+
+#: Each takes the forward pass, the node and its inputs, with None for one that is left out. It gives the `Code` of the
+#: output. For a node with several outputs, it gives one expression that unpacks into them.
+CODE_RULES = RuleTable()
+writes = CODE_RULES.enter
 
 
 def _before_softmax(nodes: Sequence[Node]) -> set[Value]:

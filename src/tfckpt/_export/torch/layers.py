@@ -5,10 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from tfckpt._export.torch.forward_pass import ForwardPass
-from tfckpt._export.torch.literals import as_tuple, call, listed, number, one_or_each
+from tfckpt._export.torch.forward_pass import ForwardPass, writes
+from tfckpt._export.torch.printing import as_tuple, call, listed, number, one_or_each
 from tfckpt._export.torch.recurrent import recurrent_layer
-from tfckpt._export.torch.table import writes
 from tfckpt._export.torch.weights import Module, Parameter, Parameters
 from tfckpt._export.torch.windows import padded_input, padding_of, pads_of
 from tfckpt._graph.graph import Graph, Node, Value

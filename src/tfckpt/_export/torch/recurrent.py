@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from tfckpt._edit.torch_layout.cells import TORCH_GATE_ORDERS
-from tfckpt._export.torch.forward_pass import ForwardPass
-from tfckpt._export.torch.literals import call, listed, number
-from tfckpt._export.torch.table import writes
+from tfckpt._export.torch.forward_pass import ForwardPass, writes
+from tfckpt._export.torch.printing import call, listed, number
 from tfckpt._export.torch.weights import Module, Parameter
 from tfckpt._graph.graph import Node, Value
 from tfckpt._layers.raising.recurrent.fused import GATE_ORDERS

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import math
 
-from tfckpt._export.torch.forward_pass import ForwardPass, writes_as
-from tfckpt._export.torch.literals import as_tuple, call, listed, number, torch_type
-from tfckpt._export.torch.table import Code, Number, Sizes, Term, writes
+from tfckpt._export.torch.forward_pass import Code, ForwardPass, Number, Sizes, Term, writes, writes_as
+from tfckpt._export.torch.printing import as_tuple, call, listed, number, torch_type
 from tfckpt._graph.graph import Node, Value
 from tfckpt._translate.primitives.builder import primitives_in
 from tfckpt._translate.primitives.operand import TO_THE_END

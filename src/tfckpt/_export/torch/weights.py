@@ -8,9 +8,8 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Mapping
 from typing import NamedTuple
 
-from tfckpt._export.torch.attributes import AttributeTree, Path, expression
-from tfckpt._export.torch.literals import as_tuple, call, listed, torch_type
-from tfckpt._export.torch.names import scopes_of
+from tfckpt._export.torch.names import AttributeTree, Path, expression, scopes_of
+from tfckpt._export.torch.printing import as_tuple, call, listed, torch_type
 from tfckpt._graph.graph import Node, Value
 from tfckpt._graph.ops.layers import LayerTag
 from tfckpt._graph.passes.fold import FOLDED

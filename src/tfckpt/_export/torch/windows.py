@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tfckpt._export.torch.forward_pass import ForwardPass
-from tfckpt._export.torch.literals import as_tuple, call, listed, number, one_or_each
-from tfckpt._export.torch.table import writes
+from tfckpt._export.torch.forward_pass import ForwardPass, writes
+from tfckpt._export.torch.printing import as_tuple, call, listed, number, one_or_each
 from tfckpt._graph.graph import Node, Value
 
 

@@ -24,7 +24,6 @@ from tfckpt._graph.ops import (  # noqa: F401 - importing a family describes its
     shaping,
     slices,
     state,
-    text,
 )
 from tfckpt._graph.ops.description import DESCRIPTIONS, OpDescription, Trait
 from tfckpt._graph.ops.rule import Rule

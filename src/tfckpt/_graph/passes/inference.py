@@ -12,8 +12,7 @@ from tfckpt._graph.ops import Trait, has
 from tfckpt._graph.ops.build import Builder
 from tfckpt._graph.passes.batch_statistics import FUSED_OPS, Average, BatchNorm
 from tfckpt._graph.passes.bodies import rewrite_throughout
-from tfckpt._graph.passes.dropout import Dropout, has_own_dropout
-from tfckpt._graph.passes.noise import Noise
+from tfckpt._graph.passes.dropout import Dropout, Noise, has_own_dropout
 from tfckpt._graph.passes.scalars import Scalars
 from tfckpt._graph.rewrite import Rewriter
 

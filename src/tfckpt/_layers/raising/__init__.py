@@ -13,8 +13,7 @@ from tfckpt._graph.passes.prune import without_unused
 from tfckpt._graph.rewrite import Rewriter, rewrite, with_bodies
 from tfckpt._layers.names import LayerNames
 from tfckpt._layers.raising.attention import raise_attention
-from tfckpt._layers.raising.dropout import fuse_dropout
-from tfckpt._layers.raising.gelu import fuse_gelu
+from tfckpt._layers.raising.elementwise import fuse_dropout, fuse_gelu
 from tfckpt._layers.raising.layer_ops import LayerOpBuilder, Raising, Tags
 from tfckpt._layers.raising.linear import raise_convolution, raise_dense, raise_embedding
 from tfckpt._layers.raising.normalisation import raise_norm

@@ -8,8 +8,8 @@ from tfckpt._graph.graph import Node, Value
 from tfckpt._graph.ops import Trait, has
 from tfckpt._graph.patterns import ADDS, BIAS_ADDS, DIVISIONS, RESHAPES, SELECTS
 from tfckpt._graph.walks import follow
-from tfckpt._layers.recognise import cuts
 from tfckpt._layers.recognise.layer import Layer
+from tfckpt._layers.recognise.views import cut_input
 from tfckpt._layers.recognise.weights import Weights, is_product
 
 _MOVES = (*RESHAPES, "Transpose", "Cast", "ConcatV2")
@@ -51,7 +51,7 @@ def _path_to_product(softmax: Node, weights: Weights, *, forwards: bool) -> list
 def _projection_before(start: Value, weights: Weights, by_output: Mapping[Value, Layer]) -> Layer | None:
     def earlier(value: Value) -> Value | None:
         node = value.node
-        goes_on = value not in by_output and (_is_among(node, (*_MOVES, *DIVISIONS, "Mul")) or cuts.cut_input(node))
+        goes_on = value not in by_output and (_is_among(node, (*_MOVES, *DIVISIONS, "Mul")) or cut_input(node))
         return next((source for source in node.inputs if source not in weights.fixed), None) if goes_on else None
 
     return by_output.get(follow(start, earlier))

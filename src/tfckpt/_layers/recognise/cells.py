@@ -15,11 +15,9 @@ from tfckpt._graph.graph import ARGUMENT, Node, Value
 from tfckpt._graph.ops import source_of
 from tfckpt._graph.patterns import ADDS, SELECTS, Match, Matcher, Name, Pattern, Tests
 from tfckpt._graph.walks import reach
-from tfckpt._layers.recognise import cuts
-from tfckpt._layers.recognise.activations import LINEAR, SIGMOID, TANH, activated
+from tfckpt._layers.recognise.gates import LINEAR, SIGMOID, TANH, AffineSum, Sums, activated
 from tfckpt._layers.recognise.layer import Activation, Cell, Gate, Layer, LayerKind, each_once, weights_of
-from tfckpt._layers.recognise.sums import AffineSum, Sums
-from tfckpt._layers.recognise.views import View
+from tfckpt._layers.recognise.views import View, cut_input
 from tfckpt._layers.recognise.weights import Weights, handed_on
 
 _SQUASHING = ("Sigmoid", "HardSigmoid")
@@ -57,7 +55,7 @@ class Cells:
     def _as_activated_sum(self, value: Value) -> _ActivatedSum | None:
         value = handed_on(value)
         # TensorFlow 1's GRU applies the sigmoid to both gates, and then splits them.
-        uncut = None if self.sums.of(value) else cuts.cut_input(value.node)
+        uncut = None if self.sums.of(value) else cut_input(value.node)
         activation, source, nodes = activated(uncut or value, self.weights)
         total = self.sums.of(source)
         if total is not None and uncut is not None:

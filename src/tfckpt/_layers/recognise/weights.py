@@ -17,8 +17,8 @@ from tfckpt._graph.passes.bodies import IF_OPS, is_well_formed
 from tfckpt._graph.passes.frames import plain_op
 from tfckpt._graph.passes.scalars import Decisions
 from tfckpt._graph.patterns import ADDS, DIVISIONS, SELECTS
-from tfckpt._layers.recognise import cuts, views
-from tfckpt._layers.recognise.views import View, Weight
+from tfckpt._layers.recognise import views
+from tfckpt._layers.recognise.views import Cut, View, Weight, cut_input, cuts_of
 from tfckpt._lazy import Array
 
 #: The attributes that transpose each operand of a matrix product.
@@ -146,9 +146,9 @@ class Weights(Evaluator):
         """The views that an op makes of its inputs, for its first outputs."""
         given = [self.views.get(value) for value in node.inputs]
         known = [view for view in given if view is not None]
-        if (source := cuts.cut_input(node)) is not None:
+        if (source := cut_input(node)) is not None:
             whole = self.views.get(source)
-            return [_cut(whole, taken) for taken in cuts.cuts_of(node, whole.shape, self)] if whole else []
+            return [_cut(whole, taken) for taken in cuts_of(node, whole.shape, self)] if whole else []
         if node.op == "ConcatV2" and len(known) == len(given) - 1 and (axis := self.integers(node.inputs[-1])):
             return [views.joined(known, axis[0])]
         if plain_op(node) == "Merge":
@@ -190,7 +190,7 @@ class Weights(Evaluator):
         return shape if math.prod(shape) == view.size and min(shape, default=1) > 0 else None
 
 
-def _cut(view: View, taken: list[cuts.Cut]) -> View:
+def _cut(view: View, taken: list[Cut]) -> View:
     for cut in taken:
         view = view.cut(cut.axis, cut.start, cut.stop)
     dropped = {cut.axis for cut in taken if cut.drops}

@@ -15,9 +15,8 @@ from tfckpt._graph.ops import Trait, has
 from tfckpt._graph.ops.inference import infer_shapes
 from tfckpt._graph.passes.batch_statistics import FUSED_OPS, BatchNorm, were_never_updated
 from tfckpt._graph.passes.constant_inputs import with_constants, without_dead_branches
-from tfckpt._graph.passes.dropout import Dropout
+from tfckpt._graph.passes.dropout import Dropout, Noise
 from tfckpt._graph.passes.inference import with_moving_statistics, without_dropout
-from tfckpt._graph.passes.noise import Noise
 from tfckpt._graph.passes.scalars import Decisions, Scalars
 from tfckpt._graph.walks import reach
 from tfckpt._lazy import Array, np

@@ -15,8 +15,7 @@ from tfckpt._graph.ops.signatures import signature_of
 from tfckpt._graph.shapes import shape_text
 from tfckpt._lazy import Array
 from tfckpt._model.checkpoint import Contents
-from tfckpt._model.program.assets import OwnFiles
-from tfckpt._model.program.loading import runnable
+from tfckpt._model.program.loading import OwnFiles, runnable
 from tfckpt._model.program.names import Keys, Target, keys_of, name_of, node_of
 from tfckpt._model.program.state import SetupOp, State, identity
 from tfckpt.errors import NotFoundError, UsageError

@@ -1,19 +1,57 @@
-"""Lowering a TensorFlow graph, node by node."""
+"""Lowering a TensorFlow graph, node by node, and the forms that its values take if they are not one tensor."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value, needed
+from tfckpt._lazy import Array
+from tfckpt._storage.tensors.dtypes import DType
 from tfckpt._translate.primitives.builder import OpBuilder
 from tfckpt._translate.primitives.op_types import FLOAT32, FLOAT64
-from tfckpt._translate.primitives.operand import Operand
+from tfckpt._translate.primitives.operand import Operand, Size
 from tfckpt._translate.primitives.table import LOWERINGS, Lowering, Untranslatable
-from tfckpt._translate.primitives.values import Complex, Lowered
 
 #: What a lowering raises when a node's attributes and shapes do not fit together, as in a damaged file.
 _MISFITS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+
+
+class Complex(NamedTuple):
+    """The primitives have no arithmetic on complex numbers, so the two parts are kept apart."""
+
+    real: Operand
+    imaginary: Operand
+
+
+class LookupTable(NamedTuple):
+    keys: Array
+    values: Array
+
+
+class Stacked(NamedTuple):
+    """A tensor list whose items are the rows of one tensor."""
+
+    rows: Operand
+
+
+class Reserved(NamedTuple):
+    """A tensor list that nothing has been written to."""
+
+    length: Size
+    dtype: DType
+    #: With -1 for a size that is not known.
+    item_sizes: list[Size] | None
+
+
+class Items(NamedTuple):
+    """A tensor list as a sequence. Only this form can hold items of different shapes, and it is the slowest."""
+
+    sequence: Operand
+
+
+TensorList: TypeAlias = Stacked | Reserved | Items
+Lowered: TypeAlias = Operand | Complex | LookupTable | TensorList
 
 
 def lower_graph(

@@ -15,7 +15,7 @@ from tfckpt._graph.ops.build import Builder
 from tfckpt._graph.rewrite import Rewriter
 from tfckpt._layers.raising.layer_ops import is_float32
 from tfckpt._layers.raising.recurrent.fused import GATE_ORDERS, FusedCell, NoFit, add_fused, weight_constants
-from tfckpt._layers.recognise.activations import SIGMOID, TANH
+from tfckpt._layers.recognise.gates import SIGMOID, TANH
 from tfckpt._layers.recognise.layer import Activation
 from tfckpt._layers.recognise.weights import Weights
 from tfckpt._lazy import Array, np

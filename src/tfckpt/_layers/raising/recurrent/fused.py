@@ -16,15 +16,22 @@ only one. The gates lie in ONNX's order. `keys` names the weights that they were
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import posixpath
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from tfckpt._graph.graph import Node, Value
+from tfckpt._graph.graph import Graph, Node, Value
 from tfckpt._graph.ops.build import Builder
+from tfckpt._layers.recognise import Cell, Layer
 from tfckpt._layers.recognise.layer import Activation
-from tfckpt._lazy import Array
+from tfckpt._layers.recognise.views import Piece, View
+from tfckpt._lazy import Array, np
 
 GATE_ORDERS = {"LSTM": "iofc", "GRU": "zrh", "RNN": "h"}
+
+#: Those that ONNX Runtime has in its LSTM and GRU, and in its plain RNN.
+_GATED_ACTIVATIONS = frozenset({"Sigmoid", "Tanh", "Relu", "HardSigmoid", "Linear", "Elu", "Softsign"})
+_PLAIN_ACTIVATIONS = frozenset({"Sigmoid", "Tanh", "Relu"})
 
 
 class NoFit(Exception):
@@ -52,3 +59,80 @@ def add_fused(build: Builder, cell: FusedCell, x: Value, optional: Mapping[str, 
     outputs = [(cell.weights["kernel"].dtype, None)] * (3 if cell.kind == "LSTM" else 2)
     later = tuple(given)[2:]  # those after the two kernels
     return build.add(cell.kind, f"_{cell.kind}", [x, *given.values()], {"optional": later, **attrs}, *outputs)
+
+
+class CellWeights:
+    """Adds cells' constants to a graph, from wherever their gates lie. Each use of a cell gets the same ones."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self._added: dict[Hashable, FusedCell] = {}
+
+    def of(self, layer: Layer) -> FusedCell:
+        cell = layer.cell
+        assert cell is not None
+        activations = _activations(layer.kind, cell)
+        key = (activations, cell.reset_after, *_contents(cell))
+        if key not in self._added:
+            scope = posixpath.commonpath([weight.weight.node.scope.lstrip("/") for weight in layer.weights])
+            build = Builder(self.graph, scope, layer.node.origin)
+            constants = weight_constants(build, _arrays(layer, cell))
+            self._added[key] = FusedCell(layer.kind, activations, constants, cell.reset_after, tuple(layer.keys))
+        return self._added[key]
+
+
+def _activations(kind: str, cell: Cell) -> tuple[Activation, ...]:
+    candidate = "c" if kind == "LSTM" else "h"
+    of_gates = {gate.activation for name, gate in cell.gates.items() if name != candidate}
+    last = [] if cell.output_activation is None else [cell.output_activation]
+    found = (*of_gates, cell.gates[candidate].activation, *last)
+    possible = _PLAIN_ACTIVATIONS if kind == "RNN" else _GATED_ACTIVATIONS
+    if len(of_gates) > 1 or any(activation.name not in possible for activation in found):
+        raise NoFit
+    return found
+
+
+def _contents(cell: Cell) -> Iterable[Hashable]:
+    """All that decides the values. Each loop has its own copy of a weight's node, but they share the data."""
+    for name, gate in cell.gates.items():
+        yield name, gate.constant, len(gate.biases)
+        for view in (gate.input, gate.state, *gate.biases, *gate.state_biases):
+            if view is None or not view.exact or any(piece.weight.node.op != "Const" for piece in view.pieces):
+                raise NoFit
+            yield tuple((id(piece.weight.node.attrs["value"]), *piece[1:]) for piece in view.pieces)
+
+
+def _arrays(layer: Layer, cell: Cell) -> list[Array | None]:
+    gates = [cell.gates[name] for name in GATE_ORDERS[layer.kind]]
+    views = [view for gate in gates for view in (gate.input, gate.state, *gate.biases, *gate.state_biases) if view]
+    nodes = {piece.weight.node for view in views for piece in view.pieces}
+    stored = {node: node.attrs["value"].load() for node in nodes}
+
+    def matrix(parts: Iterable[View | None]) -> Array:
+        return np.concatenate([_values(view, stored).T for view in parts if view is not None])
+
+    def total(biases: Iterable[View], constant: float = 0.0) -> Array:
+        return sum((_values(view, stored).reshape(-1) for view in biases), np.full(cell.units, constant, np.float32))
+
+    biases = [*(total(gate.biases, gate.constant) for gate in gates), *(total(gate.state_biases) for gate in gates)]
+    has_bias = any(gate.biases or gate.state_biases or gate.constant for gate in gates)
+    return [
+        matrix(gate.input for gate in gates),
+        matrix(gate.state for gate in gates),
+        np.concatenate(biases) if has_bias else None,
+    ]
+
+
+def _values(view: View, stored: Mapping[Node, Array]) -> Array:
+    values = np.zeros(view.shape, np.float32)
+    for piece in view.pieces:
+        values[piece.place] = _part(piece, stored[piece.weight.node]).transpose(piece.order).reshape(piece.shape)
+    return values
+
+
+def _part(piece: Piece, array: Array) -> Array:
+    """The node of a partitioned variable holds only its own slice."""
+    stored = piece.weight.node.stored
+    starts = [start for start, _ in stored.slice.extents] if stored and stored.slice else [0] * array.ndim
+    bounds = zip(piece.box, starts, strict=True)
+    return array[tuple(slice(first - start, last - start) for (first, last), start in bounds)]

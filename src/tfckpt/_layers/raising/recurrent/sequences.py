@@ -13,8 +13,7 @@ from tfckpt._graph.graph import Node, Value
 from tfckpt._graph.ops import Trait, has
 from tfckpt._graph.ops.build import Builder
 from tfckpt._graph.rewrite import Rewriter
-from tfckpt._layers.raising.recurrent.cell_weights import CellWeights
-from tfckpt._layers.raising.recurrent.fused import NoFit, add_fused
+from tfckpt._layers.raising.recurrent.fused import CellWeights, NoFit, add_fused
 from tfckpt._layers.raising.recurrent.loop import Choice, RecurrentLoop
 from tfckpt._layers.recognise import Layer
 from tfckpt._layers.recognise.weights import handed_on

@@ -11,10 +11,10 @@ from tfckpt._graph.graph import Node
 from tfckpt._storage.tensors.dtypes import BY_NAME
 from tfckpt._translate.primitives.builder import OpBuilder
 from tfckpt._translate.primitives.checks import checked, negative, never_negative
+from tfckpt._translate.primitives.lower import Complex
 from tfckpt._translate.primitives.op_types import BOOL, FLOAT32, FLOAT64, is_exact
 from tfckpt._translate.primitives.operand import Operand
 from tfckpt._translate.primitives.table import Untranslatable, lowers
-from tfckpt._translate.primitives.values import Complex
 
 _SAME_NAME = (
     "Abs Acos Acosh Asin Asinh Atan Atan2 Atanh BitwiseAnd BitwiseOr BitwiseXor Ceil Cos Cosh Elu Equal Erf Erfc "

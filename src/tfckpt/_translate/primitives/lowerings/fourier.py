@@ -7,11 +7,11 @@ import math
 from tfckpt._graph.graph import Node
 from tfckpt._lazy import np
 from tfckpt._translate.primitives.builder import OpBuilder
+from tfckpt._translate.primitives.lower import Complex
 from tfckpt._translate.primitives.lowerings.reshaping import flipped
 from tfckpt._translate.primitives.op_types import FLOAT32, FLOAT64
 from tfckpt._translate.primitives.operand import Operand, Size, inverse, same
 from tfckpt._translate.primitives.table import Untranslatable, lowers
-from tfckpt._translate.primitives.values import Complex
 
 #: Windows and filter banks are worked out here, so their sizes are not believed beyond this.
 _LONGEST_WINDOW, _MOST_FILTERS = 1 << 20, 4096

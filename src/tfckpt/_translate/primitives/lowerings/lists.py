@@ -1,4 +1,4 @@
-"""Tensor lists. `values.py` has their three forms. An item that was never written counts as zeros."""
+"""Tensor lists. `lower.py` has their three forms. An item that was never written counts as zeros."""
 
 from __future__ import annotations
 
@@ -8,11 +8,11 @@ from tfckpt._graph.graph import Node
 from tfckpt._storage.tensors.dtypes import BY_NAME, DType
 from tfckpt._translate.primitives.builder import OpBuilder
 from tfckpt._translate.primitives.checks import as_indices, checked
+from tfckpt._translate.primitives.lower import Items, Reserved, Stacked, TensorList
 from tfckpt._translate.primitives.lowerings.gathering import largest, scattered
 from tfckpt._translate.primitives.op_types import INT32, INT64, sequence_of
 from tfckpt._translate.primitives.operand import Operand, Size, same
 from tfckpt._translate.primitives.table import Untranslatable, lowers
-from tfckpt._translate.primitives.values import Items, Reserved, Stacked, TensorList
 
 
 def _are_known(sizes: list[Size] | None) -> TypeGuard[list[Size]]:

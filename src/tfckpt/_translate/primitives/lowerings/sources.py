@@ -17,11 +17,11 @@ from tfckpt._storage.tensors.data import Data
 from tfckpt._storage.tensors.dtypes import DType
 from tfckpt._translate.primitives.builder import OpBuilder
 from tfckpt._translate.primitives.checks import checked, never_negative
+from tfckpt._translate.primitives.lower import Complex, Lowered
 from tfckpt._translate.primitives.lowerings.reductions import top
 from tfckpt._translate.primitives.op_types import FLOAT32, FLOAT64, INT64
 from tfckpt._translate.primitives.operand import Operand, inverse, same
 from tfckpt._translate.primitives.table import Untranslatable, lowers
-from tfckpt._translate.primitives.values import Complex, Lowered
 
 ENDLESS_RANGE = "was given a step that does not lead to its limit"
 #: A normal number lies beyond two deviations once in 22 draws, so after this many it does once in 5e10.
