@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TypeAlias
 
 #: An unknown size is None. Where the rank is unknown too, the whole shape is None.
@@ -24,3 +25,13 @@ def common_shape(a: PartialShape | None, b: PartialShape | None) -> PartialShape
 
 def shape_text(shape: PartialShape | None) -> str:
     return "of any shape" if shape is None else f"[{', '.join('?' if n is None else str(n) for n in shape)}]"
+
+
+def without_ones(shape: PartialShape) -> list[int | None]:
+    return [size for size in shape if size != 1]
+
+
+def inverse(order: Iterable[int]) -> list[int]:
+    """The order of axes that undoes this one."""
+    places = list(order)
+    return sorted(range(len(places)), key=places.__getitem__)

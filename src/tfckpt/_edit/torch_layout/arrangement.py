@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from tfckpt._edit.weight_names import BIAS_WORDS, EMBEDDING_WORD, KERNEL_WORD
+from tfckpt._graph.shapes import inverse
 from tfckpt._layers.recognise import Layer, LayerWeight
 from tfckpt._storage.tensors.data import Data, Reshaped
 from tfckpt._storage.tensors.regions import Shape
@@ -39,13 +41,13 @@ class Arrangement(NamedTuple):
     def from_torch(self, data: Data, stored: Shape) -> Data:
         """The inverse. `data` must have the shape that `to_torch` gives."""
         if self.joined:
-            return Reshaped(_transposed(data, _inverse(self.order)), stored)
+            return Reshaped(_transposed(data, inverse(self.order)), stored)
         if not self.depthwise:
-            return _transposed(data, _inverse(self.order))
+            return _transposed(data, inverse(self.order))
         channels, multiplier, *window = self.order
-        grouped = _transposed(data, _inverse(turned(len(self.order))))
+        grouped = _transposed(data, inverse(turned(len(self.order))))
         order = (*window, channels, multiplier)
-        return _transposed(Reshaped(grouped, tuple(stored[axis] for axis in order)), _inverse(order))
+        return _transposed(Reshaped(grouped, tuple(stored[axis] for axis in order)), inverse(order))
 
 
 _EMBEDDING = Arrangement("embedding", "weight")
@@ -57,11 +59,7 @@ def turned(rank: int) -> tuple[int, ...]:
     return (rank - 1, rank - 2, *range(rank - 2))
 
 
-def _inverse(order: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(order.index(axis) for axis in range(len(order)))
-
-
-def _transposed(data: Data, order: tuple[int, ...]) -> Data:
+def _transposed(data: Data, order: Sequence[int]) -> Data:
     return data if list(order) == sorted(order) else Transposed(data, order)
 
 

@@ -12,6 +12,7 @@ from tfckpt._edit.torch_layout import cells
 from tfckpt._edit.torch_layout.arrangement import Arrangement
 from tfckpt._edit.torch_layout.plan import TorchLayout, dotted_names
 from tfckpt._edit.weight_names import EMBEDDING_WORD
+from tfckpt._graph.shapes import without_ones
 from tfckpt._layers.recognise import Layer
 from tfckpt._layers.recognise.weights import is_product
 from tfckpt._model.checkpoint import Contents
@@ -94,7 +95,7 @@ class StateDict:
         """In the model's layout, or None if the state dict's tensor has another shape."""
         data, placement, stored = self.state.data[name], self.placements.get(key), self.model.data[key].shape
         wanted, is_bias = self.shape_of(key), placement is not None and placement.arrangement.leaf == "bias"
-        if _without_ones(data.shape) != _without_ones(wanted) and not (is_bias and data.shape == (math.prod(wanted),)):
+        if without_ones(data.shape) != without_ones(wanted) and not (is_bias and data.shape == (math.prod(wanted),)):
             return None
         data = data if data.shape == wanted else Reshaped(data, wanted)
         return data if placement is None else placement.arrangement.from_torch(data, stored)
@@ -125,7 +126,3 @@ class StateDict:
                 "of an nn.Linear. Leave it out, and assign it as an array in the model's layout (NAME=FILE.npy)"
             )
         return None
-
-
-def _without_ones(shape: Shape) -> Shape:
-    return tuple(size for size in shape if size != 1)

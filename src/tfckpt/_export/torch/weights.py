@@ -13,9 +13,9 @@ from tfckpt._export.torch.printing import as_tuple, call, listed, torch_type
 from tfckpt._graph.graph import Node, Value
 from tfckpt._graph.ops.layers import LayerTag
 from tfckpt._graph.passes.fold import FOLDED
+from tfckpt._graph.shapes import inverse
 from tfckpt._storage.tensors.data import Converted, Data, Reshaped
 from tfckpt._storage.tensors.transposed import Transposed
-from tfckpt._translate.primitives.operand import inverse
 
 
 class Parameter(NamedTuple):

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from tfckpt._graph.evaluator import Evaluator
 from tfckpt._graph.graph import Node, Value
 from tfckpt._graph.ops.symbols import replaced
+from tfckpt._graph.shapes import without_ones
 from tfckpt._storage.tensors.regions import Region, Shape, whole
 
 _SPLITS = ("Split", "SplitV", "Unpack")
@@ -156,7 +157,7 @@ def multiplied(left: View, right: View) -> View:
 
 def _order_by_ones(old: Shape, new: Shape) -> list[int | None] | None:
     """The axes for `rearranged`, if the reshape only adds and removes axes of size 1."""
-    if [size for size in old if size != 1] != [size for size in new if size != 1]:
+    if without_ones(old) != without_ones(new):
         return None
     # From the end, since it is in front that a window gains an axis, and [in, 1] must keep its last one.
     remaining = list(range(len(old)))

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tfckpt._graph.graph import Node, Value
-from tfckpt._graph.shapes import PartialShape
+from tfckpt._graph.shapes import PartialShape, inverse, without_ones
 from tfckpt._lazy import Array
 from tfckpt._storage.tensors.data import Converted, Data, InMemory, Reshaped
 from tfckpt._storage.tensors.dtypes import DType
@@ -392,11 +392,6 @@ def same(a: object, b: object) -> bool:
     return isinstance(a, (int, float)) and isinstance(b, (int, float)) and a == b
 
 
-def inverse(order: Iterable[int]) -> list[int]:
-    places = list(order)
-    return sorted(range(len(places)), key=places.__getitem__)
-
-
 def _padded_size(size: int | None, widths: Sequence[Size]) -> int | None:
     before, after = widths
     return size + before + after if size is not None and isinstance(before, int) and isinstance(after, int) else None
@@ -404,7 +399,3 @@ def _padded_size(size: int | None, widths: Sequence[Size]) -> int | None:
 
 def _ones(shape: PartialShape) -> list[int]:
     return [axis for axis, size in enumerate(shape) if size == 1]
-
-
-def without_ones(shape: PartialShape) -> list[int | None]:
-    return [size for size in shape if size != 1]

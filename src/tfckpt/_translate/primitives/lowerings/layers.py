@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 
 from tfckpt._graph.graph import Node
+from tfckpt._graph.shapes import inverse
 from tfckpt._translate.primitives.builder import OpBuilder
 from tfckpt._translate.primitives.checks import as_indices
 from tfckpt._translate.primitives.lowerings.reshaping import as_given, channels_first
-from tfckpt._translate.primitives.operand import Operand, inverse
+from tfckpt._translate.primitives.operand import Operand
 from tfckpt._translate.primitives.table import lowers
 
 
