@@ -21,7 +21,7 @@ from tfckpt._view.pictures import Picture
 @settings(max_examples=200)
 @given(st.sets(st.tuples(st.integers(0, 14), st.integers(0, 14)).filter(lambda edge: edge[0] != edge[1]), max_size=20))
 def test_a_layout_places_everything_once_and_every_edge_steps_a_row_at_a_time(edges):
-    parts, paths = lay_out(15, sorted(edges))
+    parts, paths = lay_out(15, tuple(sorted(edges)))
     placed = [(item, depth) for rows in parts for depth, row in enumerate(rows) for item in row]
     rank = dict(placed)
     assert len(rank) == len(placed) and set(range(15)) <= set(rank)

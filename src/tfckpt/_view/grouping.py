@@ -241,7 +241,7 @@ def trunk_groups(level: Level) -> list[Card]:
 def stage_groups(level: Level, links: Links) -> list[Card]:
     """In a tall U-Net, one card for the layers from each skip connection to the next."""
     edges = level.numbered()
-    rows = lay_out(len(level.cards), edges).parts[0]
+    rows = lay_out(len(level.cards), tuple(edges)).parts[0]
     shapes = {edge: main_shape(links[link]) for edge, link in zip(edges, level.links, strict=True)}
     skips = nested_skips(rows, shapes) if len(rows) > _MOST_ROWS_OF_U else []
     # A detector's pyramid has such skips too, but each of its stages ends in an output.

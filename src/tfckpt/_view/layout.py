@@ -112,14 +112,9 @@ def _untangled(rows: list[list[int]], above: _Neighbours, below: _Neighbours) ->
     return best
 
 
-def lay_out(count: int, edges: list[Edge]) -> Layout:
-    """Do not change the result: a model's blocks are mostly alike, and share one."""
-    return _lay_out(count, tuple(edges))
-
-
 @lru_cache(maxsize=256)
-def _lay_out(count: int, given: tuple[Edge, ...]) -> Layout:
-    edges = list(given)
+def lay_out(count: int, edges: tuple[Edge, ...]) -> Layout:
+    """Do not change the result: a model's blocks are mostly alike, and share one."""
     order = flow_order(count, edges)
     place = {item: position for position, item in enumerate(order)}
     # An edge that closes a cycle is laid out as if it led the other way.

@@ -75,12 +75,12 @@ def main_shape(wires: list[Wire]) -> PartialShape | None:
 
 def _laid_out(count: int, edges: _Edges) -> tuple[Layout, list[Edge]]:
     """The layout, and the skip connections that it leaves out if the level is a U."""
-    layout = lay_out(count, list(edges))
+    layout = lay_out(count, tuple(edges))
     if not _FEWEST_ROWS_OF_U <= len(layout.parts[0]) <= _MOST_ROWS_OF_U:
         return layout, []
     shapes = {edge: main_shape(wires) for edge, wires in edges.items()}
     if skips := nested_skips(layout.parts[0], shapes):
-        plain = lay_out(count, [edge for edge in edges if edge not in skips])
+        plain = lay_out(count, tuple(edge for edge in edges if edge not in skips))
         if nested_skips(plain.parts[0], {edge: shapes[edge] for edge in skips}) == skips:
             return plain, skips
     return layout, []

@@ -20,14 +20,13 @@ from tfckpt._model.files.read import Path, Source, contents_of
 from tfckpt._model.files.read import open as open_checkpoint
 from tfckpt._storage.io.files import file_at, output_at
 from tfckpt._storage.io.staging import check_output, staged_file
-from tfckpt._view.diagram import card_rows, graph_diagram
+from tfckpt._view.diagram import card_rows, graph_diagram, tiles_of
 from tfckpt._view.folding import OpFolder
 from tfckpt._view.network import Drawn, goes_by_keys, read_network
 from tfckpt._view.ops import op_rows, port_row
 from tfckpt._view.redaction import Redactor
 from tfckpt._view.tensorboard import history, write_events
 from tfckpt._view.tensors import causes_of_damage, look_at_all, tensor_rows, warn_of_damage
-from tfckpt._view.tiles import tiles_of
 from tfckpt.errors import Error
 
 _STYLES = ("page", "diagram", "panel")

@@ -8,8 +8,8 @@ from tfckpt import _names
 from tfckpt._edit.resize.axes.cautions import Caution, Cautions
 from tfckpt._edit.resize.axes.layout import AxisLayout
 from tfckpt._edit.resize.axes.resizing import Resizing
-from tfckpt._edit.resize.axes.shards import TableShard
 from tfckpt._edit.resize.axes.trace import Trace, in_gradient
+from tfckpt._edit.resize.axes.variables import TableShard
 from tfckpt._edit.resize.by_roles import TensorPlan
 from tfckpt._edit.resize.initial_values import readers
 from tfckpt._edit.resize.tracing import Tracing

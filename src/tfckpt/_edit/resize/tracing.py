@@ -12,10 +12,9 @@ from tfckpt._edit.resize.axes.cuts import link_cuts
 from tfckpt._edit.resize.axes.layout import AxisLayout
 from tfckpt._edit.resize.axes.open_sizes import TRIAL_FACTORS, OpenSizes
 from tfckpt._edit.resize.axes.resizing import NewConstant, Resizing, with_values
-from tfckpt._edit.resize.axes.shards import find_shards
 from tfckpt._edit.resize.axes.solver import BlockedError, Solution
 from tfckpt._edit.resize.axes.tracer import trace_network
-from tfckpt._edit.resize.axes.variables import Variables
+from tfckpt._edit.resize.axes.variables import Variables, find_shards
 from tfckpt._edit.resize.by_roles import axes_in_slot
 from tfckpt._edit.resize.colours import (
     NewValues,

@@ -12,11 +12,10 @@ from tfckpt._graph.passes.dropout import RATE
 from tfckpt._graph.passes.prune import without_unused
 from tfckpt._graph.rewrite import Rewriter, rewrite, with_bodies
 from tfckpt._layers.names import LayerNames
-from tfckpt._layers.raising.attention import raise_attention
 from tfckpt._layers.raising.elementwise import fuse_dropout, fuse_gelu
 from tfckpt._layers.raising.layer_ops import LayerOpBuilder, Raising, Tags
-from tfckpt._layers.raising.linear import raise_convolution, raise_dense, raise_embedding
 from tfckpt._layers.raising.normalisation import raise_norm
+from tfckpt._layers.raising.products import raise_attention, raise_convolution, raise_dense, raise_embedding
 from tfckpt._layers.raising.recurrent import fuse_recurrent
 from tfckpt._layers.recognise import Layer, LayerKind, layers_outside_cells
 from tfckpt._layers.recognise.weights import Weights

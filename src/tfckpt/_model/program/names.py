@@ -62,22 +62,6 @@ def default_signature(network: Network) -> str | None:
     return first if len(network.signatures) == 1 or first in ("serving_default", "default") else None
 
 
-def keys_of(network: Network, signature: str | None) -> Keys:
-    """The keys of the named signature, or of the default one. They are empty where the model has no default."""
-    signatures = network.signatures
-    name = default_signature(network) if signature is None else signature
-    if name is None:
-        return Keys({}, {})
-    if name not in signatures:
-        choice = f"choose from {_names.quoted(signatures, 12)}" if signatures else "it has none"
-        raise NotFoundError(f"is not a signature of this graph; {choice}", file=network.file, tensor=name)
-
-    def values(names: Mapping[str, str]) -> dict[str, Value]:
-        return {key: value for key, name in names.items() if (value := network.graph.value(name))}
-
-    return Keys(values(signatures[name].inputs), values(signatures[name].outputs))
-
-
 def inside_bodies(graph: Graph, name: str) -> Node | None:
     """The node of this name in one of the loops, branches or functions that the graph runs."""
     return next((body.nodes[name] for body in nested_graphs(graph.nodes.values()) if name in body.nodes), None)

@@ -16,7 +16,7 @@ from tfckpt._graph.shapes import shape_text
 from tfckpt._lazy import Array
 from tfckpt._model.checkpoint import Contents
 from tfckpt._model.program.loading import OwnFiles, runnable
-from tfckpt._model.program.names import Keys, Target, keys_of, name_of, node_of
+from tfckpt._model.program.names import Keys, Target, default_signature, name_of, node_of
 from tfckpt._model.program.state import SetupOp, State, identity
 from tfckpt.errors import NotFoundError, UsageError
 
@@ -88,7 +88,19 @@ class Program:
         return Safety(self.graph, restored | self.state.stored.keys(), self.files.may_read)
 
     def keys(self, signature: str | None = None) -> Keys:
-        return keys_of(self.network, signature)
+        """The keys of the named signature, or of the default one. They are empty where the model has no default."""
+        signatures = self.network.signatures
+        name = default_signature(self.network) if signature is None else signature
+        if name is None:
+            return Keys({}, {})
+        if name not in signatures:
+            choice = f"choose from {_names.quoted(signatures, 12)}" if signatures else "it has none"
+            raise NotFoundError(f"is not a signature of this graph; {choice}", file=self.file, tensor=name)
+
+        def values(names: Mapping[str, str]) -> dict[str, Value]:
+            return {key: value for key, name in names.items() if (value := self.graph.value(name))}
+
+        return Keys(values(signatures[name].inputs), values(signatures[name].outputs))
 
     def own(self, target: T) -> T:
         """This program's value or node, for one of the same name in another form of the program."""

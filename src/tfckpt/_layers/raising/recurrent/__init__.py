@@ -11,10 +11,9 @@ from tfckpt._graph.graph import Graph, Node, Value, all_nodes
 from tfckpt._graph.passes.bodies import LOOP_OPS, is_well_formed, rewrite_throughout
 from tfckpt._graph.passes.fold import simplified
 from tfckpt._graph.rewrite import Rewriter, with_bodies
-from tfckpt._layers.raising.recurrent.block_lstm import BLOCK_OPS, write_as_loop
-from tfckpt._layers.raising.recurrent.cudnn import CUDNN_OPS, fuse_cudnn
 from tfckpt._layers.raising.recurrent.fused import CellWeights, NoFit
 from tfckpt._layers.raising.recurrent.loop import RecurrentLoop
+from tfckpt._layers.raising.recurrent.sequence_ops import BLOCK_OPS, CUDNN_OPS, fuse_cudnn, write_as_loop
 from tfckpt._layers.raising.recurrent.sequences import Sequences
 from tfckpt._layers.recognise.weights import Weights
 

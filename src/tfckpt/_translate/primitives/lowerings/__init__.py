@@ -11,7 +11,6 @@ from tfckpt._translate.primitives.lowerings import (  # noqa: F401
     layers,
     lists,
     matrices,
-    quantization,
     recurrent,
     reductions,
     reshaping,
