@@ -11,7 +11,6 @@ from typing import Any
 from tfckpt._analysis.record import Record, Result
 from tfckpt._diagnose.distance import Gap, gap_between
 from tfckpt._edit.weight_names import STATISTICS
-from tfckpt._lazy import Array
 from tfckpt._model.checkpoint import Checkpoint, Contents
 from tfckpt._model.files.locate import locate, without_contradicting_graph
 from tfckpt._model.files.read import Source, contents_of, read_found
@@ -19,8 +18,8 @@ from tfckpt._model.files.steps import SavedStep, steps_of
 from tfckpt._readers.tensorflow.object_graph import VALUE_SUFFIX
 from tfckpt._storage.io.files import file_at
 from tfckpt._storage.tensors.batches import batches, each, in_turn
-from tfckpt._storage.tensors.data import Data
-from tfckpt._storage.tensors.regions import Region, Shape
+from tfckpt._storage.tensors.data import Data, WithoutValues
+from tfckpt._storage.tensors.regions import Shape
 from tfckpt.errors import UsageError
 
 
@@ -86,19 +85,12 @@ class LayerDifference(Difference):
     paths: tuple[str | None, ...]
 
 
-class _Pairs(Data):
+class _Pairs(WithoutValues):
     """Tensors of `a` that lie side by side, and their namesakes in `b`, as one piece of work for `each`."""
 
     def __init__(self, ours: list[Data], theirs: list[Data]) -> None:
+        super().__init__(ours[0].dtype, ours[0].shape)
         self.ours, self.theirs = ours, theirs
-        self.dtype, self.shape = ours[0].dtype, ours[0].shape
-
-    def read(self, region: Region) -> Array:
-        return self.ours[0].read(region)
-
-    def check(self, region: Region | None = None) -> None:
-        for data in chain(self.ours, self.theirs):
-            data.check()
 
     @property
     def nbytes(self) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterator
+from itertools import accumulate, pairwise
 
 from tfckpt._lazy import Array, np
 from tfckpt._storage import protobuf
@@ -51,11 +52,8 @@ def _packed_strings(content: bytes, count: int) -> Array:
         lengths.append(length)
     if position + sum(lengths) != len(content):
         raise ValueError("lengths and contents disagree")
-    items = []
-    for length in lengths:
-        items.append(content[position : position + length])
-        position += length
-    return strings(items, (count,))
+    bounds = pairwise(accumulate(lengths, initial=position))
+    return strings([content[start:end] for start, end in bounds], (count,))
 
 
 def set_shape(proto: Message, shape: Shape) -> None:
