@@ -1,4 +1,4 @@
-// The checkpoint as Python described it (tensors.py, op_rows.py, diagram.py), unpacked into linked objects.
+// The checkpoint as Python described it (tensors.py, ops.py, diagram.py), unpacked into linked objects.
 
 const DATA = JSON.parse(byId("data").textContent);
 const ROLES = { weight: "Weights", optimizer: "Optimizer", average: "Averages", other: "Other" };
