@@ -18,7 +18,7 @@ from tfckpt._layers.blocks.repeats import BlockSearch
 from tfckpt._storage.tensors import dtypes
 from tfckpt._translate.onnx.expansions.table import EXPANSIONS
 from tfckpt._translate.onnx.files import in_memory
-from tfckpt._translate.onnx.translate import translate
+from tfckpt._translate.primitives.translate import translate
 
 FLOAT = dtypes.BY_NAME["float32"]
 ACTIVATIONS = ["Relu", "Tanh", "Sigmoid", "Elu", "LeakyRelu"]
