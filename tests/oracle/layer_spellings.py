@@ -142,3 +142,13 @@ def partly_frozen(path):
 
     base, head = keras.layers.Dense(3, name="base", trainable=False), keras.layers.Dense(2, name="head")
     keras.Sequential([keras.Input((4,)), base, head]).save(path)
+
+
+def scoped_weights(prefix):
+    """Only the weights have names."""
+    y = tf.placeholder(tf.float32, [None, 4], "x")
+    for name, inputs, units in (("hidden", 4, 3), ("logits", 3, 2)):
+        y = tf.nn.relu(tf.matmul(y, weight(name + "/w", inputs, units)) + weight(name + "/b", units))
+    with tf.Session() as session:
+        session.run(tf.global_variables_initializer())
+        tf.train.Saver().save(session, prefix)

@@ -52,6 +52,12 @@ def test_a_keras_file_is_a_diagram_with_a_loop_inside_its_lstm(visit, published)
     assert "next step ?×100" in page.locator(".shape").all_text_contents()
 
 
+def test_a_layer_of_loose_ops_is_named_as_in_pytorch(visit, tf2_graph, tmp_path):
+    tf2_graph("layer_spellings.scoped_weights", tmp_path / "m")
+    assert words(visit(tmp_path / "m"))["hidden"] == "Dense 4 → 3"
+    assert "hidden.weight" in tfckpt.to_torch(tmp_path / "m")
+
+
 def test_loose_ops_make_one_layer_and_arithmetic_on_shapes_gets_no_card(visit, published):
     page = visit(published("frozen-lstm"))
     assert words(page)["pred"] == "Dense 128 → 10" and "MatMul" not in labels(page)

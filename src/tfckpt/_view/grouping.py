@@ -71,7 +71,8 @@ def layer_groups(level: Level, ops_of: Mapping[Layer, list[DrawnOp]], names: Lay
                 break
             cards += more
         taken.update(cards)
-        fallback = "cell" if layer.cell else names.of(layer.keys, layer.node.name)[-1]
+        scoped = (names.modules[key][-1] for key in layer.keys if key in names.modules)
+        fallback = "cell" if layer.cell else next(scoped, heart.label)
         label = heart.label if heart in named else named[-1].label if named else fallback
         groups.append(Card(label, children=cards))
     return groups
