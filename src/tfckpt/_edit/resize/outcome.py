@@ -11,7 +11,7 @@ from tfckpt._edit.resize.axes.resizing import Resizing
 from tfckpt._edit.resize.axes.trace import Trace, in_gradient
 from tfckpt._edit.resize.axes.variables import TableShard
 from tfckpt._edit.resize.by_roles import TensorPlan
-from tfckpt._edit.resize.initial_values import readers
+from tfckpt._edit.resize.tensors import readers
 from tfckpt._edit.resize.tracing import Tracing
 from tfckpt._graph.graph import Node
 from tfckpt._graph.ops.symbols import Dim

@@ -10,10 +10,9 @@ from tfckpt._edit.draft import Draft
 from tfckpt._edit.resize.by_graph import by_graph, resize_frozen
 from tfckpt._edit.resize.by_roles import TensorPlan, by_roles
 from tfckpt._edit.resize.colours import NewValues
-from tfckpt._edit.resize.initial_values import initial_value
 from tfckpt._edit.resize.outcome import notes_on
 from tfckpt._edit.resize.request import read_request
-from tfckpt._edit.resize.tensors import Mean, Normal, Resized, Uniform
+from tfckpt._edit.resize.tensors import Mean, Normal, Resized, Uniform, initial_value
 from tfckpt._graph.ops.symbols import replaced
 from tfckpt._lazy import np
 from tfckpt._model.checkpoint import Checkpoint

@@ -2,7 +2,6 @@
 
 from tfckpt._translate.primitives.lowerings import (  # noqa: F401
     arithmetic,
-    boxes,
     control,
     convolution,
     fourier,
