@@ -32,9 +32,9 @@ from tfckpt._readers.keras.entries import MALFORMED
 from tfckpt._readers.keras.source import KerasSource, SavedConfig
 from tfckpt._readers.tensorflow.object_graph import OBJECT_GRAPH_KEY
 from tfckpt._readers.tensorflow.source import GraphSource
-from tfckpt._storage.formats import state as state_file
 from tfckpt._storage.formats.bundle import values as bundle_values
 from tfckpt._storage.formats.bundle.reader import Bundle
+from tfckpt._storage.formats.directory import listed_paths, read_state
 from tfckpt._storage.formats.v1 import read_v1
 from tfckpt._storage.io import crc
 from tfckpt._storage.io import table as tables
@@ -163,8 +163,8 @@ def v1(content):
 
 def state(content):
     file = MemoryFile(content)
-    state_file.read_state(file)
-    assert all(isinstance(path, str) for ways in state_file.listed_paths(file) for path in ways)
+    read_state(file)
+    assert all(isinstance(path, str) for ways in listed_paths(file) for path in ways)
 
 
 def _objects(content):

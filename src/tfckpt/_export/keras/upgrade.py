@@ -60,14 +60,14 @@ def write_upgraded(contents: Contents, target: File, overwrite: bool, inference:
     if not target.name.endswith(".keras"):
         raise UsageError("has to end in .keras, or Keras will not load it", file=target)
     with staged_file(target, overwrite, contents.inputs()) as out:
-        to = _upgrade(contents, out, inference)
+        to = upgrade(contents, out, inference)
     for note in to.notes:
         warnings.warn(note, stacklevel=4)
     inputs, outputs = to.ends
     return _names(inputs), _names(outputs)
 
 
-def _upgrade(contents: Contents, out: IO[bytes], inference: bool) -> Conversion:
+def upgrade(contents: Contents, out: IO[bytes], inference: bool) -> Conversion:
     source = contents.source_as(KerasSource)
     assert source is not None
     network = KerasNetwork(source, contents.data, inference=inference)
