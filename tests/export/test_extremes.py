@@ -10,10 +10,10 @@ import warnings
 
 import numpy as np
 import pytest
-from graph_text import fix_values
 
 import tfckpt
 from exported import torch_answers, torch_model
+from graph_text import fix_values
 from support import needed
 from tfckpt._export.torch.write import write
 from tfckpt._graph.passes.fold import simplified

@@ -97,12 +97,14 @@ def test_every_function_in_the_table_exists():
     assert len(functions) > 10 and all(callable(imported(function)) for function in functions)
 
 
-@pytest.mark.parametrize(("ending", "other"), [("npz", "safetensors"), ("safetensors", "npz")])
-def test_only_the_format_that_is_met_is_imported(tmp_path, ending, other):
+@pytest.mark.parametrize(
+    ("ending", "own", "other"), [("npz", "npy", "safetensors"), ("safetensors", "safetensors", "npy")]
+)
+def test_only_the_format_that_is_met_is_imported(tmp_path, ending, own, other):
     path = tfckpt.save(WEIGHTS, tmp_path / f"model.{ending}")
     program = "import sys, tfckpt; tfckpt.open(sys.argv[1]); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", program, path], text=True).split()
-    assert f"tfckpt._storage.formats.{ending}" in modules
+    assert f"tfckpt._storage.formats.{own}" in modules
     assert {f"tfckpt._storage.formats.{other}", "tfckpt._model.files.keras.reader"}.isdisjoint(modules)
 
 

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from graph_text import fix_values
 from hypothesis import example, given, settings
 
 import tfckpt
+from graph_text import fix_values
 from programs import INPUTS, PROGRAMS
 from tfckpt._graph.graph import all_nodes
 from tfckpt._graph.passes.control_flow import rebuild_control_flow

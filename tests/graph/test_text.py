@@ -3,8 +3,8 @@
 import textwrap
 
 import pytest
-from graph_text import assert_text, check, read_graph
 
+from graph_text import assert_text, check, read_graph
 from tfckpt._graph.attributes import Function
 from tfckpt._graph.graph import Graph
 from tfckpt._graph.text import graph_text

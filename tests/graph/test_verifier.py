@@ -1,8 +1,8 @@
 """Each rule of the verifier, broken once."""
 
 import pytest
-from graph_text import read_graph
 
+from graph_text import read_graph
 from tfckpt._graph.graph import ARGUMENT
 from tfckpt._graph.verifier import verify, verify_signature
 from tfckpt.errors import CorruptError

@@ -1,6 +1,6 @@
 import pytest
-from graph_text import read_graph
 
+from graph_text import read_graph
 from tfckpt._layers.recognise.gates import LINEAR, activated
 from tfckpt._layers.recognise.weights import Weights
 

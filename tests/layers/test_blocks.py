@@ -4,9 +4,9 @@ from collections import Counter
 from types import SimpleNamespace
 
 import pytest
-from block_graphs import outlined_and_inlined, scrambled, variants_of
 
 import tfckpt
+from block_graphs import outlined_and_inlined, scrambled, variants_of
 from support import assert_agrees, needed, published_models, reference_run
 from tfckpt._graph.attributes import Template
 from tfckpt._layers.blocks import find_blocks

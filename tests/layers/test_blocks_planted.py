@@ -4,9 +4,9 @@ import random
 
 import numpy as np
 import pytest
+
 from block_graphs import outlined_and_inlined, scrambled, variants_of
 from graph_text import read_graph
-
 from support import needed
 from tfckpt._graph.graph import Graph
 from tfckpt._graph.ops.build import Builder

@@ -1,7 +1,6 @@
 """Each layer op, by the graph before and after. `test_spellings.py` has more spellings, and checks the numbers."""
 
 from graph_text import check, check_unchanged, read_graph
-
 from tfckpt._graph.ops.layers import LAYER
 from tfckpt._layers.names import LayerNames
 from tfckpt._layers.raising import raise_layers

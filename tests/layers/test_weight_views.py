@@ -1,6 +1,6 @@
 import pytest
-from graph_text import read_graph
 
+from graph_text import read_graph
 from tfckpt._layers.recognise import find_layers
 from tfckpt._layers.recognise.weights import Weights
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-from graph_text import read_graph
 
+from graph_text import read_graph
 from tfckpt._graph.passes.batch_statistics import find_batch_norms, were_never_updated
 from tfckpt._graph.passes.scalars import Decisions
 

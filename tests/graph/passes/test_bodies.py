@@ -1,5 +1,4 @@
 from graph_text import check, check_unchanged, read_graph
-
 from tfckpt._graph.passes.bodies import counters, is_well_formed, limits_of, rewrite_throughout, unchanging
 
 LOOP = """

@@ -1,6 +1,6 @@
 import numpy as np
-from graph_text import check, check_unchanged
 
+from graph_text import check, check_unchanged
 from tfckpt._graph.passes.constant_inputs import with_constants, without_dead_branches
 from tfckpt._storage.tensors.data import InMemory
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-from graph_text import check, check_unchanged, read_graph
 
+from graph_text import check, check_unchanged, read_graph
 from tfckpt import UnsupportedError
 from tfckpt._graph.passes.constant_variables import constant_variables
 from tfckpt._storage.tensors.data import InMemory

@@ -1,6 +1,6 @@
 import pytest
-from graph_text import check, check_unchanged, read_graph
 
+from graph_text import check, check_unchanged, read_graph
 from tfckpt import UnsupportedError
 from tfckpt._graph.passes.control_flow import rebuild_control_flow
 

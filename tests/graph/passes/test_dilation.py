@@ -1,6 +1,6 @@
 import pytest
-from graph_text import check, check_unchanged
 
+from graph_text import check, check_unchanged
 from tfckpt._graph.passes.dilation import join_dilations
 
 PLAIN = """

@@ -1,6 +1,6 @@
 import pytest
-from graph_text import check, check_unchanged, read_graph
 
+from graph_text import check, check_unchanged, read_graph
 from tfckpt._graph.passes.dropout import find_dropouts, find_masks, mark_layers, marks_of
 from tfckpt._graph.passes.scalars import Decisions, Scalars
 

@@ -1,5 +1,4 @@
 from graph_text import read_graph
-
 from tfckpt._graph.passes.frames import Branch, Frame, Places
 
 

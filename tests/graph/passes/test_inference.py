@@ -1,5 +1,4 @@
 from graph_text import check, check_unchanged
-
 from tfckpt._graph.passes.batch_statistics import find_batch_norms
 from tfckpt._graph.passes.dropout import find_dropouts
 from tfckpt._graph.passes.inference import with_moving_statistics, without_dropout

@@ -1,6 +1,6 @@
 import pytest
-from graph_text import check, check_unchanged, read_graph
 
+from graph_text import check, check_unchanged, read_graph
 from tfckpt import UnsupportedError
 from tfckpt._graph.network import Network, Saver
 from tfckpt._graph.passes.inline import flattened, inline_calls

@@ -1,6 +1,6 @@
 import pytest
-from graph_text import read_graph
 
+from graph_text import read_graph
 from tfckpt._graph.passes.dropout import find_noise
 from tfckpt._graph.passes.scalars import Decisions, Scalars
 

@@ -1,5 +1,4 @@
 from graph_text import check, check_unchanged
-
 from tfckpt._layers.raising.elementwise import fuse_dropout
 
 DROPOUT = """

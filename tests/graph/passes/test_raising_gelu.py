@@ -1,6 +1,6 @@
 import pytest
-from graph_text import check, check_unchanged
 
+from graph_text import check, check_unchanged
 from tfckpt._layers.raising.elementwise import fuse_gelu
 
 EXACT = """

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-from graph_text import check, check_unchanged, read_graph
 
+from graph_text import check, check_unchanged, read_graph
 from tfckpt._graph.passes.fold import simplified
 from tfckpt._layers.raising.recurrent import fuse_recurrent
 

@@ -1,6 +1,6 @@
 import numpy as np
-from graph_text import read_graph
 
+from graph_text import read_graph
 from tfckpt._graph.passes.scalars import Decisions, Scalars
 
 RATE = """

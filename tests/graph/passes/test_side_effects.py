@@ -1,5 +1,4 @@
 from graph_text import check, check_unchanged
-
 from tfckpt._graph.passes.side_effects import asserts_in, without_asserts, without_idle_waits, without_side_effects
 
 ASSERTED = """

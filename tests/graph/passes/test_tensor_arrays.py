@@ -1,5 +1,4 @@
 from graph_text import check, check_unchanged
-
 from tfckpt._graph.passes.tensor_arrays import arrays_to_lists
 
 STACKED = """

@@ -1,5 +1,4 @@
 from graph_text import check, check_unchanged
-
 from tfckpt._graph.passes.workarounds import guard_layer_norms, modernize
 from tfckpt._graph.rewrite import rewrite
 
