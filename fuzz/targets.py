@@ -36,16 +36,14 @@ from tfckpt._storage.formats.bundle import values as bundle_values
 from tfckpt._storage.formats.bundle.reader import Bundle
 from tfckpt._storage.formats.directory import listed_paths, read_state
 from tfckpt._storage.formats.v1 import read_v1
-from tfckpt._storage.io import crc
-from tfckpt._storage.io import table as tables
+from tfckpt._storage.io import crc, table as tables
 from tfckpt._storage.io.files import File, Reader
 from tfckpt._storage.io.table_builder import write_table
 from tfckpt._storage.io.wire import varint
 from tfckpt._storage.tensors import stored
 from tfckpt._storage.tensors.batches import in_turn
 from tfckpt._storage.tensors.data import InMemory
-from tfckpt._translate.onnx.encoding import Encoder
-from tfckpt._translate.onnx.files import for_a_file
+from tfckpt._translate.onnx.files import Encoder, for_a_file
 from tfckpt._writers.graph_def import to_graph_def
 
 #: Separates the parts of an input: keys and values in turn, after the data shard for a bundle.

@@ -3,10 +3,12 @@
 import random
 from collections import Counter
 
+from tfckpt._graph.attributes import Template
+from tfckpt._graph.graph import ARGUMENT
 from tfckpt._graph.ops.inference import infer_shapes
-from tfckpt._graph.rewrite import Rewriter
+from tfckpt._graph.rewrite import Rewriter, rewrite
 from tfckpt._graph.verifier import verify
-from tfckpt._layers.blocks import call_blocks, inline_blocks
+from tfckpt._layers.blocks import call_blocks
 
 
 def scrambled(graph, seed=0):
@@ -17,6 +19,24 @@ def scrambled(graph, seed=0):
     copy = rewriter.new
     copy.nodes = dict(chance.sample(list(copy.nodes.items()), len(copy.nodes)))
     return rewriter.finish(), names
+
+
+def inline_blocks(graph):
+    """Undo `call_blocks`. Sizes that differ between the uses are unknown until shapes are inferred again."""
+
+    def visit(rewriter, call):
+        if call.op != "_Block":
+            return False
+        _, body, settings = call.attrs["f"]
+        inner = rewriter.enter(body, rewriter.inputs(call))
+        for node in body.order:
+            if node.op != ARGUMENT:
+                given = {key: settings[item.name] for key, item in node.attrs.items() if isinstance(item, Template)}
+                inner.copy(node, name=f"{call.name}/{node.name}", attrs={**node.attrs, **given})
+        rewriter.replace(call, [inner[value] for value in body.results])
+        return True
+
+    return rewrite(graph, visit)
 
 
 def outlined_and_inlined(graph, blocks):

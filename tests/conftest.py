@@ -134,7 +134,7 @@ def arrays():
 def web(tmp_path, monkeypatch):
     """A web server for `web.root`."""
     needed("aiohttp")
-    monkeypatch.setattr("tfckpt._storage.io.remote.retry.PAUSES", (0, 0, 0, 0))
+    monkeypatch.setattr("tfckpt._storage.io.remote.store.PAUSES", (0, 0, 0, 0))
     (tmp_path / "site").mkdir()
     with serving(tmp_path / "site") as server:
         yield server

@@ -91,7 +91,7 @@ def onnx_failures(path, feeds, expected, folder):
 
 def run_export(path, to, feeds, folder):
     """The outputs of a Keras file's export, which is run in this process."""
-    from tfckpt._export.check.runners import load_exported
+    from tfckpt._export.check import load_exported
 
     target = folder / {"onnx": "new.onnx", "keras": "new.keras"}.get(to, to)
     exported = tfckpt.export(path, target, to=to, overwrite=True)

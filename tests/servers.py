@@ -121,8 +121,7 @@ def serving(root, handler=Files):
 def moto_server():
     """moto in server mode. A request for which `server.fault(request)` is true is refused."""
     from moto.server import create_backend_app
-    from werkzeug import Request as Incoming
-    from werkzeug import Response
+    from werkzeug import Request as Incoming, Response
     from werkzeug.serving import WSGIRequestHandler, make_server
 
     app = create_backend_app("s3")

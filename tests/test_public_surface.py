@@ -4,6 +4,7 @@ public_surface.txt has the names, arguments, flags and JSON keys of the last rel
 At a release, run this file with python to write the snapshot again.
 """
 
+import ast
 import dataclasses
 import inspect
 import json
@@ -115,3 +116,9 @@ def test_a_break_is_noticed_unless_the_changelog_names_it():
 
 if __name__ == "__main__":
     SNAPSHOT.write_text("\n".join(surface()) + "\n")
+
+
+def test_a_type_checker_sees_each_public_name_where_it_is():
+    imports = [node for node in ast.walk(ast.parse(inspect.getsource(tfckpt))) if isinstance(node, ast.ImportFrom)]
+    exported = {alias.asname: node.module for node in imports for alias in node.names if alias.asname}
+    assert exported == {name: getattr(tfckpt, name).__module__ for name in tfckpt.__all__}

@@ -5,119 +5,73 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from tfckpt.errors import CorruptError, EditError, Error, ExistsError, NotFoundError, UnsupportedError, UsageError
+from tfckpt.errors import (
+    CorruptError as CorruptError,
+    EditError as EditError,
+    Error as Error,
+    ExistsError as ExistsError,
+    NotFoundError as NotFoundError,
+    UnsupportedError as UnsupportedError,
+    UsageError as UsageError,
+)
 
 __version__ = "0.1.0"
 
-__all__ = [
-    "Change",
-    "Checkpoint",
-    "CorruptError",
-    "Description",
-    "Difference",
-    "EditError",
-    "Error",
-    "ExistsError",
-    "Exported",
-    "Frozen",
-    "Match",
-    "Model",
-    "NotFoundError",
-    "Repair",
-    "Stats",
-    "Tensor",
-    "UnsupportedError",
-    "UsageError",
-    "Verification",
-    "assign",
-    "average",
-    "cast",
-    "describe",
-    "diff",
-    "drop",
-    "export",
-    "freeze",
-    "load",
-    "match",
-    "open",
-    "progress",
-    "rename",
-    "repair",
-    "resize",
-    "restore",
-    "save",
-    "stats",
-    "strip",
-    "to_dask",
-    "to_torch",
-    "verify",
-    "view",
-]
-
-# Each name is imported on first use, so that one verb does not pay for the others.
-_HOMES = {
-    "Change": "_model.checkpoint",
-    "Checkpoint": "_model.checkpoint",
-    "Description": "_run.describe.description",
-    "Difference": "_diagnose.diff",
-    "Exported": "_export.export",
-    "Frozen": "_export.tensorflow.frozen",
-    "Match": "_diagnose.match",
-    "Model": "_run.restore",
-    "Repair": "_diagnose.repair",
-    "Stats": "_model.stats",
-    "Tensor": "_storage.tensors.tensor",
-    "Verification": "_diagnose.verify",
-    "assign": "_edit.assign",
-    "average": "_edit.average",
-    "cast": "_edit.cast",
-    "describe": "_run.describe.description",
-    "diff": "_diagnose.diff",
-    "drop": "_edit.drop",
-    "export": "_export.export",
-    "freeze": "_export.export",
-    "load": "_model.files.read",
-    "match": "_diagnose.match",
-    "open": "_model.files.read",
-    "progress": "_storage.io.progress",
-    "rename": "_edit.rename",
-    "repair": "_diagnose.repair",
-    "resize": "_edit.resize.resize",
-    "restore": "_run.restore",
-    "save": "_model.files.write",
-    "stats": "_model.stats",
-    "strip": "_edit.drop",
-    "to_dask": "_model.dask_arrays",
-    "to_torch": "_edit.torch_layout.convert",
-    "verify": "_diagnose.verify",
-    "view": "_view.page",
+#: The public names of each module. Each is imported on first use, so that one verb does not pay for the others.
+_NAMES = {
+    "_diagnose.diff": "Difference diff",
+    "_diagnose.match": "Match match",
+    "_diagnose.repair": "Repair repair",
+    "_diagnose.verify": "Verification verify",
+    "_edit.assign": "assign",
+    "_edit.average": "average",
+    "_edit.cast": "cast",
+    "_edit.drop": "drop strip",
+    "_edit.rename": "rename",
+    "_edit.resize.resize": "resize",
+    "_edit.torch_layout.convert": "to_torch",
+    "_export.export": "Exported export freeze",
+    "_export.tensorflow.frozen": "Frozen",
+    "_model.checkpoint": "Change Checkpoint",
+    "_model.dask_arrays": "to_dask",
+    "_model.files.read": "load open",
+    "_model.files.write": "save",
+    "_model.stats": "Stats stats",
+    "_run.describe.description": "Description describe",
+    "_run.restore": "Model restore",
+    "_storage.io.progress": "progress",
+    "_storage.tensors.tensor": "Tensor",
+    "_view.page": "view",
+    "errors": "CorruptError EditError Error ExistsError NotFoundError UnsupportedError UsageError",
 }
+_HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
 
-if TYPE_CHECKING:
-    from tfckpt._diagnose.diff import Difference, diff
-    from tfckpt._diagnose.match import Match, match
-    from tfckpt._diagnose.repair import Repair, repair
-    from tfckpt._diagnose.verify import Verification, verify
-    from tfckpt._edit.assign import assign
-    from tfckpt._edit.average import average
-    from tfckpt._edit.cast import cast
-    from tfckpt._edit.drop import drop, strip
-    from tfckpt._edit.rename import rename
-    from tfckpt._edit.resize.resize import resize
-    from tfckpt._edit.torch_layout.convert import to_torch
-    from tfckpt._export.export import Exported, export, freeze
-    from tfckpt._export.tensorflow.frozen import Frozen
-    from tfckpt._model.checkpoint import Change, Checkpoint
-    from tfckpt._model.dask_arrays import to_dask
-    from tfckpt._model.files.read import load, open
-    from tfckpt._model.files.write import save
-    from tfckpt._model.stats import Stats, stats
-    from tfckpt._run.describe.description import Description, describe
-    from tfckpt._run.restore import Model, restore
-    from tfckpt._storage.io.progress import progress
-    from tfckpt._storage.tensors.tensor import Tensor
-    from tfckpt._view.page import view
+if TYPE_CHECKING:  # `as` tells a type checker that the name is public
+    from tfckpt._diagnose.diff import Difference as Difference, diff as diff
+    from tfckpt._diagnose.match import Match as Match, match as match
+    from tfckpt._diagnose.repair import Repair as Repair, repair as repair
+    from tfckpt._diagnose.verify import Verification as Verification, verify as verify
+    from tfckpt._edit.assign import assign as assign
+    from tfckpt._edit.average import average as average
+    from tfckpt._edit.cast import cast as cast
+    from tfckpt._edit.drop import drop as drop, strip as strip
+    from tfckpt._edit.rename import rename as rename
+    from tfckpt._edit.resize.resize import resize as resize
+    from tfckpt._edit.torch_layout.convert import to_torch as to_torch
+    from tfckpt._export.export import Exported as Exported, export as export, freeze as freeze
+    from tfckpt._export.tensorflow.frozen import Frozen as Frozen
+    from tfckpt._model.checkpoint import Change as Change, Checkpoint as Checkpoint
+    from tfckpt._model.dask_arrays import to_dask as to_dask
+    from tfckpt._model.files.read import load as load, open as open
+    from tfckpt._model.files.write import save as save
+    from tfckpt._model.stats import Stats as Stats, stats as stats
+    from tfckpt._run.describe.description import Description as Description, describe as describe
+    from tfckpt._run.restore import Model as Model, restore as restore
+    from tfckpt._storage.io.progress import progress as progress
+    from tfckpt._storage.tensors.tensor import Tensor as Tensor
+    from tfckpt._view.page import view as view
 else:
+    __all__ = sorted(_HOMES)
 
     def __getattr__(name: str) -> Any:
         if name == "compat":

@@ -8,12 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import tfckpt
 from support import OracleError, assert_same, cli, missing
-from tfckpt._diagnose.rename_rules import rules_for
+from tfckpt._diagnose.commands import rules_for
 
 
 @pytest.fixture(autouse=True)

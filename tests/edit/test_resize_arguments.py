@@ -5,7 +5,7 @@ from click.testing import CliRunner
 
 import tfckpt
 from support import EXAMPLE
-from tfckpt._cli.resize import resize
+from tfckpt._cli.edit import resize
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 import tfckpt
-from tfckpt._cli.resize import resize
+from tfckpt._cli.edit import resize
 
 CELLS = [
     *("basic", "peepholes", "projected", "joined_states", "gru", "block", "gru_block", "fused", "unrolled"),

@@ -12,7 +12,7 @@ import tfckpt
 from support import EXAMPLE, assert_agrees, cli, needed
 from tfckpt._cli import main
 from tfckpt._export import export as exporting
-from tfckpt._export.check.runners import _names_only_keras
+from tfckpt._export.check import _names_only_keras
 from tfckpt._model.program.program import Program
 
 pytestmark = pytest.mark.filterwarnings("ignore:the checkpoint has moving averages")

@@ -140,7 +140,7 @@ def test_a_store_that_mishandles_ranges(need, monkeypatch, arrays, reply):
     memory = need("fsspec").filesystem("memory")
     path = tfckpt.save(arrays, f"memory://{reply}/model", overwrite=True)
     tensor, honest = tfckpt.open(path)["embedding"], type(memory).cat_file
-    monkeypatch.setattr("tfckpt._storage.io.remote.retry.PAUSES", (0, 0))
+    monkeypatch.setattr("tfckpt._storage.io.remote.store.PAUSES", (0, 0))
     if reply == "whole":
         monkeypatch.setattr(type(memory), "cat_file", lambda self, path, **_: honest(self, path))
         np.testing.assert_array_equal(tensor[5:7], arrays["embedding"][5:7])

@@ -273,7 +273,7 @@ def test_retry_after_is_obeyed(web, hosted, arrays, monkeypatch, method, headers
     clock = SimpleNamespace(now=0.0, time=time.time)
     clock.monotonic = lambda: clock.now
     clock.sleep = lambda seconds: setattr(clock, "now", clock.now + seconds + 1e-9)
-    monkeypatch.setattr("tfckpt._storage.io.remote.retry.time", clock)
+    monkeypatch.setattr("tfckpt._storage.io.remote.store.time", clock)
     if not headers["Retry-After"].isdigit():
         headers = {"Retry-After": formatdate(time.time() + 8, usegmt=True)}
     web.fault = lambda handler, _: handler.command == method and clock.now < 6 and Reply(429, headers=headers)

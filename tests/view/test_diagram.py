@@ -5,8 +5,7 @@
 import itertools
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 import tfckpt
 from pages import CYCLES, card, edge_labels, labels, words

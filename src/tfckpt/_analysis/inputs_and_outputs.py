@@ -5,19 +5,17 @@ A node's first output is listed as `dense/Relu`. Its other outputs have a number
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from tfckpt import _names
 from tfckpt._analysis.losses import Losses
 from tfckpt._analysis.output_candidates import Candidates
 from tfckpt._analysis.output_heads import Heads, find_heads
 from tfckpt._analysis.output_ranking import Ranking
 from tfckpt._analysis.parts import Parts
-from tfckpt._analysis.record import Record
+from tfckpt._analysis.record import Record, strict_json
 from tfckpt._graph.graph import Node, Value, ancestors
 from tfckpt._graph.network import Network
 from tfckpt._graph.ops import Trait, has
@@ -66,17 +64,6 @@ class Endpoints:
     train_ops: list[str]
 
 
-def plain(value: Any) -> Any:
-    """A value from `ndarray.tolist()` as strict JSON can hold it."""
-    if isinstance(value, list):
-        return [plain(item) for item in value]
-    if isinstance(value, bytes):
-        return _names.decode(value)
-    if isinstance(value, complex) or (isinstance(value, float) and not math.isfinite(value)):
-        return str(value)
-    return value
-
-
 def small_constant(node: Node) -> Any:
     """The value of a Const node that is short enough to print, or None."""
     try:
@@ -88,7 +75,7 @@ def small_constant(node: Node) -> Any:
         return None
     if values.dtype.name == "float32":  # 0.9, not 0.8999999761581421
         values = values.astype(str).astype(float)
-    return plain(values.tolist())
+    return strict_json(values.tolist())
 
 
 class Finder:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from tfckpt._analysis.losses import DISTANCE_OPS, SUMS, Losses
 from tfckpt._analysis.parts import LOSS_SCOPE, REDUCTIONS, is_scalar, producers
+from tfckpt._analysis.weight_names import uncounted
 from tfckpt._graph.graph import Node, Value
 from tfckpt._graph.ops import Trait, has, variable_behind
 from tfckpt._graph.patterns import DIVISIONS, RESHAPES, SHAPE_OPS
@@ -55,13 +56,9 @@ _SEVERAL_RESULTS = re.compile(
 MOST_OUTPUTS = 24
 
 
-def without_number(name: str) -> str:
-    return re.sub(r"_\d+$", "", name)
-
-
 def is_named(node: Node) -> bool:
     """Whether the author chose the name, as far as one can tell."""
-    last = without_number(node.name.rpartition("/")[2]).replace("_", "").lower()
+    last = uncounted(node.name.rpartition("/")[2]).replace("_", "").lower()
     return not (node.op.lower().startswith(last) or last in _DEFAULT_NAMES)
 
 
@@ -150,8 +147,8 @@ class Candidates:
     def _last_layers(self) -> Iterator[Value]:
         """The last tap is no end if a head goes on from it. It has the same form and name as the others."""
 
-        def kind(node: Node) -> tuple[str, str, int]:
-            return without_number(node.name), node.op, len(node.outputs[0].shape or ())
+        def kind(node: Node) -> tuple[str, str, str, int]:
+            return node.scope, uncounted(node.name), node.op, len(node.outputs[0].shape or ())
 
         parts = self.parts
         for tap in {kind(node): node for node in parts.in_file_order(self.taps)}.values():

@@ -2,9 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, fields
 from typing import Any
+
+from tfckpt import _names
+
+
+def strict_json(value: Any, decode: Callable[[bytes], str] = _names.decode, complex_pairs: bool = False) -> Any:
+    """A value from `ndarray.tolist()` as strict JSON can hold it. What is no finite real number becomes text."""
+    if isinstance(value, complex) and complex_pairs:
+        value = [value.real, value.imag]
+    if isinstance(value, list | tuple):
+        return [strict_json(item, decode, complex_pairs) for item in value]
+    if isinstance(value, bytes):
+        return decode(value)
+    is_no_json_number = isinstance(value, complex) or (isinstance(value, float) and not math.isfinite(value))
+    return str(value) if is_no_json_number else value
 
 
 def _as_json(value: Any) -> Any:

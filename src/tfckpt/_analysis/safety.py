@@ -18,7 +18,7 @@ from tfckpt._graph.attributes import Template
 from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value, inner_nodes, nested_graphs
 from tfckpt._graph.ops import Trait, has
 from tfckpt._graph.ops.unsafe import RISKS, WRITES, Risk, risk_of
-from tfckpt._graph.walks import reach
+from tfckpt._graph.walks import grouped, reach
 from tfckpt.errors import Error
 
 #: Ops whose strings are among those of their input 0, besides those that pass, route or read a value.
@@ -224,11 +224,7 @@ class Safety:
 
     @cached_property
     def _callers(self) -> dict[Graph, list[Node]]:
-        callers: dict[Graph, list[Node]] = {}
-        for node in self._every_node():
-            for body in node.bodies:
-                callers.setdefault(body, []).append(node)
-        return callers
+        return grouped(self._every_node(), lambda node: node.bodies)
 
 
 def _only_looks(user: Node, holder: Node) -> bool:

@@ -13,19 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import click
 
 import tfckpt
-from tfckpt._cli import options
-from tfckpt._cli.output import (
-    WIDEST_COLUMN,
-    number_text,
-    print_json,
-    print_lines,
-    print_table,
-    say,
-    shape_text,
-    size_text,
-    table_lines,
-    write_all,
-)
+from tfckpt._cli import options, output
 from tfckpt._names import printable
 
 if TYPE_CHECKING:
@@ -54,8 +42,8 @@ class _Row(NamedTuple):
 
     def cells(self) -> list[str]:
         measures, counts = self.stats[: len(_MEASURES)], self.stats[len(_MEASURES) :]
-        described = [self.dtype, shape_text(self.shape), size_text(self.nbytes), self.role]
-        return [*described, *map(number_text, measures), *(f"{count:,}" for count in counts)]
+        described = [self.dtype, output.shape_text(self.shape), output.size_text(self.nbytes), self.role]
+        return [*described, *map(output.number_text, measures), *(f"{count:,}" for count in counts)]
 
 
 class _TensorList:
@@ -108,25 +96,30 @@ def _print_json(checkpoint: tfckpt.Checkpoint, listing: _TensorList) -> None:
     start = f'{{"format": {json.dumps(checkpoint.format)}, "path": {json.dumps(checkpoint.path)}, "tensors": ['
     pieces = chain([start], _json_entries(listing), [f'], "totals": {json.dumps(listing.totals())}}}\n'])
     if sys.stdout.isatty() and len(listing.names) <= _MOST_INDENTED:
-        print_json(json.loads("".join(pieces)))
+        output.print_json(json.loads("".join(pieces)))
     else:
-        write_all(pieces)
+        output.write_all(pieces)
 
 
 def _print_text(listing: _TensorList, stats: bool) -> None:
     header = ["dtype", "shape", "size", "role", *((*_MEASURES, *_COUNTS) if stats else ())]
-    title, *rows = table_lines(header, [row.cells() for row in listing.rows], right=["size", *_MEASURES, *_COUNTS])
+    title, *rows = output.table_lines(
+        header, [row.cells() for row in listing.rows], right=["size", *_MEASURES, *_COUNTS]
+    )
     names = listing.names if all(map(str.isprintable, listing.names)) else list(map(printable, listing.names))
-    width = min(WIDEST_COLUMN, max(map(len, chain(["name"], names))))
+    width = min(output.WIDEST_COLUMN, max(map(len, chain(["name"], names))))
     lines = (f"{name.ljust(width)}  {rows[number]}" for name, number in zip(names, listing.numbers, strict=True))
     if any(binding.variable for binding in listing.bindings):
         title += "  variable"
         lines = (f"{line}  {printable(own.variable or '')}" for line, own in zip(lines, listing.bindings, strict=True))
-    print_lines(f"{'name'.ljust(width)}  {title}", lines)
-    say()
+    output.print_lines(f"{'name'.ljust(width)}  {title}", lines)
+    output.say()
     totals = listing.totals().items()
-    sums = [[role, f"{total['tensors']:,}", f"{total['size']:,}", size_text(total["nbytes"])] for role, total in totals]
-    print_table(["role", "tensors", "values", "size"], sums, right=["tensors", "values", "size"])
+    sums = [
+        [role, f"{total['tensors']:,}", f"{total['size']:,}", output.size_text(total["nbytes"])]
+        for role, total in totals
+    ]
+    output.print_table(["role", "tensors", "values", "size"], sums, right=["tensors", "values", "size"])
 
 
 @options.verb

@@ -22,9 +22,8 @@ _VERBS = {
     "graph": "graph",
     "run": "run",
     **dict.fromkeys(("export", "freeze"), "export"),
-    "view": "view",
-    "resize": "resize",
-    **dict.fromkeys(("rename", "drop", "strip", "cast", "assign", "average"), "edit"),
+    "view": "graph",
+    **dict.fromkeys(("resize", "rename", "drop", "strip", "cast", "assign", "average"), "edit"),
     **dict.fromkeys(("verify", "diff", "match", "repair"), "diagnose"),
 }
 _INTERRUPTED = 130

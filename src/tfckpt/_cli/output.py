@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, TextIO
 
 import click
 
+from tfckpt._graph import shapes
 from tfckpt._names import printable
 
 if TYPE_CHECKING:
@@ -82,7 +83,7 @@ def print_filled_columns(header: Sequence[str], rows: Sequence[Sequence[str]]) -
 
 
 def shape_text(shape: Iterable[int | None] | None) -> str:
-    return "?" if shape is None else f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
+    return shapes.shape_text(shape, unknown="?")
 
 
 def number_text(value: float | None) -> str:

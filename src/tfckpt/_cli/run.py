@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import tfckpt
+from tfckpt._analysis.record import strict_json
 from tfckpt._cli import options
 from tfckpt._cli.feeds import Typed, parse_feeds, parse_settings
 from tfckpt._cli.output import notice, print_filled_columns, print_json, say
@@ -59,20 +60,13 @@ def _check_out(out: str, force: bool, inputs: list[File]) -> None:
     check_output(output_at(out), force, inputs)
 
 
-def _json_value(value: Any) -> Any:
-    if isinstance(value, (list, tuple)):
-        return [_json_value(item) for item in value]
-    if isinstance(value, bytes):
-        return value.decode("utf-8", "backslashreplace")
-    is_no_json_number = isinstance(value, complex) or (isinstance(value, float) and not math.isfinite(value))
-    return str(value) if is_no_json_number else value
-
-
 def _entry(name: str, array: Any, values: bool) -> dict[str, Any]:
     if array is None:
         return {"name": name, "dtype": None, "shape": None}
     entry = {"name": name, "dtype": "string" if array.dtype == object else array.dtype.name, "shape": array.shape}
-    return entry | {"value": _json_value(array.tolist())} if values else entry
+    if values:
+        entry["value"] = strict_json(array.tolist(), lambda text: text.decode("utf-8", "backslashreplace"))
+    return entry
 
 
 def _print_results(results: Mapping[str, Any], values: bool) -> None:

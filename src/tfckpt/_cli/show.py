@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 import tfckpt
-from tfckpt import _names
+from tfckpt._analysis.record import strict_json
 from tfckpt._cli import options
 from tfckpt._cli.output import number_text, plural, print_json, say, shape_text
 from tfckpt._lazy import np
@@ -49,17 +49,6 @@ def _values(tensor: tfckpt.Tensor, text: str, remote: bool) -> Any:
         cause = f"has shape {shape_text(tensor.shape)}: {error}"
         raise tfckpt.UsageError(cause, tensor=tensor.name) from None
     return np.asarray(values, dtype=tensor.dtype)
-
-
-def _plain(value: Any) -> Any:
-    """Values as JSON has them: complex numbers as pairs, and what is not finite as text."""
-    if isinstance(value, list):
-        return [_plain(item) for item in value]
-    if isinstance(value, complex):
-        return _plain([value.real, value.imag])
-    if isinstance(value, bytes):
-        return _names.decode(value)
-    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def _edges(tensor: tfckpt.Tensor, index: tuple[slice, ...] = ()) -> Any:
@@ -126,7 +115,7 @@ def show(ckpt: str, names: tuple[str, ...], full: bool, as_json: bool) -> None:
         values = _values(tensor, text, "://" in ckpt)
         if as_json:
             described = {"name": tensor.name, "dtype": tensor.tf_dtype, "shape": values.shape}
-            shown.append({**described, "values": _plain(values.tolist())})
+            shown.append({**described, "values": strict_json(values.tolist(), complex_pairs=True)})
             continue
         say(f"{tensor.name}{f'[{text}]' if text else ''}  {tensor.tf_dtype}  {shape_text(values.shape)}")
         _print_values(values, full)

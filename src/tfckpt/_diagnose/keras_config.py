@@ -10,7 +10,7 @@ from tfckpt._readers.keras.entries import reading_config
 from tfckpt._readers.keras.model import KerasLayer
 from tfckpt._readers.keras.source import KerasSource
 from tfckpt._readers.keras.weights import stated_sizes
-from tfckpt._storage.io.archives.zip_members import members, span_of
+from tfckpt._storage.io.archives.zip import members, span_of
 from tfckpt._storage.io.files import File
 from tfckpt._storage.io.model_folder import WEIGHTS_MEMBER
 

@@ -11,9 +11,10 @@ from typing import Any
 
 from tfckpt import _names
 from tfckpt._analysis.record import Record, Result
+from tfckpt._analysis.weight_names import LAYER_POSITION
 from tfckpt._collector import collector_paused
 from tfckpt._diagnose import commands
-from tfckpt._diagnose.rename_rules import rules_for
+from tfckpt._diagnose.commands import rules_for
 from tfckpt._diagnose.resize_advice import advise, resized_scopes
 from tfckpt._edit.pairing import Ambiguity, Pair, Pairing
 from tfckpt._edit.pairing.by_name import counted
@@ -21,7 +22,6 @@ from tfckpt._edit.pairing.items import Item, items_of, wanted_by
 from tfckpt._edit.pairing.torch_items import in_torch_terms
 from tfckpt._edit.same_names import displaced, with_their_owners
 from tfckpt._edit.torch_layout.state_dict import is_state_dict
-from tfckpt._edit.weight_names import LAYER_POSITION
 from tfckpt._graph.shapes import PartialShape, fits
 from tfckpt._model.checkpoint import Checkpoint, Contents
 from tfckpt._model.files.endings import refuse_other_ending

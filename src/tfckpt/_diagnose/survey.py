@@ -14,8 +14,15 @@ from tfckpt._model.checkpoint import Checkpoint, Contents
 from tfckpt._model.files.downloads import entered
 from tfckpt._model.files.formats import OtherFrameworkError
 from tfckpt._model.files.locate import Found, graph_for, locate, lost_index, without_contradicting_graph
-from tfckpt._model.files.read import Path, Source, bundle_contents, graph_at, read_found, tensorflow_contents
-from tfckpt._model.files.read import open as open_checkpoint
+from tfckpt._model.files.read import (
+    Path,
+    Source,
+    bundle_contents,
+    graph_at,
+    open as open_checkpoint,
+    read_found,
+    tensorflow_contents,
+)
 from tfckpt._storage import protobuf
 from tfckpt._storage.formats import directory as folder
 from tfckpt._storage.formats.bundle.reader import Bundle

@@ -30,10 +30,6 @@ class Replaced(Forwarded):
         self._position = old.position
 
     @property
-    def nbytes(self) -> int:
-        return self.source.nbytes
-
-    @property
     def position(self) -> tuple[str, int]:
         return self._position
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping
 
-from tfckpt._analysis.counted_names import is_counted
+from tfckpt._analysis.weight_names import is_counted
 from tfckpt._edit.pairing import Pairing
 from tfckpt._edit.pairing.by_name import counted, counted_differently
 from tfckpt._edit.pairing.items import Item, items_of

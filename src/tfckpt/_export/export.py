@@ -24,7 +24,7 @@ from tfckpt._storage.io.staging import check_output
 from tfckpt.errors import UsageError
 
 if TYPE_CHECKING:
-    from tfckpt._export.check.compare import Check
+    from tfckpt._export.check import Check
 
 _ENDINGS = {".onnx": "onnx", ".keras": "keras", ".pb": "frozen"}
 
@@ -121,9 +121,7 @@ def _prepared(modes: Modes, inputs: Any, outputs: Any, signature: str | None) ->
 
 def _listed(names: list[str], values: Mapping[str, Value]) -> list[End]:
     pairs = zip(names, values.values(), strict=True)
-    return [
-        End(name, value.short_name, value.dtype.name if value.dtype else None, value.shape) for name, value in pairs
-    ]
+    return [End(name, value.short_name, value.type_name, value.shape) for name, value in pairs]
 
 
 def export(
@@ -151,7 +149,7 @@ def export(
     if to == "keras" and (inputs or outputs or fixed or signature):
         raise UsageError("gets the whole model, so leave out --input, --output, --set and --signature", file=target)
     if check:
-        from tfckpt._export.check.runners import require_loader
+        from tfckpt._export.check import require_loader
 
         if not target.on_disk:
             raise UsageError("is not on a local disk, so it cannot be checked; export it there first", file=target)
@@ -168,7 +166,7 @@ def export(
         written, checked = _WRITERS[to](program, ends, target, overwrite), None
         names = written.inputs[: len(ends.inputs)], written.outputs  # a frozen graph also lists inputs with defaults
         if check:
-            from tfckpt._export.check.compare import check_export
+            from tfckpt._export.check import check_export
 
             checked = check_export(program, ends, to, target.path, *names)
             if not checked.ok:

@@ -8,16 +8,7 @@ from typing import Any
 
 from tfckpt._graph.attributes import is_small
 from tfckpt._graph.graph import Node, Value
-from tfckpt._graph.ops import Trait, has
-from tfckpt._graph.ops.kernels import (
-    ABOUT_SHAPES,
-    MOST_ELEMENTS,
-    about_shapes,
-    can_evaluate,
-    evaluate,
-    is_partial,
-    moved_slots,
-)
+from tfckpt._graph.ops import Trait, has, kernels
 from tfckpt._graph.ops.slices import strided_index
 from tfckpt._graph.ops.symbols import MOST_CELLS
 from tfckpt._graph.shapes import PartialShape
@@ -44,7 +35,7 @@ class Evaluator:
         *,
         outer: Mapping[Value, Value] = {},
         variables: Callable[[Node], Array | None] = lambda variable: None,
-        most: int = MOST_ELEMENTS,
+        most: int = kernels.MOST_ELEMENTS,
     ) -> None:
         """`given` has None for a value that is fed and not known. `outer` has what the arguments of a body stand for.
 
@@ -60,7 +51,7 @@ class Evaluator:
             for each in sources_first([value], self._pending):
                 self.known[each] = self.work_out(each)
         array = self.known[value]
-        return None if array is None or is_partial(array) else array
+        return None if array is None or kernels.is_partial(array) else array
 
     def _pending(self, value: Value) -> list[Value]:
         return [operand for operand in self.operands(value) if operand not in self.known]
@@ -125,9 +116,9 @@ class Evaluator:
         node = value.node
         if same := self.same_as(value):
             return [same]
-        if node.op in ABOUT_SHAPES:
+        if node.op in kernels.ABOUT_SHAPES:
             return [source for source in node.inputs if source.shape is None or None in source.shape]
-        return node.inputs if can_evaluate(node.op) else ()
+        return node.inputs if kernels.can_evaluate(node.op) else ()
 
     def work_out(self, value: Value) -> Array | None:
         """From what is known of its operands."""
@@ -143,19 +134,19 @@ class Evaluator:
 
     def outputs(self, node: Node, inputs: Sequence[Value]) -> list[Array] | None:
         """What the node gives, from what is known of these inputs. They need not be its own."""
-        if node.op in ABOUT_SHAPES:
-            return about_shapes(node, [self._shape_of(value) for value in inputs])
-        if not can_evaluate(node.op):
+        if node.op in kernels.ABOUT_SHAPES:
+            return kernels.about_shapes(node, [self._shape_of(value) for value in inputs])
+        if not kernels.can_evaluate(node.op):
             return None
-        moved, arrays = moved_slots(node), []
+        moved, arrays = kernels.moved_slots(node), []
         for slot, value in enumerate(inputs):
             array = self.known.get(value)
             if array is None and slot in moved:
                 array = _unknown_integers(value)
-            if array is None or (slot not in moved and is_partial(array)):
+            if array is None or (slot not in moved and kernels.is_partial(array)):
                 return None
             arrays.append(array)
-        return evaluate(node, arrays, self._most)
+        return kernels.evaluate(node, arrays, self._most)
 
     def _shape_of(self, value: Value) -> PartialShape | None:
         array = self.known.get(value)

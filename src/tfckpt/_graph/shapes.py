@@ -23,8 +23,8 @@ def common_shape(a: PartialShape | None, b: PartialShape | None) -> PartialShape
     return tuple([x if x == y else None for x, y in zip(a, b, strict=True)])
 
 
-def shape_text(shape: PartialShape | None) -> str:
-    return "of any shape" if shape is None else f"[{', '.join('?' if n is None else str(n) for n in shape)}]"
+def shape_text(shape: Iterable[int | None] | None, unknown: str = "of any shape") -> str:
+    return unknown if shape is None else f"[{', '.join('?' if n is None else str(n) for n in shape)}]"
 
 
 def without_ones(shape: PartialShape) -> list[int | None]:

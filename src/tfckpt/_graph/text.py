@@ -24,7 +24,7 @@ from typing import Any
 from tfckpt._graph.attributes import Function, ShapeAttr, is_small
 from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value
 from tfckpt._graph.ops.signatures import signature_of
-from tfckpt._graph.shapes import PartialShape
+from tfckpt._graph.shapes import PartialShape, shape_text
 from tfckpt._storage.tensors.data import Data
 from tfckpt._storage.tensors.dtypes import DType
 
@@ -41,11 +41,7 @@ def _name(name: str) -> str:
 
 def _type(dtype: DType | None, shape: PartialShape | None) -> str:
     name = dtype.name if dtype else "unknown"
-    return name if shape is None else name + _shape(shape)
-
-
-def _shape(shape: PartialShape | None) -> str:
-    return "[...]" if shape is None else f"[{','.join('?' if size is None else str(size) for size in shape)}]"
+    return name if shape is None else name + shape_text(shape)
 
 
 def _elements(array: Any) -> str:
@@ -63,7 +59,7 @@ def _literal(item: Any) -> str:
     if isinstance(item, DType | Function):
         return _name(item.name)
     if isinstance(item, ShapeAttr):
-        return _shape(item.dims)
+        return shape_text(item.dims, "[...]")
     if type(item) is tuple:
         return f"({', '.join(map(_literal, item))})"
     return f"{item:.7}" if isinstance(item, float) else ascii(item)

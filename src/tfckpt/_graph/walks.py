@@ -1,4 +1,4 @@
-"""Walking any graph, given a function from an item to its neighbours. No recursion: graphs are thousands deep."""
+"""Walking any graph, given each item's neighbours, and grouping its items. No recursion: graphs are thousands deep."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 T = TypeVar("T")
+Key = TypeVar("Key")
 
 
 def reach(starts: Iterable[T], following: Callable[[T], Iterable[T]]) -> set[T]:
@@ -48,3 +49,16 @@ def sources_first(starts: Iterable[T], sources: Callable[[T], Iterable[T]]) -> I
                 else:
                     yield item
         yield start
+
+
+def grouped(items: Iterable[T], keys: Callable[[T], Iterable[Key]]) -> dict[Key, list[T]]:
+    """Each item under each of its keys, once."""
+    groups: dict[Key, list[T]] = {}
+    for item in items:
+        for key in dict.fromkeys(keys(item)):
+            groups.setdefault(key, []).append(item)
+    return groups
+
+
+def grouped_by(items: Iterable[T], key: Callable[[T], Key]) -> dict[Key, list[T]]:
+    return grouped(items, lambda item: [key(item)])

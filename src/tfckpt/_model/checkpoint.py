@@ -11,19 +11,14 @@ from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 from tfckpt import _names
-from tfckpt._analysis.counted_names import uncounted
 from tfckpt._analysis.roles.by_graph import bind_by_graph
 from tfckpt._analysis.roles.by_name import bind_by_name
 from tfckpt._analysis.roles.by_object import bind_by_object, bind_by_path
+from tfckpt._analysis.weight_names import uncounted
 from tfckpt._graph.network import Network
 from tfckpt._readers.source import ModelSource
-from tfckpt._readers.tensorflow.object_graph import (
-    OBJECT_GRAPH_KEY,
-    VALUE_SUFFIX,
-    ObjectGraph,
-    read_object_graph,
-    same_objects,
-)
+from tfckpt._readers.tensorflow import object_graph
+from tfckpt._readers.tensorflow.object_graph import OBJECT_GRAPH_KEY, VALUE_SUFFIX, ObjectGraph
 from tfckpt._readers.tensorflow.source import GraphSource
 from tfckpt._storage.io.files import File
 from tfckpt._storage.io.model_folder import SAVED_MODEL_GRAPHS, SAVED_MODEL_PARTS, ModelFolder, walk
@@ -99,7 +94,7 @@ class Contents:
 
     @cached_property
     def objects(self) -> ObjectGraph | None:
-        return read_object_graph(self.data, self.origin)
+        return object_graph.read_object_graph(self.data, self.origin)
 
     @cached_property
     def moved_keys(self) -> Mapping[str, str]:
@@ -114,7 +109,7 @@ class Contents:
             ours, theirs = self.objects, ObjectGraph(network.saved_objects or b"", network.file)
         except Error:  # whatever reads the values will say so
             return {}
-        found = same_objects(ours, theirs) if ours else {}
+        found = object_graph.same_objects(ours, theirs) if ours else {}
         return {key: own for key, own in found.items() if key not in self.data and own in self.data}
 
     @cached_property

@@ -12,7 +12,7 @@ from itertools import groupby
 
 from tfckpt._analysis.output_candidates import is_named
 from tfckpt._graph.ops import Trait, has
-from tfckpt._graph.walks import reach
+from tfckpt._graph.walks import grouped_by, reach
 from tfckpt._layers.names import LayerNames
 from tfckpt._layers.recognise import Layer
 from tfckpt._view.cards import Card, repeated, spanning
@@ -80,10 +80,8 @@ def layer_groups(level: Level, ops_of: Mapping[Layer, list[DrawnOp]], names: Lay
 
 def repeat_groups(level: Level) -> list[Card]:
     """One card for all that apply the same weights, as the steps of an unrolled RNN do."""
-    alike = defaultdict(list)
-    for card in level.in_flow_order():
-        if card.main_layers:
-            alike[card.weights, len(card.layers)].append(card)
+    with_layers = (card for card in level.in_flow_order() if card.main_layers)
+    alike = grouped_by(with_layers, lambda card: (card.weights, len(card.layers)))
     groups = [repeated(cards, len(cards)) for (own, _), cards in alike.items() if own and len(cards) >= _FEWEST_REPEATS]
     if not groups:
         return []

@@ -15,7 +15,7 @@ from functools import lru_cache
 from typing import NamedTuple, TypeAlias, TypeVar
 
 from tfckpt._graph.shapes import PartialShape
-from tfckpt._graph.walks import reach, sources_first
+from tfckpt._graph.walks import grouped_by, reach, sources_first
 
 T = TypeVar("T", bound=Hashable)
 Edge: TypeAlias = tuple[int, int]
@@ -127,9 +127,7 @@ def lay_out(count: int, edges: tuple[Edge, ...]) -> Layout:
     above, below = neighbours(link for path in paths.values() for link in itertools.pairwise(path))
     parts = []
     for part in groups_of(order, lambda item: [*above[item], *below[item]]):
-        rows = defaultdict(list)
-        for item in sorted(part):
-            rows[rank[item]].append(item)
+        rows = grouped_by(sorted(part), rank.__getitem__)
         parts.append(_untangled([rows[number] for number in sorted(rows)], above, below))
     parts.sort(key=lambda rows: (-len(rows), min(rows[0])))
     return Layout(parts, {(a, b): paths[a, b] if place[a] < place[b] else paths[b, a][::-1] for a, b in edges})

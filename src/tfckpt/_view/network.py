@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tfckpt._analysis.inputs_and_outputs import Finder, Input, Output
 from tfckpt._analysis.parts import Parts, producers
-from tfckpt._edit.torch_layout.plan import readable_names
+from tfckpt._edit.torch_layout.convert import readable_names
 from tfckpt._graph.gradients import gradient_name
 from tfckpt._graph.graph import Graph, Node
 from tfckpt._graph.network import Network

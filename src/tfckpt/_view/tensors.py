@@ -5,11 +5,12 @@ from __future__ import annotations
 import json
 import re
 import warnings
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+from tfckpt._graph.walks import grouped_by
 from tfckpt._lazy import Array, np
 from tfckpt._model.checkpoint import Contents
 from tfckpt._model.stats import Stats, measure, real
@@ -145,9 +146,7 @@ def look_at_all(contents: Contents, axes: Mapping[str, str]) -> list[Look]:
     bins = affordable(_BINS, _ALL_BINS)
     cells = affordable(_CELLS, _ALL_CELLS) if len(sizes) * _CELLS[-2] <= _ALL_CELLS else 0
     values = next((n for n in _VALUES if sum(size for size in sizes if size <= n) <= _ALL_VALUES), _VALUES[-1])
-    by_axes = defaultdict(list)
-    for key in contents.data:
-        by_axes[_unusual_axes(key, contents, axes)].append(key)
+    by_axes = grouped_by(contents.data, lambda key: _unusual_axes(key, contents, axes))
     looks: dict[str, Look] = {}
     for letters, keys in by_axes.items():
         work = partial(look, wanted=Wanted(bins, cells, values, letters))

@@ -9,7 +9,7 @@ import sys
 from typing import Any
 
 from tfckpt._lazy import np
-from tfckpt.compat._reader import print_tensors_in_checkpoint_file
+from tfckpt.compat import print_tensors_in_checkpoint_file
 from tfckpt.errors import Error
 
 

@@ -10,8 +10,9 @@ from tfckpt._analysis.record import Record
 from tfckpt._edit.pairing.by_name import counted, counted_differently, pair_by_name
 from tfckpt._edit.pairing.by_structure import Structure
 from tfckpt._edit.pairing.groups import Group
-from tfckpt._edit.pairing.items import Item, Marks, Unpaired, grouped, grouped_by
+from tfckpt._edit.pairing.items import Item, Marks, Unpaired
 from tfckpt._edit.pairing.side import Side
+from tfckpt._graph.walks import grouped, grouped_by
 from tfckpt._model.checkpoint import Contents
 
 _CANDIDATES = 8

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable
 from functools import partial
 
-from tfckpt._analysis.counted_names import is_counted
+from tfckpt._analysis.weight_names import is_counted
 from tfckpt._edit.pairing.items import Item, Marks, Unpaired, without_counts
 
 Name = tuple[str, ...]

@@ -6,12 +6,10 @@ from collections import Counter
 from collections.abc import Collection, Hashable, Iterator, Mapping
 from itertools import pairwise
 
-from tfckpt._analysis.counted_names import is_counted
-from tfckpt._edit.pairing.groups import Classes, Group, LookAlikes
-from tfckpt._edit.pairing.items import grouped_by
-from tfckpt._edit.pairing.places import Place
+from tfckpt._analysis.weight_names import is_counted
+from tfckpt._edit.pairing.groups import Classes, Group, LookAlikes, Place
 from tfckpt._edit.pairing.side import Side
-from tfckpt._graph.walks import reach, sources_first
+from tfckpt._graph.walks import grouped_by, reach, sources_first
 from tfckpt._readers.keras.wiring import keras_order
 
 

@@ -6,13 +6,12 @@ import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeVar
 
 from tfckpt import _names
 from tfckpt._analysis import expected
-from tfckpt._analysis.counted_names import is_counted, stem_and_number
-from tfckpt._edit.weight_names import kind_and_rest, usual_word
+from tfckpt._analysis.weight_names import is_counted, kind_and_rest, stem_and_number, usual_word
 from tfckpt._graph.shapes import PartialShape
+from tfckpt._graph.walks import grouped
 from tfckpt._model.checkpoint import Contents
 from tfckpt._readers.tensorflow.meta_graph import TensorFlowNetwork
 from tfckpt._readers.tensorflow.object_graph import OBJECT_GRAPH_KEY, VALUE_SUFFIX
@@ -33,8 +32,6 @@ _SLOTS = {
 }
 #: A Keras 3 key, and below it an own name that only repeats the layer's class.
 _NUMBERED_LAYER = re.compile(r"(?:.*/)?(\w+?)(?:_\d+)?/vars/\d+\n(?:.*/)?\1(?:_\d+)?/\w+")
-_T = TypeVar("_T")
-_Key = TypeVar("_Key", bound=Hashable)
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,22 +158,6 @@ def wanted_by(contents: Contents) -> tuple[Contents, dict[str, Item]]:
     contents = replace(contents, data=data, bundle_files=())
     items = items_of(contents)
     return contents, {key: replace(items[key], dtype=wanted[key].dtype, shape=wanted[key].shape) for key in items}
-
-
-def grouped(items: Iterable[_T], marks: Callable[[_T], Iterable[_Key]]) -> dict[_Key, list[_T]]:
-    """Each item under each of its marks."""
-    groups: dict[_Key, list[_T]] = {}
-    for item in items:
-        for mark in set(marks(item)):
-            groups.setdefault(mark, []).append(item)
-    return groups
-
-
-def grouped_by(items: Iterable[_T], key: Callable[[_T], _Key]) -> dict[_Key, list[_T]]:
-    groups: dict[_Key, list[_T]] = {}
-    for item in items:
-        groups.setdefault(key(item), []).append(item)
-    return groups
 
 
 class Unpaired:

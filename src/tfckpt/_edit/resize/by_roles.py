@@ -7,10 +7,10 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from tfckpt import _names
+from tfckpt._analysis.weight_names import bias_names
 from tfckpt._edit.draft import Draft
 from tfckpt._edit.resize.axes.layout import AxisLayout, balanced, joined
 from tfckpt._edit.resize.request import Axes
-from tfckpt._edit.weight_names import bias_names
 from tfckpt._graph.graph import Node
 from tfckpt._model.checkpoint import Contents
 from tfckpt._readers.tensorflow.object_graph import VALUE_SUFFIX

@@ -12,8 +12,8 @@ import zlib
 from functools import cached_property
 
 from tfckpt import _names
+from tfckpt._analysis.weight_names import NEUTRAL_VALUES, usual_word
 from tfckpt._edit.resize.axes.layout import NEW, AxisLayout
-from tfckpt._edit.weight_names import NEUTRAL_VALUES, usual_word
 from tfckpt._graph.evaluator import Evaluator
 from tfckpt._graph.graph import Node, Use
 from tfckpt._graph.ops import Trait, has

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 
 from tfckpt._edit.draft import VARIABLES_ONLY, Draft
+from tfckpt._edit.resize import colours
 from tfckpt._edit.resize.axes.colours import COLOURS
 from tfckpt._edit.resize.axes.cuts import link_cuts
 from tfckpt._edit.resize.axes.layout import AxisLayout
@@ -16,14 +17,7 @@ from tfckpt._edit.resize.axes.solver import BlockedError, Solution
 from tfckpt._edit.resize.axes.tracer import trace_network
 from tfckpt._edit.resize.axes.variables import Variables, find_shards
 from tfckpt._edit.resize.by_roles import axes_in_slot
-from tfckpt._edit.resize.colours import (
-    NewValues,
-    Recolouring,
-    colour_axis,
-    needs_three_channels,
-    require_no_saved_normalization,
-    tie_normalizations,
-)
+from tfckpt._edit.resize.colours import NewValues, Recolouring
 from tfckpt._edit.resize.constants import given_constants, refusal, twins_behind
 from tfckpt._edit.resize.patch.graph_def import full_name
 from tfckpt._edit.resize.request import Request, input_shape, inputs_named
@@ -55,10 +49,12 @@ class Tracing:
         }
         #: For each input that goes from three colours to one or back, the axis of the colours.
         self._colour_axes = {
-            value: axis for value, shape in self.inputs.items() if (axis := colour_axis(value, shape)) is not None
+            value: axis
+            for value, shape in self.inputs.items()
+            if (axis := colours.colour_axis(value, shape)) is not None
         }
         for value in self._colour_axes:
-            require_no_saved_normalization(draft.old, len(self.inputs[value]))
+            colours.require_no_saved_normalization(draft.old, len(self.inputs[value]))
         #: The values that take the place of some keys' own, so that a grey picture keeps its answer.
         self.recoloured: dict[str, NewValues] = {}
         self._may_repeat = True
@@ -77,7 +73,7 @@ class Tracing:
         data = self.draft.old.data
         greyed = {value: axis for value, axis in self._colour_axes.items() if self.inputs[value][axis] == 1}
         self.trace = trace_network(self.network, self._object_keys, self._varying(), greyed, self._may_repeat)
-        tie_normalizations(self.trace)
+        colours.tie_normalizations(self.trace)
         self.variables = Variables(self.network, self.trace, {key: item.shape for key, item in data.items()})
         axes = self.variables.axes
         for key, owner in self.owners.items():
@@ -105,7 +101,7 @@ class Tracing:
         """An op with a number for each colour can repeat a grey channel. Where it may not, weights make up for it."""
         if self.trace.repeaters:
             with suppress(BlockedError, EditError):
-                if not needs_three_channels(self.trace.repeaters):
+                if not colours.needs_three_channels(self.trace.repeaters):
                     return self._resize_with_cuts()
             self._may_repeat = False
             self._trace()

@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tfckpt._edit.weight_names import BIAS_WORDS, EMBEDDING_WORD, KERNEL_WORD
+from tfckpt._analysis.weight_names import BIAS_WORDS, EMBEDDING_WORD, KERNEL_WORD
 from tfckpt._graph.shapes import inverse
 from tfckpt._layers.recognise import Layer, LayerWeight
 from tfckpt._storage.tensors.data import Data, Reshaped

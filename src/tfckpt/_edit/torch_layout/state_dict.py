@@ -7,11 +7,11 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
+from tfckpt._analysis.weight_names import EMBEDDING_WORD
 from tfckpt._edit.name_map import paired_by_map
 from tfckpt._edit.torch_layout import cells
 from tfckpt._edit.torch_layout.arrangement import Arrangement
-from tfckpt._edit.torch_layout.plan import TorchLayout, dotted_names
-from tfckpt._edit.weight_names import EMBEDDING_WORD
+from tfckpt._edit.torch_layout.convert import TorchLayout, dotted_names
 from tfckpt._graph.shapes import without_ones
 from tfckpt._layers.recognise import Layer
 from tfckpt._layers.recognise.weights import is_product

@@ -8,16 +8,8 @@ from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any
 
-from tfckpt._export.keras.calls import (
-    KerasTensor,
-    NewLayer,
-    NotExportedError,
-    chain_of,
-    functional,
-    layer,
-    operation,
-    sequential,
-)
+from tfckpt._export.keras import calls as new_calls
+from tfckpt._export.keras.calls import KerasTensor, NewLayer, NotExportedError
 from tfckpt._export.keras.implicit_arguments import MaskPlan, obeyed_mask
 from tfckpt._export.keras.ops.table import lower
 from tfckpt._graph.evaluator import Evaluator
@@ -100,7 +92,7 @@ class Conversion:
         """An argument of the call. If the call is given its masks explicitly, a copy that has none of its own."""
         tensor: KerasTensor = self.argument(value)
         if call in self.plan.explicit and (value in call.masks or value in self.plan.unsure):
-            return replace(operation("Copy", f"{call.layer.name}_unmasked")(tensor), like=value)
+            return replace(new_calls.operation("Copy", f"{call.layer.name}_unmasked")(tensor), like=value)
         return tensor
 
     def mask(self, call: LayerCall, value: Value, given: Any = None) -> KerasTensor | None:
@@ -126,7 +118,9 @@ class Conversion:
                 self._convert(call)
             except NotExportedError as error:
                 self.refused.setdefault(call.layer.name, str(error))
-                self._record(call, layer("Identity", call.layer.name)())  # go on, so as to name every such layer
+                self._record(
+                    call, new_calls.layer("Identity", call.layer.name)()
+                )  # go on, so as to name every such layer
 
     def _convert(self, call: LayerCall) -> None:
         old = call.layer
@@ -155,7 +149,7 @@ class Conversion:
                 raise NotExportedError("is an output that depends on no input")
             except NotExportedError as error:
                 self.refused.setdefault(value.node.origin.name, str(error))
-                return layer("Identity", value.node.origin.name)()
+                return new_calls.layer("Identity", value.node.origin.name)()
 
         return mapped(call.outputs, Value, output)
 
@@ -163,7 +157,7 @@ class Conversion:
 
     def feed(self, value: Value, name: str, shape: Any, **options: Any) -> KerasTensor:
         dtype = value.dtype.name if value.dtype else "float32"
-        source = layer("InputLayer", name, batch_shape=shape, dtype=dtype, **options)
+        source = new_calls.layer("InputLayer", name, batch_shape=shape, dtype=dtype, **options)
         source.is_original = True
         self.tensors[value] = replace(source(), like=value)
         return self.tensors[value]
@@ -184,13 +178,13 @@ class Conversion:
         config = {"name": old.name, "trainable": old.trainable}
         sources = [tensor.call.layer for tensor in flatten(inputs)]
         shaped = all(source.config["batch_shape"] is not None for source in sources)
-        if old.kind == "Sequential" and (chain := chain_of(inputs, outputs)) and (shaped or call.args):
-            return sequential(config, [*sources, *chain] if shaped else chain)
+        if old.kind == "Sequential" and (chain := new_calls.chain_of(inputs, outputs)) and (shaped or call.args):
+            return new_calls.sequential(config, [*sources, *chain] if shaped else chain)
         if not shaped:
             raise NotExportedError("was saved without the shape of its input, which Keras 3 needs to load weights")
         if old.kind == "Sequential":
             self.note(f"{old.name!r} was a Sequential model, and is now a Functional one.")
-        return functional(config, _alone(inputs), _alone(outputs))
+        return new_calls.functional(config, _alone(inputs), _alone(outputs))
 
 
 def _agree(actual: Any, stated: Any) -> bool:

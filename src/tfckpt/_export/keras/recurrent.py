@@ -5,18 +5,8 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from tfckpt._export.keras.calls import (
-    KerasTensor,
-    NewLayer,
-    NotExportedError,
-    Weight,
-    chain_of,
-    functional,
-    layer,
-    operation,
-    operations_named,
-    sequential,
-)
+from tfckpt._export.keras import calls
+from tfckpt._export.keras.calls import KerasTensor, NewLayer, NotExportedError, Weight
 from tfckpt._export.keras.conversion import Conversion, converts
 from tfckpt._export.keras.custom_layers import own_layer
 from tfckpt._export.keras.implicit_arguments import MaskPlan, obeyed_mask
@@ -91,7 +81,9 @@ def _arguments(to: Conversion, call: LayerCall, options: dict[str, Any]) -> tupl
 
 def _turned(call: LayerCall, options: dict[str, Any], x: KerasTensor) -> KerasTensor:
     """Keras 3 has no `time_major`, so for that each sequence is turned on its way in and on its way out."""
-    return operation("Swapaxes", f"{call.layer.name}_turn", axis1=0, axis2=1)(x) if options.get("time_major") else x
+    return (
+        calls.operation("Swapaxes", f"{call.layer.name}_turn", axis1=0, axis2=1)(x) if options.get("time_major") else x
+    )
 
 
 def _turned_back(call: LayerCall, options: dict[str, Any], outputs: list[KerasTensor]) -> list[KerasTensor]:
@@ -110,7 +102,7 @@ def _recurrent(to: Conversion, call: LayerCall) -> list[KerasTensor]:
 
 def _with_old_masked_steps(old: KerasLayer, y: KerasTensor, kwargs: dict[str, Any]) -> KerasTensor:
     """The output of a recurrent layer's call, with what the old release gave at masked steps."""
-    apply = operations_named(f"{old.name}_masked")
+    apply = calls.operations_named(f"{old.name}_masked")
     if "mask" in kwargs and zeroes_wrong_steps(old):
         y.call.layer.config |= {"unroll": False, "zero_output_for_mask": False}
         return apply("Where", apply("ExpandDims", kwargs["mask"], axis=-1), y, 0.0)
@@ -162,10 +154,10 @@ def _apart(
     forward, backward = map(_with_old_masked_steps, old.children, ends, given)
     outputs = [forward, backward]
     if old.children[0].options.get("return_sequences"):
-        flipped = operation("Flip", f"{old.name}_flip", axis=1)(backward)
-        outputs = [operation("Copy", f"{old.name}_unmasked")(forward), flipped]
+        flipped = calls.operation("Flip", f"{old.name}_flip", axis=1)(backward)
+        outputs = [calls.operation("Copy", f"{old.name}_unmasked")(forward), flipped]
     if mode := old.options["merge_mode"]:
-        outputs = [to.once(old, lambda: layer(_MERGES[mode], old.name))(outputs)]
+        outputs = [to.once(old, lambda: calls.layer(_MERGES[mode], old.name))(outputs)]
     count = (len(values_in(call.outputs)) - len(outputs)) // 2
     return [*outputs, *(state for end in ends for state in end.outputs(1 + count)[1:])]
 
@@ -179,10 +171,10 @@ def _wrapped(to: Conversion, call: LayerCall) -> NewLayer:
     fed = mapped(step.args[0], Value, lambda value: inner.feed(value, "step", _step_shape(call, value)))
     inner.run([step])
     outputs = inner.outputs(step)
-    chain = chain_of(fed, outputs) if isinstance(fed, KerasTensor) else None
+    chain = calls.chain_of(fed, outputs) if isinstance(fed, KerasTensor) else None
     if chain:
-        return chain[0] if len(chain) == 1 else sequential(config, chain)
-    return functional(config, fed, outputs)
+        return chain[0] if len(chain) == 1 else calls.sequential(config, chain)
+    return calls.functional(config, fed, outputs)
 
 
 def _step_shape(call: LayerCall, value: Value) -> Any:

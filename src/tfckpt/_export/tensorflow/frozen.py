@@ -7,9 +7,8 @@ from dataclasses import dataclass
 
 from tfckpt import _names
 from tfckpt._analysis.record import Record
-from tfckpt._export.tensorflow.assets import as_constants
-from tfckpt._export.tensorflow.subgraph import Subgraph, check_runnable
-from tfckpt._graph.graph import Graph, Node, all_nodes, ancestors
+from tfckpt._export.tensorflow.subgraph import Subgraph, as_constants, check_runnable
+from tfckpt._graph.graph import Graph, Node, all_nodes, ancestors, is_channels_first
 from tfckpt._graph.ops import Trait, has
 from tfckpt._graph.passes.constant_variables import constant_variables
 from tfckpt._graph.passes.prune import prune
@@ -20,8 +19,8 @@ from tfckpt._model.program.state import SetupOp, holder, identity
 from tfckpt._storage.io import progress
 from tfckpt._storage.io.files import File
 from tfckpt._storage.io.staging import staged_file
-from tfckpt._writers.frozen import frozen_bytes, require_fit
 from tfckpt._writers.graph_def import node_names
+from tfckpt._writers.model_files import frozen_bytes, require_fit
 from tfckpt.errors import UnsupportedError
 
 TABLES_OP = "init_all_tables"
@@ -74,8 +73,8 @@ def frozen_graph(program: Program, ends: Ends) -> tuple[Graph, int]:
 
 
 def _is_for_gpu(node: Node) -> bool:
-    is_channels_first = str(node.attrs.get("data_format")).startswith("NC")
-    return node.op.startswith("Cudnn") or (is_channels_first and not node.op.startswith(("BiasAdd", "FusedBatchNorm")))
+    runs_anywhere = node.op.startswith(("BiasAdd", "FusedBatchNorm"))
+    return node.op.startswith("Cudnn") or (is_channels_first(node) and not runs_anywhere)
 
 
 def write_frozen(program: Program, ends: Ends, target: File, overwrite: bool) -> Frozen:

@@ -6,8 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from tfckpt._export.tensorflow.assets import as_assets
-from tfckpt._export.tensorflow.subgraph import Subgraph, check_runnable
+from tfckpt._export.tensorflow.subgraph import Subgraph, as_assets, check_runnable
 from tfckpt._graph.attributes import ShapeAttr
 from tfckpt._graph.graph import Graph, Node, ancestors
 from tfckpt._graph.ops import Trait, has
@@ -23,7 +22,7 @@ from tfckpt._model.program.state import holder, identity
 from tfckpt._storage.io import progress
 from tfckpt._storage.io.files import File
 from tfckpt._storage.tensors.data import Data, by_key
-from tfckpt._writers.saved_model import NewSavedModel
+from tfckpt._writers.model_files import NewSavedModel
 from tfckpt.errors import UsageError
 
 

@@ -11,7 +11,7 @@ from functools import cache
 from typing import NamedTuple
 
 from tfckpt._analysis.frozen_weights import marked_as_variables
-from tfckpt._edit.torch_layout.plan import TorchLayout
+from tfckpt._edit.torch_layout.convert import TorchLayout
 from tfckpt._export.torch import arithmetic, control, shapes  # noqa: F401 - importing them fills the table
 from tfckpt._export.torch.forward_pass import ForwardPass
 from tfckpt._export.torch.layers import declare

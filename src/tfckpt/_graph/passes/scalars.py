@@ -12,7 +12,7 @@ from tfckpt._graph.ops.kernels import can_evaluate
 from tfckpt._graph.passes.bodies import IF_OPS, LOOP_OPS, branches, is_well_formed, passed_by, unchanging
 from tfckpt._graph.passes.frames import Branch, Places, from_outside, plain_op
 from tfckpt._graph.patterns import SELECTS, SHAPE_OPS
-from tfckpt._graph.walks import follow, reach
+from tfckpt._graph.walks import follow, grouped, reach
 from tfckpt._lazy import Array
 
 
@@ -25,11 +25,7 @@ class Decisions:
 
     @cached_property
     def _callers(self) -> dict[Graph, list[Node]]:
-        callers: dict[Graph, list[Node]] = {}
-        for node in filter(is_well_formed, all_nodes(self.graph)):
-            for body in node.bodies:
-                callers.setdefault(body, []).append(node)
-        return callers
+        return grouped(filter(is_well_formed, all_nodes(self.graph)), lambda node: node.bodies)
 
     def passed(self, argument: Value) -> list[Value]:
         """The values that a body's argument may be."""

@@ -20,16 +20,7 @@ from tfckpt._graph.graph import (
 from tfckpt._graph.ops import Trait, has, source_of
 from tfckpt._graph.ops.build import Builder
 from tfckpt._graph.ops.signatures import signature_of
-from tfckpt._graph.passes.bodies import (
-    CONTROL_FLOW_OPS,
-    IF_OPS,
-    LOOP_OPS,
-    branches,
-    counters,
-    is_well_formed,
-    rewrite_throughout,
-    unchanging,
-)
+from tfckpt._graph.passes import bodies
 from tfckpt._graph.passes.frames import has_frames
 from tfckpt._graph.passes.prune import without_unused
 from tfckpt._graph.rewrite import Rewriter, rewrite, with_bodies
@@ -42,7 +33,7 @@ _ONLY_READING = ("ResourceGather", "LookupTableFind", "LookupTableSize", "HashTa
 
 
 def _acts_itself(node: Node) -> bool:
-    if node.op == ARGUMENT or node.op in CONTROL_FLOW_OPS or node.op.startswith(_ONLY_READING):
+    if node.op == ARGUMENT or node.op in bodies.CONTROL_FLOW_OPS or node.op.startswith(_ONLY_READING):
         return False
     if has(node, Trait.VARIABLE | Trait.READS | Trait.RANDOM):
         return False
@@ -81,9 +72,9 @@ def _made_from(values: list[Value]) -> set[Node]:
 
 def _is_guard(node: Node) -> bool:
     """Whether it is the If in which TensorFlow wraps an assert, so that the message is put together only on failure."""
-    if node.op not in IF_OPS or not is_well_formed(node):
+    if node.op not in bodies.IF_OPS or not bodies.is_well_formed(node):
         return False
-    otherwise = branches(node)[1]
+    otherwise = bodies.branches(node)[1]
     assert otherwise is not None
     given = dict(zip(otherwise.arguments, node.inputs[1:], strict=True))
     conditions = (source_of(each.inputs[0]) for each in otherwise.nodes.values() if each.op == "Assert" and each.inputs)
@@ -114,13 +105,13 @@ def _asserted(graph: Graph, x: Value, conditions: dict[str, Value]) -> Value:
 
 def _copy_unordered(rewriter: Rewriter, node: Node) -> None:
     def pure(attribute: str, body: Graph) -> Graph:
-        is_loop_body = node.op in LOOP_OPS and attribute == "body"
-        return _pure(body, {*counters(node), *unchanging(node)} if is_loop_body else ())
+        is_loop_body = node.op in bodies.LOOP_OPS and attribute == "body"
+        return _pure(body, {*bodies.counters(node), *bodies.unchanging(node)} if is_loop_body else ())
 
     if node.op == "PlaceholderWithDefault" or (has(node, Trait.PASSES) and has(node, Trait.CHECKS)):
         twin = rewriter.alias(node, rewriter[node.inputs[0]])
     else:
-        twin = rewriter.copy(node, attrs=with_bodies(node, pure) if is_well_formed(node) else None)
+        twin = rewriter.copy(node, attrs=with_bodies(node, pure) if bodies.is_well_formed(node) else None)
     twin.after, rewriter.waits[node] = (), ()
 
 
@@ -163,4 +154,4 @@ def without_asserts(graph: Graph, asserts: Container[Node]) -> Graph:
             rewriter.replace(node, rewriter.inputs(node))
         return node in asserts
 
-    return without_unused(rewrite_throughout(graph, visit))
+    return without_unused(bodies.rewrite_throughout(graph, visit))

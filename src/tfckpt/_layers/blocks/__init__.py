@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from tfckpt._graph.attributes import Function, Template
-from tfckpt._graph.graph import ARGUMENT, Graph, Node
+from tfckpt._graph.attributes import Function
+from tfckpt._graph.graph import Graph, Node
 from tfckpt._graph.passes.prune import without_unused
 from tfckpt._graph.rewrite import Rewriter, rewrite
 from tfckpt._layers.blocks.bodies import Block, make_block
@@ -31,21 +31,3 @@ def call_blocks(graph: Graph, blocks: list[Block]) -> Graph:
         return node in owners
 
     return without_unused(rewrite(graph, visit, deepest_first(graph)))
-
-
-def inline_blocks(graph: Graph) -> Graph:
-    """Undo `call_blocks`. Sizes that differ between the uses are unknown until shapes are inferred again."""
-
-    def visit(rewriter: Rewriter, call: Node) -> bool:
-        if call.op != "_Block":
-            return False
-        _, body, settings = call.attrs["f"]
-        inner = rewriter.enter(body, rewriter.inputs(call))
-        for node in body.order:
-            if node.op != ARGUMENT:
-                given = {key: settings[item.name] for key, item in node.attrs.items() if isinstance(item, Template)}
-                inner.copy(node, name=f"{call.name}/{node.name}", attrs={**node.attrs, **given})
-        rewriter.replace(call, [inner[value] for value in body.results])
-        return True
-
-    return rewrite(graph, visit)

@@ -22,7 +22,7 @@ class Probe:
         """The names in it, if it is a sound zip file."""
         if not self.head.startswith(b"PK\x03\x04"):
             return set()
-        from tfckpt._storage.io.archives.zip_members import members
+        from tfckpt._storage.io.archives.zip import members
 
         try:
             return {member.filename for member in members(self.file)}

@@ -19,15 +19,10 @@ from tfckpt._readers.tensorflow.source import GraphSource, may_be_graph
 from tfckpt._storage.formats import directory as folder
 from tfckpt._storage.formats.directory import DATA_SHARD, INDEX_ENDING, STATE_NAME, V1_SHARD, listed_paths
 from tfckpt._storage.formats.v1 import is_v1
+from tfckpt._storage.io import model_folder
 from tfckpt._storage.io.damage import accident
 from tfckpt._storage.io.files import File
-from tfckpt._storage.io.model_folder import (
-    DESCRIPTIONS,
-    SAVED_MODEL_GRAPHS,
-    WEIGHTS_MEMBER,
-    is_in_keras_folder,
-    saved_model_graph,
-)
+from tfckpt._storage.io.model_folder import DESCRIPTIONS, SAVED_MODEL_GRAPHS, WEIGHTS_MEMBER
 from tfckpt._storage.io.sniff import kind_of
 from tfckpt._storage.io.table import Table
 from tfckpt._storage.tensors.data import Data
@@ -66,7 +61,9 @@ def locate(place: File) -> Found:
 
 
 def graph_for(prefix: File) -> GraphSource | None:
-    if prefix.name == prefix.parent.name == "variables" and (file := saved_model_graph(prefix.parent.parent)):
+    if prefix.name == prefix.parent.name == "variables" and (
+        file := model_folder.saved_model_graph(prefix.parent.parent)
+    ):
         return GraphSource(file)
     file = folder.graph_beside(prefix)
     if file is None:
@@ -105,7 +102,7 @@ def _from_file(file: File) -> Found:
     if shard := DATA_SHARD.fullmatch(name):
         prefix = folder.prefix_in(directory, shard[1])
         return _bundle(prefix) if prefix.plus(".index").is_file() else _lost_index(prefix)
-    if name in DESCRIPTIONS and is_in_keras_folder(weights := directory.child(WEIGHTS_MEMBER)):
+    if name in DESCRIPTIONS and model_folder.is_in_keras_folder(weights := directory.child(WEIGHTS_MEMBER)):
         return _from_file(weights)
     kind = kind_of(file)
     if kind == "table":
@@ -124,7 +121,7 @@ def _from_file(file: File) -> Found:
     if name in SAVED_MODEL_GRAPHS:
         return _saved_model(GraphSource(file))
     if name in _SAVED_MODEL_EXTRAS:
-        graph = saved_model_graph(directory)
+        graph = model_folder.saved_model_graph(directory)
         return _saved_model(GraphSource(graph)) if graph else _variables_alone(directory)
     if name.endswith(".meta") and folder.exists(prefix := folder.prefix_in(directory, name.removesuffix(".meta"))):
         return locate(prefix)._replace(graph=GraphSource(file))
@@ -181,7 +178,7 @@ def _variables_alone(directory: File) -> Found:
 
 
 def _from_directory(directory: File, depth: int) -> Found | None:
-    if graph := saved_model_graph(directory):
+    if graph := model_folder.saved_model_graph(directory):
         return _saved_model(GraphSource(graph))
     if prefix := folder.latest(directory):
         return locate(prefix)

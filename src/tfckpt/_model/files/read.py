@@ -156,10 +156,6 @@ def without_variants(data: Mapping[str, Data]) -> Mapping[str, Data]:
     return {key: tensor for key, tensor in data.items() if tensor.dtype.kind != "opaque"}
 
 
-def _load(data: Data) -> Array:
-    return data.load()
-
-
 def _load_batch(batch: list[Data], pieces: list[bytearray]) -> list[Array]:
     arrays, array, dtype = [], np.ndarray, None
     for data, raw in zip(batch, pieces, strict=True):
@@ -188,6 +184,7 @@ def load(
         if patterns is not None:
             data = {key: data[key] for key in contents.select(_names.listed(patterns))}
         wanted = without_variants(data)
-        arrays = dict(zip(wanted, each(_load, list(wanted.values()), "Reading", shortcut=_load_batch), strict=True))
+        loaded = each(lambda data: data.load(), list(wanted.values()), "Reading", shortcut=_load_batch)
+        arrays = dict(zip(wanted, loaded, strict=True))
         del contents, data, wanted  # or the collector would go through them all when it resumes
     return arrays

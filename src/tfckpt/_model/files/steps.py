@@ -10,6 +10,7 @@ import re
 from typing import NamedTuple
 
 from tfckpt import _names
+from tfckpt._graph.walks import grouped_by
 from tfckpt._model.checkpoint import Contents
 from tfckpt._model.files.downloads import entered, search_below
 from tfckpt._model.files.formats import model_endings
@@ -65,9 +66,7 @@ def _saved_apart(directory: File) -> list[File]:
 
 
 def _largest_run(directory: File) -> list[SavedStep]:
-    runs: dict[str, list[File]] = {}
-    for place in _saved_apart(directory):
-        runs.setdefault(_form(place.name), []).append(place)
+    runs = grouped_by(_saved_apart(directory), lambda place: _form(place.name))
     longest = max(map(len, runs.values()), default=0)
     largest = [run for run in runs.values() if len(run) == longest > 1]
     if len(largest) > 1:

@@ -21,7 +21,8 @@ from tfckpt._storage.io.files import File
 from tfckpt._storage.io.model_folder import ASSET_FOLDERS, SAVED_MODEL_GRAPHS, SAVED_MODEL_PARTS, walk
 from tfckpt._storage.io.refusals import files_below, refuse_links, refuse_strangers
 from tfckpt._storage.io.sniff import kind_of
-from tfckpt._storage.io.staging import Stage, staged, staged_file
+from tfckpt._storage.io.stage import Stage
+from tfckpt._storage.io.staging import staged, staged_file
 from tfckpt._storage.tensors.batches import all_sound, each
 from tfckpt._storage.tensors.data import Data
 from tfckpt._storage.tensors.partitioned import pieces

@@ -7,15 +7,8 @@ from itertools import count
 from typing import Any
 
 from tfckpt._graph.graph import Value
-from tfckpt._readers.keras.builder import (
-    AmbiguousError,
-    LayerBuilder,
-    LayerCall,
-    NotTranslatedError,
-    assume_rank,
-    dtype_named,
-    values_in,
-)
+from tfckpt._readers.keras import builder
+from tfckpt._readers.keras.builder import AmbiguousError, LayerBuilder, LayerCall, NotTranslatedError
 from tfckpt._readers.keras.catalog import Is, LayerClass, Masks
 from tfckpt._readers.keras.entries import MALFORMED, Ref
 from tfckpt._readers.keras.model import OPERATION, KerasLayer, Wiring, flatten, mapped, refs
@@ -34,7 +27,7 @@ def call_layer(
     """The layer's outputs, under its own name. `outputs` is how many are used, which an opaque node needs to know."""
     if not args and "inputs" in kwargs and layer.kind != OPERATION:  # Keras 3 keeps `layer(inputs=x)` as it was written
         args, kwargs = [kwargs["inputs"]], {**kwargs, "inputs": None}
-    build = _builder_for(outer, layer, values_in(list(args)))
+    build = _builder_for(outer, layer, builder.values_in(list(args)))
     if len(build.shared.graph.nodes) + len(build.shared.classes) > MOST_NODES:
         raise UnsupportedError(f"has a model beyond the limit of {MOST_NODES:,} ops", file=build.graph.file)
     given = {name: item for name, item in kwargs.items() if item is not None}
@@ -47,13 +40,13 @@ def call_layer(
     try:
         trace.outputs = _outputs(build, list(args), dict(given))
     except NotTranslatedError as error:
-        trace.outputs = _opaque(build, values_in([args, given]), error, outputs)
+        trace.outputs = _opaque(build, builder.values_in([args, given]), error, outputs)
     trace.masks |= _masks_in(build, trace.outputs)
     return trace.outputs
 
 
 def _masks_in(build: LayerBuilder, nest: Any) -> dict[Value, Value]:
-    return {value: build.shared.masks[value] for value in values_in(nest) if value in build.shared.masks}
+    return {value: build.shared.masks[value] for value in builder.values_in(nest) if value in build.shared.masks}
 
 
 def _outputs(build: LayerBuilder, args: list[Any], kwargs: dict[str, Any]) -> Any:
@@ -73,7 +66,7 @@ def _builder_for(outer: LayerBuilder, layer: KerasLayer, inputs: list[Value]) ->
         scope = next(name for number in count(1) if (name := f"{first}/call_{number}") not in classes)
     classes[scope] = str(layer.options.get("function") or layer.kind) if layer.built_in else layer.kind
     stored = (outer.shared.data[key].dtype for key in layer.weights.values())
-    candidates = [dtype_named(layer.options.get("dtype")), *(value.dtype for value in inputs), *stored]
+    candidates = [builder.dtype_named(layer.options.get("dtype")), *(value.dtype for value in inputs), *stored]
     dtype: DType = next((dtype for dtype in candidates if dtype and dtype.kind == "float"), FLOAT32)
     return LayerBuilder(outer.graph, scope, layer, outer.shared, dtype)
 
@@ -89,15 +82,15 @@ def _translate(build: LayerBuilder, args: list[Any], kwargs: dict[str, Any]) -> 
     if layer.problem:
         raise NotTranslatedError(layer.problem)
     policy = layer.options.get("dtype")
-    if isinstance(policy, dict) and dtype_named(policy) is None:
+    if isinstance(policy, dict) and builder.dtype_named(policy) is None:
         raise NotTranslatedError("is quantized, or has a dtype policy that tfckpt does not know")
     if args and isinstance(args[0], Value) and args[0].shape is None and (shape := build.recorded_shape(args[0])):
-        assume_rank(args[0], len(shape))
+        builder.assume_rank(args[0], len(shape))
     if layer.has(Is.RANDOM):
         refuse_training(build)
     if not layer.has(Masks.KEEPS):
         return translate(build, *args, **kwargs)
-    mask = build.mask_of(values_in(args)[0], kwargs.pop("mask", None))
+    mask = build.mask_of(builder.values_in(args)[0], kwargs.pop("mask", None))
     return build.masked(_own(build, translate(build, *args, **kwargs)), mask)
 
 
@@ -113,7 +106,7 @@ def _own(build: LayerBuilder, value: Value) -> Value:
 
 def _named(build: LayerBuilder, result: Any) -> Any:
     """A node with the layer's name hands on its outputs."""
-    values = values_in(result)
+    values = builder.values_in(result)
     if build.layer.wiring and len(values) > 1:
         return result  # one node for all would make each output need the others
     top = LayerBuilder(build.graph, "", build.layer, build.shared)
@@ -153,10 +146,12 @@ def call_model(build: LayerBuilder, inputs: Any, mask: Any = None) -> Any:
     if isinstance(inputs, dict) and not isinstance(wiring.inputs, dict):
         inputs = [inputs[place.layer] for place in places]
     results: dict[tuple[str, int], list[Value]] = {}
-    for place, value, given in zip(places, values_in(inputs), flatten(mask) + [None] * len(places), strict=False):
+    for place, value, given in zip(
+        places, builder.values_in(inputs), flatten(mask) + [None] * len(places), strict=False
+    ):
         # An input that a Sequential only implies has no dtype of its own.
         stated = build.layer.by_name[place.layer]
-        wanted = None if stated.is_implied else dtype_named(stated.options.get("dtype"))
+        wanted = None if stated.is_implied else builder.dtype_named(stated.options.get("dtype"))
         own = build.cast(value, wanted) if wanted else value
         if build.scope:
             own = LayerBuilder(build.graph, build.scope, stated, build.shared).op("Identity", own, name=place.layer)
@@ -194,12 +189,12 @@ def _run(build: LayerBuilder, wiring: Wiring, results: dict[tuple[str, int], lis
         value = values[ref.output]
         if ref.shape is not None:
             build.shared.recorded[value] = ref.shape
-            assume_rank(value, len(ref.shape))
-            value.dtype = value.dtype or dtype_named(ref.dtype)
+            builder.assume_rank(value, len(ref.shape))
+            value.dtype = value.dtype or builder.dtype_named(ref.dtype)
         return value
 
     for call in wiring.calls:
         args, kwargs = mapped([call.args, call.kwargs], Ref, resolve)
         outputs = call_layer(build, call.layer, args, kwargs, used.get(call.layer.name, 1))
-        results[call.layer.name, call.number] = values_in(outputs)
+        results[call.layer.name, call.number] = builder.values_in(outputs)
     return mapped(wiring.outputs, Ref, resolve)

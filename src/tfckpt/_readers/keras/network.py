@@ -28,8 +28,6 @@ from tfckpt.errors import UnsupportedError
 if TYPE_CHECKING:
     from tfckpt._readers.keras.source import KerasSource
 
-SIGNATURE = "serving_default"
-
 
 class KerasNetwork(Network):
     def __init__(self, source: KerasSource, data: Mapping[str, Data], *, inference: bool = False) -> None:
@@ -61,7 +59,7 @@ class KerasNetwork(Network):
         # Drop the masks that no layer reads, and what was built for a layer before it turned out to be opaque.
         wanted = ancestors(value.node for value in (*values_in([inputs, outputs]), *handles.values()))
         self.graph.nodes = {name: node for name, node in self.graph.nodes.items() if node in wanted}
-        self.signatures, self.layer_classes = {SIGNATURE: signature}, shared.classes
+        self.signatures, self.layer_classes = {"serving_default": signature}, shared.classes
         self.trace, self.masks = build.trace, shared.masks
         self.saved = [Saved(key, None, handle.node, handle, None) for key, handle in handles.items()]
 

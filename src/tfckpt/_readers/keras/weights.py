@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from tfckpt._graph.walks import grouped_by
 from tfckpt._readers.keras.catalog import AFFINE, CELL_WEIGHTS, MOVING, Is
 from tfckpt._readers.keras.model import OPERATION, KerasLayer
 from tfckpt._storage.tensors.regions import Shape
@@ -200,9 +201,7 @@ def _has_weights(layer: KerasLayer) -> bool:
 
 def _first_uses(model: KerasLayer) -> dict[KerasLayer, KerasLayer]:
     """For each later entry of a layer that two models share, the first. Only that one is saved."""
-    entries: dict[tuple[object, str], list[KerasLayer]] = {}
-    for layer in model.walk():
-        entries.setdefault((layer.entry.shared_id, layer.name), []).append(layer)
+    entries = grouped_by(model.walk(), lambda layer: (layer.entry.shared_id, layer.name))
     first: dict[KerasLayer, KerasLayer] = {}
     for (identity, name), layers in entries.items():
         if identity is not None:

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tfckpt import _names
-from tfckpt._analysis.inputs_and_outputs import Input, Output, plain, small_constant
-from tfckpt._analysis.record import Record
+from tfckpt._analysis.inputs_and_outputs import Input, Output, small_constant
+from tfckpt._analysis.record import Record, strict_json
 from tfckpt._analysis.training_mode import TrainingMode
 from tfckpt._graph.attributes import Function, ShapeAttr, Template
 from tfckpt._graph.graph import Node, Value, needed, split_name
@@ -115,7 +115,7 @@ def _attribute(item: Any) -> Any:
         return [_attribute(part) for part in item]
     if isinstance(item, str):
         return item[:_LONGEST_TEXT] + "..." * (len(item) > _LONGEST_TEXT)
-    return plain(float(f"{item:.7g}")) if isinstance(item, float) else item
+    return strict_json(float(f"{item:.7g}")) if isinstance(item, float) else item
 
 
 def _neighbour(value: Value) -> Neighbour:

@@ -24,7 +24,7 @@ from tfckpt._storage.formats import manifest, portable
 from tfckpt._storage.formats.bundle import VALUE_SUFFIX
 from tfckpt._storage.formats.directory import NPY_MANIFEST
 from tfckpt._storage.formats.interface import Opened, Tensors
-from tfckpt._storage.io.archives.zip_members import Span, members, span_of
+from tfckpt._storage.io.archives.zip import Span, members, span_of
 from tfckpt._storage.io.checksums import Checksums, blank
 from tfckpt._storage.io.files import File
 from tfckpt._storage.io.progress import advance

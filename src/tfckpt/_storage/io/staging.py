@@ -23,8 +23,6 @@ from tfckpt._storage.io.scratch import Scratch, abandoned, temporary_folder
 from tfckpt._storage.io.stage import Stage
 from tfckpt.errors import ExistsError
 
-__all__ = ["Stage", "check_output", "require_space", "staged", "staged_file"]
-
 
 def _clear(directory: str, scratch: Scratch) -> None:
     try:

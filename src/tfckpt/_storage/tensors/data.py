@@ -108,6 +108,10 @@ class Forwarded(Derived):
     def chunks(self) -> Iterator[Array]:
         return self.source.chunks()
 
+    @property
+    def nbytes(self) -> int:
+        return self.source.nbytes
+
 
 class Cropped(Derived):
     """One region of other data."""

@@ -14,9 +14,8 @@ from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value
 from tfckpt._graph.shapes import PartialShape, inverse, without_ones
 from tfckpt._lazy import np
 from tfckpt._storage.tensors.data import Data, InMemory
-from tfckpt._storage.tensors.dtypes import DType
+from tfckpt._storage.tensors.dtypes import BOOL, FLOAT32, INT64, DType
 from tfckpt._translate.primitives import op_types
-from tfckpt._translate.primitives.op_types import BOOL, FLOAT32, INT64
 from tfckpt._translate.primitives.operand import Operand, Order, Size, same
 from tfckpt._translate.primitives.table import Untranslatable
 

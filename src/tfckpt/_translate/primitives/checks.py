@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from tfckpt._graph.graph import ARGUMENT, Value
-from tfckpt._translate.primitives.op_types import FAULT, GIVE_INT64, INT32, INT64
+from tfckpt._storage.tensors.dtypes import INT32, INT64
+from tfckpt._translate.primitives.op_types import FAULT, GIVE_INT64
 from tfckpt._translate.primitives.operand import Operand, Size
 
 #: For each op, the inputs that must hold no negative number for it to give none.

@@ -7,9 +7,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value, needed
 from tfckpt._lazy import Array
-from tfckpt._storage.tensors.dtypes import DType
+from tfckpt._storage.tensors.dtypes import FLOAT32, FLOAT64, DType
 from tfckpt._translate.primitives.builder import OpBuilder
-from tfckpt._translate.primitives.op_types import FLOAT32, FLOAT64
 from tfckpt._translate.primitives.operand import Operand, Size
 from tfckpt._translate.primitives.table import LOWERINGS, Lowering, Untranslatable
 

@@ -25,11 +25,7 @@ A Dropout with two inputs is on only in training. An attribute whose name starts
 
 from __future__ import annotations
 
-from tfckpt._storage.tensors.dtypes import BY_NAME, DType
-
-BOOL, STRING = BY_NAME["bool"], BY_NAME["string"]
-INT32, INT64 = BY_NAME["int32"], BY_NAME["int64"]
-FLOAT32, FLOAT64 = BY_NAME["float32"], BY_NAME["float64"]
+from tfckpt._storage.tensors.dtypes import BY_NAME, FLOAT32, FLOAT64, DType
 
 #: The types that ONNX has, by their NumPy names, each with its number there.
 _NUMBERED = (

@@ -15,9 +15,8 @@ from tfckpt._graph.graph import Node, Value
 from tfckpt._graph.shapes import PartialShape, inverse, without_ones
 from tfckpt._lazy import Array
 from tfckpt._storage.tensors.data import Converted, Data, InMemory, Reshaped
-from tfckpt._storage.tensors.dtypes import DType
+from tfckpt._storage.tensors.dtypes import INT32, INT64, DType
 from tfckpt._storage.tensors.transposed import Transposed
-from tfckpt._translate.primitives.op_types import INT32, INT64
 from tfckpt._translate.primitives.table import Untranslatable
 
 if TYPE_CHECKING:

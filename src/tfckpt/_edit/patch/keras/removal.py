@@ -5,13 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from tfckpt._edit.patch.keras.editable import (
-    CannotFollowError,
-    EditableModel,
-    model_references,
-    set_option,
-    stored_option,
-)
+from tfckpt._edit.patch.keras import editable
+from tfckpt._edit.patch.keras.editable import CannotFollowError, EditableModel
 from tfckpt._graph.walks import reach
 from tfckpt._model.checkpoint import Change
 from tfckpt._readers.keras.catalog import Is
@@ -115,7 +110,7 @@ class _ConfigRemoval:
                     f"The weight {lost[0]!r} of the layer {part.name!r} is needed by Keras. Drop the whole layer"
                 )
             for option in options:
-                set_option(part, option, False)
+                editable.set_option(part, option, False)
                 self.changes.append(Change("graph", part.name, f"{option} is now false", ""))
 
     def _take_out(self, model: KerasLayer, cut: set[KerasLayer], bypassed: list[KerasLayer]) -> None:
@@ -153,7 +148,7 @@ class _ConfigRemoval:
 
 def _is_switch(layer: KerasLayer, option: str) -> bool:
     """Whether the file has the option, as true or false."""
-    return isinstance(layer.entry.config.get(stored_option(layer, option)), int)
+    return isinstance(layer.entry.config.get(editable.stored_option(layer, option)), int)
 
 
 def _users(model: KerasLayer) -> dict[KerasLayer, list[KerasLayer]]:
@@ -169,13 +164,13 @@ def _hand_on_input_shape(model: KerasLayer, kept: list[KerasLayer]) -> None:
     """In older configs, a Sequential's first layer states the shape of its input."""
     source, first = kept[:2]
     if source.entry is model.children[1].entry and source.options.get("batch_input_shape"):
-        set_option(first, "batch_input_shape", source.options["batch_input_shape"])
+        editable.set_option(first, "batch_input_shape", source.options["batch_input_shape"])
 
 
 def _bypass(model: KerasLayer, layer: KerasLayer) -> None:
     """Whatever reads the layer's output reads its input instead."""
     calls, outputs = layer.entry.calls, references(model.entry.outputs)
-    for reference in model_references(model):
+    for reference in editable.model_references(model):
         if reference[0] == layer.name:
             source = references(calls[min(reference[1], len(calls) - 1)])[0]
             reference[:3] = _as_output(model, source) if any(reference is item for item in outputs) else source[:3]

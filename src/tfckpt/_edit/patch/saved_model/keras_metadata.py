@@ -12,6 +12,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from tfckpt._edit.patch.saved_model.objects import CATALOGUES, make_plain
+from tfckpt._graph.walks import grouped_by
 from tfckpt._readers.keras.entries import Entry, class_in, dicts_in, reading_config
 from tfckpt._readers.tensorflow.object_graph import ObjectGraph
 from tfckpt._readers.tensorflow.source import GraphSource
@@ -68,10 +69,8 @@ class KerasMetadata:
     @cached_property
     def _stated(self) -> dict[tuple[str, str], list[Entry]]:
         """By class and name. Ask for it before any layer is renamed."""
-        stated: dict[tuple[str, str], list[Entry]] = {}
-        for item in filter(None, map(Entry.of, dicts_in([entry.json for entry in self.entries]))):
-            stated.setdefault((item.kind, str(item.config.get("name"))), []).append(item)
-        return stated
+        items = filter(None, map(Entry.of, dicts_in([entry.json for entry in self.entries])))
+        return grouped_by(items, lambda item: (item.kind, str(item.config.get("name"))))
 
     @cached_property
     def name_counts(self) -> Counter[str]:

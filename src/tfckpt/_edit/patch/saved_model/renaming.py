@@ -11,17 +11,9 @@ from collections.abc import Mapping
 
 from tfckpt._edit.patch.keras.renaming import rename_outputs
 from tfckpt._edit.patch.object_paths import Move, check_paths, move_edges, renamed_objects
+from tfckpt._edit.patch.saved_model import objects as object_graphs
 from tfckpt._edit.patch.saved_model.functions import select, select_arguments
 from tfckpt._edit.patch.saved_model.keras_metadata import KerasMetadata
-from tfckpt._edit.patch.saved_model.objects import (
-    catalogues,
-    checked_objects,
-    children,
-    make_plain,
-    saved_objects,
-    set_checkpoint_objects,
-    signatures,
-)
 from tfckpt._readers.keras.entries import references
 from tfckpt._readers.tensorflow.concrete_functions import functions_of
 from tfckpt._readers.tensorflow.object_graph import ObjectGraph
@@ -106,7 +98,7 @@ def _rename_in_function(graph: Editable, bare: Message, inputs: Mapping[str, str
 
 def _own_object(saved: Message, name: str) -> Message:
     """A signature's function, as an object that nothing else refers to. One function can serve several signatures."""
-    number = signatures(saved)[name]
+    number = object_graphs.signatures(saved)[name]
     if sum(child.node_id == number for node in saved.nodes for child in node.children) > 1:
         saved.nodes.add().CopyFrom(saved.nodes[number])
         number = len(saved.nodes) - 1
@@ -115,22 +107,22 @@ def _own_object(saved: Message, name: str) -> Message:
 
 
 def _signature_edges(saved: Message) -> Message:
-    return saved.nodes[children(saved.nodes[0])["signatures"]].children
+    return saved.nodes[object_graphs.children(saved.nodes[0])["signatures"]].children
 
 
 def rename_keys(graph: Editable, name: str, inputs: Mapping[str, str], outputs: Mapping[str, str]) -> None:
-    signature, saved = graph.meta.signature_def[name], checked_objects(graph)
+    signature, saved = graph.meta.signature_def[name], object_graphs.checked_objects(graph)
     _rename_entries(signature.inputs, inputs)
     _rename_entries(signature.defaults, inputs)
     _rename_entries(signature.outputs, outputs)
-    if graph.network.traced and name in signatures(saved):
+    if graph.network.traced and name in object_graphs.signatures(saved):
         _rename_in_function(graph, _own_object(saved, name), inputs, outputs)
 
 
 def rename_signatures(graph: Editable, names: Mapping[str, str]) -> None:
-    saved = checked_objects(graph)
+    saved = object_graphs.checked_objects(graph)
     _rename_entries(graph.meta.signature_def, names)
-    for edge in _signature_edges(saved) if graph.network.traced and signatures(saved) else ():
+    for edge in _signature_edges(saved) if graph.network.traced and object_graphs.signatures(saved) else ():
         edge.local_name = names.get(edge.local_name, edge.local_name)
 
 
@@ -147,11 +139,11 @@ def move_objects(
     Keras finds a layer's weights by their old paths, and a list of variables must have no hole. There the new path is
     added, and the old one stays too.
     """
-    saved, objects = saved_objects(graph, objects)
+    saved, objects = object_graphs.saved_objects(graph, objects)
     message, moves, holders = renamed_objects(objects, keys)
     moves = [move for move in moves if not _is_entry_point(saved, move)]
-    staying = set(range(len(saved.nodes))) if metadata.entries else catalogues(saved)
-    before = {number: children(saved.nodes[number]) for number in staying}
+    staying = set(range(len(saved.nodes))) if metadata.entries else object_graphs.catalogues(saved)
+    before = {number: object_graphs.children(saved.nodes[number]) for number in staying}
     count = max(len(saved.nodes), len(message.nodes))
     for each in (message, saved):
         while len(each.nodes) < count:  # so that new objects get the same numbers in both
@@ -159,19 +151,19 @@ def move_objects(
         move_edges(each, moves, staying)
     for node in saved.nodes:
         if node.WhichOneof("kind") is None and not node.registered_name:
-            make_plain(node)
+            object_graphs.make_plain(node)
     for number, edges in before.items():
-        if taken := sorted(edges.items() - children(saved.nodes[number]).items()):
+        if taken := sorted(edges.items() - object_graphs.children(saved.nodes[number]).items()):
             raise EditError(f"needs the name {taken[0][0]!r} to stay with the object that has it; choose another")
     _require_holders(saved, graph.network.meta.object_graph_def)
     check_paths(message, holders)
-    return set_checkpoint_objects(graph, message)
+    return object_graphs.set_checkpoint_objects(graph, message)
 
 
 def _require_holders(saved: Message, old: Message) -> None:
     """A list takes only numbers as the names of its items, and a variable takes no children."""
     for node, was in zip(saved.nodes, old.nodes, strict=False):
-        added = children(node).keys() - children(was).keys()
+        added = object_graphs.children(node).keys() - object_graphs.children(was).keys()
         is_list = node.user_object.identifier in ("trackable_list_wrapper", "trackable_tuple_wrapper")
         for name in sorted(added):
             if not node.HasField("user_object") or (is_list and not name.isdigit()):
@@ -181,14 +173,14 @@ def _require_holders(saved: Message, old: Message) -> None:
 
 def name_variables(graph: Editable, objects: ObjectGraph | None, names: Mapping[str, str]) -> bytes:
     """Give the variable of each key a new name of its own. Returns the checkpoint's object graph."""
-    saved, objects = saved_objects(graph, objects)
+    saved, objects = object_graphs.saved_objects(graph, objects)
     message = protobuf.copy(objects.message)
     for number, node in enumerate(message.nodes):
         for attribute in (attribute for attribute in node.attributes if attribute.checkpoint_key in names):
             attribute.full_name = names[attribute.checkpoint_key]
             if saved.nodes[number].HasField("variable"):
                 saved.nodes[number].variable.name = attribute.full_name
-    return set_checkpoint_objects(graph, message)
+    return object_graphs.set_checkpoint_objects(graph, message)
 
 
 def rename_layers(metadata: KerasMetadata, names: Mapping[str, str]) -> None:

@@ -13,15 +13,14 @@ from tfckpt._edit.resize.axes.relations import Formula, Partitions, Relation, Su
 from tfckpt._edit.resize.axes.trace import AxisRange, Trace
 from tfckpt._graph.graph import Node
 from tfckpt._graph.ops.symbols import Dim, Dims, known
+from tfckpt._graph.walks import grouped_by
 
 
 def link_cuts(trace: Trace) -> bool:
     """Returns whether there was any."""
     cuts = _Cuts(trace)
-    groups: dict[Dim, list[AxisRange]] = {}
-    for window in trace.windows:
-        if window.length.size and known((window.dim, window.start)) is not None:
-            groups.setdefault(window.dim.root, []).append(window)
+    fixed = (window for window in trace.windows if window.length.size and known((window.dim, window.start)) is not None)
+    groups = grouped_by(fixed, lambda window: window.dim.root)
     for windows in sorted(groups.values(), key=lambda windows: windows[0].dim.size or 0):
         cuts.find_equal_pieces(windows)
     cuts.align_sums()
@@ -94,10 +93,7 @@ class _Cuts:
 
     def align_sums(self) -> None:
         """Where an axis is joined or split in two ways with common seams, the larger pieces consist of the smaller."""
-        groups: dict[Dim, list[Sum]] = {}
-        for relation in self.sums:
-            groups.setdefault(relation.total.root, []).append(relation)
-        for group in groups.values():
+        for group in grouped_by(self.sums, lambda relation: relation.total.root).values():
             finest = max((_filled(relation.parts) for relation in group), key=len)
             places = {seam: number for number, seam in enumerate(_seams(finest))}
             for relation in group:

@@ -14,7 +14,7 @@ from tfckpt._graph.evaluator import is_uniform
 from tfckpt._graph.graph import Node, Value
 from tfckpt._graph.ops import Trait, has
 from tfckpt._graph.ops.symbols import Dim, Dims, Pin
-from tfckpt._graph.shapes import PartialShape
+from tfckpt._graph.shapes import PartialShape, shape_text
 from tfckpt._lazy import Array, np
 from tfckpt._storage.tensors.partitioned import Extents
 from tfckpt._storage.tensors.regions import Shape
@@ -52,7 +52,7 @@ def _opened(open_sizes: OpenSizes, node: Node) -> NewConstant | None:
 
 
 def _text(sizes: tuple[Size, ...]) -> str:
-    return f"[{', '.join('?' if isinstance(size, Measured) else str(size) for size in sizes)}]"
+    return shape_text(None if isinstance(size, Measured) else size for size in sizes)
 
 
 def _values(node: Node) -> Array:

@@ -13,7 +13,7 @@ from tfckpt._edit.resize.axes.tracing_op import TracingOp, give_shape
 from tfckpt._graph.graph import ARGUMENT, BACK_EDGES, MISSING, OPAQUE, Graph, Node, Value
 from tfckpt._graph.network import Network
 from tfckpt._graph.ops import Trait, has, ops_with, rule_of, source_of
-from tfckpt._graph.ops.datasets import agree, held_shapes
+from tfckpt._graph.ops.pipelines import agree, held_shapes
 from tfckpt._graph.ops.rule import MISFITS, UNCHANGEABLE, UnfollowedError, outputs_of
 from tfckpt._graph.ops.symbols import Symbolic, dims_of
 from tfckpt._graph.passes.inline import DEEPEST, MOST_NODES

@@ -21,12 +21,11 @@ from tfckpt._readers.tensorflow.attributes import partial_shape
 from tfckpt._storage.protobuf import Message
 from tfckpt._storage.tensors import constants, dtypes
 from tfckpt._storage.tensors.data import InMemory
+from tfckpt._storage.tensors.dtypes import INT32
 from tfckpt._writers.editable import Editable
 from tfckpt._writers.graph_def import encode, listed_shapes, set_partial_shape
 from tfckpt._writers.references import edit_records
 from tfckpt._writers.savers import SaverEntry, edit_entries
-
-_INT32 = dtypes.BY_NAME["int32"]
 
 
 def write_sizes(graph: Editable, resizing: Resizing) -> list[Change]:
@@ -187,13 +186,13 @@ def _compute_at_run_time(graph: Editable, constant: Node, new: NewConstant) -> N
     if new.filled:
         op, inputs = "Fill", [write.sizes(new.filled), write.constant(new.values)]
     else:
-        sizes = write.op("Cast", [write.sizes(new.computed)], SrcT=_INT32, DstT=dtype)
+        sizes = write.op("Cast", [write.sizes(new.computed)], SrcT=INT32, DstT=dtype)
         op, inputs = "Reshape", [sizes, write.constant(np.array(new.values.shape, np.int32))]
     message = graph.message(constant)
     message.op, message.input[:] = op, [*inputs, *message.input]
     del message.attr["value"], message.attr["dtype"]
     message.attr["T"].CopyFrom(encode(dtype))
-    message.attr["index_type" if new.filled else "Tshape"].CopyFrom(encode(_INT32))
+    message.attr["index_type" if new.filled else "Tshape"].CopyFrom(encode(INT32))
 
 
 class _Measurer:
@@ -220,13 +219,13 @@ class _Measurer:
     def _size(self, size: Size) -> str:
         if not isinstance(size, Measured):
             return self.constant(size)
-        shape = self.op("Shape", [self._name(size.value)], T=size.value.dtype, out_type=_INT32)
+        shape = self.op("Shape", [self._name(size.value)], T=size.value.dtype, out_type=INT32)
         product = self.constant(size.times)
         for axis in size.axes:
             bounds = [self.constant(np.array([bound], np.int32)) for bound in (axis, axis + 1, 1)]
-            measured = self.op("StridedSlice", [shape, *bounds], T=_INT32, Index=_INT32, **strided_masks([axis]))
-            product = self.op("Mul", [product, measured], T=_INT32)
+            measured = self.op("StridedSlice", [shape, *bounds], T=INT32, Index=INT32, **strided_masks([axis]))
+            product = self.op("Mul", [product, measured], T=INT32)
         return product
 
     def sizes(self, sizes: Sequence[Size]) -> str:
-        return self.op("Pack", [self._size(size) for size in sizes], T=_INT32, N=len(sizes), axis=0)
+        return self.op("Pack", [self._size(size) for size in sizes], T=INT32, N=len(sizes), axis=0)

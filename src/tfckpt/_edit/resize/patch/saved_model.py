@@ -10,6 +10,7 @@ from tfckpt._edit.patch.saved_model.objects import bound_inputs, saved_objects, 
 from tfckpt._edit.resize.axes.resizing import Resizing
 from tfckpt._graph.graph import Graph, Value
 from tfckpt._graph.shapes import PartialShape
+from tfckpt._graph.walks import grouped_by
 from tfckpt._readers.tensorflow.attributes import partial_shape
 from tfckpt._readers.tensorflow.concrete_functions import functions_of, leaves
 from tfckpt._readers.tensorflow.object_graph import ObjectGraph
@@ -62,10 +63,8 @@ def _follow_alternatives(graph: Editable, resizing: Resizing) -> None:
     A resized layer needs a new name, or it could be swapped for the original where one program loads both. Its saved
     gradients go. TensorFlow makes those anew when it trains.
     """
-    groups: dict[bytes, list[Graph]] = {}
-    for function in graph.network.graph.functions.values():
-        if _INTERFACE in function.origin.attr:
-            groups.setdefault(function.origin.attr[_INTERFACE].s, []).append(function)
+    marked = (function for function in graph.network.graph.functions.values() if _INTERFACE in function.origin.attr)
+    groups = grouped_by(marked, lambda function: function.origin.attr[_INTERFACE].s)
     traced, names, stale = resizing.trace.functions, {}, set()
     for name, group in groups.items():
         arguments = [value for function in group if function in traced for value in function.arguments]

@@ -17,9 +17,7 @@ from tfckpt._layers.raising.recurrent.fused import CellWeights, NoFit, add_fused
 from tfckpt._layers.raising.recurrent.loop import Choice, RecurrentLoop
 from tfckpt._layers.recognise import Layer
 from tfckpt._layers.recognise.weights import handed_on
-from tfckpt._storage.tensors.dtypes import BY_NAME
-
-_INT32 = BY_NAME["int32"]
+from tfckpt._storage.tensors.dtypes import INT32
 
 
 class Sequences:
@@ -69,7 +67,7 @@ class Sequences:
                 return self._run(layer).outputs[1 + layer.cell.states.index(argument)]
         if self.loop.early_ends:
             raise NoFit
-        if argument in self.loop.counters and argument.dtype == _INT32:
+        if argument in self.loop.counters and argument.dtype == INT32:
             return self.size(0)
         return self.last_step(self.loop.next[argument])
 
@@ -111,7 +109,7 @@ class Sequences:
         assert skipping is not None
         if skipping.kind == "lengths":
             steps = build.op("ExpandDims", build.op("Range", 0, self.size(0), 1), 1)
-            return build.op("Less", steps, build.op("Cast", self._lengths, DstT=_INT32))
+            return build.op("Less", steps, build.op("Cast", self._lengths, DstT=INT32))
         mask = self._outside(skipping.source)
         return mask if len(skipping.source.shape or ()) == 2 else build.op("Squeeze", mask, squeeze_dims=[2])
 
@@ -155,7 +153,7 @@ class Sequences:
             return taken
         if self.loop.next.get(choice.skipped) is not value:
             raise NoFit
-        steps_taken = build.op("Cumsum", build.op("Cast", self._mask, DstT=_INT32), 0)
+        steps_taken = build.op("Cumsum", build.op("Cast", self._mask, DstT=INT32), 0)
         has_begun = build.op("ExpandDims", build.op("Greater", steps_taken, 0), 2)
         start = self.loop.start[choice.skipped]
         return build.op("SelectV2", has_begun, taken, 0.0 if self._is_zeros(start) else self.rewriter[start])

@@ -15,7 +15,7 @@ from tfckpt._model.files.keras import hdf5
 from tfckpt._readers.keras.entries import reading_config
 from tfckpt._readers.keras.source import LAYERS_GROUP, SavedConfig
 from tfckpt._storage.io import limits
-from tfckpt._storage.io.archives.zip_members import members, span_of
+from tfckpt._storage.io.archives.zip import members, span_of
 from tfckpt._storage.io.files import File
 from tfckpt._storage.io.model_folder import CONFIG_MEMBER, keras_folder_members
 from tfckpt.errors import CorruptError, UnsupportedError

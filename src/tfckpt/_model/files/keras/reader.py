@@ -20,10 +20,10 @@ from tfckpt._model.files.keras.names import is_positional
 from tfckpt._model.files.keras.roles import KerasBindings
 from tfckpt._readers.keras.source import KerasSource
 from tfckpt._storage.formats.interface import Opened
-from tfckpt._storage.io.archives.zip_members import Member, members, span_of
+from tfckpt._storage.io.archives.zip import Member, members, span_of
 from tfckpt._storage.io.files import File
 from tfckpt._storage.io.model_folder import CONFIG_MEMBER, DESCRIPTIONS, WEIGHTS_MEMBER, is_in_keras_folder
-from tfckpt._storage.tensors.data import Data, Derived
+from tfckpt._storage.tensors.data import Data, Forwarded
 from tfckpt._storage.tensors.regions import Region, whole
 from tfckpt.errors import CorruptError
 
@@ -97,7 +97,7 @@ class _Seal:
             self.check(key)
 
 
-class _Sealed(Derived):
+class _Sealed(Forwarded):
     def __init__(self, key: str, source: Data, seal: _Seal) -> None:
         super().__init__(source)
         self.key, self.seal = key, seal
@@ -116,7 +116,3 @@ class _Sealed(Derived):
     def chunks(self) -> Iterator[Array]:
         self.seal.reading(self.key)
         return self.source.chunks()
-
-    @property
-    def nbytes(self) -> int:
-        return self.source.nbytes

@@ -13,7 +13,7 @@ from functools import cmp_to_key
 from itertools import pairwise
 from typing import NamedTuple
 
-from tfckpt._analysis.counted_names import stem_and_number
+from tfckpt._analysis.weight_names import stem_and_number
 from tfckpt._readers.keras.weights import LAYER_LISTS
 from tfckpt._storage.tensors.data import Data
 from tfckpt._storage.tensors.regions import Shape

@@ -24,7 +24,7 @@ from tfckpt._model.files.keras.reader import weights_member
 from tfckpt._model.files.keras.roles import KerasBindings
 from tfckpt._readers.keras.source import LAYERS_GROUP, Edits, KerasSource, SavedConfig
 from tfckpt._storage.formats import manifest
-from tfckpt._storage.io.archives.zip_members import members, span_of
+from tfckpt._storage.io.archives.zip import members, span_of
 from tfckpt._storage.io.files import File
 from tfckpt._storage.io.model_folder import CONFIG_MEMBER, WEIGHTS_MEMBER, is_in_keras_folder, keras_folder_members
 from tfckpt._storage.io.sniff import kind_of

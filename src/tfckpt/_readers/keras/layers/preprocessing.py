@@ -6,14 +6,8 @@ from typing import Any
 
 from tfckpt._graph.graph import Value
 from tfckpt._lazy import np
-from tfckpt._readers.keras.builder import (
-    AmbiguousError,
-    LayerBuilder,
-    NotTranslatedError,
-    dtype_named,
-    integers,
-    known_rank,
-)
+from tfckpt._readers.keras import builder
+from tfckpt._readers.keras.builder import AmbiguousError, LayerBuilder, NotTranslatedError
 from tfckpt._readers.keras.catalog import Is, LayerClass, Masks, WeightSpec
 from tfckpt._readers.keras.layers.normalisation import axes_of, spread
 from tfckpt._readers.keras.model import KerasLayer
@@ -71,8 +65,8 @@ def normalisation(build: LayerBuilder, x: Value) -> Value:
 
 def _ends_in_one(build: LayerBuilder, x: Value) -> bool:
     """Whether a one-hot encoding replaces the last axis of the layer's input, which it does if that has size 1."""
-    if build.release.major == 2 or known_rank(x) < 2:
-        return known_rank(x) > 1  # Keras 2 refuses any other input with two axes
+    if build.release.major == 2 or builder.known_rank(x) < 2:
+        return builder.known_rank(x) > 1  # Keras 2 refuses any other input with two axes
     shape = build.recorded_shape(x)
     if not shape:
         raise NotTranslatedError("needs the size of its input's last axis, which the file does not tell")
@@ -87,7 +81,7 @@ def _encode(build: LayerBuilder, x: Value, classes: Value, depth: int, weights: 
     if mode == "tf_idf":
         raise NotTranslatedError("weighs its counts by TF-IDF, which tfckpt does not translate")
     if mode == "int":
-        stated = dtype_named(build.options.get("dtype"))
+        stated = builder.dtype_named(build.options.get("dtype"))
         return build.cast(classes, stated) if stated and stated.kind == "int" else classes
     if mode == "one_hot" and _ends_in_one(build, x):
         classes = build.op("Squeeze", classes, squeeze_dims=[-1])
@@ -97,12 +91,12 @@ def _encode(build: LayerBuilder, x: Value, classes: Value, depth: int, weights: 
     if weights is not None:
         rows = build.op("Mul", rows, build.op("ExpandDims", build.cast(weights), -1))
     reduction = {"multi_hot": "Max", "binary": "Max", "count": "Sum"}[mode]
-    return build.op(reduction, rows, min(1, known_rank(classes) - 1))
+    return build.op(reduction, rows, min(1, builder.known_rank(classes) - 1))
 
 
 @LayerClass("CategoryEncoding", 'num_tokens! output_mode="int"')
 def category_encoding(build: LayerBuilder, x: Value, count_weights: Value | None = None) -> Value:
-    (depth,) = integers(build.options["num_tokens"])
+    (depth,) = builder.integers(build.options["num_tokens"])
     return _encode(build, x, x if x.dtype == INT64 else build.cast(x, INT32), depth, count_weights)
 
 
@@ -117,7 +111,7 @@ def boundaries_of(layer: KerasLayer) -> list[float]:
 
 def cuts_off_to(layer: KerasLayer) -> DType | None:
     """Keras 3.0 to 3.11 cast a Discretization's input to the dtype of its indices."""
-    stated = dtype_named(layer.options.get("dtype"))
+    stated = builder.dtype_named(layer.options.get("dtype"))
     return stated if stated and stated.kind == "int" and (3,) <= layer.release.version < (3, 12) else None
 
 
@@ -136,14 +130,16 @@ def discretisation(build: LayerBuilder, x: Value) -> Value:
 @LayerClass("Hashing", 'num_bins! salt! mask_value output_mode="int" sparse')
 def hashing(build: LayerBuilder, x: Value) -> Value:
     """With a mask value, that has bin 0 to itself."""
-    (bins,) = integers(build.options["num_bins"])
+    (bins,) = builder.integers(build.options["num_bins"])
     salt, mask_value = build.options["salt"], build.options.get("mask_value")
     reserved = int(mask_value is not None and bins > 1)
     text = x if x.dtype == STRING else build.op("AsString", build.cast(x, INT64))
     if salt is None:
         classes = build.op("StringToHashBucketFast", text, num_buckets=bins - reserved)
     else:
-        classes = build.op("StringToHashBucketStrong", text, num_buckets=bins - reserved, key=(integers(salt) * 2)[:2])
+        classes = build.op(
+            "StringToHashBucketStrong", text, num_buckets=bins - reserved, key=(builder.integers(salt) * 2)[:2]
+        )
     if reserved:
         masked = build.op("Equal", x, mask_value.encode() if isinstance(mask_value, str) else mask_value)
         classes = build.op("SelectV2", masked, 0, build.op("AddV2", classes, 1))
@@ -158,7 +154,7 @@ def integer_lookup(build: LayerBuilder, x: Value) -> Value:
     options: dict[str, Any] = build.options
     if not isinstance(options.get("vocabulary"), list) or options["oov_method"] != "floormod":
         raise NotTranslatedError("has a vocabulary that is not in the file, or hashes unknown numbers")
-    mask_token, (unknown,) = options.get("mask_token"), integers(options["num_oov_indices"])
+    mask_token, (unknown,) = options.get("mask_token"), builder.integers(options["num_oov_indices"])
     as_index = options["output_mode"] == "int"
     first_unknown = int(mask_token is not None and as_index)
     special = [mask_token] * first_unknown + [options["oov_token"]] * min(unknown, 1 << 20)

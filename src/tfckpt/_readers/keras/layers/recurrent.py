@@ -13,16 +13,8 @@ from typing import Any
 
 from tfckpt._graph.attributes import Function
 from tfckpt._graph.graph import Graph, Value
-from tfckpt._readers.keras.builder import (
-    AmbiguousError,
-    Body,
-    LayerBuilder,
-    NotTranslatedError,
-    assume_rank,
-    expect_rank,
-    known_rank,
-    values_in,
-)
+from tfckpt._readers.keras import builder
+from tfckpt._readers.keras.builder import AmbiguousError, Body, LayerBuilder, NotTranslatedError
 from tfckpt._readers.keras.catalog import BIAS, CELL_WEIGHTS, Is, LayerClass, Masks, WeightSpec
 from tfckpt._readers.keras.layers.activations import function_name
 from tfckpt._readers.keras.layers.cells import GRU, LSTM, RETIRED, SIMPLE, CellRule, cell_of
@@ -79,8 +71,8 @@ def _last_cell_first(states: list[Value], counts: list[int]) -> list[Value]:
 
 def split_arguments(build: LayerBuilder, inputs: Any, initial_state: Any, mask: Any) -> tuple[Value, list[Value], Any]:
     """The sequence, the initial states and the mask. Keras 2 saves the states in one list with the sequence."""
-    x, *states = values_in(inputs)
-    states, given = states or values_in(initial_state), flatten(mask)[0]
+    x, *states = builder.values_in(inputs)
+    states, given = states or builder.values_in(initial_state), flatten(mask)[0]
     # Keras 3 passes the sequence's own mask only to a call that has no other tensor.
     ignored = build.release.major == 3 and states and given is None
     return x, states, None if ignored else build.mask_of(x, given)
@@ -136,8 +128,8 @@ def recurrent(build: LayerBuilder, sequences: Any, initial_state: Any = None, ma
     options, cells = build.options, _cells(build)
     x, states, mask = split_arguments(build, sequences, initial_state, mask)
     rank = build.dimensions + 3
-    steps = _in_time_order(build, build.cast(expect_rank(x, rank)))
-    states = [build.cast(expect_rank(state, rank - 1)) for state in states]
+    steps = _in_time_order(build, build.cast(builder.expect_rank(x, rank)))
+    states = [build.cast(builder.expect_rank(state, rank - 1)) for state in states]
     if build.channels_first:
         steps, states = build.move_axis(steps, 2, -1), [build.move_axis(state, 1, -1) for state in states]
     counts = [cell.states for _, cell in cells]
@@ -153,7 +145,9 @@ def recurrent(build: LayerBuilder, sequences: Any, initial_state: Any = None, ma
     counted = None
     if mask is not None:
         _check_masked_steps(build, cells)
-        counted = _in_time_order(build, mask if known_rank(assume_rank(mask, 2)) == 2 else _per_step(build, mask))
+        counted = _in_time_order(
+            build, mask if builder.known_rank(builder.assume_rank(mask, 2)) == 2 else _per_step(build, mask)
+        )
         for _ in range(rank - 2):
             counted = build.op("ExpandDims", counted, -1)
     if counted and zeroes_wrong_steps(build.layer):
@@ -174,7 +168,7 @@ def recurrent(build: LayerBuilder, sequences: Any, initial_state: Any = None, ma
 
 
 def _per_step(build: LayerBuilder, mask: Value) -> Value:
-    if build.dimensions or known_rank(mask) != 3:
+    if build.dimensions or builder.known_rank(mask) != 3:
         raise NotTranslatedError("has a mask with more than one value for each step")
     return build.op("Squeeze", mask, squeeze_dims=[2])
 
@@ -194,7 +188,7 @@ def _unroll(
     zeros: bool,
 ) -> tuple[Value, list[Value]]:
     """All the outputs, with time first, and the last states. A masked step leaves the states as they are."""
-    element = [-1] * (known_rank(steps) - 1)
+    element = [-1] * (builder.known_rank(steps) - 1)
     length = build.size(steps, 0)
     inputs = build.op("TensorListFromTensor", steps, element)
     masks = counted and build.op("TensorListFromTensor", counted, element)

@@ -15,8 +15,17 @@ from contextlib import nullcontext
 from typing import Any, TypeVar
 
 from tfckpt._storage.io.base import Spool
-from tfckpt._storage.io.remote.retry import Transient, asked_wait
-from tfckpt._storage.io.remote.store import Denied, RemoteStore, Status, changed_remotely, shown, version_of, wait
+from tfckpt._storage.io.remote.store import (
+    Denied,
+    RemoteStore,
+    Status,
+    Transient,
+    asked_wait,
+    changed_remotely,
+    shown,
+    version_of,
+    wait,
+)
 from tfckpt.errors import Error, NotFoundError
 
 T = TypeVar("T")

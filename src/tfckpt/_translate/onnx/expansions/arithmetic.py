@@ -5,13 +5,12 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from tfckpt._storage.tensors.dtypes import BY_NAME
+from tfckpt._storage.tensors.dtypes import BOOL, BY_NAME, FLOAT32, FLOAT64, INT32, INT64
 from tfckpt._translate.onnx.expansions.table import expands
 from tfckpt._translate.primitives.builder import OpBuilder
 from tfckpt._translate.primitives.checks import checked, never_negative
 from tfckpt._translate.primitives.lowerings.arithmetic import quotient, safe_divisor
 from tfckpt._translate.primitives.lowerings.reductions import count_along
-from tfckpt._translate.primitives.op_types import BOOL, FLOAT32, FLOAT64, INT32, INT64
 from tfckpt._translate.primitives.operand import Operand
 
 #: ONNX Runtime adds and multiplies integers as float64, which holds every integer below this.

@@ -8,9 +8,9 @@ from functools import cache
 from typing import Any
 
 from tfckpt._lazy import np
+from tfckpt._storage.tensors.dtypes import FLOAT32, FLOAT64
 from tfckpt._translate.onnx.expansions.table import expands
 from tfckpt._translate.primitives.builder import OpBuilder
-from tfckpt._translate.primitives.op_types import FLOAT32, FLOAT64
 from tfckpt._translate.primitives.operand import Operand
 
 #: Beyond this, erfc is too small for a float64.

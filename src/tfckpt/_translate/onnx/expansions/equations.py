@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 
 from tfckpt._lazy import np
+from tfckpt._storage.tensors.dtypes import FLOAT64
 from tfckpt._translate.onnx.expansions.table import expands
 from tfckpt._translate.primitives.builder import OpBuilder
 from tfckpt._translate.primitives.checks import checked
 from tfckpt._translate.primitives.lowerings.matrices import offsets
-from tfckpt._translate.primitives.op_types import FLOAT64
 from tfckpt._translate.primitives.operand import TO_THE_END, Operand
 
 

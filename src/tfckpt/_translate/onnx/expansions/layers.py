@@ -6,13 +6,13 @@ from typing import Any
 
 from tfckpt._lazy import np
 from tfckpt._storage.tensors.data import InMemory
+from tfckpt._storage.tensors.dtypes import FLOAT32, FLOAT64, INT64
 from tfckpt._translate.onnx.expansions.table import expands
 from tfckpt._translate.primitives.builder import OpBuilder
 from tfckpt._translate.primitives.lowerings.layers import by_own_statistics
 from tfckpt._translate.primitives.lowerings.matrices import turned
 from tfckpt._translate.primitives.lowerings.recurrent import rows_at
 from tfckpt._translate.primitives.lowerings.windows import by_patches
-from tfckpt._translate.primitives.op_types import FLOAT32, FLOAT64, INT64
 from tfckpt._translate.primitives.operand import Operand, same
 
 #: This opens or shuts a gate, whatever the state adds to it.

@@ -8,11 +8,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from tfckpt._storage.tensors.dtypes import INT64
 from tfckpt._translate.onnx.expansions.table import expands
 from tfckpt._translate.primitives.builder import OpBuilder
 from tfckpt._translate.primitives.checks import checked
 from tfckpt._translate.primitives.lowerings.sources import ENDLESS_RANGE
-from tfckpt._translate.primitives.op_types import INT64
 from tfckpt._translate.primitives.operand import Operand, Order
 
 

@@ -11,11 +11,11 @@ from collections.abc import Callable
 from typing import Any
 
 from tfckpt._graph.graph import Node
-from tfckpt._storage.tensors.dtypes import BY_NAME
+from tfckpt._storage.tensors.dtypes import BOOL, BY_NAME, FLOAT32, FLOAT64
 from tfckpt._translate.primitives.builder import OpBuilder
 from tfckpt._translate.primitives.checks import checked, negative, never_negative
 from tfckpt._translate.primitives.lower import Complex
-from tfckpt._translate.primitives.op_types import BOOL, FLOAT32, FLOAT64, is_exact
+from tfckpt._translate.primitives.op_types import is_exact
 from tfckpt._translate.primitives.operand import Operand
 from tfckpt._translate.primitives.table import Untranslatable, lowers
 

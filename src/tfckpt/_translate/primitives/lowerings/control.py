@@ -9,10 +9,10 @@ from typing import Any
 from tfckpt._graph.graph import Graph, Node, Value, rank_of
 from tfckpt._graph.passes.bodies import IF_OPS, branches, counters, is_well_formed, limits_of, unchanging
 from tfckpt._graph.shapes import inverse
+from tfckpt._storage.tensors.dtypes import BOOL, INT64
 from tfckpt._translate.primitives.builder import OpBuilder
 from tfckpt._translate.primitives.lower import Complex, Items, LookupTable, Lowered, Reserved, Stacked, lower_graph
 from tfckpt._translate.primitives.lowerings.lists import as_sequence
-from tfckpt._translate.primitives.op_types import BOOL, INT64
 from tfckpt._translate.primitives.operand import TO_THE_END, Operand, Order, Size, same
 from tfckpt._translate.primitives.table import Untranslatable, lowers
 

@@ -8,20 +8,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tfckpt._graph.graph import Node
+from tfckpt._storage.tensors.dtypes import BOOL, INT64
 from tfckpt._translate.primitives.builder import OpBuilder
+from tfckpt._translate.primitives.lowerings import windows
 from tfckpt._translate.primitives.lowerings.images import resized
 from tfckpt._translate.primitives.lowerings.reshaping import as_given, channels_first, mirror_pad
-from tfckpt._translate.primitives.lowerings.windows import (
-    Window,
-    added_axis,
-    lowest,
-    padding_attributes,
-    paddings,
-    patches,
-    spatial,
-    windowed,
-)
-from tfckpt._translate.primitives.op_types import BOOL, INT64, is_exact, working_type
+from tfckpt._translate.primitives.lowerings.windows import Window, spatial
+from tfckpt._translate.primitives.op_types import is_exact, working_type
 from tfckpt._translate.primitives.operand import Operand, Size, same
 from tfckpt._translate.primitives.table import Untranslatable, lowers
 
@@ -65,15 +58,15 @@ def _unpadded(x: Operand, widths: list[tuple[Size, Size]]) -> tuple[Operand, lis
 def _convolved(node: Node, x: Operand, kernel: Operand, groups: int, *bias: Operand) -> Operand:
     """`x` has its channels first, and the kernel is in TensorFlow's layout."""
     window = _window(node, _fixed_sizes(kernel, x.rank)[:-2])
-    widths = paddings(node, x.sizes()[2:], window)
-    if (added := added_axis(x, window, widths)) is not None:
+    widths = windows.paddings(node, x.sizes()[2:], window)
+    if (added := windows.added_axis(x, window, widths)) is not None:
         x, kernel, window = x.squeezed([2 + added]), kernel.squeezed([added]), window.without(added)
         del widths[added]
     x, widths = _unpadded(x, widths)
-    padding = padding_attributes(x, node, window, widths)
+    padding = windows.padding_attributes(x, node, window, widths)
     if padding is None:
         x, padding = x.padded([(0, 0), (0, 0), *widths]), {}
-    result = windowed("Conv", x, _outputs_first(kernel), *bias, **_attributes(window, groups), **padding)
+    result = windows.windowed("Conv", x, _outputs_first(kernel), *bias, **_attributes(window, groups), **padding)
     result.known((None, (kernel.shape or (None,))[-1], *[None] * len(window.sizes)))
     return result if added is None else result.unsqueezed([2 + added])
 
@@ -129,7 +122,7 @@ def _transposed_convolution(
         groups = channels // _fixed_sizes(kernel, rank)[-2] if isinstance(channels, int) else 1
     lengths = [sizes[axis] for axis in spatial(node, range(rank))] if len(sizes) == rank else sizes
     window = _window(node, _fixed_sizes(kernel, rank)[:-2])
-    added = added_axis(x, window, [(0, 0)] * len(lengths))
+    added = windows.added_axis(x, window, [(0, 0)] * len(lengths))
     added = added if added is not None and same(lengths[added], 1) else None
     starts, ends, extras, cuts = _trimming(node, x, lengths, window)
     if added is not None:
@@ -137,7 +130,7 @@ def _transposed_convolution(
         del starts[added], ends[added], extras[added]
     attrs = _attributes(window, groups) | ({"pads": starts + ends} if any(starts + ends) else {})
     attrs |= {"output_padding": extras} if any(extras) else {}
-    result = windowed("ConvTranspose", x, _outputs_first(kernel), *bias, **attrs).known((None,) * x.rank)
+    result = windows.windowed("ConvTranspose", x, _outputs_first(kernel), *bias, **attrs).known((None,) * x.rank)
     return as_given((result if added is None else result.unsqueezed([2 + added])).sliced(*cuts), node, rank)
 
 
@@ -146,7 +139,7 @@ def _trimming(
 ) -> tuple[list[int], list[int], list[int], list[tuple[int, Size, Size]]]:
     """For each axis, what ConvTranspose is to cut at the start and the end, and to add. Then what is left to cut."""
     starts, ends, extras, cuts = [], [], [], []
-    for axis, (before, after) in enumerate(paddings(node, lengths, window)):
+    for axis, (before, after) in enumerate(windows.paddings(node, lengths, window)):
         length, stride, span = lengths[axis], window.strides[axis], window.spans[axis]
         surplus: Size
         if node.attrs["padding"] == "SAME" and _is_multiple(length, x.size(2 + axis), stride):
@@ -176,20 +169,20 @@ def _is_multiple(length: Size, size: Size, factor: int) -> bool:
 def _pooled(node: Node, x: Operand, window: Window) -> Operand:
     """`x` has its channels first. Padding counts neither as a maximum nor towards an average."""
     build, op = x.build, "MaxPool" if node.op.startswith("Max") else "AveragePool"
-    widths = paddings(node, x.sizes()[2:], window)
-    if (added := added_axis(x, window, widths)) is not None:
+    widths = windows.paddings(node, x.sizes()[2:], window)
+    if (added := windows.added_axis(x, window, widths)) is not None:
         x, window = x.squeezed([2 + added]), window.without(added)
         del widths[added]
 
     def pool(source: Operand, **padding: object) -> Operand:
-        result = windowed(op, source, kernel_shape=window.sizes, strides=window.strides, **padding)
+        result = windows.windowed(op, source, kernel_shape=window.sizes, strides=window.strides, **padding)
         return result.known((*(x.shape or ())[:2], *[None] * len(window.sizes)))
 
     everywhere = [(0, 0), (0, 0), *widths]
-    if (padding := padding_attributes(x, node, window, widths)) is not None:
+    if (padding := windows.padding_attributes(x, node, window, widths)) is not None:
         result = pool(x, **padding)
     elif op == "MaxPool":
-        result = pool(x.padded(everywhere, lowest(x)))
+        result = pool(x.padded(everywhere, windows.lowest(x)))
     else:
         result = pool(x.padded(everywhere)) / pool(build.filled(x.sizes(), 1, x.dtype).padded(everywhere))
     return result if added is None else result.unsqueezed([2 + added])
@@ -217,7 +210,7 @@ def _max_pool_with_positions(build: OpBuilder, node: Node, x: Operand) -> list[O
     """Both count positions through the flattened input, but ONNX does with the channels first."""
     x = channels_first(x, node)
     window = Window(spatial(node, node.attrs["ksize"]), spatial(node, node.attrs["strides"]), [1, 1])
-    padding = padding_attributes(x, node, window, paddings(node, x.sizes()[2:], window))
+    padding = windows.padding_attributes(x, node, window, windows.paddings(node, x.sizes()[2:], window))
     if padding is None:
         raise Untranslatable("whose window skips elements of a picture with a free size")
     if not is_exact("MaxPool", x.dtype):
@@ -235,7 +228,7 @@ def _max_pool_with_positions(build: OpBuilder, node: Node, x: Operand) -> list[O
 
 def _shifted_copies(node: Node, x: Operand, window: Window, filling: float = 0) -> Iterator[Operand]:
     """For each place in the window, what lies under it at every step. `x` has its channels last."""
-    x = x.padded([(0, 0), *paddings(node, x.sizes()[1:-1], window), (0, 0)], filling)
+    x = x.padded([(0, 0), *windows.paddings(node, x.sizes()[1:-1], window), (0, 0)], filling)
     for place in itertools.product(*map(range, window.sizes)):
         cuts = []
         for axis, (offset, stride, gap) in enumerate(zip(place, window.strides, window.dilations, strict=True)):
@@ -248,8 +241,8 @@ def _patches(build: OpBuilder, node: Node, x: Operand) -> Operand:
     sizes, strides = spatial(node, node.attrs["ksizes"]), spatial(node, node.attrs["strides"])
     window = Window(sizes, strides, spatial(node, node.attrs["rates"]))
     x = x.known((None,) * (len(sizes) + 2))
-    x = x.padded([(0, 0), *paddings(node, x.sizes()[1:-1], window), (0, 0)])
-    cut = patches(x, window, first=1)
+    x = x.padded([(0, 0), *windows.paddings(node, x.sizes()[1:-1], window), (0, 0)])
+    cut = windows.patches(x, window, first=1)
     steps, places = range(1, 2 * len(sizes), 2), range(2, 2 * len(sizes) + 1, 2)
     shape = [x.size(0), *map(cut.size, steps), x.size(-1) * math.prod(sizes)]
     return cut.transposed([0, *steps, *places, cut.rank - 1]).reshaped(shape)
@@ -262,9 +255,9 @@ def _grey_dilation(build: OpBuilder, node: Node, x: Operand, kernel: Operand) ->
         raise Untranslatable("with a window of more than 1,024 places")
     window = Window([height, width], spatial(node, node.attrs["strides"]), spatial(node, node.attrs["rates"]))
     rows = kernel.reshaped([height * width, channels])
-    copies = _shifted_copies(node, x.known((None,) * 4), window, lowest(x))
+    copies = _shifted_copies(node, x.known((None,) * 4), window, windows.lowest(x))
     sums = [copy + rows.take(place) for place, copy in enumerate(copies)]
     if x.dtype.kind == "int":  # the padding would wrap around
         inside = _shifted_copies(node, build.filled(x.sizes(), True, BOOL), window)
-        sums = [build.where(test, each, lowest(x)) for test, each in zip(inside, sums, strict=True)]
+        sums = [build.where(test, each, windows.lowest(x)) for test, each in zip(inside, sums, strict=True)]
     return build.op("Max", *sums)

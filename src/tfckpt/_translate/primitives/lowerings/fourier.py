@@ -7,10 +7,10 @@ import math
 from tfckpt._graph.graph import Node
 from tfckpt._graph.shapes import inverse
 from tfckpt._lazy import np
+from tfckpt._storage.tensors.dtypes import FLOAT32, FLOAT64
 from tfckpt._translate.primitives.builder import OpBuilder
 from tfckpt._translate.primitives.lower import Complex
 from tfckpt._translate.primitives.lowerings.reshaping import flipped
-from tfckpt._translate.primitives.op_types import FLOAT32, FLOAT64
 from tfckpt._translate.primitives.operand import Operand, Size, same
 from tfckpt._translate.primitives.table import Untranslatable, lowers
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 
 from tfckpt._graph.graph import Node
+from tfckpt._storage.tensors.dtypes import BOOL, FLOAT32, INT64
 from tfckpt._translate.primitives.builder import OpBuilder
 from tfckpt._translate.primitives.checks import as_indices, never_negative, within
-from tfckpt._translate.primitives.op_types import BOOL, FLOAT32, INT64
 from tfckpt._translate.primitives.operand import Operand, Size
 from tfckpt._translate.primitives.table import Untranslatable, lowers
 

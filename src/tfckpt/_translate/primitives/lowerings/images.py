@@ -10,10 +10,10 @@ from collections.abc import Callable, Sequence
 
 from tfckpt._graph.evaluator import Evaluator
 from tfckpt._graph.graph import Node, Value
+from tfckpt._storage.tensors.dtypes import FLOAT32, INT64
 from tfckpt._translate.primitives.builder import OpBuilder
 from tfckpt._translate.primitives.checks import checked, within
 from tfckpt._translate.primitives.lowerings.reshaping import as_given, channels_first
-from tfckpt._translate.primitives.op_types import FLOAT32, INT64
 from tfckpt._translate.primitives.operand import Operand, Size, same
 from tfckpt._translate.primitives.table import Untranslatable, lowers
 

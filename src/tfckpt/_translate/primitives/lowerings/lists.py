@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Any, TypeGuard
 
 from tfckpt._graph.graph import Node
-from tfckpt._storage.tensors.dtypes import BY_NAME, DType
+from tfckpt._storage.tensors.dtypes import BY_NAME, INT32, INT64, DType
 from tfckpt._translate.primitives.builder import OpBuilder
 from tfckpt._translate.primitives.checks import as_indices, checked
 from tfckpt._translate.primitives.lower import Items, Reserved, Stacked, TensorList
 from tfckpt._translate.primitives.lowerings.gathering import largest, scattered
-from tfckpt._translate.primitives.op_types import INT32, INT64, sequence_of
+from tfckpt._translate.primitives.op_types import sequence_of
 from tfckpt._translate.primitives.operand import Operand, Size, same
 from tfckpt._translate.primitives.table import Untranslatable, lowers
 

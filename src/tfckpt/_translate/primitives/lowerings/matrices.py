@@ -8,9 +8,9 @@ from typing import Any
 
 from tfckpt._graph.graph import Node
 from tfckpt._layers.recognise.linear import spelled_out
+from tfckpt._storage.tensors.dtypes import FLOAT32, FLOAT64, INT64
 from tfckpt._translate.primitives.builder import OpBuilder
 from tfckpt._translate.primitives.lower import Complex
-from tfckpt._translate.primitives.op_types import FLOAT32, FLOAT64, INT64
 from tfckpt._translate.primitives.operand import Operand, Size
 from tfckpt._translate.primitives.table import Untranslatable, lowers
 

@@ -7,11 +7,12 @@ from typing import Any
 
 from tfckpt._graph.graph import Node
 from tfckpt._layers.recognise.layer import Activation
+from tfckpt._storage.tensors.dtypes import INT32, INT64
 from tfckpt._translate.primitives.builder import OpBuilder
 from tfckpt._translate.primitives.lowerings.reductions import running_sum, top
 from tfckpt._translate.primitives.lowerings.reshaping import flipped
 from tfckpt._translate.primitives.lowerings.slicing import split
-from tfckpt._translate.primitives.op_types import INT32, INT64, TAKE_ALPHA, TAKE_BETA, USUAL_ACTIVATIONS
+from tfckpt._translate.primitives.op_types import TAKE_ALPHA, TAKE_BETA, USUAL_ACTIVATIONS
 from tfckpt._translate.primitives.operand import Operand
 from tfckpt._translate.primitives.table import Untranslatable, lowers
 

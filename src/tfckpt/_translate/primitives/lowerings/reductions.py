@@ -8,11 +8,12 @@ from functools import reduce
 
 from tfckpt._graph.graph import Node
 from tfckpt._lazy import np
+from tfckpt._storage.tensors.dtypes import BOOL, FLOAT32, INT32, INT64
 from tfckpt._translate.primitives.builder import OpBuilder
 from tfckpt._translate.primitives.checks import as_indices
 from tfckpt._translate.primitives.lowerings.gathering import scattered
 from tfckpt._translate.primitives.lowerings.reshaping import flipped
-from tfckpt._translate.primitives.op_types import BOOL, FLOAT32, INT32, INT64, is_exact, working_type
+from tfckpt._translate.primitives.op_types import is_exact, working_type
 from tfckpt._translate.primitives.operand import Operand, Size, same
 from tfckpt._translate.primitives.table import Untranslatable, lowers
 

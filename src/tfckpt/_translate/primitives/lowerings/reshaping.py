@@ -8,11 +8,12 @@ from typing import Any
 
 from tfckpt._graph.graph import Node
 from tfckpt._graph.shapes import inverse
+from tfckpt._storage.tensors.dtypes import FLOAT32, FLOAT64, INT64
 from tfckpt._translate.primitives.builder import OpBuilder
 from tfckpt._translate.primitives.checks import as_indices, checked, negative, within
 from tfckpt._translate.primitives.lower import Complex
 from tfckpt._translate.primitives.lowerings.gathering import true_positions
-from tfckpt._translate.primitives.op_types import FLOAT32, FLOAT64, INT64, is_exact
+from tfckpt._translate.primitives.op_types import is_exact
 from tfckpt._translate.primitives.operand import TO_THE_END, Operand, Size, same
 from tfckpt._translate.primitives.table import Untranslatable, lowers
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from tfckpt._graph.graph import Node
 from tfckpt._graph.ops.slices import strided_index
+from tfckpt._storage.tensors.dtypes import INT64
 from tfckpt._translate.primitives.builder import OpBuilder
 from tfckpt._translate.primitives.checks import checked, either, negative, never_negative
-from tfckpt._translate.primitives.op_types import INT64
 from tfckpt._translate.primitives.operand import TO_THE_END, Operand, Size, same
 from tfckpt._translate.primitives.table import lowers
 

@@ -15,12 +15,11 @@ from tfckpt._graph.passes.fold import is_weight
 from tfckpt._graph.passes.side_effects import ASSERT
 from tfckpt._graph.shapes import inverse
 from tfckpt._storage.tensors.data import Data
-from tfckpt._storage.tensors.dtypes import DType
+from tfckpt._storage.tensors.dtypes import FLOAT32, FLOAT64, INT64, DType
 from tfckpt._translate.primitives.builder import OpBuilder
 from tfckpt._translate.primitives.checks import checked, never_negative
 from tfckpt._translate.primitives.lower import Complex, Lowered
 from tfckpt._translate.primitives.lowerings.reductions import top
-from tfckpt._translate.primitives.op_types import FLOAT32, FLOAT64, INT64
 from tfckpt._translate.primitives.operand import Operand, same
 from tfckpt._translate.primitives.table import Untranslatable, lowers
 

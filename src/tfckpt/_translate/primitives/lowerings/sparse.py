@@ -10,11 +10,11 @@ import math
 
 from tfckpt._graph.graph import Node
 from tfckpt._lazy import np
+from tfckpt._storage.tensors.dtypes import BOOL, FLOAT64, INT64
 from tfckpt._translate.primitives.builder import OpBuilder
 from tfckpt._translate.primitives.checks import as_indices, checked, within
 from tfckpt._translate.primitives.lowerings.gathering import counts, largest, scattered, true_positions
 from tfckpt._translate.primitives.lowerings.reductions import running_sum, top
-from tfckpt._translate.primitives.op_types import BOOL, FLOAT64, INT64
 from tfckpt._translate.primitives.operand import TO_THE_END, Operand, Size
 from tfckpt._translate.primitives.table import Untranslatable, lowers
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from tfckpt._graph.graph import Node
 from tfckpt._lazy import np
+from tfckpt._storage.tensors.dtypes import INT64, STRING
 from tfckpt._translate.primitives.builder import OpBuilder
 from tfckpt._translate.primitives.lower import LookupTable
-from tfckpt._translate.primitives.op_types import INT64, STRING
 from tfckpt._translate.primitives.operand import Operand
 from tfckpt._translate.primitives.table import Untranslatable, lowers
 from tfckpt._translate.tables import ENTRIES, TABLE_OPS

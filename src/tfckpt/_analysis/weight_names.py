@@ -1,4 +1,7 @@
-"""What a weight's name suggests. It counts only where no graph says what the weight is."""
+"""What a weight's name suggests. It counts only where no graph says what the weight is.
+
+A name that a library made by counting, such as `dense_2`, tells only how many such layers were made before.
+"""
 
 from __future__ import annotations
 
@@ -40,6 +43,15 @@ KERNEL_WORD = re.compile(r"(?<![a-z])(?:kernels?|weights?|filters?|matrix|w|dw)(
 EMBEDDING_WORD = re.compile(r"embed|(?<![a-z])(?:emb|wte|wpe)(?![a-z])", re.IGNORECASE)
 #: The part of a TF2 checkpoint's key that tells a Keras layer's position in its model.
 LAYER_POSITION = re.compile(r"(?:layer_with_weights-|_operations/)\d+/")
+#: The names that Keras, tf.layers and slim give to what has none, and the positions in a checkpoint's keys.
+_COUNTED = re.compile(
+    r"(?:(?:einsum_)?dense|fully_connected|(?:separable_?|depthwise_)?conv(?:olution)?(?:\dd)?(?:_transpose)?"
+    r"|(?:batch|layer|group)_?norm(?:alization)?(?:_v[12])?|embedding|p_re_lu|multi_head_attention|time_distributed"
+    r"|bidirectional|(?:forward_|backward_)?(?:lstm|gru|simple_rnn)(?:_cell)?|variable|input(?:_layer)?|output"
+    r"|add|concatenate|activation|sequential|functional|model)(?:_\d+)?|layer_with_weights-\d+",
+    re.IGNORECASE,
+)
+_NUMBERED = re.compile(r"(.*?)[-_]?(\d{1,9})", re.DOTALL)
 
 
 def usual_word(word: str) -> str:
@@ -58,3 +70,18 @@ def kind_and_rest(leaf: str) -> tuple[str | None, str]:
 def bias_names(kernel: str) -> list[str]:
     """What the bias of the same layer may be called: `fc_w` gives `fc_bias`, `fc_biases` and `fc_b`."""
     return [re.sub(rf"^_kernel|{_KERNEL}|(?<![a-z])w(?![a-z])", word, kernel, count=1) for word in BIAS_WORDS]
+
+
+def is_counted(name: str) -> bool:
+    return bool(_COUNTED.fullmatch(name))
+
+
+def uncounted(name: str) -> str:
+    """`encoder/dense_2/kernel` gives `encoder/dense/kernel`."""
+    return "/".join(re.sub(r"_\d+$", "", part) for part in name.split("/"))
+
+
+def stem_and_number(name: str) -> tuple[str, int]:
+    """`fc2` gives ("fc", 2). The first of a series often has no number, and counts as 0."""
+    found = _NUMBERED.fullmatch(name)
+    return (found[1].lower(), int(found[2])) if found else (name.lower(), 0)

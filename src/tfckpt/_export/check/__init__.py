@@ -1,1 +1,0 @@
-"""`export --check`: running an exported model, and comparing its answers with the original's."""
