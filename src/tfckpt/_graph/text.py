@@ -41,7 +41,7 @@ def _name(name: str) -> str:
 
 def _type(dtype: DType | None, shape: PartialShape | None) -> str:
     name = dtype.name if dtype else "unknown"
-    return name if shape is None else name + shape_text(shape)
+    return name if shape is None else name + shape_text(shape).replace(" ", "")
 
 
 def _elements(array: Any) -> str:
@@ -59,7 +59,7 @@ def _literal(item: Any) -> str:
     if isinstance(item, DType | Function):
         return _name(item.name)
     if isinstance(item, ShapeAttr):
-        return shape_text(item.dims, "[...]")
+        return shape_text(item.dims, "[...]").replace(" ", "")
     if type(item) is tuple:
         return f"({', '.join(map(_literal, item))})"
     return f"{item:.7}" if isinstance(item, float) else ascii(item)
