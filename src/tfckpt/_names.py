@@ -86,3 +86,8 @@ def abridged(texts: Iterable[str], limit: int) -> str:
 def quoted(names: Iterable[str], limit: int = 5) -> str:
     """`'a', 'b' and 7 more`."""
     return abridged(map(repr, names), limit)
+
+
+def uncounted(name: str) -> str:
+    """`encoder/dense_2/kernel` gives `encoder/dense/kernel`."""
+    return "/".join(re.sub(r"_\d+$", "", part) for part in name.split("/"))

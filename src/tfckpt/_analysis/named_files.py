@@ -14,7 +14,8 @@ from tfckpt._storage.tensors.data import Data
 from tfckpt.errors import CorruptError
 
 #: In the names of the ops that read a part of the model. The other readers take training data or checkpoints.
-READERS = re.compile("FromTextFile|ReadFile")
+READER_WORDS = ("FromTextFile", "ReadFile")
+_READERS = re.compile("|".join(READER_WORDS))
 
 
 def assets_of(network: Network) -> dict[str, str]:
@@ -48,12 +49,12 @@ def path_in(node: Node) -> str | None:
 
 def written_paths(graph: Graph) -> dict[str, str]:
     """By the name of its constant, each path that a table is filled from, or that is read whole."""
-    if not any(map(READERS.search, {node.op for node in all_nodes(graph)})):
+    if not any(map(_READERS.search, {node.op for node in all_nodes(graph)})):
         return {}
     from tfckpt._analysis.safety import Safety
 
     readers = Safety(graph).readers.items()
-    read = (node for node, ops in readers if node.graph is graph and any(READERS.search(op.op) for op in ops))
+    read = (node for node, ops in readers if node.graph is graph and any(_READERS.search(op.op) for op in ops))
     return {node.name: path for node in read if (path := path_in(node))}
 
 

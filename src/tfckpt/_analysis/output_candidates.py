@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 from tfckpt._analysis.losses import DISTANCE_OPS, SUMS, Losses
 from tfckpt._analysis.parts import LOSS_SCOPE, REDUCTIONS, is_scalar, producers
-from tfckpt._analysis.weight_names import uncounted
 from tfckpt._graph.graph import Node, Value
 from tfckpt._graph.ops import Trait, has, variable_behind
 from tfckpt._graph.patterns import DIVISIONS, RESHAPES, SHAPE_OPS
 from tfckpt._graph.walks import follow, reach
+from tfckpt._names import uncounted
 
 
 class Reason(NamedTuple):

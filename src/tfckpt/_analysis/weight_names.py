@@ -76,11 +76,6 @@ def is_counted(name: str) -> bool:
     return bool(_COUNTED.fullmatch(name))
 
 
-def uncounted(name: str) -> str:
-    """`encoder/dense_2/kernel` gives `encoder/dense/kernel`."""
-    return "/".join(re.sub(r"_\d+$", "", part) for part in name.split("/"))
-
-
 def stem_and_number(name: str) -> tuple[str, int]:
     """`fc2` gives ("fc", 2). The first of a series often has no number, and counts as 0."""
     found = _NUMBERED.fullmatch(name)

@@ -157,7 +157,8 @@ class Node:
 
     def functions(self) -> Iterator[Function]:
         """Every function that its attributes name."""
-        pending = [self.attrs[name] for name in self._function_attributes()]
+        # Attributes that are decoded on demand know which of them are worth a look.
+        pending = [self.attrs[name] for name in getattr(self.attrs, "may_hold_functions", self.attrs)]
         while pending:
             item = pending.pop(0)
             if isinstance(item, Function):
@@ -165,9 +166,6 @@ class Node:
                 pending += item.attrs.values()
             elif type(item) is tuple:
                 pending += item
-
-    def _function_attributes(self) -> Iterable[str]:
-        return self.attrs
 
     @property
     def bodies(self) -> list[Graph]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -14,7 +13,6 @@ from tfckpt import _names
 from tfckpt._analysis.roles.by_graph import bind_by_graph
 from tfckpt._analysis.roles.by_name import bind_by_name
 from tfckpt._analysis.roles.by_object import bind_by_object, bind_by_path
-from tfckpt._analysis.weight_names import uncounted
 from tfckpt._graph.network import Network
 from tfckpt._readers.source import ModelSource
 from tfckpt._readers.tensorflow import object_graph
@@ -43,7 +41,7 @@ class Change(NamedTuple):
     reason: str = ""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Contents:
     #: Sorted by key.
     data: Mapping[str, Data]
@@ -86,10 +84,11 @@ class Contents:
                 elif file.name.endswith((".index", ".meta")) or self.format == "v1":
                     yield file.parent.child("checkpoint")
         if source := self.source_as(GraphSource):
-            from tfckpt._analysis.named_files import READERS, named_files
+            from tfckpt._analysis.named_files import READER_WORDS, named_files
 
             with suppress(Error):  # whatever needs the graph will report this
-                if re.search(READERS.pattern.encode(), source.content()):  # most graphs need not be parsed
+                content = source.content()
+                if any(word.encode() in content for word in READER_WORDS):  # most graphs need not be parsed
                     yield from named_files(source.network, source.folder(self.origin)).values()
 
     @cached_property
@@ -177,9 +176,9 @@ class Contents:
 
     def _refuse_position(self, name: str, keys: list[str]) -> None:
         """A file that does not name its layers cannot say which of two Dense layers the user calls `dense_1`."""
-        numbered = {key: uncounted(b.variable or key) for key in keys if (b := self.binding(key)).by_position}
+        numbered = {key: _names.uncounted(b.variable or key) for key in keys if (b := self.binding(key)).by_position}
         others = self.data.keys() - set(keys) if numbered else ()
-        rivals = {uncounted(self.binding(key).variable or key) for key in others}
+        rivals = {_names.uncounted(self.binding(key).variable or key) for key in others}
         if unsure := [key for key, own in numbered.items() if own in rivals]:
             raise UsageError(
                 "may stand for several layers, since this file does not record the layers' names. "

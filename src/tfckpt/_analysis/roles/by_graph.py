@@ -22,6 +22,7 @@ _MOST_SLOTS = 3
 _AVERAGE, _VARIABLE, _RATE = Name(), Name(), Name()
 #: What is subtracted from a moving average.
 _AVERAGING_STEP = (_AVERAGE - _VARIABLE) * _RATE
+_EXACTLY = Matcher(through=lambda value: value)
 
 
 def _shape(variable: Node) -> PartialShape | None:
@@ -61,10 +62,10 @@ class _Updates:
 
     def _note_average(self, subtraction: Node) -> None:
         target, amount = subtraction.inputs
-        for found in Matcher().matches(_AVERAGING_STEP, amount):
-            average, variable = variable_behind(found[_AVERAGE]), variable_behind(found[_VARIABLE])
-            if average and variable and average is variable_behind(target):
-                self.averages[average] = variable
+        average = variable_behind(target)
+        found = average and _EXACTLY.match(_AVERAGING_STEP, amount, {_AVERAGE: lambda x: variable_behind(x) is average})
+        if average and found and (variable := variable_behind(found[_VARIABLE])):
+            self.averages[average] = variable
 
 
 def _is_colocated(variable: Node) -> bool:

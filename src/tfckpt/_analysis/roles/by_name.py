@@ -20,8 +20,8 @@ _NUMBER = r"(?:_\d+)*"
 #: The last part of a TF1 slot's name, which is the optimizer's name.
 _SLOT = re.compile(rf"(?:(?:{_OPTIMIZERS})(?:_[mv][rc]?)?|\w*optimi[sz]er|accum_grad){_NUMBER}", re.IGNORECASE)
 _AVERAGE = re.compile(rf"(?:ExponentialMovingAverage|ema|avg|average){_NUMBER}", re.IGNORECASE)
-#: A scope that Keras optimizers keep their state in: `training/Adam/dense/kernel/m`.
-_SCOPE = re.compile(rf"(?:^|/)(?:{_OPTIMIZERS}){_NUMBER}/", re.IGNORECASE)
+#: A scope that Keras optimizers keep their state in: `training/Adam/dense/kernel/m`. Few listings need it compiled.
+_SCOPE = rf"(?i)(?:^|/)(?:{_OPTIMIZERS}){_NUMBER}/"
 _KERAS_STATE = re.compile(
     r"(?:m|v|vhat|rms|mg|momentum|accumulator|linear|accum_grad|accum_var|Variable|iter|iterations?|lr|decay|rho|"
     rf"beta|epsilon|learning_rate\w*|l[12]_\w+){_NUMBER}"
@@ -64,12 +64,12 @@ def bind_by_name(key: str, data: Mapping[str, Data]) -> Binding:
         if _SLOT.fullmatch(last):
             owner = owner_by_name(key, data)
             # A batch-norm layer can have a `momentum` of its own; Saver's slots are capitalised.
-            if owner or last[0].isupper() or _SCOPE.search(key):
+            if owner or last[0].isupper() or re.search(_SCOPE, key):
                 return Binding("optimizer", owner=owner)
         # An average of something that is not a variable, such as batch-norm moments, is needed to infer.
         if _AVERAGE.fullmatch(last) and (owner := owner_by_name(key, data)):
             return Binding("average", owner=owner)
-        if _KERAS_STATE.fullmatch(last) and _SCOPE.search(key):
+        if _KERAS_STATE.fullmatch(last) and re.search(_SCOPE, key):
             return Binding("optimizer", owner=owner_by_name(key, data) if tensor.shape else None)
     if not tensor.shape:
         if _SCALAR.fullmatch(last):

@@ -14,12 +14,12 @@ from tfckpt._readers.tensorflow.object_graph import VALUE_SUFFIX, ObjectGraph
 from tfckpt._storage.tensors.data import Data
 from tfckpt._storage.tensors.tensor import Binding, Role
 
-_OPTIMIZER_NAME = re.compile(r"(?:\w*_)?(?:opt|optim|optimi[sz]er)s?(?:_\w*|\d*)", re.IGNORECASE)
+_OPTIMIZER_NAME = r"(?i)(?:\w*_)?(?:opt|optim|optimi[sz]er)s?(?:_\w*|\d*)"
 _COUNTERS = {"iter", "iterations", "_iterations"}
 _SETTINGS = {"learning_rate", "_learning_rate", "_variables", "_trainable_variables"}
 _OTHER_STATE = {"step", "beta1_power", "accumulated_momentum", "mom"}
 _AVERAGE_LIST = "_model_variables_moving_average"
-_BOOKKEEPING = re.compile(r"(?:^|/)(?:keras_api/metrics|_?metrics|_compile_metrics|_loss_tracker)/")
+_BOOKKEEPING = r"(?:^|/)(?:keras_api/metrics|_?metrics|_compile_metrics|_loss_tracker)/"
 
 
 def _is_optimizer(objects: ObjectGraph, number: int) -> bool:
@@ -32,7 +32,7 @@ def optimizers(objects: ObjectGraph) -> set[int]:
     for children in objects.children:
         for name, number in children.items():
             # Other libraries' optimizers, such as Sonnet's, are known by name and by holding no layers.
-            if number and _OPTIMIZER_NAME.fullmatch(name) and not _OTHER_STATE.isdisjoint(objects.children[number]):
+            if number and re.fullmatch(_OPTIMIZER_NAME, name) and not _OTHER_STATE.isdisjoint(objects.children[number]):
                 found.add(number)
     return found
 
@@ -118,7 +118,7 @@ def is_seed(name: str, tensor: Data) -> bool:
 
 def _plain_role(key: str, name: str | None, tensor: Data) -> Role:
     path = key.removesuffix(VALUE_SUFFIX)
-    if _BOOKKEEPING.search(path) or is_seed(f"{path} {name}", tensor):
+    if re.search(_BOOKKEEPING, path) or is_seed(f"{path} {name}", tensor):
         return "other"
     return "weight" if bind_by_name(path, {path: tensor}).role != "other" else "other"
 

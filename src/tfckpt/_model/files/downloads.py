@@ -17,7 +17,7 @@ from tfckpt._storage.io.model_folder import SAVED_MODEL_GRAPHS
 
 #: A file with one of these endings is a model or a part of one. If it is an archive instead, that is an accident.
 _NOT_ARCHIVES = (".index", ".meta", ".pb", ".pbtxt", ".npz", ".keras")
-_LIKELY_V1 = re.compile(r"ckpt|model|-of-\d{5}$")
+_LIKELY_V1 = r"ckpt|model|-of-\d{5}$"
 
 #: A search goes no further than this, because the folder may be a whole disk.
 SEARCH_DEPTH = 8
@@ -74,7 +74,7 @@ def _is_model_folder(directory: File, names: list[str]) -> bool:
             return True
     # Only its content shows that a file is a V1 checkpoint. Looking into every file of a data set would take too long.
     metas = {name.removesuffix(".meta") for name in names if name.endswith(".meta")}
-    likely = (directory.child(name) for name in names if name in metas or _LIKELY_V1.search(name))
+    likely = (directory.child(name) for name in names if name in metas or re.search(_LIKELY_V1, name))
     return any(file.is_file() and folder.is_table(file) for file in likely)
 
 

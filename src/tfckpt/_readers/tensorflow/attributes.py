@@ -9,6 +9,7 @@ from tfckpt import _names
 from tfckpt._graph.attributes import Function, ShapeAttr, Template
 from tfckpt._graph.graph import Graph
 from tfckpt._graph.shapes import PartialShape
+from tfckpt._lazy import on_demand
 from tfckpt._storage.protobuf import Message
 from tfckpt._storage.tensors import dtypes
 from tfckpt._storage.tensors.constants import Constant
@@ -45,8 +46,6 @@ def _item(kind: str, item: Any, graph: Graph, owner: str) -> Any:
 
 
 class Attributes(Mapping[str, Any]):
-    __slots__ = ("_decoded", "_defaults", "_graph", "_owner", "stated")
-
     def __init__(self, stated: Mapping[str, Message], defaults: Mapping[str, Any], graph: Graph, owner: str) -> None:
         #: The messages of the attributes that the file states.
         self.stated = stated
@@ -74,6 +73,8 @@ class Attributes(Mapping[str, Any]):
     def __len__(self) -> int:
         return len({*self.stated, *self._defaults})
 
-    def holding_functions(self) -> list[str]:
-        """The names of those that hold a function, found without decoding the others."""
-        return sorted(name for name, value in self.stated.items() if value.HasField("func") or value.list.func)
+    @on_demand
+    def may_hold_functions(self) -> list[str]:
+        """Their names, found without decoding the others. Every copy of the node asks for them."""
+        names = {name for name, value in self.stated.items() if value.HasField("func") or value.list.func}
+        return sorted(names.union(name for name, item in self._defaults.items() if isinstance(item, tuple)))

@@ -193,9 +193,6 @@ class _ReadNode(Node):
         signature = self.signature
         return Attributes(self.origin.attr, signature.defaults if signature else {}, self.graph, self.name)
 
-    def _function_attributes(self) -> Iterable[str]:
-        return self.attrs.holding_functions()
-
     @property
     def bodies(self) -> list[Graph]:
         return super().bodies if self.graph.functions else []  # most files have no function, so skip the search

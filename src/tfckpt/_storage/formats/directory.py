@@ -17,9 +17,9 @@ from tfckpt._storage.protobuf import Message
 from tfckpt.errors import NotFoundError, UnsupportedError
 
 STATE_NAME = "checkpoint"
-_QUOTED = re.compile(r"""^[ \t]*(all_)?model_checkpoint_paths?\s*+:\s*+["']?([^"'\r\n]+)""", re.MULTILINE)
+_QUOTED = r"""(?m)^[ \t]*(all_)?model_checkpoint_paths?\s*+:\s*+["']?([^"'\r\n]+)"""
 DATA_SHARD = re.compile(r"(.*)\.data-\d{5}-of-\d{5}(?:\.tempstate\d+)?", re.DOTALL)
-_UNNAMED_FILE = re.compile(r"\.(?:index|meta|data-\d{5}-of-\d{5})")
+_UNNAMED_FILE = r"\.(?:index|meta|data-\d{5}-of-\d{5})"
 V1_SHARD = re.compile(r"(.*)-(\d{5}|\?{5})-of-(\d{5}|\?{5})", re.DOTALL)
 SAFETENSORS_SHARD = re.compile(r"(.*)-\d{5}-of-\d{5,6}\.safetensors", re.DOTALL)
 _KERAS_SHARD = re.compile(r"(.*)_\d{5}\.weights\.h5", re.DOTALL)
@@ -50,7 +50,7 @@ def listed_paths(file: File) -> list[list[str]]:
     People type Windows paths into this file without doubling the backslashes, so the raw text counts too.
     """
     text = _text(file) or ""
-    found = _QUOTED.findall(text)
+    found = re.findall(_QUOTED, text)
     typed = [path for older, path in found if not older][-1:] + [path for older, path in found if older][::-1]
     state = protobuf.try_parse_text("CheckpointState", text)
     if state is None:
@@ -95,7 +95,7 @@ def prefix_in(directory: File, name: str) -> File:
 
 def visible(directory: File) -> list[str]:
     """Hidden entries are macOS's `._` twins, and saves in progress. The files of an unnamed prefix do count."""
-    return [name for name in directory.names() if not name.startswith(".") or _UNNAMED_FILE.fullmatch(name)]
+    return [name for name in directory.names() if not name.startswith(".") or re.fullmatch(_UNNAMED_FILE, name)]
 
 
 def stem_and_step(name: str) -> tuple[str, int]:
