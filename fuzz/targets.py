@@ -17,8 +17,8 @@ from tfckpt._analysis import expected
 from tfckpt._analysis.inputs_and_outputs import Finder
 from tfckpt._analysis.roles.by_graph import bind_by_graph
 from tfckpt._diagnose.salvage import Salvaged
+from tfckpt._edit.torch_model import generated
 from tfckpt._export.keras.upgrade import upgrade
-from tfckpt._export.torch.write import generated
 from tfckpt._graph.graph import ancestors, descendants
 from tfckpt._graph.ops.inference import infer_shapes
 from tfckpt._graph.passes.control_flow import rebuild_control_flow

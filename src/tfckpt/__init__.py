@@ -30,7 +30,8 @@ _NAMES = {
     "_edit.rename": "rename",
     "_edit.resize.resize": "resize",
     "_edit.torch_layout.convert": "to_torch",
-    "_export.export": "Exported export freeze",
+    "_export.export": "export freeze",
+    "_export.exported": "Exported",
     "_export.tensorflow.frozen": "Frozen",
     "_model.checkpoint": "Change Checkpoint",
     "_model.dask_arrays": "to_dask",
@@ -58,7 +59,8 @@ if TYPE_CHECKING:  # `as` tells a type checker that the name is public
     from tfckpt._edit.rename import rename as rename
     from tfckpt._edit.resize.resize import resize as resize
     from tfckpt._edit.torch_layout.convert import to_torch as to_torch
-    from tfckpt._export.export import Exported as Exported, export as export, freeze as freeze
+    from tfckpt._export.export import export as export, freeze as freeze
+    from tfckpt._export.exported import Exported as Exported
     from tfckpt._export.tensorflow.frozen import Frozen as Frozen
     from tfckpt._model.checkpoint import Change as Change, Checkpoint as Checkpoint
     from tfckpt._model.dask_arrays import to_dask as to_dask

@@ -15,7 +15,7 @@ import tfckpt
 from exported import torch_answers, torch_model
 from graph_text import fix_values
 from support import needed
-from tfckpt._export.torch.write import write
+from tfckpt._export.torch import write
 from tfckpt._graph.passes.fold import simplified
 from tfckpt._model.program.program import Program
 from tfckpt._storage.io.files import output_at

@@ -13,8 +13,7 @@ import pytest
 import tfckpt
 from exported import torch_answers, torch_model
 from support import assert_agrees, needed
-from tfckpt._export.torch.forward_pass import CODE_RULES
-from tfckpt._export.torch.write import write
+from tfckpt._export.torch import write
 from tfckpt._graph.graph import Graph
 from tfckpt._graph.passes.dropout import AXES, RATE
 from tfckpt._graph.shapes import fits
@@ -25,6 +24,7 @@ from tfckpt._translate.onnx.expansions.table import EXPANSIONS
 from tfckpt._translate.onnx.files import for_a_file, in_memory
 from tfckpt._translate.primitives.table import LOWERINGS
 from tfckpt._translate.primitives.translate import translate
+from tfckpt._translate.torch.forward_pass import CODE_RULES
 
 SEEDS = int(os.environ.get("TFCKPT_SEEDS", 6))
 FAMILIES = ["arithmetic", "shapes", "sums", "pictures", "control"]

@@ -12,7 +12,7 @@ import tfckpt
 from exported import torch_answers, torch_model
 from programs import INPUTS, PROGRAMS
 from support import EXAMPLE, ROOT, assert_agrees, cli, needed, published_models, reference_run
-from tfckpt._export.torch.names import MODULE_ATTRIBUTES, Names, scopes_of
+from tfckpt._translate.torch.names import MODULE_ATTRIBUTES, Names, scopes_of
 
 RANDOM = np.random.default_rng(0)
 pytestmark = pytest.mark.filterwarnings("ignore:the graph gives no shape")

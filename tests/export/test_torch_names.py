@@ -6,7 +6,7 @@ import pytest
 import tfckpt
 from exported import torch_answers, torch_model
 from support import assert_agrees, needed, published_models, reference_run
-from tfckpt._export.torch.names import AttributeTree, expression
+from tfckpt._translate.torch.names import AttributeTree, expression
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

@@ -8,14 +8,14 @@ import pytest
 
 import tfckpt
 from support import needed
-from tfckpt._export.torch import write  # noqa: F401 - importing it fills the table
-from tfckpt._export.torch.forward_pass import CODE_RULES
 from tfckpt._graph.graph import all_nodes
 from tfckpt._graph.ops import description_of
 from tfckpt._graph.ops.inference import infer_shapes
 from tfckpt._graph.shapes import fits
 from tfckpt._translate.primitives import lowerings, op_types  # noqa: F401 - importing it fills the table
 from tfckpt._translate.primitives.table import LOWERINGS
+from tfckpt._translate.torch import source  # noqa: F401 - importing it fills the table
+from tfckpt._translate.torch.forward_pass import CODE_RULES
 
 SEEDS = int(os.environ.get("TFCKPT_SEEDS", 2))
 FAMILIES = ["arithmetic", "shapes", "sums", "pictures", "control"]

@@ -5,13 +5,11 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
-from tfckpt._analysis.record import Record
+from tfckpt._export.exported import End, Exported, WrittenNames
 from tfckpt._export.tensorflow.frozen import Frozen, write_frozen
 from tfckpt._graph.graph import Value
-from tfckpt._graph.shapes import PartialShape
 from tfckpt._model.files.endings import refuse_other_ending
 from tfckpt._model.files.read import Path, Source, contents_of
 from tfckpt._model.program.loading import runnable, scratch_for
@@ -23,39 +21,7 @@ from tfckpt._storage.io.files import File, output_at
 from tfckpt._storage.io.staging import check_output
 from tfckpt.errors import UsageError
 
-if TYPE_CHECKING:
-    from tfckpt._export.check import Check
-
 _ENDINGS = {".onnx": "onnx", ".keras": "keras", ".pb": "frozen"}
-
-
-@dataclass(frozen=True)
-class End(Record):
-    #: Its name in the exported model.
-    name: str
-    #: The tensor of the original that it stands for.
-    tensor: str
-    dtype: str | None
-    shape: PartialShape | None
-
-
-@dataclass(frozen=True)
-class Exported(Record):
-    path: str
-    #: onnx, torch, keras, saved_model or frozen.
-    format: str
-    inputs: list[End]
-    outputs: list[End]
-    #: None unless a check was asked for.
-    check: Check | None
-    _written: WrittenNames | Frozen = field(repr=False, compare=False)
-
-
-class WrittenNames(NamedTuple):
-    """The names that the inputs and the outputs have in what was written."""
-
-    inputs: list[str]
-    outputs: list[str]
 
 
 def _onnx(program: Program, ends: Ends, target: File, overwrite: bool) -> WrittenNames:
@@ -82,7 +48,7 @@ def _saved_model(program: Program, ends: Ends, target: File, overwrite: bool) ->
 
 
 def _torch(program: Program, ends: Ends, target: File, overwrite: bool) -> WrittenNames:
-    from tfckpt._export.torch.write import write
+    from tfckpt._export.torch import write
 
     return WrittenNames(write(program, ends.inputs, ends.outputs, target, overwrite), list(ends.outputs))
 

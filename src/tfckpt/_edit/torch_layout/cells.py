@@ -11,11 +11,11 @@ from tfckpt._lazy import Array, np
 from tfckpt._model.checkpoint import Contents
 from tfckpt._storage.tensors.data import Data, InMemory
 from tfckpt._storage.tensors.regions import Shape, slices
+from tfckpt._translate.primitives.op_types import TORCH_GATE_ORDERS
 from tfckpt.errors import EditError
 
 #: The module, the part, and which of the module's layers and directions it is.
 CELL_WEIGHT = re.compile(r"(.*?)(weight_ih|weight_hh|bias_ih|bias_hh)((?:_l\d+)?(?:_reverse)?)", re.DOTALL)
-TORCH_GATE_ORDERS = {"LSTM": "ifco", "GRU": "rzh", "RNN": "h"}
 _PARTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
 
 

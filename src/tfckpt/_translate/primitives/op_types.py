@@ -59,6 +59,8 @@ RANDOM = _ops("Dropout Multinomial RandomNormal RandomNormalLike RandomUniform R
 #: Of a recurrent primitive: the activations that it has by default, and those that have an alpha or a beta.
 USUAL_ACTIVATIONS = {"LSTM": ("Sigmoid", "Tanh", "Tanh"), "GRU": ("Sigmoid", "Tanh"), "RNN": ("Tanh",)}
 TAKE_ALPHA, TAKE_BETA = _ops("Affine HardSigmoid Elu"), _ops("Affine HardSigmoid")
+#: The order in which PyTorch keeps the gates of each.
+TORCH_GATE_ORDERS = {"LSTM": "ifco", "GRU": "rzh", "RNN": "h"}
 
 #: The types that a primitive takes besides float64, where TensorFlow has more. Values of any other type are cast.
 _TAKEN = {

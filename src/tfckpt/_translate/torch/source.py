@@ -1,41 +1,26 @@
-"""Writing the folder: the text of `model.py`, and the tensors of `model.safetensors`."""
+"""The text of `model.py`, and the tensors of `model.safetensors`."""
 
 from __future__ import annotations
 
 import ast
 import os
 import re
-import warnings
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
-from tfckpt._analysis.frozen_weights import marked_as_variables
-from tfckpt._edit.torch_layout.convert import TorchLayout
-from tfckpt._export.torch import arithmetic, control, shapes  # noqa: F401 - importing them fills the table
-from tfckpt._export.torch.forward_pass import ForwardPass
-from tfckpt._export.torch.layers import declare
-from tfckpt._export.torch.names import BUILTINS, Names, common_scope, scopes_of
-from tfckpt._export.torch.polish import polished
-from tfckpt._export.torch.printing import WIDTH, listed, printed
-from tfckpt._export.torch.weights import Parameters, key_of
 from tfckpt._graph.graph import Node, Value, split_name
 from tfckpt._graph.ops.layers import LAYER
-from tfckpt._graph.passes.fold import is_weight
 from tfckpt._graph.shapes import shape_text
-from tfckpt._layers.raising import raise_layers
-from tfckpt._layers.raising.layer_ops import Tags
-from tfckpt._model.program.program import Program
-from tfckpt._storage.formats.safetensors import write_safetensors
-from tfckpt._storage.io import progress
-from tfckpt._storage.io.checksums import Checksums, blank
-from tfckpt._storage.io.files import File
-from tfckpt._storage.io.staging import staged
 from tfckpt._storage.tensors.data import Data
-from tfckpt._translate.forward import forward
-from tfckpt._translate.primitives.translate import Translation, translate, with_input_ranks
-from tfckpt._translate.refusal import refusal
-from tfckpt.errors import UnsupportedError
+from tfckpt._translate.primitives.translate import Translation
+from tfckpt._translate.torch import arithmetic, control, shapes  # noqa: F401 - importing them fills the table
+from tfckpt._translate.torch.forward_pass import ForwardPass
+from tfckpt._translate.torch.layers import declare
+from tfckpt._translate.torch.names import BUILTINS, Names, common_scope, scopes_of
+from tfckpt._translate.torch.polish import polished
+from tfckpt._translate.torch.printing import WIDTH, listed, printed
+from tfckpt._translate.torch.weights import Parameters
 
 _LONGEST_ATTRIBUTE, _LONGEST_VARIABLE = 44, 22
 _LIGHT_LAYERS = ("BatchNormalization", "Dropout", "LayerNormalization")
@@ -51,8 +36,6 @@ _LOAD = '''def load(path=None):
     load_model(model, path or __file__.removesuffix(".py") + ".safetensors")
     return model.eval()
 '''
-
-_CODE, _WEIGHTS = "model.py", "model.safetensors"
 
 
 class Source(NamedTuple):
@@ -138,54 +121,3 @@ def source_of(model: Translation, weights: Parameters) -> Source:
     forward = _forward_method(model, code, arguments, layers)
     init = list(printed(ast.parse("\n".join(["super().__init__()", *weights.lines])).body, 2))
     return Source(_file(init, forward), weights.tensors, arguments, {})
-
-
-def _frozen(program: Program) -> set[str]:
-    """The keys of the variables that do not train. A TensorFlow 1 graph that trains none was built for inference."""
-    state = program.state
-    if not state.trainable and program.network.kind != "keras":
-        return set()
-    return {saved.key for node, saved in state.stored.items() if node not in state.trainable}
-
-
-def _trains(program: Program, frozen: Container[str]) -> Callable[[Node], bool]:
-    """Whether a constant that no layer holds is a parameter."""
-    if program.state.variables:
-        return lambda constant: constant.stored is not None and constant.stored.key not in frozen
-    marked = marked_as_variables(program.graph)
-    return lambda constant: key_of(constant) in marked if marked else "_name" in constant.attrs and is_weight(constant)
-
-
-def generated(program: Program, inputs: Mapping[str, Value], outputs: Mapping[str, Value]) -> Source:
-    graph, notes = with_input_ranks(forward(program, list(inputs.values()), list(outputs.values())), list(inputs))
-    layout, frozen = TorchLayout(program.contents), _frozen(program)
-    graph = raise_layers(graph, Tags(layout.layer_names, frozen))
-    model = translate(graph, list(inputs), list(outputs), "PyTorch")
-    for name, value in (*inputs.items(), *outputs.items()):
-        if value.kind == "string":
-            cause = "is text, which PyTorch has no tensors for. Name numeric tensors with --input and --output"
-            raise UnsupportedError(cause, file=program.file, tensor=name)
-    names = {key: placement.name for key, placement in layout.placements.items()}
-    source = source_of(model, Parameters(names, _trains(program, frozen)))
-    if source.refused:
-        refused = {model.sources.get(node, node): reason for node, reason in source.refused.items()}
-        raise refusal(graph, list(inputs), refused, "PyTorch", list(outputs))
-    for note in notes:
-        warnings.warn(note, stacklevel=2)
-    return source
-
-
-def write(
-    program: Program, inputs: Mapping[str, Value], outputs: Mapping[str, Value], directory: File, overwrite: bool
-) -> list[str]:
-    """Gives the names of `forward`'s arguments."""
-    source = generated(program, inputs, outputs)
-    size = sum(data.nbytes for data in source.tensors.values())
-    names, checksums = [_WEIGHTS, _CODE], Checksums(directory, _WEIGHTS)
-    staging = staged(directory, lambda: names, overwrite, program.contents.inputs(), size, checksums=checksums)
-    with progress.task("writing", size), staging as stage:
-        with stage.create(_WEIGHTS) as out:
-            write_safetensors(out, source.tensors, {"format": "pt", **blank(len(names))})
-        with stage.create(_CODE) as out:
-            out.write(source.text.encode())
-    return source.arguments

@@ -8,14 +8,15 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Mapping
 from typing import NamedTuple
 
-from tfckpt._export.torch.names import AttributeTree, Path, expression, scopes_of
-from tfckpt._export.torch.printing import as_tuple, call, listed, torch_type
 from tfckpt._graph.graph import Node, Value
 from tfckpt._graph.ops.layers import LayerTag
 from tfckpt._graph.passes.fold import FOLDED
 from tfckpt._graph.shapes import inverse
 from tfckpt._storage.tensors.data import Converted, Data, Reshaped
 from tfckpt._storage.tensors.transposed import Transposed
+from tfckpt._translate.torch.names import AttributeTree, Path, expression, scopes_of
+from tfckpt._translate.torch.printing import as_tuple, call, listed, torch_type
+from tfckpt._translate.training import key_of
 
 
 class Parameter(NamedTuple):
@@ -146,8 +147,3 @@ class Parameters:
             scopes = scopes_of(own, keep_last="_name" in node.attrs)
             name = ["_".join(scopes[-2:]) or "constant"]
         self._store(self._attributes.add_tensor(name, empty, data.dtype.kind == "float" and self.trains(node)), weight)
-
-
-def key_of(constant: Node) -> str:
-    """The key of a weight. In a frozen graph that is the name of its node."""
-    return constant.stored.key if constant.stored else str(constant.attrs.get("_name", ""))

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 
-from tfckpt._export.torch.forward_pass import Code, ForwardPass, Number, Sizes, writes, writes_as
-from tfckpt._export.torch.printing import as_tuple, call, listed, number, torch_type
-from tfckpt._export.torch.shapes import fixed_axes
 from tfckpt._graph.graph import Node, Value
+from tfckpt._translate.torch.forward_pass import Code, ForwardPass, Number, Sizes, writes, writes_as
+from tfckpt._translate.torch.printing import as_tuple, call, listed, number, torch_type
+from tfckpt._translate.torch.shapes import fixed_axes
 
 _OF_TORCH = "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor IsInf IsNaN Log Round Sigmoid Sign Sin "
 _OF_TORCH += "Sinh Sqrt Tan Tanh Reciprocal Det Atan2 Erfc Expm1 Hypot Log1p"

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tfckpt._export.torch.forward_pass import ForwardPass, writes
-from tfckpt._export.torch.printing import as_tuple, call, listed, number, one_or_each
 from tfckpt._graph.graph import Node, Value
+from tfckpt._translate.torch.forward_pass import ForwardPass, writes
+from tfckpt._translate.torch.printing import as_tuple, call, listed, number, one_or_each
 
 
 def pads_of(node: Node) -> tuple[Sequence[int], Sequence[int]]:

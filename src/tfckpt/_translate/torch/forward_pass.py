@@ -9,13 +9,13 @@ from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple, TypeAlias
 
-from tfckpt._export.torch.names import Names, scopes_of
-from tfckpt._export.torch.printing import call, listed, number, torch_type
-from tfckpt._export.torch.weights import Parameter, Parameters
 from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value
 from tfckpt._graph.walks import reach
 from tfckpt._translate.primitives.builder import ABSENT, graphs_in, primitives_in
 from tfckpt._translate.primitives.table import RuleTable, Untranslatable
+from tfckpt._translate.torch.names import Names, scopes_of
+from tfckpt._translate.torch.printing import call, listed, number, torch_type
+from tfckpt._translate.torch.weights import Parameter, Parameters
 
 #: A plain Python number in the code: an integer that is known now, or else an expression.
 Term: TypeAlias = int | str

@@ -12,8 +12,8 @@ import itertools
 from collections import Counter
 from collections.abc import Collection, Iterator
 
-from tfckpt._export.torch.forward_pass import ForwardPass
-from tfckpt._export.torch.printing import WIDTH
+from tfckpt._translate.torch.forward_pass import ForwardPass
+from tfckpt._translate.torch.printing import WIDTH
 
 _CHEAP = (ast.Name, ast.Constant)
 _COMPUTING = ("self.", "F.", "torch.", "batch_norm")

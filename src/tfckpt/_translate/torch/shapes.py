@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 
-from tfckpt._export.torch.forward_pass import Code, ForwardPass, Number, Sizes, Term, writes, writes_as
-from tfckpt._export.torch.printing import as_tuple, call, listed, number, torch_type
 from tfckpt._graph.graph import Node, Value
 from tfckpt._translate.primitives.builder import primitives_in
 from tfckpt._translate.primitives.operand import TO_THE_END
 from tfckpt._translate.primitives.table import Untranslatable
+from tfckpt._translate.torch.forward_pass import Code, ForwardPass, Number, Sizes, Term, writes, writes_as
+from tfckpt._translate.torch.printing import as_tuple, call, listed, number, torch_type
 
 _SCATTER_REDUCTIONS = {"add": "sum", "mul": "prod", "max": "amax", "min": "amin"}
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 
-from tfckpt._export.torch.forward_pass import Code, ForwardPass, Number, writes, writes_as
-from tfckpt._export.torch.printing import call, listed, torch_type
 from tfckpt._graph.graph import Graph, Node, Value
 from tfckpt._translate.primitives.op_types import FAULT
+from tfckpt._translate.torch.forward_pass import Code, ForwardPass, Number, writes, writes_as
+from tfckpt._translate.torch.printing import call, listed, torch_type
 
 writes_as(ConcatFromSequence="torch.cat({0})", SequenceAt="{0}[{1:number}]", SequenceEmpty="[]")
 

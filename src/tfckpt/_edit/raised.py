@@ -1,0 +1,26 @@
+"""The forward pass as the writers of trainable models take it, with its layers raised and named."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from tfckpt._graph.graph import Graph, Value
+from tfckpt._layers.names import LayerNames
+from tfckpt._layers.raising import raise_layers
+from tfckpt._layers.raising.layer_ops import Tags
+from tfckpt._model.program.program import Program
+from tfckpt._translate.forward import forward
+from tfckpt._translate.primitives.translate import with_input_ranks
+from tfckpt._translate.training import frozen_keys
+
+
+class Raised(NamedTuple):
+    graph: Graph
+    #: What to tell the user, if the export succeeds.
+    notes: list[str]
+
+
+def raised(program: Program, inputs: Mapping[str, Value], outputs: Mapping[str, Value], names: LayerNames) -> Raised:
+    graph, notes = with_input_ranks(forward(program, list(inputs.values()), list(outputs.values())), list(inputs))
+    return Raised(raise_layers(graph, Tags(names, frozen_keys(program))), notes)

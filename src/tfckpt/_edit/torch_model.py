@@ -1,0 +1,35 @@
+"""A model as PyTorch code and tensors, before anything is written."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+
+from tfckpt._edit.raised import raised
+from tfckpt._edit.torch_layout.convert import TorchLayout
+from tfckpt._graph.graph import Value
+from tfckpt._model.program.program import Program
+from tfckpt._translate.primitives.translate import translate
+from tfckpt._translate.refusal import refusal
+from tfckpt._translate.torch.source import Source, source_of
+from tfckpt._translate.torch.weights import Parameters
+from tfckpt._translate.training import frozen_keys, trains
+from tfckpt.errors import UnsupportedError
+
+
+def generated(program: Program, inputs: Mapping[str, Value], outputs: Mapping[str, Value]) -> Source:
+    layout = TorchLayout(program.contents)
+    graph, notes = raised(program, inputs, outputs, layout.layer_names)
+    model = translate(graph, list(inputs), list(outputs), "PyTorch")
+    for name, value in (*inputs.items(), *outputs.items()):
+        if value.kind == "string":
+            cause = "is text, which PyTorch has no tensors for. Name numeric tensors with --input and --output"
+            raise UnsupportedError(cause, file=program.file, tensor=name)
+    names = {key: placement.name for key, placement in layout.placements.items()}
+    source = source_of(model, Parameters(names, trains(program, frozen_keys(program))))
+    if source.refused:
+        refused = {model.sources.get(node, node): reason for node, reason in source.refused.items()}
+        raise refusal(graph, list(inputs), refused, "PyTorch", list(outputs))
+    for note in notes:
+        warnings.warn(note, stacklevel=2)
+    return source
