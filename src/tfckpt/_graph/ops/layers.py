@@ -24,6 +24,8 @@ class LayerTag(NamedTuple):
     #: The scopes, and then the layer's own name. Every use of a layer has the same.
     name: tuple[str, ...]
     trainable: bool = True
+    #: False for a batch norm that keeps to its moving statistics while the model trains.
+    switches: bool = True
 
 
 @describe("_Conv2D", weights={1: "HWIO", 2: "O"})
