@@ -54,7 +54,7 @@ def _held_to_rank(argument: Node, x: Operand) -> Operand:
     return held
 
 
-def _tidied(top: Graph) -> Graph:
+def tidied(top: Graph) -> Graph:
     """What nothing uses goes. The constants come first, since one may have been added after its first user."""
 
     def sources(node: Node) -> list[Node]:
@@ -93,7 +93,7 @@ def translate(
             build.top.results.append(arguments[inputs.index(name)].value)
         else:
             raise UnsupportedError("names both an input and another output", file=graph.file, tensor=name)
-    return Translation(_tidied(build.top), inputs, outputs, build.sources)
+    return Translation(tidied(build.top), inputs, outputs, build.sources)
 
 
 def with_input_ranks(graph: Graph, names: Sequence[str]) -> tuple[Graph, list[str]]:

@@ -11,7 +11,7 @@ from tfckpt._translate.torch.shapes import fixed_axes
 
 _OF_TORCH = "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor IsInf IsNaN Log Round Sigmoid Sign Sin "
 _OF_TORCH += "Sinh Sqrt Tan Tanh Reciprocal Det Atan2 Erfc Expm1 Hypot Log1p"
-_OF_F = "Elu Relu Selu Softplus Softsign"
+_OF_F = "Elu Relu Selu Silu Softplus Softsign"
 _OPERATORS = {
     "Add": "+",
     "Sub": "-",

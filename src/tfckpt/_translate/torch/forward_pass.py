@@ -14,7 +14,7 @@ from tfckpt._graph.walks import reach
 from tfckpt._translate.primitives.builder import ABSENT, graphs_in, primitives_in
 from tfckpt._translate.primitives.table import RuleTable, Untranslatable
 from tfckpt._translate.torch.names import Names, scopes_of
-from tfckpt._translate.torch.printing import call, listed, number, torch_type
+from tfckpt._translate.torch.printing import call, listed, model_type, number, torch_type
 from tfckpt._translate.torch.weights import Parameter, Parameters
 
 #: A plain Python number in the code: an integer that is known now, or else an expression.
@@ -130,7 +130,7 @@ class ForwardPass:
             return code
         items = code.term if isinstance(code, Number) else f"[{listed(code.parts)}]"
         is_usual = value.type_name in ("int64", "bool") and items != "[]"
-        return call("torch.tensor", items, dtype=None if is_usual else torch_type(value.dtype), device="device")
+        return call("torch.tensor", items, dtype=None if is_usual else model_type(value.dtype), device="device")
 
     def operand(self, value: Value) -> str:
         """A plain number if it is one, and else a tensor."""

@@ -57,6 +57,11 @@ def torch_type(dtype: DType | None, only_held: bool = False) -> str:
     return f"torch.{dtype.numpy_name.removeprefix('ml_dtypes.')}"
 
 
+def model_type(dtype: DType | None) -> str:
+    """For a tensor that `forward` makes. What was float32 follows the model to `.half()` and `.double()`."""
+    return "dtype" if dtype is not None and dtype.name == "float32" else torch_type(dtype)
+
+
 def call(function: str, *arguments: object, **keywords: object) -> str:
     """A keyword that is None is left out."""
     named = (f"{name}={value}" for name, value in keywords.items() if value is not None)

@@ -16,14 +16,16 @@ from tfckpt._storage.tensors.data import Data
 from tfckpt._translate.primitives.translate import Translation
 from tfckpt._translate.torch import arithmetic, control, shapes  # noqa: F401 - importing them fills the table
 from tfckpt._translate.torch.forward_pass import ForwardPass
+from tfckpt._translate.torch.idioms import use_idioms
 from tfckpt._translate.torch.layers import declare
-from tfckpt._translate.torch.names import BUILTINS, Names, common_scope, scopes_of
+from tfckpt._translate.torch.names import BUILTINS, Names, common_scope, expression, scopes_of
 from tfckpt._translate.torch.polish import polished
 from tfckpt._translate.torch.printing import WIDTH, listed, printed
 from tfckpt._translate.torch.weights import Parameters
 
 _LONGEST_ATTRIBUTE, _LONGEST_VARIABLE = 44, 22
 _LIGHT_LAYERS = ("BatchNormalization", "Dropout", "LayerNormalization")
+_READS_DTYPE = re.compile(r"(?<![\w.])dtype\b(?!=)")
 _HEAD = '''"""A TensorFlow model in PyTorch, written by tfckpt.
 
 `load()` gives the model with its weights, which are in model.safetensors.
@@ -72,6 +74,15 @@ def _identifiers(names: Names, given: Sequence[str]) -> list[str]:
     return [names.new(scopes_of(split_name(name)[0], keep_last=True)) for name in given]
 
 
+def _float_tensor(code: ForwardPass, arguments: list[str]) -> str:
+    """A tensor that `.half()` changes, or else an input. A model with neither gets an empty buffer for the purpose."""
+    held = (name for name, data in code.weights.tensors.items() if data.dtype.name == "float32")
+    given = (name for name, value in zip(arguments, code.graph.arguments, strict=True) if value.type_name == "float32")
+    if name := next(held, None):
+        return expression(tuple(name.split(".")))
+    return next(given, None) or code.weights.empty_buffer()
+
+
 def _forward_method(model: Translation, code: ForwardPass, arguments: list[str], layers: dict[Node, str]) -> list[str]:
     graph = model.graph
     heavy = {attribute for node, attribute in layers.items() if node.op not in _LIGHT_LAYERS}
@@ -79,9 +90,8 @@ def _forward_method(model: Translation, code: ForwardPass, arguments: list[str],
     if any("device=device" in line for line in body):
         source = f"{arguments[0]}.device" if arguments else "next(iter(self.state_dict().values())).device"
         body.insert(0, f"        device = {source if arguments or code.weights.tensors else None}")
-    if any(".to(dtype)" in line for line in body):
-        has_weights = any("nn.Parameter" in line or "nn.Linear" in line for line in code.weights.lines)
-        body.insert(0, f"        dtype = {'next(self.parameters()).dtype' if has_weights else 'torch.float32'}")
+    if any(_READS_DTYPE.search(line) for line in body):
+        body.insert(0, f"        dtype = {_float_tensor(code, arguments)}.dtype")
     head = [f"    def forward({listed(['self', *arguments])}):"]
     if len(head[0]) > WIDTH:
         head = ["    def forward(", *(f"        {name}," for name in ("self", *arguments)), "    ):"]
@@ -104,7 +114,7 @@ def _file(init: list[str], forward: list[str]) -> str:
 
 
 def source_of(model: Translation, weights: Parameters) -> Source:
-    graph = model.graph
+    graph = use_idioms(model.graph)
     layers = declare(graph, weights)
     paths = ("/".join(node.attrs[LAYER].name) for node in layers if node.op != "Dropout")
     outer = common_scope(scopes_of(path, keep_last=True) for path in paths)

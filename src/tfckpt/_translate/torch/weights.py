@@ -136,6 +136,11 @@ class Parameters:
             text = _applied(text, step)
         return text
 
+    def empty_buffer(self) -> str:
+        """It is not saved. It tells a model without weights which float type it has been given."""
+        self._ties.append("self.register_buffer('_floats', torch.zeros(0), persistent=False)")
+        return "self._floats"
+
     def _declare(self, weight: Parameter) -> None:
         node, data = weight.node, weight.data
         dtype = None if data.dtype.name == "float32" else torch_type(data.dtype)
