@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -47,6 +47,10 @@ class Source(NamedTuple):
     arguments: list[str]
     #: For each TensorFlow node that has no counterpart in PyTorch, the reason. If there is any, there is no text.
     refused: dict[Node, str]
+    #: For a tensor that is made from the model's own values, their keys. In a frozen graph those are nodes' names.
+    keys: Mapping[str, tuple[str, ...]] = {}
+    #: The further names that `state_dict()` has for a tensor, each with its name in `tensors`.
+    tied: Mapping[str, str] = {}
 
 
 @cache
@@ -130,4 +134,4 @@ def source_of(model: Translation, weights: Parameters) -> Source:
     code.line(f"return {listed(map(code.tensor, graph.results))}")
     forward = _forward_method(model, code, arguments, layers)
     init = list(printed(ast.parse("\n".join(["super().__init__()", *weights.lines])).body, 2))
-    return Source(_file(init, forward), weights.tensors, arguments, {})
+    return Source(_file(init, forward), weights.tensors, arguments, {}, weights.keys, weights.tied)

@@ -18,6 +18,9 @@ from tfckpt._translate.torch.names import AttributeTree, Path, expression, scope
 from tfckpt._translate.torch.printing import as_tuple, call, listed, torch_type
 from tfckpt._translate.training import key_of
 
+#: Marks a constant that was made from several weights, as a recurrent cell's are, with their keys.
+MADE_FROM = "_made_from"
+
 
 class Parameter(NamedTuple):
     """A constant of the ONNX graph, perhaps in yet another layout."""
@@ -44,6 +47,10 @@ class Parameter(NamedTuple):
     def is_models_own(self) -> bool:
         """Whether the model holds it, as opposed to its having been made up for the translation."""
         return "_name" in self.node.attrs and FOLDED not in self.node.attrs
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return tuple(self.node.attrs.get(MADE_FROM, [key_of(self.node)] if self.is_models_own else []))
 
     @property
     def steps(self) -> list[Data]:
@@ -85,6 +92,8 @@ class Parameters:
         """Both are for the constants that no layer holds: each key's dotted name, and whether one is a parameter."""
         self.names, self.trains = names, trains
         self.tensors: dict[str, Data] = {}
+        self.keys: dict[str, tuple[str, ...]] = {}
+        self.tied: dict[str, str] = {}
         self._attributes = AttributeTree()
         #: The lines that follow those which make the attributes.
         self._ties: list[str] = []
@@ -98,6 +107,7 @@ class Parameters:
     def _store(self, path: Path, weight: Parameter) -> None:
         self._homes[weight.identity] = path, weight
         self.tensors[".".join(path)] = weight.data
+        self.keys[".".join(path)] = weight.keys
 
     def layer(self, tag: LayerTag, module: Module, holds_others: bool) -> str | None:
         """The attribute that holds a layer with these weights. None if one is already stored in another layout."""
@@ -114,6 +124,7 @@ class Parameters:
             is_statistic, home = part.startswith("running_"), homes.get(part)
             if home and home[0][-1].startswith("running_") == is_statistic:
                 self._ties.append(f"{expression((*path, part))} = {expression(home[0])}")
+                self.tied[".".join((*path, part))] = ".".join(home[0])
                 continue
             self._store((*path, part), weight)
             if not (weight.is_models_own or is_statistic or frozen):  # such as a scale that is all ones
