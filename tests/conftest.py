@@ -169,7 +169,25 @@ def keras_on_torch():
     _own_python()
     if importlib.util.find_spec("torch") is None:
         missing("PyTorch is not installed")
-    yield from _serve(sys.executable, "--keras-on-torch")
+    yield from _serve(sys.executable, "--keras-on=torch")
+
+
+@pytest.fixture(scope="session")
+def keras_on_jax():
+    """Keras 3 with the JAX backend."""
+    _own_python()
+    if importlib.util.find_spec("jax") is None:
+        missing("JAX is not installed")
+    yield from _serve(sys.executable, "--keras-on=jax")
+
+
+@pytest.fixture(scope="session")
+def oldest_keras():
+    """Keras 3.4, the first that has to load our files, with the TensorFlow backend."""
+    folder = Path(os.environ.get("TFCKPT_OLDEST_KERAS", ROOT / ".oracles" / "keras34"))
+    if not (folder / "keras").is_dir():
+        missing("Keras 3.4 is not in .oracles/keras34")
+    yield from _serve(_own_python(), f"--keras-in={folder}")
 
 
 @pytest.fixture(scope="session")

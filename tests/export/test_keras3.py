@@ -14,6 +14,7 @@ from support import EXAMPLE, MODELS, assert_agrees, published_models, reference_
 NOTED_ON_TORCH = dict.fromkeys(
     ["up_sampling2d_4", "up_sampling2d_5", "resizing_2", "resizing_3"], "only the TensorFlow"
 )
+ORACLES = {"tensorflow": "tf2", "torch": "keras_on_torch", "jax": "keras_on_jax", "3.4": "oldest_keras"}
 KERAS_SAVED_MODELS = ("mlperf-kws-dscnn", "unicode-thai-bilstm")
 #: A function of oracle/keras_own_layers.py, the constants that it takes, and the model's inputs in Keras's order.
 WITH_OWN_LAYERS = {
@@ -22,13 +23,13 @@ WITH_OWN_LAYERS = {
 }
 
 
-@pytest.fixture(params=["tensorflow", "torch"])
+@pytest.fixture(params=["tensorflow", "torch", "3.4"])
 def keras(request):
-    oracle = request.getfixturevalue("tf2" if request.param == "tensorflow" else "keras_on_torch")
+    oracle = request.getfixturevalue(ORACLES[request.param])
 
     def use(*args, train=True, **options):
         result = oracle("keras_upgraded.use", *args, train=train, **options)
-        assert result["backend"] == request.param
+        assert request.param in (result["backend"], result["release"])
         return result
 
     return use

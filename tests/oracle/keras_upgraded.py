@@ -51,6 +51,7 @@ def use(path, feeds, own=(), by_order=False, train=True, published=None):
     outputs = [keras.ops.convert_to_numpy(y) for y in keras.tree.flatten(model(feeds, training=False))]
     layers = {layer.name: type(layer).__name__ for layer in model._flatten_layers(include_self=False)}
     result = {"outputs": outputs, "layers": layers, "class": type(model).__name__, "backend": keras.backend.backend()}
+    result["release"] = keras.__version__.rpartition(".")[0]
     result["frozen"] = [weight.path for weight in model.non_trainable_weights]
     result["trained"] = _training_step(keras, model, feeds) if train and model.trainable_weights else None
     return result

@@ -11,8 +11,11 @@ import channel
 if __name__ == "__main__":
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    if "--keras-on-torch" in sys.argv:
-        os.environ["KERAS_BACKEND"] = "torch"
+    for flag, _, value in (argument.partition("=") for argument in sys.argv):
+        if flag == "--keras-on":
+            os.environ["KERAS_BACKEND"] = value
+        elif flag == "--keras-in":
+            sys.path.insert(1, value)
     gc.set_threshold(20_000)  # at the default, collecting takes up to a tenth of this process's time
     import tensorflow.compat.v1 as tf
 

@@ -7,9 +7,10 @@ A weight's path holds the class of its layer and a count, as in layers/dense_1/v
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
+from tfckpt._export.keras.operations import WITH_SEVERAL_OUTPUTS, could_be_called, module_of, takes_name
 from tfckpt._graph.graph import Value
 from tfckpt._lazy import Array
 from tfckpt._readers.keras.entries import Entry, Ref, built_for, encode, functional_config
@@ -21,13 +22,6 @@ from tfckpt._writers.graph_def import unused_name
 
 #: A weight that has to be rearranged is worked out only when it is written.
 Weight: TypeAlias = Data | Callable[[], Array]
-ACTIVATION_OPERATIONS = ("Relu", "Relu6", "Elu", "Selu", "Sigmoid", "Softplus", "Softsign", "Softmax", "LogSoftmax")
-#: The module in keras.src.ops of each operation that is not in `numpy`.
-_MODULES = {
-    **dict.fromkeys([*ACTIVATION_OPERATIONS, "LeakyRelu", "OneHot"], "nn"),
-    **dict.fromkeys(["Erf", "Erfc", "Rsqrt", "TopK"], "math"),
-    **dict.fromkeys(["Cast", "StopGradient"], "core"),
-}
 
 
 class NotExportedError(Exception):
@@ -56,6 +50,11 @@ class NewLayer:
     @property
     def is_operation(self) -> bool:
         return self.module is not None and self.module.startswith("keras.src.ops")
+
+    @property
+    def is_nameless(self) -> bool:
+        """Whether Keras makes up its name on loading. The wiring still refers to it by the one in `config`."""
+        return self.is_operation and not takes_name(self.kind)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> KerasTensor:
         return KerasTensor(NewCall(self, list(args), kwargs))
@@ -96,7 +95,7 @@ def layer(kind: str, name: str, **config: Any) -> NewLayer:
 
 def operation(kind: str, name: str, **config: Any) -> NewLayer:
     """What a function of `keras.ops` leaves in a model."""
-    return NewLayer(kind, {"name": name, **config}, module=f"keras.src.ops.{_MODULES.get(kind, 'numpy')}")
+    return NewLayer(kind, {"name": name, **config}, module=module_of(kind))
 
 
 def operations_named(name: str) -> Callable[..., KerasTensor]:
@@ -112,8 +111,12 @@ def cast(tensor: KerasTensor, name: str, dtype: str) -> KerasTensor:
 def _make_names_unique(layers: list[NewLayer]) -> None:
     """Keras 3 allows no slash in a name."""
     taken: set[str] = set()
-    for layer in sorted(layers, key=lambda own: (not own.is_original, "/" in own.config["name"])):
-        layer.config["name"] = unused_name(layer.config["name"].replace("/", "_"), taken)
+    reserved = could_be_called(layer.kind for layer in layers if layer.is_nameless)
+    for layer in sorted(layers, key=lambda own: (not own.is_original, own.is_nameless, "/" in own.config["name"])):
+        name = layer.config["name"].replace("/", "_")
+        if reserved.fullmatch(name) and not layer.is_nameless:
+            name += "_layer"
+        layer.config["name"] = unused_name(name, taken)
         taken.add(layer.config["name"])
 
 
@@ -144,9 +147,62 @@ def sequential(config: dict[str, Any], layers: list[NewLayer]) -> NewLayer:
     return model
 
 
-def functional(config: dict[str, Any], inputs: Any, outputs: Any) -> NewLayer:
+def _ordered(outputs: Any) -> tuple[list[NewCall], list[NewLayer]]:
     ends = [tensor.call for tensor in flatten(outputs)]
-    calls, met = keras_order(ends, lambda call: call.sources, lambda call: call.layer)
+    return keras_order(ends, lambda call: call.sources, lambda call: call.layer)
+
+
+def named(tensor: KerasTensor) -> KerasTensor:
+    """An output has the name of its layer, so one from a nameless operation is copied by one that has a name."""
+    source = tensor.call.layer
+    if not source.is_nameless:
+        return tensor
+    copy = operation("Copy", source.config["name"])
+    copy.is_original = source.is_original
+    return replace(copy(tensor), like=tensor.like)
+
+
+def _protect_names(inputs: Any, outputs: Any) -> None:
+    """Put an operation in a model of its own, if Keras could name it like an old layer, an input or an output."""
+    calls, layers = _ordered(outputs)
+    ends = [tensor.call.layer for tensor in flatten([inputs, outputs])]
+    kept = [
+        layer.config["name"] for layer in (*ends, *(own for own in layers if own.is_original and not own.is_nameless))
+    ]
+    kinds = {layer.kind for layer in layers if layer.is_nameless and layer.kind not in WITH_SEVERAL_OUTPUTS}
+    clashing = {kind for kind in kinds if any(map(could_be_called([kind]).fullmatch, kept))}
+    for call in calls:
+        if call.layer.is_nameless and call.layer.kind in clashing:
+            _enclose(call)
+
+
+def _enclose(call: NewCall) -> None:
+    """It takes the dtypes and the shapes of the inputs. Without them, the other layer has to give up its name."""
+    sources: dict[KerasTensor, KerasTensor] = {}
+    for tensor in flatten([call.args, call.kwargs]):
+        if isinstance(tensor, KerasTensor):
+            if tensor.like is None or tensor.like.dtype is None or not tensor.like.shape:
+                return
+            sources[tensor] = layer("InputLayer", "x", batch_shape=tensor.like.shape, dtype=tensor.like.dtype.name)()
+    args, kwargs = mapped([call.args, call.kwargs], KerasTensor, sources.__getitem__)
+    inside = operation(call.layer.kind, **call.layer.config)(*args, **kwargs)
+    call.layer = _wired({"name": call.layer.config["name"]}, alone(list(sources.values())), inside)
+    call.args, call.kwargs = [alone(list(sources))], {}
+
+
+def alone(nest: Any) -> Any:
+    """A list of one tensor, as that tensor."""
+    return nest[0] if isinstance(nest, list) and len(nest) == 1 else nest
+
+
+def functional(config: dict[str, Any], inputs: Any, outputs: Any) -> NewLayer:
+    """Give the outputs to `named` first, if their names in the loaded model have to be known."""
+    _protect_names(inputs, outputs)
+    return _wired(config, inputs, outputs)
+
+
+def _wired(config: dict[str, Any], inputs: Any, outputs: Any) -> NewLayer:
+    calls, met = _ordered(outputs)
     unused = [tensor.call for tensor in flatten(inputs) if tensor.call.layer not in met]
     layers = [*(call.layer for call in unused), *met]
     _make_names_unique(layers)
@@ -177,4 +233,6 @@ def functional(config: dict[str, Any], inputs: Any, outputs: Any) -> NewLayer:
 
 def to_json(layer: NewLayer) -> dict[str, Any]:
     config = mapped({**layer.config, "name": layer.config["name"].replace("/", "_")}, NewLayer, to_json)
+    if layer.is_nameless:
+        del config["name"]
     return Entry.new(layer.kind, encode(config), layer.module, layer.registered_name).json | layer.extras

@@ -145,7 +145,7 @@ class Conversion:
         def output(value: Value) -> Any:
             try:
                 if isinstance(tensor := self.argument(value), KerasTensor):
-                    return tensor
+                    return new_calls.named(tensor)
                 raise NotExportedError("is an output that depends on no input")
             except NotExportedError as error:
                 self.refused.setdefault(value.node.origin.name, str(error))
@@ -184,14 +184,10 @@ class Conversion:
             raise NotExportedError("was saved without the shape of its input, which Keras 3 needs to load weights")
         if old.kind == "Sequential":
             self.note(f"{old.name!r} was a Sequential model, and is now a Functional one.")
-        return new_calls.functional(config, _alone(inputs), _alone(outputs))
+        # Keras 2 saves a single input or output in a list, and takes or gives it without one.
+        return new_calls.functional(config, new_calls.alone(inputs), new_calls.alone(outputs))
 
 
 def _agree(actual: Any, stated: Any) -> bool:
     pairs = zip(actual, stated, strict=False)
     return len(actual) == len(stated) and all(None in (one, other) or one == other for one, other in pairs)
-
-
-def _alone(nest: Any) -> Any:
-    """Keras 2 saves a single input or output in a list, and takes or gives it without one."""
-    return nest[0] if isinstance(nest, list) and len(nest) == 1 else nest

@@ -3,9 +3,14 @@
 from __future__ import annotations
 
 from functools import reduce
+from typing import Any
 
-from tfckpt._export.keras.calls import KerasTensor
+from tfckpt._export.keras.calls import KerasTensor, operations_named
 from tfckpt._export.keras.ops.table import OpCall, lowers
+
+#: With t = 1 / (1 + x / 2), erfc(x) is t * exp(this polynomial of t - x * x), to a relative error of 1.2e-7.
+_ERFC = (-1.26551223, 1.00002368, 0.37409196, 0.09678418, -0.18628806,
+         0.27886807, -1.13520398, 1.48851587, -0.82215223, 0.17087277)  # fmt: skip
 
 
 @lowers("Cast")
@@ -16,6 +21,18 @@ def _cast(op: OpCall) -> KerasTensor:
 @lowers("LeakyRelu")
 def _leaky_relu(op: OpCall) -> KerasTensor:
     return op.new("LeakyRelu", negative_slope=op.attrs["alpha"])(op.input())
+
+
+@lowers("Erfc")
+def _erfc(op: OpCall) -> KerasTensor:
+    """Keras has it only from 3.15, and 1 - erf(x) would lose the small values."""
+    apply, x = operations_named(op.name), op.input()
+    t = apply("Reciprocal", apply("Add", apply("Multiply", apply("Abs", x), 0.5), 1.0))
+    series: Any = _ERFC[-1]
+    for coefficient in reversed(_ERFC[:-1]):
+        series = apply("Add", apply("Multiply", t, series), coefficient)
+    tail = apply("Multiply", t, apply("Exp", apply("Subtract", series, apply("Square", x))))
+    return apply("Where", apply("Greater", x, 0.5), tail, apply("Subtract", 1.0, apply("Erf", x)))
 
 
 @lowers("FloorDiv")

@@ -144,7 +144,7 @@ def _ones(op: OpCall, size: Value, dtype: str) -> KerasTensor:
         raise NotExportedError("makes a tensor whose size is worked out only when the model runs")
     key: list[Any] = [0] * len(op.shape(found[0]))
     key[found[1]] = slice(None)
-    return op.new("OnesLike", dtype=dtype)(op.new("GetItem")(op.to.argument(found[0]), key))
+    return op.new("Cast", dtype=dtype)(op.new("OnesLike")(op.new("GetItem")(op.to.argument(found[0]), key)))
 
 
 @lowers("Range")

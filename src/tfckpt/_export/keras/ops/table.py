@@ -6,7 +6,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from tfckpt._export.keras.calls import ACTIVATION_OPERATIONS, KerasTensor, NewLayer, NotExportedError, operation
+from tfckpt._export.keras.calls import KerasTensor, NewLayer, NotExportedError, operation
+from tfckpt._export.keras.operations import ACTIVATION_OPERATIONS
 from tfckpt._graph.graph import Node, Value
 from tfckpt._readers.keras.catalog import FunctionT
 from tfckpt._readers.keras.operations.arithmetic import KERAS_OPERATIONS
