@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import math
-
 from tfckpt._graph.graph import Node, Value
 from tfckpt._translate.torch.forward_pass import Code, ForwardPass, Number, Sizes, writes, writes_as
-from tfckpt._translate.torch.printing import as_tuple, call, listed, number, torch_type
-from tfckpt._translate.torch.shapes import fixed_axes
+from tfckpt._translate.torch.idioms.positions import SINGLE
+from tfckpt._translate.torch.printing import as_tuple, call, listed, model_type, number, torch_type
+from tfckpt._translate.torch.shapes import fixed_axes, is_huge
 
 _OF_TORCH = "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor IsInf IsNaN Log Round Sigmoid Sign Sin "
-_OF_TORCH += "Sinh Sqrt Tan Tanh Reciprocal Det Atan2 Erfc Expm1 Hypot Log1p"
-_OF_F = "Elu Relu Selu Silu Softplus Softsign"
+_OF_TORCH += "Sinh Sqrt Tan Tanh Reciprocal Det Atan2 Erfc Expm1 Hypot Log1p Rsqrt"
+_OF_F = "Hardsigmoid Hardswish Mish Prelu Relu Selu Silu Softplus Softsign"
 _OPERATORS = {
     "Add": "+",
     "Sub": "-",
@@ -32,13 +31,13 @@ _OPERATORS = {
     "BitwiseXor": "^",
 }
 _CAST_METHODS = {"float32": "float", "float64": "double", "int32": "int", "int64": "long", "bool": "bool"}
-_LARGEST_HALF = 65504
 
 writes_as(
     LogSoftmax="F.log_softmax({0}, dim={axis})",
     Pow="{0}.pow({1:operand})",
     Softmax="F.softmax({0}, dim={axis})",
     TopK="top_k({0}, {1:number})",
+    _Normalize="F.normalize({0}, dim={axis}, eps={epsilon})",
     _Solve="solve({0}, {1})",
 )
 
@@ -58,11 +57,13 @@ def _function(code: ForwardPass, node: Node, *inputs: Value) -> str:
 
 
 def _beside(code: ForwardPass, node: Node, value: Value, other: Value) -> str:
-    """An operand. A huge number that masks a softmax's input must not become infinite after `.half()`."""
-    array = value.constant() if code.is_number(value) and node.outputs[0] in code.scores else None
-    if array is None or array.dtype.kind != "f" or not _LARGEST_HALF < abs(float(array)) < math.inf:
+    """An operand. A huge number that masks or bounds a tensor must not become infinite after `.half()`."""
+    is_limit = node.op in ("Clip", "Max", "Min", "Where") or node.outputs[0] in code.scores
+    array = value.constant() if is_limit and code.is_number(value) else None
+    if array is None or not is_huge(array[()], value.dtype):
         return code.operand(value)
-    return code.operand(value) if code.is_number(other) else call("finite_in", code.tensor(other), code.operand(value))
+    is_beside_scores = not code.is_number(other) and node.op != "Mul"  # under autocast, they have a type of their own
+    return call("finite_in", f"{code.tensor(other)}.dtype" if is_beside_scores else "dtype", code.operand(value))
 
 
 def _is_constant(value: Value, wanted: float) -> bool:
@@ -123,7 +124,7 @@ def _extreme(code: ForwardPass, node: Node, *values: Value) -> Code:
     first, *others = sorted(values, key=code.is_number)
     text = code.tensor(first)
     for other in others:
-        bound = f"{text}.clamp({'min' if kind == 'max' else 'max'}={code.operand(other)})"
+        bound = f"{text}.clamp({'min' if kind == 'max' else 'max'}={_beside(code, node, other, first)})"
         text = bound if code.is_number(other) else f"torch.{kind}imum({text}, {code.tensor(other)})"
     return text
 
@@ -132,12 +133,18 @@ def _extreme(code: ForwardPass, node: Node, *values: Value) -> Code:
 def _clip(code: ForwardPass, node: Node, x: Value, low: Value, high: Value) -> str:
     if _is_constant(low, 0) and _is_constant(high, 6):
         return f"F.relu6({code.tensor(x)})"
-    return f"{code.tensor(x)}.clamp({code.number(low)}, {code.number(high)})"
+    bounds = [_beside(code, node, bound, x) if code.is_number(bound) else code.number(bound) for bound in (low, high)]
+    return call(f"{code.tensor(x)}.clamp", *bounds)
 
 
 @writes("LeakyRelu")
 def _leaky_relu(code: ForwardPass, node: Node, x: Value) -> str:
     return f"F.leaky_relu({code.tensor(x)}, {number(node.attrs['alpha'])})"
+
+
+@writes("Elu")
+def _elu(code: ForwardPass, node: Node, x: Value) -> str:
+    return call("F.elu", code.tensor(x), alpha=number(node.attrs["alpha"]) if "alpha" in node.attrs else None)
 
 
 @writes("Gelu")
@@ -149,8 +156,9 @@ def _gelu(code: ForwardPass, node: Node, x: Value) -> str:
 def _where(code: ForwardPass, node: Node, test: Value, a: Value, b: Value) -> Code:
     if _are_numbers(code, test, a, b):
         return Number(f"{code.number(a)} if {code.number(test)} else {code.number(b)}")
-    is_usual = a.type_name in ("float32", "int64")
-    first = code.tensor(a) if code.is_number(b) and not is_usual else _beside(code, node, a, b)
+    first = _beside(code, node, a, b)
+    if code.is_number(a) and code.is_number(b) and a.type_name != "int64":
+        first = call("torch.tensor", first, dtype=model_type(a.dtype), device="device")
     if (code.is_number(a) or code.is_number(b)) and a.kind == "bool":
         return f"torch.where({code.tensor(test)}, {code.tensor(a)}, {code.tensor(b)})"
     return f"torch.where({code.tensor(test)}, {first}, {_beside(code, node, b, a)})"
@@ -159,15 +167,15 @@ def _where(code: ForwardPass, node: Node, test: Value, a: Value, b: Value) -> Co
 @writes("Cast")
 def _cast(code: ForwardPass, node: Node, x: Value) -> Code:
     to, (result,), sizes = node.attrs["to"], node.outputs, code.known_sizes(x)
-    if _are_numbers(code, x) and to.name == "float32":
-        return Number(f"float({code.number(x)})")
+    if to.numpy_name == "float32" and code.is_number(x) and (_is_exact(x) or x.dtype == SINGLE):
+        return Number(f"float({code.number(x)})" if _is_exact(x) else code.number(x))
     if _is_exact(result) and to.kind == "int":
         if _are_numbers(code, x):
             return Number(f"int({code.number(x)})" if x.kind == "bool" else code.number(x))
         if sizes is not None:
             return Sizes(sizes)
-    if to.name == "float32" and result in code.scores and x.kind != "float":
-        return f"{code.tensor(x)}.to(dtype)"  # a mask follows the weights to `.half()`
+    if to.name == "float32":
+        return f"{code.tensor(x)}.to(dtype)"
     method = _CAST_METHODS.get(to.numpy_name)
     return f"{code.tensor(x)}.{method}()" if method else f"{code.tensor(x)}.to({torch_type(to, only_held=True)})"
 
@@ -194,10 +202,10 @@ def _reduce(code: ForwardPass, node: Node, x: Value, axes: Value | None = None) 
     return call(f"{text}.{method}", along, keepdim=keep, dtype=_in_own_type(x) if how == "sum" else None)
 
 
-@writes("ArgMax ArgMin")
-def _position(code: ForwardPass, node: Node, x: Value) -> str:
+@writes("ArgMax ArgMin _All _Any")
+def _along_one_axis(code: ForwardPass, node: Node, x: Value) -> str:
     keep = bool(node.attrs.get("keepdims", 1)) or None
-    return call(f"{code.tensor(x)}.{node.op.lower()}", node.attrs["axis"], keepdim=keep)
+    return call(f"{code.tensor(x)}.{node.op.strip('_').lower()}", node.attrs["axis"], keepdim=keep)
 
 
 @writes("CumSum")
@@ -237,8 +245,7 @@ def _random(code: ForwardPass, node: Node, like: Value) -> str:
     kind = "torch.rand" if "Uniform" in node.op else "torch.randn"
     if like.node.op != "ConstantOfShape":
         return f"{kind}_like({code.tensor(like)})"
-    dtype = torch_type(like.dtype) if like.dtype and like.dtype.name != "float32" else None
-    return call(kind, f"[{listed(code.sizes(like.node.inputs[0]))}]", dtype=dtype, device="device")
+    return call(kind, f"[{listed(code.sizes(like.node.inputs[0]))}]", dtype=model_type(like.dtype), device="device")
 
 
 @writes("NonMaxSuppression")

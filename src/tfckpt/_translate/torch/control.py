@@ -7,7 +7,7 @@ import re
 from tfckpt._graph.graph import Graph, Node, Value
 from tfckpt._translate.primitives.op_types import FAULT
 from tfckpt._translate.torch.forward_pass import Code, ForwardPass, Number, writes, writes_as
-from tfckpt._translate.torch.printing import call, listed, torch_type
+from tfckpt._translate.torch.printing import call, listed, model_type
 
 writes_as(ConcatFromSequence="torch.cat({0})", SequenceAt="{0}[{1:number}]", SequenceEmpty="[]")
 
@@ -99,7 +99,7 @@ def _loop(code: ForwardPass, node: Node, turns: Value | None, test: Value | None
     always_runs = test is None and turns is not None and (count := turns.constant()) is not None and count > 0
     for name, item in lists.items():
         sizes = [0, *(size or 0 for size in item.shape or ())]
-        empty = call("torch.zeros", *sizes, dtype=torch_type(item.dtype), device="device")
+        empty = call("torch.zeros", *sizes, dtype=model_type(item.dtype), device="device")
         code.line(f"{name} = torch.stack({name})" + ("" if always_runs else f" if {name} else {empty}"))
     return ""
 

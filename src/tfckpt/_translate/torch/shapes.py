@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from tfckpt._graph.graph import Node, Value
+from tfckpt._storage.tensors.dtypes import FLOAT32, DType
 from tfckpt._translate.primitives.builder import primitives_in
 from tfckpt._translate.primitives.operand import TO_THE_END
 from tfckpt._translate.primitives.table import Untranslatable
 from tfckpt._translate.torch.forward_pass import Code, ForwardPass, Number, Sizes, Term, writes, writes_as
-from tfckpt._translate.torch.printing import as_tuple, call, listed, number, torch_type
+from tfckpt._translate.torch.printing import as_tuple, call, listed, model_type, number
 
+_LARGEST_HALF = 65504
 _SCATTER_REDUCTIONS = {"add": "sum", "mul": "prod", "max": "amax", "min": "amin"}
 
 writes_as(
@@ -19,6 +22,11 @@ writes_as(
     ScatterND="{0}.index_put({1}.unbind(-1), {2})",
     Tile="{0}.repeat({1:sizes})",
 )
+
+
+def is_huge(value: Any, dtype: DType | None) -> bool:
+    """Whether it is a float32 that would be infinite after `.half()`."""
+    return dtype == FLOAT32 and _LARGEST_HALF < abs(float(value)) < math.inf
 
 
 def fixed_axes(value: Value) -> list[int]:
@@ -75,6 +83,27 @@ def _reshape(code: ForwardPass, node: Node, x: Value, dims: Value) -> Code:
     if is_fixed and (len(sizes) == 2 or _starts_with_batch(code, sizes)):
         sizes[0] = -1  # so that the code suits other batch sizes too
     return f"{text}.reshape({_as_arguments(sizes)})"
+
+
+@writes("_Flatten")
+def _flatten(code: ForwardPass, node: Node, x: Value) -> str:
+    first, last = node.attrs["first"], node.attrs["last"]
+    axes = [first, last] if last < len(x.shape or ()) - 1 else [first] if first else []
+    return call(f"{code.tensor(x)}.flatten", *axes)
+
+
+@writes("_Unflatten")
+def _unflatten(code: ForwardPass, node: Node, x: Value) -> str:
+    axis = -1 if node.attrs["axis"] == len(x.shape or ()) - 1 else node.attrs["axis"]
+    return call(f"{code.tensor(x)}.unflatten", axis, as_tuple(node.attrs["sizes"]))
+
+
+@writes("_Index")
+def _subscript(code: ForwardPass, node: Node, x: Value) -> str:
+    def text(item: int | slice) -> str:
+        return str(item) if isinstance(item, int) else f"{item.start or ''}:{'' if item.stop is None else item.stop}"
+
+    return _indexed(code.tensor(x), {axis: text(item) for axis, item in node.attrs["items"].items()})
 
 
 @writes("Unsqueeze")
@@ -187,17 +216,18 @@ def _expand(code: ForwardPass, node: Node, x: Value, dims: Value) -> str:
 @writes("ConstantOfShape")
 def _filled(code: ForwardPass, node: Node, dims: Value) -> str:
     data, sizes = node.attrs["value"], code.sizes(dims)
-    filling, dtype = data.load()[0], None if data.dtype.name == "float32" else torch_type(data.dtype)
+    filling, dtype = data.load()[0], model_type(data.dtype)
     if filling in (0, 1):
         return call("torch.ones" if filling else "torch.zeros", _as_arguments(sizes), dtype=dtype, device="device")
-    return call("torch.full", as_tuple(sizes), number(filling), dtype=dtype, device="device")
+    text = call("finite_in", dtype, number(filling)) if is_huge(filling, data.dtype) else number(filling)
+    return call("torch.full", as_tuple(sizes), text, dtype=dtype, device="device")
 
 
 @writes("Range")
 def _range(code: ForwardPass, node: Node, start: Value, limit: Value, step: Value) -> str:
     bounds = [code.number(start), code.number(limit), code.number(step)]
     bounds = bounds[1:2] if (bounds[0], bounds[2]) == (0, 1) else bounds
-    dtype = None if start.type_name == "int64" else torch_type(start.dtype)
+    dtype = None if start.type_name == "int64" else model_type(start.dtype)
     return call("torch.arange", *bounds, dtype=dtype, device="device")
 
 

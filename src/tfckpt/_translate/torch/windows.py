@@ -45,17 +45,18 @@ def _pool(code: ForwardPass, node: Node, x: Value) -> str:
     window, strides = node.attrs["kernel_shape"], node.attrs.get("strides", [1])
     stride = None if list(strides) == list(window) else one_or_each(strides)
     padding = one_or_each(padding_of(node)) if any(padding_of(node)) else None
+    ceil_mode = bool(node.attrs.get("ceil_mode")) or None
     if node.op == "MaxPool":
         start = ("max_pool_with_places", code.tensor(x)) if node.outputs[1:] else (f"F.max_pool{len(window)}d",)
         source = padded_input(code, node, "-torch.inf")
-        return call(*start, source, one_or_each(window), stride=stride, padding=padding)
+        return call(*start, source, one_or_each(window), stride=stride, padding=padding, ceil_mode=ceil_mode)
 
     def pooled(source: str, **options: object) -> str:
         return call(f"F.avg_pool{len(window)}d", source, one_or_each(window), stride=stride, padding=padding, **options)
 
     source, counts_padding = padded_input(code, node), node.attrs.get("count_include_pad")
     if source == code.tensor(x) or counts_padding:
-        return pooled(source, count_include_pad=False if padding and not counts_padding else None)
+        return pooled(source, ceil_mode=ceil_mode, count_include_pad=False if padding and not counts_padding else None)
     shares = code.named("share_inside")  # the padding must not count towards the average
     code.line(f"{shares} = {pooled(padded_input(code, node, source=f'torch.ones_like({code.tensor(x)}[:1, :1])'))}")
     return f"{pooled(source)} / {shares}"

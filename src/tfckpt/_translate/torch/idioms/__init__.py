@@ -1,6 +1,25 @@
-"""Small rewrites of the primitives into what PyTorch says in one call. Each gives the same values in fewer steps."""
+"""Small rewrites of the primitives into what PyTorch says in one call. Each gives the same values in fewer steps.
 
-from tfckpt._translate.torch.idioms import formulas  # noqa: F401 - importing them fills the table
-from tfckpt._translate.torch.idioms.peephole import use_idioms
+They bring in a few more primitives, which only the rules for PyTorch know:
 
-__all__ = ["use_idioms"]
+    _All, _Any(x)          along `axis`, with `keepdims`
+    _Flatten(x)            the axes from `first` to `last` become one
+    _Index(x)              `x[...]`, with the integers or slices in `items` at their axes
+    _Normalize(x)          along `axis`, with `epsilon` as the least length
+    _Unflatten(x)          `axis` becomes several, of these `sizes`
+    Hardsigmoid, Hardswish, Mish, Prelu, Rsqrt, Silu    as PyTorch's functions
+"""
+
+from tfckpt._graph.graph import Graph
+from tfckpt._translate.torch.idioms import formulas, masks, padding, views  # noqa: F401 - importing fills the table
+from tfckpt._translate.torch.idioms.order import keep_chains_together
+from tfckpt._translate.torch.idioms.peephole import rewrite
+from tfckpt._translate.torch.idioms.positions import keep_positions_exact
+
+
+def use_idioms(top: Graph) -> Graph:
+    """Changes the graph in place."""
+    rewrite(top)
+    keep_positions_exact(top)
+    keep_chains_together(top)
+    return top

@@ -3,21 +3,29 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from tfckpt._graph.graph import Graph, Node, Value
+from tfckpt._graph.patterns import scalar_of
 from tfckpt._graph.shapes import PartialShape
-from tfckpt._storage.tensors.dtypes import DType
+from tfckpt._lazy import np
+from tfckpt._storage.tensors.data import InMemory
+from tfckpt._storage.tensors.dtypes import INT64, DType
 from tfckpt._translate.primitives.builder import bodies_of, graphs_in, primitives_in
+from tfckpt._translate.primitives.op_types import ELEMENTWISE, RANDOM
 from tfckpt._translate.primitives.translate import tidied
+from tfckpt._translate.torch.idioms.extents import Extents
 
-#: Takes the walk, the node and its inputs. Gives a value that equals the node's first output, or None.
+#: Takes the walk, the node and its inputs. Gives a value that equals the node's output, or None.
 Idiom: TypeAlias = Callable[..., Value | None]
 
 _IDIOMS: dict[str, list[Idiom]] = {}
 #: One idiom may make way for another, so the walk is repeated.
-_MOST_WALKS = 6
+_MOST_WALKS = 8
+_MERGED = (ELEMENTWISE - RANDOM - {"Identity"}) | {"Squeeze", "Transpose", "Unsqueeze", "_Flatten"}
+#: PyTorch only holds these, so their ops stay as they are.
+_ONLY_HELD = ("uint16", "uint32", "uint64")
 
 
 def idiom(ops: str) -> Callable[[Idiom], Idiom]:
@@ -31,36 +39,88 @@ def idiom(ops: str) -> Callable[[Idiom], Idiom]:
     return enter
 
 
+def plain_number(value: Value) -> float | None:
+    """The number of a constant with no axes, unless it is a variable that happens to hold it."""
+    return None if value.node.stored else scalar_of(value)
+
+
+def integers(value: Value) -> list[int] | None:
+    array = value.constant()
+    return None if array is None else list(array.reshape(-1).tolist())
+
+
+def _numbers_of(value: Value) -> Hashable:
+    is_small = value.node.op == "Const" and not value.node.stored and value.shape in ((), (1,)) and value.kind != "string"
+    array = value.constant() if is_small and "_name" not in value.node.attrs else None
+    return None if array is None else (value.dtype, value.shape, array.tobytes())
+
+
+def uses_in(top: Graph) -> Counter[Value]:
+    uses = Counter(value for node in primitives_in(top) for value in node.inputs)
+    uses.update(value for graph in graphs_in(top) for value in graph.results)
+    return uses
+
+
 class Peephole:
-    def __init__(self, top: Graph) -> None:
-        self.top = top
+    def __init__(self, top: Graph, idioms: Mapping[str, Sequence[Idiom]]) -> None:
+        self.top, self.idioms = top, idioms
         #: Never too low: a node that has become unused is counted until the next walk.
-        self.uses = Counter(value for node in primitives_in(top) for value in node.inputs)
-        self.uses.update(value for graph in graphs_in(top) for value in graph.results)
+        self.uses = uses_in(top)
+        self.extents = Extents()
         self.replaced: dict[Value, Value] = {}
-        self._node: Node
+        self._shared: dict[Hashable, Value] = {}
+        self._node = next(iter(top.nodes.values()))
+        self._graph = top
+
+    def is_only_use_of(self, value: Value, *ops: str) -> bool:
+        """Whether one of these ops makes the value, in the graph at hand, and nothing else needs it."""
+        return value.node.op in ops and self.uses[value] == 1 and value.node.graph is self._graph
 
     def add(
-        self, op: str, inputs: Sequence[Value], dtype: DType | None, shape: PartialShape | None, **attrs: Any
+        self, op: str, inputs: Sequence[Value], dtype: DType | None, shape: PartialShape | None, /, **attrs: Any
     ) -> Value:
         """A new node before the one at hand, and named after it."""
-        graph = self._node.graph
-        source = {"_source": self._node.attrs.get("_source", self._node.name)}
+        graph, source = self._graph, {"_source": self._node.attrs.get("_source", self._node.name)}
+        node = graph.add(graph.fresh_name(self._node.name), op, inputs, source | attrs, [(dtype, shape)])
         self.uses.update(inputs)
-        return graph.add(graph.fresh_name(self._node.name), op, inputs, source | attrs, [(dtype, shape)]).outputs[0]
+        self.extents.note(node)
+        return node.outputs[0]
 
-    def instead(self, op: str, *inputs: Value, **attrs: Any) -> Value:
+    def instead(self, op: str, /, *inputs: Value, **attrs: Any) -> Value:
         """A new node with the type and the shape of the one at hand."""
         result = self._node.outputs[0]
         return self.add(op, inputs, result.dtype, result.shape, **attrs)
 
-    def _offer(self, node: Node) -> None:
-        self._node, old = node, node.outputs[0]
-        for rule in _IDIOMS.get(node.op, ()):
-            if (new := rule(self, node, *node.inputs)) is not None:
-                self.replaced[old] = new
-                self.uses[new] += self.uses[old]
-                return
+    def _key(self, op: str, inputs: Sequence[Value], attrs: Mapping[str, Any]) -> Hashable:
+        """A small constant counts by its numbers."""
+        operands = (_numbers_of(value) or value for value in inputs)
+        return (self._graph, op, *operands, *(item for item in attrs.items() if item[0] != "_source"))
+
+    def shared(self, op: str, inputs: Sequence[Value], dtype: DType | None, /, **attrs: Any) -> Value:
+        """A node that several may ask for, and that is added once. Its shape is worked out."""
+        key = self._key(op, inputs, attrs)
+        if key not in self._shared:
+            self._shared[key] = self.add(op, inputs, dtype, None, **attrs)
+        return self._shared[key]
+
+    def constant(self, values: Any, dtype: DType | None = INT64) -> Value:
+        data = InMemory(np.asarray(values, dtype and dtype.numpy))
+        return self.add("Const", [], dtype, data.shape, value=data)
+
+    def _earlier_twin(self, node: Node) -> Value | None:
+        """Idioms may show two masks to be the same, and then all that is made of them is too."""
+        if node.op not in _MERGED:
+            return None
+        twin = self._shared.setdefault(self._key(node.op, node.inputs, node.attrs), node.outputs[0])
+        return None if twin.node is node else twin
+
+    def offer(self, node: Node) -> None:
+        old = node.outputs[0]
+        rules = self.idioms.get(node.op, ()) if old.type_name not in _ONLY_HELD else ()
+        found = (new for rule in rules if (new := rule(self, node, *node.inputs)) is not None)
+        if (new := next(found, None) or self._earlier_twin(node)) is not None:
+            self.replaced[old] = new
+            self.uses[new] += self.uses[old]
 
     def walk(self, graph: Graph) -> None:
         nodes, graph.nodes = graph.nodes, {}
@@ -69,16 +129,21 @@ class Peephole:
             node.inputs = [self.replaced.get(value, value) for value in node.inputs]
             for body in bodies_of(node):
                 self.walk(body)
-            self._offer(node)
+            self._node, self._graph = node, graph
+            self.extents.note(node)
+            self.offer(node)
             graph.nodes[name] = node
+        self._graph = graph
+        self.finish(graph)
+
+    def finish(self, graph: Graph) -> None:
         graph.results = [self.replaced.get(value, value) for value in graph.results]
 
 
-def use_idioms(top: Graph) -> Graph:
+def rewrite(top: Graph) -> None:
     for _ in range(_MOST_WALKS):
-        peephole = Peephole(top)
+        peephole = Peephole(top, _IDIOMS)
         peephole.walk(top)
         if not peephole.replaced:
-            break
+            return
         tidied(top)
-    return top
