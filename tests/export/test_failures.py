@@ -107,7 +107,7 @@ def test_pytorch_takes_any_rank_for_an_input_that_is_reshaped(tf2_graph, tmp_pat
 def test_pytorch_does_not_take_the_steps_of_a_sequence_for_the_batch(tf2_graph, tmp_path):
     ((x, expected),) = tf2_graph("failures.time_major", tmp_path / "a.pb")
     run = exports_of(tmp_path / "a.pb")["PyTorch"]
-    assert is_same(run(x), expected) and answer(run, np.concatenate([x, x])) is None
+    assert is_same(run(x), expected) and is_same(run(np.concatenate([x, x])), np.concatenate([expected] * 2))
 
 
 def test_a_squeeze_drops_a_free_size_that_is_one(tf2_graph, tmp_path):

@@ -50,7 +50,9 @@ def integers(value: Value) -> list[int] | None:
 
 
 def _numbers_of(value: Value) -> Hashable:
-    is_small = value.node.op == "Const" and not value.node.stored and value.shape in ((), (1,)) and value.kind != "string"
+    is_small = (
+        value.node.op == "Const" and not value.node.stored and value.shape in ((), (1,)) and value.kind != "string"
+    )
     array = value.constant() if is_small and "_name" not in value.node.attrs else None
     return None if array is None else (value.dtype, value.shape, array.tobytes())
 
