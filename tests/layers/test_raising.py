@@ -1,7 +1,7 @@
 """Each layer op, by the graph before and after. `test_spellings.py` has more spellings, and checks the numbers."""
 
 from graph_text import check, check_unchanged, read_graph
-from tfckpt._graph.ops.layers import LAYER
+from tfckpt._graph.ops.layers import LAYER, LayerTag
 from tfckpt._layers.names import LayerNames
 from tfckpt._layers.raising import raise_layers
 from tfckpt._layers.raising.layer_ops import Tags
@@ -120,7 +120,7 @@ def test_a_layer_op_has_its_name_and_whether_it_trains():
     graph = read_graph(DENSE)
     names = LayerNames(find_layers(graph))
     tags = [raise_layers(graph, Tags(names, frozen)).results[0].node.attrs[LAYER] for frozen in ((), ("fc/w", "fc/b"))]
-    assert tags == [(("fc",), True), (("fc",), False)]
+    assert tags == [LayerTag(("fc",), True), LayerTag(("fc",), False)]
 
 
 def test_a_spelling_that_joins_the_formula_is_recognised_and_raised(monkeypatch):

@@ -78,6 +78,7 @@ def _attention(op: Op) -> Output:
     """`softmax(query @ key.T * scale + mask) @ value`, where the mask may be absent.
 
     Each of the first three is [..., steps, width]. In training, the share `dropout` of the softmax is dropped.
+    One that has `causal` has no mask, and query n looks at the keys up to n.
     """
     op.mixes(op.shape(1)[-2:-1], Mixing.POOLED)
     return (*op.shape(0)[:-1], op.shape(2)[-1])

@@ -26,6 +26,8 @@ from tfckpt._lazy import np
 
 #: The attributes of an Identity that stands where dropout was. The Keras front end writes the same.
 RATE, AXES = "_dropout_rate", "_dropout_axes"
+#: On a raised node: the names of such Identities whose work it does.
+TAKEN_IN = "_dropouts_taken_in"
 _UNIFORM_OPS = ("RandomUniform", "StatelessRandomUniform", "StatelessRandomUniformV2")
 #: The last op of a mask, and that of a dropout.
 _CHOOSING = ("Floor", "Greater", "GreaterEqual", "Less", "LessEqual", *SELECTS)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 from tfckpt._graph.graph import Graph, Node
 from tfckpt._graph.ops.layers import LAYER, STANDS_FOR
@@ -12,11 +13,14 @@ from tfckpt._graph.passes.dropout import RATE
 from tfckpt._graph.passes.prune import without_unused
 from tfckpt._graph.rewrite import Rewriter, rewrite, with_bodies
 from tfckpt._layers.names import LayerNames
+from tfckpt._layers.raising.attention import raise_attention
+from tfckpt._layers.raising.causal import Triangles
 from tfckpt._layers.raising.elementwise import fuse_dropout, fuse_gelu
 from tfckpt._layers.raising.layer_ops import LayerOpBuilder, Raising, Tags
 from tfckpt._layers.raising.normalisation import raise_norm
-from tfckpt._layers.raising.products import raise_attention, raise_convolution, raise_dense, raise_embedding
+from tfckpt._layers.raising.products import raise_convolution, raise_dense, raise_embedding
 from tfckpt._layers.raising.recurrent import fuse_recurrent
+from tfckpt._layers.raising.softmax import fuse_softmax
 from tfckpt._layers.recognise import Layer, LayerKind, layers_outside_cells
 from tfckpt._layers.recognise.weights import Weights
 
@@ -30,7 +34,6 @@ _RAISERS: dict[LayerKind, Callable[[Layer], Raising | None]] = {
     "batch norm": raise_norm,
     "layer norm": raise_norm,
     "normalisation": raise_norm,
-    "attention": raise_attention,
 }
 #: These passes come first, and leave the tag to this one.
 _FUSED = ("_Dropout", "_LSTM", "_GRU", "_RNN")
@@ -39,16 +42,18 @@ _FUSED = ("_Dropout", "_LSTM", "_GRU", "_RNN")
 def raise_layers(graph: Graph, tags: Tags | None = None) -> Graph:
     """`graph` comes from `forward`. Without `tags`, each layer is named after the scope of its op."""
     tags = tags or Tags(LayerNames())
-    graph = fuse_gelu(fuse_recurrent(fuse_dropout(join_dilations(graph))))
+    graph = fuse_softmax(fuse_gelu(fuse_recurrent(fuse_dropout(join_dilations(graph)))))
     return without_unused(_raised(graph, tags))
 
 
 def _raised(graph: Graph, tags: Tags) -> Graph:
     weights = Weights(graph)
     layers = layers_outside_cells(weights.forward, weights)
-    raisings = ((layer, _RAISERS[layer.kind](layer)) for layer in layers)
+    raisers = {**_RAISERS, "attention": partial(raise_attention, Triangles(graph))}
+    raisings = ((layer, raisers[layer.kind](layer)) for layer in layers)
     ending_at = {raising.output.node: (layer, raising) for layer, raising in raisings if raising}
     absorbed = {node for _, raising in ending_at.values() for node in raising.absorbed}
+    replaced = {node: write for _, raising in ending_at.values() for node, write in raising.replaced.items()}
 
     def visit(rewriter: Rewriter, node: Node) -> bool:
         if node in ending_at:
@@ -56,6 +61,8 @@ def _raised(graph: Graph, tags: Tags) -> Graph:
             result = raising.write(LayerOpBuilder(rewriter, layer, tags.of(layer.keys, layer.node)))
             result.node.attrs = {**result.node.attrs, STANDS_FOR: raising.output.short_name}
             rewriter[raising.output], result.shape = result, raising.output.shape or result.shape
+        elif node in replaced:
+            rewriter.replace(node, [replaced[node](rewriter)])
         elif is_well_formed(node):
             rewriter.copy(node, attrs=with_bodies(node, lambda _, body: _raised(body, tags)))
         elif node.op in _FUSED or RATE in node.attrs:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tfckpt._graph.graph import Node, Value
@@ -54,6 +54,13 @@ class Raising(NamedTuple):
     write: Callable[[LayerOpBuilder], Value]
     #: The nodes before `output` that nothing else needs, and that `write` copies itself if it needs them.
     absorbed: Sequence[Node] = ()
+    #: Other nodes that would keep that arithmetic alive, each with how to get its result in another way.
+    replaced: Mapping[Node, Callable[[Rewriter], Value]] = {}
+
+
+def turned(build: Builder, value: Value, letters: Sequence[object], wanted: Sequence[object]) -> Value:
+    """The value, whose axes have these letters, with its axes in the wanted order."""
+    return value if letters == wanted else build.op("Transpose", value, [letters.index(letter) for letter in wanted])
 
 
 def is_float32(value: Value) -> bool:
@@ -62,3 +69,10 @@ def is_float32(value: Value) -> bool:
 
 def is_used_once(value: Value) -> bool:
     return len(value.uses) == 1 and value not in value.node.graph.results
+
+
+def has_shape_of(reshaped: Value, x: Value) -> bool:
+    """Whether the result of a Reshape, which has as many elements as x, has its shape too."""
+    target = reshaped.node.inputs[1].node
+    is_measured = target.op == "Shape" and target.inputs[0] is x
+    return is_measured or (x.shape is not None and reshaped.shape == x.shape and x.shape.count(None) < 2)

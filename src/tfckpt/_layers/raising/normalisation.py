@@ -14,9 +14,9 @@ from tfckpt._graph.evaluator import Evaluator
 from tfckpt._graph.graph import Value, is_channels_first
 from tfckpt._graph.ops import source_of
 from tfckpt._graph.passes.fold import FOLDED
-from tfckpt._graph.patterns import Match, Matcher, Name, op, scalar_of
+from tfckpt._graph.patterns import RESHAPES, Match, Matcher, Name, op, scalar_of
 from tfckpt._graph.shapes import PartialShape
-from tfckpt._layers.raising.layer_ops import LayerOpBuilder, Raising, is_float32
+from tfckpt._layers.raising.layer_ops import LayerOpBuilder, Raising, has_shape_of, is_float32, turned
 from tfckpt._layers.recognise import Layer
 from tfckpt._layers.recognise.normalisation import EPSILON, FUSED_PARTS, MEAN, NORM, OFFSET, SCALE, SCALED, VARIANCE, X
 from tfckpt._lazy import np
@@ -104,35 +104,59 @@ def _written_out(layer: Layer) -> Raising | None:
         if not (is_one_axis and _fits(mean, sizes, x) and _fits(variance, sizes, x)):
             return None
         return _raised(layer.output, "_BatchNorm", x, found, sizes, [mean, variance], epsilon=epsilon, momentum=None)
-    count, averaged = _trailing_mean(mean)
-    if averaged is not x or not _is_variance(variance, x, count):
+    axes, averaged = _mean_over(mean)
+    if averaged is not x or not _is_variance(variance, x, axes):
         return None
-    return _raised(layer.output, "_LayerNorm", x, found, x.shape[-count:], [], epsilon=epsilon)
+    if axes[0] == len(x.shape) - len(axes):
+        return _raised(layer.output, "_LayerNorm", x, found, x.shape[axes[0] :], [], epsilon=epsilon)
+    return _along_other_axes(layer.output, x, found, axes, epsilon)
+
+
+def _along_other_axes(output: Value, x: Value, found: Match, axes: list[int], epsilon: float | None) -> Raising | None:
+    """Such as channels that come first. They are moved to the end and back. An instance norm's weights do not fit."""
+    shape, weights = x.shape or (), [found[part] for part in (SCALE, OFFSET) if part in found]
+    sizes = tuple(shape[axis] for axis in axes)
+    spread = tuple(size if axis in axes else 1 for axis, size in enumerate(shape))[axes[0] :]
+    if not weights or 0 in axes or None in sizes or not is_float32(x) or not all(_fits(w, spread, x) for w in weights):
+        return None
+    given = list(range(len(shape)))
+    order = [*(axis for axis in given if axis not in axes), *axes]
+
+    def write(build: LayerOpBuilder) -> Value:
+        def weight(part: Name, idle: int) -> Value:
+            if part not in found:
+                return _filled(build, sizes, idle)
+            value = build.rewriter[source_of(found[part], RESHAPES)]
+            return value if value.shape == sizes else build.op("Reshape", value, sizes)
+
+        inputs = [turned(build, build.rewriter[x], given, order), weight(SCALE, 1), weight(OFFSET, 0)]
+        return turned(build, build.layer("_LayerNorm", inputs, axis=-len(axes), epsilon=epsilon), order, given)
+
+    return Raising(output, write)
 
 
 def _is_constant(value: Value) -> bool:
     return source_of(value, ["Reshape", "ExpandDims"]).node.op == "Const"
 
 
-def _trailing_mean(value: Value) -> tuple[int, Value | None]:
-    """For a mean over the last axes, which it keeps with a size of 1: how many they are, and what it is the mean of."""
+def _mean_over(value: Value) -> tuple[list[int], Value | None]:
+    """For a mean that keeps its axes with a size of 1: those axes, and what it is the mean of."""
     found = _EXACTLY.match(op("Mean", X, _AXES), source_of(value, ["ExpandDims", "Squeeze"]))
     axes, shape = (found[_AXES].constant(), found[X].shape) if found else (None, None)
     if found is None or axes is None or not shape:
-        return 0, None
+        return [], None
     chosen = sorted({axis % len(shape) for axis in axes.reshape(-1).tolist()})
-    first = len(shape) - len(chosen)
-    fits = chosen == list(range(first, len(shape))) and value.shape == shape[:first] + (1,) * len(chosen)
-    return (len(chosen), found[X]) if chosen and fits else (0, None)
+    fits = value.shape == tuple(1 if axis in chosen else size for axis, size in enumerate(shape))
+    return (chosen, found[X]) if chosen and fits else ([], None)
 
 
-def _is_variance(variance: Value, x: Value, count: int) -> bool:
+def _is_variance(variance: Value, x: Value, axes: list[int]) -> bool:
     """It is the mean of the squared deviations, or the mean square less the squared mean."""
-    tests = {X: lambda value: value is x, MEAN: lambda value: _trailing_mean(value) == (count, x)}
+    tests = {X: lambda value: value is x, MEAN: lambda value: _mean_over(value) == (axes, x)}
     by_squares = _EXACTLY.match(_BY_SQUARES | op("Maximum", _BY_SQUARES, 0), variance, tests)
-    axes, averaged = _trailing_mean(by_squares[_MEAN_SQUARE] if by_squares else variance)
+    own, averaged = _mean_over(by_squares[_MEAN_SQUARE] if by_squares else variance)
     squares = op("Square", X) if by_squares else _DEVIATION
-    return axes == count and averaged is not None and _EXACTLY.match(squares, averaged, tests) is not None
+    return own == axes and averaged is not None and _EXACTLY.match(squares, averaged, tests) is not None
 
 
 def _fused_layer_norm(layer: Layer) -> Raising | None:
@@ -143,7 +167,7 @@ def _fused_layer_norm(layer: Layer) -> Raising | None:
     restored = [user.outputs[0] for user in node.users if user.op == "Reshape" and user.inputs[0] is node.outputs[0]]
     if layer.kind != "layer norm" or node.attrs["data_format"] != "NCHW" or len(restored) != 1 or not x.shape:
         return None
-    if [Evaluator().filling(value) for value in weights] != [1, 0] or not _has_shape_of(restored[0], x):
+    if [Evaluator().filling(value) for value in weights] != [1, 0] or not has_shape_of(restored[0], x):
         return None
     batch, _, *rest = rows.shape or (None, None)
     tails = (x.shape[first:] for first in reversed(range(len(x.shape))))
@@ -157,8 +181,3 @@ def _fused_layer_norm(layer: Layer) -> Raising | None:
 
 def _product(sizes: Sequence[int | None]) -> int:
     return math.prod(size or 0 for size in sizes)
-
-
-def _has_shape_of(reshaped: Value, x: Value) -> bool:
-    is_measured = _EXACTLY.match(op("Shape", X), reshaped.node.inputs[1], {X: lambda value: value is x})
-    return bool(is_measured) or (reshaped.shape == x.shape and (x.shape or ()).count(None) < 2)

@@ -1,25 +1,20 @@
-"""Raising dense layers, convolutions, embeddings and attention.
-
-A bias joins the op that it belongs to. Attention's projections are dense layers of their own.
-"""
+"""Raising dense layers, convolutions and embeddings. A bias joins the op that it belongs to."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from tfckpt._graph.graph import Node, Value, is_channels_first
 from tfckpt._graph.ops.layers import CONVOLUTIONS
-from tfckpt._graph.passes.dropout import AXES, RATE
-from tfckpt._graph.patterns import Matcher, Name, op, scalar_of
+from tfckpt._graph.passes.dropout import RATE
+from tfckpt._graph.shapes import PartialShape
 from tfckpt._layers.raising.layer_ops import LayerOpBuilder, Raising, is_float32, is_used_once
 from tfckpt._layers.recognise import Layer
 from tfckpt._layers.recognise.linear import einsum_terms
 from tfckpt._layers.recognise.weights import is_product, is_transposed
 
 _LAYER_OPS = {own: layer_op for layer_op, own in CONVOLUTIONS.items()}
-
-_PRODUCT, _FACTOR, _DIVISOR, _MASK = Name(), Name(optional=True), Name(optional=True), Name(optional=True)
-_SOFTMAX = op("Softmax", _PRODUCT * _FACTOR / _DIVISOR + _MASK)
 
 
 def _axis_after(step: Node, axis: int) -> int | None:
@@ -35,6 +30,13 @@ def _axis_after(step: Node, axis: int) -> int | None:
     return axis if keeps_last or step.op == "Identity" else None
 
 
+def _is_split_into(steps: Sequence[Node], sizes: Sequence[int | None], heads: PartialShape | None) -> bool:
+    """Whether the steps are one reshape that splits the channels into these sizes, as Keras 3 writes an einsum."""
+    if [step.op for step in steps] != ["Reshape"] or not heads or None in heads:
+        return False
+    return (steps[0].outputs[0].shape or ())[-len(heads) :] == heads and list(sizes) == [math.prod(filter(None, heads))]
+
+
 def _bias(layer: Layer, sizes: Sequence[int | None]) -> Value | None:
     """The bias, if it can be added straight after the layer's op, whose channels have these sizes."""
     heart, *steps = layer.nodes
@@ -46,6 +48,8 @@ def _bias(layer: Layer, sizes: Sequence[int | None]) -> Value | None:
         axis = None if axis is None or len(sizes) > 1 else _axis_after(step, axis)
     unbiased = layer.nodes[-2].outputs[0]
     bias = add.inputs[1 if add.inputs[0] is unbiased else 0]
+    if is_product(heart) and _is_split_into(steps, sizes, bias.shape) and not is_channels_first(add):
+        return bias
     if axis is None or bias.shape is None or unbiased.shape is None or len(bias.shape) > len(unbiased.shape):
         return None
     spread = (*bias.shape, *[1] * (len(unbiased.shape) - 2)) if is_channels_first(add) else bias.shape
@@ -110,46 +114,3 @@ def raise_embedding(layer: Layer) -> Raising | None:
     if not is_float32(table) or len(table.shape or ()) != 2 or ids.node.op == "Const":
         return None
     return Raising(node.outputs[0], lambda build: build.layer("_Embedding", build.rewriter.inputs(node)[:2]))
-
-
-def _turned(build: LayerOpBuilder, value: Value, letters: str, wanted: str) -> Value:
-    return value if letters == wanted else build.op("Transpose", value, [letters.index(letter) for letter in wanted])
-
-
-def raise_attention(layer: Layer) -> Raising | None:
-    scores, mix, softmax = layer.nodes[0], layer.nodes[-1], layer.node.outputs[0]
-    tests = {_PRODUCT: lambda value: value.node is scores, _FACTOR: scalar_of, _DIVISOR: scalar_of}
-    found = Matcher(through=lambda value: value).match(_SOFTMAX, softmax, tests)
-    first, second = einsum_terms(scores), einsum_terms(mix)
-    if not (found and first and second and is_float32(softmax)) or softmax.shape != scores.outputs[0].shape:
-        return None
-    slot = 1 if mix.inputs[0] is layer.inputs[2] else 0
-    shares, dropout = mix.inputs[slot], mix.inputs[slot].node.attrs
-    is_dropped = RATE in dropout and AXES not in dropout and shares.node.inputs[0] is softmax
-    if not (shares is softmax or is_dropped) or not (is_used_once(softmax) and is_used_once(shares)):
-        return None
-
-    # The scores are [batch..., queries, keys], and each operand is turned to [batch..., steps, width].
-    sides, letters = list(zip(scores.inputs, first[0], strict=True)), first[1]
-    (query, query_letters), (key, key_letters) = sides if letters[-1] in sides[1][1] else sides[::-1]
-    width = "".join(set(query_letters) - set(letters))
-    own, value_letters, result = second[0][slot], second[0][1 - slot], second[1]
-    value_width = "".join(set(value_letters) - set(own))
-    operands = [
-        (query, query_letters, letters[:-1] + width),
-        (key, key_letters, letters[:-2] + letters[-1] + width),
-        (layer.inputs[2], value_letters, own[:-2] + own[-1] + value_width),
-    ]
-    if len(width) != 1 or len(value_width) != 1 or sorted(result) != sorted(own[:-1] + value_width):
-        return None
-    if len(letters) < 2 or any(sorted(has) != sorted(wanted) for _, has, wanted in operands):
-        return None
-    factor, divisor = (scalar_of(found[name]) if name in found else 1.0 for name in (_FACTOR, _DIVISOR))
-
-    def write(build: LayerOpBuilder) -> Value:
-        inputs = [_turned(build, build.rewriter[value], has, wanted) for value, has, wanted in operands]
-        inputs += [build.rewriter[found[_MASK]]] if _MASK in found else []
-        attrs = {"scale": (factor or 1) / (divisor or 1), "dropout": dropout[RATE] if is_dropped else 0.0}
-        return _turned(build, build.layer("_Attention", inputs, **attrs), own[:-1] + value_width, result)
-
-    return Raising(mix.outputs[0], write)

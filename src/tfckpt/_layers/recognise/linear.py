@@ -9,6 +9,7 @@ from tfckpt._graph.graph import Node
 from tfckpt._graph.ops import Trait, description_of, has
 from tfckpt._graph.patterns import ADDS, BIAS_ADDS, RESHAPES
 from tfckpt._layers.recognise.layer import Layer, LayerKind, weights_of
+from tfckpt._layers.recognise.views import View
 from tfckpt._layers.recognise.weights import Weights, handed_on, is_product, is_transposed
 
 #: Ops that may lie between a product and its bias. Dilated convolutions end in a BatchToSpaceND.
@@ -109,6 +110,13 @@ def _embedding(node: Node, weights: Weights) -> Layer | None:
     return Layer("embedding", node, [node], [node.inputs[1]], node.outputs[0], found)
 
 
+def _is_by_heads(layer: Layer, passed: Sequence[Node], bias: View) -> bool:
+    """Keras 3 writes an einsum as a product with the flattened kernel, and then a reshape."""
+    kernel = layer.weights[0].weight.shape if layer.weights else ()
+    is_reshaped = [node.op for node in passed] == ["Reshape"] and is_product(layer.node)
+    return is_reshaped and len(kernel) > len(bias.shape) and kernel[-len(bias.shape) :] == bias.shape
+
+
 def _with_bias(layer: Layer, weights: Weights) -> Layer:
     value, passed = layer.output, list[Node]()
     while users := weights.users(value):
@@ -116,7 +124,9 @@ def _with_bias(layer: Layer, weights: Weights) -> Layer:
             for other in (other for other in user.inputs if other is not value):
                 bias = weights.views.get(other)
                 # An einsum's bias has an axis for the heads.
-                if bias is not None and (bias.is_vector or layer.node.op == "Einsum"):
+                if bias is not None and (
+                    bias.is_vector or layer.node.op == "Einsum" or _is_by_heads(layer, passed, bias)
+                ):
                     layer.nodes += [*passed, user]
                     layer.weights += weights_of("bias", bias)
                     layer.output = user.outputs[0]

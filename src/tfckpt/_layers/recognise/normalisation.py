@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from tfckpt._graph.graph import Node, Value, in_order
+from tfckpt._graph.graph import Node, Value, in_order, is_channels_first
 from tfckpt._graph.ops import Trait, ops_with, source_of
 from tfckpt._graph.passes.batch_statistics import FUSED_OPS
 from tfckpt._graph.patterns import ADDS, BIAS_ADDS, DIVISIONS, RESHAPES, Match, Matcher, Name, Pattern, Tests, op
@@ -46,7 +46,11 @@ def _fused(node: Node, weights: Weights) -> Layer:
     found = [weight for part, value in pairs for weight in weights_of(part, weights.views.get(value))]
     layer = Layer("batch norm", node, [node], [node.inputs[0]], node.outputs[0], found)
     if node.attrs.get("is_training") and len(node.outputs) > 2:
-        layer.weights = each_once([*found, *_moving(node.outputs[1], node.outputs[2], weights)])
+        # Where all sizes are fixed, a layer norm's ones and zeros for the op are constants.
+        is_idle = all(value.node.op in ("Const", "Fill") for value in node.inputs[1:3])
+        is_idle = is_idle and [weights.filling(value) for value in node.inputs[1:3]] == [1, 0]
+        own = [] if is_idle and node.inputs[0].node.op == "Reshape" and is_channels_first(node) else found
+        layer.weights = each_once([*own, *_moving(node.outputs[1], node.outputs[2], weights)])
         if not layer.weights:
             layer.kind = "layer norm"
             tests: Tests = {X: lambda value: _uncarried(value) is node.outputs[0], SCALE: weights.views.get}

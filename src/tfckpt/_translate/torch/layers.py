@@ -95,6 +95,7 @@ def _attend(code: ForwardPass, node: Node, query: Value, key: Value, value: Valu
         *map(code.tensor, (query, key, value)),
         attn_mask=mask and code.tensor(mask),
         dropout_p=f"{rate} if self.training else 0.0" if rate else None,
+        is_causal=node.attrs.get("causal"),
         scale=None if width and math.isclose(scale, width**-0.5, rel_tol=1e-6) else number(scale),
     )
 

@@ -46,9 +46,12 @@ def _linear(build: OpBuilder, op: str, x: Operand, kernel: Operand, *bias: Opera
 
 @expands("_Attention")
 def _attention(
-    build: OpBuilder, op: str, query: Operand, key: Operand, value: Operand, *mask: Operand, scale: float, **_: Any
+    build: OpBuilder, op: str, query: Operand, key: Operand, value: Operand, *mask: Operand, **attrs: Any
 ) -> Operand:
-    scores = query.apply("MatMul", turned(key)).known((None,) * query.rank) * scale
+    scores = query.apply("MatMul", turned(key)).known((None,) * query.rank) * attrs["scale"]
+    if attrs.get("causal"):
+        queries, keys = (build.range(side.size(side.rank - 2)) for side in (query, key))
+        mask = (build.where(queries.unsqueezed([1]) >= keys, build.tensor(0).cast(query.dtype), -np.inf),)
     return (scores + mask[0] if mask else scores).along("Softmax", -1).apply("MatMul", value)
 
 

@@ -54,7 +54,8 @@ def _layer_norm(build: OpBuilder, node: Node, x: Operand, *weights: Operand) -> 
 def _attention(build: OpBuilder, node: Node, *inputs: Operand) -> Operand:
     if len(inputs) > 3 and inputs[3].shape is not None and inputs[3].rank < 2:  # PyTorch wants queries and keys
         inputs = (*inputs[:3], inputs[3].reshaped([1, -1]))
-    return build.op("_Attention", *inputs, scale=node.attrs["scale"], dropout=node.attrs["dropout"])
+    attrs = {name: node.attrs[name] for name in ("scale", "dropout", "causal") if name in node.attrs}
+    return build.op("_Attention", *inputs, **attrs)
 
 
 def _normalised(x: Operand, epsilon: float, *statistics: Operand) -> Operand:
