@@ -63,6 +63,55 @@ def attention(x, adjust, after=tf.identity):
     return tf.matmul(after(tf.nn.softmax(adjust(scores))), heads(x, "value"))
 
 
+def seen(x):
+    """Which keys count. In the first example, none does."""
+    return tf.logical_and(x[:, :, 0] > 0, tf.range(tf.shape(x)[0])[:, None] > 0)[:, None, None, :]
+
+
+def hidden(scores, allowed, number=-1e9):
+    return tf.where_v2(allowed, scores, number * tf.ones_like(scores))
+
+
+def zeroed(x, allowed):
+    return attention(x, lambda scores: hidden(scores, allowed), lambda shares: tf.where_v2(allowed, shares, 0.0))
+
+
+def blended(scores, kept):
+    return scores * kept - 1e10 * (1 - kept)
+
+
+def any_length(x, adjust, softmax=tf.nn.softmax):
+    """The graph does not state the number of steps."""
+    x = x[:, : tf.shape(x)[0] + 2]
+    return tf.matmul(softmax(adjust(tf.matmul(x, tf.tanh(x), transpose_b=True), tf.shape(x)[1])), x)
+
+
+def band(steps, below, above):
+    return tf.linalg.band_part(tf.ones([steps, steps]), below, above)
+
+
+def by_running_sums(steps):
+    ones = tf.ones([1, steps, steps], "int32")
+    return tf.cumsum(ones, -2) >= tf.cumsum(ones, -1)
+
+
+def as_gpt_2(scores, _steps):
+    queries, keys = tf.shape(scores)[1], tf.shape(scores)[2]
+    kept = tf.cast(tf.range(queries)[:, None] >= tf.range(keys) - keys + queries, "float32")
+    return blended(scores, tf.reshape(kept, [1, queries, keys]))
+
+
+def written_softmax(scores, axis=-1):
+    powers = tf.exp(scores - tf.reduce_max(scores, axis, keepdims=True))
+    return powers / tf.reduce_sum(powers, axis, keepdims=True)
+
+
+def flat_softmax(scores):
+    """As TensorFlow 1 long did it for more than two axes."""
+    rows = tf.reshape(scores, tf.concat([[-1], tf.slice(tf.shape(scores), [2], [1])], 0))
+    return tf.reshape(tf.nn.softmax(rows), tf.shape(scores))
+
+
 def by_einsum(x):
     """As Keras's MultiHeadAttention, whose first product takes the keys first."""
     query, key, value = (
@@ -85,6 +134,8 @@ def used_before_its_bias(x):
 
 CAUSAL = np.triu(np.full((5, 5), -1e4, "float32"), 1)
 NORM, LINEAR, ATTENDS = "nn.LayerNorm(", "nn.Linear(", "scaled_dot_product_attention("
+IS_CAUSAL = {ATTENDS: 1, "is_causal=True": 1, "attn_mask=": 0, " @ ": 0}
+IS_MASKED = {ATTENDS: 1, "is_causal=True": 0, "attn_mask=": 1, " @ ": 0}
 #: How to build each from x of [batch, 5, 8], and how often each text must be in its PyTorch code.
 CASES = {
     "moments": (by_moments, {NORM: 1, "mean": 0}),
@@ -100,6 +151,8 @@ CASES = {
     "wide_offset": (lambda x: standardised(x) + weight("positions", 5, 8), {NORM: 1, "nn.Parameter": 1}),
     "wide_scale": (lambda x: standardised(x) * weight("gamma", 5, 8) + weight("beta", 8), {NORM: 1, "nn.Parameter": 2}),
     "over_steps": (lambda x: scaled(standardised(x, 1)), {NORM: 0}),
+    "channels_first": (lambda x: scaled(standardised(x, 1), 5, 1), {"nn.LayerNorm(5": 1, "nn.Parameter": 0}),
+    "fixed_sizes": (lambda x: as_keras_2(tf.reshape(x, [3, 5, 8])), {NORM: 1, "batch_norm": 0}),
     "uncentred": (lambda x: scaled(x * tf.rsqrt(mean(x * x) + 1e-5)), {NORM: 0}),
     "uncentred_variance": (lambda x: scaled((x - mean(x)) * tf.rsqrt(mean(x * x) + 1e-5)), {NORM: 0}),
     "other_axes": (lambda x: (x - mean(x)) * tf.rsqrt(mean(tf.square(x - mean(x)), [1, 2]) + 1e-5), {NORM: 0}),
@@ -107,12 +160,31 @@ CASES = {
     "batch_norm_first": (lambda x: scaled(stored_statistics(x, 5, 1), 5, 1), {"nn.BatchNorm1d(5": 1}),
     "batch_norm_everywhere": (lambda x: stored_statistics(x, 5, 8), {"nn.BatchNorm": 0}),
     "attention": (lambda x: attention(x, lambda s: s / 2), {ATTENDS: 1, LINEAR: 3, "nn.Parameter": 0, "scale=": 0}),
-    "causal": (lambda x: attention(x, lambda s: CAUSAL + s * 0.3), {ATTENDS: 1, "attn_mask=": 1, "scale=0.3": 1}),
+    "causal": (lambda x: attention(x, lambda s: CAUSAL + s * 0.3), {**IS_CAUSAL, "scale=0.3": 1}),
     "masked_keys": (lambda x: attention(x, lambda s: s + CAUSAL[2]), {ATTENDS: 1, "attn_mask=": 1}),
     "one_offset": (lambda x: attention(x, lambda s: s + tf.reduce_max(x)), {ATTENDS: 1, "attn_mask=": 1}),
     "einsum": (by_einsum, {ATTENDS: 1, LINEAR: 4, "nn.Parameter": 0}),
-    "scaled_mask": (lambda x: attention(x, lambda s: (s + CAUSAL) / 2), {ATTENDS: 0}),
-    "scaled_shares": (lambda x: attention(x, tf.identity, lambda shares: shares * 2), {ATTENDS: 0}),
+    "scaled_mask": (lambda x: attention(x, lambda s: (s + CAUSAL / 1e4) / 2), IS_MASKED),
+    "scaled_shares": (lambda x: attention(x, tf.identity, lambda shares: shares * weight("each", 5)), {ATTENDS: 0}),
+    "scaled_rows": (lambda x: attention(x, tf.identity, lambda shares: shares * weight("each", 5, 1)), {ATTENDS: 1}),
+    "learned_scale": (lambda x: attention(x, lambda s: s * weight("scale")), {ATTENDS: 1, "nn.Parameter": 1}),
+    "position_bias": (lambda x: attention(x, lambda s: hidden(s + weight("bias", 2, 5, 5), seen(x))), IS_MASKED),
+    "two_masks": (lambda x: attention(x, lambda s: hidden(hidden(s * 99, seen(x)), CAUSAL == 0)), IS_MASKED),
+    "two_fillings": (lambda x: attention(x, lambda s: hidden(hidden(s, seen(x)), CAUSAL == 0, -1e12)), {ATTENDS: 0}),
+    "mild_filling": (lambda x: attention(x, lambda s: hidden(s, seen(x), -2.0)), {ATTENDS: 0}),
+    "blind_rows": (lambda x: zeroed(x, seen(x)), IS_MASKED),
+    "blended": (lambda x: attention(x, lambda s: blended(s, tf.cast(seen(x), "float32"))), IS_MASKED),
+    "band": (lambda x: any_length(x, lambda s, n: s + (1 - band(n, -1, 0)) * -1e9), IS_CAUSAL),
+    "upper_band": (lambda x: any_length(x, lambda s, n: s + (1 - band(n, 0, -1)) * -1e9), IS_MASKED),
+    "window": (lambda x: any_length(x, lambda s, n: s + (1 - band(n, 2, 0)) * -1e9), IS_MASKED),
+    "one_ahead": (lambda x: any_length(x, lambda s, n: s + (1 - band(n, -1, 1)) * -1e9), IS_MASKED),
+    "mild_band": (lambda x: any_length(x, lambda s, n: s + (1 - band(n, -1, 0)) * -3), IS_MASKED),
+    "ranges": (lambda x: any_length(x, lambda s, n: hidden(s, tf.range(n)[:, None] >= tf.range(n))), IS_CAUSAL),
+    "only_before": (lambda x: any_length(x, lambda s, n: hidden(s, tf.range(n)[:, None] > tf.range(n))), IS_MASKED),
+    "sums": (lambda x: any_length(x, lambda s, n: hidden(s, by_running_sums(n))), IS_CAUSAL),
+    "gpt_2": (lambda x: any_length(x, as_gpt_2, written_softmax), IS_CAUSAL),
+    "flat_softmax": (lambda x: any_length(x, lambda s, n: s, flat_softmax), {ATTENDS: 1}),
+    "softmax_of_queries": (lambda x: any_length(x, lambda s, n: s, lambda s: written_softmax(s, 1)), {ATTENDS: 0}),
     "conv_bias": (lambda x: convolved(x) + weight("bias", 5), {"nn.Conv1d(8, 5, 3, padding=1)": 1}),
     "bias_of_steps": (lambda x: convolved(x) + weight("bias", 5, 1), {"bias=False": 1}),
     "bias_after_turn": (lambda x: tf.transpose(convolved(x), [0, 2, 1]) + weight("bias", 5), {"bias=False": 1}),

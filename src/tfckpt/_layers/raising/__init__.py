@@ -49,7 +49,8 @@ def raise_layers(graph: Graph, tags: Tags | None = None) -> Graph:
 def _raised(graph: Graph, tags: Tags) -> Graph:
     weights = Weights(graph)
     layers = layers_outside_cells(weights.forward, weights)
-    raisers = {**_RAISERS, "attention": partial(raise_attention, Triangles(graph))}
+    raisers = dict(_RAISERS)
+    raisers["attention"] = partial(raise_attention, Triangles(graph))
     raisings = ((layer, raisers[layer.kind](layer)) for layer in layers)
     ending_at = {raising.output.node: (layer, raising) for layer, raising in raisings if raising}
     absorbed = {node for _, raising in ending_at.values() for node in raising.absorbed}

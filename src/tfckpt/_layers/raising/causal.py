@@ -92,14 +92,14 @@ def _of_array(array: Array) -> _Formula | None:
         return _plain(first)
     if array.ndim > 1 and array.shape[-1] > 1 < array.shape[-2]:
         corner = float(array.flat[array.shape[-1] - 1])
-        if (array == np.where(np.tri(*array.shape[-2:], dtype=bool), first, corner)).all():
+        if (array == np.where(np.tri(*array.shape[-2:], dtype=np.bool_), first, corner)).all():
             return Step({_QUERY: 1, _KEY: -1}, first, corner)
     if array.dtype.kind != "i":
         return None
     slopes = {axis: int(array.take(1, axis).flat[0] - first) for axis in range(-array.ndim, 0) if array.shape[axis] > 1}
     places = np.indices(array.shape, sparse=True)
     fits = (array == first + sum(slope * places[axis] for axis, slope in slopes.items())).all()
-    return _sum((_plain(first), 1), *(({axis: 1}, slope) for axis, slope in slopes.items())) if fits else None
+    return _sum((_plain(first), 1), (dict(slopes.items()), 1)) if fits else None
 
 
 def _combined(compute: Callable[..., float], operands: list[_Formula]) -> _Formula | None:

@@ -111,7 +111,9 @@ def _embedding(node: Node, weights: Weights) -> Layer | None:
 
 
 def _is_by_heads(layer: Layer, passed: Sequence[Node], bias: View) -> bool:
-    """Keras 3 writes an einsum as a product with the flattened kernel, and then a reshape."""
+    """An einsum's bias has an axis for the heads. Keras 3 writes one as a product and a reshape."""
+    if layer.node.op == "Einsum":
+        return True
     kernel = layer.weights[0].weight.shape if layer.weights else ()
     is_reshaped = [node.op for node in passed] == ["Reshape"] and is_product(layer.node)
     return is_reshaped and len(kernel) > len(bias.shape) and kernel[-len(bias.shape) :] == bias.shape
@@ -123,10 +125,7 @@ def _with_bias(layer: Layer, weights: Weights) -> Layer:
         for user in (user for user in users if user.op in (*ADDS, *BIAS_ADDS)):
             for other in (other for other in user.inputs if other is not value):
                 bias = weights.views.get(other)
-                # An einsum's bias has an axis for the heads.
-                if bias is not None and (
-                    bias.is_vector or layer.node.op == "Einsum" or _is_by_heads(layer, passed, bias)
-                ):
+                if bias is not None and (bias.is_vector or _is_by_heads(layer, passed, bias)):
                     layer.nodes += [*passed, user]
                     layer.weights += weights_of("bias", bias)
                     layer.output = user.outputs[0]

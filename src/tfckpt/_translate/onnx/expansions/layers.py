@@ -48,7 +48,7 @@ def _linear(build: OpBuilder, op: str, x: Operand, kernel: Operand, *bias: Opera
 def _attention(
     build: OpBuilder, op: str, query: Operand, key: Operand, value: Operand, *mask: Operand, **attrs: Any
 ) -> Operand:
-    scores = query.apply("MatMul", turned(key)).known((None,) * query.rank) * attrs["scale"]
+    scores = query.apply("MatMul", turned(key)).known((None,) * query.rank) * float(attrs["scale"])
     if attrs.get("causal"):
         queries, keys = (build.range(side.size(side.rank - 2)) for side in (query, key))
         mask = (build.where(queries.unsqueezed([1]) >= keys, build.tensor(0).cast(query.dtype), -np.inf),)
