@@ -1,0 +1,142 @@
+"""Going through a graph of primitives, with a rule for each."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from tfckpt._export.keras_graph import arrays
+from tfckpt._export.keras_graph.rulers import size_of
+from tfckpt._export.keras_graph.sizes import Length
+from tfckpt._export.keras_graph.weights import Homes, Stored
+from tfckpt._export.keras_graph.wires import Item, Wire, Workbench, layer_name, working_type
+from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value
+from tfckpt._layers.names import LayerNames
+from tfckpt._lazy import np
+from tfckpt._translate.primitives.builder import ABSENT, bodies_of, graphs_in, primitives_in
+from tfckpt._translate.primitives.table import RuleT, RuleTable, Untranslatable
+from tfckpt._translate.primitives.translate import Translation
+
+#: What a rule raises when shapes do not fit together, as in a damaged file.
+_MISFITS = (ArithmeticError, LookupError, ValueError)
+#: Stands for a value that could not be written.
+_FAILED = object()
+
+
+class KerasRule(NamedTuple):
+    #: Takes the `GraphWalk`, the primitive, and one argument for each input. Gives the output, or a list of them.
+    function: Callable[..., Any]
+    #: Whether it is given a constant of the model's own as a `Stored`, and not as an `Item`.
+    takes_stored: bool
+
+
+KERAS_RULES = RuleTable()
+
+
+def writes(ops: str, *, takes_stored: bool = False) -> Callable[[RuleT], RuleT]:
+    return KERAS_RULES.enter(ops, lambda function: KerasRule(function, takes_stored))
+
+
+class GraphWalk(Workbench):
+    def __init__(self, primitives: Translation, names: LayerNames, trains: Callable[[Node], bool]) -> None:
+        super().__init__()
+        top, self.sources = primitives.graph, primitives.sources
+        self.nodes = nodes = list(primitives_in(top))
+        #: How many primitives the loops have taken so far.
+        self.unrolled = 0
+        self.names, self.homes = names, Homes(self, nodes, trains)
+        #: An `Item`, a `Stored`, a tuple of items for a sequence, or None for an input that is left out.
+        self.values: dict[Value, Any] = {}
+        #: The primitives that could not be written, each with the reason or "".
+        self.refused: dict[Node, str] = {}
+        #: The primitives whose results the rule of an earlier one has given already.
+        self.absorbed: set[Node] = set()
+        self._users: dict[Value, list[Node]] = {}
+        self._given = Counter(value for graph in graphs_in(top) for value in graph.results)
+        self._read = {*self._given, *(value for node in nodes for value in node.inputs)}
+        for node in nodes:
+            for value in dict.fromkeys(node.inputs) if node.op not in ("Shape", "Size") else ():
+                self._users.setdefault(value, []).append(node)
+
+    def users(self, value: Value) -> list[Node] | None:
+        """Those that read its elements. None if a graph gives it, or a body uses it."""
+        users = self._users.get(value, [])
+        return None if self._given[value] or any(user.graph is not value.node.graph for user in users) else users
+
+    def is_used(self, value: Value) -> bool:
+        return value in self._read
+
+    def only_user(self, value: Value) -> Node | None:
+        users = self.users(value)
+        return users[0] if users and len(users) == 1 else None
+
+    def absorb(self, nodes: Sequence[Node], result: Item) -> None:
+        """The result of the last node is at hand. The others have its shape, and nothing else reads them."""
+        for node in nodes:
+            self.absorbed.add(node)
+            self.values[node.outputs[0]] = result
+
+    def item(self, given: Any) -> Any:
+        return self.homes.item(given) if isinstance(given, Stored) else given
+
+    def fixed(self, given: Item, what: str) -> Any:
+        """Its values as plain numbers, for an operation that takes them as an option."""
+        if not isinstance(given, np.ndarray) or given.dtype == object:
+            raise Untranslatable(f"whose {what} is computed as the model runs")
+        return given.tolist()
+
+    def sizes(self, value: Value) -> list[Length]:
+        """The elements of a vector or a scalar that is not negative, but for constants."""
+        given, node = self.item(self.values[value]), value.node
+        if isinstance(given, np.ndarray):
+            return list(given.reshape(-1).tolist())
+        if node.op in ("Concat", "Unsqueeze") or (node.op == "Cast" and node.inputs[0].kind == "int"):
+            return [size for part in node.inputs[: None if node.op == "Concat" else 1] for size in self.sizes(part)]
+        if not given.ndim:
+            return [size_of(self, given)]
+        if not isinstance(count := given.shape[0], int):
+            raise Untranslatable("with sizes whose number is not known")
+        return [size_of(self, self.wire(arrays.indexed(self, given, {0: place}))) for place in range(count)]
+
+    def run(self, graph: Graph, arguments: Sequence[Any]) -> list[Any]:
+        """A primitive that cannot be written is noted, and the work goes on, so that all are found at once."""
+        self.values.update(zip(graph.arguments, arguments, strict=True))
+        self.absorbed -= set(graph.nodes.values())
+        for node in graph.nodes.values():
+            if node.op != ARGUMENT and node not in self.absorbed:
+                self.values.update(zip(node.outputs, self._outputs(node), strict=True))
+        return [self.values[value] for value in graph.results]
+
+    def run_body(self, graph: Graph, arguments: Sequence[Any]) -> list[Any]:
+        scope, results = self.scope, self.run(graph, arguments)
+        if any(result is _FAILED for result in results):
+            raise Untranslatable("whose body cannot be translated")
+        self.scope = scope
+        return [self.item(result) for result in results]
+
+    def _outputs(self, node: Node) -> list[Any]:
+        if node.op in ("Const", ABSENT):
+            return [Stored(node) if node.op == "Const" else None]
+        inputs, rule = [self.values[value] for value in node.inputs], KERAS_RULES.get(node.op)
+        if rule is None:
+            self.refused[node] = ""
+        elif not any(given is _FAILED for given in inputs) and not (self.refused and bodies_of(node)):
+            self.scope = layer_name(self.names.of((), node.attrs.get("_source", node.name)))
+            try:
+                return self._applied(rule, node, inputs)
+            except Untranslatable as reason:
+                self.refused[node] = str(reason)
+            except _MISFITS as error:
+                self.refused[node] = f"whose inputs and attributes do not fit together: {error}"
+        return [_FAILED] * len(node.outputs)
+
+    def _applied(self, rule: KerasRule, node: Node, inputs: list[Any]) -> list[Any]:
+        for value in node.outputs:
+            working_type(value.type_name or "bool")
+        result = rule.function(self, node, *(inputs if rule.takes_stored else map(self.item, inputs)))
+        results = result if isinstance(result, list) else [result]
+        for value, given in zip(node.outputs, results, strict=True):
+            if isinstance(given, Wire) and value.shape is not None and len(value.shape) != given.ndim:
+                raise ValueError(f"its result has {given.ndim} axes, and the graph states {len(value.shape)}")
+        return results

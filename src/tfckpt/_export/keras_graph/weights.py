@@ -1,0 +1,194 @@
+"""Which layer holds each weight.
+
+A weight is stored once. A layer holds its weights if nothing reads them but calls of that very layer. Any other weight
+is held alone, and what reads it is written as operations. An Embedding can give its whole table, so it always holds it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+
+from tfckpt._export.keras.calls import NewLayer, layer
+from tfckpt._export.keras_graph import arrays
+from tfckpt._export.keras_graph.wires import MOST_FOLDED, Item, Wire, Workbench, layer_name
+from tfckpt._graph.graph import Node, Value, rank_of
+from tfckpt._graph.ops.layers import LAYER
+from tfckpt._graph.passes.fold import FOLDED
+from tfckpt._lazy import np
+from tfckpt._storage.tensors.data import Converted, Data, Reshaped
+from tfckpt._storage.tensors.dtypes import FLOAT32
+from tfckpt._storage.tensors.transposed import Transposed
+from tfckpt._translate.primitives.table import Untranslatable
+from tfckpt._translate.training import key_of
+
+#: For each primitive that can be a layer, the inputs that are its weights.
+WEIGHT_SLOTS = {
+    "_Linear": slice(1, 3),
+    "Conv": slice(1, 3),
+    "ConvTranspose": slice(1, 3),
+    "BatchNormalization": slice(1, 5),
+    "LayerNormalization": slice(1, 3),
+    "PRelu": slice(1, 2),
+}
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A constant whose values are still on disk."""
+
+    node: Node
+
+    @property
+    def data(self) -> Data:
+        data: Data = self.node.attrs["value"]
+        return data
+
+    @property
+    def steps(self) -> list[Data]:
+        """From the values as the model holds them to these."""
+        steps = [self.data]
+        while isinstance(steps[0], (Transposed, Reshaped, Converted)):
+            steps.insert(0, steps[0].source)
+        return steps
+
+    @property
+    def identity(self) -> Hashable:
+        return id(self.steps[0])
+
+    @property
+    def is_models_own(self) -> bool:
+        """Whether the model holds it, as opposed to its having been made up for the translation."""
+        return "_name" in self.node.attrs and FOLDED not in self.node.attrs and self.steps[0].dtype.kind == "float"
+
+    @property
+    def as_float32(self) -> Data:
+        return _in_float32(self.data)
+
+
+def weights_of(node: Node) -> Sequence[Value]:
+    return node.inputs[WEIGHT_SLOTS.get(node.op, slice(0))]
+
+
+def _signature(node: Node) -> Hashable:
+    """Two primitives with the same one can be calls of one layer."""
+    weights = [Stored(value.node) for value in weights_of(node) if value.node.op == "Const"]
+    layouts = [
+        (w.identity, *((step.shape, getattr(step, "order", None)) for step in w.steps))
+        for w in weights
+        if w.is_models_own
+    ]
+    options = sorted((name, repr(option)) for name, option in node.attrs.items() if not name.startswith("_"))
+    rank = rank_of(node.inputs[0]) if "Normalization" in node.op or node.op == "PRelu" else None
+    return node.op, rank, len(node.inputs), *options, *layouts
+
+
+class Homes:
+    def __init__(self, bench: Workbench, nodes: Iterable[Node], trains: Callable[[Node], bool]) -> None:
+        """`nodes` are the primitives that the outputs need."""
+        self.bench, self._trains = bench, trains
+        #: For each weight, the signatures of the layers that read it, and None if anything else does.
+        self._readers: dict[Hashable, set[Hashable]] = {}
+        self._tables: dict[Hashable, tuple[Stored, Node]] = {}
+        #: The primitives that have each signature.
+        self._calls: dict[Hashable, list[Node]] = {}
+        for node in nodes:
+            own = weights_of(node)
+            signature = _signature(node) if own else None
+            self._calls.setdefault(signature, []).append(node)
+            for value in (value for value in node.inputs if value.node.op == "Const"):
+                is_weight = value in own and value is not node.inputs[0]
+                self._readers.setdefault(Stored(value.node).identity, set()).add(signature if is_weight else None)
+            if node.op == "Gather" and self._is_lookup(node):
+                self._tables.setdefault(Stored(node.inputs[0].node).identity, (Stored(node.inputs[0].node), node))
+
+    def _is_lookup(self, node: Node) -> bool:
+        table, ids = (value.node for value in node.inputs)
+        if table.op != "Const" or ids.op == "Const" or node.attrs.get("axis", 0) != 0:
+            return False
+        stored = Stored(table)
+        return stored.is_models_own and len(stored.steps) == 1 and len(stored.data.shape) == 2 and stored.data.size > 0
+
+    def trains(self, weight: Stored) -> bool:
+        return weight.is_models_own and self._trains(weight.node)
+
+    def calls_like(self, node: Node) -> list[Node]:
+        """The primitives that are calls of the same layer."""
+        is_shared = any(Stored(value.node).is_models_own for value in weights_of(node))
+        return self._calls[_signature(node)] if is_shared else [node]
+
+    def holds(self, node: Node) -> bool:
+        """Whether the primitive can be a layer that holds its weights. Keras trains all of those, or none."""
+        if any(value.node.op != "Const" or value.kind != "float" for value in weights_of(node)):
+            return False
+        weights = [Stored(value.node) for value in weights_of(node)]
+        own = [weight for weight in weights if weight.is_models_own]
+        if any(len(self._readers[weight.identity]) > 1 or not weight.data.size for weight in own):
+            return False
+        learned = [weight for weight in weights[:2] if weight.is_models_own or "Normalization" not in node.op]
+        return len({self.trains(weight) for weight in learned}) < 2
+
+    def shared(self, node: Node, make: Callable[[], NewLayer]) -> NewLayer:
+        new = self.bench.once(("layer", self.calls_like(node)[0]), make)
+        new.is_original = True
+        return new
+
+    def name_of(self, node: Node, weight: Stored) -> str:
+        """That of the layer which the primitive is a call of."""
+        if tag := node.attrs.get(LAYER):
+            return layer_name(tag.name)
+        return layer_name([key_of(weight.node).rpartition("/")[0] or key_of(weight.node) or self.bench.scope])
+
+    def embedding(self, table: Stored) -> NewLayer | None:
+        if table.identity not in self._tables or len(table.steps) > 1:
+            return None
+
+        def make() -> NewLayer:
+            rows, width = table.data.shape
+            name = self.name_of(self._tables[table.identity][1], table)
+            new = layer(
+                "Embedding", name, input_dim=rows, output_dim=width, trainable=self.trains(table), dtype="float32"
+            )
+            new.weights["vars/0"], new.is_original = table.as_float32, True
+            return new
+
+        return self.bench.once(("table", table.identity), make)
+
+    def item(self, weight: Stored) -> Item:
+        """For an operation to read."""
+        return self.bench.once(weight, lambda: self._read(weight))
+
+    def _read(self, weight: Stored) -> Item:
+        data = weight.data
+        is_variable = weight.is_models_own and (weight.node.stored is not None or self.trains(weight))
+        is_table = weight.identity in self._tables
+        if data.dtype.kind == "string":
+            raise Untranslatable("on text")
+        if data.size <= MOST_FOLDED and not ((is_variable or is_table) and data.size):
+            return data.load().astype("float32") if data.dtype.kind == "float" else data.load()
+        if weight.steps[0].dtype.kind != "float":
+            raise Untranslatable(f"with a constant of more than {MOST_FOLDED:,} integers")
+        result: Item = self.bench.once(("whole", weight.identity), lambda: self._whole(weight))
+        for step in weight.steps[1:]:
+            if isinstance(step, Transposed):
+                result = arrays.transposed(self.bench, result, step.order)
+            elif step.dtype.kind == "float":
+                result = arrays.reshaped(self.bench, result, step.shape)
+            else:
+                result = self.bench.cast(result, step.dtype.name)
+        return result
+
+    def _whole(self, weight: Stored) -> Wire:
+        bench, data = self.bench, weight.steps[0]
+        if weight.identity in self._tables:
+            new, rows = self.embedding(self._tables[weight.identity][0]), data.shape[0]
+            assert new is not None
+            ones = bench.op("Repeat", np.ones(1, np.int32), shape=[rows], repeats=rows, axis=0)
+            ids = arrays.elementwise(bench, "Subtract", bench.op("Cumsum", ones, axis=0), 1)
+            return bench.call(new, [ids], data.shape, "float32")
+        name = layer_name([key_of(weight.node).removesuffix("/.ATTRIBUTES/VARIABLE_VALUE")])
+        return bench.held(_in_float32(data), name, self.trains(weight))
+
+
+def _in_float32(data: Data) -> Data:
+    return data if data.dtype == FLOAT32 else Converted(data, FLOAT32)

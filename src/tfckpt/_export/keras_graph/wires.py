@@ -1,0 +1,229 @@
+"""The tensors of the new model, and adding a layer or an operation to it."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias, TypeVar
+
+from tfckpt._export.keras.calls import KerasTensor, NewCall, NewLayer, layer, operation
+from tfckpt._export.keras_graph.sizes import FreeSize, Length, covered
+from tfckpt._lazy import Array, np
+from tfckpt._storage.tensors.data import Data, InMemory, Reshaped
+from tfckpt._translate.primitives.table import Untranslatable
+
+T = TypeVar("T")
+
+#: A table of floats with more elements goes into the weights file, and not into the config.
+_MOST_IN_CONFIG = 512
+#: No constant is worked out, or written into the config, if it has more elements.
+MOST_FOLDED = 1 << 20
+_INT32 = range(-(1 << 31), 1 << 31)
+
+
+@dataclass(frozen=True, eq=False)
+class Wire:
+    """A tensor that depends on an input. It has the attributes of an array, so that either can be asked for them."""
+
+    keras: KerasTensor
+    #: What `working_type` gives.
+    dtype: np.dtype[Any]
+    #: A size is a number only if Keras works that number out as it loads the model.
+    shape: tuple[Length, ...]
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+
+#: A constant is an array. One that holds a `FreeSize` is an array of objects.
+Item: TypeAlias = "Wire | Array"
+
+
+def working_type(name: str) -> np.dtype[Any]:
+    """Keras computes in 32 bits, whatever it is given. Of the unsigned types, PyTorch computes only in uint8."""
+    if name in ("int64", "uint16"):
+        return np.dtype("int32")
+    if "float" in name:
+        return np.dtype("float32")
+    if name not in ("bool", "uint8", "int8", "int16", "int32"):
+        raise Untranslatable(f"on {name} values")
+    return np.dtype(name)
+
+
+def type_of(item: Item) -> np.dtype[Any]:
+    return np.dtype("int32") if item.dtype == object else working_type(item.dtype.name)
+
+
+def layer_name(parts: Iterable[str]) -> str:
+    """A name that every backend takes."""
+    return re.sub(r"[^A-Za-z0-9_]+", "_", "_".join(parts)).lstrip("_") or "layer"
+
+
+class Workbench:
+    """What all rules share. Keras drops a call that has only constants, so `wire` makes those depend on an input."""
+
+    def __init__(self) -> None:
+        #: What the layers that are added now are named after.
+        self.scope = ""
+        self.inputs: list[Wire] = []
+        #: What the user is told, each thing once.
+        self.notes: dict[str, None] = {}
+        #: The calls that go by `training`, and those that are always on.
+        self.switching: list[NewCall] = []
+        self.forced: list[NewCall] = []
+        self._made: dict[Hashable, Any] = {}
+
+    def once(self, key: Hashable, make: Callable[[], T]) -> T:
+        if key not in self._made:
+            self._made[key] = make()
+        made: T = self._made[key]
+        return made
+
+    def name(self, word: str) -> str:
+        said = self.scope.lower().replace("_", "")
+        return self.scope if word.replace("_", "") in said else layer_name([self.scope, word])
+
+    # Calls
+
+    def result(self, keras: KerasTensor, dtype: Any, shape: Sequence[Length | frozenset[Length] | None]) -> Wire:
+        """None stands for a new free size, and a set for one that is broadcast from these."""
+
+        def measured(axis: int, size: Length | frozenset[Length] | None) -> Length:
+            if size is not None and not isinstance(size, frozenset):
+                return size if isinstance(size, FreeSize) else int(size)
+            return FreeSize.new(lambda: self._zeros_along(wire, axis), size or ())
+
+        wire = Wire(keras, np.dtype(dtype), tuple(measured(axis, size) for axis, size in enumerate(shape)))
+        return wire
+
+    def call(self, new: NewLayer, args: Sequence[Any], shape: Sequence[Any], dtype: Any, **kwargs: Any) -> Wire:
+        """A layer takes no constants. An operation does, but for the first if it has nothing else."""
+        if not new.is_operation:
+            args = [[*map(self.wire, arg)] if isinstance(arg, list) else self.wire(arg) for arg in args]
+        elif not any(isinstance(part, Wire) for arg in args for part in (arg if isinstance(arg, list) else [arg])):
+            first = [*map(self.wire, args[0])] if isinstance(args[0], list) else self.wire(args[0])
+            args = [first, *args[1:]]
+        given = {name: self._argument(arg) for name, arg in kwargs.items()}
+        return self.result(new(*map(self._argument, args), **given), dtype, shape)
+
+    def op(self, kind: str, *args: Any, shape: Sequence[Any] | None = None, dtype: Any = None, **config: Any) -> Wire:
+        """The shape and the dtype are those of the first argument, unless they are given."""
+        new = operation(kind, layer_name([self.scope, kind]), **config)
+        return self.call(new, args, args[0].shape if shape is None else shape, dtype or type_of(args[0]))
+
+    def layer(self, kind: str, word: str, x: Any, shape: Sequence[Any] | None = None, **config: Any) -> Wire:
+        """One that has no weights. `x` may be a list."""
+        first = x[0] if isinstance(x, list) else x
+        new = layer(kind, self.name(word), **config)
+        return self.call(new, [x], first.shape if shape is None else shape, type_of(first))
+
+    def cast(self, x: Item, dtype: str) -> Wire:
+        new = operation("Cast", layer_name([self.scope, "Cast"]), dtype=dtype)
+        return self.call(new, [x], x.shape, working_type(dtype))
+
+    def _argument(self, item: Any) -> Any:
+        if isinstance(item, list):
+            return [self._argument(part) for part in item]
+        if isinstance(item, np.ndarray):
+            is_large = item.dtype.kind == "f" and item.size > _MOST_IN_CONFIG
+            item = self.wire(item) if is_large or item.dtype == object else _narrowed(item)
+        return item.keras if isinstance(item, Wire) else item
+
+    # Constants as tensors
+
+    def _zeros_along(self, x: Wire, axis: int) -> Wire:
+        """The other axes may be empty, unless their sizes are fixed."""
+        summed = [other for other, size in enumerate(x.shape) if other != axis and not (isinstance(size, int) and size)]
+        key = [slice(None) if other == axis else slice(1) if other in summed else 0 for other in range(x.ndim)]
+        kept = sorted([axis, *summed])
+        part = (
+            self.op("GetItem", x, key, shape=[x.shape[axis] if own == axis else None for own in kept]) if key[1:] else x
+        )
+        zeros = self.cast(self.op("ZerosLike", part), "int32")
+        if not summed:
+            return zeros
+        return self.op("Sum", zeros, shape=[x.shape[axis]], axis=[kept.index(other) for other in summed])
+
+    @cached_property
+    def zero(self) -> Wire:
+        """An int32 scalar, from the input that has the fewest elements to go through."""
+        x = min(self.inputs, key=lambda x: math.prod(size if isinstance(size, int) else 64 for size in x.shape))
+        zeros = self.cast(self.op("ZerosLike", x), "int32")
+        return self.op("Sum", zeros, shape=()) if x.ndim else zeros
+
+    def held(self, data: Data, name: str, trainable: bool) -> Wire:
+        """A tensor of the weights file. It is the one row of an Embedding, since Keras has no layer for a variable."""
+        new = layer("Embedding", name, input_dim=1, output_dim=data.size, trainable=trainable, dtype="float32")
+        new.weights["vars/0"] = Reshaped(data, (1, data.size))
+        row = self.call(new, [self.zero], [data.size], "float32")
+        return row if len(data.shape) == 1 else self.op("Reshape", row, shape=data.shape, newshape=list(data.shape))
+
+    def wire(self, item: Item) -> Wire:
+        if isinstance(item, Wire):
+            return item
+        if item.dtype == object:
+            return self.sizes_as_wire(item)
+        if item.dtype.kind == "f" and item.size > _MOST_IN_CONFIG:
+            array = item
+            return self.once(id(array), lambda: (array, self.held(InMemory(array), self.name("constant"), False)))[1]
+        dtype = type_of(item)
+        zero = self.zero if dtype == np.int32 else self.once(dtype, lambda: self.cast(self.zero, dtype.name))
+        return self.op("LogicalOr" if dtype == np.bool_ else "Add", zero, item, shape=item.shape)
+
+    def sizes_as_wire(self, sizes: Array) -> Wire:
+        """The values of an array that holds free sizes."""
+        numbers = [self.number(size) for size in sizes.flat]
+        if not sizes.ndim:
+            return numbers[0]
+        vector = self.op("Stack", numbers, shape=[sizes.size], dtype="int32", axis=0)
+        return vector if sizes.ndim == 1 else self.op("Reshape", vector, shape=sizes.shape, newshape=list(sizes.shape))
+
+    def number(self, size: Length) -> Wire:
+        """A size as an int32 scalar."""
+        if not isinstance(size, FreeSize):
+            return self.wire(np.array(size, np.int32))
+        return self.once(("number", size), lambda: self._counted(size))
+
+    def _counted(self, size: FreeSize) -> Wire:
+        if unknown := size.unknown:
+            return self.op("Sum", self.op("OnesLike", self.once(unknown, unknown.ruler)), shape=())
+        total = None
+        for term, factor in size.terms:
+            product: Any = None if factor == 1 and term else np.array(factor)
+            for count in (self.number(FreeSize.of(unknown)) for unknown in term):
+                product = count if product is None else self.op("Multiply", count, product)
+            total = product if total is None else self.op("Add", product, total)
+        assert isinstance(total, Wire)
+        return total
+
+
+def _narrowed(array: Array) -> Array:
+    dtype = type_of(array)
+    if array.size > MOST_FOLDED:
+        raise Untranslatable(f"with a constant of more than {MOST_FOLDED:,} integers")
+    if array.dtype.kind == "i" and array.size and not (int(array.min()) in _INT32 and int(array.max()) in _INT32):
+        raise Untranslatable("with a number beyond 32 bits")
+    if not array.size:  # JSON would lose its shape
+        raise Untranslatable("with an empty constant")
+    return array.astype(dtype)
+
+
+def broadcast_shape(*shapes: Sequence[Length]) -> list[Any]:
+    """For `Workbench.result`."""
+    rank = max(map(len, shapes))
+    columns = zip(*((1,) * (rank - len(shape)) + tuple(shape) for shape in shapes), strict=True)
+    return [_broadcast([size for size in column if size != 1]) for column in columns]
+
+
+def _broadcast(sizes: list[Length]) -> Length | frozenset[Length]:
+    fixed = {size for size in sizes if isinstance(size, int)}
+    if len(fixed) > 1:
+        raise ValueError(f"the sizes {sorted(fixed)} do not broadcast")
+    if fixed or not sizes:
+        return min(fixed, default=1)
+    every = frozenset[Length]().union(*map(covered, sizes))
+    return next((size for size in sizes if covered(size) == every), every)
