@@ -29,7 +29,7 @@ _NAMES = {
     "_edit.drop": "drop strip",
     "_edit.rename": "rename",
     "_edit.resize.resize": "resize",
-    "_edit.torch_layout.convert": "to_torch",
+    "_edit.torch_weights.to_torch": "to_torch",
     "_export.export": "export freeze",
     "_export.exported": "Exported",
     "_export.tensorflow.frozen": "Frozen",
@@ -58,7 +58,7 @@ if TYPE_CHECKING:  # `as` tells a type checker that the name is public
     from tfckpt._edit.drop import drop as drop, strip as strip
     from tfckpt._edit.rename import rename as rename
     from tfckpt._edit.resize.resize import resize as resize
-    from tfckpt._edit.torch_layout.convert import to_torch as to_torch
+    from tfckpt._edit.torch_weights.to_torch import to_torch as to_torch
     from tfckpt._export.export import export as export, freeze as freeze
     from tfckpt._export.exported import Exported as Exported
     from tfckpt._export.tensorflow.frozen import Frozen as Frozen

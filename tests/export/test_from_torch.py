@@ -2,19 +2,12 @@
 
 import numpy as np
 import pytest
+from round_trip import blank, weights
 
 import tfckpt
 from support import CORPUS, EXAMPLE, assert_agrees, assert_same, cli
 
 RANDOM = np.random.default_rng(0)
-
-
-def weights(checkpoint):
-    return {key: tensor.numpy() for key, tensor in checkpoint.items() if tensor.role == "weight"}
-
-
-def blank(path):
-    return tfckpt.assign(path, {key: np.zeros_like(value) for key, value in weights(tfckpt.open(path)).items()})
 
 
 def saved(need, module, path):
@@ -25,12 +18,14 @@ def saved(need, module, path):
 @pytest.mark.parametrize("function", ["misleading_names", "reused_kernels"])
 def test_square_kernels_come_back_as_they_were(tf1, tmp_path, function):
     tf1(f"layouts.{function}", path := tmp_path / "m", RANDOM.random((4, 4), np.float32))
-    assert_same(weights(tfckpt.assign(blank(path), tfckpt.to_torch(path), layout="torch")), weights(tfckpt.open(path)))
+    for by_scope in (False, True):
+        filled = tfckpt.assign(blank(path), tfckpt.to_torch(path, by_scope=by_scope), layout="torch")
+        assert_same(weights(filled), weights(tfckpt.open(path)))
 
 
 def test_match_tells_berts_feed_forward_matrices_apart(corpus, tmp_path):
     model = CORPUS / "detext-tiny-bert"
-    state = tfckpt.save(tfckpt.to_torch(model), tmp_path / "bert.safetensors")
+    state = tfckpt.save(tfckpt.to_torch(model, by_scope=True), tmp_path / "bert.safetensors")
     result = tfckpt.match(state, model, save_map=tmp_path / "map.json")
     assert (result.unresolved, result.mismatched, len(result.commands)) == ((), (), 1)
     assert "--layout torch" in result.commands[0]
@@ -130,7 +125,7 @@ def test_linear_layers_fill_keras_attention(tf2, need, tmp_path):
 
 def test_attention_comes_back_with_its_heads_joined_or_apart(tf2, tmp_path):
     tf2("layouts.save_attention", model := tmp_path / "m.keras")
-    original, joined = weights(tfckpt.open(model)), tfckpt.to_torch(model)
+    original, joined = weights(tfckpt.open(model)), tfckpt.to_torch(model, by_scope=True)
     assert {name: joined[name].shape for name in joined if ".query." in name} == {
         "look.query.weight": (6, 6),
         "look.query.bias": (6,),

@@ -1,3 +1,5 @@
+"""PyTorch's layouts and the names by scope, for code that the user wrote."""
+
 import json
 import pickle
 import tracemalloc
@@ -25,7 +27,7 @@ def torch(need):
 def state(need, tmp_path):
     """`state(source)` is the state dict that safetensors' own library reads from our conversion."""
     load_file = need("safetensors.torch").load_file
-    return lambda source: load_file(tfckpt.save(tfckpt.to_torch(source), tmp_path / "torch.safetensors"))
+    return lambda source: load_file(tfckpt.save(tfckpt.to_torch(source, by_scope=True), tmp_path / "torch.safetensors"))
 
 
 def applied(torch, module, images):
@@ -36,7 +38,7 @@ def applied(torch, module, images):
 
 def test_pytorch_runs_the_detector(scenario, tf, torch, need, tmp_path):
     prefix, nn = scenario("detector", tf), torch.nn
-    printed = cli("convert", prefix, "--layout", "torch", "-o", tmp_path / "d.safetensors").stdout
+    printed = cli("convert", prefix, "--layout", "torch", "--by-scope", "-o", tmp_path / "d.safetensors").stdout
     assert "0-convolutional.weight [55, 3, 3, 3]: convolution" in printed
     assert "Conv2D '22-convolutional/Conv2D'" in printed
     layers = {
@@ -172,7 +174,7 @@ def test_a_large_kernel_is_read_once_in_bounded_memory_and_checksummed(web, tmp_
 
 def test_a_kernel_is_turned_whatever_else_is_done_with_it(tf1, tmp_path):
     tf1("layouts.reused_kernels", tmp_path / "m", RANDOM.random((4, 4), np.float32))
-    stored, converted = tfckpt.load(tmp_path / "m"), tfckpt.load(tfckpt.to_torch(tmp_path / "m"))
+    stored, converted = tfckpt.load(tmp_path / "m"), tfckpt.load(tfckpt.to_torch(tmp_path / "m", by_scope=True))
     turned = {f"{name}.weight": stored[f"{name}/v"].T for name in ("sampled", "spectral", "lora", "down", "up")}
     expected = turned | {"hot.weight": stored["hot/kernel"].T, "already.weight": stored["already/kernel"]}
     assert_same({name: converted[name] for name in expected}, expected)

@@ -1,11 +1,11 @@
-"""The attributes of an exported PyTorch model, and that `to_torch` has the same names for them."""
+"""The attributes of an exported PyTorch model."""
 
 import numpy as np
 import pytest
 
 import tfckpt
-from exported import torch_answers, torch_model
-from support import assert_agrees, needed, published_models, reference_run
+from exported import torch_model
+from support import needed, published_models, reference_run
 from tfckpt._translate.torch.names import AttributeTree, expression
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -14,22 +14,6 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 def case_named(name):
     (case,) = (case.values[0] for case in published_models() if case.id == name)
     return case
-
-
-@pytest.mark.parametrize("name", ["detext-tiny-bert", "mlperf-resnet8", "mlperf-kws-dscnn"])
-def test_converted_weights_load_into_the_exported_code(models, tmp_path, name):
-    case, torch = case_named(name), needed("torch")
-    run, feeds, expected = reference_run(case)
-    ends = {} if case["kind"].startswith("keras") else {key: run.get(key) for key in ("inputs", "outputs", "signature")}
-    tfckpt.export(case["path"], tmp_path / "m", to="torch", inference=False, **ends)
-    model, converted = torch_model(tmp_path / "m"), tfckpt.to_torch(case["path"])
-    weights = [key for key in model.state_dict() if key.endswith((".weight", ".bias", "_mean", "_var"))]
-    assert len(weights) > 20
-    for key in weights:
-        model.state_dict()[key].zero_()
-    model.load_state_dict({key: torch.tensor(converted[key].numpy()) for key in weights}, strict=False)
-    for answer, wanted in zip(torch_answers(model, *feeds), expected, strict=True):
-        assert_agrees(answer, wanted)
 
 
 def test_attention_lies_between_linear_layers(models, tmp_path):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import click
 
@@ -47,6 +48,8 @@ def _print_choices(changes: Sequence[tfckpt.Change]) -> None:
     help="Write this format, whatever OUT ends in. npy writes a folder.",
 )
 @click.option("--layout", type=click.Choice(["torch"]), help="Write the weights as PyTorch names and orders them.")
+@click.option("--by-scope", is_flag=True, help="With --layout torch: name by scope, for code that you wrote yourself.")
+@options.exported_part_options
 @click.option("--shard-size", metavar="SIZE", callback=_bytes, help="Split safetensors into files of this size.")
 @options.graph_option
 @options.force_option
@@ -61,6 +64,7 @@ def convert(
     graph_file: str | None,
     force: bool,
     as_json: bool,
+    **naming: Any,
 ) -> None:
     """Write the tensors in another format. GLOB chooses some of them.
 
@@ -72,10 +76,12 @@ def convert(
     """
     if layout and not format and not out.lower().endswith(_TORCH_ENDINGS):
         raise click.UsageError("--layout torch writes safetensors, never a pickle. Give OUT the ending .safetensors")
+    if any(naming.values()) and not layout:
+        raise click.UsageError("--by-scope, --input, --output and --signature go with --layout torch")
     checkpoint = options.open_checkpoint(ckpt, graph_file)
     tensors: Mapping[str, tfckpt.Tensor] = checkpoint
     if layout:
-        tensors = checkpoint = tfckpt.to_torch(checkpoint, globs)
+        tensors = checkpoint = tfckpt.to_torch(checkpoint, globs, **naming)
     elif globs:
         tensors = {tensor.name: tensor for tensor in checkpoint.select(*globs)}
     path = tfckpt.save(tensors, out, format, force, shard_size=shard_size)

@@ -43,6 +43,14 @@ inference_option = click.option(
 scheduler_option = click.option("--scheduler", metavar="ADDRESS", help="Do the work on this Dask cluster.")
 
 
+def exported_part_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """For the verbs that go by the names of the PyTorch export."""
+    text = "With --layout torch: as you gave it to `export --to torch`."
+    command = click.option("--signature", metavar="NAME", help=text)(command)
+    command = click.option("--output", "outputs", multiple=True, metavar="NAME", help=text)(command)
+    return click.option("--input", "inputs", multiple=True, metavar="NAME", help=text)(command)
+
+
 def output_option(help: str, required: bool = True) -> Callable[[Any], Any]:
     # No long form of `--output`: freeze uses that for the graph's outputs.
     return click.option("-o", "--out", "out", type=PATH, metavar="OUT", required=required, help=help)

@@ -19,7 +19,6 @@ from tfckpt._diagnose.resize_advice import advise, resized_scopes
 from tfckpt._edit.pairing import Ambiguity, Pair, Pairing
 from tfckpt._edit.pairing.by_name import counted
 from tfckpt._edit.pairing.items import Item, items_of, wanted_by
-from tfckpt._edit.pairing.torch_items import in_torch_terms
 from tfckpt._edit.same_names import displaced, with_their_owners
 from tfckpt._edit.torch_layout.state_dict import is_state_dict
 from tfckpt._graph.shapes import PartialShape, fits
@@ -120,19 +119,24 @@ class _Matcher:
         self.ours = items_of(self.contents)
         self.model, self.theirs, self.has_values = _model(model, storage_options)
         self.from_torch = is_state_dict(self.contents, self.model)
+        #: The model's keys to the names that they have in the model's own PyTorch code.
+        self.by_code: dict[str, str] = {}
         if self.from_torch:
-            self.ours, self.theirs = in_torch_terms(self.contents, self.ours, self.model, self.theirs)
+            from tfckpt._edit.pairing.torch_items import in_torch_terms
+
+            self.ours, self.theirs, self.by_code = in_torch_terms(self.contents, self.ours, self.model, self.theirs)
         self.paths = commands.path_of(self.contents, source, "CKPT"), commands.path_of(self.model, model, "MODEL")
         self.notes: list[str] = []
         same = self._same()
-        pairing = Pairing((self.contents, self.ours), (self.model, self.theirs), same)
-        sources = same | {pair.target: pair.source for pair in pairing.pairs}
+        pairing = Pairing((self.contents, self.ours), (self.model, self.theirs), same | self.by_code)
+        pairs = [*(Pair(name, key, "name") for key, name in self.by_code.items()), *pairing.pairs]
+        sources = same | {pair.target: pair.source for pair in pairs}
         self.sources = sources if self.from_torch else with_their_owners(sources, self.model, self.contents)
         #: The checkpoint's key to the model's.
         self.goals = {ours: theirs for theirs, ours in self.sources.items()}
         #: The model's key to the checkpoint's, for those that a restore finds as things are.
         self.same = {key: source for key, source in self.sources.items() if key in same or key == source}
-        self.pairs = [pair for pair in pairing.pairs if pair.source != pair.target and pair.target in self.sources]
+        self.pairs = [pair for pair in pairs if pair.source != pair.target and pair.target in self.sources]
         used = set(self.same.values())
         self.missing = {key: item for key, item in self.theirs.items() if key not in self.same}
         self.extra = {key: item for key, item in self.ours.items() if key not in used}
@@ -255,6 +259,7 @@ def _script(found: _Matcher, map_file: str | None) -> commands.Script:
     if not found.fills_model:
         rules = [] if by_objects else rules_for(found.contents.data, found.goals, found.theirs)
     whole = all(ours == theirs for ours, theirs in names.items()) and not found.stuck
+    whole |= found.by_code == found.sources and not found.stuck and map_file is None  # `assign` knows these names
     if rules is None and not whole and map_file is None:
         map_file = os.path.join(script.folder, "names.json")
         script.add("match", found.paths, ["--save-map", map_file])

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Collection, Mapping
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any, Literal
 
 from tfckpt import _names
 from tfckpt._edit.cast_values import Cast, harmful
 from tfckpt._edit.draft import Draft
 from tfckpt._edit.name_map import name_checker, paired_by_map, read_name_map
+from tfckpt._edit.offer import Offer
 from tfckpt._edit.same_names import namesakes
-from tfckpt._edit.torch_layout import cells
 from tfckpt._edit.torch_layout.state_dict import StateDict, is_state_dict
+from tfckpt._edit.torch_weights.ends import ChosenEnds
 from tfckpt._model.checkpoint import Checkpoint, Contents
 from tfckpt._model.files.read import Path, Source, contents_of
 from tfckpt._model.files.write import contents_of_mapping
@@ -69,43 +70,7 @@ def _from_arrays(draft: Draft, arrays: Mapping[str, Any]) -> None:
     _put(draft, new)
 
 
-class _Offer(NamedTuple):
-    """What another checkpoint has for one tensor."""
-
-    #: The names of the tensors that it is made from.
-    names: list[str]
-    values: Data
-    #: How it was turned, and what decided that.
-    how: str = ""
-    misfit: str = ""
-
-    @property
-    def origin(self) -> str:
-        return ", ".join(self.names) + (f" ({self.how})" if self.how else "")
-
-
-def _offers_in_torch_layout(state: StateDict, names: Mapping[str, str]) -> dict[str, _Offer]:
-    model, other, offers = state.model, state.state, dict[str, _Offer]()
-    for key, name in state.pairs(names).items():
-        if obstacle := state.obstacle(key, name):
-            raise EditError(f"cannot be filled from {name!r}: {obstacle}", file=model.origin, tensor=key)
-        if state.is_cell(key, name):
-            layer, parts = state.cells[key], cells.siblings(name, other)
-            how = f"the gates in the order {', '.join(layer.cell.gate_order if layer.cell else '')}"
-            filled = cells.filled_cell(layer, model, other, parts)
-            offers |= {own: _Offer(list(parts.values()), values, how) for own, values in filled.items()}
-        elif (values := state.values(key, name)) is not None:
-            placement = state.placements.get(key)
-            how = f"{placement.arrangement.label}, {placement.reason}" if placement else ""
-            offers[key] = _Offer([name], values, how)
-        else:
-            wanted, given = list(state.shape_of(key)), other.data[name]
-            misfit = f"has shape {wanted} in PyTorch's layout, but the new values have {list(given.shape)}"
-            offers[key] = _Offer([name], given, misfit=misfit)
-    return offers
-
-
-def _offers(target: Contents, other: Contents, names: Mapping[str, str]) -> dict[str, _Offer]:
+def _offers(target: Contents, other: Contents, names: Mapping[str, str]) -> dict[str, Offer]:
     """A map is all that is used; without one, names must agree."""
     pairs = paired_by_map(target, other, names) if names else namesakes(target, other)
     if is_state_dict(other, target):
@@ -113,7 +78,7 @@ def _offers(target: Contents, other: Contents, names: Mapping[str, str]) -> dict
         if turned := [key for key, name in pairs.items() if state.turns(key, name)]:
             cause = f"is a PyTorch state dict, so {pairs[turned[0]]!r} must be transposed; pass {_TORCH}"
             raise EditError(cause, file=other.origin)
-    return {key: _Offer([name], other.data[name]) for key, name in pairs.items()}
+    return {key: Offer([name], other.data[name]) for key, name in pairs.items()}
 
 
 def _weights_besides(contents: Contents, keys: Collection[str]) -> list[str]:
@@ -125,10 +90,10 @@ def _weights_besides(contents: Contents, keys: Collection[str]) -> list[str]:
 
 
 def _refuse_unfilled(
-    target: Contents, other: Contents, taken: Mapping[str, _Offer], fits: Callable[[str, str], bool]
+    target: Contents, other: Contents, taken: Mapping[str, Offer], idle: set[str], fits: Callable[[str, str], bool]
 ) -> None:
     """A weight that keeps its values, while one of its shape goes unused, has most likely lost its partner."""
-    used = {name for offer in taken.values() for name in offer.names}
+    used = idle | {name for offer in taken.values() for name in offer.names}
     by_shape = {other.data[name].shape: name for name in reversed(_weights_besides(other, used))}
     rivals = {}
     for key in _weights_besides(target, taken):
@@ -147,15 +112,20 @@ def _refuse_unfilled(
 
 
 def _from_checkpoint(
-    draft: Draft, other: Contents, names: Mapping[str, str] | Path | None, layout: str | None, partial: bool
+    draft: Draft, other: Contents, names: Mapping[str, str] | Path | None, torch: ChosenEnds | None, partial: bool
 ) -> None:
+    """`torch` is given for a state dict."""
     if isinstance(names, (str, os.PathLike)):
         draft.files.append(file_at(names))
         names = read_name_map(names, name_checker(other))
     draft.files += other.files
-    target, state = draft.old, StateDict(draft.old, other) if layout else None
-    offers = _offers_in_torch_layout(state, names or {}) if state else _offers(target, other, names or {})
-    taken, notes = {}, []
+    target, state = draft.old, None
+    if torch is not None:
+        from tfckpt._edit.torch_weights.from_torch import FromTorch
+
+        state = FromTorch(target, other, names or {}, torch, partial)
+    offers, idle = (state.offers, state.idle) if state else (_offers(target, other, names or {}), set())
+    taken, notes = {}, list(state.notes if state else [])
     for key, data in target.data.items():
         offer = offers.get(key)
         cause = offer.misfit or _misfit(data, offer.values) if offer else "has no counterpart"
@@ -166,16 +136,16 @@ def _from_checkpoint(
         elif key != OBJECT_GRAPH_KEY:
             notes.append((key, f"kept: {cause}"))
     if not taken:
-        advice = f"pass {_TORCH}" if not layout and is_state_dict(other, target) else "`tfckpt match` can propose a map"
+        advice = f"pass {_TORCH}" if not state and is_state_dict(other, target) else "`tfckpt match` can propose a map"
         raise EditError(f"has no tensor that fits {target.origin} by name and shape; {advice}", file=other.origin)
 
     def has_its_shape(key: str, name: str) -> bool:
         return target.data[key].shape == other.data[name].shape
 
     if not partial:
-        _refuse_unfilled(target, other, taken, state.fits if state else has_its_shape)
+        _refuse_unfilled(target, other, taken, idle, state.by_scope.fits if state else has_its_shape)
     _put(draft, {key: (offer.values, offer.origin) for key, offer in taken.items()})
-    used = {OBJECT_GRAPH_KEY, *(name for offer in offers.values() for name in offer.names)}
+    used = {OBJECT_GRAPH_KEY, *idle, *(name for offer in offers.values() for name in offer.names)}
     for name, detail in [*notes, *((key, "not used: it has no counterpart") for key in other.data if key not in used)]:
         draft.note(name, detail)
 
@@ -188,24 +158,31 @@ def assign(
     no_graph: bool = False,
     layout: Literal["torch"] | None = None,
     partial: bool = False,
+    inputs: str | Iterable[str] | None = None,
+    outputs: str | Iterable[str] | None = None,
+    signature: str | None = None,
 ) -> Checkpoint:
     """Replace values, keeping each tensor's shape and dtype.
 
     `values` maps names to arrays, or to .npy files as `pathlib.Path`s, all of which must fit. Or it is
     another checkpoint: what fits by name and shape is taken, and the rest is noted in `changes`. `names`
     (a mapping or a file) then pairs that checkpoint's names with this one's. With `layout="torch"`, that
-    checkpoint or mapping is a PyTorch state dict, whose kernels are turned to this model's axes.
+    checkpoint or mapping is a PyTorch state dict, whose kernels are turned to this model's axes. It may be that of
+    the code from `export`; give the `inputs`, `outputs` and `signature` that you gave there.
 
     It is refused to leave a weight unfilled while the other checkpoint has an unused weight of its shape,
     unless `partial`.
     """
     if layout not in (None, "torch"):
         raise UsageError(f"the layout must be 'torch' or None, not {layout!r}")
-    draft = Draft(source, no_graph)
+    ends = ChosenEnds(_names.listed(inputs), _names.listed(outputs), signature)
+    if any(ends) and not layout:
+        raise UsageError(f"--input, --output and --signature go with {_TORCH}")
+    draft, torch = Draft(source, no_graph), ends if layout else None
     if isinstance(values, (Checkpoint, str, os.PathLike)):
-        _from_checkpoint(draft, contents_of(values), names, layout, partial)
+        _from_checkpoint(draft, contents_of(values), names, torch, partial)
     elif layout:
-        _from_checkpoint(draft, contents_of_mapping(values), names, layout, partial)
+        _from_checkpoint(draft, contents_of_mapping(values), names, torch, partial)
     elif names is not None:
         raise UsageError("a map of names goes with another checkpoint (--from), not with arrays")
     else:

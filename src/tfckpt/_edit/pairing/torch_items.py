@@ -5,23 +5,61 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 from tfckpt._edit.pairing.items import Item
 from tfckpt._edit.torch_layout import cells
 from tfckpt._edit.torch_layout.state_dict import StateDict
+from tfckpt._edit.torch_weights.ends import ChosenEnds
+from tfckpt._edit.torch_weights.reading import Reading
 from tfckpt._model.checkpoint import Contents
 from tfckpt._storage.tensors.regions import Shape
+from tfckpt.errors import EditError
 
 #: A recurrent cell has other tensors in each library, so one stands for all, under this name.
 _CELL = "weight_ih"
 
 
+class TorchTerms(NamedTuple):
+    ours: dict[str, Item]
+    theirs: dict[str, Item]
+    #: For a state dict of the model's exported code, the model's keys to its names.
+    known: dict[str, str]
+
+
 def in_torch_terms(
     state: Contents, ours: Mapping[str, Item], model: Contents, theirs: Mapping[str, Item]
-) -> tuple[dict[str, Item], dict[str, Item]]:
+) -> TorchTerms:
     """A state dict has only weights, so the model's other tensors are left out."""
-    known = StateDict(model, state)
+    by_scope = StateDict(model, state)
+    reading, terms = Reading(by_scope, ChosenEnds()), _by_scope(by_scope, ours, theirs)
+    with suppress(EditError):  # `assign` will say what is unclear
+        if reading.is_of_the_code() and not reading.doubt():
+            return _by_code(reading, terms, ours, theirs)
+    return terms
+
+
+def _by_code(reading: Reading, terms: TorchTerms, ours: Mapping[str, Item], theirs: Mapping[str, Item]) -> TorchTerms:
+    """Of the tensors and the keys that are made from each other, as a cell's are, the first stands for all."""
+    lacking = {key for entry in reading.entries.values() for key in entry.keys}
+    lacking -= {key for name in reading.given for key in reading.entries[name].keys}
+    given = set(reading.given.values())
+    new = TorchTerms(
+        {name: item for name, item in terms.ours.items() if name not in given},
+        {key: item for key, item in terms.theirs.items() if key in lacking},
+        {},
+    )
+    for name, own in reading.given.items():
+        entry = reading.entries[name]
+        if entry.keys and (key := entry.keys[0]) not in new.known and key in theirs:
+            new.known[key], new.ours[own] = own, ours[own]
+            new.theirs[key] = replace(theirs[key], shape=entry.data.shape)
+    return new
+
+
+def _by_scope(known: StateDict, ours: Mapping[str, Item], theirs: Mapping[str, Item]) -> TorchTerms:
     wanted = {}
     for key, placement in known.placements.items():
         layer = known.cells.get(key)
@@ -31,7 +69,8 @@ def in_torch_terms(
             shape = cells.shapes_in_torch(layer)[_CELL]
             wanted[key] = replace(theirs[key], shape=shape, alias=f"{known.cell_scope(layer)}/{_CELL}")
     aliases = {key: _alias(key) for key in ours}
-    return {key: _renamed(ours[key], alias, state.data[key].shape) for key, alias in aliases.items() if alias}, wanted
+    given = {key: _renamed(ours[key], alias, known.state.data[key].shape) for key, alias in aliases.items() if alias}
+    return TorchTerms(given, wanted, {})
 
 
 def _renamed(item: Item, alias: str, shape: Shape) -> Item:

@@ -1,1 +1,1 @@
-"""PyTorch's names and axis orders for a model's weights. `convert` goes that way, and `assign` comes back."""
+"""PyTorch's axis orders for a model's weights, and names for them by their scopes."""

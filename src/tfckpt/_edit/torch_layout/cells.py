@@ -24,9 +24,13 @@ def _views(cell: Cell) -> list[View | None]:
     return [view for gate in gates for view in (gate.input, gate.state, *gate.biases, *gate.state_biases)]
 
 
+def is_exact(layer: Layer) -> bool:
+    """Whether it is a cell whose gates use the weights' own values."""
+    return layer.cell is not None and all(view is not None and view.exact for view in _views(layer.cell))
+
+
 def can_be_filled(layer: Layer) -> bool:
-    cell = layer.cell
-    return cell is not None and cell.plain and all(view is not None and view.exact for view in _views(cell))
+    return layer.cell is not None and layer.cell.plain and is_exact(layer)
 
 
 def shapes_in_torch(layer: Layer) -> dict[str, Shape]:

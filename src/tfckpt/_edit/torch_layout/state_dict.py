@@ -11,7 +11,7 @@ from tfckpt._analysis.weight_names import EMBEDDING_WORD
 from tfckpt._edit.name_map import paired_by_map
 from tfckpt._edit.torch_layout import cells
 from tfckpt._edit.torch_layout.arrangement import Arrangement
-from tfckpt._edit.torch_layout.convert import TorchLayout, dotted_names
+from tfckpt._edit.torch_layout.convert import TorchLayout, keys_by_name
 from tfckpt._graph.shapes import without_ones
 from tfckpt._layers.recognise import Layer
 from tfckpt._layers.recognise.weights import is_product
@@ -42,7 +42,9 @@ class StateDict:
 
     def __init__(self, model: Contents, state: Contents) -> None:
         self.model, self.state = model, state
-        shapes, self.placements = {data.shape for data in state.data.values()}, TorchLayout(model).placements
+        #: As `convert` has them by scope, and as this state dict does.
+        self.usual = TorchLayout(model).placements
+        shapes, self.placements = {data.shape for data in state.data.values()}, dict(self.usual)
         for key, placement in self.placements.items():
             if placement.arrangement.joined and model.data[key].shape in shapes:  # it has kept an axis for the heads
                 leaf = "bias" if placement.arrangement.leaf == "bias" else None
@@ -59,7 +61,7 @@ class StateDict:
 
     def pairs(self, names: Mapping[str, str]) -> dict[str, str]:
         """The model's key to the state dict's name. A map is all that is used; without one, names must agree."""
-        by_name = self._by_scope() | {placement.name: key for key, placement in self.placements.items()}
+        by_name = keys_by_name(self.placements)
         if names:
             keys = {theirs: by_name.get(ours, ours) for theirs, ours in names.items()}
             return paired_by_map(self.model, self.state, keys)
@@ -70,12 +72,6 @@ class StateDict:
         pairs = {key: name for name, key in by_name.items() if name in self.state.data}
         wanted, given = _spelled_plainly(by_name), _spelled_plainly(self.state.data)
         return {by_name[wanted[spelling]]: given[spelling] for spelling in wanted if spelling in given} | pairs
-
-    def _by_scope(self) -> dict[str, str]:
-        """The keys by the names that need no graph: a tensor's own scope, and PyTorch's word for it."""
-        readable = {key: placement.readable for key, placement in self.placements.items()}
-        leaves = {key: placement.arrangement.leaf for key, placement in self.placements.items()}
-        return {name: key for key, name in dotted_names(readable, leaves).items()}
 
     def cell_scope(self, layer: Layer) -> str:
         """The scope that all the cell's weights lie in."""

@@ -1,0 +1,127 @@
+"""Whether a state dict is that of the exported code, or has modules that are named after the model's scopes.
+
+One name can stand for another tensor or another layout in each, so this is decided for the state dict as a whole.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+
+from tfckpt._edit.torch_layout import cells
+from tfckpt._edit.torch_layout.convert import keys_by_name
+from tfckpt._edit.torch_layout.state_dict import StateDict
+from tfckpt._edit.torch_weights.code import STEP_COUNT, ModelCode, code_of
+from tfckpt._edit.torch_weights.ends import ChosenEnds
+from tfckpt._edit.torch_weights.names import NAMES_KEY, OF_THE_CODE, StateEntry, entries_of, means_the_same
+from tfckpt._edit.torch_weights.steps import undone
+from tfckpt._lazy import np
+from tfckpt._storage.tensors.data import Data, aligned_chunks
+from tfckpt.errors import EditError
+
+#: Values that are this many times nearer to the model's in one reading than in the other were trained from them.
+_CLEARLY_NEARER = 4
+#: With fewer values, chance could bring that about.
+_FEWEST_VALUES = 16
+
+
+def _distance(one: Data, other: Data) -> float:
+    pairs = aligned_chunks([one, other])
+    return float(np.sqrt(sum(np.square(a.astype(np.float64) - b.astype(np.float64)).sum() for a, b in pairs)))
+
+
+class Reading:
+    def __init__(self, by_scope: StateDict, ends: ChosenEnds) -> None:
+        self.by_scope, self.model, self.state = by_scope, by_scope.model, by_scope.state
+        code = code_of(self.model, ends)
+        self.code = code if isinstance(code, ModelCode) else None
+        self.entries: dict[str, StateEntry] = entries_of(self.code, by_scope.usual) if self.code else {}
+        #: For each name of the code that the state dict has, its name there.
+        self.given = self._given()
+        self._keys = {name: key for key, name in by_scope.pairs({}).items()}
+
+    def _is_complete(self, given: Mapping[str, str]) -> bool:
+        """A shared tensor needs only one of its names."""
+        tied = self.code.tied if self.code else {}
+        present = {tied.get(name, name) for name in given}
+        return all(tied.get(name, name) in present for name, e in self.entries.items() if e.keys and e.in_code)
+
+    def _given(self) -> dict[str, str]:
+        """A wrapper around the whole model, such as `torch.compile`, puts its own name before all others."""
+
+        def after(prefix: str) -> dict[str, str]:
+            return {name: prefix + name for name in self.entries if prefix + name in self.state.data}
+
+        if self._is_complete(plain := after("")):
+            return plain
+        first = next(name for name, entry in self.entries.items() if entry.keys)
+        prefixes = (name.removesuffix(first) for name in self.state.data if name.endswith(f".{first}"))
+        wrapped = [given for given in map(after, prefixes) if self._is_complete(given)]
+        return wrapped[0] if len(wrapped) == 1 else plain
+
+    def fits(self, name: str) -> bool:
+        return self.state.data[self.given[name]].shape == self.entries[name].data.shape
+
+    def is_as_by_scope(self, name: str) -> bool:
+        """Whether one of the code's names stands for the same tensor, in the same layout, when names go by scope."""
+        entry, theirs = self.entries[name], self.given[name]
+        names = cells.siblings(theirs, self.state).values() if entry.is_cell else [theirs]
+        key = next((self._keys[own] for own in names if own in self._keys), None)
+        if key is None:
+            return False
+        stored = self.model.data[key]
+        return means_the_same(entry, key, self.by_scope.placements[key].arrangement.to_torch(stored), stored)
+
+    def is_of_the_code(self) -> bool:
+        """The reading in which more tensors fit. A state dict that loads into the code is most likely the code's."""
+        fitting = [name for name in self.given if self.fits(name) and not name.endswith(STEP_COUNT)]
+        stated = OF_THE_CODE if self.code and any(self.code.chosen) else self.state.metadata.get(NAMES_KEY)
+        if stated or not fitting:
+            return stated == OF_THE_CODE and bool(fitting)
+        by_scope = {name for name, key in self._keys.items() if self.by_scope.fits(key, name)}
+        by_scope.update([own for name in by_scope for own in cells.siblings(name, self.state).values()])
+        if len(fitting) != len(by_scope):
+            return len(fitting) > len(by_scope)
+        differing = [name for name in fitting if self.entries[name].keys and not self.is_as_by_scope(name)]
+        if not differing:
+            return self._is_complete(self.given)
+        spelled_exactly = keys_by_name(self.by_scope.placements)
+        disputed = [name for name in differing if name in spelled_exactly and name in by_scope]
+        return self._settled(disputed) if disputed else True
+
+    def _settled(self, disputed: list[str]) -> bool:
+        """The names and shapes fit both readings, as with a square kernel that the code keeps as TensorFlow does."""
+        in_code, by_scope, count = 0.0, 0.0, 0
+        for name in disputed:
+            entry, key = self.entries[name], self._keys[name]
+            stored, values = self.model.data[entry.keys[0]], self.by_scope.values(key, name)
+            if values is not None and values.dtype.kind == "float":
+                in_code += _distance(undone(self.state.data[name], entry.data, stored), stored)
+                by_scope += _distance(values, self.model.data[key])
+                count += values.size
+        if count >= _FEWEST_VALUES and max(in_code, by_scope) > _CLEARLY_NEARER * min(in_code, by_scope):
+            return in_code < by_scope
+        if not self._is_complete(self.given):
+            return False
+        if self.state.metadata.get("format") != "pt":  # which `convert` has always written
+            return True
+        raise EditError(
+            "could be laid out as in the code of `tfckpt export --to torch`, or as `tfckpt convert` gives it by "
+            "scope. If it is the code's, save it without metadata. Otherwise pair the names with --map",
+            file=self.state.origin,
+            tensor=disputed[0],
+        )
+
+    def doubt(self) -> tuple[str, str] | None:
+        """A name that may come from the export of another part of the model, which numbers its layers anew, and why."""
+        series: dict[tuple[object, ...], list[str]] = {}
+        for name, entry in self.entries.items():
+            if entry.keys and entry.in_code and not (self.code and name in self.code.tied):
+                series.setdefault((re.sub(r"_?\d+", "", name), entry.data.shape), []).append(name)
+        own = [name for name in self.given if self.entries[name].keys and not self.is_as_by_scope(name)]
+        if own and (misfit := next((name for name in self.given if not self.fits(name)), None)):
+            return misfit, f"has shape {list(self.entries[misfit].data.shape)} in the code"
+        for first, *later in series.values():
+            if first in own and later and later[-1] not in self.given:
+                return first, f"comes without {later[-1]!r}, which the code has too"
+        return None
