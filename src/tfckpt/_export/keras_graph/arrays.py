@@ -12,7 +12,7 @@ from typing import Any
 
 from tfckpt._export.keras_graph.rulers import positions, quotient, ruler
 from tfckpt._export.keras_graph.sizes import FreeSize, Length, covered, is_fixed
-from tfckpt._export.keras_graph.wires import MOST_FOLDED, Item, Wire, Workbench, broadcast_shape, type_of
+from tfckpt._export.keras_graph.workbench import MOST_FOLDED, Item, NewTensor, Workbench, broadcast_shape, type_of
 from tfckpt._lazy import Array, np
 from tfckpt._readers.keras.weights import snake_case
 from tfckpt._translate.primitives.table import Untranslatable
@@ -42,9 +42,9 @@ def elementwise(bench: Workbench, kind: str, *inputs: Any) -> Item:
     items = [
         x if hasattr(x, "shape") else as_array(x) if isinstance(x, FreeSize) else np.array(x, dtype) for x in inputs
     ]
-    items = [x if isinstance(x, Wire) else np.asarray(x) for x in items]
+    items = [x if isinstance(x, NewTensor) else np.asarray(x) for x in items]
     shape, function = broadcast_shape(*(x.shape for x in items)), getattr(np, snake_case(kind), None)
-    on_sizes = kind in _ON_SIZES and not any(isinstance(x, Wire) for x in items)
+    on_sizes = kind in _ON_SIZES and not any(isinstance(x, NewTensor) for x in items)
     if function is not None and _is_small(shape) and (on_sizes or are_constant(*items)):
         with np.errstate(all="ignore"):
             return as_array(function(*items))
@@ -101,7 +101,7 @@ def unsqueezed(bench: Workbench, x: Item, axes: Sequence[int]) -> Item:
 def squeezed(bench: Workbench, x: Item, axes: Sequence[int]) -> Item:
     """Keras's Squeeze takes no free axis."""
     axes = sorted({range(x.ndim)[axis] for axis in axes})
-    if isinstance(x, Wire) and len(axes) == 1 and x.shape[axes[0]] == 1:
+    if isinstance(x, NewTensor) and len(axes) == 1 and x.shape[axes[0]] == 1:
         return bench.op(
             "Squeeze", x, shape=[size for axis, size in enumerate(x.shape) if axis not in axes], axis=axes[0]
         )
@@ -156,7 +156,7 @@ def taken(bench: Workbench, x: Item, indices: Item, axis: int = 0) -> Item:
     return bench.op("Take", x, cast(bench, indices, np.int32), shape=shape, axis=axis)
 
 
-def pinned(bench: Workbench, x: Wire, axis: int, size: int) -> Wire:
+def pinned(bench: Workbench, x: NewTensor, axis: int, size: int) -> NewTensor:
     """With a fixed size for an axis whose size Keras does not know."""
     if x.shape[axis] == size:
         return x
@@ -164,7 +164,7 @@ def pinned(bench: Workbench, x: Wire, axis: int, size: int) -> Wire:
         raise ValueError(f"an axis has {x.shape[axis]} elements, and {size} are needed")
     if not size:
         return x
-    return bench.wire(taken(bench, x, positions(bench, size), axis))
+    return bench.tensor(taken(bench, x, positions(bench, size), axis))
 
 
 def joined(bench: Workbench, parts: Sequence[Item], axis: int) -> Item:
@@ -180,15 +180,15 @@ def joined(bench: Workbench, parts: Sequence[Item], axis: int) -> Item:
     # Releases differ in whether the result has a size that only some of the parts have.
     fixed = [(other, size) for other, size in enumerate(shape) if other != axis and isinstance(size, int)]
     for other, size in fixed:
-        parts = [pinned(bench, part, other, size) if isinstance(part, Wire) else part for part in parts]
+        parts = [pinned(bench, part, other, size) if isinstance(part, NewTensor) else part for part in parts]
     is_float = type_of(parts[0]) == np.float32
-    if axis and is_float and all(isinstance(part, Wire) and 1 not in part.shape[1:-1] for part in parts):
+    if axis and is_float and all(isinstance(part, NewTensor) and 1 not in part.shape[1:-1] for part in parts):
         return bench.layer("Concatenate", "concat", list(parts), shape, axis=axis - len(shape))
     return bench.op("Concatenate", list(parts), shape=shape, dtype=type_of(parts[0]), axis=axis)
 
 
 def stacked(bench: Workbench, parts: Sequence[Item], axis: int = 0) -> Item:
-    if all(isinstance(part, Wire) and part.shape == parts[0].shape for part in parts):
+    if all(isinstance(part, NewTensor) and part.shape == parts[0].shape for part in parts):
         shape = list(parts[0].shape)
         shape.insert(range(len(shape) + 1)[axis], len(parts))
         return bench.op("Stack", list(parts), shape=shape, dtype=parts[0].dtype, axis=axis)
@@ -245,7 +245,7 @@ def reshaped(bench: Workbench, x: Item, shape: Sequence[Length]) -> Item:
     stated = [size if isinstance(size, int) else -1 for size in sizes]
     if isinstance(x, np.ndarray) and -1 not in stated:
         return x.reshape(stated)
-    x = bench.wire(x)
+    x = bench.tensor(x)
     keeps_first = bool(x.shape and sizes) and sizes[0] is not None and _are_alike(sizes[0], x.shape[0])
     if keeps_first and sizes[1:] and stated[1:].count(-1) < 2 and 0 not in stated:
         return _reshaped_by_layer(bench, x, sizes, stated)
@@ -259,7 +259,7 @@ def _are_alike(a: Length, b: Length) -> bool:
     return a in covered(b) or b in covered(a)
 
 
-def _reshaped_by_layer(bench: Workbench, x: Wire, sizes: list[Length | None], stated: list[int]) -> Wire:
+def _reshaped_by_layer(bench: Workbench, x: NewTensor, sizes: list[Length | None], stated: list[int]) -> NewTensor:
     own, known = x.shape[1:], all(map(is_fixed, x.shape[1:]))
     if known and -1 in stated[1:]:
         rest = math.prod(size for size in stated[1:] if size != -1)
@@ -270,7 +270,7 @@ def _reshaped_by_layer(bench: Workbench, x: Wire, sizes: list[Length | None], st
     return bench.layer("Reshape", "reshape", x, shape, target_shape=stated[1:])
 
 
-def _reshaped_by_positions(bench: Workbench, x: Wire, wanted: list[Length | None]) -> Item:
+def _reshaped_by_positions(bench: Workbench, x: NewTensor, wanted: list[Length | None]) -> Item:
     """A Reshape can have one free size. With more, the elements are looked up."""
     first = 0
     while first < min(x.ndim, len(wanted)) - 1 and (size := wanted[first]) is not None and size == x.shape[first]:
@@ -283,5 +283,5 @@ def _reshaped_by_positions(bench: Workbench, x: Wire, wanted: list[Length | None
     if None in wanted:
         raise Untranslatable("with several sizes that are known only as the model runs, one of which is -1")
     rows = bench.op("Reshape", x, shape=[None, *wanted[last:]], newshape=[-1, *wanted[last:]])
-    result = bench.wire(taken(bench, rows, numbered(bench, wanted[:last])))  # type: ignore[arg-type]
+    result = bench.tensor(taken(bench, rows, numbered(bench, wanted[:last])))  # type: ignore[arg-type]
     return replace(result, shape=tuple(size for size in wanted if size is not None))

@@ -13,7 +13,7 @@ from typing import Any
 
 from tfckpt._export.keras.calls import layer
 from tfckpt._export.keras_graph.sizes import FreeSize, Length, Term, divided, is_natural
-from tfckpt._export.keras_graph.wires import MOST_FOLDED, Item, Wire, Workbench
+from tfckpt._export.keras_graph.workbench import MOST_FOLDED, Item, NewTensor, Workbench
 from tfckpt._lazy import np
 from tfckpt._translate.primitives.table import Untranslatable
 
@@ -33,13 +33,13 @@ def ruler(bench: Workbench, size: Length) -> Item:
     return bench.once(("ruler", size), lambda: _sum(bench, size))
 
 
-def _sum(bench: Workbench, size: FreeSize) -> Wire:
+def _sum(bench: Workbench, size: FreeSize) -> NewTensor:
     if not is_natural(size - size.offset):
         return replace(_as_long_as(bench, bench.number(size)), shape=(size,))
     if size.offset < 0:
         return bench.op("GetItem", ruler(bench, size - size.offset), [slice(-size.offset, None)], shape=[size])
     parts = [_product(bench, term, factor) for term, factor in size.terms]
-    whole = bench.op("Concatenate", parts, shape=[size], dtype="int32", axis=0) if parts[1:] else bench.wire(parts[0])
+    whole = bench.op("Concatenate", parts, shape=[size], dtype="int32", axis=0) if parts[1:] else bench.tensor(parts[0])
     return replace(whole, shape=(size,))
 
 
@@ -57,20 +57,20 @@ def positions(bench: Workbench, size: Length) -> Item:
     if not isinstance(size, FreeSize):
         return np.arange(_require_small(size), dtype=np.int32)
 
-    def counted() -> Wire:
+    def counted() -> NewTensor:
         ones = bench.op("OnesLike", ruler(bench, size), shape=[size])
         return bench.op("Subtract", bench.op("Cumsum", ones, axis=0), np.array(1))
 
     return bench.once(("positions", size), counted)
 
 
-def _uncompiled(bench: Workbench, x: Wire) -> Wire:
+def _uncompiled(bench: Workbench, x: NewTensor) -> NewTensor:
     """`x`, for an operation whose result's shape depends on its values, which XLA and JAX cannot compile.
 
     Keras compiles no model that has a RandomTranslation. This one moves a single black pixel by nothing.
     """
 
-    def zero() -> Wire:
+    def zero() -> NewTensor:
         pixel = bench.op("Reshape", bench.cast(bench.zero, "float32"), shape=[1] * 4, newshape=[1] * 4)
         still = layer("RandomTranslation", "turns_jit_off", height_factor=0.0, width_factor=0.0)
         moved = bench.call(still, [pixel], pixel.shape, "float32")
@@ -79,7 +79,7 @@ def _uncompiled(bench: Workbench, x: Wire) -> Wire:
     return bench.op("Add", x, bench.once("uncompiled", zero))
 
 
-def _as_long_as(bench: Workbench, count: Wire) -> Wire:
+def _as_long_as(bench: Workbench, count: NewTensor) -> NewTensor:
     """A ruler for a scalar's value. Bincount has a bin for each number up to the largest that it is given."""
     count = _uncompiled(bench, bench.op("Maximum", bench.cast(count, "int32"), np.array(0)))
     bins = bench.op("Bincount", bench.op("Reshape", count, shape=[1], newshape=[1]), shape=[None])
@@ -90,7 +90,7 @@ def _derived(bench: Workbench, key: Hashable, make: Callable[[], Any]) -> FreeSi
     return bench.once(key, lambda: FreeSize.new(make))
 
 
-def size_of(bench: Workbench, count: Wire) -> FreeSize:
+def size_of(bench: Workbench, count: NewTensor) -> FreeSize:
     """The value of a scalar, or 0 if that is negative."""
     return _derived(bench, ("size", count), lambda: _as_long_as(bench, count))
 
@@ -128,7 +128,7 @@ def smaller(bench: Workbench, a: Length, b: Length) -> Length | None:
     if isinstance(b, int):
         return _cut(bench, a, slice(b)) + offset
 
-    def diagonal() -> Wire:
+    def diagonal() -> NewTensor:
         table = bench.op("Outer", ruler(bench, a), ruler(bench, b), shape=[None, None])
         return bench.op("Diagonal", table, shape=[None])
 

@@ -9,7 +9,7 @@ from itertools import count
 from typing import TYPE_CHECKING, TypeAlias
 
 if TYPE_CHECKING:
-    from tfckpt._export.keras_graph.wires import Wire
+    from tfckpt._export.keras_graph.workbench import NewTensor
 
 _SERIALS = count()
 
@@ -19,7 +19,7 @@ class Unknown:
     """One variable of the polynomials, such as the size of an input's first axis. It is never negative."""
 
     #: Makes a vector of that many zeros.
-    ruler: Callable[[], Wire]
+    ruler: Callable[[], NewTensor]
     #: The sizes that broadcasting made it from. Each of them is equal to it, or is 1.
     covers: frozenset[Length] = frozenset()
     serial: int = field(default_factory=lambda: next(_SERIALS))
@@ -49,7 +49,7 @@ class FreeSize:
     terms: tuple[tuple[Term, int], ...]
 
     @staticmethod
-    def new(ruler: Callable[[], Wire], covers: Iterable[Length] = ()) -> FreeSize:
+    def new(ruler: Callable[[], NewTensor], covers: Iterable[Length] = ()) -> FreeSize:
         return FreeSize((((Unknown(ruler, frozenset(covers)),), 1),))
 
     @staticmethod

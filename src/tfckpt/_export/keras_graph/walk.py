@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from tfckpt._export.keras_graph import arrays
 from tfckpt._export.keras_graph.rulers import size_of
 from tfckpt._export.keras_graph.sizes import Length
-from tfckpt._export.keras_graph.weights import Homes, Stored
-from tfckpt._export.keras_graph.wires import Item, Wire, Workbench, layer_name, working_type
+from tfckpt._export.keras_graph.weights import Homes, Unread
+from tfckpt._export.keras_graph.workbench import Item, NewTensor, Workbench, layer_name, working_type
 from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value
 from tfckpt._layers.names import LayerNames
 from tfckpt._lazy import np
@@ -27,15 +27,15 @@ _FAILED = object()
 class KerasRule(NamedTuple):
     #: Takes the `GraphWalk`, the primitive, and one argument for each input. Gives the output, or a list of them.
     function: Callable[..., Any]
-    #: Whether it is given a constant of the model's own as a `Stored`, and not as an `Item`.
-    takes_stored: bool
+    #: Whether it is given a constant of the model's own as a `Unread`, and not as an `Item`.
+    takes_unread: bool
 
 
 KERAS_RULES = RuleTable()
 
 
-def writes(ops: str, *, takes_stored: bool = False) -> Callable[[RuleT], RuleT]:
-    return KERAS_RULES.enter(ops, lambda function: KerasRule(function, takes_stored))
+def writes(ops: str, *, takes_unread: bool = False) -> Callable[[RuleT], RuleT]:
+    return KERAS_RULES.enter(ops, lambda function: KerasRule(function, takes_unread))
 
 
 class GraphWalk(Workbench):
@@ -46,7 +46,7 @@ class GraphWalk(Workbench):
         #: How many primitives the loops have taken so far.
         self.unrolled = 0
         self.names, self.homes = names, Homes(self, nodes, trains)
-        #: An `Item`, a `Stored`, a tuple of items for a sequence, or None for an input that is left out.
+        #: An `Item`, a `Unread`, a tuple of items for a sequence, or None for an input that is left out.
         self.values: dict[Value, Any] = {}
         #: The primitives that could not be written, each with the reason or "".
         self.refused: dict[Node, str] = {}
@@ -78,7 +78,7 @@ class GraphWalk(Workbench):
             self.values[node.outputs[0]] = result
 
     def item(self, given: Any) -> Any:
-        return self.homes.item(given) if isinstance(given, Stored) else given
+        return self.homes.item(given) if isinstance(given, Unread) else given
 
     def fixed(self, given: Item, what: str) -> Any:
         """Its values as plain numbers, for an operation that takes them as an option."""
@@ -97,7 +97,7 @@ class GraphWalk(Workbench):
             return [size_of(self, given)]
         if not isinstance(count := given.shape[0], int):
             raise Untranslatable("with sizes whose number is not known")
-        return [size_of(self, self.wire(arrays.indexed(self, given, {0: place}))) for place in range(count)]
+        return [size_of(self, self.tensor(arrays.indexed(self, given, {0: place}))) for place in range(count)]
 
     def run(self, graph: Graph, arguments: Sequence[Any]) -> list[Any]:
         """A primitive that cannot be written is noted, and the work goes on, so that all are found at once."""
@@ -117,7 +117,7 @@ class GraphWalk(Workbench):
 
     def _outputs(self, node: Node) -> list[Any]:
         if node.op in ("Const", ABSENT):
-            return [Stored(node) if node.op == "Const" else None]
+            return [Unread(node) if node.op == "Const" else None]
         inputs, rule = [self.values[value] for value in node.inputs], KERAS_RULES.get(node.op)
         if rule is None:
             self.refused[node] = ""
@@ -134,9 +134,9 @@ class GraphWalk(Workbench):
     def _applied(self, rule: KerasRule, node: Node, inputs: list[Any]) -> list[Any]:
         for value in node.outputs:
             working_type(value.type_name or "bool")
-        result = rule.function(self, node, *(inputs if rule.takes_stored else map(self.item, inputs)))
+        result = rule.function(self, node, *(inputs if rule.takes_unread else map(self.item, inputs)))
         results = result if isinstance(result, list) else [result]
         for value, given in zip(node.outputs, results, strict=True):
-            if isinstance(given, Wire) and value.shape is not None and len(value.shape) != given.ndim:
+            if isinstance(given, NewTensor) and value.shape is not None and len(value.shape) != given.ndim:
                 raise ValueError(f"its result has {given.ndim} axes, and the graph states {len(value.shape)}")
         return results

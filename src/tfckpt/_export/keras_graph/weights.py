@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from tfckpt._export.keras.calls import NewLayer, layer
 from tfckpt._export.keras_graph import arrays
-from tfckpt._export.keras_graph.wires import MOST_FOLDED, Item, Wire, Workbench, layer_name
+from tfckpt._export.keras_graph.workbench import MOST_FOLDED, Item, NewTensor, Workbench, layer_name
 from tfckpt._graph.graph import Node, Value, rank_of
 from tfckpt._graph.ops.layers import LAYER
 from tfckpt._graph.passes.fold import FOLDED
@@ -34,7 +34,7 @@ WEIGHT_SLOTS = {
 
 
 @dataclass(frozen=True)
-class Stored:
+class Unread:
     """A constant whose values are still on disk."""
 
     node: Node
@@ -72,7 +72,7 @@ def weights_of(node: Node) -> Sequence[Value]:
 
 def _signature(node: Node) -> Hashable:
     """Two primitives with the same one can be calls of one layer."""
-    weights = [Stored(value.node) for value in weights_of(node) if value.node.op == "Const"]
+    weights = [Unread(value.node) for value in weights_of(node) if value.node.op == "Const"]
     layouts = [
         (w.identity, *((step.shape, getattr(step, "order", None)) for step in w.steps))
         for w in weights
@@ -89,7 +89,7 @@ class Homes:
         self.bench, self._trains = bench, trains
         #: For each weight, the signatures of the layers that read it, and None if anything else does.
         self._readers: dict[Hashable, set[Hashable]] = {}
-        self._tables: dict[Hashable, tuple[Stored, Node]] = {}
+        self._tables: dict[Hashable, tuple[Unread, Node]] = {}
         #: The primitives that have each signature.
         self._calls: dict[Hashable, list[Node]] = {}
         for node in nodes:
@@ -98,30 +98,30 @@ class Homes:
             self._calls.setdefault(signature, []).append(node)
             for value in (value for value in node.inputs if value.node.op == "Const"):
                 is_weight = value in own and value is not node.inputs[0]
-                self._readers.setdefault(Stored(value.node).identity, set()).add(signature if is_weight else None)
+                self._readers.setdefault(Unread(value.node).identity, set()).add(signature if is_weight else None)
             if node.op == "Gather" and self._is_lookup(node):
-                self._tables.setdefault(Stored(node.inputs[0].node).identity, (Stored(node.inputs[0].node), node))
+                self._tables.setdefault(Unread(node.inputs[0].node).identity, (Unread(node.inputs[0].node), node))
 
     def _is_lookup(self, node: Node) -> bool:
         table, ids = (value.node for value in node.inputs)
         if table.op != "Const" or ids.op == "Const" or node.attrs.get("axis", 0) != 0:
             return False
-        stored = Stored(table)
+        stored = Unread(table)
         return stored.is_models_own and len(stored.steps) == 1 and len(stored.data.shape) == 2 and stored.data.size > 0
 
-    def trains(self, weight: Stored) -> bool:
+    def trains(self, weight: Unread) -> bool:
         return weight.is_models_own and self._trains(weight.node)
 
     def calls_like(self, node: Node) -> list[Node]:
         """The primitives that are calls of the same layer."""
-        is_shared = any(Stored(value.node).is_models_own for value in weights_of(node))
+        is_shared = any(Unread(value.node).is_models_own for value in weights_of(node))
         return self._calls[_signature(node)] if is_shared else [node]
 
     def holds(self, node: Node) -> bool:
         """Whether the primitive can be a layer that holds its weights. Keras trains all of those, or none."""
         if any(value.node.op != "Const" or value.kind != "float" for value in weights_of(node)):
             return False
-        weights = [Stored(value.node) for value in weights_of(node)]
+        weights = [Unread(value.node) for value in weights_of(node)]
         own = [weight for weight in weights if weight.is_models_own]
         if any(len(self._readers[weight.identity]) > 1 or not weight.data.size for weight in own):
             return False
@@ -133,13 +133,13 @@ class Homes:
         new.is_original = True
         return new
 
-    def name_of(self, node: Node, weight: Stored) -> str:
+    def name_of(self, node: Node, weight: Unread) -> str:
         """That of the layer which the primitive is a call of."""
         if tag := node.attrs.get(LAYER):
             return layer_name(tag.name)
         return layer_name([key_of(weight.node).rpartition("/")[0] or key_of(weight.node) or self.bench.scope])
 
-    def embedding(self, table: Stored) -> NewLayer | None:
+    def embedding(self, table: Unread) -> NewLayer | None:
         if table.identity not in self._tables or len(table.steps) > 1:
             return None
 
@@ -154,11 +154,11 @@ class Homes:
 
         return self.bench.once(("table", table.identity), make)
 
-    def item(self, weight: Stored) -> Item:
+    def item(self, weight: Unread) -> Item:
         """For an operation to read."""
         return self.bench.once(weight, lambda: self._read(weight))
 
-    def _read(self, weight: Stored) -> Item:
+    def _read(self, weight: Unread) -> Item:
         data = weight.data
         is_variable = weight.is_models_own and (weight.node.stored is not None or self.trains(weight))
         is_table = weight.identity in self._tables
@@ -178,7 +178,7 @@ class Homes:
                 result = self.bench.cast(result, step.dtype.name)
         return result
 
-    def _whole(self, weight: Stored) -> Wire:
+    def _whole(self, weight: Unread) -> NewTensor:
         bench, data = self.bench, weight.steps[0]
         if weight.identity in self._tables:
             new, rows = self.embedding(self._tables[weight.identity][0]), data.shape[0]

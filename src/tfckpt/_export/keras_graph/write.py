@@ -14,7 +14,7 @@ from tfckpt._export.keras.upgrade import _write_archive
 from tfckpt._export.keras_graph import rules  # noqa: F401 - importing it fills the table
 from tfckpt._export.keras_graph.expansions import KERAS_EXPANSIONS
 from tfckpt._export.keras_graph.walk import GraphWalk
-from tfckpt._export.keras_graph.wires import Item, Wire, layer_name, working_type
+from tfckpt._export.keras_graph.workbench import Item, NewTensor, layer_name, working_type
 from tfckpt._graph.graph import Graph, Node, Value
 from tfckpt._graph.walks import reach
 from tfckpt._layers.names import LayerNames
@@ -53,7 +53,7 @@ def _require_plain(graph: Graph, inputs: Sequence[str], outputs: Sequence[str]) 
             ) from None
 
 
-def _input(walk: GraphWalk, name: str, value: Value) -> Wire:
+def _input(walk: GraphWalk, name: str, value: Value) -> NewTensor:
     assert value.shape is not None and value.type_name is not None
     source = layer(
         "InputLayer", layer_name([name.removesuffix(":0")]), batch_shape=list(value.shape), dtype=value.type_name
@@ -68,22 +68,22 @@ def _input(walk: GraphWalk, name: str, value: Value) -> Wire:
 def _output(walk: GraphWalk, name: str, value: Value, given: Item, earlier: Sequence[KerasTensor]) -> KerasTensor:
     """An output has the name of its layer. One that has weights keeps its own name, and an Identity follows it."""
     name, dtype = layer_name([name.removesuffix(":0")]), value.type_name
-    walk.scope, wire = name, walk.wire(given)
+    walk.scope, tensor = name, walk.tensor(given)
     if dtype is not None and dtype not in ("float32", "bool"):
-        wire = walk.cast(wire, dtype)
-    source = wire.keras.call.layer
+        tensor = walk.cast(tensor, dtype)
+    source = tensor.keras.call.layer
     is_new = all(other.call.layer is not source for other in earlier) and source.kind != "InputLayer"
     if (
         is_new
         and not source.is_operation
-        and not wire.keras.output
+        and not tensor.keras.output
         and (source.config["name"] == name or not source.is_original)
     ):
         source.config["name"], source.is_original = name, True
-        return wire.keras
+        return tensor.keras
     last = layer("Identity", name, **({"dtype": dtype} if value.kind == "float" else {}))
     last.is_original = True
-    return last(wire.keras)
+    return last(tensor.keras)
 
 
 def _fix_modes(walk: GraphWalk, outputs: Sequence[KerasTensor]) -> None:
@@ -131,7 +131,7 @@ def model_from_graph(
         refused = {primitives.sources.get(node, node): reason for node, reason in walk.refused.items()}
         raise refusal(graph, inputs, refused, _TARGET, outputs)
     _fix_modes(walk, ends)
-    sources = [wire.keras for wire in walk.inputs]
+    sources = [tensor.keras for tensor in walk.inputs]
     model = functional({"name": layer_name([name]), "trainable": True}, alone(sources), alone(ends))
     written = WrittenNames(*([tensor.call.layer.config["name"] for tensor in side] for side in (sources, ends)))
     return GraphModel(model, written, list(walk.notes))

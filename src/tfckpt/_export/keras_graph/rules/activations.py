@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from tfckpt._export.keras_graph.walk import GraphWalk
-from tfckpt._export.keras_graph.weights import Stored
+from tfckpt._export.keras_graph.weights import Unread
 from tfckpt._graph.graph import Node, Value, rank_of
 
 #: Keras's name for each primitive that is an activation whatever its attributes.
@@ -21,9 +21,9 @@ class FoundActivation(NamedTuple):
 def plain_number(value: Value) -> Any:
     """The number in a scalar constant that is no variable, or None."""
     node = value.node
-    if node.op != "Const" or value.shape or Stored(node).is_models_own:
+    if node.op != "Const" or value.shape or Unread(node).is_models_own:
         return None
-    return Stored(node).data.load().item()
+    return Unread(node).data.load().item()
 
 
 def activation_name(node: Node, rank: int | None) -> str | None:

@@ -11,7 +11,7 @@ from tfckpt._export.keras_graph.arrays import are_constant, as_array, elementwis
 from tfckpt._export.keras_graph.rules.activations import activation_name, swish_of
 from tfckpt._export.keras_graph.sizes import is_natural
 from tfckpt._export.keras_graph.walk import GraphWalk, writes
-from tfckpt._export.keras_graph.wires import Item, Wire, broadcast_shape, type_of, working_type
+from tfckpt._export.keras_graph.workbench import Item, NewTensor, broadcast_shape, type_of, working_type
 from tfckpt._graph.graph import Node
 from tfckpt._layers.recognise.linear import spelled_out
 from tfckpt._lazy import np
@@ -70,9 +70,9 @@ def _compare(walk: GraphWalk, node: Node, a: Item, b: Item) -> Item:
 @writes("Add Mul")
 def _merge(walk: GraphWalk, node: Node, a: Item, b: Item) -> Item:
     kind = "Add" if node.op == "Add" else "Multiply"
-    if a is b and node.op == "Mul" and isinstance(a, Wire):
+    if a is b and node.op == "Mul" and isinstance(a, NewTensor):
         return walk.op("Square", a)
-    if isinstance(a, Wire) and isinstance(b, Wire) and a.dtype == np.float32 and a.ndim == b.ndim > 1:
+    if isinstance(a, NewTensor) and isinstance(b, NewTensor) and a.dtype == np.float32 and a.ndim == b.ndim > 1:
         fixed = [[size if isinstance(size, int) else None for size in x.shape] for x in (a, b)]
         if fixed[0] == fixed[1] and fixed[0][-1] is not None:
             return walk.layer(kind, kind.lower(), [a, b], broadcast_shape(a.shape, b.shape))
@@ -97,7 +97,7 @@ def _extreme(walk: GraphWalk, node: Node, *inputs: Item) -> Item:
 
 @writes("Clip")
 def _clip(walk: GraphWalk, node: Node, x: Item, low: Item, high: Item) -> Item:
-    if activation_name(node, x.ndim) and isinstance(x, Wire):
+    if activation_name(node, x.ndim) and isinstance(x, NewTensor):
         return walk.layer("ReLU", "relu", x, max_value=6.0) if x.ndim > 1 else walk.op("Relu6", x)
     return extreme(walk, "Min", extreme(walk, "Max", x, low), high)
 
@@ -133,7 +133,7 @@ def _remainder(walk: GraphWalk, node: Node, a: Item, b: Item) -> Item:
 
 @writes("Pow")
 def _power(walk: GraphWalk, node: Node, x: Item, exponent: Item) -> Item:
-    if isinstance(x, Wire) and isinstance(exponent, np.ndarray) and not exponent.ndim and exponent == 2:
+    if isinstance(x, NewTensor) and isinstance(exponent, np.ndarray) and not exponent.ndim and exponent == 2:
         return walk.op("Square", x)
     return elementwise(walk, "Power", x, exponent)
 
@@ -190,7 +190,7 @@ def _reduce(walk: GraphWalk, node: Node, x: Item, given: Item | None = None) -> 
     if 0 in (x.shape[axis] for axis in axes) and kind in ("Max", "Min", "Mean"):
         raise Untranslatable("of no elements")
     is_pool = kind in ("Mean", "Max") and 3 <= x.ndim <= 5 and list(axes) == list(range(1, x.ndim - 1))
-    if is_pool and isinstance(x, Wire) and x.dtype == np.float32:
+    if is_pool and isinstance(x, NewTensor) and x.dtype == np.float32:
         return global_pool(walk, "Average" if kind == "Mean" else "Max", x, keep)
     return arrays.reduced(walk, kind, x, axes, keep)
 

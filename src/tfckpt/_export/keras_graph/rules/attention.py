@@ -7,7 +7,7 @@ from tfckpt._export.keras_graph.arrays import elementwise
 from tfckpt._export.keras_graph.rules.arithmetic import product
 from tfckpt._export.keras_graph.rules.noise import dropped
 from tfckpt._export.keras_graph.walk import GraphWalk, writes
-from tfckpt._export.keras_graph.wires import Item
+from tfckpt._export.keras_graph.workbench import Item
 from tfckpt._graph.graph import Node
 
 

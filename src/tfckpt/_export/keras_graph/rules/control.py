@@ -8,7 +8,7 @@ from typing import Any
 from tfckpt._export.keras_graph import arrays
 from tfckpt._export.keras_graph.arrays import are_constant, elementwise
 from tfckpt._export.keras_graph.walk import GraphWalk, writes
-from tfckpt._export.keras_graph.wires import Item
+from tfckpt._export.keras_graph.workbench import Item
 from tfckpt._graph.graph import Graph, Node
 from tfckpt._lazy import np
 from tfckpt._translate.primitives.builder import primitives_in

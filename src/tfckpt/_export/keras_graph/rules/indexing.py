@@ -9,8 +9,8 @@ from tfckpt._export.keras_graph import arrays, rulers
 from tfckpt._export.keras_graph.arrays import are_constant, elementwise
 from tfckpt._export.keras_graph.sizes import Length
 from tfckpt._export.keras_graph.walk import GraphWalk, writes
-from tfckpt._export.keras_graph.weights import Stored
-from tfckpt._export.keras_graph.wires import Item, Wire, type_of
+from tfckpt._export.keras_graph.weights import Unread
+from tfckpt._export.keras_graph.workbench import Item, NewTensor, type_of
 from tfckpt._graph.graph import Node
 from tfckpt._lazy import np
 from tfckpt._translate.primitives.table import Untranslatable
@@ -28,10 +28,10 @@ def _from_start(walk: GraphWalk, node: Node, indices: Item, size: Length) -> Ite
     )
 
 
-@writes("Gather", takes_stored=True)
-def _gather(walk: GraphWalk, node: Node, x: Item | Stored, given: Item | Stored) -> Item:
+@writes("Gather", takes_unread=True)
+def _gather(walk: GraphWalk, node: Node, x: Item | Unread, given: Item | Unread) -> Item:
     indices, axis = walk.item(given), node.attrs.get("axis", 0)
-    if isinstance(x, Stored) and axis == 0 and (embedding := walk.homes.embedding(x)):
+    if isinstance(x, Unread) and axis == 0 and (embedding := walk.homes.embedding(x)):
         rows, width = x.data.shape
         return walk.call(embedding, [_from_start(walk, node, indices, rows)], [*indices.shape, width], "float32")
     source = walk.item(x)
@@ -117,17 +117,17 @@ def _reverse_sequence(walk: GraphWalk, node: Node, x: Item, lengths: Item) -> It
     mirrored = elementwise(walk, "Subtract", elementwise(walk, "Subtract", lengths, 1), steps)
     columns = [elementwise(walk, "Where", elementwise(walk, "Less", steps, lengths), mirrored, steps)]
     columns.insert(batch, _counting(walk, x.shape[:2], batch))
-    result = walk.wire(arrays.taken(walk, _rows(walk, x, 2), _flat_positions(walk, columns, x.shape[:2])))
+    result = walk.tensor(arrays.taken(walk, _rows(walk, x, 2), _flat_positions(walk, columns, x.shape[:2])))
     return _shaped_like(result, x)
 
 
-def _shaped_like(result: Wire, x: Item) -> Wire:
+def _shaped_like(result: NewTensor, x: Item) -> NewTensor:
     """The two have the same shape, though Keras may know different parts of it."""
     shape = [
         own if isinstance(own, int) or isinstance(size, int) else size
         for own, size in zip(result.shape, x.shape, strict=True)
     ]
-    return Wire(result.keras, result.dtype, tuple(shape))
+    return NewTensor(result.keras, result.dtype, tuple(shape))
 
 
 @writes("Trilu")
@@ -159,7 +159,7 @@ def _top(walk: GraphWalk, node: Node, x: Item, _: Item) -> list[Item]:
 def _true_positions(walk: GraphWalk, mask: Item) -> Item:
     """Where a vector is true."""
     count = arrays.reduced(walk, "Sum", arrays.cast(walk, mask, np.int32), [0])
-    size = rulers.size_of(walk, walk.wire(count))
+    size = rulers.size_of(walk, walk.tensor(count))
     return arrays.taken(walk, _ranked(walk, mask), rulers.positions(walk, size))
 
 

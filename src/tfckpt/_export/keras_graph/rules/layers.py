@@ -11,34 +11,34 @@ from tfckpt._export.keras_graph.arrays import elementwise
 from tfckpt._export.keras_graph.rules.activations import activation_after
 from tfckpt._export.keras_graph.rules.arithmetic import product
 from tfckpt._export.keras_graph.walk import GraphWalk, writes
-from tfckpt._export.keras_graph.weights import Stored
-from tfckpt._export.keras_graph.wires import Item, Wire
+from tfckpt._export.keras_graph.weights import Unread
+from tfckpt._export.keras_graph.workbench import Item, NewTensor
 from tfckpt._graph.graph import Node
 from tfckpt._graph.ops.layers import LAYER
 from tfckpt._storage.tensors.data import Data
 
 
 def holder(
-    walk: GraphWalk, node: Node, kind: str, weights: Sequence[Stored], data: Sequence[Data] = (), **config: Any
+    walk: GraphWalk, node: Node, kind: str, weights: Sequence[Unread], data: Sequence[Data] = (), **config: Any
 ) -> NewLayer:
     """The layer that the primitive is a call of. `data` has its weights, if those have other shapes."""
 
     def make() -> NewLayer:
         options = {"trainable": any(map(walk.homes.trains, weights)), "dtype": "float32", **config}
-        new = layer(kind, walk.homes.name_of(node, (weights or [Stored(node.inputs[1].node)])[0]), **options)
+        new = layer(kind, walk.homes.name_of(node, (weights or [Unread(node.inputs[1].node)])[0]), **options)
         new.weights = {f"vars/{place}": own for place, own in enumerate(data or [w.as_float32 for w in weights])}
         return new
 
     return walk.homes.shared(node, make)
 
 
-def with_channels(walk: GraphWalk, x: Item | Stored, axis: int, size: int) -> Wire:
+def with_channels(walk: GraphWalk, x: Item | Unread, axis: int, size: int) -> NewTensor:
     """Keras has to know how many there are."""
-    wire = walk.wire(walk.item(x))
-    return arrays.pinned(walk, wire, range(wire.ndim)[axis], size)
+    tensor = walk.tensor(walk.item(x))
+    return arrays.pinned(walk, tensor, range(tensor.ndim)[axis], size)
 
 
-@writes("_Linear", takes_stored=True)
+@writes("_Linear", takes_unread=True)
 def _dense(walk: GraphWalk, node: Node, x: Any, kernel: Any, *bias: Any) -> Item:
     if not walk.homes.holds(node) or walk.item(x).ndim < 2:
         result = product(walk, walk.item(x), walk.item(kernel))
@@ -51,7 +51,7 @@ def _dense(walk: GraphWalk, node: Node, x: Any, kernel: Any, *bias: Any) -> Item
     return result
 
 
-def _affine(scale: Stored, offset: Stored) -> tuple[list[Stored], dict[str, Any]]:
+def _affine(scale: Unread, offset: Unread) -> tuple[list[Unread], dict[str, Any]]:
     """A norm's scale and offset, but for those that were made up and change nothing."""
     has = [
         weight.is_models_own or bool((weight.data.load() != idle).any()) for weight, idle in ((scale, 1), (offset, 0))
@@ -67,7 +67,7 @@ def _normalised(walk: GraphWalk, centred: Item, variance: Item, scale: Item, off
     return elementwise(walk, "Add", elementwise(walk, "Multiply", centred, factor), offset)
 
 
-@writes("BatchNormalization", takes_stored=True)
+@writes("BatchNormalization", takes_unread=True)
 def _batch_norm(walk: GraphWalk, node: Node, x: Any, *weights: Any) -> Item:
     """In Keras, a batch norm that trains also goes by the batch, and a frozen one does not."""
     axis, epsilon, tag = node.attrs["axis"], node.attrs["epsilon"], node.attrs.get(LAYER)
@@ -87,7 +87,7 @@ def _batch_norm(walk: GraphWalk, node: Node, x: Any, *weights: Any) -> Item:
     return _normalised(walk, elementwise(walk, "Subtract", walk.item(x), mean), variance, scale, offset, epsilon)
 
 
-@writes("LayerNormalization", takes_stored=True)
+@writes("LayerNormalization", takes_unread=True)
 def _layer_norm(walk: GraphWalk, node: Node, x: Any, scale: Any, offset: Any) -> Item:
     x, epsilon = walk.item(x), node.attrs["epsilon"]
     axes = range(range(x.ndim)[node.attrs["axis"]] - x.ndim, 0)

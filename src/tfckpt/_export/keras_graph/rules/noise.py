@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from tfckpt._export.keras.calls import layer
 from tfckpt._export.keras_graph.arrays import are_constant, elementwise
 from tfckpt._export.keras_graph.walk import GraphWalk, writes
-from tfckpt._export.keras_graph.wires import Item, Wire, layer_name
+from tfckpt._export.keras_graph.workbench import Item, NewTensor, layer_name
 from tfckpt._graph.graph import Node
 from tfckpt._graph.ops.layers import LAYER
 
 
-def dropped(walk: GraphWalk, x: Item, rate: float, name: str, axes: Sequence[int] | None = None) -> Wire:
+def dropped(walk: GraphWalk, x: Item, rate: float, name: str, axes: Sequence[int] | None = None) -> NewTensor:
     """In training. The noise varies along `axes`."""
     noise = {} if axes is None else {"noise_shape": [None if axis in axes else 1 for axis in range(x.ndim)]}
     result = walk.call(layer("Dropout", name, rate=rate, **noise), [x], x.shape, "float32")
@@ -21,7 +21,7 @@ def dropped(walk: GraphWalk, x: Item, rate: float, name: str, axes: Sequence[int
     return result
 
 
-def _normal(walk: GraphWalk, like: Item) -> Wire:
+def _normal(walk: GraphWalk, like: Item) -> NewTensor:
     zeros = walk.op("ZerosLike", like)
     noise = walk.call(layer("GaussianNoise", walk.name("noise"), stddev=1.0), [zeros], like.shape, "float32")
     walk.forced.append(noise.keras.call)
@@ -53,5 +53,5 @@ def _dropout(walk: GraphWalk, node: Node, x: Item, rate: Item, *always_on: Item)
         return result
     noise = _normal(walk, x)
     scaled = elementwise(walk, "Divide", x, elementwise(walk, "Subtract", 1, rate))
-    result = walk.wire(elementwise(walk, "Where", elementwise(walk, "Less", _uniform(walk, noise), rate), 0, scaled))
+    result = walk.tensor(elementwise(walk, "Where", elementwise(walk, "Less", _uniform(walk, noise), rate), 0, scaled))
     return walk.op("Where", elementwise(walk, "Equal", noise, 0), x, result, dtype="float32")

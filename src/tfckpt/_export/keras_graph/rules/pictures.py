@@ -6,7 +6,7 @@ from tfckpt._export.keras_graph import arrays, rulers
 from tfckpt._export.keras_graph.arrays import as_array, elementwise
 from tfckpt._export.keras_graph.sizes import Length
 from tfckpt._export.keras_graph.walk import GraphWalk, writes
-from tfckpt._export.keras_graph.wires import Item
+from tfckpt._export.keras_graph.workbench import Item
 from tfckpt._graph.graph import Node
 from tfckpt._lazy import np
 from tfckpt._translate.primitives.table import Untranslatable

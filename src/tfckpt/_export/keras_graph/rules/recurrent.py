@@ -10,8 +10,8 @@ from tfckpt._export.keras_graph import arrays, rulers
 from tfckpt._export.keras_graph.arrays import elementwise
 from tfckpt._export.keras_graph.rules.layers import with_channels
 from tfckpt._export.keras_graph.walk import GraphWalk, writes
-from tfckpt._export.keras_graph.weights import Stored
-from tfckpt._export.keras_graph.wires import Item, Wire
+from tfckpt._export.keras_graph.weights import Unread
+from tfckpt._export.keras_graph.workbench import Item, NewTensor
 from tfckpt._graph.graph import Node
 from tfckpt._graph.ops.layers import LAYER
 from tfckpt._layers.raising.recurrent.fused import GATE_ORDERS
@@ -45,7 +45,7 @@ def _curves(node: Node) -> list[CellCurve]:
     return curves
 
 
-def _cell_weights(node: Node, weights: Sequence[Stored | None], curves: Sequence[CellCurve]) -> list[Array]:
+def _cell_weights(node: Node, weights: Sequence[Unread | None], curves: Sequence[CellCurve]) -> list[Array]:
     own, wanted = GATE_ORDERS[node.op], _KERAS_GATE_ORDERS[node.op]
     of_gates = [curves[min(1, len(curves) - 1) if gate in "ch" else 0] for gate in wanted]
     factors, shifts = np.repeat(np.array([curve[1:] for curve in of_gates], np.float32), node.attrs["hidden_size"], 0).T
@@ -63,7 +63,7 @@ def _cell_weights(node: Node, weights: Sequence[Stored | None], curves: Sequence
     return [reordered(kernel), reordered(state), joined]
 
 
-def _layer(walk: GraphWalk, node: Node, weights: Sequence[Stored | None], **config: Any) -> NewLayer:
+def _layer(walk: GraphWalk, node: Node, weights: Sequence[Unread | None], **config: Any) -> NewLayer:
     curves, tag = _curves(node), node.attrs.get(LAYER)
     config |= {"units": node.attrs["hidden_size"], "activation": curves[min(1, len(curves) - 1)].name}
     if node.op != "RNN":
@@ -80,14 +80,14 @@ def _layer(walk: GraphWalk, node: Node, weights: Sequence[Stored | None], **conf
     return new
 
 
-@writes("LSTM GRU RNN", takes_stored=True)
+@writes("LSTM GRU RNN", takes_unread=True)
 def _recurrent(walk: GraphWalk, node: Node, x: Any, *rest: Any) -> list[Item | None]:
     kernel, state, bias, lengths, *firsts = (*rest, None, None, None, None)[: 6 if node.op == "LSTM" else 5]
-    if not (isinstance(kernel, Stored) and isinstance(state, Stored) and isinstance(bias, Stored | None)):
+    if not (isinstance(kernel, Unread) and isinstance(state, Unread) and isinstance(bias, Unread | None)):
         raise Untranslatable("whose weights are computed as the model runs")
     x, units = with_channels(walk, x, -1, kernel.data.shape[-1]), node.attrs["hidden_size"]
     calls = [
-        call for call in walk.nodes if call.op == node.op and Stored(call.inputs[1].node).identity == kernel.identity
+        call for call in walk.nodes if call.op == node.op and Unread(call.inputs[1].node).identity == kernel.identity
     ]
     every, *lasts = (any(walk.is_used(call.outputs[slot]) for call in calls) for slot in range(len(node.outputs)))
     gives_states = any(lasts[1:]) or (lasts[0] and (every or lengths is not None or len(calls) > 1))
@@ -100,9 +100,11 @@ def _recurrent(walk: GraphWalk, node: Node, x: Any, *rest: Any) -> list[Item | N
         given["initial_state"] = [with_channels(walk, zeros if first is None else first, -1, units) for first in firsts]
     if lengths is not None:
         steps = rulers.positions(walk, x.shape[1])
-        given["mask"] = walk.wire(elementwise(walk, "Less", steps, arrays.unsqueezed(walk, walk.item(lengths), [1])))
+        given["mask"] = walk.tensor(elementwise(walk, "Less", steps, arrays.unsqueezed(walk, walk.item(lengths), [1])))
     output = walk.call(new, [x], [*x.shape[: 2 if every else 1], units], "float32", **given)
-    states = [Wire(keras, output.dtype, (x.shape[0], units)) for keras in output.keras.outputs(len(node.outputs))[1:]]
+    states = [
+        NewTensor(keras, output.dtype, (x.shape[0], units)) for keras in output.keras.outputs(len(node.outputs))[1:]
+    ]
     if lengths is not None:  # an operation drops the mask, which later layers and the loss would obey
         states = [walk.op("Copy", last) for last in states]
     if not every:

@@ -11,8 +11,8 @@ from tfckpt._export.keras_graph.arrays import are_constant, as_array, elementwis
 from tfckpt._export.keras_graph.rules.arithmetic import extreme
 from tfckpt._export.keras_graph.sizes import FreeSize, Length, is_fixed, is_natural
 from tfckpt._export.keras_graph.walk import GraphWalk, writes
-from tfckpt._export.keras_graph.weights import Stored
-from tfckpt._export.keras_graph.wires import Item, Wire, type_of
+from tfckpt._export.keras_graph.weights import Unread
+from tfckpt._export.keras_graph.workbench import Item, NewTensor, type_of
 from tfckpt._graph.graph import Node
 from tfckpt._lazy import np
 from tfckpt._translate.primitives.table import Untranslatable
@@ -22,9 +22,9 @@ _FAR = (1 << 31) - 1
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "edge": "symmetric"}
 
 
-@writes("Shape Size", takes_stored=True)
-def _shape(walk: GraphWalk, node: Node, x: Item | Stored) -> Item:
-    shape = x.data.shape if isinstance(x, Stored) else x.shape
+@writes("Shape Size", takes_unread=True)
+def _shape(walk: GraphWalk, node: Node, x: Item | Unread) -> Item:
+    shape = x.data.shape if isinstance(x, Unread) else x.shape
     return as_array(np.array(shape if node.op == "Shape" else math.prod(shape), object))
 
 
@@ -33,16 +33,16 @@ def _reshape(walk: GraphWalk, node: Node, x: Item, given: Item) -> Item:
     sizes = walk.sizes(node.inputs[1])
     if not node.attrs.get("allowzero"):
         sizes = [x.shape[axis] if size == 0 else size for axis, size in enumerate(sizes)]
-    if isinstance(given, Wire) and -1 not in sizes and sum(not is_fixed(size) for size in sizes) > 1:
+    if isinstance(given, NewTensor) and -1 not in sizes and sum(not is_fixed(size) for size in sizes) > 1:
         rest = elementwise(walk, "FloorDivide", as_array(math.prod(x.shape)), walk.op("Prod", given, shape=()))
         given = elementwise(
             walk, "Where", elementwise(walk, "Less", given, 0), elementwise(walk, "Negative", rest), given
         )
-        counts = (walk.wire(arrays.indexed(walk, given, {0: axis})) for axis in range(len(sizes)))
+        counts = (walk.tensor(arrays.indexed(walk, given, {0: axis})) for axis in range(len(sizes)))
         sizes = [
             size if is_fixed(size) else rulers.size_of(walk, count) for size, count in zip(sizes, counts, strict=True)
         ]
-    elif isinstance(given, Wire) and -1 not in sizes:
+    elif isinstance(given, NewTensor) and -1 not in sizes:
         sizes = [size if is_fixed(size) else -1 for size in sizes]
     return arrays.reshaped(walk, x, sizes)
 
@@ -70,7 +70,7 @@ def _transpose(walk: GraphWalk, node: Node, x: Item) -> Item:
 def _concat(walk: GraphWalk, node: Node, *parts: Item) -> Item:
     axis = range(parts[0].ndim)[node.attrs["axis"]]
     sources = [value.node for value in node.inputs]
-    if all(source.op == "Unsqueeze" for source in sources) and all(isinstance(part, Wire) for part in parts):
+    if all(source.op == "Unsqueeze" for source in sources) and all(isinstance(part, NewTensor) for part in parts):
         items = [walk.item(walk.values[source.inputs[0]]) for source in sources]
         if all(
             item.shape == (*part.shape[:axis], *part.shape[axis + 1 :]) and part.shape[axis] == 1
@@ -126,7 +126,7 @@ def _count(walk: GraphWalk, distance: Item, step: Item) -> Length:
         if steps is not None and (count := rulers.larger(walk, steps, 0)) is not None:
             return count
     down = elementwise(walk, "FloorDivide", elementwise(walk, "Negative", distance), step)
-    return rulers.size_of(walk, walk.wire(elementwise(walk, "Negative", down)))
+    return rulers.size_of(walk, walk.tensor(elementwise(walk, "Negative", down)))
 
 
 @writes("Slice")
@@ -202,12 +202,12 @@ def _sliced_freely(walk: GraphWalk, node: Node, x: Item, axis: int, start: Item,
 def _split(walk: GraphWalk, node: Node, x: Item, given: Item | None = None) -> list[Item]:
     axis, count = range(x.ndim)[node.attrs["axis"]], len(node.outputs)
     size = x.shape[axis]
-    if given is None and isinstance(x, Wire) and size != 0:
+    if given is None and isinstance(x, NewTensor) and size != 0:
         part = rulers.quotient(walk, size, count)
         first = walk.op(
             "Split", x, shape=[*x.shape[:axis], part, *x.shape[axis + 1 :]], indices_or_sections=count, axis=axis
         )
-        return [Wire(keras, first.dtype, first.shape) for keras in first.keras.outputs(count)]
+        return [NewTensor(keras, first.dtype, first.shape) for keras in first.keras.outputs(count)]
     lengths: list[Any] = walk.sizes(node.inputs[1]) if given is not None else [size // count] * count
     pieces = []
     for start, length in zip(accumulate([0, *lengths]), lengths, strict=False):
@@ -274,8 +274,10 @@ def _mirrored(walk: GraphWalk, x: Item, axis: int, before: Length, after: Length
         )
         tail = [arrays.indexed(walk, x, {axis: slice(-1 - skipped, -1 - skipped - after, -1)})] if after else []
         result = arrays.joined(walk, [*head, x, *tail], axis)
-        if isinstance(result, Wire):
-            result = Wire(result.keras, result.dtype, (*x.shape[:axis], size + before + after, *x.shape[axis + 1 :]))
+        if isinstance(result, NewTensor):
+            result = NewTensor(
+                result.keras, result.dtype, (*x.shape[:axis], size + before + after, *x.shape[axis + 1 :])
+            )
         return result
     places = elementwise(
         walk, "Absolute", elementwise(walk, "Subtract", rulers.positions(walk, before + size + after), before)

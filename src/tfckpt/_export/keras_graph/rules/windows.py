@@ -18,8 +18,8 @@ from tfckpt._export.keras_graph.rules.layers import holder, with_channels
 from tfckpt._export.keras_graph.rules.shapes import padded
 from tfckpt._export.keras_graph.sizes import Length
 from tfckpt._export.keras_graph.walk import GraphWalk, writes
-from tfckpt._export.keras_graph.weights import Stored
-from tfckpt._export.keras_graph.wires import Item, Wire, layer_name
+from tfckpt._export.keras_graph.weights import Unread
+from tfckpt._export.keras_graph.workbench import Item, NewTensor, layer_name
 from tfckpt._graph.graph import Node
 from tfckpt._lazy import np
 from tfckpt._storage.tensors.data import Reshaped
@@ -74,11 +74,11 @@ def _lengths(x: Item, window: Window, padding: str) -> list[Length | None]:
     return lengths
 
 
-def _kernel_shape(kernel: Item | Stored) -> Any:
-    return kernel.data.shape if isinstance(kernel, Stored) else kernel.shape
+def _kernel_shape(kernel: Item | Unread) -> Any:
+    return kernel.data.shape if isinstance(kernel, Unread) else kernel.shape
 
 
-@writes("Conv", takes_stored=True)
+@writes("Conv", takes_unread=True)
 def _convolution(walk: GraphWalk, node: Node, x: Any, kernel: Any, *bias: Any) -> Item:
     window, groups = _window(node), node.attrs["group"]
     *_, per_group, filters = _kernel_shape(kernel)
@@ -100,7 +100,7 @@ def _convolution(walk: GraphWalk, node: Node, x: Any, kernel: Any, *bias: Any) -
     depthwise = node.attrs["depthwise"] and len(set(window.strides)) == 1
     own_shape = (*window.sizes, groups, filters // groups) if depthwise else _kernel_shape(kernel)
     if not holds:
-        kernel = walk.wire(arrays.reshaped(walk, walk.item(kernel), own_shape))
+        kernel = walk.tensor(arrays.reshaped(walk, walk.item(kernel), own_shape))
         result = walk.op("DepthwiseConv" if depthwise else "Conv", x, kernel, shape=shape, **options)
         return elementwise(walk, "Add", result, walk.item(bias[0])) if bias else result
     activation = activation_after(walk, node)
@@ -113,7 +113,7 @@ def _convolution(walk: GraphWalk, node: Node, x: Any, kernel: Any, *bias: Any) -
     return result
 
 
-@writes("ConvTranspose", takes_stored=True)
+@writes("ConvTranspose", takes_unread=True)
 def _transposed_convolution(walk: GraphWalk, node: Node, x: Any, kernel: Any, *bias: Any) -> Item:
     """On PyTorch, some releases shift the result of `same` if it cuts more off one end than off the other."""
     window, (*_, filters, channels) = _window(node), _kernel_shape(kernel)
@@ -143,7 +143,7 @@ def _transposed_convolution(walk: GraphWalk, node: Node, x: Any, kernel: Any, *b
     options: dict[str, Any] = {"strides": window.strides, "padding": "same" if is_same else "valid", **_LAST}
     if not walk.homes.holds(node):
         new = operation("ConvTranspose", layer_name([walk.scope]), dilation_rate=[1] * len(trims), **options)
-        result: Item = walk.call(new, [x, walk.wire(walk.item(kernel))], shape, "float32")
+        result: Item = walk.call(new, [x, walk.tensor(walk.item(kernel))], shape, "float32")
         return _cropped(walk, elementwise(walk, "Add", result, walk.item(bias[0])) if bias else result, trims)
     activation = activation_after(walk, node)
     options |= {"filters": filters, "kernel_size": window.sizes, "activation": activation.name, "use_bias": bool(bias)}
@@ -161,7 +161,7 @@ def _cropped(walk: GraphWalk, x: Item, trims: list[tuple[int, int]]) -> Item:
     return walk.layer(f"Cropping{len(trims)}D", "crop", x, [x.shape[0], *lengths, x.shape[-1]], **options)
 
 
-def _pooled(walk: GraphWalk, kind: str, x: Item, window: Window, padding: str = "valid") -> Wire:
+def _pooled(walk: GraphWalk, kind: str, x: Item, window: Window, padding: str = "valid") -> NewTensor:
     shape = [x.shape[0], *_lengths(x, window, padding), x.shape[-1]]
     options = {"pool_size": window.sizes, "strides": window.strides, "padding": padding, **_LAST}
     return walk.layer(f"{kind}Pooling{len(window.sizes)}D", "pool", x, shape, **options)

@@ -25,7 +25,7 @@ _INT32 = range(-(1 << 31), 1 << 31)
 
 
 @dataclass(frozen=True, eq=False)
-class Wire:
+class NewTensor:
     """A tensor that depends on an input. It has the attributes of an array, so that either can be asked for them."""
 
     keras: KerasTensor
@@ -40,7 +40,7 @@ class Wire:
 
 
 #: A constant is an array. One that holds a `FreeSize` is an array of objects.
-Item: TypeAlias = "Wire | Array"
+Item: TypeAlias = "NewTensor | Array"
 
 
 def working_type(name: str) -> np.dtype[Any]:
@@ -64,12 +64,12 @@ def layer_name(parts: Iterable[str]) -> str:
 
 
 class Workbench:
-    """What all rules share. Keras drops a call that has only constants, so `wire` makes those depend on an input."""
+    """What all rules share. Keras drops a call that has only constants, so `tensor` makes those depend on an input."""
 
     def __init__(self) -> None:
         #: What the layers that are added now are named after.
         self.scope = ""
-        self.inputs: list[Wire] = []
+        self.inputs: list[NewTensor] = []
         #: What the user is told, each thing once.
         self.notes: dict[str, None] = {}
         #: The calls that go by `training`, and those that are always on.
@@ -89,39 +89,41 @@ class Workbench:
 
     # Calls
 
-    def result(self, keras: KerasTensor, dtype: Any, shape: Sequence[Length | frozenset[Length] | None]) -> Wire:
+    def result(self, keras: KerasTensor, dtype: Any, shape: Sequence[Length | frozenset[Length] | None]) -> NewTensor:
         """None stands for a new free size, and a set for one that is broadcast from these."""
 
         def measured(axis: int, size: Length | frozenset[Length] | None) -> Length:
             if size is not None and not isinstance(size, frozenset):
                 return size if isinstance(size, FreeSize) else int(size)
-            return FreeSize.new(lambda: self._zeros_along(wire, axis), size or ())
+            return FreeSize.new(lambda: self._zeros_along(tensor, axis), size or ())
 
-        wire = Wire(keras, np.dtype(dtype), tuple(measured(axis, size) for axis, size in enumerate(shape)))
-        return wire
+        tensor = NewTensor(keras, np.dtype(dtype), tuple(measured(axis, size) for axis, size in enumerate(shape)))
+        return tensor
 
-    def call(self, new: NewLayer, args: Sequence[Any], shape: Sequence[Any], dtype: Any, **kwargs: Any) -> Wire:
+    def call(self, new: NewLayer, args: Sequence[Any], shape: Sequence[Any], dtype: Any, **kwargs: Any) -> NewTensor:
         """A layer takes no constants. An operation does, but for the first if it has nothing else."""
         if not new.is_operation:
-            args = [[*map(self.wire, arg)] if isinstance(arg, list) else self.wire(arg) for arg in args]
-        elif not any(isinstance(part, Wire) for arg in args for part in (arg if isinstance(arg, list) else [arg])):
-            first = [*map(self.wire, args[0])] if isinstance(args[0], list) else self.wire(args[0])
+            args = [[*map(self.tensor, arg)] if isinstance(arg, list) else self.tensor(arg) for arg in args]
+        elif not any(isinstance(part, NewTensor) for arg in args for part in (arg if isinstance(arg, list) else [arg])):
+            first = [*map(self.tensor, args[0])] if isinstance(args[0], list) else self.tensor(args[0])
             args = [first, *args[1:]]
         given = {name: self._argument(arg) for name, arg in kwargs.items()}
         return self.result(new(*map(self._argument, args), **given), dtype, shape)
 
-    def op(self, kind: str, *args: Any, shape: Sequence[Any] | None = None, dtype: Any = None, **config: Any) -> Wire:
+    def op(
+        self, kind: str, *args: Any, shape: Sequence[Any] | None = None, dtype: Any = None, **config: Any
+    ) -> NewTensor:
         """The shape and the dtype are those of the first argument, unless they are given."""
         new = operation(kind, layer_name([self.scope, kind]), **config)
         return self.call(new, args, args[0].shape if shape is None else shape, dtype or type_of(args[0]))
 
-    def layer(self, kind: str, word: str, x: Any, shape: Sequence[Any] | None = None, **config: Any) -> Wire:
+    def layer(self, kind: str, word: str, x: Any, shape: Sequence[Any] | None = None, **config: Any) -> NewTensor:
         """One that has no weights. `x` may be a list."""
         first = x[0] if isinstance(x, list) else x
         new = layer(kind, self.name(word), **config)
         return self.call(new, [x], first.shape if shape is None else shape, type_of(first))
 
-    def cast(self, x: Item, dtype: str) -> Wire:
+    def cast(self, x: Item, dtype: str) -> NewTensor:
         new = operation("Cast", layer_name([self.scope, "Cast"]), dtype=dtype)
         return self.call(new, [x], x.shape, working_type(dtype))
 
@@ -130,12 +132,12 @@ class Workbench:
             return [self._argument(part) for part in item]
         if isinstance(item, np.ndarray):
             is_large = item.dtype.kind == "f" and item.size > _MOST_IN_CONFIG
-            item = self.wire(item) if is_large or item.dtype == object else _narrowed(item)
-        return item.keras if isinstance(item, Wire) else item
+            item = self.tensor(item) if is_large or item.dtype == object else _narrowed(item)
+        return item.keras if isinstance(item, NewTensor) else item
 
     # Constants as tensors
 
-    def _zeros_along(self, x: Wire, axis: int) -> Wire:
+    def _zeros_along(self, x: NewTensor, axis: int) -> NewTensor:
         """The other axes may be empty, unless their sizes are fixed."""
         summed = [other for other, size in enumerate(x.shape) if other != axis and not (isinstance(size, int) and size)]
         key = [slice(None) if other == axis else slice(1) if other in summed else 0 for other in range(x.ndim)]
@@ -149,24 +151,24 @@ class Workbench:
         return self.op("Sum", zeros, shape=[x.shape[axis]], axis=[kept.index(other) for other in summed])
 
     @cached_property
-    def zero(self) -> Wire:
+    def zero(self) -> NewTensor:
         """An int32 scalar, from the input that has the fewest elements to go through."""
         x = min(self.inputs, key=lambda x: math.prod(size if isinstance(size, int) else 64 for size in x.shape))
         zeros = self.cast(self.op("ZerosLike", x), "int32")
         return self.op("Sum", zeros, shape=()) if x.ndim else zeros
 
-    def held(self, data: Data, name: str, trainable: bool) -> Wire:
+    def held(self, data: Data, name: str, trainable: bool) -> NewTensor:
         """A tensor of the weights file. It is the one row of an Embedding, since Keras has no layer for a variable."""
         new = layer("Embedding", name, input_dim=1, output_dim=data.size, trainable=trainable, dtype="float32")
         new.weights["vars/0"] = Reshaped(data, (1, data.size))
         row = self.call(new, [self.zero], [data.size], "float32")
         return row if len(data.shape) == 1 else self.op("Reshape", row, shape=data.shape, newshape=list(data.shape))
 
-    def wire(self, item: Item) -> Wire:
-        if isinstance(item, Wire):
+    def tensor(self, item: Item) -> NewTensor:
+        if isinstance(item, NewTensor):
             return item
         if item.dtype == object:
-            return self.sizes_as_wire(item)
+            return self._sizes_as_tensor(item)
         if item.dtype.kind == "f" and item.size > _MOST_IN_CONFIG:
             array = item
             return self.once(id(array), lambda: (array, self.held(InMemory(array), self.name("constant"), False)))[1]
@@ -174,7 +176,7 @@ class Workbench:
         zero = self.zero if dtype == np.int32 else self.once(dtype, lambda: self.cast(self.zero, dtype.name))
         return self.op("LogicalOr" if dtype == np.bool_ else "Add", zero, item, shape=item.shape)
 
-    def sizes_as_wire(self, sizes: Array) -> Wire:
+    def _sizes_as_tensor(self, sizes: Array) -> NewTensor:
         """The values of an array that holds free sizes."""
         numbers = [self.number(size) for size in sizes.flat]
         if not sizes.ndim:
@@ -182,13 +184,13 @@ class Workbench:
         vector = self.op("Stack", numbers, shape=[sizes.size], dtype="int32", axis=0)
         return vector if sizes.ndim == 1 else self.op("Reshape", vector, shape=sizes.shape, newshape=list(sizes.shape))
 
-    def number(self, size: Length) -> Wire:
+    def number(self, size: Length) -> NewTensor:
         """A size as an int32 scalar."""
         if not isinstance(size, FreeSize):
-            return self.wire(np.array(size, np.int32))
+            return self.tensor(np.array(size, np.int32))
         return self.once(("number", size), lambda: self._counted(size))
 
-    def _counted(self, size: FreeSize) -> Wire:
+    def _counted(self, size: FreeSize) -> NewTensor:
         if unknown := size.unknown:
             return self.op("Sum", self.op("OnesLike", self.once(unknown, unknown.ruler)), shape=())
         total = None
@@ -197,7 +199,7 @@ class Workbench:
             for count in (self.number(FreeSize.of(unknown)) for unknown in term):
                 product = count if product is None else self.op("Multiply", count, product)
             total = product if total is None else self.op("Add", product, total)
-        assert isinstance(total, Wire)
+        assert isinstance(total, NewTensor)
         return total
 
 
