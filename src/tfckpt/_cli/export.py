@@ -12,7 +12,7 @@ from tfckpt._cli import options
 from tfckpt._cli.feeds import parse_settings
 from tfckpt._cli.output import notice, plural, print_filled_columns, print_json, say, shape_text
 
-_FORMATS = ("onnx", "torch", "keras", "saved_model", "frozen")
+_FORMATS = ("onnx", "torch", "keras", "transformers", "saved_model", "frozen")
 
 
 def _ends_options(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -43,14 +43,16 @@ def _ends_options(command: Callable[..., Any]) -> Callable[..., Any]:
 def export(
     ckpt: str, out: str, settings: tuple[str, ...], graph_file: str | None, force: bool, as_json: bool, **others: Any
 ) -> int:
-    """Write the model for ONNX, PyTorch, Keras 3 or TensorFlow Serving.
+    """Write the model for ONNX, PyTorch, Keras 3, transformers or TensorFlow Serving.
 
-    It needs no TensorFlow. To write only the tensors, use `tfckpt convert`.
+    It needs no TensorFlow. `--to transformers` is for BERT, ALBERT, ELECTRA and GPT-2, with the config and the
+    vocabulary beside the checkpoint. To write only the tensors, use `tfckpt convert`.
 
     \b
     Examples:
       tfckpt export model.ckpt-1000 -o model.onnx --check
       tfckpt export model.h5 --to torch -o model_torch
+      tfckpt export uncased_L-12_H-768_A-12.zip --to transformers -o bert
       tfckpt export model.ckpt-1000 --input images --output logits --to saved_model -o serving/1
     """
     checkpoint = options.open_checkpoint(ckpt, graph_file)
@@ -65,6 +67,10 @@ def export(
             for end in ends
         ]
         print_filled_columns(["", "name", "dtype", "shape", "was"], rows)
+        for folder, architecture in exported.get("models", {}).items():
+            say(f"model: {architecture}, in {folder}")
+        if "tokenizer" in exported:
+            say(f"tokenizer: {exported['tokenizer']}")
         if exported.check and exported.check.ok:
             say(f"check: {exported.check.summary}")
     return int(exported.check is not None and not exported.check.ok)

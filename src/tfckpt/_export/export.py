@@ -111,6 +111,12 @@ def export(
     `inference` is false. `check` runs the result, and compares it with TensorFlow or Keras if one is installed.
     """
     target = output_at(path)
+    if to == "transformers":  # it goes by the weights' names, and needs no graph
+        from tfckpt._export.transformers.folder import export_folder
+
+        if inputs or outputs or fixed or signature:
+            raise UsageError("gets the whole model, so leave out --input, --output, --set and --signature", file=target)
+        return export_folder(contents_of(source), target, overwrite, check)
     to = _format_for(target, to)
     if to == "keras" and (inputs or outputs or fixed or signature):
         raise UsageError("gets the whole model, so leave out --input, --output, --set and --signature", file=target)

@@ -18,7 +18,7 @@ _OPTIMIZERS = (
 )
 _NUMBER = r"(?:_\d+)*"
 #: The last part of a TF1 slot's name, which is the optimizer's name.
-_SLOT = re.compile(rf"(?:(?:{_OPTIMIZERS})(?:_[mv][rc]?)?|\w*optimi[sz]er|accum_grad){_NUMBER}", re.IGNORECASE)
+_SLOT = re.compile(rf"(?:(?:{_OPTIMIZERS})(?:_[mv][rc]?)?|\w*optimi[sz]er|accum(?:_grad)?){_NUMBER}", re.IGNORECASE)
 _AVERAGE = re.compile(rf"(?:ExponentialMovingAverage|ema|avg|average){_NUMBER}", re.IGNORECASE)
 #: A scope that Keras optimizers keep their state in: `training/Adam/dense/kernel/m`. Few listings need it compiled.
 _SCOPE = rf"(?i)(?:^|/)(?:{_OPTIMIZERS}){_NUMBER}/"

@@ -52,6 +52,7 @@ _SEVERAL_FILES = {
     "checkpoint": "the prefix of a TensorFlow checkpoint",
     "saved_model": "a SavedModel's folder",
     "torch": "a folder with PyTorch code",
+    "transformers": "a folder for transformers",
 }
 _OTHER_WORDS = {"frozen": "a frozen graph", "page": "an HTML page"}
 

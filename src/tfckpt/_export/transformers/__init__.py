@@ -1,0 +1,1 @@
+"""BERT, ALBERT, ELECTRA and GPT-2 checkpoints as folders that Hugging Face's transformers opens."""
