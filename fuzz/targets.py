@@ -209,7 +209,7 @@ def export(content):
     program = Program(Contents({}, "graph_def", source=source))
     ends = choose_ends(program, None, list(program.graph.nodes)[-1:] or None)
     Encoder(for_a_file(program, ends.inputs, ends.outputs)).pieces()
-    compile(generated(program, ends.inputs, ends.outputs).text, "model.py", "exec")
+    compile(generated(program, ends.inputs, ends.outputs).text(), "model.py", "exec")
 
 
 def _keras_file(content):

@@ -119,7 +119,7 @@ def test_a_transformers_dense_layer_and_gelu_are_pytorchs_own(tf2_graph, exporte
     assert_agrees(torch_answers(model, x)[0], expected)
     assert [name for name, _ in model.named_parameters()] == ["out.weight", "out.bias", "mlp.weight", "mlp.bias"]
     code = (tmp_path / "out" / "model.py").read_text()
-    assert code.count(".reshape(") == 1
+    assert (code.count(".flatten("), code.count(".reshape(")) == (1, 0)
     assert (code.count("F.gelu("), code.count('approximate="tanh"')) == (2, 1)  # equal values are computed once
     assert (code.count("torch.erf("), code.count("torch.tanh(")) == (2, 1)
 

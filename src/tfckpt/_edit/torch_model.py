@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from tfckpt._edit.raised import raised
 from tfckpt._edit.torch_layout.convert import TorchLayout
 from tfckpt._graph.graph import Graph, Value, all_nodes
+from tfckpt._layers.blocks import find_blocks
 from tfckpt._model.program.program import Program
 from tfckpt._translate.primitives.translate import translate
 from tfckpt._translate.refusal import refusal
@@ -34,7 +35,7 @@ def generated(program: Program, inputs: Mapping[str, Value], outputs: Mapping[st
             cause = "is text, which PyTorch has no tensors for. Name numeric tensors with --input and --output"
             raise UnsupportedError(cause, file=program.file, tensor=name)
     names = {key: placement.name for key, placement in layout.placements.items()}
-    source = source_of(model, Parameters(names, trains(program, frozen_keys(program))))
+    source = source_of(model, Parameters(names, trains(program, frozen_keys(program))), find_blocks(graph))
     if source.refused:
         refused = {model.sources.get(node, node): reason for node, reason in source.refused.items()}
         raise refusal(graph, list(inputs), refused, "PyTorch", list(outputs))

@@ -28,5 +28,5 @@ def write(
         with stage.create(_WEIGHTS) as out:
             write_safetensors(out, source.tensors, {"format": "pt", **blank(len(names))})
         with stage.create(_CODE) as out:
-            out.write(source.text.encode())
+            out.write(source.text().encode())
     return source.arguments

@@ -13,8 +13,9 @@ from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value
 from tfckpt._graph.walks import reach
 from tfckpt._translate.primitives.builder import ABSENT, graphs_in, primitives_in
 from tfckpt._translate.primitives.table import RuleTable, Untranslatable
-from tfckpt._translate.torch.names import Names, scopes_of
+from tfckpt._translate.torch.names import Names
 from tfckpt._translate.torch.printing import call, listed, model_type, number, torch_type
+from tfckpt._translate.torch.variables import LONGEST_VARIABLE, Variables
 from tfckpt._translate.torch.weights import Parameter, Parameters
 
 #: A plain Python number in the code: an integer that is known now, or else an expression.
@@ -59,13 +60,13 @@ def _before_softmax(nodes: Sequence[Node]) -> set[Value]:
 
 
 class ForwardPass:
-    def __init__(self, graph: Graph, weights: Parameters, names: Names, layers: Mapping[Node, str]) -> None:
-        """`layers` has the attribute of the layer that does a node's work."""
-        self.graph, self.weights, self.names, self.layers = graph, weights, names, layers
-        self.lines: list[str] = []
+    def __init__(self, graph: Graph, weights: Parameters, layers: Mapping[Node, str]) -> None:
+        """`layers` has what the code calls the layer that does a node's work."""
+        self.graph, self.weights, self.layers = graph, weights, layers
+        self.variables = Variables()
+        #: The lines of each of the graph's own nodes. Those of a body are among them.
+        self.lines: dict[Node, list[str]] = {}
         self.code: dict[Value, Code] = {}
-        #: The variables that hold plain numbers.
-        self.numbers: set[str] = set()
         #: For each primitive that has no counterpart in PyTorch, the reason.
         self.refused: dict[Node, str] = {}
         nodes = list(primitives_in(graph))
@@ -73,12 +74,10 @@ class ForwardPass:
         self.uses.update(value for each in graphs_in(graph) for value in each.results)
         #: The values that a softmax's input is made from, element by element. An attention's mask is among them.
         self.scores = _before_softmax(nodes)
-        #: For each variable, the name that it should have in the end. Most of them are polished away.
-        self.wanted: dict[str, str] = {}
-        self._indent = ""
+        self._indent, self._lines = "", list[str]()
 
     def line(self, text: str) -> None:
-        self.lines.append(self._indent + text)
+        self._lines.append(self._indent + text)
 
     @contextmanager
     def block(self, head: str) -> Iterator[None]:
@@ -88,18 +87,14 @@ class ForwardPass:
         self._indent = self._indent[:-4]
 
     def named(self, *parts: str) -> str:
-        """A new variable."""
-        name = f"_{len(self.wanted)}"
-        self.wanted[name] = self.names.stem(list(parts))
-        return name
+        """A new variable that has a part to play."""
+        return self.variables.new(Names(LONGEST_VARIABLE).stem(list(parts)))
 
     def variable(self, value: Value) -> str:
-        """A new variable, named after the layer or the scope that gives the value."""
-        node = value.node
-        if node in self.layers:
-            return self.named(self.layers[node].removeprefix("self."))
-        scopes = scopes_of(node.attrs.get("_source", node.name), keep_last=True)
-        return self.named(*(scopes[:-1] or scopes))
+        """A new variable for a primitive's value."""
+        name = self.variables.new()
+        self.variables.values[name] = value
+        return name
 
     def code_of(self, value: Value) -> Code:
         if value not in self.code:
@@ -158,7 +153,7 @@ class ForwardPass:
         if isinstance(code, Number) and not _PLAIN_NUMBER.fullmatch(str(code.term)):
             name = self.named("size" if value.kind == "int" else "number")
             self.line(f"{name} = {code.term}")
-            self.numbers.add(name)
+            self.variables.numbers.add(name)
             code = Number(name)
         elif isinstance(code, str) and not code.isidentifier():
             name = self.variable(value)
@@ -188,6 +183,8 @@ class ForwardPass:
             if node.op in ("Const", ARGUMENT, ABSENT):
                 continue
             indent = self._indent
+            if graph is self.graph:
+                self._lines = self.lines[node] = []
             try:
                 self._write(node)
             except Untranslatable as reason:

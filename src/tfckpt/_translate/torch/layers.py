@@ -176,8 +176,6 @@ _MODULES: dict[str, Callable[[Node], Module | None]] = {
     "LSTM": recurrent_layer,
     "RNN": recurrent_layer,
 }
-#: These modules have attributes, such as `dropout`, that are common names for a layer. So none has a layer within it.
-_LEAVES = ("Dropout", "GRU", "LSTM", "RNN")
 
 
 def declare(graph: Graph, weights: Parameters) -> dict[Node, str]:
@@ -185,6 +183,6 @@ def declare(graph: Graph, weights: Parameters) -> dict[Node, str]:
     attributes = {}
     for node in primitives_in(graph):
         module = _MODULES[node.op](node) if node.op in _MODULES and LAYER in node.attrs else None
-        if module and (attribute := weights.layer(node.attrs[LAYER], module, node.op not in _LEAVES)):
+        if module and (attribute := weights.layer(node.attrs[LAYER], module)):
             attributes[node] = attribute
     return attributes

@@ -90,7 +90,7 @@ MODULE_ATTRIBUTES = (
     "register_buffer register_forward_hook register_forward_pre_hook register_full_backward_hook "
     "register_full_backward_pre_hook register_load_state_dict_post_hook register_load_state_dict_pre_hook "
     "register_module register_parameter register_state_dict_post_hook register_state_dict_pre_hook set_extra_state "
-    "set_submodule share_memory state_dict T_destination to to_empty train training type xpu zero_grad"
+    "forward_logits set_submodule share_memory state_dict T_destination to to_empty train training type xpu zero_grad"
 )
 
 

@@ -1,7 +1,6 @@
 """From one assignment for each op to lines as a person would write them.
 
-A value that nothing uses goes. One that only the next line uses is written into that line, if there is room, and is
-otherwise called `x`. What is needed again later keeps the name of its scope.
+A value that nothing uses goes. One that only the next line uses is written into that line, if there is room.
 """
 
 from __future__ import annotations
@@ -10,22 +9,14 @@ import ast
 import copy
 import itertools
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Mapping
 
-from tfckpt._translate.torch.forward_pass import ForwardPass
-from tfckpt._translate.torch.printing import WIDTH
+from tfckpt._translate.torch.printing import WIDTH, parsed_plainly
+from tfckpt._translate.torch.variables import VARIABLE, Variables, blocks_of, name_variables, names_in
 
 _CHEAP = (ast.Name, ast.Constant)
 _COMPUTING = ("self.", "F.", "torch.", "batch_norm")
 _ARRANGING = ("F.pad", "torch.cat")
-
-
-def _names(node: ast.AST, context: type) -> Iterator[ast.Name]:
-    return (each for each in ast.walk(node) if isinstance(each, ast.Name) and isinstance(each.ctx, context))
-
-
-def _blocks(statement: ast.stmt) -> list[list[ast.stmt]]:
-    return [statement.body, statement.orelse] if isinstance(statement, (ast.If, ast.For, ast.While)) else []
 
 
 def _head(statement: ast.stmt) -> ast.AST | None:
@@ -34,7 +25,7 @@ def _head(statement: ast.stmt) -> ast.AST | None:
         return statement.test
     if isinstance(statement, ast.For):
         return statement.iter
-    return None if _blocks(statement) else statement
+    return None if blocks_of(statement) else statement
 
 
 def _only_arranges(value: ast.expr) -> bool:
@@ -51,10 +42,12 @@ class _Substitute(ast.NodeTransformer):
 
 
 class _Polisher:
-    def __init__(self, body: list[ast.stmt], code: ForwardPass, heavy: Collection[str]) -> None:
-        self.numbers, self.wanted, self.heavy = code.numbers, code.wanted, heavy
-        self.reads = Counter(name.id for statement in body for name in _names(statement, ast.Load))
-        self.writes = Counter(name.id for statement in body for name in _names(statement, ast.Store))
+    def __init__(
+        self, body: list[ast.stmt], variables: Variables, names: Mapping[str, str], heavy: Collection[str]
+    ) -> None:
+        self.variables, self.names, self.heavy = variables, names, heavy
+        self.reads = Counter(name.id for statement in body for name in names_in(statement, ast.Load))
+        self.writes = Counter(name.id for statement in body for name in names_in(statement, ast.Store))
         #: The variables that only the next statement reads.
         self.passing: set[str] = set()
 
@@ -65,23 +58,23 @@ class _Polisher:
 
     def drop_unused(self, block: list[ast.stmt]) -> None:
         for statement in reversed(block[:]):
-            for inner in _blocks(statement):
+            for inner in blocks_of(statement):
                 self.drop_unused(inner)
             if (name := self._target(statement)) and not self.reads[name]:
                 block.remove(statement)
-                self.reads.subtract(each.id for each in _names(statement, ast.Load))
+                self.reads.subtract(each.id for each in names_in(statement, ast.Load))
             elif isinstance(statement, (ast.Assign, ast.For)):
                 target = statement.target if isinstance(statement, ast.For) else statement.targets[0]
-                for each in _names(target, ast.Store):
+                for each in names_in(target, ast.Store):
                     each.id = each.id if self.reads[each.id] else "_"
 
     def _reads_in_head(self, name: str, statement: ast.stmt) -> int:
         head = _head(statement)
-        return 0 if head is None else sum(each.id == name for each in _names(head, ast.Load))
+        return 0 if head is None else sum(each.id == name for each in names_in(head, ast.Load))
 
     def _mark_passing(self, statement: ast.stmt, following: ast.stmt) -> None:
         name = self._target(statement)
-        if name and name not in self.numbers and self._reads_in_head(name, following) == self.reads[name]:
+        if name and name not in self.variables.wanted and self._reads_in_head(name, following) == self.reads[name]:
             self.passing.add(name)
 
     def _layers_in(self, node: ast.AST) -> int:
@@ -94,7 +87,7 @@ class _Polisher:
             return None
         if not self.reads[name] == self._reads_in_head(name, following) == 1:
             return None
-        if _blocks(following):
+        if blocks_of(following):
             following = copy.copy(following)
             field = "test" if isinstance(following, ast.If) else "iter"
             head = _Substitute({name: statement.value}).visit(copy.deepcopy(getattr(following, field)))
@@ -110,9 +103,9 @@ class _Polisher:
         return merged if width <= WIDTH and self._layers_in(merged) < 2 and calls <= 4 else None
 
     def _width(self, node: ast.AST) -> int:
-        """Once the variables have their names, which may get a number."""
-        names = (each.id for each in ast.walk(node) if isinstance(each, ast.Name) and each.id in self.wanted)
-        growth = sum((1 if name in self.passing else len(self.wanted[name]) + 2) - len(name) for name in names)
+        """Once the variables have their names."""
+        names = (each.id for each in ast.walk(node) if isinstance(each, ast.Name) and VARIABLE.fullmatch(each.id))
+        growth = sum((1 if name in self.passing else len(self.names.get(name, "value"))) - len(name) for name in names)
         return len(ast.unparse(node)) + growth
 
     def merge(self, block: list[ast.stmt], depth: int) -> None:
@@ -120,7 +113,7 @@ class _Polisher:
             self._mark_passing(statement, following)
         done: list[ast.stmt] = []
         for statement in block:
-            for inner in _blocks(statement):
+            for inner in blocks_of(statement):
                 self.merge(inner, depth + 1)
             while done and (merged := self._merged(done[-1], statement, depth)):
                 statement = merged
@@ -131,22 +124,18 @@ class _Polisher:
         block[:] = done
 
 
-def polished(code: ForwardPass, heavy: Collection[str]) -> list[ast.stmt]:
-    """`heavy` has the layers of which a line should call only one."""
-    function = ast.parse("\n    ".join(["def forward():", *code.lines])).body[0]
-    assert isinstance(function, ast.FunctionDef)
-    polisher = _Polisher(function.body, code, heavy)
-    polisher.drop_unused(function.body)
-    polisher.merge(function.body, depth=2)
-    # An argument may be called `x` too. That does no harm if only the first line needs it.
-    later = function.body if _blocks(function.body[0]) else function.body[1:]
-    is_taken = any(name.id == "x" for statement in later for name in _names(statement, ast.Load))
-    chain = code.names.new(["y"]) if is_taken else "x"
-    names = dict.fromkeys(polisher.passing, chain)
-    for node in sorted(_names(function, ast.Store), key=lambda node: (node.lineno, node.col_offset)):
-        if node.id in code.wanted and node.id not in names:
-            names[node.id] = code.names.new([code.wanted[node.id]])
-    for each in ast.walk(function):
-        if isinstance(each, ast.Name):
-            each.id = names.get(each.id, each.id)
-    return function.body
+def polished(
+    lines: Iterable[str],
+    arguments: Mapping[str, str],
+    variables: Variables,
+    descriptions: Mapping[str, str],
+    heavy: Collection[str],
+    reserved: Collection[str],
+) -> list[ast.stmt]:
+    """The body of a function. `heavy` has the layers of which a line should call only one."""
+    body = parsed_plainly(lines)
+    polisher = _Polisher(body, variables, {**descriptions, **variables.wanted, **arguments}, heavy)
+    polisher.drop_unused(body)
+    polisher.merge(body, depth=2)
+    name_variables(body, arguments, variables.wanted, descriptions, reserved, is_short=len(body) <= 12)
+    return body

@@ -73,6 +73,49 @@ def _is_simple(bound: ast.expr | None) -> bool:
     return bound is None or isinstance(bound, (ast.Name, ast.Constant))
 
 
+def with_defaults(node: ast.Call) -> None:
+    """Two calls are easier to compare if both state every keyword. The printer leaves the defaults out again."""
+    if defaults := _defaults_of(node):
+        given = {keyword.arg: keyword.value for keyword in node.keywords}
+        values = {name: ast.Constant(value) for name, value in defaults.items()} | given
+        node.keywords = [ast.keyword(name, value) for name, value in values.items()]
+
+
+def _defaults_of(node: ast.Call) -> dict[str | None, Any]:
+    is_pooling = isinstance(node.func, ast.Attribute) and node.func.attr.startswith(("max_pool", "avg_pool"))
+    return {"stride": None, "padding": 0, "ceil_mode": False} if is_pooling else {}
+
+
+def _as_slice(node: ast.expr) -> ast.expr:
+    is_slice = isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id == "slice"
+    return ast.Slice(*node.args) if is_slice and isinstance(node, ast.Call) else node
+
+
+class _Plain(ast.NodeTransformer):
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        defaults = {name: ast.dump(ast.Constant(value)) for name, value in _defaults_of(node).items()}
+        node.keywords = [
+            each for each in node.keywords if not defaults or defaults.get(each.arg) != ast.dump(each.value)
+        ]
+        return self.generic_visit(node)
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
+        items = list(map(_as_slice, node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]))
+        for bounds in (item for item in items if isinstance(item, ast.Slice)):
+            bounds.lower, bounds.upper = (None if _is_none(bound) else bound for bound in (bounds.lower, bounds.upper))
+        node.slice = ast.Tuple(items, ast.Load()) if isinstance(node.slice, ast.Tuple) else items[0]
+        return self.generic_visit(node)
+
+
+def _is_none(node: ast.expr | None) -> bool:
+    return isinstance(node, ast.Constant) and node.value is None
+
+
+def parsed_plainly(lines: Iterable[str]) -> list[ast.stmt]:
+    """With `x[1:]` for `x[slice(1, None)]`, and without the keywords that `with_defaults` added."""
+    return [_Plain().visit(statement) for statement in ast.parse("\n".join(lines)).body]
+
+
 class _Respell(ast.NodeTransformer):
     """Python's own printer differs in its quotes, its exponents and the spaces in a slice."""
 
@@ -80,6 +123,11 @@ class _Respell(ast.NodeTransformer):
         if isinstance(node.value, str):
             return ast.Name('"' + node.value.encode("unicode_escape").decode().replace('"', '\\"') + '"')
         return ast.Name(repr(node.value).replace("e+", "e")) if isinstance(node.value, float) else node
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        if len(node.args) == 1 and isinstance(node.args[0], ast.GeneratorExp) and not node.keywords:
+            node.args = [ast.Name(one_line(node.args[0])[1:-1])]
+        return self.generic_visit(node)
 
     def visit_Slice(self, node: ast.Slice) -> ast.expr:
         bounds = [node.lower, node.upper, *([node.step] if node.step else [])]
@@ -101,6 +149,8 @@ def _bracketed(node: ast.AST) -> tuple[str, Sequence[ast.AST], str] | None:
     """What comes before its last brackets' items, those items, and what closes them."""
     if isinstance(node, ast.keyword) and (inner := _bracketed(node.value)):
         return f"{node.arg}={inner[0]}", inner[1], inner[2]
+    if isinstance(node, ast.Call) and [type(each) for each in (*node.args, *node.keywords)] == [ast.GeneratorExp]:
+        return f"{one_line(node.func)}(", [ast.Name(one_line(node.args[0])[1:-1])], ")"
     if isinstance(node, ast.Call) and (node.args or node.keywords):
         return f"{one_line(node.func)}(", [*node.args, *node.keywords], ")"
     if isinstance(node, ast.BinOp) and isinstance(node.right, ast.Call) and not isinstance(node.left, ast.BinOp):
@@ -131,7 +181,7 @@ def _spread(indent: str, before: str, node: ast.AST, after: str) -> Iterator[str
         if len(together) <= WIDTH and not isinstance(node, (ast.List, ast.Tuple)):
             yield together
         else:
-            comma = "," if len(parts[1]) > 1 or not isinstance(node, ast.Subscript) else ""
+            comma = "," if len(parts[1]) > 1 or isinstance(node, ast.List) else ""
             yield from (line for item in parts[1] for line in _spread(inner, "", item, comma))
         yield indent + parts[2] + after
 
@@ -141,7 +191,7 @@ def printed(block: Sequence[ast.stmt], depth: int) -> Iterator[str]:
     for statement in block:
         if isinstance(statement, (ast.If, ast.While, ast.For)):
             if isinstance(statement, ast.For):
-                yield f"{indent}for {one_line(statement.target)} in {one_line(statement.iter)}:"
+                yield f"{indent}for {one_line(statement.target).strip('()')} in {one_line(statement.iter)}:"
             else:
                 yield f"{indent}{type(statement).__name__.lower()} {one_line(statement.test)}:"
             yield from printed(statement.body or [ast.Pass()], depth + 1)

@@ -2,30 +2,32 @@
 
 from __future__ import annotations
 
-import ast
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from tfckpt._graph.graph import Node, Value, split_name
-from tfckpt._graph.ops.layers import LAYER
-from tfckpt._graph.shapes import shape_text
+from tfckpt._graph.graph import Node
+from tfckpt._graph.walks import follow
+from tfckpt._layers.blocks.bodies import Block
 from tfckpt._storage.tensors.data import Data
 from tfckpt._translate.primitives.translate import Translation
 from tfckpt._translate.torch import arithmetic, control, shapes  # noqa: F401 - importing them fills the table
+from tfckpt._translate.torch.attributes import Attribute
 from tfckpt._translate.torch.forward_pass import ForwardPass
 from tfckpt._translate.torch.idioms import use_idioms
 from tfckpt._translate.torch.layers import declare
-from tfckpt._translate.torch.names import BUILTINS, Names, common_scope, expression, scopes_of
-from tfckpt._translate.torch.polish import polished
-from tfckpt._translate.torch.printing import WIDTH, listed, printed
-from tfckpt._translate.torch.weights import Parameters
+from tfckpt._translate.torch.names import BUILTINS
+from tfckpt._translate.torch.printing import listed
+from tfckpt._translate.torch.structure.arguments import model_arguments
+from tfckpt._translate.torch.structure.layout import ModelLayout
+from tfckpt._translate.torch.structure.lists import BlockLists
+from tfckpt._translate.torch.structure.outlining import Outliner
+from tfckpt._translate.torch.structure.statements import RETURN, Statement, in_order, parsed, parsed_steps
+from tfckpt._translate.torch.text import ClassPrinter
+from tfckpt._translate.torch.weights import Parameters, Part
 
-_LONGEST_ATTRIBUTE, _LONGEST_VARIABLE = 44, 22
-_LIGHT_LAYERS = ("BatchNormalization", "Dropout", "LayerNormalization")
-_READS_DTYPE = re.compile(r"(?<![\w.])dtype\b(?!=)")
 _HEAD = '''"""A TensorFlow model in PyTorch, written by tfckpt.
 
 `load()` gives the model with its weights, which are in model.safetensors.
@@ -41,7 +43,8 @@ _LOAD = '''def load(path=None):
 
 
 class Source(NamedTuple):
-    text: str
+    #: Gives the text. Those who need only the tensors are spared the printing.
+    text: Callable[[], str]
     tensors: dict[str, Data]
     #: The names of `forward`'s arguments.
     arguments: list[str]
@@ -69,45 +72,8 @@ def _helpers_for(text: str) -> list[str]:
     return [helper for name, helper in _helpers().items() if name in used]
 
 
-def _described(names: Sequence[str], values: Sequence[Value]) -> list[str]:
-    pairs = zip(names, values, strict=True)
-    return [f"    {name}: {x.type_name or ''} {shape_text(x.shape)}" for name, x in pairs]
-
-
-def _identifiers(names: Names, given: Sequence[str]) -> list[str]:
-    return [names.new(scopes_of(split_name(name)[0], keep_last=True)) for name in given]
-
-
-def _float_tensor(code: ForwardPass, arguments: list[str]) -> str:
-    """A tensor that `.half()` changes, or else an input. A model with neither gets an empty buffer for the purpose."""
-    held = (name for name, data in code.weights.tensors.items() if data.dtype.name == "float32")
-    given = (name for name, value in zip(arguments, code.graph.arguments, strict=True) if value.type_name == "float32")
-    if name := next(held, None):
-        return expression(tuple(name.split(".")))
-    return next(given, None) or code.weights.empty_buffer()
-
-
-def _forward_method(model: Translation, code: ForwardPass, arguments: list[str], layers: dict[Node, str]) -> list[str]:
-    graph = model.graph
-    heavy = {attribute for node, attribute in layers.items() if node.op not in _LIGHT_LAYERS}
-    body = list(printed(polished(code, heavy), 2))
-    if any("device=device" in line for line in body):
-        source = f"{arguments[0]}.device" if arguments else "next(iter(self.state_dict().values())).device"
-        body.insert(0, f"        device = {source if arguments or code.weights.tensors else None}")
-    if any(_READS_DTYPE.search(line) for line in body):
-        body.insert(0, f"        dtype = {_float_tensor(code, arguments)}.dtype")
-    head = [f"    def forward({listed(['self', *arguments])}):"]
-    if len(head[0]) > WIDTH:
-        head = ["    def forward(", *(f"        {name}," for name in ("self", *arguments)), "    ):"]
-    outputs = _identifiers(Names(_LONGEST_ATTRIBUTE), model.outputs)
-    about = ["Takes", *_described(arguments, graph.arguments), "and returns"] if arguments else ["Returns"]
-    about += _described(outputs, graph.results)
-    return [*head, '        """', *(f"        {line}" for line in about), '        """', *body]
-
-
-def _file(init: list[str], forward: list[str]) -> str:
-    model = "\n".join(["class Model(nn.Module):", "    def __init__(self):", *init, "", *forward])
-    code = "\n\n\n".join([*_helpers_for(model), model, _LOAD])
+def _file(classes: list[str]) -> str:
+    code = "\n\n\n".join([*_helpers_for("\n".join(classes)), *classes, _LOAD])
     imports = {
         "torch": "import torch",
         "load_model": "from safetensors.torch import load_model",
@@ -117,21 +83,56 @@ def _file(init: list[str], forward: list[str]) -> str:
     return _HEAD + "\n".join(line for name, line in imports.items() if name in _words_in(code)) + "\n\n\n" + code
 
 
-def source_of(model: Translation, weights: Parameters) -> Source:
+def _statements(code: ForwardPass, results: Sequence[str], owners: Mapping[str, Hashable]) -> list[Statement]:
+    """`owners` has the use of a block that each raised node lies in, by the node's name."""
+    body = []
+    for node, lines in code.lines.items():
+        for statement in (
+            parsed_steps(node.op, "\n".join(lines), code.weights.attributes, code.variables) if lines else ()
+        ):
+            statement.node, statement.owner = node, owners.get(node.attrs.get("_source", ""))
+            body.append(statement)
+    body.append(parsed(RETURN, f"return {listed(results)}", code.weights.attributes))
+    return in_order(body, body[-1:])
+
+
+def _own_attributes(body: Sequence[Statement], weights: Parameters, lists: Sequence[Attribute]) -> list[Attribute]:
+    """Those of the model itself, in the order of their use. One that no line uses may hold a weight of another."""
+    outer = {inner: blocks for blocks in lists for inner in blocks.inner.values()}
+    used = [follow(attribute, outer.get) for statement in body for attribute in statement.attributes]
+    unused = (attribute for attribute in weights.attributes.values() if not attribute.is_dropout)
+    return [attribute for attribute in dict.fromkeys([*used, *unused]) if not attribute.is_held]
+
+
+def source_of(model: Translation, weights: Parameters, blocks: Sequence[Block] = ()) -> Source:
+    """`blocks` are those of the raised graph that the model was lowered from."""
     graph = use_idioms(model.graph)
-    layers = declare(graph, weights)
-    paths = ("/".join(node.attrs[LAYER].name) for node in layers if node.op != "Dropout")
-    outer = common_scope(scopes_of(path, keep_last=True) for path in paths)
-    names = Names(_LONGEST_VARIABLE, [*BUILTINS, *_helpers()], outer)
-    names.taken.remove("x")
-    arguments = _identifiers(names, model.inputs)
-    names.taken.add("x")
-    code = ForwardPass(graph, weights, names, layers)
-    code.code.update(zip(graph.arguments, arguments, strict=True))
+    code = ForwardPass(graph, weights, declare(graph, weights))
+    given = [code.variable(value) for value in graph.arguments]
+    code.code.update(zip(graph.arguments, given, strict=True))
     code.write(graph)
     if code.refused:
-        return Source("", {}, arguments, code.refused)
-    code.line(f"return {listed(map(code.tensor, graph.results))}")
-    forward = _forward_method(model, code, arguments, layers)
-    init = list(printed(ast.parse("\n".join(["super().__init__()", *weights.lines])).body, 2))
-    return Source(_file(init, forward), weights.tensors, arguments, {}, weights.keys, weights.tied)
+        return Source(str, {}, [], code.refused)
+    owners = {node.name: use for block in blocks for use in block.uses for node in use.nodes}
+    body = _statements(code, list(map(code.tensor, graph.results)), owners)
+    reserved = [*BUILTINS, *_helpers()]
+    names = model_arguments(dict(zip(given, model.inputs, strict=True)), body, code.variables, reserved)
+    arguments = dict(zip(given, names, strict=True))
+    outliner = Outliner(body, arguments, code.variables)
+    outliner.attention()
+    outliner.blocks(block.uses for block in blocks)
+    lists = BlockLists(outliner.body, code.variables)
+    layout = ModelLayout(_own_attributes(lists.body, weights, lists.lists))
+    printer = ClassPrinter(code.variables, weights, reserved)
+
+    def text() -> str:
+        classes = [printer.block(*outlined) for outlined in outliner.classes]
+        return _file([*classes, printer.model(model, layout, lists.body, arguments)])
+
+    def key(part: Part) -> str:
+        return f"{layout.keys[part[0]]}.{part[1]}".rstrip(".")
+
+    tensors = {key(part): weight.data for part, weight in weights.stored.items()}
+    tensors |= {key(part): data for part, data in weights.others.items()}
+    keys = {key(part): weight.keys for part, weight in weights.stored.items()}
+    return Source(text, tensors, names, {}, keys, {key(part): key(home) for part, home in weights.ties.items()})

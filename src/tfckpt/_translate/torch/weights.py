@@ -6,20 +6,23 @@ A weight is stored once, in the layout of its first user. Any other user is tied
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from tfckpt._graph.graph import Node, Value
 from tfckpt._graph.ops.layers import LayerTag
 from tfckpt._graph.passes.fold import FOLDED
-from tfckpt._graph.shapes import inverse
+from tfckpt._graph.shapes import inverse, without_ones
 from tfckpt._storage.tensors.data import Converted, Data, Reshaped
 from tfckpt._storage.tensors.transposed import Transposed
-from tfckpt._translate.torch.names import AttributeTree, Path, expression, scopes_of
-from tfckpt._translate.torch.printing import as_tuple, call, listed, torch_type
+from tfckpt._translate.torch.attributes import TENSOR, Attribute, Constructor
+from tfckpt._translate.torch.names import scopes_of
+from tfckpt._translate.torch.printing import listed, torch_type
 from tfckpt._translate.training import key_of
 
 #: Marks a constant that was made from several weights, as a recurrent cell's are, with their keys.
 MADE_FROM = "_made_from"
+#: An attribute, and the name of one of its tensors.
+Part: TypeAlias = tuple[Attribute, str]
 
 
 class Parameter(NamedTuple):
@@ -70,7 +73,9 @@ def _applied(text: str, step: Data) -> str:
         return f"{text}.T" if step.order == (1, 0) else f"{text}.permute({listed(step.order)})"
     if isinstance(step, Converted):
         return f"{text}.to({torch_type(step.dtype)})"
-    return f"{text}.reshape({listed(step.shape) or '()'})"
+    is_a_vector = len(without_ones(step.shape)) == 1 and step.size > 1
+    sizes = [-1 if is_a_vector and size > 1 else size for size in step.shape]
+    return f"{text}.reshape({listed(sizes) or '()'})"
 
 
 def _undoing(step: Data, before: Data) -> Data:
@@ -91,55 +96,58 @@ class Parameters:
     def __init__(self, names: Mapping[str, str], trains: Callable[[Node], bool]) -> None:
         """Both are for the constants that no layer holds: each key's dotted name, and whether one is a parameter."""
         self.names, self.trains = names, trains
-        self.tensors: dict[str, Data] = {}
-        self.keys: dict[str, tuple[str, ...]] = {}
-        self.tied: dict[str, str] = {}
-        self._attributes = AttributeTree()
-        #: The lines that follow those which make the attributes.
-        self._ties: list[str] = []
-        self._homes: dict[Hashable, tuple[Path, Parameter]] = {}
+        #: By what the code calls them.
+        self.attributes: dict[str, Attribute] = {}
+        #: What is saved, and each part that is another's. A tensor that no layer holds is its own part "".
+        self.stored: dict[Part, Parameter] = {}
+        self.others: dict[Part, Data] = {}
+        self.ties: dict[Part, Part] = {}
+        self._homes: dict[Hashable, tuple[str, str]] = {}
         self._layers: dict[Hashable, str] = {}
 
-    @property
-    def lines(self) -> list[str]:
-        return [*self._attributes.lines(), *self._ties]
+    def _add(self, attribute: Attribute) -> str:
+        text = f"_m{len(self.attributes)}"
+        self.attributes[text] = attribute
+        return text
 
-    def _store(self, path: Path, weight: Parameter) -> None:
-        self._homes[weight.identity] = path, weight
-        self.tensors[".".join(path)] = weight.data
-        self.keys[".".join(path)] = weight.keys
+    def _store(self, text: str, part: str, weight: Parameter) -> None:
+        self._homes[weight.identity] = text, part
+        self.stored[self.attributes[text], part] = weight
 
-    def layer(self, tag: LayerTag, module: Module, holds_others: bool) -> str | None:
-        """The attribute that holds a layer with these weights. None if one is already stored in another layout."""
+    def _home(self, weight: Parameter) -> Part | None:
+        text, part = self._homes.get(weight.identity, ("", ""))
+        return (self.attributes[text], part) if text else None
+
+    def layer(self, tag: LayerTag, module: Module) -> str | None:
+        """What the code calls a layer with these weights. None if one is already stored in another layout."""
         constructor, parts, others = module
         key = (constructor, *((part, weight.identity, weight.layout) for part, weight in parts.items()))
         if parts and key in self._layers:
             return self._layers[key]
-        homes = {part: self._homes.get(weight.identity) for part, weight in parts.items() if weight.is_models_own}
-        if any(home and home[1].layout != parts[part].layout for part, home in homes.items()):
+        homes = {part: self._home(weight) for part, weight in parts.items() if weight.is_models_own}
+        if any(home and self.stored[home].layout != parts[part].layout for part, home in homes.items()):
             return None
-        frozen = "" if tag.trainable else ".requires_grad_(False)"
-        path = self._attributes.add_layer(tag.name, constructor + frozen, holds_others)
+        own = [part for part in parts if not part.startswith("running_")]
+        fixed = tuple(part for part in own if not parts[part].is_models_own)  # such as a scale that is all ones
+        trains = tag.trainable if own else None
+        attribute = Attribute(Constructor.of_layer(constructor), tag.name, trains, tag.switches, fixed)
+        text = self._layers[key] = self._add(attribute)
         for part, weight in parts.items():
-            is_statistic, home = part.startswith("running_"), homes.get(part)
-            if home and home[0][-1].startswith("running_") == is_statistic:
-                self._ties.append(f"{expression((*path, part))} = {expression(home[0])}")
-                self.tied[".".join((*path, part))] = ".".join(home[0])
-                continue
-            self._store((*path, part), weight)
-            if not (weight.is_models_own or is_statistic or frozen):  # such as a scale that is all ones
-                self._ties.append(f"{expression((*path, part))}.requires_grad_(False)")
-        self.tensors.update({".".join((*path, part)): data for part, data in others.items()})
-        self._layers[key] = expression(path)
-        return expression(path)
+            if (home := homes.get(part)) and home[1].startswith("running_") == part.startswith("running_"):
+                self.ties[attribute, part] = home
+            else:
+                self._store(text, part, weight)
+        self.others.update({(attribute, part): data for part, data in others.items()})
+        return text
 
     def text_of(self, weight: Parameter) -> str:
         """An expression for the weight, which is stored by itself if no layer holds it."""
         if weight.identity not in self._homes:
             # A vector is kept as the model has it, though it may be given axes to broadcast along.
             self._declare(weight._replace(data=weight.steps[0]) if len(weight.steps[0].shape) == 1 else weight)
-        path, stored = self._homes[weight.identity]
-        text, own, wanted = expression(path), stored.steps, weight.steps
+        holder, part = self._homes[weight.identity]
+        text, stored = f"{holder}.{part}".rstrip("."), self.stored[self.attributes[holder], part]
+        own, wanted = stored.steps, weight.steps
         shared = next((n for n in range(len(own), 0, -1) if stored.layout[:n] == weight.layout[:n]), 1)
         for step, before in zip(own[: shared - 1 : -1], own[-2::-1], strict=False):
             text = _applied(text, _undoing(step, before))
@@ -147,19 +155,15 @@ class Parameters:
             text = _applied(text, step)
         return text
 
-    def empty_buffer(self) -> str:
-        """It is not saved. It tells a model without weights which float type it has been given."""
-        self._ties.append("self.register_buffer('_floats', torch.zeros(0), persistent=False)")
-        return "self._floats"
-
     def _declare(self, weight: Parameter) -> None:
         node, data = weight.node, weight.data
-        dtype = None if data.dtype.name == "float32" else torch_type(data.dtype)
-        empty = call("torch.zeros", listed(data.shape) or as_tuple(()), dtype=dtype)
         if dotted := self.names.get(key_of(node)):
             name = dotted.split(".")
         else:
             own = node.attrs.get("_name") or node.attrs.get("_source", "")
             scopes = scopes_of(own, keep_last="_name" in node.attrs)
             name = ["_".join(scopes[-2:]) or "constant"]
-        self._store(self._attributes.add_tensor(name, empty, data.dtype.kind == "float" and self.trains(node)), weight)
+        sizes = {f"axis_{axis}_width": str(size) for axis, size in enumerate(data.shape)}
+        dtype = {} if data.dtype.name == "float32" else {"dtype": torch_type(data.dtype)}
+        trains = (data.dtype.kind == "float" and self.trains(node)) or None
+        self._store(self._add(Attribute(Constructor(TENSOR, sizes, dtype), tuple(name), trains)), "", weight)

@@ -1,0 +1,104 @@
+"""What to call a variable that cannot be `x`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from tfckpt._graph.graph import Value
+from tfckpt._translate.primitives.op_types import ELEMENTWISE
+from tfckpt._translate.torch.attributes import Attribute
+from tfckpt._translate.torch.names import Names, scopes_of
+from tfckpt._translate.torch.structure.statements import Statement, writers_in
+from tfckpt._translate.torch.structure.words import in_our_words, says_nothing
+from tfckpt._translate.torch.variables import LONGEST_VARIABLE, Variables
+
+ARRANGING = {"Cast", "Expand", "Identity", "Pad", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
+ARRANGING |= {"_Flatten", "_Unflatten"}
+_ELEMENTWISE = ELEMENTWISE | {"Hardsigmoid", "Hardswish", "Mish", "Prelu", "Rsqrt", "Silu"}
+_RESULTS = {
+    "Add": "total",
+    "ArgMax": "classes",
+    "AveragePool": "pooled",
+    "Concat": "joined",
+    "ConstantOfShape": "filled",
+    "Gather": "chosen",
+    "GlobalAveragePool": "pooled",
+    "MatMul": "scores",
+    "MaxPool": "pooled",
+    "Mul": "product",
+    "Range": "positions",
+    "ReduceMean": "mean",
+    "ReduceSum": "total",
+    "Sigmoid": "gate",
+    "Slice": "part",
+    "Softmax": "weights",
+    "Split": "part",
+    "Sub": "difference",
+    "_Attention": "context",
+    "_Index": "part",
+}
+#: A variable that goes in under one of these names has it too.
+_TELLING = ("query", "key", "value", "mask")
+
+
+def handed_on(statement: Statement, variables: Variables) -> str | None:
+    """The variable that it only rearranges, or finishes with a norm or an activation."""
+    tensors = list(dict.fromkeys(variable for variable in statement.reads if variable not in variables.numbers))
+    is_light = statement.attributes and not statement.layer and len(tensors) == 1 and statement.op != "MatMul"
+    is_plain = statement.op in ARRANGING or (statement.op in _ELEMENTWISE and len(tensors) == 1)
+    return tensors[0] if tensors and (is_light or is_plain) and statement.op != "Sigmoid" else None
+
+
+def want_telling_names(statements: Sequence[Statement], variables: Variables) -> None:
+    """What becomes a mask is a mask from the start."""
+    writers = writers_in(statements)
+    for statement in reversed(statements):
+        takes = dict(enumerate(_TELLING[:3])) if statement.op == "_Attention" else {}
+        for place, name in {**takes, **statement.takes}.items():
+            if name in _TELLING and statement.reads[place : place + 1] and statement.reads[place] in writers:
+                variables.wanted.setdefault(statement.reads[place], name)
+        if variables.wanted.get(statement.writes[0] if statement.writes else "") == "mask" and not statement.layer:
+            sources = (
+                writers.get(variable) for variable in statement.reads[: 1 if statement.op in ARRANGING else None]
+            )
+            for source in sources:
+                if source and not source.attributes and source.op in (*ARRANGING, *ELEMENTWISE):
+                    variables.wanted.setdefault(source.writes[0], "mask")
+
+
+def _own_description(statement: Statement, value: Value | None, use_scopes: bool) -> str:
+    scopes = scopes_of(statement.node.attrs.get("_source", ""), keep_last=True)[:-1] if statement.node else []
+    scope = in_our_words(scopes[-1]) if scopes and use_scopes else ""
+    if value is not None and value.kind == "bool":
+        return "mask"
+    if "torch.zeros" in statement.text:
+        return "zeros"
+    return _RESULTS.get(statement.op) or ("value" if says_nothing(scope) else scope)
+
+
+def described(
+    statements: Iterable[Statement],
+    variables: Variables,
+    arguments: Mapping[str, str],
+    name_of: Callable[[Attribute], str],
+    use_scopes: bool,
+) -> dict[str, str]:
+    """After the layer that gives it, or else after the op."""
+    found, names = dict(arguments), Names(LONGEST_VARIABLE)
+    for statement in statements:
+        source, holder = handed_on(statement, variables), statement.layer or next(iter(statement.attributes), None)
+        for variable in statement.writes:
+            value = variables.values.get(variable)
+            if source in found and found[source] != "x" and not (value and value.kind == "bool"):
+                found[variable] = variables.wanted.get(source, found[source])
+            elif holder is not None and (statement.layer or not statement.reads or statement.op == "MatMul"):
+                found[variable] = names.stem([name_of(holder)])
+            else:
+                found[variable] = _own_description(statement, value, use_scopes)
+        taken = {
+            statement.reads[place]: name
+            for place, name in statement.takes.items()
+            if name not in ("x", "other", "skip")
+        }
+        found.update({variable: name for variable, name in taken.items() if variable not in arguments})
+    return found

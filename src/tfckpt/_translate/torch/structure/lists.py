@@ -1,0 +1,124 @@
+"""Blocks that follow each other go into an `nn.Sequential`, or into an `nn.ModuleList` that a loop goes through."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from tfckpt._translate.torch.attributes import MODULE_LIST, SEQUENTIAL, Attribute, Constructor
+from tfckpt._translate.torch.printing import listed
+from tfckpt._translate.torch.structure.classes import CALL
+from tfckpt._translate.torch.structure.loops import ITEM, item_of, with_loop
+from tfckpt._translate.torch.structure.statements import Statement, readers_in, replaced, writers_in
+from tfckpt._translate.torch.structure.words import list_name
+from tfckpt._translate.torch.variables import Variables
+
+#: A tensor that is cut into more parts gives one tuple, so that a loop can take its items.
+_MOST_PARTS = 4
+
+
+def _sort_of(call: Statement) -> tuple[str, str]:
+    """Blocks of several classes can be in one list, if they are called alike."""
+    return call.text, list_name(call.attributes[0].function).removeprefix("down_")
+
+
+def _chains(body: Sequence[Statement]) -> list[list[Statement]]:
+    """Calls of one sort, each of which takes a result of the one before. Shared weights make the closest link."""
+    calls = [statement for statement in body if statement.op == CALL]
+    writers, ending_in = writers_in(calls), dict[Statement, list[Statement]]()
+    cells = {
+        call.layer for call in calls for name in call.reads if name in writers and writers[name].layer is call.layer
+    }
+    for call in calls:
+        sources = [writers[name] for name in call.reads if name in writers and writers[name] in ending_in]
+        alike = [each for each in sources if _sort_of(each) == _sort_of(call)]
+        linked = [each for each in alike if each.layer is call.layer or cells.isdisjoint([each.layer, call.layer])]
+        ending_in[call] = [*(ending_in.pop(linked[0]) if linked else ()), call]
+    return [chain for chain in ending_in.values() if len(chain) > 1]
+
+
+def _stages(calls: Sequence[Statement], body: Sequence[Statement]) -> list[list[Statement]]:
+    """Runs in which each call hands one tensor to the next, and to nothing else."""
+    readers, stages = readers_in(body), [[calls[0]]]
+    for call in calls[1:]:
+        is_plain = len(call.reads) == len(call.writes) == 1 and not call.literals
+        if is_plain and len(readers[call.reads[0]]) == 1:
+            stages[-1].append(call)
+        else:
+            stages.append([call])
+    return stages
+
+
+def _list_of(function: str, name: str, calls: Sequence[Statement]) -> Attribute:
+    blocks = Attribute(Constructor(function), (name,))
+    for number, call in enumerate(calls):
+        blocks.hold(str(number), call.attributes[0])
+    return blocks
+
+
+class BlockLists:
+    def __init__(self, body: list[Statement], variables: Variables) -> None:
+        self.body, self.variables = body, variables
+        self.lists: list[Attribute] = []
+        self._gather_parts()
+        for calls in _chains(self.body):
+            self._roll(calls)
+        self._take_lists_whole()
+        self.body = replaced(self.body, [], []) or self.body
+
+    def _gather_parts(self) -> None:
+        body, self.body = self.body, []
+        for statement in body:
+            self.body.append(statement)
+            is_whole = statement.op == "Split" and not re.search(r"\b_\b", statement.text)
+            if is_whole and len(statement.writes) > _MOST_PARTS:
+                names, statement.writes = statement.writes, [self.variables.new("parts")]
+                statement.text = f"_w0 ={statement.text.partition('=')[2]}"
+                self.body += [item_of(statement.writes[0], place, name) for place, name in enumerate(names)]
+
+    def _in_sequence(self, calls: list[Statement], name: str) -> Statement:
+        if len(calls) == 1:
+            return calls[0]
+        self.lists.append(_list_of(SEQUENTIAL, name, calls))
+        whole = Statement(CALL, calls[0].text, calls[0].reads, calls[-1].writes, self.lists[-1:], takes=calls[0].takes)
+        self.body = replaced(self.body, calls, [whole]) or []
+        return whole
+
+    def _roll(self, calls: list[Statement]) -> None:
+        """The blocks go into a list even where their calls make no loop."""
+        modules = list(dict.fromkeys(call.attributes[0] for call in calls))
+        if len(modules) == 1:
+            self.body = with_loop(self.body, calls, None, self.variables)
+        elif len(modules) == len(calls) and not any(module.is_held for module in modules):
+            names = {list_name(module.function) for module in modules}
+            name = "blocks" if len(names) > 1 else names.pop()
+            stages = [self._in_sequence(stage, name) for stage in _stages(calls, self.body)]
+            if len(stages) > 1:
+                self.lists.append(_list_of(MODULE_LIST, name if len(stages) == len(calls) else "stages", stages))
+                self.body = with_loop(self.body, stages, self.lists[-1], self.variables)
+
+    def _take_lists_whole(self) -> None:
+        """`torch.stack([outputs[0], ..., outputs[9]])` is `torch.stack(outputs)`. The last is still in its variable."""
+        picking = [each for each in self.body if each.op == ITEM and each.reads[0] in self.variables.lists]
+        items = {each.writes[0]: (each.reads[0], int(each.literals[0])) for each in picking}
+        for statement in self.body:
+            places = [items.get(variable) for variable in statement.reads]
+            for start, first in enumerate(places):
+                count = self.variables.lists[first[0]][0] if first and first[1] == 0 else 0
+                if first and count and places[start : start + count] == [(first[0], place) for place in range(count)]:
+                    _take_whole(statement, start, first[0], count)
+        lasts = {}
+        for variable, (name, place) in items.items():
+            count, last = self.variables.lists[name]
+            lasts.update({variable: last} if place == count - 1 else {})
+        for statement in self.body:
+            statement.reads = [lasts.get(variable, variable) for variable in statement.reads]
+
+
+def _take_whole(statement: Statement, start: int, items: str, count: int) -> None:
+    """The list takes the place of its items, if they stand in a row within a list or the `return`."""
+    gaps, whole = listed(f"_r{start + place}" for place in range(count)), f"_r{start}"
+    if re.search(rf"(?:[(=] ?\[|^return \()(?:\*?_r\d+, )*{gaps}\b", statement.text):
+        statement.reads[start : start + count] = [items] * count
+        text = re.sub(rf"\b{gaps}\b", f"*{whole}", statement.text)
+        statement.text = text.replace(f"[*{whole}]", whole).replace(f"(*{whole})", f"tuple({whole})")

@@ -1,0 +1,218 @@
+"""A `for` in place of calls that follow each other, such as a stack of blocks or the steps of an unrolled RNN.
+
+A loop starts as its calls, one for each turn. It takes in what is done alike before or after each of them, such as
+looking up the step's embedding. A *column* has the same variable or number of each turn.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import TypeAlias
+
+from tfckpt._graph.walks import sources_first
+from tfckpt._translate.torch.attributes import Attribute
+from tfckpt._translate.torch.printing import listed
+from tfckpt._translate.torch.structure.classes import CALL
+from tfckpt._translate.torch.structure.statements import Statement, parsed, readers_in, replaced, writers_in
+from tfckpt._translate.torch.variables import Variables
+
+#: The same statement of each turn.
+Turns: TypeAlias = tuple[Statement, ...]
+Column: TypeAlias = tuple[str, ...]
+
+ITEM = "_Item"
+#: These cost nothing, so a turn may repeat one that is needed outside the loop too.
+_PICKING = (ITEM, "Gather", "Slice", "Squeeze", "_Index")
+_MOST_ROWS = 40
+_SLICE = re.compile(r"slice\(([-\w]+), ([-\w]+)\)")
+
+
+def progression(texts: Sequence[str], counter: str) -> str | None:
+    """An expression in the counter that gives each of these in turn, if they are equal or evenly spaced."""
+    if len(set(texts)) == 1:
+        return texts[0]
+    if all(slices := list(map(_SLICE.fullmatch, texts))):
+        starts, stops = ([found[side] for found in slices if found] for side in (1, 2))
+        start, stop = progression([text.replace("None", "0") for text in starts], counter), progression(stops, counter)
+        return f"slice({start}, {stop})" if start and stop else None
+    if not all(re.fullmatch(r"-?\d+", text) for text in texts):
+        return None
+    first, stride = int(texts[0]), int(texts[1]) - int(texts[0])
+    if any(int(text) != first + stride * turn for turn, text in enumerate(texts)):
+        return None
+    term = counter if abs(stride) == 1 else f"{abs(stride)} * {counter}"
+    return term if first == 0 and stride > 0 else f"{first} {'+' if stride > 0 else '-'} {term}"
+
+
+def item_of(items: str, place: int, variable: str) -> Statement:
+    return Statement(ITEM, "_w0 = _r0[_l0]", [items], [variable], [], [str(place)], [""])
+
+
+def _reads(row: Turns) -> list[Column]:
+    return list(zip(*(statement.reads for statement in row), strict=True))
+
+
+def _writes(row: Turns) -> list[Column]:
+    return list(zip(*(statement.writes for statement in row), strict=True))
+
+
+def _literals(row: Turns) -> list[Column]:
+    return list(zip(*(statement.literals for statement in row), strict=True))
+
+
+def _are_alike(row: Turns) -> bool:
+    """Whether one line that knows the turn's number can stand for them."""
+    first = row[0]
+    is_one_form = all(each.form == first.form and each.attributes == first.attributes for each in row)
+    return is_one_form and "\n" not in first.text and all(progression(column, "n") for column in _literals(row))
+
+
+class _Loop:
+    def __init__(self, body: Sequence[Statement], calls: Sequence[Statement], variables: Variables) -> None:
+        self.variables, self.writers, self.readers = variables, writers_in(body), readers_in(body)
+        self.calls: Turns = tuple(calls)
+        self.rows, self.inside = [self.calls], set(calls)
+        self.step, self.block = variables.new(), variables.new()
+        self.before, self.lines, self.items = list[str](), list[str](), list[Statement]()
+        #: The variable for each value that a turn hands to the next, by its first value and its later ones.
+        self.states: dict[tuple[str, Column], str] = {}
+
+    def _can_join(self, row: Turns) -> bool:
+        is_new = len(set(row)) == len(row) and self.inside.isdisjoint(row)
+        return is_new and len(self.rows) < _MOST_ROWS and row[0].op != CALL and _are_alike(row)
+
+    def _makers(self, column: Column) -> Turns | None:
+        row = tuple(self.writers[variable] for variable in column if variable in self.writers)
+        return row if len(row) == len(column) and _are_alike(row) and column in _writes(row) else None
+
+    def _neighbours(self, row: Turns) -> Iterator[Turns]:
+        for earlier in filter(None, map(self._makers, _reads(row))):
+            users = (user for each in earlier for name in each.writes for user in self.readers.get(name, ()))
+            if self.inside.issuperset(users) and self._can_join(earlier):
+                yield earlier
+        for column in _writes(row):
+            others = [[each for each in self.readers.get(name, ()) if each not in self.inside] for name in column]
+            later = tuple(readers[0] for readers in others if len(readers) == 1)
+            is_plain = len(later) == len(column) and self._can_join(later) and later[0].writes
+            if is_plain and all(each == column or len(set(each)) == 1 for each in _reads(later)):
+                yield later
+
+    def grow(self) -> None:
+        for row in self.rows:
+            for neighbour in self._neighbours(row):
+                self.rows.append(neighbour)
+                self.inside.update(neighbour)
+        owners = {column: row for row in self.rows for column in _writes(row)}
+        self.rows = list(sources_first(self.rows, lambda row: [owners[x] for x in _reads(row) if x in owners]))
+
+    def _number(self, column: Column) -> str:
+        return progression(column, self.step) or f"[{listed(column)}][{self.step}]"
+
+    def _given(self, column: Column) -> str:
+        """An expression for what each turn takes from outside the loop."""
+        if len(set(column)) == 1:
+            return column[0]
+        row = self._makers(column)
+        if row and row[0].op in _PICKING and not row[0].attributes and self.inside.isdisjoint(row):
+            line = row[0].filled(list(map(self._given, _reads(row))), [], list(map(self._number, _literals(row))))
+            return f"({line.partition(' = ')[2]})"
+        items = self.variables.new("inputs")
+        self.before.append(f"{items} = [{listed(column)}]")
+        return f"{items}[{self.step}]"
+
+    def _write(self, name_of: dict[Attribute, str]) -> bool:
+        """False if a turn needs something of another, and not as the turn after it."""
+        written = {column for row in self.rows for column in _writes(row)}
+        by_earlier, made = {column[:-1]: column for column in written}, {name for each in written for name in each}
+        for row in self.rows:
+            reads = []
+            for place, column in enumerate(_reads(row)):
+                if column in written:
+                    reads.append(column[-1])
+                elif column[1:] in by_earlier and column[0] not in made:
+                    state = self.variables.new(row[0].takes.get(place, "state"))
+                    reads.append(self.states.setdefault((column[0], by_earlier[column[1:]]), state))
+                elif made.isdisjoint(column):
+                    reads.append(self._given(column))
+                else:
+                    return False
+            attributes = [name_of.setdefault(each, f"_m{len(name_of)}") for each in row[0].attributes]
+            attributes = attributes if row[0].attributes == row[1].attributes else [self.block]
+            self.lines.append(row[-1].filled(reads, attributes, list(map(self._number, _literals(row)))))
+        return True
+
+    def _rename(self, old: str, new: str) -> None:
+        self.lines = [re.sub(rf"\b{old}\b", new, line) for line in self.lines]
+
+    def _places_of(self, variable: str) -> list[int]:
+        return [place for place, line in enumerate(self.lines) if re.search(rf"\b{variable}\b", line)]
+
+    def _collect(self, column: Column) -> str:
+        """Gives the variable for a turn's value. If more than the last is needed later, they all go into a list."""
+        if all(self.inside.issuperset(self.readers.get(variable, ())) for variable in column[:-1]):
+            return column[-1]
+        users = [
+            reader for variable in column for reader in self.readers.get(variable, ()) if reader not in self.inside
+        ]
+        is_skip = any(
+            each.takes.get(each.reads.index(name)) == "skip" for each in users for name in {*column} & {*each.reads}
+        )
+        items, current = self.variables.new("skips" if is_skip else "outputs"), self.variables.new()
+        self.variables.lists[items] = len(column), current
+        self._rename(column[-1], current)
+        self.before.append(f"{items} = []")
+        self.lines.append(f"{items}.append({current})")
+        self.items += [item_of(items, place, variable) for place, variable in enumerate(column)]
+        return current
+
+    def _carry(self, current: dict[Column, str]) -> None:
+        """A state and its next value are one variable, if no line needs the old value once the new one is made."""
+        for (start, column), state in self.states.items():
+            is_only = sum(other == column for _, other in self.states) == 1
+            if is_only and self._places_of(state)[-1] <= self._places_of(current[column])[0]:
+                self._rename(state, current[column])
+                self.variables.wanted[current[column]], state = self.variables.wanted[state], current[column]
+            else:
+                self.lines.append(f"{state} = {current[column]}")
+            if (
+                start in self.writers
+                and self.inside.issuperset(self.readers[start])
+                and self.variables.wanted[state] != "x"
+            ):
+                self.variables.wanted.setdefault(start, self.variables.wanted[state])
+            self.before.insert(0, f"{state} = {start}")
+
+    def _head(self, blocks: Attribute | None) -> str:
+        self.variables.wanted[self.step] = "index" if blocks else "step"
+        if blocks is None:
+            return f"for {self.step} in range({len(self.calls)}):"
+        self.variables.wanted[self.block] = blocks.name[0].rpartition("_")[2].removesuffix("s")
+        if self._places_of(self.step):
+            return f"for {self.step}, {self.block} in enumerate(_m0):"
+        return f"for {self.block} in _m0:"
+
+    def statements(self, blocks: Attribute | None) -> list[Statement] | None:
+        """The loop, and a statement for each item of a list that it fills."""
+        name_of = {blocks: "_m0"} if blocks else {}
+        if not self._write(name_of):
+            return None
+        self._carry({column: self._collect(column) for row in self.rows for column in _writes(row)})
+        text = "\n".join([*self.before, self._head(blocks), *(f"    {line}" for line in self.lines)])
+        loop = parsed("Loop", text, {text: attribute for attribute, text in name_of.items()})
+        takes = {variable: self.calls[0].takes.get(place) for place, variable in enumerate(self.calls[0].reads)}
+        loop.takes = {place: name for place, variable in enumerate(loop.reads) if (name := takes.get(variable))}
+        return [loop, *self.items]
+
+
+def with_loop(
+    body: list[Statement], calls: Sequence[Statement], blocks: Attribute | None, variables: Variables
+) -> list[Statement]:
+    """`blocks` is the list of the modules that are called, unless that is one module. It may find no loop."""
+    for grows in (True, False):
+        loop = _Loop(body, calls, variables)
+        if grows:
+            loop.grow()
+        if (new := loop.statements(blocks)) and (result := replaced(body, loop.inside, new)):
+            return result
+    return body
