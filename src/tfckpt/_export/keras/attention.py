@@ -54,12 +54,18 @@ def _attention(to: Conversion, call: LayerCall) -> KerasTensor | list[KerasTenso
         kwargs["use_causal_mask"] = True
     masks = [to.mask(call, *pair) for pair in zip(sides[:2], call.kwargs.get("mask") or [None, None], strict=False)]
     new, inputs = same_layer(to, old), [to.input(call, side) for side in sides]
-    y = new(inputs, **kwargs, **({"mask": masks} if any(masks) else {}))
-    if old.release.version >= (3, 15) or not _may_be_blind(to, call):
-        return y
-    even = [inputs[0], _unmasked(call, "Copy", inputs[1]), _unmasked(call, "ZerosLike", inputs[-1])]
-    kwargs = {**kwargs, "use_causal_mask": False, **({"mask": [masks[0], None]} if masks[0] else {})}
-    return _where_seeing(to, call, y, new(even, **kwargs))
+    # Before Keras 3.12, the layer takes no mask of the queries, and gives that of the values an axis only if causal.
+    apply, (of_queries, of_values) = operations_named(f"{old.name}_mask"), masks
+    if of_values and not kwargs.get("use_causal_mask"):
+        of_values = apply("ExpandDims", of_values, axis=-2)
+    y = new(inputs, **kwargs, **({"mask": [None, of_values]} if of_values else {}))
+    outputs = y.outputs(len(values_in(call.outputs)))
+    if old.release.version < (3, 15) and _may_be_blind(to, call):
+        even = [inputs[0], _unmasked(call, "Copy", inputs[1]), _unmasked(call, "ZerosLike", inputs[-1])]
+        outputs = _where_seeing(to, call, y, new(even, **{**kwargs, "use_causal_mask": False}))
+    if of_queries:
+        outputs[0] = apply("Where", apply("ExpandDims", of_queries, axis=-1), outputs[0], 0.0)
+    return outputs
 
 
 @converts(_MULTI_HEAD)
@@ -76,6 +82,8 @@ def _multi_head_attention(to: Conversion, call: LayerCall) -> KerasTensor | list
         allowed += [kwargs["attention_mask"]] if "attention_mask" in kwargs else []
         kwargs["attention_mask"] = reduce(partial(apply, "LogicalAnd"), allowed)
     new = same_layer(to, old)
+    if (width := sides["query"].shape) and new.config.get("output_shape") in (width[-1], [width[-1]]):
+        new.config["output_shape"] = None  # it is the default, and Keras 3.4 takes no other
     inputs = [to.input(call, sides[name]) for name in _SIDES if name in sides]
     y = new(*inputs, **kwargs)
     # Keras 3 gives zeros only on its longer way, which it takes for scores, for several axes, or for dropout.

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 from tfckpt._export.keras.operations import WITH_SEVERAL_OUTPUTS, could_be_called, module_of, takes_name
+from tfckpt._export.keras.releases import EARLY_NAMES, without_late_defaults
 from tfckpt._graph.graph import Value
 from tfckpt._lazy import Array
 from tfckpt._readers.keras.entries import Entry, Ref, built_for, encode, functional_config
@@ -157,6 +158,8 @@ def named(tensor: KerasTensor) -> KerasTensor:
     source = tensor.call.layer
     if not source.is_nameless:
         return tensor
+    if source.is_original and could_be_called([source.kind]).fullmatch(source.config["name"]):
+        return tensor  # Keras had made up the old name too
     copy = operation("Copy", source.config["name"])
     copy.is_original = source.is_original
     return replace(copy(tensor), like=tensor.like)
@@ -166,9 +169,8 @@ def _protect_names(inputs: Any, outputs: Any) -> None:
     """Put an operation in a model of its own, if Keras could name it like an old layer, an input or an output."""
     calls, layers = _ordered(outputs)
     ends = [tensor.call.layer for tensor in flatten([inputs, outputs])]
-    kept = [
-        layer.config["name"] for layer in (*ends, *(own for own in layers if own.is_original and not own.is_nameless))
-    ]
+    protected = [*ends, *(layer for layer in layers if layer.is_original)]
+    kept = [layer.config["name"] for layer in protected if not layer.is_nameless]
     kinds = {layer.kind for layer in layers if layer.is_nameless and layer.kind not in WITH_SEVERAL_OUTPUTS}
     clashing = {kind for kind in kinds if any(map(could_be_called([kind]).fullmatch, kept))}
     for call in calls:
@@ -185,7 +187,7 @@ def _enclose(call: NewCall) -> None:
                 return
             sources[tensor] = layer("InputLayer", "x", batch_shape=tensor.like.shape, dtype=tensor.like.dtype.name)()
     args, kwargs = mapped([call.args, call.kwargs], KerasTensor, sources.__getitem__)
-    inside = operation(call.layer.kind, **call.layer.config)(*args, **kwargs)
+    inside = replace(call.layer, config=dict(call.layer.config))(*args, **kwargs)
     call.layer = _wired({"name": call.layer.config["name"]}, alone(list(sources.values())), inside)
     call.args, call.kwargs = [alone(list(sources))], {}
 
@@ -204,7 +206,10 @@ def functional(config: dict[str, Any], inputs: Any, outputs: Any) -> NewLayer:
 def _wired(config: dict[str, Any], inputs: Any, outputs: Any) -> NewLayer:
     calls, met = _ordered(outputs)
     unused = [tensor.call for tensor in flatten(inputs) if tensor.call.layer not in met]
-    layers = [*(call.layer for call in unused), *met]
+    # Keras 3.10 and some later releases refuse an input that no layer reads. They drop these copies as they load.
+    read = {source for call in calls for source in call.sources}
+    copies = [operation("Copy", "unused")(tensor).call for tensor in flatten(inputs) if tensor.call not in read]
+    calls, layers = [*calls, *copies], [*(call.layer for call in unused), *met, *(call.layer for call in copies)]
     _make_names_unique(layers)
     by_layer: dict[NewLayer, list[NewCall]] = {layer: [] for layer in layers}
     for call in (*unused, *calls):
@@ -233,6 +238,9 @@ def _wired(config: dict[str, Any], inputs: Any, outputs: Any) -> NewLayer:
 
 def to_json(layer: NewLayer) -> dict[str, Any]:
     config = mapped({**layer.config, "name": layer.config["name"].replace("/", "_")}, NewLayer, to_json)
+    kind = layer.kind
+    if layer.module is not None:
+        kind, config = EARLY_NAMES.get(kind, kind), without_late_defaults(kind, config)
     if layer.is_nameless:
         del config["name"]
-    return Entry.new(layer.kind, encode(config), layer.module, layer.registered_name).json | layer.extras
+    return Entry.new(kind, encode(config), layer.module, layer.registered_name).json | layer.extras

@@ -134,7 +134,16 @@ class Conversion:
             with suppress(NotExportedError):  # it may only work out a size, which its user can do without
                 self.arguments(call.outputs)
         else:
-            self._record(call, result)
+            self._record(call, self._with_activation_apart(old, result))
+
+    def _with_activation_apart(self, old: KerasLayer, result: Any) -> Any:
+        """Before Keras 3.9, a layer cannot be the activation of another."""
+        new = self.made.get((old, ""))
+        if new is None or not isinstance(result, KerasTensor) or result.call.layer is not new or old.has(Is.RECURRENT):
+            return result
+        if isinstance(new.config.get("activation"), NewLayer):
+            self.made[old, "activation"], new.config["activation"] = new.config["activation"], "linear"
+        return self.made[old, "activation"](result) if (old, "activation") in self.made else result
 
     def _record(self, call: LayerCall, result: KerasTensor | list[KerasTensor]) -> None:
         values = values_in(call.outputs)

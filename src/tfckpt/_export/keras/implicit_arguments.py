@@ -15,6 +15,8 @@ from tfckpt._readers.keras.catalog import Is, Masks
 from tfckpt._readers.keras.layers.recurrent import zeroes_wrong_steps
 from tfckpt._readers.keras.model import KerasLayer
 
+_RESHAPING = ("Reshape", "Permute", "Flatten", "Cropping1D", "ZeroPadding1D", "UpSampling1D")
+
 
 def _obeys_masks(layer: KerasLayer) -> bool:
     parts = layer.walk() if layer.kind == "TimeDistributed" else [layer]
@@ -31,6 +33,16 @@ def _may_drop_mask(call: LayerCall, inputs: list[Value]) -> bool:
     masks_differ = len({call.masks.get(value) for value in inputs}) > 1
     is_merge = call.layer.has(Masks.JOINS)
     return call.layer.has(Is.RECURRENT) or call.layer.kind == "TimeDistributed" or (is_merge and masks_differ)
+
+
+def is_unwrapped(call: LayerCall) -> bool:
+    """Whether this is a TimeDistributed that Keras 3's cannot stand for. That takes one tensor, and no mask."""
+    if call.layer.kind != "TimeDistributed" or not call.calls:
+        return False
+    x = call.args[0]
+    if not isinstance(x, Value) or not isinstance(call.outputs, Value):
+        return True
+    return bool(call.masks) and not call.has_unknown_mask
 
 
 def obeyed_mask(trace: LayerCall, value: Value) -> Value | None:
@@ -57,10 +69,23 @@ class MaskPlan:
                 self._follow(call)
                 inner_outputs = (source for value in values_in(call.outputs) for source in value.node.inputs[:1])
                 unsure = not self.unsure.isdisjoint(inner_outputs)
+            elif is_unwrapped(call):
+                unsure = self._follow_steps(call)
             else:
                 unsure = self._follow_layer(call, inputs + values_in([call.kwargs.get(k) for k in ("value", "key")]))
             if unsure:
                 self.unsure.update(values_in(call.outputs))
+
+    def _follow_steps(self, call: LayerCall) -> bool:
+        """For a TimeDistributed whose layer is called in its place."""
+        (step,) = call.calls
+        is_reshaped = values_in(step.args) != values_in(call.args)
+        if is_reshaped:
+            self.unsure.update(values_in(step.args))
+        self._follow(call)
+        keeps_same = all((value in call.masks) == (value in step.masks) for value in values_in(call.args))
+        same_masks = keeps_same and len(call.masks) == len(step.masks)
+        return is_reshaped or not same_masks or not self.unsure.isdisjoint(values_in(step.outputs))
 
     def _follow_layer(self, call: LayerCall, inputs: list[Value]) -> bool:
         """Whether the masks of its outputs are unsure."""
@@ -85,7 +110,10 @@ class MaskPlan:
             self.explicit.add(call)
         # An op layer that changes nothing is left out, so its input's mask goes on.
         is_left_out = not {source_of(value) for value in inputs}.isdisjoint(map(source_of, values_in(call.outputs)))
-        return gives_mask or is_left_out or layer.has(Masks.MAY_KEEP, Masks.JOINS)
+        # JAX gives back the very tensor, with its mask, if a reshaping or a cast changes nothing.
+        is_left_out |= layer.kind in _RESHAPING or layer.has(Is.OP)
+        was_kept_before = layer.release.major == 3 and layer.has(Masks.OBEYS)  # 3.16 drops masks that 3.4 hands on
+        return gives_mask or is_left_out or was_kept_before or layer.has(Masks.MAY_KEEP, Masks.JOINS)
 
     def _comes_by_itself(self, call: LayerCall, inputs: list[Value]) -> bool:
         """Whether Keras 3 obeys the masks of the inputs just as the old layer did."""
@@ -95,6 +123,8 @@ class MaskPlan:
             return False  # with an initial state, Keras 3 ignores the sequence's own mask
         if any(map(zeroes_wrong_steps, call.layer.walk())):
             return False  # only some backends do the same
+        if call.layer.kind in ("Attention", "AdditiveAttention"):
+            return False  # early releases fail on its masks
         if call.layer.has(Masks.REMOVES) or call.layer.options.get("time_major"):
             return False  # Keras 3's attention takes the masks off its inputs, for other layers too
         return all(obeyed_mask(call, value) for value in inputs[:2] if value in call.masks)

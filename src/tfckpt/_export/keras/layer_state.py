@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from tfckpt._export.keras.calls import NotExportedError, Weight
+from tfckpt._export.keras.releases import without_late_defaults
 from tfckpt._graph.evaluator import WHOLE_WEIGHTS, Evaluator
 from tfckpt._graph.graph import Graph, Value
 from tfckpt._graph.ops import variable_behind
@@ -75,7 +76,7 @@ def _initializer(stated: Any) -> dict[str, Any] | None:
         return None  # a whole table, which the weights hold already
     if config.get("distribution") == "normal":
         config["distribution"] = "truncated_normal"
-    return Entry.new(entry.kind, config, "keras.initializers").json
+    return Entry.new(entry.kind, without_late_defaults(entry.kind, config), "keras.initializers").json
 
 
 def _for_training(role: str, stated: Any) -> dict[str, Any] | None:

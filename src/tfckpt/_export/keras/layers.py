@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from typing import Any
 
 from tfckpt._export.keras.calls import KerasTensor, NewLayer, NotExportedError, Weight, cast, layer, operations_named
@@ -11,7 +12,7 @@ from tfckpt._export.keras.custom_layers import own_function, own_layer
 from tfckpt._export.keras.layer_state import changed, common_options, in_order, options_for, weights_of
 from tfckpt._graph.graph import Value
 from tfckpt._lazy import np
-from tfckpt._readers.keras.builder import LayerCall, integers
+from tfckpt._readers.keras.builder import LayerCall, integers, values_in
 from tfckpt._readers.keras.catalog import Is, Masks
 from tfckpt._readers.keras.entries import function_in
 from tfckpt._readers.keras.layers.activations import function_name
@@ -70,6 +71,12 @@ def same_layer(to: Conversion, old: KerasLayer, **changes: Any) -> NewLayer:
     return to.once(old, lambda: rebuilt(to, old, **changes))
 
 
+def holding(to: Conversion, old: KerasLayer, option: str, inner: NewLayer) -> NewLayer:
+    new = rebuilt(to, old)
+    new.config[option] = new.inner[option] = inner
+    return new
+
+
 def steepened(to: Conversion, old: KerasLayer, weights: dict[str, Weight]) -> dict[str, Weight]:
     """For a layer whose last kernel and bias feed its activation."""
     kernels = [name for name in weights if name.endswith("kernel")]
@@ -105,9 +112,12 @@ def _with_floats(to: Conversion, call: LayerCall) -> KerasTensor:
 
 
 @converts(Is.OP)
-def _operation(to: Conversion, call: LayerCall) -> KerasTensor | None:
+def _operation(to: Conversion, call: LayerCall) -> KerasTensor | list[KerasTensor] | None:
     if call.layer.kind != OPERATION:
         return None
+    if call.layer.options["function"] in ("OnesLike", "ZerosLike", "Slice", "Logsumexp", "Flip", "OneHot", "Erfc"):
+        with suppress(NotExportedError):  # these are saved in a form that not every release loads
+            return [to.argument(value) for value in values_in(call.outputs)]
     if call.layer.options["function"] == "FloorDivide" and call.layer.release.version < (3, 16):
         return None  # it rounded as TensorFlow does
     entry = call.layer.entry

@@ -1,4 +1,4 @@
-"""Recurrent layers, and the layers that wrap another."""
+"""Recurrent layers."""
 
 from __future__ import annotations
 
@@ -9,17 +9,16 @@ from tfckpt._export.keras import calls
 from tfckpt._export.keras.calls import KerasTensor, NewLayer, NotExportedError, Weight
 from tfckpt._export.keras.conversion import Conversion, converts
 from tfckpt._export.keras.custom_layers import own_layer
-from tfckpt._export.keras.implicit_arguments import MaskPlan, obeyed_mask
+from tfckpt._export.keras.implicit_arguments import obeyed_mask
 from tfckpt._export.keras.layer_state import changed, weights_of
-from tfckpt._export.keras.layers import STEEPER, is_old_hard_sigmoid, note_steeper, rebuilt
-from tfckpt._graph.graph import Value
+from tfckpt._export.keras.layers import STEEPER, holding, is_old_hard_sigmoid, note_steeper, rebuilt
 from tfckpt._lazy import Array, np
 from tfckpt._readers.keras.builder import LayerCall, values_in
 from tfckpt._readers.keras.catalog import Is
 from tfckpt._readers.keras.entries import shared_as
 from tfckpt._readers.keras.layers.cells import GATES, cell_kind
 from tfckpt._readers.keras.layers.recurrent import masked_steps_give_state, zeroes_wrong_steps
-from tfckpt._readers.keras.model import KerasLayer, dimensions, flatten, mapped
+from tfckpt._readers.keras.model import KerasLayer, dimensions, flatten
 from tfckpt._readers.keras.releases import STATES_IN_CELL_ORDER
 from tfckpt._readers.keras.weights import list_names
 
@@ -43,23 +42,19 @@ def _cell_weights(to: Conversion, old: KerasLayer) -> dict[str, Weight]:
     return {name: changed(weight, scaled) for name, weight in weights.items()}
 
 
-def _holding(to: Conversion, old: KerasLayer, option: str, inner: NewLayer) -> NewLayer:
-    new = rebuilt(to, old)
-    new.config[option] = new.inner[option] = inner
-    return new
-
-
 def _recurrent_layer(to: Conversion, old: KerasLayer) -> NewLayer:
     """A recurrent layer or a cell."""
     if not old.built_in:
         return own_layer(to, old)
     if old.kind == "RNN":
-        return _holding(to, old, "cell", _recurrent_layer(to, old.children[0]))
+        return holding(to, old, "cell", _recurrent_layer(to, old.children[0]))
     if old.kind == "StackedRNNCells":
         cells = [_recurrent_layer(to, cell) for cell in old.children]
         paths = (f"cells/{name}" for name in list_names(cell.kind for cell in cells))
         return NewLayer(old.kind, {"name": old.name, "cells": cells}, inner=dict(zip(paths, cells, strict=True)))
     changes = {"reset_after": bool(old.options["reset_after"])} if cell_kind(old.kind) == "GRU" else {}
+    if old.options.get("zero_output_for_mask") and old.options.get("unroll"):
+        changes["unroll"] = False  # JAX would not give the zeros
     return rebuilt(to, old, _cell_weights(to, old), **changes)
 
 
@@ -106,18 +101,21 @@ def _with_old_masked_steps(old: KerasLayer, y: KerasTensor, kwargs: dict[str, An
     if "mask" in kwargs and zeroes_wrong_steps(old):
         y.call.layer.config |= {"unroll": False, "zero_output_for_mask": False}
         return apply("Where", apply("ExpandDims", kwargs["mask"], axis=-1), y, 0.0)
-    if not (masked_steps_give_state(old) and kwargs.keys() >= {"mask", "initial_state"}):
+    if not kwargs.keys() >= {"mask", "initial_state"} or old.options.get("zero_output_for_mask"):
         return y
-    # Until a step counts, it gave the initial state. Keras 3 gives zeros.
-    mask, first = kwargs["mask"], kwargs["initial_state"][0]
+    # Until a step counts, some releases gave the initial state. Keras 3 does on JAX, and gives zeros elsewhere.
+    mask, first = kwargs["mask"], kwargs["initial_state"][0] if masked_steps_give_state(old) else None
     if old.options.get("return_sequences"):
         mask = apply("Flip", mask, axis=1) if old.options.get("go_backwards") else mask
-        has_begun, first = apply("Greater", apply("Cumsum", mask, axis=1), 0), apply("ExpandDims", first, axis=1)
+        has_begun, first = (
+            apply("Greater", apply("Cumsum", mask, axis=1, dtype="int32"), 0),
+            first and apply("ExpandDims", first, axis=1),
+        )
     else:
         has_begun = apply("Any", mask, axis=1)
     for _ in range(dimensions(old.kind) + 1):
         has_begun = apply("ExpandDims", has_begun, axis=-1)
-    return apply("Where", has_begun, y, first)
+    return apply("Where", has_begun, y, first or 0.0)
 
 
 @converts("Bidirectional")
@@ -160,40 +158,3 @@ def _apart(
         outputs = [to.once(old, lambda: calls.layer(_MERGES[mode], old.name))(outputs)]
     count = (len(values_in(call.outputs)) - len(outputs)) // 2
     return [*outputs, *(state for end in ends for state in end.outputs(1 + count)[1:])]
-
-
-def _wrapped(to: Conversion, call: LayerCall) -> NewLayer:
-    """The one layer that a wrapper calls, as one layer again."""
-    if not call.calls:
-        raise NotExportedError("wraps a layer in a way that tfckpt cannot follow")
-    inner, config = to.inner(MaskPlan(call)), {"name": f"{call.layer.name}_steps"}
-    (step,) = call.calls
-    fed = mapped(step.args[0], Value, lambda value: inner.feed(value, "step", _step_shape(call, value)))
-    inner.run([step])
-    outputs = inner.outputs(step)
-    chain = calls.chain_of(fed, outputs) if isinstance(fed, KerasTensor) else None
-    if chain:
-        return chain[0] if len(chain) == 1 else calls.sequential(config, chain)
-    return calls.functional(config, fed, outputs)
-
-
-def _step_shape(call: LayerCall, value: Value) -> Any:
-    given = value in values_in(call.args)  # the reader hands some layers the whole sequence
-    return value.shape and [None, *value.shape[2 if given else 1 :]]
-
-
-@converts("TimeDistributed SpectralNormalization")
-def _wrapper(to: Conversion, call: LayerCall) -> KerasTensor:
-    old, x = call.layer, call.args[0]
-    if not isinstance(x, Value) or not isinstance(call.outputs, Value):
-        raise NotExportedError("has several inputs or outputs, which Keras 3's TimeDistributed cannot have")
-    new = to.once(old, lambda: _holding(to, old, "layer", _wrapped(to, call)))
-    if old.kind == "SpectralNormalization":
-        new.weights["vars/0"] = new.inner["layer"].weights["vars/0"]
-    mask = to.mask(call, x, call.kwargs.get("mask"))
-    return new(to.input(call, x), **({"mask": mask} if mask else {}), **to.training(call))
-
-
-@converts("Pipeline")
-def _pipeline(to: Conversion, call: LayerCall) -> None:
-    to.run(call.calls)

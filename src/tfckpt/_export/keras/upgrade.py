@@ -10,11 +10,12 @@ import zipfile
 from dataclasses import replace
 from typing import IO, Any
 
-from tfckpt._export.keras import attention, custom_layers, images, layers, recurrent  # noqa: F401 - they register conversions
+from tfckpt._export.keras import attention, custom_layers, images, layers, recurrent, wrappers  # noqa: F401 - they register conversions
 from tfckpt._export.keras.calls import KerasTensor, NewLayer, NotExportedError, Weight, to_json
 from tfckpt._export.keras.conversion import Conversion
 from tfckpt._export.keras.implicit_arguments import MaskPlan, fixed_modes
 from tfckpt._export.keras.layer_state import evaluator_of
+from tfckpt._export.keras.releases import release_note
 from tfckpt._graph.ops.inference import infer_shapes
 from tfckpt._model.checkpoint import Contents
 from tfckpt._model.files.keras import hdf5
@@ -86,6 +87,8 @@ def upgrade(contents: Contents, out: IO[bytes], inference: bool) -> Conversion:
             reasons = "".join(f"\n  {name!r} {reason}" for name, reason in to.refused.items())
             raise UnsupportedError(f"cannot be written for Keras 3:{reasons}", file=source.file)
         _note_losses(to, contents, source, network)
+        if note := release_note(to_json(model)):
+            to.note(note)
         _write_archive(model, out)
     return to
 

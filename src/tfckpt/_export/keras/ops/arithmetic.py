@@ -122,6 +122,7 @@ def _einsum(op: OpCall) -> KerasTensor:
 @lowers("OneHot")
 def _one_hot(op: OpCall) -> KerasTensor:
     on, off, dtype = op.fixed(2), op.fixed(3), op.attrs["T"]
-    is_plain = (on, off) == (1, 0)
-    encode = op.new("OneHot", num_classes=op.fixed(1), axis=op.attrs["axis"], dtype=dtype.name if is_plain else "bool")
-    return encode(op.input()) if is_plain else op.cast(op.new("Where")(encode(op.input()), on, off), dtype)
+    is_plain = (on, off) == (1, 0) and dtype.kind != "bool"  # Keras 3.4 gives no booleans
+    encode = op.new("OneHot", num_classes=op.fixed(1), axis=op.attrs["axis"], dtype=dtype.name if is_plain else "int32")
+    y = encode(op.input())
+    return y if is_plain else op.cast(op.new("Where")(op.new("Cast", dtype="bool")(y), on, off), dtype)

@@ -18,7 +18,6 @@ from tfckpt._storage.tensors.dtypes import FLOAT32
 _WITH_OPTION = {
     "ExpandDims": ("ExpandDims", "axis"),
     "Transpose": ("Transpose", "axes"),
-    "ReverseV2": ("Flip", "axis"),
     "Tile": ("Tile", "repeats"),
 }
 
@@ -27,6 +26,20 @@ _WITH_OPTION = {
 def _with_option(op: OpCall) -> KerasTensor:
     kind, option = _WITH_OPTION[op.node.op]
     return op.new(kind, **{option: op.fixed(1)})(op.input())
+
+
+@lowers("ReverseV2")
+def _reverse(op: OpCall) -> KerasTensor:
+    """Before Keras 3.14, TensorFlow's backend flips one axis at a time."""
+    x: KerasTensor = op.input()
+    for axis in op.fixed(1):
+        x = op.new("Flip", axis=axis)(x)
+    return x
+
+
+@lowers("BroadcastTo")
+def _broadcast(op: OpCall) -> KerasTensor:
+    return op.new("BroadcastTo", shape=op.fixed(1))(op.input())
 
 
 @lowers("Squeeze")
@@ -174,7 +187,34 @@ def _reshape(op: OpCall) -> KerasTensor:
     sizes = [-1 if size is None else size for size in op.shape(op.node.outputs[0])]
     if sizes[1:].count(-1) < 2 and _keeps_batch(op):
         return layer("Reshape", op.name, target_shape=sizes[1:])(op.input())
+    if sizes.count(-1) > 1 and (regrouped := _regrouped_steps(op)):
+        return regrouped
     return op.new("Reshape", newshape=sizes if sizes.count(-1) < 2 else op.fixed(1))(op.input())
+
+
+def _regrouped_steps(op: OpCall) -> KerasTensor | None:
+    """A Reshape that joins the first two axes or parts them again. With several free sizes, that takes a lookup."""
+    x, sizes = op.node.inputs[0], _listed(op.node.inputs[1])
+    shape, found = op.shape(x), [_axis_behind(op, size) for size in sizes]
+    own_axes = [own[1] if own and source_of(own[0]) is source_of(x) else None for own in found]
+    if own_axes[2:] == list(range(1, len(shape))) and all(found[:2]):
+        return op.new("Take", axis=0)(op.input(), _counted(op, [_ones(op, size, "int32") for size in sizes[:2]]))
+    if not sizes or own_axes[1:] != list(range(2, len(shape))) or op.to.constant(sizes[0]) != -1:
+        return None
+    last_free = max(axis for axis, size in enumerate(shape) if size is None or axis < 2)
+    steps = op.new("GetItem")(op.input(), [slice(None), slice(None), *[0] * (len(shape) - 2)])
+    first = op.new("Ravel")(op.new("Cast", dtype="int32")(op.new("OnesLike")(steps)))
+    places = _counted(op, [first, *(_ones(op, size, "int32") for size in sizes[1:last_free])])
+    return op.new("Take", axis=0)(op.new("Reshape", newshape=[-1, *shape[last_free + 1 :]])(op.input()), places)
+
+
+def _counted(op: OpCall, ones: list[KerasTensor]) -> KerasTensor:
+    """A tensor that counts from 0, with an axis for each of these vectors."""
+    places, *others = (op.new("Subtract")(op.new("Cumsum", axis=0)(vector), 1) for vector in ones)
+    for vector, along in zip(ones[1:], others, strict=True):
+        starts = op.new("Multiply")(op.new("ExpandDims", axis=-1)(places), op.new("Sum")(vector))
+        places = op.new("Add")(starts, along)
+    return places
 
 
 @lowers("DepthToSpace SpaceToDepth")
