@@ -116,6 +116,13 @@ def test_a_classifier_that_nothing_explains_opens_as_either_kind(published):
     assert config_of(model.out)["id2label"] == labels
 
 
+def test_a_frozen_tagger_needs_no_pooler(published):
+    model = published("bert", head="tokens", trained=True)
+    tfckpt.freeze(model.folder, model.folder / "tagger.pb", ["BiasAdd"])
+    assert "has no pooler" in export(model, model.folder / "tagger.pb")[1]
+    assert_agrees(answers_of(model.out, "ForTokenClassification", model.feeds)[0]["logits"], model.answers["logits"])
+
+
 def test_a_classifier_beside_the_pretraining_heads_keeps_them_all(bert):
     rewrite(
         bert, lambda x: {**x, "output_weights": np.ones((3, 16), np.float32), "output_bias": np.ones(3, np.float32)}
@@ -183,8 +190,9 @@ def test_electra_heads_that_transformers_lacks(published, name, words):
         (False, {"num_attention_heads": "four"}, 'as "four", but it must be a whole number'),
         (False, {"num_attention_heads": None}, "does not give num_attention_heads"),
         (False, {"hidden_act": "mish"}, "gives hidden_act as 'mish'; tfckpt knows"),
-        (False, {"hidden_dropout_prob": 10}, "must be from 0 to 1"),
+        (False, {"hidden_dropout_prob": 10**400}, "must be from 0 to 1"),
         (True, {"num_attention_heads": 2}, "does not fit the graph: its num_attention_heads is 2, not 4"),
+        (True, {"hidden_act": None}, "but the graph computes gelu_new"),
         (True, {"hidden_act": "relu"}, "gives hidden_act as 'relu', but the graph computes gelu_new"),
     ],
 )
@@ -228,6 +236,20 @@ def test_a_fine_tuning_folder_is_told_what_to_copy(published, family, options, c
     (model.folder / config).unlink()
     message = refusal(model)
     assert config in message and vocabulary in message and "Copy that and the vocabulary" in message
+
+
+def test_the_generators_head_must_have_a_gelu(published):
+    model = published("electra", False, head="pretraining", generator="own")
+    edit_json(model.folder / "hparams.json", hidden_act="relu")
+    assert "the generator's head uses relu" in refusal(model)
+    export(model, tfckpt.drop(model.folder, ["generator", "generator_predictions"]))
+    assert (config_of(model.out)["hidden_act"], (model.out / "generator").exists()) == ("relu", False)
+
+
+def test_a_web_server_need_not_list_the_folder(bert, web):
+    shutil.copytree(bert.folder, web.root / "bert")
+    export(bert, f"{web.url}/bert/model.ckpt")
+    assert_same_answers(bert, "ForPreTraining")
 
 
 def test_electras_releases_have_no_config(published):

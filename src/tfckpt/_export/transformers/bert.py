@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from itertools import chain
 from typing import Any, NamedTuple
 
 from tfckpt._export.transformers import encoder
 from tfckpt._export.transformers.encoder import EMBEDDING, HEADS, HIDDEN, LABELS, VOCABULARY, EncoderLayers, LayerParts
-from tfckpt._export.transformers.inventory import Inventory, Placement, below, dense, norm
+from tfckpt._export.transformers.inventory import Inventory, WeightPlace, below, dense, norm
 from tfckpt._export.transformers.settings import Evidence, Pretrained, note
 from tfckpt._lazy import np
 from tfckpt._storage.tensors.data import Data, InMemory
@@ -54,22 +55,22 @@ _BERT = _Modules("Bert", HIDDEN, "pooler.dense", "cls.predictions", "cls.predict
 _ALBERT = _Modules("Albert", EMBEDDING, "pooler", "predictions", "predictions", "sop_classifier.classifier")
 
 
-def _outputs(scope: str, target: str, size: str | int) -> list[Placement]:
+def _outputs(scope: str, target: str, size: str | int) -> list[WeightPlace]:
     return [
-        Placement(f"{scope}output_weights", f"{target}.weight", (size, HIDDEN)),
-        Placement(f"{scope}output_bias", f"{target}.bias", (size,)),
+        WeightPlace(f"{scope}output_weights", f"{target}.weight", (size, HIDDEN)),
+        WeightPlace(f"{scope}output_bias", f"{target}.bias", (size,)),
     ]
 
 
-def _heads(inventory: Inventory, modules: _Modules) -> dict[str, list[Placement]]:
+def _heads(inventory: Inventory, modules: _Modules) -> dict[str, list[WeightPlace]]:
     """The heads of run_pretraining.py, run_squad.py and run_classifier.py, in whatever scope."""
-    heads: dict[str, list[Placement]] = {}
+    heads: dict[str, list[WeightPlace]] = {}
     for outer in inventory.scopes_of("cls/predictions/output_bias", "cls/predictions/transform/dense/kernel")[:1]:
         scope = f"{outer}cls/predictions/"
         heads["words"] = [
             *dense(f"{scope}transform/dense", f"{modules.transform}.dense", HIDDEN, modules.width),
             *norm(f"{scope}transform/LayerNorm", f"{modules.transform}.LayerNorm", modules.width),
-            Placement(f"{scope}output_bias", f"{modules.words}.bias", (VOCABULARY,)),
+            WeightPlace(f"{scope}output_bias", f"{modules.words}.bias", (VOCABULARY,)),
         ]
     for scope in inventory.scopes_of("output_weights", "output_bias"):
         if scope.endswith("cls/seq_relationship/"):
@@ -78,6 +79,8 @@ def _heads(inventory: Inventory, modules: _Modules) -> dict[str, list[Placement]
             heads.setdefault("answers", _outputs(scope, "qa_outputs", 2))
         elif not scope.endswith(("cls/predictions/", "cls/squad/")) and "answers" not in heads:
             heads.setdefault("labels", _outputs(scope, "classifier", LABELS))
+    if modules is _ALBERT and "words" not in heads:  # transformers has no class with this head alone
+        heads.pop("sentences", None)
     return heads
 
 
@@ -105,7 +108,7 @@ def _classifier_kind(evidence: Evidence, head: str, pooler: str, layers: Encoder
     return "ForSequenceClassification"
 
 
-def _kind(evidence: Evidence, heads: dict[str, list[Placement]], pooler: str, layers: EncoderLayers) -> str:
+def _kind(evidence: Evidence, heads: dict[str, list[WeightPlace]], pooler: str, layers: EncoderLayers) -> str:
     if "labels" in heads:
         return _classifier_kind(evidence, heads["labels"][0].source, pooler, layers)
     if "answers" in heads:
@@ -115,22 +118,26 @@ def _kind(evidence: Evidence, heads: dict[str, list[Placement]], pooler: str, la
     return "ForNextSentencePrediction" if heads else "Model"
 
 
+def _needs_pooler(evidence: Evidence, heads: dict[str, list[WeightPlace]], layers: EncoderLayers) -> bool:
+    if not heads or "sentences" in heads:
+        return True
+    if "labels" not in heads:
+        return False
+    return evidence.graph.head_input(heads["labels"][0].source, layers.last_scale, None) not in ("tokens", "chosen")
+
+
 def _model(evidence: Evidence, scope: str, modules: _Modules, layers: EncoderLayers, dropout: float) -> Pretrained:
     inventory, family = evidence.inventory, modules.family
     heads = _heads(inventory, modules)
-    if modules is _ALBERT and "words" not in heads:  # transformers has no class with this head alone
-        heads.pop("sentences", None)
     pooler = dense(f"{scope}pooler/dense", modules.pooler, HIDDEN, HIDDEN)
     body = [*encoder.embeddings(scope, modules.width), *layers.placements]
-    placements = [placement for head in heads.values() for placement in head]
-    advice = "`--to torch` exports any model that has its graph"
-    if inventory.scopes_of("start_logits/dense/kernel"):
-        advice = f"transformers has no head like that of ALBERT's SQuAD 2.0. {advice}"
-    if inventory.has_scope(f"{scope}pooler/") or not heads or not heads.keys() <= {"words", "answers"}:
+    if inventory.has_scope(f"{scope}pooler/") or _needs_pooler(evidence, heads, layers):
         body += pooler
     else:
         note("the checkpoint has no pooler. Its head needs none, but AutoModel will make a new one")
-    placements = below(f"{family.lower()}." if heads else "", body) + placements
+    placements = below(f"{family.lower()}." if heads else "", body) + list(chain(*heads.values()))
+    is_squad_2 = inventory.scopes_of("start_logits/dense/kernel")
+    advice = "transformers has no head that predicts the end from the start" if is_squad_2 else ""
     evidence.require_all(placements, family.upper(), advice)
 
     config: dict[str, Any] = {"model_type": family.lower()}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import fnmatch
 import json
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from tfckpt import _names
 from tfckpt._model.checkpoint import Contents
@@ -93,19 +93,17 @@ class StatedConfig:
 
     def get(self, key: str, kind: type[T]) -> T | None:
         value: Any = self.values.get(key)
-        if type(value) is int and kind is float:
-            value = float(value)
-        elif type(value) is float and kind is int and value.is_integer():
+        if type(value) is float and kind is int and value.is_integer():
             value = int(value)
-        if value is None or type(value) is kind:
-            return value
+        if value is None or type(value) is kind or (type(value) is int and kind is float):
+            return cast("T | None", value)
         raise CorruptError(f"gives {key} as {json.dumps(value)[:50]}, but it must be {_KINDS[kind]}", file=self.file)
 
     def number(self, key: str, default: float) -> float:
         value = self.get(key, float)
         if value is not None and not 0 <= value <= 1:
             raise CorruptError(f"gives {key} as {value}, but it must be from 0 to 1", file=self.file)
-        return default if value is None else value
+        return default if value is None else float(value)
 
     def require(self, sizes: Mapping[str, int], source: str) -> None:
         """Refuse a config that gives other sizes than the `source` has."""

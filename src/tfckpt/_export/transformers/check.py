@@ -105,7 +105,7 @@ def _compared(evidence: Evidence, model: Pretrained, loaded: Any, torch: Any) ->
     try:
         feeds, expected = _run_original(evidence, model)
     except (_NotComparedError, Error) as error:
-        why = error.cause if isinstance(error, Error) else str(error)
+        why = f"the original {error.cause}" if isinstance(error, Error) else str(error)
         return Check(True, "transformers", None, None, f"{start} and ran it; not compared, because {why}")
     actual = loaded.base_model(**{name: torch.from_numpy(array) for name, array in feeds.items()})[0].numpy()
     if actual.size != expected.size:

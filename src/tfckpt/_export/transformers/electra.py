@@ -8,7 +8,7 @@ from tfckpt._export.transformers import encoder
 from tfckpt._export.transformers.beside import StatedConfig
 from tfckpt._export.transformers.encoder import EMBEDDING, HEADS, HIDDEN, INNER, LABELS, VOCABULARY, EncoderLayers
 from tfckpt._export.transformers.graph import HeadInput
-from tfckpt._export.transformers.inventory import Inventory, Placement, below, dense, norm
+from tfckpt._export.transformers.inventory import Inventory, WeightPlace, below, dense, norm
 from tfckpt._export.transformers.settings import Evidence, Pretrained, note
 from tfckpt._lazy import np
 from tfckpt._storage.tensors.data import Data, InMemory
@@ -30,10 +30,10 @@ _SHARED = ("model_type", "hidden_act", "layer_norm_eps", "hidden_dropout_prob", 
 
 class _Network(NamedTuple):
     layers: EncoderLayers
-    placements: list[Placement]
+    placements: list[WeightPlace]
 
 
-def _network(evidence: Evidence, scope: str, embeddings_scope: str, head: list[Placement]) -> _Network:
+def _network(evidence: Evidence, scope: str, embeddings_scope: str, head: list[WeightPlace]) -> _Network:
     layers, projection = encoder.bert_layers(evidence, scope), f"{scope}embeddings_project"
     body = [*encoder.embeddings(embeddings_scope, EMBEDDING), *layers.placements]
     if encoder.is_projected(evidence.inventory, embeddings_scope, projection, layers):
@@ -46,17 +46,17 @@ def _first_scope(inventory: Inventory, scope: str, layer: str) -> str | None:
     return outer[0] + scope if outer else None
 
 
-def _generator_head(inventory: Inventory) -> list[Placement]:
+def _generator_head(inventory: Inventory) -> list[WeightPlace]:
     if (scope := _first_scope(inventory, "generator_predictions", "dense")) is None:
         return []
     return [
         *dense(f"{scope}/dense", "generator_predictions.dense", HIDDEN, EMBEDDING),
         *norm(f"{scope}/LayerNorm", "generator_predictions.LayerNorm", EMBEDDING),
-        Placement(f"{scope}/output_bias", "generator_lm_head.bias", (VOCABULARY,)),
+        WeightPlace(f"{scope}/output_bias", "generator_lm_head.bias", (VOCABULARY,)),
     ]
 
 
-def _discriminator_head(inventory: Inventory) -> list[Placement]:
+def _discriminator_head(inventory: Inventory) -> list[WeightPlace]:
     if (scope := _first_scope(inventory, "discriminator_predictions", "dense")) is None:
         return []
     return [
@@ -70,7 +70,7 @@ def _tasks(inventory: Inventory) -> list[str]:
     return [scope for scope in scopes if scope.split("/")[-3:-2] == ["task_specific"]]
 
 
-def _answers(inventory: Inventory, task: str) -> list[Placement]:
+def _answers(inventory: Inventory, task: str) -> list[WeightPlace]:
     """Without joint prediction, a dense layer each scores the start and the end. Nothing else can be kept."""
     kernels = f"{task}dense/kernel", f"{task}dense_1/kernel"
     are_scores = all(name in inventory and inventory[name].shape[1:] == (1,) for name in kernels)
@@ -91,14 +91,21 @@ def _heads_by_rule(evidence: Evidence, width: int, inner: int, is_generator: boo
     return count
 
 
+def _require_gelu(inventory: Inventory, activation: str) -> None:
+    cause = f"the generator's head uses {activation}, where transformers always uses the exact GELU"
+    if activation == "gelu_new":
+        note(f"{cause}. The two differ by at most 0.0005, and the discriminator is not affected")
+    elif activation != "gelu":
+        raise UnsupportedError(f"{cause}. Remove the generator with `tfckpt drop`", file=inventory.file)
+
+
 def _model(evidence: Evidence, network: _Network, kind: str, is_generator: bool = False) -> Pretrained:
     config: dict[str, Any] = {"model_type": "electra"}
     config |= encoder.encoder_config(evidence, network.layers, network.placements, "gelu", 0.1)
     if config[HEADS] is None:
         config[HEADS] = _heads_by_rule(evidence, config[HIDDEN], config[INNER], is_generator)
-    if kind == "ForMaskedLM" and config["hidden_act"] != "gelu":
-        cause = f"has a generator whose head uses {config['hidden_act']}, where transformers always uses the exact GELU"
-        raise UnsupportedError(f"{cause}. Remove the generator with `tfckpt drop`", file=evidence.inventory.file)
+    if kind == "ForMaskedLM":
+        _require_gelu(evidence.inventory, config["hidden_act"])
     tensors = evidence.inventory.tensors(network.placements)
     return Pretrained(f"Electra{kind}", config, tensors, network.layers.last_scale)
 
@@ -169,28 +176,36 @@ def generator_scope(scope: str) -> str:
     return "/".join([*scope.split("/")[:-2], "generator/"])
 
 
-def electra(evidence: Evidence, scope: str) -> Pretrained:
-    inventory, tasks = evidence.inventory, _tasks(evidence.inventory)
-    words, own_scope = _generator_head(inventory), generator_scope(scope)
-    head, advice = _discriminator_head(inventory), ""
-    answers = _answers(inventory, tasks[0]) if tasks else []
-    if any(inventory.has_scope(f"{task}qa_hidden/") or inventory.has_scope(f"{task}dense_2/") for task in tasks):
-        advice = "transformers has no head that predicts the end from the start, or whether there is an answer"
-    elif len(tasks) > 1:
-        advice = "A model in transformers has one head, so export one task at a time"
-    if tasks:
-        head = head + (answers or dense(f"{tasks[0]}dense", "classifier", HIDDEN, LABELS))
+def _advice(inventory: Inventory, tasks: list[str]) -> str:
+    """Why a head would be left over."""
+    if any(inventory.has_scope(f"{task}{layer}/") for task in tasks for layer in ("qa_hidden", "dense_2")):
+        return "transformers has no head that predicts the end from the start, or whether there is an answer"
+    return "A model in transformers has one head, so export one task at a time" if len(tasks) > 1 else ""
 
-    generator, for_generator = None, evidence
-    if scope != own_scope and inventory.has_scope(own_scope):
-        shared = {key: value for key, value in evidence.stated.values.items() if key in _SHARED}
-        for_generator = evidence._replace(stated=StatedConfig(shared, evidence.stated.file))
+
+def _for_generator(evidence: Evidence) -> Evidence:
+    """The config's sizes are the discriminator's."""
+    shared = {key: value for key, value in evidence.stated.values.items() if key in _SHARED}
+    return evidence._replace(stated=StatedConfig(shared, evidence.stated.file))
+
+
+def electra(evidence: Evidence, scope: str) -> Pretrained:
+    inventory, own_scope = evidence.inventory, generator_scope(scope)
+    tasks, words, head = _tasks(inventory), _generator_head(inventory), _discriminator_head(inventory)
+    answers = _answers(inventory, tasks[0]) if tasks else []
+    if tasks:
+        head += answers or dense(f"{tasks[0]}dense", "classifier", HIDDEN, LABELS)
+
+    generator, is_separate = None, scope != own_scope and inventory.has_scope(own_scope)
+    for_generator = _for_generator(evidence) if is_separate else evidence
+    if is_separate:
         is_untied = inventory.has_scope(f"{own_scope}embeddings/")
         generator = _network(for_generator, own_scope, own_scope if is_untied else scope, words)
     elif words and head:  # one encoder played both parts
         generator = _network(evidence, scope, scope, words)
-    main = _network(evidence, scope, scope, head or ([] if generator else words))
-    evidence.require_all([*main.placements, *(generator.placements if generator else ())], "ELECTRA", advice)
+    main = _network(evidence, scope, scope, head if head or generator else words)
+    placements = main.placements + (generator.placements if generator else [])
+    evidence.require_all(placements, "ELECTRA", _advice(inventory, tasks))
 
     if tasks:
         model = _answerer(evidence, main) if answers else _classifier(evidence, main, tasks[0])
@@ -199,6 +214,5 @@ def electra(evidence: Evidence, scope: str) -> Pretrained:
     else:
         model = _model(evidence, main, "ForMaskedLM" if words and not generator else "Model")
     if generator:
-        kind, is_own = "ForMaskedLM" if words else "Model", for_generator is not evidence
-        model.others["generator"] = _model(for_generator, generator, kind, is_own)
+        model.others["generator"] = _model(for_generator, generator, "ForMaskedLM" if words else "Model", is_separate)
     return model

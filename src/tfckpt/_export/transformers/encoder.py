@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tfckpt._export.transformers.inventory import Inventory, Placement, dense, norm
+from tfckpt._export.transformers.inventory import Inventory, WeightPlace, dense, norm
 from tfckpt._export.transformers.settings import Evidence
 from tfckpt.errors import UnsupportedError
 
@@ -49,7 +49,7 @@ _BERT_MODULES = LayerParts(*(name.replace("/", ".") for name in BERT_LAYER))
 
 
 class EncoderLayers(NamedTuple):
-    placements: list[Placement]
+    placements: list[WeightPlace]
     #: The original names in the layers that run first and last.
     first: LayerParts
     last: LayerParts
@@ -61,16 +61,16 @@ class EncoderLayers(NamedTuple):
         return f"{self.last.last_norm}/gamma"
 
 
-def embeddings(scope: str, width: str) -> list[Placement]:
+def embeddings(scope: str, width: str) -> list[WeightPlace]:
     tables = {"word": VOCABULARY, "position": "max_position_embeddings", "token_type": "type_vocab_size"}
     found = [
-        Placement(f"{scope}embeddings/{name}_embeddings", f"embeddings.{name}_embeddings.weight", (rows, width))
+        WeightPlace(f"{scope}embeddings/{name}_embeddings", f"embeddings.{name}_embeddings.weight", (rows, width))
         for name, rows in tables.items()
     ]
     return found + norm(f"{scope}embeddings/LayerNorm", "embeddings.LayerNorm", width)
 
 
-def layer(source: LayerParts, target: LayerParts) -> list[Placement]:
+def layer(source: LayerParts, target: LayerParts) -> list[WeightPlace]:
     return [
         *dense(source.query, target.query, HIDDEN, HIDDEN),
         *dense(source.key, target.key, HIDDEN, HIDDEN),
@@ -102,7 +102,7 @@ def _refuse_norms_first(evidence: Evidence, first: LayerParts) -> None:
 
 
 def encoder_config(
-    evidence: Evidence, layers: EncoderLayers, placements: Sequence[Placement], own_gelu: str, dropout: float
+    evidence: Evidence, layers: EncoderLayers, placements: Sequence[WeightPlace], own_gelu: str, dropout: float
 ) -> dict[str, Any]:
     """`own_gelu` and `dropout` are the original code's defaults. The number of heads is None if nothing gives it."""
     stated, first = evidence.stated, layers.first

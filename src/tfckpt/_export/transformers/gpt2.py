@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tfckpt._export.transformers.inventory import Placement, below
+from tfckpt._export.transformers.inventory import WeightPlace, below
 from tfckpt._export.transformers.settings import Evidence, Pretrained
 from tfckpt._storage.tensors.data import Reshaped
 from tfckpt.errors import CorruptError
@@ -17,17 +17,17 @@ _PROJECTIONS = {
 }
 
 
-def _norm(source: str, target: str) -> list[Placement]:
+def _norm(source: str, target: str) -> list[WeightPlace]:
     return [
-        Placement(f"{source}/g", f"{target}.weight", (_WIDTH,)),
-        Placement(f"{source}/b", f"{target}.bias", (_WIDTH,)),
+        WeightPlace(f"{source}/g", f"{target}.weight", (_WIDTH,)),
+        WeightPlace(f"{source}/b", f"{target}.bias", (_WIDTH,)),
     ]
 
 
-def _placements(scope: str, layers: int, window: tuple[int, ...]) -> list[Placement]:
+def _placements(scope: str, layers: int, window: tuple[int, ...]) -> list[WeightPlace]:
     found = [
-        Placement(f"{scope}wte", "wte.weight", ("n_vocab", _WIDTH)),
-        Placement(f"{scope}wpe", "wpe.weight", ("n_ctx", _WIDTH)),
+        WeightPlace(f"{scope}wte", "wte.weight", ("n_vocab", _WIDTH)),
+        WeightPlace(f"{scope}wpe", "wpe.weight", ("n_ctx", _WIDTH)),
         *_norm(f"{scope}ln_f", "ln_f"),
     ]
     for number in range(layers):
@@ -35,8 +35,8 @@ def _placements(scope: str, layers: int, window: tuple[int, ...]) -> list[Placem
         found += [*_norm(f"{source}/ln_1", f"{target}.ln_1"), *_norm(f"{source}/ln_2", f"{target}.ln_2")]
         for name, (inputs, outputs) in _PROJECTIONS.items():
             layer = f"{target}.{name.replace('/', '.')}"
-            found.append(Placement(f"{source}/{name}/w", f"{layer}.weight", (*window, inputs, outputs)))
-            found.append(Placement(f"{source}/{name}/b", f"{layer}.bias", (outputs,)))
+            found.append(WeightPlace(f"{source}/{name}/w", f"{layer}.weight", (*window, inputs, outputs)))
+            found.append(WeightPlace(f"{source}/{name}/b", f"{layer}.bias", (outputs,)))
     return below("transformer.", found)
 
 

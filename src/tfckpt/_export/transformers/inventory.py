@@ -35,7 +35,7 @@ _GARDEN_NAMES = {
 }
 
 
-class Placement(NamedTuple):
+class WeightPlace(NamedTuple):
     """One weight's way from the checkpoint into transformers."""
 
     source: str
@@ -45,21 +45,21 @@ class Placement(NamedTuple):
     transposed: bool = False
 
 
-def dense(source: str, target: str, inputs: str, outputs: str | int) -> list[Placement]:
+def dense(source: str, target: str, inputs: str, outputs: str | int) -> list[WeightPlace]:
     return [
-        Placement(f"{source}/kernel", f"{target}.weight", (inputs, outputs), transposed=True),
-        Placement(f"{source}/bias", f"{target}.bias", (outputs,)),
+        WeightPlace(f"{source}/kernel", f"{target}.weight", (inputs, outputs), transposed=True),
+        WeightPlace(f"{source}/bias", f"{target}.bias", (outputs,)),
     ]
 
 
-def norm(source: str, target: str, size: str) -> list[Placement]:
+def norm(source: str, target: str, size: str) -> list[WeightPlace]:
     return [
-        Placement(f"{source}/gamma", f"{target}.weight", (size,)),
-        Placement(f"{source}/beta", f"{target}.bias", (size,)),
+        WeightPlace(f"{source}/gamma", f"{target}.weight", (size,)),
+        WeightPlace(f"{source}/beta", f"{target}.bias", (size,)),
     ]
 
 
-def below(prefix: str, placements: Iterable[Placement]) -> list[Placement]:
+def below(prefix: str, placements: Iterable[WeightPlace]) -> list[WeightPlace]:
     return [placement._replace(target=prefix + placement.target) for placement in placements]
 
 
@@ -127,7 +127,7 @@ class Inventory:
         # An array of floats that this graph happens not to use may still be somebody's head.
         return "weight" if role == "other" and data[key].shape and data[key].dtype.kind == "float" else role
 
-    def require_all(self, placements: Sequence[Placement], family: str, advice: str = "") -> list[str]:
+    def require_all(self, placements: Sequence[WeightPlace], family: str, advice: str = "") -> list[str]:
         """Refuse if a weight is missing or left over. Gives the keys of the moving averages, which have no place."""
         wanted = dict.fromkeys(placement.source for placement in placements)
         placed = {self.keys[name] for name in wanted if name in self}
@@ -143,7 +143,7 @@ class Inventory:
             raise UnsupportedError(f"does not fit transformers' {family}. {' '.join(problems)}", file=self.file)
         return [key for key, role in roles.items() if role == "average"]
 
-    def sizes(self, placements: Sequence[Placement]) -> dict[str, int]:
+    def sizes(self, placements: Sequence[WeightPlace]) -> dict[str, int]:
         """Each named size, on which all the weights must agree."""
         sizes: dict[str, int] = {}
         givers: dict[str | int, str] = {}
@@ -164,7 +164,7 @@ class Inventory:
                 raise CorruptError(cause, file=self.file, tensor=name)
         return sizes
 
-    def tensors(self, placements: Sequence[Placement]) -> dict[str, Data]:
+    def tensors(self, placements: Sequence[WeightPlace]) -> dict[str, Data]:
         return {
             target: Transposed(self[source], (1, 0)) if transposed else self[source]
             for source, target, _, transposed in placements

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from tfckpt import _names
 from tfckpt._export.transformers.beside import Neighbours, StatedConfig
 from tfckpt._export.transformers.graph import ACTIVATIONS, SavedGraph
-from tfckpt._export.transformers.inventory import Inventory, Placement
+from tfckpt._export.transformers.inventory import Inventory, WeightPlace
 from tfckpt._storage.tensors.data import Data
 from tfckpt.errors import UnsupportedError
 
@@ -41,7 +41,7 @@ class Evidence(NamedTuple):
     stated: StatedConfig
     graph: SavedGraph
 
-    def require_all(self, placements: list[Placement], family: str, advice: str = "") -> None:
+    def require_all(self, placements: list[WeightPlace], family: str, advice: str = "") -> None:
         if averages := self.inventory.require_all(placements, family, advice):
             advice = "`tfckpt strip --use-averages` swaps them in"
             note(f"left out the moving averages of the weights, such as {averages[0]!r}; {advice}")
@@ -79,6 +79,8 @@ class Evidence(NamedTuple):
     def activation(self, key: str, kernels: tuple[str, str], own_gelu: str) -> str:
         """`own_gelu` is what the original code means by "gelu". A config for transformers means the exact one."""
         written = self.stated.get(key, str)
+        if written is None and key in self.stated.values:  # the original code takes null for no activation
+            written = ""
         stated = None if written is None else _OTHER_SPELLINGS.get(written.lower(), written.lower())
         if found := self.graph.activation(*kernels):
             if stated not in (None, found) and not (stated in _GELUS and found in _GELUS):
