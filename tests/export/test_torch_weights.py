@@ -6,6 +6,7 @@ The code writer chooses the names, so no test here spells one.
 import json
 import pickle
 import warnings
+from contextlib import contextmanager
 from types import SimpleNamespace
 
 import numpy as np
@@ -30,6 +31,16 @@ PUBLISHED = (
 def odd(tf2_graph, tmp_path_factory):
     path, ids = tmp_path_factory.mktemp("odd") / "m", RANDOM.integers(0, 4, (3, 4), np.int32)
     return SimpleNamespace(path=path, ids=ids, answer=tf2_graph("torch_weights.oddities", path, ids), outputs=["y"])
+
+
+@contextmanager
+def right_or_refused(advice):
+    """Whether a state dict is ambiguous depends on the names that the code writer chooses."""
+    try:
+        yield
+    except tfckpt.EditError as error:
+        if advice not in str(error):
+            raise
 
 
 def named_for(path, key, **ends):
@@ -145,10 +156,12 @@ def test_one_name_with_two_layouts(tf2_graph, need, tmp_path):
         for metadata in (None, {"format": "pt"}):
             nudged = {name: value * np.float32(1.01) for name, value in state.items()}
             assert_same(taken(path, nudged, metadata), {key: w * np.float32(1.01) for key, w in original.items()})
-    assert_same(taken(blank(path), code, None), original)
-    if code.keys() == scope.keys() and not all(np.array_equal(code[name], scope[name]) for name in code):
-        with pytest.raises(tfckpt.EditError, match="could be laid out as in the code"):
-            taken(blank(path), scope, {"format": "pt"})
+    for by_scope, state in ((False, code), (True, scope)):
+        assert_same(weights(tfckpt.assign(blank(path), state, layout="torch", by_scope=by_scope)), original)
+        marked = tfckpt.save(tfckpt.to_torch(path, by_scope=by_scope), tmp_path / f"{by_scope}.safetensors")
+        assert_same(weights(tfckpt.assign(blank(path), marked, layout="torch")), original)
+        with right_or_refused("--by-code"):
+            assert_same(taken(blank(path), state, None), original)
 
 
 def test_a_part_of_the_model_never_fills_other_layers(tf2_graph, tmp_path):
@@ -159,10 +172,8 @@ def test_a_part_of_the_model_never_fills_other_layers(tf2_graph, tmp_path):
     state = tuned(model)
     filled = tfckpt.assign(path, state, layout="torch", **ends)
     assert_computes_the_same(filled, model, [X], tmp_path, **ends)
-    try:
+    with right_or_refused("--input"):
         assert_same(weights(tfckpt.assign(path, state, layout="torch")), weights(filled))
-    except tfckpt.EditError as error:
-        assert "--input" in str(error)
 
 
 def cells_come_back(path, feeds, outputs, tmp_path, prefix="out/"):
@@ -198,7 +209,23 @@ def test_a_refused_export_leaves_the_names_by_scope(models):
     (path,) = (case.values[0]["path"] for case in published_models() if case.id == "acrobot-actor-critic-v1")
     converted = tfckpt.to_torch(path)
     assert_same(tfckpt.load(converted), tfckpt.load(tfckpt.to_torch(path, by_scope=True)))
+    with pytest.raises(tfckpt.UsageError, match="networks"):
+        tfckpt.to_torch(path, by_scope=False)
     assert "names go by scope" in converted.changes[-1].detail and "networks" in converted.changes[-1].detail
+
+
+def test_the_codes_cells_do_not_fill_a_model_without_its_graph(v1_cells):
+    state = tfckpt.to_torch(v1_cells.path, outputs="out/stack")
+    with pytest.raises(tfckpt.EditError, match="gives no code"):
+        tfckpt.assign(tfckpt.strip(v1_cells.path, no_graph=True), state, layout="torch")
+
+
+def test_writing_the_code_reads_no_weights(web, tmp_path):
+    tfckpt.save(EXAMPLE, web.root / "m")
+    converted = tfckpt.to_torch(f"{web.url}/m", by_scope=False)
+    assert web.log.sent(".data-") == 0
+    tfckpt.save(converted, tmp_path / "w.safetensors")
+    assert web.log.sent(".data-") >= sum(tensor.nbytes for tensor in converted.values())
 
 
 def test_options_that_do_not_go_together(tmp_path):

@@ -48,8 +48,7 @@ def _print_choices(changes: Sequence[tfckpt.Change]) -> None:
     help="Write this format, whatever OUT ends in. npy writes a folder.",
 )
 @click.option("--layout", type=click.Choice(["torch"]), help="Write the weights as PyTorch names and orders them.")
-@click.option("--by-scope", is_flag=True, help="With --layout torch: name by scope, for code that you wrote yourself.")
-@options.exported_part_options
+@options.torch_naming_options
 @click.option("--shard-size", metavar="SIZE", callback=_bytes, help="Split safetensors into files of this size.")
 @options.graph_option
 @options.force_option
@@ -76,8 +75,8 @@ def convert(
     """
     if layout and not format and not out.lower().endswith(_TORCH_ENDINGS):
         raise click.UsageError("--layout torch writes safetensors, never a pickle. Give OUT the ending .safetensors")
-    if any(naming.values()) and not layout:
-        raise click.UsageError("--by-scope, --input, --output and --signature go with --layout torch")
+    if any(value not in (None, ()) for value in naming.values()) and not layout:
+        raise click.UsageError("--by-scope, --by-code, --input, --output and --signature go with --layout torch")
     checkpoint = options.open_checkpoint(ckpt, graph_file)
     tensors: Mapping[str, tfckpt.Tensor] = checkpoint
     if layout:

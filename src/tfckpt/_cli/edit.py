@@ -155,7 +155,7 @@ def cast(ckpt: str, dtype: str, globs: tuple[str, ...], graph_file: str | None, 
 @click.option("--map", "names", type=options.PATH, metavar="FILE", help="Pairs of names: in OTHER, then in CKPT.")
 @click.option("--layout", type=click.Choice(["torch"]), help="OTHER has PyTorch's names and axis order.")
 @click.option("--partial", is_flag=True, help="Leave a weight unfilled though OTHER has an unused one of its shape.")
-@options.exported_part_options
+@options.torch_naming_options
 @options.graph_option
 def assign(
     ckpt: str, values: tuple[str, ...], other: str | None, graph_file: str | None, **flags: Any

@@ -43,12 +43,14 @@ inference_option = click.option(
 scheduler_option = click.option("--scheduler", metavar="ADDRESS", help="Do the work on this Dask cluster.")
 
 
-def exported_part_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """For the verbs that go by the names of the PyTorch export."""
+def torch_naming_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Which names a state dict has."""
     text = "With --layout torch: as you gave it to `export --to torch`."
     command = click.option("--signature", metavar="NAME", help=text)(command)
     command = click.option("--output", "outputs", multiple=True, metavar="NAME", help=text)(command)
-    return click.option("--input", "inputs", multiple=True, metavar="NAME", help=text)(command)
+    command = click.option("--input", "inputs", multiple=True, metavar="NAME", help=text)(command)
+    text = "With --layout torch: the model's own names, for code that you wrote, or those of the exported code."
+    return click.option("--by-scope/--by-code", default=None, help=text)(command)
 
 
 def output_option(help: str, required: bool = True) -> Callable[[Any], Any]:

@@ -324,7 +324,7 @@ def match(
     overwrite: bool = False,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Match:
-    """Say why restoring `source` into `model` would fail. No values are read.
+    """Say why restoring `source` into `model` would fail. No values are read, unless `source` is a state dict.
 
     `model` is a graph, another checkpoint or a Keras file. `save_map` is where to write the proposed
     pairs, as a JSON object from the checkpoint's names to the model's.

@@ -13,7 +13,7 @@ from tfckpt._edit.name_map import name_checker, paired_by_map, read_name_map
 from tfckpt._edit.offer import Offer
 from tfckpt._edit.same_names import namesakes
 from tfckpt._edit.torch_layout.state_dict import StateDict, is_state_dict
-from tfckpt._edit.torch_weights.ends import ChosenEnds
+from tfckpt._edit.torch_weights.naming import Naming, naming_of
 from tfckpt._model.checkpoint import Checkpoint, Contents
 from tfckpt._model.files.read import Path, Source, contents_of
 from tfckpt._model.files.write import contents_of_mapping
@@ -112,7 +112,7 @@ def _refuse_unfilled(
 
 
 def _from_checkpoint(
-    draft: Draft, other: Contents, names: Mapping[str, str] | Path | None, torch: ChosenEnds | None, partial: bool
+    draft: Draft, other: Contents, names: Mapping[str, str] | Path | None, torch: Naming | None, partial: bool
 ) -> None:
     """`torch` is given for a state dict."""
     if isinstance(names, (str, os.PathLike)):
@@ -137,6 +137,7 @@ def _from_checkpoint(
             notes.append((key, f"kept: {cause}"))
     if not taken:
         advice = f"pass {_TORCH}" if not state and is_state_dict(other, target) else "`tfckpt match` can propose a map"
+        advice += ". For exported code, pass the export's --input and --output" if state and target.source else ""
         raise EditError(f"has no tensor that fits {target.origin} by name and shape; {advice}", file=other.origin)
 
     def has_its_shape(key: str, name: str) -> bool:
@@ -158,6 +159,7 @@ def assign(
     no_graph: bool = False,
     layout: Literal["torch"] | None = None,
     partial: bool = False,
+    by_scope: bool | None = None,
     inputs: str | Iterable[str] | None = None,
     outputs: str | Iterable[str] | None = None,
     signature: str | None = None,
@@ -168,17 +170,18 @@ def assign(
     another checkpoint: what fits by name and shape is taken, and the rest is noted in `changes`. `names`
     (a mapping or a file) then pairs that checkpoint's names with this one's. With `layout="torch"`, that
     checkpoint or mapping is a PyTorch state dict, whose kernels are turned to this model's axes. It may be that of
-    the code from `export`; give the `inputs`, `outputs` and `signature` that you gave there.
+    the code from `export`; give the `inputs`, `outputs` and `signature` that you gave there. `by_scope` says
+    whether its names go by scope or are that code's, for the rare state dict that does not show it.
 
     It is refused to leave a weight unfilled while the other checkpoint has an unused weight of its shape,
     unless `partial`.
     """
     if layout not in (None, "torch"):
         raise UsageError(f"the layout must be 'torch' or None, not {layout!r}")
-    ends = ChosenEnds(_names.listed(inputs), _names.listed(outputs), signature)
-    if any(ends) and not layout:
-        raise UsageError(f"--input, --output and --signature go with {_TORCH}")
-    draft, torch = Draft(source, no_graph), ends if layout else None
+    naming = naming_of(by_scope, inputs, outputs, signature)
+    if naming.by_scope is not None and not layout:
+        raise UsageError(f"--by-scope, --by-code, --input, --output and --signature go with {_TORCH}")
+    draft, torch = Draft(source, no_graph), naming if layout else None
     if isinstance(values, (Checkpoint, str, os.PathLike)):
         _from_checkpoint(draft, contents_of(values), names, torch, partial)
     elif layout:

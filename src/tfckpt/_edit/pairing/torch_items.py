@@ -12,7 +12,7 @@ from typing import NamedTuple
 from tfckpt._edit.pairing.items import Item
 from tfckpt._edit.torch_layout import cells
 from tfckpt._edit.torch_layout.state_dict import StateDict
-from tfckpt._edit.torch_weights.ends import ChosenEnds
+from tfckpt._edit.torch_weights.naming import Naming
 from tfckpt._edit.torch_weights.reading import Reading
 from tfckpt._model.checkpoint import Contents
 from tfckpt._storage.tensors.regions import Shape
@@ -34,7 +34,7 @@ def in_torch_terms(
 ) -> TorchTerms:
     """A state dict has only weights, so the model's other tensors are left out."""
     by_scope = StateDict(model, state)
-    reading, terms = Reading(by_scope, ChosenEnds()), _by_scope(by_scope, ours, theirs)
+    reading, terms = Reading(by_scope, Naming()), _by_scope(by_scope, ours, theirs)
     with suppress(EditError):  # `assign` will say what is unclear
         if reading.is_of_the_code() and not reading.doubt():
             return _by_code(reading, terms, ours, theirs)

@@ -9,7 +9,7 @@ from functools import cached_property
 
 from tfckpt._edit.torch_layout.cells import CELL_WEIGHT
 from tfckpt._edit.torch_model import generated
-from tfckpt._edit.torch_weights.ends import ChosenEnds
+from tfckpt._edit.torch_weights.naming import Naming
 from tfckpt._edit.torch_weights.steps import extents_of
 from tfckpt._graph.graph import needed
 from tfckpt._layers.recognise import Layer, find_layers
@@ -30,12 +30,13 @@ STEP_COUNT = "num_batches_tracked"
 class ModelCode:
     """Raises what `export` would, and warns of nothing."""
 
-    def __init__(self, contents: Contents, chosen: ChosenEnds) -> None:
-        self.contents, self.chosen = contents, chosen
+    def __init__(self, contents: Contents, naming: Naming) -> None:
+        self.contents, self.naming = contents, naming
+        chosen = naming.inputs, naming.outputs, naming.signature
         with warnings.catch_warnings(), ExitStack() as cleanup:
             warnings.simplefilter("ignore")
             network = runnable(contents, scratch_for(contents, cleanup), inference=True)
-            modes = Modes(Program(contents, network), None, True, chosen.signature)
+            modes = Modes(Program(contents, network), None, True, naming.signature)
             self._program = modes.form_for(*named_ends(modes.program, *chosen)).program
             self._ends = choose_ends(self._program, *chosen)
             source = generated(self._program, self._ends.inputs, self._ends.outputs)
@@ -79,11 +80,11 @@ class ModelCode:
         return [layer for layer in find_layers(graph) if layer.cell is not None]
 
 
-def code_of(contents: Contents, chosen: ChosenEnds) -> ModelCode | Error | None:
-    """None without a graph, and the error if the export is refused. That is raised if the user chose the ends."""
-    if any(chosen):
-        return ModelCode(contents, chosen)
+def code_of(contents: Contents, naming: Naming) -> ModelCode | Error | None:
+    """The error if the export is refused, which is raised if the user asked for the code. None if no code is meant."""
+    if naming.by_scope is False:
+        return ModelCode(contents, naming)
     try:
-        return ModelCode(contents, chosen) if contents.source else None
+        return ModelCode(contents, naming) if contents.source and not naming.by_scope else None
     except Error as error:
         return error

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 
 from tfckpt import _names
 from tfckpt._edit.offer import Offer
 from tfckpt._edit.torch_layout import cells
 from tfckpt._edit.torch_layout.convert import keys_by_name
 from tfckpt._edit.torch_layout.state_dict import StateDict
-from tfckpt._edit.torch_weights.ends import ChosenEnds
 from tfckpt._edit.torch_weights.from_code import CodeWeights
+from tfckpt._edit.torch_weights.naming import Naming
 from tfckpt._edit.torch_weights.reading import Reading
 from tfckpt._model.checkpoint import Contents
 from tfckpt.errors import EditError
@@ -23,10 +22,10 @@ class FromTorch:
     """`names` is a map from the state dict's names to the model's. Without one, names must agree."""
 
     def __init__(
-        self, model: Contents, state: Contents, names: Mapping[str, str], ends: ChosenEnds, partial: bool
+        self, model: Contents, state: Contents, names: Mapping[str, str], naming: Naming, partial: bool
     ) -> None:
         self.by_scope = StateDict(model, state)
-        self._reading = reading = Reading(self.by_scope, ends)
+        self._reading = reading = Reading(self.by_scope, naming)
         #: By the model's key.
         self.offers: dict[str, Offer] = {}
         #: The state dict's tensors that belong to the code, and that the model has no place and no need for.
@@ -48,10 +47,10 @@ class FromTorch:
     def _split(self, names: Mapping[str, str]) -> tuple[dict[str, str], dict[str, str]]:
         """The pairs of a map that the code decides, from its name to the state dict's. Then the rest of the map."""
         reading, model, state = self._reading, self._reading.model, self._reading.state
-        by_scope, entries, own = keys_by_name(self.by_scope.placements), reading.entries, dict[str, str]()
-        with suppress(EditError):  # a map is the way to settle that
-            own = {theirs: name for name, theirs in reading.given.items()} if reading.is_of_the_code() else {}
-        names_the_code = bool((entries.keys() - by_scope.keys() - model.data.keys()) & set(names.values()))
+        by_scope, entries = keys_by_name(self.by_scope.placements), reading.entries
+        own = {theirs: name for name, theirs in reading.given.items()} if reading.is_of_the_code() else {}
+        only_in_code = entries.keys() - by_scope.keys() - model.data.keys()
+        names_the_code = not only_in_code.isdisjoint(names.values())
         given, others = dict[str, str](), dict[str, str]()
         for typed, ours in names.items():
             theirs = state.resolve(typed)

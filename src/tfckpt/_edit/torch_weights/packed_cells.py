@@ -50,7 +50,7 @@ def unpacked(code: ModelCode, keys: Sequence[str], new: Mapping[str, Data]) -> d
 
     if any(data.dtype.name != "float32" for data in stored):
         return None
-    marked = ModelCode(replace(code.contents, data={**code.contents.data, **by_key(_marks(ends[-1]))}), code.chosen)
+    marked = ModelCode(replace(code.contents, data={**code.contents.data, **by_key(_marks(ends[-1]))}), code.naming)
     positions, shares = _positions_and_shares(_flat([marked.tensors[name] for name in new]))
     if positions.min() < 0 or positions.max() >= ends[-1]:
         return None

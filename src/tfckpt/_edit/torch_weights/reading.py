@@ -12,8 +12,8 @@ from tfckpt._edit.torch_layout import cells
 from tfckpt._edit.torch_layout.convert import keys_by_name
 from tfckpt._edit.torch_layout.state_dict import StateDict
 from tfckpt._edit.torch_weights.code import STEP_COUNT, ModelCode, code_of
-from tfckpt._edit.torch_weights.ends import ChosenEnds
-from tfckpt._edit.torch_weights.names import NAMES_KEY, OF_THE_CODE, StateEntry, entries_of, means_the_same
+from tfckpt._edit.torch_weights.names import BY_SCOPE, NAMES_KEY, OF_THE_CODE, StateEntry, entries_of, means_the_same
+from tfckpt._edit.torch_weights.naming import Naming
 from tfckpt._edit.torch_weights.steps import undone
 from tfckpt._lazy import np
 from tfckpt._storage.tensors.data import Data, aligned_chunks
@@ -31,9 +31,10 @@ def _distance(one: Data, other: Data) -> float:
 
 
 class Reading:
-    def __init__(self, by_scope: StateDict, ends: ChosenEnds) -> None:
+    def __init__(self, by_scope: StateDict, naming: Naming) -> None:
         self.by_scope, self.model, self.state = by_scope, by_scope.model, by_scope.state
-        code = code_of(self.model, ends)
+        by_user = {True: BY_SCOPE, False: OF_THE_CODE, None: None}[naming.by_scope]
+        self._stated, code = by_user or self.state.metadata.get(NAMES_KEY), code_of(self.model, naming)
         self.code = code if isinstance(code, ModelCode) else None
         self.entries: dict[str, StateEntry] = entries_of(self.code, by_scope.usual) if self.code else {}
         #: For each name of the code that the state dict has, its name there.
@@ -72,12 +73,22 @@ class Reading:
         stored = self.model.data[key]
         return means_the_same(entry, key, self.by_scope.placements[key].arrangement.to_torch(stored), stored)
 
+    def _is_evidence(self, name: str) -> bool:
+        """Any batch norm in PyTorch may have the parts that the code makes up for one."""
+        is_usual = not self.entries[name].keys and name.endswith((STEP_COUNT, ".weight", ".bias"))
+        return self.fits(name) and not is_usual
+
     def is_of_the_code(self) -> bool:
-        """The reading in which more tensors fit. A state dict that loads into the code is most likely the code's."""
-        fitting = [name for name in self.given if self.fits(name) and not name.endswith(STEP_COUNT)]
-        stated = OF_THE_CODE if self.code and any(self.code.chosen) else self.state.metadata.get(NAMES_KEY)
-        if stated or not fitting:
-            return stated == OF_THE_CODE and bool(fitting)
+        """The reading in which more tensors fit."""
+        if self._stated == OF_THE_CODE and self.code is None:
+            raise EditError(
+                f"has the names of exported code, and {self.model.origin} gives no code as it is. Pass the --graph, "
+                "--input and --output that you converted with, or --by-scope (by_scope=True) to go by scope",
+                file=self.state.origin,
+            )
+        fitting = list(filter(self._is_evidence, self.given))
+        if self._stated or not fitting:
+            return self._stated == OF_THE_CODE
         by_scope = {name for name, key in self._keys.items() if self.by_scope.fits(key, name)}
         by_scope.update([own for name in by_scope for own in cells.siblings(name, self.state).values()])
         if len(fitting) != len(by_scope):
@@ -101,13 +112,9 @@ class Reading:
                 count += values.size
         if count >= _FEWEST_VALUES and max(in_code, by_scope) > _CLEARLY_NEARER * min(in_code, by_scope):
             return in_code < by_scope
-        if not self._is_complete(self.given):
-            return False
-        if self.state.metadata.get("format") != "pt":  # which `convert` has always written
-            return True
         raise EditError(
-            "could be laid out as in the code of `tfckpt export --to torch`, or as `tfckpt convert` gives it by "
-            "scope. If it is the code's, save it without metadata. Otherwise pair the names with --map",
+            "fits the model in two ways, and neither its shape nor its values tell which is meant. Pass --by-code "
+            "(by_scope=False) if it is from the code of `tfckpt export --to torch`, or else --by-scope (by_scope=True)",
             file=self.state.origin,
             tensor=disputed[0],
         )

@@ -8,14 +8,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from tfckpt import _names
 from tfckpt._edit.torch_layout.convert import Placement, TorchLayout, keys_by_name
 from tfckpt._edit.torch_weights.code import STEP_COUNT, ModelCode, code_of
-from tfckpt._edit.torch_weights.ends import ChosenEnds
 from tfckpt._edit.torch_weights.names import BY_SCOPE, NAMES_KEY, OF_THE_CODE, StateEntry, entries_of, means_the_same
+from tfckpt._edit.torch_weights.naming import naming_of
 from tfckpt._edit.torch_weights.steps import extents_of, in_same_order
 from tfckpt._model.checkpoint import Change, Checkpoint, Contents
 from tfckpt._model.files.read import Source, contents_of
 from tfckpt._storage.tensors.data import by_key
 from tfckpt._storage.tensors.tensor import Binding
-from tfckpt.errors import Error, UsageError
+from tfckpt.errors import Error
 
 _RECURRENT = re.compile(r"lstm|gru|rnn|recurrent_kernel", re.IGNORECASE)
 _DROPPED = {"optimizer": "optimizer state", "average": "moving averages", "other": "bookkeeping"}
@@ -26,7 +26,7 @@ def to_torch(
     source: Source,
     patterns: str | Iterable[str] = (),
     *,
-    by_scope: bool = False,
+    by_scope: bool | None = None,
     inputs: str | Iterable[str] | None = None,
     outputs: str | Iterable[str] | None = None,
     signature: str | None = None,
@@ -34,18 +34,17 @@ def to_torch(
     """The weights in PyTorch's names and layouts, to be saved as safetensors. Only recurrent cells are read now.
 
     If the model exports to PyTorch, this is the state dict of that code. `inputs`, `outputs` and `signature` are as
-    in that export. Otherwise, or with `by_scope`, a tensor is named after its scope, and its layer or its name decides
+    in that export. Otherwise, or if `by_scope`, a tensor is named after its scope, and its layer or its name decides
     its layout. `changes` records every choice. `patterns` choose tensors of the source by name, scope or glob.
-    Optimizer state, moving averages and bookkeeping are left out.
+    `by_scope=False` raises the export's error, if there is one. Optimizer state, moving averages and bookkeeping
+    are left out.
     """
-    ends = ChosenEnds(_names.listed(inputs), _names.listed(outputs), signature)
-    if by_scope and any(ends):
-        raise UsageError("--by-scope names the whole model, so leave out --input, --output and --signature")
+    naming = naming_of(by_scope, inputs, outputs, signature)
     contents = contents_of(source)
     patterns = _names.listed(patterns)
     chosen = contents.select(patterns) if patterns else list(contents.data)
     placements = TorchLayout(contents).placements
-    code = None if by_scope else code_of(contents, ends)
+    code = code_of(contents, naming)
     metadata = {**contents.metadata, "format": "pt"}  # transformers looks for this
     if isinstance(code, ModelCode):
         entries = entries_of(code, placements)
