@@ -17,7 +17,7 @@ from tfckpt._storage.tensors.data import Data, InMemory
 from tfckpt._storage.tensors.dtypes import BOOL, FLOAT32, INT64, DType
 from tfckpt._translate.primitives import op_types
 from tfckpt._translate.primitives.operand import Operand, Order, Size, same
-from tfckpt._translate.primitives.table import Untranslatable
+from tfckpt._translate.primitives.table import LOWERINGS, OWN_LOWERINGS, Lowering, Untranslatable
 
 ABSENT = "_Absent"
 #: Equal constants of up to this many elements are stored once.
@@ -42,12 +42,13 @@ def graphs_in(graph: Graph) -> list[Graph]:
 
 
 class OpBuilder:
-    def __init__(self, file: object, expansions: Mapping[str, Callable[..., Any]]) -> None:
+    def __init__(self, file: object, expansions: Mapping[str, Callable[..., Any]], target: str = "") -> None:
         """`expansions` has the writer's function for each primitive that it wants said in others.
 
         Such a function takes the builder, the op, the inputs and the attributes, and gives what the primitive would.
         """
         self.top, self._expansions = Graph("", file), dict(expansions)
+        self.lowerings: Mapping[str, Lowering] = LOWERINGS | OWN_LOWERINGS[target]
         #: The TensorFlow node that is being lowered. New nodes are named after it.
         self.source: Node | None = None
         #: The `source` that each primitive was made for.

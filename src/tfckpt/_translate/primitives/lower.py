@@ -10,7 +10,7 @@ from tfckpt._lazy import Array
 from tfckpt._storage.tensors.dtypes import FLOAT32, FLOAT64, DType
 from tfckpt._translate.primitives.builder import OpBuilder
 from tfckpt._translate.primitives.operand import Operand, Size
-from tfckpt._translate.primitives.table import LOWERINGS, Lowering, Untranslatable
+from tfckpt._translate.primitives.table import Lowering, Untranslatable
 
 #: What a lowering raises when a node's attributes and shapes do not fit together, as in a damaged file.
 _MISFITS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
@@ -74,7 +74,7 @@ def lower_graph(
 
 
 def _outputs(build: OpBuilder, node: Node, inputs: list[Lowered | None]) -> list[Lowered | None]:
-    lowering = LOWERINGS.get(node.op)
+    lowering = build.lowerings.get(node.op)
     if lowering is None:
         build.refused[node] = ""
     elif all(item is not None for item in inputs):

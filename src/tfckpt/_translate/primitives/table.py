@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -37,8 +38,13 @@ class Lowering(NamedTuple):
 
 
 LOWERINGS = RuleTable()
+#: For each writer, the layer ops that it lowers itself, because its own layer does more than the primitive.
+OWN_LOWERINGS: defaultdict[str, RuleTable] = defaultdict(RuleTable)
 
 
-def lowers(ops: str, *, takes_anything: bool = False, linear: bool = False) -> Callable[[RuleT], RuleT]:
+def lowers(
+    ops: str, *, takes_anything: bool = False, linear: bool = False, only_for: str = ""
+) -> Callable[[RuleT], RuleT]:
     """Enter the decorated function for the ops that are named, with spaces between them."""
-    return LOWERINGS.enter(ops, lambda rule: Lowering(rule, takes_anything, linear))
+    table = OWN_LOWERINGS[only_for] if only_for else LOWERINGS
+    return table.enter(ops, lambda rule: Lowering(rule, takes_anything, linear))

@@ -73,7 +73,7 @@ def translate(
 ) -> Translation:
     """`graph` comes from `raise_layers`, and the names are for its arguments and results. `target` is for messages."""
     _require_plain(graph, [*inputs, *outputs], [*graph.arguments, *graph.results])
-    build = OpBuilder(graph.file, expansions or {})
+    build = OpBuilder(graph.file, expansions or {}, target)
     pairs = zip(inputs, graph.arguments, strict=True)
     arguments = [build.argument(name, value.dtype, value.shape) for name, value in pairs]
     given = [_held_to_rank(value.node, x) for value, x in zip(graph.arguments, arguments, strict=True)]

@@ -7,7 +7,9 @@ import re
 from tfckpt._graph.graph import Graph, Node, Value
 from tfckpt._translate.primitives.op_types import FAULT
 from tfckpt._translate.torch.forward_pass import Code, ForwardPass, Number, writes, writes_as
+from tfckpt._translate.torch.loop_states import roles_of
 from tfckpt._translate.torch.printing import call, listed, model_type
+from tfckpt._translate.torch.shapes import sizes_of
 
 writes_as(ConcatFromSequence="torch.cat({0})", SequenceAt="{0}[{1:number}]", SequenceEmpty="[]")
 
@@ -23,8 +25,11 @@ def _switched_layer(code: ForwardPass, node: Node, test: Value) -> str | None:
     if on is None or off is None or on.inputs[0] is not off.inputs[0]:
         return None
     x, training = code.tensor(on.inputs[0]), code.operand(test)
-    if (on.op, off.op) == ("Dropout", "Identity") and on not in code.layers:
-        return call("F.dropout", x, code.number(on.inputs[1]), f"bool({training})")
+    if on.op in ("Dropout", "_Drop") and off.op == "Identity" and on not in code.layers:
+        rate = on.inputs[1]
+        if code.is_number(test) and code.is_number(rate):
+            return call("F.dropout", x, code.number(rate), training)
+        return call("drop", x, f"{code.operand(rate)} * {training}")
     same = list(on.inputs) == list(off.inputs[:3]) and on.attrs.get("epsilon") == off.attrs.get("epsilon")
     if on.op == "_BatchStatistics" and same and off in code.layers:
         return call("batch_norm", code.layers[off], x, training)
@@ -45,15 +50,21 @@ def _branch(code: ForwardPass, node: Node, test: Value) -> str:
     return ""
 
 
+def _message(node: Node, fault: str) -> str:
+    return ascii(f"{'/'.join(node.attrs['_source'].split('/')[-3:])} {fault}")
+
+
 def _raise_if(code: ForwardPass, node: Node, test: str, fault: str) -> None:
-    name = "/".join(node.attrs["_source"].split("/")[-3:])
     with code.block(f"if {test}"):
-        code.line(call("raise ValueError", ascii(f"{name} {fault}")))
+        code.line(call("raise ValueError", _message(node, fault)))
 
 
 @writes("_Checked")
 def _check(code: ForwardPass, node: Node, x: Value, wrong: Value) -> Code:
-    _raise_if(code, node, code.operand(wrong) + ("" if wrong.shape == () else ".any()"), node.attrs[FAULT])
+    if code.is_number(wrong):
+        _raise_if(code, node, code.operand(wrong), node.attrs[FAULT])
+    else:
+        code.line(call("refuse_if", code.tensor(wrong), _message(node, node.attrs[FAULT])))
     return code.code_of(x)
 
 
@@ -66,6 +77,11 @@ def _of_rank(code: ForwardPass, node: Node, x: Value) -> str:
     return code.tensor(x)
 
 
+@writes("_Drop")
+def _drop(code: ForwardPass, node: Node, x: Value, rate: Value) -> str:
+    return call("drop", code.tensor(x), code.tensor(rate))
+
+
 @writes("_Indices")
 def _indices(code: ForwardPass, node: Node, x: Value) -> Code:
     text = call("not_negative", code.operand(x))
@@ -76,7 +92,7 @@ def _indices(code: ForwardPass, node: Node, x: Value) -> Code:
 def _loop(code: ForwardPass, node: Node, turns: Value | None, test: Value | None, *starts: Value) -> str:
     body: Graph = node.attrs["body"]
     (turn, going_on, *carried), (goes_on, *results) = body.arguments, body.results
-    states = [code.named("state") for _ in carried]
+    states = [code.named(role) for role in roles_of(carried, results)]
     lists = {code.named("outputs"): item for item in results[len(carried) :]}
     for name, start in (*zip(states, map(code.tensor, starts), strict=True), *((name, "[]") for name in lists)):
         code.line(f"{name} = {start}")
@@ -125,5 +141,5 @@ def _erase(code: ForwardPass, node: Node, items: Value, position: Value | None =
 
 @writes("SplitToSequence")
 def _as_list(code: ForwardPass, node: Node, x: Value, lengths: Value | None = None) -> str:
-    pieces = "unbind()" if lengths is None else f"split([{listed(code.sizes(lengths))}])"
+    pieces = "unbind()" if lengths is None else f"split([{listed(sizes_of(code, lengths))}])"
     return f"list({code.tensor(x)}.{pieces})"

@@ -1,18 +1,65 @@
-"""LSTM, GRU and RNN. A cell that PyTorch's kernels lack gets a subclass with the same weights."""
+"""LSTM, GRU and RNN. A cell that PyTorch's kernels lack gets a subclass with the same weights.
+
+For PyTorch these primitives take `x`, the weights, a mask and the first states, and their sequences have three axes.
+With a mask they give the outputs and an LSTM's last memory. Without, they give what the `nn` layer does.
+"""
 
 from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
 
 from tfckpt._graph.graph import Node, Value
 from tfckpt._layers.raising.recurrent.fused import GATE_ORDERS
 from tfckpt._lazy import np
 from tfckpt._storage.tensors.data import InMemory
-from tfckpt._translate.primitives.builder import ABSENT
+from tfckpt._storage.tensors.dtypes import INT64
+from tfckpt._translate.primitives.builder import ABSENT, OpBuilder
+from tfckpt._translate.primitives.lowerings.recurrent import _activation_attributes
 from tfckpt._translate.primitives.op_types import TAKE_ALPHA, TAKE_BETA, TORCH_GATE_ORDERS, USUAL_ACTIVATIONS
+from tfckpt._translate.primitives.operand import Operand
+from tfckpt._translate.primitives.table import Untranslatable, lowers
 from tfckpt._translate.torch.forward_pass import ForwardPass, writes
 from tfckpt._translate.torch.printing import call, listed, number
 from tfckpt._translate.torch.weights import Module, Parameter
 
+_OPTIONAL = {"bias", "h", "c", "lengths", "mask"}
 _PLAIN = {"Sigmoid": "torch.sigmoid", "Tanh": "torch.tanh", "Relu": "F.relu", "Softsign": "F.softsign"}
+
+
+def _mask_of(x: Operand, given: Mapping[str, Operand]) -> Operand | None:
+    """With the batch first, as `x` has it."""
+    if "lengths" in given:
+        return x.build.range(x.size(1)) < given["lengths"].known((None,)).cast(INT64).unsqueezed([1])
+    return given["mask"].transposed([1, 0]) if "mask" in given else None
+
+
+@lowers("_LSTM _GRU _RNN", only_for="PyTorch")
+def _in_its_own_layout(
+    build: OpBuilder, node: Node, x: Operand, kernel: Operand, state: Operand, *rest: Operand
+) -> list[Operand]:
+    op, given = node.op[1:], dict(zip(node.attrs["optional"], rest, strict=True))
+    if unknown := set(given) - _OPTIONAL:
+        raise Untranslatable(f"with {', '.join(sorted(unknown))}")
+    width, units = ((matrix.shape or ())[1] for matrix in (kernel, state))
+    batch_first = x.known((None, None, width)).place(0) != 0 or "mask" in given or "lengths" in given
+    order = [1, 0, 2] if batch_first else [0, 1, 2]
+    x = x.transposed(order)
+    mask, shape = _mask_of(x, given), (*(x.shape or ())[:2], units)
+
+    def one_direction(*tensors: Operand | None) -> list[Operand | None]:
+        return [None if tensor is None else tensor.unsqueezed([0]) for tensor in tensors]
+
+    starts = one_direction(*(given.get(name) for name in "hc"[: len(node.outputs) - 1]))
+    inputs = [x, *one_direction(kernel, state, given.get("bias")), mask, *starts]
+    attrs = _activation_attributes(op, node.attrs["activations"])
+    attrs |= {"hidden_size": units, "batch_first": batch_first, "linear_before_reset": node.attrs["reset_after"]}
+    every, *lasts = build.node(op, inputs, [x.dtype] * (len(node.outputs) - (mask is not None)), **attrs)
+    every, rows = every.known(shape), shape[order[1]]
+    if mask is None:
+        return [every.transposed(order), *(last.known((1, rows, units)).squeezed([0]) for last in lasts)]
+    lasts = [every.take(-1, 1), *(last.known((rows, units)) for last in lasts)]
+    every = build.where(mask.unsqueezed([2]), every, 0) if "lengths" in given else every
+    return [every.transposed(order), *lasts]
 
 
 def _activations(node: Node) -> list[str]:
@@ -28,6 +75,7 @@ def _activations(node: Node) -> list[str]:
 
 def _constructor(node: Node, width: int, bias: bool) -> str:
     sizes, options = (width, node.attrs["hidden_size"]), {"bias": None if bias else False}
+    options["batch_first"] = node.attrs["batch_first"] or None
     usual = USUAL_ACTIVATIONS[node.op]
     given, reset_after = tuple(node.attrs.get("activations", usual)), node.attrs.get("linear_before_reset")
     if given == usual and (node.op != "GRU" or reset_after):
@@ -64,21 +112,27 @@ def _is_zeros(value: Value | None) -> bool:
     return node.op in ("Const", "ConstantOfShape") and not node.stored and not node.attrs["value"].load().any()
 
 
+def _first_state(code: ForwardPass, starts: Sequence[Value | None]) -> list[str]:
+    """The argument for it, unless it is zeros."""
+    if all(map(_is_zeros, starts)):
+        return []
+    like = code.tensor(next(start for start in starts if start is not None))
+    given = [f"torch.zeros_like({like})" if start is None else code.tensor(start) for start in starts]
+    return [given[0] if len(given) == 1 else f"({given[0]}, {given[1]})"]
+
+
 @writes("LSTM GRU RNN")
 def _run(code: ForwardPass, node: Node, x: Value, *rest: Value | None) -> str:
-    lengths, *starts = (*rest[3:], None, None, None)[: 3 if node.op == "LSTM" else 2]
-    source, state = code.tensor(x), []
-    if not all(map(_is_zeros, starts)):
-        like = code.tensor(next(start for start in starts if start is not None))
-        given = [f"torch.zeros_like({like})" if start is None else code.tensor(start) for start in starts]
-        state = [given[0] if len(given) == 1 else f"({given[0]}, {given[1]})"]
-    if lengths is None:
-        text = call(code.layers[node], source, *state)
+    layer, source, mask, state = code.layers[node], code.tensor(x), rest[3], _first_state(code, rest[4:])
+    if mask is None:
+        wanted = zip(node.outputs, ("outputs", "hidden", "cell"), strict=False)
+        every, *lasts = (code.named(name) if code.uses[value] else "_" for value, name in wanted)
+        last = lasts[0] if len(lasts) == 1 or set(lasts) == {"_"} else f"({listed(lasts)})"
+        code.line(f"{every}, {last} = {call(layer, source, *state)}")
     else:
-        text = call("run_to_lengths", code.layers[node], source, code.tensor(lengths), *state)
-    wanted = zip(node.outputs, ("outputs", "hidden", "cell"), strict=False)
-    every, *lasts = (code.named(name) if code.uses[value] else "_" for value, name in wanted)
-    last = lasts[0] if len(lasts) == 1 or set(lasts) == {"_"} else f"({listed(lasts)})"
-    code.line(f"{every}, {last} = {text}")
-    code.code.update(zip(node.outputs, [f"{every}.unsqueeze(1)", *lasts], strict=True))
+        every, lasts = code.named("outputs"), [code.named("cell") for _ in node.outputs[1:]]
+        code.line(f"{every} = {call('run_masked', layer, source, code.tensor(mask), *state)}")
+        if lasts and code.uses[node.outputs[1]]:
+            code.line(f"{lasts[0]} = {call('last_cell', layer, source, code.tensor(mask), every, *state)}")
+    code.code.update(zip(node.outputs, [every, *lasts], strict=True))
     return ""

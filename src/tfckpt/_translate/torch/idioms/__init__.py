@@ -3,15 +3,19 @@
 They bring in a few more primitives, which only the rules for PyTorch know:
 
     _All, _Any(x)          along `axis`, with `keepdims`
+    _Drop(x, rate)         a dropout that is always on, whose rate is computed
     _Flatten(x)            the axes from `first` to `last` become one
     _Index(x)              `x[...]`, with the integers or slices in `items` at their axes
     _Normalize(x)          along `axis`, with `epsilon` as the least length
+    _Places(x)             of the elements that are true, one in each row
+    _Selected(x, mask)     along `axis`
     _Unflatten(x)          `axis` becomes several, of these `sizes`
+    _Widened(x)            as float32, if the model has been given a shorter type
     Hardsigmoid, Hardswish, Mish, Prelu, Rsqrt, Silu    as PyTorch's functions
 """
 
 from tfckpt._graph.graph import Graph
-from tfckpt._translate.torch.idioms import formulas, masks, padding, views  # noqa: F401 - importing fills the table
+from tfckpt._translate.torch.idioms import constants, formulas, masks, padding, views  # noqa: F401 - importing fills the table
 from tfckpt._translate.torch.idioms.order import keep_chains_together
 from tfckpt._translate.torch.idioms.peephole import rewrite
 from tfckpt._translate.torch.idioms.positions import keep_positions_exact

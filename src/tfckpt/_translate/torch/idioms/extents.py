@@ -157,7 +157,7 @@ def _elementwise(extents: Extents, node: Node, *shapes: _Shape | None) -> _Axes 
 
 @_rule(
     "BatchNormalization CumSum LayerNormalization LogSoftmax LRN ReverseSequence Softmax Trilu _BatchStatistics "
-    "_Checked _Normalize _OfRank Hardsigmoid Hardswish Mish Prelu Rsqrt Silu"
+    "_Checked _Drop _Normalize _OfRank _Widened Hardsigmoid Hardswish Mish Prelu Rsqrt Silu"
 )
 def _unchanged(extents: Extents, node: Node, x: _Shape, *_: object) -> _Axes:
     return x

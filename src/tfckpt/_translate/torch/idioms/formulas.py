@@ -154,6 +154,12 @@ def _by_one(graph: Peephole, node: Node, x: Value, y: Value) -> Value | None:
     return x if plain_number(y) == 1 else None
 
 
+@idiom("Dropout")
+def _at_a_given_rate(graph: Peephole, node: Node, x: Value, rate: Value, *always_on: Value) -> Value | None:
+    """`F.dropout` takes a plain number, which torch.export cannot get from a tensor."""
+    return graph.instead("_Drop", x, rate) if rate.node.op != "Const" and "_axes" not in node.attrs else None
+
+
 @idiom("_Attention")
 def _scaled_inside(graph: Peephole, node: Node, query: Value, *rest: Value) -> Value | None:
     """Keras scales the queries first, which costs a copy of them."""

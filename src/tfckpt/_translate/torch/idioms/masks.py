@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tfckpt._graph.graph import Node, Value
+from tfckpt._graph.ops.layers import LAYER
 from tfckpt._storage.tensors.dtypes import BOOL
 from tfckpt._translate.primitives.op_types import ELEMENTWISE, RANDOM
 from tfckpt._translate.torch.idioms.extents import broadcast
@@ -76,15 +77,10 @@ def _equal_sizes(graph: Peephole, node: Node, a: Value, b: Value) -> Value | Non
     return graph.constant(True, BOOL) if sizes and sizes[0] and sizes == graph.extents.elements(b) else None
 
 
-@idiom("Not")
-def _opposite_constant(graph: Peephole, node: Node, x: Value) -> Value | None:
-    truth = integers(x) if x.shape == () and not x.node.stored else None
-    return graph.constant(not truth[0], BOOL) if truth else None
-
-
 @idiom("_Checked")
 def _cannot_fail(graph: Peephole, node: Node, x: Value, wrong: Value) -> Value | None:
-    return x if wrong.shape == () and not wrong.node.stored and integers(wrong) == [False] else None
+    truths = None if wrong.node.stored else integers(wrong)
+    return x if truths is not None and not any(truths) else None
 
 
 @idiom("Cast")
@@ -131,3 +127,24 @@ def _mask_that_broadcasts(graph: Peephole, node: Node, query: Value, key: Value,
     if len(broadcast([scores, shapes[2]])) != len(scores) or not (mask := _unspread(graph, rest[1], _FARTHEST)):
         return None
     return graph.instead("_Attention", query, key, rest[0], mask, **node.attrs)
+
+
+@idiom("NonZero")
+def _a_row_for_each(graph: Peephole, node: Node, x: Value) -> Value | None:
+    """ONNX gives a column for each element that is true. TensorFlow and PyTorch give a row."""
+    if not x.shape:
+        return None
+    return graph.instead(
+        "Transpose", graph.add("_Places", [x], node.outputs[0].dtype, (None, len(x.shape))), perm=(1, 0)
+    )
+
+
+@idiom("Gather")
+def _by_a_mask(graph: Peephole, node: Node, x: Value, indices: Value) -> Value | None:
+    """`x[mask]`, for `tf.boolean_mask`."""
+    places = indices.node.inputs[0].node if indices.node.op == "Squeeze" and len(indices.shape or ()) == 1 else None
+    if places is None or places.op != "_Places" or places.inputs[0].kind != "bool" or LAYER in node.attrs:
+        return None
+    shape, axis = graph.extents.of(x), node.attrs.get("axis", 0)
+    fits = shape and graph.extents.of(places.inputs[0]) == [shape[axis]]
+    return graph.instead("_Selected", x, places.inputs[0], axis=axis) if fits else None

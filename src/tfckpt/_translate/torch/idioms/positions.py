@@ -10,7 +10,7 @@ from tfckpt._graph.graph import Graph, Node, Value
 from tfckpt._storage.tensors.dtypes import FLOAT32
 from tfckpt._translate.primitives.op_types import ELEMENTWISE, RANDOM
 from tfckpt._translate.primitives.translate import tidied
-from tfckpt._translate.torch.idioms.peephole import Peephole
+from tfckpt._translate.torch.idioms.peephole import Peephole, idiom
 from tfckpt._translate.torch.idioms.views import VIEWS
 
 #: A float32 that does not follow the model's type.
@@ -24,6 +24,20 @@ _TAKE_ANY_SCALAR = ("Add", "Div", "Mul", "Sub")
 
 def _is_constant(value: Value) -> bool:
     return value.node.op == "Const" and not (value.node.stored and value.shape)
+
+
+def _lacks_a_half_kernel(node: Node) -> bool:
+    if node.op == "AveragePool":
+        return len(node.attrs["kernel_shape"]) == 3
+    return node.op in ("DFT", "Det", "LRN", "_Solve", "_SolveTriangular")
+
+
+@idiom("AveragePool DFT Det LRN _Solve _SolveTriangular")
+def _widened(graph: Peephole, node: Node, *inputs: Value) -> Value | None:
+    if node.outputs[0].dtype != FLOAT32 or not _lacks_a_half_kernel(node) or inputs[0].node.op == "_Widened":
+        return None
+    wide = [graph.add("_Widened", [x], x.dtype, x.shape) if x.dtype == FLOAT32 else x for x in inputs]
+    return graph.instead("Cast", graph.instead(node.op, *wide, **node.attrs), to=FLOAT32)
 
 
 class _Positions(Peephole):
