@@ -34,13 +34,6 @@ def _onnx(program: Program, ends: Ends, target: File, overwrite: bool) -> Writte
     return WrittenNames(list(ends.inputs), list(ends.outputs))
 
 
-def _keras(program: Program, ends: Ends, target: File, overwrite: bool) -> WrittenNames:
-    from tfckpt._export.keras.upgrade import write_upgraded
-
-    check_output(target, overwrite, program.contents.inputs())
-    return WrittenNames(*write_upgraded(program.contents, target, overwrite, program.inference))
-
-
 def _saved_model(program: Program, ends: Ends, target: File, overwrite: bool) -> WrittenNames:
     from tfckpt._export.tensorflow.saved_model import write_saved_model
 
@@ -57,19 +50,19 @@ _WRITERS: dict[str, Callable[[Program, Ends, File, bool], WrittenNames | Frozen]
     "onnx": _onnx,
     "torch": _torch,
     "saved_model": _saved_model,
-    "keras": _keras,
     "frozen": write_frozen,
 }
+_FORMATS = ("onnx", "torch", "saved_model", "keras", "transformers", "frozen")
 
 
 def _format_for(target: File, to: str | None) -> str:
     implied = next((name for ending, name in _ENDINGS.items() if target.name.lower().endswith(ending)), None)
     if to is None and implied is None:
-        cause = f"does not end in {', '.join(_ENDINGS)}, so say what to write with --to (to=): {', '.join(_WRITERS)}"
+        cause = f"does not end in {', '.join(_ENDINGS)}, so say what to write with --to (to=): {', '.join(_FORMATS)}"
         raise UsageError(cause, file=target)
     chosen = to or implied
-    if chosen not in _WRITERS:
-        raise UsageError(f"cannot export to {chosen!r}; choose from {', '.join(_WRITERS)}")
+    if chosen not in _FORMATS:
+        raise UsageError(f"cannot export to {chosen!r}; choose from {', '.join(_FORMATS)}")
     refuse_other_ending(target, chosen)
     return chosen
 
@@ -104,7 +97,7 @@ def export(
     check: bool = False,
     overwrite: bool = False,
 ) -> Exported:
-    """Write the model in a form that runs elsewhere: `onnx`, `torch`, `keras`, `saved_model` or `frozen`.
+    """Write the model to run elsewhere: `onnx`, `torch`, `keras`, `transformers`, `saved_model` or `frozen`.
 
     The endings .onnx, .keras and .pb imply `to`. Without `inputs` and `outputs`, it takes those of the signature,
     the Keras model or the forward pass. `fixed` gives inputs a constant value. Training is switched off, unless
@@ -118,24 +111,24 @@ def export(
             raise UsageError("gets the whole model, so leave out --input, --output, --set and --signature", file=target)
         return export_folder(contents_of(source), target, overwrite, check)
     to = _format_for(target, to)
-    if to == "keras" and (inputs or outputs or fixed or signature):
-        raise UsageError("gets the whole model, so leave out --input, --output, --set and --signature", file=target)
     if check:
         from tfckpt._export.check import require_loader
 
         if not target.on_disk:
             raise UsageError("is not on a local disk, so it cannot be checked; export it there first", file=target)
         require_loader(to)
-    contents = with_tags(contents_of(source), tags)
+    contents, route = with_tags(contents_of(source), tags), None
     if to == "keras":
-        from tfckpt._export.keras.upgrade import as_keras_model
+        from tfckpt._export.keras_routes import KerasRoute
 
-        contents = as_keras_model(contents)
+        route = KerasRoute(contents, target, not (inputs or outputs or fixed or signature), inference)
+        contents = route.contents
     with ExitStack() as cleanup:
         scratch = None if to == "frozen" else scratch_for(contents, cleanup)
         modes = Modes(Program(contents, runnable(contents, scratch, inference)), fixed, inference, signature)
         program, ends = _prepared(modes, inputs, outputs, signature)
-        written, checked = _WRITERS[to](program, ends, target, overwrite), None
+        ends, write = (route.ordered(ends), route.write) if route else (ends, _WRITERS[to])
+        written, checked = write(program, ends, target, overwrite), None
         names = written.inputs[: len(ends.inputs)], written.outputs  # a frozen graph also lists inputs with defaults
         if check:
             from tfckpt._export.check import check_export

@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import count
-from typing import Any
+from typing import Any, TypeAlias
 
 from tfckpt._export.keras import calls as new_calls
 from tfckpt._export.keras.calls import KerasTensor, NewLayer, NotExportedError
 from tfckpt._export.keras.implicit_arguments import MaskPlan, obeyed_mask
 from tfckpt._export.keras.ops.table import lower
 from tfckpt._graph.evaluator import Evaluator
-from tfckpt._graph.graph import Value
+from tfckpt._graph.graph import Node, Value, needed
 from tfckpt._graph.ops import Trait, has
 from tfckpt._lazy import Array
 from tfckpt._readers.keras.builder import LayerCall, values_in
@@ -26,6 +26,8 @@ from tfckpt._storage.tensors.data import Data
 #: the layer's ops written as operations. The key is a class, a trait of its record, or one of the two below.
 CONVERSIONS: dict[object, Callable[..., Any]] = {}
 OWN_CODE, ANY_OTHER = "<own>", "<other>"
+#: Gives the outputs of a call, from the ops that a SavedModel has for the layer.
+Tracing: TypeAlias = "Callable[[Conversion, LayerCall], list[KerasTensor]]"
 
 
 def converts(kinds: str | Is) -> Callable[[FunctionT], FunctionT]:
@@ -44,6 +46,10 @@ class Conversion:
     evaluator: Evaluator
     plan: MaskPlan
     modes: Mapping[LayerCall, bool] = field(default_factory=dict)
+    #: With this, the author's code is never asked for.
+    tracing: Tracing | None = None
+    #: The names of the layers that it was used for.
+    traced: list[str] = field(default_factory=list)
     #: What the user is told, each thing once.
     notes: dict[str, None] = field(default_factory=dict)
     #: For each layer that has no equivalent in Keras 3, the reason.
@@ -53,6 +59,8 @@ class Conversion:
     shared_ids: Iterator[int] = field(default_factory=lambda: count(1))
     tensors: dict[Value, KerasTensor] = field(default_factory=dict)
     made: dict[tuple[KerasLayer, str], NewLayer] = field(default_factory=dict)
+    #: The nodes that the outputs of the model need.
+    needed: set[Node] | None = None
     #: The new model's inputs and outputs, once it is made.
     ends: tuple[Any, Any] = ((), ())
 
@@ -110,17 +118,30 @@ class Conversion:
 
     def run(self, calls: Iterable[LayerCall]) -> None:
         for call in calls:
+            if self.needed is not None and self.needed.isdisjoint(value.node for value in values_in(call.outputs)):
+                continue  # it only served `add_loss` or `add_metric`
             if call.layer.wiring and self.plan.explicit and any(inner.masks for inner in (call, *call.leaves())):
                 self.note(f"The layers of {call.layer.name!r} were moved into the model around it, to reach a mask.")
                 self.run(call.calls)
                 continue
             try:
-                self._convert(call)
+                self._convert_or_trace(call)
             except NotExportedError as error:
                 self.refused.setdefault(call.layer.name, str(error))
                 self._record(
                     call, new_calls.layer("Identity", call.layer.name)()
                 )  # go on, so as to name every such layer
+
+    def _convert_or_trace(self, call: LayerCall) -> None:
+        try:
+            self._convert(call)
+        except NotExportedError as error:
+            if self.tracing is None or call.layer.wiring:
+                raise
+            try:
+                self._record(call, self.tracing(self, call))
+            except NotExportedError as second:
+                raise NotExportedError(f"{error}, and {second}") from None
 
     def _convert(self, call: LayerCall) -> None:
         old = call.layer
@@ -181,6 +202,7 @@ class Conversion:
             if shape is None or (value.shape is not None and not _agree(value.shape, shape)):
                 shape = value.shape  # Keras 2 only warned about an input of another shape
             fed[place.layer] = self.feed(value, place.layer, shape, sparse=bool(stated.get("sparse")))
+        self.needed = needed(values_in(call.outputs), set(call.inputs))
         self.run(call.calls)
         inputs, outputs = mapped(wiring.inputs, Ref, lambda ref: fed[ref.layer]), self.outputs(call)
         self.ends = inputs, outputs

@@ -19,6 +19,13 @@ from tfckpt._readers.tensorflow.object_graph import VALUE_SUFFIX
 
 #: Keras 3's base class refuses these.
 _REMOVED = ("batch_input_shape", "input_dtype", "dtype", "dynamic")
+#: Classes that only Keras 2 can load, each with an option that tells it from one of the author's own.
+_GONE = {
+    "KerasLayer": "handle",
+    "DenseFeatures": "feature_columns",
+    "SequenceFeatures": "feature_columns",
+    "RandomFourierFeatures": "output_dim",
+}
 _PRIVATE_LAYER = re.compile(r"(|.*/)_(\w+_dense/vars/\d+)")
 _OLD_LAYER_LISTS = re.compile(r"(^|/)(_layer_checkpoint_dependencies|_layers)/")
 #: A layer in a model's list, as in `_layer_checkpoint_dependencies/dense_2`.
@@ -29,6 +36,8 @@ _NUMBERED = re.compile(r"(?:forward_|(backward_))?(.*?)(?:_(\d+))?", re.DOTALL)
 
 def own_function(to: Conversion, name: str, purpose: str) -> dict[str, Any]:
     """Without a module, Keras looks the name up in `custom_objects` alone, and never takes a function of its own."""
+    if to.tracing:
+        raise NotExportedError(f"needs your function {name!r}")
     to.custom_objects[name] = purpose
     return Entry.new("function", name, None, name).json
 
@@ -46,7 +55,21 @@ def _lambda(to: Conversion, old: KerasLayer) -> NewLayer:
     return NewLayer("Lambda", config)
 
 
+def _why_not_for_keras_3(old: KerasLayer) -> str | None:
+    """For a class that is not the author's own, so that they have no code to give."""
+    kind = old.kind.rpartition(">")[2]
+    if old.release.major == 3 or _GONE.get(kind) not in old.options:
+        return None
+    if kind == "KerasLayer":
+        return "is TensorFlow Hub's KerasLayer, which does not work in Keras 3, and whose ops are not in this file"
+    return f"is Keras 2's {kind}, which Keras 3 lacks"
+
+
 def own_layer(to: Conversion, old: KerasLayer) -> NewLayer:
+    if to.tracing:
+        raise NotExportedError(f"is of the class {old.kind}")
+    if (reason := _why_not_for_keras_3(old)) is not None:
+        raise NotExportedError(f"{reason}. Load the model in Keras 2, save it as a SavedModel, and export that")
     if old.kind == "Lambda":
         return _lambda(to, old)
     registered = old.entry.registered_name

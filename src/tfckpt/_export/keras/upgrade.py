@@ -7,73 +7,46 @@ import shutil
 import tempfile
 import warnings
 import zipfile
-from dataclasses import replace
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from tfckpt._export.keras import attention, custom_layers, images, layers, recurrent, wrappers  # noqa: F401 - they register conversions
 from tfckpt._export.keras.calls import KerasTensor, NewLayer, NotExportedError, Weight, to_json
-from tfckpt._export.keras.conversion import Conversion
+from tfckpt._export.keras.conversion import Conversion, Tracing
 from tfckpt._export.keras.implicit_arguments import MaskPlan, fixed_modes
 from tfckpt._export.keras.layer_state import evaluator_of
 from tfckpt._export.keras.releases import release_note
 from tfckpt._graph.ops.inference import infer_shapes
 from tfckpt._model.checkpoint import Contents
 from tfckpt._model.files.keras import hdf5
+from tfckpt._names import quoted
 from tfckpt._readers.keras.builder import values_in
 from tfckpt._readers.keras.entries import class_in, reading_config
 from tfckpt._readers.keras.model import flatten
 from tfckpt._readers.keras.network import KerasNetwork
-from tfckpt._readers.keras.saved_model import saved_model_source
 from tfckpt._readers.keras.source import KerasSource
-from tfckpt._readers.tensorflow.source import GraphSource
 from tfckpt._storage.io.files import File
 from tfckpt._storage.io.model_folder import WEIGHTS_MEMBER
 from tfckpt._storage.io.staging import staged_file
 from tfckpt._storage.tensors import dtypes
 from tfckpt._storage.tensors.data import Converted, Data, InMemory
 from tfckpt._storage.tensors.regions import slices, tiles
-from tfckpt.errors import UnsupportedError, UsageError
+from tfckpt.errors import UnsupportedError
 
 #: The release whose rules the export follows. A reader goes by this to tell what each layer computes.
 KERAS_VERSION = "3.16.0"
-_INSTEAD = "export it with `--to onnx`, `--to torch` or `--to saved_model` instead"
 
 
-def as_keras_model(contents: Contents) -> Contents:
-    """A SavedModel that Keras 2 wrote is read by its layers, in place of its functions."""
-    if contents.source_as(KerasSource):
-        return contents
-    origin, graph, source = contents.origin, contents.source_as(GraphSource), None
-    if graph and graph.network.traced and contents.objects:
-        source = saved_model_source(graph, contents.objects)
-    if contents.network is None:
-        raise UnsupportedError("has only weights, and a .keras file needs the model's layers too", file=origin)
-    if source is None:
-        raise UnsupportedError(f"was not saved by Keras 1 or 2, so it has no Keras layers; {_INSTEAD}", file=origin)
-    if (model := source.read(contents.data)).wiring is None:
-        cause = f"holds a model of the class {model.kind}, whose layers are joined by Python code"
-        raise UnsupportedError(f"{cause} that is not in the file; {_INSTEAD}", file=origin)
-    return replace(contents, source=source)
+class Upgraded(NamedTuple):
+    model: NewLayer
+    conversion: Conversion
 
 
-def write_upgraded(contents: Contents, target: File, overwrite: bool, inference: bool) -> tuple[list[str], list[str]]:
-    """`contents` is from `as_keras_model`. Returns the names that the inputs and the outputs have in the file."""
-    if not target.name.endswith(".keras"):
-        raise UsageError("has to end in .keras, or Keras will not load it", file=target)
-    with staged_file(target, overwrite, contents.inputs()) as out:
-        to = upgrade(contents, out, inference)
-    for note in to.notes:
-        warnings.warn(note, stacklevel=4)
-    inputs, outputs = to.ends
-    return _names(inputs), _names(outputs)
-
-
-def upgrade(contents: Contents, out: IO[bytes], inference: bool) -> Conversion:
+def upgrade(contents: Contents, network: KerasNetwork, inference: bool, tracing: Tracing | None = None) -> Upgraded:
+    """`contents` has a `KerasSource`, from which `network` was read. `tracing` is for a SavedModel."""
     source = contents.source_as(KerasSource)
     assert source is not None
-    network = KerasNetwork(source, contents.data, inference=inference)
     infer_shapes(network.graph)
-    to = Conversion(contents.data, evaluator_of(contents.data), MaskPlan(network.trace))
+    to = Conversion(contents.data, evaluator_of(contents.data), MaskPlan(network.trace), tracing=tracing)
     for node in network.graph.nodes.values():
         if node.attrs.get("_ambiguous"):
             to.refused[node.origin.name] = node.attrs["_reason"]
@@ -89,8 +62,17 @@ def upgrade(contents: Contents, out: IO[bytes], inference: bool) -> Conversion:
         _note_losses(to, contents, source, network)
         if note := release_note(to_json(model)):
             to.note(note)
-        _write_archive(model, out)
-    return to
+    return Upgraded(model, to)
+
+
+def write_upgraded(made: Upgraded, contents: Contents, target: File, overwrite: bool) -> tuple[list[str], list[str]]:
+    """Returns the names that the inputs and the outputs have in the file."""
+    with staged_file(target, overwrite, contents.inputs()) as out, reading_config(contents.origin):
+        _write_archive(made.model, out)
+    for note in made.conversion.notes:
+        warnings.warn(note, stacklevel=4)
+    inputs, outputs = made.conversion.ends
+    return _names(inputs), _names(outputs)
 
 
 def _names(ends: Any) -> list[str]:
@@ -105,7 +87,11 @@ def _note_losses(to: Conversion, contents: Contents, source: KerasSource, networ
         to.note(f"Keras 3 allows no slash in a name, so names such as {slashed[0]!r} have an underscore for it.")
     if any(value in to.plan.unsure and value in network.masks for value in values_in(network.trace.outputs)):
         to.note("Keras 3 may not bring the output's mask to the loss. Pass `sample_weight` to leave padding out.")
-    keys = network.model.all_keys()
+    if any(layer.kind in ("AddLoss", "AddMetric") for layer in network.model.walk()):
+        to.note("A Functional model of Keras 3 has no `add_loss` or `add_metric`, so what they added was left out.")
+    if to.traced:
+        to.note(f"These layers are now Functional models of their traced ops: {quoted(to.traced)}.")
+    keys = [key for layer in network.model.walk() if layer.built_in for key in layer.weights.values()]
     if len(set(keys)) < len(keys):
         to.note("Layers that several nested models shared are now separate copies, which training lets drift apart.")
     compiled = json.loads(source.saved.training) if source.saved.training else network.model.entry.compiled

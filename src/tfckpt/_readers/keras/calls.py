@@ -125,7 +125,12 @@ def _opaque(build: LayerBuilder, inputs: list[Value], error: NotTranslatedError,
     layer, reason, ambiguous = build.layer, str(error), isinstance(error, AmbiguousError)
     weights = [build.variable_for(key) for key in layer.all_keys()]
     top = LayerBuilder(build.graph, "", layer, build.shared)
+    traced = layer.trace.outputs if layer.trace else []
+    outputs = max(outputs, len(traced))
     values = top.opaque(build.scope, layer.kind, [*inputs, *weights], reason, outputs, ambiguous=ambiguous).outputs
+    for value, (dtype, shape) in zip(values, traced, strict=False):
+        value.dtype = dtype
+        value.stated = value.shape = shape
     masks = [build.shared.masks[value] for value in inputs if value in build.shared.masks]
     if layer.options.get("mask") if layer.kind == "Lambda" else masks or layer.options.get("mask_zero"):
         # Whether it hands a mask on is part of its unknown code.

@@ -6,11 +6,14 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tfckpt._readers.keras.catalog import OWN_CODE, Is, LayerClass, Masks, Options, WeightSpec
 from tfckpt._readers.keras.entries import Entry, Ref
 from tfckpt._readers.keras.releases import Release
+
+if TYPE_CHECKING:
+    from tfckpt._readers.keras.traces import LayerTrace
 
 MODELS = ("Functional", "Sequential")
 #: The class that stands for all of Keras 3's operations. The option `function` says which it is.
@@ -64,6 +67,8 @@ class KerasLayer:
     group: str | None = None
     #: Where the layer around it holds it, such as `("cell",)` or `("cells", "0")`.
     attribute: tuple[str, ...] = ()
+    #: In a SavedModel, the function that stands for its calls.
+    trace: LayerTrace | None = None
 
     @property
     def built_in(self) -> bool:

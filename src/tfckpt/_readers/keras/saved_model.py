@@ -9,6 +9,7 @@ import json
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import count, takewhile
 
 from tfckpt._readers.keras.catalog import Is
@@ -18,6 +19,7 @@ from tfckpt._readers.keras.metadata import object_metadata
 from tfckpt._readers.keras.model import KerasLayer
 from tfckpt._readers.keras.releases import Release
 from tfckpt._readers.keras.source import KerasSource, SavedConfig
+from tfckpt._readers.keras.traces import Traces
 from tfckpt._readers.keras.weights import PROJECTIONS, list_names
 from tfckpt._readers.tensorflow.meta_graph import TensorFlowNetwork
 from tfckpt._readers.tensorflow.object_graph import ObjectGraph
@@ -34,6 +36,10 @@ class SavedModelSource(KerasSource):
     objects: ObjectGraph
     metadata: Mapping[int, str]
 
+    @cached_property
+    def traces(self) -> Traces:
+        return Traces(self.network, self.objects)
+
     def read(self, keys: Collection[str]) -> KerasLayer:
         writer = Release.parse(self.network.meta.meta_info_def.tensorflow_version, "").version
         with reading_config(self.file):
@@ -42,7 +48,7 @@ class SavedModelSource(KerasSource):
         return model
 
 
-def saved_model_source(source: GraphSource, objects: ObjectGraph) -> KerasSource | None:
+def saved_model_source(source: GraphSource, objects: ObjectGraph) -> SavedModelSource | None:
     """None if the SavedModel's root object is no Keras model."""
     file, network, metadata = source.file.parent, source.network, object_metadata(source)
     if 0 not in metadata:
@@ -75,6 +81,7 @@ def variables_of(objects: ObjectGraph, layer: KerasLayer, number: int | None) ->
 class _ObjectBinder:
     def __init__(self, source: SavedModelSource, keys: Collection[str]) -> None:
         self.network, self.objects, self.metadata = source.network, source.objects, source.metadata
+        self.traces = source.traces
         self.keys = {number: key for number, key in self.objects.keys.items() if key in keys}
 
     def _layers(self, model: int) -> list[int]:
@@ -82,6 +89,7 @@ class _ObjectBinder:
         return [children[name] for name in takewhile(children.__contains__, (f"layer-{n}" for n in count()))]
 
     def bind(self, layer: KerasLayer, number: int | None) -> None:
+        layer.trace = self.traces.of_layer(number) if number else None
         if not layer.built_in:
             layer.weights = {} if number is None else dict(self._paths(number, "", set()))
             return
