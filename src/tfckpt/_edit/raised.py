@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from tfckpt._edit.resize.forward_pass import with_open_sizes
 from tfckpt._graph.graph import Graph, Value
+from tfckpt._graph.passes.reshapes import with_plain_reshapes
 from tfckpt._layers.names import LayerNames
 from tfckpt._layers.raising import raise_layers
 from tfckpt._layers.raising.layer_ops import Tags
 from tfckpt._model.program.program import Program
-from tfckpt._translate.forward import forward
+from tfckpt._translate.forward import finished, unfolded
 from tfckpt._translate.primitives.translate import with_input_ranks
 from tfckpt._translate.training import frozen_keys
 
@@ -22,5 +24,8 @@ class Raised(NamedTuple):
 
 
 def raised(program: Program, inputs: Mapping[str, Value], outputs: Mapping[str, Value], names: LayerNames) -> Raised:
-    graph, notes = with_input_ranks(forward(program, list(inputs.values()), list(outputs.values())), list(inputs))
-    return Raised(raise_layers(graph, Tags(names, frozen_keys(program))), notes)
+    fed, wanted = list(inputs.values()), list(outputs.values())
+    graph, sizes = with_open_sizes(unfolded(program, fed, wanted))
+    graph, notes = with_input_ranks(finished(program, graph, fed, wanted), list(inputs))
+    graph = raise_layers(graph, Tags(names, frozen_keys(program)))
+    return Raised(with_plain_reshapes(graph, sizes), notes)

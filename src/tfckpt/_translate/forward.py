@@ -107,15 +107,28 @@ def _require_fed(program: Program, graph: Graph, inputs: Sequence[Value], output
         raise UsageError(cause, file=program.file)
 
 
-def forward(
-    program: Program, inputs: Sequence[Value], outputs: Sequence[Value], shapes: Mapping[Value, PartialShape] = {}
-) -> Graph:
-    """Its arguments and results stand for these values of the program. `shapes` says more about some of the inputs."""
+def unfolded(program: Program, inputs: Sequence[Value], outputs: Sequence[Value]) -> Graph:
+    """The first half of `forward`. What the graph works out from a tensor's shape can still be told from a constant."""
     graph = _Cutter(program).function(outputs, inputs)
-    for value, argument in zip(inputs, graph.arguments, strict=True):
-        argument.shape = argument.stated = shapes.get(value, argument.shape)
+    for argument in graph.arguments:
+        argument.stated = argument.shape
+    return graph
+
+
+def finished(program: Program, graph: Graph, inputs: Sequence[Value], outputs: Sequence[Value]) -> Graph:
+    """The second half."""
     graph = simplified(graph)
     _require_fed(program, graph, inputs, outputs)
     absent = (node for node in all_nodes(graph) if has(node, Trait.VARIABLE))
     program.require_stored(by_name(absent), "use the checkpoint that was saved with it, or `tfckpt assign` one")
     return graph
+
+
+def forward(
+    program: Program, inputs: Sequence[Value], outputs: Sequence[Value], shapes: Mapping[Value, PartialShape] = {}
+) -> Graph:
+    """Its arguments and results stand for these values of the program. `shapes` says more about some of the inputs."""
+    graph = unfolded(program, inputs, outputs)
+    for value, argument in zip(inputs, graph.arguments, strict=True):
+        argument.shape = argument.stated = shapes.get(value, argument.shape)
+    return finished(program, graph, inputs, outputs)

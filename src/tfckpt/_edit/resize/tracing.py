@@ -87,15 +87,20 @@ class Tracing:
         self.wanted = {key: axes for key, axes in self.request.tensors.items() if key in self.variables.pieces}
 
     def _varying(self) -> dict[Value, list[bool]]:
-        """The inputs' axes that change. The batch axis of another input, such as the labels, may change with them."""
+        """The inputs' axes that change. The batch and the length of another input, such as a mask, may change too."""
         varying = {
             value: [old is not None and old != new for old, new in zip(value.stated, shape, strict=True)]
             for value, shape in self.inputs.items()
             if value.stated
         }
-        batches = {value.stated[:1] for value, marks in varying.items() if value.stated and marks[0]}
+        leading = [enumerate((value.stated or ())[:2]) for value in varying]
+        changed = {
+            axis
+            for axes, marks in zip(leading, varying.values(), strict=True)
+            for axis in itertools.compress(axes, marks)
+        }
         others = (node.outputs[0] for node in self.network.graph.nodes.values() if has(node, Trait.PLACEHOLDER))
-        return {value: [True] for value in others if value.stated and value.stated[:1] in batches} | varying
+        return {value: [axis in changed for axis in enumerate(value.stated or ())] for value in others} | varying
 
     def resize(self) -> Resizing:
         """An op with a number for each colour can repeat a grey channel. Where it may not, weights make up for it."""
@@ -193,7 +198,7 @@ class Tracing:
         ]
 
     def _solved(self, given: Mapping[Node, Array], trial: bool) -> Solution:
-        solution, file = Solution(self.trace), self.network.file
+        solution, file = Solution(self.trace, is_trial=trial), self.network.file
         for key, axes in self.wanted.items():
             if key not in self.variables.axes:
                 raise EditError(f"has another shape in the graph; {VARIABLES_ONLY}", file=file, tensor=key)
@@ -215,20 +220,8 @@ class Tracing:
             if len(cells) == len(values) and not all(map(solution.force, cells, map(int, values))):
                 raise BlockedError(Pin(node, "is given a size other than that of the axis that it is tied to"))
         solution.solve()
-        self._check_doubts(solution, given, left_open=trial)
+        solution.check_doubts(given)
         return solution
-
-    def _check_doubts(self, solution: Solution, given: Mapping[Node, Array], left_open: bool) -> None:
-        for constant, number, axis, is_cap in self.trace.doubts:
-            if constant in given or not solution.resized(axis) or solution.resized(number):
-                continue
-            if is_cap and not left_open and solution.size(axis) <= solution.size(number):
-                continue
-            why = (
-                f"holds {number.size} as a loop's bound or an index along an axis of {axis.size} entries, and the "
-                "graph does not say whether that should change with the axis (give the same value to keep it)"
-            )
-            raise BlockedError(Pin(constant, why))
 
     def _check_named(self) -> None:
         """An axis that the user kept may be tied to one that they changed, as in a square recurrent kernel."""

@@ -150,7 +150,9 @@ def _broadcast_axes(op: Op) -> list[Output]:
 
 @describe("BroadcastTo")
 def _broadcast_to(op: Op) -> Output:
-    return op.broadcast(op.cells(1), op.inputs[0].shape or ())
+    shape = op.inputs[0].shape or ()
+    repeated = (op.unit() if dim.size == 1 and not dim.root.varies and op.may_follow(dim) else dim for dim in shape)
+    return op.broadcast(op.cells(1), tuple(repeated))
 
 
 @describe("QuantizeAndDequantize QuantizeAndDequantizeV2 QuantizeAndDequantizeV3 QuantizeAndDequantizeV4 Dequantize")

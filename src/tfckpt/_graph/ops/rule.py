@@ -222,6 +222,14 @@ class Op:
         """Whether the axis has a picture's colours, which become one channel."""
         return False
 
+    def may_follow(self, number: Dim) -> bool:
+        """Whether a number is the size of an input's axis that is about to change, and so may have come from it."""
+        return False
+
+    def takes_table(self) -> bool:
+        """Whether the first input is a constant or a variable."""
+        return False
+
     def pin(self, dims: Iterable[Dim], why: str) -> None:
         """These cannot change. `why` continues a sentence that starts with the node."""
 

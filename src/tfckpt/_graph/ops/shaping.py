@@ -144,9 +144,10 @@ def _tile(op: Op) -> Output:
 def _tiled(op: Op, dim: Dim, count: Dim) -> Dim:
     if dim.root.unit:
         return count
-    if count.size == 1 and not count.root.varies:
+    is_single = dim.size == 1 and not dim.root.varies
+    if count.size == 1 and not count.root.varies and not (is_single and op.may_follow(count)):
         return dim
-    if dim.size == 1 and not dim.root.varies:
+    if is_single:
         op.pin([dim], "repeats the axis")
         return count
     return op.product(count, dim, free=dim)

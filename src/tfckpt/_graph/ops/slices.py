@@ -57,7 +57,7 @@ def _slice(op: Op) -> Output:
 def _cut(op: Op, dim: Dim, start: Dim, length: Dim) -> Dim:
     if start.size == 0 and (length.size == -1 or length.root is dim.root):
         return dim
-    if start.size == 0 and _is_whole(dim, length):
+    if start.size == 0 and _is_whole(dim, length) and not _is_prefix(op, dim, length):
         return op.tie(dim, length)
     if length.size == -1:
         length = op.formula(operator.sub, dim, start)
@@ -70,6 +70,12 @@ def _cut(op: Op, dim: Dim, start: Dim, length: Dim) -> Dim:
 def _is_whole(dim: Dim, bound: Dim) -> bool:
     """Whether a bound is the axis's own size. Of an axis of size 1, it more likely picks the first entry."""
     return bound.size == dim.size and ((dim.size or 0) > 1 or dim.root.varies)
+
+
+def _is_prefix(op: Op, dim: Dim, bound: Dim) -> bool:
+    """Whether the op may take a row for each step of an input, as from a table of positions."""
+    fits = 1 < (bound.size or 0) <= (dim.size or 0)
+    return fits and op.may_follow(bound) and op.takes_table()
 
 
 def _index(op: Op) -> list[Any]:
@@ -109,6 +115,8 @@ def _stepped(op: Op, dim: Dim, begin: Dim | None, end: Dim | None, step: Dim) ->
     if step.size == 1 and (begin is None or begin.size == 0):
         if end is None or end.root is dim.root:
             return dim
+        if _is_prefix(op, dim, end):
+            return _cut(op, dim, begin or Dim(0), end)
         if _is_whole(dim, end):
             return op.tie(dim, end)
     if step.size == -1 and begin is None and end is None and dim.root.varies:  # as from RGB to BGR

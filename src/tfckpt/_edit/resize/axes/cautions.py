@@ -7,14 +7,13 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Set
 from functools import cached_property
-from typing import NamedTuple
 
 from tfckpt._edit.resize.axes.folded import RESIZES, extents
 from tfckpt._edit.resize.axes.layout import NEW, AxisLayout
 from tfckpt._edit.resize.axes.outputs import crossings, influential
 from tfckpt._edit.resize.axes.relations import Composite, Factored, Partitions, Proportion, Shards
 from tfckpt._edit.resize.axes.solver import BlockedError, Solution
-from tfckpt._edit.resize.axes.trace import AxisRange, in_gradient
+from tfckpt._edit.resize.axes.trace import AxisRange, Caution, in_gradient
 from tfckpt._graph.evaluator import Evaluator
 from tfckpt._graph.graph import Node, Value
 from tfckpt._graph.network import Network
@@ -95,14 +94,6 @@ class Zeros:
         if (only_moves or node.op in _JOINS) and all(item in self._grown and self._all_zero(item) for item in data):
             return grown  # the axes may have been cut up or joined
         return grown.intersection(*map(self.along, data))
-
-
-class Caution(NamedTuple):
-    """`why` continues a sentence that starts with the node."""
-
-    node: Node
-    dim: Dim
-    why: str
 
 
 class Cautions:

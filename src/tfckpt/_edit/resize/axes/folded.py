@@ -102,6 +102,10 @@ def undoes_broadcast(op: TracingOp) -> bool:
     return False
 
 
+def is_folded_shape(constant: Node) -> bool:
+    return bool(_SHAPE.search(constant.name))
+
+
 def link_others(trace: Trace) -> None:
     """Any other was folded from an earlier tensor of just that shape: the one it is tied to, or else the latest."""
     by_shape: dict[tuple[Graph, tuple[int, ...]], list[Dims]] = {}
@@ -116,18 +120,45 @@ def link_others(trace: Trace) -> None:
                 by_size[node.graph, math.prod(sizes)] = shape
         elif symbolic.cells and (stated := known(symbolic.cells)):
             if shape and _SHAPE.search(node.name):
-                _link_shape(symbolic.cells, by_shape.get((node.graph, tuple(stated)), [])[-_LOOK_BACK:])
+                _link_shape(trace, node, by_shape.get((node.graph, tuple(stated)), [])[-_LOOK_BACK:])
             elif not shape and _SIZE.search(node.name) and (source := by_size.get((node.graph, stated[0]))):
                 trace.relations.append(Formula(node, symbolic.cells[0], lambda *sizes: math.prod(sizes), source))
 
 
-def _link_shape(cells: Dims, candidates: list[Dims]) -> None:
-    def tied(cell: Dim, dim: Dim) -> bool:
-        return cell.root is dim.root
+def _link_shape(trace: Trace, constant: Node, candidates: list[Dims]) -> None:
+    cells = trace.symbolic(constant.outputs[0]).cells or ()
+    ties = [sum(cell.root is dim.root for cell, dim in zip(cells, shape, strict=True)) for shape in candidates]
+    most = max(ties, default=0)
+    best = [shape for shape, count in zip(candidates, ties, strict=True) if count == most]
+    for cell, dims in zip(cells, zip(*best, strict=True), strict=False):
+        roots = _choices(dims)
+        if cell.root not in roots and len(roots) > 1:
+            trace.unsure += [(constant, root) for root in roots]
+        cell.merge(roots[0])
 
-    best = max(reversed(candidates), key=lambda shape: sum(map(tied, cells, shape)), default=())
-    for cell, dim in zip(cells, best, strict=False):
-        cell.merge(dim)
+
+def _choices(dims: Dims) -> list[Dim]:
+    """The latest first. Nobody measures a 1 that cannot change, so a batch of 1 is meant if there is any."""
+    roots = list(dict.fromkeys(dim.root for dim in reversed(dims)))
+    return [root for root in roots if root.size == 1 and root.varies] or roots
+
+
+class RecentShapes:
+    """Links a folded shape as it is traced, as far as there is no choice, since a reshape must know a batch of 1."""
+
+    def __init__(self) -> None:
+        self._by_sizes: dict[tuple[Graph, tuple[int, ...]], list[Dims]] = {}
+
+    def note(self, node: Node, output: Symbolic) -> None:
+        if node.op != "Const":
+            if output.shape and (sizes := known(output.shape)):
+                self._by_sizes.setdefault((node.graph, tuple(sizes)), []).append(output.shape)
+        elif output.shape and output.cells and _SHAPE.search(node.name):
+            candidates = self._by_sizes.get((node.graph, tuple(known(output.cells) or ())), [])[-_LOOK_BACK:]
+            for cell, dims in zip(output.cells, zip(*candidates, strict=True), strict=False):
+                only, *others = _choices(dims)
+                if only.varies and not others:
+                    cell.merge(only)
 
 
 def extents(trace: Trace, resize: Node) -> tuple[Dims, Dims]:

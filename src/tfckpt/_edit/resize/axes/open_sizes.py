@@ -8,7 +8,9 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
+from tfckpt._edit.resize.axes.layout import AxisLayout
 from tfckpt._edit.resize.axes.solver import BlockedError, Solution
+from tfckpt._edit.resize.axes.trace import Trace
 from tfckpt._graph.graph import Node, Value, ancestors
 from tfckpt._graph.ops.symbols import Dim, Dims, Pin
 from tfckpt._graph.passes.frames import Frame, Places
@@ -29,6 +31,20 @@ class Measured(NamedTuple):
 
 #: A number, or where to measure it.
 Size: TypeAlias = int | Measured
+
+
+def is_length(value: Value, axis: int) -> bool:
+    """Whether an input's axis may be the steps of a sequence: of ids, or of vectors."""
+    rank = len(value.stated or ())
+    return axis == 1 and (rank == 3 or (rank == 2 and value.kind == "int"))
+
+
+def trial_of(trace: Trace, axes: Sequence[Dim]) -> Solution:
+    """With made-up sizes for these axes. It is not yet solved."""
+    trial = Solution(trace, is_trial=True)
+    for dim, factor in zip(axes, TRIAL_FACTORS, strict=False):
+        trial.ask(dim, AxisLayout(dim.size or 1, (dim.size or 1) * factor))
+    return trial
 
 
 class OpenSizes:

@@ -6,7 +6,7 @@ import math
 
 from tfckpt._edit.resize.axes.relations import Factored, Product, Proportion
 from tfckpt._edit.resize.axes.trace import Trace
-from tfckpt._graph.graph import Node
+from tfckpt._graph.graph import Node, is_channels_first
 from tfckpt._graph.ops.symbols import Dim, Dims, known
 
 _FIRST, _LAST = 0, -1
@@ -28,6 +28,12 @@ def _only_pooled(node: Node) -> bool:
     return all(user.op in ("ConcatV2", "Sum", "Mean", "L2Loss") for user in node.users)
 
 
+def _normalises_rows(node: Node, after: list[Dim]) -> bool:
+    """Keras's layer norm reshapes to [1, rows, width, 1] for a batch norm. That first 1 is not the batch."""
+    norms = (user for user in node.users if user.op.startswith("FusedBatchNorm") and user.attrs.get("is_training"))
+    return len(after) == 4 and after[0].size == after[3].size == 1 and any(map(is_channels_first, norms))
+
+
 def _group(before: list[Dim], after: list[Dim]) -> tuple[int, int] | None:
     """How many leading dims of each side have the same product."""
     counts, products = [0, 0], [1, 1]
@@ -47,6 +53,11 @@ def _will_grow(dim: Dim) -> bool:
     return dim.size == 1 and dim.root.varies
 
 
+def _is_pixel(dim: Dim) -> bool:
+    """A batch of 1 that comes after the steps is none."""
+    return _will_grow(dim) and dim.root.computed
+
+
 def _taken_apart(dim: Dim) -> Dims:
     """An axis that merged the batch with others is those axes again."""
     return dim.root.factors if dim.root.factors and (dim.size is None or dim.root.varies) else (dim,)
@@ -63,6 +74,8 @@ class _Regrouping:
 
     def run(self) -> None:
         if self.before and self.after and _will_grow(self.before[0]):
+            if _normalises_rows(self.node, self.after):
+                self.after.pop(0).root.unit = True
             self._carry_batch(_FIRST)
         while self._pair(_LAST) or self._pair(_FIRST) or self._split_last():
             pass
@@ -93,7 +106,7 @@ class _Regrouping:
             return False
         if min(counts) > 1 and end == _LAST and self._split_last():
             return True
-        while end == _LAST and counts[1] == 1 and counts[0] < len(before) - 1 and _will_grow(before[-1 - counts[0]]):
+        while end == _LAST and counts[1] == 1 and counts[0] < len(before) - 1 and _is_pixel(before[-1 - counts[0]]):
             counts = counts[0] + 1, 1  # a picture that has shrunk to one pixel is flattened
         taken = [[side.pop(end) for _ in range(count)] for side, count in zip((before, after), counts, strict=True)]
         self._relate(tuple(taken[0][::direction]), tuple(taken[1][::direction]))
@@ -134,7 +147,12 @@ class _Regrouping:
         elif len(after) == 1:
             if any(dim.root.varies for dim in before):
                 after[0].root.varies, after[0].root.factors = True, before
+            elif all(dim.size in self.trace.changing for dim in before):  # as of zeros in the input's shape
+                after[0].root.factors = before
             relations.append(Product(self.node, after[0], before, tuple(dim for dim in before if dim.size != 1)))
+        elif len(before) == 1 and (sizes := known(after)) and known(before[0].root.factors) == sizes:
+            for factor, dim in zip(before[0].root.factors, after, strict=True):
+                self._tie(factor, dim)
         elif len(before) == 1:
             relations.append(Factored(self.node, before[0], after, tuple(dim for dim in after if dim is self.wild)))
         else:
@@ -149,5 +167,9 @@ class _Regrouping:
             self._relate(before, after)
         elif len(after) == 1 and after[0].size is None:
             after[0].root.factors = after[0].root.factors or before
+            written, own = ([dim for dim in dims if dim.size] for dims in (after[0].root.factors, before))
+            if known(written) == known(own):  # as in `batch * 128`, where the graph measures the batch
+                for number, dim in zip(written, own, strict=True):
+                    self._tie(number, dim)
         elif any(dim.size for dim in before):
             self.trace.relations.append(Proportion(self.node, before, after))

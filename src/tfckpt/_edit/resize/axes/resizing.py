@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from typing import NamedTuple
 
 from tfckpt._edit.resize.axes.layout import NEW
 from tfckpt._edit.resize.axes.open_sizes import Measured, OpenSizes, Size
+from tfckpt._edit.resize.axes.recipes import Pattern, Recipe, listing, pattern_of, patterned
 from tfckpt._edit.resize.axes.solver import BlockedError, Solution
 from tfckpt._edit.resize.axes.variables import Variables
 from tfckpt._graph.evaluator import is_uniform
@@ -27,28 +28,33 @@ class NewConstant(NamedTuple):
     detail: str
     #: Whether the user gave the values.
     given: bool = False
-    #: Where it depends on an open size, the elements that the graph must compute in its place,
-    computed: tuple[Size, ...] = ()
-    #: or the shape that the graph must fill with its one value.
-    filled: tuple[Size, ...] = ()
+    #: Where it depends on an open size, how the graph must compute it.
+    recipe: Recipe | None = None
 
 
 def _opened(open_sizes: OpenSizes, node: Node) -> NewConstant | None:
     trace = open_sizes.trace
     symbolic, divisor = trace.symbolic(node.outputs[0]), trace.divisors.get(node)
     shape, cells = symbolic.shape or (), (divisor,) if divisor else symbolic.cells or ()
-    if any(map(open_sizes.is_open, shape)):
+    if axes := [axis for axis, dim in enumerate(shape) if open_sizes.is_open(dim)]:
         old = _values(node)
-        if not is_uniform(old):
+        pattern = None if node.stored else pattern_of(old, axes)
+        if pattern is None:
             raise BlockedError(Pin(node, "has a value for each entry of the axis, so its size cannot be left open"))
         sizes = open_sizes.sizes(node, shape)
-        return NewConstant(old.flat[:1].reshape(()), f"shape {list(old.shape)} -> {_text(sizes)}", filled=sizes)
+        return NewConstant(old, f"shape {list(old.shape)} -> {_text(sizes)}", recipe=patterned(pattern, sizes))
     if not any(open_sizes.is_open(cell) or cell in open_sizes.wildcards for cell in cells):
         return None
     old, sizes = _values(node), open_sizes.sizes(node, cells)
-    new = np.array([-1 if isinstance(size, Measured) else size for size in sizes], old.dtype).reshape(old.shape)
-    computed = sizes if any(isinstance(size, Measured) for size in sizes) else ()
-    return NewConstant(new, f"{old.reshape(-1).tolist()} -> {_text(sizes)}", computed=computed)
+    detail = f"{old.reshape(-1).tolist()} -> {_text(sizes)}"
+    if any(isinstance(size, Measured) for size in sizes):
+        return NewConstant(old, detail, recipe=listing(sizes, old))
+    return NewConstant(np.array(sizes, old.dtype).reshape(old.shape), detail)
+
+
+def opened_constants(open_sizes: OpenSizes, given: Container[Node] = ()) -> dict[Node, NewConstant]:
+    nodes = (node for node in open_sizes.trace.order if node.op == "Const" and node.outputs and node not in given)
+    return {node: new for node in nodes if (new := _opened(open_sizes, node))}
 
 
 def _text(sizes: tuple[Size, ...]) -> str:
@@ -77,12 +83,21 @@ def _new_constant(solution: Solution, node: Node, given: Array | None) -> NewCon
         new = np.array([solution.size(cell) for cell in cells]).reshape(old.shape)
     elif is_uniform(old):
         new = np.broadcast_to(old.flat[:1].reshape(()), new_shape)
+    elif pattern := _pattern_along_inputs(solution, old, shape):
+        new = pattern.values(new_shape)
     else:
         new = _laid_out(solution, node, old, shape)
     if old.dtype.kind == "i" and not reshaped and new.size and new.max() > np.iinfo(old.dtype).max:
         raise BlockedError(Pin(node, f"holds the size as {old.dtype}, and {new.max():,} is too large for that"))
     detail = f"shape {list(old.shape)} -> {list(new.shape)}" if reshaped else f"{old.tolist()} -> {new.tolist()}"
     return NewConstant(new.astype(old.dtype, copy=False), detail, given is not None)
+
+
+def _pattern_along_inputs(solution: Solution, values: Array, shape: Dims) -> Pattern | None:
+    """Only where the inputs' sizes are all that changes, and not where a weight gains entries."""
+    axes = [axis for axis, dim in enumerate(shape) if solution.layout(dim).changed]
+    follows = all(shape[axis].root.varies and (axis == 0 or shape[axis].size != 1) for axis in axes)
+    return pattern_of(values, axes) if follows else None
 
 
 def with_values(solution: Solution, node: Node, values: Array, how: str) -> NewConstant:
@@ -152,7 +167,7 @@ class Resizing:
         nodes = [node for node in self.trace.order if node.op == "Const" and node.outputs and node not in recoloured]
         found = {node: new for node in nodes if (new := _new_constant(solution, node, given.get(node)))}
         if open_sizes:
-            found |= {node: new for node in nodes if node not in given and (new := _opened(open_sizes, node))}
+            found |= opened_constants(open_sizes, {*given, *recoloured})
         return found | dict(recoloured) | dict(_summed_axes(open_sizes.trial if open_sizes else solution))
 
     def any_resized(self, dims: Dims | None) -> bool:

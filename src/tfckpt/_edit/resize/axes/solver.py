@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Container, Iterable, Iterator
 from dataclasses import replace
 
 from tfckpt._edit.resize.axes.layout import AxisLayout, dealt
-from tfckpt._edit.resize.axes.relations import Composite, Partitions, Relation, Shards
+from tfckpt._edit.resize.axes.relations import Composite, Partitions, Relation, Requirement, Shards
 from tfckpt._edit.resize.axes.trace import Trace
+from tfckpt._graph.graph import Node
 from tfckpt._graph.ops.symbols import Dim, Pin, known
 from tfckpt._graph.walks import reach
 
@@ -26,8 +27,11 @@ class BlockedError(Exception):
 
 
 class Solution:
-    def __init__(self, trace: Trace) -> None:
-        self.trace = trace
+    def __init__(self, trace: Trace, is_trial: bool = False) -> None:
+        """A trial has made-up sizes, which may well be too large for a table of positions."""
+        self.trace, self._is_trial = trace, is_trial
+        limited = {limit.node for limit in trace.limits} if is_trial else ()
+        self._relations = [r for r in trace.relations if not (isinstance(r, Requirement) and r.node in limited)]
         self._sizes: dict[Dim, int] = {}
         #: Who set each size. None is the user, whose word stands.
         self._setters: dict[Dim, Relation | None] = {}
@@ -73,7 +77,7 @@ class Solution:
         return all(self._decide(dim, value) for dim in dims)
 
     def _broken(self) -> Iterator[Relation]:
-        return (r for r in self.trace.relations if any(map(self.resized, r.dims)) and not r.holds(self))
+        return (r for r in self._relations if any(map(self.resized, r.dims)) and not r.holds(self))
 
     def _mend(self, relations: Iterable[Relation]) -> bool:
         mended = False
@@ -98,6 +102,19 @@ class Solution:
                 blocks += root.pins
         if blocks:
             raise BlockedError(min(blocks, key=lambda pin: self.trace.rank(pin.node)))
+
+    def check_doubts(self, given: Container[Node] = ()) -> None:
+        """Once it is solved. `given` are the constants whose values the user wrote."""
+        for constant, number, axis, is_cap in self.trace.doubts:
+            if constant in given or not self.resized(axis) or self.resized(number):
+                continue
+            if is_cap and not self._is_trial and self.size(axis) <= self.size(number):
+                continue
+            why = (
+                f"holds {number.size} as a loop's bound or an index along an axis of {axis.size} entries, and the "
+                "graph does not say whether that should change with the axis (give the same value to keep it)"
+            )
+            raise BlockedError(Pin(constant, why))
 
     def _hand_down_orders(self) -> None:
         """An order that was asked for may be the same in each group, and is then the order of the axis within."""

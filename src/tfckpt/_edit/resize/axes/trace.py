@@ -47,6 +47,22 @@ class Doubt(NamedTuple):
     is_cap: bool
 
 
+class Limit(NamedTuple):
+    """An op takes the first `length` of a table's `rows`, and fails if there are not so many."""
+
+    node: Node
+    length: Dim
+    rows: Dim
+
+
+class Caution(NamedTuple):
+    """`why` continues a sentence that starts with the node."""
+
+    node: Node
+    dim: Dim
+    why: str
+
+
 class Trace:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
@@ -55,6 +71,8 @@ class Trace:
         self.values: dict[Value, Symbolic] = {}
         #: The arguments and results of each function that was traced.
         self.functions: dict[Graph, tuple[list[Symbolic], list[Symbolic]]] = {}
+        #: The sizes of the inputs' axes that are about to change.
+        self.changing: set[int] = set()
         self.relations: list[Relation] = []
         #: Sizes to take where nothing else decides them.
         self.suggestions: list[Formula] = []
@@ -74,8 +92,12 @@ class Trace:
         #: Float constants that are a number of elements.
         self.divisors: dict[Node, Dim] = {}
 
+        #: Constants that were folded from the shape of one of several tensors, which differ in this axis.
+        self.unsure: list[tuple[Node, Dim]] = []
+
         self.windows: list[AxisRange] = []
         self.lookups: list[Lookup] = []
+        self.limits: list[Limit] = []
         self.doubts: list[Doubt] = []
         self.mixes: list[Mix] = []
         #: Ops that multiply their inputs along these axes, and add the products up.

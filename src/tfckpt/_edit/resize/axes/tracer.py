@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
-from tfckpt._edit.resize.axes import folded
+from tfckpt._edit.resize.axes import folded, idioms
 from tfckpt._edit.resize.axes.loop_bounds import link_loop_bounds
 from tfckpt._edit.resize.axes.trace import Trace, in_gradient
 from tfckpt._edit.resize.axes.tracing_op import TracingOp, give_shape
@@ -41,11 +41,14 @@ def trace_network(
     tracer.run_concrete(concrete_functions(network, object_keys))
     for group in alternatives(network.graph.functions):
         tracer.run_alternatives(group)
-    tracer.link_iterators()
-    folded.link_others(tracer.trace)
-    link_loop_bounds(tracer.trace)
-    folded.link_upsampling(tracer.trace)
-    return tracer.trace
+    return tracer.finish()
+
+
+def trace_function(graph: Graph, varying: Mapping[Value, Sequence[bool]]) -> Trace:
+    """For a graph that has arguments in place of placeholders, and no variables."""
+    tracer = _Tracer(graph, varying, {})
+    tracer.run_function(graph, [Symbolic(dims_of(value.stated)) for value in graph.arguments])
+    return tracer.finish()
 
 
 def _inputs_first(graph: Graph) -> Iterator[Node]:
@@ -79,6 +82,19 @@ class _Tracer:
         self.trace, self._varying, self._greyed = Trace(graph), varying, greyed
         self._running: list[Graph] = []
         self._steps = 0
+        self._shapes = folded.RecentShapes()
+        for value, marks in varying.items():
+            sizes = zip(value.stated or (), marks, strict=False)
+            self.trace.changing |= {size for size, varies in sizes if varies and size is not None}
+
+    def finish(self) -> Trace:
+        self._link_iterators()
+        folded.link_others(self.trace)
+        link_loop_bounds(self.trace)
+        folded.link_upsampling(self.trace)
+        if self.trace.changing:
+            idioms.link_idioms(self.trace)
+        return self.trace
 
     def run(self, graph: Graph) -> None:
         loop_heads = []
@@ -108,17 +124,20 @@ class _Tracer:
             if output.shape is None:
                 output.hidden_by = output.hidden_by or hidden_by
             self._record(value, output)
-            for dim, varies in zip(output.shape or (), self._varying.get(value, ()), strict=False):
-                dim.root.varies |= varies
             if value in self._greyed and output.shape:
                 self.trace.greyed.append(output.shape[self._greyed[value]])
         if outputs and in_gradient(node):
             with suppress(*MISFITS):
                 folded.link_gradient(op, outputs[0])
+        elif outputs and self.trace.changing:
+            self._shapes.note(node, outputs[0])
+            idioms.mark_rows(op, outputs[0])
 
     def _record(self, value: Value, symbolic: Symbolic) -> None:
         """A recorded shape holds what set_shape said, which no rule can know."""
         self.trace.values[value] = symbolic
+        for dim, varies in zip(symbolic.shape or (), self._varying.get(value, ()), strict=False):
+            dim.root.varies |= varies
         if value.stated is None:
             return
         if symbolic.shape is None:
@@ -138,14 +157,14 @@ class _Tracer:
         if function in self._running or len(self._running) > DEEPEST or self._steps > MOST_NODES:
             raise UnfollowedError
         if function not in self.trace.functions or _states_no_size(function):
-            return self._run_function(function, arguments)
+            return self.run_function(function, arguments)
         earlier, results = self.trace.functions[function]
         for first, now in zip(earlier, arguments, strict=True):
             op.same(first.shape, now.shape)
             op.same(*(value.store.shape for value in (first, now) if value.store))
         return results
 
-    def _run_function(self, function: Graph, arguments: Sequence[Symbolic]) -> list[Symbolic]:
+    def run_function(self, function: Graph, arguments: Sequence[Symbolic]) -> list[Symbolic]:
         for value, symbolic in list(zip(function.arguments, arguments, strict=True)):  # fails before any is recorded
             self._record(value, symbolic)
         self._running.append(function)
@@ -188,7 +207,7 @@ class _Tracer:
             with suppress(*MISFITS):
                 self.call(TracingOp(self.trace, next(iter(function.nodes.values()))), function, arguments)
 
-    def link_iterators(self) -> None:
+    def _link_iterators(self) -> None:
         """No edge says whose handle will be fed to an iterator, so it may be that of any with the same types."""
         givers = [node.inputs[0] for node in self.trace.order if node.op == "IteratorToStringHandle" and node.inputs]
         for node in self.trace.order:

@@ -11,7 +11,7 @@ from tfckpt._edit.resize.axes.relations import Formula, Product, Requirement, Su
 from tfckpt._edit.resize.axes.reshapes import regroup
 from tfckpt._edit.resize.axes.trace import GATHERS, AxisRange, Lookup, Mix, Trace
 from tfckpt._graph.graph import Graph, Node
-from tfckpt._graph.ops import source_of
+from tfckpt._graph.ops import Trait, has, source_of
 from tfckpt._graph.ops.rule import UNCHANGEABLE, Mixing, Op, UnfollowedError
 from tfckpt._graph.ops.symbols import Dim, Dims, Store, Symbolic, known, unknown
 from tfckpt._graph.passes.bodies import unchanging
@@ -46,6 +46,19 @@ class TracingOp(Op):
 
     def turns_grey(self, dim: Dim) -> bool:
         return dim.size == 3 and any(dim.root is colours.root for colours in self.trace.greyed)
+
+    def may_follow(self, number: Dim) -> bool:
+        return number.size in self.trace.changing
+
+    def takes_table(self) -> bool:
+        source = source_of(self.node.inputs[0], ("Cast", "ExpandDims", "Reshape"))
+        return source.node.op == "Const" or has(source.node, Trait.VARIABLE | Trait.READS)
+
+    def ints(self, index: int) -> list[int]:
+        """An optimizer lets equal constants share a node, so the same 1 may be an axis here and the batch elsewhere."""
+        if self.node.inputs[index].node.op == "Const":
+            self.pin(self.inputs[index].cells or (), "takes the same constant as the number of an axis")
+        return super().ints(index)
 
     def _broadcast(self, a: Dim, b: Dim) -> Dim:
         if self.trace.repeaters is not None and a.size == b.size and self.turns_grey(a) != self.turns_grey(b):

@@ -2,26 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator
 
-from tfckpt._edit.resize.axes.open_sizes import Measured, Size
+from tfckpt._edit.resize.axes.recipes import Recipe
 from tfckpt._edit.resize.axes.resizing import NewConstant, Resizing
 from tfckpt._edit.resize.axes.solver import BlockedError
 from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value, split_name
 from tfckpt._graph.ops import Trait, has
+from tfckpt._graph.ops.build import Builder
 from tfckpt._graph.ops.signatures import signature_of
-from tfckpt._graph.ops.slices import strided_masks
 from tfckpt._graph.ops.symbols import Dims, Pin, Symbolic
 from tfckpt._graph.shapes import shape_text
 from tfckpt._graph.storage import Slice, parse_slice
-from tfckpt._lazy import np
 from tfckpt._model.checkpoint import Change
 from tfckpt._readers.tensorflow.attributes import partial_shape
 from tfckpt._storage.protobuf import Message
 from tfckpt._storage.tensors import constants, dtypes
-from tfckpt._storage.tensors.data import InMemory
-from tfckpt._storage.tensors.dtypes import INT32
 from tfckpt._writers.editable import Editable
 from tfckpt._writers.graph_def import encode, listed_shapes, set_partial_shape
 from tfckpt._writers.references import edit_records
@@ -106,8 +102,8 @@ class _GraphPatch:
     def constant(self, node: Node, new: NewConstant) -> Change:
         message, values = self.graph.message(node), new.values
         tensor = message.attr["value"].tensor
-        if new.computed or new.filled:
-            _compute_at_run_time(self.graph, node, new)
+        if new.recipe:
+            _compute_at_run_time(self.graph, node, new.recipe)
         elif values.ndim and not any(values.strides) and not new.given and _is_one_value(tensor):
             constants.set_shape(tensor.tensor_shape, values.shape)
         else:
@@ -177,55 +173,28 @@ def _is_one_value(tensor: Message) -> bool:
     return not tensor.tensor_content and all(len(values) == 1 for values in lists)
 
 
-def _compute_at_run_time(graph: Editable, constant: Node, new: NewConstant) -> None:
+def _compute_at_run_time(graph: Editable, constant: Node, recipe: Recipe) -> None:
     """Put ops that measure a size in place of the constant that held it.
 
     The node keeps its name and its ordering edges, and its output keeps the name `output`, so its users stay.
     """
-    write, dtype = _Measurer(graph, constant), constant.outputs[0].dtype
-    if new.filled:
-        op, inputs = "Fill", [write.sizes(new.filled), write.constant(new.values)]
-    else:
-        sizes = write.op("Cast", [write.sizes(new.computed)], SrcT=INT32, DstT=dtype)
-        op, inputs = "Reshape", [sizes, write.constant(np.array(new.values.shape, np.int32))]
-    message = graph.message(constant)
-    message.op, message.input[:] = op, [*inputs, *message.input]
-    del message.attr["value"], message.attr["dtype"]
-    message.attr["T"].CopyFrom(encode(dtype))
-    message.attr["index_type" if new.filled else "Tshape"].CopyFrom(encode(INT32))
+    steps = Graph()
+    names: dict[Value, str] = {}
 
+    def measure(value: Value) -> Value:
+        argument = steps.add_argument("measured", value.dtype)
+        is_argument = value.node.op == ARGUMENT
+        names[argument] = str(value.node.origin.name) if is_argument else graph.output_text(value.node, value.number)
+        return argument
 
-class _Measurer:
-    """Each method adds nodes beside the constant, and returns how an input names the result."""
-
-    def __init__(self, graph: Editable, constant: Node) -> None:
-        self.graph, self.beside = graph, constant
-
-    def op(self, op: str, inputs: list[str], **attrs: Any) -> str:
-        name = str(self.graph.add_node(self.beside, f"{self.beside.name}/{op}", op, inputs, **attrs).name)
-        signature = signature_of(op)
+    result = recipe(Builder(steps), measure)
+    for step in (step for step in steps.nodes.values() if step.op != ARGUMENT):
+        inputs = [names[value] for value in step.inputs]
+        name = graph.add_node(constant, f"{constant.name}/{step.op}", step.op, inputs, **step.attrs).name
+        signature = signature_of(step.op)
         assert signature is not None
-        return f"{name}:{signature.outputs[0].name}:0" if self.beside.graph.name else name
-
-    def constant(self, values: Any) -> str:
-        data = InMemory(np.int32(values) if isinstance(values, int) else values)
-        return self.op("Const", [], dtype=data.dtype, value=data)
-
-    def _name(self, value: Value) -> str:
-        if value.node.op == ARGUMENT:
-            return str(value.node.origin.name)
-        return self.graph.output_text(value.node, value.number)
-
-    def _size(self, size: Size) -> str:
-        if not isinstance(size, Measured):
-            return self.constant(size)
-        shape = self.op("Shape", [self._name(size.value)], T=size.value.dtype, out_type=INT32)
-        product = self.constant(size.times)
-        for axis in size.axes:
-            bounds = [self.constant(np.array([bound], np.int32)) for bound in (axis, axis + 1, 1)]
-            measured = self.op("StridedSlice", [shape, *bounds], T=INT32, Index=INT32, **strided_masks([axis]))
-            product = self.op("Mul", [product, measured], T=INT32)
-        return product
-
-    def sizes(self, sizes: Sequence[Size]) -> str:
-        return self.op("Pack", [self._size(size) for size in sizes], T=INT32, N=len(sizes), axis=0)
+        names[step.outputs[0]] = f"{name}:{signature.outputs[0].name}:0" if constant.graph.name else str(name)
+    message = graph.message(constant)
+    message.op, message.input[:] = "Identity", [names[result], *message.input]
+    del message.attr["value"], message.attr["dtype"]
+    message.attr["T"].CopyFrom(encode(constant.outputs[0].dtype))

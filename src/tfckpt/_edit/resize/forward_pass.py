@@ -1,0 +1,155 @@
+"""Leaving the batch size and the length of a forward pass open, where the graph says how all else follows them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from tfckpt._edit.resize.axes.folded import RESIZES, is_folded_shape
+from tfckpt._edit.resize.axes.guesses import guesses
+from tfckpt._edit.resize.axes.open_sizes import TRIAL_FACTORS, OpenSizes, is_length, trial_of
+from tfckpt._edit.resize.axes.resizing import opened_constants
+from tfckpt._edit.resize.axes.solver import BlockedError, Solution
+from tfckpt._edit.resize.axes.trace import Trace
+from tfckpt._edit.resize.axes.tracer import trace_function
+from tfckpt._graph.attributes import ShapeAttr, is_small
+from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value
+from tfckpt._graph.ops.build import Builder
+from tfckpt._graph.ops.symbols import MOST_CELLS, Dim, Dims, Pin, replaced
+from tfckpt._graph.passes.bodies import is_well_formed, rewrite_throughout
+from tfckpt._graph.rewrite import Rewriter, with_bodies
+from tfckpt._graph.shapes import PartialShape
+from tfckpt._graph.walks import grouped_by
+from tfckpt._storage.tensors.data import InMemory
+
+
+class Opened(NamedTuple):
+    graph: Graph
+    #: Each size that is now open, as the arguments and the axes that have it.
+    sizes: Sequence[Sequence[tuple[int, int]]] = ()
+
+
+def with_open_sizes(graph: Graph) -> Opened:
+    """`graph` comes from `unfolded`. An axis stays unless the result is sure to be what its code would build."""
+    varying = {value: _candidates(value) for value in graph.arguments}
+    if not any(map(any, varying.values())):
+        return Opened(graph)
+    own = rewrite_throughout(graph, _with_own_constants)
+    trace = trace_function(own, dict(zip(own.arguments, varying.values(), strict=True)))
+    places = [(number, axis) for number, value in enumerate(own.arguments) for axis in range(len(value.stated or ()))]
+    by_root = grouped_by(places, lambda at: (trace.symbolic(own.arguments[at[0]]).shape or ())[at[1]].root)
+    free, writer = list[Dim](), None
+    first_axes = {root: at[0][1] for root, at in by_root.items() if root.varies and root.size}
+    for root in sorted(first_axes, key=first_axes.__getitem__)[: len(TRIAL_FACTORS)]:
+        with suppress(BlockedError):
+            sizes = _solved(trace, [*free, root])
+            if not any(guesses(trace, root, is_batch=first_axes[root] == 0)):
+                writer = _OpenWriter(sizes)
+                free.append(root)
+    if writer is None:
+        return Opened(graph)
+    return Opened(writer.graph(own), [by_root[root] for root in free])
+
+
+def _candidates(argument: Value) -> list[bool]:
+    """A length of 1 is more likely a single step than a sequence."""
+    sizes = enumerate(argument.stated or ())
+    return [bool(size) and (axis == 0 or (is_length(argument, axis) and size != 1)) for axis, size in sizes]
+
+
+def _with_own_constants(rewriter: Rewriter, node: Node) -> bool:
+    """An optimizer lets equal constants share a node, though one may be a length and the other a width."""
+    inputs = rewriter.inputs(node)
+    for slot, value in enumerate(node.inputs):
+        source = value.node
+        is_number = source.op == "Const" and value.kind == "int" and is_small(source.attrs["value"], MOST_CELLS)
+        if is_number and not source.stored and value.uses[0] != (node, slot) and not is_folded_shape(source):
+            inputs[slot] = rewriter.copy(source, name=source.name).outputs[0]
+    rewriter.copy(node, inputs=inputs)
+    return True
+
+
+def _solved(trace: Trace, axes: Sequence[Dim]) -> OpenSizes:
+    trial = trial_of(trace, axes)
+    trial.solve()
+    trial.check_doubts()
+    for node in trace.order:
+        if _is_about_pictures(trial, node):
+            raise BlockedError(Pin(node, "works on a picture, or pads by an amount that depends on the size"))
+    return OpenSizes(Solution(trace), trial, trace.graph.arguments)
+
+
+def _is_about_pictures(trial: Solution, node: Node) -> bool:
+    """With such an axis open, the code would have to work its padding out as it runs."""
+    strides = node.attrs.get("strides") if "padding" in node.attrs else None
+    if not strides and node.op not in (*RESIZES, "SpaceToBatchND"):
+        return False
+    inner = (trial.trace.symbolic(node.outputs[0]).shape or ())[1:]
+    before = (trial.trace.symbolic(node.inputs[0]).shape or ())[1:]
+    is_plain = bool(strides) and max(strides or ()) == 1 and sum(dim.size != 1 for dim in inner) <= 2
+    return not is_plain and any(map(trial.resized, (*inner, *before)))
+
+
+class _OpenWriter:
+    """Raises BlockedError where a size would have to be written out."""
+
+    def __init__(self, sizes: OpenSizes) -> None:
+        self.sizes, self.trace, self.constants = sizes, sizes.trace, opened_constants(sizes)
+        self.attrs: dict[Node, dict[str, Any]] = {}
+        for node, name, position, dims in self.trace.attributes:
+            if name in node.attrs and any(map(sizes.is_open, dims)):
+                self._restate(node, name, position, dims)
+        for node, name, position, dim in self.trace.counts:
+            if sizes.is_open(dim):
+                if position is not None:
+                    raise BlockedError(Pin(node, f"holds the size in its {name}"))
+                self.attrs.setdefault(node, {})[name] = -1
+        for node in self.trace.order:
+            if node.op == "Squeeze" and not node.attrs["squeeze_dims"]:  # or it would drop a batch of 1 too
+                dims = enumerate(self.trace.symbolic(node.inputs[0]).shape or ())
+                self.attrs[node] = {"squeeze_dims": tuple(axis for axis, dim in dims if dim.size == 1)}
+        self.loose = {value for value, dims in self.trace.loose if any(map(sizes.is_open, dims))}
+
+    def _restate(self, node: Node, name: str, position: int | None, dims: Dims) -> None:
+        attrs = self.attrs.setdefault(node, {})
+        old = attrs.get(name, node.attrs[name])
+        if position is None:
+            attrs[name] = ShapeAttr(self._opened(old.dims, dims))
+        else:
+            attrs[name] = replaced(old, position, ShapeAttr(self._opened(old[position].dims, dims)))
+
+    def _opened(self, shape: PartialShape | None, dims: Dims | None) -> PartialShape | None:
+        if shape is None or dims is None or len(shape) != len(dims):
+            return shape
+        return tuple(None if self.sizes.is_open(dim) else size for size, dim in zip(shape, dims, strict=True))
+
+    def graph(self, graph: Graph) -> Graph:
+        rewriter = Rewriter(graph)
+        waiting = {node for node in graph.order if node in self.constants and self.constants[node].recipe}
+        for node in graph.order:
+            if node.op == ARGUMENT:
+                self._copy(rewriter, node)
+        for node in graph.order:
+            if node.op != ARGUMENT and node not in waiting:
+                self._write_needed(rewriter, node.inputs)
+                self._copy(rewriter, node)
+        self._write_needed(rewriter, graph.results)
+        return rewriter.finish()
+
+    def _write_needed(self, rewriter: Rewriter, values: Sequence[Value]) -> None:
+        """A computed constant comes just before its first user, and so after the tensor that it measures."""
+        for value in values:
+            if value not in rewriter.values and (recipe := self.constants[value.node].recipe):
+                rewriter[value] = recipe(Builder(rewriter.new, value.node.name), rewriter.__getitem__)
+
+    def _copy(self, rewriter: Rewriter, node: Node) -> None:
+        attrs: Mapping[str, Any] = node.attrs
+        if is_well_formed(node):
+            attrs = with_bodies(node, lambda _, body: self.graph(body))
+        elif node in self.constants:
+            attrs = {**attrs, "value": InMemory(self.constants[node].values)}
+        twin = rewriter.copy(node, attrs={**attrs, **self.attrs[node]} if node in self.attrs else attrs)
+        for old, new in zip(node.outputs, twin.outputs, strict=True):
+            stated = None if old in self.loose else self._opened(old.stated, self.trace.symbolic(old).shape)
+            new.shape = new.stated = stated
