@@ -16,12 +16,13 @@ from tfckpt._edit.resize.axes.tracer import trace_function
 from tfckpt._graph.attributes import ShapeAttr, is_small
 from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value
 from tfckpt._graph.ops.build import Builder
-from tfckpt._graph.ops.symbols import MOST_CELLS, Dim, Dims, Pin, replaced
+from tfckpt._graph.ops.symbols import MOST_CELLS, Dim, Dims, Pin, known, replaced
 from tfckpt._graph.passes.bodies import is_well_formed, rewrite_throughout
 from tfckpt._graph.rewrite import Rewriter, with_bodies
 from tfckpt._graph.shapes import PartialShape
 from tfckpt._graph.walks import grouped_by
 from tfckpt._storage.tensors.data import InMemory
+from tfckpt._storage.tensors.dtypes import INT32
 
 
 class Opened(NamedTuple):
@@ -134,6 +135,8 @@ class _OpenWriter:
             if node.op != ARGUMENT and node not in waiting:
                 self._write_needed(rewriter, node.inputs)
                 self._copy(rewriter, node)
+                if node.op == "Slice":
+                    self._as_index(rewriter, node)
         self._write_needed(rewriter, graph.results)
         return rewriter.finish()
 
@@ -142,6 +145,25 @@ class _OpenWriter:
         for value in values:
             if value not in rewriter.values and (recipe := self.constants[value.node].recipe):
                 rewriter[value] = recipe(Builder(rewriter.new, value.node.name), rewriter.__getitem__)
+
+    def _as_index(self, rewriter: Rewriter, node: Node) -> None:
+        """`table[:length]` is plainer than a Slice of computed sizes, any of which might be -1."""
+        x, starts, counts = map(self.trace.symbolic, node.inputs)
+        if not any(map(self.sizes.is_open, counts.cells or ())) or known(counts.cells or ()) is None:
+            return
+        if x.shape is None or starts.cells is None or any(map(self.sizes.is_open, starts.cells)):
+            return
+        build, index = Builder(rewriter.new, node.name), []
+        for axis, (dim, start, count) in enumerate(zip(x.shape, starts.cells, counts.cells or (), strict=True)):
+            if start.size is None or (start.size and self.sizes.is_open(count)):
+                return
+            stop: Value | int | None = start.size + (count.size or 0)
+            if count.size == -1 or count.root is dim.root:
+                stop = None
+            elif self.sizes.is_open(count):
+                stop = build.slice(build.op("Cast", rewriter[node.inputs[2]], DstT=INT32), axis)
+            index.append(slice(start.size or None, stop))
+        rewriter[node.outputs[0]] = build.slice(rewriter[node.inputs[0]], *index)
 
     def _copy(self, rewriter: Rewriter, node: Node) -> None:
         attrs: Mapping[str, Any] = node.attrs

@@ -6,10 +6,7 @@ from collections.abc import Iterator, Mapping, Set
 
 from tfckpt import _names
 from tfckpt._edit.resize.axes.cautions import Cautions
-from tfckpt._edit.resize.axes.guesses import guesses
 from tfckpt._edit.resize.axes.layout import AxisLayout
-from tfckpt._edit.resize.axes.open_sizes import is_length
-from tfckpt._edit.resize.axes.outputs import influential
 from tfckpt._edit.resize.axes.resizing import Resizing
 from tfckpt._edit.resize.axes.trace import Caution, Trace, in_gradient
 from tfckpt._edit.resize.axes.variables import TableShard
@@ -82,23 +79,12 @@ def notes_on(tracing: Tracing, plans: Mapping[str, TensorPlan], zeroed: Mapping[
             cautions += Cautions(tracing.network, tracing.solution, _zeroed_roots(tracing, zeroed)).about_weights()
         if tracing.inputs:
             cautions += Cautions(tracing.network, tracing.trial, {}).about_inputs(tracing.colours(tracing.solution))
-            cautions += _guesses(tracing, told={caution.node for caution in cautions})
+            told = {caution.node for caution in cautions}
+            cautions += [caution for caution in tracing.guesses if caution.node not in told]
     notes = [*_one_for_each_axis(cautions, tracing.trace), *_about_inputs(tracing, plans)]
     if moved := [key for key, plan in plans.items() if plan.table and key not in tracing.owners]:
         notes.append((moved[0], "is a piece of one table; rows move between the pieces, so that each id keeps its row"))
     return [Change("note", name, detail) for name, detail in dict.fromkeys(notes)]
-
-
-def _guesses(tracing: Tracing, told: Set[Node]) -> list[Caution]:
-    """Those about the batch and the length that have a say in the outputs."""
-    is_batch: dict[Dim, bool] = {}
-    for value, dim, _ in tracing.input_axes():
-        axis = (tracing.trace.symbolic(value).shape or ()).index(dim)
-        if dim.size and (axis == 0 or is_length(value, axis)):
-            is_batch.setdefault(dim.root, axis == 0)
-    found = [caution for root in is_batch for caution in guesses(tracing.trace, root, is_batch[root])]
-    in_outputs = influential(tracing.network, tracing.trace) - told if found else set()
-    return [caution for caution in found if caution.node in in_outputs]
 
 
 def _zeroed_roots(tracing: Tracing, zeroed: Mapping[str, Set[int]]) -> dict[Node, set[Dim]]:

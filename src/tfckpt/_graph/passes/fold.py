@@ -128,8 +128,24 @@ class _ConstantFolder(Evaluator):
         return bodies[int(choice) if 0 <= choice < len(bodies) else -1]
 
 
+def _without_offset(node: Node, inputs: Sequence[Value]) -> Value | None:
+    """The integers x in `0 + x` and in `x - n + n`. Code for a decoder leaves those when there are no earlier steps."""
+    if node.op not in ("Add", "AddV2") or node.outputs[0].kind != "int" or len(inputs) != 2:
+        return None
+    for x, offset in (inputs, inputs[::-1]):
+        number = offset.constant() if offset.shape == () and not offset.node.stored else None
+        if number is not None and number == 0:
+            return x
+        if number is not None and x.node.op == "Sub" and x.node.inputs[1].shape == ():
+            return x.node.inputs[0] if x.node.inputs[1].constant() == number else None
+    return None
+
+
 def _bypass(rewriter: Rewriter, node: Node, inputs: Sequence[Value]) -> bool:
     """Leave out an op that changes nothing. An Identity that marks a dropout stays."""
+    if (same := _without_offset(node, inputs)) is not None:
+        rewriter.replace(node, [same])
+        return True
     passes = has(node, Trait.PASSES) and not has(node, Trait.CHECKS) and "_dropout_rate" not in node.attrs
     idle_cast = node.op == "Cast" and len(inputs) == 1 and inputs[0].dtype == node.outputs[0].dtype
     holds = node.op == ASSERT and (condition := inputs[1].constant()) is not None and condition.all()

@@ -1,8 +1,8 @@
 """Reshapes as one would write them by hand, in a graph whose layers are raised.
 
-TensorFlow's dense product takes a matrix, so much code folds [batch, length, width] to [batch * length, width] and back.
-A layer op takes any number of axes, and needs neither. A reshape that stays takes its sizes from its own input, and not
-from the model's, so a block of layers needs no sizes from outside.
+TensorFlow's dense product takes a matrix, so much code folds [batch, length, width] to [batch * length, width] and
+back. A layer op takes any number of axes, and needs neither. A reshape that stays takes its sizes from its own input,
+and not from the model's, so a block of layers needs no sizes from outside.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value, is_channels_first
 from tfckpt._graph.ops import Trait, has
 from tfckpt._graph.ops.build import Builder
 from tfckpt._graph.ops.inference import infer_node, symbolic
-from tfckpt._graph.ops.symbols import Dim, Dims, Symbolic, dims_of, known, replaced
+from tfckpt._graph.ops.symbols import Dim, Dims, Symbolic, known, replaced
 from tfckpt._graph.passes.bodies import is_well_formed
 from tfckpt._graph.passes.dropout import AXES
 from tfckpt._graph.passes.prune import without_unused
@@ -63,8 +63,10 @@ def _count(dims: Dims) -> int | None:
 def _row_slots(node: Node) -> Sequence[int]:
     """The inputs that have the result's rows, for an op that treats each row on its own. Others are for all rows."""
     shape = node.outputs[0].shape if len(node.outputs) == 1 else None
-    if not shape or len(shape) > 2 or AXES in node.attrs or is_channels_first(node):
+    if not shape or len(shape) > 2 or None in shape[1:] or AXES in node.attrs or is_channels_first(node):
         return ()
+    if node.op == "MatMul":
+        return [0] if node.inputs[1].node.op == "Const" and not node.attrs["transpose_a"] else ()
     if node.op in ("_Embedding", "OneHot"):
         return [int(node.op == "_Embedding")] if len(shape) == 2 and node.attrs.get("axis", -1) == -1 else ()
     if node.op in _ON_THE_LAST_AXIS:
@@ -92,21 +94,16 @@ class _Reshaper:
         for places in equal_sizes:
             size = Dim()
             for number, axis in places:
-                shape = _dims(arguments[number]) or dims_of(arguments[number].shape) or ()
+                shape = _dims(arguments[number])
                 rewriter.new.symbols[arguments[number]] = Symbolic(replaced(shape, axis, size))
         for node in old.order:
             if is_well_formed(node):
-                self._copy(node, attrs=with_bodies(node, lambda _, body: _Reshaper(body).run()))
+                self._infer(rewriter.copy(node, attrs=with_bodies(node, lambda _, body: _Reshaper(body).run())))
             elif node.op == "Reshape" and not node.after:
                 self._reshape(node)
             elif node.op != ARGUMENT and not self._on_rows(node):
-                self._copy(node)
+                self._infer(rewriter.copy(node))
         return rewriter.finish()
-
-    def _copy(self, node: Node, **changes: object) -> Node:
-        twin = self.rewriter.copy(node, **changes)  # type: ignore[arg-type]
-        self._infer(twin)
-        return twin
 
     def _infer(self, twin: Node) -> None:
         """For the symbols alone. The shapes are known already."""
@@ -122,9 +119,15 @@ class _Reshaper:
         if not rows or len(rows) < len(slots) or not all(_match(rows[0].leading, other.leading) for other in rows):
             return False
         inputs, output = self.rewriter.inputs(node), node.outputs[0]
+        if len({(value.shape or ())[:1] for value in (output, *(node.inputs[slot] for slot in slots))}) > 1:
+            return False
         for slot, given in zip(slots, rows, strict=True):
             inputs[slot] = given.value
-        twin = self.rewriter.copy(node, inputs=inputs)
+        if node.op == "MatMul":
+            attrs = {"T": output.dtype, "adj_x": False, "adj_y": node.attrs["transpose_b"]}
+            twin = self.rewriter.copy(node, op="BatchMatMulV2", inputs=inputs, attrs=attrs)
+        else:
+            twin = self.rewriter.copy(node, inputs=inputs)
         result = twin.outputs[0]
         result.shape = result.stated = (*(dim.size for dim in rows[0].leading), *(output.shape or ())[1:])
         self._infer(twin)
@@ -140,7 +143,8 @@ class _Reshaper:
         self.rewriter[old] = rows
 
     def _reshape(self, node: Node) -> None:
-        output, twin = node.outputs[0], self._copy(node)
+        output, twin = node.outputs[0], self.rewriter.copy(node)
+        self._infer(twin)
         given, after = twin.inputs[0], _dims(twin.outputs[0])
         x = follow(given, self._before_reshape)
         if not after or not _dims(x) or x.node.op == "Const" or 0 in [dim.size for dim in (*after, *_dims(x))]:
@@ -162,24 +166,33 @@ class _Reshaper:
 
     def _reshaped(self, node: Node, x: Value, after: Dims) -> Value | None:
         """None where a size has to come from another tensor."""
-        before = _dims(x)
-        if _match(before, after) and all(
-            b.size is not None or a.size is None for b, a in zip(before, after, strict=True)
-        ):
+        build, before = Builder(self.rewriter.new, node.name, node.origin), _dims(x)
+        pairs = zip(before, after, strict=False)
+        if _match(before, after) and all(old.size is not None or new.size is None for old, new in pairs):
             return x
-        open_axes = [axis for axis, dim in enumerate(after) if dim.size is None]
-        kept = next((count for count in range(len(before), 0, -1) if _keeps(before, after, count)), 0)
-        build, sizes = Builder(self.rewriter.new, node.name, node.origin), list[int | Value]()
-        for axis, dim in enumerate(after):
-            if dim.size is not None or axis == open_axes[-1]:
-                sizes.append(-1 if dim.size is None else dim.size)
-            elif axis < kept or dim in before:
-                sizes.append(build.size(x, axis if axis < kept else before.index(dim)))
-            else:
-                return None
+        if known(before) is None and before == tuple(dim for dim in after if dim.size != 1):
+            for axis in (axis for axis, dim in enumerate(after) if dim.size == 1):
+                x = build.op("ExpandDims", x, axis)
+            return x
+        if (sizes := _own_sizes(build, x, after)) is None:
+            return None
         result = build.op("Reshape", x, build.vector(sizes))
         result.shape = result.stated = tuple(dim.size for dim in after)
         return result
+
+
+def _own_sizes(build: Builder, x: Value, after: Dims) -> list[int | Value] | None:
+    """One open size is -1: the one that x lacks, or else the last."""
+    before = _dims(x)
+    kept = next((count for count in range(len(before), 0, -1) if _keeps(before, after, count)), 0)
+    open_axes = [axis for axis, dim in enumerate(after) if dim.size is None]
+    lacking = [axis for axis in open_axes if axis >= kept and after[axis] not in before] or open_axes[-1:]
+    if len(lacking) > 1:
+        return None
+    sizes: list[int | Value] = [-1 if dim.size is None else dim.size for dim in after]
+    for axis in (axis for axis in open_axes if axis not in lacking):
+        sizes[axis] = build.size(x, axis if axis < kept else before.index(after[axis]))
+    return sizes
 
 
 def _keeps(before: Dims, after: Dims, count: int) -> bool:

@@ -20,16 +20,16 @@ from tfckpt._graph.ops import Trait, has
 from tfckpt._graph.ops.symbols import Dim
 
 _POSITIONS = "takes fixed positions, which may have been worked out from the size of the axis"
-_NUMBER = "has a number that may have been worked out from the size of the axis, and that stays as it is"
+NUMBER = "has a number that may have been worked out from the input's size, and the graph does not say"
 _PIECES = "cuts the axis into pieces, and the graph does not say whether their number or their size should stay"
-_LEAKS = "was built for one example, and would mix the examples of a batch"
+LEAKS = "was built for one example, and would mix the examples of a batch"
 
 
 def guesses(trace: Trace, axis: Dim, is_batch: bool) -> Iterator[Caution]:
     """For a change of this axis of the inputs, which is the batch or a length."""
     finder = _GuessFinder(trace, axis, is_batch)
     kinds = [(finder.windows, _POSITIONS), (finder.lookups, _POSITIONS), (finder.cuts, _PIECES)]
-    kinds += [(finder.numbers, _NUMBER), *([(finder.leaks, _LEAKS)] if axis.size == 1 else [])]
+    kinds += [(finder.numbers, NUMBER), *([(finder.leaks, LEAKS)] if axis.size == 1 else [])]
     return (Caution(node, axis, why) for find, why in kinds for node in find() if not in_gradient(node))
 
 
@@ -92,7 +92,7 @@ class _GuessFinder:
 
     def leaks(self) -> Iterator[Node]:
         trace = self.trace
-        along = [(node, dim) for node, dim, _ in trace.mixes if node.op != "Range"]
+        along = [(node, dim) for node, dim, _ in trace.mixes if node.op != "Range" and self._has_axes(node)]
         along += [(node, dims[0]) for node, dims in trace.contractions]
         along += [(window.node, window.dim) for window in trace.windows]
         along += [(value.node, held.store.length) for value, held in trace.values.items() if held.store]
@@ -104,6 +104,10 @@ class _GuessFinder:
             is_joining = has(node, Trait.ELEMENTWISE) and len(node.inputs) > 1
             if is_joining and self._count_in(node.outputs[0]) > max(map(self._count_in, node.inputs)):
                 yield node
+
+    def _has_axes(self, node: Node) -> bool:
+        """One number for all the examples, such as a loss, is meant to mix them."""
+        return self.trace.symbolic(node.outputs[0]).shape != () or node.op.startswith("Arg")
 
     def _count_in(self, value: Value) -> int:
         return sum(dim.root is self.axis for dim in self.trace.symbolic(value).shape or ())

@@ -35,14 +35,19 @@ class LooseNumbers:
         self.trace, self._follows, self.size, self.is_batch = trial.trace, trial.resized, axis.size or 0, is_batch
         self._is_telling = not is_batch and self.size > _SMALL
         self._nodes = [node for node in self.trace.order if node.outputs]
+        #: The axes whose makers have been given already.
+        self._made: set[Dim] = set()
         self._sums = {node for node, dim, how in self.trace.mixes if how is Mixing.SUMMED and self._follows(dim)}
 
     def __iter__(self) -> Iterator[Node]:
         counting = self._counting()
         for node in self._nodes:
             is_arithmetic = (has(node, Trait.ELEMENTWISE) and len(node.inputs) > 1) or "MatMul" in node.op
+            is_arithmetic = is_arithmetic and node.op != "Pow"
             is_suspect = is_arithmetic and (node in counting or (self._is_telling and node.inputs[-1].kind == "int"))
-            if (is_suspect and self._computes_with_size(node)) or self._makes_axis(node) or self._lists_size(node):
+            if is_suspect and self._computes_with_size(node):
+                yield next((value.node for value in node.inputs if value.node.op == "Const"), node)
+            elif self._makes_axis(node) or self._lists_size(node):
                 yield node
 
     def _shape(self, value: Value) -> Dims:
@@ -67,8 +72,9 @@ class LooseNumbers:
             return [v.node for v in node.inputs if v.node.op in _LINEAR or has(v.node, Trait.PASSES)]
 
         def later(node: Node) -> list[Node]:
-            steps = (user for user in node.users if user.op in MOVES or has(user, Trait.ELEMENTWISE | Trait.PASSES))
-            return [step for step in steps if step.op not in ADDS or not all(map(self._is_data, step.inputs))]
+            moves = [user for user in node.users if user.op in MOVES and user.inputs[0].node is node]
+            steps = (user for user in node.users if has(user, Trait.ELEMENTWISE | Trait.PASSES))
+            return moves + [step for step in steps if step.op not in ADDS or not all(map(self._is_data, step.inputs))]
 
         return reach(sums, earlier) | reach([*sums, *ranges], later)
 
@@ -91,7 +97,9 @@ class LooseNumbers:
             scalars = (self._number(value) for value in node.inputs[node.op != "Mul" :] if not self._shape(value))
             return is_float and node.op in (*DIVISIONS, "Mul") and 1 in scalars
         counts = [self.size, *(count for count in (self.size - 1, self.size + 1) if count > 2), *self._totals]
-        sizes = [count**power for count in counts for power in ((1, -1, 0.5, -0.5) if is_float else (1,))]
+        sizes: list[float] = [*counts]
+        if is_float:
+            sizes += [*(1 / count for count in counts if count), self.size**0.5, self.size**-0.5]
         return any(math.isclose(number, size, rel_tol=1e-5) for number in numbers for size in sizes)
 
     @cached_property
@@ -137,7 +145,9 @@ class LooseNumbers:
         value, size = node.outputs[0], self.size
         near = (size - 1, size, size + 1, 2 * size, size // 2) if self._is_telling else (size,)
         dims = self._shape(value)[: 1 if self.is_batch else None] if value.kind == "float" and size > 1 else ()
-        return any(dim.size in near and self._is_loose(dim) for dim in dims)
+        loose = {dim.root for dim in dims if dim.size in near and self._is_loose(dim)} - self._made
+        self._made |= loose
+        return bool(loose)
 
     def _lists_size(self, node: Node) -> bool:
         """As a constant does that gives each example's length."""
