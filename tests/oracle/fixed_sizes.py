@@ -59,7 +59,7 @@ def _bert_layers(x, mask, layers):
     batch, length, width = shape = sizes_of(x)
     x = tf.reshape(x, [-1, width])
     for number in range(layers):
-        with tf.variable_scope("layer_%d" % number):
+        with tf.variable_scope(f"layer_{number}"):
             parts = [tf.layers.dense(x, width, name=name) for name in ("query", "key", "value")]
             parts = [tf.transpose(tf.reshape(y, [batch, length, HEADS, width // HEADS]), [0, 2, 1, 3]) for y in parts]
             context = tf.reshape(_attend(parts[0], parts[1], parts[2], mask), [batch * length, width])
@@ -135,7 +135,7 @@ def gpt(batch, length):
     places = tf.tile(tf.expand_dims(0 + tf.range(tf.shape(words)[1]), 0), [tf.shape(words)[0], 1])
     x = tf.gather(table, words) + tf.gather(weights("positions", [POSITIONS, WIDTH]), places)
     for number in range(2):
-        with tf.variable_scope("h%d" % number):
+        with tf.variable_scope(f"h{number}"):
             x += _causal_attention(norm(x, "first"))
             x += _pointwise(gelu(_pointwise(norm(x, "second"), "up", 20)), "down", WIDTH)
     logits = tf.matmul(tf.reshape(norm(x, "last"), [batch * length, WIDTH]), table, transpose_b=True)
@@ -297,7 +297,7 @@ def _seeded(name, shape):
 
 
 def _build(session, model, batch, length, options):
-    outputs = [tf.identity(x, "out%d" % n) for n, x in enumerate(globals()[model](batch, length, **options))]
+    outputs = [tf.identity(x, f"out{n}") for n, x in enumerate(globals()[model](batch, length, **options))]
     for variable in tf.global_variables():
         variable.load(_seeded(variable.op.name, variable.shape.as_list()), session)
     return [op.outputs[0] for op in session.graph.get_operations() if op.type == "Placeholder"], outputs

@@ -18,6 +18,7 @@ from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value
 from tfckpt._graph.ops.build import Builder
 from tfckpt._graph.ops.symbols import MOST_CELLS, Dim, Dims, Pin, known, replaced
 from tfckpt._graph.passes.bodies import is_well_formed, rewrite_throughout
+from tfckpt._graph.passes.loop_bounds import with_bounds_outside
 from tfckpt._graph.rewrite import Rewriter, with_bodies
 from tfckpt._graph.shapes import PartialShape
 from tfckpt._graph.walks import grouped_by
@@ -36,7 +37,7 @@ def with_open_sizes(graph: Graph) -> Opened:
     varying = {value: _candidates(value) for value in graph.arguments}
     if not any(map(any, varying.values())):
         return Opened(graph)
-    own = rewrite_throughout(graph, _with_own_constants)
+    own = rewrite_throughout(with_bounds_outside(graph), _with_own_constants)
     trace = trace_function(own, dict(zip(own.arguments, varying.values(), strict=True)))
     places = [(number, axis) for number, value in enumerate(own.arguments) for axis in range(len(value.stated or ()))]
     by_root = grouped_by(places, lambda at: (trace.symbolic(own.arguments[at[0]]).shape or ())[at[1]].root)
@@ -108,8 +109,8 @@ class _OpenWriter:
                 self.attrs.setdefault(node, {})[name] = -1
         for node in self.trace.order:
             if node.op == "Squeeze" and not node.attrs["squeeze_dims"]:  # or it would drop a batch of 1 too
-                dims = enumerate(self.trace.symbolic(node.inputs[0]).shape or ())
-                self.attrs[node] = {"squeeze_dims": tuple(axis for axis, dim in dims if dim.size == 1)}
+                dims = self.trace.symbolic(node.inputs[0]).shape or ()
+                self.attrs[node] = {"squeeze_dims": tuple(axis for axis, dim in enumerate(dims) if dim.size == 1)}
         self.loose = {value for value, dims in self.trace.loose if any(map(sizes.is_open, dims))}
 
     def _restate(self, node: Node, name: str, position: int | None, dims: Dims) -> None:

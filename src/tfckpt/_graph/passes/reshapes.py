@@ -27,14 +27,14 @@ _ON_THE_LAST_AXIS = ("Identity", "Softmax", "LogSoftmax", "_LayerNorm", "_Linear
 
 
 class _Unfolded(NamedTuple):
-    """A value of the new graph that has `count` leading axes where the old one has only its rows."""
+    """A value of the new graph that has so many leading `axes` where the old one has only its rows."""
 
     value: Value
-    count: int
+    axes: int
 
     @property
     def leading(self) -> Dims:
-        return _dims(self.value)[: self.count]
+        return _dims(self.value)[: self.axes]
 
 
 def with_plain_reshapes(graph: Graph, equal_sizes: Sequence[Sequence[tuple[int, int]]] = ()) -> Graph:
@@ -131,7 +131,7 @@ class _Reshaper:
         result = twin.outputs[0]
         result.shape = result.stated = (*(dim.size for dim in rows[0].leading), *(output.shape or ())[1:])
         self._infer(twin)
-        self._fold(output, _Unfolded(result, rows[0].count))
+        self._fold(output, _Unfolded(result, rows[0].axes))
         return True
 
     def _fold(self, old: Value, whole: _Unfolded) -> None:

@@ -7,7 +7,6 @@ from typing import Any
 
 from tfckpt._graph.graph import Node, Value
 from tfckpt._storage.tensors.dtypes import FLOAT32, DType
-from tfckpt._translate.primitives.builder import primitives_in
 from tfckpt._translate.primitives.operand import TO_THE_END
 from tfckpt._translate.primitives.table import Untranslatable
 from tfckpt._translate.torch.forward_pass import Code, ForwardPass, Number, Sizes, Term, writes, writes_as
@@ -69,14 +68,6 @@ def _size(code: ForwardPass, node: Node, x: Value) -> Code:
     return Number(f"{code.tensor(x)}.numel()")
 
 
-def _starts_with_batch(code: ForwardPass, sizes: list[Term]) -> bool:
-    """Where the batch is moved to another axis, a first size that equals it may be, say, the number of steps."""
-    batch = next((value.shape[0] for value in code.graph.arguments if value.shape), None)
-    if sizes[0] != batch or batch not in sizes[1:]:
-        return sizes[0] == batch
-    return not any(node.op == "Transpose" and node.attrs["perm"][0] for node in primitives_in(code.graph))
-
-
 @writes("Reshape")
 def _reshape(code: ForwardPass, node: Node, x: Value, dims: Value) -> Code:
     if node.outputs[0].shape == () and (code.is_number(x) or code.known_sizes(x)):
@@ -87,9 +78,6 @@ def _reshape(code: ForwardPass, node: Node, x: Value, dims: Value) -> Code:
     row = None if None in shape[1:] else math.prod(size or 0 for size in shape[1:])
     if len(shape) > 2 and len(sizes) == 2 and sizes[1] == row:
         return f"{text}.flatten(1)"
-    is_fixed = len(sizes) > 1 and all(isinstance(size, int) and size > 0 for size in sizes)
-    if is_fixed and (len(sizes) == 2 or _starts_with_batch(code, sizes)):
-        sizes[0] = -1  # so that the code suits other batch sizes too
     return f"{text}.reshape({_as_arguments(sizes)})"
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Iterator
 
 from tfckpt._edit.resize.axes.relations import Formula
 from tfckpt._edit.resize.axes.trace import Trace, in_gradient
@@ -114,7 +115,7 @@ def link_others(trace: Trace) -> None:
         node, shape = value.node, symbolic.shape
         if in_gradient(node):
             continue
-        if node.op != "Const":
+        if _is_measurable(trace, node):
             if shape and (sizes := known(shape)):
                 by_shape.setdefault((node.graph, tuple(sizes)), []).append(shape)
                 by_size[node.graph, math.prod(sizes)] = shape
@@ -130,17 +131,22 @@ def _link_shape(trace: Trace, constant: Node, candidates: list[Dims]) -> None:
     ties = [sum(cell.root is dim.root for cell, dim in zip(cells, shape, strict=True)) for shape in candidates]
     most = max(ties, default=0)
     best = [shape for shape, count in zip(candidates, ties, strict=True) if count == most]
-    for cell, dims in zip(cells, zip(*best, strict=True), strict=False):
-        roots = _choices(dims)
+    for cell, roots in zip(cells, _choices(best), strict=False):
         if cell.root not in roots and len(roots) > 1:
-            trace.unsure += [(constant, root) for root in roots]
+            trace.unsure += [(constant, cell, root) for root in roots]
         cell.merge(roots[0])
 
 
-def _choices(dims: Dims) -> list[Dim]:
-    """The latest first. Nobody measures a 1 that cannot change, so a batch of 1 is meant if there is any."""
-    roots = list(dict.fromkeys(dim.root for dim in reversed(dims)))
-    return [root for root in roots if root.size == 1 and root.varies] or roots
+def _choices(candidates: list[Dims]) -> Iterator[list[Dim]]:
+    """For each axis, the latest first. A 1 is taken from the latest tensor that has a batch of 1, if there is any."""
+    batched = [shape for shape in candidates if any(dim.size == 1 and dim.root.varies for dim in shape)]
+    for axis, dims in enumerate(zip(*reversed(candidates), strict=True)):
+        yield [batched[-1][axis].root] if batched and dims[0].size == 1 else list({dim.root: None for dim in dims})
+
+
+def _is_measurable(trace: Trace, node: Node) -> bool:
+    """In a frozen graph, the shape may be that of a weight."""
+    return node.op != "Const" or (bool(trace.changing) and node.outputs[0].kind == "float")
 
 
 class RecentShapes:
@@ -150,13 +156,12 @@ class RecentShapes:
         self._by_sizes: dict[tuple[Graph, tuple[int, ...]], list[Dims]] = {}
 
     def note(self, node: Node, output: Symbolic) -> None:
-        if node.op != "Const":
+        if node.op != "Const" or node.outputs[0].kind == "float":
             if output.shape and (sizes := known(output.shape)):
                 self._by_sizes.setdefault((node.graph, tuple(sizes)), []).append(output.shape)
         elif output.shape and output.cells and _SHAPE.search(node.name):
             candidates = self._by_sizes.get((node.graph, tuple(known(output.cells) or ())), [])[-_LOOK_BACK:]
-            for cell, dims in zip(output.cells, zip(*candidates, strict=True), strict=False):
-                only, *others = _choices(dims)
+            for cell, (only, *others) in zip(output.cells, _choices(candidates), strict=False):
                 if only.varies and not others:
                     cell.merge(only)
 

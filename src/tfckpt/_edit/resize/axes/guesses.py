@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from tfckpt._edit.resize.axes.idioms import arithmetic_behind
-from tfckpt._edit.resize.axes.numbers import LooseNumbers
+from tfckpt._edit.resize.axes.numbers import LooseNumbers, used_cells
 from tfckpt._edit.resize.axes.open_sizes import trial_of
 from tfckpt._edit.resize.axes.relations import Factored, Sum
 from tfckpt._edit.resize.axes.solver import BlockedError
@@ -43,7 +43,9 @@ class _GuessFinder:
 
     def numbers(self) -> Iterator[Node]:
         yield from LooseNumbers(self.trial, self.axis, self.is_batch)
-        yield from (node for node, dim in self.trace.unsure if self._follows(dim))
+        for node, cell, dim in self.trace.unsure:
+            if self._follows(dim) and cell in used_cells(self.trace, node.outputs[0]):
+                yield node
 
     def windows(self) -> Iterator[Node]:
         for window in self.trace.windows:

@@ -43,9 +43,9 @@ def link_idioms(trace: Trace) -> None:
     for node, dim, ids in trace.lookups:
         if len(dim.root.factors) == 2:
             _link_offsets(trace, ids, *dim.root.factors)
-        elif not dim.root.varies and (length := _counted(trace, ids)) and length.root.varies:
-            trace.limits.append(Limit(node, length, dim))
-            trace.relations.append(Requirement(node, operator.le, (length, dim)))
+        elif not dim.root.varies and (steps := _counted(trace, ids)) and steps.root.varies:
+            trace.limits.append(Limit(node, steps, dim))
+            trace.relations.append(Requirement(node, operator.le, (steps, dim)))
     for node in trace.order:
         if node.op == "Equal" and _is_asserted(node):
             cells = (trace.symbolic(value).cells or () for value in node.inputs)

@@ -12,6 +12,7 @@ from functools import cached_property
 from tfckpt._edit.resize.axes.idioms import MOVES
 from tfckpt._edit.resize.axes.relations import Product, Requirement
 from tfckpt._edit.resize.axes.solver import Solution
+from tfckpt._edit.resize.axes.trace import Trace
 from tfckpt._graph.attributes import is_small
 from tfckpt._graph.evaluator import Evaluator, is_uniform
 from tfckpt._graph.graph import ARGUMENT, Node, Use, Value
@@ -88,8 +89,13 @@ class LooseNumbers:
     def _number(self, value: Value) -> float | None:
         return None if any(map(self._follows, self._cells(value))) else self._staying.filling(value)
 
+    def _is_of_weight(self, value: Value) -> bool:
+        cells = self._cells(value)
+        return bool(cells) and all(cell.root in self._explained for cell in cells)
+
     def _computes_with_size(self, node: Node) -> bool:
-        numbers = [abs(number) for value in node.inputs if (number := self._number(value))]
+        operands = (value for value in node.inputs if not self._is_of_weight(value))
+        numbers = [abs(number) for value in operands if (number := self._number(value))]
         if not numbers or self._cancels(node) or self._staying.array(node.outputs[0]) is not None:
             return False
         is_float = node.inputs[-1].kind == "float"
@@ -156,7 +162,13 @@ class LooseNumbers:
             return False
         if not self._cells(value):
             return self._number(value) == self.size
-        return any(cell.size == self.size and self._is_loose(cell) for cell in self._cells(value))
+        return any(cell.size == self.size and self._is_loose(cell) for cell in used_cells(self.trace, value))
+
+
+def used_cells(trace: Trace, value: Value) -> Dims:
+    """Of a shape, the graph often takes only one size."""
+    takers = [use.node.outputs[0] if use.node.op == "StridedSlice" and not use.slot else value for use in value.uses]
+    return tuple(cell for taker in takers for cell in trace.symbolic(taker).cells or trace.symbolic(value).cells or ())
 
 
 def _is_given(value: Value) -> bool:

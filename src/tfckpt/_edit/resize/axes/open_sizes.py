@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeAlias
 from tfckpt._edit.resize.axes.layout import AxisLayout
 from tfckpt._edit.resize.axes.solver import BlockedError, Solution
 from tfckpt._edit.resize.axes.trace import Trace
-from tfckpt._graph.graph import Node, Value, ancestors
+from tfckpt._graph.graph import ARGUMENT, Node, Value, ancestors
 from tfckpt._graph.ops.symbols import Dim, Dims, Pin
 from tfckpt._graph.passes.frames import Frame, Places
 
@@ -22,7 +22,10 @@ _MOST_FACTORS = len(TRIAL_FACTORS)
 
 
 class Measured(NamedTuple):
-    """`times` the product of the sizes that these axes of another value have when the model runs."""
+    """`times` the product of the sizes that these axes of another value have when the model runs.
+
+    With no axes, the value is a list, and this is its length.
+    """
 
     value: Value
     axes: tuple[int, ...]
@@ -100,7 +103,9 @@ class OpenSizes:
         raise BlockedError(Pin(constant, "holds a size that would have to vary; give a number in place of the ?"))
 
     def _measured(self, dim: Dim, value: Value) -> Measured | None:
-        shape = self.trace.symbolic(value).shape or ()
+        shape, store = self.trace.symbolic(value).shape or (), self.trace.symbolic(value).store
+        if value.type_name == "variant" and value.node.op == ARGUMENT and store and store.length.root is dim.root:
+            return Measured(value, (), 1)
         loose = [axis for axis, other in enumerate(shape) if self.is_open(other)][:_MOST_FACTORS]
         for axes in (axes for count in range(len(loose)) for axes in itertools.combinations(loose, count + 1)):
             size, tried = (math.prod(s.size(shape[axis]) for axis in axes) for s in (self.solution, self.trial))

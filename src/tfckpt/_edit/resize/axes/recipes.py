@@ -77,6 +77,8 @@ def _size(build: Builder, measure: Measure, size: Size) -> int | Value:
     if not isinstance(size, Measured):
         return size
     value = measure(size.value)
+    if not size.axes:
+        return build.op("TensorListLength", value)
     product = reduce(lambda a, b: build.op("Mul", a, b), (build.size(value, axis) for axis in size.axes))
     return product if size.times == 1 else build.op("Mul", product, size.times)
 
@@ -109,7 +111,7 @@ def _part(build: Builder, pattern: Pattern, sizes: Sequence[int | Value]) -> Val
         counted = build.op("AddV2", steps[0], 1) if pattern.part.flat[0] else steps[0]
         return build.op("Cast", counted, DstT=dtype)
     is_inside = build.op("GreaterEqual", *steps)
-    if pattern.sides == (1, 0):
+    if [side.item() for side in pattern.sides] == [1, 0]:
         return build.op("Cast", is_inside, DstT=dtype)
     return build.op("SelectV2", is_inside, *map(build.constant, pattern.sides))
 

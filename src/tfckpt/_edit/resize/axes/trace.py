@@ -92,8 +92,8 @@ class Trace:
         #: Float constants that are a number of elements.
         self.divisors: dict[Node, Dim] = {}
 
-        #: Constants that were folded from the shape of one of several tensors, which differ in this axis.
-        self.unsure: list[tuple[Node, Dim]] = []
+        #: Constants that were folded from the shape of one of several tensors, with an element and what it may be.
+        self.unsure: list[tuple[Node, Dim, Dim]] = []
 
         self.windows: list[AxisRange] = []
         self.lookups: list[Lookup] = []
