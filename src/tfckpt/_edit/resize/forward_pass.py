@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from tfckpt._edit.resize.axes.folded import RESIZES, is_folded_shape
 from tfckpt._edit.resize.axes.guesses import guesses
-from tfckpt._edit.resize.axes.open_sizes import TRIAL_FACTORS, OpenSizes, is_length, trial_of
+from tfckpt._edit.resize.axes.open_sizes import OpenSizes, is_length, trial_of
 from tfckpt._edit.resize.axes.resizing import opened_constants
 from tfckpt._edit.resize.axes.solver import BlockedError, Solution
 from tfckpt._edit.resize.axes.trace import Trace
@@ -42,13 +42,15 @@ def with_open_sizes(graph: Graph) -> Opened:
     places = [(number, axis) for number, value in enumerate(own.arguments) for axis in range(len(value.stated or ()))]
     by_root = grouped_by(places, lambda at: (trace.symbolic(own.arguments[at[0]]).shape or ())[at[1]].root)
     free, writer = list[Dim](), None
+    # Inputs of one size are open together or not at all. They may meet where the trace cannot follow.
     first_axes = {root: at[0][1] for root, at in by_root.items() if root.varies and root.size}
-    for root in sorted(first_axes, key=first_axes.__getitem__)[: len(TRIAL_FACTORS)]:
+    groups = grouped_by(first_axes, lambda root: (first_axes[root], root.size))
+    for (axis, _), roots in sorted(groups.items(), key=lambda group: group[0][0]):
         with suppress(BlockedError):
-            sizes = _solved(trace, [*free, root])
-            if not any(guesses(trace, root, is_batch=first_axes[root] == 0)):
+            sizes = _solved(trace, [*free, *roots])
+            if not any(any(guesses(trace, root, is_batch=axis == 0)) for root in roots):
                 writer = _OpenWriter(sizes)
-                free.append(root)
+                free += roots
     if writer is None:
         return Opened(graph)
     return Opened(writer.graph(own), [by_root[root] for root in free])
@@ -89,7 +91,8 @@ def _is_about_pictures(trial: Solution, node: Node) -> bool:
         return False
     inner = (trial.trace.symbolic(node.outputs[0]).shape or ())[1:]
     before = (trial.trace.symbolic(node.inputs[0]).shape or ())[1:]
-    is_plain = bool(strides) and max(strides or ()) == 1 and sum(dim.size != 1 for dim in inner) <= 2
+    pads_alike = strides is not None and (max(strides) == 1 or node.attrs["padding"] != "SAME")
+    is_plain = pads_alike and sum(dim.size != 1 for dim in inner) <= 2
     return not is_plain and any(map(trial.resized, (*inner, *before)))
 
 

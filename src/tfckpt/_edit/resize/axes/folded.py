@@ -107,6 +107,11 @@ def is_folded_shape(constant: Node) -> bool:
     return bool(_SHAPE.search(constant.name))
 
 
+def _counts_elements(constant: Node) -> bool:
+    """A list has `num_elements` too, and that is its length."""
+    return bool(_SIZE.search(constant.name)) and not any(user.op == "TensorListReserve" for user in constant.users)
+
+
 def link_others(trace: Trace) -> None:
     """Any other was folded from an earlier tensor of just that shape: the one it is tied to, or else the latest."""
     by_shape: dict[tuple[Graph, tuple[int, ...]], list[Dims]] = {}
@@ -122,7 +127,7 @@ def link_others(trace: Trace) -> None:
         elif symbolic.cells and (stated := known(symbolic.cells)):
             if shape and _SHAPE.search(node.name):
                 _link_shape(trace, node, by_shape.get((node.graph, tuple(stated)), [])[-_LOOK_BACK:])
-            elif not shape and _SIZE.search(node.name) and (source := by_size.get((node.graph, stated[0]))):
+            elif not shape and _counts_elements(node) and (source := by_size.get((node.graph, stated[0]))):
                 trace.relations.append(Formula(node, symbolic.cells[0], lambda *sizes: math.prod(sizes), source))
 
 

@@ -72,7 +72,8 @@ class _GuessFinder:
                 continue
             behind = [step.outputs[0] for step in arithmetic_behind(ids)]
             if self.is_batch or dim.root.factors:
-                is_sure = any(value.node.op == "Range" and self._varies(value) for value in behind)
+                is_sure = any(value.node.op in ("Range", "Where") and self._varies(value) for value in behind)
+                is_sure |= self.axis.size != 1 and all(value.node.op != "Const" for value in behind)
             else:
                 largest = int(ids.node.op != "Const")  # a step may be taken off a length
                 written = (value.constant() for value in behind if not self._varies(value))

@@ -44,7 +44,8 @@ class LooseNumbers:
         counting = self._counting()
         for node in self._nodes:
             is_arithmetic = (has(node, Trait.ELEMENTWISE) and len(node.inputs) > 1) or "MatMul" in node.op
-            is_arithmetic = is_arithmetic and node.op != "Pow"
+            is_bound = node.op == "Less" and self.trace.symbolic(node.outputs[0]).shape == ()  # see loop_bounds.py
+            is_arithmetic = is_arithmetic and node.op != "Pow" and not is_bound
             is_suspect = is_arithmetic and (node in counting or (self._is_telling and node.inputs[-1].kind == "int"))
             if is_suspect and self._computes_with_size(node):
                 yield next((value.node for value in node.inputs if value.node.op == "Const"), node)

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import bisect
 import itertools
 import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
+from tfckpt._edit.resize.axes.folded import is_folded_shape
 from tfckpt._edit.resize.axes.layout import AxisLayout
 from tfckpt._edit.resize.axes.solver import BlockedError, Solution
-from tfckpt._edit.resize.axes.trace import Trace
-from tfckpt._graph.graph import ARGUMENT, Node, Value, ancestors
+from tfckpt._edit.resize.axes.trace import Trace, in_gradient
+from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value, ancestors, descendants
+from tfckpt._graph.ops import Trait, has
 from tfckpt._graph.ops.symbols import Dim, Dims, Pin
 from tfckpt._graph.passes.frames import Frame, Places
+from tfckpt._graph.walks import grouped
 
 #: To find what depends on a size that is left open, it is tried this many times as large. A multiple of the old size
 #: divides as evenly as that did, and a prime of its own tells each open axis from the others.
@@ -45,7 +49,7 @@ def is_length(value: Value, axis: int) -> bool:
 def trial_of(trace: Trace, axes: Sequence[Dim]) -> Solution:
     """With made-up sizes for these axes. It is not yet solved."""
     trial = Solution(trace, is_trial=True)
-    for dim, factor in zip(axes, TRIAL_FACTORS, strict=False):
+    for dim, factor in zip(axes, itertools.cycle(TRIAL_FACTORS)):
         trial.ask(dim, AxisLayout(dim.size or 1, (dim.size or 1) * factor))
     return trial
 
@@ -55,6 +59,7 @@ class OpenSizes:
 
     def __init__(self, solution: Solution, trial: Solution, inputs: Sequence[Value]) -> None:
         self.solution, self.trial, self.trace, self.inputs = solution, trial, solution.trace, inputs
+        self._indexes: dict[Graph, tuple[dict[Node, int], dict[Dim, list[Value]]]] = {}
 
     def is_open(self, dim: Dim) -> bool:
         return self.solution.size(dim) != self.trial.size(dim)
@@ -96,11 +101,54 @@ class OpenSizes:
     def _size(self, constant: Node, dim: Dim) -> Size:
         if dim in self.wildcards or not self.is_open(dim):
             return self.wildcards.get(dim, self.solution.size(dim))
+        if self._is_measured_nearby(constant, dim):
+            for value in self._latest(constant, dim):
+                return Measured(value, ([other.root for other in self._dims(value)].index(dim.root),), 1)
         for sources in () if self._is_in_loop(constant) else self._sources(constant):
             for value in sources:
                 if measured := self._measured(dim, value):
                     return measured
         raise BlockedError(Pin(constant, "holds a size that would have to vary; give a number in place of the ?"))
+
+    def _dims(self, value: Value) -> Dims:
+        return self.trace.symbolic(value).shape or ()
+
+    def shape_behind(self, constant: Node) -> Value | None:
+        """The tensor whose shape TensorFlow folded into the constant."""
+        cells = self.trace.symbolic(constant.outputs[0]).cells or ()
+        if not is_folded_shape(constant) or any(cell in self.wildcards for cell in cells):
+            return None
+        roots, first = [cell.root for cell in cells], next(filter(self.is_open, cells))
+        alike = (x for x in self._latest(constant, first) if [dim.root for dim in self._dims(x)] == roots)
+        if any(has(user, Trait.RANDOM) for user in constant.users):  # a dropout may scale its input first
+            alike = (x for x in alike if x.node.scope != constant.scope or x.node.op == ARGUMENT)
+        return next(alike, None)
+
+    def _is_measured_nearby(self, constant: Node, dim: Dim) -> bool:
+        """A loop's steps are counted on what it runs along, and no input has the length after a convolution."""
+        is_count = self._dims(constant.outputs[0]) == () and all(u.op not in ("Pack", "Mul") for u in constant.users)
+        in_inputs = any(other.root is dim.root for value in self.inputs for other in self._dims(value))
+        return is_count or not (in_inputs or dim.root.factors)
+
+    def _latest(self, constant: Node, dim: Dim) -> Iterator[Value]:
+        """The values that have the axis and come before the constant is used, the last first."""
+        if self._is_in_loop(constant):
+            return iter(())
+        position, holders = self._holders(constant.graph)
+        limit = min((position[user] for user in constant.users), default=0)
+        values = holders.get(dim.root, [])
+        count = bisect.bisect_left(values, limit, key=lambda value: position[value.node])
+        return (values[number] for number in reversed(range(count)))
+
+    def _holders(self, graph: Graph) -> tuple[dict[Node, int], dict[Dim, list[Value]]]:
+        """Each node's position, and for each axis the values that have it and come from the inputs, in that order."""
+        if graph not in self._indexes:
+            fed = descendants(value.node for value in (graph.arguments if graph.name else self.inputs))
+            values = (value for node in graph.order if node in fed for value in node.outputs[:1])
+            plain = (value for value in values if self._is_plain(value) and not in_gradient(value.node))
+            holders = grouped(plain, lambda value: [dim.root for dim in self._dims(value)])
+            self._indexes[graph] = {node: number for number, node in enumerate(graph.order)}, holders
+        return self._indexes[graph]
 
     def _measured(self, dim: Dim, value: Value) -> Measured | None:
         shape, store = self.trace.symbolic(value).shape or (), self.trace.symbolic(value).store

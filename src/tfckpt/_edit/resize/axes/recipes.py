@@ -96,6 +96,10 @@ def listing(sizes: Sequence[Size], old: Array) -> Recipe:
     return write
 
 
+def shape_of(value: Value, old: Array) -> Recipe:
+    return lambda build, measure: build.op("Shape", measure(value), out_type=dtypes.from_numpy(old.dtype))
+
+
 def _steps(build: Builder, sizes: Sequence[int | Value], axis: int) -> Value:
     """The positions along an axis, for broadcasting."""
     steps = build.op("Range", 0, sizes[axis], 1)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tfckpt._edit.resize.axes.layout import NEW
 from tfckpt._edit.resize.axes.open_sizes import Measured, OpenSizes, Size
-from tfckpt._edit.resize.axes.recipes import Pattern, Recipe, listing, pattern_of, patterned
+from tfckpt._edit.resize.axes.recipes import Pattern, Recipe, listing, pattern_of, patterned, shape_of
 from tfckpt._edit.resize.axes.solver import BlockedError, Solution
 from tfckpt._edit.resize.axes.variables import Variables
 from tfckpt._graph.evaluator import is_uniform
@@ -48,6 +48,8 @@ def _opened(open_sizes: OpenSizes, node: Node) -> NewConstant | None:
     old, sizes = _values(node), open_sizes.sizes(node, cells)
     detail = f"{old.reshape(-1).tolist()} -> {_text(sizes)}"
     if any(isinstance(size, Measured) for size in sizes):
+        if not divisor and old.ndim == 1 and (source := open_sizes.shape_behind(node)):
+            return NewConstant(old, detail, recipe=shape_of(source, old))
         return NewConstant(old, detail, recipe=listing(sizes, old))
     return NewConstant(np.array(sizes, old.dtype).reshape(old.shape), detail)
 
