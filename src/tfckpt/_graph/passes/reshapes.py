@@ -170,7 +170,11 @@ class _Reshaper:
         pairs = zip(before, after, strict=False)
         if _match(before, after) and all(old.size is not None or new.size is None for old, new in pairs):
             return x
-        if known(before) is None and before == tuple(dim for dim in after if dim.size != 1):
+        if (
+            known(before) is None
+            and len(before) < len(after)
+            and _match(before, tuple(dim for dim in after if dim.size != 1))
+        ):
             for axis in (axis for axis, dim in enumerate(after) if dim.size == 1):
                 x = build.op("ExpandDims", x, axis)
             return x

@@ -24,7 +24,7 @@ _COPY = re.compile(r"_grad(?:_\d+)?/[^/]+/Const(?:_\d+)?$")
 #: In the gradient of the second op, the first gives a tensor like that op's input, by sizes that were folded.
 _UNDOING = {"Pad": "Slice", "ResizeNearestNeighborGrad": "ResizeNearestNeighbor"}
 _SUM_OF_GRADIENT = re.compile(r"_grad(?:_\d+)?/Sum(?:_\d+)?$")
-_SHAPE = re.compile(r"(?:^|/)(?:Shape|values/shape|weights/shape)(?:_\d+)?(?:/shape_as_tensor)?$")
+_SHAPE = re.compile(r"(?:^|/)(?:Shape|dense_shape|values/shape|weights/shape)(?:_\d+)?(?:/shape_as_tensor)?$")
 _SIZE = re.compile(r"(?:^|/)(?:Size|num_elements)(?:_\d+)?$")
 #: Like an elementwise op's, their gradients number the shapes by input.
 _POSITIONAL = ("ConcatV2", "Einsum", "BatchMatMulV2", "BatchMatMulV3")

@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterator
 from functools import cached_property
 
+from tfckpt._edit.resize.axes.folded import RESIZES
 from tfckpt._edit.resize.axes.idioms import MOVES
 from tfckpt._edit.resize.axes.relations import Product, Requirement
 from tfckpt._edit.resize.axes.solver import Solution
@@ -159,11 +160,12 @@ class LooseNumbers:
     def _lists_size(self, node: Node) -> bool:
         """As a constant does that gives each example's length."""
         value = node.outputs[0]
-        if not (self._is_telling and node.op == "Const" and value.kind == "int" and any(map(_is_plain, value.uses))):
+        if not (self.size > _SMALL and node.op == "Const" and value.kind == "int" and any(map(_is_plain, value.uses))):
             return False
-        if not self._cells(value):
-            return self._number(value) == self.size
-        return any(cell.size == self.size and self._is_loose(cell) for cell in used_cells(self.trace, value))
+        if not (cells := self._cells(value)):
+            return not self.is_batch and self._number(value) == self.size
+        used = (cell for cell in used_cells(self.trace, value) if cell is cells[0] or not self.is_batch)
+        return any(cell.size == self.size and self._is_loose(cell) for cell in used)
 
 
 def used_cells(trace: Trace, value: Value) -> Dims:
@@ -182,5 +184,7 @@ def _is_given(value: Value) -> bool:
 
 
 def _is_plain(use: Use) -> bool:
-    """Arithmetic is judged by what it meets, and an assert only prints its numbers."""
-    return not has(use.node, Trait.ELEMENTWISE | Trait.CHECKS) and use.node.op != "_Assert"
+    """Arithmetic is judged by what it meets, and a slice by what it takes. An assert only prints its numbers."""
+    if use.node.op in ("Slice", "StridedSlice"):
+        return use.slot == 0
+    return not has(use.node, Trait.ELEMENTWISE | Trait.CHECKS) and use.node.op not in ("_Assert", *RESIZES)
