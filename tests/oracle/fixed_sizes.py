@@ -3,6 +3,7 @@
 Each builder takes both. The weights depend only on their names, so the same code built for another shape is the judge.
 """
 
+import importlib
 import math
 import os
 import zlib
@@ -28,6 +29,11 @@ def norm(x, name):
 
 def gelu(x):
     return x * (0.5 * (1.0 + tf.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * tf.pow(x, 3)))))
+
+
+def linear(x, name, width):
+    kernel = weights(name + "/kernel", [sizes_of(x)[-1], width])
+    return tf.nn.bias_add(tf.matmul(x, kernel), weights(name + "/bias", [width]))
 
 
 def _bert_embeddings(words, kinds, width, positions):
@@ -60,11 +66,11 @@ def _bert_layers(x, mask, layers):
     x = tf.reshape(x, [-1, width])
     for number in range(layers):
         with tf.variable_scope(f"layer_{number}"):
-            parts = [tf.layers.dense(x, width, name=name) for name in ("query", "key", "value")]
+            parts = [linear(x, name, width) for name in ("query", "key", "value")]
             parts = [tf.transpose(tf.reshape(y, [batch, length, HEADS, width // HEADS]), [0, 2, 1, 3]) for y in parts]
             context = tf.reshape(_attend(parts[0], parts[1], parts[2], mask), [batch * length, width])
-            x = norm(tf.layers.dense(context, width, name="mix") + x, "first")
-            x = norm(tf.layers.dense(tf.layers.dense(x, 20, gelu, name="up"), width, name="down") + x, "second")
+            x = norm(linear(context, "mix", width) + x, "first")
+            x = norm(linear(gelu(linear(x, "up", 20)), "down", width) + x, "second")
     return tf.reshape(x, shape)
 
 
@@ -73,7 +79,7 @@ def bert(batch, length, layers=2, positions=POSITIONS, has_all=True):
     mask = ids("input_mask", batch, length) if has_all else tf.ones(sizes_of(words), tf.int32)
     kinds = ids("segment_ids", batch, length) if has_all else tf.zeros(sizes_of(words), tf.int32)
     x = _bert_layers(_bert_embeddings(words, kinds, WIDTH, positions), _bert_mask(words, mask), layers)
-    return [x, tf.layers.dense(tf.squeeze(x[:, 0:1, :], 1), WIDTH, tf.tanh, name="pooler")]
+    return [x, tf.tanh(linear(tf.squeeze(x[:, 0:1, :], 1), "pooler", WIDTH))]
 
 
 def bert_of_ids(batch, length):
@@ -162,7 +168,7 @@ def class_token(batch, length):
 
 
 def _lstm_cell():
-    cells = tf.nn.rnn_cell if tf.__version__ < "2" else __import__("tf_keras").__internal__.legacy.rnn_cell
+    cells = tf.nn.rnn_cell if tf.__version__ < "2" else importlib.import_module("tf_keras.src.layers.rnn.legacy_cells")
     return cells.LSTMCell(5)
 
 
@@ -204,6 +210,27 @@ def text_cnn(batch, length):
 def shifted(batch, length):
     x = _embedded(batch, length)
     return [x[:, 1:] - x[:, :-1], tf.reduce_mean(x, 1)]
+
+
+def scans(batch, length):
+    x = _embedded(batch, length)
+    return [tf.scan(lambda state, step: tf.tanh(state + step), tf.transpose(x, [1, 0, 2])), tf.map_fn(tf.nn.softmax, x)]
+
+
+def scales_by_depth(batch, length):
+    """With a length of 12, the last shape before the one that is measured has the same sizes."""
+    x = _embedded(batch, length)
+    scores = tf.matmul(x, x, transpose_b=True)
+    return [tf.matmul(tf.nn.softmax(scores / tf.sqrt(tf.cast(tf.shape(x)[-1], tf.float32))), x)]
+
+
+def measures_length(batch, length):
+    x = _embedded(batch, length)
+    return [tf.reduce_sum(x, 1) / tf.cast(tf.shape(x)[1], tf.float32)]
+
+
+def squeezes_all(batch, length):
+    return [tf.squeeze(tf.reduce_max(_embedded(batch, length), 1, keepdims=True))]
 
 
 # In these, Python has put the length where no edge of the graph shows it.

@@ -46,3 +46,21 @@ def test_weights_are_not_folded():
           return y
     """
     check_unchanged(simplified, text)
+
+
+def test_an_offset_of_no_earlier_steps_goes():
+    before = """
+        graph(x: int32[?]):
+          moved = AddV2(0, x)
+          back = Sub(moved, 8)
+          same = AddV2(back, 8)
+          other = AddV2(back, 7)
+          return same, other
+    """
+    after = """
+        graph(x: int32[?]):
+          back = Sub(x, 8)
+          other = AddV2(back, 7)
+          return x, other
+    """
+    check(simplified, before, after)

@@ -25,7 +25,8 @@ def _taking(body: Graph, bounds: Sequence[Value], gives_them: bool) -> Graph:
     arguments = [rewriter.new.add_argument("bound", bound.dtype, ()) for bound in bounds]
     rewriter.values.update(zip(bounds, arguments, strict=True))
     for node in body.order:
-        rewriter.copy(node)
+        if not node.outputs or node.outputs[0] not in bounds:
+            rewriter.copy(node)
     new = rewriter.finish()
     new.arguments += arguments
     new.results += arguments if gives_them else []

@@ -153,6 +153,15 @@ class _Reshaper:
             self._fold(output, whole)
         elif result := self._reshaped(node, x, after) or self._reshaped(node, given, after):
             self.rewriter[output] = result
+            if result.node.name.startswith(f"{node.name}/"):
+                self._swap_names(twin, result.node)
+
+    def _swap_names(self, unused: Node, result: Node) -> None:
+        """The result keeps the name that the model has for it."""
+        unused.name, result.name = result.name, unused.name
+        nodes = self.rewriter.new.nodes
+        del nodes[result.name]
+        nodes[unused.name], nodes[result.name] = unused, result
 
     def _before_reshape(self, value: Value) -> Value | None:
         return value.node.inputs[0] if value.node.op in RESHAPES and _dims(value.node.inputs[0]) else None
