@@ -26,17 +26,17 @@ from tfckpt._storage.tensors.data import InMemory
 from tfckpt._storage.tensors.dtypes import INT32
 
 
-class Opened(NamedTuple):
+class OpenGraph(NamedTuple):
     graph: Graph
     #: Each size that is now open, as the arguments and the axes that have it.
     sizes: Sequence[Sequence[tuple[int, int]]] = ()
 
 
-def with_open_sizes(graph: Graph) -> Opened:
+def with_open_sizes(graph: Graph) -> OpenGraph:
     """`graph` comes from `unfolded`. An axis stays unless the result is sure to be what its code would build."""
     varying = {value: _candidates(value) for value in graph.arguments}
     if not any(map(any, varying.values())):
-        return Opened(graph)
+        return OpenGraph(graph)
     own = rewrite_throughout(with_bounds_outside(graph), _with_own_constants)
     trace = trace_function(own, dict(zip(own.arguments, varying.values(), strict=True)))
     places = [(number, axis) for number, value in enumerate(own.arguments) for axis in range(len(value.stated or ()))]
@@ -52,8 +52,8 @@ def with_open_sizes(graph: Graph) -> Opened:
                 writer = _OpenWriter(sizes)
                 free += roots
     if writer is None:
-        return Opened(graph)
-    return Opened(writer.graph(own), [by_root[root] for root in free])
+        return OpenGraph(graph)
+    return OpenGraph(writer.graph(own), [by_root[root] for root in free])
 
 
 def _candidates(argument: Value) -> list[bool]:

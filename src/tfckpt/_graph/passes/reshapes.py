@@ -153,7 +153,7 @@ class _Reshaper:
             self._fold(output, whole)
         elif result := self._reshaped(node, x, after) or self._reshaped(node, given, after):
             self.rewriter[output] = result
-            if result.node.name.startswith(f"{node.name}/"):
+            if result not in (x, given):
                 self._swap_names(twin, result.node)
 
     def _swap_names(self, unused: Node, result: Node) -> None:

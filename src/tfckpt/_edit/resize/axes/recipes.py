@@ -21,7 +21,7 @@ Recipe: TypeAlias = Callable[[Builder, Measure], Value]
 _FEWEST_STEPS = 3
 
 
-class Pattern(NamedTuple):
+class ValueRule(NamedTuple):
     """A rule that gives a constant's values for any size. They repeat along each axis that `part` has only once."""
 
     #: `rows` are `part` as it is. `steps` count up along an axis, and a `triangle` is a causal mask on two.
@@ -53,23 +53,23 @@ def _without_repeats(values: Array) -> Array:
     return values
 
 
-def pattern_of(values: Array, axes: Sequence[int]) -> Pattern | None:
+def pattern_of(values: Array, axes: Sequence[int]) -> ValueRule | None:
     """None unless the values say what they would be if these axes had other sizes."""
     if is_uniform(values):
-        return Pattern("rows", values.flat[:1].reshape((1,) * values.ndim))
+        return ValueRule("rows", values.flat[:1].reshape((1,) * values.ndim))
     if not values.size or values.dtype.kind not in "bif":
         return None
     part = _without_repeats(values)
     own = tuple(axis for axis, size in enumerate(part.shape) if size > 1)
     if not set(own) & set(axes):
-        return Pattern("rows", part)
+        return ValueRule("rows", part)
     if not set(own) <= set(axes) or min(part.shape[axis] for axis in own) < _FEWEST_STEPS:
         return None
     tries = []
     if len(own) == 1 and part.dtype.kind != "b" and part.flat[0] in (0, 1):
-        tries = [Pattern("steps", part, own)]
+        tries = [ValueRule("steps", part, own)]
     elif len(own) == 2 and part.shape[own[0]] == part.shape[own[1]]:
-        tries = [Pattern("triangle", part, own), Pattern("triangle", part, own[::-1])]
+        tries = [ValueRule("triangle", part, own), ValueRule("triangle", part, own[::-1])]
     return next((pattern for pattern in tries if np.array_equal(pattern.values(part.shape), part)), None)
 
 
@@ -108,7 +108,7 @@ def _steps(build: Builder, sizes: Sequence[int | Value], axis: int) -> Value:
     return steps
 
 
-def _part(build: Builder, pattern: Pattern, sizes: Sequence[int | Value]) -> Value:
+def _part(build: Builder, pattern: ValueRule, sizes: Sequence[int | Value]) -> Value:
     """It lacks the axes before the pattern's own."""
     dtype, steps = dtypes.from_numpy(pattern.part.dtype), [_steps(build, sizes, axis) for axis in pattern.axes]
     if pattern.kind == "steps":
@@ -120,7 +120,7 @@ def _part(build: Builder, pattern: Pattern, sizes: Sequence[int | Value]) -> Val
     return build.op("SelectV2", is_inside, *map(build.constant, pattern.sides))
 
 
-def patterned(pattern: Pattern, shape: Sequence[Size]) -> Recipe:
+def patterned(pattern: ValueRule, shape: Sequence[Size]) -> Recipe:
     def write(build: Builder, measure: Measure) -> Value:
         sizes = [_size(build, measure, size) for size in shape]
         if pattern.part.size == 1:

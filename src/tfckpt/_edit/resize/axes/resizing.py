@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tfckpt._edit.resize.axes.layout import NEW
 from tfckpt._edit.resize.axes.open_sizes import Measured, OpenSizes, Size
-from tfckpt._edit.resize.axes.recipes import Pattern, Recipe, listing, pattern_of, patterned, shape_of
+from tfckpt._edit.resize.axes.recipes import Recipe, ValueRule, listing, pattern_of, patterned, shape_of
 from tfckpt._edit.resize.axes.solver import BlockedError, Solution
 from tfckpt._edit.resize.axes.variables import Variables
 from tfckpt._graph.evaluator import is_uniform
@@ -95,7 +95,7 @@ def _new_constant(solution: Solution, node: Node, given: Array | None) -> NewCon
     return NewConstant(new.astype(old.dtype, copy=False), detail, given is not None)
 
 
-def _pattern_along_inputs(solution: Solution, values: Array, shape: Dims) -> Pattern | None:
+def _pattern_along_inputs(solution: Solution, values: Array, shape: Dims) -> ValueRule | None:
     """Only where the inputs' sizes are all that changes, and not where a weight gains entries."""
     axes = [axis for axis, dim in enumerate(shape) if solution.layout(dim).changed]
     follows = all(shape[axis].root.varies and (axis == 0 or shape[axis].size != 1) for axis in axes)
