@@ -14,7 +14,7 @@ from tfckpt._translate.primitives.lowerings.layers import by_own_statistics
 from tfckpt._translate.primitives.lowerings.windows import by_patches
 from tfckpt._translate.primitives.op_types import working_type
 from tfckpt._translate.primitives.operand import Operand
-from tfckpt._translate.primitives.table import RuleTable
+from tfckpt._translate.primitives.table import RuleTable, Untranslatable
 
 KERAS_EXPANSIONS = RuleTable({op: ONNX_EXPANSIONS[op] for op in ("Erfc", "Hypot")})
 expands = KERAS_EXPANSIONS.enter
@@ -35,6 +35,8 @@ def _first(x: Operand, rank: int) -> Operand:
 
 @expands("AveragePool GlobalAveragePool MaxPool LRN DepthToSpace SpaceToDepth Resize")
 def _on_pictures(build: OpBuilder, op: str, x: Operand, *rest: Any, **attrs: Any) -> Operand:
+    if build.source is not None and build.source.op == "MaxPoolWithArgmax":
+        raise Untranslatable("")
     working = working_type(op, x.dtype)
     (result,) = build.node(op, [_last(x).cast(working), *rest], [working], **attrs)
     return _first(result.cast(x.dtype), x.rank)

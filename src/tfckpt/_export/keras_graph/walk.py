@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from tfckpt._export.keras.calls import NewLayer
 from tfckpt._export.keras_graph import arrays
 from tfckpt._export.keras_graph.rulers import size_of
 from tfckpt._export.keras_graph.sizes import Length
@@ -39,10 +40,12 @@ def writes(ops: str, *, takes_unread: bool = False) -> Callable[[RuleT], RuleT]:
 
 
 class GraphWalk(Workbench):
-    def __init__(self, primitives: Translation, names: LayerNames, trains: Callable[[Node], bool]) -> None:
+    def __init__(self, primitives: Translation, names: LayerNames, trains: Callable[[Node], bool], joins: bool) -> None:
         super().__init__()
         top, self.sources = primitives.graph, primitives.sources
         self.nodes = nodes = list(primitives_in(top))
+        #: Whether several layers may become one, such as a Bidirectional, and the layers that have.
+        self.joins, self.replaced = joins, list[NewLayer]()
         #: How many primitives the loops have taken so far.
         self.unrolled = 0
         self.names, self.homes = names, Homes(self, nodes, trains)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from tfckpt._export.keras.calls import NewLayer, layer
 from tfckpt._export.keras_graph import arrays
-from tfckpt._export.keras_graph.workbench import MOST_FOLDED, Item, NewTensor, Workbench, layer_name
+from tfckpt._export.keras_graph.workbench import MOST_FOLDED, Item, NewTensor, Workbench, in_working_type, layer_name
 from tfckpt._graph.graph import Node, Value, rank_of
 from tfckpt._graph.ops.layers import LAYER
 from tfckpt._graph.passes.fold import FOLDED
@@ -20,7 +20,6 @@ from tfckpt._storage.tensors.data import Converted, Data, Reshaped
 from tfckpt._storage.tensors.dtypes import FLOAT32
 from tfckpt._storage.tensors.transposed import Transposed
 from tfckpt._translate.primitives.table import Untranslatable
-from tfckpt._translate.training import key_of
 
 #: For each primitive that can be a layer, the inputs that are its weights.
 WEIGHT_SLOTS = {
@@ -114,8 +113,12 @@ class Homes:
 
     def calls_like(self, node: Node) -> list[Node]:
         """The primitives that are calls of the same layer."""
-        is_shared = any(Unread(value.node).is_models_own for value in weights_of(node))
-        return self._calls[_signature(node)] if is_shared else [node]
+        has_own = any(Unread(value.node).is_models_own for value in weights_of(node))
+        return self._calls[_signature(node)] if has_own else [node]
+
+    def is_shared(self, node: Node) -> bool:
+        """A primitive in a loop's body may be written several times."""
+        return len(self.calls_like(node)) > 1 or bool(node.graph.name)
 
     def holds(self, node: Node) -> bool:
         """Whether the primitive can be a layer that holds its weights. Keras trains all of those, or none."""
@@ -137,7 +140,9 @@ class Homes:
         """That of the layer which the primitive is a call of."""
         if tag := node.attrs.get(LAYER):
             return layer_name(tag.name)
-        return layer_name([key_of(weight.node).rpartition("/")[0] or key_of(weight.node) or self.bench.scope])
+        path = _path_of(weight)
+        is_whole = node.op == "PRelu" or len(path) == 1
+        return layer_name(path if is_whole else path[:-1]) if weight.is_models_own else self.bench.scope
 
     def embedding(self, table: Unread) -> NewLayer | None:
         if table.identity not in self._tables or len(table.steps) > 1:
@@ -165,7 +170,7 @@ class Homes:
         if data.dtype.kind == "string":
             raise Untranslatable("on text")
         if data.size <= MOST_FOLDED and not ((is_variable or is_table) and data.size):
-            return data.load().astype("float32") if data.dtype.kind == "float" else data.load()
+            return in_working_type(data.load())
         if weight.steps[0].dtype.kind != "float":
             raise Untranslatable(f"with a constant of more than {MOST_FOLDED:,} integers")
         result: Item = self.bench.once(("whole", weight.identity), lambda: self._whole(weight))
@@ -186,8 +191,12 @@ class Homes:
             ones = bench.op("Repeat", np.ones(1, np.int32), shape=[rows], repeats=rows, axis=0)
             ids = arrays.elementwise(bench, "Subtract", bench.op("Cumsum", ones, axis=0), 1)
             return bench.call(new, [ids], data.shape, "float32")
-        name = layer_name([key_of(weight.node).removesuffix("/.ATTRIBUTES/VARIABLE_VALUE")])
+        name = layer_name(_path_of(weight))
         return bench.held(_in_float32(data), name, self.trains(weight))
+
+
+def _path_of(weight: Unread) -> list[str]:
+    return str(weight.node.attrs.get("_name", "constant")).split("/")
 
 
 def _in_float32(data: Data) -> Data:

@@ -13,6 +13,7 @@ from tfckpt._export.keras.calls import KerasTensor, NewCall, NewLayer, layer, op
 from tfckpt._export.keras_graph.sizes import FreeSize, Length, covered
 from tfckpt._lazy import Array, np
 from tfckpt._storage.tensors.data import Data, InMemory, Reshaped
+from tfckpt._translate.primitives.operand import TO_THE_END
 from tfckpt._translate.primitives.table import Untranslatable
 
 T = TypeVar("T")
@@ -58,6 +59,17 @@ def type_of(item: Item) -> np.dtype[Any]:
     return np.dtype("int32") if item.dtype == object else working_type(item.dtype.name)
 
 
+def in_working_type(array: Array) -> Array:
+    """Integers keep their type until they are written."""
+    if "float" not in array.dtype.name:
+        return array
+    with np.errstate(over="ignore"):
+        narrow = array.astype(np.float32)
+    if array.dtype == np.float64 and (np.isinf(narrow) != np.isinf(array)).any():
+        raise Untranslatable("with a number beyond the range of float32")
+    return narrow
+
+
 def layer_name(parts: Iterable[str]) -> str:
     """A name that every backend takes."""
     return re.sub(r"[^A-Za-z0-9_]+", "_", "_".join(parts)).lstrip("_") or "layer"
@@ -70,8 +82,6 @@ class Workbench:
         #: What the layers that are added now are named after.
         self.scope = ""
         self.inputs: list[NewTensor] = []
-        #: What the user is told, each thing once.
-        self.notes: dict[str, None] = {}
         #: The calls that go by `training`, and those that are always on.
         self.switching: list[NewCall] = []
         self.forced: list[NewCall] = []
@@ -132,7 +142,7 @@ class Workbench:
             return [self._argument(part) for part in item]
         if isinstance(item, np.ndarray):
             is_large = item.dtype.kind == "f" and item.size > _MOST_IN_CONFIG
-            item = self.tensor(item) if is_large or item.dtype == object else _narrowed(item)
+            item = self.tensor(item) if is_large or item.dtype == object or not item.size else _narrowed(item)
         return item.keras if isinstance(item, NewTensor) else item
 
     # Constants as tensors
@@ -173,6 +183,9 @@ class Workbench:
             array = item
             return self.once(id(array), lambda: (array, self.held(InMemory(array), self.name("constant"), False)))[1]
         dtype = type_of(item)
+        if not item.size:  # JSON would lose its shape
+            some = self.tensor(np.zeros([size or 1 for size in item.shape], dtype))
+            return self.op("GetItem", some, [slice(size) for size in item.shape], shape=item.shape)
         zero = self.zero if dtype == np.int32 else self.once(dtype, lambda: self.cast(self.zero, dtype.name))
         return self.op("LogicalOr" if dtype == np.bool_ else "Add", zero, item, shape=item.shape)
 
@@ -207,10 +220,10 @@ def _narrowed(array: Array) -> Array:
     dtype = type_of(array)
     if array.size > MOST_FOLDED:
         raise Untranslatable(f"with a constant of more than {MOST_FOLDED:,} integers")
-    if array.dtype.kind == "i" and array.size and not (int(array.min()) in _INT32 and int(array.max()) in _INT32):
+    if array.dtype == np.int64:
+        array = np.where(array == TO_THE_END, _INT32[-1], array)
+    if array.dtype.kind == "i" and not (int(array.min()) in _INT32 and int(array.max()) in _INT32):
         raise Untranslatable("with a number beyond 32 bits")
-    if not array.size:  # JSON would lose its shape
-        raise Untranslatable("with an empty constant")
     return array.astype(dtype)
 
 

@@ -9,13 +9,14 @@ from typing import NamedTuple
 from tfckpt._edit.raised import raised
 from tfckpt._edit.torch_layout.convert import TorchLayout
 from tfckpt._export.exported import WrittenNames
-from tfckpt._export.keras.calls import KerasTensor, NewCall, NewLayer, alone, functional, layer
+from tfckpt._export.keras.calls import KerasTensor, NewCall, NewLayer, alone, functional
 from tfckpt._export.keras.upgrade import _write_archive
 from tfckpt._export.keras_graph import rules  # noqa: F401 - importing it fills the table
-from tfckpt._export.keras_graph.expansions import KERAS_EXPANSIONS
+from tfckpt._export.keras_graph.ends import add_input, add_output, claim_names, connected, require_plain
+from tfckpt._export.keras_graph.primitives import TARGET, primitives_of
 from tfckpt._export.keras_graph.walk import GraphWalk
-from tfckpt._export.keras_graph.workbench import Item, NewTensor, layer_name, working_type
-from tfckpt._graph.graph import Graph, Node, Value
+from tfckpt._export.keras_graph.workbench import NewTensor, layer_name
+from tfckpt._graph.graph import Graph, Node, all_nodes
 from tfckpt._graph.walks import reach
 from tfckpt._layers.names import LayerNames
 from tfckpt._model.program.program import Program
@@ -23,12 +24,10 @@ from tfckpt._model.program.signature import Ends
 from tfckpt._storage.io.files import File
 from tfckpt._storage.io.staging import staged_file
 from tfckpt._translate.primitives.table import Untranslatable
-from tfckpt._translate.primitives.translate import translate
+from tfckpt._translate.primitives.translate import Translation
 from tfckpt._translate.refusal import refusal
 from tfckpt._translate.training import frozen_keys, trains
-from tfckpt.errors import UnsupportedError, UsageError
-
-_TARGET = "Keras 3"
+from tfckpt.errors import UsageError
 
 
 class GraphModel(NamedTuple):
@@ -39,70 +38,40 @@ class GraphModel(NamedTuple):
     notes: list[str]
 
 
-def _require_plain(graph: Graph, inputs: Sequence[str], outputs: Sequence[str]) -> None:
-    if not inputs:
-        cause = "has no inputs, and a Keras model needs one. Name a tensor with --input, or export it with `--to torch`"
-        raise UnsupportedError(cause, file=graph.file)
-    for name, value in zip([*inputs, *outputs], [*graph.arguments, *graph.results], strict=True):
-        try:
-            working_type(value.type_name or "bool")
-        except Untranslatable:
-            cause = f"is {value.type_name}, which not every backend of Keras can compute with"
-            raise UnsupportedError(
-                f"{cause}. Name other tensors with --input and --output", file=graph.file, tensor=name
-            ) from None
+def _calls_for(results: Sequence[NewTensor]) -> set[NewCall]:
+    return reach((result.keras.call for result in results), lambda call: call.sources)
 
 
-def _input(walk: GraphWalk, name: str, value: Value) -> NewTensor:
-    assert value.shape is not None and value.type_name is not None
-    source = layer(
-        "InputLayer", layer_name([name.removesuffix(":0")]), batch_shape=list(value.shape), dtype=value.type_name
-    )
-    source.is_original = True
-    walk.inputs.append(walk.result(source(), working_type(value.type_name), value.shape))
-    if value.type_name in ("float16", "bfloat16", "float64", "uint16"):
-        return walk.cast(walk.inputs[-1], walk.inputs[-1].dtype.name)
-    return walk.inputs[-1]
-
-
-def _output(walk: GraphWalk, name: str, value: Value, given: Item, earlier: Sequence[KerasTensor]) -> KerasTensor:
-    """An output has the name of its layer. One that has weights keeps its own name, and an Identity follows it."""
-    name, dtype = layer_name([name.removesuffix(":0")]), value.type_name
-    walk.scope, tensor = name, walk.tensor(given)
-    if dtype is not None and dtype not in ("float32", "bool"):
-        tensor = walk.cast(tensor, dtype)
-    source = tensor.keras.call.layer
-    is_new = all(other.call.layer is not source for other in earlier) and source.kind != "InputLayer"
-    if (
-        is_new
-        and not source.is_operation
-        and not tensor.keras.output
-        and (source.config["name"] == name or not source.is_original)
-    ):
-        source.config["name"], source.is_original = name, True
-        return tensor.keras
-    last = layer("Identity", name, **({"dtype": dtype} if value.kind == "float" else {}))
-    last.is_original = True
-    return last(tensor.keras)
-
-
-def _fix_modes(walk: GraphWalk, outputs: Sequence[KerasTensor]) -> None:
+def _fix_modes(walk: GraphWalk, used: set[NewCall]) -> list[str]:
     """Keras hands `training=True` on from one layer to all that run later, so those have to state their mode too."""
-    used = reach((tensor.call for tensor in outputs), lambda call: call.sources)
     forced = [call for call in walk.forced if call in used]
-    switching = [call for call in walk.switching if call in used and call.layer.config.get("trainable", True)]
+    switching = {call for call in walk.switching if call in used and call.layer.config.get("trainable", True)}
     later: set[NewCall] = set()
     for call in forced:
         call.kwargs["training"] = True
-        later |= set(switching) - reach([call], lambda call: call.sources) if switching else set()
+        later |= switching and switching - reach([call], lambda call: call.sources)
     for call in later:
         call.kwargs["training"] = False
-    if later:
-        name = forced[0].layer.config["name"]
-        walk.notes[
-            f"{name!r} draws random numbers in every call, so it has training=True, which Keras 3 passes on to later "
-            f"layers. So {len(later)} dropouts and batch norms are called with training=False, in `fit` too."
-        ] = None
+    if not later:
+        return []
+    return [
+        f"{forced[0].layer.config['name']!r} draws random numbers in every call, so it has training=True. Keras 3 "
+        "passes that on to later layers, so their dropouts and batch norms have training=False, in `fit` too."
+    ]
+
+
+def _results(walk: GraphWalk, graph: Graph, primitives: Translation) -> list[NewTensor]:
+    arguments = [add_input(walk, *pair) for pair in zip(primitives.inputs, graph.arguments, strict=True)]
+    results = []
+    for value, given in zip(graph.results, walk.run(primitives.graph, arguments), strict=True):
+        try:
+            results += [] if walk.refused else [walk.tensor(walk.item(given))]
+        except Untranslatable as reason:
+            walk.refused[value.node] = str(reason)
+    if walk.refused:
+        refused = {primitives.sources.get(node, node): reason for node, reason in walk.refused.items()}
+        raise refusal(graph, primitives.inputs, refused, TARGET, primitives.outputs)
+    return results
 
 
 def model_from_graph(
@@ -117,24 +86,24 @@ def model_from_graph(
 
     `inputs` and `outputs` name its arguments and results. `is_trained` tells which constants are trainable weights.
     """
-    _require_plain(graph, inputs, outputs)
-    primitives = translate(graph, inputs, outputs, _TARGET, KERAS_EXPANSIONS)
-    walk = GraphWalk(primitives, names or LayerNames(), is_trained)
-    results = walk.run(primitives.graph, [_input(walk, *pair) for pair in zip(inputs, graph.arguments, strict=True)])
-    ends: list[KerasTensor] = []
-    for own_name, value, given in zip(outputs, graph.results, results, strict=True) if not walk.refused else ():
-        try:
-            ends.append(_output(walk, own_name, value, walk.item(given), ends))
-        except Untranslatable as reason:
-            walk.refused[value.node] = str(reason)
-    if walk.refused:
-        refused = {primitives.sources.get(node, node): reason for node, reason in walk.refused.items()}
-        raise refusal(graph, inputs, refused, _TARGET, outputs)
-    _fix_modes(walk, ends)
-    sources = [tensor.keras for tensor in walk.inputs]
+    require_plain(graph, inputs, outputs)
+    primitives = primitives_of(graph, inputs, outputs)
+    for joins in (True, False):  # a layer that is part of a larger one must not be needed alone too
+        walk = GraphWalk(primitives, names or LayerNames(), is_trained, joins)
+        results = _results(walk, graph, primitives)
+        used = _calls_for(results)
+        if {call.layer for call in used}.isdisjoint(walk.replaced):
+            break
+    notes = _fix_modes(walk, used)
+    if any(value.type_name == "float64" for node in all_nodes(graph) for value in node.outputs):
+        notes.append("Keras 3 computes in float32 what the model computed in float64.")
+    sources, ends = [x.keras for x in walk.inputs], list[KerasTensor]()
+    for own_name, value, result in zip(outputs, graph.results, connected(walk, results), strict=True):
+        ends.append(add_output(walk, own_name, value, result, ends))
+    claim_names([*sources, *ends])
     model = functional({"name": layer_name([name]), "trainable": True}, alone(sources), alone(ends))
     written = WrittenNames(*([tensor.call.layer.config["name"] for tensor in side] for side in (sources, ends)))
-    return GraphModel(model, written, list(walk.notes))
+    return GraphModel(model, written, notes)
 
 
 def write_from_graph(program: Program, ends: Ends, target: File, overwrite: bool) -> WrittenNames:

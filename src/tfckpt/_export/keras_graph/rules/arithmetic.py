@@ -11,7 +11,14 @@ from tfckpt._export.keras_graph.arrays import are_constant, as_array, elementwis
 from tfckpt._export.keras_graph.rules.activations import activation_name, swish_of
 from tfckpt._export.keras_graph.sizes import is_natural
 from tfckpt._export.keras_graph.walk import GraphWalk, writes
-from tfckpt._export.keras_graph.workbench import Item, NewTensor, broadcast_shape, type_of, working_type
+from tfckpt._export.keras_graph.workbench import (
+    Item,
+    NewTensor,
+    broadcast_shape,
+    in_working_type,
+    type_of,
+    working_type,
+)
 from tfckpt._graph.graph import Node
 from tfckpt._layers.recognise.linear import spelled_out
 from tfckpt._lazy import np
@@ -144,7 +151,7 @@ def _cast(walk: GraphWalk, node: Node, x: Item) -> Item:
     if isinstance(x, np.ndarray) and are_constant(x):
         with np.errstate(all="ignore"):
             x = x.astype(node.attrs["to"].numpy)
-        return x.astype(np.float32) if "float" in name else x
+        return in_working_type(x)
     if name in ("float16", "bfloat16"):  # its rounding counts
         return walk.cast(walk.cast(x, name), "float32")
     if name == "uint16":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from tfckpt._export.keras.calls import NewLayer, layer
@@ -10,12 +11,13 @@ from tfckpt._export.keras_graph import arrays
 from tfckpt._export.keras_graph.arrays import elementwise
 from tfckpt._export.keras_graph.rules.activations import activation_after
 from tfckpt._export.keras_graph.rules.arithmetic import product
+from tfckpt._export.keras_graph.rules.attention import multi_head
 from tfckpt._export.keras_graph.walk import GraphWalk, writes
 from tfckpt._export.keras_graph.weights import Unread
 from tfckpt._export.keras_graph.workbench import Item, NewTensor
 from tfckpt._graph.graph import Node
 from tfckpt._graph.ops.layers import LAYER
-from tfckpt._storage.tensors.data import Data
+from tfckpt._storage.tensors.data import Data, Reshaped
 
 
 def holder(
@@ -35,20 +37,41 @@ def holder(
 def with_channels(walk: GraphWalk, x: Item | Unread, axis: int, size: int) -> NewTensor:
     """Keras has to know how many there are."""
     tensor = walk.tensor(walk.item(x))
-    return arrays.pinned(walk, tensor, range(tensor.ndim)[axis], size)
+    source, axis = tensor.keras.call.layer, range(tensor.ndim)[axis]
+    if source.kind == "InputLayer" and source.config["batch_shape"][axis] in (None, size):
+        source.config["batch_shape"][axis] = size
+        return replace(tensor, shape=(*tensor.shape[:axis], size, *tensor.shape[axis + 1 :]))
+    return arrays.pinned(walk, tensor, axis, size)
 
 
 @writes("_Linear", takes_unread=True)
 def _dense(walk: GraphWalk, node: Node, x: Any, kernel: Any, *bias: Any) -> Item:
-    if not walk.homes.holds(node) or walk.item(x).ndim < 2:
+    if (attended := multi_head(walk, node)) is not None:
+        return attended
+    if not walk.homes.holds(node):
         result = product(walk, walk.item(x), walk.item(kernel))
         return elementwise(walk, "Add", result, walk.item(bias[0])) if bias else result
     (width, units), activation = kernel.data.shape, activation_after(walk, node)
     new = holder(walk, node, "Dense", [kernel, *bias], units=units, activation=activation.name, use_bias=bool(bias))
     x = with_channels(walk, x, -1, width)
-    result = walk.call(new, [x], [*x.shape[:-1], units], "float32")
+    rows = arrays.unsqueezed(walk, x, [0] * (x.ndim < 2))
+    result = arrays.squeezed(walk, walk.call(new, [rows], [*rows.shape[:-1], units], "float32"), [0] * (x.ndim < 2))
     walk.absorb(activation.nodes, result)
     return result
+
+
+@writes("PRelu", takes_unread=True)
+def _rectifier(walk: GraphWalk, node: Node, x: Any, slopes: Unread) -> Item:
+    x = walk.item(x)
+    sizes = (1,) * (x.ndim - len(slopes.data.shape)) + slopes.data.shape
+    if x.ndim < 2 or sizes[0] != 1 or not walk.homes.holds(node):
+        below = elementwise(walk, "Multiply", x, walk.item(slopes))
+        return elementwise(walk, "Where", elementwise(walk, "Greater", x, 0), x, below)
+    shared = [axis for axis in range(1, x.ndim) if sizes[axis] == 1]
+    for axis in (axis for axis in range(1, x.ndim) if axis not in shared):
+        x = with_channels(walk, x, axis, sizes[axis])
+    new = holder(walk, node, "PReLU", [slopes], [Reshaped(slopes.as_float32, sizes[1:])], shared_axes=shared or None)
+    return walk.call(new, [x], x.shape, "float32")
 
 
 def _affine(scale: Unread, offset: Unread) -> tuple[list[Unread], dict[str, Any]]:

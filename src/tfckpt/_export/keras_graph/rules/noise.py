@@ -16,7 +16,7 @@ from tfckpt._graph.ops.layers import LAYER
 def dropped(walk: GraphWalk, x: Item, rate: float, name: str, axes: Sequence[int] | None = None) -> NewTensor:
     """In training. The noise varies along `axes`."""
     noise = {} if axes is None else {"noise_shape": [None if axis in axes else 1 for axis in range(x.ndim)]}
-    result = walk.call(layer("Dropout", name, rate=rate, **noise), [x], x.shape, "float32")
+    result = walk.call(layer("Dropout", name, rate=round(rate, 7), **noise), [x], x.shape, "float32")
     walk.switching.append(result.keras.call)
     return result
 
@@ -44,7 +44,7 @@ def _random(walk: GraphWalk, node: Node, like: Item) -> Item:
 
 @writes("Dropout")
 def _dropout(walk: GraphWalk, node: Node, x: Item, rate: Item, *always_on: Item) -> Item:
-    if are_constant(rate) and 0 <= (share := round(walk.fixed(rate, "rate"), 7)) < 1:
+    if are_constant(rate) and 0 <= (share := walk.fixed(rate, "rate")) < 1:
         tag = node.attrs.get(LAYER)
         walk.scope = layer_name(tag.name) if tag else walk.scope
         result = dropped(walk, x, share, walk.name("dropout"), node.attrs.get("_axes"))

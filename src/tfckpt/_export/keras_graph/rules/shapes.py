@@ -9,17 +9,17 @@ from typing import Any
 from tfckpt._export.keras_graph import arrays, rulers
 from tfckpt._export.keras_graph.arrays import are_constant, as_array, elementwise
 from tfckpt._export.keras_graph.rules.arithmetic import extreme
+from tfckpt._export.keras_graph.rules.recurrent import bidirectional
 from tfckpt._export.keras_graph.sizes import FreeSize, Length, is_fixed, is_natural
 from tfckpt._export.keras_graph.walk import GraphWalk, writes
 from tfckpt._export.keras_graph.weights import Unread
-from tfckpt._export.keras_graph.workbench import Item, NewTensor, type_of
+from tfckpt._export.keras_graph.workbench import Item, NewTensor, in_working_type, type_of
 from tfckpt._graph.graph import Node
 from tfckpt._lazy import np
 from tfckpt._translate.primitives.table import Untranslatable
 
 #: A bound from here on means the end of the axis.
 _FAR = (1 << 31) - 1
-_PAD_MODES = {"constant": "constant", "reflect": "reflect", "edge": "symmetric"}
 
 
 @writes("Shape Size", takes_unread=True)
@@ -77,15 +77,14 @@ def _concat(walk: GraphWalk, node: Node, *parts: Item) -> Item:
             for item, part in zip(items, parts, strict=True)
         ):
             return arrays.stacked(walk, items, axis)
-    return arrays.joined(walk, parts, axis)
+    both = bidirectional(walk, parts) if axis == parts[0].ndim - 1 else None
+    return arrays.joined(walk, parts, axis) if both is None else both
 
 
 @writes("ConstantOfShape")
 def _filled(walk: GraphWalk, node: Node, _: Item) -> Item:
     value = node.attrs["value"].load().reshape(())
-    return arrays.broadcast(
-        walk, value.astype(np.float32) if value.dtype.kind == "f" else value, walk.sizes(node.inputs[0])
-    )
+    return arrays.broadcast(walk, in_working_type(value), walk.sizes(node.inputs[0]))
 
 
 @writes("Expand")

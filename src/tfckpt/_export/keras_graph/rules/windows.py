@@ -7,9 +7,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, TypeAlias
 
-from tfckpt._export.keras.calls import operation
+from tfckpt._export.keras.calls import layer
 from tfckpt._export.keras_graph import arrays, rulers
 from tfckpt._export.keras_graph.arrays import elementwise
 from tfckpt._export.keras_graph.rules.activations import activation_after
@@ -21,12 +22,15 @@ from tfckpt._export.keras_graph.walk import GraphWalk, writes
 from tfckpt._export.keras_graph.weights import Unread
 from tfckpt._export.keras_graph.workbench import Item, NewTensor, layer_name
 from tfckpt._graph.graph import Node
+from tfckpt._graph.ops.layers import LAYER
 from tfckpt._lazy import np
 from tfckpt._storage.tensors.data import Reshaped
 from tfckpt._translate.primitives.lowerings.windows import Window
 from tfckpt._translate.primitives.table import Untranslatable
 
-_LAST = {"data_format": "channels_last"}
+_LAST: dict[str, Any] = {"data_format": "channels_last"}
+#: For each axis of a picture, how much goes at the start and at the end.
+Trims: TypeAlias = list[tuple[int, int]]
 
 
 def _window(node: Node) -> Window:
@@ -78,39 +82,102 @@ def _kernel_shape(kernel: Item | Unread) -> Any:
     return kernel.data.shape if isinstance(kernel, Unread) else kernel.shape
 
 
+def _by_operation(
+    walk: GraphWalk, x: Item, kernel: Item, window: Window, padding: str, depthwise: bool = False
+) -> Item:
+    """For a kernel that no layer holds. A config has no tuples, so DepthwiseConv can have only one number for each."""
+    *sizes, _, filters = kernel.shape
+    shape = [x.shape[0], *_lengths(x, window, padding), filters]
+    if not (depthwise and len(set(window.dilations)) == 1):
+        options = {"strides": window.strides, "dilation_rate": window.dilations, "padding": padding, **_LAST}
+        return walk.op("Conv", x, walk.tensor(kernel), shape=shape, **options)
+    kernel = walk.tensor(arrays.reshaped(walk, kernel, [*sizes, x.shape[-1], -1]))
+    options = {"strides": window.strides[0], "dilation_rate": window.dilations[0], "padding": padding, **_LAST}
+    return walk.op("DepthwiseConv", x, kernel, shape=shape, **options)
+
+
+def _with_bias(walk: GraphWalk, x: Item, bias: Sequence[Any]) -> Item:
+    return elementwise(walk, "Add", x, walk.item(bias[0])) if bias else x
+
+
 @writes("Conv", takes_unread=True)
 def _convolution(walk: GraphWalk, node: Node, x: Any, kernel: Any, *bias: Any) -> Item:
     window, groups = _window(node), node.attrs["group"]
     *_, per_group, filters = _kernel_shape(kernel)
-    if max(window.strides) > 1 and max(window.dilations) > 1:
-        raise Untranslatable("that has both strides and a dilation")
-    x = with_channels(walk, x, -1, per_group * groups)
-    holds = walk.homes.holds(node)
-    if holds and len(walk.homes.calls_like(node)) > 1 and max(window.strides) > 1 and "auto_pad" not in node.attrs:
-        x, padding = padded(walk, x, [(0, 0), *_stated(node), (0, 0)]), "valid"  # the calls may differ in size
+    x, skips = with_channels(walk, x, -1, per_group * groups), dict[int, int | slice]()
+    if (
+        max(window.strides) > 1
+        and "auto_pad" not in node.attrs
+        and (max(window.dilations) > 1 or walk.homes.is_shared(node))
+    ):
+        x, padding = padded(walk, x, [(0, 0), *_stated(node), (0, 0)]), "valid"  # what `same` adds depends on the size
     else:
         x, padding = _padding(walk, node, x)
-    shape = [x.shape[0], *_lengths(x, window, padding), filters]
-    options: dict[str, Any] = {
-        "strides": window.strides,
-        "padding": padding,
-        "dilation_rate": window.dilations,
-        **_LAST,
-    }
+    if max(window.dilations) > 1:  # Keras takes no strides with it
+        skips = {axis: slice(None, None, stride) for axis, stride in enumerate(window.strides, 1)}
+        window = window._replace(strides=[1] * len(skips))
     depthwise = node.attrs["depthwise"] and len(set(window.strides)) == 1
-    own_shape = (*window.sizes, groups, filters // groups) if depthwise else _kernel_shape(kernel)
-    if not holds:
-        kernel = walk.tensor(arrays.reshaped(walk, walk.item(kernel), own_shape))
-        result = walk.op("DepthwiseConv" if depthwise else "Conv", x, kernel, shape=shape, **options)
-        return elementwise(walk, "Add", result, walk.item(bias[0])) if bias else result
-    activation = activation_after(walk, node)
+    if not walk.homes.holds(node):
+        result = _by_operation(walk, x, walk.item(kernel), window, padding, depthwise)
+        return arrays.indexed(walk, _with_bias(walk, result, bias), skips)
+    activation, data = activation_after(walk, node), [weight.as_float32 for weight in (kernel, *bias)]
+    options = {"kernel_size": window.sizes, "strides": window.strides, "dilation_rate": window.dilations, **_LAST}
+    options |= {"padding": padding, "activation": activation.name, "use_bias": bool(bias)}
+    if depthwise:
+        data[0] = Reshaped(data[0], (*window.sizes, groups, filters // groups))
     options |= {"depth_multiplier": filters // groups} if depthwise else {"filters": filters, "groups": groups}
-    options |= {"kernel_size": window.sizes, "activation": activation.name, "use_bias": bool(bias)}
-    kind = f"{'Depthwise' * depthwise}Conv{len(window.sizes)}D"
-    data = [Reshaped(kernel.as_float32, own_shape) if depthwise else kernel.as_float32, *(b.as_float32 for b in bias)]
-    result = walk.call(holder(walk, node, kind, [kernel, *bias], data, **options), [x], shape, "float32")
+    new = holder(walk, node, f"{'Depthwise' * depthwise}Conv{len(window.sizes)}D", [kernel, *bias], data, **options)
+    result = walk.call(new, [x], [x.shape[0], *_lengths(x, window, padding), filters], "float32")
+    result = arrays.indexed(walk, _separable(walk, node, x, result), skips)
     walk.absorb(activation.nodes, result)
     return result
+
+
+def _separable(walk: GraphWalk, node: Node, x: NewTensor, result: NewTensor) -> NewTensor:
+    """A depthwise convolution and the pointwise one after it are one layer, if they lie in one scope."""
+    first, second, source = x.keras.call.layer, result.keras.call.layer, node.inputs[0].node
+    if not (walk.joins and first.kind == f"Depthwise{second.kind}" and source.op == "Conv"):
+        return result
+    if walk.homes.is_shared(node) or walk.homes.is_shared(source) or walk.only_user(source.outputs[0]) is not node:
+        return result
+    is_pointwise = {*second.config["kernel_size"], *second.config["strides"], second.config["groups"]} == {1}
+    is_bare = not first.config["use_bias"] and first.config["activation"] == "linear"
+    scopes = {tag.name[:-1] if (tag := each.attrs.get(LAYER)) else () for each in (source, node)}
+    names = [tag.name[-1] for each in (source, node) if (tag := each.attrs.get(LAYER))]
+    is_one = len(scopes) == 1 and () not in scopes and "depthwise" in names[0] and "pointwise" in names[1]
+    if not (is_pointwise and is_bare and is_one) or first.config["trainable"] != second.config["trainable"]:
+        return result
+    options = first.config | {name: second.config[name] for name in ("filters", "activation", "use_bias")}
+    new = layer(f"Separable{second.kind}", **options | {"name": layer_name(scopes.pop())})
+    weights = [*first.weights.values(), *second.weights.values()]
+    new.weights, new.is_original = {f"vars/{place}": weight for place, weight in enumerate(weights)}, True
+    walk.replaced.append(first)
+    return replace(result, keras=new(*x.keras.call.args))
+
+
+def _spread(walk: GraphWalk, x: Item, kernel: Item, window: Window) -> Item:
+    """As `valid`, for a kernel that no layer holds: a convolution of the input with zeros in between."""
+    for axis, stride in enumerate(window.strides, 1):
+        places = rulers.positions(walk, x.shape[axis] * stride)
+        is_own = arrays.along(
+            walk, elementwise(walk, "Equal", elementwise(walk, "Mod", places, stride), 0), axis, x.ndim
+        )
+        repeated = arrays.taken(walk, x, elementwise(walk, "FloorDivide", places, stride), axis)
+        x = x if stride == 1 else elementwise(walk, "Where", is_own, repeated, 0)
+    widths = [(size - 1, max(size - stride, 0)) for size, stride in zip(window.sizes, window.strides, strict=True)]
+    flipped = arrays.indexed(walk, kernel, dict.fromkeys(range(len(widths)), slice(None, None, -1)))
+    x, window = padded(walk, x, [(0, 0), *widths, (0, 0)]), window._replace(strides=[1] * len(widths))
+    return _by_operation(walk, x, arrays.moved(walk, flipped, -1, -2), window, "valid")
+
+
+def _for_valid(walk: GraphWalk, x: Item, window: Window, trims: Trims) -> tuple[Item, Trims]:
+    """The input, longer if the result has to be, and what to cut off a result that has the padding `valid`."""
+    widths, cuts = [], []
+    for (start, end), size, stride in zip(trims, window.sizes, window.strides, strict=True):
+        end += max(stride - size, 0)  # Keras takes the window to be no shorter than the stride
+        widths.append((0, max(-(end // stride), 0)))
+        cuts.append((start, end + widths[-1][1] * stride))
+    return padded(walk, x, [(0, 0), *widths, (0, 0)]), cuts
 
 
 @writes("ConvTranspose", takes_unread=True)
@@ -120,40 +187,26 @@ def _transposed_convolution(walk: GraphWalk, node: Node, x: Any, kernel: Any, *b
     extras = node.attrs.get("output_padding", [0] * len(window.sizes))
     trims = [(start, end - extra) for (start, end), extra in zip(_stated(node), extras, strict=True)]
     surpluses = [size - stride for size, stride in zip(window.sizes, window.strides, strict=True)]
-    is_same = all(
-        start == end and start + end == surplus for (start, end), surplus in zip(trims, surpluses, strict=True)
-    )
-    x = with_channels(walk, x, -1, channels)
-    if is_same:
+    is_same = all(start == end == surplus / 2 for (start, end), surplus in zip(trims, surpluses, strict=True))
+    x, holds = with_channels(walk, x, -1, channels), walk.homes.holds(node)
+    if is_same and holds:
         trims, surpluses = [(0, 0)] * len(trims), [0] * len(trims)
     else:
-        # A result of `valid` is as long as if the window were no shorter than the stride.
-        trims = [(start, end + max(-surplus, 0)) for (start, end), surplus in zip(trims, surpluses, strict=True)]
-        added = [max(-(end // stride), 0) for (_, end), stride in zip(trims, window.strides, strict=True)]
-        x = padded(walk, x, [(0, 0), *((0, count) for count in added), (0, 0)])
-        trims = [
-            (start, end + count * stride)
-            for (start, end), count, stride in zip(trims, added, window.strides, strict=True)
-        ]
-    lengths = [
-        length * stride + max(surplus, 0)
-        for length, stride, surplus in zip(x.shape[1:-1], window.strides, surpluses, strict=True)
-    ]
-    shape = [x.shape[0], *lengths, filters]
-    options: dict[str, Any] = {"strides": window.strides, "padding": "same" if is_same else "valid", **_LAST}
-    if not walk.homes.holds(node):
-        new = operation("ConvTranspose", layer_name([walk.scope]), dilation_rate=[1] * len(trims), **options)
-        result: Item = walk.call(new, [x, walk.tensor(walk.item(kernel))], shape, "float32")
-        return _cropped(walk, elementwise(walk, "Add", result, walk.item(bias[0])) if bias else result, trims)
+        x, trims = _for_valid(walk, x, window, trims)
+    if not holds:
+        return _cropped(walk, _with_bias(walk, _spread(walk, x, walk.item(kernel), window), bias), trims)
+    steps = zip(x.shape[1:-1], window.strides, surpluses, strict=True)
+    shape = [x.shape[0], *(length * stride + max(surplus, 0) for length, stride, surplus in steps), filters]
     activation = activation_after(walk, node)
-    options |= {"filters": filters, "kernel_size": window.sizes, "activation": activation.name, "use_bias": bool(bias)}
+    options = {"filters": filters, "kernel_size": window.sizes, "strides": window.strides, **_LAST}
+    options |= {"padding": "same" if is_same else "valid", "activation": activation.name, "use_bias": bool(bias)}
     new = holder(walk, node, f"Conv{len(trims)}DTranspose", [kernel, *bias], **options)
     result = _cropped(walk, walk.call(new, [x], shape, "float32"), trims)
     walk.absorb(activation.nodes, result)
     return result
 
 
-def _cropped(walk: GraphWalk, x: Item, trims: list[tuple[int, int]]) -> Item:
+def _cropped(walk: GraphWalk, x: Item, trims: Trims) -> Item:
     if not any(start or end for start, end in trims):
         return x
     lengths = [length - start - end for length, (start, end) in zip(x.shape[1:-1], trims, strict=True)]
@@ -169,8 +222,6 @@ def _pooled(walk: GraphWalk, kind: str, x: Item, window: Window, padding: str = 
 
 @writes("MaxPool")
 def _max_pool(walk: GraphWalk, node: Node, x: Item) -> Item:
-    if len(node.outputs) > 1:
-        raise Untranslatable("that gives positions too")
     x, padding = _padding(walk, node, x, -math.inf)
     return _pooled(walk, "Max", x, _window(node), padding)
 
@@ -178,13 +229,26 @@ def _max_pool(walk: GraphWalk, node: Node, x: Item) -> Item:
 @writes("AveragePool")
 def _average_pool(walk: GraphWalk, node: Node, x: Item) -> Item:
     """Padding does not count towards an average. With `same` it does on PyTorch, in some releases."""
-    window = _window(node)
-    widths: Any = _same(walk, x.shape[1:-1], window) if "auto_pad" in node.attrs else _stated(node)
+    window, lengths = _window(node), x.shape[1:-1]
+    if "auto_pad" not in node.attrs:
+        return _averaged(walk, x, window, _stated(node))
+    # The padding is known only as the model runs. So every window is averaged, and the right ones are looked up.
+    x = _averaged(walk, x, window._replace(strides=[1] * len(lengths)), [(size - 1, size - 1) for size in window.sizes])
+    for axis, (length, size, stride) in enumerate(zip(lengths, window.sizes, window.strides, strict=True), 1):
+        if (count := rulers.quotient(walk, length + stride - 1, stride)) is None:
+            raise Untranslatable("on a picture whose size is computed as the model runs")
+        before = elementwise(walk, "FloorDivide", arrays.as_array((count - 1) * stride + size - length), 2)
+        starts = elementwise(walk, "Multiply", rulers.positions(walk, count), stride)
+        x = arrays.taken(
+            walk, x, elementwise(walk, "Subtract", elementwise(walk, "Add", starts, size - 1), before), axis
+        )
+    return x
+
+
+def _averaged(walk: GraphWalk, x: Item, window: Window, widths: Sequence[tuple[int, int]]) -> Item:
     if all(pair == (0, 0) for pair in widths):
         return _pooled(walk, "Average", x, window)
     ones = arrays.broadcast(walk, np.array(1, np.float32), [1, *x.shape[1:-1], 1])
-    if "auto_pad" in node.attrs:
-        raise Untranslatable("that pads and skips elements of a picture with a free size")
     sums, counts = (
         _pooled(walk, "Average", padded(walk, each, [(0, 0), *widths, (0, 0)]), window) for each in (x, ones)
     )
