@@ -13,7 +13,7 @@ from typing import NamedTuple
 from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value, all_nodes, is_loop_merge
 from tfckpt._graph.ops import Trait, has, ops_with, source_of, variable_behind
 from tfckpt._graph.passes.bodies import IF_OPS
-from tfckpt._graph.passes.scalars import Decisions
+from tfckpt._graph.passes.scalars import Decisions, Scalars
 from tfckpt._graph.patterns import ADDS, DIVISIONS, RESHAPES, Matcher, Name, op
 from tfckpt._graph.walks import reach
 from tfckpt._lazy import Array
@@ -93,6 +93,16 @@ def _averaged(update: Node) -> list[Value]:
     variable, amount, assigns = _handle(update.inputs[0]), update.inputs[1], has(update, Trait.ASSIGNS)
     matches = _MATCHER.matches(_BLEND if assigns else _STEP, amount, {_AVERAGE: lambda v: _handle(v) is variable})
     return [found[_TARGET] for found in matches] or ([amount] if assigns else [])
+
+
+def momentum_of(update: Node, scalars: Scalars) -> float | None:
+    """The share of the old average that an update keeps."""
+    variable, assigns = _handle(update.inputs[0]), has(update, Trait.ASSIGNS)
+    tests = {_AVERAGE: lambda value: _handle(value) is variable}
+    for found in _MATCHER.matches(_BLEND if assigns else _STEP, update.inputs[1], tests):
+        if (given := found.get(_DECAY if assigns else _SHARE)) and (number := scalars.of(given)) is not None:
+            return number if assigns else 1 - number
+    return None
 
 
 def _is_mean(node: Node) -> bool:

@@ -71,7 +71,8 @@ class _BranchRemover:
         elif not is_well_formed(node):
             rewriter.copy(node)
         elif node.op in IF_OPS and (taken := self.scalars.of(node.inputs[0])) is not None:
-            self._branch(rewriter, node, branches(node)[0 if taken else 1])
+            then, otherwise = branches(node)
+            self._branch(rewriter, node, *((then, otherwise) if taken else (otherwise, then)))
         else:
             rewriter.copy(node, attrs=with_bodies(node, lambda _, body: rewrite(body, self.visit)))
         return True
@@ -91,12 +92,15 @@ class _BranchRemover:
                 position = Builder(rewriter.new, node.name).constant(node.inputs.index(live[0]), name="position")
                 position.node.after, rewriter[node.outputs[1]] = [twin], position
 
-    def _branch(self, rewriter: Rewriter, node: Node, body: Graph | None) -> None:
-        assert body is not None
+    def _branch(self, rewriter: Rewriter, node: Node, body: Graph | None, skipped: Graph | None) -> None:
+        assert body is not None and skipped is not None
         inner = rewriter.enter(body, rewriter.inputs(node)[1:])
         for each in body.order:
             if each.op != ARGUMENT:
                 self.visit(inner, each)
+        for result, other in zip(body.results, skipped.results, strict=True):
+            if marks := marks_of(other):
+                inner[result] = Builder(rewriter.new, node.scope).op("Identity", inner[result], name="Dropout", **marks)
         rewriter.leave(inner, node)
 
 

@@ -78,12 +78,13 @@ class Dropout(NamedTuple):
     def marks(self, scalars: Scalars) -> dict[str, Any]:
         """Nothing where the rate is not known."""
         rate = self.rate(scalars)
-        sizes = zip(self.mask.noise.shape or (), self.input.shape or (), strict=False)
+        own, drawn = self.input.shape or (), self.mask.noise.shape
+        sizes = zip(() if drawn is None else (1,) * (len(own) - len(drawn)) + drawn, own, strict=False)
         shared = tuple(axis for axis, (noise, size) in enumerate(sizes) if noise == 1 != size)
-        return _marks(rate, shared) if rate else {}
+        return marks_for(rate, shared) if rate else {}
 
 
-def _marks(rate: float, shared_axes: tuple[int, ...]) -> dict[str, Any]:
+def marks_for(rate: float, shared_axes: tuple[int, ...]) -> dict[str, Any]:
     return {RATE: rate, AXES: shared_axes} if shared_axes else {RATE: rate}
 
 
@@ -156,7 +157,7 @@ def mark_layers(graph: Graph, layers: Mapping[str, tuple[float, tuple[int, ...]]
         layer = layers.get(node.scope.rpartition("/")[2]) if node.op == "Identity" else None
         if layer is None or any(value.node.scope == node.scope for value in node.inputs):
             return False
-        rewriter.copy(node, attrs={"T": node.attrs.get("T"), **_marks(*layer)})
+        rewriter.copy(node, attrs={"T": node.attrs.get("T"), **marks_for(*layer)})
         return True
 
     return rewrite(graph, visit) if layers else graph

@@ -6,10 +6,11 @@ from collections.abc import Callable
 from functools import partial
 
 from tfckpt._graph.graph import Graph, Node
-from tfckpt._graph.ops.layers import LAYER, STANDS_FOR
+from tfckpt._graph.ops.layers import LAYER, STANDS_FOR, LayerTag
+from tfckpt._graph.ops.build import Builder
 from tfckpt._graph.passes.bodies import is_well_formed
 from tfckpt._graph.passes.dilation import join_dilations
-from tfckpt._graph.passes.dropout import RATE
+from tfckpt._graph.passes.dropout import RATE, marks_for
 from tfckpt._graph.passes.prune import without_unused
 from tfckpt._graph.rewrite import Rewriter, rewrite, with_bodies
 from tfckpt._layers.names import LayerNames
@@ -46,6 +47,11 @@ def raise_layers(graph: Graph, tags: Tags | None = None) -> Graph:
     return without_unused(_raised(graph, tags))
 
 
+def _input_dropout(node: Node, tags: Tags) -> float | None:
+    """Keras's recurrent layers drop the same features at every step."""
+    return next((tags.input_dropout[key] for key in node.attrs.get("keys", ()) if key in tags.input_dropout), None)
+
+
 def _raised(graph: Graph, tags: Tags) -> Graph:
     weights = Weights(graph)
     layers = layers_outside_cells(weights.forward, weights)
@@ -59,13 +65,20 @@ def _raised(graph: Graph, tags: Tags) -> Graph:
     def visit(rewriter: Rewriter, node: Node) -> bool:
         if node in ending_at:
             layer, raising = ending_at[node]
-            result = raising.write(LayerOpBuilder(rewriter, layer, tags.of(layer.keys, layer.node)))
+            result = raising.write(LayerOpBuilder(rewriter, layer, tags))
             result.node.attrs = {**result.node.attrs, STANDS_FOR: raising.output.short_name}
             rewriter[raising.output], result.shape = result, raising.output.shape or result.shape
         elif node in replaced:
             rewriter.replace(node, [replaced[node](rewriter)])
         elif is_well_formed(node):
             rewriter.copy(node, attrs=with_bodies(node, lambda _, body: _raised(body, tags)))
+        elif node.op in _FUSED and (rate := _input_dropout(node, tags)):
+            tag, (x, *others) = tags.of(node.attrs["keys"], node), rewriter.inputs(node)
+            attrs = {**marks_for(rate, (0,)), LAYER: LayerTag((*tag.name[:-1], f"{tag.name[-1]}_dropout"))}
+            dropped = Builder(rewriter.new, node.scope, node.origin).op("Identity", x, name="Dropout", **attrs)
+            rewriter.copy(node, inputs=[dropped, *others], attrs={**node.attrs, LAYER: tag})
+        elif node.attrs.get(RATE) == 0:
+            rewriter.replace(node, rewriter.inputs(node))
         elif node.op in _FUSED or RATE in node.attrs:
             rewriter.copy(node, attrs={**node.attrs, LAYER: tags.of(node.attrs.get("keys", ()), node)})
         else:

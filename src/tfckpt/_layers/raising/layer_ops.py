@@ -21,19 +21,35 @@ class Tags(NamedTuple):
     names: LayerNames
     #: The keys of the weights that do not train.
     frozen: Container[str] = ()
+    #: The rest is as in `TrainingFacts`.
+    updated: Container[str] = ()
+    still: Container[str] = ()
+    momentum: Mapping[str, float] = {}
+    input_dropout: Mapping[str, float] = {}
 
     def of(self, keys: Sequence[str], node: Node) -> LayerTag:
         trains = not keys or any(key not in self.frozen for key in keys)
         return LayerTag(self.names.of(keys, node.name), trains)
 
+    def of_layer(self, layer: Layer) -> LayerTag:
+        """A batch norm that is frozen keeps its statistics too, unless the model is seen to update them."""
+        tag = self.of(layer.keys, layer.node)
+        if layer.kind != "batch norm" or any(key in self.updated for key in layer.keys):
+            return tag
+        learned = [weight.key for weight in layer.weights if weight.part in ("scale", "offset")]
+        is_frozen = bool(learned) and all(key in self.frozen for key in learned)
+        is_still = bool(layer.keys) and all(key in self.still for key in layer.keys)
+        return tag._replace(switches=not (is_frozen or is_still))
+
 
 class LayerOpBuilder(Builder):
     """Adds one layer's op, and the ops around it, to the raised graph."""
 
-    def __init__(self, rewriter: Rewriter, layer: Layer, tag: LayerTag) -> None:
+    def __init__(self, rewriter: Rewriter, layer: Layer, tags: Tags) -> None:
         scope = posixpath.commonpath([node.scope.lstrip("/") for node in layer.nodes])
         super().__init__(rewriter.new, scope, layer.node.origin)
-        self.rewriter, self.tag, self._heart = rewriter, tag, layer.node
+        self.rewriter, self.tag, self._heart = rewriter, tags.of_layer(layer), layer.node
+        self.momentum = next((tags.momentum[key] for key in layer.keys if key in tags.momentum), None)
 
     def layer(self, op: str, inputs: Sequence[Value], **attrs: Any) -> Value:
         """`inputs` are values of the raised graph. The op is named after the one that it replaces, if there is one."""

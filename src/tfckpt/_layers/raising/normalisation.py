@@ -49,10 +49,14 @@ def _fused_batch_norm(layer: Layer) -> Raising | None:
     attrs = {
         "epsilon": float(node.attrs.get("epsilon", node.attrs.get("variance_epsilon"))),
         "axis": 1 - len(output.shape) if is_channels_first(node) else -1,
-        "momentum": node.attrs.get("_momentum"),
     }
     inputs = [node.inputs[0], parts["scale"], parts["offset"], parts["mean"], parts["variance"]]
-    return Raising(output, lambda build: build.layer("_BatchNorm", [build.rewriter[v] for v in inputs], **attrs))
+
+    def write(build: LayerOpBuilder) -> Value:
+        momentum = node.attrs.get("_momentum", build.momentum)
+        return build.layer("_BatchNorm", [build.rewriter[value] for value in inputs], momentum=momentum, **attrs)
+
+    return Raising(output, write)
 
 
 def _own_sizes(value: Value) -> PartialShape:
@@ -81,7 +85,8 @@ def _raised(
             for part, idle in ((SCALE, 1), (OFFSET, 0))
         )
         inputs = [new[x], scale, offset, *(new[value] for value in statistics)]
-        result = build.layer(name, inputs, axis=-len(sizes), **attrs)
+        own = {"momentum": build.momentum} if statistics else {}
+        result = build.layer(name, inputs, axis=-len(sizes), **attrs, **own)
         for part in later:
             result = build.op("Mul" if part is SCALE else "AddV2", result, new[found[part]])
         return result
@@ -103,7 +108,7 @@ def _written_out(layer: Layer) -> Raising | None:
         is_one_axis = 0 < len(sizes) < len(x.shape) and set(sizes[1:]) <= {1} and x.shape[-len(sizes)] == sizes[0]
         if not (is_one_axis and _fits(mean, sizes, x) and _fits(variance, sizes, x)):
             return None
-        return _raised(layer.output, "_BatchNorm", x, found, sizes, [mean, variance], epsilon=epsilon, momentum=None)
+        return _raised(layer.output, "_BatchNorm", x, found, sizes, [mean, variance], epsilon=epsilon)
     axes, averaged = _mean_over(mean)
     if averaged is not x or not _is_variance(variance, x, axes):
         return None
@@ -136,7 +141,7 @@ def _along_other_axes(output: Value, x: Value, found: Match, axes: list[int], ep
 
 
 def _is_constant(value: Value) -> bool:
-    return source_of(value, ["Reshape", "ExpandDims"]).node.op == "Const"
+    return source_of(value, RESHAPES).node.op == "Const"
 
 
 def _mean_over(value: Value) -> tuple[list[int], Value | None]:

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, TypeAlias, TypeVar, cast
 
 from tfckpt import _names
-from tfckpt._graph.graph import OPAQUE, Node, Value, ancestors, inner_nodes, needed
+from tfckpt._graph.graph import OPAQUE, Graph, Node, Value, ancestors, inner_nodes, needed
 from tfckpt._graph.network import Network
 from tfckpt._graph.ops import Trait, has
 from tfckpt._graph.ops.signatures import signature_of
@@ -60,6 +60,14 @@ class Program:
         self.saved = self
         #: Whether the graph may read any file. Other forms go by `saved`.
         self.allow_unsafe = False
+
+    def with_graph(self, graph: Graph) -> Program:
+        """The same program with a graph that has all its nodes, under the same names."""
+        if graph is self.graph:
+            return self
+        twin = Program(self.contents, self.network.with_graph(graph), self.init_missing)
+        twin.fixed, twin.inference, twin.saved = self.fixed, self.inference, self.saved
+        return twin
 
     @cached_property
     def finder(self) -> Finder:

@@ -177,10 +177,15 @@ class State:
 
     @cached_property
     def trainable(self) -> set[Node]:
-        """TensorFlow 1 lists them, and Keras says so of each. Else they are all floats but batch norm's statistics."""
+        """TensorFlow 1 lists them, and later files say so of each. Else they are all floats but moving statistics."""
         if {"variables", "trainable_variables"} & set(self.network.collections):
             return set(self.network.collection_nodes("trainable_variables"))
         floats = (node for node in self.variables if variable_type(node)[0].kind == "float")
+        objects = objects_of(self.contents, self.network) if self.network.traced else None
+        if objects and isinstance(self.network, TensorFlowNetwork):
+            flags = enumerate(own.variable.trainable for own in self.network.meta.object_graph_def.nodes)
+            keys = {objects.keys.get(number) for number, trains in flags if trains} - objects.untrained
+            return {node for node in floats if node.stored and node.stored.key in keys}
         return {node for node in floats if node.attrs.get("_trainable", "/moving_" not in node.name)}
 
     @cached_property

@@ -8,7 +8,7 @@ from __future__ import annotations
 import json
 import re
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from tfckpt._readers.keras.entries import MALFORMED, Entry, items_of
 from tfckpt._readers.tensorflow.source import GraphSource
@@ -24,6 +24,22 @@ def object_metadata(source: GraphSource) -> dict[int, str]:
         return {node.node_id: node.metadata for node in message.nodes}
     objects = (node.user_object for node in source.network.meta.object_graph_def.nodes)
     return {number: own.metadata for number, own in enumerate(objects) if own.metadata}
+
+
+class LayerEntry(NamedTuple):
+    name: str
+    kind: str
+    options: dict[str, Any]
+
+
+def layer_entries(source: GraphSource) -> dict[int, LayerEntry]:
+    """By the number of each object. A layer of the author's own may have no options."""
+    found = {}
+    for number, text in object_metadata(source).items():
+        with suppress(*MALFORMED):
+            entry = Entry(json.loads(text))
+            found[number] = LayerEntry(str(entry.name), entry.kind, dict(entry.json.get("config") or {}))
+    return found
 
 
 def dropout_layers(source: GraphSource) -> dict[str, tuple[float, tuple[int, ...]]]:

@@ -76,6 +76,11 @@ def _add_call(graph: Graph, body: Graph, inputs: list[Value]) -> Node:
     return graph.add(graph.fresh_name("call"), "StatefulPartitionedCall", inputs, attrs, [(t, None) for t in types])
 
 
+def _call_with_variables(graph: Graph, body: Graph, captured: list[Node | None]) -> Node:
+    bound = dict(zip(reversed(body.arguments), reversed(captured), strict=False))
+    return _add_call(graph, body, [_source(graph, argument, bound.get(argument)) for argument in body.arguments])
+
+
 def _add_signature(objects: _Objects, body: Graph, function: Message) -> Signature:
     """The values that a function captures are its last arguments."""
     graph, free = objects.graph, len(body.arguments) - len(function.bound_inputs)
@@ -128,6 +133,41 @@ def calls_using(network: Network, keys: Mapping[int, str], wanted: Container[str
         if not fresh or body is None or len(captured) > len(body.arguments):
             continue
         covered |= fresh
-        bound = dict(zip(reversed(body.arguments), map(variables.get, reversed(captured)), strict=False))
-        _add_call(graph, body, [_source(graph, argument, bound.get(argument)) for argument in body.arguments])
+        _call_with_variables(graph, body, [variables.get(key) for key in captured])
+    return graph
+
+
+def _is_for_training(function: Message, traced: Message) -> bool:
+    """Whether this trace of a function was given true for an argument with a name such as `training`."""
+    spec = {item.key: item.value for item in function.function_spec.fullargspec.named_tuple_value.values}
+    names = [leaf.string_value for _, leaf in leaves(spec["args"])] if "args" in spec else []
+    given = traced.canonicalized_input_signature.tuple_value.values
+    if len(given) != 2:
+        return False
+    by_place = zip(names[function.function_spec.is_method :], given[0].tuple_value.values, strict=False)
+    arguments = [*by_place, *given[1].dict_value.fields.items()]
+    return any(name in ("training", "is_training", "train") and item.bool_value for name, item in arguments)
+
+
+def training_calls(network: Network, keys: Mapping[int, str]) -> Graph:
+    """A graph whose results are those of the outermost functions that were traced for training. It may have none."""
+    graph = Graph("", network.file, network.graph.functions)
+    if not isinstance(network, TensorFlowNetwork):
+        return graph
+    variables = {saved.key: saved.variable for saved in network.saved if saved.variable}
+    saved = network.meta.object_graph_def
+    traces = saved.concrete_functions
+    names = [
+        name
+        for own in saved.nodes
+        for name in own.function.concrete_functions
+        if name in traces and name in graph.functions and _is_for_training(own.function, traces[name])
+    ]
+    covered: set[str] = set()
+    for name in sorted(names, key=lambda name: -len(traces[name].bound_inputs)):  # the root's come first among equals
+        body, captured = graph.functions[name], [keys.get(number, "") for number in traces[name].bound_inputs]
+        is_new = covered.isdisjoint(captured) and (any(captured) or not graph.results)
+        if is_new and len(captured) <= len(body.arguments):
+            covered.update(filter(None, captured))
+            graph.results += _call_with_variables(graph, body, [variables.get(key) for key in captured]).outputs
     return graph

@@ -70,6 +70,16 @@ class ObjectGraph:
         listed = by_name("variables") if used else {}
         return {key: used[name] for name, key in listed.items() if used.get(name, key) != key}
 
+    @cached_property
+    def untrained(self) -> set[str]:
+        """The keys that an object lists among its variables but not among those that train, as Keras's do."""
+        numbers: set[int] = set()
+        for number, children in enumerate(self.children):
+            if "trainable_variables" in children:
+                numbers |= set(self.items(number, "variables")) - set(self.items(number, "trainable_variables"))
+        keys = {self.keys[number] for number in numbers if number in self.keys}
+        return keys | {self.copies[key] for key in keys if key in self.copies}
+
     def stems(self, keys: Iterable[str]) -> dict[str, str]:
         """For each key, the name under which an object saved it. Keys that no object claims are left out.
 
