@@ -80,7 +80,7 @@ def test_random_keras_layers_traced_and_from_their_config(tf2, tmp_path, library
 def test_a_cell_that_computes_something_else_stays_a_loop(v1_cells):
     ops = checked(v1_cells.path, v1_cells.feeds, v1_cells.outputs)
     assert {name.removesuffix("_state") for name in looping(ops)} == {"odd_peephole", "odd_projection", "odd_clip"}
-    assert (ops["stack"], ops["odd_residual"], ops["unrolled"]) == ({"LSTM", "GRU"}, {"GRU"}, set())
+    assert (ops["stack"], ops["odd_residual"], ops["unrolled"]) == ({"LSTM", "GRU"}, {"GRU"}, {"LSTM"})
 
 
 def test_block_lstms(tf1, tf2_graph, tmp_path):

@@ -35,7 +35,10 @@ def transformer(path, norm_first):
 
 
 def unrolled(prefix):
-    """Two LSTMs on top of each other, and beside them a GRU that reads backwards. Each takes five steps."""
+    """Two LSTMs on top of each other, and beside them a GRU that reads backwards. Each takes five steps.
+
+    No fused op has their activation.
+    """
     import tensorflow.compat.v1 as tf
 
     if tf.__version__.startswith("1."):
@@ -45,10 +48,11 @@ def unrolled(prefix):
 
     with tf.Graph().as_default(), tf.Session() as session:
         x = tf.placeholder("float32", (None, 5, 3), "x")
-        steps, stack = tf.unstack(x, axis=1), cells.MultiRNNCell([cells.LSTMCell(4), cells.LSTMCell(6)])
+        steps = tf.unstack(x, axis=1)
+        stack = cells.MultiRNNCell([cells.LSTMCell(units, activation=tf.nn.selu) for units in (4, 6)])
         forwards, backwards = (
             tf.nn.static_rnn(stack, steps, dtype="float32", scope="forwards")[0],
-            tf.nn.static_rnn(cells.GRUCell(2), steps[::-1], dtype="float32", scope="backwards")[0],
+            tf.nn.static_rnn(cells.GRUCell(2, tf.nn.selu), steps[::-1], dtype="float32", scope="backwards")[0],
         )
         y = tf.stack([tf.concat(pair, 1) for pair in zip(forwards, backwards[::-1])], 1, name="y")
         session.run(tf.global_variables_initializer())

@@ -10,11 +10,10 @@ from tfckpt._graph.graph import Graph, Value
 from tfckpt._graph.passes.reshapes import with_plain_reshapes
 from tfckpt._layers.names import LayerNames
 from tfckpt._layers.raising import raise_layers
-from tfckpt._layers.raising.layer_ops import Tags
 from tfckpt._model.program.program import Program
 from tfckpt._translate.forward import finished, unfolded
 from tfckpt._translate.primitives.translate import with_input_ranks
-from tfckpt._translate.training import frozen_keys
+from tfckpt._translate.training import AsTrained
 
 
 class Raised(NamedTuple):
@@ -24,8 +23,9 @@ class Raised(NamedTuple):
 
 
 def raised(program: Program, inputs: Mapping[str, Value], outputs: Mapping[str, Value], names: LayerNames) -> Raised:
-    fed, wanted = list(inputs.values()), list(outputs.values())
+    model = AsTrained(program, inputs, outputs)
+    program, fed, wanted = model.program, model.inputs, model.outputs
     graph, sizes = with_open_sizes(unfolded(program, fed, wanted))
     graph, notes = with_input_ranks(finished(program, graph, fed, wanted), list(inputs))
-    graph = raise_layers(graph, Tags(names, frozen_keys(program)))
-    return Raised(with_plain_reshapes(graph, sizes), notes)
+    layers = raise_layers(graph, model.tags(names))
+    return Raised(with_plain_reshapes(layers, sizes), [*notes, *model.left_out(graph, layers)])

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Mapping
 
-from tfckpt._analysis.frozen_weights import marked_as_variables
 from tfckpt import _names
+from tfckpt._analysis.frozen_weights import marked_as_variables
 from tfckpt._graph.graph import Graph, Node, Value, all_nodes, needed
 from tfckpt._graph.ops.layers import LAYER
 from tfckpt._graph.passes.dropout import RATE, TAKEN_IN
+from tfckpt._graph.passes.fold import is_weight
 from tfckpt._layers.names import LayerNames
 from tfckpt._layers.raising.layer_ops import Tags
+from tfckpt._model.program.program import Program
 from tfckpt._model.program.training import training_facts
 from tfckpt._model.program.training.graphs import key_of_holder
-from tfckpt._graph.passes.fold import is_weight
-from tfckpt._model.program.program import Program
 
 
 def frozen_keys(program: Program) -> set[str]:

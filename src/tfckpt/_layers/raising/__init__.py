@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
+from typing import Any
 
 from tfckpt._graph.graph import Graph, Node
-from tfckpt._graph.ops.layers import LAYER, STANDS_FOR, LayerTag
 from tfckpt._graph.ops.build import Builder
+from tfckpt._graph.ops.layers import LAYER, STANDS_FOR, LayerTag
 from tfckpt._graph.passes.bodies import is_well_formed
 from tfckpt._graph.passes.dilation import join_dilations
-from tfckpt._graph.passes.dropout import RATE, marks_for
+from tfckpt._graph.passes.dropout import RATE
 from tfckpt._graph.passes.prune import without_unused
 from tfckpt._graph.rewrite import Rewriter, rewrite, with_bodies
 from tfckpt._layers.names import LayerNames
@@ -41,14 +42,12 @@ _FUSED = ("_Dropout", "_LSTM", "_GRU", "_RNN")
 
 
 def raise_layers(graph: Graph, tags: Tags | None = None) -> Graph:
-    """`graph` comes from `forward`. Without `tags`, each layer is named after the scope of its op."""
-    tags = tags or Tags(LayerNames())
-    graph = fuse_softmax(fuse_gelu(fuse_recurrent(fuse_dropout(join_dilations(graph)))))
-    return without_unused(_raised(graph, tags))
+    """`graph` comes from `forward`. Without `tags` it is only to be run, and each layer is named after its op."""
+    graph = fuse_recurrent(fuse_dropout(join_dilations(graph)), single_steps=tags is not None)
+    return without_unused(_raised(fuse_softmax(fuse_gelu(graph)), tags or Tags(LayerNames())))
 
 
-def _input_dropout(node: Node, tags: Tags) -> float | None:
-    """Keras's recurrent layers drop the same features at every step."""
+def _input_dropout(node: Node, tags: Tags) -> Mapping[str, Any] | None:
     return next((tags.input_dropout[key] for key in node.attrs.get("keys", ()) if key in tags.input_dropout), None)
 
 
@@ -72,9 +71,9 @@ def _raised(graph: Graph, tags: Tags) -> Graph:
             rewriter.replace(node, [replaced[node](rewriter)])
         elif is_well_formed(node):
             rewriter.copy(node, attrs=with_bodies(node, lambda _, body: _raised(body, tags)))
-        elif node.op in _FUSED and (rate := _input_dropout(node, tags)):
+        elif node.op in _FUSED and (marks := _input_dropout(node, tags)):
             tag, (x, *others) = tags.of(node.attrs["keys"], node), rewriter.inputs(node)
-            attrs = {**marks_for(rate, (0,)), LAYER: LayerTag((*tag.name[:-1], f"{tag.name[-1]}_dropout"))}
+            attrs = {**marks, LAYER: LayerTag((*tag.name[:-1], f"{tag.name[-1]}_dropout"))}
             dropped = Builder(rewriter.new, node.scope, node.origin).op("Identity", x, name="Dropout", **attrs)
             rewriter.copy(node, inputs=[dropped, *others], attrs={**node.attrs, LAYER: tag})
         elif node.attrs.get(RATE) == 0:

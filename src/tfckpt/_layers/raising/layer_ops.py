@@ -25,7 +25,7 @@ class Tags(NamedTuple):
     updated: Container[str] = ()
     still: Container[str] = ()
     momentum: Mapping[str, float] = {}
-    input_dropout: Mapping[str, float] = {}
+    input_dropout: Mapping[str, Mapping[str, Any]] = {}
 
     def of(self, keys: Sequence[str], node: Node) -> LayerTag:
         trains = not keys or any(key not in self.frozen for key in keys)

@@ -16,7 +16,17 @@ from tfckpt._layers.recognise.normalisation import normalisation_layer
 from tfckpt._layers.recognise.weights import Weights, handed_on, is_product
 from tfckpt.errors import UnsupportedError
 
-__all__ = ["Cell", "Layer", "LayerKind", "LayerWeight", "bodies_of", "find_layers", "layers_in", "layers_outside_cells"]
+__all__ = [
+    "Cell",
+    "Layer",
+    "LayerKind",
+    "LayerWeight",
+    "bodies_of",
+    "cells_in",
+    "find_layers",
+    "layers_in",
+    "layers_outside_cells",
+]
 
 
 def find_layers(graph: Graph) -> list[Layer]:
@@ -57,14 +67,19 @@ def bodies_of(node: Node, outer: Weights) -> Iterator[Weights]:
             yield Weights(body, outer, dict(zip(body.arguments, node.inputs[1:], strict=False)))
 
 
-def layers_in(weights: Weights, *, loops: bool = False) -> list[Layer]:
-    """The layers of one graph alone. `loops` says that it is the body of a While."""
+def cells_in(weights: Weights, *, loops: bool = False) -> list[Layer]:
+    """The steps of recurrent cells in one graph alone. `loops` says that it is the body of a While."""
     nodes = weights.forward
     cells = Cells(weights, loops=loops)
     # A cell that is written out has a matrix product. Most convolutional networks have one at most, at their end.
     products = [node for node in nodes if is_product(node) or node.op == "Einsum"]
     after = reach(products, lambda node: node.users)
-    found = [x for node in nodes if (x := block_cell(node, weights) or (node in after and cells.layer_at(node)))]
+    return [x for node in nodes if (x := block_cell(node, weights) or (node in after and cells.layer_at(node)))]
+
+
+def layers_in(weights: Weights, *, loops: bool = False) -> list[Layer]:
+    """As `cells_in`, with every other layer."""
+    nodes, found = weights.forward, cells_in(weights, loops=loops)
     in_cells = {node for layer in found for node in layer.nodes}
     return [*found, *layers_outside_cells([node for node in nodes if node not in in_cells], weights)]
 

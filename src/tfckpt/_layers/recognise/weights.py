@@ -109,6 +109,8 @@ class Weights(Evaluator):
         variables = [slot for slot, view in enumerate(found) if view is not None and view.is_variable]
         if len(variables) == 1:
             return variables[0]
+        if found[1] is not None and node.inputs[0] in self.fixed and self.filling(node.inputs[0]) == 0:
+            return 1  # a cell's first state
         return slots[0] if len(slots) == 1 and node.inputs[1 - slots[0]] not in self.fixed else None
 
     def _visit(self, node: Node) -> None:

@@ -1,38 +1,68 @@
-"""Single nodes in place of recurrent loops and of the ops that run a whole sequence. `fused.py` describes them.
+"""Single nodes in place of recurrent loops, of unrolled steps and of the ops that run a whole sequence.
 
-A runtime's own LSTM is much faster than a loop, and in PyTorch it is the layer that a reader expects.
+`fused.py` describes them. A runtime's own LSTM is much faster than a loop, and in PyTorch it is the layer that a reader
+expects.
 """
 
 from __future__ import annotations
 
 from functools import cached_property
 
-from tfckpt._graph.graph import Graph, Node, Value, all_nodes
+from tfckpt._graph.graph import Graph, Node, Value, all_nodes, inner_nodes
 from tfckpt._graph.passes.bodies import LOOP_OPS, is_well_formed, rewrite_throughout
 from tfckpt._graph.passes.fold import simplified
 from tfckpt._graph.rewrite import Rewriter, with_bodies
+from tfckpt._layers.raising.recurrent.dropouts import with_dropout_marks, with_dropout_ops, without_idle_masks
 from tfckpt._layers.raising.recurrent.fused import CellWeights, NoFit
 from tfckpt._layers.raising.recurrent.loop import RecurrentLoop
 from tfckpt._layers.raising.recurrent.sequence_ops import BLOCK_OPS, CUDNN_OPS, fuse_cudnn, write_as_loop
 from tfckpt._layers.raising.recurrent.sequences import Sequences
+from tfckpt._layers.raising.recurrent.unrolled import fuse_unrolled
 from tfckpt._layers.recognise.weights import Weights
 
+_SIGNS_OF_CELLS = frozenset({*LOOP_OPS, *CUDNN_OPS, *BLOCK_OPS, "LSTMBlockCell", "GRUBlockCell", "Split", "Tanh"})
 
-def fuse_recurrent(graph: Graph) -> Graph:
-    """`graph` comes from `forward`. Whatever does not fit a fused node stays as it is."""
+
+def fuse_recurrent(graph: Graph, *, single_steps: bool = False) -> Graph:
+    """`graph` comes from `forward`. Whatever does not fit a fused node stays as it is.
+
+    With `single_steps`, a step that is part of no sequence is a fused node too. That is a layer, but it is no faster.
+    """
+    if not _may_have_cells(graph):
+        return graph
     if any(node.op in BLOCK_OPS for node in all_nodes(graph)):
         graph = simplified(rewrite_throughout(graph, write_as_loop))
-    if any(node.op in LOOP_OPS or node.op in CUDNN_OPS for node in all_nodes(graph)):
-        graph = simplified(_Fuser(graph).run())
-    return graph
+    shared, kept = CellWeights(graph), with_dropout_ops(without_idle_masks(graph))
+    fused = _with_fused_loops(kept, shared)
+    if any(node.op == "_Dropout" for node in inner_nodes(fused.nodes.values())):
+        # A cell whose states are dropped fits only without that.
+        bare = _with_fused_loops(with_dropout_marks(fused), shared)
+        fused = with_dropout_ops(bare)
+    unrolled = fuse_unrolled(fused, single_steps, shared)
+    return with_dropout_marks(fused if unrolled is fused else simplified(unrolled))
+
+
+def _may_have_cells(graph: Graph) -> bool:
+    """A cell that is written out in steps has a tanh or splits its gates, or else uses a kernel twice."""
+    kernels: set[Value] = set()
+    for node in all_nodes(graph):
+        if node.op in _SIGNS_OF_CELLS or (node.op == "MatMul" and node.inputs[1] in kernels):
+            return True
+        kernels.update(node.inputs[1:] if node.op == "MatMul" else ())
+    return False
+
+
+def _with_fused_loops(graph: Graph, shared: CellWeights) -> Graph:
+    has_loops = any(node.op in LOOP_OPS or node.op in CUDNN_OPS for node in all_nodes(graph))
+    return simplified(_Fuser(graph, shared).run()) if has_loops else graph
 
 
 class _Fuser:
     """An attempt that fails leaves nodes behind that nothing uses."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, shared: CellWeights) -> None:
         self.graph, self.rewriter = graph, Rewriter(graph)
-        self.cell_weights = CellWeights(self.rewriter.new)
+        self.cell_weights = CellWeights(self.rewriter.new, shared)
         #: The nodes that took a fused loop's lists apart, and so went with it.
         self.gone: set[Node] = set()
 
@@ -43,7 +73,11 @@ class _Fuser:
     def run(self) -> Graph:
         for node in self.graph.order:
             if node not in self.gone and not self._fuse(node):
-                bodies = with_bodies(node, lambda _, body: _Fuser(body).run()) if is_well_formed(node) else None
+                bodies = (
+                    with_bodies(node, lambda _, body: _Fuser(body, self.cell_weights).run())
+                    if is_well_formed(node)
+                    else None
+                )
                 self.rewriter.copy(node, attrs=bodies)
         return self.rewriter.finish()
 

@@ -26,6 +26,7 @@ from tfckpt._layers.recognise import Cell, Layer
 from tfckpt._layers.recognise.layer import Activation
 from tfckpt._layers.recognise.views import Piece, View
 from tfckpt._lazy import Array, np
+from tfckpt._storage.tensors.data import Data, InMemory
 
 GATE_ORDERS = {"LSTM": "iofc", "GRU": "zrh", "RNN": "h"}
 
@@ -48,7 +49,7 @@ class FusedCell(NamedTuple):
     keys: Sequence[str] = ()
 
 
-def weight_constants(build: Builder, arrays: Sequence[Array | None]) -> dict[str, Value]:
+def weight_constants(build: Builder, arrays: Sequence[Array | Data | None]) -> dict[str, Value]:
     named = zip(("kernel", "recurrent_kernel", "bias"), arrays, strict=True)
     return {name: build.constant(array, name=name) for name, array in named if array is not None}
 
@@ -64,21 +65,30 @@ def add_fused(build: Builder, cell: FusedCell, x: Value, optional: Mapping[str, 
 class CellWeights:
     """Adds cells' constants to a graph, from wherever their gates lie. Each use of a cell gets the same ones."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, other: CellWeights | None = None) -> None:
+        """`other` is for another graph of the model. A cell that is used in both has the same data in both."""
         self.graph = graph
         self._added: dict[Hashable, FusedCell] = {}
+        self._data: dict[Hashable, list[Data | None]] = {} if other is None else other._data
 
     def of(self, layer: Layer) -> FusedCell:
         cell = layer.cell
         assert cell is not None
-        activations = _activations(layer.kind, cell)
-        key = (activations, cell.reset_after, *_contents(cell))
+        activations, key = _activations(layer.kind, cell), cell_identity(layer)
+        if key not in self._data:
+            self._data[key] = [None if array is None else InMemory(array) for array in _arrays(layer, cell)]
         if key not in self._added:
             scope = posixpath.commonpath([weight.weight.node.scope.lstrip("/") for weight in layer.weights])
             build = Builder(self.graph, scope, layer.node.origin)
-            constants = weight_constants(build, _arrays(layer, cell))
+            constants = weight_constants(build, self._data[key])
             self._added[key] = FusedCell(layer.kind, activations, constants, cell.reset_after, tuple(layer.keys))
         return self._added[key]
+
+
+def cell_identity(layer: Layer) -> Hashable:
+    """The same for each use of a cell. Raises NoFit for a cell that no fused node computes."""
+    assert layer.cell is not None
+    return (_activations(layer.kind, layer.cell), layer.cell.reset_after, *_contents(layer.cell))
 
 
 def _activations(kind: str, cell: Cell) -> tuple[Activation, ...]:

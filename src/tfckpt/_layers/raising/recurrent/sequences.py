@@ -13,6 +13,7 @@ from tfckpt._graph.graph import Node, Value
 from tfckpt._graph.ops import Trait, has
 from tfckpt._graph.ops.build import Builder
 from tfckpt._graph.rewrite import Rewriter
+from tfckpt._layers.raising.recurrent.dropouts import dropout_of_steps
 from tfckpt._layers.raising.recurrent.fused import CellWeights, NoFit, add_fused
 from tfckpt._layers.raising.recurrent.loop import Choice, RecurrentLoop
 from tfckpt._layers.recognise import Layer
@@ -163,7 +164,8 @@ class Sequences:
         if value not in self._fixed_values:
             node, outside = value.node, self.loop.outside(value)
             found = None if outside is None else self._outside(outside)
-            if has(node, Trait.ELEMENTWISE) and all(inputs := [self._fixed(source) for source in node.inputs]):
+            is_plain = has(node, Trait.ELEMENTWISE) and not has(node, Trait.RANDOM)
+            if is_plain and all(inputs := [self._fixed(source) for source in node.inputs]):
                 found = self._again(node, inputs)
             self._fixed_values[value] = found
         return self._fixed_values[value]
@@ -180,8 +182,7 @@ class Sequences:
             raise NoFit
         inputs = [known or self._sequence(value) for value, known in zip(node.inputs, fixed, strict=True)]
         if node.op == "_Dropout" and fixed[1]:
-            build = Builder(self.build.graph, origin=node.origin)
-            return build.add(node.name, node.op, inputs, node.attrs, (inputs[0].dtype, None)).outputs[0]
+            return dropout_of_steps(self.build, [node], inputs)
         if node.op == "MatMul" and fixed[1] and not node.attrs["transpose_a"]:
             return self.build.op("BatchMatMulV2", *inputs, adj_y=node.attrs["transpose_b"])
         if node.op == "ConcatV2" and not any(fixed[:-1]) and self.loop.weights.integers(node.inputs[-1]) in ([1], [-1]):

@@ -50,7 +50,9 @@ def _note_saved_graph(
         facts.omissions.append(Omission("the graph's regularization losses"))
 
 
-def _note_objects(facts: TrainingFacts, program: Program, source: GraphSource, objects: ObjectGraph, wanted: Sequence[Node]) -> None:
+def _note_objects(
+    facts: TrainingFacts, program: Program, source: GraphSource, objects: ObjectGraph, wanted: Sequence[Node]
+) -> None:
     entries = {number: entry for number, entry in layer_entries(source).items() if number < len(objects.nodes)}
     calls, trace = training_calls(program.network, objects.keys), None
     with suppress(UnsupportedError):  # a function that calls itself
@@ -62,12 +64,14 @@ def _note_objects(facts: TrainingFacts, program: Program, source: GraphSource, o
             if not (nodes := needed(outputs)).isdisjoint(wanted):
                 trace.note(facts, [node for node in program.graph.order if node in nodes], outputs)
                 break
-    holders = {objects.children[number].get("cell"): entry.name for number, entry in entries.items()}
-    for number, (name, _, options) in entries.items():
+    holders = {objects.children[number].get("cell"): entry for number, entry in entries.items()}
+    for number, entry in entries.items():
+        holder = holders.get(number, entry)
+        name, options = holder.name, {**holder.options, **entry.options}
         own = {part: objects.keys[child] for part, child in objects.children[number].items() if child in objects.keys}
-        note_penalties(facts, holders.get(number, name), options if own else {}, next(iter(own.values()), None))
+        note_penalties(facts, name, options if own else {}, next(iter(own.values()), None))
         if "recurrent_kernel" in own and "kernel" in own and (trace is None or trace.of_cells):
-            note_cell(facts, holders.get(number, name), options, own["kernel"])
+            note_cell(facts, name, options, own["kernel"], is_keras_2=True)
         if "moving_mean" in own and isinstance(momentum := options.get("momentum"), float):
             facts.momentum.setdefault(own["moving_mean"], momentum)
     if trace is None and any(name.endswith("seed_generator_state") for name in objects.variable_names.values()):

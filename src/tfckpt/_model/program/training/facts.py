@@ -35,8 +35,8 @@ class TrainingFacts:
     momentum: dict[str, float] = field(default_factory=dict)
     #: The weights that are known to be no part of a batch norm that takes each batch's statistics.
     still: set[str] = field(default_factory=set)
-    #: For the kernel of a recurrent layer, the share of its input that it drops.
-    input_dropout: dict[str, float] = field(default_factory=dict)
+    #: For the kernel of a recurrent layer, the marks of its input's dropout. The steps are the first axis.
+    input_dropout: dict[str, Mapping[str, Any]] = field(default_factory=dict)
     omissions: list[Omission] = field(default_factory=list)
     #: Identities that stand for another dropout than they say, or for none.
     marks: dict[Node, Mapping[str, Any]] = field(default_factory=dict)

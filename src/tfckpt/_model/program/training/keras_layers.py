@@ -27,10 +27,20 @@ def note_penalties(facts: TrainingFacts, name: str, options: Mapping[str, Any], 
             facts.omissions.append(Omission(f"the {word} of {name!r}", place))
 
 
-def note_cell(facts: TrainingFacts, name: str, options: Mapping[str, Any], kernel: str) -> None:
-    """For a recurrent layer or its cell, with the key of its kernel."""
+def _suits_cudnn(options: Mapping[str, Any]) -> bool:
+    """Only a whole layer has the option `unroll`."""
+    activations = [options.get(name) for name in ("activation", "recurrent_activation")]
+    is_plain = options.get("use_bias") and not options.get("recurrent_dropout") and options.get("unroll") is False
+    return bool(activations == ["tanh", "sigmoid"] and is_plain and options.get("reset_after", True))
+
+
+def note_cell(facts: TrainingFacts, name: str, options: Mapping[str, Any], kernel: str, is_keras_2: bool) -> None:
+    """For a recurrent layer or its cell, with the key of its kernel.
+
+    It drops the same features at every step. But in TensorFlow 2's own Keras, one that cuDNN could run does not.
+    """
     if rate := _share(options, "dropout"):
-        facts.input_dropout[kernel] = rate
+        facts.input_dropout[kernel] = marks_for(rate, () if is_keras_2 and _suits_cudnn(options) else (0,))
     if _share(options, "recurrent_dropout"):
         facts.omissions.append(Omission(f"the recurrent dropout of {name!r}", kernel))
 
@@ -81,7 +91,8 @@ def note_calls(facts: TrainingFacts, network: KerasNetwork) -> None:
             _note_random_layer(facts, call, outputs[0], network.graph)
         elif not call.calls:
             for cell in (part for part in layer.walk() if "recurrent_kernel" in part.weights):
-                note_cell(facts, layer.name, cell.options, cell.weights["kernel"])
+                is_keras_2 = layer.release.major == 2 and not layer.release.standalone
+                note_cell(facts, layer.name, cell.options, cell.weights["kernel"], is_keras_2)
     for calls in norms.values():
         _note_batch_norm(facts, calls)
     top = list(network.graph.nodes.values()) if idle else []

@@ -7,13 +7,13 @@ where they differ, as at a batch norm's statistics.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from tfckpt import _names
 from tfckpt._graph.graph import Graph, Node, Use, Value
 from tfckpt._graph.ops import Trait, has, source_of, variable_behind
 from tfckpt._graph.passes.dropout import Dropout, Noise
-from tfckpt._graph.walks import grouped
+from tfckpt._graph.walks import grouped, grouped_by
 
 _CALL = re.compile(r"(?:Stateful)?PartitionedCall(?:_\d+)?|call(?:_\d+)?")
 
@@ -80,10 +80,10 @@ class TracePairing:
                     pairs += self._follow(Use(own, slot), value)
 
     def pair(self, nodes: Sequence[Node], outputs: Iterable[Value], trace: Graph, live: Sequence[Node]) -> None:
-        """`nodes` are what the outputs need for inference, and `live` what the trace's results do. Both are in order."""
-        results: Mapping[tuple[str, ...], list[Value]] = grouped(trace.results, lambda x: [self._ending(x)])
+        """`nodes` are what the outputs need for inference, and `live` what the trace's results need, in order."""
+        results = grouped_by(trace.results, self._ending)
         for output in (value for value in outputs if has(value.node, Trait.PASSES)):
-            if len(same := results.get(self._ending(output), ())) == 1:
+            if len(same := results.get(self._ending(output), [])) == 1:
                 self._walk(self._follow(Use(output.node, output.number), same[0]))
         theirs = _by_weight(live)
         for weight, users in reversed(_by_weight(nodes).items()):

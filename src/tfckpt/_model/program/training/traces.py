@@ -32,6 +32,7 @@ class TrainingTrace:
         #: A recurrent layer drops ones, and multiplies each step by them.
         self.of_cells = [found for found in dropouts if self.scalars.filling(found.input) == 1]
         self.dropouts = [found for found in dropouts if found not in self.of_cells]
+        self._marks = {found: found.marks(self.scalars) for found in self.dropouts}
         self.pairing = TracePairing([*self.mode.dropouts, *find_noise(self.mode.nodes, self.scalars)])
         live = ancestors(value.node for value in trace.results)
         self.live = [node for node in trace.order if node in live]
@@ -48,7 +49,7 @@ class TrainingTrace:
     def _place_on_ways(self, facts: TrainingFacts) -> set[Dropout]:
         placed = set[Dropout]()
         for use, (identities, passed) in self.pairing.ways.items():
-            dropouts = {found: marks for found in passed if (marks := found.marks(self.scalars))}
+            dropouts = {found: marks for found in passed if (marks := self._marks.get(found))}
             marked = [node for node in identities if RATE in node.attrs]
             if len(marked) == len(dropouts):
                 facts.marks.update(zip(marked, dropouts.values(), strict=True))
@@ -61,7 +62,7 @@ class TrainingTrace:
 
     def _place_by_scope(self, facts: TrainingFacts, nodes: Sequence[Node], rest: Sequence[Dropout]) -> set[Dropout]:
         """Where the traces differ around a Dropout layer, the Identity in its scope tells its place."""
-        by_scope = {scope: found for found in rest if (scope := _layer_scope(found)) and found.marks(self.scalars)}
+        by_scope = {scope: found for found in rest if (scope := _layer_scope(found)) and self._marks[found]}
         random_scopes = {scope for node in self.mode.random for scope in path_of(node)}
         placed = set[Dropout]()
         for node in (*nodes, *inner_nodes(nodes)):
@@ -70,7 +71,7 @@ class TrainingTrace:
                 continue
             found = next((by_scope[scopes[n:]] for n in range(len(scopes)) if scopes[n:] in by_scope), None)
             if found and (RATE in node.attrs or "Dropout" in self.kinds.get(scopes[-1], "")):
-                facts.marks[node] = found.marks(self.scalars)
+                facts.marks[node] = self._marks[found]
                 placed.update(other for other in rest if _layer_scope(other) == _layer_scope(found))
             elif RATE in node.attrs and random_scopes.isdisjoint(scopes[-1:]):
                 facts.marks[node] = {}
