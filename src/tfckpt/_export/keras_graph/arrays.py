@@ -48,6 +48,8 @@ def elementwise(bench: Workbench, kind: str, *inputs: Any) -> Item:
     if function is not None and _is_small(shape) and (on_sizes or are_constant(*items)):
         with np.errstate(all="ignore"):
             return as_array(function(*items))
+    if kind in ("FloorDivide", "Mod") and bench.may_be_idle and dtype.kind != "f" and not are_constant(items[1]):
+        items[1] = elementwise(bench, "Where", elementwise(bench, "Equal", items[1], 0), 1, items[1])
     if kind == "Where" and are_constant(items[0]) and not items[0].ndim and items[1].shape == items[2].shape:
         chosen: Item = items[1] if items[0] else items[2]
         return chosen
@@ -119,7 +121,7 @@ def indexed(bench: Workbench, x: Item, parts: dict[int, int | slice]) -> Item:
         if isinstance(part, slice):
             if (part.step or 1) < 0:  # PyTorch has no negative step
                 x, part = bench.op("Flip", x, axis=axis), _forwards(part)
-            shape[axis] = len(range(size)[part]) if isinstance(size, int) else _length_of(bench, size, part)
+            shape[axis] = len(range(size)[part]) if isinstance(size, int) else _free_length(size, part)
             key[axis] = slice(None) if shape[axis] == size else part
         elif isinstance(size, int) and not -size <= part < size:
             raise Untranslatable("whose index is out of range")
@@ -135,7 +137,7 @@ def _forwards(part: slice) -> slice:
     return slice(start, stop, -part.step)
 
 
-def _length_of(bench: Workbench, size: Length, part: slice) -> Length | None:
+def _free_length(size: Length, part: slice) -> Length | None:
     return size if not part.start and part.stop is None and part.step in (None, 1) else None
 
 
@@ -144,7 +146,7 @@ def taken(bench: Workbench, x: Item, indices: Item, axis: int = 0) -> Item:
     axis = range(x.ndim)[axis]
     if isinstance(indices, np.ndarray) and are_constant(indices):
         size = x.shape[axis]
-        if not indices.ndim:
+        if not indices.ndim and (is_fixed(size) or not bench.may_be_idle):
             return indexed(bench, x, {axis: int(indices)})
         if isinstance(x, np.ndarray):
             return as_array(x.take(indices, axis))
@@ -153,7 +155,18 @@ def taken(bench: Workbench, x: Item, indices: Item, axis: int = 0) -> Item:
         if (indices < 0).any():
             indices = elementwise(bench, "Add", indices, as_array(np.where(indices < 0, np.asarray(size), 0)))
     shape = [*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]]
-    return bench.op("Take", x, cast(bench, indices, np.int32), shape=shape, axis=axis)
+    return bench.op("Take", x, in_range(bench, cast(bench, indices, np.int32), x.shape[axis]), shape=shape, axis=axis)
+
+
+def in_range(bench: Workbench, indices: Item, size: Length) -> Item:
+    """A branch or a turn that does not count may be given any index."""
+    if not bench.may_be_idle or (are_constant(indices) and is_fixed(size)):
+        return indices
+    return elementwise(bench, "Maximum", elementwise(bench, "Minimum", indices, size - 1), 0)
+
+
+def have_one_shape(a: Item, b: Item) -> bool:
+    return a.ndim == b.ndim and all(map(_are_alike, a.shape, b.shape))
 
 
 def pinned(bench: Workbench, x: NewTensor, axis: int, size: int) -> NewTensor:
@@ -240,7 +253,9 @@ def reshaped(bench: Workbench, x: Item, shape: Sequence[Length]) -> Item:
     sizes = _resolved(bench, x, shape)
     if all(map(is_fixed, x.shape)) and sum(not isinstance(size, int) for size in sizes) == 1:
         sizes = _resolved(bench, x, [size if isinstance(size, int) else -1 for size in sizes])
-    if tuple(sizes) == x.shape:
+    if len(sizes) == x.ndim and all(
+        size is not None and _are_alike(size, own) for size, own in zip(sizes, x.shape, strict=True)
+    ):
         return x
     stated = [size if isinstance(size, int) else -1 for size in sizes]
     if isinstance(x, np.ndarray) and -1 not in stated:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from tfckpt._export.keras.calls import KerasTensor, NewCall, layer
 from tfckpt._export.keras_graph.workbench import NewTensor, Workbench, layer_name, working_type
 from tfckpt._graph.graph import Graph, Value
+from tfckpt._graph.shapes import PartialShape
 from tfckpt._graph.walks import sources_first
 from tfckpt._translate.primitives.table import Untranslatable
 from tfckpt.errors import UnsupportedError
@@ -33,11 +34,11 @@ def _own_name(name: str) -> str:
     return layer_name([name.removesuffix(":0")])
 
 
-def add_input(bench: Workbench, name: str, value: Value) -> NewTensor:
-    assert value.shape is not None and value.type_name is not None
-    source = layer("InputLayer", _own_name(name), batch_shape=list(value.shape), dtype=value.type_name)
+def add_input(bench: Workbench, name: str, value: Value, shape: PartialShape | None) -> NewTensor:
+    assert shape is not None and value.type_name is not None
+    source = layer("InputLayer", _own_name(name), batch_shape=list(shape), dtype=value.type_name)
     source.is_original, bench.scope = True, _own_name(name)
-    x = bench.result(source(), working_type(value.type_name), value.shape)
+    x = bench.result(source(), working_type(value.type_name), shape)
     bench.inputs.append(x)
     return x if value.type_name in (x.dtype.name, "int64") else bench.cast(x, x.dtype.name)
 

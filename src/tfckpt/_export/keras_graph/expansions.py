@@ -7,15 +7,18 @@ from __future__ import annotations
 
 from typing import Any
 
+from tfckpt._graph.graph import Node
+from tfckpt._storage.tensors.dtypes import INT64
 from tfckpt._translate.onnx.expansions import curves  # noqa: F401 - importing it fills the table
 from tfckpt._translate.onnx.expansions.table import EXPANSIONS as ONNX_EXPANSIONS
 from tfckpt._translate.primitives.builder import OpBuilder
 from tfckpt._translate.primitives.lowerings.layers import by_own_statistics
-from tfckpt._translate.primitives.lowerings.windows import by_patches
+from tfckpt._translate.primitives.lowerings.windows import Window, by_patches, paddings
 from tfckpt._translate.primitives.op_types import working_type
-from tfckpt._translate.primitives.operand import Operand
-from tfckpt._translate.primitives.table import RuleTable, Untranslatable
+from tfckpt._translate.primitives.operand import Operand, same
+from tfckpt._translate.primitives.table import RuleTable, Untranslatable, lowers
 
+TARGET = "Keras 3"
 KERAS_EXPANSIONS = RuleTable({op: ONNX_EXPANSIONS[op] for op in ("Erfc", "Hypot")})
 expands = KERAS_EXPANSIONS.enter
 
@@ -33,11 +36,25 @@ def _first(x: Operand, rank: int) -> Operand:
     return x.transposed([0, rank - 1, *range(1, rank - 1)])
 
 
+def _with_same(x: Operand, attrs: dict[str, Any]) -> dict[str, Any]:
+    """With automatic padding if TensorFlow's op has it. On PyTorch, Keras gets it wrong for a window that skips."""
+    source, count = x.build.source, len(attrs["kernel_shape"])
+    window = Window(attrs["kernel_shape"], attrs["strides"], attrs.get("dilations", [1] * count))
+    is_plain = max(window.dilations) == 1 or max(window.strides) == 1
+    if source is None or source.attrs.get("padding") != "SAME" or not is_plain:
+        return attrs
+    widths, stated = paddings(source, x.sizes()[2:], window), attrs.get("pads", [0] * 2 * count)
+    is_same = all(map(same, [pair[side] for side in (0, 1) for pair in widths], stated))
+    if not is_same or any(span < stride for span, stride in zip(window.spans, window.strides, strict=True)):
+        return attrs
+    return {name: option for name, option in attrs.items() if name != "pads"} | {"auto_pad": "SAME_UPPER"}
+
+
 @expands("AveragePool GlobalAveragePool MaxPool LRN DepthToSpace SpaceToDepth Resize")
 def _on_pictures(build: OpBuilder, op: str, x: Operand, *rest: Any, **attrs: Any) -> Operand:
     if build.source is not None and build.source.op == "MaxPoolWithArgmax":
         raise Untranslatable("")
-    working = working_type(op, x.dtype)
+    working, attrs = working_type(op, x.dtype), _with_same(x, attrs) if op == "MaxPool" else attrs
     (result,) = build.node(op, [_last(x).cast(working), *rest], [working], **attrs)
     return _first(result.cast(x.dtype), x.rank)
 
@@ -48,6 +65,7 @@ def _convolution(build: OpBuilder, op: str, x: Operand, kernel: Operand, *bias: 
     if op == "ConvTranspose" and (attrs["group"] > 1 or "dilations" in attrs):
         return by_patches(op, x, kernel, *bias, **attrs)
     kernel = kernel.transposed([*range(2, kernel.rank), 1, 0])
+    attrs = _with_same(x, attrs) if op == "Conv" else attrs
     depthwise = build.source is not None and "Depthwise" in build.source.op
     (result,) = build.node(op, [_last(x), kernel, *bias], [x.dtype], depthwise=depthwise, **attrs)
     return _first(result, x.rank)
@@ -87,12 +105,22 @@ def _linear(build: OpBuilder, op: str, x: Operand, kernel: Operand, *bias: Opera
     return x.apply(op, kernel.transposed([1, 0]) if attrs.get("transB") else kernel, *bias)
 
 
-@expands("LSTM GRU RNN")
-def _recurrent(build: OpBuilder, op: str, x: Operand, *rest: Operand | None, **attrs: Any) -> list[Operand]:
-    """The batch comes first, and nothing has an axis for the direction."""
-    given = [each if each is None or slot == 3 else each.squeezed([0]) for slot, each in enumerate(rest)]
-    types = [x.dtype] * (3 if op == "LSTM" else 2)
-    every, *lasts = build.node(op, [x.transposed([1, 0, 2]), *given], types, **attrs)
-    steps, rows, _ = x.shape or ()
-    every = every.known((rows, steps, attrs["hidden_size"])).transposed([1, 0, 2]).unsqueezed([1])
-    return [every, *(last.known((rows, attrs["hidden_size"])).unsqueezed([0]) for last in lasts)]
+@lowers("_LSTM _GRU _RNN", only_for=TARGET)
+def _recurrent(
+    build: OpBuilder, node: Node, x: Operand, kernel: Operand, state: Operand, *rest: Operand
+) -> list[Operand]:
+    """The batch comes first. The primitive takes x, the kernels, the bias, a mask and the first states."""
+    given = dict(zip(node.attrs["optional"], rest, strict=True))
+    width, units = ((matrix.shape or ())[1] for matrix in (kernel, state))
+    x, mask = x.known((None, None, width)).transposed([1, 0, 2]), None
+    if "mask" in given:
+        mask = given["mask"].transposed([1, 0])
+    elif "lengths" in given:
+        mask = build.range(x.size(1)) < given["lengths"].known((None,)).cast(INT64).unsqueezed([1])
+    inputs = [x, kernel, state, given.get("bias"), mask, *map(given.get, "hc"[: len(node.outputs) - 1])]
+    attrs = {name: node.attrs[name] for name in ("activations", "reset_after")}
+    every, *lasts = build.node(
+        node.op[1:], inputs, [x.dtype] * len(node.outputs), units=units, by_lengths="mask" not in given, **attrs
+    )
+    rows, steps, _ = x.shape or ()
+    return [every.known((rows, steps, units)).transposed([1, 0, 2]), *(last.known((rows, units)) for last in lasts)]

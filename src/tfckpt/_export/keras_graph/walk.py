@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -21,6 +22,8 @@ from tfckpt._translate.primitives.translate import Translation
 
 #: What a rule raises when shapes do not fit together, as in a damaged file.
 _MISFITS = (ArithmeticError, LookupError, ValueError)
+#: What TensorFlow's functions call their ops, where that is not the op's type.
+_STOCK_NAMES = ("merge", "truediv", "stack", "unstack", "convtranspose", "maxpoold", "convd", "reshape", "clipbyvalue")
 #: Stands for a value that could not be written.
 _FAILED = object()
 
@@ -111,12 +114,24 @@ class GraphWalk(Workbench):
                 self.values.update(zip(node.outputs, self._outputs(node), strict=True))
         return [self.values[value] for value in graph.results]
 
-    def run_body(self, graph: Graph, arguments: Sequence[Any]) -> list[Any]:
-        scope, results = self.scope, self.run(graph, arguments)
+    def run_body(self, graph: Graph, arguments: Sequence[Any], may_be_idle: bool = False) -> list[Any]:
+        outer = self.scope, self.may_be_idle
+        self.may_be_idle |= may_be_idle
+        results = self.run(graph, arguments)
+        self.scope, self.may_be_idle = outer
         if any(result is _FAILED for result in results):
             raise Untranslatable("whose body cannot be translated")
-        self.scope = scope
         return [self.item(result) for result in results]
+
+    def _scope_of(self, source: Node) -> tuple[str, bool]:
+        """What to name a layer after, and whether that is a name which the author gave to this very op."""
+        own = source.name.rpartition("/")[2]
+        stem, op = (re.sub(r"[_\d]", "", text).lower() for text in (own, source.op))
+        scopes = self.names.of((), source.name) if source.scope else ()
+        is_stock = stem.startswith(op) or op.startswith(stem) or stem in _STOCK_NAMES
+        if not is_stock and not source.op.startswith("_"):
+            return layer_name([*scopes, own]), True
+        return "" if scopes in ((), (own.lower(),)) else layer_name(scopes), False
 
     def _outputs(self, node: Node) -> list[Any]:
         if node.op in ("Const", ABSENT):
@@ -125,7 +140,7 @@ class GraphWalk(Workbench):
         if rule is None:
             self.refused[node] = ""
         elif not any(given is _FAILED for given in inputs) and not (self.refused and bodies_of(node)):
-            self.scope = layer_name(self.names.of((), node.attrs.get("_source", node.name)))
+            self.scope, self.is_named = self._scope_of(self.sources.get(node, node))
             try:
                 return self._applied(rule, node, inputs)
             except Untranslatable as reason:

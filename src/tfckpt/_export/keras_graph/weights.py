@@ -77,7 +77,8 @@ def _signature(node: Node) -> Hashable:
         for w in weights
         if w.is_models_own
     ]
-    options = sorted((name, repr(option)) for name, option in node.attrs.items() if not name.startswith("_"))
+    outside = "pads" if node.op == "Conv" else None  # a layer of its own adds them
+    options = sorted((name, repr(option)) for name, option in node.attrs.items() if name[0] != "_" and name != outside)
     rank = rank_of(node.inputs[0]) if "Normalization" in node.op or node.op == "PRelu" else None
     return node.op, rank, len(node.inputs), *options, *layouts
 
@@ -142,7 +143,11 @@ class Homes:
             return layer_name(tag.name)
         path = _path_of(weight)
         is_whole = node.op == "PRelu" or len(path) == 1
-        return layer_name(path if is_whole else path[:-1]) if weight.is_models_own else self.bench.scope
+        return (
+            layer_name(path if is_whole else path[:-1])
+            if weight.is_models_own
+            else self.bench.name(node.op.strip("_").lower())
+        )
 
     def embedding(self, table: Unread) -> NewLayer | None:
         if table.identity not in self._tables or len(table.steps) > 1:

@@ -79,9 +79,11 @@ class Workbench:
     """What all rules share. Keras drops a call that has only constants, so `tensor` makes those depend on an input."""
 
     def __init__(self) -> None:
-        #: What the layers that are added now are named after.
-        self.scope = ""
+        #: What the layers that are added now are named after, and whether that needs no word for their kind.
+        self.scope, self.is_named = "", False
         self.inputs: list[NewTensor] = []
+        #: Whether what is added now runs even where TensorFlow would have left it out. Then it must not fail.
+        self.may_be_idle = False
         #: The calls that go by `training`, and those that are always on.
         self.switching: list[NewCall] = []
         self.forced: list[NewCall] = []
@@ -95,7 +97,7 @@ class Workbench:
 
     def name(self, word: str) -> str:
         said = self.scope.lower().replace("_", "")
-        return self.scope if word.replace("_", "") in said else layer_name([self.scope, word])
+        return self.scope if self.is_named or word.replace("_", "") in said else layer_name([self.scope, word])
 
     # Calls
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from itertools import product
+from typing import NamedTuple, TypeAlias
 
 from tfckpt._edit.raised import raised
 from tfckpt._edit.torch_layout.convert import TorchLayout
@@ -13,10 +14,12 @@ from tfckpt._export.keras.calls import KerasTensor, NewCall, NewLayer, alone, fu
 from tfckpt._export.keras.upgrade import _write_archive
 from tfckpt._export.keras_graph import rules  # noqa: F401 - importing it fills the table
 from tfckpt._export.keras_graph.ends import add_input, add_output, claim_names, connected, require_plain
-from tfckpt._export.keras_graph.primitives import TARGET, primitives_of
+from tfckpt._export.keras_graph.expansions import KERAS_EXPANSIONS, TARGET
+from tfckpt._export.keras_graph.rectifiers import join_rectifiers
 from tfckpt._export.keras_graph.walk import GraphWalk
 from tfckpt._export.keras_graph.workbench import NewTensor, layer_name
 from tfckpt._graph.graph import Graph, Node, all_nodes
+from tfckpt._graph.shapes import PartialShape
 from tfckpt._graph.walks import reach
 from tfckpt._layers.names import LayerNames
 from tfckpt._model.program.program import Program
@@ -24,10 +27,11 @@ from tfckpt._model.program.signature import Ends
 from tfckpt._storage.io.files import File
 from tfckpt._storage.io.staging import staged_file
 from tfckpt._translate.primitives.table import Untranslatable
-from tfckpt._translate.primitives.translate import Translation
+from tfckpt._translate.primitives.translate import Translation, tidied, translate
 from tfckpt._translate.refusal import refusal
 from tfckpt._translate.training import frozen_keys, trains
-from tfckpt.errors import UsageError
+
+Shapes: TypeAlias = "tuple[PartialShape | None, ...]"
 
 
 class GraphModel(NamedTuple):
@@ -60,18 +64,24 @@ def _fix_modes(walk: GraphWalk, used: set[NewCall]) -> list[str]:
     ]
 
 
-def _results(walk: GraphWalk, graph: Graph, primitives: Translation) -> list[NewTensor]:
-    arguments = [add_input(walk, *pair) for pair in zip(primitives.inputs, graph.arguments, strict=True)]
+def _results(walk: GraphWalk, primitives: Translation, graph: Graph, shapes: Shapes) -> list[NewTensor]:
+    """The list is empty if a primitive is refused."""
+    arguments = [add_input(walk, *own) for own in zip(primitives.inputs, graph.arguments, shapes, strict=True)]
     results = []
     for value, given in zip(graph.results, walk.run(primitives.graph, arguments), strict=True):
         try:
             results += [] if walk.refused else [walk.tensor(walk.item(given))]
         except Untranslatable as reason:
             walk.refused[value.node] = str(reason)
-    if walk.refused:
-        refused = {primitives.sources.get(node, node): reason for node, reason in walk.refused.items()}
-        raise refusal(graph, primitives.inputs, refused, TARGET, primitives.outputs)
-    return results
+    return [] if walk.refused else results
+
+
+def _choices(graph: Graph, saved: Shapes) -> list[Shapes]:
+    """Shapes for the inputs: with all sizes open that can be, with only the batch size open, and as they were saved."""
+    opened = tuple(value.shape for value in graph.arguments)
+    fixed = tuple(own if shape is None else shape for own, shape in zip(opened, saved or opened, strict=True))
+    batched = tuple(own and shape and (own[0], *shape[1:]) for own, shape in zip(opened, fixed, strict=True))
+    return list(dict.fromkeys([opened, batched, fixed]))
 
 
 def model_from_graph(
@@ -81,19 +91,27 @@ def model_from_graph(
     is_trained: Callable[[Node], bool],
     names: LayerNames | None = None,
     name: str = "model",
+    saved_shapes: Shapes = (),
 ) -> GraphModel:
     """`graph` comes from `raise_layers`, with a known number of axes for each argument.
 
     `inputs` and `outputs` name its arguments and results. `is_trained` tells which constants are trainable weights.
+    `saved_shapes` are those that the inputs had before their sizes were opened. A loop may need them.
     """
     require_plain(graph, inputs, outputs)
-    primitives = primitives_of(graph, inputs, outputs)
-    for joins in (True, False):  # a layer that is part of a larger one must not be needed alone too
+    primitives = translate(graph, inputs, outputs, TARGET, KERAS_EXPANSIONS)
+    join_rectifiers(primitives.graph)
+    tidied(primitives.graph)
+    for shapes, joins in product(_choices(graph, saved_shapes), (True, False)):
         walk = GraphWalk(primitives, names or LayerNames(), is_trained, joins)
-        results = _results(walk, graph, primitives)
+        results = _results(walk, primitives, graph, shapes)
         used = _calls_for(results)
-        if {call.layer for call in used}.isdisjoint(walk.replaced):
+        # A layer that became part of a larger one must not be needed alone too.
+        if results and {call.layer for call in used}.isdisjoint(walk.replaced):
             break
+    else:
+        refused = {primitives.sources.get(node, node): reason for node, reason in walk.refused.items()}
+        raise refusal(graph, inputs, refused, TARGET, outputs)
     notes = _fix_modes(walk, used)
     if any(value.type_name == "float64" for node in all_nodes(graph) for value in node.outputs):
         notes.append("Keras 3 computes in float32 what the model computed in float64.")
@@ -107,14 +125,10 @@ def model_from_graph(
 
 
 def write_from_graph(program: Program, ends: Ends, target: File, overwrite: bool) -> WrittenNames:
-    if not target.name.endswith(".keras"):
-        raise UsageError("has to end in .keras, or Keras will not load it", file=target)
     names = TorchLayout(program.contents).layer_names
     graph, notes = raised(program, ends.inputs, ends.outputs, names)
-    is_trained = trains(program, frozen_keys(program))
-    made = model_from_graph(
-        graph, list(ends.inputs), list(ends.outputs), is_trained, names, target.name.removesuffix(".keras")
-    )
+    is_trained, shapes = trains(program, frozen_keys(program)), tuple(value.shape for value in ends.inputs.values())
+    made = model_from_graph(graph, list(ends.inputs), list(ends.outputs), is_trained, names, saved_shapes=shapes)
     with staged_file(target, overwrite, program.contents.inputs()) as out:
         _write_archive(made.model, out)
     for note in (*notes, *made.notes):

@@ -54,6 +54,10 @@ def _on_sizes(function: Any, a: Any, b: Any) -> Item | None:
 def _renamed(walk: GraphWalk, node: Node, *inputs: Any) -> Item:
     if node.op == "Where" and are_constant(inputs[0]) and _has_sizes(*inputs):
         return as_array(np.where(*inputs))
+    if node.op in ("And", "Or"):  # a loop's limit may decide its test
+        for known, other in (inputs, inputs[::-1]):
+            if are_constant(known) and not known.ndim and not other.ndim:
+                return arrays.cast(walk, other if bool(known) == (node.op == "And") else known, np.bool_)
     is_integer = type_of(inputs[0]).kind in "iu"
     if is_integer and node.op in ("Ceil", "Floor", "Round"):
         return arrays.cast(walk, inputs[0], type_of(inputs[0]))

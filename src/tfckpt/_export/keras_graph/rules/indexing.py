@@ -33,7 +33,8 @@ def _gather(walk: GraphWalk, node: Node, x: Item | Unread, given: Item | Unread)
     indices, axis = walk.item(given), node.attrs.get("axis", 0)
     if isinstance(x, Unread) and axis == 0 and (embedding := walk.homes.embedding(x)):
         rows, width = x.data.shape
-        return walk.call(embedding, [_from_start(walk, node, indices, rows)], [*indices.shape, width], "float32")
+        ids = arrays.in_range(walk, _from_start(walk, node, indices, rows), rows)
+        return walk.call(embedding, [ids], [*indices.shape, width], "float32")
     source = walk.item(x)
     return arrays.taken(walk, source, _from_start(walk, node, indices, source.shape[axis]), axis)
 
@@ -83,6 +84,7 @@ def _gather_elements(walk: GraphWalk, node: Node, x: Item, indices: Item) -> Ite
 def _scattered(walk: GraphWalk, rows: Item, places: Item, updates: Item, reduction: str | None) -> Item:
     """`places` is a vector. Each row is compared with each place, since Keras cannot combine as it scatters."""
     if not reduction:
+        places = arrays.in_range(walk, places, rows.shape[0])
         parts = (walk.cast(x, type_of(x).name) for x in (rows, arrays.unsqueezed(walk, places, [1]), updates))
         return walk.op("ScatterUpdate", *parts)
     if type_of(rows).kind == "b":

@@ -8,9 +8,8 @@ from collections.abc import Sequence
 from tfckpt._export.keras.calls import layer
 from tfckpt._export.keras_graph.arrays import are_constant, elementwise
 from tfckpt._export.keras_graph.walk import GraphWalk, writes
-from tfckpt._export.keras_graph.workbench import Item, NewTensor, layer_name
+from tfckpt._export.keras_graph.workbench import Item, NewTensor
 from tfckpt._graph.graph import Node
-from tfckpt._graph.ops.layers import LAYER
 
 
 def dropped(walk: GraphWalk, x: Item, rate: float, name: str, axes: Sequence[int] | None = None) -> NewTensor:
@@ -45,8 +44,6 @@ def _random(walk: GraphWalk, node: Node, like: Item) -> Item:
 @writes("Dropout")
 def _dropout(walk: GraphWalk, node: Node, x: Item, rate: Item, *always_on: Item) -> Item:
     if are_constant(rate) and 0 <= (share := walk.fixed(rate, "rate")) < 1:
-        tag = node.attrs.get(LAYER)
-        walk.scope = layer_name(tag.name) if tag else walk.scope
         result = dropped(walk, x, share, walk.name("dropout"), node.attrs.get("_axes"))
         if always_on:
             walk.forced.append(walk.switching.pop())

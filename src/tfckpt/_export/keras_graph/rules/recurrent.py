@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import takewhile
+from itertools import count, takewhile
 from typing import Any, NamedTuple
 
 from tfckpt._export.keras.calls import NewLayer, layer
-from tfckpt._export.keras_graph import arrays, rulers
+from tfckpt._export.keras_graph import arrays
 from tfckpt._export.keras_graph.arrays import elementwise
-from tfckpt._export.keras_graph.primitives import MASKED
 from tfckpt._export.keras_graph.rules.layers import with_channels
 from tfckpt._export.keras_graph.walk import GraphWalk, writes
 from tfckpt._export.keras_graph.weights import Unread
@@ -22,12 +21,11 @@ from tfckpt._layers.raising.recurrent.fused import GATE_ORDERS
 from tfckpt._lazy import Array, np
 from tfckpt._readers.keras.entries import shared_as
 from tfckpt._translate.primitives.builder import ABSENT
-from tfckpt._translate.primitives.op_types import TAKE_ALPHA, TAKE_BETA, USUAL_ACTIVATIONS
 from tfckpt._translate.primitives.table import Untranslatable
 
 _KERAS_GATE_ORDERS = {"LSTM": "ifco", "GRU": "zrh", "RNN": "h"}
 #: Clear of those that a model around this one gives out.
-_FIRST_SHARED_ID = 1_000_000
+_SHARED_IDS = count(1_000_000)
 
 
 class CellCurve(NamedTuple):
@@ -40,14 +38,12 @@ class CellCurve(NamedTuple):
 
 def _curves(node: Node) -> list[CellCurve]:
     """Keras 3's hard sigmoid is x / 6 + 0.5, so any other one is had by scaling the weights."""
-    alphas, betas = (iter(node.attrs.get(f"activation_{name}", ())) for name in ("alpha", "beta"))
     curves = []
-    for name in node.attrs.get("activations", USUAL_ACTIVATIONS[node.op]):
-        alpha, beta = next(alphas) if name in TAKE_ALPHA else 1.0, next(betas) if name in TAKE_BETA else 0.0
-        if name == "HardSigmoid":
-            curves.append(CellCurve("hard_sigmoid", alpha * 6, beta * 6 - 3))
+    for own in node.attrs["activations"]:
+        if own.name == "HardSigmoid":
+            curves.append(CellCurve("hard_sigmoid", own.alpha * 6, own.beta * 6 - 3))
         else:
-            curves.append(CellCurve("linear" if name == "Affine" else name.lower()))
+            curves.append(CellCurve(own.name.lower()))
     if node.op == "LSTM" and (curves[1] != curves[2] or curves[2] != CellCurve(curves[2].name)):
         raise Untranslatable("whose activations Keras's LSTM does not have")
     return curves
@@ -56,7 +52,7 @@ def _curves(node: Node) -> list[CellCurve]:
 def _cell_weights(node: Node, weights: Sequence[Unread | None], curves: Sequence[CellCurve]) -> list[Array]:
     own, wanted = GATE_ORDERS[node.op], _KERAS_GATE_ORDERS[node.op]
     of_gates = [curves[min(1, len(curves) - 1) if gate in "ch" else 0] for gate in wanted]
-    factors, shifts = np.repeat(np.array([curve[1:] for curve in of_gates], np.float32), node.attrs["hidden_size"], 0).T
+    factors, shifts = np.repeat(np.array([curve[1:] for curve in of_gates], np.float32), node.attrs["units"], 0).T
 
     def reordered(rows: Array) -> Array:
         parts = np.split(rows, len(own))
@@ -67,17 +63,17 @@ def _cell_weights(node: Node, weights: Sequence[Unread | None], curves: Sequence
     if bias is None and not shifts.any():
         return [reordered(kernel), reordered(state)]
     first, second = map(reordered, np.split(np.zeros(2 * len(kernel), np.float32) if bias is None else bias, 2))
-    joined = np.stack([first + shifts, second]) if node.attrs.get("linear_before_reset") else first + shifts + second
+    joined = np.stack([first + shifts, second]) if node.attrs["reset_after"] else first + shifts + second
     return [reordered(kernel), reordered(state), joined]
 
 
 def _layer(walk: GraphWalk, node: Node, weights: Sequence[Unread | None], **config: Any) -> NewLayer:
     curves, tag = _curves(node), node.attrs.get(LAYER)
-    config |= {"units": node.attrs["hidden_size"], "activation": curves[min(1, len(curves) - 1)].name}
+    config |= {"units": node.attrs["units"], "activation": curves[min(1, len(curves) - 1)].name}
     if node.op != "RNN":
         config["recurrent_activation"] = curves[0].name
     if node.op == "GRU":
-        config["reset_after"] = bool(node.attrs.get("linear_before_reset"))
+        config["reset_after"] = bool(node.attrs["reset_after"])
     assert weights[0] is not None
     name, kind = walk.homes.name_of(node, weights[0]), "SimpleRNN" if node.op == "RNN" else node.op
     has_bias = weights[2] is not None or any(curve.shift for curve in curves)
@@ -92,7 +88,7 @@ def _layer(walk: GraphWalk, node: Node, weights: Sequence[Unread | None], **conf
 
 
 def _has_mask(node: Node) -> bool:
-    return MASKED in node.attrs or (len(node.inputs) > 4 and node.inputs[4].node.op != ABSENT)
+    return node.inputs[4].node.op != ABSENT
 
 
 def _options(walk: GraphWalk, calls: Sequence[Node]) -> dict[str, Any]:
@@ -100,7 +96,7 @@ def _options(walk: GraphWalk, calls: Sequence[Node]) -> dict[str, Any]:
     every, *lasts = (any(walk.is_used(call.outputs[slot]) for call in calls) for slot in range(len(calls[0].outputs)))
     gives_states = any(lasts[1:]) or (lasts[0] and (every or any(map(_has_mask, calls))))
     options: dict[str, Any] = {"return_sequences": every, "return_state": gives_states}
-    if calls[0].op != "RNN" and any(MASKED in call.attrs for call in calls):
+    if calls[0].op != "RNN" and not all(call.attrs["by_lengths"] for call in calls):
         options["use_cudnn"] = False  # it takes only masks that end a row
     return options
 
@@ -114,7 +110,7 @@ def _unflipped(x: NewTensor) -> NewTensor | None:
 def _at_masked_steps(walk: GraphWalk, node: Node, output: Item, mask: Item, first: Item | None) -> Item:
     """Past a row's length it is zeros. At a step that a mask skips it is the state, even before the first step."""
     taken = arrays.unsqueezed(walk, mask, [2])
-    if MASKED not in node.attrs:
+    if node.attrs["by_lengths"]:
         return elementwise(walk, "Where", taken, output, 0)
     if first is None:
         return walk.op("Copy", output)
@@ -123,24 +119,22 @@ def _at_masked_steps(walk: GraphWalk, node: Node, output: Item, mask: Item, firs
 
 
 @writes("LSTM GRU RNN", takes_unread=True)
-def _recurrent(walk: GraphWalk, node: Node, x: Any, *rest: Any) -> list[Item | None]:
-    mask, rest = (walk.item(rest[-1]), rest[:-1]) if MASKED in node.attrs else (None, rest)
-    kernel, state, bias, lengths, *firsts = (*rest, None, None, None, None)[: 3 + len(node.outputs)]
+def _recurrent(
+    walk: GraphWalk, node: Node, x: Any, kernel: Any, state: Any, bias: Any, *rest: Any
+) -> list[Item | None]:
+    mask, *firsts = map(walk.item, rest)
     if not (isinstance(kernel, Unread) and isinstance(state, Unread) and isinstance(bias, Unread | None)):
         raise Untranslatable("whose weights are computed as the model runs")
-    x, units = with_channels(walk, x, -1, kernel.data.shape[-1]), node.attrs["hidden_size"]
+    x, units = with_channels(walk, x, -1, kernel.data.shape[-1]), node.attrs["units"]
     alike = (call for call in walk.nodes if call.op == node.op and call.inputs[1].node.op == "Const")
     calls = [call for call in alike if Unread(call.inputs[1].node).identity == kernel.identity]
     options, given = _options(walk, calls), dict[str, Any]()
     if any(first is not None for first in firsts):
         zeros = arrays.broadcast(walk, np.array(0, np.float32), [x.shape[0], units])
         given["initial_state"] = [with_channels(walk, zeros if first is None else first, -1, units) for first in firsts]
-    if lengths is not None:
-        mask = elementwise(
-            walk, "Less", rulers.positions(walk, x.shape[1]), arrays.unsqueezed(walk, walk.item(lengths), [1])
-        )
     if mask is not None:
-        given["mask"] = walk.tensor(mask)
+        shape = [size if own == 1 else 1 for size, own in zip(x.shape, mask.shape, strict=False)]
+        given["mask"] = mask = walk.tensor(arrays.broadcast(walk, mask, shape))
     elif calls == [node] and node.graph.name == "" and (forwards := _unflipped(x)):
         x, options["go_backwards"] = forwards, True
     new = walk.once(("cell", calls[0]), lambda: _layer(walk, node, (kernel, state, bias), **options))
@@ -152,8 +146,7 @@ def _recurrent(walk: GraphWalk, node: Node, x: Any, *rest: Any) -> list[Item | N
         states = [walk.op("Copy", last) for last in states]
     if not options["return_sequences"]:
         return [None, *(states if options["return_state"] else [output, *states[1:]])]
-    first = None if firsts[0] is None else walk.item(firsts[0])
-    return [output if mask is None else _at_masked_steps(walk, node, output, mask, first), *states]
+    return [output if mask is None else _at_masked_steps(walk, node, output, mask, firsts[0]), *states]
 
 
 def bidirectional(walk: GraphWalk, parts: Sequence[Item]) -> Item | None:
@@ -180,6 +173,6 @@ def bidirectional(walk: GraphWalk, parts: Sequence[Item]) -> Item | None:
     both.inner, both.is_original = {"forward_layer": forward, "backward_layer": backward}, True
     # Keras copies this layer and drops it, and may then take a new object at the same address for it. It keeps a layer
     # that has this entry.
-    forward.extras = shared_as(_FIRST_SHARED_ID + len(walk.replaced))
+    forward.extras = shared_as(next(_SHARED_IDS))
     walk.replaced += [forward, backward]
     return walk.result(both(*calls[0].args), "float32", [*second.shape[:-1], 2 * second.shape[-1]])

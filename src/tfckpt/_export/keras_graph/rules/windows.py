@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, TypeAlias
 
 from tfckpt._export.keras.calls import layer
@@ -44,25 +43,9 @@ def _stated(node: Node) -> list[tuple[int, int]]:
     return list(zip(pads[:count], pads[count:], strict=True))
 
 
-def _same(walk: GraphWalk, lengths: Sequence[Length], window: Window) -> list[tuple[Length, Length]]:
-    """What TensorFlow's SAME adds."""
-    widths = []
-    for length, span, stride in zip(lengths, window.spans, window.strides, strict=True):
-        steps = rulers.quotient(walk, length + stride - 1, stride)
-        total = None if steps is None else (steps - 1) * stride + span - length
-        total = max(total, 0) if isinstance(total, int) else total
-        before = None if total is None else rulers.quotient(walk, total, 2)
-        widths.append((-1, -1) if total is None or before is None else (before, total - before))
-    return widths
-
-
-def _is_same(walk: GraphWalk, node: Node, x: Item) -> bool:
-    return "auto_pad" in node.attrs or _stated(node) == _same(walk, x.shape[1:-1], _window(node))
-
-
 def _padding(walk: GraphWalk, node: Node, x: Item, filling: float = 0) -> tuple[Item, str]:
     """The input, and Keras's padding for it."""
-    if "auto_pad" in node.attrs or (any(node.attrs.get("pads", ())) and _is_same(walk, node, x)):
+    if "auto_pad" in node.attrs:
         return x, "same"
     return padded(walk, x, [(0, 0), *_stated(node), (0, 0)], filling), "valid"
 
@@ -104,15 +87,8 @@ def _with_bias(walk: GraphWalk, x: Item, bias: Sequence[Any]) -> Item:
 def _convolution(walk: GraphWalk, node: Node, x: Any, kernel: Any, *bias: Any) -> Item:
     window, groups = _window(node), node.attrs["group"]
     *_, per_group, filters = _kernel_shape(kernel)
-    x, skips = with_channels(walk, x, -1, per_group * groups), dict[int, int | slice]()
-    if (
-        max(window.strides) > 1
-        and "auto_pad" not in node.attrs
-        and (max(window.dilations) > 1 or walk.homes.is_shared(node))
-    ):
-        x, padding = padded(walk, x, [(0, 0), *_stated(node), (0, 0)]), "valid"  # what `same` adds depends on the size
-    else:
-        x, padding = _padding(walk, node, x)
+    x, padding = _padding(walk, node, with_channels(walk, x, -1, per_group * groups))
+    skips: dict[int, int | slice] = {}
     if max(window.dilations) > 1:  # Keras takes no strides with it
         skips = {axis: slice(None, None, stride) for axis, stride in enumerate(window.strides, 1)}
         window = window._replace(strides=[1] * len(skips))
@@ -152,7 +128,10 @@ def _separable(walk: GraphWalk, node: Node, x: NewTensor, result: NewTensor) -> 
     weights = [*first.weights.values(), *second.weights.values()]
     new.weights, new.is_original = {f"vars/{place}": weight for place, weight in enumerate(weights)}, True
     walk.replaced.append(first)
-    return replace(result, keras=new(*x.keras.call.args))
+    lengths = [
+        length if isinstance(length, int) or max(first.config["strides"]) == 1 else None for length in result.shape[1:]
+    ]
+    return walk.result(new(*x.keras.call.args), "float32", [x.shape[0], *lengths])
 
 
 def _spread(walk: GraphWalk, x: Item, kernel: Item, window: Window) -> Item:
