@@ -176,6 +176,28 @@ def test_a_part_of_the_model_never_fills_other_layers(tf2_graph, tmp_path):
         assert_same(weights(tfckpt.assign(path, state, layout="torch")), weights(filled))
 
 
+def test_one_of_two_networks_is_found_without_being_named(tf2_graph, tmp_path):
+    tf2_graph("torch_weights.twins", path := tmp_path / "m", X)
+    model, _ = loaded_from_converted(path, tmp_path, outputs=["y"])
+    state = tfckpt.save(tuned(model), tmp_path / "tuned.safetensors")
+    filled = tfckpt.assign(path, state, layout="torch", outputs=["y"])
+    answer = tf2_graph("layouts.run", tfckpt.save(filled, tmp_path / "filled"), "y:0", {"x:0": X})
+    assert_agrees(answer, torch_answers(model, X.astype(np.float64))[0])
+    assert_same(weights(tfckpt.assign(path, state, layout="torch")), weights(filled))
+    assert "--layout torch" in tfckpt.match(state, path).commands[-1]
+
+
+@pytest.mark.parametrize("name", ["dcscn-x2", "mtcnn-pnet-gpu"])
+def test_the_usual_other_exports_come_back_without_their_options(models, name):
+    """One keeps its dropout rate as an input, and the other has one of three heads."""
+    (case,) = (case.values[0] for case in published_models() if case.id == name)
+    options = {"outputs": reference_run(case)[0]["outputs"], "inference": False}
+    converted = tfckpt.to_torch(case["path"], **options)
+    state = {key: value * 2 for key, value in tfckpt.load(converted).items()}
+    expected = tfckpt.assign(case["path"], state, layout="torch", **options)
+    assert_same(weights(tfckpt.assign(case["path"], state, layout="torch")), weights(expected))
+
+
 def cells_come_back(path, feeds, outputs, tmp_path, prefix="out/"):
     ends = {"inputs": list(feeds), "outputs": [prefix + name for name in outputs]}
     answers = assert_comes_back(path, list(feeds.values()), tmp_path, **ends)

@@ -50,3 +50,13 @@ def tower(prefix, x):
             y = y + tf.tanh(tf.matmul(inner, tf.get_variable("down/kernel", [4, 4])) + _variable("down/bias", 4))
         y = tf.identity(y, name=f"floor{number}")
     return _save(prefix, y, {given: x})
+
+
+def twins(prefix, x):
+    """Two networks that share nothing, in float64, for which the code has no `nn` layers. The second gives `y`."""
+    for name in ("other", "x"):
+        y = given = tf.placeholder("float64", [None, 4], name)
+        for variable in (f"{name}_weights", f"{name}_layer/kernel"):
+            y = tf.tanh(tf.matmul(y, tf.get_variable(variable, [4, 4], "float64")))
+        y = tf.nn.softmax(y, name=f"after_{name}")
+    return _save(prefix, y, {given: x})

@@ -12,6 +12,7 @@ import click
 import tfckpt
 from tfckpt._cli import options
 from tfckpt._cli.output import notice, plural, print_json, print_table, say
+from tfckpt._edit.torch_weights.naming import EXPORT_OPTIONS, naming_of
 from tfckpt._model.files.formats import writable
 
 _SIZE = re.compile(r"(\d{1,18}(?:\.\d+)?) ?(?:([kmgt])(i?))?b?", re.IGNORECASE)
@@ -75,8 +76,8 @@ def convert(
     """
     if layout and not format and not out.lower().endswith(_TORCH_ENDINGS):
         raise click.UsageError("--layout torch writes safetensors, never a pickle. Give OUT the ending .safetensors")
-    if any(value not in (None, ()) for value in naming.values()) and not layout:
-        raise click.UsageError("--by-scope, --by-code, --input, --output and --signature go with --layout torch")
+    if not layout and naming_of(**naming).by_scope is not None:
+        raise click.UsageError(f"--by-scope, --by-code, {EXPORT_OPTIONS} go with --layout torch")
     checkpoint = options.open_checkpoint(ckpt, graph_file)
     tensors: Mapping[str, tfckpt.Tensor] = checkpoint
     if layout:

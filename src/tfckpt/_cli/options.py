@@ -46,6 +46,7 @@ scheduler_option = click.option("--scheduler", metavar="ADDRESS", help="Do the w
 def torch_naming_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """Which names a state dict has."""
     text = "With --layout torch: as you gave it to `export --to torch`."
+    command = click.option("--inference/--no-inference", default=True, help=text)(command)
     command = click.option("--signature", metavar="NAME", help=text)(command)
     command = click.option("--output", "outputs", multiple=True, metavar="NAME", help=text)(command)
     command = click.option("--input", "inputs", multiple=True, metavar="NAME", help=text)(command)

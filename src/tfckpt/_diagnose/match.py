@@ -20,7 +20,7 @@ from tfckpt._edit.pairing import Ambiguity, Pair, Pairing
 from tfckpt._edit.pairing.by_name import counted
 from tfckpt._edit.pairing.items import Item, items_of, wanted_by
 from tfckpt._edit.same_names import displaced, with_their_owners
-from tfckpt._edit.torch_layout.state_dict import is_state_dict
+from tfckpt._edit.torch_layout.state_dict import is_state_dict, may_be_state_dict
 from tfckpt._graph.shapes import PartialShape, fits
 from tfckpt._model.checkpoint import Checkpoint, Contents
 from tfckpt._model.files.endings import refuse_other_ending
@@ -113,12 +113,22 @@ def _obstacle(item: Mismatch, from_torch: bool) -> str | None:
     return None
 
 
+def _is_from_torch(contents: Contents, model: Contents) -> bool:
+    if is_state_dict(contents, model):
+        return True
+    if not may_be_state_dict(contents, model):
+        return False
+    from tfckpt._edit.pairing.torch_items import loads_into_code
+
+    return loads_into_code(contents, model)
+
+
 class _Matcher:
     def __init__(self, source: Source, model: Source, storage_options: Mapping[str, Any] | None) -> None:
         self.contents = contents_of(source, storage_options)
         self.ours = items_of(self.contents)
         self.model, self.theirs, self.has_values = _model(model, storage_options)
-        self.from_torch = is_state_dict(self.contents, self.model)
+        self.from_torch = _is_from_torch(self.contents, self.model)
         #: The model's keys to the names that they have in the model's own PyTorch code.
         self.by_code: dict[str, str] = {}
         if self.from_torch:

@@ -13,7 +13,7 @@ from tfckpt._edit.name_map import name_checker, paired_by_map, read_name_map
 from tfckpt._edit.offer import Offer
 from tfckpt._edit.same_names import namesakes
 from tfckpt._edit.torch_layout.state_dict import StateDict, is_state_dict
-from tfckpt._edit.torch_weights.naming import Naming, naming_of
+from tfckpt._edit.torch_weights.naming import EXPORT_OPTIONS, Naming, naming_of
 from tfckpt._model.checkpoint import Checkpoint, Contents
 from tfckpt._model.files.read import Path, Source, contents_of
 from tfckpt._model.files.write import contents_of_mapping
@@ -163,6 +163,7 @@ def assign(
     inputs: str | Iterable[str] | None = None,
     outputs: str | Iterable[str] | None = None,
     signature: str | None = None,
+    inference: bool = True,
 ) -> Checkpoint:
     """Replace values, keeping each tensor's shape and dtype.
 
@@ -170,17 +171,17 @@ def assign(
     another checkpoint: what fits by name and shape is taken, and the rest is noted in `changes`. `names`
     (a mapping or a file) then pairs that checkpoint's names with this one's. With `layout="torch"`, that
     checkpoint or mapping is a PyTorch state dict, whose kernels are turned to this model's axes. It may be that of
-    the code from `export`; give the `inputs`, `outputs` and `signature` that you gave there. `by_scope` says
-    whether its names go by scope or are that code's, for the rare state dict that does not show it.
+    the code from `export`; give the `inputs`, `outputs`, `signature` and `inference` that you gave there. `by_scope`
+    says whether its names go by scope or are that code's, for the rare state dict that does not show it.
 
     It is refused to leave a weight unfilled while the other checkpoint has an unused weight of its shape,
     unless `partial`.
     """
     if layout not in (None, "torch"):
         raise UsageError(f"the layout must be 'torch' or None, not {layout!r}")
-    naming = naming_of(by_scope, inputs, outputs, signature)
+    naming = naming_of(by_scope, inputs, outputs, signature, inference)
     if naming.by_scope is not None and not layout:
-        raise UsageError(f"--by-scope, --by-code, --input, --output and --signature go with {_TORCH}")
+        raise UsageError(f"--by-scope, --by-code, {EXPORT_OPTIONS} go with {_TORCH}")
     draft, torch = Draft(source, no_graph), naming if layout else None
     if isinstance(values, (Checkpoint, str, os.PathLike)):
         _from_checkpoint(draft, contents_of(values), names, torch, partial)

@@ -13,7 +13,7 @@ from tfckpt._edit.pairing.items import Item
 from tfckpt._edit.torch_layout import cells
 from tfckpt._edit.torch_layout.state_dict import StateDict
 from tfckpt._edit.torch_weights.naming import Naming
-from tfckpt._edit.torch_weights.reading import Reading
+from tfckpt._edit.torch_weights.reading import Reading, reading_of
 from tfckpt._model.checkpoint import Contents
 from tfckpt._storage.tensors.regions import Shape
 from tfckpt.errors import EditError
@@ -29,12 +29,17 @@ class TorchTerms(NamedTuple):
     known: dict[str, str]
 
 
+def loads_into_code(state: Contents, model: Contents) -> bool:
+    """Whether it has just the names of the model's exported code. Without `nn` layers, none ends in `.weight`."""
+    return reading_of(StateDict(model, state), Naming()).is_exact
+
+
 def in_torch_terms(
     state: Contents, ours: Mapping[str, Item], model: Contents, theirs: Mapping[str, Item]
 ) -> TorchTerms:
     """A state dict has only weights, so the model's other tensors are left out."""
     by_scope = StateDict(model, state)
-    reading, terms = Reading(by_scope, Naming()), _by_scope(by_scope, ours, theirs)
+    reading, terms = reading_of(by_scope, Naming()), _by_scope(by_scope, ours, theirs)
     with suppress(EditError):  # `assign` will say what is unclear
         if reading.is_of_the_code() and not reading.doubt():
             return _by_code(reading, terms, ours, theirs)

@@ -30,6 +30,12 @@ def is_state_dict(contents: Contents, model: Contents) -> bool:
     return contents.metadata.get("format") == "pt" or bool(its_names)
 
 
+def may_be_state_dict(contents: Contents, model: Contents) -> bool:
+    """Whether it has names that Python attributes could have, and other ones than the model, which has a graph."""
+    is_plain = contents.format in _PLAIN_ARRAYS and all(re.fullmatch(r"[\w.]+", key) for key in contents.data)
+    return is_plain and model.source is not None and not model.data.keys() >= contents.data.keys()
+
+
 def _spelled_plainly(names: Iterable[str]) -> dict[str, str]:
     """By their letters and digits alone, where those are unique. A scope such as `Conv-1` is no Python name."""
     plain = {name: re.sub(r"[\W_]", "", name.lower()) for name in names}

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, suppress
 from functools import cached_property
 
 from tfckpt._edit.torch_layout.cells import CELL_WEIGHT
@@ -16,6 +16,7 @@ from tfckpt._layers.recognise import Layer, find_layers
 from tfckpt._model.checkpoint import Contents
 from tfckpt._model.program.loading import runnable, scratch_for
 from tfckpt._model.program.modes import Modes
+from tfckpt._model.program.names import default_signature
 from tfckpt._model.program.program import Program
 from tfckpt._model.program.signature import choose_ends, cut_off, named_ends
 from tfckpt._model.program.state import identity
@@ -23,6 +24,8 @@ from tfckpt._storage.tensors.data import Data
 from tfckpt._translate.forward import forward
 from tfckpt.errors import Error
 
+#: Each of so many outputs or signatures is tried, which takes as long as an export.
+_MOST_PARTS = 8
 #: A batch norm's count of its steps, which TensorFlow does not keep.
 STEP_COUNT = "num_batches_tracked"
 
@@ -35,8 +38,8 @@ class ModelCode:
         chosen = naming.inputs, naming.outputs, naming.signature
         with warnings.catch_warnings(), ExitStack() as cleanup:
             warnings.simplefilter("ignore")
-            network = runnable(contents, scratch_for(contents, cleanup), inference=True)
-            modes = Modes(Program(contents, network), None, True, naming.signature)
+            network = runnable(contents, scratch_for(contents, cleanup), naming.inference)
+            modes = Modes(Program(contents, network), None, naming.inference, naming.signature)
             self._program = modes.form_for(*named_ends(modes.program, *chosen)).program
             self._ends = choose_ends(self._program, *chosen)
             source = generated(self._program, self._ends.inputs, self._ends.outputs)
@@ -88,3 +91,25 @@ def code_of(contents: Contents, naming: Naming) -> ModelCode | Error | None:
         return ModelCode(contents, naming) if contents.source and not naming.by_scope else None
     except Error as error:
         return error
+
+
+def _parts_of(contents: Contents) -> list[Naming]:
+    """Each of the model's outputs and other signatures, if it has several."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        program = Program(contents)
+        network, usual = program.network, default_signature(program.network)
+        heads = [value.short_name for values in program.finder.heads for value in values]
+        outputs = list(program.keys().outputs) if usual else heads
+    parts = [Naming(outputs=[name]) for name in outputs if len(outputs) > 1]
+    return [*parts, *(Naming(signature=name) for name in network.signatures if name != usual)][:_MOST_PARTS]
+
+
+def other_codes(contents: Contents) -> Iterator[ModelCode]:
+    """Those of the most usual exports besides the default one. Their layers may form other blocks."""
+    parts = []
+    with suppress(Error):
+        parts = _parts_of(contents)
+    for naming in (*parts, *(part._replace(inference=False) for part in (Naming(), *parts))):
+        if isinstance(code := code_of(contents, naming), ModelCode):
+            yield code

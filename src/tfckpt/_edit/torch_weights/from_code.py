@@ -19,8 +19,6 @@ from tfckpt._storage.tensors.data import Converted, Cropped, Data, aligned_chunk
 from tfckpt._storage.tensors.partitioned import Extents, Part, Partitioned, assemble, region_of
 from tfckpt.errors import EditError
 
-_LEAVE_IT_OUT = "Leave it out of the state dict"
-
 
 def _is_unchanged(new: Data, old: Data) -> bool:
     """It may have been rounded to another dtype."""
@@ -42,7 +40,8 @@ class CodeWeights:
     def _new(self, name: str) -> Data:
         return self.state.data[self.given[name]] if name in self.given else self.entries[name].data
 
-    def _error(self, name: str, cause: str) -> EditError:
+    def _no_way_back(self, name: str, key: str) -> EditError:
+        cause = f"is worked out from {key!r} in a way that cannot be undone. Leave it out of the state dict"
         return EditError(cause, file=self.state.origin, tensor=self.given.get(name, name))
 
     def changed_constants(self) -> list[str]:
@@ -65,9 +64,8 @@ class CodeWeights:
 
     def _each_offer(self) -> Iterator[tuple[str, Offer]]:
         weights = [name for name, entry in self.entries.items() if entry.keys]
-        for (keys, is_cell), names in grouped_by(
-            weights, lambda n: (self.entries[n].keys, self.entries[n].is_cell)
-        ).items():
+        groups = grouped_by(weights, lambda name: (self.entries[name].keys, self.entries[name].is_cell))
+        for (keys, is_cell), names in groups.items():
             if not (present := [name for name in names if name in self.given]):
                 continue
             if misfits := [name for name in present if self._new(name).shape != self.entries[name].data.shape]:
@@ -89,9 +87,9 @@ class CodeWeights:
         for name in names:
             data, new = self.entries[name].data, self._new(name)
             if (extents := extents_of(data, stored)) is None:
-                raise self._error(name, f"is worked out from {key!r} in a way that cannot be undone. {_LEAVE_IT_OUT}")
-            if data.dtype.kind != stored.dtype.kind:  # the graph casts it
-                new = Converted(new, stored.dtype) if _is_unchanged(new, data) else new
+                raise self._no_way_back(name, key)
+            if data.dtype.kind != stored.dtype.kind and _is_unchanged(new, data):  # such as a count that is cast
+                new = Converted(new, stored.dtype)
             values = undone(new, data, stored)
             if firsts.setdefault(extents, name) != name and not _is_unchanged(values, parts[extents]):
                 raise self._differs(self.given[name], self.given[firsts[extents]], key)
@@ -118,15 +116,12 @@ class CodeWeights:
         if len(parts) == len(new) and (layer := self._cell_with(keys)):
             return cells.filled_cell(layer, self.model, replace(self.state, data=new), parts)
         if (values := unpacked(self.code, keys, new)) is None:
-            raise self._error(
-                names[0], f"is worked out from {keys[0]!r} in a way that cannot be undone. {_LEAVE_IT_OUT}"
-            )
+            raise self._no_way_back(names[0], keys[0])
         return values
 
     def _cell_with(self, keys: Sequence[str]) -> Layer | None:
-        return next(
-            (layer for layer in self.code.cells if set(layer.keys) == set(keys) and cells.is_exact(layer)), None
-        )
+        exact = filter(cells.is_exact, self.code.cells)
+        return next((layer for layer in exact if set(layer.keys) == set(keys)), None)
 
 
 def _is_some_of(parts: Mapping[Extents, Data], stored: Partitioned) -> bool:

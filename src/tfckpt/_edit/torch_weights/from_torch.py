@@ -10,8 +10,9 @@ from tfckpt._edit.torch_layout import cells
 from tfckpt._edit.torch_layout.convert import keys_by_name
 from tfckpt._edit.torch_layout.state_dict import StateDict
 from tfckpt._edit.torch_weights.from_code import CodeWeights
-from tfckpt._edit.torch_weights.naming import Naming
-from tfckpt._edit.torch_weights.reading import Reading
+from tfckpt._edit.torch_weights.naming import EXPORT_OPTIONS, Naming
+from tfckpt._edit.torch_weights.reading import reading_of
+from tfckpt._graph.walks import grouped_by
 from tfckpt._model.checkpoint import Contents
 from tfckpt.errors import EditError
 
@@ -25,7 +26,7 @@ class FromTorch:
         self, model: Contents, state: Contents, names: Mapping[str, str], naming: Naming, partial: bool
     ) -> None:
         self.by_scope = StateDict(model, state)
-        self._reading = reading = Reading(self.by_scope, naming)
+        self._reading = reading = reading_of(self.by_scope, naming)
         #: By the model's key.
         self.offers: dict[str, Offer] = {}
         #: The state dict's tensors that belong to the code, and that the model has no place and no need for.
@@ -51,6 +52,7 @@ class FromTorch:
         own = {theirs: name for name, theirs in reading.given.items()} if reading.is_of_the_code() else {}
         only_in_code = entries.keys() - by_scope.keys() - model.data.keys()
         names_the_code = not only_in_code.isdisjoint(names.values())
+        by_keys = grouped_by(reading.given, lambda name: entries[name].keys)
         given, others = dict[str, str](), dict[str, str]()
         for typed, ours in names.items():
             theirs = state.resolve(typed)
@@ -62,7 +64,7 @@ class FromTorch:
             key = entry.keys[0] if entry else model.resolve(by_scope.get(ours, ours))
             if theirs in own and key in (keys := entries[own[theirs]].keys):
                 # The other parts of a cell follow, and so does what is checked to be unchanged.
-                given |= {name: at for name, at in reading.given.items() if entries[name].keys in (keys, ())}
+                given |= {name: reading.given[name] for name in (*by_keys[keys], *by_keys.pop((), ()))}
             elif not (entry and key in others.values()):
                 others[theirs] = key
         return given, others
@@ -90,16 +92,13 @@ class FromTorch:
             entry = weights.entries[name]
             layer = self.by_scope.cells.get(entry.keys[0]) if entry.keys and "weight_ih" in name else None
             if layer and cells.difference(layer):
-                yield (
-                    theirs,
-                    f"taken as the exported code's own cell, which computes something else than nn.{layer.kind}",
-                )
+                yield theirs, f"taken as the exported code's own cell, which differs from nn.{layer.kind}"
 
 
 def _from_another_export(state: Contents, name: str, why: str) -> EditError:
     return EditError(
-        f"{why}, so it may stand for another layer than in the export of the whole model. If you exported with "
-        f"--input, --output or --signature, pass the same here. Otherwise pass {_PARTIAL} to take what fits",
+        f"{why}, so it may stand for another layer than in the export of the whole model. Give {EXPORT_OPTIONS} "
+        f"as you did to the export, or pass {_PARTIAL} to take what fits",
         file=state.origin,
         tensor=name,
     )

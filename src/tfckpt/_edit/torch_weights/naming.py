@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from tfckpt import _names
 from tfckpt.errors import UsageError
+
+EXPORT_OPTIONS = "--input, --output, --signature and --no-inference"
+_Names: TypeAlias = str | Iterable[str] | None
 
 
 class Naming(NamedTuple):
@@ -16,15 +19,17 @@ class Naming(NamedTuple):
     inputs: Sequence[str] = ()
     outputs: Sequence[str] = ()
     signature: str | None = None
+    inference: bool = True
+
+    @property
+    def has_export_options(self) -> bool:
+        return bool(self.inputs or self.outputs or self.signature or not self.inference)
 
 
-def naming_of(
-    by_scope: bool | None,
-    inputs: str | Iterable[str] | None,
-    outputs: str | Iterable[str] | None,
-    signature: str | None,
-) -> Naming:
-    ends = _names.listed(inputs), _names.listed(outputs), signature
-    if by_scope and any(ends):
-        raise UsageError("--by-scope names the whole model, so leave out --input, --output and --signature")
-    return Naming(False if any(ends) else by_scope, *ends)
+def naming_of(by_scope: bool | None, inputs: _Names, outputs: _Names, signature: str | None, inference: bool) -> Naming:
+    naming = Naming(by_scope, _names.listed(inputs), _names.listed(outputs), signature, inference)
+    if not naming.has_export_options:
+        return naming
+    if by_scope:
+        raise UsageError(f"--by-scope names the whole model, so leave out {EXPORT_OPTIONS}")
+    return naming._replace(by_scope=False)

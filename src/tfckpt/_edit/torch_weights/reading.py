@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from tfckpt._edit.torch_layout import cells
 from tfckpt._edit.torch_layout.convert import keys_by_name
 from tfckpt._edit.torch_layout.state_dict import StateDict
-from tfckpt._edit.torch_weights.code import STEP_COUNT, ModelCode, code_of
+from tfckpt._edit.torch_weights.code import STEP_COUNT, ModelCode, code_of, other_codes
 from tfckpt._edit.torch_weights.names import BY_SCOPE, NAMES_KEY, OF_THE_CODE, StateEntry, entries_of, means_the_same
 from tfckpt._edit.torch_weights.naming import Naming
 from tfckpt._edit.torch_weights.steps import undone
@@ -31,11 +31,10 @@ def _distance(one: Data, other: Data) -> float:
 
 
 class Reading:
-    def __init__(self, by_scope: StateDict, naming: Naming) -> None:
+    def __init__(self, by_scope: StateDict, code: ModelCode | None, stated: str | None) -> None:
+        """`stated` is the kind of names, if the user or the file says which they are."""
         self.by_scope, self.model, self.state = by_scope, by_scope.model, by_scope.state
-        by_user = {True: BY_SCOPE, False: OF_THE_CODE, None: None}[naming.by_scope]
-        self._stated, code = by_user or self.state.metadata.get(NAMES_KEY), code_of(self.model, naming)
-        self.code = code if isinstance(code, ModelCode) else None
+        self.code, self._stated = code, stated
         self.entries: dict[str, StateEntry] = entries_of(self.code, by_scope.usual) if self.code else {}
         #: For each name of the code that the state dict has, its name there.
         self.given = self._given()
@@ -60,6 +59,15 @@ class Reading:
         wrapped = [given for given in map(after, prefixes) if self._is_complete(given)]
         return wrapped[0] if len(wrapped) == 1 else plain
 
+    @property
+    def has_all_of_the_code(self) -> bool:
+        return any(self.entries[name].in_code for name in self.given) and self._is_complete(self.given)
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the state dict has all that the code needs, and nothing that the model lacks."""
+        return self.has_all_of_the_code and len(self.given) == len(self.state.data) and all(map(self.fits, self.given))
+
     def fits(self, name: str) -> bool:
         return self.state.data[self.given[name]].shape == self.entries[name].data.shape
 
@@ -78,19 +86,31 @@ class Reading:
         is_usual = not self.entries[name].keys and name.endswith((STEP_COUNT, ".weight", ".bias"))
         return self.fits(name) and not is_usual
 
+    def _fitting_by_scope(self) -> set[str]:
+        fitting = {name for name, key in self._keys.items() if self.by_scope.fits(key, name)}
+        return fitting.union(*(cells.siblings(name, self.state).values() for name in fitting))
+
+    def is_plainly_by_scope(self) -> bool:
+        """Whether all fits by scope, and there is no cell or square kernel that some code could have in another way."""
+        for name, key in self._keys.items():
+            is_square = self.by_scope.turns(key, name) and self.state.data[name].shape == self.model.data[key].shape
+            if is_square or self.by_scope.is_cell(key, name):
+                return False
+        fitting = self._fitting_by_scope()
+        return all(name in fitting or name.endswith(STEP_COUNT) for name in self.state.data)
+
     def is_of_the_code(self) -> bool:
         """The reading in which more tensors fit."""
         if self._stated == OF_THE_CODE and self.code is None:
             raise EditError(
                 f"has the names of exported code, and {self.model.origin} gives no code as it is. Pass the --graph, "
-                "--input and --output that you converted with, or --by-scope (by_scope=True) to go by scope",
+                "--input and --output that it was made with, or --by-scope (by_scope=True) to go by scope",
                 file=self.state.origin,
             )
         fitting = list(filter(self._is_evidence, self.given))
         if self._stated or not fitting:
             return self._stated == OF_THE_CODE
-        by_scope = {name for name, key in self._keys.items() if self.by_scope.fits(key, name)}
-        by_scope.update([own for name in by_scope for own in cells.siblings(name, self.state).values()])
+        by_scope = self._fitting_by_scope()
         if len(fitting) != len(by_scope):
             return len(fitting) > len(by_scope)
         differing = [name for name in fitting if self.entries[name].keys and not self.is_as_by_scope(name)]
@@ -132,3 +152,18 @@ class Reading:
             if first in own and later and later[-1] not in self.given:
                 return first, f"comes without {later[-1]!r}, which the code has too"
         return None
+
+
+def reading_of(by_scope: StateDict, naming: Naming) -> Reading:
+    """With the code that the user named. Without one, the default export's, unless another export's fits exactly."""
+    model, state = by_scope.model, by_scope.state
+    code = code_of(model, naming)
+    stated = {True: BY_SCOPE, False: OF_THE_CODE, None: state.metadata.get(NAMES_KEY)}[naming.by_scope]
+    usual = Reading(by_scope, code if isinstance(code, ModelCode) else None, stated)
+    if code is None or stated == BY_SCOPE or naming.has_export_options or usual.has_all_of_the_code:
+        return usual
+    if not stated and usual.is_plainly_by_scope():
+        return usual
+    exact = [found for other in other_codes(model) if (found := Reading(by_scope, other, stated)).is_exact]
+    meanings = {tuple(sorted((name, found.entries[name].keys) for name in found.given)) for found in exact}
+    return exact[0] if len(meanings) == 1 else usual

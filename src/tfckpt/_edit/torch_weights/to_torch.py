@@ -30,16 +30,18 @@ def to_torch(
     inputs: str | Iterable[str] | None = None,
     outputs: str | Iterable[str] | None = None,
     signature: str | None = None,
+    inference: bool = True,
 ) -> Checkpoint:
     """The weights in PyTorch's names and layouts, to be saved as safetensors. Only recurrent cells are read now.
 
-    If the model exports to PyTorch, this is the state dict of that code. `inputs`, `outputs` and `signature` are as
-    in that export. Otherwise, or if `by_scope`, a tensor is named after its scope, and its layer or its name decides
-    its layout. `changes` records every choice. `patterns` choose tensors of the source by name, scope or glob.
-    `by_scope=False` raises the export's error, if there is one. Optimizer state, moving averages and bookkeeping
-    are left out.
+    If the model exports to PyTorch, this is the state dict of that code. `inputs`, `outputs`, `signature` and
+    `inference` are as in that export. Otherwise, or if `by_scope`, a tensor is named after its scope, and its layer or
+    its name decides its layout. With `by_scope=False`, it is an error if the model does not export.
+
+    `changes` records every choice. `patterns` choose tensors of the source by name, scope or glob. Optimizer state,
+    moving averages and bookkeeping are left out.
     """
-    naming = naming_of(by_scope, inputs, outputs, signature)
+    naming = naming_of(by_scope, inputs, outputs, signature, inference)
     contents = contents_of(source)
     patterns = _names.listed(patterns)
     chosen = contents.select(patterns) if patterns else list(contents.data)
