@@ -19,6 +19,8 @@ FREE = [
     *((model, 1, 10) for model in ["bert_of_ids", "bert_with_full_table", "bert_for_masked_words", "albert"]),
     *((model, 1, 10) for model in ["numpy_masks", "class_token", "lstm", "batch_statistics", "measures_length"]),
     *((model, 2, 6) for model in ["bert_for_spans", "lstm_tagger", "text_cnn", "shifted", "numpy_masks"]),
+    *((model, 2, 6) for model in ["sinusoids", "relative_positions", "broadcast_positions", "masked_mean"]),
+    *((model, 1, 10) for model in ["steps_first", "detector"]),
     *(("cnn", batch, 8) for batch in (1, 64)),
 ]
 HIDES_THE_LENGTH = [
@@ -26,6 +28,7 @@ HIDES_THE_LENGTH = [
     *("counts_down", "ramp", "reverses", "table_from_end", "splits_steps", "two_halves", "unrolled"),
 ]
 HIDES_THE_BATCH = ["divides_by_batch", "listed_rows", "attends_in_one", "steps_in_one", "first_row"]
+HIDES_THE_BATCH += ["joins_in_one", "expands_in_one"]
 
 
 class Saved:

@@ -212,6 +212,47 @@ def shifted(batch, length):
     return [x[:, 1:] - x[:, :-1], tf.reduce_mean(x, 1)]
 
 
+def steps_first(batch, length):
+    cell, x = _lstm_cell(), floats("x", length, batch, 4)
+    return [tf.nn.dynamic_rnn(cell, x, initial_state=cell.zero_state(batch, tf.float32), time_major=True)[0]]
+
+
+def broadcast_positions(batch, length):
+    """As TensorFlow's later BERT has them, with sizes that it measures."""
+    x = _embedded(batch, length)
+    rows = weights("positions", [POSITIONS, WIDTH])[: tf.shape(x)[1], :]
+    x += tf.broadcast_to(tf.reshape(rows, [1, tf.shape(x)[1], WIDTH]), tf.shape(x))
+    return [tf.tensordot(x, weights("out", [WIDTH, 3]), 1)]
+
+
+def sinusoids(batch, length):
+    angles = tf.cast(tf.range(length), tf.float32)[:, None] * tf.exp(tf.range(WIDTH / 2) * -0.5)[None]
+    x = _embedded(batch, length) * WIDTH**0.5 + tf.concat([tf.sin(angles), tf.cos(angles)], 1)
+    heads = tf.concat(tf.split(x, HEADS, 2), 0)
+    scores = tf.matmul(heads, heads, transpose_b=True) / 6**0.5
+    seen = tf.tile(tf.linalg.band_part(tf.ones_like(scores[0]), -1, 0)[None], [tf.shape(scores)[0], 1, 1])
+    shares = tf.nn.softmax(tf.where(tf.equal(seen, 0), tf.ones_like(scores) * -1e9, scores))
+    return [tf.concat(tf.split(tf.matmul(shares, heads), HEADS, 0), 2)]
+
+
+def masked_mean(batch, length):
+    mask = tf.sequence_mask(ids("lengths", batch) + 1, length, tf.float32)[..., None]
+    return [tf.reduce_sum(_embedded(batch, length) * mask, 1) / (tf.reduce_sum(mask, 1) + 1e-9)]
+
+
+def relative_positions(batch, length):
+    x, steps = _embedded(batch, length), tf.reshape(tf.tile(tf.range(length), [length]), [length, length])
+    distances = tf.clip_by_value(steps - tf.transpose(steps), -2, 2) + 2
+    scores = tf.matmul(x, x, transpose_b=True) + tf.gather(weights("near", [5]), distances)
+    return [tf.matmul(tf.nn.softmax(scores), x)]
+
+
+def detector(batch, length):
+    x = conv(floats("x", batch, 8, 8, 3), "first", 8, 2)
+    levels = [tf.reshape(y, [batch, -1, 4]) for y in (x, conv(x, "second", 8, 2))]
+    return [tf.concat(levels, 1) * np.linspace(0, 1, 160, dtype=np.float32).reshape(1, 40, 4)]
+
+
 def scans(batch, length):
     x = _embedded(batch, length)
     return [tf.scan(lambda state, step: tf.tanh(state + step), tf.transpose(x, [1, 0, 2])), tf.map_fn(tf.nn.softmax, x)]
@@ -309,6 +350,15 @@ def attends_in_one(batch, length):
 
 def steps_in_one(batch, length):
     return [tf.scan(lambda state, x: tf.tanh(state + x), tf.reshape(_embedded(1, length), [length, 1, WIDTH]))]
+
+
+def joins_in_one(batch, length):
+    x = _embedded(1, length)
+    return [tf.concat([tf.reshape(x, [-1, 4]), tf.reshape(-x, [-1, 4])], 0)]
+
+
+def expands_in_one(batch, length):
+    return [tf.reshape(_embedded(1, length), [length, WIDTH])[None]]
 
 
 def first_row(batch, length):

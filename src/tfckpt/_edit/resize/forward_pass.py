@@ -38,17 +38,17 @@ def with_open_sizes(graph: Graph) -> OpenGraph:
     if not any(map(any, varying.values())):
         return OpenGraph(graph)
     own = rewrite_throughout(with_bounds_outside(graph), _with_own_constants)
-    trace = trace_function(own, dict(zip(own.arguments, varying.values(), strict=True)))
+    trace = _traced(own, list(varying.values()))
     places = [(number, axis) for number, value in enumerate(own.arguments) for axis in range(len(value.stated or ()))]
     by_root = grouped_by(places, lambda at: (trace.symbolic(own.arguments[at[0]]).shape or ())[at[1]].root)
     free, writer = list[Dim](), None
     # Inputs of one size are open together or not at all. They may meet where the trace cannot follow.
     first_axes = {root: at[0][1] for root, at in by_root.items() if root.varies and root.size}
     groups = grouped_by(first_axes, lambda root: (first_axes[root], root.size))
-    for (axis, _), roots in sorted(groups.items(), key=lambda group: group[0][0]):
+    for (axis, size), roots in sorted(groups.items(), key=lambda group: group[0][0]):
         with suppress(BlockedError):
             sizes = _solved(trace, [*free, *roots])
-            if not any(any(guesses(trace, root, is_batch=axis == 0)) for root in roots):
+            if not any(any(guesses(trace, root, is_batch=axis == 0 or size == 1)) for root in roots):
                 writer = _OpenWriter(sizes)
                 free += roots
     if writer is None:
@@ -60,6 +60,16 @@ def _candidates(argument: Value) -> list[bool]:
     """A length of 1 is more likely a single step than a sequence."""
     sizes = enumerate(argument.stated or ())
     return [bool(size) and (axis == 0 or (is_length(argument, axis) and size != 1)) for axis, size in sizes]
+
+
+def _traced(graph: Graph, marks: list[list[bool]]) -> Trace:
+    """Where a loop runs along an input's first axis, a 1 after that is the batch."""
+    varying = dict(zip(graph.arguments, marks, strict=True))
+    trace = trace_function(graph, varying)
+    shapes = {value: trace.symbolic(value).shape or () for value in graph.arguments}
+    steps_first = [value for value, dims in shapes.items() if known(dims[1:2]) == [1] and dims[0].size != 1]
+    batched = {value: [varying[value][0], True] for value in steps_first if trace.is_looped_over(shapes[value][0])}
+    return trace_function(graph, varying | batched) if batched else trace
 
 
 def _with_own_constants(rewriter: Rewriter, node: Node) -> bool:

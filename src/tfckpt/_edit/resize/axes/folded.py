@@ -137,7 +137,9 @@ def _link_shape(trace: Trace, constant: Node, candidates: list[Dims]) -> None:
     most = max(ties, default=0)
     best = [shape for shape, count in zip(candidates, ties, strict=True) if count == most]
     for cell, roots in zip(cells, _choices(best), strict=False):
-        if cell.root not in roots and len(roots) > 1:
+        if cell.root in roots or cell.root.varies:
+            continue
+        if len(roots) > 1:
             trace.unsure += [(constant, cell, root) for root in roots]
         cell.merge(roots[0])
 

@@ -17,7 +17,7 @@ from tfckpt._edit.resize.axes.solver import BlockedError
 from tfckpt._edit.resize.axes.trace import AxisRange, Caution, Trace, in_gradient
 from tfckpt._graph.graph import Node, Value
 from tfckpt._graph.ops import Trait, has
-from tfckpt._graph.ops.symbols import Dim
+from tfckpt._graph.ops.symbols import Dim, Dims
 
 _POSITIONS = "takes fixed positions, which may have been worked out from the size of the axis"
 NUMBER = "has a number that may have been worked out from the input's size, and the graph does not say"
@@ -99,6 +99,8 @@ class _GuessFinder:
         along += [(node, dims[0]) for node, dims in trace.contractions]
         along += [(window.node, window.dim) for window in trace.windows]
         along += [(value.node, held.store.length) for value, held in trace.values.items() if held.store]
+        along += [(r.node, part) for r in trace.relations if isinstance(r, Sum) for part in r.parts]
+        along += [(result.node, dim) for result in trace.graph.results for dim in self._shape(result)[1:]]
         for node, dim in along:
             parts = self.trial.ingredients(dim) if self._follows(dim) else ()
             if any(factor.root is self.axis for part in parts for factor in part.factors):
@@ -113,4 +115,7 @@ class _GuessFinder:
         return self.trace.symbolic(node.outputs[0]).shape != () or node.op.startswith("Arg")
 
     def _count_in(self, value: Value) -> int:
-        return sum(dim.root is self.axis for dim in self.trace.symbolic(value).shape or ())
+        return sum(dim.root is self.axis for dim in self._shape(value))
+
+    def _shape(self, value: Value) -> Dims:
+        return self.trace.symbolic(value).shape or ()

@@ -27,6 +27,7 @@ from tfckpt._lazy import np
 
 #: Up to this, an integer is more likely an axis or an id than a size.
 _SMALL = 4
+_ONWARD = (*MOVES, "StridedSlice")
 _LINEAR = (*ADDS, *DIVISIONS, *MOVES, "Sub", "Mul", "Neg", "Cast")
 
 
@@ -35,7 +36,7 @@ class LooseNumbers:
 
     def __init__(self, trial: Solution, axis: Dim, is_batch: bool) -> None:
         self.trace, self._follows, self.size, self.is_batch = trial.trace, trial.resized, axis.size or 0, is_batch
-        self._is_telling = not is_batch and self.size > _SMALL
+        self._is_telling = self.size > _SMALL and (not is_batch or self.trace.is_looped_over(axis))
         self._nodes = [node for node in self.trace.order if node.outputs]
         #: The axes whose makers have been given already.
         self._made: set[Dim] = set()
@@ -69,13 +70,17 @@ class LooseNumbers:
         sums = [*self._sums, *(node for node, dims in self.trace.contractions if self._follows(dims[0]))]
         ranges = [node for node, dim, how in self.trace.mixes if how is Mixing.RUNNING and self._follows(dim)]
         if self.size > 1:
-            ranges += [node for node in self._nodes if node.op == "Const" and self._changes(node.outputs[0])]
+            ranges += [
+                node
+                for node in self._nodes
+                if node.op == "Const" and any(map(self._follows, self._shape(node.outputs[0])))
+            ]
 
         def earlier(node: Node) -> list[Node]:
             return [v.node for v in node.inputs if v.node.op in _LINEAR or has(v.node, Trait.PASSES)]
 
         def later(node: Node) -> list[Node]:
-            moves = [user for user in node.users if user.op in MOVES and user.inputs[0].node is node]
+            moves = [user for user in node.users if user.op in _ONWARD and user.inputs[0].node is node]
             steps = (user for user in node.users if has(user, Trait.ELEMENTWISE | Trait.PASSES))
             return moves + [step for step in steps if step.op not in ADDS or not all(map(self._is_data, step.inputs))]
 

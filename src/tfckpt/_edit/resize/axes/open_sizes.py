@@ -17,7 +17,7 @@ from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value, ancestors, descend
 from tfckpt._graph.ops import Trait, has
 from tfckpt._graph.ops.symbols import Dim, Dims, Pin
 from tfckpt._graph.passes.frames import Frame, Places
-from tfckpt._graph.walks import grouped
+from tfckpt._graph.walks import grouped, reach
 
 #: To find what depends on a size that is left open, it is tried this many times as large. A multiple of the old size
 #: divides as evenly as that did, and a prime of its own tells each open axis from the others.
@@ -41,9 +41,11 @@ Size: TypeAlias = int | Measured
 
 
 def is_length(value: Value, axis: int) -> bool:
-    """Whether an input's axis may be the steps of a sequence: of ids, or of vectors."""
+    """Whether an input's axis may be the steps of a sequence of ids or of vectors. Keras takes ids as floats."""
     rank = len(value.stated or ())
-    return axis == 1 and (rank == 3 or (rank == 2 and value.kind == "int"))
+    takers = reach(value.node.users, lambda node: node.users if has(node, Trait.PASSES) else ())
+    has_ids = value.kind == "int" or any(node.op == "Cast" and node.outputs[0].kind == "int" for node in takers)
+    return 0 < axis < rank <= 3 if has_ids else (axis, rank) == (1, 3)
 
 
 def trial_of(trace: Trace, axes: Sequence[Dim]) -> Solution:

@@ -118,6 +118,9 @@ class Trace:
         store = self.symbolic(variable.outputs[0]).store if variable.outputs else None
         return store.shape if store else None
 
+    def is_looped_over(self, dim: Dim) -> bool:
+        return any(held.store and held.store.length.root is dim.root for held in self.values.values())
+
     def rank(self, node: Node) -> tuple[bool, int]:
         """For choosing the node to name in a message: the first, and one of the forward pass if there is any."""
         return in_gradient(node), self.order.get(node, 0)

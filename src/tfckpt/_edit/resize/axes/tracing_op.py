@@ -92,6 +92,10 @@ class TracingOp(Op):
 
     def product(self, outer: Dim, inner: Dim, free: Dim) -> Dim:
         total = super().product(outer, inner, free)
+        if (
+            self.kind == "Tile" and outer.size == inner.size != 1 and self.may_follow(inner)
+        ):  # as for relative positions
+            total.factors = (outer, inner)
         self.trace.relations.append(Product(self.node, total, (outer, inner), (free,)))
         return total
 
