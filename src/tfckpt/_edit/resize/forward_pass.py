@@ -15,6 +15,7 @@ from tfckpt._edit.resize.axes.trace import Trace
 from tfckpt._edit.resize.axes.tracer import trace_function
 from tfckpt._graph.attributes import ShapeAttr, is_small
 from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value
+from tfckpt._graph.ops import description_of
 from tfckpt._graph.ops.build import Builder
 from tfckpt._graph.ops.symbols import MOST_CELLS, Dim, Dims, Pin, known, replaced
 from tfckpt._graph.passes.bodies import is_well_formed, rewrite_throughout
@@ -24,6 +25,9 @@ from tfckpt._graph.shapes import PartialShape
 from tfckpt._graph.walks import grouped_by
 from tfckpt._storage.tensors.data import InMemory
 from tfckpt._storage.tensors.dtypes import INT32
+
+#: Like a convolution, they take a kernel as their second input.
+_WITH_KERNELS = ("DepthwiseConv2dNativeBackpropInput", "Dilation2D")
 
 
 class OpenGraph(NamedTuple):
@@ -43,7 +47,8 @@ def with_open_sizes(graph: Graph) -> OpenGraph:
     by_root = grouped_by(places, lambda at: (trace.symbolic(own.arguments[at[0]]).shape or ())[at[1]].root)
     free, writer = list[Dim](), None
     # Inputs of one size are open together or not at all. They may meet where the trace cannot follow.
-    first_axes = {root: at[0][1] for root, at in by_root.items() if root.varies and root.size}
+    data_axes = _data_axes(trace)
+    first_axes = {root: at[0][1] for root, at in by_root.items() if root.varies and root.size and root in data_axes}
     groups = grouped_by(first_axes, lambda root: (first_axes[root], root.size))
     for (axis, size), roots in sorted(groups.items(), key=lambda group: group[0][0]):
         with suppress(BlockedError):
@@ -70,6 +75,18 @@ def _traced(graph: Graph, marks: list[list[bool]]) -> Trace:
     steps_first = [value for value, dims in shapes.items() if known(dims[1:2]) == [1] and dims[0].size != 1]
     batched = {value: [varying[value][0], True] for value in steps_first if trace.is_looped_over(shapes[value][0])}
     return trace_function(graph, varying | batched) if batched else trace
+
+
+def _data_axes(trace: Trace) -> set[Dim]:
+    """An input may also be a kernel, or a list of sizes or of axes. Those have no batch."""
+    data = [value for value in trace.values if value.kind == "float"]
+    dims = (dim for value in (*data, *trace.graph.results) for dim in trace.symbolic(value).shape or ())
+    roots = {part.root for dim in dims for part in (dim, *dim.root.factors)}
+    for node in trace.order:
+        description = description_of(node.op)
+        if (description and "W" in description.weights.get(1, "")) or node.op in _WITH_KERNELS:
+            roots -= {dim.root for dim in trace.symbolic(node.inputs[1]).shape or ()}
+    return roots
 
 
 def _with_own_constants(rewriter: Rewriter, node: Node) -> bool:
@@ -102,7 +119,7 @@ def _is_about_pictures(trial: Solution, node: Node) -> bool:
     inner = (trial.trace.symbolic(node.outputs[0]).shape or ())[1:]
     before = (trial.trace.symbolic(node.inputs[0]).shape or ())[1:]
     pads_alike = strides is not None and (max(strides) == 1 or node.attrs["padding"] != "SAME")
-    is_plain = pads_alike and sum(dim.size != 1 for dim in inner) <= 2
+    is_plain = pads_alike and node.op != "MaxPoolWithArgmax" and sum(dim.size != 1 for dim in inner) <= 2
     return not is_plain and any(map(trial.resized, (*inner, *before)))
 
 

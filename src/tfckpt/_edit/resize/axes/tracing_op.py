@@ -31,6 +31,7 @@ class TracingOp(Op):
 
     def _counted(self, value: Symbolic, count: int) -> Dims:
         value.cells = unknown(count)
+        self.pin((dim for dim in value.shape or () if dim.root.varies), "takes a fixed number of sizes")
         return value.cells
 
     def tie(self, *dims: Dim) -> Dim:
