@@ -37,11 +37,13 @@ class TracedLayers:
         """`contents` is the SavedModel, read as TensorFlow's graph. `model` is the call of its Keras model."""
         self.contents, self.traces, self.model, self.inference = contents, traces, model, inference
         self.calls = Counter(call.layer for call in model.walk())
+        #: The name of the signature that calls each layer.
+        self.keys = {layer: str(number) for number, layer in enumerate(self.calls)}
 
     @cached_property
     def _modes(self) -> Modes:
-        functions = dict.fromkeys(layer.trace.function for layer in self.calls if layer.trace and not layer.wiring)
-        network, source = written_out(self.contents, self.traces.with_calls(functions)), self.contents.source
+        sites = {self.keys[layer]: layer.trace.site for layer in self.calls if layer.trace and not layer.wiring}
+        network, source = written_out(self.contents, self.traces.with_calls(sites)), self.contents.source
         assert isinstance(source, GraphSource)
         network = network.with_graph(mark_layers(network.graph, dropout_layers(source)))
         return Modes(Program(self.contents, network), None, self.inference)
@@ -87,7 +89,7 @@ class TracedLayers:
         return model
 
     def _written(self, old: KerasLayer, trace: LayerTrace) -> _Written:
-        saved = self._modes.program.keys(trace.function)
+        saved = self._modes.program.keys(self.keys[old])
         outputs = list(saved.outputs.values())[: len(trace.outputs)]
         program, notes, *_ = self._modes.form_for(outputs, list(saved.inputs.values()))
         inputs = dict(zip(_numbered("input", trace.inputs), map(program.own, saved.inputs.values()), strict=True))

@@ -19,7 +19,7 @@ from tfckpt._readers.keras.metadata import object_metadata
 from tfckpt._readers.keras.model import KerasLayer
 from tfckpt._readers.keras.releases import Release
 from tfckpt._readers.keras.source import KerasSource, SavedConfig
-from tfckpt._readers.keras.traces import Traces
+from tfckpt._readers.keras.traces import CallSite, Traces
 from tfckpt._readers.keras.weights import PROJECTIONS, list_names
 from tfckpt._readers.tensorflow.meta_graph import TensorFlowNetwork
 from tfckpt._readers.tensorflow.object_graph import ObjectGraph
@@ -44,7 +44,7 @@ class SavedModelSource(KerasSource):
         writer = Release.parse(self.network.meta.meta_info_def.tensorflow_version, "").version
         with reading_config(self.file):
             model = read_model(self.json(), Release.parse(self.saved.version, "").only(writer[:2]))
-            _ObjectBinder(self, keys).bind(model, 0)
+            _ObjectBinder(self, keys).bind(model, 0, self.traces.of_model())
         return model
 
 
@@ -88,8 +88,8 @@ class _ObjectBinder:
         children = self.objects.children[model]
         return [children[name] for name in takewhile(children.__contains__, (f"layer-{n}" for n in count()))]
 
-    def bind(self, layer: KerasLayer, number: int | None) -> None:
-        layer.trace = self.traces.of_layer(number) if number else None
+    def bind(self, layer: KerasLayer, number: int | None, sites: Iterable[CallSite]) -> None:
+        """`sites` are the calls of the layer's traced functions."""
         if not layer.built_in:
             layer.weights = {} if number is None else dict(self._paths(number, "", set()))
             return
@@ -100,8 +100,10 @@ class _ObjectBinder:
                 layer.problem = f"has no {name} among the SavedModel's variables"
         if layer.has(Is.LOOKUP) and not layer.options.get("vocabulary"):
             self._bind_vocabulary(layer, object_at(self.objects, number, "lookup_layer") or number)
+        calls = self.traces.calls_in(sites) if layer.children else {}
         for child, own in zip(layer.children, self._children(layer, number), strict=True):
-            self.bind(child, own)
+            child.trace = self.traces.of_layer(own, calls[child.name]) if own else None
+            self.bind(child, own, calls[child.name])
 
     def _bind_vocabulary(self, layer: KerasLayer, number: int | None) -> None:
         """The function that fills the layer's table is bound to the table, and to two constants: keys and values."""
