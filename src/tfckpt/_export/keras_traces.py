@@ -11,6 +11,7 @@ from tfckpt._edit.raised import raised
 from tfckpt._edit.torch_layout.convert import TorchLayout
 from tfckpt._export.keras.calls import KerasTensor, NewLayer, NotExportedError, alone
 from tfckpt._export.keras.conversion import Conversion
+from tfckpt._export.keras.implicit_arguments import has_modes
 from tfckpt._export.keras_graph.write import model_from_graph
 from tfckpt._graph.passes.dropout import mark_layers
 from tfckpt._layers.names import LayerNames
@@ -19,6 +20,7 @@ from tfckpt._model.program.loading import written_out
 from tfckpt._model.program.modes import Modes
 from tfckpt._model.program.program import Program
 from tfckpt._readers.keras.builder import LayerCall, values_in
+from tfckpt._readers.keras.entries import dicts_in
 from tfckpt._readers.keras.metadata import dropout_layers
 from tfckpt._readers.keras.model import KerasLayer
 from tfckpt._readers.keras.traces import LayerTrace, Traces
@@ -37,16 +39,16 @@ class TracedLayers:
         """`contents` is the SavedModel, read as TensorFlow's graph. `model` is the call of its Keras model."""
         self.contents, self.traces, self.model, self.inference = contents, traces, model, inference
         self.calls = Counter(call.layer for call in model.walk())
-        #: The name of the signature that calls each layer.
-        self.keys = {layer: str(number) for number, layer in enumerate(self.calls)}
+
+    def _modes(self, trace: LayerTrace) -> Modes:
+        network = written_out(self.contents, self.traces.alone(trace))
+        network = network.with_graph(mark_layers(network.graph, self._dropouts))
+        return Modes(Program(self.contents, network), None, self.inference)
 
     @cached_property
-    def _modes(self) -> Modes:
-        sites = {self.keys[layer]: layer.trace.site for layer in self.calls if layer.trace and not layer.wiring}
-        network, source = written_out(self.contents, self.traces.with_calls(sites)), self.contents.source
-        assert isinstance(source, GraphSource)
-        network = network.with_graph(mark_layers(network.graph, dropout_layers(source)))
-        return Modes(Program(self.contents, network), None, self.inference)
+    def _dropouts(self) -> dict[str, tuple[float, tuple[int, ...]]]:
+        assert isinstance(self.contents.source, GraphSource)
+        return dropout_layers(self.contents.source)
 
     @cached_property
     def _names(self) -> LayerNames:
@@ -63,42 +65,50 @@ class TracedLayers:
         """The layer's function, if the model computes the same with that in the layer's place."""
         old, trace = call.layer, call.layer.trace
         if trace is None:
-            raise NotExportedError("has no traced function of its own")
-        if call.masks or self.traces.may_give_mask(old.name, len(trace.outputs) * self.calls[old]):
-            raise NotExportedError("takes or makes a mask")
+            raise NotExportedError("it has no traced function of its own")
+        if call.masks or self.traces.may_give_mask(trace.name, len(trace.outputs) * self.calls[old]):
+            raise NotExportedError("it takes or makes a mask")
         named = [item for item in call.kwargs.values() if values_in(item)]  # the function has them in another order
-        if len(named) > 1 or trace.inputs != len(values_in([call.args, call.kwargs])):
-            raise NotExportedError("takes tensors that cannot be matched with those of its traced function")
+        if len(named) > 1 or len(trace.shapes) != len(values_in([call.args, call.kwargs])):
+            raise NotExportedError("its arguments cannot be matched with those of its traced function")
         within = set(old.walk())
         others = (layer for layer in self.calls if layer not in within and old not in layer.walk())
         if any(not trace.keys.isdisjoint(_keys_of(layer)) for layer in others):
-            raise NotExportedError("shares weights with another layer")
+            raise NotExportedError("it shares weights with another layer")
         return trace
 
     def _as_model(self, to: Conversion, old: KerasLayer, trace: LayerTrace) -> NewLayer:
         try:
             with warnings.catch_warnings(record=True, action="always") as said:
                 model, notes = self._written(old, trace)
-        except Error as error:
-            raise NotExportedError(f"has traced ops that Keras 3 cannot run by themselves: {error.cause}") from None
+        except Error:
+            raise NotExportedError("its traced ops cannot be written by themselves") from None
+        others = (call.layer for call in self.model.leaves() if old not in call.layer.walk())
+        if _forces_training(model) and any(map(has_modes, others)):
+            raise NotExportedError("it is random in every call, which Keras 3 would pass on to other layers")
         for note in (*(str(own.message) for own in said), *notes):
-            to.note(f"In {old.name!r}: {note}")
+            to.note(f"In {trace.name!r}: {note}")
         if trace.adds_losses:
             to.note(f"The loss that {old.name!r} added in training was left out.")
-        to.traced.append(old.name)
+        to.traced.append(trace.name)
         return model
 
     def _written(self, old: KerasLayer, trace: LayerTrace) -> _Written:
-        saved = self._modes.program.keys(self.keys[old])
+        modes = self._modes(trace)
+        saved = modes.program.keys()
         outputs = list(saved.outputs.values())[: len(trace.outputs)]
-        program, notes, *_ = self._modes.form_for(outputs, list(saved.inputs.values()))
-        inputs = dict(zip(_numbered("input", trace.inputs), map(program.own, saved.inputs.values()), strict=True))
+        program, notes, *_ = modes.form_for(outputs, list(saved.inputs.values()))
+        inputs = dict(zip(_numbered("input", len(trace.shapes)), map(program.own, saved.inputs.values()), strict=True))
         results = dict(zip(_numbered("output", len(outputs)), map(program.own, outputs), strict=True))
         graph, more = raised(program, inputs, results, self._names)
         is_trained = trains(program, frozen_keys(program))
         made = model_from_graph(graph, list(inputs), list(results), is_trained, self._names, old.name)
-        made.model.config["name"] = old.name
+        made.model.config["name"] = trace.name
         return _Written(made.model, [*notes, *more, *made.notes])
+
+
+def _forces_training(model: NewLayer) -> bool:
+    return any(item.get("training") is True for item in dicts_in(model.config))
 
 
 def _keys_of(layer: KerasLayer) -> set[str]:

@@ -28,6 +28,9 @@ Weight: TypeAlias = Data | Callable[[], Array]
 class NotExportedError(Exception):
     """Keras 3 has no way to say something. The message follows the layer's name in a sentence."""
 
+    #: The name of the op layer that it is about, where that is not the layer which was being written.
+    culprit: str | None = None
+
 
 @dataclass(eq=False)
 class NewLayer:

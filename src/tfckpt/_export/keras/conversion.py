@@ -90,7 +90,12 @@ class Conversion:
         if value not in self.tensors:
             if (array := self.constant(value)) is not None:
                 return array
-            self.tensors[value] = replace(lower(value, self), like=value)
+            try:
+                self.tensors[value] = replace(lower(value, self), like=value)
+            except NotExportedError as error:
+                if error.culprit is None and value.node.origin.has(Is.OP):
+                    error.culprit = value.node.origin.name
+                raise
         return self.tensors[value]
 
     def arguments(self, nest: Any) -> Any:
@@ -127,7 +132,7 @@ class Conversion:
             try:
                 self._convert_or_trace(call)
             except NotExportedError as error:
-                self.refused.setdefault(call.layer.name, str(error))
+                self.refused.setdefault(error.culprit or call.layer.name, str(error))
                 self._record(
                     call, new_calls.layer("Identity", call.layer.name)()
                 )  # go on, so as to name every such layer
@@ -136,7 +141,7 @@ class Conversion:
         try:
             self._convert(call)
         except NotExportedError as error:
-            if self.tracing is None or call.layer.wiring:
+            if self.tracing is None or call.layer.wiring or error.culprit:
                 raise
             try:
                 self._record(call, self.tracing(self, call))
@@ -178,7 +183,7 @@ class Conversion:
                     return new_calls.named(tensor)
                 raise NotExportedError("is an output that depends on no input")
             except NotExportedError as error:
-                self.refused.setdefault(value.node.origin.name, str(error))
+                self.refused.setdefault(error.culprit or value.node.origin.name, str(error))
                 return new_calls.layer("Identity", value.node.origin.name)()
 
         return mapped(call.outputs, Value, output)

@@ -34,10 +34,16 @@ _LISTED_LAYER = re.compile(r"(?<![^/])_layer_checkpoint_dependencies/([^/]+?)(?:
 _NUMBERED = re.compile(r"(?:forward_|(backward_))?(.*?)(?:_(\d+))?", re.DOTALL)
 
 
+def function_key(stated: Any, old: KerasLayer) -> str:
+    """A `lambda` goes by the name of its layer."""
+    name = function_in(stated)
+    return name if isinstance(name, str) and name != "<lambda>" else old.name
+
+
 def own_function(to: Conversion, name: str, purpose: str) -> dict[str, Any]:
     """Without a module, Keras looks the name up in `custom_objects` alone, and never takes a function of its own."""
     if to.tracing:
-        raise NotExportedError(f"needs your function {name!r}")
+        raise NotExportedError("has a function of your own")
     to.custom_objects[name] = purpose
     return Entry.new("function", name, None, name).json
 
@@ -67,7 +73,7 @@ def _why_not_for_keras_3(old: KerasLayer) -> str | None:
 
 def own_layer(to: Conversion, old: KerasLayer) -> NewLayer:
     if to.tracing:
-        raise NotExportedError(f"is of the class {old.kind}")
+        raise NotExportedError(f"is a {old.kind} layer, whose code is not in the file")
     if (reason := _why_not_for_keras_3(old)) is not None:
         raise NotExportedError(f"{reason}. Load the model in Keras 2, save it as a SavedModel, and export that")
     if old.kind == "Lambda":

@@ -133,7 +133,7 @@ class MaskPlan:
 # The calls whose author fixed them in training mode or in inference mode
 
 
-def _has_modes(layer: KerasLayer) -> bool:
+def has_modes(layer: KerasLayer) -> bool:
     """Whether the layer may compute something else in training."""
     parts = list(layer.walk())
     if any(not part.built_in and part.kind != "Lambda" for part in parts):
@@ -150,10 +150,10 @@ def _stated(call: LayerCall, inference: bool) -> bool | None:
 
 def fixed_modes(model: LayerCall, inference: bool, note: Callable[[str], None]) -> dict[LayerCall, bool]:
     """The `training` argument of each call that needs one."""
-    calls = [call for call in model.leaves() if _has_modes(call.layer)]
+    calls = [call for call in model.leaves() if has_modes(call.layer)]
     wrapped = [inner for call in calls for inner in call.walk() if inner is not call and not inner.layer.children]
     if any(inner.by_batch for inner in wrapped):
-        calls += [inner for inner in wrapped if _has_modes(inner.layer)]
+        calls += [inner for inner in wrapped if has_modes(inner.layer)]
     modes = {call: mode for call in calls if (mode := _stated(call, inference)) is not None}
     forced = next((call.layer.name for call, mode in modes.items() if mode), None)
     if forced is None or len(modes) == len(calls):

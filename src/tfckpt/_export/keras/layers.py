@@ -8,7 +8,7 @@ from typing import Any
 
 from tfckpt._export.keras.calls import KerasTensor, NewLayer, NotExportedError, Weight, cast, layer, operations_named
 from tfckpt._export.keras.conversion import ANY_OTHER, Conversion, converts
-from tfckpt._export.keras.custom_layers import own_function, own_layer
+from tfckpt._export.keras.custom_layers import function_key, own_function, own_layer
 from tfckpt._export.keras.layer_state import changed, common_options, in_order, options_for, weights_of
 from tfckpt._graph.graph import Value
 from tfckpt._lazy import np
@@ -43,7 +43,7 @@ def _activation(to: Conversion, old: KerasLayer, option: str) -> Any:
     if name := function_name(stated, old.release):
         return name
     if not isinstance(stated, KerasLayer):
-        return own_function(to, function_in(stated), "an activation")
+        return own_function(to, function_key(stated, old), "an activation")
     if stated.weight_specs:
         raise NotExportedError("has an activation with weights of its own")
     return rebuilt(to, stated) if stated.built_in else own_layer(to, stated)
@@ -254,7 +254,9 @@ def _with_vocabulary(to: Conversion, old: KerasLayer) -> NewLayer:
     for option, own in _TEXT_STEPS.items():
         name = function_in(old.options.get(option))
         if name is not None and name not in own:
-            changes[option] = own_function(to, name, f"the {option} function of {old.name!r}")
+            changes[option] = own_function(
+                to, function_key(old.options[option], old), f"the {option} function of {old.name!r}"
+            )
     if "idf_weights" in old.weights:
         changes["idf_weights"] = to.data[old.weights["idf_weights"]].load().tolist()
     new = rebuilt(to, old, **changes)

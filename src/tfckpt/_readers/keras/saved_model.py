@@ -102,8 +102,9 @@ class _ObjectBinder:
             self._bind_vocabulary(layer, object_at(self.objects, number, "lookup_layer") or number)
         calls = self.traces.calls_in(sites) if layer.children else {}
         for child, own in zip(layer.children, self._children(layer, number), strict=True):
-            child.trace = self.traces.of_layer(own, calls[child.name]) if own else None
-            self.bind(child, own, calls[child.name])
+            name = str(json.loads(self.metadata.get(own or -1, "{}")).get("name", child.name))
+            child.trace = self.traces.of_layer(name, own, calls[name]) if own else None
+            self.bind(child, own, calls[name])
 
     def _bind_vocabulary(self, layer: KerasLayer, number: int | None) -> None:
         """The function that fills the layer's table is bound to the table, and to two constants: keys and values."""

@@ -7,16 +7,17 @@ which the model's own function calls, in a scope of the layer's name.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from tfckpt._graph.graph import Graph, Node
+from tfckpt._graph.attributes import Function, ShapeAttr
+from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value
 from tfckpt._graph.network import Network, Signature
 from tfckpt._graph.rewrite import rewrite
 from tfckpt._graph.shapes import PartialShape
 from tfckpt._readers.tensorflow.concrete_functions import functions_of, leaves
-from tfckpt._readers.tensorflow.default_call import _add_call, _flags_set, _Objects, _source
+from tfckpt._readers.tensorflow.default_call import _flags_set, _Objects, _source
 from tfckpt._readers.tensorflow.meta_graph import TensorFlowNetwork
 from tfckpt._readers.tensorflow.object_graph import ObjectGraph
 from tfckpt._storage.tensors.dtypes import DType
@@ -32,16 +33,18 @@ class CallSite(NamedTuple):
 
 
 class LayerTrace(NamedTuple):
+    #: The layer's name, which the config of a class of the author's own may lack.
+    name: str
     site: CallSite
+    #: The shapes of the inputs, which the function itself may state less exactly.
+    shapes: list[PartialShape | None]
     #: The dtype and the shape of each of the layer's outputs.
     outputs: list[tuple[DType | None, PartialShape | None]]
     #: The keys of the variables that it uses.
     keys: frozenset[str]
     adds_losses: bool
-
-    @property
-    def inputs(self) -> int:
-        return self.site.bound.count(None)
+    #: The names of the functions that the object graph lists for it. These tell how it trains.
+    listed: frozenset[str]
 
 
 class Traces:
@@ -65,29 +68,33 @@ class Traces:
             return [CallSite(trace, (*[None] * (len(trace.arguments) - len(captured)), *captured))]
         return []
 
-    def calls_in(self, outer: Iterable[CallSite]) -> Mapping[str, dict[CallSite, Node]]:
+    def calls_in(self, outer: Iterable[CallSite]) -> Mapping[str, dict[CallSite, list[Node]]]:
         """For the name of each layer that these functions call, the ways in which they do."""
-        found: dict[str, dict[CallSite, Node]] = defaultdict(dict)
+        found: dict[str, dict[CallSite, list[Node]]] = defaultdict(dict)
         for function, bound in outer:
             objects = dict(zip(function.arguments, bound, strict=False))
             for node in filter(_calls_layer, function.nodes.values()):
                 assert node.callee is not None
-                found[node.scope].setdefault(CallSite(node.callee, tuple(map(objects.get, node.inputs))), node)
+                site = CallSite(node.callee, tuple(map(objects.get, node.inputs)))
+                found[node.scope].setdefault(site, []).append(node)
         return found
 
-    def of_layer(self, number: int, calls: Mapping[CallSite, Node]) -> LayerTrace | None:
+    def of_layer(self, name: str, number: int, calls: Mapping[CallSite, list[Node]]) -> LayerTrace | None:
         """None if it was not traced, or if the model calls it in several ways."""
         own = self._functions(number, _CALL)
         if len(calls) != 1 or not own:
             return None
-        ((site, node),) = calls.items()
+        ((site, nodes),) = calls.items()
         results = self.saved.concrete_functions[own[0].name].output_signature.tuple_value.values
         if len(results) != 2 or len(site.bound) != len(site.function.arguments):
             return None
         losses = len(list(leaves(results[1])))
-        outputs = [(value.dtype, value.stated) for value in node.outputs[: len(node.outputs) - losses]]
+        results_of_calls = list(zip(*(node.outputs for node in nodes), strict=True))
+        outputs = [(own[0].dtype, _common_shape(own)) for own in results_of_calls[: len(results_of_calls) - losses]]
+        given = zip(site.bound, *(node.inputs for node in nodes), strict=True)
+        shapes = [_common_shape(values) for bound, *values in given if bound is None]
         keys = frozenset(self.objects.keys[own] for own in site.bound if own in self.objects.keys)
-        return LayerTrace(site, outputs, keys, losses > 0)
+        return LayerTrace(name, site, shapes, outputs, keys, losses > 0, frozenset(body.name for body in own))
 
     @cached_property
     def _leaving(self) -> Mapping[str, list[bool]] | None:
@@ -95,7 +102,7 @@ class Traces:
         whole = self._functions(0, ["_default_save_signature"])
         leaving = defaultdict(list)
         for node in whole[0].nodes.values() if whole else ():
-            for value in (value for value in node.outputs if value.type_name != "resource"):
+            for value in node.outputs if node.op not in ("Const", "ReadVariableOp", ARGUMENT) else ():
                 users = [user.node.scope.split("/") for user in value.uses]
                 for scope in {name for name in node.scope.split("/") if any(name not in user for user in users)}:
                     leaving[scope].append(value.type_name == "bool")
@@ -108,22 +115,44 @@ class Traces:
         leaving = self._leaving.get(name.rpartition("/")[2], [])
         return any(leaving) or len(leaving) > outputs
 
-    def with_calls(self, sites: Mapping[str, CallSite]) -> Network:
-        """The model with a signature for each of these calls, in place of its own."""
-        graph = rewrite(self.network.graph, lambda _rewriter, _node: False)
-        objects, called = _Objects(self.network, graph, self.objects.keys), self.network.with_graph(graph)
-        called.signatures = {name: _signature(objects, site) for name, site in sites.items()}
-        return called
+    def alone(self, trace: LayerTrace) -> Network:
+        """The SavedModel as if it were just this layer, with the model's variables and one signature."""
+        old = self.network.graph
+        served = (old.value(name) for own in self.network.signatures.values() for name in own.outputs.values())
+        unwanted = {value.node for value in served if value and not value.node.users}
+        graph = rewrite(old, lambda _rewriter, node: node in unwanted)
+        others = {name for name in self.saved.concrete_functions if "_layer_call_" in name} - trace.listed
+        graph.functions = {name: body for name, body in old.functions.items() if name not in others}
+        network = self.network.with_graph(graph)
+        network.signatures = {"serving_default": _signature(_Objects(self.network, graph, self.objects.keys), trace)}
+        return network
 
 
-def _signature(objects: _Objects, site: CallSite) -> Signature:
-    values, inputs = [], {}
-    for argument, number in zip(site.function.arguments, site.bound, strict=True):
-        values.append((None if number is None else objects.value(number)) or _source(objects.graph, argument))
-        if number is None:
-            inputs[values[-1].name] = values[-1].name
-    outputs = _add_call(objects.graph, site.function, values).outputs
-    return Signature(inputs, {value.name: value.name for value in outputs})
+def _placeholder(graph: Graph, name: str, dtype: DType | None, shape: PartialShape | None) -> Value:
+    attrs = {"dtype": dtype, "shape": ShapeAttr(shape)}
+    return graph.add(graph.fresh_name(name), "Placeholder", (), attrs, [(dtype, shape)]).outputs[0]
+
+
+def _signature(objects: _Objects, trace: LayerTrace) -> Signature:
+    """The call is in a scope of the layer's name, as in the model."""
+    graph, (function, bound), shapes = objects.graph, trace.site, iter(trace.shapes)
+    values = [
+        _placeholder(graph, f"{trace.name}/input", argument.dtype, next(shapes) or argument.stated)
+        if number is None
+        else objects.value(number) or _source(graph, argument)
+        for argument, number in zip(function.arguments, bound, strict=True)
+    ]
+    types = tuple(result.dtype for result in function.results)
+    attrs = {"f": Function(function.name, function), "Tin": tuple(value.dtype for value in values), "Tout": types}
+    name = graph.fresh_name(f"{trace.name}/call")
+    call = graph.add(name, "StatefulPartitionedCall", values, attrs, [(dtype, None) for dtype in types])
+    inputs = [value for value, number in zip(values, bound, strict=True) if number is None]
+    return Signature(*({value.name: value.name for value in side} for side in (inputs, call.outputs)))
+
+
+def _common_shape(values: Sequence[Value]) -> PartialShape | None:
+    shapes = {value.stated for value in values}
+    return shapes.pop() if len(shapes) == 1 else None
 
 
 def _calls_layer(node: Node) -> bool:
