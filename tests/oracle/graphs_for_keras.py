@@ -115,6 +115,11 @@ def control():
     return {"every": every, "turns": turns[None], "chosen": chosen}
 
 
+def endless():
+    cell = cells.LSTMCell(3, use_peepholes=True)
+    return {"y": tf.nn.dynamic_rnn(cell, _fed("x", None, None, 3), dtype="float32")[0]}
+
+
 def deep():
     """Deeper than Python lets Keras recurse, and with an input that nothing reads."""
     x, _ = _fed("x", None, 2), _fed("unused", None, 3)

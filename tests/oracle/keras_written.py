@@ -32,7 +32,9 @@ def answers(path, inputs, compiled=True):
 
 
 def in_training(path, inputs):
-    return _called(_load(path), inputs, training=True)
+    """The answers of two calls."""
+    model = _load(path)
+    return [_called(model, inputs, training=True) for _ in range(2)]
 
 
 def _described(model):
