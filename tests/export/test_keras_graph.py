@@ -123,7 +123,7 @@ def test_a_classifier_is_the_layers_that_its_owner_would_have_written(described)
         ("twins", {"Conv2D": 1, "Dense": 1, "Embedding": 1}),
         ("upscaler", {"SeparableConv2D": 1, "Conv2DTranspose": 1, "RandomTranslation": 0}),
         ("sequences", {"Bidirectional": 1, "GRU": 1, "LSTM": 1}),
-        ("attention", {"MultiHeadAttention": 2, "Dense": 4, "LayerNormalization": 1}),
+        ("attention", {"MultiHeadAttention": 2, "Dense": 8, "LayerNormalization": 1}),
     ],
 )
 def test_what_was_written_out_is_a_layer_again(described, name, counts):
@@ -163,10 +163,20 @@ def test_a_backbone_and_a_head_are_cut_out(request, tf2_graph, tmp_path):
 
 
 def test_an_input_is_set(request, small, tmp_path):
-    model = small("sequences")
-    x, lengths = model.inputs
-    tfckpt.export(model.source, tmp_path / "m.keras", outputs="out/last", fixed={"lengths": lengths})
-    tried(request, "torch", tmp_path / "m.keras", [x], [model.outputs[1]])
+    model = small("attention")
+    x, memory = model.inputs
+    tfckpt.export(model.source, tmp_path / "m.keras", outputs="out/y", fixed={"memory": memory})
+    assert [end[0] for end in tried(request, "torch", tmp_path / "m.keras", [x], model.outputs).inputs] == ["x"]
+
+
+@pytest.mark.parametrize("name", ["classifier", "tied", "sequences"])
+def test_tfckpt_reads_what_it_wrote(small, name, tmp_path):
+    model = small(name)
+    feeds = {end.name: array for end, array in zip(model.report.inputs, model.inputs, strict=True)}
+    tfckpt.export(model.path, tmp_path / "m.onnx")
+    answers = needed("onnxruntime").InferenceSession(tmp_path / "m.onnx").run(None, feeds)
+    for answer, wanted in zip(answers, model.outputs, strict=True):
+        assert_agrees(answer, wanted)
 
 
 def test_a_loop_over_a_free_length_is_refused_with_a_way_out(tf2_graph, tmp_path):
@@ -202,7 +212,14 @@ def test_published_graphs_with_seeded_weights(models, tf1, keras_on_torch, tmp_p
     (meta,) = (file for file in (models / case["name"]).iterdir() if file.name.endswith(".meta"))
     named = {f"{name}:0": value for name, value in (feeds | switches).items()}
     expected = tf1("exporting.with_seeded_weights", meta, tmp_path / "m", named, outputs, 1)
-    tfckpt.export(tmp_path / "m", tmp_path / "m.keras", inputs=list(feeds), outputs=outputs, fixed=switches)
+    tfckpt.export(
+        tmp_path / "m",
+        tmp_path / "m.keras",
+        inputs=list(feeds),
+        outputs=outputs,
+        fixed=switches,
+        inference="fusiongan" not in case["name"],
+    )
     found = keras_on_torch("keras_written.tried", tmp_path / "m.keras", list(feeds.values()), False)
     assert expected[0].std() > 0
     assert_agrees(found["answers"][0], expected[0])

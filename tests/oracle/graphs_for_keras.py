@@ -95,7 +95,8 @@ def sequences():
 def attention():
     x, memory = _fed("x", None, None, 4), _fed("memory", None, None, 6)
     x = L.LayerNormalization(name="norm")(x + L.MultiHeadAttention(2, 3, name="own")(x, x, use_causal_mask=True))
-    x = L.MultiHeadAttention(2, 3, 2, use_bias=False, name="across")(x, memory)
+    x = L.MultiHeadAttention(2, 3, use_bias=False, name="across")(x, memory[:, :, :4])
+    x = L.MultiHeadAttention(2, 3, 2, output_shape=5, name="odd")(x, memory)
     mask = tf.ones_like(x[:, :, :1], "bool") & (memory[:, None, :, 0] > 0.5)
     return {"y": L.MultiHeadAttention(2, 2, name="masked")(x, memory, attention_mask=mask)}
 

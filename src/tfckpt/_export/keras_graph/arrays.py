@@ -195,7 +195,8 @@ def joined(bench: Workbench, parts: Sequence[Item], axis: int) -> Item:
     for other, size in fixed:
         parts = [pinned(bench, part, other, size) if isinstance(part, NewTensor) else part for part in parts]
     is_float = type_of(parts[0]) == np.float32
-    if axis and is_float and all(isinstance(part, NewTensor) and 1 not in part.shape[1:-1] for part in parts):
+    inner = slice(1, -1 if axis == len(shape) - 1 else None)  # early releases miscount the axes that have size 1
+    if axis and is_float and all(isinstance(part, NewTensor) and 1 not in part.shape[inner] for part in parts):
         return bench.layer("Concatenate", "concat", list(parts), shape, axis=axis - len(shape))
     return bench.op("Concatenate", list(parts), shape=shape, dtype=type_of(parts[0]), axis=axis)
 

@@ -10,12 +10,14 @@ from typing import NamedTuple, TypeAlias
 from tfckpt._edit.raised import raised
 from tfckpt._edit.torch_layout.convert import TorchLayout
 from tfckpt._export.exported import WrittenNames
-from tfckpt._export.keras.calls import KerasTensor, NewCall, NewLayer, alone, functional
+from tfckpt._export.keras.calls import KerasTensor, NewCall, NewLayer, alone, functional, to_json
+from tfckpt._export.keras.releases import release_note
 from tfckpt._export.keras.upgrade import _write_archive
 from tfckpt._export.keras_graph import rules  # noqa: F401 - importing it fills the table
 from tfckpt._export.keras_graph.ends import add_input, add_output, claim_names, connected, require_plain
 from tfckpt._export.keras_graph.expansions import KERAS_EXPANSIONS, TARGET
 from tfckpt._export.keras_graph.rectifiers import join_rectifiers
+from tfckpt._export.keras_graph.waiting import let_wait, with_taps
 from tfckpt._export.keras_graph.walk import GraphWalk
 from tfckpt._export.keras_graph.workbench import NewTensor, layer_name
 from tfckpt._graph.graph import Graph, Node, all_nodes
@@ -119,7 +121,9 @@ def model_from_graph(
     for own_name, value, result in zip(outputs, graph.results, connected(walk, results), strict=True):
         ends.append(add_output(walk, own_name, value, result, ends))
     claim_names([*sources, *ends])
-    model = functional({"name": layer_name([name]), "trainable": True}, alone(sources), alone(ends))
+    model = with_taps(
+        ends, lambda: functional({"name": layer_name([name]), "trainable": True}, alone(sources), alone(ends))
+    )
     written = WrittenNames(*([tensor.call.layer.config["name"] for tensor in side] for side in (sources, ends)))
     return GraphModel(model, written, notes)
 
@@ -129,8 +133,10 @@ def write_from_graph(program: Program, ends: Ends, target: File, overwrite: bool
     graph, notes = raised(program, ends.inputs, ends.outputs, names)
     is_trained, shapes = trains(program, frozen_keys(program)), tuple(value.shape for value in ends.inputs.values())
     made = model_from_graph(graph, list(ends.inputs), list(ends.outputs), is_trained, names, saved_shapes=shapes)
+    notes = [*notes, *made.notes, *filter(None, [release_note(to_json(made.model))])]
+    let_wait(made.model)
     with staged_file(target, overwrite, program.contents.inputs()) as out:
         _write_archive(made.model, out)
-    for note in (*notes, *made.notes):
+    for note in notes:
         warnings.warn(note, stacklevel=4)
     return made.names

@@ -101,8 +101,8 @@ def _shared_name(linears: list[Node]) -> str:
 def _layer(walk: GraphWalk, attention: Node, linears: list[Node], heads: int) -> NewLayer:
     weights = [[Unread(value.node) for value in weights_of(node)] for node in linears]
     kernels = [own[0].data.shape for own in weights]
-    options = {"key_dim": kernels[0][1] // heads, "value_dim": kernels[2][1] // heads, "output_shape": [kernels[3][1]]}
-    options |= {"dropout": round(attention.attrs["dropout"], 7), "use_bias": len(weights[0]) > 1}
+    options = {"key_dim": kernels[0][1] // heads, "dropout": round(attention.attrs["dropout"], 7)}
+    options["use_bias"] = len(weights[0]) > 1
     trains = walk.homes.trains(weights[0][0])
     new = layer(
         "MultiHeadAttention", _shared_name(linears), num_heads=heads, trainable=trains, dtype="float32", **options
@@ -126,6 +126,9 @@ def multi_head(walk: GraphWalk, last: Node) -> Item | None:
     heads, given = shapes[0][1], walk.item(walk.values[last.inputs[0]])
     widths = [heads * shape[3] for shape in (*shapes, shapes[2])]
     if widths != [*(kernel[1] for kernel in kernels[:3]), kernels[3][0]] or any(shape[1] != heads for shape in shapes):
+        return None
+    # JAX fails on values of another depth, and releases before 3.7 on inputs and outputs of different widths.
+    if shapes[2][3] != shapes[0][3] or len({kernels[3][1], *(kernel[0] for kernel in kernels[:3])}) > 1:
         return None
     batch = shapes[0][0]
     if any((shape[0] == 1) != (batch == 1) for shape in shapes) or shapes[1][2] != shapes[2][2]:
