@@ -1,4 +1,4 @@
-"""Write one of the ONNX benchmarks' models with real TensorFlow: python onnx_models.py NAME FOLDER [SOURCE].
+"""Write one of the export benchmarks' models with real TensorFlow: python onnx_models.py NAME FOLDER [SOURCE].
 
 A model is a TensorFlow 1 checkpoint or a SavedModel, with the input `x` and the output `y`.
 """
@@ -42,6 +42,15 @@ def transformer(folder):
     _saved_model(folder, keras.Model(ids, layers.Dense(10)(x[:, 0])), tf.TensorSpec([None, 128], tf.int32, "x"))
 
 
+def encoder(folder):
+    """Twelve layers as nn.TransformerEncoder has them, with the sizes of BERT-Base."""
+    x = given = keras.Input([None, 768])
+    for _ in range(12):
+        x = layers.LayerNormalization()(x + layers.MultiHeadAttention(12, 64)(x, x))
+        x = layers.LayerNormalization()(x + layers.Dense(768)(layers.Dense(3072, "gelu")(x)))
+    _saved_model(folder, keras.Model(given, x), tf.TensorSpec([None, None, 768], tf.float32, "x"))
+
+
 def big(folder):
     """2.5 GB in 37 dense layers."""
     with tf.Graph().as_default(), v1.Session() as session:
@@ -69,4 +78,4 @@ def picture(folder):
 
 if __name__ == "__main__":
     name, *arguments = sys.argv[1:]
-    {writer.__name__: writer for writer in (lstm, transformer, big, importable, picture)}[name](*arguments)
+    {writer.__name__: writer for writer in (lstm, transformer, encoder, big, importable, picture)}[name](*arguments)

@@ -1,4 +1,4 @@
-"""The rows of run.py that run and export models, beside TensorFlow and tf2onnx."""
+"""The rows of run.py that run and export models, beside TensorFlow, tf2onnx and PyTorch."""
 
 import json
 import sys
@@ -60,6 +60,13 @@ def inference(name):
     return measure
 
 
+def generated_encoder(bench):
+    with tempfile.TemporaryDirectory(dir=bench.folder) as scratch:
+        folder = Path(scratch, "torch")
+        bench.python("-m", "tfckpt", "export", made(bench, "encoder") / "saved", "--to", "torch", "-o", folder)
+        return json.loads(bench.python(HERE / "torch_calls.py", folder, 2 * bench.rounds)), None
+
+
 def big_export(bench):
     """The target is for memory. A copy is the least that an export could take."""
     folder = made(bench, "big")
@@ -74,5 +81,6 @@ ROWS = {
     "cnn": ("mobilenet in ONNX Runtime", inference("mobilenet"), "tf2onnx", 0.95, None),
     "lstm": ("an LSTM in ONNX Runtime", inference("lstm"), "tf2onnx", 0.95, None),
     "transformer": ("a transformer in ONNX Runtime", inference("transformer"), "tf2onnx", 0.95, None),
+    "torch": ("the PyTorch code of a 12-layer transformer", generated_encoder, "PyTorch", 0.9, None),
     "big": ("export of 2.5 GB to ONNX, whole process", big_export, "cp and sync", 0, 500),
 }

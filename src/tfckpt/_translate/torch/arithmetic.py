@@ -31,6 +31,7 @@ _OPERATORS = {
     "BitwiseXor": "^",
 }
 _CAST_METHODS = {"float32": "float", "float64": "double", "int32": "int", "int64": "long", "bool": "bool"}
+_LEAST_HALF = 2.0**-24
 
 writes_as(
     LogSoftmax="F.log_softmax({0}, dim={axis})",
@@ -58,10 +59,12 @@ def _function(code: ForwardPass, node: Node, *inputs: Value) -> str:
 
 
 def _beside(code: ForwardPass, node: Node, value: Value, other: Value) -> str:
-    """An operand. A huge number that masks or bounds a tensor must not become infinite after `.half()`."""
+    """An operand. After `.half()`, a number that masks or bounds a tensor must not be infinite, nor an epsilon zero."""
     is_limit = node.op in ("Clip", "Max", "Min", "Where") or node.outputs[0] in code.scores
-    array = value.constant() if is_limit and code.is_number(value) else None
-    if array is None or not is_huge(array[()], value.dtype):
+    array = value.constant() if code.is_number(value) and value.type_name == "float32" else None
+    if array is not None and node.op in ("Add", "Clip", "Max") and 0 < array < _LEAST_HALF:
+        return call("nonzero_in", "dtype", code.operand(value))
+    if array is None or not (is_limit and is_huge(array[()], value.dtype)):
         return code.operand(value)
     is_beside_scores = not code.is_number(other) and node.op != "Mul"  # under autocast, they have a type of their own
     return call("finite_in", f"{code.tensor(other)}.dtype" if is_beside_scores else "dtype", code.operand(value))

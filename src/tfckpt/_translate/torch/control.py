@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 
-from tfckpt._graph.graph import Graph, Node, Value
+from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value
+from tfckpt._translate.primitives.builder import graphs_in, primitives_in
 from tfckpt._translate.primitives.op_types import FAULT
 from tfckpt._translate.torch.forward_pass import Code, ForwardPass, Number, writes, writes_as
 from tfckpt._translate.torch.loop_states import roles_of
@@ -88,6 +89,28 @@ def _indices(code: ForwardPass, node: Node, x: Value) -> Code:
     return Number(text) if code.is_number(x) else text
 
 
+def _is_read_later(code: ForwardPass, name: str, rest: Graph) -> bool:
+    """Other values may stand for the variable, or for one of its sizes."""
+    read = [value for node in primitives_in(rest) for value in node.inputs]
+    read += [value for graph in graphs_in(rest) for value in graph.results]
+    return any(name in re.findall(r"\w+", str(code.code.get(value, ""))) for value in read)
+
+
+def _write_turn(code: ForwardPass, body: Graph, next_values: dict[str, Value]) -> None:
+    """A state takes its next value as soon as that is there, if the old one is no longer needed."""
+    states = {x.node.inputs[0] if x.node.op == "Identity" else x: name for name, x in next_values.items()}
+    done, rest = Graph(), Graph()
+    rest.nodes, rest.results = dict(body.nodes), body.results
+    for name, node in body.nodes.items():
+        done.nodes = {name: rest.nodes.pop(name)}
+        code.write(done)
+        for value in node.outputs if node.op not in ("Const", ARGUMENT) else ():
+            text = code.code.get(value)
+            if value in states and isinstance(text, str) and not _is_read_later(code, states[value], rest):
+                code.line(f"{states[value]} = {text}")
+                code.code[value] = states[value]
+
+
 @writes("Loop")
 def _loop(code: ForwardPass, node: Node, turns: Value | None, test: Value | None, *starts: Value) -> str:
     body: Graph = node.attrs["body"]
@@ -101,10 +124,11 @@ def _loop(code: ForwardPass, node: Node, turns: Value | None, test: Value | None
     if test is not None:
         code.line(f"{running} = {code.operand(test)}")
     with code.block(f"while {running}" if turns is None else f"for {step} in range({code.number(turns)})"):
-        code.write(body)
+        _write_turn(code, body, dict(zip(states, results, strict=False)))
         for name, item in lists.items():
             code.line(f"{name}.append({code.tensor(item)})")
         updates = {name: code.tensor(result) for name, result in zip(states, results, strict=False)}
+        updates = {name: text for name, text in updates.items() if text != name}
         updates |= {running: code.operand(goes_on)} if test is not None else {}
         if set(re.findall(r"\w+", listed(updates.values()))) & set(states):  # all must be read before any is set
             code.line(f"{listed(updates)} = {listed(updates.values())}")
@@ -116,7 +140,12 @@ def _loop(code: ForwardPass, node: Node, turns: Value | None, test: Value | None
     for name, item in lists.items():
         sizes = [0, *(size or 0 for size in item.shape or ())]
         empty = call("torch.zeros", *sizes, dtype=model_type(item.dtype), device="device")
-        code.line(f"{name} = torch.stack({name})" + ("" if always_runs else f" if {name} else {empty}"))
+        if always_runs:
+            code.line(f"{name} = torch.stack({name})")
+            continue
+        for head, text in ((f"if {name}", f"torch.stack({name})"), ("else", empty)):
+            with code.block(head):
+                code.line(f"{name} = {text}")
     return ""
 
 

@@ -1,10 +1,10 @@
-"""What a loop's variables are, told by how each turn computes them. TensorFlow mostly numbers them."""
+"""What a loop's variables and a cell's gates are, told by how they are computed. TensorFlow mostly numbers them."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tfckpt._graph.graph import Value
+from tfckpt._graph.graph import Node, Value
 from tfckpt._graph.walks import reach
 
 #: These hand a value on, or choose between the new one and the old.
@@ -63,3 +63,24 @@ def roles_of(states: Sequence[Value], results: Sequence[Value]) -> list[str]:
     curves = (factor.node for node in nodes for factor in _gated(node.outputs[0]) if factor.node.op == "Tanh")
     squashed = {value for curve in curves for value in _makers(curve.inputs[0])}
     return [_role(state, result, squashed) for state, result in zip(states, results, strict=False)]
+
+
+def gates_of(split: Node) -> list[str]:
+    """For the four parts of an LSTM's product, the usual letters of their gates. For any other split, nothing."""
+    if len(split.outputs) != 4:
+        return []
+
+    def part_of(value: Value) -> Value | None:
+        source = value.node.inputs[0] if value.node.op in (*_GATES, "Tanh") else value
+        source = source.node.inputs[0] if source.node.op == "Add" else source  # a forget bias
+        return source if source.node is split and source is not value else None
+
+    roles: dict[Value | None, str] = {}
+    for node in (node for node in split.graph.nodes.values() if _gated(node.outputs[0])):
+        (other,) = _gated(node.outputs[0])
+        gate = part_of(next(factor for factor in node.inputs if factor is not other))
+        if gate is not None and other.node.op == "Tanh" and part_of(other):
+            roles |= {gate: "i", part_of(other): "g"}
+        elif gate is not None:
+            roles[gate] = "o" if other.node.op == "Tanh" else "f"
+    return [roles[part] for part in split.outputs] if sorted(roles.values()) == sorted("ifgo") else []

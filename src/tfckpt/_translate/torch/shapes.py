@@ -10,6 +10,7 @@ from tfckpt._storage.tensors.dtypes import FLOAT32, DType
 from tfckpt._translate.primitives.operand import TO_THE_END
 from tfckpt._translate.primitives.table import Untranslatable
 from tfckpt._translate.torch.forward_pass import Code, ForwardPass, Number, Sizes, Term, writes, writes_as
+from tfckpt._translate.torch.loop_states import gates_of
 from tfckpt._translate.torch.printing import as_tuple, call, listed, model_type, number
 
 _LARGEST_HALF = 65504
@@ -18,6 +19,7 @@ _SCATTER_REDUCTIONS = {"add": "sum", "mul": "prod", "max": "amax", "min": "amin"
 writes_as(
     GatherElements="{0}.gather({axis}, {1})",
     NonZero="{0}.nonzero().T",
+    _Triangle="torch.ones({0:number}, {1:number}, dtype=torch.bool, device=device).tril()",
     _Places="{0}.nonzero()",
     ScatterND="{0}.index_put({1}.unbind(-1), {2})",
 )
@@ -148,9 +150,14 @@ def _concat(code: ForwardPass, node: Node, *values: Value) -> Code:
 
 @writes("Split")
 def _split(code: ForwardPass, node: Node, x: Value, sizes: Value | None = None) -> str:
-    if sizes is None:
-        return call(f"{code.tensor(x)}.chunk", len(node.outputs), dim=node.attrs["axis"])
-    return call(f"{code.tensor(x)}.split", f"[{listed(sizes_of(code, sizes))}]", dim=node.attrs["axis"])
+    if sizes is not None:
+        return call(f"{code.tensor(x)}.split", f"[{listed(sizes_of(code, sizes))}]", dim=node.attrs["axis"])
+    text = call(f"{code.tensor(x)}.chunk", len(node.outputs), dim=node.attrs["axis"])
+    if gates := gates_of(node):
+        names = [code.named(gate) for gate in gates]
+        code.line(f"{listed(names)} = {text}")
+        code.code.update(zip(node.outputs, names, strict=True))
+    return text
 
 
 @writes("Slice")
@@ -227,6 +234,12 @@ def _filled(code: ForwardPass, node: Node, dims: Value) -> str:
         return call("torch.ones" if filling else "torch.zeros", _as_arguments(sizes), dtype=dtype, device="device")
     text = call("finite_in", dtype, number(filling)) if is_huge(filling, data.dtype) else number(filling)
     return call("torch.full", as_tuple(sizes), text, dtype=dtype, device="device")
+
+
+@writes("_Ones")
+def _ones(code: ForwardPass, node: Node, x: Value) -> str:
+    text, axes = code.tensor(x), range(len(x.shape or ()))
+    return call(f"{text}.new_ones", *(f"{text}.shape[{axis}]" if axis in node.attrs["axes"] else 1 for axis in axes))
 
 
 @writes("Range")

@@ -7,8 +7,10 @@ They bring in a few more primitives, which only the rules for PyTorch know:
     _Flatten(x)            the axes from `first` to `last` become one
     _Index(x)              `x[...]`, with the integers or slices in `items` at their axes
     _Normalize(x)          along `axis`, with `epsilon` as the least length
+    _Ones(x)               with the sizes of `x` along `axes`, and 1 along the others
     _Places(x)             of the elements that are true, one in each row
     _Selected(x, mask)     along `axis`
+    _Triangle(rows, columns)    true on and below the diagonal
     _Unflatten(x)          `axis` becomes several, of these `sizes`
     _Widened(x)            as float32, if the model has been given a shorter type
     Hardsigmoid, Hardswish, Mish, Prelu, Rsqrt, Silu    as PyTorch's functions

@@ -129,17 +129,24 @@ class Extents:
         return [each if each and abs(each.factor) < 1 << 31 else None for each in given[0]]
 
     def target(self, node: Node) -> _Axes | None:
-        """The sizes that a Reshape asks for. A -1 is worked out if it can be, and is otherwise `REST`."""
+        """The sizes that a Reshape asks for. A -1 is `REST`.
+
+        That, or one size that comes from another tensor, is worked out from the others if it can be.
+        """
         shape, sizes = self.of(node.inputs[0]), self.elements(node.inputs[1])
         if sizes is None:
             return None
         if not node.attrs.get("allowzero"):
             own = [*(shape or ()), *[None] * len(sizes)]
             sizes = [own[axis] if size == Extent(0) else size for axis, size in enumerate(sizes)]
-        others = [size for size in sizes if size is not None and size != REST]
-        if shape is not None and len(others) == len(sizes) - 1 and REST in sizes:
-            rest = _quotient(product(shape), product(others)) or REST
-            return [rest if size == REST else size for size in sizes]
+        if shape is None:
+            return sizes
+        for axis, size in enumerate(sizes):
+            others = [other for other in (*sizes[:axis], *sizes[axis + 1 :]) if other is not None and other != REST]
+            rest = _quotient(product(shape), product(others)) if len(others) == len(sizes) - 1 else None
+            is_foreign = size is None or (size.number is None and size not in shape)
+            if rest is not None and (size == REST or (is_foreign and rest in shape)):
+                return [*sizes[:axis], rest, *sizes[axis + 1 :]]
         return sizes
 
 
@@ -212,6 +219,16 @@ def _expanded(extents: Extents, node: Node, x: _Shape, *_: object) -> _Axes | No
 def _counted(extents: Extents, node: Node, *_: object) -> _Axes | None:
     start, limit, step = (extents.elements(value) or [None] for value in node.inputs)
     return limit if (start[0], step[0]) == (Extent(0), ONE) and limit[0] and limit[0].factor >= 0 else None
+
+
+@_rule("_Triangle")
+def _triangle(extents: Extents, node: Node, *_: object) -> _Axes:
+    return [(extents.elements(count) or [None])[0] for count in node.inputs]
+
+
+@_rule("_Ones")
+def _ones(extents: Extents, node: Node, x: _Shape) -> _Axes:
+    return [size if axis in node.attrs["axes"] else ONE for axis, size in enumerate(x)]
 
 
 def _places(node: Node, slot: int, rank: int) -> list[int] | None:

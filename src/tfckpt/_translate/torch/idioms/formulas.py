@@ -160,6 +160,23 @@ def _at_a_given_rate(graph: Peephole, node: Node, x: Value, rate: Value, *always
     return graph.instead("_Drop", x, rate) if rate.node.op != "Const" and "_axes" not in node.attrs else None
 
 
+@idiom("Dropout")
+def _of_whole_axes(graph: Peephole, node: Node, x: Value, *rest: Value) -> Value | None:
+    """PyTorch has layers that drop elements or channels. Any other noise, such as stochastic depth, is a factor."""
+    attrs, rank = dict(node.attrs), len(x.shape or ())
+    varying = attrs.pop("_axes", None)
+    if varying is None or not rank or (varying == (0, 1) and 3 <= rank <= 5):
+        return None
+    order = x.node.attrs["perm"] if x.node.op == "Transpose" else range(rank)
+    source, axes = x.node.inputs[0] if x.node.op == "Transpose" else x, tuple(sorted(order[axis] for axis in varying))
+    shape = tuple(size if axis in axes else 1 for axis, size in enumerate(source.shape or (None,) * rank))
+    noise = graph.add(
+        "Dropout", [graph.add("_Ones", [source], x.dtype, shape, axes=axes), *rest], x.dtype, shape, **attrs
+    )
+    dropped = graph.add("Mul", [source, noise], x.dtype, source.shape)
+    return dropped if source is x else graph.instead("Transpose", dropped, perm=order)
+
+
 @idiom("_Attention")
 def _scaled_inside(graph: Peephole, node: Node, query: Value, *rest: Value) -> Value | None:
     """Keras scales the queries first, which costs a copy of them."""

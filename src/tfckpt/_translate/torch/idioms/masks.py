@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from tfckpt._graph.graph import Node, Value
 from tfckpt._graph.ops.layers import LAYER
 from tfckpt._storage.tensors.dtypes import BOOL
@@ -11,6 +13,7 @@ from tfckpt._translate.torch.idioms.peephole import Peephole, idiom, integers, p
 
 #: How many ops back an idiom looks.
 _FARTHEST = 6
+_MASKING = -1e4
 
 
 @idiom("Not")
@@ -68,7 +71,58 @@ def _of_a_stack(graph: Peephole, node: Node, x: Value) -> Value | None:
 
 @idiom("Where")
 def _as_numbers(graph: Peephole, node: Node, test: Value, a: Value, b: Value) -> Value | None:
-    return graph.instead("Cast", test, to=a.dtype) if (plain_number(a), plain_number(b)) == (1, 0) else None
+    """A choice between 1 and 0, or between 0 and the very low number that masks a score."""
+    chosen, otherwise = plain_number(a), plain_number(b)
+    if (chosen, otherwise) == (1, 0):
+        return graph.instead("Cast", test, to=a.dtype)
+    if a.kind != "float" or chosen != 0 or otherwise is None or not -math.inf < otherwise <= _MASKING:
+        return None
+    return graph.instead("Mul", graph.instead("Cast", graph.add("Not", [test], BOOL, test.shape), to=a.dtype), b)
+
+
+def _counting_down(value: Value) -> Value | None:
+    """The number of rows, if it is the column 0, 1, 2 and so on."""
+    is_column = value.node.op == "Unsqueeze" and integers(value.node.inputs[1]) == [1]
+    return _counting(value.node.inputs[0]) if is_column else None
+
+
+def _counting(value: Value) -> Value | None:
+    if value.node.op != "Range" or [integers(bound) for bound in value.node.inputs[::2]] != [[0], [1]]:
+        return None
+    return value.node.inputs[1]
+
+
+@idiom("GreaterOrEqual")
+def _causal(graph: Peephole, node: Node, x: Value, zero: Value) -> Value | None:
+    """Keras compares the positions of the queries with those of the keys."""
+    steps = x.node.inputs[0] if x.node.op == "Unsqueeze" else x
+    if steps.node.op != "Sub" or plain_number(zero) != 0:
+        return None
+    rows, columns = _counting_down(steps.node.inputs[0]), _counting(steps.node.inputs[1])
+    if rows is None or columns is None:
+        return None
+    triangle = graph.shared("_Triangle", [rows, columns], BOOL)
+    return triangle if steps is x else graph.instead("Unsqueeze", triangle, x.node.inputs[1])
+
+
+def _repeated(graph: Peephole, value: Value) -> Value | None:
+    """What the value only repeats."""
+    if value.node.op == "Expand":
+        return value.node.inputs[0]
+    return (
+        graph.constant(value.node.attrs["value"].load()[0], value.dtype) if value.node.op == "ConstantOfShape" else None
+    )
+
+
+@idiom("Add And Div Mul Or Sub Where")
+def _left_to_broadcast(graph: Peephole, node: Node, *inputs: Value) -> Value | None:
+    """An operand need not be repeated to the shape that the others give the result anyway."""
+    wanted, shapes = graph.extents.of(node.outputs[0]), [graph.extents.of(value) for value in inputs]
+    for slot, value in enumerate(inputs):
+        others = [shape for shape in shapes[:slot] + shapes[slot + 1 :] if shape]
+        if wanted and others and broadcast(others) == wanted and (smaller := _repeated(graph, value)):
+            return graph.instead(node.op, *inputs[:slot], smaller, *inputs[slot + 1 :], **node.attrs)
+    return None
 
 
 @idiom("Equal")
@@ -80,7 +134,9 @@ def _equal_sizes(graph: Peephole, node: Node, a: Value, b: Value) -> Value | Non
 @idiom("_Checked")
 def _cannot_fail(graph: Peephole, node: Node, x: Value, wrong: Value) -> Value | None:
     truths = None if wrong.node.stored else integers(wrong)
-    return x if truths is not None and not any(truths) else None
+    is_repeated = (node.graph, wrong) in graph.checked
+    graph.checked.add((node.graph, wrong))
+    return x if is_repeated or (truths is not None and not any(truths)) else None
 
 
 @idiom("Cast")

@@ -41,6 +41,7 @@ def _can_wait(chain: _Chain, uses: Counter[Value], read_here: set[Value]) -> boo
     if any(node.op == "Const" or LAYER in node.attrs or bodies_of(node) or node.outputs[1:] for node in chain):
         return False
     result, is_light = chain[-1].outputs[0], all(value.kind != "float" for value in _computed(chain[0]))
+    is_light |= chain[0].op == "Shape" and chain[-1].op == "ConstantOfShape"
     return is_light and chain[0].op not in (ARGUMENT, ABSENT) and uses[result] == 1 and result in read_here
 
 

@@ -23,7 +23,8 @@ Idiom: TypeAlias = Callable[..., Value | None]
 _IDIOMS: dict[str, list[Idiom]] = {}
 #: One idiom may make way for another, so the walk is repeated.
 _MOST_WALKS = 8
-_MERGED = (ELEMENTWISE - RANDOM - {"Identity"}) | {"Squeeze", "Transpose", "Unsqueeze", "_Flatten"}
+_MERGED = (ELEMENTWISE - RANDOM - {"Identity"}) | {"Range", "Squeeze", "Transpose", "Trilu", "Unsqueeze"}
+_MERGED |= {"_All", "_Any", "_Flatten", "_Triangle"}
 #: PyTorch only holds these, so their ops stay as they are.
 _ONLY_HELD = ("uint16", "uint32", "uint64")
 
@@ -70,6 +71,8 @@ class Peephole:
         self.uses = uses_in(top)
         self.extents = Extents()
         self.replaced: dict[Value, Value] = {}
+        #: The faults that are already checked for.
+        self.checked: set[tuple[Graph, Value]] = set()
         self._shared: dict[Hashable, Value] = {}
         self._node = next(iter(top.nodes.values()))
         self._graph = top
@@ -93,9 +96,13 @@ class Peephole:
         result = self._node.outputs[0]
         return self.add(op, inputs, result.dtype, result.shape, **attrs)
 
+    def _known_as(self, value: Value) -> Hashable:
+        """Sizes and small constants count by their numbers."""
+        sizes = self.extents.elements(value) if value.node.op != "Const" else None
+        return (value.dtype, value.shape, *sizes) if sizes and None not in sizes else _numbers_of(value) or value
+
     def _key(self, op: str, inputs: Sequence[Value], attrs: Mapping[str, Any]) -> Hashable:
-        """A small constant counts by its numbers."""
-        operands = (_numbers_of(value) or value for value in inputs)
+        operands = map(self._known_as, inputs)
         return (self._graph, op, *operands, *(item for item in attrs.items() if item[0] != "_source"))
 
     def shared(self, op: str, inputs: Sequence[Value], dtype: DType | None, /, **attrs: Any) -> Value:
@@ -110,8 +117,11 @@ class Peephole:
         return self.add("Const", [], dtype, data.shape, value=data)
 
     def _earlier_twin(self, node: Node) -> Value | None:
-        """Idioms may show two masks to be the same, and then all that is made of them is too."""
-        if node.op not in _MERGED:
+        """Idioms may show two masks to be the same, and then all that is made of them is too.
+
+        A size is still read from the tensor at hand.
+        """
+        if node.op not in _MERGED or (node.outputs[0].kind == "int" and node.outputs[0].shape in ((), (1,))):
             return None
         twin = self._shared.setdefault(self._key(node.op, node.inputs, node.attrs), node.outputs[0])
         return None if twin.node is node else twin

@@ -6,8 +6,12 @@ int64 stays a float32 as long as it meets only constants and its like. Then it t
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from tfckpt._graph.graph import Graph, Node, Value
+from tfckpt._graph.walks import reach
 from tfckpt._storage.tensors.dtypes import FLOAT32
+from tfckpt._translate.primitives.builder import primitives_in
 from tfckpt._translate.primitives.op_types import ELEMENTWISE, RANDOM
 from tfckpt._translate.primitives.translate import tidied
 from tfckpt._translate.torch.idioms.peephole import Peephole, idiom
@@ -40,7 +44,21 @@ def _widened(graph: Peephole, node: Node, *inputs: Value) -> Value | None:
     return graph.instead("Cast", graph.instead(node.op, *wide, **node.attrs), to=FLOAT32)
 
 
+def _masks_of_scores(top: Graph) -> set[Value]:
+    """What is added to a softmax's input, or chooses it. A mask of integers is no position."""
+
+    def sources(value: Value) -> Sequence[Value]:
+        return value.node.inputs if value.node.op in ELEMENTWISE or value.node.op in VIEWS else ()
+
+    slots = {"Softmax": slice(1), "LogSoftmax": slice(1), "_Attention": slice(3, None)}
+    return reach((value for node in primitives_in(top) for value in node.inputs[slots.get(node.op, slice(0))]), sources)
+
+
 class _Positions(Peephole):
+    def __init__(self, top: Graph) -> None:
+        super().__init__(top, {})
+        self.masks = _masks_of_scores(top)
+
     def _single(self, constant: Value) -> Value:
         if constant.shape != () or constant.node.stored:
             return self.add("Cast", [constant], SINGLE, constant.shape, to=SINGLE)
@@ -66,6 +84,7 @@ class _Positions(Peephole):
     def offer(self, node: Node) -> None:
         floats = [value for value in node.inputs if value.dtype in (FLOAT32, SINGLE)]
         is_start = node.op == "Cast" and node.inputs[0].type_name in ("int32", "int64") and node.attrs["to"] == FLOAT32
+        is_start &= node.outputs[0] not in self.masks
         if not is_start and all(value.dtype != SINGLE for value in floats):
             return
         if node.op in _ARITHMETIC and all(value.dtype == SINGLE or _is_constant(value) for value in floats):
@@ -83,5 +102,5 @@ class _Positions(Peephole):
 
 
 def keep_positions_exact(top: Graph) -> None:
-    _Positions(top, {}).walk(top)
+    _Positions(top).walk(top)
     tidied(top)

@@ -13,6 +13,7 @@ from tfckpt._translate.torch.idioms.peephole import Peephole, idiom, integers
 
 _KEEP_ORDER = ("Reshape", "Squeeze", "Unsqueeze", "_Flatten", "_Unflatten")
 VIEWS = (*_KEEP_ORDER, "Transpose")
+_FUNCTIONS = ("Cast", "Hardsigmoid", "Not", "Relu", "Sigmoid", "Tanh")
 #: How many ops back an idiom looks.
 _FARTHEST = 8
 
@@ -62,12 +63,71 @@ def _one_transposition(graph: Peephole, node: Node, x: Value) -> Value | None:
     return x.node.inputs[0] if list(order) == sorted(order) else graph.instead("Transpose", *x.node.inputs, perm=order)
 
 
+@idiom("Transpose")
+def _before_the_function(graph: Peephole, node: Node, x: Value) -> Value | None:
+    """Of a function of a view, so that the two views can be joined."""
+    function = x.node
+    if not graph.is_only_use_of(x, *_FUNCTIONS) or not graph.is_only_use_of(function.inputs[0], *VIEWS):
+        return None
+    source = function.inputs[0]
+    turned = graph.add("Transpose", [source], source.dtype, node.outputs[0].shape, **node.attrs)
+    return graph.instead(function.op, turned, **function.attrs)
+
+
 def _takes_rows(node: Node) -> bool:
     """Whether it works on each row of its first input's last axis by itself, whatever the other axes are."""
     if node.op in ("Softmax", "LogSoftmax", "LayerNormalization"):
         return node.attrs["axis"] in (-1, len(node.inputs[0].shape or ()) - 1)
+    if node.op == "MatMul":
+        return len(node.inputs[1].shape or ()) == 2
     others_are_rows = all(value.shape is not None and len(value.shape) < 2 for value in node.inputs[1:])
     return node.op == "_Linear" or (node.op in ELEMENTWISE and others_are_rows and "_axes" not in node.attrs)
+
+
+def _as_it_was(graph: Peephole, x: Value, shape: list[Extent]) -> Value | None:
+    """The tensor of this shape that `x` is a reshape of. It may have lacked a last axis of size 1."""
+    for _ in range(_FARTHEST):
+        if not keeps_order(graph, x):
+            break
+        x = x.node.inputs[0]
+        if (own := graph.extents.of(x)) == shape:
+            return x
+        if own is not None and [*own, ONE] == shape:
+            return graph.add("Unsqueeze", [x, graph.constant([len(own)])], x.dtype, None)
+    return None
+
+
+@idiom("Cast")
+def _cast_first(graph: Peephole, node: Node, x: Value) -> Value | None:
+    """Then the reshape lies next to what may go on with it, or undo it."""
+    if not graph.is_only_use_of(x, "_Flatten", "Unsqueeze") or x.shape == (1,):
+        return None
+    source, *axes = x.node.inputs
+    cast = graph.add("Cast", [source], node.attrs["to"], source.shape, **node.attrs)
+    return graph.instead(x.node.op, cast, *axes, **x.node.attrs)
+
+
+@idiom("Add And Div Mul Or Sub")
+def _no_leading_axis(graph: Peephole, node: Node, *inputs: Value) -> Value | None:
+    """Broadcasting adds it."""
+    for slot, value in enumerate(inputs):
+        is_added = value.node.op == "Unsqueeze" and integers(value.node.inputs[1]) == [0]
+        if is_added and 1 < len(value.shape or ()) <= len(inputs[1 - slot].shape or ()):
+            return graph.instead(node.op, *inputs[:slot], value.node.inputs[0], *inputs[slot + 1 :], **node.attrs)
+    return None
+
+
+@idiom("Gather")
+def _size_of_the_whole(graph: Peephole, node: Node, sizes: Value, place: Value) -> Value | None:
+    """An unrolled RNN takes the batch size from its first step, which may then be needed for nothing else."""
+    step = sizes.node.inputs[0].node if sizes.node.op == "Shape" and place.shape == () else None
+    if step is None or step.op != "Gather" or step.inputs[1].shape != ():
+        return None
+    shape, size = graph.extents.of(step.inputs[0]) or [], (graph.extents.elements(node.outputs[0]) or [None])[0]
+    if size is None or size not in shape:
+        return None
+    whole = graph.add("Shape", step.inputs[:1], sizes.dtype, (len(shape),))
+    return graph.instead("Gather", whole, graph.constant(shape.index(size)))
 
 
 @idiom("Reshape")
@@ -77,11 +137,11 @@ def _rows_in_place(graph: Peephole, node: Node, x: Value, _: Value) -> Value | N
     while len(steps) < _FARTHEST and graph.is_only_use_of(x, x.node.op) and x.node.inputs and _takes_rows(x.node):
         steps.insert(0, x.node)
         x = x.node.inputs[0]
-    if not steps or x.node.op not in _KEEP_ORDER:
+    wanted, matrix = graph.extents.of(node.outputs[0]), graph.extents.of(x)
+    last = graph.extents.of(steps[-1].outputs[0]) if steps else None
+    if not (wanted and matrix and last) or last[-1] != wanted[-1] or len(matrix) < 2:
         return None
-    source, wanted = x.node.inputs[0], graph.extents.of(node.outputs[0])
-    shape, matrix, last = (graph.extents.of(each) for each in (source, x, steps[-1].outputs[0]))
-    if not (shape and matrix and wanted and last) or shape[-1] != matrix[-1] or wanted != [*shape[:-1], last[-1]]:
+    if (source := _as_it_was(graph, x, [*wanted[:-1], matrix[-1]])) is None:
         return None
     for step in steps:
         attrs, result = {**step.attrs, **({"axis": -1} if "axis" in step.attrs else {})}, step.outputs[0]
