@@ -60,7 +60,7 @@ def _by_code(reading: Reading, terms: TorchTerms, ours: Mapping[str, Item], thei
         entry = reading.entries[name]
         if entry.keys and (key := entry.keys[0]) not in new.known and key in theirs:
             new.known[key], new.ours[own] = own, ours[own]
-            new.theirs[key] = replace(theirs[key], shape=entry.data.shape)
+            new.theirs[key] = replace(theirs[key], shape=entry.data.shape, dtype=None)  # `assign` casts
     return new
 
 

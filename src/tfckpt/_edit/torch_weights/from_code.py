@@ -8,7 +8,7 @@ from dataclasses import replace
 from tfckpt._edit.offer import Offer
 from tfckpt._edit.torch_layout import cells
 from tfckpt._edit.torch_weights.code import STEP_COUNT, ModelCode
-from tfckpt._edit.torch_weights.names import StateEntry
+from tfckpt._edit.torch_weights.names import THE_CODE, StateEntry
 from tfckpt._edit.torch_weights.packed_cells import unpacked
 from tfckpt._edit.torch_weights.steps import extents_of, undone
 from tfckpt._graph.walks import grouped_by
@@ -94,12 +94,13 @@ class CodeWeights:
             if firsts.setdefault(extents, name) != name and not _is_unchanged(values, parts[extents]):
                 raise self._differs(self.given[name], self.given[firsts[extents]], key)
             parts.setdefault(extents, values)
-        dtype = next(iter(parts.values())).dtype
+        dtype = max((values.dtype for values in parts.values()), key=lambda dtype: dtype.itemsize)
         for part in stored.parts if isinstance(stored, Partitioned) and _is_some_of(parts, stored) else ():
             parts.setdefault(part.extents, Converted(Cropped(stored, region_of(part.extents, stored.shape)), dtype))
         whole = assemble(key, dtype, stored.shape, [Part(*pair) for pair in parts.items()], self.state.origin)
         entry = self.entries[names[0]]
-        return Offer([self.given[name] for name in names], whole, f"{entry.label}, {entry.reason}")
+        how = entry.label if entry.reason == THE_CODE else f"{entry.label}, {entry.reason}"
+        return Offer([self.given[name] for name in names], whole, how)
 
     def _of_cells(self, keys: Sequence[str], names: Sequence[str]) -> dict[str, Data]:
         """`names` are all the tensors that are made from these keys."""

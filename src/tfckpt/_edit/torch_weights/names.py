@@ -12,6 +12,8 @@ from tfckpt._storage.tensors.data import Data
 
 #: In a converted file's metadata, where its names alone might not say which kind they are.
 NAMES_KEY, OF_THE_CODE, BY_SCOPE = "tfckpt.names", "code", "scope"
+#: What decided a layout, where no layer did.
+THE_CODE = "the code"
 
 
 class StateEntry(NamedTuple):
@@ -30,14 +32,14 @@ class StateEntry(NamedTuple):
 def _entry(code: ModelCode, name: str, placements: Mapping[str, Placement]) -> StateEntry:
     data, keys = code.tensors[name], code.keys[name]
     placement = placements.get(keys[0]) if keys else None
-    reason = placement.reason if placement and placement.layer else "the code"
+    reason = placement.reason if placement and placement.layer else THE_CODE
     if code.is_cell(name):
         return StateEntry(data, keys, "recurrent cell", reason, is_cell=True)
     if placement and placement.layer:
         stored = code.contents.data[keys[0]]
         if in_same_order(data, placement.arrangement.to_torch(stored), stored):
             return StateEntry(data, keys, placement.arrangement.label, reason)
-    return StateEntry(data, keys, "as the code uses it", "the code")
+    return StateEntry(data, keys, "as the code uses it", THE_CODE)
 
 
 def _is_switch(data: Data) -> bool:
