@@ -159,9 +159,12 @@ def test_resize_asks_for_a_number_that_may_be_the_length(saved):
     case.assert_resized_agrees(edited, "model", 1, 8)
 
 
-def test_resize_refuses_a_batch_whose_examples_would_mix(saved):
-    with pytest.raises(EditError, match="was built for one example"):
-        tfckpt.resize(saved("attends_in_one", 1, 10).folder / "model", {"input_ids": (None, 10)})
+@pytest.mark.parametrize(
+    ("model", "why"), [("attends_in_one", "built for one example"), ("python_loop", "written out")]
+)
+def test_resize_refuses_what_would_run_and_be_wrong(saved, model, why):
+    with pytest.raises(EditError, match=why):
+        tfckpt.resize(saved(model, 1, 10).folder / "model", {"input_ids": (2, 12)})
 
 
 @pytest.mark.parametrize(
@@ -177,4 +180,16 @@ def test_keras_models_of_a_fixed_shape(tf2, tmp_path, package, name, layer):
     assert layer in (tmp_path / "torch" / "model.py").read_text()
     edited = tfckpt.resize(tmp_path / "saved", {"x": (None, None, *feeds["x"].shape[2:])})
     (answer,) = tf2("fixed_keras.run", tfckpt.save(edited, tmp_path / "new"), feeds)
+    np.testing.assert_allclose(answer, expected, atol=1e-4)
+
+
+def test_a_keras_decoder_repeats_its_state_as_often_as_the_user_says(tf2, tmp_path):
+    needed("h5py")
+    tf2("fixed_keras.write", "tf_keras", "autoencoder", 2, 6, tmp_path)
+    feeds, (expected,) = tf2("fixed_keras.answers", "tf_keras", "autoencoder", 3, 8)
+    with pytest.raises(EditError, match="may have been worked out") as refusal:
+        tfckpt.resize(tmp_path / "model.keras", {"x": (3, 8, 4)})
+    (name,) = re.findall(r"--const (\S+)=1,6,1", str(refusal.value))
+    edited = tfckpt.resize(tmp_path / "model.keras", {"x": (3, 8, 4)}, const={name: [1, 8, 1]})
+    answer = tf2("fixed_keras.predict", tfckpt.save(edited, tmp_path / "new.keras"), feeds)
     np.testing.assert_allclose(answer, expected, atol=1e-4)

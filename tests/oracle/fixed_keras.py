@@ -92,3 +92,7 @@ def answers(package, name, batch, length):
 def run(folder, feeds):
     loaded = tf.saved_model.load(folder)
     return [y.numpy() for y in loaded.signatures["serving_default"](x=tf.constant(feeds["x"])).values()]
+
+
+def predict(path, feeds):
+    return np.asarray(importlib.import_module("tf_keras").models.load_model(path)(feeds["x"]))

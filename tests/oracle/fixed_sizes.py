@@ -323,6 +323,11 @@ def splits_steps(batch, length):
     return [tf.add_n(tf.split(_embedded(batch, length), length, 1))]
 
 
+def python_loop(batch, length):
+    x = _embedded(batch, length)
+    return [tf.add_n([x[:, step] for step in range(length)])]
+
+
 def two_halves(batch, length):
     return [tf.reduce_max(tf.reshape(_embedded(batch, length), [batch, 2, length // 2, WIDTH]), 1)]
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Set
 
 from tfckpt import _names
 from tfckpt._edit.resize.axes.cautions import Cautions
+from tfckpt._edit.resize.axes.guesses import NUMBER
 from tfckpt._edit.resize.axes.layout import AxisLayout
 from tfckpt._edit.resize.axes.resizing import Resizing
 from tfckpt._edit.resize.axes.trace import Caution, Trace, in_gradient
@@ -80,7 +81,7 @@ def notes_on(tracing: Tracing, plans: Mapping[str, TensorPlan], zeroed: Mapping[
         if tracing.inputs:
             cautions += Cautions(tracing.network, tracing.trial, {}).about_inputs(tracing.colours(tracing.solution))
             told = {caution.node for caution in cautions}
-            cautions += [caution for caution in tracing.guesses if caution.node not in told]
+            cautions += [caution for caution in tracing.guesses if caution.node not in told and caution.why != NUMBER]
     notes = [*_one_for_each_axis(cautions, tracing.trace), *_about_inputs(tracing, plans)]
     if moved := [key for key, plan in plans.items() if plan.table and key not in tracing.owners]:
         notes.append((moved[0], "is a piece of one table; rows move between the pieces, so that each id keeps its row"))

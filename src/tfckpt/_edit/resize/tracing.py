@@ -10,10 +10,8 @@ from tfckpt._edit.draft import VARIABLES_ONLY, Draft
 from tfckpt._edit.resize import colours
 from tfckpt._edit.resize.axes.colours import COLOURS
 from tfckpt._edit.resize.axes.cuts import link_cuts
-from tfckpt._edit.resize.axes.guesses import LEAKS, NUMBER, guesses
 from tfckpt._edit.resize.axes.layout import AxisLayout
-from tfckpt._edit.resize.axes.open_sizes import TRIAL_FACTORS, OpenSizes, is_length
-from tfckpt._edit.resize.axes.outputs import influential
+from tfckpt._edit.resize.axes.open_sizes import TRIAL_FACTORS, OpenSizes
 from tfckpt._edit.resize.axes.resizing import NewConstant, Resizing, with_values
 from tfckpt._edit.resize.axes.solver import BlockedError, Solution
 from tfckpt._edit.resize.axes.trace import Caution
@@ -21,10 +19,11 @@ from tfckpt._edit.resize.axes.tracer import trace_network
 from tfckpt._edit.resize.axes.variables import Variables, find_shards
 from tfckpt._edit.resize.by_roles import axes_in_slot
 from tfckpt._edit.resize.colours import NewValues, Recolouring
-from tfckpt._edit.resize.constants import constants_behind, given_constants, refusal, twins_behind
+from tfckpt._edit.resize.constants import given_constants, refusal, twins_behind
+from tfckpt._edit.resize.inputs import guesses_about, refuse_guesses
 from tfckpt._edit.resize.patch.graph_def import full_name
 from tfckpt._edit.resize.request import Request, input_shape, inputs_named
-from tfckpt._graph.graph import Node, Value, ancestors, descendants
+from tfckpt._graph.graph import Node, Value
 from tfckpt._graph.network import Network
 from tfckpt._graph.ops import Trait, has
 from tfckpt._graph.ops.rule import Mixing
@@ -130,6 +129,7 @@ class Tracing:
 
     def _resize(self) -> Resizing:
         given = given_constants(self.trace, self.request.constants)
+        self.guesses = guesses_about(self.network, self.trace, [(value, dim) for value, dim, _ in self.input_axes()])
         self.solution = self.trial = self._solved_with_twins(given)
         self._check_named()
         self._check_reversals()
@@ -138,26 +138,7 @@ class Tracing:
             self.trial = self._solved(given, trial=True)
             open_sizes = OpenSizes(self.solution, self.trial, list(self.inputs))
         self._check_weights(open_sizes)
-        self.guesses = self._guesses()
-        for node, _, why in self.guesses:
-            if why is LEAKS or (why is NUMBER and given.keys().isdisjoint([node, *constants_behind(node)])):
-                raise BlockedError(Pin(node, why if why is LEAKS else f"{why} (give the same value to keep it)"))
         return Resizing(self.solution, self.variables, given, self.inputs, open_sizes, self._recolour())
-
-    def _guesses(self) -> list[Caution]:
-        """Those about the batch and the length that have a say in the outputs."""
-        is_batch: dict[Dim, bool] = {}
-        for value, dim, _ in self.input_axes():
-            axis = (self.trace.symbolic(value).shape or ()).index(dim)
-            if dim.size and (axis == 0 or is_length(value, axis)):
-                is_batch.setdefault(dim.root, axis == 0)
-        found = [caution for root in is_batch for caution in guesses(self.trace, root, is_batch[root])]
-        if not found:
-            return []
-        fed = descendants(value.node for value in self.inputs)
-        live = ancestors(node for node in fed if any(value.kind == "float" for value in node.outputs))
-        in_outputs = influential(self.network, self.trace)
-        return [item for item in found if item.node in in_outputs and (item.node.graph.name or item.node in live)]
 
     def _picture_channels(self) -> list[Dim]:
         axes = [
@@ -242,6 +223,7 @@ class Tracing:
                 raise BlockedError(Pin(node, "is given a size other than that of the axis that it is tied to"))
         solution.solve()
         solution.check_doubts(given)
+        refuse_guesses(self.trace, self.guesses, given)
         return solution
 
     def _check_named(self) -> None:

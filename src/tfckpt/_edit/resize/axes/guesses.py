@@ -22,13 +22,15 @@ from tfckpt._graph.ops.symbols import Dim, Dims
 _POSITIONS = "takes fixed positions, which may have been worked out from the size of the axis"
 NUMBER = "has a number that may have been worked out from the input's size, and the graph does not say"
 _PIECES = "cuts the axis into pieces, and the graph does not say whether their number or their size should stay"
+UNROLLED = "is a step of a loop that Python has written out for each entry of the axis"
 LEAKS = "was built for one example, and would mix the examples of a batch"
 
 
 def guesses(trace: Trace, axis: Dim, is_batch: bool) -> Iterator[Caution]:
     """For a change of this axis of the inputs, which is the batch or a length."""
     finder = _GuessFinder(trace, axis, is_batch)
-    kinds = [(finder.windows, _POSITIONS), (finder.lookups, _POSITIONS), (finder.cuts, _PIECES)]
+    kinds = [(finder.unrolled, UNROLLED)] if (axis.size or 0) > 2 else []
+    kinds += [(finder.windows, _POSITIONS), (finder.lookups, _POSITIONS), (finder.cuts, _PIECES)]
     kinds += [(finder.numbers, NUMBER), *([(finder.leaks, LEAKS)] if axis.size == 1 else [])]
     return (Caution(node, axis, why) for find, why in kinds for node in find() if not in_gradient(node))
 
@@ -46,6 +48,12 @@ class _GuessFinder:
         for node, cell, dim in self.trace.unsure:
             if self._follows(dim) and cell in used_cells(self.trace, node.outputs[0]):
                 yield node
+
+    def unrolled(self) -> Iterator[Node]:
+        steps = [window for window in self.trace.windows if window.dim.root is self.axis and window.length.size == 1]
+        starts = {window.start.size for window in steps}
+        if len(starts) >= (self.axis.size or 0) and starts >= set(range(self.axis.size or 0)):
+            yield steps[-1].node
 
     def windows(self) -> Iterator[Node]:
         for window in self.trace.windows:

@@ -37,6 +37,7 @@ class LooseNumbers:
     def __init__(self, trial: Solution, axis: Dim, is_batch: bool) -> None:
         self.trace, self._follows, self.size, self.is_batch = trial.trace, trial.resized, axis.size or 0, is_batch
         self._is_telling = self.size > _SMALL and (not is_batch or self.trace.is_looped_over(axis))
+        self._ingredients = trial.ingredients
         self._nodes = [node for node in self.trace.order if node.outputs]
         #: The axes whose makers have been given already.
         self._made: set[Dim] = set()
@@ -158,7 +159,10 @@ class LooseNumbers:
         value, size = node.outputs[0], self.size
         near = (size - 1, size, size + 1, 2 * size, size // 2) if self._is_telling else (size,)
         dims = self._shape(value)[: 1 if self.is_batch else None] if value.kind == "float" and size > 1 else ()
-        loose = {dim.root for dim in dims if dim.size in near and self._is_loose(dim)} - self._made
+        if not dims or node.bodies:
+            return False
+        plain = (dim for dim in dims if dim.size in near and len(self._ingredients(dim)) == 1)
+        loose = {dim.root for dim in plain if self._is_loose(dim)} - self._made
         self._made |= loose
         return bool(loose)
 

@@ -28,7 +28,7 @@ class NewConstant(NamedTuple):
     detail: str
     #: Whether the user gave the values.
     given: bool = False
-    #: Where it depends on an open size, how the graph must compute it.
+    #: Where it depends on an open size, how the graph must compute it. `values` then have -1 for such a size.
     recipe: Recipe | None = None
 
 
@@ -42,16 +42,16 @@ def _opened(open_sizes: OpenSizes, node: Node) -> NewConstant | None:
         if pattern is None:
             raise BlockedError(Pin(node, "has a value for each entry of the axis, so its size cannot be left open"))
         sizes = open_sizes.sizes(node, shape)
-        return NewConstant(old, f"shape {list(old.shape)} -> {_text(sizes)}", recipe=patterned(pattern, sizes))
+        detail = f"shape {list(old.shape)} -> {_text(sizes)}"
+        return NewConstant(old.flat[:1].reshape(()), detail, recipe=patterned(pattern, sizes))
     if not any(open_sizes.is_open(cell) or cell in open_sizes.wildcards for cell in cells):
         return None
-    old, sizes = _values(node), open_sizes.sizes(node, cells)
-    detail = f"{old.reshape(-1).tolist()} -> {_text(sizes)}"
+    old, sizes, recipe = _values(node), open_sizes.sizes(node, cells), None
+    new = np.array([-1 if isinstance(size, Measured) else size for size in sizes], old.dtype).reshape(old.shape)
     if any(isinstance(size, Measured) for size in sizes):
-        if not divisor and old.ndim == 1 and (source := open_sizes.shape_behind(node)):
-            return NewConstant(old, detail, recipe=shape_of(source, old))
-        return NewConstant(old, detail, recipe=listing(sizes, old))
-    return NewConstant(np.array(sizes, old.dtype).reshape(old.shape), detail)
+        source = open_sizes.shape_behind(node) if not divisor and old.ndim == 1 else None
+        recipe = listing(sizes, old) if source is None else shape_of(source, old)
+    return NewConstant(new, f"{old.reshape(-1).tolist()} -> {_text(sizes)}", recipe=recipe)
 
 
 def opened_constants(open_sizes: OpenSizes, given: Container[Node] = ()) -> dict[Node, NewConstant]:

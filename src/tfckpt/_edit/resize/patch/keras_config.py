@@ -89,7 +89,9 @@ class _ConfigPatch:
             if layer not in self.copies or layer.weights:
                 continue  # a layer with weights takes its constants from their shapes
             entry = self.copies[layer].entry
-            if detail := respell([entry.config, entry.calls], vector, self.resizing):
+            if "n" in layer.options and any(user.op == "Tile" for user in vector.users):  # a RepeatVector
+                self._set(layer, "n", _numbers(vector, self.resizing)[1])
+            elif detail := respell([entry.config, entry.calls], vector, self.resizing):
                 self.changes.append(Change("graph", layer.name, detail, ""))
 
     def write_pools(self) -> None:
