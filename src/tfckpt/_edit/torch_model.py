@@ -13,6 +13,7 @@ from tfckpt._model.program.program import Program
 from tfckpt._translate.primitives.translate import translate
 from tfckpt._translate.refusal import refusal
 from tfckpt._translate.torch.source import Source, source_of
+from tfckpt._translate.torch.structure.boundaries import boundaries_of, worth_a_class
 from tfckpt._translate.torch.weights import MADE_FROM, Parameters
 from tfckpt._translate.training import frozen_keys, trains
 from tfckpt.errors import UnsupportedError
@@ -29,13 +30,14 @@ def generated(program: Program, inputs: Mapping[str, Value], outputs: Mapping[st
     layout = TorchLayout(program.contents)
     graph, notes = raised(program, inputs, outputs, layout.layer_names)
     _mark_cells_weights(graph)
-    model = translate(graph, list(inputs), list(outputs), "PyTorch")
+    blocks = worth_a_class(find_blocks(graph))
+    model = translate(graph, list(inputs), list(outputs), "PyTorch", boundaries=boundaries_of(blocks))
     for name, value in (*inputs.items(), *outputs.items()):
         if value.kind == "string":
             cause = "is text, which PyTorch has no tensors for. Name numeric tensors with --input and --output"
             raise UnsupportedError(cause, file=program.file, tensor=name)
     names = {key: placement.name for key, placement in layout.placements.items()}
-    source = source_of(model, Parameters(names, trains(program, frozen_keys(program))), find_blocks(graph))
+    source = source_of(model, Parameters(names, trains(program, frozen_keys(program))), blocks)
     if source.refused:
         refused = {model.sources.get(node, node): reason for node, reason in source.refused.items()}
         raise refusal(graph, list(inputs), refused, "PyTorch", list(outputs))

@@ -61,6 +61,8 @@ class OpBuilder:
         self.shape_of: dict[Value, Operand] = {}
         #: Two Reshapes in a row are written as one. For its result, what the second was given.
         self.skipped: dict[Value, Value] = {}
+        #: The values that are to go through a `_Boundary`, each with whether its channels come first there.
+        self.boundaries: Mapping[Value, bool] = {}
         self._graphs = [self.top]
         self._made: list[dict[Hashable, Node]] = [{}]
         self._names = Graph()

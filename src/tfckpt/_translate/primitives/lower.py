@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value, needed
+from tfckpt._graph.shapes import inverse
 from tfckpt._lazy import Array
 from tfckpt._storage.tensors.dtypes import FLOAT32, FLOAT64, DType
 from tfckpt._translate.primitives.builder import OpBuilder
@@ -65,12 +66,21 @@ def lower_graph(
     lowered: dict[Value, Lowered | None] = dict(zip(graph.arguments, arguments, strict=True))
     outer, kept = build.source, needed(wanted)
     for node in graph.order:
+        build.source = node
         if node.op != ARGUMENT and node in kept:
-            build.source = node
             outputs = _outputs(build, node, [lowered[value] for value in node.inputs])
             lowered.update(zip(node.outputs, outputs, strict=True))
+        for value in node.outputs:
+            if value in build.boundaries and isinstance(x := lowered.get(value), Operand):
+                lowered[value] = _at_a_boundary(x.known(value.shape), build.boundaries[value])
     build.source = outer
     return [lowered[value] for value in wanted]
+
+
+def _at_a_boundary(x: Operand, has_channels_first: bool) -> Operand:
+    order = [0, x.rank - 1, *range(1, x.rank - 1)] if has_channels_first else list(range(x.rank))
+    turned = x.transposed(order)
+    return x.build.node("_Boundary", [turned], [x.dtype])[0].known(turned.shape).transposed(inverse(order))
 
 
 def _outputs(build: OpBuilder, node: Node, inputs: list[Lowered | None]) -> list[Lowered | None]:

@@ -3,6 +3,7 @@
     Atan2, Erfc, Expm1, FloorDiv, Hypot, Log1p    as in NumPy and C
     _Attention(query, key, value[, mask])         as the layer op
     _BatchStatistics(x, scale, offset)            a batch norm by the mean and the variance of `x` itself
+    _Boundary(x)                                  `x`, at the edge of a block. Nothing is simplified across it
     _Checked(x, wrong)                            `x`, but it fails as `FAULT` says if any of `wrong` is true
     _DropoutAlong(x, rate)                        a Dropout of whole `axes`, where the rank of `x` is not known
     _Indices(x)                                   `x` as positions to look up, which fails for a negative one

@@ -69,11 +69,17 @@ def tidied(top: Graph) -> Graph:
 
 
 def translate(
-    graph: Graph, inputs: Sequence[str], outputs: Sequence[str], target: str, expansions: RuleTable | None = None
+    graph: Graph,
+    inputs: Sequence[str],
+    outputs: Sequence[str],
+    target: str,
+    expansions: RuleTable | None = None,
+    boundaries: Mapping[Value, bool] = {},
 ) -> Translation:
     """`graph` comes from `raise_layers`, and the names are for its arguments and results. `target` is for messages."""
     _require_plain(graph, [*inputs, *outputs], [*graph.arguments, *graph.results])
     build = OpBuilder(graph.file, expansions or {}, target)
+    build.boundaries = boundaries
     pairs = zip(inputs, graph.arguments, strict=True)
     arguments = [build.argument(name, value.dtype, value.shape) for name, value in pairs]
     given = [_held_to_rank(value.node, x) for value, x in zip(graph.arguments, arguments, strict=True)]

@@ -15,7 +15,7 @@ from tfckpt._translate.primitives.builder import ABSENT, graphs_in, primitives_i
 from tfckpt._translate.primitives.table import RuleTable, Untranslatable
 from tfckpt._translate.torch.names import Names
 from tfckpt._translate.torch.printing import call, listed, model_type, number, torch_type
-from tfckpt._translate.torch.variables import LONGEST_VARIABLE, Variables
+from tfckpt._translate.torch.variables import LONGEST_VARIABLE, CodeVariables
 from tfckpt._translate.torch.weights import Parameter, Parameters
 
 #: A plain Python number in the code: an integer that is known now, or else an expression.
@@ -63,7 +63,7 @@ class ForwardPass:
     def __init__(self, graph: Graph, weights: Parameters, layers: Mapping[Node, str]) -> None:
         """`layers` has what the code calls the layer that does a node's work."""
         self.graph, self.weights, self.layers = graph, weights, layers
-        self.variables = Variables()
+        self.variables = CodeVariables()
         #: The lines of each of the graph's own nodes. Those of a body are among them.
         self.lines: dict[Node, list[str]] = {}
         self.code: dict[Value, Code] = {}

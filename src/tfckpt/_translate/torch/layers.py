@@ -87,6 +87,12 @@ def _product(code: ForwardPass, node: Node, a: Value, b: Value, bias: Value | No
     return product if bias is None else f"{product} + {code.tensor(bias)}"
 
 
+@writes("_Boundary")
+def _boundary(code: ForwardPass, node: Node, x: Value) -> str:
+    """A constant gets a variable too, such as the first state of an unrolled RNN."""
+    return code.tensor(x) if x.node.op != "Const" else f"({code.tensor(x)})"
+
+
 @writes("_Attention")
 def _attend(code: ForwardPass, node: Node, query: Value, key: Value, value: Value, mask: Value | None = None) -> str:
     width, scale, rate = (query.shape or (None,))[-1], node.attrs["scale"], node.attrs["dropout"]

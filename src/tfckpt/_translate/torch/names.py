@@ -38,11 +38,11 @@ def scopes_of(name: str, keep_last: bool = False) -> list[str]:
 
 
 def common_scope(names: Iterable[list[str]]) -> list[str]:
-    """The outer scopes that nearly all lie in, such as the model's own name."""
+    """The outer scopes that most lie in, such as the model's own name."""
     remaining, shared = list(names), list[str]()
     while len(remaining) > 1:
         firsts = Counter(parts[0] for parts in remaining if len(parts) > 1).most_common(1)
-        if not firsts or firsts[0][1] < 0.9 * len(remaining):
+        if not firsts or 3 * firsts[0][1] < 2 * len(remaining):
             break
         shared.append(firsts[0][0])
         remaining = [parts[1:] for parts in remaining if parts[:1] == shared[-1:]]

@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 
 from tfckpt._translate.torch.printing import WIDTH, parsed_plainly
-from tfckpt._translate.torch.variables import VARIABLE, Variables, blocks_of, name_variables, names_in
+from tfckpt._translate.torch.variables import VARIABLE, CodeVariables, blocks_of, name_variables, names_in
 
 _CHEAP = (ast.Name, ast.Constant)
 _COMPUTING = ("self.", "F.", "torch.", "batch_norm")
@@ -43,7 +43,7 @@ class _Substitute(ast.NodeTransformer):
 
 class _Polisher:
     def __init__(
-        self, body: list[ast.stmt], variables: Variables, names: Mapping[str, str], heavy: Collection[str]
+        self, body: list[ast.stmt], variables: CodeVariables, names: Mapping[str, str], heavy: Collection[str]
     ) -> None:
         self.variables, self.names, self.heavy = variables, names, heavy
         self.reads = Counter(name.id for statement in body for name in names_in(statement, ast.Load))
@@ -127,7 +127,7 @@ class _Polisher:
 def polished(
     lines: Iterable[str],
     arguments: Mapping[str, str],
-    variables: Variables,
+    variables: CodeVariables,
     descriptions: Mapping[str, str],
     heavy: Collection[str],
     reserved: Collection[str],

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -96,7 +96,7 @@ def _statements(code: ForwardPass, results: Sequence[str], owners: Mapping[str, 
     return in_order(body, body[-1:])
 
 
-def _own_attributes(body: Sequence[Statement], weights: Parameters, lists: Sequence[Attribute]) -> list[Attribute]:
+def _own_attributes(body: Sequence[Statement], weights: Parameters, lists: Iterable[Attribute]) -> list[Attribute]:
     """Those of the model itself, in the order of their use. One that no line uses may hold a weight of another."""
     outer = {inner: blocks for blocks in lists for inner in blocks.inner.values()}
     used = [follow(attribute, outer.get) for statement in body for attribute in statement.attributes]
@@ -122,7 +122,7 @@ def source_of(model: Translation, weights: Parameters, blocks: Sequence[Block] =
     outliner.attention()
     outliner.blocks(block.uses for block in blocks)
     lists = BlockLists(outliner.body, code.variables)
-    layout = ModelLayout(_own_attributes(lists.body, weights, lists.lists))
+    layout = ModelLayout(_own_attributes(lists.body, weights, lists.lists.values()))
     printer = ClassPrinter(code.variables, weights, reserved)
 
     def text() -> str:

@@ -19,7 +19,7 @@ from tfckpt._translate.torch.structure.freezing import freezing_lines, train_met
 from tfckpt._translate.torch.structure.layout import ModelLayout
 from tfckpt._translate.torch.structure.logits import parted
 from tfckpt._translate.torch.structure.statements import RETURN, Statement, in_order
-from tfckpt._translate.torch.variables import Variables
+from tfckpt._translate.torch.variables import CodeVariables
 from tfckpt._translate.torch.weights import Parameters
 
 _READS_DTYPE, _READS_DEVICE = (re.compile(rf"(?<![\w.\"]){word}\b(?![=\"])") for word in ("dtype", "device"))
@@ -50,7 +50,7 @@ def _rows(names: Iterable[str], values: Iterable[Value]) -> list[str]:
 
 
 class ClassPrinter:
-    def __init__(self, variables: Variables, weights: Parameters, reserved: Collection[str]) -> None:
+    def __init__(self, variables: CodeVariables, weights: Parameters, reserved: Collection[str]) -> None:
         self.variables, self.weights, self.reserved = variables, weights, reserved
         #: For each attribute that has a tensor which `.half()` changes, what to add to its expression to get that.
         self._floats = {
@@ -139,7 +139,10 @@ class ClassPrinter:
         first = self._model_body(in_order([*body[:-1], ending], [ending]), arguments, layout)
         self.variables.wanted.update(dict.fromkeys(split.logits, "logits"))
         call = f"{listed(split.results)} = self.forward_logits({listed(arguments)})"
-        rest = self._model_body([*split.rest, body[-1]], arguments, layout, [call])
+        if each := split.for_each(body[-1]):
+            rest = _plain([f"logits = self.forward_logits({listed(names)})", f"return tuple({each} for x in logits)"])
+        else:
+            rest = self._model_body([*split.rest, body[-1]], arguments, layout, [call])
         purpose = "As `forward`, without the last softmax or sigmoid. The loss needs these."
         return [_method("forward", names, rest, about), _method("forward_logits", names, first, [purpose])]
 

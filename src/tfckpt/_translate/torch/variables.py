@@ -16,7 +16,7 @@ LONGEST_VARIABLE = 22
 _NEARBY = 6
 
 
-class Variables:
+class CodeVariables:
     def __init__(self) -> None:
         self._count = 0
         #: For those that have a part to play, such as a loop's `step`, the name.

@@ -164,7 +164,7 @@ def _elementwise(extents: Extents, node: Node, *shapes: _Shape | None) -> _Axes 
 
 @_rule(
     "BatchNormalization CumSum LayerNormalization LogSoftmax LRN ReverseSequence Softmax Trilu _BatchStatistics "
-    "_Checked _Drop _Normalize _OfRank _Widened Hardsigmoid Hardswish Mish Prelu Rsqrt Silu"
+    "_Boundary _Checked _Drop _Normalize _OfRank _Widened Hardsigmoid Hardswish Mish Prelu Rsqrt Silu"
 )
 def _unchanged(extents: Extents, node: Node, x: _Shape, *_: object) -> _Axes:
     return x

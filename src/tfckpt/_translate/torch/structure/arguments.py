@@ -12,7 +12,7 @@ from tfckpt._translate.torch.structure.classes import BlockClass
 from tfckpt._translate.torch.structure.descriptions import ARRANGING, handed_on
 from tfckpt._translate.torch.structure.statements import Statement, readers_in
 from tfckpt._translate.torch.structure.words import says_nothing
-from tfckpt._translate.torch.variables import LONGEST_VARIABLE, Variables
+from tfckpt._translate.torch.variables import LONGEST_VARIABLE, CodeVariables
 
 #: What TensorFlow, Keras and TFLearn call an input or an output that its author did not name.
 _UNNAMED_INPUT = re.compile(
@@ -29,7 +29,7 @@ _OUTPUTS = {"Softmax": "probabilities", "Sigmoid": "probabilities", "ArgMax": "c
 _RECURRENT = ("LSTM", "GRU", "RNN")
 
 
-def _parts_played(variable: str, readers: Mapping[str, list[Statement]], variables: Variables) -> Iterator[str]:
+def _parts_played(variable: str, readers: Mapping[str, list[Statement]], variables: CodeVariables) -> Iterator[str]:
     """What the statements that it reaches take it for, the nearest first."""
     pending, seen = [variable], {variable}
     for current in pending:
@@ -71,7 +71,7 @@ def class_arguments(block: BlockClass, roles: Mapping[Attribute, str], known: Ma
 
 
 def model_arguments(
-    given: Mapping[str, str], statements: Sequence[Statement], variables: Variables, reserved: Iterable[str]
+    given: Mapping[str, str], statements: Sequence[Statement], variables: CodeVariables, reserved: Iterable[str]
 ) -> list[str]:
     """`given` has each variable's name in the model. One that says nothing gives way to what the input is for."""
     names, readers, results = Names(LONGEST_VARIABLE, reserved), readers_in(statements), []

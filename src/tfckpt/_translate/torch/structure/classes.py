@@ -15,7 +15,7 @@ from tfckpt._translate.torch.structure.alignment import Alignment, BlockInput, R
 from tfckpt._translate.torch.structure.settings import BlockSetting, BlockSettings, Column, is_size, varies
 from tfckpt._translate.torch.structure.statements import Statement
 from tfckpt._translate.torch.structure.words import kind_of, numbered, role_of, shared_start
-from tfckpt._translate.torch.variables import Variables
+from tfckpt._translate.torch.variables import CodeVariables
 
 CALL = "_Call"
 #: What to call optional rows that have no layer.
@@ -39,7 +39,7 @@ class ClassMember:
 
 
 class BlockClass:
-    def __init__(self, alignment: Alignment, variables: Variables, roles: Mapping[Attribute, str]) -> None:
+    def __init__(self, alignment: Alignment, variables: CodeVariables, roles: Mapping[Attribute, str]) -> None:
         """`roles` has the names that are settled already. Nothing changes until `calls` is asked for."""
         self.alignment, self.variables, self.name = alignment, variables, ""
         self.uses, self.rows = alignment.uses, alignment.rows
@@ -52,7 +52,10 @@ class BlockClass:
                 self.members.setdefault(attribute, ClassMember(row, column))
         self._names = Names(40, MODULE_ATTRIBUTES.split())
         self._name_members(roles)
-        self.settings = BlockSettings(self.uses)
+        attends = any(
+            row.first.op == "_Attention" or "attention" in map(kind_of, row.first.attributes) for row in self.rows
+        )
+        self.settings = BlockSettings(self.uses, takes_sizes=attends or len(self.instances) > 1)
         self._add_main_settings()
         self._flags = {uses: self._flag(uses) for uses in alignment.options}
         self._arguments = self._constructors()

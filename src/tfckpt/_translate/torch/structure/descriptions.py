@@ -10,7 +10,7 @@ from tfckpt._translate.torch.attributes import Attribute
 from tfckpt._translate.torch.names import Names, scopes_of
 from tfckpt._translate.torch.structure.statements import Statement, writers_in
 from tfckpt._translate.torch.structure.words import in_our_words, says_nothing
-from tfckpt._translate.torch.variables import LONGEST_VARIABLE, Variables
+from tfckpt._translate.torch.variables import LONGEST_VARIABLE, CodeVariables
 
 ARRANGING = {"Cast", "Expand", "Identity", "Pad", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
 ARRANGING |= {"_Flatten", "_Unflatten"}
@@ -41,7 +41,7 @@ _RESULTS = {
 _TELLING = ("query", "key", "value", "mask")
 
 
-def handed_on(statement: Statement, variables: Variables) -> str | None:
+def handed_on(statement: Statement, variables: CodeVariables) -> str | None:
     """The variable that it only rearranges, or finishes with a norm or an activation."""
     tensors = list(dict.fromkeys(variable for variable in statement.reads if variable not in variables.numbers))
     is_light = statement.attributes and not statement.layer and len(tensors) == 1 and statement.op != "MatMul"
@@ -49,7 +49,7 @@ def handed_on(statement: Statement, variables: Variables) -> str | None:
     return tensors[0] if tensors and (is_light or is_plain) and statement.op != "Sigmoid" else None
 
 
-def want_telling_names(statements: Sequence[Statement], variables: Variables) -> None:
+def want_telling_names(statements: Sequence[Statement], variables: CodeVariables) -> None:
     """What becomes a mask is a mask from the start."""
     writers = writers_in(statements)
     for statement in reversed(statements):
@@ -78,7 +78,7 @@ def _own_description(statement: Statement, value: Value | None, use_scopes: bool
 
 def described(
     statements: Iterable[Statement],
-    variables: Variables,
+    variables: CodeVariables,
     arguments: Mapping[str, str],
     name_of: Callable[[Attribute], str],
     use_scopes: bool,

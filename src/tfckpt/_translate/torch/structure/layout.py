@@ -11,7 +11,7 @@ from tfckpt._translate.torch.attributes import SEQUENTIAL, TENSOR, Attribute, Co
 from tfckpt._translate.torch.names import AttributeTree, Names, Path, common_scope, expression, snake_case
 from tfckpt._translate.torch.printing import listed
 from tfckpt._translate.torch.structure.loops import progression
-from tfckpt._translate.torch.structure.words import kind_of, numbered, says_nothing, scopes_in
+from tfckpt._translate.torch.structure.words import kind_of, numbered, says_nothing, scopes_in, shared_start
 
 _LONGEST = 32
 #: A small model keeps its scopes as nested modules, and so the names that its weights have without a graph.
@@ -38,6 +38,10 @@ def _short_names(attributes: Sequence[Attribute]) -> list[str]:
     scopes = {
         each: [scope for n, scope in enumerate(own) if outer[n : n + 1] != [scope]] for each, own in named.items()
     }
+
+    words = [own[0].split("_")[:-1] for own in scopes.values() if len(own) == 1]
+    prefix = "".join(f"{word}_" for word in shared_start(words)) if len(words) > 2 else ""
+    scopes = {each: [own[0].removeprefix(prefix)] if len(own) == 1 else own for each, own in scopes.items()}
 
     def name(attribute: Attribute, count: int) -> str:
         if attribute.is_list:

@@ -11,7 +11,7 @@ from tfckpt._translate.torch.structure.classes import CALL
 from tfckpt._translate.torch.structure.loops import ITEM, item_of, with_loop
 from tfckpt._translate.torch.structure.statements import Statement, readers_in, replaced, writers_in
 from tfckpt._translate.torch.structure.words import list_name
-from tfckpt._translate.torch.variables import Variables
+from tfckpt._translate.torch.variables import CodeVariables
 
 #: A tensor that is cut into more parts gives one tuple, so that a loop can take its items.
 _MOST_PARTS = 4
@@ -49,17 +49,13 @@ def _stages(calls: Sequence[Statement], body: Sequence[Statement]) -> list[list[
     return stages
 
 
-def _list_of(function: str, name: str, calls: Sequence[Statement]) -> Attribute:
-    blocks = Attribute(Constructor(function), (name,))
-    for number, call in enumerate(calls):
-        blocks.hold(str(number), call.attributes[0])
-    return blocks
-
-
 class BlockLists:
-    def __init__(self, body: list[Statement], variables: Variables) -> None:
+    def __init__(self, body: list[Statement], variables: CodeVariables) -> None:
         self.body, self.variables = body, variables
-        self.lists: list[Attribute] = []
+        #: By what they hold. The towers of a Siamese network go through the same one.
+        self.lists: dict[tuple[Attribute, ...], Attribute] = {}
+        #: For the blocks of a chain, the lengths of its stages.
+        self._chains: dict[tuple[Attribute, ...], list[int]] = {}
         self._gather_parts()
         for calls in _chains(self.body):
             self._roll(calls)
@@ -70,32 +66,47 @@ class BlockLists:
         body, self.body = self.body, []
         for statement in body:
             self.body.append(statement)
-            is_whole = statement.op == "Split" and not re.search(r"\b_\b", statement.text)
-            if is_whole and len(statement.writes) > _MOST_PARTS:
+            if statement.op == "Split" and len(statement.writes) > _MOST_PARTS:
                 names, statement.writes = statement.writes, [self.variables.new("parts")]
                 statement.text = f"_w0 ={statement.text.partition('=')[2]}"
                 self.body += [item_of(statement.writes[0], place, name) for place, name in enumerate(names)]
 
+    def _list_of(self, function: str, name: str, calls: Sequence[Statement]) -> Attribute:
+        modules = tuple(call.attributes[0] for call in calls)
+        blocks = self.lists.setdefault(modules, Attribute(Constructor(function), (name,)))
+        for number, module in enumerate(modules):
+            blocks.hold(str(number), module)
+        return blocks
+
     def _in_sequence(self, calls: list[Statement], name: str) -> Statement:
         if len(calls) == 1:
             return calls[0]
-        self.lists.append(_list_of(SEQUENTIAL, name, calls))
-        whole = Statement(CALL, calls[0].text, calls[0].reads, calls[-1].writes, self.lists[-1:], takes=calls[0].takes)
+        whole = Statement(
+            CALL,
+            calls[0].text,
+            calls[0].reads,
+            calls[-1].writes,
+            [self._list_of(SEQUENTIAL, name, calls)],
+            takes=calls[0].takes,
+        )
         self.body = replaced(self.body, calls, [whole]) or []
         return whole
 
     def _roll(self, calls: list[Statement]) -> None:
         """The blocks go into a list even where their calls make no loop."""
-        modules = list(dict.fromkeys(call.attributes[0] for call in calls))
+        modules = tuple(dict.fromkeys(call.attributes[0] for call in calls))
         if len(modules) == 1:
             self.body = with_loop(self.body, calls, None, self.variables)
-        elif len(modules) == len(calls) and not any(module.is_held for module in modules):
+        elif len(modules) == len(calls) and (modules in self._chains or not any(each.is_held for each in modules)):
             names = {list_name(module.function) for module in modules}
             name = "blocks" if len(names) > 1 else names.pop()
-            stages = [self._in_sequence(stage, name) for stage in _stages(calls, self.body)]
+            runs = _stages(calls, self.body)
+            if self._chains.setdefault(modules, list(map(len, runs))) != list(map(len, runs)):
+                return
+            stages = [self._in_sequence(run, name) for run in runs]
             if len(stages) > 1:
-                self.lists.append(_list_of(MODULE_LIST, name if len(stages) == len(calls) else "stages", stages))
-                self.body = with_loop(self.body, stages, self.lists[-1], self.variables)
+                blocks = self._list_of(MODULE_LIST, name if len(stages) == len(calls) else "stages", stages)
+                self.body = with_loop(self.body, stages, blocks, self.variables)
 
     def _take_lists_whole(self) -> None:
         """`torch.stack([outputs[0], ..., outputs[9]])` is `torch.stack(outputs)`. The last is still in its variable."""

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tfckpt._graph.walks import reach
+from tfckpt._translate.torch.printing import listed
 from tfckpt._translate.torch.structure.descriptions import ARRANGING
 from tfckpt._translate.torch.structure.statements import RETURN, Statement, readers_in, writers_in
 
@@ -32,6 +33,18 @@ class Parted(NamedTuple):
     logits: list[str]
     #: The statements that are left to `forward`, without the `return`.
     rest: list[Statement]
+
+    def for_each(self, ending: Statement) -> str | None:
+        """An expression in `x`, if there are many outputs and each is just that of its logits."""
+        texts = {
+            statement.filled(["x"], [], statement.literals).partition(" = ")[2]
+            for statement in self.rest
+            if len(statement.reads) == 1
+        }
+        gives = {statement.writes[0]: statement.reads for statement in self.rest}
+        is_alike = len(texts) == 1 and [gives.get(variable) for variable in ending.reads] == [[x] for x in self.results]
+        is_plain = ending.text == f"return ({listed(f'_r{place}' for place in range(len(ending.reads)))})"
+        return texts.pop() if is_alike and is_plain and len(self.results) > 2 else None
 
 
 def parted(body: Sequence[Statement]) -> Parted | None:

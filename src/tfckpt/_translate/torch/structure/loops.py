@@ -15,7 +15,7 @@ from tfckpt._translate.torch.attributes import Attribute
 from tfckpt._translate.torch.printing import listed
 from tfckpt._translate.torch.structure.classes import CALL
 from tfckpt._translate.torch.structure.statements import Statement, parsed, readers_in, replaced, writers_in
-from tfckpt._translate.torch.variables import Variables
+from tfckpt._translate.torch.variables import CodeVariables
 
 #: The same statement of each turn.
 Turns: TypeAlias = tuple[Statement, ...]
@@ -24,6 +24,8 @@ Column: TypeAlias = tuple[str, ...]
 ITEM = "_Item"
 #: These cost nothing, so a turn may repeat one that is needed outside the loop too.
 _PICKING = (ITEM, "Gather", "Slice", "Squeeze", "_Index")
+#: `forward_logits` ends before these.
+_STAY_OUTSIDE = ("Softmax", "Sigmoid")
 _MOST_ROWS = 40
 _SLICE = re.compile(r"slice\(([-\w]+), ([-\w]+)\)")
 
@@ -69,12 +71,14 @@ def _are_alike(row: Turns) -> bool:
 
 
 class _Loop:
-    def __init__(self, body: Sequence[Statement], calls: Sequence[Statement], variables: Variables) -> None:
+    def __init__(self, body: Sequence[Statement], calls: Sequence[Statement], variables: CodeVariables) -> None:
         self.variables, self.writers, self.readers = variables, writers_in(body), readers_in(body)
         self.calls: Turns = tuple(calls)
         self.rows, self.inside = [self.calls], set(calls)
         self.step, self.block = variables.new(), variables.new()
         self.before, self.lines, self.items = list[str](), list[str](), list[Statement]()
+        #: For a statement after the loop and a variable that it reads, the list's item that it reads instead.
+        self.renamed: dict[tuple[Statement, str], str] = {}
         #: The variable for each value that a turn hands to the next, by its first value and its later ones.
         self.states: dict[tuple[str, Column], str] = {}
 
@@ -94,8 +98,8 @@ class _Loop:
         for column in _writes(row):
             others = [[each for each in self.readers.get(name, ()) if each not in self.inside] for name in column]
             later = tuple(readers[0] for readers in others if len(readers) == 1)
-            is_plain = len(later) == len(column) and self._can_join(later) and later[0].writes
-            if is_plain and all(each == column or len(set(each)) == 1 for each in _reads(later)):
+            is_plain = len(later) == len(column) and self._can_join(later) and later[0].op not in _STAY_OUTSIDE
+            if is_plain and later[0].writes and all(each == column or len(set(each)) == 1 for each in _reads(later)):
                 yield later
 
     def grow(self) -> None:
@@ -152,19 +156,28 @@ class _Loop:
         """Gives the variable for a turn's value. If more than the last is needed later, they all go into a list."""
         if all(self.inside.issuperset(self.readers.get(variable, ())) for variable in column[:-1]):
             return column[-1]
-        users = [
-            reader for variable in column for reader in self.readers.get(variable, ()) if reader not in self.inside
-        ]
-        is_skip = any(
-            each.takes.get(each.reads.index(name)) == "skip" for each in users for name in {*column} & {*each.reads}
-        )
+        takers = {variable: self._takers(variable) for variable in column}
+        is_skip = any(each.takes.get(each.reads.index(name)) == "skip" for name in column for each in takers[name])
         items, current = self.variables.new("skips" if is_skip else "outputs"), self.variables.new()
-        self.variables.lists[items] = len(column), current
+        first = self._first_item(column)
+        held = [*([self.variables.new()] if first else []), *column]
+        self.renamed.update({(taker, first): held[0] for taker in self._takers(first)} if first else {})
+        self.variables.lists[items] = len(held), current
         self._rename(column[-1], current)
-        self.before.append(f"{items} = []")
+        self.before.append(f"{items} = [{first or ''}]")
         self.lines.append(f"{items}.append({current})")
-        self.items += [item_of(items, place, variable) for place, variable in enumerate(column)]
+        self.items += [item_of(items, place, variable) for place, variable in enumerate(held)]
         return current
+
+    def _takers(self, variable: str) -> list[Statement]:
+        return [reader for reader in self.readers.get(variable, ()) if reader not in self.inside]
+
+    def _first_item(self, column: Column) -> str | None:
+        """What the first turn starts from belongs in the list if it is used as the items are, as in a U-Net."""
+        starts = [start for start, later in self.states if later == column]
+        ops = {taker.op for variable in column[:-1] for taker in self._takers(variable)}
+        takers = self._takers(starts[0]) if starts else []
+        return starts[0] if takers and all(taker.op in ops & {CALL, "Concat"} for taker in takers) else None
 
     def _carry(self, current: dict[Column, str]) -> None:
         """A state and its next value are one variable, if no line needs the old value once the new one is made."""
@@ -206,13 +219,19 @@ class _Loop:
 
 
 def with_loop(
-    body: list[Statement], calls: Sequence[Statement], blocks: Attribute | None, variables: Variables
+    body: list[Statement], calls: Sequence[Statement], blocks: Attribute | None, variables: CodeVariables
 ) -> list[Statement]:
     """`blocks` is the list of the modules that are called, unless that is one module. It may find no loop."""
     for grows in (True, False):
         loop = _Loop(body, calls, variables)
         if grows:
             loop.grow()
-        if (new := loop.statements(blocks)) and (result := replaced(body, loop.inside, new)):
+        new = loop.statements(blocks)
+        reads = {taker: taker.reads for taker, _ in loop.renamed}
+        for taker in reads:
+            taker.reads = [loop.renamed.get((taker, variable), variable) for variable in taker.reads]
+        if new and (result := replaced(body, loop.inside, new)):
             return result
+        for taker, variables_read in reads.items():
+            taker.reads = variables_read
     return body

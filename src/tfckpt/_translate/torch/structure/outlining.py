@@ -12,13 +12,14 @@ from tfckpt._translate.torch.structure.alignment import Stretch, aligned
 from tfckpt._translate.torch.structure.arguments import class_arguments
 from tfckpt._translate.torch.structure.attention import AttentionFinder, attention_class_name
 from tfckpt._translate.torch.structure.classes import BlockClass
-from tfckpt._translate.torch.structure.descriptions import described
+from tfckpt._translate.torch.structure.descriptions import ARRANGING, described
 from tfckpt._translate.torch.structure.statements import Statement, in_order, readers_in, replaced, writers_in
 from tfckpt._translate.torch.structure.words import class_name, scopes_in
-from tfckpt._translate.torch.variables import Variables
+from tfckpt._translate.torch.variables import CodeVariables
 
 #: A class that needs more arguments than these is harder to read than the lines that it saves.
 _MOST_SETTINGS, _MOST_INPUTS = 12, 8
+_ONLY_ARRANGE = ARRANGING - {"Pad"}
 
 
 class OutlinedClass(NamedTuple):
@@ -28,7 +29,7 @@ class OutlinedClass(NamedTuple):
 
 
 class Outliner:
-    def __init__(self, body: list[Statement], arguments: Mapping[str, str], variables: Variables) -> None:
+    def __init__(self, body: list[Statement], arguments: Mapping[str, str], variables: CodeVariables) -> None:
         """The body ends with its `return`. `arguments` has the name of each variable that the model takes."""
         self.body, self.arguments, self.variables = body, arguments, variables
         #: Each comes after those that it uses.
@@ -56,26 +57,31 @@ class Outliner:
             self._outline(groups, name, is_a_block=True)
 
     def _trimmed(self, groups: list[list[Statement]]) -> list[list[Statement]]:
-        """What several uses need was computed once, by one of them. And one use may have to turn its input first."""
+        """Without what one use computes for all, and without a reshape or a turn that only some begin or end with."""
         readers, writers = readers_in(self.body), writers_in(self.body)
-        turning = sum(any(each.op == "Transpose" for each in self._first_ones(group, writers)) for group in groups)
-        trimmed = []
-        for group in groups:
-            while loose := [
-                statement
-                for statement in self._first_ones(group, writers)
-                if (statement.op == "Transpose" and turning < len(groups))
-                or any(each.owner is not statement.owner for name in statement.writes for each in readers.get(name, ()))
-            ]:
-                group = [statement for statement in group if statement not in loose]
-            trimmed.append(group)
-        return trimmed
 
-    def _first_ones(self, group: list[Statement], writers: Mapping[str, Statement]) -> list[Statement]:
-        """Those that have no layer, and need nothing else of the group."""
-        inside = set(group)
-        bare = (each for each in group if all(item.function == TENSOR and not item.trains for item in each.attributes))
-        return [statement for statement in bare if inside.isdisjoint(map(writers.get, statement.reads))]
+        def users(statement: Statement) -> list[Statement]:
+            return [reader for variable in statement.writes for reader in readers.get(variable, ())]
+
+        def is_for_all(statement: Statement) -> bool:
+            others = {user.owner for user in users(statement)} - {statement.owner}
+            return len(others - {None}) > 1 or bool(others and not any(x.trains for x in statement.attributes))
+
+        def at_the_edges(group: list[Statement]) -> tuple[list[Statement], list[Statement]]:
+            inside = set(group)
+            firsts = [statement for statement in group if inside.isdisjoint(map(writers.get, statement.reads))]
+            return firsts, [statement for statement in group if inside.isdisjoint(users(statement))]
+
+        while True:
+            edges = list(map(at_the_edges, groups))
+            loose = {each for firsts, lasts in edges for each in firsts if is_for_all(each) and each not in lasts}
+            for side in zip(*edges, strict=True):
+                counts = Counter(form for each in side for form in {statement.form for statement in each})
+                rare = (statement for each in side for statement in each if counts[statement.form] < len(groups))
+                loose.update(statement for statement in rare if statement.op in _ONLY_ARRANGE)
+            if not loose:
+                return groups
+            groups = [[statement for statement in group if statement not in loose] for group in groups]
 
     def _pass_shared_tensors(self, groups: Sequence[list[Statement]]) -> None:
         """A tensor that several modules need, such as a mask, stays the model's and is passed to each."""

@@ -52,8 +52,9 @@ class BlockSetting:
 
 
 class BlockSettings:
-    def __init__(self, uses: Sequence[Stretch]) -> None:
-        self.uses = uses
+    def __init__(self, uses: Sequence[Stretch], takes_sizes: bool) -> None:
+        """`takes_sizes` says that a size is an argument even where all uses agree on it."""
+        self.uses, self._takes_sizes = uses, takes_sizes
         self.all: list[BlockSetting] = []
         self._names = Names(24, [*BUILTINS, *MODULE_ATTRIBUTES.split()])
 
@@ -71,7 +72,7 @@ class BlockSettings:
         """The number itself, or the name of its setting."""
         if setting := self.find(word, column):
             return setting.name
-        is_a_size = is_size(word) and min(_integers(column).values(), default=0) > 1
+        is_a_size = self._takes_sizes and is_size(word) and min(_integers(column).values(), default=0) > 1
         if not (varies(column) or is_a_size or word in _ALWAYS):
             return next(iter(column.values()))
         return self._add(name or word, word, column, self._formula(word, column)).name

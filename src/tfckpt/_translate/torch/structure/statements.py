@@ -11,7 +11,7 @@ from tfckpt._graph.graph import Node
 from tfckpt._graph.walks import grouped, sources_first
 from tfckpt._translate.torch.attributes import Attribute
 from tfckpt._translate.torch.printing import with_defaults
-from tfckpt._translate.torch.variables import VARIABLE, Variables
+from tfckpt._translate.torch.variables import VARIABLE, CodeVariables
 
 RETURN = "return"
 _GAP = re.compile(r"\b_([rwal])(\d+)\b")
@@ -22,7 +22,7 @@ class Statement:
     op: str
     #: `_r0` is the first of `reads`, and likewise `_w0`, `_a0` and `_l0`. No text from a model's file is in it.
     text: str
-    #: Variables. One that is read twice is there twice.
+    #: CodeVariables. One that is read twice is there twice.
     reads: list[str] = field(default_factory=list)
     writes: list[str] = field(default_factory=list)
     attributes: list[Attribute] = field(default_factory=list)
@@ -138,9 +138,11 @@ def _statement(op: str, tree: ast.AST, attributes: Mapping[str, Attribute]) -> S
     return statement
 
 
-def parsed_steps(op: str, text: str, attributes: Mapping[str, Attribute], variables: Variables) -> list[Statement]:
+def parsed_steps(op: str, text: str, attributes: Mapping[str, Attribute], variables: CodeVariables) -> list[Statement]:
     """The padding before a layer and the cropping after it are steps of their own, as only some uses may need them."""
     tree = ast.parse(text)
+    for unused in (node for node in ast.walk(tree) if isinstance(node, ast.Name) and node.id == "_"):
+        unused.id = variables.new()  # another use of the block may need it
     line, before, after = tree.body[0], list[Statement](), list[Statement]()
     if len(tree.body) == 1 and isinstance(line, ast.Assign):
         if op == "ConvTranspose" and isinstance(crop := line.value, ast.Subscript):

@@ -75,15 +75,14 @@ def shared_start(sequences: Sequence[Sequence[str]]) -> list[str]:
 def _words(attribute: Attribute) -> list[str]:
     text = "_".join(scopes_in(attribute))
     for pattern, word in _LIBRARY_NAMES.items():
-        text = re.sub(pattern, word, text)
-    return text.split("_")
+        text = re.sub(rf"(?:{pattern})(?![a-z])", word, text)
+    return [word for word in (re.sub(r"\d+[a-z]?$|^\d+", "", word) for word in text.split("_")) if word]
 
 
 def role_of(attribute: Attribute, fellows: Sequence[Attribute]) -> str:
-    """What its name says beyond the start that it shares with the other layers of its block, without numbers."""
-    kind = kind_of(attribute)
-    words = _words(attribute)[len(shared_start(list(map(_words, fellows)))) :]
-    words = [word for word in (re.sub(r"\d+[a-z]?$|^\d+", "", word) for word in words) if not says_nothing(word)]
+    """What its name says that those of the other layers of its block do not all say, without numbers."""
+    kind, shared = kind_of(attribute), set.intersection(*(set(_words(fellow)) for fellow in fellows))
+    words = [word for word in _words(attribute) if word not in shared and not says_nothing(word)]
     role = "_".join(list(dict.fromkeys(words))[-_MOST_WORDS:])
     if attribute.is_dropout or len(role) < 2:
         return kind
@@ -114,9 +113,9 @@ def class_name(statements: Iterable[Statement], is_shared: bool) -> str:
         return "Cell"
     if kinds["upconv"] or "Resize" in ops:
         return "UpBlock"
-    if adds and is_grouped and kinds["bn"]:
+    if adds and is_grouped and kinds["bn"] and options[0]["groups"] == "1":
         return "InvertedResidual"
-    if adds and options:
+    if adds and options and not (is_grouped and kinds["bn"]):
         is_narrow = len(options) > 2 and options[0]["kernel_size"] == "1"
         return "Bottleneck" if is_narrow else "ResidualBlock"
     if "Concat" in ops and options:
