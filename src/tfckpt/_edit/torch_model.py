@@ -8,15 +8,10 @@ from collections.abc import Mapping
 from tfckpt._edit.raised import raised
 from tfckpt._edit.torch_layout.convert import TorchLayout
 from tfckpt._graph.graph import Graph, Value, all_nodes
-from tfckpt._layers.blocks import find_blocks
 from tfckpt._model.program.program import Program
-from tfckpt._translate.primitives.translate import translate
-from tfckpt._translate.refusal import refusal
-from tfckpt._translate.torch.source import Source, source_of
-from tfckpt._translate.torch.structure.boundaries import boundaries_of, worth_a_class
+from tfckpt._translate.torch.source import Source, written_as_torch
 from tfckpt._translate.torch.weights import MADE_FROM, Parameters
 from tfckpt._translate.training import frozen_keys, trains
-from tfckpt.errors import UnsupportedError
 
 
 def _mark_cells_weights(graph: Graph) -> None:
@@ -30,17 +25,10 @@ def generated(program: Program, inputs: Mapping[str, Value], outputs: Mapping[st
     layout = TorchLayout(program.contents)
     graph, notes = raised(program, inputs, outputs, layout.layer_names)
     _mark_cells_weights(graph)
-    blocks = worth_a_class(find_blocks(graph))
-    model = translate(graph, list(inputs), list(outputs), "PyTorch", boundaries=boundaries_of(blocks))
-    for name, value in (*inputs.items(), *outputs.items()):
-        if value.kind == "string":
-            cause = "is text, which PyTorch has no tensors for. Name numeric tensors with --input and --output"
-            raise UnsupportedError(cause, file=program.file, tensor=name)
     names = {key: placement.name for key, placement in layout.placements.items()}
-    source = source_of(model, Parameters(names, trains(program, frozen_keys(program))), blocks)
-    if source.refused:
-        refused = {model.sources.get(node, node): reason for node, reason in source.refused.items()}
-        raise refusal(graph, list(inputs), refused, "PyTorch", list(outputs))
+    source = written_as_torch(
+        graph, list(inputs), list(outputs), Parameters(names, trains(program, frozen_keys(program)))
+    )
     for note in notes:
         warnings.warn(note, stacklevel=2)
     return source

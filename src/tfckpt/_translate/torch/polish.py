@@ -131,11 +131,12 @@ def polished(
     descriptions: Mapping[str, str],
     heavy: Collection[str],
     reserved: Collection[str],
+    is_short: bool,
 ) -> list[ast.stmt]:
     """The body of a function. `heavy` has the layers of which a line should call only one."""
     body = parsed_plainly(lines)
     polisher = _Polisher(body, variables, {**descriptions, **variables.wanted, **arguments}, heavy)
     polisher.drop_unused(body)
     polisher.merge(body, depth=2)
-    name_variables(body, arguments, variables.wanted, descriptions, reserved, is_short=len(body) <= 12)
+    name_variables(body, arguments, variables.wanted, descriptions, reserved, is_short)
     return body

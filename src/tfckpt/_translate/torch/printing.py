@@ -129,6 +129,13 @@ class _Respell(ast.NodeTransformer):
             node.args = [ast.Name(one_line(node.args[0])[1:-1])]
         return self.generic_visit(node)
 
+    def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
+        is_negated = [isinstance(value, ast.UnaryOp) for value in node.values]
+        node.values = [
+            ast.Name(one_line(x)) if is_not else x for x, is_not in zip(node.values, is_negated, strict=True)
+        ]
+        return self.generic_visit(node)
+
     def visit_Slice(self, node: ast.Slice) -> ast.expr:
         bounds = [node.lower, node.upper, *([node.step] if node.step else [])]
         texts = [one_line(bound) if bound else "" for bound in bounds]

@@ -8,11 +8,12 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from tfckpt._graph.graph import Node
+from tfckpt._graph.graph import Graph
 from tfckpt._graph.walks import follow
-from tfckpt._layers.blocks.bodies import Block
+from tfckpt._layers.blocks import find_blocks
 from tfckpt._storage.tensors.data import Data
-from tfckpt._translate.primitives.translate import Translation
+from tfckpt._translate.primitives.translate import translate
+from tfckpt._translate.refusal import refusal
 from tfckpt._translate.torch import arithmetic, control, shapes  # noqa: F401 - importing them fills the table
 from tfckpt._translate.torch.attributes import Attribute
 from tfckpt._translate.torch.forward_pass import ForwardPass
@@ -21,12 +22,14 @@ from tfckpt._translate.torch.layers import declare
 from tfckpt._translate.torch.names import BUILTINS
 from tfckpt._translate.torch.printing import listed
 from tfckpt._translate.torch.structure.arguments import model_arguments
+from tfckpt._translate.torch.structure.boundaries import boundaries_of, worth_a_class
 from tfckpt._translate.torch.structure.layout import ModelLayout
 from tfckpt._translate.torch.structure.lists import BlockLists
 from tfckpt._translate.torch.structure.outlining import Outliner
 from tfckpt._translate.torch.structure.statements import RETURN, Statement, in_order, parsed, parsed_steps
 from tfckpt._translate.torch.text import ClassPrinter
 from tfckpt._translate.torch.weights import Parameters, Part
+from tfckpt.errors import UnsupportedError
 
 _HEAD = '''"""A TensorFlow model in PyTorch, written by tfckpt.
 
@@ -48,8 +51,6 @@ class Source(NamedTuple):
     tensors: dict[str, Data]
     #: The names of `forward`'s arguments.
     arguments: list[str]
-    #: For each TensorFlow node that has no counterpart in PyTorch, the reason. If there is any, there is no text.
-    refused: dict[Node, str]
     #: For a tensor that is made from the model's own values, their keys. In a frozen graph those are nodes' names.
     keys: Mapping[str, tuple[str, ...]] = {}
     #: The further names that `state_dict()` has for a tensor, each with its name in `tensors`.
@@ -104,15 +105,22 @@ def _own_attributes(body: Sequence[Statement], weights: Parameters, lists: Itera
     return [attribute for attribute in dict.fromkeys([*used, *unused]) if not attribute.is_held]
 
 
-def source_of(model: Translation, weights: Parameters, blocks: Sequence[Block] = ()) -> Source:
-    """`blocks` are those of the raised graph that the model was lowered from."""
+def written_as_torch(raised: Graph, inputs: Sequence[str], outputs: Sequence[str], weights: Parameters) -> Source:
+    """The names are for the graph's arguments and results."""
+    blocks = worth_a_class(find_blocks(raised))
+    model = translate(raised, inputs, outputs, "PyTorch", boundaries=boundaries_of(blocks))
+    for name, value in zip([*inputs, *outputs], [*raised.arguments, *raised.results], strict=True):
+        if value.kind == "string":
+            cause = "is text, which PyTorch has no tensors for. Name numeric tensors with --input and --output"
+            raise UnsupportedError(cause, file=raised.file, tensor=name)
     graph = use_idioms(model.graph)
     code = ForwardPass(graph, weights, declare(graph, weights))
     given = [code.variable(value) for value in graph.arguments]
     code.code.update(zip(graph.arguments, given, strict=True))
     code.write(graph)
     if code.refused:
-        return Source(str, {}, [], code.refused)
+        refused = {model.sources.get(node, node): reason for node, reason in code.refused.items()}
+        raise refusal(raised, inputs, refused, "PyTorch", outputs)
     owners = {node.name: use for block in blocks for use in block.uses for node in use.nodes}
     body = _statements(code, list(map(code.tensor, graph.results)), owners)
     reserved = [*BUILTINS, *_helpers()]
@@ -120,6 +128,7 @@ def source_of(model: Translation, weights: Parameters, blocks: Sequence[Block] =
     arguments = dict(zip(given, names, strict=True))
     outliner = Outliner(body, arguments, code.variables)
     outliner.attention()
+    outliner.units()
     outliner.blocks(block.uses for block in blocks)
     lists = BlockLists(outliner.body, code.variables)
     layout = ModelLayout(_own_attributes(lists.body, weights, lists.lists.values()))
@@ -135,4 +144,4 @@ def source_of(model: Translation, weights: Parameters, blocks: Sequence[Block] =
     tensors = {key(part): weight.data for part, weight in weights.stored.items()}
     tensors |= {key(part): data for part, data in weights.others.items()}
     keys = {key(part): weight.keys for part, weight in weights.stored.items()}
-    return Source(text, tensors, names, {}, keys, {key(part): key(home) for part, home in weights.ties.items()})
+    return Source(text, tensors, names, keys, {key(part): key(home) for part, home in weights.ties.items()})

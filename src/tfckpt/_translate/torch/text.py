@@ -14,9 +14,10 @@ from tfckpt._translate.torch.polish import polished
 from tfckpt._translate.torch.printing import WIDTH, listed, printed
 from tfckpt._translate.torch.structure.arguments import output_names
 from tfckpt._translate.torch.structure.classes import BlockClass
-from tfckpt._translate.torch.structure.descriptions import described, want_telling_names
+from tfckpt._translate.torch.structure.descriptions import described, want_names_for_branches, want_telling_names
 from tfckpt._translate.torch.structure.freezing import freezing_lines, train_method
 from tfckpt._translate.torch.structure.layout import ModelLayout
+from tfckpt._translate.torch.structure.lists import with_whole_lists
 from tfckpt._translate.torch.structure.logits import parted
 from tfckpt._translate.torch.structure.statements import RETURN, Statement, in_order
 from tfckpt._translate.torch.variables import CodeVariables
@@ -80,10 +81,13 @@ class ClassPrinter:
         descriptions: Mapping[str, str],
         parts: Mapping[str, Attribute],
         floats: Callable[[], str | None],
+        is_short: bool,
     ) -> list[str]:
         """`floats` gives a tensor of the model's float type."""
         heavy = {text for text, attribute in parts.items() if not attribute.is_light}
-        body = list(printed(polished(lines, arguments, self.variables, descriptions, heavy, self.reserved), 2))
+        body = list(
+            printed(polished(lines, arguments, self.variables, descriptions, heavy, self.reserved, is_short), 2)
+        )
         text, first = "\n".join(body), []
         if _READS_DTYPE.search(text):
             first.append(f"dtype = {tensor}.dtype" if (tensor := floats()) else "dtype = torch.float32")
@@ -95,10 +99,13 @@ class ClassPrinter:
     def block(self, block: BlockClass, names: Sequence[str]) -> str:
         arguments, statements = dict(zip(block.arguments, names, strict=True)), block.statements
         want_telling_names(statements, self.variables)
+        want_names_for_branches(statements, self.variables)
         descriptions = described(statements, self.variables, arguments, lambda each: block.members[each].name, False)
         parts = {f"self.{member.name}": member.first for member in block.members.values()}
         always = {text: each for text, each in parts.items() if len(block.members[each].attributes) == len(block.uses)}
-        body = self._body(block.forward_lines(), arguments, descriptions, parts, lambda: self._float_tensor(always))
+        body = self._body(
+            block.forward_lines(), arguments, descriptions, parts, lambda: self._float_tensor(always), is_short=True
+        )
         settings = [each.name for each in block.settings.required]
         settings += [f"{name}={_plain([text])[0].strip()}" for name, text in block.settings.defaults.items()]
         return _class(
@@ -120,11 +127,12 @@ class ClassPrinter:
             self._needs_buffer |= found is None
             return found or "self._floats"
 
+        statements = with_whole_lists(statements, self.variables)
         want_telling_names(statements, self.variables)
         descriptions = described(statements, self.variables, arguments, layout.name_of, True)
         lines = [*first, *(statement.code(layout.expressions.__getitem__) for statement in statements)]
         parts = {text: attribute for attribute, text in layout.expressions.items()}
-        return self._body(lines, arguments, descriptions, parts, floats)
+        return self._body(lines, arguments, descriptions, parts, floats, is_short=False)
 
     def _forward_methods(
         self, model: Translation, layout: ModelLayout, body: Sequence[Statement], arguments: Mapping[str, str]
@@ -135,7 +143,7 @@ class ClassPrinter:
         if (split := parted(body)) is None:
             return [_method("forward", names, self._model_body(body, arguments, layout), about)]
         gaps = listed(f"_r{place}" for place in range(len(split.results)))
-        ending = Statement(RETURN, f"return {gaps}", split.results)
+        ending = Statement(RETURN, f"return ({gaps})", list(split.results))
         first = self._model_body(in_order([*body[:-1], ending], [ending]), arguments, layout)
         self.variables.wanted.update(dict.fromkeys(split.logits, "logits"))
         call = f"{listed(split.results)} = self.forward_logits({listed(arguments)})"

@@ -134,9 +134,14 @@ def name_variables(
         if life.copy_of in names and lives[life.copy_of].end < life.start:
             choices = [*choices[: names[life.copy_of] != "x"], names[life.copy_of]]
         elif not choices and variable not in lives.unpacked and (is_short or life.end - life.start < 2 * _NEARBY):
-            choices = ["x", "y"] if variable in lives.read_at_once or life.copy_of else ["y"] * is_short
+            choices = (
+                ["x", "y"]
+                if variable in lives.read_at_once or life.copy_of
+                else ["y"] * (is_short or life.end - life.start < 5)
+            )
         stem = wanted.get(variable, "x") if wanted.get(variable, "x") != "x" else descriptions.get(variable, "value")
         unavailable = taken | {name for name, end in busy_until.items() if end >= life.start}
+        choices = [*choices, f"new_{stem}"] if stem in ("hidden", "cell") and variable in lives.unpacked else choices
         name = next((name for name in choices if name not in unavailable), None)
         names[variable] = name or Names(LONGEST_VARIABLE, unavailable).new([stem])
         busy_until[names[variable]] = life.end

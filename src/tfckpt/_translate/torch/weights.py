@@ -118,6 +118,10 @@ class Parameters:
         text, part = self._homes.get(weight.identity, ("", ""))
         return (self.attributes[text], part) if text else None
 
+    def _is_fixed(self, weight: Parameter, tag: LayerTag) -> bool:
+        """Whether it was made up, as a scale that is all ones, or is frozen in a layer that trains."""
+        return not weight.is_models_own or (tag.trainable and bool(weight.node.stored) and not self.trains(weight.node))
+
     def layer(self, tag: LayerTag, module: Module) -> str | None:
         """What the code calls a layer with these weights. None if one is already stored in another layout."""
         constructor, parts, others = module
@@ -128,7 +132,7 @@ class Parameters:
         if any(home and self.stored[home].layout != parts[part].layout for part, home in homes.items()):
             return None
         own = [part for part in parts if not part.startswith("running_")]
-        fixed = tuple(part for part in own if not parts[part].is_models_own)  # such as a scale that is all ones
+        fixed = tuple(part for part in own if self._is_fixed(parts[part], tag))
         trains = tag.trainable if own else None
         attribute = Attribute(Constructor.of_layer(constructor), tag.name, trains, tag.switches, fixed)
         text = self._layers[key] = self._add(attribute)

@@ -44,26 +44,24 @@ def _parts_played(variable: str, readers: Mapping[str, list[Statement]], variabl
                 yield "ids" if reader.layer.function == "nn.Embedding" else "x"
             elif reader.op == "Concat":
                 yield "skip"
-            elif handed_on(reader, variables) == current:
+            elif handed_on(reader, variables) == current or (reader.op in ("Gather", "_Index") and not place):
                 pending += [each for each in reader.writes if each not in seen]
                 seen.update(reader.writes)
 
 
 def class_arguments(block: BlockClass, roles: Mapping[Attribute, str], known: Mapping[str, str]) -> list[str]:
-    """`x`, and then what each of the others is for. `known` has what the model calls its own variables."""
+    """`x`, and what each of the others is for. `known` has what the model calls its own variables."""
     variables, readers, names = block.variables, readers_in(block.statements), Names(LONGEST_VARIABLE)
-    own_results = {variable for use in block.uses for variable in use.outputs}
-    states, results = iter(("hidden", "cell")), ["x"]
+    results = ["x"]
     for source, variable in list(block.inputs.items())[1:]:
         given = set(source.given.values())
         projections = {roles.get(reader.layer) for reader in readers.get(variable, ()) if reader.layer}
         parts = [part for part in _parts_played(variable, readers, variables) if part != "x"]
+        outer = variables.wanted.get(min(given)) or known.get(min(given), "x") if len(given) == 1 else "x"
         if projections & {"key", "kv", "value"}:
             name = "values" if projections == {"value"} else "memory"
-        elif given & own_results and len(block.instances) < len(block.uses):
-            name = next(states, "state")
-        elif len(given) == 1 and given <= known.keys() and parts[:1] not in (["mask"], ["memory"]):
-            name = known[given.pop()]
+        elif outer != "x" and parts[:1] not in (["mask"], ["memory"]):
+            name = outer
         else:
             name = parts[0] if parts else "size" if variable in variables.numbers else "other"
         results.append(names.new([name]))

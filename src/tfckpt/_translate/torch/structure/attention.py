@@ -91,4 +91,6 @@ class AttentionFinder:
 def attention_class_name(statements: Sequence[Statement], roles: Mapping[Attribute, str]) -> str:
     """`statements` are those of its class."""
     projections = [each for each in statements if _is_projection(each) and roles.get(each.attributes[0]) != "output"]
+    if any("is_causal" in statement.text for statement in statements):
+        return "CausalAttention"
     return "SelfAttention" if len({each.reads[0] for each in projections}) == 1 else "CrossAttention"

@@ -14,7 +14,7 @@ from tfckpt._translate.torch.printing import listed
 from tfckpt._translate.torch.structure.alignment import Alignment, BlockInput, Row, RowResult, RowSource, Stretch
 from tfckpt._translate.torch.structure.settings import BlockSetting, BlockSettings, Column, is_size, varies
 from tfckpt._translate.torch.structure.statements import Statement
-from tfckpt._translate.torch.structure.words import kind_of, numbered, role_of, shared_start
+from tfckpt._translate.torch.structure.words import kind_of, numbered, role_of, shared_name, shared_start
 from tfckpt._translate.torch.variables import CodeVariables
 
 CALL = "_Call"
@@ -257,8 +257,8 @@ class BlockClass:
         return member.first.lines(member.name, member.first.constructor.given(self._arguments[member]))
 
     def _instance(self, use: Stretch) -> Attribute:
-        name = shared_start([attribute.name for attribute in use.weights])
-        instance = Attribute(self.settings.constructor(self.name, use), tuple(name))
+        name = shared_name([attribute.name for attribute in use.weights])
+        instance = Attribute(self.settings.constructor(self.name, use), name)
         for member in self.members.values():
             if use in member.attributes:
                 instance.hold(member.name, member.attributes[use])

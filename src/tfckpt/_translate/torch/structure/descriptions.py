@@ -8,11 +8,11 @@ from tfckpt._graph.graph import Value
 from tfckpt._translate.primitives.op_types import ELEMENTWISE
 from tfckpt._translate.torch.attributes import Attribute
 from tfckpt._translate.torch.names import Names, scopes_of
-from tfckpt._translate.torch.structure.statements import Statement, writers_in
+from tfckpt._translate.torch.structure.statements import Statement, readers_in, writers_in
 from tfckpt._translate.torch.structure.words import in_our_words, says_nothing
 from tfckpt._translate.torch.variables import LONGEST_VARIABLE, CodeVariables
 
-ARRANGING = {"Cast", "Expand", "Identity", "Pad", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
+ARRANGING = {"Cast", "Expand", "Identity", "Pad", "Reshape", "Squeeze", "Tile", "Transpose", "Unsqueeze"}
 ARRANGING |= {"_Flatten", "_Unflatten"}
 _ELEMENTWISE = ELEMENTWISE | {"Hardsigmoid", "Hardswish", "Mish", "Prelu", "Rsqrt", "Silu"}
 _RESULTS = {
@@ -66,6 +66,26 @@ def want_telling_names(statements: Sequence[Statement], variables: CodeVariables
                     variables.wanted.setdefault(source.writes[0], "mask")
 
 
+def want_names_for_branches(statements: Sequence[Statement], variables: CodeVariables) -> None:
+    """Within a block: each branch of a concatenation, and the branch that squeezes and excites."""
+    writers, readers = writers_in(statements), readers_in(statements)
+
+    def chain_to(variable: str) -> list[Statement]:
+        """The steps that lead to it, and to nothing else."""
+        chain = []
+        while variable in writers and len(readers.get(variable, ())) == 1 and len(writers[variable].reads) == 1:
+            chain.append(writers[variable])
+            variable = chain[-1].reads[0]
+        return chain
+
+    for statement in statements:
+        for number, chain in enumerate(map(chain_to, statement.reads), 1):
+            if statement.op == "Concat" and len(statement.reads) > 2:
+                variables.wanted.update({step.writes[0]: f"branch{number}" for step in chain})
+            elif statement.op == "Mul" and chain and chain[-1].op == "ReduceMean":
+                variables.wanted.update({step.writes[0]: "scale" for step in chain})
+
+
 def _own_description(statement: Statement, value: Value | None, use_scopes: bool) -> str:
     scopes = scopes_of(statement.node.attrs.get("_source", ""), keep_last=True)[:-1] if statement.node else []
     scope = in_our_words(scopes[-1]) if scopes and use_scopes else ""
@@ -85,7 +105,7 @@ def described(
 ) -> dict[str, str]:
     """After the layer that gives it, or else after the op."""
     found, names = dict(arguments), Names(LONGEST_VARIABLE)
-    for statement in statements:
+    for statement in (step for each in statements for step in (each, *each.steps)):
         source, holder = handed_on(statement, variables), statement.layer or next(iter(statement.attributes), None)
         for variable in statement.writes:
             value = variables.values.get(variable)

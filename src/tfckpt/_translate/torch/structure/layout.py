@@ -16,19 +16,20 @@ from tfckpt._translate.torch.structure.words import kind_of, numbered, says_noth
 _LONGEST = 32
 #: A small model keeps its scopes as nested modules, and so the names that its weights have without a graph.
 _MOST_SCOPES = 2
+_CELLS = ("lstm", "gru", "rnn")
 #: These have attributes, such as `dropout`, that are common names for a layer. So none has a layer within it.
-_HOLD_NOTHING = ("dropout", "lstm", "gru", "rnn")
+_HOLD_NOTHING = ("dropout", *_CELLS)
 _PLAIN_WORDS = ("attention", "bias", "bn", "conv", "dense", "depthwise", "embedding", "norm", "output", "pointwise")
 
 
 def _as_in_the_model(attribute: Attribute) -> tuple[str, ...]:
     """Its own name, unless that is only a container's or a library's."""
-    *scopes, own = attribute.name or ("",)
+    own, kind = snake_case(attribute.name[-1] if attribute.name else ""), kind_of(attribute)
     if attribute.is_dropout:
         return ("dropout",)
-    if says_nothing(snake_case(own)) or (kind_of(attribute) in _HOLD_NOTHING and scopes):
-        return (*scopes_in(attribute)[-1:], kind_of(attribute))[-1 if attribute.function != TENSOR else 0 :]
-    return attribute.name
+    if not says_nothing(own):
+        return attribute.name
+    return ("_".join([*scopes_in(attribute)[-1:], kind]),)
 
 
 def _short_names(attributes: Sequence[Attribute]) -> list[str]:
@@ -48,7 +49,9 @@ def _short_names(attributes: Sequence[Attribute]) -> list[str]:
             return attribute.name[0]
         own = scopes.get(attribute, [])
         is_plain = own and (own[-1] in _PLAIN_WORDS or own[-1].isdigit())
-        return Names(_LONGEST).stem(own[-count - bool(is_plain) :] or [kind_of(attribute)])
+        parts, kind = own[-count - bool(is_plain) :], kind_of(attribute)
+        is_vague = not parts or (kind in _CELLS and parts[-1] in ("fw", "bw"))
+        return Names(_LONGEST).stem([*parts, kind] if is_vague else parts)
 
     counts = Counter(name(attribute, 1) for attribute in attributes)
     return numbered([name(each, 1 if counts[name(each, 1)] == 1 else 2) for each in attributes])
@@ -113,7 +116,13 @@ class ModelLayout:
         scopes = {path[:count] for path in paths for count in range(1, len(path))}
         is_frozen = any(each.trains is False or not each.switches for each in self.attributes)
         are_kept = scopes <= {name[:count] for name in names for count in range(1, len(name))}
-        return are_kept and len(scopes - paths) <= _MOST_SCOPES and not (is_frozen and scopes & paths)
+        has_cells = any(kind_of(each) in _CELLS for each in self.attributes)  # whose weights have new names anyway
+        return (
+            are_kept
+            and not (has_cells and scopes)
+            and len(scopes - paths) <= _MOST_SCOPES
+            and not (is_frozen and scopes & paths)
+        )
 
     def _enter(self, attribute: Attribute, key: str, text: str) -> None:
         self.keys[attribute], self.expressions[attribute] = key, text

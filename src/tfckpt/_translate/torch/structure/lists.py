@@ -9,8 +9,9 @@ from tfckpt._translate.torch.attributes import MODULE_LIST, SEQUENTIAL, Attribut
 from tfckpt._translate.torch.printing import listed
 from tfckpt._translate.torch.structure.classes import CALL
 from tfckpt._translate.torch.structure.loops import ITEM, item_of, with_loop
-from tfckpt._translate.torch.structure.statements import Statement, readers_in, replaced, writers_in
-from tfckpt._translate.torch.structure.words import list_name
+from tfckpt._translate.torch.structure.statements import Statement, in_order, readers_in, replaced, writers_in
+from tfckpt._translate.torch.structure.unrolled import rolled_up
+from tfckpt._translate.torch.structure.words import UNIT, list_name
 from tfckpt._translate.torch.variables import CodeVariables
 
 #: A tensor that is cut into more parts gives one tuple, so that a loop can take its items.
@@ -22,17 +23,21 @@ def _sort_of(call: Statement) -> tuple[str, str]:
     return call.text, list_name(call.attributes[0].function).removeprefix("down_")
 
 
+def _is_one_stack(first: Statement, second: Statement) -> bool:
+    """Whether they belong together even if the first one's result goes elsewhere too."""
+    return first.attributes[0].function == second.attributes[0].function != UNIT
+
+
 def _chains(body: Sequence[Statement]) -> list[list[Statement]]:
-    """Calls of one sort, each of which takes a result of the one before. Shared weights make the closest link."""
+    """Calls of one sort, each of which takes a result of the one before."""
     calls = [statement for statement in body if statement.op == CALL]
+    readers = readers_in(body)
     writers, ending_in = writers_in(calls), dict[Statement, list[Statement]]()
-    cells = {
-        call.layer for call in calls for name in call.reads if name in writers and writers[name].layer is call.layer
-    }
     for call in calls:
         sources = [writers[name] for name in call.reads if name in writers and writers[name] in ending_in]
         alike = [each for each in sources if _sort_of(each) == _sort_of(call)]
-        linked = [each for each in alike if each.layer is call.layer or cells.isdisjoint([each.layer, call.layer])]
+        linked = [each for each in alike if each.layer is not call.layer]
+        linked = [each for each in linked if _is_one_stack(each, call) or len(readers.get(each.writes[0], ())) == 1]
         ending_in[call] = [*(ending_in.pop(linked[0]) if linked else ()), call]
     return [chain for chain in ending_in.values() if len(chain) > 1]
 
@@ -59,8 +64,7 @@ class BlockLists:
         self._gather_parts()
         for calls in _chains(self.body):
             self._roll(calls)
-        self._take_lists_whole()
-        self.body = replaced(self.body, [], []) or self.body
+        self.body = rolled_up(self.body, variables)
 
     def _gather_parts(self) -> None:
         body, self.body = self.body, []
@@ -95,35 +99,16 @@ class BlockLists:
     def _roll(self, calls: list[Statement]) -> None:
         """The blocks go into a list even where their calls make no loop."""
         modules = tuple(dict.fromkeys(call.attributes[0] for call in calls))
-        if len(modules) == 1:
-            self.body = with_loop(self.body, calls, None, self.variables)
-        elif len(modules) == len(calls) and (modules in self._chains or not any(each.is_held for each in modules)):
+        if len(modules) == len(calls) and (modules in self._chains or not any(each.is_held for each in modules)):
             names = {list_name(module.function) for module in modules}
             name = "blocks" if len(names) > 1 else names.pop()
             runs = _stages(calls, self.body)
             if self._chains.setdefault(modules, list(map(len, runs))) != list(map(len, runs)):
                 return
             stages = [self._in_sequence(run, name) for run in runs]
-            if len(stages) > 1:
+            if len(stages) > 2 or len(stages) == len(calls):
                 blocks = self._list_of(MODULE_LIST, name if len(stages) == len(calls) else "stages", stages)
-                self.body = with_loop(self.body, stages, blocks, self.variables)
-
-    def _take_lists_whole(self) -> None:
-        """`torch.stack([outputs[0], ..., outputs[9]])` is `torch.stack(outputs)`. The last is still in its variable."""
-        picking = [each for each in self.body if each.op == ITEM and each.reads[0] in self.variables.lists]
-        items = {each.writes[0]: (each.reads[0], int(each.literals[0])) for each in picking}
-        for statement in self.body:
-            places = [items.get(variable) for variable in statement.reads]
-            for start, first in enumerate(places):
-                count = self.variables.lists[first[0]][0] if first and first[1] == 0 else 0
-                if first and count and places[start : start + count] == [(first[0], place) for place in range(count)]:
-                    _take_whole(statement, start, first[0], count)
-        lasts = {}
-        for variable, (name, place) in items.items():
-            count, last = self.variables.lists[name]
-            lasts.update({variable: last} if place == count - 1 else {})
-        for statement in self.body:
-            statement.reads = [lasts.get(variable, variable) for variable in statement.reads]
+                self.body = with_loop(self.body, [tuple(stages)], blocks, self.variables) or self.body
 
 
 def _take_whole(statement: Statement, start: int, items: str, count: int) -> None:
@@ -133,3 +118,22 @@ def _take_whole(statement: Statement, start: int, items: str, count: int) -> Non
         statement.reads[start : start + count] = [items] * count
         text = re.sub(rf"\b{gaps}\b", f"*{whole}", statement.text)
         statement.text = text.replace(f"[*{whole}]", whole).replace(f"(*{whole})", f"tuple({whole})")
+
+
+def with_whole_lists(body: Sequence[Statement], variables: CodeVariables) -> list[Statement]:
+    """`torch.stack([outputs[0], ..., outputs[9]])` is `torch.stack(outputs)`. The last is still in its variable."""
+    picking = [each for each in body if each.op == ITEM and each.reads[0] in variables.lists]
+    items = {each.writes[0]: (each.reads[0], int(each.literals[0])) for each in picking}
+    for statement in body:
+        places = [items.get(variable) for variable in statement.reads]
+        for start, first in enumerate(places):
+            count = variables.lists[first[0]][0] if first and first[1] == 0 else 0
+            if first and count and places[start : start + count] == [(first[0], place) for place in range(count)]:
+                _take_whole(statement, start, first[0], count)
+    lasts = {}
+    for variable, (name, place) in items.items():
+        count, last = variables.lists[name]
+        lasts.update({variable: last} if place == count - 1 else {})
+    for statement in body:
+        statement.reads = [lasts.get(variable, variable) for variable in statement.reads]
+    return in_order(body, body[-1:])

@@ -14,7 +14,8 @@ from tfckpt._translate.torch.structure.attention import AttentionFinder, attenti
 from tfckpt._translate.torch.structure.classes import BlockClass
 from tfckpt._translate.torch.structure.descriptions import ARRANGING, described
 from tfckpt._translate.torch.structure.statements import Statement, in_order, readers_in, replaced, writers_in
-from tfckpt._translate.torch.structure.words import class_name, scopes_in
+from tfckpt._translate.torch.structure.units import crowded_units
+from tfckpt._translate.torch.structure.words import UNIT, class_name, kind_of, scopes_in
 from tfckpt._translate.torch.variables import CodeVariables
 
 #: A class that needs more arguments than these is harder to read than the lines that it saves.
@@ -45,16 +46,21 @@ class Outliner:
         self._roles = finder.roles
         self._outline(groups, lambda block: attention_class_name(block.statements, finder.roles), is_a_block=False)
 
+    def units(self) -> None:
+        """A convolution with its batch norm, where there are many side by side, as in an Inception block."""
+        self._outline(crowded_units(self.body), lambda _: UNIT, is_a_block=True)
+
     def blocks(self, families: Iterable[Iterable[object]]) -> None:
         """Each family has the owners that are uses of one block."""
 
         def name(block: BlockClass) -> str:
-            return class_name((row.first for row in block.rows), len(block.instances) < len(block.uses))
+            return class_name(row.first for row in block.rows)
 
         for owners in families:
             owned = grouped_by(self.body, lambda statement: statement.owner)
             groups = self._trimmed([owned[owner] for owner in owners if owner in owned])
-            self._outline(groups, name, is_a_block=True)
+            if not _are_steps(groups):
+                self._outline(groups, name, is_a_block=True)
 
     def _trimmed(self, groups: list[list[Statement]]) -> list[list[Statement]]:
         """Without what one use computes for all, and without a reshape or a turn that only some begin or end with."""
@@ -116,7 +122,7 @@ class Outliner:
             old = [statement for use in block.uses for statement in use.statements]
             if len(block.settings.arguments) > _MOST_SETTINGS or not self._can_be_called(block.uses):
                 continue
-            block.name = self._new_name(name(block))
+            block.name = self._new_name(name(block), block)
             arguments = class_arguments(block, self._roles, known)
             self.body = replaced(self.body, old, block.calls(dict(enumerate(arguments[: len(block.inputs)])))) or []
             self.classes.append(OutlinedClass(block, arguments))
@@ -130,22 +136,29 @@ class Outliner:
             calls.append(Statement("", "", reads, use.outputs))
         return replaced(self.body, (each for use in uses for each in use.statements), calls) is not None
 
-    def _new_name(self, wanted: str) -> str:
-        count = sum(each.block.name.rstrip("0123456789") == wanted for each in self.classes)
-        return f"{wanted}{count + 1}" if count else wanted
+    def _new_name(self, wanted: str, block: BlockClass) -> str:
+        taken = [each.block.name.rstrip("0123456789") for each in self.classes]
+        if wanted in taken and any("attn_mask" in row.first.text for row in block.rows):
+            wanted = f"Masked{wanted}"
+        return f"{wanted}{taken.count(wanted) + 1}" if wanted in taken else wanted
 
 
 def _own_name(attribute: Attribute) -> str:
     return next(reversed(scopes_in(attribute)), "features")
 
 
+def _are_steps(groups: Sequence[list[Statement]]) -> bool:
+    """Whether they are an unrolled RNN's, which become the body of a loop. ALBERT's one layer stays a class."""
+    weights = [[item for each in group for item in each.attributes if not item.is_dropout] for group in groups]
+    is_shared = any(
+        count > 1 for count in Counter(item for own in weights for item in set(own) if item.trains is not None).values()
+    )
+    return is_shared and not any(kind_of(item) in ("attention", "conv") for own in weights for item in own)
+
+
 def _with_their_own_layers(uses: list[Stretch]) -> list[Stretch]:
     """A layer can be in only one module. So uses either share no layer, or share all and do just the same with them."""
-
-    def form(use: Stretch) -> object:
-        return use.weights, use.structure, *(str(attribute.constructor) for attribute in use.attributes)
-
-    forms = {use: form(use) for use in uses}
+    forms = {use: (use.weights, use.structure, *(str(each.constructor) for each in use.attributes)) for use in uses}
     counts, holders, kept = Counter(forms.values()), dict[Attribute, object](), set()
     for use in sorted(uses, key=lambda use: -counts[forms[use]]):
         if all(not each.is_held and holders.get(each, forms[use]) == forms[use] for each in use.weights):

@@ -64,7 +64,7 @@ class BlockSettings:
 
     def find(self, word: str, column: Column) -> BlockSetting | None:
         """Where all the uses have one number, it may be another setting's by chance. Then the words must agree too."""
-        equal = [setting for setting in self.all if column.items() <= setting.column.items()]
+        equal = [each for each in self.all if each.word != "flag" and column.items() <= each.column.items()]
         alike = (setting for setting in equal if setting.word == word or (is_size(word) and is_size(setting.word)))
         return next(alike, equal[0] if equal and varies(column) and not is_size(word) else None)
 

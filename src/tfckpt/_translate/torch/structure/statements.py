@@ -34,6 +34,8 @@ class Statement:
     node: Node | None = None
     #: The use of a block that it lies in.
     owner: Hashable = None
+    #: For a loop that stands for repeated statements, those of its last turn.
+    steps: Sequence[Statement] = ()
 
     @property
     def form(self) -> Hashable:

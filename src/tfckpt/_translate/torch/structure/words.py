@@ -10,6 +10,8 @@ from tfckpt._translate.torch.attributes import TENSOR, Attribute
 from tfckpt._translate.torch.names import snake_case
 from tfckpt._translate.torch.structure.statements import Statement
 
+#: The class of a convolution with its batch norm.
+UNIT = "ConvNorm"
 #: What libraries call a layer that its author did not name, and our word for it.
 _LIBRARY_NAMES = {
     r"(?:fused_)?batch_?norm(?:alization)?(?:_v\d)?": "bn",
@@ -17,11 +19,13 @@ _LIBRARY_NAMES = {
     r"depthwise_conv\dd": "depthwise",
     r"(?:conv|convolution)_?\d_?d(?:_?transpose)?": "conv",
     r"multi_?head_attention": "attention",
-    r"fully_connected|einsum_dense": "dense",
+    r"fully_connected|einsum_dense|mat_?mul": "dense",
+    r"(?:basic_)?lstm_cell": "lstm",
+    r"gru_?cell": "gru",
 }
 _SAYS_NOTHING = re.compile(
     r"(?:model|sequential|functional|module|net|network|main|global|layers?|blocks?|variable|const|resource|lambda|"
-    r"wrapper|time_distributed|(?:stateful_)?partitioned_call|tf_.*|(?:multi_rnn_)?cell|rnn|while)(?:_?\d+)*"
+    r"wrapper|call|time_distributed|(?:stateful_)?partitioned_call|tf_.*|(?:multi_rnn_)?cell|(?:bidirectional_)?rnn|while)(?:_?\d+)*"
 )
 _KINDS = {
     "Attention": "attention",
@@ -72,6 +76,13 @@ def shared_start(sequences: Sequence[Sequence[str]]) -> list[str]:
     return [column[0] for column in columns[:count]]
 
 
+def shared_name(names: Sequence[tuple[str, ...]]) -> tuple[str, ...]:
+    """The scope that they lie in, and the words that they all start with there."""
+    scope = shared_start(names)
+    words = shared_start([name[len(scope)].split("_") if name[len(scope) :] else [] for name in names])
+    return (*scope, "_".join(words)) if words else tuple(scope)
+
+
 def _words(attribute: Attribute) -> list[str]:
     text = "_".join(scopes_in(attribute))
     for pattern, word in _LIBRARY_NAMES.items():
@@ -98,25 +109,23 @@ def numbered(names: Sequence[str]) -> list[str]:
     return results
 
 
-def class_name(statements: Iterable[Statement], is_shared: bool) -> str:
-    """By what the block does. `is_shared` says that one set of weights is used again and again."""
+def class_name(statements: Iterable[Statement]) -> str:
+    """By what the block does."""
     statements = list(statements)
     layers = [attribute for statement in statements for attribute in statement.attributes]
     ops, kinds = {statement.op for statement in statements}, Counter(map(kind_of, layers))
     options = [layer.constructor.arguments for layer in layers if kind_of(layer) == "conv"]
     adds = any(statement.op == "Add" and len(set(statement.reads)) > 1 for statement in statements)
-    is_grouped = any(each["groups"] != "1" for each in options)
-    is_strided = any(each["stride"] != "1" for each in options) or any("Pool" in op for op in ops)
+    is_grouped = any(each.get("groups", "1") != "1" for each in options)
+    is_strided = any(each.get("stride", "1") != "1" for each in options) or any("Pool" in op for op in ops)
     if kinds["attention"]:
         return "TransformerLayer" if kinds["attention"] == 1 else "DecoderLayer"
-    if is_shared and not options:
-        return "Cell"
     if kinds["upconv"] or "Resize" in ops:
         return "UpBlock"
-    if adds and is_grouped and kinds["bn"] and options[0]["groups"] == "1":
+    if adds and is_grouped and kinds["bn"] and options[0].get("groups", "1") == "1":
         return "InvertedResidual"
     if adds and options and not (is_grouped and kinds["bn"]):
-        is_narrow = len(options) > 2 and options[0]["kernel_size"] == "1"
+        is_narrow = len(options) > 2 and options[0].get("kernel_size") == "1"
         return "Bottleneck" if is_narrow else "ResidualBlock"
     if "Concat" in ops and options:
         return "InceptionBlock" if "AveragePool" in ops or "MaxPool" in ops else "DenseLayer"
@@ -128,6 +137,6 @@ def class_name(statements: Iterable[Statement], is_shared: bool) -> str:
 def list_name(class_name: str) -> str:
     """`blocks`, or `up_blocks` for a class that is seldom alone."""
     word = snake_case(class_name.rstrip("0123456789"))
-    if word in ("up_block", "down_block", "decoder_layer", "cell"):
+    if word in ("up_block", "down_block", "decoder_layer"):
         return f"{word}s"
     return "layers" if word.endswith("layer") else "blocks"

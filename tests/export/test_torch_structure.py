@@ -1,0 +1,53 @@
+"""The classes, lists and loops of the PyTorch code keep its numbers, in seeded random graphs."""
+
+import os
+import re
+
+import numpy as np
+import pytest
+
+from exported import torch_answers
+from random_graphs import MASK, X, answers, planted, pyramid, tangled, unrolled
+from support import assert_agrees, needed
+from tfckpt._layers.raising import raise_layers
+from tfckpt._translate.torch.source import written_as_torch
+from tfckpt._translate.torch.weights import Parameters
+
+SEEDS = range(int(os.environ.get("TFCKPT_SEEDS", 30)))
+
+
+def code_that_agrees(graph):
+    torch, outputs = needed("torch"), [f"y{number}" for number in range(len(graph.results))]
+    source = written_as_torch(raise_layers(graph), ["x", "mask"], outputs, Parameters({}, lambda _: True))
+    text, module = source.text(), {}
+    exec(text, module)  # noqa: S102
+    model, tensors = (
+        module["Model"]().eval(),
+        {key: torch.tensor(np.array(x.load())) for key, x in source.tensors.items()},
+    )
+    model.load_state_dict(tensors | {name: tensors[home] for name, home in source.tied.items()})
+    for ours, theirs in zip(torch_answers(model, X, MASK), answers(graph), strict=True):
+        assert_agrees(ours, theirs)
+    return text
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_planted_block_is_written_once(seed):
+    graph, _, _ = planted(seed, count=7)
+    code = code_that_agrees(graph)
+    assert code.count("class ") == 2 or "for _ in range(7):" in code  # one set of weights makes a loop
+    assert code.count("nn.Linear(") <= 10
+
+
+@pytest.mark.parametrize(
+    ("make", "expected"),
+    [
+        (tangled, ["class ", r"for .*:\n"]),
+        (pyramid, [r"if self\.", "self.stages", "skips", "nn.Sequential"]),
+        (unrolled, ["for step in range", r"torch\.stack\(outputs"]),
+    ],
+)
+def test_whatever_structure_is_found_keeps_the_numbers(make, expected):
+    codes = [code_that_agrees(make(seed)) for seed in SEEDS]
+    for pattern in expected:
+        assert sum(bool(re.search(pattern, code[code.index("class ") + 1 :])) for code in codes) > 0, pattern
