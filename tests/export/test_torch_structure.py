@@ -35,7 +35,7 @@ def code_that_agrees(graph):
 def test_a_planted_block_is_written_once(seed):
     graph, _, _ = planted(seed, count=7)
     code = code_that_agrees(graph)
-    assert code.count("class ") == 2 or "for _ in range(7):" in code  # one set of weights makes a loop
+    assert code.count("class ") == 2 or " in range(7):" in code  # one set of weights makes a loop
     assert code.count("nn.Linear(") <= 10
 
 

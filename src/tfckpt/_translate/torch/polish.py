@@ -19,6 +19,10 @@ _COMPUTING = ("self.", "F.", "torch.", "batch_norm")
 _ARRANGING = ("F.pad", "torch.cat")
 
 
+def _ids(statement: ast.stmt, context: type) -> list[str]:
+    return [name.id for name in names_in(statement, context)]
+
+
 def _head(statement: ast.stmt) -> ast.AST | None:
     """The part of a statement that runs exactly once."""
     if isinstance(statement, ast.If):
@@ -67,6 +71,28 @@ class _Polisher:
                 target = statement.target if isinstance(statement, ast.For) else statement.targets[0]
                 for each in names_in(target, ast.Store):
                     each.id = each.id if self.reads[each.id] else "_"
+
+    def skip_copies(self, block: list[ast.stmt]) -> None:
+        """What is only made to be copied into a loop's state is made as that state, if the old one is done with."""
+        for statement in block[:]:
+            for inner in blocks_of(statement):
+                self.skip_copies(inner)
+            if not (isinstance(statement, ast.Assign) and isinstance(source := statement.value, ast.Name)):
+                continue
+            target, end = statement.targets[0], block.index(statement)
+            start = next((n for n in reversed(range(end)) if source.id in _ids(block[n], ast.Store)), None)
+            if start is None or not isinstance(target, ast.Name) or not isinstance(block[start], ast.Assign):
+                continue
+            reads = [name for each in block[start + 1 : end] for name in _ids(each, ast.Load)]
+            writes = [name for each in block[start:end] for name in _ids(each, ast.Store)]
+            is_local = self.writes[source.id] == 1 and self.reads[source.id] == reads.count(source.id) + 1
+            if is_local and target.id not in (*reads, *writes):
+                self.reads[target.id] += reads.count(source.id)
+                for each in (
+                    each for line in block[start:end] for each in ast.walk(line) if isinstance(each, ast.Name)
+                ):
+                    each.id = target.id if each.id == source.id else each.id
+                del block[end]
 
     def _reads_in_head(self, name: str, statement: ast.stmt) -> int:
         head = _head(statement)
@@ -137,6 +163,7 @@ def polished(
     body = parsed_plainly(lines)
     polisher = _Polisher(body, variables, {**descriptions, **variables.wanted, **arguments}, heavy)
     polisher.drop_unused(body)
+    polisher.skip_copies(body)
     polisher.merge(body, depth=2)
     name_variables(body, arguments, variables.wanted, descriptions, reserved, is_short)
     return body

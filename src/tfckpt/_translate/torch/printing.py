@@ -173,6 +173,13 @@ def _bracketed(node: ast.AST) -> tuple[str, Sequence[ast.AST], str] | None:
     return None
 
 
+def _pieces(node: ast.AST) -> list[str]:
+    """A line each, for a choice that is too long for one."""
+    if isinstance(node, ast.IfExp) and not any(isinstance(part, ast.IfExp) for part in (node.body, node.test)):
+        return [one_line(node.body), f"if {one_line(node.test)}", f"else {one_line(node.orelse)}"]
+    return []
+
+
 def _spread(indent: str, before: str, node: ast.AST, after: str) -> Iterator[str]:
     """A line that is too long is opened at its last brackets. The items go on one line, or else each on its own."""
     text, parts, inner = one_line(node), _bracketed(node), indent + _INDENT
@@ -181,6 +188,9 @@ def _spread(indent: str, before: str, node: ast.AST, after: str) -> Iterator[str
         yield line
     elif parts is None or len(indent + before + parts[0]) > WIDTH:
         is_value = bool(before) and len(inner + text) <= WIDTH
+        if before and not is_value and (pieces := _pieces(node)):
+            yield from [f"{indent}{before}(", *(inner + piece for piece in pieces), f"{indent}){after}"]
+            return
         yield from [f"{indent}{before}(", inner + text, f"{indent}){after}"] if is_value else [line]
     else:
         yield indent + before + parts[0]
