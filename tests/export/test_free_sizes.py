@@ -83,6 +83,17 @@ def test_a_loop_over_the_steps_or_the_examples_follows(saved):
     case.assert_torch_agrees(case.export(), 3, 8)
 
 
+@pytest.mark.parametrize("batch", [1, 5])
+def test_a_batch_that_only_the_input_leaves_open(saved, batch):
+    case = saved("open_cnn", batch, 8)
+    case.assert_torch_agrees(case.export(), 3, 8)
+    case.assert_resized_agrees(tfckpt.resize(case.folder / "model", {"x": (None, 8, 8, 3)}), "model", 3, 8)
+
+
+def test_one_example_that_is_broadcast_to_many_still_is(saved):
+    assert torch_answers(saved("broadcasts_one", 5, 8).export(), np.ones((1, 4), np.float32))[0].shape == (5, 4)
+
+
 def test_bert_keeps_three_axes_and_its_layers_need_no_sizes(saved):
     case = saved("bert", 1, 10)
     model = case.export("frozen.pb")

@@ -198,6 +198,17 @@ def cnn(batch, length):
     ]
 
 
+def open_cnn(batch, length):
+    """Its input says that any batch will do."""
+    x = conv(floats("x", None, 8, 8, 3), "first", 4, 2)
+    x = tf.nn.conv2d_transpose(x, weights("up", [3, 3, 2, 4]), [batch, 8, 8, 2], [1, 2, 2, 1])
+    return [dense(tf.reshape(x, [batch, 128]), "out", 3)]
+
+
+def broadcasts_one(batch, length):
+    return [dense(floats("x", None, 4), "out", 4) + tf.ones([batch, 4])]
+
+
 def batch_statistics(batch, length):
     x = dense(floats("x", batch, 4), "first", 6)
     return [x - tf.reduce_mean(x, 0), tf.matmul(x, x, transpose_b=True)]
@@ -411,8 +422,8 @@ def write(model, batch, length, folder, **options):
     return list(ends[0]), names
 
 
-def _sample(x):
-    random, shape = np.random.RandomState(zlib.crc32(x.op.name.encode())), x.shape.as_list()
+def _sample(x, batch):
+    random, shape = np.random.RandomState(zlib.crc32(x.op.name.encode())), [size or batch for size in x.shape.as_list()]
     if x.dtype.is_floating:
         return random.normal(size=shape).astype(np.float32)
     values = random.randint(0, WORDS if x.op.name == "input_ids" else 2, shape).astype(np.int32)
@@ -425,7 +436,7 @@ def answers(model, batch, length, **options):
     """Some feeds, and the outputs for them."""
     with tf.Graph().as_default(), tf.Session() as session:
         inputs, outputs = _build(session, model, batch, length, options)
-        feeds = {x.op.name: _sample(x) for x in inputs}
+        feeds = {x.op.name: _sample(x, batch) for x in inputs}
         return feeds, session.run(outputs, {name + ":0": array for name, array in feeds.items()})
 
 

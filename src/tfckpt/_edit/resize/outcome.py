@@ -110,7 +110,7 @@ def _one_for_each_axis(cautions: list[Caution], trace: Trace) -> Iterator[tuple[
 
 def _about_inputs(tracing: Tracing, plans: Mapping[str, TensorPlan]) -> Iterator[tuple[str, str]]:
     for value, shape in tracing.inputs.items():
-        if shape == value.stated:
+        if all(value is not changed for changed, _, _ in tracing.input_axes()) and shape == value.stated:
             yield value.node.name, f"already has shape {shape_text(shape)}"
     for node, length, rows in tracing.trace.limits:
         if tracing.trial.size(length) != tracing.solution.size(length):

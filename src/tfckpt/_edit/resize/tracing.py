@@ -97,6 +97,7 @@ class Tracing:
             for value, shape in self.inputs.items()
             if value.stated
         }
+        varying |= {value: [True] for value in self.inputs if self._restates_open_batch(value)}
         changed: set[tuple[int, int | None]] = set()
         for value, marks in varying.items():
             changed.update(itertools.compress(enumerate(value.stated or ()), marks[:2]))
@@ -191,13 +192,25 @@ class Tracing:
                 raise BlockedError(Pin(node, how.value))
 
     def input_axes(self) -> list[tuple[Value, Dim, int | None]]:
-        """The inputs' axes that get another size than the file states."""
-        return [
+        """The inputs' axes that get another size than the file states, or than the graph's constants need."""
+        restated = [
             (value, dim, new)
             for value, shape in self.inputs.items()
             for dim, old, new in zip(self.trace.symbolic(value).shape or (), value.stated or (), shape, strict=False)
             if old != new
         ]
+        return [*restated, *self._written_batches()]
+
+    def _written_batches(self) -> Iterator[tuple[Value, Dim, None]]:
+        """An input may leave its batch open while the graph has it written out. Asking for the same shape frees it."""
+        assumed = {dim.root for dim in self.trace.assumed}
+        for value in filter(self._restates_open_batch, self.inputs):
+            batch = (self.trace.symbolic(value).shape or (Dim(),))[0]
+            if batch.size is not None and batch.root not in assumed:
+                yield value, batch, None
+
+    def _restates_open_batch(self, value: Value) -> bool:
+        return self.inputs[value] == value.stated and self.inputs[value][:1] == (None,)
 
     def _solved(self, given: Mapping[Node, Array], trial: bool) -> Solution:
         solution, file = Solution(self.trace, is_trial=trial), self.network.file

@@ -98,6 +98,8 @@ class Trace:
         self.windows: list[AxisRange] = []
         self.lookups: list[Lookup] = []
         self.limits: list[Limit] = []
+        #: Open sizes that were taken to be what they are broadcast against, though they may be 1.
+        self.assumed: list[Dim] = []
         self.doubts: list[Doubt] = []
         self.mixes: list[Mix] = []
         #: Ops that multiply their inputs along these axes, and add the products up.

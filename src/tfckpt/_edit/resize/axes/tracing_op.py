@@ -75,6 +75,8 @@ class TracingOp(Op):
             if one.size == 1 and other.size != 1 and not (one.root.varies and other.size is None):
                 self.pin([one], "repeats the axis, which only works for size 1")
                 return other
+        if a.root is not b.root and None in (a.size, b.size) and a.size != b.size:
+            self.trace.assumed.append(a)
         return self.tie(a, b)
 
     def formula(self, function: Callable[..., int], *inputs: Dim) -> Dim:
