@@ -11,6 +11,7 @@ from tfckpt._analysis.parts import PRODUCT_OP, type_of
 from tfckpt._graph.gradients import backward_nodes
 from tfckpt._graph.graph import Graph, Node, Value, inner_nodes
 from tfckpt._graph.ops import Trait, has
+from tfckpt._graph.passes.augmentation import find_augmentations
 from tfckpt._graph.passes.batch_statistics import BatchNorm, find_batch_norms, find_range_updates
 from tfckpt._graph.passes.dropout import Dropout, Mask, Noise, find_dropouts, find_masks, find_noise, has_own_dropout
 from tfckpt._graph.passes.scalars import Decisions, Scalars
@@ -79,6 +80,8 @@ class TrainingMode:
         self.dropouts: list[Dropout] = find_dropouts(self.nodes, self._constants)
         noises = find_noise(self.nodes, self._constants)
         self.noise_layers = list(filter(_is_layer, noises))
+        self.augmentations = find_augmentations(self.nodes) if self.random else []
+        self.noise_layers += (Noise(x, y, random, ()) for x, y, own, _ in self.augmentations for random in own)
         self._other_noises = [noise for noise in noises if not _is_layer(noise)]
         taken = {found.mask.noise for found in self.dropouts}
         #: The masks that belong to no dropout of a known form, such as those of sparse and alpha dropout.
@@ -112,17 +115,19 @@ class TrainingMode:
 
     def _unremovable(self, values: set[Value], scalars: Scalars) -> list[Node]:
         found, harmless = set[Node](), set(self._removable)
-        for mask in (mask for mask in self._other_masks if mask.noise in values):
+        for mask in (mask for mask in self._other_masks if mask.noise in values and mask.random not in self._removable):
             rate = mask.rate(scalars)
             if rate is not None and 0 < rate < 1:
                 found |= self._drawn_for([mask])
             elif rate is not None or self._is_fed(mask):
                 harmless |= self._drawn_for([mask])
-        for noise in self._other_noises:
+        for noise in (noise for noise in self._other_noises if noise.random not in self._removable):
             if noise.output in values and all(map(scalars.of, noise.sizes)) and self._enters_layer(noise):
                 found.add(noise.random)
         named = (node for node in self.random if node not in harmless and _DROPPING_NAME.search(node.name))
-        augmenting = (node for node in self.random if _AUGMENTING_NAME.search(node.name))
+        augmenting = (
+            node for node in self.random if node not in self._removable and _AUGMENTING_NAME.search(node.name)
+        )
         found.update(node for node in (*named, *augmenting) if not values.isdisjoint(node.outputs))
         return [node for node in self.random if node in found]
 

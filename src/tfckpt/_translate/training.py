@@ -72,4 +72,4 @@ def _listed(things: list[str]) -> str:
     for thing in dict.fromkeys(things):
         start, quote, rest = thing.partition(" '")
         names.setdefault(start, []).append(quote.strip() + rest)
-    return "; ".join(f"{start} {_names.abridged(own, 4)}".strip() for start, own in names.items())
+    return "; ".join(f"{start} {_names.abridged(own, 8)}".strip() for start, own in names.items())

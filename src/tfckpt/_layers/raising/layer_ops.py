@@ -49,6 +49,7 @@ class LayerOpBuilder(Builder):
         scope = posixpath.commonpath([node.scope.lstrip("/") for node in layer.nodes])
         super().__init__(rewriter.new, scope, layer.node.origin)
         self.rewriter, self.tag, self._heart = rewriter, tags.of_layer(layer), layer.node
+        self.frozen = tags.frozen
         self.momentum = next((tags.momentum[key] for key in layer.keys if key in tags.momentum), None)
 
     def layer(self, op: str, inputs: Sequence[Value], **attrs: Any) -> Value:

@@ -54,7 +54,13 @@ def _fused_batch_norm(layer: Layer) -> Raising | None:
 
     def write(build: LayerOpBuilder) -> Value:
         momentum = node.attrs.get("_momentum", build.momentum)
-        return build.layer("_BatchNorm", [build.rewriter[value] for value in inputs], momentum=momentum, **attrs)
+        given = [build.rewriter[value] for value in inputs]
+        for slot, idle in ((1, 1), (2, 0)):  # the op needs a scale and an offset, even if the layer has none
+            weight = inputs[slot]
+            is_constant = weight.node.op == "Const" and weight.node.name in build.frozen and is_float32(weight)
+            if is_constant and Evaluator().filling(weight) == idle:
+                given[slot] = _filled(build, weight.shape or (), idle)
+        return build.layer("_BatchNorm", given, momentum=momentum, **attrs)
 
     return Raising(output, write)
 

@@ -222,7 +222,9 @@ class SwitchingOff:
         if dropping := [node for node in on.dropouts if node not in governed]:
             self._require_no_gradient(dropping)
             self.is_rewritten = True
-            self.notes.append(f"switched dropout off at {first_of(dropping)}")
+            augmenting = {found.output.node for found in mode.augmentations}.intersection(dropping)
+            for what, nodes in (("dropout", set(dropping) - augmenting), ("augmentation", augmenting)):
+                self.notes += [f"switched {what} off at {first_of(nodes)}"] if nodes else []
         if mode.range_updates:
             self.is_rewritten = True
             self.notes.append(f"switched quantization to its stored ranges at {first_of(mode.range_updates)}")
@@ -231,6 +233,7 @@ class SwitchingOff:
         layers: list[Dropout | Noise] = [*mode.dropouts, *mode.noise_layers]
         removed = [found for found in layers if found.output.node not in governed]
         idle = [node for node in (*mode.cudnn, *mode.range_updates) if node not in governed]
+        idle += (node for found in mode.augmentations if found.output.node not in governed for node in found.updates)
         batch_norms = [found for found in mode.batch_norms if found.value.node not in governed]
         if not (self._own or removed or idle or batch_norms):
             return None

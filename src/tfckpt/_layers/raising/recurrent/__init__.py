@@ -10,6 +10,7 @@ from functools import cached_property
 
 from tfckpt._graph.graph import Graph, Node, Value, all_nodes, inner_nodes
 from tfckpt._graph.passes.bodies import LOOP_OPS, is_well_formed, rewrite_throughout
+from tfckpt._graph.passes.dropout import RATE
 from tfckpt._graph.passes.fold import simplified
 from tfckpt._graph.rewrite import Rewriter, with_bodies
 from tfckpt._layers.raising.recurrent.dropouts import with_dropout_marks, with_dropout_ops, without_idle_masks
@@ -34,10 +35,12 @@ def fuse_recurrent(graph: Graph, *, single_steps: bool = False) -> Graph:
         graph = simplified(rewrite_throughout(graph, write_as_loop))
     shared, kept = CellWeights(graph), with_dropout_ops(without_idle_masks(graph))
     fused = _with_fused_loops(kept, shared)
-    if any(node.op == "_Dropout" for node in inner_nodes(fused.nodes.values())):
-        # A cell whose states are dropped fits only without that.
-        bare = _with_fused_loops(with_dropout_marks(fused), shared)
-        fused = with_dropout_ops(bare)
+    # A loop that does not fit with its dropouts may fit without that of its states, or without any.
+    for keeps_some in (True, False):
+        if any(node.op == "_Dropout" and RATE in node.attrs for node in inner_nodes(fused.nodes.values())):
+            bare = with_dropout_marks(fused)
+            bare = with_dropout_ops(bare, of_states=False) if keeps_some else bare
+            fused = with_dropout_ops(_with_fused_loops(bare, shared))
     unrolled = fuse_unrolled(fused, single_steps, shared)
     return with_dropout_marks(fused if unrolled is fused else simplified(unrolled))
 

@@ -14,8 +14,9 @@ from tfckpt._graph.ops.build import Builder
 from tfckpt._graph.passes.bodies import rewrite_throughout
 from tfckpt._graph.passes.dropout import AXES, RATE, TAKEN_IN
 from tfckpt._graph.passes.prune import without_unused
-from tfckpt._graph.patterns import scalar_of
+from tfckpt._graph.patterns import SELECTS, scalar_of
 from tfckpt._graph.rewrite import Rewriter
+from tfckpt._graph.walks import reach
 
 
 def _is_times_ones(node: Node) -> bool:
@@ -39,9 +40,16 @@ def without_idle_masks(graph: Graph) -> Graph:
     return without_unused(rewrite_throughout(graph, visit)) if idle else graph
 
 
-def with_dropout_ops(graph: Graph) -> Graph:
+def _drops_state(node: Node) -> bool:
+    """Whether it lies on the way from one turn of a loop to the next."""
+    results = {value.node for value in node.graph.results} if node.graph.name else set()
+    return not results.isdisjoint(reach([node], lambda each: [user for user in each.users if user.op in SELECTS]))
+
+
+def with_dropout_ops(graph: Graph, *, of_states: bool = True) -> Graph:
     """The dropout of a weight, or of the ones that Keras multiplies a step by, is part of the cell."""
     marked = (node for node in all_nodes(graph) if node.op == "Identity" and node.attrs.get(RATE))
+    marked = (node for node in marked if of_states or not _drops_state(node))
     known = Evaluator()
     chosen = {node for node in marked if node.inputs[0].node.op != "Const" and known.filling(node.inputs[0]) != 1}
 

@@ -1,4 +1,6 @@
-"""Taking out the conds with which `static_rnn` saves work when all rows have ended, or none has.
+"""Taking out what `static_rnn` puts between its steps.
+
+It joins a state that is no tuple. And with these conds it saves work when all rows have ended, or none has:
 
     If(max(lengths) <= step)  the old states  else  If(min(lengths) > step)  the new states  else  a select by row
 
@@ -11,8 +13,10 @@ from tfckpt._graph.evaluator import Evaluator
 from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value, all_nodes
 from tfckpt._graph.ops import Trait, has
 from tfckpt._graph.passes.bodies import IF_OPS, branches, is_well_formed
+from tfckpt._graph.passes.prune import without_unused
 from tfckpt._graph.patterns import SELECTS, Matcher, Name, op
 from tfckpt._graph.rewrite import Rewriter, rewrite
+from tfckpt._layers.recognise.views import Cut, cut_input, cuts_of
 
 _LENGTHS, _STEP = Name(), Name()
 _ALL_ENDED = op("LessEqual", op("Max", _LENGTHS), _STEP)
@@ -20,6 +24,8 @@ _NONE_ENDED = op("Less", _STEP, op("Min", _LENGTHS))
 _ENDED = op("LessEqual", _LENGTHS, _STEP)
 #: None of these can fail for a row that has ended, and not for the others.
 _IN_CELLS = (ARGUMENT, "Const", "MatMul", "BiasAdd", "ConcatV2", "Split", "Slice", "LSTMBlockCell", "GRUBlockCell")
+#: Stands for the size of the batch.
+_ANY_ROWS = 1 << 64
 
 
 def _is_harmless(node: Node) -> bool:
@@ -60,3 +66,33 @@ def _visit(rewriter: Rewriter, node: Node) -> bool:
 def without_shortcuts(graph: Graph) -> Graph:
     """A failed attempt leaves nodes behind that nothing uses."""
     return rewrite(graph, _visit)
+
+
+def _joined_parts(node: Node, whole: Value, known: Evaluator) -> list[Value]:
+    """For an op that cuts a matrix at just the columns where it was joined: the parts that it gives."""
+    join = whole.node
+    if join.op != "ConcatV2" or len(whole.shape or ()) != 2 or known.integers(join.inputs[-1]) not in ([1], [-1]):
+        return []
+    parts, width = dict[tuple[Cut, ...], Value](), 0
+    for part in join.inputs[:-1]:
+        if not part.shape or not part.shape[-1]:
+            return []
+        parts[(Cut(1, width, width + part.shape[-1]),)] = part
+        width += part.shape[-1]
+    cuts = cuts_of(node, (_ANY_ROWS, width), known)
+    taken = [tuple(cut for cut in own if cut != Cut(0, 0, _ANY_ROWS)) for own in cuts]
+    return [parts[own] for own in taken] if all(own in parts for own in taken) else []
+
+
+def with_states_apart(graph: Graph) -> Graph:
+    """With `state_is_tuple=False`, each step joins its states, and the next one cuts them apart."""
+    known = Evaluator()
+
+    def visit(rewriter: Rewriter, node: Node) -> bool:
+        whole = cut_input(node)
+        if parts := _joined_parts(node, rewriter[whole], known) if whole else []:
+            rewriter.replace(node, parts)
+        return bool(parts)
+
+    cuts_joins = any((whole := cut_input(node)) and whole.node.op == "ConcatV2" for node in graph.nodes.values())
+    return without_unused(rewrite(graph, visit)) if cuts_joins else graph

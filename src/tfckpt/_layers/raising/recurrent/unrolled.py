@@ -19,12 +19,16 @@ from tfckpt._graph.walks import grouped_by, reach, sources_first
 from tfckpt._layers.raising.layer_ops import is_float32
 from tfckpt._layers.raising.recurrent.fused import CellWeights, NoFit, add_fused, cell_identity
 from tfckpt._layers.raising.recurrent.runs import Run, runs_among
-from tfckpt._layers.raising.recurrent.shortcuts import without_shortcuts
+from tfckpt._layers.raising.recurrent.shortcuts import with_states_apart, without_shortcuts
 from tfckpt._layers.raising.recurrent.stacks import with_whole_sequences
 from tfckpt._layers.recognise import Layer, cells_in
 from tfckpt._layers.recognise.weights import Weights, is_product
 
 _Part: TypeAlias = Node | Run
+
+
+def _is_one_row(value: Value) -> bool:
+    return (value.shape or ())[:1] == (1,)
 
 
 def _identity(layer: Layer) -> object:
@@ -33,8 +37,7 @@ def _identity(layer: Layer) -> object:
     if cell is None or cell.input is None or not cell.plain or not is_float32(layer.output):
         return None
     sides = [cell.input, *cell.states]
-    batches = {value.shape[0] for value in (*sides, layer.output) if value.shape}
-    is_broadcast = 1 in batches and len(batches) > 1
+    is_broadcast = _is_one_row(cell.input) and not _is_one_row(layer.output)
     if rank_of(layer.output) != 2 or is_broadcast or any(rank_of(value) not in (None, 2) for value in sides):
         return None
     try:
@@ -98,6 +101,10 @@ def _write(rewriter: Rewriter, run: Run, weights: CellWeights, known: Weights) -
     build = Builder(rewriter.new, first.scope, first.origin)
     starts = zip("hc", run.cells[0].states, strict=False)
     optional = {name: rewriter[start] for name, start in starts if known.filling(start) != 0}
+    for name, start in optional.items():
+        if _is_one_row(start) and not _is_one_row(run.inputs[0]):
+            sizes = build.vector([build.size(rewriter[run.inputs[0]], 0), run.cells[0].units])
+            optional[name] = build.op("BroadcastTo", start, sizes)
     if run.has_lengths:
         optional["lengths"] = rewriter[run.tests[0].source]
     elif run.tests:
@@ -115,6 +122,7 @@ def _in_one_graph(graph: Graph, single_steps: bool, shared: CellWeights | None) 
     if any(node.op in IF_OPS for node in graph.nodes.values()):
         flat = without_unused(without_shortcuts(graph))
         infer_shapes(flat)
+    flat = with_states_apart(flat)
     if not any(node.op.endswith("BlockCell") or is_product(node) for node in flat.nodes.values()):
         return graph
     known = Weights(flat)

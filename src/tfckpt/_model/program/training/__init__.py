@@ -75,5 +75,5 @@ def _note_objects(
         if "moving_mean" in own and isinstance(momentum := options.get("momentum"), float):
             facts.momentum.setdefault(own["moving_mean"], momentum)
     if trace is None and any(name.endswith("seed_generator_state") for name in objects.variable_names.values()):
-        advice = "a SavedModel from Keras 3 does not hold them; export the .keras file instead"
-        facts.omissions.append(Omission(f"dropout and other random layers ({advice})"))
+        advice = "A SavedModel from Keras 3 does not hold them, and its .keras file does"
+        facts.omissions.append(Omission(f"any dropouts that it had. {advice}"))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterable, Iterator
 
 from tfckpt._analysis.training_mode import TrainingMode
@@ -11,12 +12,24 @@ from tfckpt._graph.passes.batch_statistics import FUSED_OPS, Average, BatchNorm,
 from tfckpt._graph.passes.scalars import Scalars
 from tfckpt._model.program.training.facts import Omission, TrainingFacts
 
+_LIBRARY_SCOPE = re.compile(
+    r"(?:(?:state\w+_)?(?:random_)?(?:uniform|normal)|cond|dropout|\w*PartitionedCall)(?:_\d+)?"
+)
+
 
 def key_of_holder(node: Node) -> str | None:
     """For a variable or a constant."""
     if node.op != "Const" and not has(node, Trait.VARIABLE):
         return None
     return node.stored.key if node.stored else node.name
+
+
+def layer_scopes(node: Node) -> list[str]:
+    """Those of a random op, without the ones that TensorFlow's own functions make."""
+    scopes = node.scope.split("/")
+    while scopes[1:] and _LIBRARY_SCOPE.fullmatch(scopes[-1]):
+        scopes.pop()
+    return scopes
 
 
 def _keys(mode: TrainingMode, values: Iterable[Value]) -> Iterator[str]:
@@ -57,8 +70,8 @@ def note_removed_noise(facts: TrainingFacts, mode: TrainingMode, kept: Collectio
         described.add(found.mask.random)
         is_fed = any(origin in mode.rates for origin in mode.decisions.origins(found.mask.share))
         if is_fed and not found.rate(scalars) and found.mask.random.name not in kept:
-            facts.omissions.append(Omission(f"the dropout {found.output.node.scope!r} (its rate is an input)"))
+            facts.omissions.append(Omission(f"the dropout with a fed rate {found.output.node.scope!r}"))
     others = [node for node in mode.random if node not in described and node.name not in kept]
     # A variable's initializer is not among them, since no output needs it.
-    facts.omissions += (Omission(f"the random numbers of {node.scope or node.name!r}") for node in others)
+    facts.omissions += (Omission(f"the random layer {'/'.join(layer_scopes(node)) or node.name!r}") for node in others)
     facts.omissions += (Omission(f"the dropout within {node.name!r}") for node in mode.cudnn)

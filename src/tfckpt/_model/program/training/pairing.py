@@ -91,4 +91,5 @@ class TracePairing:
                 self._walk([pair for pair in zip(users, theirs[weight], strict=True) if _are_alike(*pair)])
 
     def _ending(self, result: Value) -> tuple[str, ...]:
-        return path_of(self._behind(result)[0].node)[-2:]
+        *scope, name = path_of(self._behind(result)[0].node)[-2:] or ("",)
+        return (*scope, _names.uncounted(name))

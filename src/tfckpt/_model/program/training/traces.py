@@ -11,7 +11,7 @@ from tfckpt._graph.ops.inference import infer_shapes
 from tfckpt._graph.passes.dropout import RATE, Dropout, find_noise
 from tfckpt._graph.passes.scalars import Scalars
 from tfckpt._model.program.training.facts import NewDropout, Omission, TrainingFacts
-from tfckpt._model.program.training.graphs import note_batch_norms
+from tfckpt._model.program.training.graphs import layer_scopes, note_batch_norms
 from tfckpt._model.program.training.pairing import TracePairing, path_of
 
 
@@ -88,12 +88,12 @@ class TrainingTrace:
                     facts.omissions.append(Omission(self._described(holder), self._place_of(holder)))
 
     def _described(self, node: Node) -> str:
-        scopes = path_of(node)[:-1]
-        for name in reversed(scopes[:-1] or scopes):  # the last is that of TensorFlow's own function
+        scopes = layer_scopes(node)
+        for name in reversed(scopes):
             if kind := self.kinds.get(name):
                 is_all_random = kind.startswith(("Rand", "Gaussian")) or "Dropout" in kind
                 return f"{'the' if is_all_random else 'the random part of the'} {kind} layer {name!r}"
-        return f"the random numbers of {'/'.join(scopes) or node.name!r}"
+        return f"the random layer {'/'.join(scopes) or node.name!r}"
 
     def _place_of(self, node: Node) -> str | None:
         """The nearest later node that inference has too."""
