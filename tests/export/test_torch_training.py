@@ -25,7 +25,7 @@ def exported(source, folder, **options):
 
 @pytest.fixture
 def each_way(tf2, tmp_path):
-    """Gives, for each file of a model, what it does in training, how many numbers Keras trains, and what is left out."""
+    """Gives for each file: what the model does in training, how many numbers Keras trains, and what is left out."""
 
     def ways(name, major, *files):
         expected, count = tf2("trained_models.write", name, major, [str(tmp_path / file) for file in files], X)
@@ -70,7 +70,7 @@ def test_a_recurrent_layer_drops_its_input(each_way):
 @pytest.mark.parametrize("major", [2, 3])
 def test_masked_rows_keep_their_answers_in_whole_layers(each_way, major):
     for seen, _, _ in each_way("masked", major, "m.keras", "saved"):
-        assert (seen.recurrent_calls, seen.causal) == (2, [False])
+        assert (seen.recurrent_calls, seen.causal) == (2, [major == 3])  # its unrolled layers hand no mask on
 
 
 def test_augmentation_is_named(each_way, tmp_path):

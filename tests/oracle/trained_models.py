@@ -50,7 +50,8 @@ def recurrent(keras):
 def masked(keras):
     """The test's input has steps of zeros."""
     layers, x = keras.layers, keras.Input((5, 8))
-    y = layers.Bidirectional(layers.LSTM(4, unroll=True, return_sequences=True))(layers.Masking()(x))
+    y = layers.LSTM(4, unroll=True, return_sequences=True)(layers.Masking()(x))
+    y = layers.GRU(4, unroll=True, return_sequences=True)(y)
     return keras.Model(x, layers.MultiHeadAttention(2, 4, dropout=0.1)(y, y, use_causal_mask=True))
 
 

@@ -4,9 +4,9 @@ import numpy as np
 import tensorflow.compat.v1 as tf
 
 if tf.__version__.startswith("1."):
-    cells = tf.nn.rnn_cell
+    cells = wrappers = tf.nn.rnn_cell
 else:
-    from tf_keras.src.layers.rnn import legacy_cells as cells
+    from tf_keras.src.layers.rnn import legacy_cell_wrappers as wrappers, legacy_cells as cells
 
 STEPS = 6
 
@@ -24,7 +24,7 @@ def stacked(cell, x, lengths=None):
 
 
 def three_kinds():
-    return cells.MultiRNNCell([cells.LSTMCell(4), cells.ResidualWrapper(cells.GRUCell(4)), cells.BasicRNNCell(3)])
+    return cells.MultiRNNCell([cells.LSTMCell(4), wrappers.ResidualWrapper(cells.GRUCell(4)), cells.BasicRNNCell(3)])
 
 
 def both_ways(x, lengths):
@@ -97,11 +97,11 @@ def seen_while_skipping(x, lengths):
 
 
 def with_dropout(x, lengths):
-    return stacked(cells.DropoutWrapper(cells.LSTMCell(4), *rates()), x, lengths)
+    return stacked(wrappers.DropoutWrapper(cells.LSTMCell(4), *rates()), x, lengths)
 
 
 def loop_with_dropout(x, lengths):
-    cell = cells.DropoutWrapper(cells.LSTMCell(4), *rates(), state_keep_prob=rates()[0])
+    cell = wrappers.DropoutWrapper(cells.LSTMCell(4), *rates(), state_keep_prob=rates()[0])
     return tf.nn.dynamic_rnn(cell, x, lengths, dtype="float32")[0]
 
 

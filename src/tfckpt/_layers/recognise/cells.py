@@ -136,8 +136,8 @@ class Cells:
             return True
         if state is not _sources(found.sum)[-1]:
             return False
-        users = [user for node in h.node.users for user in (node.users if node.op == "ConcatV2" else [node])]
-        later = [self.sums.of(output) for user in users for output in user.outputs]
+        users = reach([h.node], lambda node: node.users if node is h.node or node.op in ("ConcatV2", *SELECTS) else ())
+        later = [self.sums.of(output) for user in users - {h.node} for output in user.outputs]
         return any(total is not None and total.products[-1].kernel == kernels[-1] for total in later)
 
     def _before(self, state: Value) -> set[Value]:

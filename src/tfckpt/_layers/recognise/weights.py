@@ -109,9 +109,16 @@ class Weights(Evaluator):
         variables = [slot for slot, view in enumerate(found) if view is not None and view.is_variable]
         if len(variables) == 1:
             return variables[0]
-        if found[1] is not None and node.inputs[0] in self.fixed and self.filling(node.inputs[0]) == 0:
-            return 1  # a cell's first state
+        if found[1] is not None and self._is_first_state(node.inputs[0], node.inputs[1]):
+            return 1
         return slots[0] if len(slots) == 1 and node.inputs[1 - slots[0]] not in self.fixed else None
+
+    def _is_first_state(self, value: Value, kernel: Value) -> bool:
+        """That of a cell is zeros, or one learned row. The later steps use the same kernel."""
+        if value not in self.fixed:
+            return False
+        is_row = value in self.views and self.views[value].shape[:-1] == (1,) and len(kernel.uses) > 1
+        return is_row or self.filling(value) == 0
 
     def _visit(self, node: Node) -> None:
         if has(node, Trait.PASSES):

@@ -13,6 +13,7 @@ from tfckpt._graph.evaluator import Evaluator
 from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value, all_nodes
 from tfckpt._graph.ops import Trait, has
 from tfckpt._graph.passes.bodies import IF_OPS, branches, is_well_formed
+from tfckpt._graph.passes.fold import is_weight
 from tfckpt._graph.passes.prune import without_unused
 from tfckpt._graph.patterns import SELECTS, Matcher, Name, op
 from tfckpt._graph.rewrite import Rewriter, rewrite
@@ -64,8 +65,18 @@ def _visit(rewriter: Rewriter, node: Node) -> bool:
 
 
 def without_shortcuts(graph: Graph) -> Graph:
-    """A failed attempt leaves nodes behind that nothing uses."""
-    return rewrite(graph, _visit)
+    """Each branch had a copy of the weights, and now all steps share one."""
+    copies: dict[int, Value] = {}
+
+    def share(rewriter: Rewriter, node: Node) -> bool:
+        if node.op != "Const" or not is_weight(node):
+            return False
+        if (data := id(node.attrs["value"])) not in copies:
+            copies[data] = rewriter.copy(node).outputs[0]
+        rewriter[node.outputs[0]] = copies[data]
+        return True
+
+    return rewrite(without_unused(rewrite(graph, _visit)), share)
 
 
 def _joined_parts(node: Node, whole: Value, known: Evaluator) -> list[Value]:

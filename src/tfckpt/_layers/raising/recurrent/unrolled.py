@@ -120,7 +120,7 @@ def _write(rewriter: Rewriter, run: Run, weights: CellWeights, known: Weights) -
 def _in_one_graph(graph: Graph, single_steps: bool, shared: CellWeights | None) -> Graph:
     flat = graph
     if any(node.op in IF_OPS for node in graph.nodes.values()):
-        flat = without_unused(without_shortcuts(graph))
+        flat = without_shortcuts(graph)
         infer_shapes(flat)
     flat = with_states_apart(flat)
     if not any(node.op.endswith("BlockCell") or is_product(node) for node in flat.nodes.values()):
