@@ -119,9 +119,9 @@ def test_a_classifier_is_the_layers_that_its_owner_would_have_written(described)
 @pytest.mark.parametrize(
     ("name", "counts"),
     [
-        ("rectifiers", {"Conv2D": 5, "PReLU": 2, "LeakyReLU": 1, "Activation": 0}),
+        ("rectifiers", {"Conv2D": 7, "PReLU": 2, "LeakyReLU": 1, "Activation": 0, "ReLU": 0}),
         ("twins", {"Conv2D": 1, "Dense": 1, "Embedding": 1}),
-        ("upscaler", {"SeparableConv2D": 1, "Conv2DTranspose": 1, "RandomTranslation": 0}),
+        ("upscaler", {"SeparableConv2D": 1, "Conv2DTranspose": 1, "UpSampling2D": 1, "RandomTranslation": 0}),
         ("sequences", {"Bidirectional": 1, "GRU": 1, "LSTM": 1}),
         ("attention", {"MultiHeadAttention": 2, "Dense": 8, "LayerNormalization": 1}),
     ],
@@ -169,7 +169,7 @@ def test_an_input_is_set(request, small, tmp_path):
     assert [end[0] for end in tried(request, "torch", tmp_path / "m.keras", [x], model.outputs).inputs] == ["x"]
 
 
-@pytest.mark.parametrize("name", ["classifier", "tied", "sequences"])
+@pytest.mark.parametrize("name", ["classifier", "tied", "sequences", "attention"])
 def test_tfckpt_reads_what_it_wrote(small, name, tmp_path):
     model = small(name)
     feeds = {end.name: array for end, array in zip(model.report.inputs, model.inputs, strict=True)}

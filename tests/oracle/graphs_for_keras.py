@@ -48,6 +48,8 @@ def rectifiers():
     x = _conv(x, "c", 3)
     x = _conv(tf.maximum(0.1 * x, x), "d", 3)
     x = _conv(x * tf.sigmoid(x), "e", 3)
+    x = _conv(tf.nn.silu(x), "f", 3)
+    x = _conv(x * (tf.nn.relu6(x + 3) / 6), "g", 3)
     # Neither is a PReLU. One has no slope above 1, and the other has a second kink.
     return {"y": tf.maximum(x, _weight("third", 3) * 3 * x), "z": tf.maximum(0.1 * x, tf.minimum(x, 2e4))}
 
@@ -80,6 +82,7 @@ def upscaler():
     return {
         "cropped": large[:, : tf.shape(x)[1], : tf.shape(x)[2]] + x,
         "legacy": tf.nn.avg_pool2d(legacy, 3, 2, "SAME"),
+        "doubled": tf2.image.resize(x, tf.shape(x)[1:3] * 2),
         "shuffled": tf.depth_to_space(small, 2),
     }
 

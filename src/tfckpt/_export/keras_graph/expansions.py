@@ -64,6 +64,15 @@ def _convolution(build: OpBuilder, op: str, x: Operand, kernel: Operand, *bias: 
     """The kernel gets TensorFlow's layout back, which is Keras's."""
     if op == "ConvTranspose" and (attrs["group"] > 1 or "dilations" in attrs):
         return by_patches(op, x, kernel, *bias, **attrs)
+    if (
+        x.rank == 3
+        and same(x.size(2), 1)
+        and list(attrs["kernel_shape"]) == [1]
+        and not attrs.keys() & {"pads", "output_padding"}
+    ):
+        # A pooled picture was taken for a sequence.
+        flat = {"kernel_shape": [1, 1], "strides": [1, *attrs["strides"]], "group": attrs["group"]}
+        return _convolution(build, op, x.unsqueezed([2]), kernel.unsqueezed([2]), *bias, **flat).squeezed([2])
     kernel = kernel.transposed([*range(2, kernel.rank), 1, 0])
     attrs = _with_same(x, attrs) if op == "Conv" else attrs
     depthwise = build.source is not None and "Depthwise" in build.source.op
@@ -88,6 +97,15 @@ def _dropout(build: OpBuilder, op: str, x: Operand, rate: Any, *always_on: Opera
         attrs["_axes"] = [x.place(axis) for axis in attrs["_axes"]]
     (result,) = build.node(op, [x.stored, rate, *always_on], [x.dtype], **attrs)
     return result.known(x.stored.shape).laid_out_like(x)
+
+
+@expands("Mul")
+def _multiply(build: OpBuilder, op: str, a: Any, b: Any) -> Operand:
+    """TensorFlow 2 multiplies the input of a swish by 1."""
+    is_one = (
+        isinstance(a, Operand) and a.shape == () and not a.is_weight and a.data is not None and a.fixed("factor") == 1
+    )
+    return b if is_one and isinstance(b, Operand) else build.op(op, a, b)
 
 
 @expands("MatMul Gemm")

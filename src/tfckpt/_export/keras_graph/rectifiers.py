@@ -1,13 +1,14 @@
-"""Putting a written-out PReLU or leaky ReLU back into one primitive.
+"""Putting a written-out PReLU, leaky ReLU or hard sigmoid back into one primitive.
 
-TensorFlow 1 had neither, and everyone spelled them differently. So the arithmetic is tried on some numbers.
+TensorFlow 1 had none of them, and everyone spelled them differently. So the arithmetic is tried on some numbers.
 """
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
-from tfckpt._export.keras_graph.weights import Unread
+from tfckpt._export.keras_graph.weights import Unread, plain_number
 from tfckpt._graph.graph import Graph, Node, Value
 from tfckpt._graph.walks import sources_first
 from tfckpt._lazy import np
@@ -85,8 +86,21 @@ def _join(last: Node, x: Value) -> bool:
     return True
 
 
+def _join_hard_sigmoid(last: Node) -> None:
+    """It is relu6(x + 3) / 6."""
+    clip, factor = last.inputs[0].node, plain_number(last.inputs[1])
+    if clip.op != "Clip" or [plain_number(bound) for bound in clip.inputs[1:]] != [0, 6] or not factor:
+        return
+    shifted = clip.inputs[0].node
+    is_sixth = math.isclose(factor, 1 / 6 if last.op == "Mul" else 6, rel_tol=1e-7)
+    if is_sixth and shifted.op == "Add" and plain_number(shifted.inputs[1]) == 3:
+        last.op, last.inputs = "HardSigmoid", shifted.inputs[:1]
+
+
 def join_rectifiers(top: Graph) -> None:
     """It changes the last primitive of each. Those before it are left for `tidied`."""
     for node in primitives_in(top):
         if node.op in _LAST_STEPS and node.outputs[0].type_name == "float32":
             any(_join(node, x) for x in _bent(node))
+        elif node.op in ("Mul", "Div") and node.outputs[0].type_name == "float32":
+            _join_hard_sigmoid(node)

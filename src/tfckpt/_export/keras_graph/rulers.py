@@ -72,7 +72,14 @@ def _uncompiled(bench: Workbench, x: NewTensor) -> NewTensor:
 
     def zero() -> NewTensor:
         pixel = bench.op("Reshape", bench.cast(bench.zero, "float32"), shape=[1] * 4, newshape=[1] * 4)
-        still = layer("RandomTranslation", "turns_jit_off", height_factor=0.0, width_factor=0.0)
+        still = layer(
+            "RandomTranslation",
+            "turns_jit_off",
+            height_factor=0.0,
+            width_factor=0.0,
+            fill_mode="constant",
+            interpolation="nearest",
+        )
         moved = bench.call(still, [pixel], pixel.shape, "float32")
         return bench.op("Sum", bench.cast(moved, "int32"), shape=())
 

@@ -38,13 +38,14 @@ def _takes_only_tensors(call: NewCall) -> bool:
 
 
 def _tap_shared_layers(ends: Sequence[KerasTensor]) -> None:
-    """Any other call gets a shared layer's result through an Identity."""
+    """Any other call gets the result of a shared layer, or an output, through an Identity."""
     calls = list(sources_first([tensor.call for tensor in ends], lambda call: call.sources))
     counts, taps = Counter(call.layer for call in calls), dict[KerasTensor, KerasTensor]()
+    last = {tensor.call.layer for tensor in ends}
 
     def tapped(tensor: KerasTensor) -> KerasTensor:
         source = tensor.call.layer
-        if counts[source] > 1 and tensor not in taps:
+        if (counts[source] > 1 or source in last) and tensor not in taps:
             taps[tensor] = layer("Identity", f"{source.config['name']}_result", dtype="float32")(tensor)
         return taps.get(tensor, tensor)
 
@@ -58,17 +59,16 @@ def let_wait(model: NewLayer) -> None:
     if not _has_to_wait(model):
         return
     entries = [Entry(own) for own in model.config["layers"]]
-    counts = {entry.name: len(entry.calls) for entry in entries}
+    outputs = flatten(model.config["output_layers"])
+    numbered = {entry.name for entry in entries if len(entry.calls) > 1 or entry.name in outputs}
+    called_once = {entry.name for entry in entries if entry.calls} - numbered
     for entry in entries:
-        for reference in _references(entry):
-            reference[1] = -1 if counts[reference[0]] == 1 else reference[1]
         for place, call in enumerate(entry.calls):
             references = _references(Entry({"inbound_nodes": [call]}))
-            if any(counts[name] > 1 for name, *_ in references):
+            for reference in references:
+                reference[1] = -1 if reference[0] in called_once else reference[1]
+            if any(name in numbered for name, *_ in references):
                 entry.calls[place] = [[*reference, {}] for reference in references]
-    outputs = model.config["output_layers"]
-    for reference in [outputs] if isinstance(outputs[0], str) else outputs:
-        reference[1] = -1 if counts[reference[0]] == 1 else reference[1]
 
 
 def with_taps(ends: Sequence[KerasTensor], make: Callable[[], NewLayer]) -> NewLayer:

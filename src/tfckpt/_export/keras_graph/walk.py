@@ -14,6 +14,7 @@ from tfckpt._export.keras_graph.sizes import Length
 from tfckpt._export.keras_graph.weights import Homes, Unread
 from tfckpt._export.keras_graph.workbench import Item, NewTensor, Workbench, layer_name, working_type
 from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value
+from tfckpt._graph.ops.description import DESCRIPTIONS
 from tfckpt._layers.names import LayerNames
 from tfckpt._lazy import np
 from tfckpt._translate.primitives.builder import ABSENT, bodies_of, graphs_in, primitives_in
@@ -23,7 +24,18 @@ from tfckpt._translate.primitives.translate import Translation
 #: What a rule raises when shapes do not fit together, as in a damaged file.
 _MISFITS = (ArithmeticError, LookupError, ValueError)
 #: What TensorFlow's functions call their ops, where that is not the op's type.
-_STOCK_NAMES = ("merge", "truediv", "stack", "unstack", "convtranspose", "maxpoold", "convd", "reshape", "clipbyvalue")
+_STOCK_NAMES = (
+    "merge",
+    "truediv",
+    "stack",
+    "unstack",
+    "convtranspose",
+    "maxpoold",
+    "convd",
+    "reshape",
+    "clipbyvalue",
+    "dropout",
+)
 #: Stands for a value that could not be written.
 _FAILED = object()
 
@@ -42,6 +54,13 @@ def writes(ops: str, *, takes_unread: bool = False) -> Callable[[RuleT], RuleT]:
     return KERAS_RULES.enter(ops, lambda function: KerasRule(function, takes_unread))
 
 
+def _moves_only_ones(node: Node, inputs: Sequence[Any]) -> bool:
+    if node.op != "Transpose" or not isinstance(inputs[0], NewTensor):
+        return False
+    others = [axis for axis in node.attrs["perm"] if inputs[0].shape[axis] != 1]
+    return others == sorted(others)
+
+
 class GraphWalk(Workbench):
     def __init__(self, primitives: Translation, names: LayerNames, trains: Callable[[Node], bool], joins: bool) -> None:
         super().__init__()
@@ -58,6 +77,7 @@ class GraphWalk(Workbench):
         self.refused: dict[Node, str] = {}
         #: The primitives whose results the rule of an earlier one has given already.
         self.absorbed: set[Node] = set()
+        self._unshaped: dict[NewTensor, NewTensor] = {}
         self._users: dict[Value, list[Node]] = {}
         self._given = Counter(value for graph in graphs_in(top) for value in graph.results)
         self._read = {*self._given, *(value for node in nodes for value in node.inputs)}
@@ -128,7 +148,9 @@ class GraphWalk(Workbench):
         own = source.name.rpartition("/")[2]
         stem, op = (re.sub(r"[_\d]", "", text).lower() for text in (own, source.op))
         scopes = self.names.of((), source.name) if source.scope else ()
-        is_stock = stem.startswith(op) or op.startswith(stem) or stem in _STOCK_NAMES
+        is_stock = (
+            stem.startswith(op) or op.startswith(stem) or stem in _STOCK_NAMES or own.partition("_")[0] in DESCRIPTIONS
+        )
         if not is_stock and not source.op.startswith("_"):
             return layer_name([*scopes, own]), True
         return "" if scopes in ((), (own.lower(),)) else layer_name(scopes), False
@@ -149,10 +171,24 @@ class GraphWalk(Workbench):
                 self.refused[node] = f"whose inputs and attributes do not fit together: {error}"
         return [_FAILED] * len(node.outputs)
 
+    def _in_one_step(self, x: Item, result: Item) -> Item:
+        """Steps that leave the elements in their order are one Reshape, or none."""
+        if not isinstance(x, NewTensor) or not isinstance(result, NewTensor):
+            return result
+        source = self._unshaped.get(x, x)
+        free = [size for size in result.shape if not isinstance(size, int)]
+        if source is not x and (result.shape == source.shape or len(free) < 2):
+            result = self.tensor(arrays.reshaped(self, source, result.shape))
+        if result is not source:
+            self._unshaped[result] = source
+        return result
+
     def _applied(self, rule: KerasRule, node: Node, inputs: list[Any]) -> list[Any]:
         for value in node.outputs:
             working_type(value.type_name or "bool")
         result = rule.function(self, node, *(inputs if rule.takes_unread else map(self.item, inputs)))
+        if node.op in ("Reshape", "Squeeze", "Unsqueeze") or _moves_only_ones(node, inputs[:1]):
+            result = self._in_one_step(self.item(inputs[0]), result)
         results = result if isinstance(result, list) else [result]
         for value, given in zip(node.outputs, results, strict=True):
             if isinstance(given, NewTensor) and value.shape is not None and len(value.shape) != given.ndim:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from tfckpt._export.keras.calls import NewLayer, layer
 from tfckpt._export.keras_graph import arrays
@@ -15,7 +16,6 @@ from tfckpt._export.keras_graph.workbench import MOST_FOLDED, Item, NewTensor, W
 from tfckpt._graph.graph import Node, Value, rank_of
 from tfckpt._graph.ops.layers import LAYER
 from tfckpt._graph.passes.fold import FOLDED
-from tfckpt._lazy import np
 from tfckpt._storage.tensors.data import Converted, Data, Reshaped
 from tfckpt._storage.tensors.dtypes import FLOAT32
 from tfckpt._storage.tensors.transposed import Transposed
@@ -63,6 +63,14 @@ class Unread:
     @property
     def as_float32(self) -> Data:
         return _in_float32(self.data)
+
+
+def plain_number(value: Value) -> Any:
+    """The number in a scalar constant that is no variable, or None."""
+    node = value.node
+    if node.op != "Const" or value.shape or Unread(node).is_models_own:
+        return None
+    return Unread(node).data.load().item()
 
 
 def weights_of(node: Node) -> Sequence[Value]:
@@ -190,12 +198,8 @@ class Homes:
 
     def _whole(self, weight: Unread) -> NewTensor:
         bench, data = self.bench, weight.steps[0]
-        if weight.identity in self._tables:
-            new, rows = self.embedding(self._tables[weight.identity][0]), data.shape[0]
-            assert new is not None
-            ones = bench.op("Repeat", np.ones(1, np.int32), shape=[rows], repeats=rows, axis=0)
-            ids = arrays.elementwise(bench, "Subtract", bench.op("Cumsum", ones, axis=0), 1)
-            return bench.call(new, [ids], data.shape, "float32")
+        if weight.identity in self._tables and (table := self.embedding(self._tables[weight.identity][0])):
+            return bench.rows_of(table)
         name = layer_name(_path_of(weight))
         return bench.held(_in_float32(data), name, self.trains(weight))
 

@@ -70,6 +70,11 @@ def in_working_type(array: Array) -> Array:
     return narrow
 
 
+def as_typed(number: float) -> float:
+    """The shortest number that is the same in float32."""
+    return float(str(np.float32(number)))
+
+
 def layer_name(parts: Iterable[str]) -> str:
     """A name that every backend takes."""
     return re.sub(r"[^A-Za-z0-9_]+", "_", "_".join(parts)).lstrip("_") or "layer"
@@ -169,11 +174,22 @@ class Workbench:
         zeros = self.cast(self.op("ZerosLike", x), "int32")
         return self.op("Sum", zeros, shape=()) if x.ndim else zeros
 
+    def rows_of(self, table: NewLayer) -> NewTensor:
+        """All that an Embedding holds."""
+        rows, width = table.config["input_dim"], table.config["output_dim"]
+        if rows <= _MOST_IN_CONFIG:
+            return self.call(table, [np.arange(rows)], [rows, width], "float32")
+        ones = self.op("Repeat", np.ones(1, np.int32), shape=[rows], repeats=rows, axis=0)
+        return self.call(table, [self.op("Subtract", self.op("Cumsum", ones, axis=0), 1)], [rows, width], "float32")
+
     def held(self, data: Data, name: str, trainable: bool) -> NewTensor:
-        """A tensor of the weights file. It is the one row of an Embedding, since Keras has no layer for a variable."""
-        new = layer("Embedding", name, input_dim=1, output_dim=data.size, trainable=trainable, dtype="float32")
-        new.weights["vars/0"] = Reshaped(data, (1, data.size))
-        row = self.call(new, [self.zero], [data.size], "float32")
+        """A tensor of the weights file. It is the table of an Embedding, since Keras has no layer for a variable."""
+        rows, width = data.shape if len(data.shape) == 2 else (1, data.size)
+        new = layer("Embedding", name, input_dim=rows, output_dim=width, trainable=trainable, dtype="float32")
+        new.weights["vars/0"] = data if data.shape == (rows, width) else Reshaped(data, (rows, width))
+        if len(data.shape) == 2:
+            return self.rows_of(new)
+        row = self.call(new, [self.zero], [width], "float32")
         return row if len(data.shape) == 1 else self.op("Reshape", row, shape=data.shape, newshape=list(data.shape))
 
     def tensor(self, item: Item) -> NewTensor:

@@ -2,28 +2,23 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tfckpt._export.keras_graph.walk import GraphWalk
-from tfckpt._export.keras_graph.weights import Unread
+from tfckpt._export.keras_graph.weights import plain_number
 from tfckpt._graph.graph import Node, Value, rank_of
 
 #: Keras's name for each primitive that is an activation whatever its attributes.
 _PLAIN = {op: op.lower() for op in ("Relu", "Sigmoid", "Tanh", "Elu", "Selu", "Softplus", "Softsign")}
+_PLAIN["HardSigmoid"] = "hard_sigmoid"
+#: Keras's name for the product of each with its own input.
+SWISHES = {"Sigmoid": "silu", "HardSigmoid": "hard_silu"}
 
 
 class FoundActivation(NamedTuple):
     name: str
     #: The primitives that it stands for, in order.
     nodes: tuple[Node, ...]
-
-
-def plain_number(value: Value) -> Any:
-    """The number in a scalar constant that is no variable, or None."""
-    node = value.node
-    if node.op != "Const" or value.shape or Unread(node).is_models_own:
-        return None
-    return Unread(node).data.load().item()
 
 
 def activation_name(node: Node, rank: int | None) -> str | None:
@@ -42,14 +37,14 @@ def activation_name(node: Node, rank: int | None) -> str | None:
 
 def swish_of(walk: GraphWalk, sigmoid: Node) -> Node | None:
     """The product of a sigmoid with its own input."""
-    product = walk.only_user(sigmoid.outputs[0]) if sigmoid.op == "Sigmoid" else None
+    product = walk.only_user(sigmoid.outputs[0]) if sigmoid.op in SWISHES else None
     return product if product and product.op == "Mul" and sigmoid.inputs[0] in product.inputs else None
 
 
 def _following(walk: GraphWalk, value: Value) -> FoundActivation | None:
     users = walk.users(value) or []
     if len(users) == 2 and swish_of(walk, users[0]) is users[1]:
-        return FoundActivation("silu", tuple(users))
+        return FoundActivation(SWISHES[users[0].op], tuple(users))
     name = activation_name(users[0], rank_of(value)) if len(users) == 1 else None
     return None if name is None else FoundActivation(name, tuple(users))
 

@@ -8,12 +8,13 @@ from typing import Any
 
 from tfckpt._export.keras_graph import arrays, rulers
 from tfckpt._export.keras_graph.arrays import are_constant, as_array, elementwise
-from tfckpt._export.keras_graph.rules.activations import activation_name, swish_of
+from tfckpt._export.keras_graph.rules.activations import SWISHES, activation_name, swish_of
 from tfckpt._export.keras_graph.sizes import is_natural
 from tfckpt._export.keras_graph.walk import GraphWalk, writes
 from tfckpt._export.keras_graph.workbench import (
     Item,
     NewTensor,
+    as_typed,
     broadcast_shape,
     in_working_type,
     type_of,
@@ -85,7 +86,11 @@ def _merge(walk: GraphWalk, node: Node, a: Item, b: Item) -> Item:
         return walk.op("Square", a)
     if isinstance(a, NewTensor) and isinstance(b, NewTensor) and a.dtype == np.float32 and a.ndim == b.ndim > 1:
         fixed = [[size if isinstance(size, int) else None for size in x.shape] for x in (a, b)]
-        if fixed[0] == fixed[1] and fixed[0][-1] is not None:
+        fit = [
+            own == other or (axis > 0 and 1 in (own, other))
+            for axis, (own, other) in enumerate(zip(*fixed, strict=True))
+        ]
+        if all(fit) and None not in (fixed[0][-1], fixed[1][-1]):
             return walk.layer(kind, kind.lower(), [a, b], broadcast_shape(a.shape, b.shape))
     return elementwise(walk, kind, a, b)
 
@@ -168,15 +173,19 @@ def _identity(walk: GraphWalk, node: Node, x: Any) -> Any:
     return x
 
 
-@writes("Relu Sigmoid Tanh Elu Selu Softplus Softsign Gelu Softmax LogSoftmax")
+@writes("Relu Sigmoid HardSigmoid Tanh Elu Selu Softplus Softsign Gelu Softmax LogSoftmax")
 def _activation(walk: GraphWalk, node: Node, x: Item) -> Item:
     name = activation_name(node, x.ndim)
     if (product := swish_of(walk, node)) and x.ndim > 1:
-        result = walk.layer("Activation", "swish", x, activation="silu")
+        result = walk.layer("Activation", "swish", x, activation=SWISHES[node.op])
         walk.absorb([product], result)
         return result
     if name and x.ndim > 1:
-        return walk.layer("ReLU", name, x) if name == "relu" else walk.layer("Activation", name, x, activation=name)
+        return (
+            walk.layer("ReLU", name, x, max_value=None)
+            if name == "relu"
+            else walk.layer("Activation", name, x, activation=name)
+        )
     if node.op == "Gelu":
         return walk.op("Gelu", x, approximate=node.attrs["approximate"] == "tanh")
     if "axis" not in node.attrs:
@@ -190,7 +199,7 @@ def _activation(walk: GraphWalk, node: Node, x: Item) -> Item:
 def _leaky_relu(walk: GraphWalk, node: Node, x: Item) -> Item:
     slope = node.attrs["alpha"]
     if 0 <= slope <= 1:
-        return walk.layer("LeakyReLU", "leaky_relu", x, negative_slope=slope)
+        return walk.layer("LeakyReLU", "leaky_relu", x, negative_slope=as_typed(slope))
     return elementwise(walk, "Where", elementwise(walk, "Greater", x, 0), x, elementwise(walk, "Multiply", x, slope))
 
 

@@ -6,16 +6,15 @@ With a mask it is not exact. Releases and backends differ in what a query gives 
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tfckpt._export.keras.calls import NewLayer, layer
 from tfckpt._export.keras_graph import arrays, rulers
 from tfckpt._export.keras_graph.arrays import elementwise
-from tfckpt._export.keras_graph.rules.activations import plain_number
 from tfckpt._export.keras_graph.rules.arithmetic import product
 from tfckpt._export.keras_graph.rules.noise import dropped
 from tfckpt._export.keras_graph.walk import GraphWalk, writes
-from tfckpt._export.keras_graph.weights import Unread, weights_of
+from tfckpt._export.keras_graph.weights import Unread, plain_number, weights_of
 from tfckpt._export.keras_graph.workbench import Item, NewTensor, layer_name
 from tfckpt._graph.graph import Node, Value
 from tfckpt._graph.ops.layers import LAYER
@@ -101,8 +100,8 @@ def _shared_name(linears: list[Node]) -> str:
 def _layer(walk: GraphWalk, attention: Node, linears: list[Node], heads: int) -> NewLayer:
     weights = [[Unread(value.node) for value in weights_of(node)] for node in linears]
     kernels = [own[0].data.shape for own in weights]
-    options = {"key_dim": kernels[0][1] // heads, "dropout": round(attention.attrs["dropout"], 7)}
-    options["use_bias"] = len(weights[0]) > 1
+    options: dict[str, Any] = {"key_dim": kernels[0][1] // heads, "dropout": round(attention.attrs["dropout"], 7)}
+    options |= {"value_dim": options["key_dim"], "attention_axes": [1], "use_bias": len(weights[0]) > 1}
     trains = walk.homes.trains(weights[0][0])
     new = layer(
         "MultiHeadAttention", _shared_name(linears), num_heads=heads, trainable=trains, dtype="float32", **options

@@ -14,7 +14,7 @@ from tfckpt._export.keras_graph.rules.arithmetic import product
 from tfckpt._export.keras_graph.rules.attention import multi_head
 from tfckpt._export.keras_graph.walk import GraphWalk, writes
 from tfckpt._export.keras_graph.weights import Unread
-from tfckpt._export.keras_graph.workbench import Item, NewTensor
+from tfckpt._export.keras_graph.workbench import Item, NewTensor, as_typed
 from tfckpt._graph.graph import Node
 from tfckpt._graph.ops.layers import LAYER
 from tfckpt._storage.tensors.data import Data, Reshaped
@@ -93,14 +93,14 @@ def _normalised(walk: GraphWalk, centred: Item, variance: Item, scale: Item, off
 @writes("BatchNormalization", takes_unread=True)
 def _batch_norm(walk: GraphWalk, node: Node, x: Any, *weights: Any) -> Item:
     """In Keras, a batch norm that trains also goes by the batch, and a frozen one does not."""
-    axis, epsilon, tag = node.attrs["axis"], node.attrs["epsilon"], node.attrs.get(LAYER)
+    axis, epsilon, tag = node.attrs["axis"], as_typed(node.attrs["epsilon"]), node.attrs.get(LAYER)
     if walk.homes.holds(node):
         affine, options = _affine(*weights[:2])
         learns = any(map(walk.homes.trains, affine))
         switches = tag is not None and tag.switches and (learns or (not affine and tag.trainable))
         if switches or not learns:
             momentum = node.attrs.get("_momentum")
-            options |= {"axis": axis, "epsilon": epsilon, "momentum": 0.99 if momentum is None else momentum}
+            options |= {"axis": axis, "epsilon": epsilon, "momentum": 0.99 if momentum is None else as_typed(momentum)}
             new = holder(walk, node, "BatchNormalization", [*affine, *weights[2:]], trainable=switches, **options)
             x = with_channels(walk, x, axis, weights[2].data.size)
             result = walk.call(new, [x], x.shape, "float32")
@@ -112,7 +112,7 @@ def _batch_norm(walk: GraphWalk, node: Node, x: Any, *weights: Any) -> Item:
 
 @writes("LayerNormalization", takes_unread=True)
 def _layer_norm(walk: GraphWalk, node: Node, x: Any, scale: Any, offset: Any) -> Item:
-    x, epsilon = walk.item(x), node.attrs["epsilon"]
+    x, epsilon = walk.item(x), as_typed(node.attrs["epsilon"])
     axes = range(range(x.ndim)[node.attrs["axis"]] - x.ndim, 0)
     if not walk.homes.holds(node):
         centred = elementwise(walk, "Subtract", x, arrays.reduced(walk, "Mean", x, axes, keep=True))

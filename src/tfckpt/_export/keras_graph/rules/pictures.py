@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tfckpt._export.keras_graph import arrays, rulers
 from tfckpt._export.keras_graph.arrays import as_array, elementwise
-from tfckpt._export.keras_graph.sizes import Length
+from tfckpt._export.keras_graph.sizes import Length, divided
 from tfckpt._export.keras_graph.walk import GraphWalk, writes
 from tfckpt._export.keras_graph.workbench import Item
 from tfckpt._graph.graph import Node
@@ -47,10 +47,13 @@ def _resize(walk: GraphWalk, node: Node, x: Item, _: None, scales: Item | None, 
         lengths = walk.sizes(node.inputs[3])[2:]
     else:
         lengths = [length * factor for length, factor in zip(x.shape[1:3], factors, strict=True)]
+    if factors is None:
+        ratios = [divided(length, old) for length, old in zip(lengths, x.shape[1:3], strict=True)]
+        factors = [ratio for ratio in ratios if isinstance(ratio, int) and ratio > 0]
     shape, options = [x.shape[0], *lengths, x.shape[3]], {"data_format": "channels_last"}
     if node.attrs["mode"] == "nearest":
         return walk.layer("UpSampling2D", "up_sampling", x, shape, size=factors, interpolation="nearest", **options)
-    if corners == "half_pixel" and factors is not None and all(isinstance(length, int) for length in lengths):
+    if corners == "half_pixel" and len(factors) == 2:
         return walk.layer("UpSampling2D", "up_sampling", x, shape, size=factors, interpolation="bilinear", **options)
     if corners == "half_pixel" and all(isinstance(length, int) for length in lengths):
         return walk.layer(
