@@ -214,7 +214,12 @@ class Conversion:
         config = {"name": old.name, "trainable": old.trainable}
         sources = [tensor.call.layer for tensor in flatten(inputs)]
         shaped = all(source.config["batch_shape"] is not None for source in sources)
-        if old.kind == "Sequential" and (chain := new_calls.chain_of(inputs, outputs)) and (shaped or call.args):
+        if (
+            old.kind == "Sequential"
+            and isinstance(inputs, KerasTensor)
+            and (chain := new_calls.chain_of(inputs, outputs))
+            and (shaped or call.args)
+        ):
             return new_calls.sequential(config, [*sources, *chain] if shaped else chain)
         if not shaped:
             raise NotExportedError("was saved without the shape of its input, which Keras 3 needs to load weights")

@@ -8,6 +8,7 @@ from typing import Any
 
 from tfckpt._export.keras.calls import KerasTensor, NewLayer, NotExportedError, Weight, layer, sequential
 from tfckpt._export.keras.conversion import OWN_CODE, Conversion, converts
+from tfckpt._export.keras.feature_columns import dense_features
 from tfckpt._export.keras.layer_state import common_options
 from tfckpt._graph.graph import Value
 from tfckpt._lazy import np
@@ -22,7 +23,6 @@ _REMOVED = ("batch_input_shape", "input_dtype", "dtype", "dynamic")
 #: Classes that only Keras 2 can load, each with an option that tells it from one of the author's own.
 _GONE = {
     "KerasLayer": "handle",
-    "DenseFeatures": "feature_columns",
     "SequenceFeatures": "feature_columns",
     "RandomFourierFeatures": "output_dim",
 }
@@ -89,6 +89,8 @@ def own_layer(to: Conversion, old: KerasLayer) -> NewLayer:
 @converts(OWN_CODE)
 def _call_own_layer(to: Conversion, call: LayerCall) -> KerasTensor:
     old = call.layer
+    if old.has_feature_columns:
+        return dense_features(to, call)
 
     def argument(value: Value) -> Any:
         """With the mask that it had. The class may take no argument `mask`, so a model puts it on the tensor."""

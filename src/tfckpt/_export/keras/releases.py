@@ -61,6 +61,8 @@ _LATE_CLASSES = {
     15: "Erfc",
     16: "Mosaic Sparsemax TernaryDense sparsemax",
 }
+#: Other backends can use these in `tf.data`, but not within a compiled model.
+_TENSORFLOW_ONLY = ("HashedCrossing", "Hashing", "IntegerLookup", "StringLookup", "TextVectorization")
 _FIRST_RELEASE = {kind: release for release, kinds in _LATE_CLASSES.items() for kind in kinds.split()}
 
 
@@ -97,12 +99,20 @@ def _needs_of_call(kind: str, keywords: Mapping[str, Any]) -> Iterator[tuple[int
         yield 8, f"the scores of {kind}"
 
 
+def backend_note(config: Mapping[str, Any]) -> str | None:
+    kinds = sorted({entry.kind for entry in _keras_entries(config)}.intersection(_TENSORFLOW_ONLY))
+    return f"The model runs only on the TensorFlow backend, because of {' and '.join(kinds)}." if kinds else None
+
+
+def _keras_entries(config: Mapping[str, Any]) -> Iterator[Entry]:
+    return (entry for entry in map(Entry.of, dicts_in(config)) if entry and entry.module.startswith("keras"))
+
+
 def release_note(config: Mapping[str, Any]) -> str | None:
     """What to tell the user, if the model with this JSON needs a release after the oldest."""
     needs: list[tuple[int, str]] = []
-    for entry in filter(None, map(Entry.of, dicts_in(config))):
-        if entry.module.startswith("keras"):
-            needs += _needs_of(entry.kind, entry.config)
-            needs += (need for call in entry.calls for need in _needs_of_call(entry.kind, call["kwargs"]))
+    for entry in _keras_entries(config):
+        needs += _needs_of(entry.kind, entry.config)
+        needs += (need for call in entry.calls for need in _needs_of_call(entry.kind, call["kwargs"]))
     release, cause = max(needs, default=(OLDEST, ""))
     return f"The file needs Keras 3.{release} or later, for {cause}." if release > OLDEST else None

@@ -14,7 +14,7 @@ from tfckpt._export.keras.calls import KerasTensor, NewLayer, NotExportedError, 
 from tfckpt._export.keras.conversion import Conversion, Tracing
 from tfckpt._export.keras.implicit_arguments import MaskPlan, fixed_modes
 from tfckpt._export.keras.layer_state import evaluator_of
-from tfckpt._export.keras.releases import release_note
+from tfckpt._export.keras.releases import backend_note, release_note
 from tfckpt._graph.ops.inference import infer_shapes
 from tfckpt._model.checkpoint import Contents
 from tfckpt._model.files.keras import hdf5
@@ -60,7 +60,8 @@ def upgrade(contents: Contents, network: KerasNetwork, inference: bool, tracing:
             reasons = "".join(f"\n  {name!r} {reason}" for name, reason in to.refused.items())
             raise UnsupportedError(f"cannot be written for Keras 3:{reasons}", file=source.file)
         _note_losses(to, contents, source, network)
-        if note := release_note(to_json(model)):
+        config = to_json(model)
+        for note in filter(None, [release_note(config), backend_note(config)]):
             to.note(note)
     return Upgraded(model, to)
 

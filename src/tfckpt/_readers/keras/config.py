@@ -6,7 +6,7 @@ from typing import Any
 
 from tfckpt._readers.keras import keras1
 from tfckpt._readers.keras.catalog import ALIASES, CLASSES, HOLDING_OPTIONS, OWN_CODE, LayerClass, Options
-from tfckpt._readers.keras.entries import KERAS_PACKAGES, Entry, Ref, decode
+from tfckpt._readers.keras.entries import KERAS_PACKAGES, Entry, Ref, decode, dicts_in
 from tfckpt._readers.keras.layers import load_classes
 from tfckpt._readers.keras.model import ACTIVATIONS, MODELS, OPERATION, KerasLayer, Wiring, dimensions
 from tfckpt._readers.keras.releases import Release
@@ -114,11 +114,34 @@ def _sequential_wiring(model: KerasLayer) -> Wiring:
     first = model.children[0]
     if first.entry.kind == "Merge" and first.entry.layers:
         return _merged_wiring(model, first)
+    if first.has_feature_columns and isinstance(shapes := _built_shape(model), dict):
+        return _wiring_by_keys(model, shapes)
     if first.kind != "InputLayer":
         model.children.insert(0, _implied_input(model))
     source = Ref(model.children[0].name)
     calls, output = chain(model.children[1:], source)
     return Wiring(calls, source, output)
+
+
+def _built_shape(model: KerasLayer) -> Any:
+    return model.options.get("build_input_shape") or decode(model.entry.built).get("input_shape")
+
+
+def _wiring_by_keys(model: KerasLayer, shapes: dict[str, Any]) -> Wiring:
+    """A Sequential that begins with feature columns takes a dict. Only a SavedModel states the inputs' dtypes."""
+    first, dtypes = model.children[0], {}
+    for column in filter(None, map(Entry.of, dicts_in(first.options["feature_columns"]))):
+        if "key" in column.config:
+            dtypes[column.config["key"]] = column.config.get("dtype", "int64")
+    dtypes |= model.entry.input_dtypes
+    sources = []
+    for key in sorted(shapes.keys() & dtypes.keys()):
+        options = Options({"batch_input_shape": shapes[key], "dtype": dtypes[key]}, {})
+        sources.append(KerasLayer(key, "InputLayer", options, model.release, first.entry, CLASSES["InputLayer"]))
+    inputs = {source.name: Ref(source.name) for source in sources}
+    calls, output = chain(model.children, inputs)
+    model.children[:0] = sources
+    return Wiring(calls, inputs, output)
 
 
 def _implied_input(model: KerasLayer) -> KerasLayer:
@@ -127,8 +150,7 @@ def _implied_input(model: KerasLayer) -> KerasLayer:
     stating = first
     while stating.wiring and "batch_input_shape" not in stating.options:
         stating = stating.children[0]
-    built = decode(model.entry.built).get("input_shape")
-    shape = stating.options.get("batch_input_shape") or model.options.get("build_input_shape") or built
+    shape = stating.options.get("batch_input_shape") or _built_shape(model)
     dtype = stating.options.get("dtype")
     options = Options({"batch_input_shape": shape, "dtype": dtype if isinstance(dtype, str) else "float32"}, {})
     return KerasLayer(f"{first.name}_input", "InputLayer", options, model.release, stating.entry, CLASSES["InputLayer"])

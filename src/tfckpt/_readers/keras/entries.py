@@ -125,6 +125,13 @@ class Entry:
         """What Keras builds the layer from before it is called."""
         return self.json.get("build_config") or {}
 
+    @property
+    def input_dtypes(self) -> dict[str, str]:
+        """For a SavedModel that takes a dict, by its keys."""
+        specs = self.json.get("save_spec")
+        named = specs.items() if isinstance(specs, dict) and "class_name" not in specs else ()
+        return {key: decode(spec["serialized"])[1] for key, spec in named if class_in(spec) == "TypeSpec"}
+
     def forget_built(self) -> None:
         self.json.pop("build_config", None)
 
@@ -161,7 +168,7 @@ def functional_config(layers: list[Any], inputs: Any, outputs: Any) -> dict[str,
 def model_in_metadata(root: dict[str, Any]) -> dict[str, Any]:
     """The entry of a SavedModel's model, from the metadata of its root object."""
     entry = Entry.new(Entry(root).kind, root.get("config") or {}).json | (root.get("model_config") or {})
-    shape = root.get("build_input_shape")
+    entry["save_spec"], shape = root.get("save_spec"), root.get("build_input_shape")
     return entry | built_for(shape) if shape else entry
 
 

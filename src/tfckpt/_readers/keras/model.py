@@ -81,6 +81,10 @@ class KerasLayer:
         return self.kind == "InputLayer" and self.entry.kind != "InputLayer"
 
     @property
+    def has_feature_columns(self) -> bool:
+        return self.kind.rpartition(">")[2] == "DenseFeatures" and "feature_columns" in self.options
+
+    @property
     def weight_specs(self) -> list[WeightSpec]:
         """The weights that a built-in layer should have, in the order that they are saved."""
         return self.record.weights_for(self.options)

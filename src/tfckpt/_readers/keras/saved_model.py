@@ -135,7 +135,8 @@ class _ObjectBinder:
         if layer.wiring:
             found: list[int | None] = [] if number is None else [*self._layers(number)]
             lacking = len(layer.children) - len(found)  # a Sequential does not list an input that it made itself
-            return [*[None] * lacking, *found] if lacking in (0, 1) else [None] * len(layer.children)
+            fits = lacking in (0, 1, sum(child.is_implied for child in layer.children))
+            return [*[None] * lacking, *found] if fits else [None] * len(layer.children)
         return [object_at(self.objects, number, *child.attribute) for child in layer.children]
 
     def _paths(self, number: int, prefix: str, seen: set[int]) -> Iterator[tuple[str, str]]:
