@@ -100,13 +100,26 @@ def _keras(package: str, path: str) -> Runner:
     else:
         tree, structure = importlib.import_module("tensorflow").nest, getattr(model, "_nested_inputs", None)
 
+    def predict(inputs: Any) -> list[Array]:
+        if package != "keras":
+            return [np.asarray(result) for result in tree.flatten(model.predict_on_batch(inputs))]
+        # `predict` takes no text, and no input or output without a batch axis.
+        tensors = tree.map_structure(lambda x: keras.ops.convert_to_tensor(x, _keras_dtype(x)), inputs)
+        return [np.asarray(keras.ops.convert_to_numpy(y)) for y in tree.flatten(model(tensors, training=False))]
+
     def run(feeds: Mapping[str, Array]) -> list[Array]:
         arrays = list(feeds.values())
-        inputs = arrays[0] if structure is None else tree.pack_sequence_as(structure, arrays)
         with quiet():
-            return [np.asarray(result) for result in tree.flatten(model.predict_on_batch(inputs))]
+            for layer in model._flatten_layers():
+                if getattr(layer, "stateful", False) and not hasattr(layer, "layers"):
+                    layer.reset_states()
+            return predict(arrays[0] if structure is None else tree.pack_sequence_as(structure, arrays))
 
     return Runner("Keras", run)
+
+
+def _keras_dtype(array: Array) -> str | None:
+    return "string" if array.dtype == object else None
 
 
 def _tensorflow_file(path: str, inputs: Sequence[str], outputs: Sequence[str]) -> Runner:

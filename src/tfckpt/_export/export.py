@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from tfckpt._export.exported import End, Exported, WrittenNames
 from tfckpt._export.tensorflow.frozen import Frozen, write_frozen
 from tfckpt._graph.graph import Value
+from tfckpt._model.checkpoint import Contents
 from tfckpt._model.files.endings import refuse_other_ending
 from tfckpt._model.files.read import Path, Source, contents_of
 from tfckpt._model.program.loading import runnable, scratch_for
@@ -19,7 +20,7 @@ from tfckpt._model.program.program import Program
 from tfckpt._model.program.signature import Ends, choose_ends, named_ends
 from tfckpt._storage.io.files import File, output_at
 from tfckpt._storage.io.staging import check_output
-from tfckpt.errors import UsageError
+from tfckpt.errors import Error, UsageError
 
 _ENDINGS = {".onnx": "onnx", ".keras": "keras", ".pb": "frozen"}
 
@@ -78,6 +79,27 @@ def _prepared(modes: Modes, inputs: Any, outputs: Any, signature: str | None) ->
     return program, choose_ends(program, inputs, outputs, signature)
 
 
+def _by_signature(contents: Contents, ends: Ends, scratch: str | None, inference: bool) -> tuple[Program, Ends] | None:
+    """A SavedModel's graph, if its signature stands for these ends of its Keras model."""
+    with suppress(Error), warnings.catch_warnings(action="ignore"):
+        modes = Modes(Program(contents, runnable(contents, scratch, inference)), None, inference)
+        program, own = _prepared(modes, None, None, None)
+        own = _in_order(own, ends.inputs, ends.outputs)
+        has_outputs = list(own.outputs) == list(ends.outputs) or len(own.outputs) == len(ends.outputs) == 1
+        if list(own.inputs) == list(ends.inputs) and has_outputs:
+            return program, own
+    return None
+
+
+def _in_order(ends: Ends, inputs: Collection[str], outputs: Collection[str]) -> Ends:
+    """A signature sorts its keys. Each side that has just these names gets their order."""
+
+    def ordered(values: dict[str, Value], names: Collection[str]) -> dict[str, Value]:
+        return {name: values[name] for name in names} if values.keys() == set(names) else values
+
+    return ends._replace(inputs=ordered(ends.inputs, inputs), outputs=ordered(ends.outputs, outputs))
+
+
 def _listed(names: list[str], values: Mapping[str, Value]) -> list[End]:
     pairs = zip(names, values.values(), strict=True)
     return [End(name, value.short_name, value.type_name, value.shape) for name, value in pairs]
@@ -117,7 +139,8 @@ def export(
         if not target.on_disk:
             raise UsageError("is not on a local disk, so it cannot be checked; export it there first", file=target)
         require_loader(to)
-    contents, route = with_tags(contents_of(source), tags), None
+    contents = as_saved = with_tags(contents_of(source), tags)
+    route = None
     if to == "keras":
         from tfckpt._export.keras_routes import KerasRoute
 
@@ -127,13 +150,16 @@ def export(
         scratch = None if to == "frozen" else scratch_for(contents, cleanup)
         modes = Modes(Program(contents, runnable(contents, scratch, inference)), fixed, inference, signature)
         program, ends = _prepared(modes, inputs, outputs, signature)
-        ends, write = (route.ordered(ends), route.write) if route else (ends, _WRITERS[to])
+        ends, write = (_in_order(ends, *route.names), route.write) if route else (ends, _WRITERS[to])
         written, checked = write(program, ends, target, overwrite), None
         names = written.inputs[: len(ends.inputs)], written.outputs  # a frozen graph also lists inputs with defaults
         if check:
             from tfckpt._export.check import check_export
 
-            checked = check_export(program, ends, to, target.path, *names)
+            original = program, ends
+            if contents is not as_saved:  # its config lacks the author's own layers, and its graph has them
+                original = _by_signature(as_saved, ends, scratch, inference) or original
+            checked = check_export(*original, to, target.path, *names)
             if not checked.ok:
                 warnings.warn(f"the check of {target} failed: {checked.summary}", stacklevel=2)
     return Exported(target.path, to, _listed(names[0], ends.inputs), _listed(names[1], ends.outputs), checked, written)

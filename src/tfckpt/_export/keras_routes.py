@@ -3,21 +3,27 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Collection
 from dataclasses import replace
+from typing import Any
 
 from tfckpt._export.exported import WrittenNames
+from tfckpt._export.keras.calls import NewLayer, functional
 from tfckpt._export.keras.conversion import Tracing
 from tfckpt._export.keras.upgrade import Upgraded, upgrade, write_upgraded
+from tfckpt._export.keras_graph.waiting import let_wait, with_taps
 from tfckpt._model.checkpoint import Contents
 from tfckpt._model.program.program import Program
 from tfckpt._model.program.signature import Ends
+from tfckpt._readers.keras.entries import functional_config
+from tfckpt._readers.keras.model import flatten
 from tfckpt._readers.keras.network import KerasNetwork
 from tfckpt._readers.keras.saved_model import SavedModelSource, saved_model_source
 from tfckpt._readers.keras.source import KerasSource
 from tfckpt._readers.tensorflow.source import GraphSource
 from tfckpt._storage.io.files import File
 from tfckpt._storage.io.staging import check_output
-from tfckpt.errors import CorruptError, Error, UnsupportedError, UsageError
+from tfckpt.errors import CorruptError, UnsupportedError, UsageError
 
 
 class KerasRoute:
@@ -32,10 +38,14 @@ class KerasRoute:
         #: What the inputs and the outputs are looked up in.
         self.contents = contents
         self._upgraded: Upgraded | None = None
-        #: The model's config, and why that was not enough.
-        self._passed_over: tuple[KerasNetwork, str] | None = None
+        #: Why the model's config was not enough.
+        self._passed_over: str | None = None
+        #: The names of that model's inputs and of its outputs, in its own order.
+        self.names: tuple[Collection[str], Collection[str]] = (), ()
         if is_whole and (source := contents.source_as(KerasSource)):
-            self._upgraded = upgrade(contents, KerasNetwork(source, contents.data, inference=inference), inference)
+            self._upgraded = upgrade(
+                contents, KerasNetwork(source, contents.data, inference=inference), inference, _wire
+            )
         elif is_whole:
             self._try_config(inference)
 
@@ -53,20 +63,13 @@ class KerasRoute:
             return
         by_config = replace(contents, source=source)
         try:
-            self._upgraded = upgrade(by_config, network, inference, _tracing(contents, source, network, inference))
+            self._upgraded = upgrade(
+                by_config, network, inference, _wire, _tracing(contents, source, network, inference)
+            )
             self.contents = by_config
         except (UnsupportedError, CorruptError) as error:
-            self._passed_over = network, error.cause.split("\n")[:2][-1].strip()
-
-    def ordered(self, ends: Ends) -> Ends:
-        """A signature sorts its inputs and its outputs. Those of a Keras model keep the model's own order."""
-        if self._passed_over is None:
-            return ends
-        (inputs, outputs), *_ = self._passed_over[0].signatures.values()
-        return ends._replace(
-            inputs={name: ends.inputs[name] for name in inputs} if inputs.keys() == ends.inputs.keys() else ends.inputs,
-            outputs={n: ends.outputs[n] for n in outputs} if outputs.keys() == ends.outputs.keys() else ends.outputs,
-        )
+            self._passed_over = error.cause.split("\n")[:2][-1].strip()
+            self.names = network.signatures["serving_default"]
 
     def write(self, program: Program, ends: Ends, target: File, overwrite: bool) -> WrittenNames:
         check_output(target, overwrite, program.contents.inputs())
@@ -76,17 +79,26 @@ class KerasRoute:
 
         if self._passed_over is None:
             return write_from_graph(program, ends, target, overwrite)
-        reason = self._passed_over[1]
+        reason = self._passed_over
         try:
             names = write_from_graph(program, ends, target, overwrite)
-        except Error as error:
+        except UnsupportedError as error:
             raise UnsupportedError(
-                f"cannot be written from its layers, because {reason}. Its graph {error.cause}\nTo give your own "
-                "code to Keras 3 instead, load the model in Keras 2, save it as a .keras file, and export that",
+                f"{error.cause}\n  Its layers cannot be used in place of its graph, because {reason}.\n  To give your "
+                "own code to Keras 3, load the model in Keras 2, save it as a .keras file, and export that",
                 file=program.file,
+                tensor=error.tensor,
             ) from None
         warnings.warn(f"The model was rebuilt from its graph and not from its layers, because {reason}.", stacklevel=3)
         return names
+
+
+def _wire(config: dict[str, Any], inputs: Any, outputs: Any) -> NewLayer:
+    """A Functional model, with its shared layers in the form that Keras 3.4 loads. Its outputs keep their numbers."""
+    model = with_taps(flatten(outputs), lambda: functional(config, inputs, outputs))
+    entries = model.config["layers"]
+    let_wait(replace(model, config=functional_config(entries, [], [entries[0]["name"], 0, 0])))
+    return model
 
 
 def _tracing(contents: Contents, source: SavedModelSource, network: KerasNetwork, inference: bool) -> Tracing:

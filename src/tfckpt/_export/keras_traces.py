@@ -12,6 +12,7 @@ from tfckpt._edit.torch_layout.convert import TorchLayout
 from tfckpt._export.keras.calls import KerasTensor, NewLayer, NotExportedError, alone
 from tfckpt._export.keras.conversion import Conversion
 from tfckpt._export.keras.implicit_arguments import has_modes
+from tfckpt._export.keras_graph.waiting import let_wait
 from tfckpt._export.keras_graph.write import model_from_graph
 from tfckpt._graph.passes.dropout import mark_layers
 from tfckpt._layers.names import LayerNames
@@ -103,6 +104,7 @@ class TracedLayers:
         graph, more = raised(program, inputs, results, self._names)
         is_trained = trains(program, frozen_keys(program))
         made = model_from_graph(graph, list(inputs), list(results), is_trained, self._names, old.name)
+        let_wait(made.model)
         made.model.config["name"] = trace.name
         return _Written(made.model, [*notes, *more, *made.notes])
 

@@ -191,7 +191,7 @@ def _enclose(call: NewCall) -> None:
             sources[tensor] = layer("InputLayer", "x", batch_shape=tensor.like.shape, dtype=tensor.like.dtype.name)()
     args, kwargs = mapped([call.args, call.kwargs], KerasTensor, sources.__getitem__)
     inside = replace(call.layer, config=dict(call.layer.config))(*args, **kwargs)
-    call.layer = _wired({"name": call.layer.config["name"]}, alone(list(sources.values())), inside)
+    call.layer = _wired({"name": call.layer.config["name"] + "_op"}, alone(list(sources.values())), inside)
     call.args, call.kwargs = [alone(list(sources))], {}
 
 

@@ -26,6 +26,7 @@ from tfckpt._storage.tensors.data import Data
 #: the layer's ops written as operations. The key is a class, a trait of its record, or one of the two below.
 CONVERSIONS: dict[object, Callable[..., Any]] = {}
 OWN_CODE, ANY_OTHER = "<own>", "<other>"
+Wire: TypeAlias = Callable[[dict[str, Any], Any, Any], NewLayer]
 #: Gives the outputs of a call, from the ops that a SavedModel has for the layer.
 Tracing: TypeAlias = "Callable[[Conversion, LayerCall], list[KerasTensor]]"
 
@@ -46,6 +47,8 @@ class Conversion:
     evaluator: Evaluator
     plan: MaskPlan
     modes: Mapping[LayerCall, bool] = field(default_factory=dict)
+    #: Makes a Functional model from its options, its inputs and its outputs.
+    wire: Wire = new_calls.functional
     #: With this, the author's code is never asked for.
     tracing: Tracing | None = None
     #: The names of the layers that it was used for.
@@ -226,7 +229,7 @@ class Conversion:
         if old.kind == "Sequential":
             self.note(f"{old.name!r} was a Sequential model, and is now a Functional one.")
         # Keras 2 saves a single input or output in a list, and takes or gives it without one.
-        return new_calls.functional(config, new_calls.alone(inputs), new_calls.alone(outputs))
+        return self.wire(config, new_calls.alone(inputs), new_calls.alone(outputs))
 
 
 def _agree(actual: Any, stated: Any) -> bool:

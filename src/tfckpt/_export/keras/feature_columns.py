@@ -97,19 +97,20 @@ class _Columns:
 
     def _crossed(self, config: Mapping[str, Any]) -> _Ids:
         """A part is a column, or the key of an input whose own values are crossed."""
-        parts, absent = [], None
+        classes, parts, columns = config["hash_bucket_size"], [], []
         for stated in config["keys"]:
-            ids = self._hashed(stated, 1) if isinstance(stated, str) else self._ids(Entry(stated))
-            if ids.values != 1 or config.get("hash_key") is not None:
+            if isinstance(stated, str):
+                (x, width), is_text = self._feature(stated), self._is_text(stated)
+            else:
+                (x, _, width), is_text = self._ids(Entry(stated)), False
+                columns.append(x)
+            if width != 1 or config.get("hash_key") is not None:
                 raise NotExportedError("crosses columns that have several values, or has a hash key")
-            x = self._feature(stated)[0] if isinstance(stated, str) else ids.tensor
-            x = x if isinstance(stated, str) and self._is_text(stated) else self.apply("Cast", x, dtype="int64")
-            parts.append(self.apply("Reshape", x, newshape=[-1, 1]))
-            lacks = self.apply("Equal", ids.tensor, _ABSENT)
-            absent = lacks if absent is None else self.apply("LogicalOr", absent, lacks)
-        classes = config["hash_bucket_size"]
-        crossed = layer("HashedCrossing", f"{self.old.name}_crossing", num_bins=classes)(parts)
-        return _Ids(self.apply("Where", absent, _ABSENT, self._rows(crossed, 1, "int32")), classes, 1)
+            parts.append(self.apply("Reshape", x, newshape=[-1, 1]) if is_text else self._rows(x, 1, "int64"))
+        ids = self._rows(layer("HashedCrossing", f"{self.old.name}_crossing", num_bins=classes)(parts), 1, "int32")
+        for part in columns:
+            ids = self.apply("Where", self.apply("Equal", part, _ABSENT), _ABSENT, ids)
+        return _Ids(ids, classes, 1)
 
     def _ids(self, column: Entry) -> _Ids:
         config = column.config

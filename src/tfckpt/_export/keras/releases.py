@@ -101,7 +101,7 @@ def _needs_of_call(kind: str, keywords: Mapping[str, Any]) -> Iterator[tuple[int
 
 def backend_note(config: Mapping[str, Any]) -> str | None:
     kinds = sorted({entry.kind for entry in _keras_entries(config)}.intersection(_TENSORFLOW_ONLY))
-    return f"The model runs only on the TensorFlow backend, because of {' and '.join(kinds)}." if kinds else None
+    return f"The model runs only on the TensorFlow backend, because of {', '.join(kinds)}." if kinds else None
 
 
 def _keras_entries(config: Mapping[str, Any]) -> Iterator[Entry]:
@@ -113,6 +113,7 @@ def release_note(config: Mapping[str, Any]) -> str | None:
     needs: list[tuple[int, str]] = []
     for entry in _keras_entries(config):
         needs += _needs_of(entry.kind, entry.config)
-        needs += (need for call in entry.calls for need in _needs_of_call(entry.kind, call["kwargs"]))
+        for call in (call for call in entry.calls if isinstance(call, dict)):  # Keras 2's form has no keywords here
+            needs += _needs_of_call(entry.kind, call["kwargs"])
     release, cause = max(needs, default=(OLDEST, ""))
     return f"The file needs Keras 3.{release} or later, for {cause}." if release > OLDEST else None

@@ -11,7 +11,7 @@ from typing import IO, Any, NamedTuple
 
 from tfckpt._export.keras import attention, custom_layers, images, layers, recurrent, wrappers  # noqa: F401 - they register conversions
 from tfckpt._export.keras.calls import KerasTensor, NewLayer, NotExportedError, Weight, to_json
-from tfckpt._export.keras.conversion import Conversion, Tracing
+from tfckpt._export.keras.conversion import Conversion, Tracing, Wire
 from tfckpt._export.keras.implicit_arguments import MaskPlan, fixed_modes
 from tfckpt._export.keras.layer_state import evaluator_of
 from tfckpt._export.keras.releases import backend_note, release_note
@@ -41,12 +41,14 @@ class Upgraded(NamedTuple):
     conversion: Conversion
 
 
-def upgrade(contents: Contents, network: KerasNetwork, inference: bool, tracing: Tracing | None = None) -> Upgraded:
+def upgrade(
+    contents: Contents, network: KerasNetwork, inference: bool, wire: Wire, tracing: Tracing | None = None
+) -> Upgraded:
     """`contents` has a `KerasSource`, from which `network` was read. `tracing` is for a SavedModel."""
     source = contents.source_as(KerasSource)
     assert source is not None
     infer_shapes(network.graph)
-    to = Conversion(contents.data, evaluator_of(contents.data), MaskPlan(network.trace), tracing=tracing)
+    to = Conversion(contents.data, evaluator_of(contents.data), MaskPlan(network.trace), wire=wire, tracing=tracing)
     for node in network.graph.nodes.values():
         if node.attrs.get("_ambiguous"):
             to.refused[node.origin.name] = node.attrs["_reason"]
@@ -90,6 +92,11 @@ def _note_losses(to: Conversion, contents: Contents, source: KerasSource, networ
         to.note("Keras 3 may not bring the output's mask to the loss. Pass `sample_weight` to leave padding out.")
     if any(layer.kind in ("AddLoss", "AddMetric") for layer in network.model.walk()):
         to.note("A Functional model of Keras 3 has no `add_loss` or `add_metric`, so what they added was left out.")
+    for layer in network.model.children:
+        if layer.kind == "InputLayer" and layer.options.get("ragged"):
+            to.note(f"The input {layer.name!r} was ragged, and now takes a tensor whose rows have one length.")
+        if layer.kind == "InputLayer" and layer.options.get("sparse"):
+            to.note(f"The input {layer.name!r} is sparse, which only JAX and the TensorFlow backend allow.")
     if to.traced:
         to.note(f"These layers are now Functional models of their traced ops: {quoted(to.traced)}.")
     keys = [key for layer in network.model.walk() if layer.built_in for key in layer.weights.values()]

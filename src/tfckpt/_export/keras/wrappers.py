@@ -26,7 +26,7 @@ def _wrapped(to: Conversion, call: LayerCall) -> NewLayer:
     chain = calls.chain_of(fed, outputs) if isinstance(fed, KerasTensor) else None
     if chain:
         return chain[0] if len(chain) == 1 else calls.sequential(config, chain)
-    return calls.functional(config, fed, outputs)
+    return to.wire(config, fed, outputs)
 
 
 def _step_shape(call: LayerCall, value: Value) -> Any:

@@ -59,7 +59,10 @@ def functional_wiring(model: KerasLayer) -> Wiring:
         if layer.kind != "InputLayer"
         for number, node in enumerate(layer.entry.calls)
     ]
+    for call in calls:  # -1 is the last call, as in Python
+        call.args, call.kwargs = mapped([call.args, call.kwargs], Ref, lambda ref: _from_the_start(ref, layers))
     inputs, outputs = _with_refs(decode(model.entry.inputs)), _with_refs(decode(model.entry.outputs))
+    outputs = mapped(outputs, Ref, lambda ref: _from_the_start(ref, layers))
     if model.release.major == 3:
         # Keras 3 counts a nested functional model's calls from 1, but only in this list.
         nested = {name for name, layer in layers.items() if layer.kind == "Functional"}
@@ -75,6 +78,10 @@ def functional_wiring(model: KerasLayer) -> Wiring:
     wiring = Wiring(calls, inputs, mapped(outputs, Ref, renumber))
     wiring.calls = _in_order(wiring, layers)
     return wiring
+
+
+def _from_the_start(ref: Ref, layers: Mapping[str, KerasLayer]) -> Ref:
+    return replace(ref, call=max(len(layers[ref.layer].entry.calls), 1) - 1) if ref.call == -1 else ref
 
 
 def _first_calls(used: list[Ref], layers: Mapping[str, KerasLayer]) -> dict[str, int]:
