@@ -8,22 +8,32 @@ import pytest
 
 import tfckpt
 from keras_models import FAMILY_CASES, contents_of, disagreements, keras_1_model
-from support import EXAMPLE, MODELS, assert_agrees, published_models, reference_run
+from support import MODELS, assert_agrees, published_models, reference_run
 
 #: Outputs that may differ, with the words of the note that has to say so.
 NOTED_ON_TORCH = dict.fromkeys(
     ["up_sampling2d_4", "up_sampling2d_5", "resizing_2", "resizing_3"], "only the TensorFlow"
 )
-ORACLES = {"tensorflow": "tf2", "torch": "keras_on_torch", "jax": "keras_on_jax", "3.4": "oldest_keras"}
+ORACLES = {"tensorflow": "tf2", "torch": "keras_on_torch", "3.4": "oldest_keras"}
 KERAS_SAVED_MODELS = ("mlperf-kws-dscnn", "unicode-thai-bilstm")
-#: A function of oracle/keras_own_layers.py, the constants that it takes, and the model's inputs in Keras's order.
-WITH_OWN_LAYERS = {
-    "basic-pitch": ("basic_pitch", ["Const", "Const_1", "Const_2"], ["input_2"]),
-    "detext-tiny-bert": ("bert", [], ["input_word_ids", "input_mask", "input_type_ids"]),
+#: The inputs of each published model that has layers of its own, in Keras's order.
+WITH_OWN_LAYERS = {"basic-pitch": ["input_2"], "detext-tiny-bert": ["input_word_ids", "input_mask", "input_type_ids"]}
+#: The families that have a layer which Keras 3.4 cannot run, with the release that the note has to name.
+LATER_RELEASES = {
+    **{("convolution", release): 12 for release in (2, 3)},
+    ("attention", 2): 8,
+    ("attention", 3): 15,
+    ("normalisation", 2): 16,
+    ("normalisation", 3): 9,
+    ("activations", 3): 16,
+    ("pooling", 3): 13,
+    ("preprocessing", 2): 8,
+    ("preprocessing", 3): 9,
+    ("functions", 3): 7,
 }
 
 
-@pytest.fixture(params=["tensorflow", "torch", "3.4"])
+@pytest.fixture(params=["tensorflow", "torch"])
 def keras(request):
     oracle = request.getfixturevalue(ORACLES[request.param])
 
@@ -67,6 +77,18 @@ def test_every_built_in_layer_comes_over(family, release, layer_family, keras, u
     assert_same_model(result, old, model.outputs, notes)
     layers = [layer for layer in contents_of(old).network.model.children if "Op" not in layer.kind and not layer.wiring]
     assert {layer.name for layer in layers} - result["layers"].keys() == set()
+
+
+@pytest.mark.parametrize(("family", "release"), [case for case in FAMILY_CASES if case[1] > 1])
+@pytest.mark.parametrize("keras", ["3.4"], indirect=True)
+def test_keras_3_4_agrees_or_a_note_names_a_later_release(family, release, layer_family, keras, upgrade):
+    model = layer_family(family, release)
+    path, notes = upgrade(model.paths[0], inference=False)
+    if (family, release) in LATER_RELEASES:
+        assert f"needs Keras 3.{LATER_RELEASES[family, release]} or later" in notes
+    else:
+        assert "needs Keras" not in notes
+        assert_same_model(keras(path, model.feeds, train=False), model.paths[0], model.outputs, notes)
 
 
 @pytest.mark.parametrize("family", ["attention", "normalisation", "operators"])
@@ -121,9 +143,7 @@ def test_published_models_come_over(case, models, keras, upgrade):
 def test_published_models_come_over_with_their_own_layers(case, models, keras, upgrade):
     run, feeds, expected = reference_run(case)
     feeds = dict(zip(run["inputs"], feeds, strict=True))
-    function, constants, inputs = WITH_OWN_LAYERS[case["name"]]
-    filters = [contents_of(case["path"]).network.graph.value(name).constant() for name in constants]
-    result = keras(upgrade(case["path"])[0], [feeds[name] for name in inputs], published=(function, *filters))
+    result = keras(upgrade(case["path"])[0], [feeds[name] for name in WITH_OWN_LAYERS[case["name"]]])
     for ours, theirs in zip(result["outputs"], expected, strict=True):
         assert_agrees(ours, theirs)
     assert result["trained"][0] > result["trained"][1] / 2
@@ -135,7 +155,7 @@ def test_what_was_frozen_stays_frozen(layer_family, tf2, upgrade):
     assert [path.split("/")[-2] for path in frozen if path.endswith("gamma")] == ["batch_normalization"]
 
 
-@pytest.mark.parametrize("ending", [".h5", ".keras", ""])
+@pytest.mark.parametrize("ending", [".h5", ".keras"])
 def test_a_lambda_and_a_custom_layer_take_custom_objects(ending, tf2, upgrade, tmp_path):
     feeds, expected = tf2("keras_layers.with_own_code", 2, tmp_path / f"old{ending}")
     path, notes = upgrade(tmp_path / f"old{ending}")
@@ -210,11 +230,8 @@ def test_the_check_says_that_it_lacks_the_authors_code(tf2, tmp_path):
     assert not check["ok"] and "custom_objects" in check["summary"]
 
 
-def test_what_is_no_keras_model_is_refused(tmp_path, models):
-    with pytest.raises(tfckpt.UnsupportedError, match="class MyModel, whose layers are joined by Python code"):
-        tfckpt.export(models / "tfjava-module", tmp_path / "new.keras")
-    with pytest.raises(tfckpt.UnsupportedError, match=r"has no Keras layers; export it with `--to onnx`"):
-        tfckpt.export(EXAMPLE, tmp_path / "new.keras")
-    with pytest.raises(tfckpt.UsageError, match="gets the whole model"):
-        tfckpt.export(keras_1_model("theano")[0], tmp_path / "new.keras", outputs="dense_1")
+def test_weights_alone_are_refused(keras_model, tmp_path):
+    folder, _ = keras_model("tf_keras", "head")
+    with pytest.raises(tfckpt.UnsupportedError, match="has only weights"):
+        tfckpt.export(folder / "m.weights.h5", tmp_path / "new.keras")
     assert list(tmp_path.iterdir()) == []

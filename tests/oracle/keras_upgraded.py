@@ -35,16 +35,12 @@ def _training_step(keras, model, feeds):
     return sum(not np.array_equal(*pair) for pair in zip(before, after)), len(before)
 
 
-def use(path, feeds, own=(), by_order=False, train=True, published=None):
-    """`published` is a function of keras_own_layers.py, and its arguments."""
+def use(path, feeds, own=(), by_order=False, train=True):
     import keras
-    import keras_own_layers
 
     objects = {name: item for name, item in own_objects(Kit(3)).items() if name in own}
     if by_order:
         objects[own[0]].load_own_variables = _loads_in_order
-    if published:
-        objects = getattr(keras_own_layers, published[0])(*published[1:])
     model = keras.models.load_model(path, custom_objects=objects)
     feeds = [keras.ops.convert_to_tensor(x, "string" if x.dtype == object else None) for x in feeds]
     feeds = feeds[0] if len(feeds) == 1 else feeds
@@ -55,6 +51,26 @@ def use(path, feeds, own=(), by_order=False, train=True, published=None):
     result["frozen"] = [weight.path for weight in model.non_trainable_weights]
     result["trained"] = _training_step(keras, model, feeds) if train and model.trainable_weights else None
     return result
+
+
+def predict_and_train(path, feeds):
+    """With no custom objects. The last batch of `predict` is smaller, so the batch's size is not known in a graph."""
+    import keras
+
+    model = keras.models.load_model(path)
+    has_text = any(x.dtype == object for x in keras.tree.flatten(feeds))
+    if has_text:
+        feeds = {
+            name: keras.ops.convert_to_tensor(x, "string" if x.dtype == object else None) for name, x in feeds.items()
+        }
+    outputs = keras.tree.flatten(model.predict(feeds, batch_size=2, verbose=0))
+    before = [weight.numpy() for weight in model.trainable_weights]
+    model.compile(keras.optimizers.SGD(0.5), [lambda _, y: keras.ops.mean(keras.ops.sin(y + 1))] * len(outputs))
+    model.run_eagerly = keras.backend.backend() != "jax"  # tracing takes longer than one step
+    model.train_on_batch(feeds, outputs if len(outputs) > 1 else outputs[0])
+    after = [weight.numpy() for weight in model.trainable_weights]
+    assert all(np.isfinite(weight).all() for weight in after)
+    return {"outputs": outputs, "changed": sum(not np.array_equal(*pair) for pair in zip(before, after))}
 
 
 def checked(source, path):

@@ -101,7 +101,10 @@ def _wire(config: dict[str, Any], inputs: Any, outputs: Any) -> NewLayer:
     return model
 
 
-def _tracing(contents: Contents, source: SavedModelSource, network: KerasNetwork, inference: bool) -> Tracing:
+def _tracing(contents: Contents, source: SavedModelSource, network: KerasNetwork, inference: bool) -> Tracing | None:
+    """None for a SavedModel that was saved with no graph at all, by `save_traces=False`."""
+    if not source.network.signatures and not source.traces.of_model():
+        return None
     from tfckpt._export.keras_traces import TracedLayers
 
     return TracedLayers(contents, source.traces, network.trace, inference).convert
