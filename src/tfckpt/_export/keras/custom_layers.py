@@ -159,7 +159,7 @@ def _in_order(to: Conversion, old: KerasLayer) -> dict[str, Weight]:
         latest[look] = key
     to.note(
         f"{old.name!r} holds layers, and an .h5 file does not say in which attributes. Keras loads it only if its "
-        'class has the method `load_own_variables` from "Your own layers" in docs/keras.md.'
+        'class has the method `load_own_variables` from "Your own layers in a Keras file" in docs/keras.md.'
     )
     return {**weights, "vars/names": lambda: np.frombuffer("\n".join(names).encode(errors="replace"), "uint8")}
 
