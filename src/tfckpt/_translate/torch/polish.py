@@ -8,6 +8,7 @@ from __future__ import annotations
 import ast
 import copy
 import itertools
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 
@@ -33,6 +34,12 @@ def _head(statement: ast.stmt) -> ast.AST | None:
 
 
 def _only_arranges(value: ast.expr) -> bool:
+    if (
+        isinstance(value, ast.Call)
+        and re.search("norm|ln", ast.unparse(value.func))
+        and all(isinstance(x, ast.Name) for x in value.args)
+    ):
+        return True  # the norm before a transformer's branch
     functions = [ast.unparse(each.func) for each in ast.walk(value) if isinstance(each, ast.Call)]
     return not any(name.startswith(_COMPUTING) and name not in _ARRANGING for name in functions)
 

@@ -174,9 +174,14 @@ def _bracketed(node: ast.AST) -> tuple[str, Sequence[ast.AST], str] | None:
 
 
 def _pieces(node: ast.AST) -> list[str]:
-    """A line each, for a choice that is too long for one."""
+    """A line each, for a choice or a sum that is too long for one."""
     if isinstance(node, ast.IfExp) and not any(isinstance(part, ast.IfExp) for part in (node.body, node.test)):
         return [one_line(node.body), f"if {one_line(node.test)}", f"else {one_line(node.orelse)}"]
+    if isinstance(node, ast.BinOp):
+        last = one_line(ast.BinOp(ast.Name(""), node.op, node.right))
+        first = one_line(node).removesuffix(last)
+        is_a_sum = all(isinstance(getattr(each, "op", None), (ast.Add, ast.Sub)) for each in (node, node.left))
+        return [*(_pieces(node.left) if is_a_sum else [first]), last.strip()]
     return []
 
 

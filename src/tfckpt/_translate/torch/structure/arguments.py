@@ -44,7 +44,7 @@ def _parts_played(variable: str, readers: Mapping[str, list[Statement]], variabl
                 yield "ids" if reader.layer.function == "nn.Embedding" else "x"
             elif reader.op == "Concat":
                 yield "skip"
-            elif handed_on(reader, variables) == current or (reader.op in ("Gather", "_Index") and not place):
+            elif handed_on(reader, variables) == current or reader.op in ("Gather", "Where", "_Index"):
                 pending += [each for each in reader.writes if each not in seen]
                 seen.update(reader.writes)
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from tfckpt._graph.walks import reach
 from tfckpt._translate.torch.attributes import Attribute
+from tfckpt._translate.torch.structure.descriptions import ARRANGING
 from tfckpt._translate.torch.structure.statements import Statement, readers_in, writers_in
 
 _ROLES = ("query", "key", "value")
@@ -33,7 +34,9 @@ class AttentionFinder:
         self.roles: dict[Attribute, str] = {}
 
     def _sources(self, statement: Statement) -> list[Statement]:
-        return [self.writers[variable] for variable in statement.reads if variable in self.writers]
+        """Without those that it only takes a size from."""
+        reads = statement.reads[: 1 if statement.op in ARRANGING else None]
+        return [self.writers[variable] for variable in reads if variable in self.writers]
 
     def _users(self, statement: Statement) -> list[Statement]:
         return [reader for variable in statement.writes for reader in self.readers.get(variable, ())]

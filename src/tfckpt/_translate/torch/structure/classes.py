@@ -56,6 +56,7 @@ class BlockClass:
             row.first.op == "_Attention" or "attention" in map(kind_of, row.first.attributes) for row in self.rows
         )
         self.settings = BlockSettings(self.uses, takes_sizes=attends or len(self.instances) > 1)
+        self.settings.joins_projections = any(member.name == "qkv" for member in self.members.values())
         self._add_main_settings()
         self._flags = {uses: self._flag(uses) for uses in alignment.options}
         self._arguments = self._constructors()

@@ -50,20 +50,19 @@ def handed_on(statement: Statement, variables: CodeVariables) -> str | None:
 
 
 def want_telling_names(statements: Sequence[Statement], variables: CodeVariables) -> None:
-    """What becomes a mask is a mask from the start."""
+    """What becomes a mask or a query is one from the start."""
     writers = writers_in(statements)
     for statement in reversed(statements):
         takes = dict(enumerate(_TELLING[:3])) if statement.op == "_Attention" else {}
         for place, name in {**takes, **statement.takes}.items():
             if name in _TELLING and statement.reads[place : place + 1] and statement.reads[place] in writers:
                 variables.wanted.setdefault(statement.reads[place], name)
-        if variables.wanted.get(statement.writes[0] if statement.writes else "") == "mask" and not statement.layer:
-            sources = (
-                writers.get(variable) for variable in statement.reads[: 1 if statement.op in ARRANGING else None]
-            )
-            for source in sources:
-                if source and not source.attributes and source.op in (*ARRANGING, *ELEMENTWISE):
-                    variables.wanted.setdefault(source.writes[0], "mask")
+        name = variables.wanted.get(statement.writes[0], "") if statement.writes else ""
+        if name in _TELLING and not statement.layer and (name == "mask" or statement.op in ARRANGING):
+            for variable in statement.reads[: 1 if statement.op in ARRANGING else None]:
+                source = writers.get(variable)
+                if source and not source.attributes and source.op in (*ARRANGING, *ELEMENTWISE, "Split"):
+                    variables.wanted.setdefault(variable, name)
 
 
 def want_names_for_branches(statements: Sequence[Statement], variables: CodeVariables) -> None:

@@ -11,7 +11,14 @@ from tfckpt._translate.torch.attributes import SEQUENTIAL, TENSOR, Attribute, Co
 from tfckpt._translate.torch.names import AttributeTree, Names, Path, common_scope, expression, snake_case
 from tfckpt._translate.torch.printing import listed
 from tfckpt._translate.torch.structure.loops import progression
-from tfckpt._translate.torch.structure.words import kind_of, numbered, says_nothing, scopes_in, shared_start
+from tfckpt._translate.torch.structure.words import (
+    kind_of,
+    numbered,
+    saying_its_kind,
+    says_nothing,
+    scopes_in,
+    shared_start,
+)
 
 _LONGEST = 32
 #: A small model keeps its scopes as nested modules, and so the names that its weights have without a graph.
@@ -50,8 +57,9 @@ def _short_names(attributes: Sequence[Attribute]) -> list[str]:
         own = scopes.get(attribute, [])
         is_plain = own and (own[-1] in _PLAIN_WORDS or own[-1].isdigit())
         parts, kind = own[-count - bool(is_plain) :], kind_of(attribute)
+        parts = [part for part in parts if kind != "attention" or part != "dense"]
         is_vague = not parts or (kind in _CELLS and parts[-1] in ("fw", "bw"))
-        return Names(_LONGEST).stem([*parts, kind] if is_vague else parts)
+        return saying_its_kind(Names(_LONGEST).stem([*parts, kind] if is_vague else parts), kind)
 
     counts = Counter(name(attribute, 1) for attribute in attributes)
     return numbered([name(each, 1 if counts[name(each, 1)] == 1 else 2) for each in attributes])

@@ -12,15 +12,15 @@ from tfckpt._translate.torch.structure.alignment import Stretch, aligned
 from tfckpt._translate.torch.structure.arguments import class_arguments
 from tfckpt._translate.torch.structure.attention import AttentionFinder, attention_class_name
 from tfckpt._translate.torch.structure.classes import BlockClass
-from tfckpt._translate.torch.structure.descriptions import ARRANGING, described
+from tfckpt._translate.torch.structure.descriptions import described
 from tfckpt._translate.torch.structure.statements import Statement, in_order, readers_in, replaced, writers_in
+from tfckpt._translate.torch.structure.trimming import trimmed
 from tfckpt._translate.torch.structure.units import crowded_units
 from tfckpt._translate.torch.structure.words import UNIT, class_name, kind_of, scopes_in
 from tfckpt._translate.torch.variables import CodeVariables
 
 #: A class that needs more arguments than these is harder to read than the lines that it saves.
 _MOST_SETTINGS, _MOST_INPUTS = 12, 8
-_ONLY_ARRANGE = ARRANGING - {"Pad"}
 
 
 class OutlinedClass(NamedTuple):
@@ -58,44 +58,15 @@ class Outliner:
 
         for owners in families:
             owned = grouped_by(self.body, lambda statement: statement.owner)
-            groups = self._trimmed([owned[owner] for owner in owners if owner in owned])
+            groups = trimmed([owned[owner] for owner in owners if owner in owned], self.body)
             if not _are_steps(groups):
                 self._outline(groups, name, is_a_block=True)
-
-    def _trimmed(self, groups: list[list[Statement]]) -> list[list[Statement]]:
-        """Without what one use computes for all, and without a reshape or a turn that only some begin or end with."""
-        readers, writers = readers_in(self.body), writers_in(self.body)
-
-        def users(statement: Statement) -> list[Statement]:
-            return [reader for variable in statement.writes for reader in readers.get(variable, ())]
-
-        def is_for_all(statement: Statement) -> bool:
-            others = {user.owner for user in users(statement)} - {statement.owner}
-            return len(others - {None}) > 1 or bool(others and not any(x.trains for x in statement.attributes))
-
-        def at_the_edges(group: list[Statement]) -> tuple[list[Statement], list[Statement]]:
-            inside = set(group)
-            firsts = [statement for statement in group if inside.isdisjoint(map(writers.get, statement.reads))]
-            return firsts, [statement for statement in group if inside.isdisjoint(users(statement))]
-
-        while True:
-            edges = list(map(at_the_edges, groups))
-            loose = {each for firsts, lasts in edges for each in firsts if is_for_all(each) and each not in lasts}
-            for side in zip(*edges, strict=True):
-                counts = Counter(form for each in side for form in {statement.form for statement in each})
-                rare = (statement for each in side for statement in each if counts[statement.form] < len(groups))
-                loose.update(statement for statement in rare if statement.op in _ONLY_ARRANGE)
-            if not loose:
-                return groups
-            groups = [[statement for statement in group if statement not in loose] for group in groups]
 
     def _pass_shared_tensors(self, groups: Sequence[list[Statement]]) -> None:
         """A tensor that several modules need, such as a mask, stays the model's and is passed to each."""
         users = grouped(map(Stretch, groups, [[]] * len(groups)), lambda use: use.attributes)
         for tensor, uses in users.items():
-            layers = {tuple(each for each in use.weights if each.function != TENSOR) for use in uses}
-            is_everyones = len(uses) > 1 and (len(layers) > 1 or len({use.weights for use in uses}) > 1)
-            if tensor.function == TENSOR and is_everyones:
+            if tensor.function == TENSOR and len({frozenset(use.weights) for use in uses}) > 1:
                 variable = self.variables.new()
                 self.body.insert(0, Statement("Const", "_w0 = _a0", [], [variable], [tensor]))
                 for statement in (statement for use in uses for statement in use.statements):

@@ -56,6 +56,8 @@ class BlockSettings:
         """`takes_sizes` says that a size is an argument even where all uses agree on it."""
         self.uses, self._takes_sizes = uses, takes_sizes
         self.all: list[BlockSetting] = []
+        #: Whether one layer gives attention's queries, keys and values.
+        self.joins_projections = False
         self._names = Names(24, [*BUILTINS, *MODULE_ATTRIBUTES.split()])
 
     def _add(self, name: str, word: str, column: Column, formula: str | None = None) -> BlockSetting:
@@ -113,7 +115,10 @@ class BlockSettings:
 
     def _formula(self, word: str, column: Column) -> str | None:
         wanted = _integers(column)
-        if not (wanted and varies(column) and (is_size(word) or word == "padding")):
+        thirds = (text for text, found in self._sums_and_multiples(word) if found == wanted and text.startswith("3 *"))
+        if wanted and not varies(column):
+            return next(thirds, None) if self.joins_projections else None
+        if not (wanted and (is_size(word) or word == "padding")):
             return None
         if text := self._giving(word, wanted):
             return text

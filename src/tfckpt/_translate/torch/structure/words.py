@@ -97,7 +97,11 @@ def role_of(attribute: Attribute, fellows: Sequence[Attribute]) -> str:
     role = "_".join(list(dict.fromkeys(words))[-_MOST_WORDS:])
     if attribute.is_dropout or len(role) < 2:
         return kind
-    return role if re.search(_MUST_SAY.get(kind, ""), role) else f"{role}_{kind}"
+    return saying_its_kind(role, kind)
+
+
+def saying_its_kind(name: str, kind: str) -> str:
+    return name if re.search(_MUST_SAY.get(kind, ""), name) else f"{name}_{kind}"
 
 
 def numbered(names: Sequence[str]) -> list[str]:

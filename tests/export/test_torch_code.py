@@ -1,0 +1,149 @@
+"""The PyTorch code of real architectures is what their owner would have written, and has Keras's numbers."""
+
+import ast
+import re
+
+import pytest
+
+import tfckpt
+from exported import torch_answers, torch_model
+from support import EXAMPLE, assert_agrees, needed, published_models, reference_run
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+def exported(source, folder, feeds=(), expected=(), **options):
+    """The model and its code."""
+    tfckpt.export(source, folder, to="torch", **options)
+    model = torch_model(folder)
+    for ours, theirs in zip(torch_answers(model, *feeds) if feeds else (), expected, strict=True):
+        assert_agrees(ours, theirs)
+    return model, (folder / "model.py").read_text()
+
+
+def published(name):
+    (case,) = (case.values[0] for case in published_models() if case.id == name)
+    return case
+
+
+def classes_in(code):
+    return [node.name for node in ast.parse(code).body if isinstance(node, ast.ClassDef)]
+
+
+def test_a_transformer_of_24_layers_is_as_long_as_one_of_4(tf2, tmp_path):
+    codes = {}
+    for count in (4, 24):
+        run = tf2("owners_models.encoder", tmp_path / f"{count}.keras", count)
+        model, codes[count] = exported(tmp_path / f"{count}.keras", tmp_path / str(count), *run)
+        assert len(model.layers) == count
+    assert codes[4].replace("range(4)", "range(24)") == codes[24]
+    assert classes_in(codes[24]) == ["SelfAttention", "TransformerLayer", "Model"]
+    assert codes[24].count("scaled_dot_product_attention(") == 1
+    assert list(dict(model.layers[3].attention.named_children())) == ["query", "key", "value", "output"]
+
+
+def test_so_is_a_bert_graph(tf2_graph, tmp_path):
+    lengths = set()
+    for count in (3, 7):
+        folder = tmp_path / str(count)
+        inputs, outputs = tf2_graph("fixed_sizes.write", "bert", 1, 10, folder, layers=count)
+        for file in ("model", "frozen.pb"):
+            model, code = exported(folder / file, folder / f"{file[:5]}_code", inputs=inputs, outputs=outputs)
+            lengths.add(code.count("\n"))
+            assert len(model.layers) == count
+    assert len(lengths) == 1
+
+
+def test_a_blocks_class_takes_other_sizes(tf2, tmp_path):
+    torch = needed("torch")
+    tf2("owners_models.encoder", tmp_path / "m.keras", 2)
+    model, _ = exported(tmp_path / "m.keras", tmp_path / "code")
+    wider = type(model.layers[0])(30, 5, 7, dropout=0.5)
+    assert (wider.attention.heads, wider.dense1.out_features, wider.dropout.p) == (5, 7, 0.5)
+    assert wider(torch.ones(2, 3, 30), torch.zeros(2, 1, 3, 3)).shape == (2, 3, 30)
+
+
+def test_a_resnet_152_is_one_block_in_a_sequential(tf2, tmp_path):
+    tf2("owners_models.resnet152", tmp_path / "m.keras")
+    model, code = exported(tmp_path / "m.keras", tmp_path / "code")
+    assert code.count("\n") < 80
+    assert classes_in(code) == ["Bottleneck", "Model"]
+    assert [number for number, block in enumerate(model.blocks) if block.shortcut] == [0, 3, 11, 47]
+    assert "Bottleneck(512, 1024, stride=2)," in code
+
+
+def test_a_mobilenet_v2_is_one_block_with_options(models, tmp_path):
+    _, feeds, expected = reference_run(case := published("teachable-mobilenet-nested"))
+    model, code = exported(case["path"], tmp_path / "code", feeds, expected)
+    assert (classes_in(code), len(model.blocks)) == (["InvertedResidual", "Model"], 17)
+    assert "self.residual = stride == 1 and in_channels == out_channels" in code
+    assert [name for name, _ in model.blocks[0].named_children()] == [
+        "depthwise",
+        "depthwise_bn",
+        "project",
+        "project_bn",
+    ]
+
+
+def test_a_unet_keeps_its_skips_in_a_list(tf2, tmp_path):
+    run = tf2("owners_models.unet", tmp_path / "m.keras")
+    _, code = exported(tmp_path / "m.keras", tmp_path / "code", *run)
+    assert classes_in(code) == ["DownBlock", "UpBlock", "Model"]
+    assert "skips.append(x)" in code and "block(x, skips[3 - index])" in code
+
+
+def test_an_unrolled_attention_decoder_is_a_loop(tf2, tmp_path):
+    run = tf2("owners_models.attention_decoder", tmp_path / "m.keras", 9)
+    _, code = exported(tmp_path / "m.keras", tmp_path / "code", *run)
+    assert "in range(9):" in code
+    assert code.count("F.softmax(") == 2
+    assert "def forward(self, x, hidden, cell):" in code
+
+
+def test_cells_that_pytorch_lacks_are_loops(tf2_graph, tmp_path):
+    feeds, expected = tf2_graph("blocks.unrolled", tmp_path / "m")
+    _, code = exported(tmp_path / "m", tmp_path / "code", feeds, [expected], outputs=["y"])
+    assert code.count("F.selu(") == 5  # two in each LSTM, and one in the GRU
+
+
+@pytest.mark.parametrize("frozen", ["norms", "first", "all"])
+def test_what_was_frozen_stays_so_in_a_few_lines(tf2, tmp_path, frozen):
+    feeds, in_training, count = tf2("owners_models.partly_frozen", tmp_path / "m.keras", frozen)
+    model, code = exported(tmp_path / "m.keras", tmp_path / "code")
+    assert sum(weight.numel() for weight in model.parameters() if weight.requires_grad) == count
+    assert_agrees(torch_answers(model.train(), *feeds)[0], in_training)
+    assert code.count("requires_grad_(") <= 5
+    fresh = type(model)()
+    assert [each.training for each in fresh.modules()] == [each.training for each in model.modules()]
+
+
+def test_a_classifier_offers_its_logits(tmp_path):
+    torch = needed("torch")
+    model, _ = exported(EXAMPLE, tmp_path / "code")
+    images = torch.rand(3, 8, 8, 1)
+    with tfckpt.restore(EXAMPLE, engine="onnx") as original:
+        assert_agrees(model.forward_logits(images).detach(), original.run("logits/BiasAdd", {"images": images.numpy()}))
+
+
+def test_a_model_without_a_last_softmax_has_no_second_method(tmp_path):
+    model, _ = exported(EXAMPLE, tmp_path / "code", outputs=["logits/BiasAdd"])
+    assert not hasattr(model, "forward_logits")
+
+
+@pytest.mark.parametrize("case", published_models(has_run=True))
+def test_no_name_is_only_tensorflows(models, tmp_path, case):
+    try:
+        tfckpt.export(case["path"], tmp_path / "code", to="torch")
+    except tfckpt.Error:
+        run, _, _ = reference_run(case)
+        cut = {
+            "inputs": ["Mfcc"] if case["name"].startswith("kws") else run["inputs"],
+            "signature": run.get("signature"),
+        }
+        tfckpt.export(case["path"], tmp_path / "code", to="torch", outputs=run["outputs"], **cut)
+    tree = ast.parse((tmp_path / "code" / "model.py").read_text())
+    names = {getattr(node, field, None) or "" for node in ast.walk(tree) for field in ("id", "attr", "arg")}
+    unnamed = (
+        r"(model|sequential|state|variable|input)_\d+|tf_.*|.*(placeholder|dequeue|get_next|partitioned_call).*|_\d+"
+    )
+    assert [name for name in names if re.fullmatch(unnamed, name)] == []
