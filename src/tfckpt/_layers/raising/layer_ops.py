@@ -33,12 +33,15 @@ class Tags(NamedTuple):
 
     def of_layer(self, layer: Layer) -> LayerTag:
         """A batch norm that is frozen keeps its statistics too, unless the model is seen to update them."""
-        tag = self.of(layer.keys, layer.node)
+        # A constant beside variables was made up, as the scale of a batch norm that has none.
+        weights = [weight for weight in layer.weights if weight.weight.is_variable] or layer.weights
+        trains = not weights or any(weight.key not in self.frozen for weight in weights)
+        tag = self.of(layer.keys, layer.node)._replace(trainable=trains)
         if layer.kind != "batch norm" or any(key in self.updated for key in layer.keys):
             return tag
-        learned = [weight.key for weight in layer.weights if weight.part in ("scale", "offset")]
+        learned = [weight.key for weight in weights if weight.part in ("scale", "offset")]
         is_frozen = bool(learned) and all(key in self.frozen for key in learned)
-        is_still = bool(layer.keys) and all(key in self.still for key in layer.keys)
+        is_still = bool(weights) and all(weight.key in self.still for weight in weights)
         return tag._replace(switches=not (is_frozen or is_still))
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple, TypeAlias
 
 from tfckpt._graph.walks import grouped_by, sources_first
@@ -28,17 +28,17 @@ class Stretch:
     statements: list[Statement]
     outputs: list[str]
 
-    @property
+    @cached_property
     def structure(self) -> Hashable:
         places = {name: (n, k) for n, each in enumerate(self.statements) for k, name in enumerate(each.writes)}
         sharing = tuple(map({item: n for n, item in enumerate(self.attributes)}.get, self.attributes))
         return sharing, *((each.form, *map(places.get, each.reads)) for each in self.statements)
 
-    @property
+    @cached_property
     def attributes(self) -> list[Attribute]:
         return [attribute for statement in self.statements for attribute in statement.attributes]
 
-    @property
+    @cached_property
     def weights(self) -> tuple[Attribute, ...]:
         """Uses that have the same are calls of one module."""
         return tuple(attribute for attribute in self.attributes if not attribute.is_dropout)

@@ -14,7 +14,7 @@ from tfckpt._translate.torch.printing import listed
 from tfckpt._translate.torch.structure.alignment import Alignment, BlockInput, Row, RowResult, RowSource, Stretch
 from tfckpt._translate.torch.structure.settings import BlockSetting, BlockSettings, Column, is_size, varies
 from tfckpt._translate.torch.structure.statements import Statement
-from tfckpt._translate.torch.structure.words import kind_of, numbered, role_of, shared_name, shared_start
+from tfckpt._translate.torch.structure.words import kind_of, numbered, roles_in, shared_name, shared_start
 from tfckpt._translate.torch.variables import CodeVariables
 
 CALL = "_Call"
@@ -83,8 +83,9 @@ class BlockClass:
 
     def _name_members(self, roles: Mapping[Attribute, str]) -> None:
         shortcuts, wanted = set(filter(self._is_shortcut, self.alignment.options)), []
+        own_roles = {use: roles_in(use.attributes) for use in self.uses}
         for member in self.members.values():
-            found = Counter(role_of(attribute, use.weights) for use, attribute in member.attributes.items())
+            found = Counter(own_roles[use][attribute] for use, attribute in member.attributes.items())
             role, count = found.most_common(1)[0]
             if frozenset(member.attributes) in shortcuts:
                 role = f"shortcut_{kind_of(member.first)}"

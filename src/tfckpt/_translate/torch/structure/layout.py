@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from tfckpt._translate.torch.attributes import SEQUENTIAL, TENSOR, Attribute, Constructor
+from tfckpt._translate.torch.attributes import MODULE_LIST, SEQUENTIAL, TENSOR, Attribute, Constructor
 from tfckpt._translate.torch.names import AttributeTree, Names, Path, common_scope, expression, snake_case
 from tfckpt._translate.torch.printing import listed
 from tfckpt._translate.torch.structure.loops import progression
@@ -65,28 +65,36 @@ def _short_names(attributes: Sequence[Attribute]) -> list[str]:
     return numbered([name(each, 1 if counts[name(each, 1)] == 1 else 2) for each in attributes])
 
 
-def _run_of(constructors: Sequence[Constructor]) -> str | None:
-    """One generator for them all, if they are equal or grow evenly."""
+def _generalised(constructors: Sequence[Constructor]) -> Constructor | None:
+    """One call in `n` for them all, if they are equal or grow evenly."""
     first = constructors[0]
-    columns = {name: [each.arguments[name] for each in constructors] for name in first.arguments}
-    texts = {name: progression(column, "n") for name, column in columns.items()}
-    arguments = {name: text for name, text in texts.items() if text is not None}
-    is_equal = arguments == first.arguments
-    if len(arguments) < len(texts) or len(constructors) < (2 if is_equal else 4):
+    if first.function in (SEQUENTIAL, MODULE_LIST) or any(each.function != first.function for each in constructors):
         return None
-    return f"({first.given(arguments)} for {'_' if is_equal else 'n'} in range({len(constructors)}))"
+    texts = {name: progression([each.arguments[name] for each in constructors], "n") for name in first.arguments}
+    return None if None in texts.values() else first.given({name: text or "" for name, text in texts.items()})
+
+
+def _items(blocks: Sequence[Attribute]) -> Iterator[str]:
+    """A run of equal blocks is one generator. So is a longer one whose sizes grow evenly."""
+    constructors, start = [block.constructor for block in blocks], 0
+    while start < len(blocks):
+        stop = start + 1
+        while stop < len(blocks) and _generalised(constructors[max(start, stop - 2) : stop + 1]):
+            stop += 1
+        common = _generalised(constructors[start:stop])
+        is_equal = common == constructors[start]
+        if common and stop - start >= (2 if is_equal else 4):
+            yield f"*({common} for {'_' if is_equal else 'n'} in range({stop - start}))"
+            start = stop
+        else:
+            yield _constructor(blocks[start])
+            start += 1
 
 
 def _constructor(attribute: Attribute) -> str:
     if not attribute.is_list:
         return str(attribute.constructor)
-    remaining, items = list(attribute.inner.values()), []
-    while remaining:
-        _, alike = next(itertools.groupby(remaining, lambda each: each.kind))
-        constructors = [each.constructor for each in alike if not each.is_list]
-        count = next((n for n in range(len(constructors), 1, -1) if _run_of(constructors[:n])), 1)
-        items.append(f"*{_run_of(constructors[:count])}" if count > 1 else _constructor(remaining[0]))
-        remaining = remaining[count:]
+    items = list(_items(list(attribute.inner.values())))
     if attribute.function == SEQUENTIAL:
         return f"{SEQUENTIAL}({listed(items)})"
     return attribute.function + (items[0][1:] if len(items) == 1 and items[0][0] == "*" else f"([{listed(items)}])")

@@ -90,10 +90,16 @@ def _words(attribute: Attribute) -> list[str]:
     return [word for word in (re.sub(r"\d+[a-z]?$|^\d+", "", word) for word in text.split("_")) if word]
 
 
-def role_of(attribute: Attribute, fellows: Sequence[Attribute]) -> str:
-    """What its name says that those of the other layers of its block do not all say, without numbers."""
-    kind, shared = kind_of(attribute), set.intersection(*(set(_words(fellow)) for fellow in fellows))
-    words = [word for word in _words(attribute) if word not in shared and not says_nothing(word)]
+def roles_in(layers: Sequence[Attribute]) -> dict[Attribute, str]:
+    """For each layer of a block, what its name says that the others' do not all say, without numbers."""
+    words = {layer: _words(layer) for layer in layers}
+    named = [set(own) for layer, own in words.items() if not layer.is_dropout]
+    shared = set.intersection(*named)
+    return {layer: _role(layer, [word for word in own if word not in shared]) for layer, own in words.items()}
+
+
+def _role(attribute: Attribute, words: list[str]) -> str:
+    kind, words = kind_of(attribute), [word for word in words if not says_nothing(word)]
     role = "_".join(list(dict.fromkeys(words))[-_MOST_WORDS:])
     if attribute.is_dropout or len(role) < 2:
         return kind
