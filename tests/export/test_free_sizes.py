@@ -83,6 +83,12 @@ def test_a_loop_over_the_steps_or_the_examples_follows(saved):
     case.assert_torch_agrees(case.export(), 3, 8)
 
 
+def test_a_folded_range_of_one_example_is_not_taken_for_zeros(saved):
+    case = saved("scans", 1, 10)
+    case.assert_torch_agrees(case.export("folded.pb"), 1, 8)
+    assert case.stated == "1, ?"
+
+
 @pytest.mark.parametrize("batch", [1, 5])
 def test_a_batch_that_only_the_input_leaves_open(saved, batch):
     case = saved("open_cnn", batch, 8)
@@ -155,6 +161,12 @@ def test_resize_gives_bert_other_sizes(tf, tmp_path, form):
     case.assert_resized_agrees(edited, f"fixed_{form}", 8, 16)
     with pytest.raises(EditError, match=r"'Slice' .* takes positions"):
         tfckpt.resize(tmp_path / form, {"input_ids": (1, 25)})
+
+
+@pytest.mark.parametrize(("model", "batch"), [("bert_in_training", 2), ("gpt_in_training", 2), ("gpt_in_training", 1)])
+def test_resize_frees_the_labels_and_the_gradients_too(saved, model, batch):
+    case = saved(model, batch, 6)
+    case.assert_resized_agrees(tfckpt.resize(case.folder / "model", {"input_ids": (None, None)}), "model", 3, 8)
 
 
 def test_resize_builds_masks_and_positions_for_the_new_length(saved):

@@ -102,6 +102,24 @@ def bert_for_spans(batch, length):
     return tf.unstack(tf.transpose(tf.reshape(logits, [batch, length, 2]), [2, 0, 1]))
 
 
+def bert_in_training(batch, length):
+    """Its outputs are the loss and some gradients."""
+    logits = linear(bert(batch, length, 1)[1], "classes", 2)
+    loss = tf.losses.sparse_softmax_cross_entropy(ids("labels", batch), logits)
+    gradients = tf.gradients(loss, tf.trainable_variables()[:6])
+    return [loss, *map(tf.convert_to_tensor, gradients)]
+
+
+def gpt_in_training(batch, length):
+    (logits,) = gpt(batch, length)
+    loss = tf.reduce_mean(
+        tf.nn.sparse_softmax_cross_entropy_with_logits(
+            labels=ids("labels", batch, length)[:, 1:], logits=logits[:, :-1]
+        )
+    )
+    return [loss, *map(tf.convert_to_tensor, tf.gradients(loss, tf.trainable_variables()[:4]))]
+
+
 def albert(batch, length):
     words, mask, size = ids("input_ids", batch, length), ids("input_mask", batch, length), WIDTH // HEADS
     x = _bert_embeddings(words, ids("segment_ids", batch, length), 4, POSITIONS)

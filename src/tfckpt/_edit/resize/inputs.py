@@ -31,7 +31,14 @@ def guesses_about(network: Network, trace: Trace, axes: Sequence[tuple[Value, Di
     return [item for item in found if item.node in in_outputs and (item.node.graph.name or item.node in live)]
 
 
-def refuse_guesses(trace: Trace, cautions: Iterable[Caution], given: Collection[Node]) -> None:
+def refuse_other_code(cautions: Iterable[Caution]) -> None:
+    """No constant can make up for these."""
+    for node, _, why in cautions:
+        if why in (LEAKS, UNROLLED):
+            raise BlockedError(Pin(node, why))
+
+
+def refuse_numbers(trace: Trace, cautions: Iterable[Caution], given: Collection[Node]) -> None:
     """A number is no guess once the user has given it, or one that is tied to it."""
 
     def numbers(constants: Iterable[Node]) -> set[Dim]:
@@ -39,8 +46,6 @@ def refuse_guesses(trace: Trace, cautions: Iterable[Caution], given: Collection[
 
     decided = numbers(given)
     for node, _, why in cautions:
-        if why in (LEAKS, UNROLLED):
-            raise BlockedError(Pin(node, why))
         constants = constants_behind(node)
         axes = {dim.root for dim in trace.symbolic(node.outputs[0]).shape or () if not dim.root.varies}
         if why == NUMBER and constants.keys().isdisjoint(given) and decided.isdisjoint(numbers(constants) | axes):

@@ -20,7 +20,7 @@ from tfckpt._edit.resize.axes.variables import Variables, find_shards
 from tfckpt._edit.resize.by_roles import axes_in_slot
 from tfckpt._edit.resize.colours import NewValues, Recolouring
 from tfckpt._edit.resize.constants import given_constants, refusal, twins_behind
-from tfckpt._edit.resize.inputs import guesses_about, refuse_guesses
+from tfckpt._edit.resize.inputs import guesses_about, refuse_numbers, refuse_other_code
 from tfckpt._edit.resize.patch.graph_def import full_name
 from tfckpt._edit.resize.request import Request, input_shape, inputs_named
 from tfckpt._graph.graph import Node, Value
@@ -139,6 +139,7 @@ class Tracing:
             self.trial = self._solved(given, trial=True)
             open_sizes = OpenSizes(self.solution, self.trial, list(self.inputs))
         self._check_weights(open_sizes)
+        refuse_other_code(self.guesses)
         return Resizing(self.solution, self.variables, given, self.inputs, open_sizes, self._recolour())
 
     def _picture_channels(self) -> list[Dim]:
@@ -236,7 +237,7 @@ class Tracing:
                 raise BlockedError(Pin(node, "is given a size other than that of the axis that it is tied to"))
         solution.solve()
         solution.check_doubts(given)
-        refuse_guesses(self.trace, self.guesses, given)
+        refuse_numbers(self.trace, self.guesses, given)
         return solution
 
     def _check_named(self) -> None:

@@ -23,7 +23,8 @@ def _resize_gradient(op: Op) -> Output:
 
 @describe("CropAndResize")
 def _crop_and_resize(op: Op) -> Output:
-    _, *extents, channels = op.shape(0, 4)
+    batch, *extents, channels = op.shape(0, 4)
+    op.looks_up(batch, 2)
     op.mixes(extents, Mixing.ORDERED)
     op.pin(op.shape(1, 2)[1:], "takes the entries as the corners of a box")
     return (op.tie(op.shape(1, 2)[0], *op.shape(2, 1)), *op.cells(3, 2), channels)

@@ -20,6 +20,7 @@ from tfckpt._graph.ops.reductions import reduced_axes
 from tfckpt._graph.ops.symbols import Dim, Dims, Symbolic, known
 
 _OF_GRADIENT = re.compile(r"_grad(?:_\d+)?/(Shape|Const)(?:_(\d+))?(?:/shape_as_tensor)?$")
+_RESHAPE_OF_GRADIENT = re.compile(r"_grad(?:_\d+)?/Reshape(?:_\d+)?/shape$")
 _COPY = re.compile(r"_grad(?:_\d+)?/[^/]+/Const(?:_\d+)?$")
 #: In the gradient of the second op, the first gives a tensor like that op's input, by sizes that were folded.
 _UNDOING = {"Pad": "Slice", "ResizeNearestNeighborGrad": "ResizeNearestNeighbor"}
@@ -32,7 +33,7 @@ _LOOK_BACK = 200
 RESIZES = ("ResizeBilinear", "ResizeNearestNeighbor", "ResizeBicubic", "ResizeArea")
 
 
-def _forward_node(trace: Trace, node: Node) -> Node | None:
+def forward_node(trace: Trace, node: Node) -> Node | None:
     """The op that a gradient's node belongs to. The gradient of a function F is a function named F_grad_N."""
     name, graph = gradient_name(node.name), node.graph
     function = graph.name.rpartition("_grad_")[0]
@@ -43,7 +44,7 @@ def _forward_node(trace: Trace, node: Node) -> Node | None:
 
 def link_gradient(op: TracingOp, value: Symbolic) -> None:
     """A gradient's node is named after the op that it differentiates. `value` is its first output."""
-    node = _forward_node(op.trace, op.node) if op.kind in ("Const", "TensorListFromTensor", *_UNDOING) else None
+    node = forward_node(op.trace, op.node) if op.kind in ("Const", "TensorListFromTensor", *_UNDOING) else None
     if node is None:
         return
     forward, found = TracingOp(op.trace, node), _OF_GRADIENT.search(op.node.name)
@@ -57,6 +58,17 @@ def link_gradient(op: TracingOp, value: Symbolic) -> None:
         _link_mean_divisor(op, value, forward)
     elif found:
         _link_shape_of_input(op, value, forward, int(found[2] or 0))
+    elif 1 in op.trace.changing and _RESHAPE_OF_GRADIENT.search(op.node.name):
+        _link_restored(op, value, forward)
+
+
+def _link_restored(op: TracingOp, value: Symbolic, forward: TracingOp) -> None:
+    """A gradient gets the shape of an operand, or of a sum that kept its axes. Only that tells which 1 is the batch."""
+    shapes = [operand.shape for operand in forward.inputs] if has(forward.node, Trait.ELEMENTWISE) else []
+    shapes += [op.trace.symbolic(forward.node.outputs[0]).shape] if forward.attr("keep_dims") else []
+    alike = [shape for shape in shapes if shape and known(shape) == known(value.cells or ())]
+    if len(alike) == 1:
+        op.same(alike[0], value.cells)
 
 
 def _link_copy(op: TracingOp, value: Symbolic, forward: TracingOp) -> None:

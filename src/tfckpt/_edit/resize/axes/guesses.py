@@ -17,7 +17,7 @@ from tfckpt._edit.resize.axes.solver import BlockedError
 from tfckpt._edit.resize.axes.trace import AxisRange, Caution, Trace, in_gradient
 from tfckpt._graph.graph import Node, Value
 from tfckpt._graph.ops import Trait, has
-from tfckpt._graph.ops.symbols import Dim, Dims
+from tfckpt._graph.ops.symbols import Dim, Dims, known
 
 _POSITIONS = "takes fixed positions, which may have been worked out from the size of the axis"
 NUMBER = "has a number that may have been worked out from the input's size, and the graph does not say"
@@ -88,6 +88,14 @@ class _GuessFinder:
                 is_sure = all(values is None or bool((values <= largest).all()) for values in written)
             if not is_sure:
                 yield node
+        yield from filter(self._may_count_rows, self.trace.order if self.axis.size == 1 else ())
+
+    def _may_count_rows(self, node: Node) -> bool:
+        """For a batch of 1, an optimizer folds `range(batch)` into what looks like zeros."""
+        if node.op != "Const" or node.outputs[0].kind != "int" or "zeros" in node.name.lower():
+            return False
+        value = node.outputs[0]
+        return known(self.trace.symbolic(value).cells or ()) == [0] and any(map(self._follows, self._shape(value)))
 
     def _varies(self, value: Value) -> bool:
         symbolic = self.trace.symbolic(value)

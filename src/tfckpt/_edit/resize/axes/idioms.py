@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import operator
 
-from tfckpt._edit.resize.axes.relations import Requirement
+from tfckpt._edit.resize.axes.relations import Product, Requirement
 from tfckpt._edit.resize.axes.trace import Limit, Trace
 from tfckpt._edit.resize.axes.tracing_op import TracingOp
 from tfckpt._graph.graph import Node, Value
 from tfckpt._graph.ops import Trait, has, source_of
-from tfckpt._graph.ops.symbols import Dim, Symbolic
+from tfckpt._graph.ops.symbols import Dim, Dims, Symbolic, sizes
 from tfckpt._graph.patterns import ADDS, RESHAPES
+from tfckpt._graph.shapes import PartialShape
 from tfckpt._graph.walks import reach
 from tfckpt._lazy import np
 
@@ -46,12 +47,32 @@ def link_idioms(trace: Trace) -> None:
         elif not dim.root.varies and (steps := _counted(trace, ids)) and steps.root.varies:
             trace.limits.append(Limit(node, steps, dim))
             trace.relations.append(Requirement(node, operator.le, (steps, dim)))
+    _link_flattened(trace)
+    _link_shifted(trace)
     for node in trace.order:
         if node.op == "Equal" and _is_asserted(node):
             cells = (trace.symbolic(value).cells or () for value in node.inputs)
             for one, other in zip(*cells, strict=False):
                 if one.size == other.size == 1:
                     one.merge(other)
+
+
+def _link_flattened(trace: Trace) -> None:
+    """Where flattened logits meet flattened labels, the two have the same batch and the same length."""
+    factors: dict[tuple[Dim, PartialShape], Dims] = {}
+    for product in (relation for relation in trace.relations if type(relation) is Product):
+        if product.node.op == "Reshape" and product.total.root.varies and len(product.parts) > 1:
+            first = factors.setdefault((product.total.root, sizes(product.parts)), product.parts)
+            for one, other in zip(first, product.parts, strict=True):
+                one.merge(other)
+
+
+def _link_shifted(trace: Trace) -> None:
+    """Where `logits[:, :-1]` meets `labels[:, 1:]`, the two are as long."""
+    cut: dict[tuple[Dim, int | None], Dim] = {}
+    for node, dim, _, length, _ in trace.windows:
+        if node.op in _SLICES and dim.root.varies and length.root.computed and length.size not in (1, None):
+            cut.setdefault((length.root, dim.size), dim).merge(dim)
 
 
 def _is_asserted(node: Node) -> bool:

@@ -16,7 +16,7 @@ from tfckpt._edit.resize.axes.outputs import crossings
 from tfckpt._edit.resize.axes.relations import Formula
 from tfckpt._edit.resize.axes.trace import Doubt, Trace, in_gradient
 from tfckpt._graph.graph import BACK_EDGES, Node, Value, is_loop_merge
-from tfckpt._graph.ops import Trait, has
+from tfckpt._graph.ops import Trait, has, source_of
 from tfckpt._graph.ops.symbols import Dim, Store
 from tfckpt._graph.passes.bodies import LOOP_OPS, is_well_formed, unchanging
 from tfckpt._graph.passes.frames import is_loop_switch, plain_op
@@ -139,6 +139,12 @@ class _CountedLoop:
     limits: list[Dim] = field(default_factory=list)
 
 
+def _lists_all(index: Value, length: Dim) -> bool:
+    """An optimizer folds the range of all the rows into a constant. That follows their number by its shape."""
+    positions = source_of(index).constant() if (length.size or 0) > 2 else None
+    return positions is not None and positions.tolist() == list(range(length.size or 0))
+
+
 def link_loop_bounds(trace: Trace) -> None:
     if trace.windows or trace.lookups or any(node.op.startswith(_ROW_OPS + _MANY_ROW_OPS) for node in trace.order):
         _Linker(trace).link()
@@ -186,7 +192,8 @@ class _Linker:
             for count in counts if node.op.startswith(_MANY_ROW_OPS) else ():
                 if count.size is not None and count.size == length.size:
                     length.merge(count)
-            yield index, length
+            if not (node.op.startswith(_MANY_ROW_OPS) and _lists_all(index, length)):
+                yield index, length
 
     def _entries(self) -> Iterator[tuple[Value, Dim]]:
         """Each index into a tensor, with the axis."""

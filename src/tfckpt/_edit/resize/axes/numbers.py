@@ -13,7 +13,7 @@ from tfckpt._edit.resize.axes.folded import RESIZES
 from tfckpt._edit.resize.axes.idioms import MOVES
 from tfckpt._edit.resize.axes.relations import Product, Requirement
 from tfckpt._edit.resize.axes.solver import Solution
-from tfckpt._edit.resize.axes.trace import Trace
+from tfckpt._edit.resize.axes.trace import Trace, in_gradient
 from tfckpt._graph.attributes import is_small
 from tfckpt._graph.evaluator import Evaluator, is_uniform
 from tfckpt._graph.graph import ARGUMENT, Node, Use, Value
@@ -27,7 +27,7 @@ from tfckpt._lazy import np
 
 #: Up to this, an integer is more likely an axis or an id than a size.
 _SMALL = 4
-_ONWARD = (*MOVES, "StridedSlice")
+_ONWARD = (*MOVES, "StridedSlice", "Sum", "Mean")
 _LINEAR = (*ADDS, *DIVISIONS, *MOVES, "Sub", "Mul", "Neg", "Cast")
 
 
@@ -38,7 +38,7 @@ class LooseNumbers:
         self.trace, self._follows, self.size, self.is_batch = trial.trace, trial.resized, axis.size or 0, is_batch
         self._is_telling = self.size > _SMALL and (not is_batch or self.trace.is_looped_over(axis))
         self._ingredients = trial.ingredients
-        self._nodes = [node for node in self.trace.order if node.outputs]
+        self._nodes = [node for node in self.trace.order if node.outputs and not in_gradient(node)]
         #: The axes whose makers have been given already.
         self._made: set[Dim] = set()
         self._sums = {node for node, dim, how in self.trace.mixes if how is Mixing.SUMMED and self._follows(dim)}
@@ -51,7 +51,8 @@ class LooseNumbers:
             is_arithmetic = is_arithmetic and node.op != "Pow" and not is_bound
             is_suspect = is_arithmetic and (node in counting or (self._is_telling and node.inputs[-1].kind == "int"))
             if is_suspect and self._computes_with_size(node):
-                yield next((value.node for value in node.inputs if value.node.op == "Const"), node)
+                constants = (value.node for value in node.inputs if value.node.op == "Const" and not value.shape)
+                yield next((constant for constant in constants if not in_gradient(constant)), node)
             elif self._makes_axis(node) or self._lists_size(node):
                 yield node
 
@@ -85,6 +86,7 @@ class LooseNumbers:
             steps = (user for user in node.users if has(user, Trait.ELEMENTWISE | Trait.PASSES))
             return moves + [step for step in steps if step.op not in ADDS or not all(map(self._is_data, step.inputs))]
 
+        sums, ranges = ([node for node in nodes if not in_gradient(node)] for nodes in (sums, ranges))
         return reach(sums, earlier) | reach([*sums, *ranges], later)
 
     def _is_data(self, value: Value) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
-from tfckpt._edit.resize.axes.folded import is_folded_shape
+from tfckpt._edit.resize.axes.folded import forward_node, is_folded_shape
 from tfckpt._edit.resize.axes.layout import AxisLayout
 from tfckpt._edit.resize.axes.solver import BlockedError, Solution
 from tfckpt._edit.resize.axes.trace import Trace, in_gradient
@@ -130,7 +130,8 @@ class OpenSizes:
         """A loop's steps are counted on what it runs along, and no input has the length after a convolution."""
         is_count = self._dims(constant.outputs[0]) == () and all(u.op not in ("Pack", "Mul") for u in constant.users)
         in_inputs = any(other.root is dim.root for value in self.inputs for other in self._dims(value))
-        return is_count or not (in_inputs or dim.root.factors)
+        is_product = not dim.root.computed and any(self._measured(dim, value) for value in self.inputs)
+        return is_count or not (in_inputs or is_product or dim.root.factors)
 
     def _latest(self, constant: Node, dim: Dim) -> Iterator[Value]:
         """The values that have the axis and come before the constant is used, the last first."""
@@ -175,6 +176,8 @@ class OpenSizes:
     def _sources(self, constant: Node) -> Iterator[Sequence[Value]]:
         """The values that can be measured for it: the inputs, those that its users also take, and their sources."""
         yield constant.graph.arguments if constant.graph.name else self.inputs
+        if (forward := forward_node(self.trace, constant)) and forward.graph is constant.graph:
+            yield list(filter(self._is_plain, forward.inputs))
         takers = [*constant.users, *(later for user in constant.users if user.op == "Pack" for later in user.users)]
         beside = (value for taker in takers for value in taker.inputs if value.node.op not in ("Const", "Pack"))
         earlier = [value for value in beside if constant not in ancestors([value.node])]
