@@ -7,4 +7,7 @@
    op with no rule is pinned, and changing it is refused.
 3. resizing.py holds the result, which `patch` writes into a copy of the model. cautions.py finds what still runs, but
    no longer computes what it did.
+
+For an input's batch or length, idioms.py adds the ties that no shape shows, and guesses.py finds where the graph does
+not say what its code meant. Where a size is left open, open_sizes.py and recipes.py say how the graph measures it.
 """
