@@ -77,6 +77,9 @@ class ObjectGraph:
         for number, children in enumerate(self.children):
             if "trainable_variables" in children:
                 numbers |= set(self.items(number, "variables")) - set(self.items(number, "trainable_variables"))
+        # `fit` also leaves alone what Keras does not list at all.
+        if self.nodes and {"keras_api", "trainable_variables"} <= self.children[0].keys():
+            numbers |= self.keys.keys() - set(self.items(0, "trainable_variables"))
         keys = {self.keys[number] for number in numbers if number in self.keys}
         return keys | {self.copies[key] for key in keys if key in self.copies}
 

@@ -22,7 +22,7 @@ from tfckpt._layers.raising.recurrent.runs import Run, runs_among
 from tfckpt._layers.raising.recurrent.shortcuts import with_states_apart, without_shortcuts
 from tfckpt._layers.raising.recurrent.stacks import with_whole_sequences
 from tfckpt._layers.recognise import Layer, cells_in
-from tfckpt._layers.recognise.weights import Weights, is_product
+from tfckpt._layers.recognise.weights import Weights
 
 _Part: TypeAlias = Node | Run
 
@@ -123,7 +123,8 @@ def _in_one_graph(graph: Graph, single_steps: bool, shared: CellWeights | None) 
         flat = without_shortcuts(graph)
         infer_shapes(flat)
     flat = with_states_apart(flat)
-    if not any(node.op.endswith("BlockCell") or is_product(node) for node in flat.nodes.values()):
+    kernels = [node.outputs[0] for node in flat.nodes.values() if node.op == "Const" and rank_of(node.outputs[0]) == 2]
+    if not any(single_steps or len(kernel.uses) > 1 for kernel in kernels):
         return graph
     known = Weights(flat)
     steps: dict[object, list[Layer]] = grouped_by(cells_in(known), _identity)

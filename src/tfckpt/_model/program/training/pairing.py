@@ -51,16 +51,16 @@ class TracePairing:
         self.ways: dict[Use, tuple[list[Node], list[Dropout]]] = {}
 
     def _behind(self, value: Value) -> tuple[Value, list[Dropout]]:
-        dropouts: list[Dropout] = []
-        while found := self._training_only.get(value := source_of(value)):
-            dropouts[:0] = [found] if isinstance(found, Dropout) else []
+        passed: list[Dropout | Noise] = []
+        while (found := self._training_only.get(value := source_of(value))) and found not in passed:
+            passed.insert(0, found)
             value = found.input
-        return value, dropouts
+        return value, [found for found in passed if isinstance(found, Dropout)]
 
     def _follow(self, use: Use, theirs: Value) -> list[tuple[Node, Node]]:
         """Note the way, and give the pair of nodes that it comes from if they are alike."""
         own, identities = use.node.inputs[use.slot], list[Node]()
-        while has(own.node, Trait.PASSES) and own.number < len(own.node.inputs):
+        while has(own.node, Trait.PASSES) and own.number < len(own.node.inputs) and own.node not in identities:
             identities[:0] = [own.node]
             own = own.node.inputs[own.number]
         source, dropouts = self._behind(theirs)

@@ -67,7 +67,7 @@ class TrainingTrace:
         placed = set[Dropout]()
         for node in (*nodes, *inner_nodes(nodes)):
             scopes = path_of(node)[:-1]
-            if node.op != "Identity" or node in facts.marks or node.inputs[0].node.scope == node.scope:
+            if node.op != "Identity" or node in facts.marks or any(x.node.scope == node.scope for x in node.inputs):
                 continue
             found = next((by_scope[scopes[n:]] for n in range(len(scopes)) if scopes[n:] in by_scope), None)
             if found and (RATE in node.attrs or "Dropout" in self.kinds.get(scopes[-1], "")):
