@@ -14,7 +14,6 @@ from typing import NamedTuple
 from tfckpt._graph.graph import ARGUMENT, Node, Value
 from tfckpt._graph.ops import source_of
 from tfckpt._graph.patterns import ADDS, SELECTS, Match, Matcher, Name, Pattern, Tests
-from tfckpt._graph.walks import reach
 from tfckpt._layers.recognise.gates import LINEAR, SIGMOID, TANH, AffineSum, Sums, activated
 from tfckpt._layers.recognise.layer import Activation, Cell, Gate, Layer, LayerKind, each_once, weights_of
 from tfckpt._layers.recognise.views import View, cut_input
@@ -22,6 +21,8 @@ from tfckpt._layers.recognise.weights import Weights, handed_on
 
 _SQUASHING = ("Sigmoid", "HardSigmoid")
 _LSTM_ORDERS = {"LSTMBlockCell": "icfo", "BlockLSTM": "icfo", "BlockLSTMV2": "ifco"}
+#: Between one step and the next. Where rows skip steps, an unrolled state is chosen from all those before it.
+_MOST_CHOICES = 8
 
 _GATE, _INPUT_GATE, _OLD, _CANDIDATE = Name(), Name(), Name(), Name()
 _GATED = _GATE * _OLD
@@ -136,8 +137,10 @@ class Cells:
             return True
         if state is not _sources(found.sum)[-1]:
             return False
-        users = reach([h.node], lambda node: node.users if node is h.node or node.op in ("ConcatV2", *SELECTS) else ())
-        later = [self.sums.of(output) for user in users - {h.node} for output in user.outputs]
+        users = set(h.node.users)
+        for passing in (SELECTS, ("ConcatV2",)):
+            users |= {user for node in users if node.op in passing for user in node.users}
+        later = [self.sums.of(output) for user in users for output in user.outputs]
         return any(total is not None and total.products[-1].kernel == kernels[-1] for total in later)
 
     def _before(self, state: Value) -> set[Value]:
@@ -150,7 +153,11 @@ class Cells:
             chosen = node.inputs if node.op == "Merge" else node.inputs[1:] if node.op in SELECTS else ()
             return [handed_on(option) for option in chosen]
 
-        return reach([state], sources)
+        found, latest = {state}, {state}
+        for _ in range(_MOST_CHOICES):
+            latest = {source for value in latest for source in sources(value)} - found
+            found |= latest
+        return found
 
     def _state_of(self, total: AffineSum) -> Value:
         """Which of an LSTM gate's sources is h. Where no loop tells, it is the last, as in every library."""
