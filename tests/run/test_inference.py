@@ -70,7 +70,12 @@ def test_a_tf2_saved_model(tf2, tf2_graph, tmp_path):
 
 @pytest.mark.parametrize(
     ("package", "kind", "baked"),
-    [("tf_keras", "recurrent", True), ("keras", "recurrent", False), ("keras", "rotating", False)],
+    [
+        ("tf_keras", "recurrent", True),
+        ("keras", "recurrent", False),
+        ("keras", "rotating", False),
+        ("keras", "rotating", True),
+    ],
 )
 def test_keras_layers_that_were_traced_for_training(tf2, tmp_path, package, kind, baked):
     source, x, expected = tf2("training_modes.export_switched", tmp_path / "model", package, kind, baked)
@@ -80,7 +85,7 @@ def test_keras_layers_that_were_traced_for_training(tf2, tmp_path, package, kind
 
 
 def test_augmentation_that_is_always_on_is_refused(tf2, tmp_path):
-    source, x, _ = tf2("training_modes.export_switched", tmp_path / "model", "keras", "rotating", True)
+    source, x, _ = tf2("training_modes.export_switched", tmp_path / "model", "tf_keras", "rotating", True)
     with (
         tfckpt.restore(source) as model,
         pytest.raises(tfckpt.UnsupportedError, match=r"random_rotation.*--no-inference"),
