@@ -56,6 +56,7 @@ def assert_runs(oracle, path, feeds, expected):
     for ours, theirs in zip(result["outputs"], expected, strict=True):
         assert_agrees(ours, theirs)
     assert result["changed"] > 0
+    return result
 
 
 @pytest.mark.parametrize("name", [*BY_CONFIG, *WITH_OWN_CODE])
@@ -63,7 +64,8 @@ def assert_runs(oracle, path, feeds, expected):
 def test_it_loads_agrees_and_trains(oracle, name, model, request):
     new = model(name)
     assert "needs Keras" not in new.notes and "custom_objects" not in new.notes
-    assert_runs(request.getfixturevalue(oracle), new.path, new.feeds, new.expected)
+    result = assert_runs(request.getfixturevalue(oracle), new.path, new.feeds, new.expected)
+    assert result["frozen"] == (4 if name == "own_layers" else 0)
 
 
 @pytest.mark.parametrize("name", ["shared_in_a_loop", "layers_named_like_operations", "with_added_loss"])
@@ -148,6 +150,11 @@ def test_a_published_model_with_feature_columns(tf2, tmp_path):
         feeds = {name: run[f"in{n}"] for n, name in enumerate(json.loads((folder / "run.json").read_text())["inputs"])}
         feeds = {name: x.astype(str).astype(object) if x.dtype.kind in "SU" else x for name, x in feeds.items()}
         assert_runs(tf2, export(folder, tmp_path / "new.keras").path, feeds, [run["out0"]])
+
+
+def test_what_keras_3_has_itself_needs_no_custom_objects(tf2, tmp_path):
+    feeds, expected = tf2("keras_unusual.without_records", tmp_path / "old.keras")
+    assert_runs(tf2, export(tmp_path / "old.keras", tmp_path / "new.keras").path, feeds, expected)
 
 
 def test_a_hub_layer_without_its_graph_is_refused(tf2, tmp_path):

@@ -110,8 +110,8 @@ def feature_columns():
 class Block(k.Layer):
     """Its config has no name, so two of them look alike there."""
 
-    def __init__(self, rate, trainable=True):
-        super().__init__(trainable=trainable)
+    def __init__(self, rate):
+        super().__init__()
         self.rate, self.dense, self.norm = rate, k.Dense(4), k.LayerNormalization()
 
     def call(self, x, training=None):
@@ -157,8 +157,10 @@ class KerasLayer(k.Layer):
 
 def own_layers():
     cut = k.Lambda(lambda h, n: h[:, :n], arguments={"n": 3}, name="cut")
-    blocks = [Block(0.25), Block(0.5, trainable=False)]
-    return _chain(_floats(5, 4), cut, *blocks, k.Dense(3, lambda h: h * h), k.Flatten(), k.Dense(2, name="head"))
+    blocks = [Block(0.25), Block(0.5)]
+    made = _chain(_floats(5, 4), cut, *blocks, k.Dense(3, lambda h: h * h), k.Flatten(), k.Dense(2, name="head"))
+    blocks[1].trainable = False
+    return made
 
 
 def own_arguments():
@@ -181,6 +183,17 @@ def takes_a_mask():
 
 def from_the_hub():
     return _chain(_floats(4), KerasLayer("module"), k.Dense(2))
+
+
+def without_records(path):
+    """A model of Keras 3, with a class and a Lambda that Keras has and tfckpt does not."""
+    import keras as keras_3
+
+    x, layers = _floats(200), keras_3.layers
+    steps = [layers.MelSpectrogram(64, 32, num_mel_bins=4), layers.Lambda(keras_3.ops.sin), layers.Dense(2)]
+    model = keras_3.Sequential([keras_3.Input((200,)), *steps])
+    model.save(path)
+    return x, [model(x).numpy()]
 
 
 def write(name, path):

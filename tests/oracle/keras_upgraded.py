@@ -70,7 +70,8 @@ def predict_and_train(path, feeds):
     model.train_on_batch(feeds, outputs if len(outputs) > 1 else outputs[0])
     after = [weight.numpy() for weight in model.trainable_weights]
     assert all(np.isfinite(weight).all() for weight in after)
-    return {"outputs": outputs, "changed": sum(not np.array_equal(*pair) for pair in zip(before, after))}
+    changed = sum(not np.array_equal(*pair) for pair in zip(before, after))
+    return {"outputs": outputs, "changed": changed, "frozen": len(model.non_trainable_weights)}
 
 
 def checked(source, path):

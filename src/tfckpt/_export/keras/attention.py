@@ -43,6 +43,10 @@ def _may_be_blind(to: Conversion, call: LayerCall) -> bool:
     return fixed is None or not fixed.any(-1).all()
 
 
+def _note_zeros(to: Conversion, call: LayerCall, release: str) -> None:
+    to.note(f"At a step with nothing to attend to, {call.layer.name!r} gives its old values from Keras {release} on.")
+
+
 def _unmasked(call: LayerCall, kind: str, tensor: KerasTensor) -> KerasTensor:
     return operation(kind, f"{call.layer.name}_even")(tensor)
 
@@ -63,6 +67,8 @@ def _attention(to: Conversion, call: LayerCall) -> KerasTensor | list[KerasTenso
     if old.release.version < (3, 15) and _may_be_blind(to, call):
         even = [inputs[0], _unmasked(call, "Copy", inputs[1]), _unmasked(call, "ZerosLike", inputs[-1])]
         outputs = _where_seeing(to, call, y, new(even, **{**kwargs, "use_causal_mask": False}))
+    elif _may_be_blind(to, call):
+        _note_zeros(to, call, "3.15")
     if of_queries:
         outputs[0] = apply("Where", apply("ExpandDims", of_queries, axis=-1), outputs[0], 0.0)
     return outputs
@@ -90,6 +96,8 @@ def _multi_head_attention(to: Conversion, call: LayerCall) -> KerasTensor | list
     is_sequence = rank_of(sides["query"]) in (3, None)
     needs_longer_way = kwargs.get("return_attention_scores") or not is_sequence
     is_masked = call.masks or "attention_mask" in kwargs
+    if is_masked and softmax_zeroes(old.release) and _may_be_blind(to, call):
+        _note_zeros(to, call, "3.10")
     if not is_masked or softmax_zeroes(old.release) or not (needs_longer_way or old.options.get("dropout")):
         return y
     if is_sequence and _is_one_for_all_heads(call):

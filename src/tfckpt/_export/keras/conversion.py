@@ -96,8 +96,9 @@ class Conversion:
             try:
                 self.tensors[value] = replace(lower(value, self), like=value)
             except NotExportedError as error:
-                if error.culprit is None and value.node.origin.has(Is.OP):
-                    error.culprit = value.node.origin.name
+                owner: KerasLayer = value.node.origin
+                if error.culprit is None and owner.has(Is.OP):
+                    error.culprit = owner.name
                 raise
         return self.tensors[value]
 

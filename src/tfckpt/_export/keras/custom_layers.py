@@ -25,7 +25,10 @@ _GONE = {
     "KerasLayer": "handle",
     "SequenceFeatures": "feature_columns",
     "RandomFourierFeatures": "output_dim",
+    "ClassMethod": "cls_symbol",
 }
+#: The modules whose functions a Lambda may go on naming. They only compute.
+_OF_FUNCTIONS = ("keras.ops", "keras.activations", *(f"keras.src.ops.{name}" for name in ("numpy", "nn", "math")))
 _PRIVATE_LAYER = re.compile(r"(|.*/)_(\w+_dense/vars/\d+)")
 _OLD_LAYER_LISTS = re.compile(r"(^|/)(_layer_checkpoint_dependencies|_layers)/")
 #: A layer in a model's list, as in `_layer_checkpoint_dependencies/dense_2`.
@@ -48,12 +51,23 @@ def own_function(to: Conversion, name: str, purpose: str) -> dict[str, Any]:
     return Entry.new("function", name, None, name).json
 
 
+def _is_from_keras(entry: Entry) -> bool:
+    """An .h5 file states no module."""
+    return "module" in entry.json and entry.module.startswith("keras.")
+
+
 def _lambda(to: Conversion, old: KerasLayer) -> NewLayer:
     """The bytecode is left behind. A function that had no name goes by the layer's."""
     options = old.options
     named = function_in(options.get("function"))
     is_named = isinstance(named, str) and named.isidentifier() and options.get("function_type") != "lambda"
-    function = own_function(to, str(named) if is_named else old.name, f"the function of the Lambda layer {old.name!r}")
+    stated = options.get("function")
+    if is_named and old.release.major == 3 and isinstance(stated, dict) and Entry(stated).module in _OF_FUNCTIONS:
+        function = Entry.new("function", named, Entry(stated).module, "function").json
+    else:
+        function = own_function(
+            to, str(named) if is_named else old.name, f"the function of the Lambda layer {old.name!r}"
+        )
     config = {**common_options(old), "function": function, "arguments": old.entry.config.get("arguments") or {}}
     shape = options.get("output_shape")
     if isinstance(shape, list) and all(size is None or isinstance(size, int) for size in shape):
@@ -78,6 +92,8 @@ def own_layer(to: Conversion, old: KerasLayer) -> NewLayer:
         raise NotExportedError(f"{reason}. Load the model in Keras 2, save it as a SavedModel, and export that")
     if old.kind == "Lambda":
         return _lambda(to, old)
+    if old.release.major == 3 and _is_from_keras(old.entry):  # tfckpt has no record of it, but Keras has the class
+        return NewLayer(old.kind, dict(old.entry.config), _weights(to, old), module=old.entry.module)
     registered = old.entry.registered_name
     to.custom_objects[registered] = "a class of layer"
     stored = old.entry.config if old.release.major == 3 else decode(old.entry.config)

@@ -23,6 +23,8 @@ from tfckpt._storage.tensors.dtypes import INT32
 
 #: The slope of `hard_sigmoid` was 1/5 and is now 1/6, so its input has to grow by this much.
 STEEPER = 1.2
+#: Operations that Keras 3 saves in a form that not every release loads. They are written anew from their ops.
+_UNPORTABLE = ("ConvertToTensor", "Erfc", "Flip", "Logsumexp", "OneHot", "OnesLike", "Slice", "ZerosLike")
 #: What TextVectorization can do by itself. Any other name is a function of the author's own.
 _TEXT_STEPS = {
     "standardize": ("lower_and_strip_punctuation", "lower", "strip_punctuation"),
@@ -115,8 +117,8 @@ def _with_floats(to: Conversion, call: LayerCall) -> KerasTensor:
 def _operation(to: Conversion, call: LayerCall) -> KerasTensor | list[KerasTensor] | None:
     if call.layer.kind != OPERATION:
         return None
-    if call.layer.options["function"] in ("OnesLike", "ZerosLike", "Slice", "Logsumexp", "Flip", "OneHot", "Erfc"):
-        with suppress(NotExportedError):  # these are saved in a form that not every release loads
+    if call.layer.options["function"] in _UNPORTABLE:
+        with suppress(NotExportedError):
             return [to.argument(value) for value in values_in(call.outputs)]
     if call.layer.options["function"] == "FloorDivide" and call.layer.release.version < (3, 16):
         return None  # it rounded as TensorFlow does
