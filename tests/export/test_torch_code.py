@@ -147,3 +147,14 @@ def test_no_name_is_only_tensorflows(models, tmp_path, case):
         r"(model|sequential|state|variable|input)_\d+|tf_.*|.*(placeholder|dequeue|get_next|partitioned_call).*|_\d+"
     )
     assert [name for name in names if re.fullmatch(unnamed, name)] == []
+
+
+@pytest.mark.parametrize(("name", "with_logits"), [("facemask-ssd-frozen", [1]), ("basic-pitch", [0, 1, 2])])
+def test_every_output_that_is_a_sigmoid_has_its_logits(models, tmp_path, name, with_logits):
+    """One joins the sigmoids of five heads. In the other, two of the outputs go on into further layers."""
+    torch, (run, feeds, expected) = needed("torch"), reference_run(case := published(name))
+    ends = {key: run.get(key) for key in ("inputs", "outputs", "signature")}
+    model, _ = exported(case["path"], tmp_path / "code", feeds, expected, **ends)
+    for place, logits in enumerate(model.forward_logits(*map(torch.tensor, feeds))):
+        result = logits.sigmoid() if place in with_logits else logits
+        assert_agrees(result.detach().reshape(expected[place].shape), expected[place])

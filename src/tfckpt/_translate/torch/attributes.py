@@ -105,6 +105,10 @@ class Attribute:
         """Whether it only finishes what another layer has computed."""
         return self.is_dropout or self.is_batch_norm or self.function in ("nn.LayerNorm", "nn.PReLU", TENSOR)
 
+    @property
+    def has_parameters(self) -> bool:
+        return any(leaf.trains is not None for leaf in self.leaves())
+
     def hold(self, name: str, other: Attribute) -> None:
         self.inner[name], other.is_held = other, True
 

@@ -83,7 +83,8 @@ def _product(code: ForwardPass, node: Node, a: Value, b: Value, bias: Value | No
     left = code.tensor(a) + ".T" * node.attrs.get("transA", 0)
     if node in code.layers:
         return f"{code.layers[node]}({left})"
-    product = f"{left} @ {code.tensor(b)}{'.T' * node.attrs.get('transB', 0)}"
+    right = code.tensor(b) + ".T" * node.attrs.get("transB", 0)
+    product = f"{left} @ {right.removesuffix('.T.T')}"
     return product if bias is None else f"{product} + {code.tensor(bias)}"
 
 

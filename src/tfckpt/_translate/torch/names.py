@@ -6,11 +6,14 @@ For layers and parameters, scopes become nested modules, so a tensor's path in t
 from __future__ import annotations
 
 import builtins
+import itertools
 import keyword
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeAlias
+
+from tfckpt._graph.ops.signatures import signature_of
 
 #: The last part of a node's name says nothing if it is only the name that TensorFlow gives such an op by default.
 _SAYS_NOTHING = re.compile(
@@ -18,6 +21,8 @@ _SAYS_NOTHING = re.compile(
     r"batch_norm|layer_norm|tensordot|einsum|embedding_lookup|gather|resource_gather|read|read_variable_op|cond|while|"
     r"depthwise_conv2d_native|conv\dd_backprop_input|lstm|gru|rnn|dilated|identity|const|dropout|stateful_partitioned_call|partitioned_call)(_v\d)?(_\d+)?"
 )
+#: The functions of TensorFlow that name a node, and are no op.
+_FUNCTIONS = ("zeros", "ones", "truediv", "stack", "tf")
 _OWN_WORDS = "self torch nn F load_model load x device dtype"
 
 
@@ -35,6 +40,19 @@ def scopes_of(name: str, keep_last: bool = False) -> list[str]:
             parts.pop()
     following = [*parts[1:], ""]
     return [part for part, after in zip(parts, following, strict=False) if not f"{after}_".startswith(f"{part}_")]
+
+
+def _is_an_ops_name(part: str) -> bool:
+    """Whether TensorFlow gave it, as `strided_slice_8` or `zeros_like`."""
+    words = re.sub(r"(?:_\d+)+$", "", part).split("_")
+    return words[0] in _FUNCTIONS or signature_of("".join(word.capitalize() for word in words)) is not None
+
+
+def constant_name(node_name: str) -> str:
+    """After its node, as far as the author named that."""
+    parts = scopes_of(node_name, keep_last=True)
+    own = list(itertools.takewhile(lambda part: not _is_an_ops_name(part), parts))
+    return "_".join(parts[-2:] if own == parts and parts else [*own[-1:], "constant"])
 
 
 def common_scope(names: Iterable[list[str]]) -> list[str]:

@@ -19,7 +19,7 @@ from tfckpt._translate.torch.structure.freezing import freezing_lines, train_met
 from tfckpt._translate.torch.structure.layout import ModelLayout
 from tfckpt._translate.torch.structure.lists import with_whole_lists
 from tfckpt._translate.torch.structure.logits import parted
-from tfckpt._translate.torch.structure.statements import RETURN, Statement, in_order
+from tfckpt._translate.torch.structure.statements import Statement
 from tfckpt._translate.torch.variables import CodeVariables
 from tfckpt._translate.torch.weights import Parameters
 
@@ -139,18 +139,18 @@ class ClassPrinter:
     ) -> list[str]:
         names, graph = list(arguments.values()), model.graph
         about = ["Takes", *_rows(names, graph.arguments), "and returns"] if names else ["Returns"]
-        about += _rows(output_names(model.outputs, graph.results), graph.results)
-        if (split := parted(body)) is None:
+        outputs = output_names(model.outputs, graph.results)
+        about += _rows(outputs, graph.results)
+        if (split := parted(body, self.variables)) is None:
             return [_method("forward", names, self._model_body(body, arguments, layout), about)]
-        gaps = listed(f"_r{place}" for place in range(len(split.results)))
-        ending = Statement(RETURN, f"return ({gaps})", list(split.results))
-        first = self._model_body(in_order([*body[:-1], ending], [ending]), arguments, layout)
-        self.variables.wanted.update(dict.fromkeys(split.logits, "logits"))
-        call = f"{listed(split.results)} = self.forward_logits({listed(arguments)})"
-        if each := split.for_each(body[-1]):
+        first = self._model_body(split.first, arguments, layout)
+        if each := split.for_each:
             rest = _plain([f"logits = self.forward_logits({listed(names)})", f"return tuple({each} for x in logits)"])
         else:
-            rest = self._model_body([*split.rest, body[-1]], arguments, layout, [call])
+            self.variables.wanted.update(zip(body[-1].reads, outputs, strict=False))
+            self.variables.wanted.update(dict.fromkeys(split.logits, "logits"))
+            call = f"{listed(split.results)} = self.forward_logits({listed(arguments)})"
+            rest = self._model_body(split.rest, arguments, layout, [call])
         purpose = "As `forward`, without the last softmax or sigmoid. The loss needs these."
         return [_method("forward", names, rest, about), _method("forward_logits", names, first, [purpose])]
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
+from bisect import bisect
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -58,14 +59,13 @@ class _Life:
     end: int
     #: The variable that it starts as a copy of.
     copy_of: str | None = None
+    first_read: int = 0
 
 
 class _Lives(dict[str, _Life]):
     def __init__(self, arguments: Iterable[str], body: list[ast.stmt]) -> None:
         super().__init__({name: _Life(-1, -1) for name in arguments})
         self._now, self._loops = 0, list[tuple[int, int]]()
-        #: Those that the line after their first one reads.
-        self.read_at_once: set[str] = set()
         #: Those that are set together with others.
         self.unpacked: set[str] = set()
         self._walk(body)
@@ -84,7 +84,7 @@ class _Lives(dict[str, _Life]):
                 for name in (name.id for part in parts for name in names_in(part, context)):
                     if VARIABLE.fullmatch(name):
                         self.setdefault(name, _Life(self._now, self._now, _copied(statement))).end = self._now
-                        self.read_at_once.update([name] if self[name].start == self._now - 1 else [])
+                        self[name].first_read = self[name].first_read or (self._now if context is ast.Load else 0)
                 self._now += 1
             if isinstance(statement, ast.Assign) and isinstance(statement.targets[0], ast.Tuple):
                 self.unpacked.update(name.id for name in names_in(statement.targets[0], ast.Store))
@@ -127,18 +127,17 @@ def name_variables(
     lives, names = _Lives(arguments, body), dict(arguments)
     busy_until = {name: lives[variable].end for variable, name in arguments.items()}
     taken = {*reserved, *arguments.values()} - {"x"}
+    unnamed = sorted(life.start for variable, life in lives.items() if variable not in wanted)
     for variable, life in sorted(lives.items(), key=lambda item: item[1].start):
         if variable in names:
             continue
         choices: Sequence[str] = [wanted[variable]] if variable in wanted else []
+        length = life.end - life.start
         if life.copy_of in names and lives[life.copy_of].end < life.start:
             choices = [*choices[: names[life.copy_of] != "x"], names[life.copy_of]]
-        elif not choices and variable not in lives.unpacked and (is_short or life.end - life.start < 2 * _NEARBY):
-            choices = (
-                ["x", "y"]
-                if variable in lives.read_at_once or life.copy_of
-                else ["y"] * (is_short or life.end - life.start < 5)
-            )
+        elif not choices and variable not in lives.unpacked and (is_short or length < 2 * _NEARBY):
+            is_next = bisect(unnamed, life.start) == bisect(unnamed, life.first_read)  # no other chain comes between
+            choices = ["x", "y"] if is_next or life.copy_of else ["y"] if is_short or length < 5 else []
         stem = wanted.get(variable, "x") if wanted.get(variable, "x") != "x" else descriptions.get(variable, "value")
         unavailable = taken | {name for name, end in busy_until.items() if end >= life.start}
         choices = [*choices, f"new_{stem}"] if stem in ("hidden", "cell") and variable in lives.unpacked else choices

@@ -15,7 +15,7 @@ from tfckpt._graph.shapes import inverse, without_ones
 from tfckpt._storage.tensors.data import Converted, Data, Reshaped
 from tfckpt._storage.tensors.transposed import Transposed
 from tfckpt._translate.torch.attributes import TENSOR, Attribute, Constructor
-from tfckpt._translate.torch.names import scopes_of
+from tfckpt._translate.torch.names import constant_name
 from tfckpt._translate.torch.printing import listed, torch_type
 from tfckpt._translate.training import key_of
 
@@ -164,9 +164,7 @@ class Parameters:
         if dotted := self.names.get(key_of(node)):
             name = dotted.split(".")
         else:
-            own = node.attrs.get("_name") or node.attrs.get("_source", "")
-            scopes = scopes_of(own, keep_last="_name" in node.attrs)
-            name = ["_".join(scopes[-2:]) or "constant"]
+            name = [constant_name(node.attrs.get("_name") or node.attrs.get("_source", ""))]
         sizes = {f"axis_{axis}_width": str(size) for axis, size in enumerate(data.shape)}
         dtype = {} if data.dtype.name == "float32" else {"dtype": torch_type(data.dtype)}
         trains = (data.dtype.kind == "float" and self.trains(node)) or None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from tfckpt._graph.graph import Value
@@ -87,7 +88,7 @@ def want_names_for_branches(statements: Sequence[Statement], variables: CodeVari
 
 def _own_description(statement: Statement, value: Value | None, use_scopes: bool) -> str:
     scopes = scopes_of(statement.node.attrs.get("_source", ""), keep_last=True)[:-1] if statement.node else []
-    scope = in_our_words(scopes[-1]) if scopes and use_scopes else ""
+    scope = re.sub(r"(?:_\d+)+$", "", in_our_words(scopes[-1])) if scopes and use_scopes else ""
     if value is not None and value.kind == "bool":
         return "mask"
     if "torch.zeros" in statement.text:

@@ -229,6 +229,8 @@ def with_loop(
     """`blocks` is the list of the modules that the turns call, if each has its own. None if the rows make no loop."""
     loop = _Loop(body, rows, variables)
     new = loop.statements(blocks)
+    if len(rows[0]) == 2 and (loop.items or len(loop.before) > len(loop.states)):  # two calls are shorter than lists
+        return None
     reads = {taker: taker.reads for taker, _ in loop.renamed}
     for taker in reads:
         taker.reads = [loop.renamed.get((taker, variable), variable) for variable in taker.reads]

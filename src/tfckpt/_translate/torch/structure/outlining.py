@@ -122,7 +122,7 @@ def _are_steps(groups: Sequence[list[Statement]]) -> bool:
     """Whether they are an unrolled RNN's, which become the body of a loop. ALBERT's one layer stays a class."""
     weights = [[item for each in group for item in each.attributes if not item.is_dropout] for group in groups]
     is_shared = any(
-        count > 1 for count in Counter(item for own in weights for item in set(own) if item.trains is not None).values()
+        count > 1 for count in Counter(item for own in weights for item in set(own) if item.has_parameters).values()
     )
     return is_shared and not any(kind_of(item) in ("attention", "conv") for own in weights for item in own)
 

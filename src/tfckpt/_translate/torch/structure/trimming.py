@@ -29,7 +29,7 @@ class _Trimmer:
             users = self._users(statement)
             if others := {user.owner for user in users} - {statement.owner, None}:
                 needed = reach([statement], lambda each: inside.intersection(self._sources(each)))
-                layers = sum(any(item.trains is not None for item in each.attributes) for each in needed)
+                layers = sum(any(item.has_parameters for item in each.attributes) for each in needed)
                 if not layers or (layers == 1 and len(others) > 1 and not inside.isdisjoint(users)):
                     found |= needed
         return found

@@ -48,7 +48,8 @@ _MOST_WORDS = 3
 
 def kind_of(attribute: Attribute) -> str:
     if attribute.function == TENSOR:
-        return "constant" if attribute.trains is None else "weight"
+        is_a_bias = re.fullmatch(r"(?:b|bias|biases)_?\d*", attribute.name[-1].lower())
+        return "constant" if attribute.trains is None else "bias" if is_a_bias else "weight"
     known = (word for part, word in _KINDS.items() if part in attribute.function)
     return next(known, snake_case(attribute.function.removeprefix("nn.")))
 
