@@ -110,12 +110,9 @@ def test_masked_rnns_agree_in_every_float_type(masked):
 
 
 def test_masked_rnns_go_through_torch_export_with_any_batch_and_length(masked):
-    """PyTorch's own recurrent layers fix the length, unless they are told not to."""
     model, trials = masked
     assert_all_agree(traced(model, [trials[0][0]], [0]), trials[:2])
-    patches = needed("torch.export._patches")
-    with patches.register_lstm_while_loop_decomposition(), patches.register_gru_while_loop_decomposition():
-        assert_all_agree(traced(model, [trials[0][0]], [0, 1]), trials)
+    assert_all_agree(traced(model, [trials[0][0]], [0, 1]), trials)
 
 
 def test_the_last_cell_of_a_masked_lstm_has_the_gradient_of_the_layers_own(masked):

@@ -166,7 +166,7 @@ def masked_rnns(path):
     outputs += [
         layers.Bidirectional(layers.GRU(2, return_sequences=True, reset_after=after))(x) for after in (True, False)
     ]
-    model = keras.Model(ids, outputs)
+    model = keras.Model(ids, [*outputs, layers.SimpleRNN(2, "relu", use_bias=False)(x)])
     model.set_weights([noise(*weight.shape) / 4 for weight in model.get_weights()])
     model.save(path)
     holes = np.int32([[0, 2, 0, 3, 1], [1, 2, 3, 0, 0], [0, 0, 0, 0, 0], [4, 4, 1, 2, 3]])

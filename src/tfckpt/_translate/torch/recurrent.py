@@ -1,7 +1,7 @@
 """LSTM, GRU and RNN. A cell that PyTorch's kernels lack gets a subclass with the same weights.
 
 For PyTorch these primitives take `x`, the weights, a mask and the first states, and their sequences have three axes.
-With a mask they give the outputs and an LSTM's last memory. Without, they give what the `nn` layer does.
+Without a mask they give what the `nn` layer does. With one, the last states have no axis for the direction.
 """
 
 from __future__ import annotations
@@ -53,11 +53,11 @@ def _in_its_own_layout(
     inputs = [x, *one_direction(kernel, state, given.get("bias")), mask, *starts]
     attrs = _activation_attributes(op, node.attrs["activations"])
     attrs |= {"hidden_size": units, "batch_first": batch_first, "linear_before_reset": node.attrs["reset_after"]}
-    every, *lasts = build.node(op, inputs, [x.dtype] * (len(node.outputs) - (mask is not None)), **attrs)
+    every, *lasts = build.node(op, inputs, [x.dtype] * len(node.outputs), **attrs)
     every, rows = every.known(shape), shape[order[1]]
     if mask is None:
         return [every.transposed(order), *(last.known((1, rows, units)).squeezed([0]) for last in lasts)]
-    lasts = [every.take(-1, 1), *(last.known((rows, units)) for last in lasts)]
+    lasts = [last.known((rows, units)) for last in lasts]
     every = build.where(mask.unsqueezed([2]), every, 0) if "lengths" in given else every
     return [every.transposed(order), *lasts]
 
@@ -124,15 +124,17 @@ def _first_state(code: ForwardPass, starts: Sequence[Value | None]) -> list[str]
 @writes("LSTM GRU RNN")
 def _run(code: ForwardPass, node: Node, x: Value, *rest: Value | None) -> str:
     layer, source, mask, state = code.layers[node], code.tensor(x), rest[3], _first_state(code, rest[4:])
+    wanted = zip(node.outputs, ("outputs", "hidden", "cell"), strict=False)
+    every, *lasts = (code.named(name) if code.uses[value] else "_" for value, name in wanted)
     if mask is None:
-        wanted = zip(node.outputs, ("outputs", "hidden", "cell"), strict=False)
-        every, *lasts = (code.named(name) if code.uses[value] else "_" for value, name in wanted)
         last = lasts[0] if len(lasts) == 1 or set(lasts) == {"_"} else f"({listed(lasts)})"
         code.line(f"{every}, {last} = {call(layer, source, *state)}")
     else:
-        every, lasts = code.named("outputs"), [code.named("cell") for _ in node.outputs[1:]]
+        every = code.named("outputs")
         code.line(f"{every} = {call('run_masked', layer, source, code.tensor(mask), *state)}")
-        if lasts and code.uses[node.outputs[1]]:
-            code.line(f"{lasts[0]} = {call('last_cell', layer, source, code.tensor(mask), every, *state)}")
+        texts = f"{every}[:, -1]", call("last_cell", layer, source, code.tensor(mask), every, *state)
+        for name, text in zip(lasts, texts, strict=False):
+            if name != "_":
+                code.line(f"{name} = {text}")
     code.code.update(zip(node.outputs, [every, *lasts], strict=True))
     return ""

@@ -161,7 +161,9 @@ def _sparse_cross_entropy(build: OpBuilder, node: Node, logits: Operand, labels:
 
 
 def running_sum(x: Operand, axis: Size = 0, exclusive: bool = False, reverse: bool = False) -> Operand:
-    return x.build.op("CumSum", x, axis, exclusive=int(exclusive), reverse=int(reverse)).known(x.shape)
+    source, place = (x, x.place(axis)) if isinstance(axis, int) else (x.plain(), axis)
+    sums = x.build.op("CumSum", source.stored, place, exclusive=int(exclusive), reverse=int(reverse))
+    return sums.known(source.stored.shape).laid_out_like(source)
 
 
 @lowers("Cumsum", linear=True)
