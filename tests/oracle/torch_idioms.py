@@ -89,6 +89,19 @@ def position_wave(x):
     return x + tf.sin(tf.cast(tf.range(tf.shape(x)[0]), tf.float32) * 0.9)
 
 
+def spectrogram(x):
+    return tf.abs(tf.signal.stft(tf.reshape(x, [tf.shape(x)[0], -1]), 8, 2)) / 9
+
+
+def dilated(x):
+    """TensorFlow works the paddings out as the model runs."""
+    return tf.nn.atrous_conv2d(x, noise(3, 3, 3, 2) / 9, 2, "SAME")
+
+
+def padded_to_eight(x):
+    return tf.pad(x, [[0, 0], [0, 8 - tf.shape(x)[1]], [0, 0]])
+
+
 def spectrum(x):
     return tf.abs(tf.signal.rfft(x, [6])) / 9
 
@@ -136,6 +149,10 @@ GRAPHS = {
     "fibonacci": (ROWS, fibonacci, "for _ in range(4)", "while"),
     "checked": (ROWS, checked, "refuse_if(", "float32)"),
     "position_wave": (LONG, position_wave, ".float()", "reshape"),
+    "spectrogram": (SEQUENCES, spectrogram, "torch.fft.rfft(widened(x)).abs()", "item()"),
+    "dilated": (ANY_PICTURES, dilated, "padding=2", "F.pad"),
+    "padded_to_eight": (SEQUENCES, padded_to_eight, "8 - x.shape[1]", "torch.tensor"),
+    "by_length": (SEQUENCES, lambda x: x / tf.cast(tf.shape(x)[1], tf.float32), "x / x.shape[1]", "torch.tensor"),
     "spectrum": (ROWS, spectrum, "widened(", "float32)"),
 }
 

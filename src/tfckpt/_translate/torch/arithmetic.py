@@ -38,6 +38,7 @@ writes_as(
     Pow="{0}.pow({1:operand})",
     Softmax="F.softmax({0}, dim={axis})",
     TopK="top_k({0}, {1:number})",
+    _Magnitudes="torch.fft.rfft(widened({0})).abs().to(dtype)",
     _Normalize="F.normalize({0}, dim={axis}, eps={epsilon})",
     _Solve="solve({0}, {1})",
     _Widened="widened({0})",
@@ -172,7 +173,7 @@ def _where(code: ForwardPass, node: Node, test: Value, a: Value, b: Value) -> Co
 def _cast(code: ForwardPass, node: Node, x: Value) -> Code:
     to, (result,), sizes = node.attrs["to"], node.outputs, code.known_sizes(x)
     if to.numpy_name == "float32" and code.is_number(x) and (_is_exact(x) or x.dtype == SINGLE):
-        return Number(f"float({code.number(x)})" if _is_exact(x) else code.number(x))
+        return Number(f"float({code.number(x)})" if x.kind == "bool" else code.number(x))  # a free size stays free
     if _is_exact(result) and to.kind == "int":
         if _are_numbers(code, x):
             return Number(f"int({code.number(x)})" if x.kind == "bool" else code.number(x))

@@ -41,6 +41,10 @@ def _switched_layer(code: ForwardPass, node: Node, test: Value) -> str | None:
 def _branch(code: ForwardPass, node: Node, test: Value) -> str:
     if text := _switched_layer(code, node, test):
         return text
+    if (truth := test.constant()) is not None:
+        code.write(taken := node.attrs["then_branch" if truth else "else_branch"])
+        code.code.update(zip(node.outputs, map(code.code_of, taken.results), strict=True))
+        return ""
     names = [code.variable(value) for value in node.outputs]
     for head, part in ((f"if {code.operand(test)}", "then_branch"), ("else", "else_branch")):
         with code.block(head):

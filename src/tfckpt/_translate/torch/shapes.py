@@ -51,6 +51,12 @@ def _indexed(text: str, items: dict[int, str]) -> str:
     return f"{text}[{listed([*front, '...', *back] if back else front)}]"
 
 
+def _from_the_end(items: dict[int, str], x: Value) -> dict[int, str]:
+    """`x[..., 0]` reads better than three colons."""
+    last = len(x.shape or ()) - 1
+    return {-1: items[last]} if last > 1 and list(items) == [last] else items
+
+
 def _as_arguments(sizes: list[Term]) -> str:
     """Sizes are given one by one, unless there may be none."""
     return listed(sizes) if sizes and not str(sizes[0]).startswith("*") else f"[{listed(sizes)}]"
@@ -169,11 +175,13 @@ def _slice(code: ForwardPass, node: Node, x: Value, starts: Value, stops: Value,
     for axis, start, stop, step in zip(axes, sizes_of(code, starts), sizes_of(code, stops), steps, strict=True):
         if (start, stop, step) == (-1, -TO_THE_END, -1):
             text = f"{text}.flip({axis})"
+        elif (start, stop, step) == (0, f"{code.tensor(x)}.shape[{axis}]", 1):
+            continue
         elif isinstance(step, int) and step >= 0:
             items[axis] = f"{start or ''}:{'' if stop == TO_THE_END else stop}:{'' if step == 1 else step}"
         else:  # PyTorch cannot slice backwards
             text = call("take_slice", text, axis, start, None if stop == -TO_THE_END else stop, step)
-    return _indexed(text, items) if items else text
+    return _indexed(text, _from_the_end(items, x)) if items else text
 
 
 @writes("Gather")
@@ -187,7 +195,7 @@ def _gather(code: ForwardPass, node: Node, x: Value, indices: Value) -> Code:
         return Sizes(chosen) if positions.ndim else Number(chosen[0])
     listing = code.known_sizes(indices)
     index = f"[{listed(listing)}]" if listing else code.operand(indices)
-    return _indexed(code.tensor(x), {node.attrs.get("axis", 0): index})
+    return _indexed(code.tensor(x), _from_the_end({node.attrs.get("axis", 0): index}, x))
 
 
 @writes("_Selected")

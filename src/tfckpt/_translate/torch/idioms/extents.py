@@ -175,7 +175,7 @@ def _same_batch(extents: Extents, node: Node, x: _Shape, *_: object) -> _Axes | 
     return None if node.op == "Resize" and len(node.inputs) > 3 else [*x[:1], *[None] * (len(x) - 1)]
 
 
-@_rule("_Linear LSTM GRU RNN")
+@_rule("_Linear _Magnitudes LSTM GRU RNN")
 def _same_rows(extents: Extents, node: Node, x: _Shape, *_: object) -> _Axes:
     return [*x[:-1], None]
 

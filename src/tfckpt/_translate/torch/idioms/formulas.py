@@ -11,7 +11,7 @@ from tfckpt._storage.tensors.dtypes import BOOL
 from tfckpt._storage.tensors.transposed import Transposed
 from tfckpt._translate.torch.idioms.extents import ONE, product
 from tfckpt._translate.torch.idioms.peephole import Peephole, idiom, integers, plain_number
-from tfckpt._translate.torch.idioms.views import keeps_order
+from tfckpt._translate.torch.idioms.views import as_it_was, keeps_order
 
 _MATCHER = Matcher(through=lambda value: value, number=plain_number)
 _X, _Y, _SLOPE, _NUMBER = Name(), Name(), Name(), Name()
@@ -121,6 +121,26 @@ def _normalize(graph: Peephole, node: Node, *_: Value) -> Value | None:
     if not axes or len(axes) > 1 or not 0 < least < math.inf:
         return None
     return graph.instead("_Normalize", found[_X], axis=axes[0], epsilon=float(f"{math.sqrt(least):.7g}"))
+
+
+@idiom("Hypot")
+def _magnitudes(graph: Peephole, node: Node, real: Value, imaginary: Value) -> Value | None:
+    """Of a spectrum. The primitive takes a matrix of signals, and gives the two parts along a last axis."""
+    parts, wanted = (real.node, imaginary.node), graph.extents.of(node.outputs[0])
+    if not wanted or any(part.op != "Gather" or part.attrs["axis"] not in (-1, len(wanted)) for part in parts):
+        return None
+    pairs = parts[0].inputs[0]
+    if [integers(part.inputs[1]) for part in parts] != [[0], [1]] or parts[1].inputs[0] is not pairs:
+        return None
+    while keeps_order(graph, pairs) or (pairs.node.op == "Cast" and pairs.node.inputs[0].dtype == pairs.dtype):
+        pairs = pairs.node.inputs[0]
+    if pairs.node.op != "DFT" or not pairs.node.attrs["onesided"] or pairs.node.inputs[0].node.op != "_Widened":
+        return None
+    matrix = pairs.node.inputs[0].node.inputs[0]
+    length = (graph.extents.of(matrix) or [ONE, ONE])[-2]
+    signal = as_it_was(graph, matrix, [*wanted[:-1], length])
+    fits = length.number is not None and wanted[-1].number == length.number // 2 + 1
+    return graph.instead("_Magnitudes", signal) if signal and fits else None
 
 
 @idiom("Max Min")

@@ -6,6 +6,7 @@ import math
 
 from tfckpt._graph.graph import Node, Value
 from tfckpt._graph.ops.layers import LAYER
+from tfckpt._storage.tensors.data import InMemory
 from tfckpt._storage.tensors.dtypes import BOOL
 from tfckpt._translate.primitives.op_types import ELEMENTWISE, RANDOM
 from tfckpt._translate.torch.idioms.extents import broadcast
@@ -105,6 +106,20 @@ def _causal(graph: Peephole, node: Node, x: Value, zero: Value) -> Value | None:
     return triangle if steps is x else graph.instead("Unsqueeze", triangle, x.node.inputs[1])
 
 
+@idiom("Mul")
+def _full(graph: Peephole, node: Node, ones: Value, factor: Value) -> Value | None:
+    if ones.node.op != "ConstantOfShape" or not _is_ones(ones) or plain_number(factor) is None:
+        return None
+    filling = InMemory(factor.node.attrs["value"].load().reshape(1))
+    return graph.instead("ConstantOfShape", *ones.node.inputs, value=filling)
+
+
+@idiom("Expand")
+def _to_its_own_shape(graph: Peephole, node: Node, x: Value, sizes: Value) -> Value | None:
+    shape = graph.extents.of(x)
+    return x if shape is not None and graph.extents.elements(sizes) == shape else None
+
+
 def _repeated(graph: Peephole, value: Value) -> Value | None:
     """What the value only repeats."""
     if value.node.op == "Expand":
@@ -129,6 +144,12 @@ def _left_to_broadcast(graph: Peephole, node: Node, *inputs: Value) -> Value | N
 def _equal_sizes(graph: Peephole, node: Node, a: Value, b: Value) -> Value | None:
     sizes = graph.extents.elements(a) if a.shape == b.shape == () else None
     return graph.constant(True, BOOL) if sizes and sizes[0] and sizes == graph.extents.elements(b) else None
+
+
+@idiom("Not")
+def _opposite_constant(graph: Peephole, node: Node, x: Value) -> Value | None:
+    truth = integers(x) if x.shape == () and not x.node.stored else None
+    return graph.constant(not truth[0], BOOL) if truth else None
 
 
 @idiom("_Checked")

@@ -1,4 +1,4 @@
-"""Padding that a pooling can do itself."""
+"""Padding that a convolution or a pooling can do itself."""
 
 from __future__ import annotations
 
@@ -24,6 +24,39 @@ def _zeros_that_cannot_win(graph: Peephole, node: Node, x: Value) -> Value | Non
     if before != after or any(before[:2]) or not fits:
         return None
     return graph.instead("MaxPool", source, **node.attrs, pads=(*before[2:], *after[2:]))
+
+
+@idiom("Conv")
+def _zeros_of_its_own(graph: Peephole, node: Node, x: Value, *weights: Value) -> Value | None:
+    """The amounts around a dilated convolution turn out to be constants only once their arithmetic is done."""
+    if not graph.is_only_use_of(x, "Pad") or len(x.node.inputs) > 2 or "mode" in x.node.attrs:
+        return None
+    amounts = integers(x.node.inputs[1])
+    if amounts is None or min(amounts) < 0 or "auto_pad" in node.attrs or any(node.attrs.get("pads", ())):
+        return None
+    before, after = amounts[: len(amounts) // 2], amounts[len(amounts) // 2 :]
+    if before != after or any(before[:2]):
+        return None
+    return graph.instead("Conv", x.node.inputs[0], *weights, **{**node.attrs, "pads": (*before[2:], *after[2:])})
+
+
+@idiom("Transpose")
+def _padded_last(graph: Peephole, node: Node, x: Value) -> Value | None:
+    """Then the padding lies next to the convolution that it is for."""
+    amounts = integers(x.node.inputs[1]) if graph.is_only_use_of(x, "Pad") and "mode" not in x.node.attrs else None
+    order = node.attrs["perm"]
+    if not amounts or amounts[order[1]] or amounts[len(order) + order[1]]:
+        return None
+    source, _, *filling = x.node.inputs
+    turned = graph.add("Transpose", [source], x.dtype, None, perm=order)
+    widths = [amounts[side + axis] for side in (0, len(order)) for axis in order]
+    return graph.instead("Pad", turned, graph.constant(widths), *filling)
+
+
+@idiom("Pad")
+def _by_nothing(graph: Peephole, node: Node, x: Value, amounts: Value, *_: Value) -> Value | None:
+    widths = integers(amounts)
+    return x if widths is not None and not any(widths) else None
 
 
 def _rounded_up(length: int, window: int, stride: int, border: int) -> int:

@@ -84,7 +84,7 @@ def _takes_rows(node: Node) -> bool:
     return node.op == "_Linear" or (node.op in ELEMENTWISE and others_are_rows and "_axes" not in node.attrs)
 
 
-def _as_it_was(graph: Peephole, x: Value, shape: list[Extent]) -> Value | None:
+def as_it_was(graph: Peephole, x: Value, shape: list[Extent]) -> Value | None:
     """The tensor of this shape that `x` is a reshape of. It may have lacked a last axis of size 1."""
     for _ in range(_FARTHEST):
         if not keeps_order(graph, x):
@@ -117,19 +117,6 @@ def _no_leading_axis(graph: Peephole, node: Node, *inputs: Value) -> Value | Non
     return None
 
 
-@idiom("Gather")
-def _size_of_the_whole(graph: Peephole, node: Node, sizes: Value, place: Value) -> Value | None:
-    """An unrolled RNN takes the batch size from its first step, which may then be needed for nothing else."""
-    step = sizes.node.inputs[0].node if sizes.node.op == "Shape" and place.shape == () else None
-    if step is None or step.op != "Gather" or step.inputs[1].shape != ():
-        return None
-    shape, size = graph.extents.of(step.inputs[0]) or [], (graph.extents.elements(node.outputs[0]) or [None])[0]
-    if size is None or size not in shape:
-        return None
-    whole = graph.add("Shape", step.inputs[:1], sizes.dtype, (len(shape),))
-    return graph.instead("Gather", whole, graph.constant(shape.index(size)))
-
-
 @idiom("Reshape")
 def _rows_in_place(graph: Peephole, node: Node, x: Value, _: Value) -> Value | None:
     """TensorFlow often makes a matrix for a dense layer or a softmax, and then restores the shape."""
@@ -141,7 +128,7 @@ def _rows_in_place(graph: Peephole, node: Node, x: Value, _: Value) -> Value | N
     last = graph.extents.of(steps[-1].outputs[0]) if steps else None
     if not (wanted and matrix and last) or last[-1] != wanted[-1] or len(matrix) < 2:
         return None
-    if (source := _as_it_was(graph, x, [*wanted[:-1], matrix[-1]])) is None:
+    if (source := as_it_was(graph, x, [*wanted[:-1], matrix[-1]])) is None:
         return None
     for step in steps:
         attrs, result = {**step.attrs, **({"axis": -1} if "axis" in step.attrs else {})}, step.outputs[0]
