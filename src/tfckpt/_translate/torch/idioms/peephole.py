@@ -25,8 +25,8 @@ _IDIOMS: dict[str, list[Idiom]] = {}
 _MOST_WALKS = 8
 _MERGED = (ELEMENTWISE - RANDOM - {"Identity"}) | {"Range", "Squeeze", "Transpose", "Trilu", "Unsqueeze"}
 _MERGED |= {"_All", "_Any", "_Flatten", "_Triangle"}
-#: PyTorch only holds these, so their ops stay as they are.
-_ONLY_HELD = ("uint16", "uint32", "uint64")
+#: PyTorch refuses these or only holds them. Their ops stay as they are, so that a refusal names the model's own.
+_LEFT_ALONE = ("string", "uint16", "uint32", "uint64")
 
 
 def idiom(ops: str) -> Callable[[Idiom], Idiom]:
@@ -128,7 +128,7 @@ class Peephole:
 
     def offer(self, node: Node) -> None:
         old = node.outputs[0]
-        rules = self.idioms.get(node.op, ()) if old.type_name not in _ONLY_HELD else ()
+        rules = self.idioms.get(node.op, ()) if old.type_name not in _LEFT_ALONE else ()
         found = (new for rule in rules if (new := rule(self, node, *node.inputs)) is not None)
         if (new := next(found, None) or self._earlier_twin(node)) is not None:
             self.replaced[old] = new
