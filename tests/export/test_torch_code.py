@@ -158,3 +158,15 @@ def test_every_output_that_is_a_sigmoid_has_its_logits(models, tmp_path, name, w
     for place, logits in enumerate(model.forward_logits(*map(torch.tensor, feeds))):
         result = logits.sigmoid() if place in with_logits else logits
         assert_agrees(result.detach().reshape(expected[place].shape), expected[place])
+
+
+def test_a_bert_training_graph_with_an_open_batch_keeps_three_axes_and_its_dropouts(oldest_tf, tmp_path):
+    feeds, _ = oldest_tf("language_models.bert", tmp_path, "texts", trained=True, dropout=0.1)
+    feeds = {name: array.astype("int32") for name, array in feeds.items()}
+    with tfckpt.restore(tmp_path, engine="tensorflow") as original:
+        expected = original.run(tfckpt.describe(tmp_path).outputs[0].name, feeds)
+    model, code = exported(tmp_path, tmp_path / "code", list(feeds.values()), [expected], inputs=list(feeds))
+    assert classes_in(code) == ["SelfAttention", "TransformerLayer", "Model"]
+    assert ".reshape(" not in code
+    assert sum(type(module).__name__ == "Dropout" for module in model.modules()) == 6
+    assert model.position_embeddings.shape == (24, 16)

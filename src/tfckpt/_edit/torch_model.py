@@ -25,7 +25,7 @@ def generated(program: Program, inputs: Mapping[str, Value], outputs: Mapping[st
     layout = TorchLayout(program.contents)
     graph, notes = raised(program, inputs, outputs, layout.layer_names)
     _mark_cells_weights(graph)
-    names = {key: placement.name for key, placement in layout.placements.items()}
+    names = {key: (placement.name, placement.readable) for key, placement in layout.placements.items()}
     source = written_as_torch(
         graph, list(inputs), list(outputs), Parameters(names, trains(program, frozen_keys(program)))
     )

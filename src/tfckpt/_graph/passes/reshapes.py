@@ -15,6 +15,7 @@ from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value, is_channels_first
 from tfckpt._graph.ops import Trait, has
 from tfckpt._graph.ops.build import Builder
 from tfckpt._graph.ops.inference import infer_node, symbolic
+from tfckpt._graph.ops.slices import strided_index
 from tfckpt._graph.ops.symbols import Dim, Dims, Symbolic, known, replaced
 from tfckpt._graph.passes.bodies import is_well_formed
 from tfckpt._graph.passes.dropout import AXES
@@ -77,6 +78,24 @@ def _row_slots(node: Node) -> Sequence[int]:
     return [slot for slot, value in enumerate(node.inputs) if len(value.shape or ()) == len(shape)]
 
 
+def _first_rows(node: Node) -> Dims | None:
+    """The shape of `table[:length]`, with that very length. A table that is too short fails in any case."""
+    begin, end, strides = (symbolic(value).cells for value in node.inputs[1:])
+    if (
+        begin is None
+        or end is None
+        or strides is None
+        or len(_dims(node.inputs[0])) != len(shape := _dims(node.outputs[0]))
+    ):
+        return None
+    for axis, item in enumerate(strided_index(node.attrs, begin, end, strides)):
+        if not isinstance(item, slice):
+            return None
+        if shape[axis].size is None and item.stop and item.step.size == 1 and (not item.start or item.start.size == 0):
+            shape = replaced(shape, axis, item.stop)
+    return shape
+
+
 def _is_restored(fold: Node) -> bool:
     """Whether the rows go through layers, and then get their axes again."""
     later = reach([fold], lambda node: node.users if node is fold or _row_slots(node) else ())
@@ -110,6 +129,8 @@ class _Reshaper:
         shapes = [value.shape for value in twin.outputs]
         if twin.op != "Const":
             infer_node(twin)
+        if twin.op == "StridedSlice" and twin.inputs[0].node.op == "Const" and (rows := _first_rows(twin)):
+            twin.graph.symbols[twin.outputs[0]] = Symbolic(rows)
         for value, shape in zip(twin.outputs, shapes, strict=True):
             value.shape = value.shape if shape is None else shape
 

@@ -77,6 +77,8 @@ class Attribute:
     #: What a block or a list holds, by name or by number.
     inner: dict[str, Attribute] = field(default_factory=dict)
     is_held: bool = False
+    #: For a tensor, its own last name in the model. `name` may have PyTorch's `weight` in its place.
+    word: str = ""
 
     @property
     def function(self) -> str:

@@ -93,8 +93,11 @@ class Module(NamedTuple):
 
 
 class Parameters:
-    def __init__(self, names: Mapping[str, str], trains: Callable[[Node], bool]) -> None:
-        """Both are for the constants that no layer holds: each key's dotted name, and whether one is a parameter."""
+    def __init__(self, names: Mapping[str, tuple[str, str]], trains: Callable[[Node], bool]) -> None:
+        """Both are for the constants that no layer holds: each key's two names, and whether one is a parameter.
+
+        The names are PyTorch's, with dots, and the model's own.
+        """
         self.names, self.trains = names, trains
         #: By what the code calls them.
         self.attributes: dict[str, Attribute] = {}
@@ -139,6 +142,8 @@ class Parameters:
         for part, weight in parts.items():
             if (home := homes.get(part)) and home[1].startswith("running_") == part.startswith("running_"):
                 self.ties[attribute, part] = home
+                if home[0].function == "nn.Embedding" != attribute.function and home[0].name == attribute.name:
+                    attribute.name = ("head",)
             else:
                 self._store(text, part, weight)
         self.others.update({(attribute, part): data for part, data in others.items()})
@@ -161,11 +166,16 @@ class Parameters:
 
     def _declare(self, weight: Parameter) -> None:
         node, data = weight.node, weight.data
-        if dotted := self.names.get(key_of(node)):
+        dotted, own = self.names.get(key_of(node), ("", ""))
+        if dotted:
             name = dotted.split(".")
         else:
             name = [constant_name(node.attrs.get("_name") or node.attrs.get("_source", ""))]
         sizes = {f"axis_{axis}_width": str(size) for axis, size in enumerate(data.shape)}
         dtype = {} if data.dtype.name == "float32" else {"dtype": torch_type(data.dtype)}
         trains = (data.dtype.kind == "float" and self.trains(node)) or None
-        self._store(self._add(Attribute(Constructor(TENSOR, sizes, dtype), tuple(name), trains)), "", weight)
+        self._store(
+            self._add(Attribute(Constructor(TENSOR, sizes, dtype), tuple(name), trains, word=own.rpartition("/")[2])),
+            "",
+            weight,
+        )

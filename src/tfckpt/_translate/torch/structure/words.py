@@ -67,7 +67,8 @@ def in_our_words(name: str) -> str:
 
 def scopes_in(attribute: Attribute) -> list[str]:
     """Those of its name that say something."""
-    scopes = [scope for scope in map(in_our_words, attribute.name) if not says_nothing(scope)]
+    own = attribute.word or "".join(attribute.name[-1:])
+    scopes = [scope for scope in map(in_our_words, (*attribute.name[:-1], own)) if not says_nothing(scope)]
     return scopes[:-1] if attribute.function == TENSOR and len(scopes) > 1 and scopes[-1] in _OWN_PART else scopes
 
 
@@ -81,7 +82,7 @@ def shared_name(names: Sequence[tuple[str, ...]]) -> tuple[str, ...]:
     """The scope that they lie in, and the words that they all start with there."""
     scope = shared_start(names)
     words = shared_start([name[len(scope)].split("_") if name[len(scope) :] else [] for name in names])
-    return (*scope, "_".join(words)) if words else tuple(scope)
+    return (*scope, "_".join(words)) if len("".join(words)) > 1 else tuple(scope)
 
 
 def _words(attribute: Attribute) -> list[str]:
