@@ -9,8 +9,6 @@ from typing import NamedTuple
 
 from tfckpt._edit.model_layers import layers_of
 from tfckpt._edit.torch_layout.arrangement import Arrangement, arrangement_by_name, arrangement_in
-from tfckpt._graph.graph import ARGUMENT, ancestors
-from tfckpt._graph.ops import Trait, has
 from tfckpt._layers.names import LayerNames
 from tfckpt._layers.recognise import Layer, LayerWeight
 from tfckpt._model.checkpoint import Contents
@@ -55,21 +53,11 @@ class TorchLayout:
         self.placements = {key: Placement(dotted[key], names[key], *decided[key]) for key in keys}
 
 
-def _is_power_iteration(layer: Layer) -> bool:
-    """Spectral norm multiplies a kernel, both ways round, by one row that does not come from the model's inputs."""
-    if layer.kind != "dense" or (layer.inputs[0].shape or ())[:-1] != (1,):
-        return False
-    sources = ancestors([layer.inputs[0].node])
-    return not any(node.op == ARGUMENT or has(node, Trait.PLACEHOLDER | Trait.PIPELINE) for node in sources)
-
-
 def _by_uses(uses: Sequence[tuple[Layer, LayerWeight]]) -> tuple[Arrangement, str, Layer]:
     """A product decides, since a lookup can be had along either axis. A sampled softmax has both."""
     found = [(arrangement_in(layer, weight), layer) for layer, weight in uses]
     known = [(arrangement, layer) for arrangement, layer in found if arrangement.leaf] or found
     products = [(arrangement, layer) for arrangement, layer in known if layer.kind != "embedding"]
-    if len({arrangement.order for arrangement, _ in products}) > 1:
-        products = [pair for pair in products if not _is_power_iteration(pair[1])] or products
     arrangement, layer = (products or known)[0]
     disagree = any(other.order != arrangement.order for other, _ in products)
     # A table that is also the output layer is still an embedding.
