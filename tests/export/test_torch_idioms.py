@@ -126,6 +126,14 @@ def test_the_last_cell_of_a_masked_lstm_has_the_gradient_of_the_layers_own(maske
     torch.testing.assert_close(*slopes)
 
 
+@pytest.mark.parametrize(("maker", "seed"), [("dynamic_rnns", 0), ("keras_1_15", 100)])
+def test_random_rnns_with_lengths_masks_and_first_states(tf1, tmp_path, maker, seed):
+    feeds, outputs = tf1(f"random_recurrent.{maker}", tmp_path / "m", seed, count=10)
+    model = export(tmp_path / "m", tmp_path / "out", inputs=list(feeds), outputs=[f"out/{name}" for name in outputs])
+    for result, wanted in zip(torch_answers(model, *feeds.values()), outputs.values(), strict=True):
+        assert_agrees(result, wanted)
+
+
 def test_stochastic_depth_drops_whole_examples(tf2, tmp_path):
     tf2("torch_idioms.stochastic_depth", tmp_path / "m.h5")
     model, x = export(tmp_path / "m.h5", tmp_path / "out"), np.ones((64, 4, 4, 3), "float32")
