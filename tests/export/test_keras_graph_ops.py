@@ -57,6 +57,8 @@ def test_each_op_agrees_or_is_refused(request, tf2_graph, tmp_path, family):
             sample for sample in tf2_graph("op_cases.samples", family, op, range(SEEDS)) if "graph" in sample
         ):
             backend = BACKENDS[(number + sample["seed"]) % len(BACKENDS)]
+            if backend == "oldest_keras" and re.search("Random|Truncated|Multinomial", " ".join(sample["ops"])):
+                backend = "tf2"  # the export says that these need a later release
             try:
                 check(request.getfixturevalue(backend), "jax" in backend, write(sample, tmp_path), sample)
                 counts["agrees"] += 1

@@ -47,6 +47,12 @@ def _with_same(x: Operand, attrs: dict[str, Any]) -> dict[str, Any]:
     is_same = all(map(same, [pair[side] for side in (0, 1) for pair in widths], stated))
     if not is_same or any(span < stride for span, stride in zip(window.spans, window.strides, strict=True)):
         return attrs
+    if (
+        len(set(widths)) > 1
+        and all(before == after for before, after in widths)
+        and ("group" not in attrs or max(window.strides) > 1)
+    ):
+        return attrs  # early releases swap these axes on PyTorch
     return {name: option for name, option in attrs.items() if name != "pads"} | {"auto_pad": "SAME_UPPER"}
 
 

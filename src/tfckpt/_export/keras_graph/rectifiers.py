@@ -45,6 +45,8 @@ def _steps(last: Node, x: Value) -> list[Node] | None:
     ordered = list(sources_first([last], sources))
     if len(ordered) > 2 * _MOST_STEPS or any(node.op not in (*_FUNCTIONS, "Const") for node in ordered):
         return None
+    if any(node.op in ("Max", "Min") and len(node.inputs) != 2 for node in ordered):
+        return None
     for node in (node for node in ordered if node.op not in ("Mul", "Div")):
         constants = [Unread(value.node) for value in node.inputs if value.node.op == "Const"]
         if node.op != "Neg" and any(each.is_models_own or each.data.shape or each.data.load() for each in constants):
