@@ -120,7 +120,7 @@ def test_a_classifier_is_the_layers_that_its_owner_would_have_written(described)
     ("name", "counts"),
     [
         ("rectifiers", {"Conv2D": 7, "PReLU": 2, "LeakyReLU": 1, "Activation": 0, "ReLU": 0}),
-        ("twins", {"Conv2D": 1, "Dense": 1, "Embedding": 1}),
+        ("twins", {"Conv2D": 1, "Conv2DTranspose": 0}),
         ("upscaler", {"SeparableConv2D": 1, "Conv2DTranspose": 1, "UpSampling2D": 1, "RandomTranslation": 0}),
         ("sequences", {"Bidirectional": 1, "GRU": 1, "LSTM": 1}),
         ("attention", {"MultiHeadAttention": 2, "Dense": 8, "LayerNormalization": 1}),

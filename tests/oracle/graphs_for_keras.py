@@ -70,7 +70,13 @@ def twins():
     a, b = (tf.nn.relu(_dense(tf.reduce_mean(x, [1, 2]), "head", 2)) for x in (a, b))
     x, kernel = _fed("x", None, 6, 6, 2), _weight("coder", 3, 3, 2, 4)
     code = tf.nn.conv2d(x, kernel, 2, "SAME")
-    return {"distance": abs(a - b), "decoded": tf.nn.conv2d_transpose(code, kernel, tf.shape(x), 2)}
+    matrix = _weight("matrix", 2, 2)
+    shifted = [tf.nn.bias_add(a @ matrix, tf.range(2.0) * step) for step in (1, 2)]
+    return {
+        "shifted": shifted[0] * shifted[1],
+        "distance": abs(a - b),
+        "decoded": tf.nn.conv2d_transpose(code, kernel, tf.shape(x), 2),
+    }
 
 
 def upscaler():

@@ -56,7 +56,7 @@ def _step(model, inputs, outputs):
     """One step towards other answers. Gives the loss, and the weights that it changed."""
     random = np.random.RandomState(0)
     targets = [random.uniform(-1, 1, y.shape).astype("float32") for y in outputs]
-    losses = [_squares if y.dtype.kind == "f" and y.ndim else None for y in outputs]
+    losses = [_squares if y.dtype.kind == "f" and (y.ndim or len(outputs) == 1) else None for y in outputs]
     if not any(losses) or not model.trainable_weights:
         return None
     before = [w.numpy() for w in model.weights]

@@ -22,20 +22,9 @@ from tfckpt._translate.primitives.table import RuleT, RuleTable, Untranslatable
 from tfckpt._translate.primitives.translate import Translation
 
 #: What a rule raises when shapes do not fit together, as in a damaged file.
-_MISFITS = (ArithmeticError, LookupError, ValueError)
+_MISFITS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 #: What TensorFlow's functions call their ops, where that is not the op's type.
-_STOCK_NAMES = (
-    "merge",
-    "truediv",
-    "stack",
-    "unstack",
-    "convtranspose",
-    "maxpoold",
-    "convd",
-    "reshape",
-    "clipbyvalue",
-    "dropout",
-)
+_STOCK_NAMES = "merge truediv stack unstack convtranspose maxpoold convd reshape clipbyvalue dropout"
 #: Stands for a value that could not be written.
 _FAILED = object()
 
@@ -43,7 +32,7 @@ _FAILED = object()
 class KerasRule(NamedTuple):
     #: Takes the `GraphWalk`, the primitive, and one argument for each input. Gives the output, or a list of them.
     function: Callable[..., Any]
-    #: Whether it is given a constant of the model's own as a `Unread`, and not as an `Item`.
+    #: Whether it is given a constant of the model's own as an `Unread`, and not as an `Item`.
     takes_unread: bool
 
 
@@ -71,7 +60,7 @@ class GraphWalk(Workbench):
         #: How many primitives the loops have taken so far.
         self.unrolled = 0
         self.names, self.homes = names, Homes(self, nodes, trains)
-        #: An `Item`, a `Unread`, a tuple of items for a sequence, or None for an input that is left out.
+        #: An `Item`, an `Unread`, a tuple of items for a sequence, or None for an input that is left out.
         self.values: dict[Value, Any] = {}
         #: The primitives that could not be written, each with the reason or "".
         self.refused: dict[Node, str] = {}
@@ -149,7 +138,10 @@ class GraphWalk(Workbench):
         stem, op = (re.sub(r"[_\d]", "", text).lower() for text in (own, source.op))
         scopes = self.names.of((), source.name) if source.scope else ()
         is_stock = (
-            stem.startswith(op) or op.startswith(stem) or stem in _STOCK_NAMES or own.partition("_")[0] in DESCRIPTIONS
+            stem.startswith(op)
+            or op.startswith(stem)
+            or stem in _STOCK_NAMES.split()
+            or own.partition("_")[0] in DESCRIPTIONS
         )
         if not is_stock and not source.op.startswith("_"):
             return layer_name([*scopes, own]), True
@@ -161,15 +153,24 @@ class GraphWalk(Workbench):
         inputs, rule = [self.values[value] for value in node.inputs], KERAS_RULES.get(node.op)
         if rule is None:
             self.refused[node] = ""
-        elif not any(given is _FAILED for given in inputs) and not (self.refused and bodies_of(node)):
+        elif not any(given is _FAILED for given in inputs):
             self.scope, self.is_named = self._scope_of(self.sources.get(node, node))
             try:
                 return self._applied(rule, node, inputs)
             except Untranslatable as reason:
                 self.refused[node] = str(reason)
             except _MISFITS as error:
-                self.refused[node] = f"whose inputs and attributes do not fit together: {error}"
-        return [_FAILED] * len(node.outputs)
+                if not self.refused:  # otherwise a stand-in may be to blame
+                    self.refused[node] = f"whose inputs and attributes do not fit together: {error}"
+        inner = (each for body in bodies_of(node) for each in primitives_in(body))
+        self.refused |= {each: "" for each in inner if each.op not in (*KERAS_RULES, "Const", ABSENT, ARGUMENT)}
+        return [self._stand_in(value) for value in node.outputs]
+
+    def _stand_in(self, value: Value) -> Any:
+        """For a value that could not be written, so that the primitives after it are tried too."""
+        if value.shape is None or value.kind not in ("float", "int", "bool"):
+            return _FAILED
+        return self.result(self.zero.keras, f"{value.kind}32".replace("bool32", "bool"), value.shape)
 
     def _in_one_step(self, x: Item, result: Item) -> Item:
         """Steps that leave the elements in their order are one Reshape, or none."""

@@ -77,18 +77,23 @@ def weights_of(node: Node) -> Sequence[Value]:
     return node.inputs[WEIGHT_SLOTS.get(node.op, slice(0))]
 
 
+def _contents(value: Value) -> Hashable:
+    """The same for two inputs that one weight of a layer can stand for."""
+    if value.node.op != "Const":
+        return value
+    weight = Unread(value.node)
+    if not weight.is_models_own and weight.data.size <= MOST_FOLDED:
+        return weight.data.shape, weight.data.load().tobytes()
+    return weight.identity, *((step.shape, getattr(step, "order", None)) for step in weight.steps)
+
+
 def _signature(node: Node) -> Hashable:
     """Two primitives with the same one can be calls of one layer."""
-    weights = [Unread(value.node) for value in weights_of(node) if value.node.op == "Const"]
-    layouts = [
-        (w.identity, *((step.shape, getattr(step, "order", None)) for step in w.steps))
-        for w in weights
-        if w.is_models_own
-    ]
     outside = "pads" if node.op == "Conv" else None  # a layer of its own adds them
     options = sorted((name, repr(option)) for name, option in node.attrs.items() if name[0] != "_" and name != outside)
     rank = rank_of(node.inputs[0]) if "Normalization" in node.op or node.op == "PRelu" else None
-    return node.op, rank, len(node.inputs), *options, *layouts
+    switches = getattr(node.attrs.get(LAYER), "switches", None) if node.op == "BatchNormalization" else None
+    return node.op, rank, switches, *options, *map(_contents, weights_of(node))
 
 
 class Homes:
@@ -100,9 +105,10 @@ class Homes:
         self._tables: dict[Hashable, tuple[Unread, Node]] = {}
         #: The primitives that have each signature.
         self._calls: dict[Hashable, list[Node]] = {}
+        self._signatures: dict[Node, Hashable] = {}
         for node in nodes:
             own = weights_of(node)
-            signature = _signature(node) if own else None
+            signature = self._signatures[node] = _signature(node) if own else None
             self._calls.setdefault(signature, []).append(node)
             for value in (value for value in node.inputs if value.node.op == "Const"):
                 is_weight = value in own and value is not node.inputs[0]
@@ -122,8 +128,8 @@ class Homes:
 
     def calls_like(self, node: Node) -> list[Node]:
         """The primitives that are calls of the same layer."""
-        has_own = any(Unread(value.node).is_models_own for value in weights_of(node))
-        return self._calls[_signature(node)] if has_own else [node]
+        has_own = any(Unread(value.node).is_models_own for value in weights_of(node) if value.node.op == "Const")
+        return self._calls[self._signatures[node]] if has_own else [node]
 
     def is_shared(self, node: Node) -> bool:
         """A primitive in a loop's body may be written several times."""
