@@ -62,7 +62,7 @@ def layers_named_like_operations():
 
 def shared_in_a_loop():
     x, shared, inner = keras.Input((4,)), k.Dense(4), keras.Sequential([k.Dense(4)])
-    return keras.Model(x, shared(inner(shared(tf.nn.relu(inner(shared(x))) * 2)))[:, :2]), _floats(4)
+    return keras.Model(x, shared(inner(shared(tf.nn.relu(inner(shared(x))) * (x + 2))))[:, :2]), _floats(4)
 
 
 def with_added_loss():

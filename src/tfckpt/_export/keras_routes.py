@@ -15,7 +15,6 @@ from tfckpt._export.keras_graph.waiting import let_wait, with_taps
 from tfckpt._model.checkpoint import Contents
 from tfckpt._model.program.program import Program
 from tfckpt._model.program.signature import Ends
-from tfckpt._readers.keras.entries import functional_config
 from tfckpt._readers.keras.model import flatten
 from tfckpt._readers.keras.network import KerasNetwork
 from tfckpt._readers.keras.saved_model import SavedModelSource, saved_model_source
@@ -94,10 +93,9 @@ class KerasRoute:
 
 
 def _wire(config: dict[str, Any], inputs: Any, outputs: Any) -> NewLayer:
-    """A Functional model, with its shared layers in the form that Keras 3.4 loads. Its outputs keep their numbers."""
+    """A Functional model, with its shared layers in the form that Keras 3.4 loads."""
     model = with_taps(flatten(outputs), lambda: functional(config, inputs, outputs))
-    entries = model.config["layers"]
-    let_wait(replace(model, config=functional_config(entries, [], [entries[0]["name"], 0, 0])))
+    let_wait(model)
     return model
 
 
