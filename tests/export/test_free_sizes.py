@@ -216,3 +216,20 @@ def test_a_keras_decoder_repeats_its_state_as_often_as_the_user_says(tf2, tmp_pa
     edited = tfckpt.resize(tmp_path / "model.keras", {"x": (3, 8, 4)}, const={name: [1, 8, 1]})
     answer = tf2("fixed_keras.predict", tfckpt.save(edited, tmp_path / "new.keras"), feeds)
     np.testing.assert_allclose(answer, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(("model", "axis"), [("divides_by_length", 1), ("divides_by_batch", 0)])
+def test_pytorch_refuses_another_size_than_the_arithmetic_has_built_in(saved, model, axis):
+    case = saved(model, 3, 10)
+    code = case.export()
+    case.assert_torch_agrees(code, 3, 10)
+    with pytest.raises(ValueError, match=rf"built for \w+\.shape\[{axis}\] == {(3, 10)[axis]}"):
+        case.assert_torch_agrees(code, 2, 8)
+
+
+@pytest.mark.parametrize("to", ["torch", "keras"])
+def test_the_export_reports_the_sizes_that_it_freed(saved, tmp_path, to):
+    case = saved("bert", 1, 10)
+    path = tmp_path / ("new.keras" if to == "keras" else "new")
+    exported = tfckpt.export(case.folder / "model", path, to=to, inputs=case.inputs, outputs=case.outputs)
+    assert [end.shape[0] for end in (*exported.inputs, *exported.outputs)] == [None] * 5

@@ -170,3 +170,17 @@ def test_a_bert_training_graph_with_an_open_batch_keeps_three_axes_and_its_dropo
     assert ".reshape(" not in code
     assert sum(type(module).__name__ == "Dropout" for module in model.modules()) == 6
     assert model.position_embeddings.shape == (24, 16)
+
+
+def test_load_takes_a_converted_file_with_tied_or_spare_weights_and_no_file_that_lacks_one(oldest_tf, tmp_path):
+    oldest_tf("language_models.gpt2", tmp_path)
+    for number, source in enumerate([tmp_path, published("pensieve-a3c")["path"]]):
+        options = {"outputs": [tfckpt.describe(source).outputs[0].name]}
+        model, _ = exported(source, tmp_path / str(number), **options)
+        load, converted = model.forward.__globals__["load"], tfckpt.to_torch(source, **options)
+        assert len(converted) > len(tfckpt.open(tmp_path / str(number) / "model.safetensors"))
+        again = load(tfckpt.save(converted, tmp_path / f"{number}.safetensors")).state_dict()
+        assert all(again[key].equal(value) for key, value in model.state_dict().items())
+        last = [key for key in model.state_dict() if key.endswith("bias")][-1]
+        with pytest.raises(KeyError, match=last):
+            load(tfckpt.save(tfckpt.drop(converted, [last]), tmp_path / f"{number}_short.safetensors"))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from tfckpt._edit.resize.forward_pass import with_open_sizes
@@ -20,12 +20,14 @@ class Raised(NamedTuple):
     graph: Graph
     #: What to tell the user, if the export succeeds.
     notes: list[str]
+    #: The arguments and the axes whose size the arithmetic has built in, as in `total / 128`.
+    unsafe: Sequence[tuple[int, int]]
 
 
 def raised(program: Program, inputs: Mapping[str, Value], outputs: Mapping[str, Value], names: LayerNames) -> Raised:
     model = AsTrained(program, inputs, outputs)
     program, fed, wanted = model.program, model.inputs, model.outputs
-    graph, sizes = with_open_sizes(unfolded(program, fed, wanted))
+    graph, sizes, unsafe = with_open_sizes(unfolded(program, fed, wanted))
     graph, notes = with_input_ranks(finished(program, graph, fed, wanted), list(inputs))
     layers = raise_layers(graph, model.tags(names))
-    return Raised(with_plain_reshapes(layers, sizes), [*notes, *model.left_out(graph, layers)])
+    return Raised(with_plain_reshapes(layers, sizes), [*notes, *model.left_out(graph, layers)], unsafe)

@@ -23,11 +23,11 @@ def _mark_cells_weights(graph: Graph) -> None:
 
 def generated(program: Program, inputs: Mapping[str, Value], outputs: Mapping[str, Value]) -> Source:
     layout = TorchLayout(program.contents)
-    graph, notes = raised(program, inputs, outputs, layout.layer_names)
+    graph, notes, unsafe = raised(program, inputs, outputs, layout.layer_names)
     _mark_cells_weights(graph)
     names = {key: (placement.name, placement.readable) for key, placement in layout.placements.items()}
     source = written_as_torch(
-        graph, list(inputs), list(outputs), Parameters(names, trains(program, frozen_keys(program)))
+        graph, list(inputs), list(outputs), Parameters(names, trains(program, frozen_keys(program))), unsafe
     )
     for note in notes:
         warnings.warn(note, stacklevel=2)

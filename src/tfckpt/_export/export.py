@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from typing import Any
 
 from tfckpt._export.exported import End, Exported, WrittenNames
 from tfckpt._export.tensorflow.frozen import Frozen, write_frozen
 from tfckpt._graph.graph import Value
+from tfckpt._graph.shapes import PartialShape
 from tfckpt._model.checkpoint import Contents
 from tfckpt._model.files.endings import refuse_other_ending
 from tfckpt._model.files.read import Path, Source, contents_of
@@ -44,7 +45,7 @@ def _saved_model(program: Program, ends: Ends, target: File, overwrite: bool) ->
 def _torch(program: Program, ends: Ends, target: File, overwrite: bool) -> WrittenNames:
     from tfckpt._export.torch import write
 
-    return WrittenNames(write(program, ends.inputs, ends.outputs, target, overwrite), list(ends.outputs))
+    return write(program, ends.inputs, ends.outputs, target, overwrite)
 
 
 _WRITERS: dict[str, Callable[[Program, Ends, File, bool], WrittenNames | Frozen]] = {
@@ -100,9 +101,9 @@ def _in_order(ends: Ends, inputs: Collection[str], outputs: Collection[str]) -> 
     return ends._replace(inputs=ordered(ends.inputs, inputs), outputs=ordered(ends.outputs, outputs))
 
 
-def _listed(names: list[str], values: Mapping[str, Value]) -> list[End]:
+def _listed(names: list[str], values: Mapping[str, Value], shapes: Iterator[PartialShape | None]) -> list[End]:
     pairs = zip(names, values.values(), strict=True)
-    return [End(name, value.short_name, value.type_name, value.shape) for name, value in pairs]
+    return [End(name, value.short_name, value.type_name, next(shapes, value.shape)) for name, value in pairs]
 
 
 def export(
@@ -162,7 +163,9 @@ def export(
             checked = check_export(*original, to, target.path, *names)
             if not checked.ok:
                 warnings.warn(f"the check of {target} failed: {checked.summary}", stacklevel=2)
-    return Exported(target.path, to, _listed(names[0], ends.inputs), _listed(names[1], ends.outputs), checked, written)
+    shapes = iter(written.shapes if isinstance(written, WrittenNames) else ())
+    sides = _listed(names[0], ends.inputs, shapes), _listed(names[1], ends.outputs, shapes)
+    return Exported(target.path, to, *sides, checked, written)
 
 
 def freeze(

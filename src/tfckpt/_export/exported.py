@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -26,7 +27,7 @@ class End(Record):
 @dataclass(frozen=True)
 class Exported(Record):
     path: str
-    #: onnx, torch, keras, saved_model or frozen.
+    #: onnx, torch, keras, transformers, saved_model or frozen.
     format: str
     inputs: list[End]
     outputs: list[End]
@@ -40,3 +41,5 @@ class WrittenNames(NamedTuple):
 
     inputs: list[str]
     outputs: list[str]
+    #: Their shapes in that order, where those may be more open than the model's.
+    shapes: Sequence[PartialShape | None] = ()

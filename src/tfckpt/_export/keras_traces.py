@@ -101,7 +101,7 @@ class TracedLayers:
         program, notes, *_ = modes.form_for(outputs, list(saved.inputs.values()))
         inputs = dict(zip(_numbered("input", len(trace.shapes)), map(program.own, saved.inputs.values()), strict=True))
         results = dict(zip(_numbered("output", len(outputs)), map(program.own, outputs), strict=True))
-        graph, more = raised(program, inputs, results, self._names)
+        graph, more, _ = raised(program, inputs, results, self._names)
         is_trained = trains(program, frozen_keys(program))
         made = model_from_graph(graph, list(inputs), list(results), is_trained, self._names, old.name)
         let_wait(made.model)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from tfckpt._edit.torch_model import generated
+from tfckpt._export.exported import WrittenNames
 from tfckpt._graph.graph import Value
 from tfckpt._model.program.program import Program
 from tfckpt._storage.formats.safetensors import write_safetensors
@@ -18,8 +19,7 @@ _CODE, _WEIGHTS = "model.py", "model.safetensors"
 
 def write(
     program: Program, inputs: Mapping[str, Value], outputs: Mapping[str, Value], directory: File, overwrite: bool
-) -> list[str]:
-    """Gives the names of `forward`'s arguments."""
+) -> WrittenNames:
     source = generated(program, inputs, outputs)
     size = sum(data.nbytes for data in source.tensors.values())
     names, checksums = [_WEIGHTS, _CODE], Checksums(directory, _WEIGHTS)
@@ -29,4 +29,4 @@ def write(
             write_safetensors(out, source.tensors, {"format": "pt", **blank(len(names))})
         with stage.create(_CODE) as out:
             out.write(source.text().encode())
-    return source.arguments
+    return WrittenNames(source.arguments, list(outputs), source.shapes)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from tfckpt._edit.resize.axes.folded import RESIZES, is_folded_shape
-from tfckpt._edit.resize.axes.guesses import guesses
+from tfckpt._edit.resize.axes.guesses import LEAKS, NUMBER, guesses
 from tfckpt._edit.resize.axes.open_sizes import OpenSizes, is_length, trial_of
 from tfckpt._edit.resize.axes.solver import BlockedError, Solution
 from tfckpt._edit.resize.axes.trace import Trace
@@ -31,6 +31,8 @@ class OpenGraph(NamedTuple):
     graph: Graph
     #: Each size that is now open, as the arguments and the axes that have it.
     sizes: Sequence[Sequence[tuple[int, int]]] = ()
+    #: The arguments and the axes at whose other sizes the graph would run, and perhaps give a wrong answer.
+    unsafe: Sequence[tuple[int, int]] = ()
 
 
 def with_open_sizes(graph: Graph) -> OpenGraph:
@@ -45,13 +47,14 @@ def with_open_sizes(graph: Graph) -> OpenGraph:
     trace = _traced(own, marks)
     places = [(number, axis) for number, shape in enumerate(shapes) for axis in range(len(shape or ()))]
     by_root = grouped_by(places, lambda at: (trace.symbolic(own.arguments[at[0]]).shape or ())[at[1]].root)
-    free, writer = _freed(trace, {root: at[0][1] for root, at in by_root.items() if root.varies and root.size})
+    free, unsafe, writer = _freed(trace, {root: at[0][1] for root, at in by_root.items() if root.varies and root.size})
+    held = [place for root in unsafe for place in by_root[root]]
     if writer is None:
-        return OpenGraph(graph)
+        return OpenGraph(graph, unsafe=held)
     opened = writer.graph(own)
     for old, new in zip(graph.arguments, opened.arguments, strict=True):
         new.shape = new.stated = common_shape(old.stated, new.stated)
-    return OpenGraph(opened, [by_root[root] for root in free])
+    return OpenGraph(opened, [by_root[root] for root in free], held)
 
 
 def _required_shapes(graph: Graph) -> list[PartialShape | None]:
@@ -84,20 +87,23 @@ def _traced(graph: Graph, marks: list[list[bool]]) -> Trace:
     return trace_function(graph, varying | batched) if batched else trace
 
 
-def _freed(trace: Trace, axes: Mapping[Dim, int]) -> tuple[list[Dim], OpenWriter | None]:
-    """`axes` has the place of each candidate in its input's shape. The batch is tried first.
+def _freed(trace: Trace, axes: Mapping[Dim, int]) -> tuple[list[Dim], list[Dim], OpenWriter | None]:
+    """The axes that are open, and the unsafe ones. `axes` has the place of each candidate in its input's shape.
 
-    Inputs of one size are open together or not at all, since they may meet where the trace cannot follow.
+    The batch is tried first. Inputs of one size are open together or not at all, since they may meet where the trace
+    cannot follow.
     """
-    free, writer = list[Dim](), None
+    free, unsafe, writer = list[Dim](), list[Dim](), None
     groups = grouped_by(filter(_data_axes(trace).__contains__, axes), lambda root: (axes[root], root.size))
     for (axis, size), roots in sorted(groups.items(), key=lambda group: group[0][0]):
         with suppress(BlockedError):
             sizes = _solved(trace, [*free, *roots])
-            if not any(any(guesses(trace, root, is_batch=axis == 0 or size == 1)) for root in roots):
+            doubts = {each.why for root in roots for each in guesses(trace, root, is_batch=axis == 0 or size == 1)}
+            unsafe += roots if doubts & {NUMBER, LEAKS} else []
+            if not doubts:
                 writer = OpenWriter(sizes)
                 free += roots
-    return free, writer
+    return free, unsafe, writer
 
 
 def _data_axes(trace: Trace) -> set[Dim]:

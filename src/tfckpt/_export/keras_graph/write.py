@@ -125,12 +125,14 @@ def model_from_graph(
         ends, lambda: functional({"name": layer_name([name]), "trainable": True}, alone(sources), alone(ends))
     )
     written = WrittenNames(*([tensor.call.layer.config["name"] for tensor in side] for side in (sources, ends)))
+    is_open = shapes == tuple(value.shape for value in graph.arguments)
+    written = written._replace(shapes=[*shapes, *(value.shape for value in graph.results if is_open)])
     return GraphModel(model, written, notes)
 
 
 def write_from_graph(program: Program, ends: Ends, target: File, overwrite: bool) -> WrittenNames:
     names = TorchLayout(program.contents).layer_names
-    graph, notes = raised(program, ends.inputs, ends.outputs, names)
+    graph, notes, _ = raised(program, ends.inputs, ends.outputs, names)
     is_trained, shapes = trains(program, frozen_keys(program)), tuple(value.shape for value in ends.inputs.values())
     made = model_from_graph(graph, list(ends.inputs), list(ends.outputs), is_trained, names, saved_shapes=shapes)
     notes = [*notes, *made.notes, *filter(None, [release_note(to_json(made.model))])]

@@ -200,6 +200,7 @@ class _CellStep:
         recurrent = kernels.pop(place)
         self.plain &= sources.pop(place) is state and len(sources) == len(kernels) == 1 and not total.others
         self.plain &= recurrent.shape == (self.units, self.units) and total.width == self.units
+        self.plain &= (state.shape or (None,))[-1] in (None, self.units)
         self.inputs += sources
         return Gate(found.activation, kernels[0] if kernels else None, recurrent, total.biases, total.constant)
 

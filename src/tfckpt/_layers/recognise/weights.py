@@ -118,6 +118,7 @@ class Weights(Evaluator):
         if value not in self.fixed:
             return False
         is_row = value in self.views and self.views[value].shape[:-1] == (1,) and len(kernel.uses) > 1
+        is_row &= len({is_transposed(user, 1) for user in self.users(kernel) if is_product(user)}) == 1
         return is_row or self.filling(value) == 0
 
     def _visit(self, node: Node) -> None:

@@ -8,7 +8,8 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from tfckpt._graph.graph import Graph
+from tfckpt._graph.graph import Graph, Value
+from tfckpt._graph.shapes import PartialShape
 from tfckpt._graph.walks import follow
 from tfckpt._layers.blocks import find_blocks
 from tfckpt._storage.tensors.data import Data
@@ -40,9 +41,16 @@ _HEAD = '''"""A TensorFlow model in PyTorch, written by tfckpt.
 _LOAD = '''def load(path=None):
     """The model with its weights, in eval mode. They lie beside this file."""
     model = Model()
-    load_model(model, path or __file__.removesuffix(".py") + ".safetensors")
+{}
     return model.eval()
 '''
+_STRICTLY = '    load_model(model, path or __file__.removesuffix(".py") + ".safetensors")'
+#: The file from `convert` has a tied weight under each of its names, and also the weights that the outputs do not need.
+_LENIENTLY = """\
+    path = path or __file__.removesuffix(".py") + ".safetensors"
+    missing, _ = load_model(model, path, strict=False)  # the file may hold more
+    if missing:
+        raise KeyError(f"{path} lacks {sorted(missing)}")"""
 
 
 class Source(NamedTuple):
@@ -51,6 +59,8 @@ class Source(NamedTuple):
     tensors: dict[str, Data]
     #: The names of `forward`'s arguments.
     arguments: list[str]
+    #: Those of its arguments and then of its results.
+    shapes: list[PartialShape | None]
     #: For a tensor that is made from the model's own values, their keys. In a frozen graph those are nodes' names.
     keys: Mapping[str, tuple[str, ...]] = {}
     #: The further names that `state_dict()` has for a tensor, each with its name in `tensors`.
@@ -73,8 +83,10 @@ def _helpers_for(text: str) -> list[str]:
     return [helper for name, helper in _helpers().items() if name in used]
 
 
-def _file(classes: list[str]) -> str:
-    code = "\n\n\n".join([*_helpers_for("\n".join(classes)), *classes, _LOAD])
+def _file(classes: list[str], is_strict: bool) -> str:
+    code = "\n\n\n".join(
+        [*_helpers_for("\n".join(classes)), *classes, _LOAD.format(_STRICTLY if is_strict else _LENIENTLY)]
+    )
     imports = {
         "torch": "import torch",
         "load_model": "from safetensors.torch import load_model",
@@ -97,6 +109,12 @@ def _statements(code: ForwardPass, results: Sequence[str], owners: Mapping[str, 
     return in_order(body, body[-1:])
 
 
+def _size_check(variable: str, name: str, value: Value, axis: int) -> Statement:
+    size = (value.shape or ())[axis]
+    message = f"the model is built for {name}.shape[{axis}] == {size}"
+    return parsed("Check", f"if {variable}.shape[{axis}] != {size}:\n    raise ValueError({message!r})", {})
+
+
 def _own_attributes(body: Sequence[Statement], weights: Parameters, lists: Iterable[Attribute]) -> list[Attribute]:
     """Those of the model itself, in the order of their use. One that no line uses may hold a weight of another."""
     outer = {inner: blocks for blocks in lists for inner in blocks.inner.values()}
@@ -105,8 +123,14 @@ def _own_attributes(body: Sequence[Statement], weights: Parameters, lists: Itera
     return [attribute for attribute in dict.fromkeys([*used, *unused]) if not attribute.is_held]
 
 
-def written_as_torch(raised: Graph, inputs: Sequence[str], outputs: Sequence[str], weights: Parameters) -> Source:
-    """The names are for the graph's arguments and results."""
+def written_as_torch(
+    raised: Graph,
+    inputs: Sequence[str],
+    outputs: Sequence[str],
+    weights: Parameters,
+    checked: Sequence[tuple[int, int]] = (),
+) -> Source:
+    """The names are for the graph's arguments and results. `checked` has arguments and axes whose size must be so."""
     blocks = worth_a_class(find_blocks(raised))
     model = translate(raised, inputs, outputs, "PyTorch", boundaries=boundaries_of(blocks))
     for name, value in zip([*inputs, *outputs], [*raised.arguments, *raised.results], strict=True):
@@ -126,6 +150,7 @@ def written_as_torch(raised: Graph, inputs: Sequence[str], outputs: Sequence[str
     reserved = [*BUILTINS, *_helpers()]
     names = model_arguments(dict(zip(given, model.inputs, strict=True)), body, code.variables, reserved)
     arguments = dict(zip(given, names, strict=True))
+    body = [*(_size_check(given[n], names[n], graph.arguments[n], axis) for n, axis in checked), *body]
     outliner = Outliner(body, arguments, code.variables)
     outliner.attention()
     outliner.units()
@@ -136,7 +161,9 @@ def written_as_torch(raised: Graph, inputs: Sequence[str], outputs: Sequence[str
 
     def text() -> str:
         classes = [printer.block(*outlined) for outlined in outliner.classes]
-        return _file([*classes, printer.model(model, layout, lists.body, arguments)])
+        used = {key for weight in weights.stored.values() for key in weight.keys}
+        is_strict = not weights.ties and used.issuperset(weights.names)
+        return _file([*classes, printer.model(model, layout, lists.body, arguments)], is_strict)
 
     def key(part: Part) -> str:
         return f"{layout.keys[part[0]]}.{part[1]}".rstrip(".")
@@ -144,4 +171,5 @@ def written_as_torch(raised: Graph, inputs: Sequence[str], outputs: Sequence[str
     tensors = {key(part): weight.data for part, weight in weights.stored.items()}
     tensors |= {key(part): data for part, data in weights.others.items()}
     keys = {key(part): weight.keys for part, weight in weights.stored.items()}
-    return Source(text, tensors, names, keys, {key(part): key(home) for part, home in weights.ties.items()})
+    sizes = [value.shape for value in (*graph.arguments, *graph.results)]
+    return Source(text, tensors, names, sizes, keys, {key(part): key(home) for part, home in weights.ties.items()})
