@@ -183,8 +183,7 @@ class State:
         floats = (node for node in self.variables if variable_type(node)[0].kind == "float")
         objects = objects_of(self.contents, self.network) if self.network.traced else None
         if objects and isinstance(self.network, TensorFlowNetwork):
-            flags = enumerate(own.variable.trainable for own in self.network.meta.object_graph_def.nodes)
-            keys = {objects.keys.get(number) for number, trains in flags if trains} - objects.untrained
+            keys = set(map(objects.keys.get, self.network.trainable_objects())) - objects.untrained
             return {node for node in floats if node.stored and node.stored.key in keys}
         return {node for node in floats if node.attrs.get("_trainable", "/moving_" not in node.name)}
 

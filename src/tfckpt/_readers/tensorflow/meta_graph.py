@@ -104,6 +104,10 @@ class TensorFlowNetwork(Network):
         )
         super().__init__(kind, self.reader.graph)
 
+    def trainable_objects(self) -> list[int]:
+        """The numbers of a TensorFlow 2 SavedModel's variables that say that they train."""
+        return [number for number, own in enumerate(self.meta.object_graph_def.nodes) if own.variable.trainable]
+
     def every_graph(self) -> list[TensorFlowNetwork]:
         """This one, and then the other graphs of its SavedModel."""
         others = (index for index in range(len(self.all_tags)) if index != self.meta_index)

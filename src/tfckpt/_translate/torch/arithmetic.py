@@ -6,7 +6,7 @@ from tfckpt._graph.graph import Node, Value
 from tfckpt._translate.torch.forward_pass import Code, ForwardPass, Number, Sizes, writes, writes_as
 from tfckpt._translate.torch.idioms.positions import SINGLE
 from tfckpt._translate.torch.printing import as_tuple, call, listed, model_type, number, torch_type
-from tfckpt._translate.torch.shapes import fixed_axes, is_huge, sizes_of
+from tfckpt._translate.torch.shapes import fixed_axes, is_huge
 
 _OF_TORCH = "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor IsInf IsNaN Log Round Sigmoid Sign Sin "
 _OF_TORCH += "Sinh Sqrt Tan Tanh Reciprocal Det Atan2 Erfc Expm1 Hypot Log1p Rsqrt"
@@ -250,7 +250,7 @@ def _random(code: ForwardPass, node: Node, like: Value) -> str:
     kind = "torch.rand" if "Uniform" in node.op else "torch.randn"
     if like.node.op != "ConstantOfShape":
         return f"{kind}_like({code.tensor(like)})"
-    return call(kind, f"[{listed(sizes_of(code, like.node.inputs[0]))}]", dtype=model_type(like.dtype), device="device")
+    return call(kind, f"[{listed(code.sizes(like.node.inputs[0]))}]", dtype=model_type(like.dtype), device="device")
 
 
 @writes("NonMaxSuppression")

@@ -10,7 +10,6 @@ from tfckpt._translate.primitives.op_types import FAULT
 from tfckpt._translate.torch.forward_pass import Code, ForwardPass, Number, writes, writes_as
 from tfckpt._translate.torch.loop_states import roles_of
 from tfckpt._translate.torch.printing import call, listed, model_type
-from tfckpt._translate.torch.shapes import sizes_of
 
 writes_as(ConcatFromSequence="torch.cat({0})", SequenceAt="{0}[{1:number}]", SequenceEmpty="[]")
 
@@ -174,5 +173,5 @@ def _erase(code: ForwardPass, node: Node, items: Value, position: Value | None =
 
 @writes("SplitToSequence")
 def _as_list(code: ForwardPass, node: Node, x: Value, lengths: Value | None = None) -> str:
-    pieces = "unbind()" if lengths is None else f"split([{listed(sizes_of(code, lengths))}])"
+    pieces = "unbind()" if lengths is None else f"split([{listed(code.sizes(lengths))}])"
     return f"list({code.tensor(x)}.{pieces})"

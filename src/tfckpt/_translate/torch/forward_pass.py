@@ -140,14 +140,17 @@ class ForwardPass:
         return code.term if isinstance(code, Number) else f"{code}.item()"
 
     def sizes(self, value: Value) -> list[Term]:
-        """The elements of an integer vector. Where their count is not known, one starred expression."""
+        """The elements of an integer vector. Where their count is not known, one starred expression.
+
+        torch.export follows a size that comes from `item()`, but not one that comes from `int()`.
+        """
         code = self.code_of(value)
         if isinstance(code, Sizes):
             return list(code.parts)
         if (array := value.constant()) is not None:
             return list(array.tolist())
         count = value.shape[0] if value.shape else None
-        return [f"*{code}.tolist()"] if count is None else [f"int({code}[{place}])" for place in range(count)]
+        return [f"*{code}.tolist()"] if count is None else [f"{code}[{place}].item()" for place in range(count)]
 
     def _assign(self, value: Value, code: Code) -> None:
         if isinstance(code, Number) and not _PLAIN_NUMBER.fullmatch(str(code.term)):

@@ -14,7 +14,7 @@ from tfckpt._lazy import np
 from tfckpt._storage.tensors.data import InMemory
 from tfckpt._storage.tensors.dtypes import INT64
 from tfckpt._translate.primitives.builder import ABSENT, OpBuilder
-from tfckpt._translate.primitives.lowerings.recurrent import _activation_attributes
+from tfckpt._translate.primitives.lowerings.recurrent import activation_attributes
 from tfckpt._translate.primitives.op_types import TAKE_ALPHA, TAKE_BETA, TORCH_GATE_ORDERS, USUAL_ACTIVATIONS
 from tfckpt._translate.primitives.operand import Operand
 from tfckpt._translate.primitives.table import Untranslatable, lowers
@@ -51,7 +51,7 @@ def _in_its_own_layout(
 
     starts = one_direction(*(given.get(name) for name in "hc"[: len(node.outputs) - 1]))
     inputs = [x, *one_direction(kernel, state, given.get("bias")), mask, *starts]
-    attrs = _activation_attributes(op, node.attrs["activations"])
+    attrs = activation_attributes(op, node.attrs["activations"])
     attrs |= {"hidden_size": units, "batch_first": batch_first, "linear_before_reset": node.attrs["reset_after"]}
     every, *lasts = build.node(op, inputs, [x.dtype] * len(node.outputs), **attrs)
     every, rows = every.known(shape), shape[order[1]]

@@ -36,14 +36,6 @@ def fixed_axes(value: Value) -> list[int]:
     return list(array.reshape(-1).tolist())
 
 
-def sizes_of(code: ForwardPass, vector: Value) -> list[Term]:
-    """torch.export follows a size that comes from `item()`, but not one that comes from `int()`."""
-    sizes = code.sizes(vector)
-    if code.known_sizes(vector) is not None or vector.node.op == "Const" or not (vector.shape or (None,))[0]:
-        return sizes
-    return [f"{code.tensor(vector)}[{place}].item()" for place in range(len(sizes))]
-
-
 def _indexed(text: str, items: dict[int, str]) -> str:
     """`text[...]` with these items at their axes. A negative axis counts from the end."""
     front = [items.get(axis, ":") for axis in range(max(items) + 1)]
@@ -80,7 +72,7 @@ def _size(code: ForwardPass, node: Node, x: Value) -> Code:
 def _reshape(code: ForwardPass, node: Node, x: Value, dims: Value) -> Code:
     if node.outputs[0].shape == () and (code.is_number(x) or code.known_sizes(x)):
         return Number(code.number(x))
-    text, sizes, shape = code.tensor(x), sizes_of(code, dims), x.shape or ()
+    text, sizes, shape = code.tensor(x), code.sizes(dims), x.shape or ()
     if not node.attrs.get("allowzero"):
         sizes = [f"{text}.shape[{axis}]" if size == 0 else size for axis, size in enumerate(sizes)]
     row = None if None in shape[1:] else math.prod(size or 0 for size in shape[1:])
@@ -157,7 +149,7 @@ def _concat(code: ForwardPass, node: Node, *values: Value) -> Code:
 @writes("Split")
 def _split(code: ForwardPass, node: Node, x: Value, sizes: Value | None = None) -> str:
     if sizes is not None:
-        return call(f"{code.tensor(x)}.split", f"[{listed(sizes_of(code, sizes))}]", dim=node.attrs["axis"])
+        return call(f"{code.tensor(x)}.split", f"[{listed(code.sizes(sizes))}]", dim=node.attrs["axis"])
     text = call(f"{code.tensor(x)}.chunk", len(node.outputs), dim=node.attrs["axis"])
     if gates := gates_of(node):
         names = [code.named(gate) for gate in gates]
@@ -171,8 +163,8 @@ def _slice(code: ForwardPass, node: Node, x: Value, starts: Value, stops: Value,
     if not rest:
         raise Untranslatable("with sizes whose number is not known")
     axes, text, items = fixed_axes(rest[0]), code.tensor(x), {}
-    steps = sizes_of(code, rest[1]) if rest[1:] else [1] * len(axes)
-    for axis, start, stop, step in zip(axes, sizes_of(code, starts), sizes_of(code, stops), steps, strict=True):
+    steps = code.sizes(rest[1]) if rest[1:] else [1] * len(axes)
+    for axis, start, stop, step in zip(axes, code.sizes(starts), code.sizes(stops), steps, strict=True):
         if (start, stop, step) == (-1, -TO_THE_END, -1):
             text = f"{text}.flip({axis})"
         elif (start, stop, step) == (0, f"{code.tensor(x)}.shape[{axis}]", 1):
@@ -223,7 +215,7 @@ def _unique(code: ForwardPass, node: Node, x: Value) -> str:
 
 @writes("Expand")
 def _expand(code: ForwardPass, node: Node, x: Value, dims: Value) -> str:
-    text, sizes = code.tensor(x), f"[{listed(sizes_of(code, dims))}]"
+    text, sizes = code.tensor(x), f"[{listed(code.sizes(dims))}]"
     if x.shape == () or node.attrs.get("_one_way"):
         return f"{text}.expand({sizes})"
     return f"{text}.expand(torch.broadcast_shapes({text}.shape, {sizes}))"
@@ -231,12 +223,12 @@ def _expand(code: ForwardPass, node: Node, x: Value, dims: Value) -> str:
 
 @writes("Tile")
 def _tile(code: ForwardPass, node: Node, x: Value, counts: Value) -> str:
-    return f"{code.tensor(x)}.repeat({_as_arguments(sizes_of(code, counts))})"
+    return f"{code.tensor(x)}.repeat({_as_arguments(code.sizes(counts))})"
 
 
 @writes("ConstantOfShape")
 def _filled(code: ForwardPass, node: Node, dims: Value) -> str:
-    data, sizes = node.attrs["value"], sizes_of(code, dims)
+    data, sizes = node.attrs["value"], code.sizes(dims)
     filling, dtype = data.load()[0], model_type(data.dtype)
     if filling in (0, 1):
         return call("torch.ones" if filling else "torch.zeros", _as_arguments(sizes), dtype=dtype, device="device")

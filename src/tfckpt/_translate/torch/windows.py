@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from tfckpt._graph.graph import Node, Value
 from tfckpt._translate.torch.forward_pass import ForwardPass, writes
 from tfckpt._translate.torch.printing import as_tuple, call, listed, number, one_or_each
-from tfckpt._translate.torch.shapes import sizes_of
 
 
 def pads_of(node: Node) -> tuple[Sequence[int], Sequence[int]]:
@@ -76,7 +75,7 @@ def _local_response(code: ForwardPass, node: Node, x: Value) -> str:
 
 @writes("Pad")
 def _pad(code: ForwardPass, node: Node, x: Value, amounts: Value, value: Value | None = None) -> str:
-    widths = sizes_of(code, amounts)
+    widths = code.sizes(amounts)
     rank, mode = len(widths) // 2, {"edge": "replicate"}.get(node.attrs.get("mode", ""), node.attrs.get("mode"))
     padded = [axis for axis in range(rank) if {widths[axis], widths[rank + axis]} != {0}]
     first = min(padded, default=0) if mode is None else min([*padded, 2, rank - 1])
@@ -99,7 +98,7 @@ def _resize(code: ForwardPass, node: Node, x: Value, _: None, scales: Value | No
     factors = [int(factor) for factor in array[2:]] if scales and (array := scales.constant()) is not None else []
     if node.attrs["mode"] == "nearest":
         return call("F.interpolate", source, scale_factor=one_or_each(factors))
-    lengths = sizes_of(code, sizes)[2:] if sizes else [f"{source}.shape[{2 + n}] * {factors[n]}" for n in range(2)]
+    lengths = code.sizes(sizes)[2:] if sizes else [f"{source}.shape[{2 + n}] * {factors[n]}" for n in range(2)]
     if corners == "asymmetric":
         return call("resize_bilinear", source, listed(lengths))
     aligned = True if corners == "align_corners" else None

@@ -19,7 +19,7 @@ from tfckpt._translate.primitives.table import Untranslatable, lowers
 _AS_ONNX = {"Linear": Activation("Affine", 1.0, 0.0), "Elu": Activation("Elu", 1.0)}
 
 
-def _activation_attributes(op: str, given: Sequence[Activation]) -> dict[str, Any]:
+def activation_attributes(op: str, given: Sequence[Activation]) -> dict[str, Any]:
     """Only the activations that take an alpha or a beta have a place in those lists."""
     activations = [_AS_ONNX.get(activation.name, activation) for activation in given]
     names = [activation.name for activation in activations]
@@ -67,7 +67,7 @@ def _whole_sequence(
     inputs += [one_direction(given.get(name)) for name in names]
     while inputs[-1] is None:
         inputs.pop()
-    attrs = _activation_attributes(node.op[1:], node.attrs["activations"])
+    attrs = activation_attributes(node.op[1:], node.attrs["activations"])
     attrs |= {"linear_before_reset": 1} if node.attrs["reset_after"] else {}
     attrs["_memory_is_used"] = any(value.is_used for value in node.outputs[2:])
     every, *lasts = build.node(node.op[1:], inputs, [x.dtype] * len(node.outputs), hidden_size=units, **attrs)
