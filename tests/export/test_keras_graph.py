@@ -19,6 +19,8 @@ TRAINING = ("tensorflow", "torch")
 REFUSED = {"kws-crnn-frozen": "is text", "kws-dscnn-frozen": "is text", "rex-gym-ppo": "has no inputs"}
 #: The first has no weights, and the second gives only integers.
 NOT_TRAINED = ("tfjava-module", "thai-segmenter-bigru")
+#: JAX takes long over their many dropouts with a fed rate.
+SLOW_TO_COMPILE = ("dcscn-x2", "dcscn-x4-separable", "phasenet-unet")
 SMALL = "classifier rectifiers tied twins upscaler sequences attention control deep".split()
 
 
@@ -62,12 +64,23 @@ def described(small, keras_on_torch):
     return lambda name: SimpleNamespace(**keras_on_torch("keras_written.described", small(name).path))
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
-@pytest.mark.parametrize("case", published_models(has_run=True))
-def test_the_reference_runs(request, models, folder, case, backend):
+def is_tried(case, backend):
     """Whole Keras files go from config to config, and test_keras3.py takes them to the other backends."""
-    if case["kind"].startswith("keras") and backend not in TRAINING:
-        return
+    if case is None or backend in TRAINING:
+        return True
+    return not case["kind"].startswith("keras") and not (backend == "jax" and case["name"] in SLOW_TO_COMPILE)
+
+
+RUNS = [
+    pytest.param(*run.values, backend, id=f"{run.id}-{backend}")
+    for run in published_models(has_run=True)
+    for backend in BACKENDS
+    if is_tried(*run.values, backend)
+]
+
+
+@pytest.mark.parametrize(("case", "backend"), RUNS)
+def test_the_reference_runs(request, models, folder, case, backend):
     (run, inputs, expected), path = reference_run(case), folder / f"{case['name']}.keras"
     ends = {} if case["kind"].startswith("keras") else {key: run[key] for key in ("inputs", "outputs", "signature")}
     if case["name"] in REFUSED:

@@ -40,7 +40,7 @@ def in_training(path, inputs):
 def _described(model):
     return {
         "inputs": [(x.name, x.dtype, tuple(x.shape)) for x in model.inputs],
-        "outputs": list(model.output_names),
+        "outputs": list(getattr(model, "output_names", ())),
         "layers": {layer.name: type(layer).__name__ for layer in model.layers},
         "operations": [type(op).__name__ for op in model.operations if not isinstance(op, keras.Layer)],
         "trainable": {w.path: tuple(w.shape) for w in model.trainable_weights},
