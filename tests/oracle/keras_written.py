@@ -42,7 +42,7 @@ def _described(model):
         "inputs": [(x.name, x.dtype, tuple(x.shape)) for x in model.inputs],
         "outputs": list(getattr(model, "output_names", ())),
         "layers": {layer.name: type(layer).__name__ for layer in model.layers},
-        "operations": [type(op).__name__ for op in model.operations if not isinstance(op, keras.Layer)],
+        "operations": [type(op).__name__ for op in getattr(model, "operations", ()) if not isinstance(op, keras.Layer)],
         "trainable": {w.path: tuple(w.shape) for w in model.trainable_weights},
         "frozen": {w.path: tuple(w.shape) for w in model.non_trainable_weights},
     }

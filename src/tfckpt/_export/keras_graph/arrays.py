@@ -185,8 +185,8 @@ def joined(bench: Workbench, parts: Sequence[Item], axis: int) -> Item:
     parts = [part for part in parts if part.shape[axis] != 0] or parts[:1]
     if len(parts) == 1:
         return parts[0]
-    if all(isinstance(part, np.ndarray) for part in parts):
-        return as_array(np.concatenate(parts, axis))  # type: ignore[arg-type]
+    if len(constants := [part for part in parts if isinstance(part, np.ndarray)]) == len(parts):
+        return as_array(np.concatenate(constants, axis))
     columns = zip(*(part.shape for part in parts), strict=True)
     shape = [next(filter(is_fixed, column), column[0]) for column in columns]
     shape[axis] = sum(part.shape[axis] for part in parts)
@@ -276,10 +276,10 @@ def _are_alike(a: Length, b: Length) -> bool:
 
 
 def _reshaped_by_layer(bench: Workbench, x: NewTensor, sizes: list[Length | None], stated: list[int]) -> NewTensor:
-    own, known = x.shape[1:], all(map(is_fixed, x.shape[1:]))
+    own = [size for size in x.shape[1:] if isinstance(size, int)]
+    known = len(own) == x.ndim - 1
     if known and -1 in stated[1:]:
-        rest = math.prod(size for size in stated[1:] if size != -1)
-        sizes[stated.index(-1, 1)] = math.prod(own) // rest  # type: ignore[operator]
+        sizes[stated.index(-1, 1)] = math.prod(own) // -math.prod(stated[1:])
     shape = [x.shape[0], *sizes[1:]]
     if len(sizes) == 2 and len(own) > 1 and known:
         return bench.layer("Flatten", "flatten", x, shape, data_format="channels_last")
@@ -288,16 +288,12 @@ def _reshaped_by_layer(bench: Workbench, x: NewTensor, sizes: list[Length | None
 
 def _reshaped_by_positions(bench: Workbench, x: NewTensor, wanted: list[Length | None]) -> Item:
     """A Reshape can have one free size. With more, the elements are looked up."""
-    first = 0
-    while first < min(x.ndim, len(wanted)) - 1 and (size := wanted[first]) is not None and size == x.shape[first]:
-        first += 1
-    last = len(wanted)
-    while isinstance(wanted[last - 1], int):
-        last -= 1
-    if first == x.ndim - 1 and None not in wanted:
-        return taken(bench, x, numbered(bench, wanted[first:]), first)  # type: ignore[arg-type]
-    if None in wanted:
+    sizes = [size for size in wanted if size is not None]
+    if len(sizes) < len(wanted):
         raise Untranslatable("with several sizes that are known only as the model runs, one of which is -1")
-    rows = bench.op("Reshape", x, shape=[None, *wanted[last:]], newshape=[-1, *wanted[last:]])
-    result = bench.tensor(taken(bench, rows, numbered(bench, wanted[:last])))  # type: ignore[arg-type]
-    return replace(result, shape=tuple(size for size in wanted if size is not None))
+    last_axis = x.ndim - 1
+    if 0 <= last_axis < len(sizes) and tuple(sizes[:last_axis]) == x.shape[:-1]:  # only that axis is split
+        return taken(bench, x, numbered(bench, sizes[last_axis:]), last_axis)
+    end = 1 + max(axis for axis, size in enumerate(sizes) if not is_fixed(size))
+    rows = bench.op("Reshape", x, shape=[None, *sizes[end:]], newshape=[-1, *sizes[end:]])
+    return replace(bench.tensor(taken(bench, rows, numbered(bench, sizes[:end]))), shape=tuple(sizes))

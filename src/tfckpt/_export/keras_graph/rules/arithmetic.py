@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from functools import reduce
 from typing import Any
 
@@ -12,6 +11,7 @@ from tfckpt._export.keras_graph.rules.activations import SWISHES, activation_nam
 from tfckpt._export.keras_graph.sizes import is_natural
 from tfckpt._export.keras_graph.walk import GraphWalk, writes
 from tfckpt._export.keras_graph.workbench import (
+    MOST_FOLDED,
     Item,
     NewTensor,
     as_typed,
@@ -247,8 +247,8 @@ def product(walk: GraphWalk, a: Item, b: Item) -> Item:
         )
         return arrays.squeezed(walk, result, [-2] * (a.ndim < 2) + [-1] * (b.ndim < 2))
     shape = [*broadcast_shape(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]]
-    if are_constant(a, b) and math.prod(a.shape) * b.shape[-1] <= 1 << 24:  # type: ignore[operator]
-        return as_array(np.matmul(a, b))  # type: ignore[arg-type]
+    if isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and a.size * b.shape[-1] <= MOST_FOLDED:
+        return as_array(a @ b)
     return walk.op("Matmul", a, b, shape=shape)
 
 

@@ -10,7 +10,7 @@ from tfckpt._export.keras_graph import arrays, rulers
 from tfckpt._export.keras_graph.arrays import are_constant, as_array, elementwise
 from tfckpt._export.keras_graph.rules.arithmetic import extreme
 from tfckpt._export.keras_graph.rules.recurrent import bidirectional
-from tfckpt._export.keras_graph.sizes import FreeSize, Length, is_fixed, is_natural
+from tfckpt._export.keras_graph.sizes import Length, is_fixed, is_natural
 from tfckpt._export.keras_graph.walk import GraphWalk, writes
 from tfckpt._export.keras_graph.weights import Unread
 from tfckpt._export.keras_graph.workbench import Item, NewTensor, in_working_type, type_of
@@ -20,6 +20,8 @@ from tfckpt._translate.primitives.table import Untranslatable
 
 #: A bound from here on means the end of the axis.
 _FAR = (1 << 31) - 1
+#: These cut nothing short at the end of an axis.
+_WITHIN_BOUNDS = ("Slice", "BatchToSpace", "BatchToSpaceND", "_Conv2DTranspose", "_Conv3DTranspose")
 
 
 @writes("Shape Size", takes_unread=True)
@@ -176,9 +178,7 @@ def _within(walk: GraphWalk, bound: Item, size: Item, lowest: int) -> Item:
 
 def _sliced_freely(walk: GraphWalk, node: Node, x: Item, axis: int, start: Item, stop: Item, step: int) -> Item:
     size, source = as_array(x.shape[axis]), walk.sources.get(node)
-    is_exact = (
-        source is not None and source.op in ("Slice", "BatchToSpace", "BatchToSpaceND")
-    ) or "Transpose" in getattr(source, "op", "")
+    is_exact = source is not None and source.op in _WITHIN_BOUNDS
     if is_exact and isinstance(stop, np.ndarray):  # TensorFlow would fail on a bound that is out of range
         stop = size if are_constant(stop) and int(stop) >= _FAR else stop
     else:
@@ -240,15 +240,16 @@ def padded(walk: GraphWalk, x: Item, widths: list[tuple[Length, Length]], value:
 
 
 def _padded_freely(walk: GraphWalk, x: Item, widths: list[tuple[Length, Length]], filling: Item) -> Item:
-    for axis, pair in enumerate(widths):
-        before, after = ([*x.shape[:axis], width, *x.shape[axis + 1 :]] for width in pair)
-        if any(isinstance(width, int) and width < 0 for width in pair):
-            x = arrays.indexed(walk, x, {axis: slice(max(-pair[0], 0), min(pair[1], 0) or None)})  # type: ignore[type-var]
-        edges = [
-            [arrays.broadcast(walk, filling, shape)] if isinstance(width, FreeSize) or width > 0 else []
-            for shape, width in zip((before, after), pair, strict=True)
-        ]
-        x = arrays.joined(walk, [*edges[0], x, *edges[1]], axis)
+    def edge(axis: int, width: Length) -> Item:
+        return arrays.broadcast(walk, filling, [*x.shape[:axis], width, *x.shape[axis + 1 :]])
+
+    for axis, (before, after) in enumerate(widths):
+        if isinstance(before, int) and before < 0:
+            x, before = arrays.indexed(walk, x, {axis: slice(-before, None)}), 0
+        if isinstance(after, int) and after < 0:
+            x, after = arrays.indexed(walk, x, {axis: slice(after)}), 0
+        head, tail = ([edge(axis, width)] if width != 0 else [] for width in (before, after))
+        x = arrays.joined(walk, [*head, x, *tail], axis)
     return x
 
 
