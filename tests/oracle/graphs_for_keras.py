@@ -71,8 +71,10 @@ def twins():
     x, kernel = _fed("x", None, 6, 6, 2), _weight("coder", 3, 3, 2, 4)
     code = tf.nn.conv2d(x, kernel, 2, "SAME")
     matrix = _weight("matrix", 2, 2)
+    grouped = tf.nn.conv2d(code, kernel, 1, "VALID")
     shifted = [tf.nn.bias_add(a @ matrix, tf.range(2.0) * step) for step in (1, 2)]
     return {
+        "grouped": grouped,
         "shifted": shifted[0] * shifted[1],
         "distance": abs(a - b),
         "decoded": tf.nn.conv2d_transpose(code, kernel, tf.shape(x), 2),

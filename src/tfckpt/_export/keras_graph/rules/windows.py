@@ -65,15 +65,32 @@ def _kernel_shape(kernel: Item | Unread) -> Any:
     return kernel.data.shape if isinstance(kernel, Unread) else kernel.shape
 
 
+def _groups(walk: GraphWalk, x: Item, count: int) -> list[Item]:
+    """Equal parts of the last axis. The operation Conv has no groups."""
+    if not isinstance(size := x.shape[-1], int):
+        raise Untranslatable("whose kernel has a size that is known only as the model runs")
+    return [
+        arrays.indexed(walk, x, {x.ndim - 1: slice(start, start + size // count)})
+        for start in range(0, size, size // count)
+    ]
+
+
 def _by_operation(
     walk: GraphWalk, x: Item, kernel: Item, window: Window, padding: str, depthwise: bool = False
 ) -> Item:
     """For a kernel that no layer holds. A config has no tuples, so DepthwiseConv can have only one number for each."""
-    *sizes, _, filters = kernel.shape
+    *sizes, per_group, filters = kernel.shape
     shape = [x.shape[0], *_lengths(x, window, padding), filters]
     if not (depthwise and len(set(window.dilations)) == 1):
         options = {"strides": window.strides, "dilation_rate": window.dilations, "padding": padding, **_LAST}
-        return walk.op("Conv", x, walk.tensor(kernel), shape=shape, **options)
+        groups = rulers.quotient(walk, x.shape[-1], per_group)
+        assert isinstance(groups, int)
+        pairs = zip(_groups(walk, x, groups), _groups(walk, kernel, groups), strict=True)
+        parts = [
+            walk.op("Conv", own, walk.tensor(part), shape=[*shape[:-1], part.shape[-1]], **options)
+            for own, part in pairs
+        ]
+        return arrays.joined(walk, parts, -1)
     kernel = walk.tensor(arrays.reshaped(walk, kernel, [*sizes, x.shape[-1], -1]))
     options = {"strides": window.strides[0], "dilation_rate": window.dilations[0], "padding": padding, **_LAST}
     return walk.op("DepthwiseConv", x, kernel, shape=shape, **options)
