@@ -67,7 +67,9 @@ def _convolve(code: ForwardPass, node: Node, x: Value, *weights: Value) -> str:
         text = call(function, source, *map(code.tensor, weights), **_convolution_options(node))
     ends = zip(*pads_of(node), _margins(node), strict=True)
     cuts = [f"{before - margin or ''}:{margin - after or ''}" for before, after, margin in ends]
-    return f"{text}[:, :, {listed(cuts)}]" if is_transposed and set(cuts) != {":"} else text
+    while cuts[-1:] == [":"]:
+        cuts.pop()
+    return f"{text}[:, :, {listed(cuts)}]" if is_transposed and cuts else text
 
 
 def _linear(node: Node) -> Module | None:

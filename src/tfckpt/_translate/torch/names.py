@@ -27,6 +27,7 @@ _OWN_WORDS = "self torch nn F load_model load x device dtype"
 
 
 def snake_case(text: str) -> str:
+    text = text.replace("PReLU", "Prelu").replace("ReLU", "Relu")
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z]{2})(?=[A-Z][a-z])", "_", text)
     return re.sub(r"[^a-z0-9]+", "_", words.lower()).strip("_")
 

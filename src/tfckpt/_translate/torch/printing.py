@@ -220,6 +220,8 @@ def printed(block: Sequence[ast.stmt], depth: int) -> Iterator[str]:
             if statement.orelse:
                 yield f"{indent}else:"
                 yield from printed(statement.orelse, depth + 1)
+        elif isinstance(statement, ast.Raise) and statement.exc:
+            yield from _spread(indent, "raise ", statement.exc, "")
         elif len(indent + (line := one_line(statement))) <= WIDTH or not hasattr(statement, "value"):
             yield indent + line
         elif isinstance(statement, ast.Assign):

@@ -151,7 +151,7 @@ class ClassPrinter:
             self.variables.wanted.update(dict.fromkeys(split.logits, "logits"))
             call = f"{listed(split.results)} = self.forward_logits({listed(arguments)})"
             rest = self._model_body(split.rest, arguments, layout, [call])
-        purpose = "As `forward`, without the last softmax or sigmoid. The loss needs these."
+        purpose = "Stops before the last softmax or sigmoid, as `cross_entropy` needs."
         return [_method("forward", names, rest, about), _method("forward_logits", names, first, [purpose])]
 
     def model(

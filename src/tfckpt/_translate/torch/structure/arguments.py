@@ -17,7 +17,7 @@ from tfckpt._translate.torch.variables import LONGEST_VARIABLE, CodeVariables
 #: What TensorFlow, Keras and TFLearn call an input or an output that its author did not name.
 _UNNAMED_INPUT = re.compile(
     r"(?:.*_)?(?:placeholder(?:_with_default)?|dequeue(?:_many|_up_to)?|get_next|input_layer|keras_tensor|input_data_x)"
-    r"(?:_\d+)*|(?:inputs?|args?|batch|shuffle_batch|data)(?:_\d+)+|input"
+    r"(?:_\d+)*|(?:inputs?|args?|batch|data)(?:_\d+)+|input|shuffle_batch(?:_\d+)*"
     r"|(?:sequential|model|dense|conv\dd|embedding|lstm|gru|flatten|lambda|rescaling|reshape|dropout)(?:_\d+)?_input"
 )
 _UNNAMED_OUTPUT = re.compile(
