@@ -71,7 +71,7 @@ def upgrade(
 def write_upgraded(made: Upgraded, contents: Contents, target: File, overwrite: bool) -> tuple[list[str], list[str]]:
     """Returns the names that the inputs and the outputs have in the file."""
     with staged_file(target, overwrite, contents.inputs()) as out, reading_config(contents.origin):
-        _write_archive(made.model, out)
+        write_archive(made.model, out)
     for note in made.conversion.notes:
         warnings.warn(note, stacklevel=4)
     inputs, outputs = made.conversion.ends
@@ -138,7 +138,7 @@ def _add_weight(root: Any, path: str, weight: Weight) -> None:
         dataset[slices(region)] = data.read(region)
 
 
-def _write_archive(model: NewLayer, out: IO[bytes]) -> None:
+def write_archive(model: NewLayer, out: IO[bytes]) -> None:
     with zipfile.ZipFile(out, "w") as archive, tempfile.TemporaryFile() as weights:
         archive.writestr("metadata.json", json.dumps({"keras_version": KERAS_VERSION}))
         archive.writestr("config.json", json.dumps(to_json(model)))

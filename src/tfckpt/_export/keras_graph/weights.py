@@ -16,9 +16,9 @@ from tfckpt._export.keras_graph.workbench import MOST_FOLDED, Item, NewTensor, W
 from tfckpt._graph.graph import Node, Value, rank_of
 from tfckpt._graph.ops.layers import LAYER
 from tfckpt._graph.passes.fold import FOLDED
-from tfckpt._storage.tensors.data import Converted, Data, Reshaped
+from tfckpt._storage.tensors.data import Converted, Data
 from tfckpt._storage.tensors.dtypes import FLOAT32
-from tfckpt._storage.tensors.transposed import Transposed
+from tfckpt._storage.tensors.transposed import Transposed, views_behind
 from tfckpt._translate.primitives.table import Untranslatable
 
 #: For each primitive that can be a layer, the inputs that are its weights.
@@ -46,10 +46,7 @@ class Unread:
     @property
     def steps(self) -> list[Data]:
         """From the values as the model holds them to these."""
-        steps = [self.data]
-        while isinstance(steps[0], (Transposed, Reshaped, Converted)):
-            steps.insert(0, steps[0].source)
-        return steps
+        return views_behind(self.data)
 
     @property
     def identity(self) -> Hashable:

@@ -12,7 +12,7 @@ from tfckpt._edit.torch_layout.convert import TorchLayout
 from tfckpt._export.exported import WrittenNames
 from tfckpt._export.keras.calls import KerasTensor, NewCall, NewLayer, alone, functional, to_json
 from tfckpt._export.keras.releases import release_note
-from tfckpt._export.keras.upgrade import _write_archive
+from tfckpt._export.keras.upgrade import write_archive
 from tfckpt._export.keras_graph import rules  # noqa: F401 - importing it fills the table
 from tfckpt._export.keras_graph.ends import add_input, add_output, claim_names, connected, require_plain
 from tfckpt._export.keras_graph.expansions import KERAS_EXPANSIONS, TARGET
@@ -138,7 +138,7 @@ def write_from_graph(program: Program, ends: Ends, target: File, overwrite: bool
     notes = [*notes, *made.notes, *filter(None, [release_note(to_json(made.model))])]
     let_wait(made.model)
     with staged_file(target, overwrite, program.contents.inputs()) as out:
-        _write_archive(made.model, out)
+        write_archive(made.model, out)
     for note in notes:
         warnings.warn(note, stacklevel=4)
     return made.names

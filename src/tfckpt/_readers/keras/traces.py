@@ -17,7 +17,7 @@ from tfckpt._graph.network import Network, Signature
 from tfckpt._graph.rewrite import rewrite
 from tfckpt._graph.shapes import PartialShape
 from tfckpt._readers.tensorflow.concrete_functions import functions_of, leaves
-from tfckpt._readers.tensorflow.default_call import _flags_set, _Objects, _source
+from tfckpt._readers.tensorflow.default_call import SavedObjects, flags_set, source_for
 from tfckpt._readers.tensorflow.meta_graph import TensorFlowNetwork
 from tfckpt._readers.tensorflow.object_graph import ObjectGraph
 from tfckpt._storage.tensors.dtypes import DType
@@ -62,7 +62,7 @@ class Traces:
     def of_model(self) -> list[CallSite]:
         """The model's trace for inference. Old releases also have one in which the layers are written out."""
         stated = self.saved.concrete_functions
-        traces = [own for own in self._functions(0, _CALL) if not _flags_set(stated[own.name])]
+        traces = [own for own in self._functions(0, _CALL) if not flags_set(stated[own.name])]
         for trace in sorted(traces, key=lambda own: -sum(_calls_layer(node) for node in own.nodes.values())):
             captured = stated[trace.name].bound_inputs
             return [CallSite(trace, (*[None] * (len(trace.arguments) - len(captured)), *captured))]
@@ -124,7 +124,9 @@ class Traces:
         others = {name for name in self.saved.concrete_functions if "_layer_call_" in name} - trace.listed
         graph.functions = {name: body for name, body in old.functions.items() if name not in others}
         network = self.network.with_graph(graph)
-        network.signatures = {"serving_default": _signature(_Objects(self.network, graph, self.objects.keys), trace)}
+        network.signatures = {
+            "serving_default": _signature(SavedObjects(self.network, graph, self.objects.keys), trace)
+        }
         return network
 
 
@@ -133,13 +135,13 @@ def _placeholder(graph: Graph, name: str, dtype: DType | None, shape: PartialSha
     return graph.add(graph.fresh_name(name), "Placeholder", (), attrs, [(dtype, shape)]).outputs[0]
 
 
-def _signature(objects: _Objects, trace: LayerTrace) -> Signature:
+def _signature(objects: SavedObjects, trace: LayerTrace) -> Signature:
     """The call is in a scope of the layer's name, as in the model."""
     graph, (function, bound), shapes = objects.graph, trace.site, iter(trace.shapes)
     values = [
         _placeholder(graph, f"{trace.name}/input", argument.dtype, next(shapes) or argument.stated)
         if number is None
-        else objects.value(number) or _source(graph, argument)
+        else objects.value(number) or source_for(graph, argument)
         for argument, number in zip(function.arguments, bound, strict=True)
     ]
     types = tuple(result.dtype for result in function.results)

@@ -14,7 +14,7 @@ from tfckpt._readers.tensorflow.meta_graph import TensorFlowNetwork
 from tfckpt._storage.protobuf import Message
 
 
-def _flags_set(function: Message) -> int:
+def flags_set(function: Message) -> int:
     """Keras traces each function twice, and once with `training=True`."""
     return sum(leaf.bool_value for _, leaf in leaves(function.canonicalized_input_signature))
 
@@ -28,7 +28,7 @@ def _shared_name(node: Node) -> tuple[str, Any]:
     return node.op, node.attrs.get("shared_name")
 
 
-class _Objects:
+class SavedObjects:
     """Finds the value in the graph for each object that a function captures."""
 
     def __init__(self, network: TensorFlowNetwork, graph: Graph, keys: Mapping[int, str]) -> None:
@@ -60,7 +60,7 @@ class _Objects:
         return self.graph.value(self.variables.get(self.keys.get(number, ""), ""))
 
 
-def _source(graph: Graph, argument: Value, variable: Node | None = None) -> Value:
+def source_for(graph: Graph, argument: Value, variable: Node | None = None) -> Value:
     """A copy of the variable that is bound to the argument, or else a placeholder."""
     placeholder = "Placeholder", {"dtype": argument.dtype, "shape": ShapeAttr(argument.stated)}
     op, attrs = (variable.op, variable.attrs) if variable else placeholder
@@ -78,14 +78,14 @@ def _add_call(graph: Graph, body: Graph, inputs: list[Value]) -> Node:
 
 def _call_with_variables(graph: Graph, body: Graph, captured: list[Node | None]) -> Node:
     bound = dict(zip(reversed(body.arguments), reversed(captured), strict=False))
-    return _add_call(graph, body, [_source(graph, argument, bound.get(argument)) for argument in body.arguments])
+    return _add_call(graph, body, [source_for(graph, argument, bound.get(argument)) for argument in body.arguments])
 
 
-def _add_signature(objects: _Objects, body: Graph, function: Message) -> Signature:
+def _add_signature(objects: SavedObjects, body: Graph, function: Message) -> Signature:
     """The values that a function captures are its last arguments."""
     graph, free = objects.graph, len(body.arguments) - len(function.bound_inputs)
     captured = [*[None] * free, *map(objects.value, function.bound_inputs)]
-    inputs = [value or _source(graph, argument) for argument, value in zip(body.arguments, captured, strict=True)]
+    inputs = [value or source_for(graph, argument) for argument, value in zip(body.arguments, captured, strict=True)]
     call = _add_call(graph, body, inputs)
     for value in call.outputs:  # a result can be fetched by its position too
         name = graph.fresh_name(f"output_{value.number}")
@@ -103,10 +103,10 @@ def with_default_call(network: Network, keys: Mapping[int, str]) -> Network | No
     if not isinstance(network, TensorFlowNetwork) or not network.traced:
         return None
     saved = network.meta.object_graph_def
-    objects = _Objects(network, rewrite(network.graph, lambda _rewriter, _node: False), keys)
+    objects = SavedObjects(network, rewrite(network.graph, lambda _rewriter, _node: False), keys)
     for child in sorted(saved.nodes[0].children, key=lambda child: child.local_name != "__call__"):
         names = (name for name in objects.functions(child.node_id) if name in saved.concrete_functions)
-        for name in sorted(names, key=lambda name: _flags_set(saved.concrete_functions[name])):
+        for name in sorted(names, key=lambda name: flags_set(saved.concrete_functions[name])):
             body, function = network.graph.functions[name], saved.concrete_functions[name]
             if len(function.bound_inputs) <= len(body.arguments):
                 called = network.with_graph(objects.graph)

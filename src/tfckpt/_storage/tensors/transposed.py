@@ -10,7 +10,7 @@ from tfckpt._lazy import Array, np
 from tfckpt._storage.io import progress
 from tfckpt._storage.io.files import LocalFile
 from tfckpt._storage.io.scratch import temporary_folder
-from tfckpt._storage.tensors.data import Data, Derived, Forwarded, as_bytes
+from tfckpt._storage.tensors.data import Converted, Data, Derived, Forwarded, Reshaped, as_bytes
 from tfckpt._storage.tensors.partitioned import Part, Partitioned
 from tfckpt._storage.tensors.regions import Region, shape_of, tiles
 from tfckpt._storage.tensors.stored import Packed, Shard
@@ -98,3 +98,11 @@ class Grouped(Forwarded):
         first, skip = divmod(start, self.multiplier)
         values = self.source.read((*window, (first, -(-stop // self.multiplier)), (0, self.multiplier)))
         return values.reshape(*values.shape[:-2], 1, -1)[..., skip : skip + stop - start].copy()
+
+
+def views_behind(data: Data) -> list[Data]:
+    """From the values as they are held to these, one step for each transposition, reshape and conversion."""
+    steps = [data]
+    while isinstance(steps[0], (Transposed, Reshaped, Converted)):
+        steps.insert(0, steps[0].source)
+    return steps

@@ -151,7 +151,7 @@ def written_as_torch(
     names = model_arguments(dict(zip(given, model.inputs, strict=True)), body, code.variables, reserved)
     arguments = dict(zip(given, names, strict=True))
     body = [*(_size_check(given[n], names[n], graph.arguments[n], axis) for n, axis in checked), *body]
-    outliner = Outliner(body, arguments, code.variables)
+    outliner = Outliner(body, arguments, code.variables, reserved)
     outliner.attention()
     outliner.units()
     outliner.blocks(block.uses for block in blocks)

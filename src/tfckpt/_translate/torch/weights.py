@@ -13,7 +13,7 @@ from tfckpt._graph.ops.layers import LayerTag
 from tfckpt._graph.passes.fold import FOLDED
 from tfckpt._graph.shapes import inverse, without_ones
 from tfckpt._storage.tensors.data import Converted, Data, Reshaped
-from tfckpt._storage.tensors.transposed import Transposed
+from tfckpt._storage.tensors.transposed import Transposed, views_behind
 from tfckpt._translate.torch.attributes import TENSOR, Attribute, Constructor
 from tfckpt._translate.torch.names import constant_name
 from tfckpt._translate.torch.printing import listed, torch_type
@@ -58,10 +58,7 @@ class Parameter(NamedTuple):
     @property
     def steps(self) -> list[Data]:
         """From the values as the model holds them to these."""
-        steps = [self.data]
-        while isinstance(steps[0], (Transposed, Reshaped, Converted)):
-            steps.insert(0, steps[0].source)
-        return steps
+        return views_behind(self.data)
 
     @property
     def layout(self) -> tuple[Hashable, ...]:

@@ -49,9 +49,11 @@ def _parts_played(variable: str, readers: Mapping[str, list[Statement]], variabl
                 seen.update(reader.writes)
 
 
-def class_arguments(block: BlockClass, roles: Mapping[Attribute, str], known: Mapping[str, str]) -> list[str]:
+def class_arguments(
+    block: BlockClass, roles: Mapping[Attribute, str], known: Mapping[str, str], reserved: Iterable[str]
+) -> list[str]:
     """`x`, and what each of the others is for. `known` has what the model calls its own variables."""
-    variables, readers, names = block.variables, readers_in(block.statements), Names(LONGEST_VARIABLE)
+    variables, readers, names = block.variables, readers_in(block.statements), Names(LONGEST_VARIABLE, reserved)
     results = ["x"]
     for source, variable in list(block.inputs.items())[1:]:
         given = set(source.given.values())

@@ -30,9 +30,13 @@ class OutlinedClass(NamedTuple):
 
 
 class Outliner:
-    def __init__(self, body: list[Statement], arguments: Mapping[str, str], variables: CodeVariables) -> None:
+    def __init__(
+        self, body: list[Statement], arguments: Mapping[str, str], variables: CodeVariables, reserved: Sequence[str]
+    ) -> None:
         """The body ends with its `return`. `arguments` has the name of each variable that the model takes."""
         self.body, self.arguments, self.variables = body, arguments, variables
+        #: The names that no argument may hide.
+        self.reserved = reserved
         #: Each comes after those that it uses.
         self.classes: list[OutlinedClass] = []
         self._roles: Mapping[Attribute, str] = {}
@@ -94,7 +98,7 @@ class Outliner:
             if len(block.settings.arguments) > _MOST_SETTINGS or not self._can_be_called(block.uses):
                 continue
             block.name = self._new_name(name(block), block)
-            arguments = class_arguments(block, self._roles, known)
+            arguments = class_arguments(block, self._roles, known, self.reserved)
             self.body = replaced(self.body, old, block.calls(dict(enumerate(arguments[: len(block.inputs)])))) or []
             self.classes.append(OutlinedClass(block, arguments))
 
