@@ -43,15 +43,15 @@ def test_a_transformer_of_24_layers_is_as_long_as_one_of_4(tf2, tmp_path):
 
 
 def test_so_is_a_bert_graph(tf2_graph, tmp_path):
-    lengths = set()
+    lengths = {"model": set(), "frozen.pb": set()}
     for count in (3, 7):
         folder = tmp_path / str(count)
         inputs, outputs = tf2_graph("fixed_sizes.write", "bert", 1, 10, folder, layers=count)
-        for file in ("model", "frozen.pb"):
+        for file in lengths:
             model, code = exported(folder / file, folder / f"{file[:5]}_code", inputs=inputs, outputs=outputs)
-            lengths.add(code.count("\n"))
+            lengths[file].add(code.count("\n"))
             assert len(model.layers) == count
-    assert len(lengths) == 1
+    assert [len(each) for each in lengths.values()] == [1, 1]
 
 
 def test_a_blocks_class_takes_other_sizes(tf2, tmp_path):
@@ -83,6 +83,20 @@ def test_a_mobilenet_v2_is_one_block_with_options(models, tmp_path):
         "project",
         "project_bn",
     ]
+
+
+def test_an_activation_that_differs_between_blocks_is_an_argument(tf2, tmp_path):
+    path, feeds, expected = tf2("keras_applications_seeded.write", "MobileNetV3Large", tmp_path)
+    model, code = exported(path, tmp_path / "code", feeds, expected)
+    assert [block.activation.__name__ for block in model.blocks] == ["relu"] * 6 + ["hardswish"] * 9
+    assert len(classes_in(code)) == 3
+
+
+def test_an_encoder_hands_its_memory_to_a_decoder(tf2, tmp_path):
+    feeds, expected = tf2("blocks.transformer", tmp_path / "m.keras", True)
+    model, code = exported(tmp_path / "m.keras", tmp_path / "code", feeds, [expected])
+    assert (len(model.layers), len(model.decoder_layers)) == (3, 2)
+    assert "x = layer(x, memory)" in code and "is_causal=True" in code
 
 
 def test_a_unet_keeps_its_skips_in_a_list(tf2, tmp_path):

@@ -12,6 +12,7 @@ from tfckpt._graph.graph import Graph, Value
 from tfckpt._graph.shapes import PartialShape
 from tfckpt._graph.walks import follow
 from tfckpt._layers.blocks import find_blocks
+from tfckpt._layers.blocks.activations import with_one_activation
 from tfckpt._storage.tensors.data import Data
 from tfckpt._translate.primitives.translate import translate
 from tfckpt._translate.refusal import refusal
@@ -131,8 +132,9 @@ def written_as_torch(
     checked: Sequence[tuple[int, int]] = (),
 ) -> Source:
     """The names are for the graph's arguments and results. `checked` has arguments and axes whose size must be so."""
-    blocks = worth_a_class(find_blocks(raised))
-    model = translate(raised, inputs, outputs, "PyTorch", boundaries=boundaries_of(blocks))
+    searched, activations = with_one_activation(raised)
+    blocks = worth_a_class(find_blocks(searched))
+    model = translate(raised, inputs, outputs, "PyTorch", boundaries=boundaries_of(blocks, raised))
     for name, value in zip([*inputs, *outputs], [*raised.arguments, *raised.results], strict=True):
         if value.kind == "string":
             cause = "is text, which PyTorch has no tensors for. Name numeric tensors with --input and --output"
@@ -146,6 +148,7 @@ def written_as_torch(
         refused = {model.sources.get(node, node): reason for node, reason in code.refused.items()}
         raise refusal(raised, inputs, refused, "PyTorch", outputs)
     owners = {node.name: use for block in blocks for use in block.uses for node in use.nodes}
+    owners |= {node.name: owners[last] for last, nodes in activations.items() if last in owners for node in nodes}
     body = _statements(code, list(map(code.tensor, graph.results)), owners)
     reserved = [*BUILTINS, *_helpers()]
     names = model_arguments(dict(zip(given, model.inputs, strict=True)), body, code.variables, reserved)

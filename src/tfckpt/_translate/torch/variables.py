@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from bisect import bisect
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from tfckpt._graph.graph import Value
@@ -111,6 +111,40 @@ def _stored(statement: ast.Assign) -> str:
     return ast.dump(statement.value).replace("Load()", "Store()")
 
 
+class _Namer:
+    def __init__(self, lives: _Lives, arguments: Mapping[str, str], wanted: Mapping[str, str], is_short: bool) -> None:
+        self.lives, self.wanted, self.is_short = lives, wanted, is_short
+        self.names = dict(arguments)
+        self._busy_until = {name: lives[variable].end for variable, name in arguments.items()}
+        self._kept = set(arguments.values()) - {"x"}
+        self._unnamed = sorted(life.start for variable, life in lives.items() if variable not in wanted)
+
+    def _choices(self, variable: str) -> list[str]:
+        life, wanted = self.lives[variable], self.wanted.get(variable)
+        if life.copy_of in self.names and self.lives[life.copy_of].end < life.start:
+            keeps_its_own = wanted and (self.names[life.copy_of] != "x" or wanted == "memory")
+            return [*([wanted] if wanted and keeps_its_own else []), self.names[life.copy_of]]
+        if wanted in ("hidden", "cell") and variable in self.lives.unpacked:
+            return [wanted, f"new_{wanted}"]
+        if wanted:
+            return ["x", "y"] if wanted == "x" else [wanted]
+        length = life.end - life.start
+        if variable in self.lives.unpacked or (length >= 2 * _NEARBY and not self.is_short):
+            return []
+        is_next = bisect(self._unnamed, life.start) == bisect(
+            self._unnamed, life.first_read
+        )  # no other chain is between
+        return ["x", "y"] if is_next or life.copy_of else ["y"] if self.is_short or length < 5 else []
+
+    def name(self, variable: str, description: str, reserved: Collection[str]) -> None:
+        life, wanted = self.lives[variable], self.wanted.get(variable, "x")
+        busy = {name for name, end in self._busy_until.items() if end >= life.start}
+        unavailable = {*reserved, *busy, *(self._kept - {wanted})}
+        name = next((name for name in self._choices(variable) if name not in unavailable), None)
+        name = name or Names(LONGEST_VARIABLE, unavailable).new([description if wanted == "x" else wanted])
+        self.names[variable], self._busy_until[name] = name, life.end
+
+
 def name_variables(
     body: list[ast.stmt],
     arguments: Mapping[str, str],
@@ -121,29 +155,15 @@ def name_variables(
 ) -> None:
     """What flows through the layers is `x`, and a branch beside it `y`. What is needed much later says what it is.
 
-    A name is used again once its value is no longer needed. An argument's is not, unless it is `x`. In a function
-    that `is_short`, such as a block's, `x` and `y` may be held for long.
+    A name is used again once its value is no longer needed. In a function that `is_short`, such as a block's, `x` and
+    `y` may be held for long.
     """
-    lives, names = _Lives(arguments, body), dict(arguments)
-    busy_until = {name: lives[variable].end for variable, name in arguments.items()}
-    taken = {*reserved, *arguments.values()} - {"x"}
-    unnamed = sorted(life.start for variable, life in lives.items() if variable not in wanted)
-    for variable, life in sorted(lives.items(), key=lambda item: item[1].start):
-        if variable in names:
-            continue
-        choices: Sequence[str] = [wanted[variable]] if variable in wanted else []
-        length = life.end - life.start
-        if life.copy_of in names and lives[life.copy_of].end < life.start:
-            choices = [*choices[: names[life.copy_of] != "x"], names[life.copy_of]]
-        elif not choices and variable not in lives.unpacked and (is_short or length < 2 * _NEARBY):
-            is_next = bisect(unnamed, life.start) == bisect(unnamed, life.first_read)  # no other chain comes between
-            choices = ["x", "y"] if is_next or life.copy_of else ["y"] if is_short or length < 5 else []
-        stem = wanted.get(variable, "x") if wanted.get(variable, "x") != "x" else descriptions.get(variable, "value")
-        unavailable = taken | {name for name, end in busy_until.items() if end >= life.start}
-        choices = [*choices, f"new_{stem}"] if stem in ("hidden", "cell") and variable in lives.unpacked else choices
-        name = next((name for name in choices if name not in unavailable), None)
-        names[variable] = name or Names(LONGEST_VARIABLE, unavailable).new([stem])
-        busy_until[names[variable]] = life.end
+    lives = _Lives(arguments, body)
+    namer = _Namer(lives, arguments, wanted, is_short)
+    for variable in sorted(
+        lives.keys() - arguments.keys(), key=lambda variable: (lives[variable].start, int(variable[1:]))
+    ):
+        namer.name(variable, descriptions.get(variable, "value"), reserved)
     for node in (node for statement in body for node in ast.walk(statement) if isinstance(node, ast.Name)):
-        node.id = names.get(node.id, node.id)
+        node.id = namer.names.get(node.id, node.id)
     _without_copies(body)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tfckpt._graph.graph import Value, rank_of
+from tfckpt._graph.graph import Graph, Value, rank_of
 from tfckpt._graph.ops.layers import CONVOLUTIONS, LAYER
 from tfckpt._layers.blocks.bodies import Block, BlockUse
 
@@ -35,8 +35,8 @@ def _has_channels_first(value: Value, use: BlockUse) -> bool:
     return bool(formats) and formats[0].endswith("C") and (rank_of(value) or 0) > 2 + is_a_sequence
 
 
-def boundaries_of(blocks: Sequence[Block]) -> dict[Value, bool]:
-    """Each value at an edge, with whether its channels come first there. One that all uses take, a mask, is not one."""
+def boundaries_of(blocks: Sequence[Block], graph: Graph) -> dict[Value, bool]:
+    """Each value of the graph at an edge, with whether its channels come first there. A shared mask is not one."""
     boundaries: dict[Value, bool] = {}
     for block in blocks:
         shared = set.intersection(*(set(use.inputs) for use in block.uses))
@@ -44,4 +44,4 @@ def boundaries_of(blocks: Sequence[Block]) -> dict[Value, bool]:
             edges = (value for value in (*use.inputs, *use.outputs) if value not in shared)
             floats = (value for value in edges if value.kind == "float" and value.shape)
             boundaries |= {value: _has_channels_first(value, use) for value in floats if value not in boundaries}
-    return boundaries
+    return {own: is_first for value, is_first in boundaries.items() if (own := graph.value(value.name))}

@@ -67,7 +67,7 @@ class BlockClass:
         self._numbers: dict[tuple[str, ...], str] = {}
         #: For each setting that `forward` reads, the attribute that keeps it.
         self._kept: dict[str, str] = {}
-        self._literals = {row: list(self._literals_of(row)) for row in self.rows}
+        self._literals = {row: list(self._literals_of(row)) for row in sorted(self.rows, key=alignment.is_optional)}
         for flag in self._flags.values():
             self._keep(flag)
 
@@ -167,6 +167,9 @@ class BlockClass:
             word = keyword or ("scale" if row.first.op in ("Mul", "Div") else "size")
             if keyword == "dropout_p":
                 word = "dropout" if slot == row.first.keywords.index(keyword) else keyword
+            if keyword == "activation" and not varies(column):
+                yield column[next(iter(column))]
+                continue
             found = self.settings.find("width", column) if row.first.op in ("Reshape", "Split") else None
             is_taken = any(setting.word == word for setting in self.settings.all)
             text = found.name if found else self.settings.text_for(word, column, f"{word}_2" if is_taken else word)
@@ -198,7 +201,11 @@ class BlockClass:
         names = [self.members[attribute].name.split("_") for each in statements for attribute in each.attributes]
         if names:
             return "_".join(shared_start(names) or names[0])
-        return _OPTION_WORDS.get(statements[0].op, statements[0].op)
+        return (
+            "activates"
+            if "activation" in statements[0].keywords
+            else _OPTION_WORDS.get(statements[0].op, statements[0].op)
+        )
 
     def variable(self, source: RowSource) -> str:
         return self.inputs[source] if isinstance(source, BlockInput) else source.variable

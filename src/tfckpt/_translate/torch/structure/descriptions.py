@@ -58,6 +58,8 @@ def want_telling_names(statements: Sequence[Statement], variables: CodeVariables
         for place, name in {**takes, **statement.takes}.items():
             if name in _TELLING and statement.reads[place : place + 1] and statement.reads[place] in writers:
                 variables.wanted.setdefault(statement.reads[place], name)
+            elif name == "memory" and statement.reads[place] in writers:  # what an encoder's loop calls `x`
+                variables.wanted[statement.reads[place]] = name
         name = variables.wanted.get(statement.writes[0], "") if statement.writes else ""
         if name in _TELLING and not statement.layer and (name == "mask" or statement.op in ARRANGING):
             for variable in statement.reads[: 1 if statement.op in ARRANGING else None]:
@@ -82,7 +84,7 @@ def want_names_for_branches(statements: Sequence[Statement], variables: CodeVari
         for number, chain in enumerate(map(chain_to, statement.reads), 1):
             if statement.op == "Concat" and len(statement.reads) > 2:
                 variables.wanted.update({step.writes[0]: f"branch{number}" for step in chain})
-            elif statement.op == "Mul" and chain and chain[-1].op == "ReduceMean":
+            elif statement.op == "Mul" and chain and chain[-1].op in ("ReduceMean", "GlobalAveragePool"):
                 variables.wanted.update({step.writes[0]: "scale" for step in chain})
 
 

@@ -14,6 +14,8 @@ from tfckpt._translate.torch.printing import with_defaults
 from tfckpt._translate.torch.variables import VARIABLE, CodeVariables
 
 RETURN = "return"
+#: One of these may differ between the uses of a block, as a number does.
+_ACTIVATION = re.compile(r"_w0 = (F\.(?:relu6?|elu|selu|silu|gelu|mish|hardswish))\(_r0\)")
 _GAP = re.compile(r"\b_([rwal])(\d+)\b")
 
 
@@ -137,6 +139,8 @@ def _statement(op: str, tree: ast.AST, attributes: Mapping[str, Attribute]) -> S
     stored = (node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
     statement = Statement(op, "", writes=[name for name in dict.fromkeys(stored) if VARIABLE.fullmatch(name)])
     statement.text = ast.unparse(_Gaps(statement, attributes).visit(tree))
+    if activation := _ACTIVATION.fullmatch(statement.text):
+        statement.text, statement.literals, statement.keywords = "_w0 = _l0(_r0)", [activation[1]], ["activation"]
     return statement
 
 
