@@ -31,7 +31,7 @@ class OpenGraph(NamedTuple):
     graph: Graph
     #: Each size that is now open, as the arguments and the axes that have it.
     sizes: Sequence[Sequence[tuple[int, int]]] = ()
-    #: The arguments and the axes at whose other sizes the graph would run, and perhaps give a wrong answer.
+    #: The arguments and the fixed axes at whose other sizes the graph would run, and perhaps give a wrong answer.
     unsafe: Sequence[tuple[int, int]] = ()
 
 
@@ -48,7 +48,7 @@ def with_open_sizes(graph: Graph) -> OpenGraph:
     places = [(number, axis) for number, shape in enumerate(shapes) for axis in range(len(shape or ()))]
     by_root = grouped_by(places, lambda at: (trace.symbolic(own.arguments[at[0]]).shape or ())[at[1]].root)
     free, unsafe, writer = _freed(trace, {root: at[0][1] for root, at in by_root.items() if root.varies and root.size})
-    held = [place for root in unsafe for place in by_root[root]]
+    held = [(n, axis) for root in unsafe for n, axis in by_root[root] if (graph.arguments[n].stated or ())[axis]]
     if writer is None:
         return OpenGraph(graph, unsafe=held)
     opened = writer.graph(own)
