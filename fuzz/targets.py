@@ -18,7 +18,8 @@ from tfckpt._analysis.inputs_and_outputs import Finder
 from tfckpt._analysis.roles.by_graph import bind_by_graph
 from tfckpt._diagnose.salvage import Salvaged
 from tfckpt._edit.torch_model import generated
-from tfckpt._export.keras.upgrade import upgrade
+from tfckpt._export.keras.upgrade import write_archive
+from tfckpt._export.keras_routes import upgraded_whole
 from tfckpt._graph.graph import ancestors, descendants
 from tfckpt._graph.ops.inference import infer_shapes
 from tfckpt._graph.passes.control_flow import rebuild_control_flow
@@ -28,7 +29,7 @@ from tfckpt._layers.recognise import find_layers
 from tfckpt._model.checkpoint import Contents
 from tfckpt._model.program.program import Program
 from tfckpt._model.program.signature import choose_ends
-from tfckpt._readers.keras.entries import MALFORMED
+from tfckpt._readers.keras.entries import MALFORMED, reading_config
 from tfckpt._readers.keras.source import KerasSource, SavedConfig
 from tfckpt._readers.tensorflow.object_graph import OBJECT_GRAPH_KEY
 from tfckpt._readers.tensorflow.source import GraphSource
@@ -230,7 +231,9 @@ def keras(content):
     with suppress(tfckpt.Error):
         _through_passes(contents.network)
     if all(tensor.size <= _LARGEST_VALUE for tensor in contents.data.values()):
-        upgrade(contents, io.BytesIO(), inference=False)
+        made = upgraded_whole(contents, contents.source, inference=False)
+        with reading_config(contents.origin):
+            write_archive(made.model, io.BytesIO())
 
 
 TARGETS = {target.__name__: target for target in (table, bundle, v1, state, graph, passes, export, keras)}

@@ -42,9 +42,7 @@ class KerasRoute:
         #: The names of that model's inputs and of its outputs, in its own order.
         self.names: tuple[Collection[str], Collection[str]] = (), ()
         if is_whole and (source := contents.source_as(KerasSource)):
-            self._upgraded = upgrade(
-                contents, KerasNetwork(source, contents.data, inference=inference), inference, _wire
-            )
+            self._upgraded = upgraded_whole(contents, source, inference)
         elif is_whole:
             self._try_config(inference)
 
@@ -90,6 +88,11 @@ class KerasRoute:
             ) from None
         warnings.warn(f"The model was rebuilt from its graph and not from its layers, because {reason}.", stacklevel=3)
         return names
+
+
+def upgraded_whole(contents: Contents, source: KerasSource, inference: bool) -> Upgraded:
+    """A whole Keras file, which has its config and no traced functions."""
+    return upgrade(contents, KerasNetwork(source, contents.data, inference=inference), inference, _wire)
 
 
 def _wire(config: dict[str, Any], inputs: Any, outputs: Any) -> NewLayer:
