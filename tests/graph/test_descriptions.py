@@ -14,7 +14,7 @@ from tfckpt._graph.ops.inference import infer_shapes
 from tfckpt._graph.shapes import fits
 from tfckpt._translate.primitives import lowerings, op_types  # noqa: F401 - importing it fills the table
 from tfckpt._translate.primitives.table import LOWERINGS
-from tfckpt._translate.torch import source  # noqa: F401 - importing it fills the table
+from tfckpt._translate.torch import idioms, source  # noqa: F401 - importing it fills the table
 from tfckpt._translate.torch.forward_pass import CODE_RULES
 
 SEEDS = int(os.environ.get("TFCKPT_SEEDS", 2))
@@ -27,8 +27,8 @@ def test_every_lowered_op_has_a_description_with_a_rule():
 
 
 def test_every_op_that_is_written_as_pytorch_is_described_or_is_a_primitive():
-    """Those rules take the primitives. ONNX describes its own, and the docstring of op_types.py has the others."""
-    onnx, ours = needed("onnx"), re.findall(r"\w+", op_types.__doc__)
+    """Those rules take the primitives. ONNX describes its own, and two docstrings have the others."""
+    onnx, ours = needed("onnx"), re.findall(r"\w+", op_types.__doc__ + idioms.__doc__)
     assert len(CODE_RULES) > 100
     assert sorted(op for op in CODE_RULES if not (description_of(op) or onnx.defs.has(op) or op in ours)) == []
 
