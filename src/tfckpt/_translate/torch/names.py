@@ -101,7 +101,7 @@ class Names:
 
 
 BUILTINS = frozenset(dir(builtins)) - {"input"}
-#: What `nn.Module` has, and a layer must not hide.
+#: What `nn.Module` has, and a layer must not hide. transformers adds `smart_apply` to it.
 MODULE_ATTRIBUTES = (
     "add_module apply bfloat16 buffers call_super_init children compile cpu cuda double dump_patches eval extra_repr "
     "float forward get_buffer get_extra_state get_parameter get_submodule half ipu load_state_dict modules mtia "
@@ -109,7 +109,8 @@ MODULE_ATTRIBUTES = (
     "register_buffer register_forward_hook register_forward_pre_hook register_full_backward_hook "
     "register_full_backward_pre_hook register_load_state_dict_post_hook register_load_state_dict_pre_hook "
     "register_module register_parameter register_state_dict_post_hook register_state_dict_pre_hook set_extra_state "
-    "forward_logits set_submodule share_memory state_dict T_destination to to_empty train training type xpu zero_grad"
+    "forward_logits set_submodule share_memory smart_apply state_dict T_destination to to_empty train training type "
+    "xpu zero_grad"
 )
 
 
