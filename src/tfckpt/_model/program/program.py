@@ -164,7 +164,7 @@ class Program:
                     self._add_step(plan, SetupOp(initializer, {}), fed)
 
     def unfed(self, nodes: set[Node], targets: Collection[Target], fed: Fed) -> list[Value]:
-        """The inputs that the nodes would wait for in vain, as `describe` names them."""
+        """The inputs that the nodes would wait for in vain, as `describe` names them and in the file's order."""
         missing = {node.outputs[0] for node in nodes if has(node, Trait.PLACEHOLDER) and node.outputs}
         for source in (node for node in nodes if has(node, Trait.PIPELINE)):
             used = (v for v in source.outputs if v in targets or any(use.node in nodes for use in v.uses))
@@ -176,7 +176,8 @@ class Program:
         if batches := {value for value in missing if has(value.node, Trait.PIPELINE)}:
             remaining = needed(targets, {*fed, *wrappers, *batches})
             missing = wrappers | batches | {value for value in missing if value.node in remaining}
-        return sorted(missing, key=lambda value: (value.node.name, value.number))
+        position = {name: number for number, name in enumerate(self.saved.graph.nodes)} if len(missing) > 1 else {}
+        return sorted(missing, key=lambda value: (position.get(value.node.name, -1), value.node.name, value.number))
 
     def _wrappers(self, nodes: set[Node], missing: set[Value]) -> set[Value]:
         """Where a placeholder defaults to the pipeline, it is the one to feed."""
