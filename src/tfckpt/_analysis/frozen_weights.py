@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from tfckpt._graph.graph import Graph, Node
 from tfckpt._graph.passes.inline import inline_calls
+from tfckpt._layers.names import FROZEN_TABLE
 from tfckpt._layers.recognise import find_layers
 from tfckpt._storage.tensors.data import Data
 
@@ -11,7 +12,7 @@ from tfckpt._storage.tensors.data import Data
 def marked_as_variables(graph: Graph) -> set[str]:
     """By their names. TensorFlow 1's freezing leaves a `read` after each, and TensorFlow 2's calls it `resource`."""
     read = {name.rpartition("/")[0] for name in graph.nodes if name.endswith(("/read", "/ReadVariableOp"))}
-    return read | {name for name in graph.nodes if name.endswith("/resource")}
+    return read | {name for name in graph.nodes if name.endswith("/resource") or FROZEN_TABLE.search(name)}
 
 
 def frozen_weights(graph: Graph) -> dict[Node, str]:

@@ -20,6 +20,8 @@ LayerName: TypeAlias = tuple[str, ...]
 _PART = re.compile(r"(?:^|_)(?:kernel|weights?|filters?|w|const|variable)(?:_\d+$|$|_(?=\D))", re.IGNORECASE)
 #: Scopes that TensorFlow's own functions make, and not the author.
 _LIBRARY_SCOPE = re.compile(r"(?:(?:Stateful)?PartitionedCall|Tensordot|einsum|batchnorm|cond|while)(?:_\d+)?")
+#: TensorFlow 2 freezes a table under the op that looks it up.
+FROZEN_TABLE = re.compile(r"(?:^|/)(?:embedding_lookup|Gather)(?:_\d+)?/(?:\d+|resource)$")
 _WORDS = {"convolution": "conv", "depthwise convolution": "depthwise", "transposed convolution": "conv_transpose"}
 
 
@@ -28,6 +30,8 @@ def _path(variable: str) -> LayerName:
     parts = [part for part in variable.split("/") if part]
     if len(parts) > 2 and parts[-1] == "resource" and parts[-2].startswith("ReadVariableOp"):
         parts[-3:] = ["kernel"]
+    elif FROZEN_TABLE.search(variable):
+        parts[-2:] = ["weights"]
     return tuple(parts) or ("_",)
 
 
