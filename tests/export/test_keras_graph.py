@@ -236,3 +236,9 @@ def test_published_graphs_with_seeded_weights(models, tf1, keras_on_torch, tmp_p
     found = keras_on_torch("keras_written.tried", tmp_path / "m.keras", list(feeds.values()), False)
     assert expected[0].std() > 0
     assert_agrees(found["answers"][0], expected[0])
+
+
+def test_the_tables_of_a_frozen_tensorflow_2_graph_train(request, tf2, tmp_path):
+    inputs, expected = tf2("owners_models.frozen_recommender", tmp_path)
+    found = tried(request, "torch", tfckpt.export(tmp_path / "frozen.pb", tmp_path / "m.keras").path, inputs, expected)
+    assert {"model_users/embeddings", "model_items/embeddings"} <= set(found.step[1])

@@ -106,6 +106,34 @@ def test_a_unet_keeps_its_skips_in_a_list(tf2, tmp_path):
     assert "skips.append(x)" in code and "block(x, skips[3 - index])" in code
 
 
+def test_the_two_halves_of_a_mixer_are_one_block(tf2, tmp_path):
+    run = tf2("owners_models.mixer", tmp_path / "m.keras")
+    model, code = exported(tmp_path / "m.keras", tmp_path / "code", *run)
+    assert len(model.blocks) == 4 and "if " not in code
+    assert code.count(".transpose(") == 2
+
+
+@pytest.mark.parametrize("length", [21, None])
+@pytest.mark.parametrize("file", ["m.h5", "saved"])
+def test_a_dilation_is_an_argument_and_the_bias_stays_in_its_convolution(tf2, tmp_path, file, length):
+    run = tf2("owners_models.dilated", tmp_path / file, length)
+    model, code = exported(tmp_path / file, tmp_path / "code", *run)
+    assert [block.conv1.dilation for block in model.blocks] == [(1,), (2,), (4,), (8,)]
+    assert "nn.Parameter" not in code and "squeeze" not in code
+
+
+def test_the_two_directions_are_named_after_their_cells(tf2, tmp_path):
+    run = tf2("owners_models.two_way_lstms", tmp_path / "m.h5")
+    model, _ = exported(tmp_path / "m.h5", tmp_path / "code", *run)
+    assert {"forward_lstm", "backward_lstm"} <= dict(model.blocks[0].named_children()).keys()
+
+
+def test_a_frozen_graph_keeps_the_order_of_its_inputs_and_the_names_of_its_tables(tf2, tmp_path):
+    run = tf2("owners_models.frozen_recommender", tmp_path)
+    _, code = exported(tmp_path / "frozen.pb", tmp_path / "code", *run)
+    assert "def forward(self, user, item):" in code and ".users(user)" in code
+
+
 def test_an_unrolled_attention_decoder_is_a_loop(tf2, tmp_path):
     run = tf2("owners_models.attention_decoder", tmp_path / "m.keras", 9)
     _, code = exported(tmp_path / "m.keras", tmp_path / "code", *run)

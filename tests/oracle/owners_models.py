@@ -89,3 +89,53 @@ def partly_frozen(path, frozen):
         np.asarray(model(feeds[0], training=True)),
         sum(int(np.prod(x.shape)) for x in model.trainable_weights),
     )
+
+
+def mixer(path):
+    keras, L = _layers()
+    x = patches = keras.Input((6, 4))
+    for _ in range(4):
+        turned = L.Permute((2, 1))(L.LayerNormalization()(x))
+        x = x + L.Permute((2, 1))(L.Dense(6)(L.Dense(5, "gelu")(turned)))
+        x = x + L.Dense(4)(L.Dense(8, "gelu")(L.LayerNormalization()(x)))
+    model = keras.Model(patches, L.Dense(3)(L.GlobalAveragePooling1D()(x)))
+    return _saved(model, path, RANDOM.randn(2, 6, 4).astype("float32"))
+
+
+def dilated(path, length):
+    """In Keras 2, whose dilated convolutions go through SpaceToBatchND."""
+    import tf_keras as keras
+
+    x = steps = keras.Input((length, 4))
+    for rate in (1, 2, 4, 8):
+        y = x
+        for _ in range(2):
+            y = keras.layers.Conv1D(4, 3, padding="causal", dilation_rate=rate, activation="relu")(y)
+        x = keras.layers.ReLU()(x + y)
+    return _saved(keras.Model(steps, x), path, RANDOM.randn(2, 21, 4).astype("float32"))
+
+
+def two_way_lstms(path):
+    import tf_keras as keras
+
+    x = steps = keras.Input((5, 4))
+    for _ in range(3):
+        x = keras.layers.Bidirectional(keras.layers.LSTM(2, return_sequences=True, dropout=0.25))(x)
+    return _saved(keras.Model(steps, x), path, RANDOM.randn(2, 5, 4).astype("float32"))
+
+
+def frozen_recommender(folder):
+    """Its inputs are not in the order of the alphabet."""
+    import tensorflow as tf
+    import tf_keras as keras
+    from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+    ids = [keras.Input((), dtype="int32", name=name) for name in ("user", "item")]
+    rows = [keras.layers.Embedding(7, 3, name=f"{x.name}s")(x) for x in ids]
+    model = keras.Model(ids, keras.layers.Dense(1, name="rating")(tf.concat(rows, 1)), name="model")
+    specs = [tf.TensorSpec([None], tf.int32, x.name) for x in ids]
+    function = tf.function(lambda user, item: model([user, item])).get_concrete_function(*specs)
+    graph = convert_variables_to_constants_v2(function).graph.as_graph_def()
+    tf.io.write_graph(graph, str(folder), "frozen.pb", as_text=False)
+    feeds = [np.int32([1, 2]), np.int32([5, 6])]
+    return feeds, [model(feeds).numpy()]

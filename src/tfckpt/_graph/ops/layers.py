@@ -10,6 +10,8 @@ from tfckpt._graph.ops.rule import Mixing, Op, Output, UnfollowedError
 LAYER = "_layer"
 #: On the last node of a layer: the name that its result has in the model, for a message to offer.
 STANDS_FOR = "_stands_for"
+#: The layers of a sequence model. They take their channels last, in PyTorch too.
+ALONG_THE_LAST_AXIS = ("_Attention", "_LayerNorm", "_LSTM", "_GRU", "_RNN")
 #: Each takes what TensorFlow's op does and then perhaps a bias, and has that op's attributes.
 CONVOLUTIONS = {
     "_Conv2D": "Conv2D",

@@ -10,6 +10,7 @@ from tfckpt._graph.graph import Graph, Node, Value
 from tfckpt._graph.ops import Trait, has
 from tfckpt._graph.passes.fold import is_weight
 from tfckpt._graph.patterns import ADDS, BIAS_ADDS, RESHAPES
+from tfckpt._graph.shapes import PartialShape
 from tfckpt._graph.walks import sources_first
 
 PADS = ("Pad", "PadV2", "MirrorPad")
@@ -86,7 +87,7 @@ class Outline:
 
     def _ends_a_layer(self, node: Node) -> bool:
         """A block does not part a convolution from its padding, its norm, its activation or its pooling."""
-        goes_on = all(user in self._finishes or "Pool" in user.op for user in node.users)
+        goes_on = all(user in self._finishes or "Pool" in user.op or user.op == "Squeeze" for user in node.users)
         return node.op not in PADS and not (goes_on and self.results.isdisjoint(node.outputs))
 
     def may_cut(self, cut: int, like: int, within_a_layer: bool = False) -> bool:
@@ -116,6 +117,9 @@ class Outline:
 
     def has_weights(self, nodes: list[Node]) -> bool:
         return any(value in self.weights for node in nodes for value in node.inputs)
+
+    def weight_shapes(self, nodes: list[Node]) -> list[PartialShape | None]:
+        return [value.shape for node in nodes for value in node.inputs if value in self.weights]
 
     def is_substantial(self, nodes: list[Node]) -> bool:
         """Nobody calls a dense layer with its ReLU a block."""

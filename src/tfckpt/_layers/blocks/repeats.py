@@ -110,7 +110,14 @@ class BlockSearch:
             plain = [node for part in parts if part not in residual for node in part]
             parts = [*residual, plain] if plain else residual
         is_repeated = len(parts) > 1 and all(min(self._likeness(shortest, part)) > _MUCH_ALIKE for part in parts)
-        return shortest if is_repeated else []
+        return shortest if is_repeated and not self._is_one_design(template, parts) else []
+
+    def _is_one_design(self, template: list[Node], parts: list[list[Node]]) -> bool:
+        """An MLP-Mixer's two halves are alike, but have sizes of their own, which come again in the next use."""
+        sizes, start = self.outline.weight_shapes, self.position[template[0]]
+        before = self._match(template, self.row[start - 1]) if start else None
+        comes_again = before is not None and sizes(before) == sizes(template)
+        return comes_again and any(sizes(part) != sizes(parts[0]) for part in parts)
 
     def _occurrences(self, template: list[Node]) -> list[list[Node]]:
         uses, taken = [], set(self.taken)

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value, needed
+from tfckpt._graph.ops.layers import ALONG_THE_LAST_AXIS
+from tfckpt._graph.patterns import ADDS
 from tfckpt._graph.shapes import inverse
 from tfckpt._lazy import Array
 from tfckpt._storage.tensors.dtypes import FLOAT32, FLOAT64, DType
@@ -68,13 +70,21 @@ def lower_graph(
     for node in graph.order:
         build.source = node
         if node.op != ARGUMENT and node in kept:
-            outputs = _outputs(build, node, [lowered[value] for value in node.inputs])
+            outputs = _outputs(build, node, _in_the_layout_needed(node, [lowered[value] for value in node.inputs]))
             lowered.update(zip(node.outputs, outputs, strict=True))
         for value in node.outputs:
             if value in build.boundaries and isinstance(x := lowered.get(value), Operand):
                 lowered[value] = _at_a_boundary(x.known(value.shape), build.boundaries[value])
     build.source = outer
     return [lowered[value] for value in wanted]
+
+
+def _in_the_layout_needed(node: Node, inputs: list[Lowered | None]) -> list[Lowered | None]:
+    """A sum that a layer needs with nothing owed turns its branch back, and leaves its shortcut as it is."""
+    if node.op not in ADDS or not any(user.op in ALONG_THE_LAST_AXIS for user in node.users):
+        return inputs
+    terms = [x for x in inputs if isinstance(x, Operand) and x.data is None and x.shape == node.outputs[0].shape]
+    return [x.plain() for x in terms] if len(terms) == 2 and any(x.order is None for x in terms) else inputs
 
 
 def _at_a_boundary(x: Operand, has_channels_first: bool) -> Operand:

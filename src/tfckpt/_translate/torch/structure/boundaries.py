@@ -9,13 +9,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tfckpt._graph.graph import Graph, Value, rank_of
-from tfckpt._graph.ops.layers import CONVOLUTIONS, LAYER
+from tfckpt._graph.ops.layers import ALONG_THE_LAST_AXIS, CONVOLUTIONS, LAYER
 from tfckpt._layers.blocks.bodies import Block, BlockUse
 
 #: A class takes about as many lines as this many layers do.
 _FEWEST_SAVED = 4
 _CONVOLVE = (*CONVOLUTIONS, *CONVOLUTIONS.values())
-_ALONG_THE_LAST_AXIS = ("_Attention", "_LayerNorm", "_LSTM", "_GRU", "_RNN")
 
 
 def _layers_saved(block: Block) -> int:
@@ -31,7 +30,7 @@ def worth_a_class(blocks: Sequence[Block]) -> Sequence[Block]:
 
 def _has_channels_first(value: Value, use: BlockUse) -> bool:
     formats = [str(node.attrs.get("data_format", "NHWC")) for node in use.nodes if node.op in _CONVOLVE]
-    is_a_sequence = any(node.op in _ALONG_THE_LAST_AXIS for node in use.nodes)
+    is_a_sequence = any(node.op in ALONG_THE_LAST_AXIS for node in use.nodes)
     return bool(formats) and formats[0].endswith("C") and (rank_of(value) or 0) > 2 + is_a_sequence
 
 

@@ -42,6 +42,7 @@ _KINDS = {
 }
 #: A name that has none of these words gets its kind's added.
 _MUST_SAY = {"bn": "bn|norm", "norm": "norm|ln", "attention": "att|mha"}
+_DIRECTIONS = ("forward", "backward", "fw", "bw")
 _OWN_PART = ("weight", "weights", "kernel", "embeddings")
 _MOST_WORDS = 3
 
@@ -105,7 +106,7 @@ def _role(attribute: Attribute, words: list[str]) -> str:
     role = "_".join(list(dict.fromkeys(words))[-_MOST_WORDS:])
     if attribute.is_dropout or len(role) < 2:
         return kind
-    return saying_its_kind(role, kind)
+    return f"{role}_{kind}" if role in _DIRECTIONS else saying_its_kind(role, kind)
 
 
 def saying_its_kind(name: str, kind: str) -> str:
