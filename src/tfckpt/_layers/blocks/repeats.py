@@ -113,11 +113,12 @@ class BlockSearch:
         return shortest if is_repeated and not self._is_one_design(template, parts) else []
 
     def _is_one_design(self, template: list[Node], parts: list[list[Node]]) -> bool:
-        """An MLP-Mixer's two halves are alike, but have sizes of their own, which come again in the next use."""
+        """An MLP-Mixer's halves have the same layers in other sizes, and those sizes come again in the next use."""
         sizes, start = self.outline.weight_shapes, self.position[template[0]]
         before = self._match(template, self.row[start - 1]) if start else None
+        first, *others = map(sizes, parts)
         comes_again = before is not None and sizes(before) == sizes(template)
-        return comes_again and any(sizes(part) != sizes(parts[0]) for part in parts)
+        return comes_again and any(len(other) == len(first) and other != first for other in others)
 
     def _occurrences(self, template: list[Node]) -> list[list[Node]]:
         uses, taken = [], set(self.taken)
