@@ -14,6 +14,7 @@ if __name__ == "__main__":
     for flag, _, value in (argument.partition("=") for argument in sys.argv):
         if flag == "--keras-on":
             os.environ["KERAS_BACKEND"] = value
+            os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"  # a model is compiled to be run once
         elif flag == "--keras-in":
             sys.path.insert(1, value)
     gc.set_threshold(20_000)  # at the default, collecting takes up to a tenth of this process's time
