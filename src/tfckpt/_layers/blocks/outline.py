@@ -59,7 +59,7 @@ class Outline:
         self._ends = set(filter(self._ends_a_layer, self.row))
 
     def _add(self, node: Node) -> None:
-        shapes = [value.shape or () for value in node.inputs if value in self.weights]
+        shapes = self.weight_shapes([node])
         # A 1x1 convolution plays another part than one with a window. All other sizes are free to differ.
         is_pointwise = "Conv" in node.op and any(set(shape[:-2]) == {1} for shape in shapes)
         self.labels[node] = f"{node.op} {len(node.inputs)} {is_pointwise}"
@@ -118,8 +118,8 @@ class Outline:
     def has_weights(self, nodes: list[Node]) -> bool:
         return any(value in self.weights for node in nodes for value in node.inputs)
 
-    def weight_shapes(self, nodes: list[Node]) -> list[PartialShape | None]:
-        return [value.shape for node in nodes for value in node.inputs if value in self.weights]
+    def weight_shapes(self, nodes: list[Node]) -> list[PartialShape]:
+        return [value.shape or () for node in nodes for value in node.inputs if value in self.weights]
 
     def is_substantial(self, nodes: list[Node]) -> bool:
         """Nobody calls a dense layer with its ReLU a block."""

@@ -93,11 +93,14 @@ class BlockSearch:
             self.visits_left -= len(template) // 10
             if word in seen or is_periodic:
                 continue
-            before = self._match(template, self.row[self.position[template[0]] - 1])
+            before = self._use_before(template)
             if before and len(outline.inputs_of(before)) == len(outline.inputs_of(template)):
                 seen.add(word)
                 if outline.is_substantial(template) and outline.word(self._repeated_part(template)) not in seen:
                     yield template
+
+    def _use_before(self, template: list[Node]) -> list[Node] | None:
+        return self._match(template, self.row[self.position[template[0]] - 1])
 
     def _repeated_part(self, template: list[Node]) -> list[Node]:
         """In a ResNet-18, blocks with and without a projection take turns, so that the pair is what repeats."""
@@ -114,8 +117,7 @@ class BlockSearch:
 
     def _is_one_design(self, template: list[Node], parts: list[list[Node]]) -> bool:
         """An MLP-Mixer's halves have the same layers in other sizes, and those sizes come again in the next use."""
-        sizes, start = self.outline.weight_shapes, self.position[template[0]]
-        before = self._match(template, self.row[start - 1]) if start else None
+        sizes, before = self.outline.weight_shapes, self._use_before(template)
         first, *others = map(sizes, parts)
         comes_again = before is not None and sizes(before) == sizes(template)
         return comes_again and any(len(other) == len(first) and other != first for other in others)
