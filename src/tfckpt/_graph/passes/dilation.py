@@ -54,7 +54,7 @@ def _dilations(found: Match) -> list[int] | None:
 
 
 def _terms(value: Value) -> Sequence[Value]:
-    """The values of whose elements this one's are sums."""
+    """The inputs, if the op only picks, joins or adds their elements."""
     node = value.node
     if node.op == "StridedSlice" and all(index.node.op == "Const" for index in node.inputs[1:]):
         return node.inputs[:1]

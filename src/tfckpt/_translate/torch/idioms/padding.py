@@ -26,20 +26,6 @@ def _zeros_that_cannot_win(graph: Peephole, node: Node, x: Value) -> Value | Non
     return graph.instead("MaxPool", source, **node.attrs, pads=(*before[2:], *after[2:]))
 
 
-@idiom("Conv")
-def _zeros_of_its_own(graph: Peephole, node: Node, x: Value, *weights: Value) -> Value | None:
-    """The amounts around a dilated convolution turn out to be constants only once their arithmetic is done."""
-    if not graph.is_only_use_of(x, "Pad") or len(x.node.inputs) > 2 or "mode" in x.node.attrs:
-        return None
-    amounts = integers(x.node.inputs[1])
-    if amounts is None or min(amounts) < 0 or "auto_pad" in node.attrs or any(node.attrs.get("pads", ())):
-        return None
-    before, after = amounts[: len(amounts) // 2], amounts[len(amounts) // 2 :]
-    if before != after or any(before[:2]):
-        return None
-    return graph.instead("Conv", x.node.inputs[0], *weights, **{**node.attrs, "pads": (*before[2:], *after[2:])})
-
-
 @idiom("Transpose")
 def _padded_last(graph: Peephole, node: Node, x: Value) -> Value | None:
     """Then the padding lies next to the convolution that it is for."""
