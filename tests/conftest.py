@@ -17,7 +17,7 @@ import tfckpt
 from kept_files import ABSENT, KeptFiles
 from keras_models import ENDINGS
 from servers import serving
-from support import CORPUS, MODELS, ROOT, Oracle, missing, needed
+from support import CORPUS, MODELS, ROOT, WILD, Oracle, missing, needed
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before any test imports ONNX Runtime
 gc.set_threshold(20_000)  # at the default, collecting takes a tenth of the time
@@ -40,6 +40,13 @@ def models():
     if not MODELS.is_dir():
         missing("the published models are not at ../shared/models")
     return MODELS
+
+
+@pytest.fixture(scope="session")
+def wild():
+    if not WILD.is_dir():
+        missing("the published models are not at ../shared/wild")
+    return WILD
 
 
 def _serve(python, *flags):

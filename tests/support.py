@@ -18,6 +18,7 @@ ROOT = Path(__file__).resolve().parent.parent
 SHARED = ROOT.parent / "shared"
 CORPUS = SHARED / "corpus"
 MODELS = SHARED / "models"
+WILD = SHARED / "wild"
 EXAMPLE = ROOT / "examples" / "tiny"
 
 
@@ -50,21 +51,24 @@ def corpus_cases(*kinds, graph=None, names=None):
     ]
 
 
-def published_models(*kinds, has_run=None):
-    """Parameters for the published models. Each is its entry in the manifest, with `path` added."""
-    if not MODELS.is_dir():
+def published_models(*kinds, has_run=None, among=MODELS):
+    """Parameters for the published models. Each is its entry in the manifest, with `path` and `folder` added."""
+    if not among.is_dir():
         return [pytest.param(None, id="no-models")]
     return [
-        pytest.param({**case, "path": (MODELS / case["checkpoint"]).resolve()}, id=case["name"])
-        for case in json.loads((MODELS / "manifest.json").read_text())
+        pytest.param(
+            {**case, "path": (among / case["checkpoint"]).resolve(), "folder": among / case["name"]}, id=case["name"]
+        )
+        for case in json.loads((among / "manifest.json").read_text())
         if (not kinds or case["kind"] in kinds) and has_run in (None, case["has_run"])
     ]
 
 
 def reference_run(case):
-    """TensorFlow's answer for a published model: run.json, the input arrays and the output arrays."""
-    run = json.loads((MODELS / case["name"] / "run.json").read_text())
-    with np.load(MODELS / case["name"] / "run.npz") as arrays:
+    """Its own runtime's answer for a published model: run.json, the input arrays and the output arrays."""
+    folder = case.get("folder") or MODELS / case["name"]
+    run = json.loads((folder / "run.json").read_text())
+    with np.load(folder / "run.npz") as arrays:
         sides = [[arrays[f"{side}{n}"] for n in range(len(run[f"{side}puts"]))] for side in ("in", "out")]
     return run, *sides
 

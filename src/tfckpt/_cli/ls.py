@@ -33,6 +33,7 @@ class _Row(NamedTuple):
     shape: tuple[int, ...]
     role: str
     nbytes: int
+    stored_as: str | None
     #: With --stats, the measures and then the counts.
     stats: tuple[Any, ...]
 
@@ -42,7 +43,8 @@ class _Row(NamedTuple):
 
     def cells(self) -> list[str]:
         measures, counts = self.stats[: len(_MEASURES)], self.stats[len(_MEASURES) :]
-        described = [self.dtype, output.shape_text(self.shape), output.size_text(self.nbytes), self.role]
+        dtype = f"{self.dtype} from {self.stored_as}" if self.stored_as else self.dtype
+        described = [dtype, output.shape_text(self.shape), output.size_text(self.nbytes), self.role]
         return [*described, *map(output.number_text, measures), *(f"{count:,}" for count in counts)]
 
 
@@ -58,7 +60,8 @@ class _TensorList:
         for (name, tensor), binding in zip(data.items(), self.bindings, strict=True):
             measured = tuple(getattr(stats[name], what) for what in (*_MEASURES, *_COUNTS)) if stats else ()
             # The name keeps rows of statistics apart, since 0.0 equals -0.0.
-            row = (tensor.dtype.name, tensor.shape, binding.role, tensor.nbytes, measured, measured and name)
+            stored = tensor.stored_bytes, tensor.stored_as
+            row = (tensor.dtype.name, tensor.shape, binding.role, *stored, measured, measured and name)
             self.numbers.append(numbers.setdefault(row, len(numbers)))
         self.rows = [_Row(*row[:-1]) for row in numbers]
 
@@ -76,7 +79,10 @@ class _TensorList:
 def _json_entries(listing: _TensorList) -> Iterator[str]:
     encode = json.JSONEncoder(allow_nan=False).encode
     described = [
-        encode({"dtype": row.dtype, "shape": row.shape, "role": row.role, "size": row.size, "nbytes": row.nbytes})[1:-1]
+        encode(
+            {"dtype": row.dtype, "shape": row.shape, "role": row.role, "size": row.size, "nbytes": row.nbytes}
+            | ({"stored_as": row.stored_as} if row.stored_as else {})
+        )[1:-1]
         for row in listing.rows
     ]
     measured = [

@@ -72,6 +72,16 @@ class Data(ABC):
         return self.size * self.dtype.itemsize
 
     @property
+    def stored_as(self) -> str | None:
+        """How the file holds the values, such as `int8 per channel`, if not plainly in their dtype."""
+        return None
+
+    @property
+    def stored_bytes(self) -> int:
+        """The room that the values take in the file."""
+        return self.nbytes
+
+    @property
     def position(self) -> tuple[str, int]:
         """Where the bytes come from. Reading and writing in this order keeps a save's own layout."""
         return "\U0010ffff", 0

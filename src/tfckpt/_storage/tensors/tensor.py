@@ -82,6 +82,11 @@ class Tensor:
         return self._data.nbytes
 
     @property
+    def stored_as(self) -> str | None:
+        """How a quantized or sparse tensor is held in its file, such as `int8 per channel`. None for any other."""
+        return self._data.stored_as
+
+    @property
     def role(self) -> Role:
         """`weight` (all that inference needs), `optimizer`, `average` or `other`."""
         return self._binding.role
