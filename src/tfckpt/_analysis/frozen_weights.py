@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import re
+
 from tfckpt._graph.graph import Graph, Node
 from tfckpt._graph.passes.inline import inline_calls
 from tfckpt._layers.names import FROZEN_TABLE
 from tfckpt._layers.recognise import find_layers
 from tfckpt._storage.tensors.data import Data
 
+#: TensorFlow.js's converter folds the op that reads a variable into its constant, or names it as a function's argument.
+_VARIABLE = re.compile(r"/resource$|/ReadVariableOp(_\d+)?$|/read$|^unknown(_\d+)?$")
+
 
 def marked_as_variables(graph: Graph) -> set[str]:
     """By their names. TensorFlow 1's freezing leaves a `read` after each, and TensorFlow 2's calls it `resource`."""
     read = {name.rpartition("/")[0] for name in graph.nodes if name.endswith(("/read", "/ReadVariableOp"))}
-    return read | {name for name in graph.nodes if name.endswith("/resource") or FROZEN_TABLE.search(name)}
+    own = (node.name for node in graph.nodes.values() if node.op == "Const" and _VARIABLE.search(node.name))
+    return read.union(own, filter(FROZEN_TABLE.search, graph.nodes))
 
 
 def frozen_weights(graph: Graph) -> dict[Node, str]:

@@ -58,7 +58,7 @@ def _unindexed(found: Survey) -> list[Problem]:
 
 def _check_source(found: Survey) -> tuple[list[Problem], list[str]]:
     contents = found.contents
-    if contents.source and contents.format.startswith("keras"):
+    if contents.source and contents.format.startswith(("keras", "tfjs_layers")):
         from tfckpt._diagnose.keras_config import check_keras
         from tfckpt._readers.keras.source import KerasSource
 

@@ -162,7 +162,9 @@ def _names_only_keras(config: Any) -> bool:
 def original_in_keras(program: Program, ends: Ends) -> Runner | None:
     """Only the whole model, as its file has it, and only in the major release that wrote it."""
     contents, source, keys = program.contents, program.contents.source_as(KerasSource), program.keys()
-    if source is None or contents.changes or program.network is not contents.network or not source.file.on_disk:
+    if source is None or not contents.format.startswith("keras"):  # Keras cannot load another format's config
+        return None
+    if contents.changes or program.network is not contents.network or not source.file.on_disk:
         return None
     whole = [list(side.values()) for side in keys] == [list(ends.inputs.values()), list(ends.outputs.values())]
     is_plain = not any(node.op.startswith(OPAQUE) for node in all_nodes(program.graph))

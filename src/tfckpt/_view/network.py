@@ -20,6 +20,7 @@ from tfckpt._graph.walks import reach
 from tfckpt._layers.names import LayerNames
 from tfckpt._layers.recognise import Layer, find_layers
 from tfckpt._model.checkpoint import Contents
+from tfckpt._model.files.formats import FROZEN
 from tfckpt._model.program.state import objects_of
 from tfckpt._readers.tensorflow.default_call import with_default_call
 from tfckpt._view.ops import DrawnOp, Port, list_ops
@@ -117,7 +118,7 @@ def goes_by_keys(network: Network) -> bool:
 def _key(node: Node, contents: Contents) -> str | None:
     if node.stored is not None:
         return node.stored.key if node.stored.key in contents.data else contents.moved_keys.get(node.stored.key)
-    frozen = contents.format == "frozen_graph" and node.op == "Const" and not node.graph.name
+    frozen = contents.format in FROZEN and node.op == "Const" and not node.graph.name
     return node.name if frozen and node.name in contents.data else None
 
 

@@ -14,6 +14,7 @@ from tfckpt._edit.torch_weights.steps import extents_of
 from tfckpt._graph.graph import needed
 from tfckpt._layers.recognise import Layer, find_layers
 from tfckpt._model.checkpoint import Contents
+from tfckpt._model.files.formats import FROZEN
 from tfckpt._model.program.loading import runnable, scratch_for
 from tfckpt._model.program.modes import Modes
 from tfckpt._model.program.names import default_signature
@@ -61,7 +62,7 @@ class ModelCode:
         for node in needed(self._ends.outputs.values(), cut_off(self._ends.inputs.values())):
             if node in state.stored:
                 read.add(state.stored[node].key)
-            elif node.op == "Const" and self.contents.format == "frozen_graph":
+            elif node.op == "Const" and self.contents.format in FROZEN:
                 read.add(node.name)
             else:
                 read.update(key for step in state.steps.get(identity(node), ()) for key, _ in step.values.values())

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from tfckpt._model.files.formats import format_of, model_endings, refuse_other_frameworks
 from tfckpt._readers.tensorflow.source import may_be_graph
+from tfckpt._readers.tfjs.description import descriptions_in
 from tfckpt._storage.formats import directory as folder
 from tfckpt._storage.io.damage import archive_kind
 from tfckpt._storage.io.files import ARCHIVE_ENDINGS, File
@@ -48,9 +49,13 @@ def weight_endings() -> tuple[str, ...]:
 def weight_files(directory: File, names: Iterable[str]) -> list[File]:
     """The files that each hold a model. Shards count as their index, and a label map is no graph."""
     endings = (*weight_endings(), ".meta", ".pbtxt")
+    names = list(names)
     named = (directory.child(name) for name in names if name.endswith(endings))
     files = (file for file in named if file.is_file() and not folder.manifest_of(file))
-    return [file for file in files if not file.name.endswith(".pbtxt") or may_be_graph(file)]
+    found = [file for file in files if not file.name.endswith(".pbtxt") or may_be_graph(file)]
+    if described := descriptions_in(directory, names):  # as with a checkpoint, arrays beside it are not meant
+        return list(dict.fromkeys([*described, *(file for file in found if not file.name.endswith(".npz"))]))
+    return found
 
 
 def meant_folders(folders: list[File]) -> list[File]:

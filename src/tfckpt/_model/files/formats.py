@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from tfckpt._readers.tfjs.description import format_described
 from tfckpt._storage.formats.directory import INDEX_ENDING, NPY_MANIFEST
 from tfckpt._storage.io.files import File
 from tfckpt.errors import CorruptError, UnsupportedError
@@ -28,6 +29,11 @@ class Probe:
             return {member.filename for member in members(self.file)}
         except CorruptError:  # whatever opens it will say so
             return set()
+
+    @cached_property
+    def tfjs(self) -> str | None:
+        """Which of TensorFlow.js's formats it has, if any."""
+        return format_described(self.file)
 
 
 class Format(NamedTuple):
@@ -133,7 +139,26 @@ FORMATS = {
         saved_as="keras",
         why_no_graph=_KERAS_WEIGHTS,
     ),
+    "tfjs_layers": Format(
+        "TensorFlow.js layers model",
+        recognises=lambda probe: probe.tfjs == "tfjs_layers",
+        reader="tfckpt._readers.tfjs.reader:read_layers_model",
+        usual_names=("model.json",),
+    ),
+    "tfjs_graph": Format(
+        "TensorFlow.js graph model",
+        recognises=lambda probe: probe.tfjs == "tfjs_graph",
+        reader="tfckpt._readers.tfjs.reader:read_graph_model",
+    ),
+    "tfjs_weights": Format(
+        "TensorFlow.js weights",
+        recognises=lambda probe: probe.tfjs == "tfjs_weights",
+        reader="tfckpt._readers.tfjs.reader:read_weights_alone",
+        why_no_graph="this TensorFlow.js file lists only weights, and the model is in the JavaScript that loads them",
+    ),
 }
+#: The formats whose tensors are the constants of their graph, under the names of their nodes.
+FROZEN = ("frozen_graph", "tfjs_graph")
 #: The formats whose files are named after a prefix, and all that TensorFlow restores from.
 PREFIXED = ("v1", "bundle", "object")
 RESTORABLE = (*PREFIXED, "saved_model")

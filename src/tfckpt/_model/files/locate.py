@@ -16,6 +16,7 @@ from tfckpt._model.files import downloads
 from tfckpt._model.files.downloads import entered, meant_folders, weight_endings, weight_files
 from tfckpt._model.files.formats import FORMATS, OTHER_ENDINGS, format_of, refuse_other_frameworks
 from tfckpt._readers.tensorflow.source import GraphSource, may_be_graph
+from tfckpt._readers.tfjs.description import TFJS_SHARD, description_listing, is_old_graph
 from tfckpt._storage.formats import directory as folder
 from tfckpt._storage.formats.directory import DATA_SHARD, INDEX_ENDING, STATE_NAME, V1_SHARD, listed_paths
 from tfckpt._storage.formats.v1 import is_v1
@@ -104,6 +105,9 @@ def _from_file(file: File) -> Found:
         return _bundle(prefix) if prefix.plus(".index").is_file() else _lost_index(prefix)
     if name in DESCRIPTIONS and model_folder.is_in_keras_folder(weights := directory.child(WEIGHTS_MEMBER)):
         return _from_file(weights)
+    if description := description_listing(file):
+        cause = f"is a shard of a TensorFlow.js model, and holds only raw values; open {description}"
+        raise UnsupportedError(cause, file=file)
     kind = kind_of(file)
     if kind == "table":
         return _from_table(file)
@@ -133,6 +137,9 @@ def _from_file(file: File) -> Found:
         raise CorruptError(story, file=file)
     if name.endswith(".index") or file.head(2) == b"\0\0" or file.plus(".meta").is_file():
         Table(file)  # says what is wrong with it
+    if TFJS_SHARD.search(name):
+        cause = "seems to be a shard of a TensorFlow.js model, and cannot be read without the JSON file that lists it"
+        raise UnsupportedError(f"{cause}; put that beside it, and open that", file=file)
     raise UnsupportedError("is not a checkpoint, a graph or a weights file" + _nearby(file), file=file)
 
 
@@ -145,6 +152,8 @@ def _from_graph(source: GraphSource) -> Found:
     network, directory = source.network, source.file.parent
     if network.kind == "saved_model":
         return _saved_model(source)
+    if not network.has_variables and is_old_graph(network, source.file):
+        return Found("tfjs_graph", source.file)
     if not network.has_variables:
         return Found("frozen_graph", source.file, graph=source)
     stem = folder.stem_and_step(source.file.name.rpartition(".")[0])

@@ -15,6 +15,7 @@ from tfckpt._model.checkpoint import Checkpoint, Contents
 from tfckpt._model.files.downloads import entered
 from tfckpt._model.files.formats import FORMATS, format_of, imported
 from tfckpt._model.files.locate import Found, locate, without_contradicting_graph
+from tfckpt._readers.tensorflow.meta_graph import constant_roles
 from tfckpt._readers.tensorflow.object_graph import OBJECT_GRAPH_KEY
 from tfckpt._readers.tensorflow.source import GraphSource
 from tfckpt._storage.formats.bundle.reader import Bundle
@@ -25,7 +26,6 @@ from tfckpt._storage.io.model_folder import SAVED_MODEL_GRAPHS
 from tfckpt._storage.io.table import Table
 from tfckpt._storage.tensors.batches import each
 from tfckpt._storage.tensors.data import Data, by_key
-from tfckpt._storage.tensors.tensor import Binding
 from tfckpt.errors import CorruptError, NotFoundError, UsageError
 
 if TYPE_CHECKING:
@@ -54,10 +54,7 @@ def _checkpoint(found: Found) -> Contents:
 
 def _frozen(found: Found, graph: GraphSource) -> Contents:
     data = graph.network.constants()
-    # The integers and scalars of a graph are its shapes, axes and rates.
-    learned = {name for name, t in data.items() if t.shape and (t.dtype.kind == "float" or t.dtype.itemsize == 1)}
-    roles = {name: Binding("weight" if name in learned else "other") for name in data}
-    return Contents(by_key(data), "frozen_graph", found.origin, (graph.file,), graph, roles)
+    return Contents(by_key(data), "frozen_graph", found.origin, (graph.file,), graph, constant_roles(data))
 
 
 def _indexed(index: File) -> tuple[str, Opened]:

@@ -152,7 +152,7 @@ class LayerClass:
         """Whether a layer that has this class's name is of this class."""
         if Is.KERAS_3_ONLY in self.traits:
             return release.major == 3
-        if Is.NOT_STANDALONE in self.traits and release.standalone:
+        if Is.NOT_STANDALONE in self.traits and release.standalone and not release.javascript:
             return False
         foreign = [name for name in options.keys() - self.option_names - _COMMON if options[name]]
         has_required = all(word[:-1] in options for word in self._words if word.endswith("!"))

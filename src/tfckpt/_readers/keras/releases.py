@@ -56,9 +56,13 @@ class Release(NamedTuple):
     theano: bool = False
     #: The TensorFlows that it may have been part of, oldest first. Empty if `version` is the only choice.
     tensorflows: tuple[tuple[int, int], ...] = ()
+    #: TensorFlow.js, whose layers were ported from standalone Keras. It has gained some newer classes since.
+    javascript: bool = False
 
     @staticmethod
     def parse(version: str, backend: str) -> Release:
+        if version.startswith("tfjs-layers"):
+            return Release((2, 2, 2), standalone=True, javascript=True)
         found = re.match(r"(\d{1,4})\.(\d{1,4})\.?(\d{0,4})", version)
         if found is None:
             return Release((2, 4, 0), False, backend == "theano", _TENSORFLOWS)

@@ -77,19 +77,20 @@ def bind_listed(model: KerasLayer, groups: Mapping[str, Sequence[str]]) -> None:
     spare = [keys for name, keys in groups.items() if keys and name not in names]
     by_order = dict(zip(unnamed, spare, strict=True)) if len(unnamed) == len(spare) else {}
     for layer in model.children:
-        _bind_list(layer, list(by_order.get(layer) or groups.get(layer.name, ())))
+        bind_list(layer, list(by_order.get(layer) or groups.get(layer.name, ())))
 
 
-def _bind_list(layer: KerasLayer, keys: list[str]) -> None:
+def bind_list(layer: KerasLayer, keys: list[str]) -> None:
+    """`keys` are those of the layer and of all within it, in the order that they were saved."""
     if not layer.built_in:
         layer.weights = {str(number): key for number, key in enumerate(keys)}
     elif layer.record.holds == "layers":
         _bind_nested_model(layer, keys)
     elif len(layer.children) == 1 and not layer.weight_specs:
-        _bind_list(layer.children[0], keys)
+        bind_list(layer.children[0], keys)
     elif layer.kind == "Bidirectional" and not all(child.built_in for child in layer.children):
-        _bind_list(layer.children[0], keys[: len(keys) // 2])
-        _bind_list(layer.children[1], keys[len(keys) // 2 :])
+        bind_list(layer.children[0], keys[: len(keys) // 2])
+        bind_list(layer.children[1], keys[len(keys) // 2 :])
     elif not _bind_in_order(layer, keys):
         _give_up(layer, len(keys))
 
@@ -113,7 +114,7 @@ def _bind_nested_model(model: KerasLayer, keys: list[str]) -> None:
     all_fit = all(len(shares[layer.name]) == len(_slots(layer)) for layer in members if layer not in unknown)
     by_name = members if all_fit and (unknown or None not in shares) else unknown
     for layer in by_name:
-        _bind_list(layer, shares[layer.name])
+        bind_list(layer, shares[layer.name])
     taken = {key for layer in by_name for key in shares[layer.name]}
     if by_name is not members and not _bind_in_order(model, [key for key in keys if key not in taken]):
         _give_up(model, len(keys))

@@ -18,6 +18,8 @@ from tfckpt._readers.tensorflow.saver import each_once, saved_shards, strings_of
 from tfckpt._storage import protobuf
 from tfckpt._storage.protobuf import Message
 from tfckpt._storage.tensors.constants import Constant
+from tfckpt._storage.tensors.data import Data
+from tfckpt._storage.tensors.tensor import Binding
 from tfckpt.errors import NotFoundError
 
 MESSAGES = {"meta": "MetaGraphDef", "saved_model": "SavedModel", "graph_def": "GraphDef"}
@@ -39,6 +41,12 @@ def choose_meta_graph(root: Message, tags: Collection[str] | None, file: object)
         choices = _names.quoted((",".join(sorted(own)) for own in every), limit=20)
         raise NotFoundError(f"has no graph with the tags {','.join(tags)!r}; choose from {choices}", file=file)
     return every.index(set(tags))
+
+
+def constant_roles(data: Mapping[str, Data]) -> dict[str, Binding]:
+    """For a frozen graph. Its integers and scalars are its shapes, axes and rates."""
+    learned = {name for name, t in data.items() if t.shape and (t.dtype.kind == "float" or t.dtype.itemsize == 1)}
+    return {name: Binding("weight" if name in learned else "other") for name in data}
 
 
 def _stand_ins(nodes: Message) -> dict[str, str]:

@@ -157,7 +157,8 @@ def function_name(stated: Any, release: Release) -> str | None:
     if not isinstance(stated, str):
         return None
     name = _ALIASES.get(stated, stated)
-    return name if name in FUNCTIONS and release.version >= _SINCE.get(name, ()) else None
+    is_known = release.version >= _SINCE.get(name, ()) or (release.javascript and name == "gelu")
+    return name if name in FUNCTIONS and is_known else None
 
 
 def activate(build: LayerBuilder, x: Value, option: str = "activation") -> Value:
