@@ -101,8 +101,11 @@ class Grouped(Forwarded):
 
 
 def views_behind(data: Data) -> list[Data]:
-    """From the values as they are held to these, one step for each transposition, reshape and conversion."""
+    """From the values as they are held to these, one step for each transposition, reshape and conversion.
+
+    A quantized tensor is held as its real values, so the steps start there.
+    """
     steps = [data]
-    while isinstance(steps[0], (Transposed, Reshaped, Converted)):
+    while isinstance(steps[0], (Transposed, Reshaped, Converted)) and not steps[0].stored_as:
         steps.insert(0, steps[0].source)
     return steps
