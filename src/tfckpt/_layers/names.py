@@ -20,6 +20,7 @@ LayerName: TypeAlias = tuple[str, ...]
 _PART = re.compile(r"(?:^|_)(?:kernel|weights?|filters?|w|const|variable)(?:_\d+$|$|_(?=\D))", re.IGNORECASE)
 #: Scopes that TensorFlow's own functions make, and not the author.
 _LIBRARY_SCOPE = re.compile(r"(?:(?:Stateful)?PartitionedCall|Tensordot|einsum|batchnorm|cond|while)(?:_\d+)?")
+_CALL_SCOPE = re.compile(r"(?:Stateful)?PartitionedCall(?:_\d+)?")
 #: TensorFlow 2 freezes a table under the op that looks it up.
 FROZEN_TABLE = re.compile(r"(?:^|/)(?:embedding_lookup|Gather)(?:_\d+)?/(?:\d+|resource)$")
 _WORDS = {"convolution": "conv", "depthwise convolution": "depthwise", "transposed convolution": "conv_transpose"}
@@ -32,6 +33,8 @@ def _path(variable: str) -> LayerName:
         parts[-3:] = ["kernel"]
     elif FROZEN_TABLE.search(variable):
         parts[-2:] = ["weights"]
+    while len(parts) > 1 and _CALL_SCOPE.fullmatch(parts[0]):  # TensorFlow.js keeps the calls that it wrote out
+        del parts[0]
     return tuple(parts) or ("_",)
 
 

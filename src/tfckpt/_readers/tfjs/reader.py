@@ -8,14 +8,14 @@ from tfckpt._readers.tensorflow.meta_graph import constant_roles
 from tfckpt._readers.tfjs.description import OLD_MANIFEST, read_description
 from tfckpt._readers.tfjs.graph_source import GraphModelSource
 from tfckpt._readers.tfjs.layers_source import LayersModelSource, saved_config
-from tfckpt._readers.tfjs.weights import Weights, read_weights
+from tfckpt._readers.tfjs.weights import ListedWeights, read_weights
 from tfckpt._storage.formats.interface import Opened
 from tfckpt._storage.io.files import File
 from tfckpt._storage.tensors.tensor import Binding
 from tfckpt.errors import CorruptError
 
 
-def _weights(description: File) -> Weights:
+def _weights(description: File) -> ListedWeights:
     return read_weights(description, read_description(description).get("weightsManifest") or [])
 
 

@@ -43,7 +43,7 @@ class ListedWeight(NamedTuple):
         return math.prod(self.shape) * (self.stored_as.itemsize or _LENGTH_BYTES)
 
 
-class Weights(NamedTuple):
+class ListedWeights(NamedTuple):
     data: dict[str, Data]
     files: tuple[File, ...]
     #: The keys of the optimizer's state, which `model.save` adds if it is asked to.
@@ -140,7 +140,7 @@ def _refuse_repeats(names: Sequence[str], what: str, description: File) -> None:
         seen.add(name)
 
 
-def read_weights(description: File, manifest: Any) -> Weights:
+def read_weights(description: File, manifest: Any) -> ListedWeights:
     """No value is read, but every shard is seen to be there, and long enough."""
     with reading_json(description, "list of weights"):
         groups = [
@@ -165,4 +165,4 @@ def read_weights(description: File, manifest: Any) -> Weights:
         elif weights:
             raise CorruptError("is in no shard; save the model again", file=description, tensor=weights[0].name)
     state = tuple(weight.name for weight in every if weight.is_optimizers)
-    return Weights(data, tuple(file for own in files for file in own), state)
+    return ListedWeights(data, tuple(file for own in files for file in own), state)
