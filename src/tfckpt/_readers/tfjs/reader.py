@@ -19,7 +19,7 @@ def _weights(description: File) -> ListedWeights:
     return read_weights(description, read_description(description).get("weightsManifest") or [])
 
 
-def _roles(weights: Weights) -> Mapping[str, Binding]:
+def _roles(weights: ListedWeights) -> Mapping[str, Binding]:
     """A slot is named after its weight, as in `dense/kernel/m`."""
     roles = dict.fromkeys(weights.data, Binding("weight"))
     for key in weights.state:
