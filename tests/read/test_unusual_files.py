@@ -88,7 +88,6 @@ def test_a_pytorch_file_is_named(need, tmp_path, kind):
     ("name", "content", "kind"),
     [
         ("m.pkl", pickle.dumps({}), "pickle"),
-        ("m.tflite", b"\x1c\0\0\0TFL3" + bytes(20), "TensorFlow Lite"),
         ("m.onnx", b"\x08\x08\x12\x07pytorch", "ONNX"),
     ],
 )

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tfckpt._edit.resize.forward_pass import with_open_sizes
 from tfckpt._graph.graph import Graph, Value
+from tfckpt._graph.passes.quantization import has_quantized_values, with_clamps_alone
 from tfckpt._graph.passes.reshapes import with_plain_reshapes
 from tfckpt._layers.names import LayerNames
 from tfckpt._layers.raising import raise_layers
@@ -27,7 +28,8 @@ class Raised(NamedTuple):
 def raised(program: Program, inputs: Mapping[str, Value], outputs: Mapping[str, Value], names: LayerNames) -> Raised:
     model = AsTrained(program, inputs, outputs)
     program, fed, wanted = model.program, model.inputs, model.outputs
-    graph, sizes, unsafe = with_open_sizes(unfolded(program, fed, wanted))
+    graph = unfolded(program, fed, wanted)
+    graph, sizes, unsafe = with_open_sizes(with_clamps_alone(graph) if has_quantized_values(graph) else graph)
     graph, notes = with_input_ranks(finished(program, graph, fed, wanted), list(inputs))
     layers = raise_layers(graph, model.tags(names))
     return Raised(with_plain_reshapes(layers, sizes), [*notes, *model.left_out(graph, layers)], unsafe)

@@ -31,6 +31,8 @@ MISSING = "_Missing"
 #: A Keras layer whose code is not known has the op `Keras.CLASS`. Its attribute `_reason` can follow its name in a
 #: sentence. Its inputs are the layer's, and then its weights.
 OPAQUE = "Keras."
+#: Likewise for a TFLite operator that no TensorFlow ops stand for.
+OPAQUE_TFLITE = "TFLite."
 #: The ops whose output goes back to the start of a TensorFlow 1 loop.
 BACK_EDGES = ("NextIteration", "RefNextIteration")
 
@@ -286,6 +288,18 @@ class Graph:
 
     def __repr__(self) -> str:
         return f"<Graph {self.name!r}: {len(self.nodes):,} nodes>"
+
+
+class FreshNames:
+    """Hands out each name once, as a graph does for its nodes."""
+
+    def __init__(self) -> None:
+        self._graph = Graph()
+        self._graph.reserved = self._taken = set[str]()
+
+    def new(self, wanted: str) -> str:
+        self._taken.add(name := self._graph.fresh_name(wanted))
+        return name
 
 
 def is_channels_first(node: Node) -> bool:

@@ -38,7 +38,7 @@ _ARITHMETIC: dict[str, Callable[[int, int], int]] = {
     "Softplus Softsign Sqrt Square Tan Tanh Real Imag Conj ComplexAbs Angle Erfinv Ndtri BesselI0e BesselI1e",
     Trait.ELEMENTWISE,
 )
-@describe("OnesLike Bucketize PopulationCount FakeQuantWithMinMaxArgs FakeQuantWithMinMaxVars")
+@describe("OnesLike Bucketize PopulationCount FakeQuantWithMinMaxArgs FakeQuantWithMinMaxVars _Quantize _Dequantize")
 def _unary(op: Op) -> Output:
     value = op.inputs[0]
     if op.kind == "Neg" and value.cells:

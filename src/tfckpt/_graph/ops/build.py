@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 from tfckpt._graph.attributes import ShapeAttr
 from tfckpt._graph.graph import Graph, Node, Value
@@ -18,6 +19,23 @@ from tfckpt._storage.tensors.data import Data, InMemory
 from tfckpt._storage.tensors.dtypes import DType
 
 _PLAIN_TYPES = {"i": "int32", "f": "float32", "b": "bool"}
+
+
+class Body(Graph):
+    """A loop's body or a branch. A value from outside becomes another argument when it is first used."""
+
+    def __init__(self, name: str, outer: Graph) -> None:
+        super().__init__(name, outer.file)
+        self.captured: dict[Value, Value] = {}
+
+    def own(self, value: Value) -> Value:
+        if value.node.graph is self:
+            return value
+        if value not in self.captured:
+            name = value.node.name.removesuffix("/read").rpartition("/")[2]
+            self.captured[value] = self.add_argument(name, value.dtype)
+            self.captured[value].shape = value.shape
+        return self.captured[value]
 
 
 class Builder:
@@ -35,8 +53,11 @@ class Builder:
     def __init__(self, graph: Graph, scope: str = "", origin: Any = None) -> None:
         self.graph, self.scope, self.origin = graph, scope, origin
 
-    def within(self, scope: str) -> Builder:
-        return Builder(self.graph, self._scoped(scope), self.origin)
+    def within(self, scope: str, graph: Graph | None = None) -> Self:
+        """With `graph`, a builder for that body."""
+        inner = copy.copy(self)
+        inner.graph, inner.scope = (self.graph, self._scoped(scope)) if graph is None else (graph, scope)
+        return inner
 
     def _scoped(self, name: str) -> str:
         return f"{self.scope}/{name}" if self.scope else name
@@ -46,6 +67,7 @@ class Builder:
     ) -> Node:
         """For an op that has no signature. Each output is a dtype, and a shape that its rule may not know."""
         graph, had_shapes = self.graph, self.graph.has_shapes
+        inputs = list(map(graph.own, inputs)) if isinstance(graph, Body) else inputs
         node = graph.add(graph.fresh_name(self._scoped(name)), op, inputs, attrs, outputs)
         node.origin = self.origin
         if op != "Const":

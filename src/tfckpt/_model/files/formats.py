@@ -156,6 +156,13 @@ FORMATS = {
         reader="tfckpt._readers.tfjs.reader:read_weights_alone",
         why_no_graph="this TensorFlow.js file lists only weights, and the model is in the JavaScript that loads them",
     ),
+    "tflite": Format(
+        "TFLite",
+        (".tflite",),
+        lambda probe: probe.head[4:8] == b"TFL3",
+        reader="tfckpt._readers.tflite.source:read_tflite",
+        usual_names=("model.tflite",),
+    ),
 }
 #: The formats whose tensors are the constants of their graph, under the names of their nodes.
 FROZEN = ("frozen_graph", "tfjs_graph")
@@ -164,7 +171,7 @@ PREFIXED = ("v1", "bundle", "object")
 RESTORABLE = (*PREFIXED, "saved_model")
 
 #: Files that are worth a look when a directory holds nothing that tfckpt reads.
-OTHER_ENDINGS = (".pt", ".pth", ".bin", ".ckpt", ".onnx", ".tflite", ".gguf", ".pkl")
+OTHER_ENDINGS = (".pt", ".pth", ".bin", ".ckpt", ".onnx", ".gguf", ".pkl")
 
 _PYTORCH = (
     "is a PyTorch file. It is a pickle, which tfckpt never loads. If you trust it, convert its state dict with "
@@ -212,8 +219,6 @@ def _other_framework(file: File) -> str | None:
         return _PYTORCH if first.endswith((b"/data.pkl", b"/data/0")) else None
     if head.startswith(_PICKLE_STARTS):
         return _PYTORCH if _TORCH_MAGIC in head[:32] else _PICKLE
-    if head[4:8] == b"TFL3":
-        return f"is a TensorFlow Lite model, {_ORIGINAL}"
     if head.startswith(b"GGUF"):
         return f"is a GGUF model, {_ORIGINAL}"
     if head.startswith(b"\x08") and file.name.lower().endswith(".onnx"):

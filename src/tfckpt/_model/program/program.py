@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, TypeAlias, TypeVar, cast
 
 from tfckpt import _names
-from tfckpt._graph.graph import OPAQUE, Graph, Node, Value, ancestors, inner_nodes, needed
+from tfckpt._graph.graph import OPAQUE, OPAQUE_TFLITE, Graph, Node, Value, ancestors, inner_nodes, needed
 from tfckpt._graph.network import Network
 from tfckpt._graph.ops import Trait, has
 from tfckpt._graph.ops.signatures import signature_of
@@ -219,11 +219,13 @@ def lacking_in_tensorflow_2(nodes: Collection[Node]) -> list[str]:
 
     def is_lacking(op: str) -> bool:
         signature = signature_of(op)
-        return not op.startswith(("_", OPAQUE)) if signature is None else signature.tf1_only
+        return not op.startswith(("_", OPAQUE, OPAQUE_TFLITE)) if signature is None else signature.tf1_only
 
     return sorted(filter(is_lacking, ops_run_by(nodes)))
 
 
 def why_opaque(node: Node) -> str | None:
-    """For a Keras layer whose code is not in the file: why it cannot run, to follow its name in a sentence."""
-    return str(node.attrs["_reason"]) if node.op.startswith(OPAQUE) and "_reason" in node.attrs else None
+    """For a layer or an operator whose code is not in the file: why it cannot run, to follow its name."""
+    return (
+        str(node.attrs["_reason"]) if node.op.startswith((OPAQUE, OPAQUE_TFLITE)) and "_reason" in node.attrs else None
+    )

@@ -86,25 +86,6 @@ class Shared:
     classes: dict[str, str] = field(default_factory=dict)
 
 
-class Body(Graph):
-    """A loop's body. A value from outside becomes another argument when it is first used."""
-
-    def __init__(self, name: str, outer: Graph) -> None:
-        super().__init__(name, outer.file)
-        self.captured: dict[Value, Value] = {}
-
-    def own(self, item: Any) -> Any:
-        if isinstance(item, list):
-            return [self.own(part) for part in item]
-        if not isinstance(item, Value) or item.node.graph is self:
-            return item
-        if item not in self.captured:
-            name = item.node.name.removesuffix("/read").rpartition("/")[2]
-            self.captured[item] = self.add_argument(name, item.dtype)
-            self.captured[item].shape = item.shape
-        return self.captured[item]
-
-
 class LayerBuilder(Builder):
     """Adds the ops of one call of a layer.
 
@@ -121,18 +102,8 @@ class LayerBuilder(Builder):
         self.dtype = dtype
         self.trace = LayerCall(layer, [], {})
 
-    def within(self, scope: str, graph: Graph | None = None) -> LayerBuilder:
-        """With `graph`, a builder for that body."""
-        name = self._scoped(scope) if graph is None else scope
-        inner = LayerBuilder(graph or self.graph, name, self.layer, self.shared, self.dtype)
-        inner.trace = self.trace
-        return inner
-
-    def _reachable(self, arguments: Sequence[Any]) -> Any:
-        return self.graph.own(list(arguments)) if isinstance(self.graph, Body) else list(arguments)
-
     def node(self, op: str, /, *arguments: Any, name: str | None = None, **attrs: Any) -> Node:
-        node = super().node(op, *self._reachable(arguments), name=name, **attrs)
+        node = super().node(op, *arguments, name=name, **attrs)
         for value in node.outputs:
             _require_few_axes(len(value.shape or ()))
         return node
@@ -142,7 +113,7 @@ class LayerBuilder(Builder):
     ) -> Node:
         """A node that stands for code which tfckpt does not have."""
         attrs = {"_reason": reason, "_ambiguous": ambiguous}
-        return self.add(name, OPAQUE + kind, self._reachable(inputs), attrs, *[(None, None)] * outputs)
+        return self.add(name, OPAQUE + kind, list(inputs), attrs, *[(None, None)] * outputs)
 
     # Options
 

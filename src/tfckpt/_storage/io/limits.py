@@ -11,6 +11,8 @@ HEADER_BYTES = 100 << 20
 STATE_BYTES = 16 << 20
 SNAPPY_RATIO = 22  # the format's densest element turns 3 bytes into 64
 DEFLATE_RATIO = 1040
+SPARSE_RATIO = 10_000  # a sparse tensor against its stored values
+SMALL_SPARSE_BYTES = 64 << 20  # allowed at any ratio
 KEY_RATIO = 128  # expanded keys against their block; TensorFlow's restart interval keeps it under 16
 
 ARCHIVE_MEMBERS = 100_000

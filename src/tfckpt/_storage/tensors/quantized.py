@@ -30,7 +30,7 @@ class Dequantized(Derived):
         scales, zero_points, axis = self.quantization
         part = slice(None) if axis is None else slice(*region[axis])
         shape = () if axis is None else (-1, *[1] * (len(region) - axis - 1))
-        wide = stored.astype(np.float32 if stored.itemsize < 4 else np.float64)
+        wide: Array = stored.astype(np.float32 if stored.itemsize < 4 else np.float64)
         wide -= np.array(zero_points[part], wide.dtype).reshape(shape)
         wide *= np.array(scales[part], wide.dtype).reshape(shape)
         return wide.astype(np.float32, copy=False)

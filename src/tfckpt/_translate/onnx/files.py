@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 
 from tfckpt._analysis.likely_shape import likely_result_ranks
 from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value
+from tfckpt._graph.passes.quantization import has_quantized_values, with_quantizers
 from tfckpt._graph.shapes import PartialShape
 from tfckpt._layers.raising import raise_layers
 from tfckpt._model.program.program import Program
@@ -26,6 +27,7 @@ from tfckpt._storage.tensors.data import Data, as_bytes
 from tfckpt._storage.tensors.dtypes import STRING, DType
 from tfckpt._translate.forward import forward
 from tfckpt._translate.onnx.expansions.table import EXPANSIONS
+from tfckpt._translate.onnx.quantization import keep_weights_as_stored
 from tfckpt._translate.primitives.builder import ABSENT, primitives_in
 from tfckpt._translate.primitives.op_types import FAULT, TYPE_NUMBERS
 from tfckpt._translate.primitives.translate import Translation, translate, with_input_ranks
@@ -190,12 +192,21 @@ class Encoder:
         return [head, *_nested(7, self._graph(self.model.graph)), *imports]
 
 
+def _translated(graph: Graph, inputs: Sequence[str], outputs: Sequence[str], *, to_run: bool) -> Translation:
+    """Where only the weights are quantized, their real values run faster."""
+    is_quantized, graph = has_quantized_values(graph), raise_layers(graph)
+    model = translate(with_quantizers(graph) if is_quantized else graph, inputs, outputs, "ONNX", EXPANSIONS)
+    if is_quantized or not to_run:
+        keep_weights_as_stored(model.graph)
+    return model
+
+
 def for_running(
     program: Program, inputs: Sequence[Value], outputs: Sequence[Value], shapes: Mapping[Value, PartialShape]
 ) -> Translation:
     """`shapes` comes from the arrays that are fed, for the inputs whose number of axes the graph leaves open."""
-    graph = raise_layers(forward(program, inputs, outputs, shapes))
-    return translate(graph, [x.short_name for x in inputs], [y.short_name for y in outputs], "ONNX", EXPANSIONS)
+    graph = forward(program, inputs, outputs, shapes)
+    return _translated(graph, [x.short_name for x in inputs], [y.short_name for y in outputs], to_run=True)
 
 
 def _with_output_ranks(model: Translation, ranks: Sequence[int]) -> Iterator[str]:
@@ -211,7 +222,7 @@ def _with_output_ranks(model: Translation, ranks: Sequence[int]) -> Iterator[str
 def for_a_file(program: Program, inputs: Mapping[str, Value], outputs: Mapping[str, Value]) -> Translation:
     """As `for_running`, but every input and output has a number of axes, as ONNX's checker demands."""
     graph, notes = with_input_ranks(forward(program, list(inputs.values()), list(outputs.values())), list(inputs))
-    model = translate(raise_layers(graph), list(inputs), list(outputs), "ONNX", EXPANSIONS)
+    model = _translated(graph, list(inputs), list(outputs), to_run=False)
     if any(value.shape is None for value in model.graph.results):
         notes += _with_output_ranks(model, likely_result_ranks(graph))
     for note in notes:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, cast
 
-from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value
+from tfckpt._graph.graph import ARGUMENT, FreshNames, Graph, Node, Value
 from tfckpt._graph.shapes import PartialShape, inverse, without_ones
 from tfckpt._lazy import np
 from tfckpt._storage.tensors.data import Data, InMemory
@@ -65,18 +65,12 @@ class OpBuilder:
         self.boundaries: Mapping[Value, bool] = {}
         self._graphs = [self.top]
         self._made: list[dict[Hashable, Node]] = [{}]
-        self._names = Graph()
-        self._names.reserved = self._taken = set[str]()
+        #: ONNX wants names to differ throughout the model, bodies included.
+        self.fresh_name = FreshNames().new
 
     @property
     def graph(self) -> Graph:
         return self._graphs[-1]
-
-    def fresh_name(self, wanted: str) -> str:
-        """ONNX wants names to differ throughout the model, bodies included."""
-        name = self._names.fresh_name(wanted)
-        self._taken.add(name)
-        return name
 
     def _name_for(self, op: str) -> str:
         return self.fresh_name(f"{self.source.name}/{op}" if self.source else op)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Any
 
 from tfckpt._graph.graph import Value, rank_of
+from tfckpt._graph.ops import curves
 from tfckpt._readers.keras.builder import LayerBuilder, integers
 from tfckpt._readers.keras.calls import call_layer
 from tfckpt._readers.keras.catalog import Is, LayerClass, Masks, WeightSpec
@@ -49,15 +49,6 @@ def elu(build: LayerBuilder, x: Value, alpha: float = 1.0) -> Value:
     if alpha == 1:
         return y
     return build.op("SelectV2", build.op("Greater", x, 0.0), y, build.op("Mul", y, float(alpha)))
-
-
-def gelu(build: LayerBuilder, x: Value, approximate: bool = False) -> Value:
-    if approximate:
-        inner = build.op("AddV2", x, build.op("Mul", build.op("Pow", x, 3.0), 0.044715))
-        curve = build.op("Tanh", build.op("Mul", inner, math.sqrt(2 / math.pi)))
-    else:
-        curve = build.op("Erf", build.op("RealDiv", x, math.sqrt(2)))
-    return build.op("Mul", build.op("Mul", x, 0.5), build.op("AddV2", curve, 1.0))
 
 
 def hard_sigmoid(build: LayerBuilder, x: Value) -> Value:
@@ -127,7 +118,7 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "leaky_relu": leaky_relu,
     "elu": elu,
     "celu": _celu,
-    "gelu": gelu,
+    "gelu": curves.gelu,
     "glu": _glu,
     "softmax": softmax,
     "log_softmax": lambda build, x, axis=-1: softmax(build, x, axis, "LogSoftmax"),
@@ -211,9 +202,7 @@ def thresholded_relu(build: LayerBuilder, x: Value) -> Value:
 
 @LayerClass("PReLU", "shared_axes", [Masks.KEEPS, Is.STEPWISE, Is.OPTIONAL], [WeightSpec("alpha")])
 def prelu(build: LayerBuilder, x: Value) -> Value:
-    x = build.cast(x)
-    below = build.op("Mul", build.op("Neg", build.weight("alpha")), build.op("Relu", build.op("Neg", x)))
-    return build.op("AddV2", build.op("Relu", x), below)
+    return curves.prelu(build, build.cast(x), build.weight("alpha"))
 
 
 def masked_softmax(build: LayerBuilder, x: Value, mask: Value | None, axis: Any = -1, *, zeros: bool = False) -> Value:

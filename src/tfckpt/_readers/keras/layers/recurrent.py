@@ -6,22 +6,21 @@ then all that the body reads from outside. A stateful layer starts from zeros, a
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
 
-from tfckpt._graph.attributes import Function
-from tfckpt._graph.graph import Graph, Value
+from tfckpt._graph.graph import Value
+from tfckpt._graph.ops.loops import counted_loop
 from tfckpt._readers.keras import builder
-from tfckpt._readers.keras.builder import AmbiguousError, Body, LayerBuilder, NotTranslatedError
+from tfckpt._readers.keras.builder import AmbiguousError, LayerBuilder, NotTranslatedError
 from tfckpt._readers.keras.catalog import BIAS, CELL_WEIGHTS, Is, LayerClass, Masks, WeightSpec
 from tfckpt._readers.keras.layers.activations import function_name
 from tfckpt._readers.keras.layers.cells import GRU, LSTM, RETIRED, SIMPLE, CellRule, cell_of
 from tfckpt._readers.keras.layers.convolution import CONVOLUTION
 from tfckpt._readers.keras.model import KerasLayer, flatten
 from tfckpt._readers.keras.releases import MASKED_STEP_REPEATS_OUTPUT, SAVE_AGAIN, STATES_IN_CELL_ORDER, Release
-from tfckpt._storage.tensors.dtypes import INT32
 
 RECURRENT = [Is.RECURRENT, Masks.OBEYS, Masks.SKIPS_STEPS]
 _CUDNN = 'units! use_bias=true activation="tanh" recurrent_activation="sigmoid"'
@@ -213,28 +212,5 @@ def _unroll(
             new = [body.op("SelectV2", counts, *pair) for pair in zip(new, old, strict=True)]
         return [body.op("TensorListSetItem", written, time, y), *[y] * len(repeated), *new]
 
-    written, *rest = _loop(build, length, [outputs, *repeated, *states], step)
+    written, *rest = counted_loop(build, length, [outputs, *repeated, *states], step)
     return build.op("TensorListStack", written, element, element_dtype=build.dtype), rest[len(repeated) :]
-
-
-def _loop(
-    build: LayerBuilder,
-    length: Value,
-    variables: Sequence[Value],
-    step: Callable[[LayerBuilder, Value, list[Value]], list[Value]],
-) -> list[Value]:
-    """Take `length` steps, and give the variables' last values."""
-    body = Body(f"{build.scope}/while_body", build.graph)
-    time = body.add_argument("time", INT32, ())
-    arguments = [body.add_argument("state", v.dtype, v.shape and (None,) * len(v.shape)) for v in variables]
-    body.own(length)
-    inner = build.within("", body)
-    changed = step(inner, time, arguments)
-    body.results = [inner.op("AddV2", time, 1), *changed, *body.captured.values()]
-
-    condition = Graph(f"{build.scope}/while_cond", build.graph.file)
-    own = [condition.add_argument(value.node.name, value.dtype) for value in body.arguments]
-    condition.results = [build.within("", condition).op("Less", own[0], own[1 + len(variables)])]
-    functions: dict[str, Any] = {"cond": Function(condition.name, condition), "body": Function(body.name, body)}
-    loop = build.node("While", [build.constant(0, name="time"), *variables, *body.captured], name="while", **functions)
-    return list(loop.outputs[1 : 1 + len(variables)])

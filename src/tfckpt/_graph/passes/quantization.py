@@ -1,0 +1,156 @@
+"""Quantized activations. A graph computes with their real values, and its ops say where those are rounded.
+
+TensorFlow runs these ops as they are. ONNX gets its own ops for them, and a model that is to be trained keeps only the
+clamps: a tensor's range may stand in for a ReLU.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from tfckpt._graph.graph import Graph, Node, Value, all_nodes
+from tfckpt._graph.ops.build import Builder
+from tfckpt._graph.passes.prune import without_unused
+from tfckpt._graph.rewrite import Rewriter, rewrite, with_bodies
+from tfckpt._lazy import np
+from tfckpt._storage.tensors.dtypes import FLOAT32, DType
+
+#: The attribute, with `Steps`, of the op that rounds a value, and of the last op on its way from or to integers.
+STEPS = "_steps"
+_ROUNDING = "FakeQuantWithMinMaxArgs"
+#: By that last op, all those on the way, from the last to the first.
+_WAYS = {"Mul": ("Mul", "Sub", "Cast"), "Cast": ("Cast", "AddV2", "Round", "RealDiv")}
+
+Range = tuple[float, float]
+_ANY: Range = -math.inf, math.inf
+_RANGES = {"Relu": (0, math.inf), "Relu6": (0, 6), "Sigmoid": (0, 1), "Softmax": (0, 1), "Tanh": (-1, 1)}
+#: Each result lies between the least and the greatest element of the first input.
+_STAY_WITHIN = (
+    "AvgPool DepthToSpace ExpandDims GatherV2 Identity Max MaxPool Mean Min MirrorPad Reshape ResizeBilinear "
+    "ResizeNearestNeighbor ReverseV2 Slice SpaceToDepth SplitV Squeeze StridedSlice Tile Transpose Unpack "
+    "BatchToSpaceND SpaceToBatchND Pad"  # every range has zero
+)
+
+
+class Steps(NamedTuple):
+    """The values that a quantized tensor can have: `(stored - zero_point) * scale`."""
+
+    scale: float
+    zero_point: int
+    dtype: DType
+
+    @property
+    def range(self) -> Range:
+        limits = np.iinfo(self.dtype.numpy)
+        return (int(limits.min) - self.zero_point) * self.scale, (int(limits.max) - self.zero_point) * self.scale
+
+
+def _marked(value: Value, steps: Steps) -> Value:
+    value.node.attrs = {**value.node.attrs, STEPS: steps}
+    return value
+
+
+def rounded(build: Builder, x: Value, steps: Steps) -> Value:
+    """The steps of 32 bits are as fine as a float's."""
+    if steps.dtype.itemsize > 2:
+        return x
+    low, high = steps.range
+    return _marked(build.op(_ROUNDING, x, min=low, max=high, num_bits=8 * steps.dtype.itemsize, name="Rounded"), steps)
+
+
+def from_integers(build: Builder, stored: Value, steps: Steps) -> Value:
+    centred = build.op("Sub", build.op("Cast", stored, DstT=FLOAT32), steps.zero_point)
+    return _marked(build.op("Mul", centred, steps.scale, name="Dequantized"), steps)
+
+
+def to_integers(build: Builder, x: Value, steps: Steps) -> Value:
+    """`x` lies within the range."""
+    stored = build.op("AddV2", build.op("Round", build.op("RealDiv", x, steps.scale)), steps.zero_point)
+    return _marked(build.op("Cast", stored, DstT=steps.dtype, name="Quantized"), steps)
+
+
+def steps_at(node: Node) -> Steps | None:
+    steps = node.attrs.get(STEPS) if node.op in (_ROUNDING, *_WAYS) else None
+    return steps if isinstance(steps, Steps) else None
+
+
+def start_of_way(node: Node) -> Value | None:
+    """For the last op on the way from or to integers: the value that the first takes, unless the way has been cut."""
+    value = node.outputs[0]
+    for op in _WAYS[node.op]:
+        if value.node.op == op:
+            value = value.node.inputs[0]
+        elif op not in ("Sub", "AddV2"):
+            return None
+    return value
+
+
+def has_quantized_values(graph: Graph) -> bool:
+    return any(map(steps_at, all_nodes(graph)))
+
+
+def with_quantizers(graph: Graph) -> Graph:
+    """The ways from and to 8 bits become `_Dequantize` and `_Quantize`, and a rounding becomes both."""
+
+    def visit(rewriter: Rewriter, node: Node) -> bool:
+        steps = steps_at(node)
+        start = steps and (node.inputs[0] if node.op == _ROUNDING else start_of_way(node))
+        if not steps or not start or steps.dtype.itemsize > 1:
+            rewriter.copy(node, attrs=with_bodies(node, lambda _, body: with_quantizers(body)))
+            return True
+        x, attrs = rewriter[start], {STEPS: steps}
+        if node.op != "Mul" and x.node.op == "_Dequantize" and x.node.attrs[STEPS] == steps:
+            x = x.node.inputs[0]
+        elif node.op != "Mul":
+            x = (
+                Builder(rewriter.new, node.name)
+                .add("Quantize", "_Quantize", [x], attrs, (steps.dtype, x.shape))
+                .outputs[0]
+            )
+        if node.op == "Cast":
+            rewriter.replace(node, [x])
+        else:
+            rewriter.copy(node, op="_Dequantize", inputs=[x], attrs=attrs)
+        return True
+
+    return without_unused(rewrite(graph, visit))
+
+
+def _range_of(node: Node, known: dict[Value, Range]) -> Range:
+    if node.op in _STAY_WITHIN.split() or node.op == "Split":
+        return known.get(node.inputs[node.op == "Split"], _ANY)
+    if node.op in ("ConcatV2", "Pack"):
+        lows, highs = zip(*(known.get(x, _ANY) for x in node.inputs if x.kind == "float"), _ANY[::-1], strict=True)
+        return min(lows), max(highs)
+    steps = steps_at(node)
+    return steps.range if steps else _RANGES.get(node.op, _ANY)
+
+
+def with_clamps_alone(graph: Graph) -> Graph:
+    """A rounding becomes a clamp, or nothing where the value cannot leave the range by more than a step."""
+    known: dict[Value, Range] = {}
+
+    def visit(rewriter: Rewriter, node: Node) -> bool:
+        if node.op != _ROUNDING or (steps := steps_at(node)) is None:
+            known.update(dict.fromkeys(node.outputs, _range_of(node, known)))
+            rewriter.copy(node, attrs=with_bodies(node, lambda _, body: with_clamps_alone(body)))
+            return True
+        (x,), (low, high) = node.inputs, steps.range
+        least, most = known.get(x, _ANY)
+        # The cast to integers needs its values to be in range.
+        slack = 0 if any(user.op == "RealDiv" for user in node.users) else 1.01 * steps.scale
+        if low - slack <= least and most <= high + slack:
+            known[node.outputs[0]] = least, most
+            rewriter.replace(node, [rewriter[x]])
+            return True
+        low, high = known[node.outputs[0]] = max(low, least), min(high, most)
+        build, source = Builder(rewriter.new, node.scope, node.origin), rewriter[x]
+        source = source.node.inputs[0] if source.node.op in ("Relu", "Relu6") else source
+        if low == 0 and abs(high - 6) <= slack:
+            rewriter.replace(node, [build.op("Relu6", source)])
+        else:
+            rewriter.replace(node, [build.op("ClipByValue", source, low, high)])
+        return True
+
+    return without_unused(rewrite(graph, visit))

@@ -1,0 +1,1 @@
+"""TFLite files, as tensors and as a graph of TensorFlow ops."""

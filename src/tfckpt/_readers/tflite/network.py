@@ -1,0 +1,65 @@
+"""A TFLite model as one graph of TensorFlow ops, which holds the subgraph of each signature."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from tfckpt._graph.graph import FreshNames, Graph, Value
+from tfckpt._graph.network import Network, Saved, Signature
+from tfckpt._graph.ops.build import Builder
+from tfckpt._readers.tflite.builder import NotTranslatedError, as_real, as_stored
+from tfckpt._readers.tflite.schema import LiteModel, LiteSignature, LiteTensor
+from tfckpt._readers.tflite.subgraphs import ModelReader, SubgraphReader
+from tfckpt._readers.tflite.weights import Weights, names_in
+from tfckpt._storage.io.files import File
+from tfckpt._storage.tensors.data import Data
+from tfckpt.errors import UnsupportedError
+
+_DEFAULT = "serving_default"
+
+
+class LiteNetwork(Network):
+    def __init__(self, file: File, model: LiteModel, weights: Weights, data: Mapping[str, Data]) -> None:
+        super().__init__("tflite", Graph("", file))
+        shared = ModelReader(self.graph, model, weights, data)
+        stated = model.signatures or {_DEFAULT: LiteSignature(0, {}, {})}
+        self.signatures = signatures = dict[str, Signature]()
+        for key in sorted(stated, key=lambda key: (key != _DEFAULT, stated[key].subgraph)):
+            prefix = f"{key.replace(':', '_')}/" if len(stated) > 1 else ""
+            try:
+                signatures[key] = _written(
+                    SubgraphReader(shared, stated[key].subgraph, self.graph, prefix), stated[key]
+                )
+            except NotTranslatedError:
+                cause = "has an input or an output with a scale for each channel, which LiteRT cannot run either"
+                raise UnsupportedError(cause, file=file) from None
+        handles = {key: value.node.inputs[0] for key, value in shared.variables.items()}
+        self.saved = [Saved(key, None, handle.node, handle, None) for key, handle in handles.items()]
+
+
+def _keys(indices: Sequence[int], tensors: Sequence[LiteTensor], named: Mapping[int, str], word: str) -> list[str]:
+    """The signature's names, or else the tensors' own."""
+    names = FreshNames()
+    return [names.new(named.get(index) or tensors[index].name.partition(";")[0] or word) for index in indices]
+
+
+def _written(reader: SubgraphReader, signature: LiteSignature) -> Signature:
+    """The ends are in the subgraph's order, which is LiteRT's."""
+    subgraph, build = reader.subgraph, Builder(reader.graph)
+    inputs: dict[str, Value] = {}
+    arguments = []
+    for key, index in zip(
+        _keys(subgraph.inputs, subgraph.tensors, signature.inputs, "input"), subgraph.inputs, strict=True
+    ):
+        tensor = subgraph.tensors[index]
+        inputs[key] = build.placeholder(next(iter(names_in(tensor)), "input"), tensor.dtype, tensor.free_shape)
+        arguments.append(as_real(build.within(inputs[key].node.name), inputs[key], tensor))
+    results, outputs = reader.read(arguments), {}
+    keys = _keys(subgraph.outputs, subgraph.tensors, signature.outputs, "output")
+    for key, index, real in zip(keys, subgraph.outputs, results, strict=True):
+        end = as_stored(build.within(real.node.scope), real, subgraph.tensors[index])
+        if reader.has_changes:
+            end = build.op("Identity", end, name=reader.prefix + key.replace(":", "_"))
+            end.node.after = reader.last_effects
+        outputs[key] = end.name
+    return Signature({key: value.name for key, value in inputs.items()}, outputs)

@@ -1,0 +1,96 @@
+"""The operators that move elements, or find their positions."""
+
+from __future__ import annotations
+
+from tfckpt._graph.graph import Value
+from tfckpt._readers.tflite.builder import OperatorBuilder, translates
+from tfckpt._storage.tensors.dtypes import INT32
+
+
+@translates("RESHAPE")
+def _reshape(build: OperatorBuilder, x: Value, shape: Value | None = None) -> Value:
+    """Early converters put the shape in the options, and wrote [0] for a scalar's."""
+    if shape is not None and shape.kind == "int" and build.rank(shape, 1) == 1:
+        return build.op("Reshape", x, shape)
+    stated = build.options["new_shape"]
+    return build.op("Reshape", x, build.vector(() if stated == (0,) else stated))
+
+
+@translates("CONCATENATION")
+def _concatenation(build: OperatorBuilder, *parts: Value) -> Value:
+    joined = build.op("ConcatV2", list(parts), build.options["axis"]) if parts[1:] else build.op("Identity", *parts)
+    return build.activated(joined)
+
+
+@translates("PACK")
+def _pack(build: OperatorBuilder, *parts: Value) -> Value:
+    return build.op("Pack", list(parts), **build.options)
+
+
+@translates("UNPACK")
+def _unpack(build: OperatorBuilder, x: Value) -> list[Value]:
+    return list(build.node("Unpack", x, num=len(build.results), **build.options).outputs)
+
+
+@translates("SPLIT")
+def _split(build: OperatorBuilder, axis: Value, x: Value) -> list[Value]:
+    return list(build.node("Split", build.scalar(axis), x, num_split=len(build.results)).outputs)
+
+
+@translates("SPLIT_V")
+def _split_unevenly(build: OperatorBuilder, x: Value, sizes: Value, axis: Value) -> list[Value]:
+    return list(build.node("SplitV", x, sizes, build.scalar(axis), num_split=len(build.results)).outputs)
+
+
+@translates("STRIDED_SLICE")
+def _strided_slice(build: OperatorBuilder, x: Value, begin: Value, end: Value, strides: Value) -> Value:
+    masks = {name: mask for name, mask in build.options.items() if name != "offset"}
+    end = build.op("AddV2", begin, end) if build.options["offset"] else end
+    return build.op("StridedSlice", x, begin, end, strides, **masks)
+
+
+@translates("PADV2")
+def _pad_with(build: OperatorBuilder, x: Value, paddings: Value, filling: Value | None = None) -> Value:
+    return build.op("PadV2", x, paddings, build.scalar(filling)) if filling else build.op("Pad", x, paddings)
+
+
+@translates("MIRROR_PAD")
+def _mirror_pad(build: OperatorBuilder, x: Value, paddings: Value) -> Value:
+    return build.op("MirrorPad", x, paddings, mode=("REFLECT", "SYMMETRIC")[build.options["mode"]])
+
+
+@translates("GATHER")
+def _gather(build: OperatorBuilder, x: Value, indices: Value) -> Value:
+    return build.op("GatherV2", x, indices, build.options["axis"], batch_dims=build.options["batch_dims"])
+
+
+@translates("EMBEDDING_LOOKUP")
+def _embedding(build: OperatorBuilder, ids: Value, table: Value) -> Value:
+    return build.op("GatherV2", table, ids, 0)
+
+
+@translates("ONE_HOT")
+def _one_hot(build: OperatorBuilder, indices: Value, *scalars: Value) -> Value:
+    return build.op("OneHot", indices, *map(build.scalar, scalars), **build.options)
+
+
+@translates("RANGE")
+def _range(build: OperatorBuilder, *scalars: Value) -> Value:
+    return build.op("Range", *map(build.scalar, scalars))
+
+
+@translates("ARG_MAX ARG_MIN")
+def _position_of(build: OperatorBuilder, x: Value, axis: Value) -> Value:
+    op = "ArgMax" if build.operator.kind == "ARG_MAX" else "ArgMin"
+    return build.op(op, x, build.scalar(axis), output_type=build.results[0].dtype)
+
+
+@translates("DYNAMIC_UPDATE_SLICE")
+def _update_slice(build: OperatorBuilder, x: Value, update: Value, start: Value) -> Value:
+    """The start is moved until the update fits."""
+    sizes = build.op("Shape", update)
+    room = build.op("Sub", build.op("Shape", x), sizes)
+    start = build.op("Minimum", build.op("Maximum", build.op("Cast", start, DstT=INT32), 0), room)
+    paddings = build.op("Pack", [start, build.op("Sub", room, start)], axis=1)
+    is_new = build.op("Greater", build.op("Pad", build.op("Fill", sizes, 1), paddings), 0)
+    return build.op("SelectV2", is_new, build.op("Pad", update, paddings), x)
