@@ -220,7 +220,7 @@ def write_names(tensors, target, overwrite):
 
 
 def test_a_record_with_a_writer_takes_over_an_ending_that_was_refused(tmp_path, monkeypatch):
-    record = Format("Names", (".tflite",), writer=f"{__name__}:write_names", saved_as="names")
+    record = Format("Names", (".gguf",), writer=f"{__name__}:write_names", saved_as="names")
     monkeypatch.setitem(FORMATS, "names", record)
-    tfckpt.save(WEIGHTS, tmp_path / "out.tflite")
-    assert (tmp_path / "out.tflite").read_text().split() == list(WEIGHTS)
+    tfckpt.save(WEIGHTS, tmp_path / "out.gguf")
+    assert (tmp_path / "out.gguf").read_text().split() == list(WEIGHTS)

@@ -23,7 +23,7 @@ TRANSLATIONS: dict[str, Callable[..., Value | Sequence[Value]]] = {}
 _RELU, _RELU_N1_TO_1, _RELU6, TANH = 1, 2, 3, 4
 
 
-class NotTranslatedError(Exception):
+class OpaqueOperatorError(Exception):
     """An operator cannot be written as ops. The message says why, and follows the operator's name in a sentence."""
 
 
@@ -42,7 +42,7 @@ def steps_of(tensor: LiteTensor) -> Steps | None:
         return None
     (scale, *others), (zero_point, *_), _ = tensor.quantization
     if others:
-        raise NotTranslatedError(f"computes {tensor.name!r}, which has a scale for each channel")
+        raise OpaqueOperatorError(f"computes {tensor.name!r}, which has a scale for each channel")
     return Steps(scale, zero_point, tensor.dtype)
 
 
@@ -101,5 +101,5 @@ class OperatorBuilder(Builder):
         if activation in (_RELU, _RELU6) or (activation == TANH and in_a_cell):
             return self.op({_RELU: "Relu", _RELU6: "Relu6", TANH: "Tanh"}[activation], x)
         if activation:
-            raise NotTranslatedError(f"has the fused activation {activation}, on which TFLite's kernels disagree")
+            raise OpaqueOperatorError(f"has the fused activation {activation}, on which TFLite's kernels disagree")
         return x

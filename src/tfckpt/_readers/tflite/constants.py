@@ -6,7 +6,7 @@ import math
 from itertools import pairwise
 
 from tfckpt._lazy import Array, np
-from tfckpt._readers.tflite.schema import Indices, LiteTensor, Span, Sparsity
+from tfckpt._readers.tflite.schema import ByteRange, Indices, LiteTensor, Sparsity
 from tfckpt._storage.io import limits
 from tfckpt._storage.tensors.data import Data, Derived, WithoutValues, region_of_whole, strings
 from tfckpt._storage.tensors.dtypes import BY_NAME, FLOAT32, STRING, DType
@@ -145,13 +145,13 @@ class _Unreadable(WithoutValues):
         raise UnsupportedError(cause, file=self.file, tensor=self.name)
 
 
-def _packed(name: str, shard: Shard, span: Span, dtype: DType, shape: Shape | None = None) -> Packed:
+def _packed(name: str, shard: Shard, span: ByteRange, dtype: DType, shape: Shape | None = None) -> Packed:
     """Without a shape, all the elements that fit."""
     shape = (span.size // dtype.itemsize,) if shape is None else shape
     return Packed(name, dtype, shape, shard, span.offset, math.prod(shape) * dtype.itemsize, None)
 
 
-def _as_stored(name: str, tensor: LiteTensor, span: Span, shard: Shard) -> Data:
+def _as_stored(name: str, tensor: LiteTensor, span: ByteRange, shard: Shard) -> Data:
     dtype, shape, count = tensor.dtype, tensor.shape, math.prod(tensor.shape)
     raw, bits = _packed(name, shard, span, UINT8), _BITS.get(dtype.name, 8 * dtype.itemsize)
     if tensor.sparsity and bits:

@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 from tfckpt._graph.graph import FreshNames, Graph, Value
 from tfckpt._graph.network import Network, Saved, Signature
 from tfckpt._graph.ops.build import Builder
-from tfckpt._readers.tflite.builder import NotTranslatedError, as_real, as_stored
+from tfckpt._readers.tflite.builder import OpaqueOperatorError, as_real, as_stored
 from tfckpt._readers.tflite.schema import LiteModel, LiteSignature, LiteTensor
 from tfckpt._readers.tflite.subgraphs import ModelReader, SubgraphReader
-from tfckpt._readers.tflite.weights import Weights, names_in
+from tfckpt._readers.tflite.weights import LiteWeights, names_in
 from tfckpt._storage.io.files import File
 from tfckpt._storage.tensors.data import Data
 from tfckpt.errors import UnsupportedError
@@ -19,7 +19,7 @@ _DEFAULT = "serving_default"
 
 
 class LiteNetwork(Network):
-    def __init__(self, file: File, model: LiteModel, weights: Weights, data: Mapping[str, Data]) -> None:
+    def __init__(self, file: File, model: LiteModel, weights: LiteWeights, data: Mapping[str, Data]) -> None:
         super().__init__("tflite", Graph("", file))
         shared = ModelReader(self.graph, model, weights, data)
         stated = model.signatures or {_DEFAULT: LiteSignature(0, {}, {})}
@@ -30,7 +30,7 @@ class LiteNetwork(Network):
                 signatures[key] = _written(
                     SubgraphReader(shared, stated[key].subgraph, self.graph, prefix), stated[key]
                 )
-            except NotTranslatedError:
+            except OpaqueOperatorError:
                 cause = "has an input or an output with a scale for each channel, which LiteRT cannot run either"
                 raise UnsupportedError(cause, file=file) from None
         handles = {key: value.node.inputs[0] for key, value in shared.variables.items()}

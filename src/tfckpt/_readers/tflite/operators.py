@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tfckpt._readers.tflite.tables import Table
+    from tfckpt._readers.tflite.tables import FlatTable
 
 #: In the order of their numbers.
 _BUILTINS = """
@@ -84,7 +84,7 @@ _FIELDS = {
 _OPTIONS = {kind: fields.split() for kinds, fields in _FIELDS.items() for kind in kinds.split()}
 
 
-def options_of(kind: str, table: Table | None) -> dict[str, Any]:
+def options_of(kind: str, table: FlatTable | None) -> dict[str, Any]:
     options: dict[str, Any] = {}
     for field, text in enumerate(_OPTIONS.get(kind, ())):
         name, _, stated = text.partition(":")

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from tfckpt._graph.shapes import PartialShape
 from tfckpt._readers.tflite.operators import BUILTINS, options_of
-from tfckpt._readers.tflite.tables import FlatBuffer, Table
+from tfckpt._readers.tflite.tables import FlatBuffer, FlatTable
 from tfckpt._storage.io import limits
 from tfckpt._storage.io.files import File
 from tfckpt._storage.tensors.dtypes import BY_NAME, DType
@@ -29,7 +29,7 @@ _VERSION = 3
 _MOST_COMPARED = 1 << 20
 
 
-class Span(NamedTuple):
+class ByteRange(NamedTuple):
     """Bytes of the file."""
 
     offset: int
@@ -37,11 +37,11 @@ class Span(NamedTuple):
 
 
 class Indices(NamedTuple):
-    span: Span
+    span: ByteRange
     dtype: DType
 
 
-class Level(NamedTuple):
+class SparseLevel(NamedTuple):
     """One axis of a sparse tensor. It has every position up to `size`, or else those that `indices` lists."""
 
     size: int
@@ -54,7 +54,7 @@ class Sparsity(NamedTuple):
     order: tuple[int, ...]
     #: The axis that each of those cuts into blocks.
     blocked: tuple[int, ...]
-    levels: tuple[Level, ...]
+    levels: tuple[SparseLevel, ...]
 
 
 class LiteTensor(NamedTuple):
@@ -64,7 +64,7 @@ class LiteTensor(NamedTuple):
     shape: Shape
     free_shape: PartialShape
     #: A constant's bytes.
-    span: Span | None
+    span: ByteRange | None
     #: The bytes of its one value, if it has several elements and all are equal.
     filling: bytes | None
     quantization: Quantization | None
@@ -90,7 +90,7 @@ class Operator(NamedTuple):
     custom: bytes | None
 
 
-class Subgraph(NamedTuple):
+class LiteSubgraph(NamedTuple):
     name: str
     tensors: list[LiteTensor]
     inputs: tuple[int, ...]
@@ -106,9 +106,9 @@ class LiteSignature(NamedTuple):
 
 
 class LiteModel(NamedTuple):
-    subgraphs: list[Subgraph]
+    subgraphs: list[LiteSubgraph]
     signatures: dict[str, LiteSignature]
-    metadata: dict[str, Span]
+    metadata: dict[str, ByteRange]
 
 
 def lite_type(number: int) -> DType:
@@ -131,23 +131,23 @@ class _Parser:
             raise self.buffer.damage(f"it refers to {what} {index:,}, and has {len(items):,}")
         return items[index]
 
-    def _kind(self, code: Table) -> tuple[str, bool]:
+    def _kind(self, code: FlatTable) -> tuple[str, bool]:
         """And whether it is custom. The first field was too small for the later numbers."""
         number = max(code.number(0, "b"), code.number(3, "i"))
         name = BUILTINS[number] if 0 <= number < len(BUILTINS) else f"BUILTIN_{number}"
         return (code.text(1), True) if name == "CUSTOM" else (name, False)
 
-    def _bytes(self, table: Table, field: int, outside: int, what: str) -> Span:
+    def _bytes(self, table: FlatTable, field: int, outside: int, what: str) -> ByteRange:
         """A model of over 2 GiB has its bytes after the flatbuffer, and their offset and size in two more fields."""
         offset = table.number(outside, "Q")
-        span = Span(offset, table.number(outside + 1, "Q")) if offset > 1 else Span(*table.span(field))
+        span = ByteRange(offset, table.number(outside + 1, "Q")) if offset > 1 else ByteRange(*table.span(field))
         self.buffer.require(*span, what)
         return span
 
-    def _span(self, index: int, what: str) -> Span:
-        return self._bytes(self._chosen(self.buffers, index, "buffer"), 0, 1, what) if index else Span(0, 0)
+    def _span(self, index: int, what: str) -> ByteRange:
+        return self._bytes(self._chosen(self.buffers, index, "buffer"), 0, 1, what) if index else ByteRange(0, 0)
 
-    def _quantization(self, table: Table | None, name: str, dtype: DType, shape: Shape) -> Quantization | None:
+    def _quantization(self, table: FlatTable | None, name: str, dtype: DType, shape: Shape) -> Quantization | None:
         if table is None or dtype.kind != "int" or not any(scales := table.numbers(2, "f")):
             return None
         zero_points = table.numbers(3, "q") or (0,)
@@ -161,22 +161,22 @@ class _Parser:
             raise self.buffer.damage(f"the zero point of {name!r} is no {dtype.name}")
         return Quantization(scales, zero_points, axis)
 
-    def _indices(self, level: Table, field: int, name: str) -> Indices:
+    def _indices(self, level: FlatTable, field: int, name: str) -> Indices:
         dtype, vector = self._chosen(_INDEX_TYPES, level.number(field, "B"), "index type"), level.table(field + 1)
         offset, count = vector.span(0) if vector else (0, 0)
         self.buffer.require(offset, count * dtype.itemsize, f"the indices of {name!r}")
-        return Indices(Span(offset, count * dtype.itemsize), dtype)
+        return Indices(ByteRange(offset, count * dtype.itemsize), dtype)
 
-    def _sparsity(self, table: Table, name: str) -> Sparsity:
+    def _sparsity(self, table: FlatTable, name: str) -> Sparsity:
         levels = (
-            Level(0, self._indices(level, 2, name), self._indices(level, 4, name))
+            SparseLevel(0, self._indices(level, 2, name), self._indices(level, 4, name))
             if level.number(0, "b")
-            else Level(level.number(1, "i"))
+            else SparseLevel(level.number(1, "i"))
             for level in table.tables(2)
         )
         return Sparsity(table.numbers(0, "i"), table.numbers(1, "i"), tuple(levels))
 
-    def _filling(self, span: Span, itemsize: int) -> bytes | None:
+    def _filling(self, span: ByteRange, itemsize: int) -> bytes | None:
         if not 0 < itemsize < span.size <= _MOST_COMPARED:
             return None
         first = b""
@@ -187,7 +187,7 @@ class _Parser:
                 return None
         return first
 
-    def _tensor(self, table: Table) -> LiteTensor:
+    def _tensor(self, table: FlatTable) -> LiteTensor:
         name, dtype, shape = table.text(3), lite_type(table.number(1, "b")), table.numbers(0, "i")
         free = table.numbers(7, "i") or shape
         if max(len(shape), len(free)) > limits.RANK or len(name) > limits.NAME_BYTES:
@@ -213,24 +213,24 @@ class _Parser:
             unreadable,
         )
 
-    def _positions(self, table: Table, field: int, tensors: range) -> tuple[int, ...]:
+    def _positions(self, table: FlatTable, field: int, tensors: range) -> tuple[int, ...]:
         return tuple(self._chosen(tensors, index, "tensor") for index in table.numbers(field, "i"))
 
-    def _operator(self, table: Table, tensors: range) -> Operator:
+    def _operator(self, table: FlatTable, tensors: range) -> Operator:
         kind, is_custom = self._chosen(self.kinds, table.number(0, "I"), "operator code")
         inputs = tuple(None if at == -1 else self._chosen(tensors, at, "tensor") for at in table.numbers(1, "i"))
         options = {} if is_custom else options_of(kind, table.table(4) or table.table(12))
         custom = self.buffer.read(*self._bytes(table, 5, 9, f"the options of {kind!r}")) if is_custom else None
         return Operator(kind, inputs, self._positions(table, 2, tensors), options, custom)
 
-    def _subgraph(self, table: Table) -> Subgraph:
+    def _subgraph(self, table: FlatTable) -> LiteSubgraph:
         tensors = [self._tensor(tensor) for tensor in table.tables(0)]
         known = range(len(tensors))
         operators = [self._operator(operator, known) for operator in table.tables(3)]
         inputs, outputs = (self._positions(table, field, known) for field in (1, 2))
-        return Subgraph(table.text(4), tensors, inputs, outputs, operators)
+        return LiteSubgraph(table.text(4), tensors, inputs, outputs, operators)
 
-    def _signature(self, table: Table) -> LiteSignature:
+    def _signature(self, table: FlatTable) -> LiteSignature:
         subgraph = self._chosen(range(len(self.subgraphs)), table.number(4, "I"), "subgraph")
         inputs, outputs = ({end.number(1, "I"): end.text(0) for end in table.tables(side)} for side in (0, 1))
         return LiteSignature(subgraph, inputs, outputs)

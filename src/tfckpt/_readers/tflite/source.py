@@ -8,7 +8,7 @@ from tfckpt._graph.network import Network
 from tfckpt._readers.source import ModelSource
 from tfckpt._readers.tflite.constants import values_of
 from tfckpt._readers.tflite.schema import LiteModel, read_model
-from tfckpt._readers.tflite.weights import Weights
+from tfckpt._readers.tflite.weights import LiteWeights
 from tfckpt._storage.formats.interface import Opened
 from tfckpt._storage.io.files import File
 from tfckpt._storage.tensors.data import Data
@@ -17,7 +17,7 @@ from tfckpt._storage.tensors.stored import Shard
 
 class LiteSource(ModelSource):
     def __init__(self, file: File, model: LiteModel) -> None:
-        self.file, self.model, self.weights = file, model, Weights(model)
+        self.file, self.model, self.weights = file, model, LiteWeights(model)
 
     def network_for(self, data: Mapping[str, Data]) -> Network | None:
         from tfckpt._readers.tflite.network import LiteNetwork

@@ -13,11 +13,11 @@ from tfckpt._graph.ops.build import Body, Builder
 from tfckpt._graph.passes.quantization import rounded
 from tfckpt._lazy import np
 from tfckpt._readers.tflite import ops  # noqa: F401 - importing it fills the table
-from tfckpt._readers.tflite.builder import TRANSLATIONS, NotTranslatedError, OperatorBuilder, steps_of
+from tfckpt._readers.tflite.builder import TRANSLATIONS, OpaqueOperatorError, OperatorBuilder, steps_of
 from tfckpt._readers.tflite.constants import real_type
 from tfckpt._readers.tflite.ops.flex import FLEX
 from tfckpt._readers.tflite.schema import LiteModel, LiteTensor, Operator
-from tfckpt._readers.tflite.weights import DECODERS, Weights, names_in
+from tfckpt._readers.tflite.weights import DECODERS, LiteWeights, names_in
 from tfckpt._storage.io import limits
 from tfckpt._storage.tensors.data import Data
 from tfckpt.errors import CorruptError, UnsupportedError
@@ -33,7 +33,7 @@ _CUSTOM = ("TFLite_Detection_PostProcess",)
 class ModelReader:
     """What all subgraphs share."""
 
-    def __init__(self, graph: Graph, model: LiteModel, weights: Weights, data: Mapping[str, Data]) -> None:
+    def __init__(self, graph: Graph, model: LiteModel, weights: LiteWeights, data: Mapping[str, Data]) -> None:
         self.graph, self.model, self.weights, self.data = graph, model, weights, data
         #: The contents of each variable, by its key.
         self.variables: dict[str, Value] = {}
@@ -142,7 +142,7 @@ class SubgraphReader:
         count = len(self.graph.nodes)
         try:
             results = self._translated(build, inputs)
-        except NotTranslatedError as reason:
+        except OpaqueOperatorError as reason:
             results = self._opaque(build, inputs, str(reason))
         except _MISFITS as error:
             cause = f"({operator.kind}) has inputs and options that do not fit together: {error}; the file is damaged"
@@ -166,10 +166,10 @@ class SubgraphReader:
         kind = build.operator.kind
         if build.operator.custom is not None and kind not in _CUSTOM:
             if not kind.startswith(FLEX):
-                raise NotTranslatedError("is a custom operator, whose code is not in the file")
+                raise OpaqueOperatorError("is a custom operator, whose code is not in the file")
             kind = FLEX
         if kind not in TRANSLATIONS:
-            raise NotTranslatedError("is an operator that tfckpt does not translate")
+            raise OpaqueOperatorError("is an operator that tfckpt does not translate")
         for tensor in build.results:
             steps_of(tensor)
         given = TRANSLATIONS[kind](build, *inputs)

@@ -64,11 +64,11 @@ class FlatBuffer:
         return self.memory[position : position + size]
 
     @property
-    def root(self) -> Table:
-        return Table(self, 0).at(0)
+    def root(self) -> FlatTable:
+        return FlatTable(self, 0).at(0)
 
 
-class Table(flatbuffers.table.Table):  # type: ignore[misc]
+class FlatTable(flatbuffers.table.Table):  # type: ignore[misc]
     """A field goes by its number in the schema. One that is absent is its default, or is empty."""
 
     def __init__(self, buffer: FlatBuffer, position: int) -> None:
@@ -87,9 +87,9 @@ class Table(flatbuffers.table.Table):  # type: ignore[misc]
         offset: int = self.Offset(4 + 2 * field)
         return offset and offset + self.Pos
 
-    def at(self, position: int) -> Table:
+    def at(self, position: int) -> FlatTable:
         """The table that the offset at this position points to."""
-        return Table(self.buffer, self._follow(position))
+        return FlatTable(self.buffer, self._follow(position))
 
     def number(self, field: int, kind: str, default: Any = 0) -> Any:
         place = self._place(field)
@@ -112,11 +112,11 @@ class Table(flatbuffers.table.Table):  # type: ignore[misc]
     def text(self, field: int) -> str:
         return _names.decode(self.content(field))
 
-    def table(self, field: int) -> Table | None:
+    def table(self, field: int) -> FlatTable | None:
         place = self._place(field)
         return self.at(place) if place else None
 
-    def tables(self, field: int) -> list[Table]:
+    def tables(self, field: int) -> list[FlatTable]:
         start, _ = self.span(field)
         offsets = enumerate(self.numbers(field, "I"))
-        return [Table(self.buffer, start + 4 * number + offset) for number, offset in offsets]
+        return [FlatTable(self.buffer, start + 4 * number + offset) for number, offset in offsets]

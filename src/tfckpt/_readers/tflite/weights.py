@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeAlias
 from tfckpt._graph.graph import FreshNames
 from tfckpt._readers.tflite.constants import INT8, UINT8, real_type
 from tfckpt._readers.tflite.operators import LAYERS
-from tfckpt._readers.tflite.schema import LiteModel, LiteTensor, Operator, Subgraph
+from tfckpt._readers.tflite.schema import LiteModel, LiteSubgraph, LiteTensor, Operator
 from tfckpt._storage.tensors.tensor import Binding
 
 #: The position of a subgraph, and of a tensor or an operator in it.
@@ -59,7 +59,7 @@ class _Use(NamedTuple):
         return LAYERS[self.operator.kind][1].get(self.slot) if self.operator.kind in LAYERS else None
 
 
-def _uses_in(number: int, subgraph: Subgraph) -> dict[Place, list[_Use]]:
+def _uses_in(number: int, subgraph: LiteSubgraph) -> dict[Place, list[_Use]]:
     """Of each constant, looking through the operators that decode it."""
     behind = {index: index for index, tensor in enumerate(subgraph.tensors) if tensor.is_constant}
     uses: dict[Place, list[_Use]] = {(number, index): [] for index in behind}
@@ -74,7 +74,7 @@ def _uses_in(number: int, subgraph: Subgraph) -> dict[Place, list[_Use]]:
     return uses
 
 
-def _preparing(subgraph: Subgraph, with_constants: set[int]) -> set[int]:
+def _preparing(subgraph: LiteSubgraph, with_constants: set[int]) -> set[int]:
     """The positions of the operators that only shift or scale an input. `with_constants` are those that take one."""
     plain, found = set(subgraph.inputs), set()
     for position, operator in enumerate(subgraph.operators):
@@ -98,7 +98,7 @@ def _variables(model: LiteModel) -> Iterator[ModelVariable]:
                     yield ModelVariable(handles[operator.inputs[:1]], (number, start))
 
 
-class Weights:
+class LiteWeights:
     def __init__(self, model: LiteModel) -> None:
         self._model = model
         #: The constant under each key, and what it is to the model.

@@ -8,7 +8,7 @@ from typing import Any
 from tfckpt._graph.attributes import Function
 from tfckpt._graph.graph import Node, Value
 from tfckpt._graph.ops.build import Body, Builder
-from tfckpt._readers.tflite.builder import NotTranslatedError, OperatorBuilder, translates
+from tfckpt._readers.tflite.builder import OpaqueOperatorError, OperatorBuilder, translates
 from tfckpt._readers.tflite.constants import real_type
 from tfckpt._readers.tflite.schema import lite_type
 
@@ -86,7 +86,7 @@ def _start(build: OperatorBuilder) -> list[Value]:
 def _variable(build: OperatorBuilder) -> Value:
     shared = build.reader.shared
     if (key := shared.weights.variables.get(build.options["name"])) is None:
-        raise NotTranslatedError("is a variable whose first value the file does not hold")
+        raise OpaqueOperatorError("is a variable whose first value the file does not hold")
     return shared.variable(key).node.inputs[0]
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tfckpt._graph.graph import Value
-from tfckpt._readers.tflite.builder import NotTranslatedError, OperatorBuilder, translates
+from tfckpt._readers.tflite.builder import OpaqueOperatorError, OperatorBuilder, translates
 
 
 def _per_axis(build: OperatorBuilder, option: str) -> list[int]:
@@ -25,7 +25,7 @@ def _window(build: OperatorBuilder) -> dict[str, Any]:
 def _dense(build: OperatorBuilder, x: Value, kernel: Value, bias: Value | None = None) -> Value:
     """Unless it keeps the input's axes, it cuts all the input's elements into rows."""
     if build.options["shuffled"]:
-        raise NotTranslatedError("has its weights shuffled for an ARM kernel; convert the model again without that")
+        raise OpaqueOperatorError("has its weights shuffled for an ARM kernel; convert the model again without that")
     width = kernel.shape and kernel.shape[-1]
     if build.options["keep_dims"] and build.rank(x) > 2:
         return build.activated(build.biased(build.op("BatchMatMulV2", x, kernel, adj_y=True), bias))

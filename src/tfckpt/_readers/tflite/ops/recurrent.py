@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tfckpt._graph.graph import Value
 from tfckpt._graph.ops.loops import counted_loop
-from tfckpt._readers.tflite.builder import TANH, NotTranslatedError, OperatorBuilder, translates
+from tfckpt._readers.tflite.builder import TANH, OpaqueOperatorError, OperatorBuilder, translates
 
 #: Takes a builder for the loop's body, the step's input and the states. Gives the new states, the output first.
 _Step = Callable[[OperatorBuilder, Value, list[Value]], list[Value]]
@@ -52,7 +52,7 @@ def _lstm_cell(
 ) -> _Cell:
     """Each gate has its own weights. Without those of the input gate, that is 1 minus the forget gate."""
     if build.options.get("is_diagonal") or build.options.get("is_basic"):
-        raise NotTranslatedError("is a kind of LSTM that only early converters or special tools write")
+        raise OpaqueOperatorError("is a kind of LSTM that only early converters or special tools write")
     gates, clip = "ifco" if weights[0] else "fco", _cell_clip(build, x)
 
     def by_gate(names: str, values: Sequence[Value | None]) -> dict[str, Value]:
@@ -118,14 +118,14 @@ def _run(build: OperatorBuilder, x: Value, cell: _Cell, *, backwards: bool = Fal
 @translates("LSTM UNIDIRECTIONAL_SEQUENCE_LSTM")
 def _lstm(build: OperatorBuilder, x: Value, *rest: Value | None) -> Value:
     if len(build.results) != 1:
-        raise NotTranslatedError("is a kind of LSTM that only early converters or special tools write")
+        raise OpaqueOperatorError("is a kind of LSTM that only early converters or special tools write")
     return _run(build, x, _lstm_cell(build, x, rest[:17], rest[19:]))
 
 
 @translates("BIDIRECTIONAL_SEQUENCE_LSTM")
 def _bidirectional_lstm(build: OperatorBuilder, x: Value, *rest: Value | None) -> list[Value]:
     if any(rest[38:]):
-        raise NotTranslatedError("has an auxiliary input, as only a stack of TensorFlow 1's bidirectional layers does")
+        raise OpaqueOperatorError("has an auxiliary input, as only a stack of TensorFlow 1's bidirectional layers does")
     ways = [
         _run(own, x, _lstm_cell(own, x, rest[start : start + 17], ()), backwards=bool(start))
         for own, start in ((build.within("forward"), 0), (build.within("backward"), 17))
