@@ -29,8 +29,8 @@ def litert(path, inputs, **options):
 
 def by_run(path, inputs, signature="serving_default", engine="onnx"):
     ends = tfckpt.open(path)._contents.network.signatures[signature]
-    with tfckpt.restore(path, engine=engine, signature=signature) as model:
-        return model.run(list(ends.outputs), dict(zip(ends.inputs, inputs, strict=True)))
+    with tfckpt.restore(path, engine=engine) as model:
+        return model.run(list(ends.outputs), dict(zip(ends.inputs, inputs, strict=True)), signature=signature)
 
 
 def by_onnx(path, inputs, folder, **options):
