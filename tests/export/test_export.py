@@ -64,7 +64,7 @@ def test_the_chosen_ends_are_printed(tmp_path):
     ("name", "options", "error", "message"),
     [
         ("model", {}, tfckpt.UsageError, "say what to write with --to"),
-        ("m.onnx", {"to": "tflite"}, tfckpt.UsageError, "choose from onnx"),
+        ("m.onnx", {"to": "coreml"}, tfckpt.UsageError, "choose from onnx"),
         ("m.onnx", {"outputs": "train"}, tfckpt.UsageError, "is an op that changes the variables"),
         ("m.onnx", {"outputs": "probabilites"}, tfckpt.NotFoundError, "nearest: 'probabilities'"),
         ("m.onnx", {"signature": "serve"}, tfckpt.NotFoundError, "it has none"),

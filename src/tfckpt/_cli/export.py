@@ -15,6 +15,13 @@ from tfckpt._cli.output import notice, plural, print_filled_columns, print_json,
 _FORMATS = ("onnx", "torch", "keras", "transformers", "saved_model", "frozen")
 
 
+class _Format(click.Choice[str]):
+    """`export` itself refuses the formats that Google's converters write, and gives the way to them."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        return value if value in ("tflite", "tfjs") else super().convert(value, param, ctx)
+
+
 def _ends_options(command: Callable[..., Any]) -> Callable[..., Any]:
     shared = [
         click.option(
@@ -37,7 +44,7 @@ def _ends_options(command: Callable[..., Any]) -> Callable[..., Any]:
 @options.verb
 @options.checkpoint_argument
 @options.output_option("The file or the folder to write.")
-@click.option("--to", type=click.Choice(_FORMATS), help="The endings .onnx, .keras and .pb imply it.")
+@click.option("--to", type=_Format(_FORMATS), help="The endings .onnx, .keras and .pb imply it.")
 @click.option("--check", is_flag=True, help="Run the result, and compare it with TensorFlow or Keras if installed.")
 @_ends_options
 def export(

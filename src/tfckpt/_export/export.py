@@ -12,7 +12,7 @@ from tfckpt._export.tensorflow.frozen import Frozen, write_frozen
 from tfckpt._graph.graph import Value
 from tfckpt._graph.shapes import PartialShape
 from tfckpt._model.checkpoint import Contents
-from tfckpt._model.files.endings import refuse_other_ending
+from tfckpt._model.files.endings import refuse_converted_format, refuse_other_ending
 from tfckpt._model.files.read import Path, Source, contents_of
 from tfckpt._model.program.loading import runnable, scratch_for
 from tfckpt._model.program.modes import Modes
@@ -126,13 +126,14 @@ def export(
     the Keras model or the forward pass. `fixed` gives inputs a constant value. Training is switched off, unless
     `inference` is false. `check` runs the result, and compares it with TensorFlow or Keras if one is installed.
     """
-    target = output_at(path)
+    target, contents = output_at(path), contents_of(source)
+    refuse_converted_format(target, to, contents)
     if to == "transformers":  # it goes by the weights' names, and needs no graph
         from tfckpt._export.transformers.folder import export_folder
 
         if inputs or outputs or fixed or signature:
             raise UsageError("gets the whole model, so leave out --input, --output, --set and --signature", file=target)
-        return export_folder(contents_of(source), target, overwrite, check)
+        return export_folder(contents, target, overwrite, check)
     to = _format_for(target, to)
     if check:
         from tfckpt._export.check import require_loader
@@ -140,7 +141,7 @@ def export(
         if not target.on_disk:
             raise UsageError("is not on a local disk, so it cannot be checked; export it there first", file=target)
         require_loader(to)
-    contents = as_saved = with_tags(contents_of(source), tags)
+    contents = as_saved = with_tags(contents, tags)
     route = None
     if to == "keras":
         from tfckpt._export.keras_routes import KerasRoute

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
+from tfckpt._export.tensorflow.convertible import convertible
 from tfckpt._export.tensorflow.subgraph import Subgraph, as_assets, check_runnable
 from tfckpt._graph.attributes import ShapeAttr
 from tfckpt._graph.graph import Graph, Node, ancestors
@@ -84,7 +85,8 @@ def write_saved_model(program: Program, ends: Ends, target: File, overwrite: boo
     if plan.steps:
         cut.add_setup("setup", plan)
     graph = _with_resource_variables(rewrite(cut.graph, modernize), data)
-    graph, assets, files = as_assets(program, prune(graph, graph.results, effects=graph.effects))
+    graph = convertible(prune(graph, graph.results, effects=graph.effects))
+    graph, assets, files = as_assets(program, graph)
 
     model = NewSavedModel(graph, program.network.producer)
     inputs, outputs = graph.results[: len(input_keys)], graph.results[len(input_keys) :]

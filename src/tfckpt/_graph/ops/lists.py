@@ -25,7 +25,7 @@ def _written(op: Op, store: Store | None, element: Dims | None, grows: bool = Fa
         op.held(store, 0, element)
         return Symbolic((), store=store)
     old = store or Store()
-    shape = op.same(old.declared, element)
+    shape = op.same(element, old.declared)
     new = Store([shape if old.empty else op.either([Symbolic(old.shape), Symbolic(shape)]).shape])
     new.declared, new.length = old.declared, Dim() if grows else old.length
     return Symbolic((), store=new)

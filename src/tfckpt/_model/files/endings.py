@@ -10,6 +10,19 @@ from tfckpt._readers.tensorflow.source import GraphSource
 from tfckpt._storage.io.files import ARCHIVE_ENDINGS, File
 from tfckpt.errors import UsageError
 
+_BY_SAVED_MODEL = "Google's converter makes one from a SavedModel:\ntfckpt export {model} --to saved_model -o saved\n"
+#: For the formats that only Google's converters write: what such a model is called, and the commands that give it.
+_WAYS = {
+    "tflite": (
+        "a TensorFlow Lite model",
+        _BY_SAVED_MODEL + "python -c \"import tensorflow as tf; open('model.tflite', 'wb')"
+        ".write(tf.lite.TFLiteConverter.from_saved_model('saved').convert())\"",
+    ),
+    "tfjs": (
+        "a TensorFlow.js model",
+        _BY_SAVED_MODEL + "tensorflowjs_converter --input_format=tf_saved_model saved web",
+    ),
+}
 #: Endings that need their own advice: what they stand for, the formats that may have them, and what to do instead.
 _KINDS: tuple[tuple[str, str, tuple[str, ...], str], ...] = (
     (".onnx", "an ONNX model", ("onnx",), "To write one, run:\ntfckpt export {model} -o {out}"),
@@ -22,12 +35,7 @@ _KINDS: tuple[tuple[str, str, tuple[str, ...], str], ...] = (
         "For PyTorch code with its weights, or for the weights alone, run:\n"
         "tfckpt export {model} --to torch -o FOLDER\ntfckpt convert {model} --layout torch -o model.safetensors",
     ),
-    (
-        ".tflite .lite",
-        "a TensorFlow Lite model",
-        (),
-        "tfckpt writes none. For TensorFlow's converter, run:\ntfckpt export {model} --to saved_model -o FOLDER",
-    ),
+    (".tflite .lite", _WAYS["tflite"][0], (), f"tfckpt writes none. {_WAYS['tflite'][1]}"),
     (
         ".mlmodel .mlpackage .gguf .ggml .engine .trt .ort .caffemodel .pdparams .nemo .rknn",
         "another framework's model",
@@ -64,6 +72,16 @@ def _as_typed(contents: Contents | None) -> str:
     origin, graph = contents.origin, contents.source_as(GraphSource)
     is_apart = graph and graph.file not in (origin, origin.plus(".meta"), origin.child(graph.file.name))
     return shlex.join([origin.path, *(["--graph", graph.file.path] if graph and is_apart else [])])
+
+
+def refuse_converted_format(target: File, format: str | None, contents: Contents) -> None:
+    """`format` is the one that an export was asked for, if any."""
+    name = target.name.lower()
+    implied = "tflite" if name.endswith((".tflite", ".lite")) else "tfjs" if name == "model.json" else None
+    if way := _WAYS.get(format or implied or ""):
+        kind, advice = way
+        cause = f"would be {kind}, which tfckpt does not write. {advice.format(model=_as_typed(contents))}"
+        raise UsageError(cause, file=target)
 
 
 def refuse_other_ending(target: File, format: str, contents: Contents | None = None) -> None:
