@@ -108,11 +108,15 @@ def _classes_json(rows: list[list[ScoredClass]], files: list[str]) -> list[dict[
     "--scale",
     metavar="LOW,HIGH",
     callback=_scale,
-    help="The range that a picture's 0..255 is mapped to. By default it is worked out from the model.",
+    help="The range that a picture's 0..255 is mapped to. By default it is read or worked out from the model.",
 )
 @click.option("--top", type=click.IntRange(min=1), metavar="K", help="Print the K best classes for each picture.")
 @click.option(
-    "--labels", "labels_file", type=options.PATH, metavar="FILE", help="The classes' names: lines, CSV, JSON or pbtxt."
+    "--labels",
+    "labels_file",
+    type=options.PATH,
+    metavar="FILE",
+    help="The classes' names: lines, CSV, JSON or pbtxt. By default those in the model's metadata.",
 )
 @click.option("--signature", metavar="NAME", help="The SavedModel signature whose keys to use.")
 @options.output_option("An .npz file for the results, each under its name as typed.", required=False)
@@ -154,10 +158,11 @@ def run(
 
     \b
     Examples:
+      tfckpt run model.tflite cat.jpg --top 3
       tfckpt run model.ckpt-1000 --feed cat.jpg --scale=-1,1 --top 5 --labels labels.txt
       tfckpt run model.ckpt-1000 --feed images=x.npy --feed keep_prob=1 --fetch logits -o out.npz
     """
-    from tfckpt._run.pictures.classes import best_classes, outputs_of
+    from tfckpt._run.pictures.classes import best_classes
     from tfckpt._run.pictures.label_files import read_labels
     from tfckpt._run.restore import Query
 
@@ -201,15 +206,15 @@ def run(
         notice(f"wrote {save_arrays(arrays, out, force, sources)}")
     classes = None
     if top or labels:
-        outputs, count = outputs_of(query), top or _DEFAULT_TOP
-        name, classes = best_classes(results, outputs, count, labels, files=len(files), feeds=values.values())
+        count = top or _DEFAULT_TOP
+        name, classes = best_classes(query, results, count, labels, files=len(files), feeds=values.values())
         if len(results) > 1:
             notice(f"the classes are those of {name!r}; use --fetch to choose another output")
     if as_json:
         report: dict[str, Any] = {"results": [_entry(n, a, out is None and not classes) for n, a in results.items()]}
         report["engine"] = model.engine
         if pictures:
-            scales = {name: given.range and given.range[:2] for name, given in pictures.items()}
+            scales = {name: given.range and given.range.ends for name, given in pictures.items()}
             report |= {"files": files, "scale": scales}
         print_json(report | ({"top": _classes_json(classes, files)} if classes else {}))
     elif classes:

@@ -6,6 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 
 from tfckpt._graph.network import Network
+from tfckpt._readers.teachable_machine import labels_beside
+from tfckpt._readers.usage import ClassNames, Preparation
 from tfckpt._storage.io.files import File
 from tfckpt._storage.io.model_folder import ModelFolder
 from tfckpt._storage.tensors.data import Data
@@ -18,6 +20,8 @@ class ModelSource(ABC):
     file: File
     #: Whether an edit can be written back to it. If not, an edit gives the tensors alone.
     follows_edits = False
+    #: Whether its converter turns a batch norm into plain arithmetic, which then looks like any other.
+    folds_batch_norms = False
 
     @abstractmethod
     def network_for(self, data: Mapping[str, Data]) -> Network | None:
@@ -30,3 +34,11 @@ class ModelSource(ABC):
     def weight_names(self, data: Mapping[str, Data]) -> Mapping[str, str]:
         """For each key that does not spell out its layer, a name such as `encoder/lstm/kernel`."""
         return {}
+
+    def preparation(self, signature: str, position: int) -> Preparation | None:
+        """How pictures are prepared for one of a signature's inputs, if the model's files say so."""
+        return None
+
+    def class_names(self, signature: str, position: int) -> ClassNames | None:
+        """The names that the model's files give to the classes of one of a signature's outputs."""
+        return labels_beside(self.file)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from tfckpt._readers.keras.entries import Entry, dicts_in, reading_config
 from tfckpt._readers.keras.source import KerasSource, SavedConfig
 from tfckpt._readers.tfjs.description import read_description
+from tfckpt._readers.tfjs.metadata import WebSource
 from tfckpt._storage.io.files import File
 
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ def saved_config(file: File) -> SavedConfig:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class LayersModelSource(KerasSource):
+class LayersModelSource(KerasSource, WebSource):
     #: The keys of the model's weights, in the file's order.
     order: tuple[str, ...]
     follows_edits = False

@@ -9,6 +9,7 @@ from tfckpt._readers.source import ModelSource
 from tfckpt._readers.tflite.constants import values_of
 from tfckpt._readers.tflite.schema import LiteModel, read_model
 from tfckpt._readers.tflite.weights import LiteWeights
+from tfckpt._readers.usage import ClassNames, Preparation
 from tfckpt._storage.formats.interface import Opened
 from tfckpt._storage.io.files import File
 from tfckpt._storage.tensors.data import Data
@@ -16,6 +17,8 @@ from tfckpt._storage.tensors.stored import Shard
 
 
 class LiteSource(ModelSource):
+    folds_batch_norms = True
+
     def __init__(self, file: File, model: LiteModel) -> None:
         self.file, self.model, self.weights = file, model, LiteWeights(model)
 
@@ -27,6 +30,16 @@ class LiteSource(ModelSource):
 
     def weight_names(self, data: Mapping[str, Data]) -> Mapping[str, str]:
         return {key: binding.variable for key, binding in self.weights.bindings.items() if binding.variable}
+
+    def preparation(self, signature: str, position: int) -> Preparation | None:
+        from tfckpt._readers.tflite.metadata import LiteMetadata
+
+        return LiteMetadata(self.file, self.model, signature).preparation(position)
+
+    def class_names(self, signature: str, position: int) -> ClassNames | None:
+        from tfckpt._readers.tflite.metadata import LiteMetadata
+
+        return LiteMetadata(self.file, self.model, signature).class_names(position)
 
 
 def read_tflite(file: File) -> Opened:

@@ -12,10 +12,11 @@ from tfckpt._graph.ops import Trait, has
 from tfckpt._lazy import Array, np
 from tfckpt._run.pictures.files import find_pictures
 from tfckpt._run.pictures.input_layout import Fit
-from tfckpt._run.pictures.ranges import Range, range_for
+from tfckpt._run.pictures.ranges import Range, ends_to_feed, range_for
+from tfckpt._run.pictures.stated import preparation_for
 from tfckpt._run.restore import Query
 from tfckpt._storage.io import progress
-from tfckpt.errors import UsageError
+from tfckpt.errors import Error, UsageError
 
 #: A batch of free size has up to this many pictures, and fewer if they are large.
 _MOST_PICTURES, _MOST_PIXELS = 32, 1 << 20
@@ -97,7 +98,8 @@ class Pictures(NamedTuple):
         return f"{self.fit.name!r} gets {self.fit}, with their values scaled to {self.range}{because}"
 
     def _scaled(self, pixels: Array, scale: Range) -> Array:
-        return self.fit.arranged(pixels.astype(np.float32) * (scale.span / 255) + scale.low)
+        black, white = ends_to_feed(scale, self.fit)
+        return self.fit.arranged(pixels * np.float32((white - black) / 255) + np.float32(black))
 
     def batch(self, numbers: list[int]) -> Array:
         """An input with a single picture gets that one every time."""
@@ -113,17 +115,25 @@ class Pictures(NamedTuple):
             return self.batch(list(range(count)))
         random, first = np.random.default_rng(0), self.fit.pixels(self.files[0])
         tints = random.uniform(0, 128, (count, 1, 1, first.shape[-1]))
-        return self._scaled(tints + random.uniform(0, 0.5, (count, *first.shape)) * (first / 2 + 127), self.range)
+        pixels = tints + random.uniform(0, 0.5, (count, *first.shape)) * (first / 2 + 127)
+        return self._scaled(pixels.astype(np.float32), self.range)
 
 
 def pictures_for(query: Query, name: str, paths: Iterable[str], scale: tuple[float, float] | None) -> Pictures:
     """For the input of this name. Each path is a file, a folder or a glob."""
     files = find_pictures(paths)
     query.program.infer_shapes()
-    fit = Fit(*query.input(name))
+    name, value = query.input(name)
+    try:
+        stated = preparation_for(query.program, value)
+    except Error:
+        if scale is None:
+            raise
+        stated = None  # beside the user's own range, the model's files could only add a crop
+    fit = Fit(name, value, crops=stated is not None and stated.crops)
     if scale is None and fit.kind != "string":
         fit.pixels(files[0])  # a file that is no picture is the likelier mistake, so it is reported first
-    return Pictures(fit, files, range_for(query, fit, scale))
+    return Pictures(fit, files, range_for(query, fit, scale, stated))
 
 
 def files_of(pictures: Mapping[str, Pictures]) -> list[str]:

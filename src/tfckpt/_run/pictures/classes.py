@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from tfckpt import _names
 from tfckpt._graph.graph import Value
 from tfckpt._graph.ops import source_of
+from tfckpt._graph.passes.quantization import start_of_way, steps_at
 from tfckpt._graph.patterns import RESHAPES, Matcher, Name, op
 from tfckpt._lazy import Array, np
+from tfckpt._model.program.program import Program
+from tfckpt._readers.usage import ClassNames
 from tfckpt._run.pictures.label_files import Labels
+from tfckpt._run.pictures.stated import class_names_for
 from tfckpt._run.restore import Query
 from tfckpt.errors import UsageError
 
-_KEEP_NUMBERS = (*RESHAPES, "Cast", "Transpose")
+_KEEP_NUMBERS = (*RESHAPES, "Cast", "Transpose", "FakeQuantWithMinMaxArgs")
 _PROBABILITIES = ("Softmax", "LogSoftmax", "Sigmoid")
 _BACKGROUNDS = ("background", "bg", "dummy", "???", "unlabeled", "unlabelled", "none", "void")
 _LOGIT = Name()
@@ -27,12 +32,27 @@ class ScoredClass(NamedTuple):
     score: float | None
 
 
+def _real(value: Value) -> Value:
+    """The value before it is quantized for an output, or else the value itself."""
+    last = source_of(value).node
+    return (start_of_way(last) if last.op == "Cast" and steps_at(last) else None) or value
+
+
+def _logits(value: Value) -> Value:
+    """What an output's classes are worked out from. An Estimator puts zeros beside the one logit of two classes."""
+    logits = source_of(_real(value), (*_KEEP_NUMBERS, *_PROBABILITIES, "ArgMax"))
+    padded = Matcher().match(op("ConcatV2", op("ZerosLike"), _LOGIT), logits)
+    return source_of(padded[_LOGIT], _KEEP_NUMBERS) if padded else logits
+
+
 class _Head:
     """An output as one row for each picture or example."""
 
     def __init__(self, name: str, value: Value, table: Array) -> None:
-        self.name, self.value, self.table = name, value, table
-        self.last = source_of(value, _KEEP_NUMBERS).node
+        if table.dtype.kind != "f" and (steps := steps_at(source_of(value).node)):
+            table = (table.astype(float) - steps.zero_point) * steps.scale
+        self.name, self.table, self.logits = name, table, _logits(value)
+        self.last = source_of(_real(value), _KEEP_NUMBERS).node
         self.is_single = table.shape[1] == 1
         #: Whether it holds the numbers of classes. Scores in 8 bits are those of a quantized model.
         self.is_choice = table.dtype.kind in "iu" and (self.last.op == "ArgMax" or table.dtype.itemsize > 1)
@@ -50,13 +70,6 @@ class _Head:
             return max(self.table.shape[1], 2)
         shape = self.last.inputs[0].shape if self.last.op == "ArgMax" else None
         return shape[1] if shape and len(shape) == 2 else None
-
-    @property
-    def logits(self) -> Value:
-        """What its classes are worked out from. An Estimator puts zeros beside the one logit of two classes."""
-        logits = source_of(self.value, (*_KEEP_NUMBERS, *_PROBABILITIES, "ArgMax"))
-        padded = Matcher().match(op("ConcatV2", op("ZerosLike"), _LOGIT), logits)
-        return source_of(padded[_LOGIT], _KEEP_NUMBERS) if padded else logits
 
 
 def _table(array: Array, value: Value, rows: int | None) -> Array | None:
@@ -92,7 +105,7 @@ def _choose(heads: list[_Head], outputs: Mapping[str, Value], labels: Labels | N
         return heads[0]
     heads = _one_for_each_classifier(heads)
     likely = [head for head in heads if head.is_probability or head.last.op == "ArgMax"]
-    if not any(source_of(value, _KEEP_NUMBERS).node.op in _PROBABILITIES for value in outputs.values()):
+    if not any(source_of(_real(value), _KEEP_NUMBERS).node.op in _PROBABILITIES for value in outputs.values()):
         likely = likely or [head for head in heads if not head.is_single and not head.is_choice]
     if labels is not None:
         named = [head for head in likely if head.classes and _first_number(labels, head.classes) is not None]
@@ -150,6 +163,27 @@ def _class_names(head: _Head, labels: Labels) -> dict[int, str]:
     return {number - first: name for number, name in zip(labels.numbers, labels.names, strict=True)}
 
 
+def _stated_names(program: Program, head: _Head) -> ClassNames | None:
+    """The names of an output also serve its logits and its best class."""
+    stated = class_names_for(program, lambda output: _logits(output) is head.logits)
+    return stated if stated and (head.is_choice or not stated.of_numbers) else None
+
+
+def _own_names(head: _Head, stated: ClassNames) -> dict[int, str]:
+    """A single score has a single name, which is that of class 1."""
+    names = list(stated.names)
+    if stated.note:
+        warnings.warn(stated.note, stacklevel=3)
+    if head.is_single and not head.is_choice and len(names) == 1:
+        return {1: names[0]}
+    while names and not names[-1] and len(names) != head.classes:
+        names.pop()
+    if head.classes not in (None, len(names)):
+        cause = f"has {len(names):,} names, but {head.name!r} has {head.classes:,} classes"
+        raise UsageError(f"{cause}; name them with --labels", file=stated.file)
+    return dict(enumerate(names))
+
+
 def _scores(head: _Head) -> Array:
     """One number stands for two classes only where the graph takes its sigmoid."""
     table = head.table.astype(float)
@@ -167,7 +201,7 @@ def _scores(head: _Head) -> Array:
     return np.concatenate([1 - table, table], axis=1)
 
 
-def outputs_of(query: Query) -> dict[str, Value]:
+def _outputs_of(query: Query) -> dict[str, Value]:
     """The tensors that a run gives, with their shapes."""
     query.program.infer_shapes()
     pairs = zip(query.fetches, query.targets, strict=True)
@@ -175,8 +209,8 @@ def outputs_of(query: Query) -> dict[str, Value]:
 
 
 def best_classes(
+    query: Query,
     results: Mapping[str, Array | None],
-    outputs: Mapping[str, Value],
     count: int,
     labels: Labels | None,
     *,
@@ -185,10 +219,11 @@ def best_classes(
 ) -> tuple[str, list[list[ScoredClass]]]:
     """The name of the output that holds the classes, and the best `count` of them in each of its rows.
 
-    The results have a row for each of `files` pictures, or else come from the arrays `feeds`.
+    The results have a row for each of `files` pictures, or else come from the arrays `feeds`. Without `labels`, the
+    classes have the names that the model's own files give them, if any.
     """
     batch = next((len(feed) for feed in feeds if np.ndim(feed) > 1), None)
-    heads = []
+    outputs, heads = _outputs_of(query), []
     for name, value in outputs.items():
         if (array := results.get(name)) is not None:
             table = _table(array, value, files) if files else _array_table(array, value, batch)
@@ -196,9 +231,11 @@ def best_classes(
     if not heads:
         cause = f"--top needs one score for each class, and {_names.quoted(outputs or results)} is not of that shape"
         raise UsageError(f"{cause}; choose the scores with --fetch")
-    head = _choose(heads, outputs, labels)
+    stated = {} if labels else {head: own for head in heads if (own := _stated_names(query.program, head))}
+    is_named_alone = len({head.logits for head in stated}) == 1
+    head = _one_for_each_classifier(list(stated))[0] if is_named_alone else _choose(heads, outputs, labels)
     scores = None if head.is_choice and head.is_single else _scores(head)
-    names = {} if labels is None else _class_names(head, labels)
+    names = _class_names(head, labels) if labels else _own_names(head, stated[head]) if head in stated else {}
     if scores is None:
         return head.name, [[ScoredClass(number, names.get(number), None)] for [number] in head.table.tolist()]
     ranked = np.argsort(-scores, axis=1, kind="stable")[:, :count].tolist()

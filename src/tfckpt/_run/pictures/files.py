@@ -101,8 +101,8 @@ def _on_white(picture: Any, pillow: Any) -> Any:
     return pillow.alpha_composite(pillow.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
 
 
-def read_picture(path: str, height: int | None, width: int | None, channels: int) -> Array:
-    """uint8 pixels of shape [height, width, channels], upright and stretched to fit. None keeps the picture's size."""
+def read_picture(path: str, height: int | None, width: int | None, channels: int, crops: bool = False) -> Array:
+    """uint8 pixels of shape [height, width, channels], upright, and stretched or cropped to fit. None keeps a size."""
     pillow, operations = extra("PIL.Image", "onnx", "reading a picture"), extra("PIL.ImageOps", "onnx", "a picture")
     try:
         with warnings.catch_warnings(action="error", category=pillow.DecompressionBombWarning):
@@ -111,7 +111,8 @@ def read_picture(path: str, height: int | None, width: int | None, channels: int
             if channels < 4 and picture.has_transparency_data:
                 picture = _on_white(picture, pillow)
             size = (width or picture.width, height or picture.height)
-            picture = picture.convert(_MODES[channels]).resize(size, pillow.Resampling.BILINEAR)
+            picture, smooth = picture.convert(_MODES[channels]), pillow.Resampling.BILINEAR
+            picture = operations.fit(picture, size, smooth) if crops else picture.resize(size, smooth)
     except (pillow.DecompressionBombError, pillow.DecompressionBombWarning):
         raise UnsupportedError(f"has more than {pillow.MAX_IMAGE_PIXELS:,} pixels; shrink it", file=path) from None
     except pillow.UnidentifiedImageError:

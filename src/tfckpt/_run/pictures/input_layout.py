@@ -10,6 +10,8 @@ from typing import Literal, NamedTuple
 from tfckpt._analysis.likely_shape import likely_shape
 from tfckpt._graph.graph import Value
 from tfckpt._graph.ops import Trait, has
+from tfckpt._graph.passes.quantization import Steps, start_of_way, steps_at
+from tfckpt._graph.patterns import SHAPE_OPS
 from tfckpt._graph.shapes import PartialShape, shape_text
 from tfckpt._graph.walks import reach
 from tfckpt._lazy import Array, np
@@ -69,11 +71,23 @@ def takes_files(value: Value) -> Literal["bytes", "paths"] | None:
     return "paths" if "ReadFile" in ops else "bytes"
 
 
+def _steps_of(value: Value) -> Steps | None:
+    """Those that an input's integers stand for, or that its floats are rounded to before anything else."""
+    if value.kind == "float":
+        same = reach([value.node], lambda node: [user for user in node.users if user.op == "Identity"])
+        found = {steps_at(user) for node in same for user in node.users if user.op not in ("Identity", *SHAPE_OPS)}
+        return found.pop() if len(found) == 1 else None
+    near = reach([value.node], lambda node: [user for user in node.users if user.op in ("Cast", "Sub", "Mul")])
+    return next((steps for node in near if (steps := steps_at(node)) and start_of_way(node) is value), None)
+
+
 class Fit:
     """Turns pictures into values for one input."""
 
-    def __init__(self, name: str, value: Value) -> None:
-        self.name, self.value = name, value
+    def __init__(self, name: str, value: Value, crops: bool = False) -> None:
+        self.name, self.value, self.crops = name, value, crops
+        #: The real values that a quantized input can have.
+        self.steps = _steps_of(value)
         self.kind = value.dtype.kind if value.dtype else "float"
         if self.kind == "string":
             self.layout = PictureAxes(bool(value.shape), value.shape[0] if value.shape else 1)
@@ -86,7 +100,8 @@ class Fit:
 
     def __str__(self) -> str:
         _, _, height, width, channels, _ = self.layout
-        size = f"resized to {width or '?'}x{height or '?'}" if width or height else "at their own size"
+        resized = "cropped and resized" if self.crops else "resized"
+        size = f"{resized} to {width or '?'}x{height or '?'}" if width or height else "at their own size"
         return f"{_COLOURS[channels]} pictures {size}"
 
     @property
@@ -95,11 +110,13 @@ class Fit:
         return bool(self.layout.height and self.layout.width)
 
     def pixels(self, path: str) -> Array:
-        return read_picture(path, self.layout.height, self.layout.width, self.layout.channels)
+        return read_picture(path, self.layout.height, self.layout.width, self.layout.channels, self.crops)
 
     def arranged(self, pictures: Array) -> Array:
-        """The value to feed, for an array of [pictures, height, width, channels]."""
+        """The value to feed, for real values of the shape [pictures, height, width, channels]."""
         order = self.layout.order
+        if self.kind != "float" and self.steps:
+            pictures = np.clip(pictures, *self.steps.range) / self.steps.scale + self.steps.zero_point
         if self.kind != "float":
             pictures = np.rint(pictures)
         if order in ("first", "flat first"):
