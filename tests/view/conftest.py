@@ -6,12 +6,14 @@ import pytest
 import tfckpt
 from support import missing, published_models
 
+#: The first has no windows or tabs to set up, which halves the cost of a visit.
+BROWSERS = ["chromium-headless-shell", "chromium", "chromium-browser"]
 QUIET = ["gpu", "quic", "background-networking", "component-update", "sync"]
 
 
 @pytest.fixture(scope="module")
 def browser():
-    executable = shutil.which("chromium") or shutil.which("chromium-browser")
+    executable = next(filter(None, map(shutil.which, BROWSERS)), None)
     if executable is None:
         missing("chromium is not on PATH")
     try:
