@@ -3,7 +3,6 @@ import hashlib
 import importlib.util
 import os
 import shutil
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -16,6 +15,7 @@ from hypothesis import HealthCheck, settings
 import tfckpt
 from kept_files import ABSENT, KeptFiles
 from keras_models import ENDINGS
+from once import once_in_a_run
 from servers import serving
 from support import CORPUS, MODELS, ROOT, WILD, Oracle, missing, needed
 
@@ -26,6 +26,17 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=50, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+#: These run first, in this order. A fork costs more once a process has loaded PyTorch and TensorFlow, and a long file
+#: that starts late leaves the other processes idle.
+FORKING = ["test_safety", "test_interrupted"]
+LONGEST = ["test_keras_graph", "test_resize_graph", "test_keras3", "test_lowerings", "test_docs", "test_published"]
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    places = {name: place for place, name in enumerate([*FORKING, *LONGEST])}
+    items.sort(key=lambda item: places.get(item.path.stem, len(places)))
 
 
 @pytest.fixture(scope="session")
@@ -113,7 +124,7 @@ def scenario():
         if not (folder / name).exists():
             folder.mkdir(parents=True, exist_ok=True)
             scratch = Path(tempfile.mkdtemp(dir=folder))
-            subprocess.run([oracle.python, script, scratch, name], check=True, capture_output=True)
+            oracle("scenarios.write", name, scratch)
             if not (folder / name).exists():  # another test process may have been quicker
                 (scratch / name).rename(folder / name)
             shutil.rmtree(scratch)
@@ -157,17 +168,23 @@ def hosted(web, arrays):
 @pytest.fixture(scope="session")
 def v1_cells(tf1, tmp_path_factory):
     """TensorFlow 1's recurrent cells in one checkpoint: its `path`, some `feeds`, and the `outputs` for them."""
-    path = tmp_path_factory.mktemp("cells") / "m"
-    feeds, outputs = tf1("recurrent.v1_cells", path)
-    return SimpleNamespace(path=path, feeds=feeds, outputs=outputs)
+
+    def build(folder):
+        feeds, outputs = tf1("recurrent.v1_cells", folder / "m")
+        return SimpleNamespace(path=folder / "m", feeds=feeds, outputs=outputs)
+
+    return once_in_a_run(tmp_path_factory, ("v1_cells",), build)
 
 
 @pytest.fixture(scope="session")
 def keras_cells(tf2, tmp_path_factory):
     """The same for Keras 3's recurrent layers, in `path / "saved"` and `path / "model.keras"`."""
-    path = tmp_path_factory.mktemp("cells")
-    feeds, outputs = tf2("recurrent.keras_cells", "keras", path)
-    return SimpleNamespace(path=path, feeds=feeds, outputs=outputs)
+
+    def build(folder):
+        feeds, outputs = tf2("recurrent.keras_cells", "keras", folder)
+        return SimpleNamespace(path=folder, feeds=feeds, outputs=outputs)
+
+    return once_in_a_run(tmp_path_factory, ("keras_cells",), build)
 
 
 @pytest.fixture(scope="session")
@@ -201,15 +218,15 @@ def oldest_keras():
 def layer_family(request, tmp_path_factory):
     """`layer_family(name, release)` is that model of oracle/keras_layers.py, under each of its endings. Read only."""
     needed("h5py")
-    made = {}
 
     def write(name, release):
-        if (name, release) not in made:
-            folder, keras = tmp_path_factory.mktemp(name), request.getfixturevalue("tf1" if release == 1 else "tf2")
+        def build(folder):
+            keras = request.getfixturevalue("tf1" if release == 1 else "tf2")
             feeds, outputs, shapes = keras("keras_layers.write", name, release, folder, ENDINGS[release])
             paths = [folder / f"model{ending}" for ending in ENDINGS[release]]
-            made[name, release] = SimpleNamespace(paths=paths, feeds=feeds, outputs=outputs, shapes=shapes)
-        return made[name, release]
+            return SimpleNamespace(paths=paths, feeds=feeds, outputs=outputs, shapes=shapes)
+
+        return once_in_a_run(tmp_path_factory, (name, "layer_family", release), build)
 
     return write
 
@@ -218,14 +235,13 @@ def layer_family(request, tmp_path_factory):
 def keras_model(tf2, tmp_path_factory):
     """`keras_model(package, name)` is a folder with that model of oracle/keras_edits.py, and its outputs. Read only."""
     needed("h5py")
-    made = {}
 
     def write(package, name, optimizer="Adam"):
-        if (package, name, optimizer) not in made:
-            folder = tmp_path_factory.mktemp(name)
+        def build(folder):
             paths = [str(folder / file) for file in ("m.keras", "m.weights.h5", "m.h5")]
             paths = paths[:1] if optimizer != "Adam" else paths  # Keras 3 cannot save every optimizer to .h5
-            made[package, name, optimizer] = folder, tf2("keras_edits.write", package, name, 10, paths, optimizer)
-        return made[package, name, optimizer]
+            return folder, tf2("keras_edits.write", package, name, 10, paths, optimizer)
+
+        return once_in_a_run(tmp_path_factory, (name, "keras_model", package, optimizer), build)
 
     return write

@@ -1,15 +1,16 @@
-import functools
-
 import pytest
+
+from once import once_in_a_run
 
 
 @pytest.fixture(scope="session")
 def saved(tf2, tmp_path_factory):
     """`saved(source, kind)` gives the folder of a SavedModel of oracle/saved_models.py, and the model's output."""
 
-    @functools.cache
     def write(source, kind, **options):
-        folder = tmp_path_factory.mktemp(source) / "model"
-        return folder, tf2("saved_models.write", folder, source, kind, **options)
+        def build(folder):
+            return folder / "model", tf2("saved_models.write", folder / "model", source, kind, **options)
+
+        return once_in_a_run(tmp_path_factory, (source, "saved", kind, options), build)
 
     return write

@@ -5,6 +5,7 @@ import pytest
 
 import tfckpt
 from support import cli, corpus_cases
+from thinning import in_turn, paired
 
 MODELS = [
     *("dense_labels", "one_hot_smoothed", "sigmoid_loss", "squared_error", "by_hand", "hidden", "flatten"),
@@ -13,6 +14,8 @@ MODELS = [
     *("partitioned_width", "partitioned_dense", "shared_ids", "cropped", "sparse_input", "tag_transitions"),
 ]
 OPTIMIZERS = ["adam", "adagrad", "momentum", "rmsprop", "ftrl"]
+TENSORFLOWS = ["tf1", "tf2_graph"]
+BATCHES = [None, 5]
 
 
 def shapes(checkpoint):
@@ -32,8 +35,7 @@ def resize_like_native(tf, folder, model, old, new, const=None, **options):
     return before, after, edited
 
 
-@pytest.mark.parametrize("batch", [None, 5])
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize(("model", "batch", "tf"), paired(MODELS, BATCHES, TENSORFLOWS), indirect=["tf"])
 def test_growing_keeps_the_outputs_and_trains_like_the_native_model(tf, tmp_path, model, batch):
     number = MODELS.index(model) + bool(batch)
     options = {"batch": batch, "optimizer": OPTIMIZERS[number % 5], "resource": number % 2 == 0}
@@ -44,7 +46,7 @@ def test_growing_keeps_the_outputs_and_trains_like_the_native_model(tf, tmp_path
     assert [change for change in edited.changes if change.kind == "note"] == []
 
 
-@pytest.mark.parametrize("batch", [None, 5])
+@pytest.mark.parametrize("batch", BATCHES)
 @pytest.mark.parametrize("model", ["separable", "recurrent", "partitioned_div"])
 def test_conds_and_loops_as_functions(tf2_graph, tmp_path, model, batch):
     resize_like_native(tf2_graph, tmp_path, model, 6, 10, batch=batch, resource=True, functions=True)
@@ -58,7 +60,11 @@ def test_zeros_keep_the_outputs(oldest_tf, tmp_path, model):
     np.testing.assert_allclose(*(oldest_tf("editing.outputs", p, "output:0") for p in (after, before)), atol=1e-5)
 
 
-@pytest.mark.parametrize("model", ["dense_labels", "flatten", "inception", "partitioned_mod", "partitioned_div"])
+@pytest.mark.parametrize(
+    ("model", "tf"),
+    in_turn(["dense_labels", "flatten", "inception", "partitioned_mod", "partitioned_div"], TENSORFLOWS),
+    indirect=["tf"],
+)
 def test_shrinking(tf, tmp_path, model):
     resize_like_native(tf, tmp_path, model, 11, 6)
 
@@ -104,7 +110,7 @@ def test_what_cannot_be_followed_is_refused_by_node(oldest_tf, tmp_path, model, 
     assert not (tmp_path / "new" / "m.meta").exists()
 
 
-@pytest.mark.parametrize("batch", [None, 5])
+@pytest.mark.parametrize("batch", BATCHES)
 def test_const_gets_past_a_literal_reshape(tf, tmp_path, batch):
     _, _, edited = resize_like_native(tf, tmp_path, "anchors", 6, 7, {"boxes/shape": [-1, 2, 7]}, batch=batch)
     assert [change.name for change in edited.changes if change.kind == "note"] == ["boxes"]
@@ -118,14 +124,18 @@ def test_what_follows_but_changes_its_meaning_gets_a_note(tf, tmp_path, model, n
     assert [node in change.name for change in edited.changes if change.kind == "note"] == [True]
 
 
-@pytest.mark.parametrize("batch", [None, 5])
-@pytest.mark.parametrize("model", ["one_shot_dataset", "shared_iterator", "iterator_handle", "parsed_dataset"])
+@pytest.mark.parametrize(
+    ("model", "batch", "tf"),
+    paired(["one_shot_dataset", "shared_iterator", "iterator_handle", "parsed_dataset"], BATCHES, TENSORFLOWS),
+    indirect=["tf"],
+)
 def test_a_dataset_follows_and_still_feeds_the_model(tf, tmp_path, model, batch):
     resize_like_native(tf, tmp_path, model, 7, 9, batch=batch)
 
 
-@pytest.mark.parametrize("size", [7, 40])
-@pytest.mark.parametrize("model", ["sampled", "sampled_mod", "sampled_div"])
+@pytest.mark.parametrize(
+    ("model", "size", "tf"), paired(["sampled", "sampled_mod", "sampled_div"], [7, 40], TENSORFLOWS), indirect=["tf"]
+)
 def test_a_sampled_loss_draws_from_the_new_classes(tf, tmp_path, model, size):
     resize_like_native(tf, tmp_path, model, 20, size, batch=5)
 

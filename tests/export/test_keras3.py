@@ -9,12 +9,21 @@ import pytest
 import tfckpt
 from keras_models import FAMILY_CASES, contents_of, disagreements, keras_1_model
 from support import MODELS, assert_agrees, published_models, reference_run
+from thinning import FULL, paired
 
 #: Outputs that may differ, with the words of the note that has to say so.
 NOTED_ON_TORCH = dict.fromkeys(
     ["up_sampling2d_4", "up_sampling2d_5", "resizing_2", "resizing_3"], "only the TensorFlow"
 )
 ORACLES = {"tensorflow": "tf2", "torch": "keras_on_torch", "3.4": "oldest_keras"}
+BACKENDS = ["tensorflow", "torch"]
+#: TensorFlow 1.15 has no preprocessing layers, so that family's one release goes to each backend.
+OLD_FAMILIES = [
+    *paired([family for family, release in FAMILY_CASES if release == 1], [1, 2], BACKENDS),
+    *(("preprocessing", 2, backend) for backend in BACKENDS),
+]
+#: test_keras_graph.py takes each published model to PyTorch.
+on_published_backends = pytest.mark.parametrize("keras", BACKENDS if FULL else ["tensorflow"], indirect=True)
 KERAS_SAVED_MODELS = ("mlperf-kws-dscnn", "unicode-thai-bilstm")
 #: The inputs of each published model that has layers of its own, in Keras's order.
 WITH_OWN_LAYERS = {"basic-pitch": ["input_2"], "detext-tiny-bert": ["input_word_ids", "input_mask", "input_type_ids"]}
@@ -33,7 +42,7 @@ LATER_RELEASES = {
 }
 
 
-@pytest.fixture(params=["tensorflow", "torch"])
+@pytest.fixture(params=BACKENDS)
 def keras(request):
     oracle = request.getfixturevalue(ORACLES[request.param])
 
@@ -68,7 +77,7 @@ def assert_same_model(result, old, expected, notes):
         assert changed > trainable / 2
 
 
-@pytest.mark.parametrize(("family", "release"), [case for case in FAMILY_CASES if case[1] < 3])
+@pytest.mark.parametrize(("family", "release", "keras"), OLD_FAMILIES, indirect=["keras"])
 def test_every_built_in_layer_comes_over(family, release, layer_family, keras, upgrade):
     model = layer_family(family, release)
     old = model.paths[len(family) % len(model.paths)]
@@ -130,6 +139,7 @@ def published():
     ]
 
 
+@on_published_backends
 @pytest.mark.parametrize("case", published())
 def test_published_models_come_over(case, models, keras, upgrade):
     _, feeds, expected = reference_run(case)

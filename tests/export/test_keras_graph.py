@@ -11,6 +11,7 @@ import pytest
 
 import tfckpt
 from support import assert_agrees, needed, published_models, reference_run
+from thinning import FULL
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -21,13 +22,14 @@ REFUSED = {"kws-crnn-frozen": "is text", "kws-dscnn-frozen": "is text", "rex-gym
 NOT_TRAINED = ("tfjava-module", "thai-segmenter-bigru")
 #: JAX takes long over their many dropouts with a fed rate.
 SLOW_TO_COMPILE = ("dcscn-x2", "dcscn-x4-separable", "phasenet-unet")
+#: Every model trains on PyTorch. On TensorFlow, tracing the step takes five times as long as loading and predicting.
+TRAINED_ON_TENSORFLOW = ("frozen-lstm", "detext-tiny-bert", "mnist-gan-generator", "espcn-x3-frozen", "siamese-slim")
 SMALL = "classifier rectifiers tied twins upscaler sequences attention control deep".split()
 
 
-def tried(request, backend, path, inputs, expected):
-    found = SimpleNamespace(
-        **request.getfixturevalue(BACKENDS[backend])("keras_written.tried", path, inputs, backend in TRAINING)
-    )
+def tried(request, backend, path, inputs, expected, train=True):
+    keras = request.getfixturevalue(BACKENDS[backend])
+    found = SimpleNamespace(**keras("keras_written.tried", path, inputs, train and backend in TRAINING))
     for answer, wanted in zip(found.answers, expected, strict=True):
         assert_agrees(answer, wanted)
         assert answer.dtype == wanted.dtype or (backend == "jax" and wanted.dtype.itemsize == 8)
@@ -64,18 +66,20 @@ def described(small, keras_on_torch):
     return lambda name: SimpleNamespace(**keras_on_torch("keras_written.described", small(name).path))
 
 
-def is_tried(case, backend):
-    """Whole Keras files go from config to config, and test_keras3.py takes them to the other backends."""
-    if case is None or backend in TRAINING:
-        return True
-    return not case["kind"].startswith("keras") and not (backend == "jax" and case["name"] in SLOW_TO_COMPILE)
+def backends_of(case, number):
+    """PyTorch and one other in turn. Whole Keras files go from config to config, and test_keras3.py has them too."""
+    if case is None or case["kind"].startswith("keras"):
+        return TRAINING if FULL else ["torch"]
+    others = ["tensorflow", "3.4"] if case["name"] in SLOW_TO_COMPILE else ["tensorflow", "jax", "3.4"]
+    if FULL:
+        return ["torch", *others]
+    return ["torch", "tensorflow" if case["name"] in TRAINED_ON_TENSORFLOW else others[number % len(others)]]
 
 
 RUNS = [
     pytest.param(*run.values, backend, id=f"{run.id}-{backend}")
-    for run in published_models(has_run=True)
-    for backend in BACKENDS
-    if is_tried(*run.values, backend)
+    for number, run in enumerate(published_models(has_run=True))
+    for backend in backends_of(*run.values, number)
 ]
 
 
@@ -90,8 +94,9 @@ def test_the_reference_runs(request, models, folder, case, backend):
         return
     if not path.exists():
         tfckpt.export(case["path"], path, inference=False, **ends)
-    found = tried(request, backend, path, inputs, expected)
-    if backend in TRAINING and case["name"] not in NOT_TRAINED:
+    train = FULL or backend == "torch" or case["name"] in TRAINED_ON_TENSORFLOW
+    found = tried(request, backend, path, inputs, expected, train)
+    if train and backend in TRAINING and case["name"] not in NOT_TRAINED:
         loss, changed = found.step
         assert np.isfinite(loss) and set(changed) & set(found.trainable)
 

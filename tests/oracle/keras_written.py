@@ -61,6 +61,7 @@ def _step(model, inputs, outputs):
         return None
     before = [w.numpy() for w in model.weights]
     model.compile(keras.optimizers.Adam(1e-2), _alone(losses))
+    model.optimizer.build(model.trainable_variables)  # or TensorFlow traces the step twice
     inputs = [np.atleast_1d(x) for x in inputs]  # Keras wants a batch, and takes one of 1 for a scalar
     loss = np.ravel(model.train_on_batch(_alone(inputs), _alone(targets)))[0]
     return float(loss), [w.path for w, old in zip(model.weights, before) if not np.array_equal(w.numpy(), old)]

@@ -193,20 +193,23 @@ CASES = {
 }
 
 
-def write(prefix, x):
-    """Gives, for each output, TensorFlow's answer and the counts."""
-    given, outputs = tf.placeholder(tf.float32, [None, 5, 8], "x"), {}
-    for number, (name, (build, _)) in enumerate(CASES.items()):
-        with tf.variable_scope(f"case{number}"):
-            y = build(given)
-        outputs[name] = tf.identity(y, name)
-    random = np.random.RandomState(0)
-    with tf.Session() as session:
-        for variable in tf.global_variables():
-            variable.load(random.uniform(-0.8, 0.8, variable.shape.as_list()), session)
-        tf.train.Saver().save(session, prefix)
-        answers = session.run(outputs, {given: x})
-    return {name: (answers[name], counts) for name, (_, counts) in CASES.items()}
+def write(folder, x):
+    """Gives, for each output, its checkpoint, TensorFlow's answer and the counts. A few cases share a graph."""
+    names, random, written = list(CASES), np.random.RandomState(0), {}
+    for first in range(0, len(names), 6):
+        with tf.Graph().as_default(), tf.Session() as session:
+            given, outputs = tf.placeholder(tf.float32, [None, 5, 8], "x"), {}
+            for number, name in enumerate(names[first : first + 6], first):
+                with tf.variable_scope(f"case{number}"):
+                    y = CASES[name][0](given)
+                outputs[name] = tf.identity(y, name)
+            for variable in tf.global_variables():
+                variable.load(random.uniform(-0.8, 0.8, variable.shape.as_list()), session)
+            tf.train.create_global_step().load(0, session)  # a Saver wants a variable, and some cases have none
+            prefix = tf.train.Saver().save(session, f"{folder}/m{first}")
+            for name, answer in session.run(outputs, {given: x}).items():
+                written[name] = prefix, answer, CASES[name][1]
+    return written
 
 
 def partly_frozen(path):

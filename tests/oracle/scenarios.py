@@ -111,21 +111,24 @@ def detector():
     return "detector", 250, train, {images: rng.rand(2, 13, 13, 3), target: rng.rand(2, 13, 13, 55)}
 
 
-def write(build, out_dir):
+def write(scenario, out_dir):
+    build = {build.__name__: build for build in (mobilenet, vae, detector)}[scenario]
+    config = tf.ConfigProto(allow_soft_placement=True)
+    config.graph_options.rewrite_options.disable_meta_optimizer = True  # it takes longer than the three steps
+    rng.seed(0)
     with tf.Graph().as_default():
         tf.set_random_seed(0)
         name, step, train, feeds = build()
         init, saver = tf.global_variables_initializer(), tf.train.Saver()
-        with tf.Session(config=tf.ConfigProto(allow_soft_placement=True)) as session:
+        with tf.Session(config=config) as session:
             session.run(init)
             for _ in range(3):
                 session.run(train, feeds)
-            directory = os.path.join(out_dir, build.__name__)
+            directory = os.path.join(out_dir, scenario)
             os.makedirs(directory, exist_ok=True)
             print(saver.save(session, os.path.join(directory, name), step))
 
 
 if __name__ == "__main__":
-    builders = {build.__name__: build for build in (mobilenet, vae, detector)}
-    for scenario in sys.argv[2:] or builders:
-        write(builders[scenario], os.path.abspath(sys.argv[1]))
+    for scenario in sys.argv[2:] or ("mobilenet", "vae", "detector"):
+        write(scenario, os.path.abspath(sys.argv[1]))
