@@ -24,7 +24,7 @@ WRITTEN = {"arithmetic": 0.85, "shapes": 0.75, "sums": 0.6, "pictures": 0.75, "c
 REASONS = (
     "is text|on text|on string values|has no inputs|as the model runs|no fixed limit|beyond the range of float32|"
     "that names no axes|along an axis|repeats a letter|"
-    r"(Bitwise\w+|Invert|\w+Shift|Matrix\w+|\w*NonMaxSuppression\w*|MaxPoolWithArgmax|LookupTable\w+), at"
+    r"(Bitwise\w+|Invert|\w+Shift|Matrix\w+|MaxPoolWithArgmax|LookupTable\w+), at"
 )
 
 

@@ -10,5 +10,6 @@ from tfckpt._export.keras_graph.rules import (  # noqa: F401
     pictures,
     recurrent,
     shapes,
+    suppression,
     windows,
 )

@@ -158,7 +158,7 @@ def _top(walk: GraphWalk, node: Node, x: Item, _: Item) -> list[Item]:
     return [arrays.taken(walk, _rows(walk, x, x.ndim), _flat_positions(walk, columns, x.shape)), order]
 
 
-def _true_positions(walk: GraphWalk, mask: Item) -> Item:
+def true_positions(walk: GraphWalk, mask: Item) -> Item:
     """Where a vector is true."""
     count = arrays.reduced(walk, "Sum", arrays.cast(walk, mask, np.int32), [0])
     size = rulers.size_of(walk, walk.tensor(count))
@@ -169,7 +169,7 @@ def _true_positions(walk: GraphWalk, mask: Item) -> Item:
 def _non_zero(walk: GraphWalk, node: Node, x: Item) -> Item:
     if isinstance(x, np.ndarray) and are_constant(x):
         return np.array(np.nonzero(x), np.int64)
-    flat = _true_positions(walk, arrays.cast(walk, _rows(walk, x, x.ndim), np.bool_))
+    flat = true_positions(walk, arrays.cast(walk, _rows(walk, x, x.ndim), np.bool_))
     columns: list[Item] = []
     for size in reversed(x.shape[1:]):
         columns.insert(0, elementwise(walk, "Mod", flat, size))
@@ -189,7 +189,7 @@ def _unique(walk: GraphWalk, node: Node, x: Item) -> list[Item]:
     earlier = walk.op("Cumsum", same, axis=1)
     first = arrays.reduced(walk, "Sum", arrays.cast(walk, elementwise(walk, "Equal", earlier, 0), np.int32), [1])
     is_first = elementwise(walk, "Equal", first, places)
-    kept = _true_positions(walk, is_first)
+    kept = true_positions(walk, is_first)
     numbers = elementwise(walk, "Subtract", walk.op("Cumsum", arrays.cast(walk, is_first, np.int32), axis=0), 1)
     counts = arrays.taken(walk, arrays.reduced(walk, "Sum", same, [1]), kept)
     return [arrays.taken(walk, x, kept), kept, arrays.taken(walk, numbers, first), counts]
