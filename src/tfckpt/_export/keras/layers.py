@@ -10,6 +10,7 @@ from tfckpt._export.keras.calls import KerasTensor, NewLayer, NotExportedError, 
 from tfckpt._export.keras.conversion import ANY_OTHER, Conversion, converts
 from tfckpt._export.keras.custom_layers import function_key, own_function, own_layer
 from tfckpt._export.keras.layer_state import changed, common_options, in_order, options_for, weights_of
+from tfckpt._export.keras.operations import module_of
 from tfckpt._graph.graph import Value
 from tfckpt._lazy import np
 from tfckpt._readers.keras.builder import LayerCall, integers, values_in
@@ -124,7 +125,8 @@ def _operation(to: Conversion, call: LayerCall) -> KerasTensor | list[KerasTenso
         return None  # it rounded as TensorFlow does
     entry = call.layer.entry
     config = {**entry.config, "name": call.layer.name}  # early releases leave the name out of some
-    new = to.once(call.layer, lambda: NewLayer(entry.kind, config, module=entry.module))
+    module = entry.module if entry.states_module else module_of(entry.kind)
+    new = to.once(call.layer, lambda: NewLayer(entry.kind, config, module=module))
     return new(*to.arguments(call.args), **keywords(to, call))
 
 

@@ -20,10 +20,11 @@ ACTIVATION_OPERATIONS = ("Relu", "Relu6", "Elu", "Selu", "Sigmoid", "Softplus", 
 WITH_SEVERAL_OUTPUTS = ("Split", "TopK", "Unstack", "Moments", "Meshgrid")
 #: The classes of each module in keras.src.ops but `numpy`.
 _CLASSES = {
-    "core": "Cast ScatterUpdate SliceUpdate StopGradient Unstack",
-    "math": "Erf Erfinv ExtractSequences InTopK IRFFT ISTFT Logsumexp RFFT Rsqrt SegmentMax SegmentSum STFT TopK",
+    "core": "Cast ConvertToTensor ScatterUpdate Slice SliceUpdate StopGradient Unstack",
+    "math": "Erf Erfc Erfinv ExtractSequences InTopK IRFFT ISTFT Logsumexp RFFT Rsqrt SegmentMax SegmentSum STFT TopK",
     "nn": " ".join(ACTIVATION_OPERATIONS) + " AveragePool BatchNorm Conv ConvTranspose DepthwiseConv Gelu HardSigmoid "
-    "HardSilu LeakyRelu LogSigmoid MaxPool Moments MultiHot Normalize OneHot SeparableConv Silu",
+    "HardSilu LeakyRelu LogSigmoid MaxPool Moments MultiHot Normalize OneHot SeparableConv Silu "
+    "Celu Glu HardShrink HardTanh SoftShrink SparsePlus TanhShrink",
     "linalg": "Cholesky Det Inv Norm Solve SolveTriangular",
     "image": "ExtractPatches HSVToRGB MapCoordinates Resize RGBToGrayscale RGBToHSV",
 }
@@ -40,6 +41,8 @@ _NAMED = frozenset(_ALWAYS_NAMED.split())
 
 
 def module_of(kind: str) -> str:
+    if kind in ("ReLU", "Mish"):
+        return "keras.src.activations.activations"
     return f"keras.src.ops.{_MODULES.get(kind, 'numpy')}"
 
 

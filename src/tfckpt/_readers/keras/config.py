@@ -73,7 +73,7 @@ def _identify(entry: Entry, stored: dict[str, Any], release: Release) -> tuple[s
         return kind, options, CLASSES[kind]
     if entry.module.partition(".")[0] not in KERAS_PACKAGES:
         return None
-    if entry.module.startswith(("keras.src.ops", "keras.ops")):
+    if entry.module.startswith(("keras.src.ops", "keras.ops")) or _is_unmarked_operation(entry, release):
         load_classes(OPERATION)
         return OPERATION, {**options, "function": kind}, CLASSES[OPERATION]
     if kind == "Merge":
@@ -89,6 +89,16 @@ def _identify(entry: Entry, stored: dict[str, Any], release: Release) -> tuple[s
     if record.amend:
         record.amend(options, release)
     return (kind, options, record) if record.fits(options, release) else None
+
+
+def _is_unmarked_operation(entry: Entry, release: Release) -> bool:
+    """An .h5 file and TensorFlow.js's converter leave the module out. But only a layer's config has `trainable`."""
+    if release.major < 3 or entry.states_module or not entry.calls or "trainable" in entry.config:
+        return False
+    from tfckpt._readers.keras import operations  # noqa: F401 - importing a family registers its functions
+    from tfckpt._readers.keras.layers.operations import is_operation
+
+    return is_operation(entry.kind, entry.config)
 
 
 def _read_held_layers(layer: KerasLayer) -> None:

@@ -71,6 +71,10 @@ class Entry:
         return self.json.get("module", "keras") or ""
 
     @property
+    def states_module(self) -> bool:
+        return "module" in self.json
+
+    @property
     def name(self) -> Any:
         """Only an entry in a functional model's list has one outside its config."""
         return decode(self.json.get("name"))

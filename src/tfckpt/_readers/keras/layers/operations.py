@@ -7,7 +7,7 @@ Keras 3                  an operation, whose class is named after its function i
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from tfckpt._graph.ops.signatures import signature_of
@@ -46,6 +46,12 @@ def function(names: str, parameters: str) -> Callable[[FunctionT], FunctionT]:
         return translate
 
     return register
+
+
+def is_operation(kind: str, config: Mapping[str, Any]) -> bool:
+    """Whether Keras 3's operation of this class saves such a config. Early releases save all its options but `name`."""
+    found = _FUNCTIONS.get(kind)
+    return found is not None and ("name" in config or (bool(config) and config.keys() >= found.defaults.keys()))
 
 
 # These read an attribute of a ragged or a sparse tensor, or call one of its methods.
