@@ -29,10 +29,13 @@ with atheris.instrument_imports(include=["tfckpt"]):
 
     import tfckpt
     import tfckpt._readers.keras.network
+    import tfckpt._readers.tfjs.graph
+    import tfckpt._readers.tfjs.reader
 
 MEMORY_BYTES = 2 << 30
 CPU_SECONDS = 5
 MUTATORS = {"graph": graph_mutator, "passes": graph_mutator, "export": graph_mutator, "keras": json_mutator}
+MUTATORS["tfjs"] = json_mutator
 
 
 class HangError(Exception):
@@ -75,7 +78,7 @@ def main(name, work, seconds="600"):
 
     signal.signal(signal.SIGPROF, _hang)
     resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
-    flags = [f"-max_total_time={seconds}", "-max_len=16384", "-print_final_stats=1", f"-artifact_prefix={findings}/"]
+    flags = [f"-max_total_time={seconds}", "-max_len=24576", "-print_final_stats=1", f"-artifact_prefix={findings}/"]
     mutator = {"custom_mutator": partial(_mutate, MUTATORS[name])} if name in MUTATORS else {}
     atheris.Setup([sys.argv[0], *flags, str(Path(work, "corpus", name))], attempt, **mutator)
     with targets.lenient():

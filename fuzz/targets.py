@@ -27,6 +27,9 @@ from tfckpt._graph.passes.fold import fold
 from tfckpt._graph.passes.inline import flattened
 from tfckpt._layers.recognise import find_layers
 from tfckpt._model.checkpoint import Contents
+from tfckpt._model.files.formats import format_of
+from tfckpt._model.files.locate import Found
+from tfckpt._model.files.read import read_found
 from tfckpt._model.program.program import Program
 from tfckpt._model.program.signature import choose_ends
 from tfckpt._readers.keras.entries import MALFORMED, reading_config
@@ -236,4 +239,34 @@ def keras(content):
             write_archive(made.model, io.BytesIO())
 
 
-TARGETS = {target.__name__: target for target in (table, bundle, v1, state, graph, passes, export, keras)}
+class _ModelJson(MemoryFile):
+    """Every other file in its directory is a shard of as many bytes as the JSON's "size" says."""
+
+    name = path = "model.json"
+    on_disk = False
+
+    def child(self, name):
+        try:
+            size = min(abs(int(json.loads(self.content)["size"])), _LARGEST_VALUE)
+        except MALFORMED:
+            size = 0
+        shard = _ModelJson((b"\1\0\0\0" * size)[:size])
+        shard.name = shard.path = name
+        return shard
+
+
+def tfjs(content):
+    """A TensorFlow.js model's JSON: its weights, its graph, the passes and the export to ONNX."""
+    file = _ModelJson(content)
+    if format := format_of(file):
+        contents = read_found(Found(format, file))
+        _read_every_way(contents.data)
+        if contents.network:
+            _through_passes(contents.network)
+            program = Program(contents)
+            ends = choose_ends(program)
+            Encoder(for_a_file(program, ends.inputs, ends.outputs)).pieces()
+
+
+_ALL = (table, bundle, v1, state, graph, passes, export, keras, tfjs)
+TARGETS = {target.__name__: target for target in _ALL}

@@ -79,6 +79,8 @@ def follow_javascript(model: KerasLayer) -> None:
         how = _UNLIKE_KERAS.get(layer.kind)
         if layer.kind == "DepthwiseConv2D":
             layer.options["dilation_rate"] = [1, 1]  # it is saved, but never applied
+        elif layer.kind == "Reshape":
+            layer.options["target_shape"] = [-1 if size is None else size for size in layer.options["target_shape"]]
         elif layer.kind == "SeparableConv2D" and layer.options.get("data_format") == "channels_first":
             how = "adds its bias along another axis" if layer.options["use_bias"] else None
         if how:

@@ -26,6 +26,12 @@ def _mend_input(config: dict[str, Any]) -> None:
             config.setdefault("batch_input_shape", [None, *config.pop(name)])
 
 
+def _mend_rnn(config: dict[str, Any]) -> None:
+    """TensorFlow.js repeats the cell's options among those of the layer."""
+    for name in Entry(config["cell"]).config.keys() - {"name", "trainable", "dtype", "batch_input_shape"}:
+        config.pop(name, None)
+
+
 def saved_config(file: File) -> SavedConfig:
     root = read_description(file)
     with reading_config(file):
@@ -34,6 +40,8 @@ def saved_config(file: File) -> SavedConfig:
         for entry in filter(None, map(Entry.of, dicts_in(config))):
             if entry.kind == "InputLayer":
                 _mend_input(entry.config)
+            elif entry.kind == "RNN" and "cell" in entry.config:
+                _mend_rnn(entry.config)
         training = topology.get("training_config") or root.get("trainingConfig")
         version, backend = (str(topology.get(key, "")) for key in ("keras_version", "backend"))
         return SavedConfig(json.dumps(config), version, backend, training=json.dumps(training) if training else None)

@@ -5,13 +5,13 @@ from __future__ import annotations
 import io
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from tfckpt._lazy import Array, np
 from tfckpt._readers.tfjs.description import reading_json, whole_text
 from tfckpt._readers.tfjs.shards import JoinedShards, check_surplus, shard_named, too_short
 from tfckpt._storage.io import limits
-from tfckpt._storage.io.base import File, Reader, SeekingReader
+from tfckpt._storage.io.base import File, SeekingReader
 from tfckpt._storage.tensors.data import Data, region_of_whole, strings
 from tfckpt._storage.tensors.dtypes import BY_NAME, INT32, DType
 from tfckpt._storage.tensors.quantized import Rescaled, Widened
@@ -59,15 +59,14 @@ class _RescaledIntegers(Rescaled):
         return np.asarray(np.floor(values * self.scale + self.minimum + 0.5), np.int32)  # as Math.round does
 
 
-def _string_spans(reader: Reader, offset: int, count: int) -> Iterator[tuple[int, int]]:
+def _string_spans(stream: IO[bytes], offset: int, count: int, size: int) -> Iterator[tuple[int, int]]:
     """Where each string starts and ends. The last span of a file that is too short reaches beyond it."""
-    stream = io.BufferedReader(SeekingReader(reader), reader.file.gap)
     for _ in range(count):
         stream.seek(offset)
         start = offset + _LENGTH_BYTES
         offset = start + int.from_bytes(stream.read(_LENGTH_BYTES), "little")
         yield start, offset
-        if offset > reader.size:
+        if offset > size:
             return
 
 
@@ -77,8 +76,8 @@ class _ListedStrings(Stored):
     def load(self) -> Array:
         with self.open() as reader:
             content = bytes(reader.read(self.offset, self.length))
-            spans = _string_spans(reader, self.offset, self.size)
-            return strings([content[start - self.offset : end - self.offset] for start, end in spans], self.shape)
+        spans = _string_spans(io.BytesIO(content), 0, self.size, self.length)
+        return strings([content[start:end] for start, end in spans], self.shape)
 
     def read(self, region: Region) -> Array:
         return region_of_whole(self, region)
@@ -106,7 +105,8 @@ def _length(weight: ListedWeight, shards: JoinedShards, offset: int) -> int:
     end = offset + weight.least_bytes
     if weight.dtype.kind == "string" and offset < end <= shards.bounds[-1]:
         with shards.open() as reader:
-            end = max(end for _, end in _string_spans(reader, offset, math.prod(weight.shape)))
+            stream = io.BufferedReader(SeekingReader(reader), shards.gap)
+            end = max(end for _, end in _string_spans(stream, offset, math.prod(weight.shape), reader.size))
     if end > shards.bounds[-1]:
         raise too_short(shards, weight.name, end)
     return end - offset
