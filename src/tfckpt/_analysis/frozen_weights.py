@@ -12,6 +12,8 @@ from tfckpt._storage.tensors.data import Data
 
 #: TensorFlow.js's converter folds the op that reads a variable into its constant, or names it as a function's argument.
 _VARIABLE = re.compile(r"/resource$|/ReadVariableOp(_\d+)?$|/read$|^unknown(_\d+)?$")
+#: A batch norm's scale and offset, and a PReLU's slopes.
+_FOLDED = re.compile(r"/batchnorm(_\d+)?/(mul|sub)$|/FusedBatchNorm\w*/(Scaled|Offset)$|/Neg$")
 
 
 def marked_as_variables(graph: Graph) -> set[str]:
@@ -27,6 +29,12 @@ def frozen_weights(graph: Graph) -> dict[Node, str]:
     names = marked_as_variables(graph) | parts.keys()
     constants = (node for node in graph.nodes.values() if node.op == "Const" and node.name in names and not node.after)
     return {node: parts.get(node.name, "") for node in constants if _is_float_array(node)}
+
+
+def folded_variables(graph: Graph) -> set[str]:
+    """The constants that TensorFlow.js's converter has worked out from variables. They keep the names of those ops."""
+    constants = (node for node in graph.nodes.values() if node.op == "Const" and _FOLDED.search(node.name))
+    return {node.name for node in (*frozen_weights(graph), *filter(_is_float_array, constants))}
 
 
 def _is_float_array(constant: Node) -> bool:

@@ -21,6 +21,8 @@ _PART = re.compile(r"(?:^|_)(?:kernel|weights?|filters?|w|const|variable)(?:_\d+
 #: Scopes that TensorFlow's own functions make, and not the author.
 _LIBRARY_SCOPE = re.compile(r"(?:(?:Stateful)?PartitionedCall|Tensordot|einsum|batchnorm|cond|while)(?:_\d+)?")
 _CALL_SCOPE = re.compile(r"(?:Stateful)?PartitionedCall(?:_\d+)?")
+#: TensorFlow.js's converter leaves a variable as `scope/MatMul/ReadVariableOp`, or merges a scale into it.
+_FOLDED_READ = re.compile(r"ReadVariableOp(?:_\d+)?|merged_input")
 #: TensorFlow 2 freezes a table under the op that looks it up.
 FROZEN_TABLE = re.compile(r"(?:^|/)(?:embedding_lookup|Gather)(?:_\d+)?/(?:\d+|resource)$")
 _WORDS = {"convolution": "conv", "depthwise convolution": "depthwise", "transposed convolution": "conv_transpose"}
@@ -31,6 +33,8 @@ def _path(variable: str) -> LayerName:
     parts = [part for part in variable.split("/") if part]
     if len(parts) > 2 and parts[-1] == "resource" and parts[-2].startswith("ReadVariableOp"):
         parts[-3:] = ["kernel"]
+    elif len(parts) > 2 and _FOLDED_READ.fullmatch(parts[-1]):
+        parts[-2:] = ["kernel"]
     elif FROZEN_TABLE.search(variable):
         parts[-2:] = ["weights"]
     while len(parts) > 1 and _CALL_SCOPE.fullmatch(parts[0]):  # TensorFlow.js keeps the calls that it wrote out

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Mapping
 
 from tfckpt import _names
-from tfckpt._analysis.frozen_weights import frozen_weights, marked_as_variables
+from tfckpt._analysis.frozen_weights import folded_variables, marked_as_variables
 from tfckpt._graph.graph import Graph, Node, Value, all_nodes, needed
 from tfckpt._graph.ops.layers import LAYER
 from tfckpt._graph.passes.dropout import RATE, TAKEN_IN
@@ -32,8 +32,8 @@ def trains(program: Program, frozen: Container[str]) -> Callable[[Node], bool]:
     if program.state.variables:
         return lambda constant: constant.stored is not None and constant.stored.key not in frozen
     marked = marked_as_variables(program.graph)
-    if program.network.kind == "tfjs":  # what its converter works out from a variable, such as a bias, has no mark
-        marked |= {node.name for node in frozen_weights(program.graph)}
+    if program.network.kind == "tfjs":
+        marked |= folded_variables(program.graph)
     return lambda constant: key_of(constant) in marked if marked else "_name" in constant.attrs and is_weight(constant)
 
 

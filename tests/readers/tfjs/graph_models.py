@@ -180,6 +180,7 @@ def _tables(m, table_in_model):
     m.nodes = []
     table = m.op("HashTableV2", name="table", **kinds)
     entries = m.constant(np.array(["äpfel".encode(), b"", b"pear"], object)), m.constant(np.int64([3, 1, 2]))
+    entries = m.op("Identity", entries[0], "^" + m.op("NoOp", f"^{table}"), T=text), entries[1]
     m.op("LookupTableImportV2", table, *entries, name="out", Tin=text, Tout=wide)
     m.root["modelInitializer"] = {"node": m.nodes}
     return words, words_table, table

@@ -1,14 +1,15 @@
 """Finding a model's files, reading its weights, and what is said of files that are wrong."""
 
 import json
+import math
 import pickle
 import shutil
 import tracemalloc
 
 import numpy as np
 import pytest
-from readers.tfjs.every_way import assert_all_agree, run
-from readers.tfjs.graph_models import built, stored, write
+from readers.tfjs.every_way import assert_all_agree, in_torch, run
+from readers.tfjs.graph_models import FLOAT, Model, built, stored, write
 
 import tfckpt
 from support import assert_same
@@ -214,6 +215,32 @@ def test_keras_3s_operations_are_told_from_its_layers(keras_on_torch, tmp_path):
     assert_all_agree(run(path, [X]), expected)
     tfckpt.export(path, tmp_path / "m.keras")
     assert_all_agree(keras_on_torch("keras_written.answers", tmp_path / "m.keras", [X], False), expected)
+
+
+@pytest.mark.parametrize(
+    ("step", "expected"),
+    [
+        ("Tanh", np.tanh),
+        ("_FusedHardSwish", lambda y: y * np.clip(y + 3, 0, 6) / 6),
+        ("_MklSwish", lambda y: y / (1 + np.exp(-y))),
+        ("GeluExact", lambda y: y * (1 + np.vectorize(math.erf)(y / 2**0.5)) / 2),
+        ("GeluApproximate", lambda y: y * (1 + np.tanh((2 / np.pi) ** 0.5 * (y + 0.044715 * y**3))) / 2),
+    ],
+)
+def test_a_step_that_tensorflow_fuses_and_tensorflow_js_lacks_runs(tmp_path, step, expected):
+    model, x = Model(), X - 0.6
+    operands = model.fed("x", x), model.constant(KERNEL * 4), model.constant(BIAS)
+    model.op("_FusedMatMul", *operands, T=FLOAT, fused_ops=["BiasAdd", step], num_args=1)
+    assert_all_agree(run(model.write(tmp_path), [x]), [expected(x @ KERNEL * 4 + BIAS)])
+
+
+def test_what_the_converter_folded_from_variables_trains_and_other_constants_do_not(tmp_path):
+    model = Model()
+    y = model.op("MatMul", model.fed("x", X), model.constant(KERNEL), T=FLOAT)
+    y = model.op("Prelu", y, model.constant(BIAS, name="p_re_lu/Neg"))
+    y = model.op("Mul", y, model.constant(BIAS, name="bn/batchnorm/mul"), T=FLOAT)
+    model.op("Sub", model.op("Exp", y, T=FLOAT), model.constant(BIAS, name="anchors"), T=FLOAT)
+    assert in_torch(model.write(tmp_path), [X], tmp_path)[1] == KERNEL.size + 2 * BIAS.size
 
 
 def test_a_layer_whose_weights_have_other_names_is_refused(tmp_path):

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from functools import partial
 
 from tfckpt._graph.graph import Node, Value, rank_of
 from tfckpt._graph.ops.build import Builder
@@ -40,7 +41,7 @@ class _Steps(Builder):
         return self.op("AddV2", self.op("Relu", x), below)
 
     def gelu(self, x: Value, is_exact: bool) -> Value:
-        number: Callable[[float], Value] = lambda value: self.number(value, x)  # noqa: E731
+        number = partial(self.number, beside=x)
         if is_exact:
             curve = self.op("Erf", self.op("Mul", x, number(math.sqrt(0.5))))
         else:
@@ -65,6 +66,11 @@ class _Steps(Builder):
                 return self.op(name, x, alpha=float(attrs.get("leakyrelu_alpha", 0.2)))
             case "Prelu":
                 return self.prelu(x, next(arguments))
+            case "_FusedHardSwish":  # TensorFlow fuses this for oneDNN
+                gate = self.op("Relu6", self.op("AddV2", x, self.number(3, x)))
+                return self.op("Mul", x, self.op("Mul", gate, self.number(1 / 6, x)))
+            case "_MklSwish":
+                return self.op("Mul", x, self.op("Sigmoid", x))
             case "GeluExact" | "GeluApproximate":
                 return self.gelu(x, name == "GeluExact")
             case "FusedBatchNorm":

@@ -8,7 +8,7 @@ from typing import Any
 
 from tfckpt._graph.graph import Graph, Node, Value
 from tfckpt._graph.network import Network, Signature
-from tfckpt._graph.ops import Trait, has
+from tfckpt._graph.ops import Trait, has, source_of
 from tfckpt._graph.rewrite import Rewriter, with_bodies
 from tfckpt._graph.shapes import shape_text
 from tfckpt._readers.keras.entries import dicts_in
@@ -146,7 +146,7 @@ def _tables(setup: Rewriter, graph: Graph, root: Mapping[str, Any], signature: M
     tables = {node.name: setup[node.outputs[0]] for node in shared if ops.get(node.name) == node.op}
     made = _resources(setup.old, (root.get("initializerSignature") or {}).get("outputs"))
     wanted = _resources(graph, signature.get("inputs"))
-    return tables | {value.node.name: setup[made[number]] for number, value in wanted.items()}
+    return tables | {value.node.name: source_of(setup[made[number]]) for number, value in wanted.items()}
 
 
 def _network(root: dict[str, Any], graph_def: Message, file: File, data: Mapping[str, Data]) -> Network:
@@ -161,6 +161,8 @@ def _network(root: dict[str, Any], graph_def: Message, file: File, data: Mapping
         setup = Rewriter(setup_reader.graph, into=main.new)
         _Restorer(setup_reader, data, functions).copy(setup)
         setup.close_loops()
+        for node in main.new.nodes.values():  # a table is always filled before it is used, so nothing has to wait
+            node.after = [earlier for earlier in node.after if earlier.op != "NoOp"]
         tables = _tables(setup, reader.graph, root, stated)
     restorer.copy(main, tables)
     network = Network("tfjs", main.finish())
