@@ -52,6 +52,8 @@ def difference(layer: Layer) -> str | None:
     assert layer.cell is not None
     if layer.kind == "GRU" and not layer.cell.reset_after:
         return "its GRU resets the state before the product, and nn.GRU after. Use Keras's GRU with reset_after=True"
+    if layer.cell.clip:
+        return f"its LSTM clips the cell state at {layer.cell.clip:g}, and nn.LSTM does not. Build it without that"
     if any(gate.activation.name == "HardSigmoid" for gate in layer.cell.gates.values()):
         return "its gates have a hard sigmoid, and PyTorch's do not. Build it with recurrent_activation='sigmoid'"
     return None

@@ -142,7 +142,7 @@ def _recurrent(
     elif "lengths" in given:
         mask = build.range(x.size(1)) < given["lengths"].known((None,)).cast(INT64).unsqueezed([1])
     inputs = [x, kernel, state, given.get("bias"), mask, *map(given.get, "hc"[: len(node.outputs) - 1])]
-    attrs = {name: node.attrs[name] for name in ("activations", "reset_after")}
+    attrs = {name: node.attrs.get(name) for name in ("activations", "reset_after", "clip")}
     every, *lasts = build.node(
         node.op[1:], inputs, [x.dtype] * len(node.outputs), units=units, by_lengths="mask" not in given, **attrs
     )

@@ -52,7 +52,8 @@ def find_layers(graph: Graph) -> list[Layer]:
 
     found = list(search(Weights(graph), ()))
     # Keras runs one step before its loop, to learn the shapes. Taken alone, a plain RNN's step is two dense layers.
-    recurrent = {key for layer in found if layer.kind == "RNN" for key in layer.keys}
+    # And of an unrolled cell's first step, a converter leaves only the product with the input.
+    recurrent = {key for layer in found if layer.cell for key in layer.keys}
     return [layer for layer in found if layer.kind != "dense" or recurrent.isdisjoint(layer.keys)]
 
 

@@ -89,9 +89,19 @@ class Cells:
                 gates = {"i": sums[_INPUT_GATE], "f": sums[_GATE], "c": sums[_CANDIDATE], "o": o}
                 arithmetic = self._matcher.nodes(unclipped, found.values())
                 step = _CellStep(gates, self._state_of(gates["f"].sum), [*arithmetic, *nodes])
-                step.plain &= unclipped is c
-                return step.layer("LSTM", (h, c), (handed_on(found[_OLD]),), last=last)
+                clip = self._bound(c, unclipped) if last == TANH else 0.0
+                step.plain &= unclipped is c or clip > 0
+                step.nodes += [c.node] if clip else []
+                return step.layer("LSTM", (h, c), (handed_on(found[_OLD]),), last=last, clip=clip)
         return None
+
+    def _bound(self, clipped: Value, x: Value) -> float:
+        """For one op that keeps x within a number and its negative, that number. Otherwise 0."""
+        node = clipped.node
+        if node.op != "ClipByValue" or len(node.inputs) != 3 or node.inputs[0] is not x:
+            return 0.0
+        low, high = map(self.weights.scalar, node.inputs[1:])
+        return high if high and low == -high and high > 0 else 0.0
 
     def _gru(self, h: Value) -> Layer | None:
         found, sums = next(self._matches(_GRU_H, h), (None, {}))
@@ -212,10 +222,11 @@ class _CellStep:
         *,
         last: Activation | None = None,
         reset_after: bool = False,
+        clip: float = 0.0,
     ) -> Layer:
         inputs, states, h = list(dict.fromkeys(self.inputs)), (self.state, *more_states), new_states[0]
-        plain = self.plain and len(inputs) == 1
-        cell = Cell(self.gates, self.units, inputs[0] if inputs else None, states, new_states, plain, last, reset_after)
+        plain, x = self.plain and len(inputs) == 1, inputs[0] if inputs else None
+        cell = Cell(self.gates, self.units, x, states, new_states, plain, last, reset_after, clip)
         return _cell_layer(kind, h.node, list(dict.fromkeys([*self.nodes, h.node])), cell)
 
 

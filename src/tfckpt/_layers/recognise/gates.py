@@ -22,10 +22,12 @@ _CLIPPED = (
     | op("ClipByValue", _LINE, 0, _TOP)
     | op("Maximum", op("Minimum", _LINE, _TOP), 0)
     | op("Minimum", op("Maximum", _LINE, 0), _TOP)
+    | op("Relu", op("Minimum", _LINE, _TOP))
+    | op("Minimum", op("Relu", _LINE), _TOP)
 )
 #: Keras 2 writes clip(0.2 * x + 0.5, 0, 1), and Keras 3 writes relu6(x + 3) / 6.
 _HARD_SIGMOID = _CLIPPED * _GAIN / _DIVISOR
-_LAST_OPS = ("Relu6", "ClipByValue", "Maximum", "Minimum", "Mul", *DIVISIONS)
+_LAST_OPS = ("Relu", "Relu6", "ClipByValue", "Maximum", "Minimum", "Mul", *DIVISIONS)
 #: The names that stand for numbers, each with its value where the graph leaves it out.
 _DEFAULTS = {_SLOPE: 1.0, _RUN: 1.0, _SHIFT: 0.0, _TOP: 6.0, _GAIN: 1.0, _DIVISOR: 1.0}
 

@@ -72,11 +72,13 @@ class Cell:
     input: Value | None
     states: tuple[Value, ...]
     new_states: tuple[Value, ...]
-    #: Whether the gates say all that it computes. Peepholes, clipping or dropout inside the step make this false.
+    #: Whether the gates say all that it computes. Peepholes or dropout inside the step make this false.
     plain: bool
     #: What an LSTM applies to its new c.
     output_activation: Activation | None = None
     reset_after: bool = False
+    #: An LSTM's new c is clipped to this and its negative, unless it is 0.
+    clip: float = 0.0
 
     @property
     def gate_order(self) -> str:

@@ -7,6 +7,7 @@ Without a mask they give what the `nn` layer does. With one, the last states hav
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from tfckpt._graph.graph import Node, Value
 from tfckpt._layers.raising.recurrent.fused import GATE_ORDERS
@@ -53,6 +54,7 @@ def _in_its_own_layout(
     inputs = [x, *one_direction(kernel, state, given.get("bias")), mask, *starts]
     attrs = activation_attributes(op, node.attrs["activations"])
     attrs |= {"hidden_size": units, "batch_first": batch_first, "linear_before_reset": node.attrs["reset_after"]}
+    attrs["cell_clip"] = node.attrs.get("clip")
     every, *lasts = build.node(op, inputs, [x.dtype] * len(node.outputs), **attrs)
     every, rows = every.known(shape), shape[order[1]]
     if mask is None:
@@ -74,11 +76,13 @@ def _activations(node: Node) -> list[str]:
 
 
 def _constructor(node: Node, width: int, bias: bool) -> str:
-    sizes, options = (width, node.attrs["hidden_size"]), {"bias": None if bias else False}
-    options["batch_first"] = node.attrs["batch_first"] or None
+    sizes = width, node.attrs["hidden_size"]
+    options: dict[str, Any] = {"bias": None if bias else False, "batch_first": node.attrs["batch_first"] or None}
     usual = USUAL_ACTIVATIONS[node.op]
     given, reset_after = tuple(node.attrs.get("activations", usual)), node.attrs.get("linear_before_reset")
-    if given == usual and (node.op != "GRU" or reset_after):
+    if clip := node.attrs.get("cell_clip"):
+        options["clip"] = number(clip)
+    elif given == usual and (node.op != "GRU" or reset_after):
         return call(f"nn.{node.op}", *sizes, **options)
     if (node.op, given) == ("RNN", ("Relu",)):
         return call("nn.RNN", *sizes, nonlinearity="'relu'", **options)

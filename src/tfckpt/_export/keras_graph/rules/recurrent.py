@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from tfckpt._export.keras.calls import NewLayer, layer
 from tfckpt._export.keras_graph import arrays
 from tfckpt._export.keras_graph.arrays import elementwise
+from tfckpt._export.keras_graph.rules.clipped_lstm import clipped_loop
 from tfckpt._export.keras_graph.rules.layers import with_channels
 from tfckpt._export.keras_graph.walk import GraphWalk, writes
 from tfckpt._export.keras_graph.weights import Unread
@@ -118,6 +119,15 @@ def _at_masked_steps(walk: GraphWalk, node: Node, output: Item, mask: Item, firs
     return elementwise(walk, "Where", has_begun, output, arrays.unsqueezed(walk, first, [1]))
 
 
+def _clipped(walk: GraphWalk, node: Node, lstm: NewLayer, x: NewTensor, width: int) -> list[Item | None]:
+    loop = walk.once(("loop", lstm), lambda: clipped_loop(lstm, width, node.attrs["clip"]))
+    units, gives_all = node.attrs["units"], loop.config["return_sequences"]
+    states = walk.call(loop, [x], [*x.shape[: 1 + gives_all], 2 * units + width], "float32")
+    last = {1: -1} if gives_all else {}
+    lasts = [arrays.indexed(walk, states, {**last, states.ndim - 1: slice(at, at + units)}) for at in (0, units)]
+    return [arrays.indexed(walk, states, {2: slice(units)}) if gives_all else None, *lasts]
+
+
 @writes("LSTM GRU RNN", takes_unread=True)
 def _recurrent(
     walk: GraphWalk, node: Node, x: Any, kernel: Any, state: Any, bias: Any, *rest: Any
@@ -138,6 +148,8 @@ def _recurrent(
     elif calls == [node] and node.graph.name == "" and (forwards := _unflipped(x)):
         x, options["go_backwards"] = forwards, True
     new = walk.once(("cell", calls[0]), lambda: _layer(walk, node, (kernel, state, bias), **options))
+    if node.attrs["clip"]:
+        return _clipped(walk, node, new, x, kernel.data.shape[-1])
     output = walk.call(new, [x], [*x.shape[: 2 if options["return_sequences"] else 1], units], "float32", **given)
     states = [
         NewTensor(keras, output.dtype, (x.shape[0], units)) for keras in output.keras.outputs(len(node.outputs))[1:]

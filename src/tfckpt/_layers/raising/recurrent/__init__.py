@@ -6,6 +6,7 @@ expects.
 
 from __future__ import annotations
 
+import math
 from functools import cached_property
 
 from tfckpt._graph.graph import Graph, Node, Value, all_nodes, inner_nodes
@@ -56,8 +57,11 @@ def _may_have_cells(graph: Graph) -> bool:
 
 
 def _with_fused_loops(graph: Graph, shared: CellWeights) -> Graph:
-    has_loops = any(node.op in LOOP_OPS or node.op in CUDNN_OPS for node in all_nodes(graph))
-    return simplified(_Fuser(graph, shared).run()) if has_loops else graph
+    """A loop may take its length from what another gives, which is known only once that one is fused."""
+    before = math.inf
+    while 0 < (count := sum(node.op in LOOP_OPS or node.op in CUDNN_OPS for node in all_nodes(graph))) < before:
+        graph, before = simplified(_Fuser(graph, shared).run()), count
+    return graph
 
 
 class _Fuser:
@@ -108,16 +112,31 @@ class _Fuser:
         self.rewriter.values.update({value: counterpart for value, counterpart in new.items() if counterpart})
         self.gone.update(value.node for value in new)
 
+    def _to_last_item(self, rows: Value, axis: int, keeps_all: bool) -> list[Value] | None:
+        """If only the last of the rows along the axis is used: the values from here up to those that hold it."""
+        way = [rows]
+        for node, _ in rows.uses:
+            index = [item if item != slice(None, None, 1) else slice(None) for item in self.known.index(node) or ()]
+            last, others = index[axis : axis + 1], [*index[:axis], *index[axis + 1 :]]
+            swaps = node.op == "Transpose" and not axis and self.known.integers(node.inputs[1]) == [1, 0, 2]
+            if swaps and (further := self._to_last_item(node.outputs[0], 1, keeps_all)):
+                way += further
+            elif (last == [-1] or (last == [0] and not keeps_all)) and all(item == slice(None) for item in others):
+                way += node.outputs
+            else:
+                return None
+        return None if rows in self.graph.results else way
+
     def _in_place_of_list(
         self, items: Value, sequences: Sequences, item: Value, keeps_all: bool
     ) -> dict[Value, Value | None]:
         """Values for the list, or better for what is made of it. Often that is only its last item."""
         stacks = [use.node.outputs[0] for use in items.uses if use.node.op == "TensorListStack"]
         only_stacked = len(stacks) == len(items.uses) and items not in self.graph.results
-        taken = [use.node.outputs[0] for stack in stacks for use in stack.uses]
-        is_result = any(stack in self.graph.results for stack in stacks)
-        if only_stacked and not is_result and all(self.known.index(value.node) == [-1] for value in taken):
-            return {**dict.fromkeys(stacks), **dict.fromkeys(taken, sequences.last_step(item))}
+        ways = [self._to_last_item(stack, 0, keeps_all) for stack in stacks]
+        if only_stacked and all(way is not None for way in ways):
+            on_the_way = [value for way in ways for value in way or ()]
+            return {x: sequences.last_step(item) if x.node.op == "StridedSlice" else None for x in on_the_way}
         build = sequences.build
         rows = sequences.every_step(item) if keeps_all else build.op("ExpandDims", sequences.last_step(item), 0)
         return {

@@ -11,14 +11,15 @@ Inputs   x                 [steps, batch, in]
 Outputs  h at every step, [steps, batch, units]. Then the last h, and an LSTM's last c.
 
 The attribute `activations` has the gates', the candidate's, and the one that an LSTM applies to c. A plain RNN has
-only one. The gates lie in ONNX's order. `keys` names the weights that they were taken from.
+only one. The gates lie in ONNX's order. `keys` names the weights that they were taken from. An LSTM that has
+`clip` keeps c within that and its negative. It applies a tanh to c, starts from zeros, and takes every step.
 """
 
 from __future__ import annotations
 
 import posixpath
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tfckpt._graph.graph import Graph, Node, Value
 from tfckpt._graph.ops.build import Builder
@@ -29,6 +30,8 @@ from tfckpt._lazy import Array, np
 from tfckpt._storage.tensors.data import Data, InMemory
 
 GATE_ORDERS = {"LSTM": "iofc", "GRU": "zrh", "RNN": "h"}
+#: From here on a tanh is 1 in float32, so a step's h is the same whether its c is clipped or not.
+TANH_IS_FLAT = 9.5
 
 #: Those that ONNX Runtime has in its LSTM and GRU, and in its plain RNN.
 _GATED_ACTIVATIONS = frozenset({"Sigmoid", "Tanh", "Relu", "HardSigmoid", "Linear", "Elu", "Softsign"})
@@ -47,6 +50,7 @@ class FusedCell(NamedTuple):
     reset_after: bool = False
     #: Of the weights that it is made from.
     keys: Sequence[str] = ()
+    clip: float = 0.0
 
 
 def weight_constants(build: Builder, arrays: Sequence[Array | Data | None]) -> dict[str, Value]:
@@ -56,7 +60,11 @@ def weight_constants(build: Builder, arrays: Sequence[Array | Data | None]) -> d
 
 def add_fused(build: Builder, cell: FusedCell, x: Value, optional: Mapping[str, Value | None]) -> Node:
     given = {name: value for name, value in {**cell.weights, **optional}.items() if value is not None}
-    attrs = {"activations": cell.activations, "reset_after": cell.reset_after, "keys": cell.keys}
+    attrs: dict[str, Any] = {"activations": cell.activations, "reset_after": cell.reset_after, "keys": cell.keys}
+    if cell.clip:
+        if len(given) > len(cell.weights):
+            raise NoFit
+        attrs["clip"] = cell.clip
     outputs = [(cell.weights["kernel"].dtype, None)] * (3 if cell.kind == "LSTM" else 2)
     later = tuple(given)[2:]  # those after the two kernels
     return build.add(cell.kind, f"_{cell.kind}", [x, *given.values()], {"optional": later, **attrs}, *outputs)
@@ -81,14 +89,15 @@ class CellWeights:
             scope = posixpath.commonpath([weight.weight.node.scope.lstrip("/") for weight in layer.weights])
             build = Builder(self.graph, scope, layer.node.origin)
             constants = weight_constants(build, self._data[key])
-            self._added[key] = FusedCell(layer.kind, activations, constants, cell.reset_after, tuple(layer.keys))
+            keys = tuple(layer.keys)
+            self._added[key] = FusedCell(layer.kind, activations, constants, cell.reset_after, keys, cell.clip)
         return self._added[key]
 
 
 def cell_identity(layer: Layer) -> Hashable:
     """The same for each use of a cell. Raises NoFit for a cell that no fused node computes."""
     assert layer.cell is not None
-    return (_activations(layer.kind, layer.cell), layer.cell.reset_after, *_contents(layer.cell))
+    return (_activations(layer.kind, layer.cell), layer.cell.reset_after, layer.cell.clip, *_contents(layer.cell))
 
 
 def _activations(kind: str, cell: Cell) -> tuple[Activation, ...]:
@@ -119,10 +128,10 @@ def _arrays(layer: Layer, cell: Cell) -> list[Array | None]:
     stored = {node: node.attrs["value"].load() for node in nodes}
 
     def matrix(parts: Iterable[View | None]) -> Array:
-        return np.concatenate([_values(view, stored).T for view in parts if view is not None])
+        return np.concatenate([values_of(view, stored).T for view in parts if view is not None])
 
     def total(biases: Iterable[View], constant: float = 0.0) -> Array:
-        return sum((_values(view, stored).reshape(-1) for view in biases), np.full(cell.units, constant, np.float32))
+        return sum((values_of(view, stored).reshape(-1) for view in biases), np.full(cell.units, constant, np.float32))
 
     biases = [*(total(gate.biases, gate.constant) for gate in gates), *(total(gate.state_biases) for gate in gates)]
     has_bias = any(gate.biases or gate.state_biases or gate.constant for gate in gates)
@@ -133,10 +142,13 @@ def _arrays(layer: Layer, cell: Cell) -> list[Array | None]:
     ]
 
 
-def _values(view: View, stored: Mapping[Node, Array]) -> Array:
+def values_of(view: View, stored: Mapping[Node, Array] = {}) -> Array:
+    """Of an exact view of constants. `stored` has those that are loaded already."""
     values = np.zeros(view.shape, np.float32)
     for piece in view.pieces:
-        values[piece.place] = _part(piece, stored[piece.weight.node]).transpose(piece.order).reshape(piece.shape)
+        node = piece.weight.node
+        whole = stored[node] if node in stored else node.attrs["value"].load()
+        values[piece.place] = _part(piece, whole).transpose(piece.order).reshape(piece.shape)
     return values
 
 

@@ -70,7 +70,7 @@ class Run:
 
     def take_in_selects(self, known: Weights) -> None:
         """Raises NoFit if what a step computes for a row that skips it can be seen."""
-        starts_at_zero = known.filling(self.cells[0].states[0]) == 0
+        starts_at_zero = all(known.filling(h) == 0 for h in self.cells[0].states[:1])
         held: set[Value] = set()
         for number, (cell, test) in enumerate(zip(self.cells, self.tests, strict=False)):
             earlier, held = held, set()
@@ -128,6 +128,8 @@ def _link(before: Layer, after: Layer, known: Weights) -> list[RowTest] | None:
     first, states = _cell(before), _cell(after).states
     if states == first.new_states:
         return []
+    if not first.states:
+        return None
     choices = [row_choice(state.node, known) for state in states]
     wanted = zip(choices, first.new_states, first.states, strict=True)
     test = choices[0].test if choices[0] else None
@@ -167,7 +169,7 @@ def runs_among(steps: Sequence[Layer], known: Weights) -> list[Run]:
     #: By the last h.
     open_chains: dict[Value, tuple[list[Layer], list[RowTest]]] = {}
     for step in steps:
-        h = _cell(step).states[0]
+        h = (*_cell(step).states, step.output)[0]
         choice = row_choice(h.node, known)
         chain = open_chains.get(choice.taken if choice else h)
         if chain and (tests := _link(chain[0][-1], step, known)) is not None:

@@ -17,6 +17,7 @@ from tfckpt._graph.passes.prune import without_unused
 from tfckpt._graph.rewrite import Rewriter, rewrite, with_bodies
 from tfckpt._graph.walks import grouped_by, reach, sources_first
 from tfckpt._layers.raising.layer_ops import is_float32
+from tfckpt._layers.raising.recurrent.first_steps import with_first_steps
 from tfckpt._layers.raising.recurrent.fused import CellWeights, NoFit, add_fused, cell_identity
 from tfckpt._layers.raising.recurrent.runs import Run, runs_among
 from tfckpt._layers.raising.recurrent.shortcuts import with_states_apart, without_shortcuts
@@ -34,7 +35,7 @@ def _is_one_row(value: Value) -> bool:
 def _identity(layer: Layer) -> object:
     """The same for the steps of one cell. None for a step that no fused node computes."""
     cell = layer.cell
-    if cell is None or cell.input is None or not cell.plain or not is_float32(layer.output):
+    if cell is None or cell.input is None or not cell.plain or cell.clip or not is_float32(layer.output):
         return None
     sides = [cell.input, *cell.states]
     is_broadcast = _is_one_row(cell.input) and not _is_one_row(layer.output)
@@ -128,7 +129,7 @@ def _in_one_graph(graph: Graph, single_steps: bool, shared: CellWeights | None) 
         return graph
     known = Weights(flat)
     steps: dict[object, list[Layer]] = grouped_by(cells_in(known), _identity)
-    cells = {key: runs_among(own, known) for key, own in steps.items() if key is not None}
+    cells = {key: runs_among(with_first_steps(own, known), known) for key, own in steps.items() if key is not None}
     order: Sequence[_Part] = _schedule(flat, cells, single_steps) if cells else ()
     if not cells:
         return graph

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from tfckpt._graph.graph import Node
+from tfckpt._layers.raising.recurrent.fused import TANH_IS_FLAT
 from tfckpt._layers.recognise.layer import Activation
 from tfckpt._storage.tensors.dtypes import INT32, INT64
 from tfckpt._translate.primitives.builder import OpBuilder
@@ -45,6 +47,22 @@ def _taken_steps_first(x: Operand, mask: Operand) -> Operand:
     return rows_at(x, top(urgency.transposed([1, 0]), count)[1].cast(INT64).transposed([1, 0]))
 
 
+def _clipped_steps(x: Operand, weights: Sequence[Operand | None], clip: float, **attrs: Any) -> list[Operand]:
+    """ONNX's own `clip` is for the sums of the gates. So its LSTM takes one step at a time."""
+    build, units = x.build, attrs["hidden_size"]
+    steps, rows, _ = x.shape or ()
+
+    def step(turn: Operand, *states: Operand) -> list[Operand]:
+        given = [x.take(turn).unsqueezed([0]), *weights, None, *states]
+        _, hidden, memory = build.node("LSTM", given, [x.dtype] * 3, **attrs)
+        if clip < TANH_IS_FLAT:
+            hidden = hidden * math.tanh(clip) / memory.apply("Abs").apply("Max", clip).apply("Tanh")
+        return [hidden, memory.apply("Clip", -clip, clip), hidden.known((1, rows, units)).squeezed([0])]
+
+    *lasts, every = build.repeated(x.size(0), [build.zeros([1, x.size(1), units], x.dtype)] * 2, step)
+    return [every.known((steps, rows, units)), *(last.known((1, rows, units)).squeezed([0]) for last in lasts)]
+
+
 @lowers("_LSTM _GRU _RNN")
 def _whole_sequence(
     build: OpBuilder, node: Node, x: Operand, kernel: Operand, state: Operand, *rest: Operand
@@ -63,11 +81,13 @@ def _whole_sequence(
         return None if tensor is None else tensor.unsqueezed([0])
 
     inputs = [x.known((steps, rows, width)), *map(one_direction, (kernel, state, given.get("bias")))]
+    attrs = activation_attributes(node.op[1:], node.attrs["activations"])
+    if "clip" in node.attrs:
+        return _clipped_steps(x.known((steps, rows, width)), inputs[1:], node.attrs["clip"], hidden_size=units, **attrs)
     inputs.append(None if lengths is None else build.as_sizes(lengths, INT32))
     inputs += [one_direction(given.get(name)) for name in names]
     while inputs[-1] is None:
         inputs.pop()
-    attrs = activation_attributes(node.op[1:], node.attrs["activations"])
     attrs |= {"linear_before_reset": 1} if node.attrs["reset_after"] else {}
     attrs["_memory_is_used"] = any(value.is_used for value in node.outputs[2:])
     every, *lasts = build.node(node.op[1:], inputs, [x.dtype] * len(node.outputs), hidden_size=units, **attrs)
