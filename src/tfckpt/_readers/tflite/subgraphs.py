@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from tfckpt._graph.graph import OPAQUE_TFLITE, Graph, Node, Value
-from tfckpt._graph.ops.build import Body, Builder
+from tfckpt._graph.ops.build import Builder
 from tfckpt._graph.passes.quantization import rounded
 from tfckpt._lazy import np
 from tfckpt._readers.tflite import ops  # noqa: F401 - importing it fills the table
@@ -17,6 +17,7 @@ from tfckpt._readers.tflite.builder import TRANSLATIONS, OpaqueOperatorError, Op
 from tfckpt._readers.tflite.constants import real_type
 from tfckpt._readers.tflite.ops.flex import FLEX
 from tfckpt._readers.tflite.schema import LiteModel, LiteTensor, Operator
+from tfckpt._readers.tflite.variables import VariableValues
 from tfckpt._readers.tflite.weights import DECODERS, LiteWeights, names_in
 from tfckpt._storage.io import limits
 from tfckpt._storage.tensors.data import Data
@@ -69,6 +70,7 @@ class SubgraphReader:
         #: The operators run in the file's order. These are the last that read or changed a variable or a file.
         self.last_effects: list[Node] = []
         self.has_changes = False
+        self.variables = VariableValues()
 
     def inner(self, number: int, graph: Graph) -> SubgraphReader:
         """For a subgraph that one of this one's operators runs."""
@@ -90,8 +92,7 @@ class SubgraphReader:
         self._values.update(zip(self.subgraph.inputs, arguments, strict=True))
         for position, operator in enumerate(self.subgraph.operators):
             self._operator(position, operator)
-        results = [self._value(index) for index in self.subgraph.outputs]
-        return list(map(self.graph.own, results)) if isinstance(self.graph, Body) else results
+        return [self._value(index) for index in self.subgraph.outputs]
 
     def _name_of(self, index: int, otherwise: str) -> str:
         return self.prefix + next(iter(names_in(self.subgraph.tensors[index])), otherwise)

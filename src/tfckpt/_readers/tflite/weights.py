@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from typing import NamedTuple, TypeAlias
 
 from tfckpt._graph.graph import FreshNames
+from tfckpt._readers.tflite.cell_names import CellNamer
 from tfckpt._readers.tflite.constants import INT8, UINT8, real_type
 from tfckpt._readers.tflite.operators import LAYERS
 from tfckpt._readers.tflite.schema import LiteModel, LiteSubgraph, LiteTensor, Operator
@@ -179,10 +180,23 @@ class LiteWeights:
                 return name[: own.start()]
         return results[0].rpartition("/")[0] if results else ""
 
+    def _name_cells(self, uses: dict[str, list[_Use]]) -> dict[str, str]:
+        """Gives the name of each weight of a recurrent cell that is written out in operators."""
+        keys = {(use.place[0], use.operator.inputs[use.slot]): key for key, own in uses.items() for use in own}
+        names: dict[str, str] = {}
+        for scope, parts, places in CellNamer(self._model, names_in, keys).cells():
+            known = next(
+                (names[key].rpartition("/")[0] for key, part in parts.items() if part == "kernel" and key in names), ""
+            )
+            layer = known or self._layers_taken.new(scope)
+            names = {key: f"{layer}/{part}" for key, part in parts.items()} | names
+            self.layers |= dict.fromkeys(places, layer)
+        return names
+
     def _bind(self, by_key: dict[str, list[_Use]]) -> None:
         weights = {key for key, uses in by_key.items() if self._is_weight(key, uses)}
         held = [(use, key) for key in weights for use in by_key[key] if use.part]
-        names: dict[str, str] = {}
+        names = self._name_cells({key: by_key[key] for key in weights})
         for use, key in sorted(held, key=lambda pair: (pair[0].place, pair[0].slot)):
             if use.place not in self.layers and key in names:
                 self.layers[use.place] = names[key].rpartition("/")[0]

@@ -2,16 +2,26 @@
 
 from __future__ import annotations
 
+from tfckpt._graph.evaluator import Evaluator
 from tfckpt._graph.graph import Value
 from tfckpt._readers.tflite.builder import OperatorBuilder, translates
 from tfckpt._storage.tensors.dtypes import INT32
+
+
+def _with_batch_moved(build: OperatorBuilder, x: Value, sizes: list[int]) -> Value | None:
+    """With a batch of 1, the converter writes a reshape for the transposition before and after a recurrent layer."""
+    if x.shape is None or len(sizes) != 3 or sorted(sizes[:2])[0] != 1 or sizes[0] == sizes[1]:
+        return None
+    if x.shape == (sizes[1], sizes[0]) and x.kind == "bool" and sizes[2] == 1:
+        x = build.op("ExpandDims", x, -1)
+    return build.op("Transpose", x, [1, 0, 2]) if x.shape == (sizes[1], sizes[0], sizes[2]) else None
 
 
 @translates("RESHAPE")
 def _reshape(build: OperatorBuilder, x: Value, shape: Value | None = None) -> Value:
     """Early converters put the shape in the options, and wrote [0] for a scalar's."""
     if shape is not None and shape.kind == "int" and build.rank(shape, 1) == 1:
-        return build.op("Reshape", x, shape)
+        return _with_batch_moved(build, x, Evaluator().integers(shape) or []) or build.op("Reshape", x, shape)
     stated = build.options["new_shape"]
     return build.op("Reshape", x, build.vector(() if stated == (0,) else stated))
 

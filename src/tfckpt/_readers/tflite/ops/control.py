@@ -3,37 +3,88 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tfckpt._graph.attributes import Function
 from tfckpt._graph.graph import Node, Value
 from tfckpt._graph.ops.build import Body, Builder
+from tfckpt._graph.passes.row_lists import loop_over_lists
 from tfckpt._readers.tflite.builder import OpaqueOperatorError, OperatorBuilder, translates
 from tfckpt._readers.tflite.constants import real_type
-from tfckpt._readers.tflite.schema import lite_type
+from tfckpt._readers.tflite.schema import LiteTensor, lite_type
+from tfckpt._readers.tflite.variables import VariableValues, is_handle
+
+if TYPE_CHECKING:
+    from tfckpt._readers.tflite.subgraphs import SubgraphReader
 
 
-def _bodies(build: OperatorBuilder, given: Sequence[Value], is_loop: bool) -> tuple[dict[str, Any], list[Value], bool]:
-    """The operator's subgraphs as attributes, the values that they take from outside, and whether they change state."""
-    bodies, changes = {}, False
-    for attribute, number in build.options.items():
-        body = bodies[attribute] = Body(f"{build.scope}/{attribute}", build.graph)
-        reader = build.reader.inner(number, body)
-        for index, value in zip(reader.subgraph.inputs, given, strict=True):
-            tensor = reader.subgraph.tensors[index]
-            argument = body.add_argument(tensor.name.replace(":", "_") or "argument", real_type(tensor))
-            argument.shape = _in_every_turn(value, tensor.free_shape) if is_loop else value.shape
-        body.results = reader.read(list(body.arguments))
+def _handles_among(values: Sequence[Value]) -> list[Value | None]:
+    return [value if is_handle(value) else None for value in values]
+
+
+class _Bodies:
+    """An operator's subgraphs, as the bodies of one node.
+
+    A variable that they use enters as its value, and leaves as one more result if they change it.
+    """
+
+    def __init__(self, build: OperatorBuilder, given: Sequence[Value], *, is_loop: bool) -> None:
+        self.build, self.is_loop = build, is_loop
+        self.graphs: dict[str, Body] = {}
+        self._readers: list[SubgraphReader] = []
+        #: By a variable's handle, its value before the operator.
+        self._before: dict[Value, Value] = {}
+        first, second = (self._read(attribute, number, given) for attribute, number in build.options.items())
+        #: For each of the operator's outputs, the variable whose handle it is.
+        self._handles = second
+        if second != (_handles_among(given) if is_loop else first):
+            raise OpaqueOperatorError("chooses between variables as the model runs")
+        self.changed = list({handle: None for reader in self._readers for handle in reader.variables.changed})
+        own = [value for value in given if not is_handle(value)]
+        captured = list({value: None for body in self.graphs.values() for value in body.captured})
+        #: What the node passes to its bodies.
+        self.inputs = [*own, *captured]
+        for body in self.graphs.values():
+            body.arguments = [*body.arguments[: len(own)], *map(body.own, captured)]
+
+    def _read(self, attribute: str, number: int, given: Sequence[Value]) -> list[Value | None]:
+        body = self.graphs[attribute] = Body(f"{self.build.scope}/{attribute}", self.build.graph)
+        reader = self.build.reader.inner(number, body)
+        reader.variables = VariableValues(lambda handle: body.own(self._entering(handle)))
+        tensors = (reader.subgraph.tensors[index] for index in reader.subgraph.inputs)
+        results = reader.read([self._argument(body, *pair) for pair in zip(given, tensors, strict=True)])
+        body.results = [body.own(value) for value in results if not is_handle(value)]
         body.effects = reader.last_effects if reader.has_changes else []
-        changes |= reader.has_changes
-    captured = list({value: None for body in bodies.values() for value in body.captured})
-    for body in bodies.values():
-        body.arguments = [*body.arguments[: len(given)], *map(body.own, captured)]
-    if is_loop:
-        (holds,), condition = bodies["cond"].results, build.within("", bodies["cond"])
-        bodies["cond"].results = [condition.scalar(holds)]
-        bodies["body"].results += bodies["body"].arguments[len(given) :]
-    return {attribute: Function(body.name, body) for attribute, body in bodies.items()}, captured, changes
+        self._readers.append(reader)
+        return _handles_among(results)
+
+    def _argument(self, body: Body, value: Value, tensor: LiteTensor) -> Value:
+        if is_handle(value):
+            return value
+        argument = body.add_argument(tensor.name.replace(":", "_") or "argument", real_type(tensor))
+        argument.shape = _in_every_turn(value, tensor.free_shape) if self.is_loop else value.shape
+        return argument
+
+    def _entering(self, handle: Value) -> Value:
+        """It is a value of its own, since two variables may hold the same tensor."""
+        if handle not in self._before:
+            self._before[handle] = self.build.op("Identity", self.build.reader.variables.read(self.build, handle))
+        return self._before[handle]
+
+    def at_the_end(self, attribute: str) -> dict[Value, Value]:
+        """For each variable that changes, by the input as which it enters: what it is after that body has run."""
+        reader = self._readers[list(self.graphs).index(attribute)]
+        return {self._before[handle]: reader.variables.read(self.build, handle) for handle in self.changed}
+
+    def finish(self, node: Node, outputs: Sequence[Value], variables: Sequence[Value]) -> list[Value]:
+        """Gives the operator's outputs. `variables` has the new value of each that changes."""
+        changes = any(reader.has_changes for reader in self._readers)
+        if changes or any(value.type_name == "resource" for value in node.inputs):
+            self.build.reader.in_turn(node, changes=changes)
+        for handle, value in zip(self.changed, variables, strict=True):
+            self.build.reader.variables.assign(self.build, handle, value)
+        plain = iter(outputs)
+        return [handle or next(plain) for handle in self._handles]
 
 
 def _in_every_turn(start: Value, stated: Sequence[int | None]) -> tuple[int | None, ...] | None:
@@ -43,30 +94,38 @@ def _in_every_turn(start: Value, stated: Sequence[int | None]) -> tuple[int | No
     return tuple(size if size == own else None for size, own in zip(start.shape, stated, strict=True))
 
 
-def _finished(build: OperatorBuilder, node: Node, changes: bool) -> list[Value]:
-    if changes or any(value.type_name == "resource" for value in node.inputs):
-        build.reader.in_turn(node, changes=changes)
-    return list(node.outputs[: len(build.results)])
-
-
 @translates("WHILE")
-def _while(build: OperatorBuilder, *variables: Value) -> list[Value]:
-    functions, captured, changes = _bodies(build, variables, is_loop=True)
-    return _finished(build, build.node("While", [*variables, *captured], **functions), changes)
+def _while(build: OperatorBuilder, *given: Value) -> list[Value]:
+    bodies = _Bodies(build, given, is_loop=True)
+    cond, body, new = bodies.graphs["cond"], bodies.graphs["body"], bodies.at_the_end("body")
+    if any(value is not cond.own(before) for before, value in bodies.at_the_end("cond").items()):
+        raise OpaqueOperatorError("changes a variable in its condition")
+    (holds,) = cond.results
+    cond.results = [build.within("", cond).scalar(holds)]
+    body.results += [body.own(new.get(value, value)) for value in bodies.inputs[len(body.results) :]]
+    loop, lasts = loop_over_lists(build, bodies.inputs, cond, body)
+    return bodies.finish(loop, lasts, [lasts[bodies.inputs.index(before)] for before in new])
 
 
 @translates("IF")
-def _if(build: OperatorBuilder, condition: Value, *inputs: Value) -> list[Value]:
-    functions, captured, changes = _bodies(build, inputs, is_loop=False)
-    types = tuple(map(real_type, build.results))
-    node = build.node("If", build.scalar(condition), [*inputs, *captured], Tout=types, **functions)
-    return _finished(build, node, changes)
+def _if(build: OperatorBuilder, condition: Value, *given: Value) -> list[Value]:
+    bodies, functions = _Bodies(build, given, is_loop=False), dict[str, Any]()
+    for attribute, body in bodies.graphs.items():
+        body.results += map(body.own, bodies.at_the_end(attribute).values())
+        functions[attribute] = Function(body.name, body)
+    types = [value.dtype for value in bodies.graphs["then_branch"].results]
+    node = build.node("If", build.scalar(condition), bodies.inputs, Tout=types, **functions)
+    return bodies.finish(node, node.outputs, node.outputs[len(types) - len(bodies.changed) :])
 
 
 @translates("STABLEHLO_COMPOSITE")
 def _composite(build: OperatorBuilder, *inputs: Value) -> list[Value]:
     """A name for a subgraph, by which an accelerator may know it."""
-    return build.reader.inner(build.options["body"], build.graph).read(inputs)
+    outer, inner = build.reader, build.reader.inner(build.options["body"], build.graph)
+    inner.variables, inner.last_effects, inner.has_changes = outer.variables, outer.last_effects, outer.has_changes
+    results = inner.read(inputs)
+    outer.last_effects, outer.has_changes = inner.last_effects, inner.has_changes
+    return results
 
 
 @translates("CALL_ONCE")
@@ -92,13 +151,12 @@ def _variable(build: OperatorBuilder) -> Value:
 
 @translates("READ_VARIABLE")
 def _read(build: OperatorBuilder, handle: Value) -> Value:
-    node = build.node("ReadVariableOp", handle, dtype=real_type(build.results[0]))
-    return build.reader.in_turn(node, changes=False).outputs[0]
+    return build.reader.variables.read(build, handle)
 
 
 @translates("ASSIGN_VARIABLE")
 def _assign(build: OperatorBuilder, handle: Value, value: Value) -> list[Value]:
-    build.reader.in_turn(build.node("AssignVariableOp", handle, value), changes=True)
+    build.reader.variables.assign(build, handle, value)
     return []
 
 

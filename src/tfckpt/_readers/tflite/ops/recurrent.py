@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from tfckpt._graph.graph import Value
 from tfckpt._graph.ops.loops import counted_loop
-from tfckpt._readers.tflite.builder import TANH, OpaqueOperatorError, OperatorBuilder, translates
+from tfckpt._readers.tflite.builder import TANH, OpaqueOperatorError, OperatorBuilder, steps_of, translates
 
 #: Takes a builder for the loop's body, the step's input and the states. Gives the new states, the output first.
 _Step = Callable[[OperatorBuilder, Value, list[Value]], list[Value]]
 _NORM_EPSILON = 1e-8
+#: The input of an LSTM that holds its cell state.
+_MEMORY = 19
 
 
 class _Cell(NamedTuple):
@@ -37,7 +40,11 @@ def _cell_clip(build: OperatorBuilder, x: Value) -> float:
     """The converter sets 10. With a tanh, the memory grows by at most 1 in a step, so few steps never reach that."""
     axis, bound = _time_axis(build), float(build.options["cell_clip"])
     steps = 1 if axis is None else x.shape and x.shape[axis]
-    return 0 if build.options["activation"] == TANH and steps and steps <= bound else bound
+    if build.options["activation"] == TANH and steps and steps <= bound:
+        return 0
+    # A memory of integers stops at the end of its range, which may come sooner.
+    stored = steps_of(build.tensor(_MEMORY)) if build.operator.kind != "BIDIRECTIONAL_SEQUENCE_LSTM" else None
+    return min(bound or math.inf, -stored.range[0]) if stored else bound
 
 
 def _normalised(build: OperatorBuilder, x: Value, scale: Value, offset: Value) -> Value:
