@@ -243,8 +243,17 @@ def test_what_the_converter_folded_from_variables_trains_and_other_constants_do_
     assert in_torch(model.write(tmp_path), [X], tmp_path)[1] == KERNEL.size + 2 * BIAS.size
 
 
-def test_a_layer_whose_weights_have_other_names_is_refused(tmp_path):
-    path = layers_model(tmp_path, {"dense_7/kernel": KERNEL, "dense_7/bias": BIAS})
+def test_a_graph_may_lack_the_attributes_that_tensorflow_js_ignores(tmp_path):
+    model = Model()
+    y = model.op("Relu", model.op("MatMul", model.fed("x", X), model.constant(KERNEL - 0.5)))
+    model.op("ConcatV2", y, "x", model.constant(np.int32(1)))
+    assert_all_agree(run(model.write(tmp_path), [X]), [np.hstack([np.maximum(X @ (KERNEL - 0.5), 0), X])])
+
+
+def test_weights_without_their_layers_name_are_taken_only_if_they_have_no_rival(tmp_path):
+    strays = {"bias": BIAS, "kernel": KERNEL}
+    assert_is_the_model(layers_model(tmp_path / "sure", strays))
+    path = layers_model(tmp_path, {**strays, "dense_7/kernel": KERNEL, "dense_7/bias": BIAS})
     with pytest.raises(tfckpt.UnsupportedError, match="has no weight in the file under a name like 'dense/kernel'"):
         run(path, [X])
 

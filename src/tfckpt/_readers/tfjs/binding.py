@@ -53,14 +53,29 @@ def _bind_share(layer: KerasLayer, keys: list[str]) -> None:
         bind_list(layer, keys)
 
 
+def _bind_strays(model: KerasLayer, keys: list[str]) -> None:
+    """Keras leaves the layer's name out of a weight that was made before the model, as `adapt` makes `mean`.
+
+    Such weights are a layer's only if no other layer lacks weights of just those names, and no other scope has them.
+    """
+    lacking = [layer for layer in model.walk() if layer.weight_specs and not layer.weights]
+    layers = grouped_by(lacking, lambda layer: frozenset(weight.name for weight in layer.weight_specs))
+    scopes = grouped_by(keys, lambda key: key.rpartition("/")[0]).values()
+    for names, shares in grouped_by(scopes, lambda own: frozenset(key.rpartition("/")[2] for key in own)).items():
+        if len(shares) == len(layers.get(names, ())) == 1:
+            _bind_share(layers[names][0], shares[0])
+
+
 def bind_weights(model: KerasLayer, keys: Sequence[str]) -> None:
     """`keys` are in the file's order."""
-    if keys and all(map(_BY_PLACE.search, keys)):
+    if any(map(_BY_PLACE.search, keys)):
         PathBinder(model, keys).bind(model, "")
         return
-    for layer, share in _shares(model, keys).items():
+    shares = _shares(model, keys)
+    for layer, share in shares.items():
         if layer.wiring is None:
             _bind_share(layer, share)
+    _bind_strays(model, [key for layer, share in shares.items() if layer.wiring for key in share])
     for layer in model.walk():
         if absent := [weight.name for weight in layer.weight_specs if weight.name not in layer.weights]:
             layer.problem = layer.problem or f"has no weight in the file under a name like '{layer.name}/{absent[0]}'"

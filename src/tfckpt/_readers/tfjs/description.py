@@ -19,7 +19,9 @@ from tfckpt.errors import CorruptError, Error
 #: What the converters before 1.0 called the two files of a graph model.
 OLD_GRAPH, OLD_MANIFEST = "tensorflowjs_model.pb", "weights_manifest.json"
 _START = re.compile(r'\s*(\[\s*)?\{\s*"')
-_TELLING = re.compile(r'"(modelTopology|weightsManifest|convertedBy)"\s*:|\A\s*\[.*?"paths"\s*:', re.DOTALL)
+_TELLING = re.compile(
+    r'"(modelTopology|weightsManifest|convertedBy)"\s*:|\A\s*\[(?=.*?"paths"\s*:)(?=.*?"weights"\s*:)', re.DOTALL
+)
 #: The names that the converter and the browser give a shard. Others are renamed by hand.
 TFJS_SHARD = re.compile(r"^group\d+-shard\d+of\d+|\.weights\.bin$")
 _SHARD_NAME = re.compile(r"\.bin$|shard\d+")

@@ -28,7 +28,7 @@ class _Steps(Builder):
 
     def __init__(self, rewriter: Rewriter, node: Node) -> None:
         super().__init__(rewriter.new, node.scope)
-        self.fused, self.after = node, rewriter.after(node)
+        self.fused = node
 
     def number(self, value: float, beside: Value) -> Value:
         constant = self.constant(value, beside.dtype)
@@ -87,7 +87,8 @@ def unfuse(rewriter: Rewriter, node: Node) -> bool:
     """Whether the node was one of these. It keeps its name, as an Identity of the last step."""
     if node.op == "BiasAdd" and rank_of(rewriter[node.inputs[1]]) not in (1, None):
         # Keras 3 reshapes a bias to [1, 1, 1, channels]. The converter's BiasAdd takes that, and TensorFlow's does not.
-        rewriter.copy(node, op="AddV2", attrs={"T": node.outputs[0].dtype})
+        dtype = rewriter[node.inputs[1]].dtype
+        rewriter.copy(node, op="AddV2", attrs={"T": dtype}).outputs[0].dtype = dtype
         return True
     if node.op != "Prelu" and node.op not in _PRODUCTS:
         return False
@@ -97,7 +98,7 @@ def unfuse(rewriter: Rewriter, node: Node) -> bool:
     else:
         op, own = _PRODUCTS[node.op]
         y = build.op(op, x, weight, **{name: node.attrs[name] for name in own if name in node.attrs})
-        y.node.after, arguments = build.after, iter(rest)
+        y.node.after, arguments = rewriter.after(node), iter(rest)
         for name in node.attrs.get("fused_ops", ()):
             y = build.step(name, y, arguments)
     twin = rewriter.alias(node, y)

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import base64
 from collections.abc import Mapping
+from itertools import islice
 from typing import Any
 
 from tfckpt._graph.graph import Graph, Node, Value
 from tfckpt._graph.network import Network, Signature
 from tfckpt._graph.ops import Trait, has, source_of
+from tfckpt._graph.ops.signatures import signature_of
 from tfckpt._graph.rewrite import Rewriter, with_bodies
 from tfckpt._graph.shapes import shape_text
 from tfckpt._readers.keras.entries import dicts_in
@@ -79,6 +81,27 @@ def _copy_constant(rewriter: Rewriter, node: Node, data: Mapping[str, Data]) -> 
         output.dtype, output.stated, output.shape = values.dtype, values.shape, values.shape
 
 
+def _add_types(node: Node) -> None:
+    """TensorFlow.js never reads attributes such as `T` and `N`, so a graph that a script has changed may lack them."""
+    signature = signature_of(node.op)
+    if signature is None or any(declared.mixed for declared in signature.inputs):
+        return
+    added: dict[str, Any] = {}
+    listed = len(node.inputs) - len(signature.inputs) + 1
+    inputs = iter(node.inputs)
+    for declared in signature.inputs:
+        count = node.attrs.get(declared.number, listed) if declared.number else 1
+        values = list(islice(inputs, count))
+        if declared.number and declared.number not in node.attrs:
+            added[declared.number] = count
+        if isinstance(declared.type, str) and declared.type not in node.attrs and values and values[0].dtype:
+            added.setdefault(declared.type, values[0].dtype)
+    if added:
+        node.attrs = {**node.attrs, **added}
+        for output, dtype in zip(node.outputs, signature.output_dtypes(node.attrs), strict=False):
+            output.dtype = dtype
+
+
 class _Restorer:
     """Writes one GraphDef anew, together with its functions."""
 
@@ -103,7 +126,7 @@ class _Restorer:
             elif node.op in rewriter.old.functions:
                 raise ValueError(f"the node {node.name!r} has a function for its op")
             elif not unfuse(rewriter, node):
-                rewriter.copy(node, attrs=with_bodies(node, lambda _, body: self.bodies[body]))
+                _add_types(rewriter.copy(node, attrs=with_bodies(node, lambda _, body: self.bodies[body])))
 
 
 def _in_javascript_order(entries: Mapping[str, Any] | None) -> list[tuple[str, Any]]:

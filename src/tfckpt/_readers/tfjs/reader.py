@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 
 from tfckpt._readers.tensorflow.meta_graph import constant_roles
@@ -14,6 +15,9 @@ from tfckpt._storage.io.files import File
 from tfckpt._storage.tensors.tensor import Binding
 from tfckpt.errors import CorruptError
 
+#: The converter copies all that a .keras file holds.
+_KERAS_STATE = re.compile(r"(optimizer|_?metrics)/(.*/)?vars/\d+$")
+
 
 def _weights(description: File) -> ListedWeights:
     return read_weights(description, read_description(description).get("weightsManifest") or [])
@@ -22,6 +26,8 @@ def _weights(description: File) -> ListedWeights:
 def _roles(weights: ListedWeights) -> Mapping[str, Binding]:
     """A slot is named after its weight, as in `dense/kernel/m`."""
     roles = dict.fromkeys(weights.data, Binding("weight"))
+    for key in filter(_KERAS_STATE.match, weights.data):
+        roles[key] = Binding("optimizer" if key.startswith("optimizer") else "other")
     for key in weights.state:
         owner = key.rpartition("/")[0]
         roles[key] = Binding("optimizer", owner=owner if owner in weights.data else None)
