@@ -13,7 +13,7 @@ from click.testing import CliRunner
 
 import tfckpt
 from pages import card, copied, pointed_at
-from support import EXAMPLE
+from support import EXAMPLE, ROOT
 from tfckpt._cli.main import cli
 from tfckpt._view.pictures import Picture, colour_scale
 
@@ -80,6 +80,28 @@ def test_a_convolution_with_one_output_is_one_filter_and_can_be_enlarged(visit, 
     assert page.locator(".enlarged canvas").bounding_box()["width"] > 250
     index, value = pointed_at(page, page.locator(".enlarged canvas"), 0.9, 0.3)
     assert (index, np.float32(value)) == ((1, 4, 7, 0), kernel[1, 4, 7, 0])
+
+
+@pytest.mark.parametrize(
+    ("shape", "axes", "caption", "order"),
+    [
+        ((5, 2, 4, 3), "OHWI", "5 filters, 3 channels as RGB", (0, 1, 2, 3)),
+        ((1, 2, 3, 5), "?HWI", "5 filters", (3, 1, 2, 0)),
+    ],
+)
+def test_the_filters_of_a_tflite_kernel(shape, axes, caption, order):
+    values = RANDOM.normal(size=shape)
+    picture = Picture(shape, "float", 4096, axes)
+    list(picture.watch([values.reshape(-1)]))
+    assert picture.plan.caption == caption
+    np.testing.assert_array_equal(picture.values, values.transpose(order))
+
+
+def test_a_quantized_tensor_says_how_it_is_stored(visit):
+    page = visit(ROOT / "tests" / "run" / "by_mediapipe.tflite")
+    page.click("#tab-tensors")
+    page.locator("#rows tr", has_text="216 B").filter(has_text="float32 from int8 per channel").click()
+    assert "float32 from int8 per channel · 8" in page.inner_text("#panel")
 
 
 def test_a_transposed_kernel_has_its_filters_on_the_third_axis():

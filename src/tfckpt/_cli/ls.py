@@ -43,7 +43,7 @@ class _Row(NamedTuple):
 
     def cells(self) -> list[str]:
         measures, counts = self.stats[: len(_MEASURES)], self.stats[len(_MEASURES) :]
-        dtype = f"{self.dtype} from {self.stored_as}" if self.stored_as else self.dtype
+        dtype = output.dtype_text(self.dtype, self.stored_as)
         described = [dtype, output.shape_text(self.shape), output.size_text(self.nbytes), self.role]
         return [*described, *map(output.number_text, measures), *(f"{count:,}" for count in counts)]
 

@@ -92,6 +92,10 @@ def number_text(value: float | None) -> str:
     return str(value) if isinstance(value, int) else f"{value:.4g}"
 
 
+def dtype_text(dtype: str, stored_as: str | None) -> str:
+    return f"{dtype} from {stored_as}" if stored_as else dtype
+
+
 def size_text(count: float) -> str:
     for unit in ("B", "kB", "MB", "GB"):
         if count < 999.95:

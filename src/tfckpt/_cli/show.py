@@ -12,7 +12,7 @@ import click
 import tfckpt
 from tfckpt._analysis.record import strict_json
 from tfckpt._cli import options
-from tfckpt._cli.output import number_text, plural, print_json, say, shape_text
+from tfckpt._cli.output import dtype_text, number_text, plural, print_json, say, shape_text
 from tfckpt._lazy import np
 
 _SLICED = re.compile(r"(.*)\[([-+0-9:,.\s]*)\]", re.DOTALL)
@@ -106,18 +106,20 @@ def show(ckpt: str, names: tuple[str, ...], full: bool, as_json: bool) -> None:
         wanted.append((checkpoint[sliced[1]], sliced[2]) if sliced else (checkpoint[name], ""))
     shown = []
     for tensor, text in wanted:
+        dtype = dtype_text(tensor.tf_dtype, tensor.stored_as)
         if tensor.nbytes > _VERIFIED_BYTES and tensor.dtype != object and not (text or full or as_json):
             summary = _summary(tensor)  # streams the values, and so verifies them
-            say(f"{tensor.name}  {tensor.tf_dtype}  {shape_text(tensor.shape)}")
+            say(f"{tensor.name}  {dtype}  {shape_text(tensor.shape)}")
             _print_values(_edges(tensor), full, abbreviated=True)
             say(summary)
             continue
         values = _values(tensor, text, "://" in ckpt)
         if as_json:
             described = {"name": tensor.name, "dtype": tensor.tf_dtype, "shape": values.shape}
+            described |= {"stored_as": tensor.stored_as} if tensor.stored_as else {}
             shown.append({**described, "values": strict_json(values.tolist(), complex_pairs=True)})
             continue
-        say(f"{tensor.name}{f'[{text}]' if text else ''}  {tensor.tf_dtype}  {shape_text(values.shape)}")
+        say(f"{tensor.name}{f'[{text}]' if text else ''}  {dtype}  {shape_text(values.shape)}")
         _print_values(values, full)
         if values.size >= _FEWEST_DRAWN and values.dtype != object:
             say(_summary(values))

@@ -16,6 +16,7 @@ from tfckpt._collector import collector_paused
 from tfckpt._diagnose import commands
 from tfckpt._diagnose.commands import rules_for
 from tfckpt._diagnose.resize_advice import advise, resized_scopes
+from tfckpt._edit.assign import layout_clash
 from tfckpt._edit.pairing import Ambiguity, Pair, Pairing
 from tfckpt._edit.pairing.by_name import counted
 from tfckpt._edit.pairing.items import Item, items_of, wanted_by
@@ -316,6 +317,8 @@ def _advice(found: _Matcher) -> list[str]:
         )
     if found.from_torch:
         notes.append("the checkpoint is a PyTorch state dict, so the model's shapes are given as PyTorch has them")
+    elif clash := layout_clash(found.model, found.contents, found.sources):
+        notes.append(str(clash))
     if found.from_torch and not found.has_values:
         notes.append("a graph alone cannot be filled; save a checkpoint from the model, and match against that")
     elif found.needs_objects and not found.has_values:

@@ -24,6 +24,7 @@ from tfckpt._storage.formats.bundle.writer import write_index
 from tfckpt._storage.io import damage, limits
 from tfckpt._storage.io.files import File, LocalFile, file_at
 from tfckpt._storage.io.scratch import temporary_folder
+from tfckpt._storage.tensors.data import by_key
 from tfckpt._storage.tensors.partitioned import pieces
 from tfckpt._storage.tensors.stored import Stored
 from tfckpt.errors import CorruptError
@@ -143,6 +144,26 @@ def _with_new_index(found: Survey, scratch: str, notes: list[str]) -> tuple[Surv
     return Survey(replace(contents, data=bundle.data, format=kind, bundle_files=files)), unverified
 
 
+def _with_sound_shards(found: Survey, notes: list[str]) -> Survey:
+    """A TensorFlow.js model does not open if a shard is short or missing, but its list of weights is whole."""
+    from tfckpt._readers.tfjs.description import format_described, read_description
+    from tfckpt._readers.tfjs.weights import salvaged_weights
+
+    file = found.contents.origin
+    try:
+        if not (file and file.is_file() and format_described(file)):
+            return found
+        weights, lost = salvaged_weights(file, read_description(file).get("weightsManifest") or [])
+    except DAMAGE:
+        return found
+    if not (weights.data and lost):
+        return found
+    notes.append(f"found this damage: {found.errors[0]}")
+    notes.append("the format has no checksums, so a shard of another model would go unseen")
+    errors = [CorruptError("lies in or after a shard that is damaged", file=file, tensor=name) for name in lost]
+    return Survey(Contents(by_key(weights.data), "bundle", file, files=(*weights.files, file)), list(errors))
+
+
 def _nothing_left(found: Survey, problems: list[Problem]) -> CorruptError:
     if not problems:
         return CorruptError("holds no tensors, so there is nothing to repair", file=found.contents.origin)
@@ -194,6 +215,8 @@ def repair(
     Raises CorruptError where nothing can be saved.
     """
     found, notes, unverified = survey(source, graph, storage_options), list[str](), list[str]()
+    if found.errors and found.contents.format == "unknown":
+        found = _with_sound_shards(found, notes)
     inputs, stale = found.contents.files, side_files.stale_state(found.contents)
     with temporary_folder() as scratch:
         found = _with_line_ends_undone(found, scratch, notes)

@@ -16,7 +16,6 @@ from tfckpt._model.files.steps import SavedStep, steps_of
 from tfckpt._readers.tensorflow.object_graph import OBJECT_GRAPH_KEY
 from tfckpt._storage.io import damage
 from tfckpt._storage.io.files import file_at
-from tfckpt._storage.tensors.batches import total_bytes
 from tfckpt.errors import UsageError
 
 
@@ -35,7 +34,7 @@ class StepVerdict(Record):
 class Verification(Result):
     #: The checkpoint that was chosen.
     path: str | None
-    #: How many tensors were checked, and their size.
+    #: How many tensors were checked, and the room that they take in their files.
     tensors: int
     nbytes: int
     problems: tuple[Problem, ...]
@@ -83,7 +82,7 @@ def _verified(found: Survey, finite: bool, scheduler: str | None) -> Verificatio
     if contents.data and not FORMATS[contents.format].has_checksums:
         notes.append(f"the {contents.format} format has no checksums of its tensors, so changed values would go unseen")
     path = contents.origin.path if contents.origin else None
-    nbytes = total_bytes(contents.data.values())
+    nbytes = sum(data.stored_bytes for data in contents.data.values())
     return Verification(not problems, path, len(contents.data), nbytes, tuple(dict.fromkeys(problems)), tuple(notes))
 
 

@@ -70,6 +70,22 @@ def _from_arrays(draft: Draft, arrays: Mapping[str, Any]) -> None:
     _put(draft, new)
 
 
+def layout_clash(target: Contents, other: Contents, pairs: Mapping[str, str]) -> EditError | None:
+    """A square kernel would fit by its shape, though its axes are in another order.
+
+    Tensors that have no graph and keep a model's own keys were taken from it, and have its layout.
+    """
+    own = [side for side in (target, other) if side.source and side.source.has_own_layout]
+    if len(own) != 1:
+        return None
+    is_bare = target.source is None or other.source is None
+    kernels = (key for key, name in pairs.items() if len(other.data[name].shape) > 1 and not (is_bare and key == name))
+    if next(kernels, None) is None:
+        return None
+    cause = "has the axes of its kernels in another order than TensorFlow; `export` it to a .keras file, and use that"
+    return EditError(cause, file=own[0].origin)
+
+
 def _offers(target: Contents, other: Contents, names: Mapping[str, str]) -> dict[str, Offer]:
     """A map is all that is used; without one, names must agree."""
     pairs = paired_by_map(target, other, names) if names else namesakes(target, other)
@@ -78,6 +94,8 @@ def _offers(target: Contents, other: Contents, names: Mapping[str, str]) -> dict
         if turned := [key for key, name in pairs.items() if state.turns(key, name)]:
             cause = f"is a PyTorch state dict, so {pairs[turned[0]]!r} must be transposed; pass {_TORCH}"
             raise EditError(cause, file=other.origin)
+    elif clash := layout_clash(target, other, pairs):
+        raise clash
     return {key: Offer([name], other.data[name]) for key, name in pairs.items()}
 
 

@@ -52,8 +52,10 @@ class Draft:
             advice = "To keep the graph, `convert` it to a checkpoint, edit that, and `freeze` it"
             self._leave_graph(f"is a frozen graph; the result holds its constants alone. {advice}")
         elif old.source and not old.source.follows_edits:
-            advice = "To keep the graph, `export` it with `--to saved_model`, and edit that"
-            self._leave_graph(f"is in a format that tfckpt only reads; the result holds its tensors alone. {advice}")
+            cause = "is in a format that tfckpt only reads; the result holds its tensors alone"
+            if any(data.stored_as for data in old.data.values()):
+                cause += ", as their real values"
+            self._leave_graph(f"{cause}. For a whole model, `export` it to a .keras file first, and edit that")
 
     def _leave_graph(self, why: str) -> None:
         self.source, self._format = None, "bundle"

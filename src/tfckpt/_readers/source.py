@@ -22,6 +22,8 @@ class ModelSource(ABC):
     follows_edits = False
     #: Whether its converter turns a batch norm into plain arithmetic, which then looks like any other.
     folds_batch_norms = False
+    #: Whether its kernels have their output channels first, where TensorFlow's have them last.
+    has_own_layout = False
 
     @abstractmethod
     def network_for(self, data: Mapping[str, Data]) -> Network | None:

@@ -46,8 +46,12 @@ def _counted(shown: int, count: int, noun: str) -> str:
 def _filters(shape: Shape, cells: int, axes: str) -> PicturePlan:
     """The sides are the filter, the row, the column and the colour. A kernel is HWIO unless `axes` says otherwise."""
     height, width, third, fourth = shape
+    position_stride = third * fourth
     if axes == "HWOI":
         filters, stride, channels, channel_stride = third, fourth, fourth, 1
+    elif axes == "OHWI":
+        filters, height, width, channels = shape
+        stride, position_stride, channel_stride = height * width * channels, channels, 1
     else:
         filters, stride, channels, channel_stride = fourth, 1, third, fourth
     kind, words = "colour" if channels == 3 else "filters", "{filters}"
@@ -61,15 +65,18 @@ def _filters(shape: Shape, cells: int, axes: str) -> PicturePlan:
         words += ", 3 channels as RGB" if channels == 3 else f", channel 0 of {channels:,}"
     colours = 3 if kind == "colour" else 1
     shown = max(1, min(filters, _MOST_FILTERS, cells // (height * width * colours)))
-    window = [PictureSide(height, height, width * third * fourth), PictureSide(width, width, third * fourth)]
+    window = [PictureSide(height, height, width * position_stride), PictureSide(width, width, position_stride)]
     counts = {f"{noun}s": _counted(shown, filters, noun) for noun in ("filter", "slice", "channel")}
     sides = [PictureSide(shown, shown, stride), *window, PictureSide(colours, colours, channel_stride)]
     return PicturePlan(kind, sides, words.format(**counts))
 
 
 def _plan(shape: Shape, cells: int, axes: str) -> PicturePlan:
-    is_window = len(shape) == 4 and min(shape[:2]) > 1 and max(shape[:2]) <= _LARGEST_FILTER
-    if is_window and axes[:2] in ("", "HW"):
+    if axes == "?HWI" and shape[0] == 1:  # TFLite's depthwise kernel
+        shape, axes = (*shape[1:], 1), "HWIM"
+    window = shape[1:3] if axes == "OHWI" else shape[:2]
+    is_window = len(shape) == 4 and min(window) > 1 and max(window) <= _LARGEST_FILTER
+    if is_window and (axes[:2] in ("", "HW") or axes == "OHWI"):
         return _filters(shape, cells, axes)
     size = math.prod(shape)
     if size in shape:

@@ -171,8 +171,9 @@ def tensor_rows(contents: Contents, looks: list[Look], redactor: Redactor) -> li
     rows = []
     for (key, data), (found, picture, values, first, damage) in zip(contents.data.items(), looks, strict=True):
         binding = contents.binding(key)
-        row: list[Any] = [key, data.dtype.name, data.shape, data.nbytes, binding.role, binding.variable or 0]
+        row: list[Any] = [key, data.dtype.name, data.stored_as or 0, data.shape, data.stored_bytes, binding.role]
         row += [
+            binding.variable or 0,
             numbers.get(binding.owner, -1) if binding.owner else -1,
             redactor.message(damage.cause) if damage else 0,
         ]

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from tfckpt import _names
 from tfckpt._analysis.weight_names import bias_names
 from tfckpt._edit.draft import Draft
+from tfckpt._edit.model_layers import layers_of
 from tfckpt._edit.resize.axes.layout import AxisLayout, balanced, joined
 from tfckpt._edit.resize.request import Axes
 from tfckpt._graph.graph import Node
@@ -138,8 +139,21 @@ def _rebalanced(draft: Draft, key: str, plan: TensorPlan) -> list[Extents]:
     return [tuple(piece) for piece in pieces]
 
 
+def _tied_by_letters(contents: Contents, key: str, axes: Mapping[int, AxisLayout]) -> dict[str, dict[int, AxisLayout]]:
+    """Where kernels are not laid out as TensorFlow's, the model's graph says which axis a bias goes with."""
+    for layer in layers_of(contents):
+        kernel, bias = layer.part("kernel"), layer.part("bias")
+        if kernel and bias and kernel.key == key and bias.key in contents.data:
+            axis = kernel.axes.find("O" if "O" in kernel.axes else "I")  # a depthwise kernel has no other channels
+            if axis in axes and contents.data[bias.key].shape == (axes[axis].old,):
+                return {bias.key: {0: axes[axis]}}
+    return {}
+
+
 def _tied_in_layer(contents: Contents, key: str, axes: Mapping[int, AxisLayout]) -> dict[str, dict[int, AxisLayout]]:
     """The new axes of the layer's tensors that follow this one. In a recurrent layer, its own are among them."""
+    if contents.source and contents.source.has_own_layout:
+        return _tied_by_letters(contents, key, axes)
     for name, layer in _layers_with(contents, key):
         if name in _RECURRENT and "recurrent_kernel" in layer:
             return _recurrent(contents, layer, key, axes)

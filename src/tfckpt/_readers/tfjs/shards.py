@@ -7,6 +7,7 @@ import warnings
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import accumulate
 
 from tfckpt import _names
@@ -16,6 +17,8 @@ from tfckpt._storage.io.model_folder import ModelFolder
 from tfckpt.errors import CorruptError, UnsupportedError
 
 _ELSEWHERE = re.compile(r"[/\\]|.*[:\0]", re.DOTALL)
+#: The size at which the converter cuts shards, unless it is told another.
+_USUAL_BYTES = 4 << 20
 #: What a browser adds to the name of a download, if that name is taken.
 _COPY = re.compile(r" ?\((\d{1,4})\)|-(\d{1,4})(?=\.\w+$)")
 
@@ -140,6 +143,24 @@ def _story(file: File) -> str | None:
     if sample.all_crlf:
         return damage.LINE_ENDS_GROWN.partition(", or undo")[0]
     return damage.accident(file) or (damage.REENCODED if sample.reencoded else None)
+
+
+def sound_start(description: File, paths: Sequence[str]) -> list[File]:
+    """The first shards of a damaged group, as far as their bytes are known to be in their places.
+
+    Only the JSON's total says how long a shard should be. One is whole if it has the usual size, or the next one's.
+    """
+    files: list[File] = []
+    with suppress(CorruptError):
+        for path in paths:
+            if _story(file := shard_named(description, path, None)):
+                break
+            files.append(file)
+    sizes = [file.size() for file in files]
+    if len(sizes) < 2 or sizes[0] not in (_USUAL_BYTES, sizes[1]):
+        return files[:1]
+    odd = next((number for number, size in enumerate(sizes) if size != sizes[0]), None)
+    return files if odd is None else files[: odd + (sizes[odd] < sizes[0])]
 
 
 def too_short(shards: JoinedShards, tensor: str, end: int) -> CorruptError:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import io
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import IO, Any, NamedTuple
 
 from tfckpt._lazy import Array, np
 from tfckpt._readers.tfjs.description import reading_json, whole_text
-from tfckpt._readers.tfjs.shards import JoinedShards, check_surplus, shard_named, too_short
+from tfckpt._readers.tfjs.shards import JoinedShards, check_surplus, shard_named, sound_start, too_short
 from tfckpt._storage.io import limits
 from tfckpt._storage.io.base import File, SeekingReader
 from tfckpt._storage.tensors.data import Data, region_of_whole, strings
@@ -140,8 +141,8 @@ def _refuse_repeats(names: Sequence[str], what: str, description: File) -> None:
         seen.add(name)
 
 
-def read_weights(description: File, manifest: Any) -> ListedWeights:
-    """No value is read, but every shard is seen to be there, and long enough."""
+def _groups(description: File, manifest: Any) -> list[tuple[list[str], list[ListedWeight]]]:
+    """The paths of each group's shards, and its weights."""
     with reading_json(description, "list of weights"):
         groups = [
             (
@@ -150,12 +151,19 @@ def read_weights(description: File, manifest: Any) -> ListedWeights:
             )
             for group in list.copy(manifest)
         ]
-    every = [weight for _, weights in groups for weight in weights]
-    _refuse_repeats([weight.name for weight in every], "weight", description)
+    _refuse_repeats([weight.name for _, weights in groups for weight in weights], "weight", description)
     count = sum(len(paths) for paths, _ in groups)
     if count > limits.SHARDS:
         raise UnsupportedError(f"lists {count:,} shards; the limit is {limits.SHARDS:,}", file=description)
-    only_size = sum(weight.least_bytes for weight in every) if count == 1 else None
+    return groups
+
+
+def read_weights(description: File, manifest: Any) -> ListedWeights:
+    """No value is read, but every shard is seen to be there, and long enough."""
+    groups = _groups(description, manifest)
+    every = [weight for _, weights in groups for weight in weights]
+    has_one_shard = sum(len(paths) for paths, _ in groups) == 1
+    only_size = sum(weight.least_bytes for weight in every) if has_one_shard else None
     files = [[shard_named(description, path, only_size) for path in paths] for paths, _ in groups]
     _refuse_repeats([file.path for own in files for file in own], "shard", description)
     data: dict[str, Data] = {}
@@ -166,3 +174,21 @@ def read_weights(description: File, manifest: Any) -> ListedWeights:
             raise CorruptError("is in no shard; save the model again", file=description, tensor=weights[0].name)
     state = tuple(weight.name for weight in every if weight.is_optimizers)
     return ListedWeights(data, tuple(file for own in files for file in own), state)
+
+
+def salvaged_weights(description: File, manifest: Any) -> tuple[ListedWeights, list[str]]:
+    """The weights that lie before the damage to their group's shards, and the names of the others."""
+    data: dict[str, Data] = {}
+    files, lost = list[File](), list[str]()
+    for paths, weights in _groups(description, manifest):
+        try:
+            own = [shard_named(description, path, None) for path in paths]
+            data.update(dict(_group(weights, JoinedShards(own), description)) if own else {})
+        except CorruptError:
+            own = sound_start(description, paths)
+            with suppress(CorruptError):
+                for name, values in _group(weights, JoinedShards(own), description) if own else ():
+                    data[name] = values
+        files += own
+        lost += [weight.name for weight in weights if weight.name not in data]
+    return ListedWeights(data, tuple(files), ()), lost

@@ -17,7 +17,7 @@ from tfckpt._storage.tensors.stored import Shard
 
 
 class LiteSource(ModelSource):
-    folds_batch_norms = True
+    folds_batch_norms = has_own_layout = True
 
     def __init__(self, file: File, model: LiteModel) -> None:
         self.file, self.model, self.weights = file, model, LiteWeights(model)

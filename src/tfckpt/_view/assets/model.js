@@ -5,10 +5,11 @@ const ROLES = { weight: "Weights", optimizer: "Optimizer", average: "Averages", 
 
 class Tensor {
   constructor(row, number) {
-    const [key, dtype, shape, bytes, role, variable, owner, damage, ...measured] = row;
+    const [key, dtype, storedAs, shape, bytes, role, variable, owner, damage, ...measured] = row;
     const [min, max, mean, std, zeros, nan, inf, counts, picture, values, first] = measured;
     Object.assign(this, { number, key, dtype, shape, bytes, role, owner, damage });
     Object.assign(this, { min, max, mean, std, zeros, nan, inf, counts, picture, values, first });
+    this.dtypeText = storedAs ? `${dtype} from ${storedAs}` : dtype;
     this.name = visible(key.replace(/\/\.ATTRIBUTES\/VARIABLE_VALUE$/, ""));
     this.variable = visible(variable || "");
     this.size = shape.reduce((product, length) => product * length, 1);

@@ -14,7 +14,7 @@ const measure = (title) => ({
 const COLUMNS = [
   { title: "Name", order: (t) => (t.natural ??= padded(t.name)) },
   { title: "Shape", text: (t) => shapeText(t.shape), order: (t) => t.size },
-  { title: "Dtype", text: (t) => t.dtype, order: (t) => t.dtype },
+  { title: "Dtype", text: (t) => t.dtypeText, order: (t) => t.dtypeText },
   { title: "Role", text: (t) => [el("span", { class: `dot ${t.role}` }), t.role], order: (t) => t.role },
   { title: "Size", number: true, text: (t) => sizeText(t.bytes), order: (t) => t.bytes },
   ...["Min", "Max", "Mean", "Std"].map(measure),

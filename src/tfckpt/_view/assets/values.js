@@ -73,7 +73,7 @@ function valuesOf(tensor, alone) {
   ].filter(Boolean);
 }
 
-const typeText = (tensor) => `${tensor.dtype} · ${shapeText(tensor.shape)} · ${sizeText(tensor.bytes)}`;
+const typeText = (tensor) => `${tensor.dtypeText} · ${shapeText(tensor.shape)} · ${sizeText(tensor.bytes)}`;
 const within = (name, scope) => (scope && name.startsWith(`${scope}/`) ? name.slice(scope.length + 1) : name);
 
 function slotDetails(slot) {

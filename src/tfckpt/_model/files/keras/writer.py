@@ -121,7 +121,8 @@ def _files_read(contents: Contents, target: File) -> Sequence[File]:
         raise UsageError(
             "only tensors that were read from a Keras file can be written as one. Save the model's weights from "
             "Keras, then fill them: `tfckpt match CKPT model.weights.h5 --save-map map.json` and "
-            "`tfckpt assign model.weights.h5 --from CKPT --map map.json -o OUT.weights.h5`",
+            "`tfckpt assign model.weights.h5 --from CKPT --map map.json -o OUT.weights.h5`. "
+            "For a whole model, run `tfckpt export MODEL -o NEW.keras`, and make any edits to that",
             file=target,
         )
     if contents.format == "keras_zip":
