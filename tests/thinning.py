@@ -23,3 +23,13 @@ def paired(cases, first, second):
         for number, case in enumerate(cases)
         for place, value in enumerate(first)
     ]
+
+
+def writers_of(scenario):
+    """The TensorFlows that write a reference checkpoint. MobileNet costs ten times as much as the others."""
+    return ["tf1"] if scenario == "mobilenet" and not FULL else ["tf1", "tf2_graph"]
+
+
+def with_writers(*cases):
+    """Each case, which starts with a scenario's name, after each TensorFlow that writes that scenario."""
+    return [(tf, *case) for case in cases for tf in writers_of(case[0])]

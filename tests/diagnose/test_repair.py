@@ -7,6 +7,7 @@ import pytest
 
 import tfckpt
 from support import EXAMPLE, assert_same, cli, corpus_cases
+from thinning import with_writers
 
 DATA = "model.data-00000-of-00001"
 #: Their indexes are compressed, and ours are not.
@@ -27,7 +28,7 @@ def files(prefix):
     }
 
 
-@pytest.mark.parametrize("name", ["mobilenet", "vae", "detector"])
+@pytest.mark.parametrize(("tf", "name"), with_writers(["mobilenet"], ["vae"], ["detector"]), indirect=["tf"])
 def test_a_scenario_gets_its_index_back_byte_for_byte(scenario, tf, tmp_path, name):
     prefix = scenario(name, tf)
     printed = cli("repair", without_index(prefix, tmp_path / "lost"), "-o", tmp_path / "out" / "model").stdout

@@ -9,6 +9,7 @@ import pytest
 
 import tfckpt
 from support import EXAMPLE, ROOT, cli, corpus_cases
+from thinning import writers_of
 
 
 def same_output(tf, before, after, fetch="output:0", tolerance=0, **options):
@@ -59,6 +60,7 @@ def test_dropping_a_layer_leaves_the_graph_trainable(tf, tmp_path):
     assert sorted(tf("editing.fine_tune", after, "train")) == list(tfckpt.open(after))
 
 
+@pytest.mark.parametrize("tf", writers_of("mobilenet"), indirect=True)
 def test_stripped_mobilenet(tf, scenario, tmp_path):
     before, after = scenario("mobilenet", tf), tmp_path / "small"
     cli("strip", before, "-o", after)

@@ -5,7 +5,7 @@ import pytest
 
 import tfckpt
 from support import cli, corpus_cases
-from thinning import in_turn, paired
+from thinning import in_turn, paired, with_writers
 
 MODELS = [
     *("dense_labels", "one_hot_smoothed", "sigmoid_loss", "squared_error", "by_hand", "hidden", "flatten"),
@@ -171,8 +171,8 @@ def test_a_tf1_saved_model_follows_with_its_signature(tf, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "change", "fetch", "kept"),
-    [
+    ("tf", "name", "change", "fetch", "kept"),
+    with_writers(
         ("detector", "22-convolutional/kernel=1,1,1024,60", "output:0", 55),
         (
             "mobilenet",
@@ -181,7 +181,8 @@ def test_a_tf1_saved_model_follows_with_its_signature(tf, tmp_path):
             10,
         ),
         ("vae", "decoder/w0=2,80", "decoder_1/Sigmoid:0", 784),
-    ],
+    ),
+    indirect=["tf"],
 )
 def test_scenarios(tf, scenario, tmp_path, name, change, fetch, kept):
     before, after = scenario(name, tf), tmp_path / "new"

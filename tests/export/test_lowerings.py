@@ -25,8 +25,9 @@ from tfckpt._translate.onnx.files import for_a_file, in_memory
 from tfckpt._translate.primitives.table import LOWERINGS
 from tfckpt._translate.primitives.translate import translate
 from tfckpt._translate.torch.forward_pass import CODE_RULES
+from thinning import FULL
 
-SEEDS = int(os.environ.get("TFCKPT_SEEDS", 6))
+SEEDS = int(os.environ.get("TFCKPT_SEEDS", 6 if FULL else 4))
 FAMILIES = ["arithmetic", "shapes", "sums", "pictures", "control"]
 #: In test_onnx.py.
 TESTED_ELSEWHERE = ["BatchNormWithGlobalNormalization", "HashTableV2"]

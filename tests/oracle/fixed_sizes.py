@@ -9,6 +9,7 @@ import os
 import zlib
 
 import numpy as np
+import seeding
 import tensorflow.compat.v1 as tf
 from tensorflow.python.grappler import tf_optimizer
 from zoo import conv, dense, floats, ids, weights
@@ -409,8 +410,7 @@ def _seeded(name, shape):
 
 def _build(session, model, batch, length, options):
     outputs = [tf.identity(x, f"out{n}") for n, x in enumerate(globals()[model](batch, length, **options))]
-    for variable in tf.global_variables():
-        variable.load(_seeded(variable.op.name, variable.shape.as_list()), session)
+    seeding.fill(session, lambda variable: _seeded(variable.op.name, variable.shape.as_list()))
     return [op.outputs[0] for op in session.graph.get_operations() if op.type == "Placeholder"], outputs
 
 

@@ -1,6 +1,7 @@
 """Small models that Keras 3 never saved. `write` saves one, and gives its feeds and TensorFlow's outputs by name."""
 
 import numpy as np
+import seeding
 import tensorflow as tf2
 import tensorflow.compat.v1 as tf
 import tf_keras
@@ -160,8 +161,6 @@ def write(name, prefix, also=()):
         outputs = {y.op.name: y for y in [*outputs.values(), *(graph.get_tensor_by_name(x + ":0") for x in also)]}
         fed = [op for op in graph.get_operations() if op.type == "Placeholder"]
         feeds = {op.name: _values(random, op.outputs[0]) for op in fed}
-        for variable in tf.global_variables():
-            low = 0.5 if "variance" in variable.name else -0.8
-            variable.load(random.uniform(low, 0.8, variable.shape.as_list()), session)
+        seeding.fill(session, lambda v: random.uniform(0.5 if "variance" in v.name else -0.8, 0.8, v.shape.as_list()))
         tf.train.Saver().save(session, prefix)
         return feeds, session.run(outputs, {key + ":0": value for key, value in feeds.items()})

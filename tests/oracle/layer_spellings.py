@@ -1,6 +1,7 @@
 """Each layer in the ways that people write it, and look-alikes that are not that layer."""
 
 import numpy as np
+import seeding
 import tensorflow.compat.v1 as tf
 
 
@@ -203,8 +204,7 @@ def write(folder, x):
                 with tf.variable_scope(f"case{number}"):
                     y = CASES[name][0](given)
                 outputs[name] = tf.identity(y, name)
-            for variable in tf.global_variables():
-                variable.load(random.uniform(-0.8, 0.8, variable.shape.as_list()), session)
+            seeding.fill(session, lambda variable: random.uniform(-0.8, 0.8, variable.shape.as_list()))
             tf.train.create_global_step().load(0, session)  # a Saver wants a variable, and some cases have none
             prefix = tf.train.Saver().save(session, f"{folder}/m{first}")
             for name, answer in session.run(outputs, {given: x}).items():

@@ -13,7 +13,8 @@ import channel
 #: Any other function gets TensorFlow's defaults, since the optimiser trips over shapes that an edit left stale.
 UNOPTIMISED = (
     *("fixed_sizes.write", "fixed_sizes.answers", "graphs_for_keras.write", "layer_spellings.write"),
-    *("language_models.bert", "language_models.gpt2", "architectures.write", "unrolled_cells.write"),
+    *("language_models.bert", "language_models.albert", "language_models.gpt2"),
+    *("architectures.write", "unrolled_cells.write"),
     *("random_recurrent.dynamic_rnns", "random_recurrent.keras_1_15", "sequence_ops.cudnn_layers"),
     *("recurrent.v1_cells", "exporting.with_seeded_weights", "keras_written.tried", "keras_written.answers"),
 )

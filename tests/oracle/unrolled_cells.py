@@ -1,6 +1,7 @@
 """Recurrent cells whose steps are written out, in graph mode."""
 
 import numpy as np
+import seeding
 import tensorflow.compat.v1 as tf
 
 if tf.__version__.startswith("1."):
@@ -140,8 +141,7 @@ def write(folder, x, lengths):
             given = tf.placeholder("float32", [None, STEPS, 3], "x"), tf.placeholder("int32", [None], "lengths")
             tf.placeholder_with_default(False, (), "training")
             y = tf.identity(build(*given), "y")
-            for variable in tf.global_variables():
-                variable.load(random.uniform(-0.8, 0.8, variable.shape.as_list()), session)
+            seeding.fill(session, lambda variable: random.uniform(-0.8, 0.8, variable.shape.as_list()))
             tf.train.Saver().save(session, f"{folder}/{name}/m")
             found[name] = session.run(y, dict(zip(given, (x, lengths)))), calls, ops
     return found

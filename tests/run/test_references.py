@@ -5,6 +5,7 @@ import pytest
 
 import tfckpt
 from support import corpus_cases
+from thinning import with_writers, writers_of
 
 
 def close(actual, expected):
@@ -37,13 +38,16 @@ def test_vae_outputs(tf, scenario):
     assert (found.train_ops, len(found.losses)) == (["Adam"], 1)
 
 
+@pytest.mark.parametrize("tf", writers_of("mobilenet"), indirect=True)
 def test_mobilenet_outputs(tf, scenario):
     first = tfckpt.describe(scenario("mobilenet", tf)).outputs[0]
     assert (first.name, first.shape, first.needs) == ("MobilenetV1/Predictions", (None, 1001), ["input"])
 
 
 @pytest.mark.parametrize(
-    ("name", "fetch"), [("vae", "decoder_1/Sigmoid"), ("detector", "output"), ("mobilenet", "MobilenetV1/Predictions")]
+    ("tf", "name", "fetch"),
+    with_writers(("vae", "decoder_1/Sigmoid"), ("detector", "output"), ("mobilenet", "MobilenetV1/Predictions")),
+    indirect=["tf"],
 )
 def test_scenario(tf, tf1, tf2_graph, scenario, tmp_path, name, fetch):
     prefix = scenario(name, tf)
