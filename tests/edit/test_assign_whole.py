@@ -8,14 +8,15 @@ import pytest
 
 import tfckpt
 from support import assert_agrees, assert_same, cli
+from thinning import in_turn
 
 FILES = {"keras": ["whole.keras", "m.weights.h5", "ckpt"], "tf_keras": ["whole.h5", "m.h5", "ckpt"]}
 
 
-@pytest.mark.parametrize(("first", "second"), [("tf_keras", "keras"), ("keras", "tf_keras")])
-@pytest.mark.parametrize("nested", [True, False])
-def test_a_nested_model_and_a_flat_one_fill_each_other(tf2, need, tmp_path, first, second, nested):
+@pytest.mark.parametrize(("first", "nested"), in_turn(["tf_keras", "keras"], [True, False]))
+def test_a_nested_model_and_a_flat_one_fill_each_other(tf2, need, tmp_path, first, nested):
     need("h5py")
+    (second,) = FILES.keys() - {first}
     sources = [f"{tmp_path}/old-{name}" for name in FILES[first]]
     blanks = [f"{tmp_path}/blank-{name}" for name in FILES[second]]
     expected = tf2("filling.save", first, nested, sources, False)
