@@ -99,6 +99,7 @@ REFUSED = {
     "keras/recurrent-scaled-IndexError": BAD_CONFIG,
     "keras/recurrent-scaled-ValueError": BAD_CONFIG,
     "keras/weights-load-AssertionError": (tfckpt.CorruptError, "the weights of 'lstm_1' have shapes that do not fit"),
+    "tfjs/graph-graph_def-SystemError": (tfckpt.CorruptError, "has a graph that cannot be read"),
 }
 FINDINGS = ROOT / "fuzz" / "findings"
 

@@ -51,7 +51,7 @@ def _graph_def(topology: dict[str, Any]) -> Message:
                 item[field] = "DT_FLOAT"
     try:
         graph_def = json_format.ParseDict(topology, protobuf.new("GraphDef"), ignore_unknown_fields=True)
-    except json_format.ParseError as error:
+    except (json_format.ParseError, SystemError) as error:  # the latter is for half a character
         raise ValueError(error) from None
     if not graph_def.versions.producer:  # some converters drop it
         graph_def.versions.producer = LAST_VAGUE_PRODUCER + 1
