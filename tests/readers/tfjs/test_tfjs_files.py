@@ -317,6 +317,13 @@ def test_a_wrong_shard_is_named(model, number, change, message):
     assert [problem.file for problem in tfckpt.verify(model).problems] == [str(shard)]
 
 
+def test_of_two_shards_either_may_be_the_short_one(tmp_path):
+    path = layers_model(tmp_path, shard_bytes=200)
+    path.with_name("group1-shard1of2.bin").write_bytes(bytes(100))
+    with pytest.raises(tfckpt.CorruptError, match=r"shard2of2.bin: .* this shard and group1-shard1of2.bin again"):
+        tfckpt.open(path)
+
+
 def test_bytes_after_the_last_weight_get_a_warning(model):
     with model.with_name("group1-shard4of4.bin").open("ab") as shard:
         shard.write(bytes(8))

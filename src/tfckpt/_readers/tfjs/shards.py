@@ -16,6 +16,8 @@ from tfckpt._storage.io.base import File, Reader, parts_of
 from tfckpt._storage.io.model_folder import ModelFolder
 from tfckpt.errors import CorruptError, UnsupportedError
 
+#: The size of the converter's shards, unless it is given another.
+_USUAL_BYTES = 4 << 20
 _ELSEWHERE = re.compile(r"[/\\]|.*[:\0]", re.DOTALL)
 #: The size at which the converter cuts shards, unless it is told another.
 _USUAL_BYTES = 4 << 20
@@ -168,6 +170,8 @@ def too_short(shards: JoinedShards, tensor: str, end: int) -> CorruptError:
     file, size = _odd_one(shards), shards.bounds[-1]
     whose = "this shard has" if len(shards.files) == 1 else f"the {len(shards.files)} shards have"
     advice = "copy this shard again, from the same save as the JSON file"
+    if len(shards.files) == 2 and file == shards.files[1] and shards.bounds[1] != _USUAL_BYTES:  # either may be cut
+        advice = advice.replace("shard", f"shard and {shards.files[0].name}")
     cause = f"ends at byte {end:,} but {whose} {size:,}"
     story = _story(file)
     return CorruptError(f"{cause}: this file {story}" if story else f"{cause}; {advice}", file=file, tensor=tensor)
