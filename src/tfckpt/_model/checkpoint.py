@@ -207,7 +207,10 @@ class Checkpoint(Mapping[str, Tensor]):
 
     @property
     def format(self) -> str:
-        """v1, bundle, object, saved_model, frozen_graph, npz, npy, safetensors, keras_h5 or keras_zip."""
+        """v1, bundle, object, saved_model, frozen_graph, npz, npy, safetensors, keras_h5, keras_zip or tflite.
+
+        From TensorFlow.js it is tfjs_layers, tfjs_graph or tfjs_weights.
+        """
         return self._contents.format
 
     @property

@@ -80,7 +80,7 @@ const MADE = {
     const x = chain(words(), masking(), k.dropout({ rate: 0.5 }));
     return model([
       chain(x, k.bidirectional({ layer: k.gru(sequences) }), k.dense({ units: 2 }), k.lstm(sequences)),
-      chain(x, k.lstm({ units: 2 })),
+      each(x, k.lstm({ units: 2 }), k.globalAveragePooling1d()),
     ]);
   },
   nested() {

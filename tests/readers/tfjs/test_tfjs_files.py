@@ -8,7 +8,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from readers.tfjs.every_way import assert_all_agree, in_torch, run
+from readers.tfjs.every_way import assert_all_agree, in_keras, in_torch, run
 from readers.tfjs.graph_models import FLOAT, Model, built, stored, write
 
 import tfckpt
@@ -256,6 +256,25 @@ def test_weights_without_their_layers_name_are_taken_only_if_they_have_no_rival(
     path = layers_model(tmp_path, {**strays, "dense_7/kernel": KERNEL, "dense_7/bias": BIAS})
     with pytest.raises(tfckpt.UnsupportedError, match="has no weight in the file under a name like 'dense/kernel'"):
         run(path, [X])
+
+
+def saved_by_javascript(folder, kind, arrays, **options):
+    layer = {"class_name": kind, "config": {"name": "layer", "batch_input_shape": [None, 2, 2, 2], **options}}
+    return layers_model(folder, arrays, [layer], "tfjs-layers 4.22.0")
+
+
+def test_the_depth_multiplier_that_javascript_does_not_save_is_worked_out(keras_on_torch, tmp_path):
+    x, first, second = X.reshape(2, 2, 2, 2), BIAS.reshape(1, 1, 2, 3), KERNEL.reshape(1, 1, 6, 8)
+    arrays = {"layer/depthwise_kernel": first, "layer/pointwise_kernel": second}
+    path = saved_by_javascript(tmp_path, "SeparableConv2D", arrays, filters=8, kernel_size=[1, 1], use_bias=False)
+    expected = (x[..., None] * first).reshape(2, 2, 2, 6) @ second[0, 0]
+    assert_all_agree(in_keras(keras_on_torch, path, [x], tmp_path)["answers"], [expected])
+
+
+def test_a_layer_that_javascript_computes_in_its_own_way_is_refused(tmp_path):
+    path = saved_by_javascript(tmp_path, "CenterCrop", {}, height=1, width=1)
+    with pytest.raises(tfckpt.UnsupportedError, match=r"CenterCrop layer of TensorFlow.js, which samples other pixels"):
+        run(path, [X.reshape(2, 2, 2, 2)])
 
 
 def test_an_edit_gives_the_tensors_alone(model, tmp_path):

@@ -5,9 +5,12 @@ For the most part its layers are those of Keras 2.2, which is what `Release` tak
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from tfckpt._readers.keras.catalog import Is, Masks
 from tfckpt._readers.keras.entries import Ref
 from tfckpt._readers.keras.model import KerasLayer, refs
+from tfckpt._storage.tensors.regions import Shape
 
 _RUN_THERE = "run the model in TensorFlow.js, or save it without this layer"
 _UNLIKE_KERAS = {
@@ -71,7 +74,7 @@ def _refuse_stray_masks(model: KerasLayer) -> None:
             layer.problem = f"may be given the mask of another layer's input by TensorFlow.js; {_RUN_THERE}"
 
 
-def follow_javascript(model: KerasLayer) -> None:
+def follow_javascript(model: KerasLayer, shapes: Mapping[str, Shape]) -> None:
     """Change the options to those that say the same in Keras, and give a layer a problem where none do."""
     for layer in model.walk():
         if not layer.built_in:
@@ -81,8 +84,11 @@ def follow_javascript(model: KerasLayer) -> None:
             layer.options["dilation_rate"] = [1, 1]  # it is saved, but never applied
         elif layer.kind == "Reshape":
             layer.options["target_shape"] = [-1 if size is None else size for size in layer.options["target_shape"]]
-        elif layer.kind == "SeparableConv2D" and layer.options.get("data_format") == "channels_first":
-            how = "adds its bias along another axis" if layer.options["use_bias"] else None
+        elif layer.kind == "SeparableConv2D":
+            if key := layer.weights.get("depthwise_kernel"):
+                layer.options["depth_multiplier"] = shapes[key][-1]  # it is applied, but never saved
+            if layer.options.get("data_format") == "channels_first" and layer.options["use_bias"]:
+                how = "adds its bias along another axis"
         if how:
             layer.problem = f"is a {layer.kind} layer of TensorFlow.js, which {how} than Keras's; {_RUN_THERE}"
     _refuse_stray_masks(model)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +12,7 @@ from tfckpt._readers.keras.source import KerasSource, SavedConfig
 from tfckpt._readers.tfjs.description import read_description
 from tfckpt._readers.tfjs.metadata import WebSource
 from tfckpt._storage.io.files import File
+from tfckpt._storage.tensors.regions import Shape
 
 if TYPE_CHECKING:
     from tfckpt._readers.keras.model import KerasLayer
@@ -49,8 +50,8 @@ def saved_config(file: File) -> SavedConfig:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class LayersModelSource(KerasSource, WebSource):
-    #: The keys of the model's weights, in the file's order.
-    order: tuple[str, ...]
+    #: Those of the model's weights, by their keys and in the file's order.
+    shapes: Mapping[str, Shape]
     follows_edits = False
 
     def read(self, keys: Collection[str]) -> KerasLayer:
@@ -62,7 +63,7 @@ class LayersModelSource(KerasSource, WebSource):
         release = Release.parse(self.saved.version, self.saved.backend)
         with reading_config(self.file):
             model = read_model(self.json(), release)
-            bind_weights(model, [key for key in self.order if key in keys])
+            bind_weights(model, [key for key in self.shapes if key in keys])
             if release.javascript:
-                follow_javascript(model)
+                follow_javascript(model, self.shapes)
         return model

@@ -41,8 +41,8 @@ def read_weights_alone(file: File) -> Opened:
 
 def read_layers_model(file: File) -> Opened:
     weights = _weights(file)
-    order = tuple(key for key in weights.data if key not in weights.state)
-    source = LayersModelSource(file, saved_config, order=order)
+    shapes = {key: data.shape for key, data in weights.data.items() if key not in weights.state}
+    source = LayersModelSource(file, saved_config, shapes=shapes)
     return Opened(weights.data, file, (*weights.files, file), source, _roles(weights))
 
 

@@ -48,7 +48,7 @@ class ListedWeights(NamedTuple):
     data: dict[str, Data]
     files: tuple[File, ...]
     #: The keys of the optimizer's state, which `model.save` adds if it is asked to.
-    state: tuple[str, ...]
+    state: frozenset[str]
 
 
 class _RescaledIntegers(Rescaled):
@@ -172,7 +172,7 @@ def read_weights(description: File, manifest: Any) -> ListedWeights:
             data.update(_group(weights, JoinedShards(own), description))
         elif weights:
             raise CorruptError("is in no shard; save the model again", file=description, tensor=weights[0].name)
-    state = tuple(weight.name for weight in every if weight.is_optimizers)
+    state = frozenset(weight.name for weight in every if weight.is_optimizers)
     return ListedWeights(data, tuple(file for own in files for file in own), state)
 
 
@@ -191,4 +191,4 @@ def salvaged_weights(description: File, manifest: Any) -> tuple[ListedWeights, l
                     data[name] = values
         files += own
         lost += [weight.name for weight in weights if weight.name not in data]
-    return ListedWeights(data, tuple(files), ()), lost
+    return ListedWeights(data, tuple(files), frozenset()), lost
