@@ -8,9 +8,9 @@ from support import assert_agrees, needed
 
 
 def interpreter_for(path, *, plain=False, **options):
-    """`plain` takes the reference kernels, which have the rare types."""
+    """`plain` leaves XNNPACK out, which refuses some sound models."""
     module = needed("ai_edge_litert.interpreter")
-    resolver = module.OpResolverType.BUILTIN_REF if plain else module.OpResolverType.AUTO
+    resolver = module.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES if plain else module.OpResolverType.AUTO
     return module.Interpreter(str(path), num_threads=1, experimental_op_resolver_type=resolver, **options)
 
 
@@ -105,6 +105,7 @@ class LiteFile:
         number = getattr(schema.BuiltinOperator, kind if custom is None else "CUSTOM")
         name = None if custom is None else kind
         codes.append(schema.OperatorCodeT(deprecatedBuiltinCode=min(number, 127), customCode=name, builtinCode=number))
+        codes[-1].version = 2 if kind == "BROADCAST_TO" else 1  # it never had a first
         operator = schema.OperatorT(len(codes) - 1, list(inputs), np.atleast_1d(outputs).tolist())
         operator.customOptions = custom and list(custom)
         for table, fields in options.items():

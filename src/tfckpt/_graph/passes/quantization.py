@@ -86,6 +86,14 @@ def start_of_way(node: Node) -> Value | None:
     return value
 
 
+def before_rounding(value: Value) -> Value | None:
+    """If the value is a quantized tensor's integers: its real values, before they were rounded."""
+    real = start_of_way(value.node) if value.node.op == "Cast" and steps_at(value.node) else None
+    while real is not None and (real.node.op == "Identity" or (real.node.op == _ROUNDING and steps_at(real.node))):
+        real = real.node.inputs[0]
+    return real
+
+
 def has_quantized_values(graph: Graph) -> bool:
     return any(map(steps_at, all_nodes(graph)))
 

@@ -38,7 +38,8 @@ class LiteNetwork(Network):
 
 
 def _keys(indices: Sequence[int], tensors: Sequence[LiteTensor], named: Mapping[int, str], word: str) -> list[str]:
-    """The signature's names, or else the tensors' own."""
+    """The signature's names, or else the tensors' own. A converter that quantized an end may have left its old index."""
+    named = dict(zip(indices, named.values(), strict=True)) if len(indices) == len(named) == 1 else named
     names = FreshNames()
     return [names.new(named.get(index) or tensors[index].name.partition(";")[0] or word) for index in indices]
 

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 
 from tfckpt._graph.graph import OPAQUE_TFLITE, Graph, Node, Value
 from tfckpt._graph.ops.build import Builder
-from tfckpt._graph.passes.quantization import rounded
+from tfckpt._graph.passes.quantization import Steps, rounded
 from tfckpt._lazy import np
 from tfckpt._readers.tflite import ops  # noqa: F401 - importing it fills the table
 from tfckpt._readers.tflite.builder import TRANSLATIONS, OpaqueOperatorError, OperatorBuilder, steps_of
@@ -29,6 +29,8 @@ _MISFITS = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeEr
 _MOST_REPEATS, _ALWAYS_ALLOWED = 16, 10_000
 #: The custom operators that are translated. Any other may have the name of a builtin, and mean something else.
 _CUSTOM = ("TFLite_Detection_PostProcess",)
+#: Their kernels copy a quantized input's integers, whatever the steps of the output are.
+_COPYING = ("EXPAND_DIMS", "FILL", "GATHER", "ONE_HOT", "RESHAPE", "SLICE", "SQUEEZE", "STRIDED_SLICE", "TRANSPOSE")
 
 
 class ModelReader:
@@ -130,7 +132,11 @@ class SubgraphReader:
             self._constants.update(dict.fromkeys(operator.outputs, self._constants[operator.inputs[0]]))
             return
         weights = self.shared.weights
-        name = self._name_of(operator.outputs[0], operator.kind) if operator.outputs else self.prefix + operator.kind
+        name = (
+            self._name_of(operator.outputs[0], operator.kind.lower())
+            if operator.outputs
+            else self.prefix + operator.kind
+        )
         layer = weights.layers.get((self.number, position))
         scope = self.prefix + layer if layer else name.rpartition("/")[0] or name
         if "/" not in name.removeprefix(self.prefix) and layer:
@@ -171,8 +177,9 @@ class SubgraphReader:
             kind = FLEX
         if kind not in TRANSLATIONS:
             raise OpaqueOperatorError("is an operator that tfckpt does not translate")
-        for tensor in build.results:
-            steps_of(tensor)
+        steps = [steps_of(tensor) for tensor in build.results]
+        if kind in _COPYING and steps and steps[0]:
+            inputs = [x and _reread(build, x, build.tensor(slot), steps[0]) for slot, x in enumerate(inputs)]
         given = TRANSLATIONS[kind](build, *inputs)
         results = [given] if isinstance(given, Value) else given
         return [_typed(build, value, tensor) for value, tensor in zip(results, build.results, strict=True)]
@@ -181,6 +188,15 @@ class SubgraphReader:
         kind, outputs = build.operator.kind, [(real_type(t), t.free_shape or None) for t in build.results]
         node = build.add("operator", OPAQUE_TFLITE + kind, [x for x in inputs if x], {"_reason": reason}, *outputs)
         return list((node if outputs else self.in_turn(node, changes=True)).outputs)
+
+
+def _reread(build: OperatorBuilder, x: Value, tensor: LiteTensor, new: Steps) -> Value:
+    """What the tensor's integers stand for once they are copied to one with other steps."""
+    if tensor.quantization is None or tensor.quantization.axis is not None or (old := steps_of(tensor)) in (None, new):
+        return x
+    assert old is not None
+    scaled = build.op("Mul", x, new.scale / old.scale)
+    return build.op("AddV2", scaled, (old.zero_point - new.zero_point) * new.scale)
 
 
 def _typed(build: OperatorBuilder, value: Value, tensor: LiteTensor) -> Value:

@@ -33,7 +33,8 @@ _OWN_OP = re.compile(
     r"|Einsum|embedding_lookup|GatherV2|(?:depthwise_)?(?:weights|kernel)(?:_quant)?(?:/read|/FakeQuant\w+|/transpose)*)"
     r"(?:_?\d+)?$"
 )
-_CALLS = re.compile(r"(?:Stateful)?PartitionedCall(?:_\d+)?/")
+#: What TensorFlow calls a traced function's nodes and results.
+_CALLS = re.compile(r"(?:Stateful)?PartitionedCall(?:_\d+)?(?:/|(?::\d+)?\d*$)")
 
 
 def names_in(tensor: LiteTensor) -> list[str]:

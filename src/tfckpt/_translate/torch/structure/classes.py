@@ -165,6 +165,8 @@ class BlockClass:
                 yield self._numbers.setdefault(key, self.variables.new(keyword or "step"))
                 continue
             word = keyword or ("scale" if row.first.op in ("Mul", "Div") else "size")
+            if row.first.op == "Clip" and len(row.first.keywords) == 2:
+                word = ("low", "high")[slot]
             if keyword == "dropout_p":
                 word = "dropout" if slot == row.first.keywords.index(keyword) else keyword
             if keyword == "activation" and not varies(column):
