@@ -15,6 +15,7 @@ from tfckpt._analysis.likely_shape import likely_shape
 from tfckpt._analysis.record import Record
 from tfckpt._analysis.training_mode import TrainingMode
 from tfckpt._graph.graph import OPAQUE, Value, all_nodes
+from tfckpt._graph.passes.quantization import has_quantized_values
 from tfckpt._graph.shapes import PartialShape
 from tfckpt._lazy import Array, extra, np
 from tfckpt._model.program.program import Program
@@ -40,6 +41,8 @@ _LONG_SIGNAL = (1, 16_000, 2)
 _RELATIVE, _ABSOLUTE = 1e-3, 1e-4
 #: How much more a float of 16 bits may be off.
 _HALF_PRECISION = 50
+#: Engines round quantized activations differently. This is a share of the largest result, or of 255 for one of 8 bits.
+_QUANTIZED = 0.06
 
 
 class Runner(NamedTuple):
@@ -260,7 +263,19 @@ def _difference(actual: Array, expected: Array) -> tuple[float, bool]:
     return float(np.abs(actual[finite] - expected[finite]).max(initial=0)), agrees
 
 
-def _compare(loaded: Runner, reference: Runner, names: Sequence[str], feeds: Mapping[str, Array]) -> Check:
+def _rounded_difference(actual: Array, expected: Array) -> tuple[float, bool]:
+    """As `_difference`, for a model whose activations are quantized."""
+    is_8_bits = expected.dtype.kind in "iu" and expected.itemsize == 1
+    if expected.dtype.kind != "f" and expected.dtype != np.int16 and not is_8_bits:
+        return _difference(actual, expected)
+    difference, agrees = _difference(actual.astype(float), expected.astype(float))
+    largest = 255 if is_8_bits else np.abs(expected.astype(float)).max(initial=0)
+    return difference, agrees or bool(np.allclose(actual, expected.astype(float), 0, _QUANTIZED * largest))
+
+
+def _compare(
+    loaded: Runner, reference: Runner, names: Sequence[str], feeds: Mapping[str, Array], is_quantized: bool
+) -> Check:
     """Raises if the original cannot run on these feeds."""
     expected, again = reference.run(feeds), reference.run(feeds)
     if not any(array.size for array in expected):
@@ -278,7 +293,7 @@ def _compare(loaded: Runner, reference: Runner, names: Sequence[str], feeds: Map
         if got.shape != wanted.shape:
             summary = f"{start}: {name!r} has the shape {list(got.shape)}, and should have {list(wanted.shape)}"
             return Check(False, loaded.name, reference.name, None, summary)
-        difference, agrees = _difference(got, wanted)
+        difference, agrees = (_rounded_difference if is_quantized else _difference)(got, wanted)
         if not agrees:
             summary = f"{start}: {name!r} is off by {difference:.3g}"
             return Check(False, loaded.name, reference.name, difference, summary)
@@ -301,7 +316,7 @@ def _check(program: Program, ends: Ends, loaded: Runner) -> Check:
             continue
         for feeds in _sample_inputs(program, ends.inputs, loaded.shapes):
             try:
-                return _compare(loaded, reference, list(ends.outputs), feeds)
+                return _compare(loaded, reference, list(ends.outputs), feeds, has_quantized_values(program.graph))
             except _NothingToCompareError:
                 why = "every output is empty on the made-up inputs"
             except Exception as error:

@@ -11,8 +11,10 @@ from typing import NamedTuple
 
 from tfckpt._graph.graph import Graph, Node, Value, all_nodes
 from tfckpt._graph.ops.build import Builder
+from tfckpt._graph.ops.kernels import ABOUT_SHAPES
 from tfckpt._graph.passes.prune import without_unused
 from tfckpt._graph.rewrite import Rewriter, rewrite, with_bodies
+from tfckpt._graph.walks import reach
 from tfckpt._lazy import np
 from tfckpt._storage.tensors.dtypes import FLOAT32, DType
 
@@ -21,6 +23,7 @@ STEPS = "_steps"
 _ROUNDING = "FakeQuantWithMinMaxArgs"
 #: By that last op, all those on the way, from the last to the first.
 _WAYS = {"Mul": ("Mul", "Sub", "Cast"), "Cast": ("Cast", "AddV2", "Round", "RealDiv")}
+_STAIRS = ("Floor", "Ceil", "Round", "Sign")
 
 Range = tuple[float, float]
 _ANY: Range = -math.inf, math.inf
@@ -135,12 +138,25 @@ def _range_of(node: Node, known: dict[Value, Range]) -> Range:
     return steps.range if steps else _RANGES.get(node.op, _ANY)
 
 
+def _gives_no_float(node: Node) -> bool:
+    """The position of the best score is that of the real scores, where rounding would make ties."""
+    return not node.op.startswith("Arg") and all(value.kind in ("int", "bool") for value in node.outputs)
+
+
+def _only_decides(rounding: Node) -> bool:
+    """Whether its value is only made a whole number or compared. There a step can matter, and there is no gradient."""
+    passed_on = reach([rounding], lambda node: [user for user in node.users if user.op == "Identity"])
+    users = [user for node in passed_on for user in node.users if user.op not in ("Identity", *ABOUT_SHAPES)]
+    is_result = any(node.outputs[0] in node.graph.results for node in passed_on)
+    return not is_result and all(user.op in _STAIRS or _gives_no_float(user) for user in users)
+
+
 def with_clamps_alone(graph: Graph) -> Graph:
     """A rounding becomes a clamp, or nothing where the value cannot leave the range by more than a step."""
     known: dict[Value, Range] = {}
 
     def visit(rewriter: Rewriter, node: Node) -> bool:
-        if node.op != _ROUNDING or (steps := steps_at(node)) is None:
+        if node.op != _ROUNDING or (steps := steps_at(node)) is None or _only_decides(node):
             known.update(dict.fromkeys(node.outputs, _range_of(node, known)))
             rewriter.copy(node, attrs=with_bodies(node, lambda _, body: with_clamps_alone(body)))
             return True
