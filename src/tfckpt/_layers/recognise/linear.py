@@ -111,11 +111,14 @@ def _embedding(node: Node, weights: Weights) -> Layer | None:
 
 
 def _is_by_heads(layer: Layer, passed: Sequence[Node], bias: View) -> bool:
-    """An einsum's bias has an axis for the heads. Keras 3 writes one as a product and a reshape."""
+    """An einsum's bias has an axis for the heads. Keras 3 and TFLite write one as a product and a reshape."""
     if layer.node.op == "Einsum":
         return True
     kernel = layer.weights[0].weight.shape if layer.weights else ()
     is_reshaped = [node.op for node in passed] == ["Reshape"] and is_product(layer.node)
+    if is_reshaped and len(kernel) == 2:
+        product, split = (node.outputs[0].shape or () for node in (layer.node, passed[0]))
+        return product[-1:] == (bias.size,) and split[-len(bias.shape) :] == bias.shape
     return is_reshaped and len(kernel) > len(bias.shape) and kernel[-len(bias.shape) :] == bias.shape
 
 

@@ -69,6 +69,8 @@ class SubgraphReader:
         self._values: dict[int, Value] = {}
         #: The constant that each tensor is, once it is decoded.
         self._constants = {index: index for index, tensor in enumerate(self.subgraph.tensors) if tensor.is_constant}
+        #: The tensors that become floats again. Rows of a quantized table are, where nothing else is quantized.
+        self._dequantized = {index for op in self.subgraph.operators if op.kind == "DEQUANTIZE" for index in op.inputs}
         #: The operators run in the file's order. These are the last that read or changed a variable or a file.
         self.last_effects: list[Node] = []
         self.has_changes = False
@@ -157,9 +159,11 @@ class SubgraphReader:
         if name and results and len(self.graph.nodes) > count:
             self._name_last(results[0], name)
         for index, tensor, value in zip(operator.outputs, build.results, results, strict=True):
-            is_rounded = tensor.quantization is not None and tensor.quantization.axis is None
-            steps = steps_of(tensor) if is_rounded else None
-            self._values[index] = rounded(build, value, steps) if steps else value
+            steps = steps_of(tensor) if tensor.quantization and tensor.quantization.axis is None else None
+            is_exact = (
+                index in self._dequantized and operator.kind in _COPYING and operator.inputs[0] in self._constants
+            )
+            self._values[index] = rounded(build, value, steps) if steps and not is_exact else value
 
     def _name_last(self, result: Value, name: str) -> None:
         """The node that gives a tensor gets that tensor's name."""

@@ -25,10 +25,13 @@ Place: TypeAlias = tuple[int, int]
 DECODERS = ("DEQUANTIZE", "DENSIFY")
 #: A table of floats that only these take was not learned.
 _TAKE_NO_WEIGHTS = ("TFLite_Detection_PostProcess", "ASSIGN_VARIABLE", "HASHTABLE_IMPORT", "LESS", "GREATER")
-_ARITHMETIC = ("ADD", "SUB", "MUL", "DIV")
+#: What a weight is to each of these, as in a normalisation that the converter could not fold into a kernel.
+_ARITHMETIC = {"ADD": "bias", "SUB": "offset", "MUL": "scale", "DIV": "divisor"}
+#: The converter keeps a layer's operators together, though a few others may come between them.
+_NEAR = 8
 #: The end of the name of a TensorFlow op that does a layer's work, or of a TensorFlow 1 layer's kernel.
 _OWN_OP = re.compile(
-    r"/(?:(?:Tensordot|einsum|conv1d|Conv1D|convolution|separable_conv2d)/)?"
+    r"/(?:(?:Tensordot|einsum|Conv1D)/|separable_conv2d/(?=depthwise))?"
     r"(?:Conv[123]D|conv[123]d(?:_transpose)?|convolution|(?:separable_conv2d|depthwise)|(?:Batch)?MatMul(?:V2)?|Tensordot"
     r"|Einsum|embedding_lookup|GatherV2|(?:depthwise_)?(?:weights|kernel)(?:_quant)?(?:/read|/FakeQuant\w+|/transpose)*)"
     r"(?:_?\d+)?$"
@@ -116,7 +119,8 @@ class LiteWeights:
         self.no_biases: set[str] = set()
         self._keys_taken, self._layers_taken = FreshNames(), FreshNames()
         uses = {place: own for pair in enumerate(model.subgraphs) for place, own in _uses_in(*pair).items()}
-        positions = {use.place[1] for (number, _), own in uses.items() for use in own if number == 0}
+        self._with_constants = {use.place for own in uses.values() for use in own}
+        positions = {position for number, position in self._with_constants if number == 0}
         self._preparing = {(0, position) for position in _preparing(model.subgraphs[0], positions)}
         starts = self._add_variables()
         by_key = self._add_constants({place: own for place, own in uses.items() if own or place not in starts})
@@ -159,27 +163,46 @@ class LiteWeights:
                 return tensor._replace(dtype=INT8)
         return tensor
 
+    def _stands_for_no_bias(self, tensor: LiteTensor, uses: list[_Use]) -> bool:
+        """Zeros that several layers share, or after which the layer's true bias is added."""
+        if tensor.filling is None or any(tensor.filling) or any(use.part != "bias" or use.slot != 2 for use in uses):
+            return False
+        if len({(use.place[0], use.operator.inputs[1]) for use in uses}) > 1:
+            return True
+        (number, position), operator, _ = uses[0]
+        if operator.options.get("activation"):
+            return False
+        following = self._model.subgraphs[number].operators[position + 1 : position + _NEAR]
+        for place, later in enumerate(following, position + 1):
+            if later.inputs[:1] == operator.outputs and later.kind in ("RESHAPE", "SQUEEZE", "BATCH_TO_SPACE_ND"):
+                operator = later
+            elif later.inputs[:1] == operator.outputs:
+                return later.kind == "ADD" and (number, place) in self._with_constants
+        return False
+
     def _is_weight(self, key: str, uses: list[_Use]) -> bool:
         tensor = self.tensors[key]
         if real_type(tensor).kind != "float" and not tensor.unreadable:
             return False
         if tensor.shape and any(use.part for use in uses):
-            is_zero = tensor.filling is not None and not any(tensor.filling)
-            kernels = {(use.place[0], use.operator.inputs[1]) for use in uses if use.part == "bias"}
-            if is_zero and len(kernels) > 1 and all(use.part == "bias" and use.slot == 2 for use in uses):
+            if self._stands_for_no_bias(tensor, uses):
                 self.no_biases.add(key)
             return key not in self.no_biases
         may_learn = (use.operator.kind not in _TAKE_NO_WEIGHTS and use.place not in self._preparing for use in uses)
         return math.prod(tensor.shape) > 1 and tensor.filling is None and any(may_learn)
 
+    def _results_of(self, use: _Use) -> list[str]:
+        return [name for index in use.operator.outputs[:1] for name in names_in(self._tensor((use.place[0], index)))]
+
+    def _scope_around(self, use: _Use) -> str:
+        return next(iter(self._results_of(use)), "").rpartition("/")[0].removesuffix("/batchnorm")
+
     def _scope_of(self, use: _Use, weight: LiteTensor) -> str:
         """A constant that layers share brings their names along, so the layer's own comes last."""
-        tensors = self._model.subgraphs[use.place[0]].tensors
-        results = [name for index in use.operator.outputs[:1] for name in names_in(tensors[index])]
-        for name in (*reversed(names_in(weight)), *reversed(results)):
+        for name in (*reversed(names_in(weight)), *reversed(self._results_of(use))):
             if (own := _OWN_OP.search(name)) and "batch_norm" not in name:
                 return name[: own.start()]
-        return results[0].rpartition("/")[0] if results else ""
+        return self._scope_around(use)
 
     def _name_cells(self, uses: dict[str, list[_Use]]) -> dict[str, str]:
         """Gives the name of each weight of a recurrent cell that is written out in operators."""
@@ -205,6 +228,13 @@ class LiteWeights:
                 scope = self._scope_of(use, self.tensors[key]) or LAYERS[use.operator.kind][0]
                 self.layers[use.place] = self._layers_taken.new(scope)
             names.setdefault(key, f"{self.layers[use.place]}/{use.part}")
+        taken = FreshNames()
+        for name in names.values():
+            taken.new(name)
+        for key in (key for key in by_key if key in weights and key not in names):
+            first = by_key[key][0]
+            if first.operator.kind in _ARITHMETIC and (scope := self._scope_around(first)):
+                names[key] = taken.new(f"{scope}/{_ARITHMETIC[first.operator.kind]}")
         root = _shared_root(list(names.values()))
         for key in by_key:
             variable = names[key].removeprefix(root) if key in names else None

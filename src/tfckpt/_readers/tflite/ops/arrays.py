@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from tfckpt._graph.evaluator import Evaluator
 from tfckpt._graph.graph import Value
+from tfckpt._graph.shapes import PartialShape
 from tfckpt._readers.tflite.builder import OperatorBuilder, translates
 from tfckpt._storage.tensors.dtypes import INT32
 
@@ -17,13 +18,26 @@ def _with_batch_moved(build: OperatorBuilder, x: Value, sizes: list[int]) -> Val
     return build.op("Transpose", x, [1, 0, 2]) if x.shape == (sizes[1], sizes[0], sizes[2]) else None
 
 
+def _dropped_axes(shape: PartialShape | None, sizes: list[int] | None) -> list[int] | None:
+    """The converter writes a reshape for a picture's squeeze, and leaves some that change nothing."""
+    if shape is None or sizes is None or None in shape[1:] or 0 in shape:
+        return None
+    own = [-1 if size is None else size for size in shape]
+    choices = ([], [1], [2], [1, 2]) if len(shape) == 4 else ([],)
+    fitting = (axes for axes in choices if all(own[axis] == 1 for axis in axes))
+    return next((axes for axes in fitting if [n for axis, n in enumerate(own) if axis not in axes] == sizes), None)
+
+
 @translates("RESHAPE")
 def _reshape(build: OperatorBuilder, x: Value, shape: Value | None = None) -> Value:
     """Early converters put the shape in the options, and wrote [0] for a scalar's."""
-    if shape is not None and shape.kind == "int" and build.rank(shape, 1) == 1:
-        return _with_batch_moved(build, x, Evaluator().integers(shape) or []) or build.op("Reshape", x, shape)
-    stated = build.options["new_shape"]
-    return build.op("Reshape", x, build.vector(() if stated == (0,) else stated))
+    if shape is None or shape.kind != "int" or build.rank(shape, 1) != 1:
+        stated = build.options["new_shape"]
+        shape = build.vector(() if stated == (0,) else stated)
+    sizes = Evaluator().integers(shape)
+    if (dropped := _dropped_axes(x.shape, sizes)) is None:
+        return _with_batch_moved(build, x, sizes or []) or build.op("Reshape", x, shape)
+    return build.op("Squeeze", x, squeeze_dims=dropped) if dropped else x
 
 
 @translates("CONCATENATION")
