@@ -125,3 +125,10 @@ class LiteFile:
         self.subgraph.outputs = self.subgraph.outputs if outputs is None else list(outputs)
         path.write_bytes(self.content())
         return path
+
+
+def by_saved_model(path, inputs, folder, tf2, **options):
+    exported = tfckpt.export(path, folder / "saved", to="saved_model", **options)
+    feeds = {end.name: array for end, array in zip(exported.inputs, inputs, strict=True)}
+    outputs = tf2("saved_models.call", exported.path, feeds)
+    return [np.asarray(outputs[end.name]) for end in exported.outputs]

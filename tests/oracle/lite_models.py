@@ -44,16 +44,102 @@ def write(call, feeds, folder, modes, flex=False):
             file.write(converted(converter, mode, [list(feeds)], flex))
 
 
-def layer_cases(family, release, folder, modes, kept=None):
-    """A family of keras_layers.py, or those of its outputs whose numbers are kept. Gives the inputs and the outputs."""
+def _has_no_state(tensor):
+    """The converter cannot freeze what changes a variable or draws noise, and mistakes the branches of a crop."""
+    pending, seen = [tensor.op], set()
+    while pending:
+        op = pending.pop()
+        if op.type.startswith(("Assign", "Rng", "LookupTable")) or op.type.endswith("If"):
+            return False
+        fresh = {source.op for source in op.inputs} - seen
+        seen |= fresh
+        pending += fresh
+    return True
+
+
+def _kinds_needed(content):
+    """For each output, the names of the custom operators that it needs."""
+    from tensorflow.lite.python.schema_py_generated import ModelT
+
+    model, needs = ModelT.InitFromPackedBuf(content, 0), {}
+
+    def own(operator):
+        options = operator.builtinOptions
+        bodies = [model.subgraphs[options.bodySubgraphIndex]] if hasattr(options, "bodySubgraphIndex") else []
+        inner = (kind for body in bodies for each in body.operators for kind in own(each))
+        return {model.operatorCodes[operator.opcodeIndex].customCode, *inner} - {None}
+
+    for operator in model.subgraphs[0].operators:
+        needs.update(dict.fromkeys(operator.outputs, own(operator).union(*(needs.get(n, ()) for n in operator.inputs))))
+    return [needs.get(number, set()) for number in model.subgraphs[0].outputs]
+
+
+def layer_cases(family, release, folder, modes):
+    """A family of keras_layers.py. MODE.tflite has the cases that need only builtins, and flex.tflite has all.
+
+    Gives the inputs, and Keras's answer for each output of flex.tflite that needs a Flex operator, by its position.
+    """
     kit = keras_layers.Kit(release)
     kit.keras.backend.clear_session()
     model = keras_layers.build(family, kit)
 
-    def outputs(inputs):
-        every = tf.nest.flatten(model(inputs if inputs[1:] else inputs[0], training=False))
-        return [y for number, y in enumerate(every) if kept is None or number in kept]
+    def call_for(outputs):
+        part = kit.keras.Model(model.inputs, outputs)
+        return lambda inputs: part(inputs if inputs[1:] else inputs[0], training=False)
 
-    call = frozen_call(outputs, kit.feeds)
-    write(call, kit.feeds, folder, modes, flex=True)
-    return kit.feeds, len(call.outputs)
+    traced = tf.function(call_for(model.outputs), autograph=False).get_concrete_function(
+        list(map(tf.constant, kit.feeds))
+    )
+    results = (y.op.inputs[0] for y in traced.outputs)  # each result waits for all the updates
+    outputs = [output for output, y in zip(model.outputs, results) if _has_no_state(y)]
+    call = frozen_call(call_for(outputs), kit.feeds)
+    converter = tf.lite.TFLiteConverter.from_concrete_functions([call])
+    converter.allow_custom_ops = True
+    content = converted(converter, "float32", flex=True)
+    needs, answers = _kinds_needed(content), {}
+    if any(needs):
+        is_flex = [kinds and all(kind.startswith(b"Flex") for kind in kinds) for kinds in needs]
+        answers = {n: y.numpy() for n, y in enumerate(call(*map(tf.constant, kit.feeds))) if is_flex[n]}
+        call = frozen_call(call_for([output for output, kinds in zip(outputs, needs) if not kinds]), kit.feeds)
+    with open(os.path.join(folder, "flex.tflite" if any(needs) else "float32.tflite"), "wb") as file:
+        file.write(content)
+    write(call, kit.feeds, folder, [mode for mode in modes if mode != "float32" or any(needs)])
+    return kit.feeds, answers
+
+
+def _from_saved(module, folder, signatures):
+    tf.saved_model.save(module, os.path.join(folder, "saved"), signatures)
+    path = os.path.join(folder, "model.tflite")
+    with open(path, "wb") as file:
+        file.write(converted(tf.lite.TFLiteConverter.from_saved_model(os.path.join(folder, "saved")), "float32"))
+    return path
+
+
+def two_signatures(folder):
+    """They share a kernel. One looks its words up in a table."""
+    random, module = np.random.RandomState(0), tf.Module()
+    module.kernel, module.rows = (tf.Variable(random.normal(size=shape).astype("f")) for shape in ((40, 30), (4, 40)))
+    module.table = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(["a", "b"], np.int64([2, 1])), 3)
+
+    @tf.function(input_signature=[tf.TensorSpec([None, 40]), tf.TensorSpec([])])
+    def encode(x, scale):
+        return {"code": tf.tanh(x @ module.kernel) * scale, "count": module.table.size()}
+
+    @tf.function(input_signature=[tf.TensorSpec([3], tf.string)])
+    def look_up(words):
+        return {"code": tf.gather(module.rows, module.table.lookup(words)) @ module.kernel}
+
+    return _from_saved(module, folder, {"encode": encode, "look_up": look_up})
+
+
+def small_network(release, folder, modes):
+    """With a free batch, and a block of attention. Gives an input."""
+    k = keras_layers.Kit(release)
+    k.keras.backend.clear_session()
+    x = k.ReLU(6.0)(k.BatchNormalization()(k.Conv2D(8, 3, 2, use_bias=False, name="stem")(k.floats(9, 9, 3))))
+    x = k.Conv1D(8, 3, dilation_rate=2, padding="same", name="wide")(k.Reshape((16, 8))(x))
+    x = k.LayerNormalization(name="norm")(x + k.MultiHeadAttention(2, 4, name="attention")(x, x))
+    model = k.keras.Model(k.inputs, k.Dense(200, name="head")(k.GlobalAveragePooling1D()(x)))
+    keras_layers.randomise(model, k.random)
+    write(frozen_call(lambda inputs: model(inputs[0]), k.feeds, free_batch=True), k.feeds, folder, modes)
+    return k.feeds

@@ -31,7 +31,7 @@ def _rounded(outputs: Mapping[str, Value]) -> list[str]:
     real = {name: before_rounding(value) or value for name, value in outputs.items()}
     if not (rounded := [name for name, value in outputs.items() if real[name] is not value]):
         return []
-    flags = " ".join(f"--output {shlex.quote(value.short_name)}" for value in real.values())
+    flags = " ".join(f"--output {shlex.quote(value.name)}" for value in real.values())
     return [f"{_names.quoted(rounded)} stays in integers, which have no gradient. To train it, export with {flags}"]
 
 

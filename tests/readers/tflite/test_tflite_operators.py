@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from lite_files import LiteFile, assert_all_agree, by_run, litert
+from lite_files import LiteFile, assert_all_agree, by_run, by_saved_model, litert
 from tfckpt._readers.tflite import subgraphs  # noqa: F401 - importing it fills the table
 from tfckpt._readers.tflite.builder import TRANSLATIONS
 from tfckpt._readers.tflite.operators import BUILTINS
@@ -229,7 +229,7 @@ def test_a_spectrum(tmp_path):
 
 def test_a_bitcast_runs_in_tensorflow(tmp_path, tf2):
     path, feeds = one_operator(tmp_path / "m.tflite", "BITCAST", [floats(3)], ["int32"], {})
-    assert_all_agree(tf2("lite_models.exported_answers", path, tmp_path / "saved", feeds), litert(path, feeds))
+    assert_all_agree(by_saved_model(path, feeds, tmp_path, tf2), litert(path, feeds))
 
 
 @pytest.mark.parametrize(

@@ -196,6 +196,8 @@ def _lacks_average(variance: Node, averaged: Collection[Value]) -> bool:
     axes, shape = source_of(variance.inputs[1]).constant(), variance.outputs[0].shape
     if axes is None or 0 not in axes or (shape is not None and set(shape) <= {1}):
         return False
+    if (variance.inputs[0].shape or ())[::2] == (1, 1):  # TFLite's form of a layer norm, whose channels are its rows
+        return False
     return any(node.op in _ROOTS for node in _later(variance, _SUMS, averaged))
 
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
-from tfckpt._graph.graph import FreshNames, Graph, Value
+from tfckpt._graph.graph import FreshNames, Graph, Value, ancestors, split_name
 from tfckpt._graph.network import Network, Saved, Signature
 from tfckpt._graph.ops.build import Builder
+from tfckpt._graph.rewrite import rewrite
 from tfckpt._readers.tflite.builder import OpaqueOperatorError, as_real, as_stored
+from tfckpt._readers.tflite.layer_norms import with_plain_layer_norms
 from tfckpt._readers.tflite.schema import LiteModel, LiteSignature, LiteTensor
 from tfckpt._readers.tflite.subgraphs import ModelReader, SubgraphReader
 from tfckpt._readers.tflite.weights import LiteWeights, names_in
@@ -33,12 +35,21 @@ class LiteNetwork(Network):
             except OpaqueOperatorError:
                 cause = "has an input or an output with a scale for each channel, which LiteRT cannot run either"
                 raise UnsupportedError(cause, file=file) from None
-        handles = {key: value.node.inputs[0] for key, value in shared.variables.items()}
-        self.saved = [Saved(key, None, handle.node, handle, None) for key, handle in handles.items()]
+        self.graph = _without_spare(with_plain_layer_norms(self.graph), signatures.values())
+        variables = (node for node in self.graph.nodes.values() if node.stored)
+        self.saved = [Saved(node.stored.key, None, node, node.outputs[0], None) for node in variables if node.stored]
+
+
+def _without_spare(graph: Graph, signatures: Iterable[Signature]) -> Graph:
+    """Only what the ends need stays, and what fills a table."""
+    names = (name for signature in signatures for side in signature for name in side.values())
+    ends = [graph.nodes[split_name(name)[0]] for name in names]
+    wanted = ancestors([*ends, *(node for node in graph.nodes.values() if not node.outputs)])
+    return rewrite(graph, lambda _, node: node not in wanted) if len(wanted) < len(graph.nodes) else graph
 
 
 def _keys(indices: Sequence[int], tensors: Sequence[LiteTensor], named: Mapping[int, str], word: str) -> list[str]:
-    """The signature's names, or else the tensors' own. A converter that quantized an end may have left its old index."""
+    """The signature's names, or else the tensors' own. An end that was quantized may be under its old index."""
     named = dict(zip(indices, named.values(), strict=True)) if len(indices) == len(named) == 1 else named
     names = FreshNames()
     return [names.new(named.get(index) or tensors[index].name.partition(";")[0] or word) for index in indices]

@@ -28,7 +28,7 @@ _TAKE_NO_WEIGHTS = ("TFLite_Detection_PostProcess", "ASSIGN_VARIABLE", "HASHTABL
 #: What a weight is to each of these, as in a normalisation that the converter could not fold into a kernel.
 _ARITHMETIC = {"ADD": "bias", "SUB": "offset", "MUL": "scale", "DIV": "divisor"}
 #: The converter keeps a layer's operators together, though a few others may come between them.
-_NEAR = 8
+_NEAR = 64
 #: The end of the name of a TensorFlow op that does a layer's work, or of a TensorFlow 1 layer's kernel.
 _OWN_OP = re.compile(
     r"/(?:(?:Tensordot|einsum|Conv1D)/|separable_conv2d/(?=depthwise))?"
