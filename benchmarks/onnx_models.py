@@ -1,6 +1,6 @@
 """Write one of the export benchmarks' models with real TensorFlow: python onnx_models.py NAME FOLDER [SOURCE].
 
-A model is a TensorFlow 1 checkpoint or a SavedModel, with the input `x` and the output `y`.
+A checkpoint or a SavedModel has the input `x` and the output `y`.
 """
 
 import shutil
@@ -72,10 +72,19 @@ def importable(folder, prefix):
         shutil.copy(prefix + ending, f"{folder}/model{ending}")
 
 
+def lite(folder):
+    """MobileNetV2 as a float32 TFLite file."""
+    model, random = keras.applications.MobileNetV2(weights=None), np.random.default_rng(0)
+    model.set_weights([random.uniform(0.01, 0.1, weight.shape) for weight in model.weights])
+    Path(folder, "model.tflite").write_bytes(tf.lite.TFLiteConverter.from_keras_model(model).convert())
+
+
 def picture(folder):
     np.save(f"{folder}/x.npy", np.random.default_rng(0).random((1, 224, 224, 3), np.float32))
 
 
 if __name__ == "__main__":
     name, *arguments = sys.argv[1:]
-    {writer.__name__: writer for writer in (lstm, transformer, encoder, big, importable, picture)}[name](*arguments)
+    {writer.__name__: writer for writer in (lstm, transformer, encoder, big, importable, lite, picture)}[name](
+        *arguments
+    )

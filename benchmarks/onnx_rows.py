@@ -31,6 +31,9 @@ def exporters(bench, name, folder):
         ours += [prefix, "--input", "input", "--output", OUTPUT]
         meta = made(bench, "importable", prefix) / "model.meta"
         theirs += ["--checkpoint", meta, "--inputs", "input:0", "--outputs", f"{OUTPUT}:0"]
+    elif name == "lite":
+        ours += [made(bench, name) / "model.tflite"]
+        theirs += ["--tflite", made(bench, name) / "model.tflite"]
     else:
         ours += [made(bench, name) / "saved"]
         theirs += ["--saved-model", made(bench, name) / "saved"]
@@ -45,8 +48,8 @@ def first_answer(bench):
     return bench.processes({"tfckpt": ours, "TensorFlow": [sys.executable, "-c", script]})
 
 
-def export(bench):
-    return bench.processes(exporters(bench, "mobilenet", bench.out))
+def export(name):
+    return lambda bench: bench.processes(exporters(bench, name, bench.out))
 
 
 def inference(name):
@@ -77,7 +80,8 @@ def big_export(bench):
 #: The arguments of `against_others` in run.py.
 ROWS = {
     "run": ("run of mobilenet to its first answer, whole process", first_answer, "TensorFlow", 4, None),
-    "export": ("export of mobilenet to ONNX, whole process", export, "tf2onnx", 5, None),
+    "export": ("export of mobilenet to ONNX, whole process", export("mobilenet"), "tf2onnx", 5, None),
+    "tflite": ("export of a MobileNetV2 .tflite to ONNX, whole process", export("lite"), "tf2onnx", 8, None),
     "cnn": ("mobilenet in ONNX Runtime", inference("mobilenet"), "tf2onnx", 0.95, None),
     "lstm": ("an LSTM in ONNX Runtime", inference("lstm"), "tf2onnx", 0.95, None),
     "transformer": ("a transformer in ONNX Runtime", inference("transformer"), "tf2onnx", 0.95, None),

@@ -9,6 +9,7 @@ import keras_seeds
 import tensorflow as tf2
 import tensorflow.compat.v1 as tf
 import tfjs_seeds
+import tflite_seeds
 from targets import SEPARATOR, MemoryFile
 
 from tfckpt._storage.io.table import Table
@@ -107,6 +108,7 @@ def seeds(folder):
     yield from ((target, content) for content in with_control_flow() for target in ("passes", "export"))
     yield from (("keras", content) for content in keras_seeds.seeds(folder))
     yield from (("tfjs", content) for content in tfjs_seeds.seeds(folder))
+    yield from (("tflite", content) for content in tflite_seeds.seeds(folder))
 
 
 if __name__ == "__main__":

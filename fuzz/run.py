@@ -21,6 +21,7 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"  # each thread would reserve address sp
 
 import atheris
 import ml_dtypes  # noqa: F401 - with NumPy; a late import would be timed as part of some input
+import tflite_mutator
 
 with atheris.instrument_imports(include=["tfckpt"]):
     import graph_mutator
@@ -31,11 +32,13 @@ with atheris.instrument_imports(include=["tfckpt"]):
     import tfckpt._readers.keras.network
     import tfckpt._readers.tfjs.graph
     import tfckpt._readers.tfjs.reader
+    import tfckpt._readers.tflite.network
+    import tfckpt._readers.tflite.source
 
 MEMORY_BYTES = 2 << 30
 CPU_SECONDS = 5
 MUTATORS = {"graph": graph_mutator, "passes": graph_mutator, "export": graph_mutator, "keras": json_mutator}
-MUTATORS["tfjs"] = json_mutator
+MUTATORS |= {"tfjs": json_mutator, "tflite": tflite_mutator}
 
 
 class HangError(Exception):

@@ -255,12 +255,11 @@ class _ModelJson(MemoryFile):
         return shard
 
 
-def tfjs(content):
-    """A TensorFlow.js model's JSON: its weights, its graph, the passes and the export to ONNX."""
-    file = _ModelJson(content)
+def _whole_model(file):
+    """Its weights, its graph, the passes and the export to ONNX."""
     if format := format_of(file):
         contents = read_found(Found(format, file))
-        _read_every_way(contents.data)
+        _read_every_way({key: tensor for key, tensor in contents.data.items() if tensor.size <= _LARGEST_VALUE})
         if contents.network:
             _through_passes(contents.network)
             program = Program(contents)
@@ -268,5 +267,14 @@ def tfjs(content):
             Encoder(for_a_file(program, ends.inputs, ends.outputs)).pieces()
 
 
-_ALL = (table, bundle, v1, state, graph, passes, export, keras, tfjs)
+def tfjs(content):
+    """A TensorFlow.js model's JSON."""
+    _whole_model(_ModelJson(content))
+
+
+def tflite(content):
+    _whole_model(MemoryFile(content[:4] + b"TFL3" + content[8:]))
+
+
+_ALL = (table, bundle, v1, state, graph, passes, export, keras, tfjs, tflite)
 TARGETS = {target.__name__: target for target in _ALL}

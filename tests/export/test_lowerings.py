@@ -36,6 +36,7 @@ TESTED_ELSEWHERE += ["_LSTM", "CudnnRNN"]
 TESTED_ELSEWHERE += ["_BatchNorm", "_LayerNorm", "_Dropout", "_Gelu"]  # in the cases that put several ops together
 LAYER_OPS = ["_Attention", "_Embedding", "_Linear"]
 TESTED_ELSEWHERE += LAYER_OPS  # in the case "layers"
+TESTED_ELSEWHERE += ["Bitcast"]  # in test_tflite_converted.py
 TESTED_ELSEWHERE += ["_Assert"]  # in test_failures.py
 NOT_IN_PYTORCH = "is text|on string values|axis is computed|LookupTableFindV2"
 

@@ -5,7 +5,9 @@ import io
 import os
 
 import keras_layers
+import numpy as np
 import tensorflow as tf
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 
 def converted(converter, mode, samples=(), flex=False):
@@ -26,14 +28,17 @@ def converted(converter, mode, samples=(), flex=False):
         return converter.convert()
 
 
+def _specs(feeds, free_batch=False):
+    shapes = [(None, *x.shape[1:]) if free_batch else x.shape for x in feeds]
+    return [tf.TensorSpec(shape, x.dtype, f"in{n:02d}") for n, (shape, x) in enumerate(zip(shapes, feeds))]
+
+
 def frozen_call(function, feeds, free_batch=False):
     """The function of a list of arrays, traced for these ones, with its variables as constants."""
-    from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
-
-    shapes = [(None, *x.shape[1:]) if free_batch else x.shape for x in feeds]
-    specs = [tf.TensorSpec(shape, x.dtype, f"in{n:02d}") for n, (shape, x) in enumerate(zip(shapes, feeds))]
     traced = tf.function(lambda *inputs: tf.nest.flatten(function(list(inputs))), autograph=False)
-    return convert_variables_to_constants_v2(traced.get_concrete_function(*specs), lower_control_flow=False)
+    return convert_variables_to_constants_v2(
+        traced.get_concrete_function(*_specs(feeds, free_batch)), lower_control_flow=False
+    )
 
 
 def write(call, feeds, folder, modes, flex=False):
@@ -44,17 +49,13 @@ def write(call, feeds, folder, modes, flex=False):
             file.write(converted(converter, mode, [list(feeds)], flex))
 
 
-def _has_no_state(tensor):
-    """The converter cannot freeze what changes a variable or draws noise, and mistakes the branches of a crop."""
-    pending, seen = [tensor.op], set()
-    while pending:
-        op = pending.pop()
-        if op.type.startswith(("Assign", "Rng", "LookupTable")) or op.type.endswith("If"):
-            return False
+def _ops_behind(tensor):
+    pending, seen = [tensor.op], {tensor.op}
+    for op in pending:
         fresh = {source.op for source in op.inputs} - seen
         seen |= fresh
         pending += fresh
-    return True
+    return {op.type for op in seen}
 
 
 def _kinds_needed(content):
@@ -74,36 +75,40 @@ def _kinds_needed(content):
     return [needs.get(number, set()) for number in model.subgraphs[0].outputs]
 
 
-def layer_cases(family, release, folder, modes):
-    """A family of keras_layers.py. MODE.tflite has the cases that need only builtins, and flex.tflite has all.
+def layer_cases(family, release, folder):
+    """A family of keras_layers.py. float32.tflite and int8.tflite have the cases that need only builtins.
 
     Gives the inputs, and Keras's answer for each output of flex.tflite that needs a Flex operator, by its position.
     """
     kit = keras_layers.Kit(release)
     kit.keras.backend.clear_session()
     model = keras_layers.build(family, kit)
-
-    def call_for(outputs):
-        part = kit.keras.Model(model.inputs, outputs)
-        return lambda inputs: part(inputs if inputs[1:] else inputs[0], training=False)
-
-    traced = tf.function(call_for(model.outputs), autograph=False).get_concrete_function(
-        list(map(tf.constant, kit.feeds))
+    # The converter cannot freeze a table or a generator of noise, and mistakes the branches of a crop.
+    model = kit.keras.Model(model.inputs, [y for y in model.outputs if "lookup" not in y._keras_history[0].name])
+    traced = tf.compat.v1.wrap_function(
+        lambda *xs: model(list(xs) if xs[1:] else xs[0], training=False), _specs(kit.feeds)
     )
-    results = (y.op.inputs[0] for y in traced.outputs)  # each result waits for all the updates
-    outputs = [output for output, y in zip(model.outputs, results) if _has_no_state(y)]
-    call = frozen_call(call_for(outputs), kit.feeds)
+
+    def frozen(outputs):
+        return convert_variables_to_constants_v2(traced.prune(traced.inputs[: len(kit.feeds)], outputs), False)
+
+    def without(outputs, *kinds):
+        return [y for y in outputs if not any(kind in op for op in _ops_behind(y) for kind in kinds)]
+
+    outputs = without(traced.outputs, "Rng", "If")
+    call, answers = frozen(outputs), {}
     converter = tf.lite.TFLiteConverter.from_concrete_functions([call])
     converter.allow_custom_ops = True
     content = converted(converter, "float32", flex=True)
-    needs, answers = _kinds_needed(content), {}
+    needs = _kinds_needed(content)
+    with open(os.path.join(folder, "flex.tflite" if any(needs) else "float32.tflite"), "wb") as file:
+        file.write(content)
     if any(needs):
         is_flex = [kinds and all(kind.startswith(b"Flex") for kind in kinds) for kinds in needs]
         answers = {n: y.numpy() for n, y in enumerate(call(*map(tf.constant, kit.feeds))) if is_flex[n]}
-        call = frozen_call(call_for([output for output, kinds in zip(outputs, needs) if not kinds]), kit.feeds)
-    with open(os.path.join(folder, "flex.tflite" if any(needs) else "float32.tflite"), "wb") as file:
-        file.write(content)
-    write(call, kit.feeds, folder, [mode for mode in modes if mode != "float32" or any(needs)])
+        outputs = [y for y, kinds in zip(outputs, needs) if not kinds]
+        write(frozen(outputs), kit.feeds, folder, ["float32"])
+    write(frozen(without(outputs, "While", "PartitionedCall")), kit.feeds, folder, ["int8"])  # a loop crashes it
     return kit.feeds, answers
 
 

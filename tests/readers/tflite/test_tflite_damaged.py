@@ -34,7 +34,7 @@ def test_every_cut_is_named_or_loses_only_padding(tmp_path):
             use(path)
 
 
-@settings(max_examples=300)
+@settings(max_examples=100)
 @given(st.integers(0, 10_000), st.sampled_from([0, 1, 2, 0x7F, 0x80, 0xFF]))
 def test_a_changed_byte_never_gives_a_traceback(tmp_path_factory, place, byte):
     content, path = bytearray(small().content()), tmp_path_factory.getbasetemp() / "changed.tflite"

@@ -58,7 +58,7 @@ def test_the_boxes_are_litert_s(settings, tmp_path, need, keras_on_torch, tf2):
     expected, each = litert(path, inputs), settings.get("max_classes_per_detection", 1)
     assert expected[3] == (1 if "nms_score_threshold" in settings else 3 if "detections_per_class" in settings else 6)
     ways = [by_run(path, inputs), by_torch(path, inputs, tmp_path), by_saved_model(path, inputs, tmp_path, tf2)]
-    ways += [] if "detections_per_class" in settings else [by_keras(path, inputs, tmp_path, keras_on_torch)]
+    ways.append(by_keras(path, inputs, tmp_path, keras_on_torch))
     for outputs in ways:
         assert [y.shape for y in outputs] == [y.shape for y in expected]
         assert_all_agree(found(outputs, each), found(expected, each))

@@ -47,7 +47,7 @@ def test_it_agrees_with_its_reference_run(case, wild, keras_on_torch, tmp_path):
         assert (tmp_path / "model.onnx").stat().st_size < 1.05 * path.stat().st_size + 4000
 
 
-@pytest.mark.parametrize("name", ["embedded-hw-tflite", "dtln-quant-tflite", "intent-tflite"])
+@pytest.mark.parametrize("name", ["mlperf-kws-tflite", "dtln-quant-tflite", "intent-tflite"])
 def test_tensorflow_runs_it_as_a_saved_model(name, wild, tf2, tmp_path):
     (run, inputs, expected), (path,) = reference_run({"folder": wild / name}), (wild / name).glob("*.tflite")
     assert_all_agree(by_saved_model(path, inputs, tmp_path, tf2), expected, quantized=run.get("quantized", False))

@@ -210,3 +210,17 @@ def test_a_copy_and_a_cast_take_the_integers_as_they_are(kind, output, tmp_path)
     y = file.op(kind, inputs[:2], file.tensor([], "int8" if output else "float32", **output))
     path = file.write(tmp_path / "m.tflite", [y])
     assert_all_agree(by_run(path, [STEPS]), litert(path, [STEPS], plain=True))
+
+
+def test_activations_of_16_bits(tmp_path):
+    file, x = LiteFile(), np.int16(X * 30_000)
+    inputs = [
+        file.input(X.shape, "int16", scale=1e-4),
+        file.constant(STEPS, scale=0.25),
+        file.constant(np.int64([9000, -9000, 0, 70_000]), scale=0.25e-4),
+    ]
+    y = file.op("FULLY_CONNECTED", inputs, file.tensor([3, 4], "int16", scale=2e-4), FullyConnectedOptions={})
+    (expected,) = litert(path := file.write(tmp_path / "m.tflite", [y]), [x], plain=True)
+    assert expected.max() == 32767
+    for (actual,) in (by_onnx(path, [x], tmp_path), by_torch(path, [x], tmp_path)):
+        assert actual.dtype == np.int16 and np.abs(actual.astype(int) - expected).max() <= 1

@@ -13,10 +13,7 @@ from tfckpt._export.exported import WrittenNames
 from tfckpt._export.keras.calls import KerasTensor, NewCall, NewLayer, alone, functional, to_json
 from tfckpt._export.keras.releases import release_note
 from tfckpt._export.keras.upgrade import write_archive
-from tfckpt._export.keras_graph import (
-    boxes,  # noqa: F401 - importing it adds its lowerings
-    rules,  # noqa: F401 - importing it fills the table
-)
+from tfckpt._export.keras_graph import rules  # noqa: F401 - importing it fills the table
 from tfckpt._export.keras_graph.ends import add_input, add_output, claim_names, connected, require_plain
 from tfckpt._export.keras_graph.expansions import KERAS_EXPANSIONS, TARGET
 from tfckpt._export.keras_graph.rectifiers import join_rectifiers

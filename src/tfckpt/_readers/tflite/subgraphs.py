@@ -30,7 +30,11 @@ _MOST_REPEATS, _ALWAYS_ALLOWED = 16, 10_000
 #: The custom operators that are translated. Any other may have the name of a builtin, and mean something else.
 _CUSTOM = ("TFLite_Detection_PostProcess",)
 #: Their kernels copy a quantized input's integers, whatever the steps of the output are.
-_COPYING = ("EXPAND_DIMS", "FILL", "GATHER", "ONE_HOT", "RESHAPE", "SLICE", "SQUEEZE", "STRIDED_SLICE", "TRANSPOSE")
+_COPYING_KINDS = """
+    BROADCAST_TO DEPTH_TO_SPACE EXPAND_DIMS FILL GATHER GATHER_ND ONE_HOT RESHAPE REVERSE_V2 SELECT SELECT_V2 SLICE
+    SPACE_TO_DEPTH SQUEEZE STRIDED_SLICE TILE TRANSPOSE
+"""
+_COPYING = _COPYING_KINDS.split()
 
 
 class ModelReader:

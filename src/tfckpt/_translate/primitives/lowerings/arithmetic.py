@@ -273,6 +273,17 @@ def _power(build: OpBuilder, node: Node, x: Operand, exponent: Operand) -> Opera
     return x.apply("Pow", exponent)
 
 
+@lowers("Bitcast")
+def _sign_bit(build: OpBuilder, node: Node, x: Operand) -> Operand:
+    """Keras 3's argmax asks for the sign bit, to tell -0.0 from 0.0. No primitive gives the other bits."""
+    (bits,), least = node.outputs, -(1 << 31)
+    masks = [user.inputs[1].constant() if user.op == "BitwiseAnd" else None for user in node.users]
+    is_masked = all(mask is not None and mask.shape == () and mask == least for mask in masks)
+    if x.dtype != FLOAT32 or bits.type_name != "int32" or not is_masked or bits in node.graph.results:
+        raise Untranslatable("")
+    return ((x < 0) | (1 / x < 0)).cast(bits.dtype or x.dtype) * least
+
+
 def _half_up(x: Operand) -> Operand:
     return (x + 0.5).apply("Floor")
 
