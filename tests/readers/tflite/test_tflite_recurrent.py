@@ -76,6 +76,7 @@ def test_a_published_loop_over_flex_lists_is_one_lstm(wild, need, tmp_path):
     expected = by_run(path, [np.float32(x)], engine="tensorflow")  # it runs the loop as the file has it
     assert_all_agree(by_onnx(path, [np.float32(x)], tmp_path, **UNCHECKED), expected)
     assert {"Loop", "LSTM"}.intersection(onnx_ops(need, tmp_path)) == {"LSTM"}
+    assert (tmp_path / "model.onnx").stat().st_size < 1.1 * path.stat().st_size  # its kernels are still int8
 
 
 # ---- The fused operators, most of which the converter no longer writes

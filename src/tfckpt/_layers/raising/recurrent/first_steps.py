@@ -9,16 +9,15 @@ Each gate then has only its product with the input, so the step is told by the k
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 from tfckpt._graph.graph import Value
 from tfckpt._graph.patterns import Match, Matcher, Name, Pattern
-from tfckpt._layers.raising.recurrent.fused import values_of
+from tfckpt._layers.raising.recurrent.kernels import bias_of
 from tfckpt._layers.recognise import Cell, Layer
 from tfckpt._layers.recognise.gates import Sums, activated
-from tfckpt._layers.recognise.views import View
 from tfckpt._layers.recognise.weights import Weights, handed_on
 from tfckpt._lazy import Array, np
 
@@ -26,10 +25,6 @@ _GATES = {letter: Name() for letter in "icozrh"}
 _OTHER = Name()
 _LSTM_C, _LSTM_H = _GATES["i"] * _GATES["c"], _GATES["o"] * _OTHER
 _GRU_H, _RESET = (1 - _GATES["z"]) * _GATES["h"], _GATES["r"] * _OTHER
-
-
-def _total(biases: Iterable[View], *others: Array | float) -> Array:
-    return np.asarray(sum([*(values_of(view).reshape(-1) for view in biases), *others]))
 
 
 def _is_same(found: Array, wanted: Array) -> bool:
@@ -59,8 +54,8 @@ class _FirstStep:
         constants = [array for other in total.others if (array := other.constant()) is not None]
         computed = [other for other in total.others if other.node.op != "Const"]
         self.inputs.add(total.products[0].source)
-        has_biases = _is_same(_total(total.biases, total.constant, *constants), _total(gate.biases, gate.constant))
-        return has_biases and self._is_reset(computed, _total(gate.state_biases))
+        found, wanted = bias_of(total.biases, sum(constants, total.constant)), bias_of(gate.biases, gate.constant)
+        return _is_same(found, wanted) and self._is_reset(computed, bias_of(gate.state_biases))
 
     def _is_reset(self, terms: Sequence[Value], bias: Array) -> bool:
         """Whether the terms add up to the reset gate times the bias."""

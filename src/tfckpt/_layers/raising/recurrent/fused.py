@@ -23,9 +23,9 @@ from typing import Any, NamedTuple
 
 from tfckpt._graph.graph import Graph, Node, Value
 from tfckpt._graph.ops.build import Builder
+from tfckpt._layers.raising.recurrent.kernels import bias_of, kernel_of
 from tfckpt._layers.recognise import Cell, Layer
 from tfckpt._layers.recognise.layer import Activation
-from tfckpt._layers.recognise.views import Piece, View
 from tfckpt._lazy import Array, np
 from tfckpt._storage.tensors.data import Data, InMemory
 
@@ -84,7 +84,7 @@ class CellWeights:
         assert cell is not None
         activations, key = _activations(layer.kind, cell), cell_identity(layer)
         if key not in self._data:
-            self._data[key] = [None if array is None else InMemory(array) for array in _arrays(layer, cell)]
+            self._data[key] = _weights(layer, cell)
         if key not in self._added:
             scope = posixpath.commonpath([weight.weight.node.scope.lstrip("/") for weight in layer.weights])
             build = Builder(self.graph, scope, layer.node.origin)
@@ -121,40 +121,13 @@ def _contents(cell: Cell) -> Iterable[Hashable]:
             yield tuple((id(piece.weight.node.attrs["value"]), *piece[1:]) for piece in view.pieces)
 
 
-def _arrays(layer: Layer, cell: Cell) -> list[Array | None]:
-    gates = [cell.gates[name] for name in GATE_ORDERS[layer.kind]]
-    views = [view for gate in gates for view in (gate.input, gate.state, *gate.biases, *gate.state_biases) if view]
-    nodes = {piece.weight.node for view in views for piece in view.pieces}
-    stored = {node: node.attrs["value"].load() for node in nodes}
-
-    def matrix(parts: Iterable[View | None]) -> Array:
-        return np.concatenate([values_of(view, stored).T for view in parts if view is not None])
-
-    def total(biases: Iterable[View], constant: float = 0.0) -> Array:
-        return sum((values_of(view, stored).reshape(-1) for view in biases), np.full(cell.units, constant, np.float32))
-
-    biases = [*(total(gate.biases, gate.constant) for gate in gates), *(total(gate.state_biases) for gate in gates)]
+def _weights(layer: Layer, cell: Cell) -> list[Data | None]:
+    gates, zeros = [cell.gates[name] for name in GATE_ORDERS[layer.kind]], np.zeros(cell.units, np.float32)
+    biases = [bias_of(gate.biases, zeros + gate.constant) for gate in gates]
+    biases += [bias_of(gate.state_biases, zeros) for gate in gates]
     has_bias = any(gate.biases or gate.state_biases or gate.constant for gate in gates)
     return [
-        matrix(gate.input for gate in gates),
-        matrix(gate.state for gate in gates),
-        np.concatenate(biases) if has_bias else None,
+        kernel_of([gate.input for gate in gates if gate.input]),
+        kernel_of([gate.state for gate in gates if gate.state]),
+        InMemory(np.concatenate(biases)) if has_bias else None,
     ]
-
-
-def values_of(view: View, stored: Mapping[Node, Array] = {}) -> Array:
-    """Of an exact view of constants. `stored` has those that are loaded already."""
-    values = np.zeros(view.shape, np.float32)
-    for piece in view.pieces:
-        node = piece.weight.node
-        whole = stored[node] if node in stored else node.attrs["value"].load()
-        values[piece.place] = _part(piece, whole).transpose(piece.order).reshape(piece.shape)
-    return values
-
-
-def _part(piece: Piece, array: Array) -> Array:
-    """The node of a partitioned variable holds only its own slice."""
-    stored = piece.weight.node.stored
-    starts = [start for start, _ in stored.slice.extents] if stored and stored.slice else [0] * array.ndim
-    bounds = zip(piece.box, starts, strict=True)
-    return array[tuple(slice(first - start, last - start) for (first, last), start in bounds)]
