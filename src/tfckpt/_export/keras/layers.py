@@ -47,7 +47,7 @@ def _activation(to: Conversion, old: KerasLayer, option: str) -> Any:
         return name
     if not isinstance(stated, KerasLayer):
         return own_function(to, function_key(stated, old), "an activation")
-    if stated.weight_specs:
+    if any(part.weight_specs for part in stated.walk()):
         raise NotExportedError("has an activation with weights of its own")
     return rebuilt(to, stated) if stated.built_in else own_layer(to, stated)
 

@@ -101,6 +101,16 @@ class KerasLayer:
     def by_name(self) -> dict[str, KerasLayer]:
         return {child.name: child for child in self.children}
 
+    @property
+    def activations(self) -> dict[str, KerasLayer]:
+        """Those that are layers, by their option."""
+        return {name: own for name in ACTIVATIONS if isinstance(own := self.options.get(name), KerasLayer)}
+
+    @property
+    def held(self) -> list[KerasLayer]:
+        """Its children, and an activation that has weights."""
+        return [*self.children, *(own for own in self.activations.values() if own.all_keys())]
+
     def all_keys(self) -> list[str]:
         """The weights of this layer and of all those within it."""
         return [key for part in self.walk() for key in part.weights.values()]
@@ -108,13 +118,13 @@ class KerasLayer:
     def walk(self) -> Iterator[KerasLayer]:
         """This layer and all those within it."""
         yield self
-        for child in self.children:
+        for child in self.held:
             yield from child.walk()
 
     def scoped(self, scope: tuple[str, ...] = ()) -> Iterator[tuple[KerasLayer, tuple[str, ...]]]:
         """As `walk`, each with the names of the layers that lead to it from this one."""
         yield self, scope
-        for child in self.children:
+        for child in self.held:
             yield from child.scoped((*scope, child.name))
 
     def weight_names(self) -> dict[str, str]:

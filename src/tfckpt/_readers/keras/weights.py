@@ -52,7 +52,7 @@ def trained_keys(layer: KerasLayer) -> list[str]:
     """In the order of `trainable_weights`."""
     if not layer.trainable:
         return []
-    within = [key for child in layer.children for key in trained_keys(child)]
+    within = [key for child in layer.held for key in trained_keys(child)]
     return list(dict.fromkeys([*own_trained_keys(layer), *within]))
 
 
@@ -231,6 +231,8 @@ class PathBinder:
                 part.weights, part.problem = original.weights, original.problem
         elif layer.built_in:
             self._bind_own(layer, prefix)
+            for option, activation in layer.activations.items():
+                self.bind(activation, f"{prefix}{option}/")
             if layer.record.holds == "layers":
                 self._bind_layers(layer, prefix)
             else:
