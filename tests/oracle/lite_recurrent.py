@@ -51,23 +51,29 @@ STACKS = {
     "unrolled": _unrolled,
     "masked": _masked,
     "stateful": lambda layers: [layers.LSTM(4, stateful=True, recurrent_activation="hard_sigmoid", name="memory")],
+    "any_batch": lambda layers: [layers.GRU(4, return_sequences=True, name="gated")],
     "fused": lambda layers: [layers.LSTM(4)],
 }
 
 
 def keras_model(path, stack, package, batch, steps, numbers="float32"):
-    """Without a batch size, the lists stay as Flex operators. Gives an input, its answer and the number of weights."""
+    """Gives an input, Keras's answer for it, and the number of weights.
+
+    Without a batch size, the lists stay as Flex operators. With "any", they are made for a batch of 1.
+    """
     keras, random = importlib.import_module(package), np.random.default_rng(0)
     keras.backend.clear_session()
-    sizes = 20, batch or 3, steps or 7
+    sizes = 20, {None: 3, "any": 1}.get(batch, batch), steps or 7
     if stack == "masked":
         examples = (random.integers(1, WORDS, sizes) * (random.random(sizes) > 0.3)).astype(np.int32)
     else:
         examples = random.normal(size=(*sizes, WIDTH)).astype(np.float32)
-    x = keras.Input([steps, *examples.shape[3:]], batch, dtype=examples.dtype.name)
+    x = keras.Input([steps, *examples.shape[3:]], None if batch == "any" else batch, dtype=examples.dtype.name)
     model = keras.Sequential([x, *STACKS[stack](keras.layers), keras.layers.Dense(2, name="head")], name="model")
     model.set_weights([random.normal(0, 0.6, old.shape) for old in model.get_weights()])
-    _convert(tf.lite.TFLiteConverter.from_keras_model(model), path, flex=not batch, numbers=numbers, examples=examples)
+    converter = tf.lite.TFLiteConverter.from_keras_model(model)
+    converter._experimental_default_to_single_batch_in_tensor_list_ops = batch == "any"
+    _convert(converter, path, flex=not batch, numbers=numbers, examples=examples)
     return examples[0], np.asarray(model(examples[0])), sum(int(np.prod(w.shape)) for w in model.trainable_weights)
 
 

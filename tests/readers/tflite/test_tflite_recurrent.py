@@ -8,7 +8,7 @@ import pytest
 import tfckpt
 from exported import torch_answers, torch_model
 from lite_files import LiteFile, assert_all_agree, by_keras, by_onnx, by_run, by_torch, litert
-from tfckpt._edit.model_layers import layers_of
+from tfckpt._view.page import page_data
 
 pytestmark = pytest.mark.filterwarnings("ignore:left out the updates", "ignore:The file needs Keras 3.9")
 TANH, RELU = 4, 1
@@ -24,9 +24,10 @@ def onnx_ops(need, folder):
     return list(within(need("onnx").load(folder / "model.onnx").graph))
 
 
-def cells_of(path):
-    """The kinds that the page shows, each once."""
-    return list(dict.fromkeys(layer.kind for layer in layers_of(tfckpt.open(path)._contents) if layer.cell))
+def on_the_page(path):
+    """The label and the kind of each card of a recurrent layer, at any depth."""
+    (cards,) = page_data(tfckpt.open(path)._contents)["diagrams"]
+    return {(card["label"], card["words"].partition(",")[0]) for card in cards if card.get("family") == "recurrent"}
 
 
 CONVERTED = {
@@ -34,6 +35,7 @@ CONVERTED = {
     "unrolled": (("keras", 1, 4, "float16"), {"memory": "LSTM", "gated": "GRU", "plain": "SimpleRNN"}),
     "masked": (("keras", None, None), {"gated": "GRU", "memory": "LSTM"}),
     "stateful": (("tf_keras", 2, 5), {"memory": "LSTM"}),
+    "any_batch": (("keras", "any", 5), {"gated": "GRU"}),
     "fused": (("tf_keras", 1, 5, "int8"), {"lstm": "LSTM"}),
 }
 
@@ -45,7 +47,7 @@ def test_a_converted_model_comes_out_as_its_layers(tf2, need, tmp_path, stack):
     expected = litert(path, [x]) if options[1] else [in_keras]  # LiteRT has no Flex delegate
     kinds = [{"Bidirectional": "GRU", "SimpleRNN": "RNN"}.get(kind, kind) for kind in layers.values()]
     quantized = "int8" in options
-    assert cells_of(path) == kinds
+    assert on_the_page(path) >= {pair for pair in zip(layers, kinds, strict=True) if pair[0] != "both"}
     assert_all_agree(by_run(path, [x]), expected, quantized=quantized)
 
     assert_all_agree(by_onnx(path, [x], tmp_path, **UNCHECKED), expected, quantized=quantized)
@@ -63,7 +65,7 @@ def test_a_converted_model_comes_out_as_its_layers(tf2, need, tmp_path, stack):
     assert layers.items() <= written["layers"].items()
     assert sum(map(np.prod, written["trainable"].values())) == count
 
-    if stack in ("loops", "unrolled"):  # the converter fixed the batch size, and it is free again
+    if stack in ("loops", "unrolled", "any_batch"):  # the converter fixed the batch size, and it is free again
         rows = np.concatenate([x, -x, x[:, ::-1]])
         assert_all_agree(torch_answers(model, rows), [np.concatenate([litert(path, [row[None]])[0] for row in rows])])
     if stack in ("loops", "stateful"):
@@ -71,9 +73,10 @@ def test_a_converted_model_comes_out_as_its_layers(tf2, need, tmp_path, stack):
         assert_all_agree(tf2("lite_recurrent.served", tmp_path / "saved", [x]), expected)
 
 
-def test_a_published_loop_over_flex_lists_is_one_lstm(wild, need, tmp_path):
+def test_a_published_loop_over_flex_lists_is_one_lstm(wild, tf2, need, tmp_path):
     path, x = wild / "fall-detection-tflite" / "model.tflite", np.random.default_rng(0).normal(size=(2, 1000, 9))
-    expected = by_run(path, [np.float32(x)], engine="tensorflow")  # it runs the loop as the file has it
+    tfckpt.export(path, tmp_path / "saved", to="saved_model", **UNCHECKED)  # it keeps the loop as the file has it
+    expected = tf2("lite_recurrent.served", tmp_path / "saved", [np.float32(x)])
     assert_all_agree(by_onnx(path, [np.float32(x)], tmp_path, **UNCHECKED), expected)
     assert {"Loop", "LSTM"}.intersection(onnx_ops(need, tmp_path)) == {"LSTM"}
     assert (tmp_path / "model.onnx").stat().st_size < 1.1 * path.stat().st_size  # its kernels are still int8
@@ -184,7 +187,7 @@ def test_every_export_clips_the_memory_as_litert_does(tf2, need, tmp_path):
     expected, unclipped = litert(path, [x]), litert(filling_and_draining(tmp_path / "free.tflite", 0.0, 1000), [x])
     assert np.abs(expected[0] - unclipped[0]).max() > 1
 
-    assert cells_of(path) == ["LSTM"]
+    assert {kind for _, kind in on_the_page(path)} == {"LSTM"}
     assert_all_agree(by_run(path, [x]), expected)
     assert_all_agree(by_onnx(path, [x], tmp_path, **UNCHECKED), expected)
     assert "LSTM" in onnx_ops(need, tmp_path)
@@ -196,3 +199,25 @@ def test_every_export_clips_the_memory_as_litert_does(tf2, need, tmp_path):
     assert_all_agree(written["answers"], [expected[0][:, :50]])
     assert list(written["trainable"].values()) == [(WIDTH, 4 * UNITS), (UNITS, 4 * UNITS), (4 * UNITS,)]
     assert written["step"][1] == list(written["trainable"])
+    assert_all_agree(by_onnx(tmp_path / "model.keras", [x], tmp_path, overwrite=True, **UNCHECKED), expected)
+
+
+@pytest.mark.parametrize("is_folded_step", [True, False])
+def test_a_first_step_joins_its_cell_only_with_the_same_bias(need, tmp_path, is_folded_step):
+    file = FusedFile()
+    kernel, recurrent_kernel, bias = file.floats(UNITS, WIDTH), file.floats(UNITS, UNITS), file.floats(UNITS)
+    steps = [file.tensor([BATCH, WIDTH]) for _ in range(4)]
+    file.op("UNPACK", [file.input([4, BATCH, WIDTH])], steps, UnpackOptions={"num": 4})
+
+    def op(kind, *inputs, **options):
+        return file.op(kind, inputs, file.tensor([BATCH, UNITS]), **options)
+
+    def dense(*inputs):
+        return op("FULLY_CONNECTED", *inputs, FullyConnectedOptions={})
+
+    h = op("TANH", dense(steps[0], kernel, bias if is_folded_step else file.floats(UNITS)))
+    for step in steps[1:]:
+        h = op("TANH", op("ADD", dense(step, kernel, bias), dense(h, recurrent_kernel, -1), AddOptions={}))
+    path, x = file.write(tmp_path / "model.tflite", [h]), np.float32(file.random.normal(size=(4, BATCH, WIDTH)))
+    assert_all_agree(by_onnx(path, [x], tmp_path, **UNCHECKED), litert(path, [x]))
+    assert ("RNN" in onnx_ops(need, tmp_path)) == is_folded_step

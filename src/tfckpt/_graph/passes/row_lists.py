@@ -73,9 +73,11 @@ class _RowUses:
         if row.node.op not in ("Reshape", "ExpandDims", "Pack") or row.shape is None or row.shape[:1] != (1,):
             return None
         item = row.node.inputs[0]
-        is_same = item.shape == row.shape[1:] == tuple(sizes)
-        is_sure = None not in sizes or (row.node.op == "ExpandDims" and self.known.integers(row.node.inputs[1]) == [0])
-        return item if is_same and is_sure else None
+        if item.shape != row.shape[1:] or len(item.shape) != len(sizes):
+            return None
+        is_widened = row.node.op == "ExpandDims" and self.known.integers(row.node.inputs[1]) == [0]
+        fits = all(own == size or (own is None and is_widened) for own, size in zip(item.shape, sizes, strict=True))
+        return item if fits and (is_widened or None not in sizes) else None
 
     def _first_of(self, vector: Value, others: int) -> Value | None:
         """The scalar that starts a vector, whose other elements are all this number."""
@@ -142,8 +144,10 @@ def _over_lists(graph: Graph, uses: _RowUses) -> Graph:
     return without_unused(rewriter.finish())
 
 
-def _sizes_of(build: Builder, x: Value) -> list[int | Value]:
-    return [build.size(x, axis) if size is None else size for axis, size in enumerate(x.shape or ())]
+def _sizes_of(build: Builder, rows: Value, item: Value) -> list[int | Value]:
+    """Where the batch size is free, the converter may still have made rows for a batch of 1. The items decide then."""
+    pairs = enumerate(zip(rows.shape or (), (0, *(item.shape or ())), strict=True))
+    return [build.size(rows, axis) if size is None else -1 if own is None else size for axis, (size, own) in pairs]
 
 
 def loop_over_lists(build: Builder, starts: Sequence[Value], cond: Graph, body: Graph) -> tuple[Node, list[Value]]:
@@ -157,7 +161,7 @@ def loop_over_lists(build: Builder, starts: Sequence[Value], cond: Graph, body: 
     for number in uses.read:
         inputs[number] = build.op("TensorListFromTensor", starts[number], _any_shape(starts[number]))
     for number in uses.written:
-        length, *sizes = _sizes_of(build, starts[number])
+        length, *sizes = _sizes_of(build, starts[number], uses.written[number].item)
         item_sizes[number] = build.vector(sizes)
         inputs[number] = build.op("TensorListReserve", item_sizes[number], length, element_dtype=starts[number].dtype)
     if uses.read or uses.written:

@@ -16,7 +16,9 @@ from tfckpt._graph.walks import grouped_by
 from tfckpt._readers.tflite.schema import LiteModel, LiteSubgraph, LiteTensor, Operator
 
 #: What comes before it is the layer's scope.
-_IN_A_CELL = re.compile(r"(?:^|/)(?:while(?:_\d+)?/)?(?:while|(?:lstm|gru|simple_rnn)_cell)(?:_\d+)?/MatMul(_?)\d*$")
+_IN_A_CELL = re.compile(
+    r"(?:(?:^|/)(?:while|stacked_rnn_cells|(?:lstm|gru|simple_rnn)_cell)(?:_\d+)?){1,4}/MatMul(_?)\d*$"
+)
 #: The ops by which Keras 2's layers read a bias and make their first states.
 _OF_THE_LAYER = re.compile(r"/(?:Read(?:_\d+)?/ReadVariableOp|zeros(?:_\d)?)\d*$")
 #: By how many rows a recurrent kernel has for each column.
@@ -27,7 +29,7 @@ class CellName(NamedTuple):
     scope: str
     #: What each weight is to the layer, by its key.
     parts: dict[str, str]
-    #: The subgraph and the position of each operator that takes one.
+    #: The subgraph and the position of each operator that takes one, and of the loop around them.
     places: list[tuple[int, int]]
 
 
@@ -48,13 +50,16 @@ class CellNamer:
     ) -> None:
         """`weights` has the key of each tensor that is a weight, or is decoded from one."""
         self.model, self.names_in, self.weights = model, names_in, weights
-        loops = [(sub, op) for sub in model.subgraphs for op in sub.operators if op.kind == "WHILE"]
-        counts = Counter((id(sub), index) for sub, op in loops for index in set(op.inputs))
-        #: By the number of a loop's body, the tensors that no other loop is given.
-        self.given = {
-            op.options["body"]: [sub.tensors[n] for n in op.inputs if n is not None and counts[id(sub), n] == 1]
-            for sub, op in loops
-        }
+        numbered = ((number, enumerate(sub.operators)) for number, sub in enumerate(model.subgraphs))
+        loops = {(number, position): op for number, own in numbered for position, op in own if op.kind == "WHILE"}
+        counts = Counter((number, index) for (number, _), op in loops.items() for index in set(op.inputs))
+        #: By the number of a loop's body: where the loop is, and the tensors that no other loop is given.
+        self.loops: dict[int, list[tuple[int, int]]] = {}
+        self.given: dict[int, list[LiteTensor]] = {}
+        for (number, position), op in loops.items():
+            body, tensors = op.options["body"], model.subgraphs[number].tensors
+            self.loops[body] = [(number, position)]
+            self.given[body] = [tensors[n] for n in op.inputs if n is not None and counts[number, n] == 1]
 
     def cells(self) -> list[CellName]:
         found = []
@@ -93,7 +98,7 @@ class CellNamer:
                 parts[key] = fresh.new(part)
         tensors = [subgraph.tensors[index or 0] for _, index, _ in taken]
         scope = scope or self._scope_beside([*tensors, *self.given.get(number, ())]) or _kind_of(subgraph, products)
-        return CellName(scope, parts, [(number, position) for position, _, _ in taken])
+        return CellName(scope, parts, [*((number, position) for position, _, _ in taken), *self.loops.get(number, ())])
 
     def _scope_beside(self, tensors: Sequence[LiteTensor]) -> str:
         names = (name for tensor in tensors for name in self.names_in(tensor))
