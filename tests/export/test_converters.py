@@ -60,6 +60,12 @@ def test_a_loop_whose_state_is_fed_converts_and_trains(converted, tf2, tmp_path)
     assert_agrees(tf2("converters.gradient", tmp_path / "saved", feeds, "recurrent_kernel"), gradient)
 
 
+def test_the_seed_of_a_dropout_that_is_off_does_not_keep_a_model_from_freezing(tf2, tmp_path):
+    x, expected = tf2("converters.exported_with_dropout", tmp_path / "old")
+    exported = tfckpt.export(tmp_path / "old", tmp_path / "new", to="saved_model")
+    assert_agrees(tf2("converters.frozen_answer", exported.path, [x]), expected)
+
+
 @pytest.mark.parametrize(
     ("out", "to", "converter"),
     [

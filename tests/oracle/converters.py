@@ -40,6 +40,25 @@ def decoder_model(path):
     return feeds, y.numpy(), tape.gradient(y, model.weights[1]).numpy()
 
 
+def exported_with_dropout(folder):
+    """Gives an input and its answer."""
+    import keras
+
+    x = np.random.RandomState(0).randn(2, 4, 3).astype("float32")
+    model = keras.Sequential([keras.Input((4, 3), name="x"), keras.layers.SimpleRNN(2, dropout=0.5)])
+    model.export(folder, verbose=False)
+    return x, model(x).numpy()
+
+
+def frozen_answer(folder, feeds):
+    """TensorFlow.js's converter starts by freezing the signature in this way."""
+    from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+    model = tf.saved_model.load(folder)
+    frozen = convert_variables_to_constants_v2(model.signatures["serving_default"], aggressive_inlining=True)
+    return tf.nest.flatten(frozen(*map(tf.constant, feeds)))[0].numpy()
+
+
 def gradient(folder, feeds, ending):
     signature = tf.saved_model.load(folder).signatures["serving_default"]
     [variable] = [variable for variable in signature.variables if variable.name.endswith(ending + ":0")]

@@ -16,13 +16,18 @@ from tfckpt._graph.ops import Trait, has, source_of
 from tfckpt._graph.ops.build import Builder
 from tfckpt._graph.ops.inference import infer_shapes, symbols_behind
 from tfckpt._graph.ops.symbols import Dim
+from tfckpt._graph.passes.augmentation import advances_seed
 from tfckpt._graph.passes.bodies import LOOP_OPS, is_well_formed, retyped, rewrite_throughout
 from tfckpt._graph.passes.control_flow import rebuild_control_flow
 from tfckpt._graph.passes.frames import has_frames
 from tfckpt._graph.passes.prune import without_unused
-from tfckpt._graph.passes.side_effects import acts
+from tfckpt._graph.passes.side_effects import acts, without_idle_waits
 from tfckpt._graph.passes.tensor_arrays import arrays_to_lists
 from tfckpt._graph.rewrite import Rewriter, rewrite, with_bodies
+from tfckpt._graph.verifier import verify_signature
+from tfckpt._graph.walks import reach
+from tfckpt._lazy import Array
+from tfckpt._model.program.state import holder
 from tfckpt._storage.tensors.dtypes import INT32
 from tfckpt.errors import UnsupportedError
 
@@ -44,8 +49,13 @@ def _without_arrays(graph: Graph) -> Graph:
     return graph
 
 
+def _sizes(shape: Value) -> Array | None:
+    """Those of a constant shape, with -1 for an unknown size or rank."""
+    return source_of(shape).constant()
+
+
 def _is_open(shape: Value) -> bool:
-    sizes = source_of(shape).constant()
+    sizes = _sizes(shape)
     return sizes is not None and bool((sizes < 0).any())
 
 
@@ -90,7 +100,8 @@ def _shape_of(build: Builder, item: Value) -> Value:
 
 
 def _with_sized_lists(graph: Graph) -> Graph:
-    stacked = {source_of(node.inputs[0]) for node in graph.nodes.values() if node.op == "TensorListStack"}
+    stacks = (node for node in graph.nodes.values() if node.op == "TensorListStack")
+    stacked = {source_of(node.inputs[0]): sizes for node in stacks if (sizes := _sizes(node.inputs[1])) is not None}
 
     def visit(rewriter: Rewriter, node: Node) -> bool:
         if node.op not in LOOP_OPS or not is_well_formed(node):
@@ -99,7 +110,9 @@ def _with_sized_lists(graph: Graph) -> Graph:
         for position, item in _stacked_items(node, stacked):
             reserve = source_of(node.inputs[position]).node
             build = Builder(rewriter.new, reserve.name)
-            shape, length = _shape_of(build, _on_first_turn(rewriter, node, item)), rewriter[reserve.inputs[1]]
+            sizes, length = stacked[node.outputs[position]], rewriter[reserve.inputs[1]]
+            # The first turn is always there if a size is open, since an empty list could not be stacked.
+            shape = _shape_of(build, _on_first_turn(rewriter, node, item)) if (sizes < 0).any() else sizes
             inputs[position] = build.op("TensorListReserve", shape, length, element_dtype=item.dtype)
         rewriter.copy(node, inputs=inputs)
         return True
@@ -110,6 +123,8 @@ def _with_sized_lists(graph: Graph) -> Graph:
 def _state_item_shape(rewriter: Rewriter, node: Node) -> bool:
     """The converter believes this input alone for what is read from a list, and fails if it knows more itself."""
     if node.op not in ("TensorListGetItem", "TensorListStack") or (shape := node.outputs[0].shape) is None:
+        return False
+    if _sizes(node.inputs[-1]) is None:
         return False
     sizes = [-1 if size is None else size for size in (shape[1:] if node.op == "TensorListStack" else shape)]
     stated = Builder(rewriter.new, node.name).constant(sizes, name="item_shape")
@@ -162,11 +177,30 @@ def _respell(rewriter: Rewriter, node: Node) -> bool:
     return node.op == "ClipByValue" or _unpacks_shape(node)
 
 
+def _without_idle_seeds(graph: Graph) -> Graph:
+    """Keras 3's recurrent layers advance the seed of a dropout that is off. A converter cannot freeze that."""
+    if not (updates := set(filter(advances_seed, graph.nodes.values()))):
+        return graph
+    used = reach((value.node for value in graph.results), lambda node: [value.node for value in node.inputs])
+    idle = {node for node in updates if holder(node) not in used}
+
+    def visit(rewriter: Rewriter, node: Node) -> bool:
+        if node in idle:
+            rewriter.replace(node, [])
+        return node in idle
+
+    return without_unused(without_idle_waits(rewrite(graph, visit))) if idle else graph
+
+
 def convertible(graph: Graph) -> Graph:
     """The same function. Prune the graph first."""
     graph = _without_arrays(graph)
     if has_frames(graph):
         return graph
+    for node in all_nodes(graph):
+        if node.op.startswith(("TensorList", "ClipByValue", "Unpack")):
+            verify_signature(node)
+    graph = _without_idle_seeds(graph)
     if any(node.op == "ClipByValue" or _unpacks_shape(node) for node in all_nodes(graph)):
         graph = rewrite_throughout(graph, _respell)
     if not _has_lists(graph):

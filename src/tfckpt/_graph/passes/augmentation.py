@@ -29,13 +29,13 @@ class Augmentation(NamedTuple):
     updates: list[Node]
 
 
-def _advances_seed(node: Node) -> bool:
+def advances_seed(node: Node) -> bool:
     variable = variable_behind(node.inputs[0]) if has(node, Trait.ASSIGNS) and node.inputs else None
     return variable is not None and "seed_generator_state" in variable.name
 
 
 def find_augmentations(nodes: Collection[Node]) -> list[Augmentation]:
-    if not any(map(_advances_seed, nodes)):
+    if not any(map(advances_seed, nodes)):
         return []
     among, found = set(nodes), []
     for own in grouped(nodes, lambda node: [node.name[: m.end()]] if (m := _LAYER.search(node.name)) else []).values():
@@ -43,7 +43,7 @@ def find_augmentations(nodes: Collection[Node]) -> list[Augmentation]:
         taken = {value for node in own for value in node.inputs if value.node not in inside and value.kind == "float"}
         made = (value for node in own for value in node.outputs)
         given = [value for value in made if any(node in among and node not in inside for node, _ in value.uses)]
-        updates = list(filter(_advances_seed, own))
+        updates = list(filter(advances_seed, own))
         if updates and len(taken) == len(given) == 1 and (x := taken.pop()).dtype == given[0].dtype:
             found.append(Augmentation(x, given[0], [node for node in own if has(node, Trait.RANDOM)], updates))
     return found

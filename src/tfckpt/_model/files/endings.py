@@ -20,7 +20,7 @@ _WAYS = {
     ),
     "tfjs": (
         "a TensorFlow.js model",
-        _BY_SAVED_MODEL + "tensorflowjs_converter --input_format=tf_saved_model saved web",
+        _BY_SAVED_MODEL + "TF_ENABLE_ONEDNN_OPTS=0 tensorflowjs_converter --input_format=tf_saved_model saved web",
     ),
 }
 #: Endings that need their own advice: what they stand for, the formats that may have them, and what to do instead.
