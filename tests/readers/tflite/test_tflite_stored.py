@@ -178,7 +178,7 @@ def test_onnx_has_the_stored_integers_and_its_own_quantizers(tmp_path, need):
     ops = [node.op_type for node in graph.node if node.op_type not in ("Transpose", "Identity")]
     assert exported.check.ok and ops == [*["DequantizeLinear"] * 3, "Conv", "QuantizeLinear"]
     largest = max(map(need("onnx.numpy_helper").to_array, graph.initializer), key=np.size)
-    assert (largest.itemsize, largest.shape) == (1, (6, 1, 3, 3))
+    assert (largest.dtype, largest.shape) == (np.uint8, (6, 1, 3, 3))  # int8 would overflow on some processors
 
 
 def test_the_notice_gives_an_output_that_trains(tmp_path, need):

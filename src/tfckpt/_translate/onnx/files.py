@@ -197,7 +197,7 @@ def _translated(graph: Graph, inputs: Sequence[str], outputs: Sequence[str], *, 
     is_quantized, graph = has_quantized_values(graph), raise_layers(graph)
     model = translate(with_quantizers(graph) if is_quantized else graph, inputs, outputs, "ONNX", EXPANSIONS)
     if is_quantized or not to_run:
-        keep_weights_as_stored(model.graph)
+        keep_weights_as_stored(model.graph, has_quantized_activations=is_quantized)
     return model
 
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from tfckpt._graph.graph import Graph, Node, Value
 from tfckpt._graph.passes.quantization import STEPS
-from tfckpt._lazy import np
-from tfckpt._storage.tensors.data import Data, InMemory, Reshaped
-from tfckpt._storage.tensors.dtypes import FLOAT32
+from tfckpt._lazy import Array, np
+from tfckpt._storage.tensors.data import Converted, Data, InMemory, Reshaped
+from tfckpt._storage.tensors.dtypes import BY_NAME, FLOAT32
 from tfckpt._storage.tensors.quantized import Dequantized, Rescaled, Widened
 from tfckpt._storage.tensors.regions import Shape
 from tfckpt._storage.tensors.transposed import Grouped, Transposed
@@ -24,6 +24,16 @@ def _quantizer(build: OpBuilder, node: Node, x: Operand) -> Operand:
     inputs = [x.stored, build.constant(scale, FLOAT32), build.constant(zero_point, dtype)]
     (y,) = build.node(f"{node.op[1:]}Linear", inputs, [node.outputs[0].dtype])
     return y.known(x.stored.shape).laid_out_like(x)
+
+
+class _Unsigned(Converted):
+    """Int8 plus 128. On an x86 without VNNI, ONNX Runtime's sums of 8-bit activations times signed weights overflow."""
+
+    def __init__(self, source: Data) -> None:
+        super().__init__(source, BY_NAME["uint8"])
+
+    def convert(self, values: Array) -> Array:
+        return values.view(np.uint8) ^ np.uint8(128)
 
 
 def _axis_of(shape: Shape, size: int, stride: int) -> int | None:
@@ -52,7 +62,7 @@ def _as_stored(data: Data) -> tuple[Dequantized | Widened, Data, int | None] | N
     return None if size and axis is None else (data, stored, axis)
 
 
-def _decode(graph: Graph, weight: Node) -> None:
+def _decode(graph: Graph, weight: Node, unsigned: bool) -> None:
     """Turn the constant into the last of the nodes that decode it, and add the others to the graph."""
 
     def add(part: str, op: str, inputs: list[Value], **attrs: Any) -> Value:
@@ -72,6 +82,8 @@ def _decode(graph: Graph, weight: Node) -> None:
             return  # ONNX has no more types before version 21
         if not limits.min <= min(zero_points) <= max(zero_points) <= limits.max:
             return
+        if unsigned and stored.dtype.name == "int8":
+            stored, zero_points = _Unsigned(stored), tuple(point + 128 for point in zero_points)
         each = slice(None) if axis is not None else 0
         parameters = [number("scale", scales[each]), number("zero_point", zero_points[each], stored.dtype.numpy)]
         weight.op, weight.attrs = "DequantizeLinear", {} if axis is None else {"axis": axis}
@@ -84,11 +96,11 @@ def _decode(graph: Graph, weight: Node) -> None:
         weight.op, weight.attrs, weight.inputs = "Cast", {"to": FLOAT32}, [add("half", "Const", [], value=stored)]
 
 
-def keep_weights_as_stored(graph: Graph) -> None:
+def keep_weights_as_stored(graph: Graph, *, has_quantized_activations: bool) -> None:
     """`graph` holds primitives, with its weights at the front."""
     nodes, graph.nodes = graph.nodes, {}
     graph.reserved = nodes
     for node in nodes.values():
         if node.op == "Const":
-            _decode(graph, node)
+            _decode(graph, node, has_quantized_activations)
         graph.nodes[node.name] = node
