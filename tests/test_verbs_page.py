@@ -16,11 +16,12 @@ FILES = {
     "TF2 SavedModel": "tf2_saved_model",
     "Frozen graph": "frozen.pb",
     "Keras model": "model.keras",
+    "TFLite, TF.js": "lite.tflite web",
     "Keras weights": "model.weights.h5",
     "Arrays": "arrays.npz",
 }
 EDITS = {
-    "resize": "{kernel}=3,5",
+    "resize": "{kernel}={wider}",
     "rename": "{scope} scores",
     "drop": "{bias}",
     "strip": "",
@@ -61,11 +62,14 @@ def folder(tf2, need, tmp_path_factory):
 
 def outcome(verb, file):
     source = tfckpt.open(file)
-    kernel, bias = (next(t for t in source.values() if t.role == "weight" and t.shape == s) for s in [(3, 2), (2,)])
+    shapes = [(2, 3) if source.format == "tflite" else (3, 2), (2,)]
+    kernel, bias = (next(t for t in source.values() if t.role == "weight" and t.shape == s) for s in shapes)
     out = file.name if file.name.startswith("model.") else "out"
     scope = "layer_with_weights-1" if file.name == "tf2" else "dense_1" if "weights" in file.name else "^head"
+    scope = f"^{kernel.name}" if source.format == "tflite" else scope
     arguments = f"{EDITS[verb]} -o {{out}}" if verb in EDITS else OTHERS[verb]
     names = {"kernel": kernel.name, "bias": bias.name, "scope": scope, "file": file, "folder": file.parent, "out": out}
+    names["wider"] = ",".join(str(5 if size == 2 else size) for size in kernel.shape)
     np.save("bias.npy", np.zeros(2, "f"))
     name, *options = verb.split()
     options += ["--save-map", "map.json"] if verb == "match" else []  # it then exits with 0
@@ -80,13 +84,13 @@ def outcome(verb, file):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("kind", FILES)
-def test_the_table_is_true(folder, tmp_path, monkeypatch, kind):
+@pytest.mark.parametrize(("kind", "name"), [(kind, name) for kind, names in FILES.items() for name in names.split()])
+def test_the_table_is_true(folder, tmp_path, monkeypatch, kind, name):
     found = {}
     for number, verb in enumerate(table()):
         (tmp_path / str(number)).mkdir()
         monkeypatch.chdir(tmp_path / str(number))
-        found[verb] = outcome(verb, folder / FILES[kind])
+        found[verb] = outcome(verb, folder / name)
     assert found == {verb: row[kind] for verb, row in table().items()}
 
 

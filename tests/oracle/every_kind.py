@@ -1,5 +1,6 @@
 """One small model in each kind of file."""
 
+import json
 import os
 
 import numpy as np
@@ -21,6 +22,15 @@ def write(folder):
         return built
 
     new, old = model(keras), model(tf_keras)
+    old.set_weights([weight + 0.1 for weight in old.get_weights()])  # the converter drops a bias of zeros
+    with open(path("lite.tflite"), "wb") as file:
+        file.write(tf.lite.TFLiteConverter.from_keras_model(old).convert())
+    os.mkdir(path("web"))
+    np.concatenate([weight.ravel() for weight in old.get_weights()]).tofile(path("web/weights.bin"))
+    listed = [{"name": w.name[:-2], "shape": list(w.shape), "dtype": "float32"} for w in old.weights]
+    manifest = [{"paths": ["weights.bin"], "weights": listed}]
+    with open(path("web/model.json"), "w") as file:
+        json.dump({"modelTopology": json.loads(old.to_json()), "weightsManifest": manifest}, file)
     new.save(path("model.keras"))
     new.save_weights(path("model.weights.h5"))
     old.save(path("tf2_saved_model"))

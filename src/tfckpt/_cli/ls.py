@@ -107,15 +107,23 @@ def _print_json(checkpoint: tfckpt.Checkpoint, listing: _TensorList) -> None:
         output.write_all(pieces)
 
 
+def _abridged(name: str, binding: Binding) -> str:
+    """TFLite joins the names of all the ops that it fused. The variable's name chooses such a tensor as well."""
+    first, _, others = name.partition(";")
+    return f"{first};..." if others and binding.variable else name
+
+
 def _print_text(listing: _TensorList, stats: bool) -> None:
     header = ["dtype", "shape", "size", "role", *((*_MEASURES, *_COUNTS) if stats else ())]
     title, *rows = output.table_lines(
         header, [row.cells() for row in listing.rows], right=["size", *_MEASURES, *_COUNTS]
     )
     names = listing.names if all(map(str.isprintable, listing.names)) else list(map(printable, listing.names))
+    if has_variables := any(binding.variable for binding in listing.bindings):
+        names = list(map(_abridged, names, listing.bindings))
     width = min(output.WIDEST_COLUMN, max(map(len, chain(["name"], names))))
     lines = (f"{name.ljust(width)}  {rows[number]}" for name, number in zip(names, listing.numbers, strict=True))
-    if any(binding.variable for binding in listing.bindings):
+    if has_variables:
         title += "  variable"
         lines = (f"{line}  {printable(own.variable or '')}" for line, own in zip(lines, listing.bindings, strict=True))
     output.print_lines(f"{'name'.ljust(width)}  {title}", lines)

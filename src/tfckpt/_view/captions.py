@@ -9,7 +9,8 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from tfckpt._graph.graph import OPAQUE, is_channels_first
+from tfckpt._graph.graph import OPAQUE, OPAQUE_TFLITE, is_channels_first
+from tfckpt._graph.passes.quantization import steps_at
 from tfckpt._layers.recognise import Layer, LayerWeight
 from tfckpt._view.cards import Card
 from tfckpt._view.ops import DrawnOp
@@ -105,11 +106,11 @@ def _op_words(op: DrawnOp) -> str:
     if type(window) is tuple and len(window) > 2:
         sides = window[2:] if is_channels_first(op.node) else window[1:-1]
         return f"{op.op} {'×'.join(map(str, sides))}"
-    return op.op.removeprefix(OPAQUE)
+    return op.op.removeprefix(OPAQUE).removeprefix(OPAQUE_TFLITE)
 
 
 def _of_ops(card: Card) -> str:
-    ops = card.ops
+    ops = [op for op in card.ops if steps_at(op.node) is None] or card.ops
     if len(ops) == 1:
         return "state" if ops[0].again else _op_words(ops[0])
     kinds = {op.op for op in ops}
@@ -118,7 +119,7 @@ def _of_ops(card: Card) -> str:
     telling = [op for op in ops if op.op.startswith(_TELLING_OPS)]
     if card.scope and len(telling) == 1 and len(ops) <= _FEW_OPS and not card.weights:
         return _op_words(telling[0])
-    return f"{len(ops):,} ops"
+    return f"{len(card.ops):,} ops"
 
 
 def caption(card: Card, classes: Mapping[str, str]) -> Caption:

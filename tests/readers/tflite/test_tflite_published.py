@@ -17,7 +17,7 @@ from lite_files import (
     interpreter_for,
     litert,
 )
-from support import WILD, published_models, reference_run
+from support import WILD, cli, published_models, reference_run
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -101,3 +101,13 @@ def test_a_teachable_machine_model_gets_a_wider_head_and_trains(wild, keras_on_t
     loss, changed = tried["step"]
     assert tried["answers"][0].shape == (1, 5) and np.isfinite(loss)
     assert len(tried["trainable"]) == 107 and sorted(changed) == sorted(tried["trainable"])
+
+
+def test_a_layer_gets_its_own_name_among_those_that_were_fused(wild):
+    """Each bias has the name of the last convolution too, whose zeros they all started from."""
+    path = wild / "mlperf-kws-tflite" / "kws_ref_model.tflite"
+    layers = ["conv2d", "dense", *(f"conv2d_{n}" for n in range(1, 5)), "depthwise_conv2d"]
+    layers += [f"depthwise_conv2d_{n}" for n in range(1, 4)]
+    names = [tensor.variable for tensor in tfckpt.open(path).values() if tensor.role == "weight"]
+    assert sorted(names) == sorted(f"{layer}/{part}" for layer in layers for part in ("kernel", "bias"))
+    assert "functional_1/activation/Relu;...  " in cli("ls", path, "conv2d/bias").stdout

@@ -60,12 +60,11 @@ def _written(reader: SubgraphReader, signature: LiteSignature) -> Signature:
     subgraph, build = reader.subgraph, Builder(reader.graph)
     inputs: dict[str, Value] = {}
     arguments = []
-    for key, index in zip(
-        _keys(subgraph.inputs, subgraph.tensors, signature.inputs, "input"), subgraph.inputs, strict=True
-    ):
+    keys = _keys(subgraph.inputs, subgraph.tensors, signature.inputs, "input")
+    for key, index in zip(keys, subgraph.inputs, strict=True):
         tensor = subgraph.tensors[index]
         inputs[key] = build.placeholder(next(iter(names_in(tensor)), "input"), tensor.dtype, tensor.free_shape)
-        arguments.append(as_real(build.within(inputs[key].node.name), inputs[key], tensor))
+        arguments.append(as_real(build.within(f"{inputs[key].node.name}_dequantized"), inputs[key], tensor))
     results, outputs = reader.read(arguments), {}
     keys = _keys(subgraph.outputs, subgraph.tensors, signature.outputs, "output")
     for key, index, real in zip(keys, subgraph.outputs, results, strict=True):

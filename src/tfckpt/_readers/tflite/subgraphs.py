@@ -133,26 +133,24 @@ class SubgraphReader:
         cause = "has no values, and no operator computes it; the file is damaged, or its weights were stripped"
         raise CorruptError(cause, file=self.graph.file, tensor=tensor.name or str(index))
 
+    def _names_for(self, position: int, operator: Operator) -> tuple[str, str]:
+        """The scope of an operator's ops, and the name of the last, which is "" if the tensor's says nothing."""
+        name = self.prefix + operator.kind.lower()
+        name = self._name_of(operator.outputs[0], operator.kind.lower()) if operator.outputs else name
+        if layer := self.shared.weights.layers.get((self.number, position)):
+            return self.prefix + layer, name if "/" in name.removeprefix(self.prefix) else ""
+        return name.rpartition("/")[0] or name, name
+
+    def _input(self, index: int | None) -> Value | None:
+        return None if index is None or self._key_of(index) in self.shared.weights.no_biases else self._value(index)
+
     def _operator(self, position: int, operator: Operator) -> None:
-        if operator.kind in DECODERS and operator.inputs and operator.inputs[0] in self._constants:
-            self._constants.update(dict.fromkeys(operator.outputs, self._constants[operator.inputs[0]]))
+        takes_constant = bool(operator.inputs) and operator.inputs[0] in self._constants
+        if operator.kind in DECODERS and takes_constant:
+            self._constants.update(dict.fromkeys(operator.outputs, self._constants[operator.inputs[0] or 0]))
             return
-        weights = self.shared.weights
-        name = (
-            self._name_of(operator.outputs[0], operator.kind.lower())
-            if operator.outputs
-            else self.prefix + operator.kind
-        )
-        layer = weights.layers.get((self.number, position))
-        scope = self.prefix + layer if layer else name.rpartition("/")[0] or name
-        if "/" not in name.removeprefix(self.prefix) and layer:
-            name = ""
-        build = OperatorBuilder(self, scope, operator)
-        left_out = (index is None or self._key_of(index) in weights.no_biases for index in operator.inputs)
-        inputs = [
-            None if absent else self._value(index or 0) for index, absent in zip(operator.inputs, left_out, strict=True)
-        ]
-        count = len(self.graph.nodes)
+        (scope, name), inputs = self._names_for(position, operator), list(map(self._input, operator.inputs))
+        build, count = OperatorBuilder(self, scope, operator), len(self.graph.nodes)
         try:
             results = self._translated(build, inputs)
         except OpaqueOperatorError as reason:
@@ -162,12 +160,11 @@ class SubgraphReader:
             raise CorruptError(cause, file=self.graph.file, tensor=name or scope) from None
         if name and results and len(self.graph.nodes) > count:
             self._name_last(results[0], name)
+        beside = build.within(name.rpartition("/")[0] or scope, self.graph)
         for index, tensor, value in zip(operator.outputs, build.results, results, strict=True):
             steps = steps_of(tensor) if tensor.quantization and tensor.quantization.axis is None else None
-            is_exact = (
-                index in self._dequantized and operator.kind in _COPYING and operator.inputs[0] in self._constants
-            )
-            self._values[index] = rounded(build, value, steps) if steps and not is_exact else value
+            is_exact = takes_constant and operator.kind in _COPYING and index in self._dequantized
+            self._values[index] = rounded(beside, value, steps) if steps and not is_exact else value
 
     def _name_last(self, result: Value, name: str) -> None:
         """The node that gives a tensor gets that tensor's name."""

@@ -29,13 +29,15 @@ _TAKE_NO_WEIGHTS = ("TFLite_Detection_PostProcess", "ASSIGN_VARIABLE", "HASHTABL
 _ARITHMETIC = {"ADD": "bias", "SUB": "offset", "MUL": "scale", "DIV": "divisor"}
 #: The converter keeps a layer's operators together, though a few others may come between them.
 _NEAR = 64
-#: The end of the name of a TensorFlow op that does a layer's work, or of a TensorFlow 1 layer's kernel.
-_OWN_OP = re.compile(
-    r"/(?:(?:Tensordot|einsum|Conv1D)/|separable_conv2d/(?=depthwise))?"
-    r"(?:Conv[123]D|conv[123]d(?:_transpose)?|convolution|(?:separable_conv2d|depthwise)|(?:Batch)?MatMul(?:V2)?|Tensordot"
-    r"|Einsum|embedding_lookup|GatherV2|(?:depthwise_)?(?:weights|kernel)(?:_quant)?(?:/read|/FakeQuant\w+|/transpose)*)"
-    r"(?:_?\d+)?$"
-)
+#: By the word for a layer: what the name ends in of the TensorFlow op that does its work.
+_OWN_OPS = {
+    "conv": r"(?:Conv1D/)?Conv[123]D|conv[123]d|convolution|separable_conv2d",
+    "conv_transpose": r"conv[123]d_transpose",
+    "depthwise": r"(?:separable_conv2d/)?depthwise",
+    "dense": r"(?:Tensordot/|einsum/)?(?:(?:Batch)?MatMul(?:V2)?|Tensordot|Einsum)",
+    "embedding": r"embedding_lookup|GatherV2",
+}
+_TF1_KERNEL = r"(?:depthwise_)?(?:weights|kernel)(?:_quant)?(?:/read|/FakeQuant\w+|/transpose)*"
 #: What TensorFlow calls a traced function's nodes and results.
 _CALLS = re.compile(r"(?:Stateful)?PartitionedCall(?:_\d+)?(?:/|(?::\d+)?\d*$)")
 
@@ -195,12 +197,15 @@ class LiteWeights:
         return [name for index in use.operator.outputs[:1] for name in names_in(self._tensor((use.place[0], index)))]
 
     def _scope_around(self, use: _Use) -> str:
-        return next(iter(self._results_of(use)), "").rpartition("/")[0].removesuffix("/batchnorm")
+        """That of the first op that was fused, unless one was a batch norm."""
+        names = sorted(self._results_of(use), key=lambda name: "batchnorm" not in name.lower())
+        return next(iter(names), "").rpartition("/")[0].removesuffix("/batchnorm")
 
     def _scope_of(self, use: _Use, weight: LiteTensor) -> str:
         """A constant that layers share brings their names along, so the layer's own comes last."""
+        ending = re.compile(rf"/(?:{_OWN_OPS.get(LAYERS[use.operator.kind][0], _TF1_KERNEL)}|{_TF1_KERNEL})(?:_?\d+)?$")
         for name in (*reversed(names_in(weight)), *reversed(self._results_of(use))):
-            if (own := _OWN_OP.search(name)) and "batch_norm" not in name:
+            if own := ending.search(name):
                 return name[: own.start()]
         return self._scope_around(use)
 
