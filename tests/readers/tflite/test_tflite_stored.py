@@ -126,11 +126,14 @@ def test_ls_says_how_it_is_stored(tmp_path):
     assert (listed["dtype"], listed["stored_as"], listed["nbytes"]) == ("float32", "int8 per channel", STEPS.nbytes)
 
 
-def test_a_buffer_may_lie_after_the_flatbuffer(tmp_path):
+@pytest.mark.parametrize("offset", [4096, 5 << 30])
+def test_a_buffer_may_lie_after_the_flatbuffer(offset, tmp_path):
     file = LiteFile()
     path = dense(file, file.constant(PATCHY, name="w"), tmp_path)
-    file.model.buffers[1] = file.schema.BufferT(offset=4096, size=PATCHY.nbytes)
-    path.write_bytes(file.content().ljust(4096, b"\0") + PATCHY.tobytes())
+    file.model.buffers[1] = file.schema.BufferT(offset=offset, size=PATCHY.nbytes)
+    with file.write(path).open("r+b") as out:
+        out.seek(offset)  # the gap takes no room on disk
+        out.write(PATCHY.tobytes())
     assert_all_agree(by_run(path, [X]), litert(path, [X]))
     np.testing.assert_array_equal(tfckpt.load(path)["w"], PATCHY)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 from tfckpt._graph.shapes import PartialShape
@@ -119,6 +120,7 @@ def lite_type(number: int) -> DType:
 class _Parser:
     def __init__(self, buffer: FlatBuffer) -> None:
         self.buffer, self.root = buffer, buffer.root
+        self._filling_of = cache(self._filling)  # tensors may share a buffer
         if (version := self.root.number(0, "I")) != _VERSION:
             cause = f"is a TFLite model of version {version}, and only version {_VERSION} is in use; convert it again"
             raise UnsupportedError(cause, file=buffer.reader.file)
@@ -177,12 +179,11 @@ class _Parser:
         return Sparsity(table.numbers(0, "i"), table.numbers(1, "i"), tuple(levels))
 
     def _filling(self, span: ByteRange, itemsize: int) -> bytes | None:
-        if not 0 < itemsize < span.size <= _MOST_COMPARED:
+        if not 0 < itemsize < span.size <= _MOST_COMPARED or sum(span) > len(self.buffer.memory):
             return None
         first = b""
         for size in (min(span.size, 4 * itemsize), span.size):  # most differ at once
-            self.buffer.fetch(span.offset, size)
-            content = self.buffer.memory[span.offset : span.offset + size]
+            content = self.buffer.read(span.offset, size)
             if content != (first := content[:itemsize]) * (size // itemsize):
                 return None
         return first
@@ -206,7 +207,7 @@ class _Parser:
             shape,
             tuple(None if size < 0 else size for size in free),
             span if span.size and not is_state else None,
-            self._filling(span, dtype.itemsize),
+            self._filling_of(span, dtype.itemsize),
             self._quantization(quantized, name, dtype, shape),
             sparse and self._sparsity(sparse, name),
             is_state,

@@ -26,6 +26,10 @@ _NUMBERS = {
 }
 #: Many tables can point at one long vector, so a small file could keep a reader busy for hours.
 _MOST_REREADS = 8
+#: What a table in a vector counts as, in bytes.
+_TABLE_COST = 32
+#: Offsets have 31 bits. A larger file has only its buffers after that.
+_LONGEST = 1 << 31
 
 
 class FlatBuffer:
@@ -34,7 +38,7 @@ class FlatBuffer:
     def __init__(self, reader: Reader, start: int = 0, size: int | None = None) -> None:
         self.reader, self.start = reader, start
         self.size = reader.size if size is None else size
-        self.memory = mmap.mmap(-1, self.size or 1)  # a page takes room only once it is written
+        self.memory = mmap.mmap(-1, min(self.size, _LONGEST) or 1)  # a page takes room only once it is written
         self._page = reader.file.gap
         self._fetched: set[int] = set()
         self._allowance = _MOST_REREADS * self.size
@@ -49,6 +53,8 @@ class FlatBuffer:
 
     def fetch(self, position: int, size: int) -> None:
         self.require(position, size)
+        if position + size > len(self.memory):
+            raise self.damage("a table lies past the end of the flatbuffer")
         for page in range(position // self._page, (position + size - 1) // self._page + 1):
             if page not in self._fetched:
                 self._fetched.add(page)
@@ -56,11 +62,14 @@ class FlatBuffer:
                     first = page * self._page
                     self.reader.read_into(view[first : min(first + self._page, self.size)], self.start + first)
 
-    def read(self, position: int, size: int) -> bytes:
-        self.fetch(position, size)
+    def spend(self, size: int) -> None:
         self._allowance -= size
         if self._allowance < 0:
             raise self.damage("its tables overlap")
+
+    def read(self, position: int, size: int) -> bytes:
+        self.fetch(position, size)
+        self.spend(size)
         return self.memory[position : position + size]
 
     @property
@@ -118,5 +127,6 @@ class FlatTable(flatbuffers.table.Table):  # type: ignore[misc]
 
     def tables(self, field: int) -> list[FlatTable]:
         start, _ = self.span(field)
-        offsets = enumerate(self.numbers(field, "I"))
-        return [FlatTable(self.buffer, start + 4 * number + offset) for number, offset in offsets]
+        offsets = self.numbers(field, "I")
+        self.buffer.spend(_TABLE_COST * len(offsets))
+        return [FlatTable(self.buffer, start + 4 * number + offset) for number, offset in enumerate(offsets)]
