@@ -2,9 +2,11 @@
 
 import shutil
 
+import numpy as np
 import pytest
 
 import tfckpt
+from lite_files import LiteFile
 from support import EXAMPLE, cli
 
 
@@ -93,3 +95,26 @@ def test_the_files_times_do_not_choose_between_runs(tmp_path):
         tfckpt.open(tmp_path)
     (tmp_path / "checkpoint").write_text('model_checkpoint_path: "/gone/generator-15"')
     assert tfckpt.open(tmp_path).path == str(tmp_path / "generator-10")
+
+
+@pytest.mark.parametrize(
+    ("names", "meant"),
+    [
+        ("model.tflite model.safetensors", "model.safetensors"),
+        ("model.tflite original/model.safetensors", "original/model.safetensors"),
+        ("lite/model.tflite original/model.safetensors", "original/model.safetensors"),
+        ("model.json model.safetensors", "model.safetensors"),
+        ("model.tflite samples.npz data/more.npz", "model.tflite"),
+        ("lite/model.tflite samples.npz", "samples.npz"),
+    ],
+)
+def test_a_converted_model_counts_where_there_is_no_other(names, meant, tmp_path):
+    for path in map(tmp_path.joinpath, names.split()):
+        path.parent.mkdir(exist_ok=True)
+        if path.suffix == ".tflite":
+            LiteFile().write(path)
+        elif path.suffix == ".json":
+            path.write_text('{"weightsManifest": []}')
+        else:
+            tfckpt.save({"w": np.zeros(2)}, path)
+    assert tfckpt.open(tmp_path).path == str(tmp_path / meant)

@@ -53,9 +53,20 @@ def weight_files(directory: File, names: Iterable[str]) -> list[File]:
     named = (directory.child(name) for name in names if name.endswith(endings))
     files = (file for file in named if file.is_file() and not folder.manifest_of(file))
     found = [file for file in files if not file.name.endswith(".pbtxt") or may_be_graph(file)]
-    if described := descriptions_in(directory, names):  # as with a checkpoint, arrays beside it are not meant
-        return list(dict.fromkeys([*described, *(file for file in found if not file.name.endswith(".npz"))]))
-    return found
+    return list(dict.fromkeys([*descriptions_in(directory, names), *found]))
+
+
+def is_converted(model: File) -> bool:
+    """Whether one of the `weight_files` is for TFLite or TensorFlow.js."""
+    return model.name.lower().endswith((".tflite", ".json")) and not model.name.endswith(folder.MANIFEST_ENDINGS)
+
+
+def meant_models(models: list[File]) -> list[File]:
+    """A converted copy has lost much, so any other model is meant before it. Arrays beside it are only data."""
+    others = [model for model in models if not is_converted(model)]
+    if any(not model.name.endswith(".npz") for model in others):
+        return others
+    return [model for model in models if is_converted(model)] or others
 
 
 def meant_folders(folders: list[File]) -> list[File]:
@@ -105,4 +116,4 @@ def search_below(top: File) -> Search:
             pending.extend((child, depth + 1) for child in meant_folders(inner))
         elif inner:
             complete = False
-    return Search(models, [file for file in archives if file.is_file()], complete and not pending)
+    return Search(meant_models(models), [file for file in archives if file.is_file()], complete and not pending)

@@ -13,7 +13,14 @@ from tfckpt._graph.network import Network
 from tfckpt._graph.shapes import fits, shape_text
 from tfckpt._model.checkpoint import Contents
 from tfckpt._model.files import downloads
-from tfckpt._model.files.downloads import entered, meant_folders, weight_endings, weight_files
+from tfckpt._model.files.downloads import (
+    entered,
+    is_converted,
+    meant_folders,
+    meant_models,
+    weight_endings,
+    weight_files,
+)
 from tfckpt._model.files.formats import FORMATS, OTHER_ENDINGS, format_of, refuse_other_frameworks
 from tfckpt._readers.tensorflow.source import GraphSource, may_be_graph
 from tfckpt._readers.tfjs.description import TFJS_SHARD, description_listing, is_old_graph
@@ -197,10 +204,12 @@ def _from_directory(directory: File, depth: int) -> Found | None:
     if _CHUNKED_GRAPH in names or ("variables" in names and set(names).intersection(_SAVED_MODEL_EXTRAS)):
         return _variables_alone(directory)
     usual = [name for format in FORMATS.values() for name in format.usual_names] if directory.remote else []
-    files = weight_files(directory, names or usual)
+    files = meant_models(weight_files(directory, names or usual))
     if files and (shard := folder.SAFETENSORS_SHARD.fullmatch(files[0].name)):
         cause = "is missing, so the shards may be incomplete; copy it too, or name one shard to open that alone"
         raise NotFoundError(cause, file=directory.child(shard[1] + INDEX_ENDING))
+    if files and is_converted(files[0]) and not all(map(is_converted, downloads.search_below(directory).models)):
+        return None  # its original lies below
     if files:
         return _from_file(files[0]) if len(files) == 1 else None
     inner = meant_folders([child for child in map(directory.child, names if depth else ()) if child.is_dir()])

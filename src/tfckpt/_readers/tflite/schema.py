@@ -137,7 +137,7 @@ class _Parser:
         """And whether it is custom. The first field was too small for the later numbers."""
         number = max(code.number(0, "b"), code.number(3, "i"))
         name = BUILTINS[number] if 0 <= number < len(BUILTINS) else f"BUILTIN_{number}"
-        return (code.text(1), True) if name == "CUSTOM" else (name, False)
+        return (code.content(1).decode(errors="replace"), True) if name == "CUSTOM" else (name, False)
 
     def _bytes(self, table: FlatTable, field: int, outside: int, what: str) -> ByteRange:
         """A model of over 2 GiB has its bytes after the flatbuffer, and their offset and size in two more fields."""
