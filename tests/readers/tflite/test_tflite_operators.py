@@ -190,6 +190,7 @@ ELSEWHERE = """
     UNIDIRECTIONAL_SEQUENCE_LSTM UNIDIRECTIONAL_SEQUENCE_RNN BIDIRECTIONAL_SEQUENCE_LSTM
 """
 BELOW = "RFFT2D REAL IMAG COMPLEX_ABS BITCAST RANDOM_UNIFORM RANDOM_STANDARD_NORMAL MULTINOMIAL"
+BELOW += " Convolution2DTransposeBias"
 
 
 def one_operator(path, kind, inputs, types, options):
@@ -225,6 +226,15 @@ def test_a_spectrum(tmp_path):
     parts = [file.op(kind, [spectrum], file.tensor([])) for kind in ("REAL", "IMAG", "COMPLEX_ABS")]
     path = file.write(tmp_path / "m.tflite", parts)
     assert_all_agree(by_run(path, [x]), litert(path, [x], plain=True))
+
+
+@pytest.mark.parametrize(("padding", "sizes"), [(1, [6, 12]), (2, [7, 12])])
+def test_mediapipe_s_transposed_convolution(padding, sizes, tmp_path):
+    file, (x,) = LiteFile(), floats(1, 3, 4, 2)
+    inputs = [file.input(x.shape), file.constant(weights(5, 3, 3, 2)), file.constant(weights(5))]
+    y = file.op("Convolution2DTransposeBias", inputs, file.tensor([1, *sizes, 5]), ints(padding, 3, 2).tobytes())
+    path = file.write(tmp_path / "m.tflite", [y])
+    assert_all_agree(by_run(path, [x]), litert(path, [x]))
 
 
 def test_a_bitcast_runs_in_tensorflow(tmp_path, tf2):

@@ -21,7 +21,9 @@ MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError
 
 
 @contextmanager
-def reading_config(file: object) -> Iterator[None]:
+def reading_config(
+    file: object, part: str = "Keras config", advice: str = "save the model again from Keras"
+) -> Iterator[None]:
     """Whatever a malformed config causes inside the block becomes a CorruptError."""
     try:
         yield
@@ -29,7 +31,7 @@ def reading_config(file: object) -> Iterator[None]:
         raise
     except MALFORMED as error:
         detail = f"{error} is missing" if isinstance(error, KeyError) else str(error)
-        cause = f"has a Keras config that cannot be read ({detail[:200]}); save the model again from Keras"
+        cause = f"has a {part} that cannot be read ({detail[:200]}); {advice}"
         raise CorruptError(cause, file=file) from None
 
 

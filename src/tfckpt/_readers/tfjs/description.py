@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
-from tfckpt._readers.keras.entries import MALFORMED
+from tfckpt._readers.keras.entries import MALFORMED, reading_config
 from tfckpt._readers.tensorflow.meta_graph import TensorFlowNetwork
 from tfckpt._storage.io import limits
 from tfckpt._storage.io.base import File, parts_of
@@ -29,17 +29,8 @@ _SHARD_NAME = re.compile(r"\.bin$|shard\d+")
 _LOOKS = 50
 
 
-@contextmanager
-def reading_json(file: File, part: str) -> Iterator[None]:
-    """Whatever JSON of the wrong form causes inside the block becomes a CorruptError."""
-    try:
-        yield
-    except Error:
-        raise
-    except MALFORMED as error:
-        detail = f"{error} is missing" if isinstance(error, KeyError) else str(error)
-        cause = f"has a {part} that cannot be read ({detail[:200]}); copy the file again, or save the model again"
-        raise CorruptError(cause, file=file) from None
+def reading_json(file: File, part: str) -> AbstractContextManager[None]:
+    return reading_config(file, part, "copy the file again, or save the model again")
 
 
 def whole_text(text: Any) -> str:

@@ -19,8 +19,6 @@ from tfckpt.errors import CorruptError, UnsupportedError
 #: The size of the converter's shards, unless it is given another.
 _USUAL_BYTES = 4 << 20
 _ELSEWHERE = re.compile(r"[/\\]|.*[:\0]", re.DOTALL)
-#: The size at which the converter cuts shards, unless it is told another.
-_USUAL_BYTES = 4 << 20
 #: What a browser adds to the name of a download, if that name is taken.
 _COPY = re.compile(r" ?\((\d{1,4})\)|-(\d{1,4})(?=\.\w+$)")
 

@@ -114,6 +114,7 @@ LAYERS: dict[str, tuple[str, dict[int, str]]] = {
     "CONV_3D": ("conv", _KERNEL_AND_BIAS),
     "DEPTHWISE_CONV_2D": ("depthwise", _KERNEL_AND_BIAS),
     "TRANSPOSE_CONV": ("conv_transpose", {1: "kernel", 3: "bias"}),
+    "Convolution2DTransposeBias": ("conv_transpose", _KERNEL_AND_BIAS),
     "CONV_3D_TRANSPOSE": ("conv_transpose", {1: "kernel", 3: "bias"}),
     "FULLY_CONNECTED": ("dense", _KERNEL_AND_BIAS),
     "BATCH_MATMUL": ("dense", {1: "kernel"}),

@@ -28,7 +28,7 @@ _MISFITS = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeEr
 #: A subgraph is written out for each operator that runs it, so a few that run each other could fill the memory.
 _MOST_REPEATS, _ALWAYS_ALLOWED = 16, 10_000
 #: The custom operators that are translated. Any other may have the name of a builtin, and mean something else.
-_CUSTOM = ("TFLite_Detection_PostProcess",)
+_CUSTOM = ("TFLite_Detection_PostProcess", "Convolution2DTransposeBias")
 #: Their kernels copy a quantized input's integers, whatever the steps of the output are.
 _COPYING_KINDS = """
     BROADCAST_TO DEPTH_TO_SPACE EXPAND_DIMS FILL GATHER GATHER_ND ONE_HOT RESHAPE REVERSE_V2 SELECT SELECT_V2 SLICE

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tfckpt._graph.graph import Value
+from tfckpt._lazy import np
 from tfckpt._readers.tflite.builder import OpaqueOperatorError, OperatorBuilder, translates
 
 
@@ -57,11 +58,24 @@ def _depthwise(build: OperatorBuilder, x: Value, kernel: Value, bias: Value | No
 
 @translates("TRANSPOSE_CONV CONV_3D_TRANSPOSE")
 def _transposed(build: OperatorBuilder, shape: Value, kernel: Value, x: Value, bias: Value | None = None) -> Value:
-    if build.operator.kind == "TRANSPOSE_CONV":
+    if build.operator.kind != "CONV_3D_TRANSPOSE":
         y = build.op("Conv2DBackpropInput", shape, build.op("Transpose", kernel, [1, 2, 0, 3]), x, **_window(build))
     else:
         y = build.op("Conv3DBackpropInputV2", shape, kernel, x, **_window(build))
     return build.activated(build.biased(y, bias))
+
+
+@translates("Convolution2DTransposeBias")
+def _mediapipe_transposed(build: OperatorBuilder, x: Value, kernel: Value, bias: Value) -> Value:
+    """MediaPipe's own operator, which LiteRT runs too. It has three integers as options, and no output shape."""
+    padding, stride_w, stride_h = np.frombuffer(build.operator.custom or b"", "<i4", 3).tolist()
+    build.options = {"padding": {1: 0, 2: 1}[padding], "stride_w": stride_w, "stride_h": stride_h, "activation": 0}
+    outputs, *window, _ = build.tensor(1).shape
+    sizes = []
+    for axis, (stride, span) in enumerate(zip((stride_h, stride_w), window, strict=True), 1):
+        spread = build.op("Mul", build.size(x, axis), stride)
+        sizes.append(build.op("AddV2", spread, span - stride) if build.options["padding"] else spread)
+    return _transposed(build, build.vector([build.size(x, 0), *sizes, outputs]), kernel, x, bias)
 
 
 @translates("MAX_POOL_2D AVERAGE_POOL_2D L2_POOL_2D")
