@@ -207,13 +207,16 @@ def passes(content):
     _through_passes(GraphSource(MemoryFile(content)).network)
 
 
+def _exported(program, ends):
+    Encoder(for_a_file(program, ends.inputs, ends.outputs)).pieces()
+    compile(generated(program, ends.inputs, ends.outputs).text(), "model.py", "exec")
+
+
 def export(content):
     """From the graph's last node to ONNX's bytes and PyTorch's code."""
     source = GraphSource(MemoryFile(content))
     program = Program(Contents({}, "graph_def", source=source))
-    ends = choose_ends(program, None, list(program.graph.nodes)[-1:] or None)
-    Encoder(for_a_file(program, ends.inputs, ends.outputs)).pieces()
-    compile(generated(program, ends.inputs, ends.outputs).text(), "model.py", "exec")
+    _exported(program, choose_ends(program, None, list(program.graph.nodes)[-1:] or None))
 
 
 def _keras_file(content):
@@ -256,15 +259,14 @@ class _ModelJson(MemoryFile):
 
 
 def _whole_model(file):
-    """Its weights, its graph, the passes and the export to ONNX."""
+    """Its weights, its graph, the passes and the exports."""
     if format := format_of(file):
         contents = read_found(Found(format, file))
         _read_every_way({key: tensor for key, tensor in contents.data.items() if tensor.size <= _LARGEST_VALUE})
         if contents.network:
             _through_passes(contents.network)
             program = Program(contents)
-            ends = choose_ends(program)
-            Encoder(for_a_file(program, ends.inputs, ends.outputs)).pieces()
+            _exported(program, choose_ends(program))
 
 
 def tfjs(content):

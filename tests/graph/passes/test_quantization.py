@@ -76,6 +76,8 @@ def test_the_ends_get_one_quantizer_each():
     assert described(with_quantizers(build.graph)) == ops
 
 
-def test_16_bits_get_no_quantizer():
-    build, _ = chain(Steps(0.5, 0, BY_NAME["int16"]))
-    assert described(with_quantizers(build.graph)) == ["FakeQuantWithMinMaxArgs"]
+@pytest.mark.parametrize(("dtype", "attrs"), [("int16", (-16384.5, 16383, 16)), ("int4", (-4.5, 3, 4))])
+def test_other_widths_get_no_quantizer(dtype, attrs):
+    build, _ = chain(Steps(0.5, 1, BY_NAME[dtype]))
+    (y,) = with_quantizers(build.graph).results
+    assert tuple(y.node.attrs[name] for name in ("min", "max", "num_bits")) == attrs

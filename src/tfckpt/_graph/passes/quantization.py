@@ -15,7 +15,6 @@ from tfckpt._graph.ops.kernels import ABOUT_SHAPES
 from tfckpt._graph.passes.prune import without_unused
 from tfckpt._graph.rewrite import Rewriter, rewrite, with_bodies
 from tfckpt._graph.walks import reach
-from tfckpt._lazy import np
 from tfckpt._storage.tensors.dtypes import FLOAT32, DType
 
 #: The attribute, with `Steps`, of the op that rounds a value, and of the last op on its way from or to integers.
@@ -44,9 +43,13 @@ class Steps(NamedTuple):
     dtype: DType
 
     @property
+    def bits(self) -> int:
+        return int(self.dtype.name.rpartition("int")[2])
+
+    @property
     def range(self) -> Range:
-        limits = np.iinfo(self.dtype.numpy)
-        return (int(limits.min) - self.zero_point) * self.scale, (int(limits.max) - self.zero_point) * self.scale
+        least = (0 if self.dtype.name.startswith("u") else -(1 << self.bits - 1)) - self.zero_point
+        return least * self.scale, (least + (1 << self.bits) - 1) * self.scale
 
 
 def _marked(value: Value, steps: Steps) -> Value:
@@ -56,10 +59,10 @@ def _marked(value: Value, steps: Steps) -> Value:
 
 def rounded(build: Builder, x: Value, steps: Steps) -> Value:
     """The steps of 32 bits are as fine as a float's."""
-    if steps.dtype.itemsize > 2:
+    if steps.bits > 16:
         return x
     low, high = steps.range
-    return _marked(build.op(_ROUNDING, x, min=low, max=high, num_bits=8 * steps.dtype.itemsize, name="Rounded"), steps)
+    return _marked(build.op(_ROUNDING, x, min=low, max=high, num_bits=steps.bits, name="Rounded"), steps)
 
 
 def from_integers(build: Builder, stored: Value, steps: Steps) -> Value:
@@ -107,7 +110,7 @@ def with_quantizers(graph: Graph) -> Graph:
     def visit(rewriter: Rewriter, node: Node) -> bool:
         steps = steps_at(node)
         start = steps and (node.inputs[0] if node.op == _ROUNDING else start_of_way(node))
-        if not steps or not start or steps.dtype.itemsize > 1:
+        if not steps or not start or steps.bits != 8:
             rewriter.copy(node, attrs=with_bodies(node, lambda _, body: with_quantizers(body)))
             return True
         x, attrs = rewriter[start], {STEPS: steps}
