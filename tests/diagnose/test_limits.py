@@ -100,6 +100,8 @@ REFUSED = {
     "keras/recurrent-scaled-ValueError": BAD_CONFIG,
     "keras/weights-load-AssertionError": (tfckpt.CorruptError, "the weights of 'lstm_1' have shapes that do not fit"),
     "tfjs/graph-graph_def-SystemError": (tfckpt.CorruptError, "has a graph that cannot be read"),
+    "tfjs/peephole-init-StopIteration": (tfckpt.UsageError, "a signature with no outputs"),
+    "tflite/peephole-init-StopIteration": (tfckpt.UsageError, "a signature with no outputs"),
     "tflite/graph_def-nodes-UnicodeEncodeError": (tfckpt.UnsupportedError, "\ufffd is a custom operator"),
 }
 FINDINGS = ROOT / "fuzz" / "findings"

@@ -76,7 +76,9 @@ def default_outputs(program: Program, signature: str | None = None) -> list[str]
     """The signature's keys, or else the names of the heads of the forward pass."""
     network, file = program.network, program.file
     if signature is not None or default_signature(network):
-        return list(program.keys(signature).outputs)
+        if outputs := list(program.keys(signature).outputs):
+            return outputs
+        raise UsageError("has a signature with no outputs; name one. `tfckpt view` draws the graph", file=file)
     if network.signatures:
         choice = _names.quoted(network.signatures, 12)
         raise UsageError(f"has no default signature; pass --signature (signature=) one of {choice}", file=file)

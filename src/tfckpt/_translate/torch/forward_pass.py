@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeAlias
 
 from tfckpt._graph.graph import ARGUMENT, Graph, Node, Value
 from tfckpt._graph.walks import reach
+from tfckpt._storage.io import limits
 from tfckpt._translate.primitives.builder import ABSENT, graphs_in, primitives_in
 from tfckpt._translate.primitives.table import RuleTable, Untranslatable
 from tfckpt._translate.torch.names import Names
@@ -148,9 +149,11 @@ class ForwardPass:
         if isinstance(code, Sizes):
             return list(code.parts)
         if (array := value.constant()) is not None:
-            return list(array.tolist())
+            return list(array.reshape(-1).tolist())
         count = value.shape[0] if value.shape else None
-        return [f"*{code}.tolist()"] if count is None else [f"{code}[{place}].item()" for place in range(count)]
+        if count is None or count > limits.RANK:
+            return [f"*{code}.tolist()"]
+        return [f"{code}[{place}].item()" for place in range(count)]
 
     def _assign(self, value: Value, code: Code) -> None:
         if isinstance(code, Number) and not _PLAIN_NUMBER.fullmatch(str(code.term)):
