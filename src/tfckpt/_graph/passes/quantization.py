@@ -28,11 +28,12 @@ Range = tuple[float, float]
 _ANY: Range = -math.inf, math.inf
 _RANGES = {"Relu": (0, math.inf), "Relu6": (0, 6), "Sigmoid": (0, 1), "Softmax": (0, 1), "Tanh": (-1, 1)}
 #: Each result lies between the least and the greatest element of the first input.
-_STAY_WITHIN = (
+_KEEPING = (
     "AvgPool DepthToSpace ExpandDims GatherV2 Identity Max MaxPool Mean Min MirrorPad Reshape ResizeBilinear "
     "ResizeNearestNeighbor ReverseV2 Slice SpaceToDepth SplitV Squeeze StridedSlice Tile Transpose Unpack "
     "BatchToSpaceND SpaceToBatchND Pad"  # every range has zero
 )
+_STAY_WITHIN = frozenset(_KEEPING.split())
 
 
 class Steps(NamedTuple):
@@ -85,10 +86,9 @@ def start_of_way(node: Node) -> Value | None:
     """For the last op on the way from or to integers: the value that the first takes, unless the way has been cut."""
     value = node.outputs[0]
     for op in _WAYS[node.op]:
-        if value.node.op == op:
-            value = value.node.inputs[0]
-        elif op not in ("Sub", "AddV2"):
+        if value.node.op != op:
             return None
+        value = value.node.inputs[0]
     return value
 
 
@@ -117,11 +117,8 @@ def with_quantizers(graph: Graph) -> Graph:
         if node.op != "Mul" and x.node.op == "_Dequantize" and x.node.attrs[STEPS] == steps:
             x = x.node.inputs[0]
         elif node.op != "Mul":
-            x = (
-                Builder(rewriter.new, node.name)
-                .add("Quantize", "_Quantize", [x], attrs, (steps.dtype, x.shape))
-                .outputs[0]
-            )
+            build = Builder(rewriter.new, node.name)
+            (x,) = build.add("Quantize", "_Quantize", [x], attrs, (steps.dtype, x.shape)).outputs
         if node.op == "Cast":
             rewriter.replace(node, [x])
         else:
@@ -132,7 +129,7 @@ def with_quantizers(graph: Graph) -> Graph:
 
 
 def _range_of(node: Node, known: dict[Value, Range]) -> Range:
-    if node.op in _STAY_WITHIN.split() or node.op == "Split":
+    if node.op in _STAY_WITHIN or node.op == "Split":
         return known.get(node.inputs[node.op == "Split"], _ANY)
     if node.op in ("ConcatV2", "Pack"):
         lows, highs = zip(*(known.get(x, _ANY) for x in node.inputs if x.kind == "float"), _ANY[::-1], strict=True)

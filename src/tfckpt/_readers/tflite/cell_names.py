@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from tfckpt._graph.graph import FreshNames
@@ -42,14 +42,9 @@ class _Product(NamedTuple):
 
 
 class CellNamer:
-    def __init__(
-        self,
-        model: LiteModel,
-        names_in: Callable[[LiteTensor], list[str]],
-        weights: Mapping[tuple[int, int | None], str],
-    ) -> None:
+    def __init__(self, model: LiteModel, weights: Mapping[tuple[int, int | None], str]) -> None:
         """`weights` has the key of each tensor that is a weight, or is decoded from one."""
-        self.model, self.names_in, self.weights = model, names_in, weights
+        self.model, self.weights = model, weights
         numbered = ((number, enumerate(sub.operators)) for number, sub in enumerate(model.subgraphs))
         loops = {(number, position): op for number, own in numbered for position, op in own if op.kind == "WHILE"}
         counts = Counter((number, index) for (number, _), op in loops.items() for index in set(op.inputs))
@@ -73,9 +68,9 @@ class CellNamer:
         products = []
         for position, operator in enumerate(subgraph.operators):
             if operator.kind == "FULLY_CONNECTED" and (number, (*operator.inputs, None, None)[1]) in self.weights:
-                names = (name for index in operator.outputs[:1] for name in self.names_in(subgraph.tensors[index]))
+                names = (name for index in operator.outputs[:1] for name in subgraph.tensors[index].op_names)
                 kernel = subgraph.tensors[operator.inputs[1] or 0]
-                if found := next(filter(None, map(_IN_A_CELL.search, (*self.names_in(kernel), *names))), None):
+                if found := next(filter(None, map(_IN_A_CELL.search, (*kernel.op_names, *names))), None):
                     products.append(_Product(position, operator, found.string[: found.start()], bool(found[1])))
         return products
 
@@ -101,7 +96,7 @@ class CellNamer:
         return CellName(scope, parts, [*((number, position) for position, _, _ in taken), *self.loops.get(number, ())])
 
     def _scope_beside(self, tensors: Sequence[LiteTensor]) -> str:
-        names = (name for tensor in tensors for name in self.names_in(tensor))
+        names = (name for tensor in tensors for name in tensor.op_names)
         return next((found.string[: found.start()] for found in map(_OF_THE_LAYER.search, names) if found), "")
 
 

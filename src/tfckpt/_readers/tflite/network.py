@@ -12,7 +12,7 @@ from tfckpt._readers.tflite.builder import OpaqueOperatorError, as_real, as_stor
 from tfckpt._readers.tflite.layer_norms import with_plain_layer_norms
 from tfckpt._readers.tflite.schema import LiteModel, LiteSignature, LiteTensor
 from tfckpt._readers.tflite.subgraphs import ModelReader, SubgraphReader
-from tfckpt._readers.tflite.weights import LiteWeights, names_in
+from tfckpt._readers.tflite.weights import LiteWeights
 from tfckpt._storage.io.files import File
 from tfckpt._storage.tensors.data import Data
 from tfckpt.errors import UnsupportedError
@@ -28,16 +28,15 @@ class LiteNetwork(Network):
         self.signatures = signatures = dict[str, Signature]()
         for key in sorted(stated, key=lambda key: (key != _DEFAULT, stated[key].subgraph)):
             prefix = f"{key.replace(':', '_')}/" if len(stated) > 1 else ""
+            reader = SubgraphReader(shared, stated[key].subgraph, self.graph, prefix)
             try:
-                signatures[key] = _written(
-                    SubgraphReader(shared, stated[key].subgraph, self.graph, prefix), stated[key]
-                )
+                signatures[key] = _written(reader, stated[key])
             except OpaqueOperatorError:
                 cause = "has an input or an output with a scale for each channel, which LiteRT cannot run either"
                 raise UnsupportedError(cause, file=file) from None
         self.graph = _without_spare(with_plain_layer_norms(self.graph), signatures.values())
-        variables = (node for node in self.graph.nodes.values() if node.stored)
-        self.saved = [Saved(node.stored.key, None, node, node.outputs[0], None) for node in variables if node.stored]
+        nodes = self.graph.nodes.values()
+        self.saved = [Saved(node.stored.key, None, node, node.outputs[0], None) for node in nodes if node.stored]
 
 
 def _without_spare(graph: Graph, signatures: Iterable[Signature]) -> Graph:
@@ -63,7 +62,7 @@ def _written(reader: SubgraphReader, signature: LiteSignature) -> Signature:
     keys = _keys(subgraph.inputs, subgraph.tensors, signature.inputs, "input")
     for key, index in zip(keys, subgraph.inputs, strict=True):
         tensor = subgraph.tensors[index]
-        inputs[key] = build.placeholder(next(iter(names_in(tensor)), "input"), tensor.dtype, tensor.free_shape)
+        inputs[key] = build.placeholder(next(iter(tensor.op_names), "input"), tensor.dtype, tensor.free_shape)
         arguments.append(as_real(build.within(f"{inputs[key].node.name}_dequantized"), inputs[key], tensor))
     results, outputs = reader.read(arguments), {}
     keys = _keys(subgraph.outputs, subgraph.tensors, signature.outputs, "output")

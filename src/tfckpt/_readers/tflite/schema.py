@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
@@ -28,6 +29,8 @@ _INDEX_TYPES = [BY_NAME[name] for name in ("int32", "int32", "uint16", "uint8")]
 _VERSION = 3
 #: A larger constant is not looked at, to see whether all its elements are equal.
 _MOST_COMPARED = 1 << 20
+#: What TensorFlow calls a traced function's nodes and results.
+_CALLS = re.compile(r"(?:Stateful)?PartitionedCall(?:_\d+)?(?:/|(?::\d+)?\d*$)")
 
 
 class ByteRange(NamedTuple):
@@ -78,6 +81,12 @@ class LiteTensor(NamedTuple):
     @property
     def is_constant(self) -> bool:
         return self.span is not None or self.unreadable is not None
+
+    @property
+    def op_names(self) -> list[str]:
+        """The TensorFlow ops that it stands for, as names that a node can have."""
+        parts = (_CALLS.sub("", part).removesuffix(":0").replace(":", "_").strip("/^") for part in self.name.split(";"))
+        return [part for part in parts if part]
 
 
 class Operator(NamedTuple):

@@ -17,8 +17,9 @@ from tfckpt._readers.tflite.builder import TRANSLATIONS, OpaqueOperatorError, Op
 from tfckpt._readers.tflite.constants import real_type
 from tfckpt._readers.tflite.ops.flex import FLEX
 from tfckpt._readers.tflite.schema import LiteModel, LiteTensor, Operator
+from tfckpt._readers.tflite.uses import DECODERS
 from tfckpt._readers.tflite.variables import VariableValues
-from tfckpt._readers.tflite.weights import DECODERS, LiteWeights, names_in
+from tfckpt._readers.tflite.weights import LiteWeights
 from tfckpt._storage.io import limits
 from tfckpt._storage.tensors.data import Data
 from tfckpt.errors import CorruptError, UnsupportedError
@@ -53,7 +54,7 @@ class ModelReader:
     def variable(self, key: str) -> Value:
         if key not in self.variables:
             data, binding = self.data[key], self.weights.bindings.get(key)
-            name = (binding and binding.variable) or next(iter(names_in(self.weights.tensors[key])), "variable")
+            name = (binding and binding.variable) or next(iter(self.weights.tensors[key].op_names), "variable")
             self.variables[key] = Builder(self.graph).variable(name, key, data.dtype, data.shape)
         return self.variables[key]
 
@@ -103,7 +104,7 @@ class SubgraphReader:
         return [self._value(index) for index in self.subgraph.outputs]
 
     def _name_of(self, index: int, otherwise: str) -> str:
-        return self.prefix + next(iter(names_in(self.subgraph.tensors[index])), otherwise)
+        return self.prefix + next(iter(self.subgraph.tensors[index].op_names), otherwise)
 
     def _key_of(self, index: int | None) -> str | None:
         return (
