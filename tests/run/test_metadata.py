@@ -16,6 +16,7 @@ from support import assert_agrees, needed
 
 ANIMALS = ["cat", "dog", "bear, brown"]
 #: A small CNN in uint8, whose metadata is from MediaPipe 1.5's writer: the range 0..1, then ids, German and English.
+#: Its descriptions are blanked out.
 BY_MEDIAPIPE = Path(__file__).with_name("by_mediapipe.tflite")
 AXIS_LABELS, VALUE_LABELS = 2, 3
 
