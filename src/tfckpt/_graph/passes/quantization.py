@@ -92,9 +92,19 @@ def start_of_way(node: Node) -> Value | None:
     return value
 
 
+def before_quantizing(value: Value) -> Value | None:
+    """If the value is a quantized tensor's integers: the floats that they are made from."""
+    return start_of_way(value.node) if value.node.op == "Cast" and steps_at(value.node) else None
+
+
+def passed_on(node: Node) -> set[Node]:
+    """The node, and the Identity ops that hand its value on."""
+    return reach([node], lambda found: [user for user in found.users if user.op == "Identity"])
+
+
 def before_rounding(value: Value) -> Value | None:
     """If the value is a quantized tensor's integers: its real values, before they were rounded."""
-    real = start_of_way(value.node) if value.node.op == "Cast" and steps_at(value.node) else None
+    real = before_quantizing(value)
     while real is not None and (real.node.op == "Identity" or (real.node.op == _ROUNDING and steps_at(real.node))):
         real = real.node.inputs[0]
     return real
@@ -145,9 +155,9 @@ def _gives_no_float(node: Node) -> bool:
 
 def _only_decides(rounding: Node) -> bool:
     """Whether its value is only made a whole number or compared. There a step can matter, and there is no gradient."""
-    passed_on = reach([rounding], lambda node: [user for user in node.users if user.op == "Identity"])
-    users = [user for node in passed_on for user in node.users if user.op not in ("Identity", *ABOUT_SHAPES)]
-    is_result = any(node.outputs[0] in node.graph.results for node in passed_on)
+    same = passed_on(rounding)
+    users = [user for node in same for user in node.users if user.op not in ("Identity", *ABOUT_SHAPES)]
+    is_result = any(node.outputs[0] in node.graph.results for node in same)
     return not is_result and all(user.op in _STAIRS or _gives_no_float(user) for user in users)
 
 

@@ -8,6 +8,7 @@ from functools import partial
 
 from tfckpt._graph.graph import Node, Value, rank_of
 from tfckpt._graph.ops.build import Builder
+from tfckpt._graph.ops.curves import prelu
 from tfckpt._graph.rewrite import Rewriter
 from tfckpt.errors import UnsupportedError
 
@@ -35,11 +36,6 @@ class _Steps(Builder):
         constant.node.after = [beside.node]  # this keeps it inside the loop or branch
         return constant
 
-    def prelu(self, x: Value, alpha: Value) -> Value:
-        """As Keras spells it."""
-        below = self.op("Mul", self.op("Neg", alpha), self.op("Relu", self.op("Neg", x)))
-        return self.op("AddV2", self.op("Relu", x), below)
-
     def gelu(self, x: Value, is_exact: bool) -> Value:
         number = partial(self.number, beside=x)
         if is_exact:
@@ -65,7 +61,7 @@ class _Steps(Builder):
             case "LeakyRelu":
                 return self.op(name, x, alpha=float(attrs.get("leakyrelu_alpha", 0.2)))
             case "Prelu":
-                return self.prelu(x, next(arguments))
+                return prelu(self, x, next(arguments))
             case "_FusedHardSwish":  # TensorFlow fuses this for oneDNN
                 gate = self.op("Relu6", self.op("AddV2", x, self.number(3, x)))
                 return self.op("Mul", x, self.op("Mul", gate, self.number(1 / 6, x)))
@@ -94,7 +90,7 @@ def unfuse(rewriter: Rewriter, node: Node) -> bool:
         return False
     build, (x, weight, *rest) = _Steps(rewriter, node), rewriter.inputs(node)
     if node.op == "Prelu":
-        y = build.prelu(x, weight)
+        y = prelu(build, x, weight)
     else:
         op, own = _PRODUCTS[node.op]
         y = build.op(op, x, weight, **{name: node.attrs[name] for name in own if name in node.attrs})

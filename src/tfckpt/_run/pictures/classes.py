@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from tfckpt import _names
 from tfckpt._graph.graph import Value
 from tfckpt._graph.ops import source_of
-from tfckpt._graph.passes.quantization import start_of_way, steps_at
+from tfckpt._graph.passes.quantization import before_quantizing, steps_at
 from tfckpt._graph.patterns import RESHAPES, Matcher, Name, op
 from tfckpt._lazy import Array, np
 from tfckpt._model.program.program import Program
@@ -34,8 +34,7 @@ class ScoredClass(NamedTuple):
 
 def _real(value: Value) -> Value:
     """The value before it is quantized for an output, or else the value itself."""
-    last = source_of(value).node
-    return (start_of_way(last) if last.op == "Cast" and steps_at(last) else None) or value
+    return before_quantizing(source_of(value)) or value
 
 
 def _logits(value: Value) -> Value:

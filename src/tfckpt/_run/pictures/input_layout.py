@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from tfckpt._analysis.likely_shape import likely_shape
 from tfckpt._graph.graph import Value
 from tfckpt._graph.ops import Trait, has
-from tfckpt._graph.passes.quantization import Steps, start_of_way, steps_at
+from tfckpt._graph.passes.quantization import Steps, passed_on, start_of_way, steps_at
 from tfckpt._graph.patterns import SHAPE_OPS
 from tfckpt._graph.shapes import PartialShape, shape_text
 from tfckpt._graph.walks import reach
@@ -74,7 +74,7 @@ def takes_files(value: Value) -> Literal["bytes", "paths"] | None:
 def _steps_of(value: Value) -> Steps | None:
     """Those that an input's integers stand for, or that its floats are rounded to before anything else."""
     if value.kind == "float":
-        same = reach([value.node], lambda node: [user for user in node.users if user.op == "Identity"])
+        same = passed_on(value.node)
         found = {steps_at(user) for node in same for user in node.users if user.op not in ("Identity", *SHAPE_OPS)}
         return found.pop() if len(found) == 1 else None
     near = reach([value.node], lambda node: [user for user in node.users if user.op in ("Cast", "Sub", "Mul")])
