@@ -11,6 +11,7 @@ from tfckpt._readers.usage import ClassNames, Preparation
 from tfckpt._storage.io.files import File
 from tfckpt._storage.io.model_folder import ModelFolder
 from tfckpt._storage.tensors.data import Data
+from tfckpt.errors import UsageError
 
 
 class ModelSource(ABC):
@@ -28,6 +29,12 @@ class ModelSource(ABC):
     @abstractmethod
     def network_for(self, data: Mapping[str, Data]) -> Network | None:
         """The graph whose variables are these tensors. None if it does not describe them any more."""
+
+    def with_functions(self, functions: Mapping[str, str]) -> ModelSource:
+        """The same model, in which each of these layers computes an expression that the user gave."""
+        raise UsageError(
+            "has the ops of all its layers, so leave out --function; that is for Keras files", file=self.file
+        )
 
     def folder(self, origin: File | None) -> ModelFolder | None:
         """Where the files that the graph names may lie. With None, the graph reads no files."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -71,7 +71,12 @@ class KerasSource(ModelSource):
     edits: Edits = field(default_factory=Edits)
     #: Why the config does not describe the tensors any more, after an edit that it could not follow.
     outdated: str | None = None
+    #: The expression that the user gave for a layer or a function, by its name.
+    functions: Mapping[str, str] = field(default_factory=dict)
     follows_edits = True
+
+    def with_functions(self, functions: Mapping[str, str]) -> KerasSource:
+        return replace(self, functions={**self.functions, **functions})
 
     def network_for(self, data: Mapping[str, Data]) -> Network | None:
         from tfckpt._readers.keras.network import KerasNetwork
