@@ -35,9 +35,10 @@ _NAMES = {
     "_export.tensorflow.frozen": "Frozen",
     "_model.checkpoint": "Change Checkpoint",
     "_model.dask_arrays": "to_dask",
-    "_model.files.read": "load open",
+    "_model.files.read": "load",
     "_model.files.write": "save",
     "_model.stats": "Stats stats",
+    "_open": "open",
     "_run.describe.description": "Description describe",
     "_run.restore": "Model restore",
     "_storage.io.progress": "progress",
@@ -64,9 +65,10 @@ if TYPE_CHECKING:  # `as` tells a type checker that the name is public
     from tfckpt._export.tensorflow.frozen import Frozen as Frozen
     from tfckpt._model.checkpoint import Change as Change, Checkpoint as Checkpoint
     from tfckpt._model.dask_arrays import to_dask as to_dask
-    from tfckpt._model.files.read import load as load, open as open
+    from tfckpt._model.files.read import load as load
     from tfckpt._model.files.write import save as save
     from tfckpt._model.stats import Stats as Stats, stats as stats
+    from tfckpt._open import open as open
     from tfckpt._run.describe.description import Description as Description, describe as describe
     from tfckpt._run.restore import Model as Model, restore as restore
     from tfckpt._storage.io.progress import progress as progress

@@ -78,7 +78,7 @@ def _print_steps(result: Any) -> None:
 @options.checkpoint_argument
 @click.option("--finite", is_flag=True, help="Also look for NaN and Inf.")
 @click.option("--all-steps", is_flag=True, help="Check every step of the run, and find the first with NaN or Inf.")
-@options.graph_option
+@options.graph_file_option
 @options.scheduler_option
 @options.json_option
 def verify(
@@ -110,7 +110,7 @@ def verify(
 @options.verb
 @options.checkpoint_argument
 @options.output_option("Where to write the copy: a checkpoint prefix, or a directory.")
-@options.graph_option
+@options.graph_file_option
 @options.force_option
 @options.json_option
 def repair(ckpt: str, out: str, graph_file: str | None, force: bool, as_json: bool) -> None:

@@ -175,7 +175,7 @@ def assign(
         raise click.UsageError("--layout goes with --from OTHER")
     checkpoint = options.open_checkpoint(ckpt, graph_file)
     files = {name: Path(path) for name, path in by_name(values, "NAME=FILE.npy", "files").items()}
-    given = options.open_checkpoint(other) if other else files
+    given = options.announced(tfckpt.open(other), other) if other else files
     return tfckpt.assign(checkpoint, given, **flags)
 
 

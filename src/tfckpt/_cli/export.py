@@ -23,7 +23,7 @@ class _Format(click.Choice[str]):
 
 
 def _ends_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    shared = [
+    shared: list[Callable[..., Any]] = [
         click.option(
             "--input", "inputs", multiple=True, metavar="NAME", help="Start here, and leave out what led to it."
         ),

@@ -25,12 +25,13 @@ class _Path(click.Path):
 
 
 PATH = _Path()
+_FUNCTIONS = "tfckpt.functions"
 
 checkpoint_argument = click.argument("ckpt", type=PATH)
 debug_option = click.option("--debug", is_flag=True, expose_value=False, help="Show a traceback on failure.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 force_option = click.option("--force", is_flag=True, help="Replace the output if it exists.")
-graph_option = click.option("--graph", "graph_file", type=PATH, metavar="FILE", help="Use the graph in this file.")
+graph_file_option = click.option("--graph", "graph_file", type=PATH, metavar="FILE", help="Use the graph in this file.")
 tags_option = click.option(
     "--tags", metavar="TAG,...", help="Which graph of a SavedModel. By default, the one to serve."
 )
@@ -41,6 +42,35 @@ inference_option = click.option(
     help="Switch dropout off, and use batch norm's moving statistics (the default); or keep the graph as it was saved.",
 )
 scheduler_option = click.option("--scheduler", metavar="ADDRESS", help="Do the work on this Dask cluster.")
+
+
+def _keep_functions(context: click.Context, _option: click.Parameter, texts: tuple[str, ...]) -> None:
+    functions: dict[str, str] = {}
+    for text in texts:
+        layer, _, expression = (part.strip() for part in text.partition("="))
+        if not (layer and expression):
+            raise click.BadParameter(f"{text!r} is not of the form LAYER=EXPRESSION, as in 'lambda=x / 255'")
+        if functions.setdefault(layer, expression) != expression:
+            raise click.BadParameter(f"{layer!r} is given twice, with two expressions")
+    context.meta[_FUNCTIONS] = functions
+
+
+def functions_given() -> dict[str, str]:
+    """What --function says. `open_checkpoint` applies it, so most verbs need not ask."""
+    return dict(click.get_current_context().meta.get(_FUNCTIONS, {}))
+
+
+def graph_option(command: Callable[..., Any]) -> Callable[..., Any]:
+    """For a verb that reads the graph."""
+    function_option = click.option(
+        "--function",
+        multiple=True,
+        expose_value=False,
+        callback=_keep_functions,
+        metavar="LAYER=EXPRESSION",
+        help="What a Lambda layer computes, as in 'lambda=x / 255'.",
+    )
+    return graph_file_option(function_option(command))
 
 
 def torch_naming_options(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -73,8 +103,12 @@ def verb(function: Callable[..., int | None]) -> click.Command:
 
 
 def open_checkpoint(path: str, graph_file: str | None = None, weights: bool = True) -> tfckpt.Checkpoint:
-    """Open it, and say which one was chosen when that is not the one named."""
-    checkpoint = tfckpt.open(path, graph=graph_file, weights=weights)
+    """Open the model that the verb's --graph and --function are about."""
+    return announced(tfckpt.open(path, graph=graph_file, functions=functions_given(), weights=weights), path)
+
+
+def announced(checkpoint: tfckpt.Checkpoint, path: str) -> tfckpt.Checkpoint:
+    """Say which one was chosen when that is not the one named."""
     if checkpoint.path not in (path.rstrip("/"), os.path.abspath(path)):
         notice(f"reading {checkpoint.path}")
     return checkpoint

@@ -19,10 +19,10 @@ from tfckpt._model.files.read import (
     Source,
     bundle_contents,
     graph_at,
-    open as open_checkpoint,
     read_found,
     tensorflow_contents,
 )
+from tfckpt._open import open as open_checkpoint
 from tfckpt._storage import protobuf
 from tfckpt._storage.formats import directory as folder
 from tfckpt._storage.formats.bundle.reader import Bundle

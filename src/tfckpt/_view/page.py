@@ -16,7 +16,8 @@ from tfckpt._model.checkpoint import Checkpoint, Contents
 from tfckpt._model.files.downloads import entered
 from tfckpt._model.files.endings import refuse_other_ending
 from tfckpt._model.files.formats import FORMATS
-from tfckpt._model.files.read import Path, Source, contents_of, open as open_checkpoint
+from tfckpt._model.files.read import Path, Source, contents_of
+from tfckpt._open import open as open_checkpoint
 from tfckpt._storage.io.files import file_at, output_at
 from tfckpt._storage.io.staging import check_output, staged_file
 from tfckpt._view.diagram import card_rows, graph_diagram, tiles_of

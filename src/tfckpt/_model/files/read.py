@@ -128,22 +128,6 @@ def contents_of(
     return contents
 
 
-def open(
-    source: Source, storage_options: Mapping[str, Any] | None = None, *, graph: Path | None = None, weights: bool = True
-) -> Checkpoint:
-    """Open a checkpoint by its prefix, its directory, its archive or any of its files. No values are read yet.
-
-    `storage_options` go to fsspec for a URL. `graph` supplies a graph that lies elsewhere. With `weights`
-    false, a graph whose checkpoint is absent opens too, with no tensors.
-    """
-    contents = contents_of(source, storage_options, weights=weights, graph=graph is None)
-    if graph is not None:
-        supplied = graph_at(file_at(graph, storage_options))
-        supplied.file.pin()
-        contents = replace(contents, source=supplied, files=(*contents.files, supplied.file))
-    return source if isinstance(source, Checkpoint) and graph is None else Checkpoint(contents)
-
-
 def without_variants(data: Mapping[str, Data]) -> Mapping[str, Data]:
     """The tensors that have a NumPy form. The caller's caller is warned of the others."""
     left = [key for key, tensor in data.items() if tensor.dtype.kind == "opaque"]
