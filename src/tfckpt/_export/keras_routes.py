@@ -8,13 +8,14 @@ from dataclasses import replace
 from typing import Any
 
 from tfckpt._export.exported import WrittenNames
-from tfckpt._export.keras.calls import NewLayer, functional
-from tfckpt._export.keras.conversion import Tracing
+from tfckpt._export.keras.calls import KerasTensor, NewLayer, functional
+from tfckpt._export.keras.conversion import ByGraph, Conversion
 from tfckpt._export.keras.upgrade import Upgraded, upgrade, write_upgraded
 from tfckpt._export.keras_graph.waiting import let_wait, with_taps
 from tfckpt._model.checkpoint import Contents
 from tfckpt._model.program.program import Program
 from tfckpt._model.program.signature import Ends
+from tfckpt._readers.keras.builder import LayerCall
 from tfckpt._readers.keras.model import flatten
 from tfckpt._readers.keras.network import KerasNetwork
 from tfckpt._readers.keras.saved_model import SavedModelSource, saved_model_source
@@ -61,7 +62,7 @@ class KerasRoute:
         by_config = replace(contents, source=source)
         try:
             self._upgraded = upgrade(
-                by_config, network, inference, _wire, _tracing(contents, source, network, inference)
+                by_config, network, inference, _wire, _by_graph, _tracing(contents, source, network, inference)
             )
             self.contents = by_config
         except (UnsupportedError, CorruptError) as error:
@@ -92,7 +93,7 @@ class KerasRoute:
 
 def upgraded_whole(contents: Contents, source: KerasSource, inference: bool) -> Upgraded:
     """A whole Keras file, which has its config and no traced functions."""
-    return upgrade(contents, KerasNetwork(source, contents.data, inference=inference), inference, _wire)
+    return upgrade(contents, KerasNetwork(source, contents.data, inference=inference), inference, _wire, _by_graph)
 
 
 def _wire(config: dict[str, Any], inputs: Any, outputs: Any) -> NewLayer:
@@ -102,7 +103,13 @@ def _wire(config: dict[str, Any], inputs: Any, outputs: Any) -> NewLayer:
     return model
 
 
-def _tracing(contents: Contents, source: SavedModelSource, network: KerasNetwork, inference: bool) -> Tracing | None:
+def _by_graph(to: Conversion, call: LayerCall) -> list[KerasTensor]:
+    from tfckpt._export.keras_op_layers import by_graph  # most models do without the graph route
+
+    return by_graph(to, call)
+
+
+def _tracing(contents: Contents, source: SavedModelSource, network: KerasNetwork, inference: bool) -> ByGraph | None:
     """None for a SavedModel that was saved with no graph at all, by `save_traces=False`."""
     if not source.network.signatures and not source.traces.of_model():
         return None

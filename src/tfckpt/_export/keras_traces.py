@@ -99,8 +99,8 @@ class TracedLayers:
         saved = modes.program.keys()
         outputs = list(saved.outputs.values())[: len(trace.outputs)]
         program, notes, *_ = modes.form_for(outputs, list(saved.inputs.values()))
-        inputs = dict(zip(_numbered("input", len(trace.shapes)), map(program.own, saved.inputs.values()), strict=True))
-        results = dict(zip(_numbered("output", len(outputs)), map(program.own, outputs), strict=True))
+        inputs = dict(zip(numbered("input", len(trace.shapes)), map(program.own, saved.inputs.values()), strict=True))
+        results = dict(zip(numbered("output", len(outputs)), map(program.own, outputs), strict=True))
         graph, more, _ = raised(program, inputs, results, self._names)
         is_trained = trains(program, frozen_keys(program))
         made = model_from_graph(graph, list(inputs), list(results), is_trained, self._names, old.name)
@@ -117,5 +117,5 @@ def _keys_of(layer: KerasLayer) -> set[str]:
     return set() if layer.wiring else {*layer.weights.values(), *(layer.trace.keys if layer.trace else ())}
 
 
-def _numbered(name: str, count: int) -> list[str]:
+def numbered(name: str, count: int) -> list[str]:
     return [name] if count == 1 else [f"{name}_{number}" for number in range(count)]

@@ -45,6 +45,10 @@ CASES = {
         ("tf.one_hot(x, 4, off_value=2)", "int32"),
         ("tf.ones_like(x) // 0.1", "float32"),
         ("k.GlobalAveragePooling1D()(x)", "int32"),
+        (f"tf.compat.v1.image.resize_images({_IMAGE}, [7, 2])", "float32"),
+        (f"tf.compat.v1.image.resize_bilinear({_IMAGE}, tf.shape(y)[1:] * 2, align_corners=True)", "uint8 float32"),
+        ("x / tf.cast(tf.shape(x)[0], 'float32')", "float32"),
+        ("tf.gather(x, tf.argmax(x, 1), batch_dims=1)", "float32"),
     ],
     3: [
         *_IN_BOTH,

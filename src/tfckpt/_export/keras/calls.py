@@ -112,6 +112,11 @@ def cast(tensor: KerasTensor, name: str, dtype: str) -> KerasTensor:
     return operation("Cast", f"{name}_cast", dtype=dtype)(tensor)
 
 
+def identity(name: str, like: Value) -> NewLayer:
+    """A layer casts floats to its own dtype, so it is given that of its input."""
+    return layer("Identity", name, **({"dtype": like.type_name} if like.kind == "float" else {}))
+
+
 def _make_names_unique(layers: list[NewLayer]) -> None:
     """Keras 3 allows no slash in a name."""
     taken: set[str] = set()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any, TypeAlias
@@ -13,7 +12,7 @@ from tfckpt._export.keras.calls import KerasTensor, NewLayer, NotExportedError
 from tfckpt._export.keras.implicit_arguments import MaskPlan, obeyed_mask
 from tfckpt._export.keras.ops.table import lower
 from tfckpt._graph.evaluator import Evaluator
-from tfckpt._graph.graph import Node, Value, needed
+from tfckpt._graph.graph import OPAQUE, Node, Value, needed
 from tfckpt._graph.ops import Trait, has
 from tfckpt._lazy import Array
 from tfckpt._readers.keras.builder import LayerCall, values_in
@@ -27,8 +26,8 @@ from tfckpt._storage.tensors.data import Data
 CONVERSIONS: dict[object, Callable[..., Any]] = {}
 OWN_CODE, ANY_OTHER = "<own>", "<other>"
 Wire: TypeAlias = Callable[[dict[str, Any], Any, Any], NewLayer]
-#: Gives the outputs of a call, from the ops that a SavedModel has for the layer.
-Tracing: TypeAlias = "Callable[[Conversion, LayerCall], list[KerasTensor]]"
+#: Gives the outputs of a call, by writing its ops as any graph is written.
+ByGraph: TypeAlias = "Callable[[Conversion, LayerCall], list[KerasTensor]]"
 
 
 def converts(kinds: str | Is) -> Callable[[FunctionT], FunctionT]:
@@ -49,14 +48,18 @@ class Conversion:
     modes: Mapping[LayerCall, bool] = field(default_factory=dict)
     #: Makes a Functional model from its options, its inputs and its outputs.
     wire: Wire = new_calls.functional
-    #: With this, the author's code is never asked for.
-    tracing: Tracing | None = None
+    #: For an op layer or a Lambda, if `ops` cannot write it.
+    by_graph: ByGraph | None = None
+    #: For a layer that a SavedModel has traced. With this, the author's code is never asked for.
+    tracing: ByGraph | None = None
     #: The names of the layers that it was used for.
     traced: list[str] = field(default_factory=list)
     #: What the user is told, each thing once.
     notes: dict[str, None] = field(default_factory=dict)
     #: For each layer that has no equivalent in Keras 3, the reason.
     refused: dict[str, str] = field(default_factory=dict)
+    #: The same for op layers. One that only works out a size may still be done without.
+    unwritten: dict[KerasLayer, str] = field(default_factory=dict)
     #: What has to be in `custom_objects`, with a few words on each.
     custom_objects: dict[str, str] = field(default_factory=dict)
     shared_ids: Iterator[int] = field(default_factory=lambda: count(1))
@@ -86,10 +89,15 @@ class Conversion:
     def constant(self, value: Value) -> Array | None:
         return None if value in self.tensors else self.evaluator.array(value)
 
-    def argument(self, value: Value) -> Any:
-        """A value as a `KerasTensor`, or as an array if it is constant."""
+    def _behind(self, value: Value) -> Value:
+        """The value that this one only hands on."""
         while value not in self.tensors and has(value.node, Trait.PASSES) and value.node.op != "StopGradient":
             value = value.node.inputs[value.number]
+        return value
+
+    def argument(self, value: Value) -> Any:
+        """A value as a `KerasTensor`, or as an array if it is constant."""
+        value = self._behind(value)
         if value not in self.tensors:
             if (array := self.constant(value)) is not None:
                 return array
@@ -98,7 +106,7 @@ class Conversion:
             except NotExportedError as error:
                 owner: KerasLayer = value.node.origin
                 if error.culprit is None and owner.has(Is.OP):
-                    error.culprit = owner.name
+                    error.culprit, error.args = owner.name, (self.unwritten.get(owner, str(error)),)
                 raise
         return self.tensors[value]
 
@@ -161,10 +169,42 @@ class Conversion:
             keys = [old.kind, *old.record.traits, ANY_OTHER] if old.built_in else [OWN_CODE]
             result = next(CONVERSIONS[key] for key in keys if key in CONVERSIONS)(self, call)
         if result is None:
-            with suppress(NotExportedError):  # it may only work out a size, which its user can do without
-                self.arguments(call.outputs)
+            self._write_ops(call)
         else:
             self._record(call, self._with_activation_apart(old, result))
+
+    def _write_ops(self, call: LayerCall) -> None:
+        """A failure is left to whatever needs the outputs."""
+        try:
+            self.arguments(call.outputs)
+        except NotExportedError:
+            is_translated = not any(value.node.op.startswith(OPAQUE) for value in values_in(call.outputs))
+            if self.by_graph and call.layer.has(Is.OP) and is_translated:
+                self._write_by_graph(self.by_graph, call)
+        else:
+            self._name_outputs(call)
+
+    def _write_by_graph(self, by_graph: ByGraph, call: LayerCall) -> None:
+        try:
+            self._record(call, by_graph(self, call))
+        except NotExportedError as error:
+            if error.culprit is None:
+                self.unwritten[call.layer] = str(error)
+
+    def _name_outputs(self, call: LayerCall) -> None:
+        """The last operation gets the layer's name. A Lambda ends in a layer, so that `get_layer` still finds it."""
+        old, values = call.layer, values_in(call.outputs)
+        for value in values:
+            tensor = self.argument(value)
+            if not isinstance(tensor, KerasTensor):
+                continue
+            is_own = self._behind(value).node.origin is old
+            if old.kind == "Lambda" and len(values) == 1 and (tensor.call.layer.is_operation or not is_own):
+                tensor = new_calls.identity(old.name, value)(tensor)
+                self._record(call, tensor)
+            elif not is_own:
+                continue
+            tensor.call.layer.config["name"], tensor.call.layer.is_original = old.name, True
 
     def _with_activation_apart(self, old: KerasLayer, result: Any) -> Any:
         """Before Keras 3.9, a layer cannot be the activation of another."""

@@ -92,8 +92,8 @@ class MaskPlan:
         layer = call.layer
         unsure, masked = not self.unsure.isdisjoint(inputs), any(value in call.masks for value in inputs)
         gives_mask = any(value in call.masks for value in values_in(call.outputs))
-        if layer.kind == "Lambda":  # a .keras file has no place for the function that computes its mask
-            return bool(layer.options.get("mask"))
+        if layer.kind == "Lambda" and not layer.has(Is.OP):
+            return bool(layer.options.get("mask"))  # a .keras file has no place for the function that computes it
         if layer.kind == "TimeDistributed" and not masked and gives_mask:
             return True  # Keras 3 takes no mask from the layer within
         if layer.has(Masks.MAKES) or not (unsure or masked):

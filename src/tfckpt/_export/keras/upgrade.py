@@ -11,7 +11,7 @@ from typing import IO, Any, NamedTuple
 
 from tfckpt._export.keras import attention, custom_layers, images, layers, recurrent, wrappers  # noqa: F401 - they register conversions
 from tfckpt._export.keras.calls import KerasTensor, NewLayer, NotExportedError, Weight, to_json
-from tfckpt._export.keras.conversion import Conversion, Tracing, Wire
+from tfckpt._export.keras.conversion import ByGraph, Conversion, Wire
 from tfckpt._export.keras.implicit_arguments import MaskPlan, fixed_modes
 from tfckpt._export.keras.layer_state import evaluator_of
 from tfckpt._export.keras.releases import backend_note, release_note
@@ -42,13 +42,19 @@ class Upgraded(NamedTuple):
 
 
 def upgrade(
-    contents: Contents, network: KerasNetwork, inference: bool, wire: Wire, tracing: Tracing | None = None
+    contents: Contents,
+    network: KerasNetwork,
+    inference: bool,
+    wire: Wire,
+    by_graph: ByGraph,
+    tracing: ByGraph | None = None,
 ) -> Upgraded:
     """`contents` has a `KerasSource`, from which `network` was read. `tracing` is for a SavedModel."""
     source = contents.source_as(KerasSource)
     assert source is not None
     infer_shapes(network.graph)
-    to = Conversion(contents.data, evaluator_of(contents.data), MaskPlan(network.trace), wire=wire, tracing=tracing)
+    evaluator, plan = evaluator_of(contents.data), MaskPlan(network.trace)
+    to = Conversion(contents.data, evaluator, plan, wire=wire, by_graph=by_graph, tracing=tracing)
     for node in network.graph.nodes.values():
         if node.attrs.get("_ambiguous"):
             to.refused[node.origin.name] = node.attrs["_reason"]

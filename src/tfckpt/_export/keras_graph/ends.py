@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tfckpt._export.keras.calls import KerasTensor, NewCall, layer
+from tfckpt._export.keras.calls import KerasTensor, NewCall, identity, layer
 from tfckpt._export.keras_graph.workbench import NewTensor, Workbench, layer_name, working_type
 from tfckpt._graph.graph import Graph, Value
 from tfckpt._graph.shapes import PartialShape
@@ -79,7 +79,7 @@ def add_output(bench: Workbench, name: str, value: Value, x: NewTensor, earlier:
     if is_free and is_first and (source.config["name"] == name or not source.is_original):
         source.config["name"], source.is_original = name, True
         return x.keras
-    last = layer("Identity", name, **({"dtype": value.type_name} if value.kind == "float" else {}))
+    last = identity(name, value)
     last.is_original = True
     return last(x.keras)
 

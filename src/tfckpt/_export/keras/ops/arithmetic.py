@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import reduce
 from typing import Any
 
-from tfckpt._export.keras.calls import KerasTensor, operations_named
+from tfckpt._export.keras.calls import KerasTensor
 from tfckpt._export.keras.ops.table import OpCall, lowers
 
 #: With t = 1 / (1 + x / 2), erfc(x) is t * exp(this polynomial of t - x * x), to a relative error of 1.2e-7.
@@ -26,7 +26,11 @@ def _leaky_relu(op: OpCall) -> KerasTensor:
 @lowers("Erfc")
 def _erfc(op: OpCall) -> KerasTensor:
     """Keras has it only from 3.15, and 1 - erf(x) would lose the small values."""
-    apply, x = operations_named(op.name), op.input()
+
+    def apply(kind: str, *inputs: Any) -> KerasTensor:
+        return op.new(kind)(*inputs)
+
+    x = op.input()
     t = apply("Reciprocal", apply("Add", apply("Multiply", apply("Abs", x), 0.5), 1.0))
     series: Any = _ERFC[-1]
     for coefficient in reversed(_ERFC[:-1]):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from tfckpt._export.keras.calls import KerasTensor, NotExportedError, layer
+from tfckpt._export.keras.calls import KerasTensor, NotExportedError
 from tfckpt._export.keras.ops.table import OpCall, lowers
 from tfckpt._graph.graph import Value, ancestors
 from tfckpt._graph.ops import source_of
@@ -186,7 +186,7 @@ def _reshape(op: OpCall) -> KerasTensor:
         return op.new("Reshape", newshape=stated.tolist())(op.input())
     sizes = [-1 if size is None else size for size in op.shape(op.node.outputs[0])]
     if sizes[1:].count(-1) < 2 and _keeps_batch(op):
-        return layer("Reshape", op.name, target_shape=sizes[1:])(op.input())
+        return op.layer("Reshape", target_shape=sizes[1:])(op.input())
     if sizes.count(-1) > 1 and (regrouped := _regrouped_steps(op)):
         return regrouped
     return op.new("Reshape", newshape=sizes if sizes.count(-1) < 2 else op.fixed(1))(op.input())
@@ -224,8 +224,8 @@ def _move_blocks(op: OpCall) -> KerasTensor:
         raise NotExportedError(f"has a {op.node.op} op on an image whose size is not fixed")
     rows, columns = (before if op.node.op == "DepthToSpace" else after)[:2]
     middle = [columns, block] if op.node.op == "DepthToSpace" else [block, columns]
-    blocks = layer("Reshape", op.name, target_shape=[rows, *middle, block, -1])(op.input())
-    return layer("Reshape", op.name, target_shape=after)(layer("Permute", op.name, dims=[1, 3, 2, 4, 5])(blocks))
+    blocks = op.layer("Reshape", target_shape=[rows, *middle, block, -1])(op.input())
+    return op.layer("Reshape", target_shape=after)(op.layer("Permute", dims=[1, 3, 2, 4, 5])(blocks))
 
 
 @lowers("ResizeBilinear ResizeNearestNeighbor ResizeBicubic")
@@ -234,7 +234,7 @@ def _resize(op: OpCall) -> KerasTensor:
         raise NotExportedError("resizes by the pixels' corners, and Keras 3 goes by their centres")
     method = op.node.op.removeprefix("Resize").removesuffix("Neighbor").lower()
     height, width = op.fixed(1)
-    resizing = layer("Resizing", op.name, height=height, width=width, interpolation=method, data_format="channels_last")
+    resizing = op.layer("Resizing", height=height, width=width, interpolation=method, data_format="channels_last")
     before, after = op.attrs["T"], op.node.outputs[0].dtype
     if before.kind == "float" or after is None:
         return resizing(op.input())
@@ -246,4 +246,4 @@ def _resize(op: OpCall) -> KerasTensor:
 def _pool(op: OpCall) -> KerasTensor:
     sliding = {"pool_size": op.attrs["ksize"][1:-1], "strides": op.attrs["strides"][1:-1]}
     kind = "MaxPooling2D" if op.node.op == "MaxPool" else "AveragePooling2D"
-    return layer(kind, op.name, **sliding, padding=op.attrs["padding"].lower(), data_format="channels_last")(op.input())
+    return op.layer(kind, **sliding, padding=op.attrs["padding"].lower(), data_format="channels_last")(op.input())

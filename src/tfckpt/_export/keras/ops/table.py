@@ -6,11 +6,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from tfckpt._export.keras.calls import KerasTensor, NewLayer, NotExportedError, operation
+from tfckpt._export.keras.calls import KerasTensor, NewLayer, NotExportedError, layer, operation
 from tfckpt._export.keras.operations import ACTIVATION_OPERATIONS
 from tfckpt._graph.graph import Node, Value
 from tfckpt._readers.keras.catalog import FunctionT
 from tfckpt._readers.keras.operations.arithmetic import KERAS_OPERATIONS
+from tfckpt._readers.keras.weights import snake_case
 from tfckpt._storage.tensors.dtypes import DType
 
 if TYPE_CHECKING:
@@ -56,7 +57,10 @@ class OpCall:
         return self.new("Cast", dtype=dtype.name)(tensor)
 
     def new(self, kind: str, **config: Any) -> NewLayer:
-        return operation(kind, self.name, **config)
+        return operation(kind, f"{self.name}_{snake_case(kind)}", **config)
+
+    def layer(self, kind: str, **config: Any) -> NewLayer:
+        return layer(kind, f"{self.name}_{snake_case(kind)}", **config)
 
 
 #: Each gives the first output of one call, or a list with a tensor for each of the op's outputs.

@@ -33,7 +33,7 @@ def resize(
         y = build.op(_RESIZE_OPS[method], x, size, half_pixel_centers=centres)
     else:
         size = size if isinstance(size, Value) else build.vector(size)
-        scale = build.op("RealDiv", build.cast(size, FLOAT32), build.cast(_extent(build, x), FLOAT32))
+        scale = build.op("RealDiv", build.cast(size, FLOAT32), build.cast(extent_of(build, x), FLOAT32))
         y = build.op("ScaleAndTranslate", x, size, scale, [0, 0], kernel_type=_KERNELS[method], antialias=antialias)
     return build.cast(y)
 
@@ -49,13 +49,13 @@ def as_before_resizing(build: LayerBuilder, y: Value, x: Value) -> Value:
     return build.cast(y, x.dtype)
 
 
-def _extent(build: LayerBuilder, x: Value) -> Value:
+def extent_of(build: LayerBuilder, x: Value) -> Value:
     return build.slice(build.op("Shape", x), slice(1, 3))
 
 
 def _in_proportion(build: LayerBuilder, x: Value, size: list[int]) -> Value:
     """The height that would suit the image's width, and the width that would suit its height."""
-    across = build.op("ReverseV2", _extent(build, x), [0])
+    across = build.op("ReverseV2", extent_of(build, x), [0])
     return build.op("FloorDiv", build.op("Mul", across, size), size[::-1])
 
 
@@ -64,7 +64,7 @@ def _middle(build: LayerBuilder, x: Value, extent: Value) -> Value:
 
 
 def _middle_corner(build: LayerBuilder, x: Value, extent: Value) -> Value:
-    return build.op("FloorDiv", build.op("Sub", _extent(build, x), extent), 2)
+    return build.op("FloorDiv", build.op("Sub", extent_of(build, x), extent), 2)
 
 
 def _part(build: LayerBuilder, x: Value, corner: Value, extent: Value) -> Value:
@@ -74,14 +74,19 @@ def _part(build: LayerBuilder, x: Value, corner: Value, extent: Value) -> Value:
 
 def _largest_crop(build: LayerBuilder, x: Value, size: list[int]) -> Value:
     """The extent of the largest part of the image that has the proportions of `size`."""
-    return build.op("Maximum", build.op("Minimum", _extent(build, x), _in_proportion(build, x, size)), 1)
+    return build.op("Maximum", build.op("Minimum", extent_of(build, x), _in_proportion(build, x, size)), 1)
 
 
-def _padded(build: LayerBuilder, x: Value, size: list[int]) -> Value:
-    lacking = build.op("Maximum", build.op("Sub", _in_proportion(build, x, size), _extent(build, x)), 0)
+def _padded(build: LayerBuilder, x: Value, size: list[int], fill: float) -> Value:
+    lacking = build.op("Maximum", build.op("Sub", _in_proportion(build, x, size), extent_of(build, x)), 0)
     halves = build.node("Unpack", build.op("FloorDiv", lacking, 2), num=2).outputs
     pads = build.op("Pack", [[0, 0], *(build.vector([half, half]) for half in halves), [0, 0]])
-    return build.op("PadV2", x, pads, float(build.options["fill_value"]))
+    return build.op("PadV2", x, pads, float(fill))
+
+
+def in_proportion_to(build: LayerBuilder, x: Value, size: list[int], *, crops: bool, fill: float) -> Value:
+    """The images with the proportions of `size`, cropped or else padded."""
+    return _middle(build, x, _largest_crop(build, x, size)) if crops else _padded(build, x, size, fill)
 
 
 def _on_images(build: LayerBuilder, x: Value, change: Callable[[Value, list[int]], Value]) -> Value:
@@ -103,10 +108,8 @@ def resizing(build: LayerBuilder, x: Value) -> Value:
     options = build.options
 
     def change(images: Value, size: list[int]) -> Value:
-        if options.get("crop_to_aspect_ratio"):
-            images = _middle(build, images, _largest_crop(build, images, size))
-        elif options.get("pad_to_aspect_ratio"):
-            images = _padded(build, images, size)
+        if (crops := bool(options.get("crop_to_aspect_ratio"))) or options.get("pad_to_aspect_ratio"):
+            images = in_proportion_to(build, images, size, crops=crops, fill=options["fill_value"])
         return resize(build, images, size, options["interpolation"], antialias=bool(options.get("antialias")))
 
     return _on_images(build, x, change)
@@ -117,7 +120,7 @@ def center_crop(build: LayerBuilder, x: Value) -> Value:
     """An image that is too small is enlarged instead. For any other, the resize changes nothing."""
 
     def change(images: Value, size: list[int]) -> Value:
-        fits = build.op("All", build.op("GreaterEqual", _extent(build, images), size), 0)
+        fits = build.op("All", build.op("GreaterEqual", extent_of(build, images), size), 0)
         extent = build.op("SelectV2", fits, size, _largest_crop(build, images, size))
         return resize(build, _middle(build, images, extent), size)
 
@@ -139,7 +142,7 @@ def random_crop(build: LayerBuilder, x: Value) -> Value:
 
 
 def _resize_then_crop(build: LayerBuilder, x: Value, size: list[int]) -> Value:
-    extent = _extent(build, x)
+    extent = extent_of(build, x)
     suited = build.op("FloorDiv", build.op("Mul", extent, size[::-1]), build.op("ReverseV2", extent, [0]))
     covering = build.op("Maximum", suited, size)
     return _middle(build, resize(build, x, covering), build.constant(size, INT32))
@@ -152,7 +155,7 @@ def _crop_then_resize(build: LayerBuilder, x: Value, size: list[int]) -> Value:
 def _crop_from_corner(build: LayerBuilder, x: Value, size: list[int]) -> Value:
     """It starts where the largest crop does, but takes no more than the size."""
     corner = _middle_corner(build, x, _largest_crop(build, x, size))
-    extent = build.op("Minimum", build.op("Sub", _extent(build, x), corner), size)
+    extent = build.op("Minimum", build.op("Sub", extent_of(build, x), corner), size)
     return resize(build, _part(build, x, corner, extent), size)
 
 

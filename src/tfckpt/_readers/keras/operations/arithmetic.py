@@ -105,11 +105,13 @@ def _clip(build: LayerBuilder, x: Any, low: Any, high: Any) -> Value:
     return build.op("Maximum", build.op("Minimum", x, high), low)
 
 
-@function("where compat.v1.where", "condition x y")
+@function("where", "condition x y")
 @function("Where", "condition x1 x2")
-def _where(build: LayerBuilder, condition: Any, x: Any, y: Any) -> Value:
-    op = "Select" if build.options["function"].startswith("compat.v1") else "SelectV2"
+def _where(build: LayerBuilder, condition: Any, x: Any, y: Any, op: str = "SelectV2") -> Value:
     return build.op(op, tensor(build, condition, BOOL), *alike(build, x, y))
+
+
+function("compat.v1.where", "condition x y")(partial(_where, op="Select"))
 
 
 def axes_or_all(x: Value, axis: Any) -> list[int]:

@@ -1,19 +1,17 @@
-"""Activations, normalisation and image functions, called on their own."""
+"""Activations and normalisation, called on their own."""
 
 from __future__ import annotations
 
 from functools import partial
 from typing import Any
 
-from tfckpt._graph.graph import Value, rank_of
-from tfckpt._readers.keras.builder import LayerBuilder, NotTranslatedError, expect_rank, integers
+from tfckpt._graph.graph import Value
+from tfckpt._readers.keras.builder import LayerBuilder, NotTranslatedError, integers
 from tfckpt._readers.keras.layers.activations import FOR_INTEGERS_TOO, FUNCTIONS
-from tfckpt._readers.keras.layers.images import as_before_resizing, resize
 from tfckpt._readers.keras.layers.normalisation import unit_length
 from tfckpt._readers.keras.layers.operations import function
 from tfckpt._readers.keras.operations.arithmetic import axes_or_all
 from tfckpt._readers.keras.type_promotion import floating, tensor
-from tfckpt._storage.tensors.dtypes import INT32
 
 #: For each activation, TensorFlow's modules that have it, and its parameters there.
 _IN_TENSORFLOW = {
@@ -65,21 +63,6 @@ def _normalise(build: LayerBuilder, x: Value, axis: Any, order: int, epsilon: fl
     if order != 2:
         raise NotTranslatedError(f"normalises with the order {order}")
     return _l2_normalise(build, x, axis, epsilon**2)
-
-
-@function("image.resize", 'images size method="bilinear" antialias=false')
-@function(
-    "Resize",
-    'images size interpolation="bilinear" antialias=false data_format="channels_last" fill_mode=0 fill_value=0',
-)
-def _resize(build: LayerBuilder, x: Value, size: Any, method: str, antialias: bool, *layout: Any) -> Value:
-    if rank_of(x) == 3:
-        y = _resize(build, build.op("ExpandDims", x, 0), size, method, antialias, *layout)
-        return build.op("Squeeze", y, squeeze_dims=[0])
-    if layout[:1] == ("channels_first",):
-        return build.move_axis(_resize(build, build.move_axis(x, 1, -1), size, method, antialias), -1, 1)
-    y = resize(build, expect_rank(x, 4), tensor(build, size, INT32), method, antialias=bool(antialias))
-    return as_before_resizing(build, y, x)
 
 
 def _move_blocks(op: str, build: LayerBuilder, x: Value, size: int, layout: str) -> Value:

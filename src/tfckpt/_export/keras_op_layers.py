@@ -1,0 +1,93 @@
+"""An op layer or a Lambda as a small model of its own, where Keras 3 has no operation for each of its ops."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import takewhile
+
+from tfckpt._export.keras.calls import KerasTensor, NewLayer, NotExportedError, alone
+from tfckpt._export.keras.conversion import Conversion
+from tfckpt._export.keras_graph.waiting import let_wait
+from tfckpt._export.keras_graph.write import model_from_graph
+from tfckpt._export.keras_traces import numbered
+from tfckpt._graph.graph import Graph, Node, Value
+from tfckpt._graph.ops import Trait, has, kernels
+from tfckpt._graph.passes.fold import simplified
+from tfckpt._graph.passes.prune import prune
+from tfckpt._graph.walks import sources_first
+from tfckpt._layers.raising import raise_layers
+from tfckpt._readers.keras.builder import LayerCall, values_in
+from tfckpt._readers.keras.catalog import Is
+from tfckpt._readers.keras.entries import Entry
+from tfckpt._readers.keras.model import KerasLayer
+from tfckpt.errors import Error
+
+
+def by_graph(to: Conversion, call: LayerCall) -> list[KerasTensor]:
+    """The outputs of the call."""
+    outputs = values_in(call.outputs)
+    inputs = _inputs_of(call)
+    if any(value.dtype is None or value.shape is None for value in inputs):
+        raise NotExportedError("needs the dtype and the number of axes of its input, which the file does not tell")
+    arguments = [to.argument(value) for value in inputs]
+    new = _written(to, prune(outputs[0].node.graph, outputs, inputs), call.layer.name)
+    new.config["name"], new.is_original = call.layer.name, True
+    return new(alone(arguments)).outputs(len(outputs))
+
+
+def _inputs_of(call: LayerCall) -> list[Value]:
+    """The tensors that the layer reads. Keras takes no size from a tensor, so the ops that work one out come along."""
+    given = values_in([call.args, call.kwargs])
+    sizes = _sizes_behind(given)
+    measured = [value for node in sizes if node.op in kernels.ABOUT_SHAPES for value in node.inputs]
+    return list(dict.fromkeys(value for value in (*given, *measured) if value.node not in sizes))
+
+
+def _sizes_behind(values: Sequence[Value]) -> dict[Node, None]:
+    """The nodes of op layers that give these values from constants and shapes alone, in order."""
+
+    def sources(node: Node) -> list[Node]:
+        return node.sources if _may_be_size(node) and node.op not in kernels.ABOUT_SHAPES else []
+
+    sizes: dict[Node, None] = {}
+    for node in sources_first([value.node for value in values], sources):
+        if _may_be_size(node) and all(source in sizes for source in sources(node)):
+            sizes[node] = None
+    wanted = sources_first([value.node for value in values if value.node in sizes], sources)
+    return dict.fromkeys(wanted)
+
+
+def _may_be_size(node: Node) -> bool:
+    is_small = all(value.shape is not None and len(value.shape) <= 2 for value in node.outputs)
+    owner: KerasLayer = node.origin
+    return owner.has(Is.OP) and is_small and not has(node, Trait.RANDOM)
+
+
+def _written(to: Conversion, graph: Graph, name: str) -> NewLayer:
+    inputs, outputs = numbered("input", len(graph.arguments)), numbered("output", len(graph.results))
+    try:
+        made = model_from_graph(raise_layers(simplified(graph)), inputs, outputs, lambda constant: False, name=name)
+    except Error as error:
+        raise NotExportedError(_reason(error)) from None
+    for note in made.notes:
+        to.note(f"In {name!r}: {note}")
+    let_wait(made.model)
+    return _only_layer(made.model) or made.model
+
+
+def _reason(error: Error) -> str:
+    """Without the advice, which is about the inputs and the outputs of a whole model."""
+    first, *others = error.cause.split("\n")
+    if error.tensor is not None:
+        return f"takes or gives a tensor that {first.partition('. ')[0]}"
+    listed = takewhile(lambda line: line.startswith(" "), others)
+    return f"{first} {'; '.join(map(str.strip, listed))}".strip()
+
+
+def _only_layer(model: NewLayer) -> NewLayer | None:
+    """A convolution or a pooling needs no model around it."""
+    entries, layers = model.config["layers"], list(model.inner.values())
+    if len(entries) != 2 or len(layers) != 2 or len(calls := Entry(entries[1]).calls) != 1:
+        return None
+    (call,) = calls
+    return layers[1] if not call["kwargs"] and not isinstance(call["args"][0], list) else None
