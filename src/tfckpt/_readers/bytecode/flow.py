@@ -1,0 +1,127 @@
+"""Follows a function's steps in order, through its conditions and loops."""
+
+import ast
+from dataclasses import replace
+
+from tfckpt._readers.bytecode import calls, expressions, statements
+from tfckpt._readers.bytecode.branches import PathBranch, end, joined
+from tfckpt._readers.bytecode.limits import (
+    MAX_BRANCHES,
+    MAX_NESTING,
+    MisfitError,
+    TooLargeError,
+    UnreadableError,
+    tangled,
+)
+from tfckpt._readers.bytecode.loops import finish_loop
+from tfckpt._readers.bytecode.stack import ITERATOR, NULL, CodePath, PendingTarget, expect, same_items
+from tfckpt._readers.bytecode.steps import CONDITIONAL_JUMPS, CodeStep
+from tfckpt._readers.bytecode.unsupported import refusal
+
+_HANDLERS = {**expressions.HANDLERS, **calls.HANDLERS, **statements.HANDLERS}
+#: What `and`, `or` and `a < b < c` do with the value that they tested.
+_PART_OF_A_TEST = ("POP_TOP", "SWAP", "COMPARE")
+
+
+def follow(start: CodePath) -> CodePath:
+    """Until every path has returned or raised, or has reached the end of the loop's body."""
+    root = PathBranch(start)
+    waiting = {start.position: [root]}
+    while waiting:
+        position = min(waiting)
+        for branch in joined(waiting.pop(position)):
+            if position < len(start.scope.steps):
+                for moved in _advance(branch):
+                    waiting.setdefault(moved.path.position, []).append(moved)
+        if sum(map(len, waiting.values())) > 2 * MAX_BRANCHES:
+            raise tangled()
+    if root.children:
+        raise tangled()
+    return root.path
+
+
+def _advance(branch: PathBranch) -> list[PathBranch]:
+    """Take one step. Gives the branches that go on."""
+    path, scope = branch.path, branch.path.scope
+    scope.work.spend(1 + len(path.stack) // 16)
+    position = path.position
+    step = scope.steps[position]
+    path.position += 1
+    if step.name in CONDITIONAL_JUMPS:
+        return _fork(branch, step)
+    if step.name == "JUMP":
+        _jump(path, step.value)
+    elif step.name == "FOR_ITER":
+        _loop(path, position, step.value)
+    elif step.name not in _HANDLERS:
+        raise refusal(step.name)
+    elif branch.inherited and position in scope.later_copies and step.name not in _PART_OF_A_TEST:
+        _take_or_wait(branch, step, scope.later_copies[position])
+    else:
+        _HANDLERS[step.name](path, step.value)
+    if len(branch.path.stack) > max(scope.code.stack_size, 1):
+        raise MisfitError("it needs a larger stack than it declares")
+    if branch.path.ended:
+        end(branch)
+        return []
+    return [branch]
+
+
+def _take_or_wait(branch: PathBranch, step: CodeStep, later_copy: int) -> None:
+    """A step that uses what was computed before the test is shared with the other branch, and is taken in its copy."""
+    path, count = branch.path, branch.inherited
+    trial = replace(path, stack=list(path.stack), statements=[])
+    _HANDLERS[step.name](trial, step.value)
+    if len(path.stack) >= count and not same_items(trial.stack[:count], path.stack[:count]):
+        path.position = later_copy
+    else:
+        path.statements += trial.statements
+        branch.path = replace(trial, statements=path.statements)
+
+
+def _jump(path: CodePath, target: int) -> None:
+    if target >= path.position:
+        path.position = target
+    elif path.loops and target == path.loops[-1]:
+        path.position = len(path.scope.steps)  # where all the paths through a loop's body meet
+    else:
+        raise UnreadableError("has a while loop")
+
+
+def _fork(branch: PathBranch, step: CodeStep) -> list[PathBranch]:
+    path = branch.path
+    test = path.pop()
+    keeps_value = step.name.endswith("_OR_POP")
+    jumps_if = "TRUE" in step.name
+    if step.name.endswith("_NONE"):
+        test = ast.Compare(test, [ast.Is() if "NOT" in step.name else ast.IsNot()], [ast.Constant(None)])
+    # The result of `and`, `or` or `a < b < c` takes the place of the copies that the test leaves on the stack.
+    size = len(path.stack)
+    while size > path.base and isinstance(item := path.stack[size - 1], ast.expr) and item in path.scope.copied:
+        size -= 1
+    size += keeps_value or size < len(path.stack)
+    branch.fork(test, not jumps_if, inherited=size if size > path.base else 0)
+    jumping = branch.children[jumps_if].path
+    if keeps_value:
+        path.scope.copied.add(test)
+        jumping.push(test)
+    _jump(jumping, step.value)
+    return list(branch.children.values())
+
+
+def _loop(path: CodePath, head: int, after: int) -> None:
+    if len(path.loops) >= MAX_NESTING // 2:
+        raise TooLargeError(f"nests loops more than {MAX_NESTING // 2} deep")
+    iterator = [ITERATOR]
+    if path.peek() is NULL:  # the index that 3.15 keeps
+        iterator.append(ITERATOR)
+        path.pop_item()
+    iterable = expect(path.pop_item(), ast.expr)
+    around = [*path.stack, *iterator]
+    target: list[ast.expr] = [ast.Name("_", ast.Store())]
+    stack = [*around, PendingTarget(target, 0)]
+    body = follow(CodePath(path.scope, head + 1, stack, loops=(*path.loops, head), base=len(around)))
+    if not body.ended and not same_items(body.stack, around):
+        raise MisfitError("a loop leaves values on its stack")
+    _jump(path, after)
+    finish_loop(path, ast.For(target[0], iterable, body.statements or [ast.Expr(ast.Constant(None))], []))
