@@ -11,11 +11,12 @@ from tfckpt._edit.pairing.by_name import counted, counted_differently, pair_by_n
 from tfckpt._edit.pairing.by_structure import Structure
 from tfckpt._edit.pairing.groups import Group
 from tfckpt._edit.pairing.items import Item, Marks, Unpaired
-from tfckpt._edit.pairing.side import Side
+from tfckpt._edit.pairing.side import GraphAndLayers, Side
 from tfckpt._graph.walks import grouped, grouped_by
 from tfckpt._model.checkpoint import Contents
 
 _CANDIDATES = 8
+_SideArguments = tuple[Contents, Mapping[str, Item]] | tuple[Contents, Mapping[str, Item], GraphAndLayers]
 
 
 @dataclass(frozen=True)
@@ -48,12 +49,7 @@ def _weights_of(ours: Group, theirs: Group) -> dict[str, str]:
 
 
 class Pairing:
-    def __init__(
-        self,
-        ours: tuple[Contents, Mapping[str, Item]],
-        theirs: tuple[Contents, Mapping[str, Item]],
-        same: Mapping[str, str],
-    ) -> None:
+    def __init__(self, ours: _SideArguments, theirs: _SideArguments, same: Mapping[str, str]) -> None:
         """`same` has the keys that need no pairing, the model's to the checkpoint's."""
         used, self._same = set(same.values()), same
         extra = {key: item for key, item in ours[1].items() if key not in used}

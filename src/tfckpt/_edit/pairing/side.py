@@ -26,6 +26,7 @@ from tfckpt.errors import Error
 
 #: For each group whose output reaches a value with no other between, the telling ops on the way.
 Routes = Mapping[Group, frozenset[Hashable]]
+GraphAndLayers = tuple[Network | None, list[Layer]]
 
 _ACTIVATIONS = (
     "Relu",
@@ -161,11 +162,11 @@ class _Walk:
         for side in (ends, {key: self.inputs[node] for key, node in nodes.items() if node in self.inputs}):
             for position, (key, group) in enumerate(side.items()):
                 group.label = key
-                group.position = position if network.kind == "keras" else None
+                group.position = position if network.kind in ("keras", "torch") else None
         return list(ends.values())
 
 
-def _graph_and_layers(contents: Contents) -> tuple[Network | None, list[Layer]]:
+def graph_and_layers(contents: Contents) -> GraphAndLayers:
     try:
         return contents.network, layers_of(contents)
     except Error:
@@ -173,8 +174,9 @@ def _graph_and_layers(contents: Contents) -> tuple[Network | None, list[Layer]]:
 
 
 class Side:
-    def __init__(self, contents: Contents, items: Mapping[str, Item]) -> None:
-        network, layers = _graph_and_layers(contents)
+    def __init__(self, contents: Contents, items: Mapping[str, Item], wiring: GraphAndLayers | None = None) -> None:
+        """`wiring` stands in for the contents' own graph and layers."""
+        network, layers = wiring or graph_and_layers(contents)
         model = network.model if isinstance(network, KerasNetwork) else None
         self.places = places_of(contents, model)
         weights = {key: item for key, item in items.items() if item.binding.role == "weight"}

@@ -112,9 +112,12 @@ class ObjectGraph:
         return list(self.children[children[name]].values()) if name in children else []
 
 
-def same_objects(ours: ObjectGraph, theirs: ObjectGraph) -> dict[str, str]:
-    """The model's key to the checkpoint's. TF2 follows attribute names from the root, so the two may differ."""
-    found = {0: 0} if ours.nodes and theirs.nodes else {}
+def same_objects(ours: ObjectGraph, theirs: ObjectGraph, start: int = 0) -> dict[str, str]:
+    """The model's key to the checkpoint's. TF2 follows attribute names from the root, so the two may differ.
+
+    `start` is the object of the checkpoint that the model's root is.
+    """
+    found = {0: start} if ours.nodes and theirs.nodes else {}
     queue = list(found)
     for number in queue:
         children = ours.children[found[number]]
