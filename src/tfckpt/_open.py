@@ -7,15 +7,40 @@ from dataclasses import replace
 from typing import Any
 
 from tfckpt._model.checkpoint import Checkpoint, Contents
-from tfckpt._model.files.read import Path, Source, contents_of, graph_at
+from tfckpt._model.files.downloads import entered
+from tfckpt._model.files.read import Path, Source, opened, tensorflow_graph_at, with_config_beside
+from tfckpt._readers.tensorflow.source import GraphSource
 from tfckpt._storage.io.files import file_at
+from tfckpt._storage.io.model_folder import SAVED_MODEL_GRAPHS
 from tfckpt.errors import UsageError
 
 
+def tensorflow_graph(graph: Path, storage_options: Mapping[str, Any] | None) -> GraphSource | None:
+    """None if the user's graph is of another kind."""
+    return tensorflow_graph_at(entered(file_at(graph, storage_options)))
+
+
 def with_graph(contents: Contents, graph: Path, storage_options: Mapping[str, Any] | None) -> Contents:
-    supplied = graph_at(file_at(graph, storage_options))
+    """Raises `EditError` if the tensors have to be paired with the graph's, and cannot all be."""
+    supplied = tensorflow_graph(graph, storage_options)
+    if supplied is None:
+        from tfckpt._edit.join.keras import join_file
+
+        return join_file(contents, entered(file_at(graph, storage_options)))
     supplied.file.pin()
+    if needs_pairing(contents, supplied):
+        from tfckpt._edit.join.saved_model import join_saved_model
+
+        return join_saved_model(contents, supplied)
     return replace(contents, source=supplied, files=(*contents.files, supplied.file))
+
+
+def needs_pairing(weights: Contents, graph: GraphSource) -> bool:
+    """TensorFlow 1 restores by name, and a SavedModel's own variables have its keys."""
+    is_own = weights.format == "saved_model" or (weights.origin is not None and weights.origin.name == "variables")
+    if is_own or not weights.data or graph.file.name not in SAVED_MODEL_GRAPHS:
+        return False
+    return graph.network.traced or weights.format.startswith("keras")
 
 
 def with_functions(contents: Contents, functions: Mapping[str, str]) -> Contents:
@@ -23,8 +48,10 @@ def with_functions(contents: Contents, functions: Mapping[str, str]) -> Contents
         isinstance(text, str) for pair in functions.items() for text in pair
     ):
         raise UsageError(f'functions must give a text for each layer, as in {{"lambda": "x / 255"}}, not {functions!r}')
+    contents = with_config_beside(contents)
     if contents.source is None:
-        raise UsageError("has no graph, so it has no layer to give a function to", file=contents.origin)
+        cause = "has no graph, so it has no layer to give a function to"
+        raise UsageError(f"{cause}. {contents.why_no_graph or 'Pass --graph FILE too'}", file=contents.origin)
     return replace(contents, source=contents.source.with_functions(dict(functions)))
 
 
@@ -42,7 +69,7 @@ def open(
     a Lambda layer computes, as in `{"lambda": "x / 255"}`; the text is parsed, and never run. With `weights`
     false, a graph whose checkpoint is absent opens too, with no tensors.
     """
-    contents = contents_of(source, storage_options, weights=weights, graph=graph is None)
+    contents = opened(source, storage_options, weights=weights, graph=graph is None)
     if graph is not None:
         contents = with_graph(contents, graph, storage_options)
     if functions:

@@ -78,7 +78,7 @@ def _print_steps(result: Any) -> None:
 @options.checkpoint_argument
 @click.option("--finite", is_flag=True, help="Also look for NaN and Inf.")
 @click.option("--all-steps", is_flag=True, help="Check every step of the run, and find the first with NaN or Inf.")
-@options.graph_file_option
+@options.graph_option
 @options.scheduler_option
 @options.json_option
 def verify(
@@ -91,7 +91,14 @@ def verify(
       tfckpt verify model.ckpt-1000 --finite
       tfckpt verify training/ --all-steps
     """
-    result = tfckpt.verify(ckpt, finite=finite, graph=graph_file, scheduler=scheduler, all_steps=all_steps)
+    result = tfckpt.verify(
+        ckpt,
+        finite=finite,
+        graph=graph_file,
+        functions=options.functions_given(),
+        scheduler=scheduler,
+        all_steps=all_steps,
+    )
     if as_json:
         print_json(dict(result))
         return int(not result.ok)
@@ -157,14 +164,17 @@ def _print_layers(result: Any) -> None:
 @click.option("--layers", is_flag=True, help="Rank the layers by how far their weights moved.")
 @click.option("--rtol", type=float, default=0.0, metavar="R", help="Allow a difference of R times the larger value.")
 @click.option("--atol", type=float, default=0.0, metavar="A", help="Allow a difference of A, on top of --rtol.")
+@options.graph_file_option
 @options.scheduler_option
 @options.json_option
-def diff(a: str, b: str | None, layers: bool, rtol: float, atol: float, scheduler: str | None, as_json: bool) -> int:
+def diff(a: str, b: str | None, layers: bool, graph_file: str | None, as_json: bool, **others: Any) -> int:
     """Compare the tensors of two checkpoints, in any formats.
 
     Give only A, the folder of a training run, to see which layers moved most from its first step to its last.
 
     NaN equals NaN, and differs from every number. With --rtol or --atol, a changed dtype is not counted.
+
+    With --graph, both are joined with that graph, and their weights are compared under its names.
 
     \b
     Examples:
@@ -172,7 +182,7 @@ def diff(a: str, b: str | None, layers: bool, rtol: float, atol: float, schedule
       tfckpt diff model.ckpt-1000 weights.safetensors --rtol 1e-3
     """
     first, second = (a, None) if b is None else (options.open_checkpoint(a), options.open_checkpoint(b))
-    result = tfckpt.diff(first, second, rtol=rtol, atol=atol, scheduler=scheduler, layers=layers)
+    result = tfckpt.diff(first, second, layers=layers, graph=graph_file, **others)
     if as_json:
         print_json(dict(result))
         return int(not result.ok)
@@ -221,18 +231,20 @@ def _print_match(result: Any) -> None:
 @click.option(
     "--save-map", type=options.PATH, metavar="FILE", help="Write the proposed pairs, for --map; then exit with 0."
 )
+@options.graph_option
 @options.force_option
 @options.json_option
-def match(ckpt: str, model: str, save_map: str | None, force: bool, as_json: bool) -> int:
+def match(ckpt: str, model: str, save_map: str | None, graph_file: str | None, force: bool, as_json: bool) -> int:
     """Say why restoring CKPT into MODEL would fail, and print the commands that fix it.
 
-    MODEL is a graph (.meta, .pbtxt, saved_model.pb), another checkpoint or a Keras file.
+    MODEL is a graph (.meta, .pbtxt, saved_model.pb), another checkpoint or a Keras file. --graph is for CKPT.
 
     \b
     Example:
       tfckpt match pretrained/model.ckpt my-model.meta
     """
-    result = tfckpt.match(ckpt, model, save_map=save_map, overwrite=force)
+    source = options.open_checkpoint(ckpt, graph_file) if graph_file or options.functions_given() else ckpt
+    result = tfckpt.match(source, model, save_map=save_map, overwrite=force)
     if as_json:
         print_json(dict(result))
     else:

@@ -182,14 +182,15 @@ def assign(
 @edit_verb
 @click.argument("ckpts", nargs=-1, required=True, type=options.PATH, metavar="CKPT...")
 @click.option("--last", type=click.IntRange(min=1), metavar="N", help="Only the last N, of a directory's run too.")
-def average(ckpts: tuple[str, ...], last: int | None, no_graph: bool) -> tfckpt.Checkpoint:
+@options.graph_file_option
+def average(ckpts: tuple[str, ...], last: int | None, graph_file: str | None, no_graph: bool) -> tfckpt.Checkpoint:
     """Average the checkpoints of one model.
 
     \b
     Example:
       tfckpt average training/ --last 5 -o averaged/model
     """
-    return tfckpt.average(ckpts, last=last, no_graph=no_graph)
+    return tfckpt.open(tfckpt.average(ckpts, last=last, no_graph=no_graph), graph=graph_file)
 
 
 def _words(text: str, separators: str = r"[,\s]+") -> list[str]:

@@ -31,7 +31,13 @@ checkpoint_argument = click.argument("ckpt", type=PATH)
 debug_option = click.option("--debug", is_flag=True, expose_value=False, help="Show a traceback on failure.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 force_option = click.option("--force", is_flag=True, help="Replace the output if it exists.")
-graph_file_option = click.option("--graph", "graph_file", type=PATH, metavar="FILE", help="Use the graph in this file.")
+graph_file_option = click.option(
+    "--graph",
+    "graph_file",
+    type=PATH,
+    metavar="FILE",
+    help="Use this graph: a Keras JSON or model, a SavedModel, a .meta or a .pb.",
+)
 tags_option = click.option(
     "--tags", metavar="TAG,...", help="Which graph of a SavedModel. By default, the one to serve."
 )

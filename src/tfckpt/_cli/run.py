@@ -13,6 +13,7 @@ from tfckpt._analysis.record import strict_json
 from tfckpt._cli import options
 from tfckpt._cli.feeds import Typed, parse_feeds, parse_settings
 from tfckpt._cli.output import notice, print_filled_columns, print_json, say
+from tfckpt._model.files.read import contents_of
 from tfckpt._storage.io.files import File, file_at, output_at
 from tfckpt._storage.io.staging import check_output
 
@@ -172,7 +173,7 @@ def run(
     labels = None if labels_file is None else read_labels(labels_file)
     fixed, settings_files = parse_settings(settings)
     read = [labels_file, *(feed.file for feed in typed.values()), *settings_files]
-    sources = [*checkpoint._contents.inputs(), *(file_at(path) for path in read if path)]
+    sources = [*contents_of(checkpoint).inputs(), *(file_at(path) for path in read if path)]
     if save_to is not None and output_at(save_to).is_file():
         check_output(output_at(save_to), force, sources)
     if out is not None:

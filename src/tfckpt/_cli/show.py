@@ -91,15 +91,16 @@ def _summary(values: Any) -> str:
 @options.checkpoint_argument
 @click.argument("names", nargs=-1, required=True, metavar="NAME[SLICE]...")
 @click.option("--full", is_flag=True, help="Print every value, with all its digits.")
+@options.graph_file_option
 @options.json_option
-def show(ckpt: str, names: tuple[str, ...], full: bool, as_json: bool) -> None:
+def show(ckpt: str, names: tuple[str, ...], full: bool, graph_file: str | None, as_json: bool) -> None:
     """Print the values of tensors, or of slices of them, with a small histogram.
 
     \b
     Example:
       tfckpt show model.ckpt-1000 dense/bias 'dense/kernel[0, :5]'
     """
-    checkpoint = options.open_checkpoint(ckpt)
+    checkpoint = options.open_checkpoint(ckpt, graph_file)
     wanted = []
     for name in names:
         sliced = None if name in checkpoint else _SLICED.fullmatch(name)

@@ -14,14 +14,17 @@ from tfckpt._analysis.weight_names import STATISTICS
 from tfckpt._lazy import Array, np
 from tfckpt._model.checkpoint import Checkpoint, Contents
 from tfckpt._model.files.locate import locate, without_contradicting_graph
-from tfckpt._model.files.read import Source, contents_of, read_found
+from tfckpt._model.files.read import Path, Source, contents_of, read_found
 from tfckpt._model.files.steps import SavedStep, steps_of
+from tfckpt._open import with_graph
+from tfckpt._readers.keras.source import KerasSource
 from tfckpt._readers.tensorflow.object_graph import VALUE_SUFFIX
 from tfckpt._storage.io.files import file_at
 from tfckpt._storage.tensors.batches import batches, each, in_turn
-from tfckpt._storage.tensors.data import Data, WithoutValues, aligned_chunks
+from tfckpt._storage.tensors.data import Data, WithoutValues, aligned_chunks, by_key
 from tfckpt._storage.tensors.regions import Shape
 from tfckpt._storage.tensors.stored import Stored
+from tfckpt._storage.tensors.tensor import Binding
 from tfckpt.errors import UsageError
 
 _STEP = 1 << 15  # elements: the widened copies stay in the processor's cache
@@ -271,6 +274,16 @@ def _run_at(source: Source, storage_options: Mapping[str, Any] | None) -> list[S
     return steps
 
 
+def _by_graph(source: Source, graph: Path, storage_options: Mapping[str, Any] | None) -> Contents:
+    """Tensors that are joined with a Keras config keep their own keys, which two kinds of file do not share."""
+    contents = with_graph(contents_of(source, storage_options, graph=False), graph, storage_options)
+    if (config := contents.source_as(KerasSource)) is None:
+        return contents
+    names = config.read(contents.data).weight_names()
+    data = by_key({name: contents.data[key] for key, name in names.items()})
+    return replace(contents, data=data, source=None, known=dict.fromkeys(data, Binding("weight")))
+
+
 def diff(
     a: Source,
     b: Source | None = None,
@@ -280,6 +293,7 @@ def diff(
     scheduler: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
     layers: bool = False,
+    graph: Path | None = None,
 ) -> Difference:
     """Compare two checkpoints of any formats, a piece at a time.
 
@@ -290,13 +304,19 @@ def diff(
     `layers` also ranks the layers by how far their weights moved. Without `b`, `a` is a training run: its first
     step is compared with its last, and the layers are ranked. A layer is `unmoved` only if no step changed it.
     The result then also has `moved`, `unmoved` and `paths`.
+
+    With `graph`, both are joined with it as by `open`, and their weights are compared under the graph's names.
     """
     if not (0 <= rtol < math.inf and 0 <= atol < math.inf):
         raise UsageError("rtol and atol must be finite and not negative")
     between: list[SavedStep] = []
+    if b is None and graph is not None:
+        raise UsageError("--graph needs two checkpoints to compare; name the first step and the last")
     if b is None:
         oldest, *between, newest = _run_at(a, storage_options)
         first, last, layers = oldest.tensors(), without_contradicting_graph(read_found(locate(newest.place))), True
+    elif graph is not None:
+        first, last = (_by_graph(source, graph, storage_options) for source in (a, b))
     else:
         first, last = contents_of(a, storage_options, graph=False), contents_of(b, storage_options, graph=layers)
     comparison = _Comparison(rtol, atol, layers, scheduler)

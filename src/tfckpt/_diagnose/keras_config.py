@@ -17,7 +17,7 @@ from tfckpt._storage.io.model_folder import WEIGHTS_MEMBER
 
 def check_keras(contents: Contents, source: KerasSource) -> tuple[list[Problem], list[str]]:
     """The problems and the notes. What tfckpt cannot make sense of is only a note, since Keras may."""
-    if contents.format == "keras_zip" and (damaged := list(_damaged_members(source.file))):
+    if contents.format == "keras_zip" and contents.origin and (damaged := list(_damaged_members(contents.origin))):
         return damaged, []
     if source.outdated:
         return [], []

@@ -11,23 +11,21 @@ from typing import Any
 
 from tfckpt import _names
 from tfckpt._analysis.record import Record, Result
-from tfckpt._analysis.weight_names import LAYER_POSITION
 from tfckpt._collector import collector_paused
 from tfckpt._diagnose import commands
 from tfckpt._diagnose.commands import rules_for
 from tfckpt._diagnose.resize_advice import advise, resized_scopes
 from tfckpt._edit.assign import layout_clash
 from tfckpt._edit.pairing import Ambiguity, Pair, Pairing
-from tfckpt._edit.pairing.by_name import counted
 from tfckpt._edit.pairing.items import Item, items_of, wanted_by
-from tfckpt._edit.same_names import displaced, with_their_owners
+from tfckpt._edit.same_names import beyond_doubt, with_their_owners
 from tfckpt._edit.torch_layout.state_dict import is_state_dict, may_be_state_dict
 from tfckpt._graph.shapes import PartialShape, fits
 from tfckpt._model.checkpoint import Checkpoint, Contents
 from tfckpt._model.files.endings import refuse_other_ending
 from tfckpt._model.files.formats import RESTORABLE
 from tfckpt._model.files.read import Path, Source, contents_of, graph_at
-from tfckpt._readers.tensorflow.object_graph import OBJECT_GRAPH_KEY, same_objects
+from tfckpt._readers.tensorflow.object_graph import OBJECT_GRAPH_KEY
 from tfckpt._readers.tensorflow.source import GraphSource
 from tfckpt._storage.io.files import file_at
 from tfckpt._storage.io.staging import staged_file
@@ -86,11 +84,6 @@ def _model(model: Source, storage_options: Mapping[str, Any] | None) -> tuple[Co
     return contents, items, False
 
 
-def _depths(items: Mapping[str, Item]) -> set[int]:
-    """In how many Keras models each layer of a TF2 checkpoint lies."""
-    return {len(LAYER_POSITION.findall(key)) for key in items} - {0}
-
-
 def _mismatch(ours: Item, theirs: Item) -> Mismatch | None:
     assert ours.dtype is not None
     assert ours.shape is not None
@@ -138,7 +131,7 @@ class _Matcher:
             self.ours, self.theirs, self.by_code = in_torch_terms(self.contents, self.ours, self.model, self.theirs)
         self.paths = commands.path_of(self.contents, source, "CKPT"), commands.path_of(self.model, model, "MODEL")
         self.notes: list[str] = []
-        same = self._same()
+        same = {} if self.from_torch else beyond_doubt((self.contents, self.ours), (self.model, self.theirs))
         pairing = Pairing((self.contents, self.ours), (self.model, self.theirs), same | self.by_code)
         pairs = [*(Pair(name, key, "name") for key, name in self.by_code.items()), *pairing.pairs]
         sources = same | {pair.target: pair.source for pair in pairs}
@@ -163,20 +156,6 @@ class _Matcher:
         }
         self.unfilled = [key for key in self.theirs if key not in self.sources]
         self.needs_objects = OBJECT_GRAPH_KEY in self.model.data and OBJECT_GRAPH_KEY not in self.contents.data
-
-    def _same(self) -> dict[str, str]:
-        same = {key: key for key in self.theirs if key in self.ours and not self.from_torch}
-        if OBJECT_GRAPH_KEY in self.model.data and self.model.objects and self.contents.objects:
-            linked = same_objects(self.contents.objects, self.model.objects)
-            same |= {theirs: ours for theirs, ours in linked.items() if theirs in self.theirs and ours in self.ours}
-        # `dense_1` in one Keras file need not be `dense_1` in another, and a checkpoint's positions can mislead too.
-        is_keras = self.model.format.startswith("keras")
-        is_nested_otherwise = _depths(self.ours) != _depths(self.theirs)
-        if is_keras or is_nested_otherwise or displaced(same, self.model, self.contents):
-            weights = [item for item in self.theirs.values() if item.binding.role == "weight"]
-            numbered = {item.key for item in counted(weights) if is_keras or LAYER_POSITION.search(item.key)}
-            same = {key: source for key, source in same.items() if key not in numbered}
-        return same
 
     @property
     def ok(self) -> bool:

@@ -19,10 +19,10 @@ from tfckpt._model.files.read import (
     Source,
     bundle_contents,
     graph_at,
+    opened,
     read_found,
     tensorflow_contents,
 )
-from tfckpt._open import open as open_checkpoint
 from tfckpt._storage import protobuf
 from tfckpt._storage.formats import directory as folder
 from tfckpt._storage.formats.bundle.reader import Bundle
@@ -254,10 +254,13 @@ def _is_v1(index: File) -> bool:
 
 def survey(source: Source | File, graph: Path | None, storage_options: Mapping[str, Any] | None) -> Survey:
     """Raises only where the path leads to nothing, or cannot be reached."""
-    if isinstance(source, Checkpoint):
-        return Survey(open_checkpoint(source, storage_options, graph=graph)._contents)
-    place = source if isinstance(source, File) else file_at(source, storage_options)
     supplied = None if graph is None else graph_at(file_at(graph, storage_options))
+    if isinstance(source, Checkpoint):
+        contents = opened(source, storage_options)
+        return Survey(
+            replace(contents, source=supplied, files=(*contents.files, supplied.file)) if supplied else contents
+        )
+    place = source if isinstance(source, File) else file_at(source, storage_options)
     found: Found | None = None
     try:
         try:

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from tfckpt._analysis.record import Record, Result
 from tfckpt._diagnose import side_files, tensor_checks
 from tfckpt._diagnose.survey import Problem, Survey, data_shards, problem_of, survey
 from tfckpt._model.checkpoint import Checkpoint
 from tfckpt._model.files.formats import FORMATS
-from tfckpt._model.files.read import Path, Source
+from tfckpt._model.files.read import Path, Source, with_config_beside
 from tfckpt._model.files.steps import SavedStep, steps_of
+from tfckpt._open import needs_pairing, tensorflow_graph, with_functions, with_graph
 from tfckpt._readers.tensorflow.object_graph import OBJECT_GRAPH_KEY
+from tfckpt._readers.tensorflow.source import GraphSource
 from tfckpt._storage.io import damage
-from tfckpt._storage.io.files import file_at
-from tfckpt.errors import UsageError
+from tfckpt._storage.io.files import File, file_at
+from tfckpt.errors import EditError, UsageError
 
 
 @dataclass(frozen=True)
@@ -55,23 +57,47 @@ def _unindexed(found: Survey) -> list[Problem]:
     return [Problem(file.path, None, story) for file in files if file.size() and (story := damage.accident(file))]
 
 
-def _check_source(found: Survey) -> tuple[list[Problem], list[str]]:
+class _Checks(NamedTuple):
+    """The arguments of `verify`."""
+
+    finite: bool
+    graph: Path | None
+    functions: Mapping[str, str] | None
+    scheduler: str | None
+    storage_options: Mapping[str, Any] | None
+
+
+def _check_source(found: Survey, checks: _Checks, supplied: GraphSource | None) -> tuple[list[Problem], list[str]]:
+    """`supplied` is the user's graph, if it is one of TensorFlow's."""
     contents = found.contents
-    if contents.source and contents.format.startswith(("keras", "tfjs_layers")):
+    if not found.errors and checks.graph is None:
+        contents = with_config_beside(contents)
+    elif not found.errors and checks.graph is not None and (supplied is None or needs_pairing(contents, supplied)):
+        try:
+            contents = with_graph(contents, checks.graph, checks.storage_options)
+        except EditError as error:
+            return [problem_of(error)], []
+    if checks.functions and not found.errors:
+        contents = with_functions(contents, checks.functions)
+    if contents.source and not isinstance(contents.source, GraphSource):
         from tfckpt._diagnose.keras_config import check_keras
         from tfckpt._readers.keras.source import KerasSource
 
         if config := contents.source_as(KerasSource):
             return check_keras(contents, config)
-    return side_files.check_graph(contents, {error.tensor for error in found.errors}, found.complete)
+    problems, notes = side_files.check_graph(contents, {error.tensor for error in found.errors}, found.complete)
+    return problems, notes + contents.why_no_graph.splitlines()
 
 
-def _verified(found: Survey, finite: bool, scheduler: str | None) -> Verification:
+def _verified(source: Source | File, checks: _Checks) -> Verification:
+    graph, options = checks.graph, checks.storage_options
+    supplied = None if graph is None else tensorflow_graph(graph, options)
+    found = survey(source, graph if supplied else None, options)
     contents = found.contents
     problems = [*map(problem_of, found.errors), *_unindexed(found)]
-    problems += tensor_checks.check_values(contents.data, contents.origin, finite, scheduler)
+    problems += tensor_checks.check_values(contents.data, contents.origin, checks.finite, checks.scheduler)
     sound = not problems
-    disagreements, notes = _check_source(found)
+    disagreements, notes = _check_source(found, checks, supplied)
     problems += [*disagreements, *side_files.check_assets(contents)]
     if sound and contents.bundle_files:
         notes += tensor_checks.surplus(contents.data)
@@ -113,17 +139,19 @@ def verify(
     scheduler: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
     all_steps: bool = False,
+    functions: Mapping[str, str] | None = None,
 ) -> Verification:
     """Check every block and tensor in bounded memory, and the graph against them.
 
     Damage is reported in the result's `problems`, not raised; a path that leads to nothing raises.
-    `finite` also looks for NaN and Inf. `graph` supplies a graph that lies elsewhere, and `scheduler`
+    `finite` also looks for NaN and Inf. `graph` and `functions` are as for `open`, and `scheduler`
     is the address of a Dask cluster to do the reading. `all_steps` checks every step of the source's
     training run, for NaN and Inf too. The result then also has `steps` and `first_nonfinite`.
     """
+    checks = _Checks(finite or all_steps, graph, functions, scheduler, storage_options)
     if not all_steps:
-        return _verified(survey(source, graph, storage_options), finite, scheduler)
+        return _verified(source, checks)
     if isinstance(source, Checkpoint):
         raise UsageError("all_steps needs the path of a training run, not an open checkpoint")
     steps = steps_of(file_at(source, storage_options), lost=True)
-    return _of_run(steps, [_verified(survey(step.place, graph, storage_options), True, scheduler) for step in steps])
+    return _of_run(steps, [_verified(step.place, checks) for step in steps])

@@ -9,12 +9,12 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping
 
-from tfckpt._analysis.weight_names import is_counted
+from tfckpt._analysis.weight_names import LAYER_POSITION, is_counted
 from tfckpt._edit.pairing import Pairing
 from tfckpt._edit.pairing.by_name import counted, counted_differently
 from tfckpt._edit.pairing.items import Item, items_of
 from tfckpt._model.checkpoint import Contents
-from tfckpt._readers.tensorflow.object_graph import OBJECT_GRAPH_KEY, VALUE_SUFFIX
+from tfckpt._readers.tensorflow.object_graph import OBJECT_GRAPH_KEY, VALUE_SUFFIX, same_objects
 
 
 def _aliases(contents: Contents) -> dict[str, str]:
@@ -81,6 +81,29 @@ def displaced(pairs: Mapping[str, str], target: Contents, other: Contents) -> li
     ours, theirs = _named_weights(target), _named_weights(other)
     offered = set(theirs.values())
     return [key for key, source in pairs.items() if ours.get(key) in offered and ours[key] != theirs.get(source)]
+
+
+def _depths(items: Mapping[str, Item]) -> set[int]:
+    """In how many Keras models each layer of a TF2 checkpoint lies."""
+    return {len(LAYER_POSITION.findall(key)) for key in items} - {0}
+
+
+def beyond_doubt(
+    ours: tuple[Contents, Mapping[str, Item]], theirs: tuple[Contents, Mapping[str, Item]]
+) -> dict[str, str]:
+    """The model's keys to the checkpoint's, for those that a restore finds and that need no pairing."""
+    (contents, offered), (model, wanted) = ours, theirs
+    same = {key: key for key in wanted if key in offered}
+    if OBJECT_GRAPH_KEY in model.data and model.objects and contents.objects:
+        linked = same_objects(contents.objects, model.objects)
+        same |= {key: source for key, source in linked.items() if key in wanted and source in offered}
+    # `dense_1` in one Keras file need not be `dense_1` in another, and a checkpoint's positions can mislead too.
+    is_keras = model.format.startswith("keras")
+    if is_keras or _depths(offered) != _depths(wanted) or displaced(same, model, contents):
+        weights = [item for item in wanted.values() if item.binding.role == "weight"]
+        numbered = {item.key for item in counted(weights) if is_keras or LAYER_POSITION.search(item.key)}
+        same = {key: source for key, source in same.items() if key not in numbered}
+    return same
 
 
 def namesakes(target: Contents, other: Contents) -> dict[str, str]:

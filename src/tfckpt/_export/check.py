@@ -18,6 +18,7 @@ from tfckpt._graph.graph import OPAQUE, Value, all_nodes
 from tfckpt._graph.passes.quantization import has_quantized_values
 from tfckpt._graph.shapes import PartialShape
 from tfckpt._lazy import Array, extra, np
+from tfckpt._model.files.keras.joined.source import JoinedSource
 from tfckpt._model.program.program import Program
 from tfckpt._model.program.signature import Ends
 from tfckpt._readers.keras.entries import KERAS_PACKAGES, class_in
@@ -166,6 +167,8 @@ def original_in_keras(program: Program, ends: Ends) -> Runner | None:
     """Only the whole model, as its file has it, and only in the major release that wrote it."""
     contents, source, keys = program.contents, program.contents.source_as(KerasSource), program.keys()
     if source is None or not contents.format.startswith("keras"):  # Keras cannot load another format's config
+        return None
+    if isinstance(source, JoinedSource):  # its file has other weights, or none
         return None
     if contents.changes or program.network is not contents.network or not source.file.on_disk:
         return None

@@ -58,6 +58,10 @@ class Contents:
     bundle_files: tuple[File, ...] = ()
     #: The text that a safetensors header holds besides its tensors.
     metadata: Mapping[str, str] = field(default_factory=dict)
+    #: Where the tensors were joined with another file's graph: the other names of keys.
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    #: Why a Keras config that lies beside the weights is not their source.
+    why_no_graph: str = ""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Contents, tuple(getattr(self, item.name) for item in fields(self))  # without the caches
@@ -136,6 +140,9 @@ class Contents:
         aliased = self.data if OBJECT_GRAPH_KEY in self.data else self.known
         own = {key: variable for key in aliased if key in self.data and (variable := self.binding(key).variable)}
         keys = [key for key, variable in own.items() if variable == bare]
+        alias = self.aliases.get(name) or self.aliases.get(bare + VALUE_SUFFIX) or self.aliases.get(bare)
+        if alias and alias in self.data and alias not in keys:
+            keys.append(alias)
         if not keys and "/" in bare:
             keys = [key for key, names in self._layer_paths.items() if bare in names]
         if len(keys) > 1 and self.objects:
@@ -158,11 +165,20 @@ class Contents:
             if not keys:
                 keys = [key for key in self.data if _names.matches(self.binding(key).variable or key, pattern)]
                 self._refuse_position(pattern, keys)
+                keys = self._with_aliases(pattern, keys)
             if not keys:
                 paths = self._layer_paths.items()
                 keys = [key for key, names in paths if any(_names.matches(name, pattern) for name in names)]
             chosen.update(keys or [self.resolve(pattern)])
         return [key for key in self.data if key in chosen]
+
+    def _with_aliases(self, pattern: str, keys: list[str]) -> list[str]:
+        """`keys` are those whose own names match."""
+        others = [key for name, key in self.aliases.items() if key in self.data and _names.matches(name, pattern)]
+        if keys and not set(others) <= set(keys) and not set(keys) <= set(others):
+            cause = f"means {keys[0]!r} in the weights, but {others[0]!r} in the graph; use the keys"
+            raise UsageError(cause, file=self.origin, tensor=pattern)
+        return [*keys, *others]
 
     @cached_property
     def _layer_paths(self) -> Mapping[str, list[str]]:

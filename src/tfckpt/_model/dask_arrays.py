@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tfckpt._lazy import Array, extra, np
-from tfckpt._model.files.read import Source, contents_of, without_variants
+from tfckpt._model.files.read import Source, opened, without_variants
 from tfckpt._storage.tensors.data import Data
 from tfckpt._storage.tensors.regions import Shape, shape_of, tiles
 from tfckpt._storage.tensors.tensor import Binding, Tensor
@@ -24,7 +24,7 @@ def to_dask(
     checksum is verified before any part is handed out, at the cost of reading the tensor once more.
     """
     extra("dask.array", "dask", "to_dask")
-    data = without_variants(contents_of(source, storage_options).data)
+    data = without_variants(opened(source, storage_options).data)
     return {key: _array(key, tensor, verify) for key, tensor in data.items()}
 
 

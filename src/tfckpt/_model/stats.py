@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 from tfckpt import _names
 from tfckpt._lazy import Array, np
 from tfckpt._model.checkpoint import Checkpoint
-from tfckpt._model.files.read import Source, contents_of
+from tfckpt._model.files.read import Source, opened
 from tfckpt._storage.tensors.batches import each
 from tfckpt._storage.tensors.data import Data, smaller_chunks
 from tfckpt.errors import UsageError
@@ -206,7 +206,7 @@ def stats(
 
         contents = contents_of_mapping(source)
     else:
-        contents = contents_of(source)
+        contents = opened(source)
     wanted = _names.listed(patterns)
     keys = contents.select(wanted) if wanted else list(contents.data)
     found = each(partial(measure, bins=bins), [contents.data[key] for key in keys], "Measuring", scheduler)

@@ -22,6 +22,7 @@ from tfckpt._model.files.downloads import (
     weight_files,
 )
 from tfckpt._model.files.formats import FORMATS, OTHER_ENDINGS, format_of, refuse_other_frameworks
+from tfckpt._model.files.keras.joined import config_file
 from tfckpt._readers.tensorflow.source import GraphSource, may_be_graph
 from tfckpt._readers.tfjs.description import TFJS_SHARD, description_listing, is_old_graph
 from tfckpt._storage.formats import directory as folder
@@ -44,7 +45,7 @@ _LISTED_MODELS = 20
 
 
 class Found(NamedTuple):
-    #: The name of a format, or "manifest" for the JSON index of several files.
+    #: The name of a format, or "manifest" for the JSON index of several files, or "config" for a Keras model's JSON.
     kind: str
     #: The prefix, the file or the SavedModel's directory.
     origin: File
@@ -125,6 +126,8 @@ def _from_file(file: File) -> Found:
         refuse_other_frameworks(file)
     if kind == "zip":
         return Found("npz", file)  # whose reader says what is wrong with it
+    if config_file.looks_like_config(file):
+        return Found("config", file)
     if kind == "manifest":
         return Found(kind, file)
     if kind == "state" or (name == STATE_NAME and listed_paths(file)):
@@ -210,10 +213,19 @@ def _from_directory(directory: File, depth: int) -> Found | None:
         raise NotFoundError(cause, file=directory.child(shard[1] + INDEX_ENDING))
     if files and is_converted(files[0]) and not all(map(is_converted, downloads.search_below(directory).models)):
         return None  # its original lies below
+    if len(files) > 1 and (described := _described(directory, files)):
+        return _from_file(described)
     if files:
         return _from_file(files[0]) if len(files) == 1 else None
     inner = meant_folders([child for child in map(directory.child, names if depth else ()) if child.is_dir()])
     return _from_directory(inner[0], depth - 1) if len(inner) == 1 else None
+
+
+def _described(directory: File, files: list[File]) -> File | None:
+    """Beside a Keras model's config and its weights, arrays are only data."""
+    others = [file for file in files if not file.name.endswith(".npz")]
+    is_keras = len(others) == 1 and others[0].name.endswith((*FORMATS["keras_h5"].endings, ".weights.json"))
+    return others[0] if is_keras and config_file.configs_in(directory) else None
 
 
 def _from_below(directory: File) -> Found:
@@ -279,6 +291,8 @@ def _nothing_in(directory: File) -> NoReturn:
                 refuse_other_frameworks(file)
             if story := accident(file):
                 raise CorruptError(story, file=file)
+    if configs := config_file.configs_in(directory) if names else None:
+        held = f". {configs[0].name} is a Keras config, but its weights are not beside it"
     raise NotFoundError(f"holds no checkpoint{stale}{held}", file=directory)
 
 

@@ -14,6 +14,7 @@ from tfckpt._lazy import Array, np
 from tfckpt._model.checkpoint import Checkpoint, Contents
 from tfckpt._model.files.downloads import entered
 from tfckpt._model.files.formats import FORMATS, format_of, imported
+from tfckpt._model.files.keras.joined import config_file
 from tfckpt._model.files.locate import Found, locate, without_contradicting_graph
 from tfckpt._readers.tensorflow.meta_graph import constant_roles
 from tfckpt._readers.tensorflow.object_graph import OBJECT_GRAPH_KEY
@@ -86,6 +87,10 @@ def read_found(found: Found) -> Contents:
         return _frozen(found, found.graph)
     if found.graph:
         return tensorflow_contents(found, {}, "graph", ())
+    if found.kind == "config":
+        from tfckpt._model.files.keras.joined.beside import with_weights
+
+        return with_weights(found.origin, lambda file: read_found(locate(file)))
     if found.kind == "manifest":
         format, opened = _indexed(found.origin)
     else:
@@ -95,21 +100,46 @@ def read_found(found: Found) -> Contents:
     return Contents(format=format, **opened._replace(data=by_key(opened.data))._asdict())
 
 
-def graph_at(place: File) -> GraphSource:
-    """The graph that the user supplied: a graph file, a SavedModel or a checkpoint that has one."""
-    place = entered(place)
+def tensorflow_graph_at(place: File) -> GraphSource | None:
+    """A graph file, a SavedModel or a checkpoint that has one. None for a model or a config of another kind."""
     names = [place, place.plus(".meta"), *(place.child(name) for name in SAVED_MODEL_GRAPHS)]
     file = next((file for file in names if file.is_file() and not file.name.endswith(".index")), None)
-    source = GraphSource(file) if file else locate(place).graph
-    if source is None:
-        raise NotFoundError("has no graph; name a .meta, a .pbtxt, a .pb or a SavedModel", file=place)
+    if file is None:
+        return locate(place).graph
+    return None if config_file.is_json(file) or format_of(file) else GraphSource(file)
+
+
+def graph_at(place: File) -> GraphSource:
+    """The TensorFlow graph that the user supplied."""
+    if (source := tensorflow_graph_at(entered(place))) is None:
+        raise NotFoundError("has no TensorFlow graph; name a .meta, a .pbtxt, a .pb or a SavedModel", file=place)
     return source
+
+
+def with_config_beside(contents: Contents) -> Contents:
+    """Keras weights, joined with the JSON of their model if that lies beside them."""
+    origin, is_bare = contents.origin, not (contents.source or contents.changes or contents.why_no_graph)
+    if origin is None or not is_bare or contents.format not in ("keras_h5", "object"):
+        return contents
+    if not (configs := config_file.configs_in(origin.parent, config_file.stem_of(origin))):
+        return contents
+    from tfckpt._model.files.keras.joined.beside import with_config
+
+    return with_config(contents, configs)
 
 
 def contents_of(
     source: Source, storage_options: Mapping[str, Any] | None = None, *, weights: bool = True, graph: bool = True
 ) -> Contents:
     """With `weights` false, a graph whose checkpoint is absent will do. With `graph` false, none is needed."""
+    contents = opened(source, storage_options, weights=weights, graph=graph)
+    return with_config_beside(contents) if graph else contents
+
+
+def opened(
+    source: Source, storage_options: Mapping[str, Any] | None = None, *, weights: bool = True, graph: bool = True
+) -> Contents:
+    """As `contents_of`, but a Keras config is not looked for yet, since listing needs none."""
     if storage_options and not isinstance(storage_options, Mapping):
         raise UsageError(f"storage_options must be a mapping, not {storage_options!r}; to choose tensors, use select")
     if isinstance(source, Checkpoint):

@@ -30,7 +30,7 @@ class Keys(NamedTuple):
 def network_of(contents: Contents) -> Network:
     if contents.network is None:
         raise NotFoundError(
-            f"has no graph: {FORMATS[contents.format].why_no_graph}.\n"
+            f"has no graph: {contents.why_no_graph or FORMATS[contents.format].why_no_graph}.\n"
             "If you have its .meta, .pbtxt or SavedModel, pass --graph FILE (tfckpt.open(path, graph=FILE)).\n"
             "Without a graph you can still ls, show, convert, view, verify, diff and edit it",
             file=contents.origin,

@@ -230,7 +230,7 @@ class PathBinder:
             for part, original in zip(layer.walk(), first.walk(), strict=True):
                 part.weights, part.problem = original.weights, original.problem
         elif layer.built_in:
-            self._bind_own(layer, prefix)
+            self.bind_own(layer, prefix)
             for option, activation in layer.activations.items():
                 self.bind(activation, f"{prefix}{option}/")
             if layer.record.holds == "layers":
@@ -243,7 +243,7 @@ class PathBinder:
         else:
             layer.weights = {path.removeprefix(prefix): self.keys[path] for path in self.below.get(prefix, ())}
 
-    def _bind_own(self, layer: KerasLayer, prefix: str) -> None:
+    def bind_own(self, layer: KerasLayer, prefix: str) -> None:
         for name, saved_at in layer.record.places(layer.options).items():
             place = saved_at.removeprefix("_")  # the releases differ in which attributes are private
             if key := self.keys.get(prefix + place) or self.keys.get(f"{prefix}_{place}"):

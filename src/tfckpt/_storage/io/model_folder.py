@@ -22,7 +22,8 @@ _LONGEST_TAIL = 8
 #: The files of a .keras archive.
 WEIGHTS_MEMBER = "model.weights.h5"
 CONFIG_MEMBER = "config.json"
-DESCRIPTIONS = (CONFIG_MEMBER, "metadata.json")
+METADATA_MEMBER = "metadata.json"
+DESCRIPTIONS = (CONFIG_MEMBER, METADATA_MEMBER)
 
 
 def local_path(path: str) -> str:

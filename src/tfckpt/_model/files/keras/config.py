@@ -17,7 +17,7 @@ from tfckpt._readers.keras.source import LAYERS_GROUP, SavedConfig
 from tfckpt._storage.io import limits
 from tfckpt._storage.io.archives.zip import members, span_of
 from tfckpt._storage.io.files import File
-from tfckpt._storage.io.model_folder import CONFIG_MEMBER, keras_folder_members
+from tfckpt._storage.io.model_folder import CONFIG_MEMBER, METADATA_MEMBER, keras_folder_members
 from tfckpt.errors import CorruptError, UnsupportedError
 
 STATE_GROUP = "optimizer_weights"
@@ -25,12 +25,11 @@ _VOCABULARY = re.compile(r"assets/(.*)/vocabulary\.txt")
 
 
 def config_in_h5(file: File) -> SavedConfig:
-    """For an .h5 file that has the attribute `model_config`."""
+    """A file of weights alone has no config, but states the rest."""
     with hdf5.opened(file) as root:
         config = hdf5.text_attribute(root, "model_config") or ""
-        weights = root.get(LAYERS_GROUP)
-        groups = {} if weights is None else _groups(weights, file)
-        holders = [root] if weights is None else [root, weights]
+        weights = root.get(LAYERS_GROUP, root)
+        groups, holders = _groups(weights, file), [root, weights]
         version, backend = (
             next(filter(None, (hdf5.text_attribute(holder, name) for holder in holders)), "")
             for name in ("keras_version", "backend")
@@ -84,14 +83,22 @@ def config_in_archive(archive: File) -> SavedConfig:
 
 
 def config_in_folder(config: File) -> SavedConfig:
-    texts = {
-        name: partial(file.read_all, limits.HEADER_BYTES) for name, file in keras_folder_members(config.parent).items()
-    }
-    return _from_members(texts, config.parent)
+    return _from_members(_texts_in(config.parent), config.parent)
+
+
+def vocabularies_in(folder: File) -> dict[str, Callable[[], bytes]]:
+    return _vocabularies(_texts_in(folder))
+
+
+def _texts_in(folder: File) -> dict[str, Callable[[], bytes]]:
+    return {name: partial(file.read_all, limits.HEADER_BYTES) for name, file in keras_folder_members(folder).items()}
+
+
+def _vocabularies(texts: Mapping[str, Callable[[], bytes]]) -> dict[str, Callable[[], bytes]]:
+    return {found[1]: read for name, read in texts.items() if (found := _VOCABULARY.fullmatch(name))}
 
 
 def _from_members(texts: Mapping[str, Callable[[], bytes]], model: File) -> SavedConfig:
-    vocabularies = {found[1]: read for name, read in texts.items() if (found := _VOCABULARY.fullmatch(name))}
     with reading_config(model):
-        version = str(json.loads(texts["metadata.json"]())["keras_version"])
-        return SavedConfig(texts[CONFIG_MEMBER](), version, vocabularies=vocabularies)
+        version = str(json.loads(texts[METADATA_MEMBER]())["keras_version"])
+        return SavedConfig(texts[CONFIG_MEMBER](), version, vocabularies=_vocabularies(texts))

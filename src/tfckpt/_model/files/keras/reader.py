@@ -13,16 +13,19 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tfckpt._lazy import Array
+from tfckpt._model.checkpoint import Contents
 from tfckpt._model.files.formats import OtherFrameworkError
 from tfckpt._model.files.keras.config import config_in_archive, config_in_folder, config_in_h5
 from tfckpt._model.files.keras.hdf5 import read_hdf5
 from tfckpt._model.files.keras.names import is_positional
 from tfckpt._model.files.keras.roles import KerasBindings
 from tfckpt._readers.keras.source import KerasSource
+from tfckpt._storage.formats import manifest
 from tfckpt._storage.formats.interface import Opened
 from tfckpt._storage.io.archives.zip import Member, members, span_of
 from tfckpt._storage.io.files import File
 from tfckpt._storage.io.model_folder import CONFIG_MEMBER, DESCRIPTIONS, WEIGHTS_MEMBER, is_in_keras_folder
+from tfckpt._storage.io.sniff import kind_of
 from tfckpt._storage.tensors.data import Data, Forwarded
 from tfckpt._storage.tensors.regions import Region, whole
 from tfckpt.errors import CorruptError
@@ -40,6 +43,17 @@ def weights_member(archive: File) -> Member:
         raise OtherFrameworkError(_PICKLED, file=archive)
     with archive.open() as reader:
         return Member(WEIGHTS_MEMBER, span_of(reader, found))
+
+
+def hdf5_files(contents: Contents) -> Sequence[File]:
+    """Those that a Keras file's tensors were read from."""
+    origin = contents.origin
+    assert origin is not None
+    if contents.format == "keras_zip":
+        return [weights_member(origin)]
+    if kind_of(origin) == "manifest":
+        return manifest.listed_shards(origin, manifest.read_manifest(origin)[1])
+    return [origin]
 
 
 def read_h5(origin: File, shards: Sequence[File] = ()) -> Opened:

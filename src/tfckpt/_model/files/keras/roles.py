@@ -43,6 +43,9 @@ class KerasBindings(UserDict[str, Binding]):
         """`recorded` has the `name` attribute of each HDF5 group."""
         self._tensors, self._recorded, self._source = tensors, recorded, source
 
+    def with_source(self, source: KerasSource) -> KerasBindings:
+        return KerasBindings(self._tensors, self._recorded, source)
+
     @cached_property
     def data(self) -> dict[str, Binding]:  # type: ignore[override]
         tensors, source = self._tensors, self._source

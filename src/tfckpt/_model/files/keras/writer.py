@@ -6,36 +6,33 @@ and attributes are copied, and its datasets are made anew. An edited config repl
 
 from __future__ import annotations
 
-import re
 import shutil
 import tempfile
 import warnings
 import zipfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import IO, Any, TypeGuard
+from dataclasses import replace
+from functools import partial
+from typing import IO, Any
 
 from tfckpt import _names
-from tfckpt._lazy import np
 from tfckpt._model.checkpoint import Contents
 from tfckpt._model.files.keras import hdf5
 from tfckpt._model.files.keras.config import STATE_GROUP
+from tfckpt._model.files.keras.datasets import OTHERWISE, check_dtypes, is_copied, write_hdf5, write_list, wrong_dtype
+from tfckpt._model.files.keras.joined.source import JoinedSource
+from tfckpt._model.files.keras.joined.writer import write_joined
 from tfckpt._model.files.keras.names import is_positional
-from tfckpt._model.files.keras.reader import weights_member
+from tfckpt._model.files.keras.reader import hdf5_files
 from tfckpt._model.files.keras.roles import KerasBindings
 from tfckpt._readers.keras.source import LAYERS_GROUP, Edits, KerasSource, SavedConfig
-from tfckpt._storage.formats import manifest
 from tfckpt._storage.io.archives.zip import members, span_of
 from tfckpt._storage.io.files import File
 from tfckpt._storage.io.model_folder import CONFIG_MEMBER, WEIGHTS_MEMBER, is_in_keras_folder, keras_folder_members
-from tfckpt._storage.io.sniff import kind_of
 from tfckpt._storage.io.staging import staged_file
-from tfckpt._storage.tensors.batches import in_turn
-from tfckpt._storage.tensors.data import Data, as_bytes
+from tfckpt._storage.tensors.data import Data
 from tfckpt.errors import UnsupportedError, UsageError
 
-_OTHERWISE = "write .safetensors or .npz instead"
-#: HDF5 cannot keep more than 64 KiB in an attribute, so Keras cuts a long list into NAME0, NAME1 and so on.
-_ATTRIBUTE_BYTES = 64_000
 _ASSETS = "assets/"
 
 
@@ -97,22 +94,10 @@ def _write_lists(root: Any, saved: SavedConfig, has_state: bool) -> None:
             stored = root.attrs.get_id(name).dtype
             root.attrs.create(name, text, dtype=stored if stored.kind == "O" else hdf5.library().string_dtype("ascii"))
     assert saved.groups is not None
-    _write_list(root[LAYERS_GROUP], "layer_names", list(saved.groups))
+    write_list(root[LAYERS_GROUP], "layer_names", list(saved.groups))
     lists = {f"{LAYERS_GROUP}/{layer}": paths for layer, paths in saved.groups.items()}
     for group, paths in (lists | ({STATE_GROUP: saved.state} if has_state else {})).items():
-        _write_list(root[_names.encode(group)], "weight_names", [path.removeprefix(f"{group}/") for path in paths])
-
-
-def _write_list(group: Any, attribute: str, names: list[str]) -> None:
-    for name in [name for name in group.attrs if re.fullmatch(rf"{attribute}\d*", name)]:
-        del group.attrs[name]
-    values = np.array([_names.encode(name) for name in names], "S")
-    step = max(1, _ATTRIBUTE_BYTES // values.itemsize)
-    if len(values) <= step:
-        group.attrs[attribute] = values
-        return
-    for number, start in enumerate(range(0, len(values), step)):
-        group.attrs[f"{attribute}{number}"] = values[start : start + step]
+        write_list(root[_names.encode(group)], "weight_names", [path.removeprefix(f"{group}/") for path in paths])
 
 
 def _files_read(contents: Contents, target: File) -> Sequence[File]:
@@ -125,11 +110,7 @@ def _files_read(contents: Contents, target: File) -> Sequence[File]:
             "For a whole model, run `tfckpt export MODEL -o NEW.keras`, and make any edits to that",
             file=target,
         )
-    if contents.format == "keras_zip":
-        return [weights_member(origin)]
-    if kind_of(origin) == "manifest":
-        return manifest.listed_shards(origin, manifest.read_manifest(origin)[1])
-    return [origin]
+    return hdf5_files(contents)
 
 
 def _has_members(contents: Contents) -> bool:
@@ -152,16 +133,11 @@ def _check_ending(contents: Contents, target: File, positional: bool) -> None:
         raise UsageError(f"{cause} {' or '.join(endings)}", file=target)
 
 
-def _is_copied(tensor: Data) -> TypeGuard[hdf5.Dataset]:
-    """Text and records that an author keeps in the file. They stay in their own HDF5 types."""
-    return isinstance(tensor, hdf5.Dataset) and tensor.dtype.kind in ("string", "opaque")
-
-
 def _check_tensors(data: Mapping[str, Data], stored: hdf5.H5Listing, target: File, source: KerasSource | None) -> None:
     """Both go by the paths of the file that is being written."""
 
     def refuse(key: str, cause: str) -> UnsupportedError:
-        return UnsupportedError(f"{cause}; {_OTHERWISE}", file=target, tensor=key)
+        return UnsupportedError(f"{cause}; {OTHERWISE}", file=target, tensor=key)
 
     if new := data.keys() - stored.data.keys():
         raise refuse(min(new), "has no place in the Keras file that was read")
@@ -172,18 +148,17 @@ def _check_tensors(data: Mapping[str, Data], stored: hdf5.H5Listing, target: Fil
             raise refuse(min(absent - state or absent), "is needed by Keras: only the whole optimizer can be dropped")
     has_bfloat16 = any(tensor.dtype.name == "bfloat16" for tensor in data.values())
     takes_bfloat16 = has_bfloat16 and is_positional(data) and not (source and source.saved.version.startswith("2."))
-    for key, tensor in (item for item in data.items() if not _is_copied(item[1])):
-        dtype = tensor.dtype
-        usable = (dtype.in_numpy and dtype.kind != "opaque") or (dtype.name == "bfloat16" and takes_bfloat16)
-        if not usable or (dtype.kind == "string") != (stored.data[key].dtype.kind == "string"):
-            raise refuse(key, f"is {dtype.name}, which Keras cannot load from this file")
+    check_dtypes(data, target, takes_bfloat16)
+    for key, tensor in data.items():
+        if not is_copied(tensor) and (tensor.dtype.kind == "string") != (stored.data[key].dtype.kind == "string"):
+            raise wrong_dtype(key, tensor, target)
 
 
 def _keeps_config(contents: Contents, reshaped: list[str], target: File, zipped: bool) -> bool:
     """For a file that had a config. An .h5 file can do without one that no longer fits, if the user left it out."""
     source = contents.source_as(KerasSource)
     if source and source.outdated and (zipped or not reshaped):
-        raise UnsupportedError(f"cannot be written. {source.outdated}, or {_OTHERWISE}", file=target)
+        raise UnsupportedError(f"cannot be written. {source.outdated}, or {OTHERWISE}", file=target)
     if not reshaped or (source and source.edited and not source.outdated):
         return True
     if zipped or source:
@@ -192,42 +167,6 @@ def _keeps_config(contents: Contents, reshaped: list[str], target: File, zipped:
         raise UnsupportedError(cause, file=target, tensor=reshaped[0])
     warnings.warn(f"{target} gets the weights alone, as --no-graph asks", stacklevel=4)
     return False
-
-
-def _reserve(root: Any, key: str, tensor: Data) -> int | None:
-    """Make the dataset, and say where its bytes go. None means that nothing is left to write."""
-    h5py = hdf5.library()
-    if _is_copied(tensor):
-        with hdf5.opened(tensor.file, tensor.name) as old:
-            root.copy(old[_names.encode(tensor.name)], root, _names.encode(key))
-        return None
-    if tensor.dtype.kind == "string":
-        values = tensor.load()
-        if any(b"\0" in item for item in values.flat):
-            raise UnsupportedError(f"holds NUL, which HDF5 strings cannot; {_OTHERWISE}", tensor=key)
-        root.create_dataset(_names.encode(key), data=values, dtype=h5py.string_dtype("ascii"))
-        return None
-    settings = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
-    settings.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
-    dtype = tensor.dtype.numpy if tensor.dtype.in_numpy else "V2"
-    dataset = root.create_dataset(_names.encode(key), tensor.shape, dtype, dcpl=settings)
-    if not tensor.dtype.in_numpy:
-        dataset.attrs["dtype"] = "bfloat16"
-    if not tensor.shape:  # h5py ignores the settings for a scalar
-        dataset[()] = tensor.load().view(dtype)
-        return None
-    return int(dataset.id.get_offset()) if tensor.size else None
-
-
-def _write_hdf5(out: IO[bytes], data: Mapping[str, Data], template: _Template) -> None:
-    keys = sorted(data, key=lambda key: data[key].position)
-    with hdf5.library().File(out, "w") as root:
-        template.copy_groups(root, data)
-        offsets = {key: offset for key in keys if (offset := _reserve(root, key, data[key])) is not None}
-    for offset, tensor in zip(offsets.values(), in_turn(data[key] for key in offsets), strict=True):
-        out.seek(offset)
-        for chunk in tensor.chunks():
-            out.write(as_bytes(chunk))
 
 
 def _members_of(contents: Contents) -> Iterator[tuple[zipfile.ZipInfo, Iterator[bytes | bytearray]]]:
@@ -255,7 +194,7 @@ def _write_archive(out: IO[bytes], data: Mapping[str, Data], template: _Template
             with archive.open(entry, "w", force_zip64=True) as stream:
                 if name == WEIGHTS_MEMBER:
                     with tempfile.TemporaryFile() as weights:  # HDF5 seeks as it writes, and a zip member cannot
-                        _write_hdf5(weights, data, template)
+                        write_hdf5(weights, data, partial(template.copy_groups, paths=data))
                         weights.seek(0)
                         shutil.copyfileobj(weights, stream)
                 elif name == CONFIG_MEMBER and template.edited:
@@ -265,6 +204,19 @@ def _write_archive(out: IO[bytes], data: Mapping[str, Data], template: _Template
 
 
 def write_keras(contents: Contents, target: File, overwrite: bool) -> None:
+    if (joined := contents.source_as(JoinedSource)) and _wants_whole(contents, joined, target):
+        write_joined(contents, joined, target, overwrite)
+    else:
+        _write_like_original(replace(contents, source=None) if joined else contents, target, overwrite)
+
+
+def _wants_whole(contents: Contents, source: JoinedSource, target: File) -> bool:
+    """Weights stay a file of weights for as long as the config that was found beside them is still theirs."""
+    is_like_original = contents.format == "keras_h5" and target.name.lower().endswith((".h5", ".hdf5"))
+    return source.is_named or source.is_changed or not is_like_original
+
+
+def _write_like_original(contents: Contents, target: File, overwrite: bool) -> None:
     source = contents.source_as(KerasSource)
     template = _Template(_files_read(contents, target), source)
     stored = template.listing()
@@ -279,4 +231,4 @@ def write_keras(contents: Contents, target: File, overwrite: bool) -> None:
         if zipped:
             _write_archive(out, data, template, contents)
         else:
-            _write_hdf5(out, data, template)
+            write_hdf5(out, data, partial(template.copy_groups, paths=data))

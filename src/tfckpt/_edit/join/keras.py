@@ -1,0 +1,78 @@
+"""Joining weights with a Keras config, or with a whole Keras model whose own values are left aside."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tfckpt._edit.join.blank import blank_model
+from tfckpt._edit.join.proof import proved_pairs, refusal
+from tfckpt._edit.pairing.items import items_of
+from tfckpt._model.checkpoint import Contents
+from tfckpt._model.files.formats import FORMATS, format_of
+from tfckpt._model.files.keras.joined.beside import config_for
+from tfckpt._model.files.keras.joined.config_file import is_json
+from tfckpt._model.files.keras.joined.exact import join_exactly
+from tfckpt._model.files.keras.joined.release import of_weights, with_release
+from tfckpt._model.files.keras.joined.source import JoinedSource, WrongConfigError, joined
+from tfckpt._model.files.locate import locate
+from tfckpt._model.files.read import read_found, with_config_beside
+from tfckpt._readers.keras.source import KerasSource, SavedConfig
+from tfckpt._storage.formats.directory import MANIFEST_ENDINGS
+from tfckpt._storage.io.files import File
+from tfckpt.errors import Error, NotFoundError, UnsupportedError, UsageError
+
+
+def join_config(weights: Contents, config: str, version: str, title: str) -> Contents:
+    """For a config that is in no file. `title` names it in errors. Raises `EditError` unless all pairs are proved."""
+    if weights.origin is None:
+        raise UsageError(f"tensors that are only in memory cannot be joined with {title}; save them first")
+    return _join_saved(weights, SavedConfig(config, version), weights.origin, title)
+
+
+def join_file(weights: Contents, place: File) -> Contents:
+    """`place` is what the user gave as the graph, and is none of TensorFlow's."""
+    if place.is_file() and is_json(place) and not format_of(place) and not place.name.endswith(MANIFEST_ENDINGS):
+        return _join_saved(weights, config_for(weights, place), place, str(place))
+    model = with_config_beside(read_found(locate(place)))
+    source = model.source_as(KerasSource)
+    if source is None or source.saved.version.startswith("tfjs-layers"):
+        raise _no_graph(model)
+    saved = source.saved._replace(training=None, state=())
+    result = _join_saved(weights, saved, source.file, str(place), model if source.follows_edits else None)
+    return replace(result, files=(*result.files, *model.files))
+
+
+def _no_graph(model: Contents) -> Error:
+    format = FORMATS[model.format]
+    if model.source:
+        cause = f"is a {format.title} file, whose graph takes no other weights"
+        return UnsupportedError(f"{cause}; `tfckpt export` it to a .keras file, and use that", file=model.origin)
+    advice = "Give --graph a Keras JSON file, a whole Keras model, a SavedModel, a .meta, a .pbtxt or a .pb"
+    return NotFoundError(f"has no graph: {model.why_no_graph or format.why_no_graph}.\n{advice}", file=model.origin)
+
+
+def _join_saved(
+    weights: Contents, saved: SavedConfig, file: File, title: str, model: Contents | None = None
+) -> Contents:
+    """`model` has the shapes that the config wants, if it came with weights of its own."""
+    written = of_weights(weights)
+
+    def join(saved: SavedConfig) -> Contents:
+        try:
+            return join_exactly(weights, written.groups, saved, file)
+        except WrongConfigError:
+            return _by_pairs(weights, saved, file, title, model)
+
+    try:
+        return with_release(saved, written, join)
+    except WrongConfigError as error:
+        raise refusal(weights, title, [f"That is because {error}"]) from None
+
+
+def _by_pairs(weights: Contents, saved: SavedConfig, file: File, title: str, model: Contents | None) -> Contents:
+    model = model or blank_model(saved, file, {tensor.shape for tensor in weights.data.values()})
+    source = model.source_as(KerasSource)
+    assert source is not None
+    pairs = proved_pairs(weights, model, items_of(model), title)
+    places = {pairs[key]: source.place(key) for key in source.read(model.data).all_keys() if key in pairs}
+    return joined(weights, JoinedSource.of(file, saved._replace(groups=source.saved.groups), places))

@@ -1,0 +1,1 @@
+"""Weights from one file, and a Keras config from another."""
