@@ -1,6 +1,6 @@
 """Compare Keras's op layers, and the layers where dtypes or masks matter, with each export of them.
 
-    python scripts/sweep_keras_functions.py RELEASE [PATTERN] [--to onnx,torch,keras]
+    python scripts/sweep_keras_functions.py RELEASE [PATTERN] [--kinds PATTERN] [--to onnx,torch,keras]
 
 RELEASE is 2 for tf-keras, or 3. Each expression that matches PATTERN is tried on floats, extreme values, integers,
 booleans and masked sequences, wherever Keras itself takes them. A line is printed for each refusal or difference.
@@ -17,6 +17,7 @@ TESTS = Path(__file__).resolve().parent.parent / "tests"
 sys.path[:0] = [str(TESTS), str(TESTS / "oracle")]
 
 import keras_functions  # noqa: E402
+from keras_calls import CALLS, NOT_FOR_KERAS_3, each  # noqa: E402
 
 import tfckpt  # noqa: E402
 from keras_models import disagreements, run_export  # noqa: E402
@@ -38,10 +39,6 @@ _BINARY = "add subtract multiply divide mod maximum minimum divide_no_nan equal 
 _BINARY += " greater_equal logical_and logical_or"
 _REDUCTIONS = "sum mean prod max min any all std logsumexp"
 _INVERSES = "sin cos tan sinh cosh tanh"
-
-
-def each(template, names):
-    return [template.format(name) for name in names.split()]
 
 
 OPERATORS = [
@@ -150,12 +147,15 @@ def _is_left_out(case):
     return any(all(map(re.search, patterns, case)) for patterns in LEFT_OUT)
 
 
-def cases(release, pattern):
+def cases(release, pattern, wanted):
     found = []
-    for expression in filter(re.compile(pattern).search, [*OPERATORS, *(TENSORFLOW, KERAS)[release - 2], *LAYERS]):
+    functions = [*(TENSORFLOW, KERAS)[release - 2], *CALLS[release], *NOT_FOR_KERAS_3 * (release == 2)]
+    for expression in filter(re.compile(pattern).search, [*OPERATORS, *functions, *LAYERS]):
         is_binary = re.search(r"\by\b", expression)
         kinds = [*(f"{kind} {kind}" for kind in KINDS), *MIXED] if is_binary else KINDS
-        found += [(expression, own) for own in kinds if not _is_left_out((expression, own))]
+        found += [
+            (expression, own) for own in kinds if re.fullmatch(wanted, own) and not _is_left_out((expression, own))
+        ]
     return keras_functions.runs(release, sorted(found, key=lambda case: case[1]))
 
 
@@ -193,10 +193,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("release", type=int, choices=(2, 3))
     parser.add_argument("pattern", nargs="?", default="")
+    parser.add_argument("--kinds", default=".*", help="a pattern for the kinds of the inputs")
     parser.add_argument("--to", default="onnx,torch,keras")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
-    found, differs = cases(options.release, options.pattern), False
+    found, differs = cases(options.release, options.pattern, options.kinds), False
     for start in range(0, len(found), BATCH):
         for line in failures(options.release, found[start : start + BATCH], options.to.split(",")):
             print(line, flush=True)

@@ -1,6 +1,7 @@
 """Op layers, and the layers where dtypes or masks matter, on inputs of every kind.
 
 A case is an expression, and the kinds of its inputs `x` and `y`. Both have the shape [3, 4, 3].
+`image(x)` makes pictures of one, and `w(*shape)` is a constant.
 """
 
 import os
@@ -32,10 +33,20 @@ def _input(k, kind):
     return k.fed(values)
 
 
+def _kernel(*shape):
+    return np.random.RandomState(len(shape)).uniform(-1, 1, shape).astype("float32")
+
+
+def _image(x):
+    """With the shape [3, 4, 4, 3]."""
+    return x[:, :, None] - x[:, None, ::-1, ::-1]
+
+
 def _scope(k):
     import tensorflow as tf
 
-    return {"k": k, "np": np, "tf": tf, "ops": getattr(k.keras, "ops", None)}
+    modules = {"k": k, "np": np, "tf": tf, "v1": tf.compat.v1, "ops": getattr(k.keras, "ops", None)}
+    return {**modules, "w": _kernel, "image": _image}
 
 
 def _output(k, expression, kinds, shared):

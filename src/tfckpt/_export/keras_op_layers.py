@@ -10,7 +10,7 @@ from tfckpt._export.keras.conversion import Conversion
 from tfckpt._export.keras_graph.waiting import let_wait
 from tfckpt._export.keras_graph.write import model_from_graph
 from tfckpt._export.keras_traces import numbered
-from tfckpt._graph.graph import Graph, Node, Value
+from tfckpt._graph.graph import Graph, Node, Value, rank_of
 from tfckpt._graph.ops import Trait, has, kernels
 from tfckpt._graph.passes.fold import simplified
 from tfckpt._graph.passes.prune import prune
@@ -26,41 +26,54 @@ from tfckpt.errors import Error
 def by_graph(to: Conversion, call: LayerCall) -> list[KerasTensor]:
     """The outputs of the call."""
     outputs = values_in(call.outputs)
-    inputs = _inputs_of(call)
+    inputs = _inputs_of(to, call)
     if any(value.dtype is None or value.shape is None for value in inputs):
         raise NotExportedError("needs the dtype and the number of axes of its input, which the file does not tell")
     arguments = [to.argument(value) for value in inputs]
+    if not all(isinstance(argument, KerasTensor) for argument in arguments):
+        raise NotExportedError("is given a constant that another layer worked out")
     new = _written(to, prune(outputs[0].node.graph, outputs, inputs), call.layer.name)
     new.config["name"], new.is_original = call.layer.name, True
     return new(alone(arguments)).outputs(len(outputs))
 
 
-def _inputs_of(call: LayerCall) -> list[Value]:
+def _inputs_of(to: Conversion, call: LayerCall) -> list[Value]:
     """The tensors that the layer reads. Keras takes no size from a tensor, so the ops that work one out come along."""
-    given = values_in([call.args, call.kwargs])
-    sizes = _sizes_behind(given)
+    given = _before_complex(values_in([call.args, call.kwargs]))
+    sizes = _sizes_behind(to, given)
     measured = [value for node in sizes if node.op in kernels.ABOUT_SHAPES for value in node.inputs]
     return list(dict.fromkeys(value for value in (*given, *measured) if value.node not in sizes))
 
 
-def _sizes_behind(values: Sequence[Value]) -> dict[Node, None]:
+def _before_complex(values: Sequence[Value]) -> list[Value]:
+    """Keras has no complex tensors either, so their ops come along too."""
+
+    def sources(value: Value) -> Sequence[Value]:
+        owner: KerasLayer = value.node.origin
+        return value.node.inputs if value.kind == "complex" and owner.has(Is.OP) else ()
+
+    return [value for value in sources_first(values, sources) if not sources(value)]
+
+
+def _sizes_behind(to: Conversion, values: Sequence[Value]) -> dict[Node, None]:
     """The nodes of op layers that give these values from constants and shapes alone, in order."""
 
     def sources(node: Node) -> list[Node]:
-        return node.sources if _may_be_size(node) and node.op not in kernels.ABOUT_SHAPES else []
+        return node.sources if _may_be_size(to, node) and node.op not in kernels.ABOUT_SHAPES else []
 
     sizes: dict[Node, None] = {}
     for node in sources_first([value.node for value in values], sources):
-        if _may_be_size(node) and all(source in sizes for source in sources(node)):
+        if _may_be_size(to, node) and all(source in sizes for source in sources(node)):
             sizes[node] = None
     wanted = sources_first([value.node for value in values if value.node in sizes], sources)
     return dict.fromkeys(wanted)
 
 
-def _may_be_size(node: Node) -> bool:
-    is_small = all(value.shape is not None and len(value.shape) <= 2 for value in node.outputs)
+def _may_be_size(to: Conversion, node: Node) -> bool:
     owner: KerasLayer = node.origin
-    return owner.has(Is.OP) and is_small and not has(node, Trait.RANDOM)
+    if not owner.has(Is.OP) or has(node, Trait.RANDOM):
+        return False
+    return all(rank_of(value) in (0, 1, 2) or to.constant(value) is not None for value in node.outputs)
 
 
 def _written(to: Conversion, graph: Graph, name: str) -> NewLayer:
@@ -71,8 +84,10 @@ def _written(to: Conversion, graph: Graph, name: str) -> NewLayer:
         raise NotExportedError(_reason(error)) from None
     for note in made.notes:
         to.note(f"In {name!r}: {note}")
+    if len(outputs) == 1 and (only := _only_layer(made.model)):
+        return only
     let_wait(made.model)
-    return _only_layer(made.model) or made.model
+    return made.model
 
 
 def _reason(error: Error) -> str:
@@ -86,8 +101,9 @@ def _reason(error: Error) -> str:
 
 def _only_layer(model: NewLayer) -> NewLayer | None:
     """A convolution or a pooling needs no model around it."""
-    entries, layers = model.config["layers"], list(model.inner.values())
-    if len(entries) != 2 or len(layers) != 2 or len(calls := Entry(entries[1]).calls) != 1:
+    entries, layers = list(map(Entry, model.config["layers"])), list(model.inner.values())
+    if len(entries) != len(layers) or len(layers) < 2 or any(layer.kind != "Identity" for layer in layers[2:]):
         return None
-    (call,) = calls
-    return layers[1] if not call["kwargs"] and not isinstance(call["args"][0], list) else None
+    calls = [call for entry in entries for call in entry.calls]
+    is_chain = len(calls) == len(layers) - 1 and not any(isinstance(call["args"][0], list) for call in calls)
+    return layers[1] if is_chain and not any(call["kwargs"] for call in calls) else None

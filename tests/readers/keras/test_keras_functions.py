@@ -1,6 +1,7 @@
-"""A quick part of scripts/sweep_keras_functions.py: the cases in which an export once differed from Keras."""
+"""A quick part of scripts/sweep_keras_functions.py: each function on floats, and the cases that once differed."""
 
 import pytest
+from keras_calls import CALLS, NOT_FOR_KERAS_3
 
 import tfckpt
 from keras_models import disagreements, run_export
@@ -74,9 +75,13 @@ CASES = {
 }
 
 
+def _on_floats(calls):
+    return [(call, "float32 float32") for call in calls]
+
+
 @pytest.fixture(scope="module", params=CASES)
 def model(request, tf2, tmp_path_factory):
-    cases = CASES[request.param]
+    cases = CASES[request.param] + _on_floats(CALLS[request.param])
     return cases, *tf2("keras_functions.write", request.param, cases, tmp_path_factory.mktemp("functions"))
 
 
@@ -92,6 +97,15 @@ def test_keras_3_computes_what_keras_did(model, tf2, tmp_path):
     tfckpt.export(path, tmp_path / "new.keras")
     actual = tf2("keras_upgraded.use", tmp_path / "new.keras", feeds, train=False)["outputs"]
     assert disagreements(cases, actual, expected) == []
+
+
+def test_what_keras_3_lacks_is_refused_by_name_and_still_goes_to_onnx(tf2, need, tmp_path):
+    need("onnxruntime")
+    cases = _on_floats(NOT_FOR_KERAS_3)
+    path, feeds, expected = tf2("keras_functions.write", 2, cases, tmp_path)
+    assert disagreements(cases, run_export(path, "onnx", feeds, tmp_path), expected) == []
+    with pytest.raises(tfckpt.UnsupportedError, match=r"'tf.linalg.det\w*' has ops that .*: MatrixDeterminant"):
+        tfckpt.export(path, tmp_path / "new.keras")
 
 
 def test_integers_are_resized_as_floats_on_another_backend(tf2, keras_on_torch, tmp_path):

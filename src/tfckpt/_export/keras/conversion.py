@@ -9,11 +9,12 @@ from typing import Any, TypeAlias
 
 from tfckpt._export.keras import calls as new_calls
 from tfckpt._export.keras.calls import KerasTensor, NewLayer, NotExportedError
-from tfckpt._export.keras.implicit_arguments import MaskPlan, obeyed_mask
+from tfckpt._export.keras.implicit_arguments import MaskPlan, obeyed_mask, op_layer_nodes
 from tfckpt._export.keras.ops.table import lower
 from tfckpt._graph.evaluator import Evaluator
 from tfckpt._graph.graph import OPAQUE, Node, Value, needed
 from tfckpt._graph.ops import Trait, has
+from tfckpt._graph.passes.dropout import RATE
 from tfckpt._lazy import Array
 from tfckpt._readers.keras.builder import LayerCall, values_in
 from tfckpt._readers.keras.catalog import FunctionT, Is, class_names
@@ -25,6 +26,8 @@ from tfckpt._storage.tensors.data import Data
 #: the layer's ops written as operations. The key is a class, a trait of its record, or one of the two below.
 CONVERSIONS: dict[object, Callable[..., Any]] = {}
 OWN_CODE, ANY_OTHER = "<own>", "<other>"
+#: A table of floats with more elements belongs in the weights file, and not in the config.
+_MOST_IN_CONFIG = 4096
 Wire: TypeAlias = Callable[[dict[str, Any], Any, Any], NewLayer]
 #: Gives the outputs of a call, by writing its ops as any graph is written.
 ByGraph: TypeAlias = "Callable[[Conversion, LayerCall], list[KerasTensor]]"
@@ -45,11 +48,11 @@ class Conversion:
     data: Mapping[str, Data]
     evaluator: Evaluator
     plan: MaskPlan
+    #: For an op layer or a Lambda, if `ops` cannot write it.
+    by_graph: ByGraph
     modes: Mapping[LayerCall, bool] = field(default_factory=dict)
     #: Makes a Functional model from its options, its inputs and its outputs.
     wire: Wire = new_calls.functional
-    #: For an op layer or a Lambda, if `ops` cannot write it.
-    by_graph: ByGraph | None = None
     #: For a layer that a SavedModel has traced. With this, the author's code is never asked for.
     tracing: ByGraph | None = None
     #: The names of the layers that it was used for.
@@ -175,21 +178,29 @@ class Conversion:
 
     def _write_ops(self, call: LayerCall) -> None:
         """A failure is left to whatever needs the outputs."""
+        nodes = op_layer_nodes(call)
+        if any(node.op.startswith(OPAQUE) for node in nodes):
+            return
+        prefers_graph = any(map(_needs_a_layer, nodes))
+        if prefers_graph and self._write_by_graph(call):
+            return
         try:
             self.arguments(call.outputs)
         except NotExportedError:
-            is_translated = not any(value.node.op.startswith(OPAQUE) for value in values_in(call.outputs))
-            if self.by_graph and call.layer.has(Is.OP) and is_translated:
-                self._write_by_graph(self.by_graph, call)
+            if nodes and not prefers_graph:
+                self._write_by_graph(call)
         else:
             self._name_outputs(call)
 
-    def _write_by_graph(self, by_graph: ByGraph, call: LayerCall) -> None:
+    def _write_by_graph(self, call: LayerCall) -> bool:
+        """Whether it could be."""
         try:
-            self._record(call, by_graph(self, call))
+            self._record(call, self.by_graph(self, call))
         except NotExportedError as error:
             if error.culprit is None:
                 self.unwritten[call.layer] = str(error)
+            return False
+        return True
 
     def _name_outputs(self, call: LayerCall) -> None:
         """The last operation gets the layer's name. A Lambda ends in a layer, so that `get_layer` still finds it."""
@@ -271,6 +282,12 @@ class Conversion:
             self.note(f"{old.name!r} was a Sequential model, and is now a Functional one.")
         # Keras 2 saves a single input or output in a list, and takes or gives it without one.
         return self.wire(config, new_calls.alone(inputs), new_calls.alone(outputs))
+
+
+def _needs_a_layer(node: Node) -> bool:
+    """An operation holds no weights, and does not know about training."""
+    is_table = node.op == "Const" and node.outputs[0].kind == "float" and node.attrs["value"].size > _MOST_IN_CONFIG
+    return is_table or bool(node.attrs.get(RATE))
 
 
 def _agree(actual: Any, stated: Any) -> bool:

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from tfckpt._graph.graph import Value
-from tfckpt._graph.ops import source_of
+from tfckpt._graph.graph import Node, Value, needed
+from tfckpt._graph.ops import Trait, has, source_of
 from tfckpt._readers.keras.builder import LayerCall, values_in
 from tfckpt._readers.keras.catalog import Is, Masks
 from tfckpt._readers.keras.layers.recurrent import zeroes_wrong_steps
@@ -142,6 +142,18 @@ def has_modes(layer: KerasLayer) -> bool:
     return dropping or any(part.has(Is.RANDOM, Is.MODAL) for part in parts)
 
 
+def op_layer_nodes(call: LayerCall) -> set[Node]:
+    """The nodes of a call of an op layer or a Lambda. Any other layer has none."""
+    if not call.layer.has(Is.OP):
+        return set()
+    return needed(values_in(call.outputs), set(values_in([call.args, call.kwargs])))
+
+
+def _draws(call: LayerCall) -> bool:
+    """Keras draws random numbers only in a layer that is called with training=True."""
+    return any(has(node, Trait.RANDOM) for node in op_layer_nodes(call))
+
+
 def _stated(call: LayerCall, inference: bool) -> bool | None:
     if call.by_batch:
         return True
@@ -156,6 +168,7 @@ def fixed_modes(model: LayerCall, inference: bool, note: Callable[[str], None]) 
         calls += [inner for inner in wrapped if has_modes(inner.layer)]
     modes = {call: mode for call in calls if (mode := _stated(call, inference)) is not None}
     forced = next((call.layer.name for call, mode in modes.items() if mode), None)
+    forced = forced or next((call.layer.name for call in model.leaves() if _draws(call)), None)
     if forced is None or len(modes) == len(calls):
         return modes
     note(

@@ -25,7 +25,7 @@ from tfckpt._storage.tensors.dtypes import INT32
 #: The slope of `hard_sigmoid` was 1/5 and is now 1/6, so its input has to grow by this much.
 STEEPER = 1.2
 #: Operations that Keras 3 saves in a form that not every release loads. They are written anew from their ops.
-_UNPORTABLE = ("ConvertToTensor", "Erfc", "Flip", "Logsumexp", "OneHot", "OnesLike", "Slice", "ZerosLike")
+_UNPORTABLE = ("ConvertToTensor", "Erfc", "Flip", "Logsumexp", "OneHot", "OnesLike", "RMSNorm", "Slice", "ZerosLike")
 #: What TextVectorization can do by itself. Any other name is a function of the author's own.
 _TEXT_STEPS = {
     "standardize": ("lower_and_strip_punctuation", "lower", "strip_punctuation"),

@@ -20,11 +20,12 @@ ACTIVATION_OPERATIONS = ("Relu", "Relu6", "Elu", "Selu", "Sigmoid", "Softplus", 
 WITH_SEVERAL_OUTPUTS = ("Split", "TopK", "Unstack", "Moments", "Meshgrid")
 #: The classes of each module in keras.src.ops but `numpy`.
 _CLASSES = {
-    "core": "Cast ConvertToTensor ScatterUpdate Slice SliceUpdate StopGradient Unstack",
+    "core": "Cast ConvertToTensor SaturateCast ScatterUpdate Slice SliceUpdate StopGradient Unstack",
     "math": "Erf Erfc Erfinv ExtractSequences InTopK IRFFT ISTFT Logsumexp RFFT Rsqrt SegmentMax SegmentSum STFT TopK",
     "nn": " ".join(ACTIVATION_OPERATIONS) + " AveragePool BatchNorm Conv ConvTranspose DepthwiseConv Gelu HardSigmoid "
     "HardSilu LeakyRelu LogSigmoid MaxPool Moments MultiHot Normalize OneHot SeparableConv Silu "
-    "Celu Glu HardShrink HardTanh SoftShrink SparsePlus TanhShrink",
+    "Celu Glu HardShrink HardTanh SoftShrink SparsePlus TanhShrink "
+    "DepthToSpace LayerNorm RMSNorm SpaceToDepth SparseSigmoid Squareplus",
     "linalg": "Cholesky Det Inv Norm Solve SolveTriangular",
     "image": "ExtractPatches HSVToRGB MapCoordinates Resize RGBToGrayscale RGBToHSV",
 }

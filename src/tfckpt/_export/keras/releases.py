@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from tfckpt._readers.keras.entries import Entry, dicts_in
+from tfckpt._readers.keras.model import flatten
 
 OLDEST = 4
 #: The name under which every release finds a class.
@@ -86,7 +87,7 @@ def _needs_of(kind: str, config: Mapping[str, Any]) -> Iterator[tuple[int, str]]
             yield _FIRST_RELEASE[item], f"the activation {item}"
         if name.endswith("activation") and Entry.of(item):
             yield 9, f"a layer as the {name} of {kind}"
-    if kind.endswith("Transpose") and 0 in (config.get("output_padding") or ()):
+    if kind.endswith("Transpose") and 0 in flatten(config.get("output_padding")):
         yield 12, f"an output_padding of 0 in {kind}"
     if kind == "MultiHeadAttention" and config.get("output_shape"):
         yield 7, f"the option output_shape of {kind}"

@@ -54,7 +54,7 @@ def upgrade(
     assert source is not None
     infer_shapes(network.graph)
     evaluator, plan = evaluator_of(contents.data), MaskPlan(network.trace)
-    to = Conversion(contents.data, evaluator, plan, wire=wire, by_graph=by_graph, tracing=tracing)
+    to = Conversion(contents.data, evaluator, plan, by_graph, wire=wire, tracing=tracing)
     for node in network.graph.nodes.values():
         if node.attrs.get("_ambiguous"):
             to.refused[node.origin.name] = node.attrs["_reason"]

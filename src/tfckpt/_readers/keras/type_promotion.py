@@ -11,7 +11,7 @@ from typing import Any
 
 from tfckpt._graph.graph import Value
 from tfckpt._lazy import np
-from tfckpt._readers.keras.builder import LayerBuilder, NotTranslatedError
+from tfckpt._readers.keras.builder import LayerBuilder, NotTranslatedError, dtype_named
 from tfckpt._readers.keras.model import flatten
 from tfckpt._storage.tensors.dtypes import BOOL, BY_NAME, FLOAT32, FLOAT64, INT32, DType
 
@@ -25,6 +25,26 @@ def tensor(build: LayerBuilder, item: Any, dtype: DType | None = None) -> Value:
     if not any(isinstance(leaf, Value) for leaf in flatten(item)):
         return build.constant(item, dtype)
     return build.op("Pack", [tensor(build, part, dtype or _common(build, item)) for part in item])
+
+
+def known_dtype(stated: Any) -> DType:
+    if (dtype := dtype_named(stated)) is None:
+        raise NotTranslatedError(f"names the unknown dtype {stated!r}")
+    return dtype
+
+
+def in_dtype(build: LayerBuilder, item: Any, stated: Any) -> Value:
+    """As `tensor`, with a dtype as a function is given it, or None."""
+    return tensor(build, item, known_dtype(stated) if stated else None)
+
+
+def sizes_in(build: LayerBuilder, stated: Any) -> Value:
+    """An argument that holds sizes or positions. One number stands for a list of one."""
+    return tensor(build, [stated] if isinstance(stated, int) else stated, INT32)
+
+
+def part_of_complex(build: LayerBuilder, op: str, x: Value) -> Value:
+    return build.op(op, x, Tout=FLOAT64 if x.type_name == "complex128" else FLOAT32)
 
 
 def _join(a: DType, b: DType) -> DType:
@@ -82,3 +102,8 @@ def factors(build: LayerBuilder, *items: Any) -> list[Value]:
     if build.release.major == 3 and is_small_integer(values[0]):
         raise NotTranslatedError("multiplies small integers, which overflow differently in each backend; cast them")
     return values
+
+
+def counting(build: LayerBuilder, x: Value) -> Value:
+    """Booleans as integers."""
+    return build.cast(x, INT32) if x.dtype == BOOL else x

@@ -36,7 +36,9 @@ def _with_refs(value: Any) -> Any:
 
 def _call(layer: KerasLayer, number: int, node: Any) -> Call:
     if isinstance(node, dict) and node.keys() == {"args", "kwargs"}:
-        return Call(layer, number, [decode_argument(item) for item in node["args"]], dict(decode(node["kwargs"])))
+        decoded = decode_argument if layer.has(Is.OP) else decode
+        kwargs = {decode(name): decoded(item) for name, item in node["kwargs"].items()}
+        return Call(layer, number, [decode_argument(item) for item in node["args"]], kwargs)
     node = decode(node)
     first = node
     while not is_reference(first):  # every tensor of the first argument repeats the other arguments

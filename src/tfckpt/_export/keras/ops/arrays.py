@@ -244,6 +244,8 @@ def _resize(op: OpCall) -> KerasTensor:
 
 @lowers("MaxPool AvgPool")
 def _pool(op: OpCall) -> KerasTensor:
+    if {*op.attrs["ksize"][::3], *op.attrs["strides"][::3]} != {1} or op.attrs["padding"] == "EXPLICIT":
+        raise NotExportedError("pools across the channels, or with a padding of its own")
     sliding = {"pool_size": op.attrs["ksize"][1:-1], "strides": op.attrs["strides"][1:-1]}
     kind = "MaxPooling2D" if op.node.op == "MaxPool" else "AveragePooling2D"
     return op.layer(kind, **sliding, padding=op.attrs["padding"].lower(), data_format="channels_last")(op.input())

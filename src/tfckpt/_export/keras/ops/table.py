@@ -76,6 +76,9 @@ def lowers(ops: str) -> Callable[[FunctionT], FunctionT]:
 
 
 def lower(value: Value, to: Conversion) -> KerasTensor:
+    if all(to.constant(source) is not None for source in value.node.inputs) and "_reason" not in value.node.attrs:
+        # Keras would work it out as it loads the model, and then miss the call.
+        raise NotExportedError(f"has a {value.node.op} op that takes only constants")
     node = value.node
     op = OpCall(node, to)
     if node.op in _CLASSES and node.op not in _LOWERINGS and node.attrs.get("data_format") != "NCHW":

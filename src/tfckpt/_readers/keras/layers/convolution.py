@@ -46,6 +46,14 @@ def reaches_of(build: LayerBuilder, dilations: Sequence[int]) -> list[int]:
     return [(size - 1) * rate for size, rate in zip(build.per_axis("kernel_size"), dilations, strict=True)]
 
 
+def _reaches(kernel: Value, dilations: Sequence[int]) -> list[int]:
+    """The same, from the kernel."""
+    window = (kernel.shape or (None,) * 3)[:-2]
+    if None in window:
+        raise NotTranslatedError("has a kernel whose size the file does not tell")
+    return [(size - 1) * rate for size, rate in zip(integers(window), dilations, strict=True)]
+
+
 def explicit_pads(build: LayerBuilder, padding: str, reaches: list[int]) -> Pads | None:
     """None where TensorFlow's own SAME or VALID says it."""
     if padding == "causal":
@@ -70,17 +78,17 @@ def convolve(
     depthwise: bool = False,
 ) -> Value:
     """`x` has its channels last."""
-    reaches = reaches_of(build, dilations)
-    if (pads := explicit_pads(build, padding, reaches)) is not None:
+    is_plain = padding in ("same", "valid") and not build.release.theano  # then the kernel's size need not be known
+    if not is_plain and (pads := explicit_pads(build, padding, _reaches(kernel, dilations))) is not None:
         x, padding = pad(build, x, pads), "valid"
-    op = "DepthwiseConv2dNative" if depthwise else "Conv3D" if build.dimensions == 3 else "Conv2D"
+    op = "DepthwiseConv2dNative" if depthwise else "Conv3D" if len(strides) == 3 else "Conv2D"
     if op == "Conv2D" or max(dilations) == 1:
         return _apply(build, op, x, kernel, padding, strides, dilations)
     if max(strides) > 1 and build.release.major == 3:
-        return _strided_and_dilated(build, x, kernel, padding, strides, dilations)
+        return _strided_and_dilated(build, x, kernel, padding, strides, dilations, depthwise)
     # On a CPU, only Conv2D dilates by itself. For the others, the offsets within a dilation become a batch.
     paddings, crops = [], []
-    for size, reach, rate in zip(build.sizes(x)[1:-1], reaches, dilations, strict=True):
+    for size, reach, rate in zip(build.sizes(x)[1:-1], _reaches(kernel, dilations), dilations, strict=True):
         total = reach if padding == "same" else 0
         spare = build.op("FloorMod", build.op("Sub", -total, size), rate)  # up to a multiple of the rate
         paddings.append(build.vector([total // 2, build.op("AddV2", spare, total - total // 2)]))
@@ -91,25 +99,31 @@ def convolve(
 
 
 def _strided_and_dilated(
-    build: LayerBuilder, x: Value, kernel: Value, padding: str, strides: Sequence[int], dilations: Sequence[int]
+    build: LayerBuilder,
+    x: Value,
+    kernel: Value,
+    padding: str,
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    depthwise: bool,
 ) -> Value:
-    """A depthwise convolution, as one without strides, of which only some outputs are kept."""
+    """A convolution, as one without strides, of which only some outputs are kept."""
     if padding == "same":
         pads = []
-        for size, reach, stride in zip(build.sizes(x)[1:-1], reaches_of(build, dilations), strides, strict=True):
+        for size, reach, stride in zip(build.sizes(x)[1:-1], _reaches(kernel, dilations), strides, strict=True):
             beyond_last_start = build.op("FloorMod", build.op("Sub", size, 1), stride)
             total = build.op("Maximum", build.op("Sub", reach, beyond_last_start), 0)
             before = build.op("FloorDiv", total, 2)
             pads.append(build.vector([before, build.op("Sub", total, before)]))
         x = build.op("Pad", x, build.op("Pack", [[0, 0], *pads, [0, 0]]))
-    y = convolve(build, x, kernel, "valid", [1] * len(strides), dilations, depthwise=True)
+    y = convolve(build, x, kernel, "valid", [1] * len(strides), dilations, depthwise=depthwise)
     return build.slice(y, slice(None), *(slice(None, None, stride) for stride in strides))
 
 
 def _apply(
     build: LayerBuilder, op: str, x: Value, kernel: Value, padding: str, strides: Sequence[int], rates: Sequence[int]
 ) -> Value:
-    if build.dimensions != 1:
+    if len(strides) != 1:
         return build.op(op, x, kernel, padding=padding.upper(), strides=[1, *strides, 1], dilations=[1, *rates, 1])
     rows = strides[0] if op == "DepthwiseConv2dNative" else 1  # that op wants both strides alike
     x, kernel = build.op("ExpandDims", x, 1), build.op("ExpandDims", kernel, 0)
@@ -182,6 +196,52 @@ def growth_of(padding: str, strides: list[int], reaches: list[int], output_paddi
     return [base + more for base, more in zip(least, output_padding, strict=True)]
 
 
+def grown_lengths(
+    build: LayerBuilder,
+    x: Value,
+    kernel: Value,
+    padding: str,
+    strides: list[int],
+    dilations: list[int],
+    output_padding: list[int] | None,
+) -> list[Value]:
+    """The spatial sizes that Keras gives the output of a transposed convolution."""
+    growths, lengths = growth_of(padding, strides, _reaches(kernel, dilations), output_padding), []
+    for size, stride, growth in zip(build.sizes(x)[1:-1], strides, growths, strict=True):
+        scaled = build.op("Mul", size, stride)
+        lengths.append(build.op("AddV2", scaled, growth) if growth else scaled)
+    return lengths
+
+
+def convolve_back(
+    build: LayerBuilder,
+    x: Value,
+    kernel: Value,
+    padding: str,
+    strides: list[int],
+    dilations: list[int],
+    lengths: Sequence[int | Value],
+) -> Value:
+    """A transposed convolution, whose output has these spatial sizes. `x` has its channels last."""
+    spatial = len(strides)
+    if max(dilations) > 1:  # without a stride, this is a convolution with the kernel turned round
+        if max(strides) > 1:
+            raise NotTranslatedError("is a transposed convolution with both a stride and a dilation")
+        reaches = _reaches(kernel, dilations)
+        pads = [[reach, reach] if padding == "valid" else [reach - reach // 2, reach // 2] for reach in reaches]
+        turned = build.move_axis(build.op("ReverseV2", kernel, list(range(spatial))), -1, -2)
+        return convolve(build, pad(build, x, pads), turned, "valid", strides, dilations)
+    batch, filters = build.sizes(x)[0], build.size(kernel, -2)
+    if spatial == 1:
+        x, kernel = build.op("ExpandDims", x, 1), build.op("ExpandDims", kernel, 0)
+        lengths, strides = [1, *lengths], [1, *strides]
+    op = "Conv3DBackpropInputV2" if spatial == 3 else "Conv2DBackpropInput"
+    y = build.op(
+        op, build.vector([batch, *lengths, filters]), kernel, x, strides=[1, *strides, 1], padding=padding.upper()
+    )
+    return build.op("Squeeze", y, squeeze_dims=[1]) if spatial == 1 else y
+
+
 @LayerClass(
     "ConvNDTranspose",
     CONVOLUTION,
@@ -192,31 +252,15 @@ def growth_of(padding: str, strides: list[int], reaches: list[int], output_paddi
     amend=partial(_dilates_since, TRANSPOSED_DILATES),
 )
 def transposed_convolution(build: LayerBuilder, x: Value) -> Value:
-    x, kernel, spatial = build.to_channels_last(build.cast(x)), kernel_of(build), build.dimensions
+    x, kernel = build.to_channels_last(build.cast(x)), kernel_of(build)
     padding, strides, dilations = build.options["padding"], build.per_axis("strides"), build.per_axis("dilation_rate")
     if padding not in ("valid", "same") or (padding == "same" and build.release.theano):
         raise NotTranslatedError(f"is a transposed convolution with Theano's padding {padding!r}")
-    reaches = reaches_of(build, dilations)
-    if max(dilations) > 1:  # Keras allows no stride then, so this is a convolution with the kernel turned round
-        pads = [[reach, reach] if padding == "valid" else [reach - reach // 2, reach // 2] for reach in reaches]
-        turned = build.move_axis(build.op("ReverseV2", kernel, list(range(spatial))), -1, -2)
-        return _finish(build, convolve(build, pad(build, x, pads), turned, "valid", strides, dilations))
-    batch, *sizes, _ = build.sizes(x)
-    grown: list[Any] = []
     more = None if build.options.get("output_padding") is None else build.per_axis("output_padding")
-    for size, stride, growth in zip(sizes, strides, growth_of(padding, strides, reaches, more), strict=True):
-        scaled = build.op("Mul", size, stride)
-        grown.append(build.op("AddV2", scaled, growth) if growth else scaled)
+    lengths: Sequence[int | Value] = grown_lengths(build, x, kernel, padding, strides, dilations, more)
     if stated := build.options.get("output_shape"):  # Keras 1
-        grown = integers(stated[2:] if build.channels_first else stated[1:-1])
-    filters = build.size(kernel, -2)
-    if spatial == 1:
-        x, kernel = build.op("ExpandDims", x, 1), build.op("ExpandDims", kernel, 0)
-        grown, strides = [1, *grown], [1, *strides]
-    op = "Conv3DBackpropInputV2" if spatial == 3 else "Conv2DBackpropInput"
-    shape = build.vector([batch, *grown, filters])
-    y = build.op(op, shape, kernel, x, strides=[1, *strides, 1], padding=padding.upper())
-    return _finish(build, build.op("Squeeze", y, squeeze_dims=[1]) if spatial == 1 else y)
+        lengths = integers(stated[2:] if build.channels_first else stated[1:-1])
+    return _finish(build, convolve_back(build, x, kernel, padding, strides, dilations, lengths))
 
 
 @LayerClass("LocallyConnectedND", CONVOLUTION, weights=[_KERNEL, BIAS], retired="implementation=1")

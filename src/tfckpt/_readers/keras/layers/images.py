@@ -59,15 +59,15 @@ def _in_proportion(build: LayerBuilder, x: Value, size: list[int]) -> Value:
     return build.op("FloorDiv", build.op("Mul", across, size), size[::-1])
 
 
-def _middle(build: LayerBuilder, x: Value, extent: Value) -> Value:
-    return _part(build, x, _middle_corner(build, x, extent), extent)
+def middle_of(build: LayerBuilder, x: Value, extent: Value) -> Value:
+    return part_of(build, x, _middle_corner(build, x, extent), extent)
 
 
 def _middle_corner(build: LayerBuilder, x: Value, extent: Value) -> Value:
     return build.op("FloorDiv", build.op("Sub", extent_of(build, x), extent), 2)
 
 
-def _part(build: LayerBuilder, x: Value, corner: Value, extent: Value) -> Value:
+def part_of(build: LayerBuilder, x: Value, corner: Value, extent: Value) -> Value:
     begin, sizes = build.op("ConcatV2", [[0], corner, [0]], 0), build.op("ConcatV2", [[-1], extent, [-1]], 0)
     return build.op("Slice", x, begin, sizes)
 
@@ -86,7 +86,7 @@ def _padded(build: LayerBuilder, x: Value, size: list[int], fill: float) -> Valu
 
 def in_proportion_to(build: LayerBuilder, x: Value, size: list[int], *, crops: bool, fill: float) -> Value:
     """The images with the proportions of `size`, cropped or else padded."""
-    return _middle(build, x, _largest_crop(build, x, size)) if crops else _padded(build, x, size, fill)
+    return middle_of(build, x, _largest_crop(build, x, size)) if crops else _padded(build, x, size, fill)
 
 
 def _on_images(build: LayerBuilder, x: Value, change: Callable[[Value, list[int]], Value]) -> Value:
@@ -122,7 +122,7 @@ def center_crop(build: LayerBuilder, x: Value) -> Value:
     def change(images: Value, size: list[int]) -> Value:
         fits = build.op("All", build.op("GreaterEqual", extent_of(build, images), size), 0)
         extent = build.op("SelectV2", fits, size, _largest_crop(build, images, size))
-        return resize(build, _middle(build, images, extent), size)
+        return resize(build, middle_of(build, images, extent), size)
 
     y = _on_images(build, x, change)
     return build.cast(y, x.dtype) if build.release.version < (2, 8) else y
@@ -145,18 +145,18 @@ def _resize_then_crop(build: LayerBuilder, x: Value, size: list[int]) -> Value:
     extent = extent_of(build, x)
     suited = build.op("FloorDiv", build.op("Mul", extent, size[::-1]), build.op("ReverseV2", extent, [0]))
     covering = build.op("Maximum", suited, size)
-    return _middle(build, resize(build, x, covering), build.constant(size, INT32))
+    return middle_of(build, resize(build, x, covering), build.constant(size, INT32))
 
 
 def _crop_then_resize(build: LayerBuilder, x: Value, size: list[int]) -> Value:
-    return resize(build, _middle(build, x, _largest_crop(build, x, size)), size)
+    return resize(build, middle_of(build, x, _largest_crop(build, x, size)), size)
 
 
 def _crop_from_corner(build: LayerBuilder, x: Value, size: list[int]) -> Value:
     """It starts where the largest crop does, but takes no more than the size."""
     corner = _middle_corner(build, x, _largest_crop(build, x, size))
     extent = build.op("Minimum", build.op("Sub", extent_of(build, x), corner), size)
-    return resize(build, _part(build, x, corner, extent), size)
+    return resize(build, part_of(build, x, corner, extent), size)
 
 
 _WARP = "fill_mode! interpolation fill_value data_format"

@@ -41,9 +41,9 @@ def moments(build: LayerBuilder, x: Value, axes: list[int]) -> tuple[Value, Valu
 
 
 def normalise(
-    build: LayerBuilder, x: Value, mean: Value, variance: Value, gamma: Value | None, beta: Value | None
+    build: LayerBuilder, x: Value, mean: Value, variance: Value, gamma: Value | None, beta: Value | None, epsilon: float
 ) -> Value:
-    factor = build.op("Rsqrt", build.op("AddV2", variance, float(build.options["epsilon"])))
+    factor = build.op("Rsqrt", build.op("AddV2", variance, float(epsilon)))
     if gamma is not None:
         factor = build.op("Mul", factor, gamma)
     y = build.op("Mul", build.op("Sub", x, mean), factor)
@@ -77,7 +77,7 @@ def batch_normalisation(build: LayerBuilder, x: Value) -> Value:
     if by_batch:
         others = [axis for axis in range(known_rank(x)) if axis - known_rank(x) not in axes]
         mean, variance = _masked_moments(build, x, others, mask) if mask else moments(build, x, others)
-    return normalise(build, x, mean, variance, gamma, beta)
+    return normalise(build, x, mean, variance, gamma, beta, epsilon)
 
 
 def _takes_batch_statistics(build: LayerBuilder) -> bool:
@@ -136,20 +136,20 @@ def layer_normalisation(build: LayerBuilder, x: Value) -> Value:
     gamma, beta = _weights(build, axes, "gamma", "beta")
     mean, variance = moments(build, x, axes)
     if build.options.get("rms_scaling"):  # despite the name, it divides by the standard deviation
-        return _scaled(build, x, variance, gamma)
-    return normalise(build, x, mean, variance, gamma, beta)
+        return scaled_down(build, x, variance, gamma, build.options["epsilon"])
+    return normalise(build, x, mean, variance, gamma, beta, build.options["epsilon"])
 
 
-def _scaled(build: LayerBuilder, x: Value, square: Value, gamma: Value) -> Value:
-    factor = build.op("Rsqrt", build.op("AddV2", square, float(build.options["epsilon"])))
-    return build.op("Mul", build.op("Mul", x, factor), gamma)
+def scaled_down(build: LayerBuilder, x: Value, square: Value, gamma: Value | None, epsilon: float) -> Value:
+    y = build.op("Mul", x, build.op("Rsqrt", build.op("AddV2", square, float(epsilon))))
+    return y if gamma is None else build.op("Mul", y, gamma)
 
 
 @LayerClass("RMSNormalization", "axis! epsilon!", [Is.OPTIONAL, Is.NOT_STANDALONE], [WeightSpec("scale")])
 def rms_normalisation(build: LayerBuilder, x: Value) -> Value:
     x = build.cast(x)
     square = build.op("Mean", build.op("Square", x), axes_of(x, build.options["axis"]), keep_dims=True)
-    return _scaled(build, x, square, build.weight("scale"))
+    return scaled_down(build, x, square, build.weight("scale"), build.options["epsilon"])
 
 
 @LayerClass("GroupNormalization", "groups! axis! epsilon! center=true scale=true", _TRAITS, AFFINE)
@@ -162,7 +162,9 @@ def group_normalisation(build: LayerBuilder, x: Value) -> Value:
     split: list[int | Value] = [channels, 1] if groups == -1 else [groups, build.op("FloorDiv", channels, groups)]
     grouped = build.reshape(x, [*outer, *split])
     mean, variance = moments(build, grouped, [*range(1, len(outer)), len(outer) + 1])
-    y = build.reshape(normalise(build, grouped, mean, variance, None, None), [*outer, channels])
+    y = build.reshape(
+        normalise(build, grouped, mean, variance, None, None, build.options["epsilon"]), [*outer, channels]
+    )
     y = build.with_weight("AddV2", build.with_weight("Mul", y, "gamma"), "beta")
     return build.move_axis(y, -1, axis)
 

@@ -14,15 +14,19 @@ from tfckpt._readers.keras.type_promotion import floating
 from tfckpt._storage.tensors.dtypes import BOOL
 
 
-def _pool(build: LayerBuilder, x: Value, padding: str) -> Value:
-    window = build.per_axis("pool_size")
-    strides = build.per_axis("strides", window)
-    op = ("MaxPool" if "Max" in build.layer.kind else "AvgPool") + ("3D" if build.dimensions == 3 else "")
-    if build.dimensions != 1:
+def pool(build: LayerBuilder, op: str, x: Value, window: list[int], strides: list[int], padding: str) -> Value:
+    """`op` is MaxPool or AvgPool, and `x` has its channels last."""
+    if len(window) != 1:
+        op += "3D" if len(window) == 3 else ""
         return build.op(op, x, ksize=[1, *window, 1], strides=[1, *strides, 1], padding=padding)
     x = build.op("ExpandDims", x, 1)
     y = build.op(op, x, ksize=[1, 1, *window, 1], strides=[1, 1, *strides, 1], padding=padding)
     return build.op("Squeeze", y, squeeze_dims=[1])
+
+
+def _pool(build: LayerBuilder, x: Value, padding: str) -> Value:
+    op, window = "MaxPool" if "Max" in build.layer.kind else "AvgPool", build.per_axis("pool_size")
+    return pool(build, op, x, window, build.per_axis("strides", window), padding)
 
 
 def _theano_same(build: LayerBuilder, x: Value) -> Value:

@@ -1,18 +1,25 @@
-"""Functions for arithmetic, comparison, reduction and matrix products."""
+"""Functions for arithmetic and comparison, element by element."""
 
 from __future__ import annotations
 
+import math
 from functools import partial, reduce
 from typing import Any
 
-from tfckpt._graph.graph import Value, rank_of
-from tfckpt._readers.keras.builder import LayerBuilder, NotTranslatedError, dtype_named, integers, known_rank
-from tfckpt._readers.keras.layers.normalisation import moments
+from tfckpt._graph.graph import Value
+from tfckpt._lazy import np
+from tfckpt._readers.keras.builder import LayerBuilder
 from tfckpt._readers.keras.layers.operations import function
-from tfckpt._readers.keras.type_promotion import alike, divide, factors, floating, is_small_integer, tensor
+from tfckpt._readers.keras.type_promotion import (
+    alike,
+    counting,
+    divide,
+    floating,
+    part_of_complex,
+    tensor,
+)
 from tfckpt._readers.keras.weights import snake_case
-from tfckpt._storage.tensors import dtypes
-from tfckpt._storage.tensors.dtypes import BOOL, INT32
+from tfckpt._storage.tensors.dtypes import BOOL
 
 _INVERSES = {f"A{name}": f"Arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")}
 _CURVES = ["Sin", "Cos", "Tan", "Sinh", "Cosh", "Exp", "Expm1", "Log", "Log1p", "Sqrt", "Rsqrt", "Erf", "Erfc"]
@@ -40,13 +47,11 @@ def _elementwise(op: str, build: LayerBuilder, *items: Any) -> Value:
     if op in _WIDENING and build.release.major == 3:
         items = tuple(tensor(build, item) for item in items)
     values = alike(build, *items)
+    if op == "Abs" and values[0].kind == "complex":
+        return part_of_complex(build, "ComplexAbs", values[0])
     if op in _OF_FLOATS or op == "Atan2":
         values = [floating(build, value) for value in values]
-    return build.op(op, *(_counting(build, value) if op in ("Square", "FloorMod") else value for value in values))
-
-
-def _counting(build: LayerBuilder, x: Value) -> Value:
-    return build.cast(x, INT32) if x.dtype == BOOL else x
+    return build.op(op, *(counting(build, value) if op in ("Square", "FloorMod") else value for value in values))
 
 
 for _op, _class in KERAS_OPERATIONS.items():
@@ -60,6 +65,48 @@ function("math.floormod", "x y")(partial(_elementwise, "FloorMod"))
 function("__operators__.eq", "self other")(partial(_elementwise, "Equal"))
 function("__operators__.ne", "self other")(partial(_elementwise, "NotEqual"))
 function("math.atan2", "y x")(partial(_elementwise, "Atan2"))
+function("math.scalar_mul compat.v1.math.scalar_mul", "scalar x")(partial(_elementwise, "Mul"))
+for _op in ("Xlogy", "Xdivy", "Xlog1py", "TruncateDiv", "TruncateMod"):
+    function(_op.lower() if "Truncate" in _op else f"math.{_op.lower()}", "x y")(partial(_elementwise, _op))
+function("math.multiply_no_nan", "x y")(partial(_elementwise, "MulNoNan"))
+
+
+@function("math.logical_xor", "x y")
+@function("LogicalXor", "x1 x2")
+def _either(build: LayerBuilder, x: Any, y: Any) -> Value:
+    return build.op("NotEqual", tensor(build, x, BOOL), tensor(build, y, BOOL))
+
+
+@function("Log2", "x base=2")
+@function("Log10", "x base=10")
+def _logarithm(build: LayerBuilder, x: Any, base: int) -> Value:
+    return build.op("RealDiv", build.op("Log", floating(build, x)), math.log(base))
+
+
+@function("Exp2", "x")
+def _power_of_two(build: LayerBuilder, x: Any) -> Value:
+    return build.op("Pow", 2.0, floating(build, x))
+
+
+@function("Logaddexp", "x1 x2")
+def _log_add_exp(build: LayerBuilder, x: Any, y: Any) -> Value:
+    """Two equal infinities have no difference to go by."""
+    x, y = (floating(build, value) for value in alike(build, x, y))
+    gap = build.op("SelectV2", build.op("Equal", x, y), 0.0, build.op("Abs", build.op("Sub", x, y)))
+    return build.op("AddV2", build.op("Maximum", x, y), build.op("Softplus", build.op("Neg", gap)))
+
+
+@function("NanToNum", "x nan=0 posinf=null neginf=null")
+def _finite(build: LayerBuilder, item: Any, *stated: float | None) -> Value:
+    x = y = tensor(build, item)
+    dtype = x.dtype or build.dtype
+    if dtype.kind != "float":
+        return x
+    most = float(np.finfo(dtype.numpy).max)
+    tests = build.op("IsNan", x), build.op("Equal", x, math.inf), build.op("Equal", x, -math.inf)
+    for test, number, default in zip(tests, stated, (0.0, most, -most), strict=True):
+        y = build.op("SelectV2", test, default if number is None else number, y)
+    return y
 
 
 @function("math.round math.rint Round", "x decimals=0")
@@ -80,6 +127,17 @@ function("math.divide_no_nan", "x y")(partial(divide, op="DivNoNan"))
 function("DivideNoNan", "x1 x2")(partial(divide, op="DivNoNan"))
 
 
+@function("math.reciprocal_no_nan", "x")
+def _reciprocal_or_zero(build: LayerBuilder, x: Any) -> Value:
+    return divide(build, 1, x, "DivNoNan")
+
+
+@function("compat.v1.div", "x y")
+def _divide_as_python_2(build: LayerBuilder, x: Any, y: Any) -> Value:
+    x, y = alike(build, x, y)
+    return build.op("FloorDiv" if x.kind == "int" else "RealDiv", x, y)
+
+
 @function("math.floordiv compat.v1.floor_div", "x y")
 @function("FloorDivide", "x1 x2")
 def _floor_divide(build: LayerBuilder, x: Any, y: Any) -> Value:
@@ -94,7 +152,7 @@ def _floor_divide(build: LayerBuilder, x: Any, y: Any) -> Value:
 @function("math.add_n", "inputs")
 def _add_all(build: LayerBuilder, inputs: list[Any]) -> Value:
     if len(inputs) == 1:
-        return build.same_tensor(inputs[0])
+        return build.same_tensor(tensor(build, inputs[0]))
     return reduce(partial(build.op, "AddV2"), alike(build, *inputs))
 
 
@@ -103,138 +161,3 @@ def _add_all(build: LayerBuilder, inputs: list[Any]) -> Value:
 def _clip(build: LayerBuilder, x: Any, low: Any, high: Any) -> Value:
     x, low, high = alike(build, x, low, high)
     return build.op("Maximum", build.op("Minimum", x, high), low)
-
-
-@function("where", "condition x y")
-@function("Where", "condition x1 x2")
-def _where(build: LayerBuilder, condition: Any, x: Any, y: Any, op: str = "SelectV2") -> Value:
-    return build.op(op, tensor(build, condition, BOOL), *alike(build, x, y))
-
-
-function("compat.v1.where", "condition x y")(partial(_where, op="Select"))
-
-
-def axes_or_all(x: Value, axis: Any) -> list[int]:
-    return list(range(known_rank(x))) if axis is None else integers(axis)
-
-
-def _reduce(op: str, build: LayerBuilder, x: Any, axis: Any, keep: bool) -> Value:
-    x = tensor(build, x, BOOL if op in ("Any", "All") else None)
-    if build.release.major == 3 and op == "Mean":
-        x = floating(build, x)
-    axes = axes_or_all(x, axis)
-    if build.release.major == 3 and op in ("Sum", "Prod") and is_small_integer(x):
-        # Keras 3 gives 32 bits. Few runtimes compute with unsigned ones.
-        y = build.op(op, build.cast(x, INT32), axes, keep_dims=bool(keep))
-        return build.cast(y, dtypes.BY_NAME["uint32"]) if x.dtype.name.startswith("u") else y
-    return build.op(op, x, axes, keep_dims=bool(keep))
-
-
-for _op in ("Sum", "Mean", "Prod", "Max", "Min", "Any", "All"):
-    _name = f"math.reduce_{_op.lower()}"
-    function(f"{_name} compat.v1.{_name}", "input_tensor axis=null keepdims=false")(partial(_reduce, _op))
-    function(_op, "x axis=null keepdims=false")(partial(_reduce, _op))
-function("Amax", "x axis=null keepdims=false")(partial(_reduce, "Max"))
-function("Amin", "x axis=null keepdims=false")(partial(_reduce, "Min"))
-
-
-@function("math.reduce_variance", "input_tensor axis=null keepdims=false")
-@function("Var", "x axis=null keepdims=false")
-def _variance(build: LayerBuilder, x: Any, axis: Any, keep: bool) -> Value:
-    return _moments(build, floating(build, x), axis, keep)[1]
-
-
-@function("math.reduce_std", "input_tensor axis=null keepdims=false")
-@function("Std", "x axis=null keepdims=false")
-def _deviation(build: LayerBuilder, x: Any, axis: Any, keep: bool) -> Value:
-    return build.op("Sqrt", _variance(build, x, axis, keep))
-
-
-@function("nn.moments compat.v1.nn.moments Moments", "x axes keepdims=false")
-def _moments(build: LayerBuilder, x: Any, axis: Any, keep: bool) -> list[Value]:
-    axes = axes_or_all(x, axis)
-    if x.dtype and x.dtype.kind != "float":
-        raise NotTranslatedError("takes the moments of integers, which Keras cuts off; cast them to floats")
-    both = moments(build, x, axes)
-    return [value if keep else build.op("Squeeze", value, squeeze_dims=axes) for value in both]
-
-
-@function("math.reduce_logsumexp compat.v1.math.reduce_logsumexp", "input_tensor axis=null keepdims=false")
-@function("Logsumexp", "x axis=null keepdims=false")
-def _log_sum_exp(build: LayerBuilder, x: Value, axis: Any, keep: bool) -> Value:
-    x, axes = floating(build, x), axes_or_all(x, axis)
-    most = build.op("Max", x, axes, keep_dims=True)
-    most = build.op("SelectV2", build.op("IsFinite", most), most, 0)
-    total = build.op("Sum", build.op("Exp", build.op("Sub", x, most)), axes, keep_dims=True)
-    y = build.op("AddV2", build.op("Log", total), most)
-    return y if keep else build.op("Squeeze", y, squeeze_dims=axes)
-
-
-@function("norm compat.v1.norm", 'tensor ord="euclidean" axis=null keepdims=false')
-@function("Norm", 'x ord="euclidean" axis=null keepdims=false')
-def _norm(build: LayerBuilder, x: Value, order: Any, axis: Any, keep: bool) -> Value:
-    x, axes = floating(build, x) if build.release.major == 3 else x, axes_or_all(x, axis)
-    if order in (1, 2) and (len(axes) == 1 or (axis is None and build.release.major < 3)):
-        order = {1: "sum", 2: "euclidean"}[order]
-    if order not in ("sum", "euclidean", "fro"):
-        raise NotTranslatedError(f"takes a norm of the order {order}")
-    total = build.op("Sum", build.op("Abs" if order == "sum" else "Square", x), axes, keep_dims=bool(keep))
-    return total if order == "sum" else build.op("Sqrt", total)
-
-
-def _position(op: str, build: LayerBuilder, x: Value, axis: Any, dtype: Any, keep: bool = False) -> Value:
-    """Without an axis, TensorFlow takes the first and Keras 3 takes them all."""
-    if axis is None and keep:
-        raise NotTranslatedError("keeps the axes of a tensor that it has flattened")
-    x, axis = (build.reshape(x, [-1]), 0) if axis is None else (x, axis)
-    y = build.op(op, x, axis, output_type=dtype_named(dtype))
-    return build.op("ExpandDims", y, axis) if keep else y
-
-
-for _op in ("ArgMax", "ArgMin"):
-    _name = f"math.{_op.lower()}"
-    function(f"{_name} compat.v1.{_name}", 'input axis=0 output_type="int64"')(partial(_position, _op))
-    function(_op.capitalize(), 'x axis=null dtype="int32" keepdims=false')(partial(_position, _op))
-
-
-@function("math.cumsum", "x axis=0 exclusive=false reverse=false")
-def _running_sum(build: LayerBuilder, x: Value, axis: int, exclusive: bool, reverse: bool) -> Value:
-    return build.op("Cumsum", x, axis, exclusive=bool(exclusive), reverse=bool(reverse))
-
-
-@function("Cumsum", "x axis=null dtype=null")
-def _running_sum_of_keras(build: LayerBuilder, x: Value, axis: int | None, dtype: Any) -> Value:
-    x = _counting(build, tensor(build, x, dtype_named(dtype)))
-    return build.op("Cumsum", build.reshape(x, [-1]) if axis is None else x, axis or 0)
-
-
-@function("math.top_k", "input k=1")
-@function("TopK", "x k")
-def _top_k(build: LayerBuilder, x: Value, k: Any) -> list[Value]:
-    return list(build.node("TopKV2", x, k).outputs)
-
-
-@function("linalg.matmul", "a b transpose_a=false transpose_b=false")
-@function("Matmul", "x1 x2 transpose_a=false transpose_b=false")
-def _matmul(build: LayerBuilder, a: Any, b: Any, turn_a: bool, turn_b: bool) -> Value:
-    a, b = factors(build, a, b)
-    if rank_of(b) == 1:
-        return build.op("Sum", build.op("Mul", a, b), -1)
-    if rank_of(a) == rank_of(b) == 2:
-        return build.op("MatMul", a, b, transpose_a=bool(turn_a), transpose_b=bool(turn_b))
-    return build.op("BatchMatMulV2", a, b, adj_x=bool(turn_a), adj_y=bool(turn_b))
-
-
-@function("Dot", "x1 x2")
-def _dot(build: LayerBuilder, a: Any, b: Any) -> Value:
-    a, b = alike(build, a, b)
-    if known_rank(b) not in (1, 2):
-        raise NotTranslatedError("takes a dot product with a tensor that is neither a vector nor a matrix")
-    return _matmul(build, a, b, False, False)
-
-
-@function("Einsum", "subscripts *operands")
-def _einsum(build: LayerBuilder, equation: str, *operands: Any) -> Value:
-    if "->" not in equation or len(operands) > 2:
-        raise NotTranslatedError("has an einsum without '->', or with more than two operands")
-    return build.op("Einsum", factors(build, *operands), equation=equation.replace(" ", ""))

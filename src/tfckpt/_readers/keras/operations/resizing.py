@@ -1,4 +1,4 @@
-"""Functions that resize, crop and pad images. Most take one image or a batch."""
+"""Functions that resize, crop, pad and turn images. Most take one image or a batch."""
 
 from __future__ import annotations
 
@@ -8,11 +8,20 @@ from typing import Any
 
 from tfckpt._graph.graph import Value, rank_of
 from tfckpt._readers.keras.builder import LayerBuilder, expect_rank, integers
-from tfckpt._readers.keras.layers.images import as_before_resizing, extent_of, in_proportion_to, resize
+from tfckpt._readers.keras.layers.images import (
+    as_before_resizing,
+    extent_of,
+    in_proportion_to,
+    middle_of,
+    part_of,
+    resize,
+)
 from tfckpt._readers.keras.layers.operations import function
+from tfckpt._readers.keras.operations.arrays import swap_axes
+from tfckpt._readers.keras.operations.spellings import spelled
 from tfckpt._readers.keras.type_promotion import tensor
 from tfckpt._readers.keras.weights import snake_case
-from tfckpt._storage.tensors.dtypes import FLOAT32, INT32
+from tfckpt._storage.tensors.dtypes import FLOAT32, FLOAT64, INT32
 
 #: TensorFlow 1 names a method by its number here, and takes TensorFlow 2's words too.
 _V1_METHODS = ["bilinear", "nearest", "bicubic", "area"]
@@ -92,3 +101,104 @@ def _resize_v1(
         return _resize_op(op, build, x, _new_size(build, x, size, keeps_proportions), corners)
 
     return on_batch(build, images, change)
+
+
+@function("image.crop_to_bounding_box", "image offset_height offset_width target_height target_width")
+def _crop(build: LayerBuilder, images: Any, top: Any, left: Any, height: Any, width: Any) -> Value:
+    corner, extent = tensor(build, [top, left], INT32), tensor(build, [height, width], INT32)
+    return on_batch(build, images, lambda x: part_of(build, x, corner, extent))
+
+
+def _padded_to(build: LayerBuilder, x: Value, corner: Value, extent: Value) -> Value:
+    rest = build.op("Sub", build.op("Sub", extent, corner), extent_of(build, x))
+    pairs = build.op("Pack", [corner, rest], axis=1)
+    return build.op("Pad", x, build.op("ConcatV2", [[[0, 0]], pairs, [[0, 0]]], 0))
+
+
+@function("image.pad_to_bounding_box", "image offset_height offset_width target_height target_width")
+def _pad(build: LayerBuilder, images: Any, top: Any, left: Any, height: Any, width: Any) -> Value:
+    corner, extent = tensor(build, [top, left], INT32), tensor(build, [height, width], INT32)
+    return on_batch(build, images, lambda x: _padded_to(build, x, corner, extent))
+
+
+@function("image.resize_with_crop_or_pad", "image target_height target_width")
+def _crop_or_pad(build: LayerBuilder, images: Any, height: Any, width: Any) -> Value:
+    extent = tensor(build, [height, width], INT32)
+
+    def change(x: Value) -> Value:
+        kept = build.op("Minimum", extent_of(build, x), extent)
+        corner = build.op("FloorDiv", build.op("Sub", extent, kept), 2)
+        return _padded_to(build, middle_of(build, x, kept), corner, extent)
+
+    return on_batch(build, images, change)
+
+
+def _resize_and_pad(
+    resized: Callable[..., Value], build: LayerBuilder, images: Any, height: Any, width: Any, **options: Any
+) -> Value:
+    extent = tensor(build, [height, width], INT32)
+
+    def change(x: Value) -> Value:
+        before, after = build.cast(extent_of(build, x), FLOAT32), build.cast(extent, FLOAT32)
+        fitting = build.op("RealDiv", before, build.op("Max", build.op("RealDiv", before, after), 0))
+        margins = build.op("Floor", build.op("RealDiv", build.op("Sub", after, fitting), 2.0))
+        y = resized(build, x, build.cast(build.op("Floor", fitting), INT32), keeps_proportions=False, **options)
+        return _padded_to(build, y, build.op("Maximum", build.cast(margins, INT32), 0), extent)
+
+    return on_batch(build, images, change)
+
+
+@function("image.resize_with_pad", 'image target_height target_width method="bilinear" antialias=false')
+def _resize_with_pad(build: LayerBuilder, images: Any, height: Any, width: Any, method: str, antialias: bool) -> Value:
+    return _resize_and_pad(_resize, build, images, height, width, method=method, antialias=antialias)
+
+
+@function("compat.v1.image.resize_image_with_pad", "image target_height target_width method=0 align_corners=false")
+def _resize_with_pad_v1(build: LayerBuilder, images: Any, height: Any, width: Any, method: Any, corners: bool) -> Value:
+    return _resize_and_pad(_resize_v1, build, images, height, width, method=method, corners=corners)
+
+
+@function("image.central_crop", "image central_fraction")
+def _central_crop(build: LayerBuilder, images: Any, fraction: Any) -> Value:
+    """TensorFlow works the margins out in float64."""
+
+    def change(x: Value) -> Value:
+        extent = build.cast(extent_of(build, x), FLOAT64)
+        cut = build.op("Sub", extent, build.op("Mul", extent, tensor(build, fraction, FLOAT64)))
+        corner = build.cast(build.op("RealDiv", cut, 2.0), INT32)
+        return part_of(build, x, corner, build.op("Sub", extent_of(build, x), build.op("Mul", corner, 2)))
+
+    return on_batch(build, images, change)
+
+
+@spelled(
+    "image.crop_and_resize compat.v1.image.crop_and_resize",
+    'image boxes box_indices|box_ind crop_size method="bilinear" extrapolation_value=0',
+)
+def _crop_and_resize(
+    build: LayerBuilder, x: Any, boxes: Any, owners: Any, size: Any, method: str, fill: float
+) -> Value:
+    inputs = tensor(build, x), tensor(build, boxes, FLOAT32), tensor(build, owners, INT32), tensor(build, size, INT32)
+    return build.op("CropAndResize", *inputs, method=str(method), extrapolation_value=float(fill))
+
+
+@function("image.flip_up_down", "image axis=-3")
+@function("image.flip_left_right", "image axis=-2")
+def _flip(build: LayerBuilder, images: Any, axis: int) -> Value:
+    return build.op("ReverseV2", tensor(build, images), [axis])
+
+
+@function("image.rot90", "image k=1 axes=[-3,-2]")
+@function("Rot90", "array k=1 axes=[0,1]")
+def _rotate(build: LayerBuilder, images: Any, turns: int, axes: Any) -> Value:
+    """Anticlockwise."""
+    x, (rows, columns) = tensor(build, images), integers(axes)
+    turns = integers(turns)[0] % 4
+    if turns:
+        x = build.op("ReverseV2", x, {1: [columns], 2: [rows, columns], 3: [rows]}[turns])
+    return swap_axes(build, x, rows, columns) if turns % 2 else x
+
+
+@function("image.transpose", "image")
+def _transpose(build: LayerBuilder, images: Any) -> Value:
+    return swap_axes(build, images, -3, -2)
