@@ -89,13 +89,16 @@ def _depths(items: Mapping[str, Item]) -> set[int]:
 
 
 def beyond_doubt(
-    ours: tuple[Contents, Mapping[str, Item]], theirs: tuple[Contents, Mapping[str, Item]]
+    ours: tuple[Contents, Mapping[str, Item]], theirs: tuple[Contents, Mapping[str, Item]], start: int = 0
 ) -> dict[str, str]:
-    """The model's keys to the checkpoint's, for those that a restore finds and that need no pairing."""
+    """The model's keys to the checkpoint's, for those that a restore finds and that need no pairing.
+
+    `start` is the object of a TF2 checkpoint that is restored into the model.
+    """
     (contents, offered), (model, wanted) = ours, theirs
     same = {key: key for key in wanted if key in offered}
     if OBJECT_GRAPH_KEY in model.data and model.objects and contents.objects:
-        linked = same_objects(contents.objects, model.objects)
+        linked = same_objects(contents.objects, model.objects, start)
         same |= {key: source for key, source in linked.items() if key in wanted and source in offered}
     # `dense_1` in one Keras file need not be `dense_1` in another, and a checkpoint's positions can mislead too.
     is_keras = model.format.startswith("keras")

@@ -15,7 +15,7 @@ from tfckpt._readers.keras.source import SavedConfig
 from tfckpt._readers.keras.weight_shapes import wanted_shapes
 from tfckpt._storage.io.files import File
 from tfckpt._storage.tensors.data import Data, WithoutValues
-from tfckpt._storage.tensors.dtypes import FLOAT32
+from tfckpt._storage.tensors.dtypes import FLOAT32, INT64, DType
 from tfckpt._storage.tensors.regions import Shape
 from tfckpt._storage.tensors.tensor import Binding
 
@@ -42,7 +42,12 @@ def blank_model(saved: SavedConfig, file: File, offered: Collection[Shape]) -> C
 
 def _without_values(shapes: dict[str, PartialShape | None]) -> dict[str, Data]:
     """The graph's variables take open sizes, and nothing else reads these."""
-    return {key: WithoutValues(FLOAT32, cast(Shape, shape)) for key, shape in shapes.items()}
+    return {key: WithoutValues(_dtype(key, shape), cast(Shape, shape)) for key, shape in shapes.items()}
+
+
+def _dtype(key: str, shape: PartialShape | None) -> DType:
+    is_count = shape == () and key.endswith("/vars/2")  # after a Normalization's mean and variance
+    return INT64 if is_count else FLOAT32
 
 
 def _next_shapes(source: JoinedSource, shapes: dict[str, PartialShape | None]) -> dict[str, PartialShape | None]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 
 from tfckpt._edit.join.blank import blank_model
@@ -12,6 +13,7 @@ from tfckpt._model.files.formats import FORMATS, format_of
 from tfckpt._model.files.keras.joined.beside import config_for
 from tfckpt._model.files.keras.joined.config_file import is_json
 from tfckpt._model.files.keras.joined.exact import join_exactly
+from tfckpt._model.files.keras.joined.places import with_shared_layers
 from tfckpt._model.files.keras.joined.release import of_weights, with_release
 from tfckpt._model.files.keras.joined.source import JoinedSource, WrongConfigError, joined
 from tfckpt._model.files.locate import locate
@@ -19,7 +21,7 @@ from tfckpt._model.files.read import read_found, with_config_beside
 from tfckpt._readers.keras.source import KerasSource, SavedConfig
 from tfckpt._storage.formats.directory import MANIFEST_ENDINGS
 from tfckpt._storage.io.files import File
-from tfckpt.errors import Error, NotFoundError, UnsupportedError, UsageError
+from tfckpt.errors import EditError, Error, NotFoundError, UnsupportedError, UsageError
 
 
 def join_config(weights: Contents, config: str, version: str, title: str) -> Contents:
@@ -61,7 +63,11 @@ def _join_saved(
         try:
             return join_exactly(weights, written.groups, saved, file)
         except WrongConfigError:
-            return _by_pairs(weights, saved, file, title, model)
+            pass
+        if shared := with_shared_layers(saved, file):
+            with suppress(EditError, WrongConfigError):
+                return _by_pairs(weights, shared, file, title, None)
+        return _by_pairs(weights, saved, file, title, model)
 
     try:
         return with_release(saved, written, join)

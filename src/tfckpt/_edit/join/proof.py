@@ -12,6 +12,7 @@ from tfckpt._edit.same_names import beyond_doubt, with_their_owners
 from tfckpt._edit.torch_layout.state_dict import is_state_dict
 from tfckpt._graph.shapes import fits, shape_text
 from tfckpt._model.checkpoint import Contents
+from tfckpt._readers.tensorflow.object_graph import same_objects
 from tfckpt.errors import EditError
 
 _LISTED = 5
@@ -29,6 +30,15 @@ def _weights_among(contents: Contents, items: Mapping[str, Item]) -> dict[str, I
     return {key: item for key, item in items.items() if item.binding.role == "weight" and key not in copies}
 
 
+def _start(weights: Contents, model: Contents, wanted: Iterable[str]) -> int:
+    """Under `tf.train.Checkpoint(model=model)`, the model is a child of the checkpoint's root."""
+    ours, theirs = weights.objects, model.objects
+    if not (ours and ours.nodes and theirs):
+        return 0
+    roots = (0, *ours.children[0].values())
+    return next((root for root in roots if same_objects(ours, theirs, root).keys() >= set(wanted)), 0)
+
+
 def proved_pairs(weights: Contents, model: Contents, wanted: Mapping[str, Item], title: str) -> dict[str, str]:
     """The model's key to the checkpoint's, for all weights and for what else can be paired. `title` names the model."""
     if is_state_dict(weights, model):
@@ -38,7 +48,7 @@ def proved_pairs(weights: Contents, model: Contents, wanted: Mapping[str, Item],
     ours, theirs = _weights_among(weights, offered), _weights_among(model, wanted)
     offered = {key: item for key, item in offered.items() if key in ours or item.binding.role != "weight"}
     wanted = {key: item for key, item in wanted.items() if key in theirs or item.binding.role != "weight"}
-    same = beyond_doubt((weights, offered), (model, wanted))
+    same = beyond_doubt((weights, offered), (model, wanted), _start(weights, model, theirs))
     pairing = Pairing((weights, offered), (model, wanted), same)
     pairs = with_their_owners(same | {pair.target: pair.source for pair in pairing.pairs}, model, weights)
     unsure = {own.target: own.candidates for own in pairing.ambiguous() if own.target in theirs}

@@ -68,6 +68,7 @@ class Pairing:
             while self._by_layer() or self._by_shape():
                 pass
             self._by_owner()
+            self._counts_by_layer(ours[1], theirs[1])
         self.pairs = [Pair(source.key, target.key, reason) for source, target, reason in left.paired]
 
     def _by_structure(self, ours: Side, theirs: Side, numbered: set[Item]) -> set[Item]:
@@ -122,6 +123,19 @@ class Pairing:
             return [(layer, item.kind, item.shape, item.family) for layer in layers.get(item.layer, ())]
 
         return self._left.pair("layer", ours, theirs)
+
+    def _counts_by_layer(self, offered: Mapping[str, Item], wanted: Mapping[str, Item]) -> None:
+        sources = {**self._same, **self._left.sources}
+        means = (key for key, item in wanted.items() if item.kind == "mean" and sources.get(key) in offered)
+        scopes = {wanted[key].scope: offered[sources[key]].scope for key in means}
+
+        def ours(item: Item) -> list[Hashable]:
+            return [item.scope] if item.is_count else []
+
+        def theirs(item: Item) -> list[Hashable]:
+            return [scopes.get(item.scope)] if item.is_count else []
+
+        self._left.pair("layer", ours, theirs)
 
     def _look_alikes(self) -> Marks:
         """By shape, and by kind too unless a tensor of that shape has a name that does not tell its kind."""

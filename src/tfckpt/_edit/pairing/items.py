@@ -56,6 +56,11 @@ class Item:
         return self.path.rpartition("/")[0]
 
     @property
+    def is_in_flat_list(self) -> bool:
+        """Whether the key is an entry of a flat list of variables, such as `variables/3`."""
+        return self.scope.endswith("variables")
+
+    @property
     def own_name(self) -> str:
         return self.alias or (self.binding.variable or self.path).removesuffix(":0")
 
@@ -82,6 +87,8 @@ class Item:
         # Keras numbers unnamed layers across a whole process, so `dense_1` here need not be `dense_1` there.
         unnamed = _NUMBERED_LAYER.fullmatch(f"{self.key}\n{own}")
         texts = {self.path} if unnamed or self.binding.by_position else {self.path, own}
+        if self.is_in_flat_list and own != self.path:  # `variables/9` here need not be `_trainable_variables/9` there
+            texts = {own}
         if self.alias:  # a module's name joins its scopes with underscores
             texts.add(re.sub(r"[-_](?=[A-Za-z][^/]*/)", "/", self.alias))
         return {tuple(map(usual_word, text.lower().split("/"))) for text in texts}
@@ -104,6 +111,11 @@ class Item:
         """Equal for a layer's kernel and its bias."""
         layer = self.scope, self._kind_and_rest[1]
         return layer if self.kind and any(layer) else None
+
+    @property
+    def is_count(self) -> bool:
+        """Such as how many samples a Normalization has seen. It is a weight in some formats, and not in others."""
+        return self.shape == () and self.dtype is not None and self.dtype.kind == "int"
 
     @property
     def family(self) -> tuple[str, bool]:

@@ -179,7 +179,7 @@ class Side:
         network, layers = wiring or graph_and_layers(contents)
         model = network.model if isinstance(network, KerasNetwork) else None
         self.places = places_of(contents, model)
-        weights = {key: item for key, item in items.items() if item.binding.role == "weight"}
+        weights = {key: item for key, item in items.items() if item.binding.role == "weight" and not item.is_count}
         #: Whether the groups know their sources.
         self.is_wired = any(key in weights for layer in layers for key in layer.keys)
         #: Whether the items' `order` is that in which the model's code made them.
@@ -200,6 +200,7 @@ class Side:
             group.place = self.places.get(item.key, ())
             words = _PARTS.findall(f"{item.key} {item.own_name}")
             group.traits.update(("part", "backward" if word == "bw" else word) for word in words)
+            group.traits.update(("holds", own.kind) for own in group.items if own.kind in ("gamma", "mean"))
             group.traits.add(("class", classes.get(item.key) or _class_of(group)))
         # An .h5 file lists a nested model as one layer, which gives its look-alikes no order.
         alike = {group: (group.place, group.shapes, frozenset(group.traits)) for group in self.layers}
@@ -216,6 +217,8 @@ class Side:
             joined = list(dict.fromkeys(other for key in keys for other in keys_with.get(key, [key])))
             keys_with.update(dict.fromkeys(joined, joined))
         separable = {item.scope for item in weights.values() if item.leaf.startswith("pointwise")}
+        # A trained Keras 3 model has some of a layer's keys in its optimizer's list, and the others below the layer.
+        scattered = {self.places.get(key) for key, item in weights.items() if item.is_in_flat_list}
         found: dict[Hashable, list[Item]] = {}
         for key, item in sorted(weights.items(), key=lambda pair: pair[1].order):
             if key in keys_with:
@@ -223,16 +226,12 @@ class Side:
             elif item.scope in separable and item.leaf.startswith("depthwise"):  # a graph has it as two layers
                 mark = key
             elif key in self.places:
-                mark = (self.places[key], item.own_name.rpartition("/")[0] if _is_in_flat_list(item) else item.scope)
+                place = self.places[key]
+                mark = (place, item.own_name.rpartition("/")[0] if place in scattered else item.scope)
             else:
                 mark = item.layer or (item.scope or key,)
             found.setdefault(mark, []).append(item)
         return [Group(items) for items in found.values()]
-
-
-def _is_in_flat_list(item: Item) -> bool:
-    """Whether the key is an entry of a flat list of variables, such as `variables/3`."""
-    return item.scope.endswith("variables")
 
 
 def _class_of(group: Group) -> str:

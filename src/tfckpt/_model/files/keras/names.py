@@ -118,6 +118,8 @@ def _leaves(group: VariableGroup) -> tuple[str, ...]:
         if re.search("batch_?norm", hint):
             return {2: _BATCH_NORM[2:], 3: ("0", *_BATCH_NORM[2:])}.get(len(ranks), ())
         return _BATCH_NORM[:2] if len(ranks) == 2 and re.search(r"norm|\bln", hint) else ()
+    if len(ranks) == 3 and shapes[0] == shapes[1] and group.tensors[2].dtype.kind == "int" and "normalization" in hint:
+        return "mean", "variance", "count"
     if ranks == [2] and re.search("emb", hint) and not hint.startswith(("dense", "einsum_dense")):
         return ("embeddings",)
     if len(ranks) in (2, 3) and ranks[0] == ranks[1] > 1:

@@ -16,7 +16,7 @@ from tfckpt._analysis.weight_names import is_counted
 from tfckpt._graph.walks import grouped_by
 from tfckpt._model.checkpoint import Contents
 from tfckpt._model.files.keras import hdf5
-from tfckpt._model.files.keras.joined.places import planned, unbound
+from tfckpt._model.files.keras.joined.places import needs_weights, planned, unbound, with_shared_layers
 from tfckpt._model.files.keras.joined.source import JoinedSource, WrongConfigError, joined
 from tfckpt._model.files.keras.names import is_positional
 from tfckpt._model.files.keras.reader import hdf5_files
@@ -33,6 +33,15 @@ Groups = Mapping[str, Sequence[str]]
 
 def join_exactly(weights: Contents, groups: Groups | None, saved: SavedConfig, file: File) -> Contents:
     """`groups` are those of the weights, if they are an .h5 file of Keras 1 or 2. Raises `WrongConfigError`."""
+    try:
+        return _join(weights, groups, saved, file)
+    except WrongConfigError:
+        if groups or (shared := with_shared_layers(saved, file)) is None:  # an .h5 file repeats such a layer too
+            raise
+        return _join(weights, groups, shared, file)
+
+
+def _join(weights: Contents, groups: Groups | None, saved: SavedConfig, file: File) -> Contents:
     with reading_config(file):
         if groups:
             source = _by_lists(weights, groups, saved, file)
@@ -59,7 +68,7 @@ def _check_names(pairs: Sequence[tuple[KerasLayer, str]]) -> None:
     for layer, name in pairs:
         if _names.uncounted(layer.name) != _names.uncounted(name):
             raise WrongConfigError(f"it has the layer {layer.name!r} where the weights have {name!r}")
-    weighted = [(layer.name, name) for layer, name in pairs if any(part.weight_specs for part in layer.walk())]
+    weighted = [(layer.name, name) for layer, name in pairs if needs_weights(layer)]
     renamed = _renamed((name for _, name in weighted), (own for own, _ in weighted))
     for own, name in weighted:
         if renamed.get(name) != own:
@@ -112,7 +121,7 @@ def _named_paths(layer: KerasLayer, keys: Sequence[str]) -> dict[str, str]:
     """With the scopes as the config counts them. Within a nested model, the reader goes by those."""
     paths = {key: _own_path(key).split("/") for key in keys}
     scopes = (scope for path in paths.values() for scope in path[:-1])
-    renamed = _renamed(scopes, (part.name for part in layer.walk() if any(own.weight_specs for own in part.walk())))
+    renamed = _renamed(scopes, (part.name for part in layer.walk() if needs_weights(part)))
     return {
         key: "/".join([*(renamed.get(scope, scope) for scope in path[:-1]), path[-1]]) for key, path in paths.items()
     }
@@ -184,14 +193,20 @@ def _recorded_layers(weights: Contents) -> dict[str, str]:
 
 
 def _by_objects(objects: ObjectGraph, saved: SavedConfig, file: File) -> JoinedSource:
-    """As `save_weights` of Keras 2 writes it, with the model as the root object."""
-    places = dict(_places_below(objects, planned(saved, file), 0))
+    """A model of Keras 2 is the root object after `save_weights`, and its child in a `tf.train.Checkpoint`."""
+    roots = [0, *objects.children[0].values()] if objects.nodes else []
+    root = next((root for root in roots if "layer_with_weights-0" in objects.children[root]), None)
+    if root is None:
+        raise WrongConfigError("the checkpoint does not list its layers as Keras 2 does")
+    places: dict[str, str] = {}
+    for key, place in _places_below(objects, planned(saved, file), root):
+        places.setdefault(key, place)
     return JoinedSource.of(file, saved._replace(groups=None), places)
 
 
-def _listed_objects(objects: ObjectGraph, model: int, attribute: str) -> list[int]:
+def _listed_objects(objects: ObjectGraph, model: int) -> list[int]:
     children = objects.children[model]
-    return [children[name] for name in takewhile(children.__contains__, (f"{attribute}-{n}" for n in count()))]
+    return [children[name] for name in takewhile(children.__contains__, (f"layer-{n}" for n in count()))]
 
 
 def _places_below(objects: ObjectGraph, layer: KerasLayer, number: int | None) -> Iterator[tuple[str, str]]:
@@ -204,7 +219,7 @@ def _places_below(objects: ObjectGraph, layer: KerasLayer, number: int | None) -
         for child in layer.children:
             yield from _places_below(objects, child, object_at(objects, number, *child.attribute))
         return
-    listed = _listed_objects(objects, number, "layer")
+    listed = _listed_objects(objects, number)
     lacking = len(layer.children) - len(listed)  # a Sequential does not list an input that it made itself
     if lacking not in (0, int(layer.kind == "Sequential")):
         cause = (

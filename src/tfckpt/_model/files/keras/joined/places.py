@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import json
 
+from tfckpt._graph.walks import grouped_by
 from tfckpt._readers.keras.config import read_model
-from tfckpt._readers.keras.entries import reading_config
+from tfckpt._readers.keras.entries import reading_config, shared_as
 from tfckpt._readers.keras.model import KerasLayer
 from tfckpt._readers.keras.releases import Release
 from tfckpt._readers.keras.source import SavedConfig
@@ -32,3 +33,19 @@ def planned(saved: SavedConfig, file: File) -> KerasLayer:
     with reading_config(file):
         _Planner(model, ()).bind(model, "")
     return model
+
+
+def with_shared_layers(saved: SavedConfig, file: File) -> SavedConfig | None:
+    """`to_json` repeats a layer that two nested models share, and does not say so. None if no layer is repeated."""
+    model = unbound(saved, file)
+    layers = (layer for owner in model.walk() if owner.wiring for layer in owner.children if needs_weights(layer))
+    alike = grouped_by(layers, lambda layer: json.dumps([layer.entry.kind, layer.entry.config], sort_keys=True))
+    repeated = [copies for copies in alike.values() if len(copies) > 1]
+    for number, copies in enumerate(repeated, 1):
+        for layer in copies:
+            layer.entry.json.update(shared_as(number))
+    return saved._replace(config=json.dumps(model.entry.json)) if repeated else None
+
+
+def needs_weights(layer: KerasLayer) -> bool:
+    return any(part.weight_specs for part in layer.walk())
