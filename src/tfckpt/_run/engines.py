@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, TypeAlias
 
-from tfckpt._graph.graph import Value
+from tfckpt._graph.graph import OPAQUE, Value
 from tfckpt._lazy import Array
 from tfckpt._model.program.names import Target
 from tfckpt._model.program.program import Program
@@ -123,6 +123,9 @@ class Engines:
         return result
 
     def _take_over(self, failure: UnsupportedError, work: Callable[[Engine], Results]) -> Results:
+        blamed = self._program.graph.nodes.get(failure.tensor or "")
+        if blamed is not None and blamed.op.startswith(OPAQUE):  # no engine has a Keras layer's code
+            raise failure
         if not self._has_onnx():
             cause = f"{failure.cause}\nONNX Runtime may be able to run it: `pip install onnxruntime`"
             raise UnsupportedError(cause, file=failure.file, tensor=failure.tensor) from None

@@ -23,7 +23,8 @@ from tfckpt._graph.rewrite import Rewriter
 from tfckpt._graph.shapes import PartialShape
 from tfckpt._graph.storage import StoredAt
 from tfckpt._graph.verifier import verify_signature
-from tfckpt._model.program.program import Program, by_name
+from tfckpt._model.program.opaque import ADVICE, advice_for, hiding, opaque_among, opaque_error
+from tfckpt._model.program.program import Program, by_name, why_opaque
 from tfckpt._model.program.state import SetupOp, identity
 from tfckpt._storage.tensors.data import Data
 from tfckpt._translate.tables import ENTRIES, TABLE_OPS, entries_of
@@ -37,6 +38,21 @@ def _require_usable(node: Node) -> None:
     verify_signature(node)
 
 
+def _explain_opaque(program: Program, graph: Graph, arguments: Sequence[Value]) -> None:
+    """An op without a dtype stops every pass. Any other opaque layer is refused later, with the ends that avoid it."""
+    untyped = [value for value in arguments if value.dtype is None]
+    if cause := hiding(untyped):
+        remedy = "it leaves the dtype of an input unknown, so name a later tensor with --input"
+        raise opaque_error(program, [cause], remedy)
+    opaque = opaque_among(graph, {*graph.nodes.values()})
+    others = (node for node in graph.nodes.values() if not why_opaque(node))
+    if opaque and any(value.dtype is None for node in others for value in node.outputs):
+        raise opaque_error(program, opaque, "cut it off with --input or --output")
+    if advice := advice_for(program, opaque):
+        for node in opaque:
+            node.attrs = {**node.attrs, ADVICE: advice}
+
+
 class _Cutter:
     def __init__(self, program: Program) -> None:
         self.program, self.state = program, program.state
@@ -46,6 +62,7 @@ class _Cutter:
     def function(self, results: Sequence[Value], arguments: Sequence[Value]) -> Graph:
         """A variable that has no value stays, in case folding shows that it is not needed."""
         graph, originals = prune(self.program.graph, results, arguments), self.program.graph.nodes
+        _explain_opaque(self.program, graph, arguments)
         graph = inline_calls(graph)
         for node in all_nodes(graph):
             _require_usable(node)

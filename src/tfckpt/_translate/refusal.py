@@ -10,6 +10,7 @@ from tfckpt._graph.graph import Graph, Node, Value, ancestors, descendants, inne
 from tfckpt._graph.ops.layers import STANDS_FOR
 from tfckpt._graph.passes.fold import is_weight
 from tfckpt._graph.passes.side_effects import ASSERT
+from tfckpt._model.program.opaque import ADVICE
 from tfckpt._model.program.program import why_opaque
 from tfckpt.errors import UnsupportedError
 
@@ -82,4 +83,5 @@ def refusal(
     if needing := [name for name, value in zip(outputs, graph.results, strict=True) if value.node in spoiled]:
         lines.append(f"They are needed for {_names.quoted(needing, _MOST_NAMES)}.")
     cause = "\n".join([f"has ops that cannot be translated to {target}:", *lines, _advice(graph, inputs, outermost)])
+    cause += next((node.attrs[ADVICE] for node in refused if ADVICE in node.attrs), "")
     return UnsupportedError(cause, file=graph.file)

@@ -16,6 +16,8 @@ from tfckpt._graph.graph import OPAQUE, Node, Value, needed
 from tfckpt._graph.ops import Trait, has
 from tfckpt._graph.passes.dropout import RATE
 from tfckpt._lazy import Array
+from tfckpt._model.program.opaque import blames_input, hiding
+from tfckpt._model.program.program import why_opaque
 from tfckpt._readers.keras.builder import LayerCall, values_in
 from tfckpt._readers.keras.catalog import FunctionT, Is, class_names
 from tfckpt._readers.keras.entries import Ref
@@ -147,7 +149,8 @@ class Conversion:
             try:
                 self._convert_or_trace(call)
             except NotExportedError as error:
-                self.refused.setdefault(error.culprit or call.layer.name, str(error))
+                reason = str(error) if error.culprit else _with_cause(call, error)
+                self.refused.setdefault(error.culprit or call.layer.name, reason)
                 self._record(
                     call, new_calls.layer("Identity", call.layer.name)()
                 )  # go on, so as to name every such layer
@@ -179,7 +182,8 @@ class Conversion:
     def _write_ops(self, call: LayerCall) -> None:
         """A failure is left to whatever needs the outputs."""
         nodes = op_layer_nodes(call)
-        if any(node.op.startswith(OPAQUE) for node in nodes):
+        if opaque := next((node for node in nodes if node.op.startswith(OPAQUE)), None):
+            self.unwritten[call.layer] = _with_cause(call, opaque.attrs["_reason"])
             return
         prefers_graph = any(map(_needs_a_layer, nodes))
         if prefers_graph and self._write_by_graph(call):
@@ -198,7 +202,7 @@ class Conversion:
             self._record(call, self.by_graph(self, call))
         except NotExportedError as error:
             if error.culprit is None:
-                self.unwritten[call.layer] = str(error)
+                self.unwritten[call.layer] = _with_cause(call, error)
             return False
         return True
 
@@ -282,6 +286,12 @@ class Conversion:
             self.note(f"{old.name!r} was a Sequential model, and is now a Functional one.")
         # Keras 2 saves a single input or output in a list, and takes or gives it without one.
         return self.wire(config, new_calls.alone(inputs), new_calls.alone(outputs))
+
+
+def _with_cause(call: LayerCall, reason: object) -> str:
+    """A layer may fail only because one before it hides what its input is."""
+    cause = hiding(values_in([call.args, call.kwargs])) if blames_input(str(reason)) else None
+    return str(reason) if cause is None else f"{reason}, because {cause.name!r} {why_opaque(cause)}"
 
 
 def _needs_a_layer(node: Node) -> bool:

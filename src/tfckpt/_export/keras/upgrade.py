@@ -18,6 +18,7 @@ from tfckpt._export.keras.releases import backend_note, release_note
 from tfckpt._graph.ops.inference import infer_shapes
 from tfckpt._model.checkpoint import Contents
 from tfckpt._model.files.keras import hdf5
+from tfckpt._model.program.opaque import how_to_save
 from tfckpt._names import quoted
 from tfckpt._readers.keras.builder import values_in
 from tfckpt._readers.keras.entries import class_in, reading_config
@@ -66,7 +67,9 @@ def upgrade(
             to.refused[network.model.name] = str(error)
         if to.refused:
             reasons = "".join(f"\n  {name!r} {reason}" for name, reason in to.refused.items())
-            raise UnsupportedError(f"cannot be written for Keras 3:{reasons}", file=source.file)
+            raise UnsupportedError(
+                f"cannot be written for Keras 3:{reasons}{how_to_save(contents, network)}", file=source.file
+            )
         _note_losses(to, contents, source, network)
         config = to_json(model)
         for note in filter(None, [release_note(config), backend_note(config)]):

@@ -19,7 +19,8 @@ from tfckpt._graph.ops.build import Builder
 from tfckpt._graph.passes.prune import prune
 from tfckpt._graph.rewrite import Rewriter, rewrite
 from tfckpt._model.program.loading import with_paths
-from tfckpt._model.program.program import Program, RunPlan, by_name, lacking_in_tensorflow_2, why_opaque
+from tfckpt._model.program.opaque import opaque_among, opaque_error
+from tfckpt._model.program.program import Program, RunPlan, by_name, lacking_in_tensorflow_2
 from tfckpt._model.program.signature import Ends
 from tfckpt._model.program.state import holder
 from tfckpt._storage.io import limits
@@ -27,15 +28,15 @@ from tfckpt._storage.io.files import File
 from tfckpt._storage.tensors.data import strings
 from tfckpt._translate.tables import TABLE_OPS, missing_vocabulary, read_vocabulary, reads_vocabulary
 from tfckpt._writers.graph_def import unused_name
-from tfckpt.errors import UnsupportedError, UsageError
+from tfckpt.errors import UsageError
 
 
 def check_runnable(program: Program, plan: RunPlan, what: str) -> None:
     """`what` is the kind of file that is being written."""
     file, hazards = program.file, program.safety.hazards
+    if opaque := opaque_among(program.graph, plan.nodes):
+        raise opaque_error(program, opaque, "cut it off with --input or --output")
     for node in by_name(plan.nodes):
-        if why := why_opaque(node):
-            raise UnsupportedError(f"{why}; cut it off with --input or --output", file=file, tensor=node.name)
         if has(node, Trait.PIPELINE):
             raise UsageError("reads an input pipeline; cut it off with --input (inputs=)", file=file, tensor=node.name)
     for node in by_name(plan.nodes & hazards.keys())[:1]:

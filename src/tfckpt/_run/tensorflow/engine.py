@@ -13,6 +13,7 @@ from tfckpt._graph.ops import Trait, has
 from tfckpt._graph.shapes import PartialShape
 from tfckpt._lazy import Array
 from tfckpt._model.program.names import Target, node_of
+from tfckpt._model.program.opaque import opaque_among, opaque_error
 from tfckpt._model.program.program import Program, RunPlan, by_name
 from tfckpt._run.tensorflow.importing import add_collections, tensorflow
 from tfckpt._run.tensorflow.session import Session, as_array
@@ -24,6 +25,7 @@ _OPT_IN = (
     "If you trust this graph, pass --allow-unsafe (allow_unsafe=True), or feed the outputs of these nodes. "
     "A vocabulary is also found beside the graph"
 )
+_GO_ROUND = "feed its output, or fetch something else"
 _MOST_LISTED = 10
 #: TensorFlow's words for a node whose types do not fit. Such a node has no right answer in any engine.
 _MALFORMED = re.compile(r"incompatible with expected|not in the list of allowed values")
@@ -89,8 +91,11 @@ class TensorFlowEngine:
         if not self._allow_unsafe:
             self._refuse_unsafe(program, plan, feeds)
         left_out = self.session.take_in(program, plan.nodes | {value.node for value in feeds})
-        for node in by_name(plan.nodes & left_out.keys()):
-            cause = f"{left_out[node]}; feed its output, or fetch something else"
+        if blocking := plan.nodes & left_out.keys():
+            if opaque := opaque_among(program.graph, blocking):
+                raise opaque_error(program, opaque, _GO_ROUND)
+            node = by_name(blocking)[0]
+            cause = f"{left_out[node]}; {_GO_ROUND}"
             kind = RefusedError if _MALFORMED.search(cause) else UnsupportedError
             raise kind(cause, file=self.program.file, tensor=node.name)
 
