@@ -73,6 +73,15 @@ def test_a_lambda_stops_the_axis_but_not_the_layers_after_it(keras_model, tf2, t
     assert_agrees(after[:, :3], before)
 
 
+@pytest.mark.parametrize(("package", "file"), [("keras", "m.keras"), ("tf_keras", "m.h5")])
+def test_an_axis_goes_through_a_lambda_that_can_be_read(keras_model, tf2, tmp_path, package, file):
+    folder, (before,) = keras_model(package, "with_known_lambda")
+    path = tfckpt.save(tfckpt.resize(folder / file, {"it/kernel": (4, 12)}, fill="zeros"), tmp_path / file)
+    assert tfckpt.open(path)[key_of(tfckpt.open(path), "head/kernel")].shape == (12, 3)
+    (after,), _, _ = tf2("keras_edits.load", package, path)
+    assert_agrees(after, before)
+
+
 def test_a_new_key_size_changes_what_attention_computes(keras_model):
     source = tfckpt.open(keras_model("keras", "nested")[0] / "m.keras")
     edited = tfckpt.resize(source, {key_of(source, "query/kernel"): (10, 2, 6)})

@@ -29,7 +29,7 @@ INPUTS = {
     "go-unet-coreograph": ["placeholders/data"],
 }
 #: Too large to fill with values here, or with layers whose code is not in the file.
-LEFT_OUT = ("go-yolov3", "go-speech-stft-module", "steering-keras1-lambda", "megnet-custom-layers")
+LEFT_OUT = ("go-yolov3", "go-speech-stft-module", "megnet-custom-layers")
 GRAPHS = [
     case
     for case in published_models("v1", "bundle", "frozen_graph", "saved_model")

@@ -87,17 +87,22 @@ def unknown_ids(keras, size):
     """The file does not say how many axes the embedding's input has."""
     layers = keras.layers
     stack = [layers.Embedding(9, size, name="it"), layers.GlobalAveragePooling1D(), layers.Dense(3)]
-    return keras.Sequential([keras.Input((3,), dtype="int32"), layers.Lambda(lambda ids: ids // 2, (3,)), *stack])
+    return keras.Sequential([keras.Input((3,), dtype="int32"), layers.Lambda(lambda ids: ids.__floordiv__(2), (3,)), *stack])
 
 
-def with_lambda(keras, size):
+def with_lambda(keras, size, function=None):
+    """Its own function calls a method that tfckpt does not translate."""
     layers = keras.layers
     stack = [
         layers.Dense(size, name="it"),
-        layers.Lambda(lambda x: x[:, ::-1], (size,), name="flip"),
+        layers.Lambda(function or (lambda x: x[:, ::-1].__add__(0)), (size,), name="flip"),
         layers.Dense(3, name="head"),
     ]
     return keras.Sequential([keras.Input((4,), name="x"), *stack])
+
+
+def with_known_lambda(keras, size):
+    return with_lambda(keras, size, lambda x: x / 2 + x[:, : x.shape[1]] ** 2)
 
 
 def _feed(model):

@@ -7,6 +7,8 @@ import numpy as np
 
 #: The package of each release. TensorFlow 1.15 has the first.
 PACKAGES = {1: "tensorflow.keras", 2: "tf_keras", 3: "keras"}
+#: A Lambda that names a global cannot be read.
+TWO = 2
 FIRST = {"data_format": "channels_first"}
 
 
@@ -513,7 +515,7 @@ def with_own_code(release, path):
     """A model with a Lambda, a layer of its own, and an output that needs neither. Gives the inputs and outputs."""
     k = Kit(release)
     x = k.floats(4, 3)
-    doubled = k.Lambda(lambda value: 2 * value, name="double")(x)
+    doubled = k.Lambda(lambda value: TWO * value, name="double")(x)
     scaled = own_objects(k)["Scale"](name="scale")(k.Conv1D(2, 2, name="conv")(doubled))
     model = k.keras.Model(k.inputs, [k.Dense(2, name="plain")(x), k.Dense(1, name="head")(scaled)])
     randomise(model, k.random)

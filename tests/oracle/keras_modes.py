@@ -28,6 +28,10 @@ def fixed_in_training(path):
     return k.feeds, answers(models[1], k.feeds, 2)
 
 
+def _same(mask):
+    return mask
+
+
 def with_masks_for_own_code(path, case):
     k = Kit(2)
     x, own = k.masked(), own_objects(k)
@@ -36,7 +40,7 @@ def with_masks_for_own_code(path, case):
     elif case == "through_two_recurrent_layers":
         y = k.SimpleRNN(2)(k.SimpleRNN(2, return_sequences=True)(own["Scale"]()(x)))
     else:
-        y = k.SimpleRNN(2)(k.Lambda(lambda value: 2 * value, mask=lambda _, mask: mask)(x))
+        y = k.SimpleRNN(2)(k.Lambda(lambda value: 2 * value, mask=lambda _, mask: _same(mask))(x))
     model = k.keras.Model(k.inputs, y)
     randomise(model, k.random)
     model.save(path)

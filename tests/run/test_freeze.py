@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import tfckpt
-from support import EXAMPLE, MODELS, assert_agrees, assert_same, missing, published_models, reference_run
+from support import EXAMPLE, assert_agrees, assert_same, missing, published_models, reference_run
 from tfckpt._storage.io import limits
 
 pytestmark = pytest.mark.filterwarnings("ignore:dropped the updates", "ignore:cut off the input")
@@ -134,13 +134,11 @@ def test_published_saved_models_and_keras_files(case, tf2_graph, tmp_path):
         assert_agrees(actual[name], wanted)
 
 
-def test_a_layer_whose_code_is_not_in_the_file_is_refused(tmp_path):
-    if not MODELS.is_dir():
-        missing("the published models are absent")
-    source = MODELS / "steering-keras1-lambda" / "model.h5"
-    with pytest.raises(tfckpt.UnsupportedError, match=r"'lambda_1' is a Lambda layer.*--input"):
+def test_a_layer_whose_code_is_not_in_the_file_is_refused(wild, tmp_path):
+    source = wild / "autorul-h5" / "best_model_FD002.h5"
+    with pytest.raises(tfckpt.UnsupportedError, match="--input"):
         tfckpt.freeze(source, tmp_path / "frozen.pb")
-    assert tfckpt.freeze(source, tmp_path / "frozen.pb", inputs=["lambda_1"]).inputs == ["lambda_1"]
+    assert tfckpt.freeze(source, tmp_path / "frozen.pb", inputs=["dense_4"]).inputs == ["dense_4"]
 
 
 def test_ops_that_need_a_gpu_are_mentioned(tf1, tmp_path):

@@ -51,6 +51,11 @@ def _print_endpoints(inputs: Iterable[Any], sections: Mapping[str, Iterable[Any]
         _section(["key", title, "dtype", "shape", "needs"], rows)
 
 
+def _function_rows(functions: Mapping[str, str]) -> list[list[str]]:
+    lines = [(layer, text.split("\n")) for layer, text in functions.items()]
+    return [["" if number else layer, line] for layer, own in lines for number, line in enumerate(own)]
+
+
 def _print_description(found: Any) -> None:
     written = f", written by TensorFlow {found.tensorflow_version}" if found.tensorflow_version else ""
     say(f"{found.graph}: {plural(found.nodes, 'node')}, {plural(len(found.variables), 'variable')}{written}")
@@ -65,6 +70,7 @@ def _print_description(found: Any) -> None:
         _print_endpoints(found.inputs, {"output": found.outputs})
     _print_endpoints([], {"loss": found.losses, "metric": found.metrics})
     _section(["train op", "needs"], [[name, _needs(found.node(name).needs, {})] for name in found.train_ops])
+    _section(["layer", "function"], _function_rows(found.functions))
     if found.missing_ops:
         say()
         say(f"ops that TensorFlow 2 lacks: {', '.join(found.missing_ops)}")

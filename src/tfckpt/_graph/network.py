@@ -60,6 +60,8 @@ class Network:
     init_ops: Sequence[str] = ()
     #: For a Keras model, the class of the layer in each scope.
     layer_classes: Mapping[str, str] = {}
+    #: What each Lambda layer computes, as Python, by its scope.
+    layer_functions: Mapping[str, str] = {}
 
     def __init__(self, kind: str, graph: Graph) -> None:
         """`kind` is graph_def, meta or saved_model for TensorFlow's messages. Any other source gives its own name."""

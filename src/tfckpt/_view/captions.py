@@ -6,10 +6,10 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Mapping
 from typing import NamedTuple
 
 from tfckpt._graph.graph import OPAQUE, OPAQUE_TFLITE, is_channels_first
+from tfckpt._graph.network import Network
 from tfckpt._graph.passes.quantization import steps_at
 from tfckpt._layers.recognise import Layer, LayerWeight
 from tfckpt._view.cards import Card
@@ -31,12 +31,16 @@ _NORMALISATIONS = ("normalization", "normalisations")
 #: One of these among a few plain ops says what they are for.
 _TELLING_OPS = ("MaxPool", "AvgPool", "Resize", "Softmax", "NonMaxSuppression", "LRN", "DepthToSpace", "Concat")
 _FEW_OPS, _OPS_OF_DROPOUT = 6, 16
+#: A card has room for this many characters.
+_LONGEST_FUNCTION = 36
 
 
 class Caption(NamedTuple):
     words: str = ""
     family: str = ""
     repeats: int = 0
+    #: The whole of a Lambda's function.
+    function: str = ""
 
 
 def _size(weight: LayerWeight, letters: str) -> int:
@@ -122,12 +126,14 @@ def _of_ops(card: Card) -> str:
     return f"{len(card.ops):,} ops"
 
 
-def caption(card: Card, classes: Mapping[str, str]) -> Caption:
-    """`classes` has the class of the Keras layer in each scope."""
+def caption(card: Card, network: Network) -> Caption:
+    scope = card.scope or (card.op.name if card.op else "")
+    if function := network.layer_functions.get(scope):
+        return Caption(function if len(function) <= _LONGEST_FUNCTION else "Lambda", function=function)
     if card.repeats and not card.layers:
         return Caption(_of_ops(card.children[0]), "", card.repeats)
     found = _of_layers(card) if card.layers else Caption(_of_ops(card))
-    kind = classes.get(card.scope or (card.op.name if card.op else ""))
+    kind = network.layer_classes.get(scope)
     if kind == "Bidirectional" and found.words.startswith("2 × "):
         return found._replace(words=f"Bidirectional {found.words.removeprefix('2 × ')}")
     if kind == "Activation" and len(card.ops) == 1 and found.words != "Identity":

@@ -136,7 +136,7 @@ class _DiagramBuilder:
         return level.cards if len(level.cards) <= MOST_CARDS else in_pages(level.in_flow_order())
 
     def build(self, card: Card, is_root: bool = False) -> None:
-        details = self.details[card] = caption(card, self.drawn.network.layer_classes)._asdict() if not is_root else {}
+        details = self.details[card] = caption(card, self.drawn.network)._asdict() if not is_root else {}
         details["loop"] = card.scope in self.loops
         if card.children:
             card.children = self._regrouped(card, is_root)

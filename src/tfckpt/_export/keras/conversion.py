@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from tfckpt._export.keras import calls as new_calls
 from tfckpt._export.keras.calls import KerasTensor, NewLayer, NotExportedError
-from tfckpt._export.keras.implicit_arguments import MaskPlan, obeyed_mask, op_layer_nodes
+from tfckpt._export.keras.implicit_arguments import MaskPlan, function_at_end, obeyed_mask, op_layer_nodes
 from tfckpt._export.keras.ops.table import lower
 from tfckpt._graph.evaluator import Evaluator
 from tfckpt._graph.graph import OPAQUE, Node, Value, needed
@@ -67,6 +67,8 @@ class Conversion:
     unwritten: dict[KerasLayer, str] = field(default_factory=dict)
     #: What has to be in `custom_objects`, with a few words on each.
     custom_objects: dict[str, str] = field(default_factory=dict)
+    #: The activations of the author's own whose operations follow their layer.
+    written_apart: set[KerasLayer] = field(default_factory=set)
     shared_ids: Iterator[int] = field(default_factory=lambda: count(1))
     tensors: dict[Value, KerasTensor] = field(default_factory=dict)
     made: dict[tuple[KerasLayer, str], NewLayer] = field(default_factory=dict)
@@ -167,7 +169,9 @@ class Conversion:
                 raise NotExportedError(f"{error}, and {second}") from None
 
     def _convert(self, call: LayerCall) -> None:
-        old = call.layer
+        old, function = call.layer, function_at_end(call)
+        if function:
+            self.written_apart.add(function.layer)
         if old.wiring:
             new = self.once(old, lambda: self.inner().model(call))
             result = new(self.arguments(call.args[0]))
@@ -176,6 +180,9 @@ class Conversion:
             result = next(CONVERSIONS[key] for key in keys if key in CONVERSIONS)(self, call)
         if result is None:
             self._write_ops(call)
+        elif function:
+            self.tensors[function.args[0]] = replace(result, like=function.args[0])
+            self._write_ops(function)
         else:
             self._record(call, self._with_activation_apart(old, result))
 
@@ -193,6 +200,8 @@ class Conversion:
         except NotExportedError:
             if nodes and not prefers_graph:
                 self._write_by_graph(call)
+            if call.layer in self.unwritten and call.layer.function and not call.layer.function.is_supplied:
+                self._record(call, CONVERSIONS[OWN_CODE](self, call))  # the user can still give it to Keras
         else:
             self._name_outputs(call)
 

@@ -45,6 +45,15 @@ def is_unwrapped(call: LayerCall) -> bool:
     return bool(call.masks) and not call.has_unknown_mask
 
 
+def function_at_end(call: LayerCall) -> LayerCall | None:
+    """The call of an activation of the author's own, if its ops are known and come last in the layer."""
+    last = call.calls[-1] if call.calls else None
+    if last is None or last.layer is not call.layer.options.get("activation") or not last.layer.function:
+        return None
+    is_last = isinstance(call.outputs, Value) and source_of(call.outputs) is source_of(values_in(last.outputs)[0])
+    return last if is_last and not last.is_opaque and not call.layer.has(Is.RECURRENT) else None
+
+
 def obeyed_mask(trace: LayerCall, value: Value) -> Value | None:
     """The mask that came with an argument, if the old layer took notice of it."""
     mask, parts = trace.masks.get(value), set(trace.layer.walk())
@@ -92,8 +101,10 @@ class MaskPlan:
         layer = call.layer
         unsure, masked = not self.unsure.isdisjoint(inputs), any(value in call.masks for value in inputs)
         gives_mask = any(value in call.masks for value in values_in(call.outputs))
-        if layer.kind == "Lambda" and not layer.has(Is.OP):
+        if layer.kind == "Lambda" and (call.is_opaque or layer.options.get("mask")):
             return bool(layer.options.get("mask"))  # a .keras file has no place for the function that computes it
+        if function_at_end(call) and gives_mask:
+            return True
         if layer.kind == "TimeDistributed" and not masked and gives_mask:
             return True  # Keras 3 takes no mask from the layer within
         if layer.has(Masks.MAKES) or not (unsure or masked):

@@ -9,6 +9,7 @@ from typing import Any
 from tfckpt._export.keras.calls import KerasTensor, NewLayer, NotExportedError, Weight, cast, layer, operations_named
 from tfckpt._export.keras.conversion import ANY_OTHER, Conversion, converts
 from tfckpt._export.keras.custom_layers import function_key, own_function, own_layer
+from tfckpt._export.keras.implicit_arguments import function_at_end
 from tfckpt._export.keras.layer_state import changed, common_options, in_order, options_for, weights_of
 from tfckpt._export.keras.operations import module_of
 from tfckpt._graph.graph import Value
@@ -45,6 +46,10 @@ def _activation(to: Conversion, old: KerasLayer, option: str) -> Any:
     stated = old.options[option]
     if name := function_name(stated, old.release):
         return name
+    if isinstance(stated, KerasLayer) and stated.function:
+        if stated in to.written_apart:
+            return "linear"
+        stated = stated.entry.config["function"]
     if not isinstance(stated, KerasLayer):
         return own_function(to, function_key(stated, old), "an activation")
     if any(part.weight_specs for part in stated.walk()):
@@ -131,7 +136,10 @@ def _operation(to: Conversion, call: LayerCall) -> KerasTensor | list[KerasTenso
 
 
 @converts("Activation")
-def _activation_layer(to: Conversion, call: LayerCall) -> KerasTensor:
+def _activation_layer(to: Conversion, call: LayerCall) -> KerasTensor | None:
+    if function_at_end(call):
+        to.run(call.calls)
+        return None
     x, old = to.input(call, call.args[0]), call.layer
     if is_old_hard_sigmoid(old):
         x = layer("Rescaling", f"{old.name}_steeper", scale=STEEPER, offset=0.0)(x)

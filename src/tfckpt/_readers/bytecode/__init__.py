@@ -11,6 +11,6 @@ Nothing here runs the code, or hands it to `marshal`, `dis` or `types.CodeType`.
 
 from tfckpt._readers.bytecode.limits import UnreadableError
 from tfckpt._readers.bytecode.operators import ClassicDiv
-from tfckpt._readers.bytecode.reader import StoredFunction as Function, read_function
+from tfckpt._readers.bytecode.reader import StoredFunction as Function, name_and_file, read_function
 
-__all__ = ["ClassicDiv", "Function", "UnreadableError", "read_function"]
+__all__ = ["ClassicDiv", "Function", "UnreadableError", "name_and_file", "read_function"]

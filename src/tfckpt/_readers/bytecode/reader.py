@@ -55,6 +55,12 @@ def read_function(stored: str, *, intact: bool = False) -> StoredFunction:
     raise UnreadableError(f"means different things in {versions}, and the file does not say which wrote it")
 
 
+def name_and_file(stored: str) -> tuple[str, str]:
+    """Those of a stored function, even if its instructions cannot be read. Both are empty if its bytes cannot."""
+    codes = _code_objects(_bytes_of(stored), False, WorkLeft())
+    return next(((code.name, code.filename) for code, _ in codes), ("", ""))
+
+
 def _bytes_of(stored: str) -> bytes:
     """Keras has used base64 since 2.1.2. Before, the bytes were text, with zeros in it that base64 never has."""
     if len(stored) <= 2 * MAX_BYTES:

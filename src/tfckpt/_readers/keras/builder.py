@@ -48,6 +48,10 @@ class LayerCall:
     doubt: str | None = None
     #: For attention, which keys each query may look at, if that can be none.
     allowed: Value | None = None
+    #: Whether it could not be written as ops.
+    is_opaque: bool = False
+    #: Whether it is a function that does something else in training.
+    is_modal: bool = False
 
     @property
     def has_unknown_mask(self) -> bool:
@@ -84,6 +88,12 @@ class Shared:
     recorded: dict[Value, Sequence[int | None]] = field(default_factory=dict)
     #: The class of the layer in each scope.
     classes: dict[str, str] = field(default_factory=dict)
+    #: The text of the function in each scope that has one.
+    functions: dict[str, str] = field(default_factory=dict)
+    #: Those that the model's layers state.
+    data_formats: frozenset[str] = frozenset()
+    #: How much work the functions have taken so far.
+    steps: float = 0
 
 
 class LayerBuilder(Builder):

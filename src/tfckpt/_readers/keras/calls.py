@@ -40,7 +40,7 @@ def call_layer(
     try:
         trace.outputs = _outputs(build, list(args), dict(given))
     except NotTranslatedError as error:
-        trace.outputs = _opaque(build, builder.values_in([args, given]), error, outputs)
+        trace.outputs, trace.is_opaque = _opaque(build, builder.values_in([args, given]), error, outputs), True
     trace.masks |= _masks_in(build, trace.outputs)
     return trace.outputs
 
@@ -64,7 +64,11 @@ def _builder_for(outer: LayerBuilder, layer: KerasLayer, inputs: list[Value]) ->
     scope = first = f"{outer.scope}/{layer.name}" if outer.scope else layer.name
     if scope in classes:  # a shared layer
         scope = next(name for number in count(1) if (name := f"{first}/call_{number}") not in classes)
-    classes[scope] = str(layer.options.get("function") or layer.kind) if layer.built_in else layer.kind
+    classes[scope] = layer.kind
+    if layer.function:
+        outer.shared.functions[scope] = layer.function.text
+    elif layer.has(Is.OP):
+        classes[scope] = str(layer.options.get("function") or layer.kind)
     stored = (outer.shared.data[key].dtype for key in layer.weights.values())
     candidates = [builder.dtype_named(layer.options.get("dtype")), *(value.dtype for value in inputs), *stored]
     dtype: DType = next((dtype for dtype in candidates if dtype and dtype.kind == "float"), FLOAT32)
@@ -73,8 +77,8 @@ def _builder_for(outer: LayerBuilder, layer: KerasLayer, inputs: list[Value]) ->
 
 def _translate(build: LayerBuilder, args: list[Any], kwargs: dict[str, Any]) -> Any:
     layer, translate = build.layer, build.layer.record.translate
-    if layer.kind == "Lambda":
-        raise NotTranslatedError("is a Lambda layer, whose Python code tfckpt never loads")
+    if layer.kind == "Lambda" and not layer.built_in:
+        raise NotTranslatedError(layer.unread.get("function", "is a Lambda layer"))
     if not layer.built_in:
         raise NotTranslatedError(f"is of the class {layer.kind}, whose code tfckpt does not have")
     if translate is None:

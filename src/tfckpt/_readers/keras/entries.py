@@ -188,6 +188,14 @@ def function_in(stated: Any) -> Any:
     return stated.get("config") if isinstance(stated, dict) else stated
 
 
+def code_in(stated: Any) -> list[Any] | None:
+    """The code, the defaults and the closure of a function that is saved whole."""
+    if class_in(stated) == "__lambda__" and "code" in stated["config"]:
+        return [stated["config"].get(part) for part in ("code", "defaults", "closure")]
+    parts = items_of(stated)
+    return parts if len(parts) == 3 and isinstance(parts[0], str) else None
+
+
 def policy_in(stated: Any) -> Any:
     """A dtype is saved as its name, or as the entry of a policy."""
     return stated.get("config", {}).get("name") if isinstance(stated, dict) else stated

@@ -13,6 +13,7 @@ from tfckpt._readers.keras.entries import Entry, Ref
 from tfckpt._readers.keras.releases import Release
 
 if TYPE_CHECKING:
+    from tfckpt._readers.keras.functions.stored import LayerFunction
     from tfckpt._readers.keras.traces import LayerTrace
 
 MODELS = ("Functional", "Sequential")
@@ -69,6 +70,12 @@ class KerasLayer:
     attribute: tuple[str, ...] = ()
     #: In a SavedModel, the function that stands for its calls.
     trace: LayerTrace | None = None
+    #: For a Lambda whose function can be read, or that the user supplied.
+    function: LayerFunction | None = None
+    #: The name that --function takes for it.
+    key: str = ""
+    #: For each option that holds a function which cannot be read, why not.
+    unread: dict[str, str] = field(default_factory=dict)
 
     @property
     def built_in(self) -> bool:

@@ -18,7 +18,8 @@ from tfckpt._readers.keras.builder import LayerBuilder, LayerCall, Shared, dtype
 from tfckpt._readers.keras.calls import call_model
 from tfckpt._readers.keras.catalog import Is, Masks
 from tfckpt._readers.keras.entries import Ref, reading_config
-from tfckpt._readers.keras.model import KerasLayer, flatten, mapped, refs
+from tfckpt._readers.keras.layers.activations import has_own_function
+from tfckpt._readers.keras.model import KerasLayer, dimensions, flatten, mapped, refs
 from tfckpt._readers.keras.weights import trained_keys
 from tfckpt._storage.io import limits
 from tfckpt._storage.tensors.data import Data
@@ -41,9 +42,13 @@ class KerasNetwork(Network):
                 "file; export a SavedModel from that code, and give tfckpt the SavedModel",
                 file=source.file,
             )
-        shared = Shared(self.graph, data, model.weight_names(), inference)
+        shared = Shared(self.graph, data, model.weight_names(), inference, data_formats=_data_formats(model))
         build = LayerBuilder(self.graph, "", model, shared)
         with reading_config(source.file):
+            if source.functions or any(map(has_own_function, model.walk())):
+                from tfckpt._readers.keras.functions.attach import attach_functions
+
+                attach_functions(model, source.functions, source.file)
             inputs = mapped(model.wiring.inputs, Ref, lambda ref: _placeholder(build, model.by_name[ref.layer]))
             shared.has_fixed_batch = any(value.shape and value.shape[0] for value in values_in(inputs))
             outputs = build.trace.outputs = call_model(build, inputs)
@@ -60,6 +65,7 @@ class KerasNetwork(Network):
         wanted = ancestors(value.node for value in (*values_in([inputs, outputs]), *handles.values()))
         self.graph.nodes = {name: node for name, node in self.graph.nodes.items() if node in wanted}
         self.signatures, self.layer_classes = {"serving_default": signature}, shared.classes
+        self.layer_functions = shared.functions
         self.trace, self.masks = build.trace, shared.masks
         self.saved = [Saved(key, None, handle.node, handle, None) for key, handle in handles.items()]
 
@@ -67,6 +73,11 @@ class KerasNetwork(Network):
         if not any(call.training or call.by_batch for call in self.trace.walk()):
             return self
         return KerasNetwork(self._source, self._data, inference=True)
+
+
+def _data_formats(model: KerasLayer) -> frozenset[str]:
+    layers = (layer for layer in model.walk() if layer.built_in and dimensions(layer.kind) > 1)
+    return frozenset(own for layer in layers if isinstance(own := layer.options.get("data_format"), str))
 
 
 def _placeholder(build: LayerBuilder, layer: KerasLayer) -> Value:

@@ -29,6 +29,7 @@ MASKED_STEP_REPEATS_OUTPUT = ReleaseChange((2, 2, 5), (1, 13), "what a recurrent
 BIDIRECTIONAL_GIVES_ZEROS = ReleaseChange(None, (1, 13), "what Bidirectional gives at a masked step")
 DOT_HAS_ONE_BATCH_AXIS = ReleaseChange((2, 2, 5), (2, 0), "the dot product of tensors with more than three axes")
 FROZEN_NORM_INFERS = ReleaseChange(None, (2, 0), "whether a frozen batch norm obeys training=True")
+LAMBDA_KEEPS_MASK = ReleaseChange(None, (2, 0), "whether a Lambda that gives back its input hands its mask on")
 SOFTMAX_OBEYS_MASK = ReleaseChange(None, (2, 4), "whether Softmax obeys a mask")
 RELU_KEEPS_MASK = ReleaseChange((2, 2), (2, 5), "whether ReLU hands a mask on")
 

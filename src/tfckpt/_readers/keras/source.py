@@ -76,6 +76,10 @@ class KerasSource(ModelSource):
     follows_edits = True
 
     def with_functions(self, functions: Mapping[str, str]) -> KerasSource:
+        from tfckpt._readers.keras.functions.attach import check_supplied
+
+        with reading_config(self.file):
+            check_supplied(self.read(()), functions, self.file)
         return replace(self, functions={**self.functions, **functions})
 
     def network_for(self, data: Mapping[str, Data]) -> Network | None:

@@ -85,6 +85,8 @@ class Description(Record):
     all_tags: list[list[str]]
     #: The graph's ops that TensorFlow 2 lacks.
     missing_ops: list[str]
+    #: What each Lambda layer computes, as Python.
+    functions: dict[str, str]
     #: What to know before running the outputs, in sentences.
     notes: list[str]
     _program: Program = field(repr=False, compare=False)
@@ -211,6 +213,7 @@ def describe(source: Source, *, tags: str | Iterable[str] | None = None) -> Desc
         list(network.tags),
         [list(own) for own in network.all_tags],
         missing_ops,
+        dict(network.layer_functions),
         _notes(program, found.outputs, missing_ops),
         program,
     )

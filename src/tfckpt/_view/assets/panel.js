@@ -206,7 +206,7 @@ function showCard(card) {
   const { op, variables, summary } = card;
   const size = sum(variables, (tensor) => tensor.size);
   const about = [
-    summary.words,
+    card.function ? "Lambda" : summary.words,
     repeatsText(card),
     op?.op !== summary.words && op?.op,
     size && plural(size, "parameter"),
@@ -221,6 +221,7 @@ function showCard(card) {
       "",
       el("h2", {}, card.label),
       el("p", { class: "soft" }, about.filter(Boolean).join(" · ")),
+      card.function && el("pre", { class: "values" }, card.function.split("\n").map(visible).join("\n")),
       card.scope && ops.length && el("p", { class: "soft small" }, `Scope ${visible(card.scope)}`),
       ops.length ? namesOf(resultsOf(card)) : card.name && copyable(card.name),
       el("div", { class: "actions" }, open, back),

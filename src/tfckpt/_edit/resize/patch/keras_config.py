@@ -128,8 +128,20 @@ class _ConfigPatch:
         inputs = trace.inputs or values_in([trace.args, trace.kwargs])
         if any(map(self.resizing.changed, [*inputs, *values_in(trace.outputs)])):
             self._write_built(layer, inputs)
+        if layer.function and isinstance(trace.outputs, Value) and self.resizing.changed(trace.outputs):
+            self._write_output_shape(layer, trace.outputs)
         for call in trace.calls:
             self.write_shapes(call)
+
+    def _write_output_shape(self, layer: KerasLayer, output: Value) -> None:
+        """Keras builds the layers after a Lambda from the shape that its author stated, which leaves out the batch."""
+        stated = layer.options.get("output_shape")
+        if isinstance(stated, list) and all(size is None or isinstance(size, int) for size in stated):
+            sizes = items_of(self.copies[layer].entry.config["output_shape"])
+            sizes[:] = self._restated(output, [None, *stated])[1:]
+        elif stated:
+            detail = "has a function for its output_shape; Keras loads the model only if that gives the new shape"
+            self.changes.append(Change("note", layer.name, detail, ""))
 
     def _restated(self, value: Value, stated: Any) -> Any:
         return stated and list(self.resizing.restated(value, tuple(stated)) or ())

@@ -11,14 +11,14 @@ from tfckpt._readers.keras.builder import LayerBuilder, integers
 from tfckpt._readers.keras.calls import call_layer
 from tfckpt._readers.keras.catalog import Is, LayerClass, Masks, WeightSpec
 from tfckpt._readers.keras.entries import KERAS_PACKAGES, class_in, function_in
-from tfckpt._readers.keras.model import KerasLayer
+from tfckpt._readers.keras.model import ACTIVATIONS, KerasLayer
 from tfckpt._readers.keras.releases import RELU_KEEPS_MASK, SOFTMAX_OBEYS_MASK, Release
 
 #: What Keras gives a masked score, so that the softmax makes it zero.
 VERY_NEGATIVE = -1e9
 FOR_INTEGERS_TOO = ("linear", "relu", "relu6")
 #: TensorFlow's functions are saved under their Python names.
-_ALIASES = {"softmax_v2": "softmax", "log_softmax_v2": "log_softmax", "swish": "silu", "hard_swish": "hard_silu"}
+ALIASES = {"softmax_v2": "softmax", "log_softmax_v2": "log_softmax", "swish": "silu", "hard_swish": "hard_silu"}
 #: The release that brought a name. Before it, the name is the author's own, and authors define these differently.
 _SINCE = {"gelu": (2, 4), "leaky_relu": (2, 4), "hard_silu": (3,), "hard_tanh": (3,), "celu": (3,), "glu": (3,)}
 
@@ -147,9 +147,22 @@ def function_name(stated: Any, release: Release) -> str | None:
         stated = "linear"
     if not isinstance(stated, str):
         return None
-    name = _ALIASES.get(stated, stated)
+    name = ALIASES.get(stated, stated)
     is_known = release.version >= _SINCE.get(name, ()) or (release.javascript and name == "gelu")
     return name if name in FUNCTIONS and is_known else None
+
+
+def own_activations(layer: KerasLayer) -> list[str]:
+    """The options that hold a function which is not one of Keras's activations."""
+    stated = {option: layer.options.get(option) for option in ACTIVATIONS if layer.built_in}
+    functions = {
+        option: own for option, own in stated.items() if not isinstance(own, KerasLayer) or own.kind == "__lambda__"
+    }
+    return [option for option, own in functions.items() if function_name(own, layer.release) is None]
+
+
+def has_own_function(layer: KerasLayer) -> bool:
+    return layer.kind in ("Lambda", "Merge") or bool(own_activations(layer))
 
 
 def activate(build: LayerBuilder, x: Value, option: str = "activation") -> Value:
@@ -160,7 +173,9 @@ def activate(build: LayerBuilder, x: Value, option: str = "activation") -> Value
     if isinstance(stated, KerasLayer):
         y: Value = call_layer(build, stated, [x], {})
     else:
-        reason = f"is the activation {function_in(stated)!r}, whose code tfckpt does not have"
+        reason = build.layer.unread.get(
+            option, f"is the activation {function_in(stated)!r}, which tfckpt does not know"
+        )
         y = build.opaque(option, "Activation", [x], reason).outputs[0]
     y.dtype, y.shape = y.dtype or x.dtype, y.shape or x.shape
     return y

@@ -112,10 +112,15 @@ def concatenate(build: LayerBuilder, inputs: list[Value], mask: Any = None) -> V
 
 @LayerClass("Dot", "axes! normalize")
 def dot(build: LayerBuilder, inputs: list[Value], mask: Any = None) -> Value:
-    left, right = factors(build, *map(build.autocast, inputs))
-    stated = integers(build.options["axes"])
+    left, right = map(build.autocast, inputs)
+    return batch_dot(build, left, right, integers(build.options["axes"]), bool(build.options.get("normalize")))
+
+
+def batch_dot(build: LayerBuilder, left: Value, right: Value, stated: list[int], normalize: bool = False) -> Value:
+    """`stated` has the axis of each side, or one for both."""
+    left, right = factors(build, left, right)
     axes = [range(known_rank(value))[axis] for value, axis in zip((left, right), (stated * 2)[:2], strict=True)]
-    if build.options.get("normalize"):
+    if normalize:
         left, right = unit_length(build, build.cast(left), axes[0]), unit_length(build, build.cast(right), axes[1])
     ranks = known_rank(left), known_rank(right)
     if ranks == (2, 2):

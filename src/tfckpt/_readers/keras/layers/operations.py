@@ -7,13 +7,13 @@ Keras 3                  an operation, whose class is named after its function i
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tfckpt._graph.ops.signatures import signature_of
 from tfckpt._readers.keras.builder import LayerBuilder, NotTranslatedError, values_in
 from tfckpt._readers.keras.catalog import FunctionT, Is, LayerClass, defaults_in
-from tfckpt._readers.keras.model import OPERATION
+from tfckpt._readers.keras.model import OPERATION, flatten
 from tfckpt._readers.keras.type_promotion import tensor
 from tfckpt._storage import protobuf
 
@@ -59,24 +59,50 @@ LayerClass("InstanceProperty InstanceMethod", "attr_name!", [Is.OP]).register()
 LayerClass("ClassMethod", "cls_symbol! method_name!", [Is.OP]).register()
 
 
+class BoundCall(NamedTuple):
+    translate: Callable[..., Any]
+    arguments: list[Any]
+
+    def build(self, build: LayerBuilder) -> Any:
+        return self.translate(build, *self.arguments)
+
+    def same_as(self, other: BoundCall) -> bool:
+        ours, theirs = flatten(self.arguments), flatten(other.arguments)
+        return self.translate is other.translate and len(ours) == len(theirs) and all(map(_is_same, ours, theirs))
+
+
+def _is_same(one: Any, other: Any) -> bool:
+    return one is other or (
+        isinstance(one, (int, float, str)) and isinstance(other, (int, float, str)) and one == other
+    )
+
+
+def bind(
+    name: str, args: Sequence[Any], kwargs: Mapping[str, Any], *, usual: Mapping[str, Any] = {}, shown: str = ""
+) -> BoundCall:
+    """A call of a function in the table. `usual` has the library's own defaults, and `shown` is its name in errors."""
+    found, shown = _FUNCTIONS.get(name), shown or name
+    if found is None:
+        raise NotTranslatedError(f"calls the function {shown}, which tfckpt does not translate")
+    if found.parameters[-1].startswith("*"):
+        return BoundCall(found.translate, [*(kwargs[own] for own in found.parameters if own in kwargs), *args])
+    positions = [own for own in found.parameters if own not in kwargs][: len(args)]
+    given = {own: item for own, item in kwargs.items() if item is not None and own not in _IGNORED}
+    given |= zip(positions, args, strict=True)
+    for own, item in given.items():
+        if own not in found.parameters and item is not False and not _is_same(item, usual.get(own)):
+            raise NotTranslatedError(f"calls {shown} with the argument {own}, which tfckpt does not translate")
+    known = {**usual, **found.defaults} | {own: item for own, item in usual.items() if item is not None} | given
+    if absent := [own for own in found.parameters if own not in known]:
+        raise NotTranslatedError(f"calls {shown}, but the file lacks the argument {absent[0]}")
+    return BoundCall(found.translate, [known[own] for own in found.parameters])
+
+
 @LayerClass(f"TFOpLambda SlicingOpLambda {OPERATION}", "function!", [Is.OP])
 def call_function(build: LayerBuilder, *args: Any, **kwargs: Any) -> Any:
-    stated = build.options["function"]
-    found = _FUNCTIONS.get(stated)
-    if found is None:
-        raise NotTranslatedError(f"calls the function {stated}, which tfckpt does not translate")
     if build.layer.kind == OPERATION:
         kwargs = {**build.options, **kwargs}
-    if found.parameters[-1].startswith("*"):
-        return found.translate(build, *(kwargs[name] for name in found.parameters[:-1]), *args)
-    positions = [name for name in found.parameters if name not in kwargs][: len(args)]
-    given = {name: item for name, item in kwargs.items() if item is not None and name not in _IGNORED}
-    given |= zip(positions, args, strict=True)
-    if strange := [name for name, item in given.items() if name not in found.parameters and item is not False]:
-        raise NotTranslatedError(f"calls {stated} with the argument {strange[0]}, which tfckpt does not translate")
-    if absent := [name for name in found.parameters if name not in given and name not in found.defaults]:
-        raise NotTranslatedError(f"calls {stated}, but the file lacks the argument {absent[0]}")
-    return found.translate(build, *(given.get(name, found.defaults.get(name)) for name in found.parameters))
+    return bind(build.options["function"], args, kwargs).build(build)
 
 
 @LayerClass("TensorFlowOpLayer", "node_def! constants", [Is.OP])

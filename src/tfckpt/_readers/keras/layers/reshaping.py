@@ -65,16 +65,20 @@ def repeat(build: LayerBuilder, x: Value, times: int | Value, axis: int) -> Valu
     return build.reshape(tiled, sizes)
 
 
+def enlarge(build: LayerBuilder, x: Value, factors: list[int], method: str) -> Value:
+    """Pictures with their channels last."""
+    size = build.op("Mul", build.slice(build.op("Shape", x), slice(1, 3)), factors)
+    # Standalone Keras lines up the pixels' corners. For the nearest pixel, that makes no difference.
+    y = resize(build, x, size, method, centres=method != "nearest" and not build.release.standalone)
+    return as_before_resizing(build, y, x)
+
+
 @LayerClass("UpSampling1D UpSampling3D", "size! data_format", retired='interpolation="nearest"')
 @LayerClass("UpSampling2D", 'size! data_format interpolation="nearest"')
 def up_sampling(build: LayerBuilder, x: Value) -> Value:
     x, factors = build.to_channels_last(x), build.per_axis("size")
     if build.dimensions == 2:
-        size = build.op("Mul", build.slice(build.op("Shape", x), slice(1, 3)), factors)
-        method = build.options["interpolation"]
-        # Standalone Keras lines up the pixels' corners. For the nearest pixel, that makes no difference.
-        y = resize(build, x, size, method, centres=method != "nearest" and not build.release.standalone)
-        return build.from_channels_last(as_before_resizing(build, y, x))
+        return build.from_channels_last(enlarge(build, x, factors, build.options["interpolation"]))
     for axis, factor in enumerate(factors, 1):
         x = repeat(build, x, factor, axis) if factor != 1 else x
     return build.from_channels_last(x)
