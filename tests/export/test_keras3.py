@@ -204,7 +204,7 @@ def test_a_custom_layer_gets_the_mask_that_it_had(tf2, upgrade, tmp_path):
 @pytest.mark.parametrize("case", ["through_two_recurrent_layers", "from_a_lambda"])
 def test_a_mask_of_the_authors_own_that_would_be_lost_is_refused(case, tf2, upgrade, tmp_path):
     tf2("keras_modes.with_masks_for_own_code", tmp_path / "old.h5", case)
-    with pytest.raises(tfckpt.UnsupportedError, match=r"may hand on a mask|function for the mask uses the global `_same`"):
+    with pytest.raises(tfckpt.UnsupportedError, match=r"may hand on a mask|for the mask uses the global"):
         upgrade(tmp_path / "old.h5")
 
 

@@ -87,7 +87,9 @@ def unknown_ids(keras, size):
     """The file does not say how many axes the embedding's input has."""
     layers = keras.layers
     stack = [layers.Embedding(9, size, name="it"), layers.GlobalAveragePooling1D(), layers.Dense(3)]
-    return keras.Sequential([keras.Input((3,), dtype="int32"), layers.Lambda(lambda ids: ids.__floordiv__(2), (3,)), *stack])
+    return keras.Sequential(
+        [keras.Input((3,), dtype="int32"), layers.Lambda(lambda ids: ids.__floordiv__(2), (3,)), *stack]
+    )
 
 
 def with_lambda(keras, size, function=None):

@@ -136,7 +136,7 @@ def test_published_saved_models_and_keras_files(case, tf2_graph, tmp_path):
 
 def test_a_layer_whose_code_is_not_in_the_file_is_refused(wild, tmp_path):
     source = wild / "autorul-h5" / "best_model_FD002.h5"
-    with pytest.raises(tfckpt.UnsupportedError, match="--input"):
+    with pytest.raises(tfckpt.UnsupportedError, match=r"(?s)of the class ECLSTM1D.*--input"):
         tfckpt.freeze(source, tmp_path / "frozen.pb")
     assert tfckpt.freeze(source, tmp_path / "frozen.pb", inputs=["dense_4"]).inputs == ["dense_4"]
 

@@ -4,10 +4,12 @@ import json
 import re
 import zipfile
 
+import numpy as np
 import pytest
 
 import tfckpt
 from keras_models import contents_of, disagreements, run_export
+from support import assert_agrees, reference_run
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -15,6 +17,8 @@ _PYTHON = [
     "lambda x: x / 127.5 - 1",
     "lambda x: -x ** 2 + 3 // 2 * x % 0.7 - 2 ** -1",
     "lambda x: (1 - x) // 0.4",
+    "lambda x: -(0.3 - x * 2) / 7 + 1",
+    "k.Lambda(lambda t: K.cast(t, 'float32') / 255)(n)",
     "lambda x: x[:, 1:-1, ::2, 0]",
     "lambda x: x[..., ::-1][:, None, -1]",
     "lambda x: x[:, : x.shape[1] // 2] / int(x.shape[-1])",
@@ -141,3 +145,24 @@ def test_keras_3_needs_no_code_to_compute_the_same(model, tf2, tmp_path):
         assert '"class_name": "Lambda"' not in json.dumps(json.loads(archive.read("config.json")))
     actual = tf2("keras_upgraded.use", tmp_path / "new.keras", feeds, train=False)["outputs"]
     assert disagreements(sources, actual, expected) == []
+
+
+@pytest.mark.parametrize("to", ["onnx", "torch", "keras"])
+def test_published_models_need_no_flags(to, models, wild, tf2, need, tmp_path):
+    """No Keras that is left loads the steering model, so it is compared with its layers after the Lambda."""
+    need("onnxruntime" if to == "onnx" else to)
+    steering = models / "steering-keras1-lambda" / "model.h5"
+    pictures = np.random.default_rng(0).uniform(0, 255, (2, 66, 200, 3)).astype("float32")
+    with tfckpt.restore(steering, engine="onnx") as model:
+        angles = model.run("dense_4", {"lambda_1": pictures / 127.5 - 1})
+    _, feeds, (expected,) = reference_run({"folder": wild / "carnd-cloning-2015"})
+    for path, inputs, wanted in (
+        (steering, [pictures], angles),
+        (wild / "carnd-cloning-2015/model.h5", feeds, expected),
+    ):
+        if to == "keras":
+            tfckpt.export(path, tmp_path / "new.keras", overwrite=True)
+            (actual,) = tf2("keras_upgraded.use", tmp_path / "new.keras", inputs, train=False)["outputs"]
+        else:
+            (actual,) = run_export(path, to, inputs, tmp_path)
+        assert_agrees(actual, wanted)

@@ -122,16 +122,6 @@ def _call_own_layer(to: Conversion, call: LayerCall) -> KerasTensor:
     return to.once(old, lambda: own_layer(to, old))(*args, **kwargs, **to.training(call))
 
 
-@converts("Lambda")
-def _call_lambda(to: Conversion, call: LayerCall) -> KerasTensor | None:
-    """Its ops are written as operations, if it has any."""
-    if call.is_opaque:
-        return _call_own_layer(to, call)
-    if call.is_modal:
-        to.note(f"The function of {call.layer.name!r} could tell training from inference, and its operations cannot.")
-    return None
-
-
 def _weights(to: Conversion, old: KerasLayer) -> dict[str, Weight]:
     """Under the paths at which Keras 3 looks for them."""
     if old.weights and all(name.isdigit() for name in old.weights):

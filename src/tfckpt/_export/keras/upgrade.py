@@ -9,7 +9,7 @@ import warnings
 import zipfile
 from typing import IO, Any, NamedTuple
 
-from tfckpt._export.keras import attention, custom_layers, images, layers, recurrent, wrappers  # noqa: F401 - they register conversions
+from tfckpt._export.keras import attention, custom_layers, images, lambdas, layers, recurrent, wrappers  # noqa: F401 - they register conversions
 from tfckpt._export.keras.calls import KerasTensor, NewLayer, NotExportedError, Weight, to_json
 from tfckpt._export.keras.conversion import ByGraph, Conversion, Wire
 from tfckpt._export.keras.implicit_arguments import MaskPlan, fixed_modes

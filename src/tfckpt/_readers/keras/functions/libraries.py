@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
-from tfckpt._readers.keras.builder import LayerBuilder, NotTranslatedError
-from tfckpt._readers.keras.catalog import defaults_in
+from tfckpt._graph.graph import Value
+from tfckpt._lazy import np
+from tfckpt._readers.keras.builder import LayerBuilder, NotTranslatedError, values_in
 from tfckpt._readers.keras.functions.signatures import Declaration, signatures
 from tfckpt._readers.keras.functions.values import plain
-from tfckpt._readers.keras.layers.operations import BoundCall, bind
+from tfckpt._readers.keras.layers.operations import apply_function
 from tfckpt._readers.keras.releases import Release
 
 _KERAS_2, _KERAS_3 = Release((2, 21, 0)), Release((3, 16, 0))
@@ -37,39 +37,45 @@ def with_rules_of(build: LayerBuilder, *, keras_3: bool) -> LayerBuilder:
     return other
 
 
-def tf(build: LayerBuilder, saved_name: str, /, *args: Any, **kwargs: Any) -> Any:
+def tf(build: LayerBuilder, saved_name: str, /, *args: Any) -> Any:
     """Call a function of TensorFlow as an op layer would."""
-    return bind(saved_name, args, kwargs).build(with_rules_of(build, keras_3=False))
+    return apply_function(with_rules_of(build, keras_3=False), saved_name, args, {})
 
 
-def keras_operation(build: LayerBuilder, kind: str, /, *args: Any, **kwargs: Any) -> Any:
-    return bind(kind, args, kwargs).build(with_rules_of(build, keras_3=True))
+def keras_operation(build: LayerBuilder, kind: str, /, *args: Any) -> Any:
+    return apply_function(with_rules_of(build, keras_3=True), kind, args, {})
 
 
 def call_library(build: LayerBuilder, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """`name` begins with `keras.ops`, `tf1`, `tf2`, or `tf` for whichever TensorFlow the model ran on."""
     root, _, rest = name.partition(".")
-    if root == "tf":
-        return _in_its_tensorflow(build.release, rest, args, kwargs).build(with_rules_of(build, keras_3=False))
-    return _bound(name, args, kwargs).build(with_rules_of(build, keras_3=root == "keras"))
-
-
-def _in_its_tensorflow(release: Release, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> BoundCall:
-    if release.version < (2, 0, 0):
-        name, args = _as_in_tensorflow_1(name, args)
-    names = [f"tf{major}.{name}" for major in sorted(tensorflows(release))]
+    if root != "tf":
+        return _call(build, name, args, kwargs, as_written(name))
+    if build.release.major == 1:
+        rest, args = _as_in_tensorflow_1(rest, args)
+    names = [f"tf{major}.{rest}" for major in sorted(tensorflows(build.release))]
     # Code that names what only TensorFlow 1 has was written with `import tensorflow.compat.v1 as tf`.
-    names = [own for own in names if own in signatures()] or [f"tf1.{name}"]
-    calls = []
-    for own in names:
-        with suppress(TypeError):  # the model ran, so it did not run on a TensorFlow that rejects these arguments
-            calls.append(_bound(own, args, kwargs))
-    if len(calls) > 1 and not calls[0].same_as(calls[1]):
+    names = [own for own in names if own in signatures()] or [f"tf1.{rest}"]
+    if len(names) > 1:  # the model ran, so it did not run on a TensorFlow that rejects these arguments
+        names = [own for own in names if _misfit(signatures()[own], args, kwargs) is None] or names
+    first, *others = (_call(build, own, args, kwargs, name) for own in names)
+    if others and not all(map(_same_ops, values_in(first), values_in(others))):
         raise NotTranslatedError(
-            f"calls tf.{name}, which differs between TensorFlow 1 and 2, and the file may be from either; write "
-            f"tf.compat.v1.{name} or tf.compat.v2.{name} in its place"
+            f"calls {name}, which differs between TensorFlow 1 and 2, and the file may be from either; it needs "
+            f"tf.compat.v1.{rest} or tf.compat.v2.{rest} in that place"
         )
-    return calls[0] if calls else _bound(names[0], args, kwargs)
+    return first
+
+
+def _same_ops(one: Value, other: Value) -> bool:
+    if one is other:
+        return True
+    ours, theirs = one.node, other.node
+    if (ours.op, len(ours.inputs), one.number, one.dtype) != (theirs.op, len(theirs.inputs), other.number, other.dtype):
+        return False
+    if ours.op == "Const":
+        return bool(np.array_equal(one.constant(), other.constant()))  # type: ignore[arg-type]
+    return ours.attrs == theirs.attrs and all(map(_same_ops, ours.inputs, theirs.inputs))
 
 
 def _as_in_tensorflow_1(name: str, args: Sequence[Any]) -> tuple[str, Sequence[Any]]:
@@ -79,28 +85,27 @@ def _as_in_tensorflow_1(name: str, args: Sequence[Any]) -> tuple[str, Sequence[A
     return _FIRST_NAMES.get(name, name), args
 
 
-def _bound(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> BoundCall:
+def _call(build: LayerBuilder, name: str, args: Sequence[Any], kwargs: Mapping[str, Any], shown: str) -> Any:
     signature = signatures().get(name)
     if signature is None:
-        raise NotTranslatedError(f"calls {as_written(name)}, which tfckpt does not translate")
-    given, rest = _by_name(signature, args, kwargs)
+        raise NotTranslatedError(f"calls {shown}, which tfckpt does not translate")
+    if misfit := _misfit(signature, args, kwargs):
+        raise NotTranslatedError(f"calls {shown} with {misfit}")
+    given = {**dict(zip(signature.names, args, strict=False)), **kwargs}
     given = {key: plain(item, sizes_as_values=key in _SIZES) for key, item in given.items()}
-    usual, first = defaults_in(signature.parameters.split()), signature.parameters.partition(" ")[0]
     # An op layer saves its first argument without a name, so the table may know that by another.
-    unnamed = [given.pop(first)] if first in given else []
-    return bind(signature.saved_name, [*unnamed, *plain(rest)], given, usual=usual, shown=as_written(name))
+    unnamed = [given.pop(key) for key in signature.names[:1] if key in given] + plain(args[len(signature.names) :])
+    build = with_rules_of(build, keras_3=name.startswith("keras"))
+    return apply_function(build, signature.saved_name, unnamed, given, usual=signature.defaults, shown=shown)
 
 
-def _by_name(signature: Declaration, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[dict[str, Any], Any]:
-    """The arguments under the names of their parameters, and those that a `*` takes."""
-    listed = [word.partition("=")[0] for word in signature.parameters.split()]
-    names = [name for name in listed if not name.startswith("*")]
-    given, rest = dict(zip(names, args, strict=False)), args[len(names) :]
-    if rest and names == listed:
-        raise TypeError(f"{signature.saved_name} is given too many arguments")
-    if wrong := [name for name in kwargs if name in given or (name not in names and names == listed)]:
-        raise TypeError(f"{signature.saved_name} does not take the argument {wrong[0]}")
-    return {**given, **kwargs}, rest
+def _misfit(signature: Declaration, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str | None:
+    if "*" in signature.parameters:
+        return None
+    if len(args) > len(signature.names):
+        return "more arguments than it takes"
+    wrong = [name for name in kwargs if name not in signature.names[len(args) :]]
+    return f"the argument {wrong[0]}, which tfckpt does not know" if wrong else None
 
 
 def as_written(name: str) -> str:

@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import os
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from tfckpt._readers.keras.catalog import defaults_in
 
 
 class Declaration(NamedTuple):
@@ -18,6 +20,15 @@ class Declaration(NamedTuple):
     #: As in `x axis=null`.
     parameters: str
     public_names: str
+
+    @property
+    def names(self) -> list[str]:
+        """Those of its parameters, in their order."""
+        return [word.partition("=")[0] for word in self.parameters.split() if not word.startswith("*")]
+
+    @property
+    def defaults(self) -> dict[str, Any]:
+        return defaults_in(self.parameters.split())
 
 
 @cache

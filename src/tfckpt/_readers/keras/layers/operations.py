@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from tfckpt._graph.ops.signatures import signature_of
 from tfckpt._readers.keras.builder import LayerBuilder, NotTranslatedError, values_in
 from tfckpt._readers.keras.catalog import FunctionT, Is, LayerClass, defaults_in
-from tfckpt._readers.keras.model import OPERATION, flatten
+from tfckpt._readers.keras.model import OPERATION
 from tfckpt._readers.keras.type_promotion import tensor
 from tfckpt._storage import protobuf
 
@@ -59,50 +59,39 @@ LayerClass("InstanceProperty InstanceMethod", "attr_name!", [Is.OP]).register()
 LayerClass("ClassMethod", "cls_symbol! method_name!", [Is.OP]).register()
 
 
-class BoundCall(NamedTuple):
-    translate: Callable[..., Any]
-    arguments: list[Any]
-
-    def build(self, build: LayerBuilder) -> Any:
-        return self.translate(build, *self.arguments)
-
-    def same_as(self, other: BoundCall) -> bool:
-        ours, theirs = flatten(self.arguments), flatten(other.arguments)
-        return self.translate is other.translate and len(ours) == len(theirs) and all(map(_is_same, ours, theirs))
-
-
-def _is_same(one: Any, other: Any) -> bool:
-    return one is other or (
-        isinstance(one, (int, float, str)) and isinstance(other, (int, float, str)) and one == other
-    )
-
-
-def bind(
-    name: str, args: Sequence[Any], kwargs: Mapping[str, Any], *, usual: Mapping[str, Any] = {}, shown: str = ""
-) -> BoundCall:
-    """A call of a function in the table. `usual` has the library's own defaults, and `shown` is its name in errors."""
+def apply_function(
+    build: LayerBuilder,
+    name: str,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    *,
+    usual: Mapping[str, Any] = {},
+    shown: str = "",
+) -> Any:
+    """The ops of a function in the table. `usual` has the library's own defaults, and `shown` is its name in errors."""
     found, shown = _FUNCTIONS.get(name), shown or name
     if found is None:
         raise NotTranslatedError(f"calls the function {shown}, which tfckpt does not translate")
     if found.parameters[-1].startswith("*"):
-        return BoundCall(found.translate, [*(kwargs[own] for own in found.parameters if own in kwargs), *args])
+        return found.translate(build, *(kwargs[own] for own in found.parameters if own in kwargs), *args)
     positions = [own for own in found.parameters if own not in kwargs][: len(args)]
     given = {own: item for own, item in kwargs.items() if item is not None and own not in _IGNORED}
     given |= zip(positions, args, strict=True)
     for own, item in given.items():
-        if own not in found.parameters and item is not False and not _is_same(item, usual.get(own)):
+        is_usual = item is False or (isinstance(item, (int, float, str)) and item == usual.get(own))
+        if own not in found.parameters and not is_usual:
             raise NotTranslatedError(f"calls {shown} with the argument {own}, which tfckpt does not translate")
     known = {**usual, **found.defaults} | {own: item for own, item in usual.items() if item is not None} | given
     if absent := [own for own in found.parameters if own not in known]:
         raise NotTranslatedError(f"calls {shown}, but the file lacks the argument {absent[0]}")
-    return BoundCall(found.translate, [known[own] for own in found.parameters])
+    return found.translate(build, *(known[own] for own in found.parameters))
 
 
 @LayerClass(f"TFOpLambda SlicingOpLambda {OPERATION}", "function!", [Is.OP])
 def call_function(build: LayerBuilder, *args: Any, **kwargs: Any) -> Any:
     if build.layer.kind == OPERATION:
         kwargs = {**build.options, **kwargs}
-    return bind(build.options["function"], args, kwargs).build(build)
+    return apply_function(build, build.options["function"], args, kwargs)
 
 
 @LayerClass("TensorFlowOpLayer", "node_def! constants", [Is.OP])
