@@ -28,7 +28,7 @@ _WIDENING = ("bool", "int", "float", "complex")
 _TORCH = "--layout torch (layout='torch')"
 
 
-def _misfit(old: Data, new: Data) -> str:
+def misfit(old: Data, new: Data) -> str:
     """Why the new values cannot take the old ones' place, or "" where they can."""
     if old.shape != new.shape:
         return f"has shape {list(old.shape)}, but the new values have {list(new.shape)}"
@@ -63,7 +63,7 @@ def _from_arrays(draft: Draft, arrays: Mapping[str, Any]) -> None:
         else:
             draft.files.append(file := file_at(value))
             values, origin = array_in(file, key), file.name
-        if cause := _misfit(draft.old.data[key], values):
+        if cause := misfit(draft.old.data[key], values):
             advice = "convert them" if values.shape == draft.old.data[key].shape else "`tfckpt resize` it"
             raise EditError(f"{cause}; {advice} first", file=draft.old.origin, tensor=key)
         new[key] = values, origin
@@ -99,7 +99,7 @@ def _offers(target: Contents, other: Contents, names: Mapping[str, str]) -> dict
     return {key: Offer([name], other.data[name]) for key, name in pairs.items()}
 
 
-def _weights_besides(contents: Contents, keys: Collection[str]) -> list[str]:
+def weights_besides(contents: Contents, keys: Collection[str]) -> list[str]:
     """Optimizer state and counters are no weights. A key that only repeats one of `keys` counts as that key."""
     copies = contents.objects.copies if contents.objects else {}
     originals = {copies.get(key, key) for key in keys}
@@ -112,9 +112,9 @@ def _refuse_unfilled(
 ) -> None:
     """A weight that keeps its values, while one of its shape goes unused, has most likely lost its partner."""
     used = idle | {name for offer in taken.values() for name in offer.names}
-    by_shape = {other.data[name].shape: name for name in reversed(_weights_besides(other, used))}
+    by_shape = {other.data[name].shape: name for name in reversed(weights_besides(other, used))}
     rivals = {}
-    for key in _weights_besides(target, taken):
+    for key in weights_besides(target, taken):
         if rival := next((name for name in by_shape.values() if fits(key, name)), None):
             rivals[key] = rival
     if rivals:
@@ -146,7 +146,7 @@ def _from_checkpoint(
     taken, notes = {}, list(state.notes if state else [])
     for key, data in target.data.items():
         offer = offers.get(key)
-        cause = offer.misfit or _misfit(data, offer.values) if offer else "has no counterpart"
+        cause = offer.misfit or misfit(data, offer.values) if offer else "has no counterpart"
         if offer and not cause:
             taken[key] = offer
         elif offer and names:

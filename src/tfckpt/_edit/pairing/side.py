@@ -183,7 +183,7 @@ class Side:
         #: Whether the groups know their sources.
         self.is_wired = any(key in weights for layer in layers for key in layer.keys)
         #: Whether the items' `order` is that in which the model's code made them.
-        self.knows_creation = self.is_wired and model is None and not contents.objects
+        self.knows_creation = self.is_wired and model is None and not contents.objects and contents.format != "torch"
         for weight in (weight for layer in layers for weight in layer.weights if weight.key in weights):
             if (item := weights[weight.key]).alias is None:  # PyTorch has one word for a kernel and a scale
                 weights[weight.key] = replace(item, part=_KIND_OF_PART.get(weight.part, weight.part))

@@ -27,8 +27,6 @@ from tfckpt.errors import Error
 
 #: Each of so many outputs or signatures is tried, which takes as long as an export.
 _MOST_PARTS = 8
-#: A batch norm's count of its steps, which TensorFlow does not keep.
-STEP_COUNT = "num_batches_tracked"
 
 
 class ModelCode:

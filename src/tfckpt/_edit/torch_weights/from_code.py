@@ -7,8 +7,9 @@ from dataclasses import replace
 
 from tfckpt._edit.offer import Offer
 from tfckpt._edit.torch_layout import cells
-from tfckpt._edit.torch_weights.code import STEP_COUNT, ModelCode
+from tfckpt._edit.torch_weights.code import ModelCode
 from tfckpt._edit.torch_weights.names import THE_CODE, StateEntry
+from tfckpt._edit.torch_weights.naming import STEP_COUNT
 from tfckpt._edit.torch_weights.packed_cells import unpacked
 from tfckpt._edit.torch_weights.steps import extents_of, undone
 from tfckpt._graph.walks import grouped_by

@@ -9,6 +9,8 @@ from tfckpt import _names
 from tfckpt.errors import UsageError
 
 EXPORT_OPTIONS = "--input, --output, --signature and --no-inference"
+#: A batch norm's count of its steps, which TensorFlow does not keep.
+STEP_COUNT = "num_batches_tracked"
 _Names: TypeAlias = str | Iterable[str] | None
 
 

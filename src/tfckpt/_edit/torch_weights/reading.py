@@ -11,9 +11,9 @@ from collections.abc import Mapping
 from tfckpt._edit.torch_layout import cells
 from tfckpt._edit.torch_layout.convert import keys_by_name
 from tfckpt._edit.torch_layout.state_dict import StateDict
-from tfckpt._edit.torch_weights.code import STEP_COUNT, ModelCode, code_of, other_codes
+from tfckpt._edit.torch_weights.code import ModelCode, code_of, other_codes
 from tfckpt._edit.torch_weights.names import BY_SCOPE, NAMES_KEY, OF_THE_CODE, StateEntry, entries_of, means_the_same
-from tfckpt._edit.torch_weights.naming import Naming
+from tfckpt._edit.torch_weights.naming import STEP_COUNT, Naming
 from tfckpt._edit.torch_weights.steps import undone
 from tfckpt._lazy import np
 from tfckpt._storage.tensors.data import Data, aligned_chunks

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from tfckpt import _names
 from tfckpt._edit.torch_layout.convert import Placement, TorchLayout, keys_by_name
-from tfckpt._edit.torch_weights.code import STEP_COUNT, ModelCode, code_of
+from tfckpt._edit.torch_weights.code import ModelCode, code_of
 from tfckpt._edit.torch_weights.names import BY_SCOPE, NAMES_KEY, OF_THE_CODE, StateEntry, entries_of, means_the_same
-from tfckpt._edit.torch_weights.naming import naming_of
+from tfckpt._edit.torch_weights.naming import STEP_COUNT, naming_of
 from tfckpt._edit.torch_weights.steps import extents_of, in_same_order
 from tfckpt._model.checkpoint import Change, Checkpoint, Contents
 from tfckpt._model.files.read import Source, contents_of

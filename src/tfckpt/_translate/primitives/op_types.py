@@ -62,6 +62,7 @@ USUAL_ACTIVATIONS = {"LSTM": ("Sigmoid", "Tanh", "Tanh"), "GRU": ("Sigmoid", "Ta
 TAKE_ALPHA, TAKE_BETA = _ops("Affine HardSigmoid Elu"), _ops("Affine HardSigmoid")
 #: The order in which PyTorch keeps the gates of each.
 TORCH_GATE_ORDERS = {"LSTM": "ifco", "GRU": "rzh", "RNN": "h"}
+KERAS_GATE_ORDERS = {"LSTM": "ifco", "GRU": "zrh", "RNN": "h"}
 
 #: The types that a primitive takes besides float64, where TensorFlow has more. Values of any other type are cast.
 _TAKEN = {

@@ -22,9 +22,9 @@ from tfckpt._layers.raising.recurrent.fused import GATE_ORDERS
 from tfckpt._lazy import Array, np
 from tfckpt._readers.keras.entries import shared_as
 from tfckpt._translate.primitives.builder import ABSENT
+from tfckpt._translate.primitives.op_types import KERAS_GATE_ORDERS
 from tfckpt._translate.primitives.table import Untranslatable
 
-_KERAS_GATE_ORDERS = {"LSTM": "ifco", "GRU": "zrh", "RNN": "h"}
 #: Clear of those that a model around this one gives out.
 _SHARED_IDS = count(1_000_000)
 
@@ -51,7 +51,7 @@ def _curves(node: Node) -> list[CellCurve]:
 
 
 def _cell_weights(node: Node, weights: Sequence[Unread | None], curves: Sequence[CellCurve]) -> list[Array]:
-    own, wanted = GATE_ORDERS[node.op], _KERAS_GATE_ORDERS[node.op]
+    own, wanted = GATE_ORDERS[node.op], KERAS_GATE_ORDERS[node.op]
     of_gates = [curves[min(1, len(curves) - 1) if gate in "ch" else 0] for gate in wanted]
     factors, shifts = np.repeat(np.array([curve[1:] for curve in of_gates], np.float32), node.attrs["units"], 0).T
 
