@@ -26,6 +26,16 @@ class ChannelsLastChain(Chain):
         return x.permute(0, 2, 3, 1).flatten(1)
 
 
+class BranchingChain(Chain):
+    def flatten(self, x):
+        return x.flatten(1) if x.sum() > 0 else x.permute(0, 2, 3, 1).flatten(1)
+
+
+class RolledChain(Chain):
+    def flatten(self, x):
+        return torch.einsum("bchw->bwch", x).flatten(1)
+
+
 class Plain(nn.Sequential):
     def __init__(self):
         layers = [nn.Conv2d(3, 3, 2), nn.ReLU(), nn.Conv2d(3, 6, 2, groups=3), nn.ConvTranspose2d(6, 6, 2)]
@@ -44,6 +54,18 @@ class Recurrent(nn.Module):
     def forward(self, x):
         x, _ = self.lstm(x)
         return self.fc(self.rnn(self.gru(x)[0])[0][:, -1])
+
+
+class RowByRow(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.cell, self.out = nn.LSTMCell(28, 128), nn.Linear(128, 10)
+
+    def forward(self, x):
+        state = None
+        for row in range(28):
+            state = self.cell(x.view(-1, 28, 28)[:, row], state)
+        return self.out(state[0])
 
 
 class Transformer(nn.Module):

@@ -106,6 +106,11 @@ def generator(keras):
     return keras.Sequential([keras.Input((5,)), *layers, L.Conv2DTranspose(4, 2, strides=2)])
 
 
+def published_lstm(keras):
+    L = keras.layers
+    return keras.Sequential([keras.Input((784,)), L.Reshape((28, 28)), L.LSTM(128), L.Dense(10)])
+
+
 def _input_of(model):
     shape = model.inputs[0].shape[1:] if getattr(model, "inputs", None) else (4,)
     return np.random.RandomState(1).randn(2, *shape).astype("float32")
@@ -153,7 +158,7 @@ def write(package, name, folder, kinds):
     return _input_of(model), _numbers(model(_input_of(model)))
 
 
-def fill(package, name, sources, **options):
+def fill(package, name, sources, x=None, **options):
     """For each source: the output and the record, or the error and whether the weights are as they were."""
     import tfckpt
 
@@ -163,8 +168,18 @@ def fill(package, name, sources, **options):
         model.set_weights(before)
         try:
             loaded = tfckpt.load_into(model, source, **options)
-            results.append({"output": _numbers(model(_input_of(model))), **loaded})
+            results.append({"output": _numbers(model(_input_of(model) if x is None else x)), **loaded})
         except tfckpt.Error as error:
             is_unchanged = all(np.array_equal(a, b) for a, b in zip(before, model.get_weights()))
             results.append({"error": str(error), "is_unchanged": is_unchanged})
     return results
+
+
+def fill_unbuilt(package, source):
+    import tfckpt
+
+    keras = importlib.import_module(package)
+    try:
+        tfckpt.load_into(keras.Sequential([keras.layers.Dense(3)]), source)
+    except tfckpt.UsageError as error:
+        return str(error)

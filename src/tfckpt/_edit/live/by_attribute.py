@@ -138,6 +138,13 @@ class ByAttribute:
             return False
         return all(self._fits(*pair) for pair in pairs.items()) and self._names_agree(pairs)
 
+    @property
+    def has_every_name_too(self) -> bool:
+        """Whether each layer in its place has the name that its author gave it in the source."""
+        names = ((self._wanted[key], self._offered[own]) for key, own in self.by_position.items())
+        layers = [(_layer_of(ours.own_name), _layer_of(theirs.own_name)) for ours, theirs in names]
+        return bool(layers) and all(ours and ours == theirs and not is_counted(ours) for ours, theirs in layers)
+
     def _names_agree(self, pairs: Mapping[str, str]) -> bool:
         """The names that authors gave must be equal, and the numbers that Keras counted out must be in one order."""
         named = [key for key in pairs if not self._offered[pairs[key]].binding.by_position]
@@ -157,10 +164,13 @@ class ByAttribute:
         )
 
 
+def _layer_of(name: str) -> str:
+    return name.rpartition("/")[0].rpartition("/")[2]
+
+
 def _stems(names: Iterable[str]) -> set[str]:
     """Of the layers that hold these weights, where their authors named them."""
-    layers = (name.rpartition("/")[0].rpartition("/")[2] for name in names)
-    return {stem_and_number(layer)[0] for layer in layers if not is_counted(layer)}
+    return {stem_and_number(layer)[0] for layer in map(_layer_of, names) if not is_counted(layer)}
 
 
 def is_from_a_subclass(source: Contents, offered: Mapping[str, Item]) -> bool | None:

@@ -110,9 +110,8 @@ def _regrouped(data: Data, axis: int, channels: int, to_first: bool) -> Data:
 def in_feature_order(data: Data, key: str, theirs: FeatureOrders, weight: LiveWeight, ours: FeatureOrders) -> Data:
     """The values, with the features of a flattened picture in the model's order."""
     is_norm = "norm" in (weight.settings.kind or "")
-    sides = {-1: (ours.gives, theirs.gives)}
-    if weight.leaf == "kernel" or is_norm:
-        sides[0] = ours.takes, theirs.takes
+    sides = {0: (ours.takes, theirs.takes)} if weight.leaf == "kernel" or is_norm else {}
+    sides[-1] = ours.gives, theirs.gives
     for axis, (own, other) in sides.items():
         if (wanted := own.get(weight.key)) is None and key not in other:
             continue
@@ -122,7 +121,7 @@ def in_feature_order(data: Data, key: str, theirs: FeatureOrders, weight: LiveWe
             continue
         wanted = wanted or FeatureOrder(LAST, 0)
         channels, width = wanted.channels or given.channels, data.shape[axis]
-        if channels in (1, width) or (wanted.place == given.place != UNKNOWN):
+        if channels in (1, width) or width == 1 or (wanted.place == given.place != UNKNOWN):
             continue
         if {wanted.place, given.place} == {FIRST, LAST} and channels and width % channels == 0:
             data = _regrouped(data, axis, channels, wanted.place == FIRST)

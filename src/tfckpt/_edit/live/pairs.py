@@ -17,6 +17,7 @@ from tfckpt._edit.pairing import Ambiguity, Pair, Pairing
 from tfckpt._edit.pairing.items import Item, Unpaired
 from tfckpt._graph.walks import grouped, grouped_by
 from tfckpt._model.checkpoint import Contents
+from tfckpt._readers.keras.network import KerasNetwork
 from tfckpt.errors import EditError, UsageError
 
 
@@ -38,10 +39,14 @@ class LivePairs:
         self.reasons: dict[str, str] = {}
         self._ambiguous: dict[str, Ambiguity] = {}
         self._take(self._given(names), "given")
-        self._is_subclass = is_from_a_subclass(source, terms.items)
+        self._is_subclass = (
+            False if isinstance(terms.network, KerasNetwork) else is_from_a_subclass(source, terms.items)
+        )
         found = ByAttribute(source, terms.items, model, model.items(), self.sources, self._is_subclass)
         self._take(found.by_name, "attribute")
         self._take({key: own for key, own in found.by_position.items() if key in model.in_own_code}, "position")
+        if found.has_every_name_too:  # which spares building the model's graph
+            self._take(found.by_position, "name")
         if len(self.sources) < len(model.weights):
             self._by_the_rules_of_match()
             self._by_layer_mates()
@@ -126,6 +131,8 @@ class LivePairs:
             return (
                 f"{shape} has no counterpart. A cell that is not from Keras needs its graph: `tfckpt.open(graph=...)`"
             )
+        if weight.is_optional:
+            return f"{shape} is a buffer, and the source has an unused weight of its shape"
         return f"{shape} has no counterpart of that shape"
 
     def _left_in_layers(self) -> Iterator[str]:
@@ -142,12 +149,14 @@ class LivePairs:
     def planned(self) -> FillPlan:
         plan, terms, weights = self.plan, self.terms, self.model.weights
         namesakes = grouped_by(weights.values(), lambda weight: weight.name)
+        used = set(self.sources.values())
+        spare = {terms.items[key].shape for keys in terms.mates() for key in keys if key not in used} - {(), (1,)}
         theirs = FeatureOrders(terms.layers)
         ours = self.model.feature_orders(theirs)
         for weight in weights.values():
             name = weight.name if len(namesakes[weight.name]) == 1 else weight.key
             if (key := self.sources.get(weight.key)) is None:
-                if not weight.is_optional:
+                if not weight.is_optional or weight.shape in spare:
                     plan.unfilled[name] = self._why_unpaired(weight, name)
                 continue
             if cause := obstacle(terms, key, weight):

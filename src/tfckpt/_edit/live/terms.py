@@ -26,7 +26,6 @@ from tfckpt._storage.tensors.regions import Region, Shape, slices
 from tfckpt._storage.tensors.transposed import Transposed
 from tfckpt._translate.primitives.op_types import KERAS_GATE_ORDERS
 
-_DEPTHWISE = re.compile(r"depth_?wise", re.IGNORECASE)
 _HAS_HEADS = re.compile(r"query|key|value|att|einsum|output_dense", re.IGNORECASE)
 _AFFINE: dict[str, Part] = {"gamma": "scale", "beta": "offset"}
 
@@ -89,18 +88,20 @@ def _keras_order(layer: Layer, weight: LayerWeight) -> list[int]:
     return sorted(range(len(axes)), key=lambda axis: letters.index(axes[axis]) if is_known else 0)
 
 
-def _is_respelled(one: Shape, other: Shape, is_depthwise: bool, has_heads: bool) -> bool:
+def _is_respelled(one: Shape, other: Shape, has_heads: bool) -> bool:
     """Whether the two shapes hold one weight's values in the same order, as a 1x1 kernel and a matrix do."""
-    if math.prod(one) != math.prod(other):
-        return False
-    if is_depthwise and min(len(one), len(other)) > 2:
-        windows = [without_ones(shape[:end]) for shape in (one, other) for end in (-2, -1)]
-        return windows[0] in windows[2:] or windows[1] == windows[2]
     longer, shorter = sorted((one, other), key=len, reverse=True)
-    if has_heads and len(longer) == len(shorter) + 1 <= 3:
+    if math.prod(one) != math.prod(other) or len(longer) == len(shorter):
+        return one == other
+    if has_heads and (len(longer), len(shorter)) in ((3, 2), (2, 1)):
         return len(shorter) == 1 or shorter[0] == longer[0] or shorter[-1] == longer[-1]
     has_same_ends = len(shorter) < 2 or longer[-2:] == shorter[-2:]
-    return len(longer) > len(shorter) and has_same_ends and without_ones(one) == without_ones(other)
+    return has_same_ends and without_ones(one) == without_ones(other)
+
+
+def _as_grouped(shape: Shape, is_depthwise: bool) -> Shape:
+    """A depthwise kernel has the values of a convolution with a group for each channel."""
+    return (*shape[:-2], 1, shape[-2] * shape[-1]) if is_depthwise and len(shape) > 2 else shape
 
 
 class KerasTerms:
@@ -158,6 +159,10 @@ class KerasTerms:
         if weight.part in ("kernel", "recurrent_kernel", "table") and weight.weight.shape == data.shape:
             order = _keras_order(layer, weight)
             self.data[weight.key] = data if order == sorted(order) else Transposed(data, order)
+            # TFLite stores the channels and their multiplier as one axis, and its graph takes them apart.
+            taken = layer.node.inputs[1].shape if layer.kind == "depthwise convolution" and "?" in weight.axes else None
+            if taken and math.prod(sizes := tuple(size or 0 for size in taken)) == data.size:
+                self.data[weight.key] = Reshaped(self.data[weight.key], sizes)
 
     def mates(self) -> list[list[str]]:
         """The keys of each layer's weights."""
@@ -170,8 +175,7 @@ class KerasTerms:
             path, is_positional, _ = key.rpartition("/vars/")
             attributes, names = path.split("/"), item.own_name.split("/")[-2:-1]
             if is_positional and attributes[0] not in LAYER_LISTS and all(map(is_counted, names)):
-                binding = item.binding._replace(variable=f"{path}/{item.leaf}")
-                self.items[key] = item if is_counted(attributes[-1]) else replace(item, binding=binding)
+                self.items[key] = item if is_counted(attributes[-1]) else replace(item, alias=f"{path}/{item.leaf}")
 
     def _complete_norms(self) -> None:
         """PyTorch's batch norm has both a scale and an offset or neither, so the lacking one is made up."""
@@ -191,11 +195,13 @@ class KerasTerms:
                     )
 
     def _can_become(self, key: str, shape: Shape, weight: LiveWeight) -> bool:
-        layer, names = self.layer_of.get(key), f"{key} {self.items[key].own_name} {weight.key}"
-        kinds = f"{layer and layer.kind} {weight.settings.kind}"
-        has_heads = (layer.kind == "dense" if layer else False) or bool(_HAS_HEADS.search(names))
-        has_heads = has_heads and "convolution" not in kinds
-        return _is_respelled(shape, weight.shape, bool(_DEPTHWISE.search(f"{names} {kinds}")), has_heads)
+        layer = self.layer_of.get(key)
+        theirs, ours = layer.kind if layer else f"{key} {self.items[key].own_name}", weight.settings.kind or weight.key
+        has_heads = "convolution" not in ours and (
+            theirs == "dense" or bool(_HAS_HEADS.search(f"{theirs} {weight.key}"))
+        )
+        one, other = _as_grouped(shape, "depthwise" in theirs.lower()), _as_grouped(weight.shape, "depthwise" in ours)
+        return _is_respelled(one, other, has_heads)
 
     def _take_shapes_of(self, wanted: Collection[LiveWeight]) -> None:
         """Pairing goes by equal shapes, so an item gets the model's shape if that is just another way to write it."""

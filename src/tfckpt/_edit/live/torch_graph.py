@@ -38,7 +38,8 @@ _SPELLINGS = {
     "Transpose": "permute transpose swapaxes",
     "Squeeze": "squeeze",
     "Identity": "dropout alphadropout contiguous clone detach to float half double type typeas gelu silu mish "
-    "hardswish hardsigmoid hardtanh clamp clip neg pow sqrt log logsoftmax logsigmoid normalize localresponsenorm prelu",
+    "hardswish hardsigmoid hardtanh clamp clip neg pow sqrt log logsoftmax logsigmoid normalize localresponsenorm "
+    "prelu batchnorm layernorm groupnorm instancenorm",
 }
 _OPS = {name: op for op, names in _SPELLINGS.items() for name in names.split()}
 #: These tell of a tensor, and pass none of its values on.

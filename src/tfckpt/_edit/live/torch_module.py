@@ -9,7 +9,7 @@ from typing import Any, Literal
 from torch import nn
 
 from tfckpt._edit.live.flattening import UNKNOWN, FeatureOrder, FeatureOrders
-from tfckpt._edit.live.model import HIDDEN, THE_MODEL, LayerSettings, LiveModel, LiveWeight, without_misleading_numbers
+from tfckpt._edit.live.model import HIDDEN, THE_MODEL, LiveModel, LiveWeight, without_misleading_numbers
 from tfckpt._edit.live.torch_graph import TorchGraph, function_name
 from tfckpt._edit.live.torch_layers import LEAVES, TorchLayer, TorchWeight, kernel, layers_in
 from tfckpt._edit.live.torch_trace import trace
@@ -63,6 +63,11 @@ def live_weight(key: str, name: str, weight: TorchWeight, **more: Any) -> LiveWe
     return LiveWeight(key, name, (key,), weight.shape, dtype, weight.write, leaf, layer, **more)
 
 
+def _key(*parts: str) -> str:
+    """It equals no key of a source, which would count as proof."""
+    return "/".join(["", *parts])
+
+
 def _scopes(module: Any, scope: tuple[str, ...] = ()) -> Iterator[tuple[Any, tuple[str, ...]]]:
     """Where a list counts the activations too, its numbers are no layer's name."""
     yield module, scope
@@ -93,13 +98,13 @@ class LiveTorch(LiveModel):
             if id(tensor) not in in_layers and id(tensor) not in loose and not name.endswith(STEP_COUNT):
                 holder, _, attribute = name.rpartition(".")
                 own = module.get_submodule(holder)
-                loose[id(tensor)] = "/".join([*scopes[own], "alpha" if isinstance(own, nn.PReLU) else attribute])
+                loose[id(tensor)] = _key(*scopes[own], "alpha" if isinstance(own, nn.PReLU) else attribute)
                 self._add_loose(loose[id(tensor)], name, tensor)
         self._graph = TorchGraph(self._traced, self._layers, self._keys, loose)
 
     def _add_layer(self, module_name: str, scope: tuple[str, ...], layer: TorchLayer) -> None:
         for weight in layer.weights:
-            key = "/".join([*scope, LEAVES.get(weight.part, weight.part)])
+            key = _key(*scope, LEAVES.get(weight.part, weight.part))
             name = f"{module_name}.{weight.attribute}".removeprefix(".")
             new = live_weight(key, name, weight, settings=layer.settings)
             first = self._taken.setdefault((id(weight.whole), str(weight.rows)), new)
@@ -125,29 +130,36 @@ class LiveTorch(LiveModel):
         return items_of(self._contents())
 
     def side(self, offered: Mapping[str, Item]) -> tuple[Contents, dict[str, Item], GraphAndLayers]:
-        names = without_misleading_numbers({key: key for key in self.weights}, offered)
+        names = without_misleading_numbers({key: key.removeprefix("/") for key in self.weights}, offered)
         items = {key: replace(item, alias=names[key]) for key, item in self.items().items()}
         return self._contents(), items, (self._graph.network, self._graph.layers)
 
     def feature_orders(self, source: FeatureOrders) -> FeatureOrders:
         orders = FeatureOrders(self._graph.layers, is_strict=True)
-        has_own_convolutions = any(len(w.shape) > 2 and w.settings == LayerSettings() for w in self.weights.values())
+        has_own_convolutions = any(
+            len(weight.shape) > 2 and weight.layout != "stored" and not (weight.settings.kind or weight.is_optional)
+            for weight in self.weights.values()
+        )
         if not self._traced.is_complete or has_own_convolutions:
             self._doubt(orders)
         return orders
 
     def _doubt(self, orders: FeatureOrders) -> None:
-        """Where the calls are not all known, a layer may take a picture if it is next to a convolution, and wider."""
-        kernels = [weight for weight in self.weights.values() if len(weight.shape) > 1 and not weight.is_optional]
-        kernels = [weight for weight in kernels if weight.leaf != "recurrent_kernel" and weight.leaf != "bias"]
-        channels = {size for weight in kernels if len(weight.shape) > 2 for size in weight.shape[-2:] if size > 1}
+        """Without the calls, a layer may take or give a picture unless the one made next to it explains its width."""
+        kernels = [weight for weight in self.weights.values() if len(weight.shape) > 1 and weight.leaf != "bias"]
+        convolutions = [weight for weight in kernels if len(weight.shape) > 2]
+        channels = {size for weight in convolutions for size in weight.shape[-2:] if size > 1}
+        has_transposed = any(weight.settings.kind == "transposed convolution" for weight in convolutions)
+
+        def may_be_a_picture(width: int, neighbours: list[LiveWeight]) -> bool:
+            is_explained = any(width in other.shape[-2:] for other in neighbours)
+            return not is_explained and any(width > size and width % size == 0 for size in channels)
+
         for place, weight in enumerate(kernels):
-            if len(weight.shape) > 2 or weight.leaf == "embeddings":
-                continue
-            sides = ((orders.takes, 0, kernels[max(place - 1, 0) : place]), (orders.gives, 1, kernels[place + 1 :][:1]))
-            for found, axis, neighbours in sides:
-                width = weight.shape[axis]
-                is_explained = any(width in other.shape[-2:] for other in neighbours)
-                may_be_one = any(len(other.shape) > 2 for other in neighbours) or (axis == 0 and place > 0)
-                if may_be_one and not is_explained and any(width % size == 0 for size in channels):
-                    found.setdefault(weight.key, FeatureOrder(UNKNOWN, 0))
+            if weight.leaf == "kernel" and weight not in convolutions:
+                before, after = kernels[max(place - 1, 0) : place], kernels[place + 1 : place + 2]
+                if may_be_a_picture(weight.shape[0], before):
+                    orders.takes.setdefault(weight.key, FeatureOrder(UNKNOWN, 0))
+                leads_to_one = after and (has_transposed or after[0] in convolutions)
+                if leads_to_one and may_be_a_picture(weight.shape[1], after):
+                    orders.gives.setdefault(weight.key, FeatureOrder(UNKNOWN, 0))

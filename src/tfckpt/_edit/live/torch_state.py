@@ -37,14 +37,19 @@ def plan_for_exported_code(module: Any, source: Contents) -> FillPlan | None:
     from tfckpt._edit.torch_weights.code import ModelCode, code_of, other_codes
 
     tensors = tensors_of(module)
-    shapes = {name: tuple(tensor.shape) for name, tensor in tensors.items()}
-    for code in chain([code_of(source, Naming())], other_codes(source)):
-        if isinstance(code, ModelCode) and shapes == {prefix + name: d.shape for name, d in code.tensors.items()}:
+    shapes = {name.removeprefix(prefix): tuple(own.shape) for name, own in tensors.items() if name.startswith(prefix)}
+    usual = code_of(source, Naming())
+    for code in chain([usual], other_codes(source)):
+        if not isinstance(code, ModelCode) or code.tensors.keys() != shapes.keys():
+            continue
+        if code is usual or all(data.shape == shapes[name] for name, data in code.tensors.items()):
             plan = FillPlan(source)
             for name, data in code.tensors.items():
                 keys = list(code.keys[name])
-                pair = Pair(keys[0] if keys else "", prefix + name, "code")
+                pair = Pair(keys[0] if keys else name, prefix + name, "code")
                 _as_it_is(plan, prefix + name, tensors[prefix + name], data, pair, keys)
+            others = (name for name, _ in module.named_parameters() if not name.startswith(prefix))
+            plan.unfilled |= dict.fromkeys(others, "is no part of the exported code")
             return plan
     return None
 
