@@ -27,7 +27,8 @@ _NAMES = {
     "_edit.average": "average",
     "_edit.cast": "cast",
     "_edit.drop": "drop strip",
-    "_edit.live.load": "Loaded load_into",
+    "_edit.live.load": "load_into",
+    "_edit.live.plan": "Loaded",
     "_edit.rename": "rename",
     "_edit.resize.resize": "resize",
     "_edit.torch_weights.to_torch": "to_torch",
@@ -58,7 +59,8 @@ if TYPE_CHECKING:  # `as` tells a type checker that the name is public
     from tfckpt._edit.average import average as average
     from tfckpt._edit.cast import cast as cast
     from tfckpt._edit.drop import drop as drop, strip as strip
-    from tfckpt._edit.live.load import Loaded as Loaded, load_into as load_into
+    from tfckpt._edit.live.load import load_into as load_into
+    from tfckpt._edit.live.plan import Loaded as Loaded
     from tfckpt._edit.rename import rename as rename
     from tfckpt._edit.resize.resize import resize as resize
     from tfckpt._edit.torch_weights.to_torch import to_torch as to_torch

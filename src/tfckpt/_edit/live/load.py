@@ -12,7 +12,7 @@ from tfckpt._collector import collector_paused
 from tfckpt._edit.live.keras_layers import LiveKeras, is_keras_layer
 from tfckpt._edit.live.model import THE_MODEL, LiveModel
 from tfckpt._edit.live.pairs import LivePairs
-from tfckpt._edit.live.plan import FillPlan, Loaded as Loaded
+from tfckpt._edit.live.plan import FillPlan, Loaded
 from tfckpt._edit.name_map import name_checker, read_name_map
 from tfckpt._edit.torch_layout.state_dict import is_state_dict
 from tfckpt._model.checkpoint import Checkpoint, Contents

@@ -114,8 +114,8 @@ class LiveTorch(LiveModel):
     def _add_loose(self, key: str, name: str, tensor: Any) -> None:
         """The functions that take it tell its axes."""
         nodes = [node for node, target in self._traced.targets.items() if target is tensor]
-        uses = {use for node in nodes for use in _uses(node)} if self._traced.is_complete else {"unknown"}
-        use = uses.pop() if len(uses) == 1 else "unknown"
+        uses: set[_Use] = {use for node in nodes for use in _uses(node)} if self._traced.is_complete else {"unknown"}
+        use: _Use = uses.pop() if len(uses) == 1 else "unknown"
         weight = kernel(name, tensor) if use == "turned" else TorchWeight("kernel", name, tensor)
         layout: Literal["keras", "stored", "unknown"] = "keras" if use == "turned" else use
         is_buffer = not isinstance(tensor, nn.Parameter)

@@ -50,7 +50,7 @@ def _encoder(encoder: Any, src: Any, *_: Any, **__: Any) -> Any:
 _PLAINLY: dict[type, Callable[..., Any]] = {nn.TransformerEncoderLayer: _encoder_layer, nn.TransformerEncoder: _encoder}
 
 
-class _Tracer(fx.Tracer):  # type: ignore[misc]
+class _CallTracer(fx.Tracer):  # type: ignore[misc]
     is_complete = True
     #: These are not looked into. While it traces, a module's parameters do not show what they are.
     layers: Collection[nn.Module] = ()
@@ -85,7 +85,7 @@ def trace(module: nn.Module) -> ModuleTrace:
     module = _unwrapped(module)
     if layers_in(module) or type(module) in _PLAINLY:
         module = nn.Sequential(module)
-    tracer, parameters = _Tracer(), dict(module.named_parameters(remove_duplicate=False))
+    tracer, parameters = _CallTracer(), dict(module.named_parameters(remove_duplicate=False))
     tracer.graph, has_ended = fx.Graph(), False
     with suppress(Exception), warnings.catch_warnings():  # the calls up to a failure are still true
         warnings.simplefilter("ignore")
