@@ -6,10 +6,22 @@ step are there before it is taken. Those that cannot be joined each take it for 
 
 import ast
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from tfckpt._readers.bytecode.conditions import chosen, combined, conditional, negated
 from tfckpt._readers.bytecode.limits import MAX_BRANCHES, TooLargeError
 from tfckpt._readers.bytecode.stack import CodePath, same_items
+
+
+class Unfinished(NamedTuple):
+    """The part of the stack that holds an expression which was begun before a test."""
+
+    size: int
+    #: Whether the item above it will be the result of `and`, `or` or `a < b < c`.
+    awaits_result: bool
+
+
+_NOTHING = Unfinished(0, False)
 
 
 @dataclass(eq=False)
@@ -18,19 +30,18 @@ class PathBranch:
     path: CodePath
     parent: "PathBranch | None" = None
     depth: int = 0
-    #: How much of the stack is an expression that was begun before the parent's test.
-    inherited: int = 0
+    unfinished: Unfinished = _NOTHING
     test: ast.expr | None = None
     #: By the truth of the test, in the order of the source.
     children: dict[bool, "PathBranch"] = field(default_factory=dict)
 
-    def fork(self, test: ast.expr, first: bool, inherited: int) -> None:
+    def fork(self, test: ast.expr, first: bool, unfinished: Unfinished) -> None:
         if self.depth >= MAX_BRANCHES:
             raise TooLargeError(f"has more than {MAX_BRANCHES} conditions inside each other")
         self.test = test
         for truth in (first, not first):
             path = replace(self.path, stack=list(self.path.stack), statements=[])
-            self.children[truth] = PathBranch(path, self, self.depth + 1, inherited)
+            self.children[truth] = PathBranch(path, self, self.depth + 1, unfinished)
 
     @property
     def truth(self) -> bool:

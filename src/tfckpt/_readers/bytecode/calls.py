@@ -55,6 +55,9 @@ def _joined_keywords(path: CodePath, count: int) -> None:
 
 def _finish_call(path: CodePath, arguments: list[ast.expr], keywords: list[ast.keyword], *, paired: bool) -> None:
     """If `paired`, two items are left: the function and a NULL in either order, or else it and its first argument."""
+    named = [keyword.arg for keyword in keywords if keyword.arg]
+    if len(set(named)) < len(named):
+        raise UnreadableError("gives a call the same keyword twice")
     function = path.pop_item()
     if paired:
         under = path.pop_item()

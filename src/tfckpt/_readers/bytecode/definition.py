@@ -17,7 +17,7 @@ from tfckpt._readers.bytecode.unmarshal import CodeObject
 from tfckpt._readers.bytecode.unsupported import ANYWHERE, refusal
 from tfckpt._readers.bytecode.versions import Version
 
-_NEW_LOCALS, _VARARGS, _VARKEYWORDS, _GENERATOR = 0x2, 0x4, 0x8, 0x20
+_OPTIMIZED, _NEW_LOCALS, _VARARGS, _VARKEYWORDS, _GENERATOR = 0x1, 0x2, 0x4, 0x8, 0x20
 _ASYNCHRONOUS = 0x80 | 0x100 | 0x200
 
 
@@ -80,8 +80,10 @@ class _DefinitionReader:
 
 
 def _check_kind(code: CodeObject, depth: int) -> None:
+    if depth and not code.flags & _OPTIMIZED:
+        raise UnreadableError("defines a class")
     if not code.flags & _NEW_LOCALS:
-        raise UnreadableError("defines a class") if depth else MisfitError("it is not the code of a function")
+        raise MisfitError("it is not the code of a function")
     if code.flags & _ASYNCHRONOUS:
         raise UnreadableError("is asynchronous")
     if code.flags & _GENERATOR and code.name != "<genexpr>":

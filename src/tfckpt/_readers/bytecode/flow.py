@@ -4,7 +4,7 @@ import ast
 from dataclasses import replace
 
 from tfckpt._readers.bytecode import calls, expressions, statements
-from tfckpt._readers.bytecode.branches import PathBranch, end, joined
+from tfckpt._readers.bytecode.branches import PathBranch, Unfinished, end, joined
 from tfckpt._readers.bytecode.limits import (
     MAX_BRANCHES,
     MAX_NESTING,
@@ -19,8 +19,6 @@ from tfckpt._readers.bytecode.steps import CONDITIONAL_JUMPS, CodeStep
 from tfckpt._readers.bytecode.unsupported import refusal
 
 _HANDLERS = {**expressions.HANDLERS, **calls.HANDLERS, **statements.HANDLERS}
-#: What `and`, `or` and `a < b < c` do with the value that they tested.
-_PART_OF_A_TEST = ("POP_TOP", "SWAP", "COMPARE")
 
 
 def follow(start: CodePath) -> CodePath:
@@ -55,7 +53,7 @@ def _advance(branch: PathBranch) -> list[PathBranch]:
         _loop(path, position, step.value)
     elif step.name not in _HANDLERS:
         raise refusal(step.name)
-    elif branch.inherited and position in scope.later_copies and step.name not in _PART_OF_A_TEST:
+    elif any(branch.unfinished) and position in scope.later_copies:
         _take_or_wait(branch, step, scope.later_copies[position])
     else:
         _HANDLERS[step.name](path, step.value)
@@ -69,7 +67,8 @@ def _advance(branch: PathBranch) -> list[PathBranch]:
 
 def _take_or_wait(branch: PathBranch, step: CodeStep, later_copy: int) -> None:
     """A step that uses what was computed before the test is shared with the other branch, and is taken in its copy."""
-    path, count = branch.path, branch.inherited
+    path = branch.path
+    count = branch.unfinished.size + (branch.unfinished.awaits_result and not _is_part_of_test(branch, step))
     trial = replace(path, stack=list(path.stack), statements=[])
     _HANDLERS[step.name](trial, step.value)
     if len(path.stack) >= count and not same_items(trial.stack[:count], path.stack[:count]):
@@ -77,6 +76,14 @@ def _take_or_wait(branch: PathBranch, step: CodeStep, later_copy: int) -> None:
     else:
         path.statements += trial.statements
         branch.path = replace(trial, statements=path.statements)
+
+
+def _is_part_of_test(branch: PathBranch, step: CodeStep) -> bool:
+    """Whether it drops what `and` or `or` tested, or is the second comparison of `a < b < c`."""
+    if step.name != "COMPARE":
+        return step.name in ("POP_TOP", "SWAP")
+    left = expect(branch.path.peek(2), ast.expr)
+    return left in branch.path.scope.copied and not (branch.parent and left is branch.parent.test)
 
 
 def _jump(path: CodePath, target: int) -> None:
@@ -95,18 +102,21 @@ def _fork(branch: PathBranch, step: CodeStep) -> list[PathBranch]:
     jumps_if = "TRUE" in step.name
     if step.name.endswith("_NONE"):
         test = ast.Compare(test, [ast.Is() if "NOT" in step.name else ast.IsNot()], [ast.Constant(None)])
-    # The result of `and`, `or` or `a < b < c` takes the place of the copies that the test leaves on the stack.
-    size = len(path.stack)
-    while size > path.base and isinstance(item := path.stack[size - 1], ast.expr) and item in path.scope.copied:
-        size -= 1
-    size += keeps_value or size < len(path.stack)
-    branch.fork(test, not jumps_if, inherited=size if size > path.base else 0)
+    branch.fork(test, not jumps_if, _unfinished(branch, keeps_value or test in path.scope.copied))
     jumping = branch.children[jumps_if].path
     if keeps_value:
         path.scope.copied.add(test)
         jumping.push(test)
     _jump(jumping, step.value)
     return list(branch.children.values())
+
+
+def _unfinished(branch: PathBranch, awaits_result: bool) -> Unfinished:
+    path, size = branch.path, len(branch.path.stack)
+    # The copies of what was tested are about to be dropped or replaced.
+    while size > path.base and isinstance(item := path.stack[size - 1], ast.expr) and item in path.scope.copied:
+        size -= 1
+    return Unfinished(size, awaits_result) if size > path.base or awaits_result else branch.unfinished
 
 
 def _loop(path: CodePath, head: int, after: int) -> None:

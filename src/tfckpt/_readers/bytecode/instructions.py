@@ -14,6 +14,8 @@ from tfckpt._readers.bytecode.versions import Version, opcodes
 
 _FIRST_WITH_ARGUMENT = 90
 _MAX_ARGUMENT = 1 << 32
+#: 127 and -127. 3.10 spells a longer step with pairs that cover no code.
+_LONGEST_LINE_STEPS = (0x7F, 0x81)
 _LAST = ("RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE", "JUMP_ABSOLUTE", "JUMP_BACKWARD", "END_FINALLY")
 
 
@@ -52,6 +54,8 @@ def decode(code: CodeObject, version: Version, slashes: Slashes, work: WorkLeft)
         raise MisfitError("its instructions do not start as a function's do")
     if (3, 8) <= version <= (3, 10) and not _lines_fit(code, version, slashes):
         raise MisfitError("its table of lines does not fit its instructions")
+    if version == (3, 4) and not _dicts_fit(found):
+        raise MisfitError("it has a dict that lacks its items")
     if len(found) > MAX_INSTRUCTIONS:
         raise TooLargeError(f"has more than {MAX_INSTRUCTIONS:,} instructions")
     return found
@@ -61,13 +65,22 @@ def _lines_fit(code: CodeObject, version: Version, slashes: Slashes) -> bool:
     """Tells 3.10, whose jumps count instructions, from 3.8 and 3.9, whose jumps count bytes.
 
     The table has pairs of a distance in the code and a distance in lines. In 3.10 it covers all the code. Before, it
-    goes only to where the last line starts. The distances in the code are even, but for those that follow a full 255.
+    goes only to where the last line starts, and a `def` has a first pair that covers no code. That pair decides if the
+    last line was dead code, which starts at the very end.
     """
-    distances = code.line_table[::2]
+    table = code.line_table
+    distances = table[::2]
     covered = sum(distances)
-    if slashes.replaced and 255 not in distances:
+    if slashes.replaced and 255 not in distances:  # only what follows a full 255 is odd
         covered += (BACKSLASH - SLASH) * distances.count(SLASH)
-    return (covered == len(code.code)) == (version == (3, 10))
+    starts_empty = len(table) > 1 and table[0] == 0 and table[1] not in _LONGEST_LINE_STEPS
+    return (covered == len(code.code) and not starts_empty) == (version == (3, 10))
+
+
+def _dicts_fit(found: list[Instruction]) -> bool:
+    """Tells 3.4, where BUILD_MAP only says how many STORE_MAPs will follow, from 3.5."""
+    announced = sum(each.argument for each in found if each.name == "BUILD_MAP")
+    return announced == sum(each.name == "STORE_MAP" for each in found)
 
 
 def jump_target(instruction: Instruction, version: Version) -> int:

@@ -76,7 +76,7 @@ def _assign(path: CodePath, target: ast.expr, item: object) -> None:
         path.write(ast.AugAssign(target, item.operator, item.right))
     else:
         path.push(expect(item, ast.expr))
-        if any(other is item for other in path.stack[:-1]):
+        if any(isinstance(other, ast.expr) for other in path.stack[path.base : -1]):
             path.settle()
         path.write(ast.Assign([target], path.pop()))
 
