@@ -31,6 +31,8 @@ class PathBranch:
     parent: "PathBranch | None" = None
     depth: int = 0
     unfinished: Unfinished = _NOTHING
+    #: The path as it would be, had it stopped before a copied ending and gone to the next copy.
+    retreat: CodePath | None = None
     test: ast.expr | None = None
     #: By the truth of the test, in the order of the source.
     children: dict[bool, "PathBranch"] = field(default_factory=dict)

@@ -106,8 +106,6 @@ def _in_place(path: CodePath, operator: type[ast.operator]) -> None:
 @on("COMPARE")
 def _compare(path: CodePath, operator: type[ast.cmpop]) -> None:
     left, right = path.pop_many(2)
-    if isinstance(right, ast.Set) and operator in (ast.In, ast.NotIn):
-        right = ast.Tuple(right.elts, ast.Load())
     path.push(ast.Compare(left, [operator()], [right]))
 
 

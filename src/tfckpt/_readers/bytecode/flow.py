@@ -53,10 +53,12 @@ def _advance(branch: PathBranch) -> list[PathBranch]:
         _loop(path, position, step.value)
     elif step.name not in _HANDLERS:
         raise refusal(step.name)
-    elif any(branch.unfinished) and position in scope.later_copies:
-        _take_or_wait(branch, step, scope.later_copies[position])
+    elif any(branch.unfinished):
+        _take_or_wait(branch, step, scope.later_copies.get(position))
     else:
         _HANDLERS[step.name](path, step.value)
+    if step.name == "POP_TOP" and not path.statements:
+        _meet_rest_of_chain(branch)
     if len(branch.path.stack) > max(scope.code.stack_size, 1):
         raise MisfitError("it needs a larger stack than it declares")
     if branch.path.ended:
@@ -65,17 +67,23 @@ def _advance(branch: PathBranch) -> list[PathBranch]:
     return [branch]
 
 
-def _take_or_wait(branch: PathBranch, step: CodeStep, later_copy: int) -> None:
-    """A step that uses what was computed before the test is shared with the other branch, and is taken in its copy."""
-    path = branch.path
-    count = branch.unfinished.size + (branch.unfinished.awaits_result and not _is_part_of_test(branch, step))
-    trial = replace(path, stack=list(path.stack), statements=[])
-    _HANDLERS[step.name](trial, step.value)
-    if len(path.stack) >= count and not same_items(trial.stack[:count], path.stack[:count]):
-        path.position = later_copy
-    else:
-        path.statements += trial.statements
-        branch.path = replace(trial, statements=path.statements)
+def _take_or_wait(branch: PathBranch, step: CodeStep, later_copy: int | None) -> None:
+    """In the middle of an expression, whose ending the compiler may have copied into each branch.
+
+    A step that uses what was computed before the test belongs to that ending. The branch then goes back to when it last
+    had just its own value, and waits for its sibling at the same place in the next copy.
+    """
+    path, (size, awaits_result) = branch.path, branch.unfinished
+    if len(path.stack) == size + 1:
+        branch.retreat = None
+        if later_copy is not None and not path.statements:
+            branch.retreat = replace(path, position=later_copy, stack=list(path.stack), statements=[])
+    if awaits_result and _is_part_of_test(branch, step):
+        branch.retreat = None
+    _HANDLERS[step.name](path, step.value)
+    kept = size + awaits_result
+    if branch.retreat and not same_items(path.stack[:kept], branch.retreat.stack[:kept]):
+        branch.path, branch.retreat = branch.retreat, None
 
 
 def _is_part_of_test(branch: PathBranch, step: CodeStep) -> bool:
@@ -108,7 +116,28 @@ def _fork(branch: PathBranch, step: CodeStep) -> list[PathBranch]:
         path.scope.copied.add(test)
         jumping.push(test)
     _jump(jumping, step.value)
+    for child in branch.children.values():
+        _meet_rest_of_chain(child)
     return list(branch.children.values())
+
+
+def _meet_rest_of_chain(branch: PathBranch) -> None:
+    """`if a < b < c` fails in two ways, which must meet to be one test. Each may have its own copy of an ending."""
+    path, scope = branch.path, branch.path.scope
+    test = branch.parent.test if branch.parent else None
+    if not isinstance(test, ast.Compare) or test in scope.copied or len(path.stack) > path.base:
+        return
+    if test.left not in scope.copied and test.comparators[-1] not in scope.copied:
+        return
+    while path.position < len(scope.steps):
+        scope.work.spend()
+        name, target = scope.steps[path.position]
+        if name == "JUMP" and target > path.position:
+            path.position = target
+        elif path.position in scope.later_copies:
+            path.position = scope.later_copies[path.position]
+        else:
+            return
 
 
 def _unfinished(branch: PathBranch, awaits_result: bool) -> Unfinished:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
-from tfckpt._readers.bytecode.limits import MisfitError, WorkLeft, tangled
+from tfckpt._readers.bytecode.limits import MisfitError, UnreadableError, WorkLeft, tangled
 from tfckpt._readers.bytecode.steps import CodeStep
 from tfckpt._readers.bytecode.unmarshal import CodeObject
 from tfckpt._readers.bytecode.versions import Version
@@ -129,9 +129,11 @@ class CodePath:
 
 
 def expect(item: object, kind: type[_T]) -> _T:
-    if not isinstance(item, kind):
-        raise MisfitError("an instruction is given what it cannot take")
-    return item
+    if isinstance(item, kind):
+        return item
+    if isinstance(item, ast.FunctionDef):  # anything but a decorator would find it under its name
+        raise UnreadableError("has a function with a decorator or type parameters inside it")
+    raise MisfitError("an instruction is given what it cannot take")
 
 
 def identifier(name: object) -> str:

@@ -37,6 +37,8 @@ EXITS = {"RETURN_VALUE", "RAISE_VARARGS"}
 #: LOAD_COMMON_CONSTANT numbers these builtins, and then these values.
 _COMMON_NAMES = ("AssertionError", "NotImplementedError", "tuple", "all", "any", "list", "set")
 _COMMON_VALUES = (None, "", True, False, -1)
+#: From 3.12, COMPARE_OP's low bits say when each ordering holds: if unordered (1), less (2), greater (4) or equal (8).
+_OUTCOMES = (2, 10, 8, 7, 4, 12)
 
 
 class CodeStep(NamedTuple):
@@ -149,8 +151,10 @@ class _Translator(NamedTuple):
             return (
                 CodeStep("CHECK_EXC_MATCH") if argument == len(known) else CodeStep("COMPARE", _item(known, argument))
             )
-        shift = 5 if self.version >= (3, 13) else 4 if self.version == (3, 12) else 0
-        return CodeStep("COMPARE", _item(operators.ORDERINGS, argument >> shift))
+        index = argument >> (5 if self.version >= (3, 13) else 4 if self.version == (3, 12) else 0)
+        if self.version >= (3, 12) and argument & 15 != _item(_OUTCOMES, index):
+            raise MisfitError("a comparison's argument contradicts itself")
+        return CodeStep("COMPARE", _item(operators.ORDERINGS, index))
 
     def operation(self, argument: int) -> CodeStep:
         numbered = list(operators.NUMBERED.values())

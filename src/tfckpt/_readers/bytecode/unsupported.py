@@ -15,15 +15,15 @@ _CONSTRUCTS = {
     ("LOAD_SUPER_ATTR",): "calls super()",
     ("MATCH_", "GET_LEN", "ROT_N"): "has a match statement",
     ("SET_ADD", "SET_UPDATE", "BUILD_SET_UNPACK"): "builds a set",
-    ("EXEC_STMT", "IMPORT_STAR", "LOAD_NAME", "STORE_NAME"): "has exec or import *",
+    ("EXEC_STMT", "IMPORT_STAR"): "has exec or import *",
     ("PRINT_",): "prints to a file",
     ("UNARY_CONVERT",): "has backquotes",
     ("BUILD_TEMPLATE", "BUILD_INTERPOLATION"): "has a template string",
     ("CALL_INTRINSIC",): "has type parameters or a type statement",
     ("GET_AITER", "GET_AWAITABLE"): "is asynchronous",
 }
-#: From 3.11 the steps of a `try` body do not show that they are in one, so these count wherever they are.
-ANYWHERE = ("SETUP_WITH", "BEFORE_WITH", "LOAD_SPECIAL", "PUSH_EXC_INFO")
+#: These change what other steps mean, such as those in the body of a `try`, so they count wherever they are.
+ANYWHERE = ("SETUP_WITH", "BEFORE_WITH", "LOAD_SPECIAL", "PUSH_EXC_INFO", "EXEC_STMT", "IMPORT_STAR")
 
 
 def refusal(name: str) -> Exception:
