@@ -1,5 +1,7 @@
 """Write the fuzzer's first inputs with TensorFlow 2: python fuzz/make_seeds.py WORK"""
 
+import base64
+import json
 import sys
 import tempfile
 from pathlib import Path
@@ -89,6 +91,11 @@ def with_control_flow():
             yield graph.as_graph_def().SerializeToString()
 
 
+def recorded_functions():
+    for path in sorted(Path(__file__).parent.parent.glob("tests/readers/bytecode/recorded/*.json")):
+        yield from (base64.b64decode(entry["code"]) for entry in json.loads(path.read_text()).values())
+
+
 def seeds(folder):
     for build in (mixed, sliced, trained):
         yield from from_graph_mode(f"{folder}/{build.__name__}", build)
@@ -109,6 +116,7 @@ def seeds(folder):
     yield from (("keras", content) for content in keras_seeds.seeds(folder))
     yield from (("tfjs", content) for content in tfjs_seeds.seeds(folder))
     yield from (("tflite", content) for content in tflite_seeds.seeds(folder))
+    yield from (("bytecode", content) for content in recorded_functions())
 
 
 if __name__ == "__main__":

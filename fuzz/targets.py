@@ -4,6 +4,7 @@ Random changes never satisfy a checksum, though a hostile file would. So tables 
 fuzzed records with valid checksums, or read while every checksum is taken to agree.
 """
 
+import base64
 import io
 import json
 import warnings
@@ -32,6 +33,7 @@ from tfckpt._model.files.locate import Found
 from tfckpt._model.files.read import read_found
 from tfckpt._model.program.program import Program
 from tfckpt._model.program.signature import choose_ends
+from tfckpt._readers.bytecode import UnreadableError, read_function
 from tfckpt._readers.keras.entries import MALFORMED, reading_config
 from tfckpt._readers.keras.source import KerasSource, SavedConfig
 from tfckpt._readers.tensorflow.object_graph import OBJECT_GRAPH_KEY
@@ -278,5 +280,11 @@ def tflite(content):
     _whole_model(MemoryFile(content[:4] + b"TFL3" + content[8:]))
 
 
-_ALL = (table, bundle, v1, state, graph, passes, export, keras, tfjs, tflite)
+def bytecode(content):
+    """A Lambda layer's marshalled function."""
+    with suppress(UnreadableError):
+        read_function(base64.b64encode(content).decode())
+
+
+_ALL = (table, bundle, v1, state, graph, passes, export, keras, tfjs, tflite, bytecode)
 TARGETS = {target.__name__: target for target in _ALL}
