@@ -15,13 +15,22 @@ from tfckpt._storage.io.model_folder import SAVED_MODEL_GRAPHS
 from tfckpt.errors import UsageError
 
 
+def is_application(graph: Path) -> bool:
+    """Whether it names a network of keras.applications, as `keras:MobileNet` does."""
+    return str(graph).lower().startswith("keras:")
+
+
 def tensorflow_graph(graph: Path, storage_options: Mapping[str, Any] | None) -> GraphSource | None:
     """None if the user's graph is of another kind."""
-    return tensorflow_graph_at(entered(file_at(graph, storage_options)))
+    return None if is_application(graph) else tensorflow_graph_at(entered(file_at(graph, storage_options)))
 
 
 def with_graph(contents: Contents, graph: Path, storage_options: Mapping[str, Any] | None) -> Contents:
     """Raises `EditError` if the tensors have to be paired with the graph's, and cannot all be."""
+    if is_application(graph):
+        from tfckpt._edit.applications.graph import application_graph
+
+        return application_graph(str(graph), contents)
     supplied = tensorflow_graph(graph, storage_options)
     if supplied is None:
         from tfckpt._edit.join.keras import join_file

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import gc
 import importlib
+import re
 import sys
 import warnings
+from itertools import pairwise
 from typing import NoReturn
 
 import click
@@ -67,10 +69,23 @@ def _explain(error: BaseException) -> str:
     return f"unexpected {type(error).__name__}: {error}; run again with --debug for the traceback"
 
 
+def _with_commands(message: str) -> str:
+    """A line that has only a flag for `--graph keras:NAME` becomes the user's own command, with that flag."""
+
+    def command(line: re.Match[str]) -> str:
+        import shlex
+
+        words = sys.argv[1:]
+        kept = (word for before, word in pairwise(["", *words]) if "--graph" not in (before, word.partition("=")[0]))
+        return "  " + shlex.join(["tfckpt", *kept, "--graph", line[1]])
+
+    return re.sub(r"(?m)^  --graph (keras:[\w,-]+)$", command, message)
+
+
 def main() -> NoReturn:
     prepare_streams()
     gc.set_threshold(100_000)  # a long listing makes many objects and no garbage
-    warnings.showwarning = lambda message, *_, **__: notice(str(message))
+    warnings.showwarning = lambda message, *_, **__: notice(_with_commands(str(message)))
     try:
         status = cli.main(prog_name="tfckpt", standalone_mode=False)
         sys.stdout.flush()
@@ -85,7 +100,7 @@ def main() -> NoReturn:
             import traceback
 
             traceback.print_exc()
-        notice(f"error: {_explain(error)}")
+        notice(f"error: {_with_commands(_explain(error))}")
         status = 2
     gc.freeze()  # collecting at exit would take a tenth as long as a whole `ls`
     sys.exit(status or 0)

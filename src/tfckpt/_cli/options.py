@@ -36,7 +36,7 @@ graph_file_option = click.option(
     "graph_file",
     type=PATH,
     metavar="FILE",
-    help="Use this graph: a Keras JSON or model, a SavedModel, a .meta or a .pb.",
+    help="Use this graph: a Keras JSON or model, a SavedModel, a .meta, a .pb, or keras:NAME.",
 )
 tags_option = click.option(
     "--tags", metavar="TAG,...", help="Which graph of a SavedModel. By default, the one to serve."

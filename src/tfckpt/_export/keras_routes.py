@@ -12,6 +12,7 @@ from tfckpt._export.keras.calls import KerasTensor, NewLayer, functional
 from tfckpt._export.keras.conversion import ByGraph, Conversion
 from tfckpt._export.keras.upgrade import Upgraded, upgrade, write_upgraded
 from tfckpt._export.keras_graph.waiting import let_wait, with_taps
+from tfckpt._model.applications.hint import with_hint
 from tfckpt._model.checkpoint import Contents
 from tfckpt._model.program.program import Program
 from tfckpt._model.program.signature import Ends
@@ -34,7 +35,7 @@ class KerasRoute:
             raise UsageError("has to end in .keras, or Keras will not load it", file=target)
         if contents.network is None:
             cause = "has only weights, and a .keras file needs the model's layers too"
-            raise UnsupportedError(cause, file=contents.origin)
+            raise UnsupportedError(with_hint(cause, contents), file=contents.origin)
         #: What the inputs and the outputs are looked up in.
         self.contents = contents
         self._upgraded: Upgraded | None = None

@@ -12,6 +12,7 @@ from string import Template
 from typing import Any
 
 from tfckpt._collector import collector_paused
+from tfckpt._model.applications.hint import application_hint
 from tfckpt._model.checkpoint import Checkpoint, Contents
 from tfckpt._model.files.downloads import entered
 from tfckpt._model.files.endings import refuse_other_ending
@@ -129,4 +130,6 @@ def view(
         refuse_other_ending(target, "page")
         with staged_file(target, overwrite, contents.inputs()) as out:
             out.write(render(contents))
+    if contents.source is None and (hint := application_hint(contents)):
+        warnings.warn(f"{contents.origin} has no graph to draw.\n{hint}", stacklevel=2)
     return target.path

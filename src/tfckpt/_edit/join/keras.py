@@ -21,14 +21,7 @@ from tfckpt._model.files.read import read_found, with_config_beside
 from tfckpt._readers.keras.source import KerasSource, SavedConfig
 from tfckpt._storage.formats.directory import MANIFEST_ENDINGS
 from tfckpt._storage.io.files import File
-from tfckpt.errors import EditError, Error, NotFoundError, UnsupportedError, UsageError
-
-
-def join_config(weights: Contents, config: str, version: str, title: str) -> Contents:
-    """For a config that is in no file. `title` names it in errors. Raises `EditError` unless all pairs are proved."""
-    if weights.origin is None:
-        raise UsageError(f"tensors that are only in memory cannot be joined with {title}; save them first")
-    return _join_saved(weights, SavedConfig(config, version), weights.origin, title)
+from tfckpt.errors import EditError, Error, NotFoundError, UnsupportedError
 
 
 def join_file(weights: Contents, place: File) -> Contents:

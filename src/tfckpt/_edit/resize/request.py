@@ -16,6 +16,7 @@ from tfckpt._graph.graph import Value
 from tfckpt._graph.network import Network
 from tfckpt._graph.shapes import PartialShape
 from tfckpt._lazy import np
+from tfckpt._model.applications.hint import application_hint
 from tfckpt._storage.io import limits
 from tfckpt._storage.tensors.data import Data
 from tfckpt._storage.tensors.regions import Shape
@@ -107,6 +108,9 @@ def _keys(draft: Draft, name: str) -> list[str]:
         network = None
         with suppress(UnsupportedError):  # a Keras file need not hold its model's graph
             network = None if draft.no_graph else draft.old.network
+        if network is None and draft.old.source is None and (hint := application_hint(draft.old)):
+            cause = f"{error.cause}. It has no graph, so it has no inputs to resize.\n{hint}"
+            raise NotFoundError(cause, file=error.file, tensor=name) from None
         if network is None:
             raise
         if inputs_named(network, name):

@@ -10,6 +10,7 @@ from tfckpt import _names
 from tfckpt._graph.graph import Graph, Node, Value, nested_graphs, split_name
 from tfckpt._graph.network import Network
 from tfckpt._graph.ops.signatures import signature_of
+from tfckpt._model.applications.hint import application_hint
 from tfckpt._model.checkpoint import Contents
 from tfckpt._model.files.formats import FORMATS
 from tfckpt._readers.tensorflow.source import GraphSource
@@ -29,12 +30,13 @@ class Keys(NamedTuple):
 
 def network_of(contents: Contents) -> Network:
     if contents.network is None:
-        raise NotFoundError(
-            f"has no graph: {contents.why_no_graph or FORMATS[contents.format].why_no_graph}.\n"
-            "If you have its .meta, .pbtxt or SavedModel, pass --graph FILE (tfckpt.open(path, graph=FILE)).\n"
-            "Without a graph you can still ls, show, convert, view, verify, diff and edit it",
-            file=contents.origin,
+        cause = f"has no graph: {contents.why_no_graph or FORMATS[contents.format].why_no_graph}."
+        advice = application_hint(contents) or (
+            "If you have its Keras JSON, the whole model, or its .meta, .pbtxt or SavedModel, pass --graph FILE "
+            "(tfckpt.open(path, graph=FILE)).\n"
+            "Without a graph you can still ls, show, convert, view, verify, diff and edit it"
         )
+        raise NotFoundError(f"{cause}\n{advice}", file=contents.origin)
     return contents.network
 
 

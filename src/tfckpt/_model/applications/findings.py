@@ -1,0 +1,28 @@
+"""What has to be said to the user about a network that was recognised."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from tfckpt import _names
+from tfckpt._model.applications.saved import SavedLayer
+
+
+@dataclass
+class Findings:
+    #: What `keras:NAME` is defined to mean where the file is silent.
+    notices: list[str] = field(default_factory=list)
+    #: What the user has to state before a graph is built, and words that would state it.
+    questions: list[str] = field(default_factory=list)
+    words: list[str] = field(default_factory=list)
+
+    def ask(self, question: str, *words: str) -> None:
+        self.questions.append(question)
+        self.words += words
+
+
+def listed(layers: Iterable[SavedLayer]) -> str:
+    """For a message."""
+    titles = (layer.own_name or layer.kind for layer in layers)
+    return _names.abridged((repr(title) if title else "an unnamed layer" for title in titles), 4)
