@@ -69,6 +69,7 @@ _ENDLESS = "lambda x: [x for a in range(9999) for b in range(9999) for c in rang
     ("source", "cause"),
     [
         ("lambda x: x / SCALE", "uses the global `SCALE`, whose value is not in the file"),
+        ("lambda x: x[:, :K]", "uses the global `K`"),
         ("lambda x: preprocess_input(x)", "uses the global `preprocess_input`"),
         ("lambda x: efficientnet.preprocess_input(x)", "uses the global `efficientnet`"),
         ("lambda x: x if K.sum(x) > 0 else -x", "chooses what to do by the values of a tensor"),

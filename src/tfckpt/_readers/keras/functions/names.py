@@ -20,7 +20,9 @@ from tfckpt._storage.tensors.dtypes import BY_NAME
 
 _GLOBALS = {
     **{name: name for name in ("tf", "tensorflow", "keras", "tf_keras", "np", "numpy", "math", "keras_applications")},
-    **dict.fromkeys(["K", "KB", "backend"], "keras.backend"),
+    **dict.fromkeys(["K", "k", "KB", "Kb", "kb", "backend", "keras_backend", "tensorflow_backend"], "keras.backend"),
+    "ktf": "tf",
+    "tfk": "keras",
     **{name: f"keras.{name}" for name in ("activations", "applications")},
     # Not `efficientnet`, which is also a package that prepares pictures differently.
     **{name: f"keras.applications.{name}" for name in applications.MODES if not name.startswith("efficientnet")},
@@ -54,9 +56,14 @@ _CONSTANTS: dict[str, Any] = {
 }
 
 
-def global_name(build: LayerBuilder, name: str) -> Any:
+def global_module(build: LayerBuilder, name: str) -> Any:
+    """For a global that a dot follows. Without one, `K` is more likely a number."""
     if name in _GLOBALS or (name == "ops" and build.release.major == 3):
         return imported(_GLOBALS.get(name, "keras.ops"))
+    return global_name(name)
+
+
+def global_name(name: str) -> Any:
     if f"builtins.{name}" in FUNCTIONS:
         return Known(f"builtins.{name}")
     raise NotTranslatedError(f"uses the global `{name}`, whose value is not in the file")

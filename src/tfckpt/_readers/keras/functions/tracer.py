@@ -141,7 +141,9 @@ class FunctionTracer:
             case ast.Constant(constant):
                 return constant
             case ast.Name(name):
-                return scope[name] if name in scope else names.global_name(build, name)
+                return scope[name] if name in scope else names.global_name(name)
+            case ast.Attribute(ast.Name(module), name) if module not in scope:
+                return names.member(names.global_module(build, module), name)
             case ast.Attribute(holder, name):
                 item = self.value(holder, scope)
                 return names.member(item, name) if isinstance(item, Known) else operators.attribute(build, item, name)
