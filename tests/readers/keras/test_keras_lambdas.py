@@ -62,6 +62,8 @@ _BACKEND = [
     "lambda x: K.resize_images(x, 2, 3, K.image_data_format(), interpolation='bilinear')",
     "lambda x: K.spatial_2d_padding(x, ((1, 0), (0, 2)))",
     "lambda x: K.mean(K.greater(x, 0), axis=-1)",
+    "lambda x: K.pool2d(K.conv2d(x, K.ones((3, 2, 3, 1)), padding='same'), (2, 2), (2, 1), pool_mode='avg')",
+    "lambda x: K.concatenate(list(map(K.abs, [x, x * np.linspace(0, 1, round(2.6))])))",
 ]
 _TENSORFLOW = [
     "lambda x: tf.reduce_mean(x, [1, 2], True) + tf.math.reduce_max(x, axis=1, keepdims=True)",
@@ -71,6 +73,7 @@ _TENSORFLOW = [
     "lambda x: tf.pad(x, [[0, 0], [1, 1], [2, 0], [0, 0]], 'REFLECT')",
     "lambda x: tf.split(x, 3, axis=-1)[1] * tf.cast(tf.argmax(x, -1), x.dtype)[..., tf.newaxis]",
     "lambda x: tf.nn.space_to_depth(x, 2)",
+    "lambda x: tf.nn.top_k(x, k=2).values - tf.constant([1, 2], tf.float32)",
     "lambda x: tf.where(x > 0, x, tf.zeros_like(x))",
     "lambda x: tf.matmul(x, x, transpose_b=True) / tf.math.sqrt(tf.cast(tf.shape(x)[-1], tf.float32))",
     "lambda x: tf.gather(x, [2, 0], axis=3) + tf.one_hot(tf.argmax(x, -1) % 2, 2, 5.0, -1.0)",

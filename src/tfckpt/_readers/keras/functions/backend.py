@@ -64,6 +64,7 @@ _ops("shape")(lambda build, x: tuple(shape_of(build, x)))
 for _register in (_backend, _ops):
     _register("ndim")(lambda _, x: known_rank(x))
     _register("dtype")(lambda build, x: TypeName((x.dtype or build.dtype).name))
+_ops("size")(lambda build, x: _tf2(build, "size", x))
 _backend("cast_to_floatx")(lambda build, x: tensor(build, plain(x), build.dtype))
 _backend("print_tensor")(lambda _, x, message="", summarize=3: x)
 
@@ -88,6 +89,11 @@ for _name in ("zeros", "ones"):
     _backend(_name)(partial(_filled, _name))
     _ops(_name)(partial(_filled, _name))
 _backend("eye")(lambda build, size, dtype=None, name=None: _tf2(build, "eye", size, dtype=dtype or build.dtype.name))
+
+
+@_ops("full")
+def _full(build: LayerBuilder, shape: Any, fill_value: Any, dtype: Any = None) -> Any:
+    return _tf2(build, "fill", shape, _tf2(build, "cast", fill_value, dtype or build.dtype.name))
 
 
 @_backend("arange")
@@ -247,6 +253,43 @@ def _enlarge(
     axis = 1 if data_format in ("channels_first", "th") else -1
     x, factors = build.move_axis(x, axis, -1), integers([height_factor, width_factor])
     return build.move_axis(reshaping.enlarge(with_rules_of(build, keras_3=False), x, factors, interpolation), -1, axis)
+
+
+# Windows
+
+
+def _on_pictures(build: LayerBuilder, x: Value, data_format: str | None, name: str, *args: Any) -> Value:
+    if build.release.theano or build.release.major == 1:
+        raise NotTranslatedError("slides a window on Theano or in Keras 1, which have other layouts and paddings")
+    axis = 1 if (data_format or image_data_format(build)) == "channels_first" else -1
+    return build.move_axis(_tf2(build, name, build.move_axis(x, axis, -1), *args), -1, axis)
+
+
+@_backend("conv2d")
+def _convolve(
+    build: LayerBuilder,
+    x: Value,
+    kernel: Any,
+    strides: Any = (1, 1),
+    padding: str = "valid",
+    data_format: str | None = None,
+    dilation_rate: Any = (1, 1),
+) -> Value:
+    return _on_pictures(build, x, data_format, "nn.convolution", kernel, strides, padding.upper(), None, dilation_rate)
+
+
+@_backend("pool2d")
+def _pool(
+    build: LayerBuilder,
+    x: Value,
+    pool_size: Any,
+    strides: Any = (1, 1),
+    padding: str = "valid",
+    data_format: str | None = None,
+    pool_mode: str = "max",
+) -> Value:
+    name = {"max": "nn.max_pool2d", "avg": "nn.avg_pool2d"}[pool_mode]
+    return _on_pictures(build, x, data_format, name, pool_size, strides, padding.upper())
 
 
 # Training and noise

@@ -6,7 +6,7 @@ import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tfckpt._graph.graph import Value
+from tfckpt._graph.graph import Value, rank_of
 from tfckpt._lazy import np
 from tfckpt._readers.keras.builder import LayerBuilder, NotTranslatedError, values_in
 from tfckpt._readers.keras.functions.signatures import Declaration, signatures
@@ -71,7 +71,11 @@ def _same_ops(one: Value, other: Value) -> bool:
     if one is other:
         return True
     ours, theirs = one.node, other.node
-    if (ours.op, len(ours.inputs), one.number, one.dtype) != (theirs.op, len(theirs.inputs), other.number, other.dtype):
+    # The two ways to select differ only where the condition has fewer axes than the result.
+    is_select = {ours.op, theirs.op} == {"Select", "SelectV2"} and rank_of(ours.inputs[0]) == rank_of(one)
+    if (ours.op != theirs.op and not is_select) or len(ours.inputs) != len(theirs.inputs):
+        return False
+    if (one.number, one.dtype) != (other.number, other.dtype):
         return False
     if ours.op == "Const":
         return bool(np.array_equal(one.constant(), other.constant()))  # type: ignore[arg-type]

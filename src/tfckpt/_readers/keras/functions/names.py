@@ -13,6 +13,7 @@ from typing import Any
 from tfckpt._readers.keras.builder import LayerBuilder, NotTranslatedError, values_in
 from tfckpt._readers.keras.functions import applications, backend, python  # noqa: F401 - they register functions
 from tfckpt._readers.keras.functions.libraries import as_written, call_library
+from tfckpt._readers.keras.functions.signatures import signatures
 from tfckpt._readers.keras.functions.table import FUNCTIONS
 from tfckpt._readers.keras.functions.values import Known, TypeName, array_of, plain
 from tfckpt._readers.keras.layers import activations
@@ -64,7 +65,7 @@ def global_module(build: LayerBuilder, name: str) -> Any:
 
 
 def global_name(name: str) -> Any:
-    if f"builtins.{name}" in FUNCTIONS:
+    if name == "map" or f"builtins.{name}" in FUNCTIONS:  # only the tracer can call the function that `map` takes
         return Known(f"builtins.{name}")
     raise NotTranslatedError(f"uses the global `{name}`, whose value is not in the file")
 
@@ -110,11 +111,16 @@ def call(build: LayerBuilder, called: Any, args: Sequence[Any], kwargs: Mapping[
         return FUNCTIONS[called.name](build, *args, **kwargs)
     if module == "keras.activations" and (own := activations.function_name(name, build.release)):
         return _activate(build, own, plain(args), plain(dict(kwargs)))
-    if module == "keras.backend" and build.release.major == 3 and name not in backend.UNTRANSLATED:
+    if module == "keras.backend" and build.release.major == 3 and _is_only_an_operation(name):
         return call(build, Known(f"keras.ops.{name}"), args, kwargs)  # after `import keras.ops as K`
     if called.name.startswith(("keras.ops.", "tf.", "tf1.", "tf2.")):
         return call_library(build, called.name, args, kwargs)
     raise NotTranslatedError(f"calls {as_written(called.name)}, which tfckpt does not translate")
+
+
+def _is_only_an_operation(name: str) -> bool:
+    dotted = f"keras.ops.{name}"
+    return name not in backend.UNTRANSLATED and (dotted in FUNCTIONS or dotted in signatures())
 
 
 def _as_dtype(item: Any) -> Any:

@@ -202,6 +202,8 @@ def attribute(build: LayerBuilder, item: Any, name: str) -> Any:
             return Routine(lambda: list(item))
         case Shape(), "rank" | "ndims":
             return len(item)
+        case [Value() as values, Value() as indices], "values" | "indices" if values.node.op == "TopKV2":
+            return values if name == "values" else indices
         case list(), "append":
             return Routine(item.append)
         case dict(), "get" | "keys" | "values" | "items":

@@ -49,6 +49,13 @@ def _absolute(build: LayerBuilder, item: Any) -> Any:
     return tf(build, "math.abs", item) if isinstance(item, Value) else abs(item)
 
 
+@_builtin("round")
+def _round(_build: LayerBuilder, number: Any) -> int:
+    if (own := float(array_of(number))) % 1 == 0.5:
+        raise NotTranslatedError("rounds a half, which Python 2 and 3 do differently")
+    return round(own)
+
+
 @_builtin("range xrange")
 def _range(_build: LayerBuilder, *bounds: Any) -> range:
     if values_in(bounds):
@@ -120,6 +127,12 @@ def _filled(number: int, _build: LayerBuilder, shape: Any, dtype: str = "float64
 
 stands_for("np", "zeros")(partial(_filled, 0))
 stands_for("np", "ones")(partial(_filled, 1))
+
+
+@stands_for("np", "linspace")
+def _spread(_build: LayerBuilder, start: Any, stop: Any, num: int = 50, endpoint: bool = True) -> Any:
+    require_few(num)
+    return np.linspace(float(array_of(start)), float(array_of(stop)), num, endpoint=bool(endpoint))
 
 
 @stands_for("np", "arange")

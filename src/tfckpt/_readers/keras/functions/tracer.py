@@ -216,10 +216,17 @@ class FunctionTracer:
     def _call(self, node: ast.Call, scope: Scope) -> Any:
         called, args = self.value(node.func, scope), self._counted(self.values(node.args, scope))
         kwargs = self._entries([own.arg for own in node.keywords], [own.value for own in node.keywords], scope)
+        if isinstance(called, Known) and called.name == "builtins.map":
+            rows = zip(*(items_in(self.build, items) for items in args[1:]), strict=False)
+            return [self._apply(node.args[0], args[0], row, {}) for row in rows]
+        return self._apply(node.func, called, args, kwargs)
+
+    def _apply(self, written: ast.expr, called: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        self._spend(1)
         if isinstance(called, Routine):
             return called.call(*args, **kwargs)
         if (result := names.call(self.build, called, args, kwargs)) is NotImplemented:
-            raise NotTranslatedError(f"calls `{_excerpt(node.func)}`, whose code is not in the file")
+            raise NotTranslatedError(f"calls `{_excerpt(written)}`, whose code is not in the file")
         return self._counted(result)
 
 

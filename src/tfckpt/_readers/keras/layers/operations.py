@@ -71,7 +71,7 @@ def apply_function(
     """The ops of a function in the table. `usual` has the library's own defaults, and `shown` is its name in errors."""
     found, shown = _FUNCTIONS.get(name), shown or name
     if found is None:
-        raise NotTranslatedError(f"calls the function {shown}, which tfckpt does not translate")
+        raise NotTranslatedError(f"calls {shown}, which tfckpt does not translate")
     if found.parameters[-1].startswith("*"):
         return found.translate(build, *(kwargs[own] for own in found.parameters if own in kwargs), *args)
     positions = [own for own in found.parameters if own not in kwargs][: len(args)]
