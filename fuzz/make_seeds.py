@@ -8,6 +8,7 @@ from pathlib import Path
 
 import cramjam
 import keras_seeds
+import python_mutator
 import tensorflow as tf2
 import tensorflow.compat.v1 as tf
 import tfjs_seeds
@@ -117,6 +118,7 @@ def seeds(folder):
     yield from (("tfjs", content) for content in tfjs_seeds.seeds(folder))
     yield from (("tflite", content) for content in tflite_seeds.seeds(folder))
     yield from (("bytecode", content) for content in recorded_functions())
+    yield from (("function", text.encode()) for text in python_mutator.SEEDS)
 
 
 if __name__ == "__main__":

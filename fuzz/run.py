@@ -21,6 +21,7 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"  # each thread would reserve address sp
 
 import atheris
 import ml_dtypes  # noqa: F401 - with NumPy; a late import would be timed as part of some input
+import python_mutator
 import tflite_mutator
 
 with atheris.instrument_imports(include=["tfckpt"]):
@@ -29,6 +30,7 @@ with atheris.instrument_imports(include=["tfckpt"]):
     import targets
 
     import tfckpt
+    import tfckpt._readers.keras.functions.attach
     import tfckpt._readers.keras.network
     import tfckpt._readers.tfjs.graph
     import tfckpt._readers.tfjs.reader
@@ -38,7 +40,7 @@ with atheris.instrument_imports(include=["tfckpt"]):
 MEMORY_BYTES = 2 << 30
 CPU_SECONDS = 5
 MUTATORS = {"graph": graph_mutator, "passes": graph_mutator, "export": graph_mutator, "keras": json_mutator}
-MUTATORS |= {"tfjs": json_mutator, "tflite": tflite_mutator}
+MUTATORS |= {"tfjs": json_mutator, "tflite": tflite_mutator, "function": python_mutator}
 
 
 class HangError(Exception):

@@ -286,5 +286,15 @@ def bytecode(content):
         read_function(base64.b64encode(content).decode())
 
 
-_ALL = (table, bundle, v1, state, graph, passes, export, keras, tfjs, tflite, bytecode)
+def function(content):
+    """The text of --function, for a Lambda layer that takes pictures."""
+    layer = {"class_name": "Lambda", "config": {"name": "it", "function": "f", "batch_input_shape": [None, 4, 6, 3]}}
+    config = json.dumps({"class_name": "Sequential", "config": {"name": "model", "layers": [layer]}})
+    source = KerasSource(MemoryFile(b""), lambda _: SavedConfig(config, "2.13.1", groups={}))
+    contents = Contents({}, "keras_h5", source=source.with_functions({"it": content.decode(errors="replace")}))
+    program = Program(contents)
+    _exported(program, choose_ends(program))
+
+
+_ALL = (table, bundle, v1, state, graph, passes, export, keras, tfjs, tflite, bytecode, function)
 TARGETS = {target.__name__: target for target in _ALL}

@@ -55,6 +55,7 @@ _BACKEND = [
     "lambda x: K.tile(K.repeat_elements(x, 2, 3), [1, 2, 1, 1])",
     "lambda x: K.repeat(K.batch_flatten(x), 2)",
     "lambda x: K.batch_dot(x[:, 0], x[:, 1], axes=[2, 2])",
+    "lambda x: K.batch_dot(x[:, :, 0], x, [2, 3])",
     "lambda x: K.dot(x, K.constant([[1.0, 2.0], [3.0, 4.0], [5.0, 6.0]]))",
     "lambda x: K.switch(K.greater(K.sum(x, axis=(2, 3)), 0), x, -x)",
     "lambda x: K.reverse(K.cumsum(x, 1), axes=2)",
@@ -62,7 +63,7 @@ _BACKEND = [
     "lambda x: K.resize_images(x, 2, 3, K.image_data_format(), interpolation='bilinear')",
     "lambda x: K.spatial_2d_padding(x, ((1, 0), (0, 2)))",
     "lambda x: K.mean(K.greater(x, 0), axis=-1)",
-    "lambda x: K.pool2d(K.conv2d(x, K.ones((3, 2, 3, 1)), padding='same'), (2, 2), (2, 1), pool_mode='avg')",
+    "lambda x: K.pool2d(K.conv2d(x, tf.ones((3, 2, 3, 1)), padding='same'), (2, 2), (2, 1), pool_mode='avg')",
     "lambda x: K.concatenate(list(map(K.abs, [x, x * np.linspace(0, 1, round(2.6))])))",
 ]
 _TENSORFLOW = [
@@ -148,6 +149,12 @@ def test_keras_3_needs_no_code_to_compute_the_same(model, tf2, tmp_path):
         assert '"class_name": "Lambda"' not in json.dumps(json.loads(archive.read("config.json")))
     actual = tf2("keras_upgraded.use", tmp_path / "new.keras", feeds, train=False)["outputs"]
     assert disagreements(sources, actual, expected) == []
+
+
+def test_a_variable_that_a_function_made_and_trained_is_not_taken_for_its_first_value(tf1, tmp_path):
+    tf1("keras_lambdas.write", 1, ["lambda x: x * K.ones((3,))"], tmp_path / "model.h5")
+    with pytest.raises(tfckpt.UnsupportedError, match="is a Lambda layer that has weights"):
+        tfckpt.export(tmp_path / "model.h5", tmp_path / "model.onnx")
 
 
 @pytest.mark.parametrize("to", ["onnx", "torch", "keras"])

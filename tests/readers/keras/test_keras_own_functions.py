@@ -10,7 +10,7 @@ import pytest
 
 import tfckpt
 from keras_models import contents_of
-from support import MODELS, assert_agrees, cli, missing
+from support import MODELS, ROOT, assert_agrees, cli, missing
 from tfckpt._view.page import page_data
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -221,3 +221,18 @@ def test_a_lambda_that_only_scales_becomes_a_rescaling(tmp_path, need):
     model = new.network.model
     assert (model.kind, model.children[1].kind, model.children[1].name) == ("Sequential", "Rescaling", "lambda_1")
     assert [model.children[1].options[name] for name in ("scale", "offset")] == [1 / 127.5, -1]
+
+
+RECORDED = json.loads((ROOT / "tests/readers/keras/pythons/recorded.json").read_text())
+
+
+@pytest.mark.parametrize("python", RECORDED)
+def test_the_functions_of_every_python_give_its_own_results(saved, python):
+    cases = RECORDED[python]
+    layers = [
+        layer("Lambda", f"f{n}", function=case["function"], function_type="lambda") for n, case in enumerate(cases)
+    ]
+    with tfckpt.restore(saved(*layers, outputs=len(cases)), engine="onnx") as model:
+        outputs = model.run(feeds=np.float32([-2.5, 0.25, 7])[:, None].repeat(4, 1))
+    for number, case in enumerate(cases):
+        assert_agrees(outputs[f"f{number}"][:, 0], np.float32(case["results"]))

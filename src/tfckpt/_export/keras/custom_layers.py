@@ -68,6 +68,8 @@ def _lambda(to: Conversion, old: KerasLayer) -> NewLayer:
         function = own_function(
             to, str(named) if is_named else old.name, f"the function of the Lambda layer {old.name!r}"
         )
+        if reason := old.unread.get("function"):
+            to.note(f"{old.name!r} {reason}")
     config = {**common_options(old), "function": function, "arguments": old.entry.config.get("arguments") or {}}
     shape = options.get("output_shape")
     if isinstance(shape, list) and all(size is None or isinstance(size, int) for size in shape):

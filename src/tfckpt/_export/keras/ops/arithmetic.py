@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import reduce
+from string import ascii_lowercase
 from typing import Any
 
 from tfckpt._export.keras.calls import KerasTensor
@@ -120,7 +121,13 @@ def _matmul(op: OpCall) -> KerasTensor:
 
 @lowers("Einsum")
 def _einsum(op: OpCall) -> KerasTensor:
-    return op.new("Einsum", subscripts=op.attrs["equation"])(*op.inputs())
+    return op.new("Einsum", subscripts=in_lower_case(op.attrs["equation"]))(*op.inputs())
+
+
+def in_lower_case(equation: str) -> str:
+    """Keras works out the result's shape only for such letters."""
+    letters = dict.fromkeys(filter(str.isalpha, equation))
+    return equation.translate(str.maketrans(dict(zip(letters, ascii_lowercase, strict=False))))
 
 
 @lowers("OneHot")

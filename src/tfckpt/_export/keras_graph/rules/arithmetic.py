@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import reduce
 from typing import Any
 
+from tfckpt._export.keras.ops.arithmetic import in_lower_case
 from tfckpt._export.keras_graph import arrays, rulers
 from tfckpt._export.keras_graph.arrays import are_constant, as_array, elementwise
 from tfckpt._export.keras_graph.rules.activations import SWISHES, activation_name, swish_of
@@ -260,14 +261,13 @@ def _matmul(walk: GraphWalk, node: Node, a: Item, b: Item) -> Item:
 @writes("Einsum")
 def _einsum(walk: GraphWalk, node: Node, *inputs: Item) -> Item:
     terms, result = spelled_out(node.attrs["equation"], [x.ndim for x in inputs])
-    letters = dict(zip(dict.fromkeys("".join(terms)), "abcdefghijklmnopqrstuvwxyz", strict=False))
     if any(len(set(term)) < len(term) for term in terms):
         raise Untranslatable("that repeats a letter within an input")
     sizes = {
         letter: [(x.shape[term.index(letter)],) for x, term in zip(inputs, terms, strict=True) if letter in term]
         for letter in result
     }
-    equation = f"{','.join(terms)}->{result}".translate(str.maketrans(letters))
+    equation = in_lower_case(f"{','.join(terms)}->{result}")
     return walk.op(
         "Einsum", *inputs, shape=[broadcast_shape(*sizes[letter])[0] for letter in result], subscripts=equation
     )

@@ -23,6 +23,7 @@ from tfckpt._readers.keras.layers.activations import own_activations
 from tfckpt._readers.keras.model import KerasLayer
 from tfckpt.errors import UsageError
 
+_HAS_WEIGHTS = "has weights, which only its own code can use; save a SavedModel from that code"
 _LATE = (
     "has the same closure and input as another, as when a loop makes them, and the file has only the loop's last value"
 )
@@ -43,6 +44,10 @@ class _Place(NamedTuple):
     @property
     def is_activation(self) -> bool:
         return self.layer.built_in
+
+    @property
+    def has_weights(self) -> bool:
+        return not self.is_activation and bool(self.layer.all_keys())
 
     @property
     def own_name(self) -> str | None:
@@ -123,6 +128,8 @@ def attach_functions(model: KerasLayer, supplied: Mapping[str, str], file: objec
     for place, key in _keys(places).items():
         if place in texts:
             _attach(place, _supplied(place, texts[place], file), key)
+        elif place.has_weights:  # TensorFlow 1.14 to 2.0 train the variables that a function makes
+            place.layer.unread["function"] = f"is a Lambda layer that {_HAS_WEIGHTS}"
         elif place.option is not None:
             try:
                 function = place.read()
@@ -137,9 +144,8 @@ def attach_functions(model: KerasLayer, supplied: Mapping[str, str], file: objec
 
 
 def _supplied(place: _Place, text: str, file: object) -> LayerFunction:
-    if not place.is_activation and place.layer.all_keys():
-        cause = "has weights, which --function cannot use; save a SavedModel from the layer's code"
-        raise UsageError(cause, file=file, tensor=place.path)
+    if place.has_weights:
+        raise UsageError(_HAS_WEIGHTS, file=file, tensor=place.path)
     stored = None
     if place.option is not None:
         with suppress(NotTranslatedError):

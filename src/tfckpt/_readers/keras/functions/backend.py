@@ -71,7 +71,7 @@ _backend("print_tensor")(lambda _, x, message="", summarize=3: x)
 
 @_backend("constant variable")
 def _constant(build: LayerBuilder, value: Any, dtype: Any = None, shape: Any = None, name: Any = None) -> Any:
-    """No layer holds a variable that a function makes, so it keeps its first value."""
+    """A layer with weights is refused, so a variable that the function makes still has its first value."""
     dtype = dtype or build.dtype.name
     return _tf2(build, "cast", value, dtype) if shape is None else _tf2(build, "constant", value, dtype, shape)
 

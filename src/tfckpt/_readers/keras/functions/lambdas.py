@@ -44,8 +44,10 @@ def _translate(build: LayerBuilder, inputs: Any, mask: Any = None) -> Any:
     except NotTranslatedError as error:
         if function.is_supplied:
             raise UsageError(f"is given a function that {error}", file=build.graph.file, tensor=layer.key) from None
-        advice = how_to_supply(layer.key, function.text)
-        raise type(error)(f"is a Lambda layer whose function {error}; {advice}") from None
+        layer.unread["function"] = (
+            f"is a Lambda layer whose function {error}; {how_to_supply(layer.key, function.text)}"
+        )
+        raise type(error)(layer.unread["function"]) from None
     own = {value: build.op("Identity", value) for value in values_in(outputs)}
     for value, made in zip(values_in(outputs), _masks_of(build, inputs, masks, outputs), strict=False):
         build.masked(own[value], made)

@@ -128,11 +128,22 @@ def batch_dot(build: LayerBuilder, left: Value, right: Value, stated: list[int],
     if ranks == (3, 3):
         return build.op("BatchMatMulV2", left, right, adj_x=axes[0] == 1, adj_y=axes[1] == 2)
     if max(ranks) > 3 and not build.has(DOT_HAS_ONE_BATCH_AXIS):
-        # These releases treat all axes but the last two as the batch.
-        return build.op("BatchMatMulV2", left, right, adj_x=axes[0] != ranks[0] - 1, adj_y=axes[1] == ranks[1] - 1)
+        return _product_of_last_axes(build, left, right, axes)
     spelled = [
         "b" + "".join("k" if place == axis else alphabet[place] for place in range(1, rank))
         for alphabet, rank, axis in zip((ascii_lowercase[11:], ascii_uppercase), ranks, axes, strict=True)
     ]
     result = (spelled[0] + spelled[1][1:]).replace("k", "")
     return build.op("Einsum", [left, right], equation=f"{spelled[0]},{spelled[1]}->{result}")
+
+
+def _product_of_last_axes(build: LayerBuilder, left: Value, right: Value, axes: list[int]) -> Value:
+    """Early releases treat all axes but the last two as the batch. They give the left side as many as the right."""
+    rank = known_rank(right)
+    added = list(range(known_rank(left), rank))
+    if known_rank(left) > rank:
+        raise ValueError("its first input has more axes than its second")
+    for axis in added:
+        left = build.op("ExpandDims", left, axis)
+    y = build.op("BatchMatMulV2", left, right, adj_x=axes[0] != rank - 1, adj_y=axes[1] == rank - 1)
+    return build.op("Squeeze", y, squeeze_dims=[axis - 1 for axis in added]) if added else y
