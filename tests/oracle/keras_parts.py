@@ -74,6 +74,23 @@ def recurrent(keras):
     return keras.Model(x, layers.Dense(3, name="head")(layers.RNN([layers.LSTMCell(3), layers.SimpleRNNCell(2)])(y)))
 
 
+def masked(keras):
+    layers = keras.layers
+    both = [layers.Bidirectional(layers.LSTM(2, return_sequences=is_first)) for is_first in (True, False)]
+    return keras.Sequential([keras.Input((3, 2)), layers.Masking(), *both])
+
+
+def masked_graph(keras):
+    x = y = keras.Input((3, 2))
+    for layer in masked(keras).layers:
+        y = type(layer).from_config(layer.get_config())(y)
+    return keras.Model(x, y)
+
+
+def normalised(keras):
+    return keras.Sequential([keras.Input((4,)), keras.layers.Normalization(), keras.layers.Dense(3)])
+
+
 def attention(keras):
     layers, x = keras.layers, keras.Input((5, 4))
     y = layers.Normalization()(x)
@@ -123,6 +140,7 @@ def write(package, name, folder, weights, graphs, graph_of=None, trained=False):
     keras.backend.clear_session()
     model = _fill(globals()[name](keras), 0)
     x = np.random.RandomState(1).rand(2, *model.input_shape[1:]).astype("float32")
+    x[0, -1] = 0  # a step to be masked
     model.compile("adam", "mse", **({"run_eagerly": True} if tf.executing_eagerly() else {}))
     if trained:
         model.train_on_batch(x, np.zeros((2, 3), "float32"))

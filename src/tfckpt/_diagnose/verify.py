@@ -76,7 +76,7 @@ def _check_source(found: Survey, checks: _Checks, supplied: GraphSource | None) 
         try:
             contents = with_graph(contents, checks.graph, checks.storage_options)
         except EditError as error:
-            return [problem_of(error)], []
+            return [Problem(error.file, error.tensor, " ".join(error.cause.splitlines()))], []
     if checks.functions and not found.errors:
         contents = with_functions(contents, checks.functions)
     if contents.source and not isinstance(contents.source, GraphSource):

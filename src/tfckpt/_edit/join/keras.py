@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import re
+import warnings
 from contextlib import suppress
 from dataclasses import replace
 
+from tfckpt import _names
 from tfckpt._edit.join.blank import blank_model
 from tfckpt._edit.join.proof import proved_pairs, refusal
 from tfckpt._edit.pairing.items import items_of
@@ -15,13 +18,18 @@ from tfckpt._model.files.keras.joined.config_file import is_json
 from tfckpt._model.files.keras.joined.exact import join_exactly
 from tfckpt._model.files.keras.joined.places import with_shared_layers
 from tfckpt._model.files.keras.joined.release import of_weights, with_release
-from tfckpt._model.files.keras.joined.source import JoinedSource, WrongConfigError, joined
+from tfckpt._model.files.keras.joined.source import JoinedSource, WrongConfigError, joined, network_in
 from tfckpt._model.files.locate import locate
 from tfckpt._model.files.read import read_found, with_config_beside
+from tfckpt._readers.keras.model import KerasLayer
 from tfckpt._readers.keras.source import KerasSource, SavedConfig
+from tfckpt._readers.keras.weights import snake_case
 from tfckpt._storage.formats.directory import MANIFEST_ENDINGS
 from tfckpt._storage.io.files import File
 from tfckpt.errors import EditError, Error, NotFoundError, UnsupportedError
+
+#: Keras's own names for layers that have no weights, and that no other layer can have as a part.
+_TELLING = re.compile(r"((global_)?(max|average)_pooling|up_sampling|cropping)\dd|rescaling|lambda")
 
 
 def join_file(weights: Contents, place: File) -> Contents:
@@ -63,9 +71,28 @@ def _join_saved(
         return _by_pairs(weights, saved, file, title, model)
 
     try:
-        return with_release(saved, written, join)
+        result = with_release(saved, file, written, join)
     except WrongConfigError as error:
-        raise refusal(weights, title, [f"That is because {error}"]) from None
+        raise refusal(weights, title, [f"The graph cannot be used, because {error}"]) from None
+    _check_other_layers(network_in(result).model, written, weights, title)
+    return result
+
+
+def _check_other_layers(model: KerasLayer, written: SavedConfig, weights: Contents, title: str) -> None:
+    """An .h5 file also tells its release, and lists the layers that have no weights."""
+    if written.version and written.version.startswith("1.") != (model.release.major == 1):
+        for layer in model.walk():
+            is_turned = layer.kind.endswith("Transpose") or layer.options.get("data_format") == "channels_first"
+            if is_turned and "kernel" in layer.weights:
+                raise refusal(weights, title, [f"Keras 1 has the axes of {layer.name!r} in another order than Keras 2"])
+    present = {_names.uncounted(name) for layer in model.walk() for name in (layer.name, snake_case(layer.kind))}
+    listed = (
+        name for name, keys in (written.groups or {}).items() if not keys and _TELLING.fullmatch(_names.uncounted(name))
+    )
+    if absent := [name for name in listed if _names.uncounted(name) not in present]:
+        warnings.warn(
+            f"{weights.origin} was saved with {_names.quoted(absent)}, and {title} has no such layer", stacklevel=2
+        )
 
 
 def _by_pairs(weights: Contents, saved: SavedConfig, file: File, title: str, model: Contents | None) -> Contents:

@@ -17,6 +17,7 @@ from tfckpt.errors import EditError
 
 _LISTED = 5
 _OTHER_GRAPH = "Use the graph of the model that saved these weights"
+_SPARE = f"{_OTHER_GRAPH}. If you mean to leave those out, `tfckpt drop` them first"
 
 
 def refusal(weights: Contents, title: str, causes: Iterable[str], advice: str = _OTHER_GRAPH) -> EditError:
@@ -53,7 +54,8 @@ def proved_pairs(weights: Contents, model: Contents, wanted: Mapping[str, Item],
     pairs = with_their_owners(same | {pair.target: pair.source for pair in pairing.pairs}, model, weights)
     unsure = {own.target: own.candidates for own in pairing.ambiguous() if own.target in theirs}
     if causes := _causes(ours, theirs, pairs, unsure):
-        raise refusal(weights, title, causes, _advice(model) if unsure else _OTHER_GRAPH)
+        is_complete = theirs.keys() <= pairs.keys() and len(ours) > len(theirs)
+        raise refusal(weights, title, causes, _advice(model) if unsure else _SPARE if is_complete else _OTHER_GRAPH)
     if clash := layout_clash(model, weights, pairs):
         raise clash
     return pairs

@@ -12,10 +12,9 @@ from tfckpt._lazy import np
 from tfckpt._model.checkpoint import Change, Contents
 from tfckpt._model.files.keras.joined.exact import join_exactly
 from tfckpt._model.files.keras.joined.release import of_weights
-from tfckpt._model.files.keras.joined.source import WrongConfigError
+from tfckpt._model.files.keras.joined.source import WrongConfigError, network_in
 from tfckpt._model.files.locate import locate
 from tfckpt._model.files.read import read_found
-from tfckpt._readers.keras.network import KerasNetwork
 from tfckpt._readers.keras.saved_model import saved_model_source
 from tfckpt._readers.tensorflow.object_graph import OBJECT_GRAPH_KEY, VALUE_SUFFIX
 from tfckpt._readers.tensorflow.source import GraphSource
@@ -55,13 +54,12 @@ def _by_config(weights: Contents, model: Contents, wanted: Mapping[str, Item]) -
     try:
         if (config := saved_model_source(graph, model.objects)) is None:
             return None
-        exact = join_exactly(weights, of_weights(weights).groups, config.saved, config.file).network
+        exact = join_exactly(weights, of_weights(weights).groups, config.saved, config.file)
         layers = list(config.read(model.data).walk())
     except (WrongConfigError, CorruptError, UnsupportedError):
         return None
-    assert isinstance(exact, KerasNetwork)
     pairs: dict[str, str] = {}
-    for ours, theirs in zip(exact.model.walk(), layers, strict=True):
+    for ours, theirs in zip(network_in(exact).model.walk(), layers, strict=True):
         if theirs.built_in:
             pairs |= {key: ours.weights[name] for name, key in theirs.weights.items()}
     needed = (key for key, item in wanted.items() if item.binding.role == "weight")

@@ -128,7 +128,7 @@ FORMATS = {
         writer="tfckpt._model.files.keras.writer:write_keras",
         saved_as="keras",
         usual_names=("model.weights.h5",),
-        why_no_graph=f"{_KERAS_WEIGHTS}, or all of its unzipped folder",
+        why_no_graph=f"{_KERAS_WEIGHTS}, or put the model's JSON beside it",
     ),
     "keras_zip": Format(
         "Keras archive",

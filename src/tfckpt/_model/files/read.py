@@ -116,12 +116,17 @@ def graph_at(place: File) -> GraphSource:
     return source
 
 
-def with_config_beside(contents: Contents) -> Contents:
-    """Keras weights, joined with the JSON of their model if that lies beside them."""
+def configs_beside(contents: Contents) -> list[File]:
+    """The files that may describe the model of these weights, if that is yet to be found out."""
     origin, is_bare = contents.origin, not (contents.source or contents.changes or contents.why_no_graph)
     if origin is None or not is_bare or contents.format not in ("keras_h5", "object"):
-        return contents
-    if not (configs := config_file.configs_in(origin.parent, config_file.stem_of(origin))):
+        return []
+    return config_file.configs_in(origin.parent, config_file.stem_of(origin))
+
+
+def with_config_beside(contents: Contents) -> Contents:
+    """Keras weights, joined with the JSON of their model if that lies beside them."""
+    if not (configs := configs_beside(contents)):
         return contents
     from tfckpt._model.files.keras.joined.beside import with_config
 

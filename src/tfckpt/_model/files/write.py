@@ -10,7 +10,7 @@ from typing import Any
 from tfckpt._model.checkpoint import Checkpoint, Contents
 from tfckpt._model.files.endings import refuse_other_ending
 from tfckpt._model.files.formats import FORMATS, PREFIXED, Format, imported, writable
-from tfckpt._model.files.read import Path, Source, contents_of
+from tfckpt._model.files.read import Path, Source, configs_beside, contents_of
 from tfckpt._readers.tensorflow.object_graph import OBJECT_GRAPH_KEY
 from tfckpt._storage.formats.directory import DATA_SHARD
 from tfckpt._storage.formats.portable import cannot_hold
@@ -36,7 +36,7 @@ def contents_of_mapping(mapping: Mapping[str, Any]) -> Contents:
         data[name] = value._data if isinstance(value, Tensor) else InMemory(value, name)
         if isinstance(value, Tensor) and isinstance(value._binder, Contents):
             sources[value._binder] = None
-    files = dict.fromkeys(file for source in sources for file in source.files)
+    files = dict.fromkeys(file for source in sources for file in (*source.files, *configs_beside(source)))
     metadata = next(iter(sources)).metadata if len(sources) == 1 else {}
     return Contents(by_key(data), "bundle", files=tuple(files), metadata=metadata)
 

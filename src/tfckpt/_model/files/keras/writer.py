@@ -212,7 +212,8 @@ def write_keras(contents: Contents, target: File, overwrite: bool) -> None:
 
 def _wants_whole(contents: Contents, source: JoinedSource, target: File) -> bool:
     """Weights stay a file of weights for as long as the config that was found beside them is still theirs."""
-    is_like_original = contents.format == "keras_h5" and target.name.lower().endswith((".h5", ".hdf5"))
+    endings = (".weights.h5",) if is_positional(contents.data) else (".h5", ".hdf5")
+    is_like_original = contents.format == "keras_h5" and target.name.lower().endswith(endings)
     return source.is_named or source.is_changed or not is_like_original
 
 

@@ -37,7 +37,7 @@ def _join(weights: Contents, file: File) -> Contents:
     """A config that cannot be read is one that does not fit."""
     try:
         saved, written = config_for(weights, file), of_weights(weights)
-        return with_release(saved, written, lambda saved: join_exactly(weights, written.groups, saved, file))
+        return with_release(saved, file, written, lambda saved: join_exactly(weights, written.groups, saved, file))
     except (CorruptError, UnsupportedError) as error:
         raise WrongConfigError(f"it {error.cause}") from None
 

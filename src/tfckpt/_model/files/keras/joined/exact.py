@@ -221,12 +221,11 @@ def _places_below(objects: ObjectGraph, layer: KerasLayer, number: int | None) -
         return
     listed = _listed_objects(objects, number)
     lacking = len(layer.children) - len(listed)  # a Sequential does not list an input that it made itself
-    if lacking not in (0, int(layer.kind == "Sequential")):
-        cause = (
-            f"it has {len(layer.children)} layers in {layer.name!r} with the inputs, and the weights have {len(listed)}"
-        )
-        raise WrongConfigError(cause)
-    pairs = list(zip(layer.children[lacking:], listed, strict=True))
+    pairs = list(zip(layer.children[lacking:], listed, strict=False))
+    weighted = {own for name, own in objects.children[number].items() if name.startswith("layer_with_weights-")}
+    is_shifted = any(needs_weights(child) and own not in weighted for child, own in pairs)
+    if is_shifted or lacking not in (0, int(layer.kind == "Sequential")):
+        raise WrongConfigError(f"it has more or fewer layers in {layer.name!r} than the weights have")
     _check_names([(child, scope) for child, own in pairs if (scope := _name_of(objects, child, own))])
     for child, own in pairs:
         yield from _places_below(objects, child, own)

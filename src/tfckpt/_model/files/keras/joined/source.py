@@ -49,9 +49,15 @@ def _given(saved: SavedConfig, _file: File) -> SavedConfig:
     return saved
 
 
-def layer_weights(contents: Contents) -> list[str]:
+def _layer_weights(contents: Contents) -> list[str]:
     """The keys that a graph has to account for."""
     return [key for key in contents.data if key != OBJECT_GRAPH_KEY and contents.binding(key).role == "weight"]
+
+
+def network_in(contents: Contents) -> KerasNetwork:
+    """For what `joined` has given."""
+    assert isinstance(contents.network, KerasNetwork)
+    return contents.network
 
 
 def joined(weights: Contents, source: JoinedSource) -> Contents:
@@ -60,8 +66,7 @@ def joined(weights: Contents, source: JoinedSource) -> Contents:
     if isinstance(known, KerasBindings) and source.keeps_paths:
         known = known.with_source(source)
     contents = replace(weights, source=source, known=known, files=(*weights.files, source.file))
-    network = contents.network
-    assert isinstance(network, KerasNetwork)
+    network = network_in(contents)
     with reading_config(source.file):
         if cause := next(_misfits(contents, network), None):
             raise WrongConfigError(cause)
@@ -79,7 +84,7 @@ def _misfits(contents: Contents, network: KerasNetwork) -> Iterator[str]:
         if layer.problem and layer.weight_specs:
             yield f"its layer {layer.name!r} {layer.problem}"
     bound = set(model.all_keys())
-    if spare := [key for key in layer_weights(contents) if key not in bound]:
+    if spare := [key for key in _layer_weights(contents) if key not in bound]:
         yield f"it has no layer for {_names.quoted(spare)}"
     for layer, name, wanted in wanted_shapes(network.trace):
         key = layer.weights[name]

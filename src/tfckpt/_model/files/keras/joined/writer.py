@@ -125,6 +125,8 @@ def _write_archive(
     out: IO[bytes], source: JoinedSource, data: Mapping[str, Data], describe: Callable[[Any], None]
 ) -> None:
     config = source.json()
+    if not (root := Entry(config)).states_module:  # tf-keras's `to_json` states it for the layers alone
+        config = Entry.new("Sequential" if root.kind == "Sequential" else "Model", root.config).json
     if not any(path.startswith("optimizer") for path in data):  # Keras would look for its state
         for entry in filter(class_in, dicts_in(config)):
             Entry(entry).forget_compiled()
