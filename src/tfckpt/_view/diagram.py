@@ -22,6 +22,7 @@ from tfckpt._view.folding import Folded, Wire
 from tfckpt._view.levels import MOST_PORTS, Links, level_entry
 from tfckpt._view.network import Drawn
 from tfckpt._view.ops import DrawnOp
+from tfckpt._view.redaction import Redactor
 from tfckpt._view.tensors import short_name
 from tfckpt.errors import Error
 
@@ -146,10 +147,13 @@ class _DiagramBuilder:
                 self._claim(child)
 
 
-def graph_diagram(drawn: Drawn, folded: Folded) -> list[dict[str, Any]]:
+def graph_diagram(drawn: Drawn, folded: Folded, redactor: Redactor) -> list[dict[str, Any]]:
     loops = {op.loop for op in drawn.ops if op.loop and not op.hidden}
     root, builder = _tree(drawn, folded, loops), _DiagramBuilder(drawn, folded.wires, loops)
     builder.build(root, is_root=True)
+    for details in builder.details.values():
+        if details.get("function"):
+            details |= {part: redactor.text(details[part]) for part in ("words", "function")}
     return card_rows(root, builder.details)
 
 

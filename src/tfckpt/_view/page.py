@@ -61,13 +61,14 @@ def _diagrams(contents: Contents, drawn: Drawn | None) -> dict[str, Any]:
     if drawn is None:
         root, note = tiles_of(contents)
         return {"notes": [note], "ops": [], "endpoints": [], "diagrams": [card_rows(root)]}
+    redactor = Redactor(contents)
     numbers = {key: number for number, key in enumerate(contents.data)}
     weights = {key: number for key, number in numbers.items() if contents.binding(key).role == "weight"}
     return {
         "notes": [],
-        "ops": op_rows(drawn.ops, numbers, Redactor(contents)),
+        "ops": op_rows(drawn.ops, numbers, redactor),
         "endpoints": [[port_row(port), *rest] for port, *rest in drawn.endpoints],
-        "diagrams": [graph_diagram(drawn, folded) for folded in OpFolder(drawn, weights).fold()],
+        "diagrams": [graph_diagram(drawn, folded, redactor) for folded in OpFolder(drawn, weights).fold()],
         "keyed": goes_by_keys(drawn.network),
     }
 

@@ -153,8 +153,9 @@ def test_keras_3_needs_no_code_to_compute_the_same(model, tf2, tmp_path):
 
 def test_a_variable_that_a_function_made_and_trained_is_not_taken_for_its_first_value(tf1, tmp_path):
     tf1("keras_lambdas.write", 1, ["lambda x: x * K.ones((3,))"], tmp_path / "model.h5")
-    with pytest.raises(tfckpt.UnsupportedError, match="is a Lambda layer that has weights"):
-        tfckpt.export(tmp_path / "model.h5", tmp_path / "model.onnx")
+    for output in ("new.onnx", "new.keras"):
+        with pytest.raises(tfckpt.UnsupportedError, match=r"is a Lambda layer (that has|with) weights"):
+            tfckpt.export(tmp_path / "model.h5", tmp_path / output)
 
 
 @pytest.mark.parametrize("to", ["onnx", "torch", "keras"])

@@ -20,7 +20,8 @@ X = np.float32([[1, -2, 3, 4], [0.5, 6, -7, 8]])
 def stored(source, closure=None):
     """As Keras 2 saves a function."""
     scope = {}
-    exec(source if source.startswith("def ") else f"f = {source}", scope)  # noqa: S102 - the cases are our own
+    source = source if source.startswith("def ") else f"f = {source}"
+    exec(compile(source, "/model.py", "exec"), scope)  # noqa: S102 - the cases are our own
     function = scope["f"](*closure) if closure else scope["f"]
     code = base64.b64encode(marshal.dumps(function.__code__)).decode()
     return {"function": [code, function.__defaults__, closure], "function_type": "lambda"}
@@ -135,7 +136,9 @@ def test_keras_1s_merge_with_a_function(saved):
         "x / 4 + 1",
         "image / 4 + shift",
         " lambda t: t / 4 + 1\n",
-        "lambda t, shift=9, by=4: t / by + shift",
+        "lambda t, shift, by=4: t / by + shift",
+        "lambda t, shift=3: t / 4 + shift - 2",
+        "image = x / 4; image + 1",
         "a = tf.divide(x, 4); a + 1",
         "def mine(t):\n    return K.identity(t) / 4 + 1",
     ],
@@ -204,6 +207,13 @@ def test_graph_and_the_page_show_the_expression(saved):
     assert all(text in cli("graph", path).stdout for text in expected.values())
     cards = [card for card in page_data(contents_of(path))["diagrams"][0] if "function" in card]
     assert {card["function"]: card["words"] for card in cards} == {"t * 0.5": "t * 0.5", expected["twice"]: "Lambda"}
+
+
+def test_the_page_leaves_out_a_path_in_a_function(saved):
+    path = saved(layer("Lambda", "it", **stored("lambda x: x - np.load('/home/someone/mean.npy')")))
+    page = json.dumps(page_data(contents_of(path)))
+    assert "mean.npy" in page
+    assert "someone" not in page
 
 
 def test_a_sampling_layer_draws_new_numbers(saved):

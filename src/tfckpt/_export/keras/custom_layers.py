@@ -58,6 +58,8 @@ def _is_from_keras(entry: Entry) -> bool:
 
 def _lambda(to: Conversion, old: KerasLayer) -> NewLayer:
     """The bytecode is left behind. A function that had no name goes by the layer's."""
+    if old.all_keys():
+        raise NotExportedError("is a Lambda layer with weights, which Keras 3 does not allow")
     options = old.options
     named = function_in(options.get("function"))
     is_named = isinstance(named, str) and named.isidentifier() and options.get("function_type") != "lambda"

@@ -66,8 +66,11 @@ def _outputs(build: LayerBuilder, function: LayerFunction, inputs: Any, masks: A
 
 def _result(build: LayerBuilder, function: LayerFunction, *args: Any, **kwargs: Any) -> Any:
     """The function may change a list, so it gets copies."""
-    closure, defaults, arguments = copy.deepcopy((function.closure, function.defaults, function.arguments))
-    tracer, scope = FunctionTracer(build), ChainMap(dict(closure))
+    tracer = FunctionTracer(build)
+    closure, defaults, arguments = copy.deepcopy(
+        tracer.counted((function.closure, function.defaults, function.arguments))
+    )
+    scope = ChainMap(dict(closure))
     try:
         with np.errstate(all="ignore"):
             defaults = defaults or tracer.values(function.definition.args.defaults, scope)
@@ -91,9 +94,7 @@ def _masks_of(build: LayerBuilder, inputs: Any, masks: Any, outputs: Any) -> lis
     layer, values = build.layer, values_in(outputs)
     config = layer.entry.config
     if layer.entry.kind not in ("Lambda", "Merge") and masks is not None:
-        return _unknown(build, inputs, masks, "has a function that you gave, and its class may hand on a mask") * len(
-            values
-        )
+        return _unknown(build, [inputs, masks], "has a function that you gave, and may hand on a mask", len(values))
     if not config.get("mask"):
         # A function that gives back its very input gives back its mask.
         return [build.mask_since(LAMBDA_KEEPS_MASK, build.mask_of(value)) for value in values]
@@ -101,11 +102,11 @@ def _masks_of(build: LayerBuilder, inputs: Any, masks: Any, outputs: Any) -> lis
         function = stored_function(config["mask"], build.release, is_code=config.get("mask_type") == "lambda")
         return [own if isinstance(own, Value) else None for own in flatten(_result(build, function, inputs, masks))]
     except (NotTranslatedError, *MALFORMED) as error:
-        return _unknown(build, inputs, masks, f"is a Lambda layer whose function for the mask {error}") * len(values)
+        return _unknown(build, [inputs, masks], f"is a Lambda layer whose function for the mask {error}", len(values))
 
 
-def _unknown(build: LayerBuilder, inputs: Any, masks: Any, reason: str) -> list[Value | None]:
-    return [build.opaque("mask", "Lambda", values_in([inputs, masks]), reason).outputs[0]]
+def _unknown(build: LayerBuilder, sources: Any, reason: str, count: int) -> list[Value | None]:
+    return [build.opaque("mask", "Lambda", values_in(sources), reason).outputs[0]] * count
 
 
 #: A layer has this record only once its function is read. Until then it is the author's own code.

@@ -13,7 +13,7 @@ import re
 import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from tfckpt._readers.bytecode import UnreadableError, name_and_file, read_function
@@ -38,6 +38,8 @@ _LIBRARIES = (*KERAS_PACKAGES, "keras_applications")
 #: An activation is saved by its name alone, and these have one meaning. Not so `log`, which authors clip.
 _MATHEMATICAL = ("abs", "asinh", "atan", "cos", "erf", "exp", "identity", "negative", "sin", "sinh", "square")
 _LIBRARY_FILE = re.compile(r"-packages[/\\](.+)\.py")
+#: The blocks of a network repeat one function, and a model is read again for inference and after an edit.
+_read_once = lru_cache(maxsize=64)(read_function)
 
 
 @dataclass(frozen=True)
@@ -98,7 +100,7 @@ def stored_function(
     stated: Any, release: Release, module: Any = None, arguments: Any = None, *, is_code: bool = False
 ) -> LayerFunction:
     """From a config's JSON. With `is_code`, a text alone is the code, as in Keras 1.0, and else it is a name."""
-    given = {name: _setting(item) for name, item in (arguments or {}).items()}
+    given = _arguments(arguments)
     if class_in(stated) == "function":
         module = Entry(stated).module
     parts = [stated, None, None] if is_code and isinstance(stated, str) else code_in(stated)
@@ -113,7 +115,7 @@ def stored_function(
         name, file = name_and_file(code)
         if own := _library_function(module, file, [name, *closure]):
             return _call_of(own, given)
-        found = read_function(code, intact=release.standalone or release.major == 3)
+        found = _read_once(code, intact=release.standalone or release.major == 3)
     except UnreadableError as error:
         raise NotTranslatedError(str(error)) from None
     if len(closure) not in (0, len(found.free)):
@@ -127,6 +129,10 @@ def mathematical_function(stated: Any) -> LayerFunction | None:
     if not is_unplaced or (name := function_in(stated)) not in _MATHEMATICAL:
         return None
     return _call_of("tf.identity" if name == "identity" else f"tf.math.{name}", {})
+
+
+def _arguments(stored: Any) -> dict[str, Any]:
+    return {name: _setting(item) for name, item in (stored or {}).items()}
 
 
 def _settings(stored: Any) -> list[Any]:
@@ -182,7 +188,7 @@ def _defined(parameters: str, body: list[ast.stmt]) -> ast.FunctionDef:
 
 
 def supplied_function(text: str, stored: LayerFunction | None, arguments: Any = None) -> LayerFunction:
-    """An expression of `x`, statements that end in one, or a `lambda`. Raises SyntaxError.
+    """An expression of `x`, statements that end in one, a `lambda` or a `def`. Raises SyntaxError.
 
     It may also use the names of the stored function: that of its input, and those whose values the file has.
     """
@@ -192,27 +198,32 @@ def supplied_function(text: str, stored: LayerFunction | None, arguments: Any = 
         body = ast.parse(textwrap.dedent(text).strip()).body
     except (ValueError, RecursionError, MemoryError):
         raise SyntaxError("it is no Python expression, or is nested too deeply") from None
-    settings = stored.settings if stored else {name: _setting(item) for name, item in (arguments or {}).items()}
+    passed = _arguments(arguments)
+    settings = stored.settings if stored else passed
     match body:
         case []:
             raise SyntaxError("it is empty")
         case [ast.FunctionDef() as definition]:
-            return _as_given(definition, settings)
+            pass
         case [ast.Expr(ast.Lambda(parameters, result))]:
             definition = _defined("", [ast.Return(result)])
             definition.args = parameters
-            return _as_given(definition, settings)
-        case [*_, ast.Expr(result)]:
-            body[-1] = ast.Return(result)
+        case _:
+            definition = _of_statements(body, stored.parameters[:1] if stored else [])
+    # A parameter's own default gives way only to the layer's `arguments`, as it would in Keras.
+    listed = [own.arg for own in definition.args.args]
+    required = listed[1 : len(listed) - len(definition.args.defaults)]
+    given = {name: settings[name] for name in listed[1:] if name in passed or (name in required and name in settings)}
+    return LayerFunction(definition, (), settings, given, is_supplied=True)
+
+
+def _of_statements(body: list[ast.stmt], stored_input: list[str]) -> ast.FunctionDef:
+    if isinstance(body[-1], ast.Expr):
+        body[-1] = ast.Return(body[-1].value)
     used = {node.id for statement in body for node in ast.walk(statement) if isinstance(node, ast.Name)}
-    first = stored.parameters[0] if stored and used.intersection(stored.parameters[:1]) else "x"
-    definition = _defined(", ".join(["x", *sorted(used & {"mask", "training"} - {first})]), body)
+    first, *others = [name for name in dict.fromkeys([*stored_input, "x"]) if name in used] or ["x"]
+    aliases = [ast.Assign([ast.Name(name, ast.Store())], ast.Name(first, ast.Load())) for name in others]
+    implicit = [f"{name}=None" for name in ("mask", "training") if name in used and name != first]
+    definition = _defined(", ".join(["x", *implicit]), [*aliases, *body])
     definition.args.args[0].arg = first
-    return LayerFunction(definition, closure=settings, is_supplied=True)
-
-
-def _as_given(definition: ast.FunctionDef, settings: Mapping[str, Any]) -> LayerFunction:
-    """A parameter takes the value that the file has for its name, or else its own default."""
-    parameters = [own.arg for own in definition.args.args[1:]]
-    arguments = {name: settings[name] for name in parameters if name in settings}
-    return LayerFunction(definition, (), settings, arguments, is_supplied=True)
+    return definition

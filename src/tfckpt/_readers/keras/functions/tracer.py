@@ -33,7 +33,7 @@ class FunctionTracer:
             if isinstance(definition, ast.Lambda):
                 return self.value(definition.body, scope)
             returned = self._run(definition.body, scope)
-            return self._counted(returned.value) if returned else None
+            return self.counted(returned.value) if returned else None
 
         return Routine(call)
 
@@ -42,7 +42,7 @@ class FunctionTracer:
         if self.build.shared.steps > MOST_STEPS:
             raise NotTranslatedError(f"takes the model's functions beyond the limit of {MOST_STEPS:,} steps")
 
-    def _counted(self, item: Any) -> Any:
+    def counted(self, item: Any) -> Any:
         """Lists can hold one another many times over, so their elements are counted before anything copies them."""
         pending = [item]
         while pending:
@@ -107,7 +107,7 @@ class FunctionTracer:
             case ast.Name(name):
                 scope[name] = item
             case ast.Tuple(targets) | ast.List(targets):
-                items = self._counted(items_in(self.build, item))
+                items = self.counted(items_in(self.build, item))
                 for place, own in enumerate(targets):
                     if isinstance(own, ast.Starred):
                         end = len(items) - (len(targets) - place - 1)
@@ -117,14 +117,14 @@ class FunctionTracer:
                 for own, part in zip(targets, items, strict=True):
                     self._assign(own.value if isinstance(own, ast.Starred) else own, part, scope)
             case ast.Subscript(holder, key) if isinstance(container := self.value(holder, scope), (list, dict)):
-                container[self._counted(self.value(key, scope))] = self._counted(item)
+                container[self.counted(self.value(key, scope))] = self.counted(item)
             case _:
                 raise NotTranslatedError(f"assigns to `{_excerpt(target)}`, which tfckpt does not translate")
 
     def _update(self, target: ast.expr, op: ast.operator, change: Any, scope: Scope) -> None:
         """As `+=`, which changes a list or an array for every name that has it."""
         old = self.value(target, scope)
-        new = operators.binary(self.build, op, self._counted(old), self._counted(change))
+        new = operators.binary(self.build, op, self.counted(old), self.counted(change))
         if type(old) is list and isinstance(new, list):
             old[:] = new
         elif isinstance(old, np.ndarray) and isinstance(new, np.ndarray):
@@ -148,7 +148,7 @@ class FunctionTracer:
                 item = self.value(holder, scope)
                 return names.member(item, name) if isinstance(item, Known) else operators.attribute(build, item, name)
             case ast.Subscript(holder, key):
-                return operators.subscript(build, self.value(holder, scope), self._counted(self.value(key, scope)))
+                return operators.subscript(build, self.value(holder, scope), self.counted(self.value(key, scope)))
             case ast.Slice(lower, upper, step):
                 return slice(*(part and self.value(part, scope) for part in (lower, upper, step)))
             case ast.Tuple(parts):
@@ -156,13 +156,13 @@ class FunctionTracer:
             case ast.List(parts):
                 return self.values(parts, scope)
             case ast.Dict(keys, parts):
-                return self._entries([key and self._counted(self.value(key, scope)) for key in keys], parts, scope)
+                return self._entries([key and self.counted(self.value(key, scope)) for key in keys], parts, scope)
             case ast.BinOp(left, op, right):
-                return operators.binary(build, op, *self._counted(self.values([left, right], scope)))
+                return operators.binary(build, op, *self.counted(self.values([left, right], scope)))
             case ast.UnaryOp(op, operand):
-                return operators.unary(build, op, self._counted(self.value(operand, scope)))
+                return operators.unary(build, op, self.counted(self.value(operand, scope)))
             case ast.Compare(left, ops, others):
-                return self._compare(ops, self._counted(self.values([left, *others], scope)))
+                return self._compare(ops, self.counted(self.values([left, *others], scope)))
             case ast.BoolOp(op, parts):
                 return self._first_deciding(parts, isinstance(op, ast.Or), scope)
             case ast.IfExp(test, body, orelse):
@@ -190,7 +190,7 @@ class FunctionTracer:
         """None as a key stands for `**`."""
         entries: dict[Any, Any] = {}
         for key, node in zip(keys, nodes, strict=True):
-            item = self._counted(self.value(node, scope))
+            item = self.counted(self.value(node, scope))
             entries |= item if key is None else {key: item}
         return entries
 
@@ -214,7 +214,7 @@ class FunctionTracer:
                 yield from self._rounds(loops[1:], scope)
 
     def _call(self, node: ast.Call, scope: Scope) -> Any:
-        called, args = self.value(node.func, scope), self._counted(self.values(node.args, scope))
+        called, args = self.value(node.func, scope), self.counted(self.values(node.args, scope))
         kwargs = self._entries([own.arg for own in node.keywords], [own.value for own in node.keywords], scope)
         if isinstance(called, Known) and called.name == "builtins.map":
             rows = zip(*(items_in(self.build, items) for items in args[1:]), strict=False)
@@ -227,7 +227,7 @@ class FunctionTracer:
             return called.call(*args, **kwargs)
         if (result := names.call(self.build, called, args, kwargs)) is NotImplemented:
             raise NotTranslatedError(f"calls `{_excerpt(written)}`, whose code is not in the file")
-        return self._counted(result)
+        return self.counted(result)
 
 
 def _bound(
