@@ -8,11 +8,13 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from graphlib import TopologicalSorter
 from typing import Any, TypeVar
 
 from tfckpt._graph.walks import sources_first
+from tfckpt._lazy import np
 from tfckpt._readers.keras.catalog import Is
 from tfckpt._readers.keras.entries import Ref, decode, decode_argument, is_reference
 from tfckpt._readers.keras.model import MODELS, Call, KerasLayer, Wiring, mapped, refs
@@ -20,6 +22,7 @@ from tfckpt._readers.keras.model import MODELS, Call, KerasLayer, Wiring, mapped
 CallT = TypeVar("CallT", bound=Hashable)
 LayerT = TypeVar("LayerT", bound=Hashable)
 _CONSTANT = "_CONSTANT_VALUE"
+_LONGEST_LIST = 256
 
 
 def _with_refs(value: Any) -> Any:
@@ -34,7 +37,26 @@ def _with_refs(value: Any) -> Any:
     return value
 
 
+def _with_arrays(value: Any) -> Any:
+    """A converter from ONNX leaves every weight in the config. As an array, no later walk goes through its numbers."""
+    if isinstance(value, dict):
+        return {key: _with_arrays(item) for key, item in value.items()}
+    if not isinstance(value, list):
+        return value
+    first, size = value, 1
+    while isinstance(first, list) and first:
+        first, size = first[0], size * len(first)
+    if isinstance(first, float) and size > _LONGEST_LIST:
+        with suppress(ValueError, TypeError, OverflowError), np.errstate(over="ignore"):
+            exact = np.array(value, np.float64)
+            if np.array_equal(narrow := exact.astype(np.float32), exact):
+                return narrow
+        return value
+    return [_with_arrays(item) for item in value]
+
+
 def _call(layer: KerasLayer, number: int, node: Any) -> Call:
+    node = _with_arrays(node) if layer.has(Is.OP) else node
     if isinstance(node, dict) and node.keys() == {"args", "kwargs"}:
         decoded = decode_argument if layer.has(Is.OP) else decode
         kwargs = {decode(name): decoded(item) for name, item in node["kwargs"].items()}

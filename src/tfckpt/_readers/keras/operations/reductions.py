@@ -15,6 +15,7 @@ from tfckpt._readers.keras.operations.spellings import spelled
 from tfckpt._readers.keras.type_promotion import (
     alike,
     counting,
+    divide,
     floating,
     in_dtype,
     is_small_integer,
@@ -141,9 +142,8 @@ def _half_of_squares(build: LayerBuilder, x: Any) -> Value:
 
 @function("linalg.normalize", 'tensor ord="euclidean" axis=null')
 def _by_norm(build: LayerBuilder, x: Any, order: Any, axis: Any) -> list[Value]:
-    x = floating(build, x)
     norm = _norm(build, x, order, axis, True)
-    return [build.op("RealDiv", x, norm), norm]
+    return [divide(build, x, norm), norm]
 
 
 @function("clip_by_norm", "t clip_norm axes=null")

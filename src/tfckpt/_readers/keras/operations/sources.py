@@ -9,8 +9,8 @@ from tfckpt._graph.graph import Value
 from tfckpt._readers.keras.builder import LayerBuilder, NotTranslatedError, integers, known_rank
 from tfckpt._readers.keras.layers.operations import function
 from tfckpt._readers.keras.operations.spellings import spelled
-from tfckpt._readers.keras.type_promotion import alike, floating, in_dtype, known_dtype, sizes_in, tensor
-from tfckpt._storage.tensors.dtypes import FLOAT64, INT32
+from tfckpt._readers.keras.type_promotion import alike, divide, floating, in_dtype, known_dtype, sizes_in, tensor
+from tfckpt._storage.tensors.dtypes import INT32
 
 
 def _measure(op: str, build: LayerBuilder, x: Any, dtype: Any) -> Value:
@@ -69,7 +69,7 @@ def _range(build: LayerBuilder, start: Any, limit: Any, step: Any, dtype: Any) -
 
 @spelled("linspace", "start stop num", unused="axis")
 def _evenly(build: LayerBuilder, start: Any, stop: Any, count: Any) -> Value:
-    ends = [end if end.kind == "float" else build.cast(end, FLOAT64) for end in alike(build, start, stop)]
+    ends = [divide(build, end, 1) if end.kind == "int" else end for end in alike(build, start, stop)]
     if any(map(known_rank, ends)):
         raise NotTranslatedError("calls linspace with more than a number for each end")
     return build.op("LinSpace", *ends, tensor(build, count, INT32))

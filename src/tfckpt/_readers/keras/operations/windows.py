@@ -64,7 +64,9 @@ class AxisOrder:
 
 
 def _operands(build: LayerBuilder, x: Any, kernel: Any, data_format: str | None) -> tuple[AxisOrder, Value, Value]:
-    x = floating(build, x)
+    x = tensor(build, x)
+    if x.kind not in (None, "float"):
+        raise NotTranslatedError(f"convolves {x.type_name}; cast it to floats")
     kernel = tensor(build, kernel, x.dtype or build.dtype)
     layout = AxisOrder(build, data_format, known_rank(kernel))
     return layout, layout.entering(build.cast(x, kernel.dtype)), kernel
