@@ -138,6 +138,8 @@ LEFT_OUT = [
     ("esiz|Crop|UpSampling2D|oftmax|gelu|LayerNorm|MaxPooling1D|ReLU.2|//|%|mod|floor_?div", "extreme"),  # inf or nan
     (r"cast.*uint8|round.x,-1|Embedding", "^(?!masked)"),  # numbers outside a dtype's or a table's range
     (r"Activation|LeakyReLU|ReLU.2|Softmax|UnitNorm|Average\(", "int32|int64"),  # floats of 32 or of 64 bits
+    ("pool|dilation2d|erosion2d|_normalization|fft|hsv|patches|tensordot|einsum", "extreme"),  # inf or nan
+    ("resize.*(aspect|antialias)", "int"),  # halves, which round either way
     ("adjust_(hue|gamma)", "int32|int64"),  # more digits than float32 has
     ("Masking|Multiply", "bool"),
     (r"tf.norm.x\)", ""),  # `predict` makes a Python number of a scalar

@@ -86,6 +86,7 @@ _TENSORFLOW = [
     *each("tf.{}", "math.real(tf.signal.fft(tf.complex(x,y))) math.angle(tf.signal.ifft2d(tf.complex(x,y)))"),
 ]
 _KERAS = [
+    "ops.sparsemax(x,1)",
     *each("ops.conv({})", "x,w(2,3,2) image(x),w(2,3,3,2),2,'same' image(x),w(2,2,4,2),1,'same','channels_first',2"),
     "ops.conv(image(x)[:,None],w(1,2,2,3,2),2,'same',None,2)",
     *each("ops.depthwise_conv({})", "x,w(2,3,2),2 image(x),w(2,2,3,2),2,'same',None,2"),

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import takewhile
 
-from tfckpt._export.keras.calls import KerasTensor, NewLayer, NotExportedError, alone
+from tfckpt._export.keras.calls import KerasTensor, NewLayer, NotExportedError, alone, operation
 from tfckpt._export.keras.conversion import Conversion
 from tfckpt._export.keras_graph.waiting import let_wait
 from tfckpt._export.keras_graph.write import model_from_graph
@@ -33,8 +34,15 @@ def by_graph(to: Conversion, call: LayerCall) -> list[KerasTensor]:
     if not all(isinstance(argument, KerasTensor) for argument in arguments):
         raise NotExportedError("is given a constant that another layer worked out")
     new = _written(to, prune(outputs[0].node.graph, outputs, inputs), call.layer.name)
-    new.config["name"], new.is_original = call.layer.name, True
-    return new(alone(arguments)).outputs(len(outputs))
+    # PyTorch allows no dot in the path of a weight.
+    name = call.layer.name
+    new.config["name"], new.is_original = name.replace(".", "_") if any(new.all_weights()) else name, True
+    results = new(alone(arguments)).outputs(len(outputs))
+    if new.config["name"] == name:
+        return results
+    named = operation("Copy", name)
+    named.is_original = True
+    return [named(replace(results[0], like=outputs[0])), *results[1:]]
 
 
 def _inputs_of(to: Conversion, call: LayerCall) -> list[Value]:

@@ -49,6 +49,14 @@ CASES = {
         (f"tf.compat.v1.image.resize_images({_IMAGE}, [7, 2])", "float32"),
         (f"tf.compat.v1.image.resize_bilinear({_IMAGE}, tf.shape(y)[1:] * 2, align_corners=True)", "uint8 float32"),
         ("x / tf.cast(tf.shape(x)[0], 'float32')", "float32"),
+        ("k.Lambda(lambda x: tf.abs(tf.signal.rfft(x * tf.signal.hamming_window(3), [4])))(x)", "float32"),
+        ("k.Lambda(lambda x: tf.signal.irfft(tf.math.conj(tf.signal.rfft(x))))(x)", "float32"),
+        ("k.Lambda(lambda t: tf.stack(tf.meshgrid(t[0][0, 0], t[1][0, :, 0], t[1][1, 0])))([x, y])", "float32 float32"),
+        ("k.Lambda(lambda x: tf.math.scalar_mul(2.0, x) + tf.constant(2.0, shape=[4, 3]))(x)", "float32"),
+        (
+            "k.Lambda(lambda x: x + tf.transpose(np.ones((3, 4), 'float32')) + tf.nn.softmax([1.0, 2.0, 3.0]))(x)",
+            "float32",
+        ),
         ("tf.gather(x, tf.argmax(x, 1), batch_dims=1)", "float32"),
     ],
     3: [

@@ -61,6 +61,8 @@ def test_a_run_does_too(hidden, need, engine):
 def test_an_input_whose_dtype_the_class_hides_is_not_called_damage(hidden, tmp_path):
     message = _refusal(tfckpt.export, hidden, tmp_path / "m.onnx", inputs=["own"])
     assert "'own' is of the class Squared" in message and "name a later tensor" in message
+    with pytest.raises(tfckpt.UsageError, match="unknown dtype, because 'own' is of the class Squared"):
+        tfckpt.freeze(hidden, tmp_path / "m.pb", inputs=["own"])
 
 
 def test_a_name_from_the_file_stays_text(tf2, tmp_path):

@@ -16,8 +16,7 @@ from tfckpt._graph.graph import OPAQUE, Node, Value, needed
 from tfckpt._graph.ops import Trait, has
 from tfckpt._graph.passes.dropout import RATE
 from tfckpt._lazy import Array
-from tfckpt._model.program.opaque import blames_input, hiding
-from tfckpt._model.program.program import why_opaque
+from tfckpt._model.program.opaque import with_cause
 from tfckpt._readers.keras.builder import LayerCall, values_in
 from tfckpt._readers.keras.catalog import FunctionT, Is, class_names
 from tfckpt._readers.keras.entries import Ref
@@ -298,9 +297,7 @@ class Conversion:
 
 
 def _with_cause(call: LayerCall, reason: object) -> str:
-    """A layer may fail only because one before it hides what its input is."""
-    cause = hiding(values_in([call.args, call.kwargs])) if blames_input(str(reason)) else None
-    return str(reason) if cause is None else f"{reason}, because {cause.name!r} {why_opaque(cause)}"
+    return with_cause(str(reason), values_in([call.args, call.kwargs]))
 
 
 def _needs_a_layer(node: Node) -> bool:

@@ -20,14 +20,19 @@ ACTIVATION_OPERATIONS = ("Relu", "Relu6", "Elu", "Selu", "Sigmoid", "Softplus", 
 WITH_SEVERAL_OUTPUTS = ("Split", "TopK", "Unstack", "Moments", "Meshgrid")
 #: The classes of each module in keras.src.ops but `numpy`.
 _CLASSES = {
-    "core": "Cast ConvertToTensor SaturateCast ScatterUpdate Slice SliceUpdate StopGradient Unstack",
-    "math": "Erf Erfc Erfinv ExtractSequences InTopK IRFFT ISTFT Logsumexp RFFT Rsqrt SegmentMax SegmentSum STFT TopK",
+    "core": "Cast ConvertToTensor SaturateCast ScatterUpdate Slice SliceUpdate StopGradient Unstack Scatter",
+    "math": "Erf Erfc Erfinv ExtractSequences InTopK IRFFT ISTFT Logsumexp RFFT Rsqrt SegmentMax SegmentSum STFT TopK "
+    "CDist FFT FFT2 Gammainc IFFT2 Lgamma Logdet SegmentMin SegmentProd ViewAsComplex ViewAsReal",
     "nn": " ".join(ACTIVATION_OPERATIONS) + " AveragePool BatchNorm Conv ConvTranspose DepthwiseConv Gelu HardSigmoid "
     "HardSilu LeakyRelu LogSigmoid MaxPool Moments MultiHot Normalize OneHot SeparableConv Silu "
     "Celu Glu HardShrink HardTanh SoftShrink SparsePlus TanhShrink "
-    "DepthToSpace LayerNorm RMSNorm SpaceToDepth SparseSigmoid Squareplus",
-    "linalg": "Cholesky Det Inv Norm Solve SolveTriangular",
-    "image": "ExtractPatches HSVToRGB MapCoordinates Resize RGBToGrayscale RGBToHSV",
+    "DepthToSpace LayerNorm RMSNorm SpaceToDepth SparseSigmoid Squareplus Sparsemax Threshold AdaptiveAveragePool "
+    "AdaptiveMaxPool BinaryCrossentropy CategoricalCrossentropy SparseCategoricalCrossentropy CTCDecode CTCLoss "
+    "DotProductAttention Fold Polar PSNR Unfold",
+    "linalg": "Cholesky CholeskyInverse Det Eig Eigh Inv Lstsq LuFactor MatrixPower MatrixRank Norm Pinv Qr Solve "
+    "SolveTriangular SVD",
+    "image": "ExtractPatches HSVToRGB MapCoordinates Resize RGBToGrayscale RGBToHSV AffineTransform CropImages "
+    "ElasticTransform GaussianBlur PadImages PerspectiveTransform ReconstructPatches ScaleAndTranslate SobelEdges SSIM",
 }
 _MODULES = {kind: module for module, kinds in _CLASSES.items() for kind in kinds.split()}
 _ALWAYS_NAMED = (

@@ -19,8 +19,8 @@ from tfckpt._graph.ops.build import Builder
 from tfckpt._graph.passes.prune import prune
 from tfckpt._graph.rewrite import Rewriter, rewrite
 from tfckpt._model.program.loading import with_paths
-from tfckpt._model.program.opaque import opaque_among, opaque_error
-from tfckpt._model.program.program import Program, RunPlan, by_name, lacking_in_tensorflow_2
+from tfckpt._model.program.opaque import hiding, opaque_among, opaque_error
+from tfckpt._model.program.program import Program, RunPlan, by_name, lacking_in_tensorflow_2, why_opaque
 from tfckpt._model.program.signature import Ends
 from tfckpt._model.program.state import holder
 from tfckpt._storage.io import limits
@@ -97,7 +97,9 @@ class Subgraph:
 
     def _add(self, name: str | None, fallback: str, value: Value, op: str, inputs: list[Value]) -> Value:
         if value.dtype is None:
-            cause = f"has an unknown dtype, because the op {value.node.op} is unknown; name another tensor"
+            opaque = hiding([value])
+            why = f"{opaque.name!r} {why_opaque(opaque)}" if opaque else f"the op {value.node.op} is unknown"
+            cause = f"has an unknown dtype, because {why}; name another tensor"
             raise UsageError(cause, file=self.graph.file, tensor=value.name)
         name = self.graph.fresh_name(name or fallback) if name is None or name in self.graph.nodes else name
         attrs = {"T": value.dtype} if inputs else {"dtype": value.dtype, "shape": ShapeAttr(value.shape)}

@@ -21,7 +21,7 @@ def opaque_among(graph: Graph, nodes: Container[Node]) -> list[Node]:
     return [node for node in graph.nodes.values() if node in nodes and why_opaque(node)]
 
 
-def blames_input(reason: str) -> bool:
+def _blames_input(reason: str) -> bool:
     """Whether a layer is refused only for what is not known of its input. All such reasons have these words."""
     return "the file does not tell" in reason
 
@@ -34,12 +34,18 @@ def hiding(values: Iterable[Value]) -> Node | None:
 
     def sources(node: Node) -> list[Node]:
         reason = why_opaque(node)
-        return unknown(node.inputs) if reason is None or blames_input(reason) else []
+        return unknown(node.inputs) if reason is None or _blames_input(reason) else []
 
     behind = reach(unknown(values), sources)
     if not behind:
         return None
     return next(iter(opaque_among(next(iter(behind)).graph, behind)), None)
+
+
+def with_cause(reason: str, inputs: Iterable[Value]) -> str:
+    """A layer may be refused only because one before it hides what its input is."""
+    cause = hiding(inputs) if _blames_input(reason) else None
+    return reason if cause is None else f"{reason}, because {cause.name!r} {why_opaque(cause)}"
 
 
 def how_to_save(contents: Contents, network: Network) -> str:
@@ -59,5 +65,6 @@ def advice_for(program: Program, nodes: Iterable[Node]) -> str:
 
 def opaque_error(program: Program, nodes: Sequence[Node], remedy: str) -> UnsupportedError:
     """`nodes` come from `opaque_among`."""
-    cause = f"{why_opaque(nodes[0])}; {remedy}{advice_for(program, nodes)}"
-    return UnsupportedError(cause, file=program.file, tensor=nodes[0].name)
+    first = program.graph.nodes.get(nodes[0].name, nodes[0])  # in the whole graph, which has what an input cuts off
+    cause = f"{with_cause(str(why_opaque(first)), first.inputs)}; {remedy}{advice_for(program, nodes)}"
+    return UnsupportedError(cause, file=program.file, tensor=first.name)

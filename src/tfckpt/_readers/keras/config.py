@@ -96,9 +96,13 @@ def _is_unmarked_operation(entry: Entry, release: Release) -> bool:
     if release.major < 3 or entry.states_module or not entry.calls or "trainable" in entry.config:
         return False
     from tfckpt._readers.keras import operations  # noqa: F401 - importing a family registers its functions
+    from tfckpt._readers.keras.functions.signatures import signatures
     from tfckpt._readers.keras.layers.operations import is_operation
 
-    return is_operation(entry.kind, entry.config)
+    if is_operation(entry.kind, entry.config):
+        return True
+    # One that tfckpt does not translate is still Keras's own.
+    return "name" in entry.config and any(own.saved_name == entry.kind for own in signatures().values())
 
 
 def _read_held_layers(layer: KerasLayer) -> None:

@@ -116,7 +116,7 @@ def _fused(build: LayerBuilder, x: Value, epsilon: float, by_batch: bool) -> Val
     return build.op("FusedBatchNormV3", x, gamma, beta, mean, variance, is_training=by_batch, **attrs)
 
 
-def _of_floats(build: LayerBuilder, x: Value) -> Value:
+def of_floats(build: LayerBuilder, x: Value) -> Value:
     if build.release.major == 3 and x.dtype and x.dtype.kind != "float":
         raise NotTranslatedError(
             f"is given {x.dtype.name}, to which Keras cuts its result off; cast the input to floats"
@@ -132,7 +132,7 @@ def _of_floats(build: LayerBuilder, x: Value) -> Value:
     recent="rms_scaling",
 )
 def layer_normalisation(build: LayerBuilder, x: Value) -> Value:
-    x, axes = _of_floats(build, x), axes_of(x, build.options["axis"])
+    x, axes = of_floats(build, x), axes_of(x, build.options["axis"])
     gamma, beta = _weights(build, axes, "gamma", "beta")
     mean, variance = moments(build, x, axes)
     if build.options.get("rms_scaling"):  # despite the name, it divides by the standard deviation
@@ -157,7 +157,7 @@ def group_normalisation(build: LayerBuilder, x: Value) -> Value:
     if build.release.major == 2 and build.mask_of(x):
         raise AmbiguousError("is a group normalisation with a mask, which tfckpt does not translate")
     (axis,), (groups,) = axes_of(x, build.options["axis"]), integers(build.options["groups"])
-    x = build.move_axis(_of_floats(build, x), axis, -1)
+    x = build.move_axis(of_floats(build, x), axis, -1)
     *outer, channels = build.sizes(x)
     split: list[int | Value] = [channels, 1] if groups == -1 else [groups, build.op("FloorDiv", channels, groups)]
     grouped = build.reshape(x, [*outer, *split])

@@ -10,7 +10,7 @@ from tfckpt._graph.graph import Value
 from tfckpt._readers.keras.builder import LayerBuilder, expect_rank, integers
 from tfckpt._readers.keras.layers.activations import FOR_INTEGERS_TOO, FUNCTIONS
 from tfckpt._readers.keras.layers.core import drop
-from tfckpt._readers.keras.layers.normalisation import axes_of, moments, normalise, scaled_down, spread
+from tfckpt._readers.keras.layers.normalisation import axes_of, moments, normalise, of_floats, scaled_down, spread
 from tfckpt._readers.keras.layers.operations import function
 from tfckpt._readers.keras.operations.spellings import spelled
 from tfckpt._readers.keras.type_promotion import alike, floating, tensor
@@ -55,6 +55,11 @@ def _swish(build: LayerBuilder, x: Any, beta: Any) -> Value:
     return build.op("Mul", x, build.op("Sigmoid", x if beta == 1 else build.op("Mul", x, beta)))
 
 
+@function("Sparsemax", "x axis")
+def _sparsemax(build: LayerBuilder, x: Any, axis: int) -> Value:
+    return build.move_axis(FUNCTIONS["sparsemax"](build, build.move_axis(floating(build, x), axis, -1)), -1, axis)
+
+
 @function("nn.crelu compat.v1.nn.crelu", "features axis=-1")
 def _both_signs(build: LayerBuilder, x: Any, axis: int) -> Value:
     x = tensor(build, x)
@@ -96,24 +101,23 @@ def _batch_norm(build: LayerBuilder, x: Any, epsilon: float, *items: Any, axes: 
 
 @function("BatchNorm", "x mean variance offset=null scale=null axis epsilon=0.001")
 def _batch_norm_of_keras(build: LayerBuilder, x: Any, *items: Any) -> Value:
-    x, (mean, variance, beta, gamma, axis, epsilon) = tensor(build, x), items
+    x, (mean, variance, beta, gamma, axis, epsilon) = of_floats(build, tensor(build, x)), items
     return _batch_norm(build, x, epsilon, mean, variance, gamma, beta, axes=axes_of(x, axis))
 
 
 @function("LayerNorm", "x gamma=null beta=null axis=-1 epsilon=1e-7 rms_scaling=false")
 def _layer_norm(build: LayerBuilder, x: Any, gamma: Any, beta: Any, axis: Any, epsilon: float, scales: bool) -> Value:
-    given = tensor(build, x)
-    x, axes = floating(build, given), axes_of(given, axis)
+    x = of_floats(build, tensor(build, x))
+    axes = axes_of(x, axis)
     (gamma, beta), (mean, variance) = _like(build, x, [gamma, beta], axes), moments(build, x, axes)
     if scales:  # despite the name, it divides by the standard deviation
-        return build.cast(scaled_down(build, x, variance, gamma, epsilon), given.dtype)
-    return build.cast(normalise(build, x, mean, variance, gamma, beta, epsilon), given.dtype)
+        return scaled_down(build, x, variance, gamma, epsilon)
+    return normalise(build, x, mean, variance, gamma, beta, epsilon)
 
 
 @function("RMSNorm", "x scale=null axis=-1 epsilon=1e-7")
 def _rms_norm(build: LayerBuilder, x: Any, gamma: Any, axis: Any, epsilon: float) -> Value:
-    given = tensor(build, x)
-    x = floating(build, given)
+    x = of_floats(build, tensor(build, x))
     square = build.op("Mean", build.op("Square", x), axes_of(x, axis), keep_dims=True)
     (gamma,) = _like(build, x, [gamma])
-    return build.cast(scaled_down(build, x, square, gamma, epsilon), given.dtype)
+    return scaled_down(build, x, square, gamma, epsilon)

@@ -11,7 +11,7 @@ from tfckpt._lazy import np
 from tfckpt._readers.keras.builder import LayerBuilder, NotTranslatedError, expect_rank
 from tfckpt._readers.keras.layers.normalisation import moments
 from tfckpt._readers.keras.layers.operations import function
-from tfckpt._readers.keras.operations.resizing import on_batch
+from tfckpt._readers.keras.operations.resizing import has_channels_first, on_batch
 from tfckpt._readers.keras.type_promotion import floating, known_dtype, tensor
 from tfckpt._storage.tensors.dtypes import FLOAT32, DType
 
@@ -107,7 +107,7 @@ def _mix(matrix: list[Any], build: LayerBuilder, images: Any) -> Value:
 
 
 def _hsv(op: str, build: LayerBuilder, images: Any, layout: str | None) -> Value:
-    if layout == "channels_first":
+    if has_channels_first(build, layout):
         return on_batch(build, images, partial(build.op, op), layout)
     return build.op(op, floating(build, images))
 

@@ -28,12 +28,21 @@ _V1_METHODS = ["bilinear", "nearest", "bicubic", "area"]
 _V1_OPS = ["ResizeBilinear", "ResizeNearestNeighbor", "ResizeBicubic", "ResizeArea"]
 
 
-def on_batch(build: LayerBuilder, images: Any, change: Callable[[Value], Value], layout: str | None = None) -> Value:
-    """`change` takes a batch with its channels last. `layout` is Keras's `data_format`."""
+def has_channels_first(build: LayerBuilder, data_format: str | None) -> bool:
+    """In TensorFlow's words or in Keras's. Given none, a function of `keras.ops` goes by a setting."""
+    if data_format is None and build.release.major == 3:
+        from tfckpt._readers.keras.functions.backend import image_data_format  # only a Lambda leaves it out
+
+        data_format = image_data_format(build)
+    return data_format == "channels_first" or str(data_format).startswith("NC")
+
+
+def on_batch(build: LayerBuilder, images: Any, change: Callable[[Value], Value], layout: str | None = "NHWC") -> Value:
+    """`change` takes a batch with its channels last. `layout` is the function's `data_format`."""
     x = tensor(build, images)
     if rank_of(x) == 3:
         return build.op("Squeeze", on_batch(build, build.op("ExpandDims", x, 0), change, layout), squeeze_dims=[0])
-    if layout == "channels_first":
+    if has_channels_first(build, layout):
         return build.move_axis(change(build.move_axis(expect_rank(x, 4), 1, -1)), -1, 1)
     return change(expect_rank(x, 4))
 

@@ -75,8 +75,10 @@ def _evenly(build: LayerBuilder, start: Any, stop: Any, count: Any) -> Value:
     return build.op("LinSpace", *ends, tensor(build, count, INT32))
 
 
-@function("meshgrid Meshgrid", 'indexing="xy" *args')
-def _grids(build: LayerBuilder, indexing: str, *items: Any) -> list[Value]:
+@function("meshgrid Meshgrid", "indexing *args")
+def _grids(build: LayerBuilder, *given: Any) -> list[Value]:
+    """`indexing` comes first, if it was given."""
+    indexing, *items = given if isinstance(given[0], str) else ("xy", *given)
     vectors = [build.reshape(tensor(build, item), [-1]) for item in items]
     axes = list(range(len(vectors)))
     if indexing == "xy" and len(axes) > 1:

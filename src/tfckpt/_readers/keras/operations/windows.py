@@ -12,7 +12,7 @@ from tfckpt._readers.keras.builder import LayerBuilder, NotTranslatedError, expe
 from tfckpt._readers.keras.layers import convolution
 from tfckpt._readers.keras.layers.operations import function
 from tfckpt._readers.keras.layers.pooling import pool
-from tfckpt._readers.keras.operations.resizing import on_batch
+from tfckpt._readers.keras.operations.resizing import has_channels_first, on_batch
 from tfckpt._readers.keras.operations.spellings import spelled
 from tfckpt._readers.keras.type_promotion import alike, floating, known_dtype, tensor
 from tfckpt._readers.keras.weights import snake_case
@@ -27,7 +27,7 @@ class AxisOrder:
 
     def __init__(self, build: LayerBuilder, data_format: str | None, rank: int) -> None:
         self.build, self.rank = build, rank
-        self.channels_first = data_format == "channels_first" or str(data_format).startswith("NC")
+        self.channels_first = has_channels_first(build, data_format)
 
     def entering(self, x: Value) -> Value:
         x = expect_rank(x, self.rank)
@@ -191,7 +191,7 @@ def _pool_of_a_kind(build: LayerBuilder, x: Any, window: Any, kind: str, *option
 )
 def _pool_with_positions(build: LayerBuilder, x: Any, window: Any, strides: Any, *options: Any) -> list[Value]:
     padding, dtype, counts_batch = options
-    layout = AxisOrder(build, None, 4)
+    layout = AxisOrder(build, "NHWC", 4)
     sliding = {"ksize": layout.every_axis(window), "strides": layout.every_axis(strides), "padding": str(padding)}
     attrs: dict[str, Any] = {**sliding, "Targmax": known_dtype(dtype), "include_batch_in_index": bool(counts_batch)}
     return list(build.node("MaxPoolWithArgmax", layout.entering(tensor(build, x)), **attrs).outputs)
@@ -220,7 +220,7 @@ def _grey_erosion(build: LayerBuilder, x: Any, kernel: Any, *options: Any) -> Va
     "images sizes|ksizes strides rates padding",
 )
 def _patches(build: LayerBuilder, x: Any, window: Any, strides: Any, rates: Any, padding: str) -> Value:
-    layout = AxisOrder(build, None, 4)
+    layout = AxisOrder(build, "NHWC", 4)
     sizes, steps, gaps = map(layout.every_axis, (window, strides, rates))
     x = layout.entering(tensor(build, x))
     return build.op("ExtractImagePatches", x, ksizes=sizes, strides=steps, rates=gaps, padding=padding.upper())
