@@ -76,6 +76,8 @@ def test_the_table_has_what_keras_builds(tf2, tmp_path, package, name, options):
         (["avg_pool", dense("dense", 2048, 9), dense("dense_1", 9, 7)], ",relu", "activation after 'dense'"),
         (["average_pooling2d", "flatten", dense("dense", 2048, 7)], ",base", "what 'average_pooling2d' does"),
         (["lambda", dense("dense", 2048, 7)], ",base", "what 'lambda' does"),
+        (["avg_pool", "max_pool", "concatenate", dense("dense", 4096, 7)], ",base", "'max_pool', 'concatenate' does"),
+        ([nested("sequential", [dense("dense", 2048, 7)])], "", "does not name the pooling"),
         ([dense("dense", 2048, 7)], ",base", "No pooling comes before 'dense'"),
         (["avg_pool", dense("age", 2048, 1), dense("kind", 2048, 7)], ",base", "how 'age', 'kind' is joined"),
         ([("decoder", {"decoder/kernel": (3, 3, 2048, 8)})], ",base", "how 'decoder' is joined"),
@@ -97,6 +99,11 @@ def test_a_head_is_proved_or_asked_for(resnet, tmp_path, head, words, said):
 def test_layers_before_the_network_are_not_dropped_unasked(resnet, tmp_path, front, words):
     for layers in (["input_2", *front, nested("resnet50", resnet)], [resnet[0], *front, *resnet[1:]]):
         assert offered(saved(tmp_path / "m.h5", layers)) == f"ResNet50{words}"
+
+
+def test_a_flatten_as_wide_as_the_features_may_follow_a_pooling_in_a_nested_network(resnet, tmp_path):
+    path = saved(tmp_path / "m.h5", [nested("resnet50", resnet), "flatten", dense("dense", 2048, 7)])
+    assert "this means the average" in hint(path)
 
 
 def test_an_older_layout_or_a_cut_network_is_not_taken_unasked(resnet, tmp_path):

@@ -26,6 +26,8 @@ def built_config(plan: BuildPlan) -> tuple[Any, str]:
     if package is None:
         wanted = application.packages[0].replace("_", "-")
         raise UnsupportedError(f"{request} needs {wanted}, which builds the graph. Run `pip install {wanted}`")
+    for key in (key for layer in plan.head.weighted for key in layer.weights):
+        plan.contents.data[key].check_size()  # Keras 2 allocates whatever it builds
     free = application.size if Patch.FREE_NASNET in plan.patches else None
     options = {**plan.options, "input_shape": [*(plan.size or (free, free)), plan.found.variant.channels]}
     order = {"package": package, "name": application.name, "options": options, "head": plan.head.steps}

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from tfckpt import _names
 from tfckpt._graph.walks import grouped_by
 from tfckpt._model.applications.plan import BuildPlan
-from tfckpt._model.applications.saved import Order, SavedLayer
+from tfckpt._model.applications.saved import Order, SavedLayer, variable_name
 from tfckpt._model.applications.table import plain_name
 from tfckpt._model.checkpoint import Contents
 from tfckpt._readers.keras.model import KerasLayer
@@ -51,8 +51,7 @@ def _by_order(saved: list[SavedLayer], layers: list[KerasLayer], order: Order) -
 
 def _weights(contents: Contents, saved: SavedLayer, layer: KerasLayer) -> Iterator[tuple[str, str]]:
     """By their own names where those are the config's. The others are in Keras's order."""
-    variables = {key: (contents.binding(key).variable or key).removesuffix(":0") for key in saved.weights}
-    leaves = {key: _names.uncounted(variable.rpartition("/")[2]) for key, variable in variables.items()}
+    leaves = {key: _names.uncounted(variable_name(contents, key).rpartition("/")[2]) for key in saved.weights}
     named = {key: leaf for key, leaf in leaves.items() if leaf in layer.weights}
     others = [name for name in layer.weights if name not in named.values()]
     named |= zip([key for key in saved.weights if key not in named], others, strict=False)

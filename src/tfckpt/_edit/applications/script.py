@@ -8,9 +8,7 @@ from __future__ import annotations
 import contextlib
 import importlib
 import json
-import os
 import sys
-from importlib.metadata import version
 from typing import Any
 
 
@@ -24,13 +22,12 @@ def _flattening(keras: Any, x: Any, width: int | None = None) -> Any:
 def build(keras: Any, name: str, options: dict[str, Any], head: list[tuple[str, dict[str, Any]]]) -> str:
     options = {**options, "input_shape": tuple(options["input_shape"])}
     base = getattr(keras.applications, name)(weights=None, include_top=False, **options)
-    # ConvNeXt ends in a norm, which the head has in its right place.
-    last = base.layers[-1]
-    x = last.input if name.startswith("ConvNeXt") else last.output
-    taken = {layer.name for layer in base.layers}
+    x, taken = base.output, {layer.name for layer in base.layers}
+    if name.startswith("ConvNeXt"):  # it ends in a norm, which the head has in its right place
+        x, taken = base.layers[-1].input, taken - {base.layers[-1].name}
     for kind, arguments in head:
-        if arguments.get("name") in taken:
-            arguments = {**arguments, "name": None}
+        while arguments.get("name") in taken:
+            arguments["name"] += "_head"
         layer = _flattening(keras, x, **arguments) if kind == "Flatten" else getattr(keras.layers, kind)(**arguments)
         taken.add(layer.name)
         x = layer(x)
@@ -39,8 +36,6 @@ def build(keras: Any, name: str, options: dict[str, Any], head: list[tuple[str, 
 
 def main() -> None:
     request = json.load(sys.stdin)
-    if os.environ["KERAS_BACKEND"] == "jax" and request["package"] == "keras" and version("keras") >= "3":
-        sys.modules["tensorflow"] = None  # type: ignore[assignment]  # or Keras imports it, which takes seconds
     with contextlib.redirect_stdout(sys.stderr):
         keras = importlib.import_module(request["package"])
         # Keras 3 can leave the weights without values.

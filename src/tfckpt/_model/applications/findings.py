@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from tfckpt import _names
 from tfckpt._model.applications.saved import SavedLayer
 
+FEATURES_ONLY = "`base` leaves out all but the network, which then gives its features"
+
 
 @dataclass
 class Findings:

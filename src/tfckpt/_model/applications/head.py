@@ -2,28 +2,20 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from typing import Any, NamedTuple
 
-from tfckpt._model.applications.findings import Findings, listed
+from tfckpt._model.applications.findings import FEATURES_ONLY, Findings, listed
+from tfckpt._model.applications.pooling import PoolingEvidence
 from tfckpt._model.applications.recognise import Recognised
 from tfckpt._model.applications.request import Flag, GraphRequest
 from tfckpt._model.applications.saved import Order, SavedLayer
-from tfckpt._model.applications.surroundings import Surroundings, is_idle
+from tfckpt._model.applications.surroundings import Surroundings
 from tfckpt.errors import UsageError
 
-#: The names that Keras and its applications give.
-_POOLINGS = {
-    "avg": re.compile(r"global_average_pooling2d|avg_pool|.*_head_gap"),
-    "max": re.compile(r"global_max_pooling2d|max_pool"),
-    "flatten": re.compile("flatten"),
-}
-#: An author's own name for a pooling.
-_SOME_POOLING = re.compile(r"(?!.*(max|pooling2d)).*(pool|gap).*")
 _CLASSES = {"avg": "GlobalAveragePooling2D", "max": "GlobalMaxPooling2D", "flatten": "Flatten"}
 _IMAGENET_CLASSES = 1000
-_FEATURES_ONLY = "`base` leaves out all but the network, which then gives its features"
+_MOST_LAYERS = 64
 
 
 class HeadLayer(NamedTuple):
@@ -50,7 +42,7 @@ def _widths(layer: SavedLayer) -> tuple[int, int] | None:
 def _chained(layers: list[SavedLayer], features: int, order: Order) -> list[SavedLayer] | None:
     """In the order in which each takes what the one before gives. None unless just one such order is likely."""
     widths = {layer: own for layer in layers if (own := _widths(layer))}
-    if len(widths) < len(layers):
+    if len(widths) < len(layers) or len(layers) > _MOST_LAYERS:
         return None
     unfed = Counter(taken for taken, _ in widths.values()) - Counter(given for _, given in widths.values())
     width = next(iter(unfed), features)
@@ -100,7 +92,7 @@ class Head:
             has_convolutions = any(len(layer.kernel) == 4 for layer in chain)
             if self.places and not spare and (self._has_stock_convolutions or not has_convolutions):
                 return True
-        self.findings.ask(f"The file does not tell how {listed(rest)} is joined to it. {_FEATURES_ONLY}", Flag.BASE)
+        self.findings.ask(f"The file does not tell how {listed(rest)} is joined to it. {FEATURES_ONLY}", Flag.BASE)
         return False
 
     @property
@@ -129,40 +121,10 @@ class Head:
         return self._ends_as_stock and (not pooling or not pooling.name or pooling.is_called(self.application.pool))
 
     def _pooling(self) -> str | None:
-        stated, gap = self.request.pooling, [layer for layer in self.around.gap if not is_idle(layer)]
-        named = {layer: word for layer in gap for word, names in _POOLINGS.items() if names.fullmatch(layer.kind)}
-        told = min(named.values(), key=lambda word: word == "flatten", default=None)
-        told = "flatten" if self.places > 1 else told
-        others = [layer for layer in gap if layer not in named and layer.kind]
-        is_only_pooling = told is None and len(others) == 1 and _SOME_POOLING.fullmatch(others[0].kind)
-        if is_only_pooling or self._has_stock_convolutions:  # that top has more layers without weights
-            others = []
-        if stated and told and stated != told and (self.places > 1 or not others):
-            raise UsageError(f"{self.request} does not fit the file, which shows that the pooling is {told!r}")
-        if stated:
-            return stated
-        if others:
-            cause = f"The file does not tell what {listed(others)} does after it. {_FEATURES_ONLY}"
-            self.findings.ask(f"{cause}. If that is only a pooling, give `avg` or `max` instead", Flag.BASE)
-            return None
-        return told or self._untold_pooling(gap)
-
-    def _untold_pooling(self, gap: list[SavedLayer]) -> str | None:
-        is_hidden = self.found.model in self.found.listing.hidden or "" in self.found.listing.hidden
-        if not gap and not self.layers:
-            if is_hidden:
-                self.findings.notices.append(
-                    "the model ends at the network's features; add `avg` or `max` to pool them"
-                )
-            return None
-        if not gap and not is_hidden:
-            self.findings.ask(f"No pooling comes before {listed(self.layers[:1])}. {_FEATURES_ONLY}", Flag.BASE)
-            return None
-        if not self._is_stock:
-            between = f"the {len(gap)} layers after the network" if len(gap) > 1 else "the pooling"
-            meaning = "the average, and dropout" if len(gap) > 1 else "the average"
-            self.findings.notices.append(f"the file does not name {between}, so this means {meaning}; else add `max`")
-        return "avg"
+        evidence = PoolingEvidence(self.found, self.around, self.layers, self.places)
+        if self._has_stock_convolutions:
+            return self.request.pooling or evidence.named or "avg"
+        return evidence.choose(self.request, self.findings, is_stock=bool(self.layers) and self._is_stock)
 
     def _add_pooling(self, pooling: str | None) -> None:
         if pooling == "flatten" and self.layers:
@@ -180,7 +142,7 @@ class Head:
             return True
         if self.around.is_norm_first is None and not (self.layers and self._is_stock):
             cause = "the file does not tell whether the pooling comes before the last norm, so this means that it does"
-            self.findings.notices.append(f"{cause}; else add `norm-first`")
+            self.findings.notices.append(f"{cause}; else add `,norm-first`")
         return bool(self.around.is_norm_first)
 
     def _stock_activation(self, layer: SavedLayer) -> str | None:
@@ -195,7 +157,7 @@ class Head:
         if [layer.kind for layer in self.around.end] == ["softmax"] or (self._is_stock and last.kernel[-1] > 1):
             return "softmax"
         cause = f"the file does not record the activation of {listed([last])}, so the model gives its logits"
-        self.findings.notices.append(f"{cause}; add `softmax` or `sigmoid` to apply one")
+        self.findings.notices.append(f"{cause}; add `,softmax` or `,sigmoid` to apply one")
         return "linear"
 
     def _add_layers(self) -> None:
@@ -213,10 +175,15 @@ class Head:
             wanted = f"one for each of {listed(unknown)}, and may give " if unknown else ""
             raise UsageError(f"{self.request} has {len(stated)} activations; give {wanted}one for the last layer")
         activations |= zip([*unknown, self.layers[-1]], stated, strict=False)
-        for layer in self.layers:
-            self.steps += _steps_for(layer, activations.get(layer) or self._last_activation())
+        *hidden, last = self.layers
+        for layer in hidden:
+            self.steps += _steps_for(layer, activations[layer] or "linear")
+        activation = activations.get(last) or self._last_activation()
         if self._has_stock_convolutions:
-            self.steps.append(HeadLayer("Flatten", {"width": self.layers[-1].kernel[-1]}))
+            self.steps += [*_steps_for(last, "linear"), HeadLayer("Flatten", {"width": last.kernel[-1]})]
+            self.steps.append(HeadLayer("Activation", {"activation": activation, "name": "predictions"}))
+        else:
+            self.steps += _steps_for(last, activation)
 
 
 def _steps_for(layer: SavedLayer, activation: str) -> list[HeadLayer]:

@@ -116,11 +116,11 @@ class BuildPlan:
             raise UsageError(f"{self.request}: Keras builds NASNet for one size only")
         is_flattened = any(step.kind == "Flatten" for step in self.head.steps)
         if places == self.application.side**2 or (self.application.is_kind_of("NASNet") and is_flattened):
-            self.findings.notices.append(f"the input is {size}x{size}; for another size add it, such as `{size - 8}`")
+            self.findings.notices.append(f"the input is {size}x{size}; for another size add it, such as `,{size - 8}`")
             return size, size
         if places > 1:
             cause = f"the file does not record the input's size, but only one that gives {places} places fits the head"
-            self.findings.notices.append(f"{cause}; to fix the size add it, such as `150`")
+            self.findings.notices.append(f"{cause}; to fix the size add it, such as `,150`")
         return None
 
     def _choose_preprocessing(self) -> None:
@@ -128,7 +128,7 @@ class BuildPlan:
         self.options["include_preprocessing"] = not is_without
         if self.around.has_lead is None and not is_without:
             cause = "the file does not tell whether the network scales its input, so this means that it does"
-            self.findings.notices.append(f"{cause}; else add `no-preprocessing`")
+            self.findings.notices.append(f"{cause}; else add `,no-preprocessing`")
 
     def _is_scaled_twice(self) -> bool:
         if self.request.has(Flag.IMAGENET) or self.request.has(Flag.NO_IMAGENET):
@@ -158,7 +158,7 @@ class BuildPlan:
             self.patches.add(Patch.PAD_FOR_EACH_SIZE)
             self.findings.notices.append(
                 "it pads as if built for the size that it is fed. If it was built with no size, and yours is not a "
-                "multiple of 32, add `any-size`"
+                "multiple of 32, add `,any-size`"
             )
 
     def _has_padded_input(self) -> bool:
@@ -168,6 +168,6 @@ class BuildPlan:
         if self.around.has_extra_lead is not None:
             return self.around.has_extra_lead
         if self.release is None and not self.contents.objects and not self.contents.format.startswith("keras"):
-            self.findings.notices.append("an input of an odd size is padded as in TensorFlow 1; else add `current`")
+            self.findings.notices.append("an input of an odd size is padded as in TensorFlow 1; else add `,current`")
             return True
         return self._saved_before(2, 4)

@@ -9,7 +9,7 @@ Any other              The names of the layers that have weights.
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property, partial
@@ -18,11 +18,11 @@ from tfckpt import _names
 from tfckpt._graph.walks import grouped_by, reach
 from tfckpt._model.applications.table import plain_name, signature
 from tfckpt._model.checkpoint import Contents
-from tfckpt._model.files.keras import hdf5
-from tfckpt._model.files.keras.config import listed_weights
+from tfckpt._model.files.keras.joined.exact import recorded_layers
+from tfckpt._model.files.keras.joined.release import of_weights
 from tfckpt._model.files.keras.names import is_positional
 from tfckpt._readers.keras.releases import Release
-from tfckpt._readers.keras.weights import LAYER_LISTS
+from tfckpt._readers.keras.source import SavedConfig
 from tfckpt._readers.tensorflow.object_graph import VALUE_SUFFIX, ObjectGraph
 from tfckpt._storage.tensors.regions import Shape
 
@@ -92,12 +92,10 @@ def listing_of(contents: Contents) -> SavedLayers:
     file = _File(contents)
     if contents.objects:
         return file.by_objects(contents.objects)
-    if contents.format == "keras_h5" and len(contents.files) == 1:
-        if is_positional(contents.data):
-            return file.by_paths()
-        if groups := listed_weights(contents.files[0]):
-            return file.by_groups(groups)
-    return file.by_names()
+    if contents.format.startswith("keras") and is_positional(contents.data):
+        return file.by_paths()
+    written = of_weights(contents)
+    return file.by_groups(written) if written.groups else file.by_names()
 
 
 class _File:
@@ -110,57 +108,51 @@ class _File:
             if data.shape == () or (data.dtype.kind == "float" and contents.binding(key).role == "weight")
         }
 
-    def _scope(self, key: str) -> str:
-        name = (self.contents.binding(key).variable or key).removesuffix(":0")
-        return name.rpartition("/")[0]
+    def _variable(self, key: str) -> str:
+        return variable_name(self.contents, key)
 
-    def _layer(self, name: str, keys: list[str], model: Hashable, kind: str = "") -> SavedLayer:
+    def _scope(self, key: str) -> str:
+        return self._variable(key).rpartition("/")[0]
+
+    def _layer(self, name: str, keys: Sequence[str], model: Hashable, kind: str = "") -> SavedLayer:
         weights = {key: self.shapes[key] for key in keys if key in self.shapes}
         return SavedLayer(name, kind or plain_name(name.rpartition("/")[2]), model, weights)
 
     def by_names(self) -> SavedLayers:
-        def holder(key: str) -> tuple[str, str]:
-            """Two objects of a TF2 checkpoint may have one name."""
-            return key.removesuffix(VALUE_SUFFIX).rpartition("/")[0], self._scope(key)
+        layers = []
+        for name, keys in grouped_by(self.shapes, self._scope).items():
+            is_shared = len({self._variable(key) for key in keys}) < len(keys)  # two objects may have one name
+            holders = grouped_by(keys, _holder).values() if is_shared else [keys]
+            layers += [self._layer(name, own, "") for own in holders]
+        layers.sort(key=lambda layer: _names.natural(layer.name))
+        return SavedLayers(layers, Order.UNKNOWN, frozenset({""}))
 
-        scopes = grouped_by(self.shapes, holder)
-        layers = [self._layer(name, keys, "") for (_, name), keys in scopes.items()]
-        return SavedLayers(sorted(layers, key=lambda layer: _names.natural(layer.name)), Order.UNKNOWN, frozenset({""}))
-
-    def by_groups(self, groups: Mapping[str, list[str]]) -> SavedLayers:
+    def by_groups(self, written: SavedConfig) -> SavedLayers:
         layers: list[SavedLayer] = []
         nested: set[Hashable] = set()
-        for group, keys in groups.items():
+        for group, keys in (written.groups or {}).items():
             scopes = grouped_by(keys, partial(_scope_in_group, group))
-            if len(scopes) > 1:
+            if len(scopes) > 1 or (scopes and plain_name(group) in ("sequential", "functional", "model")):
                 nested.add(group)
                 layers += [self._layer(name, own, group) for name, own in scopes.items()]
             else:
                 layers.append(self._layer(group, keys, ""))
-        with hdf5.opened(self.contents.files[0]) as root:
-            version, backend = (hdf5.text_attribute(root, name) for name in ("keras_version", "backend"))
-        release = Release.parse(version or "1.0", backend or "")
+        release = Release.parse(written.version or "1.0", written.backend)
         return SavedLayers(layers, Order.WHOLE, frozenset(nested), release, release.major == 3)
 
     def by_paths(self) -> SavedLayers:
-        file = self.contents.files[0]
-        with hdf5.opened(file) as root:
-            groups = {
-                path.replace("\\", "/").removesuffix("/vars"): hdf5.text_attribute(item, "name") or ""
-                for path, item in hdf5.walk(root, file)
-                if path.endswith(("/vars", "\\vars"))
-            }
+        recorded = recorded_layers(self.contents)
         keys = grouped_by(self.shapes, lambda key: key.replace("\\", "/").rpartition("/vars/")[0])
-        models = {scope for path in groups for scope in _names.scopes(path)}
+        weighted = {path for path, own in keys.items() if any(self.shapes[key] for key in own)}
+        holders = {scope for path in (*recorded, *weighted) for scope in _names.scopes(path)}
         layers, hidden = [], set()
-        for path in sorted(groups.keys() - models, key=_names.natural):
+        for path in sorted((recorded.keys() - holders) | weighted, key=_names.natural):
             holder, _, last = path.rpartition("/")
-            is_listed = holder.rpartition("/")[2] in LAYER_LISTS
-            has_weights = any(self.shapes[key] for key in keys.get(path, ()))
-            if is_listed or has_weights:
-                layers.append(self._layer(groups[path], keys.get(path, []), holder, plain_name(last)))
-            if not is_listed and has_weights:  # an attribute of a model whose code is its author's
+            layers.append(self._layer(recorded.get(path, ""), keys.get(path, []), holder, plain_name(last)))
+            if path not in recorded:  # an attribute of a model whose code is its author's
                 hidden.add(holder)
+        if all(layer.kernel for layer in layers):  # some releases leave out the groups that are empty
+            hidden = {str(layer.model) for layer in layers}
         return SavedLayers(layers, Order.BY_CLASS, frozenset(hidden))
 
     def by_objects(self, objects: ObjectGraph) -> SavedLayers:
@@ -189,6 +181,14 @@ class _File:
                 variables = (objects.keys.get(child) for child in objects.children[number].values())
                 keys = [key for key in variables if key in self.shapes]
                 yield self._layer(self._scope(keys[0]) if keys else "", keys, holder)
+
+
+def variable_name(contents: Contents, key: str) -> str:
+    return (contents.binding(key).variable or key).removesuffix(":0")
+
+
+def _holder(key: str) -> str:
+    return key.removesuffix(VALUE_SUFFIX).rpartition("/")[0]
 
 
 def _scope_in_group(group: str, key: str) -> str:

@@ -46,7 +46,7 @@ def surroundings_of(found: Recognised) -> Surroundings:
     if found.listing.order is Order.WHOLE:
         _look_before(found, around)
         _look_after(found, around)
-    elif found.listing.order is Order.BY_CLASS:
+    elif found.listing.order is Order.BY_CLASS and found.model not in found.listing.hidden:
         _count_classes(found, around)
     around.front = [layer for layer in around.front if not is_idle(layer)]
     return around

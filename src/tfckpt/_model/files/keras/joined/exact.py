@@ -156,7 +156,7 @@ def _check_order(weights: Contents, by_name: KerasLayer, by_order: KerasLayer) -
 
 def _by_paths(weights: Contents, saved: SavedConfig, file: File) -> JoinedSource:
     source = JoinedSource.of(file, saved._replace(groups=None), {})
-    recorded = _recorded_layers(weights)
+    recorded = recorded_layers(weights)
     has_empty_groups = not recorded.keys() <= {path for key in weights.data for path in _holders(key)}
     for model in source.read(weights.data).walk():
         layers = [layer for layer in _layers(model) if layer.group] if model.wiring else []
@@ -176,7 +176,7 @@ def _holders(key: str) -> Iterator[str]:
     return (path[: slash.start()] for slash in re.finditer("/", path))
 
 
-def _recorded_layers(weights: Contents) -> dict[str, str]:
+def recorded_layers(weights: Contents) -> dict[str, str]:
     """The group of each layer in a model's list, with or without weights. From Keras 3.6, it has the layer's name."""
     found: dict[str, str] = {}
     for file in hdf5_files(weights):
