@@ -80,9 +80,13 @@ def _causes(
     if missing := [item for key, item in theirs.items() if key not in pairs and key not in unsure]:
         causes.append(f"No tensor was found for the graph's {_described(missing)}")
     used = {*pairs.values(), *(key for keys in unsure.values() for key in keys)}
-    if not unsure and (spare := [item for key, item in ours.items() if key not in used]):
+    if not unsure and (spare := [item for key, item in ours.items() if key not in used and _is_float(item)]):
         causes.append(f"The graph has no place for {_described(spare, by_key=True)}")
     return causes
+
+
+def _is_float(item: Item) -> bool:
+    return item.dtype is None or item.dtype.kind == "float"
 
 
 def _described(items: list[Item], by_key: bool = False) -> str:

@@ -154,7 +154,7 @@ def _normalisation(layer: KerasLayer, inputs: Sequence[PartialShape | None]) -> 
         shape = tuple(size if {axis, axis - len(given)} & set(axes) else 1 for axis, size in enumerate(given))
     else:
         shape = tuple(given[axis] for axis in sorted(axis % len(given) for axis in axes))
-    if layer.options.get("virtual_batch_size") or layer.options.get("renorm"):
+    if layer.options.get("virtual_batch_size"):
         return {}
     return dict.fromkeys(layer.weights, shape) | {"count": ()}
 

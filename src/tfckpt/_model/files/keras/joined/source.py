@@ -16,7 +16,6 @@ from tfckpt._readers.keras.network import KerasNetwork
 from tfckpt._readers.keras.source import Edits, KerasSource, SavedConfig
 from tfckpt._readers.keras.weight_shapes import wanted_shapes
 from tfckpt._readers.keras.weights import stated_sizes
-from tfckpt._readers.tensorflow.object_graph import OBJECT_GRAPH_KEY
 from tfckpt._storage.io.files import File
 
 
@@ -50,8 +49,9 @@ def _given(saved: SavedConfig, _file: File) -> SavedConfig:
 
 
 def _layer_weights(contents: Contents) -> list[str]:
-    """The keys that a graph has to account for."""
-    return [key for key in contents.data if key != OBJECT_GRAPH_KEY and contents.binding(key).role == "weight"]
+    """The keys that a graph has to account for. A table, or the state of a random layer, has no floats."""
+    floats = (key for key, tensor in contents.data.items() if tensor.dtype.kind == "float")
+    return [key for key in floats if contents.binding(key).role == "weight"]
 
 
 def network_in(contents: Contents) -> KerasNetwork:
@@ -83,7 +83,8 @@ def _misfits(contents: Contents, network: KerasNetwork) -> Iterator[str]:
     for layer in model.walk():
         if layer.problem and layer.weight_specs:
             yield f"its layer {layer.name!r} {layer.problem}"
-    bound = set(model.all_keys())
+    repeated = (f"{layer.group}/vars/0" for layer in model.walk() if layer.kind == "SpectralNormalization")
+    bound = {*model.all_keys(), *repeated}
     if spare := [key for key in _layer_weights(contents) if key not in bound]:
         yield f"it has no layer for {_names.quoted(spare)}"
     for layer, name, wanted in wanted_shapes(network.trace):
