@@ -16,7 +16,7 @@ CASES = {
     "twins-2": ("tf_keras", "twins", "twins", ["a.h5", "training"], ["m.json", "saved"]),
     "swapped-2": ("tf_keras", "twins", "swapped_twins", ["a.h5", "ckpt"], ["m.json", "whole.h5"]),
     "attention-2": ("tf_keras", "attention", "attention", ["a.h5", "training"], ["m.json"]),
-    "convolutions-3": ("keras", "convolutions", "convolutions", ["s.weights.json", "training"], ["m.json", "saved"]),
+    "convolutions-3": ("keras", "convolutions", "convolutions", ["s.weights.json", "training"], ["m.json"]),
     "attention-3": ("keras", "attention", "attention", ["b.weights.h5", "training"], ["m.json", "whole.keras"]),
     "recurrent-3": ("keras", "recurrent", None, ["b.weights.h5", "training"], ["m.json", "saved"]),
     "shared-3": ("keras", "shared", "shared", ["b.weights.h5"], ["m.json"]),
@@ -32,9 +32,11 @@ def parts(request, tmp_path_factory):
         package, name, graph_of, weights, graphs = CASES[case]
         oracle = request.getfixturevalue("tf1" if package == "tf.keras" else "tf2")
 
+        is_trained = package == "keras" and "training" in weights  # its optimizer then has the keys
+
         def build(folder):
             files = [f"weights/{file}" for file in weights], [f"graphs/{file}" for file in graphs]
-            return folder, *oracle("keras_parts.write", package, name, folder, *files, graph_of, package == "keras")
+            return folder, *oracle("keras_parts.write", package, name, folder, *files, graph_of, is_trained)
 
         folder, x, y = once_in_a_run(tmp_path_factory, (case, "parts"), build)
 

@@ -113,6 +113,7 @@ def test_other_json_files_are_passed_over(chain, tmp_path):
         (tmp_path / name).write_text(text)
     np.savez(tmp_path / "data.npz", x=chain.x)
     assert_agrees(answer(tmp_path, chain.x), chain.y)
+    assert_agrees(answer(shutil.make_archive(tmp_path.with_name("download"), "zip", tmp_path), chain.x), chain.y)
 
 
 def test_two_configs_that_both_fit_are_refused_unless_each_has_its_own_weights(chain, tmp_path):
@@ -147,6 +148,7 @@ def test_a_config_that_nearly_fits_is_not_used_and_the_error_says_why(parts, tmp
     change(layers_of(config))
     (tmp_path / "m.json").write_text(json.dumps(config))
     assert tfckpt.load(weights)
+    assert "m.json lies beside it" in tfckpt.cast(weights, "float16").changes[0].detail
     for name in (weights, tmp_path / "m.json"):
         with pytest.raises(tfckpt.NotFoundError, match=rf"(?s)m\.json.*because.*({cause})"):
             tfckpt.describe(name)

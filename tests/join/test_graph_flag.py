@@ -74,7 +74,9 @@ def test_a_sound_file_is_not_called_damaged(parts, tmp_path):
     case = parts("chain-2")
     (tmp_path / "classes.json").write_text('["cat"]')
     (tmp_path / "own.json").write_text('{"class_name": "MyModel", "config": {"name": "my_model"}}')
+    (tmp_path / "net.yaml").write_text("class_name: Sequential")
     causes = {
+        tmp_path / "net.yaml": "is YAML",
         tmp_path / "classes.json": "is JSON, but not a Keras model's",
         tmp_path / "own.json": "class MyModel.*load_into",
         case.weights / "b.weights.h5": "holds only weights",

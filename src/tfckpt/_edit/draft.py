@@ -56,6 +56,8 @@ class Draft:
             if any(data.stored_as for data in old.data.values()):
                 cause += ", as their real values"
             self._leave_graph(f"{cause}. For a whole model, `export` it to a .keras file first, and edit that")
+        elif old.why_no_graph and not no_graph and not old.changes:
+            self.note(str(old.origin), f"is edited without a graph: {' '.join(old.why_no_graph.splitlines())}")
 
     def _leave_graph(self, why: str) -> None:
         self.source, self._format = None, "bundle"

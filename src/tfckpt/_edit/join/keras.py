@@ -14,7 +14,7 @@ from tfckpt._edit.pairing.items import items_of
 from tfckpt._model.checkpoint import Contents
 from tfckpt._model.files.formats import FORMATS, format_of
 from tfckpt._model.files.keras.joined.beside import config_for
-from tfckpt._model.files.keras.joined.config_file import is_json
+from tfckpt._model.files.keras.joined.config_file import is_config_text
 from tfckpt._model.files.keras.joined.exact import join_exactly
 from tfckpt._model.files.keras.joined.places import with_shared_layers
 from tfckpt._model.files.keras.joined.release import of_weights, with_release
@@ -34,7 +34,7 @@ _TELLING = re.compile(r"((global_)?(max|average)_pooling|up_sampling|cropping)\d
 
 def join_file(weights: Contents, place: File) -> Contents:
     """`place` is what the user gave as the graph, and is none of TensorFlow's."""
-    if place.is_file() and is_json(place) and not format_of(place) and not place.name.endswith(MANIFEST_ENDINGS):
+    if place.is_file() and is_config_text(place) and not format_of(place) and not place.name.endswith(MANIFEST_ENDINGS):
         return _join_saved(weights, config_for(weights, place), place, str(place))
     model = with_config_beside(read_found(locate(place)))
     source = model.source_as(KerasSource)

@@ -22,7 +22,6 @@ from tfckpt._model.files.downloads import (
     weight_files,
 )
 from tfckpt._model.files.formats import FORMATS, OTHER_ENDINGS, format_of, refuse_other_frameworks
-from tfckpt._model.files.keras.joined import config_file
 from tfckpt._readers.tensorflow.source import GraphSource, may_be_graph
 from tfckpt._readers.tfjs.description import TFJS_SHARD, description_listing, is_old_graph
 from tfckpt._storage.formats import directory as folder
@@ -126,7 +125,7 @@ def _from_file(file: File) -> Found:
         refuse_other_frameworks(file)
     if kind == "zip":
         return Found("npz", file)  # whose reader says what is wrong with it
-    if config_file.looks_like_config(file):
+    if _is_keras_config(file):
         return Found("config", file)
     if kind == "manifest":
         return Found(kind, file)
@@ -151,6 +150,18 @@ def _from_file(file: File) -> Found:
         cause = "seems to be a shard of a TensorFlow.js model, and cannot be read without the JSON file that lists it"
         raise UnsupportedError(f"{cause}; put that beside it, and open that", file=file)
     raise UnsupportedError("is not a checkpoint, a graph or a weights file" + _nearby(file), file=file)
+
+
+def _is_keras_config(file: File) -> bool:
+    from tfckpt._model.files.keras.joined.config_file import looks_like_config
+
+    return looks_like_config(file)
+
+
+def _keras_configs(directory: File) -> list[File]:
+    from tfckpt._model.files.keras.joined.config_file import configs_in
+
+    return configs_in(directory)
 
 
 def _from_state(state: File) -> Found:
@@ -225,7 +236,7 @@ def _described(directory: File, files: list[File]) -> File | None:
     """Beside a Keras model's config and its weights, arrays are only data."""
     others = [file for file in files if not file.name.endswith(".npz")]
     is_keras = len(others) == 1 and others[0].name.endswith((*FORMATS["keras_h5"].endings, ".weights.json"))
-    return others[0] if is_keras and config_file.configs_in(directory) else None
+    return others[0] if is_keras and _keras_configs(directory) else None
 
 
 def _from_below(directory: File) -> Found:
@@ -291,7 +302,7 @@ def _nothing_in(directory: File) -> NoReturn:
                 refuse_other_frameworks(file)
             if story := accident(file):
                 raise CorruptError(story, file=file)
-    if configs := config_file.configs_in(directory) if names else None:
+    if configs := _keras_configs(directory) if names else None:
         held = f". {configs[0].name} is a Keras config, but its weights are not beside it"
     raise NotFoundError(f"holds no checkpoint{stale}{held}", file=directory)
 

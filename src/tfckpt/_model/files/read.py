@@ -14,7 +14,6 @@ from tfckpt._lazy import Array, np
 from tfckpt._model.checkpoint import Checkpoint, Contents
 from tfckpt._model.files.downloads import entered
 from tfckpt._model.files.formats import FORMATS, format_of, imported
-from tfckpt._model.files.keras.joined import config_file
 from tfckpt._model.files.locate import Found, locate, without_contradicting_graph
 from tfckpt._readers.tensorflow.meta_graph import constant_roles
 from tfckpt._readers.tensorflow.object_graph import OBJECT_GRAPH_KEY
@@ -106,7 +105,9 @@ def tensorflow_graph_at(place: File) -> GraphSource | None:
     file = next((file for file in names if file.is_file() and not file.name.endswith(".index")), None)
     if file is None:
         return locate(place).graph
-    return None if config_file.is_json(file) or format_of(file) else GraphSource(file)
+    from tfckpt._model.files.keras.joined.config_file import is_config_text
+
+    return None if is_config_text(file) or format_of(file) else GraphSource(file)
 
 
 def graph_at(place: File) -> GraphSource:
@@ -121,7 +122,9 @@ def configs_beside(contents: Contents) -> list[File]:
     origin, is_bare = contents.origin, not (contents.source or contents.changes or contents.why_no_graph)
     if origin is None or not is_bare or contents.format not in ("keras_h5", "object"):
         return []
-    return config_file.configs_in(origin.parent, config_file.stem_of(origin))
+    from tfckpt._model.files.keras.joined.config_file import configs_in, stem_of
+
+    return configs_in(origin.parent, stem_of(origin))
 
 
 def with_config_beside(contents: Contents) -> Contents:

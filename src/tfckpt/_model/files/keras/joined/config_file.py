@@ -22,16 +22,21 @@ _MODEL = re.compile(r'"(Sequential|Model|Functional)\\?"|layers\\?"\s*:|config\\
 #: A folder may hold a data set's JSON files. Each look costs a read, or a request.
 _LOOKS, _REMOTE_LOOKS = 50, 8
 _LIKELY = re.compile("model|config|arch|net|struct", re.IGNORECASE)
+_YAML = (".yaml", ".yml")
 _USUAL_NAMES = ("model.json", "config.json")
 
 
-def is_json(file: File) -> bool:
-    return bool(_START.match(text_of(file.head(_HEAD), "ignore")))
+def is_config_text(file: File) -> bool:
+    """Whether it can only be meant as a config, if it is given as a graph."""
+    return file.name.lower().endswith((".json", *_YAML)) or bool(_START.match(text_of(file.head(_HEAD), "ignore")))
 
 
 def looks_like_config(file: File) -> bool:
     """By its first bytes. It may still be damaged."""
-    head = text_of(file.head(_HEAD), "ignore")
+    try:
+        head = text_of(file.head(_HEAD), "ignore")
+    except PermissionError:  # it may be anything, and is only a neighbour
+        return False
     return bool(_START.match(head) and "class_name" in head and _MODEL.search(head) and "modelTopology" not in head)
 
 
@@ -51,6 +56,9 @@ def configs_in(directory: File, stem: str = "model") -> list[File]:
 
 def read_config(file: File) -> SavedConfig:
     """Its version is empty if the file states none."""
+    if file.name.lower().endswith(_YAML):
+        cause = "is YAML, which tfckpt does not read. Load it with the Keras that wrote it, and save `model.to_json()`"
+        raise UnsupportedError(cause, file=file)
     file.pin()
     try:
         root = json.loads(file.read_all(limits.HEADER_BYTES))
