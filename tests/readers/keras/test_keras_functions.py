@@ -27,6 +27,7 @@ CASES = {
         ("tf.convert_to_tensor(x)", "masked"),
         ("tf.identity(x)", "masked"),
         ("tf.add_n([x])", "masked"),
+        ("tf.math.real(x)", "masked"),
         ("k.RandomFlip()(x)", "masked"),
         ("k.LayerNormalization()(x)", "int32"),
         ("x % 3", "uint8"),

@@ -29,7 +29,7 @@ def _part(op: str, build: LayerBuilder, x: Any) -> Value:
         return build.op(op, x) if op == "Conj" else part_of_complex(build, op, x)
     if op == "Angle":
         raise NotTranslatedError("takes the angle of real numbers")
-    return build.op("ZerosLike", x) if op == "Imag" else x
+    return build.op("ZerosLike", x) if op == "Imag" else build.same_tensor(x)
 
 
 for _op in ("Real", "Imag", "Angle", "Conj"):
