@@ -26,6 +26,27 @@ class ChannelsLastChain(Chain):
         return x.permute(0, 2, 3, 1).flatten(1)
 
 
+class PaddingChain(Chain):
+    def flatten(self, x):
+        lacking = max(3 - x.shape[2], 0)
+        return (F.pad(x, (0, 0, 0, lacking)) if lacking > 0 else x).flatten(1)
+
+
+class BareLinear(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.matrix, self.shift = nn.Parameter(torch.zeros(6, 24)), nn.Parameter(torch.zeros(6))
+
+    def forward(self, x):
+        return F.linear(x, self.matrix, self.shift)
+
+
+class BareChain(Chain):
+    def __init__(self):
+        super().__init__()
+        self.wide = BareLinear()
+
+
 class BranchingChain(Chain):
     def flatten(self, x):
         return x.flatten(1) if x.sum() > 0 else x.permute(0, 2, 3, 1).flatten(1)

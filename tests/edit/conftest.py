@@ -28,6 +28,7 @@ _LIVE_SOURCES = {
     "recurrent": {"tf_keras": ["tf", "h5"]},
     "transformer": {"tf_keras": ["tf", "hdf5", "pb"], "keras": ["weights.h5"]},
     "subclassed": {"tf_keras": ["ckpt", "tf", "hdf5"], "keras": ["weights.h5"]},
+    "wrapped": {"tf_keras": ["tf", "h5", "pb"], "keras": ["saved_model"]},
     "generator": {"tf_keras": ["tf", "h5"]},
 }
 

@@ -17,7 +17,8 @@ def assert_agrees(results, expected):
 @pytest.mark.parametrize("name", ["plain", "branches", "recurrent", "transformer", "subclassed"])
 def test_a_model_from_each_source(tf2, live_sources, name, package):
     saved = live_sources(name)
-    paths = [path for kind, path in saved.paths.items() if kind != "pb"]
+    # Only Keras 3 shows the calls within a custom layer, and a frozen graph has no attributes to go by.
+    paths = [path for kind, path in saved.paths.items() if kind != "pb" or package == "keras"]
     assert_agrees(tf2("live_keras.fill", package, name, paths), saved.y)
 
 
@@ -32,6 +33,12 @@ def test_attributes_outrank_the_order_in_which_layers_are_made(tf2, live_sources
     (result,) = tf2("live_keras.fill", "keras", "reordered_subclass", [saved.paths["ckpt"]])
     assert_agrees([result], saved.y)
     assert {pair["reason"] for pair in result["pairs"]} == {"attribute"}
+
+
+def test_the_calls_of_a_subclassed_model_are_followed(tf2, live_sources):
+    saved = live_sources("wrapped")
+    assert_agrees(tf2("live_keras.fill", "keras", "ported", list(saved.paths.values())), saved.y)
+    assert tf2("live_keras.traces_left", saved.paths["pb"]) == []
 
 
 def test_the_graph_tells_twin_branches_apart_and_a_doubtful_list_does_not(tf2, live_sources):

@@ -64,6 +64,8 @@ def as_file(tmp_path):
     [
         ("Chain", "chain", None),
         ("ChannelsLastChain", "chain", None),
+        ("PaddingChain", "chain", None),
+        ("BareChain", "chain", None),
         ("Plain", "plain", None),
         ("Recurrent", "recurrent", None),
         ("Generator", "generator", None),
@@ -81,6 +83,12 @@ def test_a_module_from_each_source(written, live_sources, code, name, kinds):
 
 def test_the_list_of_a_subclassed_model_is_no_order_of_use(written, live_sources):
     assert "nothing shows which" in refusal(written.Subclassed(), live_sources("subclassed").paths["hdf5"])
+
+
+def test_a_layer_that_the_graph_does_not_show_is_not_mistaken_for_the_next(nn, live_sources):
+    source = live_sources("wrapped")
+    tfckpt.load_into(module := nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 4)), source.paths["h5"])
+    assert_agrees(module, source.x, source.y)
 
 
 def test_published_models(nn, corpus, models):

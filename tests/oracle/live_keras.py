@@ -66,6 +66,35 @@ def transformer(keras):
     return keras.Model(x, keras.layers.Dense(4)(block()(block()(x))))
 
 
+def wrapped(keras):
+    class Wrapper(keras.layers.Layer):
+        def __init__(self):
+            super().__init__()
+            self.inner = keras.layers.Dense(4, activation="tanh")
+
+        def call(self, x):
+            return self.inner(x)
+
+    return keras.Sequential([keras.Input((4,)), Wrapper(), keras.layers.Dense(4)])
+
+
+def ported(keras):
+    """`wrapped`, as a class that makes its layers in another order than it uses them."""
+
+    class Net(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.second, self.first = keras.layers.Dense(4), keras.layers.Dense(4, activation="tanh")
+
+        def call(self, x):
+            self.features = self.first(x)
+            return self.second(self.features)
+
+    model = Net()
+    model(np.zeros((1, 4), "float32"))
+    return model
+
+
 def subclassed(keras, reordered=False):
     L = keras.layers
 
@@ -173,6 +202,19 @@ def fill(package, name, sources, x=None, **options):
             is_unchanged = all(np.array_equal(a, b) for a, b in zip(before, model.get_weights()))
             results.append({"error": str(error), "is_unchanged": is_unchanged})
     return results
+
+
+def traces_left(source):
+    """What following the calls of a subclassed model has left in it."""
+    import keras
+
+    import tfckpt
+
+    model = ported(keras)
+    before = dict(vars(model))
+    tfckpt.load_into(model, source)
+    changed = [name for name, value in vars(model).items() if value is not before.get(name)]
+    return changed + [layer.name for layer in model.layers if layer._inbound_nodes]
 
 
 def fill_unbuilt(package, source):

@@ -174,16 +174,21 @@ def _stems(names: Iterable[str]) -> set[str]:
 
 
 def is_from_a_subclass(source: Contents, offered: Mapping[str, Item]) -> bool | None:
-    """Whether a subclassed model saved this Keras file. None if the file does not say.
+    """Whether a subclassed model saved the source. None if it does not say.
 
     Such a model lists its layers as they were made. Any other lists them as they are used.
     """
+    weights = [item for item in offered.values() if item.binding.role == "weight"]
     if not source.format.startswith("keras"):
-        return None
+        # Keras 3's `export` lists the variables, and only a subclass puts a name of its own before theirs.
+        is_export = bool(source.objects and source.objects.nodes and "_all_variables" in source.objects.children[0])
+        outermost = {item.own_name.partition("/")[0] for item in weights}
+        return (
+            False if is_export and (len(outermost) > 1 or min(outermost, default="").startswith("sequential")) else None
+        )
     if keras := source.source_as(KerasSource):
         with suppress(Error):
             return keras.read(source.data).wiring is None
-    weights = [item for item in offered.values() if item.binding.role == "weight"]
     if is_positional(source.data):
         return any(not item.key.startswith(LAYER_LISTS) for item in weights) or None
     layers = listed_weights(source.files[0]) if source.files else {}

@@ -107,10 +107,14 @@ def _regrouped(data: Data, axis: int, channels: int, to_first: bool) -> Data:
     return Reshaped(Transposed(Reshaped(data, split), order), data.shape)
 
 
+def _takes_features(weight: LiveWeight) -> bool:
+    return len(weight.shape) > 1 and weight.leaf not in ("bias", "recurrent_kernel")
+
+
 def in_feature_order(data: Data, key: str, theirs: FeatureOrders, weight: LiveWeight, ours: FeatureOrders) -> Data:
     """The values, with the features of a flattened picture in the model's order."""
     is_norm = "norm" in (weight.settings.kind or "")
-    sides = {0: (ours.takes, theirs.takes)} if weight.leaf == "kernel" or is_norm else {}
+    sides = {0: (ours.takes, theirs.takes)} if is_norm or _takes_features(weight) else {}
     sides[-1] = ours.gives, theirs.gives
     for axis, (own, other) in sides.items():
         if (wanted := own.get(weight.key)) is None and key not in other:

@@ -12,6 +12,7 @@ from typing import Any
 from tfckpt._analysis.weight_names import is_counted
 from tfckpt._edit.live.by_attribute import H5_LAYER, H5_WEIGHT, ObjectTree
 from tfckpt._edit.live.flattening import FeatureOrders
+from tfckpt._edit.live.keras_calls import as_functional
 from tfckpt._edit.live.model import THE_MODEL, LayerSettings, LiveModel, LiveWeight, without_misleading_numbers
 from tfckpt._edit.pairing.items import Item, items_of
 from tfckpt._edit.pairing.side import GraphAndLayers, graph_and_layers
@@ -19,7 +20,7 @@ from tfckpt._layers.recognise import LayerKind
 from tfckpt._layers.recognise.layer import Activation
 from tfckpt._model.checkpoint import Contents
 from tfckpt._readers.keras.entries import KERAS_PACKAGES
-from tfckpt._readers.keras.source import KerasSource, SavedConfig
+from tfckpt._readers.keras.source import Edits, KerasSource, SavedConfig
 from tfckpt._readers.keras.weights import list_names
 from tfckpt._storage.io.files import LocalFile
 from tfckpt._storage.tensors import dtypes
@@ -91,6 +92,7 @@ class LiveKeras(LiveModel):
         self._version = getattr(sys.modules[base.__module__.split(".")[0]], "__version__", "")
         self._is_keras_3 = self._version.startswith("3.")
         self._usual_attributes = vars(base(name="layer")).keys()
+        self._looks_inside = False
         self._layers: dict[int, Any] = {}
         #: By the variable's identity.
         self._keys: dict[int, str] = {}
@@ -178,15 +180,34 @@ class LiveKeras(LiveModel):
         return LayerSettings(kind, epsilon, activations=(candidate, gates), reset_after=reset_after)
 
     def _source(self) -> KerasSource | None:
-        if self.is_subclassed:
-            return None
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                saved = SavedConfig(self._model.to_json(), self._version if self._is_keras_3 else _KERAS_2)
+                if self._looks_inside:
+                    return self._source_of_the_calls()
+                return None if self.is_subclassed else self._source_of(self._model, {})
         except Exception:  # a custom layer need not have a config, and the list of layers still tells much
             return None
-        return KerasSource(LocalFile(THE_MODEL), lambda _: saved)
+
+    def _source_of(self, model: Any, paths: Mapping[str, str]) -> KerasSource:
+        saved = SavedConfig(model.to_json(), self._version if self._is_keras_3 else _KERAS_2)
+        return KerasSource(LocalFile(THE_MODEL), lambda _: saved, edits=Edits(paths))
+
+    def _source_of_the_calls(self) -> KerasSource:
+        layers = self._layers.values()
+        to_open = [layer for layer in layers if not (_is_keras_own(layer) or _own_variables(layer))]
+        with as_functional(self._model, layers, to_open) as functional:
+            paths = LiveKeras(functional)._keys
+            return self._source_of(
+                functional, {key: paths.get(own, f"unused/{key}") for own, key in self._keys.items()}
+            )
+
+    def look_inside(self) -> bool:
+        if self._looks_inside or not (self._is_keras_3 and self.in_own_code) or self.unbuilt:
+            return False
+        self._looks_inside = True
+        vars(self).pop("_wiring", None)
+        return self._wiring[0] is not None
 
     def _contents(self, names: Mapping[str, str], source: KerasSource | None) -> Contents:
         data = {key: weight.as_data for key, weight in self.weights.items()}

@@ -93,6 +93,10 @@ class LiveModel(ABC):
         """The attributes that lead to each weight, and with `by_position` the places in lists of layers too."""
         return None
 
+    def look_inside(self) -> bool:
+        """Have `side` show the calls within the author's own classes too. Says whether that is new, and worked."""
+        return False
+
     def finish(self, filled: Collection[str]) -> None:  # noqa: B027 - PyTorch derives nothing from its weights
         """Called when these keys have their values."""
 

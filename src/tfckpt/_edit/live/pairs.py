@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from tfckpt import _names
@@ -14,8 +15,10 @@ from tfckpt._edit.live.plan import FillPlan
 from tfckpt._edit.live.terms import KerasTerms
 from tfckpt._edit.name_map import bare_name
 from tfckpt._edit.pairing import Ambiguity, Pair, Pairing
+from tfckpt._edit.pairing.groups import Group
 from tfckpt._edit.pairing.items import Item, Unpaired
 from tfckpt._graph.walks import grouped, grouped_by
+from tfckpt._layers.recognise import Layer
 from tfckpt._model.checkpoint import Contents
 from tfckpt._readers.keras.network import KerasNetwork
 from tfckpt.errors import EditError, UsageError
@@ -28,6 +31,23 @@ def _is_counter(item: Item) -> bool:
 def _without_counters(items: Mapping[str, Item]) -> dict[str, Item]:
     """The formats disagree on whether a Normalization's `count` is a weight, so it must not tell layers apart."""
     return {key: item for key, item in items.items() if not _is_counter(item)}
+
+
+def _hidden(items: Mapping[str, Item], layers: Sequence[Layer], paired: Iterable[str]) -> Counter[object]:
+    """The layers that a graph does not show, as within a custom one, though it shows others of their shapes.
+
+    If the other side's graph has them, this one would seem to have another layer in their place.
+    """
+    layer_of = {key: layer.keys[0] for layer in layers for key in layer.keys}
+    left = (items[key] for key in items.keys() - set(paired) if items[key].binding.role == "weight")
+    shown, hidden = set(), Counter[object]()
+    for group in grouped_by(left, lambda item: layer_of.get(item.key) or item.layer or item.key).values():
+        shapes = Group(group).shapes
+        if group[0].key in layer_of:
+            shown.add(shapes)
+        elif any(item.kind in ("kernel", "gamma") for item in group):
+            hidden[shapes] += 1
+    return Counter({shapes: count for shapes, count in hidden.items() if shapes in shown})
 
 
 class LivePairs:
@@ -44,14 +64,23 @@ class LivePairs:
         )
         found = ByAttribute(source, terms.items, model, model.items(), self.sources, self._is_subclass)
         self._take(found.by_name, "attribute")
-        self._take({key: own for key, own in found.by_position.items() if key in model.in_own_code}, "position")
+        # Two graphs outrank the order in which a class made its layers.
+        if terms.layers and self._is_unfinished(model.in_own_code) and model.look_inside():
+            self._by_the_rules_of_match()
+        if self.sources.items() <= found.by_position.items() or "structure" not in self.reasons.values():
+            self._take({key: own for key, own in found.by_position.items() if key in model.in_own_code}, "position")
         if found.has_every_name_too:  # which spares building the model's graph
             self._take(found.by_position, "name")
-        if len(self.sources) < len(model.weights):
+        if self._is_unfinished(model.weights):
             self._by_the_rules_of_match()
-            self._by_layer_mates()
         if self.sources.items() <= found.by_position.items():
             self._take(found.by_position, "position")
+        if self._is_unfinished(self._ambiguous) and model.look_inside():
+            self._by_the_rules_of_match()
+        self._by_layer_mates()
+
+    def _is_unfinished(self, keys: Iterable[str]) -> bool:
+        return any(key not in self.sources for key in keys)
 
     def _take(self, pairs: Mapping[str, str], reason: str) -> None:
         used = set(self.sources.values())
@@ -97,8 +126,11 @@ class LivePairs:
             offered[key] = replace(offered[key], binding=offered[key].binding._replace(role="weight", owner=None))
         # In any other format than Keras's, the order of the layers in the file counts for nothing.
         unlisted = replace(terms.contents, format="unlisted") if self._is_subclass else terms.contents
-        source = unlisted, _without_counters(offered), (terms.network, terms.layers)
-        pairing = Pairing(source, (contents, _without_counters(wanted), wiring), dict(self.sources))
+        ours = _hidden(offered, terms.layers, self.sources.values())
+        theirs = _hidden(wanted, wiring[1], self.sources)
+        source = unlisted, _without_counters(offered), (None, []) if ours - theirs else (terms.network, terms.layers)
+        target = contents, _without_counters(wanted), (None, []) if theirs - ours else wiring
+        pairing = Pairing(source, target, dict(self.sources))
         for pair in pairing.pairs:
             self.sources[pair.target], self.reasons[pair.target] = pair.source, pair.reason
         if len(self.sources) < len(wanted):

@@ -26,6 +26,7 @@ from tfckpt._storage.tensors.regions import Region, Shape, slices
 from tfckpt._storage.tensors.transposed import Transposed
 from tfckpt._translate.primitives.op_types import KERAS_GATE_ORDERS
 
+_SLOPES = re.compile(r"alpha|p_?re_?lu", re.IGNORECASE)
 _HAS_HEADS = re.compile(r"query|key|value|att|einsum|output_dense", re.IGNORECASE)
 _AFFINE: dict[str, Part] = {"gamma": "scale", "beta": "offset"}
 
@@ -209,6 +210,8 @@ class KerasTerms:
         for key, item in self.items.items():
             shape = self.data[key].shape
             alike = by_size.get(math.prod(shape), [])
+            if _SLOPES.search(item.leaf):  # which have the shape of a bias, unless Keras saved them
+                alike = [weight for weight in alike if weight.leaf == "alpha"]
             if all(weight.shape != shape for weight in alike):
                 same_kind = (w for w in alike if item.kind != "bias" or w.leaf == "bias")
                 shapes = {weight.shape for weight in same_kind if self._can_become(key, shape, weight)}

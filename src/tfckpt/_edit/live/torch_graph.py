@@ -12,13 +12,14 @@ from torch import fx, nn
 
 from tfckpt._edit.live.flattening import GLOBAL_POOL
 from tfckpt._edit.live.torch_layers import PROJECTIONS, TorchLayer, TorchWeight
-from tfckpt._edit.live.torch_trace import ModuleTrace
+from tfckpt._edit.live.torch_trace import ModuleTrace, function_name
 from tfckpt._graph.graph import Graph, Value
 from tfckpt._graph.network import Network, Signature
 from tfckpt._layers.recognise import Layer, LayerWeight
+from tfckpt._layers.recognise.layer import Part
 from tfckpt._layers.recognise.views import Weight
 
-#: Each op, and the functions and methods that it stands for, without their underscores and their `2d`.
+#: Each op, and the functions and methods that it stands for.
 _SPELLINGS = {
     **{op: op.lower() for op in ("Relu", "Relu6", "LeakyRelu", "Elu", "Selu", "Sigmoid", "Tanh", "Softplus")},
     **{op: op.lower() for op in ("Softsign", "Exp", "Abs", "Square", "Mean", "Sum", "Maximum", "Minimum", "Pad")},
@@ -44,13 +45,14 @@ _SPELLINGS = {
 _OPS = {name: op for op, names in _SPELLINGS.items() for name in names.split()}
 #: These tell of a tensor, and pass none of its values on.
 _ABOUT = ("size", "dim", "numel", "getattr", "newzeros", "newones", "zeroslike", "oneslike")
+_PRODUCTS = ("linear", "matmul", "mm", "addmm")
 #: The letters of a kernel's last two axes in Keras.
 _LAST_AXES = {"depthwise convolution": "IM", "transposed convolution": "OI", "embedding": "VO"}
 
 
-def function_name(node: fx.Node) -> str:
-    name = node.target if isinstance(node.target, str) else getattr(node.target, "__name__", "")
-    return name.replace("_", "").removesuffix("1d").removesuffix("2d").removesuffix("3d")
+def is_transposition(node: fx.Node) -> bool:
+    """Whether it is that of a matrix."""
+    return function_name(node) == "t" or (function_name(node) == "getattr" and node.args[1] in ("T", "mT"))
 
 
 def _argument(node: fx.Node, place: int, name: str, default: Any = None) -> Any:
@@ -126,9 +128,8 @@ class TorchGraph:
                 self._values[node] = self._parameter(traced.targets[node])
             elif node.op == "call_module":
                 self._values[node] = self._call(traced.targets[node], self._among([node.args, node.kwargs]))
-            elif function_name(node) not in _ABOUT and (inputs := self._among([node.args, node.kwargs])):
-                op, attrs, sizes = _described(node)
-                self._values[node] = self._add(op, inputs, attrs, sizes)
+            elif inputs := self._among([node.args, node.kwargs]):
+                self._values[node] = self._function(node, inputs)
         self.network.signatures = {"forward": ends}
         self.network.graph.has_shapes = True
 
@@ -145,7 +146,28 @@ class TorchGraph:
         graph, key = self.network.graph, self._loose.get(id(tensor))
         if key is None:
             return None
-        return (graph.nodes.get(key) or graph.add(key, "Parameter", [], {}, [(None, None)])).outputs[0]
+        return (graph.nodes.get(key) or graph.add(key, "Parameter", [], {}, [(None, tuple(tensor.shape))])).outputs[0]
+
+    def _function(self, node: fx.Node, inputs: list[Value]) -> Value | None:
+        own = [value for value in inputs if value.node.op == "Parameter"]
+        if is_transposition(node):
+            return own[0] if own else self._add("Unknown", inputs)
+        if function_name(node) in _ABOUT:
+            return None
+        if function_name(node) in _PRODUCTS and own and len(own) < len(inputs):
+            parts: list[tuple[Part, str]] = [("kernel", "IO"), ("bias", "O")]
+            output, shapes = self._add("Layer", inputs), {value: value.shape or () for value in own}
+            weights = [
+                LayerWeight(part, Weight(value.node.name, shape, value.node), axes)
+                for part, axes in parts
+                for value, shape in shapes.items()
+                if len(shape) == len(axes)
+            ]
+            others = [value for value in inputs if value not in own]
+            self.layers.append(Layer("dense", output.node, [output.node], others, output, weights))
+            return output
+        op, attrs, sizes = _described(node)
+        return self._add(op, inputs, attrs, sizes)
 
     def _apply(self, layer: TorchLayer, inputs: Sequence[Value], attrs: Mapping[str, Any] = {}) -> Value:
         output, weights = self._add("Layer", inputs, attrs), []

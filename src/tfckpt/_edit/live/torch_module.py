@@ -10,9 +10,9 @@ from torch import nn
 
 from tfckpt._edit.live.flattening import UNKNOWN, FeatureOrder, FeatureOrders
 from tfckpt._edit.live.model import HIDDEN, THE_MODEL, LiveModel, LiveWeight, without_misleading_numbers
-from tfckpt._edit.live.torch_graph import TorchGraph, function_name
+from tfckpt._edit.live.torch_graph import TorchGraph, is_transposition
 from tfckpt._edit.live.torch_layers import LEAVES, TorchLayer, TorchWeight, kernel, layers_in
-from tfckpt._edit.live.torch_trace import trace
+from tfckpt._edit.live.torch_trace import function_name, trace
 from tfckpt._edit.pairing.items import Item, items_of
 from tfckpt._edit.pairing.side import GraphAndLayers
 from tfckpt._edit.torch_weights.naming import STEP_COUNT
@@ -38,7 +38,7 @@ def _uses(value: Any) -> Iterator[_Use]:
     for user in value.users:
         name = function_name(user)
         place, use = _TAKE_KERNELS.get(name, (0, "stored" if name in _ELEMENTWISE else "unknown"))
-        if name == "t" or (name == "getattr" and user.args[1] in ("T", "mT")):
+        if is_transposition(user):
             yield from (_OPPOSITE.get(later, "unknown") for later in _uses(user))
         elif name not in ("getattr", "size"):
             yield use if not place or user.args[place : place + 1] == (value,) else "unknown"
