@@ -29,6 +29,7 @@ _LIVE_SOURCES = {
     "transformer": {"tf_keras": ["tf", "hdf5", "pb"], "keras": ["weights.h5"]},
     "subclassed": {"tf_keras": ["ckpt", "tf", "hdf5"], "keras": ["weights.h5"]},
     "wrapped": {"tf_keras": ["tf", "h5", "pb"], "keras": ["saved_model"]},
+    "autoencoder": {"tf_keras": ["tf", "weights.h5"]},
     "generator": {"tf_keras": ["tf", "h5"]},
 }
 

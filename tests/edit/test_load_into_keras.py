@@ -41,6 +41,15 @@ def test_the_calls_of_a_subclassed_model_are_followed(tf2, live_sources):
     assert tf2("live_keras.traces_left", saved.paths["pb"]) == []
 
 
+def test_models_and_dicts_in_attributes(tf2, live_sources):
+    saved = live_sources("autoencoder")
+    by_attribute, by_list = tf2("live_keras.fill", "keras", "autoencoder", list(saved.paths.values()))
+    assert_agrees([by_attribute], saved.y)
+    assert "nothing shows which" in by_list["error"]
+    (some,) = tf2("live_keras.fill", "keras", "autoencoder_with_new_head", [saved.paths["tf"]], partial=True)
+    assert len(some["unfilled"]) == 2
+
+
 def test_the_graph_tells_twin_branches_apart_and_a_doubtful_list_does_not(tf2, live_sources):
     saved = live_sources("branches")
     by_graph, by_list = tf2("live_keras.fill", "keras", "swapped_branches", [saved.paths["h5"], saved.paths["tf"]])

@@ -216,14 +216,17 @@ def test_the_module_is_otherwise_as_it_was(torch, written, live_sources):
 
 
 def test_memory_holds_no_second_copy(nn, as_file):
-    path = as_file(arrays(**{f"part{n}__kernel": (512, 512) for n in range(24)}))
+    source = arrays(words__embeddings=(8192, 512), **{f"part{n}__kernel": (512, 512) for n in range(24)})
+    path = as_file(source)
     module = nn.ModuleDict({f"part{n}": nn.Linear(512, 512, bias=False) for n in range(24)})
+    module["words"] = nn.Embedding(8192, 512)
     tfckpt.load_into(nn.Linear(512, 512, bias=False), path, names={"part0/kernel": "weight"})  # imports
     tracemalloc.start()
     tfckpt.load_into(module, path)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 12 << 20
+    np.testing.assert_array_equal(module["words"].weight.detach(), source["words/embeddings"])
 
 
 def test_what_is_no_built_model(nn):

@@ -129,6 +129,29 @@ def reordered_subclass(keras):
     return subclassed(keras, reordered=True)
 
 
+def autoencoder(keras, classes=4):
+    """Keras 2 lists the layers of a dict by their keys, and Keras 3 as they were made."""
+    L = keras.layers
+
+    class Autoencoder(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.encoder = keras.Sequential([keras.Input((4,)), L.Dense(4, activation="tanh"), L.Dense(4)])
+            self.heads = {"b": L.Dense(4, activation="tanh"), "a": L.Dense(4)}
+            self.final, self.tracker = L.Dense(classes), keras.metrics.Mean(name="loss")
+
+        def call(self, x):
+            return self.final(self.heads["a"](self.heads["b"](self.encoder(x))))
+
+    model = Autoencoder()
+    model(np.zeros((1, 4), "float32"))
+    return model
+
+
+def autoencoder_with_new_head(keras):
+    return autoencoder(keras, classes=3)
+
+
 def generator(keras):
     L = keras.layers
     layers = [L.Dense(24), L.BatchNormalization(epsilon=1e-5, scale=False), L.ReLU(), L.Reshape((2, 3, 4))]
@@ -178,7 +201,9 @@ def write(package, name, folder, kinds):
     model, random = globals()[name](importlib.import_module(package)), np.random.RandomState(0)
     for weight in model.weights:
         values = random.uniform(0.5 if "variance" in weight.name else -0.8, 0.8, tuple(weight.shape))
-        weight.assign(values.astype("float32") if weight.shape else 7)
+        weight.assign(
+            values.astype("float32") if weight.shape else np.array(7, getattr(weight.dtype, "name", weight.dtype))
+        )
     for layer in model.layers:
         if hasattr(layer, "adapt"):
             layer.finalize_state()

@@ -103,12 +103,17 @@ class ByAttribute:
         if plain is None or listed is None or (start := self._start(listed)) is None:
             return
         self.by_name, everything = self._pairs(plain, start), self._pairs(listed, start)
-        if is_subclass not in (None, model.is_subclassed):
+        if not self.by_name.items() <= everything.items():
             return
-        if model.is_subclassed and not _is_listed_as_by_keras_3(everything, offered):
-            return
-        if self.by_name.items() <= everything.items() and self._is_the_same_model(everything, start):
+        is_listed_alike = is_subclass in (None, model.is_subclassed) and _is_listed_alike(model, everything, offered)
+        if is_listed_alike and self._is_the_same_model(everything, list(wanted), start):
             self.by_position = everything
+        elif model.is_subclassed:  # a model in one of its attributes may still be the same
+            attributes = self._objects.children[start]
+            for name, keys in grouped_by(wanted, lambda key: key.partition("/")[0]).items():
+                pairs = {key: everything[key] for key in keys if key in everything}
+                if name != "layers" and name in attributes and self._is_the_same_model(pairs, keys, attributes[name]):
+                    self.by_position |= pairs
 
     def _pairs(self, model: ObjectGraph, start: int) -> dict[str, str]:
         found = same_objects(self._objects, model, start)
@@ -129,12 +134,14 @@ class ByAttribute:
         best = [start for pairs, start in found.items() if len(pairs) == most]
         return best[0] if len(best) == 1 or 0 in best else None
 
-    def _is_the_same_model(self, pairs: Mapping[str, str], start: int) -> bool:
+    def _is_the_same_model(self, pairs: Mapping[str, str], wanted: Sequence[str], start: int) -> bool:
         """Places mean nothing if a layer was added or left out, or if the layers' names are in another order."""
         within = self._objects.reachable([start], without=[0] if start else [])
-        keys = {self._objects.keys.get(number) for number in within}
-        spare = (item for key, item in self._offered.items() if key in keys.difference(pairs.values()))
-        if len(pairs) < len(self._wanted) or any(item.binding.role == "weight" for item in spare):
+        keys = {self._objects.keys[number] for number in within if number in self._objects.keys}
+        spare = keys.intersection(self._offered).difference(pairs.values())
+        # A scalar is most likely a metric's.
+        has_more = any(self._offered[key].binding.role == "weight" and self._offered[key].shape for key in spare)
+        if has_more or len(pairs) < len(wanted) or not keys.issuperset(pairs.values()):
             return False
         return all(self._fits(*pair) for pair in pairs.items()) and self._names_agree(pairs)
 
@@ -199,7 +206,13 @@ def is_from_a_subclass(source: Contents, offered: Mapping[str, Item]) -> bool | 
     return any(layer in own[1:-1] and not own[0].startswith(("sequential", layer)) for layer, own in names) or None
 
 
-def _is_listed_as_by_keras_3(pairs: Mapping[str, str], offered: Mapping[str, Item]) -> bool:
-    """Keras 3, which alone records names, saves a model's attributes by the alphabet. One of them is `layers`."""
-    listed = (key for key, own in pairs.items() if own.startswith("layers/") and not offered[own].binding.by_position)
-    return all(key >= "layers" or key.startswith("_") for key in listed)
+def _is_listed_alike(model: LiveModel, pairs: Mapping[str, str], offered: Mapping[str, Item]) -> bool:
+    """Whether a subclassed model would have these weights in its `layers`, in an order that can be relied on.
+
+    Keras 3 saves a model's attributes by the alphabet, and `layers` is one of them. It alone records names.
+    """
+    listed = (key for key, own in pairs.items() if model.is_subclassed and own.startswith("layers/"))
+    return all(
+        model.has_one_order if offered[pairs[key]].binding.by_position else key >= "layers" or key.startswith("_")
+        for key in listed
+    )

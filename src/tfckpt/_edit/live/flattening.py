@@ -132,6 +132,9 @@ class FeatureOrders:
         if isinstance(state, _Picture):
             is_flat = state.axes is None or len(state.axes[-1]) > 1
             self._note(self.takes, [layer], state.order if is_flat or not is_norm else None)
+            has_pixels = is_norm and len(layer.weights[0].weight.shape) > 1
+            if has_pixels and state.axes and state.axes[-1] != "c":
+                self._note(self.takes, [layer], FeatureOrder(UNKNOWN, 0))
         elif state and not state.axes and not is_norm:
             self._fed_by.append((layer, state.layers[0]))
         if not is_norm:

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property, partial
+from itertools import pairwise
 from typing import Any
 
 from tfckpt._analysis.weight_names import is_counted
@@ -20,6 +21,7 @@ from tfckpt._layers.recognise import LayerKind
 from tfckpt._layers.recognise.layer import Activation
 from tfckpt._model.checkpoint import Contents
 from tfckpt._readers.keras.entries import KERAS_PACKAGES
+from tfckpt._readers.keras.model import flatten
 from tfckpt._readers.keras.source import Edits, KerasSource, SavedConfig
 from tfckpt._readers.keras.weights import list_names
 from tfckpt._storage.io.files import LocalFile
@@ -106,6 +108,7 @@ class LiveKeras(LiveModel):
             for variable in model.weights:  # such as those in a list or a tf.Module
                 if _is_variable(variable) and id(variable) not in tracked:
                     self._add_weight(variable, model, (f"others/{len(self.weights)}/vars/0",), (), True)
+        self.has_one_order = not self.is_subclassed or self._lists_as_keras_2_does()
         self.unbuilt = [layer.name for layer in self._layers.values() if _awaits_weights(layer)]
 
     def _attributes(self, layer: Any) -> list[tuple[str, Any]]:
@@ -120,6 +123,15 @@ class LiveKeras(LiveModel):
             yield "layers", layer.layers
         else:
             yield from ((name, value) for name, value in self._attributes(layer) if _has_weights(value))
+
+    def _lists_as_keras_2_does(self) -> bool:
+        """That keeps each list's layers together, and sorts a dict's. Keras 3 takes each layer as it comes."""
+        places = {id(layer): place for place, layer in enumerate(getattr(self._model, "layers", ()))}
+        for _, holder in self._held(self._model):
+            own = [places[id(layer)] for layer in flatten(holder) if id(layer) in places]
+            if any(later != earlier + 1 for earlier, later in pairwise(own)):
+                return False
+        return True
 
     def _add_layer(self, layer: Any, path: tuple[str, ...], scope: tuple[str, ...], in_own_code: bool) -> None:
         """`path` is for the key. `scope` has the names that the author gave, to layers or else to attributes."""

@@ -66,6 +66,8 @@ def load_into(
     contents = contents_of(source)
     if isinstance(names, (str, os.PathLike)):
         names = read_name_map(names, name_checker(contents))
+    elif names is not None and not isinstance(names, Mapping):
+        raise UsageError(f"names must be a mapping or a file, not a {type(names).__name__}")
     if not is_keras:
         loaded = _fill_torch(model, contents, names or {}, partial)
     elif is_state_dict(contents, _IN_MEMORY):

@@ -75,6 +75,8 @@ class LiveModel(ABC):
     #: The keys of the weights that lie within a Keras class of the author's, which no graph shows.
     in_own_code: Collection[str] = ()
     is_subclassed = False
+    #: Whether every release of Keras lists the layers of its class in the same order.
+    has_one_order = True
     is_torch = False
 
     @abstractmethod

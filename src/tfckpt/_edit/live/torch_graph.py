@@ -156,7 +156,10 @@ class TorchGraph:
             return None
         if function_name(node) in _PRODUCTS and own and len(own) < len(inputs):
             parts: list[tuple[Part, str]] = [("kernel", "IO"), ("bias", "O")]
-            output, shapes = self._add("Layer", inputs), {value: value.shape or () for value in own}
+            output, shapes = (
+                self._add("Layer", inputs),
+                {value: tuple(size or 0 for size in value.shape or ()) for value in own},
+            )
             weights = [
                 LayerWeight(part, Weight(value.node.name, shape, value.node), axes)
                 for part, axes in parts

@@ -13,6 +13,7 @@ from tfckpt._lazy import Array, np
 from tfckpt._storage.tensors import dtypes
 from tfckpt._storage.tensors.data import Data, WithoutValues
 from tfckpt._storage.tensors.regions import Shape
+from tfckpt._storage.tensors.transposed import Grouped, Transposed, views_behind
 from tfckpt._translate.primitives.op_types import KERAS_GATE_ORDERS, TORCH_GATE_ORDERS
 
 _AS_STORED = Arrangement("as stored")
@@ -57,7 +58,15 @@ class TorchWeight:
         return self.arrangement.from_torch(WithoutValues(dtypes.FLOAT32, shape), ()).shape if order else shape
 
     def write(self, data: Data) -> None:
-        array = self.arrangement.to_torch(data).load()
+        data = self.arrangement.to_torch(data)
+        is_turned = any(isinstance(step, (Transposed, Grouped)) for step in views_behind(data))
+        if not (is_turned or self.cell) and self.tensor.is_contiguous():  # a table may be most of the model
+            flat, done = self.tensor.view(-1), 0
+            for chunk in data.chunks():
+                _copy(flat[done : done + len(chunk)], chunk)
+                done += len(chunk)
+            return
+        array = data.load()
         if self.cell:
             array = _with_torch_gates(array, self.cell, -1 if self.part == "bias" else 0)
         if self.second is not None:  # an LSTM only adds its two biases
@@ -69,7 +78,8 @@ class TorchWeight:
 def _copy(tensor: Any, array: Array) -> None:
     import torch
 
-    tensor.copy_(torch.from_numpy(array if dtypes.from_numpy(array.dtype).in_numpy else array.astype(np.float32)))
+    dtype = array.dtype if dtypes.from_numpy(array.dtype).in_numpy else np.float32
+    tensor.copy_(torch.from_numpy(np.require(array, dtype, "W")))
 
 
 def _with_torch_gates(array: Array, kind: str, axis: int) -> Array:

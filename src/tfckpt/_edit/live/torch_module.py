@@ -93,11 +93,12 @@ class LiveTorch(LiveModel):
             for layer in self._layers[own]:
                 self._add_layer(name, (*scopes[own], *layer.scope), layer)
         in_layers = {id(tensor) for weight in self._keys for tensor in (weight.whole, weight.second)}
+        modules = dict(module.named_modules(remove_duplicate=False))
         loose: dict[int, str] = {}
         for name, tensor in tensors.items():
             if id(tensor) not in in_layers and id(tensor) not in loose and not name.endswith(STEP_COUNT):
                 holder, _, attribute = name.rpartition(".")
-                own = module.get_submodule(holder)
+                own = modules.get(holder, module)
                 loose[id(tensor)] = _key(*scopes[own], "alpha" if isinstance(own, nn.PReLU) else attribute)
                 self._add_loose(loose[id(tensor)], name, tensor)
         self._graph = TorchGraph(self._traced, self._layers, self._keys, loose)
