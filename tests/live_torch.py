@@ -121,6 +121,17 @@ class Subclassed(nn.Module):
         return self.out(self.decode(self.gate(x)).tanh())
 
 
+class Columns(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.left, self.right, self.gru = nn.Conv2d(2, 3, 2), nn.Conv2d(2, 2, 2), nn.GRU(15, 4, batch_first=True)
+
+    def forward(self, x):
+        x = x.permute(0, 3, 1, 2)
+        x = torch.cat([self.left(x), self.right(x)], dim=1).permute(0, 3, 1, 2)
+        return self.gru(x.reshape(x.size(0), x.size(1), -1))[0][:, -1]
+
+
 class Generator(nn.Module):
     def __init__(self):
         super().__init__()

@@ -30,6 +30,7 @@ _LIVE_SOURCES = {
     "subclassed": {"tf_keras": ["ckpt", "tf", "hdf5"], "keras": ["weights.h5"]},
     "wrapped": {"tf_keras": ["tf", "h5", "pb"], "keras": ["saved_model"]},
     "autoencoder": {"tf_keras": ["tf", "weights.h5"]},
+    "columns": {"tf_keras": ["tf", "h5"]},
     "generator": {"tf_keras": ["tf", "h5"]},
 }
 

@@ -68,6 +68,7 @@ def as_file(tmp_path):
         ("BareChain", "chain", None),
         ("Plain", "plain", None),
         ("Recurrent", "recurrent", None),
+        ("Columns", "columns", None),
         ("Generator", "generator", None),
         ("Transformer", "transformer", ["pb"]),
         ("Subclassed", "subclassed", ["ckpt", "tf"]),

@@ -152,6 +152,13 @@ def autoencoder_with_new_head(keras):
     return autoencoder(keras, classes=3)
 
 
+def columns(keras):
+    """Two convolutions side by side, whose columns are the steps of a GRU."""
+    L, x = keras.layers, keras.Input((4, 5, 2))
+    picture = L.Concatenate()([L.Conv2D(3, 2)(x), L.Conv2D(2, 2)(x)])
+    return keras.Model(x, L.GRU(4)(L.Reshape((4, 15))(L.Permute((2, 1, 3))(picture))))
+
+
 def generator(keras):
     L = keras.layers
     layers = [L.Dense(24), L.BatchNormalization(epsilon=1e-5, scale=False), L.ReLU(), L.Reshape((2, 3, 4))]

@@ -124,7 +124,7 @@ def in_feature_order(data: Data, key: str, theirs: FeatureOrders, weight: LiveWe
         if wanted is None and (ours.is_strict or weight.key not in ours.keys):
             continue
         wanted = wanted or FeatureOrder(LAST, 0)
-        channels, width = wanted.channels or given.channels, data.shape[axis]
+        channels, width = (given if given.place == FIRST else wanted).channels, data.shape[axis]
         if channels in (1, width) or width == 1 or (wanted.place == given.place != UNKNOWN):
             continue
         if {wanted.place, given.place} == {FIRST, LAST} and channels and width % channels == 0:

@@ -19,8 +19,9 @@ from tfckpt._layers.recognise import Layer
 
 FIRST, LAST, UNKNOWN = "first", "last", "unknown"
 _WINDOW = "dhw"
+_POOLS = ("MaxPool", "AvgPool", "MaxPool3D", "AvgPool3D")
 #: Besides the elementwise ops, these leave each axis where it is.
-_KEEPING = (*BIAS_ADDS, "MaxPool", "AvgPool", "MaxPool3D", "AvgPool3D", "Pad", "ResizeBilinear", "Softmax", "Merge")
+_KEEPING = (*BIAS_ADDS, *_POOLS, "Pad", "ResizeBilinear", "Softmax", "Merge", "ReverseV2", "TensorListFromTensor")
 #: In the graph of a PyTorch module, a pooling that leaves one value for each channel.
 GLOBAL_POOL = "_GlobalPool"
 
