@@ -130,13 +130,13 @@ def in_feature_order(data: Data, key: str, theirs: FeatureOrders, weight: LiveWe
         if {wanted.place, given.place} == {FIRST, LAST} and channels and width % channels == 0:
             data = _regrouped(data, axis, channels, wanted.place == FIRST)
         elif ours.is_strict:
-            raise EditError(_lost_order(axis, wanted, key), file=THE_MODEL, tensor=weight.name)
+            raise EditError(_lost_order(axis, given, key), file=THE_MODEL, tensor=weight.name)
     return data
 
 
-def _lost_order(axis: int, wanted: FeatureOrder, key: str) -> str:
+def _lost_order(axis: int, given: FeatureOrder, key: str) -> str:
     what = "takes a flattened picture" if axis == 0 else "gives features that become a picture"
-    if wanted.place == LAST:
+    if given.place != LAST:
         return f"{what}, and the graph of {key!r} has those features in an order that is not understood. {_EXPORT}"
     return (
         f"seems to be in a layer that {what}. TensorFlow has the channels last there, and the model's order could not "

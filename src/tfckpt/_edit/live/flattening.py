@@ -209,7 +209,8 @@ def _merged_by(reshape: Node, rank: int) -> slice | None:
 def _joined(concat: Node, picture: _Picture, pictures: Sequence[_Picture]) -> _State:
     channels, axis = sum(each.channels for each in pictures), concat.attrs.get("axis")
     if all(each.stays_last for each in pictures):
-        return _Picture(None, channels, True)
+        is_whole = picture.axes and picture.axes[-1] == "c" and len(picture.axes) > 2
+        return _Picture(picture.axes if is_whole else None, channels, True)
     if picture.axes and axis is not None and all(each.axes == picture.axes for each in pictures):
         letters = picture.axes[axis % len(picture.axes)]
         if "c" not in letters:

@@ -58,26 +58,33 @@ class LivePairs:
         self.sources: dict[str, str] = {}
         self.reasons: dict[str, str] = {}
         self._ambiguous: dict[str, Ambiguity] = {}
+        self._is_subclass: bool | None = False
+        if not isinstance(terms.network, KerasNetwork):
+            self._is_subclass = is_from_a_subclass(source, terms.items)
         self._take(self._given(names), "given")
-        self._is_subclass = (
-            False if isinstance(terms.network, KerasNetwork) else is_from_a_subclass(source, terms.items)
-        )
-        found = ByAttribute(source, terms.items, model, model.items(), self.sources, self._is_subclass)
+        self._pair(ByAttribute(source, terms.items, model, model.items(), self.sources, self._is_subclass))
+
+    def _pair(self, found: ByAttribute) -> None:
+        """From the strongest evidence down."""
+        model, places = self.model, found.by_position
         self._take(found.by_name, "attribute")
         # Two graphs outrank the order in which a class made its layers.
-        if terms.layers and self._is_unfinished(model.in_own_code) and model.look_inside():
+        if self.terms.layers and self._is_unfinished(model.in_own_code) and model.look_inside():
             self._by_the_rules_of_match()
-        if self.sources.items() <= found.by_position.items() or "structure" not in self.reasons.values():
-            self._take({key: own for key, own in found.by_position.items() if key in model.in_own_code}, "position")
+        if "structure" not in self.reasons.values() or self._agrees_with(places):
+            self._take({key: own for key, own in places.items() if key in model.in_own_code}, "position")
         if found.has_every_name_too:  # which spares building the model's graph
-            self._take(found.by_position, "name")
+            self._take(places, "name")
         if self._is_unfinished(model.weights):
             self._by_the_rules_of_match()
-        if self.sources.items() <= found.by_position.items():
-            self._take(found.by_position, "position")
+        if self._agrees_with(places):
+            self._take(places, "position")
         if self._is_unfinished(self._ambiguous) and model.look_inside():
             self._by_the_rules_of_match()
-        self._by_layer_mates()
+        self._pair_counters()
+
+    def _agrees_with(self, pairs: Mapping[str, str]) -> bool:
+        return self.sources.items() <= pairs.items()
 
     def _is_unfinished(self, keys: Iterable[str]) -> bool:
         return any(key not in self.sources for key in keys)
@@ -136,7 +143,7 @@ class LivePairs:
         if len(self.sources) < len(wanted):
             self._ambiguous = {found.target: found for found in pairing.ambiguous()}
 
-    def _by_layer_mates(self) -> None:
+    def _pair_counters(self) -> None:
         """A counter follows the weights beside it."""
         weights, offered, used = self.model.weights, self.terms.items, set(self.sources.values())
         scopes = {weights[target].layer: offered[source].scope for target, source in self.sources.items()}
