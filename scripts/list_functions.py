@@ -18,7 +18,7 @@ from tensorflow.python.util import tf_export, tf_inspect
 TABLE = Path(__file__).resolve().parent.parent / "src/tfckpt/_readers/keras/functions/signatures.tsv"
 MODULES = ["", "math", "nn", "image", "linalg", "random", "signal", "dtypes", "manip", "spectral"]
 #: Nothing that a layer computes has such a name.
-UNWANTED = re.compile(r"assert|decode|encode|sparse|string|variable|initializ|collection|session|gradients|_dequeue")
+UNWANTED = re.compile(r"assert|decode|encode|string|variable|initializ|collection|session|^gradients|_dequeue")
 
 
 def spelled(default):
@@ -40,7 +40,8 @@ def functions_in(root, prefix, modules):
     for path in modules:
         module = getattr(root, path, None) if path else root
         for name, function in inspect.getmembers(module, inspect.isfunction):
-            if not name.startswith("_") and not UNWANTED.search(name):
+            is_sparse = "sparse" in name and prefix != "keras.ops"
+            if not name.startswith("_") and not UNWANTED.search(name) and not is_sparse:
                 yield function, ".".join(filter(None, [prefix, path, name]))
 
 

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from tfckpt import _names
-from tfckpt._graph.graph import Graph, Node, Value, ancestors, descendants, inner_nodes, needed
+from tfckpt._graph.graph import OPAQUE, Graph, Node, Value, ancestors, descendants, inner_nodes, needed
 from tfckpt._graph.ops.layers import STANDS_FOR
 from tfckpt._graph.passes.fold import is_weight
 from tfckpt._graph.passes.side_effects import ASSERT
@@ -66,6 +66,11 @@ def _advice(graph: Graph, inputs: Sequence[str], refused: Collection[Node]) -> s
     return f"To leave them out, and do that part yourself, pass:\n  {' '.join(flags)}"
 
 
+def _line(op: str, reason: str, where: str) -> str:
+    """A Keras layer's reason names its class, and may end in a flag to copy."""
+    return f"  {where} {reason}" if op.startswith(OPAQUE) else f"  {op} {reason}".rstrip() + f", at {where}"
+
+
 def refusal(
     graph: Graph, inputs: Sequence[str], refused: Mapping[Node, str], target: str, outputs: Sequence[str]
 ) -> UnsupportedError:
@@ -74,10 +79,10 @@ def refusal(
     def holds_refused(node: Node) -> bool:
         return node in refused or any(inner in refused for inner in inner_nodes([node]))
 
-    kinds: dict[str, list[str]] = {}
+    kinds: dict[tuple[str, str], list[str]] = {}
     for node, reason in refused.items():
-        kinds.setdefault(f"{node.op} {reason or why_opaque(node) or ''}".strip(), []).append(node.name)
-    lines = [f"  {kind}, at {_names.quoted(names, 1)}" for kind, names in kinds.items()]
+        kinds.setdefault((node.op, reason or why_opaque(node) or ""), []).append(node.name)
+    lines = [_line(op, reason, _names.quoted(names, 1)) for (op, reason), names in kinds.items()]
     outermost = list(filter(holds_refused, graph.order))
     spoiled = descendants(outermost)
     if needing := [name for name, value in zip(outputs, graph.results, strict=True) if value.node in spoiled]:

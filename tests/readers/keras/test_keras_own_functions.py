@@ -80,6 +80,7 @@ _ENDLESS = "lambda x: [x for a in range(9999) for b in range(9999) for c in rang
         ("lambda x: x.__class__", "uses the attribute `__class__`"),
         ("lambda x: np.load('a.npy')", "calls np.load"),
         ("lambda x: np.sqrt(x)", "uses NumPy or `math` on a tensor"),
+        ("lambda x: keras.ops.softmax(x, None)", "on all axes at once"),
         ("lambda x: 3", "gives no tensor"),
         ("lambda x, y: x + y", "takes `y`, whose value is not in the file"),
         ("lambda x, n=9: x * n ** n ** n", "a number is too large"),

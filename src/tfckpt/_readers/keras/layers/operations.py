@@ -74,6 +74,9 @@ def apply_function(
         raise NotTranslatedError(f"calls {shown}, which tfckpt does not translate")
     if found.parameters[-1].startswith("*"):
         return found.translate(build, *(kwargs[own] for own in found.parameters if own in kwargs), *args)
+    has_own_axis = isinstance(usual.get("axis", found.defaults.get("axis")), int)
+    if build.release.major == 3 and kwargs.get("axis", 0) is None and has_own_axis:
+        raise NotTranslatedError(f"calls {shown} on all axes at once, with axis=None, which tfckpt does not translate")
     positions = [own for own in found.parameters if own not in kwargs][: len(args)]
     given = {own: item for own, item in kwargs.items() if item is not None and own not in _IGNORED}
     given |= zip(positions, args, strict=True)
