@@ -25,6 +25,7 @@ import python_mutator
 import tflite_mutator
 
 with atheris.instrument_imports(include=["tfckpt"]):
+    import bytecode_mutator
     import graph_mutator
     import json_mutator
     import targets
@@ -41,6 +42,7 @@ MEMORY_BYTES = 2 << 30
 CPU_SECONDS = 5
 MUTATORS = {"graph": graph_mutator, "passes": graph_mutator, "export": graph_mutator, "keras": json_mutator}
 MUTATORS |= {"tfjs": json_mutator, "tflite": tflite_mutator, "function": python_mutator}
+MUTATORS |= {"bytecode": bytecode_mutator}
 
 
 class HangError(Exception):

@@ -37,6 +37,7 @@ def indented(lines):
 TOO_LARGE = {
     "bytes": lambda: returning("a" * 200_000),
     "instructions": lambda: code_of("def f(x):\n" + " x = x + 1\n" * 2000),
+    "names": lambda: code_of("lambda x: x." + "a" * 2000),
     "an integer": lambda: returning(1 << 2000),
     "steps": lambda: returning(doubled(18)),
     "nests constants": lambda: returning(doubled(25)[:1]),
@@ -53,6 +54,11 @@ TOO_LARGE = {
 def test_a_function_past_a_limit_is_refused(limit):
     with pytest.raises(UnreadableError, match=f"is too large to read: .*{limit}"):
         read_function(stored(TOO_LARGE[limit]()))
+
+
+def test_slashes_in_every_count_are_not_tried_for_ever():
+    with pytest.raises(UnreadableError, match=r"is damaged|is too large"):
+        read_function(base64.b64encode(b"c" + b"/" * 40).decode())
 
 
 def test_a_long_function_is_read():

@@ -11,7 +11,7 @@ from tfckpt._readers.bytecode.unmarshal import SetConstant, python_2_text
 
 
 def literal(value: object, scope: FunctionScope, depth: int = 0) -> ast.expr:
-    scope.work.spend()
+    scope.work.spend(1 + len(value) // 100 if isinstance(value, str | bytes) else 1)
     if depth > MAX_NESTING:
         raise TooLargeError(f"nests constants more than {MAX_NESTING} deep")
     match value:
@@ -24,7 +24,6 @@ def literal(value: object, scope: FunctionScope, depth: int = 0) -> ast.expr:
         case slice():
             return sliced(*(literal(part, scope, depth + 1) for part in (value.start, value.stop, value.step)))
         case bytes() if scope.version < (3,):
-            scope.work.spend(len(value) // 100)
             return ast.Constant(python_2_text(value))
         case None | bool() | str() | bytes():
             return ast.Constant(value)

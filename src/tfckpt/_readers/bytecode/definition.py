@@ -47,8 +47,8 @@ class _DefinitionReader:
         yield from (name for number in itertools.count(1) if (name := f"_{number}") not in used)
 
     def read(self, code: CodeObject, enclosing: frozenset[str], depth: int) -> ast.FunctionDef:
-        if depth > limits.MAX_NESTING // 4:
-            raise TooLargeError(f"nests functions more than {limits.MAX_NESTING // 4} deep")
+        if depth > limits.MAX_FUNCTIONS:
+            raise TooLargeError(f"nests functions more than {limits.MAX_FUNCTIONS} deep")
         self.work.spend(len(code.variables) + len(code.cells) + len(enclosing) // 16)
         steps = steps_of(decode(code, self.version, self.slashes, self.work), code, self.version)
         _check_kind(code, depth)
@@ -110,14 +110,19 @@ def _parameters(code: CodeObject, renamed: dict[str, str]) -> ast.arguments:
 
 
 def _check_tree(definition: ast.FunctionDef, work: WorkLeft) -> None:
-    """It is within the limits, and computes nothing twice that the code computed once."""
+    """It is within the limits, can be written as source, and computes nothing twice that the code computed once."""
     seen: set[ast.AST] = set()
+    indices: set[ast.AST] = set()  # where a slice may be
     waiting: list[tuple[ast.AST, int]] = [(definition, 1)]
     nodes = characters = 0
     while waiting:
         node, depth = waiting.pop()
         work.spend()
         if isinstance(node, Collected) or (node in seen and not isinstance(node, ast.Name | ast.Constant)):
+            raise tangled()
+        if isinstance(node, ast.Subscript):
+            indices.update(node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice])
+        elif isinstance(node, ast.Slice) and node not in indices:
             raise tangled()
         seen.add(node)
         nodes += 1

@@ -7,7 +7,7 @@ from tfckpt._readers.bytecode import calls, expressions, statements
 from tfckpt._readers.bytecode.branches import PathBranch, Unfinished, end, joined
 from tfckpt._readers.bytecode.limits import (
     MAX_BRANCHES,
-    MAX_NESTING,
+    MAX_LOOPS,
     MisfitError,
     TooLargeError,
     UnreadableError,
@@ -149,8 +149,8 @@ def _unfinished(branch: PathBranch, awaits_result: bool) -> Unfinished:
 
 
 def _loop(path: CodePath, head: int, after: int) -> None:
-    if len(path.loops) >= MAX_NESTING // 2:
-        raise TooLargeError(f"nests loops more than {MAX_NESTING // 2} deep")
+    if len(path.loops) >= MAX_LOOPS:
+        raise TooLargeError(f"nests loops more than {MAX_LOOPS} deep")
     iterator = [ITERATOR]
     if path.peek() is NULL:  # the index that 3.15 keeps
         iterator.append(ITERATOR)

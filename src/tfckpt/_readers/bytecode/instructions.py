@@ -28,6 +28,9 @@ class Instruction(NamedTuple):
 
 
 def decode(code: CodeObject, version: Version, slashes: Slashes, work: WorkLeft) -> list[Instruction]:
+    work.spend(len(code.line_table) // 100)
+    if (3, 8) <= version <= (3, 10) and not _lines_fit(code, version, slashes):
+        raise MisfitError("its table of lines does not fit its instructions")
     content, table = code.code, opcodes()[version]
     found: list[Instruction] = []
     start = position = higher = 0
@@ -52,8 +55,6 @@ def decode(code: CodeObject, version: Version, slashes: Slashes, work: WorkLeft)
         raise MisfitError("its instructions do not end as a function's do")
     if version >= (3, 11) and not any(each.name == "RESUME" for each in found):
         raise MisfitError("its instructions do not start as a function's do")
-    if (3, 8) <= version <= (3, 10) and not _lines_fit(code, version, slashes):
-        raise MisfitError("its table of lines does not fit its instructions")
     if version == (3, 4) and not _dicts_fit(found):
         raise MisfitError("it has a dict that lacks its items")
     if len(found) > MAX_INSTRUCTIONS:

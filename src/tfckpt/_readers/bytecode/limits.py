@@ -4,8 +4,12 @@
 MAX_BYTES = 1 << 17
 #: In one function.
 MAX_INSTRUCTIONS = 5000
-#: Of constants, functions and loops inside each other.
+#: How many variables or other names one function has, and how long each is.
+MAX_NAMES = 1000
+#: Constants, functions and loops inside each other. Reading recurses through all three.
 MAX_NESTING = 24
+MAX_FUNCTIONS = 6
+MAX_LOOPS = 12
 #: Branches that have parted and not met again.
 MAX_BRANCHES = 64
 MAX_INTEGER_BITS = 1024
@@ -15,7 +19,7 @@ MAX_DEPTH = 100
 #: In all the names and strings of the tree. A few bytes can refer to a long string many times.
 MAX_CHARACTERS = 1 << 18
 #: Objects read, instructions decoded and steps followed, over all the attempts at one function.
-MAX_WORK = 300_000
+MAX_WORK = 150_000
 
 
 class UnreadableError(Exception):

@@ -51,6 +51,7 @@ def _check_nothing_leaks(path: CodePath, generators: list[ast.comprehension]) ->
     """In Python 2 a list comprehension sets the function's own variables. In the `ast` it does not."""
     for generator in generators:
         for node in ast.walk(generator.target):
+            path.scope.work.spend()
             if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) and _is_read_later(path, node.id):
                 raise UnreadableError(f"uses {node.id!r} after the list comprehension that sets it")
 

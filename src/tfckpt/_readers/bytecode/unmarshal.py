@@ -17,7 +17,14 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from tfckpt._readers.bytecode.backslashes import InDoubt, Slashes, original_float
-from tfckpt._readers.bytecode.limits import MAX_INTEGER_BITS, MAX_NESTING, MisfitError, TooLargeError, WorkLeft
+from tfckpt._readers.bytecode.limits import (
+    MAX_INTEGER_BITS,
+    MAX_NAMES,
+    MAX_NESTING,
+    MisfitError,
+    TooLargeError,
+    WorkLeft,
+)
 from tfckpt._readers.bytecode.versions import Version
 
 _T = TypeVar("_T")
@@ -68,11 +75,14 @@ class _Unmarshaller:
     def take(self, size: int) -> bytes:
         if self.position + size > len(self.content):
             raise MisfitError("it is cut short")
+        self.work.spend(size // 1000)
         self.position += size
         return self.content[self.position - size : self.position]
 
     def count(self, size: int = 4) -> int:
-        return int.from_bytes(bytes(map(self.slashes.original, self.take(size))), "little")
+        self.work.spend()
+        content = self.take(size)  # a slash in the higher bytes is too much either way
+        return int.from_bytes(bytes(map(self.slashes.original, content[:2])) + content[2:], "little")
 
     def value(self, depth: int) -> object:
         self.work.spend()
@@ -164,9 +174,13 @@ class _Unmarshaller:
         return self.checked(self.value(depth), expected)
 
     def names(self, depth: int) -> tuple[str, ...]:
-        names = tuple(self.checked(name, str) for name in self.field(tuple, depth))
-        self.work.spend(sum(1 + len(name) // 100 for name in names))
-        return names
+        names: list[str] = []
+        for item in self.field(tuple, depth):
+            self.work.spend()
+            names.append(self.checked(item, str))
+            if max(len(names), len(names[-1])) > MAX_NAMES:
+                raise TooLargeError(f"has more than {MAX_NAMES:,} names, or letters in a name")
+        return tuple(names)
 
     def code(self, depth: int) -> CodeObject:
         modern = self.layout >= (3, 11)
