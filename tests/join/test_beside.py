@@ -11,6 +11,7 @@ from join.joining import answer
 from readers.tfjs.every_way import assert_all_agree, in_keras, in_onnx, in_torch
 
 import tfckpt
+from keras_models import disagreements, keras_1_model, run_export
 from support import WILD, assert_agrees, cli, published_models, reference_run
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -99,6 +100,20 @@ def test_a_missing_version_is_not_guessed_where_the_numbers_depend_on_it(tmp_pat
     )
 
 
+@pytest.mark.parametrize("backend", ["tensorflow", "theano"])
+def test_weights_of_keras_1_tell_their_backend_by_their_names(need, tmp_path, backend):
+    whole, feeds, expected = keras_1_model(backend)
+    with need("h5py").File(whole) as old, need("h5py").File(tmp_path / "weights.h5", "w") as new:
+        (tmp_path / "model.json").write_text(json.dumps(str(np.asarray(old.attrs["model_config"]).astype(str))))
+        new.attrs["layer_names"] = old["model_weights"].attrs["layer_names"]
+        for name, group in old["model_weights"].items():
+            old.copy(group, new, name)
+    assert (
+        disagreements(range(len(expected)), run_export(tmp_path / "model.json", "onnx", feeds, tmp_path), expected)
+        == []
+    )
+
+
 def test_other_json_files_are_passed_over(chain, tmp_path):
     others = {
         "classes.json": '["cat", "dog"]',
@@ -151,7 +166,7 @@ def test_a_config_that_nearly_fits_is_not_used_and_the_error_says_why(parts, tmp
     assert "m.json lies beside it" in tfckpt.cast(weights, "float16").changes[0].detail
     for name in (weights, tmp_path / "m.json"):
         with pytest.raises(tfckpt.NotFoundError, match=rf"(?s)m\.json.*because.*({cause})"):
-            tfckpt.describe(name)
+            tfckpt.export(name, tmp_path / "new.keras")
 
 
 @pytest.mark.parametrize("file", ["a.h5", "ckpt"])

@@ -143,7 +143,7 @@ def export(
         require_loader(to)
     contents = as_saved = with_tags(contents, tags)
     route = None
-    if to == "keras":
+    if to == "keras" and not contents.why_no_graph:  # that reason is given below
         from tfckpt._export.keras_routes import KerasRoute
 
         route = KerasRoute(contents, target, not (inputs or outputs or fixed or signature), inference)

@@ -6,6 +6,7 @@ Keras 3's `to_json` states none, but its releases differ in what they write.
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Callable, Iterable, Iterator
 
 from tfckpt._graph.graph import OPAQUE
@@ -23,6 +24,8 @@ from tfckpt._readers.keras.source import SavedConfig
 from tfckpt._storage.io.files import File
 
 _KERAS_1_OPTIONS = {"init", "nb_filter", "border_mode", "input_dtype"}
+#: The name of a TensorFlow variable ends with ":0".
+_KERAS_1_WEIGHT = re.compile(r"(_W(_\w+)?|/param_\d+)(?P<output>:0)?$")
 #: Oldest first. Only the last two state the modules of their classes.
 _KERAS_2 = ("2.0.8", "2.2.4-tf", "2.4.0", "2.10.0", "2.13.1", "2.21.0")
 _NEWEST = 16
@@ -38,10 +41,15 @@ _ADDED_IN = {
 
 
 def of_weights(weights: Contents) -> SavedConfig:
-    """What an .h5 file of Keras 1 or 2 says about its writer and its layers. Other files say nothing."""
-    if weights.format == "keras_h5" and not is_positional(weights.data):
-        return config_in_h5(hdf5_files(weights)[0])
-    return SavedConfig("", "")
+    """What the weights tell of their writer. An .h5 file of Keras 1 or 2 also lists its layers."""
+    if weights.format != "keras_h5" or is_positional(weights.data):
+        return SavedConfig("", "", "tensorflow" if weights.format == "object" else "")
+    written = config_in_h5(hdf5_files(weights)[0])
+    names = list(filter(None, map(_KERAS_1_WEIGHT.search, weights.data)))
+    if written.version or not names:
+        return written
+    # Keras 1's `save_weights` states neither its version nor its backend.
+    return written._replace(version="1.2.2", backend="tensorflow" if names[0]["output"] else "theano")
 
 
 def with_release(
