@@ -17,9 +17,10 @@ HIDDEN = [("GlobalMaxPooling2D",), ("Dense", 16, "relu"), ("BatchNormalization",
 #: The package that saves, what `--graph keras:` is given, and the model. Some sizes turn odd on their way.
 QUICK = [
     ("keras", "MobileNetV2,max,relu,linear,softmax", {"alpha": 0.1, "size": 50, "head": HIDDEN, "with_slots": True}),
-    ("tf_keras", "EfficientNetB0", {"weights": "imagenet", "pooling": "avg", "head": [DENSE], "size": 44}),
 ]
 SLOW = [
+    ("tf1", "MobileNet", {"alpha": 0.25, "size": 35, "channels": 1, "nesting": "sequential", "frozen": 40, **POOLED}),
+    ("tf_keras", "EfficientNetB0", {"weights": "imagenet", "pooling": "avg", "head": [DENSE], "size": 44}),
     ("tf_keras", "MobileNetV3Small", {"alpha": 0.75, "include_top": True, "classes": 4, "size": 45}),
     ("keras", "MobileNetV3Large", {"alpha": 0.5, "minimalistic": True, "include_preprocessing": False, **POOLED}),
     ("tf_keras", "MobileNetV2,any-size", {"alpha": 0.1, "input_shape": (None, None, 3), "size": 50, **POOLED}),
@@ -44,20 +45,14 @@ def answer(path, graph, pictures):
 
 
 @pytest.mark.parametrize(("package", "words", "options"), QUICK + SLOW * FULL, ids=lambda own: str(own)[:16])
-def test_each_kind_of_file_is_recognised_and_agrees(tf2, tmp_path, package, words, options):
+def test_each_kind_of_file_is_recognised_and_agrees(request, tmp_path, package, words, options):
     name = words.partition(",")[0]
-    paths, pictures, expected = tf2("application_weights.write", package, name, tmp_path, **options)
+    oracle = request.getfixturevalue("tf1" if package == "tf1" else "tf2")
+    paths, pictures, expected = oracle("application_weights.write", package, name, tmp_path, **options)
     for path in paths.values():
         with pytest.raises(tfckpt.NotFoundError, match=rf"--graph keras:{name}\b"):
             tfckpt.describe(path)
         assert_agrees(answer(path, f"keras:{words}", pictures), expected)
-
-
-def test_tensorflow_1_pads_a_mobilenet_with_a_layer(tf1, tmp_path):
-    options = {"alpha": 0.25, "size": 35, "channels": 1, "nesting": "sequential", "frozen": 40, **POOLED}
-    paths, pictures, expected = tf1("application_weights.write", "tf1", "MobileNet", tmp_path, **options)
-    for kind in ("h5", "checkpoint", "names"):
-        assert_agrees(answer(paths[kind], "keras:MobileNet", pictures), expected)
 
 
 @pytest.fixture(scope="module")

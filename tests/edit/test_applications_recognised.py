@@ -108,7 +108,7 @@ def test_a_flatten_as_wide_as_the_features_may_follow_a_pooling_in_a_nested_netw
 
 def test_an_older_layout_or_a_cut_network_is_not_taken_unasked(resnet, tmp_path):
     assert offered(saved(tmp_path / "m.h5", resnet, version="2.1.6")) == "ResNet50,current"
-    assert offered(saved(tmp_path / "m.h5", resnet[:-1])) == "ResNet50,base"
+    assert offered(saved(tmp_path / "m.h5", [*resnet[:-1], "global_average_pooling2d"])) == "ResNet50,base"
 
 
 def test_a_nested_efficientnet_from_imagenet_may_scale_twice(tf2, tmp_path):

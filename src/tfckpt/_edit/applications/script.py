@@ -8,7 +8,9 @@ from __future__ import annotations
 import contextlib
 import importlib
 import json
+import os
 import sys
+from importlib.metadata import version
 from typing import Any
 
 
@@ -36,6 +38,8 @@ def build(keras: Any, name: str, options: dict[str, Any], head: list[tuple[str, 
 
 def main() -> None:
     request = json.load(sys.stdin)
+    if os.environ["KERAS_BACKEND"] == "jax" and request["package"] == "keras" and version("keras") >= "3":
+        sys.modules["tensorflow"] = None  # type: ignore[assignment]  # or Keras imports it, which doubles the time
     with contextlib.redirect_stdout(sys.stderr):
         keras = importlib.import_module(request["package"])
         # Keras 3 can leave the weights without values.

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from tfckpt import _names
+from tfckpt._model.applications.request import Flag
 from tfckpt._model.applications.saved import SavedLayer
 
 FEATURES_ONLY = "`base` leaves out all but the network, which then gives its features"
@@ -17,11 +18,12 @@ class Findings:
     notices: list[str] = field(default_factory=list)
     #: What the user has to state before a graph is built, and words that would state it.
     questions: list[str] = field(default_factory=list)
-    words: list[str] = field(default_factory=list)
+    flags: list[Flag] = field(default_factory=list)
+    activations: list[str] = field(default_factory=list)
 
-    def ask(self, question: str, *words: str) -> None:
+    def ask(self, question: str, *flags: Flag) -> None:
         self.questions.append(question)
-        self.words += words
+        self.flags += flags
 
 
 def listed(layers: Iterable[SavedLayer]) -> str:

@@ -169,7 +169,8 @@ class Head:
         if unknown and not stated:
             examples = ["linear" if _is_norm(layer) else "relu" for layer in unknown]
             cause = f"The file does not record the activation after {listed(unknown)}"
-            self.findings.ask(f"{cause}. Give one for each, where the command has {','.join(examples)}", *examples)
+            self.findings.ask(f"{cause}. Give one for each, where the command has {','.join(examples)}")
+            self.findings.activations += examples
             return
         if len(stated) - len(unknown) not in (0, 1):
             wanted = f"one for each of {listed(unknown)}, and may give " if unknown else ""

@@ -64,13 +64,9 @@ class BuildPlan:
     @property
     def completed(self) -> GraphRequest:
         """With the words that answer the questions."""
-        return replace(self.request, words=(*self.request.words, *dict.fromkeys(self._flags()), *self._activations()))
-
-    def _flags(self) -> list[str]:
-        return [word for word in self.findings.words if isinstance(word, Flag)]
-
-    def _activations(self) -> list[str]:
-        return [] if Flag.BASE in self._flags() else [w for w in self.findings.words if not isinstance(w, Flag)]
+        flags = self.findings.flags
+        activations = [] if Flag.BASE in flags else self.findings.activations
+        return replace(self.request, words=(*self.request.words, *dict.fromkeys(flags), *activations))
 
     def _saved_before(self, *version: int) -> bool:
         return self.release is not None and self.release.version < version
@@ -94,16 +90,22 @@ class BuildPlan:
         if self.around.is_cut_short and not (self.request.has(Flag.BASE) or self.request.has(Flag.CURRENT) or is_other):
             self.findings.ask("The model lacks the network's last layers. `base` gives the whole network", Flag.BASE)
 
+    @property
+    def _is_prepared(self) -> bool:
+        return self.request.has(Flag.BASE) or self.request.has(Flag.PREPARED)
+
+    def _ask_to_prepare(self, layers: str) -> None:
+        if not self._is_prepared:
+            cause = f"The file does not tell what {layers} does before it"
+            advice = "`prepared` leaves that out, so you have to do the same to the input yourself"
+            self.findings.ask(f"{cause}. {advice}", Flag.PREPARED)
+
     def _check_front(self) -> None:
-        if self.request.has(Flag.BASE) or self.request.has(Flag.PREPARED):
+        if self._is_prepared:
             return
         order = self.found.listing.order
         if front := [layer for layer in self.around.front if not layer.kernel]:
-            self.findings.ask(
-                f"The file does not tell what {listed(front)} does before it. `prepared` leaves that out, "
-                "so you have to do the same to the input yourself",
-                Flag.PREPARED,
-            )
+            self._ask_to_prepare(listed(front))
         elif self.around.has_unsure_input:
             self.findings.notices.append("one unnamed layer comes before the network, and is taken for the input")
         elif order is Order.UNKNOWN or (order is Order.BY_CLASS and self.found.is_nested):
@@ -133,6 +135,10 @@ class BuildPlan:
     def _is_scaled_twice(self) -> bool:
         if self.request.has(Flag.IMAGENET) or self.request.has(Flag.NO_IMAGENET):
             return self.request.has(Flag.IMAGENET)
+        is_unplaced = self.found.listing.order is Order.BY_CLASS and not self.found.is_nested
+        if self.around.has_extra_lead and is_unplaced and not self._began_with_imagenet():
+            self._ask_to_prepare("a second scaling")  # it may just as well come before the network
+            return False
         if self.around.has_extra_lead is not None:
             return self.around.has_extra_lead
         if not self._saved_before(2, 9) and self._began_with_imagenet():

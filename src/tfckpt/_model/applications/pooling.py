@@ -77,9 +77,9 @@ class PoolingEvidence:
         return self.named or "avg"
 
     def _meaning(self) -> list[str]:
-        notices = (
-            [] if self.named else ["the file does not name the pooling, so this means the average; else add `,max`"]
-        )
+        notices = []
+        if not self.named:
+            notices.append("the file does not name the pooling, so this means the average; else add `,max`")
         if len(self.others) > 1:
             notices.append("one more unnamed layer follows the network, and is taken for a dropout")
         return notices

@@ -15,6 +15,8 @@ _IDLE = re.compile(r"drop|^gaussian_noise|^random_(?!crop)|^activity_regularizat
 _INPUT = re.compile(r"input|^(images?|img)$")
 #: Where the order is unknown, these are taken to follow the network, and any other layer to come before it.
 _IN_HEADS = re.compile(r"pooling|flatten|reshape|activation|re_lu|elu|softmax")
+#: No network without its top ends in one of these.
+_NEVER_LAST = re.compile("global_|average_pooling|avg_pool|flatten|dropout$")
 
 
 @dataclass
@@ -92,9 +94,10 @@ def _look_after(found: Recognised, around: Surroundings) -> None:
     following = layers[layers.index(found.base[-1]) + 1 :]
     if not is_hidden:
         tail = found.application.tail[found.listing.is_keras_3]
-        own = [layer for layer in _weightless_start(following) if layer.model == found.model]
+        listed = _weightless_start(following)[:tail]
+        own = [layer for layer in listed if layer.model == found.model and not _NEVER_LAST.match(layer.kind)]
         around.is_cut_short = len(own) < tail
-        following = following[tail:]
+        following = following[len(own) :]
     around.gap = _weightless_start(following)
     if found.application.is_kind_of("ConvNeXt"):
         after_norm = _weightless_start(following[len(around.gap) + 1 :])
