@@ -140,6 +140,8 @@ def outline(package, name, **options):
     """Each layer's name with the names and shapes of its weights, as an .h5 file of Keras 2 lists them."""
     keras = _package(package)
     keras.backend.clear_session()
+    if name.startswith("NASNet"):  # with no size, it lacks the layers that shrink its shortcuts
+        options["input_shape"] = (32, 32, 3)
     with keras.StatelessScope(initialize_variables=False) if package == "keras" else contextlib.nullcontext():
         model = _base(keras, name, {"include_top": False, **options})
     return [

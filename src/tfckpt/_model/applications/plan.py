@@ -21,7 +21,7 @@ IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
 _LAID_OUT_SINCE = {
     **dict.fromkeys(("MobileNet", "MobileNetV2", "ResNet50", "NASNetMobile", "NASNetLarge"), (2, 2, 3)),
     **dict.fromkeys(("DenseNet121", "DenseNet169", "DenseNet201"), (2, 2, 3)),
-    **dict.fromkeys(("MobileNetV3Small", "MobileNetV3Large"), (2, 7, 0)),
+    **dict.fromkeys(("MobileNetV3Small", "MobileNetV3Large"), (2, 8, 0)),
 }
 _PREPROCESSING = ("MobileNetV3", "EfficientNetV2", "ConvNeXt", "RegNet", "ResNetRS")
 #: These pad a size that is odd otherwise than one that is even, and take an unknown size for even.

@@ -68,8 +68,6 @@ class Recognised:
 
     @cached_property
     def has_its_names(self) -> bool:
-        if any(key.endswith("/weights") for layer in self.base for key in layer.weights):
-            return False  # slim names MobileNetV3's layers as Keras does, but not their kernels
         lacking = [name for name in self.application.names if not any(layer.is_called(name) for layer in self.base)]
         return len(lacking) <= self.application.is_kind_of("ResNetRS")  # its stem's name has a counter within
 
@@ -81,7 +79,9 @@ class Recognised:
     @property
     def may_be_keras(self) -> bool:
         """Keras loads its own files by order, and some of its ImageNet files have other names than its code gives."""
-        if self.has_its_names:
+        if any(key.endswith("/weights") for layer in self.base for key in layer.weights):
+            return False  # slim names MobileNetV3's layers as Keras does, but not their kernels
+        if self.has_its_names or self.is_first_resnet:
             return True
         has_more_convolutions = any(len(layer.kernel) == 4 and layer.kernel[0] > 1 for layer in self.rest)
         return self.listing.order is not Order.UNKNOWN and not has_more_convolutions
