@@ -107,7 +107,7 @@ def stored_function(
     if parts is None:
         name = str(function_in(stated))
         if (dotted := _in_library(module, name)) is None:
-            raise NotTranslatedError(f"is {name!r}, of which the file has only the name")
+            raise NotTranslatedError(f"is saved only by its name, {name!r}")
         return _call_of(dotted, given)
     code, defaults, closure = str(parts[0]), _settings(parts[1]), _settings(parts[2])
     try:
