@@ -164,7 +164,12 @@ def view(ckpt: str, out: str | None, tensorboard: str | None, graph_file: str | 
     if tensorboard is not None:
         import shlex
 
-        directory = tfckpt.view(ckpt, tensorboard, tensorboard=True, graph=graph_file, overwrite=force)
+        if options.functions_given():  # a Keras model is no training folder, so it can be opened first
+            directory = tfckpt.view(
+                options.open_checkpoint(ckpt, graph_file), tensorboard, tensorboard=True, overwrite=force
+            )
+        else:
+            directory = tfckpt.view(ckpt, tensorboard, tensorboard=True, graph=graph_file, overwrite=force)
         notice(f"wrote events in {directory}; start TensorBoard with:")
         say(f"tensorboard --logdir {shlex.quote(directory)}")
     elif out is None:

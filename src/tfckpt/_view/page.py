@@ -131,6 +131,6 @@ def view(
         refuse_other_ending(target, "page")
         with staged_file(target, overwrite, contents.inputs()) as out:
             out.write(render(contents))
-    if contents.source is None and (hint := application_hint(contents)):
+    if contents.source is None and (hint := contents.why_no_graph or application_hint(contents)):
         warnings.warn(f"{contents.origin} has no graph to draw.\n{hint}", stacklevel=2)
     return target.path
