@@ -1,5 +1,6 @@
 """docs/errors.md quotes TensorFlow, so each of its phrases is provoked from TensorFlow."""
 
+import json
 import re
 from pathlib import Path
 
@@ -50,6 +51,8 @@ def test_tensorflow_says_every_phrase(tf2_graph, tf2, tmp_path):
     for provoke in ("old_keras_files", "legacy_optimizer", "other_shapes", "serving_keras_3"):
         said += tf2(f"refusals.{provoke}", tmp_path)
     said += tf2("refusals.other_hardware")
+    recorded = json.loads((ROOT / "tests/readers/keras/pythons/recorded.json").read_text())
+    said += tf2("refusals.lambda_of_another_python", recorded["3.8"][0]["function"])
     phrases = re.findall(r"^\| `([^`]+)` \|", (ROOT / "docs" / "errors.md").read_text(), re.MULTILINE)
     assert len(phrases) > 15
     assert [phrase for phrase in phrases if not any(phrase in message for message in said)] == []

@@ -41,8 +41,17 @@ def old_keras_files(folder):
         _trained(layers, "adam").save(os.path.join(folder, name))
     image = tf_keras.Input((4,))
     tf_keras.Model(image, image * 2).save(os.path.join(folder, "operator.h5"))
-    paths = [os.path.join(folder, name) for name in (*models, "operator.h5", "saved_model")]
+    image = keras.Input((4,))
+    keras.Model(image, image / 2).save(os.path.join(folder, "divided.h5"))
+    paths = [os.path.join(folder, name) for name in (*models, "operator.h5", "divided.h5", "saved_model")]
     return _said(*(lambda path=path: keras.models.load_model(path) for path in paths))
+
+
+def lambda_of_another_python(function):
+    import tf_keras
+
+    config = {"function": function, "function_type": "lambda", "output_shape": None, "output_shape_type": "raw"}
+    return _said(lambda: tf_keras.layers.Lambda.from_config(config))
 
 
 def legacy_optimizer(folder):
