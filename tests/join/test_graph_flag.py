@@ -170,3 +170,16 @@ def test_function_is_split_at_its_first_equals_sign(parts, monkeypatch):
     for texts, cause in ((["x / 255"], "LAYER=EXPRESSION"), (["a=x", "a=-x"], "twice")):
         with pytest.raises(click.BadParameter, match=cause):
             command("graph", path, *(f"--function={text}" for text in texts))
+
+
+@pytest.mark.parametrize("is_in_order", [True, False])
+def test_the_list_of_a_subclassed_model_is_not_taken_for_its_order_of_use(tf2, need, tmp_path, is_in_order):
+    need("h5py")
+    x, y = tf2("keras_parts.write_subclass", tmp_path, is_in_order)
+    for file in ("a.h5", "b.weights.h5", "ckpt"):
+        for graph in ("saved", "plain.txt"):
+            if graph == "saved" and (is_in_order or file == "ckpt"):
+                assert_agrees(answer(tfckpt.open(tmp_path / file, graph=tmp_path / graph), x), y)
+            else:
+                with pytest.raises(tfckpt.EditError, match="could be"):
+                    tfckpt.open(tmp_path / file, graph=tmp_path / graph)

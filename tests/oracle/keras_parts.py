@@ -162,3 +162,29 @@ def loaded(package, path, x, config=None):
         model = keras.models.model_from_json(file.read())
     model.load_weights(str(path))
     return answer(model, x)
+
+
+def write_subclass(folder, is_in_order):
+    """A class that makes two look-alike layers, and uses them in either order. Gives an input and its answer.
+
+    The weights are from one model of that class. The SavedModel is from another, and the JSON from a Sequential.
+    """
+    keras = _keras("tf_keras")
+
+    class Net(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.one, self.two, self.out = (keras.layers.Dense(units, "tanh") for units in (4, 4, 2))
+
+        def call(self, x):
+            return self.out(self.two(self.one(x)) if is_in_order else self.one(self.two(x)))
+
+    x, model, other = np.float32([[1, -2, 3, 0.5]]), Net(), Net()
+    y, _ = model(x).numpy(), other(x)
+    for name in ("a.h5", "b.weights.h5", "ckpt"):
+        model.save_weights(os.path.join(folder, name))
+    other.save(os.path.join(folder, "saved"))
+    plain = keras.Sequential([keras.Input((4,)), *(keras.layers.Dense(units, "tanh") for units in (4, 4, 2))])
+    with open(os.path.join(folder, "plain.txt"), "w") as file:
+        file.write(plain.to_json())
+    return x, y

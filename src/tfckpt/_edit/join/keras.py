@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import warnings
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -11,6 +12,7 @@ from tfckpt import _names
 from tfckpt._edit.join.blank import blank_model
 from tfckpt._edit.join.proof import proved_pairs, refusal
 from tfckpt._edit.pairing.items import items_of
+from tfckpt._edit.pairing.subclasses import is_from_a_subclass
 from tfckpt._model.checkpoint import Contents
 from tfckpt._model.files.formats import FORMATS, format_of
 from tfckpt._model.files.keras.joined.beside import config_for
@@ -61,10 +63,8 @@ def _join_saved(
     written = of_weights(weights)
 
     def join(saved: SavedConfig) -> Contents:
-        try:
-            return join_exactly(weights, written.groups, saved, file)
-        except WrongConfigError:
-            pass
+        with suppress(WrongConfigError):
+            return in_keras_order(weights, written.groups, saved, file)
         if shared := with_shared_layers(saved, file):
             with suppress(EditError, WrongConfigError):
                 return _by_pairs(weights, shared, file, title, None)
@@ -75,6 +75,17 @@ def _join_saved(
     except WrongConfigError as error:
         raise refusal(weights, title, [f"The graph cannot be used, because {error}"]) from None
     _check_other_layers(network_in(result).model, written, weights, title)
+    return result
+
+
+def in_keras_order(
+    weights: Contents, groups: Mapping[str, Sequence[str]] | None, saved: SavedConfig, file: File
+) -> Contents:
+    """As Keras would load the weights, unless a subclassed model listed them in an order of its own."""
+    result = join_exactly(weights, groups, saved, file)
+    name = network_in(result).model.name  # a Sequential with no input puts its name before its layers' too
+    if is_from_a_subclass(weights, items_of(weights)) and not any(f"/{name}/" in key for key in weights.data):
+        raise WrongConfigError("the weights are from a subclassed model")
     return result
 
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
+from tfckpt._edit.join.keras import in_keras_order
 from tfckpt._edit.join.proof import proved_pairs, refusal
 from tfckpt._edit.pairing.items import Item, items_of, wanted_by
 from tfckpt._graph.shapes import fits
 from tfckpt._lazy import np
 from tfckpt._model.checkpoint import Change, Contents
-from tfckpt._model.files.keras.joined.exact import join_exactly
 from tfckpt._model.files.keras.joined.release import of_weights
 from tfckpt._model.files.keras.joined.source import WrongConfigError, network_in
 from tfckpt._model.files.locate import locate
@@ -54,7 +54,7 @@ def _by_config(weights: Contents, model: Contents, wanted: Mapping[str, Item]) -
     try:
         if (config := saved_model_source(graph, model.objects)) is None:
             return None
-        exact = join_exactly(weights, of_weights(weights).groups, config.saved, config.file)
+        exact = in_keras_order(weights, of_weights(weights).groups, config.saved, config.file)
         layers = list(config.read(model.data).walk())
     except (WrongConfigError, CorruptError, UnsupportedError):
         return None

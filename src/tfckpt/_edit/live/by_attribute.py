@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 
 from tfckpt import _names
 from tfckpt._analysis.weight_names import is_counted, stem_and_number
@@ -18,10 +17,7 @@ from tfckpt._graph.walks import grouped_by
 from tfckpt._model.checkpoint import Contents
 from tfckpt._model.files.keras.config import listed_weights
 from tfckpt._model.files.keras.names import is_positional
-from tfckpt._readers.keras.source import KerasSource
-from tfckpt._readers.keras.weights import LAYER_LISTS
 from tfckpt._readers.tensorflow.object_graph import VALUE_SUFFIX, ObjectGraph, same_objects
-from tfckpt.errors import Error
 
 #: The steps to a weight of an .h5 file: the place of its layer among those with weights, and its place in that layer.
 H5_LAYER, H5_WEIGHT = "h5 layer {}", "h5 weight {}"
@@ -178,32 +174,6 @@ def _layer_of(name: str) -> str:
 def _stems(names: Iterable[str]) -> set[str]:
     """Of the layers that hold these weights, where their authors named them."""
     return {stem_and_number(layer)[0] for layer in map(_layer_of, names) if not is_counted(layer)}
-
-
-def is_from_a_subclass(source: Contents, offered: Mapping[str, Item]) -> bool | None:
-    """Whether a subclassed model saved the source. None if it does not say.
-
-    Such a model lists its layers as they were made. Any other lists them as they are used.
-    """
-    weights = [item for item in offered.values() if item.binding.role == "weight"]
-    if not source.format.startswith("keras"):
-        # Keras 3's `export` lists the variables, and only a subclass puts a name of its own before theirs.
-        is_export = bool(source.objects and source.objects.nodes and "_all_variables" in source.objects.children[0])
-        outermost = {item.own_name.partition("/")[0] for item in weights}
-        return (
-            False if is_export and (len(outermost) > 1 or min(outermost, default="").startswith("sequential")) else None
-        )
-    if keras := source.source_as(KerasSource):
-        with suppress(Error):
-            return keras.read(source.data).wiring is None
-    if is_positional(source.data):
-        return any(not item.key.startswith(LAYER_LISTS) for item in weights) or None
-    layers = listed_weights(source.files[0]) if source.files else {}
-    if any(name.startswith("input") and not keys for name, keys in layers.items()):
-        return False
-    # A model that builds its layers as it runs puts its own name before theirs.
-    names = [(item.key.partition("/")[0], item.own_name.split("/")) for item in weights]
-    return any(layer in own[1:-1] and not own[0].startswith(("sequential", layer)) for layer, own in names) or None
 
 
 def _is_listed_alike(model: LiveModel, pairs: Mapping[str, str], offered: Mapping[str, Item]) -> bool:

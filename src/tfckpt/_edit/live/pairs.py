@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from tfckpt import _names
-from tfckpt._edit.live.by_attribute import ByAttribute, is_from_a_subclass
+from tfckpt._edit.live.by_attribute import ByAttribute
 from tfckpt._edit.live.differences import in_feature_order, obstacle, other_epsilons
 from tfckpt._edit.live.flattening import FeatureOrders
 from tfckpt._edit.live.model import THE_MODEL, LiveModel, LiveWeight
@@ -17,6 +17,7 @@ from tfckpt._edit.name_map import bare_name
 from tfckpt._edit.pairing import Ambiguity, Pair, Pairing
 from tfckpt._edit.pairing.groups import Group
 from tfckpt._edit.pairing.items import Item, Unpaired
+from tfckpt._edit.pairing.subclasses import is_from_a_subclass
 from tfckpt._graph.walks import grouped, grouped_by
 from tfckpt._layers.recognise import Layer
 from tfckpt._model.checkpoint import Contents

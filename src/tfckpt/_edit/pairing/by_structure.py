@@ -74,6 +74,11 @@ class Structure:
             self.doubted.update(group for own in uneven for group in (*own.ours, *own.theirs))
         for own in self._open():
             ours, theirs = list(own.ours), list(own.theirs)
+            if _is_listed_otherwise(self.ours, ours, self.theirs) or _is_listed_otherwise(
+                self.theirs, theirs, self.ours
+            ):
+                self.doubted.update((*ours, *theirs))
+                continue
             if (chain := self._along_a_chain(ours, theirs)) is not None:
                 pairs = chain
             else:
@@ -121,6 +126,16 @@ class Structure:
         target = listed or (None if self.theirs.places else made)
         if numbered and target and made in (None, target) and not self.ours.places:
             self.guesses.update(zip(target, numbered, strict=True))
+
+
+def _is_listed_otherwise(side: Side, groups: list[Group], other: Side) -> bool:
+    """A subclassed model lists its layers as they were made. Any other lists them as they are used."""
+    if not side.is_subclassed:
+        return False
+    if side.is_wired:  # the other file may have this model's own list
+        chain = _as_chained(groups)
+        return other.is_subclassed is not False and chain is not None and chain != _as_made(side, groups)
+    return other.is_subclassed is False or (other.is_wired and not other.is_subclassed)
 
 
 def _traits(group: Group) -> set[Hashable]:

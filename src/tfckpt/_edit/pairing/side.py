@@ -11,6 +11,7 @@ from itertools import pairwise
 from tfckpt._edit.model_layers import layers_of
 from tfckpt._edit.pairing.groups import Group, places_of
 from tfckpt._edit.pairing.items import Item
+from tfckpt._edit.pairing.subclasses import is_from_a_subclass
 from tfckpt._graph.gradients import backward_nodes
 from tfckpt._graph.graph import BACK_EDGES, Graph, Node, Value
 from tfckpt._graph.network import Network
@@ -182,6 +183,8 @@ class Side:
         weights = {key: item for key, item in items.items() if item.binding.role == "weight" and not item.is_count}
         #: Whether the groups know their sources.
         self.is_wired = any(key in weights for layer in layers for key in layer.keys)
+        #: None if the file does not tell.
+        self.is_subclassed = False if model else is_from_a_subclass(contents, items)
         #: Whether the items' `order` is that in which the model's code made them.
         self.knows_creation = self.is_wired and model is None and not contents.objects and contents.format != "torch"
         for weight in (weight for layer in layers for weight in layer.weights if weight.key in weights):
