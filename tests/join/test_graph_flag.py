@@ -178,7 +178,7 @@ def test_the_list_of_a_subclassed_model_is_not_taken_for_its_order_of_use(tf2, n
     x, y = tf2("keras_parts.write_subclass", tmp_path, is_in_order)
     for file in ("a.h5", "b.weights.h5", "ckpt"):
         for graph in ("saved", "plain.txt"):
-            if graph == "saved" and (is_in_order or file == "ckpt"):
+            if graph == "saved" and (file == "ckpt" or (file == "a.h5" and is_in_order)):
                 assert_agrees(answer(tfckpt.open(tmp_path / file, graph=tmp_path / graph), x), y)
             else:
                 with pytest.raises(tfckpt.EditError, match="could be"):

@@ -34,6 +34,7 @@ def network_of(contents: Contents) -> Network:
         advice = application_hint(contents) or (
             "If you have its Keras JSON, the whole model, or its .meta, .pbtxt or SavedModel, pass --graph FILE "
             "(tfckpt.open(path, graph=FILE)).\n"
+            "If you have its code, fill the model with tfckpt.load_into(model, path).\n"
             "Without a graph you can still ls, show, convert, view, verify, diff and edit it"
         )
         raise NotFoundError(f"{cause}\n{advice}", file=contents.origin)
