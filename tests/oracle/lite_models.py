@@ -148,3 +148,26 @@ def small_network(release, folder, modes):
     keras_layers.randomise(model, k.random)
     write(frozen_call(lambda inputs: model(inputs[0]), k.feeds, free_batch=True), k.feeds, folder, modes)
     return k.feeds
+
+
+def masked_attention(folder):
+    """In int8, a mask's large number leaves the scores few steps or none. One output for each way to mask."""
+    import keras
+    import tf_keras
+
+    random = np.random.RandomState(0)
+    x, allowed = random.normal(size=(1, 6, 8)).astype("f"), np.tril(np.ones((6, 6), "f"))
+    layers = [package.layers.MultiHeadAttention(2, 4) for package in (tf_keras, keras)]
+    for layer in layers:
+        layer(x, x)
+        layer.set_weights([random.normal(0, 0.5, w.shape) for w in layer.get_weights()])
+
+    def outputs(inputs):
+        (x,) = inputs
+        scores = [tf.matmul(x, x / divisor, transpose_b=True) for divisor in (2, 3, 4)]
+        masked = [own - (1 - allowed) * large for own, large in zip(scores, (100, 1e4))]
+        masked.append(tf.where(allowed > 0, scores[2], -1e9))
+        return [tf.nn.softmax(own) @ x for own in masked] + [own(x, x, use_causal_mask=True) for own in layers]
+
+    write(frozen_call(outputs, [x]), [x], folder, ["int8"])
+    return x

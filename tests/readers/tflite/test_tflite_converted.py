@@ -71,3 +71,11 @@ def test_several_signatures_and_a_table(tf2, tmp_path):
         assert_all_agree([np.asarray(outputs[key]) for key in expected], list(expected.values()))
     outputs = by_saved_model(path, list(fed.values()), tmp_path / "saved", tf2, signature=signature)
     assert_all_agree(outputs, list(expected.values()))
+
+
+def test_scores_that_a_mask_has_left_few_steps_are_still_rounded(tf2, tmp_path):
+    x, path = tf2("lite_models.masked_attention", tmp_path), tmp_path / "int8.tflite"
+    expected = litert(path, [x], plain=True)
+    assert_all_agree(by_torch(path, [x], tmp_path), expected, quantized=True)
+    new = tfckpt.export(path, tmp_path / "new.keras").path
+    assert_all_agree(tf2("keras_upgraded.use", new, [x], train=False)["outputs"], expected, quantized=True)

@@ -1,7 +1,7 @@
 """Quantized activations. A graph computes with their real values, and its ops say where those are rounded.
 
-TensorFlow runs these ops as they are. ONNX gets its own ops for them, and a model that is to be trained keeps only the
-clamps: a tensor's range may stand in for a ReLU.
+TensorFlow runs these ops as they are. ONNX gets its own ops for them, and a model that is to be trained keeps the
+clamps, since a tensor's range may stand in for a ReLU. It is rounded only where a step decides the answer.
 """
 
 from __future__ import annotations
@@ -34,6 +34,9 @@ _KEEPING = (
     "BatchToSpaceND SpaceToBatchND Pad"  # every range has zero
 )
 _STAY_WITHIN = frozenset(_KEEPING.split())
+_MASKING = ("AddV2", "Sub", "SelectV2", "Select")
+#: With a larger step, rounding a score changes its probability by more than 10%.
+_COARSEST_SCORE = 0.2
 
 
 class Steps(NamedTuple):
@@ -161,12 +164,29 @@ def _only_decides(rounding: Node) -> bool:
     return not is_result and all(user.op in _STAIRS or _gives_no_float(user) for user in users)
 
 
+def _coarse_scores(graph: Graph) -> set[Node]:
+    """The roundings before a softmax whose range a mask has stretched. Their steps change the answer."""
+
+    def sources(node: Node) -> list[Node]:
+        leads_on = node.op in (_ROUNDING, "Softmax", "Mul", *_MASKING) or node.op in _STAY_WITHIN
+        return [value.node for value in node.inputs if value.kind == "float"] if leads_on else []
+
+    found = set()
+    for softmax in (node for node in graph.order if node.op == "Softmax"):
+        before = reach([softmax], sources)
+        if any(node.op in _MASKING for node in before):
+            roundings = {node: steps_at(node) for node in before if node.op == _ROUNDING}
+            found |= {node for node, steps in roundings.items() if steps and steps.scale > _COARSEST_SCORE}
+    return found
+
+
 def with_clamps_alone(graph: Graph) -> Graph:
     """A rounding becomes a clamp, or nothing where the value cannot leave the range by more than a step."""
     known: dict[Value, Range] = {}
+    coarse = _coarse_scores(graph)
 
     def visit(rewriter: Rewriter, node: Node) -> bool:
-        if node.op != _ROUNDING or (steps := steps_at(node)) is None or _only_decides(node):
+        if node.op != _ROUNDING or (steps := steps_at(node)) is None or node in coarse or _only_decides(node):
             known.update(dict.fromkeys(node.outputs, _range_of(node, known)))
             rewriter.copy(node, attrs=with_bodies(node, lambda _, body: with_clamps_alone(body)))
             return True
