@@ -125,6 +125,12 @@ def test_lambdas_that_a_loop_made_are_not_all_given_its_last_value(saved):
     assert_agrees(answers(saved(*twins, outputs=2))[0], X[:, 1])
 
 
+@pytest.mark.parametrize(("first", "length"), [("(1,) * len(x.shape)", 2), ("[1] * len(x.shape)", 3)])
+def test_adding_to_a_list_changes_it_for_every_name_and_to_a_tuple_does_not(saved, first, length):
+    source = f"def f(x):\n    a = b = {first}\n    a += (1,)\n    return x * len(b)"
+    assert_agrees(answers(saved(layer("Lambda", "it", **stored(source))))[0], X * length)
+
+
 def test_keras_1s_merge_with_a_function(saved):
     function = stored("lambda pair: pair[0] * pair[1]")["function"]
     merge = layer("Merge", "it", mode=function, mode_type="lambda") | {"inbound_nodes": [[["x", 0, 0], ["x", 0, 0]]]}

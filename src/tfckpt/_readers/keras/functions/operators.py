@@ -116,10 +116,11 @@ def _on_constants(kind: type, left: Any, right: Any) -> Any:
     apply, lists = _BINARY[kind].on_constants, [side for side in (left, right) if isinstance(side, (list, tuple))]
     if kind in _EQUALITIES and len(lists) == 2 and not values_in(lists):
         return apply(plain(left), plain(right))
+    same_kind = tuple if lists and isinstance(lists[0], tuple) else list  # `+=` changes a list for all its names
     if kind is ast.Add and len(lists) == 2:
-        return _as_list(left, 1) + _as_list(right, 1)
+        return same_kind(_as_list(left, 1) + _as_list(right, 1))
     if kind is ast.Mult and len(lists) == 1 and (isinstance(left, int) or isinstance(right, int)):
-        return _as_list(left, right) if isinstance(right, int) else _as_list(right, left)
+        return same_kind(_as_list(left, right) if isinstance(right, int) else _as_list(right, left))
     left, right = _numbers(left), _numbers(right)
     if isinstance(left, np.ndarray) or isinstance(right, np.ndarray):
         if kind is ast.MatMult:
@@ -151,12 +152,10 @@ def unary(build: LayerBuilder, op: ast.unaryop, item: Any) -> Any:
         return not is_true(item)
     if isinstance(op, ast.UAdd):
         return item
+    if isinstance(op, ast.USub) and isinstance(item, Value):
+        return tf(build, "math.negative", item)
     if isinstance(op, ast.USub):
-        return (
-            tf(build, "math.negative", item)
-            if isinstance(item, Value)
-            else binary(build, ast.Mult(), -1, _numbers(item))
-        )
+        return binary(build, ast.Mult(), -1, _numbers(item))
     if not isinstance(item, Value) or item.kind != "bool":
         raise NotTranslatedError("works on the bits of integers")
     return tf(build, "math.logical_not", item)
