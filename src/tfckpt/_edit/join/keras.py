@@ -84,7 +84,7 @@ def in_keras_order(
     """As Keras would load the weights, unless a subclassed model listed them in an order of its own."""
     result = join_exactly(weights, groups, saved, file)
     name = network_in(result).model.name  # a Sequential with no input puts its name before its layers' too
-    if is_from_a_subclass(weights, items_of(weights)) and not any(f"/{name}/" in key for key in weights.data):
+    if not any(f"/{name}/" in key for key in weights.data) and is_from_a_subclass(weights, items_of(weights)):
         raise WrongConfigError("the weights are from a subclassed model")
     return result
 

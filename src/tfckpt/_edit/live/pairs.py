@@ -25,13 +25,9 @@ from tfckpt._readers.keras.network import KerasNetwork
 from tfckpt.errors import EditError, UsageError
 
 
-def _is_counter(item: Item) -> bool:
-    return item.shape == () and item.dtype is not None and item.dtype.kind == "int"
-
-
 def _without_counters(items: Mapping[str, Item]) -> dict[str, Item]:
     """The formats disagree on whether a Normalization's `count` is a weight, so it must not tell layers apart."""
-    return {key: item for key, item in items.items() if not _is_counter(item)}
+    return {key: item for key, item in items.items() if not item.is_count}
 
 
 def _hidden(items: Mapping[str, Item], layers: Sequence[Layer], paired: Iterable[str]) -> Counter[object]:
@@ -148,8 +144,8 @@ class LivePairs:
         """A counter follows the weights beside it."""
         weights, offered, used = self.model.weights, self.terms.items, set(self.sources.values())
         scopes = {weights[target].layer: offered[source].scope for target, source in self.sources.items()}
-        extra = {key: item for key, item in offered.items() if _is_counter(item) and key not in used}
-        missing = {key: item for key, item in self.model.items().items() if _is_counter(item)}
+        extra = {key: item for key, item in offered.items() if item.is_count and key not in used}
+        missing = {key: item for key, item in self.model.items().items() if item.is_count}
         left = Unpaired(extra, missing)
         left.pair("layer", lambda item: [item.scope], lambda item: [scopes.get(weights[item.key].layer)])
         left.pair("layer", lambda item: item.names)

@@ -68,6 +68,11 @@ def object_at(objects: ObjectGraph, number: int | None, *path: str) -> int | Non
     return number
 
 
+def listed_layers(objects: ObjectGraph, model: int) -> list[int]:
+    children = objects.children[model]
+    return [children[name] for name in takewhile(children.__contains__, (f"layer-{n}" for n in count()))]
+
+
 def variables_of(objects: ObjectGraph, layer: KerasLayer, number: int | None) -> dict[str, int | None]:
     """The object of each weight that a built-in layer should have. `number` is the layer's own object."""
     variables = {}
@@ -83,10 +88,6 @@ class _ObjectBinder:
         self.network, self.objects, self.metadata = source.network, source.objects, source.metadata
         self.traces = source.traces
         self.keys = {number: key for number, key in self.objects.keys.items() if key in keys}
-
-    def _layers(self, model: int) -> list[int]:
-        children = self.objects.children[model]
-        return [children[name] for name in takewhile(children.__contains__, (f"layer-{n}" for n in count()))]
 
     def bind(self, layer: KerasLayer, number: int | None, sites: Iterable[CallSite]) -> None:
         """`sites` are the calls of the layer's traced functions."""
@@ -133,7 +134,7 @@ class _ObjectBinder:
 
     def _children(self, layer: KerasLayer, number: int | None) -> list[int | None]:
         if layer.wiring:
-            found: list[int | None] = [] if number is None else [*self._layers(number)]
+            found: list[int | None] = [] if number is None else [*listed_layers(self.objects, number)]
             lacking = len(layer.children) - len(found)  # a Sequential does not list an input that it made itself
             fits = lacking in (0, 1, sum(child.is_implied for child in layer.children))
             return [*[None] * lacking, *found] if fits else [None] * len(layer.children)
@@ -153,7 +154,7 @@ class _ObjectBinder:
         trained = self.objects.items(number, "trainable_variables")
         for place, variable in enumerate(sorted(own, key=lambda item: item not in trained)):
             yield f"{prefix}vars/{place}", self.keys[variable]
-        yield from self._listed_paths(self._layers(number), f"{prefix}layers/", seen)
+        yield from self._listed_paths(listed_layers(self.objects, number), f"{prefix}layers/", seen)
         for name in sorted(attributes, key=lambda name: (name.startswith("_"), name)):
             yield from self._paths_below(attributes[name], f"{prefix}{name}/", seen)
 

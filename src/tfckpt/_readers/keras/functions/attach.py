@@ -100,7 +100,8 @@ def check_supplied(model: KerasLayer, supplied: Mapping[str, str], file: object)
             others = f"; --function takes {_names.quoted(keys)}" if keys else ", so leave out --function"
             raise UsageError(f"is no Lambda, custom layer or activation of your own{others}", file=file, tensor=name)
         if any(place.stated != found[0].stated for place in found):
-            choices = _names.quoted(dict.fromkeys(_keys(places)[place] for place in found))
+            key_of = _keys(places)
+            choices = _names.quoted(dict.fromkeys(key_of[place] for place in found))
             raise UsageError(f"stands for several functions; give --function one of {choices}", file=file, tensor=name)
         try:
             supplied_function(text, None)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from tfckpt._graph.graph import Value, rank_of
 from tfckpt._readers.keras.builder import LayerBuilder, expect_rank, integers, known_rank
 from tfckpt._readers.keras.catalog import LayerClass
-from tfckpt._readers.keras.layers.images import as_before_resizing, resize
+from tfckpt._readers.keras.layers.images import as_before_resizing, extent_of, resize
 
 
 @LayerClass("Flatten", "data_format")
@@ -67,7 +67,7 @@ def repeat(build: LayerBuilder, x: Value, times: int | Value, axis: int) -> Valu
 
 def enlarge(build: LayerBuilder, x: Value, factors: list[int], method: str) -> Value:
     """Pictures with their channels last."""
-    size = build.op("Mul", build.slice(build.op("Shape", x), slice(1, 3)), factors)
+    size = build.op("Mul", extent_of(build, x), factors)
     # Standalone Keras lines up the pixels' corners. For the nearest pixel, that makes no difference.
     y = resize(build, x, size, method, centres=method != "nearest" and not build.release.standalone)
     return as_before_resizing(build, y, x)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import posixpath
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import count, takewhile, zip_longest
+from itertools import zip_longest
 
 from tfckpt import _names
 from tfckpt._analysis.weight_names import is_counted
@@ -22,7 +22,7 @@ from tfckpt._model.files.keras.names import is_positional
 from tfckpt._model.files.keras.reader import hdf5_files
 from tfckpt._readers.keras.entries import reading_config
 from tfckpt._readers.keras.model import OPERATION, KerasLayer
-from tfckpt._readers.keras.saved_model import object_at, variables_of
+from tfckpt._readers.keras.saved_model import listed_layers, object_at, variables_of
 from tfckpt._readers.keras.source import LAYERS_GROUP, SavedConfig
 from tfckpt._readers.keras.weights import LAYER_LISTS
 from tfckpt._readers.tensorflow.object_graph import ObjectGraph
@@ -171,9 +171,8 @@ def _by_paths(weights: Contents, saved: SavedConfig, file: File) -> JoinedSource
     return source
 
 
-def _holders(key: str) -> Iterator[str]:
-    path = key.replace("\\", "/")
-    return (path[: slash.start()] for slash in re.finditer("/", path))
+def _holders(key: str) -> list[str]:
+    return _names.scopes(key.replace("\\", "/"))
 
 
 def recorded_layers(weights: Contents) -> dict[str, str]:
@@ -204,11 +203,6 @@ def _by_objects(objects: ObjectGraph, saved: SavedConfig, file: File) -> JoinedS
     return JoinedSource.of(file, saved._replace(groups=None), places)
 
 
-def _listed_objects(objects: ObjectGraph, model: int) -> list[int]:
-    children = objects.children[model]
-    return [children[name] for name in takewhile(children.__contains__, (f"layer-{n}" for n in count()))]
-
-
 def _places_below(objects: ObjectGraph, layer: KerasLayer, number: int | None) -> Iterator[tuple[str, str]]:
     if number is None or number >= len(objects.children):
         return
@@ -219,7 +213,7 @@ def _places_below(objects: ObjectGraph, layer: KerasLayer, number: int | None) -
         for child in layer.children:
             yield from _places_below(objects, child, object_at(objects, number, *child.attribute))
         return
-    listed = _listed_objects(objects, number)
+    listed = listed_layers(objects, number)
     lacking = len(layer.children) - len(listed)  # a Sequential does not list an input that it made itself
     pairs = list(zip(layer.children[lacking:], listed, strict=False))
     weighted = {own for name, own in objects.children[number].items() if name.startswith("layer_with_weights-")}
